@@ -1,0 +1,265 @@
+//! Everyday operations, with NumPy's broadcasting, composed from primitives and anchors.
+//! Importers, passes and the `Tensor` API all build through these.
+
+use crate::infer::replaced;
+use crate::{
+    Anchor, Array, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result, Scalar, Value,
+    Window, inverse_permutation,
+};
+
+impl Graph {
+    pub fn constant(&mut self, array: Array) -> Value {
+        self.push(Op::Constant(array), &[]).expect("an array's shape is already checked")
+    }
+
+    pub fn scalar(&mut self, dtype: DType, value: impl Into<Scalar>) -> Value {
+        self.constant(Array::scalar(dtype, value))
+    }
+
+    pub fn full(&mut self, dtype: DType, value: impl Into<Scalar>, shape: &[Dim]) -> Result<Value> {
+        let scalar = self.scalar(dtype, value);
+        self.broadcast(scalar, shape)
+    }
+
+    /// Resolves an axis of `x` that may count from the end.
+    pub fn axis(&self, x: Value, axis: i64) -> Result<usize> {
+        let rank = self.rank(x) as i64;
+        let resolved = if axis < 0 { axis + rank } else { axis };
+        match (0..rank).contains(&resolved) {
+            true => Ok(resolved as usize),
+            false => Err(Error::invalid(format!("{} has no axis {axis}", self.ty(x)))),
+        }
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        if self.shape(x) == shape { Ok(x) } else { self.push(Op::Reshape(shape.to_vec()), &[x]) }
+    }
+
+    pub fn permute(&mut self, x: Value, order: &[usize]) -> Result<Value> {
+        if order.iter().copied().eq(0..self.rank(x)) { Ok(x) } else { self.push(Op::Permute(order.to_vec()), &[x]) }
+    }
+
+    /// Swaps the last two axes.
+    pub fn transpose(&mut self, x: Value) -> Result<Value> {
+        self.move_axis(x, self.axis(x, -2)?, self.axis(x, -1)?)
+    }
+
+    /// Moves axis `from` to position `to`, keeping the order of the others.
+    pub fn move_axis(&mut self, x: Value, from: usize, to: usize) -> Result<Value> {
+        self.axis(x, from.max(to) as i64)?;
+        let mut order: Vec<usize> = (0..self.rank(x)).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.permute(x, &order)
+    }
+
+    /// Inserts an axis of size 1.
+    pub fn unsqueeze(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let (before, after) = self.shape(x).split_at(axis);
+        self.reshape(x, &[before, &[Dim::ONE], after].concat())
+    }
+
+    /// Removes `axes`, which have size 1.
+    pub fn squeeze(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
+        let kept = self.shape(x).iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        self.reshape(x, &kept.map(|(_, dim)| dim.clone()).collect::<Vec<_>>())
+    }
+
+    /// Stretches `x` to `shape`, adding leading axes as needed.
+    pub fn broadcast(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
+        let missing = shape.len().saturating_sub(self.rank(x));
+        let x = self.reshape(x, &[&vec![Dim::ONE; missing], self.shape(x)].concat())?;
+        if self.shape(x) == shape { Ok(x) } else { self.push(Op::Broadcast(shape.to_vec()), &[x]) }
+    }
+
+    /// The shape that `a` and `b` broadcast to. A symbolic dim is taken to equal its partner rather than to be 1.
+    pub fn broadcast_shape(&mut self, a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+        let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+        let mut shape = long.to_vec();
+        for (dim, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+            if *dim == 1 {
+                *dim = other.clone();
+            } else if *other != 1 {
+                if !self.assume_equal(dim, other) {
+                    return Err(Error::invalid(format!("shapes {} and {} do not broadcast", List(a), List(b))));
+                }
+                *dim = other.min(dim).clone();
+            }
+        }
+        Ok(shape)
+    }
+
+    /// An elementwise op over operands that broadcast together.
+    pub fn map(&mut self, op: MapOp, operands: &[Value]) -> Result<Value> {
+        let mut shape = Vec::new();
+        for &operand in operands {
+            let other = self.shape(operand).to_vec();
+            shape = self.broadcast_shape(&shape, &other).map_err(|error| error.at(Op::Map(op).name()))?;
+        }
+        let operands = operands.iter().map(|&x| self.broadcast(x, &shape)).collect::<Result<Vec<_>>>()?;
+        self.push(Op::Map(op), &operands)
+    }
+
+    /// `op(x, scalar)`, with the scalar in the dtype of `x`.
+    pub fn map_scalar(&mut self, op: MapOp, x: Value, scalar: impl Into<Scalar>) -> Result<Value> {
+        let scalar = self.scalar(self.dtype(x), scalar);
+        self.map(op, &[x, scalar])
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        if self.dtype(x) == dtype { Ok(x) } else { self.push(Op::Map(MapOp::Cast(dtype)), &[x]) }
+    }
+
+    /// Folds `axes`, given in any order, and keeps them with size 1.
+    pub fn reduce(&mut self, op: ReduceOp, x: Value, axes: &[usize]) -> Result<Value> {
+        let mut axes = axes.to_vec();
+        axes.sort_unstable();
+        if axes.is_empty() { Ok(x) } else { self.push(Op::Reduce { op, axes }, &[x]) }
+    }
+
+    /// The i64 position of the first (or `last`) extreme along `axis`, which stays with size 1. NaN is an extreme.
+    pub fn arg_extreme(&mut self, extreme: ReduceOp, x: Value, axis: usize, last: bool) -> Result<Value> {
+        let best = self.reduce(extreme, x, &[axis])?;
+        if !self.assume_at_most(&Dim::ONE, &self.shape(x)[axis].clone()) {
+            return Err(Error::invalid(format!("axis {axis} of {} is empty, so it has no extreme", self.ty(x))));
+        }
+        let mut hit = self.map(MapOp::Equal, &[x, best])?;
+        if self.dtype(x).is_float() {
+            let nan = self.map(MapOp::IsNan, &[x])?;
+            hit = self.map(MapOp::Or, &[hit, nan])?;
+        }
+        let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
+        let positions = self.iota_along(x, axis)?;
+        let miss = self.scalar(DType::I64, pick.identity(DType::I64));
+        let candidates = self.map(MapOp::Select, &[hit, positions, miss])?;
+        self.reduce(pick, candidates, &[axis])
+    }
+
+    /// The positions along one axis of `x`, shaped to broadcast against it.
+    pub fn iota_along(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let len = self.shape(x)[axis].clone();
+        let iota = self.push(Op::Iota(len.clone()), &[])?;
+        self.reshape(iota, &replaced(&vec![Dim::ONE; self.rank(x)], axis, len))
+    }
+
+    pub fn scan(&mut self, op: ReduceOp, x: Value, axis: usize) -> Result<Value> {
+        self.along(Op::Scan(op), x, axis)
+    }
+
+    pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
+        self.along(Op::Anchor(Anchor::Softmax), x, axis)
+    }
+
+    /// Applies an op of the last axis to another axis.
+    fn along(&mut self, op: Op, x: Value, axis: usize) -> Result<Value> {
+        let last = self.axis(x, -1)?;
+        let moved = self.move_axis(x, axis, last)?;
+        let result = self.push(op, &[moved])?;
+        self.move_axis(result, last, axis)
+    }
+
+    /// Normalises over the axes from `first_axis` on, taken together.
+    pub fn norm(&mut self, kind: NormKind, x: Value, first_axis: usize, epsilon: f32) -> Result<Value> {
+        let shape = self.shape(x).to_vec();
+        let (outer, inner) = shape.split_at(self.axis(x, first_axis as i64)?);
+        let rows = self.reshape(x, &[outer, &[inner.iter().product()]].concat())?;
+        let normal = self.push(Op::Anchor(Anchor::Norm { kind, epsilon: Real(epsilon) }), &[rows])?;
+        self.reshape(normal, &shape)
+    }
+
+    pub fn slice(&mut self, x: Value, axis: usize, start: Dim, step: i64, len: Dim) -> Result<Value> {
+        let whole = start == 0 && step == 1 && self.shape(x).get(axis) == Some(&len);
+        if whole { Ok(x) } else { self.push(Op::Slice { axis, start, step, len }, &[x]) }
+    }
+
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        match parts {
+            &[only] if axis < self.rank(only) => Ok(only),
+            _ => self.push(Op::Concat { axis }, parts),
+        }
+    }
+
+    /// Extends one axis at both ends with the scalar `fill`.
+    pub fn pad(&mut self, x: Value, axis: usize, before: Dim, after: Dim, fill: Value) -> Result<Value> {
+        self.axis(x, axis as i64)?;
+        let mut border = |len: Dim| (len != 0).then(|| self.broadcast(fill, &replaced(self.shape(x), axis, len)));
+        let parts = [border(before), Some(Ok(x)), border(after)].into_iter().flatten().collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
+    }
+
+    /// Replaces `axis` of `data` with the axes of `indices`, as NumPy's `take` does.
+    pub fn take(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
+        self.axis(data, axis as i64)?;
+        let (shape, count) = (self.shape(data).to_vec(), self.ty(indices).count());
+        let result = [&shape[..axis], self.shape(indices), &shape[axis + 1..]].concat();
+        let lined_up = self.reshape(indices, &replaced(&vec![Dim::ONE; shape.len()], axis, count.clone()))?;
+        let spread = self.broadcast(lined_up, &replaced(&shape, axis, count))?;
+        let taken = self.push(Op::Gather { axis }, &[data, spread])?;
+        self.reshape(taken, &result)
+    }
+
+    /// NumPy's `matmul`: vectors are promoted, and batch axes broadcast.
+    pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
+        let (a_shape, b_shape) = (self.shape(a).to_vec(), self.shape(b).to_vec());
+        match (&a_shape[..], &b_shape[..]) {
+            ([_], [_, ..]) => {
+                let row = self.unsqueeze(a, 0)?;
+                let product = self.matmul(row, b)?;
+                self.squeeze(product, &[self.rank(product) - b_shape.len().min(2)])
+            }
+            ([_, ..], [_]) => {
+                let column = self.unsqueeze(b, 1)?;
+                let product = self.matmul(a, column)?;
+                self.squeeze(product, &[self.rank(product) - 1])
+            }
+            ([a_batch @ .., m, k], [b_batch @ .., rows, n]) => {
+                let batch = self.broadcast_shape(a_batch, b_batch).map_err(|error| error.at("matmul"))?;
+                let a = self.broadcast(a, &[&batch[..], &[m.clone(), k.clone()]].concat())?;
+                let b = self.broadcast(b, &[&batch[..], &[rows.clone(), n.clone()]].concat())?;
+                self.push(Op::Anchor(Anchor::MatMul), &[a, b])
+            }
+            _ => self.push(Op::Anchor(Anchor::MatMul), &[a, b]),
+        }
+    }
+
+    /// Attention as [`Anchor::Attention`] defines it, with batch axes and the bias broadcast.
+    pub fn attention(&mut self, qkv: [Value; 3], bias: Option<Value>, scale: f32, zero_nan: bool) -> Result<Value> {
+        let mut batch = Vec::new();
+        for x in qkv {
+            let own = self.shape(x)[..self.axis(x, -2)?].to_vec();
+            batch = self.broadcast_shape(&batch, &own).map_err(|error| error.at("attention"))?;
+        }
+        let mut operands = Vec::new();
+        for x in qkv {
+            operands.push(self.broadcast(x, &[&batch, &self.shape(x)[self.rank(x) - 2..]].concat())?);
+        }
+        if let Some(bias) = bias {
+            let scores = [0, 1].map(|operand| self.shape(operands[operand])[batch.len()].clone());
+            operands.push(self.broadcast(bias, &[&batch[..], &scores].concat())?);
+        }
+        self.push(Op::Anchor(Anchor::Attention { scale: Real(scale), zero_nan }), &operands)
+    }
+
+    /// Convolves `x[n, c, space..]` with `w[o, c / groups, window..]`.
+    pub fn conv_channels_first(&mut self, x: Value, w: Value, window: Window, groups: usize) -> Result<Value> {
+        self.channels_last(Anchor::Conv { window, groups }, &[x, w])
+    }
+
+    /// Pools `x[n, c, space..]`.
+    pub fn pool_channels_first(&mut self, op: PoolOp, x: Value, window: Window) -> Result<Value> {
+        self.channels_last(Anchor::Pool { op, window }, &[x])
+    }
+
+    /// Wraps an anchor in permutations. They are views, and those between two anchors cancel.
+    fn channels_last(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Value> {
+        let rank = self.rank(operands[0]);
+        if rank < 3 || operands.iter().any(|&x| self.rank(x) != rank) {
+            let types = operands.iter().map(|&x| self.ty(x).to_string()).collect::<Vec<_>>().join(" and ");
+            let name = Op::Anchor(anchor).name();
+            return Err(Error::invalid(format!("{name} of {types}: each needs batch, channel and spatial axes")));
+        }
+        let order: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
+        let operands = operands.iter().map(|&x| self.permute(x, &order)).collect::<Result<Vec<_>>>()?;
+        let result = self.push(Op::Anchor(anchor), &operands).map_err(|error| error.at("with channels last"))?;
+        self.permute(result, &inverse_permutation(&order))
+    }
+}

@@ -1,0 +1,137 @@
+//! Element types.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DType {
+    /// `bool`, stored as one byte.
+    Bool,
+    /// `u8`.
+    U8,
+    /// `i8`.
+    I8,
+    /// `u16`.
+    U16,
+    /// `i16`.
+    I16,
+    /// `u32`.
+    U32,
+    /// `i32`.
+    I32,
+    /// `u64`.
+    U64,
+    /// `i64`.
+    I64,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16: the upper half of an `f32`.
+    BF16,
+    /// `f32`.
+    F32,
+    /// `f64`.
+    F64,
+}
+
+impl DType {
+    #[doc(hidden)]
+    pub const ALL: &[DType] = {
+        use DType::*;
+        &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64]
+    };
+
+    /// Bytes per element.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is an integer type, signed or not. `Bool` is not.
+    pub const fn is_integer(self) -> bool {
+        !self.is_float() && !matches!(self, Self::Bool)
+    }
+
+    /// Whether the type has negative values.
+    pub const fn is_signed(self) -> bool {
+        !matches!(self, Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    /// The type in which sums and norms of this type are carried out.
+    #[doc(hidden)]
+    pub const fn accumulator(self) -> DType {
+        match self {
+            Self::F16 | Self::BF16 => Self::F32,
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that a tensor can hold: `bool`, the fixed-width integers, `f16`, `bf16`, `f32` and `f64`.
+pub trait Element: sealed::Sealed + Copy + Send + Sync + 'static {
+    /// The matching [`DType`].
+    const DTYPE: DType;
+    #[doc(hidden)]
+    type Raw: Pod + Send + Sync;
+    #[doc(hidden)]
+    fn to_raw(self) -> Self::Raw;
+    #[doc(hidden)]
+    fn from_raw(raw: Self::Raw) -> Self;
+}
+
+macro_rules! plain_elements {
+    ($($rust:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $rust {}
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+            type Raw = Self;
+            #[inline]
+            fn to_raw(self) -> Self {
+                self
+            }
+            #[inline]
+            fn from_raw(raw: Self) -> Self {
+                raw
+            }
+        }
+    )*};
+}
+
+plain_elements!(u8 => U8, i8 => I8, u16 => U16, i16 => I16, u32 => U32, i32 => I32, u64 => U64, i64 => I64);
+plain_elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+
+impl sealed::Sealed for bool {}
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+    type Raw = u8;
+    #[inline]
+    fn to_raw(self) -> u8 {
+        self.into()
+    }
+    #[inline]
+    fn from_raw(raw: u8) -> Self {
+        raw != 0
+    }
+}

@@ -1,0 +1,95 @@
+//! The one error type: what failed and why, and what to do about it.
+
+use std::fmt;
+
+/// The result of any fallible Tensorweft call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The broad cause of an [`Error`], for programs that react to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read or written.
+    Io,
+    /// A file is damaged, cut off or not of the expected format.
+    InvalidFile,
+    /// A name, shape, dtype or value does not fit where it was given.
+    InvalidInput,
+    /// The request is valid, but this version cannot carry it out.
+    Unsupported,
+    /// The device that was asked for is absent, or was lost.
+    DeviceUnavailable,
+    /// The device or the host cannot hold what the run needs.
+    OutOfMemory,
+}
+
+/// A failure, with its cause and, where there is one, its remedy.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    help: Option<String>,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), help: None }
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[doc(hidden)]
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// Puts the file, node or input that the failure belongs to before the message.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// The broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What failed, where and why.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it.
+    pub fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}
+
+// `unwrap` and a `main` that returns `Result` print with `Debug`, and a person reads that too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,220 @@
+//! The graph: typed nodes in dependency order, each added once.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Array, DType, Dim, Error, Op, Result, Sizes, TensorType};
+
+/// The result of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(u32);
+
+impl Value {
+    /// The node's position in its graph.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub ty: TensorType,
+    /// The name of the model's node that this one came from.
+    pub label: Arc<str>,
+}
+
+/// Something about symbolic dims that the graph was built on, but that only a run can confirm.
+/// When one fails, the session builds the graph again for the shapes at hand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Guard {
+    Zero(Dim),
+    NonNegative(Dim),
+}
+
+impl Guard {
+    pub fn holds(&self, sizes: &Sizes) -> bool {
+        match self {
+            Self::Zero(dim) => dim.eval(sizes) == Some(0),
+            Self::NonNegative(dim) => dim.eval(sizes).is_some_and(|value| value >= 0),
+        }
+    }
+}
+
+/// A computation. Every node is checked as it is added, and an identical node is shared instead of added again.
+#[derive(Clone, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    guards: Vec<Guard>,
+    existing: HashMap<(Op, Vec<Value>), Value>,
+    label: Arc<str>,
+}
+
+impl Graph {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Declares the next input.
+    pub fn input(&mut self, ty: TensorType) -> Value {
+        let value = self.append(Op::Input(self.inputs.len()), Vec::new(), ty);
+        self.inputs.push(value);
+        value
+    }
+
+    /// Adds a node, after checking its operands. The methods in `compose.rs` add broadcasting and defaults.
+    pub fn push(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
+        let key = (op, inputs.to_vec());
+        if let Some(&value) = self.existing.get(&key) {
+            return Ok(value);
+        }
+        let ty = self.infer(&key.0, inputs)?;
+        let value = self.append(key.0.clone(), key.1.clone(), ty);
+        self.existing.insert(key, value);
+        Ok(value)
+    }
+
+    fn append(&mut self, op: Op, inputs: Vec<Value>, ty: TensorType) -> Value {
+        self.nodes.push(Node { op, inputs, ty, label: self.label.clone() });
+        Value(self.nodes.len() as u32 - 1)
+    }
+
+    /// Names the nodes that are added from now on.
+    pub fn set_label(&mut self, label: impl Into<Arc<str>>) {
+        self.label = label.into();
+    }
+
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (Value, &Node)> + ExactSizeIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (Value(index as u32), node))
+    }
+
+    pub fn node(&self, value: Value) -> &Node {
+        &self.nodes[value.index()]
+    }
+
+    pub fn inputs(&self) -> &[Value] {
+        &self.inputs
+    }
+
+    pub fn ty(&self, value: Value) -> &TensorType {
+        &self.node(value).ty
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self.ty(value).dtype
+    }
+
+    pub fn shape(&self, value: Value) -> &[Dim] {
+        &self.ty(value).shape
+    }
+
+    pub fn rank(&self, value: Value) -> usize {
+        self.shape(value).len()
+    }
+
+    pub fn as_constant(&self, value: Value) -> Option<&Array> {
+        match &self.node(value).op {
+            Op::Constant(array) => Some(array),
+            _ => None,
+        }
+    }
+
+    pub fn guards(&self) -> &[Guard] {
+        &self.guards
+    }
+
+    /// Builds on `a == b`. Returns false if that is provably wrong; adds a guard if only a run can tell.
+    #[must_use]
+    pub fn assume_equal(&mut self, a: &Dim, b: &Dim) -> bool {
+        let difference = a.max(b) - a.min(b);
+        difference.known().map_or_else(|| self.guard(Guard::Zero(difference.clone())), |value| value == 0)
+    }
+
+    /// Builds on `a <= b`, in the manner of [`Graph::assume_equal`].
+    #[must_use]
+    pub fn assume_at_most(&mut self, a: &Dim, b: &Dim) -> bool {
+        let room = b - a;
+        room.is_non_negative() || (!(-&room - 1).is_non_negative() && self.guard(Guard::NonNegative(room)))
+    }
+
+    fn guard(&mut self, guard: Guard) -> bool {
+        if !self.guards.contains(&guard) {
+            self.guards.push(guard);
+        }
+        true
+    }
+
+    /// How often each node is read by the nodes that the outputs need; an output counts as a read.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.nodes.len()];
+        self.outputs.iter().for_each(|output| uses[output.index()] += 1);
+        for (value, node) in self.nodes().rev() {
+            if uses[value.index()] > 0 {
+                node.inputs.iter().for_each(|input| uses[input.index()] += 1);
+            }
+        }
+        uses
+    }
+
+    /// Builds a graph with the same inputs and outputs, leaving out dead nodes. `rule` sees each node's op and its
+    /// operands in the new graph, and returns the node's replacement, or `None` to keep it.
+    pub fn rewrite(&self, mut rule: impl FnMut(&mut Graph, &Op, &[Value]) -> Result<Option<Value>>) -> Result<Graph> {
+        let mut new = Graph { guards: self.guards.clone(), ..Graph::default() };
+        let inputs: Vec<Value> = self.inputs.iter().map(|&input| new.input(self.ty(input).clone())).collect();
+        new.outputs = self.replay(&mut new, &inputs, |new, node, operands| {
+            new.label = node.label.clone();
+            rule(new, &node.op, operands)?.map_or_else(|| new.push(node.op.clone(), operands), Ok)
+        })?;
+        Ok(new)
+    }
+
+    /// Copies `other` into this graph, reading `inputs`, and returns its outputs.
+    pub fn inline(&mut self, other: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
+        other.replay(self, inputs, |graph, node, operands| graph.push(node.op.clone(), operands))
+    }
+
+    fn replay(
+        &self,
+        into: &mut Graph,
+        inputs: &[Value],
+        mut add: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Value>,
+    ) -> Result<Vec<Value>> {
+        let uses = self.use_counts();
+        let mut moved = vec![Value(0); self.nodes.len()];
+        for (value, node) in self.nodes().filter(|(value, _)| uses[value.index()] > 0) {
+            let operands: Vec<Value> = node.inputs.iter().map(|input| moved[input.index()]).collect();
+            moved[value.index()] = match node.op {
+                Op::Input(position) => inputs[position],
+                _ => add(into, node, &operands).map_err(|error| node.locate(error))?,
+            };
+        }
+        Ok(self.outputs.iter().map(|output| moved[output.index()]).collect())
+    }
+}
+
+impl Node {
+    /// Says in an error which node of the model it belongs to.
+    pub fn locate(&self, error: Error) -> Error {
+        if self.label.is_empty() { error } else { error.at(format_args!("node {:?}", self.label)) }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = |values: &[Value]| values.iter().map(|value| format!(" {value}")).collect::<String>();
+        for (value, node) in self.nodes() {
+            writeln!(f, "{value}: {} = {}{}", node.ty, node.op, names(&node.inputs))?;
+        }
+        writeln!(f, "return{}", names(&self.outputs))
+    }
+}

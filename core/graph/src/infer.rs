@@ -1,0 +1,182 @@
+//! The typing rule of each op.
+
+use crate::{
+    Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, ReduceOp, Result, TensorType, Value, Window,
+    element_count,
+};
+
+/// The reason that operands do not fit.
+type Checked<T> = Result<T, String>;
+
+/// No real window comes near this many taps; a larger one is a damaged file.
+const MAX_WINDOW_TAPS: usize = 1 << 20;
+
+fn check(holds: bool, reason: impl FnOnce() -> String) -> Checked<()> {
+    if holds { Ok(()) } else { Err(reason()) }
+}
+
+impl Graph {
+    pub(crate) fn infer(&mut self, op: &Op, inputs: &[Value]) -> Result<TensorType> {
+        let types: Vec<TensorType> = inputs.iter().map(|&input| self.ty(input).clone()).collect();
+        let ty = self.result_type(op, &types).and_then(|ty| self.check_result(ty)).map_err(|reason| {
+            let operands = types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(" and ");
+            Error::invalid(format!("{}{}{operands}: {reason}", op.name(), if types.is_empty() { "" } else { " of " }))
+        })?;
+        if let Some(shape) = ty.known_shape() {
+            element_count(&shape)?;
+        }
+        Ok(ty)
+    }
+
+    fn check_result(&mut self, ty: TensorType) -> Checked<TensorType> {
+        check(ty.shape.len() <= MAX_RANK, || format!("the result has more than {MAX_RANK} axes"))?;
+        for dim in &ty.shape {
+            check(self.assume_at_most(&Dim::ZERO, dim), || format!("the result would have shape {}", List(&ty.shape)))?;
+        }
+        Ok(ty)
+    }
+
+    fn result_type(&mut self, op: &Op, types: &[TensorType]) -> Checked<TensorType> {
+        let has_axis = |x: &TensorType, axis: usize| check(axis < x.shape.len(), || format!("there is no axis {axis}"));
+        let like = |x: &TensorType, shape: Vec<Dim>| Ok(TensorType::new(x.dtype, shape));
+        match (op, types) {
+            (Op::Constant(array), []) => Ok(array.ty()),
+            (Op::Size(_), []) => Ok(TensorType::new(DType::I64, Vec::new())),
+            (Op::Iota(len), []) => Ok(TensorType::new(DType::I64, vec![len.clone()])),
+            (Op::Map(op), _) if types.len() == op.arity() => self.map_type(*op, types),
+            (Op::Reduce { op, axes }, [x]) => {
+                check_reduction(*op, x.dtype)?;
+                check(axes.is_sorted_by(|a, b| a < b), || format!("the axes {axes:?} repeat"))?;
+                let mut shape = x.shape.clone();
+                for &axis in axes {
+                    has_axis(x, axis)?;
+                    shape[axis] = Dim::ONE;
+                }
+                like(x, shape)
+            }
+            (Op::Scan(op), [x]) if *op != ReduceOp::Mean => {
+                check_reduction(*op, x.dtype)?;
+                has_axis(x, 0).map(|()| x.clone())
+            }
+            (Op::Reshape(shape), [x]) => {
+                let fits = self.assume_equal(&x.count(), &shape.iter().product());
+                check(fits, || format!("its {} elements do not fill shape {}", x.count(), List(shape)))?;
+                like(x, shape.clone())
+            }
+            (Op::Permute(order), [x]) => {
+                let complete = order.len() == x.shape.len() && (0..order.len()).all(|axis| order.contains(&axis));
+                check(complete, || format!("{order:?} does not name each axis once"))?;
+                like(x, order.iter().map(|&axis| x.shape[axis].clone()).collect())
+            }
+            (Op::Broadcast(shape), [x]) => {
+                let fits = shape.len() == x.shape.len()
+                    && x.shape.iter().zip(shape).all(|(from, to)| *from == 1 || self.assume_equal(from, to));
+                check(fits, || format!("it does not stretch to {}", List(shape)))?;
+                like(x, shape.clone())
+            }
+            (Op::Slice { axis, start, step, len }, [x]) => {
+                has_axis(x, *axis)?;
+                let last = start + (len - 1) * *step;
+                let (low, high) = if *step < 0 { (&last, start) } else { (start, &last) };
+                let inside = *len == 0
+                    || (self.assume_at_most(&Dim::ZERO, low) && self.assume_at_most(&(high + 1), &x.shape[*axis]));
+                check(inside, || format!("positions {start} to {last} lie outside axis {axis}"))?;
+                like(x, replaced(&x.shape, *axis, len.clone()))
+            }
+            (Op::Concat { axis }, [first, ..]) => {
+                has_axis(first, *axis)?;
+                same_dtype(types)?;
+                types.iter().try_for_each(|other| self.same_but_for(&first.shape, &other.shape, Some(*axis)))?;
+                like(first, replaced(&first.shape, *axis, types.iter().map(|x| &x.shape[*axis]).sum()))
+            }
+            (Op::Gather { axis }, [data, indices]) => {
+                has_axis(data, *axis)?;
+                check(matches!(indices.dtype, DType::I32 | DType::I64), || "indices must be i32 or i64".into())?;
+                self.same_but_for(&data.shape, &indices.shape, Some(*axis))?;
+                like(data, indices.shape.clone())
+            }
+            (Op::Anchor(anchor), [first, ..]) => {
+                same_dtype(types)?;
+                let integers = matches!(anchor, Anchor::MatMul | Anchor::Conv { .. } | Anchor::Pool { .. });
+                let defined = first.dtype.is_float() || (integers && first.dtype.is_integer());
+                check(defined, || format!("it is not defined for {}", first.dtype))?;
+                let shapes: Vec<&[Dim]> = types.iter().map(|x| &x.shape[..]).collect();
+                like(first, self.anchor_shape(anchor, &shapes)?)
+            }
+            _ => Err(format!("it cannot take {} operands", types.len())),
+        }
+    }
+
+    fn map_type(&mut self, op: MapOp, types: &[TensorType]) -> Checked<TensorType> {
+        let values = if op == MapOp::Select { &types[1..] } else { types };
+        check(op != MapOp::Select || types[0].dtype == DType::Bool, || "the condition must be bool".into())?;
+        same_dtype(values)?;
+        types.iter().try_for_each(|other| self.same_but_for(&types[0].shape, &other.shape, None))?;
+        let dtype = op.result(values[0].dtype).ok_or_else(|| format!("it is not defined for {}", values[0].dtype))?;
+        Ok(TensorType::new(dtype, types[0].shape.clone()))
+    }
+
+    fn anchor_shape(&mut self, anchor: &Anchor, shapes: &[&[Dim]]) -> Checked<Vec<Dim>> {
+        match (anchor, shapes) {
+            (Anchor::MatMul, [[batch @ .., m, k], [other @ .., rows, n]]) => {
+                self.same_but_for(batch, other, None)?;
+                check(self.assume_equal(k, rows), || format!("the inner sizes {k} and {rows} differ"))?;
+                Ok([batch, &[m.clone(), n.clone()]].concat())
+            }
+            (Anchor::Conv { window, groups }, [x @ [_, .., channels], [filters, size @ .., depth]]) => {
+                self.same_but_for(size, &crate::dims(&window.size), None)?;
+                let fits = self.assume_equal(channels, &(depth * *groups));
+                check(fits, || format!("the input has {channels} channels, and the filter takes {}", depth * *groups))?;
+                let divides = filters.as_usize().is_some_and(|filters| filters.checked_rem(*groups) == Some(0));
+                check(divides, || format!("{filters} filters do not divide into {groups} groups"))?;
+                window_shape(window, x, filters)
+            }
+            (Anchor::Pool { window, .. }, [x @ [_, .., channels]]) => window_shape(window, x, channels),
+            (Anchor::Attention { .. }, [[batch @ .., m, d], k @ [.., n, _], v @ [.., _, e], bias @ ..])
+                if bias.len() <= 1 =>
+            {
+                let matrix = |rows: &Dim, columns: &Dim| [batch, &[rows.clone(), columns.clone()]].concat();
+                self.same_but_for(k, &matrix(n, d), None)?;
+                self.same_but_for(v, &matrix(n, e), None)?;
+                bias.iter().try_for_each(|bias| self.same_but_for(bias, &matrix(m, n), None))?;
+                Ok(matrix(m, e))
+            }
+            (Anchor::Softmax | Anchor::Norm { .. }, [x @ [.., _]]) => Ok(x.to_vec()),
+            _ => Err("the operands have too few axes, or their number is wrong".into()),
+        }
+    }
+
+    fn same_but_for(&mut self, a: &[Dim], b: &[Dim], free: Option<usize>) -> Checked<()> {
+        let same = a.len() == b.len()
+            && a.iter().zip(b).enumerate().all(|(axis, (a, b))| Some(axis) == free || self.assume_equal(a, b));
+        check(same, || format!("the sizes {} and {} do not match", List(a), List(b)))
+    }
+}
+
+fn same_dtype(types: &[TensorType]) -> Checked<()> {
+    check(types.iter().all(|x| x.dtype == types[0].dtype), || "the dtypes differ; cast one to the other".into())
+}
+
+fn check_reduction(op: ReduceOp, dtype: DType) -> Checked<()> {
+    let defined = op.combiner().result(dtype).is_some() && (op != ReduceOp::Mean || dtype.is_float());
+    check(defined, || format!("{op:?} is not defined for {dtype}"))
+}
+
+fn window_shape(window: &Window, x: &[Dim], channels: &Dim) -> Checked<Vec<Dim>> {
+    let rank = x.len() - 2;
+    let lengths = [window.size.len(), window.strides.len(), window.dilations.len(), window.pads.len()];
+    check(rank > 0 && lengths == [rank; 4], || format!("the window does not describe {rank} spatial axes"))?;
+    let steps = || window.size.iter().chain(&window.strides).chain(&window.dilations);
+    check(steps().all(|&step| step > 0), || "window sizes, strides and dilations must be positive".into())?;
+    let small = element_count(&window.size).is_ok_and(|taps| taps <= MAX_WINDOW_TAPS)
+        && steps().chain(window.pads.iter().flat_map(|(a, b)| [a, b])).all(|&step| step <= MAX_WINDOW_TAPS);
+    check(small, || format!("the window is past the limit of {MAX_WINDOW_TAPS}"))?;
+    let space = (0..rank).map(|axis| window.positions(axis, &x[axis + 1]));
+    Ok([x[0].clone()].into_iter().chain(space).chain([channels.clone()]).collect())
+}
+
+pub(crate) fn replaced(shape: &[Dim], axis: usize, dim: Dim) -> Vec<Dim> {
+    let mut shape = shape.to_vec();
+    shape[axis] = dim;
+    shape
+}

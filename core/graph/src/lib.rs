@@ -1,0 +1,30 @@
+//! The op graph that every Tensorweft program becomes: dtypes, symbolic dims, primitives, anchors, and a plain
+//! evaluator that defines what each op means.
+//!
+//! This crate knows nothing of devices or files. It is internal: its API is outside the compatibility promise.
+
+mod array;
+mod bytes;
+mod compose;
+mod decompose;
+mod dim;
+mod dtype;
+mod error;
+mod graph;
+mod infer;
+mod op;
+pub mod reference;
+mod scalar;
+mod source;
+mod types;
+
+pub use array::Array;
+pub use bytes::{Bytes, Storage};
+pub use dim::{Dim, Sizes};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::{Graph, Guard, Node, Value};
+pub use op::{Anchor, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Window};
+pub use scalar::Scalar;
+pub use source::{Built, Fact, Port, Source};
+pub use types::{List, MAX_RANK, TensorType, dims, element_count, inverse_permutation};

@@ -1,0 +1,296 @@
+//! The closed set of ops: primitives, and the anchors that have tuned kernels.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use crate::{Array, DType, Dim};
+
+/// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The graph's input at this position.
+    Input(usize),
+    Constant(Array),
+    /// A dim as an i64 scalar.
+    Size(Dim),
+    /// The i64 vector `0, 1, …` of this length.
+    Iota(Dim),
+    /// An elementwise op over operands of one shape.
+    Map(MapOp),
+    /// Folds the sorted `axes`, which stay with size 1.
+    Reduce {
+        op: ReduceOp,
+        axes: Vec<usize>,
+    },
+    /// The inclusive running fold along the last axis.
+    Scan(ReduceOp),
+    Reshape(Vec<Dim>),
+    /// Axis `i` of the result is axis `order[i]` of the operand.
+    Permute(Vec<usize>),
+    /// Repeats axes of size 1. The rank stays.
+    Broadcast(Vec<Dim>),
+    /// Takes `len` positions of one axis, from `start` in steps of `step`.
+    Slice {
+        axis: usize,
+        start: Dim,
+        step: i64,
+        len: Dim,
+    },
+    Concat {
+        axis: usize,
+    },
+    /// Operands `data` and `indices`, of one shape but for `axis`; the result has the shape of `indices`.
+    /// A negative index counts from the end. An index out of range gives zero.
+    Gather {
+        axis: usize,
+    },
+    Anchor(Anchor),
+}
+
+/// An op with tuned kernels. Its meaning is its decomposition into primitives ([`crate::Graph::decompose`]).
+/// Half-precision operands are accumulated in f32.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Anchor {
+    /// `[batch.., m, k] × [batch.., k, n]`.
+    MatMul,
+    /// Channels-last: `x[n, space.., c]` with `w[o, window.., c / groups]` gives `[n, space.., o]`.
+    Conv { window: Window, groups: usize },
+    /// Channels-last, over `x[n, space.., c]`. Padding takes no part in the result.
+    Pool { op: PoolOp, window: Window },
+    /// `softmax(scale · q kᵀ + bias) v` for `q[batch.., m, d]`, `k[batch.., n, d]`, `v[batch.., n, e]` and an optional
+    /// `bias[batch.., m, n]`. With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros.
+    Attention { scale: Real, zero_nan: bool },
+    /// Along the last axis.
+    Softmax,
+    /// Along the last axis, without scale and shift, which are maps.
+    Norm { kind: NormKind, epsilon: Real },
+}
+
+/// An elementwise op. [`MapOp::apply`] defines each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MapOp {
+    Neg,
+    Abs,
+    Sign,
+    Floor,
+    Ceil,
+    /// Halves go to the even neighbour.
+    Round,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Sigmoid,
+    Gelu,
+    GeluTanh,
+    IsNan,
+    /// Logical on bools and bitwise on integers, as are `And`, `Or` and `Xor`.
+    Not,
+    Cast(DType),
+    Add,
+    Sub,
+    Mul,
+    /// Integers round toward zero, and give zero when divided by zero.
+    Div,
+    /// Has the sign of the dividend.
+    Rem,
+    Pow,
+    /// NaN wins, here and in `Max`.
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// A count outside the type's width shifts every bit out.
+    ShiftLeft,
+    ShiftRight,
+    Equal,
+    Less,
+    LessEqual,
+    /// `condition ? yes : no`.
+    Select,
+}
+
+impl MapOp {
+    pub fn arity(self) -> usize {
+        use MapOp::*;
+        match self {
+            Select => 3,
+            Add | Sub | Mul | Div | Rem | Pow | Min | Max => 2,
+            And | Or | Xor | ShiftLeft | ShiftRight | Equal | Less | LessEqual => 2,
+            _ => 1,
+        }
+    }
+
+    /// The result's dtype for operands of `dtype` (a select's condition aside), or `None` if the op is not defined.
+    pub fn result(self, dtype: DType) -> Option<DType> {
+        use MapOp::*;
+        match self {
+            Cast(to) => Some(to),
+            Select | Min | Max => Some(dtype),
+            Equal | Less | LessEqual => Some(DType::Bool),
+            IsNan => dtype.is_float().then_some(DType::Bool),
+            Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow => (dtype != DType::Bool).then_some(dtype),
+            Not | And | Or | Xor => (!dtype.is_float()).then_some(dtype),
+            ShiftLeft | ShiftRight => dtype.is_integer().then_some(dtype),
+            Floor | Ceil | Round | Sqrt | Exp | Log | Sin | Cos | Tanh | Erf | Sigmoid | Gelu | GeluTanh => {
+                dtype.is_float().then_some(dtype)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    Sum,
+    /// Floats only, and not in a scan.
+    Mean,
+    Product,
+    Min,
+    Max,
+}
+
+impl ReduceOp {
+    /// The op that joins two partial results.
+    pub fn combiner(self) -> MapOp {
+        match self {
+            Self::Sum | Self::Mean => MapOp::Add,
+            Self::Product => MapOp::Mul,
+            Self::Min => MapOp::Min,
+            Self::Max => MapOp::Max,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PoolOp {
+    Max,
+    Sum,
+}
+
+impl PoolOp {
+    pub fn reduction(self) -> ReduceOp {
+        match self {
+            Self::Max => ReduceOp::Max,
+            Self::Sum => ReduceOp::Sum,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NormKind {
+    /// `(x - mean) / sqrt(variance + epsilon)`.
+    Layer,
+    /// `x / sqrt(mean(x²) + epsilon)`.
+    Rms,
+}
+
+/// A sliding window. Every field has one entry a spatial axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub size: Vec<usize>,
+    pub strides: Vec<usize>,
+    pub dilations: Vec<usize>,
+    /// Before and after.
+    pub pads: Vec<(usize, usize)>,
+}
+
+impl Window {
+    /// A window with unit steps and no padding.
+    pub fn new(size: &[usize]) -> Self {
+        let rank = size.len();
+        Self { size: size.to_vec(), strides: vec![1; rank], dilations: vec![1; rank], pads: vec![(0, 0); rank] }
+    }
+
+    /// The number of positions that the window takes along `axis` of an input of size `input`.
+    pub fn positions(&self, axis: usize, input: &Dim) -> Dim {
+        let (before, after) = self.pads[axis];
+        let span = (Dim::from(self.size[axis]) - 1) * self.dilations[axis] + 1;
+        (input + before + after - span).div_floor(&self.strides[axis].into()) + 1
+    }
+
+    /// The window's own coordinates, in row-major order.
+    pub fn taps(&self) -> Vec<Vec<usize>> {
+        self.size.iter().fold(vec![Vec::new()], |taps, &size| {
+            taps.iter().flat_map(|tap| (0..size).map(move |at| [&tap[..], &[at]].concat())).collect()
+        })
+    }
+}
+
+/// A float attribute that compares by its bits, so that ops can be hashed.
+#[derive(Clone, Copy)]
+pub struct Real(pub f32);
+
+impl PartialEq for Real {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Real {}
+
+impl Hash for Real {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+impl fmt::Debug for Real {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Op {
+    /// Whether the op only rearranges its one operand, and so folds into an index expression.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Permute(_) | Self::Broadcast(_) | Self::Slice { .. })
+    }
+
+    /// A lower-case name, without attributes.
+    pub fn name(&self) -> String {
+        let debug = match self {
+            Self::Map(op) => format!("{op:?}"),
+            Self::Anchor(anchor) => format!("{anchor:?}"),
+            other => format!("{other:?}"),
+        };
+        debug.split([' ', '(']).next().unwrap_or_default().to_lowercase()
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name())?;
+        match self {
+            Self::Input(position) => write!(f, " {position}"),
+            Self::Constant(array) => write!(f, " {array:?}"),
+            Self::Size(dim) => write!(f, " {dim}"),
+            Self::Reduce { op, axes } => write!(f, " {op:?} {axes:?}"),
+            Self::Scan(op) => write!(f, " {op:?}"),
+            Self::Permute(order) => write!(f, " {order:?}"),
+            Self::Slice { axis, start, step, .. } => write!(f, " axis={axis} start={start} step={step}"),
+            Self::Concat { axis } | Self::Gather { axis } => write!(f, " axis={axis}"),
+            Self::Anchor(Anchor::Conv { window, groups }) => write!(f, " {window} groups={groups}"),
+            Self::Anchor(Anchor::Pool { op, window }) => write!(f, " {op:?} {window}"),
+            Self::Anchor(Anchor::Attention { scale, zero_nan }) => write!(f, " scale={scale:?} zero_nan={zero_nan}"),
+            Self::Anchor(Anchor::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let joined = |values: &[usize]| values.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+        f.write_str(&joined(&self.size))?;
+        for (name, values) in [("stride", &self.strides), ("dilation", &self.dilations)] {
+            if values.iter().any(|&value| value != 1) {
+                write!(f, " {name}={}", joined(values))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! The reference evaluator: slow, plain, and the definition of right.
+//!
+//! It shares no indexing or arithmetic with the tuned kernels. Reductions and anchors are carried out in f64 and
+//! rounded once.
+
+use crate::{
+    Anchor, Array, Bytes, DType, Error, Graph, Op, ReduceOp, Result, Scalar, Sizes, TensorType, Value, element_count,
+};
+
+/// Evaluates `graph`, taking the sizes of its symbols from the shapes of `inputs`.
+pub fn evaluate(graph: &Graph, inputs: &[Array]) -> Result<Vec<Array>> {
+    let mut sizes = Sizes::new();
+    for (&input, array) in graph.inputs().iter().zip(inputs) {
+        let named = graph.shape(input).iter().zip(array.shape());
+        sizes.extend(named.filter_map(|(dim, &size)| Some((dim.as_symbol()?.clone(), size as i64))));
+    }
+    let fits = |(&input, array): (&Value, &Array)| {
+        graph.dtype(input) == array.dtype() && graph.ty(input).shape_at(&sizes).is_ok_and(|own| own == array.shape())
+    };
+    if inputs.len() != graph.inputs().len()
+        || !graph.inputs().iter().zip(inputs).all(fits)
+        || !graph.guards().iter().all(|guard| guard.holds(&sizes))
+    {
+        return Err(Error::invalid("the inputs do not fit the graph"));
+    }
+
+    let mut uses = graph.use_counts();
+    let mut results: Vec<Option<Array>> = vec![None; uses.len()];
+    let result = |results: &[Option<Array>], value: &Value| results[value.index()].clone().expect("still in use");
+    for (value, node) in graph.nodes() {
+        if uses[value.index()] == 0 {
+            continue;
+        }
+        let operands: Vec<Array> = node.inputs.iter().map(|input| result(&results, input)).collect();
+        results[value.index()] = Some(match node.op {
+            Op::Input(position) => inputs[position].clone(),
+            _ => evaluate_op(&node.op, &operands, &node.ty, &sizes).map_err(|error| node.locate(error))?,
+        });
+        for input in &node.inputs {
+            uses[input.index()] -= 1;
+            results[input.index()].take_if(|_| uses[input.index()] == 0);
+        }
+    }
+    Ok(graph.outputs.iter().map(|output| result(&results, output)).collect())
+}
+
+fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes) -> Result<Array> {
+    let (dtype, shape) = (ty.dtype, ty.shape_at(sizes)?);
+    let count = element_count(&shape)?;
+    match op {
+        Op::Input(_) => unreachable!("inputs are given, not computed"),
+        Op::Constant(array) => Ok(array.clone()),
+        Op::Size(dim) => Ok(Array::scalar(dtype, dim.value_at(sizes)?)),
+        Op::Iota(_) => Array::from_scalars(dtype, &shape, (0..count as i64).map(Scalar::from)),
+        Op::Map(op) => {
+            let mut args = vec![Scalar::Int(0); operands.len()];
+            let element = |index| {
+                args.iter_mut().zip(operands).for_each(|(arg, operand)| *arg = operand.get(index));
+                op.apply(dtype, &args)
+            };
+            Array::from_scalars(dtype, &shape, (0..count).map(element))
+        }
+        Op::Reduce { op, .. } => reduce(*op, &operands[0], &shape),
+        Op::Scan(op) => {
+            let (wide, mut running) = (widened(dtype), Scalar::Int(0));
+            let step = |(index, x)| {
+                let before = if index % shape[shape.len() - 1] == 0 { op.identity(wide) } else { running };
+                running = op.combiner().apply(wide, &[before, x]);
+                running
+            };
+            Array::from_scalars(dtype, &shape, operands[0].scalars().enumerate().map(step))
+        }
+        Op::Reshape(_) => operands[0].reshaped(&shape),
+        Op::Permute(order) => rearrange(operands, &shape, |at, from| {
+            order.iter().zip(at).for_each(|(&axis, &position)| from[axis] = position);
+            Some(0)
+        }),
+        Op::Broadcast(_) => rearrange(operands, &shape, |_, from| {
+            from.iter_mut().zip(operands[0].shape()).for_each(|(position, size)| *position %= size);
+            Some(0)
+        }),
+        Op::Slice { axis, start, step, .. } => {
+            let start = start.value_at(sizes)?;
+            rearrange(operands, &shape, |at, from| {
+                from[*axis] = (start + at[*axis] as i64 * step) as usize;
+                Some(0)
+            })
+        }
+        Op::Concat { axis } => rearrange(operands, &shape, |_, from| {
+            operands.iter().position(|part| {
+                from[*axis].checked_sub(part.shape()[*axis]).map(|beyond| from[*axis] = beyond).is_none()
+            })
+        }),
+        Op::Gather { axis } => rearrange(operands, &shape, |at, from| {
+            let (index, len) = (operands[1].get(offset(&shape, at)).as_int(), operands[0].shape()[*axis] as i128);
+            (-len..len).contains(&index).then(|| {
+                from[*axis] = index.rem_euclid(len) as usize;
+                0
+            })
+        }),
+        Op::Anchor(Anchor::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
+        Op::Anchor(anchor) => {
+            let mut graph = Graph::new();
+            let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
+            let wide = inputs.iter().map(|&x| graph.cast(x, widened(dtype))).collect::<Result<Vec<_>>>()?;
+            let result = graph.decompose(anchor, &wide)?;
+            graph.outputs = vec![graph.cast(result, dtype)?];
+            Ok(evaluate(&graph, operands)?.remove(0))
+        }
+    }
+}
+
+fn widened(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F64 } else { dtype }
+}
+
+fn offset(shape: &[usize], at: &[usize]) -> usize {
+    shape.iter().zip(at).fold(0, |offset, (size, position)| offset * size + position)
+}
+
+fn for_each_position(shape: &[usize], mut visit: impl FnMut(&[usize])) {
+    let mut at = vec![0; shape.len()];
+    for _ in 0..shape.iter().product() {
+        visit(&at);
+        for (position, &size) in at.iter_mut().zip(shape).rev() {
+            *position = (*position + 1) % size;
+            if *position > 0 {
+                break;
+            }
+        }
+    }
+}
+
+/// Copies one element to each position `at`. `locate` turns `from`, which starts as `at`, into the element's position
+/// and returns the operand that holds it, or `None` for zero.
+fn rearrange(
+    operands: &[Array],
+    shape: &[usize],
+    mut locate: impl FnMut(&[usize], &mut [usize]) -> Option<usize>,
+) -> Result<Array> {
+    let size = operands[0].dtype().size();
+    let (mut bytes, mut from) = (Vec::new(), vec![0; shape.len()]);
+    for_each_position(shape, |at| {
+        from.copy_from_slice(at);
+        match locate(at, &mut from).map(|operand| &operands[operand]) {
+            Some(source) => bytes.extend_from_slice(&source.bytes()[offset(source.shape(), &from) * size..][..size]),
+            None => bytes.resize(bytes.len() + size, 0u8),
+        }
+    });
+    Array::from_bytes(operands[0].dtype(), shape.to_vec(), Bytes::new(bytes))
+}
+
+fn reduce(op: ReduceOp, x: &Array, shape: &[usize]) -> Result<Array> {
+    let wide = widened(x.dtype());
+    let mut totals = vec![op.identity(wide); shape.iter().product()];
+    let mut elements = x.scalars();
+    for_each_position(x.shape(), |at| {
+        let total =
+            &mut totals[shape.iter().zip(at).fold(0, |offset, (size, position)| offset * size + position % size)];
+        *total = op.combiner().apply(wide, &[*total, elements.next().expect("one element a position")]);
+    });
+    let folded = x.len() as f64 / totals.len() as f64;
+    let finish = |total: Scalar| if op == ReduceOp::Mean { Scalar::Float(total.as_f64() / folded) } else { total };
+    Array::from_scalars(x.dtype(), shape, totals.into_iter().map(finish))
+}
+
+fn matmul(a: &Array, b: &Array, shape: &[usize]) -> Result<Array> {
+    let (m, n, k) = (shape[shape.len() - 2], shape[shape.len() - 1], a.shape()[shape.len() - 1]);
+    let [left, right] = [a, b].map(|x| x.scalars().map(Scalar::as_f64).collect::<Vec<_>>());
+    let mut sums = vec![0.0; shape.iter().product()];
+    for (row, sums) in sums.chunks_exact_mut(n.max(1)).enumerate() {
+        for inner in 0..k {
+            let (x, ys) = (left[row * k + inner], &right[(row / m * k + inner) * n..]);
+            sums.iter_mut().zip(ys).for_each(|(sum, y)| *sum += x * y);
+        }
+    }
+    Array::from_scalars(a.dtype(), shape, sums.into_iter().map(Scalar::Float))
+}
