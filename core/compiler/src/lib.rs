@@ -1,0 +1,53 @@
+//! Turns a graph into plans: lists of fused kernels over buffers, which a back end makes runnable.
+//!
+//! ```text
+//! graph ─ simplify ─ raise ─ fold affine ─ legalise ─ partition ─ lower (layout) ─ fuse ─ plan
+//! ```
+//!
+//! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
+
+mod backend;
+mod expr;
+mod fuse;
+mod kernel;
+mod layout;
+mod lower;
+pub mod memory;
+mod partition;
+pub mod passes;
+mod plan;
+mod view;
+
+pub use backend::{Backend, Data, DeviceData, Executable, Launch, Pending, Placement, Report, Shareable};
+pub use expr::{Access, Expr, Step, Term};
+pub use kernel::{Kernel, RowOp, Work};
+pub use partition::Stage;
+pub use plan::{Buffer, BufferId, Plan, Role};
+pub use view::View;
+
+use tensorweft_graph::{Graph, Result};
+
+/// Optimises `graph` and cuts it into stages, one unless some op must run on `host`.
+/// Without `fuse`, every op that is not a view stays a kernel of its own.
+pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
+    let mut graph = passes::simplify(graph)?;
+    if fuse {
+        graph = passes::fold_affine(passes::raise(graph)?)?;
+    }
+    let graph = passes::simplify(passes::legalise(graph, device)?)?;
+    let plan = |graph: Graph, on_host: bool| match on_host {
+        true => Ok(plan_for(&passes::legalise(graph, host)?, host.max_buffers(), fuse)),
+        false => Ok(plan_for(&graph, device.max_buffers(), fuse)),
+    };
+    partition::partition(graph, device)?.into_iter().map(|stage| stage.map(plan)).collect()
+}
+
+/// The plan for a graph as it stands, with no passes run.
+pub fn plan_for(graph: &Graph, max_buffers: usize, fuse: bool) -> Plan {
+    let mut plan = lower::lower(graph);
+    if fuse {
+        fuse::fuse(&mut plan, max_buffers);
+    }
+    plan.tidy();
+    plan
+}

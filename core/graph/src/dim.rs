@@ -99,6 +99,15 @@ impl Dim {
 
     /// The value once its symbols have sizes, or `None` if one has not.
     pub fn eval(&self, sizes: &Sizes) -> Option<i64> {
+        self.eval_with(&|name| sizes.get(name).copied())
+    }
+
+    /// The value with every symbol at a middling size. It may guide a choice of layout or tile, never a result.
+    pub fn estimate(&self) -> i64 {
+        self.eval_with(&|_| Some(64)).unwrap_or_default()
+    }
+
+    fn eval_with(&self, size: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
         let terms = match &self.0 {
             Repr::Known(value) => return Some(*value),
             Repr::Symbolic(terms) => terms,
@@ -106,8 +115,8 @@ impl Dim {
         terms.iter().try_fold(0i64, |sum, (factors, &coefficient)| {
             let product = factors.iter().try_fold(coefficient, |product, factor| {
                 Some(product.saturating_mul(match factor {
-                    Factor::Symbol(name) => *sizes.get(name)?,
-                    Factor::Quotient(a, b) => floor_div(a.eval(sizes)?, b.eval(sizes)?),
+                    Factor::Symbol(name) => size(name)?,
+                    Factor::Quotient(a, b) => floor_div(a.eval_with(size)?, b.eval_with(size)?),
                 }))
             })?;
             Some(sum.saturating_add(product))

@@ -160,39 +160,53 @@ impl Graph {
         uses
     }
 
-    /// Builds a graph with the same inputs and outputs, leaving out dead nodes. `rule` sees each node's op and its
-    /// operands in the new graph, and returns the node's replacement, or `None` to keep it.
-    pub fn rewrite(&self, mut rule: impl FnMut(&mut Graph, &Op, &[Value]) -> Result<Option<Value>>) -> Result<Graph> {
+    /// Builds a graph with the same inputs and outputs, leaving out dead nodes. `rule` gets the new graph, a node of
+    /// this one, and where the earlier nodes went. It returns the node's replacement, or `None` to keep it.
+    pub fn rewrite(&self, mut rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>) -> Result<Graph> {
         let mut new = Graph { guards: self.guards.clone(), ..Graph::default() };
         let inputs: Vec<Value> = self.inputs.iter().map(|&input| new.input(self.ty(input).clone())).collect();
-        new.outputs = self.replay(&mut new, &inputs, |new, node, operands| {
-            new.label = node.label.clone();
-            rule(new, &node.op, operands)?.map_or_else(|| new.push(node.op.clone(), operands), Ok)
+        new.outputs = self.replay(&mut new, &inputs, |new, value, moved| {
+            new.label = self.node(value).label.clone();
+            rule(new, value, moved)
         })?;
         Ok(new)
     }
 
     /// Copies `other` into this graph, reading `inputs`, and returns its outputs.
     pub fn inline(&mut self, other: &Graph, inputs: &[Value]) -> Result<Vec<Value>> {
-        other.replay(self, inputs, |graph, node, operands| graph.push(node.op.clone(), operands))
+        other.replay(self, inputs, |_, _, _| Ok(None))
     }
 
     fn replay(
         &self,
         into: &mut Graph,
         inputs: &[Value],
-        mut add: impl FnMut(&mut Graph, &Node, &[Value]) -> Result<Value>,
+        mut rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>,
     ) -> Result<Vec<Value>> {
         let uses = self.use_counts();
-        let mut moved = vec![Value(0); self.nodes.len()];
+        let mut moved = Moved(vec![None; self.nodes.len()]);
         for (value, node) in self.nodes().filter(|(value, _)| uses[value.index()] > 0) {
-            let operands: Vec<Value> = node.inputs.iter().map(|input| moved[input.index()]).collect();
-            moved[value.index()] = match node.op {
+            moved.0[value.index()] = Some(match node.op {
                 Op::Input(position) => inputs[position],
-                _ => add(into, node, &operands).map_err(|error| node.locate(error))?,
-            };
+                _ => rule(into, value, &moved)
+                    .and_then(|new| new.map_or_else(|| into.push(node.op.clone(), &moved.all(&node.inputs)), Ok))
+                    .map_err(|error| node.locate(error))?,
+            });
         }
-        Ok(self.outputs.iter().map(|output| moved[output.index()]).collect())
+        Ok(moved.all(&self.outputs))
+    }
+}
+
+/// Where the nodes of an old graph went in the new one.
+pub struct Moved(Vec<Option<Value>>);
+
+impl Moved {
+    pub fn get(&self, old: Value) -> Value {
+        self.0[old.index()].expect("a node's operands move before it does")
+    }
+
+    pub fn all(&self, old: &[Value]) -> Vec<Value> {
+        old.iter().map(|&value| self.get(value)).collect()
     }
 }
 

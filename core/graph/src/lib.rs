@@ -23,7 +23,7 @@ pub use bytes::{Bytes, Storage};
 pub use dim::{Dim, Sizes};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use graph::{Graph, Guard, Node, Value};
+pub use graph::{Graph, Guard, Moved, Node, Value};
 pub use op::{Anchor, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Window};
 pub use scalar::Scalar;
 pub use source::{Built, Fact, Port, Source};

@@ -1,0 +1,129 @@
+//! What a device must provide. A back end sees kernels and buffers, never a model.
+
+use std::any::Any;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
+
+use crate::{Kernel, Plan};
+
+/// `Send + Sync` on native targets. In a browser, GPU objects belong to one thread.
+#[cfg(not(target_family = "wasm"))]
+pub trait Shareable: Send + Sync {}
+#[cfg(not(target_family = "wasm"))]
+impl<T: Send + Sync> Shareable for T {}
+#[cfg(target_family = "wasm")]
+pub trait Shareable {}
+#[cfg(target_family = "wasm")]
+impl<T> Shareable for T {}
+
+/// A result that a device is still working on. A browser cannot block, so waiting is async; natively the future may
+/// block when polled.
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// How a device takes one op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    Native,
+    /// An anchor of half-precision operands, to be run in f32 between casts.
+    Widened,
+    /// An anchor, to be replaced with its decomposition.
+    Decomposed,
+    /// The host runs it, and the user is told.
+    Host,
+}
+
+pub trait Backend: Shareable {
+    /// The device as a user names it, such as `cpu` or `wgpu:0`.
+    fn id(&self) -> String;
+
+    fn placement(&self, op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement;
+
+    /// The most buffers that one kernel may touch, its output included. At least 5.
+    fn max_buffers(&self) -> usize;
+
+    /// Prepares kernels and takes in the weights.
+    fn load(&self, plan: Plan) -> Result<Box<dyn Executable>>;
+
+    /// Moves an array to the device.
+    fn upload(&self, array: &Array) -> Result<Data>;
+
+    /// Whether this device's executables can read `data` where it is.
+    fn holds(&self, data: &dyn DeviceData) -> bool;
+}
+
+/// A loaded plan. `sizes` binds every symbol; `inputs` have the plan's types, and are on the host or held by the device.
+pub trait Executable: Shareable {
+    /// Starts a run. Runs may overlap, from several threads.
+    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
+
+    /// Runs, and times each of the report's launches.
+    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>>;
+
+    /// What a run at these sizes would do.
+    fn report(&self, sizes: &Sizes) -> Result<Report>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub launches: Vec<Launch>,
+    /// Weights, temporaries and outputs together.
+    pub peak_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// Launches that run the same code have the same name. It is safe as a file name.
+    pub kernel: String,
+    /// The kernel's source text, on devices that compile one.
+    pub source: Option<Arc<str>>,
+    pub summary: String,
+    pub node: Arc<str>,
+    pub flops: u64,
+}
+
+impl Launch {
+    pub fn of(kernel: &Kernel, name: String, source: Option<Arc<str>>, sizes: &Sizes) -> Result<Self> {
+        let flops = kernel.flops().value_at(sizes)?.unsigned_abs();
+        Ok(Self { kernel: name, source, summary: kernel.summary(), node: kernel.label.clone(), flops })
+    }
+}
+
+/// A dense array in a device's memory, perhaps still being computed.
+pub trait DeviceData: Any + Shareable {
+    fn dtype(&self) -> DType;
+    fn shape(&self) -> &[usize];
+    fn read(&self) -> Pending<'_, Array>;
+}
+
+/// An array, wherever it is.
+#[derive(Clone)]
+pub enum Data {
+    Host(Array),
+    Device(Arc<dyn DeviceData>),
+}
+
+impl Data {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Host(array) => array.dtype(),
+            Self::Device(data) => data.dtype(),
+        }
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(array) => array.shape(),
+            Self::Device(data) => data.shape(),
+        }
+    }
+
+    pub async fn read(&self) -> Result<Array> {
+        match self {
+            Self::Host(array) => Ok(array.clone()),
+            Self::Device(data) => data.read().await,
+        }
+    }
+}

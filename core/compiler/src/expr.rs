@@ -1,0 +1,176 @@
+//! Elementwise expressions: what fusion makes of chains of maps.
+
+use std::fmt;
+
+use tensorweft_graph::{DType, Dim, MapOp, Op, Scalar};
+
+use crate::{BufferId, View};
+
+/// A buffer, seen through a view.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub buffer: BufferId,
+    pub view: View,
+}
+
+/// A value at each position of a shape, which all its views share. Steps refer to earlier steps by position, every
+/// step is used, and the last is the value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Expr {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub dtype: DType,
+    pub term: Term,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Term {
+    /// In an epilogue, what the kernel's work gave at this position, rounded to the step's dtype.
+    Result,
+    Load(Access),
+    /// The bits of a [`Scalar`] in the step's dtype.
+    Literal(u64),
+    /// The view's own element number, as an i64.
+    Index(View),
+    Map(MapOp, Vec<usize>),
+    /// Loads `stride · i` elements past `base`, where `i` is step `index`, plus `len` if it is negative.
+    /// Zero if `i` then lies outside `0..len`.
+    Gather {
+        base: Access,
+        index: usize,
+        stride: Dim,
+        len: Dim,
+    },
+}
+
+impl Term {
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(access) | Self::Gather { base: access, .. } => Some(access),
+            _ => None,
+        }
+    }
+
+    /// The earlier steps that this one reads.
+    pub fn operands(&self) -> &[usize] {
+        match self {
+            Self::Map(_, operands) => operands,
+            Self::Gather { index, .. } => std::slice::from_ref(index),
+            _ => &[],
+        }
+    }
+
+    fn renumbered(&self, moved: &[usize]) -> Self {
+        let mut term = self.clone();
+        match &mut term {
+            Self::Map(_, operands) => operands.iter_mut().for_each(|operand| *operand = moved[*operand]),
+            Self::Gather { index, .. } => *index = moved[*index],
+            _ => {}
+        }
+        term
+    }
+}
+
+impl Expr {
+    pub fn of(dtype: DType, term: Term) -> Self {
+        Self { steps: vec![Step { dtype, term }] }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.steps[self.steps.len() - 1].dtype
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.steps.iter().filter_map(|step| step.term.access())
+    }
+
+    /// The access, if the expression is one plain load.
+    pub fn as_load(&self) -> Option<&Access> {
+        match &self.steps[..] {
+            [Step { term: Term::Load(access), .. }] => Some(access),
+            _ => None,
+        }
+    }
+
+    /// Appends a step, unless it is there already, and returns its position.
+    pub(crate) fn add(&mut self, dtype: DType, term: Term) -> usize {
+        let step = Step { dtype, term };
+        self.steps.iter().position(|existing| *existing == step).unwrap_or_else(|| {
+            self.steps.push(step);
+            self.steps.len() - 1
+        })
+    }
+
+    /// This expression with `replacement` in place of each load of `buffer`.
+    pub(crate) fn substitute(&self, buffer: BufferId, replacement: &Expr) -> Expr {
+        let (mut result, mut moved) = (Expr::default(), Vec::new());
+        for step in &self.steps {
+            let position = match &step.term {
+                Term::Load(access) if access.buffer == buffer => result.append(replacement),
+                term => result.add(step.dtype, term.renumbered(&moved)),
+            };
+            moved.push(position);
+        }
+        result
+    }
+
+    fn append(&mut self, other: &Expr) -> usize {
+        let mut moved = Vec::new();
+        for step in &other.steps {
+            moved.push(self.add(step.dtype, step.term.renumbered(&moved)));
+        }
+        moved[moved.len() - 1]
+    }
+
+    pub(crate) fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.steps.iter_mut().filter_map(|step| match &mut step.term {
+            Term::Load(access) | Term::Gather { base: access, .. } => Some(&mut access.view),
+            Term::Index(view) => Some(view),
+            _ => None,
+        })
+    }
+
+    /// The expression over another shape, if `change` can carry every view there.
+    pub(crate) fn with_views(&self, change: impl Fn(&View) -> Option<View>) -> Option<Expr> {
+        let mut expr = self.clone();
+        for view in expr.views_mut() {
+            *view = change(view)?;
+        }
+        Some(expr)
+    }
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.buffer, self.view)
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut texts: Vec<String> = Vec::new();
+        for (position, step) in self.steps.iter().enumerate() {
+            let operands: Vec<&str> = step.term.operands().iter().map(|&operand| &*texts[operand]).collect();
+            let operands = operands.join(", ");
+            let mut text = match &step.term {
+                Term::Result => "it".into(),
+                Term::Load(access) => access.to_string(),
+                Term::Literal(bits) => Scalar::from_bits(step.dtype, *bits).to_string(),
+                Term::Index(view) => format!("index{view}"),
+                Term::Map(MapOp::Cast(dtype), _) => format!("{dtype}({operands})"),
+                Term::Map(op, _) => format!("{}({operands})", Op::Map(*op).name()),
+                Term::Gather { base, .. } => format!("gather({base}, {operands})"),
+            };
+            let uses = self.steps.iter().flat_map(|later| later.term.operands()).filter(|&&used| used == position);
+            if !operands.is_empty() && uses.count() > 1 {
+                write!(f, "t{position} = {text}; ")?;
+                text = format!("t{position}");
+            }
+            texts.push(text);
+        }
+        f.write_str(&texts[texts.len() - 1])
+    }
+}

@@ -1,0 +1,134 @@
+//! Greedy, deterministic fusion. A temporary disappears when one kernel writes it, one kernel reads it, and the reader
+//! visits each element exactly once. So nothing is ever computed twice, and no reduction or broadcast is crossed.
+
+use std::collections::BTreeSet;
+
+use tensorweft_graph::{Dim, inverse_permutation};
+
+use crate::{Access, BufferId, Expr, Kernel, Plan, Role, Term, View, Work};
+
+/// Longer expressions gain nothing more, and cost registers and shader compile time.
+const MAX_STEPS: usize = 48;
+
+pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
+    let count = plan.buffers.len();
+    let kernels: Vec<Option<Kernel>> = plan.kernels.drain(..).map(Some).collect();
+    let (mut writers, mut readers) = (vec![Vec::new(); count], vec![BTreeSet::new(); count]);
+    for (position, kernel) in kernels.iter().flatten().enumerate() {
+        writers[kernel.output.buffer.0].push(position);
+        kernel.reads().into_iter().for_each(|buffer| _ = readers[buffer.0].insert(position));
+    }
+    let mut fusion = Fusion { plan, kernels, writers, readers, max_buffers };
+
+    // Epilogues go first, so that each anchor keeps its own bias. A value used twice, as in `x * sigmoid(x)`, has one
+    // reader only after the maps have merged, and so epilogues get a second turn.
+    let positions = 0..fusion.kernels.len();
+    positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
+    positions.clone().rev().for_each(|position| fusion.absorb(position, inlined));
+    positions.for_each(|position| fusion.absorb(position, as_epilogue));
+    plan.kernels = fusion.kernels.into_iter().flatten().collect();
+}
+
+struct Fusion<'a> {
+    plan: &'a Plan,
+    kernels: Vec<Option<Kernel>>,
+    writers: Vec<Vec<usize>>,
+    readers: Vec<BTreeSet<usize>>,
+    max_buffers: usize,
+}
+
+/// Merges a producer and a consumer, given the length of the buffer between them.
+type Merge = fn(&Kernel, &Kernel, &Dim) -> Option<Kernel>;
+
+impl Fusion<'_> {
+    /// Merges producers into the kernel at `position` for as long as one fits. The result stays at the consumer's
+    /// place, where all that either reads is ready.
+    fn absorb(&mut self, position: usize, merge: Merge) {
+        while let Some((producer, merged)) = self.candidate(position, merge) {
+            for buffer in self.kernels[producer].take().iter().flat_map(Kernel::reads) {
+                self.readers[buffer.0].remove(&producer);
+                self.readers[buffer.0].insert(position);
+            }
+            self.kernels[position] = Some(merged);
+        }
+    }
+
+    fn candidate(&self, position: usize, merge: Merge) -> Option<(usize, Kernel)> {
+        let consumer = self.kernels[position].as_ref()?;
+        let private = |buffer: &BufferId| {
+            self.plan.buffer(*buffer).role == Role::Temporary
+                && self.writers[buffer.0].len() == 1
+                && self.readers[buffer.0].len() == 1
+        };
+        let mut producers: Vec<usize> =
+            consumer.reads().into_iter().filter(private).map(|b| self.writers[b.0][0]).collect();
+        // The latest first: its result is the one that would otherwise be written and read straight back.
+        producers.sort_unstable();
+        producers.into_iter().rev().find_map(|at| {
+            let producer = self.kernels[at].as_ref()?;
+            let merged = merge(producer, consumer, &self.plan.buffer(producer.output.buffer).len)?;
+            let fits = merged.reads().len() < self.max_buffers && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS);
+            fits.then_some((at, merged))
+        })
+    }
+}
+
+/// The one view through which `expr` reads `buffer`, if all its reads are plain loads through that view.
+fn only_view(expr: &Expr, buffer: BufferId) -> Option<&View> {
+    let mut reads = expr.steps.iter().filter(|step| step.term.access().is_some_and(|access| access.buffer == buffer));
+    match (&reads.next()?.term, reads.next()) {
+        (Term::Load(access), None) => Some(&access.view),
+        _ => None,
+    }
+}
+
+/// `from` and `to` each visit all `len` elements of one buffer once. The result carries a view that is indexed like
+/// `from` over to one that is indexed like `to`.
+fn aligner(from: &View, to: &View, len: &Dim) -> Option<impl Fn(&View) -> Option<View> + use<>> {
+    let (from_order, to_order) = (from.dense_order(len)?, to.dense_order(len)?);
+    let (shape, back) = (to.permute(&to_order).shape, inverse_permutation(&to_order));
+    Some(move |view: &View| Some(view.permute(&from_order).reshape(&shape)?.permute(&back)))
+}
+
+/// A map, computed where the consumer's source or epilogue would load it.
+fn inlined(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
+    let buffer = producer.output.buffer;
+    let reads = |expr: &Expr| expr.accesses().any(|access| access.buffer == buffer);
+    // An anchor reads its operands many times over, so those stay in memory.
+    if producer.work != Work::Map
+        || consumer.work.operands().iter().any(|access| access.buffer == buffer)
+        || consumer.exprs().filter(|expr| reads(expr)).count() != 1
+    {
+        return None;
+    }
+    let mut merged = consumer.clone();
+    let expr = merged.work.source_mut().filter(|source| reads(source)).unwrap_or(&mut merged.epilogue);
+    let align = aligner(&producer.output.view, only_view(expr, buffer)?, len)?;
+    *expr = expr.substitute(buffer, &producer.epilogue.with_views(align)?);
+    Some(merged)
+}
+
+/// A map, applied to the producer's results before they are stored.
+fn as_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
+    if producer.work == Work::Map || consumer.work != Work::Map {
+        return None;
+    }
+    let Access { buffer, view: written } = &producer.output;
+    let read = only_view(&consumer.epilogue, *buffer)?;
+    let merge = |first: &Expr, align: &dyn Fn(&View) -> Option<View>| {
+        Some(Kernel {
+            work: producer.work.clone(),
+            epilogue: consumer.epilogue.with_views(align)?.substitute(*buffer, first),
+            output: Access { buffer: consumer.output.buffer, view: align(&consumer.output.view)? },
+            label: producer.label.clone(),
+        })
+    };
+    merge(&producer.epilogue, &aligner(read, written, len)?).or_else(|| {
+        // The consumer splits rows more finely than the producer does. Its shape will do, if the last axis stays.
+        let order = read.dense_order(len)?;
+        let shape = read.permute(&order).shape;
+        let first = producer.epilogue.with_views(|view| view.reshape(&shape))?;
+        (written.is_dense() && shape.last() == written.shape.last())
+            .then(|| merge(&first, &|view| Some(view.permute(&order))))?
+    })
+}

@@ -1,0 +1,213 @@
+//! A kernel: one piece of work, an elementwise epilogue, and a place to store the result.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tensorweft_graph::{Dim, List, NormKind, Op, PoolOp, Real, ReduceOp, Window};
+
+use crate::view::{coalesced, merged_shape};
+use crate::{Access, BufferId, Expr, Term, View};
+
+/// One launch on a GPU, or one parallel loop on the CPU. At each position of `output.view.shape` it evaluates
+/// `epilogue` and stores the value through `output`.
+///
+/// That shape has at least one axis, and its positions, in row-major order, are the work's results in row-major order.
+/// Its last axis is the results' last axis (for a reduction, any factor of their number); the leading axes may be
+/// split or merged differently from the work's. A kernel never reads the buffer that it writes. Several kernels may
+/// write disjoint parts of one buffer, which is how concatenation works. Any size may be zero at run time.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub work: Work,
+    pub epilogue: Expr,
+    pub output: Access,
+    /// The model's name for the main node.
+    pub label: Arc<str>,
+}
+
+/// The part of a kernel that is not elementwise. Shapes and meanings are those of [`tensorweft_graph::Anchor`].
+/// Views are arbitrary unless said otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Work {
+    /// The epilogue is the whole kernel.
+    Map,
+    /// `source` ranges over `shape`. Its first `kept` axes index the results, and the rest are folded; each group has
+    /// at least one axis. Half-precision values are accumulated in f32.
+    Reduce {
+        op: ReduceOp,
+        source: Expr,
+        shape: Vec<Dim>,
+        kept: usize,
+    },
+    /// `source` ranges over `shape`, of two axes or more, and `op` works along the last.
+    Rows {
+        op: RowOp,
+        source: Expr,
+        shape: Vec<Dim>,
+    },
+    /// Batch axes are merged into `m` where `b` is the same for all of them.
+    MatMul {
+        a: Access,
+        b: Access,
+    },
+    /// `x` is dense.
+    Conv {
+        x: Access,
+        w: Access,
+        window: Window,
+        groups: usize,
+    },
+    /// `x` is dense.
+    Pool {
+        x: Access,
+        op: PoolOp,
+        window: Window,
+    },
+    Attention {
+        q: Access,
+        k: Access,
+        v: Access,
+        bias: Option<Access>,
+        scale: Real,
+        zero_nan: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RowOp {
+    Softmax,
+    Norm { kind: NormKind, epsilon: Real },
+    Scan(ReduceOp),
+}
+
+impl Work {
+    /// The elementwise expression that feeds the work, where it takes one.
+    pub fn source(&self) -> Option<&Expr> {
+        match self {
+            Self::Reduce { source, .. } | Self::Rows { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn source_mut(&mut self) -> Option<&mut Expr> {
+        match self {
+            Self::Reduce { source, .. } | Self::Rows { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// What the work reads directly rather than through its source.
+    pub fn operands(&self) -> Vec<&Access> {
+        match self {
+            Self::Map | Self::Reduce { .. } | Self::Rows { .. } => Vec::new(),
+            Self::MatMul { a, b } => vec![a, b],
+            Self::Conv { x, w, .. } => vec![x, w],
+            Self::Pool { x, .. } => vec![x],
+            Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
+        }
+    }
+
+    /// A short identifier for the kind of work.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map => "map",
+            Self::Reduce { .. } => "reduce",
+            Self::Rows { op: RowOp::Softmax, .. } => "softmax",
+            Self::Rows { op: RowOp::Norm { .. }, .. } => "norm",
+            Self::Rows { op: RowOp::Scan(_), .. } => "scan",
+            Self::MatMul { .. } => "matmul",
+            Self::Conv { .. } => "conv",
+            Self::Pool { .. } => "pool",
+            Self::Attention { .. } => "attention",
+        }
+    }
+}
+
+impl Kernel {
+    pub fn shape(&self) -> &[Dim] {
+        &self.output.view.shape
+    }
+
+    /// The work's source, if it has one, and the epilogue.
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
+        self.work.source().into_iter().chain([&self.epilogue])
+    }
+
+    /// The buffers that the kernel reads, each once, in order of appearance.
+    pub fn reads(&self) -> Vec<BufferId> {
+        let mut buffers = Vec::new();
+        for access in self.work.operands().into_iter().chain(self.exprs().flat_map(Expr::accesses)) {
+            if !buffers.contains(&access.buffer) {
+                buffers.push(access.buffer);
+            }
+        }
+        buffers
+    }
+
+    /// The floating-point operations in the kernel's matrix products, counted the direct way; else zero.
+    pub fn flops(&self) -> Dim {
+        let results = self.output.view.count();
+        let from_end = |access: &Access, back: usize| access.view.shape[access.view.shape.len() - back].clone();
+        match &self.work {
+            Work::MatMul { a, .. } => results * from_end(a, 1) * 2,
+            Work::Conv { w, .. } => results * w.view.shape[1..].iter().product::<Dim>() * 2,
+            Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
+            _ => Dim::ZERO,
+        }
+    }
+
+    /// A one-line description for profiles, such as `conv 3x3 64→64 +add+max`.
+    pub fn summary(&self) -> String {
+        let detail = match &self.work {
+            Work::MatMul { a, b } => format!(" {}×{}", List(&a.view.shape), List(&b.view.shape)),
+            Work::Conv { x, w, window, .. } => {
+                format!(" {window} {}→{}", List(&x.view.shape), w.view.shape[0])
+            }
+            Work::Pool { x, window, .. } => format!(" {window} {}", List(&x.view.shape)),
+            Work::Attention { q, .. } => format!(" {}", List(&q.view.shape)),
+            Work::Reduce { shape, .. } | Work::Rows { shape, .. } => format!(" {}", List(shape)),
+            Work::Map => format!(" {}", List(self.shape())),
+        };
+        let fused = self.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match step.term {
+            Term::Map(op, _) => Some(format!(" +{}", Op::Map(op).name())),
+            Term::Gather { .. } => Some(" +gather".into()),
+            _ => None,
+        });
+        format!("{}{detail}{}", self.work.name(), fused.collect::<String>())
+    }
+
+    /// Merges neighbouring axes wherever every view allows, so that back ends do the least index arithmetic.
+    pub(crate) fn coalesce(&mut self) {
+        let mut shape = self.shape().to_vec();
+        let fences = match self.work {
+            Work::Map | Work::Reduce { .. } => Vec::new(),
+            _ => vec![shape.len() - 1],
+        };
+        merge_axes(&mut shape, self.epilogue.views_mut().chain([&mut self.output.view]), &fences);
+        match &mut self.work {
+            Work::Reduce { source, shape, kept, .. } => *kept = merge_axes(shape, source.views_mut(), &[*kept]),
+            Work::Rows { source, shape, .. } => _ = merge_axes(shape, source.views_mut(), &[shape.len() - 1]),
+            _ => {}
+        }
+    }
+}
+
+/// Returns the number of axes left before the first fence.
+fn merge_axes<'a>(shape: &mut Vec<Dim>, views: impl Iterator<Item = &'a mut View>, fences: &[usize]) -> usize {
+    let views: Vec<&mut View> = views.collect();
+    let (runs, fences) = coalesced(shape, &views.iter().map(|view| &**view).collect::<Vec<_>>(), fences);
+    views.into_iter().for_each(|view| view.merge(&runs));
+    *shape = merged_shape(shape, &runs);
+    fences[0]
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} over {} = {}", self.output, List(self.shape()), self.epilogue)?;
+        let operands = self.work.operands().into_iter().map(Access::to_string);
+        let operands: Vec<String> = operands.chain(self.work.source().map(Expr::to_string)).collect();
+        if self.work != Work::Map {
+            write!(f, " where it = {}({})", self.work.name(), operands.join(", "))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! From a graph to an unfused plan: views become strides, and every other op becomes a kernel.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, Value, inverse_permutation};
+
+use crate::layout::memory_order;
+use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, RowOp, Term, View, Work};
+
+/// Where a value's elements come from.
+#[derive(Clone)]
+struct Placed {
+    origin: Origin,
+    dtype: DType,
+    view: View,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Buffer(BufferId),
+    Literal(u64),
+    Index,
+}
+
+impl Placed {
+    fn with(&self, view: View) -> Self {
+        Self { view, ..*self }
+    }
+
+    fn term(&self) -> Term {
+        match self.origin {
+            Origin::Buffer(buffer) => Term::Load(Access { buffer, view: self.view.clone() }),
+            Origin::Literal(bits) => Term::Literal(bits),
+            Origin::Index => Term::Index(self.view.clone()),
+        }
+    }
+
+    /// The value as an expression over `shape`, with its axes in `order`.
+    fn expr(&self, shape: &[Dim], order: &[usize]) -> Expr {
+        Expr::of(self.dtype, self.with(self.view.broadcast(shape).permute(order)).term())
+    }
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    plan: Plan,
+    placed: HashMap<Value, Placed>,
+    dense_copies: HashMap<Value, Access>,
+    label: Arc<str>,
+}
+
+pub(crate) fn lower(graph: &Graph) -> Plan {
+    let mut lowering = Lowering {
+        graph,
+        plan: Plan::default(),
+        placed: HashMap::new(),
+        dense_copies: HashMap::new(),
+        label: "".into(),
+    };
+    let uses = graph.use_counts();
+    for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
+        lowering.label = node.label.clone();
+        let placed = lowering.node(node);
+        lowering.placed.insert(value, placed);
+    }
+    for (position, &output) in graph.outputs.iter().enumerate() {
+        lowering.label = graph.node(output).label.clone();
+        lowering.output(position, output);
+    }
+    lowering.plan
+}
+
+fn permuted(shape: &[Dim], order: &[usize]) -> Vec<Dim> {
+    order.iter().map(|&axis| shape[axis].clone()).collect()
+}
+
+impl Lowering<'_> {
+    fn node(&mut self, node: &Node) -> Placed {
+        let (dtype, shape) = (node.ty.dtype, &node.ty.shape[..]);
+        let operands: Vec<Placed> = node.inputs.iter().map(|input| self.placed[input].clone()).collect();
+        let whole = |origin| Placed { origin, dtype, view: View::dense(shape) };
+        match &node.op {
+            Op::Input(position) => whole(Origin::Buffer(self.buffer(dtype, shape, Role::Input(*position)))),
+            Op::Constant(array) if array.len() == 1 => whole(Origin::Literal(array.get(0).to_bits(dtype))),
+            Op::Constant(array) => whole(Origin::Buffer(self.buffer(dtype, shape, Role::Constant(array.clone())))),
+            Op::Iota(_) => whole(Origin::Index),
+            Op::Size(dim) => whole(Origin::Index).with(View { offset: dim.clone(), ..View::dense(shape) }),
+            Op::Permute(order) => operands[0].with(operands[0].view.permute(order)),
+            Op::Broadcast(_) => operands[0].with(operands[0].view.broadcast(shape)),
+            Op::Slice { axis, start, step, len } => operands[0].with(operands[0].view.slice(*axis, start, *step, len)),
+            Op::Reshape(_) => match operands[0].view.reshape(shape) {
+                Some(view) => operands[0].with(view),
+                None => whole(Origin::Buffer(self.dense(node.inputs[0]).buffer)),
+            },
+            Op::Map(op) => {
+                let order = memory_order(shape.len(), operands.iter().map(|operand| &operand.view));
+                let mut expr = Expr::default();
+                let steps = operands.iter().map(|x| expr.add(x.dtype, x.expr(shape, &order).steps.remove(0).term));
+                let term = Term::Map(*op, steps.collect());
+                expr.add(dtype, term);
+                self.emit(Work::Map, expr, shape, &order)
+            }
+            Op::Gather { axis } => {
+                let data = self.stored(node.inputs[0]);
+                let (stride, len) = (data.view.strides[*axis].clone(), data.view.shape[*axis].clone());
+                let view = data.view.slice(*axis, &Dim::ZERO, 1, &Dim::ONE).broadcast(shape);
+                let order: Vec<usize> = (0..shape.len()).collect();
+                let mut expr = operands[1].expr(shape, &order);
+                expr.add(dtype, Term::Gather { base: Access { view, ..data }, index: 0, stride, len });
+                self.emit(Work::Map, expr, shape, &order)
+            }
+            Op::Reduce { op, axes } => {
+                let x = &operands[0];
+                let (folded, kept): (Vec<usize>, Vec<usize>) =
+                    memory_order(shape.len(), [&x.view]).into_iter().partition(|axis| axes.contains(axis));
+                let order = [&kept[..], &folded].concat();
+                let (source, over) = (x.expr(&x.view.shape, &order), permuted(&x.view.shape, &order));
+                let work = Work::Reduce { op: *op, source, shape: over, kept: kept.len() };
+                self.emit(work, Expr::of(dtype, Term::Result), shape, &order)
+            }
+            Op::Concat { axis } => self.concat(&operands, *axis, shape),
+            Op::Scan(op) => self.rows(RowOp::Scan(*op), &operands[0]),
+            Op::Anchor(anchor) => self.anchor(anchor, node),
+        }
+    }
+
+    fn anchor(&mut self, anchor: &Anchor, node: &Node) -> Placed {
+        let inputs = &node.inputs;
+        let work = match anchor.clone() {
+            Anchor::Softmax => return self.rows(RowOp::Softmax, &self.placed[&inputs[0]].clone()),
+            Anchor::Norm { kind, epsilon } => {
+                return self.rows(RowOp::Norm { kind, epsilon }, &self.placed[&inputs[0]].clone());
+            }
+            Anchor::MatMul => {
+                let (a, b) = (self.stored(inputs[0]), self.stored(inputs[1]));
+                let (a, b) = as_one_product(&a, &b).unwrap_or((a, b));
+                Work::MatMul { a, b }
+            }
+            Anchor::Conv { window, groups } => {
+                Work::Conv { x: self.dense(inputs[0]), w: self.stored(inputs[1]), window, groups }
+            }
+            Anchor::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
+            Anchor::Attention { scale, zero_nan } => {
+                let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
+                Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan }
+            }
+        };
+        let order: Vec<usize> = (0..node.ty.shape.len()).collect();
+        self.emit(work, Expr::of(node.ty.dtype, Term::Result), &node.ty.shape, &order)
+    }
+
+    fn rows(&mut self, op: RowOp, x: &Placed) -> Placed {
+        let (shape, last) = (&x.view.shape, x.view.shape.len() - 1);
+        let mut order = memory_order(shape.len(), [&x.view]);
+        order.sort_by_key(|&axis| axis == last);
+        let work = Work::Rows { op, source: x.expr(shape, &order), shape: permuted(shape, &order) };
+        self.emit(work, Expr::of(x.dtype, Term::Result), shape, &order)
+    }
+
+    /// One copy a part, each of which fusion can fold into the kernel that makes the part.
+    fn concat(&mut self, parts: &[Placed], axis: usize, shape: &[Dim]) -> Placed {
+        let order = memory_order(shape.len(), parts.iter().map(|part| &part.view));
+        let (dtype, mut start) = (parts[0].dtype, Dim::ZERO);
+        let buffer = self.buffer(dtype, shape, Role::Temporary);
+        let view = View::dense(&permuted(shape, &order)).permute(&inverse_permutation(&order));
+        for part in parts {
+            let place = view.slice(axis, &start, 1, &part.view.shape[axis]);
+            self.store(Work::Map, part.expr(&place.shape, &order), Access { buffer, view: place.permute(&order) });
+            start = start + &part.view.shape[axis];
+        }
+        Placed { origin: Origin::Buffer(buffer), dtype, view }
+    }
+
+    fn output(&mut self, position: usize, value: Value) {
+        let (ty, mut access) = (self.graph.ty(value), self.dense(value));
+        let buffer = self.plan.buffer(access.buffer);
+        if buffer.role != Role::Temporary || buffer.len != ty.count() {
+            access = self.copy(value);
+        }
+        self.plan.buffers[access.buffer.0].role = Role::Output(position);
+        self.plan.outputs.push(ty.clone());
+    }
+
+    /// The value in a buffer, under any view.
+    fn stored(&mut self, value: Value) -> Access {
+        match self.placed[&value].term() {
+            Term::Load(access) => access,
+            _ => self.dense(value),
+        }
+    }
+
+    /// The value in row-major order, from the start of a buffer.
+    fn dense(&mut self, value: Value) -> Access {
+        match (self.placed[&value].term(), self.dense_copies.get(&value)) {
+            (Term::Load(access), _) if access.view.is_dense() => access,
+            (_, Some(copy)) => copy.clone(),
+            (_, None) => {
+                let copy = self.copy(value);
+                self.dense_copies.insert(value, copy.clone());
+                copy
+            }
+        }
+    }
+
+    fn copy(&mut self, value: Value) -> Access {
+        let x = self.placed[&value].clone();
+        let buffer = self.buffer(x.dtype, &x.view.shape, Role::Temporary);
+        let output = Access { buffer, view: View::dense(&x.view.shape) };
+        self.store(Work::Map, Expr::of(x.dtype, x.term()), output.clone());
+        output
+    }
+
+    /// Adds a kernel whose result has `shape` and lies in a new buffer with its axes in `order`.
+    fn emit(&mut self, work: Work, epilogue: Expr, shape: &[Dim], order: &[usize]) -> Placed {
+        let (dtype, view) = (epilogue.dtype(), View::dense(&permuted(shape, order)));
+        let buffer = self.buffer(dtype, shape, Role::Temporary);
+        self.store(work, epilogue, Access { buffer, view: view.clone() });
+        Placed { origin: Origin::Buffer(buffer), dtype, view: view.permute(&inverse_permutation(order)) }
+    }
+
+    fn store(&mut self, work: Work, epilogue: Expr, output: Access) {
+        self.plan.kernels.push(Kernel { work, epilogue, output, label: self.label.clone() });
+    }
+
+    fn buffer(&mut self, dtype: DType, shape: &[Dim], role: Role) -> BufferId {
+        self.plan.buffers.push(Buffer { dtype, len: shape.iter().product(), role });
+        BufferId(self.plan.buffers.len() - 1)
+    }
+}
+
+/// A batch of products with one right-hand matrix, as a single tall product.
+fn as_one_product(a: &Access, b: &Access) -> Option<(Access, Access)> {
+    let batch = a.view.shape.len() - 2;
+    if b.view.strides[..batch].iter().any(|stride| *stride != 0) {
+        return None;
+    }
+    let tall = a.view.reshape(&[a.view.shape[..=batch].iter().product(), a.view.shape[batch + 1].clone()])?;
+    Some((Access { view: tall, ..*a }, Access { view: b.view.permute(&[batch, batch + 1]), ..*b }))
+}

@@ -1,0 +1,125 @@
+//! Folds per-channel scales and shifts, such as a batch norm at inference, into the conv before them.
+
+use std::collections::HashMap;
+
+use tensorweft_graph::{Anchor, Array, DType, Graph, MapOp, Op, Result, Value};
+
+use super::pattern::constant_under;
+use crate::View;
+
+/// A value that is `conv * scale + shift`, channel by channel, with its axes in `order`.
+#[derive(Clone)]
+struct Affine {
+    conv: Value,
+    order: Vec<usize>,
+    scale: Vec<f64>,
+    shift: Vec<f64>,
+    maps: usize,
+}
+
+pub fn fold_affine(graph: Graph) -> Result<Graph> {
+    let uses = graph.use_counts();
+    // Only the end of each chain stays in the table, so weights are scaled once.
+    let mut ends: HashMap<Value, Affine> = HashMap::new();
+    for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
+        let extended = node.inputs.iter().filter(|input| uses[input.index()] == 1).find_map(|input| {
+            let longer = extend(&graph, ends.get(input)?, *input, value)?;
+            ends.remove(input).and(Some(longer))
+        });
+        ends.extend(extended.or_else(|| start(&graph, value)).map(|affine| (value, affine)));
+    }
+    graph.rewrite(|new, value, moved| {
+        let Some(affine) = ends.get(&value) else { return Ok(None) };
+        let (conv, rescales) = (graph.node(affine.conv), affine.scale.iter().any(|&scale| scale != 1.0));
+        if !rescales && affine.maps < 2 {
+            return Ok(None);
+        }
+        new.set_label(conv.label.clone());
+        let mut result = moved.get(affine.conv);
+        if let Some((filter, order)) = filter(&graph, conv.inputs[1]).filter(|_| rescales) {
+            let scaled = new.constant(scale_rows(filter, &affine.scale)?);
+            let scaled = new.permute(scaled, &order)?;
+            result = new.push(conv.op.clone(), &[moved.get(conv.inputs[0]), scaled])?;
+        }
+        let shift = Array::from_vec(affine.shift.iter().map(|&shift| shift as f32).collect(), &[affine.shift.len()])?;
+        let shift = new.constant(shift);
+        let result = new.map(MapOp::Add, &[result, shift])?;
+        new.permute(result, &affine.order).map(Some)
+    })
+}
+
+/// The constant behind a conv's filter, if its first axis is the output channel, and the order of its axes.
+fn filter(graph: &Graph, w: Value) -> Option<(&Array, Vec<usize>)> {
+    match &graph.node(w).op {
+        Op::Permute(order) if order[0] == 0 => Some((graph.as_constant(graph.node(w).inputs[0])?, order.clone())),
+        _ => Some((graph.as_constant(w)?, (0..graph.rank(w)).collect())),
+    }
+}
+
+fn start(graph: &Graph, conv: Value) -> Option<Affine> {
+    let node = graph.node(conv);
+    if !matches!(node.op, Op::Anchor(Anchor::Conv { .. })) || node.ty.dtype != DType::F32 {
+        return None;
+    }
+    let channels = filter(graph, node.inputs[1]).filter(|(array, _)| !array.is_empty())?.0.shape()[0];
+    let order = (0..graph.rank(conv)).collect();
+    Some(Affine { conv, order, scale: vec![1.0; channels], shift: vec![0.0; channels], maps: 0 })
+}
+
+/// The form of `value`, which reads `input`, whose form is `affine`.
+fn extend(graph: &Graph, affine: &Affine, input: Value, value: Value) -> Option<Affine> {
+    let node = graph.node(value);
+    let (op, other) = match (&node.op, &node.inputs[..]) {
+        (Op::Permute(order), _) => {
+            return Some(Affine { order: order.iter().map(|&axis| affine.order[axis]).collect(), ..affine.clone() });
+        }
+        (Op::Map(op @ (MapOp::Add | MapOp::Mul)), &[other, own]) if own == input => (*op, other),
+        (Op::Map(op @ (MapOp::Add | MapOp::Mul | MapOp::Sub | MapOp::Div)), &[own, other]) if own == input => {
+            (*op, other)
+        }
+        _ => return None,
+    };
+    let channel_axis = affine.order.iter().position(|&axis| axis == affine.order.len() - 1)?;
+    let mut next = Affine { maps: affine.maps + 1, ..affine.clone() };
+    for ((scale, shift), by) in next.scale.iter_mut().zip(&mut next.shift).zip(per_channel(graph, other, channel_axis)?)
+    {
+        (*scale, *shift) = match op {
+            MapOp::Add => (*scale, *shift + by),
+            MapOp::Sub => (*scale, *shift - by),
+            MapOp::Mul => (*scale * by, *shift * by),
+            _ => (*scale / by, *shift / by),
+        };
+    }
+    next.scale.iter().chain(&next.shift).all(|&number| (number as f32).is_finite()).then_some(next)
+}
+
+/// The numbers along `axis`, if `value` is a constant that varies along no other.
+fn per_channel(graph: &Graph, value: Value, axis: usize) -> Option<Vec<f64>> {
+    let (array, view) = (constant_under(graph, value)?, view_of(graph, value)?);
+    if view.strides.iter().enumerate().any(|(other, stride)| other != axis && *stride != 0) {
+        return None;
+    }
+    let (offset, stride) = (view.offset.known()?, view.strides[axis].known()?);
+    Some((0..view.shape[axis].known()?).map(|at| array.get((offset + at * stride) as usize).as_f64()).collect())
+}
+
+fn view_of(graph: &Graph, value: Value) -> Option<View> {
+    let node = graph.node(value);
+    let operand = || view_of(graph, node.inputs[0]);
+    match &node.op {
+        Op::Reshape(shape) => operand()?.reshape(shape),
+        Op::Permute(order) => Some(operand()?.permute(order)),
+        Op::Broadcast(shape) => Some(operand()?.broadcast(shape)),
+        Op::Slice { axis, start, step, len } => Some(operand()?.slice(*axis, start, *step, len)),
+        _ => Some(View::dense(&node.ty.shape)),
+    }
+}
+
+fn scale_rows(filter: &Array, scales: &[f64]) -> Result<Array> {
+    let mut values = filter.raw::<f32>().into_owned();
+    filter.bytes().release();
+    for (row, &scale) in values.chunks_exact_mut(filter.len() / scales.len()).zip(scales) {
+        row.iter_mut().for_each(|value| *value = (f64::from(*value) * scale) as f32);
+    }
+    Array::from_vec(values, filter.shape())
+}
