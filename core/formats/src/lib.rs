@@ -1,0 +1,12 @@
+//! Model and tensor files. A model format is one module that produces a graph; [`tensors`] reads and writes arrays.
+//!
+//! This crate knows nothing of devices. It is internal: its API is outside the compatibility promise.
+
+mod diagnose;
+#[cfg(not(target_family = "wasm"))]
+mod file;
+pub mod onnx;
+pub mod tensors;
+
+#[cfg(not(target_family = "wasm"))]
+pub use file::read_file;

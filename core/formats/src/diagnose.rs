@@ -1,0 +1,44 @@
+//! Errors for files that are damaged, or are not what they were taken for.
+
+use tensorweft_graph::{Error, ErrorKind};
+
+use crate::tensors;
+
+pub fn damaged(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidFile, message)
+}
+
+/// Explains why `bytes` could not be read as `expected`, naming what they are instead where that shows.
+pub fn explain(expected: &str, bytes: &[u8], cause: Error) -> Error {
+    if cause.kind() != ErrorKind::InvalidFile || cause.help().is_some() {
+        return cause;
+    }
+    match recognise(bytes) {
+        Some((what, remedy)) => damaged(format!("this is {what}, not {expected}")).with_help(remedy),
+        None => damaged(format!("cannot be read as {expected}: {}", cause.message())).with_help(FETCH_AGAIN),
+    }
+}
+
+pub const FETCH_AGAIN: &str = "check that this is the right file; if it was cut off, download or save it again";
+
+fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
+    const FROM_PYTORCH: &str = "export a model with torch.onnx.export, and save tensors as .npz or .safetensors";
+    const TO_ONNX: &str = "give the model's .onnx file, exporting one if need be";
+    let head = &bytes[..bytes.len().min(256)];
+    Some(match head {
+        [] => ("an empty file", "download or save it again"),
+        _ if head.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch it with `git lfs pull`"),
+        _ if head.trim_ascii_start().starts_with(b"<") => {
+            ("a web page", "download the file itself rather than the page that shows it")
+        }
+        [0x80, 2..=5, ..] => ("a Python pickle, such as PyTorch saves", FROM_PYTORCH),
+        _ if tensors::is_pytorch(head) => ("a PyTorch file", FROM_PYTORCH),
+        [b'P', b'K', 3, 4, ..] => ("a zip archive", "unpack it and give the file inside"),
+        [0x1f, 0x8b, ..] => ("a gzip archive", "unpack it and give the file inside"),
+        _ if tensors::is_safetensors(head) => ("a safetensors file, which holds weights but no graph", TO_ONNX),
+        _ if tensors::is_npy(head) => ("a NumPy array", TO_ONNX),
+        _ if head.starts_with(b"GGUF") => ("a GGUF file", TO_ONNX),
+        _ if head.get(4..8) == Some(b"TFL3") => ("a TensorFlow Lite file", TO_ONNX),
+        _ => return None,
+    })
+}

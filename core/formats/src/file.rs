@@ -1,0 +1,77 @@
+//! Mapped reads and atomic writes.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use memmap2::Mmap;
+use tensorweft_graph::{Bytes, Error, ErrorKind, Result, Storage};
+
+/// The content of a file, mapped into memory. What cannot be mapped, such as a pipe, is read to its end.
+pub fn read_file(path: &Path) -> Result<Bytes> {
+    let read = || {
+        if path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.len() > 0 {
+            // SAFETY: the mapping is only read. That no other program rewrites the file in place while it is in use
+            // is a documented condition; this crate replaces files by renaming, which leaves a mapping intact.
+            return Ok(Bytes::new(Mapped(unsafe { Mmap::map(&file) }?)));
+        }
+        let mut content = Vec::new();
+        file.read_to_end(&mut content)?;
+        Ok(Bytes::new(content))
+    };
+    read().map_err(|error| io_error("read", path, &error))
+}
+
+struct Mapped(Mmap);
+
+impl Storage for Mapped {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[cfg(unix)]
+    fn release(&self, range: std::ops::Range<usize>) {
+        let page = rustix::param::page_size();
+        let (start, end) = (range.start.next_multiple_of(page), range.end.min(self.0.len()) / page * page);
+        if start < end {
+            // SAFETY: the mapping is shared and read-only, so a dropped page comes back from the file unchanged.
+            // A failure only leaves the pages resident.
+            let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        }
+    }
+}
+
+/// Writes beside `path` and renames, so that `path` holds either its old content or all of the new.
+pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    let replace = || {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        // Opening the file here gives it the usual permissions rather than a temporary file's private ones.
+        let temporary = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
+        if let Ok(old) = path.metadata() {
+            temporary.as_file().set_permissions(old.permissions())?;
+        }
+        let mut writer = BufWriter::new(temporary.as_file());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        temporary.persist(path)?;
+        Ok(())
+    };
+    replace().map_err(|error| io_error("write", path, &error))
+}
+
+fn io_error(verb: &str, path: &Path, cause: &io::Error) -> Error {
+    let error = Error::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()));
+    match cause.kind() {
+        io::ErrorKind::NotFound => error.with_help("check the path, and that each folder in it exists"),
+        io::ErrorKind::IsADirectory => error.with_help("name a file inside the folder"),
+        io::ErrorKind::PermissionDenied => error.with_help("check the permissions of the file and its folder"),
+        _ => error,
+    }
+}

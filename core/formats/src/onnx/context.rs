@@ -1,0 +1,267 @@
+//! What the import of one node works with: its operands, its attributes and the graph.
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, Scalar, TensorType, Value};
+
+use super::fold::{Folder, as_data};
+use super::formula::{Formula, cast};
+use super::import::{Step, Stop};
+use super::node::{Attribute, Node};
+
+/// Notes which inputs and attributes the op asks for, so that none is ignored in silence.
+pub struct Context<'a> {
+    pub graph: &'a mut Graph,
+    pub opset: i64,
+    folder: &'a mut Folder,
+    node: &'a Node,
+    inputs: Vec<Option<Value>>,
+    inputs_read: Vec<Cell<bool>>,
+    attributes_read: Vec<Cell<bool>>,
+}
+
+pub fn invalid<T>(message: impl Into<String>) -> Step<T> {
+    Err(Error::invalid(message).into())
+}
+
+pub fn unsupported<T>(what: impl Display) -> Step<T> {
+    let help = "export the model without it; docs/formats.md lists the limits of each op";
+    Err(Error::unsupported(format!("{what} is not supported")).with_help(help).into())
+}
+
+/// A size that the op cannot leave symbolic.
+pub fn known(dim: &Dim) -> Step<i64> {
+    dim.known().ok_or(Stop::NeedsShapes)
+}
+
+/// Resolves an axis that may count from the end.
+pub fn axis_of(rank: usize, axis: i64) -> Step<usize> {
+    let count = rank as i64;
+    if (-count..count).contains(&axis) {
+        Ok(axis.rem_euclid(count) as usize)
+    } else {
+        invalid(format!("there is no axis {axis} among {rank}"))
+    }
+}
+
+pub fn axes_of(rank: usize, axes: &[i64]) -> Step<Vec<usize>> {
+    let mut resolved = Vec::new();
+    for &axis in axes {
+        let axis = axis_of(rank, axis)?;
+        if resolved.contains(&axis) {
+            return invalid(format!("the axes {axes:?} repeat"));
+        }
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}
+
+impl<'a> Context<'a> {
+    /// Imports `node`, and returns its outputs.
+    pub fn import(
+        graph: &'a mut Graph,
+        folder: &'a mut Folder,
+        node: &'a Node,
+        inputs: Vec<Option<Value>>,
+        opset: i64,
+    ) -> Step<Vec<Value>> {
+        let inputs_read = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
+        let attributes_read = vec![Cell::new(false); node.attributes.len()];
+        let mut cx = Self { graph, opset, folder, node, inputs, inputs_read, attributes_read };
+        let outputs = node.import.run(&mut cx)?;
+        if let Some(unread) = cx.attributes_read.iter().position(|read| !read.get()) {
+            return unsupported(format_args!("attribute {:?} in opset {opset}", node.attributes[unread].0));
+        }
+        if let Some(unread) = cx.inputs_read.iter().position(|read| !read.get()) {
+            return unsupported(format_args!("input {unread} ({:?}) in opset {opset}", node.inputs[unread]));
+        }
+        Ok(outputs)
+    }
+
+    /// Refuses the opsets in which the op meant something else.
+    pub fn since(&self, opset: i64) -> Step<()> {
+        if self.opset < opset { unsupported(format_args!("its form before opset {opset}")) } else { Ok(()) }
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.node.outputs.len()
+    }
+
+    pub fn wants_output(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn optional(&self, index: usize) -> Option<Value> {
+        self.inputs_read.get(index)?.set(true);
+        self.inputs[index]
+    }
+
+    pub fn input(&self, index: usize) -> Step<Value> {
+        self.optional(index).map_or_else(|| invalid(format!("input {index} is missing")), Ok)
+    }
+
+    /// Every input of a variadic op; there is at least one.
+    pub fn inputs(&self) -> Step<Vec<Value>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    /// Accepts an attribute that has no bearing on the result, and any value of it.
+    pub fn irrelevant(&self, name: &str) {
+        self.stored(name);
+    }
+
+    fn stored(&self, name: &str) -> Option<&'a Attribute> {
+        let index = self.node.attributes.iter().position(|(own, _)| own == name)?;
+        self.attributes_read[index].set(true);
+        Some(&self.node.attributes[index].1)
+    }
+
+    pub fn attribute<T: FromAttribute<'a>>(&self, name: &str) -> Step<Option<T>> {
+        match self.stored(name).map(T::from_attribute) {
+            Some(None) => invalid(format!("attribute {name:?} must be {}", T::DESCRIPTION)),
+            found => Ok(found.flatten()),
+        }
+    }
+
+    pub fn required<T: FromAttribute<'a>>(&self, name: &str) -> Step<T> {
+        self.attribute(name)?.map_or_else(|| invalid(format!("attribute {name:?} is missing")), Ok)
+    }
+
+    pub fn get<T: FromAttribute<'a>>(&self, name: &str, default: T) -> Step<T> {
+        Ok(self.attribute(name)?.unwrap_or(default))
+    }
+
+    /// The attribute `axis`, as an axis of `x`.
+    pub fn axis(&self, x: Value, default: i64) -> Step<usize> {
+        Ok(self.graph.axis(x, self.get("axis", default)?)?)
+    }
+
+    pub fn shape(&self, x: Value) -> Vec<Dim> {
+        self.graph.shape(x).to_vec()
+    }
+
+    /// The shape of an operand that must have `N` axes.
+    pub fn shape_of_rank<const N: usize>(&self, x: Value) -> Step<[Dim; N]> {
+        self.shape(x).try_into().or_else(|_| invalid(format!("{} must have {N} axes", self.graph.ty(x))))
+    }
+
+    pub fn peek(&mut self, x: Value) -> Option<Vec<Dim>> {
+        Some(self.folder.peek(self.graph, x)?.to_vec())
+    }
+
+    /// The elements of an operand that must be known, though they may be symbolic.
+    pub fn dims(&mut self, x: Value) -> Step<Vec<Dim>> {
+        self.folder.dims(self.graph, x)
+    }
+
+    pub fn dim(&mut self, x: Value) -> Step<Dim> {
+        let dims = self.dims(x)?;
+        self.only(x, dims)
+    }
+
+    pub fn ints(&mut self, x: Value) -> Step<Vec<i64>> {
+        self.dims(x)?.iter().map(known).collect()
+    }
+
+    pub fn floats(&mut self, x: Value) -> Step<Vec<f64>> {
+        Ok(self.folder.array(self.graph, x)?.scalars().map(Scalar::as_f64).collect())
+    }
+
+    pub fn float(&mut self, x: Value) -> Step<f64> {
+        let floats = self.floats(x)?;
+        self.only(x, floats)
+    }
+
+    fn only<T>(&self, x: Value, elements: Vec<T>) -> Step<T> {
+        <[T; 1]>::try_from(elements)
+            .map(|[only]| only)
+            .or_else(|_| invalid(format!("{} must hold one value", self.graph.ty(x))))
+    }
+
+    /// A list that is the attribute `name` in older opsets, and input `index` in newer ones.
+    pub fn dims_from(&mut self, name: &str, index: usize) -> Step<Option<Vec<Dim>>> {
+        match self.attribute::<&[i64]>(name)? {
+            Some(list) => Ok(Some(list.iter().map(|&entry| entry.into()).collect())),
+            None => self.optional(index).map(|x| self.dims(x)).transpose(),
+        }
+    }
+
+    pub fn ints_from(&mut self, name: &str, index: usize) -> Step<Option<Vec<i64>>> {
+        self.dims_from(name, index)?.map(|dims| dims.iter().map(known).collect()).transpose()
+    }
+
+    /// Whether `a <= b`, built on the `likely` answer where only a run can tell.
+    pub fn assume(&mut self, a: &Dim, b: &Dim, likely: bool) -> bool {
+        self.folder.sizes.assume(self.graph, a, b, likely)
+    }
+
+    /// Like [`Context::assume`], where the likely answer is that of typical sizes.
+    pub fn guess(&mut self, a: &Dim, b: &Dim) -> bool {
+        self.folder.sizes.guess(self.graph, a, b)
+    }
+
+    /// A dim as an i64 scalar.
+    pub fn size(&mut self, dim: &Dim) -> Step<Value> {
+        Ok(as_data(self.graph, &TensorType::new(DType::I64, Vec::new()), std::slice::from_ref(dim))?)
+    }
+
+    /// Dims as an i64 vector.
+    pub fn sizes(&mut self, dims: &[Dim]) -> Step<Value> {
+        let parts = dims.iter().map(|dim| self.size(dim).and_then(|size| Ok(self.graph.unsqueeze(size, 0)?)));
+        match &parts.collect::<Step<Vec<_>>>()?[..] {
+            [] => Ok(self.graph.constant(Array::from_vec::<i64>(Vec::new(), &[0])?)),
+            parts => Ok(self.graph.concat(parts, 0)?),
+        }
+    }
+
+    pub fn build(&mut self, formula: Formula) -> Step<Value> {
+        Ok(formula.build(self.graph)?)
+    }
+
+    /// `x` in the dtype that a computation of several steps is carried out in.
+    pub fn widen(&mut self, x: Value) -> Step<Value> {
+        Ok(self.graph.cast(x, self.graph.dtype(x).accumulator())?)
+    }
+
+    /// Builds `formula`, and gives it the dtype of `like`.
+    pub fn narrow(&mut self, formula: impl Into<Formula>, like: Value) -> Step<Value> {
+        self.build(cast(formula, self.graph.dtype(like)))
+    }
+
+    /// A formula of the first input, which rounds half floats only once.
+    pub fn formula(&mut self, formula: impl FnOnce(Value) -> Formula) -> Step<Value> {
+        let x = self.input(0)?;
+        let wide = self.widen(x)?;
+        self.narrow(formula(wide), x)
+    }
+}
+
+/// A type that an attribute can be read as.
+pub trait FromAttribute<'a>: Sized {
+    const DESCRIPTION: &'static str;
+    fn from_attribute(attribute: &'a Attribute) -> Option<Self>;
+}
+
+macro_rules! attribute_types {
+    ($($ty:ty, $description:literal, $pattern:pat => $value:expr;)*) => {$(
+        impl<'a> FromAttribute<'a> for $ty {
+            const DESCRIPTION: &'static str = $description;
+            fn from_attribute(attribute: &'a Attribute) -> Option<Self> {
+                if let $pattern = attribute { $value } else { None }
+            }
+        }
+    )*};
+}
+
+attribute_types! {
+    i64, "an integer", Attribute::Int(value) => Some(*value);
+    usize, "a positive integer", Attribute::Int(value @ 1..) => (*value).try_into().ok();
+    bool, "0 or 1", Attribute::Int(value @ (0 | 1)) => Some(*value == 1);
+    DType, "a dtype", Attribute::Int(code) => super::tensor::dtype(*code).ok();
+    f64, "a float", Attribute::Float(value) => Some((*value).into());
+    &'a str, "a string", Attribute::Text(text) => Some(text);
+    &'a Array, "a tensor", Attribute::Tensor(array) => Some(array);
+    &'a [i64], "a list of integers", Attribute::Ints(values) => Some(values);
+    &'a [f32], "a list of floats", Attribute::Floats(values) => Some(values);
+}

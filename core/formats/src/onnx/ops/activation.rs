@@ -1,0 +1,121 @@
+//! Activation functions.
+
+use super::elementwise::{log_1p, map};
+use super::prelude::*;
+
+pub fn relu(cx: &mut Context) -> Step<Value> {
+    cx.build(max(cx.input(0)?, 0.0))
+}
+
+pub fn clip(cx: &mut Context) -> Step<Value> {
+    let mut x = cx.input(0)?;
+    for (index, name, op) in [(1, "min", MapOp::Max), (2, "max", MapOp::Min)] {
+        if let Some(bound) = cx.attribute::<f64>(name)? {
+            x = cx.graph.map_scalar(op, x, bound)?;
+        } else if let Some(bound) = cx.optional(index) {
+            let bound = cx.graph.reshape(bound, &[])?;
+            x = cx.graph.map(op, &[x, bound])?;
+        }
+    }
+    Ok(x)
+}
+
+pub fn leaky_relu(cx: &mut Context) -> Step<Value> {
+    let alpha = cx.get("alpha", 0.01)?;
+    cx.formula(|x| select(less(x, 0.0), mul(x, alpha), x))
+}
+
+pub fn prelu(cx: &mut Context) -> Step<Value> {
+    cx.since(7)?;
+    let (x, slope) = (cx.input(0)?, cx.input(1)?);
+    cx.build(select(less(x, 0.0), mul(x, slope), x))
+}
+
+pub fn thresholded_relu(cx: &mut Context) -> Step<Value> {
+    let alpha = cx.get("alpha", 1.0)?;
+    cx.formula(|x| select(less(alpha, x), x, 0.0))
+}
+
+pub fn elu(cx: &mut Context) -> Step<Value> {
+    let alpha = cx.get("alpha", 1.0)?;
+    cx.formula(|x| exponential_below_zero(x, alpha))
+}
+
+pub fn selu(cx: &mut Context) -> Step<Value> {
+    let (alpha, gamma) = (cx.get("alpha", 1.673_263_192_176_818_8)?, cx.get("gamma", 1.050_701_022_148_132_3)?);
+    cx.formula(|x| mul(exponential_below_zero(x, alpha), gamma))
+}
+
+fn exponential_below_zero(x: Value, alpha: f64) -> Formula {
+    select(less(x, 0.0), mul(sub(exp(x), 1.0), alpha), x)
+}
+
+pub fn celu(cx: &mut Context) -> Step<Value> {
+    let alpha = cx.get("alpha", 1.0)?;
+    cx.formula(|x| add(max(x, 0.0), min(mul(sub(exp(div(x, alpha)), 1.0), alpha), 0.0)))
+}
+
+pub fn gelu(cx: &mut Context) -> Step<Value> {
+    match cx.get("approximate", "none")? {
+        "none" => map(cx, MapOp::Gelu),
+        "tanh" => map(cx, MapOp::GeluTanh),
+        other => unsupported(format_args!("approximation {other:?}")),
+    }
+}
+
+pub fn hard_sigmoid(cx: &mut Context) -> Step<Value> {
+    let (alpha, beta) = (cx.get("alpha", 0.2)?, cx.get("beta", 0.5)?);
+    cx.formula(|x| ramp(x, alpha, beta))
+}
+
+pub fn hard_swish(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| mul(x, ramp(x, 1.0 / 6.0, 0.5)))
+}
+
+fn ramp(x: Value, slope: f64, offset: f64) -> Formula {
+    min(max(add(mul(x, slope), offset), 0.0), 1.0)
+}
+
+pub fn swish(cx: &mut Context) -> Step<Value> {
+    let alpha = cx.get("alpha", 1.0)?;
+    cx.formula(|x| mul(x, if alpha == 1.0 { sigmoid(x) } else { sigmoid(mul(x, alpha)) }))
+}
+
+pub fn softplus(cx: &mut Context) -> Step<Value> {
+    cx.formula(log_1p_exp)
+}
+
+pub fn mish(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| mul(x, tanh(log_1p_exp(x))))
+}
+
+/// `log(1 + exp(x))`, in a form that cannot overflow.
+fn log_1p_exp(x: Value) -> Formula {
+    add(max(x, 0.0), log_1p(exp(neg(abs(x)))))
+}
+
+pub fn softsign(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| div(x, add(abs(x), 1.0)))
+}
+
+pub fn shrink(cx: &mut Context) -> Step<Value> {
+    let (x, bias, limit) = (cx.input(0)?, cx.get("bias", 0.0)?, cx.get("lambd", 0.5)?);
+    let real = super::reduce::as_float(cx, x)?;
+    cx.narrow(select(less(real, -limit), add(real, bias), select(less(limit, real), sub(real, bias), 0.0)), x)
+}
+
+/// Outside training nothing is dropped, and the mask is all true.
+pub fn dropout(cx: &mut Context) -> Step<Vec<Value>> {
+    cx.since(7)?;
+    cx.irrelevant("ratio");
+    cx.irrelevant("seed");
+    let (x, ratio) = (cx.input(0)?, cx.optional(1));
+    if let Some(training) = cx.optional(2)
+        && cx.dim(training)? != 0
+        && ratio.map(|ratio| cx.float(ratio)).transpose()? != Some(0.0)
+    {
+        return unsupported("training mode");
+    }
+    let mask_dtype = if cx.opset < 10 { cx.graph.dtype(x) } else { DType::Bool };
+    Ok(vec![x, cx.graph.full(mask_dtype, true, &cx.shape(x))?])
+}

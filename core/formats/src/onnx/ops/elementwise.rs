@@ -1,0 +1,135 @@
+//! Arithmetic, comparisons and casts.
+
+use std::f64::consts::LN_2;
+
+use super::prelude::*;
+
+/// Past this, `x² ± 1` is `x²` in any float type.
+const HUGE: f64 = 1e9;
+
+pub fn map(cx: &mut Context, op: MapOp) -> Step<Value> {
+    let operands = (0..op.arity()).map(|index| cx.input(index)).collect::<Step<Vec<_>>>()?;
+    Ok(cx.graph.map(op, &operands)?)
+}
+
+pub fn swapped(cx: &mut Context, op: MapOp) -> Step<Value> {
+    Ok(cx.graph.map(op, &[cx.input(1)?, cx.input(0)?])?)
+}
+
+pub fn variadic(cx: &mut Context, op: MapOp) -> Step<Value> {
+    let operands = cx.inputs()?;
+    Ok(operands[1..].iter().try_fold(operands[0], |total, &next| cx.graph.map(op, &[total, next]))?)
+}
+
+pub fn mean(cx: &mut Context) -> Step<Value> {
+    let operands = cx.inputs()?;
+    let mut total = cx.widen(operands[0])?;
+    for &next in &operands[1..] {
+        let next = cx.widen(next)?;
+        total = cx.build(add(total, next))?;
+    }
+    cx.narrow(div(total, operands.len() as f64), operands[0])
+}
+
+pub fn power(cx: &mut Context) -> Step<Value> {
+    let (base, exponent) = (cx.input(0)?, cx.input(1)?);
+    let dtype = match (cx.graph.dtype(base), cx.graph.dtype(exponent)) {
+        (base, exponent) if base == exponent => base,
+        (base, _) if base.is_float() => base.accumulator(),
+        (_, exponent) if exponent.is_float() => DType::F64,
+        _ => DType::I64,
+    };
+    cx.narrow(pow(cast(base, dtype), cast(exponent, dtype)), base)
+}
+
+pub fn modulo(cx: &mut Context) -> Step<Value> {
+    let (x, y) = (cx.input(0)?, cx.input(1)?);
+    cx.build(if cx.get("fmod", false)? { rem(x, y) } else { floor_mod(x, y) })
+}
+
+/// The remainder that has the sign of the divisor.
+pub fn floor_mod(x: Value, y: Value) -> Formula {
+    let rest = rem(x, y);
+    select(less(mul(&rest, sign(y)), 0.0), add(&rest, y), &rest)
+}
+
+pub fn bit_shift(cx: &mut Context) -> Step<Value> {
+    match cx.required("direction")? {
+        "LEFT" => map(cx, MapOp::ShiftLeft),
+        "RIGHT" => map(cx, MapOp::ShiftRight),
+        other => unsupported(format_args!("direction {other:?}")),
+    }
+}
+
+pub fn cast_to(cx: &mut Context) -> Step<Value> {
+    convert(cx, cx.required("to")?)
+}
+
+pub fn cast_like(cx: &mut Context) -> Step<Value> {
+    convert(cx, cx.graph.dtype(cx.input(1)?))
+}
+
+fn convert(cx: &mut Context, dtype: DType) -> Step<Value> {
+    // Both concern 8-bit floats alone.
+    cx.irrelevant("saturate");
+    cx.irrelevant("round_mode");
+    Ok(cx.graph.cast(cx.input(0)?, dtype)?)
+}
+
+pub fn is_inf(cx: &mut Context) -> Step<Value> {
+    let x = cx.input(0)?;
+    match (cx.get("detect_negative", true)?, cx.get("detect_positive", true)?) {
+        (true, true) => cx.build(equal(abs(x), f64::INFINITY)),
+        (true, false) => cx.build(equal(x, f64::NEG_INFINITY)),
+        (false, true) => cx.build(equal(x, f64::INFINITY)),
+        (false, false) => Ok(cx.graph.full(DType::Bool, false, &cx.shape(x))?),
+    }
+}
+
+pub fn reciprocal(cx: &mut Context) -> Step<Value> {
+    cx.build(div(1.0, cx.input(0)?))
+}
+
+pub fn tan(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| div(sin(x), cos(x)))
+}
+
+pub fn cosh(cx: &mut Context) -> Step<Value> {
+    cx.formula(hyperbolic_cosine)
+}
+
+/// A difference of exponentials would lose every digit near zero.
+pub fn sinh(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| mul(tanh(x), hyperbolic_cosine(x)))
+}
+
+/// Goes through `exp(|x| / 2)`, which does not overflow before the result does.
+fn hyperbolic_cosine(x: Value) -> Formula {
+    let root = exp(mul(abs(x), 0.5));
+    add(mul(mul(&root, 0.5), &root), div(div(0.5, &root), &root))
+}
+
+pub fn asinh(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| {
+        let (size, square) = (abs(x), mul(x, x));
+        let small = log_1p(add(&size, div(&square, add(sqrt(add(&square, 1.0)), 1.0))));
+        mul(sign(x), select(less(HUGE, &size), add(log(&size), LN_2), small))
+    })
+}
+
+pub fn acosh(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| {
+        let excess = sub(x, 1.0);
+        select(less(HUGE, x), add(log(x), LN_2), log_1p(add(&excess, mul(sqrt(&excess), sqrt(add(x, 1.0))))))
+    })
+}
+
+pub fn atanh(cx: &mut Context) -> Step<Value> {
+    cx.formula(|x| mul(sub(log_1p(x.into()), log_1p(neg(x))), 0.5))
+}
+
+/// `log(1 + x)` for a finite `x`. The factor undoes the rounding of the sum, which would swamp a small `x`.
+pub fn log_1p(x: Formula) -> Formula {
+    let sum = add(&x, 1.0);
+    select(equal(&sum, 1.0), &x, mul(log(&sum), div(&x, sub(&sum, 1.0))))
+}

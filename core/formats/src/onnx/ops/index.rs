@@ -1,0 +1,85 @@
+//! Ops that pick elements by index.
+
+use super::prelude::*;
+
+pub fn gather(cx: &mut Context) -> Step<Value> {
+    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let axis = cx.axis(data, 0)?;
+    let shape = cx.shape(data);
+    check_indices(cx, indices, &shape[axis..=axis])?;
+    if let Some([index]) = cx.peek(indices).as_deref() {
+        let start = if cx.guess(&Dim::ZERO, index) { index.clone() } else { index + &shape[axis] };
+        let picked = cx.graph.slice(data, axis, start, 1, Dim::ONE)?;
+        return Ok(cx.graph.reshape(picked, &[&shape[..axis], &cx.shape(indices), &shape[axis + 1..]].concat())?);
+    }
+    Ok(cx.graph.take(data, indices, axis)?)
+}
+
+pub fn gather_elements(cx: &mut Context) -> Step<Value> {
+    let (mut data, indices) = (cx.input(0)?, cx.input(1)?);
+    let axis = cx.axis(data, 0)?;
+    check_indices(cx, indices, &cx.shape(data)[axis..=axis])?;
+    for (other, len) in cx.shape(indices).into_iter().enumerate().filter(|&(other, _)| other != axis) {
+        data = cx.graph.slice(data, other, Dim::ZERO, 1, len)?;
+    }
+    Ok(cx.graph.push(Op::Gather { axis }, &[data, indices])?)
+}
+
+/// Joins the indexed axes into one, and gathers along that.
+pub fn gather_nd(cx: &mut Context) -> Step<Value> {
+    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let (shape, index_shape) = (cx.shape(data), cx.shape(indices));
+    let last = cx.graph.axis(indices, -1)?;
+    let (batch, depth) = (cx.get("batch_dims", 0i64)?, known(&index_shape[last])?);
+    if !(0..=last as i64).contains(&batch) || depth < 1 || depth > shape.len() as i64 - batch {
+        return invalid(format!(
+            "{} cannot index {} after {batch} batch axes",
+            cx.graph.ty(indices),
+            cx.graph.ty(data)
+        ));
+    }
+    let (batch, inner) = shape.split_at(batch as usize);
+    let (indexed, rest) = inner.split_at(depth as usize);
+    check_indices(cx, indices, indexed)?;
+
+    let total: Dim = indexed.iter().product();
+    let (mut offset, mut inside) = (cx.graph.scalar(DType::I64, 0), cx.graph.scalar(DType::Bool, true));
+    for (entry, size) in indexed.iter().enumerate() {
+        let (index, size) = (cx.graph.slice(indices, last, entry.into(), 1, Dim::ONE)?, cx.size(size)?);
+        let index = cx.build(select(less(index, 0.0), add(index, size), index))?;
+        offset = cx.build(add(mul(offset, size), index))?;
+        inside = cx.build(and(inside, and(less_equal(0.0, index), less(index, size))))?;
+    }
+    // An index out of range gives zero, as in any gather, rather than an element of the next row.
+    let outside = cx.size(&total)?;
+    let offset = cx.build(select(inside, offset, outside))?;
+
+    let (picks, width): (Dim, Dim) = (index_shape[batch.len()..last].iter().product(), rest.iter().product());
+    let rows = cx.graph.reshape(data, &[batch, &[total, width.clone()]].concat())?;
+    let offset = cx.graph.reshape(offset, &[&index_shape[..batch.len()], &[picks.clone(), Dim::ONE]].concat())?;
+    let offset = cx.graph.broadcast(offset, &[batch, &[picks, width]].concat())?;
+    let picked = cx.graph.push(Op::Gather { axis: batch.len() }, &[rows, offset])?;
+    Ok(cx.graph.reshape(picked, &[batch, &index_shape[batch.len()..last], rest].concat())?)
+}
+
+/// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
+fn check_indices(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
+    if !matches!(cx.graph.dtype(indices), DType::I32 | DType::I64) {
+        return invalid(format!("the indices are {}, and must be i32 or i64", cx.graph.ty(indices)));
+    }
+    let constants: Vec<Option<i64>> = match cx.graph.as_constant(indices) {
+        Some(array) => array.scalars().map(|index| Some(index.as_int() as i64)).collect(),
+        None => cx.peek(indices).unwrap_or_default().iter().map(Dim::known).collect(),
+    };
+    // An index fits an axis longer than this.
+    let reach = |index: i64| if index < 0 { !index } else { index };
+    for (entry, size) in sizes.iter().enumerate() {
+        let farthest = constants.iter().skip(entry).step_by(sizes.len()).flatten().max_by_key(|&&index| reach(index));
+        if let Some(&index) = farthest
+            && !cx.graph.assume_at_most(&(Dim::from(reach(index)) + 1), size)
+        {
+            return invalid(format!("index {index} is out of range for an axis of size {size}"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Matrix products.
+
+use super::prelude::*;
+
+pub fn matmul(cx: &mut Context) -> Step<Value> {
+    Ok(cx.graph.matmul(cx.input(0)?, cx.input(1)?)?)
+}
+
+pub fn gemm(cx: &mut Context) -> Step<Value> {
+    let mut factor = |index: usize, transposed: &str| -> Step<Value> {
+        let x = cx.input(index)?;
+        cx.shape_of_rank::<2>(x)?;
+        if cx.get(transposed, false)? { Ok(cx.graph.transpose(x)?) } else { Ok(x) }
+    };
+    let (a, b) = (factor(0, "transA")?, factor(1, "transB")?);
+    let product = cx.graph.matmul(a, b)?;
+    let (product, beta) = (scaled(cx, product, cx.get("alpha", 1.0)?)?, cx.get("beta", 1.0)?);
+    let Some(bias) = cx.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    let bias = scaled(cx, bias, beta)?;
+    let bias = cx.graph.broadcast(bias, &cx.shape(product))?;
+    cx.build(add(product, bias))
+}
+
+fn scaled(cx: &mut Context, x: Value, factor: f64) -> Step<Value> {
+    if !cx.graph.dtype(x).is_float() && factor.fract() != 0.0 {
+        return unsupported(format_args!("scaling integers by {factor}"));
+    }
+    if factor == 1.0 { Ok(x) } else { cx.build(mul(x, factor)) }
+}

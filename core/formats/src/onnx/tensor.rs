@@ -1,0 +1,85 @@
+//! ONNX's stored tensors and dtype codes.
+
+use tensorweft_graph::{Array, Bytes, DType, Error, Result, element_count};
+
+use super::external::ExternalFiles;
+use super::wire::Message;
+use crate::diagnose::damaged;
+use crate::tensors::stored_array;
+
+const DIMS: u64 = 1;
+const DATA_TYPE: u64 = 2;
+const SEGMENT: u64 = 3;
+const FLOAT_DATA: u64 = 4;
+const INT32_DATA: u64 = 5;
+const INT64_DATA: u64 = 7;
+pub const NAME: u64 = 8;
+const RAW_DATA: u64 = 9;
+const DOUBLE_DATA: u64 = 10;
+const UINT64_DATA: u64 = 11;
+const EXTERNAL_DATA: u64 = 13;
+const DATA_LOCATION: u64 = 14;
+
+/// The dtype with this code. An unsupported one gives an error whose message is a noun phrase, for lists.
+pub fn dtype(code: i64) -> Result<DType> {
+    let lacking = |name: &str| Err(Error::unsupported(format!("dtype {name}")));
+    Ok(match code {
+        1 => DType::F32,
+        2 => DType::U8,
+        3 => DType::I8,
+        4 => DType::U16,
+        5 => DType::I16,
+        6 => DType::I32,
+        7 => DType::I64,
+        9 => DType::Bool,
+        10 => DType::F16,
+        11 => DType::F64,
+        12 => DType::U32,
+        13 => DType::U64,
+        16 => DType::BF16,
+        8 => return lacking("string"),
+        14 | 15 => return lacking("complex"),
+        17..=20 | 24 => return lacking("float8"),
+        21 | 22 => return lacking("int4"),
+        23 => return lacking("float4"),
+        25 | 26 => return lacking("int2"),
+        27.. => return lacking(&format!("number {code}")),
+        _ => return Err(damaged("it has no dtype")),
+    })
+}
+
+pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
+    let dtype = dtype(tensor.int(DATA_TYPE)?.unwrap_or(0))?;
+    let shape = tensor.ints(DIMS)?.into_iter().map(usize::try_from).collect::<Result<Vec<_>, _>>();
+    let shape = shape.map_err(|_| damaged("it has a negative size"))?;
+    let count = element_count(&shape).map_err(|error| damaged(error.message()))?;
+    if tensor.has(SEGMENT) {
+        return Err(Error::unsupported("segmented storage"));
+    }
+    // Every dtype without a list of its own is stored as one varint an element, half floats by their bits.
+    let narrowed = |field| -> Result<Bytes> {
+        let bytes = |value: i64| value.to_le_bytes().into_iter().take(dtype.size());
+        Ok(Bytes::new(tensor.ints(field)?.into_iter().flat_map(bytes).collect::<Vec<u8>>()))
+    };
+    let bytes = match (tensor.int(DATA_LOCATION)?, tensor.bytes(RAW_DATA)?, dtype) {
+        (Some(1), ..) => external.read(&tensor.messages(EXTERNAL_DATA)?, count.saturating_mul(dtype.size()))?,
+        (_, Some(raw), _) if !raw.is_empty() => raw.clone(),
+        (.., DType::F32) => tensor.joined(FLOAT_DATA)?,
+        (.., DType::F64) => tensor.joined(DOUBLE_DATA)?,
+        (.., DType::I64) => narrowed(INT64_DATA)?,
+        (.., DType::U32 | DType::U64) => narrowed(UINT64_DATA)?,
+        _ => narrowed(INT32_DATA)?,
+    };
+    stored_array(dtype, shape, bytes)
+}
+
+/// A file that holds one tensor.
+pub fn decode_tensor(bytes: &Bytes) -> Result<(Option<String>, Array)> {
+    let tensor = Message::parse(bytes)?;
+    let array = array(&tensor, &mut ExternalFiles::none()).map_err(|error| match error.kind() {
+        tensorweft_graph::ErrorKind::Unsupported => Error::unsupported(format!("{} is not supported", error.message()))
+            .with_help("save it as bools, integers, or floats of 16 bits or more"),
+        _ => error,
+    })?;
+    Ok((Some(tensor.text(NAME)?).filter(|name| !name.is_empty()), array))
+}

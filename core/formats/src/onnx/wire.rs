@@ -1,0 +1,127 @@
+//! The protocol-buffer wire format. Payloads stay slices of the file, and are not read until asked for.
+
+use tensorweft_graph::{Bytes, Error, Result};
+
+use crate::diagnose::damaged;
+
+enum Payload {
+    Varint(u64),
+    /// Length-delimited or of fixed width. A packed list of fixed-width numbers is then the same as its elements joined.
+    Bytes(Bytes),
+}
+
+/// The fields of one message, by number. Where a single value is given twice, the last counts.
+pub struct Message(Vec<(u64, Payload)>);
+
+impl Message {
+    pub fn parse(bytes: &Bytes) -> Result<Self> {
+        let mut rest: &[u8] = bytes;
+        let mut fields = Vec::new();
+        while !rest.is_empty() {
+            let key = varint(&mut rest)?;
+            let len = match (key >> 3, key & 7) {
+                (number @ 1.., 0) => {
+                    fields.push((number, Payload::Varint(varint(&mut rest)?)));
+                    continue;
+                }
+                (1.., 1) => 8,
+                (1.., 2) => usize::try_from(varint(&mut rest)?).unwrap_or(usize::MAX),
+                (1.., 5) => 4,
+                _ => return Err(malformed()),
+            };
+            let start = bytes.len() - rest.len();
+            let payload = bytes
+                .slice(start..start.saturating_add(len))
+                .ok_or_else(|| damaged(format!("it is cut off: a part of {len} bytes has only {} left", rest.len())))?;
+            fields.push((key >> 3, Payload::Bytes(payload)));
+            rest = &rest[len..];
+        }
+        Ok(Self(fields))
+    }
+
+    fn payloads(&self, number: u64) -> impl Iterator<Item = &Payload> {
+        self.0.iter().filter(move |(own, _)| *own == number).map(|(_, payload)| payload)
+    }
+
+    pub fn has(&self, number: u64) -> bool {
+        self.payloads(number).next().is_some()
+    }
+
+    pub fn int(&self, number: u64) -> Result<Option<i64>> {
+        match self.payloads(number).last() {
+            None => Ok(None),
+            Some(Payload::Varint(value)) => Ok(Some(*value as i64)),
+            Some(Payload::Bytes(_)) => Err(malformed()),
+        }
+    }
+
+    /// A list of varints, packed or not.
+    pub fn ints(&self, number: u64) -> Result<Vec<i64>> {
+        let mut values = Vec::new();
+        for payload in self.payloads(number) {
+            match payload {
+                Payload::Varint(value) => values.push(*value as i64),
+                Payload::Bytes(packed) => {
+                    let mut rest: &[u8] = packed;
+                    while !rest.is_empty() {
+                        values.push(varint(&mut rest)? as i64);
+                    }
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    fn blobs(&self, number: u64) -> impl Iterator<Item = Result<&Bytes>> {
+        self.payloads(number).map(|payload| match payload {
+            Payload::Bytes(bytes) => Ok(bytes),
+            Payload::Varint(_) => Err(malformed()),
+        })
+    }
+
+    pub fn bytes(&self, number: u64) -> Result<Option<&Bytes>> {
+        self.blobs(number).last().transpose()
+    }
+
+    /// The bytes of a list of fixed-width numbers. One packed run is not copied.
+    pub fn joined(&self, number: u64) -> Result<Bytes> {
+        match &self.blobs(number).collect::<Result<Vec<_>>>()?[..] {
+            &[only] => Ok(only.clone()),
+            parts => Ok(Bytes::new(parts.iter().flat_map(|part| part.iter().copied()).collect::<Vec<u8>>())),
+        }
+    }
+
+    /// An absent string is empty.
+    pub fn text(&self, number: u64) -> Result<String> {
+        Ok(self.texts(number)?.pop().unwrap_or_default())
+    }
+
+    pub fn texts(&self, number: u64) -> Result<Vec<String>> {
+        let text = |bytes: &Bytes| String::from_utf8(bytes.to_vec()).map_err(|_| damaged("a name is not UTF-8"));
+        self.blobs(number).map(|bytes| text(bytes?)).collect()
+    }
+
+    pub fn message(&self, number: u64) -> Result<Option<Message>> {
+        self.bytes(number)?.map(Self::parse).transpose()
+    }
+
+    pub fn messages(&self, number: u64) -> Result<Vec<Message>> {
+        self.blobs(number).map(|bytes| Self::parse(bytes?)).collect()
+    }
+}
+
+fn varint(rest: &mut &[u8]) -> Result<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *rest.split_off_first().ok_or_else(|| damaged("it is cut off inside a number"))?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    Err(malformed())
+}
+
+fn malformed() -> Error {
+    damaged("its encoding is not valid")
+}

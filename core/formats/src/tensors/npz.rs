@@ -1,0 +1,62 @@
+//! NumPy's `.npz`: a zip archive of `.npy` files.
+
+use std::fmt::Display;
+use std::io::{Cursor, Read};
+
+use tensorweft_graph::{Array, Bytes, Error, Result};
+use zip::ZipArchive;
+
+use super::npy;
+use crate::diagnose::damaged;
+
+pub fn is_zip(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+}
+
+/// `torch.save` writes a zip archive that opens with a pickle.
+pub fn is_pytorch(bytes: &[u8]) -> bool {
+    let [b'P', b'K', 3, 4, ..] = bytes else { return false };
+    let Some(&[low, high]) = bytes.get(26..28) else { return false };
+    bytes.get(30..30 + usize::from(u16::from_le_bytes([low, high]))).is_some_and(|name| name.ends_with(b"/data.pkl"))
+}
+
+pub fn decode(bytes: &[u8]) -> Result<Vec<(Option<String>, Array)>> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+    let mut arrays = Vec::new();
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(unreadable)?;
+        let name = entry.name().map_err(unreadable)?.into_owned();
+        // The buffer grows with the data that arrives, not to the size that the archive declares.
+        let mut content = Vec::new();
+        entry.read_to_end(&mut content).map_err(unreadable)?;
+        let array = npy::decode(&Bytes::new(content)).map_err(|error| error.at(format_args!("entry {name:?}")))?;
+        arrays.push((Some(name.strip_suffix(".npy").unwrap_or(&name).to_owned()), array));
+    }
+    Ok(arrays)
+}
+
+fn unreadable(cause: impl Display) -> Error {
+    damaged(format!("the npz archive cannot be read: {cause}"))
+}
+
+/// Writes each name's npy header and elements, uncompressed.
+#[cfg(not(target_family = "wasm"))]
+pub fn encode(
+    writer: impl std::io::Write + std::io::Seek,
+    arrays: &[(String, Array)],
+    headers: &[Vec<u8>],
+) -> std::io::Result<()> {
+    use std::io::Write;
+
+    let mut archive = zip::ZipWriter::new(writer);
+    for ((name, array), header) in arrays.iter().zip(headers) {
+        let options = zip::write::SimpleFileOptions::default()
+            .compression_method(zip::CompressionMethod::Stored)
+            .large_file(header.len() + array.bytes().len() >= u32::MAX as usize);
+        archive.start_file(format!("{name}.npy"), options)?;
+        archive.write_all(header)?;
+        archive.write_all(array.bytes())?;
+    }
+    archive.finish()?;
+    Ok(())
+}

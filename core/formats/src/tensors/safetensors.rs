@@ -1,0 +1,65 @@
+//! `.safetensors`: the length of a JSON header, the header, and the elements.
+
+use safetensors::{Dtype, SafeTensors};
+use tensorweft_graph::{Array, Bytes, DType, Error, Result};
+
+use super::stored_array;
+use crate::diagnose::damaged;
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+const DTYPES: &[(Dtype, DType)] = &[
+    (Dtype::BOOL, DType::Bool),
+    (Dtype::U8, DType::U8),
+    (Dtype::I8, DType::I8),
+    (Dtype::U16, DType::U16),
+    (Dtype::I16, DType::I16),
+    (Dtype::U32, DType::U32),
+    (Dtype::I32, DType::I32),
+    (Dtype::U64, DType::U64),
+    (Dtype::I64, DType::I64),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::F32, DType::F32),
+    (Dtype::F64, DType::F64),
+];
+
+pub fn is_safetensors(bytes: &[u8]) -> bool {
+    matches!(bytes.split_first_chunk(), Some((&len, [b'{', ..])) if u64::from_le_bytes(len) <= MAX_HEADER_BYTES)
+}
+
+pub fn decode(bytes: &Bytes) -> Result<Vec<(Option<String>, Array)>> {
+    let (header_len, metadata) = SafeTensors::read_metadata(bytes)
+        .map_err(|cause| damaged(format!("the safetensors file cannot be read: {cause}")))?;
+    let mut entries: Vec<_> = metadata.tensors().into_iter().collect();
+    entries.sort_by(|(a, first), (b, second)| (first.data_offsets, a).cmp(&(second.data_offsets, b)));
+    let mut arrays = Vec::new();
+    for (name, info) in entries {
+        let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
+            return Err(Error::unsupported(format!("tensor {name:?}: dtype {} is not supported", info.dtype))
+                .with_help("save it as bools, integers, or floats of 16 bits or more"));
+        };
+        let (start, end) = info.data_offsets;
+        let data = bytes.slice(8 + header_len + start..8 + header_len + end).ok_or_else(|| damaged("it is cut off"));
+        let array = data.and_then(|data| stored_array(dtype, info.shape.clone(), data));
+        let array = array.map_err(|error| error.at(format_args!("tensor {name:?}")))?;
+        arrays.push((Some(name), array));
+    }
+    Ok(arrays)
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub fn encode(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
+    let refused = |cause: safetensors::SafeTensorError| Error::invalid(cause.to_string());
+    let mut views = Vec::new();
+    for (name, array) in arrays {
+        if name == "__metadata__" {
+            return Err(Error::invalid(format!("safetensors reserves the name {name:?}")).with_help("write .npz"));
+        }
+        let &(dtype, _) = DTYPES.iter().find(|(_, own)| *own == array.dtype()).expect("the table has every dtype");
+        let view = safetensors::tensor::TensorView::new(dtype, array.shape().to_vec(), array.bytes());
+        views.push((name, view.map_err(refused)?));
+    }
+    safetensors::serialize(views, None).map_err(refused)
+}
