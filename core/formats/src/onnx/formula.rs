@@ -47,7 +47,6 @@ functions! {
     cos(x) = Cos;
     tanh(x) = Tanh;
     sigmoid(x) = Sigmoid;
-    is_nan(x) = IsNan;
     add(x, y) = Add;
     sub(x, y) = Sub;
     mul(x, y) = Mul;

@@ -89,7 +89,7 @@ pub fn trilu(cx: &mut Context) -> Step<Value> {
 }
 
 /// Column minus row, over the last two axes of `x`.
-pub fn diagonals(cx: &mut Context, x: Value) -> Step<Value> {
+fn diagonals(cx: &mut Context, x: Value) -> Step<Value> {
     let row_axis = cx.graph.axis(x, -2)?;
     let (rows, columns) = (cx.graph.iota_along(x, row_axis)?, cx.graph.iota_along(x, row_axis + 1)?);
     cx.build(sub(columns, rows))

@@ -1,13 +1,16 @@
 //! The table of ops. To add one, write its function in the file of its family and give it a row.
 
 mod activation;
+mod attention;
 mod conv;
 mod create;
+mod einsum;
 mod elementwise;
 mod index;
 mod linear;
 mod norm;
 mod reduce;
+mod resize;
 mod shape;
 mod slice;
 
@@ -48,6 +51,8 @@ pub fn find(op_type: &str) -> Option<Import> {
         "ArgMin" => One(|cx| reduce::arg_extreme(cx, ReduceOp::Min)),
         "Asinh" => One(elementwise::asinh),
         "Atanh" => One(elementwise::atanh),
+        "Attention" => Many(attention::attention),
+        "AveragePool" => One(conv::average_pool),
         "BatchNormalization" => One(norm::batch),
         "BitShift" => One(elementwise::bit_shift),
         "Cast" => One(elementwise::cast_to),
@@ -64,10 +69,10 @@ pub fn find(op_type: &str) -> Option<Import> {
         "Cosh" => One(elementwise::cosh),
         "CumProd" => One(|cx| reduce::cumulative(cx, ReduceOp::Product)),
         "CumSum" => One(|cx| reduce::cumulative(cx, ReduceOp::Sum)),
-        "AveragePool" => One(conv::average_pool),
         "DepthToSpace" => One(shape::depth_to_space),
         "Div" => Map(MapOp::Div),
         "Dropout" => Many(activation::dropout),
+        "Einsum" => One(einsum::einsum),
         "Elu" => One(activation::elu),
         "Equal" => Map(MapOp::Equal),
         "Erf" => Map(MapOp::Erf),
@@ -134,6 +139,8 @@ pub fn find(op_type: &str) -> Option<Import> {
         "ReduceSumSquare" => One(reduce::sum_square),
         "Relu" => One(activation::relu),
         "Reshape" => One(shape::reshape),
+        "Resize" | "Upsample" => One(resize::resize),
+        "RotaryEmbedding" => One(attention::rotary_embedding),
         "Round" => Map(MapOp::Round),
         "Selu" => One(activation::selu),
         "Shape" => One(shape::shape),

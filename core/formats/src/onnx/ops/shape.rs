@@ -152,7 +152,7 @@ pub fn space_to_depth(cx: &mut Context) -> Step<Value> {
 }
 
 /// Reshapes to `split`, permutes, and reshapes to `joined`.
-pub fn regroup(cx: &mut Context, x: Value, split: &[&Dim], order: &[usize], joined: &[&Dim]) -> Step<Value> {
+fn regroup(cx: &mut Context, x: Value, split: &[&Dim], order: &[usize], joined: &[&Dim]) -> Step<Value> {
     let owned = |shape: &[&Dim]| shape.iter().copied().cloned().collect::<Vec<_>>();
     let x = cx.graph.reshape(x, &owned(split))?;
     let x = cx.graph.permute(x, order)?;

@@ -1,0 +1,126 @@
+//! Einstein summation, as batched matrix products of the operands from left to right.
+
+use super::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    /// One of the axes that `...` stands for, counted from the last.
+    Elided(usize),
+    Letter(char),
+}
+
+/// A value with a label for each axis.
+struct Term {
+    value: Value,
+    labels: Vec<Label>,
+}
+
+pub fn einsum(cx: &mut Context) -> Step<Value> {
+    let equation: String = cx.required::<&str>("equation")?.split_whitespace().collect();
+    let operands = cx.inputs()?;
+    let ranks: Vec<usize> = operands.iter().map(|&x| cx.graph.rank(x)).collect();
+    let Some((inputs, output)) = parse(&equation, &ranks) else {
+        return invalid(format!("the equation {equation:?} does not fit operands of ranks {ranks:?}"));
+    };
+    let mut result = without_repeats(cx, Term { value: operands[0], labels: inputs[0].clone() })?;
+    for next in 1..operands.len() {
+        let term = without_repeats(cx, Term { value: operands[next], labels: inputs[next].clone() })?;
+        result = contract(cx, result, term, &[&inputs[next + 1..].concat()[..], &output].concat())?;
+    }
+    let result = summed(cx, result, &output)?;
+    Ok(cx.graph.permute(result.value, &result.axes(&output))?)
+}
+
+/// The labels of each operand and of the result.
+fn parse(equation: &str, ranks: &[usize]) -> Option<(Vec<Vec<Label>>, Vec<Label>)> {
+    let labels = |text: &str, elided: usize| {
+        let letters = |text: &str| -> Option<Vec<Label>> {
+            text.chars().map(|letter| letter.is_ascii_alphabetic().then_some(Label::Letter(letter))).collect()
+        };
+        let Some((before, after)) = text.split_once("...") else { return letters(text) };
+        Some([letters(before)?, (0..elided).rev().map(Label::Elided).collect(), letters(after)?].concat())
+    };
+    let (left, right) = equation.split_once("->").map_or((equation, None), |(left, right)| (left, Some(right)));
+    let texts: Vec<&str> = left.split(',').collect();
+    let operand = |(text, &rank): (&&str, &usize)| {
+        labels(text, (rank + "...".len()).checked_sub(text.len())?).filter(|labels| labels.len() == rank)
+    };
+    let inputs: Vec<Vec<Label>> = texts.iter().zip(ranks).map(operand).collect::<Option<_>>()?;
+
+    let mut all = inputs.concat();
+    all.sort_unstable();
+    let elided = all.iter().filter_map(|label| if let Label::Elided(axis) = label { Some(axis + 1) } else { None });
+    let elided = elided.max().unwrap_or(0);
+    let output = match right {
+        Some(text) => labels(text, elided)?,
+        None => {
+            let single = all.chunk_by(PartialEq::eq).filter(|run| matches!(run, [Label::Letter(_)])).flatten();
+            (0..elided).rev().map(Label::Elided).chain(single.copied()).collect()
+        }
+    };
+    let valid = output.iter().enumerate().all(|(at, label)| all.contains(label) && !output[..at].contains(label));
+    (valid && texts.len() == ranks.len()).then_some((inputs, output))
+}
+
+impl Term {
+    /// The axes that carry `labels`, in their order.
+    fn axes(&self, labels: &[Label]) -> Vec<usize> {
+        labels.iter().filter_map(|label| self.labels.iter().position(|own| own == label)).collect()
+    }
+
+    fn sizes(&self, cx: &Context, labels: &[Label]) -> Vec<Dim> {
+        self.axes(labels).into_iter().map(|axis| cx.graph.shape(self.value)[axis].clone()).collect()
+    }
+
+    fn labels_where(&self, keep: impl Fn(&Label) -> bool) -> Vec<Label> {
+        self.labels.iter().copied().filter(keep).collect()
+    }
+}
+
+/// Takes the diagonal of axes that share a label.
+fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> Step<Term> {
+    while let Some(second) = (0..labels.len()).find(|&axis| labels[..axis].contains(&labels[axis])) {
+        let label = labels.remove(second);
+        let first = labels.iter().position(|own| *own == label).unwrap_or_default();
+        value = cx.graph.move_axis(value, second, first + 1)?;
+        let mut shape = cx.shape(value);
+        let size = shape.remove(first + 1);
+        if !cx.graph.assume_equal(&size, &shape[first]) {
+            return invalid(format!("axes of sizes {} and {size} share a label", shape[first]));
+        }
+        shape[first] = &size * &size;
+        value = cx.graph.reshape(value, &shape)?;
+        value = cx.graph.slice(value, first, Dim::ZERO, known(&size)? + 1, size)?;
+    }
+    Ok(Term { value, labels })
+}
+
+/// Sums over every label that is not `kept`.
+fn summed(cx: &mut Context, term: Term, kept: &[Label]) -> Step<Term> {
+    let axes = term.axes(&term.labels_where(|label| !kept.contains(label)));
+    let sums = cx.graph.reduce(ReduceOp::Sum, term.value, &axes)?;
+    Ok(Term { value: cx.graph.squeeze(sums, &axes)?, labels: term.labels_where(|label| kept.contains(label)) })
+}
+
+fn contract(cx: &mut Context, a: Term, b: Term, kept: &[Label]) -> Step<Term> {
+    let a = summed(cx, a, &[kept, &b.labels].concat())?;
+    let b = summed(cx, b, &[kept, &a.labels].concat())?;
+    let batch = a.labels_where(|label| b.labels.contains(label) && kept.contains(label));
+    let inner = a.labels_where(|label| !kept.contains(label));
+    let rows = a.labels_where(|label| !b.labels.contains(label));
+    let columns = b.labels_where(|label| !a.labels.contains(label));
+
+    let (row_sizes, column_sizes) = (a.sizes(cx, &rows), b.sizes(cx, &columns));
+    let inner_sizes = cx.graph.broadcast_shape(&a.sizes(cx, &inner), &b.sizes(cx, &inner))?;
+    let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Dim]; 2]| -> Step<Value> {
+        let outer = term.sizes(cx, &batch);
+        let x = cx.graph.permute(term.value, &term.axes(&[&batch, labels[0], labels[1]].concat()))?;
+        let x = cx.graph.broadcast(x, &[&outer, sizes[0], sizes[1]].concat())?;
+        Ok(cx.graph.reshape(x, &[&outer[..], &sizes.map(|sizes| sizes.iter().product())].concat())?)
+    };
+    let left = matrices(&a, [&rows, &inner], [&row_sizes, &inner_sizes])?;
+    let right = matrices(&b, [&inner, &columns], [&inner_sizes, &column_sizes])?;
+    let product = cx.graph.matmul(left, right)?;
+    let shape = [&cx.graph.shape(product)[..batch.len()], &row_sizes, &column_sizes].concat();
+    Ok(Term { value: cx.graph.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
+}
