@@ -1,0 +1,28 @@
+//! Runs plans through wgpu: on Vulkan, Metal and DX12 natively, and on WebGPU in a browser, where nothing may block.
+//!
+//! This crate moves bytes and launches shaders. It knows nothing of what an op means. It is internal: its API is
+//! outside the compatibility promise.
+
+// In a browser, wgpu's objects belong to one thread, and the back-end traits still take an `Arc`.
+#![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+
+mod adapter;
+mod backend;
+mod data;
+mod executable;
+mod faults;
+mod gpu;
+mod instance;
+mod pipelines;
+mod profile;
+mod recent;
+
+pub use adapter::{Adapter, adapters};
+pub use tensorweft_kernels::WgslTarget;
+
+const IN_BROWSER: bool = cfg!(target_family = "wasm");
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

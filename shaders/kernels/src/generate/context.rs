@@ -1,0 +1,102 @@
+//! What every generator shares: the kernel's buffers, loads from them, and the epilogue that ends in a store.
+
+use std::cell::RefCell;
+
+use tensorweft_compiler::{Buffer, BufferId, Kernel};
+use tensorweft_graph::{DType, Dim};
+
+use super::index::{advance, divides, is_vector, last, leading, unravel};
+use crate::ir::{Builder, Mem, Space, Val};
+use crate::library::dtypes::{decode, element, encode};
+
+pub(super) struct Context<'b> {
+    pub(super) b: &'b Builder,
+    pub(super) kernel: &'b Kernel,
+    pub(super) subgroups: bool,
+    buffers: &'b [Buffer],
+    /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
+    bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
+}
+
+impl<'b> Context<'b> {
+    pub(super) fn new(b: &'b Builder, kernel: &'b Kernel, buffers: &'b [Buffer], subgroups: bool) -> Self {
+        let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
+        Self { b, kernel, subgroups, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
+    }
+
+    pub(super) fn into_bindings(self) -> Vec<BufferId> {
+        self.bindings.into_inner().into_iter().map(|(buffer, _)| buffer).collect()
+    }
+
+    fn memory(&self, buffer: BufferId, dtype: DType) -> Mem<'b> {
+        let bindings = &mut *self.bindings.borrow_mut();
+        bindings.iter().find(|(own, _)| *own == buffer).map(|&(_, memory)| memory).unwrap_or_else(|| {
+            let memory = self.b.memory(Space::Input, element(dtype));
+            bindings.push((buffer, memory));
+            memory
+        })
+    }
+
+    /// One of the plan's buffers.
+    pub(super) fn source(&self, buffer: BufferId) -> Source<'b> {
+        self.typed_source(buffer, self.buffers[buffer.0].dtype)
+    }
+
+    pub(super) fn typed_source(&self, buffer: BufferId, dtype: DType) -> Source<'b> {
+        Source { memory: self.memory(buffer, dtype), dtype }
+    }
+
+    /// Runs the epilogue on `lanes` neighbours along the last axis, from the position `at`, and stores them.
+    /// `results` holds the work's value for each, and is empty for a map. Four lanes start at a multiple of four.
+    pub(super) fn finish_at(&self, at: &[Val<'b>], lanes: u32, results: &[Val<'b>]) {
+        let Kernel { epilogue, output, .. } = self.kernel;
+        let (dtype, view, axis) = (epilogue.dtype(), &output.view, at.len() - 1);
+        let values = self.evaluate(epilogue, at, axis, lanes, results);
+        let values: Vec<Val<'b>> = values.into_iter().map(|value| encode(value, dtype)).collect();
+        let (memory, start) = (self.memory(output.buffer, dtype), advance(self.b.dim(&view.offset), at, &view.strides));
+        if lanes == 4 && is_vector(view, axis) {
+            return memory.store(start >> 2, &values);
+        }
+        for (lane, value) in (0..).zip(values) {
+            memory.set(start + self.b.u32(lane) * &view.strides[axis], value);
+        }
+    }
+
+    /// The same for `results` from `column` on, in a `row` that counts over all the leading axes.
+    pub(super) fn finish(&self, row: Val<'b>, column: Val<'b>, results: &[Val<'b>]) {
+        let mut at = unravel(row, leading(self.kernel.shape()));
+        at.push(column);
+        self.finish_at(&at, results.len() as u32, results);
+    }
+
+    /// The same for four results that may overhang a block of `width` columns, which starts at column `first`.
+    /// `column` counts within the block, and is a multiple of four.
+    pub(super) fn finish_quad(&self, row: Val<'b>, first: Val<'b>, column: Val<'b>, width: &Dim, quad: &[Val<'b>]) {
+        if divides(4, width) && divides(4, last(self.kernel.shape())) {
+            return self.b.when(column.below(width), || self.finish(row, first + column, quad));
+        }
+        self.b.repeat(4, |lane| {
+            let result = (1..4).fold(quad[0], |result, at| lane.equals(at).select(quad[at as usize], result));
+            self.b.when((column + lane).below(width), || self.finish(row, first + column + lane, &[result]));
+        });
+    }
+}
+
+/// A buffer that the kernel reads.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'b> {
+    memory: Mem<'b>,
+    dtype: DType,
+}
+
+impl<'b> Source<'b> {
+    /// `lanes` values from element `start`, which is a multiple of `lanes`.
+    pub(super) fn load(self, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+        self.memory.load(start >> lanes.ilog2(), lanes).into_iter().map(|x| decode(x, self.dtype)).collect()
+    }
+
+    /// The same, or zeros unless `valid`. It does not branch, so that loads overlap: it reads the first vector instead.
+    pub(super) fn load_if(self, valid: Val<'b>, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+        self.load(valid.select(start, 0), lanes).into_iter().map(|x| valid.select(x, x.like(0))).collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! Conv as an implicit GEMM, on the tiled product of `gemm.rs`. No patch matrix is ever stored.
+//!
+//! Rows are the window's positions, the depth is taps by channels, columns are filters, and each group is one product
+//! of the batch. Channels are last, so four of a tap are one vector load wherever their number divides.
+
+use tensorweft_compiler::Access;
+use tensorweft_graph::{Dim, Window};
+
+use super::Grid;
+use super::context::{Context, Source};
+use super::gemm::{Product, Tile};
+use super::index::{count, distance, lanes_for, last, unravel};
+use super::matrix::{Matrix, Quad, Strided};
+use super::window::Patches;
+use crate::ir::Val;
+
+pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window, groups: usize) -> Grid {
+    let (patches, filter) = (Patches { x, window }, &w.view.shape[1..]);
+    let (positions, n, k) = (patches.shape(), w.view.shape[0].div_floor(&groups.into()), count(filter));
+    // A symbolic batch is taken for 1, where a tile that is too large would cost the most.
+    let rows = positions[0].as_usize().unwrap_or(1) as u64 * positions[1..].iter().map(side).product::<u64>();
+    let tile = Tile::choose(groups as u64, rows, &n, &k);
+    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone(), tile };
+    let group = product.batch(cx);
+
+    let left = Seen { source: cx.source(x.buffer), patches, filter, first_channel: group * last(filter) };
+    let as_matrices = w.view.reshape(&[groups.into(), n.clone(), k]).map(|view| view.permute(&[0, 2, 1]));
+    let right: Box<dyn Matrix<'_>> = match as_matrices {
+        Some(view) => Box::new(Strided::new(cx, &Access { view, ..*w }, group)),
+        None => Box::new(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
+    };
+    product.generate(cx, "conv", [&left, &*right], (cx.b.u32(0), group * &n))
+}
+
+/// A guess at one spatial size.
+fn side(dim: &Dim) -> u64 {
+    dim.known().unwrap_or_else(|| dim.estimate().clamp(8, 256)).unsigned_abs()
+}
+
+/// The input as one group's matrix of patches.
+struct Seen<'a, 'b> {
+    source: Source<'b>,
+    patches: Patches<'a>,
+    /// The taps along each axis, then the group's channels.
+    filter: &'a [Dim],
+    first_channel: Val<'b>,
+}
+
+impl<'b> Matrix<'b> for Seen<'_, 'b> {
+    fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
+        let lanes = lanes_for(last(self.filter));
+        let load = |lane: u32| {
+            let column = column + lane;
+            let at = unravel(column, self.filter);
+            let (inside, start) = self.patches.locate(row, &at[..at.len() - 1]);
+            let inside = inside & row.below(&count(&self.patches.shape())) & column.below(&count(self.filter));
+            self.source.load_if(inside, start + self.first_channel + at[at.len() - 1], lanes)
+        };
+        (0..4).step_by(lanes as usize).flat_map(load).collect()
+    }
+}
+
+/// One group's filters, where no single stride walks their taps and channels.
+struct Scattered<'a, 'b> {
+    source: Source<'b>,
+    w: &'a Access,
+    first_filter: Val<'b>,
+    filters: &'a Dim,
+}
+
+impl<'b> Matrix<'b> for Scattered<'_, 'b> {
+    fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
+        let view = &self.w.view;
+        let start = distance(row, &view.shape[1..], &view.strides[1..]) + &view.offset;
+        let load = |lane: u32| {
+            let inside = row.below(&count(&view.shape[1..])) & (column + lane).below(self.filters);
+            self.source.load_if(inside, start + (self.first_filter + column + lane) * &view.strides[0], 1)
+        };
+        (0..4).flat_map(load).collect()
+    }
+
+    fn is_transposed(&self) -> bool {
+        true
+    }
+}

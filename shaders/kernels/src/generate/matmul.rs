@@ -1,0 +1,20 @@
+//! Matmul: the tiled product of `gemm.rs` over two strided operands, with a workgroup for each tile of each matrix.
+
+use tensorweft_compiler::Access;
+
+use super::Grid;
+use super::context::Context;
+use super::gemm::{Product, Tile};
+use super::index::{count, guess, last};
+use super::matrix::Strided;
+
+pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
+    let [batch @ .., m, k] = &a.view.shape[..] else { unreachable!("a matrix has two axes") };
+    let n = last(&b.view.shape);
+    let known_batch = batch.iter().filter_map(|dim| dim.as_usize()).product::<usize>();
+    let tile = Tile::choose(known_batch as u64, guess(m), n, k);
+    let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), tile };
+    let batch = product.batch(cx);
+    let [a, b] = [a, b].map(|access| Strided::new(cx, access, batch));
+    product.generate(cx, "matmul", [&a, &b], (batch * m, cx.b.u32(0)))
+}

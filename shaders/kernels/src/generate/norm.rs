@@ -1,0 +1,27 @@
+//! Layer and RMS norms. A team takes a row (see `row.rs`) in three passes: the mean, the squares about it, the results.
+//!
+//! The mean is taken of the distances from the row's first value, so a large common offset costs no precision and a
+//! constant row comes out as exact zeros.
+
+use tensorweft_compiler::Expr;
+use tensorweft_graph::{Dim, NormKind};
+
+use super::Grid;
+use super::context::Context;
+use super::index::last;
+use super::row::Row;
+use super::team::Fold;
+use crate::ir::{Type, Val};
+
+pub(super) fn generate<'b>(cx: &Context<'b>, source: &Expr, shape: &[Dim], kind: NormKind, epsilon: f32) -> Grid {
+    let (row, len) = (Row::new(cx, source, shape), cx.b.dim(last(shape)).to(Type::F32));
+    let centre = (kind == NormKind::Layer).then(|| {
+        let first = row.first();
+        (first, row.fold(Fold::SUM, |x| x - first) / len)
+    });
+    let centred = |x: Val<'b>| centre.map_or(x, |(first, mean)| x - first - mean);
+    let variance = row.fold(Fold::SUM, |x| centred(x) * centred(x)) / len;
+    let scale = cx.b.f32(1.0) / (variance + epsilon).sqrt();
+    row.finish(|x| centred(x) * scale);
+    row.grid("norm")
+}

@@ -1,0 +1,159 @@
+//! Teams: the threads of a workgroup that fold one row between them.
+
+use tensorweft_compiler::Expr;
+use tensorweft_graph::{DType, Dim, MapOp, ReduceOp};
+
+use super::context::Context;
+use super::index::div_ceil;
+use crate::ir::{Op, Space, Type, Val};
+use crate::library::dtypes::{literal, register};
+use crate::library::map::apply;
+
+/// How values are joined.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fold {
+    Exact(ReduceOp, DType),
+    /// The greatest float, with no promise about NaN.
+    Peak,
+}
+
+impl Fold {
+    pub(super) const SUM: Self = Self::Exact(ReduceOp::Sum, DType::F32);
+
+    pub(super) fn identity<'b>(self, cx: &Context<'b>) -> Val<'b> {
+        match self {
+            Self::Exact(op, dtype) => literal(cx.b, dtype, op.identity(dtype)),
+            Self::Peak => cx.b.f32(f32::NEG_INFINITY),
+        }
+    }
+
+    pub(super) fn join<'b>(self, x: Val<'b>, y: Val<'b>) -> Val<'b> {
+        match self {
+            Self::Exact(op, dtype) => apply(op.combiner(), dtype, &[x, y]),
+            Self::Peak => x.max(y),
+        }
+    }
+
+    fn subgroup_op(self) -> Option<Op> {
+        match self {
+            Self::Exact(op, dtype)
+                if op.combiner() == MapOp::Add && register(dtype).bits() == 32 && dtype.size() == 4 =>
+            {
+                Some(Op::SubgroupSum)
+            }
+            Self::Exact(..) => None,
+            Self::Peak => Some(Op::SubgroupMax),
+        }
+    }
+}
+
+/// A workgroup of `teams` teams with `size` threads each. Both are powers of two.
+#[derive(Clone, Copy)]
+pub(super) struct Team {
+    pub(super) size: u32,
+    pub(super) teams: u32,
+    /// Neighbouring threads belong to neighbouring teams, rather than to the same one.
+    pub(super) across: bool,
+}
+
+fn power_of_two(wanted: u64, most: u32) -> u32 {
+    wanted.clamp(1, most.into()).next_power_of_two() as u32
+}
+
+impl Team {
+    /// For rows that are contiguous, of about `loads` loads each.
+    pub(super) fn along(loads: u64) -> Self {
+        let size = power_of_two(loads.div_ceil(2), 256);
+        Self { size, teams: (64 / size).max(1), across: false }
+    }
+
+    /// For about `rows` rows that lie side by side in memory, at least `abreast` of which are read together.
+    pub(super) fn across(loads: u64, rows: u64, abreast: u32) -> Self {
+        let size = power_of_two(loads.div_ceil(4), 256 / power_of_two(rows, abreast));
+        Self { size, teams: power_of_two(rows, 256 / size), across: true }
+    }
+
+    pub(super) fn threads(self) -> u32 {
+        self.size * self.teams
+    }
+
+    pub(super) fn groups(self, rows: &Dim) -> Dim {
+        div_ceil(rows, self.teams)
+    }
+
+    /// The thread's place in its team.
+    pub(super) fn member<'b>(self, cx: &Context<'b>) -> Val<'b> {
+        cx.b.thread() / self.spacing() % self.size
+    }
+
+    /// The team's number, counting from the first of workgroup 0. The last few may have no row.
+    pub(super) fn number<'b>(self, cx: &Context<'b>, group: Val<'b>) -> Val<'b> {
+        group * self.teams + if self.across { cx.b.thread() } else { cx.b.thread() / self.size } % self.teams
+    }
+
+    /// How far apart a team's threads are.
+    pub(super) fn spacing(self) -> u32 {
+        if self.across { self.teams } else { 1 }
+    }
+
+    /// Joins each of `values` over the team, and gives every member the results. It holds barriers, and may not be
+    /// called in a loop.
+    pub(super) fn fold<'b>(self, cx: &Context<'b>, fold: Fold, values: &[Val<'b>]) -> Vec<Val<'b>> {
+        if self.size == 1 {
+            return values.to_vec();
+        }
+        let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
+        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
+        shared.store(thread, values);
+        b.barrier();
+
+        // WebGPU does not say which threads make up a subgroup, so each subgroup folds the whole array by itself.
+        if let (Some(op), true, 1, [value]) = (fold.subgroup_op(), cx.subgroups, self.teams, values) {
+            let [width, rank] = [Op::SubgroupSize, Op::SubgroupRank].map(|op| b.emit(op, Type::U32, &[]));
+            let total = b.var(fold.identity(cx));
+            b.repeat((width + (self.size - 1)) / width, |step| {
+                let at = step * width + rank;
+                b.when(at.below(self.size), || total.update(|total| fold.join(total, shared.get(at))));
+            });
+            return vec![b.emit(op, value.ty(), &[total.get()])];
+        }
+
+        let member = self.member(cx);
+        b.repeat(self.size.ilog2(), |level| {
+            let half = b.u32(self.size / 2) >> level;
+            b.when(member.below(half), || {
+                let pairs =
+                    shared.load(thread, lanes).into_iter().zip(shared.load(thread + half * self.spacing(), lanes));
+                shared.store(thread, &pairs.map(|(x, y)| fold.join(x, y)).collect::<Vec<_>>());
+            });
+            b.barrier();
+        });
+        shared.load(thread - member * self.spacing(), lanes)
+    }
+
+    /// The fold of `load(0)` to `load(count - 1)`, each of `lanes` values. Only `active` teams load. The work may be cut
+    /// into `parts`, of which this is number `part`.
+    pub(super) fn accumulate<'b>(
+        self,
+        cx: &Context<'b>,
+        (fold, lanes): (Fold, u32),
+        (count, part, parts): (&Dim, Val<'b>, u32),
+        active: Val<'b>,
+        load: impl FnOnce(Val<'b>) -> Vec<Val<'b>>,
+    ) -> Vec<Val<'b>> {
+        let totals: Vec<_> = (0..lanes).map(|_| cx.b.var(fold.identity(cx))).collect();
+        cx.b.repeat(&div_ceil(count, self.size * parts), |step| {
+            let at = step * (self.size * parts) + (part * self.size + self.member(cx));
+            cx.b.when(active & at.below(count), || {
+                totals.iter().zip(load(at)).for_each(|(total, x)| total.update(|total| fold.join(total, x)));
+            });
+        });
+        self.fold(cx, fold, &totals.iter().map(|total| total.get()).collect::<Vec<_>>())
+    }
+}
+
+/// Whether `source` is mostly contiguous along axis `beside` rather than along `along`.
+pub(super) fn lies_across(source: &Expr, beside: usize, along: usize) -> bool {
+    let contiguous = |axis: usize| source.accesses().filter(|access| access.view.strides[axis] == 1).count();
+    contiguous(beside) > contiguous(along)
+}

@@ -1,0 +1,245 @@
+//! The kernel IR: typed, structured, and free of any one target.
+//!
+//! A [`Program`] is what one thread of a flat grid of workgroups runs. Registers are assigned once; what changes lives
+//! in a [`Memory`]. Arithmetic is scalar, as a GPU's is, and vectors exist where they pay: in loads and stores.
+//! Integers have no sign and wrap; the library builds signed arithmetic from them.
+
+mod builder;
+mod cost;
+mod display;
+mod fold;
+mod val;
+
+pub use builder::{Builder, Mem, Var};
+pub use cost::Cost;
+use tensorweft_graph::Dim;
+pub use val::{Operand, Val};
+
+/// `U8`, `U16` and `F16` exist only in buffers; see [`Type::register`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    Bool,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    F32,
+}
+
+impl Type {
+    /// What a load gives and a store takes. A store drops an integer's upper bits; a float must already fit.
+    pub fn register(self) -> Type {
+        match self {
+            Self::U8 | Self::U16 => Self::U32,
+            Self::F16 => Self::F32,
+            other => other,
+        }
+    }
+
+    pub fn bits(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::U8 => 8,
+            Self::U16 | Self::F16 => 16,
+            Self::U32 | Self::F32 => 32,
+            Self::U64 => 64,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Constant(Type, u64),
+    Register(Type, u32),
+}
+
+impl Value {
+    pub fn ty(self) -> Type {
+        let (Self::Constant(ty, _) | Self::Register(ty, _)) = self;
+        ty
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The `U32` at this position of [`Program::arguments`].
+    Argument(usize),
+    /// The thread's number within its workgroup.
+    Thread,
+    /// The workgroup's number.
+    Group,
+    /// The workgroup's second coordinate, on targets that fold the grid.
+    GroupRow,
+
+    Neg,
+    Abs,
+    Floor,
+    Ceil,
+    /// Halves go to the even neighbour.
+    Round,
+    Sqrt,
+    IsNan,
+    /// Of a `Bool`.
+    Not,
+    /// Of a `U32`.
+    LeadingZeros,
+    /// Between `U32`, `U64` and `F32`. A float must be in range, and loses its fraction.
+    Convert,
+    /// Between `U32` and `F32`.
+    Bitcast,
+
+    Add,
+    Sub,
+    Mul,
+    /// An integer divided by zero gives an unspecified value, here and in `Rem`.
+    Div,
+    /// Of integers.
+    Rem,
+    /// Unspecified for NaN, as are `Max` and the comparisons.
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    /// By a `U32` below the type's width, as is `ShiftRight`.
+    ShiftLeft,
+    ShiftRight,
+    Equal,
+    Less,
+    LessEqual,
+
+    /// `a · b + c`, rounded once or twice.
+    MulAdd,
+    /// `condition ? yes : no`.
+    Select,
+
+    /// Over the threads of the subgroup. Like a barrier, every thread of the workgroup must reach these.
+    SubgroupSum,
+    SubgroupMax,
+    /// The number of threads in the subgroup.
+    SubgroupSize,
+    /// The thread's number among them.
+    SubgroupRank,
+}
+
+impl Op {
+    pub fn is_subgroup(self) -> bool {
+        matches!(self, Self::SubgroupSum | Self::SubgroupMax | Self::SubgroupSize | Self::SubgroupRank)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    And,
+    Or,
+}
+
+/// An access of `n` lanes (1, 2 or 4) at `index` touches the elements from `n · index` on, so it is always aligned.
+/// `memory` is a position in [`Program::memories`].
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Let {
+        result: Value,
+        op: Op,
+        operands: Vec<Value>,
+    },
+    Load {
+        lanes: Vec<Value>,
+        memory: usize,
+        index: Value,
+    },
+    Store {
+        lanes: Vec<Value>,
+        memory: usize,
+        index: Value,
+    },
+    Atomic {
+        op: AtomicOp,
+        memory: usize,
+        index: Value,
+        value: Value,
+    },
+    If {
+        condition: Value,
+        body: Vec<Statement>,
+    },
+    /// `counter` runs from zero up to `count`, which is a constant, an argument, or at most the workgroup's size.
+    Loop {
+        counter: Value,
+        count: Value,
+        body: Vec<Statement>,
+    },
+    /// Orders workgroup memory. Every thread of the workgroup must reach it.
+    Barrier,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// A buffer that is only read. Every buffer holds a whole number of four-lane vectors, and at least one.
+    Input,
+    /// A buffer that is only written.
+    Output,
+    /// This many elements, shared by a workgroup and not initialised.
+    Workgroup(u32),
+    /// This many elements for each thread. With one, it is a variable.
+    Private(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub space: Space,
+    pub element: Type,
+}
+
+/// A word that the host passes at each launch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Argument {
+    /// The lower half of a dim in two's complement.
+    Low(Dim),
+    High(Dim),
+    /// A launch covers the workgroups from `FirstGroup` up to `EndGroup`, in rows of `GridWidth`.
+    FirstGroup,
+    EndGroup,
+    GridWidth,
+    /// A zero that the driver's compiler cannot see through.
+    Zero,
+}
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// Threads in a workgroup.
+    pub threads: u32,
+    /// Buffers are bound in the order in which they appear here.
+    pub memories: Vec<Memory>,
+    pub arguments: Vec<Argument>,
+    pub body: Vec<Statement>,
+}
+
+impl Program {
+    /// Calls `visit` on every statement, outer ones first.
+    pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
+        fn walk(body: &[Statement], visit: &mut impl FnMut(&Statement)) {
+            for statement in body {
+                visit(statement);
+                if let Statement::If { body, .. } | Statement::Loop { body, .. } = statement {
+                    walk(body, visit);
+                }
+            }
+        }
+        walk(&self.body, visit);
+    }
+
+    /// For each memory, the lanes of its narrowest access. An atomic has one.
+    pub fn narrowest_accesses(&self) -> Vec<u32> {
+        let mut narrowest = vec![4; self.memories.len()];
+        self.walk(&mut |statement| match statement {
+            Statement::Load { lanes, memory, .. } | Statement::Store { lanes, memory, .. } => {
+                narrowest[*memory] = narrowest[*memory].min(lanes.len() as u32);
+            }
+            Statement::Atomic { memory, .. } => narrowest[*memory] = 1,
+            _ => {}
+        });
+        narrowest
+    }
+}

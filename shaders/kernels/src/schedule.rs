@@ -1,0 +1,239 @@
+//! From a plan and the sizes of one run to all that an executor needs: shaders, buffers, arguments and grids.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use tensorweft_compiler::memory::Liveness;
+use tensorweft_compiler::{BufferId, Kernel, Launch, Plan, Report, Role, Term, Work};
+use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
+
+use crate::generate::{self, Generated, SCRATCH, Variant};
+use crate::ir::{Argument, Program};
+use crate::{Weight, WgslTarget, weights, wgsl};
+
+/// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
+const MAX_ELEMENTS: i64 = i32::MAX as i64;
+
+/// WebGPU's default limit on workgroups along one dimension of a grid.
+const MAX_GRID: u32 = 65_535;
+
+/// The size of the buffer for `bytes` of data: kernels load whole vectors, and may load the first of an empty tensor.
+pub fn buffer_bytes(bytes: usize) -> u64 {
+    (bytes as u64).max(1).next_multiple_of(32)
+}
+
+/// A plan whose kernels are WGSL. Each is generated when a run first needs it.
+pub struct WgslPlan {
+    plan: Plan,
+    target: WgslTarget,
+    liveness: Liveness,
+    weights: HashMap<BufferId, usize>,
+    weight_bytes: u64,
+    /// By kernel, then by [`Variant`].
+    compiled: Vec<[OnceLock<Vec<Compiled>>; 2]>,
+}
+
+struct Compiled {
+    shader: Shader,
+    program: Program,
+    buffers: Vec<BufferId>,
+    groups: Dim,
+}
+
+/// A module with the entry point `main`. Binding 0 is a uniform of arguments, 1 the output, and the rest are inputs.
+#[derive(Clone)]
+pub struct Shader {
+    /// The kind of kernel and a hash of the source.
+    pub name: String,
+    pub source: Arc<str>,
+}
+
+/// Which buffer a binding takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Input(usize),
+    Output(usize),
+    /// A position among the weights that [`WgslPlan::new`] returned.
+    Weight(usize),
+    /// A position in [`Schedule::slots`].
+    Slot(usize),
+}
+
+/// One run.
+pub struct Schedule {
+    /// In order. Kernels that would store nothing at these sizes are left out.
+    pub dispatches: Vec<Dispatch>,
+    /// The bytes of each temporary allocation.
+    pub slots: Vec<usize>,
+    /// The position and the bytes of each input that is read.
+    pub inputs: Vec<(usize, usize)>,
+    pub outputs: Vec<(DType, Vec<usize>)>,
+}
+
+pub struct Dispatch {
+    pub shader: Shader,
+    /// The output, then the inputs.
+    pub places: Vec<Place>,
+    pub launch: Launch,
+    /// A bound on the loop iterations of one thread.
+    pub iterations: u64,
+    groups: u32,
+    instructions_per_group: u64,
+    arguments: Vec<(Argument, u32)>,
+}
+
+/// A dispatch of some of a kernel's workgroups.
+pub struct Piece {
+    /// The uniform's contents.
+    pub arguments: Vec<u32>,
+    pub grid: [u32; 2],
+    /// A rough count over all threads.
+    pub instructions: u64,
+}
+
+impl Dispatch {
+    /// The dispatch in pieces of at most `budget` instructions each, as far as whole workgroups allow.
+    pub fn pieces(&self, budget: u64) -> impl Iterator<Item = Piece> {
+        /// Fewer would leave a GPU idle, and so finish no sooner.
+        const FEWEST_GROUPS: u64 = 64;
+        let most = (budget / self.instructions_per_group.max(1)).clamp(FEWEST_GROUPS, u32::MAX.into()) as u32;
+        (0..self.groups).step_by(most as usize).map(move |first| {
+            let count = most.min(self.groups - first);
+            let rows = count.div_ceil(MAX_GRID);
+            let width = count.div_ceil(rows);
+            let word = |(argument, value): &(Argument, u32)| match argument {
+                Argument::FirstGroup => first,
+                Argument::EndGroup => first + count,
+                Argument::GridWidth => width,
+                _ => *value,
+            };
+            let mut arguments: Vec<u32> = self.arguments.iter().map(word).collect();
+            arguments.resize(arguments.len().next_multiple_of(4), 0);
+            Piece {
+                arguments,
+                grid: [width, rows],
+                instructions: self.instructions_per_group.saturating_mul(count.into()),
+            }
+        })
+    }
+}
+
+impl WgslPlan {
+    /// Also returns the weights, which the plan does not keep.
+    pub fn new(mut plan: Plan, target: WgslTarget) -> (Self, Vec<Weight>) {
+        let (ids, weights): (Vec<BufferId>, Vec<Weight>) = weights::extract(&mut plan).into_iter().unzip();
+        let plan = Self {
+            target,
+            liveness: Liveness::of(&plan),
+            weights: ids.into_iter().zip(0..).collect(),
+            weight_bytes: weights.iter().map(|weight| buffer_bytes(weight.byte_len())).sum(),
+            compiled: plan.kernels.iter().map(|_| Default::default()).collect(),
+            plan,
+        };
+        (plan, weights)
+    }
+
+    pub fn schedule(&self, sizes: &Sizes) -> Result<Schedule> {
+        let outputs = self.plan.outputs.iter().map(|ty| Ok((ty.dtype, ty.shape_at(sizes)?))).collect::<Result<_>>()?;
+        let mut inputs = Vec::new();
+        for buffer in &self.plan.buffers {
+            if let Role::Input(position) = buffer.role {
+                inputs.push((position, (&buffer.len * buffer.dtype.size()).size_at(sizes)?));
+            }
+        }
+        let mut slots = self.liveness.slots(sizes)?;
+        let scratch = slots.bytes.len();
+        let place = |id: &BufferId| match (*id != SCRATCH).then(|| &self.plan.buffer(*id).role) {
+            None => Place::Slot(scratch),
+            Some(Role::Input(position)) => Place::Input(*position),
+            Some(Role::Output(position)) => Place::Output(*position),
+            Some(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
+        };
+        let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
+        for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
+            if kernel.output.view.count().size_at(sizes)? == 0 {
+                continue;
+            }
+            self.check_extents(kernel, sizes)?;
+            let variant = Variant::of(kernel, sizes)?;
+            scratch_bytes = scratch_bytes.max(variant.scratch_bytes(kernel, sizes)?);
+            for compiled in compiled[variant as usize].get_or_init(|| self.compile(kernel, variant)) {
+                dispatches.push(compiled.dispatch(kernel, compiled.buffers.iter().map(place).collect(), sizes)?);
+            }
+        }
+        slots.bytes.extend(scratch_bytes);
+        Ok(Schedule { dispatches, slots: slots.bytes, inputs, outputs })
+    }
+
+    pub fn report(&self, sizes: &Sizes) -> Result<Report> {
+        let Schedule { dispatches, slots, outputs, .. } = self.schedule(sizes)?;
+        let outputs = outputs.iter().map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size());
+        let bytes = self.weight_bytes + slots.into_iter().chain(outputs).map(buffer_bytes).sum::<u64>();
+        Ok(Report {
+            launches: dispatches.into_iter().map(|dispatch| dispatch.launch).collect(),
+            peak_bytes: bytes.try_into().unwrap_or(usize::MAX),
+        })
+    }
+
+    fn compile(&self, kernel: &Kernel, variant: Variant) -> Vec<Compiled> {
+        let generated = generate::generate(kernel, variant, &self.plan.buffers, self.target.subgroups);
+        let compile = |Generated { name, program, buffers, groups }| {
+            let program = wgsl::legalise(&program, self.target);
+            let source = wgsl::print(&program, self.target);
+            // FNV-1a, so that a kernel keeps its name from one build to the next.
+            let hash = source
+                .bytes()
+                .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+            let shader = Shader { name: format!("{name}_{:012x}", hash >> 16), source: source.into() };
+            Compiled { shader, program, buffers, groups }
+        };
+        generated.into_iter().map(compile).collect()
+    }
+
+    fn check_extents(&self, kernel: &Kernel, sizes: &Sizes) -> Result<()> {
+        let buffers = kernel.reads().into_iter().chain([kernel.output.buffer]);
+        let mut extents: Vec<Dim> = buffers.map(|id| self.plan.buffer(id).len.clone()).collect();
+        extents.extend(kernel.work.operands().into_iter().flat_map(|access| access.view.shape.clone()));
+        for step in kernel.exprs().flat_map(|expr| &expr.steps) {
+            if let Term::Gather { len, .. } = &step.term {
+                extents.push(len.clone());
+            }
+        }
+        match &kernel.work {
+            Work::Reduce { shape, kept, .. } => extents.push(shape[*kept..].iter().product()),
+            Work::Conv { w, .. } => extents.push(w.view.count()),
+            _ => {}
+        }
+        for extent in extents {
+            let count = extent.value_at(sizes)?;
+            if count > MAX_ELEMENTS {
+                let message = format!("it spans {count} elements, and GPU kernels index at most {MAX_ELEMENTS}");
+                return Err(Error::unsupported(message)
+                    .at(format_args!("node {:?} ({})", kernel.label, kernel.summary()))
+                    .with_help("use a smaller batch or input, or run on the cpu device"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Compiled {
+    fn dispatch(&self, kernel: &Kernel, places: Vec<Place>, sizes: &Sizes) -> Result<Dispatch> {
+        let word = |argument: &Argument| match argument {
+            Argument::Low(dim) => Ok(dim.value_at(sizes)? as u32),
+            Argument::High(dim) => Ok((dim.value_at(sizes)? >> 32) as u32),
+            _ => Ok(0),
+        };
+        let words = self.program.arguments.iter().map(word).collect::<Result<Vec<u32>>>()?;
+        let cost = self.program.cost(&words);
+        Ok(Dispatch {
+            shader: self.shader.clone(),
+            places,
+            launch: Launch::of(kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
+            iterations: cost.iterations,
+            groups: self.groups.size_at(sizes)? as u32,
+            instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),
+            arguments: self.program.arguments.iter().cloned().zip(words).collect(),
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! Rewrites a program without what WGSL lacks, so that no generator need know of it.
+//!
+//! - A `U64` becomes a pair of `U32` (`wide.rs`).
+//! - Narrow elements are packed in words, and each memory is accessed at one width (`storage.rs`).
+//! - NaN is tested by its bits, and constants that are not finite are made at run time: WGSL has no literal for them,
+//!   and Metal compiles with fast math.
+//! - The flat grid is folded into rows, since a dimension holds only 65,535 workgroups.
+
+use std::collections::HashMap;
+
+use super::WgslTarget;
+use super::storage::Storage;
+use super::wide::{self, Legal};
+use crate::ir::{Argument, Builder, Op, Program, Statement, Type, Val, Value};
+
+pub(crate) fn legalise(program: &Program, target: WgslTarget) -> Program {
+    let b = Builder::default();
+    let storage = program.memories.iter().zip(program.narrowest_accesses());
+    let storage = storage.map(|(&memory, lanes)| Storage::new(&b, memory, lanes, target)).collect();
+    let row = b.emit(Op::GroupRow, Type::U32, &[]);
+    let group = b.argument(Argument::FirstGroup) + row * b.argument(Argument::GridWidth) + b.group();
+    let mut pass = Pass { b: &b, arguments: &program.arguments, storage, group, moved: HashMap::new() };
+    b.when(group.below(b.argument(Argument::EndGroup)), || pass.block(&program.body));
+    b.finish(program.threads)
+}
+
+struct Pass<'b> {
+    b: &'b Builder,
+    arguments: &'b [Argument],
+    storage: Vec<Storage<'b>>,
+    group: Val<'b>,
+    moved: HashMap<Value, Legal<'b>>,
+}
+
+impl<'b> Pass<'b> {
+    fn value(&self, value: Value) -> Legal<'b> {
+        let b = self.b;
+        match value {
+            Value::Constant(Type::U64, bits) => Legal::Pair(b.u32(bits as u32), b.u32((bits >> 32) as u32)),
+            Value::Constant(Type::F32, bits) if !f32::from_bits(bits as u32).is_finite() => {
+                Legal::One((b.argument(Argument::Zero) | bits as u32).as_float())
+            }
+            Value::Constant(ty, bits) => Legal::One(b.constant(ty, bits)),
+            Value::Register(..) => self.moved[&value],
+        }
+    }
+
+    fn values(&self, values: &[Value]) -> Vec<Legal<'b>> {
+        values.iter().map(|&value| self.value(value)).collect()
+    }
+
+    fn block(&mut self, body: &[Statement]) {
+        let b = self.b;
+        for statement in body {
+            match statement {
+                Statement::Let { result, op, operands } => {
+                    let value = self.op(*op, result.ty(), operands);
+                    self.moved.insert(*result, value);
+                }
+                Statement::Load { lanes, memory, index } => {
+                    let loaded = self.storage[*memory].load(self.value(*index).low(), lanes.len() as u32);
+                    self.moved.extend(lanes.iter().copied().zip(loaded));
+                }
+                Statement::Store { lanes, memory, index } => {
+                    self.storage[*memory].store(self.value(*index).low(), &self.values(lanes));
+                }
+                Statement::Atomic { op, memory, index, value } => {
+                    self.storage[*memory].words().atomic(*op, self.value(*index).low(), self.value(*value).low());
+                }
+                Statement::If { condition, body } => b.when(self.value(*condition).low(), || self.block(body)),
+                Statement::Loop { counter, count, body } => b.repeat(self.value(*count).low(), |at| {
+                    self.moved.insert(*counter, Legal::One(at));
+                    self.block(body);
+                }),
+                Statement::Barrier => b.barrier(),
+            }
+        }
+    }
+
+    fn op(&self, op: Op, ty: Type, operands: &[Value]) -> Legal<'b> {
+        let legal = self.values(operands);
+        if ty == Type::U64 || operands.iter().any(|operand| operand.ty() == Type::U64) {
+            return wide::op(op, ty, &legal);
+        }
+        let operands: Vec<Val<'b>> = legal.into_iter().map(Legal::low).collect();
+        Legal::One(match op {
+            Op::Argument(position) => self.b.argument(self.arguments[position].clone()),
+            Op::Group => self.group,
+            Op::IsNan => (operands[0].bits() & 0x7fff_ffff).above(0x7f80_0000),
+            _ => self.b.emit(op, ty, &operands),
+        })
+    }
+}

@@ -1,0 +1,20 @@
+//! WGSL as a target: one step makes a program legal for it, and another prints that.
+
+mod legalise;
+mod print;
+mod storage;
+mod wide;
+
+pub(crate) use legalise::legalise;
+pub(crate) use print::print;
+
+/// The optional parts of WGSL that kernels may use. The default, with none, runs on every WebGPU device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct WgslTarget {
+    /// `shader-f16`: half-precision buffers are read and written as such, rather than packed in words.
+    pub f16: bool,
+    /// Subgroup reductions.
+    pub subgroups: bool,
+    /// The text goes to a browser, which requires `enable subgroups;` where naga refuses it.
+    pub browser: bool,
+}

@@ -1,0 +1,200 @@
+//! Prints a legal program as WGSL. Every name is made up here, so nothing from a model reaches the text.
+//!
+//! Binding 0 is the arguments, and the buffers follow in order.
+
+use super::WgslTarget;
+use crate::ir::{Op, Program, Space, Statement, Type, Value};
+
+pub(crate) fn print(program: &Program, target: WgslTarget) -> String {
+    let mut printer = Printer { program, text: String::new(), depth: 0 };
+    printer.module(target);
+    printer.text
+}
+
+struct Printer<'a> {
+    program: &'a Program,
+    text: String,
+    depth: usize,
+}
+
+impl Printer<'_> {
+    fn line(&mut self, line: impl AsRef<str>) {
+        self.text.extend(std::iter::repeat_n("  ", self.depth).chain([line.as_ref(), "\n"]));
+    }
+
+    fn module(&mut self, target: WgslTarget) {
+        let program = self.program;
+        let (mut subgroups, mut atomic) = (false, vec![false; program.memories.len()]);
+        program.walk(&mut |statement| match statement {
+            Statement::Let { op, .. } => subgroups |= op.is_subgroup(),
+            Statement::Atomic { memory, .. } => atomic[*memory] = true,
+            _ => {}
+        });
+        if program.memories.iter().any(|memory| memory.element == Type::F16) {
+            self.line("enable f16;");
+        }
+        if subgroups && target.browser {
+            self.line("enable subgroups;");
+        }
+        let vectors = program.arguments.len().div_ceil(4);
+        self.line(format!("@group(0) @binding(0) var<uniform> args: array<vec4<u32>, {vectors}>;"));
+
+        let (mut bindings, mut private) = (0, Vec::new());
+        for (number, (memory, width)) in program.memories.iter().zip(program.narrowest_accesses()).enumerate() {
+            let scalar = type_name(memory.element);
+            let item = match width {
+                _ if atomic[number] => format!("atomic<{scalar}>"),
+                1 => scalar.into(),
+                _ => format!("vec{width}<{scalar}>"),
+            };
+            match memory.space {
+                Space::Input | Space::Output => {
+                    bindings += 1;
+                    let mode = if memory.space == Space::Input { "read" } else { "read_write" };
+                    self.line(format!("@group(0) @binding({bindings}) var<storage, {mode}> m{number}: array<{item}>;"));
+                }
+                Space::Workgroup(len) => {
+                    self.line(format!("var<workgroup> m{number}: array<{item}, {}>;", len.div_ceil(width)));
+                }
+                Space::Private(1) => private.push(format!("  var m{number}: {scalar};")),
+                Space::Private(len) => private.push(format!("  var m{number}: array<{scalar}, {len}>;")),
+            }
+        }
+        self.line(format!("\n@compute @workgroup_size({})", program.threads));
+        self.line("fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3<u32>) {");
+        private.into_iter().for_each(|line| self.line(line));
+        self.block(&program.body);
+    }
+
+    /// Prints `body` and the brace that closes it.
+    fn block(&mut self, body: &[Statement]) {
+        self.depth += 1;
+        body.iter().for_each(|statement| self.statement(statement));
+        self.depth -= 1;
+        self.line("}");
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Let { result, op, operands } => {
+                self.line(format!("let {result} = {};", expression(*op, result.ty(), operands)));
+            }
+            Statement::Load { lanes, memory, index } => {
+                let place = self.converted(*memory, self.place(*memory, *index), lanes.len(), "f32");
+                if let [lane] = lanes[..] {
+                    return self.line(format!("let {lane} = {place};"));
+                }
+                let parts =
+                    lanes.iter().zip("xyzw".chars()).map(|(lane, part)| format!(" let {lane} = {}s.{part};", lanes[0]));
+                self.line(format!("let {}s = {place};{}", lanes[0], parts.collect::<String>()));
+            }
+            Statement::Store { lanes, memory, index } => {
+                let values = match lanes[..] {
+                    [lane] => operand(lane),
+                    _ => format!("vec{}({})", lanes.len(), list(lanes)),
+                };
+                let values = self.converted(*memory, values, lanes.len(), "f16");
+                self.line(format!("{} = {values};", self.place(*memory, *index)));
+            }
+            Statement::Atomic { op, memory, index, value } => {
+                self.line(format!("atomic{op:?}(&{}, {});", self.place(*memory, *index), operand(*value)));
+            }
+            Statement::If { condition, body } => {
+                self.line(format!("if {condition} {{"));
+                self.block(body);
+            }
+            Statement::Loop { counter, count, body } => {
+                self.line(format!("for (var {counter} = 0u; {counter} < {}; {counter}++) {{", operand(*count)));
+                self.block(body);
+            }
+            Statement::Barrier => self.line("workgroupBarrier();"),
+        }
+    }
+
+    fn place(&self, memory: usize, index: Value) -> String {
+        match self.program.memories[memory].space {
+            Space::Private(1) => format!("m{memory}"),
+            _ => format!("m{memory}[{}]", operand(index)),
+        }
+    }
+
+    /// `value` as type `to`, if it is on its way into or out of a buffer of f16.
+    fn converted(&self, memory: usize, value: String, lanes: usize, to: &str) -> String {
+        match (self.program.memories[memory].element, lanes) {
+            (Type::F16, 1) => format!("{to}({value})"),
+            (Type::F16, _) => format!("vec{lanes}<{to}>({value})"),
+            _ => value,
+        }
+    }
+}
+
+fn type_name(ty: Type) -> &'static str {
+    match ty {
+        Type::Bool => "bool",
+        Type::U32 => "u32",
+        Type::F16 => "f16",
+        Type::F32 => "f32",
+        Type::U8 | Type::U16 | Type::U64 => unreachable!("legalisation removes {ty:?}"),
+    }
+}
+
+fn operand(value: Value) -> String {
+    match value {
+        Value::Constant(Type::U32, bits @ 0x10000..) => format!("{bits:#x}u"),
+        Value::Constant(Type::U32, bits) => format!("{bits}u"),
+        Value::Constant(Type::F32, bits) => match f32::from_bits(bits as u32) {
+            // The shortest decimal of the greatest float lies above it, and browsers refuse that.
+            x if x.abs() == f32::MAX => format!("{:?}f", f64::from(x)),
+            x => format!("{x:?}f"),
+        },
+        _ => value.to_string(),
+    }
+}
+
+fn list(values: &[Value]) -> String {
+    values.iter().map(|&value| operand(value)).collect::<Vec<_>>().join(", ")
+}
+
+fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
+    let call = |function: &str| format!("{function}({})", list(operands));
+    let infix = |sign: &str| format!("{} {sign} {}", operand(operands[0]), operand(operands[1]));
+    match op {
+        Op::Argument(position) => format!("args[{}][{}]", position / 4, position % 4),
+        Op::Thread => "thread".into(),
+        Op::Group => "group.x".into(),
+        Op::GroupRow => "group.y".into(),
+        Op::Neg => format!("-{}", operands[0]),
+        Op::Not => format!("!{}", operands[0]),
+        Op::Abs => call("abs"),
+        Op::Floor => call("floor"),
+        Op::Ceil => call("ceil"),
+        Op::Round => call("round"),
+        Op::Sqrt => call("sqrt"),
+        Op::LeadingZeros => call("countLeadingZeros"),
+        Op::Convert => call(type_name(ty)),
+        Op::Bitcast => call(&format!("bitcast<{}>", type_name(ty))),
+        Op::Add => infix("+"),
+        Op::Sub => infix("-"),
+        Op::Mul => infix("*"),
+        Op::Div => infix("/"),
+        Op::Rem => infix("%"),
+        Op::Min => call("min"),
+        Op::Max => call("max"),
+        Op::And => infix("&"),
+        Op::Or => infix("|"),
+        Op::Xor => infix(if ty == Type::Bool { "!=" } else { "^" }),
+        Op::ShiftLeft => infix("<<"),
+        Op::ShiftRight => infix(">>"),
+        Op::Equal => infix("=="),
+        Op::Less => infix("<"),
+        Op::LessEqual => infix("<="),
+        Op::MulAdd => call("fma"),
+        Op::Select => format!("select({})", list(&[operands[2], operands[1], operands[0]])),
+        Op::SubgroupSum => call("subgroupAdd"),
+        Op::SubgroupMax => call("subgroupMax"),
+        // Counted rather than read from the built-ins, since WebGPU does not promise that a subgroup is full.
+        Op::SubgroupSize => "subgroupAdd(1u)".into(),
+        Op::SubgroupRank => "subgroupExclusiveAdd(1u)".into(),
+        Op::IsNan => unreachable!("legalisation removes {op:?}"),
+    }
+}

@@ -1,0 +1,115 @@
+//! Finding adapters and opening them.
+
+use std::sync::Arc;
+
+use tensorweft_compiler::Backend;
+use tensorweft_graph::{Error, ErrorKind, Result};
+use tensorweft_kernels::WgslTarget;
+use wgpu::{DeviceType, Features};
+
+use crate::IN_BROWSER;
+use crate::backend::WgpuBackend;
+use crate::gpu::Gpu;
+
+/// A GPU, or a program that stands in for one, as one graphics API sees it.
+#[derive(Clone, Debug)]
+pub struct Adapter {
+    /// The position in [`adapters`].
+    pub index: usize,
+    pub name: String,
+    /// Whether it runs on the CPU.
+    pub software: bool,
+    /// `Vulkan`, `Metal`, `DX12` or `WebGPU`.
+    pub api: String,
+    pub driver: String,
+    /// The optional features that it has.
+    pub features: WgslTarget,
+    /// The size of the largest tensor that it can hold.
+    pub max_tensor_bytes: u64,
+    inner: wgpu::Adapter,
+}
+
+/// The adapters of this machine, best first: discrete, integrated, other, software.
+pub async fn adapters() -> Vec<Adapter> {
+    let backends = wgpu::Backends::PRIMARY;
+    // Without flags, a debug build does not look for the vendors' validation layers.
+    let descriptor = wgpu::InstanceDescriptor {
+        backends,
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    if !wgpu::Instance::enabled_backend_features().intersects(backends)
+        || (IN_BROWSER && !wgpu::util::is_browser_webgpu_supported().await)
+    {
+        return Vec::new();
+    }
+    let instance = wgpu::Instance::new(descriptor);
+    let mut found = if IN_BROWSER {
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
+        instance.enumerate_adapters(backends).await
+    };
+    found.sort_by_key(|adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    });
+    found.into_iter().enumerate().map(|(index, inner)| Adapter::new(index, inner)).collect()
+}
+
+impl Adapter {
+    fn new(index: usize, inner: wgpu::Adapter) -> Self {
+        let (info, features, limits) = (inner.get_info(), inner.features(), inner.limits());
+        let api = match info.backend {
+            wgpu::Backend::Dx12 => "DX12".into(),
+            wgpu::Backend::BrowserWebGpu => "WebGPU".into(),
+            other => format!("{other:?}"),
+        };
+        Self {
+            index,
+            name: info.name,
+            software: info.device_type == DeviceType::Cpu,
+            api,
+            driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+            features: WgslTarget {
+                f16: features.contains(Features::SHADER_F16),
+                subgroups: features.contains(Features::SUBGROUP),
+                browser: IN_BROWSER,
+            },
+            max_tensor_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
+            inner,
+        }
+    }
+
+    /// Opens the adapter with those of `features` that it has.
+    pub async fn open(&self, features: WgslTarget) -> Result<Arc<dyn Backend>> {
+        let id = format!("wgpu:{}", self.index);
+        let target = WgslTarget {
+            f16: features.f16 && self.features.f16,
+            subgroups: features.subgroups && self.features.subgroups,
+            ..self.features
+        };
+        let mut required_features = self.inner.features() & Features::TIMESTAMP_QUERY;
+        required_features.set(Features::SHADER_F16, target.f16);
+        required_features.set(Features::SUBGROUP, target.subgroups);
+        let required_limits = wgpu::Limits {
+            max_storage_buffer_binding_size: self.max_tensor_bytes,
+            max_buffer_size: self.inner.limits().max_buffer_size,
+            ..wgpu::Limits::default().or_worse_values_from(&self.inner.limits())
+        };
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features,
+            required_limits,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let (device, queue) = self.inner.request_device(&descriptor).await.map_err(|error| {
+            Error::new(ErrorKind::DeviceUnavailable, format!("{id} ({}) cannot be opened: {error}", self.name))
+                .with_help("update the graphics driver, or choose another device")
+        })?;
+        Ok(Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device, queue)), target }))
+    }
+}

@@ -1,0 +1,49 @@
+//! Arrays that live on the device.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use tensorweft_compiler::{Data, DeviceData, Pending};
+use tensorweft_graph::{Array, Bytes, DType};
+
+use crate::gpu::Gpu;
+
+/// Only the run or upload that made the buffer ever writes to it.
+pub(crate) struct GpuArray {
+    gpu: Arc<Gpu>,
+    pub(crate) buffer: wgpu::Buffer,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> usize {
+    shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size))
+}
+
+impl GpuArray {
+    pub(crate) fn data(gpu: &Arc<Gpu>, buffer: wgpu::Buffer, dtype: DType, shape: &[usize]) -> Data {
+        Data::Device(Arc::new(Self { gpu: gpu.clone(), buffer, dtype, shape: shape.to_vec() }))
+    }
+
+    /// `data` as one of these, if `gpu` holds it.
+    pub(crate) fn on<'a>(gpu: &Arc<Gpu>, data: &'a dyn DeviceData) -> Option<&'a Self> {
+        (data as &dyn Any).downcast_ref::<Self>().filter(|array| Arc::ptr_eq(&array.gpu, gpu))
+    }
+}
+
+impl DeviceData for GpuArray {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn read(&self) -> Pending<'_, Array> {
+        Box::pin(async {
+            let bytes = self.gpu.read(&self.buffer, byte_len(self.dtype, &self.shape)).await?;
+            Array::from_bytes(self.dtype, self.shape.clone(), Bytes::new(bytes))
+        })
+    }
+}

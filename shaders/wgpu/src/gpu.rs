@@ -1,0 +1,130 @@
+//! An open device: its buffers, its queue, and the transfers between them and the host.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_channel::oneshot;
+use tensorweft_graph::{Error, ErrorKind, Result};
+use tensorweft_kernels::buffer_bytes;
+use wgpu::BufferUsages;
+
+use crate::IN_BROWSER;
+use crate::faults::Faults;
+use crate::pipelines::Pipelines;
+
+/// Uploads wait in staging memory until a submit, so one is forced after this many bytes.
+const STAGED_BYTES: usize = 16 << 20;
+
+pub(crate) struct Gpu {
+    pub(crate) id: String,
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) pipelines: Pipelines,
+    /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
+    pub(crate) max_iterations: u64,
+    faults: Faults,
+    staged: AtomicUsize,
+}
+
+impl Gpu {
+    pub(crate) fn new(id: String, device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self {
+            faults: Faults::watch(&id, &device),
+            pipelines: Pipelines::default(),
+            max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
+            staged: AtomicUsize::new(0),
+            id,
+            device,
+            queue,
+        }
+    }
+
+    /// Runs `work`, and fails if a wgpu call in it did.
+    pub(crate) fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        self.faults.checked(&self.device, work)
+    }
+
+    pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.checked(|| self.device.create_buffer(&descriptor)).map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => error.at(format_args!("allocating {size} bytes")),
+            _ => error,
+        })
+    }
+
+    /// A buffer for a tensor of `bytes`.
+    pub(crate) fn storage(&self, bytes: usize) -> Result<wgpu::Buffer> {
+        let limit = self.device.limits().max_storage_buffer_binding_size;
+        if buffer_bytes(bytes) > limit {
+            let message = format!("a tensor of {bytes} bytes is over the limit of {limit} that {} can bind", self.id);
+            return Err(Error::unsupported(message).with_help("use a smaller batch or input, or run on the cpu device"));
+        }
+        self.buffer(buffer_bytes(bytes), BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
+        let buffer = self.storage(bytes.len())?;
+        self.write(&buffer, bytes)?;
+        Ok(buffer)
+    }
+
+    /// Copies `bytes` to the start of `buffer`, after all that has been submitted and before all that will be.
+    pub(crate) fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        let mut last = [0; 4];
+        last[..tail.len()].copy_from_slice(tail);
+        let mut offset = 0;
+        for chunk in words.chunks(STAGED_BYTES).chain((!tail.is_empty()).then_some(&last[..])) {
+            if self.staged.fetch_add(chunk.len(), Ordering::Relaxed) >= STAGED_BYTES {
+                self.wait(self.submit(None)?)?;
+            }
+            self.checked(|| self.queue.write_buffer(buffer, offset, chunk))?;
+            offset += chunk.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    pub(crate) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<Option<wgpu::SubmissionIndex>> {
+        self.staged.store(0, Ordering::Relaxed);
+        self.checked(|| self.queue.submit(encoder.map(wgpu::CommandEncoder::finish)))
+    }
+
+    /// Natively, blocks until a submission (or else the latest) is done, and runs the callbacks that are due.
+    pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        if !IN_BROWSER {
+            let wait = wgpu::PollType::Wait { submission_index, timeout: None };
+            // wgpu has no error for a device that is lost during a poll, and panics instead.
+            let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
+            polled.map_err(|_| self.faults.lose("its driver failed"))?.map_err(|error| self.faults.lose(error))?;
+        }
+        self.faults.healthy()
+    }
+
+    /// Waits for all that has been submitted.
+    pub(crate) async fn idle(&self) -> Result<()> {
+        let (sender, done) = oneshot::channel();
+        self.queue.on_submitted_work_done(move || _ = sender.send(()));
+        self.wait(None)?;
+        done.await.map_err(|_| self.faults.lose("its work never finished"))?;
+        self.faults.settled().await
+    }
+
+    /// The first `len` bytes of `buffer`, once all that has been submitted is done.
+    pub(crate) async fn read(&self, buffer: &wgpu::Buffer, len: usize) -> Result<Vec<u8>> {
+        let size = (len as u64).max(1).next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+        let staging = self.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
+        let mut encoder = self.encoder();
+        encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, size);
+        let (sender, mapped) = oneshot::channel();
+        encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
+        self.wait(self.submit(Some(encoder))?)?;
+        let mapped = mapped.await;
+        self.faults.settled().await?;
+        let view = mapped.ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..).ok());
+        Ok(view.ok_or_else(|| self.faults.lose("a result could not be read back"))?[..len].to_vec())
+    }
+}

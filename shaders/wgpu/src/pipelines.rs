@@ -1,0 +1,83 @@
+//! Compiled shaders, shared by every plan on a device.
+
+use std::sync::{Arc, Mutex};
+
+use tensorweft_graph::Result;
+use tensorweft_kernels::Shader;
+
+use crate::gpu::Gpu;
+use crate::lock;
+use crate::recent::Recent;
+
+/// A plan holds on to the pipelines that it is using, so this bounds only those kept in case of reuse.
+const MAX_PIPELINES: u64 = 512;
+
+#[derive(Clone)]
+pub(crate) struct Pipeline {
+    pub(crate) compute: wgpu::ComputePipeline,
+    pub(crate) layout: wgpu::BindGroupLayout,
+}
+
+/// By name, which tells most apart quickly, and by source.
+#[derive(Default)]
+pub(crate) struct Pipelines(Mutex<Recent<(String, Arc<str>), Pipeline>>);
+
+impl Gpu {
+    /// The pipeline of a shader that binds this many storage buffers.
+    pub(crate) fn pipeline(&self, shader: &Shader, buffers: usize) -> Result<Pipeline> {
+        let key = (shader.name.clone(), shader.source.clone());
+        if let Some(pipeline) = lock(&self.pipelines.0).get(&key) {
+            return Ok(pipeline);
+        }
+        let pipeline = self.checked(|| compile(&self.device, shader, buffers as u32))?;
+        let mut cache = lock(&self.pipelines.0);
+        cache.insert(key, pipeline.clone());
+        cache.shrink_to(MAX_PIPELINES, |_| 1);
+        Ok(pipeline)
+    }
+}
+
+fn compile(device: &wgpu::Device, shader: &Shader, buffers: u32) -> Pipeline {
+    let label = Some(&*shader.name);
+    let entry = |binding| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty: match binding {
+                0 => wgpu::BufferBindingType::Uniform,
+                _ => wgpu::BufferBindingType::Storage { read_only: binding > 1 },
+            },
+            has_dynamic_offset: false,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..=buffers).map(entry).collect();
+    let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+    let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
+    let compute = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&device.create_pipeline_layout(&layouts)),
+        module: &trusted_module(device, shader),
+        entry_point: Some("main"),
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    });
+    Pipeline { compute, layout }
+}
+
+/// A module without a check on every load and loop. A browser keeps its own checks whatever is asked.
+#[allow(unsafe_code)]
+fn trusted_module(device: &wgpu::Device, shader: &Shader) -> wgpu::ShaderModule {
+    let source = wgpu::ShaderSource::Wgsl((*shader.source).into());
+    let checks = wgpu::ShaderRuntimeChecks { bounds_checks: false, force_loop_bounding: false, ..Default::default() };
+    // SAFETY: the source comes from our generators, never from a model. Every loop in their IR is counted. They guard
+    // each index against the sizes from which the buffers were made, indices read from tensors included, and a run
+    // checks its inputs against those sizes.
+    unsafe {
+        device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label: Some(&shader.name), source }, checks)
+    }
+}
