@@ -6,6 +6,9 @@ use tensorweft_graph::{DType, Dim, MapOp, Op, Scalar};
 
 use crate::{BufferId, View};
 
+/// Fusion stops here: longer expressions gain nothing more, and cost registers and shader compile time.
+pub const MAX_STEPS: usize = 48;
+
 /// A buffer, seen through a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
@@ -117,6 +120,24 @@ impl Expr {
         result
     }
 
+    /// What is left to do once step `done` is known, with that step as the [`Term::Result`].
+    #[must_use]
+    pub fn resumed_from(&self, done: usize) -> Expr {
+        let term = |position: usize| if position == done { &Term::Result } else { &self.steps[position].term };
+        let mut needed = vec![false; self.steps.len()];
+        needed[self.steps.len() - 1] = true;
+        for position in (0..self.steps.len()).rev() {
+            if needed[position] {
+                term(position).operands().iter().for_each(|&operand| needed[operand] = true);
+            }
+        }
+        let (mut rest, mut moved) = (Expr::default(), vec![0; self.steps.len()]);
+        for position in (0..self.steps.len()).filter(|&position| needed[position]) {
+            moved[position] = rest.add(self.steps[position].dtype, term(position).renumbered(&moved));
+        }
+        rest
+    }
+
     fn append(&mut self, other: &Expr) -> usize {
         let mut moved = Vec::new();
         for step in &other.steps {
@@ -134,7 +155,7 @@ impl Expr {
     }
 
     /// The expression over another shape, if `change` can carry every view there.
-    pub(crate) fn with_views(&self, change: impl Fn(&View) -> Option<View>) -> Option<Expr> {
+    pub fn with_views(&self, change: impl Fn(&View) -> Option<View>) -> Option<Expr> {
         let mut expr = self.clone();
         for view in expr.views_mut() {
             *view = change(view)?;

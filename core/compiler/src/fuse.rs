@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 
 use tensorweft_graph::{Dim, inverse_permutation};
 
-use crate::{Access, BufferId, Expr, Kernel, Plan, Role, Term, View, Work};
-
-/// Longer expressions gain nothing more, and cost registers and shader compile time.
-const MAX_STEPS: usize = 48;
+use crate::{Access, BufferId, Expr, Kernel, MAX_STEPS, Plan, Role, Term, View, Work};
 
 pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     let count = plan.buffers.len();

@@ -19,7 +19,7 @@ mod plan;
 mod view;
 
 pub use backend::{Backend, Data, DeviceData, Executable, Launch, Pending, Placement, Report, Shareable};
-pub use expr::{Access, Expr, Step, Term};
+pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use partition::Stage;
 pub use plan::{Buffer, BufferId, Plan, Role};

@@ -1,0 +1,22 @@
+//! The CPU back end: packed GEMM micro-kernels, a block interpreter for fused maps, and a persistent thread pool.
+//!
+//! Every kernel is written once, generic over [`simd::Simd`], and compiled for each instruction set. This crate knows
+//! nothing of GPUs or files. It is internal: its API is outside the compatibility promise.
+
+mod backend;
+mod block;
+mod context;
+mod epilogue;
+mod executable;
+mod gemm;
+mod interpreter;
+mod kernels;
+mod math;
+mod options;
+mod pool;
+mod simd;
+mod strided;
+mod weights;
+
+pub use backend::backend;
+pub use options::{Isa, Options, processor_name};

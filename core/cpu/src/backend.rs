@@ -1,0 +1,87 @@
+//! The CPU as a back end: which ops it has kernels for, and what its sessions share.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan};
+use tensorweft_graph::{Array, DType, Op, Result, Storage, TensorType};
+
+use crate::block::Block;
+use crate::executable::Loaded;
+use crate::pool::Pool;
+use crate::simd::{Portable, Simd};
+use crate::{Isa, Options};
+
+/// Idle arenas that are kept. More runs than this at once allocate their own.
+const KEPT_ARENAS: usize = 8;
+
+/// Opens the CPU. Its threads start with the first loop that needs them.
+pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
+    fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
+        Arc::new(Cpu { simd, machine: Arc::new(Machine { pool: Pool::new(threads), arenas: Mutex::default() }) })
+    }
+    let (isa, threads) = options.resolve()?;
+    Ok(match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => open(crate::simd::Avx512::detect().expect("it is available"), threads),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => open(crate::simd::Avx2::detect().expect("it is available"), threads),
+        #[cfg(feature = "portable-wide")]
+        Isa::PortableWide => open(Portable::<16, 4>, threads),
+        _ => open(Portable::<4, 2>, threads),
+    })
+}
+
+struct Cpu<S> {
+    simd: S,
+    machine: Arc<Machine>,
+}
+
+pub struct Machine {
+    pub pool: Pool,
+    arenas: Mutex<Vec<Block>>,
+}
+
+impl Machine {
+    /// Lends at least `bytes` with arbitrary contents. An idle arena that is too small is replaced.
+    pub fn with_arena<T>(&self, bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
+        let idle = || self.arenas.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle().pop().filter(|arena| arena.bytes().len() >= bytes);
+        let mut arena = reused.map_or_else(|| Block::new(bytes), Ok)?;
+        let result = work(arena.bytes_mut());
+        let mut idle = idle();
+        if idle.len() < KEPT_ARENAS {
+            idle.push(arena);
+        }
+        Ok(result)
+    }
+}
+
+impl<S: Simd> Backend for Cpu<S> {
+    fn id(&self) -> String {
+        "cpu".into()
+    }
+
+    fn placement(&self, op: &Op, _: &[&TensorType], result: &TensorType) -> Placement {
+        match (op, result.dtype) {
+            (Op::Anchor(_), DType::F16 | DType::BF16) => Placement::Widened,
+            (Op::Anchor(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
+            _ => Placement::Native,
+        }
+    }
+
+    fn max_buffers(&self) -> usize {
+        usize::MAX
+    }
+
+    fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Loaded::new(self.simd, self.machine.clone(), plan)?))
+    }
+
+    fn upload(&self, array: &Array) -> Result<Data> {
+        crate::weights::aligned(array).map(Data::Host)
+    }
+
+    fn holds(&self, _: &dyn DeviceData) -> bool {
+        false
+    }
+}

@@ -1,0 +1,54 @@
+//! Large, zeroed, cache-line-aligned allocations, which fail with an error rather than an abort.
+
+use tensorweft_graph::{Error, ErrorKind, Result, Storage};
+
+pub const CACHE_LINE: usize = 64;
+
+pub struct Block(Backing);
+
+enum Backing {
+    Heap {
+        words: Vec<u64>,
+        start: usize,
+        len: usize,
+    },
+    /// Huge pages take fewer faults to fill and fewer TLB entries to stream through.
+    #[cfg(target_os = "linux")]
+    Mapped(memmap2::MmapMut),
+}
+
+impl Block {
+    pub fn new(len: usize) -> Result<Self> {
+        #[cfg(target_os = "linux")]
+        if len >= 2 << 20 {
+            let map = memmap2::MmapMut::map_anon(len).map_err(|_| out_of_memory(len))?;
+            _ = map.advise(memmap2::Advice::HugePage);
+            return Ok(Self(Backing::Mapped(map)));
+        }
+        let words: Vec<u64> = bytemuck::try_zeroed_vec(len / 8 + CACHE_LINE / 8).map_err(|()| out_of_memory(len))?;
+        Ok(Self(Backing::Heap { start: words.as_ptr().addr().wrapping_neg() % CACHE_LINE, words, len }))
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Backing::Heap { words, start, len } => &mut bytemuck::cast_slice_mut(words)[*start..][..*len],
+            #[cfg(target_os = "linux")]
+            Backing::Mapped(map) => map,
+        }
+    }
+}
+
+impl Storage for Block {
+    fn bytes(&self) -> &[u8] {
+        match &self.0 {
+            Backing::Heap { words, start, len } => &bytemuck::cast_slice(words)[*start..][..*len],
+            #[cfg(target_os = "linux")]
+            Backing::Mapped(map) => map,
+        }
+    }
+}
+
+fn out_of_memory(len: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("the host cannot allocate {} MiB", len >> 20))
+        .with_help("use a smaller batch or input, or free some memory")
+}

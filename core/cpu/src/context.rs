@@ -1,0 +1,158 @@
+//! What a running kernel can reach: its inputs, its output, working memory and the threads.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use tensorweft_compiler::BufferId;
+
+use crate::block::CACHE_LINE;
+use crate::interpreter::Registers;
+use crate::pool::Pool;
+
+/// Below this much work, counted in elements moved or vector operations, a second thread costs more than it gives.
+const MIN_TASK_COST: usize = 12_000;
+/// More tasks than threads, so that a thread that is held up leaves its share to the others.
+pub const TASKS_PER_THREAD: usize = 8;
+
+/// A slice of which several threads write disjoint parts.
+#[derive(Clone, Copy)]
+pub struct Shared<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: all access goes through unsafe methods, whose callers keep threads apart.
+unsafe impl<T: Send + Sync> Sync for Shared<'_, T> {}
+
+impl<'a, T: Pod> Shared<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+    }
+
+    /// A slice that is only ever read.
+    pub fn read_only(slice: &'a [T]) -> Self {
+        Self { start: slice.as_ptr().cast_mut(), len: slice.len(), borrow: PhantomData }
+    }
+
+    pub fn part(self, start: usize, len: usize) -> Self {
+        assert!(start <= self.len && len <= self.len - start, "a kernel reached outside its buffer");
+        Self { start: self.start.wrapping_add(start), len, ..self }
+    }
+
+    pub fn cast<U: Pod>(self) -> Shared<'a, U> {
+        let start = if self.len == 0 { std::ptr::dangling_mut() } else { self.start.cast::<U>() };
+        assert!(start.is_aligned());
+        Shared { start, len: self.len * size_of::<T>() / size_of::<U>(), borrow: PhantomData }
+    }
+
+    pub fn as_ptr(self) -> *mut T {
+        self.start
+    }
+
+    /// # Safety
+    /// Nothing writes these elements while the slice lives.
+    pub unsafe fn as_slice(self) -> &'a [T] {
+        // SAFETY: the elements are in bounds, and the caller rules out writers.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    /// # Safety
+    /// This did not come from `read_only`, and nothing else touches these elements while the slice lives.
+    pub unsafe fn as_mut_slice(self) -> &'a mut [T] {
+        // SAFETY: the elements are in bounds, and the caller rules out other users.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+pub struct Context<'a, S> {
+    pub simd: S,
+    pub pool: &'a Pool,
+    /// The panels of all constant right-hand matrices.
+    pub packed: &'a [f32],
+    buffers: &'a [Shared<'a, u8>],
+    output: BufferId,
+}
+
+impl<'a, S> Context<'a, S> {
+    /// # Safety
+    /// `buffers[output]` is writable and overlaps no other buffer that the kernel reads, and nothing else writes any
+    /// of them while the context lives.
+    pub unsafe fn new(simd: S, pool: &'a Pool, packed: &'a [f32], buffers: &'a [Shared<u8>], output: BufferId) -> Self {
+        Self { simd, pool, packed, buffers, output }
+    }
+
+    /// A buffer that the kernel reads.
+    pub fn read<T: Pod>(&self, buffer: BufferId) -> &'a [T] {
+        assert_ne!(buffer, self.output);
+        // SAFETY: by the promise made to `new`, only the output is written.
+        unsafe { self.buffers[buffer.0].cast().as_slice() }
+    }
+
+    pub fn output<T: Pod>(&self) -> Shared<'a, T> {
+        self.buffers[self.output.0].cast()
+    }
+
+    /// Runs `tasks` in parallel, each with its thread's scratch memory.
+    pub fn for_each(&self, tasks: usize, body: impl Fn(usize, &mut Scratch) + Sync) {
+        thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
+        self.pool.for_each(tasks, &|task| SCRATCH.with_borrow_mut(|scratch| body(task, scratch)));
+    }
+
+    /// Splits `0..items`, each of which takes `cost`, into ranges that are worth a task.
+    pub fn for_ranges(&self, items: usize, cost: usize, body: impl Fn(Range<usize>, &mut Scratch) + Sync) {
+        let tasks = self.tasks_for(items.saturating_mul(cost)).min(items);
+        self.for_each(tasks, |task, scratch| body(share(items, tasks, task), scratch));
+    }
+
+    /// How many tasks to split this much work into.
+    pub fn tasks_for(&self, cost: usize) -> usize {
+        tasks_for(cost, self.pool.threads())
+    }
+}
+
+pub fn tasks_for(cost: usize, threads: usize) -> usize {
+    match (cost / MIN_TASK_COST).min(threads * TASKS_PER_THREAD) {
+        _ if threads == 1 => 1,
+        few if few < threads => few.max(1),
+        many => many / threads * threads,
+    }
+}
+
+/// Part `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
+pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
+    let start = |index: usize| index * (total / parts) + index * (total % parts) / parts;
+    start(index)..start(index + 1)
+}
+
+/// `range` in consecutive pieces of at most `len`.
+pub fn chunks(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}
+
+/// A thread's working memory. It grows to what the largest task needs, and is then reused.
+#[derive(Default)]
+pub struct Scratch {
+    pub registers: Registers,
+    pub floats: Floats,
+    pub words: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Floats(Vec<f32>);
+
+impl Floats {
+    /// Slices of these lengths, each on a cache line of its own, with arbitrary contents.
+    pub fn take<const N: usize>(&mut self, lens: [usize; N]) -> [&mut [f32]; N] {
+        const LINE: usize = CACHE_LINE / size_of::<f32>();
+        let total = lens.iter().map(|len| len.next_multiple_of(LINE)).sum::<usize>() + LINE;
+        self.0.resize(self.0.len().max(total), 0.0);
+        let start = self.0.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<f32>();
+        let mut rest = &mut self.0[start..];
+        lens.map(|len| &mut rest.split_off_mut(..len.next_multiple_of(LINE)).expect("room was made")[..len])
+    }
+}

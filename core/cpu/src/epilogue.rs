@@ -1,0 +1,191 @@
+//! The epilogue of kernels that hold their results in vector registers.
+//!
+//! Its usual beginning, a bias, a residual and a clamp, is applied right there. If nothing is left, tiles go straight to
+//! the output; otherwise they go to scratch memory, and the interpreter does the rest while they are in cache.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use tensorweft_compiler::{BufferId, Expr, Kernel, Term};
+use tensorweft_graph::{DType, MapOp, Result, Sizes};
+
+use crate::context::{Context, Shared};
+use crate::interpreter::{Registers, Sink, Tile};
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+pub struct Epilogue {
+    /// Row-major matrices to add, in order; a bias is one whose rows coincide.
+    addends: Vec<(BufferId, Strided)>,
+    low: Option<f32>,
+    high: Option<f32>,
+    rest: Sink,
+    /// The output's row stride, if nothing is left to do but store.
+    direct: Option<usize>,
+}
+
+const MAX_ADDENDS: usize = 2;
+
+impl Epilogue {
+    pub fn new(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
+        let expr = &kernel.epilogue;
+        let (mut addends, mut low, mut high) = (Vec::new(), None, None);
+        let mut current = expr.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
+        while let Some((next, op, other)) = only_use(expr, current) {
+            let number = |bits: &u64| Some(f32::from_bits(*bits as u32)).filter(|number| !number.is_nan());
+            match (op, other) {
+                (MapOp::Add, Term::Load(access)) if addends.len() < MAX_ADDENDS && low.or(high).is_none() => {
+                    match Strided::new(&access.view, sizes)? {
+                        view if view.row_major_stride().is_some() => addends.push((access.buffer, view)),
+                        _ => break,
+                    }
+                }
+                (MapOp::Max, Term::Literal(bits)) if low.or(high).is_none() && number(bits).is_some() => {
+                    low = number(bits)
+                }
+                (MapOp::Min, Term::Literal(bits)) if high.is_none() && number(bits).is_some() => high = number(bits),
+                _ => break,
+            }
+            current = next;
+        }
+        let rest = Sink::new(&expr.resumed_from(current), &kernel.output.view, sizes)?;
+        let direct = rest.view.row_major_stride().filter(|_| current == expr.steps.len() - 1);
+        debug_assert_eq!(expr.steps[current].dtype, DType::F32);
+        Ok(Self { addends, low, high, rest, direct })
+    }
+
+    /// The scratch floats that [`Epilogue::produce`] needs for a tile of `len` positions.
+    pub fn scratch_len(&self, len: usize) -> usize {
+        if self.direct.is_some() { 0 } else { len }
+    }
+
+    /// Has `compute` fill `tile`, and completes it. No two tasks of a kernel may produce the same position.
+    pub fn produce<S: Simd>(
+        &self,
+        context: &Context<S>,
+        tile: &Tile,
+        scratch: &mut [f32],
+        registers: &mut Registers,
+        compute: impl FnOnce(&Target),
+    ) {
+        let (rows, columns) = (tile.rows.len(), tile.columns.len());
+        let window = |whole: Shared<f32>, view: &Strided| {
+            let stride = view.row_major_stride().expect("it was chosen for this");
+            let start = view.at(tile.rows.start, tile.columns.start) as usize;
+            (whole.part(start, (rows - 1) * stride + columns).as_ptr(), stride)
+        };
+        let mut target = match self.direct {
+            Some(_) => Target::at(window(context.output(), &self.rest.view), rows, columns),
+            None => Target::plain(scratch, rows, columns, columns),
+        };
+        for (slot, (buffer, view)) in target.addends.iter_mut().zip(&self.addends) {
+            let (start, stride) = window(Shared::read_only(context.read(*buffer)), view);
+            *slot = Some((start.cast_const(), stride));
+        }
+        (target.low, target.high) = (self.low, self.high);
+        compute(&target);
+        if self.direct.is_none() {
+            self.rest.store(context, tile, &scratch[..tile.len()], registers);
+        }
+    }
+}
+
+/// The one step that reads step `value`, if it is a binary map with something else: its position, op and other operand.
+fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
+    let mut users = expr.steps.iter().enumerate().filter(|(_, step)| step.term.operands().contains(&value));
+    let (Some((position, step)), None) = (users.next(), users.next()) else { return None };
+    match &step.term {
+        Term::Map(op, operands) => {
+            operands.iter().find(|&&other| other != value).map(|&other| (position, *op, &expr.steps[other].term))
+        }
+        _ => None,
+    }
+}
+
+/// A matrix that a kernel is to fill, and what to do to each value on the way. All its pointers are valid for `rows`
+/// by `columns`.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    start: *mut f32,
+    stride: usize,
+    pub rows: usize,
+    pub columns: usize,
+    addends: [Option<(*const f32, usize)>; MAX_ADDENDS],
+    low: Option<f32>,
+    high: Option<f32>,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+impl<'a> Target<'a> {
+    /// Values are stored as they are.
+    pub fn plain(matrix: &'a mut [f32], rows: usize, columns: usize, stride: usize) -> Self {
+        assert!(columns <= stride && rows * stride <= matrix.len());
+        Self::at((matrix.as_mut_ptr(), stride), rows, columns)
+    }
+
+    fn at((start, stride): (*mut f32, usize), rows: usize, columns: usize) -> Self {
+        Self { start, stride, rows, columns, addends: [None; MAX_ADDENDS], low: None, high: None, borrow: PhantomData }
+    }
+
+    /// The same matrix, for sums that are not complete yet.
+    pub fn partial(&self) -> Self {
+        Self::at((self.start, self.stride), self.rows, self.columns)
+    }
+
+    /// Asks for the memory of a block ahead of its use.
+    #[inline(always)]
+    pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
+        for (start, stride) in [Some((self.start.cast_const(), self.stride)), self.addends[1]].into_iter().flatten() {
+            for row in 0..M {
+                for line in 0..(V * S::LANES).div_ceil(16) {
+                    simd.prefetch(start.wrapping_add((at[0] + row) * stride + at[1] + line * 16));
+                }
+            }
+        }
+    }
+
+    /// Completes and stores `M` rows of `V` vectors at `[row, column]`, of which the last has `last` lanes.
+    /// With `accumulate`, what is there is added first.
+    ///
+    /// # Safety
+    /// The block lies within `rows` by `columns`.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd, const M: usize, const V: usize>(
+        &self,
+        simd: S,
+        mut sums: [[S::Vector; V]; M],
+        at: [usize; 2],
+        last: usize,
+        accumulate: bool,
+    ) {
+        macro_rules! each {
+            (|$sum:ident, $offset:ident = $stride:expr, $lanes:ident| $body:expr) => {
+                for row in 0..M {
+                    for vector in 0..V {
+                        let $lanes = if vector + 1 == V { last } else { S::LANES };
+                        let $offset = (at[0] + row) * $stride + at[1] + vector * S::LANES;
+                        let $sum = &mut sums[row][vector];
+                        $body;
+                    }
+                }
+            };
+        }
+        // SAFETY: the caller keeps the block within the matrix, for which every pointer is valid.
+        unsafe {
+            if accumulate {
+                each!(|sum, offset = self.stride, lanes| *sum = simd.add(*sum, simd.load(self.start.add(offset), lanes)));
+            }
+            for &(start, stride) in self.addends.iter().flatten() {
+                each!(|sum, offset = stride, lanes| *sum = simd.add(*sum, simd.load(start.add(offset), lanes)));
+            }
+            if let Some(low) = self.low {
+                each!(|sum, _offset = self.stride, _lanes| *sum = simd.max(simd.splat(low), *sum));
+            }
+            if let Some(high) = self.high {
+                each!(|sum, _offset = self.stride, _lanes| *sum = simd.min(simd.splat(high), *sum));
+            }
+            each!(|sum, offset = self.stride, lanes| simd.store(self.start.add(offset), *sum, lanes));
+        }
+    }
+}

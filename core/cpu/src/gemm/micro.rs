@@ -1,0 +1,104 @@
+//! The micro-kernel: up to six rows by one panel, summed in registers.
+//!
+//! Each step broadcasts one element of each left row and multiplies it into one row of the panel. The left matrix is
+//! never packed: a row is found through an offset and may be scattered in segments, and so a conv needs no im2col.
+
+#![allow(unsafe_code)]
+
+use crate::epilogue::Target;
+use crate::simd::Simd;
+
+pub const TILE_ROWS: usize = 6;
+pub const UNROLL: usize = 4;
+
+/// One call's operands.
+pub struct Step<'a> {
+    /// The start of each left row.
+    pub rows: [*const f32; TILE_ROWS],
+    /// From a row's start, where its segments of `run` elements lie.
+    pub segments: &'a [usize],
+    pub run: usize,
+    /// The panel's rows for those elements.
+    pub panel: *const f32,
+    /// Memory that a later call will need, and how far to advance through it every `UNROLL` steps.
+    pub ahead: *const f32,
+    pub ahead_step: usize,
+    pub target: &'a Target<'a>,
+    /// Row and column in `target`.
+    pub at: [usize; 2],
+    pub accumulate: bool,
+}
+
+/// Computes `rows` by `columns` of the product.
+///
+/// # Safety
+/// The pointers of `step` are valid for the reads that it describes, the block lies within the target, `rows` is 1 to
+/// `TILE_ROWS`, and `columns` is 1 to `S::PANEL`.
+#[inline(always)]
+pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, rows: usize, columns: usize) {
+    macro_rules! choose {
+        ($($m:literal)*) => {
+            match (rows, columns.div_ceil(S::LANES)) {$(
+                ($m, 1) => tile::<S, $m, 1>,
+                ($m, 2) => tile::<S, $m, 2>,
+                ($m, 3) if const { S::TILE_VECTORS > 2 } => tile::<S, $m, 3>,
+                ($m, 4) if const { S::TILE_VECTORS > 3 } => tile::<S, $m, 4>,
+            )*
+                _ => unreachable!("the block fits a tile"),
+            }
+        };
+    }
+    // SAFETY: the caller's duties are the same.
+    unsafe { choose!(1 2 3 4 5 6)(simd, step, (columns - 1) % S::LANES + 1) }
+}
+
+unsafe fn tile<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, last_lanes: usize) {
+    // SAFETY: `multiply`'s caller vouches for every address; a panel is padded, so its rows are whole vectors.
+    simd.run(
+        #[inline(always)]
+        || unsafe {
+            step.target.prefetch::<S, M, V>(simd, step.at);
+            let mut sums = [[simd.splat(0.0); V]; M];
+            let (mut panel, mut ahead) = (step.panel, step.ahead);
+            for &segment in step.segments {
+                let mut k = segment;
+                let end = segment + step.run;
+                macro_rules! advance {
+                    ($by:expr) => {
+                        let mut right = [simd.splat(0.0); V];
+                        for (vector, right) in right.iter_mut().enumerate() {
+                            *right = simd.load(panel.add($by * S::PANEL + vector * S::LANES), S::LANES);
+                        }
+                        for (sums, row) in sums.iter_mut().zip(step.rows) {
+                            let left = simd.splat(*row.add(k).add($by));
+                            for (sum, right) in sums.iter_mut().zip(right) {
+                                *sum = simd.mul_add(left, right, *sum);
+                            }
+                        }
+                    };
+                }
+                while k + UNROLL <= end {
+                    for line in 0..S::PANEL.div_ceil(32) {
+                        simd.prefetch(ahead.wrapping_add(line * 16));
+                    }
+                    ahead = ahead.wrapping_add(step.ahead_step);
+                    advance!(0);
+                    advance!(1);
+                    advance!(2);
+                    advance!(3);
+                    (k, panel) = (k + UNROLL, panel.add(UNROLL * S::PANEL));
+                }
+                while k < end {
+                    advance!(0);
+                    (k, panel) = (k + 1, panel.add(S::PANEL));
+                }
+            }
+            // Two copies, so that the usual one has no masked loads or stores in it.
+            if last_lanes == S::LANES {
+                step.target.store(simd, sums, step.at, S::LANES, step.accumulate);
+            } else {
+                step.target.store(simd, sums, step.at, last_lanes, step.accumulate);
+            }
+        },
+    );
+}

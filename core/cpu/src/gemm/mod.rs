@@ -1,0 +1,100 @@
+//! Matrix products, for matmul and conv alike: splits one into tasks, each a block of rows by a block of panels.
+
+mod block;
+mod micro;
+mod pack;
+
+pub use block::{Left, multiply};
+pub use pack::Panels;
+use tensorweft_compiler::BufferId;
+
+use self::micro::TILE_ROWS;
+use crate::context::{Context, share, tasks_for};
+use crate::epilogue::Epilogue;
+use crate::interpreter::Tile;
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+/// The most rows and columns of a task. Their slices of both operands fit the second-level cache.
+const MAX_ROWS: usize = 43 * TILE_ROWS;
+
+/// Where panels come from.
+#[derive(Clone, Copy)]
+pub enum Right {
+    /// They were packed at load, and start here.
+    Packed(usize),
+    /// Each task packs its own from this buffer.
+    Buffer(BufferId),
+}
+
+pub struct Gemm {
+    /// Its rows are those of each matrix of the batch in turn; its columns are one segment.
+    pub left: Strided,
+    pub segments: Vec<usize>,
+    pub panels: Panels,
+    pub right: Right,
+    pub epilogue: Epilogue,
+    /// Whether the batch's results lie side by side, as a conv's groups do, rather than one below another.
+    pub side_by_side: bool,
+}
+
+impl Gemm {
+    pub fn run<S: Simd>(&self, context: &Context<S>, data: &[f32]) {
+        let Self { panels, epilogue, .. } = self;
+        let height = self.left.row_count() / panels.batches;
+        let [row_blocks, column_blocks] = self.blocks::<S>(height, context.pool.threads());
+        context.for_each(panels.batches * row_blocks * column_blocks, |task, scratch| {
+            let (batch, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
+            // Neighbouring tasks, which one thread takes, share the larger operand.
+            let (row_block, column_block) = match height >= panels.columns() {
+                true => (block / column_blocks, block % column_blocks),
+                false => (block % row_blocks, block / row_blocks),
+            };
+            let rows = share(height, row_blocks, row_block);
+            let own = share(panels.per_matrix(), column_blocks, column_block);
+            let columns = own.start * S::PANEL..panels.columns().min(own.end * S::PANEL);
+            let (down, across) = if self.side_by_side { (0, batch * panels.columns()) } else { (batch * height, 0) };
+            let tile = Tile {
+                rows: down + rows.start..down + rows.end,
+                columns: across + columns.start..across + columns.end,
+            };
+
+            let (first, len) = (batch * panels.per_matrix() + own.start, own.len() * panels.panel_len());
+            let packing = if matches!(self.right, Right::Buffer(_)) { len } else { 0 };
+            let [results, packed] = scratch.floats.take([epilogue.scratch_len(tile.len()), packing]);
+            let packed = match self.right {
+                Right::Packed(start) => &context.packed[start + first * panels.panel_len()..][..len],
+                Right::Buffer(buffer) => {
+                    panels.pack(context.simd, context.read(buffer), first..first + own.len(), packed);
+                    packed
+                }
+            };
+            let mut offsets = [0; MAX_ROWS];
+            for (offset, row) in offsets.iter_mut().zip(rows.clone()) {
+                *offset = self.left.at(batch * height + row, 0).max(0) as usize;
+            }
+            let left = Left { data, rows: &offsets[..rows.len()], segments: &self.segments, run: self.left.columns };
+            epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
+                multiply(context.simd, &left, packed, target);
+            });
+        });
+    }
+
+    /// How many blocks to cut the rows and the panels into: enough for the threads, with the least rereading.
+    fn blocks<S: Simd>(&self, height: usize, threads: usize) -> [usize; 2] {
+        static NC: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| block::knob("NC", 256));
+        static WB: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| block::knob("WB", 2));
+        let (panels, width) = (&self.panels, self.panels.columns());
+        let cost = (height + TILE_ROWS).saturating_mul(panels.len()) / (2 * S::LANES);
+        let wanted = tasks_for(cost, threads).div_ceil(panels.batches);
+        let (fewest_rows, fewest_columns) = (height.div_ceil(MAX_ROWS), width.div_ceil(*NC));
+        let most_rows = wanted.min(height.div_ceil(TILE_ROWS)).max(fewest_rows);
+        let candidates = (fewest_rows..=most_rows)
+            .map(|rows| [rows, wanted.div_ceil(rows).clamp(fewest_columns, panels.per_matrix())]);
+        // Weights come from main memory and rows from a cache, so rereading weights counts double.
+        let burden = |&[rows, columns]: &[usize; 2]| {
+            (wanted.saturating_sub(rows * columns), *WB * rows * width + columns * height)
+        };
+        candidates.min_by_key(burden).expect("there is at least one row")
+    }
+}

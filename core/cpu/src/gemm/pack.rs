@@ -1,0 +1,87 @@
+//! Lays right-hand matrices out as panels: `PANEL` columns wide, row after row, so that a micro-kernel streams them.
+
+use std::ops::Range;
+
+use tensorweft_compiler::View;
+use tensorweft_graph::{Result, Sizes};
+
+use crate::context::chunks;
+use crate::simd::Simd;
+use crate::strided::{Strided, sizes_of};
+
+/// Rows that are transposed at a time: their share of a panel stays in the first-level cache.
+const TRANSPOSED_ROWS: usize = 64;
+
+/// A batch of `depth` by `columns` matrices. Panels are numbered through the batch, and padded with zeros.
+pub struct Panels {
+    view: Strided,
+    pub batches: usize,
+    pub depth: usize,
+    width: usize,
+}
+
+impl Panels {
+    /// The first `batch_axes` of `view` number the matrices, its last axis is the columns, and the rest are the depth.
+    pub fn new<S: Simd>(view: &View, batch_axes: usize, sizes: &Sizes) -> Result<Self> {
+        let shape = sizes_of(&view.shape, sizes)?;
+        let (batch, depth) = shape[..shape.len() - 1].split_at(batch_axes);
+        let (batches, depth) = (batch.iter().product(), depth.iter().product());
+        Ok(Self { view: Strided::new(view, sizes)?, batches, depth, width: S::PANEL })
+    }
+
+    pub fn columns(&self) -> usize {
+        self.view.columns
+    }
+
+    pub fn per_matrix(&self) -> usize {
+        self.columns().div_ceil(self.width)
+    }
+
+    pub fn count(&self) -> usize {
+        self.batches * self.per_matrix()
+    }
+
+    pub fn panel_len(&self) -> usize {
+        self.depth * self.width
+    }
+
+    pub fn len(&self) -> usize {
+        self.count().saturating_mul(self.panel_len())
+    }
+
+    /// Writes `panels` to `out`. `source` is the buffer's bytes, which need not be aligned.
+    pub fn pack<S: Simd>(&self, simd: S, source: &[u8], panels: Range<usize>, out: &mut [f32]) {
+        let (source, stride) = (source.as_chunks::<4>().0, self.view.column_stride);
+        simd.run(
+            #[inline(always)]
+            || {
+                // Depth is the outer loop, so that a row-major source is read along its rows.
+                for rows in chunks(0..self.depth, TRANSPOSED_ROWS) {
+                    for (panel, out) in panels.clone().zip(out.chunks_exact_mut(self.panel_len())) {
+                        let (batch, first) = (panel / self.per_matrix(), panel % self.per_matrix() * S::PANEL);
+                        let width = S::PANEL.min(self.columns() - first);
+                        let out = &mut out[rows.start * S::PANEL..rows.end * S::PANEL];
+                        let mut starts = [0; TRANSPOSED_ROWS];
+                        for (start, row) in starts.iter_mut().zip(rows.clone()) {
+                            *start = self.view.at(batch * self.depth + row, first);
+                        }
+                        if width < S::PANEL {
+                            out.fill(0.0);
+                        }
+                        if stride == 1 && width == S::PANEL {
+                            for (out, start) in out.chunks_exact_mut(S::PANEL).zip(starts) {
+                                bytemuck::cast_slice_mut(out).copy_from_slice(&source[start as usize..][..S::PANEL]);
+                            }
+                            continue;
+                        }
+                        for column in 0..width {
+                            for (out, start) in out.chunks_exact_mut(S::PANEL).zip(&starts) {
+                                out[column] = f32::from_le_bytes(source[(start + column as isize * stride) as usize]);
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,131 @@
+//! Brings a tile of a buffer into a register.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use tensorweft_compiler::BufferId;
+use tensorweft_graph::{DType, Scalar};
+
+use super::{Register, Tile, Values};
+use crate::context::Context;
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+/// Rows shorter than this are walked down their columns instead.
+const SHORT_ROW: usize = 8;
+
+/// Where a tile starts, if its elements lie one after another.
+pub(super) fn contiguous(view: &Strided, tile: &Tile) -> Option<usize> {
+    let rows_adjoin = tile.rows.len() == 1 || view.row_major_stride() == Some(tile.columns.len());
+    (view.column_stride == 1 && rows_adjoin).then(|| view.at(tile.rows.start, tile.columns.start) as usize)
+}
+
+/// Values that already lie as a register would hold them are not copied.
+pub(super) fn load<'a, S: Simd>(
+    context: &Context<'a, S>,
+    buffer: BufferId,
+    view: &Strided,
+    dtype: DType,
+    tile: &Tile,
+    mut register: Register<'a>,
+) -> Values<'a> {
+    macro_rules! convert {
+        ($out:ident, |$x:ident: $ty:ty| $body:expr) => {
+            copy_in(context.simd, context.read::<$ty>(buffer), view, tile, $out, |$x| $body)
+        };
+    }
+    match (dtype, contiguous(view, tile), &mut register) {
+        (DType::F32, Some(start), _) => return Values::Narrow(&context.read(buffer)[start..][..tile.len()]),
+        (_, Some(start), _) if dtype.size() == 8 => return Values::Wide(&context.read(buffer)[start..][..tile.len()]),
+        (DType::F32, _, Register::Narrow(out)) => convert!(out, |x: f32| x),
+        (DType::F16, _, Register::Narrow(out)) => convert!(out, |x: f16| x.to_f32_const()),
+        (DType::BF16, _, Register::Narrow(out)) => convert!(out, |x: bf16| x.to_f32()),
+        (_, _, Register::Narrow(out)) => convert!(out, |x: u8| f32::from(x != 0)),
+        (DType::U8, _, Register::Wide(out)) => convert!(out, |x: u8| x.into()),
+        (DType::I8, _, Register::Wide(out)) => convert!(out, |x: i8| x as u64),
+        (DType::U16, _, Register::Wide(out)) => convert!(out, |x: u16| x.into()),
+        (DType::I16, _, Register::Wide(out)) => convert!(out, |x: i16| x as u64),
+        (DType::U32, _, Register::Wide(out)) => convert!(out, |x: u32| x.into()),
+        (DType::I32, _, Register::Wide(out)) => convert!(out, |x: i32| x as u64),
+        (_, _, Register::Wide(out)) => convert!(out, |x: u64| x),
+    }
+    register.filled()
+}
+
+fn copy_in<S: Simd, T: Pod, R: Copy>(
+    simd: S,
+    from: &[T],
+    view: &Strided,
+    tile: &Tile,
+    out: &mut [R],
+    convert: impl Fn(T) -> R,
+) {
+    let width = tile.columns.len();
+    let walk = |start: isize, stride: isize, steps: usize| convert(from[(start + stride * steps as isize) as usize]);
+    simd.run(
+        #[inline(always)]
+        || {
+            if let Some(stride) = view.row_stride().filter(|_| width < SHORT_ROW) {
+                for column in 0..width {
+                    let start = view.at(tile.rows.start, tile.columns.start + column);
+                    out.chunks_exact_mut(width)
+                        .enumerate()
+                        .for_each(|(row, out)| out[column] = walk(start, stride, row));
+                }
+                return;
+            }
+            for (row, out) in tile.rows.clone().zip(out.chunks_exact_mut(width)) {
+                let start = view.at(row, tile.columns.start);
+                match view.column_stride {
+                    0 => out.fill(walk(start, 0, 0)),
+                    1 => out.iter_mut().zip(&from[start as usize..][..width]).for_each(|(out, &x)| *out = convert(x)),
+                    stride => out.iter_mut().enumerate().for_each(|(column, out)| *out = walk(start, stride, column)),
+                }
+            }
+        },
+    );
+}
+
+pub(super) fn index<'a>(view: &Strided, tile: &Tile, register: Register<'a>) -> Values<'a> {
+    let Register::Wide(out) = register else { unreachable!("an index is an i64") };
+    for (row, out) in tile.rows.clone().zip(out.chunks_exact_mut(tile.columns.len())) {
+        let start = view.at(row, tile.columns.start);
+        out.iter_mut().zip(0..).for_each(|(out, column)| *out = (start + column * view.column_stride) as u64);
+    }
+    Values::Wide(out)
+}
+
+/// What a gather reads from. It may be unaligned: a large table stays in its file.
+pub(super) struct Table<'a> {
+    pub bytes: &'a [u8],
+    pub dtype: DType,
+    pub stride: isize,
+    pub len: i64,
+}
+
+impl Table<'_> {
+    pub fn gather<'a>(&self, base: &Strided, indices: &[u64], tile: &Tile, mut register: Register<'a>) -> Values<'a> {
+        let (width, size) = (tile.columns.len(), self.dtype.size());
+        for (row, first) in tile.rows.clone().zip((0..).step_by(width)) {
+            let (start, indices) = (base.at(row, tile.columns.start), &indices[first..][..width]);
+            let locate = |column: usize| {
+                let index = indices[column] as i64;
+                let index = if index < 0 { index + self.len } else { index };
+                let element = || start + column as isize * base.column_stride + index as isize * self.stride;
+                (0..self.len).contains(&index).then(|| element() as usize * size)
+            };
+            let one_row =
+                base.column_stride == 1 && indices.iter().fold(0, |other, index| other | (index ^ indices[0])) == 0;
+            if let (DType::F32, true, Some(at), Register::Narrow(out)) = (self.dtype, one_row, locate(0), &mut register)
+            {
+                bytemuck::cast_slice_mut(&mut out[first..][..width]).copy_from_slice(&self.bytes[at..][..width * size]);
+                continue;
+            }
+            for column in 0..width {
+                let mut word = [0; 8];
+                locate(column).into_iter().for_each(|at| word[..size].copy_from_slice(&self.bytes[at..][..size]));
+                register.set(self.dtype, first + column, Scalar::from_bits(self.dtype, u64::from_le_bytes(word)));
+            }
+        }
+        register.filled()
+    }
+}

@@ -1,0 +1,254 @@
+//! Evaluates fused expressions a block at a time: each step is one tight, vectorised loop over a register that fits
+//! the first-level cache, so the cost of interpreting is spread over hundreds of elements. No JIT is needed.
+//!
+//! Values are *narrow* (f32, and f16, bf16 and bool held as f32) or *wide* (integers extended to 64 bits, and f64).
+
+mod load;
+mod narrow;
+mod sink;
+mod wide;
+
+use std::ops::Range;
+
+pub use sink::Sink;
+use tensorweft_compiler::{BufferId, Expr, MAX_STEPS, Term};
+use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
+pub use wide::{from_word, to_word};
+
+use crate::context::{Context, Floats};
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+/// Elements in a register.
+pub const BLOCK: usize = 1024;
+
+pub fn is_narrow(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::Bool)
+}
+
+/// A rectangle of positions. Its values are always held densely, row after row.
+#[derive(Clone, Debug)]
+pub struct Tile {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Tile {
+    pub fn len(&self) -> usize {
+        self.rows.len() * self.columns.len()
+    }
+
+    /// The tile in order, in pieces that fit a register.
+    fn blocks(&self) -> impl Iterator<Item = Tile> {
+        let (width, Tile { rows, columns }) = (self.columns.len(), self.clone());
+        Self::covering(0..self.len(), width).map(move |piece| Tile {
+            rows: rows.start + piece.rows.start..rows.start + piece.rows.end,
+            columns: columns.start + piece.columns.start..columns.start + piece.columns.end,
+        })
+    }
+
+    /// Register-sized tiles that cover, in order, the row-major `positions` of a matrix with `width` columns.
+    pub fn covering(mut positions: Range<usize>, width: usize) -> impl Iterator<Item = Tile> {
+        std::iter::from_fn(move || {
+            let room = Some(positions.len().min(BLOCK)).filter(|&room| room > 0)?;
+            let (row, column) = (positions.start / width, positions.start % width);
+            let tile = match column == 0 && room >= width {
+                true => Tile { rows: row..row + room / width, columns: 0..width },
+                false => Tile { rows: row..row + 1, columns: column..width.min(column + room) },
+            };
+            positions.start += tile.len();
+            Some(tile)
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Values<'a> {
+    Narrow(&'a [f32]),
+    Wide(&'a [u64]),
+}
+
+impl<'a> Values<'a> {
+    fn part(self, range: Range<usize>) -> Self {
+        match self {
+            Self::Narrow(values) => Self::Narrow(&values[range]),
+            Self::Wide(words) => Self::Wide(&words[range]),
+        }
+    }
+
+    pub fn narrow(self) -> &'a [f32] {
+        let Self::Narrow(values) = self else { unreachable!("the dtype is narrow") };
+        values
+    }
+
+    fn wide(self) -> &'a [u64] {
+        let Self::Wide(words) = self else { unreachable!("the dtype is wide") };
+        words
+    }
+
+    #[inline]
+    pub fn get(self, dtype: DType, index: usize) -> Scalar {
+        match self {
+            Self::Narrow(values) if dtype == DType::Bool => (values[index] != 0.0).into(),
+            Self::Narrow(values) => values[index].into(),
+            Self::Wide(words) => from_word(dtype, words[index]),
+        }
+    }
+}
+
+/// The register that a step fills.
+enum Register<'a> {
+    Narrow(&'a mut [f32]),
+    Wide(&'a mut [u64]),
+}
+
+impl<'a> Register<'a> {
+    #[inline]
+    fn set(&mut self, dtype: DType, index: usize, value: Scalar) {
+        match self {
+            Self::Narrow(values) => values[index] = value.as_f64() as f32,
+            Self::Wide(words) => words[index] = to_word(dtype, value),
+        }
+    }
+
+    fn filled(self) -> Values<'a> {
+        match self {
+            Self::Narrow(values) => Values::Narrow(values),
+            Self::Wide(words) => Values::Wide(words),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Registers {
+    narrow: Floats,
+    wide: Vec<u64>,
+}
+
+/// An expression with its sizes filled in.
+pub struct Formula {
+    steps: Vec<(DType, Operation)>,
+    wide_steps: usize,
+}
+
+enum Operation {
+    Result,
+    Load(BufferId, Strided),
+    Literal(Scalar),
+    Index(Strided),
+    Map(MapOp, Vec<usize>),
+    Gather { buffer: BufferId, base: Strided, index: usize, stride: isize, len: i64 },
+}
+
+impl Formula {
+    pub fn new(expr: &Expr, sizes: &Sizes) -> Result<Self> {
+        let mut steps = Vec::new();
+        for step in &expr.steps {
+            let operation = match &step.term {
+                Term::Result => Operation::Result,
+                Term::Load(access) => Operation::Load(access.buffer, Strided::new(&access.view, sizes)?),
+                Term::Literal(bits) => Operation::Literal(Scalar::from_bits(step.dtype, *bits)),
+                Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
+                Term::Map(op, operands) => Operation::Map(*op, operands.clone()),
+                Term::Gather { base, index, stride, len } => Operation::Gather {
+                    buffer: base.buffer,
+                    base: Strided::new(&base.view, sizes)?,
+                    index: *index,
+                    stride: stride.value_at(sizes)? as isize,
+                    len: len.value_at(sizes)?,
+                },
+            };
+            steps.push((step.dtype, operation));
+        }
+        Ok(Self { wide_steps: steps.iter().filter(|(dtype, _)| !is_narrow(*dtype)).count(), steps })
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.steps[self.steps.len() - 1].0
+    }
+
+    /// The work for one element, as [`Context::for_ranges`] counts it.
+    pub fn cost(&self) -> usize {
+        self.steps.len() + 4 * self.wide_steps
+    }
+
+    /// The values over a tile of at most [`BLOCK`] positions, given the work's `results` there if it is an epilogue.
+    pub fn evaluate<'a, S: Simd>(
+        &self,
+        context: &Context<'a, S>,
+        tile: &Tile,
+        results: Option<Values<'a>>,
+        registers: &'a mut Registers,
+    ) -> Values<'a> {
+        let (simd, len) = (context.simd, tile.len());
+        // Registers are a cache line further apart than they need be, so that they do not share sets.
+        let pitch = BLOCK + 16;
+        let [narrow] = registers.narrow.take([(self.steps.len() - self.wide_steps) * pitch]);
+        registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
+        let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
+
+        let mut values = [Values::Narrow(&[]); MAX_STEPS];
+        for (position, (dtype, operation)) in self.steps.iter().enumerate() {
+            let register = match is_narrow(*dtype) {
+                true => narrow.next().map(|register| Register::Narrow(&mut register[..len])),
+                false => wide.next().map(|register| Register::Wide(&mut register[..len])),
+            };
+            let mut register = register.expect("there is a register for each step");
+            values[position] = match operation {
+                Operation::Result => match (results.expect("an epilogue has results"), dtype) {
+                    (sums, DType::F16 | DType::BF16) => {
+                        apply(simd, MapOp::Cast(*dtype), [*dtype; 2], &[sums], register)
+                    }
+                    (results, _) => results,
+                },
+                Operation::Load(buffer, view) => load::load(context, *buffer, view, *dtype, tile, register),
+                Operation::Literal(value) => {
+                    match &mut register {
+                        Register::Narrow(out) => simd.run(|| out.fill(value.as_f64() as f32)),
+                        Register::Wide(out) => out.fill(to_word(*dtype, *value)),
+                    }
+                    register.filled()
+                }
+                Operation::Index(view) => load::index(view, tile, register),
+                Operation::Map(op, operands) => {
+                    let last = operands.len() - 1;
+                    let args = [0, 1, 2].map(|arg| values[operands[arg.min(last)]]);
+                    apply(simd, *op, [self.steps[operands[last]].0, *dtype], &args[..=last], register)
+                }
+                Operation::Gather { buffer, base, index, stride, len } => {
+                    let table = load::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
+                    table.gather(base, values[*index].wide(), tile, register)
+                }
+            };
+        }
+        values[self.steps.len() - 1]
+    }
+
+    /// Fills `out` with the narrow values at row-major positions from `start`, in a matrix of `width` columns.
+    pub fn fill<S: Simd>(
+        &self,
+        context: &Context<S>,
+        start: usize,
+        width: usize,
+        out: &mut [f32],
+        registers: &mut Registers,
+    ) {
+        let mut done = 0;
+        for tile in Tile::covering(start..start + out.len(), width) {
+            out[done..][..tile.len()].copy_from_slice(self.evaluate(context, &tile, None, registers).narrow());
+            done += tile.len();
+        }
+    }
+}
+
+/// `dtypes` are those of the last operand and of the result.
+fn apply<'a, S: Simd>(simd: S, op: MapOp, dtypes: [DType; 2], args: &[Values], mut out: Register<'a>) -> Values<'a> {
+    let done = match &mut out {
+        Register::Narrow(out) if is_narrow(dtypes[0]) => narrow::apply(simd, op, dtypes[1], args, out),
+        out => wide::apply(simd, op, dtypes, args, out),
+    };
+    if !done {
+        wide::apply_by_definition(op, dtypes, args, &mut out);
+    }
+    out.filled()
+}

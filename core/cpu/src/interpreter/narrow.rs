@@ -1,0 +1,69 @@
+//! Maps over f32 registers.
+
+use half::{bf16, f16};
+use tensorweft_graph::{DType, MapOp};
+
+use super::Values;
+use crate::math;
+use crate::simd::Simd;
+
+/// Returns false for an op that has no loop here.
+pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], out: &mut [f32]) -> bool {
+    let [xs, ys, zs] = [0, 1, 2].map(|arg: usize| &args[arg.min(args.len() - 1)].narrow()[..out.len()]);
+    macro_rules! each {
+        (|$($name:ident in $slice:ident),*| $body:expr) => {
+            simd.run(#[inline(always)] || {
+                let out = &mut *out;
+                $(let $slice = &$slice[..out.len()];)*
+                for (index, out) in out.iter_mut().enumerate() {
+                    $(let $name = $slice[index];)*
+                    *out = $body;
+                }
+            })
+        };
+    }
+    let truth = |holds: bool| if holds { 1.0 } else { 0.0 };
+    match op {
+        MapOp::Neg => each!(|x in xs| -x),
+        MapOp::Abs => each!(|x in xs| x.abs()),
+        MapOp::Sign => each!(|x in xs| if x == 0.0 { 0.0 } else { x.signum() }),
+        MapOp::Floor => each!(|x in xs| x.floor()),
+        MapOp::Ceil => each!(|x in xs| x.ceil()),
+        MapOp::Round => each!(|x in xs| x.round_ties_even()),
+        MapOp::Sqrt => each!(|x in xs| x.sqrt()),
+        MapOp::Exp => each!(|x in xs| math::exp(simd, x)),
+        MapOp::Log => each!(|x in xs| x.ln()),
+        MapOp::Sin => each!(|x in xs| x.sin()),
+        MapOp::Cos => each!(|x in xs| x.cos()),
+        MapOp::Tanh => each!(|x in xs| math::tanh(simd, x)),
+        MapOp::Erf => each!(|x in xs| math::erf(simd, x)),
+        MapOp::Sigmoid => each!(|x in xs| math::sigmoid(simd, x)),
+        MapOp::Gelu => each!(|x in xs| math::gelu(simd, x)),
+        MapOp::GeluTanh => each!(|x in xs| math::gelu_tanh(simd, x)),
+        MapOp::IsNan => each!(|x in xs| truth(x.is_nan())),
+        MapOp::Not => each!(|x in xs| 1.0 - x),
+        MapOp::Cast(DType::Bool) => each!(|x in xs| truth(x != 0.0)),
+        MapOp::Cast(_) => out.copy_from_slice(xs),
+        MapOp::Add => each!(|x in xs, y in ys| x + y),
+        MapOp::Sub => each!(|x in xs, y in ys| x - y),
+        MapOp::Mul | MapOp::And => each!(|x in xs, y in ys| x * y),
+        MapOp::Div => each!(|x in xs, y in ys| x / y),
+        MapOp::Rem => each!(|x in xs, y in ys| x % y),
+        MapOp::Pow => each!(|x in xs, y in ys| x.powf(y)),
+        MapOp::Min => each!(|x in xs, y in ys| math::min(x, y)),
+        MapOp::Max | MapOp::Or => each!(|x in xs, y in ys| math::max(x, y)),
+        MapOp::Xor => each!(|x in xs, y in ys| truth(x != y)),
+        MapOp::Equal => each!(|x in xs, y in ys| truth(x == y)),
+        MapOp::Less => each!(|x in xs, y in ys| truth(x < y)),
+        MapOp::LessEqual => each!(|x in xs, y in ys| truth(x <= y)),
+        MapOp::Select => each!(|x in xs, y in ys, z in zs| if x != 0.0 { y } else { z }),
+        MapOp::ShiftLeft | MapOp::ShiftRight => return false,
+    }
+    // Each step rounds to its dtype, so that fusing changes no value.
+    match dtype {
+        DType::F16 => out.iter_mut().for_each(|value| *value = f16::from_f32(*value).into()),
+        DType::BF16 => out.iter_mut().for_each(|value| *value = bf16::from_f32(*value).into()),
+        _ => {}
+    }
+    true
+}

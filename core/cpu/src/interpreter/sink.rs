@@ -1,0 +1,103 @@
+//! The end of every kernel: evaluates the epilogue over a tile of results, and stores it.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+use tensorweft_compiler::{Expr, View};
+use tensorweft_graph::{DType, Result, Sizes};
+
+use super::load::contiguous;
+use super::{Formula, Registers, Tile, Values};
+use crate::context::{Context, Shared};
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+pub struct Sink {
+    pub formula: Formula,
+    pub view: Strided,
+}
+
+impl Sink {
+    pub fn new(epilogue: &Expr, output: &View, sizes: &Sizes) -> Result<Self> {
+        Ok(Self { formula: Formula::new(epilogue, sizes)?, view: Strided::new(output, sizes)? })
+    }
+
+    pub fn len(&self) -> usize {
+        self.view.row_count() * self.view.columns
+    }
+
+    /// Stores a tile of any size. No two tasks of a kernel may store the same position.
+    pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32], registers: &mut Registers) {
+        self.store_blocks(context, tile.blocks(), Some(Values::Narrow(results)), registers);
+    }
+
+    /// [`Sink::store`] for a range of row-major positions.
+    pub fn store_range<S: Simd>(
+        &self,
+        context: &Context<S>,
+        range: Range<usize>,
+        results: Option<Values>,
+        registers: &mut Registers,
+    ) {
+        self.store_blocks(context, Tile::covering(range, self.view.columns), results, registers);
+    }
+
+    fn store_blocks<S: Simd>(
+        &self,
+        context: &Context<S>,
+        blocks: impl Iterator<Item = Tile>,
+        results: Option<Values>,
+        registers: &mut Registers,
+    ) {
+        let mut done = 0;
+        for tile in blocks {
+            let results = results.map(|results| results.part(done..done + tile.len()));
+            self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers));
+            done += tile.len();
+        }
+    }
+
+    fn write<S: Simd>(&self, context: &Context<S>, tile: &Tile, values: Values) {
+        let dtype = self.formula.dtype();
+        match (values, dtype, dtype.size()) {
+            (Values::Narrow(values), DType::F32, _) => self.copy_out(context, tile, values, |x| x),
+            (Values::Narrow(values), DType::F16, _) => self.copy_out(context, tile, values, f16::from_f32),
+            (Values::Narrow(values), DType::BF16, _) => self.copy_out(context, tile, values, bf16::from_f32),
+            (Values::Narrow(values), ..) => self.copy_out(context, tile, values, |x| u8::from(x != 0.0)),
+            (Values::Wide(words), _, 1) => self.copy_out(context, tile, words, |x| x as u8),
+            (Values::Wide(words), _, 2) => self.copy_out(context, tile, words, |x| x as u16),
+            (Values::Wide(words), _, 4) => self.copy_out(context, tile, words, |x| x as u32),
+            (Values::Wide(words), ..) => self.copy_out(context, tile, words, |x| x),
+        }
+    }
+
+    fn copy_out<S: Simd, R: Copy, T: Pod>(
+        &self,
+        context: &Context<S>,
+        tile: &Tile,
+        values: &[R],
+        convert: impl Fn(R) -> T,
+    ) {
+        let output: Shared<T> = context.output();
+        // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
+        let place = |start: isize, len: usize| unsafe { output.part(start as usize, len).as_mut_slice() };
+        let run = if contiguous(&self.view, tile).is_some() { tile.len() } else { tile.columns.len() };
+        context.simd.run(
+            #[inline(always)]
+            || {
+                for (row, values) in tile.rows.clone().zip(values.chunks_exact(run)) {
+                    let start = self.view.at(row, tile.columns.start);
+                    match self.view.column_stride {
+                        1 => place(start, run).iter_mut().zip(values).for_each(|(out, &x)| *out = convert(x)),
+                        stride => {
+                            values.iter().zip(0..).for_each(|(&x, at)| place(start + at * stride, 1)[0] = convert(x))
+                        }
+                    }
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,129 @@
+//! Fused attention. A task packs one head's keys and values, and takes its queries a few rows at a time through both
+//! products and the softmax, so scores never leave the cache and the full score matrix never exists.
+
+use tensorweft_compiler::{Access, BufferId};
+use tensorweft_graph::{Result, Sizes};
+
+use super::matmul::loader;
+use super::{Bound, lanes};
+use crate::context::{Context, chunks, share};
+use crate::epilogue::Target;
+use crate::gemm::{Left, Panels, multiply};
+use crate::interpreter::{Formula, Sink, Tile};
+use crate::simd::Simd;
+
+/// Queries taken at a time: a multiple of the micro-kernel's rows.
+const QUERIES: usize = 24;
+/// Rows of scores are padded to this, so that the softmax has no scalar tail.
+const ROW_PADDING: usize = 32;
+
+pub struct Attention {
+    queries: Formula,
+    keys: (Panels, BufferId),
+    values: (Panels, BufferId),
+    bias: Option<Formula>,
+    scale: f32,
+    zero_nan: bool,
+    sink: Sink,
+}
+
+impl Attention {
+    pub fn new<S: Simd>(
+        [q, k, v]: [&Access; 3],
+        bias: Option<&Access>,
+        scale: f32,
+        zero_nan: bool,
+        sink: Sink,
+        sizes: &Sizes,
+    ) -> Result<Self> {
+        let batch_axes = q.view.shape.len() - 2;
+        let transposed: Vec<usize> = (0..batch_axes).chain([batch_axes + 1, batch_axes]).collect();
+        Ok(Self {
+            queries: loader(q, sizes)?,
+            keys: (Panels::new::<S>(&k.view.permute(&transposed), batch_axes, sizes)?, k.buffer),
+            values: (Panels::new::<S>(&v.view, batch_axes, sizes)?, v.buffer),
+            bias: bias.map(|bias| loader(bias, sizes)).transpose()?,
+            scale,
+            zero_nan,
+            sink,
+        })
+    }
+}
+
+impl<S: Simd> Bound<S> for Attention {
+    fn run(&self, context: &Context<S>, _: &mut [f32]) {
+        let (simd, (keys, _), (values, _)) = (context.simd, &self.keys, &self.values);
+        let (heads, depth, tokens, width) = (keys.batches, keys.depth, keys.columns(), values.columns());
+        let (height, pitch) = (self.sink.view.row_count() / heads, tokens.max(1).next_multiple_of(ROW_PADDING));
+        // A head is split only to give every thread work, since each part packs it again.
+        let cost = (heads * height).saturating_mul(tokens * (depth + width)) / S::LANES;
+        let parts =
+            context.tasks_for(cost).min(2 * context.pool.threads()).div_ceil(heads).min(height.div_ceil(QUERIES));
+        context.for_ranges(heads * parts, cost / (heads * parts) + 1, |tasks, scratch| {
+            let [key_len, value_len] = [keys, values].map(|panels| panels.per_matrix() * panels.panel_len());
+            let lens = [key_len, value_len, QUERIES * depth, QUERIES * pitch, tokens, QUERIES * width];
+            let [packed_keys, packed_values, queries, scores, bias, results] = scratch.floats.take(lens);
+            for (head, part) in tasks.map(|task| (task / parts, task % parts)) {
+                for ((panels, buffer), out) in [(&self.keys, &mut *packed_keys), (&self.values, &mut *packed_values)] {
+                    panels.pack(
+                        simd,
+                        context.read(*buffer),
+                        head * panels.per_matrix()..(head + 1) * panels.per_matrix(),
+                        out,
+                    );
+                }
+                let own = share(height, parts, part);
+                for rows in chunks(head * height + own.start..head * height + own.end, QUERIES) {
+                    let product = |data: &[f32], stride: usize, run: usize, panels: &[f32], target: &Target| {
+                        let offsets: [usize; QUERIES] = std::array::from_fn(|row| row * stride);
+                        multiply(
+                            simd,
+                            &Left { data, rows: &offsets[..rows.len()], segments: &[0], run },
+                            panels,
+                            target,
+                        );
+                    };
+                    let queries = &mut queries[..rows.len() * depth];
+                    self.queries.fill(context, rows.start * depth, depth, queries, &mut scratch.registers);
+                    simd.run(
+                        #[inline(always)]
+                        || queries.iter_mut().for_each(|x| *x *= self.scale),
+                    );
+                    product(queries, depth, depth, packed_keys, &Target::plain(scores, rows.len(), tokens, pitch));
+
+                    let mut scales = [0.0; QUERIES];
+                    for ((row, scores), scale) in rows.clone().zip(scores.chunks_exact_mut(pitch)).zip(&mut scales) {
+                        if let Some(formula) = &self.bias {
+                            formula.fill(context, row * tokens, tokens, bias, &mut scratch.registers);
+                        }
+                        simd.run(
+                            #[inline(always)]
+                            || {
+                                if self.bias.is_some() {
+                                    scores.iter_mut().zip(&*bias).for_each(|(score, bias)| *score += bias);
+                                }
+                                scores[tokens..].fill(f32::NEG_INFINITY);
+                                *scale = lanes::exponentiate(simd, scores);
+                            },
+                        );
+                        if tokens == 0 || (self.zero_nan && scale.is_nan()) {
+                            scores.fill(0.0);
+                            *scale = 1.0;
+                        }
+                    }
+
+                    product(scores, pitch, tokens, packed_values, &Target::plain(results, rows.len(), width, width));
+                    simd.run(
+                        #[inline(always)]
+                        || {
+                            for (row, scale) in results.chunks_exact_mut(width).zip(scales).take(rows.len()) {
+                                row.iter_mut().for_each(|x| *x *= scale);
+                            }
+                        },
+                    );
+                    self.sink.store(context, &Tile { rows, columns: 0..width }, results, &mut scratch.registers);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,90 @@
+//! Chooses the instruction set and the number of threads.
+
+use std::fmt;
+
+use tensorweft_graph::{Error, ErrorKind, Result};
+
+const MAX_THREADS: usize = 1024;
+
+/// The instruction sets that kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isa {
+    Avx512,
+    /// AVX2 with FMA.
+    Avx2,
+    /// Plain Rust, which the compiler vectorises for the target's baseline.
+    Portable,
+    /// The portable code with AVX-512's vector width and tiles, so that any processor can test that geometry.
+    /// It is built only with the feature of its name.
+    PortableWide,
+}
+
+impl Isa {
+    /// Best first.
+    pub const ALL: [Isa; 4] = [Self::Avx512, Self::Avx2, Self::Portable, Self::PortableWide];
+
+    pub fn is_available(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => crate::simd::Avx512::detect().is_some(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => crate::simd::Avx2::detect().is_some(),
+            Self::PortableWide => cfg!(feature = "portable-wide"),
+            other => other == Self::Portable,
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Avx512 => "avx512",
+            Self::Avx2 => "avx2",
+            Self::Portable => "portable",
+            Self::PortableWide => "portable-wide",
+        })
+    }
+}
+
+/// What is left open comes from `WEFT_CPU_ISA` and `WEFT_THREADS`, or else from the machine.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub threads: Option<usize>,
+    pub isa: Option<Isa>,
+}
+
+impl Options {
+    pub fn resolve(&self) -> Result<(Isa, usize)> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let isa = match (self.isa, variable("WEFT_CPU_ISA")) {
+            (Some(isa), _) => isa,
+            (None, Some(name)) => Isa::ALL.into_iter().find(|isa| isa.to_string() == name).ok_or_else(|| {
+                Error::invalid(format!("WEFT_CPU_ISA is {name:?}")).with_help("set it to avx512, avx2 or portable")
+            })?,
+            (None, None) => Isa::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Isa::Portable),
+        };
+        if !isa.is_available() {
+            return Err(Error::new(ErrorKind::DeviceUnavailable, format!("this processor does not have {isa}"))
+                .with_help("unset WEFT_CPU_ISA, and the best instruction set that it has is used"));
+        }
+        let refuse = |what: String| Error::invalid(what).with_help(format!("give a number from 1 to {MAX_THREADS}"));
+        let threads = match (self.threads, variable("WEFT_THREADS")) {
+            (Some(threads), _) => threads,
+            (None, Some(text)) => text.parse().map_err(|_| refuse(format!("WEFT_THREADS is {text:?}")))?,
+            (None, None) => std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
+        };
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(refuse(format!("the CPU cannot run on {threads} threads")));
+        }
+        Ok((isa, threads))
+    }
+}
+
+/// What the processor calls itself, or else its architecture.
+pub fn processor_name() -> String {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(brand) = raw_cpuid::CpuId::new().get_processor_brand_string() {
+        return brand.as_str().trim().into();
+    }
+    format!("{} processor", std::env::consts::ARCH)
+}

@@ -1,0 +1,184 @@
+//! A persistent thread pool for short parallel loops.
+//!
+//! A kernel lasts tens of microseconds, about as long as waking a thread does, so workers spin between loops and sleep
+//! only when a run is over. Each thread starts on its own stretch of the tasks, which keeps the same rows on the same
+//! core from one kernel to the next, and then helps with the others'.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, TryLockError};
+use std::thread::{self, JoinHandle};
+
+/// Spins before a waiting thread starts to offer its core, in case the machine has more threads than cores.
+const SPINS: usize = 2000;
+/// Offers before a worker sleeps: about a millisecond.
+const YIELDS: usize = 2000;
+
+// The state is one word: the loop's number, whether workers may still join it, and how many are inside.
+const INSIDE: u64 = OPEN - 1;
+const OPEN: u64 = 1 << 16;
+const NEXT_LOOP: u64 = OPEN << 1;
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    /// Started by the first loop that needs them. Whoever holds the lock has the workers.
+    workers: Mutex<Option<Vec<JoinHandle<()>>>>,
+}
+
+struct Shared {
+    state: OwnLine<AtomicU64>,
+    job: AtomicPtr<Job<'static>>,
+    /// By thread: the next task of its stretch.
+    cursors: Vec<OwnLine<AtomicUsize>>,
+    panicked: AtomicBool,
+    closing: AtomicBool,
+}
+
+#[repr(align(128))]
+#[derive(Default)]
+struct OwnLine<T>(T);
+
+struct Job<'a> {
+    tasks: usize,
+    body: &'a (dyn Fn(usize) + Sync),
+}
+
+impl Pool {
+    /// `threads` counts the caller's.
+    pub fn new(threads: usize) -> Self {
+        let shared = Shared {
+            state: OwnLine::default(),
+            job: AtomicPtr::default(),
+            cursors: (0..threads).map(|_| OwnLine::default()).collect(),
+            panicked: false.into(),
+            closing: false.into(),
+        };
+        Self { shared: Arc::new(shared), workers: Mutex::new(None) }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.cursors.len()
+    }
+
+    /// Calls `body` once for each of `0..tasks`. While another caller has the workers, this one works alone.
+    pub fn for_each(&self, tasks: usize, body: &(dyn Fn(usize) + Sync)) {
+        let mut workers = match (tasks > 1 && self.threads() > 1).then(|| self.workers.try_lock()) {
+            Some(Ok(workers)) => workers,
+            Some(Err(TryLockError::Poisoned(workers))) => workers.into_inner(),
+            Some(Err(TryLockError::WouldBlock)) | None => return (0..tasks).for_each(body),
+        };
+        let workers = workers.get_or_insert_with(|| self.start_workers());
+        let (shared, job) = (&*self.shared, Job { tasks, body });
+        for (thread, cursor) in shared.cursors.iter().enumerate() {
+            cursor.0.store(shared.stretch_start(thread, tasks), Relaxed);
+        }
+        shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        shared.state.0.fetch_add(NEXT_LOOP + OPEN, Release);
+        workers.iter().take(tasks - 1).for_each(|worker| worker.thread().unpark());
+
+        let own = catch_unwind(AssertUnwindSafe(|| shared.work(&job, 0)));
+        shared.state.0.fetch_and(!OPEN, AcqRel);
+        for waited in 0.. {
+            if shared.state.0.load(Acquire) & INSIDE == 0 {
+                break;
+            }
+            pause(waited);
+        }
+        let worker_panicked = shared.panicked.swap(false, Relaxed);
+        own.unwrap_or_else(|panic| resume_unwind(panic));
+        assert!(!worker_panicked, "a worker thread panicked");
+    }
+
+    /// A thread that the system refuses is done without: the others take over its stretch.
+    fn start_workers(&self) -> Vec<JoinHandle<()>> {
+        let start = |thread| {
+            let shared = self.shared.clone();
+            thread::Builder::new().name(format!("weft-{thread}")).spawn(move || shared.serve(thread)).ok()
+        };
+        (1..self.threads()).map_while(start).collect()
+    }
+}
+
+fn pause(waited: usize) {
+    if waited < SPINS { std::hint::spin_loop() } else { thread::yield_now() }
+}
+
+impl Shared {
+    fn stretch_start(&self, thread: usize, tasks: usize) -> usize {
+        (tasks * thread).div_ceil(self.cursors.len())
+    }
+
+    fn work(&self, job: &Job, own: usize) {
+        for thread in (own..self.cursors.len()).chain(0..own) {
+            let (cursor, end) = (&self.cursors[thread].0, self.stretch_start(thread + 1, job.tasks));
+            while let Ok(task) = cursor.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
+                (job.body)(task);
+            }
+        }
+    }
+
+    fn serve(&self, thread: usize) {
+        let (mut served, mut waited) = (0, 0);
+        while !self.closing.load(Acquire) {
+            let state = self.state.0.load(Relaxed);
+            if state & OPEN == 0 || state / NEXT_LOOP == served {
+                waited += 1;
+                if waited > SPINS + YIELDS {
+                    thread::park();
+                    waited = 0;
+                }
+                pause(waited);
+            } else if self.state.0.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
+                // SAFETY: this thread joined while the loop was open, and its caller keeps the job alive until no
+                // worker is inside.
+                let job = unsafe { &*self.job.load(Relaxed) };
+                if catch_unwind(AssertUnwindSafe(|| self.work(job, thread))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+                self.state.0.fetch_sub(1, Release);
+                (served, waited) = (state / NEXT_LOOP, 0);
+            }
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Release);
+        for worker in self.workers.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()).take().unwrap_or_default()
+        {
+            worker.thread().unpark();
+            _ = worker.join();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_even_when_callers_collide() {
+        let pool = Pool::new(3);
+        let loops = || {
+            for tasks in (0..40).cycle().take(400) {
+                let runs: Vec<AtomicUsize> = (0..tasks).map(|_| 0.into()).collect();
+                pool.for_each(tasks, &|task| _ = runs[task].fetch_add(1, Relaxed));
+                assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
+            }
+        };
+        thread::scope(|scope| _ = [scope.spawn(loops), scope.spawn(loops)]);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
+        let pool = Pool::new(2);
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.for_each(64, &|task| assert_ne!(task, 63)))).is_err());
+        let total = AtomicUsize::new(0);
+        pool.for_each(10, &|task| _ = total.fetch_add(task, Relaxed));
+        assert_eq!(total.into_inner(), 45);
+    }
+}

@@ -1,0 +1,62 @@
+//! Views with their sizes filled in, seen as matrices: the last axis is the columns, and the rest number the rows.
+
+use tensorweft_compiler::View;
+use tensorweft_graph::{Dim, Result, Sizes};
+
+#[derive(Clone, Debug)]
+pub struct Strided {
+    /// Size and stride of the row axes, outermost first, merged where one stride walks several.
+    rows: Vec<(usize, isize)>,
+    pub columns: usize,
+    pub column_stride: isize,
+    offset: isize,
+}
+
+pub fn sizes_of(shape: &[Dim], sizes: &Sizes) -> Result<Vec<usize>> {
+    shape.iter().map(|dim| dim.size_at(sizes)).collect()
+}
+
+impl Strided {
+    pub fn new(view: &View, sizes: &Sizes) -> Result<Self> {
+        let axis = |(size, stride): (&Dim, &Dim)| Ok((size.size_at(sizes)?, stride.value_at(sizes)? as isize));
+        let mut axes = view.shape.iter().zip(&view.strides).map(axis).collect::<Result<Vec<_>>>()?;
+        let (columns, column_stride) = axes.pop().unwrap_or((1, 1));
+        let mut rows: Vec<(usize, isize)> = Vec::new();
+        for (size, stride) in axes.into_iter().filter(|&(size, _)| size != 1) {
+            let outer = rows.pop_if(|&mut (_, outer_stride)| outer_stride == stride * size as isize);
+            rows.push((outer.map_or(1, |(outer_size, _)| outer_size) * size, stride));
+        }
+        let column_stride = if columns == 1 { 1 } else { column_stride };
+        Ok(Self { rows, columns, column_stride, offset: view.offset.value_at(sizes)? as isize })
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().map(|&(size, _)| size).product()
+    }
+
+    /// The element at a position.
+    #[inline]
+    pub fn at(&self, mut row: usize, column: usize) -> isize {
+        let mut offset = self.offset + column as isize * self.column_stride;
+        let Some(((_, outermost), inner)) = self.rows.split_first() else { return offset };
+        for &(size, stride) in inner.iter().rev() {
+            offset += (row % size) as isize * stride;
+            row /= size;
+        }
+        offset + row as isize * outermost
+    }
+
+    /// The step from each row to the next, if it is always the same.
+    pub fn row_stride(&self) -> Option<isize> {
+        match self.rows[..] {
+            [] => Some(0),
+            [(_, stride)] => Some(stride),
+            _ => None,
+        }
+    }
+
+    /// [`Strided::row_stride`], if rows are contiguous and do not run backward.
+    pub fn row_major_stride(&self) -> Option<usize> {
+        self.row_stride().filter(|_| self.column_stride == 1)?.try_into().ok()
+    }
+}
