@@ -1,0 +1,20 @@
+//! Runs graphs: sessions over models, and lazy tensors.
+//!
+//! This crate knows the CPU, and other devices only as back ends that it is handed. It reads no files. `Session`,
+//! `Outputs`, `Tensor` and their option types are re-exported by `tensorweft` and are public; the free functions and
+//! everything else here are internal.
+
+mod cache;
+mod device;
+mod index_bounds;
+mod inputs;
+mod outputs;
+mod program;
+pub mod session;
+pub mod tensor;
+
+pub use device::DeviceHandle;
+pub use outputs::Outputs;
+pub use program::{Overview, Program};
+pub use session::Session;
+pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor};

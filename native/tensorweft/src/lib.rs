@@ -1,0 +1,41 @@
+//! A tensor runtime: one op graph, run on tuned CPU kernels or on any GPU that wgpu reaches.
+//!
+//! Run a model:
+//!
+//! ```no_run
+//! use tensorweft::{Device, Model, Tensor};
+//!
+//! let session = Model::load("resnet50.onnx")?.compile(&Device::auto()?)?;
+//! let image = Tensor::full(0.5f32, &[1, 3, 224, 224]);
+//! let outputs = session.run([("pixel_values", image)])?;
+//! println!("class {:?}", outputs["logits"].argmax(-1).to_vec::<i64>()?);
+//! # Ok::<(), tensorweft::Error>(())
+//! ```
+//!
+//! Or write the computation. Ops are recorded, and reading the result runs them as fused kernels:
+//!
+//! ```
+//! use tensorweft::{Device, Tensor};
+//!
+//! let x = Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], &[2, 2])?.to(&Device::auto()?);
+//! let w = Tensor::from_vec(vec![1.0f32, 0.0, 0.0, -1.0], &[2, 2])?;
+//! let b = Tensor::from_vec(vec![0.5f32, 3.0], &[2])?;
+//! let y = (x.matmul(&w) + b).relu();
+//! assert_eq!(y.to_vec::<f32>()?, [1.5, 1.0, 3.5, 0.0]);
+//! # Ok::<(), tensorweft::Error>(())
+//! ```
+//!
+//! This crate chooses devices and joins the internal crates; it holds no kernels and no passes.
+
+#![warn(missing_docs)]
+
+mod device;
+mod files;
+mod model;
+
+pub use device::{Device, DeviceInfo, DeviceOptions};
+pub use files::{load_tensors, save_tensors};
+pub use half::{bf16, f16};
+pub use model::{CompileOptions, Model, Port};
+pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
+pub use tensorweft_runtime::{ConvOptions, Operand, Outputs, PoolOptions, Session, Tensor};

@@ -1,0 +1,58 @@
+//! An opened device, with what runs beside it.
+
+use std::sync::{Arc, OnceLock};
+
+use tensorweft_compiler::Backend;
+use tensorweft_graph::{Op, Result, TensorType, Value};
+
+use crate::cache::ProgramCache;
+
+/// Distinct tensor expressions whose compiled form a device keeps.
+const CACHED_EXPRESSIONS: usize = 256;
+
+/// The nodes and outputs of a graph.
+pub(crate) type Structure = (Vec<(Op, Vec<Value>, TensorType)>, Vec<Value>);
+
+/// A back end, the CPU back end for the ops that it lacks, and its compiled tensor expressions.
+#[derive(Clone)]
+pub struct DeviceHandle {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) host: Arc<dyn Backend>,
+    pub(crate) expressions: Arc<ProgramCache<Structure>>,
+}
+
+impl DeviceHandle {
+    #[cfg_attr(target_family = "wasm", expect(clippy::arc_with_non_send_sync))]
+    pub fn new(backend: Arc<dyn Backend>, host: Arc<dyn Backend>) -> Self {
+        Self { backend, host, expressions: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)) }
+    }
+
+    /// The CPU with its default settings, shared by the process. Tensors that were never moved are computed here.
+    pub fn cpu() -> Result<Self> {
+        let open = || tensorweft_cpu::backend(&Default::default()).map(|cpu| Self::new(cpu.clone(), cpu));
+        #[cfg(not(target_family = "wasm"))]
+        {
+            static CPU: OnceLock<Result<DeviceHandle>> = OnceLock::new();
+            CPU.get_or_init(open).clone()
+        }
+        #[cfg(target_family = "wasm")]
+        {
+            thread_local!(static CPU: OnceLock<Result<DeviceHandle>> = const { OnceLock::new() });
+            CPU.with(|cpu| cpu.get_or_init(open).clone())
+        }
+    }
+
+    pub fn id(&self) -> String {
+        self.backend.id()
+    }
+
+    pub(crate) fn is_cpu(&self) -> bool {
+        Arc::ptr_eq(&self.backend, &self.host)
+    }
+}
+
+impl AsRef<DeviceHandle> for DeviceHandle {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

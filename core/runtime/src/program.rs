@@ -1,0 +1,106 @@
+//! A graph, compiled and loaded on a device.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tensorweft_compiler::{Backend, Data, Executable, Launch, Stage};
+use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
+
+use crate::DeviceHandle;
+use crate::index_bounds::{self, IndexBound};
+
+/// Serves every input shape that [`Program::sizes_for`] accepts.
+pub struct Program {
+    stages: Vec<Stage<Box<dyn Executable>>>,
+    device: Arc<dyn Backend>,
+    inputs: Vec<TensorType>,
+    guards: Vec<Guard>,
+    pub(crate) index_bounds: Vec<IndexBound>,
+}
+
+/// What one run would do.
+#[derive(Debug, Default)]
+pub struct Overview {
+    /// On the device; the host's share is in `host_ops`.
+    pub launches: Vec<Launch>,
+    pub host_ops: Vec<String>,
+    pub peak_bytes: usize,
+}
+
+impl Program {
+    /// Ops that the device leaves to the host are named on stderr: a fallback is never silent.
+    pub fn compile(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
+        let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
+        let (guards, index_bounds) = (graph.guards().to_vec(), index_bounds::find(&graph));
+        let load = |plan, on_host| if on_host { device.host.load(plan) } else { device.backend.load(plan) };
+        let plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?;
+        let stages = plans.into_iter().map(|stage| stage.map(load)).collect::<Result<_>>()?;
+        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds };
+        if let host_ops @ [_, ..] = &program.host_ops()[..] {
+            eprintln!("note: {} cannot run these ops, so the CPU does: {}", device.id(), host_ops.join(", "));
+        }
+        Ok(program)
+    }
+
+    pub fn host_ops(&self) -> Vec<String> {
+        self.stages.iter().flat_map(|stage| stage.host_ops.clone()).collect()
+    }
+
+    /// The size of each symbol, if inputs of these shapes fit the program and its guards.
+    pub fn sizes_for<'a>(&self, shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Sizes> {
+        let mut sizes = Sizes::new();
+        for (ty, shape) in self.inputs.iter().zip(shapes) {
+            (ty.shape.len() == shape.len()).then_some(())?;
+            for (dim, &size) in ty.shape.iter().zip(shape) {
+                let bound = dim.as_symbol().map(|name| *sizes.entry(name.clone()).or_insert(size as i64));
+                (bound.or(dim.known())? == size as i64).then_some(())?;
+            }
+        }
+        self.guards.iter().all(|guard| guard.holds(&sizes)).then_some(sizes)
+    }
+
+    /// Runs on inputs of the graph's types, wherever they are.
+    pub async fn run(&self, inputs: Vec<Data>) -> Result<Vec<Data>> {
+        let sizes = self.sizes_for(inputs.iter().map(Data::shape)).filter(|_| inputs.len() == self.inputs.len());
+        let sizes = sizes.ok_or_else(|| Error::invalid("the inputs do not fit the program"))?;
+        self.run_at(&sizes, inputs, None).await
+    }
+
+    /// With `timings`, each stage is also run launch by launch.
+    pub(crate) async fn run_at(
+        &self,
+        sizes: &Sizes,
+        mut slots: Vec<Data>,
+        mut timings: Option<&mut Vec<(Launch, Duration)>>,
+    ) -> Result<Vec<Data>> {
+        let mut first_output = 0;
+        for stage in &self.stages {
+            let mut inputs = Vec::with_capacity(stage.inputs.len());
+            for &slot in &stage.inputs {
+                inputs.push(match &slots[slot] {
+                    Data::Device(data) if stage.on_host || !self.device.holds(&**data) => {
+                        Data::Host(data.read().await?)
+                    }
+                    data => data.clone(),
+                });
+            }
+            if let Some(timings) = &mut timings {
+                let times = stage.body.profile(sizes, &inputs).await?;
+                timings.extend(stage.body.report(sizes)?.launches.into_iter().zip(times));
+            }
+            first_output = slots.len();
+            slots.extend(stage.body.run(sizes, &inputs)?);
+        }
+        Ok(slots.split_off(first_output))
+    }
+
+    pub fn overview(&self, sizes: &Sizes) -> Result<Overview> {
+        let mut overview = Overview { host_ops: self.host_ops(), ..Overview::default() };
+        for stage in self.stages.iter().filter(|stage| !stage.on_host) {
+            let report = stage.body.report(sizes)?;
+            overview.launches.extend(report.launches);
+            overview.peak_bytes += report.peak_bytes;
+        }
+        Ok(overview)
+    }
+}

@@ -1,0 +1,214 @@
+//! The lazy tensor: ops record graph fragments, and reading a value compiles and runs them.
+
+mod evaluate;
+mod nn;
+mod operators;
+mod ops;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use evaluate::data;
+pub use nn::{ConvOptions, PoolOptions};
+pub use operators::Operand;
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Array, DType, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
+
+use crate::DeviceHandle;
+
+/// An n-dimensional array whose dtype, shape and device are run-time values. Cloning is cheap.
+///
+/// Ops only record what to compute. Reading a value compiles the whole expression into fused kernels, caches them, and
+/// runs them. An op checks its operands at once; if they do not fit, its result carries the error through any further
+/// ops, and reading it returns that error.
+///
+/// A tensor is computed on the CPU unless it, or one that it is made from, was moved with [`Tensor::to`].
+#[derive(Clone)]
+#[must_use]
+pub struct Tensor(Result<Arc<Inner>>);
+
+struct Inner {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// `None` follows the other operands of an op.
+    device: Option<DeviceHandle>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone)]
+enum State {
+    Ready(Data),
+    /// To be made from these operands.
+    Pending(Recipe, Vec<Arc<Inner>>),
+}
+
+#[derive(Clone)]
+enum Recipe {
+    /// A graph with one output.
+    Compute(Arc<Graph>),
+    /// The one operand, brought over from another device.
+    Move,
+}
+
+impl Inner {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ty(&self) -> TensorType {
+        TensorType::new(self.dtype, dims(&self.shape))
+    }
+
+    fn take_operands(&mut self) -> Vec<Arc<Inner>> {
+        match self.state.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            State::Pending(_, operands) => std::mem::take(operands),
+            State::Ready(_) => Vec::new(),
+        }
+    }
+}
+
+// A loop can record a chain of any length, which a recursive drop would overflow the stack on.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let mut pending = self.take_operands();
+        while let Some(operand) = pending.pop() {
+            pending.extend(Arc::into_inner(operand).map(|mut last| last.take_operands()).unwrap_or_default());
+        }
+    }
+}
+
+/// A tensor over an array on the host.
+pub fn from_array(array: Array) -> Tensor {
+    Tensor::with_state(array.dtype(), array.shape().to_vec(), None, State::Ready(Data::Host(array)))
+}
+
+/// The tensor's elements on the host, computing them if need be.
+pub async fn to_array(tensor: &Tensor) -> Result<Array> {
+    data(tensor).await?.read().await
+}
+
+pub(crate) fn computed(data: Data, device: &DeviceHandle) -> Tensor {
+    Tensor::with_state(data.dtype(), data.shape().to_vec(), Some(device.clone()), State::Ready(data))
+}
+
+impl Tensor {
+    /// A tensor of `values` in row-major order.
+    ///
+    /// # Errors
+    /// If their number is not the product of `shape`.
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
+        Array::from_vec(values, shape).map(from_array)
+    }
+
+    /// A tensor whose every element is `value`.
+    pub fn full<T: Element>(value: T, shape: &[usize]) -> Self {
+        Self::record(&[], |graph, _| {
+            let scalar = graph.constant(Array::from_vec(vec![value], &[])?);
+            graph.broadcast(scalar, &dims(shape))
+        })
+    }
+
+    /// The i64 vector `0, 1, …, len - 1`.
+    pub fn arange(len: usize) -> Self {
+        Self::record(&[], |graph, _| graph.push(Op::Iota(len.into()), &[]))
+    }
+
+    /// The size of each axis. Nothing is computed.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused.
+    pub fn shape(&self) -> Result<&[usize]> {
+        Ok(&self.inner()?.shape)
+    }
+
+    /// The type of the elements. Nothing is computed.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused.
+    pub fn dtype(&self) -> Result<DType> {
+        Ok(self.inner()?.dtype)
+    }
+
+    /// This tensor on `device`, where ops on it then run. It is uploaded once, when first needed.
+    pub fn to(&self, device: &impl AsRef<DeviceHandle>) -> Self {
+        let device = device.as_ref();
+        match &self.0 {
+            Ok(inner) if !inner.device.as_ref().is_some_and(|own| Arc::ptr_eq(&own.backend, &device.backend)) => {
+                let moved = State::Pending(Recipe::Move, vec![inner.clone()]);
+                Self::with_state(inner.dtype, inner.shape.clone(), Some(device.clone()), moved)
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// Computes the tensor and keeps its value on its device, so that later expressions start from it.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused, or the device fails.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn eval(&self) -> Result<Self> {
+        pollster::block_on(data(self)).map(|_| self.clone())
+    }
+
+    /// Computes the tensor and copies its elements to the host, in row-major order.
+    ///
+    /// # Errors
+    /// As for [`Tensor::eval`], or if `T` is not the tensor's dtype.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        pollster::block_on(to_array(self))?.to_vec()
+    }
+
+    fn inner(&self) -> Result<&Arc<Inner>> {
+        self.0.as_ref().map_err(Error::clone)
+    }
+
+    #[cfg_attr(target_family = "wasm", expect(clippy::arc_with_non_send_sync))]
+    fn with_state(dtype: DType, shape: Vec<usize>, device: Option<DeviceHandle>, state: State) -> Self {
+        Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state) })))
+    }
+
+    /// The tensor that `build` makes of `operands`.
+    fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Self {
+        let recorded = || {
+            let operands = operands.iter().map(|operand| operand.inner().cloned()).collect::<Result<Vec<_>>>()?;
+            let device = common_device(&operands)?;
+            let mut graph = Graph::new();
+            let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
+            let output = build(&mut graph, &inputs)?;
+            graph.outputs.push(output);
+            let (dtype, shape) = (graph.dtype(output), graph.ty(output).shape_at(&Sizes::new())?);
+            Self::with_state(dtype, shape, device, State::Pending(Recipe::Compute(Arc::new(graph)), operands)).0
+        };
+        Self(recorded())
+    }
+}
+
+fn common_device(operands: &[Arc<Inner>]) -> Result<Option<DeviceHandle>> {
+    let mut devices = operands.iter().filter_map(|operand| operand.device.as_ref());
+    let Some(first) = devices.next() else { return Ok(None) };
+    let together =
+        |other: &DeviceHandle| Arc::ptr_eq(&first.backend, &other.backend) || (first.is_cpu() && other.is_cpu());
+    match devices.find(|other| !together(other)) {
+        None => Ok(Some(first.clone())),
+        Some(other) => Err(Error::invalid(format!("one operand is on {} and another on {}", first.id(), other.id()))
+            .with_help("move them to the same `Device` with `to`")),
+    }
+}
+
+impl From<&Tensor> for Tensor {
+    fn from(tensor: &Tensor) -> Self {
+        tensor.clone()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(inner) => {
+                write!(f, "Tensor({} on {})", inner.ty(), inner.device.as_ref().map_or("cpu".into(), |d| d.id()))
+            }
+            Err(error) => write!(f, "Tensor(error: {})", error.message()),
+        }
+    }
+}

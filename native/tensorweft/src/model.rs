@@ -1,0 +1,115 @@
+//! A model that has been read, and not yet compiled.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_graph::{Bytes, Dim, List, Source};
+
+use crate::{DType, Device, Result, Session};
+
+/// A model, read but not tied to a device. Cloning is cheap.
+#[derive(Clone)]
+pub struct Model(Arc<dyn Source>);
+
+/// How a model is compiled.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompileOptions {
+    fuse: bool,
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self { fuse: true }
+    }
+}
+
+impl CompileOptions {
+    /// Whether ops may be merged, as they are by default. Turning it off is slow, and serves to locate a fault.
+    #[must_use]
+    pub fn fuse(mut self, fuse: bool) -> Self {
+        self.fuse = fuse;
+        self
+    }
+}
+
+impl Model {
+    /// Reads an ONNX file, with any external data beside it. The files are memory-mapped, so they must not be changed
+    /// in place while the model or one of its sessions lives.
+    ///
+    /// # Errors
+    /// If the file is missing or damaged, or uses ops that are not supported; the error lists them all.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self(Arc::new(OnnxModel::load(path.as_ref())?)))
+    }
+
+    /// Reads an ONNX model whose weights are inline.
+    ///
+    /// # Errors
+    /// As for [`Model::load`].
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Ok(Self(Arc::new(OnnxModel::from_bytes("the model", Bytes::new(bytes))?)))
+    }
+
+    /// What a run must be given, in the model's order.
+    pub fn inputs(&self) -> Vec<Port> {
+        self.0.inputs().iter().cloned().map(Port).collect()
+    }
+
+    /// What a run gives, in the model's order.
+    pub fn outputs(&self) -> Vec<Port> {
+        self.0.outputs().iter().cloned().map(Port).collect()
+    }
+
+    /// Optimises the model and moves its weights to `device`.
+    ///
+    /// # Errors
+    /// If a node is invalid or has an attribute that is not supported, or if the device cannot hold the model.
+    pub fn compile(&self, device: &Device) -> Result<Session> {
+        self.compile_with(device, &CompileOptions::default())
+    }
+
+    /// [`Model::compile`] with options.
+    ///
+    /// # Errors
+    /// As for [`Model::compile`].
+    pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
+        tensorweft_runtime::session::new(self.0.clone(), device.as_ref(), options.fuse)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Model({})", self.0.name())
+    }
+}
+
+/// An input or output as a model declares it. It displays as `pixel_values: f32[batch, 3, 224, 224]`.
+#[derive(Clone, Debug)]
+pub struct Port(tensorweft_graph::Port);
+
+impl Port {
+    /// The name by which a run takes or gives it.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
+    pub fn shape(&self) -> Option<Vec<Option<usize>>> {
+        Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.name, self.0.dtype)?;
+        self.0.shape.iter().try_for_each(|shape| List(shape).fmt(f))
+    }
+}
