@@ -1,0 +1,38 @@
+//! The list of families.
+
+mod anchors;
+mod elementwise;
+mod folds;
+mod graphs;
+mod movement;
+
+use crate::Family;
+
+macro_rules! families {
+    ($($module:ident::$name:ident * $count:expr,)*) => {
+        pub const FAMILIES: &[Family] = &[$(Family { name: stringify!($name), count: $count, build: $module::$name },)*];
+    };
+}
+
+families! {
+    elementwise::edge_values * 13,
+    elementwise::casts * 13,
+    elementwise::broadcast_maps * 60,
+    movement::views * 50,
+    movement::concat * 40,
+    movement::gather * 40,
+    folds::reduce * 80,
+    folds::long_reduce * 8,
+    folds::scan * 24,
+    folds::softmax * 36,
+    folds::norm * 36,
+    anchors::matmul * 80,
+    anchors::large_matmul * 10,
+    anchors::conv * 70,
+    anchors::large_conv * 8,
+    anchors::depthwise * 30,
+    anchors::pool * 36,
+    anchors::attention * 40,
+    graphs::exported_patterns * 36,
+    graphs::random_graphs * 60,
+}

@@ -1,0 +1,72 @@
+//! Compares a device with the reference evaluator.
+
+use libtest_mimic::Trial;
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Array, DType, Result, reference};
+use tensorweft_runtime::{DeviceHandle, Program};
+
+use crate::{Case, FAMILIES};
+
+/// One trial a family, named `prefix::family`. Without a device they are reported as ignored.
+pub fn trials(prefix: &str, device: Option<&DeviceHandle>) -> Vec<Trial> {
+    let trial = |family: &'static crate::Family| {
+        let own = device.cloned();
+        let run = move || {
+            let device = own.ok_or("the device is absent")?;
+            Ok(family.cases().try_for_each(|case| check(&case, &device))?)
+        };
+        Trial::test(format!("{prefix}::{}", family.name), run).with_ignored_flag(device.is_none())
+    };
+    FAMILIES.iter().map(trial).collect()
+}
+
+/// Runs a case fused and unfused, and describes the first difference from the reference.
+pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {
+    let expected = reference::evaluate(&case.graph, &case.inputs).map_err(|error| format!("{}: {error}", case.name))?;
+    let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
+    for (fuse, mode) in [(true, "fused"), (false, "unfused")] {
+        let run = async {
+            let program = Program::compile(case.graph.clone(), device, fuse)?;
+            let mut arrays = Vec::new();
+            for output in program.run(case.inputs.iter().cloned().map(Data::Host).collect()).await? {
+                arrays.push(output.read().await?);
+            }
+            Result::<_>::Ok(arrays)
+        };
+        let outcome = pollster::block_on(run).map_err(|error| error.to_string()).and_then(|found| {
+            assert_eq!(found.len(), expected.len());
+            found
+                .iter()
+                .zip(&expected)
+                .try_for_each(|(found, expected)| compare(found, expected, coarsest, case.magnitude))
+        });
+        outcome.map_err(|problem| format!("{} {mode} on {}: {problem}\n{}", case.name, device.id(), case.graph))?;
+    }
+    Ok(())
+}
+
+/// The relative error allowed in a short computation: about a hundred roundings of an f32, or a few of a half.
+fn precision(dtype: DType) -> f64 {
+    match dtype {
+        DType::BF16 => 3e-2,
+        DType::F16 => 4e-3,
+        DType::F32 => 1e-5,
+        DType::F64 => 1e-12,
+        _ => 0.0,
+    }
+}
+
+/// Integers, infinities and NaN must match exactly, and other floats within `precision · max(|expected|, magnitude)`.
+pub fn compare(found: &Array, expected: &Array, precision: f64, magnitude: f64) -> Result<(), String> {
+    if found.ty() != expected.ty() {
+        return Err(format!("got {} instead of {}", found.ty(), expected.ty()));
+    }
+    for (index, (a, b)) in found.scalars().zip(expected.scalars()).enumerate() {
+        let (x, y) = (a.as_f64(), b.as_f64());
+        let close = y.is_finite() && (x - y).abs() <= precision * y.abs().max(magnitude);
+        if a != b && !(found.dtype().is_float() && (close || (x.is_nan() && y.is_nan()))) {
+            return Err(format!("element {index} of {} is {a} instead of {b}", found.ty()));
+        }
+    }
+    Ok(())
+}
