@@ -1,1 +1,85 @@
-fn main(){}
+//! `weft`: runs, inspects, checks and times models from a shell.
+//!
+//! This crate turns files, images and text into tensors, and results into reports. It holds no kernels and no passes.
+//! Its flags, exit statuses and JSON keys are public, and are described in `docs/command.md`.
+
+mod commands;
+mod compare;
+mod console;
+mod device;
+mod inputs;
+mod interpret;
+mod model;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tensorweft::ErrorKind;
+
+use crate::commands::{bench, check, devices, inspect, run};
+
+const COMPARISON_FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const NO_DEVICE: u8 = 3;
+
+const AFTER_HELP: &str = "\
+Examples:
+  weft run hf:Xenova/all-MiniLM-L6-v2 --text \"A cat sleeps.\" --text \"A kitten naps.\"
+  weft run resnet50.onnx --input cat.jpg --output logits.npz
+  weft bench resnet50.onnx --runs 20 --profile
+
+Exit status: 0 fine, 1 a comparison failed, 2 bad input or usage, 3 the device is absent or was lost.";
+
+/// Run, inspect, check and time ONNX models on the CPU or a GPU
+#[derive(Parser)]
+#[command(name = "weft", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true, help_heading = "Report")]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the devices of this machine
+    Devices,
+    /// Run a model once and show its outputs
+    Run(run::Args),
+    /// Show a model's inputs, outputs, ops and plan, or write its kernels' source
+    Inspect(inspect::Args),
+    /// Compare models' outputs with expected ones, in the ONNX test-data layout
+    Check(check::Args),
+    /// Time a model
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let agreed = match command {
+        Command::Devices => devices::execute(json).map(|()| true),
+        Command::Run(args) => run::execute(&args, json).map(|()| true),
+        Command::Inspect(args) => inspect::execute(&args, json).map(|()| true),
+        Command::Check(args) => check::execute(&args, json),
+        Command::Bench(args) => bench::execute(&args, json).map(|()| true),
+    };
+    match agreed {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => COMPARISON_FAILED.into(),
+        Err(error) => {
+            console::error(&error);
+            if error.kind() == ErrorKind::DeviceUnavailable { NO_DEVICE } else { BAD_INPUT }.into()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

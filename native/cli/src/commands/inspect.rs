@@ -1,0 +1,153 @@
+//! `weft inspect`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tensorweft::{Error, Result};
+use tensorweft_graph::{Dim, Port, Source};
+use tensorweft_kernels::{WgslTarget, offline_wgsl};
+use tensorweft_runtime::{DeviceHandle, Overview, session};
+
+use crate::console::{self, counted, io_error, note, table};
+use crate::device::DeviceArgs;
+use crate::inputs::{InputArgs, Inputs, ShapeArgs, declared_type};
+use crate::model::{self, Model};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = model::HELP)]
+    model: PathBuf,
+    /// Write one source file for each distinct kernel, and show that plan. No device is needed or opened
+    #[arg(long, value_name = "LANGUAGE", requires = "out")]
+    emit: Option<Language>,
+    /// The processor that ptx or hip is for, such as sm_80 or gfx90a
+    #[arg(long, requires = "emit")]
+    target: Option<String>,
+    /// The folder for --emit, made if need be
+    #[arg(long, value_name = "DIR", requires = "emit")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    shapes: ShapeArgs,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    Wgsl,
+    Ptx,
+    Hip,
+}
+
+pub fn execute(args: &Args, json: bool) -> Result<()> {
+    let absent =
+        |language| Error::unsupported(format!("{language} is not in this version")).with_help("use --emit wgsl");
+    let (device, device_id, device_text) = match args.emit {
+        None => {
+            let device = args.device.open()?;
+            (device.as_ref().clone(), device.info().id.clone(), device.to_string())
+        }
+        Some(Language::Ptx) => return Err(absent("--emit ptx")),
+        Some(Language::Hip) => return Err(absent("--emit hip")),
+        Some(Language::Wgsl) if args.target.is_some() => {
+            return Err(Error::invalid("WGSL is the same for every GPU").with_help("leave out --target"));
+        }
+        Some(Language::Wgsl) => {
+            let host = tensorweft_cpu::backend(&Default::default())?;
+            (DeviceHandle::new(offline_wgsl(WgslTarget::default()), host), "wgsl".into(), "WGSL".into())
+        }
+    };
+    let model = Model::open(&args.model)?;
+    let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
+    let plan = pollster::block_on(session::overview(&model.compile(&device, true)?, &inputs.tensors()))?;
+    let files = args.out.as_ref().map(|folder| emit(&plan, folder)).transpose()?;
+    if !json {
+        return console::print(&lines(&model, &inputs, &plan, &device_text));
+    }
+    let launches = plan.launches.iter().map(|launch| {
+        json!({"kernel": launch.kernel, "summary": launch.summary, "node": *launch.node, "flops": launch.flops})
+    });
+    console::print_json(&json!({
+        "model": args.model.to_string_lossy(),
+        "opset": model.onnx.opset(),
+        "inputs": model.onnx.inputs().iter().map(port_json).collect::<Value>(),
+        "outputs": model.onnx.outputs().iter().map(port_json).collect::<Value>(),
+        "ops": model.onnx.op_counts(),
+        "device": device_id,
+        "input_shapes": inputs.shapes_json(),
+        "kernel_launches": plan.launches.len(),
+        "distinct_kernels": launch_counts(&plan).len(),
+        "host_ops": plan.host_ops.len(),
+        "host_op_names": plan.host_ops,
+        "peak_bytes": plan.peak_bytes,
+        "launches": launches.collect::<Value>(),
+        "files": files,
+    }))
+}
+
+fn port_json(port: &Port) -> Value {
+    let dim = |dim: &Dim| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
+    let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Value>());
+    json!({"name": port.name, "dtype": port.dtype.to_string(), "shape": shape})
+}
+
+fn launch_counts(plan: &Overview) -> BTreeMap<&str, usize> {
+    let mut counts = BTreeMap::new();
+    plan.launches.iter().for_each(|launch| *counts.entry(&launch.kernel[..]).or_default() += 1);
+    counts
+}
+
+fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<String> {
+    let ports = |ports: &[Port]| table(ports.iter().map(|port| [port.name.clone(), declared_type(port)]), &[]);
+    let mut ops: Vec<(String, usize)> = model.onnx.op_counts().into_iter().collect();
+    ops.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let nodes = counted(ops.iter().map(|(_, count)| count).sum(), "node");
+    let kernels = launch_counts(plan);
+    let flops: f64 = plan.launches.iter().map(|launch| launch.flops as f64).sum();
+    let figures = [
+        ["kernel launches".into(), plan.launches.len().to_string()],
+        ["distinct kernels".into(), kernels.len().to_string()],
+        ["host ops".into(), format!("{}  {}", plan.host_ops.len(), plan.host_ops.join(", "))],
+        ["peak memory".into(), format!("{:.1} MB", plan.peak_bytes as f64 / 1e6)],
+        ["arithmetic".into(), format!("{:.2} GFLOP", flops / 1e9)],
+    ];
+    [
+        vec![format!("{}: ONNX opset {}, {nodes}", model.onnx.name(), model.onnx.opset()), "inputs:".into()],
+        ports(model.onnx.inputs()),
+        vec!["outputs:".into()],
+        ports(model.onnx.outputs()),
+        vec!["ops:".into()],
+        table(ops.into_iter().map(|(op, count)| [count.to_string(), op]), &[0]),
+        vec![format!("plan for {device}, with {}:", inputs.describe())],
+        table(figures, &[]),
+        vec!["launches of each kernel:".into()],
+        table(kernels.into_iter().map(|(kernel, count)| [count.to_string(), kernel.into()]), &[0]),
+    ]
+    .concat()
+}
+
+/// Writes each distinct kernel's source, and returns the files' names.
+fn emit(plan: &Overview, folder: &Path) -> Result<Vec<String>> {
+    let sources =
+        plan.launches.iter().filter_map(|launch| Some((format!("{}.wgsl", launch.kernel), launch.source.as_ref()?)));
+    let sources: BTreeMap<String, _> = sources.collect();
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        for (name, source) in &sources {
+            let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+            file.write_all(source.as_bytes())?;
+            file.persist(folder.join(name))?;
+        }
+        Ok(())
+    };
+    write().map_err(|cause| {
+        io_error("write to", folder, &cause).with_help("give --out a folder that may be written to")
+    })?;
+    note(format_args!("wrote {} to {}", counted(sources.len(), "kernel"), folder.display()));
+    Ok(sources.into_keys().collect())
+}

@@ -1,0 +1,17 @@
+//! One module for each subcommand.
+
+pub mod bench;
+pub mod check;
+pub mod devices;
+pub mod inspect;
+pub mod run;
+
+use tensorweft::{Result, Session, Tensor};
+use tensorweft_graph::Array;
+use tensorweft_runtime::tensor;
+
+/// Runs once, and brings the outputs to the host.
+fn run_to_host(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<(String, Array)>> {
+    let outputs = session.run(inputs.iter().map(|(name, input)| (name, input)))?;
+    outputs.iter().map(|(name, output)| Ok((name.to_owned(), pollster::block_on(tensor::to_array(output))?))).collect()
+}

@@ -1,0 +1,164 @@
+//! `weft run`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tensorweft::{DType, Error, Result};
+use tensorweft_formats::tensors;
+use tensorweft_graph::{Array, Port, Scalar, Source};
+
+use super::run_to_host;
+use crate::console::{self, io_error, json_number, note, table};
+use crate::device::{DeviceArgs, with_device_keys};
+use crate::inputs::{InputArgs, Inputs};
+use crate::interpret::{self, Classes, Label};
+use crate::model::{self, Model};
+
+/// How many values of an output a report has.
+const LEADING_VALUES: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = model::HELP)]
+    model: PathBuf,
+    /// Save the outputs under their names, as .npz or .safetensors, or a single one as .npy
+    #[arg(long, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+struct Findings<'a> {
+    inputs: &'a Inputs,
+    outputs: &'a [(String, Array)],
+    /// An output's name, and the top labels of each item.
+    labels: Option<(&'a str, Vec<Vec<Label<'a>>>)>,
+    /// An output's name, and the cosine of each pair of texts.
+    similarity: Option<(&'a str, Vec<Vec<f64>>)>,
+}
+
+pub fn execute(args: &Args, json: bool) -> Result<()> {
+    // Before a download or a long run, and again once the outputs are known.
+    let check_output = |ports| args.output.iter().try_for_each(|path| check_destination(path, ports));
+    check_output(&[])?;
+    let device = args.device.open()?;
+    let model = Model::open(&args.model)?;
+    check_output(model.onnx.outputs())?;
+    let inputs = args.inputs.gather(&model, None)?;
+    let outputs = run_to_host(&model.compile(&device, true)?, &inputs.tensors())?;
+    if let Some(path) = &args.output {
+        tensors::write(path, &outputs)?;
+        note(format_args!("wrote {}", path.display()));
+    }
+
+    let classes =
+        if outputs.iter().any(|(_, output)| Classes::may_fit(output)) { classes(&model) } else { Classes::default() };
+    let labels = outputs.iter().find_map(|(name, output)| Some((&name[..], classes.top(output)?)));
+    let similarity = outputs
+        .iter()
+        .find_map(|(name, output)| Some((&name[..], interpret::similarity(name, output, &inputs.token_masks)?)));
+    let findings = Findings { inputs: &inputs, outputs: &outputs, labels, similarity };
+    match json {
+        true => console::print_json(&with_device_keys(findings.document(&args.model), &device)),
+        false => console::print(&[vec![format!("device: {device}")], findings.lines()].concat()),
+    }
+}
+
+/// The outputs stand without their labels, so a bad `config.json` does not fail the run.
+fn classes(model: &Model) -> Classes {
+    let classes =
+        model.side_json("config.json").inspect_err(|error| note(format_args!("no labels: {}", error.message())));
+    classes.ok().flatten().unwrap_or_default()
+}
+
+fn check_destination(path: &Path, outputs: &[Port]) -> Result<()> {
+    let refuse =
+        |why: &str, help| Err(Error::invalid(format!("cannot write {}: {why}", path.display())).with_help(help));
+    if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
+        return refuse("it names a folder", "name a file, as in out.npz");
+    }
+    match &path.extension().unwrap_or_default().to_string_lossy().to_lowercase()[..] {
+        "npy" if outputs.len() > 1 => return refuse("the model has several outputs", "write .npz or .safetensors"),
+        "npy" | "npz" if outputs.iter().any(|port| port.dtype == DType::BF16) => {
+            return refuse("an output is bf16, which NumPy lacks", "write .safetensors");
+        }
+        "npy" | "npz" | "safetensors" => {}
+        _ => return refuse("the extension names no tensor format", "end the name with .npz, .safetensors or .npy"),
+    }
+    tempfile::tempfile_in(Path::new(".").join(path).with_file_name("")).map(drop).map_err(|cause| {
+        io_error("write", path, &cause.kind().into()).with_help("check that its folder exists and may be written to")
+    })
+}
+
+impl Findings<'_> {
+    fn document(&self, model: &Path) -> Value {
+        let output = |(name, array): &(String, Array)| {
+            let values: Value = array.scalars().take(LEADING_VALUES).map(json_number).collect();
+            json!({"name": name, "dtype": array.dtype().to_string(), "shape": array.shape(), "leading_values": values})
+        };
+        let label = |l: &Label| json!({"index": l.index, "label": l.name, "probability": json_number(l.probability)});
+        json!({
+            "model": model.to_string_lossy(),
+            "input_shapes": self.inputs.shapes_json(),
+            "outputs": self.outputs.iter().map(output).collect::<Value>(),
+            "labels": self.labels.as_ref().map(|(name, items)| json!({
+                "output": name,
+                "top": items.iter().map(|top| top.iter().map(label).collect::<Value>()).collect::<Value>(),
+            })),
+            "similarity": self.similarity.as_ref().map(|(name, rows)| json!({
+                "output": name,
+                "cosine": rows.iter().map(|row| row.iter().map(|&x| json_number(x)).collect::<Value>()).collect::<Value>(),
+            })),
+        })
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (name, array) in self.outputs {
+            let values: Vec<String> = array.scalars().take(LEADING_VALUES).map(short).collect();
+            let more = if array.len() > LEADING_VALUES { ", ..." } else { "" };
+            lines.extend([format!("{name}: {}", array.ty()), format!("  [{}{more}]", values.join(", "))]);
+        }
+        let caption = |item: usize, count: usize| match &self.inputs.captions {
+            captions if captions.len() == count => format!("\"{}\"", abridged(&captions[item])),
+            _ => format!("item {item}"),
+        };
+        if let Some((_, items)) = &self.labels {
+            for (item, top) in items.iter().enumerate() {
+                lines.extend([String::new(), format!("top labels of {}:", caption(item, items.len()))]);
+                lines
+                    .extend(table(top.iter().map(|l| [format!("{:.1}%", l.probability * 100.0), l.name.into()]), &[0]));
+            }
+        }
+        if let Some((name, rows)) = &self.similarity {
+            lines.extend([String::new(), format!("cosine similarity of the texts ({name}, mean-pooled):")]);
+            let count = rows.len();
+            let pairs = (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b)));
+            lines.extend(table(
+                pairs.map(|(a, b)| [format!("{:.3}", rows[a][b]), caption(a, count), caption(b, count)]),
+                &[0],
+            ));
+        }
+        lines
+    }
+}
+
+fn short(value: Scalar) -> String {
+    match value {
+        Scalar::Float(value) if value == 0.0 || (1e-3..1e5).contains(&value.abs()) => format!("{value:.4}"),
+        Scalar::Float(value) => format!("{value:.3e}"),
+        Scalar::Int(value) => value.to_string(),
+    }
+}
+
+/// Both ends of a long text or path.
+fn abridged(text: &str) -> String {
+    match &text.chars().collect::<Vec<_>>()[..] {
+        all if all.len() > 60 => {
+            format!("{}...{}", String::from_iter(&all[..35]), String::from_iter(&all[all.len() - 20..]))
+        }
+        _ => text.to_owned(),
+    }
+}

@@ -1,0 +1,45 @@
+//! The flags that choose a device.
+
+use std::num::NonZeroUsize;
+
+use serde_json::{Value, json};
+use tensorweft::{Device, DeviceOptions, Result};
+
+use crate::console;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    /// auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]; auto takes the best hardware GPU, else the CPU
+    #[arg(long, env = "WEFT_DEVICE", default_value = "auto", hide_env_values = true)]
+    device: String,
+    /// Threads that work on the CPU [default: WEFT_THREADS, else all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl DeviceArgs {
+    pub fn open(&self) -> Result<Device> {
+        let name = if self.device.is_empty() { "auto" } else { &self.device };
+        let options = self.threads.iter().fold(DeviceOptions::default(), |options, n| options.threads(n.get()));
+        let device = Device::open_with(name, &options)?;
+        if name == "auto" {
+            console::note(format_args!("using {device}: {}", device.reason()));
+        }
+        Ok(device)
+    }
+
+    pub fn threads(&self) -> Result<usize> {
+        let options = tensorweft_cpu::Options { threads: self.threads.map(NonZeroUsize::get), isa: None };
+        Ok(options.resolve()?.1)
+    }
+}
+
+/// `document` with the keys that say where its results come from.
+pub fn with_device_keys(mut document: Value, device: &Device) -> Value {
+    let info = device.info();
+    document["device"] = json!(info.id);
+    document["device_name"] = json!(info.name);
+    document["software"] = json!(info.software);
+    document
+}

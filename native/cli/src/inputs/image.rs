@@ -1,0 +1,224 @@
+//! Decodes images and lays them out as a model's input.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Rgb, imageops};
+use tensorweft::{DType, Error, ErrorKind, Result};
+use tensorweft_graph::{Array, Dim, Port, Scalar};
+
+use super::declared_type;
+use super::files::{Content, Item};
+use super::recipe::{ImageArgs, Recipe, Size};
+use crate::model::Model;
+
+const MAX_PIXELS: u64 = 250_000_000;
+
+/// The weights by which Pillow makes grey, and so by which most models' training images were made.
+const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
+
+type Pixels = ImageBuffer<Rgb<u16>, Vec<u16>>;
+
+/// What a model's declaration says of the images that it takes.
+pub struct Layout {
+    pub channels: usize,
+    /// If it is fixed.
+    pub size: Option<Size>,
+    /// The model takes u8, and so does its own scaling.
+    pub raw_bytes: bool,
+    channels_last: bool,
+    batched: bool,
+}
+
+impl Layout {
+    fn of(port: &Port) -> Option<Self> {
+        (port.dtype.is_float() || port.dtype == DType::U8).then_some(())?;
+        let declared = port.shape.as_ref().map_or(vec![None; 4], |shape| shape.iter().map(Dim::as_usize).collect());
+        let ([_, first, middle, last] | [first, middle, last]) = declared[..] else { return None };
+        let (channels, channels_last) = match (first, last) {
+            (Some(3), _) => (3, false),
+            (_, Some(3)) => (3, true),
+            (Some(1), _) => (1, false),
+            (_, Some(1)) => (1, true),
+            (None, _) if declared.len() == 4 => (3, false),
+            _ => return None,
+        };
+        let sides = if channels_last { [first, middle] } else { [middle, last] };
+        let [height, width] = sides.map(|side| u32::try_from(side?).ok());
+        let (size, raw_bytes) = (height.zip(width).map(Size::from), port.dtype == DType::U8);
+        Some(Self { channels, size, raw_bytes, channels_last, batched: declared.len() == 4 })
+    }
+}
+
+/// The array for `port` that holds these images.
+pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> Result<Array> {
+    let input = format!("input {:?} is {}", port.name, declared_type(port));
+    let layout = Layout::of(port).ok_or_else(|| {
+        Error::invalid(format!("{} is an image, but {input}", images[0].source))
+            .with_help("an image needs a float or u8 input with 1 or 3 channels; give other data as .npy")
+    })?;
+    let fixed_count = port.shape.as_ref().and_then(|shape| if layout.batched { shape[0].as_usize() } else { Some(1) });
+    if let Some(count) = fixed_count.filter(|&count| count != images.len()) {
+        return Err(Error::invalid(format!("{input}, which holds {count} image(s), not {}", images.len()))
+            .with_help("give that many, or export the model with an open batch size"));
+    }
+    let recipe = flags.recipe(model, &layout)?;
+
+    let (mut size, mut values) = (layout.size, Vec::new());
+    for Item { source, content, .. } in images {
+        let Content::Image(bytes, format) = content else { continue };
+        let pixels =
+            decode(bytes, *format).and_then(|pixels| fit(pixels, &recipe)).map_err(|error| error.at(source))?;
+        let own = [pixels.height(), pixels.width()];
+        let [height, width] = *size.get_or_insert(own);
+        if own != [height, width] {
+            let why = if layout.size.is_some() { &input } else { "the first of the batch has another size" };
+            return Err(Error::invalid(format!("{source} comes to {}x{}, but {why}", own[0], own[1]))
+                .with_help(format!("add --resize {height}x{width}")));
+        }
+        values.extend(normalise(&pixels, &recipe, &layout));
+    }
+    let [height, width] = size.unwrap_or_default().map(|side| side as usize);
+    let shape = match layout.channels_last {
+        true => [images.len(), height, width, layout.channels],
+        false => [images.len(), layout.channels, height, width],
+    };
+    let values = values.into_iter().map(|value| Scalar::from(if layout.raw_bytes { value.round() } else { value }));
+    Array::from_scalars(port.dtype, &shape[usize::from(!layout.batched)..], values)
+}
+
+/// The image upright and without its alpha channel.
+fn decode(bytes: &[u8], format: ImageFormat) -> Result<Pixels> {
+    let damaged = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::InvalidFile, format!("cannot be read as an image: {cause}"))
+            .with_help("if it was cut off, download or save it again")
+    };
+    if format == ImageFormat::Jpeg && !jpeg_ends(bytes) {
+        return Err(damaged(&"it ends before its last pixel"));
+    }
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(|e| damaged(&e))?;
+    let (width, height) = decoder.dimensions();
+    check_size([height, width])?;
+    let orientation = decoder.orientation().map_err(|cause| damaged(&cause))?;
+    let mut image = DynamicImage::from_decoder(decoder).map_err(|cause| damaged(&cause))?;
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb16())
+}
+
+/// Whether an end marker follows the first scan. The decoder fills a cut-off JPEG with grey and reports nothing.
+fn jpeg_ends(mut rest: &[u8]) -> bool {
+    loop {
+        rest = match rest {
+            [0xff, 0xda, scans @ ..] => return scans.windows(2).any(|pair| pair == [0xff, 0xd9]),
+            // Segments are skipped whole, as a thumbnail inside one has markers of its own.
+            [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] => {
+                rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
+            }
+            [_, rest @ ..] => rest,
+            [] => return false,
+        };
+    }
+}
+
+fn check_size([height, width]: Size) -> Result<()> {
+    if (1..=MAX_PIXELS).contains(&(u64::from(height) * u64::from(width))) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("a size of {height}x{width} is outside the limits of 1 to 250 million pixels"))
+        .with_help("use a smaller image, or set the size with --resize HxW"))
+}
+
+fn fit(mut pixels: Pixels, recipe: &Recipe) -> Result<Pixels> {
+    if let Some(resize) = recipe.resize {
+        let [height, width] = resize.apply([pixels.height(), pixels.width()]);
+        check_size([height, width])?;
+        // Rows are resized first, at the old width.
+        check_size([height, pixels.width()])?;
+        pixels = imageops::resize(&pixels, width, height, recipe.filter);
+    }
+    let Some([height, width]) = recipe.crop else { return Ok(pixels) };
+    check_size([height, width])?;
+    let offset = |side: u32, kept: u32| {
+        let half = f64::from(side.checked_sub(kept)?) / 2.0;
+        Some(if recipe.even_margin { half.round_ties_even() } else { half } as u32)
+    };
+    let (top, left) = offset(pixels.height(), height).zip(offset(pixels.width(), width)).ok_or_else(|| {
+        Error::invalid(format!("a crop of {height}x{width} does not fit in {}x{}", pixels.height(), pixels.width()))
+            .with_help("use a larger --resize or a smaller --crop")
+    })?;
+    Ok(imageops::crop_imm(&pixels, left, top, width, height).to_image())
+}
+
+/// The values in the layout's order.
+fn normalise(pixels: &Pixels, recipe: &Recipe, layout: &Layout) -> Vec<f32> {
+    let value = |Rgb(colour): &Rgb<u16>, channel: usize| {
+        let channel = if recipe.bgr { layout.channels - 1 - channel } else { channel };
+        let level = match layout.channels {
+            1 => colour.iter().zip(LUMA).map(|(&level, weight)| f64::from(level) * weight).sum(),
+            _ => f64::from(colour[channel]),
+        };
+        let own = |values: &[f64]| values[channel % values.len()];
+        // 65535 / 257 = 255, the range that rescale factors are written for.
+        ((level / 257.0 * recipe.rescale - own(&recipe.mean)) / own(&recipe.std)) as f32
+    };
+    let channels = || 0..layout.channels;
+    match layout.channels_last {
+        true => pixels.pixels().flat_map(|pixel| channels().map(move |channel| value(pixel, channel))).collect(),
+        false => channels().flat_map(|channel| pixels.pixels().map(move |pixel| value(pixel, channel))).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::recipe::Resize;
+    use super::*;
+
+    fn layout(shape: &[i64]) -> Option<Layout> {
+        let dim = |&size: &i64| if size < 0 { Dim::symbol("n") } else { size.into() };
+        Layout::of(&Port { name: "x".into(), dtype: DType::F32, shape: Some(shape.iter().map(dim).collect()) })
+    }
+
+    fn grey_row(levels: &[u16]) -> Pixels {
+        Pixels::from_fn(levels.len() as u32, 1, |x, _| Rgb([levels[x as usize]; 3]))
+    }
+
+    #[test]
+    fn the_declared_shape_tells_the_layout() {
+        let read = |shape| layout(shape).map(|layout| (layout.channels, layout.channels_last, layout.size));
+        assert_eq!(read(&[-1, 3, 8, 6]), Some((3, false, Some([8, 6]))));
+        assert_eq!(read(&[1, 8, 6, 3]), Some((3, true, Some([8, 6]))));
+        assert_eq!(read(&[-1, -1, -1, 3]), Some((3, true, None)));
+        assert_eq!(read(&[-1, -1, -1, -1]), Some((3, false, None)));
+        assert_eq!(read(&[1, 28, 28]), Some((1, false, Some([28, 28]))));
+        assert_eq!(read(&[1, 4, 64, 64]), None);
+        assert_eq!(read(&[-1, 784]), None);
+    }
+
+    #[test]
+    fn an_odd_margin_is_split_as_each_library_does() {
+        for (even_margin, kept) in [(false, [1, 2]), (true, [2, 3])] {
+            let recipe = Recipe { crop: Some([1, 2]), even_margin, ..Recipe::default() };
+            assert_eq!(fit(grey_row(&[0, 1, 2, 3, 4]), &recipe).unwrap(), grey_row(&kept));
+        }
+    }
+
+    #[test]
+    fn shrinking_widens_the_filter() {
+        // A triangle two pixels in radius weighs the first three 3 : 3 : 1.
+        let recipe = Recipe { resize: Some(Resize::Exact([1, 2])), ..Recipe::default() };
+        assert_eq!(fit(grey_row(&[0, 700, 1400, 2100]), &recipe).unwrap(), grey_row(&[500, 1600]));
+    }
+
+    #[test]
+    fn channels_are_normalised_before_they_are_flipped() {
+        let recipe = Recipe { rescale: 1.0, mean: vec![1.0, 2.0, 3.0], std: vec![2.0], bgr: true, ..Recipe::default() };
+        let pixel = Pixels::from_pixel(1, 1, Rgb([11 * 257, 22 * 257, 33 * 257]));
+        assert_eq!(normalise(&pixel, &recipe, &layout(&[1, 3, 1, 1]).unwrap()), [15.0, 10.0, 5.0]);
+    }
+
+    #[test]
+    fn a_thumbnail_does_not_pass_for_the_end_of_a_jpeg() {
+        let cut = [0xff, 0xd8, 0xff, 0xe1, 0, 6, 0xff, 0xda, 0xff, 0xd9, 0xff, 0xda, 1, 2];
+        assert!(!jpeg_ends(&cut));
+        assert!(jpeg_ends(&[&cut[..], &[0xff, 0xd9, 7]].concat()));
+    }
+}

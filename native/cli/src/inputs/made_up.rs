@@ -1,0 +1,151 @@
+//! Seeded data for the inputs that were not given, for commands that need only their shapes.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+
+use tensorweft::{DType, Error, Result};
+use tensorweft_graph::{Array, Dim, Port, Scalar, Source, element_count};
+
+use super::{declared_type, given_twice, list_inputs, position_of};
+use crate::console::note;
+use crate::model::Model;
+
+const SEED: u64 = 1;
+const IMAGE_SIDE: usize = 224;
+const SEQUENCE_LENGTH: usize = 128;
+const MAX_BYTES: u64 = 4 << 30;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Made-up inputs")]
+pub struct ShapeArgs {
+    /// Make up seeded data of this shape, as in pixel_values=1x3x224x224; repeat it. Other inputs that are not given
+    /// take their declared shapes
+    #[arg(long, value_name = "NAME=SHAPE", value_parser = parse_shape)]
+    shape: Vec<(Option<String>, Vec<usize>)>,
+    /// The size of the leading axis of made-up inputs [default: 1]
+    #[arg(long, value_name = "N")]
+    batch: Option<NonZeroUsize>,
+}
+
+fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {
+    let (name, sizes) = text.rsplit_once('=').map_or((None, text), |(name, sizes)| (Some(name.to_owned()), sizes));
+    let shape = sizes.split_terminator(['x', 'X', ',']).map(|size| size.trim().parse()).collect::<Result<_, _>>();
+    Ok((name, shape.map_err(|_| "write whole numbers with x between them, as in NAME=1x3x224x224")?))
+}
+
+impl ShapeArgs {
+    /// Completes `given`, which has one place for each input.
+    pub fn fill(&self, model: &Model, given: Vec<Option<Array>>) -> Result<Vec<Array>> {
+        let ports = model.onnx.inputs();
+        let mut stated: Vec<Option<&[usize]>> = given.iter().map(|array| array.as_ref().map(Array::shape)).collect();
+        for (name, shape) in &self.shape {
+            let input = match (name, ports) {
+                (Some(name), _) => position_of(name, model)?,
+                (None, [_]) => 0,
+                (None, _) => {
+                    return Err(Error::invalid("--shape must name its input")
+                        .with_help(format!("write NAME=SHAPE; {}", list_inputs(ports))));
+                }
+            };
+            if stated[input].replace(shape).is_some() {
+                return Err(given_twice(&ports[input], "--shape", "another flag"));
+            }
+        }
+        let shapes = complete(ports, &stated, self.batch.map(NonZeroUsize::get))?;
+        let mut random = fastrand::Rng::with_seed(SEED);
+        let inputs = ports.iter().zip(given).zip(shapes);
+        inputs.map(|((port, array), shape)| array.map_or_else(|| data(port, &shape, &mut random), Ok)).collect()
+    }
+}
+
+/// A shape for every input.
+fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -> Result<Vec<Vec<usize>>> {
+    // The open axes of the stated inputs, by symbol, and by place for exporters that give each axis its own symbol.
+    let (mut by_symbol, mut by_place) = (HashMap::new(), HashMap::new());
+    for (port, shape) in ports.iter().zip(stated).filter_map(|(port, shape)| Some((port, (*shape)?))) {
+        for (axis, (dim, &size)) in port.shape.iter().flatten().zip(shape).enumerate() {
+            if dim.as_symbol().is_some() {
+                by_symbol.insert(dim, size);
+                by_place.insert((shape.len(), axis), size);
+            }
+        }
+    }
+    let (mut shapes, mut assumed) = (Vec::new(), Vec::new());
+    for (port, stated) in ports.iter().zip(stated) {
+        if let Some(shape) = stated {
+            shapes.push(shape.to_vec());
+            continue;
+        }
+        let declared = port.shape.as_ref().ok_or_else(|| {
+            Error::invalid(format!("the model declares no shape for input {:?}", port.name))
+                .with_help(format!("give one, as in --shape {}=1x3x224x224", port.name))
+        })?;
+        let mut shape = Vec::new();
+        for (axis, dim) in declared.iter().enumerate() {
+            let is_batch = axis == 0 || dim.to_string().to_lowercase().contains("batch");
+            let implied = by_place.get(&(declared.len(), axis)).copied().or(batch.filter(|_| is_batch));
+            let assume = || {
+                let size = if is_batch { 1 } else { usual_size(declared, axis) };
+                assumed.push(format!("{dim} = {size}"));
+                size
+            };
+            shape.push(
+                dim.as_usize()
+                    .unwrap_or_else(|| *by_symbol.entry(dim).or_insert_with(|| implied.unwrap_or_else(assume))),
+            );
+        }
+        shapes.push(shape);
+    }
+    if let Some(batch) = batch {
+        check_batch(ports, &shapes, batch)?;
+    }
+    if !assumed.is_empty() {
+        note(format_args!("assuming {}; set sizes with --shape or --batch", assumed.join(", ")));
+    }
+    Ok(shapes)
+}
+
+/// Four axes are taken for images, and others for sequences.
+fn usual_size(declared: &[Dim], axis: usize) -> usize {
+    match declared {
+        [_, _, _, last] if axis == 1 && !matches!(last.as_usize(), Some(1 | 3)) => 3,
+        [_, _, _, _] => IMAGE_SIDE,
+        _ => SEQUENCE_LENGTH,
+    }
+}
+
+/// A time that is reported for another batch than was asked for would mislead.
+fn check_batch(ports: &[Port], shapes: &[Vec<usize>], batch: usize) -> Result<()> {
+    let has_batch = |(port, shape): (&Port, &Vec<usize>)| {
+        let named = port.shape.iter().flatten().position(|dim| dim.to_string().to_lowercase().contains("batch"));
+        shape.get(named.unwrap_or(0)) == Some(&batch)
+    };
+    if ports.iter().zip(shapes).any(has_batch) {
+        return Ok(());
+    }
+    let described =
+        ports.iter().zip(shapes).map(|(port, shape)| format!("{:?} {} is {shape:?}", port.name, declared_type(port)));
+    Err(Error::invalid(format!("--batch {batch} fits no input: {}", described.collect::<Vec<_>>().join(", ")))
+        .with_help("leave out --batch; it sizes a leading axis that the model and the other flags leave open"))
+}
+
+fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Array> {
+    let locate = |error: Error| error.at(format_args!("input {:?}", port.name));
+    let count = element_count(shape).map_err(locate)?;
+    if count as u64 * port.dtype.size() as u64 > MAX_BYTES {
+        let error = Error::invalid(format!("shape {shape:?} is past the limit of 4 GiB for made-up data"));
+        return Err(locate(error.with_help("choose a smaller shape or batch")));
+    }
+    let name = port.name.to_lowercase();
+    let (is_mask, is_type, is_position) = (name.contains("mask"), name.contains("type"), name.contains("position"));
+    let value = |at: usize| match port.dtype {
+        _ if is_mask => Scalar::Int(1),
+        dtype if dtype.is_float() => Scalar::Float(random.f64() * 2.0 - 1.0),
+        _ if is_type => Scalar::Int(0),
+        _ if is_position => Scalar::Int((at % shape.last().unwrap_or(&1)) as i128),
+        DType::U8 => Scalar::Int(random.u8(..).into()),
+        // These index any table that has a choice at all.
+        _ => random.bool().into(),
+    };
+    Array::from_scalars(port.dtype, shape, (0..count).map(value)).map_err(locate)
+}

@@ -1,0 +1,161 @@
+//! Turns the input flags into one array for each input of a model.
+//!
+//! Files with a name take their inputs first, then `--text`, then files without a name in the model's order. What is
+//! left is made up, or is an error.
+
+mod convert;
+mod files;
+mod image;
+mod made_up;
+mod recipe;
+mod text;
+
+use std::path::PathBuf;
+
+use tensorweft::{Error, Result, Tensor};
+use tensorweft_graph::{Array, List, Port, Source};
+use tensorweft_runtime::tensor;
+
+use self::files::{Content, Item};
+pub use self::made_up::ShapeArgs;
+use self::recipe::ImageArgs;
+use crate::console::counted;
+use crate::model::Model;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct InputArgs {
+    /// A .npy, .npz, .safetensors, .pb, PNG or JPEG file; repeat it. Unnamed files go in the model's order, and
+    /// several images for one input form a batch
+    #[arg(long, value_name = "[NAME=]FILE")]
+    input: Vec<PathBuf>,
+    /// A text to tokenise; repeat it for a batch
+    #[arg(long, allow_hyphen_values = true)]
+    text: Vec<String>,
+    /// The tokenizer for --text [default: the model's tokenizer.json]
+    #[arg(long, value_name = "FILE", requires = "text")]
+    tokenizer: Option<PathBuf>,
+    #[command(flatten)]
+    image: ImageArgs,
+}
+
+pub struct Inputs {
+    /// In the model's order.
+    pub arrays: Vec<(String, Array)>,
+    /// What each item of the batch is, where that is known: a text, or an image's path.
+    pub captions: Vec<String>,
+    /// For each text, which positions hold its tokens rather than padding.
+    pub token_masks: Vec<Vec<bool>>,
+}
+
+impl Inputs {
+    pub fn tensors(&self) -> Vec<(String, Tensor)> {
+        self.arrays.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone()))).collect()
+    }
+
+    /// The shape of each input, by name.
+    pub fn shapes_json(&self) -> serde_json::Value {
+        self.arrays.iter().map(|(name, array)| (name.clone(), array.shape())).collect()
+    }
+
+    pub fn describe(&self) -> String {
+        let described: Vec<String> = self.arrays.iter().map(|(name, array)| format!("{name} {}", array.ty())).collect();
+        if described.is_empty() { "no inputs".into() } else { described.join(", ") }
+    }
+}
+
+impl InputArgs {
+    /// Without `shapes`, every input must be given.
+    pub fn gather(&self, model: &Model, shapes: Option<&ShapeArgs>) -> Result<Inputs> {
+        let ports = model.onnx.inputs();
+        let mut assigned: Vec<Vec<Item>> = ports.iter().map(|_| Vec::new()).collect();
+        let mut unnamed = Vec::new();
+        for argument in &self.input {
+            for item in files::read(argument, model)? {
+                match item.input {
+                    Some(input) => assigned[input].push(item),
+                    None => unnamed.push(item),
+                }
+            }
+        }
+
+        let mut arrays: Vec<Option<Array>> = vec![None; ports.len()];
+        let (mut captions, mut token_masks) = (Vec::new(), Vec::new());
+        if !self.text.is_empty() {
+            let tokens = text::tokenise(&self.text, self.tokenizer.as_deref(), model)?;
+            if !assigned[tokens.ids_input].is_empty() {
+                return Err(given_twice(&ports[tokens.ids_input], "--text", &assigned[tokens.ids_input][0].source));
+            }
+            (arrays, captions, token_masks) = (tokens.arrays, self.text.clone(), tokens.masks);
+        }
+
+        let free: Vec<usize> = (0..ports.len()).filter(|&at| assigned[at].is_empty() && arrays[at].is_none()).collect();
+        let one_batch = free.len() == 1 && unnamed.iter().all(Item::is_image);
+        for (position, item) in unnamed.into_iter().enumerate() {
+            let surplus = || {
+                let has = counted(ports.len(), "input");
+                Error::invalid(format!("no input is left for {}: the model has {has}", item.source))
+                    .with_help(list_inputs(ports))
+            };
+            let input = *free.get(if one_batch { 0 } else { position }).ok_or_else(surplus)?;
+            assigned[input].push(item);
+        }
+
+        for ((port, items), array) in ports.iter().zip(&assigned).zip(&mut arrays) {
+            match &items[..] {
+                [] => {}
+                [Item { content: Content::Array(given), source, .. }] => {
+                    *array = Some(convert::to_declared_dtype(given, port, source)?);
+                }
+                [first, second, ..] if !items.iter().all(Item::is_image) => {
+                    return Err(given_twice(port, &first.source, &second.source));
+                }
+                images => {
+                    *array = Some(image::batch(images, port, &self.image, model)?);
+                    captions = images.iter().map(|image| image.source.clone()).collect();
+                }
+            }
+        }
+        if self.image.any() && !assigned.iter().flatten().any(Item::is_image) {
+            return Err(Error::invalid("the image flags have no image to work on")
+                .with_help("give a PNG or JPEG with --input; arrays are used as they are"));
+        }
+
+        let arrays = match shapes {
+            Some(shapes) => shapes.fill(model, arrays)?,
+            None => require_all(ports, arrays)?,
+        };
+        Ok(Inputs { arrays: ports.iter().map(|port| port.name.clone()).zip(arrays).collect(), captions, token_masks })
+    }
+}
+
+fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Array>> {
+    let absent = ports.iter().zip(&arrays).filter(|(_, array)| array.is_none());
+    let absent: Vec<String> = absent.map(|(port, _)| format!("{:?}", port.name)).collect();
+    arrays.into_iter().collect::<Option<_>>().ok_or_else(|| {
+        Error::invalid(format!("nothing is given for input {}", absent.join(" and ")))
+            .with_help(format!("use --input [NAME=]FILE or --text TEXT; {}", list_inputs(ports)))
+    })
+}
+
+fn position_of(name: &str, model: &Model) -> Result<usize> {
+    let ports = model.onnx.inputs();
+    ports.iter().position(|port| port.name == name).ok_or_else(|| {
+        Error::invalid(format!("{} has no input named {name:?}", model.onnx.name())).with_help(list_inputs(ports))
+    })
+}
+
+fn given_twice(port: &Port, first: &str, second: &str) -> Error {
+    Error::invalid(format!("input {:?} is given twice, by {first} and by {second}", port.name))
+        .with_help("give each input once")
+}
+
+fn list_inputs(ports: &[Port]) -> String {
+    let described: Vec<String> = ports.iter().map(|port| format!("{:?} {}", port.name, declared_type(port))).collect();
+    format!("the model's inputs are {}", if ports.is_empty() { "none".into() } else { described.join(", ") })
+}
+
+/// Such as `f32[batch, 3, 224, 224]`.
+pub fn declared_type(port: &Port) -> String {
+    format!("{}{}", port.dtype, port.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string()))
+}

@@ -1,0 +1,53 @@
+//! Models on disk.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tensorweft::{Error, ErrorKind, Result};
+
+use super::{Home, Model, choose};
+use crate::console::io_error;
+
+/// The folders that may hold side files, nearest first.
+pub struct Folders(pub Vec<PathBuf>);
+
+impl Home for Folders {
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        Ok(self.0.iter().map(|folder| folder.join(name)).find(|path| path.is_file()))
+    }
+}
+
+pub fn open(name: &Path) -> Result<Model> {
+    if matches!(name.try_exists(), Ok(false)) {
+        return Err(Error::new(ErrorKind::Io, format!("cannot read {}: there is no such file", name.display()))
+            .with_help("check the path; a model is an ONNX file, a folder that holds one, or hf:OWNER/REPO[/FILE]"));
+    }
+    let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
+    let beside = path.parent().unwrap_or(&path);
+    // The written path may be `model.onnx` or `../model.onnx`, which does not show the folder's name.
+    let real = Path::new(".").join(beside).canonicalize().unwrap_or_default();
+    let above = real.parent().filter(|_| real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("onnx")));
+    Model::load(&path, Folders([beside].into_iter().chain(above).map(Path::to_owned).collect()))
+}
+
+/// The main model of a folder.
+pub fn in_folder(folder: &Path) -> Result<PathBuf> {
+    let mut files = entries(folder)?;
+    if folder.join("onnx").is_dir() {
+        files.extend(entries(&folder.join("onnx"))?.iter().map(|name| format!("onnx/{name}")));
+    }
+    Ok(folder.join(choose(&folder.display().to_string(), &files)?))
+}
+
+/// The names in a folder, sorted, without the hidden ones.
+pub fn entries(folder: &Path) -> Result<Vec<String>> {
+    let list = || -> io::Result<Vec<String>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    };
+    let mut names = list().map_err(|cause| {
+        io_error("list", folder, &cause).with_help("check that the path names a folder, and its permissions")
+    })?;
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    Ok(names)
+}

@@ -1,0 +1,92 @@
+//! Finds the model that MODEL names, and the side files that describe it.
+
+#[cfg(feature = "hub")]
+mod hub;
+mod local;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use tensorweft::{Error, ErrorKind, Result, Session};
+use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_runtime::DeviceHandle;
+
+pub use self::local::entries;
+
+/// The help of the MODEL argument.
+pub const HELP: &str = "An ONNX file, a folder that holds one, or hf:OWNER/REPO[/FILE]";
+
+/// Where a folder or repository keeps its main model.
+const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+
+pub struct Model {
+    pub onnx: Arc<OnnxModel>,
+    /// How long it took to open the file, downloads aside.
+    pub load_time: Duration,
+    home: Box<dyn Home>,
+}
+
+/// The place that a model came from.
+trait Home {
+    /// The file of this name that belongs to the model, fetched if need be.
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>>;
+}
+
+impl Model {
+    pub fn open(name: &Path) -> Result<Self> {
+        match name.to_str().and_then(|name| name.strip_prefix("hf:")) {
+            #[cfg(feature = "hub")]
+            Some(name) => hub::open(name),
+            #[cfg(not(feature = "hub"))]
+            Some(_) => Err(Error::unsupported("this build of weft cannot download models")
+                .with_help("give the path of a downloaded model, or build weft with the feature `hub`")),
+            None => local::open(name),
+        }
+    }
+
+    fn load(path: &Path, home: impl Home + 'static) -> Result<Self> {
+        let start = Instant::now();
+        let onnx = Arc::new(OnnxModel::load(path)?);
+        Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(home) })
+    }
+
+    pub fn compile(&self, device: &impl AsRef<DeviceHandle>, fuse: bool) -> Result<Session> {
+        tensorweft_runtime::session::new(self.onnx.clone(), device.as_ref(), fuse)
+    }
+
+    pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        self.home.side_file(name)
+    }
+
+    pub fn side_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.side_file(name)?.map(|path| read_json(&path)).transpose()
+    }
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = tensorweft_formats::read_file(path)?;
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|cause| {
+        Error::new(ErrorKind::InvalidFile, format!("cannot use {}: {cause}", path.display()))
+            .with_help("correct the file, which must be JSON in UTF-8, or download it again")
+    })
+}
+
+/// The main model among the files of `place`, a folder or a repository.
+fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
+    let models: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_onnx(file)).collect();
+    let usual = USUAL_NAMES.iter().find_map(|usual| models.iter().find(|model| model.eq_ignore_ascii_case(usual)));
+    match (usual, &models[..]) {
+        (Some(model), _) | (None, [model]) => Ok(model),
+        (None, []) => Err(Error::invalid(format!("{place} holds no .onnx file")).with_help(
+            "name one that has an ONNX export, or make one with `optimum-cli export onnx` or torch.onnx.export",
+        )),
+        (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", models.join(", ")))
+            .with_help(format!("name one, as in {}/{first}", place.trim_end_matches('/')))),
+    }
+}
+
+fn is_onnx(file: &str) -> bool {
+    Path::new(file).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}

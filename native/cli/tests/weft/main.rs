@@ -1,0 +1,14 @@
+//! Runs the real `weft` on models, images and tokenizers that the tests write themselves.
+
+mod bad_input;
+mod bench;
+mod check;
+mod devices;
+#[cfg(feature = "hub")]
+mod hub;
+mod images;
+mod inspect;
+mod onnx;
+mod run;
+mod support;
+mod text;
