@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use tensorweft_compiler::{BufferId, Expr, Kernel, Term};
 use tensorweft_graph::{DType, MapOp, Result, Sizes};
 
-use crate::context::{Context, Shared};
+use crate::context::{Context, Shared, chunks};
 use crate::interpreter::{Registers, Sink, Tile};
 use crate::simd::Simd;
 use crate::strided::Strided;
@@ -131,6 +131,36 @@ impl<'a> Target<'a> {
     /// The same matrix, for sums that are not complete yet.
     pub fn partial(&self) -> Self {
         Self::at((self.start, self.stride), self.rows, self.columns)
+    }
+
+    /// Completes and stores the whole matrix, from `sums` whose rows are `stride` apart.
+    pub fn fill<S: Simd>(&self, simd: S, sums: &[f32], stride: usize) {
+        simd.run(
+            #[inline(always)]
+            || {
+                for row in 0..self.rows {
+                    let (sums, mut column) = (&sums[row * stride..][..self.columns], 0);
+                    while let Some(pair) = sums.get(column..column + 2 * S::LANES) {
+                        let pair = [[simd.read(pair), simd.read(&pair[S::LANES..])]];
+                        // SAFETY: the row is one of the matrix's, and `sums` is as long as it is.
+                        unsafe { self.store(simd, pair, [row, column], S::LANES, false) };
+                        column += 2 * S::LANES;
+                    }
+                    for lanes in chunks(column..self.columns, S::LANES) {
+                        // SAFETY: as above.
+                        unsafe {
+                            self.store(
+                                simd,
+                                [[simd.read(&sums[lanes.clone()])]],
+                                [row, lanes.start],
+                                lanes.len(),
+                                false,
+                            )
+                        };
+                    }
+                }
+            },
+        );
     }
 
     /// Asks for the memory of a block ahead of its use.

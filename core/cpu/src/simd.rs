@@ -56,6 +56,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
         unsafe { self.load(from.as_ptr(), from.len().min(Self::LANES)) }
     }
 
+    /// Stores as many lanes as `to` has.
+    #[inline(always)]
+    fn write(self, to: &mut [f32], value: Self::Vector) {
+        // SAFETY: the count is within the slice.
+        unsafe { self.store(to.as_mut_ptr(), value, to.len().min(Self::LANES)) }
+    }
+
     /// `a * b + c` on one lane. Without the instruction, `f32::mul_add` would be a slow library call.
     #[inline(always)]
     fn fma(self, a: f32, b: f32, c: f32) -> f32 {

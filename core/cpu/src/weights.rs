@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 
-use tensorweft_compiler::{Access, Plan, Role, Term};
+use tensorweft_compiler::{BufferId, Plan, Role, Term, Work};
 use tensorweft_graph::{Array, Bytes, Result, Sizes, Storage};
 
 use crate::block::Block;
 use crate::context::{Shared, share, tasks_for};
 use crate::gemm::Panels;
-use crate::kernels::right_matrices;
+use crate::kernels::{right_matrices, winograd};
 use crate::pool::Pool;
 use crate::simd::Simd;
 
@@ -20,59 +20,67 @@ pub struct Weights {
     pub starts: Vec<Option<usize>>,
 }
 
+/// One constant operand to lay out, in `units` of `unit_len` floats that threads can share.
+struct Job {
+    buffer: BufferId,
+    panels: Panels,
+    winograd: bool,
+    units: usize,
+    unit_len: usize,
+    start: usize,
+}
+
+impl Job {
+    fn run<S: Simd>(&self, simd: S, pool: &Pool, source: &[u8], packed: Shared<f32>) {
+        let tasks = tasks_for(self.units * self.unit_len, pool.threads()).min(self.units);
+        pool.for_each(tasks, &|task| {
+            let own = share(self.units, tasks, task);
+            // SAFETY: jobs have their own parts of the block, and tasks their own units.
+            let out = unsafe {
+                packed.part(self.start + own.start * self.unit_len, own.len() * self.unit_len).as_mut_slice()
+            };
+            match self.winograd {
+                true => winograd::pack_filter(simd, &self.panels, source, own, out),
+                false => self.panels.pack(simd, source, own, out),
+            }
+        });
+    }
+}
+
 impl Weights {
     pub fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan) -> Result<Self> {
-        let mut jobs: Vec<(Access, Panels, usize)> = Vec::new();
-        let mut placed: HashMap<(Access, usize), usize> = HashMap::new();
-        let (mut starts, mut total) = (Vec::new(), 0);
-        let mut still_read = vec![false; plan.buffers.len()];
-        let mut gathered = still_read.clone();
-        for kernel in &plan.kernels {
+        let (mut jobs, mut placed, mut total) = (Vec::new(), HashMap::new(), 0usize);
+        let mut place = |work: &Work| {
+            let (access, batch_axes) =
+                right_matrices(work).filter(|(access, _)| plan.constant(access.buffer).is_some())?;
             // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
-            let constant = right_matrices(&kernel.work).filter(|(access, _)| plan.constant(access.buffer).is_some());
-            let start = constant.and_then(|(access, batch_axes)| {
-                let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
-                Some(*placed.entry((access.clone(), batch_axes)).or_insert_with(|| {
-                    let start = total;
-                    total += panels.len();
-                    jobs.push((access, panels, start));
-                    start
-                }))
-            });
-            starts.push(start);
-            let operands = kernel.work.operands().into_iter().enumerate();
-            for (_, access) in operands.filter(|&(position, _)| position != 1 || start.is_none()) {
-                still_read[access.buffer.0] = true;
-            }
-            for step in kernel.exprs().flat_map(|expr| &expr.steps) {
-                match &step.term {
-                    Term::Load(access) => still_read[access.buffer.0] = true,
-                    Term::Gather { base, .. } => gathered[base.buffer.0] = true,
-                    _ => {}
-                }
-            }
-        }
+            let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
+            let (buffer, winograd) = (access.buffer, winograd::suits(work));
+            Some(*placed.entry((access, batch_axes, winograd)).or_insert_with(|| {
+                let (units, unit_len) =
+                    if winograd { winograd::filter_blocks::<S>(&panels) } else { (panels.count(), panels.panel_len()) };
+                let start = total;
+                total = total.saturating_add(units.saturating_mul(unit_len));
+                jobs.push(Job { buffer, panels, winograd, units, unit_len, start });
+                start
+            }))
+        };
+        let starts: Vec<Option<usize>> = plan.kernels.iter().map(|kernel| place(&kernel.work)).collect();
+        let reads = reads_at_run_time(plan, &starts);
 
         let mut block = Block::new(total.saturating_mul(size_of::<f32>()))?;
         let packed = Shared::new(block.bytes_mut()).cast::<f32>();
-        let last_job: HashMap<_, _> = jobs.iter().zip(0..).map(|((access, ..), job)| (access.buffer, job)).collect();
-        for ((access, panels, start), job) in jobs.iter().zip(0..) {
-            let source = plan.constant(access.buffer).expect("only constants are packed").bytes();
-            let (count, tasks) = (panels.count(), tasks_for(panels.len(), pool.threads()).min(panels.count()));
-            pool.for_each(tasks, &|task| {
-                let own = share(count, tasks, task);
-                let place = packed.part(start + own.start * panels.panel_len(), own.len() * panels.panel_len());
-                // SAFETY: jobs have their own parts of the block, and tasks their own panels.
-                panels.pack(simd, source, own, unsafe { place.as_mut_slice() });
-            });
+        let last_job: HashMap<BufferId, usize> = jobs.iter().map(|job| job.buffer).zip(0..).collect();
+        for (position, job) in jobs.iter().enumerate() {
+            let source = plan.constant(job.buffer).expect("only constants are packed").bytes();
+            job.run(simd, pool, source, packed);
             source.release();
-            if last_job[&access.buffer] == job && !still_read[access.buffer.0] && !gathered[access.buffer.0] {
-                plan.buffers[access.buffer.0].role = Role::Unused;
+            if last_job[&job.buffer] == position && reads[job.buffer.0] == Read::Never {
+                plan.buffers[job.buffer.0].role = Role::Unused;
             }
         }
-        // A table that is only gathered from stays in its file, and only the rows in use are ever read in.
-        for (buffer, still_read) in plan.buffers.iter_mut().zip(still_read) {
-            if let (Role::Constant(array), true) = (&mut buffer.role, still_read) {
+        for (buffer, read) in plan.buffers.iter_mut().zip(reads) {
+            if let (Role::Constant(array), Read::Loaded) = (&mut buffer.role, read) {
                 *array = aligned(array)?;
             }
         }
@@ -82,6 +90,31 @@ impl Weights {
     pub fn packed(&self) -> &[f32] {
         bytemuck::cast_slice(self.block.bytes())
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Read {
+    Never,
+    /// Such a table stays in its file, aligned or not, and only the rows in use are ever paged in.
+    OnlyGathered,
+    Loaded,
+}
+
+/// By buffer, given which kernels have their second operand packed.
+fn reads_at_run_time(plan: &Plan, packed: &[Option<usize>]) -> Vec<Read> {
+    let mut reads = vec![Read::Never; plan.buffers.len()];
+    for (kernel, packed) in plan.kernels.iter().zip(packed) {
+        let operands = kernel.work.operands().into_iter().enumerate();
+        let operands = operands.filter(|&(position, _)| position != 1 || packed.is_none());
+        let steps = kernel.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match &step.term {
+            Term::Gather { base, .. } => Some((base, Read::OnlyGathered)),
+            term => Some((term.access()?, Read::Loaded)),
+        });
+        for (access, read) in operands.map(|(_, access)| (access, Read::Loaded)).chain(steps) {
+            reads[access.buffer.0] = read.max(reads[access.buffer.0]);
+        }
+    }
+    reads
 }
 
 /// The array, copied if its place in a file is not a multiple of its element size.

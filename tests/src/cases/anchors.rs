@@ -84,6 +84,14 @@ pub fn large_conv(case: &mut Builder) -> Result<Vec<Value>> {
     convolve(case, DType::F32, (window, vec![space, space + 1]), [1, depth, filters])
 }
 
+/// Wide 3×3 convs of unit stride, which the CPU computes by Winograd's method.
+pub fn wide_conv(case: &mut Builder) -> Result<Vec<Value>> {
+    let pads = [0; 2].map(|_| (case.rng.usize(..3), case.rng.usize(..3))).to_vec();
+    let space = if case.number % 8 == 6 { vec![90, 87] } else { vec![case.rng.usize(15..19), case.rng.usize(15..22)] };
+    let sizes = if space[0] > 20 { [1, 32, 32] } else { [1, case.rng.usize(32..50), case.rng.usize(32..72)] };
+    convolve(case, DType::F32, (Window { pads, ..Window::new(&[3, 3]) }, space), sizes)
+}
+
 pub fn depthwise(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, window) = (case.float(), window(case));
     let sizes = [case.size(80).max(2), 1, case.pick(&[1, 1, 1, 1, 2])];

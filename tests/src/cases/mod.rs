@@ -30,6 +30,7 @@ families! {
     anchors::large_matmul * 10,
     anchors::conv * 70,
     anchors::large_conv * 8,
+    anchors::wide_conv * 8,
     anchors::depthwise * 30,
     anchors::pool * 36,
     anchors::attention * 40,

@@ -8,6 +8,7 @@ mod matmul;
 mod reduce;
 mod rows;
 mod sliding;
+pub mod winograd;
 
 use tensorweft_compiler::{Access, Kernel, Work};
 use tensorweft_graph::{Result, Sizes};
@@ -52,7 +53,12 @@ pub fn bind<S: Simd>(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes) -> R
         Work::Conv { x, w, window, groups } if conv::is_depthwise(w, *groups) => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Weighted(right()?), epilogue()?, sizes)?)
         }
-        Work::Conv { x, window, .. } => Box::new(conv::Conv::new(x, window, right()?, epilogue()?, sizes)?),
+        Work::Conv { x, window, .. } => match (packed, right()?) {
+            (Some(start), (panels, _)) if winograd::suits(&kernel.work) => {
+                Box::new(winograd::Winograd::new(x, window, panels.columns(), start, epilogue()?, sizes)?)
+            }
+            (_, right) => Box::new(conv::Conv::new(x, window, right, epilogue()?, sizes)?),
+        },
         Work::Pool { x, op, window } => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Pool(*op), epilogue()?, sizes)?)
         }
