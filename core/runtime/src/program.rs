@@ -1,5 +1,6 @@
 //! A graph, compiled and loaded on a device.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +38,8 @@ impl Program {
         let stages = plans.into_iter().map(|stage| stage.map(load)).collect::<Result<_>>()?;
         let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds };
         if let host_ops @ [_, ..] = &program.host_ops()[..] {
-            eprintln!("note: {} cannot run these ops, so the CPU does: {}", device.id(), host_ops.join(", "));
+            let (id, ops) = (device.id(), host_ops.join(", "));
+            _ = writeln!(std::io::stderr(), "note: {id} cannot run these ops, so the CPU does: {ops}");
         }
         Ok(program)
     }

@@ -1,0 +1,177 @@
+//! What each pass makes of a small graph. That values are kept is tested in the workspace's `tests` crate.
+//! `UPDATE_EXPECT=1 cargo test` rewrites the snapshots.
+
+use expect_test::expect;
+use tensorweft_compiler::{passes, plan_for};
+use tensorweft_graph::MapOp::{Add, Div, Erf, Max, Mul, Pow, Sigmoid, Sqrt, Sub};
+use tensorweft_graph::{Array, DType, Dim, Graph, NormKind, ReduceOp, Result, TensorType, Value, Window};
+
+/// Dims from text such as `"batch 3 8"`.
+fn shape(text: &str) -> Vec<Dim> {
+    text.split_whitespace().map(|dim| dim.parse::<i64>().map_or_else(|_| Dim::symbol(dim), Dim::from)).collect()
+}
+
+fn input(graph: &mut Graph, dims: &str) -> Value {
+    graph.input(TensorType::new(DType::F32, shape(dims)))
+}
+
+/// The constant 1, 2, 3, ….
+fn counting(graph: &mut Graph, shape: &[usize]) -> Value {
+    graph.constant(Array::from_vec((1..=shape.iter().product()).map(|n: usize| n as f32).collect(), shape).unwrap())
+}
+
+fn graph_of(build: impl FnOnce(&mut Graph) -> Result<Value>) -> Graph {
+    let mut graph = Graph::new();
+    graph.outputs = vec![build(&mut graph).unwrap()];
+    graph
+}
+
+fn optimised(graph: Graph) -> Graph {
+    passes::simplify(graph).and_then(passes::raise).and_then(passes::fold_affine).and_then(passes::simplify).unwrap()
+}
+
+fn plan(graph: Graph, max_buffers: usize) -> String {
+    plan_for(&optimised(graph), max_buffers, true).to_string()
+}
+
+#[test]
+fn constants_fold_and_a_roundabout_transpose_becomes_one() {
+    let graph = graph_of(|g| {
+        let (x, c) = (input(g, "b 2 3 4"), counting(g, &[3]));
+        let x = g.reshape(x, &[Dim::symbol("b") * 2, 3.into(), 4.into()]).and_then(|x| g.transpose(x))?;
+        let (x, squares) = (g.reshape(x, &shape("b 2 4 3"))?, g.map_scalar(Pow, c, 2)?);
+        g.map(Add, &[x, squares])
+    });
+    expect![[r#"
+        %0: f32[b, 2, 3, 4] = input 0
+        %1: f32[b, 2, 4, 3] = permute [0, 1, 3, 2] %0
+        %2: f32[3] = constant [1.0, 4.0, 9.0]
+        %3: f32[1, 1, 1, 3] = reshape %2
+        %4: f32[b, 2, 4, 3] = broadcast %3
+        %5: f32[b, 2, 4, 3] = add %1 %4
+        return %5
+    "#]]
+    .assert_eq(&optimised(graph).to_string());
+}
+
+#[test]
+fn batch_norm_folds_into_the_filter() {
+    let graph = graph_of(|g| {
+        let (x, w, per_channel) = (input(g, "b 2 4 4"), counting(g, &[2, 2, 1, 1]), counting(g, &[2, 1, 1]));
+        let y = g.conv_channels_first(x, w, Window::new(&[1, 1]), 1)?;
+        [Add, Mul, Sub].into_iter().try_fold(y, |y, op| g.map(op, &[y, per_channel]))
+    });
+    expect![[r#"
+        %0: f32[b, 2, 4, 4] = input 0
+        %1: f32[b, 4, 4, 2] = permute [0, 2, 3, 1] %0
+        %2: f32[2, 2, 1, 1] = constant [1.0, 2.0, 6.0, 8.0]
+        %3: f32[2, 1, 1, 2] = permute [0, 2, 3, 1] %2
+        %4: f32[b, 4, 4, 2] = conv 1x1 groups=1 %1 %3
+        %5: f32[2] = constant [0.0, 2.0]
+        %6: f32[1, 1, 1, 2] = reshape %5
+        %7: f32[b, 4, 4, 2] = broadcast %6
+        %8: f32[b, 4, 4, 2] = add %4 %7
+        %9: f32[b, 2, 4, 4] = permute [0, 3, 1, 2] %8
+        return %9
+    "#]]
+    .assert_eq(&optimised(graph).to_string());
+}
+
+#[test]
+fn layer_norm_and_gelu_are_raised() {
+    let graph = graph_of(|g| {
+        let x = input(g, "b 8");
+        let d = g.reduce(ReduceOp::Mean, x, &[1]).and_then(|mean| g.map(Sub, &[x, mean]))?;
+        let variance = g.map_scalar(Pow, d, 2).and_then(|squares| g.reduce(ReduceOp::Mean, squares, &[1]))?;
+        let deviation = g.map_scalar(Add, variance, 0.25).and_then(|sum| g.map(Sqrt, &[sum]))?;
+        let y = g.map(Div, &[d, deviation])?;
+        let curve = g.map_scalar(Div, y, 2f32.sqrt()).and_then(|inner| g.map(Erf, &[inner]))?;
+        let whole = g.map_scalar(Add, curve, 1).and_then(|gate| g.map(Mul, &[y, gate]))?;
+        g.map_scalar(Mul, whole, 0.5)
+    });
+    expect![[r#"
+        %0: f32[b, 8] = input 0
+        %1: f32[b, 8] = norm Layer epsilon=0.25 %0
+        %2: f32[b, 8] = gelu %1
+        return %2
+    "#]]
+    .assert_eq(&optimised(graph).to_string());
+}
+
+#[test]
+fn attention_is_one_kernel_that_reads_and_writes_heads_in_place() {
+    let graph = graph_of(|g| {
+        let [q, k, v] = [[0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3]].map(|order| {
+            let x = input(g, "b t 8");
+            g.reshape(x, &shape("b t 2 4")).and_then(|x| g.permute(x, &order)).unwrap()
+        });
+        let mask = input(g, "b 1 1 t");
+        let scores = g.matmul(q, k).and_then(|scores| g.map_scalar(Div, scores, 2))?;
+        let weights = g.map(Add, &[scores, mask]).and_then(|scores| g.softmax(scores, 3))?;
+        let mixed = g.matmul(weights, v).and_then(|x| g.permute(x, &[0, 2, 1, 3]))?;
+        g.reshape(mixed, &shape("b t 8"))
+    });
+    expect![[r#"
+        b5[8*t, 4, 8, 1] over [b, 2, t, 4] = it where it = attention(b0[8*t, 4, 8, 1], b1[8*t, 4, 8, 1], b2[8*t, 4, 8, 1], b3[t, 0, 0, 1])
+    "#]].assert_eq(&plan(graph, 8));
+}
+
+#[test]
+fn a_conv_region_stays_channels_last_and_takes_its_maps() {
+    let graph = graph_of(|g| {
+        let (x, w) = (input(g, "b 2 4 4"), counting(g, &[2, 2, 1, 1]));
+        let first = g.conv_channels_first(x, w, Window::new(&[1, 1]), 1).and_then(|y| g.map_scalar(Max, y, 0))?;
+        let second = g.conv_channels_first(first, w, Window::new(&[1, 1]), 1)?;
+        let gated = g.map(Sigmoid, &[second]).and_then(|gate| g.map(Mul, &[second, gate]))?;
+        let sum = g.map(Add, &[gated, first])?;
+        g.reduce(ReduceOp::Mean, sum, &[2, 3])
+    });
+    expect![[r#"
+        b2 over [b, 16, 2] = b0[32, 1, 16]
+        b4 over [16*b, 2] = max(it, 0.0) where it = conv(b2, b1)
+        b5 over [16*b, 2] = it where it = conv(b4, b1)
+        b9 over [2*b] = it where it = reduce(add(mul(b5[32, 1, 2], sigmoid(b5[32, 1, 2])), b4[32, 1, 2]))
+    "#]]
+    .assert_eq(&plan(graph, 8));
+}
+
+#[test]
+fn a_norm_takes_a_gather_before_it_and_maps_after_it() {
+    let graph = graph_of(|g| {
+        let ids = g.input(TensorType::new(DType::I64, shape("b t")));
+        let (table, gain) = (counting(g, &[10, 4]), counting(g, &[4]));
+        let normal = g.take(table, ids, 0).and_then(|x| g.norm(NormKind::Layer, x, 2, 1e-5))?;
+        g.map(Mul, &[normal, gain])
+    });
+    expect![[r#"
+        b5 over [b*t, 4] = mul(it, b2[0, 1]) where it = norm(gather(b1[0, 1], b0[1, 0]))
+    "#]]
+    .assert_eq(&plan(graph, 8));
+}
+
+#[test]
+fn producers_write_straight_into_a_concatenation() {
+    let graph = graph_of(|g| {
+        let (x, w) = (input(g, "b 3"), counting(g, &[3, 5]));
+        let parts = [g.matmul(x, w)?, g.map(Sigmoid, &[x])?];
+        g.concat(&parts, 1)
+    });
+    expect![[r#"
+        b4[8, 1] over [b, 5] = it where it = matmul(b0, b1)
+        b4[8, 1]+5 over [b, 3] = sigmoid(b0)
+    "#]]
+    .assert_eq(&plan(graph, 8));
+}
+
+#[test]
+fn fusion_stops_at_the_binding_limit() {
+    let graph = graph_of(|g| {
+        let inputs: Vec<Value> = (0..7).map(|_| input(g, "n")).collect();
+        inputs[1..].iter().try_fold(inputs[0], |sum, &x| g.map(Add, &[sum, x]))
+    });
+    expect![[r#"
+        b9 over [n] = add(add(add(b0, b1), b2), b3)
+        b12 over [n] = add(add(add(b9, b4), b5), b6)
+    "#]]
+    .assert_eq(&plan(graph, 5));
+}
