@@ -1,0 +1,29 @@
+"""Runs the built command, which scripts/test names in WEFT."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("WEFT_TEST_TIER") != "full":
+        config.hook.pytest_deselected(items=[item for item in items if "full" in item.keywords])
+        items[:] = [item for item in items if "full" not in item.keywords]
+
+
+@pytest.fixture(scope="session")
+def weft():
+    """Call with the command's arguments; gives its JSON report."""
+
+    def call(*args, statuses=(0,), **env):
+        command = [os.environ["WEFT"], *map(str, args), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
+        absent = "is not available" in done.stderr or "processor does not have" in done.stderr
+        if done.returncode == 3 and absent:
+            pytest.skip(done.stderr.splitlines()[0])
+        assert done.returncode in statuses, done.stderr + done.stdout[-3000:]
+        return json.loads(done.stdout)
+
+    return call
