@@ -78,6 +78,7 @@ impl Adapter {
                 f16: features.contains(Features::SHADER_F16),
                 subgroups: features.contains(Features::SUBGROUP),
                 browser: IN_BROWSER,
+                software: info.device_type == DeviceType::Cpu,
             },
             max_tensor_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
             inner,
@@ -86,6 +87,11 @@ impl Adapter {
 
     /// Opens the adapter with those of `features` that it has.
     pub async fn open(&self, features: WgslTarget) -> Result<Arc<dyn Backend>> {
+        Ok(self.open_with_device(features).await?.0)
+    }
+
+    /// Like [`Adapter::open`], with a handle to the device under the back end.
+    pub async fn open_with_device(&self, features: WgslTarget) -> Result<(Arc<dyn Backend>, wgpu::Device)> {
         let id = format!("wgpu:{}", self.index);
         let target = WgslTarget {
             f16: features.f16 && self.features.f16,
@@ -110,6 +116,6 @@ impl Adapter {
             Error::new(ErrorKind::DeviceUnavailable, format!("{id} ({}) cannot be opened: {error}", self.name))
                 .with_help("update the graphics driver, or choose another device")
         })?;
-        Ok(Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device, queue)), target }))
+        Ok((Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device.clone(), queue)), target }), device))
     }
 }

@@ -3,6 +3,7 @@
 //! Natively an error is known as soon as the call returns. A browser tells later, when nobody can be sure what has
 //! been built on the failure; so a late error, like a lost device, fails everything from then on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
@@ -10,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 use tensorweft_graph::{Error, ErrorKind, Result};
 use wgpu::ErrorFilter;
 
-use crate::lock;
+use crate::{IN_BROWSER, lock};
 
 trait Verdict: Future<Output = Option<wgpu::Error>> + wgpu::WasmNotSend {}
 impl<T: Future<Output = Option<wgpu::Error>> + wgpu::WasmNotSend> Verdict for T {}
@@ -40,6 +41,12 @@ impl Faults {
         self.fatal.get_or_init(|| lost(&self.id, reason)).clone()
     }
 
+    pub(crate) fn poll(&self, device: &wgpu::Device, how: wgpu::PollType) -> Result<()> {
+        // wgpu has no error for a device that is lost during a poll, and panics instead.
+        let polled = catch_unwind(AssertUnwindSafe(|| device.poll(how)));
+        polled.map_err(|_| self.lose("its driver failed"))?.map(drop).map_err(|error| self.lose(error))
+    }
+
     /// Runs `work`, and fails if a wgpu call in it did.
     pub(crate) fn checked<T>(&self, device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
         self.healthy()?;
@@ -57,6 +64,11 @@ impl Faults {
                 Poll::Ready(error) => failure = failure.or(error),
                 Poll::Pending => awaited.push(verdict),
             }
+        }
+        drop(awaited);
+        // A lost device makes calls invalid at once, but says that it is lost only when it is polled.
+        if failure.is_some() && !IN_BROWSER {
+            self.poll(device, wgpu::PollType::wait_indefinitely())?;
         }
         self.healthy()?;
         failure.map_or(Ok(result), |error| Err(translate(&self.id, &error)))

@@ -1,6 +1,5 @@
 //! An open device: its buffers, its queue, and the transfers between them and the host.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_channel::oneshot;
@@ -96,10 +95,7 @@ impl Gpu {
     /// Natively, blocks until a submission (or else the latest) is done, and runs the callbacks that are due.
     pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
         if !IN_BROWSER {
-            let wait = wgpu::PollType::Wait { submission_index, timeout: None };
-            // wgpu has no error for a device that is lost during a poll, and panics instead.
-            let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
-            polled.map_err(|_| self.faults.lose("its driver failed"))?.map_err(|error| self.faults.lose(error))?;
+            self.faults.poll(&self.device, wgpu::PollType::Wait { submission_index, timeout: None })?;
         }
         self.faults.healthy()
     }

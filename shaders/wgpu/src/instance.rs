@@ -15,7 +15,7 @@ use crate::pipelines::Pipeline;
 
 /// Roughly the instructions in one submit: a fraction of a second on a weak integrated GPU, where the operating
 /// system's watchdog allows two. A larger kernel is launched in pieces.
-const SUBMIT_BUDGET: u64 = 1 << 35;
+pub const SUBMIT_BUDGET: u64 = 1 << 35;
 
 /// A caller that never reads its results waits once it is this many runs ahead of the device.
 const RUNS_IN_FLIGHT: usize = 4;

@@ -18,6 +18,7 @@ mod profile;
 mod recent;
 
 pub use adapter::{Adapter, adapters};
+pub use instance::SUBMIT_BUDGET;
 pub use tensorweft_kernels::WgslTarget;
 
 const IN_BROWSER: bool = cfg!(target_family = "wasm");

@@ -17,9 +17,9 @@ pub(super) fn generate<'b>(cx: &Context<'b>, source: &Expr, shape: &[Dim], kind:
     let (row, len) = (Row::new(cx, source, shape), cx.b.dim(last(shape)).to(Type::F32));
     let centre = (kind == NormKind::Layer).then(|| {
         let first = row.first();
-        (first, row.fold(Fold::SUM, |x| x - first) / len)
+        (first, row.fold(Fold::SUM, |x| (x - first).settled()) / len)
     });
-    let centred = |x: Val<'b>| centre.map_or(x, |(first, mean)| x - first - mean);
+    let centred = |x: Val<'b>| centre.map_or(x, |(first, mean)| (x - first).settled() - mean);
     let variance = row.fold(Fold::SUM, |x| centred(x) * centred(x)) / len;
     let scale = cx.b.f32(1.0) / (variance + epsilon).sqrt();
     row.finish(|x| centred(x) * scale);

@@ -68,7 +68,11 @@ impl Builder {
     }
 
     pub fn emit(&self, op: Op, ty: Type, operands: &[Val<'_>]) -> Val<'_> {
-        let operands: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
+        let mut operands: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
+        // So that `a + b` and `b + a` are one expression, and kernels that differ only in that are one kernel.
+        if matches!(op, Op::Add | Op::Mul | Op::And | Op::Or | Op::Xor) {
+            operands.sort();
+        }
         if let Some(value) = fold(op, ty, &operands) {
             return self.val(value);
         }

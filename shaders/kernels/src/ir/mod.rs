@@ -16,7 +16,7 @@ use tensorweft_graph::Dim;
 pub use val::{Operand, Val};
 
 /// `U8`, `U16` and `F16` exist only in buffers; see [`Type::register`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Type {
     Bool,
     U8,
@@ -48,10 +48,10 @@ impl Type {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
-    Constant(Type, u64),
     Register(Type, u32),
+    Constant(Type, u64),
 }
 
 impl Value {

@@ -4,7 +4,7 @@ use std::ops;
 
 use tensorweft_graph::Dim;
 
-use super::{Builder, Op, Type, Value};
+use super::{Argument, Builder, Op, Type, Value};
 
 /// A value in a program that is being built.
 #[derive(Clone, Copy)]
@@ -115,6 +115,11 @@ impl<'b> Val<'b> {
             Type::Bool => self.select(self.builder.u32(1).to(ty), self.builder.constant(ty, 0)),
             _ => self.builder.emit(Op::Convert, ty, &[self]),
         }
+    }
+
+    /// The same float, out of reach of a driver's compiler, which may otherwise regroup the sums on both sides of it.
+    pub fn settled(self) -> Self {
+        (self.bits() | self.builder.argument(Argument::Zero)).as_float()
     }
 
     /// The bits of a float.

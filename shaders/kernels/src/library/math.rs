@@ -2,7 +2,7 @@
 //! overflow differently from one vendor to the next.
 //!
 //! Each bound is on the relative error, for results in the normal range; smaller ones may become zero.
-//! `tests/tests/wgpu_math.rs` holds them.
+//! `tests/tests/wgpu/math.rs` holds them.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E};
 
@@ -44,7 +44,7 @@ pub(crate) fn exp(x: Val<'_>) -> Val<'_> {
     const GREATEST: f32 = 88.722_83;
     let bounded = x.max(LEAST).min(GREATEST);
     let n = (bounded * LOG2_E).round();
-    let rest = n.mul_add(-LOW, n.mul_add(-HIGH, bounded));
+    let rest = n.mul_add(-LOW, n.mul_add(-HIGH, bounded).settled());
     let series = polynomial(rest, (0..8).map(|k| 1.0 / factorial(k)));
     let scaled = series.bits() + (((n + 128.0).to(Type::U32) - 128) << 23);
     let result = x.below(LEAST).select(scaled.like(0), x.at_most(GREATEST).select(scaled, INFINITY));

@@ -19,13 +19,14 @@ pub(crate) fn legalise(program: &Program, target: WgslTarget) -> Program {
     let storage = storage.map(|(&memory, lanes)| Storage::new(&b, memory, lanes, target)).collect();
     let row = b.emit(Op::GroupRow, Type::U32, &[]);
     let group = b.argument(Argument::FirstGroup) + row * b.argument(Argument::GridWidth) + b.group();
-    let mut pass = Pass { b: &b, arguments: &program.arguments, storage, group, moved: HashMap::new() };
+    let mut pass = Pass { b: &b, target, arguments: &program.arguments, storage, group, moved: HashMap::new() };
     b.when(group.below(b.argument(Argument::EndGroup)), || pass.block(&program.body));
     b.finish(program.threads)
 }
 
 struct Pass<'b> {
     b: &'b Builder,
+    target: WgslTarget,
     arguments: &'b [Argument],
     storage: Vec<Storage<'b>>,
     group: Val<'b>,
@@ -49,6 +50,13 @@ impl<'b> Pass<'b> {
         values.iter().map(|&value| self.value(value)).collect()
     }
 
+    fn count(&self, count: Value) -> Val<'b> {
+        match count {
+            Value::Constant(_, count) if self.target.software => self.b.argument(Argument::Low((count as i64).into())),
+            _ => self.value(count).low(),
+        }
+    }
+
     fn block(&mut self, body: &[Statement]) {
         let b = self.b;
         for statement in body {
@@ -68,7 +76,7 @@ impl<'b> Pass<'b> {
                     self.storage[*memory].words().atomic(*op, self.value(*index).low(), self.value(*value).low());
                 }
                 Statement::If { condition, body } => b.when(self.value(*condition).low(), || self.block(body)),
-                Statement::Loop { counter, count, body } => b.repeat(self.value(*count).low(), |at| {
+                Statement::Loop { counter, count, body } => b.repeat(self.count(*count), |at| {
                     self.moved.insert(*counter, Legal::One(at));
                     self.block(body);
                 }),

@@ -17,4 +17,7 @@ pub struct WgslTarget {
     pub subgroups: bool,
     /// The text goes to a browser, which requires `enable subgroups;` where naga refuses it.
     pub browser: bool,
+    /// The adapter runs on the CPU. Loop counts are then passed as arguments, since such a driver takes many times
+    /// longer to compile a loop that it has unrolled.
+    pub software: bool,
 }

@@ -1,0 +1,48 @@
+//! Every kernel family on the best wgpu adapter, with all of its optional features and with none, and the executor's
+//! own tests. Without an adapter they are all skipped.
+
+#[path = "wgpu/cases.rs"]
+mod cases;
+#[path = "wgpu/executor.rs"]
+mod executor;
+#[path = "wgpu/math.rs"]
+mod math;
+
+use libtest_mimic::{Arguments, Trial};
+use pollster::block_on;
+use tensorweft_runtime::DeviceHandle;
+use tensorweft_tests::{FAMILIES, check};
+use tensorweft_wgpu::{Adapter, WgslTarget, adapters};
+
+fn open((adapter, features): &(Adapter, WgslTarget)) -> DeviceHandle {
+    DeviceHandle::new(block_on(adapter.open(*features)).unwrap(), tensorweft_cpu::backend(&Default::default()).unwrap())
+}
+
+fn trial<T: Send + 'static>(name: String, needed: Option<T>, run: impl FnOnce(&T) + Send + 'static) -> Trial {
+    let absent = needed.is_none();
+    Trial::test(name, move || needed.as_ref().map(run).ok_or("the device is absent".into())).with_ignored_flag(absent)
+}
+
+fn main() {
+    let adapter = block_on(adapters()).into_iter().next();
+    let mut trials = Vec::new();
+    for &(name, test) in executor::TESTS {
+        trials.push(trial(format!("executor::{name}"), adapter.clone(), test));
+    }
+
+    let featured = adapter.clone().filter(|adapter| adapter.features.f16 || adapter.features.subgroups);
+    let plain = adapter.map(|adapter| (adapter, WgslTarget::default()));
+    for (prefix, choice) in [("plain", plain), ("featured", featured.map(|it| (it.clone(), it.features)))] {
+        // Each trial opens a device of its own, because lavapipe compiles a device's shaders on one thread.
+        for family in FAMILIES.iter().chain(cases::FAMILIES) {
+            trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |choice| {
+                let device = open(choice);
+                family.cases().for_each(|case| check(&case, &device).unwrap_or_else(|problem| panic!("{problem}")));
+            }));
+        }
+        for (name, test) in math::TESTS {
+            trials.push(trial(format!("{prefix}::{name}"), choice.clone(), move |choice| test(&open(choice))));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,130 @@
+//! Every kernel of every case, for each set of features and with no device: naga validates it and translates it for
+//! Metal, DX12 and Vulkan, and it stays within WebGPU's default limits.
+
+#[path = "wgpu/cases.rs"]
+mod cases;
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Trial};
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::{AddressSpace, Module};
+use tensorweft_graph::{Array, DType, Dim, Graph, MapOp, ReduceOp, Sizes, TensorType};
+use tensorweft_kernels::{WgslTarget, offline_wgsl};
+use tensorweft_runtime::{DeviceHandle, Program};
+use tensorweft_tests::{FAMILIES, Family};
+
+fn main() {
+    let family = |family: &'static Family| Trial::test(family.name, || check_family(family).map_err(Into::into));
+    let mut trials: Vec<Trial> = FAMILIES.iter().chain(cases::FAMILIES).map(family).collect();
+    let tests: [(&str, fn()); 2] = [
+        ("text_depends_on_no_name_or_buffer", text_depends_on_no_name_or_buffer),
+        ("a_browser_is_told_of_subgroups", a_browser_is_told_of_subgroups),
+    ];
+    trials.extend(tests.map(|(name, test)| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    }));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn compile(graph: &Graph, target: WgslTarget, fuse: bool) -> Program {
+    let device = DeviceHandle::new(offline_wgsl(target), tensorweft_cpu::backend(&Default::default()).unwrap());
+    Program::compile(graph.clone(), &device, fuse).unwrap()
+}
+
+fn sources(program: &Program, sizes: &Sizes) -> Vec<Arc<str>> {
+    program.overview(sizes).unwrap().launches.into_iter().map(|launch| launch.source.unwrap()).collect()
+}
+
+fn check_family(family: &Family) -> Result<(), String> {
+    let mut checked = BTreeSet::new();
+    for case in family.cases() {
+        // Fewer features come first, so a text that several sets share is checked with the fewest.
+        let features = [(false, false), (true, false), (false, true), (true, true)];
+        let targets = features.map(|(f16, subgroups)| WgslTarget { f16, subgroups, ..WgslTarget::default() });
+        for (target, fuse) in targets.into_iter().flat_map(|target| [(target, true), (target, false)]) {
+            let program = compile(&case.graph, target, fuse);
+            let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).ok_or("the inputs do not fit")?;
+            for source in sources(&program, &sizes).into_iter().filter(|source| checked.insert(source.clone())) {
+                check_source(&source, target).map_err(|error| format!("{}: {error}\n{source}", case.name))?;
+            }
+        }
+    }
+    if checked.is_empty() { Err("the family has no kernels".into()) } else { Ok(()) }
+}
+
+fn check_source(source: &str, target: WgslTarget) -> Result<(), Box<dyn Error>> {
+    let module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
+    let mut capabilities = Capabilities::empty();
+    capabilities.set(Capabilities::SHADER_FLOAT16, target.f16);
+    capabilities.set(Capabilities::SUBGROUP, target.subgroups);
+    let validated = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+    let info = validated.map_err(|error| error.emit_to_string(source))?;
+    check_limits(&module)?;
+
+    let options = msl::Options { lang_version: (2, 2), ..Default::default() };
+    for entry_point in msl::write_string(&module, &info, &options, &Default::default())?.1.entry_point_names {
+        entry_point?;
+    }
+    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_2, ..Default::default() };
+    let (mut text, pipeline) = (String::new(), Default::default());
+    for entry_point in hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None)?.entry_point_names
+    {
+        entry_point?;
+    }
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
+    Ok(())
+}
+
+fn check_limits(module: &Module) -> Result<(), String> {
+    let (mut buffers, mut shared) = (0, 0);
+    for (_, variable) in module.global_variables.iter() {
+        match variable.space {
+            AddressSpace::Storage { .. } => buffers += 1,
+            AddressSpace::WorkGroup => {
+                shared += module.types[variable.ty].inner.size(module.to_ctx()).next_multiple_of(16)
+            }
+            _ => {}
+        }
+    }
+    let threads: u32 = module.entry_points[0].workgroup_size.iter().product();
+    match buffers <= 8 && shared <= 16 << 10 && threads <= 256 {
+        true => Ok(()),
+        false => Err(format!("{buffers} buffers, {shared} bytes of workgroup memory and {threads} threads")),
+    }
+}
+
+/// For each name, the row sums of a sum of two inputs whose first dim has that name.
+fn sums(names: &[&str]) -> (Graph, Sizes) {
+    let mut graph = Graph::new();
+    for name in names {
+        graph.set_label(*name);
+        let inputs = [(); 2].map(|()| graph.input(TensorType::new(DType::F32, vec![Dim::symbol(name), 1000.into()])));
+        let sums = graph.map(MapOp::Add, &inputs).and_then(|x| graph.reduce(ReduceOp::Sum, x, &[1])).unwrap();
+        graph.outputs.push(sums);
+    }
+    (graph, names.iter().map(|&name| (name.into(), 7)).collect())
+}
+
+fn text_depends_on_no_name_or_buffer() {
+    let (graph, sizes) = sums(&["batch size", "*/ fn main() {} 名前"]);
+    let sources = sources(&compile(&graph, WgslTarget::default(), true), &sizes);
+    assert_eq!(sources.len(), 2);
+    assert_eq!(sources[0], sources[1]);
+}
+
+fn a_browser_is_told_of_subgroups() {
+    let (graph, sizes) = sums(&["n"]);
+    let source = |browser| {
+        let target = WgslTarget { subgroups: true, browser, ..WgslTarget::default() };
+        sources(&compile(&graph, target, true), &sizes).remove(0)
+    };
+    assert!(source(false).contains("subgroupAdd"));
+    assert_eq!(*source(true), format!("enable subgroups;\n{}", source(false)));
+}
