@@ -296,10 +296,10 @@ r0: U32 = Thread
 r2: U32 = Argument(0)
 r4: U32 = Mul r0 3
 for r3 in 0..r2
-    r5: U32 = Add r4 r3
+    r5: U32 = Add r3 r4
     r6 = m1[r5]
     r7 = m2[0]
-    r8: F32 = Add r7 r6
+    r8: F32 = Add r6 r7
     m2[0] = r8
 r9 = m2[0]
 m0[r4] = r9
