@@ -61,7 +61,9 @@ def compare(folder: Path, args: argparse.Namespace, scratch: Path) -> tuple[Samp
     common = [model, "--device", "cpu", "--threads", str(args.threads), "--input", inputs]
     peer_script = Path(__file__).with_name("peer.py")
     ours, peer = Samples(), Samples()
-    subprocess.run([args.weft, "run", *common, "--output", our_outputs], check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run([args.weft, "run", *common, "--output", our_outputs], capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
     for _ in range(args.rounds):
         peer.measure(sys.executable, peer_script, model, inputs, peer_outputs, args.threads, args.runs)
         ours.measure(args.weft, "bench", *common, "--runs", args.runs, "--json")

@@ -163,7 +163,7 @@ impl<'a> Target<'a> {
         );
     }
 
-    /// Asks for the memory of a block ahead of its use.
+    /// Asks for the memory of a block, and of its residual, ahead of their use.
     #[inline(always)]
     pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
         for (start, stride) in [Some((self.start.cast_const(), self.stride)), self.addends[1]].into_iter().flatten() {

@@ -7,11 +7,11 @@ use crate::context::share;
 use crate::epilogue::Target;
 use crate::simd::Simd;
 
-pub fn knob(name: &'static str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-static KC: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("KC", 384));
-static ORDER: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| knob("ORDER", 0));
+/// The most bytes of a panel that are taken at a time. Sums that are carried from one slice to the next cost more than
+/// reading the panel from the second-level cache does, so slices are long.
+const SLICE_BYTES: usize = 96 << 10;
+/// Up to this depth a product is mostly storing, and goes along the rows of its results so that stores are sequential.
+const SHALLOW: usize = 256;
 
 /// Left rows that are read where they lie: row `r` is, for each segment `s`, `run` elements at `rows[r] + segments[s]`.
 pub struct Left<'a> {
@@ -30,45 +30,44 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
     assert!(depth == 0 || furthest(left.rows) + furthest(left.segments) + left.run <= left.data.len());
 
     // The depth is cut into slices of whole segments, or of equal parts of one.
-    let parts = left.run.div_ceil(*KC).max(1);
-    let groups = left.segments.len().div_ceil((*KC / left.run.max(1)).max(1));
-    let (partial, mut done) = (target.partial(), 0);
+    let most = SLICE_BYTES / size_of::<f32>() / S::PANEL;
+    let (parts, groups) =
+        (left.run.div_ceil(most).max(1), left.segments.len().div_ceil((most / left.run.max(1)).max(1)));
+    // Tiles are of nearly equal height: a last one of a single row would wait on its own sums.
+    let (height, taller) = (left.rows.len() / tiles, left.rows.len() % tiles);
+    let (partial, by_rows, mut done) = (target.partial(), depth <= SHALLOW, 0);
     for slice in 0..groups * parts {
         let segments = &left.segments[share(left.segments.len(), groups, slice / parts)];
         let run = share(left.run, parts, slice % parts);
         let (slice_depth, last) = (segments.len() * run.len(), slice + 1 == groups * parts);
-        let per_tile = (slice_depth * S::PANEL).div_ceil(tiles);
-        let ahead_step = (UNROLL * S::PANEL).div_ceil(tiles).min(S::PANEL.div_ceil(32) * 16);
-        let by_rows = depth <= *ORDER;
-        let one = |panel: usize, tile: usize| {
-            let here = panel * panel_len + done * S::PANEL;
-            let next = match (by_rows || panel + 1 == panel_count, last) {
-                (false, _) => here + panel_len,
-                (true, _) if by_rows => here + panel_count * panel_len,
-                (true, false) => (done + slice_depth) * S::PANEL,
-                (true, true) => panel_count * panel_len,
-            };
-            let own = share(left.rows.len(), tiles, tile);
-            let row =
-                |row: usize| left.data.as_ptr().wrapping_add(left.rows[(own.start + row).min(own.end - 1)] + run.start);
-            let step = Step {
-                rows: std::array::from_fn(row),
-                segments,
-                run: run.len(),
-                panel: panels.as_ptr().wrapping_add(here),
-                ahead: panels.as_ptr().wrapping_add(next + tile * per_tile),
-                ahead_step,
-                target: if last { target } else { &partial },
-                at: [own.start, panel * S::PANEL],
-                accumulate: slice > 0,
-            };
-            // SAFETY: the assertions above cover every row, segment and panel, and tiles partition the target.
-            unsafe { micro::multiply(simd, &step, own.len(), S::PANEL.min(target.columns - panel * S::PANEL)) };
+        let step = Step {
+            left: left.data.as_ptr().wrapping_add(run.start),
+            rows: left.rows,
+            segments,
+            run: run.len(),
+            ahead_step: (UNROLL * S::PANEL).div_ceil(tiles).min(S::PANEL.div_ceil(32) * 16),
+            target: if last { target } else { &partial },
+            accumulate: slice > 0,
         };
-        if by_rows {
-            (0..tiles).for_each(|tile| (0..panel_count).for_each(|panel| one(panel, tile)));
-        } else {
-            (0..panel_count).for_each(|panel| (0..tiles).for_each(|tile| one(panel, tile)));
+        let per_tile = (slice_depth * S::PANEL).div_ceil(tiles);
+        let (outer, inner) = if by_rows { (tiles, panel_count) } else { (panel_count, tiles) };
+        for outer in 0..outer {
+            for inner in 0..inner {
+                let (tile, panel) = if by_rows { (outer, inner) } else { (inner, outer) };
+                // The tiles of one panel share the prefetching of the panel that comes after them.
+                let here = panel * panel_len + done * S::PANEL;
+                let next = match (panel + 1 == panel_count, last) {
+                    _ if by_rows => here + panel_count * panel_len,
+                    (false, _) => here + panel_len,
+                    (true, false) => (done + slice_depth) * S::PANEL,
+                    (true, true) => panel_count * panel_len,
+                };
+                let [here, ahead] = [here, next + tile * per_tile].map(|at| panels.as_ptr().wrapping_add(at));
+                let at = [tile * height + tile.min(taller), panel * S::PANEL];
+                let size = [height + usize::from(tile < taller), S::PANEL.min(target.columns - at[1])];
+                // SAFETY: the assertions above cover every row, segment and panel, and tiles partition the target.
+                unsafe { micro::multiply(simd, &step, here, ahead, at, size) };
+            }
         }
         done += slice_depth;
     }

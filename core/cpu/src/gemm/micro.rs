@@ -11,31 +11,35 @@ use crate::simd::Simd;
 pub const TILE_ROWS: usize = 6;
 pub const UNROLL: usize = 4;
 
-/// One call's operands.
+/// What the calls over one slice of the depth share.
 pub struct Step<'a> {
-    /// The start of each left row.
-    pub rows: [*const f32; TILE_ROWS],
-    /// From a row's start, where its segments of `run` elements lie.
+    /// Row `r` of the left matrix is, for each segment `s`, `run` elements from `left + rows[r] + segments[s]`.
+    pub left: *const f32,
+    pub rows: &'a [usize],
     pub segments: &'a [usize],
     pub run: usize,
-    /// The panel's rows for those elements.
-    pub panel: *const f32,
-    /// Memory that a later call will need, and how far to advance through it every `UNROLL` steps.
-    pub ahead: *const f32,
+    /// How far prefetching advances every `UNROLL` steps.
     pub ahead_step: usize,
     pub target: &'a Target<'a>,
-    /// Row and column in `target`.
-    pub at: [usize; 2],
     pub accumulate: bool,
 }
 
-/// Computes `rows` by `columns` of the product.
+/// Computes the block of `size` rows and columns `at` a row and column of the target, from the rows of `panel`.
+/// Meanwhile it prefetches from `ahead`, which may point anywhere.
 ///
 /// # Safety
-/// The pointers of `step` are valid for the reads that it describes, the block lies within the target, `rows` is 1 to
-/// `TILE_ROWS`, and `columns` is 1 to `S::PANEL`.
+/// `step` and `panel` are valid for the reads described, and the block lies within the target and is at least one by
+/// one and at most `TILE_ROWS` by `S::PANEL`.
 #[inline(always)]
-pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, rows: usize, columns: usize) {
+pub unsafe fn multiply<S: Simd>(
+    simd: S,
+    step: &Step,
+    panel: *const f32,
+    ahead: *const f32,
+    at: [usize; 2],
+    size: [usize; 2],
+) {
+    let [rows, columns] = size;
     macro_rules! choose {
         ($($m:literal)*) => {
             match (rows, columns.div_ceil(S::LANES)) {$(
@@ -49,17 +53,26 @@ pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, rows: usize, columns: usiz
         };
     }
     // SAFETY: the caller's duties are the same.
-    unsafe { choose!(1 2 3 4 5 6)(simd, step, (columns - 1) % S::LANES + 1) }
+    unsafe { choose!(1 2 3 4 5 6)(simd, step, panel, ahead, at, (columns - 1) % S::LANES + 1) }
 }
 
-unsafe fn tile<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, last_lanes: usize) {
+unsafe fn tile<S: Simd, const M: usize, const V: usize>(
+    simd: S,
+    step: &Step,
+    panel: *const f32,
+    ahead: *const f32,
+    at: [usize; 2],
+    last_lanes: usize,
+) {
     // SAFETY: `multiply`'s caller vouches for every address; a panel is padded, so its rows are whole vectors.
     simd.run(
         #[inline(always)]
-        || unsafe {
-            step.target.prefetch::<S, M, V>(simd, step.at);
+        move || unsafe {
+            step.target.prefetch::<S, M, V>(simd, at);
             let mut sums = [[simd.splat(0.0); V]; M];
-            let (mut panel, mut ahead) = (step.panel, step.ahead);
+            let (mut panel, mut ahead) = (panel, ahead);
+            let offsets = &step.rows[at[0]..][..M];
+            let rows: [*const f32; M] = std::array::from_fn(|row| step.left.wrapping_add(offsets[row]));
             for &segment in step.segments {
                 let mut k = segment;
                 let end = segment + step.run;
@@ -69,7 +82,7 @@ unsafe fn tile<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, la
                         for (vector, right) in right.iter_mut().enumerate() {
                             *right = simd.load(panel.add($by * S::PANEL + vector * S::LANES), S::LANES);
                         }
-                        for (sums, row) in sums.iter_mut().zip(step.rows) {
+                        for (sums, row) in sums.iter_mut().zip(rows) {
                             let left = simd.splat(*row.add(k).add($by));
                             for (sum, right) in sums.iter_mut().zip(right) {
                                 *sum = simd.mul_add(left, right, *sum);
@@ -95,9 +108,9 @@ unsafe fn tile<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, la
             }
             // Two copies, so that the usual one has no masked loads or stores in it.
             if last_lanes == S::LANES {
-                step.target.store(simd, sums, step.at, S::LANES, step.accumulate);
+                step.target.store(simd, sums, at, S::LANES, step.accumulate);
             } else {
-                step.target.store(simd, sums, step.at, last_lanes, step.accumulate);
+                step.target.store(simd, sums, at, last_lanes, step.accumulate);
             }
         },
     );

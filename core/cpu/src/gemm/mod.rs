@@ -15,8 +15,9 @@ use crate::interpreter::Tile;
 use crate::simd::Simd;
 use crate::strided::Strided;
 
-/// The most rows and columns of a task. Their slices of both operands fit the second-level cache.
+/// The most rows and columns of a task. They bound its scratch memory.
 const MAX_ROWS: usize = 43 * TILE_ROWS;
+const MAX_COLUMNS: usize = 256;
 
 /// Where panels come from.
 #[derive(Clone, Copy)]
@@ -82,18 +83,16 @@ impl Gemm {
 
     /// How many blocks to cut the rows and the panels into: enough for the threads, with the least rereading.
     fn blocks<S: Simd>(&self, height: usize, threads: usize) -> [usize; 2] {
-        static NC: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| block::knob("NC", 256));
-        static WB: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| block::knob("WB", 2));
         let (panels, width) = (&self.panels, self.panels.columns());
         let cost = (height + TILE_ROWS).saturating_mul(panels.len()) / (2 * S::LANES);
         let wanted = tasks_for(cost, threads).div_ceil(panels.batches);
-        let (fewest_rows, fewest_columns) = (height.div_ceil(MAX_ROWS), width.div_ceil(*NC));
+        let (fewest_rows, fewest_columns) = (height.div_ceil(MAX_ROWS), width.div_ceil(MAX_COLUMNS));
         let most_rows = wanted.min(height.div_ceil(TILE_ROWS)).max(fewest_rows);
         let candidates = (fewest_rows..=most_rows)
             .map(|rows| [rows, wanted.div_ceil(rows).clamp(fewest_columns, panels.per_matrix())]);
         // Weights come from main memory and rows from a cache, so rereading weights counts double.
         let burden = |&[rows, columns]: &[usize; 2]| {
-            (wanted.saturating_sub(rows * columns), *WB * rows * width + columns * height)
+            (wanted.saturating_sub(rows * columns), 2 * rows * width + columns * height)
         };
         candidates.min_by_key(burden).expect("there is at least one row")
     }

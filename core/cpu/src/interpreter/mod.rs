@@ -10,6 +10,7 @@ mod wide;
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 pub use sink::Sink;
 use tensorweft_compiler::{BufferId, Expr, MAX_STEPS, Term};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
@@ -187,14 +188,14 @@ impl Formula {
         registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
         let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
 
-        let mut values = [Values::Narrow(&[]); MAX_STEPS];
-        for (position, (dtype, operation)) in self.steps.iter().enumerate() {
+        let mut values = ArrayVec::<Values, MAX_STEPS>::new();
+        for (dtype, operation) in &self.steps {
             let register = match is_narrow(*dtype) {
                 true => narrow.next().map(|register| Register::Narrow(&mut register[..len])),
                 false => wide.next().map(|register| Register::Wide(&mut register[..len])),
             };
             let mut register = register.expect("there is a register for each step");
-            values[position] = match operation {
+            let value = match operation {
                 Operation::Result => match (results.expect("an epilogue has results"), dtype) {
                     (sums, DType::F16 | DType::BF16) => {
                         apply(simd, MapOp::Cast(*dtype), [*dtype; 2], &[sums], register)
@@ -220,6 +221,7 @@ impl Formula {
                     table.gather(base, values[*index].wide(), tile, register)
                 }
             };
+            values.push(value);
         }
         values[self.steps.len() - 1]
     }

@@ -61,7 +61,8 @@ impl<S: Simd> Bound<S> for Attention {
             context.tasks_for(cost).min(2 * context.pool.threads()).div_ceil(heads).min(height.div_ceil(QUERIES));
         context.for_ranges(heads * parts, cost / (heads * parts) + 1, |tasks, scratch| {
             let [key_len, value_len] = [keys, values].map(|panels| panels.per_matrix() * panels.panel_len());
-            let lens = [key_len, value_len, QUERIES * depth, QUERIES * pitch, tokens, QUERIES * width];
+            let bias_pitch = if self.bias.is_some() { tokens } else { 0 };
+            let lens = [key_len, value_len, QUERIES * depth, QUERIES * pitch, QUERIES * bias_pitch, QUERIES * width];
             let [packed_keys, packed_values, queries, scores, bias, results] = scratch.floats.take(lens);
             for (head, part) in tasks.map(|task| (task / parts, task % parts)) {
                 for ((panels, buffer), out) in [(&self.keys, &mut *packed_keys), (&self.values, &mut *packed_values)] {
@@ -91,26 +92,30 @@ impl<S: Simd> Bound<S> for Attention {
                     );
                     product(queries, depth, depth, packed_keys, &Target::plain(scores, rows.len(), tokens, pitch));
 
+                    let bias = &mut bias[..rows.len() * bias_pitch];
+                    if let Some(formula) = &self.bias {
+                        formula.fill(context, rows.start * tokens, tokens, bias, &mut scratch.registers);
+                    }
                     let mut scales = [0.0; QUERIES];
-                    for ((row, scores), scale) in rows.clone().zip(scores.chunks_exact_mut(pitch)).zip(&mut scales) {
-                        if let Some(formula) = &self.bias {
-                            formula.fill(context, row * tokens, tokens, bias, &mut scratch.registers);
-                        }
-                        simd.run(
-                            #[inline(always)]
-                            || {
-                                if self.bias.is_some() {
-                                    scores.iter_mut().zip(&*bias).for_each(|(score, bias)| *score += bias);
-                                }
+                    simd.run(
+                        #[inline(always)]
+                        || {
+                            for (row, (scores, scale)) in
+                                scores.chunks_exact_mut(pitch).zip(&mut scales[..rows.len()]).enumerate()
+                            {
+                                scores
+                                    .iter_mut()
+                                    .zip(&bias[row * bias_pitch..][..bias_pitch])
+                                    .for_each(|(score, bias)| *score += bias);
                                 scores[tokens..].fill(f32::NEG_INFINITY);
                                 *scale = lanes::exponentiate(simd, scores);
-                            },
-                        );
-                        if tokens == 0 || (self.zero_nan && scale.is_nan()) {
-                            scores.fill(0.0);
-                            *scale = 1.0;
-                        }
-                    }
+                                if tokens == 0 || (self.zero_nan && scale.is_nan()) {
+                                    scores.fill(0.0);
+                                    *scale = 1.0;
+                                }
+                            }
+                        },
+                    );
 
                     product(scores, pitch, tokens, packed_values, &Target::plain(results, rows.len(), width, width));
                     simd.run(
