@@ -1,5 +1,7 @@
 //! Fused elementwise expressions, evaluated for a few neighbouring positions at once.
 
+use std::cmp::Reverse;
+
 use tensorweft_compiler::{Expr, Term, View};
 use tensorweft_graph::{DType, Scalar};
 
@@ -25,9 +27,10 @@ impl<'b> Context<'b> {
         let start = |view: &View, lane: u32| {
             advance(b.dim(&view.offset), at, &view.strides) + b.u32(lane) * &view.strides[axis]
         };
-        let mut values: Vec<Vec<Val<'b>>> = Vec::new();
-        for step in &expr.steps {
-            values.push(match &step.term {
+        let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); expr.steps.len()];
+        for number in deepest_first(expr) {
+            let step = &expr.steps[number];
+            values[number] = match &step.term {
                 Term::Result => results.iter().map(|&result| narrow(result, step.dtype)).collect(),
                 Term::Literal(bits) => each(&|_| literal(b, step.dtype, Scalar::from_bits(step.dtype, *bits))),
                 Term::Index(view) => each(&|lane| {
@@ -59,10 +62,29 @@ impl<'b> Context<'b> {
                         false => each(&|lane| gather(lane, 1)[0]),
                     }
                 }
-            });
+            };
         }
         values.pop().unwrap_or_default()
     }
+}
+
+/// An order for the steps in which each op's longest chain of operands comes first. It keeps few values alive, and is
+/// the same for `chain + load` as for `load + chain`, which then share a shader.
+fn deepest_first(expr: &Expr) -> Vec<usize> {
+    fn visit(expr: &Expr, depths: &[usize], step: usize, order: &mut Vec<usize>) {
+        if !order.contains(&step) {
+            let mut operands = expr.steps[step].term.operands().to_vec();
+            operands.sort_by_key(|&operand| Reverse(depths[operand]));
+            operands.into_iter().for_each(|operand| visit(expr, depths, operand, order));
+            order.push(step);
+        }
+    }
+    let (mut depths, mut order) = (Vec::new(), Vec::new());
+    for step in &expr.steps {
+        depths.push(step.term.operands().iter().map(|&operand| depths[operand] + 1).max().unwrap_or(0));
+    }
+    visit(expr, &depths, expr.steps.len() - 1, &mut order);
+    order
 }
 
 /// Whether `index` lies in `-len..len`, and the position that it means if so.
