@@ -55,7 +55,18 @@ enum Command {
     Bench(bench::Args),
 }
 
+/// With no desktop session, Mesa's layer for picking the display's GPU has nothing to do, and prints false errors.
+#[allow(unsafe_code)]
+fn quiet_headless_mesa() {
+    let wanted = ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"];
+    if cfg!(target_os = "linux") && wanted.iter().all(|name| std::env::var_os(name).is_none()) {
+        // SAFETY: `main` calls this first, so there is no other thread to read the environment.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
+}
+
 fn main() -> ExitCode {
+    quiet_headless_mesa();
     let Cli { command, json } = Cli::parse();
     let agreed = match command {
         Command::Devices => devices::execute(json).map(|()| true),
