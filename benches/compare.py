@@ -58,7 +58,7 @@ def compare(folder: Path, args: argparse.Namespace, scratch: Path) -> tuple[Samp
     model = folder / "model.onnx"
     inputs, our_outputs, peer_outputs = (scratch / f"{name}.npz" for name in ("inputs", "ours", "peer"))
     np.savez(inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
-    common = [model, "--device", "cpu", "--threads", str(args.threads), "--input", inputs]
+    common: list[str | Path] = [model, "--device", "cpu", "--threads", str(args.threads), "--input", inputs]
     peer_script = Path(__file__).with_name("peer.py")
     ours, peer = Samples(), Samples()
     done = subprocess.run([args.weft, "run", *common, "--output", our_outputs], capture_output=True, text=True)

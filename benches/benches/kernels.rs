@@ -39,7 +39,7 @@ fn kernels(criterion: &mut Criterion) {
         [3, 1, 56, 144, 144, 144],
     ];
     for [size, stride, side, channels, filters, groups] in convs {
-        let products = (side / stride * size).pow(2) * channels / groups * filters;
+        let products = usize::pow(side / stride * size, 2) * channels / groups * filters;
         measure(
             format!("conv {size}x{size} on {side}² {channels}→{filters} in {groups} groups"),
             flops(products),

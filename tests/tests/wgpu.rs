@@ -31,8 +31,14 @@ fn main() {
     }
 
     let featured = adapter.clone().filter(|adapter| adapter.features.f16 || adapter.features.subgroups);
-    let plain = adapter.map(|adapter| (adapter, WgslTarget::default()));
-    for (prefix, choice) in [("plain", plain), ("featured", featured.map(|it| (it.clone(), it.features)))] {
+    let featured = featured.map(|adapter| (adapter.clone(), adapter.features));
+    let plain = adapter.clone().map(|adapter| (adapter, WgslTarget { software: true, ..WgslTarget::default() }));
+    let mut choices = vec![("plain", plain), ("featured", featured)];
+    if std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full") {
+        // The very text that hardware gets, which a software adapter is slow to compile.
+        choices.push(("as_on_hardware", adapter.map(|it| (it.clone(), WgslTarget { software: false, ..it.features }))));
+    }
+    for (prefix, choice) in choices {
         // Each trial opens a device of its own, because lavapipe compiles a device's shaders on one thread.
         for family in FAMILIES.iter().chain(cases::FAMILIES) {
             trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |choice| {

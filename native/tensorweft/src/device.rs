@@ -106,7 +106,7 @@ impl Device {
         };
         match (family, index) {
             ("cpu", None) => cpu(asked()),
-            ("auto", None) => best_gpu(&host).or_else(|why_not| cpu(why_not)),
+            ("auto", None) => best_gpu(&host).or_else(cpu),
             ("gpu", None) => best_gpu(&host).map_err(|why_not| absent(name, &why_not)),
             ("wgpu", _) => {
                 let adapters = adapters();

@@ -96,6 +96,7 @@ impl Adapter {
         let target = WgslTarget {
             f16: features.f16 && self.features.f16,
             subgroups: features.subgroups && self.features.subgroups,
+            software: features.software && self.software,
             ..self.features
         };
         let mut required_features = self.inner.features() & Features::TIMESTAMP_QUERY;

@@ -31,7 +31,8 @@ pub fn edge_values(case: &mut Builder) -> Result<Vec<Value>> {
     let column = case.graph.unsqueeze(x, 1)?;
     let ops = OPS.iter().filter(|op| op.result(dtype).is_some());
     let mut outputs = ops.map(|&op| case.graph.map(op, &[x, column][..op.arity()])).collect::<Result<Vec<_>>>()?;
-    let condition = case.dense(DType::Bool, &case.graph.shape(x).to_vec());
+    let shape = case.graph.shape(x).to_vec();
+    let condition = case.dense(DType::Bool, &shape);
     outputs.push(case.graph.map(Select, &[condition, x, column])?);
     Ok(outputs)
 }
