@@ -1,12 +1,9 @@
-//! Seeded cases for every kernel family, and the check that holds a device to the reference evaluator on them.
+//! What the cross-device tests share. The seeded cases themselves are in `core/cases`.
 //!
 //! One list of cases drives every device. Test binaries that need a device set `harness = false` and use
 //! `libtest_mimic`, so that they can report a skip when it is absent.
 
-mod case;
-mod cases;
-mod check;
+mod trials;
 
-pub use case::{Builder, Case, Family};
-pub use cases::FAMILIES;
-pub use check::{check, compare, trials};
+pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, check, compare};
+pub use trials::trials;

@@ -1,24 +1,10 @@
 //! Compares a device with the reference evaluator.
 
-use libtest_mimic::Trial;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, DType, Result, reference};
 use tensorweft_runtime::{DeviceHandle, Program};
 
-use crate::{Case, FAMILIES};
-
-/// One trial a family, named `prefix::family`. Without a device they are reported as ignored.
-pub fn trials(prefix: &str, device: Option<&DeviceHandle>) -> Vec<Trial> {
-    let trial = |family: &'static crate::Family| {
-        let own = device.cloned();
-        let run = move || {
-            let device = own.ok_or("the device is absent")?;
-            Ok(family.cases().try_for_each(|case| check(&case, &device))?)
-        };
-        Trial::test(format!("{prefix}::{}", family.name), run).with_ignored_flag(device.is_none())
-    };
-    FAMILIES.iter().map(trial).collect()
-}
+use crate::Case;
 
 /// Runs a case fused and unfused, and describes the first difference from the reference.
 pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {

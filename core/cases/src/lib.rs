@@ -1,0 +1,12 @@
+//! Seeded cases for every kernel family, and the check that holds a device to the reference evaluator on them.
+//!
+//! This one list drives the tests of every device, and `weft selftest`. The crate opens no device and reads no file.
+//! It is internal: its API is outside the compatibility promise.
+
+mod case;
+mod cases;
+mod check;
+
+pub use case::{Builder, Case, Family};
+pub use cases::FAMILIES;
+pub use check::{check, compare};
