@@ -5,5 +5,5 @@
 
 mod trials;
 
-pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, check, compare};
+pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
 pub use trials::trials;

@@ -1,8 +1,6 @@
 //! Every kernel family on the best wgpu adapter, with all of its optional features and with none, and the executor's
 //! own tests. Without an adapter they are all skipped.
 
-#[path = "wgpu/cases.rs"]
-mod cases;
 #[path = "wgpu/executor.rs"]
 mod executor;
 #[path = "wgpu/math.rs"]
@@ -34,7 +32,7 @@ fn main() {
     let plain = adapter.map(|adapter| (adapter, WgslTarget::default()));
     for (prefix, choice) in [("plain", plain), ("featured", featured.map(|it| (it.clone(), it.features)))] {
         // Each trial opens a device of its own, because lavapipe compiles a device's shaders on one thread.
-        for family in FAMILIES.iter().chain(cases::FAMILIES) {
+        for family in FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES) {
             trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |choice| {
                 let device = open(choice);
                 family.cases().for_each(|case| check(&case, &device).unwrap_or_else(|problem| panic!("{problem}")));

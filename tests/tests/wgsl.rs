@@ -1,9 +1,6 @@
 //! Every kernel of every case, for each set of features and with no device: naga validates it and translates it for
 //! Metal, DX12 and Vulkan, and it stays within WebGPU's default limits.
 
-#[path = "wgpu/cases.rs"]
-mod cases;
-
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::sync::Arc;
@@ -19,7 +16,7 @@ use tensorweft_tests::{FAMILIES, Family};
 
 fn main() {
     let family = |family: &'static Family| Trial::test(family.name, || check_family(family).map_err(Into::into));
-    let mut trials: Vec<Trial> = FAMILIES.iter().chain(cases::FAMILIES).map(family).collect();
+    let mut trials: Vec<Trial> = FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES).map(family).collect();
     let tests: [(&str, fn()); 2] = [
         ("text_depends_on_no_name_or_buffer", text_depends_on_no_name_or_buffer),
         ("a_browser_is_told_of_subgroups", a_browser_is_told_of_subgroups),

@@ -1,14 +1,21 @@
 //! Compares a device with the reference evaluator.
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, DType, Result, reference};
+use tensorweft_graph::{Array, DType, ErrorKind, Result, reference};
 use tensorweft_runtime::{DeviceHandle, Program};
 
 use crate::Case;
 
 /// Runs a case fused and unfused, and describes the first difference from the reference.
 pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {
-    let expected = reference::evaluate(&case.graph, &case.inputs).map_err(|error| format!("{}: {error}", case.name))?;
+    difference(case, device, false).map_err(|error| format!("{}: {error}", case.name))?.map_or(Ok(()), Err)
+}
+
+/// What [`check`] describes, apart from the loss of the device, which is an error. `tf32` says that the device was
+/// asked to round operands to TF32, which has the precision of an f16.
+pub fn difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
+    let expected = reference::evaluate(&case.graph, &case.inputs)?;
+    let precision = |dtype| precision(if tf32 && dtype == DType::F32 { DType::F16 } else { dtype });
     let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
     for (fuse, mode) in [(true, "fused"), (false, "unfused")] {
         let run = async {
@@ -19,16 +26,22 @@ pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {
             }
             Result::<_>::Ok(arrays)
         };
-        let outcome = pollster::block_on(run).map_err(|error| error.to_string()).and_then(|found| {
+        let found = match pollster::block_on(run) {
+            Err(error) if error.kind() == ErrorKind::DeviceUnavailable => return Err(error),
+            found => found,
+        };
+        let outcome = found.map_err(|error| error.to_string()).and_then(|found| {
             assert_eq!(found.len(), expected.len());
             found
                 .iter()
                 .zip(&expected)
                 .try_for_each(|(found, expected)| compare(found, expected, coarsest, case.magnitude))
         });
-        outcome.map_err(|problem| format!("{} {mode} on {}: {problem}\n{}", case.name, device.id(), case.graph))?;
+        if let Err(problem) = outcome {
+            return Ok(Some(format!("{} {mode} on {}: {problem}\n{}", case.name, device.id(), case.graph)));
+        }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The relative error allowed in a short computation: about a hundred roundings of an f32, or a few of a half.

@@ -8,5 +8,5 @@ mod cases;
 mod check;
 
 pub use case::{Builder, Case, Family};
-pub use cases::FAMILIES;
-pub use check::{check, compare};
+pub use cases::{FAMILIES, GPU_FAMILIES};
+pub use check::{check, compare, difference};

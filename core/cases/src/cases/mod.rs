@@ -3,9 +3,11 @@
 mod anchors;
 mod elementwise;
 mod folds;
+mod gpu;
 mod graphs;
 mod movement;
 
+pub use self::gpu::GPU_FAMILIES;
 use crate::Family;
 
 macro_rules! families {

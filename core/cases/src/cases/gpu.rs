@@ -3,9 +3,10 @@
 use tensorweft_graph::{
     Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
-use tensorweft_tests::{Builder, Family};
 
-pub const FAMILIES: &[Family] = &[
+use crate::{Builder, Family};
+
+pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "tiles", count: 10, build: tiles },
     Family { name: "thin_products", count: 12, build: thin_products },
     Family { name: "conv_filters", count: 6, build: conv_filters },
