@@ -10,7 +10,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 use tensorweft_graph::{Array, DType, Dim, Graph, MapOp, ReduceOp, Sizes, TensorType};
-use tensorweft_kernels::{WgslTarget, offline_wgsl};
+use tensorweft_kernels::{Target, WgslTarget, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{FAMILIES, Family};
 
@@ -31,7 +31,8 @@ fn main() {
 }
 
 fn compile(graph: &Graph, target: WgslTarget, fuse: bool) -> Program {
-    let device = DeviceHandle::new(offline_wgsl(target), tensorweft_cpu::backend(&Default::default()).unwrap());
+    let device =
+        DeviceHandle::new(offline(Target::Wgsl(target)), tensorweft_cpu::backend(&Default::default()).unwrap());
     Program::compile(graph.clone(), &device, fuse).unwrap()
 }
 

@@ -1,7 +1,8 @@
-//! GPU kernels: a small IR, the generators that write each kind of kernel in it, and its printer for WGSL.
+//! GPU kernels: a small IR, the generators that write each kind of kernel in it, and its printers for WGSL, PTX and
+//! HIP.
 //!
 //! ```text
-//! plan ─ lay out weights ─ generate ─ IR ─ legalise for WGSL ─ print ─ schedule (for the sizes of a run)
+//! plan ─ lay out weights ─ generate ─ IR ─ legalise ─ print ─ schedule (for the sizes of a run)
 //! ```
 //!
 //! This crate never touches a device. It is internal: its API is outside the compatibility promise.
@@ -9,13 +10,16 @@
 mod generate;
 pub mod ir;
 mod library;
+mod native;
 mod offline;
 mod schedule;
+mod target;
 mod weights;
 mod wgsl;
 
 pub use generate::{MAX_BUFFERS, placement};
-pub use offline::offline_wgsl;
-pub use schedule::{Dispatch, Piece, Place, Schedule, Shader, WgslPlan, buffer_bytes};
+pub use offline::offline;
+pub use schedule::{Dispatch, GpuPlan, Piece, Place, Schedule, Shader, buffer_bytes};
+pub use target::{HipTarget, PtxTarget, Target};
 pub use weights::Weight;
 pub use wgsl::WgslTarget;

@@ -6,25 +6,25 @@ use std::time::Duration;
 use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, Report};
 use tensorweft_graph::{Array, Error, ErrorKind, Op, Result, Sizes, TensorType};
 
-use crate::{MAX_BUFFERS, WgslPlan, WgslTarget, placement};
+use crate::{GpuPlan, MAX_BUFFERS, Target, placement};
 
-/// A back end whose executables report what a wgpu device with these features would launch, and cannot run.
-pub fn offline_wgsl(target: WgslTarget) -> Arc<dyn Backend> {
+/// A back end whose executables report what a device of this kind would launch, and cannot run.
+pub fn offline(target: Target) -> Arc<dyn Backend> {
     Arc::new(Offline(target))
 }
 
-struct Offline(WgslTarget);
+struct Offline(Target);
 
-struct Unrunnable(WgslPlan);
+struct Unrunnable(GpuPlan);
 
 fn no_device() -> Error {
-    Error::new(ErrorKind::DeviceUnavailable, "this plan was compiled to WGSL text only, for no device")
-        .with_help("compile the model for a wgpu device to run it")
+    Error::new(ErrorKind::DeviceUnavailable, "this plan was compiled to text only, for no device")
+        .with_help("compile the model for a device to run it")
 }
 
 impl Backend for Offline {
     fn id(&self) -> String {
-        "wgsl".into()
+        self.0.language().to_lowercase()
     }
 
     fn placement(&self, op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
@@ -36,7 +36,7 @@ impl Backend for Offline {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Unrunnable(WgslPlan::new(plan, self.0).0)))
+        Ok(Box::new(Unrunnable(GpuPlan::new(plan, self.0.clone()).0)))
     }
 
     fn upload(&self, _: &Array) -> Result<Data> {

@@ -9,7 +9,7 @@ use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
 use crate::generate::{self, Generated, SCRATCH, Variant};
 use crate::ir::{Argument, Program};
-use crate::{Weight, WgslTarget, weights, wgsl};
+use crate::{Target, Weight, weights};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
@@ -22,10 +22,10 @@ pub fn buffer_bytes(bytes: usize) -> u64 {
     (bytes as u64).max(1).next_multiple_of(32)
 }
 
-/// A plan whose kernels are WGSL. Each is generated when a run first needs it.
-pub struct WgslPlan {
+/// A plan whose kernels are text for one target. Each is generated when a run first needs it.
+pub struct GpuPlan {
     plan: Plan,
-    target: WgslTarget,
+    target: Target,
     liveness: Liveness,
     weights: HashMap<BufferId, usize>,
     weight_bytes: u64,
@@ -40,12 +40,19 @@ struct Compiled {
     groups: Dim,
 }
 
-/// A module with the entry point `main`. Binding 0 is a uniform of arguments, 1 the output, and the rest are inputs.
+/// The text of one kernel.
+///
+/// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, 1 the output, and the rest are inputs. In PTX
+/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`] and then [`Dispatch::words`].
 #[derive(Clone)]
 pub struct Shader {
     /// The kind of kernel and a hash of the source.
     pub name: String,
     pub source: Arc<str>,
+    /// In a workgroup.
+    pub threads: u32,
+    /// Whether it holds matrix instructions.
+    pub uses_matrix: bool,
 }
 
 /// Which buffer a binding takes.
@@ -53,7 +60,7 @@ pub struct Shader {
 pub enum Place {
     Input(usize),
     Output(usize),
-    /// A position among the weights that [`WgslPlan::new`] returned.
+    /// A position among the weights that [`GpuPlan::new`] returned.
     Weight(usize),
     /// A position in [`Schedule::slots`].
     Slot(usize),
@@ -92,6 +99,16 @@ pub struct Piece {
 }
 
 impl Dispatch {
+    /// The workgroups of the whole dispatch.
+    pub fn groups(&self) -> u32 {
+        self.groups
+    }
+
+    /// The arguments of a PTX or HIP kernel, which is launched whole.
+    pub fn words(&self) -> Vec<u32> {
+        self.arguments.iter().map(|&(_, word)| word).collect()
+    }
+
     /// The dispatch in pieces of at most `budget` instructions each, as far as whole workgroups allow.
     pub fn pieces(&self, budget: u64) -> impl Iterator<Item = Piece> {
         /// Fewer would leave a GPU idle, and so finish no sooner.
@@ -118,9 +135,9 @@ impl Dispatch {
     }
 }
 
-impl WgslPlan {
+impl GpuPlan {
     /// Also returns the weights, which the plan does not keep.
-    pub fn new(mut plan: Plan, target: WgslTarget) -> (Self, Vec<Weight>) {
+    pub fn new(mut plan: Plan, target: Target) -> (Self, Vec<Weight>) {
         let (ids, weights): (Vec<BufferId>, Vec<Weight>) = weights::extract(&mut plan).into_iter().unzip();
         let plan = Self {
             target,
@@ -176,15 +193,17 @@ impl WgslPlan {
     }
 
     fn compile(&self, kernel: &Kernel, variant: Variant) -> Vec<Compiled> {
-        let generated = generate::generate(kernel, variant, &self.plan.buffers, self.target.subgroups);
+        let generated = generate::generate(kernel, variant, &self.plan.buffers, &self.target.abilities());
         let compile = |Generated { name, program, buffers, groups }| {
-            let program = wgsl::legalise(&program, self.target);
-            let source = wgsl::print(&program, self.target);
+            let program = self.target.legalise(&program);
+            let source = self.target.print(&program);
             // FNV-1a, so that a kernel keeps its name from one build to the next.
             let hash = source
                 .bytes()
                 .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-            let shader = Shader { name: format!("{name}_{:012x}", hash >> 16), source: source.into() };
+            let uses_matrix = program.uses_matrix();
+            let name = format!("{name}{}_{:012x}", if uses_matrix { "_mma" } else { "" }, hash >> 16);
+            let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix };
             Compiled { shader, program, buffers, groups }
         };
         generated.into_iter().map(compile).collect()

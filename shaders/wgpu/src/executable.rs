@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tensorweft_compiler::{Data, Executable, Pending, Plan, Report};
 use tensorweft_graph::{Result, Sizes};
-use tensorweft_kernels::{WgslPlan, WgslTarget};
+use tensorweft_kernels::{GpuPlan, Target, WgslTarget};
 
 use crate::gpu::Gpu;
 use crate::instance::Instance;
@@ -18,14 +18,14 @@ const IDLE_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
-    plan: WgslPlan,
+    plan: GpuPlan,
     weights: Arc<[wgpu::Buffer]>,
     instances: Mutex<Recent<Sizes, Arc<Instance>>>,
 }
 
 impl Loaded {
     pub(crate) fn new(gpu: Arc<Gpu>, plan: Plan, target: WgslTarget) -> Result<Self> {
-        let (plan, weights) = WgslPlan::new(plan, target);
+        let (plan, weights) = GpuPlan::new(plan, Target::Wgsl(target));
         let weights = weights.into_iter().map(|weight| weight.upload(|bytes| gpu.upload(bytes)));
         Ok(Self { weights: weights.collect::<Result<_>>()?, gpu, plan, instances: Mutex::default() })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pollster::block_on;
 use tensorweft_compiler::{Backend, Data, Executable, plan_for};
 use tensorweft_graph::{Array, DType, Dim, ErrorKind, Graph, MapOp, Op, ReduceOp, Result, Sizes, TensorType, Value};
-use tensorweft_kernels::offline_wgsl;
+use tensorweft_kernels::{GpuPlan, Target, offline};
 use tensorweft_wgpu::Adapter;
 
 type Test = fn(&Adapter);
@@ -128,7 +128,7 @@ fn a_heavy_kernel_is_launched_in_pieces(adapter: &Adapter) {
     };
     let mut graph = Graph::new();
     graph.outputs = vec![build(&mut graph).unwrap()];
-    let (plan, _) = tensorweft_kernels::WgslPlan::new(plan_for(&graph, 8, true), adapter.features);
+    let (plan, _) = GpuPlan::new(plan_for(&graph, 8, true), Target::Wgsl(adapter.features));
     assert!(plan.schedule(&sizes(len)).unwrap().dispatches[0].pieces(tensorweft_wgpu::SUBMIT_BUDGET).count() > 1);
 
     let output = load(&*open(adapter), build).run(&sizes(len), &[]).unwrap().remove(0);
@@ -154,7 +154,8 @@ fn the_profile_times_each_launch(adapter: &Adapter) {
 }
 
 fn the_offline_report_is_the_real_one(adapter: &Adapter) {
-    let [real, offline] = [open(adapter), offline_wgsl(adapter.features)].map(|backend| load(&*backend, add_total));
+    let [real, offline] =
+        [open(adapter), offline(Target::Wgsl(adapter.features))].map(|backend| load(&*backend, add_total));
     let report = |executable: &dyn Executable| format!("{:?}", executable.report(&sizes(999)).unwrap());
     assert_eq!(report(&*real), report(&*offline));
     assert_eq!(offline.run(&sizes(1), &[filled(1, 1)]).err().unwrap().kind(), ErrorKind::DeviceUnavailable);

@@ -12,7 +12,7 @@ use super::context::Context;
 use super::gemm::accumulate;
 use super::index::{count, div_ceil, last, leading};
 use super::matrix::{Staged, Strided};
-use crate::ir::{Space, Type, Val, Var};
+use crate::ir::{Builder, Space, Type, Val, Var};
 use crate::library::math::exp;
 
 const BLOCK: u32 = 32;
@@ -26,6 +26,16 @@ const MAX_VALUE_SIZE: usize = 256;
 /// Whether there is a kernel for a result of this shape.
 pub(super) fn covers(result: &[Dim]) -> bool {
     last(result).as_usize().is_some_and(|size| size <= MAX_VALUE_SIZE)
+}
+
+/// What to subtract from scores with this peak. While every key so far is masked, that is nothing.
+pub(super) fn shift_for(peak: Val<'_>) -> Val<'_> {
+    (!peak.bits().equals(f32::NEG_INFINITY.to_bits())).select(peak, 0.0)
+}
+
+/// The result for a query whose weights over the `n` keys have no positive total.
+pub(super) fn without_keys<'b>(b: &'b Builder, n: &Dim, zero_nan: bool) -> Val<'b> {
+    (b.bool(zero_nan) | b.dim(n).equals(0)).select(b.f32(0.0), f32::NAN)
 }
 
 /// What a thread keeps for one query.
@@ -56,7 +66,7 @@ pub(super) fn generate<'b>(
 
     let block = || {
         let memory = b.memory(Space::Workgroup(BLOCK * (BLOCK + 4)), Type::F32);
-        Staged { memory, start: 0, quads: ACROSS, pitch: ACROSS + 1, rows: BLOCK }
+        Staged { memory, start: b.u32(0), quads: ACROSS, pitch: ACROSS + 1, rows: BLOCK }
     };
     // Keys and values take turns in one block.
     let (query_block, key_block, weight_block) = (block(), block(), block());
@@ -111,8 +121,7 @@ pub(super) fn generate<'b>(
         b.barrier();
         for (query, scores) in queries.iter().zip(scores) {
             let peak = all_shares(query.row).fold(query.peak.get(), Val::max);
-            // While every key so far is masked, there is no peak to subtract.
-            let shift = (!peak.bits().equals(f32::NEG_INFINITY.to_bits())).select(peak, 0.0);
+            let shift = shift_for(peak);
             let (fade, weights) = (exp(query.peak.get() - shift), scores.iter().map(|&score| exp(score - shift)));
             let weights: Vec<Val<'b>> = weights.collect();
             query.peak.set(peak);
@@ -140,7 +149,7 @@ pub(super) fn generate<'b>(
     for (first, query) in [0, value_blocks].into_iter().zip(&queries) {
         let total = all_shares(query.row).fold(b.f32(0.0), |total, share| total + share);
         let defined = !total.is_nan() & total.above(0.0);
-        let otherwise = (b.bool(zero_nan) | b.dim(n).equals(0)).select(b.f32(0.0), f32::NAN);
+        let otherwise = without_keys(b, n, zero_nan);
         for (at, sums) in (first..).zip(&query.sums) {
             let quad: Vec<Val<'b>> = sums.iter().map(|sum| defined.select(sum.get() / total, otherwise)).collect();
             results.store(b.u32(at), &quad);

@@ -2,26 +2,27 @@
 
 use std::cell::RefCell;
 
-use tensorweft_compiler::{Buffer, BufferId, Kernel};
+use tensorweft_compiler::{Access, Buffer, BufferId, Kernel};
 use tensorweft_graph::{DType, Dim};
 
 use super::index::{advance, divides, is_vector, last, leading, unravel};
-use crate::ir::{Builder, Mem, Space, Val};
+use crate::ir::{Builder, Mem, Mma, Space, Type, Val};
 use crate::library::dtypes::{decode, element, encode};
+use crate::target::Abilities;
 
 pub(super) struct Context<'b> {
     pub(super) b: &'b Builder,
     pub(super) kernel: &'b Kernel,
-    pub(super) subgroups: bool,
+    pub(super) can: &'b Abilities,
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
     bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
 }
 
 impl<'b> Context<'b> {
-    pub(super) fn new(b: &'b Builder, kernel: &'b Kernel, buffers: &'b [Buffer], subgroups: bool) -> Self {
+    pub(super) fn new(b: &'b Builder, kernel: &'b Kernel, buffers: &'b [Buffer], can: &'b Abilities) -> Self {
         let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
-        Self { b, kernel, subgroups, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
+        Self { b, kernel, can, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
     }
 
     pub(super) fn into_bindings(self) -> Vec<BufferId> {
@@ -37,13 +38,19 @@ impl<'b> Context<'b> {
         })
     }
 
+    /// The matrix instruction that takes these operands, if the target has one.
+    pub(super) fn mma_for(&self, operands: &[&Access]) -> Option<Mma> {
+        let takes = |mma: &Mma| operands.iter().all(|operand| self.buffers[operand.buffer.0].dtype == mma.dtype);
+        self.can.matrix.iter().copied().find(takes)
+    }
+
     /// One of the plan's buffers.
     pub(super) fn source(&self, buffer: BufferId) -> Source<'b> {
         self.typed_source(buffer, self.buffers[buffer.0].dtype)
     }
 
     pub(super) fn typed_source(&self, buffer: BufferId, dtype: DType) -> Source<'b> {
-        Source { memory: self.memory(buffer, dtype), dtype }
+        Source { memory: self.memory(buffer, dtype), dtype, predicated: self.can.warp.is_some() }
     }
 
     /// Runs the epilogue on `lanes` neighbours along the last axis, from the position `at`, and stores them.
@@ -87,16 +94,34 @@ impl<'b> Context<'b> {
 pub(super) struct Source<'b> {
     memory: Mem<'b>,
     dtype: DType,
+    /// Whether the target can skip a load at no cost.
+    predicated: bool,
 }
 
 impl<'b> Source<'b> {
+    pub(super) fn number(self) -> usize {
+        self.memory.number()
+    }
+
+    /// The same buffer as raw words.
+    pub(super) fn words(self) -> Self {
+        Self { memory: self.memory.view(Type::U32), dtype: DType::U32, ..self }
+    }
+
     /// `lanes` values from element `start`, which is a multiple of `lanes`.
     pub(super) fn load(self, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
         self.memory.load(start >> lanes.ilog2(), lanes).into_iter().map(|x| decode(x, self.dtype)).collect()
     }
 
-    /// The same, or zeros unless `valid`. It does not branch, so that loads overlap: it reads the first vector instead.
+    /// The same, or zeros unless `valid`. So that loads overlap it does not branch, but reads the first vector instead.
+    /// A predicated vector is better still: nothing waits for it until its values are used.
     pub(super) fn load_if(self, valid: Val<'b>, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+        if self.predicated && lanes == 4 {
+            let b = valid.builder;
+            let stored: Vec<_> = (0..lanes).map(|_| b.var(b.constant(self.memory.element.register(), 0))).collect();
+            b.when(valid, || stored.iter().zip(self.memory.load(start >> 2, lanes)).for_each(|(var, x)| var.set(x)));
+            return stored.iter().map(|var| decode(var.get(), self.dtype)).collect();
+        }
         self.load(valid.select(start, 0), lanes).into_iter().map(|x| valid.select(x, x.like(0))).collect()
     }
 }

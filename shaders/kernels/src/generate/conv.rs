@@ -8,8 +8,8 @@ use tensorweft_graph::{Dim, Window};
 
 use super::Grid;
 use super::context::{Context, Source};
-use super::gemm::{Product, Tile};
-use super::index::{count, distance, lanes_for, last, unravel};
+use super::gemm::{Operands, Product};
+use super::index::{count, distance, divides, lanes_for, last, unravel};
 use super::matrix::{Matrix, Quad, Strided};
 use super::window::Patches;
 use crate::ir::Val;
@@ -19,17 +19,22 @@ pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window
     let (positions, n, k) = (patches.shape(), w.view.shape[0].div_floor(&groups.into()), count(filter));
     // A symbolic batch is taken for 1, where a tile that is too large would cost the most.
     let rows = positions[0].as_usize().unwrap_or(1) as u64 * positions[1..].iter().map(side).product::<u64>();
-    let tile = Tile::choose(groups as u64, rows, &n, &k);
-    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone(), tile };
-    let group = product.batch(cx);
-
-    let left = Seen { source: cx.source(x.buffer), patches, filter, first_channel: group * last(filter) };
+    let expected = (groups as u64, rows);
+    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone(), expected };
     let as_matrices = w.view.reshape(&[groups.into(), n.clone(), k]).map(|view| view.permute(&[0, 2, 1]));
-    let right: Box<dyn Matrix<'_>> = match as_matrices {
-        Some(view) => Box::new(Strided::new(cx, &Access { view, ..*w }, group)),
-        None => Box::new(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
-    };
-    product.generate(cx, "conv", [&left, &*right], (cx.b.u32(0), group * &n))
+    product.generate(cx, "conv", cx.mma_for(&[x, w]), |group| Operands {
+        left: Box::new(Seen {
+            source: cx.source(x.buffer),
+            patches: &patches,
+            filter,
+            first_channel: group * last(filter),
+        }),
+        right: match as_matrices.clone() {
+            Some(view) => Box::new(Strided::new(cx, &Access { view, ..*w }, group)),
+            None => Box::new(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
+        },
+        corner: (cx.b.u32(0), group * &n),
+    })
 }
 
 /// A guess at one spatial size.
@@ -40,7 +45,7 @@ fn side(dim: &Dim) -> u64 {
 /// The input as one group's matrix of patches.
 struct Seen<'a, 'b> {
     source: Source<'b>,
-    patches: Patches<'a>,
+    patches: &'a Patches<'a>,
     /// The taps along each axis, then the group's channels.
     filter: &'a [Dim],
     first_channel: Val<'b>,
@@ -50,13 +55,21 @@ impl<'b> Matrix<'b> for Seen<'_, 'b> {
     fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
         let lanes = lanes_for(last(self.filter));
         let load = |lane: u32| {
-            let column = column + lane;
-            let at = unravel(column, self.filter);
-            let (inside, start) = self.patches.locate(row, &at[..at.len() - 1]);
-            let inside = inside & row.below(&count(&self.patches.shape())) & column.below(&count(self.filter));
-            self.source.load_if(inside, start + self.first_channel + at[at.len() - 1], lanes)
+            let (source, inside, start) = self.locate(row, column + lane);
+            source.load_if(inside, start, lanes)
         };
         (0..4).step_by(lanes as usize).flat_map(load).collect()
+    }
+
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+        let at = unravel(column, self.filter);
+        let (inside, start) = self.patches.locate(row, &at[..at.len() - 1]);
+        let inside = inside & row.below(&count(&self.patches.shape())) & column.below(&count(self.filter));
+        (self.source, inside, start + self.first_channel + at[at.len() - 1])
+    }
+
+    fn has_runs(&self, len: u32) -> bool {
+        divides(len, last(self.filter))
     }
 }
 
@@ -70,13 +83,15 @@ struct Scattered<'a, 'b> {
 
 impl<'b> Matrix<'b> for Scattered<'_, 'b> {
     fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
+        let places = (0..4).map(|lane| self.locate(row, column + lane));
+        places.flat_map(|(source, inside, start)| source.load_if(inside, start, 1)).collect()
+    }
+
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
         let view = &self.w.view;
         let start = distance(row, &view.shape[1..], &view.strides[1..]) + &view.offset;
-        let load = |lane: u32| {
-            let inside = row.below(&count(&view.shape[1..])) & (column + lane).below(self.filters);
-            self.source.load_if(inside, start + (self.first_filter + column + lane) * &view.strides[0], 1)
-        };
-        (0..4).flat_map(load).collect()
+        let inside = row.below(&count(&view.shape[1..])) & column.below(self.filters);
+        (self.source, inside, start + (self.first_filter + column) * &view.strides[0])
     }
 
     fn is_transposed(&self) -> bool {

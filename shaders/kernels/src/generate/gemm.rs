@@ -5,14 +5,17 @@
 //! registers, on rows and vectors that interleave with its neighbours', so that threads which run together read either
 //! the same vector or consecutive ones and no bank conflicts. A small product takes a small tile, to fill the GPU with
 //! workgroups, and its threads then split each block's depth in slices that are added at the end.
+//!
+//! On CUDA and ROCm two blocks take turns in workgroup memory, which halves the barriers, and the largest products keep
+//! 8×16 sums a thread. Operands that a matrix instruction takes go to `cores/product.rs` instead.
 
 use tensorweft_graph::Dim;
 
-use super::Grid;
 use super::context::Context;
 use super::index::{div_ceil, guess};
 use super::matrix::{Matrix, Quad, Staged};
-use crate::ir::{Space, Type, Val, Var};
+use super::{Grid, cores};
+use crate::ir::{Mma, Space, Type, Val, Var};
 
 const THREADS: u32 = 256;
 
@@ -20,40 +23,35 @@ const THREADS: u32 = 256;
 const FULL_GRID: u64 = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Tile {
+struct Tile {
     m: u32,
     n: u32,
     k: u32,
-    /// The side of a thread's square of sums.
-    own: u32,
+    /// The rows and columns of a thread's sums.
+    own: (u32, u32),
 }
 
-const HUGE: Tile = Tile { m: 128, n: 128, k: 8, own: 8 };
-const LARGE: Tile = Tile { m: 64, n: 64, k: 16, own: 4 };
-const SMALL: Tile = Tile { m: 32, n: 32, k: 32, own: 4 };
-const TINY: Tile = Tile { m: 16, n: 32, k: 64, own: 4 };
-const NARROW: Tile = Tile { m: 64, n: 16, k: 32, own: 4 };
+const VAST: Tile = Tile { m: 128, n: 256, k: 8, own: (8, 16) };
+const HUGE: Tile = Tile { m: 128, n: 128, k: 8, own: (8, 8) };
+const LARGE: Tile = Tile { m: 64, n: 64, k: 16, own: (4, 4) };
+const SMALL: Tile = Tile { m: 32, n: 32, k: 32, own: (4, 4) };
+const TINY: Tile = Tile { m: 16, n: 32, k: 64, own: (4, 4) };
+const NARROW: Tile = Tile { m: 64, n: 16, k: 32, own: (4, 4) };
 
 impl Tile {
-    /// The largest tile that fills the GPU without computing much that is thrown away.
-    pub(super) fn choose(batch: u64, m: u64, n: &Dim, k: &Dim) -> Self {
-        let n = guess(n);
-        let suits = |tile: &Tile| {
-            let (down, across) = (m.div_ceil(tile.m.into()), n.div_ceil(tile.n.into()));
-            let snug = |size: u64, side: u32| size.next_multiple_of(side.into()) <= size + size / 3;
-            batch.saturating_mul(down).saturating_mul(across) >= FULL_GRID && snug(m, tile.m) && snug(n, tile.n)
-        };
-        match [HUGE, LARGE, SMALL].into_iter().find(suits) {
+    /// The largest tile that suits. Only a `roomy` target has the registers for the very largest.
+    fn choose(product: &Product, roomy: bool) -> Self {
+        match [VAST, HUGE, LARGE, SMALL].into_iter().skip((!roomy).into()).find(|tile| product.suits(tile.m, tile.n)) {
             Some(tile) => tile,
-            None if n <= 16 && m > 32 => NARROW,
-            None if guess(k) <= 32 => SMALL,
+            None if guess(&product.n) <= 16 && product.expected.1 > 32 => NARROW,
+            None if guess(&product.k) <= 32 => SMALL,
             None => TINY,
         }
     }
 
     /// The threads across and down one slice.
     fn threads(self) -> (u32, u32) {
-        (self.n / self.own, self.m / self.own)
+        (self.n / self.own.1, self.m / self.own.0)
     }
 
     fn slices(self) -> u32 {
@@ -67,54 +65,92 @@ pub(super) struct Product {
     pub(super) m: Dim,
     pub(super) n: Dim,
     pub(super) k: Dim,
-    pub(super) tile: Tile,
+    /// A guess at `batch` and `m`, for choosing a tile.
+    pub(super) expected: (u64, u64),
+}
+
+/// One product of the batch.
+pub(super) struct Operands<'a, 'b> {
+    pub(super) left: Box<dyn Matrix<'b> + 'a>,
+    pub(super) right: Box<dyn Matrix<'b> + 'a>,
+    /// The kernel's row and column for the first result.
+    pub(super) corner: (Val<'b>, Val<'b>),
 }
 
 impl Product {
-    fn tiles(&self) -> (Dim, Dim) {
-        (div_ceil(&self.m, self.tile.m), div_ceil(&self.n, self.tile.n))
+    /// Whether tiles of this size fill the GPU without computing much that is thrown away.
+    pub(super) fn suits(&self, rows: u32, columns: u32) -> bool {
+        let ((batch, m), n) = (self.expected, guess(&self.n));
+        let (down, across) = (m.div_ceil(rows.into()), n.div_ceil(columns.into()));
+        let snug = |size: u64, side: u32| size.next_multiple_of(side.into()) <= size + size / 3;
+        batch.saturating_mul(down).saturating_mul(across) >= FULL_GRID && snug(m, rows) && snug(n, columns)
     }
 
-    /// Which of the products this workgroup belongs to.
-    pub(super) fn batch<'b>(&self, cx: &Context<'b>) -> Val<'b> {
-        let (down, across) = self.tiles();
-        if self.batch == 1 { cx.b.u32(0) } else { cx.b.group() / &(down * across) }
+    /// For tiles of this size: the workgroup's product, first row and first column, and the number of workgroups.
+    pub(super) fn place<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> ([Val<'b>; 3], Dim) {
+        let (group, down, across) = (cx.b.group(), div_ceil(&self.m, rows), div_ceil(&self.n, columns));
+        let batch = if self.batch == 1 { cx.b.u32(0) } else { group / &(&down * &across) };
+        ([batch, group / &across % &down * rows, group % &across * columns], &self.batch * down * across)
     }
 
-    /// The product's first result goes to the kernel's row and column `corner`.
-    pub(super) fn generate<'b>(
+    /// Hands four results, which may lie outside the product, to the epilogue.
+    pub(super) fn finish<'b>(
+        &self,
+        cx: &Context<'b>,
+        corner: (Val<'b>, Val<'b>),
+        row: Val<'b>,
+        column: Val<'b>,
+        quad: &[Val<'b>],
+    ) {
+        cx.b.when(row.below(&self.m), || cx.finish_quad(corner.0 + row, corner.1, column, &self.n, quad));
+    }
+
+    /// `operands` gives those of the product with a given number, and `mma` is an instruction that takes them.
+    pub(super) fn generate<'a, 'b: 'a>(
         &self,
         cx: &Context<'b>,
         name: &'static str,
-        [left, right]: [&dyn Matrix<'b>; 2],
-        corner: (Val<'b>, Val<'b>),
+        mma: Option<Mma>,
+        operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
     ) -> Grid {
-        let (b, tile, (tiles_down, tiles_across)) = (cx.b, self.tile, self.tiles());
-        let top = b.group() / &tiles_across % &tiles_down * tile.m;
-        let side = b.group() % &tiles_across * tile.n;
+        if let Some(mma) = mma {
+            return cores::product::generate(cx, self, mma, name, operands);
+        }
+        let (b, roomy) = (cx.b, cx.can.warp.is_some());
+        let tile = Tile::choose(self, roomy);
+        let ([batch, top, side], groups) = self.place(cx, tile.m, tile.n);
+        let Operands { left, right, corner } = operands(batch);
         let ((across, down), slices) = (tile.threads(), tile.slices());
         let (x, y, slice) = (b.thread() % across, b.thread() / across % down, b.thread() / (across * down) % slices);
 
         // A row is padded by one vector wherever threads that run together would otherwise meet in one bank.
         let a_pitch = tile.k / 4 + u32::from(tile.k >= 32 || left.is_transposed());
         let b_pitch = tile.n / 4 + u32::from(right.is_transposed());
-        let staged = 4 * (tile.m * a_pitch + tile.k * b_pitch);
-        let len = if slices == 1 { staged } else { staged.max(slices * tile.m * tile.n) };
-        let memory = b.memory(Space::Workgroup(len), Type::F32);
-        let a_block = Staged { memory, start: 0, quads: tile.k / 4, pitch: a_pitch, rows: tile.m };
-        let b_block = Staged { memory, start: tile.m * a_pitch, quads: tile.n / 4, pitch: b_pitch, rows: tile.k };
+        let (staged, turns) = (tile.m * a_pitch + tile.k * b_pitch, 1 + u32::from(roomy));
+        let partial_len = if slices == 1 { 0 } else { slices * tile.m * tile.n };
+        let memory = b.memory(Space::Workgroup(partial_len.max(4 * staged * turns)), Type::F32);
+        let blocks = |step: Val<'b>| {
+            let start = step % turns * staged;
+            let a_block = Staged { memory, start, quads: tile.k / 4, pitch: a_pitch, rows: tile.m };
+            (
+                a_block,
+                Staged { memory, start: start + tile.m * a_pitch, quads: tile.n / 4, pitch: b_pitch, rows: tile.k },
+            )
+        };
 
         // A thread's vectors of sums, row by row.
-        let quads = tile.own / 4;
+        let (own_rows, quads) = (tile.own.0, tile.own.1 / 4);
         let sums: Vec<Vec<Var<'b>>> =
-            (0..tile.own * quads).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
+            (0..own_rows * quads).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
         b.repeat(&(div_ceil(&self.k, tile.k) + 1), |step| {
-            let next_a = a_block.fetch(left, top, step * tile.k, THREADS);
-            let next_b = b_block.fetch(right, step * tile.k, side, THREADS);
+            let (a_block, b_block) = blocks(step);
+            let next_a = a_block.fetch(&*left, top, step * tile.k, THREADS);
+            let next_b = b_block.fetch(&*right, step * tile.k, side, THREADS);
             b.when(step.above(0), || {
+                let (a_block, b_block) = blocks(step - 1);
                 b.repeat(tile.k / 4 / slices, |at| {
                     let depth = at * slices + slice;
-                    let rows: Vec<Quad<'b>> = (0..tile.own).map(|row| a_block.get(y + row * down, depth)).collect();
+                    let rows: Vec<Quad<'b>> = (0..own_rows).map(|row| a_block.get(y + row * down, depth)).collect();
                     for quad in 0..quads {
                         let columns = [0, 1, 2, 3].map(|lane| b_block.get(depth * 4 + lane, x + quad * across));
                         for (row, values) in rows.iter().enumerate() {
@@ -123,27 +159,27 @@ impl Product {
                     }
                 });
             });
-            b.barrier();
+            if turns == 1 {
+                b.barrier();
+            }
             a_block.put(next_a, THREADS);
             b_block.put(next_b, THREADS);
             b.barrier();
         });
 
         let finish = |row: Val<'b>, quad: Val<'b>, values: &[Val<'b>]| {
-            b.when((top + row).below(&self.m), || {
-                cx.finish_quad(corner.0 + top + row, corner.1, side + quad * 4, &self.n, values);
-            });
+            self.finish(cx, corner, top + row, side + quad * 4, values)
         };
         let sums = (0..).zip(&sums).map(|(at, sums)| (at, sums.iter().map(|sum| sum.get()).collect::<Quad<'b>>()));
         if slices == 1 {
             // Through an array, so that the epilogue is written once and the sums above need no index.
-            let results = b.memory(Space::Private(tile.own * tile.own), Type::F32);
+            let results = b.memory(Space::Private(own_rows * quads * 4), Type::F32);
             sums.for_each(|(at, sums)| results.store(b.u32(at), &sums));
-            b.repeat(tile.own * quads, |at| {
+            b.repeat(own_rows * quads, |at| {
                 finish(y + at / quads * down, x + at % quads * across, &results.load(at, 4))
             });
         } else {
-            let partial = Staged { memory, start: 0, quads: across, pitch: across, rows: slices * tile.m };
+            let partial = Staged { memory, start: b.u32(0), quads: across, pitch: across, rows: slices * tile.m };
             sums.for_each(|(row, sums)| partial.set(slice * tile.m + y + row * down, x, &sums));
             b.barrier();
             let row = b.thread() / across;
@@ -156,7 +192,7 @@ impl Product {
                 );
             });
         }
-        Grid { name, threads: THREADS, groups: &self.batch * tiles_down * tiles_across }
+        Grid { name, threads: THREADS, groups }
     }
 }
 
@@ -173,7 +209,15 @@ mod tests {
 
     #[test]
     fn small_products_take_small_tiles() {
-        let tile = |m, n: i64, k: i64| Tile::choose(1, m, &n.into(), &k.into());
+        let product = |m: i64, n: i64, k: i64| Product {
+            batch: Dim::ONE,
+            m: m.into(),
+            n: n.into(),
+            k: k.into(),
+            expected: (1, m as u64),
+        };
+        let tile = |m, n, k| Tile::choose(&product(m, n, k), false);
+        assert_eq!(Tile::choose(&product(4096, 4096, 4096), true), VAST);
         assert_eq!(tile(4096, 4096, 4096), HUGE);
         assert_eq!(tile(3136, 256, 64), LARGE);
         assert_eq!(tile(49, 2048, 512), SMALL);

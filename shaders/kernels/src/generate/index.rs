@@ -33,8 +33,13 @@ pub(super) fn lanes_for(size: &Dim) -> u32 {
 
 /// Whether four neighbours along `axis`, from a multiple of four, are always one aligned vector.
 pub(super) fn is_vector(view: &View, axis: usize) -> bool {
+    has_runs(view, axis, 4)
+}
+
+/// The same for any number of neighbours.
+pub(super) fn has_runs(view: &View, axis: usize, len: u32) -> bool {
     let others = view.strides.iter().enumerate().filter(|(other, _)| *other != axis).map(|(_, stride)| stride);
-    view.strides[axis] == 1 && others.chain([&view.offset]).all(|dim| divides(4, dim))
+    view.strides[axis] == 1 && others.chain([&view.offset]).all(|dim| divides(len, dim))
 }
 
 /// A size to choose a tiling for: the true one, or a middling one if it is symbolic.

@@ -4,7 +4,7 @@ use tensorweft_compiler::Access;
 
 use super::Grid;
 use super::context::Context;
-use super::gemm::{Product, Tile};
+use super::gemm::{Operands, Product};
 use super::index::{count, guess, last};
 use super::matrix::Strided;
 
@@ -12,9 +12,11 @@ pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
     let [batch @ .., m, k] = &a.view.shape[..] else { unreachable!("a matrix has two axes") };
     let n = last(&b.view.shape);
     let known_batch = batch.iter().filter_map(|dim| dim.as_usize()).product::<usize>();
-    let tile = Tile::choose(known_batch as u64, guess(m), n, k);
-    let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), tile };
-    let batch = product.batch(cx);
-    let [a, b] = [a, b].map(|access| Strided::new(cx, access, batch));
-    product.generate(cx, "matmul", [&a, &b], (batch * m, cx.b.u32(0)))
+    let expected = (known_batch as u64, guess(m));
+    let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), expected };
+    product.generate(cx, "matmul", cx.mma_for(&[a, b]), |batch| Operands {
+        left: Box::new(Strided::new(cx, a, batch)),
+        right: Box::new(Strided::new(cx, b, batch)),
+        corner: (batch * m, cx.b.u32(0)),
+    })
 }

@@ -1,10 +1,10 @@
 //! The load hook of the tiled kernels: a matrix that is read four columns at a time, and the tile that it is read into.
 
-use tensorweft_compiler::Access;
+use tensorweft_compiler::{Access, View};
 use tensorweft_graph::Dim;
 
 use super::context::{Context, Source};
-use super::index::{distance, divides, is_vector};
+use super::index::{distance, divides, has_runs, is_vector};
 use crate::ir::{Mem, Val};
 
 pub(super) type Quad<'b> = Vec<Val<'b>>;
@@ -17,6 +17,19 @@ pub(super) trait Matrix<'b> {
     fn is_transposed(&self) -> bool {
         false
     }
+
+    /// The transpose, if [`Matrix::is_transposed`] and two strides describe it.
+    fn turned(&self) -> Option<Strided<'b>> {
+        None
+    }
+
+    /// The buffer, whether a position is inside the matrix, and its element there.
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>);
+
+    /// Whether `len` values of a row, from a multiple of `len`, are always one aligned run, all inside or all outside.
+    fn has_runs(&self, _len: u32) -> bool {
+        false
+    }
 }
 
 /// One matrix of a batch, under any strides.
@@ -25,7 +38,8 @@ pub(super) struct Strided<'b> {
     start: Val<'b>,
     shape: [Dim; 2],
     strides: [Dim; 2],
-    vectors: bool,
+    /// Of the whole batch.
+    view: View,
 }
 
 impl<'b> Strided<'b> {
@@ -38,7 +52,7 @@ impl<'b> Strided<'b> {
             start: distance(batch, &view.shape[..axis], &view.strides[..axis]) + &view.offset,
             shape: pair(&view.shape),
             strides: pair(&view.strides),
-            vectors: is_vector(view, axis + 1),
+            view: view.clone(),
         }
     }
 
@@ -48,14 +62,14 @@ impl<'b> Strided<'b> {
     }
 
     fn load(&self, row: Val<'b>, column: Val<'b>, lanes: u32) -> Quad<'b> {
-        let inside = row.below(&self.shape[0]) & column.below(&self.shape[1]);
-        self.source.load_if(inside, self.start + row * &self.strides[0] + column * &self.strides[1], lanes)
+        let (source, inside, start) = self.locate(row, column);
+        source.load_if(inside, start, lanes)
     }
 }
 
 impl<'b> Matrix<'b> for Strided<'b> {
     fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
-        if !self.vectors {
+        if !is_vector(&self.view, self.view.shape.len() - 1) {
             return (0..4).map(|lane| self.value(row, column + lane)).collect();
         }
         let (quad, columns) = (self.load(row, column, 4), &self.shape[1]);
@@ -68,6 +82,22 @@ impl<'b> Matrix<'b> for Strided<'b> {
     fn is_transposed(&self) -> bool {
         self.strides[0] == 1 && self.strides[1] != 1
     }
+
+    fn turned(&self) -> Option<Self> {
+        let rank = self.view.shape.len();
+        let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        let [shape, strides] = [&self.shape, &self.strides].map(|[rows, columns]| [columns.clone(), rows.clone()]);
+        self.is_transposed().then(|| Self { shape, strides, view: self.view.permute(&order), ..*self })
+    }
+
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+        let inside = row.below(&self.shape[0]) & column.below(&self.shape[1]);
+        (self.source, inside, self.start + row * &self.strides[0] + column * &self.strides[1])
+    }
+
+    fn has_runs(&self, len: u32) -> bool {
+        has_runs(&self.view, self.view.shape.len() - 1, len) && divides(len, &self.shape[1])
+    }
 }
 
 /// A block of a matrix in workgroup memory, row by row, as vectors of four.
@@ -75,7 +105,7 @@ impl<'b> Matrix<'b> for Strided<'b> {
 pub(super) struct Staged<'b> {
     pub(super) memory: Mem<'b>,
     /// Where the block starts, how many vectors a row holds, and how far apart rows are.
-    pub(super) start: u32,
+    pub(super) start: Val<'b>,
     pub(super) quads: u32,
     pub(super) pitch: u32,
     pub(super) rows: u32,

@@ -1,4 +1,4 @@
-//! One generator for each kind of kernel. They write plain IR, and know no target's gaps.
+//! One generator for each kind of kernel. They write IR, and know what a target offers but none of its gaps.
 //!
 //! Known dims are baked in and symbolic ones are arguments. A tiling is chosen from a guess at the symbolic ones, and
 //! is right for any.
@@ -6,6 +6,7 @@
 mod attention;
 mod context;
 mod conv;
+mod cores;
 mod depthwise;
 mod expr;
 mod gemm;
@@ -28,6 +29,7 @@ use tensorweft_graph::{Anchor, DType, Dim, Op, Result, Sizes, TensorType};
 
 use self::context::Context;
 use crate::ir::{Builder, Program};
+use crate::target::Abilities;
 
 /// WebGPU's default limit on the storage buffers of one kernel.
 pub const MAX_BUFFERS: usize = 8;
@@ -92,10 +94,10 @@ struct Grid {
     groups: Dim,
 }
 
-pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], subgroups: bool) -> Vec<Generated> {
+pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], can: &Abilities) -> Vec<Generated> {
     let launch = |kernel: &Kernel, write: &dyn Fn(&Context<'_>) -> Grid| {
         let b = Builder::default();
-        let cx = Context::new(&b, kernel, buffers, subgroups);
+        let cx = Context::new(&b, kernel, buffers, can);
         let Grid { name, threads, groups } = write(&cx);
         let buffers = cx.into_bindings();
         Generated { name, program: b.finish(threads), buffers, groups }
@@ -120,8 +122,9 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], su
         }
         Work::Conv { x, w, window, groups } => conv::generate(cx, x, w, window, *groups),
         Work::Pool { x, op, window } => pool::generate(cx, x, *op, window),
-        Work::Attention { q, k, v, bias, scale, zero_nan } => {
-            attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
-        }
+        Work::Attention { q, k, v, bias, scale, zero_nan } => match cores::attention::Blocks::choose(cx, [q, k, v]) {
+            Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
+            None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
+        },
     })]
 }

@@ -102,13 +102,16 @@ impl Team {
         if self.size == 1 {
             return values.to_vec();
         }
+        if let Some(warp) = cx.can.warp {
+            return self.fold_by_warps(cx, fold, values, warp);
+        }
         let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
         let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
         shared.store(thread, values);
         b.barrier();
 
         // WebGPU does not say which threads make up a subgroup, so each subgroup folds the whole array by itself.
-        if let (Some(op), true, 1, [value]) = (fold.subgroup_op(), cx.subgroups, self.teams, values) {
+        if let (Some(op), true, 1, [value]) = (fold.subgroup_op(), cx.can.subgroups, self.teams, values) {
             let [width, rank] = [Op::SubgroupSize, Op::SubgroupRank].map(|op| b.emit(op, Type::U32, &[]));
             let total = b.var(fold.identity(cx));
             b.repeat((width + (self.size - 1)) / width, |step| {
@@ -129,6 +132,24 @@ impl Team {
             b.barrier();
         });
         shared.load(thread - member * self.spacing(), lanes)
+    }
+
+    /// Members that share a warp exchange their values directly. Only a team that spans warps needs memory.
+    fn fold_by_warps<'b>(self, cx: &Context<'b>, fold: Fold, values: &[Val<'b>], warp: u32) -> Vec<Val<'b>> {
+        let (b, lanes, together) = (cx.b, values.len() as u32, (warp / self.spacing()).clamp(1, self.size));
+        let levels = 0..together.ilog2();
+        let exchange =
+            |&x: &Val<'b>| levels.clone().fold(x, |x, level| fold.join(x, x.shuffle_xor(self.spacing() << level)));
+        let values: Vec<Val<'b>> = values.iter().map(exchange).collect();
+        if together == self.size {
+            return values;
+        }
+        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
+        shared.store(b.thread(), &values);
+        b.barrier();
+        let first = b.thread() - self.member(cx) * self.spacing();
+        let parts = (0..self.size).step_by(together as usize).map(|at| shared.load(first + at * self.spacing(), lanes));
+        parts.reduce(|x, y| x.into_iter().zip(y).map(|(x, y)| fold.join(x, y)).collect()).unwrap_or_default()
     }
 
     /// The fold of `load(0)` to `load(count - 1)`, each of `lanes` values. Only `active` teams load. The work may be cut

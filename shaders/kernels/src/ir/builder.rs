@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use tensorweft_graph::Dim;
 
 use super::fold::fold;
-use super::{Argument, AtomicOp, Memory, Op, Operand, Program, Space, Statement, Type, Val, Value};
+use super::{Argument, AtomicOp, Intrinsic, Memory, Op, Operand, Program, Space, Statement, Type, Val, Value};
 
 #[derive(Default)]
 pub struct Builder {
@@ -147,9 +147,22 @@ impl Builder {
     }
 
     pub fn var<'b>(&'b self, initial: Val<'b>) -> Var<'b> {
-        let var = Var(self.memory(Space::Private(1), initial.ty()));
+        let var = self.unset_var(initial.ty());
         var.set(initial);
         var
+    }
+
+    /// A variable that must be set before it is read.
+    pub fn unset_var(&self, ty: Type) -> Var<'_> {
+        Var(self.memory(Space::Private(1), ty))
+    }
+
+    pub fn intrinsic(&self, op: Intrinsic, operands: &[Val<'_>]) -> Vec<Val<'_>> {
+        let (state, (ty, count)) = (&mut *self.state.borrow_mut(), op.results());
+        let results: Vec<Value> = (0..count).map(|_| state.register(ty, state.nested.len())).collect();
+        let operands = operands.iter().map(|operand| operand.value).collect();
+        state.push(Statement::Intrinsic { op, results: results.clone(), operands });
+        results.into_iter().map(|result| self.val(result)).collect()
     }
 
     pub fn barrier(&self) {
@@ -202,6 +215,16 @@ pub struct Mem<'b> {
 }
 
 impl<'b> Mem<'b> {
+    /// The position in [`Program::memories`].
+    pub fn number(self) -> usize {
+        self.memory
+    }
+
+    /// The same bytes as elements of another type.
+    pub fn view(self, element: Type) -> Self {
+        self.builder.memory(Space::View(self.memory), element)
+    }
+
     /// The `index`th vector of `lanes` elements.
     pub fn load(self, index: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
         let state = &mut *self.builder.state.borrow_mut();
@@ -255,7 +278,7 @@ fn without_unused(body: Vec<Statement>, used: &mut HashSet<Value>) -> Vec<Statem
         match &mut statement {
             Statement::Let { result, .. } if !used.contains(result) => continue,
             Statement::Load { lanes, .. } if !lanes.iter().any(|lane| used.contains(lane)) => continue,
-            Statement::Let { operands, .. } => used.extend(operands.iter()),
+            Statement::Let { operands, .. } | Statement::Intrinsic { operands, .. } => used.extend(operands.iter()),
             Statement::Load { index, .. } => used.extend([*index]),
             Statement::Store { lanes, index, .. } => used.extend(lanes.iter().chain([&*index])),
             Statement::Atomic { index, value, .. } => used.extend([*index, *value]),

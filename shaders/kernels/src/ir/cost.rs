@@ -31,12 +31,12 @@ impl Program {
     fn add_cost(&self, body: &[Statement], times: u64, given: &HashMap<Value, u64>, cost: &mut Cost) {
         for statement in body {
             let instructions = match statement {
-                Statement::Let { .. } | Statement::Barrier => 1,
+                Statement::Let { .. } | Statement::Barrier | Statement::Intrinsic { .. } => 1,
                 Statement::Atomic { .. } => BUFFER_ACCESS,
                 Statement::Load { lanes, memory, .. } | Statement::Store { lanes, memory, .. } => {
-                    match self.memories[*memory].space {
+                    match self.space(*memory) {
                         Space::Input | Space::Output => BUFFER_ACCESS * lanes.len() as u64,
-                        Space::Workgroup(_) => lanes.len() as u64,
+                        Space::Workgroup(_) | Space::View(_) => lanes.len() as u64,
                         Space::Private(_) => 0,
                     }
                 }

@@ -37,6 +37,9 @@ fn block(f: &mut fmt::Formatter<'_>, body: &[Statement], indent: usize) -> fmt::
             Statement::Atomic { op, memory, index, value } => format!("atomic {op:?} m{memory}[{index}] {value}"),
             Statement::If { condition, .. } => format!("if {condition}"),
             Statement::Loop { counter, count, .. } => format!("for {counter} in 0..{count}"),
+            Statement::Intrinsic { op, results, operands } => {
+                format!("{op:?}{} ->{}", spaced(operands), spaced(results))
+            }
             Statement::Barrier => "barrier".into(),
         };
         writeln!(f, "{:indent$}{line}", "")?;

@@ -1,4 +1,4 @@
-//! Constant folding. No op on constants alone survives it, so a target's own rules for those never apply.
+//! Constant folding. No op of WGSL on constants alone survives it, so that language's own rules for those never apply.
 
 use super::Value::Constant;
 use super::{Op, Type, Value};
@@ -8,6 +8,7 @@ pub(super) fn fold(op: Op, ty: Type, operands: &[Value]) -> Option<Value> {
     let ones = u64::MAX >> (64 - ty.bits());
     match (op, operands) {
         _ if op.is_subgroup() => None,
+        (Op::FromHalf | Op::ToHalf | Op::ToTf32, _) => None,
         (Op::Select, &[Constant(_, condition), yes, no]) => Some(if condition != 0 { yes } else { no }),
         (Op::Select, &[_, yes, no]) => (yes == no).then_some(yes),
         (_, &[Constant(from, x)]) => Some(Constant(ty, unary(op, from, ty, x) & ones)),

@@ -8,10 +8,12 @@ mod builder;
 mod cost;
 mod display;
 mod fold;
+mod mma;
 mod val;
 
 pub use builder::{Builder, Mem, Var};
 pub use cost::Cost;
+pub use mma::{Fragment, Mma, Unit};
 use tensorweft_graph::Dim;
 pub use val::{Operand, Val};
 
@@ -88,6 +90,12 @@ pub enum Op {
     Convert,
     /// Between `U32` and `F32`.
     Bitcast,
+    /// The `F32` that the low 16 bits of a `U32` stand for as an f16. This and the next two are not for WGSL.
+    FromHalf,
+    /// The bits of the nearest f16.
+    ToHalf,
+    /// The bits of the nearest TF32.
+    ToTf32,
 
     Add,
     Sub,
@@ -121,11 +129,16 @@ pub enum Op {
     SubgroupSize,
     /// The thread's number among them.
     SubgroupRank,
+    /// The `U32` of the thread whose number differs from this one's in the bits of a constant, within a warp.
+    ShuffleXor,
 }
 
 impl Op {
     pub fn is_subgroup(self) -> bool {
-        matches!(self, Self::SubgroupSum | Self::SubgroupMax | Self::SubgroupSize | Self::SubgroupRank)
+        matches!(
+            self,
+            Self::SubgroupSum | Self::SubgroupMax | Self::SubgroupSize | Self::SubgroupRank | Self::ShuffleXor
+        )
     }
 }
 
@@ -133,6 +146,34 @@ impl Op {
 pub enum AtomicOp {
     And,
     Or,
+}
+
+/// What only some targets have. A chunk is 16 bytes, and an index here counts chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intrinsic {
+    /// From the left operand's words, the right one's and the sums, to the new sums. A whole warp must reach it.
+    Multiply(Mma),
+    /// Four matrices of 8×8 16-bit values in workgroup memory. Thread `8i + j` of the warp gives the index of row `j` of
+    /// matrix `i`, and thread `4j + w` gets word `w` of row `j` of each matrix, or of its transpose.
+    LoadMatrices { memory: usize, transposed: bool },
+    /// Starts to copy a chunk from a buffer to workgroup memory. It takes the index in `to`, the index in `from`, and
+    /// the bytes to read: 16, or 0 to store zeros.
+    Copy { to: usize, from: usize },
+    /// Makes a group of the copies that this thread has started since the last group.
+    CommitCopies,
+    /// Waits for all of this thread's groups but so many of the latest.
+    AwaitCopies(u32),
+}
+
+impl Intrinsic {
+    /// The type and the number of the results.
+    fn results(self) -> (Type, u32) {
+        match self {
+            Self::Multiply(mma) => (Type::F32, mma.fragments()[2].values()),
+            Self::LoadMatrices { .. } => (Type::U32, 4),
+            _ => (Type::U32, 0),
+        }
+    }
 }
 
 /// An access of `n` lanes (1, 2 or 4) at `index` touches the elements from `n · index` on, so it is always aligned.
@@ -172,6 +213,11 @@ pub enum Statement {
     },
     /// Orders workgroup memory. Every thread of the workgroup must reach it.
     Barrier,
+    Intrinsic {
+        op: Intrinsic,
+        results: Vec<Value>,
+        operands: Vec<Value>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,6 +230,8 @@ pub enum Space {
     Workgroup(u32),
     /// This many elements for each thread. With one, it is a variable.
     Private(u32),
+    /// The bytes of this earlier memory, which is not private, as elements of another type. Not for WGSL.
+    View(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -216,18 +264,38 @@ pub struct Program {
     pub body: Vec<Statement>,
 }
 
+/// Calls `visit` on every statement, outer ones first.
+pub(crate) fn walk(body: &[Statement], visit: &mut impl FnMut(&Statement)) {
+    for statement in body {
+        visit(statement);
+        if let Statement::If { body, .. } | Statement::Loop { body, .. } = statement {
+            walk(body, visit);
+        }
+    }
+}
+
 impl Program {
     /// Calls `visit` on every statement, outer ones first.
     pub fn walk(&self, visit: &mut impl FnMut(&Statement)) {
-        fn walk(body: &[Statement], visit: &mut impl FnMut(&Statement)) {
-            for statement in body {
-                visit(statement);
-                if let Statement::If { body, .. } | Statement::Loop { body, .. } = statement {
-                    walk(body, visit);
-                }
-            }
-        }
         walk(&self.body, visit);
+    }
+
+    /// The memory whose bytes `memory` stands for: itself, unless it is a view.
+    pub fn viewed(&self, memory: usize) -> usize {
+        if let Space::View(of) = self.memories[memory].space { self.viewed(of) } else { memory }
+    }
+
+    /// Where those bytes are.
+    pub fn space(&self, memory: usize) -> Space {
+        self.memories[self.viewed(memory)].space
+    }
+
+    pub fn uses_matrix(&self) -> bool {
+        let mut found = false;
+        self.walk(&mut |statement| {
+            found |= matches!(statement, Statement::Intrinsic { op: Intrinsic::Multiply(_), .. })
+        });
+        found
     }
 
     /// For each memory, the lanes of its narrowest access. An atomic has one.

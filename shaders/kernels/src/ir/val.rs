@@ -122,6 +122,19 @@ impl<'b> Val<'b> {
         (self.bits() | self.builder.argument(Argument::Zero)).as_float()
     }
 
+    /// This value as another thread has it; see [`Op::ShuffleXor`].
+    pub fn shuffle_xor(self, flipped: u32) -> Self {
+        let word = |x: Self| self.builder.emit(Op::ShuffleXor, Type::U32, &[x, self.builder.u32(flipped)]);
+        match self.ty() {
+            Type::F32 => word(self.bits()).as_float(),
+            Type::Bool => word(self.to(Type::U32)).above(0),
+            Type::U64 => {
+                (word((self >> 32).to(Type::U32)).to(Type::U64) << 32) | word(self.to(Type::U32)).to(Type::U64)
+            }
+            _ => word(self),
+        }
+    }
+
     /// The bits of a float.
     pub fn bits(self) -> Self {
         self.builder.emit(Op::Bitcast, Type::U32, &[self])

@@ -81,6 +81,7 @@ impl<'b> Pass<'b> {
                     self.block(body);
                 }),
                 Statement::Barrier => b.barrier(),
+                Statement::Intrinsic { op, .. } => unreachable!("WGSL is never given {op:?}"),
             }
         }
     }

@@ -56,6 +56,7 @@ impl Printer<'_> {
                 Space::Workgroup(len) => {
                     self.line(format!("var<workgroup> m{number}: array<{item}, {}>;", len.div_ceil(width)));
                 }
+                Space::View(_) => unreachable!("WGSL is never given a view"),
                 Space::Private(1) => private.push(format!("  var m{number}: {scalar};")),
                 Space::Private(len) => private.push(format!("  var m{number}: array<{scalar}, {len}>;")),
             }
@@ -107,6 +108,7 @@ impl Printer<'_> {
                 self.line(format!("for (var {counter} = 0u; {counter} < {}; {counter}++) {{", operand(*count)));
                 self.block(body);
             }
+            Statement::Intrinsic { op, .. } => unreachable!("WGSL is never given {op:?}"),
             Statement::Barrier => self.line("workgroupBarrier();"),
         }
     }
@@ -195,6 +197,7 @@ fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
         // Counted rather than read from the built-ins, since WebGPU does not promise that a subgroup is full.
         Op::SubgroupSize => "subgroupAdd(1u)".into(),
         Op::SubgroupRank => "subgroupExclusiveAdd(1u)".into(),
+        Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::ShuffleXor => unreachable!("WGSL is never given {op:?}"),
         Op::IsNan => unreachable!("legalisation removes {op:?}"),
     }
 }

@@ -1,0 +1,112 @@
+//! Moves blocks of an operand from its buffer into a [`Panel`], a chunk to a thread, keeping the buffer's own order.
+//!
+//! Where chunks are contiguous and aligned they move as they are, by asynchronous copies if the target has them. Any
+//! other operand is gathered through its load hook.
+
+use super::panel::{Line, Panel};
+use super::{Words, pack};
+use crate::generate::context::Context;
+use crate::generate::matrix::{Matrix, Strided};
+use crate::ir::{Intrinsic, Mma, Val};
+
+pub(super) struct Feed<'a, 'b> {
+    given: &'a dyn Matrix<'b>,
+    /// The transpose of `given`, if it is that one's rows which are contiguous.
+    turned: Option<Strided<'b>>,
+    /// Whether the depth runs down the rows of [`Feed::matrix`].
+    depth_down: bool,
+    mma: Mma,
+    async_copies: bool,
+}
+
+/// Chunks in registers on their way to a panel.
+pub(super) struct Fetched<'b> {
+    panel: Panel<'b>,
+    /// Whether this thread has any.
+    mine: Val<'b>,
+    chunks: Vec<(Val<'b>, Words<'b>)>,
+}
+
+impl<'a, 'b> Feed<'a, 'b> {
+    /// With `depth_down`, the depth runs down the rows of `given`, as in the right operand of a matmul.
+    pub(super) fn new(cx: &Context<'b>, mma: Mma, given: &'a dyn Matrix<'b>, depth_down: bool) -> Self {
+        let turned = given.turned();
+        Self { given, depth_down: depth_down != turned.is_some(), turned, mma, async_copies: cx.can.async_copies }
+    }
+
+    fn matrix(&self) -> &dyn Matrix<'b> {
+        self.turned.as_ref().map_or(self.given, |turned| turned)
+    }
+
+    pub(super) fn line(&self) -> Line {
+        match self.depth_down {
+            false => Line::Row,
+            true if self.mma.per_word() == 2 && self.mma.loads_matrices() => Line::Values,
+            true => Line::Words,
+        }
+    }
+
+    /// Whether a line is made by interleaving two rows of the matrix.
+    fn interleaves(&self) -> bool {
+        self.line() == Line::Words && self.mma.per_word() == 2
+    }
+
+    pub(super) fn moves_chunks(&self) -> bool {
+        self.matrix().has_runs(4 * self.mma.per_word())
+    }
+
+    pub(super) fn is_async(&self) -> bool {
+        self.async_copies && self.moves_chunks() && !self.interleaves()
+    }
+
+    /// Starts to move the block at `row` and `depth` of the operand into `panel`.
+    pub(super) fn start(&self, panel: Panel<'b>, row: Val<'b>, depth: Val<'b>, threads: u32) -> Fetched<'b> {
+        let (b, per_chunk, per_line) = (row.builder, panel.per_chunk(), 1 + u32::from(self.interleaves()));
+        let ((top, height), (side, width)) = match self.depth_down {
+            true => ((depth, panel.depth), (row, panel.rows)),
+            false => ((row, panel.rows), (depth, panel.depth)),
+        };
+        let (lines, across) = (height / per_line, width / per_chunk);
+        let (own_line, chunk) = (b.thread() / across, b.thread() % across);
+        let mine = if lines * across < threads { own_line.below(lines) } else { b.bool(true) };
+        let mut chunks = Vec::new();
+        for first in (0..lines).step_by((threads / across) as usize) {
+            let place = |chunk| panel.place((b.u32(first - first % 8), own_line + first % 8), chunk, 1);
+            let (row, column) = (top + (own_line + first) * per_line, side + chunk * per_chunk);
+            if self.is_async() {
+                let (source, inside, start) = self.matrix().locate(row, column);
+                let copy = Intrinsic::Copy { to: panel.memory.number(), from: source.number() };
+                let operands = [place(chunk), inside.select(start / per_chunk, 0), inside.select(b.u32(16), 0)];
+                b.when(mine, || drop(b.intrinsic(copy, &operands)));
+            } else if self.interleaves() {
+                let pairs = self.chunk(row, column).into_iter().zip(self.chunk(row + 1, column));
+                let words: Words<'b> =
+                    pairs.flat_map(|(x, y)| [(x & 0xffff) | (y << 16), (x >> 16) | (y & 0xffff_0000)]).collect();
+                chunks.extend((0u32..).zip(words.chunks(4)).map(|(at, words)| (place(chunk * 2 + at), words.to_vec())));
+            } else {
+                chunks.push((place(chunk), self.chunk(row, column)));
+            }
+        }
+        Fetched { panel, mine, chunks }
+    }
+
+    fn chunk(&self, row: Val<'b>, column: Val<'b>) -> Words<'b> {
+        let (matrix, per_word) = (self.matrix(), self.mma.per_word());
+        if self.moves_chunks() {
+            let (source, inside, start) = matrix.locate(row, column);
+            return source.words().load_if(inside, start / per_word, 4);
+        }
+        let values: Vec<Val<'b>> = (0..per_word).flat_map(|quad| matrix.quad(row, column + quad * 4)).collect();
+        values.chunks(per_word as usize).map(|values| pack(self.mma, values)).collect()
+    }
+}
+
+impl Fetched<'_> {
+    /// Stores the chunks. Asynchronous copies have none, and are awaited instead.
+    pub(super) fn land(self) {
+        if !self.chunks.is_empty() {
+            let store = || self.chunks.iter().for_each(|(place, words)| self.panel.memory.store(*place, words));
+            self.mine.builder.when(self.mine, store);
+        }
+    }
+}

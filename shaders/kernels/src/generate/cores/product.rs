@@ -1,0 +1,155 @@
+//! The tiled product that matmul and conv share, on matrix instructions.
+//!
+//! Four or eight warps compute one tile of the result, and walk the depth in blocks. Each operand has a ring of panels:
+//! three or four when its copies are asynchronous, and two when it passes through registers. The fragments of the next
+//! piece are read while this one is multiplied, also across the block's one barrier.
+
+use super::drain::{self, drain};
+use super::feed::Feed;
+use super::panel::{Panel, chunks};
+use super::{Kept, Sums, Words, multiply, piece_depth};
+use crate::generate::Grid;
+use crate::generate::context::Context;
+use crate::generate::gemm::{Operands, Product};
+use crate::generate::index::{div_ceil, guess};
+use crate::ir::{Intrinsic, Mma, Space, Type, Val};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Tile {
+    m: u32,
+    n: u32,
+    /// The depth of a block.
+    pieces: u32,
+    /// Panels in the ring of an asynchronous operand. The first three tiles fill 48 KiB with them.
+    stages: u32,
+}
+
+const HUGE: Tile = Tile { m: 128, n: 128, pieces: 2, stages: 3 };
+const TALL: Tile = Tile { m: 128, n: 64, pieces: 2, stages: 4 };
+const LARGE: Tile = Tile { m: 64, n: 64, pieces: 4, stages: 3 };
+const SMALL: Tile = Tile { m: 32, n: 32, pieces: 4, stages: 4 };
+
+impl Tile {
+    fn choose(product: &Product, mma: Mma, moves_chunks: bool) -> Self {
+        // A gather takes a register or more for each value, which leaves too few for a large tile or a deep block.
+        let tiles: &[Tile] = if moves_chunks { &[HUGE, TALL, LARGE] } else { &[LARGE] };
+        let tile = tiles.iter().copied().find(|tile| product.suits(tile.m, tile.n)).unwrap_or(SMALL);
+        let is_deep = moves_chunks && guess(&product.k) > u64::from(2 * piece_depth(mma));
+        if is_deep { tile } else { Self { pieces: 2, ..tile } }
+    }
+}
+
+/// One operand on its way to a warp.
+struct Side<'a, 'b> {
+    feed: Feed<'a, 'b>,
+    /// The first of the ring, and how many there are.
+    panel: Panel<'b>,
+    slots: u32,
+    /// The tile's first row or column in the product.
+    first: Val<'b>,
+    /// Where the warp's share of the tile starts, and its size.
+    own: (Val<'b>, u32),
+}
+
+/// As [`Product::generate`].
+pub(in crate::generate) fn generate<'a, 'b: 'a>(
+    cx: &Context<'b>,
+    product: &Product,
+    mma: Mma,
+    name: &'static str,
+    operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
+) -> Grid {
+    let (b, any) = (cx.b, operands(cx.b.u32(0)));
+    let tile = Tile::choose(product, mma, feeds(cx, mma, &any).iter().all(Feed::moves_chunks));
+    let ([batch, top, side], groups) = product.place(cx, tile.m, tile.n);
+    let operands = operands(batch);
+    let feeds = feeds(cx, mma, &operands);
+
+    // A warp of 32 can keep 64×64 sums only if no operand needs registers on its way.
+    let any_async = feeds.iter().any(Feed::is_async);
+    let across = if tile.n == HUGE.n && mma.warp() == 32 && !feeds.iter().all(Feed::is_async) { 4 } else { 2 };
+    let (warp, threads, depth) = (b.thread() / mma.warp(), 2 * across * mma.warp(), tile.pieces * piece_depth(mma));
+    let (height, width) = (tile.m / 2, tile.n / across);
+
+    let [left_slots, right_slots] = feeds.each_ref().map(|feed| if feed.is_async() { tile.stages } else { 2 });
+    let left_chunks = left_slots * chunks(mma, tile.m, depth);
+    let staged = 4 * (left_chunks + right_slots * chunks(mma, tile.n, depth));
+    let memory = b.memory(Space::Workgroup(staged.max(drain::words(2 * across, width))), Type::U32);
+    let panel =
+        |feed: &Feed<'_, 'b>, start, rows| Panel { memory, mma, start: b.u32(start), rows, depth, line: feed.line() };
+    let [left, right] = feeds;
+    let (own_top, own_side) = (warp / across * height, warp % across * width);
+    let sides = [
+        Side { panel: panel(&left, 0, tile.m), feed: left, slots: left_slots, first: top, own: (own_top, height) },
+        Side {
+            panel: panel(&right, left_chunks, tile.n),
+            feed: right,
+            slots: right_slots,
+            first: side,
+            own: (own_side, width),
+        },
+    ];
+
+    // Blocks past the end of the depth are moved like any other, as zeros.
+    let start = |block: Val<'b>, is_async: bool| {
+        let sides = sides.iter().filter(|side| side.feed.is_async() == is_async);
+        let start = |side: &Side<'_, 'b>| {
+            side.feed.start(side.panel.slot(block % side.slots), side.first, block * depth, threads)
+        };
+        let fetched: Vec<_> = sides.map(start).collect();
+        if is_async && any_async {
+            b.intrinsic(Intrinsic::CommitCopies, &[]);
+        }
+        fetched
+    };
+    let meet = |pending: u32| {
+        if any_async {
+            b.intrinsic(Intrinsic::AwaitCopies(pending), &[]);
+        }
+        b.barrier();
+    };
+    let read = |block: Val<'b>, piece: u32| -> [Vec<Words<'b>>; 2] {
+        [0, 1].map(|at| {
+            let Side { panel, slots, own, .. } = &sides[at];
+            panel.slot(block % *slots).read(mma.fragments()[at], own.0, own.1, piece)
+        })
+    };
+
+    (0..tile.stages).for_each(|block| drop(start(b.u32(block), true)));
+    start(b.u32(0), false).into_iter().for_each(|fetched| fetched.land());
+    meet(tile.stages - 1);
+    let ahead = read(b.u32(0), 0).map(|operands| Kept::new(&operands));
+    let zeros = vec![vec![b.f32(0.0); mma.fragments()[2].values() as usize]; (width / mma.columns()) as usize];
+    let kept: Vec<Kept<'b>> = (0..height / Mma::ROWS).map(|_| Kept::new(&zeros)).collect();
+    b.repeat(&div_ceil(&product.k, depth), |block| {
+        let fetched = start(block + 1, false);
+        let mut sums: Vec<Vec<Sums<'b>>> = kept.iter().map(Kept::get).collect();
+        let mut add = |[lefts, rights]: &[Vec<Words<'b>>; 2]| {
+            sums.iter_mut().zip(lefts).for_each(|(sums, left)| multiply(mma, sums, left, rights));
+        };
+        let mut current = ahead.each_ref().map(Kept::get);
+        for piece in 1..tile.pieces {
+            add(&std::mem::replace(&mut current, read(block, piece)));
+        }
+        // Every warp has now read all of this block, so after the barrier its panels are free.
+        fetched.into_iter().for_each(|fetched| fetched.land());
+        meet(tile.stages - 2);
+        let next = read(block + 1, 0);
+        start(block + tile.stages, true);
+        add(&current);
+        ahead.iter().zip(&next).for_each(|(kept, operands)| kept.set(operands));
+        kept.iter().zip(&sums).for_each(|(kept, sums)| kept.set(sums));
+    });
+    if any_async {
+        b.intrinsic(Intrinsic::AwaitCopies(0), &[]);
+    }
+
+    drain(mma, memory, &kept.iter().map(Kept::get).collect::<Vec<_>>(), |row, column, quad| {
+        product.finish(cx, operands.corner, top + own_top + row, side + own_side + column, quad);
+    });
+    Grid { name, threads, groups }
+}
+
+fn feeds<'a, 'b>(cx: &Context<'b>, mma: Mma, operands: &'a Operands<'_, 'b>) -> [Feed<'a, 'b>; 2] {
+    [Feed::new(cx, mma, &*operands.left, false), Feed::new(cx, mma, &*operands.right, true)]
+}

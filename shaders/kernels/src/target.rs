@@ -1,0 +1,101 @@
+//! What kernels are printed for, and what each target lets a generator use.
+
+use tensorweft_graph::DType;
+
+use crate::ir::{Mma, Program, Unit};
+use crate::{WgslTarget, native, wgsl};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Wgsl(WgslTarget),
+    Ptx(PtxTarget),
+    Hip(HipTarget),
+}
+
+/// An NVIDIA card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PtxTarget {
+    /// The compute capability times ten: 61 or more, with no upper bound.
+    pub sm: u32,
+    /// Allows matrix instructions, where the card has them.
+    pub matrix: bool,
+    /// Allows those instructions to round f32 operands to TF32.
+    pub tf32: bool,
+}
+
+/// An AMD card.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HipTarget {
+    /// Such as `gfx90a`. Features after a colon are ignored.
+    pub gfx: String,
+    /// The threads of a wave: 32 or 64.
+    pub wave: u32,
+    /// Allows matrix instructions, where the card has them.
+    pub matrix: bool,
+}
+
+/// All that a generator knows of its target.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Abilities {
+    /// Subgroup reductions, over threads that the target chooses.
+    pub(crate) subgroups: bool,
+    /// This many consecutive threads run together, and can shuffle. Such a target also has [`NATIVE_SHARED_BYTES`] of
+    /// workgroup memory and some 250 registers a thread.
+    pub(crate) warp: Option<u32>,
+    /// At most one for each dtype.
+    pub(crate) matrix: Vec<Mma>,
+    pub(crate) async_copies: bool,
+}
+
+/// The most that CUDA lets a kernel declare. ROCm allows more.
+pub(crate) const NATIVE_SHARED_BYTES: u32 = 48 << 10;
+
+impl Target {
+    pub(crate) fn language(&self) -> &'static str {
+        match self {
+            Self::Wgsl(_) => "WGSL",
+            Self::Ptx(_) => "PTX",
+            Self::Hip(_) => "HIP",
+        }
+    }
+
+    pub(crate) fn abilities(&self) -> Abilities {
+        use DType::{BF16, F16, F32};
+        let on = |unit, dtypes: &[DType]| dtypes.iter().map(|&dtype| Mma { unit, dtype }).collect();
+        match self {
+            Self::Wgsl(target) => Abilities { subgroups: target.subgroups, ..Abilities::default() },
+            Self::Ptx(target) => {
+                let matrix = match target.sm {
+                    80.. if target.matrix && target.tf32 => on(Unit::Ampere, &[F16, BF16, F32]),
+                    80.. if target.matrix => on(Unit::Ampere, &[F16, BF16]),
+                    75.. if target.matrix => on(Unit::Turing, &[F16]),
+                    _ => Vec::new(),
+                };
+                Abilities { subgroups: false, warp: Some(32), matrix, async_copies: target.sm >= 80 }
+            }
+            Self::Hip(target) => {
+                let matrix = match (target.gfx.split(':').next(), target.wave) {
+                    (Some("gfx90a" | "gfx942"), 64) if target.matrix => on(Unit::Mfma, &[F16, BF16]),
+                    (Some(gfx), 32) if target.matrix && gfx.starts_with("gfx11") => on(Unit::Wmma, &[F16, BF16]),
+                    _ => Vec::new(),
+                };
+                Abilities { warp: Some(target.wave), matrix, ..Abilities::default() }
+            }
+        }
+    }
+
+    pub(crate) fn legalise(&self, program: &Program) -> Program {
+        match self {
+            Self::Wgsl(target) => wgsl::legalise(program, *target),
+            Self::Ptx(_) | Self::Hip(_) => native::legalise(program),
+        }
+    }
+
+    pub(crate) fn print(&self, legal: &Program) -> String {
+        match self {
+            Self::Wgsl(target) => wgsl::print(legal, *target),
+            Self::Ptx(target) => native::ptx::print(legal, target.sm),
+            Self::Hip(target) => native::hip::print(legal, target.wave),
+        }
+    }
+}
