@@ -1,0 +1,50 @@
+//! The card as the compiler sees it.
+
+use std::sync::Arc;
+
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan};
+use tensorweft_graph::{Array, Op, Result, TensorType};
+use tensorweft_kernels::{MAX_BUFFERS, Target, placement};
+
+use crate::Driver;
+use crate::data::GpuArray;
+use crate::executable::Loaded;
+use crate::gpu::Gpu;
+use crate::known_answer::Checks;
+
+/// The back end named `id`, which prints its kernels for `target` and runs them through `driver`.
+pub fn backend(id: String, driver: impl Driver + 'static, target: Target) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(DriverBackend { gpu: Arc::new(Gpu::new(id, Box::new(driver))?), checks: Checks::new(target) }))
+}
+
+struct DriverBackend {
+    gpu: Arc<Gpu>,
+    checks: Checks,
+}
+
+impl Backend for DriverBackend {
+    fn id(&self) -> String {
+        self.gpu.link.id.clone()
+    }
+
+    fn placement(&self, op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
+        placement(op, operands, result)
+    }
+
+    fn max_buffers(&self) -> usize {
+        MAX_BUFFERS
+    }
+
+    fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
+        let target = self.checks.target_for(&self.gpu, &plan)?;
+        Ok(Box::new(Loaded::new(self.gpu.clone(), plan, target)?))
+    }
+
+    fn upload(&self, array: &Array) -> Result<Data> {
+        Ok(GpuArray::new(&self.gpu, self.gpu.upload(array.bytes())?, array.dtype(), array.shape()).into_data())
+    }
+
+    fn holds(&self, data: &dyn DeviceData) -> bool {
+        GpuArray::on(&self.gpu, data).is_some()
+    }
+}

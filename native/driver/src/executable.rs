@@ -1,0 +1,65 @@
+//! A plan whose weights are on the card.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tensorweft_compiler::{Data, Executable, Pending, Plan, Report};
+use tensorweft_graph::{Result, Sizes};
+use tensorweft_kernels::{GpuPlan, Target, Weight};
+
+use crate::data::GpuArray;
+use crate::gpu::Gpu;
+use crate::instance::{Instance, Weights};
+use crate::lock;
+use crate::pool::pack;
+use crate::recent::Recent;
+
+const CACHED_INSTANCES: usize = 32;
+
+pub(crate) struct Loaded {
+    gpu: Arc<Gpu>,
+    plan: GpuPlan,
+    weights: Arc<Weights>,
+    instances: Mutex<Recent<Sizes, Arc<Instance>>>,
+}
+
+impl Loaded {
+    pub(crate) fn new(gpu: Arc<Gpu>, plan: Plan, target: Target) -> Result<Self> {
+        let (plan, weights) = GpuPlan::new(plan, target);
+        Self::upload(gpu, plan, weights)
+    }
+
+    pub(crate) fn upload(gpu: Arc<Gpu>, plan: GpuPlan, weights: Vec<Weight>) -> Result<Self> {
+        let (offsets, bytes) = pack(weights.iter().map(Weight::byte_len));
+        let buffer = gpu.allocate(bytes)?;
+        for (weight, &offset) in weights.into_iter().zip(&offsets) {
+            weight.upload(|bytes| gpu.write(&buffer, offset, bytes))?;
+        }
+        let weights = Arc::new(Weights { buffer, offsets });
+        Ok(Self { gpu, plan, weights, instances: Recent::new(CACHED_INSTANCES).into() })
+    }
+
+    pub(crate) fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
+        let mut instances = lock(&self.instances);
+        if let Some(instance) = instances.get(sizes) {
+            return Ok(instance.clone());
+        }
+        let instance = Arc::new(Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.weights.clone())?);
+        instances.insert(sizes.clone(), instance.clone());
+        Ok(instance)
+    }
+}
+
+impl Executable for Loaded {
+    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
+        Ok(self.instance(sizes)?.run(inputs)?.into_iter().map(GpuArray::into_data).collect())
+    }
+
+    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
+        Box::pin(async { self.instance(sizes)?.profile(inputs) })
+    }
+
+    fn report(&self, sizes: &Sizes) -> Result<Report> {
+        self.plan.report(sizes)
+    }
+}

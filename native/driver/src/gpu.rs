@@ -1,0 +1,98 @@
+//! An open card, with what all its plans share: memory, staging and modules.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tensorweft_graph::Result;
+
+use crate::link::{Link, Owned};
+use crate::pool::{Buffer, Pool, after_out_of_memory};
+use crate::recent::Recent;
+use crate::staging::Staging;
+use crate::{Driver, Handle, Kind, lock};
+
+/// Beside those that a cached instance uses.
+const CACHED_MODULES: usize = 1024;
+
+pub(crate) struct Gpu {
+    pub(crate) link: Arc<Link>,
+    /// Cleared if the driver fails to make one.
+    pub(crate) graphs: AtomicBool,
+    pool: Arc<Pool>,
+    arena: Mutex<Option<Buffer>>,
+    /// Apart, so that a thread that waits for a result does not hold up another's inputs.
+    uploads: Mutex<Staging>,
+    downloads: Mutex<Staging>,
+    modules: Mutex<Recent<Arc<str>, Arc<Module>>>,
+}
+
+pub(crate) struct Module {
+    pub(crate) function: Handle,
+    _code: Owned,
+}
+
+/// The right to queue launches, which one run has at a time, since all use the same temporaries.
+pub(crate) struct Turn<'a> {
+    pub(crate) arena: Handle,
+    _guard: MutexGuard<'a, Option<Buffer>>,
+}
+
+impl Gpu {
+    pub(crate) fn new(id: String, driver: Box<dyn Driver>) -> Result<Self> {
+        let graphs = driver.has_graphs().into();
+        let link = Link::new(id, driver);
+        Ok(Self {
+            graphs,
+            pool: Pool::new(link.clone())?,
+            arena: Mutex::default(),
+            uploads: Staging::new(link.clone()).into(),
+            downloads: Staging::new(link.clone()).into(),
+            modules: Recent::new(CACHED_MODULES).into(),
+            link,
+        })
+    }
+
+    /// Not to be called during a [`Turn`].
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        self.link.healthy()?;
+        after_out_of_memory(self.pool.allocate(bytes), || {
+            *lock(&self.arena) = None;
+            self.pool.allocate(bytes)
+        })
+    }
+
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(bytes.len())?;
+        self.write(&buffer, 0, bytes).map(|()| buffer)
+    }
+
+    pub(crate) fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        lock(&self.uploads).write(buffer, offset, bytes)
+    }
+
+    pub(crate) fn read(&self, buffer: &Buffer) -> Result<Vec<u8>> {
+        lock(&self.downloads).read(buffer)
+    }
+
+    /// Waits for other runs to be queued, and grows the arena to at least `bytes`.
+    pub(crate) fn turn(&self, bytes: usize) -> Result<Turn<'_>> {
+        let mut guard = lock(&self.arena);
+        let arena = guard.take().filter(|arena| arena.len() >= bytes).map_or_else(|| self.pool.allocate(bytes), Ok)?;
+        Ok(Turn { arena: guard.insert(arena).address(), _guard: guard })
+    }
+
+    pub(crate) fn module(&self, source: &Arc<str>) -> Result<Arc<Module>> {
+        if let Some(module) = lock(&self.modules).get(source) {
+            return Ok(module.clone());
+        }
+        let mut function = Handle::default();
+        let code = self.link.own(Kind::Module, |driver| {
+            let module;
+            (module, function) = driver.compile(source)?;
+            Ok(module)
+        })?;
+        let module = Arc::new(Module { function, _code: code });
+        lock(&self.modules).insert(source.clone(), module.clone());
+        Ok(module)
+    }
+}

@@ -1,0 +1,178 @@
+//! A plan at one set of sizes, with its modules loaded and its temporaries laid out.
+//!
+//! A graph has its addresses baked in. The pool gives a repeated run the same ones, so a graph is recorded when a set
+//! of addresses comes up for the second time, and no input or output is ever copied to suit one.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tensorweft_compiler::Data;
+use tensorweft_graph::{DType, Error, Result};
+use tensorweft_kernels::{Dispatch, Place, Schedule};
+
+use crate::data::{GpuArray, byte_len};
+use crate::gpu::{Gpu, Module, Turn};
+use crate::link::{Event, Owned};
+use crate::pool::{Buffer, pack};
+use crate::recent::Recent;
+use crate::{Call, Handle, Kind, lock, note};
+
+const CACHED_GRAPHS: usize = 8;
+
+pub(crate) struct Weights {
+    pub(crate) buffer: Buffer,
+    pub(crate) offsets: Vec<usize>,
+}
+
+pub(crate) struct Instance {
+    /// By the addresses of the arena, the inputs and the outputs. `None` after the first run with them.
+    graphs: Mutex<Recent<Vec<Handle>, Option<Owned>>>,
+    steps: Vec<Step>,
+    gpu: Arc<Gpu>,
+    weights: Arc<Weights>,
+    slots: Vec<usize>,
+    arena_bytes: usize,
+    inputs: Vec<(usize, usize)>,
+    outputs: Vec<(DType, Vec<usize>)>,
+}
+
+struct Step {
+    module: Arc<Module>,
+    groups: u32,
+    threads: u32,
+    places: Vec<Place>,
+    words: Vec<u32>,
+}
+
+/// The buffers that belong to one run.
+struct Ends {
+    /// By position.
+    inputs: HashMap<usize, Handle>,
+    outputs: Vec<GpuArray>,
+    _uploads: Vec<Buffer>,
+}
+
+impl Instance {
+    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<Weights>) -> Result<Self> {
+        let Schedule { dispatches, slots, inputs, outputs, .. } = schedule;
+        let step = |dispatch: Dispatch| {
+            let Dispatch { shader, launch, .. } = &dispatch;
+            let locate = |error: Error| error.at(format_args!("node {:?} ({})", launch.node, launch.summary));
+            Ok(Step {
+                module: gpu.module(&shader.source).map_err(locate)?,
+                groups: dispatch.groups(),
+                threads: shader.threads,
+                words: dispatch.words(),
+                places: dispatch.places,
+            })
+        };
+        let steps = dispatches.into_iter().map(step).collect::<Result<_>>()?;
+        let (slots, arena_bytes) = pack(slots);
+        Ok(Self { graphs: Recent::new(CACHED_GRAPHS).into(), steps, gpu, weights, slots, arena_bytes, inputs, outputs })
+    }
+
+    pub(crate) fn run(&self, inputs: &[Data]) -> Result<Vec<GpuArray>> {
+        let ends = self.ends(inputs)?;
+        let turn = self.gpu.turn(self.arena_bytes)?;
+        if !self.replay(&ends, &turn)? {
+            self.launch(&self.calls(&ends, &turn))?;
+        }
+        Ok(ends.outputs)
+    }
+
+    pub(crate) fn profile(&self, inputs: &[Data]) -> Result<Vec<Duration>> {
+        let ends = self.ends(inputs)?;
+        let events = (0..=self.steps.len()).map(|_| Event::new(&self.gpu.link)).collect::<Result<Vec<_>>>()?;
+        let turn = self.gpu.turn(self.arena_bytes)?;
+        let calls = self.calls(&ends, &turn);
+        events[0].mark()?;
+        for (call, end) in calls.chunks(1).zip(&events[1..]) {
+            self.launch(call)?;
+            end.mark()?;
+        }
+        drop(turn);
+        events.windows(2).map(|pair| pair[1].since(&pair[0])).collect()
+    }
+
+    /// Brings the inputs to the card, and finds room for the outputs.
+    fn ends(&self, given: &[Data]) -> Result<Ends> {
+        let (mut inputs, mut uploads) = (HashMap::new(), Vec::new());
+        for &(position, bytes) in &self.inputs {
+            let misfit = |why: &str| Error::invalid(format!("input {position} {why}"));
+            let input = given.get(position).filter(|input| byte_len(input.dtype(), input.shape()) == bytes);
+            let buffer = match input.ok_or_else(|| misfit("does not have the size that the plan was given"))? {
+                Data::Device(data) => {
+                    &GpuArray::on(&self.gpu, &**data).ok_or_else(|| misfit("is on another device"))?.buffer
+                }
+                Data::Host(array) => {
+                    uploads.push(self.gpu.upload(array.bytes())?);
+                    &uploads[uploads.len() - 1]
+                }
+            };
+            inputs.insert(position, buffer.address());
+        }
+        let output = |(dtype, shape): &(DType, Vec<usize>)| {
+            Ok(GpuArray::new(&self.gpu, self.gpu.allocate(byte_len(*dtype, shape))?, *dtype, shape))
+        };
+        Ok(Ends { inputs, outputs: self.outputs.iter().map(output).collect::<Result<_>>()?, _uploads: uploads })
+    }
+
+    fn calls(&self, ends: &Ends, turn: &Turn<'_>) -> Vec<Call<'_>> {
+        let address = |place: &Place| match *place {
+            Place::Input(position) => ends.inputs[&position],
+            Place::Output(position) => ends.outputs[position].buffer.address(),
+            Place::Weight(position) => self.weights.buffer.address().offset(self.weights.offsets[position]),
+            Place::Slot(position) => turn.arena.offset(self.slots[position]),
+        };
+        let calls = self.steps.iter().map(|step| Call {
+            function: step.module.function,
+            groups: step.groups,
+            threads: step.threads,
+            buffers: step.places.iter().map(|place| address(place).0 as u64).collect(),
+            words: &step.words,
+        });
+        calls.collect()
+    }
+
+    fn launch(&self, calls: &[Call<'_>]) -> Result<()> {
+        // SAFETY: the calls follow the schedule, over buffers of the sizes that it names. No module or memory is
+        // released before the queue drains.
+        self.gpu.link.call(|driver| unsafe { driver.launch(calls) })
+    }
+
+    /// Queues the run as a graph, if it is warm.
+    fn replay(&self, ends: &Ends, turn: &Turn<'_>) -> Result<bool> {
+        if self.steps.len() < 2 || !self.gpu.graphs.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        let inputs = self.inputs.iter().map(|(position, _)| ends.inputs[position]);
+        let outputs = ends.outputs.iter().map(|output| output.buffer.address());
+        let addresses: Vec<Handle> = [turn.arena].into_iter().chain(inputs).chain(outputs).collect();
+        let mut graphs = lock(&self.graphs);
+        let Some(graph) = graphs.get(&addresses) else {
+            graphs.insert(addresses, None);
+            return Ok(false);
+        };
+        if graph.is_none() {
+            *graph = self.record(ends, turn)?;
+        }
+        let Some(graph) = graph else { return Ok(false) };
+        // SAFETY: the graph holds the very calls that `launch` would be given for these addresses.
+        self.gpu.link.call(|driver| unsafe { driver.launch_graph(graph.handle()) }).map(|()| true)
+    }
+
+    fn record(&self, ends: &Ends, turn: &Turn<'_>) -> Result<Option<Owned>> {
+        // SAFETY: the calls follow the schedule, and the turn keeps other threads from recording.
+        let graph = self.gpu.link.own(Kind::Graph, |driver| unsafe { driver.record_graph(&self.calls(ends, turn)) });
+        self.gpu.link.healthy()?;
+        if let Err(error) = &graph {
+            self.gpu.graphs.store(false, Ordering::Relaxed);
+            note(format_args!("kernels are launched one by one, since a graph failed: {}", error.message()));
+        }
+        Ok(graph.ok())
+    }
+}

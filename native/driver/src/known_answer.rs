@@ -1,0 +1,183 @@
+//! Matrix instructions earn their place on each card. A wrong idea of how a tile lies across a warp's registers gives
+//! wrong sums and no error, so each path first computes small cases whose answers the reference evaluator knows.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+use tensorweft_compiler::{Data, Kernel, Plan, Work, plan_for};
+use tensorweft_graph::{
+    Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
+};
+use tensorweft_kernels::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target};
+
+use crate::executable::Loaded;
+use crate::gpu::Gpu;
+use crate::{lock, note};
+
+pub(crate) struct Checks {
+    target: Target,
+    verdicts: Mutex<HashMap<Path, Verdict>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Path {
+    kind: PathKind,
+    dtype: DType,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum PathKind {
+    MatMul,
+    Conv,
+    Attention,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    /// The target has no matrix instructions for this path.
+    Plain,
+    Passed,
+    Failed,
+}
+
+impl Checks {
+    pub(crate) fn new(target: Target) -> Self {
+        Self { target, verdicts: Mutex::default() }
+    }
+
+    /// The card's target, without matrix instructions unless those that `plan` could use have passed.
+    pub(crate) fn target_for(&self, gpu: &Arc<Gpu>, plan: &Plan) -> Result<Target> {
+        let (mut verdicts, mut found) = (lock(&self.verdicts), Vec::new());
+        for kernel in &plan.kernels {
+            let Some(path) = Path::of(kernel, plan) else { continue };
+            let verdict = match verdicts.get(&path) {
+                Some(&verdict) => verdict,
+                None => self.judge(gpu, path, kernel.work.name())?,
+            };
+            verdicts.insert(path, verdict);
+            found.push(verdict);
+        }
+        let matrix = found.contains(&Verdict::Passed) && !found.contains(&Verdict::Failed);
+        Ok(match self.target.clone() {
+            Target::Ptx(target) => Target::Ptx(PtxTarget { matrix, ..target }),
+            Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
+            target => target,
+        })
+    }
+
+    fn judge(&self, gpu: &Arc<Gpu>, path: Path, name: &str) -> Result<Verdict> {
+        let mut verdict = Verdict::Plain;
+        for case in path.cases()? {
+            match case.run(gpu, &self.target) {
+                Ok(true) => verdict = Verdict::Passed,
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    let (id, dtype, why) = (&gpu.link.id, path.dtype, error.message());
+                    note(format_args!(
+                        "on {id}, the matrix instructions for {dtype} {name} failed their known-answer check, so the \
+                         plain kernels run: {why}"
+                    ));
+                    return Ok(Verdict::Failed);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(verdict)
+    }
+}
+
+impl Path {
+    fn of(kernel: &Kernel, plan: &Plan) -> Option<Self> {
+        let (kind, operand) = match &kernel.work {
+            Work::MatMul { a, .. } => (PathKind::MatMul, a),
+            Work::Conv { x, .. } => (PathKind::Conv, x),
+            Work::Attention { q, .. } => (PathKind::Attention, q),
+            _ => return None,
+        };
+        Some(Self { kind, dtype: plan.buffer(operand.buffer).dtype })
+    }
+
+    /// Each takes several steps along its sum and ends within a tile. Operands that lie differently in memory are
+    /// loaded by different instructions, so a matmul has a case for each way.
+    fn cases(self) -> Result<Vec<Case>> {
+        let case = |build: fn(&mut Case) -> Result<Value>| {
+            let mut case = Case { graph: Graph::new(), inputs: Vec::new(), dtype: self.dtype, rng: Rng::with_seed(1) };
+            case.graph.outputs = vec![build(&mut case)?];
+            Ok(case)
+        };
+        match self.kind {
+            PathKind::MatMul => [weighted_matmul, transposed_matmul].into_iter().map(case).collect(),
+            PathKind::Conv => case(conv).map(|case| vec![case]),
+            PathKind::Attention => case(attention).map(|case| vec![case]),
+        }
+    }
+}
+
+fn weighted_matmul(case: &mut Case) -> Result<Value> {
+    let (a, b) = (case.input(&[40, 136])?, case.weights(&[136, 72])?);
+    case.graph.matmul(a, b)
+}
+
+fn transposed_matmul(case: &mut Case) -> Result<Value> {
+    let (a, b) = (case.input(&[72, 40])?, case.input(&[40, 72])?);
+    let (a, b) = (case.graph.transpose(a)?, case.graph.transpose(b)?);
+    case.graph.matmul(a, b)
+}
+
+fn conv(case: &mut Case) -> Result<Value> {
+    let operands = [case.input(&[1, 6, 7, 16])?, case.weights(&[40, 3, 3, 16])?];
+    let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
+    case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &operands)
+}
+
+fn attention(case: &mut Case) -> Result<Value> {
+    let qkv = [case.input(&[40, 32])?, case.input(&[72, 32])?, case.input(&[72, 32])?];
+    case.graph.attention(qkv, None, 1.0, false)
+}
+
+struct Case {
+    graph: Graph,
+    inputs: Vec<Array>,
+    dtype: DType,
+    rng: Rng,
+}
+
+impl Case {
+    /// Quarters within ±1, whose products and sums are exact even in TF32.
+    fn array(&mut self, shape: &[usize]) -> Result<Array> {
+        let values = (0..shape.iter().product()).map(|_| Scalar::from(f64::from(self.rng.i8(-4..=4)) / 4.0));
+        Array::from_scalars(self.dtype, shape, values)
+    }
+
+    fn input(&mut self, shape: &[usize]) -> Result<Value> {
+        let array = self.array(shape)?;
+        let value = self.graph.input(array.ty());
+        self.inputs.push(array);
+        Ok(value)
+    }
+
+    fn weights(&mut self, shape: &[usize]) -> Result<Value> {
+        self.array(shape).map(|array| self.graph.constant(array))
+    }
+
+    /// Whether the case uses matrix instructions; it is only run if so. A wrong answer is `ErrorKind::Unsupported`.
+    fn run(&self, gpu: &Arc<Gpu>, target: &Target) -> Result<bool> {
+        let (plan, weights) = GpuPlan::new(plan_for(&self.graph, MAX_BUFFERS, true), target.clone());
+        if !plan.schedule(&Sizes::new())?.dispatches.iter().any(|dispatch| dispatch.shader.uses_matrix) {
+            return Ok(false);
+        }
+        let inputs: Vec<Data> = self.inputs.iter().cloned().map(Data::Host).collect();
+        let outputs = Loaded::upload(gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(&inputs)?;
+        let expected = reference::evaluate(&self.graph, &self.inputs)?;
+        // A few roundings of the result, and of attention's weights. A misplaced element is off by far more.
+        let precision = if self.dtype == DType::BF16 { 3e-2 } else { 4e-3 };
+        for (index, (found, expected)) in outputs[0].to_host()?.scalars().zip(expected[0].scalars()).enumerate() {
+            let close = (found.as_f64() - expected.as_f64()).abs() <= precision * expected.as_f64().abs().max(1.0);
+            if !close {
+                return Err(Error::unsupported(format!("element {index} is {found} instead of {expected}")));
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,36 @@
+//! Runs plans through a vendor's driver. A back end is a [`Driver`], which is a binding and no more.
+//!
+//! All of a card's work goes into one queue, in order. So memory can be handed out again as soon as its last use has
+//! been queued, and one arena serves the temporaries of every run.
+//!
+//! This crate opens no library, and knows nothing of what an op means. It is internal: its API is outside the
+//! compatibility promise.
+
+mod backend;
+mod card;
+mod data;
+mod driver;
+mod executable;
+mod gpu;
+mod instance;
+mod known_answer;
+mod link;
+pub mod machine;
+mod pool;
+mod recent;
+mod staging;
+
+pub use backend::backend;
+pub use card::{Card, OpenOptions, text_in};
+pub use driver::{Call, Direction, Driver, ENTRY, Failure, Handle, Kind};
+
+/// No lock here guards anything that a panic could leave half changed.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Tells the user of a slower way that is taken.
+pub fn note(text: std::fmt::Arguments<'_>) {
+    use std::io::Write;
+    _ = writeln!(std::io::stderr(), "note: {text}");
+}
