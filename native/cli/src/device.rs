@@ -16,17 +16,27 @@ pub struct DeviceArgs {
     /// Threads that work on the CPU [default: WEFT_THREADS, else all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Let f32 matmul, conv and attention round their operands to TF32, on CUDA from compute capability 8.0
+    #[arg(long)]
+    pub tf32: bool,
 }
 
 impl DeviceArgs {
     pub fn open(&self) -> Result<Device> {
         let name = if self.device.is_empty() { "auto" } else { &self.device };
         let options = self.threads.iter().fold(DeviceOptions::default(), |options, n| options.threads(n.get()));
-        let device = Device::open_with(name, &options)?;
-        if name == "auto" {
+        let device = Device::open_with(name, &options.tf32(self.tf32))?;
+        if matches!(name, "auto" | "gpu") {
             console::note(format_args!("using {device}: {}", device.reason()));
         }
+        if self.tf32 && !self.uses_tf32(&device) {
+            console::note(format_args!("{device} has no TF32, so f32 stays f32"));
+        }
         Ok(device)
+    }
+
+    pub fn uses_tf32(&self, device: &Device) -> bool {
+        self.tf32 && device.info().compute_capability >= Some((8, 0))
     }
 
     pub fn threads(&self) -> Result<usize> {

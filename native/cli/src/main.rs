@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tensorweft::ErrorKind;
 
-use crate::commands::{bench, check, devices, inspect, run};
+use crate::commands::{bench, check, devices, doctor, inspect, run, selftest};
 
 const COMPARISON_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -27,6 +27,8 @@ Examples:
   weft run hf:Xenova/all-MiniLM-L6-v2 --text \"A cat sleeps.\" --text \"A kitten naps.\"
   weft run resnet50.onnx --input cat.jpg --output logits.npz
   weft bench resnet50.onnx --runs 20 --profile
+  weft bench matmul --size 4096 --precision f16
+  weft doctor --require cuda
 
 Exit status: 0 fine, 1 a comparison failed, 2 bad input or usage, 3 the device is absent or was lost.";
 
@@ -45,13 +47,17 @@ struct Cli {
 enum Command {
     /// List the devices of this machine
     Devices,
+    /// Say of each back end that it is usable, or why not and what to do
+    Doctor(doctor::Args),
+    /// Hold every kind of kernel on a device to the reference
+    Selftest(selftest::Args),
     /// Run a model once and show its outputs
     Run(run::Args),
     /// Show a model's inputs, outputs, ops and plan, or write its kernels' source
     Inspect(inspect::Args),
     /// Compare models' outputs with expected ones, in the ONNX test-data layout
     Check(check::Args),
-    /// Time a model
+    /// Time a model or a built-in workload
     Bench(bench::Args),
 }
 
@@ -59,10 +65,12 @@ fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
     let agreed = match command {
         Command::Devices => devices::execute(json).map(|()| true),
+        Command::Doctor(args) => doctor::execute(&args, json).map(|()| true),
+        Command::Selftest(args) => selftest::execute(&args, json),
         Command::Run(args) => run::execute(&args, json).map(|()| true),
         Command::Inspect(args) => inspect::execute(&args, json).map(|()| true),
         Command::Check(args) => check::execute(&args, json),
-        Command::Bench(args) => bench::execute(&args, json).map(|()| true),
+        Command::Bench(args) => bench::execute(&args, json),
     };
     match agreed {
         Ok(true) => ExitCode::SUCCESS,

@@ -1,4 +1,4 @@
-//! A tensor runtime: one op graph, run on tuned CPU kernels or on any GPU that wgpu reaches.
+//! A tensor runtime: one op graph, run on tuned CPU kernels or on any GPU that CUDA, ROCm or wgpu reaches.
 //!
 //! Run a model:
 //!
@@ -33,6 +33,8 @@ mod device;
 mod files;
 mod model;
 
+#[doc(hidden)]
+pub use device::doctor;
 pub use device::{Device, DeviceInfo, DeviceOptions};
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};

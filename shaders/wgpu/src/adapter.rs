@@ -7,9 +7,9 @@ use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::WgslTarget;
 use wgpu::{DeviceType, Features};
 
-use crate::IN_BROWSER;
 use crate::backend::WgpuBackend;
 use crate::gpu::Gpu;
+use crate::{IN_BROWSER, vulkan};
 
 /// A GPU, or a program that stands in for one, as one graphics API sees it.
 #[derive(Clone, Debug)]
@@ -22,6 +22,12 @@ pub struct Adapter {
     /// `Vulkan`, `Metal`, `DX12` or `WebGPU`.
     pub api: String,
     pub driver: String,
+    /// The PCI vendor, or 0 where the API does not say.
+    pub vendor: u32,
+    /// Its place on the bus, such as `0000:01:00.0`, where that is certain.
+    pub pci_id: Option<String>,
+    /// Of a hardware GPU under Vulkan.
+    pub memory_bytes: Option<u64>,
     /// The optional features that it has.
     pub features: WgslTarget,
     /// The size of the largest tensor that it can hold.
@@ -57,7 +63,13 @@ pub async fn adapters() -> Vec<Adapter> {
         DeviceType::VirtualGpu | DeviceType::Other => 2,
         DeviceType::Cpu => 3,
     });
-    found.into_iter().enumerate().map(|(index, inner)| Adapter::new(index, inner)).collect()
+    let mut adapters: Vec<_> = found.into_iter().enumerate().map(|(index, inner)| Adapter::new(index, inner)).collect();
+    // Under DX12 wgpu looks the id up by the card's model, so equal cards all get that of the first.
+    let ids: Vec<_> = adapters.iter().filter(|adapter| adapter.api == "DX12").map(|dx12| dx12.pci_id.clone()).collect();
+    for adapter in adapters.iter_mut().filter(|adapter| adapter.api == "DX12") {
+        adapter.pci_id.take_if(|id| ids.iter().flatten().filter(|other| *other == id).count() > 1);
+    }
+    adapters
 }
 
 impl Adapter {
@@ -68,8 +80,12 @@ impl Adapter {
             wgpu::Backend::BrowserWebGpu => "WebGPU".into(),
             other => format!("{other:?}"),
         };
+        let (memory_bytes, pci_id) = vulkan::facts(&inner).filter(|_| info.device_type != DeviceType::Cpu).unzip();
         Self {
             index,
+            vendor: info.vendor,
+            pci_id: pci_id.unwrap_or_else(|| Some(info.device_pci_bus_id).filter(|id| !id.is_empty())),
+            memory_bytes,
             name: info.name,
             software: info.device_type == DeviceType::Cpu,
             api,

@@ -16,10 +16,12 @@ mod instance;
 mod pipelines;
 mod profile;
 mod recent;
+mod vulkan;
 
 pub use adapter::{Adapter, adapters};
 pub use instance::SUBMIT_BUDGET;
 pub use tensorweft_kernels::WgslTarget;
+pub use vulkan::{Loader, loader};
 
 const IN_BROWSER: bool = cfg!(target_family = "wasm");
 

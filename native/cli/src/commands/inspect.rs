@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tensorweft::{Error, Result};
 use tensorweft_graph::{Dim, Port, Source};
-use tensorweft_kernels::{WgslTarget, offline_wgsl};
+use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
 use tensorweft_runtime::{DeviceHandle, Overview, session};
 
 use crate::console::{self, counted, io_error, note, table};
@@ -23,7 +23,7 @@ pub struct Args {
     /// Write one source file for each distinct kernel, and show that plan. No device is needed or opened
     #[arg(long, value_name = "LANGUAGE", requires = "out")]
     emit: Option<Language>,
-    /// The processor that ptx or hip is for, such as sm_80 or gfx90a
+    /// The processor that ptx or hip is for [default: sm_80, gfx90a]
     #[arg(long, requires = "emit")]
     target: Option<String>,
     /// The folder for --emit, made if need be
@@ -44,28 +44,62 @@ enum Language {
     Hip,
 }
 
+impl Language {
+    /// Also the extension of its files.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Wgsl => "wgsl",
+            Self::Ptx => "ptx",
+            Self::Hip => "hip",
+        }
+    }
+
+    /// The target, and its name for people.
+    fn target(self, processor: Option<&str>, tf32: bool) -> Result<(Target, String)> {
+        let unknown = |processor, help| {
+            Error::invalid(format!("{processor:?} is not a target for {}", self.name())).with_help(help)
+        };
+        match (self, processor) {
+            (Self::Wgsl, None) => Ok((Target::Wgsl(WgslTarget::default()), "WGSL".into())),
+            (Self::Wgsl, Some(_)) => {
+                Err(Error::invalid("WGSL is the same for every GPU").with_help("leave out --target"))
+            }
+            (Self::Ptx, _) => {
+                let name = processor.unwrap_or("sm_80");
+                let sm = name.strip_prefix("sm_").and_then(|sm| sm.parse().ok()).filter(|sm| (61..1000).contains(sm));
+                let sm =
+                    sm.ok_or_else(|| unknown(name, "give sm_61 or later, as in sm_86 for compute capability 8.6"))?;
+                Ok((Target::Ptx(PtxTarget { sm, matrix: true, tf32 }), format!("PTX on {name}")))
+            }
+            (Self::Hip, _) => {
+                let name = processor.unwrap_or("gfx90a");
+                // A decimal generation, then two hexadecimal digits.
+                let digits = name.strip_prefix("gfx").filter(|digits| digits.bytes().all(|c| c.is_ascii_hexdigit()));
+                let generation = digits.and_then(|digits| digits[..digits.len().checked_sub(2)?].parse::<u8>().ok());
+                let generation = generation.ok_or_else(|| unknown(name, "give one such as gfx90a or gfx1100"))?;
+                let wave = if generation >= 10 { 32 } else { 64 };
+                Ok((Target::Hip(HipTarget { gfx: name.into(), wave, matrix: true }), format!("HIP on {name}")))
+            }
+        }
+    }
+}
+
 pub fn execute(args: &Args, json: bool) -> Result<()> {
-    let absent =
-        |language| Error::unsupported(format!("{language} is not in this version")).with_help("use --emit wgsl");
     let (device, device_id, device_text) = match args.emit {
         None => {
             let device = args.device.open()?;
             (device.as_ref().clone(), device.info().id.clone(), device.to_string())
         }
-        Some(Language::Ptx) => return Err(absent("--emit ptx")),
-        Some(Language::Hip) => return Err(absent("--emit hip")),
-        Some(Language::Wgsl) if args.target.is_some() => {
-            return Err(Error::invalid("WGSL is the same for every GPU").with_help("leave out --target"));
-        }
-        Some(Language::Wgsl) => {
+        Some(language) => {
+            let (target, text) = language.target(args.target.as_deref(), args.device.tf32)?;
             let host = tensorweft_cpu::backend(&Default::default())?;
-            (DeviceHandle::new(offline_wgsl(WgslTarget::default()), host), "wgsl".into(), "WGSL".into())
+            (DeviceHandle::new(offline(target), host), language.name().into(), text)
         }
     };
     let model = Model::open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let plan = pollster::block_on(session::overview(&model.compile(&device, true)?, &inputs.tensors()))?;
-    let files = args.out.as_ref().map(|folder| emit(&plan, folder)).transpose()?;
+    let files = args.emit.zip(args.out.as_ref()).map(|(language, folder)| emit(&plan, language, folder)).transpose()?;
     if !json {
         return console::print(&lines(&model, &inputs, &plan, &device_text));
     }
@@ -132,9 +166,11 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
 }
 
 /// Writes each distinct kernel's source, and returns the files' names.
-fn emit(plan: &Overview, folder: &Path) -> Result<Vec<String>> {
-    let sources =
-        plan.launches.iter().filter_map(|launch| Some((format!("{}.wgsl", launch.kernel), launch.source.as_ref()?)));
+fn emit(plan: &Overview, language: Language, folder: &Path) -> Result<Vec<String>> {
+    let sources = plan
+        .launches
+        .iter()
+        .filter_map(|launch| Some((format!("{}.{}", launch.kernel, language.name()), launch.source.as_ref()?)));
     let sources: BTreeMap<String, _> = sources.collect();
     let write = || -> io::Result<()> {
         fs::create_dir_all(folder)?;

@@ -3,8 +3,10 @@
 pub mod bench;
 pub mod check;
 pub mod devices;
+pub mod doctor;
 pub mod inspect;
 pub mod run;
+pub mod selftest;
 
 use tensorweft::{Result, Session, Tensor};
 use tensorweft_graph::Array;

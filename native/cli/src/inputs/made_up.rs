@@ -21,10 +21,10 @@ pub struct ShapeArgs {
     /// Make up seeded data of this shape, as in pixel_values=1x3x224x224; repeat it. Other inputs that are not given
     /// take their declared shapes
     #[arg(long, value_name = "NAME=SHAPE", value_parser = parse_shape)]
-    shape: Vec<(Option<String>, Vec<usize>)>,
+    pub shape: Vec<(Option<String>, Vec<usize>)>,
     /// The size of the leading axis of made-up inputs [default: 1]
     #[arg(long, value_name = "N")]
-    batch: Option<NonZeroUsize>,
+    pub batch: Option<NonZeroUsize>,
 }
 
 fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {

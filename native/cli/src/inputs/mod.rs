@@ -65,6 +65,10 @@ impl Inputs {
 }
 
 impl InputArgs {
+    pub fn any(&self) -> bool {
+        !self.input.is_empty() || !self.text.is_empty() || self.image.any()
+    }
+
     /// Without `shapes`, every input must be given.
     pub fn gather(&self, model: &Model, shapes: Option<&ShapeArgs>) -> Result<Inputs> {
         let ports = model.onnx.inputs();

@@ -9,6 +9,8 @@ fn the_cpu_is_listed() {
     let first = &Folder::new().weft("devices --json").exits(0).json()["devices"][0];
     assert_eq!((&first["id"], &first["software"]), (&"cpu".into(), &false.into()));
     assert!(!first["name"].as_str().unwrap().is_empty());
+    let forced = Outcome::of(Folder::new().command("devices --json").env("WEFT_CPU_ISA", "portable")).exits(0).json();
+    assert_eq!(forced["devices"][0]["architecture"], "portable");
 }
 
 #[test]

@@ -62,10 +62,24 @@ fn host_ops_are_counted_and_named() {
 }
 
 #[test]
-fn other_languages_are_a_clear_error() {
-    for flags in ["ptx --target sm_80", "hip"] {
-        Folder::with_model(dense())
-            .weft(&format!("inspect . --out k --emit {flags}"))
-            .refuses(&["not in this version"]);
+fn ptx_and_hip_are_written_for_the_target_without_a_device() {
+    for (language, target, mark) in
+        [("ptx", "sm_61", ".target sm_61"), ("ptx", "sm_80", ".target sm_80"), ("hip", "gfx90a", "weft_main")]
+    {
+        let folder = Folder::with_model(dense());
+        let line = format!("inspect . --out k --emit {language} --target {target} --device cuda:99 --json");
+        let report = folder.weft(&line).exits(0).json();
+        let [file] = &report["files"].as_array().unwrap()[..] else { panic!("{report}") };
+        let path = folder.path("k").join(file.as_str().unwrap());
+        assert!(path.extension().unwrap() == language && fs::read_to_string(path).unwrap().contains(mark));
+    }
+}
+
+#[test]
+fn a_target_of_another_language_is_refused() {
+    for flags in
+        ["ptx --target gfx90a", "ptx --target sm_52", "hip --target sm_80", "hip --target gfx9", "wgsl --target x"]
+    {
+        Folder::with_model(dense()).weft(&format!("inspect . --out k --emit {flags}")).refuses(&[]);
     }
 }

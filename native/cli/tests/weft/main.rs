@@ -4,11 +4,14 @@ mod bad_input;
 mod bench;
 mod check;
 mod devices;
+mod doctor;
 #[cfg(feature = "hub")]
 mod hub;
 mod images;
 mod inspect;
 mod onnx;
 mod run;
+mod selftest;
 mod support;
 mod text;
+mod workloads;

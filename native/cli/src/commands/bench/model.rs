@@ -1,0 +1,34 @@
+//! Times a model, from inputs on the host to outputs there.
+
+use std::time::Instant;
+
+use serde_json::json;
+use tensorweft::{Device, Error, Result};
+
+use super::{Args, Measured, ms, profile, time_runs};
+use crate::commands::run_to_host;
+use crate::model::Model;
+
+pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
+    if args.workload.any() {
+        return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
+            .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
+    }
+    let model = Model::open(&args.model)?;
+    let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
+    let tensors = inputs.tensors();
+
+    let start = Instant::now();
+    let session = model.compile(device, true)?;
+    let load_ms = ms(model.load_time + start.elapsed());
+    let times = time_runs(args, || run_to_host(&session, &tensors).map(drop))?;
+    let kernels = args.profile.then(|| profile::profile(&session, &tensors)).transpose()?;
+    Ok(Measured {
+        inputs: inputs.describe(),
+        load_ms,
+        times,
+        keys: json!({"input_shapes": inputs.shapes_json(), "profile": kernels}),
+        lines: kernels.map(profile::lines).unwrap_or_default(),
+        right: true,
+    })
+}

@@ -1,0 +1,137 @@
+//! Which device a name and its requirements get, and why. An API is asked only when its turn comes.
+
+use std::fmt;
+
+use super::machine::{Api, Machine, Route, unavailable, visible};
+use super::{DeviceInfo, DeviceOptions};
+use crate::{Error, Result};
+
+const NAMES: &str = "a device is auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]";
+const SEE_DEVICES: &str = "choose a device that `weft devices` lists";
+const SEE_DOCTOR: &str = "`weft doctor` gives the remedy for each back end";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Auto,
+    Gpu,
+    Named(Api, Option<usize>),
+}
+
+impl Request {
+    pub fn parse(name: &str) -> Result<Self> {
+        let unknown = || Error::invalid(format!("{name:?} is not the name of a device")).with_help(NAMES);
+        let (family, index) = match name.split_once(':') {
+            Some((family, index)) => (family, Some(index.parse().map_err(|_| unknown())?)),
+            None => (name, None),
+        };
+        match (family, index) {
+            ("auto", None) => Ok(Self::Auto),
+            ("gpu", None) => Ok(Self::Gpu),
+            ("cpu", None) => Ok(Self::Named(Api::Cpu, None)),
+            ("cuda", _) => Ok(Self::Named(Api::Cuda, index)),
+            ("rocm", _) => Ok(Self::Named(Api::Rocm, index)),
+            ("wgpu", _) => Ok(Self::Named(Api::Wgpu, index)),
+            _ => Err(unknown()),
+        }
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Gpu => f.write_str("gpu"),
+            Self::Named(api, None) => api.fmt(f),
+            Self::Named(api, Some(index)) => write!(f, "{api}:{index}"),
+        }
+    }
+}
+
+pub struct Choice<T> {
+    pub opened: T,
+    pub info: DeviceInfo,
+    pub reason: String,
+}
+
+pub fn choose<M: Machine>(machine: &M, request: Request, options: &DeviceOptions) -> Result<Choice<M::Opened>> {
+    let choice = match request {
+        Request::Named(api, index) => named(machine, api, index, options),
+        Request::Auto if options.allows(Api::Cpu) => best_gpu(machine, options).or_else(|why_not| {
+            Ok(Choice { reason: why_not.message().into(), ..named(machine, Api::Cpu, None, options)? })
+        }),
+        Request::Auto | Request::Gpu => best_gpu(machine, options),
+    };
+    choice.map_err(|error| error.at(format_args!("device {request} is not available")))
+}
+
+/// The first of an API's devices that may be used. If that one fails to open, no other takes its place.
+fn named<M: Machine>(
+    machine: &M,
+    api: Api,
+    index: Option<usize>,
+    options: &DeviceOptions,
+) -> Result<Choice<M::Opened>> {
+    let routes = machine.routes(api)?;
+    let mut refusals = Vec::new();
+    for route in routes.iter().filter(|route| index.is_none_or(|index| index == route.index)) {
+        match eligible(machine, route, options) {
+            Ok(()) => return Ok(chosen(machine.open(route)?, route, "it was asked for", &refusals)),
+            Err(refusal) => refusals.push(refusal),
+        }
+    }
+    Err(match refusals.first().and_then(Error::help) {
+        Some(help) => unavailable(joined(None, &refusals), help),
+        None => {
+            let ids: Vec<&str> = routes.iter().map(|route| &route.info.id[..]).collect();
+            unavailable(format!("there is only {}", ids.join(", ")), SEE_DEVICES)
+        }
+    })
+}
+
+/// The first hardware GPU that meets the requirements, opens, and gives a known answer.
+fn best_gpu<M: Machine>(machine: &M, options: &DeviceOptions) -> Result<Choice<M::Opened>> {
+    let mut passed_over = Vec::new();
+    for api in Api::GPUS.into_iter().filter(|&api| options.allows(api)) {
+        for route in machine.routes(api).map_err(|error| passed_over.push(error.at(api))).unwrap_or_default() {
+            let tried = match route.info.software {
+                true => Err(refusal(&route, "is a software adapter", SEE_DOCTOR)),
+                false => eligible(machine, &route, options).and_then(|()| proven(machine, &route)),
+            };
+            match tried {
+                Ok(opened) => return Ok(chosen(opened, &route, "it is the best usable GPU", &passed_over)),
+                Err(error) => passed_over.push(error),
+            }
+        }
+    }
+    let sole_remedy = passed_over.first().and_then(Error::help).filter(|_| passed_over.len() == 1);
+    Err(unavailable(joined(Some("no usable hardware GPU was found"), &passed_over), sole_remedy.unwrap_or(SEE_DOCTOR)))
+}
+
+/// Whether the device is visible and meets the requirements.
+pub fn eligible(machine: &impl Machine, route: &Route, options: &DeviceOptions) -> Result<()> {
+    visible(machine, route).map_err(|hidden| refusal(route, hidden.message(), hidden.help().unwrap_or(SEE_DOCTOR)))?;
+    let help = "run this on a machine that has such a GPU, or lower the requirement";
+    options.shortfall(route.api, &route.info).map_or(Ok(()), |shortfall| Err(refusal(route, &shortfall, help)))
+}
+
+/// The device, opened, once it has given a known answer.
+pub fn proven<M: Machine>(machine: &M, route: &Route) -> Result<M::Opened> {
+    let failed = |what, error: Error| {
+        refusal(route, &format!("{what}: {}", error.message()), error.help().unwrap_or(SEE_DOCTOR))
+    };
+    let opened = machine.open(route).map_err(|error| failed("failed to open", error))?;
+    machine.check(&opened).map_err(|error| failed("failed the known-answer kernel", error))?;
+    Ok(opened)
+}
+
+fn refusal(route: &Route, why: &str, help: &str) -> Error {
+    unavailable(format!("{} {why}", route.info.id), help)
+}
+
+fn chosen<T>(opened: T, route: &Route, why: &str, passed_over: &[Error]) -> Choice<T> {
+    Choice { opened, info: route.info.clone(), reason: joined(Some(why), passed_over) }
+}
+
+fn joined(lead: Option<&str>, errors: &[Error]) -> String {
+    lead.into_iter().chain(errors.iter().map(Error::message)).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,106 @@
+//! The machine that this process runs on. Each GPU library is loaded when first asked for, and not before.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use tensorweft_compiler::Backend;
+use tensorweft_driver::{Card, OpenOptions};
+use tensorweft_runtime::DeviceHandle;
+use tensorweft_wgpu::Adapter;
+
+use super::machine::{AMD, Api, Machine, NVIDIA, Route};
+use super::{DeviceInfo, DeviceOptions, known_answer, vulkan};
+use crate::Result;
+
+pub struct Host {
+    cpu: Arc<dyn Backend>,
+    cpu_info: DeviceInfo,
+    options: OpenOptions,
+    cuda: LazyCell<Result<Vec<Card>>>,
+    rocm: LazyCell<Result<Vec<Card>>>,
+    wgpu: LazyCell<Vec<Adapter>>,
+}
+
+impl Host {
+    pub fn new(options: &DeviceOptions) -> Result<Self> {
+        let settings = tensorweft_cpu::Options { threads: options.threads, isa: None };
+        let (isa, threads) = settings.resolve()?;
+        Ok(Self {
+            cpu: tensorweft_cpu::backend(&settings)?,
+            cpu_info: DeviceInfo {
+                architecture: Some(isa.to_string()),
+                details: format!("{isa}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
+                ..DeviceInfo::new("cpu".into(), tensorweft_cpu::processor_name())
+            },
+            options: OpenOptions { tf32: options.tf32 },
+            cuda: LazyCell::new(tensorweft_cuda::cards),
+            rocm: LazyCell::new(tensorweft_rocm::cards),
+            wgpu: LazyCell::new(|| pollster::block_on(tensorweft_wgpu::adapters())),
+        })
+    }
+
+    fn cards(&self, api: Api) -> Result<&[Card]> {
+        if api == Api::Cuda { &self.cuda } else { &self.rocm }.as_deref().map_err(Clone::clone)
+    }
+
+    fn card(&self, route: &Route) -> Result<&Card> {
+        Ok(self.cards(route.api)?.iter().find(|card| card.ordinal == route.index).expect("the route was listed"))
+    }
+}
+
+impl Machine for Host {
+    type Opened = DeviceHandle;
+
+    fn routes(&self, api: Api) -> Result<Vec<Route>> {
+        match api {
+            Api::Cpu => Ok(vec![Route { api, index: 0, vendor: 0, info: self.cpu_info.clone() }]),
+            Api::Cuda | Api::Rocm => Ok(self.cards(api)?.iter().map(|card| card_route(api, card)).collect()),
+            Api::Wgpu if self.wgpu.is_empty() => Err(vulkan::why_no_gpu(false)),
+            Api::Wgpu => Ok(self.wgpu.iter().map(adapter_route).collect()),
+        }
+    }
+
+    fn is_set(&self, variable: &str) -> bool {
+        std::env::var_os(variable).is_some()
+    }
+
+    fn open(&self, route: &Route) -> Result<DeviceHandle> {
+        let backend = match route.api {
+            Api::Cpu => self.cpu.clone(),
+            Api::Cuda => tensorweft_cuda::open(self.card(route)?, &self.options)?,
+            Api::Rocm => tensorweft_rocm::open(self.card(route)?, &self.options)?,
+            Api::Wgpu => pollster::block_on(self.wgpu[route.index].open(self.wgpu[route.index].features))?,
+        };
+        Ok(DeviceHandle::new(backend, self.cpu.clone()))
+    }
+
+    fn check(&self, opened: &DeviceHandle) -> Result<()> {
+        known_answer::check(opened)
+    }
+}
+
+fn card_route(api: Api, card: &Card) -> Route {
+    let info = DeviceInfo {
+        memory_bytes: Some(card.memory_bytes),
+        pci_id: Some(card.pci_id.to_lowercase()).filter(|id| !id.is_empty()),
+        architecture: Some(card.architecture.clone()),
+        compute_capability: card.compute_capability,
+        driver: Some(card.driver.clone()),
+        features: card.features.clone(),
+        ..DeviceInfo::new(format!("{api}:{}", card.ordinal), card.name.clone())
+    };
+    Route { api, index: card.ordinal, vendor: if api == Api::Cuda { NVIDIA } else { AMD }, info: info.described() }
+}
+
+fn adapter_route(adapter: &Adapter) -> Route {
+    let features = [("f16", adapter.features.f16), ("subgroups", adapter.features.subgroups)];
+    let info = DeviceInfo {
+        software: adapter.software,
+        memory_bytes: adapter.memory_bytes,
+        pci_id: adapter.pci_id.clone(),
+        driver: Some(format!("{} {}", adapter.api, adapter.driver).trim_end().into()),
+        features: features.into_iter().filter(|(_, has)| *has).map(|(name, _)| name.into()).collect(),
+        ..DeviceInfo::new(format!("wgpu:{}", adapter.index), adapter.name.clone())
+    };
+    Route { api: Api::Wgpu, index: adapter.index, vendor: adapter.vendor, info: info.described() }
+}

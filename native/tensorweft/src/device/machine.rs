@@ -1,0 +1,103 @@
+//! A machine as its APIs list it, and which of those devices may be shown and used.
+
+use std::fmt;
+
+use super::DeviceInfo;
+use crate::{Error, ErrorKind, Result};
+
+pub const NVIDIA: u32 = 0x10de;
+pub const AMD: u32 = 0x1002;
+
+/// For each PCI vendor, its API and the variables that hide its cards. HIP obeys CUDA's variable too.
+const MASKS: [(u32, Api, &[&str]); 2] = [
+    (NVIDIA, Api::Cuda, &["CUDA_VISIBLE_DEVICES"]),
+    (AMD, Api::Rocm, &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Cpu,
+    Cuda,
+    Rocm,
+    Wgpu,
+}
+
+impl Api {
+    /// Best first.
+    pub const GPUS: [Self; 3] = [Self::Cuda, Self::Rocm, Self::Wgpu];
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Rocm => "rocm",
+            Self::Wgpu => "wgpu",
+        })
+    }
+}
+
+/// A device as one API sees it.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub api: Api,
+    /// The N of `cuda:N`.
+    pub index: usize,
+    /// The PCI vendor, or 0.
+    pub vendor: u32,
+    pub info: DeviceInfo,
+}
+
+pub trait Machine {
+    type Opened;
+
+    /// An API's devices, best first, or why it has none. Asking loads that API's library.
+    fn routes(&self, api: Api) -> Result<Vec<Route>>;
+
+    fn is_set(&self, variable: &str) -> bool;
+
+    fn open(&self, route: &Route) -> Result<Self::Opened>;
+
+    /// Runs a kernel whose answer is known.
+    fn check(&self, opened: &Self::Opened) -> Result<()>;
+}
+
+pub fn unavailable(message: impl Into<String>, help: impl Into<String>) -> Error {
+    Error::new(ErrorKind::DeviceUnavailable, message).with_help(help)
+}
+
+/// Refuses a card that the user has hidden, in words that follow its name.
+///
+/// Only the vendor's library knows which cards a variable's numbers and UUIDs mean, and graphics APIs ignore them. So
+/// while one is set, wgpu may use only a card that this library lists, at the same place on the bus.
+pub fn visible(machine: &impl Machine, route: &Route) -> Result<()> {
+    let mask = MASKS.iter().find(|(vendor, ..)| route.api == Api::Wgpu && *vendor == route.vendor);
+    let Some((_, api, variables)) = mask else { return Ok(()) };
+    let set: Vec<&str> = variables.iter().copied().filter(|variable| machine.is_set(variable)).collect();
+    if set.is_empty() {
+        return Ok(());
+    }
+    let why = match machine.routes(*api) {
+        Ok(cards) if cards.iter().any(|card| card.info.is_same_card(&route.info)) => return Ok(()),
+        Ok(_) if route.info.pci_id.is_some() => String::new(),
+        Ok(_) => ", since it has no PCI id to tell it from the hidden cards".into(),
+        Err(_) => format!(", since {api} lists no card as visible"),
+    };
+    let set = set.join(" and ");
+    Err(unavailable(format!("is hidden by {set}{why}"), format!("if the card is yours to use, unset {set}")))
+}
+
+/// The CPU, then each visible card once, under its best API.
+pub fn list(machine: &impl Machine) -> Vec<DeviceInfo> {
+    let routes = [Api::Cpu].into_iter().chain(Api::GPUS).flat_map(|api| machine.routes(api).unwrap_or_default());
+    let mut cards: Vec<DeviceInfo> = Vec::new();
+    for Route { api, info, .. } in routes.filter(|route| visible(machine, route).is_ok()) {
+        // The partitions of one card share its PCI id, and are devices of their own under CUDA and ROCm.
+        match cards.iter_mut().find(|card| api == Api::Wgpu && card.is_same_card(&info)) {
+            Some(card) => card.other_ids.push(info.id),
+            None => cards.push(info),
+        }
+    }
+    cards
+}

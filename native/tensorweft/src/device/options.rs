@@ -1,0 +1,85 @@
+//! How a device is opened, and what it must be.
+
+use super::DeviceInfo;
+use super::info::mebibytes;
+use super::machine::Api;
+
+/// How a device is opened, and what it must be.
+///
+/// A requirement is never waived. `auto` and `gpu` pass over a device that falls short, and a named one is an error.
+/// Each requirement rules out the CPU and software adapters.
+///
+/// ```
+/// use tensorweft::{Device, DeviceOptions, ErrorKind};
+///
+/// let options = DeviceOptions::default().min_compute_capability(8, 0).min_memory(16 << 30);
+/// assert_eq!(Device::open_with("cpu", &options).unwrap_err().kind(), ErrorKind::DeviceUnavailable);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    pub(super) threads: Option<usize>,
+    pub(super) tf32: bool,
+    gpu: bool,
+    cuda: bool,
+    compute_capability: Option<(u32, u32)>,
+    memory_bytes: Option<u64>,
+}
+
+impl DeviceOptions {
+    /// The threads that work on the CPU, the caller's included. The default is `WEFT_THREADS`, or else all that the
+    /// process may use.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Whether f32 matmul, conv and attention may round their operands to TF32, which keeps 10 of f32's 23 fraction
+    /// bits. It is off by default. CUDA uses it from compute capability 8.0, and other devices stay with f32.
+    #[must_use]
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// Requires a hardware GPU.
+    #[must_use]
+    pub fn require_gpu(self) -> Self {
+        Self { gpu: true, ..self }
+    }
+
+    /// Requires a GPU that is reached through CUDA.
+    #[must_use]
+    pub fn require_cuda(self) -> Self {
+        Self { gpu: true, cuda: true, ..self }
+    }
+
+    /// Requires CUDA, with at least this compute capability.
+    #[must_use]
+    pub fn min_compute_capability(self, major: u32, minor: u32) -> Self {
+        Self { compute_capability: Some((major, minor)), ..self.require_cuda() }
+    }
+
+    /// Requires a GPU whose [`DeviceInfo::memory_bytes`] is known, and is at least `bytes`.
+    #[must_use]
+    pub fn min_memory(self, bytes: u64) -> Self {
+        Self { memory_bytes: Some(bytes), ..self.require_gpu() }
+    }
+
+    pub(super) fn allows(&self, api: Api) -> bool {
+        if self.cuda { api == Api::Cuda } else { !self.gpu || api != Api::Cpu }
+    }
+
+    /// The requirement that a device misses, in words that follow its name.
+    pub(super) fn shortfall(&self, api: Api, info: &DeviceInfo) -> Option<String> {
+        if !self.allows(api) || (self.gpu && info.software) {
+            return Some(format!("is not a {} GPU, which is required", if self.cuda { "CUDA" } else { "hardware" }));
+        }
+        if let Some((major, minor)) = self.compute_capability.filter(|&least| info.compute_capability < Some(least)) {
+            let own = info.compute_capability.map_or("unknown".into(), |(major, minor)| format!("{major}.{minor}"));
+            return Some(format!("has compute capability {own}, and {major}.{minor} is required"));
+        }
+        let least = self.memory_bytes.filter(|&least| info.memory_bytes < Some(least))?;
+        let own = info.memory_bytes.map_or("an unknown amount".into(), mebibytes);
+        Some(format!("has {own} of memory, and {} MiB is required", least.div_ceil(1 << 20)))
+    }
+}
