@@ -26,6 +26,30 @@ need_lavapipe() {
   "${apt[@]}" install -y --no-install-recommends mesa-vulkan-drivers libvulkan1
 }
 
+# Runs actionlint: the user's own, or else one from conda-forge. With neither, it reports a skip.
+lint_workflows() {
+  local tool="$CACHE/actionlint/bin/actionlint"
+  if command -v actionlint >/dev/null; then
+    tool=actionlint
+  elif [[ ! -x $tool ]]; then
+    command -v micromamba >/dev/null || { echo "skipped: the workflows need actionlint or micromamba"; return; }
+    micromamba create --quiet -y -p "$CACHE/actionlint" -c conda-forge actionlint=1.7.12
+  fi
+  "$tool" -config-file .github/actionlint.yaml .github/workflows/*.yml
+}
+
+# NVIDIA's PTX assembler, from the wheel of its compiler. Where there is no such wheel, its tests report a skip.
+need_ptxas() {
+  [[ $(uname -s) == Linux && ! -x $CACHE/ptxas/nvidia/cuda_nvcc/bin/ptxas ]] || return 0
+  "$CACHE/venv/bin/python" -m pip install --quiet --no-compile --target "$CACHE/ptxas" nvidia-cuda-nvcc-cu12==12.9.86
+}
+
+# HIP's headers and its run-time compiler, from conda-forge. Without micromamba, their tests report a skip.
+need_hip() {
+  [[ $(uname -sm) == "Linux x86_64" && ! -e $CACHE/hip/lib/libhiprtc.so ]] && command -v micromamba >/dev/null || return 0
+  micromamba create --quiet -y -p "$CACHE/hip" -c conda-forge hip-runtime-amd=6.3.3
+}
+
 # Runs cargo from a toolchain that has the wasm32 target: the user's own, or else one from conda-forge.
 wasm_cargo() {
   local target=wasm32-unknown-unknown toolchain="$CACHE/wasm-toolchain"

@@ -3,6 +3,9 @@
 //! One list of cases drives every device. Test binaries that need a device set `harness = false` and use
 //! `libtest_mimic`, so that they can report a skip when it is absent.
 
+pub mod cuda_standin;
+pub mod rocm_standin;
+pub mod standin;
 mod trials;
 
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};

@@ -4,6 +4,7 @@ use tensorweft_graph::{
     Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
+use super::cores;
 use crate::{Builder, Family};
 
 pub const GPU_FAMILIES: &[Family] = &[
@@ -15,10 +16,13 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "wide_integers", count: 2, build: wide_integers },
     Family { name: "split_reductions", count: 6, build: split_reductions },
     Family { name: "team_rows", count: 6, build: team_rows },
+    Family { name: "matrix_products", count: 12, build: cores::products },
+    Family { name: "matrix_convs", count: 15, build: cores::convs },
+    Family { name: "matrix_attention", count: 9, build: cores::attention },
 ];
 
 /// A dense input whose last two axes are stored the other way round if `transposed`.
-fn matrix(case: &mut Builder, dtype: DType, shape: &[usize], transposed: bool) -> Result<Value> {
+pub(super) fn matrix(case: &mut Builder, dtype: DType, shape: &[usize], transposed: bool) -> Result<Value> {
     let mut stored = dims(shape);
     if !transposed {
         return Ok(case.dense(dtype, &stored));

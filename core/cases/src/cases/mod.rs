@@ -1,6 +1,7 @@
 //! The list of families.
 
 mod anchors;
+mod cores;
 mod elementwise;
 mod folds;
 mod gpu;

@@ -1,0 +1,70 @@
+//! Cases for the kernels on matrix instructions: each dtype, tile and way in which an operand can lie in memory.
+
+use tensorweft_graph::{Anchor, DType, Dim, MapOp, Op, Result, Value, Window, dims};
+
+use super::folds::mask;
+use super::gpu::matrix;
+use crate::Builder;
+
+/// Cases take the three dtypes in turn. Also returns the number of the turn.
+fn dtype_and_round(case: &Builder) -> (DType, usize) {
+    ([DType::F16, DType::BF16, DType::F32][case.number % 3], case.number / 3)
+}
+
+/// Adds a bias. An f32 result then becomes an f16, which is as precise as TF32, so the case holds with that on too.
+fn finish(case: &mut Builder, x: Value, terms: usize) -> Result<Vec<Value>> {
+    case.magnitude = ((terms as f64).sqrt() / 3.0).max(1.0);
+    let (dtype, shape) = (case.graph.dtype(x), case.graph.shape(x).to_vec());
+    let bias = case.dense(dtype, &shape[shape.len() - 1..]);
+    let x = case.graph.map(MapOp::Add, &[x, bias])?;
+    Ok(vec![if dtype == DType::F32 { case.graph.cast(x, DType::F16)? } else { x }])
+}
+
+/// Each operand both ways round, deep enough to go round the ring of stages; then gathered ones, and the larger tiles.
+pub fn products(case: &mut Builder) -> Result<Vec<Value>> {
+    let kinds = [
+        ([1, 40, 328, 72], [false, false]),
+        ([2, 40, 136, 24], [true, true]),
+        ([1, 37, 75, 45], [false, true]),
+        ([96, 56, 8, 56], [true, false]),
+    ];
+    let (dtype, round) = dtype_and_round(case);
+    let ([batch, m, k, n], transposed) = kinds[round % kinds.len()];
+    let a = matrix(case, dtype, &[batch, m, k], transposed[0])?;
+    let b = matrix(case, dtype, &[batch, k, n], transposed[1])?;
+    let x = case.graph.matmul(a, b)?;
+    finish(case, x, k)
+}
+
+/// A conv whose spatial sizes are symbols takes the tiles of a large one, so a small image reaches each of those.
+pub fn convs(case: &mut Builder) -> Result<Vec<Value>> {
+    // The last is wide enough for the largest tile of plain f32.
+    let kinds = [(16, 104, true), (16, 56, false), (24, 112, false), (3, 64, true), (8, 200, true)];
+    let (dtype, round) = dtype_and_round(case);
+    let (channels, filters, constant) = kinds[round % kinds.len()];
+    let x = case.dense(dtype, &[3.into(), Dim::symbol("n9"), Dim::symbol("n7"), channels.into()]);
+    let w = case.array(dtype, &[filters, 3, 3, channels]);
+    let w = if constant { case.graph.constant(w) } else { case.input(w) };
+    let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
+    let x = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, w])?;
+    finish(case, x, 9 * channels)
+}
+
+/// Heads of several sizes over several blocks of keys: with a mask, with none, and with keys stored by columns.
+pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
+    let kinds = [[70, 150, 64, 64], [20, 70, 128, 128], [33, 72, 24, 40]];
+    let (dtype, round) = dtype_and_round(case);
+    let [m, n, depth, width] = kinds[round % kinds.len()];
+    let by_columns = round % kinds.len() == 2;
+    let rows = [case.dim(m, true), case.dim(n, !by_columns)];
+    let q = case.dense(dtype, &[2.into(), rows[0].clone(), depth.into()]);
+    let k = match by_columns {
+        true => matrix(case, dtype, &[2, n, depth], true)?,
+        false => case.dense(dtype, &[2.into(), rows[1].clone(), depth.into()]),
+    };
+    let v = case.dense(dtype, &[&dims(&[2]), &rows[1..], &dims(&[width])].concat());
+    let mask = mask(case, dtype, &[m, n], f64::NEG_INFINITY)?;
+    let bias = (round % kinds.len() == 0).then(|| case.input_as(&rows, mask));
+    let x = case.graph.attention([q, k, v], bias, 6.0 / (depth as f32).sqrt(), false)?;
+    finish(case, x, 1)
+}

@@ -1,0 +1,119 @@
+"""`weft` on the stand-in for NVIDIA's driver, which `cargo test` builds from tests/standin/cuda."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+from test_conformance import NODE_CASES, SUPPORTED_NODE_CASES, names
+from test_real_models import MODELS
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's loader can be pointed at the stand-in")
+
+ADD = NODE_CASES / "test_add"
+
+
+@pytest.fixture(scope="module")
+def on_standin(tmp_path_factory):
+    """Call with the command's arguments and the stand-in's settings; gives the finished process."""
+    folder = tmp_path_factory.mktemp("driver")
+    library = Path(os.environ["WEFT"]).parent / "deps/libtensorweft_standin_cuda.so"
+    (folder / "libcuda.so.1").symlink_to(library.resolve(strict=True))
+
+    def call(*args, status=0, visible=None, **settings):
+        env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "WEFT_DEVICE")}
+        env |= {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
+        env |= {"LD_LIBRARY_PATH": str(folder)} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+        done = subprocess.run([os.environ["WEFT"], *map(str, args)], capture_output=True, text=True, env=env)
+        assert status in (None, done.returncode), done.stderr + done.stdout[-3000:]
+        assert "stand-in: " not in done.stderr
+        return done
+
+    return call
+
+
+def test_cards_are_listed_and_ranked_first(on_standin):
+    devices = json.loads(on_standin("devices", "--json", cards="6.1,7.5,9.0", visible="2,0").stdout)["devices"]
+    assert [(card["id"], card["name"]) for card in devices[:2]] == [
+        ("cuda:0", "Stand-in sm_90"),
+        ("cuda:1", "Stand-in sm_61"),
+    ]
+    assert "cuda:0" in on_standin("check", ADD).stderr
+
+
+def test_asking_for_the_cpu_does_not_call_the_driver(on_standin):
+    assert "trace: cuInit" in on_standin("check", ADD, "--device", "cuda", trace=1).stderr
+    assert "trace: " not in on_standin("check", ADD, "--device", "cpu", trace=1).stderr
+
+
+def test_doctor_holds_a_card_to_a_requirement(on_standin):
+    assert "cuda: usable" in on_standin("doctor", "--min-compute-capability", "7.5", cards="7.5").stdout
+    refused = on_standin("doctor", "--min-compute-capability", "8.0", cards="7.5", status=3)
+    assert "has compute capability 7.5, and 8.0 is required" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    "settings, reason, remedy",
+    [
+        ({"fault": "stub"}, "is a CUDA toolkit's stub", "LD_LIBRARY_PATH"),
+        ({"fault": "no-compiler"}, "libnvidia-ptxjitcompiler.so.1", "from the host"),
+        ({"fault": "mismatch"}, "does not match its kernel module", "restart"),
+        ({"version": 10020}, "too old: it serves CUDA 10.2", "version 470"),
+        ({"cards": "3.7"}, "compute capability 3.7", "wgpu"),
+        ({"cards": ""}, "finds no GPU", ""),
+        ({"visible": ""}, "finds no GPU", ""),
+        ({"fault": "lost-after-0"}, "the device was lost", "dmesg"),
+    ],
+)
+def test_a_fault_has_a_reason_and_a_remedy(on_standin, settings, reason, remedy):
+    report = json.loads(on_standin("doctor", "--require", "cuda", "--json", status=3, **settings).stdout)
+    (cuda,) = (backend for backend in report["backends"] if backend["name"] == "cuda")
+    assert not cuda["usable"] and reason in cuda["reason"] and remedy in cuda["remedy"]
+    refused = on_standin("check", ADD, "--device", "cuda", status=3, **settings)
+    assert reason in refused.stderr and "help: " in refused.stderr
+    # `auto` takes another device, and says why.
+    assert reason in on_standin("check", ADD, **settings).stderr
+
+
+def test_out_of_memory_names_both_sizes(on_standin, tmp_path):
+    model = tmp_path / "relu.onnx"
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), model)
+    done = on_standin("bench", model, "--shape", "x=524288", "--device", "cuda", memory=1 << 20, status=2)
+    assert "asked for 2097152 bytes (2.0 MiB), with 1048576 bytes (1.0 MiB) free" in done.stderr
+
+
+def test_a_card_lost_in_mid_run_exits_3(on_standin):
+    for command in [("bench", ADD / "model.onnx", "--runs", 50), ("selftest", "--family", "views")]:
+        assert "the device was lost" in on_standin(*command, "--device", "cuda", fault="lost-after-20", status=3).stderr
+
+
+def test_the_selftest_passes_and_can_fail(on_standin):
+    command = ("selftest", "--device", "cuda", "--family", "softmax", "--json")
+    assert json.loads(on_standin(*command).stdout)["passed"] == 1
+    assert json.loads(on_standin(*command, edit="div.rn.f32|div|mul", status=1).stdout)["failed"] == 1
+
+
+def test_auto_passes_over_a_card_that_gives_wrong_answers(on_standin):
+    assert "cuda:0 failed the known-answer kernel" in on_standin("check", ADD, edit="add.rn.f32|add|sub").stderr
+
+
+def test_wrong_matrix_instructions_are_not_used(on_standin):
+    done = on_standin("selftest", "--device", "cuda", "--family", "attention", fault="wrong-matrices")
+    assert "failed their known-answer check, so the plain kernels run" in done.stderr
+
+
+@pytest.mark.full
+def test_each_node_case_is_right_or_refused(on_standin):
+    report = json.loads(on_standin("check", NODE_CASES, "--device", "cuda", "--json", status=None).stdout)
+    assert names(report, "failed", "error") == {}
+    assert report["passed"] >= SUPPORTED_NODE_CASES
+
+
+@pytest.mark.full
+def test_minilm_is_right(on_standin):
+    (case,) = json.loads(on_standin("check", MODELS / "minilm", "--device", "cuda", "--json").stdout)["cases"]
+    assert (case["status"], case["data_sets"], case["host_ops"]) == ("passed", 2, 0)

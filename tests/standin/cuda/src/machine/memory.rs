@@ -1,0 +1,238 @@
+//! The memory that a block sees. Every access is checked for bounds and alignment.
+
+use std::collections::VecDeque;
+
+use super::races::Races;
+use super::{Finding, Heap, Kernel, Lanes, POISON, lanes};
+use crate::status::Status;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    Shared,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Read,
+    /// A read whose data goes to other lanes.
+    ReadForWarp,
+    Write,
+    Atomic,
+    StartCopy,
+    /// The address must be valid, and is not used.
+    Name,
+}
+
+/// Variables are this far apart, so that an index past the end of one does not land in the next.
+const SPACING_BITS: u32 = 20;
+
+/// The variables of shared or local memory.
+pub struct Layout {
+    variables: Vec<Variable>,
+    /// The two spaces share no address.
+    first_span: u64,
+}
+
+struct Variable {
+    name: String,
+    address: u64,
+    /// Where its bytes are kept.
+    offset: usize,
+    len: usize,
+}
+
+impl Layout {
+    pub fn new(space: Space) -> Self {
+        Self { variables: Vec::new(), first_span: if space == Space::Shared { 1 } else { 1024 } }
+    }
+
+    /// Gives an address that has the declared alignment and no more.
+    pub fn add(&mut self, name: &str, len: usize, alignment: u64) -> u64 {
+        let address = ((self.first_span + self.variables.len() as u64) << SPACING_BITS) + (1 << 19) + alignment;
+        let offset = self.bytes().next_multiple_of(alignment as usize);
+        self.variables.push(Variable { name: name.into(), address, offset, len });
+        address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.variables.last().map_or(0, |last| last.offset + last.len)
+    }
+
+    #[inline(always)]
+    fn offset(&self, address: u64, len: usize, thread: usize) -> Result<usize, Finding> {
+        aligned(address, len, thread)?;
+        let variable = self.near(address).ok_or_else(|| outside(thread, address, len, None))?;
+        match address.wrapping_sub(variable.address) as usize {
+            within if within < variable.len && within + len <= variable.len => Ok(variable.offset + within),
+            _ => Err(outside(thread, address, len, Some((&variable.name, variable.address, variable.len)))),
+        }
+    }
+
+    #[inline(always)]
+    fn near(&self, address: u64) -> Option<&Variable> {
+        self.variables.get((address >> SPACING_BITS).wrapping_sub(self.first_span) as usize)
+    }
+
+    #[cold]
+    fn race(&self, thread: usize, address: u64, conflict: String) -> Finding {
+        let place = self.near(address).map(|near| format!("byte {} of {}", address - near.address, near.name));
+        Finding::undefined(format!("race: thread {thread} touches {}, and {conflict}", place.unwrap_or_default()))
+    }
+}
+
+#[inline(always)]
+fn aligned(address: u64, len: usize, thread: usize) -> Result<(), Finding> {
+    if address as usize & (len - 1) == 0 {
+        return Ok(());
+    }
+    let detail = format!("misaligned: thread {thread} touches {len} bytes at {address:#x}");
+    Err(Finding { status: Status::MisalignedAddress, detail })
+}
+
+#[cold]
+fn outside(thread: usize, address: u64, len: usize, near: Option<(&str, u64, usize)>) -> Finding {
+    let place = match near {
+        Some((name, start, size)) => format!("byte {} of {name}, which has {size}", address.wrapping_sub(start) as i64),
+        None => format!("{address:#x}, where nothing is"),
+    };
+    let detail = format!("out of bounds: thread {thread} touches {len} bytes at {place}");
+    Finding { status: Status::IllegalAddress, detail }
+}
+
+fn outside_heap(heap: &mut Heap, thread: usize, address: u64, len: usize) -> Finding {
+    outside(thread, address, len, heap.near(address).map(|(start, bytes)| ("an allocation", start, bytes.len())))
+}
+
+/// A thread's asynchronous copies that have not been waited for.
+#[derive(Clone, Default)]
+struct Copies {
+    pending: VecDeque<PendingCopy>,
+    committed_groups: usize,
+}
+
+#[derive(Clone)]
+struct PendingCopy {
+    group: usize,
+    offset: usize,
+    len: usize,
+    data: [u8; 16],
+}
+
+pub struct Memory<'a> {
+    kernel: &'a Kernel,
+    heap: &'a mut Heap,
+    shared: Vec<u8>,
+    races: Races,
+    /// Each thread's, one after another.
+    local: Vec<u8>,
+    /// By thread.
+    copies: Vec<Copies>,
+    /// The warp that is running.
+    pub warp: usize,
+    /// Whether `mma` misreads its fragments, as it would to a printer that had the layout wrong.
+    pub wrong_matrices: bool,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(kernel: &'a Kernel, heap: &'a mut Heap, threads: usize, wrong_matrices: bool) -> Self {
+        let (shared, local) = (vec![0; kernel.shared.bytes()], vec![0; threads * kernel.local.bytes()]);
+        let (races, copies) = (Races::new(shared.len(), kernel.shared_granule), vec![Copies::default(); threads]);
+        Self { kernel, heap, shared, races, local, copies, warp: 0, wrong_matrices }
+    }
+
+    /// The lanes of the running warp that the block has threads for.
+    pub fn lanes_in_warp(&self) -> u32 {
+        u32::MAX >> (32 * (self.warp + 1)).saturating_sub(self.copies.len())
+    }
+
+    pub fn start_block(&mut self) {
+        self.shared.fill(POISON as u8);
+        self.local.fill(POISON as u8);
+        self.copies.iter_mut().for_each(|copies| copies.pending.clear());
+        self.races.start_block();
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.races.pass_barrier();
+    }
+
+    /// Hands `visit` each active lane and the `len` bytes at its address.
+    #[inline(always)]
+    pub fn access(
+        &mut self,
+        space: Space,
+        intent: Intent,
+        addresses: &Lanes<u64>,
+        active: u32,
+        len: usize,
+        mut visit: impl FnMut(usize, &mut [u8]),
+    ) -> Result<(), Finding> {
+        let threads = lanes(active).map(|lane| (lane, 32 * self.warp + lane, addresses[lane]));
+        let Kernel { shared, local, .. } = self.kernel;
+        match space {
+            Space::Global => {
+                let (mut start, mut bytes): (u64, &mut [u8]) = (0, &mut []);
+                for (lane, thread, address) in threads {
+                    aligned(address, len, thread)?;
+                    if address.wrapping_sub(start) >= bytes.len() as u64 {
+                        (start, bytes) = self.heap.near(address).unwrap_or_default();
+                    }
+                    match bytes.get_mut(address.wrapping_sub(start) as usize..).and_then(|rest| rest.get_mut(..len)) {
+                        Some(bytes) => visit(lane, bytes),
+                        None => return Err(outside_heap(self.heap, thread, address, len)),
+                    }
+                }
+            }
+            Space::Shared => {
+                for (lane, thread, address) in threads {
+                    let offset = shared.offset(address, len, thread)?;
+                    if intent != Intent::Name {
+                        self.races
+                            .record(intent, thread, offset, len)
+                            .map_err(|with| shared.race(thread, address, with))?;
+                    }
+                    visit(lane, &mut self.shared[offset..][..len]);
+                }
+            }
+            Space::Local => {
+                for (lane, thread, address) in threads {
+                    visit(lane, &mut self.local[thread * local.bytes() + local.offset(address, len, thread)?..][..len]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies `read` bytes from global to shared memory, and fills the rest of `len` with zeros.
+    pub fn start_copy(&mut self, lane: usize, to: u64, from: u64, len: usize, read: usize) -> Result<(), Finding> {
+        let (thread, shared, mut data) = (32 * self.warp + lane, &self.kernel.shared, [0; 16]);
+        aligned(from, len, thread)?;
+        match self.heap.slice(from, read) {
+            Some(bytes) => data[..read].copy_from_slice(bytes),
+            None if read == 0 => {}
+            None => return Err(outside_heap(self.heap, thread, from, read)),
+        }
+        let offset = shared.offset(to, len, thread)?;
+        self.races.record(Intent::StartCopy, thread, offset, len).map_err(|with| shared.race(thread, to, with))?;
+        let copies = &mut self.copies[thread];
+        copies.pending.push_back(PendingCopy { group: copies.committed_groups, offset, len, data });
+        Ok(())
+    }
+
+    pub fn commit_copies(&mut self, active: u32) {
+        lanes(active).for_each(|lane| self.copies[32 * self.warp + lane].committed_groups += 1);
+    }
+
+    /// Completes all but the latest `may_remain` committed groups.
+    pub fn wait_for_copies(&mut self, active: u32, may_remain: usize) {
+        for thread in lanes(active).map(|lane| 32 * self.warp + lane) {
+            let Copies { pending, committed_groups } = &mut self.copies[thread];
+            while let Some(copy) = pending.pop_front_if(|copy| copy.group + may_remain < *committed_groups) {
+                self.shared[copy.offset..][..copy.len].copy_from_slice(&copy.data[..copy.len]);
+                self.races.land(thread, copy.offset, copy.len);
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! `D = A × B + C` over 16 × 16 matrices that lie across a wave.
+//!
+//! Where each element lies follows the formulas of AMD's Matrix Instruction Calculator, for CDNA and for RDNA 3.
+
+use half::{bf16, f16};
+
+use crate::block::{Meeting, Words};
+use crate::settings::{Fault, SETTINGS};
+
+/// A lane, and a position among its values.
+type Place = (usize, usize);
+
+/// Where `A[i][k]` lies, and so does `B[k][i]`; then where `C[i][j]` and `D[i][j]` do.
+type Layout = [fn(usize, usize) -> Place; 2];
+
+/// A lane has four neighbours along k, and four rows of one column of the result.
+const MFMA: Layout = [|i, k| (16 * (k / 4) + i, k % 4), |i, j| (16 * (i / 4) + j, i % 4)];
+
+/// A lane has a whole row of an operand. A register has two rows of the result, one in each half of the wave.
+const WMMA: Layout = [|i, k| (i, k), |i, j| (16 * (i % 2) + j, i / 2)];
+
+/// From each lane's A, B and C, its D.
+pub fn multiply(instruction: Meeting, lanes: &[[Words; 3]]) -> Result<Vec<Words>, String> {
+    let is_mfma = matches!(instruction, Meeting::MfmaF16 | Meeting::MfmaBf16);
+    if !is_mfma && (0..16).any(|lane| lanes[lane][..2] != lanes[lane + 16][..2]) {
+        return Err("the two halves of a wave give WMMA different operands".into());
+    }
+    let [operand_at, result_at] = if is_mfma { MFMA } else { WMMA };
+    let element = |operand: usize, (lane, position): Place| {
+        let bits = (lanes[lane][operand][position / 2] >> (16 * (position % 2))) as u16;
+        match instruction {
+            Meeting::MfmaF16 | Meeting::WmmaF16 => f16::from_bits(bits).to_f32(),
+            _ => bf16::from_bits(bits).to_f32(),
+        }
+    };
+    let [a, b]: [[[f32; 16]; 16]; 2] =
+        [0, 1].map(|operand| std::array::from_fn(|i| std::array::from_fn(|k| element(operand, operand_at(i, k)))));
+    let (mut results, transposed) = (vec![Words::default(); lanes.len()], SETTINGS.fault == Some(Fault::WrongMatrices));
+    for (i, row) in a.iter().enumerate() {
+        for (j, column) in b.iter().enumerate() {
+            let (lane, register) = if transposed { result_at(j, i) } else { result_at(i, j) };
+            let sum = row.iter().zip(column).fold(f32::from_bits(lanes[lane][2][register]), |sum, (x, y)| sum + x * y);
+            results[lane][register] = sum.to_bits();
+        }
+    }
+    Ok(results)
+}

@@ -1,0 +1,122 @@
+//! The kernels that the seeded cases print for a target.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tensorweft_graph::{Array, DType};
+use tensorweft_kernels::{HipTarget, PtxTarget, Target, offline};
+use tensorweft_runtime::{DeviceHandle, Program};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES};
+
+/// Kernels in one module, which spares a compiler's start-up for each.
+pub const BATCH: usize = 48;
+
+const PLAIN: [&str; 12] = [
+    "attention",
+    "conv",
+    "depthwise",
+    "gemv",
+    "map",
+    "matmul",
+    "norm",
+    "pool",
+    "reduce",
+    "reduce_part",
+    "scan",
+    "softmax",
+];
+const MATRIX: [&str; 3] = ["attention_mma", "conv_mma", "matmul_mma"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Plain,
+    Matrix,
+    Both,
+}
+
+pub struct Kernel {
+    pub name: String,
+    pub case: String,
+    source: Arc<str>,
+}
+
+impl Kernel {
+    fn generator(&self) -> &str {
+        self.name.rsplit_once('_').expect("a name ends in a hash").0
+    }
+
+    /// The text, with an entry point that is named after the kernel.
+    pub fn renamed(&self) -> String {
+        self.source.replace("weft_main", &self.name)
+    }
+}
+
+fn print(case: &Case, target: &Target, fuse: bool) -> Vec<Kernel> {
+    let device = DeviceHandle::new(offline(target.clone()), tensorweft_cpu::backend(&Default::default()).unwrap());
+    let program = Program::compile(case.graph.clone(), &device, fuse).unwrap();
+    let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
+    let launches = program.overview(&sizes).unwrap().launches.into_iter();
+    launches.filter_map(|it| Some(Kernel { name: it.kernel, case: case.name.clone(), source: it.source? })).collect()
+}
+
+fn is_for_matrices(family: &Family) -> bool {
+    family.name.starts_with("matrix_")
+}
+
+/// Distinct kernels, among them some of every generator that is wanted.
+pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
+    let full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
+    let expected = match wanted {
+        Wanted::Plain => PLAIN.to_vec(),
+        Wanted::Matrix => MATRIX.to_vec(),
+        Wanted::Both => [&PLAIN[..], &MATRIX].concat(),
+    };
+    let (mut kernels, mut names, mut sampled) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for family in FAMILIES.iter().chain(GPU_FAMILIES) {
+        if wanted == Wanted::Matrix && !full && !is_for_matrices(family) {
+            continue;
+        }
+        for (number, case) in family.cases().enumerate().take(if full { usize::MAX } else { 15 }) {
+            for kernel in
+                [true, false].into_iter().take(1 + usize::from(full)).flat_map(|fuse| print(&case, target, fuse))
+            {
+                // The sample has a family's first kernel from each generator, and for matrices one of each dtype.
+                let slot = (family.name, kernel.generator().to_owned(), is_for_matrices(family).then_some(number % 3));
+                let is_wanted = wanted != Wanted::Matrix || MATRIX.contains(&kernel.generator());
+                if is_wanted && (sampled.insert(slot) || full) && names.insert(kernel.name.clone()) {
+                    kernels.push(kernel);
+                }
+            }
+        }
+    }
+    let found: BTreeSet<&str> = kernels.iter().map(Kernel::generator).collect();
+    if found != expected.iter().copied().collect() {
+        return Err(format!("the kernels come from {found:?}, and should come from {expected:?}"));
+    }
+    Ok(kernels)
+}
+
+pub fn matrix_instructions_are_used_only_where_allowed() {
+    use DType::{BF16, F16, F32};
+    let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32 });
+    let hip = |gfx: &str, wave, matrix| Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix });
+    let targets: [(Target, &[DType]); 10] = [
+        (ptx(70, true, true), &[]),
+        (ptx(75, true, true), &[F16]),
+        (ptx(86, true, false), &[F16, BF16]),
+        (ptx(200, true, true), &[F16, BF16, F32]),
+        (ptx(90, false, true), &[]),
+        (hip("gfx90a:xnack-", 64, true), &[F16, BF16]),
+        (hip("gfx942", 64, false), &[]),
+        (hip("gfx1151", 32, true), &[F16, BF16]),
+        (hip("gfx1100", 64, true), &[]),
+        (hip("gfx1201", 32, true), &[]),
+    ];
+    for case in GPU_FAMILIES.iter().filter(|family| is_for_matrices(family)).flat_map(|family| family.cases().take(3)) {
+        for (target, dtypes) in &targets {
+            let uses = |kernel: &Kernel| ["mma.sync", "_mfma_", "_wmma_"].iter().any(|it| kernel.source.contains(it));
+            let found = print(&case, target, true).iter().any(uses);
+            assert_eq!(found, dtypes.contains(&case.inputs[0].dtype()), "{} on {target:?}", case.name);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The vendors' own compilers take the printed kernels, with no device: ptxas the PTX and hiprtc the HIP.
+//!
+//! An ordinary run takes a sample that has every generator, and `WEFT_TEST_TIER=full` every kernel of every case. A
+//! test whose compiler `scripts/setup.sh` has not installed is skipped.
+
+mod hiprtc;
+mod kernels;
+mod ptxas;
+
+use std::path::{Path, PathBuf};
+
+use libtest_mimic::{Arguments, Trial};
+use tensorweft_kernels::{HipTarget, PtxTarget, Target};
+
+use self::kernels::Wanted;
+
+fn cached(path: &str) -> Option<PathBuf> {
+    Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cache").join(path)).filter(|path| path.exists())
+}
+
+fn trial(name: String, tool: Option<PathBuf>, run: impl FnOnce(&Path) -> Result<(), String> + Send + 'static) -> Trial {
+    let absent = tool.is_none();
+    Trial::test(name, move || Ok(run(&tool.ok_or("the compiler is absent")?)?)).with_ignored_flag(absent)
+}
+
+fn main() {
+    use Wanted::{Both, Matrix, Plain};
+    let mut trials = Vec::new();
+    for (gfx, wave, wanted) in
+        [("gfx900", 64, Plain), ("gfx90a", 64, Both), ("gfx942", 64, Matrix), ("gfx1100", 32, Both)]
+    {
+        trials.push(trial(format!("hiprtc::{gfx}"), cached("hip/lib/libhiprtc.so"), move |library| {
+            let kernels = kernels::of(&Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix: true }), wanted)?;
+            kernels.chunks(kernels::BATCH).try_for_each(|batch| hiprtc::compile(library, gfx, batch))
+        }));
+    }
+    // sm_120 stands for a card that is newer than the printer.
+    let cards = [(61, false, Plain), (75, false, Both), (80, false, Both), (90, false, Both)];
+    for (sm, tf32, wanted) in cards.into_iter().chain([(80, true, Matrix), (90, true, Matrix), (120, false, Matrix)]) {
+        let name = format!("ptxas::sm_{sm}{}", if tf32 { "_tf32" } else { "" });
+        trials.push(trial(name, cached("ptxas/nvidia/cuda_nvcc/bin/ptxas"), move |program| {
+            let kernels = kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32 }), wanted)?;
+            kernels.chunks(kernels::BATCH).try_for_each(|batch| ptxas::assemble(program, sm, batch))
+        }));
+    }
+    trials.push(Trial::test("matrix_instructions_are_used_only_where_allowed", || {
+        kernels::matrix_instructions_are_used_only_where_allowed();
+        Ok(())
+    }));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

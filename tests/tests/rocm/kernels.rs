@@ -1,0 +1,61 @@
+//! The kernel families on each kind of card.
+
+use tensorweft_graph::{Array, DType};
+use tensorweft_runtime::{DeviceHandle, Program};
+use tensorweft_tests::standin::Scenario;
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, check};
+
+use crate::device;
+
+/// Their cases take f16, bf16 and f32 in turn, and the halves are meant for matrix instructions.
+pub const MATRIX_FAMILIES: [&str; 3] = ["matrix_products", "matrix_convs", "matrix_attention"];
+
+/// A target, its wave size, and whether it has matrix instructions.
+const CARDS: [(&str, u32, bool); 3] = [("gfx90a", 64, true), ("gfx1100", 32, true), ("gfx1030", 64, false)];
+
+pub fn scenarios() -> Vec<Scenario> {
+    let mut scenarios = Vec::new();
+    for (card, (gfx, wave, _)) in CARDS.into_iter().enumerate() {
+        for (position, family) in FAMILIES.iter().chain(GPU_FAMILIES).enumerate() {
+            let numbers = numbers(family, position, card);
+            if !numbers.is_empty() {
+                let scenario = Scenario::new(format!("{gfx}::{}", family.name), move || run(family, &numbers, card));
+                scenarios.push(scenario.with("CARDS", format!("{gfx}/{wave}")).never_logs("known-answer"));
+            }
+        }
+    }
+    scenarios
+}
+
+/// g++ takes a while over each kernel. So outside the full tier a family has a few cases on one of the first two
+/// cards, or on both if it is for matrix instructions.
+fn numbers(family: &Family, position: usize, card: usize) -> Vec<usize> {
+    match card {
+        _ if std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full") => (0..family.count).collect(),
+        0 | 1 if MATRIX_FAMILIES.contains(&family.name) => vec![0, 4],
+        _ if position % 2 == card => (1..family.count).step_by(21).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn run(family: &Family, numbers: &[usize], card: usize) {
+    let device = device();
+    for case in numbers.iter().map(|&number| family.case(number)) {
+        if MATRIX_FAMILIES.contains(&family.name) {
+            let is_meant = CARDS[card].2 && case.inputs[0].dtype() != DType::F32;
+            assert_eq!(uses_matrices(&case, &device), is_meant, "whether {} uses matrix instructions", case.name);
+        }
+        check(&case, &device).unwrap_or_else(|problem| panic!("{problem}"));
+    }
+}
+
+pub fn case(family: &str, number: usize) -> Case {
+    GPU_FAMILIES.iter().find(|own| own.name == family).unwrap().case(number)
+}
+
+pub fn uses_matrices(case: &Case, device: &DeviceHandle) -> bool {
+    let program = Program::compile(case.graph.clone(), device, true).unwrap();
+    let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
+    let launches = program.overview(&sizes).unwrap().launches;
+    launches.into_iter().any(|launch| launch.source.unwrap().contains("_f32_16x16x16"))
+}
