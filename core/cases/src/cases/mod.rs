@@ -1,11 +1,14 @@
 //! The list of families.
 
 mod anchors;
+mod cores;
 mod elementwise;
 mod folds;
+mod gpu;
 mod graphs;
 mod movement;
 
+pub use self::gpu::GPU_FAMILIES;
 use crate::Family;
 
 macro_rules! families {
