@@ -67,7 +67,8 @@ fn wrong_matrices_fall_back() {
 
 fn a_damaged_cache_is_rebuilt() {
     let run_afresh = || assert_runs(&program(&device()), 1, 100);
-    let identities = || -> Vec<_> { cached_files().iter().map(|path| path.metadata().unwrap().created().ok()).collect() };
+    let identities =
+        || -> Vec<_> { cached_files().iter().map(|path| path.metadata().unwrap().created().ok()).collect() };
     run_afresh();
     let before = identities();
     run_afresh();
