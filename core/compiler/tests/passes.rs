@@ -175,3 +175,18 @@ fn fusion_stops_at_the_binding_limit() {
     "#]]
     .assert_eq(&plan(graph, 5));
 }
+
+#[test]
+fn half_weights_are_widened_under_their_views() {
+    for dtype in [DType::F16, DType::BF16] {
+        let graph = graph_of(|graph| {
+            let weights = Array::from_scalars(dtype, &[300, 250], (0..75_000).map(|at: i32| (at % 97).into()))?;
+            let weights = graph.constant(weights);
+            graph.transpose(weights).and_then(|weights| graph.cast(weights, DType::F32))
+        });
+        let folded = passes::simplify(graph).unwrap();
+        assert!(!folded.to_string().contains("cast"));
+        let values = tensorweft_graph::reference::evaluate(&folded, &[]).unwrap()[0].to_vec::<f32>().unwrap();
+        assert_eq!([values[1], values[300]], [(250 % 97) as f32, 1.0]);
+    }
+}

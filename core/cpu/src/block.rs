@@ -48,6 +48,16 @@ impl Storage for Block {
     }
 }
 
+/// Fails if the host would refuse `len` bytes outright. Nothing is touched or kept.
+pub fn ensure_room(len: usize) -> Result<()> {
+    const SURELY: usize = 1 << 30;
+    let mut trial = Vec::<u8>::new();
+    trial.try_reserve_exact(if len > SURELY { len } else { 0 }).map_err(|_| out_of_memory(len))?;
+    // Or the compiler would leave the allocation out.
+    std::hint::black_box(trial);
+    Ok(())
+}
+
 fn out_of_memory(len: usize) -> Error {
     Error::new(ErrorKind::OutOfMemory, format!("the host cannot allocate {} MiB", len >> 20))
         .with_help("use a smaller batch or input, or free some memory")

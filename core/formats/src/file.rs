@@ -28,6 +28,11 @@ pub fn read_file(path: &Path) -> Result<Bytes> {
     read().map_err(|error| io_error("read", path, &error))
 }
 
+/// The content of a file, which stays as it is whatever happens to the file.
+pub fn copy_of_file(path: &Path) -> Result<Bytes> {
+    std::fs::read(path).map(Bytes::new).map_err(|error| io_error("read", path, &error))
+}
+
 struct Mapped(Mmap);
 
 impl Storage for Mapped {
@@ -50,6 +55,8 @@ impl Storage for Mapped {
 /// Writes beside `path` and renames, so that `path` holds either its old content or all of the new.
 pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     let replace = || {
+        // A link keeps pointing at the file.
+        let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // Opening the file here gives it the usual permissions rather than a temporary file's private ones.
         let temporary = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;

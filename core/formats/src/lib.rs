@@ -9,4 +9,4 @@ pub mod onnx;
 pub mod tensors;
 
 #[cfg(not(target_family = "wasm"))]
-pub use file::{read_file, write_file};
+pub use file::{copy_of_file, read_file, write_file};

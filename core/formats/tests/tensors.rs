@@ -195,3 +195,17 @@ fn released_pages_leave_memory_and_stay_readable() {
     assert!(resident_kib() <= 128);
     assert!(*bytes == content);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_write_follows_a_link_and_a_read_outlives_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, link] = ["file.npy", "link.npy"].map(|name| folder.path().join(name));
+    std::fs::write(&file, "old").unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    let array = Array::from_vec(vec![7u8; 10_000], &[10_000]).unwrap();
+    tensorweft_formats::tensors::write(&link, &[("x".into(), array.clone())]).unwrap();
+    let read = tensorweft_formats::tensors::read(&file).unwrap();
+    std::fs::write(&file, "").unwrap();
+    assert!(link.is_symlink() && read[0].1.same_content(&array));
+}

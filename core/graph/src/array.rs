@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use bytemuck::Pod;
+use half::slice::HalfFloatSliceExt;
 
 use crate::{Bytes, DType, Element, Error, List, MAX_RANK, Result, Scalar, TensorType, dims, element_count};
 
@@ -53,6 +54,16 @@ impl Array {
     /// An array of rank 0.
     pub fn scalar(dtype: DType, value: impl Into<Scalar>) -> Self {
         Self::from_scalars(dtype, &[], [value.into()]).expect("one value fills a scalar")
+    }
+
+    /// An array of halves as f32, far faster than element by element. `None` for any other dtype.
+    pub fn widened(&self) -> Option<Self> {
+        let wide = match self.dtype {
+            DType::F16 => self.raw::<half::f16>().to_f32_vec(),
+            DType::BF16 => self.raw::<half::bf16>().to_f32_vec(),
+            _ => return None,
+        };
+        Some(Self { dtype: DType::F32, shape: self.shape.clone(), bytes: Bytes::new(wide) })
     }
 
     pub fn dtype(&self) -> DType {

@@ -1,7 +1,7 @@
 //! What each anchor means, in simpler ops. This is the anchor's test oracle and its fallback.
 
-use crate::MapOp::{Add, Div, Exp, IsNan, Mul, Select, Sqrt, Sub};
-use crate::{Anchor, Dim, Graph, NormKind, ReduceOp, Result, Scalar, Value, Window};
+use crate::MapOp::{Add, Div, Exp, IsNan, Less, Mul, Select, Sqrt, Sub};
+use crate::{Anchor, Dim, Graph, MASKED, NormKind, ReduceOp, Result, Scalar, Value, Window};
 
 impl Graph {
     /// Builds `anchor` over `operands`, which must fit it, from primitives, matmul and softmax.
@@ -28,7 +28,9 @@ impl Graph {
                 let scores = self.matmul(x, keys)?;
                 let mut scores = self.map_scalar(Mul, scores, scale.0)?;
                 if let Some(&bias) = wide.get(3) {
-                    scores = self.map(Add, &[scores, bias])?;
+                    let (biased, limit) = (self.map(Add, &[scores, bias])?, self.scalar(self.dtype(x), MASKED));
+                    let open = self.map(Less, &[limit, bias])?;
+                    scores = self.map(Select, &[open, biased, bias])?;
                 }
                 let mut weights = self.softmax(scores, last)?;
                 if *zero_nan {

@@ -129,9 +129,9 @@ impl Graph {
                 check(fits, || format!("the input has {channels} channels, and the filter takes {}", depth * *groups))?;
                 let divides = filters.as_usize().is_some_and(|filters| filters.checked_rem(*groups) == Some(0));
                 check(divides, || format!("{filters} filters do not divide into {groups} groups"))?;
-                window_shape(window, x, filters)
+                self.window_shape(window, x, filters)
             }
-            (Anchor::Pool { window, .. }, [x @ [_, .., channels]]) => window_shape(window, x, channels),
+            (Anchor::Pool { window, .. }, [x @ [_, .., channels]]) => self.window_shape(window, x, channels),
             (Anchor::Attention { .. }, [[batch @ .., m, d], k @ [.., n, _], v @ [.., _, e], bias @ ..])
                 if bias.len() <= 1 =>
             {
@@ -151,6 +151,25 @@ impl Graph {
             && a.iter().zip(b).enumerate().all(|(axis, (a, b))| Some(axis) == free || self.assume_equal(a, b));
         check(same, || format!("the sizes {} and {} do not match", List(a), List(b)))
     }
+
+    fn window_shape(&mut self, window: &Window, x: &[Dim], channels: &Dim) -> Checked<Vec<Dim>> {
+        let rank = x.len() - 2;
+        let lengths = [window.size.len(), window.strides.len(), window.dilations.len(), window.pads.len()];
+        check(rank > 0 && lengths == [rank; 4], || format!("the window does not describe {rank} spatial axes"))?;
+        let steps = || window.size.iter().chain(&window.strides).chain(&window.dilations);
+        check(steps().all(|&step| step > 0), || "window sizes, strides and dilations must be positive".into())?;
+        let small = element_count(&window.size).is_ok_and(|taps| taps <= MAX_WINDOW_TAPS)
+            && steps().chain(window.pads.iter().flat_map(|(a, b)| [a, b])).all(|&step| step <= MAX_WINDOW_TAPS);
+        check(small, || format!("the window is past the limit of {MAX_WINDOW_TAPS}"))?;
+        for (axis, (before, after)) in window.pads.iter().enumerate() {
+            let (span, room) = (window.span(axis), &x[axis + 1] + (before + after));
+            check(self.assume_at_most(&span, &room), || {
+                format!("the window spans {span}, and the padded input only {room}")
+            })?;
+        }
+        let space = (0..rank).map(|axis| window.positions(axis, &x[axis + 1]));
+        Ok([x[0].clone()].into_iter().chain(space).chain([channels.clone()]).collect())
+    }
 }
 
 fn same_dtype(types: &[TensorType]) -> Checked<()> {
@@ -160,19 +179,6 @@ fn same_dtype(types: &[TensorType]) -> Checked<()> {
 fn check_reduction(op: ReduceOp, dtype: DType) -> Checked<()> {
     let defined = op.combiner().result(dtype).is_some() && (op != ReduceOp::Mean || dtype.is_float());
     check(defined, || format!("{op:?} is not defined for {dtype}"))
-}
-
-fn window_shape(window: &Window, x: &[Dim], channels: &Dim) -> Checked<Vec<Dim>> {
-    let rank = x.len() - 2;
-    let lengths = [window.size.len(), window.strides.len(), window.dilations.len(), window.pads.len()];
-    check(rank > 0 && lengths == [rank; 4], || format!("the window does not describe {rank} spatial axes"))?;
-    let steps = || window.size.iter().chain(&window.strides).chain(&window.dilations);
-    check(steps().all(|&step| step > 0), || "window sizes, strides and dilations must be positive".into())?;
-    let small = element_count(&window.size).is_ok_and(|taps| taps <= MAX_WINDOW_TAPS)
-        && steps().chain(window.pads.iter().flat_map(|(a, b)| [a, b])).all(|&step| step <= MAX_WINDOW_TAPS);
-    check(small, || format!("the window is past the limit of {MAX_WINDOW_TAPS}"))?;
-    let space = (0..rank).map(|axis| window.positions(axis, &x[axis + 1]));
-    Ok([x[0].clone()].into_iter().chain(space).chain([channels.clone()]).collect())
 }
 
 pub(crate) fn replaced(shape: &[Dim], axis: usize, dim: Dim) -> Vec<Dim> {

@@ -24,7 +24,7 @@ pub use dim::{Dim, Sizes};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Guard, Moved, Node, Value};
-pub use op::{Anchor, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Window};
+pub use op::{Anchor, MASKED, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Window};
 pub use scalar::Scalar;
 pub use source::{Built, Fact, Port, Source};
 pub use types::{List, MAX_RANK, TensorType, dims, element_count, inverse_permutation};

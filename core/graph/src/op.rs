@@ -58,7 +58,8 @@ pub enum Anchor {
     /// Channels-last, over `x[n, space.., c]`. Padding takes no part in the result.
     Pool { op: PoolOp, window: Window },
     /// `softmax(scale · q kᵀ + bias) v` for `q[batch.., m, d]`, `k[batch.., n, d]`, `v[batch.., n, e]` and an optional
-    /// `bias[batch.., m, n]`. With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros.
+    /// `bias[batch.., m, n]`. A bias of [`MASKED`] or less replaces its score, even a NaN.
+    /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros.
     Attention { scale: Real, zero_nan: bool },
     /// Along the last axis.
     Softmax,
@@ -188,6 +189,9 @@ pub enum NormKind {
     Rms,
 }
 
+/// A bias this low swallows any finite score of attention that is added to it.
+pub const MASKED: f32 = -1e30;
+
 /// A sliding window. Every field has one entry a spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
@@ -208,8 +212,12 @@ impl Window {
     /// The number of positions that the window takes along `axis` of an input of size `input`.
     pub fn positions(&self, axis: usize, input: &Dim) -> Dim {
         let (before, after) = self.pads[axis];
-        let span = (Dim::from(self.size[axis]) - 1) * self.dilations[axis] + 1;
-        (input + before + after - span).div_floor(&self.strides[axis].into()) + 1
+        (input + before + after - self.span(axis)).div_floor(&self.strides[axis].into()) + 1
+    }
+
+    /// From the first tap to the last, both included.
+    pub(crate) fn span(&self, axis: usize) -> Dim {
+        (Dim::from(self.size[axis]) - 1) * self.dilations[axis] + 1
     }
 
     /// The window's own coordinates, in row-major order.

@@ -88,3 +88,11 @@ fn a_long_chain_neither_overflows_the_stack_nor_loses_a_step() {
     assert_holds(chain(5_000), &[2], &[5_000.0, 5_001.0]);
     drop(chain(50_000));
 }
+
+#[test]
+fn working_memory_that_cannot_be_had_is_an_error() {
+    let one = Tensor::from_vec(vec![1f32], &[1, 1]).unwrap();
+    let keys = one.broadcast_to(&[1 << 39, 1]);
+    let error = one.attention(&keys, &keys, None).to_vec::<f32>().unwrap_err();
+    assert_eq!(error.kind(), tensorweft_graph::ErrorKind::OutOfMemory);
+}

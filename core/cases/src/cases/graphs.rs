@@ -1,7 +1,7 @@
 //! Whole graphs, which put the compiler's passes to work.
 
 use tensorweft_graph::MapOp::{Add, Div, Erf, IsNan, Mul, Pow, Select, Sqrt, Sub, Tanh};
-use tensorweft_graph::{DType, Dim, NormKind, ReduceOp, Result, Value, Window, dims};
+use tensorweft_graph::{Array, DType, Dim, NormKind, ReduceOp, Result, Value, Window, dims};
 
 use super::elementwise::{maps, partner};
 use super::movement::view;
@@ -74,6 +74,19 @@ fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     }
     let mixed = case.graph.matmul(weights, v).and_then(|x| case.graph.permute(x, &[0, 2, 1, 3]))?;
     Ok(vec![case.graph.reshape(mixed, &[shape[0].clone(), shape[1].clone(), 24.into()])?])
+}
+
+/// Keys that were never written, as in a cache of fixed length, behind a mask that selects.
+pub fn masked_garbage(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, shape, garbage) = (case.float(), case.dims(&[5, 8], 1), case.pick(&[f64::NAN, f64::INFINITY]));
+    let [q, k, v] = [(); 3].map(|()| case.dense(dtype, &shape));
+    let written = Array::from_vec(vec![true, true, false, true, false], &[5])?;
+    let written = case.input_as(&shape[..1], written);
+    let graph = &mut case.graph;
+    let (k, [garbage, fill]) = (graph.transpose(k)?, [garbage, f64::NEG_INFINITY].map(|x| graph.scalar(dtype, x)));
+    let scores = graph.map(Select, &[written, k, garbage]).and_then(|k| graph.matmul(q, k))?;
+    let weights = graph.map(Select, &[written, scores, fill]).and_then(|scores| graph.softmax(scores, 1))?;
+    Ok(vec![graph.matmul(weights, v)?])
 }
 
 fn conv_batch_norm(case: &mut Builder) -> Result<Vec<Value>> {

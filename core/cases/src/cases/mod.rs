@@ -38,5 +38,6 @@ families! {
     anchors::pool * 36,
     anchors::attention * 40,
     graphs::exported_patterns * 36,
+    graphs::masked_garbage * 4,
     graphs::random_graphs * 60,
 }

@@ -1,6 +1,6 @@
 //! Computes at compile time what depends on constants alone.
 
-use tensorweft_graph::{Graph, Result, Value, reference};
+use tensorweft_graph::{Array, DType, Graph, MapOp, Op, Result, Value, reference};
 
 use super::pattern::constant_under;
 
@@ -13,6 +13,13 @@ pub(super) fn fold(graph: &mut Graph, value: Value) -> Result<Value> {
     let node = graph.node(value);
     let sources: Option<Vec<_>> = node.inputs.iter().map(|&input| constant_under(graph, input).cloned()).collect();
     let Some(sources) = sources.filter(|sources| !sources.is_empty()) else { return Ok(value) };
+    if let (Op::Map(MapOp::Cast(DType::F32)), [source]) = (&node.op, &sources[..])
+        && node.ty.count().as_usize().is_some_and(|count| count >= source.len() && count > SMALL)
+        && let Some(wide) = source.widened()
+    {
+        source.bytes().release();
+        return same_view_of(graph, node.inputs[0], wide);
+    }
     let limit = sources.iter().map(|array| array.len()).sum::<usize>().max(SMALL);
 
     let mut part = Graph::new();
@@ -23,6 +30,13 @@ pub(super) fn fold(graph: &mut Graph, value: Value) -> Result<Value> {
     sources.iter().for_each(|array| array.bytes().release());
     let constant = graph.constant(folded.remove(0));
     uniform(graph, constant)
+}
+
+/// `view`, which is a view of a constant, over `array` instead.
+fn same_view_of(graph: &mut Graph, view: Value, array: Array) -> Result<Value> {
+    let node = graph.node(view).clone();
+    let Some(&under) = node.inputs.first() else { return Ok(graph.constant(array)) };
+    same_view_of(graph, under, array).and_then(|under| graph.push(node.op, &[under]))
 }
 
 fn extract(graph: &Graph, value: Value, part: &mut Graph) -> Result<Value> {

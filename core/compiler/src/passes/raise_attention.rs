@@ -1,11 +1,8 @@
 //! `softmax(q kᵀ · scale + bias) v`, with the scale on the scores or on `q` and `k`, and masks added or selected.
 
-use tensorweft_graph::{Anchor, Graph, MapOp, Moved, Op, Result, Value};
+use tensorweft_graph::{Anchor, Graph, MASKED, MapOp, Moved, Op, Result, Value};
 
 use super::pattern::{either_way, map_of, scaled, splat};
-
-/// A fill this low swallows any score that is added to it, so selecting it and adding it are the same.
-const MASKED: f64 = -1e30;
 
 /// No exporter puts more ops between the product and the softmax.
 const DEPTH: usize = 5;
@@ -66,7 +63,7 @@ fn scores(graph: &Graph, value: Value, uses: &[usize], depth: usize) -> Option<S
     }
     if let Some([condition, yes, no]) = map_of(graph, value, MapOp::Select) {
         return [(yes, no, true), (no, yes, false)].into_iter().find_map(|(kept, fill, keeps_when)| {
-            let fill = splat(graph, fill).filter(|&fill| fill <= MASKED)?;
+            let fill = splat(graph, fill).filter(|&fill| fill <= MASKED.into())?;
             // A selection discards an earlier bias, even an infinite one, and an addition would not.
             let mut found = inner(kept).filter(|found| found.biases.is_empty())?;
             found.biases.push(Bias::Masked { condition, keeps_when, fill });

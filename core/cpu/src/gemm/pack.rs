@@ -5,6 +5,7 @@ use std::ops::Range;
 use tensorweft_compiler::View;
 use tensorweft_graph::{Result, Sizes};
 
+use crate::block::ensure_room;
 use crate::context::chunks;
 use crate::simd::Simd;
 use crate::strided::{Strided, sizes_of};
@@ -26,7 +27,10 @@ impl Panels {
         let shape = sizes_of(&view.shape, sizes)?;
         let (batch, depth) = shape[..shape.len() - 1].split_at(batch_axes);
         let (batches, depth) = (batch.iter().product(), depth.iter().product());
-        Ok(Self { view: Strided::new(view, sizes)?, batches, depth, width: S::PANEL })
+        let panels = Self { view: Strided::new(view, sizes)?, batches, depth, width: S::PANEL };
+        // A broadcast operand can be far larger than its buffer, and a task that packs it cannot report an error.
+        ensure_room(depth.saturating_mul(panels.per_matrix()).saturating_mul(S::PANEL * size_of::<f32>()))?;
+        Ok(panels)
     }
 
     pub fn columns(&self) -> usize {

@@ -2,7 +2,7 @@
 //! products and the softmax, so scores never leave the cache and the full score matrix never exists.
 
 use tensorweft_compiler::{Access, BufferId};
-use tensorweft_graph::{Result, Sizes};
+use tensorweft_graph::{MASKED, Result, Sizes};
 
 use super::matmul::loader;
 use super::{Bound, lanes};
@@ -103,10 +103,9 @@ impl<S: Simd> Bound<S> for Attention {
                             for (row, (scores, scale)) in
                                 scores.chunks_exact_mut(pitch).zip(&mut scales[..rows.len()]).enumerate()
                             {
-                                scores
-                                    .iter_mut()
-                                    .zip(&bias[row * bias_pitch..][..bias_pitch])
-                                    .for_each(|(score, bias)| *score += bias);
+                                scores.iter_mut().zip(&bias[row * bias_pitch..][..bias_pitch]).for_each(
+                                    |(score, &bias)| *score = if bias > MASKED { *score + bias } else { bias },
+                                );
                                 scores[tokens..].fill(f32::NEG_INFINITY);
                                 *scale = lanes::exponentiate(simd, scores);
                                 if tokens == 0 || (self.zero_nan && scale.is_nan()) {

@@ -31,10 +31,10 @@ pub fn decode(name: &str, bytes: Bytes) -> Result<Vec<(Option<String>, Array)>> 
     decoded.map_err(|error| if error.help().is_none() { error.with_help(FETCH_AGAIN) } else { error }.at(name))
 }
 
-/// [`decode`] for a file, which is mapped rather than copied.
+/// [`decode`] for a file. It is copied, since NumPy saves over a file in place.
 #[cfg(not(target_family = "wasm"))]
 pub fn read(path: &std::path::Path) -> Result<Vec<(Option<String>, Array)>> {
-    decode(&path.display().to_string(), crate::read_file(path)?)
+    decode(&path.display().to_string(), crate::copy_of_file(path)?)
 }
 
 /// An array over bytes from a file, where any byte but zero is a true bool.

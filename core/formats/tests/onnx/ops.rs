@@ -1,6 +1,6 @@
 //! Corners of ops that the standard's own cases leave out. The expected values are worked out from its definitions.
 
-use tensorweft_graph::{Array, Op, reference};
+use tensorweft_graph::{Array, Fact, Op, Sizes, Source, reference};
 
 use crate::model::*;
 
@@ -99,4 +99,30 @@ fn composed_functions_keep_their_precision_at_the_extremes() {
             assert!((f64::from(y) - expected).abs() <= 1e-6 * expected.abs(), "{op}({x}) is {expected}, not {y}");
         }
     }
+}
+
+fn refusal(model: &Model, shape: &[usize]) -> String {
+    let built = model.load().unwrap().build(&[Fact::Type(counting(shape).ty())]);
+    built.err().expect("it is refused").to_string()
+}
+
+fn guards_hold(model: &Model, n: i64) -> bool {
+    let sizes = Sizes::from([("n".into(), n)]);
+    graph(build(&model.load().unwrap())).guards().iter().all(|guard| guard.holds(&sizes))
+}
+
+#[test]
+fn a_sequence_longer_than_its_table_of_positions_is_refused() {
+    let model = of_x("n").floats("table", &[4], &[5.0, 6.0, 7.0, 8.0]).ints("one", &[], &[1]).node("n = Size x");
+    let model = model.node("end = Add n one").node("positions = Range one end one").node("y = Gather table positions");
+    assert_eq!([3, 4].map(|n| guards_hold(&model, n)), [true, false]);
+    assert!(refusal(&model, &[4]).contains("5 positions in a table of 4"));
+    assert_eq!(apply(model, &[3]), [6.0, 7.0, 8.0]);
+}
+
+#[test]
+fn an_input_smaller_than_the_window_is_refused() {
+    let model = of_x("1 1 n").floats("w", &[1, 1, 3], &[1.0; 3]).node("y = Conv x w");
+    assert_eq!([3, 2].map(|n| guards_hold(&model, n)), [true, false]);
+    assert!(refusal(&model, &[1, 1, 2]).contains("the window spans 3, and the padded input only 2"));
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use image::ImageFormat;
 use tensorweft::{Error, Result};
-use tensorweft_formats::{read_file, tensors};
+use tensorweft_formats::{copy_of_file, tensors};
 use tensorweft_graph::{Array, Bytes, Source};
 
 use super::position_of;
@@ -34,7 +34,7 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
     let (input, path) = split(argument, model)?;
     let source = path.display().to_string();
     let item = |input, content| Item { input, source: source.clone(), content };
-    let bytes = read_file(path)?;
+    let bytes = copy_of_file(path)?;
     let format = image::guess_format(&bytes).ok();
     if let Some(format @ (ImageFormat::Png | ImageFormat::Jpeg)) = format {
         return Ok(vec![item(input, Content::Image(bytes, format))]);
@@ -52,6 +52,10 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
         (_, 0) => Err(Error::invalid(format!("{source} holds no arrays")).with_help("save the inputs into it")),
         (_, 1) => {
             let (name, array) = arrays.remove(0);
+            let misnamed = |name: &&str| !name.is_empty() && !name.starts_with("arr_") && ports.len() > 1;
+            if let (None, Some(name)) = (input.or(named_for(&name)), name.as_deref().filter(misnamed)) {
+                crate::console::note(format_args!("no input is named {name:?}, so {source} goes to the next free one"));
+            }
             Ok(vec![item(input.or(named_for(&name)), Content::Array(array))])
         }
         (Some(input), _) => match arrays.iter().position(|(name, _)| named_for(name) == Some(input)) {

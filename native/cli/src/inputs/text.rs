@@ -1,5 +1,6 @@
 //! Turns texts into a padded batch of tokens.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use serde_json::Value;
@@ -40,12 +41,13 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
         Error::new(ErrorKind::InvalidFile, format!("cannot tokenise with {}: {cause}", path.display()))
             .with_help("use the tokenizer.json that was published with the model")
     };
-    let mut tokenizer: Tokenizer = read_json(&path)?;
+    let description: Value = read_json(&path)?;
+    let mut tokenizer = contained(|| Tokenizer::from_bytes(description.to_string())).map_err(unusable)?;
     let fixed_length = ports[ids_input].shape.as_ref().and_then(|shape| shape.last()).and_then(Dim::as_usize);
     let (padding, truncation) = lengths(&tokenizer, fixed_length, model)?;
     let limit = truncation.as_ref().map_or(0, |truncation| truncation.max_length);
     tokenizer.with_padding(Some(padding)).with_truncation(truncation).map_err(unusable)?;
-    let encodings = tokenizer.encode_batch(texts.to_vec(), true).map_err(unusable)?;
+    let encodings = contained(|| tokenizer.encode_batch(texts.to_vec(), true)).map_err(unusable)?;
 
     let masks: Vec<Vec<bool>> =
         encodings.iter().map(|text| text.get_attention_mask().iter().map(|&mask| mask != 0).collect()).collect();
@@ -70,6 +72,15 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
     Ok(Tokens { arrays, ids_input, masks })
 }
 
+/// The tokenizers crate panics on some files that it cannot use.
+fn contained<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    panic::set_hook(hook);
+    result.unwrap_or_else(|_| Err("a part of it is missing or does not fit the rest".into()))
+}
+
 /// One text's part of the input called `role`, if text fills that.
 fn row(role: &str, encoding: &Encoding) -> Option<Vec<u32>> {
     let mask = encoding.get_attention_mask();
@@ -90,8 +101,9 @@ fn lengths(
     fixed: Option<usize>,
     model: &Model,
 ) -> Result<(PaddingParams, Option<TruncationParams>)> {
-    let config: Value = model.side_json("config.json")?.unwrap_or_default();
-    let settings: Value = model.side_json("tokenizer_config.json")?.unwrap_or_default();
+    let ignored = |error: &Error| note(format_args!("going on without its lengths: {}", error.message()));
+    let [config, settings]: [Value; 2] = ["config.json", "tokenizer_config.json"]
+        .map(|name| model.side_json(name).inspect_err(ignored).ok().flatten().unwrap_or_default());
 
     let pad_token = settings["pad_token"].as_str().or(settings["pad_token"]["content"].as_str());
     let pad_id = pad_token.and_then(|token| tokenizer.token_to_id(token));

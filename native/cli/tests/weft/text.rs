@@ -91,3 +91,19 @@ fn text_needs_a_tokenizer_and_a_model_that_takes_it() {
     folder.write("tokenizer.json", &tokenizer()[..200]);
     folder.weft("run . --text east").refuses(&["tokenizer.json"]);
 }
+
+#[test]
+fn a_tokenizer_that_does_not_hold_together_is_refused_and_a_bad_config_is_passed_over() {
+    let folder = folder(echo(&[("input_ids", I64, "batch tokens")]));
+    folder.write("config.json", r#"{"limit": Infinity}"#);
+    folder.weft("run . --text east").exits(0).logs(&["config.json"]);
+    let no_charsmap = r#"{"normalizer": {"type": "Precompiled", "precompiled_charsmap": null},"#;
+    for text in [
+        r#"{"decoder": {"type": "WordPi"#.into(),
+        tokenizer().replacen('{', no_charsmap, 1),
+        tokenizer().replacen(r#""id": "[CLS]""#, r#""id": "[SEP]""#, 1),
+    ] {
+        folder.write("tokenizer.json", text);
+        assert!(!folder.weft("run . --text east").refuses(&["tokenizer.json"]).stderr.contains("panicked"));
+    }
+}

@@ -5,7 +5,7 @@
 //! four scores, and keeps the running peak, its share of the running sum, and every eighth vector of the result.
 
 use tensorweft_compiler::Access;
-use tensorweft_graph::Dim;
+use tensorweft_graph::{Dim, MASKED};
 
 use super::Grid;
 use super::context::Context;
@@ -46,6 +46,11 @@ struct Query<'b> {
     total: Var<'b>,
     /// A vector for each block of the value's columns.
     sums: Vec<Vec<Var<'b>>>,
+}
+
+/// What lies behind a mask does not count, even if it is NaN.
+pub(super) fn biased<'b>(b: &'b Builder, score: Val<'b>, bias: Val<'b>) -> Val<'b> {
+    b.f32(MASKED).below(bias).select(score + bias, bias)
 }
 
 pub(super) fn generate<'b>(
@@ -111,7 +116,7 @@ pub(super) fn generate<'b>(
             let row = queries[at].row;
             let score = |(lane, product): (u32, &Var<'b>)| {
                 let (key, scaled) = (first_key + key(x, lane), product.get() * scale);
-                let score = bias.as_ref().map_or(scaled, |bias| scaled + bias.value(top + row, key));
+                let score = bias.as_ref().map_or(scaled, |bias| biased(b, scaled, bias.value(top + row, key)));
                 key.below(n).select(score, f32::NEG_INFINITY)
             };
             let scores: Vec<Val<'b>> = (0..).zip(&products[at]).map(score).collect();

@@ -1,5 +1,7 @@
 //! Ops that pick elements by index.
 
+use tensorweft_graph::Graph;
+
 use super::prelude::*;
 
 pub fn gather(cx: &mut Context) -> Step<Value> {
@@ -62,10 +64,37 @@ pub fn gather_nd(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.reshape(picked, &[batch, &index_shape[batch.len()..last], rest].concat())?)
 }
 
+/// One past the last of `indices`, if they are a run of positions, as those of a sequence's tokens are.
+fn end_of_range(cx: &mut Context, indices: Value) -> Option<Dim> {
+    let bare = |graph: &Graph, mut value: Value| {
+        while let Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Map(MapOp::Cast(DType::I32 | DType::I64)) =
+            graph.node(value).op
+        {
+            value = graph.node(value).inputs[0];
+        }
+        value
+    };
+    let length = |graph: &Graph, value: Value| match &graph.node(bare(graph, value)).op {
+        Op::Iota(len) => Some(len.clone()),
+        _ => None,
+    };
+    let node = cx.graph.node(bare(cx.graph, indices));
+    let (Op::Map(MapOp::Add), &[a, b]) = (&node.op, &node.inputs[..]) else { return length(cx.graph, indices) };
+    [[a, b], [b, a]].into_iter().find_map(|[range, offset]| match &cx.peek(bare(cx.graph, offset))?[..] {
+        [offset] => Some(length(cx.graph, range)? + offset),
+        _ => None,
+    })
+}
+
 /// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
 fn check_indices(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
     if !matches!(cx.graph.dtype(indices), DType::I32 | DType::I64) {
         return invalid(format!("the indices are {}, and must be i32 or i64", cx.graph.ty(indices)));
+    }
+    if let ([size], Some(end)) = (sizes, end_of_range(cx, indices))
+        && !cx.graph.assume_at_most(&end, size)
+    {
+        return invalid(format!("it looks up {end} positions in a table of {size}"));
     }
     let constants: Vec<Option<i64>> = match cx.graph.as_constant(indices) {
         Some(array) => array.scalars().map(|index| Some(index.as_int() as i64)).collect(),

@@ -13,7 +13,7 @@ use super::feed::Feed;
 use super::panel::{Line, Panel, chunks};
 use super::{Kept, PIECE_ROWS, Sums, Words, multiply, pack, piece_depth, word_places};
 use crate::generate::Grid;
-use crate::generate::attention::{shift_for, without_keys};
+use crate::generate::attention::{biased, shift_for, without_keys};
 use crate::generate::context::Context;
 use crate::generate::index::{count, div_ceil, last, leading};
 use crate::generate::matrix::Strided;
@@ -168,8 +168,9 @@ pub(in crate::generate) fn generate<'b>(
             let key = |tile: usize, at: usize| own_key + (tile as u32 * mma.columns() + held.of_value(at as u32).1);
             for (tile, at) in places() {
                 let (key, scaled) = (first_key + key(tile, at), scores[tile][at] * scale);
-                let score =
-                    bias.as_ref().map_or(scaled, |bias| scaled + bias.value(top + own_top + own_row + *row, key));
+                let score = bias
+                    .as_ref()
+                    .map_or(scaled, |bias| biased(b, scaled, bias.value(top + own_top + own_row + *row, key)));
                 scores[tile][at] = key.below(n).select(score, f32::NEG_INFINITY);
             }
             let highest =
