@@ -3,6 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 CACHE="$PWD/.cache"
+WASM_TARGET_DIR=${CARGO_TARGET_DIR:-target}/wasm
 MODELS=(resnet50 minilm vit)
 mkdir -p "$CACHE"
 
@@ -50,21 +51,23 @@ need_hip() {
   micromamba create --quiet -y -p "$CACHE/hip" -c conda-forge hip-runtime-amd=6.3.3
 }
 
-# Runs cargo from a toolchain that has the wasm32 target: the user's own, or else one from conda-forge.
+# Runs cargo from a toolchain that has the wasm32 target and the standard library's source, which the build with threads
+# compiles: the user's own, or else one from conda-forge.
 wasm_cargo() {
   local target=wasm32-unknown-unknown toolchain="$CACHE/wasm-toolchain"
   if [[ ! -x $toolchain/bin/cargo ]]; then
-    if [[ -d $(rustc --print target-libdir --target $target) ]] || rustup target add $target; then
-      cargo "$@" --target $target
+    if [[ -d $(rustc --print target-libdir --target $target) && -d $(rustc --print sysroot)/lib/rustlib/src ]] ||
+      { rustup target add $target && rustup component add rust-src; }; then
+      CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
       return
     fi
     if ! command -v micromamba >/dev/null; then
-      echo "error: no Rust toolchain has the $target target; add it with rustup, or install micromamba" >&2
+      echo "error: no Rust toolchain has the $target target and rust-src; add them with rustup, or install micromamba" >&2
       return 1
     fi
-    micromamba create --quiet -y -p "$toolchain" -c conda-forge rust=1.96.0 rust-std-$target=1.96.0
+    micromamba create --quiet -y -p "$toolchain" -c conda-forge rust=1.96.0 rust-src=1.96.0 rust-std-$target=1.96.0
   fi
-  PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/wasm" cargo "$@" --target $target
+  PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
 }
 
 # The real models with their expected outputs, in .cache/models. Exporting them takes PyTorch, a large download.

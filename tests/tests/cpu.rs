@@ -7,7 +7,7 @@ use tensorweft_runtime::DeviceHandle;
 fn main() {
     let mut trials = Vec::new();
     // Different thread counts split the same work in different places.
-    for (isa, threads) in Isa::ALL.into_iter().zip([2, 2, 1, 3]) {
+    for (isa, threads) in [(Isa::Avx512, 2), (Isa::Avx2, 2), (Isa::Portable, 1), (Isa::PortableWide, 3)] {
         let open = || backend(&Options { isa: Some(isa), threads: Some(threads) }).unwrap();
         let device = isa.is_available().then(open).map(|cpu| DeviceHandle::new(cpu.clone(), cpu));
         trials.extend(tensorweft_tests::trials(&isa.to_string(), device.as_ref()));

@@ -14,6 +14,11 @@ pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {
 /// What [`check`] describes, apart from the loss of the device, which is an error. `tf32` says that the device was
 /// asked to round operands to TF32, which has the precision of an f16.
 pub fn difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
+    pollster::block_on(pending_difference(case, device, tf32))
+}
+
+/// [`difference`] without blocking.
+pub async fn pending_difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
     let expected = reference::evaluate(&case.graph, &case.inputs)?;
     let precision = |dtype| precision(if tf32 && dtype == DType::F32 { DType::F16 } else { dtype });
     let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
@@ -26,7 +31,7 @@ pub fn difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Opti
             }
             Result::<_>::Ok(arrays)
         };
-        let found = match pollster::block_on(run) {
+        let found = match run.await {
             Err(error) if error.kind() == ErrorKind::DeviceUnavailable => return Err(error),
             found => found,
         };

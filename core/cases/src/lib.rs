@@ -9,4 +9,4 @@ mod check;
 
 pub use case::{Builder, Case, Family};
 pub use cases::{FAMILIES, GPU_FAMILIES};
-pub use check::{check, compare, difference};
+pub use check::{check, compare, difference, pending_difference};

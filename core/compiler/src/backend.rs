@@ -47,6 +47,11 @@ pub trait Backend: Shareable {
     /// Prepares kernels and takes in the weights.
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>>;
 
+    /// [`Backend::load`], with a [pause](crate::steps::pause) now and then. It waits for nothing else.
+    fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
+        Box::pin(async { self.load(plan) })
+    }
+
     /// Moves an array to the device.
     fn upload(&self, array: &Array) -> Result<Data>;
 
@@ -56,6 +61,11 @@ pub trait Backend: Shareable {
 
 /// A loaded plan. `sizes` binds every symbol; `inputs` have the plan's types, and are on the host or held by the device.
 pub trait Executable: Shareable {
+    /// Does without blocking what a run at these sizes would otherwise block on, such as compiling its kernels.
+    fn prepare<'a>(&'a self, _sizes: &'a Sizes) -> Pending<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Starts a run. Runs may overlap, from several threads.
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 

@@ -16,6 +16,7 @@ pub mod memory;
 mod partition;
 pub mod passes;
 mod plan;
+pub mod steps;
 mod view;
 
 pub use backend::{Backend, Data, DeviceData, Executable, Launch, Pending, Placement, Report, Shareable};

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan};
-use tensorweft_graph::{Array, DType, Op, Result, Storage, TensorType};
+use tensorweft_compiler::steps::at_once;
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan};
+use tensorweft_graph::{Array, DType, Error, Op, Result, Storage, TensorType};
 
 use crate::block::Block;
 use crate::executable::Loaded;
@@ -25,8 +26,14 @@ pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
         Isa::Avx512 => open(crate::simd::Avx512::detect().expect("it is available"), threads),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => open(crate::simd::Avx2::detect().expect("it is available"), threads),
+        #[cfg(target_feature = "simd128")]
+        Isa::Simd128 => open(crate::simd::Simd128, threads),
         #[cfg(feature = "portable-wide")]
         Isa::PortableWide => open(Portable::<16, 4>, threads),
+        // A second set of kernels would only make the module larger.
+        _ if cfg!(target_feature = "simd128") => {
+            return Err(Error::unsupported(format!("this build has no {isa} kernels")));
+        }
         _ => open(Portable::<4, 2>, threads),
     })
 }
@@ -74,7 +81,11 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Loaded::new(self.simd, self.machine.clone(), plan)?))
+        at_once(self.load_in_steps(plan))
+    }
+
+    fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
+        Box::pin(async { Ok(Box::new(Loaded::new(self.simd, self.machine.clone(), plan).await?) as _) })
     }
 
     fn upload(&self, array: &Array) -> Result<Data> {

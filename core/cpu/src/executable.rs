@@ -42,8 +42,8 @@ struct Instance<S> {
 }
 
 impl<S: Simd> Loaded<S> {
-    pub fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
-        let weights = Weights::pack(simd, &machine.pool, &mut plan)?;
+    pub async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
+        let weights = Weights::pack(simd, &machine.pool, &mut plan).await?;
         Ok(Self { simd, machine, weights, liveness: Liveness::of(&plan), plan, instances: Mutex::default() })
     }
 

@@ -11,6 +11,8 @@ mod executable;
 mod gemm;
 mod interpreter;
 mod kernels;
+#[cfg(target_family = "wasm")]
+pub mod lent;
 mod math;
 mod options;
 mod pool;

@@ -12,6 +12,8 @@ pub enum Isa {
     Avx512,
     /// AVX2 with FMA.
     Avx2,
+    /// wasm's vectors.
+    Simd128,
     /// Plain Rust, which the compiler vectorises for the target's baseline.
     Portable,
     /// The portable code with AVX-512's vector width and tiles, so that any processor can test that geometry.
@@ -21,7 +23,7 @@ pub enum Isa {
 
 impl Isa {
     /// Best first.
-    pub const ALL: [Isa; 4] = [Self::Avx512, Self::Avx2, Self::Portable, Self::PortableWide];
+    pub const ALL: [Isa; 5] = [Self::Avx512, Self::Avx2, Self::Simd128, Self::Portable, Self::PortableWide];
 
     pub fn is_available(self) -> bool {
         match self {
@@ -29,6 +31,7 @@ impl Isa {
             Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => crate::simd::Avx2::detect().is_some(),
+            Self::Simd128 => cfg!(target_feature = "simd128"),
             Self::PortableWide => cfg!(feature = "portable-wide"),
             other => other == Self::Portable,
         }
@@ -40,6 +43,7 @@ impl fmt::Display for Isa {
         f.write_str(match self {
             Self::Avx512 => "avx512",
             Self::Avx2 => "avx2",
+            Self::Simd128 => "simd128",
             Self::Portable => "portable",
             Self::PortableWide => "portable-wide",
         })
@@ -71,7 +75,7 @@ impl Options {
         let threads = match (self.threads, variable("WEFT_THREADS")) {
             (Some(threads), _) => threads,
             (None, Some(text)) => text.parse().map_err(|_| refuse(format!("WEFT_THREADS is {text:?}")))?,
-            (None, None) => std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS),
+            (None, None) => crate::pool::available_threads().min(MAX_THREADS),
         };
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(refuse(format!("the CPU cannot run on {threads} threads")));

@@ -10,12 +10,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, TryLockError};
-use std::thread::{self, JoinHandle};
+use std::thread;
+
+#[cfg(target_family = "wasm")]
+use crate::lent::{self, JoinHandle};
+
+#[cfg(not(target_family = "wasm"))]
+type JoinHandle = thread::JoinHandle<()>;
 
 /// Spins before a waiting thread starts to offer its core, in case the machine has more threads than cores.
 const SPINS: usize = 2000;
-/// Offers before a worker sleeps: about a millisecond.
-const YIELDS: usize = 2000;
+/// Offers before a worker sleeps: about a millisecond. In wasm an offer does nothing, and takes no time.
+const YIELDS: usize = if cfg!(target_family = "wasm") { 500_000 } else { 2000 };
 
 // The state is one word: the loop's number, whether workers may still join it, and how many are inside.
 const INSIDE: u64 = OPEN - 1;
@@ -25,7 +31,7 @@ const NEXT_LOOP: u64 = OPEN << 1;
 pub struct Pool {
     shared: Arc<Shared>,
     /// Started by the first loop that needs them. Whoever holds the lock has the workers.
-    workers: Mutex<Option<Vec<JoinHandle<()>>>>,
+    workers: Mutex<Option<Vec<JoinHandle>>>,
 }
 
 struct Shared {
@@ -85,6 +91,8 @@ impl Pool {
             if shared.state.0.load(Acquire) & INSIDE == 0 {
                 break;
             }
+            #[cfg(target_family = "wasm")]
+            assert!(!lent::abandoned(), "a worker thread trapped");
             pause(waited);
         }
         let worker_panicked = shared.panicked.swap(false, Relaxed);
@@ -93,13 +101,24 @@ impl Pool {
     }
 
     /// A thread that the system refuses is done without: the others take over its stretch.
-    fn start_workers(&self) -> Vec<JoinHandle<()>> {
+    fn start_workers(&self) -> Vec<JoinHandle> {
         let start = |thread| {
             let shared = self.shared.clone();
+            #[cfg(target_family = "wasm")]
+            return lent::spawn(move || shared.serve(thread));
+            #[cfg(not(target_family = "wasm"))]
             thread::Builder::new().name(format!("weft-{thread}")).spawn(move || shared.serve(thread)).ok()
         };
         (1..self.threads()).map_while(start).collect()
     }
+}
+
+/// How many threads this process may use, the caller's included.
+pub fn available_threads() -> usize {
+    #[cfg(target_family = "wasm")]
+    return 1 + lent::available();
+    #[cfg(not(target_family = "wasm"))]
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 fn pause(waited: usize) {
@@ -151,7 +170,8 @@ impl Drop for Pool {
         for worker in self.workers.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()).take().unwrap_or_default()
         {
             worker.thread().unpark();
-            _ = worker.join();
+            #[cfg(not(target_family = "wasm"))]
+            let _ = worker.join();
         }
     }
 }

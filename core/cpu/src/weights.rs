@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{BufferId, Plan, Role, Term, Work};
 use tensorweft_graph::{Array, Bytes, Result, Sizes, Storage};
 
@@ -48,7 +49,7 @@ impl Job {
 }
 
 impl Weights {
-    pub fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan) -> Result<Self> {
+    pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan) -> Result<Self> {
         let (mut jobs, mut placed, mut total) = (Vec::new(), HashMap::new(), 0usize);
         let mut place = |work: &Work| {
             let (access, batch_axes) =
@@ -73,6 +74,7 @@ impl Weights {
         let last_job: HashMap<BufferId, usize> = jobs.iter().map(|job| job.buffer).zip(0..).collect();
         for (position, job) in jobs.iter().enumerate() {
             let source = plan.constant(job.buffer).expect("only constants are packed").bytes();
+            pause().await;
             job.run(simd, pool, source, packed);
             source.release();
             if last_job[&job.buffer] == position && reads[job.buffer.0] == Read::Never {

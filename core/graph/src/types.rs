@@ -8,7 +8,7 @@ use crate::{DType, Dim, Error, Result, Sizes};
 pub const MAX_RANK: usize = 16;
 
 /// The most elements that a tensor may have. Sizes and strides in bytes then never overflow.
-const MAX_ELEMENTS: u64 = 1 << 40;
+const MAX_ELEMENTS: u64 = if usize::BITS < 64 { (1 << 29) - 1 } else { 1 << 40 };
 
 /// A dtype and a shape whose rank is known and whose dims may be symbolic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +54,10 @@ pub fn dims(shape: &[usize]) -> Vec<Dim> {
 pub fn element_count(shape: &[usize]) -> Result<usize> {
     match shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))) {
         Some(bound) if bound as u64 <= MAX_ELEMENTS => Ok(shape.iter().product()),
-        _ => Err(Error::invalid(format!("shape {shape:?} is past the limit of 2^40 elements"))),
+        _ => Err(Error::invalid(format!(
+            "shape {shape:?} is past the limit of 2^{} elements",
+            (MAX_ELEMENTS + 1).ilog2()
+        ))),
     }
 }
 

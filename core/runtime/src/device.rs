@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::Backend;
-use tensorweft_graph::{Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
 
 use crate::cache::ProgramCache;
 
@@ -42,6 +42,16 @@ impl DeviceHandle {
         }
     }
 
+    /// `backend`, with this device as its host.
+    pub fn beside(&self, backend: Arc<dyn Backend>) -> Self {
+        Self::new(backend, self.backend.clone())
+    }
+
+    /// Whether the device has failed for good.
+    pub fn is_lost(&self) -> bool {
+        self.backend.upload(&Array::scalar(DType::U32, 0)).is_err()
+    }
+
     pub fn id(&self) -> String {
         self.backend.id()
     }
@@ -51,8 +61,20 @@ impl DeviceHandle {
     }
 }
 
-impl AsRef<DeviceHandle> for DeviceHandle {
-    fn as_ref(&self) -> &Self {
+/// Where a tensor can be moved: a `Device`. It cannot be implemented elsewhere.
+pub trait AsDevice {
+    #[doc(hidden)]
+    fn handle(&self) -> &DeviceHandle;
+}
+
+impl<T: AsDevice> AsDevice for &T {
+    fn handle(&self) -> &DeviceHandle {
+        T::handle(self)
+    }
+}
+
+impl AsDevice for DeviceHandle {
+    fn handle(&self) -> &Self {
         self
     }
 }

@@ -8,12 +8,16 @@ mod cache;
 mod device;
 mod index_bounds;
 mod inputs;
+mod known_answer;
+mod notice;
 mod outputs;
 mod program;
 pub mod session;
 pub mod tensor;
 
-pub use device::DeviceHandle;
+pub use device::{AsDevice, DeviceHandle};
+pub use known_answer::check_known_answer;
+pub use notice::redirect_notices;
 pub use outputs::Outputs;
 pub use program::{Overview, Program};
 pub use session::Session;

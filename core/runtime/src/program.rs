@@ -1,14 +1,15 @@
 //! A graph, compiled and loaded on a device.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tensorweft_compiler::steps::{at_once, pause};
 use tensorweft_compiler::{Backend, Data, Executable, Launch, Stage};
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
 use crate::index_bounds::{self, IndexBound};
+use crate::notice::notice;
 
 /// Serves every input shape that [`Program::sizes_for`] accepts.
 pub struct Program {
@@ -29,17 +30,25 @@ pub struct Overview {
 }
 
 impl Program {
-    /// Ops that the device leaves to the host are named on stderr: a fallback is never silent.
+    /// Ops that the device leaves to the host are named to the user: a fallback is never silent.
     pub fn compile(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
+        at_once(Self::compile_in_steps(graph, device, fuse))
+    }
+
+    pub(crate) async fn compile_in_steps(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
+        pause().await;
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
         let (guards, index_bounds) = (graph.guards().to_vec(), index_bounds::find(&graph));
-        let load = |plan, on_host| if on_host { device.host.load(plan) } else { device.backend.load(plan) };
         let plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?;
-        let stages = plans.into_iter().map(|stage| stage.map(load)).collect::<Result<_>>()?;
+        let mut stages = Vec::new();
+        for Stage { body, inputs, on_host, host_ops } in plans {
+            let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
+            stages.push(Stage { body, inputs, on_host, host_ops });
+        }
         let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds };
         if let host_ops @ [_, ..] = &program.host_ops()[..] {
             let (id, ops) = (device.id(), host_ops.join(", "));
-            _ = writeln!(std::io::stderr(), "note: {id} cannot run these ops, so the CPU does: {ops}");
+            notice(&format!("{id} cannot run these ops, so the CPU does: {ops}"));
         }
         Ok(program)
     }
@@ -68,6 +77,14 @@ impl Program {
         self.run_at(&sizes, inputs, None).await
     }
 
+    /// Compiles what a run at these sizes needs, where the device can do that without blocking.
+    pub(crate) async fn prepare(&self, sizes: &Sizes) -> Result<()> {
+        for stage in &self.stages {
+            stage.body.prepare(sizes).await?;
+        }
+        Ok(())
+    }
+
     /// With `timings`, each stage is also run launch by launch.
     pub(crate) async fn run_at(
         &self,
@@ -75,6 +92,7 @@ impl Program {
         mut slots: Vec<Data>,
         mut timings: Option<&mut Vec<(Launch, Duration)>>,
     ) -> Result<Vec<Data>> {
+        self.prepare(sizes).await?;
         let mut first_output = 0;
         for stage in &self.stages {
             let mut inputs = Vec::with_capacity(stage.inputs.len());

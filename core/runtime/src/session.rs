@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use tensorweft_compiler::steps::{at_once, pause};
 use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Array, Built, Error, ErrorKind, Fact, Result, Sizes, Source, TensorType, dims};
 
@@ -36,9 +37,15 @@ pub struct Session {
 
 /// Compiles `model`, as far as that is possible before any input is seen.
 pub fn new(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
+    at_once(new_in_steps(model, device, fuse))
+}
+
+/// [`new`], with pauses.
+pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
+    pause().await;
     let declared = model.inputs().iter().map(|port| Some(Fact::Type(TensorType::new(port.dtype, port.shape.clone()?))));
     let general = match declared.collect::<Option<Vec<_>>>().map(|facts| model.build(&facts)) {
-        Some(Ok(Built::Graph(graph))) => Some(Program::compile(graph, device, fuse).map(Arc::new)),
+        Some(Ok(Built::Graph(graph))) => Some(Program::compile_in_steps(graph, device, fuse).await.map(Arc::new)),
         Some(Err(error)) => Some(Err(error)),
         Some(Ok(Built::NeedsShapes | Built::NeedsValues(_))) | None => None,
     };
@@ -57,6 +64,12 @@ pub fn new(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<
 pub async fn overview(session: &Session, inputs: &[(String, Tensor)]) -> Result<Overview> {
     let (program, sizes, _) = session.prepare(inputs.iter().cloned()).await?;
     program.overview(&sizes).map_err(|error| error.at(session.model.name()))
+}
+
+/// Compiles what a run on inputs like these needs, without running.
+pub async fn warm_up(session: &Session, inputs: &[(String, Tensor)]) -> Result<()> {
+    let (program, sizes, _) = session.prepare(inputs.iter().cloned()).await?;
+    program.prepare(&sizes).await.map_err(|error| error.at(session.model.name()))
 }
 
 /// Runs once, timing each launch.
@@ -133,7 +146,7 @@ impl Session {
                 known().map(|(input, v)| v.clone().map_or_else(|| type_of(input), Fact::Value)).collect();
             match self.model.build(&facts).map_err(|error| self.refusal(error, data))? {
                 Built::Graph(graph) => {
-                    let program = Program::compile(graph, &self.device, self.fuse);
+                    let program = Program::compile_in_steps(graph, &self.device, self.fuse).await;
                     return Ok(self.specialised.insert(key, program.map_err(|error| error.at(self.model.name()))?));
                 }
                 Built::NeedsValues(inputs) if inputs.iter().any(|&input| !wanted[input]) => {

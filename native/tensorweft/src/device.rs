@@ -6,7 +6,6 @@ mod choice;
 pub mod doctor;
 mod host;
 mod info;
-mod known_answer;
 mod machine;
 mod options;
 #[cfg(test)]
@@ -110,6 +109,12 @@ impl Device {
     fn choose(host: &Host, request: Request, options: &DeviceOptions) -> Result<Self> {
         let choice::Choice { opened, info, reason } = choice::choose(host, request, options)?;
         Ok(Self { handle: opened, info, reason })
+    }
+}
+
+impl tensorweft_runtime::AsDevice for Device {
+    fn handle(&self) -> &DeviceHandle {
+        &self.handle
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::memory::Liveness;
+use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{BufferId, Kernel, Launch, Plan, Report, Role, Term, Work};
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
@@ -168,11 +169,7 @@ impl GpuPlan {
         };
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
         for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
-            if kernel.output.view.count().size_at(sizes)? == 0 {
-                continue;
-            }
-            self.check_extents(kernel, sizes)?;
-            let variant = Variant::of(kernel, sizes)?;
+            let Some(variant) = self.variant(kernel, sizes)? else { continue };
             scratch_bytes = scratch_bytes.max(variant.scratch_bytes(kernel, sizes)?);
             for compiled in compiled[variant as usize].get_or_init(|| self.compile(kernel, variant)) {
                 dispatches.push(compiled.dispatch(kernel, compiled.buffers.iter().map(place).collect(), sizes)?);
@@ -180,6 +177,26 @@ impl GpuPlan {
         }
         slots.bytes.extend(scratch_bytes);
         Ok(Schedule { dispatches, slots: slots.bytes, inputs, outputs })
+    }
+
+    /// Generates the kernels that [`GpuPlan::schedule`] will need, with a pause before each.
+    pub async fn generate_in_steps(&self, sizes: &Sizes) -> Result<()> {
+        for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
+            if let Some(variant) = self.variant(kernel, sizes)? {
+                pause().await;
+                compiled[variant as usize].get_or_init(|| self.compile(kernel, variant));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` for a kernel that stores nothing at these sizes.
+    fn variant(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<Variant>> {
+        if kernel.output.view.count().size_at(sizes)? == 0 {
+            return Ok(None);
+        }
+        self.check_extents(kernel, sizes)?;
+        Variant::of(kernel, sizes).map(Some)
     }
 
     pub fn report(&self, sizes: &Sizes) -> Result<Report> {

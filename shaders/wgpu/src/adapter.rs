@@ -108,7 +108,7 @@ impl Adapter {
 
     /// Like [`Adapter::open`], with a handle to the device under the back end.
     pub async fn open_with_device(&self, features: WgslTarget) -> Result<(Arc<dyn Backend>, wgpu::Device)> {
-        let id = format!("wgpu:{}", self.index);
+        let id = if IN_BROWSER { "webgpu".into() } else { format!("wgpu:{}", self.index) };
         let target = WgslTarget {
             f16: features.f16 && self.features.f16,
             subgroups: features.subgroups && self.features.subgroups,

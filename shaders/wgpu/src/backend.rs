@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan};
+use tensorweft_compiler::steps::at_once;
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan};
 use tensorweft_graph::{Array, Op, Result, TensorType};
 use tensorweft_kernels::{MAX_BUFFERS, WgslTarget, placement};
 
@@ -29,7 +30,11 @@ impl Backend for WgpuBackend {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Loaded::new(self.gpu.clone(), plan, self.target)?))
+        at_once(self.load_in_steps(plan))
+    }
+
+    fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
+        Box::pin(async { Ok(Box::new(Loaded::new(self.gpu.clone(), plan, self.target).await?) as _) })
     }
 
     fn upload(&self, array: &Array) -> Result<Data> {

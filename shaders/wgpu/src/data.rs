@@ -6,12 +6,13 @@ use std::sync::Arc;
 use tensorweft_compiler::{Data, DeviceData, Pending};
 use tensorweft_graph::{Array, Bytes, DType};
 
+use crate::buffer::Buffer;
 use crate::gpu::Gpu;
 
 /// Only the run or upload that made the buffer ever writes to it.
 pub(crate) struct GpuArray {
     gpu: Arc<Gpu>,
-    pub(crate) buffer: wgpu::Buffer,
+    pub(crate) buffer: Buffer,
     dtype: DType,
     shape: Vec<usize>,
 }
@@ -21,7 +22,7 @@ pub(crate) fn byte_len(dtype: DType, shape: &[usize]) -> usize {
 }
 
 impl GpuArray {
-    pub(crate) fn data(gpu: &Arc<Gpu>, buffer: wgpu::Buffer, dtype: DType, shape: &[usize]) -> Data {
+    pub(crate) fn data(gpu: &Arc<Gpu>, buffer: Buffer, dtype: DType, shape: &[usize]) -> Data {
         Data::Device(Arc::new(Self { gpu: gpu.clone(), buffer, dtype, shape: shape.to_vec() }))
     }
 

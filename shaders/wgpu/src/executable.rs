@@ -3,10 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, Executable, Pending, Plan, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Target, WgslTarget};
 
+use crate::buffer::Buffer;
 use crate::gpu::Gpu;
 use crate::instance::Instance;
 use crate::recent::Recent;
@@ -19,15 +21,19 @@ const IDLE_BYTES: u64 = 256 << 20;
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
-    weights: Arc<[wgpu::Buffer]>,
+    weights: Arc<[Buffer]>,
     instances: Mutex<Recent<Sizes, Arc<Instance>>>,
 }
 
 impl Loaded {
-    pub(crate) fn new(gpu: Arc<Gpu>, plan: Plan, target: WgslTarget) -> Result<Self> {
+    pub(crate) async fn new(gpu: Arc<Gpu>, plan: Plan, target: WgslTarget) -> Result<Self> {
         let (plan, weights) = GpuPlan::new(plan, Target::Wgsl(target));
-        let weights = weights.into_iter().map(|weight| weight.upload(|bytes| gpu.upload(bytes)));
-        Ok(Self { weights: weights.collect::<Result<_>>()?, gpu, plan, instances: Mutex::default() })
+        let mut uploaded = Vec::new();
+        for weight in weights {
+            pause().await;
+            uploaded.push(weight.upload(|bytes| gpu.upload(bytes))?);
+        }
+        Ok(Self { weights: uploaded.into(), gpu, plan, instances: Mutex::default() })
     }
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
@@ -48,6 +54,18 @@ impl Loaded {
 }
 
 impl Executable for Loaded {
+    #[cfg(target_family = "wasm")]
+    fn prepare<'a>(&'a self, sizes: &'a Sizes) -> Pending<'a, ()> {
+        Box::pin(async {
+            if lock(&self.instances).get(sizes).is_none() {
+                self.plan.generate_in_steps(sizes).await?;
+                self.gpu.compile_ahead(&self.plan.schedule(sizes)?.dispatches).await?;
+                self.instance(sizes)?;
+            }
+            self.gpu.keep_pace().await
+        })
+    }
+
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
         self.instance(sizes)?.run(inputs)
     }

@@ -8,6 +8,7 @@ use tensorweft_kernels::buffer_bytes;
 use wgpu::BufferUsages;
 
 use crate::IN_BROWSER;
+use crate::buffer::Buffer;
 use crate::faults::Faults;
 use crate::pipelines::Pipelines;
 
@@ -23,6 +24,8 @@ pub(crate) struct Gpu {
     pub(crate) max_iterations: u64,
     faults: Faults,
     staged: AtomicUsize,
+    /// Runs since the host last waited for the device.
+    unawaited: AtomicUsize,
 }
 
 impl Gpu {
@@ -32,6 +35,7 @@ impl Gpu {
             pipelines: Pipelines::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
             staged: AtomicUsize::new(0),
+            unawaited: AtomicUsize::new(0),
             id,
             device,
             queue,
@@ -43,16 +47,16 @@ impl Gpu {
         self.faults.checked(&self.device, work)
     }
 
-    pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<wgpu::Buffer> {
+    pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        self.checked(|| self.device.create_buffer(&descriptor)).map_err(|error| match error.kind() {
+        self.checked(|| Buffer::new(self.device.create_buffer(&descriptor))).map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => error.at(format_args!("allocating {size} bytes")),
             _ => error,
         })
     }
 
     /// A buffer for a tensor of `bytes`.
-    pub(crate) fn storage(&self, bytes: usize) -> Result<wgpu::Buffer> {
+    pub(crate) fn storage(&self, bytes: usize) -> Result<Buffer> {
         let limit = self.device.limits().max_storage_buffer_binding_size;
         if buffer_bytes(bytes) > limit {
             let message = format!("a tensor of {bytes} bytes is over the limit of {limit} that {} can bind", self.id);
@@ -61,14 +65,14 @@ impl Gpu {
         self.buffer(buffer_bytes(bytes), BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
     }
 
-    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<wgpu::Buffer> {
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let buffer = self.storage(bytes.len())?;
         self.write(&buffer, bytes)?;
         Ok(buffer)
     }
 
     /// Copies `bytes` to the start of `buffer`, after all that has been submitted and before all that will be.
-    pub(crate) fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
         let mut last = [0; 4];
         last[..tail.len()].copy_from_slice(tail);
@@ -100,8 +104,16 @@ impl Gpu {
         self.faults.healthy()
     }
 
+    /// Called before each run: a browser cannot block, so this is where a caller that never reads is held back.
+    #[cfg(target_family = "wasm")]
+    pub(crate) async fn keep_pace(&self) -> Result<()> {
+        const RUNS_AHEAD: usize = 16;
+        if self.unawaited.fetch_add(1, Ordering::Relaxed) >= RUNS_AHEAD { self.idle().await } else { Ok(()) }
+    }
+
     /// Waits for all that has been submitted.
     pub(crate) async fn idle(&self) -> Result<()> {
+        self.unawaited.store(0, Ordering::Relaxed);
         let (sender, done) = oneshot::channel();
         self.queue.on_submitted_work_done(move || _ = sender.send(()));
         self.wait(None)?;
@@ -110,11 +122,12 @@ impl Gpu {
     }
 
     /// The first `len` bytes of `buffer`, once all that has been submitted is done.
-    pub(crate) async fn read(&self, buffer: &wgpu::Buffer, len: usize) -> Result<Vec<u8>> {
+    pub(crate) async fn read(&self, buffer: &Buffer, len: usize) -> Result<Vec<u8>> {
         let size = (len as u64).max(1).next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
         let staging = self.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         let mut encoder = self.encoder();
         encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, size);
+        self.unawaited.store(0, Ordering::Relaxed);
         let (sender, mapped) = oneshot::channel();
         encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
         self.wait(self.submit(Some(encoder))?)?;

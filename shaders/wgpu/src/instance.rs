@@ -8,6 +8,7 @@ use tensorweft_graph::{DType, Error, Result};
 use tensorweft_kernels::{Place, Schedule};
 use wgpu::BufferUsages;
 
+use crate::buffer::Buffer;
 use crate::data::{GpuArray, byte_len};
 use crate::gpu::Gpu;
 use crate::lock;
@@ -22,9 +23,9 @@ const RUNS_IN_FLIGHT: usize = 4;
 
 pub(crate) struct Instance {
     gpu: Arc<Gpu>,
-    weights: Arc<[wgpu::Buffer]>,
-    slots: Vec<wgpu::Buffer>,
-    arguments: wgpu::Buffer,
+    weights: Arc<[Buffer]>,
+    slots: Vec<Buffer>,
+    arguments: Buffer,
     inputs: Vec<(usize, usize)>,
     outputs: Vec<(DType, Vec<usize>)>,
     pub(crate) steps: Vec<Step>,
@@ -35,7 +36,7 @@ pub(crate) struct Instance {
 #[derive(Default)]
 pub(crate) struct Turn {
     /// Where inputs that come from the host go, by position.
-    uploads: HashMap<usize, wgpu::Buffer>,
+    uploads: HashMap<usize, Buffer>,
     in_flight: VecDeque<Option<wgpu::SubmissionIndex>>,
 }
 
@@ -56,12 +57,12 @@ pub(crate) struct Step {
 /// The buffers that belong to one run.
 #[derive(Default)]
 pub(crate) struct Ends {
-    inputs: HashMap<usize, wgpu::Buffer>,
-    outputs: Vec<wgpu::Buffer>,
+    inputs: HashMap<usize, Buffer>,
+    outputs: Vec<Buffer>,
 }
 
 impl Instance {
-    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<[wgpu::Buffer]>) -> Result<Self> {
+    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<[Buffer]>) -> Result<Self> {
         let slots = schedule.slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
         let alignment = gpu.device.limits().min_uniform_buffer_offset_alignment as usize;
         let (mut steps, mut words) = (Vec::new(), Vec::<u8>::new());
@@ -107,7 +108,7 @@ impl Instance {
 
     /// The device memory that the instance may keep between runs.
     pub(crate) fn bytes(&self) -> u64 {
-        self.slots.iter().map(wgpu::Buffer::size).chain(self.inputs.iter().map(|&(_, bytes)| bytes as u64)).sum()
+        self.slots.iter().map(|slot| slot.size()).chain(self.inputs.iter().map(|&(_, bytes)| bytes as u64)).sum()
     }
 
     pub(crate) fn run(&self, inputs: &[Data]) -> Result<Vec<Data>> {
@@ -184,7 +185,7 @@ impl Instance {
             Place::Weight(position) => &self.weights[position],
             Place::Slot(position) => &self.slots[position],
         });
-        let bindings = [arguments].into_iter().chain(buffers.map(wgpu::Buffer::as_entire_buffer_binding));
+        let bindings = [arguments].into_iter().chain(buffers.map(|buffer| buffer.as_entire_buffer_binding()));
         let entry =
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
         let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();

@@ -7,7 +7,10 @@
 #![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
 
 mod adapter;
+#[cfg(target_family = "wasm")]
+mod ahead;
 mod backend;
+mod buffer;
 mod data;
 mod executable;
 mod faults;
@@ -19,6 +22,7 @@ mod recent;
 mod vulkan;
 
 pub use adapter::{Adapter, adapters};
+pub use buffer::live_bytes;
 pub use instance::SUBMIT_BUDGET;
 pub use tensorweft_kernels::WgslTarget;
 pub use vulkan::{Loader, loader};

@@ -35,6 +35,21 @@ impl Gpu {
         cache.shrink_to(MAX_PIPELINES, |_| 1);
         Ok(pipeline)
     }
+
+    /// Makes the pipelines that `dispatches` lack, while the browser goes on drawing.
+    #[cfg(target_family = "wasm")]
+    pub(crate) async fn compile_ahead(&self, dispatches: &[tensorweft_kernels::Dispatch]) -> Result<()> {
+        let mut missing: Vec<(&Shader, usize)> = Vec::new();
+        for dispatch in dispatches {
+            let shader = &dispatch.shader;
+            let listed = missing.iter().any(|(other, _)| other.source == shader.source);
+            if !listed && lock(&self.pipelines.0).get(&(shader.name.clone(), shader.source.clone())).is_none() {
+                missing.push((shader, dispatch.places.len()));
+            }
+        }
+        let _cached = crate::ahead::compile(&self.device, &missing).await;
+        missing.iter().try_for_each(|&(shader, buffers)| self.pipeline(shader, buffers).map(drop))
+    }
 }
 
 fn compile(device: &wgpu::Device, shader: &Shader, buffers: u32) -> Pipeline {

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::micro::{self, Step, TILE_ROWS, UNROLL};
+use super::micro::{self, Step, UNROLL};
 use crate::context::share;
 use crate::epilogue::Target;
 use crate::simd::Simd;
@@ -23,7 +23,7 @@ pub struct Left<'a> {
 
 /// Fills `target` with `left` times the matrix whose `panels` are given.
 pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) {
-    let (depth, tiles) = (left.segments.len() * left.run, left.rows.len().div_ceil(TILE_ROWS));
+    let (depth, tiles) = (left.segments.len() * left.run, left.rows.len().div_ceil(S::TILE_ROWS));
     let (panel_len, panel_count) = (depth * S::PANEL, target.columns.div_ceil(S::PANEL));
     let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
     assert!(left.rows.len() == target.rows && panel_count * panel_len <= panels.len());

@@ -8,7 +8,6 @@
 use crate::epilogue::Target;
 use crate::simd::Simd;
 
-pub const TILE_ROWS: usize = 6;
 pub const UNROLL: usize = 4;
 
 /// What the calls over one slice of the depth share.
@@ -29,7 +28,7 @@ pub struct Step<'a> {
 ///
 /// # Safety
 /// `step` and `panel` are valid for the reads described, and the block lies within the target and is at least one by
-/// one and at most `TILE_ROWS` by `S::PANEL`.
+/// one and at most `S::TILE_ROWS` by `S::PANEL`.
 #[inline(always)]
 pub unsafe fn multiply<S: Simd>(
     simd: S,
@@ -43,10 +42,10 @@ pub unsafe fn multiply<S: Simd>(
     macro_rules! choose {
         ($($m:literal)*) => {
             match (rows, columns.div_ceil(S::LANES)) {$(
-                ($m, 1) => tile::<S, $m, 1>,
-                ($m, 2) => tile::<S, $m, 2>,
-                ($m, 3) if const { S::TILE_VECTORS > 2 } => tile::<S, $m, 3>,
-                ($m, 4) if const { S::TILE_VECTORS > 3 } => tile::<S, $m, 4>,
+                ($m, 1) if const { S::TILE_ROWS >= $m } => tile::<S, $m, 1>,
+                ($m, 2) if const { S::TILE_ROWS >= $m } => tile::<S, $m, 2>,
+                ($m, 3) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 2 } => tile::<S, $m, 3>,
+                ($m, 4) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 3 } => tile::<S, $m, 4>,
             )*
                 _ => unreachable!("the block fits a tile"),
             }
@@ -90,7 +89,7 @@ unsafe fn tile<S: Simd, const M: usize, const V: usize>(
                         }
                     };
                 }
-                while k + UNROLL <= end {
+                while S::UNROLLS && k + UNROLL <= end {
                     for line in 0..S::PANEL.div_ceil(32) {
                         simd.prefetch(ahead.wrapping_add(line * 16));
                     }

@@ -8,7 +8,6 @@ pub use block::{Left, multiply};
 pub use pack::Panels;
 use tensorweft_compiler::BufferId;
 
-use self::micro::TILE_ROWS;
 use crate::context::{Context, share, tasks_for};
 use crate::epilogue::Epilogue;
 use crate::interpreter::Tile;
@@ -16,7 +15,7 @@ use crate::simd::Simd;
 use crate::strided::Strided;
 
 /// The most rows and columns of a task. They bound its scratch memory.
-const MAX_ROWS: usize = 43 * TILE_ROWS;
+const MAX_ROWS: usize = 258;
 const MAX_COLUMNS: usize = 256;
 
 /// Where panels come from.
@@ -84,10 +83,10 @@ impl Gemm {
     /// How many blocks to cut the rows and the panels into: enough for the threads, with the least rereading.
     fn blocks<S: Simd>(&self, height: usize, threads: usize) -> [usize; 2] {
         let (panels, width) = (&self.panels, self.panels.columns());
-        let cost = (height + TILE_ROWS).saturating_mul(panels.len()) / (2 * S::LANES);
+        let cost = (height + S::TILE_ROWS).saturating_mul(panels.len()) / (2 * S::LANES);
         let wanted = tasks_for(cost, threads).div_ceil(panels.batches);
         let (fewest_rows, fewest_columns) = (height.div_ceil(MAX_ROWS), width.div_ceil(MAX_COLUMNS));
-        let most_rows = wanted.min(height.div_ceil(TILE_ROWS)).max(fewest_rows);
+        let most_rows = wanted.min(height.div_ceil(S::TILE_ROWS)).max(fewest_rows);
         let candidates = (fewest_rows..=most_rows)
             .map(|rows| [rows, wanted.div_ceil(rows).clamp(fewest_columns, panels.per_matrix())]);
         // Weights come from main memory and rows from a cache, so rereading weights counts double.

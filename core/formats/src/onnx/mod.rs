@@ -51,6 +51,11 @@ impl OnnxModel {
         Self::decode(name, &bytes, ExternalFiles::none())
     }
 
+    /// Reads a model whose external data `open` gives, by its path from the model's folder.
+    pub fn from_parts(name: &str, bytes: &Bytes, open: &dyn Fn(&std::path::Path) -> Result<Bytes>) -> Result<Self> {
+        Self::decode(name, bytes, ExternalFiles::new(open))
+    }
+
     fn decode(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<Self> {
         let model = parse::model(name, bytes, external);
         // Reading the headers between the weights makes the system map their neighbouring pages too.

@@ -14,7 +14,7 @@ pub use operators::Operand;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, DType, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
 
-use crate::DeviceHandle;
+use crate::{AsDevice, DeviceHandle};
 
 /// An n-dimensional array whose dtype, shape and device are run-time values. Cloning is cheap.
 ///
@@ -87,6 +87,11 @@ pub async fn to_array(tensor: &Tensor) -> Result<Array> {
     data(tensor).await?.read().await
 }
 
+/// Where the tensor is, or will be computed.
+pub fn device_id(tensor: &Tensor) -> String {
+    tensor.0.as_ref().ok().and_then(|inner| inner.device.as_ref()).map_or("cpu".into(), DeviceHandle::id)
+}
+
 pub(crate) fn computed(data: Data, device: &DeviceHandle) -> Tensor {
     Tensor::with_state(data.dtype(), data.shape().to_vec(), Some(device.clone()), State::Ready(data))
 }
@@ -130,8 +135,8 @@ impl Tensor {
     }
 
     /// This tensor on `device`, where ops on it then run. It is uploaded once, when first needed.
-    pub fn to(&self, device: &impl AsRef<DeviceHandle>) -> Self {
-        let device = device.as_ref();
+    pub fn to(&self, device: &impl AsDevice) -> Self {
+        let device = device.handle();
         match &self.0 {
             Ok(inner) if !inner.device.as_ref().is_some_and(|own| Arc::ptr_eq(&own.backend, &device.backend)) => {
                 let moved = State::Pending(Recipe::Move, vec![inner.clone()]);
@@ -205,9 +210,7 @@ impl From<&Tensor> for Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Ok(inner) => {
-                write!(f, "Tensor({} on {})", inner.ty(), inner.device.as_ref().map_or("cpu".into(), |d| d.id()))
-            }
+            Ok(inner) => write!(f, "Tensor({} on {})", inner.ty(), device_id(self)),
             Err(error) => write!(f, "Tensor(error: {})", error.message()),
         }
     }

@@ -9,7 +9,7 @@ use tensorweft_runtime::DeviceHandle;
 use tensorweft_wgpu::Adapter;
 
 use super::machine::{AMD, Api, Machine, NVIDIA, Route};
-use super::{DeviceInfo, DeviceOptions, known_answer, vulkan};
+use super::{DeviceInfo, DeviceOptions, vulkan};
 use crate::Result;
 
 pub struct Host {
@@ -75,7 +75,7 @@ impl Machine for Host {
     }
 
     fn check(&self, opened: &DeviceHandle) -> Result<()> {
-        known_answer::check(opened)
+        pollster::block_on(tensorweft_runtime::check_known_answer(opened))
     }
 }
 

@@ -1,0 +1,145 @@
+//! The few vector instructions that micro-kernels need, for each instruction set.
+//!
+//! Elementwise loops need none of them: they are plain Rust inside [`Simd::run`], where the compiler vectorises them.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_feature = "simd128")]
+mod wasm;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+#[cfg(target_feature = "simd128")]
+pub use wasm::Simd128;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512};
+
+/// An instruction set. Holding a value proves that the processor has it.
+pub trait Simd: Copy + Send + Sync + 'static {
+    type Vector: Copy;
+    const LANES: usize;
+    /// Vectors across a GEMM tile. Its rows of them, one more row for `b` and a broadcast fill the register file.
+    const TILE_VECTORS: usize;
+    /// Rows down a GEMM tile: at most 6.
+    const TILE_ROWS: usize = 6;
+    /// Whether the micro-kernel takes several steps of the depth at a time.
+    const UNROLLS: bool = true;
+    /// Columns in a panel of packed weights.
+    const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
+    const HAS_FMA: bool;
+
+    /// Calls `work` with the instruction set enabled. That reaches only code that is inlined into it, so `work` and
+    /// all that it calls in a hot loop are `#[inline(always)]`.
+    fn run<R>(self, work: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// `b` if either is NaN, as is `min`.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// NaN if either is.
+    fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Loads the first `count` lanes, and zeros the rest.
+    ///
+    /// # Safety
+    /// `count` is at most `LANES`, and that many floats are readable.
+    unsafe fn load(self, from: *const f32, count: usize) -> Self::Vector;
+
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count` is at most `LANES`, and that many floats are writable.
+    unsafe fn store(self, to: *mut f32, value: Self::Vector, count: usize);
+
+    /// Asks for the line at any address, valid or not, to be brought to the second-level cache.
+    #[inline(always)]
+    fn prefetch(self, _address: *const f32) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+        }
+    }
+
+    /// Loads as many lanes as `from` has.
+    #[inline(always)]
+    fn read(self, from: &[f32]) -> Self::Vector {
+        // SAFETY: the count is within the slice.
+        unsafe { self.load(from.as_ptr(), from.len().min(Self::LANES)) }
+    }
+
+    /// Stores as many lanes as `to` has.
+    #[inline(always)]
+    fn write(self, to: &mut [f32], value: Self::Vector) {
+        // SAFETY: the count is within the slice.
+        unsafe { self.store(to.as_mut_ptr(), value, to.len().min(Self::LANES)) }
+    }
+
+    /// `a * b + c` on one lane. Without the instruction, `f32::mul_add` would be a slow library call.
+    #[inline(always)]
+    fn fma(self, a: f32, b: f32, c: f32) -> f32 {
+        if Self::HAS_FMA { a.mul_add(b, c) } else { a * b + c }
+    }
+}
+
+/// Arrays, which the compiler maps to the target's baseline vectors.
+#[derive(Clone, Copy)]
+pub struct Portable<const LANES: usize, const TILE_VECTORS: usize>;
+
+impl<const N: usize, const V: usize> Simd for Portable<N, V> {
+    type Vector = [f32; N];
+    const LANES: usize = N;
+    const TILE_VECTORS: usize = V;
+    const HAS_FMA: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+
+    #[inline(never)]
+    fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> [f32; N] {
+        [value; N]
+    }
+
+    #[inline(always)]
+    fn add(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| a[lane] + b[lane])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| self.fma(a[lane], b[lane], c[lane]))
+    }
+
+    #[inline(always)]
+    fn max(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| if a[lane] > b[lane] { a[lane] } else { b[lane] })
+    }
+
+    #[inline(always)]
+    fn min(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| if a[lane] < b[lane] { a[lane] } else { b[lane] })
+    }
+
+    #[inline(always)]
+    fn max_or_nan(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| crate::math::max(a[lane], b[lane]))
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32, count: usize) -> [f32; N] {
+        let mut lanes = [0.0; N];
+        // SAFETY: the caller vouches for `count` floats, which fit the array.
+        unsafe { from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count) };
+        lanes
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, value: [f32; N], count: usize) {
+        // SAFETY: as in `load`.
+        unsafe { to.copy_from_nonoverlapping(value.as_ptr(), count) }
+    }
+}

@@ -1,0 +1,92 @@
+//! SIMD128, with fused multiply-add in a module that is built with the feature `relaxed-simd`.
+
+use std::arch::wasm32::*;
+
+use super::Simd;
+
+/// A module that has these instructions does not load without them, so there is nothing to detect.
+#[derive(Clone, Copy)]
+pub struct Simd128;
+
+impl Simd for Simd128 {
+    type Vector = v128;
+    const LANES: usize = 4;
+    const TILE_VECTORS: usize = 2;
+    /// An engine keeps some of x86's 16 registers for itself, so a taller tile spills.
+    const TILE_ROWS: usize = 4;
+    /// V8 does all the loads of an unrolled loop first, and spills them.
+    const UNROLLS: bool = false;
+    /// There is no scalar one.
+    const HAS_FMA: bool = false;
+
+    #[inline(always)]
+    fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg_attr(feature = "relaxed-simd", target_feature(enable = "relaxed-simd"))]
+        #[inline(never)]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        enabled(work)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> v128 {
+        f32x4_splat(value)
+    }
+
+    #[inline(always)]
+    fn add(self, a: v128, b: v128) -> v128 {
+        f32x4_add(a, b)
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: v128, b: v128, c: v128) -> v128 {
+        if cfg!(feature = "relaxed-simd") { f32x4_relaxed_madd(a, b, c) } else { f32x4_add(f32x4_mul(a, b), c) }
+    }
+
+    #[inline(always)]
+    fn max(self, a: v128, b: v128) -> v128 {
+        f32x4_pmax(b, a)
+    }
+
+    #[inline(always)]
+    fn min(self, a: v128, b: v128) -> v128 {
+        f32x4_pmin(b, a)
+    }
+
+    #[inline(always)]
+    fn max_or_nan(self, a: v128, b: v128) -> v128 {
+        v128_or(f32x4_pmax(b, a), f32x4_ne(a, a))
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const f32, count: usize) -> v128 {
+        // SAFETY: the caller vouches for `count` floats, and these loads need no alignment.
+        unsafe {
+            match count {
+                4 => v128_load(from.cast()),
+                3 => v128_load32_lane::<2>(v128_load64_zero(from.cast()), from.add(2).cast()),
+                2 => v128_load64_zero(from.cast()),
+                1 => v128_load32_zero(from.cast()),
+                _ => f32x4_splat(0.0),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, value: v128, count: usize) {
+        // SAFETY: as in `load`.
+        unsafe {
+            match count {
+                4 => v128_store(to.cast(), value),
+                3 => {
+                    v128_store64_lane::<0>(value, to.cast());
+                    v128_store32_lane::<2>(value, to.add(2).cast());
+                }
+                2 => v128_store64_lane::<0>(value, to.cast()),
+                1 => v128_store32_lane::<0>(value, to.cast()),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+"""Models for the npm package's tests, with what ONNX Runtime computes for them.
+
+    python make_web_fixtures.py FOLDER [MODEL_FOLDER...]
+
+Each gets FOLDER/NAME/model.onnx and cases.json. A MODEL_FOLDER is one that make_models.py built.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from tokenizers import Tokenizer
+
+Feed = dict[str, NDArray[Any]]
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+TEXTS = ["A man is playing a guitar on stage.", "Rain fell.", "It snowed all night."]
+DTYPES = {"float32": "f32", "float64": "f64", "int64": "i64"}
+MARKUP = "<img src=x onerror=document.title='markup'>"
+RNG = np.random.default_rng(1)
+
+
+def write_cases(folder: Path, feeds: list[Feed], rtol: float = 1e-3, atol: float = 1e-5) -> None:
+    def described(arrays: Feed) -> dict[str, Any]:
+        return {
+            name: {"dtype": DTYPES[array.dtype.name], "shape": array.shape, "data": array.ravel().tolist()}
+            for name, array in arrays.items()
+        }
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(folder / "model.onnx", options)
+    names = [port.name for port in session.get_outputs()]
+    cases = [{"inputs": described(f), "outputs": described(dict(zip(names, session.run(None, f))))} for f in feeds]
+    (folder / "cases.json").write_text(json.dumps({"rtol": rtol, "atol": atol, "cases": cases}))
+
+
+def save(folder: Path, graph: onnx.GraphProto, external: str | None = None) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    if external:
+        (folder / external).unlink(missing_ok=True)
+    onnx.save(model, folder / "model.onnx", save_as_external_data=bool(external), location=external, size_threshold=0)
+    return folder
+
+
+def link(folder: Path, name: str, target: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).unlink(missing_ok=True)
+    (folder / name).symlink_to(target.resolve())
+
+
+def layer(x: str = "x", y: str = "y") -> onnx.GraphProto:
+    """A dense layer and a norm over [batch, tokens, 8]. Its first output can be its next input."""
+    shapes = {"w": (8, 8), "b": (8,), "scale": (8,)}
+    weights = [numpy_helper.from_array(RNG.normal(size=shape).astype(np.float32), n) for n, shape in shapes.items()]
+    nodes = [
+        helper.make_node("MatMul", [x, "w"], ["product"]),
+        helper.make_node("Add", ["product", "b"], ["sum"]),
+        helper.make_node("Tanh", ["sum"], ["active"]),
+        helper.make_node("LayerNormalization", ["active", "scale"], [y]),
+        helper.make_node("ReduceMean", [y], ["mean"], axes=[1], keepdims=0),
+    ]
+    inputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", "tokens", 8])]
+    outputs = [
+        helper.make_tensor_value_info(y, TensorProto.FLOAT, ["batch", "tokens", 8]),
+        helper.make_tensor_value_info("mean", TensorProto.FLOAT, ["batch", 8]),
+    ]
+    return helper.make_graph(nodes, "layer", inputs, outputs, weights)
+
+
+def one_op(op: str, dtype: int) -> onnx.GraphProto:
+    x, y = (helper.make_tensor_value_info(name, dtype, [3]) for name in "xy")
+    return helper.make_graph([helper.make_node(op, ["x"], ["y"], "only")], op, [x], [y])
+
+
+def minilm(folder: Path) -> None:
+    for file in ["onnx/model.onnx", "tokenizer.json", "tokenizer_config.json"]:
+        link(folder, Path(file).name, Path(hf_hub_download(MINILM, file)))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.enable_padding()
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    batches = [tokenizer.encode_batch(TEXTS[:1]), tokenizer.encode_batch(TEXTS[1:])]
+    feeds = [{n: np.array([getattr(t, f) for t in batch], np.int64) for n, f in fields.items()} for batch in batches]
+    write_cases(folder, feeds, atol=1e-4)
+
+
+def exported(folder: Path, source: Path) -> None:
+    link(folder, "model.onnx", source / "model.onnx")
+    data_sets = [map(onnx.load_tensor, sorted(path.glob("input_*.pb"))) for path in sorted(source.glob("test_data_*"))]
+    feeds = [{tensor.name: numpy_helper.to_array(tensor) for tensor in tensors} for tensors in data_sets]
+    write_cases(folder, feeds, **json.loads((source / "data.json").read_text()))
+
+
+def main(root: Path, sources: list[Path]) -> None:
+    xs = [RNG.normal(size=shape).astype(np.float32) for shape in [(1, 5, 8), (3, 2, 8)]]
+    write_cases(save(root / "layer", layer()), [{"x": x} for x in xs])
+    write_cases(save(root / "external", layer(), external="weights 100%.bin"), [{"x": x} for x in xs])
+    write_cases(save(root / "markup", layer(MARKUP, "__proto__")), [{MARKUP: xs[0]}])
+    write_cases(save(root / "doubles", one_op("Sqrt", TensorProto.DOUBLE)), [{"x": np.array([2.0, 3.0, 1e-300])}])
+    save(root / "unsupported", one_op("NoSuchOp", TensorProto.FLOAT))
+    minilm(root / "minilm")
+    for source in sources:
+        exported(root / source.name, source)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), [Path(folder) for folder in sys.argv[2:]])

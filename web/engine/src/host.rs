@@ -1,0 +1,60 @@
+//! What this module asks of the JavaScript around it.
+
+use std::cell::OnceCell;
+
+use tensorweft_graph::{Error, ErrorKind};
+use wasm_bindgen::prelude::*;
+
+#[wasm_bindgen]
+extern "C" {
+    pub type Host;
+    /// Some task may be able to go on.
+    #[wasm_bindgen(method)]
+    pub fn wake(host: &Host);
+    #[wasm_bindgen(method)]
+    fn notice(host: &Host, text: &str);
+    #[wasm_bindgen(method)]
+    fn panicked(host: &Host, text: &str);
+    #[wasm_bindgen(method)]
+    fn error(host: &Host, kind: &str, message: &str, help: Option<&str>) -> JsValue;
+}
+
+thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
+
+/// Called once, before anything else.
+#[wasm_bindgen]
+pub fn start(host: Host) {
+    HOST.with(|own| _ = own.set(host));
+    tensorweft_runtime::redirect_notices(|text| _ = with_host(|host| host.notice(text)));
+    std::panic::set_hook(Box::new(|panic| _ = with_host(|host| host.panicked(&panic.to_string()))));
+}
+
+/// A helper thread has no host.
+pub fn with_host<T>(call: impl FnOnce(&Host) -> T) -> Option<T> {
+    HOST.with(|host| host.get().map(call))
+}
+
+/// An error on its way to being thrown.
+pub struct Thrown(Error);
+
+pub type Throws<T> = Result<T, Thrown>;
+
+impl From<Error> for Thrown {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Thrown> for JsValue {
+    fn from(Thrown(error): Thrown) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Io => "io",
+            ErrorKind::InvalidFile => "invalid-file",
+            ErrorKind::InvalidInput => "invalid-input",
+            ErrorKind::DeviceUnavailable => "device-unavailable",
+            ErrorKind::OutOfMemory => "out-of-memory",
+            _ => "unsupported",
+        };
+        with_host(|host| host.error(kind, error.message(), error.help())).into()
+    }
+}

@@ -1,0 +1,14 @@
+//! What the npm package's TypeScript calls: handles to tensors, models and devices, and tasks for all that waits.
+//!
+//! This crate fetches nothing and makes no promises. It is internal, and empty on native targets.
+
+#![cfg(target_family = "wasm")]
+
+mod device;
+mod diagnostics;
+mod host;
+mod memory;
+mod model;
+mod ops;
+mod task;
+mod tensor;

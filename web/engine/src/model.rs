@@ -1,0 +1,101 @@
+//! Models: their files, and sessions over them.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use js_sys::Array;
+use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, Port, Source};
+use tensorweft_runtime::{Session, session};
+use wasm_bindgen::prelude::*;
+
+use crate::device::Device;
+use crate::host::Throws;
+use crate::memory::Upload;
+use crate::task::Task;
+use crate::tensor::{Tensor, Tensors};
+
+/// A model's file, and as much of its external data as has been fetched.
+#[wasm_bindgen]
+pub struct Files {
+    name: String,
+    main: Bytes,
+    external: Vec<(String, Bytes)>,
+}
+
+#[wasm_bindgen]
+impl Files {
+    #[wasm_bindgen(constructor)]
+    pub fn new(name: String, main: Upload) -> Self {
+        Self { name, main: main.into(), external: Vec::new() }
+    }
+
+    pub fn add(&mut self, path: String, data: Upload) {
+        self.external.push((path, data.into()));
+    }
+
+    /// The path of a file that must be added first, or else a `Parsed`.
+    pub fn parse(&self) -> Throws<JsValue> {
+        let wanted = RefCell::new(None);
+        let open = |path: &Path| match self.external.iter().find(|(own, _)| Path::new(own) == path) {
+            Some((_, bytes)) => Ok(bytes.clone()),
+            None => {
+                wanted.replace(Some(path.display().to_string()));
+                Err(Error::new(ErrorKind::Io, "it has not been fetched"))
+            }
+        };
+        let model = OnnxModel::from_parts(&self.name, &self.main, &open);
+        wanted.take().map_or_else(|| Ok(Parsed(Arc::new(model?)).into()), |path| Ok(path.into()))
+    }
+}
+
+#[wasm_bindgen]
+pub struct Parsed(Arc<dyn Source>);
+
+#[wasm_bindgen]
+impl Parsed {
+    pub fn inputs(&self) -> Array {
+        self.0.inputs().iter().map(describe).collect()
+    }
+
+    pub fn outputs(&self) -> Array {
+        self.0.outputs().iter().map(describe).collect()
+    }
+
+    /// Gives a `Model`.
+    pub fn compile(&self, device: &Device) -> Task {
+        let (source, device) = (self.0.clone(), device.0.clone());
+        Task::new(async move { Ok(Model(Rc::new(session::new_in_steps(source, &device, true).await?))) })
+    }
+}
+
+/// Its name, dtype and shape.
+fn describe(port: &Port) -> Array {
+    let dim = |dim: &Dim| dim.as_usize().map_or_else(|| JsValue::from(dim.to_string()), JsValue::from);
+    let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Array>());
+    Array::of3(&port.name.as_str().into(), &port.dtype.to_string().into(), &shape.into())
+}
+
+#[wasm_bindgen]
+pub struct Model(Rc<Session>);
+
+#[wasm_bindgen]
+impl Model {
+    /// Gives a `Tensor` for each output.
+    pub fn run(&self, inputs: &Tensors) -> Task {
+        let (session, inputs) = (self.0.clone(), inputs.0.clone());
+        Task::new(async move {
+            tensorweft_compiler::steps::pause().await;
+            let outputs = session::run(&session, inputs).await?;
+            let tensors = outputs.iter().map(|(_, tensor)| Tensor::new(tensor.clone()).map(JsValue::from));
+            tensors.collect::<Result<Array, Error>>()
+        })
+    }
+
+    pub fn warm_up(&self, inputs: &Tensors) -> Task {
+        let (session, inputs) = (self.0.clone(), inputs.0.clone());
+        Task::new(async move { session::warm_up(&session, &inputs).await.map(|()| JsValue::UNDEFINED) })
+    }
+}

@@ -1,0 +1,122 @@
+//! Tensors: making them, moving them and reading them.
+
+use std::cell::Cell;
+
+use js_sys::Uint8Array;
+use tensorweft_graph::{Array, DType, Error, Result, Scalar};
+use tensorweft_runtime::{self as runtime, tensor};
+use wasm_bindgen::prelude::*;
+
+use crate::device::Device;
+use crate::host::Throws;
+use crate::memory::Upload;
+use crate::task::Task;
+
+thread_local!(static LIVE: Cell<usize> = const { Cell::new(0) });
+
+#[wasm_bindgen]
+pub fn live_tensors() -> usize {
+    LIVE.get()
+}
+
+/// A tensor that carries no error.
+#[wasm_bindgen]
+pub struct Tensor(pub(crate) runtime::Tensor);
+
+impl Tensor {
+    pub(crate) fn new(inner: runtime::Tensor) -> Result<Self> {
+        inner.shape()?;
+        LIVE.set(LIVE.get() + 1);
+        Ok(Self(inner))
+    }
+}
+
+impl Drop for Tensor {
+    fn drop(&mut self) {
+        LIVE.set(LIVE.get() - 1);
+    }
+}
+
+#[wasm_bindgen]
+impl Tensor {
+    /// `bytes` hold elements of `stored`, which become `dtype`. Floats may be rounded, and nothing else may change.
+    pub fn from_bytes(bytes: Upload, stored: &str, shape: Vec<usize>, dtype: &str) -> Throws<Tensor> {
+        let (mut array, dtype) = (Array::from_bytes(dtype_named(stored)?, shape, bytes.into())?, dtype_named(dtype)?);
+        if array.dtype() != dtype {
+            let exactly = |value: Scalar| (value.as_f64(), value.as_int());
+            let changes = |&value: &Scalar| exactly(value.cast(dtype)) != exactly(value);
+            if let Some(value) = array.scalars().filter(|_| !dtype.is_float()).find(changes) {
+                let help = "give a dtype that holds it, or make the tensor first and then cast it";
+                return Err(Error::invalid(format!("{value} is not a value of {dtype}")).with_help(help).into());
+            }
+            array = Array::from_scalars(dtype, array.shape(), array.scalars())?;
+        }
+        Ok(Self::new(tensor::from_array(array))?)
+    }
+
+    pub fn shape(&self) -> Throws<Vec<usize>> {
+        Ok(self.0.shape()?.to_vec())
+    }
+
+    pub fn dtype(&self) -> Throws<String> {
+        Ok(self.0.dtype()?.to_string())
+    }
+
+    pub fn device(&self) -> String {
+        tensor::device_id(&self.0)
+    }
+
+    pub fn cast(&self, dtype: &str) -> Throws<Tensor> {
+        Ok(Self::new(self.0.cast(dtype_named(dtype)?))?)
+    }
+
+    pub fn to(&self, device: &Device) -> Throws<Tensor> {
+        Ok(Self::new(self.0.to(&device.0))?)
+    }
+
+    /// Another handle to the same tensor.
+    pub fn share(&self) -> Throws<Tensor> {
+        Ok(Self::new(self.0.clone())?)
+    }
+
+    pub fn eval(&self) -> Task {
+        let inner = self.0.clone();
+        Task::new(async move { tensor::data(&inner).await.map(|_| JsValue::UNDEFINED) })
+    }
+
+    /// Gives the elements' bytes, with halves widened to f32.
+    pub fn read(&self) -> Task {
+        let inner = self.0.clone();
+        Task::new(async move {
+            let mut array = tensor::to_array(&inner).await?;
+            if matches!(array.dtype(), DType::F16 | DType::BF16) {
+                array = tensor::to_array(&tensor::from_array(array).cast(DType::F32)).await?;
+            }
+            Ok(Uint8Array::from(&array.bytes()[..]))
+        })
+    }
+}
+
+/// The operands of an op, or the inputs of a run. The bindings cannot lend an array of handles.
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Tensors(pub(crate) Vec<(String, runtime::Tensor)>);
+
+#[wasm_bindgen]
+impl Tensors {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn push(&mut self, name: String, tensor: &Tensor) {
+        self.0.push((name, tensor.0.clone()));
+    }
+}
+
+pub(crate) fn dtype_named(name: &str) -> Result<DType> {
+    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
+        let names: Vec<String> = DType::ALL.iter().map(DType::to_string).collect();
+        Error::invalid(format!("{name:?} is not a dtype")).with_help(format!("use one of {}", names.join(", ")))
+    })
+}

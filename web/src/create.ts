@@ -1,0 +1,111 @@
+// Tensors from JavaScript's own arrays.
+
+import { knownDType, whole, wholes } from "./checks.js";
+import { dtypeOf, type DType, type Elements } from "./dtypes.js";
+import { isRunning } from "./engine.js";
+import { invalid, shown } from "./errors.js";
+import { Slot } from "./slot.js";
+import { apply, scope, Tensor } from "./tensor.js";
+
+type Nested<T> = T | readonly Nested<T>[];
+
+/** A typed array; or a number, bigint or boolean, alone or in arrays of any depth. */
+export type TensorData = Elements[DType] | Uint8ClampedArray | Nested<number> | Nested<bigint> | Nested<boolean>;
+
+const MAX_RANK = 16;
+
+/**
+ * A tensor with a copy of `data`, in row-major order. The shape is by default that of `data`. The dtype is by default
+ * that of a typed array; numbers are `f32`, bigints `i64` and booleans `bool`. A value that an integer dtype cannot
+ * hold is an error.
+ */
+export function tensor<D extends DType>(data: TensorData, shape: readonly number[] | undefined, dtype: D): Tensor<D>;
+export function tensor(data: Float32Array | Nested<number>, shape?: readonly number[]): Tensor<"f32">;
+export function tensor(data: BigInt64Array | Nested<bigint>, shape?: readonly number[]): Tensor<"i64">;
+export function tensor(data: TensorData, shape?: readonly number[]): Tensor;
+export function tensor(data: TensorData, shape?: readonly number[], dtype?: DType): Tensor {
+  const source = ArrayBuffer.isView(data) ? fromView(data) : fromNested(data, dtype);
+  const known = {
+    shape: Object.freeze(shape === undefined ? source.shape : wholes("shape", shape, 0)),
+    dtype: knownDType(dtype ?? source.dtype),
+  };
+  const count = known.shape.reduce((product, size) => product * size, 1);
+  if (count !== source.view.length) {
+    const message = `shape [${known.shape.join(", ")}] holds ${count} values, but ${source.view.length} were given`;
+    throw invalid(message, "give one value for each element");
+  }
+  const { buffer, byteOffset, byteLength } = source.view;
+  const given = new Uint8Array(buffer, byteOffset, byteLength);
+  const bytes = isRunning() ? given : given.slice();
+  const slot = new Slot((wasm) => {
+    const upload = new wasm.Upload(bytes.length);
+    upload.append(bytes);
+    return wasm.Tensor.from_bytes(upload, source.stored, Uint32Array.from(known.shape), known.dtype);
+  });
+  return new Tensor(slot, known);
+}
+
+/** A tensor whose every element is `value`. */
+export function full<D extends DType = "f32">(
+  value: number | bigint | boolean,
+  shape: readonly number[],
+  dtype?: D,
+): Tensor<D> {
+  return scope(() => tensor(value, [], dtype ?? ("f32" as D)).broadcastTo(shape));
+}
+
+/** The vector `0, 1, …, length - 1`. */
+export function arange(length: number): Tensor<"i64"> {
+  return apply("arange", [], [whole("length", length, 0)]);
+}
+
+interface Source {
+  view: ArrayBufferView & { length: number };
+  stored: DType;
+  /** The dtype and shape, where the caller gives none. */
+  dtype: DType;
+  shape: number[];
+}
+
+function fromView(view: Source["view"]): Source {
+  const stored = dtypeOf(view);
+  if (!stored) throw invalid(`a tensor cannot be made of ${shown(view)}`, "give a typed array, such as a Float32Array");
+  return { view, stored, dtype: stored, shape: [view.length] };
+}
+
+function fromNested(data: unknown, wanted: DType | undefined): Source {
+  const shape: number[] = [];
+  let values = [data];
+  while (Array.isArray(values[0])) {
+    const { length } = values[0];
+    if (values.some((row) => !Array.isArray(row) || row.length !== length) || shape.length === MAX_RANK) {
+      throw invalid(
+        `the arrays at depth ${shape.length} are not all of length ${length}, or lie too deep`,
+        `give a regular nest of at most ${MAX_RANK} levels`,
+      );
+    }
+    shape.push(length);
+    values = values.flatMap((row) => Array.from(row as unknown[]));
+  }
+  const kind = values.length ? typeof values[0] : "number";
+  const odd = values.findIndex((value) => typeof value !== kind || !["number", "bigint", "boolean"].includes(kind));
+  if (odd >= 0) {
+    const help = "give a typed array, or only numbers, only bigints or only booleans";
+    throw invalid(
+      `a tensor cannot be made of ${shown(values[odd])}${shape.length ? `, at position ${odd}` : ""}`,
+      help,
+    );
+  }
+  if (kind === "boolean") return { view: Uint8Array.from(values, Number), stored: "bool", dtype: "bool", shape };
+  if (kind === "bigint") return fromBigInts(values as bigint[], wanted === "u64" ? "u64" : "i64", shape);
+  const narrow = (wanted ?? "f32") === "f32";
+  const view = narrow ? new Float32Array(values as number[]) : new Float64Array(values as number[]);
+  return { view, stored: narrow ? "f32" : "f64", dtype: "f32", shape };
+}
+
+function fromBigInts(values: bigint[], dtype: "i64" | "u64", shape: number[]): Source {
+  const view = dtype === "i64" ? new BigInt64Array(values) : new BigUint64Array(values);
+  const wrapped = values.find((value, at) => value !== view[at]);
+  if (wrapped !== undefined) throw invalid(`${wrapped} is not a value of ${dtype}`, "give a dtype that holds it");
+  return { view, stored: dtype, dtype, shape };
+}

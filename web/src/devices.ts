@@ -1,0 +1,120 @@
+// What can run a model here, and the choice between them.
+
+import { engine, free, guard, type Engine } from "./engine.js";
+import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
+import type { Device } from "./generated/simd.js";
+import { perform } from "./tasks.js";
+
+export type DeviceId = "webgpu" | "cpu";
+/** `auto` is WebGPU if the browser has a hardware adapter that works, and else the CPU. */
+export type DeviceChoice = DeviceId | "auto";
+
+export interface DeviceInfo {
+  readonly id: DeviceId;
+  readonly name: string;
+  /** Whether it is a program that stands in for a GPU, whose times say nothing of one. */
+  readonly software: boolean;
+  /** The adapter's WebGPU features; or, of `simd128`, `relaxed-simd` and `threads`, those that the CPU uses. */
+  readonly features: readonly string[];
+  /** The adapter's WebGPU limits, or the CPU's `threads`. */
+  readonly limits: Readonly<Record<string, number>>;
+}
+
+/** @internal */
+export interface Opened {
+  handle: Device;
+  info: DeviceInfo;
+}
+
+let cpu: Opened | undefined;
+let gpu: Promise<Opened> | undefined;
+
+/** The WebGPU adapter if there is one, and then the CPU. */
+export async function devices(): Promise<DeviceInfo[]> {
+  const [adapter, started] = await Promise.all([findAdapter().catch(() => undefined), engine()]);
+  return [...(adapter ? [adapter] : []), describeCpu(started)];
+}
+
+/** @internal */
+export function checkChoice(choice: unknown): void {
+  if (choice !== "auto" && choice !== "webgpu" && choice !== "cpu") {
+    throw invalid(`${shown(choice)} is not a device`, 'use "auto", "webgpu" or "cpu"');
+  }
+}
+
+/** @internal A named device is never replaced by another. */
+export async function open(choice: DeviceChoice): Promise<Opened & { reason: string }> {
+  checkChoice(choice);
+  const started = await engine();
+  let reason = "it was asked for";
+  if (choice === "webgpu") return { ...(await openGpu()), reason };
+  if (choice === "auto") {
+    try {
+      const { software, name } = await findAdapter();
+      if (!software) return { ...(await openGpu()), reason: "the browser has a WebGPU adapter" };
+      reason = `the only WebGPU adapter, ${name}, is software, which is slower; ask for "webgpu" to use it`;
+    } catch (error) {
+      reason = causeOf(error);
+    }
+  }
+  cpu ??= { handle: guard((wasm) => wasm.Device.cpu()), info: describeCpu(started) };
+  return { ...cpu, reason: started.alone ? `${reason} (${started.alone})` : reason };
+}
+
+/** All models share one device, until it is lost. */
+async function openGpu(): Promise<Opened> {
+  const attempt = gpu;
+  if (attempt) {
+    const opened = await attempt;
+    if (gpu !== attempt) return openGpu();
+    if (!guard(() => opened.handle.is_lost())) return opened;
+    free(opened.handle);
+  }
+  gpu = (async (): Promise<Opened> => {
+    try {
+      const info = await findAdapter();
+      return { info, handle: await perform<Device>((wasm) => wasm.Device.webgpu()).catch(blame(info)) };
+    } catch (error) {
+      gpu = undefined;
+      throw error;
+    }
+  })();
+  return gpu;
+}
+
+function blame(info: DeviceInfo): (error: unknown) => never {
+  return (error) => {
+    throw unavailable(`its adapter, ${info.name}, does not work: ${causeOf(error)}`, error);
+  };
+}
+
+function unavailable(why: string, cause?: unknown): TensorweftError {
+  const help = 'use the device "auto" or "cpu", or a browser with WebGPU on an https: page';
+  return new TensorweftError("device-unavailable", `WebGPU is not available: ${why}`, help, cause);
+}
+
+async function findAdapter(): Promise<DeviceInfo> {
+  const api = (globalThis as { navigator?: { gpu?: GPU } }).navigator?.gpu;
+  const secure = (globalThis as { isSecureContext?: boolean }).isSecureContext ?? true;
+  if (!api) throw unavailable(secure ? "there is no navigator.gpu" : "the page is not from https: or localhost");
+  const adapter = await api.requestAdapter({ powerPreference: "high-performance" }).catch((error: unknown) => {
+    throw unavailable(causeOf(error), error);
+  });
+  if (!adapter) throw unavailable("the browser gave no adapter");
+  const { description, vendor, architecture, isFallbackAdapter } = adapter.info;
+  const name = description || `${vendor} ${architecture}`.trim() || "an unnamed adapter";
+  const limits: Record<string, number> = {};
+  // They are getters of the prototype, which only this loop reaches.
+  for (const key in adapter.limits) {
+    const limit: unknown = Reflect.get(adapter.limits, key);
+    if (typeof limit === "number") limits[key] = limit;
+  }
+  const software = isFallbackAdapter || /swiftshader|llvmpipe/i.test(name);
+  return { id: "webgpu", name, software, features: [...adapter.features].sort(), limits };
+}
+
+function describeCpu({ build, threads }: Engine): DeviceInfo {
+  const features = ["simd128", ...(build === "simd" ? [] : ["relaxed-simd"]), ...(threads > 1 ? ["threads"] : [])];
+  const name = `wasm ${build === "simd" ? "SIMD" : "relaxed SIMD"}, ${threads} thread${threads > 1 ? "s" : ""}`;
+  return { id: "cpu", name, software: false, features, limits: { threads } };
+}

@@ -1,0 +1,87 @@
+// The built-in workloads and the kernel cases, for the benchmark page and the tests. Not part of the package's API.
+
+import { open, type DeviceId } from "./devices.js";
+import type { DType } from "./dtypes.js";
+import { engine, free, guard } from "./engine.js";
+import type { Bench } from "./generated/simd.js";
+import { perform } from "./tasks.js";
+
+export interface Job {
+  workload: string;
+  size: number;
+  batch: number;
+  precision: DType;
+}
+
+export interface JobFacts {
+  inputShapes: Record<string, number[]>;
+  /** What one run does. */
+  unit: "flops" | "bytes";
+  amount: number;
+}
+
+/** A job whose inputs are on a device. */
+export interface LoadedJob {
+  /** Does the work `repeat` times, and waits for the device to finish. */
+  run(repeat: number, signal?: AbortSignal): Promise<void>;
+  /** Compares a sample of the latest result with the textbook formula. */
+  check(): Promise<{ passed: boolean; error: number; tolerance: number }>;
+  dispose(): void;
+}
+
+/** The workloads of `weft bench`. */
+export async function workloads(): Promise<{ name: string; defaultSize: number }[]> {
+  await engine();
+  const listed = guard((wasm) => wasm.workloads() as [string, number][]);
+  return listed.map(([name, defaultSize]) => ({ name, defaultSize }));
+}
+
+export async function describeJob({ workload, size, batch, precision }: Job): Promise<JobFacts> {
+  await engine();
+  return guard((wasm) => {
+    const job = new wasm.Job(workload, size, batch, precision);
+    const [inputs, [unit, amount]] = [job.inputs() as [string, number[]][], job.work() as [JobFacts["unit"], number]];
+    job.free();
+    return { inputShapes: Object.fromEntries(inputs), unit, amount };
+  });
+}
+
+export async function loadJob(job: Job, device: DeviceId, signal?: AbortSignal): Promise<LoadedJob> {
+  const { handle } = await open(device);
+  const bench = await perform<Bench>((wasm) => {
+    const own = new wasm.Job(job.workload, job.size, job.batch, job.precision);
+    const task = own.load(handle);
+    own.free();
+    return task;
+  }, signal);
+  return {
+    run: (repeat, abort) => perform(() => bench.run(repeat), abort),
+    check: async () => {
+      const [error, tolerance] = await perform<[number, number]>(() => bench.check());
+      return { passed: error <= tolerance, error, tolerance };
+    },
+    dispose: () => free(bench),
+  };
+}
+
+/** The families of kernel cases that `weft selftest` has for such a device. */
+export async function families(device: DeviceId): Promise<{ name: string; count: number }[]> {
+  const { handle } = await open(device);
+  return guard((wasm) => wasm.families(handle) as [string, number][]).map(([name, count]) => ({ name, count }));
+}
+
+/** How the device differs from the reference evaluator on one case, or `undefined` if it does not. */
+export async function checkCase(
+  device: DeviceId,
+  family: string,
+  number: number,
+  signal?: AbortSignal,
+): Promise<string | undefined> {
+  const { handle } = await open(device);
+  return perform((wasm) => wasm.check_case(handle, family, number), signal);
+}
+
+/** The size of the wasm memory, which never shrinks. */
+export async function reservedBytes(): Promise<number> {
+  return (await engine()).memory.buffer.byteLength;
+}

@@ -1,0 +1,43 @@
+/** The array that `data()` gives for each dtype. Bools are 0 or 1, and halves are widened. */
+export interface Elements {
+  bool: Uint8Array;
+  u8: Uint8Array;
+  i8: Int8Array;
+  u16: Uint16Array;
+  i16: Int16Array;
+  u32: Uint32Array;
+  i32: Int32Array;
+  u64: BigUint64Array;
+  i64: BigInt64Array;
+  f16: Float32Array;
+  bf16: Float32Array;
+  f32: Float32Array;
+  f64: Float64Array;
+}
+
+export type DType = keyof Elements;
+
+/** @internal Each array's own dtype comes before the others that it serves. */
+export const ARRAYS: { [D in DType]: { new (buffer: ArrayBuffer): Elements[D]; name: string } } = {
+  u8: Uint8Array,
+  i8: Int8Array,
+  u16: Uint16Array,
+  i16: Int16Array,
+  u32: Uint32Array,
+  i32: Int32Array,
+  u64: BigUint64Array,
+  i64: BigInt64Array,
+  f32: Float32Array,
+  f64: Float64Array,
+  bool: Uint8Array,
+  f16: Float32Array,
+  bf16: Float32Array,
+};
+
+/** @internal By its tag, since an array from another realm is no instance of this one's classes. */
+export function dtypeOf(view: ArrayBufferView): DType | undefined {
+  const tag: unknown = Reflect.get(view, Symbol.toStringTag);
+  if (tag === "Uint8ClampedArray") return "u8";
+  if (tag === "Float16Array") return "f16";
+  return (Object.keys(ARRAYS) as DType[]).find((dtype) => ARRAYS[dtype].name === tag);
+}

@@ -1,0 +1,128 @@
+// The one wasm instance: starting it, and what happens if it traps.
+
+import { chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
+import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
+import { resolveUrl } from "./sources.js";
+import { startHelpers } from "./threads.js";
+import { wakeAll } from "./waking.js";
+
+const DEFAULT_THREADS = 8;
+const MAX_THREADS = 64;
+
+export interface Configuration {
+  /** CPU threads on a cross-origin-isolated page. The default is one for each core, up to 8. */
+  threads?: number;
+  /** Where the package's `.wasm` files are served, if that is not where a bundler or the package puts them. */
+  wasmFolder?: string | URL;
+}
+
+/** What is alive now. Bytes include the caches that make later runs fast, which have caps. */
+export interface MemoryUse {
+  /** Tensors that have been neither disposed of nor collected. */
+  readonly tensors: number;
+  /** In use within the wasm memory. That memory never shrinks, but what is freed is used again. */
+  readonly cpuBytes: number;
+  readonly gpuBytes: number;
+}
+
+/** @internal */
+export interface Engine {
+  wasm: Wasm;
+  memory: WebAssembly.Memory;
+  build: BuildName;
+  threads: number;
+  /** Why there are fewer threads than were wanted. */
+  alone: string | undefined;
+}
+
+let wantedThreads: number | undefined;
+let wasmFolder: URL | undefined;
+let starting: Promise<Engine> | undefined;
+let running: Engine | undefined;
+let panic: string | undefined;
+let crash: TensorweftError | undefined;
+const queued: ((wasm: Wasm) => void)[] = [];
+
+/** Changes how the runtime starts. It is rarely needed, and must come before anything that is awaited. */
+export function configure(configuration: Configuration): void {
+  if (starting) throw invalid("configure was called after the runtime started", "call it before any other function");
+  const { threads = wantedThreads, wasmFolder: folder } = configuration;
+  if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
+    throw invalid(`threads is ${shown(threads)}`, `give a whole number from 1 to ${MAX_THREADS}`);
+  }
+  wantedThreads = threads;
+  if (folder !== undefined) wasmFolder = resolveUrl(String(folder).replace(/\/?$/, "/"));
+}
+
+/** Fetches and starts the runtime. Every function that returns a promise does so too, when it is first needed. */
+export async function ready(): Promise<void> {
+  await engine();
+}
+
+/** Counts what is alive, to find a leak by. */
+export function memory(): MemoryUse {
+  if (!running) return { tensors: 0, cpuBytes: 0, gpuBytes: 0 };
+  return guard((wasm) => ({ tensors: wasm.live_tensors(), cpuBytes: wasm.cpu_bytes(), gpuBytes: wasm.gpu_bytes() }));
+}
+
+/** @internal A start that failed is tried again by the next call. */
+export function engine(): Promise<Engine> {
+  starting ??= start().catch((error: unknown) => {
+    starting = undefined;
+    throw error;
+  });
+  return starting;
+}
+
+async function start(): Promise<Engine> {
+  const cores = typeof navigator === "undefined" ? 1 : navigator.hardwareConcurrency || 1;
+  const wanted = wantedThreads ?? Math.min(cores, DEFAULT_THREADS);
+  const { name, alone } = chooseBuild(wanted);
+  const instance = await instantiate(name, wasmFolder);
+  const { wasm, memory } = instance;
+  wasm.start({
+    wake: wakeAll,
+    notice: (text: string) => {
+      console.warn(`tensorweft: ${text}`);
+    },
+    panicked: (text: string) => (panic = text),
+    error: (kind: ErrorKind, message: string, help?: string) => new TensorweftError(kind, message, help),
+  });
+  const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
+  const refused =
+    name === "threads" && threads < wanted ? "the page did not let Workers start from a blob: URL" : alone;
+  running = { wasm, memory, build: name, threads, alone: refused };
+  for (const work of queued.splice(0)) work(wasm);
+  return running;
+}
+
+/** @internal */
+export function isRunning(): boolean {
+  return running !== undefined;
+}
+
+/** @internal Does `work` now, or else in order as soon as the runtime has started; it must then not throw. */
+export function whenRunning(work: () => void): void {
+  if (running) work();
+  else queued.push(work);
+}
+
+/** @internal Calls into wasm. Anything thrown but our own errors has cut Rust code short, and ends the runtime. */
+export function guard<T>(call: (wasm: Wasm) => T): T {
+  if (crash) throw crash;
+  if (!running) throw invalid("the runtime has not started", "await ready() first");
+  try {
+    return call(running.wasm);
+  } catch (error) {
+    if (error instanceof TensorweftError) throw error;
+    const help = "reload the page or the Worker; unless memory ran out, this is a fault in Tensorweft";
+    crash = new TensorweftError("crashed", `the runtime stopped: ${panic ?? causeOf(error)}`, help, error);
+    wakeAll();
+    throw crash;
+  }
+}
+
+/** @internal */
+export function free(handle: { free(): void } | undefined): void {
+  if (!crash) handle?.free();
+}

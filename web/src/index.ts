@@ -1,0 +1,14 @@
+/// <reference lib="dom" preserve="true" />
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export { clearCache } from "./cache.js";
+export { arange, full, tensor, type TensorData } from "./create.js";
+export { devices, type DeviceChoice, type DeviceId, type DeviceInfo } from "./devices.js";
+export type { DType, Elements } from "./dtypes.js";
+export { configure, memory, ready, type Configuration, type MemoryUse } from "./engine.js";
+export { TensorweftError, type ErrorKind } from "./errors.js";
+export { imageTensor, type ImageOptions, type ImageSource } from "./image.js";
+export { load, type LoadOptions } from "./load.js";
+export { Model, type ModelDevice, type Outputs, type Port, type RunOptions } from "./model.js";
+export type { ModelSource, Progress } from "./sources.js";
+export { concat, scope, Tensor, type ConvOptions, type PoolOptions } from "./tensor.js";

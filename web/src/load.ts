@@ -1,0 +1,112 @@
+// From a model's source to a `Model`.
+
+import { forget, isCacheable, recall, store } from "./cache.js";
+import { checkChoice, open, type DeviceChoice } from "./devices.js";
+import { engine, free, guard } from "./engine.js";
+import { invalid, shown, TensorweftError } from "./errors.js";
+import type { Files, Model as Handle, Parsed, Upload } from "./generated/simd.js";
+import { Model, type Port } from "./model.js";
+import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
+import { perform, upload } from "./tasks.js";
+import { abortable } from "./waking.js";
+
+export interface LoadOptions {
+  /** `auto` by default. */
+  device?: DeviceChoice;
+  onProgress?: (progress: Progress) => void;
+  signal?: AbortSignal;
+  /**
+   * `true` keeps the files in the browser's storage, and later takes them from there without asking the server.
+   * `reload` downloads them and replaces what was kept. By default only the HTTP cache applies.
+   */
+  cache?: boolean | "reload";
+  /** The model's external data, by the path that the model gives it. By default it is fetched from beside the model. */
+  externalData?: Readonly<Record<string, ModelSource>>;
+}
+
+/** Reads an ONNX model and compiles it for a device. The page goes on drawing meanwhile. */
+export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
+  const { device: choice = "auto", signal, cache = false } = options;
+  checkChoice(choice);
+  if (![true, false, "reload"].includes(cache))
+    throw invalid(`cache is ${shown(cache)}`, 'use true, false or "reload"');
+  signal?.throwIfAborted();
+
+  // The runtime and the device start while the model downloads, and their failure ends the download.
+  const failed = new AbortController();
+  const opening = open(choice);
+  opening.catch((error: unknown) => failed.abort(error));
+  const passOn = (): void => failed.abort(signal?.reason);
+  signal?.addEventListener("abort", passOn);
+  let parsed: Parsed | undefined;
+  try {
+    const model = (parsed = await parse(source, { ...options, signal: failed.signal }));
+    await abortable(opening, signal);
+    // Opened again, in case the device was lost during a long download.
+    const { handle, info, reason } = await abortable(open(choice), signal);
+    const [inputs, outputs] = guard(() => [ports(model.inputs()), ports(model.outputs())] as const);
+    return new Model(await perform<Handle>(() => model.compile(handle), signal), { ...info, reason }, inputs, outputs);
+  } finally {
+    signal?.removeEventListener("abort", passOn);
+    free(parsed);
+  }
+}
+
+function ports(described: unknown[]): Port[] {
+  return (described as [string, Port["dtype"], Port["shape"]][]).map(([name, dtype, shape]) => ({
+    name,
+    dtype,
+    shape,
+  }));
+}
+
+async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed> {
+  const { cache, signal } = options;
+  const downloaded: [URL, Chunks][] = [];
+  const recalled: URL[] = [];
+  const bring = async (file: ModelSource): Promise<Upload> => {
+    const url = urlOf(file);
+    const kept = cache === true && isCacheable(url) ? await recall(url) : undefined;
+    const init: RequestInit = cache === "reload" ? { cache: "reload" } : {};
+    const chunks = await read(kept ? new File([kept], nameOf(file)) : file, options, init);
+    if (cache && isCacheable(url)) {
+      if (kept) recalled.push(url);
+      else downloaded.push([url, chunks]);
+    }
+    await abortable(engine(), signal);
+    return upload(chunks, signal);
+  };
+
+  let files: Files | undefined;
+  try {
+    const main = await bring(source);
+    const own = (files = guard((wasm) => new wasm.Files(nameOf(source), main)));
+    for (;;) {
+      const outcome = guard(() => own.parse() as Parsed | string);
+      if (typeof outcome !== "string") {
+        // Only now, so that an error page or half a file is never kept.
+        for (const [url, chunks] of downloaded) await store(url, chunks);
+        return outcome;
+      }
+      const data = await bring(externalSource(source, outcome, options));
+      guard(() => own.add(outcome, data));
+    }
+  } catch (error) {
+    if (!(error instanceof TensorweftError && error.kind === "invalid-file" && recalled.length)) throw error;
+  } finally {
+    free(files);
+  }
+  // What was kept is damaged.
+  await Promise.all(recalled.map(forget));
+  return parse(source, { ...options, cache: "reload" });
+}
+
+function externalSource(model: ModelSource, path: string, { externalData = {} }: LoadOptions): ModelSource {
+  const given = Object.entries(externalData).find(([name]) => name === path || `./${name}` === path);
+  if (given) return given[1];
+  const url = urlOf(model);
+  // Escaped, so that the model can name only a file in its own folder.
+  if (url?.pathname.startsWith("/")) return new URL(path.split("/").map(encodeURIComponent).join("/"), url);
+  const help = `pass it as externalData: { ${JSON.stringify(path)}: source }`;
+  throw new TensorweftError("io", `${nameOf(model)} keeps its weights in another file, ${path}`, help);
+}

@@ -1,0 +1,104 @@
+import { wholes } from "./checks.js";
+import { full } from "./create.js";
+import type { DeviceInfo } from "./devices.js";
+import type { DType } from "./dtypes.js";
+import { free } from "./engine.js";
+import { invalid, shown } from "./errors.js";
+import type { Model as Handle, Tensor as TensorHandle } from "./generated/simd.js";
+import { Slot, withTensors } from "./slot.js";
+import { perform } from "./tasks.js";
+import { scope, slotOf, Tensor } from "./tensor.js";
+
+/** An input or output, as the model declares it. */
+export interface Port {
+  readonly name: string;
+  readonly dtype: DType;
+  /** A size that may vary is its name. `undefined` if even the number of axes is open. */
+  readonly shape: readonly (number | string)[] | undefined;
+}
+
+export interface ModelDevice extends DeviceInfo {
+  /** Why the model is on this device. */
+  readonly reason: string;
+}
+
+export interface RunOptions {
+  /** Rejects the call. Work that a device has begun is finished and thrown away. */
+  signal?: AbortSignal;
+}
+
+/** A run's results by name. They stay on the device until they are read. `using` disposes of them all. */
+export type Outputs = Record<string, Tensor> & Disposable;
+
+/** What `warmUp` takes an open size for, after the first axis: enough for the kernels that whole sequences get. */
+const TYPICAL_SIZE = 32;
+
+/** A model on a device, from `load`. It takes any batch size or sequence length that it declares. */
+export class Model implements Disposable {
+  readonly device: ModelDevice;
+  readonly inputs: readonly Port[];
+  readonly outputs: readonly Port[];
+  #handle: Handle | undefined;
+
+  /** @internal */
+  constructor(handle: Handle, device: ModelDevice, inputs: Port[], outputs: Port[]) {
+    this.#handle = handle;
+    this.device = device;
+    this.inputs = inputs;
+    this.outputs = outputs;
+  }
+
+  /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. */
+  async run(inputs: Readonly<Record<string, Tensor>>, { signal }: RunOptions = {}): Promise<Outputs> {
+    const [handle, slots] = [this.#alive(), slotsOf(inputs)];
+    const results = await perform<TensorHandle[]>((wasm) => withTensors(wasm, slots, (all) => handle.run(all)), signal);
+    const tensors = results.map((result) => new Tensor(new Slot(() => result)));
+    const outputs = Object.fromEntries(this.outputs.map(({ name }, at) => [name, tensors[at]]));
+    const dispose = (): void => tensors.forEach((tensor) => tensor.dispose());
+    return Object.defineProperty(outputs, Symbol.dispose, { value: dispose }) as Outputs;
+  }
+
+  /**
+   * Compiles the shaders for inputs of these shapes in the background, so that the first run need not wait for them.
+   * An input that is left out gets its declared shape, with 1 for an open first axis and 32 for any other.
+   */
+  async warmUp(shapes: Readonly<Record<string, readonly number[]>> = {}, { signal }: RunOptions = {}): Promise<void> {
+    const [handle, given] = [this.#alive(), new Map(Object.entries(shapes))];
+    await scope(() => {
+      const zeros = [...new Set([...this.inputs.map(({ name }) => name), ...given.keys()])].map((name) => {
+        const port = this.inputs.find((input) => input.name === name);
+        const shape =
+          given.get(name) ??
+          port?.shape?.map((size, axis) => (typeof size === "number" ? size : axis ? TYPICAL_SIZE : 1));
+        return [name, full(0, wholes(`the shape of ${JSON.stringify(name)}`, shape, 0), port?.dtype)] as const;
+      });
+      const slots = slotsOf(Object.fromEntries(zeros));
+      return perform((wasm) => withTensors(wasm, slots, (all) => handle.warm_up(all)), signal);
+    });
+  }
+
+  /** Frees the weights, once the runs that have begun are done. Outputs stay valid. */
+  dispose(): void {
+    free(this.#handle);
+    this.#handle = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+
+  #alive(): Handle {
+    if (!this.#handle) throw invalid("the model has been disposed of", "load it again");
+    return this.#handle;
+  }
+}
+
+function slotsOf(inputs: unknown): [string, Slot][] {
+  if (typeof inputs !== "object" || inputs === null || inputs instanceof Tensor || Symbol.iterator in inputs) {
+    throw invalid(
+      `the inputs are ${inputs instanceof Tensor ? "one tensor" : shown(inputs)}`,
+      "give an object of tensors by name, as model.inputs lists them",
+    );
+  }
+  return Object.entries(inputs).map(([name, tensor]) => [name, slotOf(`input ${JSON.stringify(name)}`, tensor)]);
+}

@@ -1,0 +1,11 @@
+import { readFile } from "node:fs/promises";
+import { setImmediate } from "node:timers";
+import { pathToFileURL } from "node:url";
+
+import { platform } from "./platform.js";
+
+platform.fileUrl = (path) => pathToFileURL(path);
+platform.readFile = (url) => readFile(url);
+platform.defer = setImmediate;
+
+export * from "./index.js";

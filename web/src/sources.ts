@@ -1,0 +1,126 @@
+// Gets a file's bytes, from wherever the caller has it.
+
+import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
+import { platform } from "./platform.js";
+
+/** A URL, or in Node a path; bytes; or a `File` or other `Blob`. */
+export type ModelSource = string | URL | ArrayBuffer | ArrayBufferView | Blob;
+
+export interface Progress {
+  /** The file that is being read: the model's, and then each of its external data. */
+  readonly file: string;
+  /** In bytes. */
+  readonly loaded: number;
+  /** `undefined` while the server has not said. */
+  readonly total: number | undefined;
+}
+
+/** @internal */
+export interface Reading {
+  signal?: AbortSignal | undefined;
+  onProgress?: ((progress: Progress) => void) | undefined;
+}
+
+/** @internal */
+export type Chunks = Uint8Array<ArrayBuffer>[];
+
+/** @internal */
+export function resolveUrl(location: string | URL): URL {
+  const text = String(location);
+  // One letter and a colon is a Windows drive.
+  if (platform.fileUrl && !/^[a-z][a-z\d+.-]+:/i.test(text)) return platform.fileUrl(text);
+  try {
+    return new URL(
+      text,
+      typeof document === "undefined" ? (globalThis as { location?: Location }).location?.href : document.baseURI,
+    );
+  } catch {
+    throw invalid(`${shown(text)} is not a URL`, "give a whole URL, such as https://example.com/model.onnx");
+  }
+}
+
+/** @internal */
+export function urlOf(source: ModelSource): URL | undefined {
+  return typeof source === "string" || source instanceof URL ? resolveUrl(source) : undefined;
+}
+
+/** @internal For messages. A query may hold a token, and a data: URL holds the whole file. */
+export function nameOf(source: ModelSource): string {
+  const url = urlOf(source);
+  if (url && url.protocol !== "data:") return url.protocol === "file:" ? url.pathname : url.origin + url.pathname;
+  const { name } = Object(source) as { name?: unknown };
+  return typeof name === "string" ? name : "the model";
+}
+
+/** @internal */
+export async function read(source: ModelSource, reading: Reading, init: RequestInit = {}): Promise<Chunks> {
+  const [url, file] = [urlOf(source), nameOf(source)];
+  if (source instanceof Blob) return drain(source.stream(), file, source.size, reading);
+  if (url && !(url.protocol === "file:" && platform.readFile)) return download(url, file, reading, init);
+  const bytes = url ? await readFile(url, file) : bytesOf(source);
+  reading.onProgress?.({ file, loaded: bytes.length, total: bytes.length });
+  return [bytes];
+}
+
+function bytesOf(source: unknown): Uint8Array<ArrayBuffer> {
+  if (ArrayBuffer.isView(source))
+    return new Uint8Array(source.buffer as ArrayBuffer, source.byteOffset, source.byteLength);
+  if (/ArrayBuffer]$/.test(Object.prototype.toString.call(source))) return new Uint8Array(source as ArrayBuffer);
+  throw invalid(
+    `a model cannot be loaded from ${shown(source)}`,
+    "give a URL, an ArrayBuffer, a typed array or a File",
+  );
+}
+
+async function readFile(url: URL, file: string): Promise<Uint8Array<ArrayBuffer>> {
+  try {
+    return (await platform.readFile?.(url)) ?? new Uint8Array();
+  } catch (error) {
+    throw new TensorweftError("io", `cannot read ${file}: ${causeOf(error)}`, "check the path", error);
+  }
+}
+
+async function download(url: URL, file: string, reading: Reading, init: RequestInit): Promise<Chunks> {
+  const response = await fetch(url, { ...init, signal: reading.signal ?? null }).catch((error: unknown) => {
+    reading.signal?.throwIfAborted();
+    const help = "check the URL and the connection; a server of another origin must allow this one by CORS";
+    throw new TensorweftError("io", `cannot fetch ${file}: ${causeOf(error)}`, help, error);
+  });
+  if (!response.ok) {
+    void response.body?.cancel().catch(() => undefined);
+    const message = `cannot fetch ${file}: the server answered ${response.status} ${response.statusText}`.trim();
+    throw new TensorweftError("io", message, "check the URL, and that the server gives out this file");
+  }
+  // The length of a compressed answer is not that of the file.
+  const length = response.headers.has("content-encoding") ? 0 : Number(response.headers.get("content-length"));
+  return response.body ? drain(response.body, file, length || undefined, reading) : [];
+}
+
+async function drain(
+  stream: ReadableStream<Uint8Array<ArrayBuffer>>,
+  file: string,
+  expected: number | undefined,
+  { signal, onProgress }: Reading,
+): Promise<Chunks> {
+  const [reader, chunks]: [ReadableStreamDefaultReader<Uint8Array<ArrayBuffer>>, Chunks] = [stream.getReader(), []];
+  let loaded = 0;
+  const cutOff = (error: unknown): never => {
+    signal?.throwIfAborted();
+    const message = `${file} was cut off after ${loaded}${expected ? ` of ${expected}` : ""} bytes: ${causeOf(error)}`;
+    throw new TensorweftError("io", message, "check the connection, and load it again", error);
+  };
+  try {
+    for (;;) {
+      signal?.throwIfAborted();
+      const { done, value } = await reader.read().catch(cutOff);
+      if (done) break;
+      chunks.push(value);
+      loaded += value.length;
+      onProgress?.({ file, loaded, total: expected !== undefined && loaded <= expected ? expected : undefined });
+    }
+  } finally {
+    void reader.cancel().catch(() => undefined);
+  }
+  if (loaded !== expected) onProgress?.({ file, loaded, total: loaded });
+  return chunks;
+}

@@ -1,0 +1,56 @@
+// Turns the module's tasks into promises, which always settle.
+
+import type { Wasm } from "./builds.js";
+import { engine, free, guard, whenRunning } from "./engine.js";
+import type { Task, Upload } from "./generated/simd.js";
+import { abortable, breathe, nextWake, wakeAll } from "./waking.js";
+
+/** Copied between two chances for the page to draw. */
+const PIECE_BYTES = 4 << 20;
+
+/** `begin` keeps its place among the calls around it, so what it uses may be disposed of as soon as this returns. */
+export async function perform<T>(begin: (wasm: Wasm) => Task, signal?: AbortSignal): Promise<T> {
+  signal?.throwIfAborted();
+  const begun = new Promise<Task>((resolve, reject) => {
+    whenRunning(() => {
+      try {
+        resolve(guard(begin));
+      } catch (error) {
+        reject(error as Error);
+      }
+    });
+  });
+  const [task] = await Promise.all([begun, engine()]);
+  try {
+    for (;;) {
+      signal?.throwIfAborted();
+      const woken = nextWake();
+      const result = guard(() => task.poll());
+      if (result) return result[0] as T;
+      await abortable(woken, signal);
+      await breathe();
+    }
+  } finally {
+    free(task);
+    // This task's last wait would otherwise stay on the list until something else wakes it.
+    wakeAll();
+  }
+}
+
+/** Copies a file into the module's memory. */
+export async function upload(chunks: readonly Uint8Array[], signal: AbortSignal | undefined): Promise<Upload> {
+  const target = guard((wasm) => new wasm.Upload(chunks.reduce((sum, chunk) => sum + chunk.length, 0)));
+  try {
+    for (const chunk of chunks) {
+      for (let at = 0; at < chunk.length; at += PIECE_BYTES) {
+        guard(() => target.append(chunk.subarray(at, at + PIECE_BYTES)));
+        await breathe();
+        signal?.throwIfAborted();
+      }
+    }
+    return target;
+  } catch (error) {
+    free(target);
+    throw error;
+  }
+}

@@ -1,0 +1,34 @@
+// Runs in the page, or in Node: what tests do with the package over and over.
+
+/** Case `number` of a fixture's `cases.json` on `model`, as plain arrays. */
+export async function runCase({ tensor }, model, fixture, number) {
+  const inputs = Object.entries(fixture.cases[number].inputs);
+  const tensors = inputs.map(([name, { data, shape, dtype }]) => [name, tensor(data, shape, dtype)]);
+  const outputs = await model.run(Object.fromEntries(tensors));
+  const found = [];
+  for (const output of Object.values(outputs)) found.push({ shape: output.shape, data: [...(await output.data())] });
+  outputs[Symbol.dispose]();
+  for (const [, input] of tensors) input.dispose();
+  return found;
+}
+
+/** Loads a fixture from the test server, and runs all its cases. */
+export async function runFixture(name, options) {
+  const weft = await import("/dist/index.js");
+  const fixture = await (await fetch(`/fixtures/${name}/cases.json`)).json();
+  const model = await weft.load(`/fixtures/${name}/model.onnx`, options);
+  const results = [];
+  for (const number of fixture.cases.keys()) results.push(await runCase(weft, model, fixture, number));
+  model.dispose();
+  return { device: model.device, results };
+}
+
+/** What `promise` rejects with, in a form that leaves the page. */
+export async function rejection(promise) {
+  try {
+    await promise;
+  } catch (error) {
+    return { isError: error instanceof Error, name: error.name, kind: error.kind, message: error.message };
+  }
+  throw new Error("it did not reject");
+}

@@ -1,0 +1,203 @@
+// The Tensor API in Node. Expected values are NumPy's and PyTorch's.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
+
+import {
+  arange,
+  concat,
+  configure,
+  full,
+  imageTensor,
+  memory,
+  ready,
+  scope,
+  tensor,
+  TensorweftError,
+} from "tensorweft";
+
+async function assertHolds(found, shape, values) {
+  const data = [...(await found.data())];
+  assert.deepEqual(found.shape, shape);
+  assert.equal(data.length, values.length);
+  const close = (value, at) => Object.is(value, values[at]) || Math.abs(Number(value) - Number(values[at])) < 1e-5;
+  assert.ok(data.every(close), `${data.join(" ")} is not ${values.join(" ")}`);
+}
+
+function assertRefused(work, message) {
+  assert.throws(
+    work,
+    (error) => error instanceof TensorweftError && error.kind === "invalid-input" && message.test(error.message),
+    String(message),
+  );
+}
+
+// This one must come first.
+test("tensors work before the runtime has started", async () => {
+  const source = new Float32Array([1, -2]);
+  const x = tensor(source, [1, 2]);
+  const y = x
+    .matmul(full(2, [2, 3]))
+    .add(2.5)
+    .relu();
+  const misfit = x.add(tensor([1, 2, 3]));
+  source.fill(0);
+  assert.deepEqual([x.shape, x.dtype], [[1, 2], "f32"]);
+  assert.throws(() => y.shape, /await ready\(\)/);
+  x.dispose();
+  await assertHolds(y, [1, 3], [0.5, 0.5, 0.5]);
+  await assert.rejects(misfit.data(), /add: .*\[1, 2\].*\[3\]/);
+  assertRefused(() => configure({ threads: 1 }), /after the runtime started/);
+});
+
+test("each op gives its own answer", async () => {
+  await ready();
+  const [x, p] = [tensor([-1.5, 0.5, 2.5]), tensor([0.25, 1, 4])];
+  const m = arange(6).cast("f32").reshape([2, -1]);
+  const image = arange(16).cast("f32").reshape([1, 1, 4, 4]);
+  const eye = tensor([1, 0, 0, 1], [2, 2]);
+  for (const [found, shape, values] of [
+    [x.neg(), [3], [1.5, -0.5, -2.5]],
+    [x.abs(), [3], [1.5, 0.5, 2.5]],
+    [x.floor(), [3], [-2, 0, 2]],
+    [x.ceil(), [3], [-1, 1, 3]],
+    [x.round(), [3], [-2, 0, 2]],
+    [p.sqrt(), [3], [0.5, 1, 2]],
+    [x.exp(), [3], [-1.5, 0.5, 2.5].map(Math.exp)],
+    [p.log(), [3], [0.25, 1, 4].map(Math.log)],
+    [x.sin(), [3], [-1.5, 0.5, 2.5].map(Math.sin)],
+    [x.cos(), [3], [-1.5, 0.5, 2.5].map(Math.cos)],
+    [x.tanh(), [3], [-1.5, 0.5, 2.5].map(Math.tanh)],
+    [x.erf(), [3], [-0.966105, 0.5205, 0.999593]],
+    [x.sigmoid(), [3], [0.182426, 0.622459, 0.924142]],
+    [x.gelu(), [3], [-0.100211, 0.345731, 2.484476]],
+    [x.sqrt().isNaN(), [3], [1, 0, 0]],
+    [x.sub(p), [3], [-1.75, -0.5, -1.5]],
+    [x.mul(p), [3], [-0.375, 0.5, 10]],
+    [x.div(2), [3], [-0.75, 0.25, 1.25]],
+    [p.pow(2), [3], [0.0625, 1, 16]],
+    [x.minimum(1), [3], [-1.5, 0.5, 1]],
+    [x.maximum(p), [3], [0.25, 1, 4]],
+    [x.equal(0.5), [3], [0, 1, 0]],
+    [x.less(0.5), [3], [1, 0, 0]],
+    [x.greater(0.5).select(p, 7), [3], [7, 7, 4]],
+    [x.cast("i32"), [3], [-1, 0, 2]],
+    [m.transpose(), [3, 2], [0, 3, 1, 4, 2, 5]],
+    [m.unsqueeze(0).permute([2, 0, 1]).squeeze(1), [3, 2], [0, 3, 1, 4, 2, 5]],
+    [m.slice(1, 1), [2, 2], [1, 2, 4, 5]],
+    [m.slice(-1, -9, -1), [2, 2], [0, 1, 3, 4]],
+    [m.slice(0, 2, 1), [0, 3], []],
+    [m.take(1, tensor([2n, -3n])), [2, 2], [2, 0, 5, 3]],
+    [concat([m, eye], 1), [2, 5], [0, 1, 2, 1, 0, 3, 4, 5, 0, 1]],
+    [m.sum(), [], [15]],
+    [m.sum([]), [2, 3], [0, 1, 2, 3, 4, 5]],
+    [m.mean(0), [3], [1.5, 2.5, 3.5]],
+    [m.min(-1), [2], [0, 3]],
+    [m.max([0, 1]), [], [5]],
+    [m.argmax(), [2], [2n, 2n]],
+    [m.cumsum(0), [2, 3], [0, 1, 2, 3, 5, 7]],
+    [m.slice(0, 1).softmax(), [1, 3], [0.090031, 0.244728, 0.665241]],
+    [x.layerNorm(0), [3], [-1.224745, 0, 1.224745]],
+    [tensor([3, 4]).rmsNorm(0), [2], [0.848528, 1.131371]],
+    [eye.attention(eye, eye), [2, 2], [0.669762, 0.330238, 0.330238, 0.669762]],
+    [eye.attention(eye, eye, tensor([0, -Infinity])), [2, 2], [1, 0, 1, 0]],
+    [image.conv(full(1, [1, 1, 3, 3]), { stride: 2, padding: 1 }), [1, 1, 2, 2], [10, 24, 51, 90]],
+    [image.conv(full(1, [1, 1, 2, 2]), { dilation: 2 }), [1, 1, 2, 2], [20, 24, 36, 40]],
+    [image.maxPool(2), [1, 1, 2, 2], [5, 7, 13, 15]],
+    [image.avgPool(2, { stride: 3, padding: 1 }), [1, 1, 2, 2], [0, 1.25, 5, 12.5]],
+  ]) {
+    await assertHolds(found, shape, values);
+  }
+});
+
+test("data keeps its dtype and every bit", async () => {
+  for (const [dtype, data] of Object.entries({
+    u8: Uint8Array.of(0, 255),
+    i8: Int8Array.of(-128, 127),
+    u16: Uint16Array.of(65535),
+    i16: Int16Array.of(9, -32768).subarray(1),
+    u32: Uint32Array.of(2 ** 32 - 1),
+    i32: Int32Array.of(-(2 ** 31)),
+    u64: BigUint64Array.of(2n ** 64n - 1n),
+    i64: BigInt64Array.of(2n ** 53n + 1n),
+    f32: new Float32Array(0),
+    f64: Float64Array.of(Math.PI, NaN),
+  })) {
+    assert.equal(tensor(data).cast(dtype).dtype, dtype);
+    assert.deepEqual(await tensor(data).data(), data);
+  }
+  assert.deepEqual(await tensor([101, 2 ** 40], undefined, "i64").data(), BigInt64Array.of(101n, 2n ** 40n));
+  assert.deepEqual(await tensor([0.1, 70000], [2], "f16").data(), Float32Array.of(0.0999755859375, Infinity));
+  assert.deepEqual(await tensor([[true], [false]]).data(), Uint8Array.of(1, 0));
+  assert.deepEqual(tensor([[[], []]]).shape, [1, 2, 0]);
+});
+
+test("what would be coerced is refused", () => {
+  const x = tensor([1, 2, 3]);
+  assertRefused(() => tensor([1, 2, 3], [2, 2]), /holds 4 values, but 3/);
+  assertRefused(() => tensor([[1], [2, 3]]), /not all of length 1/);
+  assertRefused(() => tensor([1, "2"]), /"2", at position 1/);
+  assertRefused(() => tensor(undefined), /made of undefined/);
+  assertRefused(() => tensor(new ArrayBuffer(4)), /ArrayBuffer/);
+  assertRefused(() => tensor(new DataView(new ArrayBuffer(4))), /DataView/);
+  assertRefused(() => tensor([1], [1], "float32"), /use one of .*f32/);
+  assertRefused(() => tensor([1.5], [1], "i64"), /1.5 is not a value of i64/);
+  assertRefused(() => tensor([NaN], [1], "i32"), /NaN is not a value of i32/);
+  assertRefused(() => tensor(Int32Array.of(-1), [1], "u32"), /-1 is not a value of u32/);
+  assertRefused(() => tensor(Uint8Array.of(2), [1], "bool"), /2 is not a value of bool/);
+  assertRefused(() => tensor([2n ** 63n]), /not a value of i64/);
+  assertRefused(() => tensor([1], [0.5, 2]), /shape\[0\] is 0.5/);
+  assertRefused(() => x.add(x.cast("i32")), /f32.*i32/);
+  assertRefused(() => x.add([1, 2, 3]), /operand of add is a value of type Array/);
+  assertRefused(() => x.reshape([-1, 2]), /cannot become/);
+  assertRefused(() => x.slice(1, 0), /axis 1/);
+  assertRefused(() => x.sum(NaN), /NaN/);
+  assertRefused(() => x.reshape([1, 1, 3]).maxPool(0), /maxPool/);
+  assertRefused(() => full(0, [2 ** 20, 2 ** 20]), /past the limit/);
+  assertRefused(() => concat([]), /at least one/);
+});
+
+test("memory that is not there is an error, and the runtime goes on", async () => {
+  await assert.rejects(full(1, [2 ** 29 - 1], "f64").data(), { kind: "out-of-memory" });
+  await assertHolds(tensor([1]).add(1), [1], [2]);
+});
+
+test("dispose and scope give memory back at once, and pending work keeps what it needs", async () => {
+  const before = memory();
+  const big = tensor(new Float32Array(1 << 20).fill(1));
+  assert.ok(memory().cpuBytes - before.cpuBytes >= 4 << 20);
+  const { total } = scope(() => ({ total: scope(() => big.add(1).mul(2)).sum() }));
+  assert.equal(memory().tensors, before.tensors + 2);
+  big.dispose();
+  big.dispose();
+  assertRefused(() => big.add(1), /disposed of/);
+  const reading = total.data();
+  total[Symbol.dispose]();
+  assert.deepEqual(await reading, Float32Array.of(4 << 20));
+  await assert.rejects(total.data(), /disposed of/);
+  assert.throws(() => scope(() => tensor([1]).add("1")));
+  assert.ok(memory().tensors <= before.tensors && memory().cpuBytes - before.cpuBytes < 1 << 20);
+});
+
+test("a tensor that is never disposed of is freed when it is collected", async () => {
+  setFlagsFromString("--expose-gc");
+  const before = memory().cpuBytes;
+  (() => void tensor(new Float32Array(1 << 22)))();
+  assert.ok(memory().cpuBytes > before + (8 << 20));
+  for (let tries = 0; tries < 100 && memory().cpuBytes > before; tries++) {
+    runInNewContext("gc")();
+    await setTimeout(10);
+  }
+  assert.ok(memory().cpuBytes <= before);
+});
+
+test("pixels become a normalised batch", async () => {
+  const pixels = { width: 2, height: 1, data: Uint8ClampedArray.of(255, 0, 51, 9, 0, 255, 102, 255) };
+  await assertHolds(imageTensor(pixels), [1, 3, 1, 2], [1, 0, 0, 1, 0.2, 0.4]);
+  const options = { mean: [0.5, 0, 0.2], std: 0.5, layout: "nhwc" };
+  await assertHolds(imageTensor(pixels, options), [1, 1, 2, 3], [1, 0, 0, -1, 2, 0.4]);
+  assertRefused(() => imageTensor(new Blob()), /Blob is not a picture/);
+});
