@@ -1,0 +1,47 @@
+// The JSON of `weft bench --json`, as docs/command.md defines it.
+
+export const REPORT_VERSION = 1;
+
+export type Shapes = Record<string, number[]>;
+
+export interface Check {
+  passed: boolean;
+  /** NaN and the infinities are strings. */
+  error: number | string;
+  tolerance: number;
+  /** For a model, the run whose outputs these were compared with. */
+  against?: string;
+}
+
+/** The keys that the page reads. An imported report keeps its others, and is exported with them. */
+export interface Report {
+  version: typeof REPORT_VERSION;
+  model: string;
+  input_shapes: Shapes;
+  device: string;
+  device_name: string;
+  software: boolean;
+  median_ms: number;
+  threads?: number | null;
+  tf32?: boolean | null;
+  load_ms?: number | null;
+  first_run_ms?: number | null;
+  min_ms?: number | null;
+  runs?: number | null;
+  repeat?: number | null;
+  precision?: string | null;
+  gflops_per_s?: number | null;
+  gb_per_s?: number | null;
+  check?: Check | null;
+  /** A workload's `--size`. This key and those below are the page's own. */
+  size?: number | null;
+  /** The user agent. */
+  browser?: string | null;
+  /** Absent for Tensorweft. */
+  runtime?: string | null;
+  runtime_version?: string | null;
+}
+
+export function jsonNumber(value: number): number | string {
+  return Number.isFinite(value) ? value : String(value);
+}

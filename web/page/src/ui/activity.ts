@@ -1,0 +1,91 @@
+// The bar at the foot of the page: what is running, how far it is, what went wrong, and Cancel.
+
+import type { Tasks } from "../protocol.js";
+import { element, find } from "./dom.js";
+import { counted } from "./format.js";
+import { inWorker, TaskError } from "./in-worker.js";
+import { chosenThreads } from "./settings.js";
+
+export type Perform = <Name extends keyof Tasks>(
+  task: Name,
+  request: Tasks[Name]["request"],
+) => Promise<Tasks[Name]["result"]>;
+
+export interface Step {
+  label: string;
+  run(perform: Perform): Promise<void>;
+}
+
+const bar = find("#activity");
+const status = find("#status");
+const detail = find("#detail");
+const progress = find<HTMLProgressElement>("#progress");
+const cancel = find<HTMLButtonElement>("#cancel");
+const problems = find("#problems");
+const controls = find<HTMLFieldSetElement>("#controls");
+
+let running: AbortController | undefined;
+
+cancel.addEventListener("click", () => running?.abort());
+addEventListener("keydown", ({ key }) => key === "Escape" && running?.abort());
+// So that whatever gets the focus is scrolled clear of the bar.
+new ResizeObserver(() => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`)).observe(bar);
+
+export function announce(text: string): void {
+  status.textContent = text;
+}
+
+export function clearProblems(): void {
+  problems.replaceChildren();
+}
+
+export function showProblem(subject: string, error: unknown): void {
+  const dismiss = element("button", { type: "button", class: "quiet" }, "Dismiss");
+  const message = error instanceof Error ? error.message : String(error);
+  const kind = error instanceof TaskError ? (error.kind ?? "") : "";
+  const text = element("p", {}, element("strong", {}, `${subject}: `), message);
+  const item = element("li", { "data-kind": kind }, text, dismiss);
+  dismiss.addEventListener("click", () => item.remove());
+  problems.append(item);
+}
+
+/** Runs the steps in turn, and then announces `summary`. One that fails does not stop the rest. */
+export async function runSteps(steps: Step[], summary: () => string): Promise<void> {
+  if (running) return showProblem("Still running", "wait for it to finish, or cancel it");
+  clearProblems();
+  if (!steps.length) return showProblem("Nothing to run", "tick at least one box in each group");
+  const { signal } = (running = new AbortController());
+  const origin = document.activeElement;
+  setBusy(true);
+  // The control that had the focus is now disabled.
+  if (controls.contains(origin)) cancel.focus();
+  let failures = 0;
+  for (const [done, step] of steps.entries()) {
+    const tell = (fraction: number, doing: string): void => {
+      progress.value = (done + fraction) / steps.length;
+      detail.textContent = doing;
+    };
+    announce(steps.length > 1 ? `${step.label} (${done + 1} of ${steps.length})` : step.label);
+    tell(0, "");
+    try {
+      await step.run((task, request) => inWorker({ task, request, threads: chosenThreads() }, signal, tell));
+    } catch (error) {
+      if (signal.aborted) break;
+      failures++;
+      showProblem(step.label, error);
+    }
+  }
+  if (signal.aborted) announce("Cancelled.");
+  else if (failures === steps.length) announce("That did not work.");
+  else announce(failures ? `${summary()} ${counted(failures, "other")} could not run.` : summary());
+  const hadFocus = document.activeElement === cancel;
+  running = undefined;
+  setBusy(false);
+  if (hadFocus && origin instanceof HTMLElement) origin.focus({ preventScroll: true });
+}
+
+function setBusy(busy: boolean): void {
+  bar.dataset.state = busy ? "busy" : "idle";
+  controls.disabled = busy;
+  cancel.hidden = progress.hidden = detail.hidden = !busy;
+}

@@ -1,0 +1,89 @@
+// The form that runs the visitor's model.
+
+import type { Port } from "tensorweft";
+
+import { compareOutputs } from "../agreement.js";
+import { shapesOf, usualSizes } from "../open-sizes.js";
+import type { HostTensor, InspectedModel, ModelRequest } from "../protocol.js";
+import type { Report } from "../report.js";
+import { runSteps, type Step } from "./activity.js";
+import { chosenDevices, titleOf } from "./devices.js";
+import { element, facts, find, onSubmit, ticked } from "./dom.js";
+import { onPick } from "./files.js";
+import { counted, shapeText } from "./format.js";
+import { addReports, summaryOf } from "./results.js";
+import { chosenSeconds } from "./settings.js";
+
+const form = find<HTMLFormElement>("#model");
+const setup = find("#model-setup");
+const labelField = find<HTMLInputElement>("#model [name=label]");
+
+let opened: InspectedModel | undefined;
+let sizeFields = new Map<string, HTMLInputElement>();
+
+export function startModelForm(): void {
+  onPick(find("#model-pick"), find("#model-files"), openModel);
+  onSubmit(form, () => opened && run(opened));
+}
+
+export function openModel(files: File[]): void {
+  const step: Step = {
+    label: `Opening ${files.map(({ name }) => name).join(", ")}`,
+    run: async (perform) => {
+      // Or a file that fails to open would seem to be the one that then runs.
+      [opened, setup.hidden] = [undefined, true];
+      show((opened = await perform("inspect", files)));
+    },
+  };
+  void runSteps([step], () => `The model is ready to run. It has ${counted(opened?.inputs.length ?? 0, "input")}.`);
+}
+
+function show({ model, inputs }: InspectedModel): void {
+  const declared = ({ name, dtype, shape }: Port): [string, string] => [
+    name,
+    `${dtype} ${shape ? shapeText(shape) : "of any shape"}`,
+  ];
+  const sizeField = (name: string, attributes: Record<string, string>): [string, HTMLInputElement] => [
+    name,
+    element("input", { "data-size": name, required: "", ...attributes }),
+  ];
+  const wholeShape = { pattern: String.raw`\d+([x×, ]+\d+)*`, placeholder: "1x3x224x224" };
+  sizeFields = new Map([
+    ...[...usualSizes(inputs)].map(([name, size]) => sizeField(name, { type: "number", min: "0", value: `${size}` })),
+    ...inputs.filter(({ shape }) => !shape).map(({ name }) => sizeField(name, wholeShape)),
+  ]);
+  find("#model-inputs").replaceChildren(facts(inputs.map(declared)));
+  find("#model-sizes").replaceChildren(
+    ...[...sizeFields].map(([name, field]) => element("label", { class: "field" }, element("span", {}, name), field)),
+  );
+  labelField.value = model.name;
+  setup.hidden = false;
+}
+
+/** The first run that works is what the others are compared with: onnxruntime-web on wasm, where that is asked for. */
+function run(model: InspectedModel): void {
+  const seconds = chosenSeconds();
+  if (seconds === undefined) return;
+  const shapes = shapesOf(model.inputs, (name) => sizeFields.get(name)?.value ?? "");
+  const label = labelField.value;
+  const runtimes: ModelRequest["runtime"][] = ["tensorweft"];
+  if (ticked(form, "onnxruntime").length) runtimes.unshift("onnxruntime-web");
+  const made: Report[] = [];
+  let reference: { name: string; outputs: HostTensor[] } | undefined;
+  const steps = chosenDevices(form).flatMap((device) =>
+    runtimes.map((runtime): Step => {
+      const name = `${runtime === "tensorweft" ? "Tensorweft" : runtime} on ${titleOf(device)}`;
+      return {
+        label: name,
+        run: async (perform) => {
+          const { report, outputs } = await perform("model", { ...model, label, shapes, runtime, device, seconds });
+          if (reference) report.check = compareOutputs(outputs, reference.outputs, reference.name);
+          reference ??= { name, outputs };
+          made.push(report);
+          addReports([report]);
+        },
+      };
+    }),
+  );
+  void runSteps(steps, () => summaryOf(made));
+}

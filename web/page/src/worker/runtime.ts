@@ -1,0 +1,10 @@
+import type { HostTensor } from "../protocol.js";
+import type { Report } from "../report.js";
+
+/** Tensorweft or onnxruntime-web, as the timing of a model sees them. */
+export interface Runtime {
+  /** What marks its reports. */
+  keys: Partial<Report>;
+  /** Compiles the model, and gives a function that runs it once on `inputs`. */
+  load(inputs: HostTensor[]): Promise<() => Promise<HostTensor[]>>;
+}
