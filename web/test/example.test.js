@@ -121,14 +121,14 @@ test("the search example", { skip: noChromium }, async (t) => {
     });
 
     await t.test("ranks more sentences than fit in a batch, and none", async () => {
-      const fillers = Array.from({ length: 10 }, (_, number) => `Invoice ${number} is due.`);
+      const fillers = Array.from({ length: 40 }, (_, number) => `Invoice ${number} is due.`);
       const found = await search(page, "wintry weather", [
         ...fillers,
         "",
         "Sleet and frost are on their way to the hills.",
         " ",
       ]);
-      assert.equal(found.length, 11);
+      assert.equal(found.length, 41);
       assert.match(found[0].sentence, /^Sleet/);
       assert.deepEqual(await search(page, RAIN, []), []);
     });

@@ -3,8 +3,8 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import { load, scope, tensor, type Model, type ModelDevice, type Progress, type Tensor } from "tensorweft";
 
-/** Attention takes memory by the square of a text's length, so a long list is run in parts. */
-const BATCH_SIZE = 8;
+/** A long list is run in parts, to bound the memory that a run takes. */
+const TOKENS_PER_BATCH = 256;
 
 export interface Embedding {
   vector: Float32Array;
@@ -33,10 +33,10 @@ export async function loadEmbedder(folder: string, onProgress: (progress: Progre
 
   async function embed(texts: string[]): Promise<Map<string, Embedding>> {
     // Texts of like length share a batch, so that little of it is padding.
-    const waiting = texts.map(tokenize).sort((a, b) => a.ids.length - b.ids.length);
+    const waiting = texts.map(tokenize).sort((a, b) => b.ids.length - a.ids.length);
     const embeddings = new Map<string, Embedding>();
-    while (waiting.length > 0) {
-      const batch = waiting.splice(0, BATCH_SIZE);
+    while (waiting[0]) {
+      const batch = waiting.splice(0, Math.ceil(TOKENS_PER_BATCH / waiting[0].ids.length));
       const rows = batch.map(({ ids }) => ids);
       const vectors = await encode(model, rows);
       const width = vectors.length / batch.length;

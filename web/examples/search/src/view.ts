@@ -52,7 +52,7 @@ export function showProgress({ loaded, total }: Progress): void {
 export function showDevice({ id, name, reason }: ModelDevice): void {
   progress.hidden = true;
   status.textContent = "Reading the sentences…";
-  device.textContent = `Running on the ${id === "webgpu" ? "GPU" : "CPU"} (${name}). Why: ${reason}.`;
+  device.textContent = `Running on the ${id === "webgpu" ? "GPU" : "CPU"} (${name}), because ${reason}.`;
 }
 
 export function showSearching(): void {
