@@ -1,0 +1,39 @@
+// Its tsconfig.json names neither the DOM nor Symbol.dispose: the package's types must bring what they need.
+
+import { load, memory, tensor, TensorweftError, type ErrorKind, type Tensor } from "tensorweft";
+
+interface Job {
+  source: string;
+  input: { shape: number[]; data: number[] };
+}
+
+async function run({ source, input }: Job) {
+  using model = await load(source);
+  using x: Tensor<"f32"> = tensor(input.data, input.shape);
+  using outputs = await model.run({ x });
+  const found = [];
+  for (const output of Object.values(outputs)) {
+    using floats = output.cast("f32");
+    const data: Float32Array = await floats.data();
+    found.push({ shape: output.shape, data: [...data] });
+  }
+  return { outputs: found, tensorsDuring: memory().tensors };
+}
+
+export async function runAndCount(job: Job) {
+  return { ...(await run(job)), tensorsAfter: memory().tensors };
+}
+
+export function kindOf(error: unknown): ErrorKind | undefined {
+  return error instanceof TensorweftError ? error.kind : undefined;
+}
+
+/** Never called. It stops compiling if the types decay to `any`. */
+export async function mistakes(): Promise<Float32Array> {
+  // @ts-expect-error No such device.
+  const model = await load("model.onnx", { device: "cuda" });
+  // @ts-expect-error An array is not a tensor.
+  await model.run({ x: [1, 2] });
+  // @ts-expect-error Positions are bigints.
+  return tensor([1, 2]).argmax().data();
+}

@@ -1,0 +1,3 @@
+import { runners } from "../runners.js";
+
+globalThis.runners = runners;

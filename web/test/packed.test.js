@@ -1,0 +1,145 @@
+// The tarball, installed outside the workspace, works under each tool with no configuration.
+
+import assert from "node:assert/strict";
+import { cpSync, readFileSync } from "node:fs";
+import { availableParallelism, homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { test } from "node:test";
+
+import { createProject, pack, run, withServer } from "./projects.js";
+import { assertOutputs, cases, FIXTURES, ISOLATED, noChromium, notFullTier, WEB, withPage } from "./support.js";
+
+const VITES = ["vite@8.4.5", "vite@7.3.8"];
+const WEBPACK = ["webpack@5.114.2", "webpack-cli@7.3.3"];
+const NEXT = ["next@16.5.3", "react@19.3.1", "react-dom@19.3.1"];
+
+const CASE = 1;
+const input = cases("layer").cases[CASE].inputs.x;
+const BY_URL = { source: "/layer/model.onnx", input };
+const BY_PATH = { source: "public/layer/model.onnx", input };
+const QUICK = { skip: noChromium };
+const FULL = { skip: notFullTier || noChromium };
+
+async function createApp(name, packages) {
+  const app = await createProject(["test/apps/common", `test/apps/${name}`], packages);
+  cpSync(`${FIXTURES}layer`, join(app, "public/layer"), { recursive: true });
+  return app;
+}
+
+/** Runs the model from `page` at `url`, on the main thread and then, after a new visit, in a Worker. */
+async function checkPage(page, url, { threads }) {
+  page.setDefaultTimeout(120_000);
+  const requested = [];
+  page.on("request", (request) => requested.push(new URL(request.url())));
+  for (const place of ["main", "worker"]) {
+    requested.length = 0;
+    await page.goto(url);
+    await page.waitForFunction(() => globalThis.runners);
+    const { device, outputs } = await page.evaluate(([name, job]) => globalThis.runners[name](job), [place, BY_URL]);
+    assertOutputs("layer", CASE, outputs);
+    assert.equal(device.limits.threads > 1, threads, `${place}: ${device.name}; ${device.reason}`);
+    const wasm = requested.filter(({ pathname }) => pathname.endsWith(".wasm"));
+    assert.equal(wasm.length, 1, `${place} downloaded: ${wasm.join(", ")}`);
+    assert.deepEqual(requested.filter(({ origin }) => origin !== url).map(String), []);
+  }
+}
+
+function checkServer(url) {
+  return withPage({}, (page) => checkPage(page, url, { threads: false }));
+}
+
+async function checkFolder(t, app, folder) {
+  const folders = { "/layer": join(app, "public/layer"), "": join(app, folder) };
+  const check = (headers, threads) =>
+    withPage({ folders, headers }, (page, { url }) => checkPage(page, url, { threads }));
+  await t.test("with no special headers", () => check({}, false));
+  const skip = availableParallelism() < 2 && "one core gets no threads";
+  await t.test("with threads, when cross-origin isolated", { skip }, () => check(ISOLATED, true));
+}
+
+test("the tarball holds the code, types and licences, and nothing of this machine", async () => {
+  const { files } = await pack();
+  const needed = [
+    "index.js",
+    "node.js",
+    "index.d.ts",
+    "simd.wasm",
+    "relaxed.wasm",
+    "threads.wasm",
+    "LICENSE-MIT",
+    "LICENSE-APACHE",
+  ];
+  for (const name of needed) assert.ok(files.includes(`dist/${name}`), `dist/${name} is missing`);
+  const expected = /^(package\.json|README\.md|dist\/([\w-]+\.(js|d\.ts|wasm)|LICENSE-\w+))$/;
+  assert.deepEqual(
+    files.filter((file) => !expected.test(file)),
+    [],
+  );
+
+  const installed = join(await createProject([]), "node_modules/tensorweft");
+  const places = [resolve(WEB, ".."), homedir(), process.env.CARGO_HOME].filter((place) => place?.length > 1);
+  for (const file of files) {
+    const text = readFileSync(join(installed, file), "latin1");
+    for (const trace of [...places.map((place) => `${place}/`), "/.cargo/", "/.rustup/"]) {
+      const at = text.indexOf(trace);
+      assert.equal(at, -1, `${file} holds ${text.slice(at, at + 100)}`);
+    }
+  }
+  const { dependencies = {}, scripts = {} } = JSON.parse(readFileSync(join(installed, "package.json"), "utf8"));
+  assert.deepEqual([...Object.keys(dependencies), ...Object.keys(scripts).filter((name) => /install$/.test(name))], []);
+});
+
+test("Node runs a model, and then exits by itself", async () => {
+  const printed = await run(await createApp("node"), [process.execPath, "main.js", JSON.stringify(BY_PATH)]);
+  assertOutputs("layer", CASE, JSON.parse(printed).outputs);
+});
+
+test("strict TypeScript accepts the types, and `using` frees the tensors", async () => {
+  const app = await createApp("typescript");
+  const tsc = [process.execPath, `${WEB}node_modules/typescript/bin/tsc`];
+  await run(app, tsc);
+  const found = JSON.parse(await run(app, [process.execPath, "main.js", JSON.stringify(BY_PATH)]));
+  assertOutputs("layer", CASE, found.outputs);
+  assert.ok(found.tensorsDuring > 0);
+  assert.equal(found.tensorsAfter, 0);
+});
+
+test("a plain module script", QUICK, async (t) => checkFolder(t, await createApp("plain"), "."));
+
+for (const version of VITES) {
+  test(version, FULL, async (t) => {
+    const app = await createApp("vite", [version]);
+    const vite = "node_modules/.bin/vite";
+    await t.test("dev", () => withServer(app, [vite, "--host", "127.0.0.1"], checkServer));
+    await t.test("build", async (t) => {
+      await run(app, [vite, "build"]);
+      await checkFolder(t, app, "dist");
+    });
+  });
+}
+
+test(WEBPACK[0], FULL, async (t) => {
+  const app = await createApp("webpack", WEBPACK);
+  await run(app, ["node_modules/.bin/webpack", "--mode", "production"]);
+  cpSync(join(app, "index.html"), join(app, "dist/index.html"));
+  await checkFolder(t, app, "dist");
+});
+
+test(NEXT[0], FULL, async (t) => {
+  const app = await createApp("next", NEXT);
+  const next = "node_modules/.bin/next";
+  for (const bundler of ["turbopack", "webpack"]) {
+    await t.test(bundler, async (t) => {
+      await run(app, [next, "build", `--${bundler}`]);
+      await withServer(app, [next, "start", "--hostname", "127.0.0.1", "--port", "0"], async (url) => {
+        await t.test("a client component", () => checkServer(url));
+        await t.test("a route handler", async () => {
+          const response = await fetch(`${url}/run`, { method: "POST", body: JSON.stringify(BY_PATH) });
+          const { error, outputs } = await response.json();
+          assert.equal(error, undefined);
+          assertOutputs("layer", CASE, outputs);
+        });
+      });
+    });
+  }
+});
