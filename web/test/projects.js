@@ -12,11 +12,12 @@ import { WEB } from "./support.js";
 const PATIENCE_MS = 600_000;
 const QUIET = { NEXT_TELEMETRY_DISABLED: "1", npm_config_update_notifier: "false" };
 
+const scratch = realpathSync(mkdtempSync(join(tmpdir(), "tensorweft-")));
+process.once("exit", () => rmSync(scratch, { recursive: true, force: true, maxRetries: 3 }));
+
 /** A folder that is removed when the process ends. */
 export function temporaryFolder() {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), "tensorweft-")));
-  process.once("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
-  return folder;
+  return mkdtempSync(join(scratch, "project-"));
 }
 
 /** Resolves to what the command printed. */
