@@ -45,7 +45,8 @@ export interface HostTensor {
 
 export interface FamilyResult {
   name: string;
-  status: "passed" | "failed";
+  /** `skipped` if the time ran out before its first case. */
+  status: "passed" | "failed" | "skipped";
   cases: number;
   cases_listed: number;
   failures: string[];

@@ -58,7 +58,7 @@ export async function runSteps(steps: Step[], summary: () => string): Promise<vo
   const origin = document.activeElement;
   setBusy(true);
   // The control that had the focus is now disabled.
-  if (controls.contains(origin)) cancel.focus();
+  if (controls.contains(origin)) cancel.focus({ preventScroll: true });
   let failures = 0;
   for (const [done, step] of steps.entries()) {
     const tell = (fraction: number, doing: string): void => {

@@ -32,15 +32,16 @@ export function chart(
     return row;
   });
   const mixed = new Set(reports.map(workOf)).size > 1;
-  const caveat = isTime
-    ? "Sizes differ, so these times are not of the same work."
-    : "Sizes or precisions differ. Smaller work tends to reach a lower rate.";
+  const precisions = new Set(reports.map(({ precision, tf32 }) => (tf32 ? "tf32" : precision)));
+  const differing = precisions.size > 1 ? "Sizes or precisions" : "Sizes";
+  const caveat = isTime ? "so the times are not of the same work" : "and smaller work tends to reach a lower rate";
   const reading = `${isTime ? "median ms, shorter" : `${unit}, longer`} is better${logarithmic ? ", log scale" : ""}`;
   return element(
     "section",
     { class: `card chart${mixed ? " mixed" : ""}` },
     element("header", {}, element("h3", {}, subjectOf(reports[0])), element("span", { class: "hint" }, reading)),
-    mixed && element("p", { class: "caveat" }, caveat),
+    mixed &&
+      element("p", { class: "hint" }, element("span", { class: "caveat" }, `${differing} differ`), `, ${caveat}.`),
     element("ol", {}, ...rows),
   );
 }

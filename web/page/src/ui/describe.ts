@@ -38,15 +38,20 @@ export function seriesOf({ software, runtime, browser, device }: Report): string
   return device === "webgpu" ? "webgpu" : "gpu";
 }
 
-export function placeOf({ device, software, runtime, browser }: Report): string {
+export function placeOf(report: Report): string {
+  const { device, software, browser } = report;
+  // Only a model can be run by another runtime, so only there is ours named.
+  const runtime = report.runtime ?? (measureOf(report).unit === "ms" && "Tensorweft");
   const api = device.split(":")[0] ?? "";
   const own = api === "webgpu" ? "WebGPU" : api === "cpu" && browser ? "wasm" : (NATIVE_APIS.get(api) ?? api);
   const place = software ? `${own} in software` : own;
-  return runtime ? `${runtime}, ${place}` : place;
+  return runtime ? `${runtime} · ${place}` : place;
 }
 
 export function hardwareOf({ device, device_name, threads, browser }: Report): string {
-  return device === "cpu" && !browser && threads ? `${device_name}, ${counted(threads, "thread")}` : device_name;
+  if (device !== "cpu") return device_name;
+  if (browser) return device_name.replace(/^wasm /, "");
+  return threads ? `${device_name}, ${counted(threads, "thread")}` : device_name;
 }
 
 /** Inputs are in the order of their names, since `weft bench` writes them so and the page does not. */

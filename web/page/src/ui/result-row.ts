@@ -44,12 +44,13 @@ function verdict({ passed, against }: Check): HTMLElement {
 }
 
 function particulars(report: Report): [string, Child][] {
+  const { unit } = measureOf(report);
   const { model, size, precision, check, runtime, runtime_version } = report;
   const ms = (time: number | null | undefined): Child => time != null && `${rounded(time)} ms`;
   const shapes = sortedShapes(report).map(([name, shape]) => `${name} ${shapeText(shape)}`);
   const error = check && (typeof check.error === "number" ? rounded(check.error) : check.error);
   return [
-    ["Of", model],
+    [unit === "ms" ? "Model" : "Workload", model],
     ["Inputs", shapes.join(", ")],
     ["Median", ms(report.median_ms)],
     ["Fastest", ms(report.min_ms)],

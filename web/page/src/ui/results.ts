@@ -46,8 +46,8 @@ export async function importFiles(files: File[]): Promise<void> {
     try {
       read.push(...(await readReports(file)));
     } catch (error) {
-      const help = "help: import what this page exports, or what `weft bench --json` prints";
-      showProblem(`Cannot import ${file.name}`, `${(error as Error).message}\n  ${help}`);
+      const help = "Import what this page exports, or what weft bench --json prints.";
+      showProblem(`Cannot import ${file.name}`, `${(error as Error).message}.\n${help}`);
     }
   }
   const added = addReports(read);

@@ -39,18 +39,21 @@ function show(latest: SelftestReport[]): void {
 }
 
 function outcome({ device, software, failed, cases, cases_listed, families }: SelftestReport): HTMLElement {
+  const skipped = families.filter(({ status }) => status === "skipped").length;
   const summary = element(
     "summary",
     {},
     `${titleOf({ id: device, software })}: ${cases} of ${counted(cases_listed, "case")} run `,
     failed ? badge("Failed", "bad") : badge("Passed", "good"),
+    " ",
+    skipped > 0 && badge(`${skipped} of ${families.length} families not reached`, "warn"),
   );
   const failures = families.flatMap(({ name, failures: own }) =>
     own.slice(0, FAILURES_SHOWN).map((text) => element("p", { class: "failure" }, `${name}, ${text}`)),
   );
   const tally = (family: FamilyResult): [string, string] => [
     family.name,
-    `${family.cases - family.failures.length} of ${family.cases} passed`,
+    family.cases ? `${family.cases - family.failures.length} of ${family.cases} passed` : "not reached",
   ];
   return element("details", failed ? { open: "" } : {}, summary, ...failures, facts(families.map(tally)));
 }

@@ -5,11 +5,11 @@ import { checkCase, families } from "tensorweft/diagnostics";
 
 import type { FamilyResult, SelftestReport, Tasks, Tell } from "../protocol.js";
 
-/** The families take turns, and each gets its first case however short the time is. */
+/** The families take turns until the time is up. One case can take a software adapter many seconds. */
 export async function selftest({ device, seconds }: Tasks["selftest"]["request"], tell: Tell): Promise<SelftestReport> {
   const results = (await families(device.id)).map(({ name, count }): FamilyResult => ({
     name,
-    status: "passed",
+    status: "skipped",
     cases: 0,
     cases_listed: count,
     failures: [],
@@ -20,23 +20,22 @@ export async function selftest({ device, seconds }: Tasks["selftest"]["request"]
   const start = performance.now();
   const elapsed = (): number => (performance.now() - start) / 1000;
   for (const [done, { family, number }] of turns.entries()) {
-    if (number > 0 && elapsed() > seconds) break;
-    tell(Math.max(done / turns.length, Math.min(elapsed() / seconds, done / results.length)), family.name);
+    if (done > 0 && elapsed() > seconds) break;
+    tell(Math.max(done / turns.length, elapsed() / seconds), family.name);
     const failure = await failureOf(device.id, family.name, number);
     family.cases++;
-    if (failure === undefined) continue;
-    family.status = "failed";
-    family.failures.push(`case ${number}: ${failure}`);
+    if (failure !== undefined) family.failures.push(`case ${number}: ${failure}`);
+    family.status = family.failures.length ? "failed" : "passed";
   }
-  const failed = results.filter(({ status }) => status === "failed").length;
+  const count = (wanted: FamilyResult["status"]): number => results.filter(({ status }) => status === wanted).length;
   return {
     device: device.id,
     device_name: device.name,
     software: device.software,
     tf32: false,
     seconds: elapsed(),
-    passed: results.length - failed,
-    failed,
+    passed: count("passed"),
+    failed: count("failed"),
     cases: results.reduce((sum, { cases }) => sum + cases, 0),
     cases_listed: turns.length,
     families: results,
