@@ -5,7 +5,7 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { after, before, describe, test } from "node:test";
 
 import { buildSite } from "../page/site.js";
@@ -13,7 +13,7 @@ import { cases, FIXTURES, ISOLATED, noChromium, notFullTier, WEB, withPage } fro
 
 const SCRATCH = mkdtempSync(join(tmpdir(), "page-test-"));
 const SITE = join(SCRATCH, "site");
-const WEFT = process.env.WEFT_BINARY ?? join(WEB, "../target/debug/weft");
+const WEFT = resolve(WEB, "..", process.env.WEFT ?? "target/debug/weft");
 const [MARKUP] = Object.keys(cases("markup").cases[0].inputs);
 
 /** A device whose every result is wrong, put in front of the real module at `real`. */
@@ -80,8 +80,8 @@ async function exported(page) {
 const textOf = (page, selector) => page.locator(selector).innerText();
 
 function run(command, args) {
-  return new Promise((resolve) => {
-    execFile(command, args, (error, stdout, stderr) => resolve({ status: error ? error.code : 0, stdout, stderr }));
+  return new Promise((settle) => {
+    execFile(command, args, (error, stdout, stderr) => settle({ status: error ? error.code : 0, stdout, stderr }));
   });
 }
 
