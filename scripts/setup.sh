@@ -7,7 +7,7 @@ WASM_TARGET_DIR=${CARGO_TARGET_DIR:-target}/wasm
 MODELS=(resnet50 minilm vit)
 mkdir -p "$CACHE"
 
-step() { printf '\n== %s\n' "$*"; }
+step() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }
 
 # need_python NAME REQUIREMENTS: a virtual environment at .cache/NAME.
 need_python() {
@@ -17,14 +17,35 @@ need_python() {
   cp "$2" "$CACHE/$1/installed.txt"
 }
 
-# Lavapipe, the software Vulkan driver. Where it cannot be installed, the tests use a real GPU or report a skip.
-need_lavapipe() {
+# need_apt PACKAGE..: where there is no apt, the tests use what the machine has or report a skip.
+need_apt() {
   command -v apt-get >/dev/null || return 0
-  [[ $(dpkg-query -W -f '${db:Status-Status} ' mesa-vulkan-drivers libvulkan1 2>&1) == "installed installed " ]] && return
+  [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]] && return
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
   "${apt[@]}" update
-  "${apt[@]}" install -y --no-install-recommends mesa-vulkan-drivers libvulkan1
+  "${apt[@]}" install -y --no-install-recommends "$@"
+}
+
+# The software Vulkan driver.
+need_lavapipe() { need_apt mesa-vulkan-drivers libvulkan1; }
+
+# Other systems have these under other names, or only as snaps.
+need_browsers() {
+  if grep -qsx ID=debian /etc/os-release; then need_apt "$@"; fi
+}
+
+# The npm package, in web/dist.
+need_package() {
+  if ! cmp -s web/package-lock.json web/node_modules/installed.json; then
+    (cd web && npm ci --no-audit --no-fund --loglevel=error && cp package-lock.json node_modules/installed.json)
+  fi
+  npm --prefix web run --silent build
+}
+
+# need_web_fixtures [MODEL..]: small models, MiniLM and those named, with expected outputs, in .cache/web.
+need_web_fixtures() {
+  "$CACHE/venv/bin/python" tests/python/make_web_fixtures.py "$CACHE/web" "${@/#/$CACHE/models/}"
 }
 
 # Runs actionlint: the user's own, or else one from conda-forge. With neither, it reports a skip.

@@ -47,7 +47,9 @@ export interface Instance {
 
 export async function instantiate(name: BuildName, folder: URL | undefined): Promise<Instance> {
   const { bindings, url } = BUILDS[name];
-  const location = folder ? new URL(`${name}.wasm`, folder) : outOfViteCache(url());
+  // In a server's bundle, Next.js's webpack gives the path that a browser would ask for, which Node cannot read.
+  const base = folder ?? (url().protocol === "file:" ? undefined : platform.entryUrl);
+  const location = base ? new URL(`${name}.wasm`, base) : outOfViteCache(url());
   try {
     const module = await compile(location);
     const { memory } = await bindings.default({ module_or_path: module });

@@ -1,6 +1,6 @@
 // What can run a model here, and the choice between them.
 
-import { engine, free, guard, type Engine } from "./engine.js";
+import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import type { Device } from "./generated/simd.js";
 import { perform } from "./tasks.js";
@@ -67,8 +67,8 @@ async function openGpu(): Promise<Opened> {
   if (attempt) {
     const opened = await attempt;
     if (gpu !== attempt) return openGpu();
+    // A lost one is left to the garbage collector, since another call may be about to use it.
     if (!guard(() => opened.handle.is_lost())) return opened;
-    free(opened.handle);
   }
   gpu = (async (): Promise<Opened> => {
     try {

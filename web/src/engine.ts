@@ -90,7 +90,7 @@ async function start(): Promise<Engine> {
   });
   const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
   const refused =
-    name === "threads" && threads < wanted ? "the page did not let Workers start from a blob: URL" : alone;
+    name === "threads" && threads < wanted ? "helper threads did not start; they need Workers from blob: URLs" : alone;
   running = { wasm, memory, build: name, threads, alone: refused };
   for (const work of queued.splice(0)) work(wasm);
   return running;

@@ -4,6 +4,7 @@ import { pathToFileURL } from "node:url";
 
 import { platform } from "./platform.js";
 
+platform.entryUrl = import.meta.url;
 platform.fileUrl = (path) => pathToFileURL(path);
 platform.readFile = (url) => readFile(url);
 platform.defer = setImmediate;

@@ -70,7 +70,7 @@ test("a page whose policy forbids the helper threads runs on one, and says so", 
     await page.evaluate(async () => (await import("/dist/index.js")).configure({ threads: 2 }));
     const device = await runFixture(page, "layer");
     assert.deepEqual(device.limits, { threads: 1 });
-    assert.match(device.reason, /did not let Workers start/);
+    assert.match(device.reason, /helper threads did not start/);
   }),
 );
 

@@ -94,6 +94,7 @@ impl<'b> Pass<'b> {
         let operands: Vec<Val<'b>> = legal.into_iter().map(Legal::low).collect();
         Legal::One(match op {
             Op::Argument(position) => self.b.argument(self.arguments[position].clone()),
+            Op::Convert if (operands[0].ty(), ty) == (Type::U32, Type::F32) => wide::word_to_float(operands[0]),
             Op::Group => self.group,
             Op::IsNan => (operands[0].bits() & 0x7fff_ffff).above(0x7f80_0000),
             _ => self.b.emit(op, ty, &operands),

@@ -102,7 +102,12 @@ fn to_float(x: Legal<'_>) -> Val<'_> {
     let spare = x.high().leading_zeros();
     let top = shift_left(x, spare);
     let scale = ((spare.like(127 + 32) - spare) << 23).as_float();
-    (top.high() | top.low().min(1)).to(Type::F32) * scale
+    word_to_float(top.high() | top.low().min(1)) * scale
+}
+
+/// To the nearest. WGSL's own conversion may give either neighbour, so two exact halves are added.
+pub(super) fn word_to_float(x: Val<'_>) -> Val<'_> {
+    (x >> 16).to(Type::F32) * 65_536.0 + (x & 0xffff).to(Type::F32)
 }
 
 /// Quotient and remainder. Long division runs only where an operand does not fit in a word.
