@@ -42,7 +42,7 @@ fn document(file: impl Write, suite: &str, cases: &[TestCase]) -> io::Result<()>
         ("skipped", count("skipped")),
     ];
     let counts = counts.map(|(key, count)| (key, count.to_string()));
-    let mut writer = Writer::new_with_indent(file, b' ', 2);
+    let mut writer = Writer::new_with_indent(file, ' ', 2);
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     writer.create_element("testsuites").write_inner_content(|writer| {
         let element = writer.create_element("testsuite").with_attribute(("name", suite));
