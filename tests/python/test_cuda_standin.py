@@ -37,7 +37,7 @@ def on_standin(tmp_path_factory):
 
 def test_cards_are_listed_and_ranked_first(on_standin):
     devices = json.loads(on_standin("devices", "--json", cards="6.1,7.5,9.0", visible="2,0").stdout)["devices"]
-    assert [(card["id"], card["name"]) for card in devices[:2]] == [
+    assert [(card["id"], card["name"]) for card in devices[1:3]] == [
         ("cuda:0", "Stand-in sm_90"),
         ("cuda:1", "Stand-in sm_61"),
     ]
@@ -82,8 +82,9 @@ def test_out_of_memory_names_both_sizes(on_standin, tmp_path):
     model = tmp_path / "relu.onnx"
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(text), model)
+    # The weights take one block of 256 bytes, though there are none.
     done = on_standin("bench", model, "--shape", "x=524288", "--device", "cuda", memory=1 << 20, status=2)
-    assert "asked for 2097152 bytes (2.0 MiB), with 1048576 bytes (1.0 MiB) free" in done.stderr
+    assert "asked for 2097152 bytes (2.0 MiB), with 1048320 bytes (1.0 MiB) free" in done.stderr
 
 
 def test_a_card_lost_in_mid_run_exits_3(on_standin):
@@ -101,9 +102,32 @@ def test_auto_passes_over_a_card_that_gives_wrong_answers(on_standin):
     assert "cuda:0 failed the known-answer kernel" in on_standin("check", ADD, edit="add.rn.f32|add|sub").stderr
 
 
-def test_wrong_matrix_instructions_are_not_used(on_standin):
-    done = on_standin("selftest", "--device", "cuda", "--family", "attention", fault="wrong-matrices")
+def test_wrong_matrix_instructions_are_not_used_and_fail_the_selftest(on_standin, tmp_path):
+    junit = tmp_path / "out.xml"
+    command = ("selftest", "--device", "cuda", "--family", "matrix_products", "--seconds", 0, "--junit", junit)
+    assert json.loads(on_standin(*command, "--json").stdout)["failed_checks"] == []
+    done = on_standin(*command, "--json", fault="wrong-matrices", status=1)
     assert "failed their known-answer check, so the plain kernels run" in done.stderr
+    report = json.loads(done.stdout)
+    assert report["failed"] == 0 and len(report["failed_checks"]) == 2
+    assert 'name="known_answers"' in junit.read_text() and 'failures="1"' in junit.read_text()
+    assert "2 known-answer checks failed" in on_standin(*command, fault="wrong-matrices", status=1).stdout
+
+
+def test_bench_lists_the_fast_paths_that_failed(on_standin):
+    command = ("bench", "matmul", "--size", 64, "--precision", "f16", "--runs", 1, "--device", "cuda", "--json")
+    assert json.loads(on_standin(*command).stdout)["failed_checks"] == []
+    report = json.loads(on_standin(*command, fault="wrong-matrices").stdout)
+    (failed,) = report["failed_checks"]
+    assert "f16 matmul" in failed and report["check"]["passed"]
+
+
+def test_the_selftest_checks_replayed_graphs(on_standin):
+    command = ("selftest", "--device", "cuda", "--family", "warm_runs")
+    # Four cases, fused and unfused, each replayed at least three times.
+    assert on_standin(*command, trace=1).stderr.count("trace: cuGraphLaunch") >= 24
+    on_standin(*command, "--tf32")
+    assert "4 wrong" in on_standin(*command, fault="stale-graphs", status=1).stdout
 
 
 @pytest.mark.full

@@ -45,7 +45,7 @@ pub fn difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Opti
 }
 
 /// The relative error allowed in a short computation: about a hundred roundings of an f32, or a few of a half.
-fn precision(dtype: DType) -> f64 {
+pub(crate) fn precision(dtype: DType) -> f64 {
     match dtype {
         DType::BF16 => 3e-2,
         DType::F16 => 4e-3,

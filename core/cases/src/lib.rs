@@ -6,7 +6,9 @@
 mod case;
 mod cases;
 mod check;
+mod warm;
 
 pub use case::{Builder, Case, Family};
 pub use cases::{FAMILIES, GPU_FAMILIES};
 pub use check::{check, compare, difference};
+pub use warm::{WARM_RUNS, warm_difference};

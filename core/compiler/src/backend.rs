@@ -52,6 +52,11 @@ pub trait Backend: Shareable {
 
     /// Whether this device's executables can read `data` where it is.
     fn holds(&self, data: &dyn DeviceData) -> bool;
+
+    /// The fast paths that have failed their known-answer check so far, and are not used. Each is a sentence.
+    fn failed_checks(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A loaded plan. `sizes` binds every symbol; `inputs` have the plan's types, and are on the host or held by the device.

@@ -46,6 +46,11 @@ impl DeviceHandle {
         self.backend.id()
     }
 
+    /// See [`Backend::failed_checks`].
+    pub fn failed_checks(&self) -> Vec<String> {
+        self.backend.failed_checks()
+    }
+
     pub(crate) fn is_cpu(&self) -> bool {
         Arc::ptr_eq(&self.backend, &self.host)
     }

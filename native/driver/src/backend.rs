@@ -47,4 +47,8 @@ impl Backend for DriverBackend {
     fn holds(&self, data: &dyn DeviceData) -> bool {
         GpuArray::on(&self.gpu, data).is_some()
     }
+
+    fn failed_checks(&self) -> Vec<String> {
+        self.checks.failures()
+    }
 }

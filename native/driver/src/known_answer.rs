@@ -18,6 +18,7 @@ use crate::{lock, note};
 pub(crate) struct Checks {
     target: Target,
     verdicts: Mutex<HashMap<Path, Verdict>>,
+    failures: Mutex<Vec<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,7 +44,11 @@ enum Verdict {
 
 impl Checks {
     pub(crate) fn new(target: Target) -> Self {
-        Self { target, verdicts: Mutex::default() }
+        Self { target, verdicts: Mutex::default(), failures: Mutex::default() }
+    }
+
+    pub(crate) fn failures(&self) -> Vec<String> {
+        lock(&self.failures).clone()
     }
 
     /// The card's target, without matrix instructions unless those that `plan` could use have passed.
@@ -74,10 +79,9 @@ impl Checks {
                 Ok(false) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     let (id, dtype, why) = (&gpu.link.id, path.dtype, error.message());
-                    note(format_args!(
-                        "on {id}, the matrix instructions for {dtype} {name} failed their known-answer check, so the \
-                         plain kernels run: {why}"
-                    ));
+                    let failed = format!("the matrix instructions for {dtype} {name} failed their known-answer check");
+                    note(format_args!("on {id}, {failed}, so the plain kernels run: {why}"));
+                    lock(&self.failures).push(format!("{failed}: {why}"));
                     return Ok(Verdict::Failed);
                 }
                 Err(error) => return Err(error),

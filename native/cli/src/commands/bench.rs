@@ -78,6 +78,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         "model": args.model.to_string_lossy(),
         "threads": threads,
         "tf32": args.device.uses_tf32(&device),
+        "failed_checks": device.as_ref().failed_checks(),
         "load_ms": load_ms,
         "first_run_ms": first_run_ms,
         "warmup_runs": WARM_UP_RUNS,

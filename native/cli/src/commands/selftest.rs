@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
 use tensorweft::Result;
-use tensorweft_cases::{FAMILIES, Family, GPU_FAMILIES, difference};
+use tensorweft_cases::{FAMILIES, Family, GPU_FAMILIES, WARM_RUNS, difference, warm_difference};
 
 use self::rounds::{Outcome, Status};
 use crate::console::{self, counted, table};
@@ -36,31 +36,40 @@ pub struct Args {
 }
 
 fn families() -> impl Iterator<Item = &'static Family> {
-    FAMILIES.iter().chain(GPU_FAMILIES)
+    FAMILIES.iter().chain(GPU_FAMILIES).chain([&WARM_RUNS])
 }
 
-/// Whether every family passed.
+/// Whether every family passed, and no fast path failed its known-answer check.
 pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let wanted = |family: &&Family| args.family.is_empty() || args.family.iter().any(|name| name == family.name);
     let families: Vec<&Family> = families().filter(wanted).collect();
-    let write_junit = |suite: &str, outcomes: &[Outcome], error| {
-        args.junit.iter().try_for_each(|path| junit::write(path, suite, outcomes, error))
+    let write_junit = |suite: &str, outcomes: &[Outcome], failed_checks: &[String], error| {
+        args.junit.iter().try_for_each(|path| junit::write(path, suite, outcomes, failed_checks, error))
     };
     // Written first, so that a bad path costs no wait, and a crash leaves no earlier run's passes behind.
     let unfinished = tensorweft::Error::invalid("the self-test did not finish");
-    write_junit("selftest", &[], Some(&unfinished))?;
+    write_junit("selftest", &[], &[], Some(&unfinished))?;
     let opened = args.device.open();
     let device = match &opened {
         Ok(device) => device,
-        Err(error) => return write_junit("selftest", &[], Some(error)).and(Err(error.clone())),
+        Err(error) => return write_junit("selftest", &[], &[], Some(error)).and(Err(error.clone())),
     };
 
     console::note(format_args!("testing {device} for up to about {} s", args.seconds));
     let (start, tf32) = (Instant::now(), args.device.uses_tf32(device));
     let (budget, workers) = (Duration::from_secs(args.seconds), args.device.threads()?.min(MOST_WORKERS));
-    let (outcomes, lost) = rounds::run(&families, budget, workers, |case| difference(case, device.as_ref(), tf32));
-    let seconds = start.elapsed().as_secs_f64();
-    write_junit(&format!("selftest on {device}"), &outcomes, lost.as_ref())?;
+    let (warm, cold): (Vec<&Family>, Vec<&Family>) = families.iter().partition(|family| family.name == WARM_RUNS.name);
+    let (mut outcomes, lost) = rounds::run(&cold, budget, workers, |case| difference(case, device.as_ref(), tf32));
+    // By themselves, since other work would take the addresses that a run must get again to be replayed.
+    let (warm, lost_later) = rounds::run(&warm, budget, 1, |case| match &lost {
+        Some(error) => Err(error.clone()),
+        None => warm_difference(case, device.as_ref(), tf32),
+    });
+    outcomes.extend(warm);
+    let (lost, seconds) = (lost.or(lost_later), start.elapsed().as_secs_f64());
+    // The plain kernels have taken the place of these paths, so no case shows their fault.
+    let failed_checks = device.as_ref().failed_checks();
+    write_junit(&format!("selftest on {device}"), &outcomes, &failed_checks, lost.as_ref())?;
 
     let count = |status| outcomes.iter().filter(|outcome| outcome.status() == status).count();
     let [passed, failed] = [Status::Passed, Status::Failed].map(count);
@@ -70,6 +79,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         let report = json!({
             "passed": passed,
             "failed": failed,
+            "failed_checks": failed_checks,
             "cases": cases,
             "cases_listed": listed,
             "seconds": seconds,
@@ -83,13 +93,18 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         for failure in outcomes.iter().filter_map(|outcome| outcome.failures.first()) {
             lines.extend([""].into_iter().chain(failure.lines()).map(String::from));
         }
+        lines.extend(failed_checks.iter().cloned());
+        let checks = match failed_checks.len() {
+            0 => String::new(),
+            count => format!(", and {} failed", counted(count, "known-answer check")),
+        };
         lines.push(format!(
-            "{passed} passed, {failed} failed; {cases} of {} in {seconds:.0} s",
+            "{passed} passed, {failed} failed{checks}; {cases} of {} in {seconds:.0} s",
             counted(listed, "case")
         ));
         console::print(&lines)?;
     }
-    lost.map_or(Ok(failed == 0), Err)
+    lost.map_or(Ok(failed == 0 && failed_checks.is_empty()), Err)
 }
 
 fn row(outcome: &Outcome) -> [String; 4] {

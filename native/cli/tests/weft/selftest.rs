@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use tensorweft_cases::{FAMILIES, GPU_FAMILIES};
+use tensorweft_cases::{FAMILIES, GPU_FAMILIES, WARM_RUNS};
 
 use crate::support::Folder;
 
 #[test]
 fn every_family_runs_and_is_in_the_junit_file() {
-    let (folder, families) = (Folder::new(), [FAMILIES, GPU_FAMILIES].concat());
+    let (folder, families) = (Folder::new(), [FAMILIES, GPU_FAMILIES, &[WARM_RUNS]].concat());
     let report = folder.weft("selftest --seconds 0 --junit out.xml --json").exits(0).json();
     assert_eq!([&report["passed"], &report["failed"], &report["cases"]], [families.len(), 0, 2 * families.len()]);
     let xml = fs::read_to_string(folder.path("out.xml")).unwrap();

@@ -3,6 +3,7 @@
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `STANDIN_CUDA_CARDS` | each card's compute capability, as in `8.0,6.1`; empty for none | `8.0` |
+//! | `STANDIN_CUDA_NAME` | what follows `Stand-in` in each card's name | its `sm_XY` |
 //! | `STANDIN_CUDA_MEMORY` | each card's bytes | 4 GiB |
 //! | `STANDIN_CUDA_VERSION` | what `cuDriverGetVersion` gives | `12090` |
 //! | `STANDIN_CUDA_FAULT` | one of [`Fault`]'s names | |
@@ -21,6 +22,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::read);
 pub struct Settings {
     /// Those that are visible, by ordinal.
     pub cards: Vec<Card>,
+    pub name: Option<String>,
     pub memory_bytes: usize,
     pub version: i32,
     pub fault: Option<Fault>,
@@ -46,6 +48,8 @@ pub enum Fault {
     NoCompiler,
     /// `no-graphs`: streams cannot be captured.
     NoGraphs,
+    /// `stale-graphs`: a graph's launch leaves out its first kernel.
+    StaleGraphs,
     /// `wrong-matrices`: `mma` gives wrong answers.
     WrongMatrices,
     /// `lost-after-N`: a context's card falls off the bus once it has run N kernels.
@@ -73,11 +77,13 @@ impl Settings {
             "mismatch" => Fault::Mismatch,
             "no-compiler" => Fault::NoCompiler,
             "no-graphs" => Fault::NoGraphs,
+            "stale-graphs" => Fault::StaleGraphs,
             "wrong-matrices" => Fault::WrongMatrices,
             name => Fault::LostAfter(number(name.trim_start_matches("lost-after-"))),
         });
         Self {
             cards,
+            name: var("STANDIN_CUDA_NAME").ok(),
             memory_bytes: var("STANDIN_CUDA_MEMORY").map_or(4 << 30, |text| number(&text)),
             version: var("STANDIN_CUDA_VERSION").map_or(12_090, |text| number(&text)),
             fault,

@@ -1,4 +1,5 @@
-//! The results as JUnit XML: one test case a family, and one more for an error that ended the run.
+//! The results as JUnit XML: one test case a family, and one each for failed known-answer checks and for an error that
+//! ended the run.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -17,7 +18,13 @@ struct TestCase {
     problem: Option<(&'static str, String)>,
 }
 
-pub fn write(path: &Path, suite: &str, outcomes: &[Outcome], error: Option<&Error>) -> Result<()> {
+pub fn write(
+    path: &Path,
+    suite: &str,
+    outcomes: &[Outcome],
+    failed_checks: &[String],
+    error: Option<&Error>,
+) -> Result<()> {
     let of_family = |outcome: &Outcome| TestCase {
         name: outcome.family.name,
         seconds: outcome.time.as_secs_f64(),
@@ -29,7 +36,9 @@ pub fn write(path: &Path, suite: &str, outcomes: &[Outcome], error: Option<&Erro
     };
     let of_error =
         |error: &Error| TestCase { name: "device", seconds: 0.0, problem: Some(("error", error.to_string())) };
-    let cases: Vec<TestCase> = outcomes.iter().map(of_family).chain(error.map(of_error)).collect();
+    let problem = (!failed_checks.is_empty()).then(|| ("failure", failed_checks.join("\n")));
+    let checks = problem.is_some().then_some(TestCase { name: "known_answers", seconds: 0.0, problem });
+    let cases: Vec<TestCase> = outcomes.iter().map(of_family).chain(checks).chain(error.map(of_error)).collect();
     tensorweft_formats::write_file(path, |file| document(file, &plain(suite), &cases))
 }
 

@@ -52,8 +52,9 @@ entry_points! {
 
     fn cuDeviceGetName(name: *mut u8, len: i32, device: i32) {
         let Card { major, minor, .. } = card(device)?;
+        let model = SETTINGS.name.clone().unwrap_or_else(|| format!("sm_{major}{minor}"));
         // SAFETY: the caller gives the buffer's length.
-        unsafe { give_text(name, len.max(0) as usize, &format!("Stand-in sm_{major}{minor}")) }
+        unsafe { give_text(name, len.max(0) as usize, &format!("Stand-in {model}")) }
     }
 
     fn cuDeviceGetPCIBusId(id: *mut u8, len: i32, device: i32) {

@@ -90,7 +90,8 @@ entry_points! {
 
     fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, flags: u64) {
         only(flags as u32, 0)?;
-        with_current(|context| give(executable, context.executables.add(context.graphs.get(graph)?[..].into())))
+        let first = usize::from(SETTINGS.has(Fault::StaleGraphs));
+        with_current(|context| give(executable, context.executables.add(context.graphs.get(graph)?[first..].into())))
     }
 
     fn cuGraphLaunch(executable: Handle, stream: Handle) {
