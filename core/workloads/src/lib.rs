@@ -44,7 +44,8 @@ pub struct Workload {
     /// The name and shape of each input. The first is as large as the result.
     pub inputs: fn(Settings) -> Vec<(&'static str, Vec<usize>)>,
     pub work: fn(Settings) -> Work,
-    record: fn(Settings, &[Tensor]) -> Tensor,
+    /// The result, from tensors of the inputs' shapes.
+    pub record: fn(Settings, &[Tensor]) -> Tensor,
     /// The element of the result at a row-major position, by the textbook formula in f64.
     expected: fn(Settings, &[Array], usize) -> f64,
 }

@@ -1,7 +1,8 @@
 //! The acceleration of each body under the softened gravity of all the others.
 //!
 //! The pairs are never stored: the whole expression fuses into one reduction. For that, each of the three components
-//! works out its own distances, but a pair counts as the customary 20 operations.
+//! works out its own distances, starting from its own axis; distances that all three shared would be computed once and
+//! kept. A pair still counts as the customary 20 operations.
 
 use tensorweft_graph::{Array, DType};
 use tensorweft_runtime::Tensor;
@@ -22,13 +23,14 @@ pub const WORKLOAD: Workload = Workload {
 };
 
 fn record(Settings { size, batch, .. }: Settings, x: &[Tensor]) -> Tensor {
-    let (positions, masses) = (&x[0], x[1].reshape(&[batch, 1, 1, size]));
-    // By component, body, and the body that pulls it.
-    let pairs = [batch, 3, size, size];
-    let offsets = |along: &Tensor| along.unsqueeze(2).broadcast_to(&pairs) - along.unsqueeze(3).broadcast_to(&pairs);
-    let [dx, dy, dz] = [0, 1, 2].map(|axis| offsets(&positions.slice(1, axis..=axis)));
-    let squared = &dx * &dx + &dy * &dy + &dz * &dz + SOFTENING;
-    (offsets(positions) * masses / (&squared * squared.sqrt())).sum(&[3])
+    let (twice, masses) = (Tensor::concat(&[&x[0], &x[0]], 1), x[1].reshape(&[batch, 1, 1, size]));
+    // By component, body, and the body that pulls it: along the component's own axis, and along the next two.
+    let [own, second, third] = [0, 1, 2].map(|turn| {
+        let along = twice.slice(1, turn..turn + 3);
+        along.unsqueeze(2) - along.unsqueeze(3)
+    });
+    let squared = &own * &own + &second * &second + &third * &third + SOFTENING;
+    (own * masses / (&squared * squared.sqrt())).sum(&[3])
 }
 
 fn expected(settings: Settings, x: &[Array], position: usize) -> f64 {
