@@ -1,6 +1,6 @@
 //! The kernel families on each kind of card.
 
-use tensorweft_graph::{Array, DType};
+use tensorweft_graph::{Array, DType, Graph, Scalar};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::standin::Scenario;
 use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, check};
@@ -24,7 +24,23 @@ pub fn scenarios() -> Vec<Scenario> {
             }
         }
     }
+    scenarios.push(Scenario::new("gfx90a::small_attention_weights_count", small_attention_weights_count));
     scenarios
+}
+
+/// The first key has all but 3% of the weight. Each of the others has e⁻¹⁰ of it, which is a subnormal f16.
+fn small_attention_weights_count() {
+    let matrix = |rows: usize, first_row: f64, other_rows: f64| {
+        let values = (0..rows * 32).map(|at| Scalar::from(if at < 32 { first_row } else { other_rows }));
+        Array::from_scalars(DType::F16, &[rows, 32], values).unwrap()
+    };
+    let (mut graph, inputs) = (Graph::new(), [matrix(40, 1.0, 1.0), matrix(640, 1.0, 0.0), matrix(640, 0.0, 1.0)]);
+    let qkv = inputs.each_ref().map(|input| graph.input(input.ty()));
+    graph.outputs = vec![graph.attention(qkv, None, 10.0 / 32.0, false).unwrap()];
+    let (case, device) =
+        (Case { name: "small weights".into(), graph, inputs: inputs.into(), magnitude: 0.0 }, device());
+    assert!(uses_matrices(&case, &device));
+    check(&case, &device).unwrap();
 }
 
 /// g++ takes a while over each kernel. So outside the full tier a family has a few cases on one of the first two

@@ -1,10 +1,12 @@
 //! `D = A × B + C` over 16 × 16 matrices that lie across a wave.
 //!
 //! Where each element lies follows the formulas of AMD's Matrix Instruction Calculator, for CDNA and for RDNA 3.
+//! gfx90a takes subnormal operands for zero.
 
 use half::{bf16, f16};
 
 use crate::block::{Meeting, Words};
+use crate::devices::current_card;
 use crate::settings::{Fault, SETTINGS};
 
 /// A lane, and a position among its values.
@@ -26,9 +28,12 @@ pub fn multiply(instruction: Meeting, lanes: &[[Words; 3]]) -> Result<Vec<Words>
         return Err("the two halves of a wave give WMMA different operands".into());
     }
     let [operand_at, result_at] = if is_mfma { MFMA } else { WMMA };
+    let flushes = current_card().is_ok_and(|card| card.gfx == "gfx90a");
     let element = |operand: usize, (lane, position): Place| {
         let bits = (lanes[lane][operand][position / 2] >> (16 * (position % 2))) as u16;
         match instruction {
+            Meeting::MfmaF16 if flushes && bits & 0x7c00 == 0 => 0.0,
+            Meeting::MfmaBf16 if flushes && bits & 0x7f80 == 0 => 0.0,
             Meeting::MfmaF16 | Meeting::WmmaF16 => f16::from_bits(bits).to_f32(),
             _ => bf16::from_bits(bits).to_f32(),
         }

@@ -17,7 +17,7 @@ use crate::generate::attention::{shift_for, without_keys};
 use crate::generate::context::Context;
 use crate::generate::index::{count, div_ceil, last, leading};
 use crate::generate::matrix::Strided;
-use crate::ir::{Fragment, Intrinsic, Mma, Space, Type, Val};
+use crate::ir::{Fragment, Intrinsic, Mma, Space, Type, Unit, Val};
 use crate::library::dtypes::narrow;
 use crate::library::math::exp;
 use crate::target::NATIVE_SHARED_BYTES;
@@ -59,6 +59,12 @@ impl Blocks {
     fn weights_stay(self) -> bool {
         let [left, _, sums] = self.mma.fragments();
         left.lane == sums.lane
+    }
+
+    /// What the weights are multiplied by for the instruction. gfx90a's takes a subnormal for zero, and an f16 is one
+    /// below 2⁻¹⁴, where the weights of a long sequence still add up.
+    fn gain(self) -> Option<f32> {
+        (self.mma == Mma { unit: Unit::Mfma, dtype: DType::F16 }).then_some(16_384.0)
     }
 
     /// The rows and depth of the panels for queries, keys, values and weights.
@@ -180,6 +186,7 @@ pub(in crate::generate) fn generate<'b>(
             for (tile, at) in places() {
                 let weight = exp(scores[tile][at] - shift);
                 sum = sum + weight;
+                let weight = blocks.gain().map_or(weight, |gain| weight * gain);
                 // Packing rounds to f16, and reading rounds to TF32.
                 scores[tile][at] = if mma.dtype == DType::BF16 { narrow(weight, mma.dtype) } else { weight };
                 if !blocks.weights_stay() {
@@ -208,7 +215,8 @@ pub(in crate::generate) fn generate<'b>(
     let mut results = kept.get();
     for ((_, values), (_, total)) in rows.iter().zip(&running) {
         let total = across_row(held, total.get(), |x, y| x + y);
-        let (defined, scale) = (!total.is_nan() & total.above(0.0), b.f32(1.0) / total);
+        let (defined, scale) =
+            (!total.is_nan() & total.above(0.0), b.f32(blocks.gain().map_or(1.0, f32::recip)) / total);
         let result = |sum: Val<'b>| defined.select(sum * scale, without_keys(b, n, zero_nan));
         results.iter_mut().for_each(|sums| values.iter().for_each(|&at| sums[at] = result(sums[at])));
     }
