@@ -13,6 +13,15 @@ use crate::diagnosis::{Symptom, cuda_version};
 const FEATURES: [((u32, u32), &str); 4] =
     [((7, 5), "f16 tensor cores"), ((8, 0), "bf16 tensor cores"), ((8, 0), "tf32"), ((8, 0), "async copies")];
 
+/// The small Turing chips run `mma.sync` slowly on their f16 units, and only the name tells them from the others.
+pub(crate) fn lacks_tensor_cores(name: &str, capability: (u32, u32)) -> bool {
+    let is_small = |word: &str| match word.strip_prefix('T').and_then(|number| number.parse::<u32>().ok()) {
+        Some(number) => (400..=2000).contains(&number),
+        None => word.starts_with("GTX") || word.starts_with("MX") || word == "30HX",
+    };
+    capability == (7, 5) && name.split_whitespace().any(is_small)
+}
+
 /// The cards that `CUDA_VISIBLE_DEVICES` leaves visible. With none, the error has the reason and the remedy.
 pub fn cards() -> Result<Vec<Card>> {
     let (api, mut count) = (Api::get()?, 0);
@@ -36,15 +45,33 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         call!(api, cuDeviceGetAttribute(&raw mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))?;
         call!(api, cuDeviceGetAttribute(&raw mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?;
     }
-    let capability = (major as u32, minor as u32);
+    let (name, capability) = (text_in(&name), (major as u32, minor as u32));
+    let features = if lacks_tensor_cores(&name, capability) { &[][..] } else { &FEATURES };
     Ok(Card {
         ordinal: ordinal as usize,
-        name: text_in(&name),
+        name,
         memory_bytes: memory as u64,
         pci_id: text_in(&pci_id).to_lowercase(),
         architecture: format!("sm_{major}{minor}"),
         compute_capability: Some(capability),
+        integrated: false,
         driver: cuda_version(api.version),
-        features: FEATURES.iter().filter(|(since, _)| capability >= *since).map(|(_, name)| name.to_string()).collect(),
+        features: features.iter().filter(|(since, _)| capability >= *since).map(|(_, name)| name.to_string()).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_turing_cards_are_known_by_name() {
+        for name in ["GeForce GTX 1650 SUPER", "NVIDIA GeForce MX450", "NVIDIA T400 4GB", "Quadro T2000 with Max-Q"] {
+            assert!(lacks_tensor_cores(name, (7, 5)), "{name}");
+        }
+        for name in ["Tesla T4", "NVIDIA T4G", "Tesla T10", "NVIDIA GeForce RTX 2060", "Quadro RTX 4000", "TITAN RTX"] {
+            assert!(!lacks_tensor_cores(name, (7, 5)), "{name}");
+        }
+        assert!(!lacks_tensor_cores("NVIDIA GeForce MX570", (8, 6)));
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cudarc::driver::sys::CUresult::{self, *};
-use tensorweft_driver::machine::{Machine, Vendor, mapped_library, unavailable};
+use tensorweft_driver::machine::{Cause, Machine, Vendor, mapped_library, unavailable};
 use tensorweft_graph::Error;
 
 use crate::api::{Fault, LIBRARY};
@@ -77,7 +77,7 @@ fn diagnose(symptom: &Symptom, library: &Path, machine: &Machine) -> Error {
         Symptom::MissingSymbol(name) => {
             unavailable(format!("NVIDIA's driver is too old: {path} has no {name}"), UPDATE)
         }
-        Symptom::NoCard => no_card("NVIDIA's driver finds no GPU", machine),
+        Symptom::NoCard => no_card("NVIDIA's driver finds no GPU", machine.why_no_card(&NVIDIA)),
         Symptom::OldCard { name, capability: (major, minor) } => {
             let (least, least_minor) = OLDEST_CAPABILITY;
             unavailable(
@@ -109,8 +109,8 @@ fn no_library(loader: &str, machine: &Machine) -> Error {
     }
 }
 
-fn no_card(symptom: &str, machine: &Machine) -> Error {
-    machine.why_no_card(&NVIDIA).map_or_else(
+fn no_card(symptom: &str, cause: Option<Cause>) -> Error {
+    cause.map_or_else(
         || unavailable(symptom, "see whether `nvidia-smi` lists the card, and look for NVRM lines in `dmesg`"),
         |cause| cause.of(symptom),
     )
@@ -153,7 +153,7 @@ fn failed(fault: &Fault, library: &Path, machine: &Machine) -> Error {
             "there is too little free memory to open the card",
             "close other programs that use the GPU, which `nvidia-smi` lists, and lift any `ulimit -v`",
         ),
-        _ => no_card(&format!("NVIDIA's driver could not start ({})", fault.text), machine),
+        _ => no_card(&format!("NVIDIA's driver could not start ({})", fault.text), machine.why_no_start(&NVIDIA)),
     }
 }
 
@@ -214,14 +214,11 @@ mod tests {
     fn an_empty_list_is_traced_to_its_cause() {
         let job = Some(Scheduler { name: "Slurm", request: "--gres=gpu:1" });
         let in_job = Machine { job_without_gpu: job, ..selecting("NoDevFiles", barred(Barrier::Forbidden)) };
-        let contained = Machine { in_container: true, ..barred(Barrier::Missing) };
-        let unloaded = Machine { module_missing: true, ..barred(Barrier::Missing) };
+        let contained = Machine { in_container: true, ..selecting("1", barred(Barrier::Missing)) };
+        let unloaded = Machine { module_missing: true, ..selecting("1", barred(Barrier::Missing)) };
         for symptom in [Symptom::NoCard, code(100), code(999)] {
             says(&symptom, &in_job, "Slurm job asked for no GPU", "--gres=gpu:1");
-            for value in ["", "-1", "3,0"] {
-                says(&symptom, &selecting(value, Machine::default()), &format!("={value:?} hides"), "unset");
-            }
-            let denied = selecting("0", barred(Barrier::Denied));
+            let denied = selecting("1", barred(Barrier::Denied));
             says(&symptom, &denied, "user has no permission to open /dev/nvidiactl", "usermod");
             says(&symptom, &barred(Barrier::Forbidden), "control group", "--gpus all");
             says(&symptom, &contained, "container was started without", "--gpus all");
@@ -229,6 +226,18 @@ mod tests {
             says(&symptom, &barred(Barrier::Missing), "/dev/nvidiactl does not exist", "dmesg");
             says(&symptom, &Machine::default(), "NVIDIA's driver", "nvidia-smi");
         }
+    }
+
+    #[test]
+    fn a_selector_is_blamed_only_for_an_empty_list() {
+        for value in ["", "-1", "3,0"] {
+            let machine = selecting(value, Machine::default());
+            for symptom in [Symptom::NoCard, code(100)] {
+                says(&symptom, &machine, &format!("={value:?} hides"), "unset");
+            }
+            says(&code(999), &machine, "could not start", "nvidia-smi");
+        }
+        says(&Symptom::NoCard, &selecting("0", Machine::default()), "finds no GPU", "nvidia-smi");
     }
 
     #[test]

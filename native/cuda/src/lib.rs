@@ -25,6 +25,7 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     if (major, minor) < OLDEST_CAPABILITY {
         return Err(Symptom::OldCard { name: card.name.clone(), capability: (major, minor) }.into());
     }
-    let target = PtxTarget { sm: major * 10 + minor, matrix: true, tf32: options.tf32 };
+    let matrix = !cards::lacks_tensor_cores(&card.name, (major, minor));
+    let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32 };
     tensorweft_driver::backend(format!("cuda:{}", card.ordinal), Context::open(card.ordinal)?, Target::Ptx(target))
 }

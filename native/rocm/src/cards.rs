@@ -4,8 +4,9 @@
 
 use tensorweft_driver::{Card, text_in};
 use tensorweft_graph::Result;
+use tensorweft_kernels::HipTarget;
 
-use crate::api::{ATTRIBUTE_WARP_SIZE, Api, Fault, call};
+use crate::api::{ATTRIBUTE_INTEGRATED, ATTRIBUTE_WARP_SIZE, Api, Fault, call};
 use crate::diagnosis::Symptom;
 
 /// The cards that `ROCR_VISIBLE_DEVICES` and `HIP_VISIBLE_DEVICES` leave visible. With none, the error has the reason
@@ -20,11 +21,15 @@ pub fn cards() -> Result<Vec<Card>> {
     Ok((0..count).map(|ordinal| describe(api, ordinal)).collect::<Result<_, _>>().map_err(Symptom::from)?)
 }
 
-pub(crate) fn wave_size(api: &Api, ordinal: i32) -> Result<u32, Fault> {
-    let mut wave = 0;
+pub(crate) fn target(api: &Api, ordinal: i32, gfx: &str) -> Result<HipTarget, Fault> {
+    Ok(HipTarget { gfx: gfx.into(), wave: attribute(api, ordinal, ATTRIBUTE_WARP_SIZE)?, matrix: true })
+}
+
+fn attribute(api: &Api, ordinal: i32, attribute: i32) -> Result<u32, Fault> {
+    let mut value = 0;
     // SAFETY: the pointer is to a local.
-    unsafe { call!(api, hipDeviceGetAttribute(&raw mut wave, ATTRIBUTE_WARP_SIZE, ordinal)) }?;
-    Ok(wave as u32)
+    unsafe { call!(api, hipDeviceGetAttribute(&raw mut value, attribute, ordinal)) }?;
+    Ok(value as u32)
 }
 
 fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
@@ -39,6 +44,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
     let architecture = api.target_id(ordinal)?.split(':').next().unwrap_or_default().to_owned();
     // The runtime has no name for a card that is missing from its list of products.
     let name = Some(text_in(&name)).filter(|name| !name.is_empty()).unwrap_or_else(|| format!("AMD {architecture}"));
+    let target = target(api, ordinal, &architecture)?;
     Ok(Card {
         ordinal: ordinal as usize,
         name,
@@ -46,7 +52,11 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         pci_id: text_in(&pci_id).to_lowercase(),
         architecture,
         compute_capability: None,
+        integrated: attribute(api, ordinal, ATTRIBUTE_INTEGRATED).is_ok_and(|value| value != 0),
         driver: format!("ROCm {}.{}", api.version.0, api.version.1),
-        features: vec![format!("wave{}", wave_size(api, ordinal)?)],
+        features: [format!("wave{}", target.wave)]
+            .into_iter()
+            .chain(target.matrix_instructions().map(String::from))
+            .collect(),
     })
 }

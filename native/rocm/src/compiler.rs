@@ -10,6 +10,7 @@ use tensorweft_driver::text_in;
 
 use crate::api::Api;
 use crate::cache::Cache;
+use crate::comgr;
 use crate::diagnosis::Symptom;
 use crate::library::entry_points;
 
@@ -66,6 +67,10 @@ impl Compiler {
         unsafe {
             let name = c"kernel.hip".as_ptr();
             self.check((rtc.hiprtcCreateProgram)(&raw mut program, source.as_ptr(), name, 0, null(), null()))?;
+            if comgr::knows(&self.gfx) == Some(false) {
+                (rtc.hiprtcDestroyProgram)(&raw mut program);
+                return Err("its compiler does not list that target".into());
+            }
             let compiled = self.check((rtc.hiprtcCompileProgram)(program, options.len() as c_int, options.as_ptr()));
             let code = compiled.and_then(|()| self.fetch(program, rtc.hiprtcGetCodeSize, rtc.hiprtcGetCode));
             let code = code.map_err(|error| {

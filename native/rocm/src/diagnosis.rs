@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tensorweft_driver::machine::{Machine, Vendor, unavailable};
+use tensorweft_driver::machine::{Cause, Machine, Vendor, unavailable};
 use tensorweft_graph::Error;
 
 use crate::api::{self, Fault, INSUFFICIENT_DRIVER, INVALID_DEVICE, NO_DEVICE, OUT_OF_MEMORY, Version};
@@ -16,10 +16,11 @@ const AMD: Vendor = Vendor {
     control_node: "/dev/kfd",
     card_nodes: ("/dev/dri", "renderD"),
     // HIP honours CUDA's variable too.
-    selectors: &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"],
+    selectors: &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"],
     container_flags: "--device /dev/kfd --device /dev/dri",
 };
 
+const NO_GPU: &str = "ROCm's runtime finds no GPU";
 const VULKAN: &str = "or use the device wgpu, which reaches the card through Vulkan";
 
 #[derive(Clone, Debug)]
@@ -73,9 +74,8 @@ fn diagnose(symptom: &Symptom, machine: &Machine) -> Error {
             format!("this ROCm cannot compile and load kernels for {gfx}: {why}"),
             format!("install a ROCm that knows {gfx}, with its comgr package, {VULKAN}"),
         ),
-        Symptom::NoCard | Symptom::Failed(Fault { code: NO_DEVICE | INVALID_DEVICE, .. }) => {
-            no_card("ROCm's runtime finds no GPU", machine)
-        }
+        Symptom::NoCard | Symptom::Failed(Fault { code: NO_DEVICE, .. }) => no_card(NO_GPU, machine.why_no_card(&AMD)),
+        Symptom::Failed(Fault { code: INVALID_DEVICE, .. }) => no_card(NO_GPU, machine.why_no_start(&AMD)),
         Symptom::Failed(Fault { code: INSUFFICIENT_DRIVER, text }) => unavailable(
             format!("the kernel module amdgpu is too old for this ROCm ({text})"),
             "install the amdgpu driver that belongs to this ROCm, or a newer kernel, and restart the machine",
@@ -84,12 +84,14 @@ fn diagnose(symptom: &Symptom, machine: &Machine) -> Error {
             format!("there is too little free memory to open the card ({text})"),
             "close other programs that use the GPU, which `rocm-smi --showpids` lists",
         ),
-        Symptom::Failed(Fault { text, .. }) => no_card(&format!("ROCm's runtime could not start ({text})"), machine),
+        Symptom::Failed(Fault { text, .. }) => {
+            no_card(&format!("ROCm's runtime could not start ({text})"), machine.why_no_start(&AMD))
+        }
     }
 }
 
-fn no_card(symptom: &str, machine: &Machine) -> Error {
-    machine.why_no_card(&AMD).map_or_else(
+fn no_card(symptom: &str, cause: Option<Cause>) -> Error {
+    cause.map_or_else(
         || unavailable(symptom, format!("see whether `rocminfo` lists the card and this ROCm supports it, {VULKAN}")),
         |cause| cause.of(symptom),
     )
@@ -142,11 +144,15 @@ mod tests {
         let unloaded = Machine { module_missing: true, ..barred(Barrier::Missing) };
         for symptom in [Symptom::NoCard, code(100), code(101), code(3)] {
             says(&symptom, &Machine { job_without_gpu: job, ..Machine::default() }, "job asked for no GPU", "--gres");
-            says(&symptom, &hidden, "HIP_VISIBLE_DEVICES=\"2\" hides", "unset HIP_VISIBLE_DEVICES");
-            says(&symptom, &barred(Barrier::Denied), "no permission to open /dev/kfd", "usermod");
+            let denied = Machine { barrier: barred(Barrier::Denied).barrier, ..hidden.clone() };
+            says(&symptom, &denied, "no permission to open /dev/kfd", "usermod");
             says(&symptom, &contained, "container was started without an AMD GPU", "--device /dev/kfd");
             says(&symptom, &unloaded, "module amdgpu is not loaded", "modprobe amdgpu");
             says(&symptom, &Machine::default(), "ROCm's runtime", "rocminfo");
         }
+        for symptom in [Symptom::NoCard, code(100)] {
+            says(&symptom, &hidden, "HIP_VISIBLE_DEVICES=\"2\" hides", "unset HIP_VISIBLE_DEVICES");
+        }
+        says(&code(3), &hidden, "could not start", "rocminfo");
     }
 }

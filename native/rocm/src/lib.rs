@@ -7,17 +7,19 @@
 mod api;
 mod cache;
 mod cards;
+mod comgr;
 mod compiler;
 mod context;
 mod diagnosis;
 mod library;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensorweft_compiler::Backend;
 use tensorweft_driver::{Card, OpenOptions};
 use tensorweft_graph::Result;
-use tensorweft_kernels::{HipTarget, Target};
+use tensorweft_kernels::Target;
 
 use crate::api::Api;
 pub use crate::cards::cards;
@@ -25,11 +27,19 @@ use crate::compiler::Compiler;
 use crate::context::Context;
 use crate::diagnosis::Symptom;
 
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has begun to open a card. From then on the runtime may call `abort()`, which is how it reports
+/// a queue error or a memory fault. A signal handler may ask this.
+pub fn is_in_use() -> bool {
+    IN_USE.load(Ordering::Relaxed)
+}
+
 /// Opens one of [`cards`] as `rocm:N`. No kernel for AMD's cards uses TF32.
 pub fn open(card: &Card, _: &OpenOptions) -> Result<Arc<dyn Backend>> {
     let (api, ordinal) = (Api::get()?, card.ordinal as i32);
-    let wave = cards::wave_size(api, ordinal).map_err(Symptom::from)?;
-    let context = Context::open(api, ordinal, Compiler::new(api, &card.architecture, wave)?)?;
-    let target = HipTarget { gfx: card.architecture.clone(), wave, matrix: true };
+    IN_USE.store(true, Ordering::Relaxed);
+    let target = cards::target(api, ordinal, &card.architecture).map_err(Symptom::from)?;
+    let context = Context::open(api, ordinal, Compiler::new(api, &target.gfx, target.wave)?)?;
     tensorweft_driver::backend(format!("rocm:{ordinal}"), context, Target::Hip(target))
 }

@@ -34,6 +34,21 @@ pub struct HipTarget {
     pub matrix: bool,
 }
 
+impl HipTarget {
+    /// The name of the matrix instructions that kernels use, if any.
+    pub fn matrix_instructions(&self) -> Option<&'static str> {
+        self.unit().map(|unit| if unit == Unit::Mfma { "MFMA" } else { "WMMA" })
+    }
+
+    fn unit(&self) -> Option<Unit> {
+        match (self.gfx.split(':').next()?, self.wave) {
+            ("gfx90a" | "gfx942", 64) if self.matrix => Some(Unit::Mfma),
+            (gfx, 32) if self.matrix && gfx.starts_with("gfx11") => Some(Unit::Wmma),
+            _ => None,
+        }
+    }
+}
+
 /// All that a generator knows of its target.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Abilities {
@@ -74,11 +89,7 @@ impl Target {
                 Abilities { subgroups: false, warp: Some(32), matrix, async_copies: target.sm >= 80 }
             }
             Self::Hip(target) => {
-                let matrix = match (target.gfx.split(':').next(), target.wave) {
-                    (Some("gfx90a" | "gfx942"), 64) if target.matrix => on(Unit::Mfma, &[F16, BF16]),
-                    (Some(gfx), 32) if target.matrix && gfx.starts_with("gfx11") => on(Unit::Wmma, &[F16, BF16]),
-                    _ => Vec::new(),
-                };
+                let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));
                 Abilities { warp: Some(target.wave), matrix, ..Abilities::default() }
             }
         }

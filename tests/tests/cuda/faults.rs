@@ -28,6 +28,9 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("some_cards_hidden", some_cards_hidden)
             .with("CARDS", "6.1,7.5,8.6")
             .env("CUDA_VISIBLE_DEVICES", "2,0"),
+        scenario("a_turing_card_without_tensor_cores", a_turing_card_without_tensor_cores)
+            .with("CARDS", "7.5")
+            .with("NAME", "GeForce GTX 1660 Ti"),
         scenario("out_of_memory", out_of_memory).with("MEMORY", 1 << 20),
         scenario("wrong_matrices_fall_back", wrong_matrices_fall_back)
             .with("FAULT", "wrong-matrices")
@@ -58,8 +61,8 @@ fn some_cards_hidden() {
 
 fn out_of_memory() {
     let program = program(&device());
-    // The input takes 640 KiB, and leaves no room for the output.
-    let reason = "asked for 655360 bytes (0.6 MiB), with 393216 bytes (0.4 MiB) free";
+    // The input takes 640 KiB and the weights one block, which leaves no room for the output.
+    let reason = "asked for 655360 bytes (0.6 MiB), with 392960 bytes (0.4 MiB) free";
     assert_fails(run(&program, &[counting(0, 160 << 10)]), ErrorKind::OutOfMemory, reason, "smaller");
     // These leave idle blocks, which the last run needs to have back.
     [15_000, 7_000, 120 << 10].into_iter().for_each(|len| assert_runs(&program, 3, len));
@@ -81,4 +84,12 @@ fn wrong_matrices_fall_back() {
         assert!(!uses_matrices(&case, &device), "{}", case.name);
         assert_right(&case, &device, false);
     }
+    assert_eq!(device.failed_checks().len(), 9);
+}
+
+fn a_turing_card_without_tensor_cores() {
+    let (device, case) = (device(), case("matrix_products", 0));
+    assert_eq!(tensorweft_cuda::cards().unwrap()[0].features, [""; 0]);
+    assert!(!uses_matrices(&case, &device));
+    assert_right(&case, &device, false);
 }

@@ -58,7 +58,10 @@ fn run_family(family: &Family, card: usize) {
         let (known, mut is_meant) = (kinds.len(), false);
         kinds.extend(sources(&case, &device).into_iter().map(|(kind, source)| (kind, source.contains("mma.sync"))));
         if MATRIX_FAMILIES.contains(&family.name) {
-            is_meant = on_matrices.contains(&case.inputs[0].dtype());
+            let (dtype, depth) = (case.inputs[0].dtype(), case.inputs[0].shape()[2]);
+            // In f32, the panels of a wider head do not fit in shared memory.
+            let fits = family.name != "matrix_attention" || dtype != F32 || depth <= 64;
+            is_meant = on_matrices.contains(&dtype) && fits;
             assert_eq!(uses_matrices(&case, &device), is_meant, "whether {} uses matrix instructions", case.name);
         }
         if is_full || is_meant || number % CARDS.len() == card || kinds.len() > known {

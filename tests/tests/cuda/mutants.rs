@@ -26,7 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
         mutant("a_store_past_the_end", softmax, stops, [stored, "]", "+16384]"]).finds("out of bounds"),
         mutant("a_store_off_its_alignment", softmax, stops, [stored, "]", "+2]"]).finds("misaligned"),
         mutant("a_load_shifted_within_its_tile", plain_matmul, differs, [shared, "]", "+16]"]),
-        mutant("a_shuffle_with_the_wrong_lane", softmax, differs, ["shfl.sync", "bfly", "down"]),
+        mutant("a_shuffle_with_the_wrong_lane", softmax, differs, ["shfl.sync", ", 1, 31,", ", 2, 31,"]),
         mutant(
             "a_matrix_load_not_transposed",
             half_matmul,

@@ -15,17 +15,23 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new(format!("installations::{name}"), move || assert_fails(open(0, false), DeviceUnavailable, reason))
     };
     let has_real = real().join("lib/libhiprtc.so.6").exists();
+    // The reason for an empty list depends on the machine that the test runs on.
     vec![
         scenario("rocm_5_7_serves", rocm_5_7_serves).with("VERSION", 50_731_921),
         scenario("rocm_7_serves", || serves(".7", "ROCm 7.1")).with("VERSION", 70_125_424),
         refusal("rocm_5_4_is_too_old", "ROCm 5.4 is too old").with("VERSION", 50_422_803),
         refusal("no_card", "finds no GPU").with("CARDS", ""),
-        refusal("all_cards_hidden", "HIP_VISIBLE_DEVICES=\"-1\" hides").env("HIP_VISIBLE_DEVICES", -1),
+        refusal("all_cards_hidden", "finds no GPU").env("HIP_VISIBLE_DEVICES", -1),
         refusal("a_job_with_no_gpu", "Slurm job asked for no GPU").with("CARDS", "").env("SLURM_JOB_ID", 7),
         refusal("a_card_newer_than_rocm", "for gfx1300: HIPRTC_ERROR_COMPILATION: invalid").with("CARDS", "gfx1300/32"),
         scenario("some_cards_hidden", some_cards_hidden)
             .with("CARDS", "gfx900/64,gfx942/64,gfx1201/32")
             .env("ROCR_VISIBLE_DEVICES", "2,0"),
+        scenario("matrix_instructions_are_listed", || {
+            let features = tensorweft_rocm::cards().unwrap().into_iter().map(|card| card.features.join(" "));
+            assert_eq!(features.collect::<Vec<_>>(), ["wave64 MFMA", "wave32 WMMA", "wave64", "wave32"]);
+        })
+        .with("CARDS", "gfx942/64,gfx1100/32,gfx908/64,gfx1201/32"),
         scenario("no_compiler", || {
             fs::remove_file(installed("libhiprtc.so.6")).unwrap();
             assert_fails(open(0, false), DeviceUnavailable, "compiler libhiprtc.so was not found");
@@ -88,5 +94,5 @@ fn the_real_compiler_fills_the_cache() {
         let has = |object: &[u8], text: &str| String::from_utf8_lossy(object).contains(text);
         assert!(objects.any(|object| has(&object, "weft_main.kd") && has(&object, &format!("amdhsa--{gfx}"))));
     }
-    assert_fails(open(3, false), DeviceUnavailable, "for gfx999: HIPRTC_ERROR");
+    assert_fails(open(3, false), DeviceUnavailable, "for gfx999: its compiler does not list");
 }

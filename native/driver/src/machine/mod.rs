@@ -73,10 +73,14 @@ impl Machine {
         self.job().or_else(|| self.absence(vendor))
     }
 
-    /// Why libraries that work show no card.
+    /// Why libraries that load cannot start.
+    pub fn why_no_start(&self, vendor: &Vendor) -> Option<Cause> {
+        self.job().or_else(|| self.refusal(vendor)).or_else(|| self.absence(vendor)).or_else(|| self.kernel(vendor))
+    }
+
+    /// Why libraries that work show no card. Whether a selector names one cannot be seen, so it is blamed last.
     pub fn why_no_card(&self, vendor: &Vendor) -> Option<Cause> {
-        let around = self.job().or_else(|| self.hidden()).or_else(|| self.refusal(vendor));
-        around.or_else(|| self.absence(vendor)).or_else(|| self.kernel(vendor))
+        self.why_no_start(vendor).or_else(|| self.hidden())
     }
 
     fn job(&self) -> Option<Cause> {

@@ -54,7 +54,11 @@ impl Machine for Host {
     fn routes(&self, api: Api) -> Result<Vec<Route>> {
         match api {
             Api::Cpu => Ok(vec![Route { api, index: 0, vendor: 0, info: self.cpu_info.clone() }]),
-            Api::Cuda | Api::Rocm => Ok(self.cards(api)?.iter().map(|card| card_route(api, card)).collect()),
+            Api::Cuda | Api::Rocm => {
+                let mut cards: Vec<&Card> = self.cards(api)?.iter().collect();
+                cards.sort_by_key(|card| card.integrated);
+                Ok(cards.into_iter().map(|card| card_route(api, card)).collect())
+            }
             Api::Wgpu if self.wgpu.is_empty() => Err(vulkan::why_no_gpu(false)),
             Api::Wgpu => Ok(self.wgpu.iter().map(adapter_route).collect()),
         }

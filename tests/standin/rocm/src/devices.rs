@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use crate::settings::{Card, SETTINGS};
 use crate::state::*;
 
+const ATTRIBUTE_INTEGRATED: c_int = 16;
 const ATTRIBUTE_WARP_SIZE: c_int = 87;
 
 thread_local!(static CURRENT: Cell<c_int> = const { Cell::new(0) });
@@ -107,6 +108,7 @@ pub extern "C" fn hipDeviceTotalMem(bytes: &mut usize, ordinal: c_int) -> Status
 #[unsafe(no_mangle)]
 pub extern "C" fn hipDeviceGetAttribute(value: &mut c_uint, attribute: c_int, ordinal: c_int) -> Status {
     call("hipDeviceGetAttribute", |_| match attribute {
+        ATTRIBUTE_INTEGRATED => card(ordinal).map(|card| *value = card.integrated.into()),
         ATTRIBUTE_WARP_SIZE => card(ordinal).map(|card| *value = card.wave),
         _ => Err(INVALID_VALUE),
     })

@@ -2,7 +2,7 @@
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
-//! | `STANDIN_ROCM_CARDS` | each card's target and wave size, as in `gfx90a/64,gfx1100/32` | `gfx90a/64` |
+//! | `STANDIN_ROCM_CARDS` | each card's target and wave size, as in `gfx90a/64,gfx1103/32/integrated` | `gfx90a/64` |
 //! | `STANDIN_ROCM_MEMORY` | the bytes that the cards have between them | 4 GiB |
 //! | `STANDIN_ROCM_VERSION` | what `hipRuntimeGetVersion` gives | `60342134` |
 //! | `STANDIN_ROCM_FAULT` | one of [`Fault`]'s names | |
@@ -29,6 +29,7 @@ pub struct Card {
     pub slot: usize,
     pub gfx: String,
     pub wave: u32,
+    pub integrated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub enum Fault {
     NoGraphs,
     /// `lost-after-N`: the card falls off the bus once it has run N kernels.
     LostAfter(usize),
+    /// `abort-after-N`: the runtime then calls `abort()`, as ROCm does on a memory fault.
+    AbortAfter(usize),
 }
 
 fn number(text: &str) -> usize {
@@ -52,8 +55,8 @@ fn number(text: &str) -> usize {
 impl Settings {
     fn read() -> Self {
         let card = |(slot, text): (usize, &str)| {
-            let (gfx, wave) = text.split_once('/').unwrap_or((text, ""));
-            Card { slot, gfx: gfx.into(), wave: number(wave) as u32 }
+            let (gfx, wave) = text.trim_end_matches("/integrated").split_once('/').unwrap_or((text, ""));
+            Card { slot, gfx: gfx.into(), wave: number(wave) as u32, integrated: text.ends_with("/integrated") }
         };
         let listed = var("STANDIN_ROCM_CARDS").unwrap_or("gfx90a/64".into());
         let mut cards: Vec<Card> = listed.split_terminator(',').enumerate().map(card).collect();
@@ -65,6 +68,7 @@ impl Settings {
             "shifted-index" => Fault::ShiftedIndex,
             "wrong-matrices" => Fault::WrongMatrices,
             "no-graphs" => Fault::NoGraphs,
+            name if name.starts_with("abort") => Fault::AbortAfter(number(name.trim_start_matches("abort-after-"))),
             name => Fault::LostAfter(number(name.trim_start_matches("lost-after-"))),
         });
         Self {

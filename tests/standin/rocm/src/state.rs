@@ -95,6 +95,10 @@ impl State {
                 if SETTINGS.fault == Some(Fault::LostAfter(self.kernels_run)) {
                     return Err("the card has fallen off the bus".into());
                 }
+                if SETTINGS.fault == Some(Fault::AbortAfter(self.kernels_run)) {
+                    eprintln!("Memory access fault by GPU node-1");
+                    std::process::abort();
+                }
                 self.kernels_run += 1;
                 let module = self.modules.get(&module).ok_or("a module was unloaded before its kernel ran")?;
                 self.stacks.run(module, &self.memory, grid, &values)?;
