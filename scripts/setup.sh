@@ -44,7 +44,7 @@ need_ptxas() {
   "$CACHE/venv/bin/python" -m pip install --quiet --no-compile --target "$CACHE/ptxas" nvidia-cuda-nvcc-cu12==12.9.86
 }
 
-# HIP's headers and its run-time compiler, from conda-forge. Without micromamba, their tests report a skip.
+# HIP's runtime and its compiler hiprtc, from conda-forge. Without micromamba, their tests report a skip.
 need_hip() {
   [[ $(uname -sm) == "Linux x86_64" && ! -e $CACHE/hip/lib/libhiprtc.so ]] && command -v micromamba >/dev/null || return 0
   micromamba create --quiet -y -p "$CACHE/hip" -c conda-forge hip-runtime-amd=6.3.3

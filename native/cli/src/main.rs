@@ -3,6 +3,8 @@
 //! This crate turns files, images and text into tensors, and results into reports. It holds no kernels and no passes.
 //! Its flags, exit statuses and JSON keys are public, and are described in `docs/command.md`.
 
+#[cfg(target_os = "linux")]
+mod abort;
 mod commands;
 mod compare;
 mod console;
@@ -73,6 +75,8 @@ fn quiet_headless_mesa() {
 
 fn main() -> ExitCode {
     quiet_headless_mesa();
+    #[cfg(target_os = "linux")]
+    abort::report_as_a_lost_device();
     let Cli { command, json } = Cli::parse();
     let agreed = match command {
         Command::Devices => devices::execute(json).map(|()| true),
