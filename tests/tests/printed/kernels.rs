@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use tensorweft_compiler::Launch;
 use tensorweft_graph::{Array, DType};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES};
+
+use crate::workloads;
 
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
@@ -55,8 +58,14 @@ fn print(case: &Case, target: &Target, fuse: bool) -> Vec<Kernel> {
     let device = DeviceHandle::new(offline(target.clone()), tensorweft_cpu::backend(&Default::default()).unwrap());
     let program = Program::compile(case.graph.clone(), &device, fuse).unwrap();
     let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
-    let launches = program.overview(&sizes).unwrap().launches.into_iter();
-    launches.filter_map(|it| Some(Kernel { name: it.kernel, case: case.name.clone(), source: it.source? })).collect()
+    launched(&case.name, program.overview(&sizes).unwrap().launches)
+}
+
+fn launched(case: &str, launches: Vec<Launch>) -> Vec<Kernel> {
+    launches
+        .into_iter()
+        .filter_map(|it| Some(Kernel { name: it.kernel, case: case.into(), source: it.source? }))
+        .collect()
 }
 
 fn is_for_matrices(family: &Family) -> bool {
@@ -71,6 +80,9 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
         Wanted::Matrix => MATRIX.to_vec(),
         Wanted::Both => [&PLAIN[..], &MATRIX].concat(),
     };
+    // Only ptxas is asked about spills.
+    let takes_heaviest = full || matches!(target, Target::Ptx(_));
+    let is_wanted = |kernel: &Kernel| wanted != Wanted::Matrix || MATRIX.contains(&kernel.generator());
     let (mut kernels, mut names, mut sampled) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for family in FAMILIES.iter().chain(GPU_FAMILIES) {
         if wanted == Wanted::Matrix && !full && !is_for_matrices(family) {
@@ -82,12 +94,16 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
             {
                 // The sample has a family's first kernel from each generator, and for matrices one of each dtype.
                 let slot = (family.name, kernel.generator().to_owned(), is_for_matrices(family).then_some(number % 3));
-                let is_wanted = wanted != Wanted::Matrix || MATRIX.contains(&kernel.generator());
-                if is_wanted && (sampled.insert(slot) || full) && names.insert(kernel.name.clone()) {
+                let takes_all = full || (takes_heaviest && is_for_matrices(family));
+                if is_wanted(&kernel) && (sampled.insert(slot) || takes_all) && names.insert(kernel.name.clone()) {
                     kernels.push(kernel);
                 }
             }
         }
+    }
+    if takes_heaviest {
+        let heaviest = workloads::reports(target).flat_map(|(name, report)| launched(&name, report.launches));
+        kernels.extend(heaviest.filter(|kernel| is_wanted(kernel) && names.insert(kernel.name.clone())));
     }
     let found: BTreeSet<&str> = kernels.iter().map(Kernel::generator).collect();
     if found != expected.iter().copied().collect() {

@@ -1,11 +1,13 @@
 //! The vendors' own compilers take the printed kernels, with no device: ptxas the PTX and hiprtc the HIP.
 //!
-//! An ordinary run takes a sample that has every generator, and `WEFT_TEST_TIER=full` every kernel of every case. A
-//! test whose compiler `scripts/setup.sh` has not installed is skipped.
+//! An ordinary run takes a sample that has every generator, and gives ptxas the kernels that need most registers too:
+//! all the matrix cases, and the workloads at full size. `WEFT_TEST_TIER=full` takes every kernel of every case. A test
+//! whose compiler `scripts/setup.sh` has not installed is skipped.
 
 mod hiprtc;
 mod kernels;
 mod ptxas;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +37,7 @@ fn main() {
         }));
     }
     // sm_120 stands for a card that is newer than the printer.
-    let cards = [(61, false, Plain), (75, false, Both), (80, false, Both), (90, false, Both)];
+    let cards = [(61, false, Plain), (70, false, Plain), (75, false, Both), (80, false, Both), (90, false, Both)];
     for (sm, tf32, wanted) in cards.into_iter().chain([(80, true, Matrix), (90, true, Matrix), (120, false, Matrix)]) {
         let name = format!("ptxas::sm_{sm}{}", if tf32 { "_tf32" } else { "" });
         trials.push(trial(name, cached("ptxas/nvidia/cuda_nvcc/bin/ptxas"), move |program| {
@@ -45,6 +47,10 @@ fn main() {
     }
     trials.push(Trial::test("matrix_instructions_are_used_only_where_allowed", || {
         kernels::matrix_instructions_are_used_only_where_allowed();
+        Ok(())
+    }));
+    trials.push(Trial::test("nbody_stores_no_pairs", || {
+        workloads::nbody_stores_no_pairs();
         Ok(())
     }));
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
