@@ -34,6 +34,8 @@ import transformers
 Report = dict[str, Any]
 
 WARM_UP_RUNS = 3
+# Of each model. CUDA and ROCm record a graph at the second run, and replay it after that.
+DATA_SETS = 4
 # Allowed error of a model's output, as a share of its largest element.
 TOLERANCE = 1e-4
 # Workload, precision, size, batch, and the size in a rehearsal. The precision tf32 is f32 with --tf32.
@@ -49,6 +51,7 @@ WORKLOADS = [
     ("copy", "f32", 1 << 26, 1, 1 << 18),
     ("nbody", "f32", 10240, 1, 256),
 ]
+MODELS = ["resnet50", "minilm", "vit"]
 # The least speed that cuda aims at, as a multiple of PyTorch's.
 AIMS = {"matmul f16": 0.6, "matmul f32": 0.8, "resnet50": 1.5, "minilm": 1.5}
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "tf32": torch.float32}
@@ -162,14 +165,18 @@ def seeded_model(name: str, quick: bool) -> tuple[FirstOutput, list[Any]]:
 
 
 def export(name: str, quick: bool, folder: Path) -> tuple[FirstOutput, list[Any]]:
-    """Writes the model in the ONNX test-data layout, with PyTorch's own output on the CPU as the expected one."""
+    """Writes the model in the ONNX test-data layout, with PyTorch's own outputs on the CPU as the expected ones."""
     model, inputs = seeded_model(name, quick)
-    data_set = folder / "test_data_set_0"
-    data_set.mkdir(parents=True)
-    expected = model(*inputs)
-    for file, tensor in [("output_0", expected), *((f"input_{n}", tensor) for n, tensor in enumerate(inputs))]:
-        onnx.save_tensor(onnx.numpy_helper.from_array(tensor.numpy()), data_set / f"{file}.pb")
-    (folder / "data.json").write_text(json.dumps({"rtol": 1e-3, "atol": TOLERANCE * float(expected.abs().max())}))
+    peaks = []
+    for number in range(DATA_SETS):
+        data_set = folder / f"test_data_set_{number}"
+        data_set.mkdir(parents=True)
+        fed = [inputs[0].roll(number, -1), *inputs[1:]]
+        expected = model(*fed)
+        peaks.append(float(expected.abs().max()))
+        for file, tensor in [("output_0", expected), *((f"input_{n}", tensor) for n, tensor in enumerate(fed))]:
+            onnx.save_tensor(onnx.numpy_helper.from_array(tensor.numpy()), data_set / f"{file}.pb")
+    (folder / "data.json").write_text(json.dumps({"rtol": 1e-3, "atol": TOLERANCE * min(peaks)}))
 
     options: dict[str, Any] = {"input_names": model.names, "output_names": ["output"], "opset_version": 17}
     write = partial(torch.onnx.export, model, tuple(inputs), str(folder / "model.onnx"), **options)
@@ -191,6 +198,18 @@ def torch_device(card: Report) -> str | None:
     if api == ("rocm" if torch.version.hip else "cuda") and torch.cuda.is_available():
         return f"cuda:{index}"
     return "mps" if not card["software"] and torch.backends.mps.is_available() else None
+
+
+def note_missing_peer(round_: Round, device: str, card: Report) -> None:
+    """The round fails without the peer on a card that PyTorch could have had."""
+    if not torch_device(card):
+        status = "FAILED" if card["id"].startswith(("cuda", "rocm")) else "skipped"
+        remark = f"PyTorch {torch.__version__} has no GPU to match {card['name']}, so weft is timed alone"
+        round_.record(Step(f"PyTorch beside {device}", status, remark=remark))
+
+
+def has_tf32(device: str, card: Report) -> bool:
+    return device.startswith("cuda") and float(card["compute_capability"]) >= 8
 
 
 def time_torch(work: Callable[[], object], device: str, report: Report) -> float:
@@ -234,6 +253,8 @@ def bench(
     report = round_.run_weft(f"bench {name} {device}", "bench", *flags, "--device", device)
     if report is None:
         return
+    if report["failed_checks"]:
+        round_.record(Step(f"fast paths of {name} {device}", "FAILED", remark="; ".join(report["failed_checks"])))
     timing, twin = Timing(name, device, report), torch_device(card)
     if peer and twin:
         timing.torch_ms = round_.attempt(f"PyTorch {name} beside {device}", partial(peer, twin, report))
@@ -241,12 +262,9 @@ def bench(
     round_.timings.append(timing)
 
 
-def self_test(round_: Round, devices: list[str], quick: bool) -> None:
-    seconds = 0 if quick else min(60, 150 // len(devices))
-    for device in devices:
-        name = f"selftest {device}"
-        flags = ["--device", device, "--seconds", seconds, "--junit", round_.file(name, ".xml")]
-        round_.run_weft(name, "selftest", *flags, limit=seconds + 90)
+def self_test(round_: Round, name: str, seconds: int, *flags: object) -> None:
+    junit = round_.file(name, ".xml")
+    round_.run_weft(name, "selftest", *flags, "--seconds", seconds, "--junit", junit, limit=seconds + 90)
 
 
 def sanitize(round_: Round, devices: list[str]) -> None:
@@ -276,28 +294,39 @@ def perform(round_: Round, args: argparse.Namespace, scratch: Path) -> None:
     # Unless told, models and benchmarks take the first GPU of each API.
     timed = devices if args.device else sorted({name.split(":")[0]: name for name in reversed(gpus)}.values())
 
-    self_test(round_, devices, args.quick)
-    models = {}
-    for name in ("resnet50", "minilm", "vit"):
-        if exported := round_.attempt(f"export {name}", partial(export, name, args.quick, scratch / name)):
-            models[name] = exported
-            for device in timed:
-                round_.run_weft(f"check {name} {device}", "check", scratch / name, "--device", device)
-    sanitize(round_, devices)
-
-    runs = ["--runs", 2 if args.quick else 20]
+    for device in devices:
+        seconds = 0 if args.quick else min(60, 150 // len(devices))
+        self_test(round_, f"selftest {device}", seconds, "--device", device)
     for device in timed:
-        card = cards[device]
-        for name, precision, size, batch, small in WORKLOADS:
-            if precision == "tf32" and not (device.startswith("cuda") and float(card["compute_capability"]) >= 8):
-                continue
-            flags = ["--tf32"] if precision == "tf32" else ["--precision", precision]
-            sizes = ["--size", small] if args.quick else ["--size", size, "--batch", batch]
-            peer = None if name == "nbody" else time_torch_workload
-            bench(round_, f"{name} {precision}", device, card, peer, name, *flags, *sizes, *runs)
-        for name, (model, inputs) in models.items():
-            files = [f"--input={file}" for file in sorted((scratch / name).glob("*/input_*.pb"))]
-            bench(round_, name, device, card, partial(time_torch_model, model, inputs), scratch / name, *files, *runs)
+        note_missing_peer(round_, device, cards[device])
+
+    # What has an aim comes first, in case the time runs out.
+    chosen = {device: cards[device] for device in timed}
+    measure(round_, chosen, args.quick, scratch, with_aims=True)
+    for device in timed:
+        if has_tf32(device, cards[device]):
+            self_test(round_, f"selftest tf32 {device}", 0 if args.quick else 15, "--device", device, "--tf32")
+    sanitize(round_, devices)
+    measure(round_, chosen, args.quick, scratch, with_aims=False)
+
+
+def measure(round_: Round, cards: dict[str, Report], quick: bool, scratch: Path, with_aims: bool) -> None:
+    """Times the workloads, and checks and times the models: those that have an aim, or the others."""
+    runs = ["--runs", 2 if quick else 20]
+    for name, precision, size, batch, small in WORKLOADS:
+        flags = ["--tf32"] if precision == "tf32" else ["--precision", precision]
+        sizes = ["--size", small] if quick else ["--size", size, "--batch", batch]
+        row, peer = f"{name} {precision}", None if name == "nbody" else time_torch_workload
+        for device, card in cards.items():
+            if (row in AIMS) == with_aims and (precision != "tf32" or has_tf32(device, card)):
+                bench(round_, row, device, card, peer, name, *flags, *sizes, *runs)
+    for name in (name for name in MODELS if (name in AIMS) == with_aims):
+        folder = scratch / name
+        if exported := round_.attempt(f"export {name}", partial(export, name, quick, folder)):
+            files = [f"--input={file}" for file in sorted(folder.glob("test_data_set_0/input_*.pb"))]
+            for device, card in cards.items():
+                round_.run_weft(f"check {name} {device}", "check", folder, "--device", device)
+                bench(round_, name, device, card, partial(time_torch_model, *exported), folder, *files, *runs)
 
 
 def timing_row(timing: Timing, quick: bool) -> list[str]:
@@ -360,7 +389,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.benchmark = True
     start = time.monotonic()
-    round_ = Round(Path(weft), args.out, start + args.seconds)
+    round_ = Round(Path(weft).resolve(), args.out, start + args.seconds)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             perform(round_, args, Path(scratch))
