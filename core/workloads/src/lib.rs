@@ -37,12 +37,15 @@ pub enum Work {
     Bytes(f64),
 }
 
+/// An input's name and shape.
+type Input = (&'static str, Vec<usize>);
+
 pub struct Workload {
     pub name: &'static str,
     pub default_size: usize,
     dtypes: &'static [DType],
-    /// The name and shape of each input. The first is as large as the result.
-    pub inputs: fn(Settings) -> Vec<(&'static str, Vec<usize>)>,
+    /// The first is as large as the result.
+    pub inputs: fn(Settings) -> Vec<Input>,
     pub work: fn(Settings) -> Work,
     /// The result, from tensors of the inputs' shapes.
     pub record: fn(Settings, &[Tensor]) -> Tensor,

@@ -123,8 +123,8 @@ impl Stacks {
                     unsafe { (module.run)(&thread, values.as_ptr()) }
                 };
                 // SAFETY: the fiber is dropped before anything that it borrows.
-                fibers
-                    .push(Fiber { coroutine: unsafe { Coroutine::with_stack_unchecked(memory, body) }, waiting: None });
+                let coroutine = unsafe { Coroutine::with_stack_unchecked(memory, body) };
+                fibers.push(Fiber { coroutine, waiting: None });
             }
             run_block(&mut fibers, module.wave as usize, checker).map_err(|fault| format!("block {block}: {fault}"))?;
         }
