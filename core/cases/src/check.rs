@@ -50,7 +50,7 @@ pub async fn pending_difference(case: &Case, device: &DeviceHandle, tf32: bool) 
 }
 
 /// The relative error allowed in a short computation: about a hundred roundings of an f32, or a few of a half.
-fn precision(dtype: DType) -> f64 {
+pub(crate) fn precision(dtype: DType) -> f64 {
     match dtype {
         DType::BF16 => 3e-2,
         DType::F16 => 4e-3,

@@ -37,14 +37,18 @@ pub enum Work {
     Bytes(f64),
 }
 
+/// An input's name and shape.
+type Input = (&'static str, Vec<usize>);
+
 pub struct Workload {
     pub name: &'static str,
     pub default_size: usize,
     dtypes: &'static [DType],
-    /// The name and shape of each input. The first is as large as the result.
-    pub inputs: fn(Settings) -> Vec<(&'static str, Vec<usize>)>,
+    /// The first is as large as the result.
+    pub inputs: fn(Settings) -> Vec<Input>,
     pub work: fn(Settings) -> Work,
-    record: fn(Settings, &[Tensor]) -> Tensor,
+    /// The result, from tensors of the inputs' shapes.
+    pub record: fn(Settings, &[Tensor]) -> Tensor,
     /// The element of the result at a row-major position, by the textbook formula in f64.
     expected: fn(Settings, &[Array], usize) -> f64,
 }
