@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use tensorweft::{Error, ErrorKind, Result, Session};
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_runtime::DeviceHandle;
+use tensorweft_runtime::AsDevice;
 
 pub use self::local::entries;
 
@@ -52,8 +52,8 @@ impl Model {
         Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(home) })
     }
 
-    pub fn compile(&self, device: &impl AsRef<DeviceHandle>, fuse: bool) -> Result<Session> {
-        tensorweft_runtime::session::new(self.onnx.clone(), device.as_ref(), fuse)
+    pub fn compile(&self, device: &impl AsDevice, fuse: bool) -> Result<Session> {
+        tensorweft_runtime::session::new(self.onnx.clone(), device.handle(), fuse)
     }
 
     pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
