@@ -8,7 +8,7 @@ import pytest
 
 NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 # Raise this as ops are added.
-SUPPORTED_NODE_CASES = 1177
+SUPPORTED_NODE_CASES = 1365
 
 
 def names(report, *statuses):

@@ -206,6 +206,11 @@ impl<'a> Context<'a> {
         Ok(as_data(self.graph, &TensorType::new(DType::I64, Vec::new()), std::slice::from_ref(dim))?)
     }
 
+    pub fn size_as(&mut self, dim: &Dim, dtype: DType) -> Step<Value> {
+        let size = self.size(dim)?;
+        Ok(self.graph.cast(size, dtype)?)
+    }
+
     /// Dims as an i64 vector.
     pub fn sizes(&mut self, dims: &[Dim]) -> Step<Value> {
         let parts = dims.iter().map(|dim| self.size(dim).and_then(|size| Ok(self.graph.unsqueeze(size, 0)?)));

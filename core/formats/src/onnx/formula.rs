@@ -40,6 +40,9 @@ functions! {
     neg(x) = Neg;
     abs(x) = Abs;
     sign(x) = Sign;
+    floor(x) = Floor;
+    round(x) = Round;
+    not(x) = Not;
     sqrt(x) = Sqrt;
     exp(x) = Exp;
     log(x) = Log;

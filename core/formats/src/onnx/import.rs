@@ -61,7 +61,7 @@ pub fn graph_of(model: &OnnxModel, facts: &[Fact], outputs: &[&str]) -> Result<B
         let inputs =
             node.inputs.iter().map(|name| (!name.is_empty()).then(|| look_up(model, &values, name)).transpose());
         let inputs = inputs.collect::<Result<_>>()?;
-        match Context::import(&mut graph, &mut folder, node, inputs, model.opset) {
+        match Context::import(&mut graph, &mut folder, node, inputs, node.opset.unwrap_or(model.opset)) {
             Ok(results) => values.extend(node.outputs.iter().map(String::as_str).zip(results)),
             // The fault may lie with a guess rather than with the model.
             Err(Stop::Failed(error)) if folder.sizes.may_explain(&error) => return Ok(Built::NeedsShapes),

@@ -1,12 +1,13 @@
 //! ONNX models.
 //!
-//! Loading (`parse`, `link`) checks the file and leaves its weights where they lie. Each build (`import`) then turns
+//! Loading (`parse`, `functions`, `link`) checks the file and leaves its weights where they lie. Each build (`import`) then turns
 //! every node into graph ops through one table (`ops`), while `fold` works out the shape arithmetic.
 
 mod context;
 mod external;
 mod fold;
 mod formula;
+mod functions;
 mod import;
 mod link;
 mod node;

@@ -9,6 +9,8 @@ pub struct Node {
     pub name: String,
     pub op_type: String,
     pub import: Import,
+    /// Where it is not the model's.
+    pub opset: Option<i64>,
     /// An empty name, here and in `outputs`, is an optional one left out.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,

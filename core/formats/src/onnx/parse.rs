@@ -6,6 +6,7 @@ use std::fmt::Write;
 use tensorweft_graph::{Built, Bytes, DType, Dim, Error, ErrorKind, Fact, MAX_RANK, Port, Result, TensorType};
 
 use super::external::ExternalFiles;
+use super::functions::{self, StoredNode};
 use super::node::{Attribute, Node};
 use super::wire::Message;
 use super::{OnnxModel, import, link, ops, tensor};
@@ -28,13 +29,6 @@ mod field {
     pub const GRAPH_OUTPUTS: u64 = 12;
     pub const GRAPH_SPARSE_WEIGHTS: u64 = 15;
     pub const SPARSE_VALUES: u64 = 1;
-    pub const NODE_INPUTS: u64 = 1;
-    pub const NODE_OUTPUTS: u64 = 2;
-    pub const NODE_NAME: u64 = 3;
-    pub const NODE_OP_TYPE: u64 = 4;
-    pub const NODE_ATTRIBUTES: u64 = 5;
-    pub const NODE_DOMAIN: u64 = 7;
-    pub const ATTRIBUTE_NAME: u64 = 1;
     pub const ATTRIBUTE_FLOAT: u64 = 2;
     pub const ATTRIBUTE_INT: u64 = 3;
     pub const ATTRIBUTE_TEXT: u64 = 4;
@@ -57,7 +51,7 @@ mod field {
 pub fn model(name: &str, bytes: &Bytes, mut external: ExternalFiles) -> Result<OnnxModel> {
     let file = Message::parse(bytes)?;
     let graph = file.message(field::MODEL_GRAPH)?.ok_or_else(|| damaged("it holds no graph"))?;
-    let opset = opset(&file)?;
+    let opset = standard_opset(&file.messages(field::MODEL_OPSETS)?)?;
     let mut missing = Missing::default();
 
     let (mut weights, mut weight_names) = (Vec::new(), HashSet::new());
@@ -87,16 +81,14 @@ pub fn model(name: &str, bytes: &Bytes, mut external: ExternalFiles) -> Result<O
     }
 
     let mut nodes = Vec::new();
-    for message in graph.messages(field::GRAPH_NODES)? {
-        let mut name = message.text(field::NODE_NAME)?;
-        if name.is_empty() {
-            name = message.texts(field::NODE_OUTPUTS)?.into_iter().next().unwrap_or_default();
-        }
-        nodes.extend(missing.note("node", &name, node(&name, &message, &mut external))?);
+    for stored in functions::inline(&file, &graph.messages(field::GRAPH_NODES)?)? {
+        let name = stored.name.clone();
+        nodes.extend(missing.note("node", &name, node(stored, &mut external))?);
     }
     missing.into_result()?;
 
-    let opset = opset.ok_or_else(|| damaged("it names no opset"))?;
+    let opset =
+        opset.or(nodes.iter().filter_map(|node| node.opset).max()).ok_or_else(|| damaged("it names no opset"))?;
     if outputs.is_empty() {
         return Err(damaged("its graph has no outputs"));
     }
@@ -128,9 +120,9 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn opset(file: &Message) -> Result<Option<i64>> {
+pub fn standard_opset(imports: &[Message]) -> Result<Option<i64>> {
     let mut version = None;
-    for opset in file.messages(field::MODEL_OPSETS)? {
+    for opset in imports {
         if is_standard(&opset.text(field::OPSET_DOMAIN)?) {
             version = version.max(opset.int(field::OPSET_VERSION)?);
         }
@@ -168,23 +160,24 @@ fn port(name: &str, declaration: &Message) -> Result<Option<Port>> {
     Ok(Some(Port { name: name.to_owned(), dtype: tensor::dtype(code)?, shape }))
 }
 
-fn node(name: &str, message: &Message, external: &mut ExternalFiles) -> Result<Node> {
-    let (domain, op_type) = (message.text(field::NODE_DOMAIN)?, message.text(field::NODE_OP_TYPE)?);
-    if !is_standard(&domain) {
-        return Err(Error::unsupported(format!("op {}.{}", domain.escape_debug(), op_type.escape_debug())));
-    }
-    let import = ops::find(&op_type).ok_or_else(|| Error::unsupported(format!("op {}", op_type.escape_debug())))?;
+fn node(stored: StoredNode, external: &mut ExternalFiles) -> Result<Node> {
+    let StoredNode { name, domain, op_type, inputs, outputs, opset, attributes: messages, .. } = stored;
+    let (import, prefix) = match &domain[..] {
+        standard if is_standard(standard) => (ops::find(&op_type), String::new()),
+        other => (ops::find_in(other, &op_type), format!("{}.", other.escape_debug())),
+    };
+    let import = import.ok_or_else(|| Error::unsupported(format!("op {prefix}{}", op_type.escape_debug())))?;
     let mut attributes = Vec::new();
-    for stored in message.messages(field::NODE_ATTRIBUTES)? {
-        let key = stored.text(field::ATTRIBUTE_NAME)?;
+    for (key, stored) in messages {
         let value = attribute(&key, &stored, external)?;
-        if let ("to" | "dtype", Attribute::Int(code)) = (&key[..], &value) {
+        if let ("to" | "dtype", Attribute::Int(code)) | ("output_dtype", Attribute::Int(code @ 1..)) =
+            (&key[..], &value)
+        {
             tensor::dtype(*code)?;
         }
         attributes.push((key, value));
     }
-    let (inputs, outputs) = (message.texts(field::NODE_INPUTS)?, message.texts(field::NODE_OUTPUTS)?);
-    Ok(Node { name: name.to_owned(), op_type, import, inputs, outputs, attributes })
+    Ok(Node { name, op_type, import, opset, inputs, outputs, attributes })
 }
 
 fn attribute(name: &str, stored: &Message, external: &mut ExternalFiles) -> Result<Attribute> {
@@ -240,6 +233,6 @@ impl Missing {
             }
         }
         Err(Error::unsupported(message)
-            .with_help("export the model with standard ops and without quantisation; docs/formats.md lists the ops"))
+            .with_help("export the model with other ops and dtypes; docs/formats.md lists the ops"))
     }
 }

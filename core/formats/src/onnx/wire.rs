@@ -4,6 +4,7 @@ use tensorweft_graph::{Bytes, Error, Result};
 
 use crate::diagnose::damaged;
 
+#[derive(Clone)]
 enum Payload {
     Varint(u64),
     /// Length-delimited or of fixed width. A packed list of fixed-width numbers is then the same as its elements joined.
@@ -11,6 +12,7 @@ enum Payload {
 }
 
 /// The fields of one message, by number. Where a single value is given twice, the last counts.
+#[derive(Clone)]
 pub struct Message(Vec<(u64, Payload)>);
 
 impl Message {

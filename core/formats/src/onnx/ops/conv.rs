@@ -1,6 +1,6 @@
 //! Ops that slide a window: convolutions and pools.
 
-use tensorweft_graph::{PoolOp, Window};
+use tensorweft_graph::{PoolOp, Window, dims};
 
 use super::norm::per_channel;
 use super::prelude::*;
@@ -208,4 +208,44 @@ pub fn lp_pool(cx: &mut Context) -> Step<Value> {
     let powers = cx.build(lp_power(wide, p))?;
     let sums = cx.graph.pool_channels_first(PoolOp::Sum, powers, window)?;
     cx.narrow(lp_root(sums, p), x)
+}
+
+/// Each pixel sums what every tap of the block put there: one gather, in which a tap that misses reads past the end.
+pub fn col2im(cx: &mut Context) -> Step<Value> {
+    let x = cx.input(0)?;
+    let ([batch, rows, blocks], image) = (cx.shape_of_rank(x)?, cx.dims(cx.input(1)?)?);
+    let (size, rank) = (cx.ints(cx.input(2)?)?, image.len());
+    let pads = list(cx, "pads", 2 * rank, 0)?;
+    let window = Window {
+        size: checked("block_shape", &size, rank, 1)?,
+        strides: list(cx, "strides", rank, 1)?,
+        dilations: list(cx, "dilations", rank, 1)?,
+        pads: (0..rank).map(|axis| (pads[axis], pads[rank + axis])).collect(),
+    };
+    let (zero, yes) = (cx.graph.scalar(DType::I64, 0), cx.graph.scalar(DType::Bool, true));
+    let frame = cx.graph.broadcast(zero, &[dims(&window.size), image.clone()].concat())?;
+    let (mut block, mut hits, mut count) = (Formula::from(frame), Formula::from(yes), Dim::ONE);
+    for (axis, len) in image.iter().enumerate() {
+        let (positions, stride) = (window.positions(axis, len), window.strides[axis] as f64);
+        if !cx.graph.assume_at_most(&Dim::ONE, &positions) {
+            return invalid(format!("a block of {size:?} does not fit an image of {}", List(&image)));
+        }
+        let (tap, pixel) = (cx.graph.iota_along(frame, axis)?, cx.graph.iota_along(frame, rank + axis)?);
+        let start = cx.build(sub(add(pixel, pads[axis] as f64), mul(tap, window.dilations[axis] as f64)))?;
+        let (at, limit) = (div(start, stride), cx.size(&positions)?);
+        hits = and(hits, and(and(less_equal(0.0, start), equal(rem(start, stride), 0.0)), less(&at, limit)));
+        (block, count) = (add(mul(block, limit), at), count * positions);
+    }
+    if !cx.graph.assume_equal(&count, &blocks) {
+        return invalid(format!("the image has room for {count} blocks, but {blocks} are given"));
+    }
+    let (taps, pixels): (Dim, Dim) = (window.size.iter().copied().product(), image.iter().product());
+    let (outer, beyond) = ([batch, rows.div_floor(&taps), taps.clone()], cx.size(&blocks)?);
+    let block = cx.build(select(hits, block, beyond))?;
+    let block = cx.graph.reshape(block, &[taps, pixels.clone()])?;
+    let block = cx.graph.broadcast(block, &[&outer[..], &[pixels]].concat())?;
+    let columns = cx.graph.reshape(x, &[&outer[..], &[blocks]].concat())?;
+    let parts = cx.graph.push(Op::Gather { axis: 3 }, &[columns, block])?;
+    let sums = cx.graph.reduce(ReduceOp::Sum, parts, &[2])?;
+    Ok(cx.graph.reshape(sums, &[&outer[..2], &image].concat())?)
 }

@@ -21,7 +21,7 @@ pub fn gemm(cx: &mut Context) -> Step<Value> {
     cx.build(add(product, bias))
 }
 
-fn scaled(cx: &mut Context, x: Value, factor: f64) -> Step<Value> {
+pub fn scaled(cx: &mut Context, x: Value, factor: f64) -> Step<Value> {
     if !cx.graph.dtype(x).is_float() && factor.fract() != 0.0 {
         return unsupported(format_args!("scaling integers by {factor}"));
     }

@@ -1,17 +1,24 @@
 //! The table of ops. To add one, write its function in the file of its family and give it a row.
 
 mod activation;
+mod arc;
 mod attention;
 mod conv;
 mod create;
 mod einsum;
 mod elementwise;
+mod grid;
 mod index;
 mod linear;
+mod loss;
+mod microsoft;
 mod norm;
+mod quantise;
 mod reduce;
 mod resize;
+mod sequence;
 mod shape;
+mod signal;
 mod slice;
 
 use tensorweft_graph::{MapOp, ReduceOp, Value};
@@ -44,22 +51,30 @@ pub fn find(op_type: &str) -> Option<Import> {
     use Import::{Many, Map, One};
     Some(match op_type {
         "Abs" => Map(MapOp::Abs),
+        "Acos" => One(arc::acos),
         "Acosh" => One(elementwise::acosh),
         "Add" => Map(MapOp::Add),
+        "AffineGrid" => One(grid::affine),
         "And" | "BitwiseAnd" => Map(MapOp::And),
         "ArgMax" => One(|cx| reduce::arg_extreme(cx, ReduceOp::Max)),
         "ArgMin" => One(|cx| reduce::arg_extreme(cx, ReduceOp::Min)),
+        "Asin" => One(arc::asin),
         "Asinh" => One(elementwise::asinh),
+        "Atan" => One(arc::atan),
         "Atanh" => One(elementwise::atanh),
         "Attention" => Many(attention::attention),
         "AveragePool" => One(conv::average_pool),
         "BatchNormalization" => One(norm::batch),
         "BitShift" => One(elementwise::bit_shift),
+        "BlackmanWindow" => One(|cx| signal::cosine_window(cx, &[0.42, -0.5, 0.08])),
         "Cast" => One(elementwise::cast_to),
         "CastLike" => One(elementwise::cast_like),
+        "CausalConvWithState" => Many(sequence::causal_conv),
         "Ceil" => Map(MapOp::Ceil),
         "Celu" => One(activation::celu),
+        "CenterCropPad" => One(slice::center_crop_pad),
         "Clip" => One(activation::clip),
+        "Col2Im" => One(conv::col2im),
         "Concat" => One(slice::concat),
         "Constant" => One(create::constant),
         "ConstantOfShape" => One(create::constant_of_shape),
@@ -69,9 +84,12 @@ pub fn find(op_type: &str) -> Option<Import> {
         "Cosh" => One(elementwise::cosh),
         "CumProd" => One(|cx| reduce::cumulative(cx, ReduceOp::Product)),
         "CumSum" => One(|cx| reduce::cumulative(cx, ReduceOp::Sum)),
+        "DFT" => One(signal::dft),
         "DepthToSpace" => One(shape::depth_to_space),
+        "DequantizeLinear" => One(quantise::dequantise),
         "Div" => Map(MapOp::Div),
         "Dropout" => Many(activation::dropout),
+        "DynamicQuantizeLinear" => Many(quantise::dynamic_quantise),
         "Einsum" => One(einsum::einsum),
         "Elu" => One(activation::elu),
         "Equal" => Map(MapOp::Equal),
@@ -91,7 +109,10 @@ pub fn find(op_type: &str) -> Option<Import> {
         "GlobalMaxPool" => One(|cx| reduce::global_pool(cx, ReduceOp::Max)),
         "Greater" => One(|cx| elementwise::swapped(cx, MapOp::Less)),
         "GreaterOrEqual" => One(|cx| elementwise::swapped(cx, MapOp::LessEqual)),
+        "GridSample" => One(grid::sample),
         "GroupNormalization" => One(norm::group),
+        "HammingWindow" => One(|cx| signal::cosine_window(cx, &[25.0 / 46.0, -21.0 / 46.0])),
+        "HannWindow" => One(|cx| signal::cosine_window(cx, &[0.5, -0.5])),
         "HardSigmoid" => One(activation::hard_sigmoid),
         "HardSwish" => One(activation::hard_swish),
         "Hardmax" => One(norm::hardmax),
@@ -109,22 +130,27 @@ pub fn find(op_type: &str) -> Option<Import> {
         "LpNormalization" => One(norm::lp),
         "LpPool" => One(conv::lp_pool),
         "MatMul" => One(linear::matmul),
+        "MatMulInteger" => One(quantise::matmul_integer),
         "Max" => One(|cx| elementwise::variadic(cx, MapOp::Max)),
         "MaxPool" => One(conv::max_pool),
         "Mean" => One(elementwise::mean),
         "MeanVarianceNormalization" => One(norm::mean_variance),
+        "MelWeightMatrix" => One(signal::mel_weights),
         "Min" => One(|cx| elementwise::variadic(cx, MapOp::Min)),
         "Mish" => One(activation::mish),
         "Mod" => One(elementwise::modulo),
         "Mul" => Map(MapOp::Mul),
         "Neg" => Map(MapOp::Neg),
+        "NegativeLogLikelihoodLoss" => One(loss::negative_log_likelihood),
         "Not" | "BitwiseNot" => Map(MapOp::Not),
         "OneHot" => One(create::one_hot),
         "Or" | "BitwiseOr" => Map(MapOp::Or),
         "PRelu" => One(activation::prelu),
         "Pad" => One(slice::pad),
         "Pow" => One(elementwise::power),
-        "RMSNormalization" => One(norm::rms),
+        "QLinearMatMul" => One(quantise::matmul),
+        "QuantizeLinear" => One(quantise::quantise),
+        "RMSNormalization" | "SimplifiedLayerNormalization" => One(norm::rms),
         "Range" => One(create::range),
         "Reciprocal" => One(elementwise::reciprocal),
         "ReduceL1" => One(reduce::l1),
@@ -140,8 +166,10 @@ pub fn find(op_type: &str) -> Option<Import> {
         "Relu" => One(activation::relu),
         "Reshape" => One(shape::reshape),
         "Resize" | "Upsample" => One(resize::resize),
+        "ReverseSequence" => One(sequence::reverse),
         "RotaryEmbedding" => One(attention::rotary_embedding),
         "Round" => Map(MapOp::Round),
+        "STFT" => One(signal::stft),
         "Selu" => One(activation::selu),
         "Shape" => One(shape::shape),
         "Shrink" => One(activation::shrink),
@@ -152,6 +180,7 @@ pub fn find(op_type: &str) -> Option<Import> {
         "Size" => One(shape::size),
         "Slice" => One(slice::slice),
         "Softmax" => One(norm::softmax),
+        "SoftmaxCrossEntropyLoss" => Many(loss::softmax_cross_entropy),
         "Softplus" => One(activation::softplus),
         "Softsign" => One(activation::softsign),
         "SpaceToDepth" => One(shape::space_to_depth),
@@ -163,6 +192,7 @@ pub fn find(op_type: &str) -> Option<Import> {
         "Swish" => One(activation::swish),
         "Tan" => One(elementwise::tan),
         "Tanh" => Map(MapOp::Tanh),
+        "TensorScatter" => One(sequence::tensor_scatter),
         "ThresholdedRelu" => One(activation::thresholded_relu),
         "Tile" => One(shape::tile),
         "Transpose" => One(shape::transpose),
@@ -174,9 +204,14 @@ pub fn find(op_type: &str) -> Option<Import> {
     })
 }
 
+/// The import of an op of another domain.
+pub fn find_in(domain: &str, op_type: &str) -> Option<Import> {
+    microsoft::find(op_type).filter(|_| domain == "com.microsoft")
+}
+
 /// What every family uses.
 mod prelude {
-    pub use tensorweft_graph::{DType, Dim, MapOp, Op, ReduceOp, Value};
+    pub use tensorweft_graph::{DType, Dim, List, MapOp, Op, ReduceOp, Value};
 
     pub use crate::onnx::context::{Context, axes_of, axis_of, invalid, known, unsupported};
     pub use crate::onnx::formula::*;

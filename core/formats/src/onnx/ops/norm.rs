@@ -11,12 +11,14 @@ pub fn softmax(cx: &mut Context) -> Step<Value> {
 }
 
 pub fn log_softmax(cx: &mut Context) -> Step<Value> {
-    over_rows(cx, |cx, x, axis| {
-        let wide = cx.widen(x)?;
-        let shifted = sub(wide, cx.graph.reduce(ReduceOp::Max, wide, &[axis])?);
-        let total = sum(cx, exp(&shifted), &[axis])?;
-        cx.narrow(sub(shifted, log(total)), x)
-    })
+    over_rows(cx, log_softmax_along)
+}
+
+pub fn log_softmax_along(cx: &mut Context, x: Value, axis: usize) -> Step<Value> {
+    let wide = cx.widen(x)?;
+    let shifted = sub(wide, cx.graph.reduce(ReduceOp::Max, wide, &[axis])?);
+    let total = sum(cx, exp(&shifted), &[axis])?;
+    cx.narrow(sub(shifted, log(total)), x)
 }
 
 pub fn hardmax(cx: &mut Context) -> Step<Value> {
@@ -64,7 +66,7 @@ pub fn layer(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// The mean and the variance, widened.
-fn moments(cx: &mut Context, x: Value, axes: &[usize]) -> Step<(Value, Value)> {
+pub fn moments(cx: &mut Context, x: Value, axes: &[usize]) -> Step<(Value, Value)> {
     let x = cx.widen(x)?;
     let mean = cx.graph.reduce(ReduceOp::Mean, x, axes)?;
     let squares = cx.build(mul(sub(x, mean), sub(x, mean)))?;

@@ -143,3 +143,22 @@ pub fn flip(cx: &mut Context, x: Value, axis: usize) -> Step<Value> {
     let size = cx.graph.shape(x)[axis].clone();
     if size == 0 || size == 1 { Ok(x) } else { Ok(cx.graph.slice(x, axis, &size - 1, -1, size)?) }
 }
+
+pub fn center_crop_pad(cx: &mut Context) -> Step<Value> {
+    let (mut x, sizes) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
+    let (rank, zero) = (cx.graph.rank(x), cx.graph.scalar(cx.graph.dtype(x), 0));
+    let axes = cx.attribute::<&[i64]>("axes")?.map_or(Ok((0..rank).collect()), |axes| axes_of(rank, axes))?;
+    if axes.len() != sizes.len() {
+        return invalid(format!("it has {} sizes for {} axes", sizes.len(), axes.len()));
+    }
+    let half = |dim: &Dim| dim.div_floor(&2.into());
+    for (axis, size) in axes.into_iter().zip(sizes) {
+        let len = cx.shape(x).swap_remove(axis);
+        let (cut, added) = (&len - &size, &size - &len);
+        x = match cx.assume(&size, &len, true) {
+            true => cx.graph.slice(x, axis, half(&cut), 1, size)?,
+            false => cx.graph.pad(x, axis, half(&added), &added - half(&added), zero)?,
+        };
+    }
+    Ok(x)
+}

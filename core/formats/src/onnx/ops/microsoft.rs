@@ -1,0 +1,66 @@
+//! Ops of the domain `com.microsoft`, into which ONNX Runtime's optimiser fuses a model's nodes.
+
+use tensorweft_graph::NormKind;
+
+use super::Import;
+use super::linear::scaled;
+use super::norm::moments;
+use super::prelude::*;
+
+pub fn find(op_type: &str) -> Option<Import> {
+    use Import::{Many, One};
+    Some(match op_type {
+        "BiasGelu" | "Gelu" => One(|cx| gelu(cx, MapOp::Gelu)),
+        "FastGelu" => One(|cx| gelu(cx, MapOp::GeluTanh)),
+        "FusedMatMul" => One(fused_matmul),
+        "QuickGelu" => One(quick_gelu),
+        "SkipLayerNormalization" => Many(|cx| skip_norm(cx, NormKind::Layer)),
+        "SkipSimplifiedLayerNormalization" => Many(|cx| skip_norm(cx, NormKind::Rms)),
+        _ => return None,
+    })
+}
+
+fn gelu(cx: &mut Context, op: MapOp) -> Step<Value> {
+    let x = cx.input(0)?;
+    let biased = cx.optional(1).map_or(x.into(), |bias| add(x, bias));
+    cx.build(Formula::Map(op, vec![biased]))
+}
+
+fn quick_gelu(cx: &mut Context) -> Step<Value> {
+    let alpha: f64 = cx.get("alpha", 1.702f32.into())?;
+    cx.formula(|x| mul(x, sigmoid(mul(x, alpha))))
+}
+
+fn fused_matmul(cx: &mut Context) -> Step<Value> {
+    let mut operand = |index: usize, side: &str| -> Step<Value> {
+        let mut x = cx.input(index)?;
+        let rank = cx.graph.rank(x);
+        if cx.get(&format!("transBatch{side}"), false)? && rank > 2 {
+            x = cx.graph.move_axis(x, 0, rank - 2)?;
+        }
+        Ok(if cx.get(&format!("trans{side}"), false)? && rank > 1 { cx.graph.transpose(x)? } else { x })
+    };
+    let (a, b) = (operand(0, "A")?, operand(1, "B")?);
+    let product = cx.graph.matmul(a, b)?;
+    scaled(cx, product, cx.get("alpha", 1.0)?)
+}
+
+/// The outputs are the result, its mean and inverse deviation, and the sum that was normalised.
+fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
+    let x = cx.input(0)?;
+    let wide = |value| cast(value, cx.graph.dtype(x).accumulator());
+    let (shift, bias) = if kind == NormKind::Layer { (cx.optional(3), cx.optional(4)) } else { (None, cx.optional(3)) };
+    let (scale, shift, skipped) = (wide(cx.input(2)?), shift.map(wide), add(wide(x), wide(cx.input(1)?)));
+    let total = cx.build(bias.map_or(skipped.clone(), |bias| add(skipped, wide(bias))))?;
+    let (last, epsilon) = (cx.graph.axis(total, -1)?, cx.get("epsilon", 1e-12)?);
+    let scaled = mul(cx.graph.norm(kind, total, last, epsilon as f32)?, scale);
+    let y = cx.narrow(shift.map_or(scaled.clone(), |shift| add(scaled, shift)), x)?;
+
+    let (mut mean, mut variance) = moments(cx, total, &[last])?;
+    if kind == NormKind::Rms {
+        variance = cx.build(add(variance, mul(mean, mean)))?;
+        mean = cx.graph.full(cx.graph.dtype(mean), 0, &cx.shape(mean))?;
+    }
+    let inverse = cx.build(cast(div(1.0, sqrt(add(variance, epsilon))), DType::F32))?;
+    Ok(vec![y, cx.graph.cast(mean, DType::F32)?, inverse, cx.narrow(total, x)?])
+}
