@@ -29,3 +29,44 @@ export function knownDType<D extends DType>(dtype: D): D {
   }
   return dtype;
 }
+
+/** Of any realm. */
+export function isPlainObject(value: unknown): value is object {
+  const prototype: unknown = typeof value === "object" && value !== null ? Object.getPrototypeOf(value) : undefined;
+  return prototype !== undefined && (prototype === null || Object.getPrototypeOf(prototype) === null);
+}
+
+export function record<T extends object>(what: string, value: T, help: string): T {
+  if (!isPlainObject(value)) throw invalid(`${what} is ${shown(value)}`, help);
+  return value;
+}
+
+/** An option that is misspelt, or is another library's, would otherwise be ignored. */
+export function settings<T extends object>(call: string, given: T, known: readonly (keyof T & string)[]): T {
+  const help = `give an object with any of ${known.join(", ")}`;
+  for (const [key, value] of Object.entries(record(`the argument for the options of ${call}`, given, help))) {
+    if (!(known as readonly string[]).includes(key)) throw invalid(`${call} has no option ${shown(key)}`, help);
+    if (value === undefined) continue;
+    if (value === null) throw invalid(`${key} is null`, "leave it out");
+    if (key === "signal" && typeof (value as AbortSignal).throwIfAborted !== "function") {
+      throw invalid(`signal is ${shown(value)}`, "give an AbortController's signal");
+    }
+    if (key === "onProgress" && typeof value !== "function")
+      throw invalid(`${key} is ${shown(value)}`, "give a function");
+  }
+  return given;
+}
+
+/** Refuses the further arguments that other libraries' ops of the same name take. */
+export function noMore(op: string, extra: readonly unknown[], help: string): void {
+  if (extra.length) throw invalid(`${op} does not take the argument ${shown(extra[0])}`, help);
+}
+
+/** A buffer that was transferred has no bytes left, and refuses a view. */
+export function viewOf(buffer: ArrayBufferLike, offset = 0, length = buffer.byteLength): Uint8Array<ArrayBuffer> {
+  try {
+    return new Uint8Array(buffer as ArrayBuffer, offset, length);
+  } catch {
+    throw invalid("the buffer has been transferred", "transfer it after the call has finished, or pass a copy");
+  }
+}

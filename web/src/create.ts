@@ -1,11 +1,12 @@
 // Tensors from JavaScript's own arrays.
 
-import { knownDType, whole, wholes } from "./checks.js";
+import { knownDType, viewOf, whole, wholes } from "./checks.js";
 import { dtypeOf, type DType, type Elements } from "./dtypes.js";
 import { isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
+import { scope } from "./scope.js";
 import { Slot } from "./slot.js";
-import { apply, scope, Tensor } from "./tensor.js";
+import { apply, Tensor } from "./tensor.js";
 
 type Nested<T> = T | readonly Nested<T>[];
 
@@ -35,7 +36,7 @@ export function tensor(data: TensorData, shape?: readonly number[], dtype?: DTyp
     throw invalid(message, "give one value for each element");
   }
   const { buffer, byteOffset, byteLength } = source.view;
-  const given = new Uint8Array(buffer, byteOffset, byteLength);
+  const given = viewOf(buffer, byteOffset, byteLength);
   const bytes = isRunning() ? given : given.slice();
   const slot = new Slot((wasm) => {
     const upload = new wasm.Upload(bytes.length);

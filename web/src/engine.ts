@@ -1,6 +1,7 @@
 // The one wasm instance: starting it, and what happens if it traps.
 
 import { chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
+import { settings } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import { resolveUrl } from "./sources.js";
 import { startHelpers } from "./threads.js";
@@ -46,7 +47,10 @@ const queued: ((wasm: Wasm) => void)[] = [];
 /** Changes how the runtime starts. It is rarely needed, and must come before anything that is awaited. */
 export function configure(configuration: Configuration): void {
   if (starting) throw invalid("configure was called after the runtime started", "call it before any other function");
-  const { threads = wantedThreads, wasmFolder: folder } = configuration;
+  const { threads = wantedThreads, wasmFolder: folder } = settings("configure", configuration, [
+    "threads",
+    "wasmFolder",
+  ]);
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
     throw invalid(`threads is ${shown(threads)}`, `give a whole number from 1 to ${MAX_THREADS}`);
   }

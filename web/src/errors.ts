@@ -30,6 +30,7 @@ export function causeOf(error: unknown): string {
 /** @internal A value that a caller should not have given, for a message. */
 export function shown(value: unknown): string {
   if (typeof value === "string") return JSON.stringify(value);
+  if (typeof value === "bigint") return `${value}n`;
   if (typeof value === "function") return "a function";
   if (typeof value !== "object" || value === null) return String(value);
   return `a value of type ${Object.prototype.toString.call(value).slice(8, -1)}`;

@@ -1,9 +1,11 @@
 // Tensors from pictures.
 
-import { number, whole } from "./checks.js";
+import { number, settings, whole } from "./checks.js";
 import { tensor } from "./create.js";
+import { dtypeOf } from "./dtypes.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
-import { scope, type Tensor } from "./tensor.js";
+import { scope } from "./scope.js";
+import type { Tensor } from "./tensor.js";
 
 /** Pixels, or anything that a canvas can draw: a canvas, an image, a video's current frame. */
 export type ImageSource = ImageData | Exclude<CanvasImageSource, SVGImageElement>;
@@ -23,10 +25,16 @@ export interface ImageOptions {
 
 /** The red, green and blue of a picture, as a batch of one. Alpha is dropped. */
 export function imageTensor(source: ImageSource, options: ImageOptions = {}): Tensor<"f32"> {
-  const { mean = 0, std = 1, layout = "nchw", fit = "stretch" } = options;
+  const {
+    mean = 0,
+    std = 1,
+    layout = "nchw",
+    fit = "stretch",
+  } = settings("imageTensor", options, ["width", "height", "fit", "mean", "std", "layout"]);
   if (!["nchw", "nhwc"].includes(layout)) throw invalid(`layout is ${shown(layout)}`, 'use "nchw" or "nhwc"');
   if (!["stretch", "crop"].includes(fit)) throw invalid(`fit is ${shown(fit)}`, 'use "stretch" or "crop"');
   const { data, width, height } = pixels(source, options);
+  if (dtypeOf(data) !== "u8") throw invalid(`the pixels are ${shown(data)}`, "give 8-bit RGBA, or use tensor");
   return scope(() => {
     const colours = tensor(data, [1, height, width, 4]).slice(3, 0, 3).cast("f32").div(255);
     const normalised = colours.sub(byChannel("mean", mean)).div(byChannel("std", std));
@@ -57,7 +65,10 @@ function pixels(source: ImageSource, options: ImageOptions): Pick<ImageData, "da
     context.drawImage("data" in source ? drawn(source) : source, left, top, partWidth, partHeight, 0, 0, width, height);
     return context.getImageData(0, 0, width, height);
   } catch (error) {
-    const help = 'a picture from another origin needs CORS and crossOrigin = "anonymous"';
+    const tainted = error instanceof Error && error.name === "SecurityError";
+    const help = tainted
+      ? 'a picture from another origin needs CORS and crossOrigin = "anonymous"'
+      : "give a picture that is still open, and a size that a canvas can have";
     throw new TensorweftError("invalid-input", `the image cannot be read: ${causeOf(error)}`, help, error);
   }
 }

@@ -10,5 +10,6 @@ export { TensorweftError, type ErrorKind } from "./errors.js";
 export { imageTensor, type ImageOptions, type ImageSource } from "./image.js";
 export { load, type LoadOptions } from "./load.js";
 export { Model, type ModelDevice, type Outputs, type Port, type RunOptions } from "./model.js";
+export { scope } from "./scope.js";
 export type { ModelSource, Progress } from "./sources.js";
-export { concat, scope, Tensor, type ConvOptions, type PoolOptions } from "./tensor.js";
+export { concat, Tensor, type ConvOptions, type PoolOptions } from "./tensor.js";

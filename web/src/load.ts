@@ -1,6 +1,7 @@
 // From a model's source to a `Model`.
 
 import { forget, isCacheable, recall, store } from "./cache.js";
+import { record, settings } from "./checks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
@@ -26,7 +27,13 @@ export interface LoadOptions {
 
 /** Reads an ONNX model and compiles it for a device. The page goes on drawing meanwhile. */
 export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
-  const { device: choice = "auto", signal, cache = false } = options;
+  const {
+    device: choice = "auto",
+    signal,
+    cache = false,
+    externalData = {},
+  } = settings("load", options, ["device", "onProgress", "signal", "cache", "externalData"]);
+  record("externalData", externalData, "give an object of sources by path");
   checkChoice(choice);
   if (![true, false, "reload"].includes(cache))
     throw invalid(`cache is ${shown(cache)}`, 'use true, false or "reload"');
@@ -53,11 +60,9 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
 }
 
 function ports(described: unknown[]): Port[] {
-  return (described as [string, Port["dtype"], Port["shape"]][]).map(([name, dtype, shape]) => ({
-    name,
-    dtype,
-    shape,
-  }));
+  const port = ([name, dtype, shape]: [string, Port["dtype"], Port["shape"]]): Port =>
+    Object.freeze({ name, dtype, shape: Object.freeze(shape) });
+  return (described as Parameters<typeof port>[0][]).map(port);
 }
 
 async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed> {
@@ -69,6 +74,7 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
     const kept = cache === true && isCacheable(url) ? await recall(url) : undefined;
     const init: RequestInit = cache === "reload" ? { cache: "reload" } : {};
     const chunks = await read(kept ? new File([kept], nameOf(file)) : file, options, init);
+    if (file !== source) refuseWebPage(nameOf(file), chunks);
     if (cache && isCacheable(url)) {
       if (kept) recalled.push(url);
       else downloaded.push([url, chunks]);
@@ -101,12 +107,19 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
   return parse(source, { ...options, cache: "reload" });
 }
 
+/** Any bytes pass for weights, and many servers answer for an absent file with their app's page. */
+function refuseWebPage(file: string, chunks: Chunks): void {
+  if (!/^\s*<(!doctype html|html)/i.test(new TextDecoder().decode(chunks[0]?.slice(0, 256)))) return;
+  throw new TensorweftError("invalid-file", `${file} is a web page, not the model's weights`, "serve that file too");
+}
+
 function externalSource(model: ModelSource, path: string, { externalData = {} }: LoadOptions): ModelSource {
   const given = Object.entries(externalData).find(([name]) => name === path || `./${name}` === path);
   if (given) return given[1];
   const url = urlOf(model);
-  // Escaped, so that the model can name only a file in its own folder.
-  if (url?.pathname.startsWith("/")) return new URL(path.split("/").map(encodeURIComponent).join("/"), url);
+  // Escaped, so that the model can name only a file in its own folder. The query may hold the model's version.
+  if (url?.pathname.startsWith("/"))
+    return new URL(path.split("/").map(encodeURIComponent).join("/") + url.search, url);
   const help = `pass it as externalData: { ${JSON.stringify(path)}: source }`;
   throw new TensorweftError("io", `${nameOf(model)} keeps its weights in another file, ${path}`, help);
 }

@@ -1,4 +1,4 @@
-import { wholes } from "./checks.js";
+import { record, settings, wholes } from "./checks.js";
 import { full } from "./create.js";
 import type { DeviceInfo } from "./devices.js";
 import type { DType } from "./dtypes.js";
@@ -7,7 +7,8 @@ import { invalid, shown } from "./errors.js";
 import type { Model as Handle, Tensor as TensorHandle } from "./generated/simd.js";
 import { Slot, withTensors } from "./slot.js";
 import { perform } from "./tasks.js";
-import { scope, slotOf, Tensor } from "./tensor.js";
+import { scope } from "./scope.js";
+import { slotOf, Tensor } from "./tensor.js";
 
 /** An input or output, as the model declares it. */
 export interface Port {
@@ -27,7 +28,7 @@ export interface RunOptions {
   signal?: AbortSignal;
 }
 
-/** A run's results by name. They stay on the device until they are read. `using` disposes of them all. */
+/** A run's results by name. They stay on the device until they are read. `[Symbol.dispose]()`, which `using` calls, disposes of them all. */
 export type Outputs = Record<string, Tensor> & Disposable;
 
 /** What `warmUp` takes an open size for, after the first axis: enough for the kernels that whole sequences get. */
@@ -40,16 +41,23 @@ export class Model implements Disposable {
   readonly outputs: readonly Port[];
   #handle: Handle | undefined;
 
+  /** Models come from `load`. */
+  constructor(notPublic: never);
   /** @internal */
-  constructor(handle: Handle, device: ModelDevice, inputs: Port[], outputs: Port[]) {
+  constructor(handle: Handle, device: ModelDevice, inputs: Port[], outputs: Port[]);
+  constructor(handle: Handle, device?: ModelDevice, inputs: Port[] = [], outputs: Port[] = []) {
+    if (!device) throw invalid("Model has no public constructor", "use load(source)");
     this.#handle = handle;
     this.device = device;
-    this.inputs = inputs;
-    this.outputs = outputs;
+    this.inputs = Object.freeze(inputs);
+    this.outputs = Object.freeze(outputs);
+    // As a tensor is, and for the same reason.
+    Object.freeze(this);
   }
 
   /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. */
-  async run(inputs: Readonly<Record<string, Tensor>>, { signal }: RunOptions = {}): Promise<Outputs> {
+  async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}): Promise<Outputs> {
+    const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
     const results = await perform<TensorHandle[]>((wasm) => withTensors(wasm, slots, (all) => handle.run(all)), signal);
     const tensors = results.map((result) => new Tensor(new Slot(() => result)));
@@ -62,7 +70,9 @@ export class Model implements Disposable {
    * Compiles the shaders for inputs of these shapes in the background, so that the first run need not wait for them.
    * An input that is left out gets its declared shape, with 1 for an open first axis and 32 for any other.
    */
-  async warmUp(shapes: Readonly<Record<string, readonly number[]>> = {}, { signal }: RunOptions = {}): Promise<void> {
+  async warmUp(shapes: Readonly<Record<string, readonly number[]>> = {}, options: RunOptions = {}): Promise<void> {
+    const { signal } = settings("warmUp", options, ["signal"]);
+    record("shapes", shapes, "give an object of shapes by input name");
     const [handle, given] = [this.#alive(), new Map(Object.entries(shapes))];
     await scope(() => {
       const zeros = [...new Set([...this.inputs.map(({ name }) => name), ...given.keys()])].map((name) => {

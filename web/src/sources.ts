@@ -1,9 +1,10 @@
 // Gets a file's bytes, from wherever the caller has it.
 
+import { viewOf } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import { platform } from "./platform.js";
 
-/** A URL, or in Node a path; bytes; or a `File` or other `Blob`. */
+/** A URL, or in Node a path; a `File` or other `Blob`; or bytes, which must be left alone until `load` settles. */
 export type ModelSource = string | URL | ArrayBuffer | ArrayBufferView | Blob;
 
 export interface Progress {
@@ -63,9 +64,8 @@ export async function read(source: ModelSource, reading: Reading, init: RequestI
 }
 
 function bytesOf(source: unknown): Uint8Array<ArrayBuffer> {
-  if (ArrayBuffer.isView(source))
-    return new Uint8Array(source.buffer as ArrayBuffer, source.byteOffset, source.byteLength);
-  if (/ArrayBuffer]$/.test(Object.prototype.toString.call(source))) return new Uint8Array(source as ArrayBuffer);
+  if (ArrayBuffer.isView(source)) return viewOf(source.buffer, source.byteOffset, source.byteLength);
+  if (/ArrayBuffer]$/.test(Object.prototype.toString.call(source))) return viewOf(source as ArrayBuffer);
   throw invalid(
     `a model cannot be loaded from ${shown(source)}`,
     "give a URL, an ArrayBuffer, a typed array or a File",

@@ -1,6 +1,7 @@
 // Turns the module's tasks into promises, which always settle.
 
 import type { Wasm } from "./builds.js";
+import { viewOf } from "./checks.js";
 import { engine, free, guard, whenRunning } from "./engine.js";
 import type { Task, Upload } from "./generated/simd.js";
 import { abortable, breathe, nextWake, wakeAll } from "./waking.js";
@@ -48,6 +49,8 @@ export async function upload(chunks: readonly Uint8Array[], signal: AbortSignal 
         signal?.throwIfAborted();
       }
     }
+    // A buffer that was transferred meanwhile has only seemed to end early.
+    for (const chunk of chunks) viewOf(chunk.buffer);
     return target;
   } catch (error) {
     free(target);

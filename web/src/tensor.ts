@@ -1,8 +1,9 @@
-import { knownDType, number, whole, wholes } from "./checks.js";
+import { knownDType, noMore, number, settings, whole, wholes } from "./checks.js";
 import { open, type DeviceChoice, type DeviceId } from "./devices.js";
 import { ARRAYS, type DType, type Elements } from "./dtypes.js";
 import { guard, isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
+import { track } from "./scope.js";
 import { Slot, withTensors } from "./slot.js";
 import { perform } from "./tasks.js";
 
@@ -31,8 +32,7 @@ interface Known {
   dtype: DType;
 }
 
-/** The tensors made in each {@link scope} that is open, innermost last. */
-const scopes: Tensor[][] = [];
+const KEEP_AXIS = "the axes are removed; unsqueeze puts one back";
 let slotOfTensor: (tensor: Tensor) => Slot;
 
 /**
@@ -48,12 +48,17 @@ export class Tensor<D extends DType = DType> implements Disposable {
     slotOfTensor = (tensor): Slot => tensor.#slot;
   }
 
+  /** Tensors come from `tensor`, ops and models. */
+  constructor(notPublic: never);
   /** @internal */
+  constructor(slot: Slot, known?: Known);
   constructor(slot: Slot, known?: Known) {
     if (!(slot instanceof Slot)) throw invalid("Tensor has no public constructor", "use tensor(data, shape)");
     this.#slot = slot;
     this.#known = known;
-    scopes.at(-1)?.push(this);
+    // Frameworks such as Vue then do not wrap it in a Proxy, which has no private fields.
+    Object.freeze(this);
+    track(this);
   }
 
   /** The size of each axis. For the result of an op, it is known once the runtime has started: see `ready`. */
@@ -207,78 +212,79 @@ export class Tensor<D extends DType = DType> implements Disposable {
   }
 
   /** Swaps the last two axes. */
-  transpose(): Tensor<D> {
+  transpose(...extra: []): Tensor<D> {
+    noMore("transpose", extra, "it swaps the last two axes; use permute for others");
     return apply("transpose", [this]);
   }
 
   /** The sum; a number takes this tensor's dtype. */
-  add(other: Tensor | number): Tensor<D> {
+  add(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("add", [this], other);
   }
 
   /** The difference. */
-  sub(other: Tensor | number): Tensor<D> {
+  sub(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("sub", [this], other);
   }
 
   /** The product. */
-  mul(other: Tensor | number): Tensor<D> {
+  mul(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("mul", [this], other);
   }
 
   /** The quotient. Integers drop the fraction, and give 0 for a division by zero. */
-  div(other: Tensor | number): Tensor<D> {
+  div(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("div", [this], other);
   }
 
   /** Each element to a power. */
-  pow(other: Tensor | number): Tensor<D> {
+  pow(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("pow", [this], other);
   }
 
   /** The lesser of each pair; NaN wins. */
-  minimum(other: Tensor | number): Tensor<D> {
+  minimum(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("minimum", [this], other);
   }
 
   /** The greater of each pair; NaN wins. */
-  maximum(other: Tensor | number): Tensor<D> {
+  maximum(other: Tensor | number | bigint): Tensor<D> {
     return elementwise("maximum", [this], other);
   }
 
   /** True where the elements are equal. */
-  equal(other: Tensor | number): Tensor<"bool"> {
+  equal(other: Tensor | number | bigint): Tensor<"bool"> {
     return elementwise("equal", [this], other);
   }
 
   /** True where this tensor's element is the lesser. */
-  less(other: Tensor | number): Tensor<"bool"> {
+  less(other: Tensor | number | bigint): Tensor<"bool"> {
     return elementwise("less", [this], other);
   }
 
   /** True where this tensor's element is the greater. */
-  greater(other: Tensor | number): Tensor<"bool"> {
+  greater(other: Tensor | number | bigint): Tensor<"bool"> {
     return elementwise("greater", [this], other);
   }
 
   /** The sum over `axes`, which are removed; by default, all. */
-  sum(axes?: number | readonly number[]): Tensor<D> {
-    return reduce("sum", this, axes);
+  sum(axes?: number | readonly number[], ...extra: []): Tensor<D> {
+    return reduce("sum", this, axes, extra);
   }
 
   /** The mean over `axes`, which are removed; by default, all. */
-  mean(axes?: number | readonly number[]): Tensor<D> {
-    return reduce("mean", this, axes);
+  mean(axes?: number | readonly number[], ...extra: []): Tensor<D> {
+    return reduce("mean", this, axes, extra);
   }
 
   /** The least element over `axes`, which are removed; by default, all. */
-  min(axes?: number | readonly number[]): Tensor<D> {
-    return reduce("min", this, axes);
+  min(axes?: number | readonly number[], ...extra: []): Tensor<D> {
+    return reduce("min", this, axes, extra);
   }
 
   /** The greatest element over `axes`, which are removed; by default, all. */
-  max(axes?: number | readonly number[]): Tensor<D> {
-    return reduce("max", this, axes);
+  max(axes?: number | readonly number[], ...extra: []): Tensor<D> {
+    return reduce("max", this, axes, extra);
   }
 
   /** True where an element is NaN. */
@@ -287,7 +293,7 @@ export class Tensor<D extends DType = DType> implements Disposable {
   }
 
   /** `yes` where this bool tensor is true, and `no` elsewhere. */
-  select<T extends DType>(yes: Tensor<T>, no: Tensor | number): Tensor<T> {
+  select<T extends DType>(yes: Tensor<T>, no: Tensor | number | bigint): Tensor<T> {
     return elementwise("select", [this, yes], no);
   }
 
@@ -328,7 +334,8 @@ export class Tensor<D extends DType = DType> implements Disposable {
   }
 
   /** The position of the first greatest element along `axis`, which is removed. */
-  argmax(axis = -1): Tensor<"i64"> {
+  argmax(axis = -1, ...extra: []): Tensor<"i64"> {
+    noMore("argmax", extra, KEEP_AXIS);
     return apply("argmax", [this], [whole("axis", axis)]);
   }
 
@@ -363,12 +370,18 @@ export class Tensor<D extends DType = DType> implements Disposable {
   }
 
   /** Convolves `[batch, channels, space..]` with `filters[outChannels, channels / groups, window..]`. */
-  conv(filters: Tensor, { stride = 1, padding = 0, dilation = 1, groups = 1 }: ConvOptions = {}): Tensor<D> {
-    const settings = Object.entries({ stride, padding, dilation, groups });
+  conv(filters: Tensor, options: ConvOptions = {}): Tensor<D> {
+    const {
+      stride = 1,
+      padding = 0,
+      dilation = 1,
+      groups = 1,
+    } = settings("conv", options, ["stride", "padding", "dilation", "groups"]);
+    const steps = Object.entries({ stride, padding, dilation, groups });
     return apply(
       "conv",
       [this, filters],
-      settings.map(([name, value]) => whole(name, value, 0)),
+      steps.map(([name, value]) => whole(name, value, 0)),
     );
   }
 
@@ -389,27 +402,6 @@ export function concat<D extends DType>(parts: readonly Tensor<D>[], axis = 0): 
   return apply("concat", parts, [whole("axis", axis)]);
 }
 
-/**
- * Calls `work`, and disposes of every tensor that it makes, except those that it returns: alone, or in an array or an
- * object. `work` may return a promise such as that of `data()`, but tensors made after an `await` are not covered.
- */
-export function scope<T>(work: () => T): T {
-  const made: Tensor[] = [];
-  let kept: unknown[] = [];
-  scopes.push(made);
-  try {
-    const result = work();
-    kept = [result, ...Object.values<unknown>(result ?? {})];
-    return result;
-  } finally {
-    scopes.pop();
-    for (const tensor of made) {
-      if (kept.includes(tensor)) scopes.at(-1)?.push(tensor);
-      else tensor.dispose();
-    }
-  }
-}
-
 /** @internal */
 export function slotOf(what: string, tensor: unknown): Slot {
   if (!(tensor instanceof Tensor))
@@ -422,19 +414,30 @@ export function slotOf(what: string, tensor: unknown): Slot {
 /** @internal */
 export function apply<D extends DType>(op: string, operands: readonly unknown[], numbers: number[] = []): Tensor<D> {
   const slots = operands.map((operand): [string, Slot] => ["", slotOf(`an operand of ${op}`, operand)]);
-  const settings = Float64Array.from(numbers);
-  return new Tensor(new Slot((wasm) => withTensors(wasm, slots, (tensors) => wasm.apply(op, tensors, settings))));
+  const packed = Float64Array.from(numbers);
+  return new Tensor(new Slot((wasm) => withTensors(wasm, slots, (tensors) => wasm.apply(op, tensors, packed))));
 }
 
-function elementwise<D extends DType>(op: string, first: Tensor[], last: Tensor | number): Tensor<D> {
-  return typeof last === "number" ? apply(op, first, [last]) : apply(op, [...first, last]);
+function elementwise<D extends DType>(op: string, first: Tensor[], last: Tensor | number | bigint): Tensor<D> {
+  if (typeof last === "bigint" && !Number.isSafeInteger(Number(last)))
+    throw invalid(`${op} was given ${shown(last)}, which is past 2⁵³`, "make a tensor of it");
+  return typeof last === "number" || typeof last === "bigint"
+    ? apply(op, first, [Number(last)])
+    : apply(op, [...first, last]);
 }
 
-function reduce<D extends DType>(op: string, x: Tensor<D>, axes: number | readonly number[] | undefined): Tensor<D> {
+function reduce<D extends DType>(
+  op: string,
+  x: Tensor<D>,
+  axes: number | readonly number[] | undefined,
+  extra: unknown[],
+): Tensor<D> {
+  noMore(op, extra, KEEP_AXIS);
   if (axes === undefined) return apply(`${op} of all`, [x]);
   return apply(op, [x], wholes("axes", typeof axes === "number" ? [axes] : axes));
 }
 
-function poolSettings(size: number, { stride = size, padding = 0 }: PoolOptions): number[] {
+function poolSettings(size: number, options: PoolOptions): number[] {
+  const { stride = size, padding = 0 } = settings("a pool", options, ["stride", "padding"]);
   return Object.entries({ size, stride, padding }).map(([name, value]) => whole(name, value, 0));
 }

@@ -58,6 +58,7 @@ test("a model says what it takes, and where it is and why", async () => {
   const model = await load(LAYER);
   assert.deepEqual(model.inputs, [{ name: "x", dtype: "f32", shape: ["batch", "tokens", 8] }]);
   assert.deepEqual(model.outputs[1], { name: "mean", dtype: "f32", shape: ["batch", 8] });
+  assert.ok([model, model.outputs, model.outputs[0]].every(Object.isFrozen));
   assert.equal(model.device.id, "cpu");
   assert.match(model.device.reason, /WebGPU is not available: there is no navigator.gpu/);
   assert.deepEqual(
@@ -73,6 +74,10 @@ test("external data is found beside the model, or given", async () => {
   await assertRight("external", model);
   await assertRight("external", `${server.url}/fixtures/external/model.onnx`);
   await assertRight("external", readFileSync(model), { externalData: { [name]: `${FIXTURES}external/${name}` } });
+  await assertRight("external", `${server.url}/fixtures/external/model.onnx?v=2`, {});
+  assert.equal(server.queries.at(-1), "?v=2");
+  const page = new Blob(["<!DOCTYPE html>".padEnd(1000)]);
+  await assertRejects(load(model, { externalData: { [name]: page } }), "invalid-file", /is a web page/);
   await assertRejects(load(readFileSync(model)), "io", /another file, weights 100%.bin.*externalData/s);
   await assertRejects(load(model, { externalData: { [name]: new Uint8Array(9) } }), "invalid-file", /cut off/);
 });
@@ -91,6 +96,9 @@ test("a file that is not there, or is no model, rejects with the cause", async (
   await assertRejects(load(`${FIXTURES}absent.onnx`), "io", /cannot read .*absent.onnx/);
   await assertRejects(load(`${FIXTURES}unsupported/model.onnx`), "unsupported", /NoSuchOp.*only/s);
   await assertRejects(load(new Uint8Array()), "invalid-file", /empty/);
+  await assertRejects(load(LAYER, "webgpu"), "invalid-input", /options of load is "webgpu"/);
+  await assertRejects(load(LAYER, { executionProviders: [] }), "invalid-input", /no option "executionProviders"/);
+  await assertRejects(load(LAYER, { signal: new AbortController() }), "invalid-input", /signal is/);
   await assertRejects(load({}), "invalid-input", /cannot be loaded from a value of type Object/);
 });
 

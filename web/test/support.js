@@ -44,10 +44,11 @@ export function assertOutputs(name, number, found) {
  */
 export async function serve({ folders = {}, routes = {}, headers = {} } = {}) {
   const mounts = Object.entries({ "/dist": `${WEB}dist`, "/fixtures": FIXTURES, ...folders });
-  const requests = [];
+  const [requests, queries] = [[], []];
   const server = createServer((request, response) => {
-    const { pathname } = new URL(request.url, "http://localhost");
+    const { pathname, search } = new URL(request.url, "http://localhost");
     requests.push(pathname);
+    queries.push(search);
     for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     if (Object.hasOwn(routes, pathname)) return routes[pathname](request, response);
     const [prefix, folder] = mounts.find(([own]) => pathname.startsWith(`${own}/`)) ?? [];
@@ -60,7 +61,7 @@ export async function serve({ folders = {}, routes = {}, headers = {} } = {}) {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const close = () => server.close().closeAllConnections();
-  return { url: `http://127.0.0.1:${server.address().port}`, requests, close };
+  return { url: `http://127.0.0.1:${server.address().port}`, requests, queries, close };
 }
 
 export const ISOLATED = { "cross-origin-opener-policy": "same-origin", "cross-origin-embedder-policy": "require-corp" };

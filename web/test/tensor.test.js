@@ -82,6 +82,7 @@ test("each op gives its own answer", async () => {
     [x.minimum(1), [3], [-1.5, 0.5, 1]],
     [x.maximum(p), [3], [0.25, 1, 4]],
     [x.equal(0.5), [3], [0, 1, 0]],
+    [arange(3).equal(1n), [3], [0, 1, 0]],
     [x.less(0.5), [3], [1, 0, 0]],
     [x.greater(0.5).select(p, 7), [3], [7, 7, 4]],
     [x.cast("i32"), [3], [-1, 0, 2]],
@@ -157,12 +158,46 @@ test("what would be coerced is refused", () => {
   assertRefused(() => x.sum(NaN), /NaN/);
   assertRefused(() => x.reshape([1, 1, 3]).maxPool(0), /maxPool/);
   assertRefused(() => full(0, [2 ** 20, 2 ** 20]), /past the limit/);
+  assertRefused(() => x.sum(0, true), /does not take the argument true/);
+  assertRefused(() => x.transpose([0]), /use permute/);
+  assertRefused(() => x.maxPool(2, 1), /options of a pool is 1/);
+  assertRefused(() => x.conv(x, x), /options of conv/);
+  assertRefused(() => x.conv(x, { strides: 2 }), /no option "strides"/);
+  assertRefused(() => x.add(2n ** 60n), /past 2⁵³/);
+  assertRefused(() => imageTensor({ width: 1, height: 1, data: new Float32Array(4) }), /8-bit/);
+  const moved = new Float32Array(2);
+  structuredClone(moved, { transfer: [moved.buffer] });
+  assertRefused(() => tensor(moved), /transferred/);
   assertRefused(() => concat([]), /at least one/);
 });
 
 test("memory that is not there is an error, and the runtime goes on", async () => {
   await assert.rejects(full(1, [2 ** 29 - 1], "f64").data(), { kind: "out-of-memory" });
   await assertHolds(tensor([1]).add(1), [1], [2]);
+});
+
+test("sizes whose products pass 32 bits are shared out right", async () => {
+  await assertHolds(
+    scope(() =>
+      full(1, [20e6, 3])
+        .matmul(full(1, [3, 3]))
+        .min(),
+    ),
+    [],
+    [3],
+  );
+});
+
+test("scope keeps what is returned, however it is returned", async () => {
+  const [x, { tensors }] = [tensor([1]), memory()];
+  const kept = [
+    await scope(() => x.add(1).add(1).eval()),
+    await scope(async () => x.add(1).add(1)),
+    scope(() => ({ states: [x.add(1).add(1)] })).states[0],
+  ];
+  await assert.rejects(scope(async () => x.add(1).add("1")));
+  assert.ok(memory().tensors <= tensors + kept.length);
+  for (const result of kept) await assertHolds(result, [1], [3]);
 });
 
 test("dispose and scope give memory back at once, and pending work keeps what it needs", async () => {

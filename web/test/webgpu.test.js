@@ -132,7 +132,7 @@ gpuTest("warmUp compiles in the background, and leaves a run nothing to compile"
     }
     const model = await weft.load("/fixtures/layer/model.onnx", { device: "webgpu" });
     calls.length = 0;
-    await model.warmUp();
+    await Promise.all([model.warmUp(), model.warmUp(), model.warmUp()]);
     const warming = calls.splice(0);
     await model.run({ x: weft.tensor(new Float32Array(2 * 40 * 8), [2, 40, 8]) });
     return [warming, calls];
@@ -161,6 +161,22 @@ gpuTest("a lost device rejects pending calls, and the model can be loaded again"
   }
   await assertRight(page, "layer");
   assert.equal(await page.evaluate(() => gpuDevices.length), 2);
+});
+
+gpuTest("running out of GPU memory ends the device, and says so", async (page) => {
+  const error = await page.evaluate(async () => {
+    const x = await weft.tensor([1]).to("webgpu");
+    const { popErrorScope } = GPUDevice.prototype;
+    GPUDevice.prototype.popErrorScope = function () {
+      GPUDevice.prototype.popErrorScope = popErrorScope;
+      return popErrorScope.call(this).then(() => new GPUOutOfMemoryError("full"));
+    };
+    return rejection(x.data());
+  });
+  assert.equal(error.kind, "device-unavailable");
+  assert.match(error.message, /was lost: webgpu is out of memory/);
+  await assertRight(page, "layer");
+  assert.equal(await page.evaluate(async () => (await gpuDevices[0].lost).reason), "destroyed");
 });
 
 gpuTest("the kernel cases pass", async (page) => {

@@ -125,7 +125,9 @@ pub fn tasks_for(cost: usize, threads: usize) -> usize {
 
 /// Part `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
 pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
-    let start = |index: usize| index * (total / parts) + index * (total % parts) / parts;
+    // The product can pass 32 bits, which is all that wasm has.
+    let start =
+        |index: usize| index * (total / parts) + (index as u64 * (total % parts) as u64 / parts as u64) as usize;
     start(index)..start(index + 1)
 }
 

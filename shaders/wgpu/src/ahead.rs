@@ -3,10 +3,16 @@
 //! wgpu only creates pipelines synchronously, which holds up the process that also draws the page. So the same
 //! pipelines are first asked for through the browser's own asynchronous call, and wgpu's are then found in its cache.
 
+use std::cell::RefCell;
+use std::sync::Arc;
+
 use js_sys::{Array, JSON, Object, Promise};
 use tensorweft_kernels::Shader;
 use wasm_bindgen::prelude::{JsCast, JsValue, wasm_bindgen};
 use wasm_bindgen_futures::JsFuture;
+
+use crate::pipelines::MAX_PIPELINES;
+use crate::recent::Recent;
 
 /// `GPUShaderStage.COMPUTE`.
 const COMPUTE: u32 = 4;
@@ -24,23 +30,43 @@ extern "C" {
     fn pipeline(device: &Device, descriptor: &JsValue) -> Promise;
 }
 
-/// Compiles each shader, which binds that many storage buffers. The cache keeps them while the result lives.
-/// A failure is not reported, since wgpu's call then meets it too.
-pub(crate) async fn compile(device: &wgpu::Device, shaders: &[(&Shader, usize)]) -> Option<JsValue> {
-    let device: &Device = device.as_webgpu()?.unchecked_ref();
-    let start = |&(shader, buffers): &(&Shader, usize)| {
-        let entry = |binding: usize| {
-            let kind = ["uniform", "storage", "read-only-storage"][binding.min(2)];
-            format!(r#"{{"binding":{binding},"visibility":{COMPUTE},"buffer":{{"type":"{kind}"}}}}"#)
+/// The compilations that have been started, by source. The browser's cache keeps a pipeline while its promise is here.
+#[derive(Default)]
+pub(crate) struct Ahead(RefCell<Recent<Arc<str>, Promise>>);
+
+impl Ahead {
+    /// Waits for each shader, which binds that many storage buffers. A failure is not reported, since wgpu's call then
+    /// meets it too.
+    pub(crate) async fn compile(&self, device: &wgpu::Device, shaders: &[(&Shader, usize)]) {
+        let shared = |&(shader, buffers): &(&Shader, usize)| {
+            let mut started = self.0.borrow_mut();
+            started.get(&shader.source).or_else(|| {
+                let promise = start(device.as_webgpu()?.unchecked_ref(), shader, buffers)?;
+                started.insert(shader.source.clone(), promise.clone());
+                // A call that is cancelled releases nothing.
+                started.shrink_to(MAX_PIPELINES, |_| 1);
+                Some(promise)
+            })
         };
-        let entries = JSON::parse(&format!("[{}]", (0..=buffers).map(entry).collect::<Vec<_>>().join(","))).ok()?;
-        let groups = Array::of1(&device.group_layout(&object(&[("entries", entries)])?));
-        let layout = device.layout(&object(&[("bindGroupLayouts", groups.into())])?);
-        let module = device.module(&object(&[("code", (*shader.source).into())])?);
-        let compute = object(&[("module", module), ("entryPoint", "main".into())])?;
-        Some(device.pipeline(&object(&[("layout", layout), ("compute", compute)])?))
+        _ = JsFuture::from(Promise::all_settled(&shaders.iter().filter_map(shared).collect::<Array>())).await;
+    }
+
+    pub(crate) fn release(&self, shader: &Shader) {
+        self.0.borrow_mut().remove(&shader.source);
+    }
+}
+
+fn start(device: &Device, shader: &Shader, buffers: usize) -> Option<Promise> {
+    let entry = |binding: usize| {
+        let kind = ["uniform", "storage", "read-only-storage"][binding.min(2)];
+        format!(r#"{{"binding":{binding},"visibility":{COMPUTE},"buffer":{{"type":"{kind}"}}}}"#)
     };
-    JsFuture::from(Promise::all_settled(&shaders.iter().filter_map(start).collect::<Array>())).await.ok()
+    let entries = JSON::parse(&format!("[{}]", (0..=buffers).map(entry).collect::<Vec<_>>().join(","))).ok()?;
+    let groups = Array::of1(&device.group_layout(&object(&[("entries", entries)])?));
+    let layout = device.layout(&object(&[("bindGroupLayouts", groups.into())])?);
+    let module = device.module(&object(&[("code", (*shader.source).into())])?);
+    let compute = object(&[("module", module), ("entryPoint", "main".into())])?;
+    Some(device.pipeline(&object(&[("layout", layout), ("compute", compute)])?))
 }
 
 fn object(fields: &[(&str, JsValue)]) -> Option<JsValue> {

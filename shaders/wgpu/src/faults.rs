@@ -28,7 +28,7 @@ impl Faults {
         let (own, slot) = (id.to_string(), fatal.clone());
         device.set_device_lost_callback(move |_, reason| _ = slot.set(lost(&own, reason)));
         let (own, slot) = (id.to_string(), fatal.clone());
-        device.on_uncaptured_error(Arc::new(move |error| _ = slot.set(translate(&own, &error))));
+        device.on_uncaptured_error(Arc::new(move |error| _ = slot.set(lost(&own, translate(&own, &error).message()))));
         Self { id: id.into(), fatal, awaited: Mutex::default() }
     }
 
@@ -49,7 +49,8 @@ impl Faults {
 
     /// Runs `work`, and fails if a wgpu call in it did.
     pub(crate) fn checked<T>(&self, device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
-        self.healthy()?;
+        // A browser would keep the memory of a device that has failed, which its successor needs.
+        self.healthy().inspect_err(|_| IN_BROWSER.then(|| device.destroy()).unwrap_or_default())?;
         // Memory is asked about first, since a failed allocation makes the calls after it invalid.
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| device.push_error_scope(filter));
@@ -85,14 +86,15 @@ impl Faults {
 
     fn late(&self, error: Option<wgpu::Error>) {
         if let Some(error) = error {
-            _ = self.fatal.set(translate(&self.id, &error));
+            _ = self.fatal.set(lost(&self.id, translate(&self.id, &error).message()));
         }
     }
 }
 
 fn lost(id: &str, reason: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::DeviceUnavailable, format!("the device {id} was lost: {reason}"))
-        .with_help("open the device again; if it is lost again, use a smaller input or another device")
+    Error::new(ErrorKind::DeviceUnavailable, format!("the device {id} was lost: {reason}")).with_help(
+        "open the device, or load the model, again; if it is lost again, use a smaller input or another device",
+    )
 }
 
 fn translate(id: &str, error: &wgpu::Error) -> Error {

@@ -20,6 +20,8 @@ pub(crate) struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) pipelines: Pipelines,
+    #[cfg(target_family = "wasm")]
+    pub(crate) ahead: crate::ahead::Ahead,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
     pub(crate) max_iterations: u64,
     faults: Faults,
@@ -33,6 +35,8 @@ impl Gpu {
         Self {
             faults: Faults::watch(&id, &device),
             pipelines: Pipelines::default(),
+            #[cfg(target_family = "wasm")]
+            ahead: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
             staged: AtomicUsize::new(0),
             unawaited: AtomicUsize::new(0),

@@ -10,7 +10,7 @@ use crate::lock;
 use crate::recent::Recent;
 
 /// A plan holds on to the pipelines that it is using, so this bounds only those kept in case of reuse.
-const MAX_PIPELINES: u64 = 512;
+pub(crate) const MAX_PIPELINES: u64 = 512;
 
 #[derive(Clone)]
 pub(crate) struct Pipeline {
@@ -47,8 +47,12 @@ impl Gpu {
                 missing.push((shader, dispatch.places.len()));
             }
         }
-        let _cached = crate::ahead::compile(&self.device, &missing).await;
-        missing.iter().try_for_each(|&(shader, buffers)| self.pipeline(shader, buffers).map(drop))
+        self.ahead.compile(&self.device, &missing).await;
+        for (shader, buffers) in missing {
+            self.pipeline(shader, buffers)?;
+            self.ahead.release(shader);
+        }
+        Ok(())
     }
 }
 

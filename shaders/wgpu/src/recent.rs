@@ -22,6 +22,11 @@ impl<K: PartialEq, V: Clone> Recent<K, V> {
         self.entries.push((key, value));
     }
 
+    #[cfg(target_family = "wasm")]
+    pub(crate) fn remove(&mut self, key: &K) {
+        self.entries.retain(|(own, _)| own != key);
+    }
+
     /// Forgets entries until the weights of those left come to at most `cap`.
     pub(crate) fn shrink_to(&mut self, cap: u64, weight: impl Fn(&V) -> u64) {
         let mut total = 0;

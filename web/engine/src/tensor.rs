@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use js_sys::Uint8Array;
+use tensorweft_compiler::steps::at_once;
 use tensorweft_graph::{Array, DType, Error, Result, Scalar};
 use tensorweft_runtime::{self as runtime, tensor};
 use wasm_bindgen::prelude::*;
@@ -41,17 +42,18 @@ impl Drop for Tensor {
 impl Tensor {
     /// `bytes` hold elements of `stored`, which become `dtype`. Floats may be rounded, and nothing else may change.
     pub fn from_bytes(bytes: Upload, stored: &str, shape: Vec<usize>, dtype: &str) -> Throws<Tensor> {
-        let (mut array, dtype) = (Array::from_bytes(dtype_named(stored)?, shape, bytes.into())?, dtype_named(dtype)?);
-        if array.dtype() != dtype {
+        let (array, dtype) = (Array::from_bytes(dtype_named(stored)?, shape, bytes.into())?, dtype_named(dtype)?);
+        if array.dtype() != dtype && !dtype.is_float() {
             let exactly = |value: Scalar| (value.as_f64(), value.as_int());
             let changes = |&value: &Scalar| exactly(value.cast(dtype)) != exactly(value);
-            if let Some(value) = array.scalars().filter(|_| !dtype.is_float()).find(changes) {
+            if let Some(value) = array.scalars().find(changes) {
                 let help = "give a dtype that holds it, or make the tensor first and then cast it";
                 return Err(Error::invalid(format!("{value} is not a value of {dtype}")).with_help(help).into());
             }
-            array = Array::from_scalars(dtype, array.shape(), array.scalars())?;
         }
-        Ok(Self::new(tensor::from_array(array))?)
+        let (converts, made) = (array.dtype() != dtype, tensor::from_array(array));
+        // Converted now, so that the source's dtype never reaches a GPU.
+        Ok(Self::new(if converts { tensor::from_array(at_once(tensor::to_array(&made.cast(dtype)))?) } else { made })?)
     }
 
     pub fn shape(&self) -> Throws<Vec<usize>> {

@@ -71,7 +71,7 @@ async function encode(model: Model, rows: number[][]): Promise<Float32Array> {
     if (!states) throw new Error("the model has no output named last_hidden_state");
     return await scope(() => normalize(meanOfTokens(states.cast("f32"), tensor(mask))).data());
   } finally {
-    for (const output of Object.values(outputs)) output.dispose();
+    outputs[Symbol.dispose]();
   }
 }
 
