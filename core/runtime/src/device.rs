@@ -22,7 +22,6 @@ pub struct DeviceHandle {
 }
 
 impl DeviceHandle {
-    #[cfg_attr(target_family = "wasm", expect(clippy::arc_with_non_send_sync))]
     pub fn new(backend: Arc<dyn Backend>, host: Arc<dyn Backend>) -> Self {
         Self { backend, host, expressions: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)) }
     }

@@ -4,6 +4,9 @@
 //! `Outputs`, `Tensor` and their option types are re-exported by `tensorweft` and are public; the free functions and
 //! everything else here are internal.
 
+// In a browser a device belongs to one thread, and the same code still shares it by `Arc`.
+#![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+
 mod cache;
 mod device;
 mod index_bounds;

@@ -50,7 +50,10 @@ impl Faults {
     /// Runs `work`, and fails if a wgpu call in it did.
     pub(crate) fn checked<T>(&self, device: &wgpu::Device, work: impl FnOnce() -> T) -> Result<T> {
         // A browser would keep the memory of a device that has failed, which its successor needs.
-        self.healthy().inspect_err(|_| IN_BROWSER.then(|| device.destroy()).unwrap_or_default())?;
+        if IN_BROWSER && self.fatal.get().is_some() {
+            device.destroy();
+        }
+        self.healthy()?;
         // Memory is asked about first, since a failed allocation makes the calls after it invalid.
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| device.push_error_scope(filter));

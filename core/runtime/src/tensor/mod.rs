@@ -168,7 +168,6 @@ impl Tensor {
         self.0.as_ref().map_err(Error::clone)
     }
 
-    #[cfg_attr(target_family = "wasm", expect(clippy::arc_with_non_send_sync))]
     fn with_state(dtype: DType, shape: Vec<usize>, device: Option<DeviceHandle>, state: State) -> Self {
         Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state) })))
     }

@@ -111,11 +111,12 @@ pub fn affine(cx: &mut Context) -> Step<Value> {
     {
         return invalid(format!("{} does not transform images of size {}", cx.graph.ty(theta), List(&size)));
     }
-    let (wide, shape) = (cx.widen(theta)?, [&size[..1], space, &[rows.clone()]].concat());
+    let rows = [rows];
+    let (wide, shape) = (cx.widen(theta)?, [&size[..1], space, &rows].concat());
     let dtype = cx.graph.dtype(wide);
     let column = |cx: &mut Context, at: usize| -> Step<Value> {
         let column = cx.graph.slice(wide, 2, at.into(), 1, Dim::ONE)?;
-        Ok(cx.graph.reshape(column, &[&size[..1], &vec![Dim::ONE; rank], &[rows.clone()]].concat())?)
+        Ok(cx.graph.reshape(column, &[&size[..1], &vec![Dim::ONE; rank], &rows].concat())?)
     };
     let shift = column(cx, rank)?;
     let mut grid = cx.graph.broadcast(shift, &shape)?;
