@@ -143,7 +143,7 @@ fn everything_unsupported_is_listed_at_once() {
         .node("b = LSTM a")
         .node("w = NonZero b")
         .node_with("c = Cast x", &[int_attribute("to", 17)])
-        .field(1, [blob(3, "fused"), blob(4, "Gelu"), blob(7, "com.microsoft")].concat())
+        .field(1, [blob(3, "fused"), blob(4, "Relu"), blob(7, "com.microsoft")].concat())
         .input("words", 8, "1")
         .field(11, [blob(1, "list"), blob(2, blob(4, []))].concat());
     let error = model.load().unwrap_err();
@@ -153,7 +153,7 @@ fn everything_unsupported_is_listed_at_once() {
   dtype string: input "words"
   op LSTM: node "make_a", node "make_b"
   op NonZero: node "make_w"
-  op com.microsoft.Gelu: node "fused"
+  op com.microsoft.Relu: node "fused"
   sequence type: input "list""#;
     assert_eq!(error.message(), expected);
     assert_error(load(small().file(99)).unwrap_err(), ErrorKind::Unsupported, &["opset 99"]);
