@@ -21,7 +21,10 @@ function inputsOf(name) {
   const inputs = Object.entries(cases(name).cases[0].inputs).map(([input, { dtype, shape, data }]) => {
     const item = data.slice(0, data.length / shape[0]);
     if (dtype !== "i64") return [input, { dtype, shape: [1, ...shape.slice(1)], data: item }];
-    return [input, { dtype, shape: [1, TOKENS], data: Array.from({ length: TOKENS }, (_, at) => item[at % item.length]) }];
+    return [
+      input,
+      { dtype, shape: [1, TOKENS], data: Array.from({ length: TOKENS }, (_, at) => item[at % item.length]) },
+    ];
   });
   return Object.fromEntries(inputs);
 }
@@ -38,7 +41,9 @@ function inChromium(name, threads) {
     const bytes = new Uint8Array(await (await fetch(`/fixtures/${name}/model.onnx`)).arrayBuffer());
     return (await import("/benches/turns.js")).takeTurns(runtimes, bytes, inputs, settings);
   };
-  return withPage({ folders, headers: ISOLATED }, (page) => page.evaluate(inPage, [name, inputsOf(name), { threads, runs }]));
+  return withPage({ folders, headers: ISOLATED }, (page) =>
+    page.evaluate(inPage, [name, inputsOf(name), { threads, runs }]),
+  );
 }
 
 const places = [
@@ -54,8 +59,12 @@ for (const [place, measure] of places) {
     const { device, ownMs, peerMs, speed, ownStartMs, peerStartMs, found, expected } = await measure(name);
     const { rtol, atol } = cases(name);
     const errors = expected.map((value, at) => Math.abs(found[at] - value));
-    if (!errors.every((error, at) => error <= atol + rtol * Math.abs(expected[at]))) throw new Error(`${name} is wrong`);
-    const [run, start] = [[ownMs, peerMs], [ownStartMs, peerStartMs]].map((pair) => pair.map(Math.round));
+    if (!errors.every((error, at) => error <= atol + rtol * Math.abs(expected[at])))
+      throw new Error(`${name} is wrong`);
+    const [run, start] = [
+      [ownMs, peerMs],
+      [ownStartMs, peerStartMs],
+    ].map((pair) => pair.map(Math.round));
     const error = errors.reduce((a, b) => Math.max(a, b)).toExponential(0);
     console.log(`| ${[name, place, device, ...run, `${speed.toFixed(2)}×`, ...start, error].join(" | ")} |`);
   }

@@ -12,12 +12,12 @@ const PIECE_BYTES = 4 << 20;
 /** `begin` keeps its place among the calls around it, so what it uses may be disposed of as soon as this returns. */
 export async function perform<T>(begin: (wasm: Wasm) => Task, signal?: AbortSignal): Promise<T> {
   signal?.throwIfAborted();
-  const begun = new Promise<Task>((resolve, reject) => {
+  const begun = new Promise<Task>((resolve, reject: (error: unknown) => void) => {
     whenRunning(() => {
       try {
         resolve(guard(begin));
       } catch (error) {
-        reject(error as Error);
+        reject(error);
       }
     });
   });
