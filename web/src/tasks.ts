@@ -12,13 +12,10 @@ const PIECE_BYTES = 4 << 20;
 /** `begin` keeps its place among the calls around it, so what it uses may be disposed of as soon as this returns. */
 export async function perform<T>(begin: (wasm: Wasm) => Task, signal?: AbortSignal): Promise<T> {
   signal?.throwIfAborted();
-  const begun = new Promise<Task>((resolve, reject: (error: unknown) => void) => {
+  const begun = new Promise<Task>((resolve) => {
     whenRunning(() => {
-      try {
-        resolve(guard(begin));
-      } catch (error) {
-        reject(error);
-      }
+      // An executor runs at once, and turns a throw into a rejection.
+      resolve(new Promise((made) => made(guard(begin))));
     });
   });
   const [task] = await Promise.all([begun, engine()]);
