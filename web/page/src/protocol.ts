@@ -58,6 +58,7 @@ export interface SelftestReport {
   device_name: string;
   software: boolean;
   tf32: false;
+  failed_checks: [];
   seconds: number;
   passed: number;
   failed: number;

@@ -72,6 +72,7 @@ export function reportOf(model: string, device: DeviceInfo, timing: Timing): Omi
     browser: navigator.userAgent,
     threads: device.limits.threads ?? 1,
     tf32: false,
+    failed_checks: [],
     load_ms: loadMs,
     first_run_ms: warmUps[0],
     warmup_runs: warmUps.length,
