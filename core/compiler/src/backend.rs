@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
+use tensorweft_graph::{Array, Bytes, DType, Error, ErrorKind, Op, Result, Sizes, TensorType, element_count};
 
 use crate::{Kernel, Plan};
 
@@ -54,6 +54,15 @@ pub trait Backend: Shareable {
 
     /// Moves an array to the device.
     fn upload(&self, array: &Array) -> Result<Data>;
+
+    /// Zeros that an update can change in place.
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Data> {
+        let bytes = element_count(shape)? * dtype.size();
+        let zeros = bytemuck::try_zeroed_vec::<u8>(bytes).map_err(|()| {
+            Error::new(ErrorKind::OutOfMemory, format!("the host cannot allocate {} MiB", bytes >> 20))
+        })?;
+        self.upload(&Array::from_bytes(dtype, shape.to_vec(), Bytes::new(zeros))?)
+    }
 
     /// Whether this device's executables can read `data` where it is.
     fn holds(&self, data: &dyn DeviceData) -> bool;

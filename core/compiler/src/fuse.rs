@@ -64,7 +64,10 @@ impl Fusion<'_> {
         producers.into_iter().rev().find_map(|at| {
             let producer = self.kernels[at].as_ref()?;
             let merged = merge(producer, consumer, &self.plan.buffer(producer.output.buffer).len)?;
-            let fits = merged.reads().len() < self.max_buffers && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS);
+            let reads = merged.reads();
+            let fits = reads.len() < self.max_buffers
+                && !reads.contains(&merged.output.buffer)
+                && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS);
             fits.then_some((at, merged))
         })
     }

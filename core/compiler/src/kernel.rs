@@ -13,7 +13,7 @@ use crate::{Access, BufferId, Expr, Term, View};
 ///
 /// That shape has at least one axis, and its positions, in row-major order, are the work's results in row-major order.
 /// Its last axis is the results' last axis (for a reduction, any factor of their number); the leading axes may be
-/// split or merged differently from the work's. A kernel never reads the buffer that it writes. Several kernels may
+/// split or merged differently from the work's. No operand or step reads the buffer that it writes. Several kernels may
 /// write disjoint parts of one buffer, which is how concatenation works. Any size may be zero at run time.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -70,6 +70,33 @@ pub enum Work {
         scale: Real,
         zero_nan: bool,
     },
+    /// `product` is a matmul or a conv whose second operand is the levels. All but its first operand are constants.
+    Quantised {
+        product: Box<Work>,
+        zeros: Access,
+        scales: Access,
+        bits: usize,
+        block: usize,
+    },
+    /// Likewise, but `zero` need not be a constant. The first operand is dense.
+    Integer {
+        product: Box<Work>,
+        zeros: Access,
+        zero: Access,
+    },
+    /// Changes the dense `[a, len, b]` that an earlier kernel has stored in the output. It has no epilogue.
+    Scatter {
+        indices: Access,
+        updates: Access,
+        len: Dim,
+        join: Option<ReduceOp>,
+    },
+    /// `source` ranges over two axes or more.
+    Rank {
+        source: Expr,
+        shape: Vec<Dim>,
+        descending: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,14 +110,14 @@ impl Work {
     /// The elementwise expression that feeds the work, where it takes one.
     pub fn source(&self) -> Option<&Expr> {
         match self {
-            Self::Reduce { source, .. } | Self::Rows { source, .. } => Some(source),
+            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::Rank { source, .. } => Some(source),
             _ => None,
         }
     }
 
     pub(crate) fn source_mut(&mut self) -> Option<&mut Expr> {
         match self {
-            Self::Reduce { source, .. } | Self::Rows { source, .. } => Some(source),
+            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::Rank { source, .. } => Some(source),
             _ => None,
         }
     }
@@ -98,11 +125,23 @@ impl Work {
     /// What the work reads directly rather than through its source.
     pub fn operands(&self) -> Vec<&Access> {
         match self {
-            Self::Map | Self::Reduce { .. } | Self::Rows { .. } => Vec::new(),
+            Self::Map | Self::Reduce { .. } | Self::Rows { .. } | Self::Rank { .. } => Vec::new(),
+            Self::Quantised { product, zeros, scales: last, .. } | Self::Integer { product, zeros, zero: last } => {
+                [product.operands(), vec![zeros, last]].concat()
+            }
+            Self::Scatter { indices, updates, .. } => vec![indices, updates],
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
             Self::Pool { x, .. } => vec![x],
             Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
+        }
+    }
+
+    /// The work itself, or the product inside a quantised one.
+    pub fn product(&self) -> &Self {
+        match self {
+            Self::Quantised { product, .. } | Self::Integer { product, .. } => product,
+            _ => self,
         }
     }
 
@@ -118,6 +157,12 @@ impl Work {
             Self::Conv { .. } => "conv",
             Self::Pool { .. } => "pool",
             Self::Attention { .. } => "attention",
+            Self::Scatter { .. } => "scatter",
+            Self::Rank { .. } => "rank",
+            Self::Quantised { product, .. } if product.name() == "conv" => "quantised_conv",
+            Self::Quantised { .. } => "quantised_matmul",
+            Self::Integer { product, .. } if product.name() == "conv" => "integer_conv",
+            Self::Integer { .. } => "integer_matmul",
         }
     }
 }
@@ -147,7 +192,7 @@ impl Kernel {
     pub fn flops(&self) -> Dim {
         let results = self.output.view.count();
         let from_end = |access: &Access, back: usize| access.view.shape[access.view.shape.len() - back].clone();
-        match &self.work {
+        match self.work.product() {
             Work::MatMul { a, .. } => results * from_end(a, 1) * 2,
             Work::Conv { w, .. } => results * w.view.shape[1..].iter().product::<Dim>() * 2,
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
@@ -157,15 +202,17 @@ impl Kernel {
 
     /// A one-line description for profiles, such as `conv 3x3 64→64 +add+max`.
     pub fn summary(&self) -> String {
-        let detail = match &self.work {
+        let detail = match self.work.product() {
             Work::MatMul { a, b } => format!(" {}×{}", List(&a.view.shape), List(&b.view.shape)),
             Work::Conv { x, w, window, .. } => {
                 format!(" {window} {}→{}", List(&x.view.shape), w.view.shape[0])
             }
             Work::Pool { x, window, .. } => format!(" {window} {}", List(&x.view.shape)),
             Work::Attention { q, .. } => format!(" {}", List(&q.view.shape)),
-            Work::Reduce { shape, .. } | Work::Rows { shape, .. } => format!(" {}", List(shape)),
-            Work::Map => format!(" {}", List(self.shape())),
+            Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {
+                format!(" {}", List(shape))
+            }
+            _ => format!(" {}", List(self.shape())),
         };
         let fused = self.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match step.term {
             Term::Map(op, _) => Some(format!(" +{}", Op::Map(op).name())),
@@ -185,7 +232,9 @@ impl Kernel {
         merge_axes(&mut shape, self.epilogue.views_mut().chain([&mut self.output.view]), &fences);
         match &mut self.work {
             Work::Reduce { source, shape, kept, .. } => *kept = merge_axes(shape, source.views_mut(), &[*kept]),
-            Work::Rows { source, shape, .. } => _ = merge_axes(shape, source.views_mut(), &[shape.len() - 1]),
+            Work::Rows { source, shape, .. } | Work::Rank { source, shape, .. } => {
+                _ = merge_axes(shape, source.views_mut(), &[shape.len() - 1])
+            }
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
 //! Turns a graph into plans: lists of fused kernels over buffers, which a back end makes runnable.
 //!
 //! ```text
-//! graph ─ simplify ─ raise ─ fold affine ─ legalise ─ partition ─ lower (layout) ─ fuse ─ plan
+//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ legalise ─ partition ─ lower (layout) ─ fuse ─ plan
 //! ```
 //!
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
@@ -31,9 +31,9 @@ use tensorweft_graph::{Graph, Result};
 /// Optimises `graph` and cuts it into stages, one unless some op must run on `host`.
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
-    let mut graph = passes::simplify(graph)?;
+    let mut graph = passes::settle_weights(passes::simplify(passes::raise_quantised(graph, device)?)?)?;
     if fuse {
-        graph = passes::fold_affine(passes::raise(graph)?)?;
+        graph = passes::share_heads(passes::fold_affine(passes::raise(graph)?)?)?;
     }
     let graph = passes::simplify(passes::legalise(graph, device)?)?;
     let plan = |graph: Graph, on_host: bool| match on_host {

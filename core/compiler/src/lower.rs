@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, Value, inverse_permutation};
+use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
 
 use crate::layout::memory_order;
 use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, RowOp, Term, View, Work};
@@ -120,6 +120,12 @@ impl Lowering<'_> {
                 self.emit(work, Expr::of(dtype, Term::Result), shape, &order)
             }
             Op::Concat { axis } => self.concat(&operands, *axis, shape),
+            Op::Update { axis, start } => {
+                let (whole, part) = (self.stored(node.inputs[0]), &operands[1]);
+                let view = whole.view.slice(*axis, start, 1, &part.view.shape[*axis]);
+                self.store(Work::Map, Expr::of(dtype, part.term()), Access { view, ..whole });
+                operands[0].clone()
+            }
             Op::Scan(op) => self.rows(RowOp::Scan(*op), &operands[0]),
             Op::Anchor(anchor) => self.anchor(anchor, node),
         }
@@ -132,13 +138,38 @@ impl Lowering<'_> {
             Anchor::Norm { kind, epsilon } => {
                 return self.rows(RowOp::Norm { kind, epsilon }, &self.placed[&inputs[0]].clone());
             }
-            Anchor::MatMul => {
-                let (a, b) = (self.stored(inputs[0]), self.stored(inputs[1]));
-                let (a, b) = as_one_product(&a, &b).unwrap_or((a, b));
-                Work::MatMul { a, b }
+            Anchor::MatMul | Anchor::Conv { .. } => {
+                let weights = self.stored(inputs[1]);
+                self.product(anchor, inputs[0], weights)
             }
-            Anchor::Conv { window, groups } => {
-                Work::Conv { x: self.dense(inputs[0]), w: self.stored(inputs[1]), window, groups }
+            Anchor::Quantised { product, bits, block } => {
+                let [levels, zeros, scales] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
+                Work::Quantised {
+                    product: Box::new(self.product(&product, inputs[0], levels)),
+                    zeros,
+                    scales,
+                    bits,
+                    block,
+                }
+            }
+            Anchor::Integer { product } => {
+                let [levels, zeros, zero] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
+                let product = match *product {
+                    Anchor::MatMul => Work::MatMul { a: self.dense(inputs[0]), b: levels },
+                    _ => self.product(&product, inputs[0], levels),
+                };
+                Work::Integer { product: Box::new(product), zeros, zero }
+            }
+            Anchor::Scatter { join } => {
+                let [indices, updates] = [1, 2].map(|operand| self.stored(inputs[operand]));
+                let (output, dtype) = (self.copy(inputs[0]), node.ty.dtype);
+                let work = Work::Scatter { indices, updates, len: node.ty.shape[1].clone(), join };
+                self.store(work, Expr::of(dtype, Term::Result), output.clone());
+                return Placed { origin: Origin::Buffer(output.buffer), dtype, view: output.view };
+            }
+            Anchor::Rank { descending, .. } => {
+                let x = &self.placed[&inputs[0]];
+                Work::Rank { source: Expr::of(x.dtype, x.term()), shape: x.view.shape.clone(), descending }
             }
             Anchor::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
             Anchor::Attention { scale, zero_nan } => {
@@ -148,6 +179,15 @@ impl Lowering<'_> {
         };
         let order: Vec<usize> = (0..node.ty.shape.len()).collect();
         self.emit(work, Expr::of(node.ty.dtype, Term::Result), &node.ty.shape, &order)
+    }
+
+    fn product(&mut self, product: &Anchor, x: Value, weights: Access) -> Work {
+        if let Anchor::Conv { window, groups } = product.clone() {
+            return Work::Conv { x: self.dense(x), w: weights, window, groups };
+        }
+        let a = self.stored(x);
+        let (a, b) = as_one_product(&a, &weights).unwrap_or((a, weights));
+        Work::MatMul { a, b }
     }
 
     fn rows(&mut self, op: RowOp, x: &Placed) -> Placed {
@@ -188,6 +228,15 @@ impl Lowering<'_> {
             Term::Load(access) => access,
             _ => self.dense(value),
         }
+    }
+
+    /// Like [`Lowering::stored`], but a repeated number stays a constant.
+    fn weight(&mut self, value: Value) -> Access {
+        let Placed { origin: Origin::Literal(bits), dtype, view } = self.placed[&value].clone() else {
+            return self.stored(value);
+        };
+        let number = Array::scalar(dtype, Scalar::from_bits(dtype, bits));
+        Access { buffer: self.buffer(dtype, &[], Role::Constant(number)), view }
     }
 
     /// The value in row-major order, from the start of a buffer.

@@ -20,7 +20,7 @@ pub struct Buffer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
-    /// The input at this position.
+    /// The input at this position. An update writes to it.
     Input(usize),
     /// A weight. A back end that has copied it calls `release` on its bytes and drops it.
     Constant(Array),

@@ -4,10 +4,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan};
-use tensorweft_graph::{Array, DType, Error, Op, Result, Storage, TensorType};
+use tensorweft_graph::{Anchor, Array, DType, Error, Op, Result, Storage, TensorType};
 
 use crate::block::Block;
 use crate::executable::Loaded;
+use crate::mutable::Mutable;
 use crate::pool::Pool;
 use crate::simd::{Portable, Simd};
 use crate::{Isa, Options};
@@ -70,6 +71,7 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn placement(&self, op: &Op, _: &[&TensorType], result: &TensorType) -> Placement {
         match (op, result.dtype) {
+            (Op::Anchor(Anchor::Scatter { .. } | Anchor::Rank { .. } | Anchor::Integer { .. }), _) => Placement::Native,
             (Op::Anchor(_), DType::F16 | DType::BF16) => Placement::Widened,
             (Op::Anchor(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
             _ => Placement::Native,
@@ -92,7 +94,11 @@ impl<S: Simd> Backend for Cpu<S> {
         crate::weights::aligned(array).map(Data::Host)
     }
 
-    fn holds(&self, _: &dyn DeviceData) -> bool {
-        false
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Data> {
+        Mutable::zeros(dtype, shape)
+    }
+
+    fn holds(&self, data: &dyn DeviceData) -> bool {
+        Mutable::of(data).is_some()
     }
 }

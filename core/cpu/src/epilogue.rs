@@ -92,7 +92,7 @@ impl Epilogue {
 }
 
 /// The one step that reads step `value`, if it is a binary map with something else: its position, op and other operand.
-fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
+pub fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
     let mut users = expr.steps.iter().enumerate().filter(|(_, step)| step.term.operands().contains(&value));
     let (Some((position, step)), None) = (users.next(), users.next()) else { return None };
     match &step.term {

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tensorweft_compiler::memory::{Arena, Liveness};
@@ -14,6 +14,7 @@ use crate::backend::Machine;
 use crate::block::{Block, CACHE_LINE};
 use crate::context::{Context, Shared};
 use crate::kernels::{self, Bound};
+use crate::mutable::Mutable;
 use crate::simd::Simd;
 use crate::weights::{Weights, aligned};
 
@@ -25,6 +26,8 @@ pub struct Loaded<S> {
     machine: Arc<Machine>,
     plan: Plan,
     weights: Weights,
+    /// The positions of the inputs that kernels write.
+    updated: Vec<usize>,
     liveness: Liveness,
     /// The most recently used is last.
     instances: Mutex<Vec<Arc<Instance<S>>>>,
@@ -41,10 +44,44 @@ struct Instance<S> {
     workspace_bytes: usize,
 }
 
+/// An input, for the length of a run.
+enum Held<'a> {
+    Read(Array),
+    Copied(Block),
+    Locked(MutexGuard<'a, Block>),
+}
+
+impl<'a> Held<'a> {
+    fn new(input: &'a Data, updated: bool) -> Result<Self> {
+        match input {
+            Data::Host(array) if updated => {
+                let mut copy = Block::new(array.bytes().len())?;
+                copy.bytes_mut().copy_from_slice(array.bytes());
+                Ok(Self::Copied(copy))
+            }
+            Data::Host(array) => aligned(array).map(Self::Read),
+            Data::Device(data) => Mutable::of(&**data)
+                .map(|own| Self::Locked(own.lock()))
+                .ok_or_else(|| Error::invalid("the CPU was given a tensor that is on another device")),
+        }
+    }
+
+    fn bytes(&mut self) -> Shared<'_, u8> {
+        match self {
+            Self::Read(array) => Shared::read_only(array.bytes()),
+            Self::Copied(block) => Shared::new(block.bytes_mut()),
+            Self::Locked(block) => Shared::new(block.bytes_mut()),
+        }
+    }
+}
+
 impl<S: Simd> Loaded<S> {
     pub async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
         let weights = Weights::pack(simd, &machine.pool, &mut plan).await?;
-        Ok(Self { simd, machine, weights, liveness: Liveness::of(&plan), plan, instances: Mutex::default() })
+        let written = plan.kernels.iter().map(|kernel| &plan.buffer(kernel.output.buffer).role);
+        let updated =
+            written.filter_map(|role| if let Role::Input(position) = role { Some(*position) } else { None }).collect();
+        Ok(Self { simd, machine, weights, updated, liveness: Liveness::of(&plan), plan, instances: Mutex::default() })
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance<S>>> {
@@ -66,9 +103,10 @@ impl<S: Simd> Loaded<S> {
             _ => Ok(element_count(&[buffer.len.size_at(sizes)?])?.saturating_mul(buffer.dtype.size())),
         });
         let buffer_bytes = buffers.collect::<Result<_>>()?;
-        let kernels = self.plan.kernels.iter().zip(&self.weights.starts);
-        let kernels: Vec<_> =
-            kernels.map(|(kernel, &packed)| kernels::bind(kernel, packed, sizes)).collect::<Result<_>>()?;
+        let kernels = self.plan.kernels.iter().zip(&self.weights.packed);
+        let kernels: Vec<_> = kernels
+            .map(|(kernel, packed)| kernels::bind(&self.plan, kernel, packed.as_ref(), sizes))
+            .collect::<Result<_>>()?;
         let workspace = kernels.iter().flatten().map(|kernel| kernel.workspace()).max().unwrap_or(0);
         Ok(Instance {
             sizes: sizes.clone(),
@@ -83,11 +121,10 @@ impl<S: Simd> Loaded<S> {
     /// `mark` is called before the first kernel and after each.
     fn execute(&self, sizes: &Sizes, inputs: &[Data], mut mark: impl FnMut()) -> Result<Vec<Data>> {
         let instance = self.instance(sizes)?;
-        let on_host = |input: &Data| match input {
-            Data::Host(array) => aligned(array),
-            Data::Device(_) => Err(Error::invalid("the CPU was given a tensor that is on another device")),
-        };
-        let inputs = inputs.iter().map(on_host).collect::<Result<Vec<_>>>()?;
+        let held =
+            inputs.iter().enumerate().map(|(position, input)| Held::new(input, self.updated.contains(&position)));
+        let mut held = held.collect::<Result<Vec<_>>>()?;
+        let inputs: Vec<Shared<u8>> = held.iter_mut().map(Held::bytes).collect();
         let shapes = || self.plan.outputs.iter().zip(&instance.output_shapes);
         let allocate = |(ty, shape): (&TensorType, &Vec<usize>)| Block::new(element_count(shape)? * ty.dtype.size());
         let mut outputs = shapes().map(allocate).collect::<Result<Vec<_>>>()?;
@@ -98,7 +135,7 @@ impl<S: Simd> Loaded<S> {
             let (arena, workspace) =
                 (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..instance.workspace_bytes]));
             let locate = |index: usize| match &self.plan.buffers[index].role {
-                Role::Input(position) => Shared::read_only(inputs[*position].bytes()),
+                Role::Input(position) => inputs[*position],
                 Role::Constant(array) => Shared::read_only(array.bytes()),
                 Role::Temporary => arena.part(instance.arena.offsets[index], instance.buffer_bytes[index]),
                 Role::Output(position) => written[*position],
@@ -107,9 +144,9 @@ impl<S: Simd> Loaded<S> {
             let buffers: Vec<Shared<u8>> = (0..self.plan.buffers.len()).map(locate).collect();
             mark();
             for (kernel, bound) in self.plan.kernels.iter().zip(&instance.kernels) {
-                let (pool, packed) = (&self.machine.pool, self.weights.packed());
-                // SAFETY: a kernel writes a temporary or an output, which this run owns, and the memory plan keeps it
-                // apart from every buffer that is alive.
+                let (pool, packed) = (&self.machine.pool, self.weights.floats());
+                // SAFETY: a kernel writes a temporary, an output or an updated input, which this run owns, and the memory
+                // plan keeps it apart from every buffer that is alive.
                 let context = unsafe { Context::new(self.simd, pool, packed, &buffers, kernel.output.buffer) };
                 bound.iter().for_each(|bound| bound.run(&context, workspace));
                 mark();
@@ -142,7 +179,7 @@ impl<S: Simd> Executable for Loaded<S> {
         let held: usize = held.map(|(_, bytes)| bytes).sum();
         Ok(Report {
             launches: launches.collect::<Result<_>>()?,
-            peak_bytes: held + size_of_val(self.weights.packed()) + instance.arena.bytes + instance.workspace_bytes,
+            peak_bytes: held + self.weights.byte_len + instance.arena.bytes + instance.workspace_bytes,
         })
     }
 }

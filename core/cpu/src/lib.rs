@@ -14,6 +14,7 @@ mod kernels;
 #[cfg(target_family = "wasm")]
 pub mod lent;
 mod math;
+mod mutable;
 mod options;
 mod pool;
 mod simd;

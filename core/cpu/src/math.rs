@@ -84,6 +84,15 @@ pub fn min(a: f32, b: f32) -> f32 {
     if a < b || a.is_nan() { a } else { b }
 }
 
+/// The f16 with these bits.
+#[inline(always)]
+pub fn from_half(half: u16) -> f32 {
+    let (size, sign) = (u32::from(half & 0x7fff), u32::from(half & 0x8000) << 16);
+    let normal = (size << 13) + if size < 0x7c00 { 0x3800_0000 } else { 0x7000_0000 };
+    let subnormal = (size as i32 as f32 / (1 << 24) as f32).to_bits();
+    f32::from_bits(if size < 0x400 { subnormal } else { normal } | sign)
+}
+
 #[cfg(test)]
 mod tests {
     use tensorweft_graph::{DType, MapOp, Scalar};

@@ -3,22 +3,34 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{BufferId, Plan, Role, Term, Work};
+use tensorweft_compiler::{Access, BufferId, Plan, Role, Term, Work};
 use tensorweft_graph::{Array, Bytes, Result, Sizes, Storage};
 
 use crate::block::Block;
 use crate::context::{Shared, share, tasks_for};
-use crate::gemm::Panels;
+use crate::gemm::bytes::ByteWeights;
+use crate::gemm::{Levels, Panels, Stored};
+use crate::kernels::windows::taps_in_segment;
 use crate::kernels::{right_matrices, winograd};
 use crate::pool::Pool;
 use crate::simd::Simd;
 
 pub struct Weights {
     block: Block,
-    /// By kernel: where its panels start, if they were packed.
-    pub starts: Vec<Option<usize>>,
+    /// By kernel: its second operand, if that was packed.
+    pub packed: Vec<Option<Packed>>,
+    pub byte_len: usize,
+}
+
+#[derive(Clone)]
+pub enum Packed {
+    /// Panels that start here among [`Weights::floats`].
+    Floats(usize),
+    Levels(Arc<Levels>),
+    Bytes(Arc<ByteWeights>),
 }
 
 /// One constant operand to lay out, in `units` of `unit_len` floats that threads can share.
@@ -52,8 +64,9 @@ impl Weights {
     pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan) -> Result<Self> {
         let (mut jobs, mut placed, mut total) = (Vec::new(), HashMap::new(), 0usize);
         let mut place = |work: &Work| {
-            let (access, batch_axes) =
-                right_matrices(work).filter(|(access, _)| plan.constant(access.buffer).is_some())?;
+            let is_float_weight =
+                |(access, _): &(Access, usize)| work == work.product() && plan.constant(access.buffer).is_some();
+            let (access, batch_axes) = right_matrices(work).filter(is_float_weight)?;
             // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
             let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
             let (buffer, winograd) = (access.buffer, winograd::suits(work));
@@ -66,8 +79,10 @@ impl Weights {
                 start
             }))
         };
-        let starts: Vec<Option<usize>> = plan.kernels.iter().map(|kernel| place(&kernel.work)).collect();
-        let reads = reads_at_run_time(plan, &starts);
+        let mut kinds: Vec<Option<Packed>> =
+            plan.kernels.iter().map(|kernel| place(&kernel.work).map(Packed::Floats)).collect();
+        let small_bytes = pack_quantised(simd, pool, plan, &mut kinds).await?;
+        let reads = reads_at_run_time(plan, &kinds);
 
         let mut block = Block::new(total.saturating_mul(size_of::<f32>()))?;
         let packed = Shared::new(block.bytes_mut()).cast::<f32>();
@@ -82,16 +97,71 @@ impl Weights {
             }
         }
         for (buffer, read) in plan.buffers.iter_mut().zip(reads) {
-            if let (Role::Constant(array), Read::Loaded) = (&mut buffer.role, read) {
-                *array = aligned(array)?;
+            match (&mut buffer.role, read) {
+                (Role::Constant(array), Read::Loaded) => *array = aligned(array)?,
+                (Role::Constant(_), Read::Never) => buffer.role = Role::Unused,
+                _ => {}
             }
         }
-        Ok(Self { block, starts })
+        Ok(Self { byte_len: block.bytes().len() + small_bytes, block, packed: kinds })
     }
 
-    pub fn packed(&self) -> &[f32] {
+    pub fn floats(&self) -> &[f32] {
         bytemuck::cast_slice(self.block.bytes())
     }
+}
+
+/// Fills in the weights of quantised kernels, and returns their size.
+async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut [Option<Packed>]) -> Result<usize> {
+    let (mut done, mut bytes) = (HashMap::new(), 0);
+    for (work, packed) in
+        plan.kernels.iter().map(|kernel| &kernel.work).zip(packed).filter(|(work, _)| *work != work.product())
+    {
+        let (levels, operands) = (right_matrices(work).expect("the work is a product").0, work.operands());
+        let stored = |access: &Access| Stored::new(plan, access);
+        let run = match work.product() {
+            Work::Conv { w, window, .. } => &w.view.shape[w.view.shape.len() - 1] * taps_in_segment(window, 1),
+            _ => levels.view.shape[0].clone(),
+        };
+        let (form, scales) = if let Work::Quantised { bits, block, scales, .. } = work {
+            ([*bits, *block], Some(scales))
+        } else {
+            ([8, run.size_at(&Sizes::new())?], None)
+        };
+        let key = (levels.clone(), operands[2], scales, form);
+        if !done.contains_key(&key) {
+            pause().await;
+            let own = match scales {
+                Some(scales) => {
+                    let own = Levels::pack::<S>(
+                        pool,
+                        &[stored(&levels)?, stored(operands[2])?, stored(scales)?],
+                        form[0],
+                        form[1],
+                    )?;
+                    bytes += own.byte_len();
+                    Packed::Levels(own.into())
+                }
+                None => {
+                    let own = ByteWeights::pack(simd, pool, &[stored(&levels)?, stored(operands[2])?], form[1])?;
+                    bytes += own.byte_len();
+                    Packed::Bytes(own.into())
+                }
+            };
+            done.insert(key.clone(), own);
+        }
+        *packed = Some(done[&key].clone());
+    }
+    Ok(bytes)
+}
+
+/// `count` parts of `len` words, which threads share out and `fill`.
+pub fn filled(pool: &Pool, count: usize, len: usize, fill: impl Fn(usize, &mut [u32]) + Sync) -> Result<Block> {
+    let mut block = Block::new(count.saturating_mul(len).saturating_mul(size_of::<u32>()))?;
+    let words = Shared::new(block.bytes_mut()).cast::<u32>();
+    // SAFETY: each part belongs to one task.
+    pool.for_each(count, &|part| fill(part, unsafe { words.part(part * len, len).as_mut_slice() }));
+    Ok(block)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,11 +173,17 @@ enum Read {
 }
 
 /// By buffer, given which kernels have their second operand packed.
-fn reads_at_run_time(plan: &Plan, packed: &[Option<usize>]) -> Vec<Read> {
+fn reads_at_run_time(plan: &Plan, packed: &[Option<Packed>]) -> Vec<Read> {
     let mut reads = vec![Read::Never; plan.buffers.len()];
     for (kernel, packed) in plan.kernels.iter().zip(packed) {
         let operands = kernel.work.operands().into_iter().enumerate();
-        let operands = operands.filter(|&(position, _)| position != 1 || packed.is_none());
+        let taken = match packed {
+            None => 0..0,
+            Some(Packed::Floats(_)) => 1..2,
+            Some(Packed::Bytes(_)) => 1..3,
+            Some(Packed::Levels(_)) => 1..4,
+        };
+        let operands = operands.filter(|(position, _)| !taken.contains(position));
         let steps = kernel.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match &step.term {
             Term::Gather { base, .. } => Some((base, Read::OnlyGathered)),
             term => Some((term.access()?, Read::Loaded)),

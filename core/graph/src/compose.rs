@@ -106,7 +106,12 @@ impl Graph {
     }
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
-        if self.dtype(x) == dtype { Ok(x) } else { self.push(Op::Map(MapOp::Cast(dtype)), &[x]) }
+        match self.dtype(x) {
+            from if from == dtype => Ok(x),
+            _ if dtype.is_storage() => self.pack(x, dtype, Default::default()),
+            from if from.is_storage() => self.unpack(x).and_then(|x| self.cast(x, dtype)),
+            _ => self.push(Op::Map(MapOp::Cast(dtype)), &[x]),
+        }
     }
 
     /// Folds `axes`, given in any order, and keeps them with size 1.
@@ -197,6 +202,24 @@ impl Graph {
         self.reshape(taken, &result)
     }
 
+    /// `data` with `updates` put along `axis` at `indices`, as [`Anchor::Scatter`] does. All three have one shape but
+    /// for that axis.
+    pub fn scatter(&mut self, operands: [Value; 3], axis: usize, join: Option<ReduceOp>) -> Result<Value> {
+        let mut flat = Vec::new();
+        for x in operands {
+            let (outer, inner) = self.shape(x).split_at(self.axis(x, axis as i64)?);
+            flat.push(self.reshape(x, &[outer.iter().product(), inner[0].clone(), inner[1..].iter().product()])?);
+        }
+        flat[1] = self.cast(flat[1], DType::I64)?;
+        let scattered = self.push(Op::Anchor(Anchor::Scatter { join }), &flat)?;
+        self.reshape(scattered, &self.shape(operands[0]).to_vec())
+    }
+
+    /// The positions of the first `count` elements along `axis`, in the order of [`Anchor::Rank`].
+    pub fn rank_along(&mut self, x: Value, axis: usize, count: Dim, descending: bool) -> Result<Value> {
+        self.along(Op::Anchor(Anchor::Rank { count, descending }), x, axis)
+    }
+
     /// NumPy's `matmul`: vectors are promoted, and batch axes broadcast.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         let (a_shape, b_shape) = (self.shape(a).to_vec(), self.shape(b).to_vec());
@@ -249,16 +272,20 @@ impl Graph {
         self.channels_last(Anchor::Pool { op, window }, &[x])
     }
 
-    /// Wraps an anchor in permutations. They are views, and those between two anchors cancel.
-    fn channels_last(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Value> {
+    /// Wraps an anchor in permutations. They are views, and those between two anchors cancel. Operands after the
+    /// second stay as they are.
+    pub fn channels_last(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Value> {
         let rank = self.rank(operands[0]);
-        if rank < 3 || operands.iter().any(|&x| self.rank(x) != rank) {
+        if rank < 3 || operands.iter().take(2).any(|&x| self.rank(x) != rank) {
             let types = operands.iter().map(|&x| self.ty(x).to_string()).collect::<Vec<_>>().join(" and ");
             let name = Op::Anchor(anchor).name();
             return Err(Error::invalid(format!("{name} of {types}: each needs batch, channel and spatial axes")));
         }
         let order: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
-        let operands = operands.iter().map(|&x| self.permute(x, &order)).collect::<Result<Vec<_>>>()?;
+        let mut operands = operands.to_vec();
+        for x in operands.iter_mut().take(2) {
+            *x = self.permute(*x, &order)?;
+        }
         let result = self.push(Op::Anchor(anchor), &operands).map_err(|error| error.at("with channels last"))?;
         self.permute(result, &inverse_permutation(&order))
     }

@@ -1,12 +1,26 @@
 //! What each anchor means, in simpler ops. This is the anchor's test oracle and its fallback.
 
 use crate::MapOp::{Add, Div, Exp, IsNan, Less, Mul, Select, Sqrt, Sub};
-use crate::{Anchor, Dim, Graph, MASKED, NormKind, ReduceOp, Result, Scalar, Value, Window};
+use crate::{Anchor, Dim, Graph, MASKED, NormKind, Op, ReduceOp, Result, Scalar, Value, Window};
 
 impl Graph {
-    /// Builds `anchor` over `operands`, which must fit it, from primitives, matmul and softmax.
+    /// Builds `anchor` over `operands`, which must fit it, from primitives and simpler anchors.
     pub fn decompose(&mut self, anchor: &Anchor, operands: &[Value]) -> Result<Value> {
         let dtype = self.dtype(operands[0]);
+        match (anchor, operands) {
+            (Anchor::Scatter { join }, &[data, indices, updates]) => {
+                return self.scatter_by_search([data, indices, updates], *join);
+            }
+            (Anchor::Rank { count, descending }, &[x]) => return self.rank_by_counting(x, count, *descending),
+            (Anchor::Quantised { product, bits, block }, &[x, levels, zeros, scales]) => {
+                let weights = self.dequantised(product, [levels, zeros, scales], *bits, *block)?;
+                return self.push(Op::Anchor((**product).clone()), &[x, weights]);
+            }
+            (Anchor::Integer { product }, &[x, levels, zeros, zero]) => {
+                return self.integer_in_parts(product, [x, levels, zeros, zero]);
+            }
+            _ => {}
+        }
         let wide = operands.iter().map(|&x| self.cast(x, dtype.accumulator())).collect::<Result<Vec<_>>>()?;
         let x = wide[0];
         let last = self.rank(x) - 1;
@@ -58,12 +72,13 @@ impl Graph {
                 let deviation = self.map(Sqrt, &[variance])?;
                 self.map(Div, &[centred, deviation])?
             }
+            _ => unreachable!("{anchor:?} does not take these operands"),
         };
         self.cast(result, dtype)
     }
 
     /// What the window sees at each position of `x[n, space.., c]`, as `[n, positions.., taps, c]`.
-    fn patches(&mut self, x: Value, window: &Window, fill: Scalar) -> Result<Value> {
+    pub fn patches(&mut self, x: Value, window: &Window, fill: Scalar) -> Result<Value> {
         let fill = self.scalar(self.dtype(x), fill);
         let mut padded = x;
         for (axis, &(before, after)) in window.pads.iter().enumerate() {

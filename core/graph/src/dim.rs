@@ -57,6 +57,15 @@ impl Dim {
         }
     }
 
+    /// The name of each symbol in the dim, as often as it appears.
+    pub fn symbols(&self) -> Vec<Arc<str>> {
+        let names = self.terms().into_keys().flatten().flat_map(|factor| match factor {
+            Factor::Symbol(name) => vec![name],
+            Factor::Quotient(a, b) => [a.symbols(), b.symbols()].concat(),
+        });
+        names.collect()
+    }
+
     /// Whether the dim is provably at least zero, whatever its symbols are.
     pub fn is_non_negative(&self) -> bool {
         self.terms().iter().all(|(factors, &coefficient)| {

@@ -35,9 +35,36 @@ pub enum DType {
     F32,
     /// `f64`.
     F64,
+    /// A 2-bit unsigned integer. This and all that follow are [storage types](DType::is_storage).
+    U2,
+    /// A 2-bit signed integer.
+    I2,
+    /// A 4-bit unsigned integer.
+    U4,
+    /// A 4-bit signed integer.
+    I4,
+    /// A 4-bit float, with neither infinity nor NaN.
+    F4E2M1,
+    /// An 8-bit float without infinity.
+    F8E4M3Fn,
+    /// An 8-bit float without infinity or negative zero.
+    F8E4M3FnUz,
+    /// An 8-bit float: the upper half of an `f16`.
+    F8E5M2,
+    /// An 8-bit float with the range of an `f16`, without infinity or negative zero.
+    F8E5M2FnUz,
+    /// A power of two, as the scales of microscaling formats are.
+    F8E8M0,
 }
 
 impl DType {
+    #[doc(hidden)]
+    pub const STORAGE: &[DType] = {
+        use DType::*;
+        &[U2, I2, U4, I4, F4E2M1, F8E4M3Fn, F8E4M3FnUz, F8E5M2, F8E5M2FnUz, F8E8M0]
+    };
+
+    /// All but the storage types.
     #[doc(hidden)]
     pub const ALL: &[DType] = {
         use DType::*;
@@ -47,11 +74,17 @@ impl DType {
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
             Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
+            _ => 1,
         }
+    }
+
+    /// Whether this type of 8 bits or fewer is only for keeping values: they can be rearranged and cast, and take no
+    /// arithmetic. Each takes a byte. Such a type is none of float, integer and signed.
+    pub const fn is_storage(self) -> bool {
+        self as u8 > Self::F64 as u8
     }
 
     /// Whether this is a floating-point type.
@@ -61,12 +94,12 @@ impl DType {
 
     /// Whether this is an integer type, signed or not. `Bool` is not.
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Self::Bool)
+        !self.is_float() && !self.is_storage() && !matches!(self, Self::Bool)
     }
 
     /// Whether the type has negative values.
     pub const fn is_signed(self) -> bool {
-        !matches!(self, Self::Bool | Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        self.is_float() || matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
     }
 
     /// The type in which sums and norms of this type are carried out.

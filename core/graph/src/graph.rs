@@ -162,13 +162,10 @@ impl Graph {
 
     /// Builds a graph with the same inputs and outputs, leaving out dead nodes. `rule` gets the new graph, a node of
     /// this one, and where the earlier nodes went. It returns the node's replacement, or `None` to keep it.
-    pub fn rewrite(&self, mut rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>) -> Result<Graph> {
-        let mut new = Graph { guards: self.guards.clone(), ..Graph::default() };
+    pub fn rewrite(&self, rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>) -> Result<Graph> {
+        let mut new = Graph::new();
         let inputs: Vec<Value> = self.inputs.iter().map(|&input| new.input(self.ty(input).clone())).collect();
-        new.outputs = self.replay(&mut new, &inputs, |new, value, moved| {
-            new.label = self.node(value).label.clone();
-            rule(new, value, moved)
-        })?;
+        new.outputs = self.replay(&mut new, &inputs, rule)?;
         Ok(new)
     }
 
@@ -177,15 +174,18 @@ impl Graph {
         other.replay(self, inputs, |_, _, _| Ok(None))
     }
 
-    fn replay(
+    /// Like [`Graph::rewrite`], into a graph with inputs of its own, of which `inputs` stand for this one's.
+    pub fn replay(
         &self,
         into: &mut Graph,
         inputs: &[Value],
         mut rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>,
     ) -> Result<Vec<Value>> {
         let uses = self.use_counts();
+        self.guards.iter().for_each(|guard| _ = into.guard(guard.clone()));
         let mut moved = Moved(vec![None; self.nodes.len()]);
         for (value, node) in self.nodes().filter(|(value, _)| uses[value.index()] > 0) {
+            into.label = node.label.clone();
             moved.0[value.index()] = Some(match node.op {
                 Op::Input(position) => inputs[position],
                 _ => rule(into, value, &moved)

@@ -95,6 +95,39 @@ impl Graph {
                 self.same_but_for(&data.shape, &indices.shape, Some(*axis))?;
                 like(data, indices.shape.clone())
             }
+            (Op::Update { axis, start }, [whole, part]) => {
+                has_axis(whole, *axis)?;
+                same_dtype(types)?;
+                self.same_but_for(&whole.shape, &part.shape, Some(*axis))?;
+                let end = start + &part.shape[*axis];
+                let inside = self.assume_at_most(&Dim::ZERO, start) && self.assume_at_most(&end, &whole.shape[*axis]);
+                check(inside, || format!("positions {start} to {end} lie outside axis {axis}")).map(|()| whole.clone())
+            }
+            (Op::Anchor(Anchor::Scatter { join }), [data, indices, updates]) if data.shape.len() == 3 => {
+                same_dtype(&[data.clone(), updates.clone()])?;
+                check(indices.dtype == DType::I64 && *join != Some(ReduceOp::Mean), || "it is not defined".into())?;
+                join.iter().try_for_each(|&op| check_reduction(op, data.dtype))?;
+                self.same_but_for(&data.shape, &indices.shape, Some(1))?;
+                self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
+            }
+            (Op::Anchor(Anchor::Rank { count, .. }), [x]) => {
+                has_axis(x, 0)?;
+                check_reduction(ReduceOp::Max, x.dtype)?;
+                let last = x.shape.len() - 1;
+                check(self.assume_at_most(count, &x.shape[last]), || {
+                    format!("it has fewer than {count} to choose from")
+                })?;
+                Ok(TensorType::new(DType::I64, replaced(&x.shape, last, count.clone())))
+            }
+            (Op::Anchor(Anchor::Quantised { product, bits, block }), [x, levels, zeros, scales]) => {
+                check(x.dtype == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
+                Ok(TensorType::new(DType::F32, self.quantised_shape(product, x, levels, zeros, (*bits, *block))?))
+            }
+            (Op::Anchor(Anchor::Integer { product }), [x, levels, zeros, zero]) => {
+                let fits = matches!(x.dtype, DType::U8 | DType::I8) && *zero == TensorType::new(DType::F32, Vec::new());
+                check(fits, || "it takes u8 or i8, with one zero point".into())?;
+                Ok(TensorType::new(DType::I32, self.quantised_shape(product, x, levels, zeros, (8, usize::MAX))?))
+            }
             (Op::Anchor(anchor), [first, ..]) => {
                 same_dtype(types)?;
                 let integers = matches!(anchor, Anchor::MatMul | Anchor::Conv { .. } | Anchor::Pool { .. });
@@ -114,6 +147,33 @@ impl Graph {
         types.iter().try_for_each(|other| self.same_but_for(&types[0].shape, &other.shape, None))?;
         let dtype = op.result(values[0].dtype).ok_or_else(|| format!("it is not defined for {}", values[0].dtype))?;
         Ok(TensorType::new(dtype, types[0].shape.clone()))
+    }
+
+    fn quantised_shape(
+        &mut self,
+        product: &Anchor,
+        x: &TensorType,
+        levels: &TensorType,
+        zeros: &TensorType,
+        (bits, block): (usize, usize),
+    ) -> Checked<Vec<Dim>> {
+        let (shape, packed) =
+            (levels.known_shape().unwrap_or_default(), matches!(bits, 2 | 4) && levels.dtype == DType::U8);
+        let (per_byte, halves) = (if packed { 8 / bits } else { 1 }, (levels.dtype, bits) == (DType::F16, 16));
+        let (weights, depth, n) = match (product, &shape[..]) {
+            (Anchor::MatMul, &[rows, n]) if packed || bits == levels.dtype.bits() => {
+                (vec![rows * per_byte, n], rows * per_byte, n)
+            }
+            (Anchor::Conv { groups: 1, .. }, [n, rest @ ..]) if bits == 8 => (shape.clone(), rest.iter().product(), *n),
+            _ => return Err("the weights do not fit the product".into()),
+        };
+        let whole_bytes = block > 0 && (block >= depth || block.is_multiple_of(per_byte));
+        check((halves || matches!(levels.dtype, DType::U8 | DType::I8)) && whole_bytes && depth > 0, || {
+            "the levels are not u8 or i8 in whole blocks".into()
+        })?;
+        let expected = TensorType::new(DType::F32, crate::dims(&[depth.div_ceil(block), n]));
+        check(*zeros == expected, || format!("the zero points must be {expected}"))?;
+        self.anchor_shape(product, &[&x.shape, &crate::dims(&weights)])
     }
 
     fn anchor_shape(&mut self, anchor: &Anchor, shapes: &[&[Dim]]) -> Checked<Vec<Dim>> {

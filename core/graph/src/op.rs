@@ -44,6 +44,12 @@ pub enum Op {
     Gather {
         axis: usize,
     },
+    /// Writes the second operand into the first, from `start` along `axis`. The first is an input that the caller
+    /// gives up, and is changed in place; nothing else may read the part that is written.
+    Update {
+        axis: usize,
+        start: Dim,
+    },
     Anchor(Anchor),
 }
 
@@ -65,6 +71,21 @@ pub enum Anchor {
     Softmax,
     /// Along the last axis, without scale and shift, which are maps.
     Norm { kind: NormKind, epsilon: Real },
+    /// `data[a, len, b]` with each of `updates[a, count, b]` put at its i64 of `indices[a, count, b]`, or joined to what
+    /// is there. Of those put at one place the last stays. A negative index counts from the end, and an update whose
+    /// index is out of range is left out.
+    Scatter { join: Option<ReduceOp> },
+    /// The i64 positions of the `count` least, or greatest, elements along the last axis, in order. NaN is greater than
+    /// any number, and equal elements keep their order.
+    Rank { count: Dim, descending: bool },
+    /// A `product` of f32 `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
+    /// matmul of two matrices, or a conv of one group. `zeros` and `scales` are f32 `[blocks, n]`, with a row for each
+    /// `block` of the depth. `levels` are u8 or i8; for a matmul they may have 4 or 2 `bits`, and then each byte
+    /// holds neighbours along the depth, the first in its low bits. A block is whole bytes. With 16 bits they are f16.
+    Quantised { product: Box<Anchor>, bits: usize, block: usize },
+    /// The exact i32 `product` of `x - zero` and `levels - zeros`, for operands `x`, `levels`, `zeros` and `zero`. The
+    /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar.
+    Integer { product: Box<Anchor> },
 }
 
 /// An elementwise op. [`MapOp::apply`] defines each.
@@ -91,6 +112,11 @@ pub enum MapOp {
     /// Logical on bools and bitwise on integers, as are `And`, `Or` and `Xor`.
     Not,
     Cast(DType),
+    /// The same bits as another dtype of their size.
+    Bitcast {
+        from: DType,
+        to: DType,
+    },
     Add,
     Sub,
     Mul,
@@ -113,13 +139,17 @@ pub enum MapOp {
     LessEqual,
     /// `condition ? yes : no`.
     Select,
+    /// `round(x / scale) + zero`, in f32.
+    Quantise,
+    /// `(x - zero) · scale`, in f32. Its operands are in the same order: `x`, `scale`, `zero`.
+    Dequantise,
 }
 
 impl MapOp {
     pub fn arity(self) -> usize {
         use MapOp::*;
         match self {
-            Select => 3,
+            Select | Quantise | Dequantise => 3,
             Add | Sub | Mul | Div | Rem | Pow | Min | Max => 2,
             And | Or | Xor | ShiftLeft | ShiftRight | Equal | Less | LessEqual => 2,
             _ => 1,
@@ -130,8 +160,12 @@ impl MapOp {
     pub fn result(self, dtype: DType) -> Option<DType> {
         use MapOp::*;
         match self {
-            Cast(to) => Some(to),
-            Select | Min | Max => Some(dtype),
+            Bitcast { from, to } => (from == dtype && from.size() == to.size()).then_some(to),
+            Select => Some(dtype),
+            _ if dtype.is_storage() => None,
+            Cast(to) => (!to.is_storage()).then_some(to),
+            Quantise | Dequantise => (dtype == DType::F32).then_some(dtype),
+            Min | Max => Some(dtype),
             Equal | Less | LessEqual => Some(DType::Bool),
             IsNan => dtype.is_float().then_some(DType::Bool),
             Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow => (dtype != DType::Bool).then_some(dtype),
@@ -216,7 +250,7 @@ impl Window {
     }
 
     /// From the first tap to the last, both included.
-    pub(crate) fn span(&self, axis: usize) -> Dim {
+    pub fn span(&self, axis: usize) -> Dim {
         (Dim::from(self.size[axis]) - 1) * self.dilations[axis] + 1
     }
 
@@ -281,6 +315,7 @@ impl fmt::Display for Op {
             Self::Permute(order) => write!(f, " {order:?}"),
             Self::Slice { axis, start, step, .. } => write!(f, " axis={axis} start={start} step={step}"),
             Self::Concat { axis } | Self::Gather { axis } => write!(f, " axis={axis}"),
+            Self::Update { axis, start } => write!(f, " axis={axis} start={start}"),
             Self::Anchor(Anchor::Conv { window, groups }) => write!(f, " {window} groups={groups}"),
             Self::Anchor(Anchor::Pool { op, window }) => write!(f, " {op:?} {window}"),
             Self::Anchor(Anchor::Attention { scale, zero_nan }) => write!(f, " scale={scale:?} zero_nan={zero_nan}"),

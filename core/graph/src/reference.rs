@@ -98,11 +98,22 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes) -> R
                 0
             })
         }),
+        Op::Update { axis, start } => {
+            let start = start.size_at(sizes)?;
+            rearrange(operands, &shape, |at, from| {
+                let inside = at[*axis].checked_sub(start).filter(|&own| own < operands[1].shape()[*axis]);
+                Some(inside.map(|own| from[*axis] = own).is_some().into())
+            })
+        }
+        Op::Anchor(Anchor::Scatter { join }) => scatter(*join, operands),
+        Op::Anchor(Anchor::Rank { descending, .. }) => rank(&operands[0], *descending, &shape),
         Op::Anchor(Anchor::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
         Op::Anchor(anchor) => {
             let mut graph = Graph::new();
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-            let wide = inputs.iter().map(|&x| graph.cast(x, widened(dtype))).collect::<Result<Vec<_>>>()?;
+            let mixed = matches!(anchor, Anchor::Quantised { .. } | Anchor::Integer { .. });
+            let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
+            let wide = wide.collect::<Result<Vec<_>>>()?;
             let result = graph.decompose(anchor, &wide)?;
             graph.outputs = vec![graph.cast(result, dtype)?];
             Ok(evaluate(&graph, operands)?.remove(0))
@@ -162,6 +173,29 @@ fn reduce(op: ReduceOp, x: &Array, shape: &[usize]) -> Result<Array> {
     let folded = x.len() as f64 / totals.len() as f64;
     let finish = |total: Scalar| if op == ReduceOp::Mean { Scalar::Float(total.as_f64() / folded) } else { total };
     Array::from_scalars(x.dtype(), shape, totals.into_iter().map(finish))
+}
+
+fn scatter(join: Option<ReduceOp>, operands: &[Array]) -> Result<Array> {
+    let [data, indices, updates] = operands else { unreachable!("the graph checked the operands") };
+    let (mut values, len) = (data.scalars().collect::<Vec<_>>(), data.shape()[1] as i128);
+    for_each_position(indices.shape(), |at| {
+        let (index, update) = [indices, updates].map(|x| x.get(offset(indices.shape(), at))).into();
+        if (-len..len).contains(&index.as_int()) {
+            let value = &mut values[offset(data.shape(), &[at[0], index.as_int().rem_euclid(len) as usize, at[2]])];
+            *value = join.map_or(update, |op| op.combiner().apply(widened(data.dtype()), &[*value, update]));
+        }
+    });
+    Array::from_scalars(data.dtype(), data.shape(), values)
+}
+
+fn rank(x: &Array, descending: bool, shape: &[usize]) -> Result<Array> {
+    let (values, last) = (x.scalars().collect::<Vec<_>>(), shape.len() - 1);
+    let rows = values.chunks(x.shape()[last].max(1)).flat_map(|row| {
+        let mut order: Vec<usize> = (0..row.len()).collect();
+        order.sort_by(|&a, &b| if descending { row[b].order(row[a]) } else { row[a].order(row[b]) });
+        order.into_iter().take(shape[last]).map(|position| Scalar::from(position as i64))
+    });
+    Array::from_scalars(DType::I64, shape, rows)
 }
 
 fn matmul(a: &Array, b: &Array, shape: &[usize]) -> Result<Array> {

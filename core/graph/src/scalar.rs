@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use crate::{DType, MapOp, ReduceOp};
 
-/// An element, widened without loss. Bools are the integers 0 and 1.
+/// An element, widened without loss. Bools are the integers 0 and 1, and an element of a storage type is its byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
     Float(f64),
@@ -81,6 +81,15 @@ impl Scalar {
         self != Int(0) && self != Float(0.0)
     }
 
+    /// A total order of two elements of one dtype, in which NaN is the greatest and the zeros are equal.
+    #[inline]
+    pub fn order(self, other: Self) -> std::cmp::Ordering {
+        match (self, other) {
+            (Float(a), Float(b)) => a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan())),
+            _ => self.as_int().cmp(&other.as_int()),
+        }
+    }
+
     /// The least value of a dtype; for floats, minus infinity.
     pub fn lowest(dtype: DType) -> Self {
         match dtype {
@@ -106,6 +115,11 @@ impl MapOp {
         let result = match (self, args) {
             (Self::Cast(_), &[x]) => x,
             (Self::Select, &[condition, yes, no]) => [no, yes][usize::from(condition.is_true())],
+            (Self::Bitcast { from, to }, &[x]) => return Scalar::from_bits(to, x.to_bits(from)),
+            (Self::Quantise | Self::Dequantise, &[x, scale, zero]) => {
+                let [x, scale, zero] = [x, scale, zero].map(|operand| operand.as_f64() as f32);
+                if self == Self::Quantise { (x / scale).round_ties_even() + zero } else { (x - zero) * scale }.into()
+            }
             (_, &[Float(x)]) => self.on_floats(x, 0.0),
             (_, &[Float(x), y]) => self.on_floats(x, y.as_f64()),
             (_, &[Int(x)]) => self.on_integers(dtype, x, 0),

@@ -1,6 +1,6 @@
-//! A model as a session sees it: something that can build its graph, again if need be.
+//! A model as a session sees it: a script whose parts can build their graphs, again if need be.
 
-use crate::{Array, DType, Dim, Graph, Result, TensorType};
+use crate::{Array, DType, Dim, Graph, Result, Script, Step, TensorType};
 
 /// A declared input or output.
 #[derive(Clone, Debug)]
@@ -9,6 +9,41 @@ pub struct Port {
     pub dtype: DType,
     /// `None` if even the rank is open. Each dim of an input is known, or a bare symbol.
     pub shape: Option<Vec<Dim>>,
+    /// Whether it is a list of any number of such tensors.
+    pub sequence: bool,
+    pub optional: bool,
+}
+
+impl Port {
+    pub fn tensor(name: impl Into<String>, dtype: DType, shape: Option<Vec<Dim>>) -> Self {
+        Self { name: name.into(), dtype, shape, sequence: false, optional: false }
+    }
+
+    /// The words that go before its dtype.
+    pub fn kind(&self) -> &'static str {
+        match (self.optional, self.sequence) {
+            (false, false) => "",
+            (false, true) => "sequence of ",
+            (true, false) => "optional ",
+            (true, true) => "optional sequence of ",
+        }
+    }
+
+    /// What is known of the input before a run.
+    pub fn fact(&self) -> Option<Fact> {
+        let shape = self.shape.clone().filter(|_| !self.sequence && !self.optional)?;
+        Some(Fact::Type(TensorType::new(self.dtype, shape)))
+    }
+
+    /// The name under which an element of a sequence is given or returned.
+    pub fn element_name(&self, position: usize) -> String {
+        format!("{}[{position}]", self.name)
+    }
+
+    /// Undoes [`Port::element_name`].
+    pub fn element_position(&self, name: &str) -> Option<usize> {
+        name.strip_prefix(&self.name)?.strip_prefix('[')?.strip_suffix(']')?.parse().ok().filter(|_| self.sequence)
+    }
 }
 
 /// What is known of one input when a graph is built.
@@ -16,12 +51,14 @@ pub struct Port {
 pub enum Fact {
     Type(TensorType),
     Value(Array),
+    /// Integers whose values are these dims, in row-major order, or all the one dim.
+    Sizes(TensorType, Vec<Dim>),
 }
 
 impl Fact {
     pub fn ty(&self) -> TensorType {
         match self {
-            Self::Type(ty) => ty.clone(),
+            Self::Type(ty) | Self::Sizes(ty, _) => ty.clone(),
             Self::Value(array) => array.ty(),
         }
     }
@@ -29,20 +66,27 @@ impl Fact {
 
 /// How far a build got.
 pub enum Built {
-    /// One graph input for each fact, used or not, and one output for each declared output.
+    /// One graph input for each fact, used or not, and one output for each of the step's.
     Graph(Graph),
     /// Something cannot be expressed over symbolic dims: build again with concrete shapes.
     NeedsShapes,
     /// A rank, size or attribute depends on the content of these inputs: build again with their values.
     NeedsValues(Vec<usize>),
+    /// Something depends on a value that has to be computed first: run these steps in the part's place.
+    Steps(Vec<Step>),
 }
 
-/// A model whose import can finish late, once shapes or values of its inputs are known.
+/// A stretch of a model whose import can finish late, once shapes or values of its inputs are known.
+pub trait Part: Send + Sync {
+    /// Builds the graph, given one fact for each input.
+    fn build(&self, facts: &[Fact]) -> Result<Built>;
+}
+
+/// A model.
 pub trait Source: Send + Sync {
     /// What to call the model in messages, such as its file's name.
     fn name(&self) -> &str;
     fn inputs(&self) -> &[Port];
     fn outputs(&self) -> &[Port];
-    /// Builds the graph, given one fact for each input.
-    fn build(&self, facts: &[Fact]) -> Result<Built>;
+    fn script(&self) -> &Script;
 }

@@ -1,10 +1,10 @@
 //! A small cache of compiled programs, which forgets the one used longest ago.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tensorweft_graph::Result;
 
-use crate::Program;
+use crate::{Program, lock};
 
 pub(crate) struct ProgramCache<K> {
     capacity: usize,
@@ -17,15 +17,15 @@ impl<K: PartialEq> ProgramCache<K> {
         Self { capacity, entries: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, key: &K) -> Option<Arc<Program>> {
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+    fn get(&self, key: &K) -> Option<Arc<Program>> {
+        let mut entries = lock(&self.entries);
         let position = entries.iter().rposition(|(own, _)| own == key)?;
         entries[position..].rotate_left(1);
         entries.last().map(|(_, program)| program.clone())
     }
 
-    pub(crate) fn insert(&self, key: K, program: Program) -> Arc<Program> {
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+    fn insert(&self, key: K, program: Program) -> Arc<Program> {
+        let mut entries = lock(&self.entries);
         if entries.len() == self.capacity {
             entries.remove(0);
         }

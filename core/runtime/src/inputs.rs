@@ -1,12 +1,18 @@
 //! Matches what a caller gives to what a model declares, and explains any difference.
 
+use std::collections::BTreeMap;
+
+use tensorweft_compiler::Data;
 use tensorweft_graph::{DType, Dim, Error, List, Port, Result, Source};
 
-/// Puts named values in the order of the model's inputs.
-pub(crate) fn in_model_order<T>(
+use crate::lists::Held;
+use crate::{Tensor, tensor};
+
+/// Computes named tensors, checks them, and puts them in the order of the model's inputs.
+pub(crate) async fn in_model_order(
     model: &dyn Source,
-    given: impl IntoIterator<Item = (impl AsRef<str>, T)>,
-) -> Result<Vec<T>> {
+    given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
+) -> Result<Vec<Held>> {
     let ports = model.inputs();
     let listed = |error: Error| {
         let described: Vec<String> = ports.iter().map(describe).collect();
@@ -15,36 +21,57 @@ pub(crate) fn in_model_order<T>(
             if ports.is_empty() { "none".into() } else { described.join(", ") }
         ))
     };
-    let mut ordered: Vec<Option<T>> = ports.iter().map(|_| None).collect();
+    let mut elements: Vec<BTreeMap<usize, Data>> = vec![BTreeMap::new(); ports.len()];
     for (name, value) in given {
         let name = name.as_ref();
         let unknown = || listed(Error::invalid(format!("{} has no input named {name:?}", model.name())));
-        if ordered[ports.iter().position(|port| port.name == name).ok_or_else(unknown)?].replace(value).is_some() {
+        let place = |(input, port): (usize, &Port)| {
+            Some((input, if port.name == name && !port.sequence { 0 } else { port.element_position(name)? }))
+        };
+        let (input, position) = ports.iter().enumerate().find_map(place).ok_or_else(unknown)?;
+        let data = tensor::data(&value.into()).await.map_err(|error| error.at(format_args!("input {name:?}")))?;
+        check_type(model.name(), &ports[input], data.dtype(), data.shape())?;
+        if elements[input].insert(position, data).is_some() {
             return Err(Error::invalid(format!("input {name:?} is given twice")).with_help("give each input once"));
         }
     }
-    let absent = ports.iter().zip(&ordered).filter(|(_, value)| value.is_none());
-    let absent: Vec<String> = absent.map(|(port, _)| format!("{:?}", port.name)).collect();
-    let missing = || listed(Error::invalid(format!("{} also needs input {}", model.name(), absent.join(" and "))));
-    ordered.into_iter().collect::<Option<_>>().ok_or_else(missing)
+    let (mut ordered, mut absent) = (Vec::new(), Vec::new());
+    for (port, mut own) in ports.iter().zip(elements) {
+        absent.extend(
+            (0..own.len())
+                .find(|position| !own.contains_key(position))
+                .map(|gap| format!("{:?}", port.element_name(gap))),
+        );
+        absent.extend((own.is_empty() && !port.optional && !port.sequence).then(|| format!("{:?}", port.name)));
+        ordered.push(match port.sequence && !(port.optional && own.is_empty()) {
+            true => Held::List(own.into_values().collect::<Vec<_>>().into()),
+            false => own.remove(&0).map_or(Held::Absent, Held::Tensor),
+        });
+    }
+    match &absent[..] {
+        [] => Ok(ordered),
+        _ => Err(listed(Error::invalid(format!("{} also needs input {}", model.name(), absent.join(" and "))))),
+    }
 }
 
 fn describe(port: &Port) -> String {
     format!(
         "{:?} {}{}",
-        port.name,
+        if port.sequence { format!("{}[N]", port.name) } else { port.name.clone() },
         port.dtype,
         port.shape.as_ref().map_or(String::new(), |dims| List(dims).to_string())
     )
 }
 
-pub(crate) fn check_type(model: &str, port: &Port, dtype: DType, shape: &[usize]) -> Result<()> {
+fn check_type(model: &str, port: &Port, dtype: DType, shape: &[usize]) -> Result<()> {
     let name = &port.name;
     if dtype != port.dtype {
         return Err(Error::invalid(format!("input {name:?} has dtype {dtype}, but {model} expects {}", port.dtype))
             .with_help(format!("convert it to {}", port.dtype)));
     }
-    let Some(expected) = port.shape.as_ref().filter(|expected| !fits(expected, shape)) else { return Ok(()) };
+    let Some(expected) = port.shape.as_ref().filter(|expected| !port.sequence && !fits(expected, shape)) else {
+        return Ok(());
+    };
     let help = match *shape {
         [n, h, w, c] if fits(expected, &[n, c, h, w]) => {
             "the data looks channels-last; transpose it with axes (0, 3, 1, 2)".into()
@@ -65,9 +92,9 @@ fn fits(expected: &[Dim], shape: &[usize]) -> bool {
 }
 
 /// Why the model may have refused inputs that each fit their declaration.
-pub(crate) fn explain_refusal(ports: &[Port], shapes: &[&[usize]]) -> String {
+pub(crate) fn explain_refusal(given: &[(&Port, &[usize])]) -> String {
     let mut seen: Vec<(&Dim, &str, usize)> = Vec::new();
-    for (port, shape) in ports.iter().zip(shapes) {
+    for (port, shape) in given {
         for (dim, &size) in port.shape.iter().flatten().zip(*shape) {
             if let Some((_, first, other)) = seen.iter().find(|(own, _, other)| *own == dim && *other != size) {
                 return format!("{dim} is {other} in input {first:?} but {size} in {:?}; make them equal", port.name);
@@ -75,7 +102,6 @@ pub(crate) fn explain_refusal(ports: &[Port], shapes: &[&[usize]]) -> String {
             seen.push((dim, &port.name, size));
         }
     }
-    let given: Vec<String> =
-        ports.iter().zip(shapes).map(|(port, shape)| format!("{:?} {shape:?}", port.name)).collect();
+    let given: Vec<String> = given.iter().map(|(port, shape)| format!("{:?} {shape:?}", port.name)).collect();
     format!("the model cannot take {}; check the inputs' sizes against its limits", given.join(", "))
 }

@@ -9,19 +9,30 @@
 
 mod cache;
 mod device;
+pub mod generate;
 mod index_bounds;
 mod inputs;
 mod known_answer;
+mod lists;
 mod notice;
 mod outputs;
+mod parts;
 mod program;
+mod rearrange;
+mod runner;
 pub mod session;
+mod signature;
 pub mod tensor;
 
 pub use device::{AsDevice, DeviceHandle};
+pub use generate::{GenerateOptions, TokenGenerator, Tokens};
 pub use known_answer::check_known_answer;
 pub use notice::redirect_notices;
 pub use outputs::Outputs;
 pub use program::{Overview, Program};
 pub use session::Session;
 pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor};
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,16 +1,12 @@
 //! The named results of a run.
 
 use std::ops::Index;
-use std::sync::Arc;
 
 use crate::Tensor;
 
 /// A model's outputs, in the model's order. Index by name or by position.
 #[derive(Clone, Debug)]
-pub struct Outputs {
-    pub(crate) names: Arc<[String]>,
-    pub(crate) tensors: Vec<Tensor>,
-}
+pub struct Outputs(pub(crate) Vec<(String, Tensor)>);
 
 impl Outputs {
     /// The output called `name`, if the model has one.
@@ -20,7 +16,7 @@ impl Outputs {
 
     /// Names and tensors, in the model's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.names.iter().map(String::as_str).zip(&self.tensors)
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 }
 
@@ -30,7 +26,8 @@ impl Index<&str> for Outputs {
     /// # Panics
     /// If the model has no such output; [`Outputs::get`] does not.
     fn index(&self, name: &str) -> &Tensor {
-        self.get(name).unwrap_or_else(|| panic!("the model has no output named {name:?}, only {:?}", self.names))
+        let names = || self.iter().map(|(name, _)| name).collect::<Vec<_>>();
+        self.get(name).unwrap_or_else(|| panic!("the model has no output named {name:?}, only {:?}", names()))
     }
 }
 
@@ -38,6 +35,6 @@ impl Index<usize> for Outputs {
     type Output = Tensor;
 
     fn index(&self, position: usize) -> &Tensor {
-        &self.tensors[position]
+        &self.0[position].1
     }
 }

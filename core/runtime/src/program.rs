@@ -29,6 +29,10 @@ pub struct Overview {
     pub peak_bytes: usize,
 }
 
+pub(crate) fn announce_on_host(device: &DeviceHandle, ops: &str) {
+    notice(&format!("{} cannot run these ops, so the CPU does: {ops}", device.id()));
+}
+
 impl Program {
     /// Ops that the device leaves to the host are named to the user: a fallback is never silent.
     pub fn compile(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
@@ -47,8 +51,7 @@ impl Program {
         }
         let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds };
         if let host_ops @ [_, ..] = &program.host_ops()[..] {
-            let (id, ops) = (device.id(), host_ops.join(", "));
-            notice(&format!("{id} cannot run these ops, so the CPU does: {ops}"));
+            announce_on_host(device, &host_ops.join(", "));
         }
         Ok(program)
     }
@@ -67,7 +70,11 @@ impl Program {
                 (bound.or(dim.known())? == size as i64).then_some(())?;
             }
         }
-        self.guards.iter().all(|guard| guard.holds(&sizes)).then_some(sizes)
+        self.accepts(&sizes).then_some(sizes)
+    }
+
+    pub(crate) fn accepts(&self, sizes: &Sizes) -> bool {
+        self.guards.iter().all(|guard| guard.holds(sizes))
     }
 
     /// Runs on inputs of the graph's types, wherever they are.

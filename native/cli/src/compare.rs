@@ -37,6 +37,7 @@ impl Tolerance {
         if actual.ty() != expected.ty() {
             return Some(format!("got {}, expected {}", actual.ty(), expected.ty()));
         }
+        let (actual, expected) = (actual.unpacked(), expected.unpacked());
         let pairs = actual.scalars().zip(expected.scalars()).enumerate();
         let wrong = pairs.filter_map(|(at, (actual, expected))| Some((at, self.excess(actual, expected)?, 1)));
         let (at, _, count) = wrong.reduce(|worst, next| {

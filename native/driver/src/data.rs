@@ -9,7 +9,7 @@ use tensorweft_graph::{Array, Bytes, DType, Result};
 use crate::gpu::Gpu;
 use crate::pool::Buffer;
 
-/// Only the run or upload that made the buffer ever writes to it.
+/// Only the run or upload that made the buffer writes to it, unless its owner gives it to an update.
 pub(crate) struct GpuArray {
     pub(crate) buffer: Buffer,
     gpu: Arc<Gpu>,

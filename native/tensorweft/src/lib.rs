@@ -40,7 +40,9 @@ pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};
 pub use model::{CompileOptions, Model, Port};
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
-pub use tensorweft_runtime::{AsDevice, ConvOptions, Operand, Outputs, PoolOptions, Session, Tensor};
+pub use tensorweft_runtime::{
+    AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, Session, Tensor, TokenGenerator, Tokens,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]

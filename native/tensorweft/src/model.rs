@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, List, Source};
 
-use crate::{DType, Device, Result, Session};
+use crate::{DType, Device, Result, Session, TokenGenerator};
 
 /// A model, read but not tied to a device. Cloning is cheap.
 #[derive(Clone)]
@@ -78,6 +78,14 @@ impl Model {
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
         tensorweft_runtime::session::new(self.0.clone(), device.as_ref(), options.fuse)
     }
+
+    /// Compiles a language model to generate tokens on `device`.
+    ///
+    /// # Errors
+    /// As for [`Model::compile`], or if the model is no decoder that takes `input_ids` and gives `logits`.
+    pub fn token_generator(&self, device: &Device) -> Result<TokenGenerator> {
+        pollster::block_on(tensorweft_runtime::generate::new(self.0.clone(), device.as_ref()))
+    }
 }
 
 impl fmt::Debug for Model {
@@ -101,6 +109,16 @@ impl Port {
         self.0.dtype
     }
 
+    /// Whether it is any number of such tensors, which a run takes or gives as `name[0]`, `name[1]` and so on.
+    pub fn is_sequence(&self) -> bool {
+        self.0.sequence
+    }
+
+    /// Whether a run may do without it.
+    pub fn is_optional(&self) -> bool {
+        self.0.optional
+    }
+
     /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
     pub fn shape(&self) -> Option<Vec<Option<usize>>> {
         Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
@@ -109,7 +127,7 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.name, self.0.dtype)?;
+        write!(f, "{}: {}{}", self.0.name, self.0.kind(), self.0.dtype)?;
         self.0.shape.iter().try_for_each(|shape| List(shape).fmt(f))
     }
 }

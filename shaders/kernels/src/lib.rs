@@ -22,4 +22,4 @@ pub use offline::offline;
 pub use schedule::{Dispatch, GpuPlan, Piece, Place, Schedule, Shader, buffer_bytes};
 pub use target::{HipTarget, PtxTarget, Target};
 pub use weights::Weight;
-pub use wgsl::WgslTarget;
+pub use wgsl::{WgslTarget, Windows};

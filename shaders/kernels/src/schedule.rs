@@ -10,7 +10,7 @@ use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
 use crate::generate::{self, Generated, SCRATCH, Variant};
 use crate::ir::{Argument, Program};
-use crate::{Target, Weight, weights};
+use crate::{Target, Weight, WgslTarget, Windows, weights, wgsl};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
@@ -36,7 +36,7 @@ pub struct GpuPlan {
 
 struct Compiled {
     shader: Shader,
-    program: Program,
+    program: Arc<Program>,
     buffers: Vec<BufferId>,
     groups: Dim,
 }
@@ -82,6 +82,9 @@ pub struct Dispatch {
     pub shader: Shader,
     /// The output, then the inputs.
     pub places: Vec<Place>,
+    /// By place: the size of its tensor, which may be less than that of its slot.
+    pub bytes: Vec<u64>,
+    program: Arc<Program>,
     pub launch: Launch,
     /// A bound on the loop iterations of one thread.
     pub iterations: u64,
@@ -100,6 +103,14 @@ pub struct Piece {
 }
 
 impl Dispatch {
+    /// The WGSL shader for buffers that are bound as these windows.
+    pub fn shader_for(&self, target: WgslTarget, windows: &Windows) -> Shader {
+        match windows.counts.iter().all(|&count| count == 1) {
+            true => self.shader.clone(),
+            false => Shader { source: wgsl::print(&self.program, target, windows).into(), ..self.shader.clone() },
+        }
+    }
+
     /// The workgroups of the whole dispatch.
     pub fn groups(&self) -> u32 {
         self.groups
@@ -170,9 +181,20 @@ impl GpuPlan {
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
         for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
             let Some(variant) = self.variant(kernel, sizes)? else { continue };
-            scratch_bytes = scratch_bytes.max(variant.scratch_bytes(kernel, sizes)?);
+            let own_scratch = variant.scratch_bytes(kernel, sizes)?;
+            scratch_bytes = scratch_bytes.max(own_scratch);
+            let bytes = |&id: &BufferId| match (id != SCRATCH).then(|| self.plan.buffer(id)) {
+                Some(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
+                None => Ok(buffer_bytes(own_scratch.unwrap_or(0))),
+            };
             for compiled in compiled[variant as usize].get_or_init(|| self.compile(kernel, variant)) {
-                dispatches.push(compiled.dispatch(kernel, compiled.buffers.iter().map(place).collect(), sizes)?);
+                let bytes = compiled.buffers.iter().map(bytes).collect::<Result<_>>()?;
+                dispatches.push(compiled.dispatch(
+                    kernel,
+                    compiled.buffers.iter().map(place).collect(),
+                    bytes,
+                    sizes,
+                )?);
             }
         }
         slots.bytes.extend(scratch_bytes);
@@ -221,7 +243,7 @@ impl GpuPlan {
             let uses_matrix = program.uses_matrix();
             let name = format!("{name}{}_{:012x}", if uses_matrix { "_mma" } else { "" }, hash >> 16);
             let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix };
-            Compiled { shader, program, buffers, groups }
+            Compiled { shader, program: Arc::new(program), buffers, groups }
         };
         generated.into_iter().map(compile).collect()
     }
@@ -235,7 +257,7 @@ impl GpuPlan {
                 extents.push(len.clone());
             }
         }
-        match &kernel.work {
+        match kernel.work.product() {
             Work::Reduce { shape, kept, .. } => extents.push(shape[*kept..].iter().product()),
             Work::Conv { w, .. } => extents.push(w.view.count()),
             _ => {}
@@ -254,7 +276,7 @@ impl GpuPlan {
 }
 
 impl Compiled {
-    fn dispatch(&self, kernel: &Kernel, places: Vec<Place>, sizes: &Sizes) -> Result<Dispatch> {
+    fn dispatch(&self, kernel: &Kernel, places: Vec<Place>, bytes: Vec<u64>, sizes: &Sizes) -> Result<Dispatch> {
         let word = |argument: &Argument| match argument {
             Argument::Low(dim) => Ok(dim.value_at(sizes)? as u32),
             Argument::High(dim) => Ok((dim.value_at(sizes)? >> 32) as u32),
@@ -265,6 +287,8 @@ impl Compiled {
         Ok(Dispatch {
             shader: self.shader.clone(),
             places,
+            bytes,
+            program: self.program.clone(),
             launch: Launch::of(kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
             iterations: cost.iterations,
             groups: self.groups.size_at(sizes)? as u32,

@@ -104,7 +104,7 @@ impl Target {
 
     pub(crate) fn print(&self, legal: &Program) -> String {
         match self {
-            Self::Wgsl(target) => wgsl::print(legal, *target),
+            Self::Wgsl(target) => wgsl::print(legal, *target, &Default::default()),
             Self::Ptx(target) => native::ptx::print(legal, target.sm),
             Self::Hip(target) => native::hip::print(legal, target.wave),
         }

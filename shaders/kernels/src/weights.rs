@@ -30,6 +30,7 @@ impl Weight {
     pub fn upload<T>(self, copy: impl FnOnce(&[u8]) -> T) -> T {
         let bytes = match &self.layout {
             None => self.source.bytes().clone(),
+            Some(layout) if self.source.dtype().size() == 1 => Bytes::new(layout.apply(self.source.bytes())),
             Some(layout) if self.source.dtype().size() == 2 => Bytes::new(layout.apply(&self.source.raw::<u16>())),
             Some(layout) => Bytes::new(layout.apply(&self.source.raw::<u32>())),
         };
@@ -92,27 +93,25 @@ pub(crate) fn extract(plan: &mut Plan) -> Vec<(BufferId, Weight)> {
     let mut laid: HashMap<(Access, usize), Access> = HashMap::new();
     let mut layouts: HashMap<BufferId, Layout> = HashMap::new();
     for kernel in &mut plan.kernels {
-        let (other, weight, inner) = match &mut kernel.work {
-            Work::MatMul { a, b } => (a.buffer, b, a.view.shape.len() - 1),
-            Work::Conv { x, w, .. } => (x.buffer, w, 0),
-            _ => continue,
-        };
-        // A second form of a buffer that the kernel also reads elsewhere would take a binding that it may not have.
-        let read_twice = other == weight.buffer || Expr::accesses(&kernel.epilogue).any(|x| x.buffer == weight.buffer);
-        let buffer = plan.buffers[weight.buffer.0].clone();
-        if read_twice || !matches!(buffer.role, Role::Constant(_)) {
-            continue;
+        let all = kernel.work.operands().into_iter().chain(Expr::accesses(&kernel.epilogue));
+        let reads: Vec<BufferId> = all.map(|access| access.buffer).collect();
+        for (weight, inner) in right_operands(&mut kernel.work) {
+            // A second form of a buffer that the kernel also reads elsewhere would take a binding that it may not have.
+            let read_twice = reads.iter().filter(|&&read| read == weight.buffer).count() > 1;
+            let buffer = plan.buffers[weight.buffer.0].clone();
+            if read_twice || !matches!(buffer.role, Role::Constant(_)) {
+                continue;
+            }
+            let Some((layout, view)) = Layout::of(&weight.view, inner) else { continue };
+            let access = laid.entry((weight.clone(), inner)).or_insert_with(|| {
+                plan.buffers.push(Buffer { len: layout.len().into(), ..buffer });
+                let buffer = BufferId(plan.buffers.len() - 1);
+                layouts.insert(buffer, layout);
+                Access { buffer, view }
+            });
+            *weight = access.clone();
         }
-        let Some((layout, view)) = Layout::of(&weight.view, inner) else { continue };
-        let access = laid.entry((weight.clone(), inner)).or_insert_with(|| {
-            plan.buffers.push(Buffer { len: layout.len().into(), ..buffer });
-            let buffer = BufferId(plan.buffers.len() - 1);
-            layouts.insert(buffer, layout);
-            Access { buffer, view }
-        });
-        *weight = access.clone();
     }
-
     let mut weights = Vec::new();
     for id in plan.kernels.iter().flat_map(|kernel| kernel.reads()) {
         let buffer = &mut plan.buffers[id.0];
@@ -125,4 +124,16 @@ pub(crate) fn extract(plan: &mut Plan) -> Vec<(BufferId, Weight)> {
     let replaced = plan.buffers.iter_mut().filter(|buffer| matches!(buffer.role, Role::Constant(_)));
     replaced.for_each(|buffer| buffer.role = Role::Unused);
     weights
+}
+
+/// Each with its axis that is the result's last.
+fn right_operands(work: &mut Work) -> Vec<(&mut Access, usize)> {
+    match work {
+        Work::MatMul { a, b } => vec![(b, a.view.shape.len() - 1)],
+        Work::Conv { w, .. } => vec![(w, 0)],
+        Work::Quantised { product, zeros, scales, .. } => {
+            right_operands(product).into_iter().chain([(zeros, 1), (scales, 1)]).collect()
+        }
+        _ => Vec::new(),
+    }
 }

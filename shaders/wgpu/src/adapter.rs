@@ -96,7 +96,7 @@ impl Adapter {
                 browser: IN_BROWSER,
                 software: info.device_type == DeviceType::Cpu,
             },
-            max_tensor_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
+            max_tensor_bytes: limits.max_buffer_size,
             inner,
         }
     }
@@ -119,8 +119,14 @@ impl Adapter {
         required_features.set(Features::SHADER_F16, target.f16);
         required_features.set(Features::SUBGROUP, target.subgroups);
         let required_limits = wgpu::Limits {
-            max_storage_buffer_binding_size: self.max_tensor_bytes,
-            max_buffer_size: self.inner.limits().max_buffer_size,
+            max_storage_buffer_binding_size: self
+                .inner
+                .limits()
+                .max_storage_buffer_binding_size
+                .min(self.max_tensor_bytes),
+            max_buffer_size: self.max_tensor_bytes,
+            // Fusion keeps to the default, and the rest are for the windows of large tensors.
+            max_storage_buffers_per_shader_stage: self.inner.limits().max_storage_buffers_per_shader_stage,
             ..wgpu::Limits::default().or_worse_values_from(&self.inner.limits())
         };
         let descriptor = wgpu::DeviceDescriptor {

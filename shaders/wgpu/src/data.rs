@@ -9,7 +9,7 @@ use tensorweft_graph::{Array, Bytes, DType};
 use crate::buffer::Buffer;
 use crate::gpu::Gpu;
 
-/// Only the run or upload that made the buffer ever writes to it.
+/// Only the run or upload that made the buffer writes to it, unless its owner gives it to an update.
 pub(crate) struct GpuArray {
     gpu: Arc<Gpu>,
     pub(crate) buffer: Buffer,

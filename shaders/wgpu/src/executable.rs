@@ -21,6 +21,7 @@ const IDLE_BYTES: u64 = 256 << 20;
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
+    target: WgslTarget,
     weights: Arc<[Buffer]>,
     instances: Mutex<Recent<Sizes, Arc<Instance>>>,
 }
@@ -33,11 +34,11 @@ impl Loaded {
             pause().await;
             uploaded.push(weight.upload(|bytes| gpu.upload(bytes))?);
         }
-        Ok(Self { weights: uploaded.into(), gpu, plan, instances: Mutex::default() })
+        Ok(Self { weights: uploaded.into(), gpu, plan, target, instances: Mutex::default() })
     }
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
-        Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.weights.clone())
+        Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.target, self.weights.clone())
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_channel::oneshot;
 use tensorweft_graph::{Error, ErrorKind, Result};
-use tensorweft_kernels::buffer_bytes;
+use tensorweft_kernels::{Windows, buffer_bytes};
 use wgpu::BufferUsages;
 
 use crate::IN_BROWSER;
@@ -61,12 +61,30 @@ impl Gpu {
 
     /// A buffer for a tensor of `bytes`.
     pub(crate) fn storage(&self, bytes: usize) -> Result<Buffer> {
-        let limit = self.device.limits().max_storage_buffer_binding_size;
+        let limit = self.device.limits().max_buffer_size;
         if buffer_bytes(bytes) > limit {
-            let message = format!("a tensor of {bytes} bytes is over the limit of {limit} that {} can bind", self.id);
+            let message = format!("a tensor of {bytes} bytes is over the limit of {limit} that {} can hold", self.id);
             return Err(Error::unsupported(message).with_help("use a smaller batch or input, or run on the cpu device"));
         }
         self.buffer(buffer_bytes(bytes), BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    /// How to bind tensors of these sizes in one launch.
+    pub(crate) fn windows(&self, sizes: &[u64]) -> Result<Windows> {
+        let limits = self.device.limits();
+        let (whole, most) =
+            (limits.max_storage_buffer_binding_size, limits.max_storage_buffers_per_shader_stage as usize);
+        let bytes = 1 << whole.ilog2();
+        let counts: Vec<usize> =
+            sizes.iter().map(|&size| if size <= whole { 1 } else { size.div_ceil(bytes) as usize }).collect();
+        match counts.iter().sum::<usize>() {
+            needed if needed > most => Err(Error::unsupported(format!(
+                "its tensors take {needed} bindings of {bytes} bytes, and {} has {most}",
+                self.id
+            ))
+            .with_help("use a smaller batch or input, or run on the cpu device")),
+            _ => Ok(Windows { bytes, counts }),
+        }
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::Data;
 use tensorweft_graph::{DType, Error, Result};
-use tensorweft_kernels::{Place, Schedule};
+use tensorweft_kernels::{Place, Schedule, WgslTarget};
 use wgpu::BufferUsages;
 
 use crate::buffer::Buffer;
@@ -45,7 +45,8 @@ pub(crate) struct Step {
     /// The position among the report's launches.
     pub(crate) launch: usize,
     pipeline: Pipeline,
-    places: Vec<Place>,
+    /// Each with the offset and size of its window.
+    bindings: Vec<(Place, u64, u64)>,
     /// Offset and size in the buffer of arguments.
     arguments: (u64, u64),
     grid: [u32; 2],
@@ -62,7 +63,7 @@ pub(crate) struct Ends {
 }
 
 impl Instance {
-    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<[Buffer]>) -> Result<Self> {
+    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, target: WgslTarget, weights: Arc<[Buffer]>) -> Result<Self> {
         let slots = schedule.slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
         let alignment = gpu.device.limits().min_uniform_buffer_offset_alignment as usize;
         let (mut steps, mut words) = (Vec::new(), Vec::<u8>::new());
@@ -74,13 +75,22 @@ impl Instance {
                     .at(place())
                     .with_help("this software adapter cannot run so long a kernel; use a GPU or the cpu device"));
             }
-            let pipeline = gpu.pipeline(&dispatch.shader, dispatch.places.len()).map_err(|error| error.at(place()))?;
+            let (windows, mut bindings) =
+                (gpu.windows(&dispatch.bytes).map_err(|error| error.at(place()))?, Vec::new());
+            for ((&place, &bytes), &count) in dispatch.places.iter().zip(&dispatch.bytes).zip(&windows.counts) {
+                let step = if count == 1 { bytes } else { windows.bytes };
+                bindings
+                    .extend((0..count as u64).map(|window| (place, window * step, step.min(bytes - window * step))));
+            }
+            let pipeline = gpu
+                .pipeline(&dispatch.shader_for(target, &windows), bindings.len(), windows.counts[0])
+                .map_err(|error| error.at(place()))?;
             for piece in dispatch.pieces(SUBMIT_BUDGET) {
                 let bytes: &[u8] = bytemuck::cast_slice(&piece.arguments);
                 steps.push(Step {
                     launch,
                     pipeline: pipeline.clone(),
-                    places: dispatch.places.clone(),
+                    bindings: bindings.clone(),
                     arguments: (words.len() as u64, bytes.len() as u64),
                     grid: piece.grid,
                     instructions: piece.instructions,
@@ -96,9 +106,9 @@ impl Instance {
         let Schedule { inputs, outputs, .. } = schedule;
         let mut instance =
             Self { gpu, weights, slots, arguments, inputs, outputs, steps: Vec::new(), turn: Mutex::default() };
-        let is_fixed = |place: &Place| matches!(place, Place::Weight(_) | Place::Slot(_));
+        let is_fixed = |(place, ..): &(Place, u64, u64)| matches!(place, Place::Weight(_) | Place::Slot(_));
         instance.gpu.checked(|| {
-            for step in steps.iter_mut().filter(|step| step.places.iter().all(is_fixed)) {
+            for step in steps.iter_mut().filter(|step| step.bindings.iter().all(is_fixed)) {
                 step.bind_group = Some(instance.bind_group(step, &Ends::default()));
             }
         })?;
@@ -179,13 +189,15 @@ impl Instance {
     fn bind_group(&self, step: &Step, ends: &Ends) -> wgpu::BindGroup {
         let (offset, size) = step.arguments;
         let arguments = wgpu::BufferBinding { buffer: &self.arguments, offset, size: wgpu::BufferSize::new(size) };
-        let buffers = step.places.iter().map(|place| match *place {
-            Place::Input(position) => &ends.inputs[&position],
-            Place::Output(position) => &ends.outputs[position],
-            Place::Weight(position) => &self.weights[position],
-            Place::Slot(position) => &self.slots[position],
-        });
-        let bindings = [arguments].into_iter().chain(buffers.map(|buffer| buffer.as_entire_buffer_binding()));
+        let bindings = [arguments].into_iter().chain(step.bindings.iter().map(|&(place, offset, size)| {
+            let buffer = match place {
+                Place::Input(position) => &ends.inputs[&position],
+                Place::Output(position) => &ends.outputs[position],
+                Place::Weight(position) => &self.weights[position],
+                Place::Slot(position) => &self.slots[position],
+            };
+            wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(size) }
+        }));
         let entry =
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
         let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();

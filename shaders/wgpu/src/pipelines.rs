@@ -23,13 +23,13 @@ pub(crate) struct Pipeline {
 pub(crate) struct Pipelines(Mutex<Recent<(String, Arc<str>), Pipeline>>);
 
 impl Gpu {
-    /// The pipeline of a shader that binds this many storage buffers.
-    pub(crate) fn pipeline(&self, shader: &Shader, buffers: usize) -> Result<Pipeline> {
+    /// The pipeline of a shader that binds this many storage buffers, of which it writes the first `written`.
+    pub(crate) fn pipeline(&self, shader: &Shader, buffers: usize, written: usize) -> Result<Pipeline> {
         let key = (shader.name.clone(), shader.source.clone());
         if let Some(pipeline) = lock(&self.pipelines.0).get(&key) {
             return Ok(pipeline);
         }
-        let pipeline = self.checked(|| compile(&self.device, shader, buffers as u32))?;
+        let pipeline = self.checked(|| compile(&self.device, shader, buffers as u32, written as u32))?;
         let mut cache = lock(&self.pipelines.0);
         cache.insert(key, pipeline.clone());
         cache.shrink_to(MAX_PIPELINES, |_| 1);
@@ -49,14 +49,14 @@ impl Gpu {
         }
         self.ahead.compile(&self.device, &missing).await;
         for (shader, buffers) in missing {
-            self.pipeline(shader, buffers)?;
+            self.pipeline(shader, buffers, 1)?;
             self.ahead.release(shader);
         }
         Ok(())
     }
 }
 
-fn compile(device: &wgpu::Device, shader: &Shader, buffers: u32) -> Pipeline {
+fn compile(device: &wgpu::Device, shader: &Shader, buffers: u32, written: u32) -> Pipeline {
     let label = Some(&*shader.name);
     let entry = |binding| wgpu::BindGroupLayoutEntry {
         binding,
@@ -64,7 +64,7 @@ fn compile(device: &wgpu::Device, shader: &Shader, buffers: u32) -> Pipeline {
         ty: wgpu::BindingType::Buffer {
             ty: match binding {
                 0 => wgpu::BufferBindingType::Uniform,
-                _ => wgpu::BufferBindingType::Storage { read_only: binding > 1 },
+                _ => wgpu::BufferBindingType::Storage { read_only: binding > written },
             },
             has_dynamic_offset: false,
             min_binding_size: None,

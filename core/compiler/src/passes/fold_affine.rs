@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use tensorweft_graph::{Anchor, Array, DType, Graph, MapOp, Op, Result, Value};
 
-use super::pattern::constant_under;
-use crate::View;
+use super::pattern::{constant_under, view_of};
 
 /// A value that is `conv * scale + shift`, channel by channel, with its axes in `order`.
 #[derive(Clone)]
@@ -101,18 +100,6 @@ fn per_channel(graph: &Graph, value: Value, axis: usize) -> Option<Vec<f64>> {
     }
     let (offset, stride) = (view.offset.known()?, view.strides[axis].known()?);
     Some((0..view.shape[axis].known()?).map(|at| array.get((offset + at * stride) as usize).as_f64()).collect())
-}
-
-fn view_of(graph: &Graph, value: Value) -> Option<View> {
-    let node = graph.node(value);
-    let operand = || view_of(graph, node.inputs[0]);
-    match &node.op {
-        Op::Reshape(shape) => operand()?.reshape(shape),
-        Op::Permute(order) => Some(operand()?.permute(order)),
-        Op::Broadcast(shape) => Some(operand()?.broadcast(shape)),
-        Op::Slice { axis, start, step, len } => Some(operand()?.slice(*axis, start, *step, len)),
-        _ => Some(View::dense(&node.ty.shape)),
-    }
 }
 
 fn scale_rows(filter: &Array, scales: &[f64]) -> Result<Array> {

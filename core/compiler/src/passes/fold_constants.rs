@@ -1,8 +1,10 @@
 //! Computes at compile time what depends on constants alone.
 
-use tensorweft_graph::{Array, DType, Graph, MapOp, Op, Result, Value, reference};
+use std::collections::{HashMap, HashSet};
 
-use super::pattern::constant_under;
+use tensorweft_graph::{DType, Graph, MapOp, Op, Result, Value, reference};
+
+use super::pattern::{constant_under, packed_operands, same_view_of, under};
 
 /// A result this small is folded even if it is larger than the constants it comes from.
 const SMALL: usize = 1 << 16;
@@ -18,12 +20,13 @@ pub(super) fn fold(graph: &mut Graph, value: Value) -> Result<Value> {
         && let Some(wide) = source.widened()
     {
         source.bytes().release();
-        return same_view_of(graph, node.inputs[0], wide);
+        let (view, wide) = (node.inputs[0], graph.constant(wide));
+        return same_view_of(graph, view, wide);
     }
     let limit = sources.iter().map(|array| array.len()).sum::<usize>().max(SMALL);
 
     let mut part = Graph::new();
-    part.outputs = vec![extract(graph, value, &mut part)?];
+    part.outputs = vec![extract(graph, value, &mut part, &mut HashMap::new())?];
     let modest = part.nodes().all(|(_, node)| node.ty.count().as_usize().is_some_and(|count| count <= limit));
     // Sizes alone do not make a part static: a slice can start at a symbolic position, and then it is left alone.
     let Some(Ok(mut folded)) = modest.then(|| reference::evaluate(&part, &[])) else { return Ok(value) };
@@ -32,17 +35,33 @@ pub(super) fn fold(graph: &mut Graph, value: Value) -> Result<Value> {
     uniform(graph, constant)
 }
 
-/// `view`, which is a view of a constant, over `array` instead.
-fn same_view_of(graph: &mut Graph, view: Value, array: Array) -> Result<Value> {
-    let node = graph.node(view).clone();
-    let Some(&under) = node.inputs.first() else { return Ok(graph.constant(array)) };
-    same_view_of(graph, under, array).and_then(|under| graph.push(node.op, &[under]))
+/// Folds what quantised products take in at load, however large it is: packed zero points grow when they are unpacked.
+pub fn settle_weights(graph: Graph) -> Result<Graph> {
+    let mut fixed: Vec<bool> = Vec::new();
+    for (_, node) in graph.nodes() {
+        let varies = matches!(node.op, Op::Input(_) | Op::Size(_)) || node.ty.known_shape().is_none();
+        fixed.push(!varies && node.inputs.iter().all(|input| fixed[input.index()]));
+    }
+    let operands = graph.nodes().flat_map(|(_, node)| packed_operands(node)).map(|&operand| under(&graph, operand));
+    let unsettled: HashSet<Value> =
+        operands.filter(|&value| fixed[value.index()] && graph.as_constant(value).is_none()).collect();
+    graph.rewrite(|new, value, _| {
+        if !unsettled.contains(&value) {
+            return Ok(None);
+        }
+        let mut alone = Graph::new();
+        alone.outputs = vec![extract(&graph, value, &mut alone, &mut HashMap::new())?];
+        Ok(reference::evaluate(&alone, &[]).ok().map(|mut arrays| new.constant(arrays.remove(0))))
+    })
 }
 
-fn extract(graph: &Graph, value: Value, part: &mut Graph) -> Result<Value> {
+fn extract(graph: &Graph, value: Value, part: &mut Graph, moved: &mut HashMap<Value, Value>) -> Result<Value> {
+    if let Some(&done) = moved.get(&value) {
+        return Ok(done);
+    }
     let node = graph.node(value);
-    let operands = node.inputs.iter().map(|&input| extract(graph, input, part)).collect::<Result<Vec<_>>>()?;
-    part.push(node.op.clone(), &operands)
+    let operands = node.inputs.iter().map(|&input| extract(graph, input, part, moved)).collect::<Result<Vec<_>>>()?;
+    part.push(node.op.clone(), &operands).inspect(|&done| _ = moved.insert(value, done))
 }
 
 /// A small constant whose elements are all alike, as a broadcast scalar.

@@ -1,12 +1,16 @@
 //! Rewrites the anchors that a device has no kernel for.
 
-use tensorweft_graph::{DType, Graph, Node, Op, Result};
+use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, Result, Value};
 
+use super::pattern::{before_broadcast, constant_under, packed_operands, view_of};
 use crate::partition::placement;
 use crate::{Backend, Placement};
 
 pub fn legalise(mut graph: Graph, device: &dyn Backend) -> Result<Graph> {
     let change = |graph: &Graph, node: &Node| match (&node.op, placement(graph, node, device)) {
+        (Op::Anchor(anchor), _) if !packed_operands(node).iter().all(|&operand| is_weight(graph, operand)) => {
+            Some((anchor.clone(), Placement::Decomposed))
+        }
         (Op::Anchor(anchor), how @ (Placement::Widened | Placement::Decomposed)) => Some((anchor.clone(), how)),
         _ => None,
     };
@@ -19,10 +23,44 @@ pub fn legalise(mut graph: Graph, device: &dyn Backend) -> Result<Graph> {
             if how == Placement::Decomposed {
                 return new.decompose(&anchor, &operands).map(Some);
             }
+            if anchor == Anchor::MatMul
+                && let Some(result) = with_half_weights(new, operands[0], operands[1])?
+            {
+                return new
+                    .reshape(result, &node.ty.shape)
+                    .and_then(|result| new.cast(result, node.ty.dtype))
+                    .map(Some);
+            }
             let wide = operands.iter().map(|&x| new.cast(x, DType::F32)).collect::<Result<Vec<_>>>()?;
             let result = new.push(node.op.clone(), &wide)?;
             new.cast(result, node.ty.dtype).map(Some)
         })?;
     }
     Ok(graph)
+}
+
+fn is_weight(graph: &Graph, value: Value) -> bool {
+    constant_under(graph, value).is_some() && view_of(graph, value).is_some_and(|view| view.offset.known().is_some())
+}
+
+/// The f32 product, as a matrix, if `weights` is one constant matrix of f16. That then keeps its size in memory.
+fn with_half_weights(graph: &mut Graph, x: Value, weights: Value) -> Result<Option<Value>> {
+    let (weights, last) = (before_broadcast(graph, weights), graph.rank(x) - 1);
+    let shape =
+        graph.ty(weights).known_shape().filter(|_| graph.dtype(weights) == DType::F16 && is_weight(graph, weights));
+    let Some(&[ref batch @ .., k @ (2..), n @ (2..)]) = shape.as_deref() else { return Ok(None) };
+    if batch.iter().any(|&size| size != 1) {
+        return Ok(None);
+    }
+    let rows = graph
+        .cast(x, DType::F32)
+        .and_then(|x| graph.reshape(x, &[graph.shape(x)[..last].iter().product(), k.into()]))?;
+    let [zeros, ones] = [0, 1].map(|number| graph.full(DType::F32, number, &[Dim::ONE, n.into()]));
+    let operands = [rows, graph.reshape(weights, &[k.into(), n.into()])?, zeros?, ones?];
+    graph
+        .push(
+            Op::Anchor(Anchor::Quantised { product: Box::new(Anchor::MatMul), bits: 16, block: usize::MAX }),
+            &operands,
+        )
+        .map(Some)
 }

@@ -8,9 +8,14 @@ mod raise;
 mod raise_attention;
 mod raise_gelu;
 mod raise_norm;
+mod raise_quantised;
+mod share_heads;
 mod simplify;
 
 pub use fold_affine::fold_affine;
+pub use fold_constants::settle_weights;
 pub use legalise::legalise;
 pub use raise::raise;
+pub use raise_quantised::raise_quantised;
+pub use share_heads::share_heads;
 pub use simplify::simplify;

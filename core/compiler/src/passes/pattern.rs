@@ -1,6 +1,8 @@
 //! Small questions that passes ask of a graph.
 
-use tensorweft_graph::{Array, Graph, MapOp, Op, Value};
+use tensorweft_graph::{Anchor, Array, Graph, MapOp, Node, Op, Result, Value};
+
+use crate::View;
 
 /// The operands of `value`, if it is this map.
 pub(super) fn map_of<const N: usize>(graph: &Graph, value: Value, op: MapOp) -> Option<[Value; N]> {
@@ -13,12 +15,48 @@ pub(super) fn either_way(graph: &Graph, value: Value, op: MapOp) -> impl Iterato
     map_of(graph, value, op).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }
 
-/// The constant that `value` is a view of.
-pub(super) fn constant_under(graph: &Graph, mut value: Value) -> Option<&Array> {
+/// What `value` is a view of, or else itself.
+pub(super) fn under(graph: &Graph, mut value: Value) -> Value {
     while graph.node(value).op.is_view() {
         value = graph.node(value).inputs[0];
     }
-    graph.as_constant(value)
+    value
+}
+
+/// The constant that `value` is a view of.
+pub(super) fn constant_under(graph: &Graph, value: Value) -> Option<&Array> {
+    graph.as_constant(under(graph, value))
+}
+
+/// How `value` sees what is [`under`] it, if strides can say.
+pub(super) fn view_of(graph: &Graph, value: Value) -> Option<View> {
+    let node = graph.node(value);
+    let operand = || view_of(graph, node.inputs[0]);
+    match &node.op {
+        Op::Reshape(shape) => operand()?.reshape(shape),
+        Op::Permute(order) => Some(operand()?.permute(order)),
+        Op::Broadcast(shape) => Some(operand()?.broadcast(shape)),
+        Op::Slice { axis, start, step, len } => Some(operand()?.slice(*axis, start, *step, len)),
+        _ => Some(View::dense(&node.ty.shape)),
+    }
+}
+
+/// `view`, with `other` in place of what is [`under`] it.
+pub(super) fn same_view_of(graph: &mut Graph, view: Value, other: Value) -> Result<Value> {
+    let node = graph.node(view).clone();
+    if !node.op.is_view() {
+        return Ok(other);
+    }
+    same_view_of(graph, node.inputs[0], other).and_then(|operand| graph.push(node.op, &[operand]))
+}
+
+/// The operands that a quantised product's kernel takes in when it is loaded.
+pub(super) fn packed_operands(node: &Node) -> &[Value] {
+    match node.op {
+        Op::Anchor(Anchor::Quantised { .. }) => &node.inputs[1..],
+        Op::Anchor(Anchor::Integer { .. }) => &node.inputs[1..3],
+        _ => &[],
+    }
 }
 
 /// The one number that every element of `value` has.

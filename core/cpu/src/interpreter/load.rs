@@ -1,7 +1,7 @@
 //! Brings a tile of a buffer into a register.
 
 use bytemuck::Pod;
-use half::{bf16, f16};
+use half::bf16;
 use tensorweft_compiler::BufferId;
 use tensorweft_graph::{DType, Scalar};
 
@@ -37,11 +37,13 @@ pub(super) fn load<'a, S: Simd>(
         (DType::F32, Some(start), _) => return Values::Narrow(&context.read(buffer)[start..][..tile.len()]),
         (_, Some(start), _) if dtype.size() == 8 => return Values::Wide(&context.read(buffer)[start..][..tile.len()]),
         (DType::F32, _, Register::Narrow(out)) => convert!(out, |x: f32| x),
-        (DType::F16, _, Register::Narrow(out)) => convert!(out, |x: f16| x.to_f32_const()),
+        (DType::F16, _, Register::Narrow(out)) => convert!(out, |x: u16| crate::math::from_half(x)),
         (DType::BF16, _, Register::Narrow(out)) => convert!(out, |x: bf16| x.to_f32()),
+        (DType::U8, _, Register::Narrow(out)) => convert!(out, |x: u8| x.into()),
+        (DType::I8, _, Register::Narrow(out)) => convert!(out, |x: i8| x.into()),
         (_, _, Register::Narrow(out)) => convert!(out, |x: u8| f32::from(x != 0)),
-        (DType::U8, _, Register::Wide(out)) => convert!(out, |x: u8| x.into()),
         (DType::I8, _, Register::Wide(out)) => convert!(out, |x: i8| x as u64),
+        (_, _, Register::Wide(out)) if dtype.size() == 1 => convert!(out, |x: u8| x.into()),
         (DType::U16, _, Register::Wide(out)) => convert!(out, |x: u16| x.into()),
         (DType::I16, _, Register::Wide(out)) => convert!(out, |x: i16| x as u64),
         (DType::U32, _, Register::Wide(out)) => convert!(out, |x: u32| x.into()),

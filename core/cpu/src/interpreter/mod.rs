@@ -6,19 +6,20 @@
 mod load;
 mod narrow;
 mod sink;
+mod translate;
 mod wide;
 
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
 pub use sink::Sink;
-use tensorweft_compiler::{BufferId, Expr, MAX_STEPS, Term};
+use tensorweft_compiler::{Expr, MAX_STEPS};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
 pub use wide::{from_word, to_word};
 
+use self::translate::{Instruction, Operation, translate};
 use crate::context::{Context, Floats};
 use crate::simd::Simd;
-use crate::strided::Strided;
 
 /// Elements in a register.
 pub const BLOCK: usize = 1024;
@@ -128,44 +129,21 @@ pub struct Registers {
 
 /// An expression with its sizes filled in.
 pub struct Formula {
-    steps: Vec<(DType, Operation)>,
+    steps: Vec<Instruction>,
     wide_steps: usize,
-}
-
-enum Operation {
-    Result,
-    Load(BufferId, Strided),
-    Literal(Scalar),
-    Index(Strided),
-    Map(MapOp, Vec<usize>),
-    Gather { buffer: BufferId, base: Strided, index: usize, stride: isize, len: i64 },
 }
 
 impl Formula {
     pub fn new(expr: &Expr, sizes: &Sizes) -> Result<Self> {
-        let mut steps = Vec::new();
-        for step in &expr.steps {
-            let operation = match &step.term {
-                Term::Result => Operation::Result,
-                Term::Load(access) => Operation::Load(access.buffer, Strided::new(&access.view, sizes)?),
-                Term::Literal(bits) => Operation::Literal(Scalar::from_bits(step.dtype, *bits)),
-                Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
-                Term::Map(op, operands) => Operation::Map(*op, operands.clone()),
-                Term::Gather { base, index, stride, len } => Operation::Gather {
-                    buffer: base.buffer,
-                    base: Strided::new(&base.view, sizes)?,
-                    index: *index,
-                    stride: stride.value_at(sizes)? as isize,
-                    len: len.value_at(sizes)?,
-                },
-            };
-            steps.push((step.dtype, operation));
-        }
-        Ok(Self { wide_steps: steps.iter().filter(|(dtype, _)| !is_narrow(*dtype)).count(), steps })
+        translate(expr, sizes, false).map(Self::of)
+    }
+
+    fn of(steps: Vec<Instruction>) -> Self {
+        Self { wide_steps: steps.iter().filter(|step| !step.narrow).count(), steps }
     }
 
     pub fn dtype(&self) -> DType {
-        self.steps[self.steps.len() - 1].0
+        self.steps[self.steps.len() - 1].dtype
     }
 
     /// The work for one element, as [`Context::for_ranges`] counts it.
@@ -181,18 +159,18 @@ impl Formula {
         results: Option<Values<'a>>,
         registers: &'a mut Registers,
     ) -> Values<'a> {
-        let (simd, len) = (context.simd, tile.len());
+        let (simd, corner) = (context.simd, Tile { rows: 0..1, columns: 0..1 });
         // Registers are a cache line further apart than they need be, so that they do not share sets.
         let pitch = BLOCK + 16;
         let [narrow] = registers.narrow.take([(self.steps.len() - self.wide_steps) * pitch]);
         registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
         let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
-
         let mut values = ArrayVec::<Values, MAX_STEPS>::new();
-        for (dtype, operation) in &self.steps {
-            let register = match is_narrow(*dtype) {
-                true => narrow.next().map(|register| Register::Narrow(&mut register[..len])),
-                false => wide.next().map(|register| Register::Wide(&mut register[..len])),
+        for step @ Instruction { dtype, operation, .. } in &self.steps {
+            let tile = if step.single { &corner } else { tile };
+            let register = match step.narrow {
+                true => narrow.next().map(|register| Register::Narrow(&mut register[..tile.len()])),
+                false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
             };
             let mut register = register.expect("there is a register for each step");
             let value = match operation {
@@ -211,10 +189,15 @@ impl Formula {
                     register.filled()
                 }
                 Operation::Index(view) => load::index(view, tile, register),
+                Operation::Same(earlier) => values[*earlier],
+                Operation::Scale(op, [x, scale, zero]) => {
+                    let parameters = [scale, zero].map(|&each| values[each].narrow()[0]);
+                    narrow::scale(simd, *op, values[*x].narrow(), parameters, register)
+                }
                 Operation::Map(op, operands) => {
                     let last = operands.len() - 1;
                     let args = [0, 1, 2].map(|arg| values[operands[arg.min(last)]]);
-                    apply(simd, *op, [self.steps[operands[last]].0, *dtype], &args[..=last], register)
+                    apply(simd, *op, [self.steps[operands[last]].dtype, *dtype], &args[..=last], register)
                 }
                 Operation::Gather { buffer, base, index, stride, len } => {
                     let table = load::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use tensorweft_graph::{DType, MapOp};
 
-use super::Values;
+use super::{Register, Values};
 use crate::math;
 use crate::simd::Simd;
 
@@ -43,7 +43,11 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         MapOp::IsNan => each!(|x in xs| truth(x.is_nan())),
         MapOp::Not => each!(|x in xs| 1.0 - x),
         MapOp::Cast(DType::Bool) => each!(|x in xs| truth(x != 0.0)),
+        MapOp::Cast(DType::U8) => each!(|x in xs| whole(x, 0.0, 255.0)),
+        MapOp::Cast(DType::I8) => each!(|x in xs| whole(x, -128.0, 127.0)),
         MapOp::Cast(_) => out.copy_from_slice(xs),
+        MapOp::Quantise => each!(|x in xs, y in ys, z in zs| (x / y).round_ties_even() + z),
+        MapOp::Dequantise => each!(|x in xs, y in ys, z in zs| (x - z) * y),
         MapOp::Add => each!(|x in xs, y in ys| x + y),
         MapOp::Sub => each!(|x in xs, y in ys| x - y),
         MapOp::Mul | MapOp::And => each!(|x in xs, y in ys| x * y),
@@ -57,7 +61,7 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         MapOp::Less => each!(|x in xs, y in ys| truth(x < y)),
         MapOp::LessEqual => each!(|x in xs, y in ys| truth(x <= y)),
         MapOp::Select => each!(|x in xs, y in ys, z in zs| if x != 0.0 { y } else { z }),
-        MapOp::ShiftLeft | MapOp::ShiftRight => return false,
+        MapOp::ShiftLeft | MapOp::ShiftRight | MapOp::Bitcast { .. } => return false,
     }
     // Each step rounds to its dtype, so that fusing changes no value.
     match dtype {
@@ -66,4 +70,30 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         _ => {}
     }
     true
+}
+
+/// A cast to an integer type with these bounds. The sum turns a negative zero into zero.
+#[inline(always)]
+fn whole(x: f32, low: f32, high: f32) -> f32 {
+    let above = if x > low { x } else { low };
+    let inside = if above < high { above } else { high };
+    if x.is_nan() { 0.0 } else { inside.trunc() + 0.0 }
+}
+
+pub(super) fn scale<'a, S: Simd>(
+    simd: S,
+    op: MapOp,
+    xs: &[f32],
+    [scale, zero]: [f32; 2],
+    out: Register<'a>,
+) -> Values<'a> {
+    let Register::Narrow(out) = out else { unreachable!("the result is f32") };
+    simd.run(
+        #[inline(always)]
+        || match op {
+            MapOp::Quantise => out.iter_mut().zip(xs).for_each(|(out, x)| *out = (x / scale).round_ties_even() + zero),
+            _ => out.iter_mut().zip(xs).for_each(|(out, x)| *out = (x - zero) * scale),
+        },
+    );
+    Values::Narrow(out)
 }

@@ -10,7 +10,7 @@ use tensorweft_compiler::{Expr, View};
 use tensorweft_graph::{DType, Result, Sizes};
 
 use super::load::contiguous;
-use super::{Formula, Registers, Tile, Values};
+use super::{Formula, Registers, Tile, Values, translate};
 use crate::context::{Context, Shared};
 use crate::simd::Simd;
 use crate::strided::Strided;
@@ -22,7 +22,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(epilogue: &Expr, output: &View, sizes: &Sizes) -> Result<Self> {
-        Ok(Self { formula: Formula::new(epilogue, sizes)?, view: Strided::new(output, sizes)? })
+        Ok(Self { formula: Formula::of(translate(epilogue, sizes, true)?), view: Strided::new(output, sizes)? })
     }
 
     pub fn len(&self) -> usize {
@@ -32,6 +32,11 @@ impl Sink {
     /// Stores a tile of any size. No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32], registers: &mut Registers) {
         self.store_blocks(context, tile.blocks(), Some(Values::Narrow(results)), registers);
+    }
+
+    /// Likewise, for integers.
+    pub fn store_wide<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[u64], registers: &mut Registers) {
+        self.store_blocks(context, tile.blocks(), Some(Values::Wide(results)), registers);
     }
 
     /// [`Sink::store`] for a range of row-major positions.
@@ -66,6 +71,10 @@ impl Sink {
             (Values::Narrow(values), DType::F32, _) => self.copy_out(context, tile, values, |x| x),
             (Values::Narrow(values), DType::F16, _) => self.copy_out(context, tile, values, f16::from_f32),
             (Values::Narrow(values), DType::BF16, _) => self.copy_out(context, tile, values, bf16::from_f32),
+            // Adding this leaves a small integer in the low bits.
+            (Values::Narrow(values), DType::U8 | DType::I8, _) => {
+                self.copy_out(context, tile, values, |x| (x + (3 << 22) as f32).to_bits() as u8)
+            }
             (Values::Narrow(values), ..) => self.copy_out(context, tile, values, |x| u8::from(x != 0.0)),
             (Values::Wide(words), _, 1) => self.copy_out(context, tile, words, |x| x as u8),
             (Values::Wide(words), _, 2) => self.copy_out(context, tile, words, |x| x as u16),

@@ -37,6 +37,13 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, [from, to]: [DType; 2], args: &
         out.iter_mut().zip(choices).for_each(|(out, ((&take, &yes), &no))| *out = if take != 0.0 { yes } else { no });
         return true;
     }
+    if let (Values::Narrow(xs), Register::Wide(out), DType::I32 | DType::I64, MapOp::Cast(_)) =
+        (args[0], &mut *out, to, op)
+    {
+        let whole = |x: f32| if to == DType::I32 { i64::from(x as i32) } else { x as i64 };
+        out.iter_mut().zip(xs).for_each(|(out, &x)| *out = whole(x) as u64);
+        return true;
+    }
     // Every other integer type fits an i64.
     if !from.is_integer() || from == DType::U64 {
         return false;
@@ -55,6 +62,10 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, [from, to]: [DType; 2], args: &
         (MapOp::Add, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_add(y))),
         (MapOp::Sub, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_sub(y))),
         (MapOp::Mul, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_mul(y))),
+        (MapOp::And, Register::Wide(out)) => each!(out, |x, y| (x & y) as u64),
+        (MapOp::Or, Register::Wide(out)) => each!(out, |x, y| (x | y) as u64),
+        (MapOp::Xor, Register::Wide(out)) => each!(out, |x, y| (x ^ y) as u64),
+        (MapOp::ShiftRight, Register::Wide(out)) => each!(out, |x, y| (x >> (y as u64).min(63)) as u64),
         (MapOp::Min, Register::Wide(out)) => each!(out, |x, y| x.min(y) as u64),
         (MapOp::Max, Register::Wide(out)) => each!(out, |x, y| x.max(y) as u64),
         _ => return false,

@@ -9,43 +9,106 @@ use super::{Bound, lanes};
 use crate::context::{Context, chunks, share};
 use crate::epilogue::Target;
 use crate::gemm::{Left, Panels, multiply};
-use crate::interpreter::{Formula, Sink, Tile};
+use crate::interpreter::{Formula, Registers, Sink, Tile};
 use crate::simd::Simd;
 
 /// Queries taken at a time: a multiple of the micro-kernel's rows.
 const QUERIES: usize = 24;
 /// Rows of scores are padded to this, so that the softmax has no scalar tail.
-const ROW_PADDING: usize = 32;
+pub const ROW_PADDING: usize = 32;
 
-pub struct Attention {
+/// All of attention but its two products.
+pub struct Scoring {
     queries: Formula,
-    keys: (Panels, BufferId),
-    values: (Panels, BufferId),
     bias: Option<Formula>,
     scale: f32,
     zero_nan: bool,
-    sink: Sink,
+    pub sink: Sink,
 }
 
-impl Attention {
-    pub fn new<S: Simd>(
-        [q, k, v]: [&Access; 3],
+impl Scoring {
+    pub fn new(
+        q: &Access,
         bias: Option<&Access>,
         scale: f32,
         zero_nan: bool,
         sink: Sink,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let batch_axes = q.view.shape.len() - 2;
-        let transposed: Vec<usize> = (0..batch_axes).chain([batch_axes + 1, batch_axes]).collect();
         Ok(Self {
             queries: loader(q, sizes)?,
-            keys: (Panels::new::<S>(&k.view.permute(&transposed), batch_axes, sizes)?, k.buffer),
-            values: (Panels::new::<S>(&v.view, batch_axes, sizes)?, v.buffer),
             bias: bias.map(|bias| loader(bias, sizes)).transpose()?,
             scale,
             zero_nan,
             sink,
+        })
+    }
+
+    /// Fills `queries` from row `first` on, scaled.
+    pub fn load_queries<S: Simd>(
+        &self,
+        context: &Context<S>,
+        first: usize,
+        depth: usize,
+        queries: &mut [f32],
+        registers: &mut Registers,
+    ) {
+        self.queries.fill(context, first * depth, depth, queries, registers);
+        context.simd.run(
+            #[inline(always)]
+            || queries.iter_mut().for_each(|x| *x *= self.scale),
+        );
+    }
+
+    /// Turns padded rows of scores, from row `first` on, into weights that are still to be multiplied by their `scales`.
+    /// `bias` is working memory.
+    pub fn weigh<S: Simd>(
+        &self,
+        context: &Context<S>,
+        first: usize,
+        tokens: usize,
+        [scores, bias, scales]: [&mut [f32]; 3],
+        registers: &mut Registers,
+    ) {
+        let (simd, pitch, bias_pitch) =
+            (context.simd, tokens.max(1).next_multiple_of(ROW_PADDING), if self.bias.is_some() { tokens } else { 0 });
+        if let Some(formula) = &self.bias {
+            formula.fill(context, first * tokens, tokens, &mut bias[..scales.len() * tokens], registers);
+        }
+        simd.run(
+            #[inline(always)]
+            || {
+                for (row, (scores, scale)) in scores.chunks_exact_mut(pitch).zip(scales).enumerate() {
+                    scores
+                        .iter_mut()
+                        .zip(&bias[row * bias_pitch..][..bias_pitch])
+                        .for_each(|(score, &bias)| *score = if bias > MASKED { *score + bias } else { bias });
+                    scores[tokens..].fill(f32::NEG_INFINITY);
+                    *scale = lanes::exponentiate(simd, scores);
+                    if tokens == 0 || (self.zero_nan && scale.is_nan()) {
+                        scores.fill(0.0);
+                        *scale = 1.0;
+                    }
+                }
+            },
+        );
+    }
+}
+
+pub struct Attention {
+    scoring: Scoring,
+    keys: (Panels, BufferId),
+    values: (Panels, BufferId),
+}
+
+impl Attention {
+    pub fn new<S: Simd>([k, v]: [&Access; 2], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
+        let batch_axes = k.view.shape.len() - 2;
+        let transposed: Vec<usize> = (0..batch_axes).chain([batch_axes + 1, batch_axes]).collect();
+        Ok(Self {
+            scoring,
+            keys: (Panels::new::<S>(&k.view.permute(&transposed), batch_axes, sizes)?, k.buffer),
+            values: (Panels::new::<S>(&v.view, batch_axes, sizes)?, v.buffer),
         })
     }
 }
@@ -54,14 +117,14 @@ impl<S: Simd> Bound<S> for Attention {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let (simd, (keys, _), (values, _)) = (context.simd, &self.keys, &self.values);
         let (heads, depth, tokens, width) = (keys.batches, keys.depth, keys.columns(), values.columns());
-        let (height, pitch) = (self.sink.view.row_count() / heads, tokens.max(1).next_multiple_of(ROW_PADDING));
+        let (height, pitch) = (self.scoring.sink.view.row_count() / heads, tokens.max(1).next_multiple_of(ROW_PADDING));
         // A head is split only to give every thread work, since each part packs it again.
         let cost = (heads * height).saturating_mul(tokens * (depth + width)) / S::LANES;
         let parts =
             context.tasks_for(cost).min(2 * context.pool.threads()).div_ceil(heads).min(height.div_ceil(QUERIES));
         context.for_ranges(heads * parts, cost / (heads * parts) + 1, |tasks, scratch| {
             let [key_len, value_len] = [keys, values].map(|panels| panels.per_matrix() * panels.panel_len());
-            let bias_pitch = if self.bias.is_some() { tokens } else { 0 };
+            let bias_pitch = if self.scoring.bias.is_some() { tokens } else { 0 };
             let lens = [key_len, value_len, QUERIES * depth, QUERIES * pitch, QUERIES * bias_pitch, QUERIES * width];
             let [packed_keys, packed_values, queries, scores, bias, results] = scratch.floats.take(lens);
             for (head, part) in tasks.map(|task| (task / parts, task % parts)) {
@@ -84,38 +147,22 @@ impl<S: Simd> Bound<S> for Attention {
                             target,
                         );
                     };
-                    let queries = &mut queries[..rows.len() * depth];
-                    self.queries.fill(context, rows.start * depth, depth, queries, &mut scratch.registers);
-                    simd.run(
-                        #[inline(always)]
-                        || queries.iter_mut().for_each(|x| *x *= self.scale),
+                    self.scoring.load_queries(
+                        context,
+                        rows.start,
+                        depth,
+                        &mut queries[..rows.len() * depth],
+                        &mut scratch.registers,
                     );
                     product(queries, depth, depth, packed_keys, &Target::plain(scores, rows.len(), tokens, pitch));
-
-                    let bias = &mut bias[..rows.len() * bias_pitch];
-                    if let Some(formula) = &self.bias {
-                        formula.fill(context, rows.start * tokens, tokens, bias, &mut scratch.registers);
-                    }
                     let mut scales = [0.0; QUERIES];
-                    simd.run(
-                        #[inline(always)]
-                        || {
-                            for (row, (scores, scale)) in
-                                scores.chunks_exact_mut(pitch).zip(&mut scales[..rows.len()]).enumerate()
-                            {
-                                scores.iter_mut().zip(&bias[row * bias_pitch..][..bias_pitch]).for_each(
-                                    |(score, &bias)| *score = if bias > MASKED { *score + bias } else { bias },
-                                );
-                                scores[tokens..].fill(f32::NEG_INFINITY);
-                                *scale = lanes::exponentiate(simd, scores);
-                                if tokens == 0 || (self.zero_nan && scale.is_nan()) {
-                                    scores.fill(0.0);
-                                    *scale = 1.0;
-                                }
-                            }
-                        },
+                    self.scoring.weigh(
+                        context,
+                        rows.start,
+                        tokens,
+                        [scores, bias, &mut scales[..rows.len()]],
+                        &mut scratch.registers,
                     );
-
                     product(scores, pitch, tokens, packed_values, &Target::plain(results, rows.len(), width, width));
                     simd.run(
                         #[inline(always)]
@@ -125,7 +172,12 @@ impl<S: Simd> Bound<S> for Attention {
                             }
                         },
                     );
-                    self.sink.store(context, &Tile { rows, columns: 0..width }, results, &mut scratch.registers);
+                    self.scoring.sink.store(
+                        context,
+                        &Tile { rows, columns: 0..width },
+                        results,
+                        &mut scratch.registers,
+                    );
                 }
             }
         });

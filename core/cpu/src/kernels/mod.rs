@@ -2,22 +2,28 @@
 
 mod attention;
 mod conv;
+mod integer;
 mod lanes;
 mod map;
 mod matmul;
+mod rank;
 mod reduce;
 mod rows;
+mod scatter;
 mod sliding;
+mod thin_attention;
+pub mod windows;
 pub mod winograd;
 
-use tensorweft_compiler::{Access, Kernel, Work};
-use tensorweft_graph::{Result, Sizes};
+use tensorweft_compiler::{Access, Kernel, Plan, View, Work};
+use tensorweft_graph::{Result, Sizes, dims};
 
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Panels, Right};
-use crate::interpreter::Sink;
+use crate::interpreter::{Formula, Sink};
 use crate::simd::Simd;
+use crate::weights::Packed;
 
 /// A kernel at one set of sizes, with at least one result to store.
 pub trait Bound<S>: Send + Sync {
@@ -29,8 +35,13 @@ pub trait Bound<S>: Send + Sync {
     fn run(&self, context: &Context<S>, workspace: &mut [f32]);
 }
 
-/// `packed` is where the panels of the kernel's [`right_matrices`] start, if they are constant.
-pub fn bind<S: Simd>(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes) -> Result<Option<Box<dyn Bound<S>>>> {
+/// `packed` is the kernel's [`right_matrices`], if they are constant.
+pub fn bind<S: Simd>(
+    plan: &Plan,
+    kernel: &Kernel,
+    packed: Option<&Packed>,
+    sizes: &Sizes,
+) -> Result<Option<Box<dyn Bound<S>>>> {
     if kernel.output.view.count().size_at(sizes)? == 0 {
         return Ok(None);
     }
@@ -38,12 +49,21 @@ pub fn bind<S: Simd>(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes) -> R
     let epilogue = || Epilogue::new(kernel, sizes);
     let right = || -> Result<(Panels, Right)> {
         let (access, batch_axes) = right_matrices(&kernel.work).expect("the work is a product");
-        Ok((
-            Panels::new::<S>(&access.view, batch_axes, sizes)?,
-            packed.map_or(Right::Buffer(access.buffer), Right::Packed),
-        ))
+        let panels = || Panels::new::<S>(&access.view, batch_axes, sizes);
+        Ok(match packed {
+            Some(Packed::Floats(start)) => (panels()?, Right::Packed(*start)),
+            Some(Packed::Levels(levels)) => (
+                Panels::new::<S>(&View::dense(&dims(&[levels.depth, levels.columns])), 0, sizes)?,
+                Right::Levels(levels.clone()),
+            ),
+            _ => (panels()?, Right::Buffer(access.buffer)),
+        })
     };
-    Ok(Some(match &kernel.work {
+    if let (Work::Integer { product, zero, .. }, Some(Packed::Bytes(weights))) = (&kernel.work, packed) {
+        let dtype = plan.buffer(product.operands()[0].buffer).dtype;
+        return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, weights.clone(), sizes)?)));
+    }
+    Ok(Some(match kernel.work.product() {
         Work::Map => Box::new(map::Map(sink()?)),
         Work::Reduce { op, source, shape, kept } => {
             Box::new(reduce::Reduce::new(*op, source, shape, *kept, sink()?, sizes)?)
@@ -53,24 +73,42 @@ pub fn bind<S: Simd>(kernel: &Kernel, packed: Option<usize>, sizes: &Sizes) -> R
         Work::Conv { x, w, window, groups } if conv::is_depthwise(w, *groups) => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Weighted(right()?), epilogue()?, sizes)?)
         }
-        Work::Conv { x, window, .. } => match (packed, right()?) {
-            (Some(start), (panels, _)) if winograd::suits(&kernel.work) => {
+        Work::Conv { x, window, .. } => match right()? {
+            (panels, Right::Packed(start)) if winograd::suits(&kernel.work) => {
                 Box::new(winograd::Winograd::new(x, window, panels.columns(), start, epilogue()?, sizes)?)
             }
-            (_, right) => Box::new(conv::Conv::new(x, window, right, epilogue()?, sizes)?),
+            right => Box::new(conv::Conv::new(x, window, right, epilogue()?, sizes)?),
         },
         Work::Pool { x, op, window } => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Pool(*op), epilogue()?, sizes)?)
         }
         Work::Attention { q, k, v, bias, scale, zero_nan } => {
-            Box::new(attention::Attention::new::<S>([q, k, v], bias.as_ref(), scale.0, *zero_nan, sink()?, sizes)?)
+            let scoring = attention::Scoring::new(q, bias.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
+            match thin_attention::suits([q, k, v], sizes)? {
+                true => Box::new(thin_attention::ThinAttention::new([q, k, v], scoring, sizes)?),
+                false => Box::new(attention::Attention::new::<S>([k, v], scoring, sizes)?),
+            }
         }
+        Work::Scatter { indices, updates, len, join } => Box::new(scatter::Scatter::new(
+            [indices, updates],
+            len.size_at(sizes)?,
+            kernel.epilogue.dtype(),
+            *join,
+            sizes,
+        )?),
+        Work::Rank { source, shape, descending } => Box::new(rank::Rank {
+            source: Formula::new(source, sizes)?,
+            width: shape[shape.len() - 1].size_at(sizes)?,
+            descending: *descending,
+            sink: sink()?,
+        }),
+        Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a product is a matmul or a conv"),
     }))
 }
 
 /// The work's second operand as [`Panels::new`] takes it, if the work multiplies by it.
 pub fn right_matrices(work: &Work) -> Option<(Access, usize)> {
-    match work {
+    match work.product() {
         Work::MatMul { b, .. } => Some((b.clone(), b.view.shape.len() - 2)),
         Work::Conv { w, groups, .. } => Some((conv::filter_matrices(w, *groups), 1)),
         _ => None,

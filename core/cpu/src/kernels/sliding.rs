@@ -174,6 +174,7 @@ impl<S: Simd> Bound<S> for Sliding {
         let (weights, slide): (&[f32], Slide<S>) = match &self.fold {
             Fold::Pool(PoolOp::Sum) => (&[], Self::slide::<S, SUM>),
             Fold::Pool(PoolOp::Max) => (&[], Self::slide::<S, MAX>),
+            Fold::Weighted((_, Right::Levels(_))) => unreachable!("a quantised conv has one group"),
             Fold::Weighted((_, Right::Packed(start))) => (&context.packed[*start..], Self::slide::<S, WEIGHTED>),
             Fold::Weighted((panels, Right::Buffer(buffer))) => {
                 panels.pack(context.simd, context.read(*buffer), 0..panels.count(), workspace);

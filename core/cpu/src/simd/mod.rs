@@ -27,6 +27,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Columns in a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
     const HAS_FMA: bool;
+    /// Whether some processors with this instruction set have [`Simd::fused_dot`].
+    const MAY_FUSE_DOT: bool = false;
 
     /// Calls `work` with the instruction set enabled. That reaches only code that is inlined into it, so `work` and
     /// all that it calls in a hot loop are `#[inline(always)]`.
@@ -40,6 +42,53 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// NaN if either is.
     fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Each lane's i32 as a float. Here and below, a *word* is the bits of a lane.
+    fn word_to_float(self, words: Self::Vector) -> Self::Vector;
+    /// `(word >> shift) & mask`.
+    fn field(self, words: Self::Vector, shift: u32, mask: u32) -> Self::Vector;
+    /// `a * b + c`, wrapping.
+    fn mul_add_words(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// Adds to each word of `sums` the four products of the bytes of the other two. See [`Simd::dot_saturates`].
+    fn dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
+
+    /// Whether [`Simd::dot`] goes wrong where the first two products, or the last two, add up to more than an i16 holds,
+    /// and the processor has no [`Simd::fused_dot`].
+    fn dot_saturates(self) -> bool {
+        false
+    }
+
+    /// Whether [`Simd::run_fused`] may be called.
+    #[inline(always)]
+    fn has_fused_dot(self) -> bool {
+        false
+    }
+
+    /// Like [`Simd::run`], for work that calls [`Simd::fused_dot`].
+    #[inline(always)]
+    fn run_fused<R>(self, work: impl FnOnce() -> R) -> R {
+        self.run(work)
+    }
+
+    /// An exact dot in one instruction.
+    ///
+    /// # Safety
+    /// [`Simd::has_fused_dot`].
+    #[inline(always)]
+    unsafe fn fused_dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+        self.dot(sums, unsigned, signed)
+    }
+
+    /// The first `LANES` of `halves`, which are f16.
+    #[inline(always)]
+    fn read_halves(self, halves: &[u16]) -> Self::Vector {
+        let mut floats = [0.0; 16];
+        floats.iter_mut().zip(&halves[..Self::LANES]).for_each(|(float, &half)| *float = crate::math::from_half(half));
+        self.read(&floats)
+    }
 
     /// Loads the first `count` lanes, and zeros the rest.
     ///
@@ -127,6 +176,42 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     #[inline(always)]
     fn max_or_nan(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
         std::array::from_fn(|lane| crate::math::max(a[lane], b[lane]))
+    }
+
+    #[inline(always)]
+    fn sub(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| a[lane] - b[lane])
+    }
+
+    #[inline(always)]
+    fn mul(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| a[lane] * b[lane])
+    }
+
+    #[inline(always)]
+    fn word_to_float(self, words: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| words[lane].to_bits() as i32 as f32)
+    }
+
+    #[inline(always)]
+    fn field(self, words: [f32; N], shift: u32, mask: u32) -> [f32; N] {
+        std::array::from_fn(|lane| f32::from_bits(words[lane].to_bits() >> shift & mask))
+    }
+
+    #[inline(always)]
+    fn mul_add_words(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| {
+            f32::from_bits(a[lane].to_bits().wrapping_mul(b[lane].to_bits()).wrapping_add(c[lane].to_bits()))
+        })
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: [f32; N], unsigned: [f32; N], signed: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| {
+            let (a, b) = (unsigned[lane].to_le_bytes(), signed[lane].to_le_bytes());
+            let products = (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte] as i8));
+            f32::from_bits(sums[lane].to_bits().wrapping_add_signed(products.sum()))
+        })
     }
 
     #[inline(always)]

@@ -60,6 +60,38 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
+    fn sub(self, a: v128, b: v128) -> v128 {
+        f32x4_sub(a, b)
+    }
+
+    #[inline(always)]
+    fn mul(self, a: v128, b: v128) -> v128 {
+        f32x4_mul(a, b)
+    }
+
+    #[inline(always)]
+    fn word_to_float(self, words: v128) -> v128 {
+        f32x4_convert_i32x4(words)
+    }
+
+    #[inline(always)]
+    fn field(self, words: v128, shift: u32, mask: u32) -> v128 {
+        v128_and(u32x4_shr(words, shift), u32x4_splat(mask))
+    }
+
+    #[inline(always)]
+    fn mul_add_words(self, a: v128, b: v128, c: v128) -> v128 {
+        i32x4_add(i32x4_mul(a, b), c)
+    }
+
+    /// The relaxed dot takes only 7 bits on one side, so the bytes are widened: first the even ones, then the odd.
+    #[inline(always)]
+    fn dot(self, sums: v128, unsigned: v128, signed: v128) -> v128 {
+        let even = i32x4_dot_i16x8(v128_and(unsigned, u16x8_splat(0xff)), i16x8_shr(i16x8_shl(signed, 8), 8));
+        i32x4_add(i32x4_add(sums, even), i32x4_dot_i16x8(u16x8_shr(unsigned, 8), i16x8_shr(signed, 8)))
+    }
+
+    #[inline(always)]
     unsafe fn load(self, from: *const f32, count: usize) -> v128 {
         // SAFETY: the caller vouches for `count` floats, and these loads need no alignment.
         unsafe {

@@ -2,6 +2,8 @@
 
 use std::arch::x86_64::*;
 
+use bytemuck::{cast, cast_slice};
+
 use super::Simd;
 
 /// Methods whose bodies are register-only intrinsics.
@@ -16,9 +18,10 @@ macro_rules! intrinsics {
 }
 
 macro_rules! run_with {
-    ($features:literal) => {
+    ($name:ident, $features:literal $(, $needs:ident)?) => {
         #[inline(always)]
-        fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        fn $name<R>(self, work: impl FnOnce() -> R) -> R {
+            $(assert!(self.$needs);)?
             #[target_feature(enable = $features)]
             #[inline(never)]
             fn enabled<R>(work: impl FnOnce() -> R) -> R {
@@ -30,12 +33,39 @@ macro_rules! run_with {
     };
 }
 
+macro_rules! fused_dot {
+    ($features:literal, $instruction:ident) => {
+        const MAY_FUSE_DOT: bool = true;
+
+        run_with!(run_fused, $features, vnni);
+
+        fn dot_saturates(self) -> bool {
+            !self.vnni
+        }
+
+        #[inline(always)]
+        fn has_fused_dot(self) -> bool {
+            self.vnni
+        }
+
+        #[inline(always)]
+        unsafe fn fused_dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+            // SAFETY: the caller has checked that the processor has the instruction.
+            cast(unsafe { $instruction(cast(sums), cast(unsigned), cast(signed)) })
+        }
+    };
+}
+
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2 {
+    vnni: bool,
+}
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+        let has =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        has.then_some(Self { vnni: is_x86_feature_detected!("avxvnni") })
     }
 
     #[inline(always)]
@@ -51,12 +81,28 @@ impl Simd for Avx2 {
     const TILE_VECTORS: usize = 2;
     const HAS_FMA: bool = true;
 
-    run_with!("avx2,fma");
+    run_with!(run, "avx2,fma,f16c");
+    fused_dot!("avx2,fma,avxvnni", _mm256_dpbusd_avx_epi32);
 
     intrinsics! {
         splat(value: f32) => _mm256_set1_ps(value);
         add(a: __m256, b: __m256) => _mm256_add_ps(a, b);
         mul_add(a: __m256, b: __m256, c: __m256) => _mm256_fmadd_ps(a, b, c);
+        sub(a: __m256, b: __m256) => _mm256_sub_ps(a, b);
+        mul(a: __m256, b: __m256) => _mm256_mul_ps(a, b);
+        word_to_float(words: __m256) => _mm256_cvtepi32_ps(cast(words));
+        field(words: __m256, shift: u32, mask: u32) => {
+            let shifted = _mm256_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
+            cast(_mm256_and_si256(shifted, _mm256_set1_epi32(mask as i32)))
+        };
+        mul_add_words(a: __m256, b: __m256, c: __m256) => {
+            cast(_mm256_add_epi32(_mm256_mullo_epi32(cast(a), cast(b)), cast(c)))
+        };
+        dot(sums: __m256, unsigned: __m256, signed: __m256) => {
+            let pairs = _mm256_maddubs_epi16(cast(unsigned), cast(signed));
+            cast(_mm256_add_epi32(cast(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+        };
+        read_halves(halves: &[u16]) => _mm256_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         max(a: __m256, b: __m256) => _mm256_max_ps(a, b);
         min(a: __m256, b: __m256) => _mm256_min_ps(a, b);
         max_or_nan(a: __m256, b: __m256) => _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b));
@@ -82,7 +128,9 @@ impl Simd for Avx2 {
 }
 
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512 {
+    vnni: bool,
+}
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
@@ -90,7 +138,7 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl");
-        Avx2::detect().filter(|_| has).map(|_| Self(()))
+        Avx2::detect().filter(|_| has).map(|_| Self { vnni: is_x86_feature_detected!("avx512vnni") })
     }
 }
 
@@ -105,12 +153,28 @@ impl Simd for Avx512 {
     const TILE_VECTORS: usize = 4;
     const HAS_FMA: bool = true;
 
-    run_with!("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl");
+    run_with!(run, "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl");
+    fused_dot!("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni", _mm512_dpbusd_epi32);
 
     intrinsics! {
         splat(value: f32) => _mm512_set1_ps(value);
         add(a: __m512, b: __m512) => _mm512_add_ps(a, b);
         mul_add(a: __m512, b: __m512, c: __m512) => _mm512_fmadd_ps(a, b, c);
+        sub(a: __m512, b: __m512) => _mm512_sub_ps(a, b);
+        mul(a: __m512, b: __m512) => _mm512_mul_ps(a, b);
+        word_to_float(words: __m512) => _mm512_cvtepi32_ps(cast(words));
+        field(words: __m512, shift: u32, mask: u32) => {
+            let shifted = _mm512_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
+            cast(_mm512_and_si512(shifted, _mm512_set1_epi32(mask as i32)))
+        };
+        mul_add_words(a: __m512, b: __m512, c: __m512) => {
+            cast(_mm512_add_epi32(_mm512_mullo_epi32(cast(a), cast(b)), cast(c)))
+        };
+        dot(sums: __m512, unsigned: __m512, signed: __m512) => {
+            let pairs = _mm512_maddubs_epi16(cast(unsigned), cast(signed));
+            cast(_mm512_add_epi32(cast(sums), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
+        };
+        read_halves(halves: &[u16]) => _mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         max(a: __m512, b: __m512) => _mm512_max_ps(a, b);
         min(a: __m512, b: __m512) => _mm512_min_ps(a, b);
         max_or_nan(a: __m512, b: __m512) => _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b);

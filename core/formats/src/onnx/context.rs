@@ -5,10 +5,11 @@ use std::fmt::Display;
 
 use tensorweft_graph::{Array, DType, Dim, Error, Graph, Scalar, TensorType, Value};
 
+use super::attributes::FromAttribute;
 use super::fold::{Folder, as_data};
 use super::formula::{Formula, cast};
 use super::import::{Step, Stop};
-use super::node::{Attribute, Node};
+use super::node::Node;
 
 /// Notes which inputs and attributes the op asks for, so that none is ignored in silence.
 pub struct Context<'a> {
@@ -17,6 +18,7 @@ pub struct Context<'a> {
     folder: &'a mut Folder,
     node: &'a Node,
     inputs: Vec<Option<Value>>,
+    draw: Option<Value>,
     inputs_read: Vec<Cell<bool>>,
     attributes_read: Vec<Cell<bool>>,
 }
@@ -26,7 +28,7 @@ pub fn invalid<T>(message: impl Into<String>) -> Step<T> {
 }
 
 pub fn unsupported<T>(what: impl Display) -> Step<T> {
-    let help = "export the model without it; docs/formats.md lists the limits of each op";
+    let help = "export the model without it; docs/operators.md lists the limits of each op";
     Err(Error::unsupported(format!("{what} is not supported")).with_help(help).into())
 }
 
@@ -64,17 +66,21 @@ impl<'a> Context<'a> {
         folder: &'a mut Folder,
         node: &'a Node,
         inputs: Vec<Option<Value>>,
-        opset: i64,
+        draw: Option<Value>,
     ) -> Step<Vec<Value>> {
+        let opset = node.opset;
         let inputs_read = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
-        let attributes_read = vec![Cell::new(false); node.attributes.len()];
-        let mut cx = Self { graph, opset, folder, node, inputs, inputs_read, attributes_read };
+        let attributes_read = vec![Cell::new(false); node.attributes.0.len()];
+        let mut cx = Self { graph, opset, folder, node, inputs, draw, inputs_read, attributes_read };
         let outputs = node.import.run(&mut cx)?;
+        if node.composed {
+            return Ok(outputs);
+        }
         if let Some(unread) = cx.attributes_read.iter().position(|read| !read.get()) {
-            return unsupported(format_args!("attribute {:?} in opset {opset}", node.attributes[unread].0));
+            return unsupported(format_args!("attribute {:?} in opset {opset}", node.attributes.0[unread].0));
         }
         if let Some(unread) = cx.inputs_read.iter().position(|read| !read.get()) {
-            return unsupported(format_args!("input {unread} ({:?}) in opset {opset}", node.inputs[unread]));
+            return unsupported(format_args!("input {unread} in opset {opset}"));
         }
         Ok(outputs)
     }
@@ -89,7 +95,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn wants_output(&self, index: usize) -> bool {
-        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+        self.node.outputs.get(index).is_some_and(Option::is_some)
     }
 
     pub fn optional(&self, index: usize) -> Option<Value> {
@@ -106,26 +112,28 @@ impl<'a> Context<'a> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
 
-    /// Accepts an attribute that has no bearing on the result, and any value of it.
-    pub fn irrelevant(&self, name: &str) {
-        self.stored(name);
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
     }
 
-    fn stored(&self, name: &str) -> Option<&'a Attribute> {
-        let index = self.node.attributes.iter().position(|(own, _)| own == name)?;
-        self.attributes_read[index].set(true);
-        Some(&self.node.attributes[index].1)
+    /// For a random op: a u32 scalar that differs from run to run, and a number that differs from node to node.
+    pub fn draw(&self) -> (Value, usize) {
+        (self.draw.expect("the table says that the op draws"), self.node.outputs.iter().flatten().sum())
+    }
+
+    /// Accepts an attribute that has no bearing on the result, and any value of it.
+    pub fn irrelevant(&self, name: &str) {
+        self.node.attributes.position(name).into_iter().for_each(|index| self.attributes_read[index].set(true));
     }
 
     pub fn attribute<T: FromAttribute<'a>>(&self, name: &str) -> Step<Option<T>> {
-        match self.stored(name).map(T::from_attribute) {
-            Some(None) => invalid(format!("attribute {name:?} must be {}", T::DESCRIPTION)),
-            found => Ok(found.flatten()),
-        }
+        self.irrelevant(name);
+        Ok(self.node.attributes.optional(name)?)
     }
 
     pub fn required<T: FromAttribute<'a>>(&self, name: &str) -> Step<T> {
-        self.attribute(name)?.map_or_else(|| invalid(format!("attribute {name:?} is missing")), Ok)
+        self.irrelevant(name);
+        Ok(self.node.attributes.required(name)?)
     }
 
     pub fn get<T: FromAttribute<'a>>(&self, name: &str, default: T) -> Step<T> {
@@ -148,6 +156,12 @@ impl<'a> Context<'a> {
 
     pub fn peek(&mut self, x: Value) -> Option<Vec<Dim>> {
         Some(self.folder.peek(self.graph, x)?.to_vec())
+    }
+
+    /// Like [`Context::peek`], but a size may be assumed to fit a narrow integer.
+    pub fn peek_sizes(&mut self, x: Value) -> Option<Vec<Dim>> {
+        self.folder.guess(self.graph, x);
+        self.peek(x)
     }
 
     /// The elements of an operand that must be known, though they may be symbolic.
@@ -240,33 +254,4 @@ impl<'a> Context<'a> {
         let wide = self.widen(x)?;
         self.narrow(formula(wide), x)
     }
-}
-
-/// A type that an attribute can be read as.
-pub trait FromAttribute<'a>: Sized {
-    const DESCRIPTION: &'static str;
-    fn from_attribute(attribute: &'a Attribute) -> Option<Self>;
-}
-
-macro_rules! attribute_types {
-    ($($ty:ty, $description:literal, $pattern:pat => $value:expr;)*) => {$(
-        impl<'a> FromAttribute<'a> for $ty {
-            const DESCRIPTION: &'static str = $description;
-            fn from_attribute(attribute: &'a Attribute) -> Option<Self> {
-                if let $pattern = attribute { $value } else { None }
-            }
-        }
-    )*};
-}
-
-attribute_types! {
-    i64, "an integer", Attribute::Int(value) => Some(*value);
-    usize, "a positive integer", Attribute::Int(value @ 1..) => (*value).try_into().ok();
-    bool, "0 or 1", Attribute::Int(value @ (0 | 1)) => Some(*value == 1);
-    DType, "a dtype", Attribute::Int(code) => super::tensor::dtype(*code).ok();
-    f64, "a float", Attribute::Float(value) => Some((*value).into());
-    &'a str, "a string", Attribute::Text(text) => Some(text);
-    &'a Array, "a tensor", Attribute::Tensor(array) => Some(array);
-    &'a [i64], "a list of integers", Attribute::Ints(values) => Some(values);
-    &'a [f32], "a list of floats", Attribute::Floats(values) => Some(values);
 }

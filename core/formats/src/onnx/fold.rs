@@ -7,7 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use tensorweft_graph::{
-    Array, DType, Dim, Error, Fact, Graph, Guard, Node, Op, Result, Scalar, TensorType, Value, reference,
+    Array, DType, Dim, Error, Fact, Graph, Guard, MapOp, Node, Op, ReduceOp, Result, Scalar, TensorType, Value,
+    reference,
 };
 
 use super::import::{Step, Stop};
@@ -62,7 +63,12 @@ impl Folder {
         let needed = self.needed(graph, &[value]);
         let inputs: Vec<usize> = (0..graph.inputs().len()).filter(|&at| needed.contains(&graph.inputs()[at])).collect();
         if !inputs.is_empty() {
-            return Err(Stop::NeedsValues(inputs));
+            let small =
+                |&value: &Value| graph.ty(value).count().as_usize().is_some_and(|count| count <= MAX_FOLDED_ELEMENTS);
+            // A float is seldom the same twice, so what is made from one is computed, and only the result looked at.
+            let direct =
+                needed.len() == 1 || needed.iter().all(|value| small(value) && !graph.dtype(*value).is_float());
+            return Err(Stop::NeedsValues { inputs, computed: !direct });
         }
         let part = self.copy(graph, Graph::new(), &[value])?;
         let is_symbolic = |node: &Node| match &node.op {
@@ -132,7 +138,7 @@ impl Folder {
     }
 
     /// Guesses add guards, so they are made only on the way to a value that has to be known.
-    fn guess(&mut self, graph: &mut Graph, root: Value) {
+    pub fn guess(&mut self, graph: &mut Graph, root: Value) {
         self.catch_up(graph);
         for value in self.needed(graph, &[root]) {
             if self.elements[value.index()].is_none() {
@@ -141,14 +147,31 @@ impl Folder {
         }
     }
 
+    /// The one number that every element is, as it is in the mask of a sequence that has no padding.
+    fn fill(&self, graph: &Graph, mut value: Value) -> Option<Dim> {
+        loop {
+            match (self.elements[value.index()].as_deref(), graph.node(value)) {
+                (Some([only]), _) => return Some(only.clone()),
+                (_, node) if node.op.is_view() || node.op == Op::Map(MapOp::Cast(DType::I64)) => value = node.inputs[0],
+                _ => return None,
+            }
+        }
+    }
+
     fn fold(&mut self, graph: &mut Graph, value: Value, mode: Mode) -> Option<Rc<[Dim]>> {
         let dtype = graph.dtype(value);
-        if dtype.is_float() || dtype == DType::U64 {
+        if dtype.is_float() || dtype.is_storage() || dtype == DType::U64 {
             return None;
         }
         let shape = graph.ty(value).known_shape()?;
         let count = graph.ty(value).count().as_usize().filter(|&count| count <= MAX_FOLDED_ELEMENTS)?;
         let Node { op, inputs, .. } = graph.node(value).clone();
+        if let Op::Reduce { op: ReduceOp::Sum, axes } = &op
+            && let Some(fill) = self.fill(graph, inputs[0]).filter(|_| dtype == DType::I64)
+        {
+            let total = fill * axes.iter().map(|&axis| &graph.shape(inputs[0])[axis]).product::<Dim>();
+            return Some(vec![total; count].into());
+        }
         let operands = inputs.iter().map(|input| self.elements[input.index()].clone()).collect::<Option<Vec<_>>>()?;
         let shapes = inputs.iter().map(|&input| graph.ty(input).known_shape()).collect::<Option<Vec<_>>>()?;
         let element = |operand: usize, at: &[usize]| operands[operand].get(offset(&shapes[operand], at)).cloned();
@@ -195,7 +218,7 @@ impl Folder {
                     at[*axis] = chosen.rem_euclid(len) as usize;
                     element(0, &at)
                 }
-                Op::Input(_) | Op::Scan(_) | Op::Anchor(_) => None,
+                Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Anchor(_) => None,
             }
         };
         match op {
@@ -218,10 +241,10 @@ fn offset(shape: &[usize], at: &[usize]) -> usize {
     shape.iter().zip(at).fold(0, |offset, (size, position)| offset * size + position % size)
 }
 
-/// A node with these elements: a constant where they are all known.
+/// A node with these elements, or filled with the one: a constant where they are all known.
 pub fn as_data(graph: &mut Graph, ty: &TensorType, elements: &[Dim]) -> Result<Value> {
     let known = elements.iter().map(|dim| dim.known().map(Scalar::from)).collect::<Option<Vec<_>>>();
-    if let (Some(known), Some(shape)) = (known, ty.known_shape()) {
+    if let (Some(known), Some(shape)) = (known.filter(|known| ty.count() == known.len() as i64), ty.known_shape()) {
         return Ok(graph.constant(Array::from_scalars(ty.dtype, &shape, known)?));
     }
     let mut scalar = |dim: &Dim, shape: &[Dim]| {

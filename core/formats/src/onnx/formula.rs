@@ -59,6 +59,12 @@ functions! {
     min(x, y) = Min;
     max(x, y) = Max;
     and(x, y) = And;
+or(x, y) = Or;
+xor(x, y) = Xor;
+shift_right(x, y) = ShiftRight;
+is_nan(x) = IsNan;
+quantised(x, scale, zero) = Quantise;
+dequantised(x, scale, zero) = Dequantise;
     equal(x, y) = Equal;
     less(x, y) = Less;
     less_equal(x, y) = LessEqual;

@@ -1,18 +1,25 @@
-//! One build of a model's graph.
+//! One build of the graph of some nodes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
-use tensorweft_graph::{Built, Error, Fact, Graph, Result, Value};
+use tensorweft_graph::{Built, DRAW, Dim, Error, Fact, Graph, Result, Slot, Value};
 
-use super::OnnxModel;
-use super::context::Context;
-use super::fold::Folder;
+use super::context::{Context, invalid};
+use super::fold::{Folder, as_data};
+use super::node::{Body, Constant, Node, Slots};
+use super::ops::Import;
+use crate::diagnose::damaged;
 
 /// Why a build ended early.
 pub enum Stop {
     Failed(Error),
     NeedsShapes,
-    NeedsValues(Vec<usize>),
+    /// The values of these inputs. `computed` says that working out what is wanted from them is a device's job.
+    NeedsValues {
+        inputs: Vec<usize>,
+        computed: bool,
+    },
 }
 
 pub type Step<T> = Result<T, Stop>;
@@ -23,62 +30,107 @@ impl From<Error> for Stop {
     }
 }
 
-pub fn build(model: &OnnxModel, facts: &[Fact]) -> Result<Built> {
-    let names: Vec<&str> = model.outputs.iter().map(|port| &port.name[..]).collect();
-    let built = graph_of(model, facts, &names)?;
-    if let Built::Graph(graph) = &built {
-        for (port, &value) in model.outputs.iter().zip(&graph.outputs) {
-            let (name, declared, computed) = (&port.name, port.dtype, graph.dtype(value));
-            if declared != computed {
-                return Err(Error::invalid(format!(
-                    "output {name:?} is declared {declared}, but comes out {computed}"
-                ))
-                .with_help("correct the declaration, or export the model again"));
+pub enum Imported {
+    Built(Built),
+    /// The node at this position needs what the nodes before it compute, or is an `If` that only a run can decide.
+    CutBefore(usize),
+}
+
+pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], facts: &[Fact]) -> Result<Imported> {
+    if facts.len() != inputs.len() {
+        return Err(Error::invalid(format!("the model has {} inputs, not {}", inputs.len(), facts.len())));
+    }
+    let mut importer = Importer { slots, graph: Graph::new(), folder: Folder::new(facts), values: HashMap::new() };
+    for (&slot, fact) in inputs.iter().zip(facts) {
+        let graph = &mut importer.graph;
+        let value = match (graph.input(fact.ty()), fact) {
+            (input, Fact::Type(_)) => input,
+            (_, Fact::Value(array)) => graph.constant(array.clone()),
+            (_, Fact::Sizes(ty, dims)) => as_data(graph, ty, dims)?,
+        };
+        importer.values.insert(slot, value);
+    }
+    for (position, node) in nodes.iter().enumerate() {
+        let Err(stop) = importer.node(node) else { continue };
+        return Ok(match stop {
+            // The fault may lie with a guess rather than with the model.
+            Stop::Failed(error) if importer.folder.sizes.may_explain(&error) => Imported::Built(Built::NeedsShapes),
+            Stop::Failed(error) => return Err(error),
+            Stop::NeedsValues { .. } if matches!(node.import, Import::If) => Imported::CutBefore(position),
+            Stop::NeedsValues { computed: true, .. } if position > 0 => Imported::CutBefore(position),
+            Stop::NeedsValues { inputs, .. } => Imported::Built(Built::NeedsValues(inputs)),
+            Stop::NeedsShapes => Imported::Built(Built::NeedsShapes),
+        });
+    }
+    let outputs: Vec<Value> = outputs.iter().map(|slot| importer.values[slot]).collect();
+    importer.folder.finish(&mut importer.graph, &outputs).map(|graph| Imported::Built(Built::Graph(graph)))
+}
+
+/// Those of an `If`.
+pub fn branches(node: &Node) -> Result<[&Arc<Body>; 2]> {
+    let branches = [node.body("then_branch")?, node.body("else_branch")?];
+    let fits = |body: &&Arc<Body>| body.inputs.is_empty() && body.results.len() == node.outputs.len();
+    match &node.inputs[..] {
+        [Some(_)] if branches.iter().all(fits) => Ok(branches),
+        _ => Err(damaged("it needs one condition, and branches that give its outputs")),
+    }
+}
+
+struct Importer<'a> {
+    slots: &'a Slots,
+    graph: Graph,
+    folder: Folder,
+    values: HashMap<Slot, Value>,
+}
+
+impl Importer<'_> {
+    fn node(&mut self, node: &Node) -> Step<()> {
+        self.constants(node)?;
+        let located = |stop| if let Stop::Failed(error) = stop { Stop::Failed(node.locate(error)) } else { stop };
+        let results = self.results(node).map_err(located)?;
+        if let Some(slot) = node.outputs.iter().skip(results.len()).flatten().next() {
+            let error = Error::unsupported(format!("its output {:?} is not supported", self.slots.info[*slot].name));
+            return Err(node.locate(error.with_help("export the model without that output")).into());
+        }
+        self.values.extend(node.outputs.iter().zip(results).filter_map(|(&slot, value)| Some((slot?, value))));
+        Ok(())
+    }
+
+    fn results(&mut self, node: &Node) -> Step<Vec<Value>> {
+        self.graph.set_label(&node.name[..]);
+        let inputs: Vec<Option<Value>> = node.inputs.iter().map(|slot| slot.map(|slot| self.values[&slot])).collect();
+        let Import::If = node.import else {
+            return Context::import(&mut self.graph, &mut self.folder, node, inputs, self.values.get(&DRAW).copied());
+        };
+        let (branches, condition) = (branches(node)?, inputs[0].expect("it has a condition"));
+        let taken = match self.folder.dims(&mut self.graph, condition) {
+            Err(Stop::NeedsShapes) => return Err(Stop::NeedsValues { inputs: Vec::new(), computed: true }),
+            dims => match &dims?[..] {
+                [truth] => branches[usize::from(*truth == Dim::ZERO)],
+                _ => return invalid(format!("its condition is {}, and must be one value", self.graph.ty(condition))),
+            },
+        };
+        taken.nodes.iter().try_for_each(|inner| self.node(inner))?;
+        Ok(taken.results.iter().map(|slot| self.values[slot]).collect())
+    }
+
+    /// Imports the constants that `node` reads, and all that they are made from.
+    fn constants(&mut self, node: &Node) -> Step<()> {
+        let (slots, mut makers) = (self.slots, BTreeSet::new());
+        let mut pending: Vec<Slot> = node.inputs.iter().flatten().copied().collect();
+        while let Some(slot) = pending.pop() {
+            match &slots.info[slot].constant {
+                _ if self.values.contains_key(&slot) => {}
+                Some(Constant::Array(array)) => {
+                    self.graph.set_label(&slots.info[slot].name[..]);
+                    self.values.insert(slot, self.graph.constant(array.clone()));
+                }
+                Some(Constant::Made(at)) if makers.insert(*at) => {
+                    pending.extend(slots.constant_nodes[*at].inputs.iter().flatten())
+                }
+                _ => {}
             }
         }
+        makers.into_iter().try_for_each(|at| self.node(&slots.constant_nodes[at]))
     }
-    Ok(built)
-}
-
-/// The graph that computes the values named `outputs`.
-pub fn graph_of(model: &OnnxModel, facts: &[Fact], outputs: &[&str]) -> Result<Built> {
-    if facts.len() != model.inputs.len() {
-        return Err(Error::invalid(format!("the model has {} inputs, not {}", model.inputs.len(), facts.len())));
-    }
-    let (mut graph, mut folder) = (Graph::new(), Folder::new(facts));
-    let mut values: HashMap<&str, Value> = HashMap::new();
-    for (port, fact) in model.inputs.iter().zip(facts) {
-        let input = graph.input(fact.ty());
-        values.insert(&port.name, if let Fact::Value(array) = fact { graph.constant(array.clone()) } else { input });
-    }
-    for (name, array) in &model.weights {
-        graph.set_label(&name[..]);
-        values.insert(name, graph.constant(array.clone()));
-    }
-    for node in &model.nodes {
-        graph.set_label(&node.name[..]);
-        // An output that an op does not produce is only missed once something reads it.
-        let inputs =
-            node.inputs.iter().map(|name| (!name.is_empty()).then(|| look_up(model, &values, name)).transpose());
-        let inputs = inputs.collect::<Result<_>>()?;
-        match Context::import(&mut graph, &mut folder, node, inputs, node.opset.unwrap_or(model.opset)) {
-            Ok(results) => values.extend(node.outputs.iter().map(String::as_str).zip(results)),
-            // The fault may lie with a guess rather than with the model.
-            Err(Stop::Failed(error)) if folder.sizes.may_explain(&error) => return Ok(Built::NeedsShapes),
-            Err(Stop::Failed(error)) => return Err(node.locate(error)),
-            Err(Stop::NeedsShapes) => return Ok(Built::NeedsShapes),
-            Err(Stop::NeedsValues(inputs)) => return Ok(Built::NeedsValues(inputs)),
-        }
-    }
-    let outputs = outputs.iter().map(|name| look_up(model, &values, name)).collect::<Result<Vec<_>>>()?;
-    folder.finish(&mut graph, &outputs).map(Built::Graph)
-}
-
-fn look_up(model: &OnnxModel, values: &HashMap<&str, Value>, name: &str) -> Result<Value> {
-    values.get(name).copied().ok_or_else(|| {
-        let error = Error::unsupported(format!("its optional output {name:?} is not supported"))
-            .with_help("export the model without that output");
-        let maker = model.nodes.iter().find(|node| node.outputs.iter().any(|output| output == name));
-        maker.into_iter().fold(error, |error, node| node.locate(error))
-    })
 }

@@ -1,29 +1,42 @@
 //! ONNX models.
 //!
-//! Loading (`parse`, `functions`, `link`) checks the file and leaves its weights where they lie. Each build (`import`) then turns
-//! every node into graph ops through one table (`ops`), while `fold` works out the shape arithmetic.
+//! Loading (`parse`, `resolve`, `prepare`) checks the file, leaves its weights where they lie, and cuts it into `steps`.
+//! Each build of a part (`import`) then turns its nodes into graph ops through one table (`ops`), while `fold` works
+//! out the shape arithmetic.
 
+mod attributes;
+mod composer;
 mod context;
 mod external;
 mod fold;
 mod formula;
-mod functions;
 mod import;
 mod link;
+mod missing;
 mod node;
 mod ops;
 mod parse;
+mod ports;
+mod prepare;
+mod resolve;
+mod routines;
 mod sizes;
+mod steps;
 mod tensor;
+mod values;
 mod wire;
 
 use std::collections::BTreeMap;
 
-use tensorweft_graph::{Array, Built, Bytes, Fact, Port, Result, Source};
+use std::sync::Arc;
+
+use tensorweft_graph::{Bytes, Port, Result, Script, Source};
 
 use self::external::ExternalFiles;
-use self::node::Node;
+use self::node::{Body, Slots};
+pub use self::ops::{Operator, operators};
 pub(crate) use self::tensor::decode_tensor;
+pub use self::values::decode_value;
 
 /// A checked ONNX model, all of whose ops and dtypes are supported.
 pub struct OnnxModel {
@@ -31,9 +44,10 @@ pub struct OnnxModel {
     opset: i64,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
-    weights: Vec<(String, Array)>,
-    /// Each after those it reads from.
-    nodes: Vec<Node>,
+    op_counts: BTreeMap<String, usize>,
+    script: Script,
+    body: Arc<Body>,
+    slots: Arc<Slots>,
 }
 
 impl OnnxModel {
@@ -66,9 +80,26 @@ impl OnnxModel {
 
     /// How many nodes there are of each op type.
     pub fn op_counts(&self) -> BTreeMap<String, usize> {
-        let mut counts = BTreeMap::new();
-        self.nodes.iter().for_each(|node| *counts.entry(node.op_type.clone()).or_default() += 1);
-        counts
+        self.op_counts.clone()
+    }
+
+    /// The model's script with every output of its main graph's nodes as a result, and what to call each.
+    pub fn exposed(&self) -> Result<(Script, Vec<String>)> {
+        let made = self.body.nodes.iter().flat_map(|node| {
+            node.outputs.iter().enumerate().filter_map(move |(position, &slot)| {
+                let name = Some(&self.slots.info[slot?].name).filter(|name| !name.is_empty());
+                Some((
+                    slot?,
+                    format!(
+                        "{}, output {}",
+                        node.label(),
+                        name.map_or(position.to_string(), |name| format!("{name:?}"))
+                    ),
+                ))
+            })
+        });
+        let (results, names) = made.unzip();
+        Ok((steps::script(Arc::new(Body { results, ..Body::clone(&self.body) }), self.slots.clone())?, names))
     }
 
     /// The version of the standard operator set.
@@ -90,8 +121,8 @@ impl Source for OnnxModel {
         &self.outputs
     }
 
-    fn build(&self, facts: &[Fact]) -> Result<Built> {
-        import::build(self, facts)
+    fn script(&self) -> &Script {
+        &self.script
     }
 }
 

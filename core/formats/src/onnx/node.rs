@@ -1,33 +1,127 @@
-//! A model's node, as read from the file.
+//! A model's nodes and graphs, with slots in place of names.
 
-use tensorweft_graph::{Array, Error};
+use std::collections::HashSet;
+use std::sync::Arc;
 
+use tensorweft_graph::{Array, DRAW, Error, Port, Result, Slot};
+
+use super::attributes::Attributes;
 use super::ops::Import;
+use crate::diagnose::damaged;
 
+#[derive(Clone)]
 pub struct Node {
     /// The node's name, or failing that its first output's.
     pub name: String,
     pub op_type: String,
     pub import: Import,
-    /// Where it is not the model's.
-    pub opset: Option<i64>,
-    /// An empty name, here and in `outputs`, is an optional one left out.
-    pub inputs: Vec<String>,
-    pub outputs: Vec<String>,
-    pub attributes: Vec<(String, Attribute)>,
+    pub opset: i64,
+    /// `None`, here and in `outputs`, is an optional one left out.
+    pub inputs: Vec<Option<Slot>>,
+    pub outputs: Vec<Option<Slot>>,
+    pub attributes: Attributes,
+    /// By attribute.
+    pub bodies: Vec<(String, Arc<Body>)>,
+    /// Whether it is one of several that stand for a node of the file. They share its attributes.
+    pub composed: bool,
 }
 
-pub enum Attribute {
-    Float(f32),
-    Int(i64),
-    Text(String),
-    Tensor(Array),
-    Floats(Vec<f32>),
-    Ints(Vec<i64>),
+/// A graph. It may read the slots of the graphs around it.
+#[derive(Clone, Default)]
+pub struct Body {
+    pub inputs: Vec<Slot>,
+    /// Each after those it reads from.
+    pub nodes: Vec<Node>,
+    pub results: Vec<Slot>,
+    /// For each result.
+    pub declared: Vec<Option<Port>>,
+}
+
+/// What is known of a slot before a run.
+#[derive(Default)]
+pub struct SlotInfo {
+    pub name: String,
+    pub constant: Option<Constant>,
+    /// Whether it may hold a sequence, or nothing.
+    pub irregular: bool,
+}
+
+pub enum Constant {
+    Array(Array),
+    /// The node at this position among those that depend on constants alone.
+    Made(usize),
+}
+
+pub struct Slots {
+    pub info: Vec<SlotInfo>,
+    /// These belong to no body: each graph that needs one imports it, so that a weight stays a constant wherever it is.
+    pub constant_nodes: Vec<Node>,
+}
+
+impl Slots {
+    pub fn new() -> Self {
+        let mut slots = Self { info: Vec::new(), constant_nodes: Vec::new() };
+        assert_eq!(slots.add("", None), DRAW);
+        slots
+    }
+
+    pub fn add(&mut self, name: &str, array: Option<Array>) -> Slot {
+        self.info.push(SlotInfo { name: name.to_owned(), constant: array.map(Constant::Array), irregular: false });
+        self.info.len() - 1
+    }
+
+    pub fn is_constant(&self, slot: Slot) -> bool {
+        self.info[slot].constant.is_some()
+    }
 }
 
 impl Node {
+    /// A node of this one's name that does something else.
+    pub fn doing(&self, import: Import, inputs: Vec<Option<Slot>>, outputs: Vec<Option<Slot>>) -> Self {
+        let (name, op_type, attributes) = (self.name.clone(), self.op_type.clone(), self.attributes.clone());
+        Self {
+            name,
+            op_type,
+            import,
+            opset: self.opset,
+            inputs,
+            outputs,
+            attributes,
+            bodies: Vec::new(),
+            composed: true,
+        }
+    }
+
+    /// A node that stands in for no op.
+    pub fn plain(name: &str, import: Import, input: Option<Slot>, output: Slot) -> Self {
+        let (inputs, outputs, attributes) = (vec![input], vec![Some(output)], Attributes::default());
+        let (name, op_type) = (name.to_owned(), "Identity".to_owned());
+        Self { name, op_type, import, opset: 0, inputs, outputs, attributes, bodies: Vec::new(), composed: true }
+    }
+
+    pub fn label(&self) -> String {
+        format!("node {:?} ({})", self.name, self.op_type)
+    }
+
     pub fn locate(&self, error: Error) -> Error {
-        error.at(format_args!("node {:?} ({})", self.name, self.op_type))
+        error.at(self.label())
+    }
+
+    pub fn body(&self, name: &str) -> Result<&Arc<Body>> {
+        let found = self.bodies.iter().find(|(own, _)| own == name);
+        found.map(|(_, body)| body).ok_or_else(|| damaged(format!("attribute {name:?} is missing")))
+    }
+
+    /// The slots that it reads, and that its bodies read from outside.
+    pub fn reads(&self) -> Vec<Slot> {
+        let mut reads: Vec<Slot> = self.inputs.iter().flatten().copied().collect();
+        reads.extend(matches!(self.import, Import::Random(_)).then_some(DRAW));
+        for (_, body) in &self.bodies {
+            let made = body.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
+            let own: HashSet<Slot> = made.chain(&body.inputs).copied().collect();
+            let all = body.nodes.iter().flat_map(Node::reads).chain(body.results.iter().copied());
+            reads.extend(all.filter(|slot| !own.contains(slot)));
+        }
+        reads
     }
 }

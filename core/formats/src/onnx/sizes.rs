@@ -23,11 +23,9 @@ pub struct SizeRules {
 
 impl SizeRules {
     pub fn new(facts: &[Fact]) -> Self {
-        let dims = facts.iter().flat_map(|fact| fact.ty().shape);
-        Self {
-            typical: dims.filter_map(|dim| Some((dim.as_symbol()?.clone(), TYPICAL_SIZE))).collect(),
-            guessed: false,
-        }
+        let values = |fact: &Fact| if let Fact::Sizes(_, dims) = fact { dims.clone() } else { Vec::new() };
+        let dims = facts.iter().flat_map(|fact| [fact.ty().shape, values(fact)].concat());
+        Self { typical: dims.flat_map(|dim| dim.symbols()).map(|name| (name, TYPICAL_SIZE)).collect(), guessed: false }
     }
 
     /// Whether `error` could be the result of a wrong guess.

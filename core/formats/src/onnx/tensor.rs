@@ -39,10 +39,16 @@ pub fn dtype(code: i64) -> Result<DType> {
         16 => DType::BF16,
         8 => return lacking("string"),
         14 | 15 => return lacking("complex"),
-        17..=20 | 24 => return lacking("float8"),
-        21 | 22 => return lacking("int4"),
-        23 => return lacking("float4"),
-        25 | 26 => return lacking("int2"),
+        17 => DType::F8E4M3Fn,
+        18 => DType::F8E4M3FnUz,
+        19 => DType::F8E5M2,
+        20 => DType::F8E5M2FnUz,
+        21 => DType::U4,
+        22 => DType::I4,
+        23 => DType::F4E2M1,
+        24 => DType::F8E8M0,
+        25 => DType::U2,
+        26 => DType::I2,
         27.. => return lacking(&format!("number {code}")),
         _ => return Err(damaged("it has no dtype")),
     })
@@ -61,8 +67,10 @@ pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
         let bytes = |value: i64| value.to_le_bytes().into_iter().take(dtype.size());
         Ok(Bytes::new(tensor.ints(field)?.into_iter().flat_map(bytes).collect::<Vec<u8>>()))
     };
-    let bytes = match (tensor.int(DATA_LOCATION)?, tensor.bytes(RAW_DATA)?, dtype) {
-        (Some(1), ..) => external.read(&tensor.messages(EXTERNAL_DATA)?, count.saturating_mul(dtype.size()))?,
+    let (per_byte, bits) = ((8 / dtype.bits()).max(1), dtype.bits());
+    let len = count.div_ceil(per_byte).saturating_mul(dtype.size());
+    let mut bytes = match (tensor.int(DATA_LOCATION)?, tensor.bytes(RAW_DATA)?, dtype) {
+        (Some(1), ..) => external.read(&tensor.messages(EXTERNAL_DATA)?, len)?,
         (_, Some(raw), _) if !raw.is_empty() => raw.clone(),
         (.., DType::F32) => tensor.joined(FLOAT_DATA)?,
         (.., DType::F64) => tensor.joined(DOUBLE_DATA)?,
@@ -70,6 +78,16 @@ pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
         (.., DType::U32 | DType::U64) => narrowed(UINT64_DATA)?,
         _ => narrowed(INT32_DATA)?,
     };
+    if per_byte > 1 {
+        if bytes.len() != len {
+            return Err(damaged(format!(
+                "shape {shape:?} takes {len} bytes of {dtype}, but {} are given",
+                bytes.len()
+            )));
+        }
+        let fields = (0..count).map(|at| (bytes[at / per_byte] >> (at % per_byte * bits)) & ((1 << bits) - 1));
+        bytes = Bytes::new(fields.collect::<Vec<u8>>());
+    }
     stored_array(dtype, shape, bytes)
 }
 
@@ -78,7 +96,7 @@ pub fn decode_tensor(bytes: &Bytes) -> Result<(Option<String>, Array)> {
     let tensor = Message::parse(bytes)?;
     let array = array(&tensor, &mut ExternalFiles::none()).map_err(|error| match error.kind() {
         tensorweft_graph::ErrorKind::Unsupported => Error::unsupported(format!("{} is not supported", error.message()))
-            .with_help("save it as bools, integers, or floats of 16 bits or more"),
+            .with_help("save it as bools, integers, or floats"),
         _ => error,
     })?;
     Ok((Some(tensor.text(NAME)?).filter(|name| !name.is_empty()), array))

@@ -14,7 +14,7 @@ pub fn is_npy(bytes: &[u8]) -> bool {
 /// NumPy's kind and size, such as `f4`.
 pub fn type_code(dtype: DType) -> Option<String> {
     let kind = match dtype {
-        DType::BF16 => return None,
+        _ if dtype == DType::BF16 || dtype.is_storage() => return None,
         DType::Bool => 'b',
         _ if dtype.is_float() => 'f',
         _ if dtype.is_signed() => 'i',

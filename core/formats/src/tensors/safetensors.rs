@@ -23,6 +23,9 @@ const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::BF16, DType::BF16),
     (Dtype::F32, DType::F32),
     (Dtype::F64, DType::F64),
+    (Dtype::F8_E4M3, DType::F8E4M3Fn),
+    (Dtype::F8_E5M2, DType::F8E5M2),
+    (Dtype::F8_E8M0, DType::F8E8M0),
 ];
 
 pub fn is_safetensors(bytes: &[u8]) -> bool {
@@ -57,7 +60,13 @@ pub fn encode(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         if name == "__metadata__" {
             return Err(Error::invalid(format!("safetensors reserves the name {name:?}")).with_help("write .npz"));
         }
-        let &(dtype, _) = DTYPES.iter().find(|(_, own)| *own == array.dtype()).expect("the table has every dtype");
+        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, own)| *own == array.dtype()) else {
+            return Err(Error::unsupported(format!(
+                "{name:?} is {}, which cannot be written as safetensors",
+                array.dtype()
+            ))
+            .with_help("cast it first"));
+        };
         let view = safetensors::tensor::TensorView::new(dtype, array.shape().to_vec(), array.bytes());
         views.push((name, view.map_err(refused)?));
     }

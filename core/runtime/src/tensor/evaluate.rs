@@ -78,7 +78,7 @@ fn join(root: &Arc<Inner>) -> Result<(Graph, Vec<Arc<Inner>>)> {
     Ok((graph, leaves))
 }
 
-fn compiled(graph: Graph, device: &DeviceHandle) -> Result<Arc<Program>> {
+pub(crate) fn compiled(graph: Graph, device: &DeviceHandle) -> Result<Arc<Program>> {
     let nodes = graph.nodes().map(|(_, node)| (node.op.clone(), node.inputs.clone(), node.ty.clone())).collect();
     device.expressions.get_or((nodes, graph.outputs.clone()), || Program::compile(graph, device, true))
 }

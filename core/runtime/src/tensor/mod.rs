@@ -8,6 +8,7 @@ mod ops;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(crate) use evaluate::compiled;
 pub use evaluate::data;
 pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;

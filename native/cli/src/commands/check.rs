@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tensorweft::{Device, Error, ErrorKind, Result};
-use tensorweft_formats::tensors;
+use tensorweft_formats::{onnx, read_file, tensors};
 use tensorweft_graph::{Array, Port, Source};
 use tensorweft_runtime::{session, tensor};
 
@@ -164,12 +164,16 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
     let session = model.compile(device, fuse)?;
     let mut ran = Ran { data_sets: data_sets.len(), ..Ran::default() };
     for data_set in &data_sets {
-        let (ports, name) = (model.onnx.inputs(), data_set.file_name().unwrap_or_default().display());
-        let inputs = read_arrays(data_set, "input", ports)?.into_iter().map(tensor::from_array);
-        let inputs: Vec<_> = ports.iter().map(|port| port.name.clone()).zip(inputs).collect();
+        let (inputs, name) =
+            (read_arrays(data_set, "input", model.onnx.inputs())?, data_set.file_name().unwrap_or_default().display());
+        let inputs: Vec<_> = inputs.into_iter().map(|(name, array)| (name, tensor::from_array(array))).collect();
         let expected = read_arrays(data_set, "output", model.onnx.outputs())?;
         let outputs = run_to_host(&session, &inputs).map_err(|error| error.at(&name))?;
-        for ((output, actual), expected) in outputs.iter().zip(&expected) {
+        let [given, wanted] =
+            [&outputs, &expected].map(|arrays| arrays.iter().map(|(name, _)| name).collect::<Vec<_>>());
+        ran.differences
+            .extend((given != wanted).then(|| format!("{name}: got the outputs {given:?}, expected {wanted:?}")));
+        for ((output, actual), (_, expected)) in outputs.iter().zip(&expected) {
             ran.differences.extend(
                 tolerance.difference(actual, expected).map(|what| format!("{name}, output {output:?}: {what}")),
             );
@@ -191,17 +195,22 @@ fn tolerance(path: &Path) -> Result<Tolerance> {
     Ok(tolerance)
 }
 
-/// One array for each port, from `input_N.pb` or `output_N.pb`.
-fn read_arrays(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<Array>> {
+/// The value of each port, from `input_N.pb` or `output_N.pb`, under the names that a run uses.
+fn read_arrays(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Array)>> {
     let files = numbered(data_set, &format!("{kind}_"), ".pb")?;
-    let mut arrays = Vec::new();
-    for file in &files {
-        arrays.extend(tensors::read(file)?.into_iter().map(|(_, array)| array));
-    }
-    if arrays.len() != ports.len() {
-        let (found, declared) = (counted(arrays.len(), kind), ports.len());
+    if files.len() != ports.len() {
+        let (found, declared) = (counted(files.len(), kind), ports.len());
         return Err(Error::invalid(format!("{} holds {found}, but the model has {declared}", data_set.display()))
             .with_help(LAYOUT));
+    }
+    let mut arrays = Vec::new();
+    for (file, port) in files.iter().zip(ports) {
+        match port.sequence || port.optional {
+            true => {
+                arrays.extend(onnx::decode_value(&read_file(file)?, port).map_err(|error| error.at(file.display()))?)
+            }
+            false => arrays.extend(tensors::read(file)?.into_iter().map(|(_, array)| (port.name.clone(), array))),
+        }
     }
     Ok(arrays)
 }

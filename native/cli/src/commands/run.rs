@@ -95,7 +95,7 @@ fn check_destination(path: &Path, outputs: &[Port]) -> Result<()> {
 impl Findings<'_> {
     fn document(&self, model: &Path) -> Value {
         let output = |(name, array): &(String, Array)| {
-            let values: Value = array.scalars().take(LEADING_VALUES).map(json_number).collect();
+            let values: Value = array.unpacked().scalars().take(LEADING_VALUES).map(json_number).collect();
             json!({"name": name, "dtype": array.dtype().to_string(), "shape": array.shape(), "leading_values": values})
         };
         let label = |l: &Label| json!({"index": l.index, "label": l.name, "probability": json_number(l.probability)});
@@ -117,7 +117,7 @@ impl Findings<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (name, array) in self.outputs {
-            let values: Vec<String> = array.scalars().take(LEADING_VALUES).map(short).collect();
+            let values: Vec<String> = array.unpacked().scalars().take(LEADING_VALUES).map(short).collect();
             let more = if array.len() > LEADING_VALUES { ", ..." } else { "" };
             lines.extend([format!("{name}: {}", array.ty()), format!("  [{}{more}]", values.join(", "))]);
         }

@@ -161,5 +161,10 @@ fn list_inputs(ports: &[Port]) -> String {
 
 /// Such as `f32[batch, 3, 224, 224]`.
 pub fn declared_type(port: &Port) -> String {
-    format!("{}{}", port.dtype, port.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string()))
+    format!(
+        "{}{}{}",
+        port.kind(),
+        port.dtype,
+        port.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string())
+    )
 }

@@ -40,13 +40,17 @@ impl<'b> Context<'b> {
 
     /// The matrix instruction that takes these operands, if the target has one.
     pub(super) fn mma_for(&self, operands: &[&Access]) -> Option<Mma> {
-        let takes = |mma: &Mma| operands.iter().all(|operand| self.buffers[operand.buffer.0].dtype == mma.dtype);
+        let takes = |mma: &Mma| operands.iter().all(|operand| self.dtype(operand.buffer) == mma.dtype);
         self.can.matrix.iter().copied().find(takes)
+    }
+
+    pub(super) fn dtype(&self, buffer: BufferId) -> DType {
+        self.buffers[buffer.0].dtype
     }
 
     /// One of the plan's buffers.
     pub(super) fn source(&self, buffer: BufferId) -> Source<'b> {
-        self.typed_source(buffer, self.buffers[buffer.0].dtype)
+        self.typed_source(buffer, self.dtype(buffer))
     }
 
     pub(super) fn typed_source(&self, buffer: BufferId, dtype: DType) -> Source<'b> {

@@ -23,7 +23,7 @@ pub(super) fn suits(a: &Access, b: &Access, sizes: &Sizes) -> Result<bool> {
 pub(super) fn generate(cx: &Context<'_>, left: &Access, right: &Access) -> Grid {
     let (b, rank) = (cx.b, left.view.shape.len());
     let (m, k, n) = (&left.view.shape[rank - 2], last(&left.view.shape), last(&right.view.shape));
-    let by_columns = *last(&right.view.strides) == 1;
+    let by_columns = *last(&right.view.strides) == 1 || cx.is_quantised();
     let (lanes, loads) = if by_columns { (4, k.clone()) } else { (1, div_ceil(k, 4)) };
     let per_row = div_ceil(n, lanes);
     let teams = count(leading(&left.view.shape)) * &per_row;
@@ -35,7 +35,7 @@ pub(super) fn generate(cx: &Context<'_>, left: &Access, right: &Access) -> Grid 
     let sums = team.accumulate(cx, (Fold::SUM, lanes), (&loads, b.u32(0), 1), active, |at| {
         if by_columns {
             let x = a.value(row % m, at);
-            return Strided::new(cx, right, row / m).quad(at, column).into_iter().map(|y| x * y).collect();
+            return cx.weights(Strided::new(cx, right, row / m)).quad(at, column).into_iter().map(|y| x * y).collect();
         }
         let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
         let transposed = Strided::new(cx, &Access { view: right.view.permute(&order), ..*right }, row / m);

@@ -16,7 +16,7 @@ pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
     let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), expected };
     product.generate(cx, "matmul", cx.mma_for(&[a, b]), |batch| Operands {
         left: Box::new(Strided::new(cx, a, batch)),
-        right: Box::new(Strided::new(cx, b, batch)),
+        right: cx.weights(Strided::new(cx, b, batch)),
         corner: (batch * m, cx.b.u32(0)),
     })
 }

@@ -76,7 +76,7 @@ impl<'b> Matrix<'b> for Strided<'b> {
         if divides(4, columns) {
             return quad;
         }
-        (0..).zip(quad).map(|(lane, x)| (column + lane).below(columns).select(x, 0.0)).collect()
+        (0..).zip(quad).map(|(lane, x)| (column + lane).below(columns).select(x, x.like(0))).collect()
     }
 
     fn is_transposed(&self) -> bool {

@@ -12,6 +12,7 @@ mod expr;
 mod gemm;
 mod gemv;
 mod index;
+mod levels;
 mod map;
 mod matmul;
 mod matrix;
@@ -41,10 +42,17 @@ pub(crate) const SCRATCH: BufferId = BufferId(usize::MAX);
 pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
     match op {
         _ if operands.iter().chain([&result]).any(|ty| ty.dtype == DType::F64) => Placement::Host,
+        Op::Anchor(Anchor::Scatter { .. }) => by_search(result.count() * &operands[1].shape[1]),
+        Op::Anchor(Anchor::Rank { .. }) => by_search(operands[0].count() * index::last(&operands[0].shape)),
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
     }
+}
+
+/// An op whose decomposition compares so many pairs. Past a few milliseconds' worth, the host is faster.
+fn by_search(pairs: Dim) -> Placement {
+    if pairs.known().is_some_and(|pairs| pairs <= 1 << 24) { Placement::Decomposed } else { Placement::Host }
 }
 
 /// Which form of a kernel suits the sizes of a run.
@@ -57,7 +65,7 @@ pub(crate) enum Variant {
 
 impl Variant {
     pub(crate) fn of(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
-        let thin = match &kernel.work {
+        let thin = match kernel.work.product() {
             Work::MatMul { a, b } => gemv::suits(a, b, sizes)?,
             Work::Reduce { .. } => reduce::should_split(kernel, sizes)?,
             _ => false,
@@ -107,7 +115,7 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], ca
         let partial = launch(&first, &|cx| reduce::generate(cx, reduce::Stage::Partial));
         return vec![partial, launch(&second, &|cx| reduce::generate(cx, reduce::Stage::Final(kernel)))];
     }
-    vec![launch(kernel, &|cx| match &kernel.work {
+    vec![launch(kernel, &|cx| match kernel.work.product() {
         Work::Map => map::generate(cx),
         Work::Reduce { .. } => reduce::generate(cx, reduce::Stage::Final(kernel)),
         Work::Rows { op: RowOp::Softmax, source, shape } => softmax::generate(cx, source, shape),
@@ -126,5 +134,6 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], ca
             Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
             None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
         },
+        other => unreachable!("{} is not placed on a GPU", other.name()),
     })]
 }

@@ -72,13 +72,26 @@ fn without_low_bits(bits: Val<'_>, count: u32) -> Val<'_> {
 
 /// By hand, since a target's own conversion may round either way, or be optimised out.
 fn round_to_half(x: Val<'_>) -> Val<'_> {
-    /// The reciprocal of the least f16.
-    const STEPS: f32 = 16_777_216.0;
     let (size, least_normal, overflow) = (x.bits() & 0x7fff_ffff, 0x3880_0000, 65_520f32.to_bits());
-    let subnormal = ((size.as_float() * STEPS).round() * (1.0 / STEPS)).bits();
+    let subnormal = ((size.as_float() * HALF_STEPS).round() * (1.0 / HALF_STEPS)).bits();
     let finite = size.below(least_normal).select(subnormal, without_low_bits(size, 13));
     let rounded = size.below(overflow).select(finite, size.max(f32::INFINITY.to_bits()));
     (rounded | (x.bits() & 0x8000_0000)).as_float()
+}
+
+/// The value of dtype `to` that is stored as `x` is.
+pub(crate) fn bitcast(x: Val<'_>, from: DType, to: DType) -> Val<'_> {
+    let bits = match from {
+        DType::F32 => x.bits(),
+        DType::F16 => to_half(x),
+        _ => encode(x, from),
+    };
+    let bits = if from.size() < 4 { bits & ((1 << (8 * from.size())) - 1) } else { bits };
+    match to {
+        DType::F32 => bits.as_float(),
+        DType::F16 => from_half(bits),
+        _ => decode(bits, to),
+    }
 }
 
 /// As [`Scalar::cast`].
@@ -109,4 +122,25 @@ fn saturate(x: Val<'_>, to: DType) -> Val<'_> {
     let inside = negative.select(if to.is_signed() { -whole } else { whole.like(0) }, whole);
     let bound = negative.select(literal(b, to, Scalar::lowest(to)), literal(b, to, highest));
     (fits | x.is_nan()).select(inside, bound)
+}
+
+/// The reciprocal of the least f16.
+const HALF_STEPS: f32 = 16_777_216.0;
+
+// These use integer arithmetic because WGSL's own packing functions may flush subnormals and lose infinities.
+
+pub(crate) fn from_half(half: Val<'_>) -> Val<'_> {
+    let size = half & 0x7fff;
+    let normal = (size << 13) + size.below(0x7c00).select(size.like(0x3800_0000), 0x7000_0000);
+    let subnormal = (size.to(Type::F32) * (1.0 / HALF_STEPS)).bits();
+    (size.below(0x400).select(subnormal, normal) | ((half & 0x8000) << 16)).as_float()
+}
+
+/// The bits of a float that an f16 holds exactly.
+pub(crate) fn to_half(x: Val<'_>) -> Val<'_> {
+    let size = x.bits() & 0x7fff_ffff;
+    let subnormal = (size.min(0x3880_0000).as_float() * HALF_STEPS).to(Type::U32);
+    let finite = size.below(0x3880_0000).select(subnormal, (size - 0x3800_0000) >> 13);
+    let special = size.above(0x7f80_0000).select(size.like(0x7e00), 0x7c00);
+    size.below(0x7f80_0000).select(finite, special) | ((x.bits() >> 16) & 0x8000)
 }

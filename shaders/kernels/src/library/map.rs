@@ -2,7 +2,7 @@
 
 use tensorweft_graph::{DType, MapOp};
 
-use super::dtypes::{cast, narrow};
+use super::dtypes::{bitcast, cast, narrow};
 use super::{integer, math};
 use crate::ir::{Type, Val};
 
@@ -13,6 +13,9 @@ pub(crate) fn apply<'b>(op: MapOp, dtype: DType, operands: &[Val<'b>]) -> Val<'b
     let result = match op {
         Cast(to) => return cast(x, dtype, to),
         Select => return x.select(operands[1], y),
+        Bitcast { from, to } => return bitcast(x, from, to),
+        Quantise => return math::quotient(x, operands[1]).round() + y,
+        Dequantise => return (x - y) * operands[1],
         _ if dtype == DType::Bool => on_bools(op, x, y),
         _ if dtype.is_float() => on_floats(op, x, y),
         _ => on_integers(op, dtype.is_signed(), x, y),

@@ -6,6 +6,7 @@ mod storage;
 mod wide;
 
 pub(crate) use legalise::legalise;
+pub use print::Windows;
 pub(crate) use print::print;
 
 /// The optional parts of WGSL that kernels may use. The default, with none, runs on every WebGPU device.

@@ -1,13 +1,25 @@
 //! Prints a legal program as WGSL. Every name is made up here, so nothing from a model reaches the text.
 //!
-//! Binding 0 is the arguments, and the buffers follow in order.
+//! Binding 0 is the arguments, and the buffers follow in order. One that is too large to bind is bound as several
+//! windows, side by side, and every access picks its window.
+
+use std::collections::HashMap;
 
 use super::WgslTarget;
 use crate::ir::{Op, Program, Space, Statement, Type, Value};
 
-pub(crate) fn print(program: &Program, target: WgslTarget) -> String {
-    let mut printer = Printer { program, text: String::new(), depth: 0 };
-    printer.module(target);
+/// How the buffers of one launch are bound.
+#[derive(Clone, Debug, Default)]
+pub struct Windows {
+    /// The size of each window but a buffer's last: a power of two.
+    pub bytes: u64,
+    /// By binding. Those left off the end have one.
+    pub counts: Vec<usize>,
+}
+
+pub(crate) fn print(program: &Program, target: WgslTarget, windows: &Windows) -> String {
+    let mut printer = Printer { program, text: String::new(), depth: 0, split: HashMap::new() };
+    printer.module(target, windows);
     printer.text
 }
 
@@ -15,6 +27,8 @@ struct Printer<'a> {
     program: &'a Program,
     text: String,
     depth: usize,
+    /// For each memory that has several windows: how many, and the bits of an index within one.
+    split: HashMap<usize, (usize, u32)>,
 }
 
 impl Printer<'_> {
@@ -22,7 +36,7 @@ impl Printer<'_> {
         self.text.extend(std::iter::repeat_n("  ", self.depth).chain([line.as_ref(), "\n"]));
     }
 
-    fn module(&mut self, target: WgslTarget) {
+    fn module(&mut self, target: WgslTarget, windows: &Windows) {
         let program = self.program;
         let (mut subgroups, mut atomic) = (false, vec![false; program.memories.len()]);
         program.walk(&mut |statement| match statement {
@@ -39,7 +53,7 @@ impl Printer<'_> {
         let vectors = program.arguments.len().div_ceil(4);
         self.line(format!("@group(0) @binding(0) var<uniform> args: array<vec4<u32>, {vectors}>;"));
 
-        let (mut bindings, mut private) = (0, Vec::new());
+        let (mut bindings, mut private, mut counts) = (0, Vec::new(), windows.counts.iter().copied());
         for (number, (memory, width)) in program.memories.iter().zip(program.narrowest_accesses()).enumerate() {
             let scalar = type_name(memory.element);
             let item = match width {
@@ -49,9 +63,22 @@ impl Printer<'_> {
             };
             match memory.space {
                 Space::Input | Space::Output => {
-                    bindings += 1;
                     let mode = if memory.space == Space::Input { "read" } else { "read_write" };
-                    self.line(format!("@group(0) @binding({bindings}) var<storage, {mode}> m{number}: array<{item}>;"));
+                    let count = counts.next().unwrap_or(1);
+                    for window in 0..count {
+                        bindings += 1;
+                        let name = window_name(number, window);
+                        self.line(format!(
+                            "@group(0) @binding({bindings}) var<storage, {mode}> {name}: array<{item}>;"
+                        ));
+                    }
+                    if count > 1 {
+                        let item_bytes = u64::from(width * memory.element.bits() / 8);
+                        self.split.insert(number, (count, (windows.bytes / item_bytes).ilog2()));
+                        if memory.space == Space::Input {
+                            self.loader(number, &item);
+                        }
+                    }
                 }
                 Space::Workgroup(len) => {
                     self.line(format!("var<workgroup> m{number}: array<{item}, {}>;", len.div_ceil(width)));
@@ -65,6 +92,32 @@ impl Printer<'_> {
         self.line("fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3<u32>) {");
         private.into_iter().for_each(|line| self.line(line));
         self.block(&program.body);
+    }
+
+    /// A function that loads from the window that an index falls in.
+    fn loader(&mut self, memory: usize, item: &str) {
+        self.line(format!("fn load{memory}(index: u32) -> {item} {{"));
+        self.access(memory, "index", |place| format!("return {place};"));
+        self.line("}");
+    }
+
+    /// Prints what `statement` makes of an element of a buffer.
+    fn access(&mut self, memory: usize, index: &str, statement: impl Fn(&str) -> String) {
+        let (count, bits) = self.split[&memory];
+        self.line(format!("switch {index} >> {bits}u {{"));
+        for window in (0..count).rev() {
+            let case = if window == 0 { "default".into() } else { format!("case {window}u") };
+            let place = format!("{}[{index} & {:#x}u]", window_name(memory, window), (1u64 << bits) - 1);
+            self.line(format!("  {case}: {{ {} }}", statement(&place)));
+        }
+        self.line("}");
+    }
+
+    fn write(&mut self, memory: usize, index: Value, statement: impl Fn(&str) -> String) {
+        match self.split.contains_key(&memory) {
+            true => self.access(memory, &operand(index), statement),
+            false => self.line(statement(&self.place(memory, index))),
+        }
     }
 
     /// Prints `body` and the brace that closes it.
@@ -95,10 +148,10 @@ impl Printer<'_> {
                     _ => format!("vec{}({})", lanes.len(), list(lanes)),
                 };
                 let values = self.converted(*memory, values, lanes.len(), "f16");
-                self.line(format!("{} = {values};", self.place(*memory, *index)));
+                self.write(*memory, *index, |place| format!("{place} = {values};"));
             }
             Statement::Atomic { op, memory, index, value } => {
-                self.line(format!("atomic{op:?}(&{}, {});", self.place(*memory, *index), operand(*value)));
+                self.write(*memory, *index, |place| format!("atomic{op:?}(&{place}, {});", operand(*value)));
             }
             Statement::If { condition, body } => {
                 self.line(format!("if {condition} {{"));
@@ -116,6 +169,7 @@ impl Printer<'_> {
     fn place(&self, memory: usize, index: Value) -> String {
         match self.program.memories[memory].space {
             Space::Private(1) => format!("m{memory}"),
+            _ if self.split.contains_key(&memory) => format!("load{memory}({})", operand(index)),
             _ => format!("m{memory}[{}]", operand(index)),
         }
     }
@@ -128,6 +182,10 @@ impl Printer<'_> {
             _ => value,
         }
     }
+}
+
+fn window_name(memory: usize, window: usize) -> String {
+    if window == 0 { format!("m{memory}") } else { format!("m{memory}_{window}") }
 }
 
 fn type_name(ty: Type) -> &'static str {

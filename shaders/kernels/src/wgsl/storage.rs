@@ -3,6 +3,7 @@
 use super::WgslTarget;
 use super::wide::Legal::{self, One, Pair};
 use crate::ir::{AtomicOp, Builder, Mem, Memory, Space, Type, Val};
+use crate::library::dtypes::{from_half, to_half};
 
 pub(super) struct Storage<'b> {
     memory: Mem<'b>,
@@ -109,25 +110,4 @@ impl<'b> Storage<'b> {
             }
         }
     }
-}
-
-/// The reciprocal of the least f16.
-const HALF_STEPS: f32 = 16_777_216.0;
-
-// These use integer arithmetic because WGSL's own packing functions may flush subnormals and lose infinities.
-
-fn from_half(half: Val<'_>) -> Val<'_> {
-    let size = half & 0x7fff;
-    let normal = (size << 13) + size.below(0x7c00).select(size.like(0x3800_0000), 0x7000_0000);
-    let subnormal = (size.to(Type::F32) * (1.0 / HALF_STEPS)).bits();
-    (size.below(0x400).select(subnormal, normal) | ((half & 0x8000) << 16)).as_float()
-}
-
-/// The bits of a float that an f16 holds exactly.
-fn to_half(x: Val<'_>) -> Val<'_> {
-    let size = x.bits() & 0x7fff_ffff;
-    let subnormal = (size.min(0x3880_0000).as_float() * HALF_STEPS).to(Type::U32);
-    let finite = size.below(0x3880_0000).select(subnormal, (size - 0x3800_0000) >> 13);
-    let special = size.above(0x7f80_0000).select(size.like(0x7e00), 0x7c00);
-    size.below(0x7f80_0000).select(finite, special) | ((x.bits() >> 16) & 0x8000)
 }

@@ -103,19 +103,3 @@ pub fn shrink(cx: &mut Context) -> Step<Value> {
     let real = super::reduce::as_float(cx, x)?;
     cx.narrow(select(less(real, -limit), add(real, bias), select(less(limit, real), sub(real, bias), 0.0)), x)
 }
-
-/// Outside training nothing is dropped, and the mask is all true.
-pub fn dropout(cx: &mut Context) -> Step<Vec<Value>> {
-    cx.since(7)?;
-    cx.irrelevant("ratio");
-    cx.irrelevant("seed");
-    let (x, ratio) = (cx.input(0)?, cx.optional(1));
-    if let Some(training) = cx.optional(2)
-        && cx.dim(training)? != 0
-        && ratio.map(|ratio| cx.float(ratio)).transpose()? != Some(0.0)
-    {
-        return unsupported("training mode");
-    }
-    let mask_dtype = if cx.opset < 10 { cx.graph.dtype(x) } else { DType::Bool };
-    Ok(vec![x, cx.graph.full(mask_dtype, true, &cx.shape(x))?])
-}

@@ -4,7 +4,7 @@ use super::prelude::*;
 use super::shape::{Repeat, repeat};
 
 /// `x` as `[batch, heads, sequence, size]`. With three axes its heads are side by side, and `count` names how many.
-fn split_heads(cx: &mut Context, x: Value, count: &str) -> Step<Value> {
+pub fn split_heads(cx: &mut Context, x: Value, count: &str) -> Step<Value> {
     let Ok([batch, sequence, width]) = cx.shape_of_rank(x) else {
         cx.irrelevant(count);
         return cx.shape_of_rank::<4>(x).map(|_| x);
@@ -16,13 +16,52 @@ fn split_heads(cx: &mut Context, x: Value, count: &str) -> Step<Value> {
 }
 
 /// Undoes [`split_heads`] if `like` needed it.
-fn join_heads(cx: &mut Context, x: Value, like: Value) -> Step<Value> {
+pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> Step<Value> {
     if cx.graph.rank(like) == 4 {
         return Ok(x);
     }
     let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
     let x = cx.graph.move_axis(x, 1, 2)?;
     Ok(cx.graph.reshape(x, &[batch, sequence, heads * size])?)
+}
+
+/// Keys or values, with each head repeated for the query heads that share it.
+pub fn for_each_head(cx: &mut Context, x: Value, heads: &Dim) -> Step<Value> {
+    let [_, own, _, _] = cx.shape_of_rank(x)?;
+    repeat(cx, x, 1, &heads.div_floor(&own), Repeat::Each)
+}
+
+/// The attribute, or the usual scale for heads of this size.
+pub fn scale(cx: &Context, size: &Dim) -> Step<f64> {
+    cx.attribute("scale")?.map_or_else(|| known(size).map(|size| (size as f64).sqrt().recip()), Ok)
+}
+
+/// Attention with the node's own graphs applied to the scores and to the weights.
+pub fn flexible(c: &mut Composer) -> Result<Vec<Slot>> {
+    c.takes(3)?;
+    let (q, k, v) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    let modified = |c: &mut Composer, name: &str, x: Slot| match c.node.body(name) {
+        Ok(body) => c.splice(body, &[x])?.pop().ok_or_else(|| Error::invalid(format!("{name} has no output"))),
+        Err(_) => Ok(x),
+    };
+    let score = |cx: &mut Context| {
+        let (q, [_, heads, _, size]) = (cx.input(0)?, cx.shape_of_rank(cx.input(0)?)?);
+        let (k, dtype) = (for_each_head(cx, cx.input(1)?, &heads)?, cx.graph.dtype(q).accumulator());
+        let (q, k) = (cx.widen(q)?, cx.graph.transpose(k).and_then(|k| cx.graph.cast(k, dtype))?);
+        let scores = mul(cx.graph.matmul(q, k)?, scale(cx, &size)?);
+        cx.build(cast(scores, cx.get("softmax_precision", dtype)?))
+    };
+    let mix = |cx: &mut Context| {
+        let (weights, [_, heads, _, _]) = (cx.input(0)?, cx.shape_of_rank(cx.input(0)?)?);
+        let v = for_each_head(cx, cx.input(1)?, &heads)?;
+        let y = cx.graph.cast(v, cx.graph.dtype(weights)).and_then(|v| cx.graph.matmul(weights, v))?;
+        cx.narrow(y, v)
+    };
+    let scores = c.one(score, &[q, k]);
+    let scores = modified(c, "score_mod", scores)?;
+    let weights = c.one(|cx| Ok(cx.graph.softmax(cx.input(0)?, 3)?), &[scores]);
+    let weights = modified(c, "prob_mod", weights)?;
+    Ok(vec![c.one(mix, &[weights, v])])
 }
 
 pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
@@ -32,12 +71,11 @@ pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
     let mut cached = |new: usize, past: usize| -> Step<[Value; 2]> {
         let new = split_heads(cx, cx.input(new)?, "kv_num_heads")?;
         let present = cx.graph.concat(&cx.optional(past).into_iter().chain([new]).collect::<Vec<_>>(), 2)?;
-        let sharing = heads.div_floor(&cx.graph.shape(present)[1]);
-        Ok([present, repeat(cx, present, 1, &sharing, Repeat::Each)?])
+        Ok([present, for_each_head(cx, present, &heads)?])
     };
     let ([present_key, k], [present_value, v]) = (cached(1, 4)?, cached(2, 5)?);
     let bias = bias(cx, cx.graph.dtype(q), &queries, &cx.shape(k)[2])?;
-    let scale = cx.attribute("scale")?.map_or_else(|| known(&size).map(|size| (size as f64).sqrt().recip()), Ok)?;
+    let scale = scale(cx, &size)?;
     let (cap, stage) = (cx.get("softcap", 0.0)?, cx.get("qk_matmul_output_mode", 0i64)?);
     let precise = cx.attribute("softmax_precision")? == Some(DType::F64);
 
@@ -98,27 +136,35 @@ fn bias(cx: &mut Context, dtype: DType, queries: &Dim, keys: &Dim) -> Step<Optio
 pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
     let input = cx.input(0)?;
     let x = split_heads(cx, input, "num_heads")?;
-    let x = cx.widen(x)?;
-    let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
+    let size = cx.shape(x).swap_remove(3);
     let turned = match cx.get("rotary_embedding_dim", 0i64)? {
         0 => size.clone(),
         turned => turned.into(),
     };
-    let pairs = turned.div_floor(&2.into());
     let mut table = |index: usize| -> Step<Value> {
         let mut table = cx.input(index)?;
         if let Some(positions) = cx.optional(3) {
             table = cx.graph.take(table, positions, 0)?;
         }
-        cx.shape_of_rank::<3>(table)?;
-        let table = cx.graph.unsqueeze(table, 1)?;
-        cx.widen(table)
+        Ok(table)
     };
-    let (cosines, sines) = (table(1)?, table(2)?);
+    let tables = [table(1)?, table(2)?];
+    let y = rotated(cx, x, tables, turned, cx.get("interleaved", false)?)?;
+    join_heads(cx, y, input)
+}
+
+/// Turns the first `turned` elements of each head of `input`, by cosines and sines that are `[batch, sequence, pairs]`.
+pub fn rotated(cx: &mut Context, input: Value, tables: [Value; 2], turned: Dim, interleaved: bool) -> Step<Value> {
+    let (x, pairs) = (cx.widen(input)?, turned.div_floor(&2.into()));
+    let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
+    let [cosines, sines] = tables.map(|table| -> Step<Formula> {
+        cx.shape_of_rank::<3>(table)?;
+        Ok(cast(cx.graph.unsqueeze(table, 1)?, cx.graph.dtype(x)))
+    });
+    let (cosines, sines) = (&cosines?, &sines?);
 
     // A pair is two neighbours, or one element from each half.
-    let (offset, step, pair_axis) =
-        if cx.get("interleaved", false)? { (Dim::ONE, 2, 4) } else { (pairs.clone(), 1, 3) };
+    let (offset, step, pair_axis) = if interleaved { (Dim::ONE, 2, 4) } else { (pairs.clone(), 1, 3) };
     let first = cx.graph.slice(x, 3, Dim::ZERO, step, pairs.clone())?;
     let second = cx.graph.slice(x, 3, offset, step, pairs)?;
     let mut parts = Vec::new();
@@ -132,6 +178,5 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
         let rest = cx.graph.slice(x, 3, turned.clone(), 1, size - turned)?;
         y = cx.graph.concat(&[y, rest], 3)?;
     }
-    let y = cx.narrow(y, input)?;
-    join_heads(cx, y, input)
+    cx.narrow(y, input)
 }

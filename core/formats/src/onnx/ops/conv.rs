@@ -1,101 +1,20 @@
-//! Ops that slide a window: convolutions and pools.
+//! Convolutions.
 
-use tensorweft_graph::{PoolOp, Window, dims};
+use tensorweft_graph::{Window, dims};
 
 use super::norm::per_channel;
 use super::prelude::*;
-use super::reduce::{lp_power, lp_root};
 use super::slice::{crop, flip};
-
-/// The graph's own limit on a window, which here also keeps the arithmetic on pads from overflowing.
-const MAX_STEP: i64 = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Padding {
-    Explicit,
-    Valid,
-    /// Enough to cover the input; an odd one goes at the end if `upper`.
-    Same {
-        upper: bool,
-    },
-}
-
-/// A list attribute of `len` entries, none less than `least`, which is also their default.
-fn list(cx: &Context, name: &str, len: usize, least: i64) -> Step<Vec<usize>> {
-    let default = vec![least; len];
-    let entries = cx.attribute::<&[i64]>(name)?.filter(|entries| !entries.is_empty()).unwrap_or(&default);
-    checked(name, entries, len, least)
-}
-
-fn checked(name: &str, entries: &[i64], len: usize, least: i64) -> Step<Vec<usize>> {
-    if entries.len() != len || entries.iter().any(|entry| !(least..=MAX_STEP).contains(entry)) {
-        return invalid(format!("{name} is {entries:?}, and must be {len} numbers from {least} to {MAX_STEP}"));
-    }
-    Ok(entries.iter().map(|&entry| entry as usize).collect())
-}
-
-/// The window that the attributes describe, before any automatic padding.
-fn declared_window(cx: &Context, x: Value, size: &[i64]) -> Step<(Window, Padding)> {
-    let rank = cx.graph.rank(x).saturating_sub(2);
-    if rank == 0 {
-        return invalid(format!("{} needs batch, channel and spatial axes", cx.graph.ty(x)));
-    }
-    let padding = match cx.get("auto_pad", "NOTSET")? {
-        "NOTSET" | "" => Padding::Explicit,
-        "VALID" => Padding::Valid,
-        "SAME_UPPER" => Padding::Same { upper: true },
-        "SAME_LOWER" => Padding::Same { upper: false },
-        other => return unsupported(format_args!("auto_pad {other:?}")),
-    };
-    let pads = list(cx, "pads", 2 * rank, 0)?;
-    if padding == Padding::Valid && pads.iter().any(|&pad| pad > 0) {
-        return invalid("pads and auto_pad \"VALID\" contradict each other");
-    }
-    let window = Window {
-        size: checked("the kernel's shape", size, rank, 1)?,
-        strides: list(cx, "strides", rank, 1)?,
-        dilations: list(cx, "dilations", rank, 1)?,
-        pads: (0..rank).map(|axis| (pads[axis], pads[rank + axis])).collect(),
-    };
-    Ok((window, padding))
-}
-
-fn span(window: &Window, axis: usize) -> i64 {
-    (window.size[axis] as i64 - 1) * window.dilations[axis] as i64 + 1
-}
-
-fn halves(total: i64, upper: bool) -> (i64, i64) {
-    if upper { (total / 2, total - total / 2) } else { (total - total / 2, total / 2) }
-}
-
-/// The window over `x`, with automatic padding worked out.
-fn window(cx: &Context, x: Value, size: &[i64]) -> Step<(Window, Padding)> {
-    let (mut window, padding) = declared_window(cx, x, size)?;
-    if let Padding::Same { upper } = padding {
-        for (axis, len) in cx.graph.shape(x)[2..].iter().enumerate() {
-            let stride = window.strides[axis] as i64;
-            let tail = if stride == 1 || window.size[axis] == 1 { 1 } else { (known(len)? - 1).rem_euclid(stride) + 1 };
-            let (before, after) = halves((span(&window, axis) - tail).max(0), upper);
-            window.pads[axis] = (before as usize, after as usize);
-        }
-    }
-    Ok((window, padding))
-}
-
-fn kernel_shape(cx: &Context, weights: Value) -> Step<Vec<i64>> {
-    let size = cx.graph.shape(weights).iter().skip(2).map(known).collect::<Step<Vec<_>>>()?;
-    match cx.attribute::<&[i64]>("kernel_shape")? {
-        Some(declared) if declared != size => {
-            invalid(format!("kernel_shape is {declared:?}, but the weights are {}", cx.graph.ty(weights)))
-        }
-        _ => Ok(size),
-    }
-}
+use super::window::{Padding, checked, declared_window, halves, kernel_shape, list, span, spatial_rank, window};
 
 fn convolve(cx: &mut Context, x: Value, weights: Value, window: Window, groups: usize) -> Step<Value> {
     known(&cx.graph.shape(weights)[0])?;
     let y = cx.graph.conv_channels_first(x, weights, window, groups)?;
-    let Some(bias) = cx.optional(2) else { return Ok(y) };
+    with_bias(cx, y, cx.optional(2))
+}
+
+pub fn with_bias(cx: &mut Context, y: Value, bias: Option<Value>) -> Step<Value> {
+    let Some(bias) = bias else { return Ok(y) };
     let bias = per_channel(cx, bias, y)?;
     cx.build(add(y, bias))
 }
@@ -109,7 +28,7 @@ pub fn conv(cx: &mut Context) -> Step<Value> {
 /// A plain convolution, with the kernel flipped, over an input that has zeros between its elements.
 pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
     let (mut x, mut weights, groups) = (cx.input(0)?, cx.input(1)?, cx.get("group", 1usize)?);
-    let (mut window, padding) = declared_window(cx, x, &kernel_shape(cx, weights)?)?;
+    let (mut window, padding) = declared_window(cx, spatial_rank(cx, x)?, &kernel_shape(cx, weights)?)?;
     let rank = window.size.len();
     let (extra, target) = (list(cx, "output_padding", rank, 0)?, cx.attribute::<&[i64]>("output_shape")?);
     // Some exporters include the batch and channel axes.
@@ -153,99 +72,72 @@ fn spread(cx: &mut Context, x: Value, axis: usize, stride: i64) -> Step<Value> {
     Ok(cx.graph.reshape(spaced, &shape)?)
 }
 
-/// A pool's window, and its pads before `ceil_mode` extended them.
-fn pool_window(cx: &Context, x: Value) -> Step<(Window, Vec<(usize, usize)>)> {
-    let (mut window, padding) = window(cx, x, cx.required("kernel_shape")?)?;
-    let declared = window.pads.clone();
-    if cx.get("ceil_mode", false)? && padding == Padding::Explicit {
-        for (axis, &(before, after)) in declared.iter().enumerate() {
-            let stride = window.strides[axis] as i64;
-            if stride > 1 {
-                let filled = known(&(&cx.graph.shape(x)[axis + 2] + before))?;
-                let room = filled.saturating_add(after as i64) - span(&window, axis);
-                let shortfall = (-room).rem_euclid(stride);
-                // A last window that would start in the padding is left out.
-                if room.saturating_add(shortfall) < filled {
-                    window.pads[axis].1 += shortfall as usize;
-                }
-            }
-        }
+/// Each tap reads between pixels, at its own offset. The samples then go through a matmul.
+pub fn deformable(cx: &mut Context) -> Step<Value> {
+    let (x, weights, offsets) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    let (window, _) = window(cx, x, &kernel_shape(cx, weights)?)?;
+    let (shape, rank) = (cx.shape(x), window.size.len());
+    if rank > 3 {
+        return unsupported("a deformable convolution over more than 3 axes");
     }
-    Ok((window, declared))
-}
+    let (groups, sets) = (Dim::from(cx.get("group", 1usize)?), Dim::from(cx.get("offset_group", 1usize)?));
+    let space: Vec<Dim> = (0..rank).map(|axis| window.positions(axis, &shape[axis + 2])).collect();
+    let (taps, places): (Dim, Dim) = (window.size.iter().copied().product(), space.iter().product());
+    let outer = [shape[0].clone(), sets.clone(), Dim::ONE];
+    let offsets = cx.graph.reshape(offsets, &[&outer[..], &dims(&window.size), &[rank.into()], &space].concat())?;
+    let (offsets, yes) = (cx.widen(offsets)?, cx.graph.scalar(DType::Bool, true));
+    let dtype = cx.graph.dtype(offsets);
 
-pub fn max_pool(cx: &mut Context) -> Step<Value> {
-    // It concerns the second output alone, which is refused when something reads it.
-    cx.irrelevant("storage_order");
-    let x = cx.input(0)?;
-    let (window, _) = pool_window(cx, x)?;
-    Ok(cx.graph.pool_channels_first(PoolOp::Max, x, window)?)
-}
-
-pub fn average_pool(cx: &mut Context) -> Step<Value> {
-    let x = cx.input(0)?;
-    let ((mut window, declared), wide) = (pool_window(cx, x)?, cx.widen(x)?);
-    let sums = cx.graph.pool_channels_first(PoolOp::Sum, wide, window.clone())?;
-    // The divisor is the same pool over ones, which lie wherever an element counts.
-    let mut counted = [&[Dim::ONE, Dim::ONE], &cx.graph.shape(x)[2..]].concat();
-    if cx.get("count_include_pad", false)? {
-        for (axis, (before, after)) in declared.into_iter().enumerate() {
-            counted[axis + 2] = &counted[axis + 2] + before + after;
-            window.pads[axis] = (0, window.pads[axis].1 - after);
-        }
+    // Each corner is a pixel's number, whether it is inside, and its weight.
+    let mut corners = vec![(
+        Formula::from(cx.graph.scalar(DType::I64, 0)),
+        Formula::from(yes),
+        Formula::from(cx.graph.scalar(dtype, 1)),
+    )];
+    for axis in 0..rank {
+        let own = cx
+            .graph
+            .slice(offsets, 3 + rank, axis.into(), 1, Dim::ONE)
+            .and_then(|own| cx.graph.squeeze(own, &[3 + rank]))?;
+        let (tap, place, len) = (
+            cx.graph.iota_along(own, 3 + axis)?,
+            cx.graph.iota_along(own, 3 + rank + axis)?,
+            cx.size(&shape[axis + 2])?,
+        );
+        let regular = add(
+            mul(tap, window.dilations[axis] as f64),
+            sub(mul(place, window.strides[axis] as f64), window.pads[axis].0 as f64),
+        );
+        let (below, part) = (cx.build(add(regular, cast(floor(own), DType::I64)))?, cx.build(sub(own, floor(own)))?);
+        let sides = [(Formula::from(below), sub(1.0, part)), (add(below, 1.0), part.into())];
+        let further = corners.iter().flat_map(|(pixel, inside, weight)| {
+            sides.iter().map(move |(at, share)| {
+                (add(mul(pixel, len), at), and(inside, and(less_equal(0.0, at), less(at, len))), mul(weight, share))
+            })
+        });
+        corners = further.collect();
     }
-    if window.pads.iter().all(|&pads| pads == (0, 0)) {
-        return cx.narrow(mul(sums, 1.0 / window.size.iter().product::<usize>() as f64), x);
-    }
-    let ones = cx.graph.full(cx.graph.dtype(wide), 1, &counted)?;
-    let counts = cx.graph.pool_channels_first(PoolOp::Sum, ones, window)?;
-    cx.narrow(div(sums, counts), x)
-}
-
-pub fn lp_pool(cx: &mut Context) -> Step<Value> {
-    let (x, p) = (cx.input(0)?, cx.get("p", 2)?);
-    let ((window, _), wide) = (pool_window(cx, x)?, cx.widen(x)?);
-    let powers = cx.build(lp_power(wide, p))?;
-    let sums = cx.graph.pool_channels_first(PoolOp::Sum, powers, window)?;
-    cx.narrow(lp_root(sums, p), x)
-}
-
-/// Each pixel sums what every tap of the block put there: one gather, in which a tap that misses reads past the end.
-pub fn col2im(cx: &mut Context) -> Step<Value> {
-    let x = cx.input(0)?;
-    let ([batch, rows, blocks], image) = (cx.shape_of_rank(x)?, cx.dims(cx.input(1)?)?);
-    let (size, rank) = (cx.ints(cx.input(2)?)?, image.len());
-    let pads = list(cx, "pads", 2 * rank, 0)?;
-    let window = Window {
-        size: checked("block_shape", &size, rank, 1)?,
-        strides: list(cx, "strides", rank, 1)?,
-        dilations: list(cx, "dilations", rank, 1)?,
-        pads: (0..rank).map(|axis| (pads[axis], pads[rank + axis])).collect(),
+    let (members, pixels, samples) = (shape[1].div_floor(&sets), shape[2..].iter().product::<Dim>(), &taps * &places);
+    let (wide, beyond) = (cx.widen(x)?, cx.size(&pixels)?);
+    let image = cx.graph.reshape(wide, &[shape[0].clone(), sets.clone(), members.clone(), pixels])?;
+    let flat = |cx: &mut Context, formula: Formula| -> Step<Value> {
+        let each = cx.build(formula)?;
+        let each = cx.graph.reshape(each, &[&outer[..], std::slice::from_ref(&samples)].concat())?;
+        Ok(cx.graph.broadcast(each, &[shape[0].clone(), sets.clone(), members.clone(), samples.clone()])?)
     };
-    let (zero, yes) = (cx.graph.scalar(DType::I64, 0), cx.graph.scalar(DType::Bool, true));
-    let frame = cx.graph.broadcast(zero, &[dims(&window.size), image.clone()].concat())?;
-    let (mut block, mut hits, mut count) = (Formula::from(frame), Formula::from(yes), Dim::ONE);
-    for (axis, len) in image.iter().enumerate() {
-        let (positions, stride) = (window.positions(axis, len), window.strides[axis] as f64);
-        if !cx.graph.assume_at_most(&Dim::ONE, &positions) {
-            return invalid(format!("a block of {size:?} does not fit an image of {}", List(&image)));
-        }
-        let (tap, pixel) = (cx.graph.iota_along(frame, axis)?, cx.graph.iota_along(frame, rank + axis)?);
-        let start = cx.build(sub(add(pixel, pads[axis] as f64), mul(tap, window.dilations[axis] as f64)))?;
-        let (at, limit) = (div(start, stride), cx.size(&positions)?);
-        hits = and(hits, and(and(less_equal(0.0, start), equal(rem(start, stride), 0.0)), less(&at, limit)));
-        (block, count) = (add(mul(block, limit), at), count * positions);
+    let mut total = Formula::from(cx.graph.scalar(dtype, 0));
+    for (pixel, inside, weight) in corners {
+        let (index, weight) = (flat(cx, select(inside, pixel, beyond))?, flat(cx, weight)?);
+        total = add(total, mul(cx.graph.push(Op::Gather { axis: 3 }, &[image, index])?, weight));
     }
-    if !cx.graph.assume_equal(&count, &blocks) {
-        return invalid(format!("the image has room for {count} blocks, but {blocks} are given"));
+    if let Some(mask) = cx.optional(4) {
+        total = mul(total, flat(cx, cast(mask, dtype))?);
     }
-    let (taps, pixels): (Dim, Dim) = (window.size.iter().copied().product(), image.iter().product());
-    let (outer, beyond) = ([batch, rows.div_floor(&taps), taps.clone()], cx.size(&blocks)?);
-    let block = cx.build(select(hits, block, beyond))?;
-    let block = cx.graph.reshape(block, &[taps, pixels.clone()])?;
-    let block = cx.graph.broadcast(block, &[&outer[..], &[pixels]].concat())?;
-    let columns = cx.graph.reshape(x, &[&outer[..], &[blocks]].concat())?;
-    let parts = cx.graph.push(Op::Gather { axis: 3 }, &[columns, block])?;
-    let sums = cx.graph.reduce(ReduceOp::Sum, parts, &[2])?;
-    Ok(cx.graph.reshape(sums, &[&outer[..2], &image].concat())?)
+    let (total, filters, depth) =
+        (cx.narrow(total, x)?, cx.shape(weights).swap_remove(0), shape[1].div_floor(&groups) * taps);
+    let columns = cx.graph.reshape(total, &[shape[0].clone(), groups.clone(), depth.clone(), places])?;
+    let rows = cx.graph.reshape(weights, &[groups.clone(), filters.div_floor(&groups), depth])?;
+    let y = cx.graph.matmul(rows, columns)?;
+    let y = cx.graph.reshape(y, &[&[shape[0].clone(), filters], &space[..]].concat())?;
+    with_bias(cx, y, cx.optional(3))
 }

@@ -32,7 +32,18 @@ pub fn constant_of_shape(cx: &mut Context) -> Step<Value> {
 pub fn range(cx: &mut Context) -> Step<Value> {
     let (start, limit, delta) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (dtype, stash) = (cx.graph.dtype(start), cx.get("stash_type", DType::F32)?);
-    let len = if dtype.is_float() {
+    // PyTorch counts in floats up to a size that it has cast.
+    let counts = |cx: &mut Context| -> Step<bool> {
+        Ok([start, delta].iter().all(|&x| cx.graph.as_constant(x).is_some())
+            && [cx.float(start)?, cx.float(delta)?] == [0.0, 1.0])
+    };
+    let len = if let Some(size) = cast_integer(cx, limit)
+        && dtype.size() >= 4
+        && counts(cx)?
+    {
+        let size = cx.dim(size)?;
+        Some(step_count(cx, &Dim::ZERO, &size, 1))
+    } else if dtype.is_float() {
         let count = ((cx.float(limit)? - cx.float(start)?) / cx.float(delta)?).ceil();
         count.is_finite().then(|| Dim::from(count.max(0.0) as i64))
     } else {
@@ -49,6 +60,18 @@ pub fn range(cx: &mut Context) -> Step<Value> {
         values = add(values, cast(cx.graph.reshape(start, &[])?, wide));
     }
     cx.narrow(values, start)
+}
+
+/// The integer that the float `x` was cast from.
+fn cast_integer(cx: &Context, x: Value) -> Option<Value> {
+    let node = cx.graph.node(x);
+    match node.op {
+        Op::Reshape(_) => cast_integer(cx, node.inputs[0]),
+        Op::Map(MapOp::Cast(to)) if to.is_float() && cx.graph.dtype(node.inputs[0]).is_integer() => {
+            Some(node.inputs[0])
+        }
+        _ => None,
+    }
 }
 
 pub fn one_hot(cx: &mut Context) -> Step<Value> {

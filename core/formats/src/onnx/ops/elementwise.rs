@@ -2,6 +2,8 @@
 
 use std::f64::consts::LN_2;
 
+use tensorweft_graph::Narrowing;
+
 use super::prelude::*;
 
 /// Past this, `x² ± 1` is `x²` in any float type.
@@ -70,14 +72,39 @@ pub fn cast_like(cx: &mut Context) -> Step<Value> {
 }
 
 fn convert(cx: &mut Context, dtype: DType) -> Step<Value> {
-    // Both concern 8-bit floats alone.
-    cx.irrelevant("saturate");
-    cx.irrelevant("round_mode");
-    Ok(cx.graph.cast(cx.input(0)?, dtype)?)
+    let (x, how) = (cx.input(0)?, narrowing(cx)?);
+    Ok(if dtype.is_storage() && dtype != cx.graph.dtype(x) {
+        cx.graph.pack(x, dtype, how)?
+    } else {
+        cx.graph.cast(x, dtype)?
+    })
+}
+
+pub fn narrowing(cx: &Context) -> Step<Narrowing> {
+    let carry = match cx.get("round_mode", "up")? {
+        "up" => (1 << 23) - 1,
+        "nearest" => 1 << 22,
+        "down" => 0,
+        other => return unsupported(format_args!("round_mode {other:?}")),
+    };
+    Ok(Narrowing { saturate: cx.get("saturate", true)?, carry })
+}
+
+pub fn bit_cast(cx: &mut Context) -> Step<Value> {
+    let (x, to) = (cx.input(0)?, cx.required::<DType>("to")?);
+    if to.bits() != cx.graph.dtype(x).bits() {
+        return invalid(format!("{} and {to} differ in width", cx.graph.dtype(x)));
+    }
+    Ok(cx.graph.bitcast(x, to)?)
+}
+
+pub fn is_not_a_number(cx: &mut Context) -> Step<Value> {
+    let x = cx.graph.unpack(cx.input(0)?)?;
+    cx.build(is_nan(x))
 }
 
 pub fn is_inf(cx: &mut Context) -> Step<Value> {
-    let x = cx.input(0)?;
+    let x = cx.graph.unpack(cx.input(0)?)?;
     match (cx.get("detect_negative", true)?, cx.get("detect_positive", true)?) {
         (true, true) => cx.build(equal(abs(x), f64::INFINITY)),
         (true, false) => cx.build(equal(x, f64::NEG_INFINITY)),

@@ -3,6 +3,7 @@
 use tensorweft_graph::Graph;
 
 use super::prelude::*;
+use crate::onnx::routines;
 
 pub fn gather(cx: &mut Context) -> Step<Value> {
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
@@ -42,26 +43,44 @@ pub fn gather_nd(cx: &mut Context) -> Step<Value> {
     }
     let (batch, inner) = shape.split_at(batch as usize);
     let (indexed, rest) = inner.split_at(depth as usize);
-    check_indices(cx, indices, indexed)?;
-
-    let total: Dim = indexed.iter().product();
-    let (mut offset, mut inside) = (cx.graph.scalar(DType::I64, 0), cx.graph.scalar(DType::Bool, true));
-    for (entry, size) in indexed.iter().enumerate() {
-        let (index, size) = (cx.graph.slice(indices, last, entry.into(), 1, Dim::ONE)?, cx.size(size)?);
-        let index = cx.build(select(less(index, 0.0), add(index, size), index))?;
-        offset = cx.build(add(mul(offset, size), index))?;
-        inside = cx.build(and(inside, and(less_equal(0.0, index), less(index, size))))?;
-    }
-    // An index out of range gives zero, as in any gather, rather than an element of the next row.
-    let outside = cx.size(&total)?;
-    let offset = cx.build(select(inside, offset, outside))?;
-
+    let (offset, total): (_, Dim) = (joined_index(cx, indices, indexed)?, indexed.iter().product());
     let (picks, width): (Dim, Dim) = (index_shape[batch.len()..last].iter().product(), rest.iter().product());
     let rows = cx.graph.reshape(data, &[batch, &[total, width.clone()]].concat())?;
     let offset = cx.graph.reshape(offset, &[&index_shape[..batch.len()], &[picks.clone(), Dim::ONE]].concat())?;
     let offset = cx.graph.broadcast(offset, &[batch, &[picks, width]].concat())?;
     let picked = cx.graph.push(Op::Gather { axis: batch.len() }, &[rows, offset])?;
     Ok(cx.graph.reshape(picked, &[batch, &index_shape[batch.len()..last], rest].concat())?)
+}
+
+/// The row-major position, among axes of `sizes`, that the last axis of `indices` names. That axis stays with size 1.
+/// An index out of range gives a position past the end, rather than one in the next row.
+pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<Value> {
+    check_indices(cx, indices, sizes)?;
+    let (indices, last) = (cx.graph.cast(indices, DType::I64)?, cx.graph.rank(indices) - 1);
+    let mut offset = cx.graph.full(DType::I64, 0, &[&cx.shape(indices)[..last], &[Dim::ONE]].concat())?;
+    let mut inside = cx.graph.scalar(DType::Bool, true);
+    for (entry, size) in sizes.iter().enumerate() {
+        let (index, size) = (cx.graph.slice(indices, last, entry.into(), 1, Dim::ONE)?, cx.size(size)?);
+        let index = cx.build(select(less(index, 0.0), add(index, size), index))?;
+        offset = cx.build(add(mul(offset, size), index))?;
+        inside = cx.build(and(inside, and(less_equal(0.0, index), less(index, size))))?;
+    }
+    let outside = cx.size(&sizes.iter().product())?;
+    cx.build(select(inside, offset, outside))
+}
+
+/// Finds the positions on the host, and gathers them on the device.
+pub fn compress(c: &mut Composer) -> Result<Vec<Slot>> {
+    c.takes(2)?;
+    let found = c.add(Import::Routine(routines::select::non_zero), &[Some(c.input(1)?)], 1)[0];
+    let pick = |cx: &mut Context| {
+        let (mut x, positions) = (cx.input(0)?, cx.graph.squeeze(cx.input(1)?, &[0])?);
+        if cx.attribute::<i64>("axis")?.is_none() {
+            x = cx.graph.reshape(x, &[cx.graph.ty(x).count()])?;
+        }
+        Ok(cx.graph.take(x, positions, cx.axis(x, 0)?)?)
+    };
+    Ok(vec![c.one(pick, &[c.input(0)?, found])])
 }
 
 /// One past the last of `indices`, if they are a run of positions, as those of a sequence's tokens are.
@@ -87,7 +106,7 @@ fn end_of_range(cx: &mut Context, indices: Value) -> Option<Dim> {
 }
 
 /// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
-fn check_indices(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
+pub fn check_indices(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
     if !matches!(cx.graph.dtype(indices), DType::I32 | DType::I64) {
         return invalid(format!("the indices are {}, and must be i32 or i64", cx.graph.ty(indices)));
     }

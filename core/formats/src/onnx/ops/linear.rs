@@ -6,13 +6,15 @@ pub fn matmul(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.matmul(cx.input(0)?, cx.input(1)?)?)
 }
 
+/// A matrix, which the attribute `transposed` may turn.
+pub fn factor(cx: &mut Context, index: usize, transposed: &str) -> Step<Value> {
+    let x = cx.input(index)?;
+    cx.shape_of_rank::<2>(x)?;
+    if cx.get(transposed, false)? { Ok(cx.graph.transpose(x)?) } else { Ok(x) }
+}
+
 pub fn gemm(cx: &mut Context) -> Step<Value> {
-    let mut factor = |index: usize, transposed: &str| -> Step<Value> {
-        let x = cx.input(index)?;
-        cx.shape_of_rank::<2>(x)?;
-        if cx.get(transposed, false)? { Ok(cx.graph.transpose(x)?) } else { Ok(x) }
-    };
-    let (a, b) = (factor(0, "transA")?, factor(1, "transB")?);
+    let (a, b) = (factor(cx, 0, "transA")?, factor(cx, 1, "transB")?);
     let product = cx.graph.matmul(a, b)?;
     let (product, beta) = (scaled(cx, product, cx.get("alpha", 1.0)?)?, cx.get("beta", 1.0)?);
     let Some(bias) = cx.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };

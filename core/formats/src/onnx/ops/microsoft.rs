@@ -2,36 +2,22 @@
 
 use tensorweft_graph::NormKind;
 
-use super::Import;
 use super::linear::scaled;
 use super::norm::moments;
 use super::prelude::*;
 
-pub fn find(op_type: &str) -> Option<Import> {
-    use Import::{Many, One};
-    Some(match op_type {
-        "BiasGelu" | "Gelu" => One(|cx| gelu(cx, MapOp::Gelu)),
-        "FastGelu" => One(|cx| gelu(cx, MapOp::GeluTanh)),
-        "FusedMatMul" => One(fused_matmul),
-        "QuickGelu" => One(quick_gelu),
-        "SkipLayerNormalization" => Many(|cx| skip_norm(cx, NormKind::Layer)),
-        "SkipSimplifiedLayerNormalization" => Many(|cx| skip_norm(cx, NormKind::Rms)),
-        _ => return None,
-    })
-}
-
-fn gelu(cx: &mut Context, op: MapOp) -> Step<Value> {
+pub fn gelu(cx: &mut Context, op: MapOp) -> Step<Value> {
     let x = cx.input(0)?;
     let biased = cx.optional(1).map_or(x.into(), |bias| add(x, bias));
     cx.build(Formula::Map(op, vec![biased]))
 }
 
-fn quick_gelu(cx: &mut Context) -> Step<Value> {
+pub fn quick_gelu(cx: &mut Context) -> Step<Value> {
     let alpha: f64 = cx.get("alpha", 1.702f32.into())?;
     cx.formula(|x| mul(x, sigmoid(mul(x, alpha))))
 }
 
-fn fused_matmul(cx: &mut Context) -> Step<Value> {
+pub fn fused_matmul(cx: &mut Context) -> Step<Value> {
     let mut operand = |index: usize, side: &str| -> Step<Value> {
         let mut x = cx.input(index)?;
         let rank = cx.graph.rank(x);
@@ -46,7 +32,7 @@ fn fused_matmul(cx: &mut Context) -> Step<Value> {
 }
 
 /// The outputs are the result, its mean and inverse deviation, and the sum that was normalised.
-fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
+pub fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
     let x = cx.input(0)?;
     let wide = |value| cast(value, cx.graph.dtype(x).accumulator());
     let (shift, bias) = if kind == NormKind::Layer { (cx.optional(3), cx.optional(4)) } else { (None, cx.optional(3)) };
@@ -63,4 +49,30 @@ fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
     }
     let inverse = cx.build(cast(div(1.0, sqrt(add(variance, epsilon))), DType::F32))?;
     Ok(vec![y, cx.graph.cast(mean, DType::F32)?, inverse, cx.narrow(total, x)?])
+}
+
+/// The outputs are the result, the number of tokens in each row of the mask, and the sum that was normalised.
+pub fn embed_norm(cx: &mut Context) -> Step<Vec<Value>> {
+    let (ids, words, places, segments) = (cx.input(0)?, cx.input(2)?, cx.input(3)?, cx.optional(4).zip(cx.optional(1)));
+    let [batch, sequence] = cx.shape_of_rank(ids)?;
+    cx.irrelevant("mask_index_type");
+    let positions = cx.optional(8).map_or_else(|| cx.graph.push(Op::Iota(sequence), &[]), Ok)?;
+    let mut look_up = |table: Value, indices: Value| -> Step<Formula> {
+        let [rows, _] = cx.shape_of_rank(table)?;
+        super::index::check_indices(cx, indices, &[rows])?;
+        Ok(cast(cx.graph.take(table, indices, 0)?, DType::F32))
+    };
+    let mut total = add(look_up(words, ids)?, look_up(places, positions)?);
+    if let Some((table, segments)) = segments {
+        total = add(total, look_up(table, segments)?);
+    }
+    let total = cx.build(total)?;
+    let normal = cx.graph.norm(NormKind::Layer, total, 2, cx.get("epsilon", 1e-12)? as f32)?;
+    let y = add(mul(normal, cast(cx.input(5)?, DType::F32)), cast(cx.input(6)?, DType::F32));
+    let counts = match cx.optional(7) {
+        Some(mask) => super::reduce::sum(cx, cast(equal(mask, 1.0), DType::I32), &[1])
+            .and_then(|counts| Ok(cx.graph.squeeze(counts, &[1])?))?,
+        None => cx.graph.full(DType::I32, 0, &[batch])?,
+    };
+    Ok(vec![cx.narrow(y, words)?, counts, cx.narrow(total, words)?])
 }

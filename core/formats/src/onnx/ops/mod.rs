@@ -1,32 +1,45 @@
-//! The table of ops. To add one, write its function in the file of its family and give it a row.
+//! How each op becomes graph ops or steps of the host: a file for each family, and the `table` of them all.
 
 mod activation;
 mod arc;
 mod attention;
+mod control;
 mod conv;
 mod create;
 mod einsum;
 mod elementwise;
 mod grid;
 mod index;
+mod integer;
 mod linear;
+mod linear_attention;
 mod loss;
 mod microsoft;
+mod microsoft_attention;
+mod microsoft_quantised;
 mod norm;
+mod pool;
 mod quantise;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod scatter;
 mod sequence;
 mod shape;
 mod signal;
 mod slice;
+mod table;
+mod window;
 
-use tensorweft_graph::{MapOp, ReduceOp, Value};
+use tensorweft_graph::{Error, ListOp, MapOp, Result, Routine, Value};
 
+use super::attributes::{Attribute, Attributes};
+use super::composer::Compose;
 use super::context::Context;
 use super::import::Step;
+use super::parse::is_standard;
 
-/// How a node becomes graph ops.
 #[derive(Clone, Copy)]
 pub enum Import {
     /// One map over the inputs.
@@ -34,6 +47,15 @@ pub enum Import {
     One(fn(&mut Context) -> Step<Value>),
     /// Optional outputs may be left off the end.
     Many(fn(&mut Context) -> Step<Vec<Value>>),
+    /// Likewise, and it may call [`Context::draw`].
+    Random(fn(&mut Context) -> Step<Vec<Value>>),
+    /// The output is another name for the input, whatever that holds.
+    Identity,
+    Composed(Compose),
+    Routine(fn(&Attributes) -> Result<Routine>),
+    List(fn(&Attributes) -> Result<ListOp>),
+    If,
+    Loop,
 }
 
 impl Import {
@@ -41,178 +63,58 @@ impl Import {
         match self {
             Self::Map(op) => Ok(vec![elementwise::map(cx, op)?]),
             Self::One(import) => Ok(vec![import(cx)?]),
-            Self::Many(import) => import(cx),
+            Self::Many(import) | Self::Random(import) => import(cx),
+            _ => unreachable!("a part holds no step of the host"),
         }
     }
 }
 
-/// The import of an op of the standard domain.
-pub fn find(op_type: &str) -> Option<Import> {
-    use Import::{Many, Map, One};
-    Some(match op_type {
-        "Abs" => Map(MapOp::Abs),
-        "Acos" => One(arc::acos),
-        "Acosh" => One(elementwise::acosh),
-        "Add" => Map(MapOp::Add),
-        "AffineGrid" => One(grid::affine),
-        "And" | "BitwiseAnd" => Map(MapOp::And),
-        "ArgMax" => One(|cx| reduce::arg_extreme(cx, ReduceOp::Max)),
-        "ArgMin" => One(|cx| reduce::arg_extreme(cx, ReduceOp::Min)),
-        "Asin" => One(arc::asin),
-        "Asinh" => One(elementwise::asinh),
-        "Atan" => One(arc::atan),
-        "Atanh" => One(elementwise::atanh),
-        "Attention" => Many(attention::attention),
-        "AveragePool" => One(conv::average_pool),
-        "BatchNormalization" => One(norm::batch),
-        "BitShift" => One(elementwise::bit_shift),
-        "BlackmanWindow" => One(|cx| signal::cosine_window(cx, &[0.42, -0.5, 0.08])),
-        "Cast" => One(elementwise::cast_to),
-        "CastLike" => One(elementwise::cast_like),
-        "CausalConvWithState" => Many(sequence::causal_conv),
-        "Ceil" => Map(MapOp::Ceil),
-        "Celu" => One(activation::celu),
-        "CenterCropPad" => One(slice::center_crop_pad),
-        "Clip" => One(activation::clip),
-        "Col2Im" => One(conv::col2im),
-        "Concat" => One(slice::concat),
-        "Constant" => One(create::constant),
-        "ConstantOfShape" => One(create::constant_of_shape),
-        "Conv" => One(conv::conv),
-        "ConvTranspose" => One(conv::conv_transpose),
-        "Cos" => Map(MapOp::Cos),
-        "Cosh" => One(elementwise::cosh),
-        "CumProd" => One(|cx| reduce::cumulative(cx, ReduceOp::Product)),
-        "CumSum" => One(|cx| reduce::cumulative(cx, ReduceOp::Sum)),
-        "DFT" => One(signal::dft),
-        "DepthToSpace" => One(shape::depth_to_space),
-        "DequantizeLinear" => One(quantise::dequantise),
-        "Div" => Map(MapOp::Div),
-        "Dropout" => Many(activation::dropout),
-        "DynamicQuantizeLinear" => Many(quantise::dynamic_quantise),
-        "Einsum" => One(einsum::einsum),
-        "Elu" => One(activation::elu),
-        "Equal" => Map(MapOp::Equal),
-        "Erf" => Map(MapOp::Erf),
-        "Exp" => Map(MapOp::Exp),
-        "Expand" => One(shape::expand),
-        "EyeLike" => One(create::eye_like),
-        "Flatten" => One(shape::flatten),
-        "Floor" => Map(MapOp::Floor),
-        "Gather" => One(index::gather),
-        "GatherElements" => One(index::gather_elements),
-        "GatherND" => One(index::gather_nd),
-        "Gelu" => One(activation::gelu),
-        "Gemm" => One(linear::gemm),
-        "GlobalAveragePool" => One(|cx| reduce::global_pool(cx, ReduceOp::Mean)),
-        "GlobalLpPool" => One(reduce::global_lp_pool),
-        "GlobalMaxPool" => One(|cx| reduce::global_pool(cx, ReduceOp::Max)),
-        "Greater" => One(|cx| elementwise::swapped(cx, MapOp::Less)),
-        "GreaterOrEqual" => One(|cx| elementwise::swapped(cx, MapOp::LessEqual)),
-        "GridSample" => One(grid::sample),
-        "GroupNormalization" => One(norm::group),
-        "HammingWindow" => One(|cx| signal::cosine_window(cx, &[25.0 / 46.0, -21.0 / 46.0])),
-        "HannWindow" => One(|cx| signal::cosine_window(cx, &[0.5, -0.5])),
-        "HardSigmoid" => One(activation::hard_sigmoid),
-        "HardSwish" => One(activation::hard_swish),
-        "Hardmax" => One(norm::hardmax),
-        "Identity" => One(|cx| cx.input(0)),
-        "InstanceNormalization" => One(norm::instance),
-        "IsInf" => One(elementwise::is_inf),
-        "IsNaN" => Map(MapOp::IsNan),
-        "LRN" => One(norm::local_response),
-        "LayerNormalization" => Many(norm::layer),
-        "LeakyRelu" => One(activation::leaky_relu),
-        "Less" => Map(MapOp::Less),
-        "LessOrEqual" => Map(MapOp::LessEqual),
-        "Log" => Map(MapOp::Log),
-        "LogSoftmax" => One(norm::log_softmax),
-        "LpNormalization" => One(norm::lp),
-        "LpPool" => One(conv::lp_pool),
-        "MatMul" => One(linear::matmul),
-        "MatMulInteger" => One(quantise::matmul_integer),
-        "Max" => One(|cx| elementwise::variadic(cx, MapOp::Max)),
-        "MaxPool" => One(conv::max_pool),
-        "Mean" => One(elementwise::mean),
-        "MeanVarianceNormalization" => One(norm::mean_variance),
-        "MelWeightMatrix" => One(signal::mel_weights),
-        "Min" => One(|cx| elementwise::variadic(cx, MapOp::Min)),
-        "Mish" => One(activation::mish),
-        "Mod" => One(elementwise::modulo),
-        "Mul" => Map(MapOp::Mul),
-        "Neg" => Map(MapOp::Neg),
-        "NegativeLogLikelihoodLoss" => One(loss::negative_log_likelihood),
-        "Not" | "BitwiseNot" => Map(MapOp::Not),
-        "OneHot" => One(create::one_hot),
-        "Or" | "BitwiseOr" => Map(MapOp::Or),
-        "PRelu" => One(activation::prelu),
-        "Pad" => One(slice::pad),
-        "Pow" => One(elementwise::power),
-        "QLinearMatMul" => One(quantise::matmul),
-        "QuantizeLinear" => One(quantise::quantise),
-        "RMSNormalization" | "SimplifiedLayerNormalization" => One(norm::rms),
-        "Range" => One(create::range),
-        "Reciprocal" => One(elementwise::reciprocal),
-        "ReduceL1" => One(reduce::l1),
-        "ReduceL2" => One(reduce::l2),
-        "ReduceLogSum" => One(reduce::log_sum),
-        "ReduceLogSumExp" => One(reduce::log_sum_exp),
-        "ReduceMax" => One(|cx| reduce::plain(cx, ReduceOp::Max)),
-        "ReduceMean" => One(reduce::mean),
-        "ReduceMin" => One(|cx| reduce::plain(cx, ReduceOp::Min)),
-        "ReduceProd" => One(|cx| reduce::plain(cx, ReduceOp::Product)),
-        "ReduceSum" => One(|cx| reduce::plain(cx, ReduceOp::Sum)),
-        "ReduceSumSquare" => One(reduce::sum_square),
-        "Relu" => One(activation::relu),
-        "Reshape" => One(shape::reshape),
-        "Resize" | "Upsample" => One(resize::resize),
-        "ReverseSequence" => One(sequence::reverse),
-        "RotaryEmbedding" => One(attention::rotary_embedding),
-        "Round" => Map(MapOp::Round),
-        "STFT" => One(signal::stft),
-        "Selu" => One(activation::selu),
-        "Shape" => One(shape::shape),
-        "Shrink" => One(activation::shrink),
-        "Sigmoid" => Map(MapOp::Sigmoid),
-        "Sign" => Map(MapOp::Sign),
-        "Sin" => Map(MapOp::Sin),
-        "Sinh" => One(elementwise::sinh),
-        "Size" => One(shape::size),
-        "Slice" => One(slice::slice),
-        "Softmax" => One(norm::softmax),
-        "SoftmaxCrossEntropyLoss" => Many(loss::softmax_cross_entropy),
-        "Softplus" => One(activation::softplus),
-        "Softsign" => One(activation::softsign),
-        "SpaceToDepth" => One(shape::space_to_depth),
-        "Split" => Many(slice::split),
-        "Sqrt" => Map(MapOp::Sqrt),
-        "Squeeze" => One(shape::squeeze),
-        "Sub" => Map(MapOp::Sub),
-        "Sum" => One(|cx| elementwise::variadic(cx, MapOp::Add)),
-        "Swish" => One(activation::swish),
-        "Tan" => One(elementwise::tan),
-        "Tanh" => Map(MapOp::Tanh),
-        "TensorScatter" => One(sequence::tensor_scatter),
-        "ThresholdedRelu" => One(activation::thresholded_relu),
-        "Tile" => One(shape::tile),
-        "Transpose" => One(shape::transpose),
-        "Trilu" => One(create::trilu),
-        "Unsqueeze" => One(shape::unsqueeze),
-        "Where" => Map(MapOp::Select),
-        "Xor" | "BitwiseXor" => Map(MapOp::Xor),
-        _ => return None,
-    })
+/// An op that a model may use.
+pub struct Operator {
+    pub name: &'static str,
+    /// Between spaces. One that is a choice of words has them after it, as in `mode=edge|wrap`.
+    pub attributes: &'static str,
+    pub(super) import: Import,
 }
 
-/// The import of an op of another domain.
-pub fn find_in(domain: &str, op_type: &str) -> Option<Import> {
-    microsoft::find(op_type).filter(|_| domain == "com.microsoft")
+/// Every op, with its domain.
+pub fn operators() -> impl Iterator<Item = (&'static str, &'static Operator)> {
+    table::DOMAINS.into_iter().flat_map(|(domain, ops)| ops.iter().map(move |op| (domain, op)))
+}
+
+/// The error's message is a noun phrase, for lists.
+pub fn find(domain: &str, op_type: &str) -> Result<&'static Operator> {
+    let (wanted, prefix) =
+        if is_standard(domain) { ("ai.onnx", String::new()) } else { (domain, format!("{domain}.")) };
+    let found = operators().find(|(own, op)| op.name == op_type && *own == wanted);
+    found.map(|(_, op)| op).ok_or_else(|| Error::unsupported(format!("op {}", (prefix + op_type).escape_debug())))
+}
+
+impl Operator {
+    /// Refuses an attribute that the op does not have, or a word or dtype that it does not know. `None` is a graph.
+    pub(super) fn admit(&self, name: &str, value: Option<&Attribute>) -> Result<()> {
+        let mut known = self.attributes.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
+        match (known.find(|(own, _)| *own == name), value) {
+            (None, _) => Err(Error::unsupported(format!("attribute {name:?} of {}", self.name))),
+            (Some((_, words)), Some(Attribute::Text(word)))
+                if !words.is_empty() && !words.split('|').any(|own| own == word) =>
+            {
+                Err(Error::unsupported(format!("{name} {word:?} of {}", self.name)))
+            }
+            (Some(("to" | "dtype" | "output_dtype", _)), Some(Attribute::Int(code @ 1..))) => {
+                super::tensor::dtype(*code).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What every family uses.
 mod prelude {
-    pub use tensorweft_graph::{DType, Dim, List, MapOp, Op, ReduceOp, Value};
+    pub use tensorweft_graph::{DType, Dim, Error, List, MapOp, Op, ReduceOp, Result, Slot, Value};
 
+    pub use super::Import;
+    pub use crate::onnx::composer::{Composer, given};
     pub use crate::onnx::context::{Context, axes_of, axis_of, invalid, known, unsupported};
     pub use crate::onnx::formula::*;
     pub use crate::onnx::import::Step;

@@ -6,12 +6,12 @@ use super::prelude::*;
 use super::reduce::{lp_norm, sum};
 use super::shape::as_matrix;
 
-pub fn softmax(cx: &mut Context) -> Step<Value> {
-    over_rows(cx, |cx, x, axis| Ok(cx.graph.softmax(x, axis)?))
+pub fn softmax(cx: &mut Context, x: Value) -> Step<Value> {
+    over_rows(cx, x, |cx, x, axis| Ok(cx.graph.softmax(x, axis)?))
 }
 
 pub fn log_softmax(cx: &mut Context) -> Step<Value> {
-    over_rows(cx, log_softmax_along)
+    over_rows(cx, cx.input(0)?, log_softmax_along)
 }
 
 pub fn log_softmax_along(cx: &mut Context, x: Value, axis: usize) -> Step<Value> {
@@ -22,15 +22,14 @@ pub fn log_softmax_along(cx: &mut Context, x: Value, axis: usize) -> Step<Value>
 }
 
 pub fn hardmax(cx: &mut Context) -> Step<Value> {
-    over_rows(cx, |cx, x, axis| {
+    over_rows(cx, cx.input(0)?, |cx, x, axis| {
         let (best, positions) = (cx.graph.arg_extreme(ReduceOp::Max, x, axis, false)?, cx.graph.iota_along(x, axis)?);
         cx.narrow(equal(positions, best), x)
     })
 }
 
 /// Before opset 13 a row spans every axis from `axis` on.
-fn over_rows(cx: &mut Context, apply: fn(&mut Context, Value, usize) -> Step<Value>) -> Step<Value> {
-    let x = cx.input(0)?;
+fn over_rows(cx: &mut Context, x: Value, apply: fn(&mut Context, Value, usize) -> Step<Value>) -> Step<Value> {
     let axis = cx.axis(x, if cx.opset < 13 { 1 } else { -1 })?;
     if cx.opset >= 13 || axis + 1 == cx.graph.rank(x) {
         return apply(cx, x, axis);
@@ -79,21 +78,32 @@ pub fn rms(cx: &mut Context) -> Step<Value> {
     cx.build(mul(cast(normal, cx.graph.dtype(scale)), scale))
 }
 
-pub fn batch(cx: &mut Context) -> Step<Value> {
+pub fn batch(cx: &mut Context) -> Step<Vec<Value>> {
     cx.since(7)?;
-    if cx.get("training_mode", false)? || (1..cx.output_count()).any(|index| cx.wants_output(index)) {
-        return unsupported("training mode");
-    }
-    cx.irrelevant("momentum");
+    let (training, momentum): (_, f64) = (
+        cx.get("training_mode", (1..cx.output_count()).any(|index| cx.wants_output(index)))?,
+        cx.get("momentum", 0.9f32.into())?,
+    );
     // It only says whether the parameters have spatial axes, which their shapes show.
     cx.irrelevant("spatial");
     let x = cx.input(0)?;
     let wide = cx.graph.dtype(x).accumulator();
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|index| cx.input(index).map(|value| cast(value, wide)));
-    let factor = cx.build(div(scale?, sqrt(add(variance?, epsilon(cx)?))))?;
-    let shift = cx.build(sub(bias?, mul(mean?, factor)))?;
+    let (mut mean, mut variance, mut outputs) = (mean?, variance?, Vec::new());
+    if training {
+        let axes: Vec<usize> = (0..cx.graph.rank(x)).filter(|&axis| axis != 1).collect();
+        let own = <[Value; 2]>::from(moments(cx, x, &axes)?);
+        for ((running, own), index) in [&mut mean, &mut variance].into_iter().zip(own).zip(3..) {
+            let own = cx.graph.squeeze(own, &axes)?;
+            outputs.push(cx.narrow(add(mul(&*running, momentum), mul(own, 1.0 - momentum)), cx.input(index)?)?);
+            *running = own.into();
+        }
+    }
+    let factor = cx.build(div(scale?, sqrt(add(variance, epsilon(cx)?))))?;
+    let shift = cx.build(sub(bias?, mul(mean, factor)))?;
     let (factor, shift) = (per_channel(cx, factor, x)?, per_channel(cx, shift, x)?);
-    cx.narrow(add(mul(cast(x, wide), factor), shift), x)
+    outputs.insert(0, cx.narrow(add(mul(cast(x, wide), factor), shift), x)?);
+    Ok(outputs)
 }
 
 /// Lines `parameter` up with axis 1 of `x`, and stretches it to the shape of `x`.

@@ -95,8 +95,7 @@ pub fn lp_root(total: Value, p: usize) -> Formula {
     }
 }
 
-pub fn global_pool(cx: &mut Context, op: ReduceOp) -> Step<Value> {
-    let x = cx.input(0)?;
+pub fn global_pool(cx: &mut Context, x: Value, op: ReduceOp) -> Step<Value> {
     Ok(cx.graph.reduce(op, x, &(2..cx.graph.rank(x)).collect::<Vec<_>>())?)
 }
 

@@ -36,6 +36,10 @@ enum Coordinates {
     PytorchHalfPixel,
     AlignCorners,
     Asymmetric,
+    /// Half a pixel on, and none back.
+    Shifted,
+    /// Corners aligned with those of a region of interest.
+    Region,
 }
 
 struct Method {
@@ -56,25 +60,37 @@ struct Stretch {
     from: f64,
     exact: f64,
     to: f64,
+    region: [f64; 2],
 }
 
 /// Also `Upsample`, which is the same op under its first name.
 pub fn resize(cx: &mut Context) -> Step<Value> {
     let (x, method) = (cx.input(0)?, Method::read(cx)?);
     let nearest = matches!(method.filter, Filter::Nearest(_));
-    if !nearest && !cx.graph.dtype(x).is_float() {
-        return unsupported(format_args!("interpolating {}", cx.graph.dtype(x)));
-    }
-    let mut y = if nearest { x } else { cx.widen(x)? };
+    let rounds = !nearest && !cx.graph.dtype(x).is_float();
+    let mut y = match () {
+        () if nearest => x,
+        () if rounds && cx.graph.dtype(x).size() < 4 => cx.graph.cast(x, DType::F32)?,
+        () => super::reduce::as_float(cx, x)?,
+    };
     let rank = cx.graph.rank(x);
     let axes = cx.attribute("axes")?.map_or_else(|| Ok((0..rank).collect()), |axes| axes_of(rank, axes))?;
     let sizes: Vec<Dim> = axes.iter().map(|&axis| cx.graph.shape(x)[axis].clone()).collect();
     let targets = targets(cx, &sizes)?;
     let common_scale = common_scale(cx, &sizes, &targets)?;
 
-    for ((axis, size), target) in axes.into_iter().zip(&sizes).zip(targets) {
+    let regions = match cx.optional(1) {
+        Some(edges) if method.coordinates == Coordinates::Region => cx.floats(edges)?,
+        _ => [vec![0.0; axes.len()], vec![1.0; axes.len()]].concat(),
+    };
+    if regions.len() != 2 * axes.len() {
+        return invalid(format!("the region needs a start and an end for each of {} axes", axes.len()));
+    }
+    let mut outside = Vec::new();
+    for (entry, ((axis, size), target)) in axes.into_iter().zip(&sizes).zip(targets).enumerate() {
+        let region = [regions[entry], regions[sizes.len() + entry]];
         let times = match &target {
-            _ if common_scale.is_some() => None,
+            _ if common_scale.is_some() || region != [0.0, 1.0] => None,
             Target::Scale(scale) => (scale.fract() == 0.0).then(|| Dim::from(*scale as i64)),
             Target::Size(to) => to.div_exact(size).filter(|times| times.known().is_some()),
         };
@@ -89,9 +105,17 @@ pub fn resize(cx: &mut Context) -> Step<Value> {
             (None, Target::Scale(scale)) => (from * scale, ((from * scale) as f32).floor().into()),
             (None, Target::Size(to)) => (known(&to)? as f64, known(&to)? as f64),
         };
-        y = resample(cx, y, axis, &method, &Stretch { from, exact, to })?;
+        let stretch = Stretch { from, exact, to, region };
+        y = resample(cx, y, axis, &method, &stretch)?;
+        if method.coordinates == Coordinates::Region {
+            let beyond = (0..to as usize).map(|at| !(0.0..=from - 1.0).contains(&method.source(&stretch, at as f64)));
+            let lined_up = [vec![to as usize], vec![1; rank - axis - 1]].concat();
+            outside.push(cx.graph.constant(Array::from_vec(beyond.collect(), &lined_up)?));
+        }
     }
-    cx.narrow(y, x)
+    let fill = cx.get("extrapolation_value", 0.0)?;
+    let y = outside.into_iter().fold(y.into(), |y, outside| select(outside, fill, y));
+    cx.narrow(if rounds { round(y) } else { y }, x)
 }
 
 fn targets(cx: &mut Context, sizes: &[Dim]) -> Step<Vec<Target>> {
@@ -175,7 +199,7 @@ impl Method {
         let a = cx.get("cubic_coeff_a", -0.75)?;
         let filter = match cx.get("mode", "nearest")? {
             "nearest" => Filter::Nearest(rounding),
-            "linear" => Filter::Linear,
+            "linear" | "bilinear" => Filter::Linear,
             "cubic" => Filter::Cubic { a },
             other => return unsupported(format_args!("mode {other:?}")),
         };
@@ -186,11 +210,11 @@ impl Method {
             "pytorch_half_pixel" => Coordinates::PytorchHalfPixel,
             "align_corners" => Coordinates::AlignCorners,
             "asymmetric" => Coordinates::Asymmetric,
+            "tf_half_pixel_for_nn" => Coordinates::Shifted,
+            "tf_crop_and_resize" => Coordinates::Region,
             other => return unsupported(format_args!("coordinate_transformation_mode {other:?}")),
         };
-        // This and the region of interest, input 1, concern tf_crop_and_resize alone.
-        cx.irrelevant("extrapolation_value");
-        cx.optional(1);
+
         let (antialias, exclude_outside) = (cx.get("antialias", false)?, cx.get("exclude_outside", false)?);
         Ok(Self { filter, coordinates, antialias, exclude_outside })
     }
@@ -200,7 +224,10 @@ impl Method {
         match (self.filter, self.coordinates) {
             (Filter::Nearest(Rounding::Down | Rounding::Legacy), coordinates) => coordinates == Coordinates::Asymmetric,
             (Filter::Nearest(Rounding::HalfDown | Rounding::HalfUp), coordinates) => {
-                !matches!(coordinates, Coordinates::Asymmetric | Coordinates::AlignCorners)
+                matches!(
+                    coordinates,
+                    Coordinates::HalfPixel | Coordinates::HalfPixelSymmetric | Coordinates::PytorchHalfPixel
+                )
             }
             _ => false,
         }
@@ -219,7 +246,7 @@ impl Method {
         }
     }
 
-    fn source(&self, &Stretch { from, exact, to }: &Stretch, at: f64) -> f64 {
+    fn source(&self, &Stretch { from, exact, to, region: [start, end] }: &Stretch, at: f64) -> f64 {
         let centred = (at + 0.5) * from / exact - 0.5;
         match self.coordinates {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if to == 1.0 => 0.0,
@@ -227,6 +254,9 @@ impl Method {
             Coordinates::HalfPixelSymmetric => centred + from / 2.0 * (1.0 - to / exact),
             Coordinates::AlignCorners => at * (from - 1.0) / (exact - 1.0),
             Coordinates::Asymmetric => at * from / exact,
+            Coordinates::Shifted => centred + 0.5,
+            Coordinates::Region if to == 1.0 => (start + end) / 2.0 * (from - 1.0),
+            Coordinates::Region => (start + at * (end - start) / (exact - 1.0)) * (from - 1.0),
         }
     }
 

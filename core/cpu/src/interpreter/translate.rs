@@ -1,0 +1,90 @@
+//! From an expression to the interpreter's instructions, with the shortcuts that keep quantised chains in f32 registers.
+
+use tensorweft_compiler::{BufferId, Expr, Term};
+use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
+
+use super::is_narrow;
+use crate::strided::Strided;
+
+pub(super) struct Instruction {
+    pub dtype: DType,
+    pub operation: Operation,
+    /// Bytes are narrow too, where they are only on their way to or from floats.
+    pub narrow: bool,
+    /// Whether all its values are alike, and only the first is read.
+    pub single: bool,
+}
+
+pub(super) enum Operation {
+    Result,
+    Load(BufferId, Strided),
+    Literal(Scalar),
+    Index(Strided),
+    Map(MapOp, Vec<usize>),
+    /// An earlier step's register as it is.
+    Same(usize),
+    /// A quantisation, or its reverse, with one scale and one zero point.
+    Scale(MapOp, [usize; 3]),
+    Gather {
+        buffer: BufferId,
+        base: Strided,
+        index: usize,
+        stride: isize,
+        len: i64,
+    },
+}
+
+/// `stored` says that a sink takes the last step's values.
+pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<Instruction>> {
+    let users =
+        |used: usize| (used..expr.steps.len()).filter(move |&user| expr.steps[user].term.operands().contains(&used));
+    let (mut steps, mut uniform, last): (Vec<Instruction>, Vec<bool>, usize) =
+        (Vec::new(), Vec::new(), expr.steps.len() - 1);
+    for (position, step) in expr.steps.iter().enumerate() {
+        let operation = match &step.term {
+            Term::Result => Operation::Result,
+            Term::Load(access) => Operation::Load(access.buffer, Strided::new(&access.view, sizes)?),
+            Term::Literal(bits) => Operation::Literal(Scalar::from_bits(step.dtype, *bits)),
+            Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
+            Term::Map(op, operands) => match (op, &operands[..]) {
+                (MapOp::Cast(DType::F32), &[x]) if steps[x].narrow => Operation::Same(x),
+                (MapOp::Quantise | MapOp::Dequantise, &[x, scale, zero]) if uniform[scale] && uniform[zero] => {
+                    Operation::Scale(*op, [x, scale, zero])
+                }
+                _ => Operation::Map(*op, operands.clone()),
+            },
+            Term::Gather { base, index, stride, len } => Operation::Gather {
+                buffer: base.buffer,
+                base: Strided::new(&base.view, sizes)?,
+                index: *index,
+                stride: stride.value_at(sizes)? as isize,
+                len: len.value_at(sizes)?,
+            },
+        };
+        let from_floats = match &step.term {
+            Term::Map(MapOp::Cast(_), x) => is_narrow(expr.steps[x[0]].dtype),
+            term => matches!(term, Term::Load(_)),
+        };
+        let to_floats =
+            users(position).all(|user| matches!(expr.steps[user].term, Term::Map(MapOp::Cast(DType::F32), _)));
+        let passing =
+            matches!(step.dtype, DType::U8 | DType::I8) && from_floats && to_floats && (stored || position < last);
+        uniform.push(match &step.term {
+            Term::Load(access) => access.view.strides.iter().all(|stride| *stride == 0),
+            Term::Map(_, operands) => operands.iter().all(|&operand| uniform[operand]),
+            term => matches!(term, Term::Literal(_)),
+        });
+        steps.push(Instruction {
+            dtype: step.dtype,
+            operation,
+            narrow: passing || is_narrow(step.dtype),
+            single: false,
+        });
+    }
+    for position in (0..last).rev() {
+        let reads_first =
+            |user: &Instruction| user.single || matches!(user.operation, Operation::Scale(_, [x, ..]) if x != position);
+        steps[position].single = uniform[position] && users(position).all(|user| reads_first(&steps[user]));
+    }
+    Ok(steps)
+}

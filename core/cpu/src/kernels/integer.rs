@@ -1,0 +1,183 @@
+//! Matmul and conv of bytes. `Σ (x - zero)(level - zeros)` is the plain product, less a term for each column and one for
+//! each row. A scale and a bias that follow are applied in registers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tensorweft_compiler::{Access, BufferId, Expr, Kernel, Term, View, Work};
+use tensorweft_graph::{DType, MapOp, Result, Sizes, Window};
+
+use super::Bound;
+
+use super::windows::{Border, windows};
+use crate::context::{Context, Scratch, chunks};
+use crate::epilogue::only_use;
+use crate::gemm::bytes::{ByteWeights, Finish, Left};
+use crate::gemm::{MAX_COLUMNS, for_each_block};
+use crate::interpreter::{Formula, Sink, Tile};
+use crate::simd::Simd;
+use crate::strided::Strided;
+
+/// Rows whose results are finished together, while they are in the first-level cache.
+const STRIP: usize = 24;
+/// The most bytes of weights that strips take turns on.
+const GROUP_BYTES: usize = 128 << 10;
+
+pub struct Integer {
+    weights: Arc<ByteWeights>,
+    input: BufferId,
+    signed: bool,
+    zero: (BufferId, usize),
+    left: Strided,
+    segments: Vec<usize>,
+    /// How the input is copied, if it is signed or padded, or its rows end within a word.
+    copy: Option<Border>,
+    /// If the sums become floats at once: their factor and their addend, by column.
+    affine: Option<[Formula; 2]>,
+    rest: Sink,
+}
+
+impl Integer {
+    pub fn new(kernel: &Kernel, zero: &Access, dtype: DType, weights: Arc<ByteWeights>, sizes: &Sizes) -> Result<Self> {
+        let (input, (left, segments, border)) = match kernel.work.product() {
+            Work::Conv { x, window, .. } => (x.buffer, windows(x, window, 1, sizes)?),
+            product => {
+                let x = product.operands()[0];
+                let line =
+                    Access { view: View::dense(&[x.view.shape[0].clone(), 1.into(), x.view.shape[1].clone()]), ..*x };
+                (x.buffer, windows(&line, &Window::new(&[1]), 1, sizes)?)
+            }
+        };
+        let (signed, (affine, rest)) = (dtype == DType::I8, split(&kernel.epilogue));
+        let copies = signed || !border.is_empty() || !left.columns.is_multiple_of(4);
+        let affine = affine.map(|terms| terms.map(|term| Formula::new(&Expr::of(DType::F32, term), sizes)));
+        Ok(Self {
+            weights,
+            input,
+            signed,
+            zero: (zero.buffer, zero.view.offset.size_at(sizes)?),
+            left,
+            segments,
+            copy: copies.then_some(border),
+            affine: affine.map(|[factor, addend]| Ok([factor?, addend?])).transpose()?,
+            rest: Sink::new(&rest, &kernel.output.view, sizes)?,
+        })
+    }
+
+    fn block<S: Simd>(
+        &self,
+        context: &Context<S>,
+        data: &[u8],
+        zero: i32,
+        rows: Range<usize>,
+        panels: Range<usize>,
+        scratch: &mut Scratch,
+    ) {
+        let (weights, first) = (&*self.weights, panels.start * S::PANEL);
+        let (end, mut offsets) = (weights.columns.min(panels.end * S::PANEL), [0; MAX_COLUMNS]);
+        offsets
+            .iter_mut()
+            .zip(&weights.totals[first..])
+            .for_each(|(offset, total)| *offset = total.wrapping_mul(-zero));
+        let [factors, addends, results] = scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS]);
+        for (formula, out) in self.affine.iter().flatten().zip([&mut *factors, &mut *addends]) {
+            formula.fill(context, first, weights.columns, &mut out[..end - first], &mut scratch.registers);
+        }
+        let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
+        for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
+            let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
+            for rows in chunks(rows.clone(), STRIP) {
+                let (mut starts, mut deficits) = ([0; STRIP], [0; STRIP]);
+                starts.iter_mut().zip(rows.clone()).for_each(|(start, row)| *start = self.left.at(row, 0) as usize);
+                let left = Left { data, rows: &starts[..rows.len()], segments: &self.segments };
+                if off_centre {
+                    self.find_deficits(context.simd, &left, zero, &mut deficits);
+                }
+                for (panel, column) in group.clone().map(|panel| (panel, panel * S::PANEL)) {
+                    let finish = Finish {
+                        offsets: &offsets[column - first..],
+                        outer: off_centre.then(|| [&deficits[..], &weights.zeros[column..]]),
+                        affine: self.affine.is_some().then(|| [&factors[column - first..], &addends[column - first..]]),
+                    };
+                    weights.multiply(
+                        context.simd,
+                        &left,
+                        panel,
+                        &finish,
+                        &mut results[column - columns.start..],
+                        columns.len(),
+                    );
+                }
+                let tile = Tile { rows, columns: columns.clone() };
+                if self.affine.is_some() {
+                    self.rest.store(context, &tile, results, &mut scratch.registers);
+                    continue;
+                }
+                scratch.words.clear();
+                scratch.words.extend(results[..tile.len()].iter().map(|sum| sum.to_bits() as i32 as u64));
+                self.rest.store_wide(context, &tile, &scratch.words, &mut scratch.registers);
+            }
+        }
+    }
+
+    /// `Σ (zero - x)` for each row.
+    fn find_deficits<S: Simd>(&self, simd: S, left: &Left, zero: i32, deficits: &mut [i32]) {
+        let (run, whole) = (self.left.columns, zero.wrapping_mul((self.left.columns * left.segments.len()) as i32));
+        simd.run(
+            #[inline(always)]
+            || {
+                for (deficit, row) in deficits.iter_mut().zip(left.rows) {
+                    *deficit = whole;
+                    for segment in left.segments {
+                        *deficit = left.data[row + segment..][..run]
+                            .iter()
+                            .fold(*deficit, |rest, &x| rest.wrapping_sub(x.into()));
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The factor and addend of the floats that `epilogue` first makes of its sums, if it does, and what is then left of it.
+fn split(epilogue: &Expr) -> (Option<[Term; 2]>, Expr) {
+    let sums = epilogue.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
+    let users: Vec<usize> =
+        (0..epilogue.steps.len()).filter(|&user| epilogue.steps[user].term.operands().contains(&sums)).collect();
+    let mut done = match users[..] {
+        [user] if matches!(epilogue.steps[user].term, Term::Map(MapOp::Cast(DType::F32), _)) => user,
+        _ => return (None, epilogue.clone()),
+    };
+    let by_column = |term: &Term| match term {
+        Term::Load(access) => access.view.strides.iter().rev().skip(1).all(|stride| *stride == 0),
+        _ => matches!(term, Term::Literal(_)),
+    };
+    let terms = [(MapOp::Mul, 1f32), (MapOp::Add, -0.0)].map(|(wanted, neutral)| match only_use(epilogue, done) {
+        Some((next, op, other)) if op == wanted && by_column(other) => {
+            done = next;
+            other.clone()
+        }
+        _ => Term::Literal(neutral.to_bits().into()),
+    });
+    (Some(terms), epilogue.resumed_from(done))
+}
+
+impl<S: Simd> Bound<S> for Integer {
+    fn workspace(&self) -> usize {
+        self.copy.as_ref().map_or(0, |border| border.padded_len() / 4 + 2)
+    }
+
+    fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
+        let (zero, shift) = (context.read::<f32>(self.zero.0)[self.zero.1], if self.signed { 0x80 } else { 0 });
+        let (zero, mut data) = (zero as i32 + i32::from(shift), context.read::<u8>(self.input));
+        if let Some(border) = &self.copy {
+            let copy = bytemuck::cast_slice_mut(workspace);
+            border.surround(context, data, zero as u8, copy, |x| x ^ shift);
+            data = copy;
+        }
+        let shape = [1, self.left.row_count(), self.weights.columns, self.weights.rows];
+        for_each_block(context, shape, |_, rows, panels, scratch| {
+            self.block(context, data, zero, rows, panels, scratch)
+        });
+    }
+}

@@ -1,0 +1,111 @@
+//! Attention for a few queries a head, as when text is generated. Keys and values are read where they lie, since packing
+//! them would cost more than using them.
+
+use tensorweft_compiler::{Access, BufferId};
+use tensorweft_graph::{Result, Sizes};
+
+use super::Bound;
+use super::attention::{ROW_PADDING, Scoring};
+use crate::context::{Context, chunks};
+use crate::interpreter::Tile;
+use crate::simd::Simd;
+use crate::strided::{Strided, sizes_of};
+
+const MOST_QUERIES: usize = 2;
+
+pub struct ThinAttention {
+    scoring: Scoring,
+    keys: (BufferId, Strided),
+    values: (BufferId, Strided),
+    height: usize,
+    tokens: usize,
+    /// From one token's key, and value, to the next.
+    strides: [isize; 2],
+}
+
+fn from_end<T: Clone>(list: &[T], back: usize) -> T {
+    list[list.len() - back].clone()
+}
+
+pub fn suits([q, k, v]: [&Access; 3], sizes: &Sizes) -> Result<bool> {
+    let contiguous = [k, v].iter().all(|x| from_end(&x.view.strides, 1) == 1);
+    Ok(contiguous && from_end(&q.view.shape, 2).size_at(sizes)? <= MOST_QUERIES && k.view.count().size_at(sizes)? > 0)
+}
+
+impl ThinAttention {
+    pub fn new([q, k, v]: [&Access; 3], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
+        let bind = |x: &Access| Strided::new(&x.view, sizes).map(|view| (x.buffer, view));
+        let [height, tokens] = [q, k].map(|x| sizes_of(&x.view.shape, sizes).map(|shape| from_end(&shape, 2)));
+        let [key, value] = [k, v].map(|x| from_end(&x.view.strides, 2).value_at(sizes));
+        Ok(Self {
+            scoring,
+            keys: bind(k)?,
+            values: bind(v)?,
+            height: height?,
+            tokens: tokens?,
+            strides: [key? as isize, value? as isize],
+        })
+    }
+}
+
+impl<S: Simd> Bound<S> for ThinAttention {
+    fn run(&self, context: &Context<S>, _: &mut [f32]) {
+        let (simd, scoring, tokens) = (context.simd, &self.scoring, self.tokens);
+        let (depth, width) = (self.keys.1.columns, self.values.1.columns);
+        let [keys, values] = [self.keys.0, self.values.0].map(|buffer| context.read::<f32>(buffer));
+        context.for_ranges(scoring.sink.view.row_count(), tokens * (depth + width) / 4, |rows, scratch| {
+            let lens = [depth, tokens.next_multiple_of(ROW_PADDING), tokens, width];
+            let [query, scores, bias, results] = scratch.floats.take(lens);
+            for row in rows {
+                let [key, value] = [&self.keys.1, &self.values.1].map(|view| view.at(row / self.height * tokens, 0));
+                scoring.load_queries(context, row, depth, query, &mut scratch.registers);
+                simd.run(
+                    #[inline(always)]
+                    || {
+                        for (token, score) in scores[..tokens].iter_mut().enumerate() {
+                            let key = &keys[(key + token as isize * self.strides[0]) as usize..][..depth];
+                            let (mut sums, mut lanes) = (simd.splat(0.0), [0.0; 16]);
+                            for (query, key) in query.chunks(S::LANES).zip(key.chunks(S::LANES)) {
+                                sums = simd.mul_add(simd.read(query), simd.read(key), sums);
+                            }
+                            simd.write(&mut lanes, sums);
+                            for half in [8, 4, 2, 1].into_iter().filter(|&half| half < S::LANES) {
+                                (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
+                            }
+                            *score = lanes[0];
+                        }
+                    },
+                );
+                let mut scale = [0.0];
+                scoring.weigh(context, row, tokens, [scores, bias, &mut scale], &mut scratch.registers);
+                simd.run(
+                    #[inline(always)]
+                    || {
+                        results.fill(0.0);
+                        for stretch in chunks(0..tokens, 8) {
+                            for (lanes, results) in chunks(0..width, S::LANES).zip(results.chunks_mut(S::LANES)) {
+                                let mut sums = simd.read(results);
+                                for token in stretch.clone() {
+                                    let start = (value + token as isize * self.strides[1]) as usize;
+                                    sums = simd.mul_add(
+                                        simd.splat(scores[token]),
+                                        simd.read(&values[start + lanes.start..][..lanes.len()]),
+                                        sums,
+                                    );
+                                }
+                                simd.write(results, sums);
+                            }
+                        }
+                        results.iter_mut().for_each(|x| *x *= scale[0]);
+                    },
+                );
+                scoring.sink.store(
+                    context,
+                    &Tile { rows: row..row + 1, columns: 0..width },
+                    results,
+                    &mut scratch.registers,
+                );
+            }
+        });
+    }
+}

@@ -1,0 +1,96 @@
+//! A conv's input as the left matrix of a product. Channels are last, so a window is a few contiguous segments, which a
+//! micro-kernel reads in place. Padding is a border around one copy of the input; there is no im2col buffer.
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+use tensorweft_compiler::{Access, View};
+use tensorweft_graph::{Dim, Result, Sizes, Window, dims, element_count};
+
+use crate::context::{Context, Shared};
+use crate::simd::Simd;
+use crate::strided::{Strided, sizes_of};
+
+pub struct Border {
+    /// `[n, space.., c]` without and with the border.
+    shape: Vec<usize>,
+    padded: Vec<usize>,
+    pads: Vec<(usize, usize)>,
+}
+
+/// The taps that a segment holds. Along the last spatial axis, neighbouring ones adjoin.
+pub fn taps_in_segment(window: &Window, groups: usize) -> usize {
+    let last = window.size.len() - 1;
+    if groups == 1 && window.dilations[last] == 1 { window.size[last] } else { 1 }
+}
+
+/// The first segment of each window of each group, and the offsets of the others, in the input with its border.
+pub fn windows(x: &Access, window: &Window, groups: usize, sizes: &Sizes) -> Result<(Strided, Vec<usize>, Border)> {
+    let (shape, rank) = (sizes_of(&x.view.shape, sizes)?, window.size.len());
+    let mut padded = shape.clone();
+    padded[1..].iter_mut().zip(&window.pads).for_each(|(size, (before, after))| *size += before + after);
+    element_count(&padded)?;
+    let stride = |axis: usize| padded[axis + 1..].iter().product::<usize>();
+    let (mut outer, run) = (window.clone(), shape[rank + 1] / groups * taps_in_segment(window, groups));
+    outer.size[rank - 1] /= taps_in_segment(window, groups);
+    let offset = |tap: Vec<usize>| (0..rank).map(|axis| tap[axis] * window.dilations[axis] * stride(axis + 1)).sum();
+    let segments = outer.taps().into_iter().map(offset).collect();
+    let positions = (0..rank).map(|axis| window.positions(axis, &shape[axis + 1].into()));
+    let steps = (0..rank).map(|axis| Dim::from(window.strides[axis]) * stride(axis + 1));
+    let windows = View {
+        shape: dims(&[groups, shape[0]]).into_iter().chain(positions).chain([run.into()]).collect(),
+        strides: dims(&[run, stride(0)]).into_iter().chain(steps).chain([Dim::ONE]).collect(),
+        offset: Dim::ZERO,
+    };
+    Ok((Strided::new(&windows, sizes)?, segments, Border { shape, padded, pads: window.pads.clone() }))
+}
+
+impl Border {
+    pub fn is_empty(&self) -> bool {
+        self.padded == self.shape
+    }
+
+    /// The elements of the input with its border.
+    pub fn padded_len(&self) -> usize {
+        self.padded.iter().product()
+    }
+
+    /// Copies `input` to `out`, through `change`, with a border of `fill`.
+    pub fn surround<S: Simd, T: Pod + Send + Sync>(
+        &self,
+        context: &Context<S>,
+        input: &[T],
+        fill: T,
+        out: &mut [T],
+        change: impl Fn(T) -> T + Sync,
+    ) {
+        let rank = self.pads.len();
+        let [len, padded_len] = [&self.shape, &self.padded].map(|shape| shape[rank] * shape[rank + 1]);
+        let (border, padded) = (self.pads[rank - 1].0 * self.shape[rank + 1], Shared::new(out));
+        context.for_ranges(self.padded[..rank].iter().product(), padded_len * size_of::<T>() / 4 + 1, |lines, _| {
+            context.simd.run(
+                #[inline(always)]
+                || {
+                    for line in lines {
+                        // SAFETY: each line belongs to one range.
+                        let out = unsafe { padded.part(line * padded_len, padded_len).as_mut_slice() };
+                        let source = self.source_line(line).map_or(&[][..], |source| &input[source * len..][..len]);
+                        out[..border].fill(fill);
+                        out[border..].iter_mut().zip(source).for_each(|(out, &x)| *out = change(x));
+                        out[border + source.len()..].fill(fill);
+                    }
+                },
+            );
+        });
+    }
+
+    /// The input's line along the last spatial axis that is line `line` of the padded copy, unless that is all border.
+    fn source_line(&self, mut line: usize) -> Option<usize> {
+        let (mut source, mut lines) = (0, 1);
+        for axis in (1..self.pads.len()).rev() {
+            let at =
+                (line % self.padded[axis]).checked_sub(self.pads[axis - 1].0).filter(|&at| at < self.shape[axis])?;
+            (source, lines, line) = (source + at * lines, lines * self.shape[axis], line / self.padded[axis]);
+        }
+        Some(source + line * lines)
+    }
+}

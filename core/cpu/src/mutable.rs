@@ -1,0 +1,44 @@
+//! Arrays that updates change in place, such as a language model's cache.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tensorweft_compiler::{Data, DeviceData, Pending};
+use tensorweft_graph::{Array, Bytes, DType, Result, Storage, element_count};
+
+use crate::block::Block;
+
+pub struct Mutable {
+    block: Mutex<Block>,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl Mutable {
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Data> {
+        let block = Block::new(element_count(shape)? * dtype.size())?.into();
+        Ok(Data::Device(Arc::new(Self { block, dtype, shape: shape.to_vec() })))
+    }
+
+    pub fn of(data: &dyn DeviceData) -> Option<&Self> {
+        (data as &dyn Any).downcast_ref()
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Block> {
+        self.block.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl DeviceData for Mutable {
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn read(&self) -> Pending<'_, Array> {
+        Box::pin(async { Array::from_bytes(self.dtype, self.shape.clone(), Bytes::new(self.lock().bytes().to_vec())) })
+    }
+}

@@ -1,0 +1,141 @@
+//! Products of 8-bit integers, and the ops that take and give quantised tensors.
+
+use tensorweft_graph::{Anchor, EXACT_DEPTH};
+
+use super::conv::with_bias;
+use super::prelude::*;
+use super::window::{kernel_shape, window};
+
+const MAX_DEPTH: usize = 1 << 20;
+
+/// A scale or zero point in f32, as a scalar if it is one number. One that is left out is zero.
+pub fn parameter(cx: &mut Context, given: Option<Value>) -> Step<Value> {
+    let Some(given) = given else { return Ok(cx.graph.scalar(DType::F32, 0)) };
+    let given = if cx.graph.ty(given).count() == 1 { cx.graph.reshape(given, &[])? } else { given };
+    Ok(cx.graph.cast(given, DType::F32)?)
+}
+
+/// A vector of parameters, with `after` axes of size 1 behind it.
+fn lined_up(cx: &mut Context, given: Option<Value>, after: usize) -> Step<Value> {
+    let parameter = parameter(cx, given)?;
+    let [len] = &cx.shape(parameter)[..] else { return Ok(parameter) };
+    Ok(cx.graph.reshape(parameter, &[vec![len.clone()], vec![Dim::ONE; after]].concat())?)
+}
+
+/// The real numbers that input `index` stands for. Its scale and its zero point come after it.
+pub fn real(cx: &mut Context, index: usize) -> Step<Value> {
+    let (scale, zero) = (cx.input(index + 1)?, cx.optional(index + 2));
+    let (scale, zero) = (parameter(cx, Some(scale))?, parameter(cx, zero)?);
+    cx.build(dequantised(cast(cx.input(index)?, DType::F32), scale, zero))
+}
+
+/// `y` in the scale of input `index` and the zero point after it, whose dtype is that of `like` if it is left out.
+pub fn levels(cx: &mut Context, y: impl Into<Formula>, index: usize, like: usize) -> Step<Value> {
+    let (scale, zero) = (cx.input(index)?, cx.optional(index + 1));
+    let dtype = cx.graph.dtype(zero.unwrap_or(cx.input(like)?));
+    let (scale, zero) = (lined_up(cx, Some(scale), 1)?, lined_up(cx, zero, 1)?);
+    cx.build(cast(quantised(y, scale, zero), dtype))
+}
+
+/// An op of floats between quantised inputs and a quantised output, all with their scales and zero points in order.
+pub fn through_floats<const N: usize>(
+    cx: &mut Context,
+    op: impl FnOnce(&mut Context, [Value; N]) -> Step<Formula>,
+) -> Step<Value> {
+    let mut operands = [cx.input(0)?; N];
+    for (position, operand) in operands.iter_mut().enumerate() {
+        *operand = real(cx, 3 * position)?;
+    }
+    let y = op(cx, operands)?;
+    levels(cx, y, 3 * N, 0)
+}
+
+fn check_bytes(cx: &Context, operands: [Value; 2]) -> Step<()> {
+    match operands.into_iter().find(|&x| !matches!(cx.graph.dtype(x), DType::U8 | DType::I8)) {
+        Some(other) => invalid(format!("an operand is {}, and must be u8 or i8", cx.graph.ty(other))),
+        None => Ok(()),
+    }
+}
+
+/// The exact i32 product.
+pub fn product(cx: &mut Context, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Step<Value> {
+    check_bytes(cx, [a, b])?;
+    let (a_zero, b_zero) = (lined_up(cx, a_zero, 1)?, parameter(cx, b_zero)?);
+    if let ([outer @ .., depth], Some(&[(1..), n]), 0, ..=1) =
+        (&cx.shape(a)[..], cx.graph.ty(b).known_shape().as_deref(), cx.graph.rank(a_zero), cx.graph.rank(b_zero))
+    {
+        let (rows, zeros) = (
+            cx.graph.reshape(a, &[outer.iter().product(), depth.clone()])?,
+            cx.graph.broadcast(b_zero, &[Dim::ONE, n.into()])?,
+        );
+        let sums = cx
+            .graph
+            .push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &[rows, b, zeros, a_zero])?;
+        return Ok(cx.graph.reshape(sums, &[outer, &[n.into()]].concat())?);
+    }
+    // Batches of them are f32 products over parts of the depth.
+    let (a, b) = (cx.build(sub(cast(a, DType::F32), a_zero))?, cx.build(sub(cast(b, DType::F32), b_zero))?);
+    let whole = cx.graph.matmul(a, b)?;
+    let (a_axis, b_axis) = (cx.graph.rank(a) - 1, cx.graph.rank(b).saturating_sub(2));
+    let depth = known(&cx.graph.shape(a)[a_axis])? as usize;
+    if depth > MAX_DEPTH {
+        return unsupported(format_args!("an integer product over more than {MAX_DEPTH} terms"));
+    }
+    let mut total = cx.graph.full(DType::I32, 0, &cx.shape(whole))?;
+    for start in (0..depth).step_by(EXACT_DEPTH) {
+        let mut part = |x, axis| cx.graph.slice(x, axis, start.into(), 1, EXACT_DEPTH.min(depth - start).into());
+        let (a, b) = (part(a, a_axis)?, part(b, b_axis)?);
+        let product = cx.graph.matmul(a, b)?;
+        total = cx.build(add(total, cast(product, DType::I32)))?;
+    }
+    Ok(total)
+}
+
+pub fn matmul(cx: &mut Context) -> Step<Value> {
+    product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(2), cx.optional(3)])
+}
+
+/// Integer `sums` as reals, given the scales of the rows and of the columns.
+pub fn rescaled(cx: &mut Context, sums: impl Into<Formula>, [left, right]: [Value; 2]) -> Step<Formula> {
+    Ok(mul(cast(sums, DType::F32), mul(lined_up(cx, Some(left), 1)?, parameter(cx, Some(right))?)))
+}
+
+pub fn linear_matmul(cx: &mut Context) -> Step<Value> {
+    let sums = product(cx, [cx.input(0)?, cx.input(3)?], [cx.optional(2), cx.optional(5)])?;
+    let y = rescaled(cx, sums, [cx.input(1)?, cx.input(4)?])?;
+    levels(cx, y, 6, 0)
+}
+
+fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<Value>; 2]) -> Step<Value> {
+    check_bytes(cx, [x, weights])?;
+    let ((window, _), groups) = (window(cx, x, &kernel_shape(cx, weights)?)?, cx.get("group", 1usize)?);
+    let (zero, shape) = (parameter(cx, zero)?, cx.shape(weights));
+    let depth = known(&shape[1..].iter().product())?;
+    if groups == 1 && depth > 0 {
+        let zeros = parameter(cx, zeros)?;
+        let zeros = cx.graph.broadcast(zeros, &[Dim::ONE, known(&shape[0])?.into()])?;
+        let anchor = Anchor::Integer { product: Box::new(Anchor::Conv { window, groups }) };
+        return Ok(cx.graph.channels_last(anchor, &[x, weights, zeros, zero])?);
+    }
+    let (zeros, dtype) =
+        (lined_up(cx, zeros, shape.len() - 1)?, if depth as usize <= EXACT_DEPTH { DType::F32 } else { DType::I32 });
+    let [x, weights] =
+        [(x, zero), (weights, zeros)].map(|(levels, zero)| cx.build(cast(sub(cast(levels, DType::F32), zero), dtype)));
+    let sums = cx.graph.conv_channels_first(x?, weights?, window, groups)?;
+    Ok(cx.graph.cast(sums, DType::I32)?)
+}
+
+pub fn conv(cx: &mut Context) -> Step<Value> {
+    convolve(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(2), cx.optional(3)])
+}
+
+pub fn linear_conv(cx: &mut Context) -> Step<Value> {
+    let sums = convolve(cx, [cx.input(0)?, cx.input(3)?], [cx.optional(2), cx.optional(5)])?;
+    let (own, weights) = (parameter(cx, cx.optional(1))?, lined_up(cx, cx.optional(4), cx.graph.rank(sums) - 2)?);
+    let (scales, bias) = (cx.build(mul(own, weights))?, cx.optional(8));
+    let y = cx.build(mul(cast(sums, DType::F32), scales))?;
+    let scales = cx.graph.reshape(scales, &[cx.graph.ty(scales).count()])?;
+    let bias = bias.map(|bias| cx.build(mul(cast(bias, DType::F32), scales))).transpose()?;
+    let y = with_bias(cx, y, bias)?;
+    levels(cx, y, 6, 0)
+}

@@ -1,0 +1,128 @@
+//! The quantised ops of the domain `com.microsoft`.
+
+use tensorweft_graph::Anchor;
+
+use super::integer::{levels, product, real, rescaled, through_floats};
+use super::prelude::*;
+use super::quantise::dynamic_quantise;
+
+fn bits(cx: &Context) -> Step<usize> {
+    match cx.get("bits", 4usize)? {
+        bits @ (2 | 4 | 8) => Ok(bits),
+        bits => unsupported(format_args!("a width of {bits} bits")),
+    }
+}
+
+/// The first `len` fields along the last axis of `bytes`.
+fn fields(cx: &mut Context, bytes: Value, bits: usize, len: Dim) -> Step<Value> {
+    let last = cx.graph.axis(bytes, -1)?;
+    let all = cx.graph.unpack_fields(bytes, last, bits)?;
+    Ok(cx.graph.slice(all, last, Dim::ZERO, 1, len)?)
+}
+
+pub fn matmul_n_bits(cx: &mut Context) -> Step<Value> {
+    let (x, bits, block) = (cx.input(0)?, bits(cx)?, cx.required::<usize>("block_size")?);
+    let (depth, n) = (cx.required::<usize>("K")?, Dim::from(cx.required::<usize>("N")?));
+    // It allows less precision, and asks for none.
+    cx.irrelevant("accuracy_level");
+    if cx.get("weight_prepacked", 0i64)? != 0 || !block.is_multiple_of(8) {
+        return unsupported("a prepacked weight, or a block that is no multiple of 8");
+    }
+    let (blocks, per_byte) = (Dim::from(depth.div_ceil(block)), 8 / bits);
+    let by_column = |cx: &mut Context, x: Value, len: Dim| cx.graph.reshape(x, &[n.clone(), len]);
+    let levels = by_column(cx, cx.input(1)?, &blocks * (block / per_byte))?;
+    let levels = cx.graph.slice(levels, 1, Dim::ZERO, 1, depth.div_ceil(per_byte).into())?;
+    let scales = by_column(cx, cx.input(2)?, blocks.clone())?;
+    let zeros = match cx.optional(3) {
+        None => cx.graph.full(DType::F32, 1 << (bits - 1), &cx.shape(scales))?,
+        Some(zeros) if cx.graph.dtype(zeros).is_float() => by_column(cx, zeros, blocks)?,
+        Some(packed) => {
+            let packed = by_column(cx, packed, depth.div_ceil(block).div_ceil(per_byte).into())?;
+            fields(cx, packed, bits, blocks)?
+        }
+    };
+    let (shape, last, zero) = (cx.shape(x), cx.graph.axis(x, -1)?, cx.graph.scalar(DType::F32, 0));
+    let rows = cx
+        .graph
+        .cast(x, DType::F32)
+        .and_then(|x| cx.graph.reshape(x, &[shape[..last].iter().product(), depth.into()]))?;
+    let mut operands =
+        vec![cx.graph.pad(rows, 1, Dim::ZERO, (depth.next_multiple_of(per_byte) - depth).into(), zero)?];
+    for operand in [levels, cx.graph.cast(zeros, DType::F32)?, cx.graph.cast(scales, DType::F32)?] {
+        operands.push(cx.graph.transpose(operand)?);
+    }
+    let y =
+        cx.graph.push(Op::Anchor(Anchor::Quantised { product: Box::new(Anchor::MatMul), bits, block }), &operands)?;
+    let y = cx.graph.reshape(y, &[&shape[..last], &[n]].concat())?;
+    cx.narrow(cx.optional(5).into_iter().fold(y.into(), |y, bias| add(y, cast(bias, DType::F32))), x)
+}
+
+/// The rows are gathered first, so the table stays packed.
+pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
+    let (data, indices, scales, bits) = (cx.input(0)?, cx.input(1)?, cx.input(2)?, bits(cx)?);
+    let (axis, blocked) =
+        (cx.graph.axis(data, cx.get("gather_axis", 0)?)?, cx.graph.axis(data, cx.get("quantize_axis", 1)?)?);
+    if axis == blocked || blocked + 1 != cx.graph.rank(data) {
+        return unsupported("blocks along any axis but the last, or along the one that is gathered");
+    }
+    let (packed, block) = (cx.graph.dtype(data) == DType::U8, cx.get("block_size", 128usize)?);
+    let [levels, own_scales] = [data, scales].map(|table| cx.graph.take(table, indices, axis));
+    let (mut levels, scales) = (levels?, own_scales?);
+    let last = cx.graph.rank(levels) - 1;
+    let blocks = cx.shape(scales).pop().unwrap_or(Dim::ONE);
+    if packed {
+        levels = cx.graph.unpack_fields(levels, last, bits)?;
+    }
+    let zeros = match cx.optional(3).map(|zeros| cx.graph.take(zeros, indices, axis)).transpose()? {
+        Some(zeros) if packed => fields(cx, zeros, bits, blocks)?,
+        Some(zeros) => zeros,
+        None => cx.graph.full(DType::F32, if packed { 1 << (bits - 1) } else { 0 }, &cx.shape(scales))?,
+    };
+    let positions = cx.graph.push(Op::Iota(cx.shape(levels).swap_remove(last)), &[])?;
+    let own_block = cx.build(div(positions, block as f64))?;
+    let [spread, zeros] =
+        [scales, zeros].map(|each| cx.graph.take(each, own_block, last).map(|all| cast(all, DType::F32)));
+    cx.narrow(dequantised(cast(levels, DType::F32), spread?, zeros?), scales)
+}
+
+pub fn dynamic_matmul(cx: &mut Context) -> Step<Value> {
+    let x = dynamic_quantise(cx, cx.input(0)?)?;
+    let sums = product(cx, [x[0], cx.input(1)?], [Some(x[2]), cx.optional(3)])?;
+    let y = rescaled(cx, sums, [x[1], cx.input(2)?])?;
+    cx.build(cx.optional(4).into_iter().fold(y, add))
+}
+
+pub fn matmul_to_float(cx: &mut Context) -> Step<Value> {
+    let sums = product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(4), cx.optional(5)])?;
+    let y = rescaled(cx, sums, [cx.input(2)?, cx.input(3)?])?;
+    cx.narrow(cx.optional(6).into_iter().fold(y, |y, bias| add(y, cast(bias, DType::F32))), cx.input(2)?)
+}
+
+pub fn gemm(cx: &mut Context) -> Step<Value> {
+    let operands = [super::linear::factor(cx, 0, "transA")?, super::linear::factor(cx, 3, "transB")?];
+    let sums = cast(product(cx, operands, [cx.optional(2), cx.optional(5)])?, DType::F32);
+    let sums = cx.optional(6).into_iter().fold(sums, |sums, bias| add(sums, cast(bias, DType::F32)));
+    let y = mul(rescaled(cx, sums, [cx.input(1)?, cx.input(4)?])?, cx.get("alpha", 1.0)?);
+    if cx.optional(7).is_some() { levels(cx, y, 7, 0) } else { cx.build(y) }
+}
+
+pub fn concat(cx: &mut Context) -> Step<Value> {
+    let parts = (2..cx.input_count().max(3)).step_by(3).map(|index| real(cx, index)).collect::<Step<Vec<_>>>()?;
+    let whole = cx.graph.concat(&parts, cx.graph.axis(parts[0], cx.required("axis")?)?)?;
+    levels(cx, whole, 0, 2)
+}
+
+pub fn softmax(cx: &mut Context) -> Step<Value> {
+    cx.opset = cx.required("opset")?;
+    through_floats(cx, |cx, [x]| super::norm::softmax(cx, x).map(Formula::from))
+}
+
+/// An average over windows, or over all positions, of an image whose channels may be last.
+pub fn pool(cx: &mut Context, average: fn(&mut Context, Value) -> Step<Value>) -> Step<Value> {
+    through_floats(cx, |cx, [x]| {
+        let channels = if cx.get("channels_last", false)? { cx.graph.axis(x, -1)? } else { 1 };
+        let x = cx.graph.move_axis(x, channels, 1)?;
+        let y = average(cx, x)?;
+        Ok(cx.graph.move_axis(y, 1, channels)?.into())
+    })
+}

@@ -1,0 +1,97 @@
+//! Random numbers. Each is a hash of its position, its node and the count of draws so far, and so is the same on every
+//! device.
+
+use std::f64::consts::TAU;
+
+use tensorweft_graph::dims;
+
+use super::prelude::*;
+
+/// A bijection on u32 in which each bit of the operand turns about half of those of the result.
+fn scrambled(cx: &mut Context, x: Formula) -> Step<Value> {
+    let mut x = cx.build(x)?;
+    for (shift, factor) in [(16.0, 0x21f0_aaad_u32), (15.0, 0x735a_2d97)] {
+        x = cx.build(mul(xor(x, shift_right(x, shift)), f64::from(factor)))?;
+    }
+    cx.build(xor(x, shift_right(x, 15.0)))
+}
+
+/// Multiples of 2^-24 from 0 up to 1, in f32. One node's streams are independent.
+fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
+    let (draw, node) = cx.draw();
+    let seed = match cx.attribute::<i64>("seed") {
+        Ok(seed) => seed.map(|seed| seed as u32),
+        Err(_) => cx.attribute::<f64>("seed")?.map(|seed| (seed as f32).to_bits()),
+    };
+    let key = scrambled(cx, add(mul(draw, 2.0), f64::from(stream)))?;
+    let key = scrambled(cx, xor(key, f64::from(seed.unwrap_or(!(node as u32)))))?;
+    let positions = cx.graph.push(Op::Iota(shape.iter().product()), &[])?;
+    let bits = scrambled(cx, xor(cast(positions, DType::U32), key))?;
+    let bits = scrambled(cx, add(bits, key))?;
+    let fractions = cx.build(mul(cast(shift_right(bits, 8.0), DType::F32), 2f64.powi(-24)))?;
+    Ok(cx.graph.reshape(fractions, shape)?)
+}
+
+/// The shape and dtype of the result: the input's, for the ops that have one.
+fn wanted(cx: &Context) -> Step<(Vec<Dim>, DType)> {
+    if let Some(like) = cx.optional(0) {
+        return Ok((cx.shape(like), cx.get("dtype", cx.graph.dtype(like))?));
+    }
+    let shape =
+        cx.required::<&[i64]>("shape")?.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
+    shape.map_or_else(|_| invalid("a size is negative"), |shape| Ok((dims(&shape), cx.get("dtype", DType::F32)?)))
+}
+
+pub fn uniform(cx: &mut Context) -> Step<Vec<Value>> {
+    let ((shape, dtype), low, high) = (wanted(cx)?, cx.get("low", 0.0)?, cx.get("high", 1.0)?);
+    let fractions = unit(cx, &shape, 0)?;
+    Ok(vec![cx.build(cast(add(mul(fractions, high - low), low), dtype))?])
+}
+
+pub fn normal(cx: &mut Context) -> Step<Vec<Value>> {
+    let ((shape, dtype), mean, scale) = (wanted(cx)?, cx.get("mean", 0.0)?, cx.get("scale", 1.0)?);
+    let (radius, angle) = (sqrt(abs(mul(log(sub(1.0, unit(cx, &shape, 0)?)), 2.0))), mul(unit(cx, &shape, 1)?, TAU));
+    Ok(vec![cx.build(cast(add(mul(mul(radius, cos(angle)), scale), mean), dtype))?])
+}
+
+pub fn bernoulli(cx: &mut Context) -> Step<Vec<Value>> {
+    let (chances, (shape, dtype)) = (cast(cx.input(0)?, DType::F32), wanted(cx)?);
+    let fractions = unit(cx, &shape, 0)?;
+    Ok(vec![cx.build(cast(less(fractions, chances), dtype))?])
+}
+
+/// A sample is the number of classes whose running total does not pass a uniform number.
+pub fn multinomial(cx: &mut Context) -> Step<Vec<Value>> {
+    let logits = cx.graph.cast(cx.input(0)?, DType::F32)?;
+    let ([batch, classes], dtype) = (cx.shape_of_rank(logits)?, cx.get("dtype", DType::I32)?);
+    let totals = cx.graph.softmax(logits, 1).and_then(|chances| cx.graph.scan(ReduceOp::Sum, chances, 1))?;
+    let totals = cx.graph.unsqueeze(totals, 1)?;
+    let whole = cx.graph.slice(totals, 2, classes - 1, 1, Dim::ONE)?;
+    let fractions = unit(cx, &[batch, cx.get("sample_size", 1usize)?.into(), Dim::ONE], 0)?;
+    let passed = super::reduce::sum(cx, cast(less_equal(totals, mul(fractions, whole)), dtype), &[2])?;
+    Ok(vec![cx.graph.squeeze(passed, &[2])?])
+}
+
+/// Only a node that may be training draws.
+pub fn dropout(c: &mut Composer) -> Result<Vec<Slot>> {
+    c.takes(3)?;
+    let never = |training| c.stored(training).is_some_and(|array| array.scalars().all(|truth| !truth.is_true()));
+    let import = if c.optional(2).is_none_or(never) { Import::Many(keep_all) } else { Import::Random(drop_some) };
+    Ok(c.add(import, &c.node.inputs, 2))
+}
+
+fn keep_all(cx: &mut Context) -> Step<Vec<Value>> {
+    cx.since(7)?;
+    let x = cx.input(0)?;
+    let mask_dtype = if cx.opset < 10 { cx.graph.dtype(x) } else { DType::Bool };
+    Ok(vec![x, cx.graph.full(mask_dtype, true, &cx.shape(x))?])
+}
+
+fn drop_some(cx: &mut Context) -> Step<Vec<Value>> {
+    let x = cx.input(0)?;
+    let ratio = cx.optional(1).unwrap_or_else(|| cx.graph.scalar(DType::F32, 0.5));
+    let (ratio, wide) = (select(cx.input(2)?, cast(ratio, DType::F32), 0.0), cx.widen(x)?);
+    let fractions = unit(cx, &cx.shape(x), 0)?;
+    let kept = cx.build(less_equal(&ratio, fractions))?;
+    Ok(vec![cx.narrow(select(kept, div(wide, cast(sub(1.0, ratio), cx.graph.dtype(wide))), 0.0), x)?, kept])
+}

@@ -1,0 +1,288 @@
+//! Reads graphs: gives each name its slot, and replaces each call of a model's own function with the function's nodes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tensorweft_graph::{Error, Port, Result, Slot};
+
+use super::attributes::{Attribute, Attributes};
+use super::external::ExternalFiles;
+use super::link::{broken, order};
+use super::missing::Missing;
+use super::node::{Body, Node, Slots};
+use super::ops::{self, Import};
+use super::parse::standard_opset;
+use super::wire::Message;
+use super::{ports, tensor};
+use crate::diagnose::damaged;
+
+/// Of calls and nested graphs together.
+const MAX_DEPTH: usize = 64;
+/// Functions that call each other several times can make a small file into any number of nodes.
+const MAX_NODES: usize = 1_000_000;
+
+mod field {
+    pub const GRAPH_NODES: u64 = 1;
+    pub const GRAPH_WEIGHTS: u64 = 5;
+    pub const GRAPH_INPUTS: u64 = 11;
+    pub const GRAPH_OUTPUTS: u64 = 12;
+    pub const GRAPH_SPARSE_WEIGHTS: u64 = 15;
+    pub const SPARSE_VALUES: u64 = 1;
+    pub const FUNCTION_NAME: u64 = 1;
+    pub const FUNCTION_INPUTS: u64 = 4;
+    pub const FUNCTION_OUTPUTS: u64 = 5;
+    pub const FUNCTION_NODES: u64 = 7;
+    pub const FUNCTION_OPSETS: u64 = 9;
+    pub const FUNCTION_DOMAIN: u64 = 10;
+    pub const FUNCTION_DEFAULTS: u64 = 11;
+    pub const FUNCTION_OVERLOAD: u64 = 13;
+    pub const NODE_INPUTS: u64 = 1;
+    pub const NODE_OUTPUTS: u64 = 2;
+    pub const NODE_NAME: u64 = 3;
+    pub const NODE_OP_TYPE: u64 = 4;
+    pub const NODE_ATTRIBUTES: u64 = 5;
+    pub const NODE_DOMAIN: u64 = 7;
+    pub const NODE_OVERLOAD: u64 = 8;
+    pub const ATTRIBUTE_NAME: u64 = 1;
+    pub const ATTRIBUTE_GRAPH: u64 = 6;
+    pub const ATTRIBUTE_REFERENCE: u64 = 21;
+}
+
+/// The names of one graph, or of one call.
+struct Scope {
+    /// `None` is a function's input that the call leaves out.
+    names: HashMap<String, Option<Slot>>,
+    around: Option<Rc<Scope>>,
+    /// The attributes of the call that this is in.
+    arguments: Rc<[Argument]>,
+    opset: i64,
+    /// What comes before the name of each node.
+    prefix: String,
+    depth: usize,
+}
+
+/// An attribute, and the scope that it was written in.
+#[derive(Clone)]
+struct Argument {
+    name: String,
+    value: Message,
+    scope: Option<Rc<Scope>>,
+}
+
+impl Scope {
+    fn find(&self, name: &str) -> Option<Option<Slot>> {
+        self.names.get(name).copied().or_else(|| self.around.as_ref()?.find(name))
+    }
+
+    fn define(&mut self, name: String, slot: Option<Slot>) -> Result<()> {
+        let twice = broken(format!("{name:?} is defined twice"));
+        self.names.insert(name, slot).map_or(Ok(()), |_| Err(twice))
+    }
+
+    fn inner(self: &Rc<Self>) -> Result<Self> {
+        if self.depth == MAX_DEPTH {
+            return Err(Error::unsupported(format!("functions and graphs that nest past {MAX_DEPTH} levels")));
+        }
+        let (arguments, prefix) = (self.arguments.clone(), self.prefix.clone());
+        Ok(Self {
+            names: HashMap::new(),
+            around: Some(self.clone()),
+            arguments,
+            prefix,
+            depth: self.depth + 1,
+            ..**self
+        })
+    }
+}
+
+pub struct Resolver<'a> {
+    pub slots: Slots,
+    pub missing: Missing,
+    pub op_counts: BTreeMap<String, usize>,
+    external: ExternalFiles<'a>,
+    /// By domain, name and overload.
+    functions: HashMap<[String; 3], Rc<Message>>,
+    nodes_read: usize,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(functions: Vec<Message>, external: ExternalFiles<'a>) -> Result<Self> {
+        let keyed = functions.into_iter().map(|function| {
+            let [domain, name, overload] =
+                [field::FUNCTION_DOMAIN, field::FUNCTION_NAME, field::FUNCTION_OVERLOAD].map(|key| function.text(key));
+            Ok(([domain?, name?, overload?], Rc::new(function)))
+        });
+        let functions = keyed.collect::<Result<_>>()?;
+        Ok(Self {
+            slots: Slots::new(),
+            missing: Missing::default(),
+            op_counts: BTreeMap::new(),
+            external,
+            functions,
+            nodes_read: 0,
+        })
+    }
+
+    /// The model's graph, and the declaration of each of its inputs.
+    pub fn main(&mut self, graph: &Message, opset: i64) -> Result<(Body, Vec<Option<Port>>)> {
+        self.graph(
+            graph,
+            Scope {
+                names: HashMap::new(),
+                around: None,
+                arguments: Rc::new([]),
+                opset,
+                prefix: String::new(),
+                depth: 0,
+            },
+        )
+    }
+
+    fn graph(&mut self, graph: &Message, mut scope: Scope) -> Result<(Body, Vec<Option<Port>>)> {
+        for weight in graph.messages(field::GRAPH_WEIGHTS)? {
+            let name = weight.text(tensor::NAME)?;
+            let array = self.missing.note("weight", &name, tensor::array(&weight, &mut self.external))?;
+            let slot = self.slots.add(&name, array);
+            scope.define(name, Some(slot))?;
+        }
+        for sparse in graph.messages(field::GRAPH_SPARSE_WEIGHTS)? {
+            let name = sparse
+                .message(field::SPARSE_VALUES)?
+                .map(|values| values.text(tensor::NAME))
+                .transpose()?
+                .unwrap_or_default();
+            self.missing.note::<()>("weight", &name, Err(Error::unsupported("sparse storage")))?;
+            scope.define(name, None)?;
+        }
+        let (mut body, mut inputs, first_input) = (Body::default(), Vec::new(), self.slots.info.len());
+        for input in graph.messages(field::GRAPH_INPUTS)? {
+            let name = input.text(ports::NAME)?;
+            if scope.names.get(&name).is_some_and(|&slot| slot < Some(first_input)) {
+                continue;
+            }
+            let (port, slot) =
+                (self.missing.note("input", &name, ports::port(&input))?.flatten(), self.slots.add(&name, None));
+            self.slots.info[slot].irregular = port.as_ref().is_some_and(|port| port.sequence || port.optional);
+            scope.define(name, Some(slot))?;
+            body.inputs.push(slot);
+            inputs.push(port);
+        }
+        let scope = self.nodes(&graph.messages(field::GRAPH_NODES)?, scope, &mut body.nodes)?;
+        for output in graph.messages(field::GRAPH_OUTPUTS)? {
+            let name = output.text(ports::NAME)?;
+            body.results
+                .push(scope.find(&name).flatten().ok_or_else(|| broken(format!("nothing defines output {name:?}")))?);
+            body.declared.push(self.missing.note("output", &name, ports::port(&output))?.flatten());
+        }
+        Ok((Body { nodes: order(body.nodes)?, ..body }, inputs))
+    }
+
+    /// Nodes may come in any order, so all outputs get their slots first.
+    fn nodes(&mut self, messages: &[Message], mut scope: Scope, into: &mut Vec<Node>) -> Result<Rc<Scope>> {
+        self.nodes_read += messages.len() + 1;
+        if self.nodes_read > MAX_NODES {
+            return Err(Error::unsupported(format!("more than {MAX_NODES} nodes, with functions unfolded")));
+        }
+        for message in messages {
+            for name in message.texts(field::NODE_OUTPUTS)?.into_iter().filter(|name| !name.is_empty()) {
+                let slot = self.slots.add(&format!("{}{name}", scope.prefix), None);
+                scope.define(name, Some(slot))?;
+            }
+        }
+        let scope = Rc::new(scope);
+        for message in messages {
+            let (name, first) =
+                (message.text(field::NODE_NAME)?, message.texts(field::NODE_OUTPUTS)?.into_iter().next());
+            let name = format!("{}{}", scope.prefix, if name.is_empty() { first.unwrap_or_default() } else { name });
+            match self.node(message, &name, &scope, into) {
+                Err(error) if self.nodes_read > MAX_NODES => return Err(error),
+                read => self.missing.note("node", &name, read)?,
+            };
+        }
+        Ok(scope)
+    }
+
+    fn node(&mut self, message: &Message, name: &str, scope: &Rc<Scope>, into: &mut Vec<Node>) -> Result<()> {
+        let slots = |number| -> Result<Vec<Option<Slot>>> {
+            let find = |name: &String| match &name[..] {
+                "" => Ok(None),
+                _ => scope.find(name).ok_or_else(|| broken(format!("nothing defines its input {name:?}"))),
+            };
+            message.texts(number)?.iter().map(find).collect()
+        };
+        let (inputs, outputs, mut arguments) = (slots(field::NODE_INPUTS)?, slots(field::NODE_OUTPUTS)?, Vec::new());
+        for value in message.messages(field::NODE_ATTRIBUTES)? {
+            let (name, reference) = (value.text(field::ATTRIBUTE_NAME)?, value.text(field::ATTRIBUTE_REFERENCE)?);
+            // One that refers to an attribute which the call does not give is left out.
+            arguments.extend(match scope.arguments.iter().find(|given| given.name == reference) {
+                _ if reference.is_empty() => Some(Argument { name, value, scope: Some(scope.clone()) }),
+                given => given.map(|given| Argument { name, ..given.clone() }),
+            });
+        }
+        let [domain, op_type, overload] =
+            [field::NODE_DOMAIN, field::NODE_OP_TYPE, field::NODE_OVERLOAD].map(|key| message.text(key));
+        let key = [domain?, op_type?, overload?];
+        if let Some(function) = self.functions.get(&key).cloned() {
+            let inner = Scope { around: None, prefix: format!("{name}/"), ..scope.inner()? };
+            return self.call(&function, inner, arguments, [&inputs, &outputs], into);
+        }
+
+        let [domain, op_type, _] = key;
+        let row = ops::find(&domain, &op_type)?;
+        let (mut attributes, mut bodies) = (Vec::new(), Vec::new());
+        for Argument { name, value, scope: written } in arguments {
+            if let Some(graph) = value.message(field::ATTRIBUTE_GRAPH)? {
+                row.admit(&name, None)?;
+                bodies.push((name, Arc::new(self.graph(&graph, written.as_ref().unwrap_or(scope).inner()?)?.0)));
+            } else {
+                let value = Attribute::read(&name, &value, &mut self.external)?;
+                row.admit(&name, Some(&value))?;
+                attributes.push((name, value));
+            }
+        }
+        *self.op_counts.entry(op_type.clone()).or_default() += 1;
+        let (name, import, attributes) = (name.to_owned(), row.import, Attributes(attributes.into()));
+        into.push(Node {
+            name,
+            op_type,
+            import,
+            opset: scope.opset,
+            inputs,
+            outputs,
+            attributes,
+            bodies,
+            composed: false,
+        });
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        function: &Message,
+        mut scope: Scope,
+        mut arguments: Vec<Argument>,
+        [inputs, outputs]: [&[Option<Slot>]; 2],
+        into: &mut Vec<Node>,
+    ) -> Result<()> {
+        let (parameters, results) = (function.texts(field::FUNCTION_INPUTS)?, function.texts(field::FUNCTION_OUTPUTS)?);
+        if inputs.len() > parameters.len() || outputs.len() > results.len() {
+            return Err(damaged("it has more inputs or outputs than the function that it calls"));
+        }
+        for value in function.messages(field::FUNCTION_DEFAULTS)? {
+            arguments.push(Argument { name: value.text(field::ATTRIBUTE_NAME)?, value, scope: None });
+        }
+        scope.arguments = arguments.into();
+        scope.opset = standard_opset(&function.messages(field::FUNCTION_OPSETS)?)?.unwrap_or(scope.opset);
+        for (position, name) in parameters.into_iter().enumerate() {
+            scope.define(name, inputs.get(position).copied().flatten())?;
+        }
+        let scope = self.nodes(&function.messages(field::FUNCTION_NODES)?, scope, into)?;
+        for (name, &output) in results.iter().zip(outputs) {
+            let result =
+                scope.find(name).ok_or_else(|| broken(format!("nothing defines its function's output {name:?}")))?;
+            into.extend(output.map(|output| Node::plain(&scope.prefix, Import::Identity, result, output)));
+        }
+        Ok(())
+    }
+}

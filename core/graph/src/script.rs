@@ -1,0 +1,119 @@
+//! What the host does between graphs: control flow, lists, and routines whose results have sizes that depend on values.
+//!
+//! Most models are a script of one step. Steps pass values through numbered slots, which nested blocks share.
+
+use std::sync::Arc;
+
+use crate::{Array, Built, Fact, Part, Result};
+
+pub type Slot = usize;
+
+/// Each read of this slot gives a new u32 scalar, from which random ops make their numbers.
+pub const DRAW: Slot = 0;
+
+#[derive(Clone, Default)]
+pub struct Script {
+    pub slots: usize,
+    pub inputs: Vec<Slot>,
+    pub body: Block,
+}
+
+#[derive(Clone, Default)]
+pub struct Block {
+    pub steps: Vec<Step>,
+    pub results: Vec<Slot>,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub action: Action,
+    /// `None`, here and in `outputs`, is an optional one left out. A part has none such.
+    pub inputs: Vec<Option<Slot>>,
+    pub outputs: Vec<Option<Slot>>,
+    /// The slots that nothing reads after this step.
+    pub frees: Vec<Slot>,
+    /// The step's node, for messages. A part names its own.
+    pub label: String,
+}
+
+pub type Routine = Arc<dyn Fn(&[Option<Array>]) -> Result<Vec<Array>> + Send + Sync>;
+
+#[derive(Clone)]
+pub enum Action {
+    Part(Arc<dyn Part>),
+    /// Runs on the host, whatever the device.
+    Routine(Routine),
+    List(ListOp),
+    /// Gives the results of the first block if its input is true, and else those of the second.
+    If([Block; 2]),
+    /// Its inputs are the most turns, whether to start, and the first values to carry; without the second, the body's
+    /// own condition does not count. Its outputs are the last carried values, and each further result stacked.
+    Loop(Loop),
+}
+
+#[derive(Clone)]
+pub struct Loop {
+    /// The turn as an i64 scalar, the condition, and the carried values.
+    pub inputs: Vec<Slot>,
+    /// Its results are whether to go on, the values to carry, and those to stack.
+    pub body: Block,
+    /// What each stack is after no turns, where that is known.
+    pub empty_stacks: Vec<Option<Array>>,
+}
+
+/// An op on lists of tensors, or on values that may be absent. The tensors stay on their device. A position or an axis
+/// may count from the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListOp {
+    /// A list of the inputs.
+    Collect,
+    /// List, tensor, and a position if it is not the end.
+    Insert,
+    /// List, and a position if it is not the last.
+    Erase,
+    At,
+    Length,
+    Concat {
+        axis: i64,
+        new_axis: bool,
+    },
+    /// A tensor, and the size of every part or of each. Without sizes, the parts are single positions.
+    Split {
+        axis: i64,
+        keep_axis: bool,
+    },
+    /// Its input, or absence if there is none.
+    Wrap,
+    IsPresent,
+    Unwrap,
+}
+
+impl Script {
+    /// A script that is one part.
+    pub fn of(part: Arc<dyn Part>, inputs: usize, outputs: usize) -> Self {
+        let slots = 1 + inputs + outputs;
+        let (inputs, results): (Vec<Slot>, Vec<Slot>) = ((1..=inputs).collect(), (1 + inputs..slots).collect());
+        let [reads, writes] = [&inputs, &results].map(|slots| slots.iter().copied().map(Some).collect());
+        let step = Step {
+            action: Action::Part(part),
+            inputs: reads,
+            outputs: writes,
+            frees: Vec::new(),
+            label: String::new(),
+        };
+        Self { slots, inputs, body: Block { steps: vec![step], results } }
+    }
+
+    /// Builds the whole script as one graph, with its inputs and its results. [`Built::Steps`] if it is not one.
+    pub fn build(&self, facts: &[Fact]) -> Result<Built> {
+        let are = |given: &[Option<Slot>], own: &[Slot]| given.iter().flatten().eq(own);
+        match &self.body.steps[..] {
+            [Step { action: Action::Part(part), inputs, outputs, .. }]
+                if are(inputs, &self.inputs) && are(outputs, &self.body.results) =>
+            {
+                part.build(facts)
+            }
+            steps => Ok(Built::Steps(steps.to_vec())),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! One step of a language model as a program that extends its cache in place, and gives only the last logits.
+
+use tensorweft_graph::{Anchor, Built, DType, Dim, Fact, Graph, Op, Result, Sizes, Source, Value};
+
+use super::roles::{Role, Roles};
+use crate::{DeviceHandle, Program};
+
+pub(super) const NEW: &str = "new";
+pub(super) const PAST: &str = "past";
+const CAPACITY: &str = "capacity";
+
+pub(super) struct Decoder {
+    pub(super) program: Program,
+    new: Dim,
+    past: Dim,
+    /// By input: whether it is a cache with room to grow. The program gives the logits, and then each other past anew.
+    pub(super) in_place: Vec<bool>,
+}
+
+pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
+    [(NEW, new), (PAST, past), (CAPACITY, capacity)].map(|(name, size)| (name.into(), size as i64)).into()
+}
+
+impl Decoder {
+    /// `None` if the model is not one graph at these sizes.
+    pub(super) async fn compile(
+        model: &dyn Source,
+        roles: &Roles,
+        [new, past]: [Dim; 2],
+        device: &DeviceHandle,
+    ) -> Result<Option<Self>> {
+        let facts: Vec<Fact> = roles.inputs.iter().map(|(role, port)| role.fact(port, &new, &past)).collect();
+        let Built::Graph(graph) = model.script().build(&facts)? else { return Ok(None) };
+        let (step, in_place) = with_caches(graph, roles, &past)?;
+        Ok(Some(Self { program: Program::compile_in_steps(step, device, true).await?, new, past, in_place }))
+    }
+
+    pub(super) fn accepts(&self, sizes: &Sizes) -> bool {
+        [(&self.new, NEW), (&self.past, PAST)].iter().all(|(dim, name)| dim.eval(sizes) == sizes.get(*name).copied())
+            && self.program.accepts(sizes)
+    }
+}
+
+/// A present that is its past and something more becomes an update of a longer input, of which the past is the start.
+fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bool>)> {
+    let (mut step, mut inputs, mut caches) = (Graph::new(), Vec::new(), Vec::new());
+    for (&input, (role, _)) in graph.inputs().iter().zip(&roles.inputs) {
+        let mut ty = graph.ty(input).clone();
+        let appends = |present: Value, axis| {
+            matches!(&graph.node(present).inputs[..], &[first, _] if first == input)
+                && graph.node(present).op == Op::Concat { axis }
+        };
+        let &Role::Past { present, time: Some(axis) } = role else {
+            inputs.push(step.input(ty));
+            caches.push(None);
+            continue;
+        };
+        let in_place = appends(graph.outputs[present], axis);
+        if in_place {
+            ty.shape[axis] = Dim::symbol(CAPACITY);
+        }
+        let cache = step.input(ty);
+        inputs.push(step.slice(cache, axis, Dim::ZERO, 1, past.clone())?);
+        caches.push(in_place.then_some((graph.outputs[present], cache, axis)));
+    }
+    let outputs = graph.replay(&mut step, &inputs, |step, value, moved| {
+        let Some(&(_, cache, axis)) = caches.iter().flatten().find(|(present, ..)| *present == value) else {
+            return Ok(None);
+        };
+        let updated =
+            step.push(Op::Update { axis, start: past.clone() }, &[cache, moved.get(graph.node(value).inputs[1])])?;
+        step.slice(updated, axis, Dim::ZERO, 1, graph.shape(value)[axis].clone()).map(Some)
+    })?;
+    let logits = last_row(&mut step, outputs[roles.logits], 4)?;
+    step.outputs = vec![step.cast(logits, DType::F32)?];
+    let presents = || {
+        roles.inputs.iter().zip(&caches).filter_map(|((role, _), cache)| {
+            if let Role::Past { present, .. } = role { Some((outputs[*present], cache)) } else { None }
+        })
+    };
+    step.outputs.extend(presents().filter(|(_, cache)| cache.is_none()).map(|(present, _)| present));
+    // An update that nothing reads in this step would be dropped.
+    let uses = step.use_counts();
+    for (present, _) in presents().filter(|(present, _)| uses[present.index()] == 0) {
+        let nothing = step.slice(present, 0, Dim::ZERO, 1, Dim::ZERO)?;
+        step.outputs.push(nothing);
+    }
+    Ok((step, caches.iter().map(Option::is_some).collect()))
+}
+
+/// The last row of each matrix of `x`. It is taken before the product that makes it, if that lies within `depth` ops.
+fn last_row(graph: &mut Graph, x: Value, depth: usize) -> Result<Value> {
+    let node = graph.node(x).clone();
+    let [.., rows, _] = &node.ty.shape[..] else { return Ok(x) };
+    let (axis, mut operands) = (node.ty.shape.len() - 2, node.inputs.clone());
+    match node.op {
+        _ if depth == 0 => {}
+        Op::Map(_) => {
+            for operand in &mut operands {
+                *operand = last_row(graph, *operand, depth - 1)?;
+            }
+            return graph.push(node.op, &operands);
+        }
+        Op::Reshape(_) if graph.shape(operands[0]).ends_with(&node.ty.shape[axis..]) => {
+            let row = last_row(graph, operands[0], depth - 1)?;
+            return graph.reshape(row, &[&node.ty.shape[..axis], &[Dim::ONE], &node.ty.shape[axis + 1..]].concat());
+        }
+        Op::Anchor(Anchor::MatMul | Anchor::Quantised { .. } | Anchor::Integer { .. })
+            if axis == 0 || node.op == Op::Anchor(Anchor::MatMul) =>
+        {
+            operands[0] = last_row(graph, operands[0], 0)?;
+            return graph.push(node.op, &operands);
+        }
+        _ => {}
+    }
+    graph.slice(x, axis, rows - 1, 1, Dim::ONE)
+}

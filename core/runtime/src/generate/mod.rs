@@ -1,0 +1,268 @@
+//! The token loop of a language model.
+
+mod decoder;
+mod options;
+mod roles;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+pub use options::GenerateOptions;
+use tensorweft_compiler::Data;
+use tensorweft_compiler::steps::pause;
+use tensorweft_graph::{Array, DType, Dim, Error, Result, Sizes, Source};
+
+use self::decoder::{Decoder, NEW, PAST};
+use self::options::Sampler;
+use self::roles::{Role, Roles};
+use crate::notice::notice;
+use crate::{DeviceHandle, Session, lock, session, tensor};
+
+/// The tokens of a prompt that go in at once. It bounds the memory that a step takes.
+const CHUNK: usize = 256;
+/// Each holds its own packed weights.
+const MOST_DECODERS: usize = 3;
+
+/// A language model, compiled for a device to continue sequences of token ids. Cloning is cheap.
+///
+/// Its cache of keys and values stays on the device and is extended in place. Where a model does not allow that, a
+/// note on stderr says so. On native targets it is `Send + Sync`, and each text has a cache of its own.
+#[derive(Clone)]
+pub struct TokenGenerator(Arc<Shared>);
+
+struct Shared {
+    model: Arc<dyn Source>,
+    roles: Roles,
+    device: DeviceHandle,
+    engine: Engine,
+}
+
+enum Engine {
+    /// The first is the most general, and the others are for sizes at which its guards fail.
+    Decoders(Mutex<Vec<Arc<Decoder>>>),
+    /// For a model that is no single graph, or has no cache.
+    Session(Session),
+}
+
+pub async fn new(model: Arc<dyn Source>, device: &DeviceHandle) -> Result<TokenGenerator> {
+    pause().await;
+    let (roles, name) = (Roles::of(&*model)?, model.name());
+    let sizes = [if roles.one_at_a_time { Dim::ONE } else { Dim::symbol(NEW) }, Dim::symbol(PAST)];
+    let general = if roles.has_past() {
+        Decoder::compile(&*model, &roles, sizes, device).await.map_err(|error| error.at(name))?
+    } else {
+        None
+    };
+    let copied = |(position, (role, _)): (usize, &(Role, _))| {
+        matches!(role, Role::Past { time: Some(_), .. }) && !general.as_ref().is_some_and(|own| own.in_place[position])
+    };
+    if !roles.has_past() {
+        notice(&format!("{name} takes no past keys and values, so each token runs the whole text again"));
+    } else if roles.inputs.iter().enumerate().any(copied) {
+        notice(&format!("{name} does more than append to its cache, so that is copied for each token"));
+    }
+    let engine = match general {
+        Some(decoder) => Engine::Decoders(vec![Arc::new(decoder)].into()),
+        None => Engine::Session(session::new_in_steps(model.clone(), device, true).await?),
+    };
+    Ok(TokenGenerator(Arc::new(Shared { model, roles, device: device.clone(), engine })))
+}
+
+impl TokenGenerator {
+    /// The tokens that follow `prompt`. Each is computed when the iterator is asked for it.
+    ///
+    /// # Errors
+    /// If the prompt is empty or an option is out of range, or if the device cannot hold the cache.
+    pub fn generate(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Tokens> {
+        let (Shared { roles, device, engine, .. }, sampler) = (&*self.0, options.sampler()?);
+        if prompt.is_empty() {
+            return Err(Error::invalid("the prompt has no tokens").with_help("give at least one"));
+        }
+        let (capacity, mut caches) = (prompt.len().saturating_add(options.max_tokens), Vec::new());
+        let in_place = if let Engine::Decoders(decoders) = engine {
+            lock(decoders)[0].in_place.clone()
+        } else {
+            vec![false; roles.inputs.len()]
+        };
+        for ((role, port), &in_place) in roles.inputs.iter().zip(&in_place) {
+            caches.push(match role {
+                _ if in_place => {
+                    let shape = role.ty(port, &Dim::ZERO, &capacity.into()).shape_at(&Sizes::new());
+                    let too_long = |error: Error| {
+                        error.at(format_args!("a cache of {capacity} tokens")).with_help("ask for fewer tokens")
+                    };
+                    Some(shape.and_then(|shape| device.backend.allocate(port.dtype, &shape)).map_err(too_long)?)
+                }
+                Role::Past { .. } => Some(Data::Host(role.array(port, &[], 0)?)),
+                _ => None,
+            });
+        }
+        Ok(Tokens {
+            shared: self.0.clone(),
+            text: prompt.to_vec(),
+            seen: 0,
+            capacity,
+            caches,
+            in_place,
+            sampler,
+            stop_tokens: options.stop_tokens.clone(),
+            ended: false,
+        })
+    }
+}
+
+/// The tokens of one text. After an error there are no more.
+pub struct Tokens {
+    shared: Arc<Shared>,
+    text: Vec<u32>,
+    /// How much of the text is in the caches.
+    seen: usize,
+    capacity: usize,
+    /// By input.
+    caches: Vec<Option<Data>>,
+    in_place: Vec<bool>,
+    sampler: Sampler,
+    stop_tokens: Vec<u32>,
+    ended: bool,
+}
+
+/// [`Iterator::next`] without blocking.
+pub async fn next(tokens: &mut Tokens) -> Result<Option<u32>> {
+    if std::mem::replace(&mut tokens.ended, true) || tokens.text.len() == tokens.capacity {
+        return Ok(None);
+    }
+    let token = tokens.choose().await.map_err(|error| error.at(tokens.shared.model.name()))?;
+    tokens.text.push(token);
+    tokens.ended = tokens.stop_tokens.contains(&token);
+    Ok((!tokens.ended).then_some(token))
+}
+
+#[cfg(not(target_family = "wasm"))]
+impl Iterator for Tokens {
+    type Item = Result<u32>;
+
+    fn next(&mut self) -> Option<Result<u32>> {
+        pollster::block_on(next(self)).transpose()
+    }
+}
+
+impl Tokens {
+    async fn choose(&mut self) -> Result<u32> {
+        let roles = &self.shared.roles;
+        let most = if !roles.has_past() {
+            self.seen = 0;
+            usize::MAX
+        } else if roles.one_at_a_time {
+            1
+        } else {
+            CHUNK
+        };
+        loop {
+            pause().await;
+            let end = self.text.len().min(self.seen.saturating_add(most));
+            let logits = self.step(end).await?;
+            self.seen = end;
+            if end == self.text.len() {
+                return self.sampler.choose(&last_row(&logits.read().await?));
+            }
+        }
+    }
+
+    /// Takes in the text up to `end`, and gives logits.
+    async fn step(&mut self, end: usize) -> Result<Data> {
+        let (shared, new) = (&*self.shared, &self.text[self.seen..end]);
+        let given = shared.roles.inputs.iter().zip(&self.caches).map(|((role, port), cache)| {
+            cache.clone().map_or_else(|| role.array(port, new, self.seen).map(Data::Host), Ok)
+        });
+        let inputs = given.collect::<Result<Vec<Data>>>()?;
+        let renewed = self
+            .caches
+            .iter_mut()
+            .zip(&self.in_place)
+            .zip(&shared.roles.inputs)
+            .filter(|((_, in_place), _)| !**in_place);
+        let renewed =
+            renewed.filter_map(
+                |((cache, _), (role, _))| {
+                    if let Role::Past { present, .. } = role { Some((cache, *present)) } else { None }
+                },
+            );
+        match &shared.engine {
+            Engine::Decoders(decoders) => {
+                let sizes = decoder::sizes(new.len(), self.seen, self.capacity);
+                let program = &shared.decoder(decoders, &sizes).await?.program;
+                for bound in &program.index_bounds {
+                    if let Data::Host(indices) = &inputs[bound.input] {
+                        bound.check(indices, &sizes).map_err(|error| {
+                            error.at(format_args!("input {:?}", shared.roles.inputs[bound.input].1.name))
+                        })?;
+                    }
+                }
+                let outputs = program.run_at(&sizes, inputs, None).await?;
+                renewed.zip(&outputs[1..]).for_each(|((cache, _), present)| *cache = Some(present.clone()));
+                Ok(outputs[0].clone())
+            }
+            Engine::Session(own) => {
+                let named = shared
+                    .roles
+                    .inputs
+                    .iter()
+                    .zip(inputs)
+                    .map(|((_, port), data)| (&port.name, tensor::computed(data, &shared.device)));
+                let outputs = session::run(own, named).await?;
+                let output = |position: usize| {
+                    outputs
+                        .get(&shared.model.outputs()[position].name)
+                        .ok_or_else(|| Error::invalid("an output is no tensor"))
+                };
+                for (cache, present) in renewed {
+                    *cache = Some(tensor::data(output(present)?).await?);
+                }
+                tensor::data(output(shared.roles.logits)?).await
+            }
+        }
+    }
+}
+
+impl Shared {
+    async fn decoder(&self, decoders: &Mutex<Vec<Arc<Decoder>>>, sizes: &Sizes) -> Result<Arc<Decoder>> {
+        if let Some(found) = lock(decoders).iter().find(|own| own.accepts(sizes)) {
+            return Ok(found.clone());
+        }
+        let (new, in_place) = (Dim::from(sizes[NEW]), lock(decoders)[0].in_place.clone());
+        let pasts = (sizes[PAST] > 0).then(|| Dim::symbol(PAST)).into_iter().chain([sizes[PAST].into()]);
+        for past in pasts {
+            let compiled = Decoder::compile(&*self.model, &self.roles, [new.clone(), past], &self.device).await?;
+            if let Some(own) = compiled.filter(|own| own.accepts(sizes) && own.in_place == in_place).map(Arc::new) {
+                let mut decoders = lock(decoders);
+                if decoders.len() == MOST_DECODERS {
+                    decoders.remove(1);
+                }
+                decoders.push(own.clone());
+                return Ok(own);
+            }
+        }
+        Err(Error::unsupported(format!("it treats its cache another way after {} tokens", sizes[PAST]))
+            .with_help("ask for fewer tokens"))
+    }
+}
+
+fn last_row(logits: &Array) -> Vec<f32> {
+    let first = logits.len() - logits.shape().last().map_or(0, |&width| width.min(logits.len()));
+    match logits.dtype() {
+        DType::F32 => logits.raw::<f32>()[first..].to_vec(),
+        _ => (first..logits.len()).map(|at| logits.get(at).as_f64() as f32).collect(),
+    }
+}
+
+impl fmt::Debug for TokenGenerator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TokenGenerator({} on {})", self.0.model.name(), self.0.device.id())
+    }
+}
+
+impl fmt::Debug for Tokens {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tokens({} of at most {})", self.text.len(), self.capacity)
+    }
+}

@@ -1,0 +1,123 @@
+//! What each input of a language model is for, which exporters say only by its name.
+
+use tensorweft_graph::{Array, Dim, Error, Fact, Port, Result, Scalar, Source, TensorType, dims};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Tokens,
+    Mask,
+    Positions,
+    /// One for each token.
+    Zeros,
+    /// A switch that is on, or a count of one.
+    One,
+    /// What the output at this position was in the step before. It grows along `time`, if it has such an axis.
+    Past {
+        present: usize,
+        time: Option<usize>,
+    },
+}
+
+pub(super) struct Roles {
+    pub(super) inputs: Vec<(Role, Port)>,
+    pub(super) logits: usize,
+    /// Whether the prompt has to go in token by token.
+    pub(super) one_at_a_time: bool,
+}
+
+impl Roles {
+    pub(super) fn of(model: &dyn Source) -> Result<Self> {
+        let refuse = |why: String| {
+            Error::unsupported(format!("{} cannot generate text: {why}", model.name())).with_help(
+                "it must be a decoder that takes input_ids and gives logits, as `optimum-cli export onnx` makes one",
+            )
+        };
+        let output_named = |name: &str| model.outputs().iter().position(|port| port.name == name);
+        let mut presents =
+            (0..model.outputs().len()).filter(|&position| model.outputs()[position].name.starts_with("present"));
+        let mut inputs = Vec::new();
+        for port in model.inputs() {
+            let role = match &port.name[..] {
+                "attention_mask" => Role::Mask,
+                "position_ids" | "cache_position" => Role::Positions,
+                "token_type_ids" => Role::Zeros,
+                "use_cache_branch" | "num_logits_to_keep" => Role::One,
+                name if name == "input_ids" || (model.inputs().len() == 1 && port.dtype.is_integer()) => Role::Tokens,
+                name if name.starts_with("past") && port.shape.is_some() => {
+                    let named = ["past_key_values", "past"]
+                        .iter()
+                        .find_map(|prefix| output_named(&name.replacen(prefix, "present", 1)));
+                    let present =
+                        named.or(presents.next()).ok_or_else(|| refuse(format!("no output goes with {name:?}")))?;
+                    Role::Past { present, time: time_axis(port) }
+                }
+                name => return Err(refuse(format!("it needs the input {name:?}"))),
+            };
+            inputs.push((role, port.clone()));
+        }
+        let (_, tokens) = inputs
+            .iter()
+            .find(|(role, _)| *role == Role::Tokens)
+            .ok_or_else(|| refuse("it has no input named \"input_ids\"".into()))?;
+        // The branch of a merged decoder that takes a past may have been traced without a causal mask.
+        let one_at_a_time = tokens.shape.iter().flatten().last() == Some(&Dim::ONE)
+            || inputs.iter().any(|(_, port)| port.name == "use_cache_branch");
+        let logits = output_named("logits").ok_or_else(|| refuse("it has no output named \"logits\"".into()))?;
+        Ok(Self { inputs, logits, one_at_a_time })
+    }
+
+    pub(super) fn has_past(&self) -> bool {
+        self.inputs.iter().any(|(role, _)| matches!(role, Role::Past { .. }))
+    }
+}
+
+fn time_axis(port: &Port) -> Option<usize> {
+    let shape = port.shape.as_ref()?;
+    [shape.len().checked_sub(2)?, shape.len() - 1].into_iter().find(|&axis| axis > 0 && shape[axis].known().is_none())
+}
+
+impl Role {
+    /// For a batch of one, `new` tokens and `past` earlier ones.
+    pub(super) fn ty(self, port: &Port, new: &Dim, past: &Dim) -> TensorType {
+        let row = |len: Dim| {
+            [vec![Dim::ONE; port.shape.as_ref().map_or(1, |shape| shape.len().saturating_sub(1))], vec![len]].concat()
+        };
+        let declared = |time: Option<usize>| {
+            port.shape.iter().flatten().enumerate().map(move |(axis, dim)| match dim.known() {
+                None if Some(axis) == time => past.clone(),
+                size => size.unwrap_or(1).into(),
+            })
+        };
+        TensorType::new(
+            port.dtype,
+            match self {
+                Self::Tokens | Self::Positions | Self::Zeros => row(new.clone()),
+                Self::Mask => row(past + new),
+                Self::One => declared(None).collect(),
+                Self::Past { time, .. } => declared(time).collect(),
+            },
+        )
+    }
+
+    pub(super) fn fact(self, port: &Port, new: &Dim, past: &Dim) -> Fact {
+        let ty = self.ty(port, new, past);
+        match self {
+            Self::Mask | Self::One => Fact::Sizes(ty, dims(&[1])),
+            _ => Fact::Type(ty),
+        }
+    }
+
+    /// A past is all zeros.
+    pub(super) fn array(self, port: &Port, tokens: &[u32], past: usize) -> Result<Array> {
+        let shape = self.ty(port, &tokens.len().into(), &past.into()).shape_at(&Default::default())?;
+        let element = |at: usize| {
+            Scalar::Int(match self {
+                Self::Tokens => tokens[at].into(),
+                Self::Positions => (past + at) as i128,
+                Self::Mask | Self::One => 1,
+                Self::Zeros | Self::Past { .. } => 0,
+            })
+        };
+        Array::from_scalars(port.dtype, &shape, (0..shape.iter().product()).map(element))
+    }
+}

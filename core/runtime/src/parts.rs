@@ -1,0 +1,163 @@
+//! The programs of a model's parts.
+//!
+//! One program, compiled over symbolic dims, normally serves every run. Where its guards fail, or a part's structure
+//! depends on an input's shape or value, the part is built again for those inputs. When that happens a second time,
+//! the sizes that changed become symbols, so that there is seldom a third.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Built, Error, Fact, Graph, Op, Part, Result, Sizes, Step};
+
+use crate::signature::{Given, bind, exactly, generalised};
+use crate::{DeviceHandle, Program, lock};
+
+/// Each program holds its own packed weights, so few are kept of a part that has many.
+const HEAVY_BYTES: usize = 1 << 20;
+const HEAVY_VARIANTS: usize = 4;
+const LIGHT_VARIANTS: usize = 64;
+
+pub(crate) struct Parts {
+    pub(crate) device: DeviceHandle,
+    fuse: bool,
+    /// By the part's address, which its entry keeps from being used again.
+    entries: Mutex<HashMap<usize, Arc<Entry>>>,
+}
+
+struct Entry {
+    part: Arc<dyn Part>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// For the types that the model declares.
+    declared: Option<Variant>,
+    /// The most recently used is last.
+    variants: Vec<Variant>,
+    /// The inputs on whose values the structure is known to depend.
+    structural: Vec<usize>,
+    steps: Option<Arc<[Step]>>,
+    /// The last general facts that gave no program for the inputs at hand.
+    refused: String,
+}
+
+struct Variant {
+    facts: Vec<Fact>,
+    program: Arc<Program>,
+}
+
+pub(crate) enum Resolved {
+    Program(Arc<Program>, Sizes),
+    /// To be run in the part's place.
+    Steps(Arc<[Step]>),
+}
+
+impl State {
+    fn find(&mut self, given: &[Given]) -> Option<Resolved> {
+        let fit = |own: &Variant| {
+            let sizes = bind(&own.facts, given).filter(|sizes| own.program.accepts(sizes))?;
+            Some(Resolved::Program(own.program.clone(), sizes))
+        };
+        self.declared.as_ref().and_then(fit).or_else(|| {
+            let Some((position, found)) =
+                self.variants.iter().enumerate().rev().find_map(|(position, own)| Some((position, fit(own)?)))
+            else {
+                return self.steps.clone().map(Resolved::Steps);
+            };
+            self.variants[position..].rotate_left(1);
+            Some(found)
+        })
+    }
+}
+
+impl Parts {
+    pub(crate) fn new(device: &DeviceHandle, fuse: bool) -> Self {
+        Self { device: device.clone(), fuse, entries: Mutex::default() }
+    }
+
+    fn entry(&self, part: &Arc<dyn Part>) -> Arc<Entry> {
+        let new = || Arc::new(Entry { part: part.clone(), state: Mutex::default() });
+        lock(&self.entries).entry(Arc::as_ptr(part).addr()).or_insert_with(new).clone()
+    }
+
+    /// Compiles a part for its declared types, if those suffice. Returns the steps that stand for it, if some do.
+    pub(crate) async fn declare(&self, part: &Arc<dyn Part>, facts: Vec<Fact>) -> Result<Option<Arc<[Step]>>> {
+        let entry = self.entry(part);
+        match part.build(&facts)? {
+            Built::Graph(graph) => {
+                let program = Program::compile_in_steps(graph, &self.device, self.fuse).await?.into();
+                lock(&entry.state).declared = Some(Variant { facts, program });
+            }
+            Built::Steps(steps) => lock(&entry.state).steps = Some(steps.into()),
+            Built::NeedsShapes | Built::NeedsValues(_) => {}
+        }
+        Ok(lock(&entry.state).steps.clone())
+    }
+
+    /// No lock is held while compiling, so other threads keep running what is cached. `explain` gets the errors of builds.
+    pub(crate) async fn resolve(
+        &self,
+        part: &Arc<dyn Part>,
+        inputs: &[Data],
+        explain: impl Fn(Error) -> Error,
+    ) -> Result<Resolved> {
+        let entry = self.entry(part);
+        loop {
+            let (mut given, structural): (Vec<Given>, _) =
+                (inputs.iter().map(|data| (data, None)).collect(), lock(&entry.state).structural.clone());
+            for &input in &structural {
+                given[input].1 = Some(inputs[input].read().await?);
+            }
+            if let Some(found) = lock(&entry.state).find(&given) {
+                return Ok(found);
+            }
+            let exact = exactly(&given);
+            if let Some((facts, graph, sizes)) = entry.generalise(&exact, &given) {
+                return self.keep(&entry, facts, graph, sizes).await;
+            }
+            match part.build(&exact).map_err(&explain)? {
+                Built::Graph(graph) => return self.keep(&entry, exact, graph, Sizes::new()).await,
+                Built::Steps(steps) => _ = lock(&entry.state).steps.get_or_insert(steps.into()),
+                Built::NeedsValues(wanted) if wanted.iter().any(|input| !structural.contains(input)) => {
+                    lock(&entry.state).structural.extend(wanted)
+                }
+                Built::NeedsValues(_) | Built::NeedsShapes => {
+                    return Err(Error::unsupported("its shapes cannot be worked out even from the inputs"));
+                }
+            }
+        }
+    }
+
+    async fn keep(&self, entry: &Entry, facts: Vec<Fact>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
+        let weights =
+            graph.nodes().map(|(_, node)| if let Op::Constant(array) = &node.op { array.bytes().len() } else { 0 });
+        let most = if weights.sum::<usize>() > HEAVY_BYTES { HEAVY_VARIANTS } else { LIGHT_VARIANTS };
+        let program = Arc::new(Program::compile_in_steps(graph, &self.device, self.fuse).await?);
+        let variants = &mut lock(&entry.state).variants;
+        variants.drain(..variants.len().saturating_sub(most - 1));
+        variants.push(Variant { facts, program: program.clone() });
+        Ok(Resolved::Program(program, sizes))
+    }
+}
+
+impl Entry {
+    /// A graph for both `given` and the inputs of the latest variant, which it then replaces.
+    fn generalise(&self, exact: &[Fact], given: &[Given]) -> Option<(Vec<Fact>, Graph, Sizes)> {
+        let facts = generalised(&lock(&self.state).variants.last()?.facts, exact)?;
+        let description = format!("{facts:?}");
+        (lock(&self.state).refused != description).then_some(())?;
+        let sizes = bind(&facts, given)?;
+        match self.part.build(&facts) {
+            Ok(Built::Graph(graph)) if graph.guards().iter().all(|guard| guard.holds(&sizes)) => {
+                lock(&self.state).variants.pop();
+                Some((facts, graph, sizes))
+            }
+            _ => {
+                lock(&self.state).refused = description;
+                None
+            }
+        }
+    }
+}

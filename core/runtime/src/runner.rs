@@ -1,0 +1,207 @@
+//! One run of a script.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tensorweft_compiler::steps::pause;
+use tensorweft_compiler::{Data, Launch};
+use tensorweft_graph::{Action, Array, Block, DRAW, DType, Error, Loop, Part, Result, Routine, Slot, Step};
+
+use crate::lists::{self, Held, MOST_ELEMENTS};
+use crate::parts::{Parts, Resolved};
+use crate::rearrange::join;
+use crate::{Overview, Session};
+
+/// What a run is for, beside its results.
+pub(crate) enum Purpose<'a> {
+    Results,
+    Timings(&'a mut Vec<(Launch, Duration)>),
+    /// Steps are run only for what later steps need, and by `stand_in` if the device cannot run.
+    Overview {
+        overview: &'a mut Overview,
+        stand_in: Option<&'a Parts>,
+        seen: HashSet<usize>,
+    },
+    /// The last program is only made ready to run.
+    WarmUp,
+}
+
+pub(crate) struct Runner<'a> {
+    pub(crate) session: &'a Session,
+    pub(crate) parts: &'a Parts,
+    pub(crate) slots: &'a mut [Held],
+    pub(crate) purpose: Purpose<'a>,
+}
+
+impl Runner<'_> {
+    /// `last` says that no step follows these.
+    pub(crate) async fn steps(&mut self, steps: &[Step], last: bool) -> Result<()> {
+        for (position, step) in steps.iter().enumerate() {
+            let last = last && position + 1 == steps.len();
+            // A part can be cut thousands of times, each time in its last piece, so this does not recurse.
+            let mut pending: Vec<(Arc<[Step]>, usize)> =
+                self.step(step, last).await?.map(|steps| (steps, 0)).into_iter().collect();
+            while let Some((steps, position)) = pending.pop() {
+                let Some(step) = steps.get(position) else { continue };
+                pending.extend((position + 1 < steps.len()).then(|| (steps.clone(), position + 1)));
+                pending.extend(self.step(step, last && pending.is_empty()).await?.map(|steps| (steps, 0)));
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, slot: Option<Slot>) -> Held {
+        match slot {
+            Some(DRAW) => Held::scalar(DType::U32, self.session.draw().into()),
+            Some(slot) => self.slots[slot].clone(),
+            None => Held::Absent,
+        }
+    }
+
+    /// Runs `step`, or else returns those to run in its place.
+    async fn step(&mut self, step: &Step, last: bool) -> Result<Option<Arc<[Step]>>> {
+        let (inputs, located): (Vec<Held>, _) =
+            (step.inputs.iter().map(|&slot| self.read(slot)).collect(), |error: Error| error.at(&step.label));
+        let results = match &step.action {
+            Action::Part(part) => {
+                let inputs =
+                    inputs.iter().map(|input| input.tensor().cloned()).collect::<Result<_>>().map_err(located)?;
+                return self.part(step, part, inputs, last).await;
+            }
+
+            Action::Routine(routine) => self.routine(step, routine, &inputs).await,
+            Action::List(op) => {
+                // Without its slot, a list that is read for the last time changes in place.
+                self.finish(step, Vec::new());
+                lists::apply(*op, inputs, &self.parts.device).await.map(|result| vec![result])
+            }
+            Action::If(branches) => self.branch(branches, &inputs[0]).await,
+            Action::Loop(own) => self.repeat(own, inputs).await,
+        };
+        self.finish(step, results.map_err(located)?);
+        Ok(None)
+    }
+
+    fn finish(&mut self, step: &Step, results: Vec<Held>) {
+        step.outputs
+            .iter()
+            .zip(results)
+            .filter_map(|(&slot, held)| Some((slot?, held)))
+            .for_each(|(slot, held)| self.slots[slot] = held);
+        step.frees.iter().for_each(|&slot| self.slots[slot] = Held::Absent);
+    }
+
+    async fn part(
+        &mut self,
+        step: &Step,
+        part: &Arc<dyn Part>,
+        inputs: Vec<Data>,
+        last: bool,
+    ) -> Result<Option<Arc<[Step]>>> {
+        let (program, sizes) =
+            match self.parts.resolve(part, &inputs, |error| self.session.explain(error, self.slots)).await? {
+                Resolved::Program(program, sizes) => (program, sizes),
+                Resolved::Steps(steps) => return Ok(Some(steps)),
+            };
+        for bound in &program.index_bounds {
+            if let (Some(port), Data::Host(indices)) =
+                (self.session.input_at(step.inputs[bound.input]), &inputs[bound.input])
+            {
+                bound.check(indices, &sizes).map_err(|error| error.at(format_args!("input {:?}", port.name)))?;
+            }
+        }
+        let timings = match &mut self.purpose {
+            Purpose::WarmUp if last => return program.prepare(&sizes).await.map(|()| None),
+            Purpose::Results | Purpose::WarmUp => None,
+            Purpose::Timings(timings) => Some(&mut **timings),
+
+            Purpose::Overview { overview, stand_in, seen } => {
+                let own = program.overview(&sizes)?;
+                overview.launches.extend(own.launches);
+                if seen.insert(Arc::as_ptr(&program).addr()) {
+                    overview.host_ops.extend(own.host_ops);
+                    overview.peak_bytes += own.peak_bytes;
+                }
+                if last {
+                    return Ok(None);
+                }
+                if let &mut Some(parts) = stand_in {
+                    let mut runner =
+                        Runner { session: self.session, parts, slots: self.slots, purpose: Purpose::Results };
+                    return Box::pin(runner.steps(std::slice::from_ref(step), false)).await.map(|()| None);
+                }
+                None
+            }
+        };
+        let outputs = program.run_at(&sizes, inputs, timings).await?;
+        self.finish(step, outputs.into_iter().map(Held::Tensor).collect());
+        Ok(None)
+    }
+
+    async fn routine(&mut self, step: &Step, routine: &Routine, inputs: &[Held]) -> Result<Vec<Held>> {
+        if !self.parts.device.is_cpu() {
+            match &mut self.purpose {
+                Purpose::Overview { overview, seen, .. } => {
+                    overview.host_ops.extend(seen.insert(Arc::as_ptr(routine).addr()).then(|| step.label.clone()))
+                }
+                _ => self.session.announce_on_host(&step.label),
+            }
+        }
+        let mut arrays: Vec<Option<Array>> = Vec::new();
+        for input in inputs {
+            arrays.push(if let Held::Absent = input { None } else { Some(input.tensor()?.read().await?) });
+        }
+        Ok(routine(&arrays)?.into_iter().map(|array| Held::Tensor(Data::Host(array))).collect())
+    }
+
+    async fn block(&mut self, block: &Block) -> Result<Vec<Held>> {
+        Box::pin(self.steps(&block.steps, false)).await?;
+        let results = block.results.iter().map(|&slot| self.slots[slot].clone()).collect();
+        let made = block.steps.iter().flat_map(|step| step.outputs.iter().flatten());
+        made.for_each(|&slot| self.slots[slot] = Held::Absent);
+        Ok(results)
+    }
+
+    async fn branch(&mut self, [yes, no]: &[Block; 2], condition: &Held) -> Result<Vec<Held>> {
+        condition.tensor()?;
+        self.block(if condition.number().await? == Some(0) { no } else { yes }).await
+    }
+
+    async fn repeat(&mut self, own: &Loop, mut inputs: Vec<Held>) -> Result<Vec<Held>> {
+        inputs.resize(inputs.len().max(2), Held::Absent);
+        let (mut carried, mut stacks) = (inputs.split_off(2), vec![Vec::new(); own.empty_stacks.len()]);
+        let (turns, mut going) = (inputs[0].number().await?.unwrap_or(i64::MAX), inputs[1].number().await?);
+        let mut condition = Held::scalar(DType::Bool, 1);
+        for turn in 0..turns {
+            if going == Some(0) {
+                break;
+            }
+            pause().await;
+            let given = [Held::scalar(DType::I64, turn), condition].into_iter().chain(carried);
+            own.inputs.iter().zip(given).for_each(|(&slot, held)| self.slots[slot] = held);
+            carried = self.block(&own.body).await?;
+            let stacked = carried.split_off(own.inputs.len() - 1);
+            condition = carried.remove(0);
+            if going.is_some() {
+                going = condition.number().await?;
+            }
+            for (stack, element) in stacks.iter_mut().zip(stacked) {
+                if stack.len() == MOST_ELEMENTS {
+                    return Err(lists::too_many());
+                }
+                stack.push(element.tensor()?.clone());
+            }
+        }
+        own.inputs.iter().for_each(|&slot| self.slots[slot] = Held::Absent);
+        for (stack, empty) in stacks.iter().zip(&own.empty_stacks) {
+            let unknown =
+                || Error::invalid("it makes no turn, and its body does not declare the type of what it stacks");
+            carried.push(Held::Tensor(match &stack[..] {
+                [] => Data::Host(empty.clone().ok_or_else(unknown)?),
+                _ => join(stack, 0, true, &self.parts.device).await?,
+            }));
+        }
+        Ok(carried)
+    }
+}

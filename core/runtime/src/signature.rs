@@ -1,0 +1,77 @@
+//! What a program was built for: a fact about each input, whose symbols a run binds.
+
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Array, Dim, Fact, Sizes, TensorType, dims};
+
+/// Longer lists of integers are data rather than shapes.
+const MOST_SIZES: usize = 64;
+
+/// An input, with its content where the structure of a graph depends on that.
+pub(crate) type Given<'a> = (&'a Data, Option<Array>);
+
+pub(crate) fn exactly(given: &[Given]) -> Vec<Fact> {
+    let type_of = |data: &Data| Fact::Type(TensorType::new(data.dtype(), dims(data.shape())));
+    given.iter().map(|(data, value)| value.clone().map_or_else(|| type_of(data), Fact::Value)).collect()
+}
+
+/// The size of each symbol, if the facts hold of `given`.
+pub(crate) fn bind(facts: &[Fact], given: &[Given]) -> Option<Sizes> {
+    let mut sizes = Sizes::new();
+    let mut unify = |dim: &Dim, size: i64| {
+        let bound = dim.as_symbol().filter(|_| size >= 0).map(|name| *sizes.entry(name.clone()).or_insert(size));
+        bound.or(dim.known()) == Some(size)
+    };
+    let holds = facts.iter().zip(given).all(|(fact, (data, value))| match fact {
+        Fact::Value(own) => value.as_ref().is_some_and(|value| value.same_content(own)),
+        Fact::Type(ty) => {
+            ty.dtype == data.dtype()
+                && ty.shape.len() == data.shape().len()
+                && ty.shape.iter().zip(data.shape()).all(|(dim, &size)| unify(dim, size as i64))
+        }
+        Fact::Sizes(ty, own) => value.as_ref().is_some_and(|value| {
+            value.ty() == *ty && own.iter().zip(value.scalars()).all(|(dim, size)| unify(dim, size.as_int() as i64))
+        }),
+    });
+    holds.then_some(sizes)
+}
+
+/// `exact`, with a symbol for each size that was another in `earlier`. Sizes that changed alike share one.
+/// `None` if none did.
+pub(crate) fn generalised(earlier: &[Fact], exact: &[Fact]) -> Option<Vec<Fact>> {
+    let mut changes: Vec<(Dim, Dim)> = Vec::new();
+    let mut merge = |before: &[Dim], now: &[Dim]| -> Vec<Dim> {
+        let each = before.iter().zip(now).map(|(before, now)| {
+            if before == now || !now.is_non_negative() {
+                return now.clone();
+            }
+            let change = (before.clone(), now.clone());
+            let number = changes.iter().position(|own| *own == change).unwrap_or_else(|| {
+                changes.push(change);
+                changes.len() - 1
+            });
+            Dim::symbol(&format!("n{number}"))
+        });
+        each.collect()
+    };
+    let facts =
+        earlier.iter().zip(exact).map(|(before, now)| match (before, now, as_sizes(before).zip(as_sizes(now))) {
+            (Fact::Type(before), Fact::Type(now), _) if before.shape.len() == now.shape.len() => {
+                Fact::Type(TensorType::new(now.dtype, merge(&before.shape, &now.shape)))
+            }
+            (_, _, Some((old, new))) if before.ty() == now.ty() && old != new => {
+                Fact::Sizes(now.ty(), merge(&old, &new))
+            }
+            _ => now.clone(),
+        });
+    Some(facts.collect()).filter(|_| !changes.is_empty())
+}
+
+fn as_sizes(fact: &Fact) -> Option<Vec<Dim>> {
+    match fact {
+        Fact::Value(array) if array.dtype().is_integer() && array.len() <= MOST_SIZES => {
+            array.scalars().map(|size| i64::try_from(size.as_int()).ok().map(Dim::from)).collect()
+        }
+        Fact::Sizes(_, dims) => Some(dims.clone()),
+        _ => None,
+    }
+}
