@@ -27,3 +27,9 @@ def weft():
         return json.loads(done.stdout)
 
     return call
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Shared by the tests of a file."""
+    return tmp_path_factory.mktemp("cases")

@@ -4,36 +4,9 @@ import itertools
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
+from cases import RNG, assert_right, levels, model_of, normal, op, write, written
 from onnx import helper, numpy_helper
-
-RNG = np.random.default_rng(5)
-MICROSOFT = "com.microsoft"
-
-
-def normal(*shape):
-    return RNG.normal(size=shape).astype(np.float32)
-
-
-def levels(dtype, *shape):
-    return RNG.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-
-
-def op(op_type, *inputs, outputs=("y",), opset=20, **attributes):
-    """One node. Its first input has an open first size, and the others are weights."""
-    names = ["" if value is None else f"x{at}" for at, value in enumerate(inputs)]
-    weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in zip(names[1:], inputs[1:]) if name]
-    return model_of([helper.make_node(op_type, names, outputs, **attributes)], inputs[0], outputs, weights, opset)
-
-
-def model_of(nodes, x, outputs, weights=(), opset=20, functions=()):
-    shape = ["n", *x.shape[1:]] if x.ndim else []
-    declared = helper.make_tensor_value_info("x0", helper.np_dtype_to_tensor_dtype(x.dtype), shape)
-    results = [helper.make_empty_tensor_value_info(name) for name in outputs if name]
-    opsets = [helper.make_opsetid(domain, version) for domain, version in [("", opset), (MICROSOFT, 1), ("own", 1)]]
-    graph = helper.make_graph(nodes, "case", [declared], results, weights)
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions), x
 
 
 def arcs():
@@ -66,35 +39,10 @@ def losses():
         yield op("SoftmaxCrossEntropyLoss", 30 * normal(2, 4, 3), targets, ignore_index=-100, reduction=reduction)
 
 
-def quantised():
-    for dtype in [np.uint8, np.int8]:
-        scales, zeros = np.float32([0.5, 0.01, 2]), levels(dtype, 3)
-        yield op("QuantizeLinear", np.arange(-45, 45, dtype=np.float32).reshape(2, 3, 15) / 4, scales, zeros)
-        yield op("DequantizeLinear", levels(dtype, 2, 5, 3), scales, zeros, axis=-1)
-    yield op("DequantizeLinear", levels(np.int8, 2, 7), normal(2, 3), axis=1, block_size=3, opset=21)
-    for x in [normal(3, 50), np.zeros((2, 2), np.float32)]:
-        yield op("DynamicQuantizeLinear", x, outputs=["y", "scale", "zero"])
-    # Sums past 2^24, which one f32 product would round.
-    high = [255 - levels(np.uint8, *shape) % 4 for shape in [(2, 3, 701), (701, 5)]]
-    yield op("MatMulInteger", *high, np.uint8(1), levels(np.uint8, 5) % 3)
-
-
 def rearrangements():
     yield op("Col2Im", normal(2, 12, 9), [5, 6], [2, 3], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 1])
     yield op("CenterCropPad", normal(5, 6, 2), [2, 9], axes=[0, -2])
     yield op("ReverseSequence", normal(3, 4, 2), [4, 0, 2], batch_axis=0, time_axis=1)
-
-
-def fused():
-    x, skip, (scale, shift, bias) = 3 * normal(2, 5, 8), normal(2, 5, 8), normal(3, 8)
-    for op_type, operands in [("Gelu", []), ("QuickGelu", []), ("BiasGelu", [bias]), ("FastGelu", [bias])]:
-        yield op(op_type, x, *operands, domain=MICROSOFT)
-    yield op("FusedMatMul", x, skip, transB=1, alpha=0.5, domain=MICROSOFT)
-    yield op("FusedMatMul", x, normal(5, 2, 3), transA=1, transBatchA=1, domain=MICROSOFT)
-    yield op("SimplifiedLayerNormalization", x, scale, epsilon=1e-3)
-    both = {"outputs": ["y", "", "", "sum"], "domain": MICROSOFT, "epsilon": 1e-5}
-    yield op("SkipLayerNormalization", x, skip, scale, shift, bias, **both)
-    yield op("SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
 
 
 def functions():
@@ -115,39 +63,101 @@ def functions():
     twice = helper.make_function("own", "Twice", ["a"], ["b"], body, opsets, attributes=["first"])
     nodes = [call("Twice", ["x0"], "t", first=0.5), call("Leak", ["t", "low"], "y", slope=2.0)]
     low = numpy_helper.from_array(np.array(-0.2, np.float32), "low")
-    yield model_of(nodes, normal(4, 5), ["y"], [low], functions=[leak, twice])
+    yield model_of(nodes, {"x0": normal(4, 5)}, ["y"], [low], functions=[leak, twice])
 
 
-def write(folder, model, x):
-    expected = ort.InferenceSession(model.SerializeToString()).run(None, {"x0": x})
-    for port, array in zip(model.graph.output, expected):
-        port.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-    (folder / "test_data_set_0").mkdir(parents=True)
-    onnx.save(model, folder / "model.onnx")
-    for name, array in [("input_0", x), *((f"output_{at}", array) for at, array in enumerate(expected))]:
-        onnx.save_tensor(numpy_helper.from_array(array), folder / f"test_data_set_0/{name}.pb")
+
+def resizes():
+    x, transforms = normal(2, 2, 5, 7), ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    for mode, transform in itertools.product(["nearest", "linear", "cubic"], transforms):
+        settings = {"mode": mode, "coordinate_transformation_mode": transform}
+        yield op("Resize", x, None, None, [2, 2, 9, 4], **settings)
+        yield op("Resize", x, None, np.float32([1, 1, 2, 3]), **settings)
+    for mode in ["linear", "cubic"]:
+        yield op("Resize", x, None, None, [3, 2], axes=[2, 3], mode=mode, antialias=1)
+    for mode in ["nearest", "linear"]:
+        yield op("Resize", x, np.float32([1, 1, 1.5, 2]), mode=mode, opset=10)
+        yield op("Upsample", x, scales=[1.0, 1.0, 2.0, 3.0], mode=mode, opset=7)
+    yield op("Resize", normal(1, 2, 3, 4, 2), None, np.float32([1, 1, 2, 1.5, 2]), mode="linear")
 
 
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    root = tmp_path_factory.mktemp("ops")
-    for family in [arcs, grids, signals, losses, quantised, rearrangements, fused, functions]:
-        for number, (model, x) in enumerate(family()):
-            write(root / f"{family.__name__}_{number}", model, x)
-    return root
+def windows():
+    for rank in [1, 2, 3]:
+        x, each = normal(2, 4, *[7, 6, 5][:rank]), lambda *values: list(values[:rank])
+        kernel, strides, pads = each(3, 2, 2), each(2, 1, 3), each(1, 0, 1) + each(2, 1, 0)
+        yield op("Conv", x, normal(6, 2, *kernel), normal(6), group=2, strides=strides, dilations=each(2, 1, 1), pads=pads)
+        yield op("Conv", x, normal(3, 4, *kernel), strides=strides, auto_pad="SAME_LOWER")
+        yield op("ConvTranspose", x, normal(4, 3, *kernel), normal(6), group=2, strides=strides, pads=pads, output_padding=each(1, 0, 2))
+        yield op("ConvTranspose", x, normal(4, 5, *each(8, 4, 2)), normal(5), strides=each(4, 2, 2), pads=each(2, 1, 0) * 2)
+        yield op("ConvTranspose", x, normal(4, 1, *kernel), strides=each(2, 2, 2), dilations=each(2, 1, 3))
+        yield op("MaxPool", x, outputs=["y", "at"], kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=1)
+        yield op("AveragePool", x, kernel_shape=kernel, strides=strides, auto_pad="SAME_UPPER")
+        yield op("LpPool", x, kernel_shape=kernel, strides=strides, p=3)
+    regions = np.float32([[0, 1, 7, 6], [-2, 3, 4, 12], [2.5, 2.5, 2.6, 2.7]])
+    yield op("RoiAlign", normal(2, 3, 9, 8), regions, [1, 0, 1], output_height=2, output_width=3, sampling_ratio=2, live=(0, 1, 2))
+
+
+def searches():
+    ties = RNG.integers(0, 4, (3, 40)).astype(np.float32)
+    yield op("TopK", ties, [7], outputs=["y", "at"])
+    yield op("TopK", ties.astype(np.int64) << 33, [2], outputs=["y", "at"], axis=0, largest=0, live=(0, 1))
+    for reduction in ["none", "add", "mul", "max", "min"]:
+        indices = RNG.integers(-5, 5, (3, 9))
+        yield op("ScatterElements", normal(4, 5), indices, normal(3, 9), axis=1, reduction=reduction, live=(0, 1, 2))
+        yield op("ScatterND", normal(4, 5, 2), [[1, -1], [0, 2], [3, 0]], normal(3, 2), reduction=reduction, live=(0, 1, 2))
+    yield op("GatherND", normal(2, 3, 4), [[[2, -1]], [[0, 1]]], batch_dims=1, live=(0, 1))
+
+
+def integers():
+    for dtype in [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]:
+        x, y = levels(dtype, 3, 9), levels(dtype, 9) | 1
+        for name in ["Add", "Sub", "Mul", "Mod", "Max", "Less", "BitwiseXor"]:
+            yield op(name, x, y, live=(0, 1), by_standard=True)
+
+
+def old_opsets():
+    x = normal(2, 3, 4)
+    yield op("Slice", x, starts=[1, -3], ends=[9, -1], axes=[1, 2], opset=9)
+    yield op("Pad", x, pads=[0, 1, 2, 0, 2, 1], mode="reflect", opset=7)
+    yield op("Clip", x, min=-0.5, max=0.25, opset=7)
+    yield op("TopK", x, k=2, outputs=["y", "at"], opset=9)
+    yield op("Split", x, split=[1, 3], axis=2, outputs=["y", "z"], opset=11)
+    yield op("BatchNormalization", x, *normal(3, 3), np.abs(normal(3)), spatial=1, opset=7)
+    yield op("Dropout", x, ratio=0.3, opset=7)
+    yield op("Hardmax", x, opset=11)
+    yield op("LogSoftmax", x, opset=11)
+    yield op("ReduceSum", x, axes=[0, 2], keepdims=0, opset=11)
+    yield op("OneHot", np.array([[0, -1, 7]]), 4, np.float32([1, 3]), axis=1, opset=11)
+    yield op("Scatter", x[0], [[1, 0, 2, 0]], normal(1, 4), opset=9)
+
+
+def habits():
+    """Sizes that are -1 or "?", equal sizes of different names, scalars, empty tensors, and weights among the inputs."""
+    text = "(float[a, 3] x, float[b, 3] y, float gain, float[3] w) => (float[a, 3] z) { s = Add(x, y) t = Mul(s, gain) z = Sub(t, w) }"
+    runs = [(normal(a, 3), normal(b, 3), np.float32(2)) for a, b in [(4, 4), (0, 0), (5, 1), (1, 2)]]
+    for spell in [lambda dim: None, lambda dim: setattr(dim, "dim_value", -1), lambda dim: setattr(dim, "dim_param", "?")]:
+        case = written(text, *runs, w=normal(3))
+        case.model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+        for port in case.model.graph.input[:2]:
+            spell(port.type.tensor_type.shape.dim[0])
+        yield case
+    layers = " ".join(f"a{n} = MatMul(x{n}, w) b{n} = Tanh(a{n}) x{n + 1} = Add(b{n}, x0)" for n in range(2000))
+    yield written(f"(float[n, 4] x0) => (float[n, 4] x2000) {{ {layers} }}", [normal(3, 4)], w=normal(4, 4) / 8)
+
+
+FAMILIES = [arcs, grids, signals, losses, rearrangements, functions, resizes, windows, searches, integers, old_opsets, habits]
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
-def test_each_case_is_right(weft, cases, device):
-    report = weft("check", cases, "--device", device, statuses=(0, 1, 2))
-    assert {case["name"]: case["message"] for case in report["cases"] if case["status"] != "passed"} == {}
-    assert (report["passed"], report["passed_with_host_ops"]) == (len(list(cases.iterdir())), 0)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_case_is_right(weft, folder, family, device):
+    assert_right(weft, folder, family, device)
 
 
 def test_a_function_that_calls_itself_is_refused(weft, tmp_path):
     again = helper.make_node("Again", ["x0"], ["y"], domain="own")
     function = helper.make_function("own", "Again", ["x0"], ["y"], [again], [helper.make_opsetid("own", 1)])
-    write(tmp_path / "case", *op("Relu", normal(2)))
-    onnx.save(model_of([again], normal(2), ["y"], functions=[function])[0], tmp_path / "case/model.onnx")
+    write(tmp_path / "case", op("Relu", normal(2)))
+    onnx.save(model_of([again], {"x0": normal(2)}, ["y"], functions=[function]).model, tmp_path / "case/model.onnx")
     (case,) = weft("check", tmp_path / "case", "--device", "cpu", statuses=(1, 2))["cases"]
-    assert "unfolds past 64 levels" in case["message"]
+    assert "nest past 64 levels" in case["message"]

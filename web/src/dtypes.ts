@@ -1,4 +1,4 @@
-/** The array that `data()` gives for each dtype. Bools are 0 or 1, and halves are widened. */
+/** The array that `data()` gives for each dtype. Bools are 0 or 1, and halves and the storage types are widened. */
 export interface Elements {
   bool: Uint8Array;
   u8: Uint8Array;
@@ -13,12 +13,22 @@ export interface Elements {
   bf16: Float32Array;
   f32: Float32Array;
   f64: Float64Array;
+  u2: Float32Array;
+  i2: Float32Array;
+  u4: Float32Array;
+  i4: Float32Array;
+  f4e2m1: Float32Array;
+  f8e4m3fn: Float32Array;
+  f8e4m3fnuz: Float32Array;
+  f8e5m2: Float32Array;
+  f8e5m2fnuz: Float32Array;
+  f8e8m0: Float32Array;
 }
 
 export type DType = keyof Elements;
 
 /** @internal Each array's own dtype comes before the others that it serves. */
-export const ARRAYS: { [D in DType]: { new (buffer: ArrayBuffer): Elements[D]; name: string } } = {
+export const ARRAYS: { [D in DType]: { new (from: ArrayBuffer | number): Elements[D]; name: string } } = {
   u8: Uint8Array,
   i8: Int8Array,
   u16: Uint16Array,
@@ -32,6 +42,16 @@ export const ARRAYS: { [D in DType]: { new (buffer: ArrayBuffer): Elements[D]; n
   bool: Uint8Array,
   f16: Float32Array,
   bf16: Float32Array,
+  u2: Float32Array,
+  i2: Float32Array,
+  u4: Float32Array,
+  i4: Float32Array,
+  f4e2m1: Float32Array,
+  f8e4m3fn: Float32Array,
+  f8e4m3fnuz: Float32Array,
+  f8e5m2: Float32Array,
+  f8e5m2fnuz: Float32Array,
+  f8e8m0: Float32Array,
 };
 
 /** @internal By its tag, since an array from another realm is no instance of this one's classes. */

@@ -7,8 +7,9 @@ export { devices, type DeviceChoice, type DeviceId, type DeviceInfo } from "./de
 export type { DType, Elements } from "./dtypes.js";
 export { configure, memory, ready, type Configuration, type MemoryUse } from "./engine.js";
 export { TensorweftError, type ErrorKind } from "./errors.js";
+export { TokenGenerator, type GenerateOptions } from "./generator.js";
 export { imageTensor, type ImageOptions, type ImageSource } from "./image.js";
-export { load, type LoadOptions } from "./load.js";
+export { load, loadGenerator, type LoadOptions } from "./load.js";
 export { Model, type ModelDevice, type Outputs, type Port, type RunOptions } from "./model.js";
 export { scope } from "./scope.js";
 export type { ModelSource, Progress } from "./sources.js";

@@ -5,8 +5,9 @@ import { record, settings } from "./checks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
-import type { Files, Model as Handle, Parsed, Upload } from "./generated/simd.js";
-import { Model, type Port } from "./model.js";
+import type { Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
+import { TokenGenerator } from "./generator.js";
+import { Model, type ModelDevice, type Port } from "./model.js";
 import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
 import { perform, upload } from "./tasks.js";
 import { abortable } from "./waking.js";
@@ -26,13 +27,32 @@ export interface LoadOptions {
 }
 
 /** Reads an ONNX model and compiles it for a device. The page goes on drawing meanwhile. */
-export async function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
+export function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
+  return loadAs("load", source, options, async (parsed, handle, device) => {
+    const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
+    return new Model(await perform<Handle>(() => parsed.compile(handle), options.signal), device, inputs, outputs);
+  });
+}
+
+/** Like `load`, for a language model that takes `input_ids` and gives `logits`. */
+export function loadGenerator(source: ModelSource, options: LoadOptions = {}): Promise<TokenGenerator> {
+  return loadAs("loadGenerator", source, options, async (parsed, handle, device) => {
+    return new TokenGenerator(await perform<Generator>(() => parsed.generator(handle), options.signal), device);
+  });
+}
+
+async function loadAs<T>(
+  call: string,
+  source: ModelSource,
+  options: LoadOptions,
+  compile: (parsed: Parsed, handle: Device, device: ModelDevice) => Promise<T>,
+): Promise<T> {
   const {
     device: choice = "auto",
     signal,
     cache = false,
     externalData = {},
-  } = settings("load", options, ["device", "onProgress", "signal", "cache", "externalData"]);
+  } = settings(call, options, ["device", "onProgress", "signal", "cache", "externalData"]);
   record("externalData", externalData, "give an object of sources by path");
   checkChoice(choice);
   if (![true, false, "reload"].includes(cache))
@@ -51,8 +71,7 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
     await abortable(opening, signal);
     // Opened again, in case the device was lost during a long download.
     const { handle, info, reason } = await abortable(open(choice), signal);
-    const [inputs, outputs] = guard(() => [ports(model.inputs()), ports(model.outputs())] as const);
-    return new Model(await perform<Handle>(() => model.compile(handle), signal), { ...info, reason }, inputs, outputs);
+    return await compile(model, handle, { ...info, reason });
   } finally {
     signal?.removeEventListener("abort", passOn);
     free(parsed);
@@ -60,8 +79,8 @@ export async function load(source: ModelSource, options: LoadOptions = {}): Prom
 }
 
 function ports(described: unknown[]): Port[] {
-  const port = ([name, dtype, shape]: [string, Port["dtype"], Port["shape"]]): Port =>
-    Object.freeze({ name, dtype, shape: Object.freeze(shape) });
+  const port = ([name, dtype, shape, sequence, optional]: [string, Port["dtype"], Port["shape"], boolean, boolean]): Port =>
+    Object.freeze({ name, dtype, shape: Object.freeze(shape), sequence, optional });
   return (described as Parameters<typeof port>[0][]).map(port);
 }
 

@@ -16,6 +16,10 @@ export interface Port {
   readonly dtype: DType;
   /** A size that may vary is its name. `undefined` if even the number of axes is open. */
   readonly shape: readonly (number | string)[] | undefined;
+  /** Whether it is any number of such tensors, which a run takes or gives as `name[0]`, `name[1]` and so on. */
+  readonly sequence: boolean;
+  /** Whether a run may do without it. */
+  readonly optional: boolean;
 }
 
 export interface ModelDevice extends DeviceInfo {
@@ -59,10 +63,10 @@ export class Model implements Disposable {
   async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}): Promise<Outputs> {
     const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
-    const results = await perform<TensorHandle[]>((wasm) => withTensors(wasm, slots, (all) => handle.run(all)), signal);
-    const tensors = results.map((result) => new Tensor(new Slot(() => result)));
-    const outputs = Object.fromEntries(this.outputs.map(({ name }, at) => [name, tensors[at]]));
-    const dispose = (): void => tensors.forEach((tensor) => tensor.dispose());
+    const results = await perform<[string, TensorHandle][]>((wasm) => withTensors(wasm, slots, (all) => handle.run(all)), signal);
+    const named = results.map(([name, result]) => [name, new Tensor(new Slot(() => result))] as const);
+    const outputs = Object.fromEntries(named);
+    const dispose = (): void => named.forEach(([, tensor]) => tensor.dispose());
     return Object.defineProperty(outputs, Symbol.dispose, { value: dispose }) as Outputs;
   }
 
@@ -75,8 +79,9 @@ export class Model implements Disposable {
     record("shapes", shapes, "give an object of shapes by input name");
     const [handle, given] = [this.#alive(), new Map(Object.entries(shapes))];
     await scope(() => {
-      const zeros = [...new Set([...this.inputs.map(({ name }) => name), ...given.keys()])].map((name) => {
-        const port = this.inputs.find((input) => input.name === name);
+      const ports = new Map(this.inputs.map((port) => [port.sequence ? `${port.name}[0]` : port.name, port]));
+      const zeros = [...new Set([...ports.keys(), ...given.keys()])].map((name) => {
+        const port = ports.get(name) ?? ports.get(name.replace(/\[\d+\]$/, "[0]"));
         const shape =
           given.get(name) ??
           port?.shape?.map((size, axis) => (typeof size === "number" ? size : axis ? TYPICAL_SIZE : 1));

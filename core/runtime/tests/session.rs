@@ -3,32 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tensorweft_graph::{Array, Built, DType, Dim, Fact, Graph, MapOp, Port, Result, Source, Value};
+use tensorweft_graph::{Array, Built, DType, Dim, Fact, Graph, MapOp, Part, Port, Result, Script, Source, Value};
 use tensorweft_runtime::{DeviceHandle, Session, Tensor, session};
 
 type Body = fn(&mut Graph, &[Value], &[Fact]) -> Result<Option<Value>>;
 
-/// A model with the one output `y`. A body that returns `None` needs the value of the last input.
+/// A body that returns `None` needs the value of the last input.
 struct Toy {
-    inputs: Vec<Port>,
-    output: [Port; 1],
     body: Body,
     builds: AtomicUsize,
 }
 
-impl Source for Toy {
-    fn name(&self) -> &str {
-        "toy.onnx"
-    }
-
-    fn inputs(&self) -> &[Port] {
-        &self.inputs
-    }
-
-    fn outputs(&self) -> &[Port] {
-        &self.output
-    }
-
+impl Part for Toy {
     fn build(&self, facts: &[Fact]) -> Result<Built> {
         self.builds.fetch_add(1, Ordering::Relaxed);
         let mut graph = Graph::new();
@@ -41,20 +27,40 @@ impl Source for Toy {
     }
 }
 
+/// It has the one output `y`.
+struct ToyModel {
+    inputs: Vec<Port>,
+    output: [Port; 1],
+    script: Script,
+}
+
+impl Source for ToyModel {
+    fn name(&self) -> &str {
+        "toy.onnx"
+    }
+
+    fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    fn outputs(&self) -> &[Port] {
+        &self.output
+    }
+
+    fn script(&self) -> &Script {
+        &self.script
+    }
+}
+
 fn open(inputs: &[(&str, DType, &str)], body: Body) -> (Session, Arc<Toy>) {
     let dim = |text: &str| text.parse::<i64>().map_or_else(|_| Dim::symbol(text), Dim::from);
-    let port = |&(name, dtype, dims): &(&str, DType, &str)| Port {
-        name: name.into(),
-        dtype,
-        shape: Some(dims.split_whitespace().map(dim).collect()),
+    let port = |&(name, dtype, dims): &(&str, DType, &str)| {
+        Port::tensor(name, dtype, Some(dims.split_whitespace().map(dim).collect()))
     };
-    let toy = Arc::new(Toy {
-        inputs: inputs.iter().map(port).collect(),
-        output: [port(&("y", DType::F32, ""))],
-        body,
-        builds: 0.into(),
-    });
-    (session::new(toy.clone(), &DeviceHandle::cpu().unwrap(), true).unwrap(), toy)
+    let toy = Arc::new(Toy { body, builds: 0.into() });
+    let script = Script::of(toy.clone(), inputs.len(), 1);
+    let model = ToyModel { inputs: inputs.iter().map(port).collect(), output: [port(&("y", DType::F32, ""))], script };
+    (session::new(Arc::new(model), &DeviceHandle::cpu().unwrap(), true).unwrap(), toy)
 }
 
 fn adder(a: &str, b: &str) -> (Session, Arc<Toy>) {
@@ -91,6 +97,16 @@ fn a_failed_guard_builds_again_once() {
         assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [2.0; 3]);
     }
     assert_eq!(toy.builds.load(Ordering::Relaxed), 2);
+}
+
+#[test]
+fn sizes_that_keep_changing_become_symbols() {
+    let (session, toy) = adder("m", "n");
+    for n in 2..40 {
+        let outputs = session.run([("b", ones(&[n])), ("a", ones(&[1]))]).unwrap();
+        assert_eq!(outputs[0].to_vec::<f32>().unwrap(), vec![2.0; n]);
+    }
+    assert_eq!(toy.builds.load(Ordering::Relaxed), 3);
 }
 
 #[test]

@@ -10,19 +10,29 @@ use tensorweft_graph::Scalar;
 
 /// Prints a report. Each item stays one line, whatever names it holds.
 pub fn print(lines: &[String]) -> Result<()> {
-    write_stdout(&lines.iter().map(|line| plain(line) + "\n").collect::<String>())
+    write_stdout(&lines.iter().map(|line| plain(line) + "\n").collect::<String>()).map(drop)
 }
 
 pub fn print_json(document: &Value) -> Result<()> {
-    write_stdout(&format!("{document:#}\n"))
+    write_stdout(&format!("{document:#}\n")).map(drop)
 }
 
-fn write_stdout(text: &str) -> Result<()> {
+/// Prints the next piece of a text, with its line breaks and tabs. Returns whether anything still reads it.
+pub fn stream(text: &str) -> Result<bool> {
+    write_stdout(
+        &text
+            .chars()
+            .map(|c| if matches!(c, '\n' | '\t') { c.to_string() } else { plain(&c.to_string()) })
+            .collect::<String>(),
+    )
+}
+
+fn write_stdout(text: &str) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        // A reader such as `head` may leave early. The work goes on, so that the exit status keeps its meaning.
+        // A reader such as `head` may leave early. That is no error, so that the exit status keeps its meaning.
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(io_error("write to", "stdout", &cause)),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

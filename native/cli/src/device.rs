@@ -24,8 +24,8 @@ pub struct DeviceArgs {
 impl DeviceArgs {
     pub fn open(&self) -> Result<Device> {
         let name = if self.device.is_empty() { "auto" } else { &self.device };
-        let options = self.threads.iter().fold(DeviceOptions::default(), |options, n| options.threads(n.get()));
-        let device = Device::open_with(name, &options.tf32(self.tf32))?;
+
+        let device = Device::open_with(name, &self.options().tf32(self.tf32))?;
         if matches!(name, "auto" | "gpu") {
             console::note(format_args!("using {device}: {}", device.reason()));
         }
@@ -33,6 +33,15 @@ impl DeviceArgs {
             console::note(format_args!("{device} has no TF32, so f32 stays f32"));
         }
         Ok(device)
+    }
+
+    /// Another device, at full precision.
+    pub fn open_reference(&self, name: &str) -> Result<Device> {
+        Device::open_with(name, &self.options()).map_err(|error| error.at("--against"))
+    }
+
+    fn options(&self) -> DeviceOptions {
+        self.threads.iter().fold(DeviceOptions::default(), |options, n| options.threads(n.get()))
     }
 
     pub fn uses_tf32(&self, device: &Device) -> bool {

@@ -6,19 +6,21 @@
 #[cfg(target_os = "linux")]
 mod abort;
 mod commands;
-mod compare;
+
 mod console;
 mod device;
 mod inputs;
 mod interpret;
 mod model;
+mod tokenizer;
+mod tolerance;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use tensorweft::ErrorKind;
 
-use crate::commands::{bench, check, devices, doctor, inspect, run, selftest};
+use crate::commands::{bench, check, compare, devices, doctor, generate, inspect, ops, run, selftest};
 
 const COMPARISON_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -28,6 +30,7 @@ const AFTER_HELP: &str = "\
 Examples:
   weft run hf:Xenova/all-MiniLM-L6-v2 --text \"A cat sleeps.\" --text \"A kitten naps.\"
   weft run resnet50.onnx --input cat.jpg --output logits.npz
+  weft generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"What is the capital of France?\"
   weft bench resnet50.onnx --runs 20 --profile
   weft bench matmul --size 4096 --precision f16
   weft doctor --require cuda
@@ -55,12 +58,18 @@ enum Command {
     Selftest(selftest::Args),
     /// Run a model once and show its outputs
     Run(run::Args),
+    /// Continue a text with a language model, or get a chat model's answer
+    Generate(generate::Args),
     /// Show a model's inputs, outputs, ops and plan, or write its kernels' source
     Inspect(inspect::Args),
     /// Compare models' outputs with expected ones, in the ONNX test-data layout
     Check(check::Args),
     /// Time a model or a built-in workload
     Bench(bench::Args),
+    /// Name the first node whose values differ between two devices
+    Compare(compare::Args),
+    /// List the ONNX ops that a model may use, with their attributes
+    Ops,
 }
 
 /// With no desktop session, Mesa's layer for picking the display's GPU has nothing to do, and prints false errors.
@@ -84,6 +93,9 @@ fn main() -> ExitCode {
         Command::Selftest(args) => selftest::execute(&args, json),
         Command::Run(args) => run::execute(&args, json).map(|()| true),
         Command::Inspect(args) => inspect::execute(&args, json).map(|()| true),
+        Command::Generate(args) => generate::execute(&args, json).map(|()| true),
+        Command::Compare(args) => compare::execute(&args, json),
+        Command::Ops => ops::execute(json).map(|()| true),
         Command::Check(args) => check::execute(&args, json),
         Command::Bench(args) => bench::execute(&args, json),
     };

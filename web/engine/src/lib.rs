@@ -6,6 +6,7 @@
 
 mod device;
 mod diagnostics;
+mod generate;
 mod host;
 mod memory;
 mod model;

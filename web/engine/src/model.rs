@@ -8,10 +8,11 @@ use std::sync::Arc;
 use js_sys::Array;
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, Port, Source};
-use tensorweft_runtime::{Session, session};
+use tensorweft_runtime::{Session, generate, session};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
+use crate::generate::Generator;
 use crate::host::Throws;
 use crate::memory::Upload;
 use crate::task::Task;
@@ -69,13 +70,25 @@ impl Parsed {
         let (source, device) = (self.0.clone(), device.0.clone());
         Task::new(async move { Ok(Model(Rc::new(session::new_in_steps(source, &device, true).await?))) })
     }
+
+    /// Gives a `Generator`.
+    pub fn generator(&self, device: &Device) -> Task {
+        let (source, device) = (self.0.clone(), device.0.clone());
+        Task::new(async move { generate::new(source, &device).await.map(Generator) })
+    }
 }
 
-/// Its name, dtype and shape.
+/// Its name, dtype and shape, and whether it is a sequence and is optional.
 fn describe(port: &Port) -> Array {
     let dim = |dim: &Dim| dim.as_usize().map_or_else(|| JsValue::from(dim.to_string()), JsValue::from);
     let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Array>());
-    Array::of3(&port.name.as_str().into(), &port.dtype.to_string().into(), &shape.into())
+    Array::of5(
+        &port.name.as_str().into(),
+        &port.dtype.to_string().into(),
+        &shape.into(),
+        &port.sequence.into(),
+        &port.optional.into(),
+    )
 }
 
 #[wasm_bindgen]
@@ -83,13 +96,14 @@ pub struct Model(Rc<Session>);
 
 #[wasm_bindgen]
 impl Model {
-    /// Gives a `Tensor` for each output.
+    /// Gives a name and a `Tensor` for each output.
     pub fn run(&self, inputs: &Tensors) -> Task {
         let (session, inputs) = (self.0.clone(), inputs.0.clone());
         Task::new(async move {
             tensorweft_compiler::steps::pause().await;
             let outputs = session::run(&session, inputs).await?;
-            let tensors = outputs.iter().map(|(_, tensor)| Tensor::new(tensor.clone()).map(JsValue::from));
+            let tensors =
+                outputs.iter().map(|(name, tensor)| Ok(Array::of2(&name.into(), &Tensor::new(tensor.clone())?.into())));
             tensors.collect::<Result<Array, Error>>()
         })
     }

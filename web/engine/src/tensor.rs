@@ -43,7 +43,7 @@ impl Tensor {
     /// `bytes` hold elements of `stored`, which become `dtype`. Floats may be rounded, and nothing else may change.
     pub fn from_bytes(bytes: Upload, stored: &str, shape: Vec<usize>, dtype: &str) -> Throws<Tensor> {
         let (array, dtype) = (Array::from_bytes(dtype_named(stored)?, shape, bytes.into())?, dtype_named(dtype)?);
-        if array.dtype() != dtype && !dtype.is_float() {
+        if array.dtype() != dtype && !dtype.to_string().contains('f') {
             let exactly = |value: Scalar| (value.as_f64(), value.as_int());
             let changes = |&value: &Scalar| exactly(value.cast(dtype)) != exactly(value);
             if let Some(value) = array.scalars().find(changes) {
@@ -86,12 +86,12 @@ impl Tensor {
         Task::new(async move { tensor::data(&inner).await.map(|_| JsValue::UNDEFINED) })
     }
 
-    /// Gives the elements' bytes, with halves widened to f32.
+    /// Gives the elements' bytes, with halves and storage types widened to f32.
     pub fn read(&self) -> Task {
         let inner = self.0.clone();
         Task::new(async move {
             let mut array = tensor::to_array(&inner).await?;
-            if matches!(array.dtype(), DType::F16 | DType::BF16) {
+            if matches!(array.dtype(), DType::F16 | DType::BF16) || array.dtype().is_storage() {
                 array = tensor::to_array(&tensor::from_array(array).cast(DType::F32)).await?;
             }
             Ok(Uint8Array::from(&array.bytes()[..]))
@@ -117,8 +117,9 @@ impl Tensors {
 }
 
 pub(crate) fn dtype_named(name: &str) -> Result<DType> {
-    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
-        let names: Vec<String> = DType::ALL.iter().map(DType::to_string).collect();
+    let all = || DType::ALL.iter().chain(DType::STORAGE);
+    all().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
+        let names: Vec<String> = all().map(DType::to_string).collect();
         Error::invalid(format!("{name:?} is not a dtype")).with_help(format!("use one of {}", names.join(", ")))
     })
 }

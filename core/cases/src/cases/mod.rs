@@ -7,6 +7,8 @@ mod folds;
 mod gpu;
 mod graphs;
 mod movement;
+mod quantised;
+mod searches;
 
 pub use self::gpu::GPU_FAMILIES;
 use crate::Family;
@@ -37,6 +39,11 @@ families! {
     anchors::depthwise * 30,
     anchors::pool * 36,
     anchors::attention * 40,
+    quantised::quantised_weights * 36,
+    quantised::integer_products * 36,
+    quantised::storage_types * 10,
+    searches::scatter * 20,
+    searches::rank * 16,
     graphs::exported_patterns * 36,
     graphs::masked_garbage * 4,
     graphs::random_graphs * 60,

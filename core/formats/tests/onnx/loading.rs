@@ -126,7 +126,7 @@ fn nodes_may_come_in_any_order_but_must_link_up() {
     let model = sum().node("w = Mul v v").node("v = Add x x").load().unwrap();
     assert_eq!(values::<f32>(&run(&model, &[counting(&[2])])), [0.0, 5.0]);
     let broken = [
-        (sum(), "node \"make_y\" (Add): nothing defines its input \"w\""),
+        (sum(), "node \"make_y\": nothing defines its input \"w\""),
         (sum().node("w = Neg y"), "cycle"),
         (sum().node("w = Neg x").node("w = Abs x"), "\"w\" is defined twice"),
         (sum().node("w = Neg x").output("z", F32), "nothing defines output \"z\""),
@@ -139,22 +139,22 @@ fn nodes_may_come_in_any_order_but_must_link_up() {
 #[test]
 fn everything_unsupported_is_listed_at_once() {
     let model = sum()
-        .node("a = LSTM x")
-        .node("b = LSTM a")
-        .node("w = NonZero b")
-        .node_with("c = Cast x", &[int_attribute("to", 17)])
+        .node("a = StringSplit x")
+        .node("b = StringSplit a")
+        .node("w = ImageDecoder b")
+        .node_with("c = Cast x", &[int_attribute("to", 14)])
         .field(1, [blob(3, "fused"), blob(4, "Relu"), blob(7, "com.microsoft")].concat())
         .input("words", 8, "1")
-        .field(11, [blob(1, "list"), blob(2, blob(4, []))].concat());
+        .field(11, [blob(1, "list"), blob(2, blob(5, []))].concat());
     let error = model.load().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let expected = r#"m.onnx: the model uses what this version does not support:
-  dtype float8: node "make_c"
+  dtype complex: node "make_c"
   dtype string: input "words"
-  op LSTM: node "make_a", node "make_b"
-  op NonZero: node "make_w"
-  op com.microsoft.Relu: node "fused"
-  sequence type: input "list""#;
+  map type: input "list"
+  op ImageDecoder: node "make_w"
+  op StringSplit: node "make_a", node "make_b"
+  op com.microsoft.Relu: node "fused""#;
     assert_eq!(error.message(), expected);
     assert_error(load(small().file(99)).unwrap_err(), ErrorKind::Unsupported, &["opset 99"]);
 }
@@ -162,13 +162,17 @@ fn everything_unsupported_is_listed_at_once() {
 #[test]
 fn no_attribute_input_or_output_is_ignored() {
     let image = Model::default().input("x", F32, "1 1 2").output("y", F32);
-    let cases = [
-        (image.clone().node_with("y = Relu x", &[int_attribute("slope", 2)]), "(Relu): attribute \"slope\""),
-        (image.clone().node("y = Relu x x"), "(Relu): input 1"),
+    let at_load = [
+        (image.clone().node_with("y = Relu x", &[int_attribute("slope", 2)]), "attribute \"slope\" of Relu"),
         (image.clone().node_with("y = Gelu x", &[text_attribute("approximate", "fast")]), "\"fast\""),
-        (image.node_with("y i = MaxPool x", &[ints_attribute("kernel_shape", &[2])]).output("i", I64), "output \"i\""),
     ];
-    for (model, cause) in cases {
+    for (model, cause) in at_load {
+        assert_error(model.load().unwrap_err(), ErrorKind::Unsupported, &["node \"make_y", cause]);
+    }
+    for (model, cause) in [
+        (image.clone().node("y = Relu x x"), "(Relu): input 1"),
+        (image.node("y i = Relu x").output("i", I64), "output \"i\""),
+    ] {
         assert_error(build(&model.load().unwrap()).err().unwrap(), ErrorKind::Unsupported, &["node \"make_y", cause]);
     }
 }

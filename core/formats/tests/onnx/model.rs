@@ -105,12 +105,13 @@ pub fn load(file: Vec<u8>) -> Result<OnnxModel> {
 /// Builds for the declared types.
 pub fn build(model: &OnnxModel) -> Result<Built> {
     let fact = |port: &tensorweft_graph::Port| TensorType::new(port.dtype, port.shape.clone().unwrap_or_default());
-    model.build(&model.inputs().iter().map(fact).map(Fact::Type).collect::<Vec<_>>())
+    model.script().build(&model.inputs().iter().map(fact).map(Fact::Type).collect::<Vec<_>>())
 }
 
 pub fn graph(built: Result<Built>) -> Graph {
     match built.unwrap() {
         Built::Graph(graph) => graph,
+        Built::Steps(_) => panic!("the model is more than one graph"),
         Built::NeedsShapes => panic!("the build needs shapes"),
         Built::NeedsValues(inputs) => panic!("the build needs the values of {inputs:?}"),
     }
@@ -119,7 +120,7 @@ pub fn graph(built: Result<Built>) -> Graph {
 /// The first output, from a build with concrete shapes.
 pub fn run(model: &OnnxModel, inputs: &[Array]) -> Array {
     let facts: Vec<Fact> = inputs.iter().map(|input| Fact::Type(input.ty())).collect();
-    reference::evaluate(&graph(model.build(&facts)), inputs).unwrap().remove(0)
+    reference::evaluate(&graph(model.script().build(&facts)), inputs).unwrap().remove(0)
 }
 
 /// 0, 1, 2 and so on.

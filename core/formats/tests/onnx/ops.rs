@@ -102,7 +102,7 @@ fn composed_functions_keep_their_precision_at_the_extremes() {
 }
 
 fn refusal(model: &Model, shape: &[usize]) -> String {
-    let built = model.load().unwrap().build(&[Fact::Type(counting(shape).ty())]);
+    let built = model.load().unwrap().script().build(&[Fact::Type(counting(shape).ty())]);
     built.err().expect("it is refused").to_string()
 }
 

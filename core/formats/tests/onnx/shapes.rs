@@ -122,7 +122,7 @@ fn a_shape_that_is_an_input_needs_its_value() {
 
     let half = Array::from_vec(vec![1i64, 2], &[2]).unwrap();
     let x = Fact::Type(TensorType::new(DType::F32, vec![Dim::symbol("n")]));
-    let graph = graph(model.build(&[x, Fact::Value(half.clone())]));
+    let graph = graph(model.script().build(&[x, Fact::Value(half.clone())]));
     assert_eq!(reference::evaluate(&graph, &[counting(&[8]), half]).unwrap()[0].shape(), [2, 4]);
 }
 

@@ -122,11 +122,11 @@ fn time_runs(args: &Args, mut run: impl FnMut() -> Result<()>) -> Result<Vec<f64
     (0..args.runs.get().saturating_add(WARM_UP_RUNS)).map(time).collect()
 }
 
-fn caveat(device: &Device) -> &'static str {
+pub fn caveat(device: &Device) -> &'static str {
     if device.info().software { "; a software adapter's time, not a GPU's" } else { "" }
 }
 
-fn ms(time: Duration) -> f64 {
+pub fn ms(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 

@@ -10,10 +10,10 @@ use tensorweft_graph::{Array, Port, Source};
 use tensorweft_runtime::{session, tensor};
 
 use super::run_to_host;
-use crate::compare::Tolerance;
 use crate::console::{self, counted, note};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::model::{Model, entries, read_json};
+use crate::tolerance::Tolerance;
 
 const DATA_SET: &str = "test_data_set_";
 const LAYOUT: &str = "a case is a folder with model.onnx and test_data_set_N/{input_N.pb, output_N.pb}";

@@ -127,7 +127,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
 fn port_json(port: &Port) -> Value {
     let dim = |dim: &Dim| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
     let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Value>());
-    json!({"name": port.name, "dtype": port.dtype.to_string(), "shape": shape})
+    json!({"name": port.name, "dtype": port.dtype.to_string(), "shape": shape, "sequence": port.sequence, "optional": port.optional})
 }
 
 fn launch_counts(plan: &Overview) -> BTreeMap<&str, usize> {

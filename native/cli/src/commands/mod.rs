@@ -2,9 +2,12 @@
 
 pub mod bench;
 pub mod check;
+pub mod compare;
 pub mod devices;
 pub mod doctor;
+pub mod generate;
 pub mod inspect;
+pub mod ops;
 pub mod run;
 pub mod selftest;
 

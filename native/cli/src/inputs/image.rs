@@ -174,7 +174,7 @@ mod tests {
 
     fn layout(shape: &[i64]) -> Option<Layout> {
         let dim = |&size: &i64| if size < 0 { Dim::symbol("n") } else { size.into() };
-        Layout::of(&Port { name: "x".into(), dtype: DType::F32, shape: Some(shape.iter().map(dim).collect()) })
+        Layout::of(&Port::tensor("x", DType::F32, Some(shape.iter().map(dim).collect())))
     }
 
     fn grey_row(levels: &[u16]) -> Pixels {

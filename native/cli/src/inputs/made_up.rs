@@ -85,7 +85,12 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
             let is_batch = axis == 0 || dim.to_string().to_lowercase().contains("batch");
             let implied = by_place.get(&(declared.len(), axis)).copied().or(batch.filter(|_| is_batch));
             let assume = || {
-                let size = if is_batch { 1 } else { usual_size(declared, axis) };
+                let size = match () {
+                    () if is_batch => 1,
+                    // A language model starts with an empty cache.
+                    () if port.name.starts_with("past") => 0,
+                    () => usual_size(declared, axis),
+                };
                 assumed.push(format!("{dim} = {size}"));
                 size
             };

@@ -26,7 +26,7 @@ use crate::model::Model;
 #[command(next_help_heading = "Inputs")]
 pub struct InputArgs {
     /// A .npy, .npz, .safetensors, .pb, PNG or JPEG file; repeat it. Unnamed files go in the model's order, and
-    /// several images for one input form a batch
+    /// several images for one input form a batch, as several files do a sequence
     #[arg(long, value_name = "[NAME=]FILE")]
     input: Vec<PathBuf>,
     /// A text to tokenise; repeat it for a batch
@@ -94,7 +94,7 @@ impl InputArgs {
         }
 
         let free: Vec<usize> = (0..ports.len()).filter(|&at| assigned[at].is_empty() && arrays[at].is_none()).collect();
-        let one_batch = free.len() == 1 && unnamed.iter().all(Item::is_image);
+        let one_batch = matches!(free[..], [only] if ports[only].sequence || unnamed.iter().all(Item::is_image));
         for (position, item) in unnamed.into_iter().enumerate() {
             let surplus = || {
                 let has = counted(ports.len(), "input");
@@ -105,9 +105,15 @@ impl InputArgs {
             assigned[input].push(item);
         }
 
-        for ((port, items), array) in ports.iter().zip(&assigned).zip(&mut arrays) {
+        let mut later_elements = vec![Vec::new(); ports.len()];
+        for (((port, items), array), later) in ports.iter().zip(&assigned).zip(&mut arrays).zip(&mut later_elements) {
             match &items[..] {
                 [] => {}
+                _ if port.sequence => {
+                    *later = items.iter().map(|item| self.element(item, port, model)).collect::<Result<_>>()?;
+                    *array = Some(later.remove(0));
+                }
+
                 [Item { content: Content::Array(given), source, .. }] => {
                     *array = Some(convert::to_declared_dtype(given, port, source)?);
                 }
@@ -126,20 +132,31 @@ impl InputArgs {
         }
 
         let arrays = match shapes {
-            Some(shapes) => shapes.fill(model, arrays)?,
+            Some(shapes) => shapes.fill(model, arrays)?.into_iter().map(Some).collect(),
             None => require_all(ports, arrays)?,
         };
-        Ok(Inputs { arrays: ports.iter().map(|port| port.name.clone()).zip(arrays).collect(), captions, token_masks })
+        let named = ports.iter().zip(arrays).zip(later_elements).flat_map(|((port, first), later)| {
+            let name = |position| if port.sequence { port.element_name(position) } else { port.name.clone() };
+            (0..).map(name).zip(first.into_iter().chain(later))
+        });
+        Ok(Inputs { arrays: named.collect(), captions, token_masks })
+    }
+
+    fn element(&self, item: &Item, port: &Port, model: &Model) -> Result<Array> {
+        match &item.content {
+            Content::Array(given) => convert::to_declared_dtype(given, port, &item.source),
+            Content::Image(..) => image::batch(std::slice::from_ref(item), port, &self.image, model),
+        }
     }
 }
 
-fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Array>> {
-    let absent = ports.iter().zip(&arrays).filter(|(_, array)| array.is_none());
-    let absent: Vec<String> = absent.map(|(port, _)| format!("{:?}", port.name)).collect();
-    arrays.into_iter().collect::<Option<_>>().ok_or_else(|| {
-        Error::invalid(format!("nothing is given for input {}", absent.join(" and ")))
-            .with_help(format!("use --input [NAME=]FILE or --text TEXT; {}", list_inputs(ports)))
-    })
+fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Option<Array>>> {
+    let absent = ports.iter().zip(&arrays).filter(|(port, array)| array.is_none() && !port.optional);
+    match &absent.map(|(port, _)| format!("{:?}", port.name)).collect::<Vec<_>>()[..] {
+        [] => Ok(arrays),
+        absent => Err(Error::invalid(format!("nothing is given for input {}", absent.join(" and ")))
+            .with_help(format!("use --input [NAME=]FILE or --text TEXT; {}", list_inputs(ports)))),
+    }
 }
 
 fn position_of(name: &str, model: &Model) -> Result<usize> {

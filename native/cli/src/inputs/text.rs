@@ -1,16 +1,16 @@
 //! Turns texts into a padded batch of tokens.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use serde_json::Value;
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft::{Error, Result};
 use tensorweft_graph::{Array, Dim, Port, Scalar, Source};
-use tokenizers::{Encoding, PaddingParams, PaddingStrategy, PostProcessor, Tokenizer, TruncationParams};
+use tokenizers::{Encoding, PaddingParams, PaddingStrategy, PostProcessor, TruncationParams};
 
 use super::list_inputs;
 use crate::console::note;
-use crate::model::{Model, read_json};
+use crate::model::Model;
+use crate::tokenizer::{Tokenizer, named_token};
 
 /// The longest fixed length that is padded to. Tokenizers that have no limit store 1e30.
 const MAX_TOKENS: usize = 1 << 24;
@@ -30,25 +30,12 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
         Error::invalid(format!("{} takes no text: it has no input named \"input_ids\"", model.onnx.name()))
             .with_help(format!("use --input; {}", list_inputs(ports)))
     })?;
-    let path = match tokenizer {
-        Some(path) => path.to_owned(),
-        None => model.side_file("tokenizer.json")?.ok_or_else(|| {
-            Error::invalid(format!("--text needs a tokenizer.json, and {} comes without one", model.onnx.name()))
-                .with_help("put it beside the model, or name it with --tokenizer FILE")
-        })?,
-    };
-    let unusable = |cause: tokenizers::Error| {
-        Error::new(ErrorKind::InvalidFile, format!("cannot tokenise with {}: {cause}", path.display()))
-            .with_help("use the tokenizer.json that was published with the model")
-    };
-    let description: Value = read_json(&path)?;
-    let mut tokenizer = contained(|| Tokenizer::from_bytes(description.to_string())).map_err(unusable)?;
+    let mut tokenizer = Tokenizer::open(tokenizer, model, "--text")?;
     let fixed_length = ports[ids_input].shape.as_ref().and_then(|shape| shape.last()).and_then(Dim::as_usize);
-    let (padding, truncation) = lengths(&tokenizer, fixed_length, model)?;
+    let (padding, truncation) = lengths(&tokenizer.inner, fixed_length, model)?;
     let limit = truncation.as_ref().map_or(0, |truncation| truncation.max_length);
-    tokenizer.with_padding(Some(padding)).with_truncation(truncation).map_err(unusable)?;
-    let encodings = contained(|| tokenizer.encode_batch(texts.to_vec(), true)).map_err(unusable)?;
-
+    let encodings = tokenizer
+        .with(|own| own.with_padding(Some(padding)).with_truncation(truncation)?.encode_batch(texts.to_vec(), true))?;
     let masks: Vec<Vec<bool>> =
         encodings.iter().map(|text| text.get_attention_mask().iter().map(|&mask| mask != 0).collect()).collect();
     for (number, (encoding, mask)) in (1..).zip(encodings.iter().zip(&masks)) {
@@ -72,15 +59,6 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
     Ok(Tokens { arrays, ids_input, masks })
 }
 
-/// The tokenizers crate panics on some files that it cannot use.
-fn contained<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
-    let hook = panic::take_hook();
-    panic::set_hook(Box::new(|_| {}));
-    let result = panic::catch_unwind(AssertUnwindSafe(work));
-    panic::set_hook(hook);
-    result.unwrap_or_else(|_| Err("a part of it is missing or does not fit the rest".into()))
-}
-
 /// One text's part of the input called `role`, if text fills that.
 fn row(role: &str, encoding: &Encoding) -> Option<Vec<u32>> {
     let mask = encoding.get_attention_mask();
@@ -97,7 +75,7 @@ fn row(role: &str, encoding: &Encoding) -> Option<Vec<u32>> {
 
 /// The lengths in tokenizer.json are whatever its author last trained with, so the model's own limits come first.
 fn lengths(
-    tokenizer: &Tokenizer,
+    tokenizer: &tokenizers::Tokenizer,
     fixed: Option<usize>,
     model: &Model,
 ) -> Result<(PaddingParams, Option<TruncationParams>)> {
@@ -105,7 +83,7 @@ fn lengths(
     let [config, settings]: [Value; 2] = ["config.json", "tokenizer_config.json"]
         .map(|name| model.side_json(name).inspect_err(ignored).ok().flatten().unwrap_or_default());
 
-    let pad_token = settings["pad_token"].as_str().or(settings["pad_token"]["content"].as_str());
+    let pad_token = named_token(&settings["pad_token"]);
     let pad_id = pad_token.and_then(|token| tokenizer.token_to_id(token));
     let pad_id = pad_id.or(config["pad_token_id"].as_u64().and_then(|id| id.try_into().ok())).unwrap_or(0);
     let padding = PaddingParams {

@@ -2,26 +2,11 @@
 
 import type { Port } from "tensorweft";
 
+import { ARRAYS } from "../../../src/dtypes.js";
 import type { HostTensor } from "../protocol.js";
 import type { Shapes } from "../report.js";
 
 const MAX_ELEMENTS = 2 ** 27;
-const ARRAYS = {
-  bool: Uint8Array,
-  u8: Uint8Array,
-  i8: Int8Array,
-  u16: Uint16Array,
-  i16: Int16Array,
-  u32: Uint32Array,
-  i32: Int32Array,
-  u64: BigUint64Array,
-  i64: BigInt64Array,
-  f16: Float32Array,
-  bf16: Float32Array,
-  f32: Float32Array,
-  f64: Float64Array,
-};
-
 export function madeUpInputs(inputs: readonly Port[], shapes: Shapes): HostTensor[] {
   const random = seededRandom();
   return inputs.map((input) => {

@@ -36,7 +36,14 @@ pub fn profile(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<Ker
         let group = groups.entry((&launch.kernel, &launch.summary)).or_insert_with(new);
         group.nodes.push(launch.node.to_string());
         group.launches += 1;
-        group.ms += median(runs.iter().map(|run| ms(run[position].1)).collect());
+        // Where control flow depends on random numbers, runs differ in their launches.
+        group.ms += median(
+            runs.iter()
+                .filter_map(|run| run.get(position))
+                .filter(|(own, _)| own.kernel == launch.kernel)
+                .map(|(_, time)| ms(*time))
+                .collect(),
+        );
         group.flops += launch.flops;
     }
     let mut kernels: Vec<KernelTime> = groups.into_values().collect();

@@ -44,7 +44,7 @@ impl Tolerance {
             if next.1 > worst.1 { (next.0, next.1, worst.2 + 1) } else { (worst.0, worst.1, worst.2 + 1) }
         })?;
         let allowed = match actual.dtype().is_float() {
-            true => format!(" (rtol {:?}, atol {:?})", self.rtol, self.atol),
+            true => format!(" (rtol {:?}, atol {:?})", self.rtol as f32, self.atol as f32),
             false => String::new(),
         };
         Some(format!(

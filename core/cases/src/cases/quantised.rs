@@ -1,0 +1,83 @@
+//! Products with quantised weights, and the storage types.
+
+use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, Result, Scalar, Value, Window, dims};
+
+use super::elementwise::epilogue;
+use crate::Builder;
+
+/// Bytes over their whole range.
+fn levels(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
+    let low = if dtype.is_signed() { -128 } else { 0 };
+    Array::from_scalars(
+        dtype,
+        shape,
+        (0..shape.iter().product()).map(|_: usize| Scalar::from(low + case.rng.i64(0..256))),
+    )
+}
+
+fn floats(case: &mut Builder, shape: &[usize], draw: impl Fn(&mut Builder) -> f32) -> Result<Value> {
+    let values = (0..shape.iter().product()).map(|_: usize| draw(case)).collect();
+    Ok(case.graph.constant(Array::from_vec(values, shape)?))
+}
+
+/// A product, the shapes of its input and its weights, and its depth and columns.
+fn product(case: &mut Builder) -> (Anchor, [Vec<usize>; 2], [usize; 2]) {
+    let n = case.size(70).max(1);
+    if case.one_in(3) {
+        let (size, stride, channels) = (case.pick(&[1, 3, 3]), case.pick(&[1, 1, 2]), case.size(40).max(1));
+        let window =
+            Window { strides: vec![stride; 2], pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
+        let x = vec![case.size(2), case.rng.usize(1..7), case.rng.usize(1..7), channels];
+        return (Anchor::Conv { window, groups: 1 }, [x, vec![n, size, size, channels]], [size * size * channels, n]);
+    }
+    let (m, k) = (if case.one_in(3) { 1 } else { case.size(30) }, 4 * case.size(80).max(1));
+    (Anchor::MatMul, [vec![m, k], vec![k, n]], [k, n])
+}
+
+pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
+    let (product, [x, mut stored], [depth, n]) = product(case);
+    let (bits, block) = match product {
+        Anchor::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[16, 32, 128, usize::MAX])),
+        _ => (8, usize::MAX),
+    };
+    stored[0] /= 8 / bits;
+    let dtype = if bits == 8 && case.rng.bool() { DType::I8 } else { DType::U8 };
+    let (x, weights) = (case.operand(DType::F32, &case.dims(&x, 1))?, levels(case, dtype, &stored)?);
+    let (parameters, range) = ([depth.div_ceil(block), n], 1u16 << bits);
+    let zeros = floats(case, &parameters, |case| case.rng.u16(..range / 2).into())?;
+    let scales = floats(case, &parameters, |case| case.rng.f32() / f32::from(range))?;
+    case.magnitude = (depth as f64).sqrt();
+    let operands = [x, case.graph.constant(weights), zeros, scales];
+    case.graph
+        .push(Op::Anchor(Anchor::Quantised { product: Box::new(product), bits, block }), &operands)
+        .and_then(|y| epilogue(case, y))
+}
+
+pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
+    let (product, [shape, stored], [_, n]) = product(case);
+    let [own, theirs] = [(); 2].map(|()| case.pick(&[DType::U8, DType::I8]));
+    let (x, weights, symmetric) = (levels(case, own, &shape)?, levels(case, theirs, &stored)?, case.rng.bool());
+    let zeros = floats(case, &[1, n], |case| if symmetric { 0.0 } else { case.rng.u8(..128).into() })?;
+    let zero = Array::scalar(DType::F32, case.rng.i64(0..128));
+    let operands = [case.input_as(&case.dims(&shape, 1), x), case.graph.constant(weights), zeros, case.input(zero)];
+    let sums = case.graph.push(Op::Anchor(Anchor::Integer { product: Box::new(product) }), &operands)?;
+    if case.rng.bool() {
+        return Ok(vec![sums]);
+    }
+    let real = case.graph.cast(sums, DType::F32)?;
+    let [scale, zero] = [4096, 100].map(|number| case.graph.scalar(DType::F32, number));
+    let steps = case.graph.map(MapOp::Quantise, &[real, scale, zero])?;
+    Ok(vec![case.graph.cast(steps, own)?])
+}
+
+/// Every code of a type is widened, and floats are narrowed to it.
+pub fn storage_types(case: &mut Builder) -> Result<Vec<Value>> {
+    let dtype = DType::STORAGE[case.number % DType::STORAGE.len()];
+    let codes: Vec<u8> = (0..=u8::MAX >> (8 - dtype.bits())).collect();
+    let codes = case.input(Array::from_vec(codes.clone(), &[codes.len()])?);
+    let stored = case.graph.bitcast(codes, dtype)?;
+    let x = case.dense(DType::F32, &dims(&[99]));
+    let x = case.graph.map_scalar(MapOp::Mul, x, 8)?;
+    let narrowed = case.graph.cast(x, dtype)?;
+    Ok(vec![case.graph.cast(stored, DType::F32)?, case.graph.bitcast(narrowed, DType::U8)?])
+}

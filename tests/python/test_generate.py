@@ -1,0 +1,75 @@
+"""`weft generate`, against greedy tokens from ONNX Runtime."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from language_models import FORMS, WORDS, greedy, save
+
+
+def spelt(tokens):
+    return " ".join(WORDS[token] for token in tokens if token > 2)
+
+
+def generate(*args):
+    return subprocess.run([os.environ["WEFT"], "generate", *args, "--device", "cpu"], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+@pytest.mark.parametrize("form", FORMS)
+def test_greedy_tokens_are_those_of_onnx_runtime(weft, tmp_path, form, device):
+    save(tmp_path, form)
+    # The long prompt goes in as two pieces.
+    for prompt in [[7], [5, 9, 33], [3 + at * at % 61 for at in range(300)]]:
+        report = weft("generate", tmp_path, "--prompt", spelt(prompt), "--max-tokens", 24, "--device", device)
+        assert report["tokens"] == greedy(form, prompt, 24)
+        assert (report["text"].strip(), report["ended"]) == (spelt(report["tokens"]), False)
+        assert report["tokens_per_second"] > 0
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_text_is_streamed_and_a_slow_path_is_announced(tmp_path, form):
+    done = generate(save(tmp_path, form), "--prompt", "w4 w5", "--max-tokens", "6")
+    assert done.stdout == f" {spelt(greedy(form, [7, 8], 6))}\n"
+    assert ("whole text again" in done.stderr, "copied" in done.stderr) == (form == "uncached", False)
+
+
+def test_a_chat_model_gets_its_template_and_stops_at_its_end(weft, tmp_path):
+    expected = greedy("joined", [1, 5, 1, 9, 2], 8)
+    template = "{% for turn in messages %}<user>{{ turn.content }}{% endfor %}{{ '<bot>' if add_generation_prompt }}"
+    settings = {"chat_template": template, "eos_token": {"content": WORDS[expected[5]]}}
+    (save(tmp_path, "joined") / "tokenizer_config.json").write_text(json.dumps(settings))
+    for flags in [["--system", "w2", "--prompt", "w6"], ["--prompt", "<user>w2<user>w6<bot>"]]:
+        report = weft("generate", tmp_path, *flags, "--device", "cpu")
+        assert (report["tokens"], report["ended"]) == (expected[: expected.index(expected[5])], True)
+    assert weft("generate", tmp_path, "--prompt", "w6", "--raw", "--device", "cpu")["prompt_tokens"] == 1
+
+
+def test_a_seed_repeats_a_sample(weft, tmp_path):
+    flags = [save(tmp_path, "joined"), "--prompt", "w1", "--max-tokens", 20, "--temperature", 30, "--device", "cpu"]
+    texts = [weft("generate", *flags, *more)["text"] for more in [["--seed", 1], ["--seed", 1], ["--seed", 2], [], []]]
+    assert texts[0] == texts[1] and len(set(texts)) == 4
+    assert weft("generate", *flags, "--top-k", 1)["tokens"] == greedy("joined", [4], 20)
+
+
+def test_the_model_s_length_is_kept_to(weft, tmp_path):
+    (save(tmp_path, "joined") / "config.json").write_text('{"n_positions": 5}')
+    assert len(weft("generate", tmp_path, "--prompt", "w1 w2", "--device", "cpu")["tokens"]) == 3
+    assert "room for 5" in generate(tmp_path, "--prompt", "w1 " * 5).stderr
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        (["--prompt", ""], "no tokens"),
+        (["--prompt", "w1", "--top-p", "2"], "top-p is 2"),
+        (["--prompt", "w1", "--system", "w2"], "no chat template"),
+        (["--prompt", "w1 " * 513], "indexes an axis of size 512"),
+        (["--prompt", "w1", "--max-tokens", "99999999999999"], "fewer tokens"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_explained(tmp_path, flags, cause):
+    done = generate(save(tmp_path, "joined"), *flags)
+    assert done.returncode == 2 and cause in done.stderr, done.stderr

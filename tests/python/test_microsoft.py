@@ -1,0 +1,66 @@
+"""The ops of the domain com.microsoft that take floats, against ONNX Runtime, whose own they are."""
+
+import itertools
+
+import numpy as np
+import pytest
+from cases import MICROSOFT, RNG, assert_right, normal, op
+
+WITH_CACHE = ["y", "keys", "values"]
+
+
+def fused():
+    x, skip, (scale, shift, bias) = 3 * normal(2, 5, 8), normal(2, 5, 8), normal(3, 8)
+    for op_type, operands in [("Gelu", []), ("QuickGelu", []), ("BiasGelu", [bias]), ("FastGelu", [bias])]:
+        yield op(op_type, x, *operands, domain=MICROSOFT)
+    yield op("FusedMatMul", x, skip, transB=1, alpha=0.5, domain=MICROSOFT)
+    yield op("FusedMatMul", x, normal(5, 2, 3), transA=1, transBatchA=1, domain=MICROSOFT)
+    yield op("SimplifiedLayerNormalization", x, scale, epsilon=1e-3)
+    both = {"outputs": ["y", "", "", "sum"], "domain": MICROSOFT, "epsilon": 1e-5}
+    yield op("SkipLayerNormalization", x, skip, scale, shift, bias, **both)
+    yield op("SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
+
+
+
+def embeddings():
+    ids, segments, mask = np.int32([[3, 0, 6], [1, 1, 2]]), np.int32([[0, 1, 1], [0, 0, 1]]), np.int32([[1, 1, 0], [1, 1, 1]])
+    tables = [normal(7, 8), normal(5, 8), normal(2, 8), *normal(2, 8)]
+    yield op("EmbedLayerNormalization", ids, segments, *tables, mask, outputs=["y", "counts", "sum"], live=(0, 1, 7), domain=MICROSOFT)
+    for interleaved, positions in itertools.product([0, 1], [np.array([2]), RNG.integers(0, 9, (2, 5))]):
+        own = {"interleaved": interleaved, "live": (0, 1), "domain": MICROSOFT}
+        yield op("RotaryEmbedding", normal(2, 5, 24), positions, *normal(2, 9, 4), **own)
+        yield op("RotaryEmbedding", normal(2, 3, 5, 8), positions, *normal(2, 9, 2), rotary_embedding_dim=4, num_heads=3, **own)
+
+
+def attention():
+    own = {"num_heads": 2, "domain": MICROSOFT}
+    x, w, bias = normal(2, 5, 8), normal(8, 48) / 3, normal(48)
+    padded = np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
+    for mask in [None, np.int32([3, 5]), np.int32([4, 5, 1, 0]), padded, np.tril(np.ones((2, 5, 5), np.int32))]:
+        yield op("Attention", x, w, bias, mask, live=(0, 3), **own)
+    yield op("Attention", x, w, bias, None, None, normal(2, 2, 5, 5), qkv_hidden_sizes=[12, 12, 24], scale=0.5, **own)
+    yield op("Attention", x, w, bias, None, normal(2, 2, 2, 3, 8), outputs=["y", "present"], unidirectional=1, live=(0, 4), **own)
+    q, k, v = normal(2, 3, 16), normal(2, 5, 16), normal(2, 5, 16)
+    for mask in [None, np.int32([3, 5]), padded]:
+        yield op("MultiHeadAttention", q, k, v, bias, mask, normal(1, 2, 3, 5), live=(0, 1, 2, 4), **own)
+    yield op("MultiHeadAttention", q, *normal(2, 2, 2, 5, 8), live=(0, 1, 2), **own)
+    for new in [1, 3]:
+        cached = [*normal(3, 2, new, 16), None, None, None, *normal(2, 2, 2, 4, 8)]
+        yield op("MultiHeadAttention", *cached, outputs=WITH_CACHE, unidirectional=1, live=(0, 1, 2, 6, 7), **own)
+
+
+def grouped_attention():
+    own = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
+    settings = [{}, {"do_rotary": 1}, {"do_rotary": 1, "rotary_interleaved": 1}, {"local_window_size": 3}, {"softcap": 1.5}, {"smooth_softmax": 1}]
+    for extra, (batch, new, past) in itertools.product(settings, [(2, 5, 0), (2, 1, 6), (1, 3, 4)]):
+        qkv = [normal(batch, new, 64), *normal(2, batch, new, 32)]
+        lengths = [np.full(batch, past + new - 1, np.int32), np.int32(past + new)]
+        tables = normal(2, 12, 8) if "do_rotary" in extra else []
+        yield op("GroupQueryAttention", *qkv, *normal(2, batch, 2, past, 16), *lengths, *tables, outputs=WITH_CACHE, **own, **extra)
+    yield op("GroupQueryAttention", normal(1, 1, 128), None, None, *normal(2, 1, 2, 3, 16), np.int32([3]), np.int32(4), outputs=WITH_CACHE, **own)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+@pytest.mark.parametrize("family", [fused, embeddings, attention, grouped_attention])
+def test_each_case_is_right(weft, folder, family, device):
+    assert_right(weft, folder, family, device)

@@ -1,0 +1,58 @@
+//! The token loop of a language model.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use tensorweft_runtime::{self as runtime, GenerateOptions, TokenGenerator, generate};
+use wasm_bindgen::prelude::*;
+
+use crate::host::Throws;
+use crate::task::Task;
+
+#[wasm_bindgen]
+pub struct Generator(pub(crate) TokenGenerator);
+
+#[wasm_bindgen]
+pub struct Sampling(GenerateOptions);
+
+#[wasm_bindgen]
+impl Sampling {
+    #[wasm_bindgen(constructor)]
+    pub fn new(seed: u32, temperature: Option<f64>, top_k: Option<usize>, top_p: Option<f64>) -> Self {
+        let options =
+            temperature.into_iter().fold(GenerateOptions::default().seed(seed.into()), GenerateOptions::temperature);
+        Self(top_p.into_iter().fold(top_k.into_iter().fold(options, GenerateOptions::top_k), GenerateOptions::top_p))
+    }
+}
+
+#[wasm_bindgen]
+impl Generator {
+    pub fn begin(
+        &self,
+        prompt: &[u32],
+        max_tokens: usize,
+        stop_tokens: Vec<u32>,
+        sampling: Sampling,
+    ) -> Throws<Tokens> {
+        let tokens = self.0.generate(prompt, &sampling.0.max_tokens(max_tokens).stop_tokens(stop_tokens))?;
+        Ok(Tokens(Rc::new(Some(tokens).into())))
+    }
+}
+
+/// A task holds the text while it works, so one that is cancelled ends it.
+#[wasm_bindgen]
+pub struct Tokens(Rc<Cell<Option<runtime::Tokens>>>);
+
+#[wasm_bindgen]
+impl Tokens {
+    /// Gives the next token, or `undefined` at the end.
+    pub fn step(&self) -> Task {
+        let place = self.0.clone();
+        Task::new(async move {
+            let Some(mut tokens) = place.take() else { return Ok(None) };
+            let token = generate::next(&mut tokens).await?;
+            place.set(Some(tokens));
+            Ok(token)
+        })
+    }
+}
