@@ -4,7 +4,8 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 CACHE="$PWD/.cache"
 WASM_TARGET_DIR=${CARGO_TARGET_DIR:-target}/wasm
-MODELS=(resnet50 minilm vit)
+MODELS=(resnet50 minilm vit distilgpt2 smollm2 whisper_tiny piper)
+MODELS+=(resnet50_qdq minilm_int8 minilm_fp16 minilm_fused smollm2_q4)
 mkdir -p "$CACHE"
 
 step() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }

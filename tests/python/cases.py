@@ -38,7 +38,9 @@ def stored(weights):
 def op(op_type, *inputs, outputs=("y",), opset=20, live=(0,), by_standard=False, atol=1e-5, **attributes):
     """One node. The inputs at the positions in `live` are given to the run, and the others are weights."""
     given = {at: np.asarray(value) for at, value in enumerate(inputs) if value is not None}
-    node = helper.make_node(op_type, [f"x{at}" if at in given else "" for at in range(len(inputs))], outputs, **attributes)
+    node = helper.make_node(
+        op_type, [f"x{at}" if at in given else "" for at in range(len(inputs))], outputs, **attributes
+    )
     weights = stored({f"x{at}": value for at, value in given.items() if at not in live})
     case = model_of([node], {f"x{at}": given[at] for at in live if at in given}, outputs, weights, opset)
     return Case(case.model, case.runs, by_standard, atol)
@@ -54,7 +56,9 @@ def model_of(nodes, inputs, outputs, weights=(), opset=20, functions=()):
     results = [helper.make_empty_tensor_value_info(name) for name in outputs if name]
     opsets = [helper.make_opsetid(domain, version) for domain, version in [("", opset), (MICROSOFT, 1), ("own", 1)]]
     graph = helper.make_graph(nodes, "case", [declare(*item) for item in inputs.items()], results, weights)
-    return Case(helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions), [[*inputs.values()]])
+    return Case(
+        helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions), [[*inputs.values()]]
+    )
 
 
 def written(text, *runs, opset=21, atol=1e-5, **weights):

@@ -39,8 +39,15 @@ FORMS = {"joined": (BIAS, JOINED), "grouped": (LENGTHS, GROUPED), "uncached": ("
 
 def decoder(form):
     rng, (head, attention) = np.random.default_rng(3), FORMS[form]
-    shapes = {"words": (64, 32), "places": (512, 32), "out": (32, 64), **{f"w{of}{layer}": (32, 32) for of in "qkv" for layer in "01"}}
-    weights = {name: np.float32(rng.normal(size=shape) / (4 if name[-1] in "01" else 1)) for name, shape in shapes.items()}
+    shapes = {
+        "words": (64, 32),
+        "places": (512, 32),
+        "out": (32, 64),
+        **{f"w{of}{layer}": (32, 32) for of in "qkv" for layer in "01"},
+    }
+    weights = {
+        name: np.float32(rng.normal(size=shape) / (4 if name[-1] in "01" else 1)) for name, shape in shapes.items()
+    }
     body = head + "word = Gather(words, input_ids) place = Gather(places, position_ids) x0 = Add(word, place)"
     for layer in range(2):
         text = " queries@ = MatMul(x@, wq@) keys@ = MatMul(x@, wk@) values@ = MatMul(x@, wv@)" + attention
@@ -49,7 +56,14 @@ def decoder(form):
     inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in caches)
     outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in caches)
     ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs}) => (float[b, new, 64] logits{outputs})"
-    numbers = {"heads": [0, 0, 2, 16], "flat": [0, 0, 32], "one": 1, "last": [-1], "nothing": np.float32(0), "masked": np.float32(-3e38)}
+    numbers = {
+        "heads": [0, 0, 2, 16],
+        "flat": [0, 0, 32],
+        "one": 1,
+        "last": [-1],
+        "nothing": np.float32(0),
+        "masked": np.float32(-3e38),
+    }
     return written(f"{ports} {{ {body} logits = MatMul(x2, out) }}", **weights, **numbers).model
 
 
@@ -68,6 +82,10 @@ def greedy(form, prompt, count):
     session, text = onnx_runtime(decoder(form)), list(prompt)
     for _ in range(count):
         feed = {port.name: np.zeros((1, 2, 0, 16), np.float32) for port in session.get_inputs()}
-        feed |= {"input_ids": np.array([text]), "attention_mask": np.ones((1, len(text)), np.int64), "position_ids": np.arange(len(text))[None]}
+        feed |= {
+            "input_ids": np.array([text]),
+            "attention_mask": np.ones((1, len(text)), np.int64),
+            "position_ids": np.arange(len(text))[None],
+        }
         text.append(int(session.run(["logits"], feed)[0][0, -1].argmax()))
     return text[len(prompt) :]

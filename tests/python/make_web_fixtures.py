@@ -10,9 +10,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import language_models
 import numpy as np
 import onnx
 import onnxruntime as ort
+from cases import written
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
@@ -94,6 +96,13 @@ def minilm(folder: Path) -> None:
 
 def exported(folder: Path, source: Path) -> None:
     link(folder, "model.onnx", source / "model.onnx")
+    facts = json.loads((source / "source.json").read_text())
+    if "derived_from" in facts:
+        facts = json.loads((source.with_name(facts["derived_from"]) / "source.json").read_text())
+    if "greedy_ids" in facts:
+        prompt = Tokenizer.from_file(str(source / "tokenizer.json")).encode(facts["prompt"]).ids
+        (folder / "cases.json").write_text(json.dumps({"prompt": prompt, "tokens": facts["greedy_ids"]}))
+        return
     data_sets = [map(onnx.load_tensor, sorted(path.glob("input_*.pb"))) for path in sorted(source.glob("test_data_*"))]
     feeds = [{tensor.name: numpy_helper.to_array(tensor) for tensor in tensors} for tensors in data_sets]
     write_cases(folder, feeds, **json.loads((source / "data.json").read_text()))
@@ -106,6 +115,14 @@ def main(root: Path, sources: list[Path]) -> None:
     write_cases(save(root / "markup", layer(MARKUP, "__proto__")), [{MARKUP: xs[0]}])
     write_cases(save(root / "doubles", one_op("Sqrt", TensorProto.DOUBLE)), [{"x": np.array([2.0, 3.0, 1e-300])}])
     save(root / "unsupported", one_op("NoSuchOp", TensorProto.FLOAT))
+    text = "(seq(float[n]) parts, optional(float[1]) x) => (seq(float[n]) rest, bool given, float8e5m2[1] last) {"
+    text += (
+        "rest = SequenceErase(parts) given = OptionalHasElement(x) y = SequenceAt(parts, end) last = Cast<to = 19>(y) }"
+    )
+    (root / "lists").mkdir(exist_ok=True)
+    onnx.save(written(text, end=-1).model, root / "lists/model.onnx")
+    answer = {"prompt": [5, 9, 33], "tokens": language_models.greedy("joined", [5, 9, 33], 24)}
+    (language_models.save(root / "decoder", "joined") / "cases.json").write_text(json.dumps(answer))
     minilm(root / "minilm")
     for source in sources:
         exported(root / source.name, source)

@@ -1,38 +1,47 @@
 """The ONNX standard's own cases, and small cases of faults that users met in other runtimes."""
 
-from pathlib import Path
+import functools
+import os
 
 import make_traps
-import onnx
 import pytest
+from operators_page import KNOWN_FAILURES, NODE_CASES, PAGE, page
 
-NODE_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-# Raise this as ops are added.
-SUPPORTED_NODE_CASES = 1365
-
-
-def names(report, *statuses):
-    return {case["name"]: case["message"] for case in report["cases"] if case["status"] in statuses}
+# It may only fall.
+KNOWN_FAILURE_COUNT = 57
 
 
-@pytest.mark.parametrize("device", ["cpu", "wgpu"])
-def test_each_node_case_is_right_or_refused(weft, device):
-    report = weft("check", NODE_CASES, "--device", device, statuses=(0, 1, 2))
-    assert names(report, "failed", "error") == {}
-    assert report["passed"] >= SUPPORTED_NODE_CASES
+def not_passed(report):
+    return {case["name"]: case["message"] for case in report["cases"] if case["status"] != "passed"}
 
 
 @pytest.fixture(scope="module")
-def traps(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("traps")
+def node_cases(weft):
+    return functools.cache(lambda device: weft("check", NODE_CASES, "--device", device, statuses=(0, 1, 2)))
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+def test_only_the_known_node_cases_fail(node_cases, device):
+    known, failed = {name for group in KNOWN_FAILURES for name in group["cases"]}, not_passed(node_cases(device))
+    assert {name: message for name, message in failed.items() if name not in known} == {}
+    assert known - failed.keys() == set(), "these pass now; take them out of known_failures.toml"
+    assert (len(known), node_cases(device)["errors"]) == (KNOWN_FAILURE_COUNT, 0)
+
+
+def test_the_page_of_operators_is_current(weft, node_cases):
+    text = page(weft("ops")["ops"], {device: node_cases(device) for device in ["cpu", "wgpu"]})
+    if os.environ.get("WEFT_UPDATE_DOCS"):
+        PAGE.write_text(text)
+    assert PAGE.read_text() == text, "run this again with WEFT_UPDATE_DOCS=1"
+
+
+@pytest.fixture(scope="module")
+def traps(folder):
     make_traps.build(folder)
     return folder
 
 
-@pytest.mark.parametrize(
-    "device, may_refuse", [("cpu", {"nonzero_none"}), ("wgpu", {"nonzero_none", "output_over_128_mib"})]
-)
-def test_each_trap_is_right_or_refused(weft, traps, device, may_refuse):
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+def test_each_trap_is_right(weft, traps, device):
     report = weft("check", traps, "--device", device, statuses=(0, 1, 2))
-    assert names(report, "failed") == {}
-    assert names(report, "passed").keys() | may_refuse == {folder.name for folder in traps.iterdir()}
+    assert (not_passed(report), report["passed"]) == ({}, len(list(traps.iterdir())))

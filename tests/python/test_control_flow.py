@@ -9,7 +9,9 @@ from cases import RNG, assert_right, normal, op, written
 
 
 def recurrent():
-    for (name, gates), direction in itertools.product([("RNN", 1), ("GRU", 3), ("LSTM", 4)], ["forward", "reverse", "bidirectional"]):
+    for (name, gates), direction in itertools.product(
+        [("RNN", 1), ("GRU", 3), ("LSTM", 4)], ["forward", "reverse", "bidirectional"]
+    ):
         ways, states = 1 + (direction == "bidirectional"), 1 + (name == "LSTM")
         weights = [normal(ways, gates * 6, 4) / 2, normal(ways, gates * 6, 6) / 2, normal(ways, gates * 12)]
         own = {"hidden_size": 6, "direction": direction, "outputs": ["y", "h", "c"][: 1 + states]}
@@ -18,8 +20,23 @@ def recurrent():
         yield case
         extra = {"RNN": {}, "GRU": {"linear_before_reset": 1}, "LSTM": {}}[name]
         peepholes = [normal(ways, 18)] * (name == "LSTM")
-        yield op(name, normal(5, 3, 4), *weights, np.int32([5, 2, 1]), *normal(states, ways, 3, 6), *peepholes, live=(0, 4, 5), clip=1.5, **own, **extra)
-    activations = {"activations": ["HardSigmoid", "Softsign", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]}
+        yield op(
+            name,
+            normal(5, 3, 4),
+            *weights,
+            np.int32([5, 2, 1]),
+            *normal(states, ways, 3, 6),
+            *peepholes,
+            live=(0, 4, 5),
+            clip=1.5,
+            **own,
+            **extra,
+        )
+    activations = {
+        "activations": ["HardSigmoid", "Softsign", "Relu"],
+        "activation_alpha": [0.3],
+        "activation_beta": [0.4],
+    }
     yield op("LSTM", normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5), hidden_size=5, **activations)
     yield op("LSTM", normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5), hidden_size=5, input_forget=1)
 
@@ -61,7 +78,14 @@ def loops():
             on = Less(sum, limit)
         }>
     }"""
-    yield written(text, (np.float32([1, 2]), 99), (np.float32([1, 2]), 2), (np.float32([0]), 150), start=True, limit=np.float32(500))
+    yield written(
+        text,
+        (np.float32([1, 2]), 99),
+        (np.float32([1, 2]), 2),
+        (np.float32([0]), 150),
+        start=True,
+        limit=np.float32(500),
+    )
     text = """(float[n, 3] x) => (float[3] last, float[3, n] all) {
         last, all = Scan(first, x) <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
             body = g (float[3] state, float[3] row) => (float[3] next, float[3] out) { a = MatMul(state, w) next = Add(a, row) out = Tanh(next) }>
@@ -93,7 +117,10 @@ def detections():
         kept = NonMaxSuppression(boxes, scores, most, overlap, least)
         which = Gather<axis = 1>(kept, two) flat = Squeeze(boxes, first) y = Gather(flat, which)
     }"""
-    runs = [(RNG.random((1, n, 4), np.float32), RNG.random((1, 2, n), np.float32) * top) for n, top in [(40, 1), (9, 0.1), (70, 1)]]
+    runs = [
+        (RNG.random((1, n, 4), np.float32), RNG.random((1, 2, n), np.float32) * top)
+        for n, top in [(40, 1), (9, 0.1), (70, 1)]
+    ]
     yield written(text, *runs, most=[9], overlap=np.float32([0.3]), least=np.float32([0.2]), two=2, first=[0])
     text = """(float[n, 3] x) => (float[k] y) {
         high = Greater(x, zero) at = NonZero(high) rows = Transpose(at) found = GatherND(x, rows) y = Sqrt(found)
@@ -133,6 +160,14 @@ def test_random_numbers_have_their_distributions(weft, tmp_path, device):
     weft("run", tmp_path, "--device", device, "--output", tmp_path / "out.npz")
     u, v, g, b, m = np.load(tmp_path / "out.npz").values()
     assert u.min() >= 2 and u.max() < 4
-    found = [u.mean(), u.var(), np.corrcoef(u, v)[0, 1], g.mean() / 3, g.std() / 3, (np.abs(g - 1) < 3).mean(), (b * v).mean()]
+    found = [
+        u.mean(),
+        u.var(),
+        np.corrcoef(u, v)[0, 1],
+        g.mean() / 3,
+        g.std() / 3,
+        (np.abs(g - 1) < 3).mean(),
+        (b * v).mean(),
+    ]
     np.testing.assert_allclose(found, [3, 1 / 3, 0, 1 / 3, 1, 0.6827, 1 / 3], atol=0.02)
     np.testing.assert_allclose(np.bincount(m[0]) / 50000, [1 / 8, 3 / 8, 4 / 8], atol=0.02)

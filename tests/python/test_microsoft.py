@@ -21,15 +21,35 @@ def fused():
     yield op("SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
 
 
-
 def embeddings():
-    ids, segments, mask = np.int32([[3, 0, 6], [1, 1, 2]]), np.int32([[0, 1, 1], [0, 0, 1]]), np.int32([[1, 1, 0], [1, 1, 1]])
+    ids, segments, mask = (
+        np.int32([[3, 0, 6], [1, 1, 2]]),
+        np.int32([[0, 1, 1], [0, 0, 1]]),
+        np.int32([[1, 1, 0], [1, 1, 1]]),
+    )
     tables = [normal(7, 8), normal(5, 8), normal(2, 8), *normal(2, 8)]
-    yield op("EmbedLayerNormalization", ids, segments, *tables, mask, outputs=["y", "counts", "sum"], live=(0, 1, 7), domain=MICROSOFT)
+    yield op(
+        "EmbedLayerNormalization",
+        ids,
+        segments,
+        *tables,
+        mask,
+        outputs=["y", "counts", "sum"],
+        live=(0, 1, 7),
+        domain=MICROSOFT,
+    )
     for interleaved, positions in itertools.product([0, 1], [np.array([2]), RNG.integers(0, 9, (2, 5))]):
         own = {"interleaved": interleaved, "live": (0, 1), "domain": MICROSOFT}
         yield op("RotaryEmbedding", normal(2, 5, 24), positions, *normal(2, 9, 4), **own)
-        yield op("RotaryEmbedding", normal(2, 3, 5, 8), positions, *normal(2, 9, 2), rotary_embedding_dim=4, num_heads=3, **own)
+        yield op(
+            "RotaryEmbedding",
+            normal(2, 3, 5, 8),
+            positions,
+            *normal(2, 9, 2),
+            rotary_embedding_dim=4,
+            num_heads=3,
+            **own,
+        )
 
 
 def attention():
@@ -39,7 +59,18 @@ def attention():
     for mask in [None, np.int32([3, 5]), np.int32([4, 5, 1, 0]), padded, np.tril(np.ones((2, 5, 5), np.int32))]:
         yield op("Attention", x, w, bias, mask, live=(0, 3), **own)
     yield op("Attention", x, w, bias, None, None, normal(2, 2, 5, 5), qkv_hidden_sizes=[12, 12, 24], scale=0.5, **own)
-    yield op("Attention", x, w, bias, None, normal(2, 2, 2, 3, 8), outputs=["y", "present"], unidirectional=1, live=(0, 4), **own)
+    yield op(
+        "Attention",
+        x,
+        w,
+        bias,
+        None,
+        normal(2, 2, 2, 3, 8),
+        outputs=["y", "present"],
+        unidirectional=1,
+        live=(0, 4),
+        **own,
+    )
     q, k, v = normal(2, 3, 16), normal(2, 5, 16), normal(2, 5, 16)
     for mask in [None, np.int32([3, 5]), padded]:
         yield op("MultiHeadAttention", q, k, v, bias, mask, normal(1, 2, 3, 5), live=(0, 1, 2, 4), **own)
@@ -51,13 +82,39 @@ def attention():
 
 def grouped_attention():
     own = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
-    settings = [{}, {"do_rotary": 1}, {"do_rotary": 1, "rotary_interleaved": 1}, {"local_window_size": 3}, {"softcap": 1.5}, {"smooth_softmax": 1}]
+    settings = [
+        {},
+        {"do_rotary": 1},
+        {"do_rotary": 1, "rotary_interleaved": 1},
+        {"local_window_size": 3},
+        {"softcap": 1.5},
+        {"smooth_softmax": 1},
+    ]
     for extra, (batch, new, past) in itertools.product(settings, [(2, 5, 0), (2, 1, 6), (1, 3, 4)]):
         qkv = [normal(batch, new, 64), *normal(2, batch, new, 32)]
         lengths = [np.full(batch, past + new - 1, np.int32), np.int32(past + new)]
         tables = normal(2, 12, 8) if "do_rotary" in extra else []
-        yield op("GroupQueryAttention", *qkv, *normal(2, batch, 2, past, 16), *lengths, *tables, outputs=WITH_CACHE, **own, **extra)
-    yield op("GroupQueryAttention", normal(1, 1, 128), None, None, *normal(2, 1, 2, 3, 16), np.int32([3]), np.int32(4), outputs=WITH_CACHE, **own)
+        yield op(
+            "GroupQueryAttention",
+            *qkv,
+            *normal(2, batch, 2, past, 16),
+            *lengths,
+            *tables,
+            outputs=WITH_CACHE,
+            **own,
+            **extra,
+        )
+    yield op(
+        "GroupQueryAttention",
+        normal(1, 1, 128),
+        None,
+        None,
+        *normal(2, 1, 2, 3, 16),
+        np.int32([3]),
+        np.int32(4),
+        outputs=WITH_CACHE,
+        **own,
+    )
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])

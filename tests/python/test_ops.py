@@ -66,7 +66,6 @@ def functions():
     yield model_of(nodes, {"x0": normal(4, 5)}, ["y"], [low], functions=[leak, twice])
 
 
-
 def resizes():
     x, transforms = normal(2, 2, 5, 7), ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
     for mode, transform in itertools.product(["nearest", "linear", "cubic"], transforms):
@@ -85,16 +84,38 @@ def windows():
     for rank in [1, 2, 3]:
         x, each = normal(2, 4, *[7, 6, 5][:rank]), lambda *values: list(values[:rank])
         kernel, strides, pads = each(3, 2, 2), each(2, 1, 3), each(1, 0, 1) + each(2, 1, 0)
-        yield op("Conv", x, normal(6, 2, *kernel), normal(6), group=2, strides=strides, dilations=each(2, 1, 1), pads=pads)
+        yield op(
+            "Conv", x, normal(6, 2, *kernel), normal(6), group=2, strides=strides, dilations=each(2, 1, 1), pads=pads
+        )
         yield op("Conv", x, normal(3, 4, *kernel), strides=strides, auto_pad="SAME_LOWER")
-        yield op("ConvTranspose", x, normal(4, 3, *kernel), normal(6), group=2, strides=strides, pads=pads, output_padding=each(1, 0, 2))
-        yield op("ConvTranspose", x, normal(4, 5, *each(8, 4, 2)), normal(5), strides=each(4, 2, 2), pads=each(2, 1, 0) * 2)
+        yield op(
+            "ConvTranspose",
+            x,
+            normal(4, 3, *kernel),
+            normal(6),
+            group=2,
+            strides=strides,
+            pads=pads,
+            output_padding=each(1, 0, 2),
+        )
+        yield op(
+            "ConvTranspose", x, normal(4, 5, *each(8, 4, 2)), normal(5), strides=each(4, 2, 2), pads=each(2, 1, 0) * 2
+        )
         yield op("ConvTranspose", x, normal(4, 1, *kernel), strides=each(2, 2, 2), dilations=each(2, 1, 3))
         yield op("MaxPool", x, outputs=["y", "at"], kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=1)
         yield op("AveragePool", x, kernel_shape=kernel, strides=strides, auto_pad="SAME_UPPER")
         yield op("LpPool", x, kernel_shape=kernel, strides=strides, p=3)
     regions = np.float32([[0, 1, 7, 6], [-2, 3, 4, 12], [2.5, 2.5, 2.6, 2.7]])
-    yield op("RoiAlign", normal(2, 3, 9, 8), regions, [1, 0, 1], output_height=2, output_width=3, sampling_ratio=2, live=(0, 1, 2))
+    yield op(
+        "RoiAlign",
+        normal(2, 3, 9, 8),
+        regions,
+        [1, 0, 1],
+        output_height=2,
+        output_width=3,
+        sampling_ratio=2,
+        live=(0, 1, 2),
+    )
 
 
 def searches():
@@ -104,7 +125,9 @@ def searches():
     for reduction in ["none", "add", "mul", "max", "min"]:
         indices = RNG.integers(-5, 5, (3, 9))
         yield op("ScatterElements", normal(4, 5), indices, normal(3, 9), axis=1, reduction=reduction, live=(0, 1, 2))
-        yield op("ScatterND", normal(4, 5, 2), [[1, -1], [0, 2], [3, 0]], normal(3, 2), reduction=reduction, live=(0, 1, 2))
+        yield op(
+            "ScatterND", normal(4, 5, 2), [[1, -1], [0, 2], [3, 0]], normal(3, 2), reduction=reduction, live=(0, 1, 2)
+        )
     yield op("GatherND", normal(2, 3, 4), [[[2, -1]], [[0, 1]]], batch_dims=1, live=(0, 1))
 
 
@@ -135,7 +158,11 @@ def habits():
     """Sizes that are -1 or "?", equal sizes of different names, scalars, empty tensors, and weights among the inputs."""
     text = "(float[a, 3] x, float[b, 3] y, float gain, float[3] w) => (float[a, 3] z) { s = Add(x, y) t = Mul(s, gain) z = Sub(t, w) }"
     runs = [(normal(a, 3), normal(b, 3), np.float32(2)) for a, b in [(4, 4), (0, 0), (5, 1), (1, 2)]]
-    for spell in [lambda dim: None, lambda dim: setattr(dim, "dim_value", -1), lambda dim: setattr(dim, "dim_param", "?")]:
+    for spell in [
+        lambda dim: None,
+        lambda dim: setattr(dim, "dim_value", -1),
+        lambda dim: setattr(dim, "dim_param", "?"),
+    ]:
         case = written(text, *runs, w=normal(3))
         case.model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
         for port in case.model.graph.input[:2]:
@@ -145,7 +172,20 @@ def habits():
     yield written(f"(float[n, 4] x0) => (float[n, 4] x2000) {{ {layers} }}", [normal(3, 4)], w=normal(4, 4) / 8)
 
 
-FAMILIES = [arcs, grids, signals, losses, rearrangements, functions, resizes, windows, searches, integers, old_opsets, habits]
+FAMILIES = [
+    arcs,
+    grids,
+    signals,
+    losses,
+    rearrangements,
+    functions,
+    resizes,
+    windows,
+    searches,
+    integers,
+    old_opsets,
+    habits,
+]
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])

@@ -56,8 +56,9 @@ test("a model loads from every kind of source", async () => {
 
 test("a model says what it takes, and where it is and why", async () => {
   const model = await load(LAYER);
-  assert.deepEqual(model.inputs, [{ name: "x", dtype: "f32", shape: ["batch", "tokens", 8] }]);
-  assert.deepEqual(model.outputs[1], { name: "mean", dtype: "f32", shape: ["batch", 8] });
+  const plain = { dtype: "f32", sequence: false, optional: false };
+assert.deepEqual(model.inputs, [{ name: "x", shape: ["batch", "tokens", 8], ...plain }]);
+  assert.deepEqual(model.outputs[1], { name: "mean", shape: ["batch", 8], ...plain });
   assert.ok([model, model.outputs, model.outputs[0]].every(Object.isFrozen));
   assert.equal(model.device.id, "cpu");
   assert.match(model.device.reason, /WebGPU is not available: there is no navigator.gpu/);
@@ -80,6 +81,16 @@ test("external data is found beside the model, or given", async () => {
   await assertRejects(load(model, { externalData: { [name]: page } }), "invalid-file", /is a web page/);
   await assertRejects(load(readFileSync(model)), "io", /another file, weights 100%.bin.*externalData/s);
   await assertRejects(load(model, { externalData: { [name]: new Uint8Array(9) } }), "invalid-file", /cut off/);
+});
+
+test("sequences go by name, an optional input may be left out, and 8-bit floats are read as numbers", async () => {
+  const model = await load(`${FIXTURES}lists/model.onnx`);
+  assert.deepEqual(model.inputs.map(({ sequence, optional }) => [sequence, optional]), [[true, false], [false, true]]);
+  await model.warmUp();
+  const outputs = await model.run({ "parts[0]": tensor([1, 2]), "parts[1]": tensor([3]), "parts[2]": tensor([1.3]) });
+  const found = await Promise.all(Object.entries(outputs).map(async ([name, own]) => [name, [...(await own.data())]]));
+  assert.deepEqual(Object.fromEntries(found), { "rest[0]": [1, 2], "rest[1]": [3], given: [0], last: [1.25] });
+  assert.equal(outputs.last.dtype, "f8e5m2");
 });
 
 test("names are only names", () => assertRight("markup", `${FIXTURES}markup/model.onnx`));

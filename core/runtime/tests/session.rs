@@ -152,5 +152,8 @@ fn a_token_id_outside_the_table_is_an_error() {
     });
     let run = |ids: [i64; 2]| session.run([("ids", Tensor::from_vec(ids.to_vec(), &[2])?)])?["y"].to_vec::<f32>();
     assert_eq!(run([2, -3]).unwrap(), [7.0, 5.0]);
-    assert_eq!(run([0, 3]).unwrap_err().message(), "input \"ids\": element 1 is 3, but it indexes an axis of size 3");
+    assert_eq!(
+        run([0, 3]).unwrap_err().message(),
+        "toy.onnx: input \"ids\": element 1 is 3, but it indexes an axis of size 3"
+    );
 }

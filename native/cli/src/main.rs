@@ -30,7 +30,7 @@ const AFTER_HELP: &str = "\
 Examples:
   weft run hf:Xenova/all-MiniLM-L6-v2 --text \"A cat sleeps.\" --text \"A kitten naps.\"
   weft run resnet50.onnx --input cat.jpg --output logits.npz
-  weft generate hf:HuggingFaceTB/SmolLM2-135M-Instruct --prompt \"What is the capital of France?\"
+  weft generate smollm2/ --prompt \"What is the capital of France?\"
   weft bench resnet50.onnx --runs 20 --profile
   weft bench matmul --size 4096 --precision f16
   weft doctor --require cuda

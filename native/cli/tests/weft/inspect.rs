@@ -12,7 +12,10 @@ fn shows_ports_ops_and_the_plan() {
     let folder = Folder::with_model(dense());
     folder.weft("inspect .").exits(0).prints(&["x  f32[batch, 2]", "y  f32[batch, 3]", "1  MatMul", "kernel launches"]);
     let report = folder.weft("inspect . --json --shape x=1000x2").exits(0).json();
-    assert_eq!(report["inputs"], json!([{"name": "x", "dtype": "f32", "shape": ["batch", 2]}]));
+    assert_eq!(
+        report["inputs"],
+        json!([{"name": "x", "dtype": "f32", "shape": ["batch", 2], "sequence": false, "optional": false}])
+    );
     assert_eq!(report["ops"], json!({"MatMul": 1, "Add": 1, "Relu": 1}));
     assert_eq!([&report["kernel_launches"], &report["distinct_kernels"], &report["host_ops"]], [1, 1, 0]);
     assert!(report["peak_bytes"].as_u64().unwrap() >= 1000 * 3 * 4);

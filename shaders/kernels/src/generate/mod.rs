@@ -42,16 +42,19 @@ pub(crate) const SCRATCH: BufferId = BufferId(usize::MAX);
 pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
     match op {
         _ if operands.iter().chain([&result]).any(|ty| ty.dtype == DType::F64) => Placement::Host,
-        Op::Anchor(Anchor::Scatter { .. }) => by_search(result.count() * &operands[1].shape[1]),
-        Op::Anchor(Anchor::Rank { .. }) => by_search(operands[0].count() * index::last(&operands[0].shape)),
+        Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
+        Op::Anchor(Anchor::Rank { .. }) => by_search(&operands[0].shape, index::last(&operands[0].shape)),
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
     }
 }
 
-/// An op whose decomposition compares so many pairs. Past a few milliseconds' worth, the host is faster.
-fn by_search(pairs: Dim) -> Placement {
+/// An op whose decomposition compares each position of `shape` with `others`. Past a few milliseconds' worth, the host
+/// is faster. A symbolic first size is taken for a modest batch.
+fn by_search(shape: &[Dim], others: &Dim) -> Placement {
+    const BATCH: i64 = 64;
+    let pairs = shape[1..].iter().product::<Dim>() * others * shape[0].known().unwrap_or(BATCH);
     if pairs.known().is_some_and(|pairs| pairs <= 1 << 24) { Placement::Decomposed } else { Placement::Host }
 }
 

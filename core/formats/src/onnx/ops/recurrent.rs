@@ -3,7 +3,9 @@
 use tensorweft_graph::Port;
 
 use super::control::length;
+use super::integer::{product, rescaled};
 use super::prelude::*;
+use super::quantise::dynamic_quantise;
 use super::slice::flip;
 
 /// What each part of a direction is given: the node's own inputs, then these.
@@ -13,9 +15,11 @@ const BIASES: usize = 3;
 const LENGTHS: usize = 4;
 const FIRST_STATES: usize = 5;
 const PEEPHOLES: usize = 7;
-const DIRECTION: usize = 8;
-const GATES: usize = 9;
-const OWN: usize = 10;
+/// Of a quantised cell: the scale and the zero point of the weights, and then those of the recurrence.
+const SCALES: usize = 8;
+const DIRECTION: usize = 12;
+const GATES: usize = 13;
+const OWN: usize = 14;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cell {
@@ -25,8 +29,19 @@ pub enum Cell {
 }
 
 pub fn recurrent(c: &mut Composer, cell: Cell) -> Result<Vec<Slot>> {
+    c.takes(if cell == Cell::LongShortTerm { SCALES } else { FIRST_STATES + 1 })?;
+    each_direction(c, cell)
+}
+
+/// Its matrices are transposed levels, and what is multiplied with them is quantised first.
+pub fn quantised_lstm(c: &mut Composer) -> Result<Vec<Slot>> {
+    c.takes(DIRECTION)?;
+    (SCALES..DIRECTION).try_for_each(|index| c.input(index).map(drop))?;
+    each_direction(c, Cell::LongShortTerm)
+}
+
+fn each_direction(c: &mut Composer, cell: Cell) -> Result<Vec<Slot>> {
     let states = if cell == Cell::LongShortTerm { 2 } else { 1 };
-    c.takes(if states == 2 { DIRECTION } else { FIRST_STATES + 1 })?;
     let directions = if c.node.attributes.get("direction", "forward")? == "bidirectional" { 2 } else { 1 };
     let mut finished = Vec::new();
     for direction in 0..directions {
@@ -71,9 +86,22 @@ fn parts(cx: &mut Context, x: Value, axis: usize, size: &Dim, [first, count]: [u
     Ok(cx.graph.slice(x, axis, size * first, 1, size * count)?)
 }
 
-fn times_transposed(cx: &mut Context, x: Value, weights: Value) -> Step<Value> {
-    let weights = cx.graph.transpose(weights)?;
-    Ok(cx.graph.matmul(x, weights)?)
+/// This direction's weights or recurrence, with a row for each unit of each gate.
+fn matrix(cx: &mut Context, index: usize) -> Step<Value> {
+    cx.shape_of_rank::<3>(cx.input(index)?)?;
+    let stored = own(cx, index, 0)?.expect("it was just read");
+    Ok(if cx.optional(SCALES).is_some() { cx.graph.transpose(stored)? } else { stored })
+}
+
+/// `rows` are of the matrix that is input `index`.
+fn times_transposed(cx: &mut Context, x: Value, rows: Value, index: usize) -> Step<Value> {
+    let (weights, first) = (cx.graph.transpose(rows)?, SCALES + 2 * (index - WEIGHTS));
+    let (Some(scales), zeros) = (own(cx, first, 0)?, own(cx, first + 1, 0)?) else {
+        return Ok(cx.graph.matmul(x, weights)?);
+    };
+    let x = dynamic_quantise(cx, x)?;
+    let sums = product(cx, [x[0], weights], [Some(x[2]), zeros])?;
+    rescaled(cx, sums, [x[1], scales]).and_then(|real| cx.build(real))
 }
 
 /// `x[time, batch, _]` in the order in which this direction takes it. Doing it twice undoes it.
@@ -93,15 +121,16 @@ fn in_order(cx: &mut Context, x: Value) -> Step<Value> {
 fn start(cx: &mut Context) -> Step<Vec<Value>> {
     let (batch_first, gates) = (usize::from(cx.get("layout", false)?), number(cx, GATES)?);
     let x = cx.graph.move_axis(cx.input(0)?, batch_first, 0)?;
-    let ([_, batch, _], [_, rows, size]) = (cx.shape_of_rank(x)?, cx.shape_of_rank(cx.input(RECURRENCE)?)?);
+    let recurrence = matrix(cx, RECURRENCE)?;
+    let ([_, batch, _], [rows, size]) = (cx.shape_of_rank(x)?, cx.shape_of_rank(recurrence)?);
     let declared = cx.attribute::<i64>("hidden_size")?.map_or(size.clone(), Dim::from);
     if !cx.graph.assume_equal(&rows, &(&size * gates)) || !cx.graph.assume_equal(&declared, &size) {
         return invalid(format!("R is {}, for a hidden size of {declared}", cx.graph.ty(cx.input(RECURRENCE)?)));
     }
-    cx.shape_of_rank::<3>(cx.input(WEIGHTS)?)?;
-    let (x, weights) = (cx.widen(x)?, own(cx, WEIGHTS, 0)?.expect("it was just read"));
+
+    let (x, weights) = (cx.widen(x)?, matrix(cx, WEIGHTS)?);
     let x = in_order(cx, x)?;
-    let mut results = vec![times_transposed(cx, x, weights)?];
+    let mut results = vec![times_transposed(cx, x, weights, WEIGHTS)?];
     if let Some(biases) = own(cx, BIASES, 0)? {
         let bias = parts(cx, biases, 0, &size, [0, gates])?;
         results[0] = cx.build(add(results[0], bias))?;
@@ -117,10 +146,10 @@ fn start(cx: &mut Context) -> Step<Vec<Value>> {
 fn step(cx: &mut Context) -> Step<Vec<Value>> {
     let (gates, turn, hidden) = (number(cx, GATES)?, cx.input(OWN + 1)?, cx.input(OWN + 2)?);
     let ([_, size], fed) = (cx.shape_of_rank(hidden)?, cx.graph.take(cx.input(OWN)?, turn, 0)?);
-    let (recurrence, biases) = (own(cx, RECURRENCE, 0)?.expect("the start read it"), own(cx, BIASES, 0)?);
+    let (recurrence, biases) = (matrix(cx, RECURRENCE)?, own(cx, BIASES, 0)?);
     let recur = |cx: &mut Context, state: Value, [first, count]: [usize; 2]| -> Step<Value> {
         let weights = parts(cx, recurrence, 0, &size, [first, count])?;
-        let product = times_transposed(cx, state, weights)?;
+        let product = times_transposed(cx, state, weights, RECURRENCE)?;
         let Some(biases) = biases else { return Ok(product) };
         let bias = parts(cx, biases, 0, &size, [gates + first, count])?;
         cx.build(add(product, bias))

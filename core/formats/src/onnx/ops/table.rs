@@ -317,6 +317,12 @@ const MICROSOFT: &[Operator] = &[
     ),
     op("BiasGelu", "", One(|cx| microsoft::gelu(cx, MapOp::Gelu))),
     op("DequantizeLinear", "axis", One(quantise::dequantise)),
+    op(
+        "DynamicQuantizeLSTM",
+        "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size \
+         input_forget",
+        Composed(recurrent::quantised_lstm),
+    ),
     op("DynamicQuantizeMatMul", "", One(microsoft_quantised::dynamic_matmul)),
     op("EmbedLayerNormalization", "epsilon mask_index_type", Many(microsoft::embed_norm)),
     op("FastGelu", "", One(|cx| microsoft::gelu(cx, MapOp::GeluTanh))),
