@@ -1,6 +1,7 @@
 """Run whole models on the CPU beside ONNX Runtime, and print the ratios.
 
-The two take turns, each in a fresh process, on the same inputs and number of threads. Outputs are compared.
+All models and both runtimes take turns, each in a fresh process, on the same inputs and number of threads. Outputs are
+compared.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import onnx
 from numpy.typing import NDArray
 
 MEGABYTE = 1e6
+MODELS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "vit", "smollm2", "smollm2_q4"]
 
 
 @dataclass
@@ -43,41 +45,66 @@ class Samples:
         self.peak_bytes.append(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
+def data_set(folder: Path, number: int) -> dict[str, NDArray[Any]]:
+    tensors = [onnx.load_tensor(path) for path in sorted((folder / f"test_data_set_{number}").glob("input_*.pb"))]
+    return {tensor.name: onnx.numpy_helper.to_array(tensor)[:1] for tensor in tensors}
+
+
 def inputs_of(folder: Path, tokens: int) -> dict[str, NDArray[Any]]:
-    """The first item of the model's first data set; a text is repeated up to `tokens`."""
-    tensors = [onnx.load_tensor(path) for path in sorted((folder / "test_data_set_0").glob("input_*.pb"))]
-    feed = {tensor.name: onnx.numpy_helper.to_array(tensor)[:1] for tensor in tensors}
+    """The first item of the model's first data set, a text repeated up to `tokens`; for a decoder, its next token."""
+    feed = data_set(folder, 0)
+    if any(name.startswith("past") for name in feed):
+        return data_set(folder, 1)
     if "attention_mask" in feed:
         real = feed["attention_mask"] == 1
         feed = {name: np.resize(array[real], (1, tokens)) for name, array in feed.items()}
     return feed
 
 
-def compare(folder: Path, args: argparse.Namespace, scratch: Path) -> tuple[Samples, Samples, float]:
-    """Our samples, the peer's, and the largest difference between the outputs."""
-    model = folder / "model.onnx"
-    inputs, our_outputs, peer_outputs = (scratch / f"{name}.npz" for name in ("inputs", "ours", "peer"))
-    np.savez(inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
-    common: list[str | Path] = [model, "--device", "cpu", "--threads", str(args.threads), "--input", inputs]
-    peer_script = Path(__file__).with_name("peer.py")
-    ours, peer = Samples(), Samples()
-    done = subprocess.run([args.weft, "run", *common, "--output", our_outputs], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    for _ in range(args.rounds):
-        peer.measure(sys.executable, peer_script, model, inputs, peer_outputs, args.threads, args.runs)
-        ours.measure(args.weft, "bench", *common, "--runs", args.runs, "--json")
+class Contest:
+    """One model in both runtimes."""
 
-    found, expected = np.load(our_outputs), np.load(peer_outputs)
-    tolerance = json.loads((folder / "data.json").read_text())
-    for name in expected:
-        np.testing.assert_allclose(found[name], expected[name], err_msg=f"{folder.name}: {name}", **tolerance)
-    return ours, peer, max(float(np.abs(found[name] - expected[name]).max()) for name in expected)
+    def __init__(self, folder: Path, args: argparse.Namespace, scratch: Path) -> None:
+        self.folder, self.args, self.model = folder, args, folder / "model.onnx"
+        self.inputs, self.found, self.expected = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", "peer"))
+        np.savez(self.inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
+        self.flags = [self.model, "--device", "cpu", "--threads", str(args.threads), "--input", self.inputs]
+        self.ours, self.peer = Samples(), Samples()
+
+    def take_turns(self) -> None:
+        args, peer_script = self.args, Path(__file__).with_name("peer.py")
+        self.peer.measure(sys.executable, peer_script, self.model, self.inputs, self.expected, args.threads, args.runs)
+        self.ours.measure(args.weft, "bench", *self.flags, "--runs", args.runs, "--json")
+
+    def error(self) -> float:
+        """The largest difference between the outputs, which must be within the model's tolerance."""
+        command = [self.args.weft, "run", *self.flags, "--output", self.found]
+        if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True)).returncode != 0:
+            sys.exit(done.stderr)
+        found, expected = np.load(self.found), np.load(self.expected)
+        tolerance = json.loads((self.folder / "data.json").read_text())
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], err_msg=f"{self.folder.name}: {name}", **tolerance)
+        return max(float(np.abs(found[name] - expected[name]).max()) for name in expected)
+
+    def row(self) -> str:
+        sides = self.ours, self.peer
+        speed = median(theirs / own for theirs, own in zip(self.peer.run_ms, self.ours.run_ms))
+        cells = [
+            self.folder.name,
+            *(f"{median(side.run_ms):.1f}" for side in sides),
+            f"{speed:.2f}×",
+            *(f"{median(side.start_ms):.0f}" for side in sides),
+            *(f"{max(side.peak_bytes) / MEGABYTE:.0f}" for side in sides),
+            f"{self.model.stat().st_size / MEGABYTE:.0f}",
+            f"{self.error():.0e}",
+        ]
+        return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["resnet50", "minilm", "vit"])
+    parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--weft", type=Path, required=True)
     parser.add_argument("--models-dir", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=2)
@@ -86,23 +113,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20, help="timed runs in each turn")
     args = parser.parse_args()
 
-    print("| Model | Run, ms | Peer | Speed | Load and first result, ms | Peer | Peak MB | Peer | Weights MB | Error |")
-    print("|---" * 10 + "|")
-    for name in args.models:
-        folder = args.models_dir / name
-        with tempfile.TemporaryDirectory() as scratch:
-            ours, peer, error = compare(folder, args, Path(scratch))
-        speed = median(theirs / own for theirs, own in zip(peer.run_ms, ours.run_ms))
-        cells = [
-            *(f"{median(side.run_ms):.1f}" for side in (ours, peer)),
-            f"{speed:.2f}×",
-            *(f"{median(side.start_ms):.0f}" for side in (ours, peer)),
-            *(f"{max(side.peak_bytes) / MEGABYTE:.0f}" for side in (ours, peer)),
-            f"{(folder / 'model.onnx').stat().st_size / MEGABYTE:.0f}",
-            f"{error:.0e}",
-        ]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    machine, version = ours.last_report["device_name"], peer.last_report["version"]
+    with tempfile.TemporaryDirectory() as scratch:
+        contests = [Contest(args.models_dir / name, args, Path(scratch)) for name in args.models]
+        for contest in contests * args.rounds:
+            contest.take_turns()
+        print("| Model | Run, ms | Peer | Speed | Load and first result, ms | Peer | Peak MB | Peer | Weights MB | Error |")
+        print("|---" * 10 + "|", *(contest.row() for contest in contests), sep="\n")
+    machine, version = contests[0].ours.last_report["device_name"], contests[0].peer.last_report["version"]
     print(f"\n{machine}, {args.threads} threads. The peer is ONNX Runtime {version}; a speed over 1× is ours ahead.")
 
 
