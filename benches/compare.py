@@ -17,9 +17,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from numpy.typing import NDArray
 
 MEGABYTE = 1e6
+COLUMNS = ["Model", "Run, ms", "Peer", "Speed", "Load and first result, ms", "Peer", "Peak MB", "Peer", "Weights MB"]
+COLUMNS += ["Error", "Peer"]
 MODELS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "vit", "smollm2", "smollm2_q4"]
 
 
@@ -66,26 +69,34 @@ class Contest:
 
     def __init__(self, folder: Path, args: argparse.Namespace, scratch: Path) -> None:
         self.folder, self.args, self.model = folder, args, folder / "model.onnx"
-        self.inputs, self.found, self.expected = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", "peer"))
+        self.inputs, self.found, self.theirs = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", "peer"))
         np.savez(self.inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
         self.flags = [self.model, "--device", "cpu", "--threads", str(args.threads), "--input", self.inputs]
         self.ours, self.peer = Samples(), Samples()
 
     def take_turns(self) -> None:
         args, peer_script = self.args, Path(__file__).with_name("peer.py")
-        self.peer.measure(sys.executable, peer_script, self.model, self.inputs, self.expected, args.threads, args.runs)
+        self.peer.measure(sys.executable, peer_script, self.model, self.inputs, self.theirs, args.threads, args.runs)
         self.ours.measure(args.weft, "bench", *self.flags, "--runs", args.runs, "--json")
 
-    def error(self) -> float:
-        """The largest difference between the outputs, which must be within the model's tolerance."""
+    def errors(self) -> list[float]:
+        """The largest difference of each runtime's outputs from the reference. Ours must be within the tolerance.
+
+        The reference is that of the tests, ONNX Runtime unoptimised: on int8 models its fusions change the roundings.
+        """
         command = [self.args.weft, "run", *self.flags, "--output", self.found]
         if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True)).returncode != 0:
             sys.exit(done.stderr)
-        found, expected = np.load(self.found), np.load(self.expected)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        ours, theirs = np.load(self.found), np.load(self.theirs)
+        expected = dict(
+            zip(theirs, ort.InferenceSession(self.model, options).run([*theirs], dict(np.load(self.inputs))))
+        )
         tolerance = json.loads((self.folder / "data.json").read_text())
-        for name in expected:
-            np.testing.assert_allclose(found[name], expected[name], err_msg=f"{self.folder.name}: {name}", **tolerance)
-        return max(float(np.abs(found[name] - expected[name]).max()) for name in expected)
+        for name, array in expected.items():
+            np.testing.assert_allclose(ours[name], array, err_msg=f"{self.folder.name}: {name}", **tolerance)
+        return [max(float(np.abs(side[name] - expected[name]).max()) for name in expected) for side in (ours, theirs)]
 
     def row(self) -> str:
         sides = self.ours, self.peer
@@ -97,7 +108,7 @@ class Contest:
             *(f"{median(side.start_ms):.0f}" for side in sides),
             *(f"{max(side.peak_bytes) / MEGABYTE:.0f}" for side in sides),
             f"{self.model.stat().st_size / MEGABYTE:.0f}",
-            f"{self.error():.0e}",
+            *(f"{error:.0e}" for error in self.errors()),
         ]
         return f"| {' | '.join(cells)} |"
 
@@ -117,8 +128,12 @@ def main() -> None:
         contests = [Contest(args.models_dir / name, args, Path(scratch)) for name in args.models]
         for contest in contests * args.rounds:
             contest.take_turns()
-        print("| Model | Run, ms | Peer | Speed | Load and first result, ms | Peer | Peak MB | Peer | Weights MB | Error |")
-        print("|---" * 10 + "|", *(contest.row() for contest in contests), sep="\n")
+        print(
+            f"| {' | '.join(COLUMNS)} |",
+            "|---" * len(COLUMNS) + "|",
+            *(contest.row() for contest in contests),
+            sep="\n",
+        )
     machine, version = contests[0].ours.last_report["device_name"], contests[0].peer.last_report["version"]
     print(f"\n{machine}, {args.threads} threads. The peer is ONNX Runtime {version}; a speed over 1× is ours ahead.")
 

@@ -11,15 +11,18 @@ CACHES = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
 # Keys and values are joined to the past, and a bias is made of the mask and the positions.
 JOINED = """
     q@ = Reshape(queries@, heads) k@ = Reshape(keys@, heads) v@ = Reshape(values@, heads)
-    qt@ = Transpose<perm = [0, 2, 1, 3]>(q@) kt@ = Transpose<perm = [0, 2, 1, 3]>(k@) vt@ = Transpose<perm = [0, 2, 1, 3]>(v@)
+    qt@ = Transpose<perm = [0, 2, 1, 3]>(q@) kt@ = Transpose<perm = [0, 2, 1, 3]>(k@)
+    vt@ = Transpose<perm = [0, 2, 1, 3]>(v@)
     "present.@.key" = Concat<axis = 2>("past_key_values.@.key", kt@)
     "present.@.value" = Concat<axis = -2>("past_key_values.@.value", vt@)
-    turned@ = Transpose<perm = [0, 1, 3, 2]>("present.@.key") scores@ = MatMul(qt@, turned@) biased@ = Add(scores@, bias)
+    turned@ = Transpose<perm = [0, 1, 3, 2]>("present.@.key") scores@ = MatMul(qt@, turned@)
+    biased@ = Add(scores@, bias)
     weights@ = Softmax(biased@) mixed@ = MatMul(weights@, "present.@.value")
     back@ = Transpose<perm = [0, 2, 1, 3]>(mixed@) attended@ = Reshape(back@, flat)
 """
 BIAS = """
-    columns = CumSum<exclusive = 1>(attention_mask, one) rows = Unsqueeze(position_ids, last) seen = LessOrEqual(columns, rows)
+    columns = CumSum<exclusive = 1>(attention_mask, one) rows = Unsqueeze(position_ids, last)
+    seen = LessOrEqual(columns, rows)
     bias = Where(seen, nothing, masked)
 """
 # One op holds the cache, and its lengths come from the mask.
@@ -55,7 +58,8 @@ def decoder(form):
     caches = CACHES * (form != "uncached")
     inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in caches)
     outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in caches)
-    ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs}) => (float[b, new, 64] logits{outputs})"
+    ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs})"
+    ports += f" => (float[b, new, 64] logits{outputs})"
     numbers = {
         "heads": [0, 0, 2, 16],
         "flat": [0, 0, 32],

@@ -12,7 +12,8 @@ KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").r
 TEXT = """\
 # ONNX operators
 
-`WEFT_UPDATE_DOCS=1 scripts/test native` writes this page. [formats.md](formats.md#onnx-ops) has the limits of the ops, and what happens at their edges.
+`WEFT_UPDATE_DOCS=1 scripts/test native` writes this page.
+[formats.md](formats.md#onnx-ops) has the limits of the ops, and what happens at their edges.
 
 ## Conformance
 

@@ -9,6 +9,7 @@ from operators_page import KNOWN_FAILURES, NODE_CASES, PAGE, page
 
 # It may only fall.
 KNOWN_FAILURE_COUNT = 57
+KNOWN = {name for group in KNOWN_FAILURES for name in group["cases"]}
 
 
 def not_passed(report):
@@ -22,10 +23,10 @@ def node_cases(weft):
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
 def test_only_the_known_node_cases_fail(node_cases, device):
-    known, failed = {name for group in KNOWN_FAILURES for name in group["cases"]}, not_passed(node_cases(device))
-    assert {name: message for name, message in failed.items() if name not in known} == {}
-    assert known - failed.keys() == set(), "these pass now; take them out of known_failures.toml"
-    assert (len(known), node_cases(device)["errors"]) == (KNOWN_FAILURE_COUNT, 0)
+    failed = not_passed(node_cases(device))
+    assert {name: message for name, message in failed.items() if name not in KNOWN} == {}
+    assert KNOWN - failed.keys() == set(), "these pass now; take them out of known_failures.toml"
+    assert (len(KNOWN), node_cases(device)["errors"]) == (KNOWN_FAILURE_COUNT, 0)
 
 
 def test_the_page_of_operators_is_current(weft, node_cases):

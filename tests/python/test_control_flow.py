@@ -71,7 +71,8 @@ def branches():
 def loops():
     # What is carried grows, and the end depends on it.
     text = """(float[n] x, int64 most) => (float[m] y, float[t] sums) {
-        y, sums = Loop(most, start, x) <body = g (int64 turn, bool going, float[k] seen) => (bool on, float[l] longer, float sum) {
+        y, sums = Loop(most, start, x) <body = g (int64 turn, bool going, float[k] seen)
+            => (bool on, float[l] longer, float sum) {
             total = ReduceSum(seen)
             longer = Concat<axis = 0>(seen, total)
             sum = Squeeze(total)
@@ -88,14 +89,17 @@ def loops():
     )
     text = """(float[n, 3] x) => (float[3] last, float[3, n] all) {
         last, all = Scan(first, x) <num_scan_inputs = 1, scan_input_directions = [1], scan_output_axes = [1],
-            body = g (float[3] state, float[3] row) => (float[3] next, float[3] out) { a = MatMul(state, w) next = Add(a, row) out = Tanh(next) }>
+            body = g (float[3] state, float[3] row) => (float[3] next, float[3] out) {
+                a = MatMul(state, w) next = Add(a, row) out = Tanh(next)
+            }>
     }"""
     yield written(text, [normal(6, 3)], [normal(1, 3)], first=normal(3), w=normal(3, 3) / 2)
     text = """(float[n, 2] x, int64[k] sizes) => (float[k, 2] y) {
         parts = SplitToSequence(x, sizes)
         count = SequenceLength(parts)
         none = SequenceEmpty()
-        means = Loop(count, start, none) <body = g (int64 turn, bool going, seq(float[2]) before) => (bool on, seq(float[2]) after) {
+        means = Loop(count, start, none) <body = g (int64 turn, bool going, seq(float[2]) before)
+            => (bool on, seq(float[2]) after) {
             part = SequenceAt(parts, turn)
             mean = ReduceMean<keepdims = 0>(part, rows)
             after = SequenceInsert(before, mean)

@@ -155,8 +155,9 @@ def old_opsets():
 
 
 def habits():
-    """Sizes that are -1 or "?", equal sizes of different names, scalars, empty tensors, and weights among the inputs."""
-    text = "(float[a, 3] x, float[b, 3] y, float gain, float[3] w) => (float[a, 3] z) { s = Add(x, y) t = Mul(s, gain) z = Sub(t, w) }"
+    """Sizes that are -1 or "?", equal sizes of different names, scalars, empty tensors, weights among the inputs."""
+    text = "(float[a, 3] x, float[b, 3] y, float gain, float[3] w) => (float[a, 3] z)"
+    text += " { s = Add(x, y) t = Mul(s, gain) z = Sub(t, w) }"
     runs = [(normal(a, 3), normal(b, 3), np.float32(2)) for a, b in [(4, 4), (0, 0), (5, 1), (1, 2)]]
     for spell in [
         lambda dim: None,

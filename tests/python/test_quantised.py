@@ -63,7 +63,8 @@ def integer_products():
 def pairs_around_floats():
     for dtype in BYTES:
         ends = {"s": np.float32(1 / 32), "z": np.array(9, dtype), "t": np.float32(0.25)}
-        around = "q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) {} r = Relu(p) o = QuantizeLinear(r, t, z) y = DequantizeLinear(o, t, z)"
+        around = "q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) {} r = Relu(p)"
+        around += " o = QuantizeLinear(r, t, z) y = DequantizeLinear(o, t, z)"
         body = around.format("b = DequantizeLinear<axis = 0>(w, ws) p = Conv<pads = [1, 1, 1, 1]>(a, b)")
         yield written(
             f"(float[n, 5, h, 7] x) => (float[n, 20, h, 7] y) {{ {body} }}",
@@ -83,7 +84,8 @@ def pairs_around_floats():
             wz=levels(dtype, 33),
             **ends,
         )
-    text = "(float[n, 3, 96] x) => (float[n, 3, 40] y) { b = DequantizeLinear<axis = 0, block_size = 32>(w, ws) y = MatMul(x, b) }"
+    text = "(float[n, 3, 96] x) => (float[n, 3, 40] y)"
+    text += " { b = DequantizeLinear<axis = 0, block_size = 32>(w, ws) y = MatMul(x, b) }"
     for w in [levels(np.int8, 96, 40), RNG.integers(-8, 8, (96, 40)).astype(INT4)]:
         yield written(text, [normal(5, 3, 96)], w=w, ws=steps(3, 40), atol=1e-4)
 
