@@ -6,7 +6,6 @@ compared.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,13 @@ COLUMNS += ["Error", "Peer"]
 MODELS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "vit", "smollm2", "smollm2_q4"]
 
 
+def measured(*command: object) -> dict[str, Any]:
+    """The command's report, with its peak memory."""
+    launcher = [sys.executable, "-S", Path(__file__).with_name("peak.py")]
+    done = subprocess.run([str(part) for part in [*launcher, *command]], stdout=subprocess.PIPE)
+    return json.loads(done.stdout) if done.returncode == 0 else sys.exit(f"error: {command[0]} failed")
+
+
 @dataclass
 class Samples:
     """One runtime's measurements, one entry a round."""
@@ -36,16 +42,10 @@ class Samples:
     last_report: dict[str, Any] = field(default_factory=dict)
 
     def measure(self, *command: object) -> None:
-        with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE) as process:
-            assert process.stdout is not None
-            text = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"error: {command[0]} failed")
-        report = self.last_report = json.loads(text)
+        report = self.last_report = measured(*command)
         self.run_ms.append(median(report["times_ms"]))
         self.start_ms.append(report["load_ms"] + report["first_run_ms"])
-        self.peak_bytes.append(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        self.peak_bytes.append(report["peak_bytes"])
 
 
 def data_set(folder: Path, number: int) -> dict[str, NDArray[Any]]:
