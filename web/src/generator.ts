@@ -47,7 +47,13 @@ export class TokenGenerator implements Disposable {
     options: GenerateOptions = {},
   ): AsyncGenerator<number, void, undefined> {
     const known = ["maxTokens", "stopTokens", "temperature", "topK", "topP", "seed", "signal"] as const;
-    const { maxTokens = DEFAULT_MAX_TOKENS, stopTokens = [], seed, signal, ...rest } = settings("generate", options, known);
+    const {
+      maxTokens = DEFAULT_MAX_TOKENS,
+      stopTokens = [],
+      seed,
+      signal,
+      ...rest
+    } = settings("generate", options, known);
     const [ids, stops] = [tokenIds("prompt", prompt), tokenIds("stopTokens", stopTokens)];
     const most = whole("maxTokens", maxTokens, 0);
     const sampling = [

@@ -79,8 +79,13 @@ async function loadAs<T>(
 }
 
 function ports(described: unknown[]): Port[] {
-  const port = ([name, dtype, shape, sequence, optional]: [string, Port["dtype"], Port["shape"], boolean, boolean]): Port =>
-    Object.freeze({ name, dtype, shape: Object.freeze(shape), sequence, optional });
+  const port = ([name, dtype, shape, sequence, optional]: [
+    string,
+    Port["dtype"],
+    Port["shape"],
+    boolean,
+    boolean,
+  ]): Port => Object.freeze({ name, dtype, shape: Object.freeze(shape), sequence, optional });
   return (described as Parameters<typeof port>[0][]).map(port);
 }
 

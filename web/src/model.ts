@@ -63,7 +63,10 @@ export class Model implements Disposable {
   async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}): Promise<Outputs> {
     const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
-    const results = await perform<[string, TensorHandle][]>((wasm) => withTensors(wasm, slots, (all) => handle.run(all)), signal);
+    const results = await perform<[string, TensorHandle][]>(
+      (wasm) => withTensors(wasm, slots, (all) => handle.run(all)),
+      signal,
+    );
     const named = results.map(([name, result]) => [name, new Tensor(new Slot(() => result))] as const);
     const outputs = Object.fromEntries(named);
     const dispose = (): void => named.forEach(([, tensor]) => tensor.dispose());

@@ -30,7 +30,9 @@ test("a seed repeats a sample, and without one samples differ", async () => {
 
 test("leaving the loop or aborting frees the cache", async () => {
   const [before, controller] = [memory().cpuBytes, new AbortController()];
-  const [left, aborted] = [undefined, controller.signal].map((signal) => generator.generate(prompt, { maxTokens: 20_000, signal }));
+  const [left, aborted] = [undefined, controller.signal].map((signal) =>
+    generator.generate(prompt, { maxTokens: 20_000, signal }),
+  );
   await Promise.all([left.next(), aborted.next()]);
   assert.ok(memory().cpuBytes > before + 1e7);
   controller.abort();
@@ -45,7 +47,10 @@ test("bad input rejects with the cause", async () => {
   await assert.rejects(all([64]), { kind: "invalid-input", message: /axis of size 64/ });
   await assert.rejects(all(prompt, { topP: 2 }), { kind: "invalid-input", message: /top-p is 2/ });
   await assert.rejects(all(prompt, { maxTokens: 2 ** 31 - 1 }), { message: /fewer tokens/ });
-  await assert.rejects(loadGenerator(`${FIXTURES}layer/model.onnx`), { kind: "unsupported", message: /cannot generate/ });
+  await assert.rejects(loadGenerator(`${FIXTURES}layer/model.onnx`), {
+    kind: "unsupported",
+    message: /cannot generate/,
+  });
   assert.deepEqual(await all(prompt, { maxTokens: 24 }), tokens);
 });
 
@@ -56,8 +61,8 @@ for (const [name, device, headers, skip] of [
 ]) {
   test(`${name} generates in Chromium on ${device}`, { skip }, () =>
     withPage({ folders: { "/test": `${WEB}test` }, headers, webgpu: device === "webgpu" }, async (page) => {
-      const run = async (name, device) => (await import("/test/in-page.js")).generateFixture(name, { device });
-      assert.deepEqual(await page.evaluate(run, name, device), { device, tokens: cases(name).tokens });
+      const run = async ([name, device]) => (await import("/test/in-page.js")).generateFixture(name, { device });
+      assert.deepEqual(await page.evaluate(run, [name, device]), { device, tokens: cases(name).tokens });
     }),
   );
 }

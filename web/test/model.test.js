@@ -57,7 +57,7 @@ test("a model loads from every kind of source", async () => {
 test("a model says what it takes, and where it is and why", async () => {
   const model = await load(LAYER);
   const plain = { dtype: "f32", sequence: false, optional: false };
-assert.deepEqual(model.inputs, [{ name: "x", shape: ["batch", "tokens", 8], ...plain }]);
+  assert.deepEqual(model.inputs, [{ name: "x", shape: ["batch", "tokens", 8], ...plain }]);
   assert.deepEqual(model.outputs[1], { name: "mean", shape: ["batch", 8], ...plain });
   assert.ok([model, model.outputs, model.outputs[0]].every(Object.isFrozen));
   assert.equal(model.device.id, "cpu");
@@ -85,7 +85,13 @@ test("external data is found beside the model, or given", async () => {
 
 test("sequences go by name, an optional input may be left out, and 8-bit floats are read as numbers", async () => {
   const model = await load(`${FIXTURES}lists/model.onnx`);
-  assert.deepEqual(model.inputs.map(({ sequence, optional }) => [sequence, optional]), [[true, false], [false, true]]);
+  assert.deepEqual(
+    model.inputs.map(({ sequence, optional }) => [sequence, optional]),
+    [
+      [true, false],
+      [false, true],
+    ],
+  );
   await model.warmUp();
   const outputs = await model.run({ "parts[0]": tensor([1, 2]), "parts[1]": tensor([3]), "parts[2]": tensor([1.3]) });
   const found = await Promise.all(Object.entries(outputs).map(async ([name, own]) => [name, [...(await own.data())]]));
