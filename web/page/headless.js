@@ -11,7 +11,7 @@ import { buildSite, serveSite } from "./site.js";
 const [WRONG_RESULT, BAD_USAGE, NO_DEVICE] = [1, 2, 3];
 const USAGE = `Runs the benchmark page in Chromium without a window, and prints its JSON.
 
-  [WORKLOAD...]          matmul, conv, attention, copy or nbody; all by default
+  [WORKLOAD...]          matmul, conv, attention, copy or nbody, all by default; or resnet50 or resnet50-train
   --model FILE           an ONNX model instead; repeat it for the model's external data
   --selftest             the kernel self-test instead
   --device NAME          cpu, webgpu, or gpu for WebGPU on hardware only; by default what the page chooses

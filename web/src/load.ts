@@ -7,6 +7,7 @@ import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
 import type { Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
 import { TokenGenerator } from "./generator.js";
+import { imported, scopeOf, type Layer } from "./layer.js";
 import { Model, type ModelDevice, type Port } from "./model.js";
 import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
 import { perform, upload } from "./tasks.js";
@@ -38,6 +39,20 @@ export function load(source: ModelSource, options: LoadOptions = {}): Promise<Mo
 export function loadGenerator(source: ModelSource, options: LoadOptions = {}): Promise<TokenGenerator> {
   return loadAs("loadGenerator", source, options, async (parsed, handle, device) => {
     return new TokenGenerator(await perform<Generator>(() => parsed.generator(handle), options.signal), device);
+  });
+}
+
+/**
+ * Reads an ONNX model as a layer, to train or to build on. Its float initialisers are its weights. With `logits`, a last
+ * softmax or sigmoid is left out, so that a loss gets logits; `toOnnx` still writes it.
+ */
+export async function loadLayer(source: ModelSource, options: Omit<LoadOptions, "device"> & { logits?: boolean } = {}): Promise<Layer> {
+  const { logits = false, ...rest } = settings("loadLayer", options, ["logits", "onProgress", "signal", "cache", "externalData"]);
+  return loadAs("loadLayer", source, { ...rest, device: "cpu" }, (parsed) => {
+    const handle = guard((wasm) => wasm.AnyLayer.imported(parsed, logits));
+    const layer: Layer = (x, scope) => scopeOf(scope).become(handle, x);
+    imported.set(layer, handle);
+    return Promise.resolve(layer);
   });
 }
 

@@ -44,6 +44,11 @@ pub trait Backend: Shareable {
     /// The most buffers that one kernel may touch, its output included. At least 5.
     fn max_buffers(&self) -> usize;
 
+    /// How many results of a product keep the whole device busy. A long sum for fewer is cut into parts.
+    fn results_at_once(&self) -> usize {
+        1 << 21
+    }
+
     /// Prepares kernels and takes in the weights.
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>>;
 

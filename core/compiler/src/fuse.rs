@@ -1,9 +1,10 @@
 //! Greedy, deterministic fusion. A temporary disappears when one kernel writes it, one kernel reads it, and the reader
-//! visits each element exactly once. So nothing is ever computed twice, and no reduction or broadcast is crossed.
+//! visits each element exactly once. No reduction or broadcast is crossed. Only a map that is cheaper than storing it,
+//! such as `x - mean`, is computed again by each of several readers.
 
 use std::collections::BTreeSet;
 
-use tensorweft_graph::{Dim, inverse_permutation};
+use tensorweft_graph::{Dim, MapOp, inverse_permutation};
 
 use crate::{Access, BufferId, Expr, Kernel, MAX_STEPS, Plan, Role, Term, View, Work};
 
@@ -20,9 +21,11 @@ pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     // Epilogues go first, so that each anchor keeps its own bias. A value used twice, as in `x * sigmoid(x)`, has one
     // reader only after the maps have merged, and so epilogues get a second turn.
     let positions = 0..fusion.kernels.len();
+    positions.clone().for_each(|position| fusion.repeat(position, widens));
     positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
     positions.clone().rev().for_each(|position| fusion.absorb(position, inlined));
-    positions.for_each(|position| fusion.absorb(position, as_epilogue));
+    positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
+    positions.for_each(|position| fusion.repeat(position, is_cheap));
     plan.kernels = fusion.kernels.into_iter().flatten().collect();
 }
 
@@ -64,13 +67,60 @@ impl Fusion<'_> {
         producers.into_iter().rev().find_map(|at| {
             let producer = self.kernels[at].as_ref()?;
             let merged = merge(producer, consumer, &self.plan.buffer(producer.output.buffer).len)?;
-            let reads = merged.reads();
-            let fits = reads.len() < self.max_buffers
-                && !reads.contains(&merged.output.buffer)
-                && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS);
-            fits.then_some((at, merged))
+            self.fits(&merged).then_some((at, merged))
         })
     }
+
+    fn fits(&self, merged: &Kernel) -> bool {
+        let reads = merged.reads();
+        reads.len() < self.max_buffers
+            && !reads.contains(&merged.output.buffer)
+            && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS)
+    }
+
+    /// Merges the map at `position` into all of its several readers, if it is `worth` it and they all take it.
+    fn repeat(&mut self, position: usize, worth: fn(&Expr) -> bool) {
+        let Some(producer) =
+            self.kernels[position].clone().filter(|kernel| kernel.work == Work::Map && worth(&kernel.epilogue))
+        else {
+            return;
+        };
+        let (id, buffer) = (producer.output.buffer, self.plan.buffer(producer.output.buffer));
+        if buffer.role != Role::Temporary || self.writers[id.0].len() > 1 || self.readers[id.0].len() < 2 {
+            return;
+        }
+        let merge = |&at: &usize| {
+            Some((at, inlined(&producer, self.kernels[at].as_ref()?, &buffer.len).filter(|merged| self.fits(merged))?))
+        };
+        let Some(merged) = self.readers[id.0].iter().map(merge).collect::<Option<Vec<_>>>() else { return };
+        for read in producer.reads() {
+            self.readers[read.0].remove(&position);
+            self.readers[read.0].extend(merged.iter().map(|(at, _)| at));
+        }
+        merged.into_iter().for_each(|(at, kernel)| self.kernels[at] = Some(kernel));
+        self.kernels[position] = None;
+    }
+}
+
+/// Whether it only makes what it loads larger.
+fn widens(expr: &Expr) -> bool {
+    matches!(&expr.steps[..], [from, to] if matches!(to.term, Term::Map(MapOp::Cast(_), _)) && from.dtype.size() < to.dtype.size())
+}
+
+/// Whether it is a few quick steps on one tensor that is no larger than its result, and on repeated values.
+fn is_cheap(expr: &Expr) -> bool {
+    use MapOp::{Add, Cast, Mul, Neg, Sub};
+    let (mut maps, mut whole) = (0, 0);
+    for step in &expr.steps {
+        match &step.term {
+            Term::Load(access) if access.view.repeats() => {}
+            Term::Load(access) if access.view.is_dense() && step.dtype.size() <= expr.dtype().size() => whole += 1,
+            Term::Map(Add | Sub | Mul | Neg | Cast(_), _) => maps += 1,
+            Term::Literal(_) => {}
+            _ => return false,
+        }
+    }
+    whole == 1 && maps <= 2
 }
 
 /// The one view through which `expr` reads `buffer`, if all its reads are plain loads through that view.

@@ -62,6 +62,21 @@ pub enum Work {
         op: PoolOp,
         window: Window,
     },
+    /// Both are dense. The results' last axis is a whole filter.
+    FilterGradient {
+        x: Access,
+        gradient: Access,
+        window: Window,
+        groups: usize,
+        parts: usize,
+    },
+    /// Both are dense.
+    PoolGradient {
+        x: Access,
+        gradient: Access,
+        op: PoolOp,
+        window: Window,
+    },
     Attention {
         q: Access,
         k: Access,
@@ -133,6 +148,7 @@ impl Work {
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
             Self::Pool { x, .. } => vec![x],
+            Self::FilterGradient { x, gradient, .. } | Self::PoolGradient { x, gradient, .. } => vec![x, gradient],
             Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
         }
     }
@@ -156,6 +172,8 @@ impl Work {
             Self::MatMul { .. } => "matmul",
             Self::Conv { .. } => "conv",
             Self::Pool { .. } => "pool",
+            Self::FilterGradient { .. } => "filter_gradient",
+            Self::PoolGradient { .. } => "pool_gradient",
             Self::Attention { .. } => "attention",
             Self::Scatter { .. } => "scatter",
             Self::Rank { .. } => "rank",
@@ -195,6 +213,9 @@ impl Kernel {
         match self.work.product() {
             Work::MatMul { a, .. } => results * from_end(a, 1) * 2,
             Work::Conv { w, .. } => results * w.view.shape[1..].iter().product::<Dim>() * 2,
+            Work::FilterGradient { gradient, parts, .. } => {
+                (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *parts)) * 2
+            }
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
             _ => Dim::ZERO,
         }
@@ -207,7 +228,12 @@ impl Kernel {
             Work::Conv { x, w, window, .. } => {
                 format!(" {window} {}→{}", List(&x.view.shape), w.view.shape[0])
             }
-            Work::Pool { x, window, .. } => format!(" {window} {}", List(&x.view.shape)),
+            Work::FilterGradient { x, gradient, window, .. } => {
+                format!(" {window} {}→{}", List(&x.view.shape), gradient.view.shape[gradient.view.shape.len() - 1])
+            }
+            Work::Pool { x, window, .. } | Work::PoolGradient { x, window, .. } => {
+                format!(" {window} {}", List(&x.view.shape))
+            }
             Work::Attention { q, .. } => format!(" {}", List(&q.view.shape)),
             Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {
                 format!(" {}", List(shape))

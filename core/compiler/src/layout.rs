@@ -11,8 +11,8 @@ use crate::View;
 /// Axes of size 1 stay where they are, and so does everything if there is no such operand.
 pub(crate) fn memory_order<'a>(rank: usize, operands: impl IntoIterator<Item = &'a View>) -> Vec<usize> {
     let mut order: Vec<usize> = (0..rank).collect();
-    let repeats = |view: &View| view.shape.iter().zip(&view.strides).any(|(size, stride)| *size != 1 && *stride == 0);
-    if let Some(view) = operands.into_iter().find(|view| !repeats(view)) {
+
+    if let Some(view) = operands.into_iter().find(|view| !view.repeats()) {
         let places: Vec<usize> = (0..rank).filter(|&axis| view.shape[axis] != 1).collect();
         let mut axes = places.clone();
         axes.sort_by_key(|&axis| Reverse(view.strides[axis].estimate().unsigned_abs()));

@@ -1,7 +1,7 @@
 //! Turns a graph into plans: lists of fused kernels over buffers, which a back end makes runnable.
 //!
 //! ```text
-//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ legalise ─ partition ─ lower (layout) ─ fuse ─ plan
+//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ legalise ─ partition ─ lower (layout) ─ fuse ─ order ─ plan
 //! ```
 //!
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
@@ -13,6 +13,7 @@ mod kernel;
 mod layout;
 mod lower;
 pub mod memory;
+mod order;
 mod partition;
 pub mod passes;
 mod plan;
@@ -35,7 +36,7 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
     if fuse {
         graph = passes::share_heads(passes::fold_affine(passes::raise(graph)?)?)?;
     }
-    let graph = passes::simplify(passes::legalise(graph, device)?)?;
+    let graph = passes::simplify(passes::legalise(passes::split_sums(graph, device)?, device)?)?;
     let plan = |graph: Graph, on_host: bool| match on_host {
         true => Ok(plan_for(&passes::legalise(graph, host)?, host.max_buffers(), fuse)),
         false => Ok(plan_for(&graph, device.max_buffers(), fuse)),
@@ -50,5 +51,6 @@ pub fn plan_for(graph: &Graph, max_buffers: usize, fuse: bool) -> Plan {
         fuse::fuse(&mut plan, max_buffers);
     }
     plan.tidy();
+    order::free_early(&mut plan);
     plan
 }

@@ -86,6 +86,7 @@ impl Lowering<'_> {
             Op::Constant(array) => whole(Origin::Buffer(self.buffer(dtype, shape, Role::Constant(array.clone())))),
             Op::Iota(_) => whole(Origin::Index),
             Op::Size(dim) => whole(Origin::Index).with(View { offset: dim.clone(), ..View::dense(shape) }),
+            Op::StopGradient => operands[0].clone(),
             Op::Permute(order) => operands[0].with(operands[0].view.permute(order)),
             Op::Broadcast(_) => operands[0].with(operands[0].view.broadcast(shape)),
             Op::Slice { axis, start, step, len } => operands[0].with(operands[0].view.slice(*axis, start, *step, len)),
@@ -139,7 +140,13 @@ impl Lowering<'_> {
                 return self.rows(RowOp::Norm { kind, epsilon }, &self.placed[&inputs[0]].clone());
             }
             Anchor::MatMul | Anchor::Conv { .. } => {
-                let weights = self.stored(inputs[1]);
+                let mut weights = self.stored(inputs[1]);
+                // A constant filter is laid out at load. Any other is made a matrix here, once rather than by each tile.
+                let (filters, depth) = weights.view.shape.split_at(1);
+                let is_matrix = weights.view.reshape(&[filters[0].clone(), depth.iter().product()]).is_some();
+                if *anchor != Anchor::MatMul && !is_matrix && self.plan.constant(weights.buffer).is_none() {
+                    weights = self.dense(inputs[1]);
+                }
                 self.product(anchor, inputs[0], weights)
             }
             Anchor::Quantised { product, bits, block } => {
@@ -172,6 +179,26 @@ impl Lowering<'_> {
                 Work::Rank { source: Expr::of(x.dtype, x.term()), shape: x.view.shape.clone(), descending }
             }
             Anchor::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
+            Anchor::FilterGradient { window, groups, parts } => {
+                let work = Work::FilterGradient {
+                    x: self.dense(inputs[0]),
+                    gradient: self.dense(inputs[1]),
+                    window,
+                    groups,
+                    parts,
+                };
+                let (filters, rest) = node.ty.shape.split_at(2);
+                let rows = self.emit(
+                    work,
+                    Expr::of(node.ty.dtype, Term::Result),
+                    &[filters, &[rest.iter().product()]].concat(),
+                    &[0, 1, 2],
+                );
+                return rows.with(View::dense(&node.ty.shape));
+            }
+            Anchor::PoolGradient { op, window } => {
+                Work::PoolGradient { x: self.dense(inputs[0]), gradient: self.dense(inputs[1]), op, window }
+            }
             Anchor::Attention { scale, zero_nan } => {
                 let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
                 Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan }

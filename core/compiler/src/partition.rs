@@ -57,19 +57,13 @@ pub(crate) fn partition(graph: Graph, device: &dyn Backend) -> Result<Vec<Stage<
     };
     last += usize::from(last % 2 == 0 && graph.outputs.iter().any(needs_host));
 
-    let stored = |mut value: Value| {
-        while graph.node(value).op.is_view() {
-            value = graph.node(value).inputs[0];
-        }
-        value
-    };
     let mut last_read = vec![0; uses.len()];
     let reads = live().filter(|(_, node)| !is_free(node)).flat_map(|(value, node)| {
         let stage = stage_of[value.index()];
         node.inputs.iter().map(move |&input| (input, stage))
     });
     for (input, stage) in reads.chain(graph.outputs.iter().map(|&output| (output, last))) {
-        last_read[stored(input).index()] = stage.max(last_read[stored(input).index()]);
+        last_read[graph.under(input).index()] = stage.max(last_read[graph.under(input).index()]);
     }
 
     let mut slots: HashMap<Value, usize> = graph.inputs().iter().copied().zip(0..).collect();

@@ -33,6 +33,11 @@ impl View {
         self.shape.iter().product()
     }
 
+    /// Whether some axis is a broadcast.
+    pub(crate) fn repeats(&self) -> bool {
+        self.shape.iter().zip(&self.strides).any(|(size, stride)| *size != 1 && *stride == 0)
+    }
+
     /// Whether this is [`View::dense`] of its shape.
     pub fn is_dense(&self) -> bool {
         *self == Self::dense(&self.shape)

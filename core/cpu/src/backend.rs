@@ -78,6 +78,11 @@ impl<S: Simd> Backend for Cpu<S> {
         }
     }
 
+    // Eight tasks of the largest size, whatever the threads, so that their number changes no result.
+    fn results_at_once(&self) -> usize {
+        1 << 19
+    }
+
     fn max_buffers(&self) -> usize {
         usize::MAX
     }

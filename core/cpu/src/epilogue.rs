@@ -128,6 +128,11 @@ impl<'a> Target<'a> {
         Self { start, stride, rows, columns, addends: [None; MAX_ADDENDS], low: None, high: None, borrow: PhantomData }
     }
 
+    /// A plain target whose values are added to what it holds. The product must fit one slice of the depth.
+    pub fn adding(self) -> Self {
+        Self { addends: [Some((self.start.cast_const(), self.stride)), None], ..self }
+    }
+
     /// The same matrix, for sums that are not complete yet.
     pub fn partial(&self) -> Self {
         Self::at((self.start, self.stride), self.rows, self.columns)

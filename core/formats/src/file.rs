@@ -67,18 +67,23 @@ pub fn write_file(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::
         write(&mut writer)?;
         writer.flush()?;
         drop(writer);
+        // Some file systems report a full disk only here, and a crash must not leave the name on half a file.
+        temporary.as_file().sync_all()?;
         temporary.persist(path)?;
         Ok(())
     };
     replace().map_err(|error| io_error("write", path, &error))
 }
 
-fn io_error(verb: &str, path: &Path, cause: &io::Error) -> Error {
+pub fn io_error(verb: &str, path: &Path, cause: &io::Error) -> Error {
     let error = Error::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()));
     match cause.kind() {
         io::ErrorKind::NotFound => error.with_help("check the path, and that each folder in it exists"),
         io::ErrorKind::IsADirectory => error.with_help("name a file inside the folder"),
         io::ErrorKind::PermissionDenied => error.with_help("check the permissions of the file and its folder"),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            error.with_help("free some space; what the file held before is unchanged")
+        }
         _ => error,
     }
 }

@@ -5,8 +5,11 @@
 mod diagnose;
 #[cfg(not(target_family = "wasm"))]
 mod file;
+#[cfg(feature = "images")]
+pub mod image;
 pub mod onnx;
+pub mod protobuf;
 pub mod tensors;
 
 #[cfg(not(target_family = "wasm"))]
-pub use file::{copy_of_file, read_file, write_file};
+pub use file::{copy_of_file, io_error, read_file, write_file};

@@ -176,6 +176,21 @@ impl Graph {
         if whole { Ok(x) } else { self.push(Op::Slice { axis, start, step, len }, &[x]) }
     }
 
+    /// Reverses one axis.
+    pub fn flip(&mut self, x: Value, axis: usize) -> Result<Value> {
+        let size = self.shape(x)[axis].clone();
+        if size == 0 || size == 1 { Ok(x) } else { self.slice(x, axis, &size - 1, -1, size) }
+    }
+
+    /// Puts `step - 1` zeros between neighbours along an axis that is not empty.
+    pub fn spread(&mut self, x: Value, axis: usize, step: usize) -> Result<Value> {
+        let (shape, zero) = (self.shape(x).to_vec(), self.scalar(self.dtype(x), 0));
+        let spaced = self.unsqueeze(x, axis + 1)?;
+        let spaced = self.pad(spaced, axis + 1, Dim::ZERO, (step - 1).into(), zero)?;
+        let spaced = self.reshape(spaced, &replaced(&shape, axis, &shape[axis] * step))?;
+        self.slice(spaced, axis, Dim::ZERO, 1, (&shape[axis] - 1) * step + 1)
+    }
+
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         match parts {
             &[only] if axis < self.rank(only) => Ok(only),

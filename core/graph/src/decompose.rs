@@ -1,7 +1,8 @@
 //! What each anchor means, in simpler ops. This is the anchor's test oracle and its fallback.
 
-use crate::MapOp::{Add, Div, Exp, IsNan, Less, Mul, Select, Sqrt, Sub};
-use crate::{Anchor, Dim, Graph, MASKED, NormKind, Op, ReduceOp, Result, Scalar, Value, Window};
+use crate::MapOp::{Add, Div, Exp, Mul, Sqrt, Sub};
+use crate::formula::{add, is_nan, less, select};
+use crate::{Anchor, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value, Window};
 
 impl Graph {
     /// Builds `anchor` over `operands`, which must fit it, from primitives and simpler anchors.
@@ -37,20 +38,12 @@ impl Graph {
                 let pooled = self.reduce(op.reduction(), patches, &[last])?;
                 self.squeeze(pooled, &[last])?
             }
+            Anchor::FilterGradient { window, groups, parts } => {
+                self.filter_gradient_as_matmul([x, wide[1]], window, *groups, *parts)?
+            }
+            Anchor::PoolGradient { op, window } => self.pool_gradient_as_scatter([x, wide[1]], *op, window)?,
             Anchor::Attention { scale, zero_nan } => {
-                let keys = self.transpose(wide[1])?;
-                let scores = self.matmul(x, keys)?;
-                let mut scores = self.map_scalar(Mul, scores, scale.0)?;
-                if let Some(&bias) = wide.get(3) {
-                    let (biased, limit) = (self.map(Add, &[scores, bias])?, self.scalar(self.dtype(x), MASKED));
-                    let open = self.map(Less, &[limit, bias])?;
-                    scores = self.map(Select, &[open, biased, bias])?;
-                }
-                let mut weights = self.softmax(scores, last)?;
-                if *zero_nan {
-                    let (nan, zero) = (self.map(IsNan, &[weights])?, self.scalar(self.dtype(x), 0));
-                    weights = self.map(Select, &[nan, zero, weights])?;
-                }
+                let weights = self.attention_weights(&wide, scale.0, *zero_nan)?;
                 self.matmul(weights, wide[2])?
             }
             Anchor::Softmax => {
@@ -77,8 +70,28 @@ impl Graph {
         self.cast(result, dtype)
     }
 
+    /// The rows of attention's softmax, in f32 at least.
+    pub(crate) fn attention_weights(&mut self, operands: &[Value], scale: f32, zero_nan: bool) -> Result<Value> {
+        let (keys, wide) = (self.transpose(operands[1])?, self.dtype(operands[0]).accumulator());
+        let scores = self.matmul(operands[0], keys).and_then(|scores| self.cast(scores, wide))?;
+        let mut scores = self.map_scalar(Mul, scores, scale)?;
+        if let Some(&bias) = operands.get(3) {
+            let bias = self.cast(bias, wide)?;
+            scores = self.formula(select(less(f64::from(MASKED), bias), add(scores, bias), bias))?;
+        }
+        let weights = self.softmax(scores, self.rank(scores) - 1)?;
+        if zero_nan { self.formula(select(is_nan(weights), 0.0, weights)) } else { Ok(weights) }
+    }
+
     /// What the window sees at each position of `x[n, space.., c]`, as `[n, positions.., taps, c]`.
     pub fn patches(&mut self, x: Value, window: &Window, fill: Scalar) -> Result<Value> {
+        let taps = self.taps(x, window, fill)?.into_iter().map(|seen| self.unsqueeze(seen, window.size.len() + 1));
+        let taps = taps.collect::<Result<Vec<_>>>()?;
+        self.concat(&taps, window.size.len() + 1)
+    }
+
+    /// The same as one `[n, positions.., c]` for each tap.
+    pub(crate) fn taps(&mut self, x: Value, window: &Window, fill: Scalar) -> Result<Vec<Value>> {
         let fill = self.scalar(self.dtype(x), fill);
         let mut padded = x;
         for (axis, &(before, after)) in window.pads.iter().enumerate() {
@@ -91,9 +104,57 @@ impl Graph {
                 let (start, len) = (at * window.dilations[axis], window.positions(axis, &self.shape(x)[axis + 1]));
                 seen = self.slice(seen, axis + 1, start.into(), window.strides[axis] as i64, len)?;
             }
-            taps.push(self.unsqueeze(seen, window.size.len() + 1)?);
+            taps.push(seen);
         }
-        self.concat(&taps, window.size.len() + 1)
+        Ok(taps)
+    }
+
+    fn filter_gradient_as_matmul(
+        &mut self,
+        [x, gradient]: [Value; 2],
+        window: &Window,
+        groups: usize,
+        parts: usize,
+    ) -> Result<Value> {
+        let (patches, shape) = (self.patches(x, window, 0.into())?, self.shape(gradient).to_vec());
+        let (filters, positions) = shape.split_last().expect("it has a channel axis");
+        let (parts, groups, taps): (Dim, Dim, Dim) =
+            (parts.into(), groups.into(), window.size.iter().copied().product());
+        let (rows, depth) =
+            (positions.iter().product::<Dim>().div_floor(&parts), self.shape(x)[positions.len()].div_floor(&groups));
+        let a = self.reshape(gradient, &[parts.clone(), rows.clone(), groups.clone(), filters.div_floor(&groups)])?;
+        let a = self.move_axis(a, 1, 3)?;
+        let b = self.reshape(patches, &[parts.clone(), rows.clone(), taps.clone(), groups.clone(), depth.clone()])?;
+        let b = self.move_axis(b, 3, 1)?;
+        let b = self.reshape(b, &[parts.clone(), groups, rows, taps * &depth])?;
+        let sums = self.matmul(a, b)?;
+        self.reshape(sums, &[vec![parts, filters.clone()], crate::dims(&window.size), vec![depth]].concat())
+    }
+
+    fn pool_gradient_as_scatter(&mut self, [x, gradient]: [Value; 2], op: PoolOp, window: &Window) -> Result<Value> {
+        let (shape, tap_axis) = (self.shape(x).to_vec(), self.rank(x) - 1);
+        let pixels: Dim = shape[1..tap_axis].iter().product();
+        // Pixels are numbered from 1 here, so that padding is 0.
+        let numbers = self.push(Op::Iota(pixels.clone()), &[]).and_then(|numbers| self.map_scalar(Add, numbers, 1))?;
+        let numbers = self.reshape(numbers, &[&[Dim::ONE], &shape[1..tap_axis], &[Dim::ONE]].concat())?;
+        let mut places = self.broadcast(numbers, &shape).and_then(|numbers| self.patches(numbers, window, 0.into()))?;
+        if op == PoolOp::Max {
+            let seen = self.patches(x, window, f64::NEG_INFINITY.into())?;
+            let best = self.arg_extreme(ReduceOp::Max, seen, tap_axis, false)?;
+            places = self.push(Op::Gather { axis: tap_axis }, &[places, best])?;
+        }
+        let shares = self
+            .unsqueeze(gradient, tap_axis)
+            .and_then(|shares| self.broadcast(shares, &self.shape(places).to_vec()))?;
+        let lines = |len: Dim| [shape[0].clone(), len, shape[tap_axis].clone()];
+        let listed = lines(self.shape(places)[1..=tap_axis].iter().product());
+        let operands = [
+            self.full(self.dtype(x), 0, &lines(&pixels + 1))?,
+            self.reshape(places, &listed)?,
+            self.reshape(shares, &listed)?,
+        ];
+        let sums = self.scatter(operands, 1, Some(ReduceOp::Sum))?;
+        self.slice(sums, 1, Dim::ONE, 1, pixels).and_then(|sums| self.reshape(sums, &shape))
     }
 
     fn conv_as_matmul(&mut self, x: Value, w: Value, window: &Window, groups: usize) -> Result<Value> {

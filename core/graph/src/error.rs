@@ -21,6 +21,10 @@ pub enum ErrorKind {
     DeviceUnavailable,
     /// The device or the host cannot hold what the run needs.
     OutOfMemory,
+    /// Training met a loss or a weight that is not finite.
+    Diverged,
+    /// A signal asked training to stop, and it has saved its checkpoint.
+    Interrupted,
 }
 
 /// A failure, with its cause and, where there is one, its remedy.

@@ -123,6 +123,14 @@ impl Graph {
         }
     }
 
+    /// What `value` is a view of, or else itself.
+    pub fn under(&self, mut value: Value) -> Value {
+        while self.node(value).op.is_view() {
+            value = self.node(value).inputs[0];
+        }
+        value
+    }
+
     pub fn guards(&self) -> &[Guard] {
         &self.guards
     }

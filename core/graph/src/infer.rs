@@ -42,6 +42,7 @@ impl Graph {
         match (op, types) {
             (Op::Constant(array), []) => Ok(array.ty()),
             (Op::Size(_), []) => Ok(TensorType::new(DType::I64, Vec::new())),
+            (Op::StopGradient, [x]) => Ok(x.clone()),
             (Op::Iota(len), []) => Ok(TensorType::new(DType::I64, vec![len.clone()])),
             (Op::Map(op), _) if types.len() == op.arity() => self.map_type(*op, types),
             (Op::Reduce { op, axes }, [x]) => {
@@ -192,6 +193,27 @@ impl Graph {
                 self.window_shape(window, x, filters)
             }
             (Anchor::Pool { window, .. }, [x @ [_, .., channels]]) => self.window_shape(window, x, channels),
+            (Anchor::PoolGradient { window, .. }, [x @ [_, .., channels], gradient]) => {
+                let pooled = self.window_shape(window, x, channels)?;
+                self.same_but_for(&pooled, gradient, None).map(|()| x.to_vec())
+            }
+            (
+                Anchor::FilterGradient { window, groups, parts },
+                [x @ [_, .., channels], gradient @ [positions @ .., filters]],
+            ) => {
+                let result = self.window_shape(window, x, filters)?;
+                self.same_but_for(&result, gradient, None)?;
+                let share = |whole: &Dim, parts: usize| {
+                    whole.div_exact(&parts.into()).ok_or_else(|| format!("{whole} does not divide by {parts}"))
+                };
+                share(&positions.iter().product(), *parts).and(share(filters, *groups))?;
+                Ok([
+                    &[Dim::from(*parts), filters.clone()],
+                    &crate::dims(&window.size)[..],
+                    &[share(channels, *groups)?],
+                ]
+                .concat())
+            }
             (Anchor::Attention { .. }, [[batch @ .., m, d], k @ [.., n, _], v @ [.., _, e], bias @ ..])
                 if bias.len() <= 1 =>
             {

@@ -50,6 +50,8 @@ pub enum Op {
         axis: usize,
         start: Dim,
     },
+    /// Its operand, which differentiation takes for a constant.
+    StopGradient,
     Anchor(Anchor),
 }
 
@@ -63,6 +65,12 @@ pub enum Anchor {
     Conv { window: Window, groups: usize },
     /// Channels-last, over `x[n, space.., c]`. Padding takes no part in the result.
     Pool { op: PoolOp, window: Window },
+    /// The gradient of a conv's filter, from its input `x` and the gradient of its result. The positions of that are
+    /// cut into equal `parts`, each with a sum of its own: `[parts, o, window.., c / groups]`.
+    FilterGradient { window: Window, groups: usize, parts: usize },
+    /// The gradient of a pool's input, from that input and the gradient of its result. Of equal greatest elements of a
+    /// window the first takes it all. NaN is the greatest, and padding is minus infinity.
+    PoolGradient { op: PoolOp, window: Window },
     /// `softmax(scale · q kᵀ + bias) v` for `q[batch.., m, d]`, `k[batch.., n, d]`, `v[batch.., n, e]` and an optional
     /// `bias[batch.., m, n]`. A bias of [`MASKED`] or less replaces its score, even a NaN.
     /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros.
@@ -223,6 +231,9 @@ pub enum NormKind {
     Rms,
 }
 
+/// The most updates along one line that a GPU's scatter kernel takes.
+pub const SCATTER_STEPS: usize = 1 << 15;
+
 /// A bias this low swallows any finite score of attention that is added to it.
 pub const MASKED: f32 = -1e30;
 
@@ -316,8 +327,12 @@ impl fmt::Display for Op {
             Self::Slice { axis, start, step, .. } => write!(f, " axis={axis} start={start} step={step}"),
             Self::Concat { axis } | Self::Gather { axis } => write!(f, " axis={axis}"),
             Self::Update { axis, start } => write!(f, " axis={axis} start={start}"),
-            Self::Anchor(Anchor::Conv { window, groups }) => write!(f, " {window} groups={groups}"),
-            Self::Anchor(Anchor::Pool { op, window }) => write!(f, " {op:?} {window}"),
+            Self::Anchor(Anchor::Conv { window, groups } | Anchor::FilterGradient { window, groups, .. }) => {
+                write!(f, " {window} groups={groups}")
+            }
+            Self::Anchor(Anchor::Pool { op, window } | Anchor::PoolGradient { op, window }) => {
+                write!(f, " {op:?} {window}")
+            }
             Self::Anchor(Anchor::Attention { scale, zero_nan }) => write!(f, " scale={scale:?} zero_nan={zero_nan}"),
             Self::Anchor(Anchor::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
             _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tensorweft_compiler::Backend;
+use tensorweft_compiler::{Backend, Data};
 use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
 
 use crate::cache::ProgramCache;
@@ -49,6 +49,11 @@ impl DeviceHandle {
     /// Whether the device has failed for good.
     pub fn is_lost(&self) -> bool {
         self.backend.upload(&Array::scalar(DType::U32, 0)).is_err()
+    }
+
+    /// Moves an array to the device.
+    pub fn upload(&self, array: &Array) -> Result<Data> {
+        self.backend.upload(array)
     }
 
     pub fn id(&self) -> String {

@@ -31,7 +31,7 @@ pub use notice::redirect_notices;
 pub use outputs::Outputs;
 pub use program::{Overview, Program};
 pub use session::Session;
-pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor};
+pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor, grad, value_and_grad};
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -39,7 +39,8 @@ impl Program {
         at_once(Self::compile_in_steps(graph, device, fuse))
     }
 
-    pub(crate) async fn compile_in_steps(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
+    /// [`Program::compile`], with pauses.
+    pub async fn compile_in_steps(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
         pause().await;
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
         let (guards, index_bounds) = (graph.guards().to_vec(), index_bounds::find(&graph));
@@ -82,6 +83,12 @@ impl Program {
         let sizes = self.sizes_for(inputs.iter().map(Data::shape)).filter(|_| inputs.len() == self.inputs.len());
         let sizes = sizes.ok_or_else(|| Error::invalid("the inputs do not fit the program"))?;
         self.run_at(&sizes, inputs, None).await
+    }
+
+    /// Runs a program that has no symbols, and times each launch.
+    pub async fn profile(&self, inputs: Vec<Data>) -> Result<Vec<(Launch, Duration)>> {
+        let mut timings = Vec::new();
+        self.run_at(&Sizes::new(), inputs, Some(&mut timings)).await.map(|_| timings)
     }
 
     /// Compiles what a run at these sizes needs, where the device can do that without blocking.

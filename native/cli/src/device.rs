@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use serde_json::{Value, json};
-use tensorweft::{Device, DeviceOptions, Result};
+use tensorweft::{DType, Device, DeviceOptions, Result};
 
 use crate::console;
 
@@ -19,6 +19,23 @@ pub struct DeviceArgs {
     /// Let f32 matmul, conv and attention round their operands to TF32, on CUDA from compute capability 8.0
     #[arg(long)]
     pub tf32: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Precision {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl From<Precision> for DType {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::F32 => Self::F32,
+            Precision::F16 => Self::F16,
+            Precision::Bf16 => Self::BF16,
+        }
+    }
 }
 
 impl DeviceArgs {

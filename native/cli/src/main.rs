@@ -20,11 +20,13 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tensorweft::ErrorKind;
 
-use crate::commands::{bench, check, compare, devices, doctor, generate, inspect, ops, run, selftest};
+use crate::commands::{bench, check, compare, devices, doctor, generate, inspect, ops, run, selftest, train};
 
 const COMPARISON_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const NO_DEVICE: u8 = 3;
+/// What a shell reports of a process that SIGTERM ended.
+const INTERRUPTED: u8 = 143;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -33,11 +35,12 @@ Examples:
   weft generate smollm2/ --prompt \"What is the capital of France?\"
   weft bench resnet50.onnx --runs 20 --profile
   weft bench matmul --size 4096 --precision f16
+  weft train digits.onnx --data mnist.npz --epochs 8 --logdir logs --save trained.onnx
   weft doctor --require cuda
 
-Exit status: 0 fine, 1 a comparison failed, 2 bad input or usage, 3 the device is absent or was lost.";
+Exit status: 0 fine, 1 a comparison failed, 2 bad input or usage, 3 the device is absent or was lost, 143 a signal stopped training.";
 
-/// Run, inspect, check and time ONNX models on the CPU or a GPU
+/// Run, train, inspect, check and time ONNX models on the CPU or a GPU
 #[derive(Parser)]
 #[command(name = "weft", version, after_help = AFTER_HELP)]
 struct Cli {
@@ -60,6 +63,8 @@ enum Command {
     Run(run::Args),
     /// Continue a text with a language model, or get a chat model's answer
     Generate(generate::Args),
+    /// Train a classifier's weights, and save it as ONNX
+    Train(train::Args),
     /// Show a model's inputs, outputs, ops and plan, or write its kernels' source
     Inspect(inspect::Args),
     /// Compare models' outputs with expected ones, in the ONNX test-data layout
@@ -94,6 +99,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::execute(&args, json).map(|()| true),
         Command::Inspect(args) => inspect::execute(&args, json).map(|()| true),
         Command::Generate(args) => generate::execute(&args, json).map(|()| true),
+        Command::Train(args) => train::execute(&args, json).map(|()| true),
         Command::Compare(args) => compare::execute(&args, json),
         Command::Ops => ops::execute(json).map(|()| true),
         Command::Check(args) => check::execute(&args, json),
@@ -104,7 +110,12 @@ fn main() -> ExitCode {
         Ok(false) => COMPARISON_FAILED.into(),
         Err(error) => {
             console::error(&error);
-            if error.kind() == ErrorKind::DeviceUnavailable { NO_DEVICE } else { BAD_INPUT }.into()
+            match error.kind() {
+                ErrorKind::DeviceUnavailable => NO_DEVICE,
+                ErrorKind::Interrupted => INTERRUPTED,
+                _ => BAD_INPUT,
+            }
+            .into()
         }
     }
 }

@@ -31,6 +31,7 @@ struct Path {
 enum PathKind {
     MatMul,
     Conv,
+    FilterGradient,
     Attention,
 }
 
@@ -96,6 +97,7 @@ impl Path {
         let (kind, operand) = match &kernel.work {
             Work::MatMul { a, .. } => (PathKind::MatMul, a),
             Work::Conv { x, .. } => (PathKind::Conv, x),
+            Work::FilterGradient { x, .. } => (PathKind::FilterGradient, x),
             Work::Attention { q, .. } => (PathKind::Attention, q),
             _ => return None,
         };
@@ -113,6 +115,7 @@ impl Path {
         match self.kind {
             PathKind::MatMul => [weighted_matmul, transposed_matmul].into_iter().map(case).collect(),
             PathKind::Conv => case(conv).map(|case| vec![case]),
+            PathKind::FilterGradient => case(filter_gradient).map(|case| vec![case]),
             PathKind::Attention => case(attention).map(|case| vec![case]),
         }
     }
@@ -133,6 +136,12 @@ fn conv(case: &mut Case) -> Result<Value> {
     let operands = [case.input(&[1, 6, 7, 16])?, case.weights(&[40, 3, 3, 16])?];
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
     case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &operands)
+}
+
+fn filter_gradient(case: &mut Case) -> Result<Value> {
+    let operands = [case.input(&[3, 6, 7, 16])?, case.input(&[3, 6, 7, 40])?];
+    let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
+    case.graph.push(Op::Anchor(Anchor::FilterGradient { window, groups: 1, parts: 1 }), &operands)
 }
 
 fn attention(case: &mut Case) -> Result<Value> {

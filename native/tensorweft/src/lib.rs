@@ -32,6 +32,7 @@
 mod device;
 mod files;
 mod model;
+pub mod train;
 
 #[doc(hidden)]
 pub use device::doctor;
@@ -42,8 +43,13 @@ pub use model::{CompileOptions, Model, Port};
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
 pub use tensorweft_runtime::{
     AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, Session, Tensor, TokenGenerator, Tokens,
+    grad, value_and_grad,
 };
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/library.md")]
 struct ManualExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/training.md")]
+struct TrainingExamples;

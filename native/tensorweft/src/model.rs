@@ -11,7 +11,7 @@ use crate::{DType, Device, Result, Session, TokenGenerator};
 
 /// A model, read but not tied to a device. Cloning is cheap.
 #[derive(Clone)]
-pub struct Model(Arc<dyn Source>);
+pub struct Model(Arc<OnnxModel>);
 
 /// How a model is compiled.
 #[derive(Clone, Debug)]
@@ -77,6 +77,11 @@ impl Model {
     /// As for [`Model::compile`].
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
         tensorweft_runtime::session::new(self.0.clone(), device.as_ref(), options.fuse)
+    }
+
+    /// The model as a layer, to train its weights or to build on.
+    pub fn layer(&self) -> crate::train::Imported {
+        crate::train::Imported::new(self.0.clone())
     }
 
     /// Compiles a language model to generate tokens on `device`.

@@ -53,6 +53,7 @@ impl From<Thrown> for JsValue {
             ErrorKind::InvalidInput => "invalid-input",
             ErrorKind::DeviceUnavailable => "device-unavailable",
             ErrorKind::OutOfMemory => "out-of-memory",
+            ErrorKind::Diverged => "diverged",
             _ => "unsupported",
         };
         with_host(|host| host.error(kind, error.message(), error.help())).into()

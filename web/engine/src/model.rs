@@ -53,7 +53,7 @@ impl Files {
 }
 
 #[wasm_bindgen]
-pub struct Parsed(Arc<dyn Source>);
+pub struct Parsed(pub(crate) Arc<OnnxModel>);
 
 #[wasm_bindgen]
 impl Parsed {

@@ -13,7 +13,7 @@ const OF_ALL: &str = " of all";
 /// `numbers` are the op's settings. The caller has checked that sizes and axes among them are whole.
 #[wasm_bindgen]
 pub fn apply(name: &str, operands: &Tensors, numbers: &[f64]) -> Throws<tensor::Tensor> {
-    let operands: Vec<&Tensor> = operands.0.iter().map(|(_, tensor)| tensor).collect();
+    let operands = operands.all();
     let named = |error: Error| if error.message().starts_with(name) { error } else { error.at(name) };
     Ok(record(name, &operands, numbers).and_then(tensor::Tensor::new).map_err(named)?)
 }
@@ -74,6 +74,8 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
         "cumsum" => x[0].cumsum(axes[0]),
         "matmul" => x[0].matmul(x[1]),
         "softmax" => x[0].softmax(axes[0]),
+        "logSoftmax" => x[0].log_softmax(axes[0]),
+        "stopGradient" => x[0].stop_gradient(),
         "layerNorm" => x[0].layer_norm(numbers[0] as f32),
         "rmsNorm" => x[0].rms_norm(numbers[0] as f32),
         "attention" => x[0].attention(x[1], x[2], x.get(3).copied()),

@@ -111,8 +111,20 @@ impl Tensors {
         Self::default()
     }
 
+    /// Computes them all in one run.
+    pub fn eval(&self) -> Task {
+        let all = Self(self.0.clone());
+        Task::new(async move { tensor::compute_together(&all.all()).await.map(|()| JsValue::UNDEFINED) })
+    }
+
     pub fn push(&mut self, name: String, tensor: &Tensor) {
         self.0.push((name, tensor.0.clone()));
+    }
+}
+
+impl Tensors {
+    pub(crate) fn all(&self) -> Vec<&runtime::Tensor> {
+        self.0.iter().map(|(_, tensor)| tensor).collect()
     }
 }
 

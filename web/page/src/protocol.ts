@@ -4,6 +4,9 @@ import type { DeviceId, DeviceInfo, DType, Elements, Port } from "tensorweft";
 
 import type { Report, Shapes } from "./report.js";
 
+/** Offered beside the workloads. They take long, so they are not chosen at first. */
+export const RESNETS = ["resnet50", "resnet50-train"];
+
 export interface Survey {
   devices: DeviceInfo[];
   /** Why there is no WebGPU device, if there is none. */

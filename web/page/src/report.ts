@@ -32,6 +32,9 @@ export interface Report {
   precision?: string | null;
   gflops_per_s?: number | null;
   gb_per_s?: number | null;
+  images_per_second?: number | null;
+  /** Whether a run is a step of training. */
+  train?: boolean | null;
   check?: Check | null;
   /** A workload's `--size`. This key and those below are the page's own. */
   size?: number | null;

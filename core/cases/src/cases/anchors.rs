@@ -11,7 +11,7 @@ fn number_type(case: &mut Builder) -> DType {
 }
 
 /// Sums of `terms` products of values within ±1 are about this large.
-fn summed(case: &mut Builder, terms: usize) {
+pub(super) fn summed(case: &mut Builder, terms: usize) {
     case.magnitude = ((terms as f64).sqrt() / 3.0).max(1.0);
 }
 
@@ -38,7 +38,7 @@ pub fn large_matmul(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 /// A window and a spatial shape that it fits.
-fn window(case: &mut Builder) -> (Window, Vec<usize>) {
+pub(super) fn window(case: &mut Builder) -> (Window, Vec<usize>) {
     let rank = case.pick(&[1, 2, 2, 2, 2, 3]);
     let mut window = Window::new(&(0..rank).map(|_| case.pick(&[1, 2, 3, 3, 5][..6 - rank])).collect::<Vec<_>>());
     let (mut space, plain) = (Vec::new(), case.one_in(3));

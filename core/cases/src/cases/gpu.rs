@@ -4,7 +4,7 @@ use tensorweft_graph::{
     Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
-use super::cores;
+use super::{backward, cores};
 use crate::{Builder, Family};
 
 pub const GPU_FAMILIES: &[Family] = &[
@@ -18,6 +18,7 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "team_rows", count: 6, build: team_rows },
     Family { name: "matrix_products", count: 12, build: cores::products },
     Family { name: "matrix_convs", count: 15, build: cores::convs },
+    Family { name: "matrix_filter_gradients", count: 6, build: backward::matrix_filter_gradients },
     Family { name: "matrix_attention", count: 9, build: cores::attention },
 ];
 

@@ -1,6 +1,7 @@
 //! The list of families.
 
 mod anchors;
+mod backward;
 mod cores;
 mod elementwise;
 mod folds;
@@ -44,6 +45,10 @@ families! {
     quantised::storage_types * 10,
     searches::scatter * 20,
     searches::rank * 16,
+    backward::conv_gradients * 30,
+    backward::large_conv_gradients * 3,
+    backward::pool_gradients * 20,
+    backward::layer_gradients * 21,
     graphs::exported_patterns * 36,
     graphs::masked_garbage * 4,
     graphs::random_graphs * 60,

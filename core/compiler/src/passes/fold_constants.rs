@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tensorweft_graph::{DType, Graph, MapOp, Op, Result, Value, reference};
 
-use super::pattern::{constant_under, packed_operands, same_view_of, under};
+use super::pattern::{constant_under, packed_operands, same_view_of};
 
 /// A result this small is folded even if it is larger than the constants it comes from.
 const SMALL: usize = 1 << 16;
@@ -42,7 +42,7 @@ pub fn settle_weights(graph: Graph) -> Result<Graph> {
         let varies = matches!(node.op, Op::Input(_) | Op::Size(_)) || node.ty.known_shape().is_none();
         fixed.push(!varies && node.inputs.iter().all(|input| fixed[input.index()]));
     }
-    let operands = graph.nodes().flat_map(|(_, node)| packed_operands(node)).map(|&operand| under(&graph, operand));
+    let operands = graph.nodes().flat_map(|(_, node)| packed_operands(node)).map(|&operand| graph.under(operand));
     let unsettled: HashSet<Value> =
         operands.filter(|&value| fixed[value.index()] && graph.as_constant(value).is_none()).collect();
     graph.rewrite(|new, value, _| {

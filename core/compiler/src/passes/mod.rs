@@ -11,6 +11,7 @@ mod raise_norm;
 mod raise_quantised;
 mod share_heads;
 mod simplify;
+mod split_sums;
 
 pub use fold_affine::fold_affine;
 pub use fold_constants::settle_weights;
@@ -19,3 +20,4 @@ pub use raise::raise;
 pub use raise_quantised::raise_quantised;
 pub use share_heads::share_heads;
 pub use simplify::simplify;
+pub use split_sums::split_sums;

@@ -15,20 +15,12 @@ pub(super) fn either_way(graph: &Graph, value: Value, op: MapOp) -> impl Iterato
     map_of(graph, value, op).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }
 
-/// What `value` is a view of, or else itself.
-pub(super) fn under(graph: &Graph, mut value: Value) -> Value {
-    while graph.node(value).op.is_view() {
-        value = graph.node(value).inputs[0];
-    }
-    value
-}
-
 /// The constant that `value` is a view of.
 pub(super) fn constant_under(graph: &Graph, value: Value) -> Option<&Array> {
-    graph.as_constant(under(graph, value))
+    graph.as_constant(graph.under(value))
 }
 
-/// How `value` sees what is [`under`] it, if strides can say.
+/// How `value` sees what is under it, if strides can say.
 pub(super) fn view_of(graph: &Graph, value: Value) -> Option<View> {
     let node = graph.node(value);
     let operand = || view_of(graph, node.inputs[0]);
@@ -41,7 +33,7 @@ pub(super) fn view_of(graph: &Graph, value: Value) -> Option<View> {
     }
 }
 
-/// `view`, with `other` in place of what is [`under`] it.
+/// `view`, with `other` in place of what is under it.
 pub(super) fn same_view_of(graph: &mut Graph, view: Value, other: Value) -> Result<Value> {
     let node = graph.node(view).clone();
     if !node.op.is_view() {

@@ -3,7 +3,7 @@
 
 use tensorweft_graph::{Anchor, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value};
 
-use super::pattern::{before_broadcast, constant_under, map_of, same_view_of, under, view_of};
+use super::pattern::{before_broadcast, constant_under, map_of, same_view_of, view_of};
 use crate::{Backend, Placement};
 
 /// The levels, scale and zero point of which a value is a dequantised view, each of one shape.
@@ -53,7 +53,7 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
 }
 
 fn dequantised(graph: &Graph, value: Value) -> Option<Dequantised> {
-    let [floats, scale, zero] = map_of(graph, under(graph, value), MapOp::Dequantise)?;
+    let [floats, scale, zero] = map_of(graph, graph.under(value), MapOp::Dequantise)?;
     let [levels] = map_of(graph, floats, MapOp::Cast(DType::F32))?;
     let varies =
         |&axis: &usize| [scale, zero].iter().any(|&each| graph.shape(before_broadcast(graph, each))[axis] != 1);

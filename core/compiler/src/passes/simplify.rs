@@ -19,6 +19,7 @@ fn add(graph: &mut Graph, op: &Op, operands: &[Value]) -> Result<Value> {
     match op {
         Op::Constant(_) => uniform(graph, value),
         _ if op.is_view() => view(graph, value),
+        Op::StopGradient => Ok(operands[0]),
         Op::Map(op) => map(graph, *op, value),
         _ => fold(graph, value),
     }

@@ -10,6 +10,8 @@ use crate::simd::Simd;
 /// The most bytes of a panel that are taken at a time. Sums that are carried from one slice to the next cost more than
 /// reading the panel from the second-level cache does, so slices are long.
 const SLICE_BYTES: usize = 96 << 10;
+/// The rounding error of a running sum grows with its length, so narrow panels are cut no longer than this.
+const LONGEST_SUM: usize = 384;
 /// Up to this depth a product is mostly storing, and goes along the rows of its results so that stores are sequential.
 const SHALLOW: usize = 256;
 
@@ -30,7 +32,7 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
     assert!(depth == 0 || furthest(left.rows) + furthest(left.segments) + left.run <= left.data.len());
 
     // The depth is cut into slices of whole segments, or of equal parts of one.
-    let most = SLICE_BYTES / size_of::<f32>() / S::PANEL;
+    let most = (SLICE_BYTES / size_of::<f32>() / S::PANEL).min(LONGEST_SUM);
     let (parts, groups) =
         (left.run.div_ceil(most).max(1), left.segments.len().div_ceil((most / left.run.max(1)).max(1)));
     // Tiles are of nearly equal height: a last one of a single row would wait on its own sums.

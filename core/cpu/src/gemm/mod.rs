@@ -26,11 +26,14 @@ use crate::strided::Strided;
 pub const MAX_ROWS: usize = 258;
 pub const MAX_COLUMNS: usize = 256;
 
+/// The most floats of panels that are packed for all tasks at once.
+const MAX_SHARED: usize = 1 << 24;
+
 /// Where panels come from.
 pub enum Right {
     /// They were packed at load, and start here.
     Packed(usize),
-    /// Each task packs its own from this buffer.
+    /// They are packed from this buffer: once in the workspace if many rows use them, and else by each task.
     Buffer(BufferId),
     /// Each task makes its own from these.
     Levels(Arc<Levels>),
@@ -48,7 +51,23 @@ pub struct Gemm {
 }
 
 impl Gemm {
-    pub fn run<S: Simd>(&self, context: &Context<S>, data: &[f32]) {
+    /// The floats that [`Gemm::run`] needs.
+    pub fn workspace(&self) -> usize {
+        let shared = self.left.row_count() / self.panels.batches > MAX_ROWS && self.panels.len() <= MAX_SHARED;
+        if shared && matches!(self.right, Right::Buffer(_)) { self.panels.len() } else { 0 }
+    }
+
+    pub fn run<S: Simd>(&self, context: &Context<S>, data: &[f32], workspace: &mut [f32]) {
+        let ready = match (&self.right, &mut workspace[..self.workspace()]) {
+            (Right::Packed(start), _) => Some(&context.packed[*start..]),
+            (Right::Buffer(buffer), room @ [_, ..]) => {
+                context.fill_parts(room, self.panels.panel_len(), |own, out| {
+                    self.panels.pack(context.simd, context.read(*buffer), own, out)
+                });
+                Some(&*room)
+            }
+            _ => None,
+        };
         let Self { panels, epilogue, .. } = self;
         let height = self.left.row_count() / panels.batches;
         for_each_block(
@@ -76,15 +95,16 @@ impl Gemm {
                     });
                 }
                 let (first, len) = (batch * panels.per_matrix() + own.start, own.len() * panels.panel_len());
-                let packing = if matches!(self.right, Right::Packed(_)) { 0 } else { len };
+                let packing = if ready.is_some() { 0 } else { len };
                 let [results, packed] = scratch.floats.take([epilogue.scratch_len(tile.len()), packing]);
-                let packed = match &self.right {
-                    Right::Packed(start) => &context.packed[start + first * panels.panel_len()..][..len],
-                    Right::Buffer(buffer) => {
+                let packed = match (ready, &self.right) {
+                    (Some(all), _) => &all[first * panels.panel_len()..][..len],
+                    (_, Right::Packed(_)) => unreachable!("they are ready"),
+                    (_, Right::Buffer(buffer)) => {
                         panels.pack(context.simd, context.read(*buffer), first..first + own.len(), packed);
                         packed
                     }
-                    Right::Levels(levels) => {
+                    (_, Right::Levels(levels)) => {
                         levels.expand(context.simd, own, packed);
                         packed
                     }

@@ -45,15 +45,11 @@ impl Conv {
 
 impl<S: Simd> Bound<S> for Conv {
     fn workspace(&self) -> usize {
-        if self.border.is_empty() { 0 } else { self.border.padded_len() }
+        self.gemm.workspace() + self.border.copy_len()
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let input = context.read::<f32>(self.input);
-        if self.border.is_empty() {
-            return self.gemm.run(context, input);
-        }
-        self.border.surround(context, input, 0.0, workspace, |x| x);
-        self.gemm.run(context, workspace);
+        let (panels, copy) = workspace.split_at_mut(self.gemm.workspace());
+        self.gemm.run(context, self.border.padded(context, context.read(self.input), copy), panels);
     }
 }

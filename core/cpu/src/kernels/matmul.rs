@@ -37,17 +37,18 @@ impl MatMul {
 
 impl<S: Simd> Bound<S> for MatMul {
     fn workspace(&self) -> usize {
-        self.copy.as_ref().map_or(0, |_| self.gemm.left.row_count() * self.gemm.left.columns)
+        self.gemm.workspace() + self.copy.as_ref().map_or(0, |_| self.gemm.left.row_count() * self.gemm.left.columns)
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let Some(copy) = &self.copy else { return self.gemm.run(context, context.read(self.left)) };
+        let (panels, workspace) = workspace.split_at_mut(self.gemm.workspace());
+        let Some(copy) = &self.copy else { return self.gemm.run(context, context.read(self.left), panels) };
         let dense = Shared::new(workspace);
-        context.for_ranges(Bound::<S>::workspace(self), 4, |range, scratch| {
+        context.for_ranges(self.gemm.left.row_count() * self.gemm.left.columns, 4, |range, scratch| {
             // SAFETY: the ranges are disjoint.
             let out = unsafe { dense.part(range.start, range.len()).as_mut_slice() };
             copy.fill(context, range.start, self.gemm.left.columns, out, &mut scratch.registers);
         });
-        self.gemm.run(context, workspace);
+        self.gemm.run(context, workspace, panels);
     }
 }

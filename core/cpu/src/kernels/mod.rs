@@ -2,10 +2,12 @@
 
 mod attention;
 mod conv;
+mod filter_gradient;
 mod integer;
 mod lanes;
 mod map;
 mod matmul;
+mod pool_gradient;
 mod rank;
 mod reduce;
 mod rows;
@@ -74,13 +76,19 @@ pub fn bind<S: Simd>(
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Weighted(right()?), epilogue()?, sizes)?)
         }
         Work::Conv { x, window, .. } => match right()? {
-            (panels, Right::Packed(start)) if winograd::suits(&kernel.work) => {
-                Box::new(winograd::Winograd::new(x, window, panels.columns(), start, epilogue()?, sizes)?)
+            right if winograd::suits(&kernel.work) => {
+                Box::new(winograd::Winograd::new(x, window, right, epilogue()?, sizes)?)
             }
             right => Box::new(conv::Conv::new(x, window, right, epilogue()?, sizes)?),
         },
         Work::Pool { x, op, window } => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Pool(*op), epilogue()?, sizes)?)
+        }
+        Work::FilterGradient { x, gradient, window, groups, parts } => {
+            Box::new(filter_gradient::FilterGradient::new([x, gradient], window, [*groups, *parts], sink()?, sizes)?)
+        }
+        Work::PoolGradient { x, gradient, op, window } => {
+            Box::new(pool_gradient::PoolGradient::new([x, gradient], *op, window, sink()?, sizes)?)
         }
         Work::Attention { q, k, v, bias, scale, zero_nan } => {
             let scoring = attention::Scoring::new(q, bias.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;

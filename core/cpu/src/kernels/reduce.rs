@@ -19,7 +19,9 @@ use crate::strided::sizes_of;
 
 const STRETCH: usize = 1 << 15;
 /// Results that are accumulated side by side.
-const ACROSS: usize = 256;
+const ACROSS: usize = BLOCK;
+/// The fewest rows of them in a stretch.
+const MIN_ROWS: usize = 256;
 
 pub struct Reduce {
     op: ReduceOp,
@@ -103,17 +105,18 @@ impl Reduce {
         }
     }
 
-    /// Folds `results`, which lie in one row of the source, into `totals`.
+    /// Folds the `terms` of `results`, which lie in one row of the source, into `totals`.
     fn fold_across<S: Simd>(
         &self,
         context: &Context<S>,
         results: Range<usize>,
+        terms: Range<usize>,
         totals: &mut [u64],
         registers: &mut Registers,
     ) {
         let (outer, first) = (results.start / self.width, results.start % self.width);
         let totals: &mut [f64] = bytemuck::cast_slice_mut(totals);
-        for rows in chunks(outer * self.len..(outer + 1) * self.len, BLOCK / results.len()) {
+        for rows in chunks(outer * self.len + terms.start..outer * self.len + terms.end, BLOCK / results.len()) {
             let values =
                 self.source.evaluate(context, &Tile { rows, columns: first..first + results.len() }, None, registers);
             context.simd.run(
@@ -142,7 +145,22 @@ impl Reduce {
     }
 
     fn stretches(&self) -> usize {
-        if self.across { 1 } else { self.len.div_ceil(STRETCH) }
+        self.len.div_ceil(self.stretch())
+    }
+
+    /// Results that lie side by side are folded together, so that memory is read in whole rows.
+    fn stretch(&self) -> usize {
+        if self.across { (4 * STRETCH / self.width).max(MIN_ROWS) } else { STRETCH }
+    }
+
+    /// `results` in batches that are accumulated together.
+    fn batches(&self, mut results: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let row = if self.across { self.width } else { self.sink.len() };
+        std::iter::from_fn(move || {
+            let batch = results.start..results.end.min(results.start + ACROSS).min((results.start / row + 1) * row);
+            results.start = batch.end;
+            (!batch.is_empty()).then_some(batch)
+        })
     }
 }
 
@@ -155,37 +173,60 @@ impl<S: Simd> Bound<S> for Reduce {
         let (results, stretches, cost) = (self.sink.len(), self.stretches(), self.source.cost());
         let partials: &mut [u64] = bytemuck::cast_slice_mut(&mut workspace[..Bound::<S>::workspace(self)]);
         let shared = Shared::new(partials);
-        context.for_ranges(if stretches > 1 { results * stretches } else { 0 }, STRETCH * cost, |parts, scratch| {
-            for part in parts {
-                let (start, done) = (part / stretches * self.len, part % stretches * STRETCH);
-                // SAFETY: each part belongs to one range.
-                let total = unsafe { shared.part(part, 1).as_mut_slice() };
-                total[0] = self.identity();
-                let positions = start + done..start + self.len.min(done + STRETCH);
-                self.fold_along(context, positions, STRETCH, total, &mut scratch.registers);
-            }
-        });
-
-        let row = if self.across { self.width } else { results };
-        let each = if stretches > 1 { stretches } else { self.len.max(1) * cost };
-        context.for_ranges(results, each, |mut range, scratch| {
-            while !range.is_empty() {
-                let batch = range.start..range.end.min(range.start + ACROSS).min((range.start / row + 1) * row);
-                let totals = &mut [self.identity(); ACROSS][..batch.len()];
+        // Partial results lie stretch by stretch.
+        let (stretch, together) = (self.stretch(), if self.across { self.width } else { 1 });
+        context.for_ranges(
+            if stretches > 1 { results * stretches / together } else { 0 },
+            stretch * together * cost,
+            |parts, scratch| {
+                for part in parts {
+                    let (first, done) = (part * together % results, part * together / results * stretch);
+                    let terms = done..self.len.min(done + stretch);
+                    for batch in self.batches(first..first + together) {
+                        // SAFETY: each part belongs to one range.
+                        let totals =
+                            unsafe { shared.part(part * together + batch.start - first, batch.len()).as_mut_slice() };
+                        totals.fill(self.identity());
+                        match self.across {
+                            true => self.fold_across(context, batch, terms.clone(), totals, &mut scratch.registers),
+                            false => self.fold_along(
+                                context,
+                                first * self.len + terms.start..first * self.len + terms.end,
+                                stretch,
+                                totals,
+                                &mut scratch.registers,
+                            ),
+                        }
+                    }
+                }
+            },
+        );
+        // Tasks that fold across take whole cache lines, and several of them.
+        let (each, unit) =
+            (if stretches > 1 { stretches } else { self.len.max(1) * cost }, if self.across { 64 } else { 1 });
+        context.for_ranges(results.div_ceil(unit), each * unit, |units, scratch| {
+            let mut totals = [0; ACROSS];
+            for batch in self.batches(units.start * unit..results.min(units.end * unit)) {
+                let totals = &mut totals[..batch.len()];
+                totals.fill(self.identity());
                 if stretches > 1 {
-                    for (total, parts) in totals.iter_mut().zip(partials[batch.start * stretches..].chunks(stretches)) {
-                        *total = parts
-                            .iter()
-                            .fold(*total, |total, &part| self.combine(total, from_word(self.partial_dtype(), part)));
+                    for parts in partials.chunks_exact(results) {
+                        for (total, &part) in totals.iter_mut().zip(&parts[batch.clone()]) {
+                            *total = self.combine(*total, from_word(self.partial_dtype(), part));
+                        }
                     }
                 } else if self.across {
-                    self.fold_across(context, batch.clone(), totals, &mut scratch.registers);
+                    self.fold_across(context, batch.clone(), 0..self.len, totals, &mut scratch.registers);
                 } else {
-                    let positions = batch.start * self.len..batch.end * self.len;
-                    self.fold_along(context, positions, self.len, totals, &mut scratch.registers);
+                    self.fold_along(
+                        context,
+                        batch.start * self.len..batch.end * self.len,
+                        self.len,
+                        totals,
+                        &mut scratch.registers,
+                    );
                 }
                 self.store(context, batch.start, totals, &mut scratch.registers);
-                range.start = batch.end;
             }
         });
     }

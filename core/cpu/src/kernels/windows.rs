@@ -54,6 +54,20 @@ impl Border {
         self.padded.iter().product()
     }
 
+    /// The floats that [`Border::padded`] needs.
+    pub fn copy_len(&self) -> usize {
+        if self.is_empty() { 0 } else { self.padded_len() }
+    }
+
+    /// `input` with a border of zeros, in `room` unless there is none.
+    pub fn padded<'a, S: Simd>(&self, context: &Context<S>, input: &'a [f32], room: &'a mut [f32]) -> &'a [f32] {
+        if self.is_empty() {
+            return input;
+        }
+        self.surround(context, input, 0.0, room, |x| x);
+        room
+    }
+
     /// Copies `input` to `out`, through `change`, with a border of `fill`.
     pub fn surround<S: Simd, T: Pod + Send + Sync>(
         &self,

@@ -7,9 +7,9 @@ use tensorweft_graph::{Array, DType, Dim, Error, Graph, Scalar, TensorType, Valu
 
 use super::attributes::FromAttribute;
 use super::fold::{Folder, as_data};
-use super::formula::{Formula, cast};
 use super::import::{Step, Stop};
 use super::node::Node;
+use tensorweft_graph::formula::{Formula, cast};
 
 /// Notes which inputs and attributes the op asks for, so that none is ignored in silence.
 pub struct Context<'a> {

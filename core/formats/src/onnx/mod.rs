@@ -7,9 +7,9 @@
 mod attributes;
 mod composer;
 mod context;
+mod export;
 mod external;
 mod fold;
-mod formula;
 mod import;
 mod link;
 mod missing;
@@ -24,6 +24,7 @@ mod sizes;
 mod steps;
 mod tensor;
 mod values;
+mod weights;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Bytes, Port, Result, Script, Source};
 
+pub use self::export::export;
 use self::external::ExternalFiles;
 use self::node::{Body, Slots};
 pub use self::ops::{Operator, operators};
@@ -48,6 +50,7 @@ pub struct OnnxModel {
     script: Script,
     body: Arc<Body>,
     slots: Arc<Slots>,
+    file: Bytes,
 }
 
 impl OnnxModel {

@@ -13,11 +13,11 @@ use crate::diagnose::damaged;
 
 const NEWEST_OPSET: i64 = 27;
 
-const MODEL_GRAPH: u64 = 7;
-const MODEL_OPSETS: u64 = 8;
+pub const MODEL_GRAPH: u64 = 7;
+pub const MODEL_OPSETS: u64 = 8;
 const MODEL_FUNCTIONS: u64 = 25;
 const OPSET_DOMAIN: u64 = 1;
-const OPSET_VERSION: u64 = 2;
+pub const OPSET_VERSION: u64 = 2;
 
 pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxModel> {
     let file = Message::parse(bytes)?;
@@ -39,7 +39,7 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
     let (body, slots): (Arc<Body>, Arc<Slots>) = (prepare::prepare(body, &mut slots)?.into(), slots.into());
     let script = steps::script(body.clone(), slots.clone())?;
     let outputs = typed_outputs(&script, &inputs, names, &body.declared)?;
-    Ok(OnnxModel { name: name.to_owned(), opset, inputs, outputs, op_counts, script, body, slots })
+    Ok(OnnxModel { name: name.to_owned(), opset, inputs, outputs, op_counts, script, body, slots, file: bytes.clone() })
 }
 
 fn untyped(kind: &str, name: &str) -> Error {

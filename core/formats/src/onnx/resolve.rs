@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 64;
 /// Functions that call each other several times can make a small file into any number of nodes.
 const MAX_NODES: usize = 1_000_000;
 
-mod field {
+pub mod field {
     pub const GRAPH_NODES: u64 = 1;
     pub const GRAPH_WEIGHTS: u64 = 5;
     pub const GRAPH_INPUTS: u64 = 11;

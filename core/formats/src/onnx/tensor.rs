@@ -5,6 +5,7 @@ use tensorweft_graph::{Array, Bytes, DType, Error, Result, element_count};
 use super::external::ExternalFiles;
 use super::wire::Message;
 use crate::diagnose::damaged;
+use crate::protobuf::{Writer, message};
 use crate::tensors::stored_array;
 
 const DIMS: u64 = 1;
@@ -18,7 +19,7 @@ const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
 const EXTERNAL_DATA: u64 = 13;
-const DATA_LOCATION: u64 = 14;
+pub const DATA_LOCATION: u64 = 14;
 
 /// The dtype with this code. An unsupported one gives an error whose message is a noun phrase, for lists.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -89,6 +90,23 @@ pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
         bytes = Bytes::new(fields.collect::<Vec<u8>>());
     }
     stored_array(dtype, shape, bytes)
+}
+
+pub fn code(own: DType) -> i64 {
+    (1..).find(|&code| dtype(code).is_ok_and(|other| other == own)).expect("ONNX has every dtype")
+}
+
+pub fn encode(name: &str, array: &Array) -> Writer {
+    let (per_byte, bits) = ((8 / array.dtype().bits()).max(1), array.dtype().bits());
+    let header = message()
+        .ints(DIMS, array.shape().iter().map(|&size| size as i64))
+        .int(DATA_TYPE, code(array.dtype()))
+        .bytes(NAME, name);
+    if per_byte == 1 {
+        return header.bytes(RAW_DATA, &array.bytes()[..]);
+    }
+    let byte = |fields: &[u8]| fields.iter().rfold(0, |byte, field| byte << bits | field);
+    header.bytes(RAW_DATA, array.bytes().chunks(per_byte).map(byte).collect::<Vec<u8>>())
 }
 
 /// A file that holds one tensor.

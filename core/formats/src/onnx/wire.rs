@@ -3,6 +3,7 @@
 use tensorweft_graph::{Bytes, Error, Result};
 
 use crate::diagnose::damaged;
+use crate::protobuf::Writer;
 
 #[derive(Clone)]
 enum Payload {
@@ -13,17 +14,20 @@ enum Payload {
 
 /// The fields of one message, by number. Where a single value is given twice, the last counts.
 #[derive(Clone)]
-pub struct Message(Vec<(u64, Payload)>);
+pub struct Message(Vec<Field>);
+
+/// Its number, its payload, and where in the message it starts.
+type Field = (u64, Payload, usize);
 
 impl Message {
     pub fn parse(bytes: &Bytes) -> Result<Self> {
         let mut rest: &[u8] = bytes;
         let mut fields = Vec::new();
         while !rest.is_empty() {
-            let key = varint(&mut rest)?;
+            let (at, key) = (bytes.len() - rest.len(), varint(&mut rest)?);
             let len = match (key >> 3, key & 7) {
                 (number @ 1.., 0) => {
-                    fields.push((number, Payload::Varint(varint(&mut rest)?)));
+                    fields.push((number, Payload::Varint(varint(&mut rest)?), at));
                     continue;
                 }
                 (1.., 1) => 8,
@@ -35,14 +39,14 @@ impl Message {
             let payload = bytes
                 .slice(start..start.saturating_add(len))
                 .ok_or_else(|| damaged(format!("it is cut off: a part of {len} bytes has only {} left", rest.len())))?;
-            fields.push((key >> 3, Payload::Bytes(payload)));
+            fields.push((key >> 3, Payload::Bytes(payload), at));
             rest = &rest[len..];
         }
         Ok(Self(fields))
     }
 
     fn payloads(&self, number: u64) -> impl Iterator<Item = &Payload> {
-        self.0.iter().filter(move |(own, _)| *own == number).map(|(_, payload)| payload)
+        self.0.iter().filter(move |field| field.0 == number).map(|field| &field.1)
     }
 
     pub fn has(&self, number: u64) -> bool {
@@ -110,6 +114,25 @@ impl Message {
     pub fn messages(&self, number: u64) -> Result<Vec<Message>> {
         self.blobs(number).map(|bytes| Self::parse(bytes?)).collect()
     }
+}
+
+/// The message with each of its submessages `number` changed, and all else as it is.
+pub fn replaced(
+    bytes: &Bytes,
+    number: u64,
+    mut change: impl FnMut(&Bytes) -> Result<Option<Writer>>,
+) -> Result<Writer> {
+    let (mut out, mut done) = (Writer::default(), 0);
+    for (own, payload, key_at) in Message::parse(bytes)?.0 {
+        if let Payload::Bytes(payload) = payload
+            && own == number
+            && let Some(new) = change(&payload)?
+        {
+            out = out.raw(&bytes[done..key_at]).bytes(number, new);
+            done = payload.as_ptr().addr() - bytes.as_ptr().addr() + payload.len();
+        }
+    }
+    Ok(out.raw(&bytes[done..]))
 }
 
 fn varint(rest: &mut &[u8]) -> Result<u64> {

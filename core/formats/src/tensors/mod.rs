@@ -1,8 +1,9 @@
 //! Tensor files: NumPy's `.npy` and `.npz`, `.safetensors`, and ONNX's `.pb`.
 
+pub mod idx;
 mod npy;
 mod npz;
-mod safetensors;
+pub mod safetensors;
 #[cfg(not(target_family = "wasm"))]
 mod write;
 

@@ -52,8 +52,13 @@ pub fn decode(bytes: &Bytes) -> Result<Vec<(Option<String>, Array)>> {
     Ok(arrays)
 }
 
-#[cfg(not(target_family = "wasm"))]
-pub fn encode(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
+/// The text under one key of the header's metadata.
+pub fn note(bytes: &[u8], key: &str) -> Option<String> {
+    SafeTensors::read_metadata(bytes).ok()?.1.metadata().as_ref()?.get(key).cloned()
+}
+
+/// `note` is a key and a text for the header's metadata.
+pub fn encode(arrays: &[(String, Array)], note: Option<(&str, &str)>) -> Result<Vec<u8>> {
     let refused = |cause: safetensors::SafeTensorError| Error::invalid(cause.to_string());
     let mut views = Vec::new();
     for (name, array) in arrays {
@@ -70,5 +75,5 @@ pub fn encode(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         let view = safetensors::tensor::TensorView::new(dtype, array.shape().to_vec(), array.bytes());
         views.push((name, view.map_err(refused)?));
     }
-    safetensors::serialize(views, None).map_err(refused)
+    safetensors::serialize(views, note.map(|(key, text)| [(key.into(), text.into())].into())).map_err(refused)
 }

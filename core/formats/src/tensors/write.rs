@@ -36,7 +36,7 @@ pub fn write(path: &Path, arrays: &[(String, Array)]) -> Result<()> {
             write_file(path, |file| npz::encode(file, arrays, &headers))
         }
         ("safetensors", _) => {
-            let content = safetensors::encode(arrays).map_err(locate)?;
+            let content = safetensors::encode(arrays, None).map_err(locate)?;
             write_file(path, |file| file.write_all(&content))
         }
         _ => Err(locate(

@@ -1,19 +1,23 @@
 //! The lazy tensor: ops record graph fragments, and reading a value compiles and runs them.
 
 mod evaluate;
+mod gradient;
 mod nn;
 mod operators;
 mod ops;
+mod trace;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub(crate) use evaluate::compiled;
-pub use evaluate::data;
+pub use evaluate::{compute_together, data};
+pub use gradient::{grad, value_and_grad};
 pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, DType, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
+pub use trace::{Trace, labelled};
 
 use crate::{AsDevice, DeviceHandle};
 
@@ -34,6 +38,10 @@ struct Inner {
     /// `None` follows the other operands of an op.
     device: Option<DeviceHandle>,
     state: Mutex<State>,
+    /// Tensors and traces are numbered as they are made.
+    born: u64,
+    /// The outermost [`Trace`] that it depends on. While that lives, it cannot be read.
+    trace: Weak<u64>,
 }
 
 #[derive(Clone)]
@@ -45,8 +53,10 @@ enum State {
 
 #[derive(Clone)]
 enum Recipe {
-    /// A graph with one output.
-    Compute(Arc<Graph>),
+    /// One output of a graph. Tensors that share the graph have the same operands.
+    Compute(Arc<Graph>, usize),
+    /// It stands for an input of a trace, and has no value.
+    Placeholder,
     /// The one operand, brought over from another device.
     Move,
 }
@@ -54,6 +64,10 @@ enum Recipe {
 impl Inner {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_traced(&self) -> bool {
+        self.trace.strong_count() > 0
     }
 
     fn ty(&self) -> TensorType {
@@ -93,7 +107,18 @@ pub fn device_id(tensor: &Tensor) -> String {
     tensor.0.as_ref().ok().and_then(|inner| inner.device.as_ref()).map_or("cpu".into(), DeviceHandle::id)
 }
 
-pub(crate) fn computed(data: Data, device: &DeviceHandle) -> Tensor {
+/// A tensor that carries `error`.
+pub fn failed(error: Error) -> Tensor {
+    Tensor(Err(error))
+}
+
+/// The tensor that `build` makes of `operands`.
+pub fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Tensor {
+    Tensor::record(operands, build)
+}
+
+/// A tensor over data that is on `device`.
+pub fn computed(data: Data, device: &DeviceHandle) -> Tensor {
     Tensor::with_state(data.dtype(), data.shape().to_vec(), Some(device.clone()), State::Ready(data))
 }
 
@@ -140,6 +165,19 @@ impl Tensor {
         let device = device.handle();
         match &self.0 {
             Ok(inner) if !inner.device.as_ref().is_some_and(|own| Arc::ptr_eq(&own.backend, &device.backend)) => {
+                if inner.is_traced() {
+                    return match &inner.device {
+                        None => self.apply(|_, x| Ok(x)).changed(|own| own.device = Some(device.clone())),
+                        Some(own) => failed(
+                            Error::invalid(format!(
+                                "a tensor that is being differentiated cannot move from {} to {}",
+                                own.id(),
+                                device.id()
+                            ))
+                            .with_help("move it before the function"),
+                        ),
+                    };
+                }
                 let moved = State::Pending(Recipe::Move, vec![inner.clone()]);
                 Self::with_state(inner.dtype, inner.shape.clone(), Some(device.clone()), moved)
             }
@@ -156,6 +194,15 @@ impl Tensor {
         pollster::block_on(data(self)).map(|_| self.clone())
     }
 
+    /// [`Tensor::eval`] for several tensors in one run, so that what they share, as gradients do, is computed once.
+    ///
+    /// # Errors
+    /// As for [`Tensor::eval`].
+    #[cfg(not(target_family = "wasm"))]
+    pub fn eval_all<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        pollster::block_on(compute_together(&tensors.into_iter().collect::<Vec<_>>()))
+    }
+
     /// Computes the tensor and copies its elements to the host, in row-major order.
     ///
     /// # Errors
@@ -170,20 +217,39 @@ impl Tensor {
     }
 
     fn with_state(dtype: DType, shape: Vec<usize>, device: Option<DeviceHandle>, state: State) -> Self {
-        Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state) })))
+        let operands = if let State::Pending(_, operands) = &state { &operands[..] } else { &[] };
+        let trace = trace::outermost(operands);
+        Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state), born: trace::next_number(), trace })))
+    }
+
+    /// Changes a tensor that has just been made.
+    fn changed(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        if let Ok(inner) = &mut self.0 {
+            change(Arc::get_mut(inner).expect("nothing else holds it yet"));
+        }
+        self
+    }
+
+    /// One tensor for each output of `graph`.
+    fn outputs_of(graph: Graph, operands: &[Arc<Inner>]) -> Result<Vec<Self>> {
+        let (device, graph) = (common_device(operands)?, Arc::new(graph));
+        let tensor = |(position, &output): (usize, &Value)| {
+            let state = State::Pending(Recipe::Compute(graph.clone(), position), operands.to_vec());
+            Ok(Self::with_state(graph.dtype(output), graph.ty(output).shape_at(&Sizes::new())?, device.clone(), state))
+        };
+        graph.outputs.iter().enumerate().map(tensor).collect()
     }
 
     /// The tensor that `build` makes of `operands`.
     fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Self {
         let recorded = || {
             let operands = operands.iter().map(|operand| operand.inner().cloned()).collect::<Result<Vec<_>>>()?;
-            let device = common_device(&operands)?;
             let mut graph = Graph::new();
+            graph.set_label(trace::label());
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
             let output = build(&mut graph, &inputs)?;
             graph.outputs.push(output);
-            let (dtype, shape) = (graph.dtype(output), graph.ty(output).shape_at(&Sizes::new())?);
-            Self::with_state(dtype, shape, device, State::Pending(Recipe::Compute(Arc::new(graph)), operands)).0
+            Self::outputs_of(graph, &operands)?.remove(0).0
         };
         Self(recorded())
     }

@@ -99,6 +99,14 @@ impl Tensor {
         self.along(axis, Graph::softmax)
     }
 
+    /// The logarithm of [`Tensor::softmax`], which stays finite where that would round to zero.
+    pub fn log_softmax(&self, axis: isize) -> Tensor {
+        let wide = self.apply(|graph, x| graph.cast(x, graph.dtype(x).accumulator()));
+        let shifted = &wide - wide.stop_gradient().max(&[axis]).unsqueeze(axis);
+        let logs = &shifted - shifted.exp().sum(&[axis]).unsqueeze(axis).log();
+        logs.apply(|graph, x| graph.cast(x, self.dtype()?))
+    }
+
     /// `(x - mean) / sqrt(variance + epsilon)` along the last axis. A scale and a shift that follow are fused into it.
     pub fn layer_norm(&self, epsilon: f32) -> Tensor {
         self.along(-1, |graph, x, axis| graph.norm(NormKind::Layer, x, axis, epsilon))

@@ -3,6 +3,7 @@
 mod baseline;
 mod model;
 mod profile;
+mod training;
 mod workload;
 
 use std::num::NonZeroUsize;
@@ -31,6 +32,9 @@ pub struct Args {
     /// Timed runs, after 3 to warm up. A model's run ends with the outputs on the host
     #[arg(long, value_name = "N", default_value = "20")]
     runs: NonZeroUsize,
+    /// Time steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
+    #[arg(long)]
+    train: bool,
     /// Also time each kernel of a model, in 5 further runs
     #[arg(long)]
     profile: bool,
@@ -59,12 +63,22 @@ struct Measured {
     right: bool,
 }
 
+impl Measured {
+    fn count_images(&mut self, batch: usize, args: &Args, device: &Device) {
+        let rate = batch as f64 * 1e3 / median(self.times[WARM_UP_RUNS..].to_vec());
+        (self.keys["images_per_second"], self.keys["precision"]) =
+            (json!(rate), json!(args.workload.dtype().to_string()));
+        self.lines.insert(0, format!("rate:       {rate:.2} images/s{}", caveat(device)));
+    }
+}
+
 /// Whether the result is right, and no slower than the baseline allows.
 pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let baseline = Baseline::read(&args.baseline)?;
     let device = args.device.open()?;
     let Measured { inputs, load_ms, times, keys, lines: own_lines, right } =
         match args.model.to_str().and_then(Workload::named) {
+            _ if args.train => training::measure(args, &device)?,
             Some(workload) => workload::measure(workload, args, &device)?,
             None => model::measure(args, &device)?,
         };

@@ -10,6 +10,7 @@ pub mod inspect;
 pub mod ops;
 pub mod run;
 pub mod selftest;
+pub mod train;
 
 use tensorweft::{Result, Session, Tensor};
 use tensorweft_graph::Array;

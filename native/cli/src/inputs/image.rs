@@ -1,17 +1,14 @@
-//! Decodes images and lays them out as a model's input.
+//! Lays images out as a model's input.
 
-use std::io::Cursor;
-
-use image::{DynamicImage, ImageBuffer, ImageDecoder, ImageFormat, ImageReader, Rgb, imageops};
-use tensorweft::{DType, Error, ErrorKind, Result};
+use image::{ImageBuffer, Rgb, imageops};
+use tensorweft::{DType, Error, Result};
+use tensorweft_formats::image::{check_size, decode};
 use tensorweft_graph::{Array, Dim, Port, Scalar};
 
 use super::declared_type;
 use super::files::{Content, Item};
 use super::recipe::{ImageArgs, Recipe, Size};
 use crate::model::Model;
-
-const MAX_PIXELS: u64 = 250_000_000;
 
 /// The weights by which Pillow makes grey, and so by which most models' training images were made.
 const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
@@ -66,8 +63,9 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
     let (mut size, mut values) = (layout.size, Vec::new());
     for Item { source, content, .. } in images {
         let Content::Image(bytes, format) = content else { continue };
-        let pixels =
-            decode(bytes, *format).and_then(|pixels| fit(pixels, &recipe)).map_err(|error| error.at(source))?;
+        let pixels = decode(bytes, *format)
+            .and_then(|image| fit(image.into_rgb16(), &recipe))
+            .map_err(|error| error.at(source))?;
         let own = [pixels.height(), pixels.width()];
         let [height, width] = *size.get_or_insert(own);
         if own != [height, width] {
@@ -84,47 +82,6 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
     };
     let values = values.into_iter().map(|value| Scalar::from(if layout.raw_bytes { value.round() } else { value }));
     Array::from_scalars(port.dtype, &shape[usize::from(!layout.batched)..], values)
-}
-
-/// The image upright and without its alpha channel.
-fn decode(bytes: &[u8], format: ImageFormat) -> Result<Pixels> {
-    let damaged = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::InvalidFile, format!("cannot be read as an image: {cause}"))
-            .with_help("if it was cut off, download or save it again")
-    };
-    if format == ImageFormat::Jpeg && !jpeg_ends(bytes) {
-        return Err(damaged(&"it ends before its last pixel"));
-    }
-    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(|e| damaged(&e))?;
-    let (width, height) = decoder.dimensions();
-    check_size([height, width])?;
-    let orientation = decoder.orientation().map_err(|cause| damaged(&cause))?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(|cause| damaged(&cause))?;
-    image.apply_orientation(orientation);
-    Ok(image.into_rgb16())
-}
-
-/// Whether an end marker follows the first scan. The decoder fills a cut-off JPEG with grey and reports nothing.
-fn jpeg_ends(mut rest: &[u8]) -> bool {
-    loop {
-        rest = match rest {
-            [0xff, 0xda, scans @ ..] => return scans.windows(2).any(|pair| pair == [0xff, 0xd9]),
-            // Segments are skipped whole, as a thumbnail inside one has markers of its own.
-            [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] => {
-                rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
-            }
-            [_, rest @ ..] => rest,
-            [] => return false,
-        };
-    }
-}
-
-fn check_size([height, width]: Size) -> Result<()> {
-    if (1..=MAX_PIXELS).contains(&(u64::from(height) * u64::from(width))) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("a size of {height}x{width} is outside the limits of 1 to 250 million pixels"))
-        .with_help("use a smaller image, or set the size with --resize HxW"))
 }
 
 fn fit(mut pixels: Pixels, recipe: &Recipe) -> Result<Pixels> {
@@ -213,12 +170,5 @@ mod tests {
         let recipe = Recipe { rescale: 1.0, mean: vec![1.0, 2.0, 3.0], std: vec![2.0], bgr: true, ..Recipe::default() };
         let pixel = Pixels::from_pixel(1, 1, Rgb([11 * 257, 22 * 257, 33 * 257]));
         assert_eq!(normalise(&pixel, &recipe, &layout(&[1, 3, 1, 1]).unwrap()), [15.0, 10.0, 5.0]);
-    }
-
-    #[test]
-    fn a_thumbnail_does_not_pass_for_the_end_of_a_jpeg() {
-        let cut = [0xff, 0xd8, 0xff, 0xe1, 0, 6, 0xff, 0xda, 0xff, 0xd9, 0xff, 0xda, 1, 2];
-        assert!(!jpeg_ends(&cut));
-        assert!(jpeg_ends(&[&cut[..], &[0xff, 0xd9, 7]].concat()));
     }
 }

@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
-use tensorweft::{Error, ErrorKind, Result, Session};
+use tensorweft::{DType, Error, ErrorKind, Result, Session};
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_runtime::AsDevice;
+use tensorweft_graph::Bytes;
+use tensorweft_runtime::{AsDevice, DeviceHandle};
+use tensorweft_train::synthetic;
 
 pub use self::local::entries;
 
 /// The help of the MODEL argument.
-pub const HELP: &str = "An ONNX file, a folder that holds one, or hf:OWNER/REPO[/FILE]";
+pub const HELP: &str = "An ONNX file, a folder that holds one, hf:OWNER/REPO[/FILE], or the built-in resnet50";
 
 /// Where a folder or repository keeps its main model.
 const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -42,8 +44,17 @@ impl Model {
             #[cfg(not(feature = "hub"))]
             Some(_) => Err(Error::unsupported("this build of weft cannot download models")
                 .with_help("give the path of a downloaded model, or build weft with the feature `hub`")),
+            None if is_built_in(name) => Self::built_in(DType::F32),
             None => local::open(name),
         }
+    }
+
+    /// ResNet-50 with seeded weights, through the file that it exports.
+    pub fn built_in(precision: DType) -> Result<Self> {
+        let network = synthetic::network(synthetic::SIDE, &DeviceHandle::cpu()?)?;
+        let (bytes, start) = (pollster::block_on(network.to_onnx(precision))?, Instant::now());
+        let onnx = Arc::new(OnnxModel::from_bytes(synthetic::NAME, Bytes::new(bytes))?);
+        Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(local::Folders(Vec::new())) })
     }
 
     fn load(path: &Path, home: impl Home + 'static) -> Result<Self> {
@@ -63,6 +74,11 @@ impl Model {
     pub fn side_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.side_file(name)?.map(|path| read_json(&path)).transpose()
     }
+}
+
+/// A file or a folder of that name comes first.
+pub fn is_built_in(name: &Path) -> bool {
+    name.as_os_str() == synthetic::NAME && !name.exists()
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -73,6 +73,13 @@ impl<'b> Context<'b> {
         }
     }
 
+    /// Replaces an element of the output that no other thread touches.
+    pub(super) fn change(&self, at: Val<'b>, new: impl FnOnce(Val<'b>) -> Val<'b>) {
+        let dtype = self.kernel.epilogue.dtype();
+        let memory = self.memory(self.kernel.output.buffer, dtype);
+        memory.set(at, encode(new(decode(memory.get(at), dtype)), dtype));
+    }
+
     /// The same for `results` from `column` on, in a `row` that counts over all the leading axes.
     pub(super) fn finish(&self, row: Val<'b>, column: Val<'b>, results: &[Val<'b>]) {
         let mut at = unravel(row, leading(self.kernel.shape()));

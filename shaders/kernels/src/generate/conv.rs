@@ -3,13 +3,13 @@
 //! Rows are the window's positions, the depth is taps by channels, columns are filters, and each group is one product
 //! of the batch. Channels are last, so four of a tap are one vector load wherever their number divides.
 
-use tensorweft_compiler::Access;
-use tensorweft_graph::{Dim, Window};
+use tensorweft_compiler::{Access, View};
+use tensorweft_graph::{Dim, Window, dims};
 
 use super::Grid;
 use super::context::{Context, Source};
 use super::gemm::{Operands, Product};
-use super::index::{count, distance, divides, lanes_for, last, unravel};
+use super::index::{count, distance, divides, guess, lanes_for, last, unravel};
 use super::matrix::{Matrix, Quad, Strided};
 use super::window::Patches;
 use crate::ir::Val;
@@ -28,12 +28,49 @@ pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window
             patches: &patches,
             filter,
             first_channel: group * last(filter),
+            rows: (cx.b.u32(0), count(&positions)),
         }),
         right: match as_matrices.clone() {
             Some(view) => cx.weights(Strided::new(cx, &Access { view, ..*w }, group)),
             None => cx.weights(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
         },
         corner: (cx.b.u32(0), group * &n),
+    })
+}
+
+/// The same matrix of patches on the right, and the gradient's transpose on the left. Each part of the positions and
+/// each group is one product of the batch.
+pub(super) fn filter_gradient(
+    cx: &Context<'_>,
+    [x, gradient]: [&Access; 2],
+    window: &Window,
+    groups: usize,
+    parts: usize,
+) -> Grid {
+    let patches = Patches { x, window };
+    let [m, depth] = [gradient, x].map(|each| last(&each.view.shape).div_floor(&groups.into()));
+    let (filter, k) = ([dims(&window.size), vec![depth]].concat(), count(&patches.shape()).div_floor(&parts.into()));
+    let turned = Access {
+        view: View::dense(&[parts.into(), k.clone(), groups.into(), m.clone()]).permute(&[0, 2, 3, 1]),
+        ..*gradient
+    };
+    let product = Product {
+        batch: (parts * groups).into(),
+        expected: ((parts * groups) as u64, guess(&m)),
+        m: m.clone(),
+        n: count(&filter),
+        k: k.clone(),
+    };
+    product.generate(cx, "filter_gradient", cx.mma_for(&[x, gradient]), |batch| Operands {
+        left: Box::new(Strided::new(cx, &turned, batch)),
+        right: Box::new(Seen {
+            source: cx.source(x.buffer),
+            patches: &patches,
+            filter: &filter,
+            first_channel: batch % groups as u32 * last(&filter),
+            rows: (batch / groups as u32 * &k, k.clone()),
+        }),
+        corner: (batch * &m, cx.b.u32(0)),
     })
 }
 
@@ -49,6 +86,8 @@ struct Seen<'a, 'b> {
     /// The taps along each axis, then the group's channels.
     filter: &'a [Dim],
     first_channel: Val<'b>,
+    /// The first position, and how many there are.
+    rows: (Val<'b>, Dim),
 }
 
 impl<'b> Matrix<'b> for Seen<'_, 'b> {
@@ -63,8 +102,8 @@ impl<'b> Matrix<'b> for Seen<'_, 'b> {
 
     fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
         let at = unravel(column, self.filter);
-        let (inside, start) = self.patches.locate(row, &at[..at.len() - 1]);
-        let inside = inside & row.below(&count(&self.patches.shape())) & column.below(&count(self.filter));
+        let (inside, start) = self.patches.locate(self.rows.0 + row, &at[..at.len() - 1]);
+        let inside = inside & row.below(&self.rows.1) & column.below(&count(self.filter));
         (self.source, inside, start + self.first_channel + at[at.len() - 1])
     }
 

@@ -88,7 +88,7 @@ fn deepest_first(expr: &Expr) -> Vec<usize> {
 }
 
 /// Whether `index` lies in `-len..len`, and the position that it means if so.
-fn position<'b>(index: Val<'b>, dtype: DType, len: Val<'b>) -> (Val<'b>, Val<'b>) {
+pub(super) fn position<'b>(index: Val<'b>, dtype: DType, len: Val<'b>) -> (Val<'b>, Val<'b>) {
     let (index, len) = (cast(index, dtype, DType::I64), len.to(Type::U64));
     let position = index.below(len).select(index, index + len);
     (position.below(len), position.to(Type::U32))

@@ -21,12 +21,13 @@ mod pool;
 mod reduce;
 mod row;
 mod scan;
+mod scatter;
 mod softmax;
 mod team;
 mod window;
 
 use tensorweft_compiler::{Buffer, BufferId, Kernel, Placement, RowOp, Work};
-use tensorweft_graph::{Anchor, DType, Dim, Op, Result, Sizes, TensorType};
+use tensorweft_graph::{Anchor, DType, Dim, Op, Result, SCATTER_STEPS, Sizes, TensorType};
 
 use self::context::Context;
 use crate::ir::{Builder, Program};
@@ -42,6 +43,12 @@ pub(crate) const SCRATCH: BufferId = BufferId(usize::MAX);
 pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
     match op {
         _ if operands.iter().chain([&result]).any(|ty| ty.dtype == DType::F64) => Placement::Host,
+        Op::Anchor(Anchor::Scatter { .. })
+            if result.dtype.size() >= 4
+                && operands[1].shape[1].as_usize().is_some_and(|count| count <= SCATTER_STEPS) =>
+        {
+            Placement::Native
+        }
         Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
         Op::Anchor(Anchor::Rank { .. }) => by_search(&operands[0].shape, index::last(&operands[0].shape)),
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
@@ -133,6 +140,11 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], ca
         }
         Work::Conv { x, w, window, groups } => conv::generate(cx, x, w, window, *groups),
         Work::Pool { x, op, window } => pool::generate(cx, x, *op, window),
+        Work::FilterGradient { x, gradient, window, groups, parts } => {
+            conv::filter_gradient(cx, [x, gradient], window, *groups, *parts)
+        }
+        Work::PoolGradient { x, gradient, op, window } => pool::gradient(cx, [x, gradient], *op, window),
+        Work::Scatter { indices, updates, len, join } => scatter::generate(cx, [indices, updates], len, *join),
         Work::Attention { q, k, v, bias, scale, zero_nan } => match cores::attention::Blocks::choose(cx, [q, k, v]) {
             Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
             None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),

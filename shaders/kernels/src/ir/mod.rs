@@ -224,7 +224,7 @@ pub enum Statement {
 pub enum Space {
     /// A buffer that is only read. Every buffer holds a whole number of four-lane vectors, and at least one.
     Input,
-    /// A buffer that is only written.
+    /// A buffer that is written. A thread may read back the elements that only it writes.
     Output,
     /// This many elements, shared by a workgroup and not initialised.
     Workgroup(u32),

@@ -2,7 +2,7 @@
 
 import type { DType } from "tensorweft";
 
-import type { Survey } from "../protocol.js";
+import { RESNETS, type Survey } from "../protocol.js";
 import type { Report } from "../report.js";
 import { runSteps, type Step } from "./activity.js";
 import { chosenDevices, titleOf } from "./devices.js";
@@ -17,8 +17,8 @@ let offered: Survey["workloads"] = [];
 
 export function offerWorkloads({ workloads }: Survey): void {
   if (offered.length) return;
-  offered = workloads;
-  find("#workload-choice").append(...workloads.map(({ name }) => checkbox("workload", name, name, true)));
+  offered = [...workloads, ...RESNETS.map((name) => ({ name, defaultSize: 224 }))];
+  find("#workload-choice").append(...offered.map(({ name }) => checkbox("workload", name, name, !RESNETS.includes(name))));
 }
 
 export function startWorkloadsForm(): void {

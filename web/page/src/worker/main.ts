@@ -2,9 +2,10 @@
 
 import { configure, TensorweftError } from "tensorweft";
 
-import type { Order, Reply, Tasks, Tell } from "../protocol.js";
+import { RESNETS, type Order, type Reply, type Tasks, type Tell } from "../protocol.js";
 import { inspectModel } from "./inspect.js";
 import { measureModel } from "./model.js";
+import { measureResNet } from "./resnet.js";
 import { selftest } from "./selftest.js";
 import { survey } from "./survey.js";
 import { measureWorkload } from "./workload.js";
@@ -13,7 +14,7 @@ const TASKS: {
   [Name in keyof Tasks]: (request: Tasks[Name]["request"], tell: Tell) => Promise<Tasks[Name]["result"]>;
 } = {
   survey,
-  workload: measureWorkload,
+  workload: (request, tell) => (RESNETS.includes(request.workload.name) ? measureResNet : measureWorkload)(request, tell),
   inspect: inspectModel,
   model: measureModel,
   selftest,

@@ -1,7 +1,7 @@
 //! 3×3 convs by Winograd's F(4×4, 3×3), with a quarter of the multiplications.
 //!
 //! Each 6×6 patch of the input is transformed into 36 points. At each point, patches by channels are multiplied with
-//! the filter's channels by filters, which was transformed at load. The 36 products transform back into 4×4 outputs.
+//! the filter's channels by filters, which is transformed at load if it is constant. The 36 products transform back into 4×4 outputs.
 
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use self::transform::both_axes;
 use super::Bound;
 use crate::context::{Context, Scratch, Shared, chunks, share};
 use crate::epilogue::{Epilogue, Target};
-use crate::gemm::{Left, Panels, multiply};
+use crate::gemm::{Left, Panels, Right, multiply};
 use crate::interpreter::Tile;
 use crate::simd::Simd;
 use crate::strided::sizes_of;
@@ -49,7 +49,8 @@ pub fn filter_blocks<S: Simd>(panels: &Panels) -> (usize, usize) {
     (panels.columns().div_ceil(block_width::<S>()), POINTS * (panels.depth / 9) * block_width::<S>())
 }
 
-/// Writes `blocks` of the transformed filter to `out`, which is zeroed. Each is its panels at each point in turn.
+/// Writes `blocks` of the transformed filter to `out`. Each is its panels at each point in turn. Panels past the
+/// last filter are left as they are, and their products are never stored.
 pub fn pack_filter<S: Simd>(simd: S, panels: &Panels, source: &[u8], blocks: Range<usize>, out: &mut [f32]) {
     let (per_block, tap_len) = (block_width::<S>() / S::PANEL, panels.panel_len() / 9);
     let mut taps = vec![0.0; panels.panel_len()];
@@ -87,25 +88,29 @@ pub struct Winograd {
     patches: usize,
     channels: usize,
     filters: usize,
-    packed: usize,
+    right: (Panels, Right),
     epilogue: Epilogue,
 }
 
 impl Winograd {
-    pub fn new(
-        x: &Access,
-        window: &Window,
-        filters: usize,
-        packed: usize,
-        epilogue: Epilogue,
-        sizes: &Sizes,
-    ) -> Result<Self> {
+    pub fn new(x: &Access, window: &Window, right: (Panels, Right), epilogue: Epilogue, sizes: &Sizes) -> Result<Self> {
         let shape = sizes_of(&x.view.shape, sizes)?;
         let (extent, border) = ([shape[1], shape[2]], [0, 1].map(|axis| window.pads[axis].0));
         let output = [0, 1].map(|axis| extent[axis] + border[axis] + window.pads[axis].1 - 2);
         let grid = output.map(|size| size.div_ceil(4));
         let (patches, channels) = (shape[0] * grid[0] * grid[1], shape[3]);
-        Ok(Self { input: x.buffer, extent, border, output, grid, patches, channels, filters, packed, epilogue })
+        Ok(Self {
+            input: x.buffer,
+            extent,
+            border,
+            output,
+            grid,
+            patches,
+            channels,
+            filters: right.0.columns(),
+            right,
+            epilogue,
+        })
     }
 
     /// The distance between the points' matrices in the workspace.
@@ -155,7 +160,7 @@ impl Winograd {
     fn finish<S: Simd>(
         &self,
         context: &Context<S>,
-        points: &[f32],
+        [points, filter]: [&[f32]; 2],
         first_row: usize,
         patches: Range<usize>,
         block: usize,
@@ -174,7 +179,7 @@ impl Winograd {
                 segments: &[0],
                 run: self.channels,
             };
-            let panels = &context.packed[self.packed + (block * POINTS + point) * self.channels * width..];
+            let panels = &filter[(block * POINTS + point) * self.channels * width..];
             multiply(simd, &left, panels, &Target::plain(products, count, width, width));
         }
         simd.run(
@@ -218,10 +223,23 @@ impl Winograd {
 
 impl<S: Simd> Bound<S> for Winograd {
     fn workspace(&self) -> usize {
-        POINTS * self.plane()
+        let (blocks, len) = filter_blocks::<S>(&self.right.0);
+        POINTS * self.plane() + if matches!(self.right.1, Right::Buffer(_)) { blocks * len } else { 0 }
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
+        let (workspace, room) = workspace.split_at_mut(POINTS * self.plane());
+        let filter = match &self.right {
+            (_, Right::Packed(start)) => &context.packed[*start..],
+            (panels, Right::Buffer(buffer)) => {
+                let (blocks, len) = filter_blocks::<S>(panels);
+                context.fill_parts(&mut room[..blocks * len], len, |own, out| {
+                    pack_filter(context.simd, panels, context.read(*buffer), own, out)
+                });
+                room
+            }
+            (_, Right::Levels(_)) => unreachable!("a quantised conv is direct"),
+        };
         let (input, rounds) = (context.read(self.input), self.patches.div_ceil(ROUND_PATCHES));
         for round in (0..rounds).map(|round| share(self.patches, rounds, round)) {
             let points = Shared::new(workspace);
@@ -240,7 +258,7 @@ impl<S: Simd> Bound<S> for Winograd {
                 let rows = share(round.len(), groups, group);
                 self.finish(
                     context,
-                    workspace,
+                    [workspace, filter],
                     rows.start,
                     round.start + rows.start..round.start + rows.end,
                     block,

@@ -3,7 +3,6 @@
 use tensorweft_graph::ListOp;
 
 use super::prelude::*;
-use super::slice::flip;
 use crate::diagnose::damaged;
 use crate::onnx::node::Body;
 
@@ -27,7 +26,7 @@ fn orient(cx: &mut Context, undo: bool) -> Step<Value> {
     let (x, axis, reverse) = (cx.input(0)?, known(&cx.dim(cx.input(1)?)?)?, cx.dim(cx.input(2)?)? != 0);
     let axis = cx.graph.axis(x, axis)?;
     let (from, to) = if undo { (0, axis) } else { (axis, 0) };
-    let x = if reverse { flip(cx, x, from)? } else { x };
+    let x = if reverse { cx.graph.flip(x, from)? } else { x };
     Ok(cx.graph.move_axis(x, from, to)?)
 }
 

@@ -4,7 +4,6 @@ use tensorweft_graph::{Window, dims};
 
 use super::norm::per_channel;
 use super::prelude::*;
-use super::slice::{crop, flip};
 use super::window::{Padding, checked, declared_window, halves, kernel_shape, list, span, spatial_rank, window};
 
 fn convolve(cx: &mut Context, x: Value, weights: Value, window: Window, groups: usize) -> Step<Value> {
@@ -25,9 +24,8 @@ pub fn conv(cx: &mut Context) -> Step<Value> {
     convolve(cx, x, weights, window, cx.get("group", 1)?)
 }
 
-/// A plain convolution, with the kernel flipped, over an input that has zeros between its elements.
 pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
-    let (mut x, mut weights, groups) = (cx.input(0)?, cx.input(1)?, cx.get("group", 1usize)?);
+    let (x, weights, groups) = (cx.input(0)?, cx.input(1)?, cx.get("group", 1usize)?);
     let (mut window, padding) = declared_window(cx, spatial_rank(cx, x)?, &kernel_shape(cx, weights)?)?;
     let rank = window.size.len();
     let (extra, target) = (list(cx, "output_padding", rank, 0)?, cx.attribute::<&[i64]>("output_shape")?);
@@ -35,6 +33,7 @@ pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
     let target =
         target.map(|shape| checked("output_shape", &shape[if shape.len() == rank + 2 { 2 } else { 0 }..], rank, 0));
     let target = target.transpose()?;
+    let mut space = Vec::new();
     for axis in 0..rank {
         let (len, stride) = (cx.graph.shape(x)[axis + 2].clone(), window.strides[axis] as i64);
         let (span, extra) = (span(&window, axis), extra[axis] as i64);
@@ -45,31 +44,13 @@ pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
             (None, Padding::Same { .. }) => trimmed((extra + span - stride).max(0)),
             (None, _) => (window.pads[axis].0 as i64, window.pads[axis].1 as i64),
         };
-        x = spread(cx, x, axis + 2, stride)?;
-        let (cropped, pads) =
-            crop(cx, x, axis + 2, [&(span - 1 - front).into(), &(span - stride + extra - back).into()])?;
-        (x, window.strides[axis]) = (cropped, 1);
-        window.pads[axis] = (known(&pads[0])? as usize, known(&pads[1])? as usize);
-        weights = flip(cx, weights, axis + 2)?;
+        window.pads[axis].0 = front as usize;
+        space.push((len - 1) * stride + extra + span - front - back);
     }
-    let shape = cx.shape(weights);
-    let (depth, filters, taps) = (shape[0].div_floor(&groups.into()), &shape[1], &shape[2..]);
-    let weights = cx.graph.reshape(weights, &[&[groups.into(), depth.clone(), filters.clone()], taps].concat())?;
-    let weights = cx.graph.move_axis(weights, 1, 2)?;
-    let weights = cx.graph.reshape(weights, &[&[filters * groups, depth], taps].concat())?;
-    convolve(cx, x, weights, window, groups)
-}
-
-/// Puts `stride - 1` zeros after each element along `axis`.
-fn spread(cx: &mut Context, x: Value, axis: usize, stride: i64) -> Step<Value> {
-    if stride == 1 {
-        return Ok(x);
-    }
-    let (mut shape, zero) = (cx.shape(x), cx.graph.scalar(cx.graph.dtype(x), 0));
-    let spaced = cx.graph.unsqueeze(x, axis + 1)?;
-    let spaced = cx.graph.pad(spaced, axis + 1, Dim::ZERO, (stride - 1).into(), zero)?;
-    shape[axis] = &shape[axis] * stride;
-    Ok(cx.graph.reshape(spaced, &shape)?)
+    let [x, weights] = [x, weights].map(|each| cx.graph.move_axis(each, 1, rank + 1));
+    let y = cx.graph.conv_transposed(x?, weights?, &window, groups, &space)?;
+    let y = cx.graph.move_axis(y, rank + 1, 1)?;
+    with_bias(cx, y, cx.optional(2))
 }
 
 /// Each tap reads between pixels, at its own offset. The samples then go through a matmul.

@@ -116,6 +116,6 @@ mod prelude {
     pub use super::Import;
     pub use crate::onnx::composer::{Composer, given};
     pub use crate::onnx::context::{Context, axes_of, axis_of, invalid, known, unsupported};
-    pub use crate::onnx::formula::*;
     pub use crate::onnx::import::Step;
+    pub use tensorweft_graph::formula::*;
 }

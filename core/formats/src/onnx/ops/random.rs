@@ -7,15 +7,6 @@ use tensorweft_graph::dims;
 
 use super::prelude::*;
 
-/// A bijection on u32 in which each bit of the operand turns about half of those of the result.
-fn scrambled(cx: &mut Context, x: Formula) -> Step<Value> {
-    let mut x = cx.build(x)?;
-    for (shift, factor) in [(16.0, 0x21f0_aaad_u32), (15.0, 0x735a_2d97)] {
-        x = cx.build(mul(xor(x, shift_right(x, shift)), f64::from(factor)))?;
-    }
-    cx.build(xor(x, shift_right(x, 15.0)))
-}
-
 /// Multiples of 2^-24 from 0 up to 1, in f32. One node's streams are independent.
 fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
     let (draw, node) = cx.draw();
@@ -23,13 +14,8 @@ fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
         Ok(seed) => seed.map(|seed| seed as u32),
         Err(_) => cx.attribute::<f64>("seed")?.map(|seed| (seed as f32).to_bits()),
     };
-    let key = scrambled(cx, add(mul(draw, 2.0), f64::from(stream)))?;
-    let key = scrambled(cx, xor(key, f64::from(seed.unwrap_or(!(node as u32)))))?;
-    let positions = cx.graph.push(Op::Iota(shape.iter().product()), &[])?;
-    let bits = scrambled(cx, xor(cast(positions, DType::U32), key))?;
-    let bits = scrambled(cx, add(bits, key))?;
-    let fractions = cx.build(mul(cast(shift_right(bits, 8.0), DType::F32), 2f64.powi(-24)))?;
-    Ok(cx.graph.reshape(fractions, shape)?)
+    let key = cx.graph.scrambled(add(mul(draw, 2.0), f64::from(stream)))?;
+    Ok(cx.graph.uniform(xor(key, f64::from(seed.unwrap_or(!(node as u32)))), shape)?)
 }
 
 /// The shape and dtype of the result: the input's, for the ops that have one.

@@ -6,7 +6,6 @@ use super::control::length;
 use super::integer::{product, rescaled};
 use super::prelude::*;
 use super::quantise::dynamic_quantise;
-use super::slice::flip;
 
 /// What each part of a direction is given: the node's own inputs, then these.
 const WEIGHTS: usize = 1;
@@ -109,7 +108,7 @@ fn in_order(cx: &mut Context, x: Value) -> Step<Value> {
     if number(cx, DIRECTION)? == 0 && cx.get("direction", "forward")? != "reverse" {
         return Ok(x);
     }
-    let Some(lengths) = cx.optional(LENGTHS) else { return flip(cx, x, 0) };
+    let Some(lengths) = cx.optional(LENGTHS) else { return Ok(cx.graph.flip(x, 0)?) };
     let (lengths, time) =
         (cast(cx.graph.unsqueeze(lengths, cx.graph.rank(lengths))?, DType::I64), cx.graph.iota_along(x, 0)?);
     let from = cx.build(select(less(time, &lengths), sub(sub(lengths, 1.0), time), time))?;

@@ -1,7 +1,6 @@
 //! Reductions and scans.
 
 use super::prelude::*;
-use super::slice::flip;
 
 /// Reads the axes, applies `fold`, which keeps them with size 1, and drops them if the node says so.
 fn over_axes(cx: &mut Context, fold: impl FnOnce(&mut Context, Value, &[usize]) -> Step<Formula>) -> Step<Value> {
@@ -117,7 +116,7 @@ pub fn cumulative(cx: &mut Context, op: ReduceOp) -> Step<Value> {
     let axis = known(&cx.dim(cx.input(1)?)?)?;
     let (axis, reverse) = (cx.graph.axis(x, axis)?, cx.get("reverse", false)?);
     if reverse {
-        x = flip(cx, x, axis)?;
+        x = cx.graph.flip(x, axis)?;
     }
     if cx.get("exclusive", false)? {
         let (dtype, len) = (cx.graph.dtype(x), cx.graph.shape(x)[axis].clone());
@@ -126,5 +125,5 @@ pub fn cumulative(cx: &mut Context, op: ReduceOp) -> Step<Value> {
         x = cx.graph.slice(shifted, axis, Dim::ZERO, 1, len)?;
     }
     let running = cx.graph.scan(op, x, axis)?;
-    if reverse { flip(cx, running, axis) } else { Ok(running) }
+    if reverse { Ok(cx.graph.flip(running, axis)?) } else { Ok(running) }
 }

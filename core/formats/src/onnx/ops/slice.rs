@@ -139,11 +139,6 @@ fn pad_from_inside(cx: &mut Context, x: Value, axis: usize, before: &Dim, after:
 }
 
 /// Reverses one axis.
-pub fn flip(cx: &mut Context, x: Value, axis: usize) -> Step<Value> {
-    let size = cx.graph.shape(x)[axis].clone();
-    if size == 0 || size == 1 { Ok(x) } else { Ok(cx.graph.slice(x, axis, &size - 1, -1, size)?) }
-}
-
 pub fn center_crop_pad(cx: &mut Context) -> Step<Value> {
     let (mut x, sizes) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
     let (rank, zero) = (cx.graph.rank(x), cx.graph.scalar(cx.graph.dtype(x), 0));

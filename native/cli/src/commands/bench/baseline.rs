@@ -98,7 +98,7 @@ fn differences(stored: &Value, report: &Value) -> Vec<(&'static str, String)> {
         ("tf32", ..) => (stored[key] == true) == (report[key] == true),
         _ => stored[key] == report[key],
     };
-    let keys = ["model", "input_shapes", "precision", "tf32", "repeat", "device", "device_name", "threads"];
+    let keys = ["model", "input_shapes", "train", "precision", "tf32", "repeat", "device", "device_name", "threads"];
     let describe = |key: &'static str| (key, format!("{key} is {}, not {}", stored[key], report[key]));
     keys.into_iter().filter(|key| !same(key)).map(describe).collect()
 }

@@ -5,16 +5,19 @@ use std::time::Instant;
 use serde_json::json;
 use tensorweft::{Device, Error, Result};
 
+use tensorweft_runtime::session;
+
 use super::{Args, Measured, ms, profile, time_runs};
 use crate::commands::run_to_host;
 use crate::model::Model;
 
 pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
-    if args.workload.any() {
+    let built_in = crate::model::is_built_in(&args.model);
+    if args.workload.any(built_in) {
         return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
-    let model = Model::open(&args.model)?;
+    let model = if built_in { Model::built_in(args.workload.dtype())? } else { Model::open(&args.model)? };
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let tensors = inputs.tensors();
 
@@ -22,13 +25,20 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
     let session = model.compile(device, true)?;
     let load_ms = ms(model.load_time + start.elapsed());
     let times = time_runs(args, || run_to_host(&session, &tensors).map(drop))?;
-    let kernels = args.profile.then(|| profile::profile(&session, &tensors)).transpose()?;
-    Ok(Measured {
+    let kernels = args
+        .profile
+        .then(|| profile::profile(|| pollster::block_on(session::profile(&session, &tensors))))
+        .transpose()?;
+    let mut measured = Measured {
         inputs: inputs.describe(),
         load_ms,
         times,
         keys: json!({"input_shapes": inputs.shapes_json(), "profile": kernels}),
         lines: kernels.map(profile::lines).unwrap_or_default(),
         right: true,
-    })
+    };
+    if built_in {
+        measured.count_images(inputs.arrays[0].1.shape()[0], args, device);
+    }
+    Ok(measured)
 }

@@ -1,10 +1,11 @@
 //! `--profile`: the time of each kernel.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
-use tensorweft::{Result, Session, Tensor};
-use tensorweft_runtime::session;
+use tensorweft::Result;
+use tensorweft_compiler::Launch;
 
 use super::{median, ms};
 use crate::console::table;
@@ -26,8 +27,8 @@ pub struct KernelTime {
 }
 
 /// Slowest first.
-pub fn profile(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<KernelTime>> {
-    let runs = (0..PROFILED_RUNS).map(|_| pollster::block_on(session::profile(session, inputs)));
+pub fn profile(mut run: impl FnMut() -> Result<Vec<(Launch, Duration)>>) -> Result<Vec<KernelTime>> {
+    let runs = (0..PROFILED_RUNS).map(|_| run());
     let runs = runs.collect::<Result<Vec<_>>>()?;
     let mut groups: BTreeMap<_, KernelTime> = BTreeMap::new();
     for (position, (launch, _)) in runs[0].iter().enumerate() {

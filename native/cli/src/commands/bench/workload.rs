@@ -10,6 +10,7 @@ use tensorweft_workloads::{Resident, Settings, Work, Workload};
 
 use super::{Args, Measured, WARM_UP_RUNS, caveat, median, ms, time_runs};
 use crate::console::{json_number, note};
+use crate::device::Precision;
 
 /// Waiting for a GPU can take as long as a fast kernel does.
 const REPEAT_ON_A_GPU: usize = 10;
@@ -21,7 +22,7 @@ pub struct WorkloadArgs {
     /// copy's elements [16777216] or nbody's bodies [10240]
     #[arg(long, value_name = "N")]
     size: Option<NonZeroUsize>,
-    /// The type of the data [default: f32]
+    /// The type of the data, or of the built-in resnet50's convs [default: f32]
     #[arg(long)]
     precision: Option<Precision>,
     /// Times that a run does the work before it waits; times are for one [default: 10 on a hardware GPU, else 1]
@@ -29,16 +30,14 @@ pub struct WorkloadArgs {
     repeat: Option<NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Precision {
-    F32,
-    F16,
-    Bf16,
-}
-
 impl WorkloadArgs {
-    pub fn any(&self) -> bool {
-        self.size.or(self.repeat).is_some() || self.precision.is_some()
+    /// Whether a flag is given that a model does not take.
+    pub fn any(&self, built_in: bool) -> bool {
+        self.size.or(self.repeat).is_some() || (self.precision.is_some() && !built_in)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.precision.map_or(DType::F32, DType::from)
     }
 }
 
@@ -53,11 +52,7 @@ pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Res
     if args.model.exists() {
         note(format_args!("{name} is the built-in workload; for the model of that name, write ./{name}"));
     }
-    let dtype = match args.workload.precision.unwrap_or(Precision::F32) {
-        Precision::F32 => DType::F32,
-        Precision::F16 => DType::F16,
-        Precision::Bf16 => DType::BF16,
-    };
+    let dtype = args.workload.dtype();
     let or = |flag: Option<NonZeroUsize>, default| flag.map_or(default, NonZeroUsize::get);
     let settings =
         Settings { size: or(args.workload.size, workload.default_size), batch: or(args.shapes.batch, 1), dtype };

@@ -1,6 +1,6 @@
 //! Elementwise formulas, written as nested calls: `mul(x, sigmoid(mul(x, 1.702)))`.
 
-use tensorweft_graph::{DType, Error, Graph, MapOp, Result, Value};
+use crate::{DType, Error, Graph, MapOp, Result, Value};
 
 #[derive(Clone)]
 pub enum Formula {
@@ -49,6 +49,7 @@ functions! {
     sin(x) = Sin;
     cos(x) = Cos;
     tanh(x) = Tanh;
+    erf(x) = Erf;
     sigmoid(x) = Sigmoid;
     add(x, y) = Add;
     sub(x, y) = Sub;
@@ -73,6 +74,12 @@ dequantised(x, scale, zero) = Dequantise;
 
 pub fn cast(x: impl Into<Formula>, dtype: DType) -> Formula {
     Formula::Map(MapOp::Cast(dtype), vec![x.into()])
+}
+
+impl Graph {
+    pub fn formula(&mut self, formula: impl Into<Formula>) -> Result<Value> {
+        formula.into().build(self)
+    }
 }
 
 impl Formula {

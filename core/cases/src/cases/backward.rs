@@ -1,0 +1,111 @@
+//! The kernels of backward passes, and whole gradients as the compiler fuses them.
+
+use tensorweft_graph::{Anchor, DType, Dim, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims};
+
+use super::anchors::{summed, window};
+use super::elementwise::epilogue;
+use crate::Builder;
+
+/// Adds the gradients of `y`, under a random one of its own, for all the case's inputs so far.
+fn gradients(case: &mut Builder, y: Value) -> Result<Vec<Value>> {
+    let (inputs, ty) = (case.graph.inputs().to_vec(), case.graph.ty(y).clone());
+    let seed = case.dense(ty.dtype, &ty.shape);
+    Ok(case.graph.gradients(y, seed, &inputs)?.into_iter().flatten().collect())
+}
+
+fn float(case: &mut Builder) -> DType {
+    case.pick(&[DType::F32, DType::F32, DType::F32, DType::F32, DType::F16, DType::BF16])
+}
+
+fn conv_of(
+    case: &mut Builder,
+    dtype: DType,
+    (window, space): (Window, Vec<usize>),
+    [batch, groups, depth, filters]: [usize; 4],
+) -> Result<Vec<Value>> {
+    let x = case.operand(dtype, &dims(&[&[batch], &space[..], &[groups * depth]].concat()))?;
+    let w = case.operand(dtype, &dims(&[&[groups * filters], &window.size[..], &[depth]].concat()))?;
+    let taps = window.taps().len();
+    let y = case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, w])?;
+    summed(case, 4 * (batch * space.iter().product::<usize>()).max(filters * taps));
+    gradients(case, y)
+}
+
+/// Of the data and of the filter, a third of them depthwise.
+pub fn conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, window, batch) = (float(case), window(case), case.size(2));
+    let sizes = if case.one_in(3) {
+        [batch, case.rng.usize(2..10), 1, 1]
+    } else {
+        [batch, case.pick(&[1, 1, 2]), case.size(10).max(1), case.size(12).max(1)]
+    };
+    conv_of(case, dtype, window, sizes)
+}
+
+/// Sums that are cut into parts, filters of several blocks, and Winograd with weights that change.
+pub fn large_conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let (size, stride, space, sizes) =
+        [(3, 2, 24, [4, 1, 8, 8]), (1, 1, 3, [2, 1, 270, 264]), (3, 1, 14, [1, 1, 32, 40])][case.number % 3];
+    let window = Window { strides: vec![stride; 2], pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
+    conv_of(case, DType::F32, (window, vec![space; 2]), sizes)
+}
+
+/// The inputs are whole numbers, so that windows have ties.
+pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, (window, space), op) = (float(case), window(case), case.pick(&[PoolOp::Max, PoolOp::Max, PoolOp::Sum]));
+    let shape = [&[case.size(2)], &space[..], &[case.size(40)]].concat();
+    let x = case.operand(DType::I32, &case.dims(&shape, 1)).and_then(|x| case.graph.cast(x, dtype))?;
+    let pooled = case.graph.push(Op::Anchor(Anchor::Pool { op, window: window.clone() }), &[x])?;
+    let gradient = case.dense(dtype, &case.graph.shape(pooled).to_vec());
+    summed(case, 3 * window.taps().len());
+    case.graph.push(Op::Anchor(Anchor::PoolGradient { op, window }), &[x, gradient]).and_then(|x| epilogue(case, x))
+}
+
+/// Shared and batched products, attention, norms, softmax, embeddings, and statistics by channel.
+pub fn layer_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let [batch, rows, width] = [case.rng.usize(1..4), case.rng.usize(2..30), case.pick(&[8, 20, 33])];
+    let x = case.operand(DType::F32, &dims(&[batch, rows, width]))?;
+    summed(case, 9 * (batch * rows).max(width));
+    let y = match case.number % 7 {
+        kind @ (0 | 1) => {
+            let w = case.operand(DType::F32, &dims(&[batch, width, 12][1 - kind..]))?;
+            case.graph.matmul(x, w)?
+        }
+        2 => {
+            let ([k, v], bias) = (
+                [(); 2].map(|()| case.dense(DType::F32, &dims(&[batch, 9, width]))),
+                case.dense(DType::F32, &dims(&[rows, 9])),
+            );
+            case.graph.attention([x, k, v], Some(bias), 0.4, false)?
+        }
+        3 => {
+            let kind = case.pick(&[NormKind::Layer, NormKind::Rms]);
+            case.graph.norm(kind, x, 2, 0.1)?
+        }
+        4 => case.graph.softmax(x, case.rng.usize(1..3))?,
+        5 => {
+            let indices = case.dense(DType::I64, &dims(&[5, 7]));
+            case.graph.take(x, indices, 1)?
+        }
+        _ => {
+            let mean = case.graph.reduce(ReduceOp::Mean, x, &[0, 1])?;
+            let centred = case.graph.map(MapOp::Sub, &[x, mean])?;
+            let squares = case.graph.map(MapOp::Mul, &[centred, centred])?;
+            let variance = case.graph.reduce(ReduceOp::Mean, squares, &[0, 1])?;
+            case.graph.map(MapOp::Mul, &[centred, variance])?
+        }
+    };
+    gradients(case, y)
+}
+
+/// A filter's gradient on matrix instructions, in parts. As in `cores.rs`, the result is no more precise than TF32.
+pub fn matrix_filter_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, (channels, filters)) =
+        ([DType::F16, DType::BF16, DType::F32][case.number % 3], [(16, 40), (3, 20)][case.number / 3 % 2]);
+    let [x, gradient] =
+        [channels, filters].map(|last| case.dense(dtype, &[4.into(), 8.into(), 5.into(), Dim::from(last)]));
+    let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
+    summed(case, 80);
+    let sums = case.graph.push(Op::Anchor(Anchor::FilterGradient { window, groups: 1, parts: 2 }), &[x, gradient])?;
+    Ok(vec![if dtype == DType::F32 { case.graph.cast(sums, DType::F16)? } else { sums }])
+}

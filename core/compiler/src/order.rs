@@ -1,0 +1,51 @@
+//! Moves a kernel up to where it can first run, if it then frees more memory than it takes.
+//!
+//! A fused kernel stands where its last op did. A weight's gradient that is fused with its update would so wait for the
+//! end of the step, and keep every activation and every gradient of one alive until then.
+
+use std::collections::BTreeSet;
+
+use crate::{BufferId, Kernel, Plan, Role};
+
+pub(crate) fn free_early(plan: &mut Plan) {
+    let reads: Vec<Vec<BufferId>> = plan.kernels.iter().map(Kernel::reads).collect();
+    let written = |position: usize| plan.kernels[position].output.buffer;
+    // By buffer, the kernels that are still to run.
+    let [mut readers, mut writers] = [(); 2].map(|()| vec![BTreeSet::new(); plan.buffers.len()]);
+    for (position, own) in reads.iter().enumerate() {
+        own.iter().for_each(|buffer| _ = readers[buffer.0].insert(position));
+        writers[written(position).0].insert(position);
+    }
+    let bytes = |&id: &BufferId| match plan.buffer(id) {
+        buffer if buffer.role == Role::Temporary => buffer.len.estimate().saturating_mul(buffer.dtype.size() as i64),
+        _ => 0,
+    };
+    let (mut order, mut done) = (Vec::new(), vec![false; reads.len()]);
+    for next in 0..reads.len() {
+        let mut candidates = BTreeSet::from([next]);
+        while let Some(position) = candidates.pop_first() {
+            let (own, output) = (&reads[position], written(position));
+            let ready = || {
+                own.iter()
+                    .chain([&output])
+                    .all(|buffer| writers[buffer.0].first().is_none_or(|&writer| writer >= position))
+            };
+            let freed =
+                || own.iter().filter(|buffer| readers[buffer.0].len() == 1).map(bytes).fold(0, i64::saturating_add);
+            let in_place = matches!(plan.buffer(output).role, Role::Input(_));
+            if done[position] || (position != next && (in_place || !ready() || freed() <= bytes(&output))) {
+                continue;
+            }
+            done[position] = true;
+            order.push(position);
+            writers[output.0].remove(&position);
+            candidates.extend(&readers[output.0]);
+            for buffer in own {
+                readers[buffer.0].remove(&position);
+                candidates.extend(readers[buffer.0].first().filter(|_| readers[buffer.0].len() == 1));
+            }
+        }
+    }
+    let mut kernels: Vec<Option<Kernel>> = plan.kernels.drain(..).map(Some).collect();
+    plan.kernels = order.into_iter().filter_map(|position| kernels[position].take()).collect();
+}

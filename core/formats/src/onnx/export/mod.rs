@@ -1,0 +1,70 @@
+//! Writes a graph as an ONNX model of standard ops.
+
+mod nodes;
+mod ops;
+
+use std::collections::HashMap;
+
+use tensorweft_graph::{Error, Graph, Op, Result, TensorType, Value};
+
+use self::nodes::Nodes;
+use super::parse::{MODEL_GRAPH, MODEL_OPSETS, OPSET_VERSION};
+use super::resolve::field::{GRAPH_INPUTS, GRAPH_OUTPUTS};
+use super::{ports, tensor};
+use crate::protobuf::{Writer, message};
+
+const OPSET: i64 = 20;
+const IR_VERSION: i64 = 9;
+const MODEL_IR_VERSION: u64 = 1;
+const MODEL_PRODUCER: u64 = 2;
+const GRAPH_NAME: u64 = 2;
+
+/// `inputs` and `outputs` are names. A constant is named by its label. The one symbol, if there is any, must be the
+/// first size of the first input, and every size linear in it.
+pub fn export(graph: &Graph, inputs: &[String], outputs: &[String]) -> Result<Vec<u8>> {
+    let mut graph = graph.clone();
+    while graph.nodes().any(|(_, node)| matches!(&node.op, Op::Anchor(anchor) if !ops::has_op(anchor))) {
+        graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
+            Op::Anchor(anchor) if !ops::has_op(anchor) => {
+                new.decompose(anchor, &moved.all(&graph.node(value).inputs)).map(Some)
+            }
+            _ => Ok(None),
+        })?;
+    }
+    let (mut nodes, mut names) = (Nodes::new(inputs, outputs), HashMap::<Value, String>::new());
+    for (value, node) in graph.nodes() {
+        let name = match node.op {
+            Op::Input(position) => inputs[position].clone(),
+            _ => ops::write(&mut nodes, &graph, value, &|operand| names[&operand].clone())
+                .map_err(|error| node.locate(error))?,
+        };
+        names.insert(value, name);
+    }
+    let declared = |values: &[Value], names: &[String]| {
+        values.iter().zip(names).map(|(&value, name)| port(name, graph.ty(value))).collect::<Vec<_>>()
+    };
+    let body = nodes
+        .finish(graph.outputs.iter().map(|output| &names[output]).zip(outputs))
+        .bytes(GRAPH_NAME, "network")
+        .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
+        .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
+    let model =
+        message().int(MODEL_IR_VERSION, IR_VERSION).bytes(MODEL_PRODUCER, "tensorweft").bytes(MODEL_GRAPH, body);
+    within_limit(model.bytes(MODEL_OPSETS, message().int(OPSET_VERSION, OPSET)))
+}
+
+pub(super) fn within_limit(model: Writer) -> Result<Vec<u8>> {
+    if i32::try_from(model.0.len()).is_err() {
+        return Err(Error::unsupported("an ONNX file holds at most 2 GiB").with_help("save the weights as safetensors"));
+    }
+    Ok(model.0)
+}
+
+fn port(name: &str, ty: &TensorType) -> Writer {
+    let (ty_field, tensor_type, element, shape, dim, size, symbol) = (2, 1, 1, 2, 1, 1, 2);
+    let dims = ty.shape.iter().map(|own| {
+        own.known().map_or_else(|| message().bytes(symbol, own.to_string()), |known| message().int(size, known))
+    });
+    let tensor = message().int(element, tensor::code(ty.dtype)).bytes(shape, message().each(dim, dims));
+    message().bytes(ports::NAME, name).bytes(ty_field, message().bytes(tensor_type, tensor))
+}

@@ -1,0 +1,147 @@
+//! The gradients of anchors, made of anchors wherever a product or a window is involved. Any other is that of the
+//! anchor's decomposition.
+
+use super::Back;
+use crate::formula::*;
+use crate::{Anchor, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
+
+impl Back<'_> {
+    pub(super) fn anchor(&mut self, anchor: &Anchor) -> Result<Value> {
+        let (x, y, g, shape) = (self.x, self.y, self.g, self.graph.shape(self.to).to_vec());
+        let (graph, last) = (&mut *self.graph, shape.len() - 1);
+        match (anchor, self.position) {
+            (Anchor::MatMul, 0) => graph.transpose(x[1]).and_then(|turned| graph.matmul(g, turned)),
+            (Anchor::MatMul, _) => self.right_matrix(),
+            (Anchor::Conv { window, groups }, 0) => graph.conv_transposed(g, x[1], window, *groups, &shape[1..last]),
+            (Anchor::Conv { window, groups }, _) => filter_gradient(graph, x[0], g, window, *groups),
+            (Anchor::FilterGradient { window, groups, parts: 1 }, position) => {
+                let filter = graph.squeeze(g, &[0])?;
+                match position {
+                    0 => graph.conv_transposed(x[1], filter, window, *groups, &shape[1..last]),
+                    _ => graph
+                        .push(Op::Anchor(Anchor::Conv { window: window.clone(), groups: *groups }), &[x[0], filter]),
+                }
+            }
+            (Anchor::Pool { op, window }, _) => {
+                graph.push(Op::Anchor(Anchor::PoolGradient { op: *op, window: window.clone() }), &[x[0], g])
+            }
+            (Anchor::PoolGradient { .. }, 0) => self.zeros_like(x[0]),
+            (Anchor::PoolGradient { op: PoolOp::Sum, window }, _) => {
+                graph.push(Op::Anchor(Anchor::Pool { op: PoolOp::Sum, window: window.clone() }), &[g])
+            }
+            (Anchor::Softmax, _) => {
+                let expected = along_rows(graph, ReduceOp::Sum, mul(g, y))?;
+                graph.formula(mul(y, sub(g, expected)))
+            }
+            (Anchor::Norm { kind, epsilon }, _) => self.norm(*kind, epsilon.0),
+            (Anchor::Attention { scale, zero_nan }, _) => self.attention(scale.0, *zero_nan),
+            (Anchor::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
+            (Anchor::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
+            (Anchor::Scatter { join: None }, 0) => {
+                let zeros = self.zeros_like(x[2])?;
+                self.graph.scatter([g, x[1], zeros], 1, None)
+            }
+            // Of the updates at one place, only the last counts.
+            (Anchor::Scatter { join: None }, _) => {
+                let turns = graph.iota_along(x[2], 1).and_then(|turns| graph.broadcast(turns, &shape))?;
+                let nobody = graph.full(DType::I64, -1, &graph.shape(g).to_vec())?;
+                let winners = graph.scatter([nobody, x[1], turns], 1, None)?;
+                let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
+                graph.formula(select(equal(winner?, turns), share?, 0.0))
+            }
+            _ => self.through(|graph, x| graph.decompose(anchor, x)),
+        }
+    }
+
+    /// One matrix that a whole batch shares is the filter of a conv over all its rows. The gradient is computed the way
+    /// round in which the matrix is stored.
+    fn right_matrix(&mut self) -> Result<Value> {
+        let (graph, mut matrix) = (&mut *self.graph, self.to);
+        let (k, n) = match graph.shape(matrix) {
+            [.., k, n] => (k.clone(), n.clone()),
+            _ => unreachable!("it is a matrix"),
+        };
+        while let node = graph.node(matrix)
+            && matches!(node.op, Op::Broadcast(_) | Op::Reshape(_))
+            && graph.shape(node.inputs[0]).ends_with(&[k.clone(), n.clone()])
+        {
+            matrix = node.inputs[0];
+        }
+        if graph.ty(matrix).count() != &k * &n || &k * &n == 0 {
+            return graph.transpose(self.x[0]).and_then(|turned| graph.matmul(turned, self.g));
+        }
+        let rows: Dim = graph.shape(self.g)[..graph.rank(self.g) - 1].iter().product();
+        let (x, g) =
+            (graph.reshape(self.x[0], &[rows.clone(), Dim::ONE, k])?, graph.reshape(self.g, &[rows, Dim::ONE, n])?);
+        let turned = matches!(graph.node(matrix).op, Op::Permute(_));
+        let (across, down) = if turned { (x, g) } else { (g, x) };
+        let sums =
+            filter_gradient(graph, across, down, &Window::new(&[1]), 1).and_then(|sums| graph.squeeze(sums, &[1]))?;
+        let sums = if turned { graph.transpose(sums)? } else { sums };
+        self.to = matrix;
+        graph.reshape(sums, &graph.shape(matrix).to_vec())
+    }
+
+    fn norm(&mut self, kind: NormKind, epsilon: f32) -> Result<Value> {
+        let (dtype, graph) = (self.graph.dtype(self.y), &mut *self.graph);
+        let [mut centred, y, mut g] = [self.to, self.y, self.g].map(|each| cast(each, dtype.accumulator()));
+        let along = along_rows(graph, ReduceOp::Mean, mul(&g, &y))?;
+        if kind == NormKind::Layer {
+            for each in [&mut centred, &mut g] {
+                *each = sub(&*each, along_rows(graph, ReduceOp::Mean, each.clone())?);
+            }
+        }
+        let variance = along_rows(graph, ReduceOp::Mean, mul(&centred, &centred))?;
+        graph.formula(cast(mul(sub(g, mul(y, along)), div(1.0, sqrt(add(variance, f64::from(epsilon))))), dtype))
+    }
+
+    /// The weights are computed again rather than kept, so only one layer's are in memory at a time.
+    fn attention(&mut self, scale: f32, zero_nan: bool) -> Result<Value> {
+        let (dtype, graph, x) = (self.graph.dtype(self.y), &mut *self.graph, self.x);
+        let (weights, wide) = (graph.attention_weights(x, scale, zero_nan)?, dtype.accumulator());
+        let product = |graph: &mut Graph, left: Formula, turned: bool, right: Value| {
+            let left = graph.formula(cast(left, dtype))?;
+            let left = if turned { graph.transpose(left)? } else { left };
+            graph.matmul(left, right)
+        };
+        if self.position == 2 {
+            return product(graph, weights.into(), true, self.g);
+        }
+        // The sum over a row of weights and their gradients equals this shorter one.
+        let expected = along_rows(graph, ReduceOp::Sum, mul(cast(self.g, wide), cast(self.y, wide)))?;
+        let of_weights = graph.transpose(x[2]).and_then(|values| graph.matmul(self.g, values))?;
+        let of_scores = mul(weights, sub(cast(of_weights, wide), expected));
+        let of_products = match x.get(3) {
+            Some(&bias) => select(less(f64::from(MASKED), cast(bias, wide)), mul(&of_scores, f64::from(scale)), 0.0),
+            None => mul(&of_scores, f64::from(scale)),
+        };
+        match self.position {
+            0 => product(graph, of_products, false, x[1]),
+            1 => product(graph, of_products, true, x[0]),
+            _ => graph.formula(cast(of_scores, dtype)),
+        }
+    }
+}
+
+fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Result<Value> {
+    let terms = graph.formula(terms)?;
+    graph.reduce(op, terms, &[graph.rank(terms) - 1])
+}
+
+fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, groups: usize) -> Result<Value> {
+    let (last, dtype) = (graph.rank(x) - 1, graph.dtype(x));
+    if groups == 1 || [x, g].iter().any(|&each| graph.shape(each)[last] != groups as i64) {
+        let sums =
+            graph.push(Op::Anchor(Anchor::FilterGradient { window: window.clone(), groups, parts: 1 }), &[x, g])?;
+        return graph.squeeze(sums, &[0]);
+    }
+    // A depthwise filter has no depth to make a product of: each tap is one fused reduction.
+    let mut taps = Vec::new();
+    for seen in graph.taps(x, window, 0.into())? {
+        let terms = graph.formula(mul(cast(g, dtype.accumulator()), cast(seen, dtype.accumulator())))?;
+        let sums = graph.reduce(ReduceOp::Sum, terms, &(0..last).collect::<Vec<_>>())?;
+        taps.push(graph.reshape(sums, &[groups.into(), Dim::ONE])?);
+    }
+    let sums = graph.concat(&taps, 1).and_then(|sums| graph.cast(sums, dtype))?;
+    graph.reshape(sums, &crate::dims(&[&[groups], &window.size[..], &[1]].concat()))
+}

@@ -1,0 +1,70 @@
+//! Reverse-mode differentiation, from graph to graph. The result is made of the same ops, so it can be differentiated
+//! again, and it is fused and planned together with the forward pass.
+
+mod anchors;
+mod maps;
+mod primitives;
+
+use crate::{Error, Graph, MapOp, Op, Result, Value};
+
+impl Graph {
+    /// Adds the gradients of `Σ output · seed` with respect to some of the graph's `inputs`. One that the output does not
+    /// depend on is `None`.
+    pub fn gradients(&mut self, output: Value, seed: Value, inputs: &[Value]) -> Result<Vec<Option<Value>>> {
+        let (mut varies, mut values) = (Vec::new(), Vec::new());
+        for (value, node) in self.nodes().take(output.index() + 1) {
+            let follows = node.op != Op::StopGradient && node.inputs.iter().any(|input| varies[input.index()]);
+            varies.push(node.ty.dtype.is_float() && (follows || (node.inputs.is_empty() && inputs.contains(&value))));
+            values.push(value);
+        }
+        let mut totals: Vec<Option<Value>> = vec![None; self.nodes().len()];
+        totals[output.index()] = varies[output.index()].then_some(seed);
+        for y in values.into_iter().rev() {
+            let (Some(g), node) = (totals[y.index()], self.node(y).clone()) else { continue };
+            self.set_label(if node.label.is_empty() { String::new() } else { format!("gradients/{}", node.label) });
+            for position in (0..node.inputs.len()).rev().filter(|&position| varies[node.inputs[position].index()]) {
+                let mut back = Back { graph: self, x: &node.inputs, position, to: node.inputs[position], y, g };
+                let share = match &node.op {
+                    Op::Map(op) => back.map(*op),
+                    Op::Anchor(anchor) => back.anchor(anchor).map(Some),
+                    op => back.primitive(op),
+                };
+                let (Some(share), total) = (share.map_err(|error| node.locate(error))?, &mut totals[back.to.index()])
+                else {
+                    continue;
+                };
+                *total = Some(total.map_or(Ok(share), |total| self.map(MapOp::Add, &[total, share]))?);
+            }
+        }
+        Ok(inputs.iter().map(|input| totals[input.index()]).collect())
+    }
+}
+
+/// One step back, from a node to one of its operands.
+struct Back<'a> {
+    graph: &'a mut Graph,
+    /// The operands, and the position of the one in question.
+    x: &'a [Value],
+    position: usize,
+    /// What the gradient is of: that operand, unless the rule looks through its views.
+    to: Value,
+    /// The node, and its gradient.
+    y: Value,
+    g: Value,
+}
+
+impl Back<'_> {
+    /// The gradient of another way to compute the node from its operands.
+    fn through(&mut self, build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Result<Value> {
+        let (mut other, operands) = (Graph::new(), [self.x, &[self.g]].concat());
+        let inputs: Vec<Value> = operands.iter().map(|&x| other.input(self.graph.ty(x).clone())).collect();
+        let y = build(&mut other, &inputs[..self.x.len()])?;
+        let gradient = other.gradients(y, inputs[self.x.len()], &inputs[self.position..=self.position])?[0];
+        other.outputs = vec![gradient.ok_or_else(|| Error::unsupported("it has no gradient"))?];
+        Ok(self.graph.inline(&other, &operands)?[0])
+    }
+
+    fn zeros_like(&mut self, x: Value) -> Result<Value> {
+        self.graph.full(self.graph.dtype(x), 0, &self.graph.shape(x).to_vec())
+    }
+}

@@ -1,0 +1,77 @@
+//! Follows what is made from some tensors, to turn it into a graph.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use tensorweft_graph::{DType, Graph, Result};
+
+use super::evaluate::join;
+use super::{Inner, Recipe, State, Tensor, to_array};
+
+thread_local!(static LABEL: RefCell<Arc<str>> = RefCell::default());
+
+/// While it lives, what depends on its tensors keeps its history, and so cannot be read.
+pub struct Trace(Arc<u64>);
+
+impl Default for Trace {
+    fn default() -> Self {
+        Self(Arc::new(next_number()))
+    }
+}
+
+impl Trace {
+    /// A tensor that has no value.
+    pub fn placeholder(&self, dtype: DType, shape: &[usize]) -> Tensor {
+        self.follow(Tensor::with_state(dtype, shape.to_vec(), None, State::Pending(Recipe::Placeholder, Vec::new())))
+    }
+
+    /// Takes on a new tensor, unless an outer trace has it.
+    pub(super) fn follow(&self, tensor: Tensor) -> Tensor {
+        tensor.changed(|inner| {
+            if !inner.is_traced() {
+                inner.trace = Arc::downgrade(&self.0)
+            }
+        })
+    }
+
+    /// The graph from `placeholders` to `outputs`. Any other tensor that they are made from becomes a constant.
+    pub async fn graph(&self, placeholders: &[&Tensor], outputs: &[&Tensor]) -> Result<Graph> {
+        let roots = outputs.iter().map(|output| output.inner().cloned()).collect::<Result<Vec<_>>>()?;
+        let ((joined, leaves), mut graph) = (join(&roots, |_| false)?, Graph::new());
+        let mut inputs = std::collections::HashMap::new();
+        for placeholder in placeholders {
+            inputs.insert(placeholder.inner()?.born, graph.input(placeholder.inner()?.ty()));
+        }
+        let mut operands = Vec::new();
+        for leaf in leaves {
+            operands.push(match inputs.get(&leaf.born) {
+                Some(&input) => input,
+                None => graph.constant(to_array(&Tensor(Ok(leaf))).await?),
+            });
+        }
+        graph.outputs = graph.inline(&joined, &operands)?;
+        Ok(graph)
+    }
+}
+
+/// Names the nodes of the ops that `work` records.
+pub fn labelled<T>(label: &str, work: impl FnOnce() -> T) -> T {
+    let outer = LABEL.replace(label.into());
+    let result = work();
+    LABEL.set(outer);
+    result
+}
+
+pub(super) fn label() -> Arc<str> {
+    LABEL.with_borrow(Arc::clone)
+}
+
+pub(super) fn next_number() -> u64 {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    MADE.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(super) fn outermost(operands: &[Arc<Inner>]) -> Weak<u64> {
+    operands.iter().filter_map(|operand| operand.trace.upgrade()).min().as_ref().map_or_else(Weak::new, Arc::downgrade)
+}

@@ -1,0 +1,111 @@
+//! Data sets in IDX files and in folders of images.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use image::ImageFormat;
+use image::imageops::FilterType;
+use tensorweft_formats::image::{check_size, decode};
+use tensorweft_formats::tensors::idx;
+use tensorweft_formats::{io_error, read_file};
+use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
+
+use super::{Column, Dataset};
+
+impl Dataset {
+    /// Reads a pair of IDX files, gzipped or not, as MNIST comes. Bytes become f32 from 0 to 1, and images of
+    /// `[height, width]` get a channel axis before those.
+    ///
+    /// # Errors
+    /// If a file cannot be read or is damaged, or their numbers of examples differ.
+    pub fn from_idx(inputs: impl AsRef<Path>, labels: impl AsRef<Path>) -> Result<Self> {
+        let [inputs, labels] =
+            [inputs.as_ref(), labels.as_ref()].map(|path| idx::decode(&path.display().to_string(), &read_file(path)?));
+        let mut inputs = inputs?;
+        if let [count, height, width] = *inputs.shape() {
+            inputs = inputs.reshaped(&[count, 1, height, width])?;
+        }
+        Self::of(vec![inputs], labels?, |array| {
+            if array.dtype() == DType::U8 { Column::Pixels(array) } else { Column::Plain(array) }
+        })
+    }
+
+    /// The PNG and JPEG files in the folders of `root`, one folder a class, in the order of their names. Each image is read
+    /// when its batch is, scaled to cover `[height, width]` and cropped in the middle: f32 RGB from 0 to 1, channels first.
+    ///
+    /// # Errors
+    /// If a folder cannot be listed, or a class has no such images.
+    pub fn from_image_folder(root: impl AsRef<Path>, size: [u32; 2]) -> Result<Self> {
+        check_size(size)?;
+        let (root, mut paths, mut labels, mut classes) = (root.as_ref(), Vec::new(), Vec::new(), Vec::new());
+        let empty = |folder: &Path, what: &str| {
+            Error::invalid(format!("{} holds no {what}", folder.display()))
+                .with_help("make a folder for each class, with its .png or .jpg files in it")
+        };
+        for folder in entries(root)?.into_iter().filter(|path| path.is_dir()) {
+            let before = paths.len();
+            paths.extend(
+                entries(&folder)?
+                    .into_iter()
+                    .filter(|path| matches!(ImageFormat::from_path(path), Ok(ImageFormat::Png | ImageFormat::Jpeg))),
+            );
+            if paths.len() == before {
+                return Err(empty(&folder, "images"));
+            }
+            labels.resize(paths.len(), classes.len() as i64);
+            classes.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        }
+        if classes.is_empty() {
+            return Err(empty(root, "folders"));
+        }
+        Ok(Self {
+            targets: Array::from_vec(labels, &[paths.len()])?,
+            inputs: vec![Column::Images(paths.into(), size)],
+            classes,
+        })
+    }
+}
+
+/// Sorted, and without what is hidden or an archiver's.
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let listed = folder
+        .read_dir()
+        .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
+        .map_err(|cause| io_error("list", folder, &cause))?;
+    let shown = listed
+        .iter()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.file_name() != "__MACOSX");
+    let mut paths: Vec<PathBuf> = shown.map(|entry| entry.path()).collect();
+    paths.sort();
+    Ok(paths)
+}
+
+pub(super) fn fractions(bytes: &[u8], shape: &[usize]) -> Result<Array> {
+    Array::from_vec(bytes.iter().map(|&byte| f32::from(byte) / 255.0).collect(), shape)
+}
+
+pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Array> {
+    let planes = |path: &&PathBuf| {
+        let bytes = read_file(path)?;
+        let format = image::guess_format(&bytes)
+            .map_err(|_| Error::new(ErrorKind::InvalidFile, "is no image").with_help("remove it, or save it again"));
+        let image = format.and_then(|format| decode(&bytes, format)).map_err(|error| error.at(path.display()))?;
+        // Cropped first, so that a thin image is not scaled to a vast one.
+        let scale = (f64::from(image.width()) / f64::from(width)).min(f64::from(image.height()) / f64::from(height));
+        let [across, down] = [(width, image.width()), (height, image.height())]
+            .map(|(side, most)| ((f64::from(side) * scale).round() as u32).clamp(1, most));
+        let middle = image.crop_imm((image.width() - across) / 2, (image.height() - down) / 2, across, down);
+        let pixels = middle.resize_exact(width, height, FilterType::Triangle).into_rgb8();
+        Ok((0..3).flat_map(|channel| pixels.pixels().map(move |pixel| pixel[channel])).collect::<Vec<u8>>())
+    };
+    let each = paths.len().div_ceil(thread::available_parallelism().map_or(1, NonZeroUsize::get)).max(1);
+    let parts = thread::scope(|scope| {
+        let workers: Vec<_> = paths
+            .chunks(each)
+            .map(|own| scope.spawn(move || own.iter().map(planes).collect::<Result<Vec<_>>>()))
+            .collect();
+        workers.into_iter().map(|worker| worker.join().expect("a decoder does not panic")).collect::<Result<Vec<_>>>()
+    });
+    fractions(&parts?.concat().concat(), &[paths.len(), 3, height as usize, width as usize])
+}

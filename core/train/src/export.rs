@@ -1,0 +1,108 @@
+//! A network as an ONNX file.
+
+use tensorweft_formats::onnx;
+use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Op, Result, TensorType};
+use tensorweft_runtime::Tensor;
+use tensorweft_runtime::tensor::{self, Trace};
+
+use crate::Network;
+
+/// A tensor's sizes are numbers. So the network is traced at these batches, to see how each size follows the batch.
+const BATCHES: [usize; 3] = [37, 41, 47];
+
+impl Network {
+    /// Writes the network, with its weights and in f32, as an ONNX file. The file is replaced atomically.
+    ///
+    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its first
+    /// size is open, unless the layers' ops depend on it; then it is the example's.
+    ///
+    /// # Errors
+    /// If an op has no ONNX form, the file would pass 2 GiB, or it cannot be written.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn export(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
+        let bytes = pollster::block_on(self.to_onnx(DType::F32))?;
+        tensorweft_formats::write_file(path.as_ref(), |file| std::io::Write::write_all(file, &bytes))
+    }
+
+    #[doc(hidden)]
+    pub async fn to_onnx(&self, precision: DType) -> Result<Vec<u8>> {
+        let mut weights = Vec::new();
+        for variable in &self.variables {
+            weights.push((variable.name.clone(), variable.data.read().await?));
+        }
+        if let Some(imported) = self.layer.as_imported() {
+            return imported.with_weights(weights).await;
+        }
+        let (network, mut traces) = (Self { precision, ..self.clone() }, Vec::new());
+        for batch in BATCHES {
+            traces.extend(network.graph(&weights, Some(batch)).await);
+        }
+        let graph = match with_open_batch(&traces) {
+            Some(graph) => graph,
+            None => network.graph(&weights, None).await?,
+        };
+        let inputs: Vec<String> =
+            (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect();
+        onnx::export(&graph, &inputs, &["output".into()])
+    }
+
+    async fn graph(&self, weights: &[(String, Array)], batch: Option<usize>) -> Result<Graph> {
+        let trace = Trace::default();
+        let input = |(dtype, shape): &(DType, Vec<usize>)| {
+            let mut shape = shape.clone();
+            shape.iter_mut().zip(batch).for_each(|(size, batch)| *size = batch);
+            trace.placeholder(*dtype, &shape)
+        };
+        let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
+        let constant = |(name, array): &(String, Array)| {
+            tensor::labelled(name, || tensor::record(&[], |graph, _| Ok(graph.constant(array.clone()))))
+        };
+        let (output, _) = self.pass(inputs.clone(), self.bind(weights.iter().map(constant))).run(&*self.layer);
+        trace.graph(&inputs.iter().collect::<Vec<_>>(), &[&output]).await
+    }
+}
+
+/// The one graph that is each of the `traces` at its batch, if there is one.
+fn with_open_batch(traces: &[Graph]) -> Option<Graph> {
+    let [first, second, third] = traces else { return None };
+    let line = |sizes: [&Dim; 3]| {
+        let ([a, b, c], [x, y, z]) = (sizes.map(|size| size.known()), BATCHES.map(|batch| batch as i64));
+        let slope = (b? - a?) / (y - x);
+        (b? == a? + slope * (y - x) && c? == a? + slope * (z - x))
+            .then_some(Dim::symbol("batch") * slope + (a? - slope * x))
+    };
+    let (mut open, mut values) = (Graph::new(), Vec::new());
+    for (((_, node), (_, b)), (_, c)) in first.nodes().zip(second.nodes()).zip(third.nodes()) {
+        let mut ops = [node, b, c].map(|node| node.op.clone());
+        let [own, b_sizes, c_sizes] = ops.each_mut().map(sizes_in);
+        for ((own, b), c) in own.into_iter().zip(b_sizes).zip(c_sizes) {
+            *own = line([own, b, c])?;
+            (*b, *c) = (own.clone(), own.clone());
+        }
+        [(b, &ops[1]), (c, &ops[2])]
+            .iter()
+            .all(|(other, op)| other.inputs == node.inputs && **op == ops[0])
+            .then_some(())?;
+        open.set_label(node.label.clone());
+        let [op, ..] = ops;
+        values.push(match op {
+            Op::Input(_) => {
+                let shape = (0..node.ty.shape.len()).map(|axis| line([node, b, c].map(|node| &node.ty.shape[axis])));
+                open.input(TensorType::new(node.ty.dtype, shape.collect::<Option<_>>()?))
+            }
+            op => open.push(op, &node.inputs.iter().map(|input| values[input.index()]).collect::<Vec<_>>()).ok()?,
+        });
+    }
+    (first.outputs == second.outputs && first.outputs == third.outputs && open.guards().is_empty()).then_some(())?;
+    open.outputs = first.outputs.iter().map(|output| values[output.index()]).collect();
+    Some(open)
+}
+
+fn sizes_in(op: &mut Op) -> Vec<&mut Dim> {
+    match op {
+        Op::Size(size) | Op::Iota(size) | Op::Anchor(Anchor::Rank { count: size, .. }) => vec![size],
+        Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter_mut().collect(),
+        Op::Slice { start, len, .. } => vec![start, len],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,164 @@
+//! An ONNX model as a layer.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorweft_compiler::passes;
+use tensorweft_compiler::steps::at_once;
+use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_graph::{Anchor, Array, DType, Error, Graph, List, MapOp, Op, Result, Source, TensorType, Value, dims};
+use tensorweft_runtime::{Tensor, tensor};
+
+use crate::scope::Kind;
+use crate::{Layer, Scope, attempt};
+
+/// The graphs that are kept, each for one shape of input.
+const KEPT_GRAPHS: usize = 4;
+
+/// A model's first output, as a layer whose weights are the model's float initialisers under their own names.
+///
+/// Its first input is the layer's, and any others are the network's from position 1 on. Its batch norms keep their
+/// statistics. A model of a fixed batch size is run as many times as a batch needs.
+pub struct Imported {
+    model: Arc<OnnxModel>,
+    weights: Vec<(String, Array)>,
+    logits: bool,
+    logarithm: bool,
+    graphs: Mutex<Vec<(Shapes, Arc<Graph>)>>,
+}
+
+/// The inputs, and the precision.
+type Shapes = (Vec<TensorType>, DType);
+
+impl Imported {
+    #[doc(hidden)]
+    pub fn new(model: Arc<OnnxModel>) -> Self {
+        Self { weights: model.parameters(), model, logits: false, logarithm: false, graphs: Mutex::default() }
+    }
+
+    /// Leaves out a last softmax or sigmoid, so that a loss gets logits. An export still has it.
+    #[must_use]
+    pub fn logits(self) -> Self {
+        Self { logits: true, graphs: Mutex::default(), ..self }
+    }
+
+    /// Takes the logarithm of the output, which is probabilities.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn logarithm(self) -> Self {
+        Self { logarithm: true, ..self }
+    }
+
+    pub(crate) async fn with_weights(&self, mut weights: Vec<(String, Array)>) -> Result<Vec<u8>> {
+        for ((_, new), (_, old)) in weights.iter_mut().zip(&self.weights) {
+            *new = tensor::to_array(&tensor::from_array(new.clone()).cast(old.dtype())).await?;
+        }
+        self.model.with_weights(&weights)
+    }
+
+    fn graph(&self, shapes: Shapes) -> Result<Arc<Graph>> {
+        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, graph)) = graphs.iter().find(|(own, _)| *own == shapes) {
+            return Ok(graph.clone());
+        }
+        let mut graph = self
+            .model
+            .graph_of_weights(&shapes.0, &self.weights.iter().map(|(name, _)| &name[..]).collect::<Vec<_>>())?;
+        graph.outputs.truncate(1);
+        // Attention, norms and GELU have better gradients whole than in pieces.
+        let graph = passes::raise(passes::simplify(graph)?)?;
+        let squashed = Some(graph.under(graph.outputs[0])).filter(|&last| {
+            self.logits && matches!(graph.node(last).op, Op::Anchor(Anchor::Softmax) | Op::Map(MapOp::Sigmoid))
+        });
+        let graph = Arc::new(graph.rewrite(|new, value, moved| {
+            let (node, operands) = (graph.node(value), moved.all(&graph.node(value).inputs));
+            match node.op {
+                _ if squashed == Some(value) => Ok(Some(operands[0])),
+                Op::Anchor(Anchor::MatMul | Anchor::Conv { .. }) if node.ty.dtype == DType::F32 => {
+                    let narrow =
+                        operands.iter().map(|&x| cast_under_views(new, x, shapes.1)).collect::<Result<Vec<_>>>()?;
+                    new.push(node.op.clone(), &narrow).and_then(|y| new.cast(y, DType::F32)).map(Some)
+                }
+                _ => Ok(None),
+            }
+        })?);
+        graphs.truncate(KEPT_GRAPHS - 1);
+        graphs.insert(0, (shapes, graph.clone()));
+        Ok(graph)
+    }
+
+    fn run(&self, scope: &Scope, inputs: &[Tensor], weights: &[Tensor]) -> Result<Tensor> {
+        let mut types = Vec::new();
+        for (input, port) in inputs.iter().zip(self.model.inputs()) {
+            let (dtype, shape) = (input.dtype()?, input.shape()?);
+            let fits = port.shape.as_ref().is_none_or(|own| {
+                own.len() == shape.len()
+                    && own.iter().zip(shape).all(|(dim, &size)| dim.as_usize().is_none_or(|own| own == size))
+            });
+            if !fits || (dtype != port.dtype && !(dtype.is_float() && port.dtype.is_float())) {
+                let wanted = port.shape.as_ref().map_or(String::new(), |shape| List(shape).to_string());
+                return Err(Error::invalid(format!(
+                    "input {:?} is {dtype}{shape:?}, but {} expects {}{wanted}",
+                    port.name,
+                    self.model.name(),
+                    port.dtype
+                ))
+                .with_help("cast, reshape or transpose the data"));
+            }
+            types.push(TensorType::new(port.dtype, dims(shape)));
+        }
+        let inputs: Vec<Tensor> = inputs.iter().zip(&types).map(|(input, ty)| input.cast(ty.dtype)).collect();
+        let (graph, key) = (self.graph((types, scope.precision()))?, scope.draw());
+        let operands: Vec<&Tensor> = inputs.iter().chain([&key]).chain(weights).collect();
+        let output = tensor::record(&operands, |own, operands| Ok(own.inline(&graph, operands)?[0]));
+        Ok(if self.logarithm { output.cast(DType::F32).maximum(f32::MIN_POSITIVE).log() } else { output })
+    }
+}
+
+/// A weight that a batch shares is cast once, and stays one matrix.
+fn cast_under_views(graph: &mut Graph, x: Value, dtype: DType) -> Result<Value> {
+    let node = graph.node(x).clone();
+    if !node.op.is_view() {
+        return graph.cast(x, dtype);
+    }
+    cast_under_views(graph, node.inputs[0], dtype).and_then(|operand| graph.push(node.op, &[operand]))
+}
+
+impl Layer for Imported {
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor {
+        attempt(|| {
+            let ports = self.model.inputs();
+            if ports.is_empty() || ports.len() > scope.inputs().len() {
+                let names: Vec<&str> = ports.iter().map(|port| &port.name[..]).collect();
+                return Err(Error::invalid(format!(
+                    "{} takes the inputs {names:?}, and the network has {}",
+                    self.model.name(),
+                    scope.inputs().len()
+                )));
+            }
+            let inputs = [std::slice::from_ref(x), &scope.inputs()[1..ports.len()]].concat();
+            let weight = |(name, array): &(String, Array)| {
+                let wide = |_| at_once(tensor::to_array(&tensor::from_array(array.clone()).cast(DType::F32)));
+                scope.variable(name, Kind::Learning, array.shape(), wide).cast(array.dtype())
+            };
+            let weights: Vec<Tensor> = self.weights.iter().map(weight).collect();
+            let fixed = ports[0].shape.as_ref().and_then(|shape| shape.first()?.as_usize());
+            let (Some(fixed @ 1..), &[batch @ (1..), ..]) = (fixed, x.shape()?) else {
+                return self.run(scope, &inputs, &weights);
+            };
+            let mut parts = Vec::new();
+            for first in (0..batch).step_by(fixed) {
+                // The last part is filled up with its own last example.
+                let rows = (Tensor::arange(fixed) + first as i64).minimum(batch as i64 - 1);
+                let part = |input: &Tensor| {
+                    if first + fixed <= batch { input.slice(0, first..first + fixed) } else { input.take(0, &rows) }
+                };
+                parts.push(self.run(scope, &inputs.iter().map(part).collect::<Vec<_>>(), &weights)?);
+            }
+            Ok(Tensor::concat(&parts.iter().collect::<Vec<_>>(), 0).slice(0, ..batch))
+        })
+    }
+
+    fn as_imported(&self) -> Option<&Imported> {
+        Some(self)
+    }
+}

@@ -1,0 +1,72 @@
+//! Attention of a sequence to itself.
+
+use tensorweft_graph::Error;
+use tensorweft_runtime::Tensor;
+
+use super::{Dense, Layer};
+use crate::{Scope, attempt};
+
+/// Multi-head attention over `[batch, tokens, width]`, between the dense layers `query`, `key`, `value` and `output`.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct SelfAttention {
+    heads: usize,
+    causal: bool,
+    mask: Option<usize>,
+}
+
+impl SelfAttention {
+    /// `heads` must divide the width.
+    pub fn new(heads: usize) -> Self {
+        Self { heads, causal: false, mask: None }
+    }
+
+    /// Lets a token see only itself and those before it.
+    pub fn causal(self) -> Self {
+        Self { causal: true, ..self }
+    }
+
+    /// Hides the tokens at which the network's input at `position`, of `[batch, tokens]`, is zero.
+    pub fn mask_input(self, position: usize) -> Self {
+        Self { mask: Some(position), ..self }
+    }
+}
+
+impl Layer for SelfAttention {
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor {
+        attempt(|| {
+            let (batch, tokens, width) = match *x.shape()? {
+                [batch, tokens, width] if width.checked_rem(self.heads) == Some(0) => (batch, tokens, width),
+                ref shape => {
+                    return Err(Error::invalid(format!(
+                        "its input has shape {shape:?}, and it takes [batch, tokens, a multiple of {}]",
+                        self.heads
+                    )));
+                }
+            };
+            let [query, key, value] = ["query", "key", "value"].map(|name| {
+                scope
+                    .apply(name, &Dense::new(width), x)
+                    .reshape(&[batch, tokens, self.heads, width / self.heads])
+                    .permute(&[0, 2, 1, 3])
+            });
+            let places = Tensor::arange(tokens);
+            // A token always sees itself, so that no row is all masked.
+            let padding = self.mask.map(|position| {
+                places
+                    .unsqueeze(1)
+                    .equal(&places)
+                    .select(&Tensor::full(false, &[]), scope.input(position).equal(0).reshape(&[batch, 1, 1, tokens]))
+            });
+            let hidden = padding
+                .into_iter()
+                .chain(self.causal.then(|| places.unsqueeze(1).less(&places)))
+                .reduce(|a, b| a.maximum(b));
+            let bias =
+                hidden.map(|hidden| hidden.select(&Tensor::full(f32::NEG_INFINITY, &[]), 0).cast(scope.precision()));
+            let mixed =
+                query.attention(&key, &value, bias.as_ref()).permute(&[0, 2, 1, 3]).reshape(&[batch, tokens, width]);
+            Ok(scope.apply("output", &Dense::new(width), &mixed))
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! Layers. A layer holds settings only: its weights belong to a network, and take their sizes from its first input.
+
+mod attention;
+mod linear;
+mod norm;
+
+use tensorweft_compiler::Shareable;
+use tensorweft_graph::{Error, Result};
+use tensorweft_runtime::Tensor;
+
+pub use self::attention::SelfAttention;
+pub use self::linear::{Conv, Dense, Embedding};
+pub use self::norm::{BatchNorm, LayerNorm};
+use crate::{Imported, Scope, attempt};
+
+/// A function of a tensor and of weights. Any `Fn(&Scope, &Tensor) -> Tensor` is one. Natively it is `Send + Sync`.
+pub trait Layer: Shareable {
+    /// Records the layer's ops. It runs when a step is compiled, not in each step, and cannot read `x`.
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor;
+
+    #[doc(hidden)]
+    fn as_imported(&self) -> Option<&Imported> {
+        None
+    }
+}
+
+impl<F: Fn(&Scope, &Tensor) -> Tensor + Shareable> Layer for F {
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor {
+        self(scope, x)
+    }
+}
+
+/// Layers one after another. Each is named by its position, from `0`.
+#[derive(Default)]
+#[must_use]
+pub struct Sequential(Vec<Box<dyn Layer>>);
+
+impl Sequential {
+    /// No layers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends a layer.
+    pub fn then(mut self, layer: impl Layer + 'static) -> Self {
+        self.0.push(Box::new(layer));
+        self
+    }
+
+    /// Appends a function that has no weights, such as `Tensor::relu` or a pool.
+    pub fn map(self, function: impl Fn(&Tensor) -> Tensor + Shareable + 'static) -> Self {
+        self.then(move |_: &Scope, x: &Tensor| function(x))
+    }
+}
+
+impl Layer for Sequential {
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor {
+        self.0
+            .iter()
+            .enumerate()
+            .fold(x.clone(), |x, (position, layer)| scope.apply(&position.to_string(), &**layer, &x))
+    }
+}
+
+/// Joins all axes but the batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Flatten;
+
+impl Layer for Flatten {
+    fn forward(&self, _: &Scope, x: &Tensor) -> Tensor {
+        attempt(|| shape_of(x, 1, "[batch, ..]").map(|shape| x.reshape(&[shape[0], shape[1..].iter().product()])))
+    }
+}
+
+/// The mean of each channel of `[batch, channels, space..]`.
+#[derive(Clone, Copy, Debug)]
+pub struct GlobalAvgPool;
+
+impl Layer for GlobalAvgPool {
+    fn forward(&self, _: &Scope, x: &Tensor) -> Tensor {
+        attempt(|| shape_of(x, 3, IMAGES).map(|shape| x.mean(&(2..shape.len() as isize).collect::<Vec<_>>())))
+    }
+}
+
+/// In training, sets a share of the elements to zero, and scales the others so that the mean stays.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout(f32);
+
+impl Dropout {
+    /// `rate` is the share that is dropped, from 0 up to 1.
+    pub fn new(rate: f32) -> Self {
+        Self(rate)
+    }
+}
+
+impl Layer for Dropout {
+    fn forward(&self, scope: &Scope, x: &Tensor) -> Tensor {
+        attempt(|| match self.0 {
+            rate if !(0.0..1.0).contains(&rate) => {
+                Err(Error::invalid(format!("the rate of dropout is {rate}")).with_help("give a share from 0 up to 1"))
+            }
+            rate if rate == 0.0 || !scope.is_training() => Ok(x.clone()),
+            rate => Ok(scope.uniform(x.shape()?).greater(rate).select(&(x * (1.0 - rate).recip()), 0)),
+        })
+    }
+}
+
+const IMAGES: &str = "[batch, channels, space..]";
+
+/// The shape of `x`, which must have `rank` axes at least, as `wanted` shows.
+fn shape_of<'a>(x: &'a Tensor, rank: usize, wanted: &str) -> Result<&'a [usize]> {
+    match x.shape()? {
+        shape if shape.len() < rank => {
+            Err(Error::invalid(format!("its input has shape {shape:?}, and it takes {wanted}"))
+                .with_help("add the missing axes"))
+        }
+        shape => Ok(shape),
+    }
+}

@@ -1,0 +1,56 @@
+//! Training: layers, losses, optimisers, data, checkpoints and logs, all written with the `Tensor` API.
+//!
+//! This crate knows no particular device. What `tensorweft::train` re-exports is public. The rest is internal, and so
+//! are the hidden methods, which the npm package calls because it cannot block.
+#![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+
+#[cfg(not(target_family = "wasm"))]
+mod board;
+mod checkpoint;
+mod data;
+mod export;
+#[cfg(not(target_family = "wasm"))]
+mod fit;
+mod imported;
+mod init;
+mod layers;
+mod loss;
+mod network;
+mod optimizer;
+mod resnet;
+mod schedule;
+mod scope;
+mod step;
+pub mod synthetic;
+mod trainer;
+
+#[cfg(not(target_family = "wasm"))]
+pub use board::TensorBoard;
+pub use data::Dataset;
+#[cfg(not(target_family = "wasm"))]
+pub use fit::{Epoch, FitOptions};
+pub use imported::Imported;
+pub use init::Init;
+pub use layers::{
+    BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Layer, LayerNorm, SelfAttention, Sequential,
+};
+pub use loss::Loss;
+pub use network::Network;
+pub use optimizer::Optimizer;
+pub use resnet::ResNet50;
+pub use schedule::Schedule;
+pub use scope::Scope;
+pub use trainer::{Metrics, Trainer};
+
+/// FNV-1a, which gives each name and number its own random stream, the same in every build.
+fn stream(seed: u64, name: impl AsRef<[u8]>) -> fastrand::Rng {
+    let bytes = seed.to_le_bytes().into_iter().chain(name.as_ref().iter().copied());
+    fastrand::Rng::with_seed(
+        bytes.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
+    )
+}
+
+/// The tensor that `make` gives, or one that carries its error.
+fn attempt(make: impl FnOnce() -> tensorweft_graph::Result<tensorweft_runtime::Tensor>) -> tensorweft_runtime::Tensor {
+    make().unwrap_or_else(tensorweft_runtime::tensor::failed)
+}

@@ -1,0 +1,158 @@
+//! Losses, and what they demand of their targets.
+
+use std::sync::Arc;
+
+use tensorweft_compiler::Shareable;
+use tensorweft_graph::{Array, DType, Error, Result};
+use tensorweft_runtime::Tensor;
+
+use crate::attempt;
+
+/// How far a network's output is from its target, as a mean over the batch.
+#[derive(Clone)]
+pub struct Loss(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Classes { smoothing: f32 },
+    Binary,
+    Squared,
+    Absolute,
+    Huber(f32),
+    Custom(Arc<dyn Formula>),
+}
+
+trait Formula: Fn(&Tensor, &Tensor) -> Tensor + Shareable {}
+impl<F: Fn(&Tensor, &Tensor) -> Tensor + Shareable> Formula for F {}
+
+impl Loss {
+    /// Of the softmax of logits `[.., classes]`. The target is integer labels `[..]`, or probabilities of the logits' shape.
+    pub fn cross_entropy() -> Self {
+        Self::smoothed_cross_entropy(0.0)
+    }
+
+    /// [`Loss::cross_entropy`] with a share of each target spread evenly over all classes.
+    pub fn smoothed_cross_entropy(smoothing: f32) -> Self {
+        Self(Kind::Classes { smoothing })
+    }
+
+    /// Of the sigmoid of each logit, against targets from 0 to 1.
+    pub fn binary_cross_entropy() -> Self {
+        Self(Kind::Binary)
+    }
+
+    /// The mean of the squared differences.
+    pub fn mean_squared_error() -> Self {
+        Self(Kind::Squared)
+    }
+
+    /// The mean of the absolute differences.
+    pub fn mean_absolute_error() -> Self {
+        Self(Kind::Absolute)
+    }
+
+    /// Half the square of a difference up to `delta`, and linear beyond.
+    pub fn huber(delta: f32) -> Self {
+        Self(Kind::Huber(delta))
+    }
+
+    /// Any function of the output and the target that gives one number.
+    pub fn custom(function: impl Fn(&Tensor, &Tensor) -> Tensor + Shareable + 'static) -> Self {
+        Self(Kind::Custom(Arc::new(function)))
+    }
+
+    /// The loss as a tensor, for a loop that takes its own gradients. Here a label that is out of range makes it NaN.
+    pub fn of(&self, output: &Tensor, target: &Tensor) -> Tensor {
+        attempt(|| {
+            let wide = output.cast(output.dtype()?.accumulator());
+            let alike = || Result::<_>::Ok(shaped(target, output.shape()?)?.cast(wide.dtype()?));
+            let each = match &self.0 {
+                Kind::Custom(function) => return Ok(function(output, target).reshape(&[])),
+                Kind::Classes { smoothing } => {
+                    let (logs, classes) = (wide.log_softmax(-1), classes(output.shape()?)?);
+                    let own = if target.dtype()?.is_float() {
+                        (&logs * alike()?).sum(&[-1])
+                    } else {
+                        let labels = labels(output, target)?;
+                        let picked = labels.unsqueeze(-1).equal(Tensor::arange(classes)).select(&logs, 0).sum(&[-1]);
+                        labels.maximum(0).minimum(classes as i64 - 1).equal(&labels).select(&picked, f32::NAN)
+                    };
+                    -if *smoothing == 0.0 { own } else { own * (1.0 - smoothing) + logs.mean(&[-1]) * *smoothing }
+                }
+                // `relu` and `abs` have no slope at zero, where the loss has one. So the largest exponent is a constant.
+                Kind::Binary => {
+                    let peak = wide.relu().stop_gradient();
+                    ((&wide - &peak).exp() + (-&peak).exp()).log() + (peak - &wide * alike()?)
+                }
+                Kind::Squared => (&wide - alike()?).pow(2),
+                Kind::Absolute => (&wide - alike()?).abs(),
+                Kind::Huber(delta) => {
+                    let size = (&wide - alike()?).abs();
+                    let near = size.minimum(*delta);
+                    &near * (size - &near * 0.5)
+                }
+            };
+            mean_of_all(&each)
+        })
+    }
+
+    /// The share of the batch that is classed right, if the loss is of classes.
+    pub(crate) fn accuracy(&self, output: &Tensor, target: &Tensor) -> Option<Tensor> {
+        let right = || {
+            Ok(match self.0 {
+                Kind::Binary => output.greater(0).equal(shaped(target, output.shape()?)?.cast(DType::F32).greater(0.5)),
+                _ if target.dtype()?.is_float() => output.argmax(-1).equal(target.argmax(-1)),
+                _ => output.argmax(-1).equal(labels(output, target)?),
+            })
+        };
+        matches!(self.0, Kind::Classes { .. } | Kind::Binary)
+            .then(|| attempt(|| mean_of_all(&right()?.cast(DType::F32))))
+    }
+
+    /// Refuses the targets that an output of this shape cannot meet.
+    pub(crate) fn check(&self, output: &[usize], targets: &Array) -> Result<()> {
+        let (most, wanted) = match self.0 {
+            Kind::Classes { .. } if !targets.dtype().is_float() => {
+                let classes = classes(output)?;
+                (classes - 1, format!("the network has {classes} classes, so labels run from 0 to {}", classes - 1))
+            }
+            Kind::Classes { .. } | Kind::Binary => (1, "a probability runs from 0 to 1".into()),
+            _ => return Ok(()),
+        };
+        let Some((at, value)) =
+            targets.scalars().enumerate().find(|(_, value)| !(0.0..=most as f64).contains(&value.as_f64()))
+        else {
+            return Ok(());
+        };
+        let example = at / targets.shape().iter().skip(1).product::<usize>();
+        Err(Error::invalid(format!("the target of example {example} is {value}, but {wanted}"))
+            .with_help("correct the labels, or give the network an output for each class"))
+    }
+}
+
+fn classes(shape: &[usize]) -> Result<usize> {
+    match *shape {
+        [.., classes @ (2..)] => Ok(classes),
+        _ => Err(Error::invalid(format!("an output of shape {shape:?} has no classes to choose among"))
+            .with_help("for a single logit, use binary cross-entropy")),
+    }
+}
+
+fn labels(output: &Tensor, target: &Tensor) -> Result<Tensor> {
+    let shape = output.shape()?;
+    Ok(shaped(target, &shape[..shape.len().saturating_sub(1)])?.cast(DType::I64))
+}
+
+/// `target` under `shape`, from which it may differ by a last axis of size 1. Broadcasting would hide a mistake.
+fn shaped(target: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let own = target.shape()?;
+    if own == shape || own.strip_suffix(&[1]) == Some(shape) || shape.strip_suffix(&[1]) == Some(own) {
+        return Ok(target.reshape(shape));
+    }
+    Err(Error::invalid(format!("the target has shape {own:?}, and the loss needs {shape:?}"))
+        .with_help("give labels as integers, and any other target in the shape of the output"))
+}
+
+fn mean_of_all(x: &Tensor) -> Result<Tensor> {
+    Ok(x.mean(&(0..x.shape()?.len() as isize).collect::<Vec<_>>()))
+}

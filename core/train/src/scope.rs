@@ -1,0 +1,182 @@
+//! What a layer is handed: its weights by name, and the circumstances of the pass.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use tensorweft_graph::formula::{add, mul};
+use tensorweft_graph::{Array, DType, Error, Result, dims};
+use tensorweft_runtime::{Tensor, tensor};
+
+use crate::{Init, Layer, attempt, stream};
+
+/// A layer's place in a network. Weights are named by the path of the layers around them, as `layer1.0.conv1.weight`.
+#[derive(Clone)]
+pub struct Scope {
+    path: String,
+    pass: Rc<Pass>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Learning,
+    Frozen,
+    /// A layer sets it, as batch norm does its running mean.
+    State,
+}
+
+/// A variable in one pass.
+#[derive(Clone)]
+pub(crate) struct Bound {
+    pub name: String,
+    pub kind: Kind,
+    pub value: Tensor,
+    pub next: Option<Tensor>,
+}
+
+/// One run through the layers.
+pub(crate) struct Pass {
+    pub training: bool,
+    pub precision: DType,
+    pub inputs: Vec<Tensor>,
+    /// A u32 scalar that changes with each step.
+    pub key: Tensor,
+    /// The seed of new variables, in the passes that may make them.
+    pub creating: Option<u64>,
+    pub variables: RefCell<Vec<Bound>>,
+    pub positions: RefCell<HashMap<String, usize>>,
+    pub draws: Cell<u32>,
+    /// Whether an error has been given the name of its layer.
+    pub located: Cell<bool>,
+}
+
+impl Pass {
+    /// The layer's output, in f32 if it is a half, and the variables as the pass leaves them.
+    pub fn run(self, layer: &dyn Layer) -> (Tensor, Vec<Bound>) {
+        let scope = Scope { path: String::new(), pass: self.into() };
+        let output = attempt(|| {
+            let y = layer.forward(&scope, &scope.input(0));
+            Ok(if y.dtype()?.is_float() { y.cast(y.dtype()?.accumulator()) } else { y })
+        });
+        (output, scope.pass.variables.take())
+    }
+}
+
+impl Scope {
+    /// Runs `layer` with its weights under `name`. The same name again shares them.
+    pub fn apply(&self, name: &str, layer: &(impl Layer + ?Sized), x: &Tensor) -> Tensor {
+        if x.shape().is_err() {
+            return x.clone();
+        }
+        let inner = self.child(name);
+        let y = tensor::labelled(&inner.path, || layer.forward(&inner, x));
+        match y.shape() {
+            Err(error) if !self.pass.located.replace(true) => {
+                tensor::failed(error.at(format_args!("layer {:?}", inner.path)))
+            }
+            _ => y,
+        }
+    }
+
+    /// An f32 weight that is learned. It is made when the network is.
+    pub fn weight(&self, name: &str, shape: &[usize], init: Init) -> Tensor {
+        self.drawn(name, Kind::Learning, shape, init)
+    }
+
+    /// An f32 tensor that is saved with the weights, and that only [`Scope::set_state`] changes.
+    pub fn state(&self, name: &str, shape: &[usize], init: Init) -> Tensor {
+        self.drawn(name, Kind::State, shape, init)
+    }
+
+    /// The value that a state has after this step of training. Outside of one, it does nothing.
+    pub fn set_state(&self, name: &str, value: &Tensor) {
+        if let Some(&position) = self.pass.positions.borrow().get(&self.child(name).path) {
+            self.pass.variables.borrow_mut()[position].next = Some(value.stop_gradient());
+        }
+    }
+
+    /// Whether this pass is a step of training.
+    pub fn is_training(&self) -> bool {
+        self.pass.training
+    }
+
+    /// The dtype in which to multiply matrices and convolve.
+    pub fn precision(&self) -> DType {
+        self.pass.precision
+    }
+
+    /// One of the network's inputs, for a layer that needs more than one, such as a mask.
+    pub fn input(&self, position: usize) -> Tensor {
+        let missing = || {
+            Error::invalid(format!("there is no input {position}: the network was given {}", self.pass.inputs.len()))
+        };
+        attempt(|| self.pass.inputs.get(position).cloned().ok_or_else(missing))
+    }
+
+    /// Random f32 numbers from 0 up to 1. They follow from the network's seed and the step, on any device.
+    pub fn uniform(&self, shape: &[usize]) -> Tensor {
+        tensor::record(&[&self.draw()], |graph, key| graph.uniform(key[0].into(), &dims(shape)))
+    }
+
+    /// A u32 scalar that no other call gives.
+    pub(crate) fn draw(&self) -> Tensor {
+        let number = self.pass.draws.replace(self.pass.draws.get() + 1);
+        tensor::record(&[&self.pass.key], |graph, key| graph.scrambled(add(mul(key[0], 40_503.0), f64::from(number))))
+    }
+
+    pub(crate) fn inputs(&self) -> &[Tensor] {
+        &self.pass.inputs
+    }
+
+    pub(crate) fn is_frozen(&self, name: &str) -> bool {
+        self.pass
+            .positions
+            .borrow()
+            .get(&self.child(name).path)
+            .is_some_and(|&position| self.pass.variables.borrow()[position].kind == Kind::Frozen)
+    }
+
+    fn child(&self, name: &str) -> Self {
+        Self {
+            path: if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) },
+            pass: self.pass.clone(),
+        }
+    }
+
+    fn drawn(&self, name: &str, kind: Kind, shape: &[usize], init: Init) -> Tensor {
+        self.variable(name, kind, shape, |seed| init.draw(shape, stream(seed, self.child(name).path)))
+    }
+
+    pub(crate) fn variable(
+        &self,
+        name: &str,
+        kind: Kind,
+        shape: &[usize],
+        make: impl FnOnce(u64) -> Result<Array>,
+    ) -> Tensor {
+        let (name, mut variables, mut positions) =
+            (self.child(name).path, self.pass.variables.borrow_mut(), self.pass.positions.borrow_mut());
+        attempt(|| {
+            if !positions.contains_key(&name) {
+                let late = || {
+                    Error::invalid(format!("{name:?} was not made with the network"))
+                        .with_help("ask for the same weights whatever the input")
+                };
+                let value = tensor::from_array(make(self.pass.creating.ok_or_else(late)?)?);
+                positions.insert(name.clone(), variables.len());
+                variables.push(Bound { name: name.clone(), kind, value, next: None });
+            }
+            let value = &variables[positions[&name]].value;
+            if value.shape()? != shape {
+                return Err(Error::invalid(format!(
+                    "{name:?} has shape {:?}, and this input needs {shape:?}",
+                    value.shape()?
+                ))
+                .with_help(
+                    "give data shaped like the network's example, and layers of different sizes different names",
+                ));
+            }
+            Ok(value.clone())
+        })
+    }
+}

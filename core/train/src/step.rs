@@ -1,0 +1,95 @@
+//! One step of training as one graph: forward, loss, backward and update.
+
+use tensorweft_graph::{DType, Error, Graph, Result};
+use tensorweft_runtime::tensor::{self, Trace};
+use tensorweft_runtime::{Tensor, value_and_grad};
+
+use crate::Trainer;
+use crate::scope::{Kind, Pass};
+
+/// The dtype and shape of each input, and last of the target.
+pub(crate) type Batch = Vec<(DType, Vec<usize>)>;
+
+pub(crate) fn batch_of(inputs: &[&Tensor], target: &Tensor) -> Result<Batch> {
+    inputs.iter().chain([&target]).map(|each| Ok((each.dtype()?, each.shape()?.to_vec()))).collect()
+}
+
+pub(crate) struct Traced {
+    /// It takes the variables, the optimiser's slots, the batch, a u32 key, and f32 numbers: the optimiser's three and the
+    /// loss's scale. It gives f32 figures, and then the next value of some of its inputs. The figures are the loss, the
+    /// gradients' norm if that is needed, and the accuracy if there is one.
+    pub graph: Graph,
+    /// The positions of those inputs.
+    pub changed: Vec<usize>,
+    pub output_shape: Vec<usize>,
+}
+
+pub(crate) async fn trace(trainer: &Trainer, batch: &Batch) -> Result<Traced> {
+    let (Trainer { network, optimizer, loss, .. }, trace) = (trainer, Trace::default());
+    let held: Vec<Tensor> = trainer.state().map(|(_, data)| trace.placeholder(data.dtype(), data.shape())).collect();
+    let given: Vec<Tensor> = batch.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
+    let (key, numbers) = (trace.placeholder(DType::U32, &[]), trace.placeholder(DType::F32, &[4]));
+    let [rate, corrected_rate, correction, scale] = [0, 1, 2, 3].map(|at| numbers.slice(0, at..=at).reshape(&[]));
+    let ((target, inputs), scaled) =
+        (given.split_last().expect("a batch has a target"), network.precision == DType::F16);
+    network.check_inputs(&inputs.iter().collect::<Vec<_>>())?;
+
+    let learning: Vec<usize> =
+        (0..network.variables.len()).filter(|&at| network.variables[at].kind == Kind::Learning).collect();
+    let mut forward = None;
+    let objective = |weights: &[Tensor]| {
+        let mut variables = network.bind(held.iter().cloned());
+        learning.iter().zip(weights).for_each(|(&at, weight)| variables[at].value = weight.clone());
+        let (output, variables) =
+            Pass { training: true, key: key.clone(), ..network.pass(inputs.to_vec(), variables) }.run(&*network.layer);
+        let value = tensor::labelled("loss", || loss.of(&output, target).cast(DType::F32));
+        forward = Some((output, variables, value.clone()));
+        if scaled { value * &scale } else { value }
+    };
+    let (_, mut gradients) = value_and_grad(objective, &learning.iter().map(|&at| &held[at]).collect::<Vec<_>>());
+    let (output, variables, value) = forward.expect("the objective was called");
+
+    let (mut figures, mut next) = (vec![value, Tensor::full(0f32, &[])], Vec::new());
+    figures.extend(loss.accuracy(&output, target));
+    for (at, variable) in variables.into_iter().enumerate().filter(|(_, variable)| variable.kind == Kind::State) {
+        let Some(value) = variable.next else { continue };
+        if value.shape()? != held[at].shape()? {
+            return Err(Error::invalid(format!(
+                "the state {:?} has shape {:?}, and is set to {:?}",
+                variable.name,
+                held[at].shape()?,
+                value.shape()?
+            )));
+        }
+        next.push((at, value.cast(DType::F32)));
+    }
+    tensor::labelled("update", || {
+        if scaled {
+            gradients.iter_mut().for_each(|gradient| *gradient = &*gradient / &scale);
+        }
+        if scaled || optimizer.clip_norm.is_some() {
+            let square = |gradient: &Tensor| {
+                gradient.pow(2).sum(&(0..gradient.shape().map_or(0, <[_]>::len) as isize).collect::<Vec<_>>())
+            };
+            figures[1] = gradients.iter().map(square).fold(figures[1].clone(), |sum, square| sum + square).sqrt();
+        }
+        let shrink = optimizer.clip_norm.map(|most| (most / (&figures[1] + 1e-6)).minimum(1));
+        let (count, numbers) = (optimizer.slots().len(), [rate, corrected_rate, correction]);
+        for (number, (&at, gradient)) in learning.iter().zip(gradients).enumerate() {
+            let slots = network.variables.len() + number * count..network.variables.len() + (number + 1) * count;
+            let gradient = shrink.iter().fold(gradient, |gradient, shrink| gradient * shrink);
+            next.extend([at].into_iter().chain(slots.clone()).zip(optimizer.update(
+                &held[at],
+                gradient,
+                &held[slots],
+                &numbers,
+            )));
+        }
+    });
+    let figures: Vec<Tensor> = figures.iter().map(|figure| figure.reshape(&[1])).collect();
+    let figures = Tensor::concat(&figures.iter().collect::<Vec<_>>(), 0);
+    let placeholders: Vec<&Tensor> = held.iter().chain(&given).chain([&key, &numbers]).collect();
+    let outputs: Vec<&Tensor> = [&figures].into_iter().chain(next.iter().map(|(_, value)| value)).collect();
+    let graph = trace.graph(&placeholders, &outputs).await?;
+    Ok(Traced { graph, changed: next.iter().map(|(at, _)| *at).collect(), output_shape: output.shape()?.to_vec() })
+}

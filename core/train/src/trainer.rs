@@ -1,0 +1,298 @@
+//! A network that is being trained, with all that decides its next step.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tensorweft_compiler::{Data, Launch};
+use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
+use tensorweft_runtime::{Program, Tensor, tensor};
+
+use crate::scope::Kind;
+use crate::step::{self, Batch};
+use crate::{Dataset, Loss, Network, Optimizer, stream};
+
+/// The shapes of batch whose compiled step is kept.
+const KEPT_STEPS: usize = 8;
+const FIRST_SCALE: f64 = 65_536.0;
+/// The steps without an overflow after which the loss's scale doubles.
+const CALM_STEPS: u64 = 2000;
+
+/// A loss and an accuracy, as means over some examples.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// The mean loss.
+    pub loss: f64,
+    /// The share that was classed right, where the loss is a cross-entropy.
+    pub accuracy: Option<f64>,
+}
+
+/// Trains a network. Each shape of batch compiles to one program, which does a whole step on the network's device.
+pub struct Trainer {
+    pub(crate) network: Network,
+    pub(crate) loss: Loss,
+    pub(crate) optimizer: Optimizer,
+    /// For each weight that learns, in turn.
+    pub(crate) slots: Vec<(String, Data)>,
+    pub(crate) progress: Progress,
+    steps: Vec<Arc<Compiled>>,
+}
+
+struct Compiled {
+    batch: Batch,
+    program: Program,
+    changed: Vec<usize>,
+    output_shape: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub steps: u64,
+    /// The steps that were not skipped for an overflow, in all and since the scale last changed.
+    pub updates: u64,
+    pub calm: u64,
+    pub scale: f64,
+    pub epochs: u64,
+    /// How many examples this epoch has had, of how many, and their sums.
+    pub seen: u64,
+    pub examples: u64,
+    pub sums: [f64; 2],
+}
+
+impl Trainer {
+    /// Starts at step 0.
+    ///
+    /// # Errors
+    /// If a setting is out of range, the network has no weight that is not frozen, or the device is full.
+    pub fn new(network: Network, loss: Loss, optimizer: Optimizer) -> Result<Self> {
+        optimizer.check()?;
+        let (mut learning, mut slots) =
+            (network.variables.iter().filter(|variable| variable.kind == Kind::Learning).peekable(), Vec::new());
+        learning.peek().ok_or_else(|| {
+            Error::invalid("the network has no weights to train")
+                .with_help("unfreeze some; a quantised model has none, so train its float form")
+        })?;
+        for (weight, slot) in learning.flat_map(|weight| optimizer.slots().iter().map(move |slot| (weight, slot))) {
+            let zeros = Array::from_vec(vec![0f32; weight.data.shape().iter().product()], weight.data.shape())?;
+            slots.push((format!("optimizer/{slot}/{}", weight.name), network.device.upload(&zeros)?));
+        }
+        Ok(Self {
+            network,
+            loss,
+            optimizer,
+            slots,
+            progress: Progress { scale: FIRST_SCALE, ..Progress::default() },
+            steps: Vec::new(),
+        })
+    }
+
+    /// The network, with its weights as they are now.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    #[doc(hidden)]
+    pub async fn load_weights_async(&mut self, named: Vec<(String, Tensor)>) -> Result<()> {
+        self.network.load_weights_async(named).await
+    }
+
+    /// The steps that have been taken.
+    pub fn steps(&self) -> u64 {
+        self.progress.steps
+    }
+
+    /// The epochs that `fit` has finished.
+    pub fn epochs(&self) -> u64 {
+        self.progress.epochs
+    }
+
+    /// Learns from one batch, and gives its metrics from before the update.
+    ///
+    /// # Errors
+    /// If the batch does not fit, a label is out of range, or the loss is not finite. The weights then stay as they were.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn step(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Metrics> {
+        pollster::block_on(self.step_async(inputs, target))
+    }
+
+    /// The metrics of all of `data`, taken `batch` examples at a time, as the network is outside training.
+    ///
+    /// # Errors
+    /// If the data does not fit, or cannot be read.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn evaluate(&self, data: &Dataset, batch: usize) -> Result<Metrics> {
+        pollster::block_on(self.evaluate_async(data, batch))
+    }
+
+    #[doc(hidden)]
+    pub async fn step_async(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Metrics> {
+        let (compiled, operands) = self.prepare(inputs, target).await?;
+        let mut results = compiled.program.run(operands).await?.into_iter();
+        let figures: Vec<f64> = results
+            .next()
+            .expect("the figures come first")
+            .read()
+            .await?
+            .scalars()
+            .map(|figure| figure.as_f64())
+            .collect();
+        let (progress, scaled) = (&mut self.progress, self.network.precision == DType::F16);
+        let diverged = |what: String| {
+            Error::new(ErrorKind::Diverged, format!("step {}: {what}", progress.steps + 1))
+                .with_help("look for NaN or infinity in the data, lower the learning rate, or clip the gradients")
+        };
+        if !figures[0].is_finite() {
+            return Err(diverged(format!("the loss is {}", figures[0])));
+        }
+        if figures[1].is_finite() {
+            let mut held: Vec<&mut Data> = self
+                .network
+                .variables
+                .iter_mut()
+                .map(|variable| &mut variable.data)
+                .chain(self.slots.iter_mut().map(|(_, data)| data))
+                .collect();
+            compiled.changed.iter().zip(results).for_each(|(&at, data)| *held[at] = data);
+            (progress.updates, progress.calm) = (progress.updates + 1, (progress.calm + 1) % CALM_STEPS);
+            progress.scale *= if scaled && progress.calm == 0 { 2.0 } else { 1.0 };
+        } else if scaled && progress.scale > 1.0 {
+            (progress.scale, progress.calm) = (progress.scale / 2.0, 0);
+        } else {
+            return Err(diverged(format!("the norm of the gradients is {}", figures[1])));
+        }
+        progress.steps += 1;
+        Ok(Metrics { loss: figures[0], accuracy: figures.get(2).copied() })
+    }
+
+    /// Times each launch of a step, which changes nothing.
+    #[doc(hidden)]
+    pub async fn profile(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<(Launch, std::time::Duration)>> {
+        let (compiled, operands) = self.prepare(inputs, target).await?;
+        compiled.program.profile(operands).await
+    }
+
+    async fn prepare(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<(Arc<Compiled>, Vec<Data>)> {
+        let batch = step::batch_of(inputs, target)?;
+        let compiled = match self.steps.iter().position(|step| step.batch == batch) {
+            Some(position) => self.steps.remove(position),
+            None => {
+                let step::Traced { graph, changed, output_shape } = step::trace(self, &batch).await?;
+                Arc::new(Compiled {
+                    batch,
+                    program: Program::compile_in_steps(graph, &self.network.device, true).await?,
+                    changed,
+                    output_shape,
+                })
+            }
+        };
+        self.steps.truncate(KEPT_STEPS - 1);
+        self.steps.insert(0, compiled.clone());
+        self.loss.check(&compiled.output_shape, &tensor::to_array(target).await?)?;
+        let mut operands: Vec<Data> = self.state().map(|(_, data)| data.clone()).collect();
+        for each in inputs.iter().chain([&target]) {
+            operands.push(tensor::data(each).await?);
+        }
+        let Progress { steps, updates, scale, .. } = self.progress;
+        let numbers = self.optimizer.numbers(steps, updates).into_iter().chain([scale]).map(Into::into);
+        let key = stream(self.network.seed, format!("step {steps}")).u32(..);
+        operands.extend(
+            [Array::scalar(DType::U32, i64::from(key)), Array::from_scalars(DType::F32, &[4], numbers)?]
+                .map(Data::Host),
+        );
+        Ok((compiled, operands))
+    }
+
+    /// The variables, and then the optimiser's slots.
+    pub(crate) fn state(&self) -> impl Iterator<Item = (&String, &Data)> {
+        self.network
+            .variables
+            .iter()
+            .map(|variable| (&variable.name, &variable.data))
+            .chain(self.slots.iter().map(|(name, data)| (name, data)))
+    }
+
+    #[doc(hidden)]
+    pub async fn evaluate_async(&self, data: &Dataset, batch: usize) -> Result<Metrics> {
+        self.check(data, batch)?;
+        let mut sums = [0.0, 0.0];
+        let mut classes = false;
+        for rows in (0..data.len()).collect::<Vec<_>>().chunks(batch) {
+            let (inputs, target) = data.batch(rows)?;
+            let output = self.network.predict(&inputs.iter().collect::<Vec<_>>());
+            let figures: Vec<Tensor> =
+                [self.loss.of(&output, &target)].into_iter().chain(self.loss.accuracy(&output, &target)).collect();
+            tensor::compute_together(&figures.iter().collect::<Vec<_>>()).await?;
+            for (sum, figure) in sums.iter_mut().zip(&figures) {
+                *sum += tensor::to_array(figure).await?.get(0).as_f64() * rows.len() as f64;
+            }
+            classes = figures.len() > 1;
+        }
+        Ok(means(sums, data.len() as u64, classes))
+    }
+
+    /// Refuses data that does not fit the network or the loss, without running either.
+    #[doc(hidden)]
+    pub fn check(&self, data: &Dataset, batch: usize) -> Result<()> {
+        if batch == 0 {
+            return Err(Error::invalid("a batch of 0 holds nothing").with_help("give a size of 1 or more"));
+        }
+        let (inputs, target) = data.batch(&(0..batch.min(data.len())).collect::<Vec<_>>())?;
+        let output = self.network.predict(&inputs.iter().collect::<Vec<_>>());
+        self.loss.of(&output, &target).shape()?;
+        self.loss.check(output.shape()?, data.targets())
+    }
+
+    /// The rest of this epoch's examples, in its own shuffled order.
+    #[doc(hidden)]
+    pub fn remaining(&self, data: &Dataset) -> Result<Vec<usize>> {
+        let Progress { epochs, seen, examples, .. } = self.progress;
+        if seen > 0 && examples != data.len() as u64 {
+            return Err(Error::invalid(format!(
+                "epoch {} began with {examples} examples, and the data has {}",
+                epochs + 1,
+                data.len()
+            ))
+            .with_help("go on with the same data"));
+        }
+        let (mut order, mut rng): (Vec<usize>, _) =
+            ((0..data.len()).collect(), stream(self.network.seed, format!("epoch {epochs}")));
+        // Drawn as u64, so that the order is the same where a usize has 32 bits.
+        (1..order.len()).for_each(|last| order.swap(last, rng.u64(..=last as u64) as usize));
+        Ok(order.split_off(seen as usize))
+    }
+
+    /// A step on the next of [`Trainer::remaining`]. Gives its metrics, and the epoch's so far.
+    #[doc(hidden)]
+    pub async fn advance(&mut self, data: &Dataset, (inputs, target): (Vec<Tensor>, Tensor)) -> Result<[Metrics; 2]> {
+        let (own, count) = (self.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await?, target.shape()?[0]);
+        let progress = &mut self.progress;
+        (progress.seen, progress.examples) = (progress.seen + count as u64, data.len() as u64);
+        progress
+            .sums
+            .iter_mut()
+            .zip([own.loss, own.accuracy.unwrap_or(0.0)])
+            .for_each(|(sum, mean)| *sum += mean * count as f64);
+        let so_far = means(progress.sums, progress.seen, own.accuracy.is_some());
+        if progress.seen == progress.examples {
+            (progress.epochs, progress.seen, progress.sums) = (progress.epochs + 1, 0, [0.0; 2]);
+        }
+        Ok([own, so_far])
+    }
+}
+
+fn means([loss, right]: [f64; 2], count: u64, classes: bool) -> Metrics {
+    Metrics { loss: loss / count as f64, accuracy: classes.then_some(right / count as f64) }
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "loss {:.4}", self.loss)?;
+        self.accuracy.iter().try_for_each(|accuracy| write!(f, ", accuracy {:.2}%", accuracy * 100.0))
+    }
+}
+
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Trainer({:?} at step {})", self.network, self.progress.steps)
+    }
+}

@@ -1,0 +1,40 @@
+//! `--train`: times whole steps of the built-in ResNet-50, on one made-up batch that stays on the device.
+
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use pollster::block_on;
+use serde_json::json;
+use tensorweft::{Device, Error, Result};
+use tensorweft_train::synthetic::{self, NAME, SIDE};
+
+use super::{Args, Measured, ms, profile, time_runs};
+
+pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
+    if args.model.as_os_str() != NAME || args.workload.any(true) || args.inputs.any() || !args.shapes.shape.is_empty() {
+        return Err(Error::invalid(format!("--train times the built-in {NAME}, with --batch and --precision"))
+            .with_help("`weft train --json` reports the time that any other model takes"));
+    }
+    let (batch, start) = (args.shapes.batch.map_or(1, NonZeroUsize::get), Instant::now());
+    let (mut trainer, images, labels) = synthetic::training(batch, SIDE, args.workload.dtype(), device.as_ref())?;
+    let (load_ms, mut losses) = (ms(start.elapsed()), Vec::new());
+    let times = time_runs(args, || trainer.step(&[&images], &labels).map(|metrics| losses.push(metrics.loss)))?;
+    let kernels =
+        args.profile.then(|| profile::profile(|| block_on(trainer.profile(&[&images], &labels)))).transpose()?;
+    let keys = json!({"input_shapes": {"input": images.shape()?}, "train": true, "losses": losses, "profile": kernels});
+    let lines = [
+        vec![format!("loss:       {:.3} at first, {:.3} at last", losses[0], losses[losses.len() - 1])],
+        kernels.map(profile::lines).unwrap_or_default(),
+    ]
+    .concat();
+    let mut measured = Measured {
+        inputs: format!("input f32{:?}, training", images.shape()?),
+        load_ms,
+        times,
+        keys,
+        lines,
+        right: true,
+    };
+    measured.count_images(batch, args, device);
+    Ok(measured)
+}

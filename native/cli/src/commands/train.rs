@@ -1,0 +1,210 @@
+//! `weft train`: fits a classifier's weights to the arrays of a file.
+
+mod data;
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use tensorweft::train::{Dataset, Epoch, FitOptions, Imported, Loss, Network, Optimizer, Schedule, Trainer};
+use tensorweft::{DType, Device, Error, Result, Tensor};
+
+use self::data::Arrays;
+use crate::console::{self, io_error, json_number};
+use crate::device::{DeviceArgs, Precision, with_device_keys};
+use crate::model::Model;
+
+const CHECKPOINT: &str = "checkpoint.safetensors";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = crate::model::HELP)]
+    model: PathBuf,
+    /// An .npz or .safetensors file of x_train, y_train, x_test and y_test
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    /// Passes over the training data, with those of a checkpoint
+    #[arg(long, value_name = "N", default_value = "1")]
+    epochs: u64,
+    /// Write the trained model here, as ONNX
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// A folder for TensorBoard's log and for the checkpoint
+    #[arg(long, value_name = "DIR")]
+    logdir: Option<PathBuf>,
+    /// The file to resume from, and to save after each epoch and on SIGTERM [default: DIR/checkpoint.safetensors]
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Also save it after each so many steps
+    #[arg(long, value_name = "STEPS")]
+    checkpoint_every: Option<NonZeroU64>,
+    /// Train only the weights whose names start so; repeat it
+    #[arg(long, value_name = "PREFIX")]
+    only: Vec<String>,
+    /// Leave the weights whose names start so as they are; repeat it
+    #[arg(long, value_name = "PREFIX")]
+    freeze: Vec<String>,
+    /// The examples in a step
+    #[arg(long, value_name = "N", default_value = "32")]
+    batch: NonZeroUsize,
+    /// The type in which products and convs run
+    #[arg(long, default_value = "f32")]
+    precision: Precision,
+    /// Decides the order of the examples
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    #[command(flatten)]
+    optimizer: OptimizerArgs,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Optimiser")]
+struct OptimizerArgs {
+    /// sgd has a momentum of 0.9
+    #[arg(long, default_value = "adam")]
+    optimizer: Rule,
+    /// The learning rate
+    #[arg(long, visible_alias = "lr", value_name = "RATE", default_value = "0.001")]
+    learning_rate: f64,
+    /// How the rate falls to zero over the epochs
+    #[arg(long, default_value = "constant")]
+    schedule: Decay,
+    /// Steps in which the rate first rises
+    #[arg(long, value_name = "STEPS", default_value = "0")]
+    warm_up: u64,
+    /// [default: 0.01 for adamw, else 0]
+    #[arg(long, value_name = "X")]
+    weight_decay: Option<f64>,
+    /// The largest joint norm of the gradients
+    #[arg(long, value_name = "X")]
+    clip_norm: Option<f64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Rule {
+    Adam,
+    Adamw,
+    Sgd,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Decay {
+    Constant,
+    Linear,
+    Cosine,
+}
+
+impl OptimizerArgs {
+    fn build(&self, steps: u64) -> Optimizer {
+        let (rate, steps) = (self.learning_rate, steps.saturating_sub(self.warm_up));
+        let schedule = match self.schedule {
+            Decay::Constant => Schedule::constant(rate),
+            Decay::Linear => Schedule::linear(rate, steps),
+            Decay::Cosine => Schedule::cosine(rate, steps),
+        }
+        .warm_up(self.warm_up);
+        let optimizer = match self.optimizer {
+            Rule::Adam => Optimizer::adam(schedule),
+            Rule::Adamw => Optimizer::adamw(schedule),
+            Rule::Sgd => Optimizer::sgd(schedule).momentum(0.9),
+        };
+        self.clip_norm
+            .into_iter()
+            .fold(self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay), Optimizer::clip_norm)
+    }
+}
+
+pub fn execute(args: &Args, json: bool) -> Result<()> {
+    args.save.iter().try_for_each(|path| check_writable(path))?;
+    let (device, model) = (args.device.open()?, Model::open(&args.model)?);
+    let [train, test] = Arrays::read(&args.data, &model)?;
+    let (network, width) = classifier(args, &model, &train, &device)?;
+    let in_file = |error: Error| error.at(args.data.display());
+    let [train, test] = [train, test].map(|arrays| arrays.dataset(width).map_err(in_file));
+    let (train, test): (Dataset, Dataset) = (train?, test?);
+
+    let (batch, loss) =
+        (args.batch.get(), if width == 1 { Loss::binary_cross_entropy() } else { Loss::cross_entropy() });
+    let optimizer = args.optimizer.build(args.epochs.saturating_mul(train.len().div_ceil(batch) as u64));
+    let mut trainer = Trainer::new(network, loss, optimizer).map_err(|error| error.at(args.model.display()))?;
+    [("y_train", &train), ("y_test", &test)]
+        .iter()
+        .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
+    let checkpoint = args.checkpoint.clone().or(args.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)));
+    let options = FitOptions::default()
+        .epochs(args.epochs)
+        .batch(batch)
+        .validation(&test)
+        .checkpoint_every(args.checkpoint_every.map_or(0, NonZeroU64::get));
+    let options =
+        args.logdir.iter().fold(checkpoint.iter().fold(options, FitOptions::checkpoint), FitOptions::tensorboard);
+
+    let start = Instant::now();
+    let epochs = trainer.fit(&train, &options)?;
+    let seconds = start.elapsed().as_secs_f64();
+    let result = epochs.last().and_then(|epoch| epoch.validation).map_or_else(|| trainer.evaluate(&test, batch), Ok)?;
+    args.save.iter().try_for_each(|path| trainer.network().export(path))?;
+    if !json {
+        let saved = args.save.iter().map(|path| format!("wrote {}", path.display()));
+        return console::print(&[format!("test {result}")].into_iter().chain(saved).collect::<Vec<_>>());
+    }
+    let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
+    let report = json!({
+    "model": args.model.to_string_lossy(),
+    "test_accuracy": result.accuracy,
+    "test_loss": json_number(result.loss),
+    "epochs": trainer.epochs(),
+    "steps": trainer.steps(),
+    "seconds": seconds,
+    "history": epochs.iter().map(epoch_json).collect::<Value>(),
+    "checkpoint": shown(&checkpoint),
+    "saved": shown(&args.save),
+    });
+    console::print_json(&with_device_keys(report, &device))
+}
+
+fn epoch_json(epoch: &Epoch) -> Value {
+    let (train, test) = (epoch.training, epoch.validation);
+    json!({"epoch": epoch.number, "loss": train.loss, "accuracy": train.accuracy, "test_loss": test.map(|test| json_number(test.loss)), "test_accuracy": test.and_then(|test| test.accuracy)})
+}
+
+/// So that a wrong path shows before the training, and not after it.
+fn check_writable(path: &Path) -> Result<()> {
+    let folder = Path::new(".").join(path.parent().unwrap_or(path));
+    let trial =
+        if path.is_dir() { Err(std::io::ErrorKind::IsADirectory.into()) } else { tempfile::tempfile_in(folder) };
+    trial.map(drop).map_err(|cause| io_error("write", path, &cause).with_help("name a file in a folder that exists"))
+}
+
+/// The model as a network that gives logits, and how many it gives for an example.
+fn classifier(args: &Args, model: &Model, train: &Arrays, device: &Device) -> Result<(Network, usize)> {
+    let examples = train.first_inputs(args.batch.get())?;
+    let examples: Vec<&Tensor> = examples.iter().collect();
+    let layer = || Imported::new(model.onnx.clone()).logits();
+    let mut network = Network::new(layer(), &examples, args.seed, device)?;
+    let output = network.predict(&examples);
+    let width = match *output.shape()? {
+        [count] if count == examples[0].shape()?[0] => 1,
+        [count, width @ (1..)] if count == examples[0].shape()?[0] => width,
+        ref shape => {
+            return Err(Error::invalid(format!(
+                "{} gives {shape:?}, and a classifier gives [batch, classes]",
+                args.model.display()
+            ))
+            .with_help("train other models with the library"));
+        }
+    };
+    let is_distribution =
+        |row: &[f32]| row.iter().all(|&share| share >= 0.0) && (row.iter().sum::<f32>() - 1.0).abs() < 1e-3;
+    if width > 1 && output.cast(DType::F32).to_vec::<f32>()?.chunks(width).all(is_distribution) {
+        network = Network::new(layer().logarithm(), &examples, args.seed, device)?;
+    }
+    if !args.only.is_empty() {
+        network = args.only.iter().try_fold(network.freeze("")?, |network, prefix| network.unfreeze(prefix))?;
+    }
+    let network = args.freeze.iter().try_fold(network, |network, prefix| network.freeze(prefix))?;
+    Ok((network.with_precision(args.precision.into())?, width))
+}

@@ -1,0 +1,78 @@
+//! The arrays of `--data`, in the dtypes that NumPy users give them.
+
+use std::path::Path;
+
+use tensorweft::train::Dataset;
+use tensorweft::{DType, Error, Result, Tensor, load_tensors};
+use tensorweft_graph::{Port, Source};
+
+use crate::console::note;
+use crate::model::Model;
+
+/// The training examples, or those of the test.
+pub struct Arrays {
+    inputs: Vec<Tensor>,
+    labels: Tensor,
+    part: &'static str,
+}
+
+impl Arrays {
+    pub fn read(path: &Path, model: &Model) -> Result<[Self; 2]> {
+        let (named, ports) = (load_tensors(path)?, model.onnx.inputs());
+        let find = |name: String| {
+            named.iter().find(|(own, _)| *own == name).map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
+Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name, _)| name).collect::<Vec<_>>()))
+.with_help("save x_train, y_train, x_test and y_test; for a model of several inputs, NAME_train and NAME_test in place of x")
+})
+        };
+        let read = |part: &'static str| {
+            let input = |port: &Port| {
+                let name = format!("{}_{part}", if ports.len() == 1 { "x" } else { &port.name });
+                converted(&find(name.clone())?, &name, port)
+            };
+            Ok(Self {
+                inputs: ports.iter().map(input).collect::<Result<_>>()?,
+                labels: find(format!("y_{part}"))?,
+                part,
+            })
+        };
+        read("train").and_then(|train| Ok([train, read("test")?])).map_err(|error: Error| error.at(path.display()))
+    }
+
+    pub fn first_inputs(&self, count: usize) -> Result<Vec<Tensor>> {
+        let data = Dataset::new(&self.inputs.iter().collect::<Vec<_>>(), &self.labels)
+            .map_err(|error| error.at("x_train and y_train"))?;
+        Ok(data.batch(&(0..count.min(data.len())).collect::<Vec<_>>())?.0)
+    }
+
+    /// For a model that gives `width` logits. Labels may be whole floats, and one-hot rows may be integers.
+    pub fn dataset(self, width: usize) -> Result<Dataset> {
+        let (shape, name) = (self.labels.shape()?, format!("y_{}", self.part));
+        let are_shares = width == 1 || shape.get(1..) == Some(&[width]);
+        if !are_shares
+            && let Some(label) =
+                self.labels.cast(DType::F64).to_vec::<f64>()?.into_iter().find(|label| label.fract() != 0.0)
+        {
+            return Err(Error::invalid(format!("{name} holds {label}, which is no label"))
+                .with_help("number the classes from 0"));
+        }
+        let labels = self.labels.cast(if are_shares { DType::F32 } else { DType::I64 });
+        Dataset::new(&self.inputs.iter().collect::<Vec<_>>(), &labels).map_err(|error| error.at(name))
+    }
+}
+
+fn converted(x: &Tensor, name: &str, port: &Port) -> Result<Tensor> {
+    let (given, wanted) = (x.dtype()?, port.dtype);
+    if given.is_float() && !wanted.is_float() {
+        return Err(Error::invalid(format!("{name} is {given}, but input {:?} is {wanted}", port.name))
+            .with_help(format!("convert it to {wanted} before saving it")));
+    }
+    if given == wanted {
+        return Ok(x.clone());
+    }
+    note(format_args!(
+        "converted {name} from {given} to {wanted}{}",
+        if given == DType::U8 { ", without scaling it" } else { "" }
+    ));
+    x.cast(wanted).eval()
+}

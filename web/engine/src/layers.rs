@@ -1,0 +1,149 @@
+//! Functions of tensors that JavaScript gives: layers, losses, and what `grad` differentiates.
+
+use std::sync::Arc;
+
+use js_sys::{Array, Function};
+use tensorweft_graph::{Error, Result};
+use tensorweft_runtime::{self as runtime, tensor::failed};
+use tensorweft_train::{
+    self as train, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer,
+    LayerNorm, ResNet50, SelfAttention,
+};
+use wasm_bindgen::convert::TryFromJsValue;
+use wasm_bindgen::prelude::*;
+
+use crate::host::Throws;
+use crate::model::Parsed;
+use crate::tensor::{Tensor, Tensors};
+
+/// `function` takes an array of tensors and `extra`, and returns a tensor or the text of what it threw.
+pub fn call(function: &Function, tensors: &[&runtime::Tensor], extra: JsValue) -> runtime::Tensor {
+    let result = || {
+        let handles =
+            tensors.iter().map(|&tensor| Tensor::new(tensor.clone()).map(JsValue::from)).collect::<Result<Array>>()?;
+        let returned = function.call2(&JsValue::UNDEFINED, &handles, &extra).unwrap_or_else(|thrown| thrown);
+        Tensor::try_from_js_value(returned).map_err(|text| Error::invalid(text.as_string().unwrap_or_default()))
+    };
+    result().map_or_else(failed, |handle| handle.0.clone())
+}
+
+/// Gives the value, and then each gradient.
+#[wasm_bindgen]
+pub fn value_and_grad(function: &Function, at: &Tensors) -> Throws<Vec<Tensor>> {
+    let (value, gradients) =
+        runtime::value_and_grad(|x| call(function, &x.iter().collect::<Vec<_>>(), JsValue::UNDEFINED), &at.all());
+    Ok([value].into_iter().chain(gradients).map(Tensor::new).collect::<Result<_>>()?)
+}
+
+#[wasm_bindgen]
+#[derive(Clone)]
+pub struct AnyLayer(Arc<dyn Layer>);
+
+impl Layer for AnyLayer {
+    fn forward(&self, scope: &train::Scope, x: &runtime::Tensor) -> runtime::Tensor {
+        self.0.forward(scope, x)
+    }
+
+    fn as_imported(&self) -> Option<&Imported> {
+        self.0.as_imported()
+    }
+}
+
+#[allow(clippy::arc_with_non_send_sync)]
+fn any(layer: impl Layer + 'static) -> AnyLayer {
+    AnyLayer(Arc::new(layer))
+}
+
+/// The kinds are in the order of `INITS` in TypeScript.
+fn init(kind: f64, number: f64) -> Init {
+    [
+        Init::Constant(number as f32),
+        Init::Uniform(number as f32),
+        Init::Normal(number as f32),
+        Init::GlorotUniform,
+        Init::HeNormal,
+    ][kind as usize]
+}
+
+#[wasm_bindgen]
+impl AnyLayer {
+    pub fn of(function: Function) -> Self {
+        any(move |scope: &train::Scope, x: &runtime::Tensor| call(&function, &[x], Scope(scope.clone()).into()))
+    }
+
+    pub fn imported(model: &Parsed, logits: bool) -> Self {
+        let layer = Imported::new(model.0.clone());
+        any(if logits { layer.logits() } else { layer })
+    }
+
+    /// `numbers` are its settings, which the caller has checked.
+    pub fn built_in(name: &str, numbers: &[f64]) -> Self {
+        let (size, on) = (|at: usize| numbers[at] as usize, |at: usize| numbers[at] != 0.0);
+        match name {
+            "dense" => {
+                let layer = Dense::new(size(3)).init(init(numbers[0], numbers[1]));
+                any(if on(2) { layer } else { layer.without_bias() })
+            }
+            "conv" => {
+                let layer = Conv::new(size(3), size(4))
+                    .stride(size(5))
+                    .padding(size(6))
+                    .dilation(size(7))
+                    .groups(size(8))
+                    .init(init(numbers[0], numbers[1]));
+                any(if on(2) { layer } else { layer.without_bias() })
+            }
+            "embedding" => any(Embedding::new(size(2), size(3)).init(init(numbers[0], numbers[1]))),
+            "batchNorm" => any(BatchNorm::default().momentum(numbers[0] as f32).epsilon(numbers[1] as f32)),
+            "layerNorm" => any(LayerNorm::default().epsilon(numbers[0] as f32)),
+            "selfAttention" => {
+                let layer = numbers
+                    .get(2)
+                    .iter()
+                    .fold(SelfAttention::new(size(0)), |layer, &&input| layer.mask_input(input as usize));
+                any(if on(1) { layer.causal() } else { layer })
+            }
+            "dropout" => any(Dropout::new(numbers[0] as f32)),
+            "flatten" => any(Flatten),
+            "globalAvgPool" => any(GlobalAvgPool),
+            "resnet50" => any(ResNet50::new(size(0))),
+            _ => unreachable!("there is no layer {name}"),
+        }
+    }
+}
+
+#[wasm_bindgen]
+pub struct Scope(train::Scope);
+
+#[wasm_bindgen]
+impl Scope {
+    /// Without a name, the layer's weights are this scope's own.
+    pub fn apply(&self, name: Option<String>, layer: &AnyLayer, x: &Tensor) -> Throws<Tensor> {
+        Ok(Tensor::new(name.map_or_else(|| layer.forward(&self.0, &x.0), |name| self.0.apply(&name, layer, &x.0)))?)
+    }
+
+    pub fn variable(&self, name: &str, learns: bool, shape: &[usize], kind: f64, number: f64) -> Throws<Tensor> {
+        let make = if learns { train::Scope::weight } else { train::Scope::state };
+        Ok(Tensor::new(make(&self.0, name, shape, init(kind, number)))?)
+    }
+
+    pub fn set_state(&self, name: &str, value: &Tensor) {
+        self.0.set_state(name, &value.0)
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.0.is_training()
+    }
+
+    pub fn precision(&self) -> String {
+        self.0.precision().to_string()
+    }
+
+    pub fn input(&self, position: usize) -> Throws<Tensor> {
+        Ok(Tensor::new(self.0.input(position))?)
+    }
+
+    pub fn uniform(&self, shape: &[usize]) -> Throws<Tensor> {
+        Ok(Tensor::new(self.0.uniform(shape))?)
+    }
+}

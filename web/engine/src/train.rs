@@ -1,0 +1,229 @@
+//! Trainers, and their settings.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use js_sys::{Array, Function, Uint8Array};
+use tensorweft_graph::{Bytes, DType, Error, Result};
+use tensorweft_train::{self as train, Dataset, Loss, Metrics, Network, Optimizer, Schedule, synthetic};
+use wasm_bindgen::prelude::*;
+
+use crate::device::Device;
+use crate::host::Throws;
+use crate::layers::{AnyLayer, call};
+use crate::memory::Upload;
+use crate::task::Task;
+use crate::tensor::{Tensor, Tensors, dtype_named};
+
+#[wasm_bindgen]
+pub struct Settings {
+    loss: Loss,
+    optimizer: Optimizer,
+    freezes: Vec<(String, bool)>,
+}
+
+#[wasm_bindgen]
+impl Settings {
+    /// `schedule` is the rate, the steps, the factor and the warm-up. The caller has checked all names.
+    #[wasm_bindgen(constructor)]
+    pub fn new(optimizer: &str, decay: &str, schedule: &[f64]) -> Self {
+        let (rate, steps) = (schedule[0], schedule[1] as u64);
+        let rate = match decay {
+            "linear" => Schedule::linear(rate, steps),
+            "cosine" => Schedule::cosine(rate, steps),
+            "stairs" => Schedule::stairs(rate, steps, schedule[2]),
+            _ => Schedule::constant(rate),
+        }
+        .warm_up(schedule[3] as u64);
+        let optimizer = match optimizer {
+            "sgd" => Optimizer::sgd(rate),
+            "adamw" => Optimizer::adamw(rate),
+            _ => Optimizer::adam(rate),
+        };
+        Self { loss: Loss::cross_entropy(), optimizer, freezes: Vec::new() }
+    }
+
+    pub fn tune(&mut self, name: &str, numbers: &[f64]) {
+        let (optimizer, x) = (self.optimizer, numbers[0]);
+        self.optimizer = match name {
+            "momentum" => optimizer.momentum(x),
+            "betas" => optimizer.betas(x, numbers[1]),
+            "epsilon" => optimizer.epsilon(x),
+            "weightDecay" => optimizer.weight_decay(x),
+            "clipNorm" => optimizer.clip_norm(x),
+            _ => optimizer.clip_value(x),
+        };
+    }
+
+    pub fn loss(&mut self, name: &str, number: f32) {
+        self.loss = match name {
+            "binaryCrossEntropy" => Loss::binary_cross_entropy(),
+            "meanSquaredError" => Loss::mean_squared_error(),
+            "meanAbsoluteError" => Loss::mean_absolute_error(),
+            "huber" => Loss::huber(number),
+            _ => Loss::smoothed_cross_entropy(number),
+        };
+    }
+
+    pub fn custom_loss(&mut self, function: Function) {
+        self.loss = Loss::custom(move |output, target| call(&function, &[output, target], JsValue::UNDEFINED));
+    }
+
+    pub fn freeze(&mut self, prefix: String, frozen: bool) {
+        self.freezes.push((prefix, frozen));
+    }
+}
+
+#[wasm_bindgen]
+pub struct Trainer(Rc<Shared>);
+
+struct Shared {
+    /// A task takes it while it works.
+    trainer: Cell<Option<train::Trainer>>,
+    /// As the last task left them.
+    latest: RefCell<(Network, [u64; 2])>,
+}
+
+#[wasm_bindgen]
+pub struct Data(Dataset);
+
+fn figures(all: &[Metrics]) -> Array {
+    all.iter().flat_map(|metrics| [JsValue::from(metrics.loss), metrics.accuracy.into()]).collect()
+}
+
+impl Trainer {
+    fn of(trainer: train::Trainer) -> Self {
+        Self(Rc::new(Shared { latest: (trainer.network().clone(), [0; 2]).into(), trainer: Some(trainer).into() }))
+    }
+
+    fn task<T: Into<JsValue>>(&self, work: impl AsyncFnOnce(&mut train::Trainer) -> Result<T> + 'static) -> Task {
+        let shared = self.0.clone();
+        Task::new(async move {
+            let mut trainer = shared
+                .trainer
+                .take()
+                .ok_or_else(|| Error::invalid("the trainer is busy").with_help("await each call before the next"))?;
+            let result = work(&mut trainer).await;
+            shared.latest.replace((trainer.network().clone(), [trainer.steps(), trainer.epochs()]));
+            shared.trainer.set(Some(trainer));
+            result
+        })
+    }
+
+    fn network(&self) -> Network {
+        self.0.latest.borrow().0.clone()
+    }
+}
+
+#[wasm_bindgen]
+impl Trainer {
+    #[wasm_bindgen(constructor)]
+    pub fn new(
+        layer: &AnyLayer,
+        examples: &Tensors,
+        seed: u32,
+        precision: &str,
+        device: &Device,
+        settings: Settings,
+    ) -> Throws<Trainer> {
+        let mut network = Network::new(layer.clone(), &examples.all(), seed.into(), &device.0)?
+            .with_precision(dtype_named(precision)?)?;
+        for (prefix, frozen) in settings.freezes {
+            network = if frozen { network.freeze(&prefix) } else { network.unfreeze(&prefix) }?;
+        }
+        Ok(Self::of(train::Trainer::new(network, settings.loss, settings.optimizer)?))
+    }
+
+    /// The steps, and the epochs.
+    pub fn counts(&self) -> Vec<f64> {
+        self.0.latest.borrow().1.map(|count| count as f64).to_vec()
+    }
+
+    /// The last of `batch` is the target. This and the other tasks give metrics as a loss and an accuracy each.
+    pub fn step(&self, batch: &Tensors) -> Task {
+        let batch = Tensors(batch.0.clone());
+        self.task(async move |trainer| {
+            let (all, last) = (batch.all(), batch.0.len() - 1);
+            Ok(figures(&[trainer.step_async(&all[..last], all[last]).await?]))
+        })
+    }
+
+    /// Gives a `Data` that fits the network. The last of `all` is the targets.
+    pub fn data(&self, all: &Tensors, batch: usize) -> Task {
+        let own = Tensors(all.0.clone());
+        self.task(async move |trainer| {
+            let (all, last) = (own.all(), own.0.len() - 1);
+            let data = Dataset::new_async(&all[..last], all[last]).await?;
+            trainer.check(&data, batch).map(|()| Data(data))
+        })
+    }
+
+    /// Gives the rest of this epoch's examples, in order.
+    pub fn remaining(&self, data: &Data) -> Task {
+        let data = data.0.clone();
+        self.task(async move |trainer| Ok(trainer.remaining(&data)?.into_iter().map(JsValue::from).collect::<Array>()))
+    }
+
+    /// Gives the step's metrics, and the epoch's so far.
+    pub fn advance(&self, data: &Data, rows: Vec<usize>) -> Task {
+        let data = data.0.clone();
+        self.task(async move |trainer| Ok(figures(&trainer.advance(&data, data.batch(&rows)?).await?)))
+    }
+
+    pub fn evaluate(&self, data: &Data, batch: usize) -> Task {
+        let data = data.0.clone();
+        self.task(async move |trainer| Ok(figures(&[trainer.evaluate_async(&data, batch).await?])))
+    }
+
+    pub fn predict(&self, inputs: &Tensors) -> Throws<Tensor> {
+        Ok(Tensor::new(self.network().predict(&inputs.all()))?)
+    }
+
+    /// A name and a `Tensor` for each.
+    pub fn weights(&self) -> Throws<Array> {
+        Ok(self
+            .network()
+            .weights()
+            .into_iter()
+            .map(|(name, weight)| Ok(Array::of2(&name.into(), &Tensor::new(weight)?.into())))
+            .collect::<Result<_>>()?)
+    }
+
+    pub fn load_weights(&self, named: &Tensors) -> Task {
+        let named = named.0.clone();
+        self.task(async move |trainer| trainer.load_weights_async(named).await.map(|()| JsValue::UNDEFINED))
+    }
+
+    pub fn to_onnx(&self) -> Task {
+        let network = self.network();
+        Task::new(async move { Ok(Uint8Array::from(&network.to_onnx(DType::F32).await?[..])) })
+    }
+
+    pub fn save(&self) -> Task {
+        self.task(async |trainer| Ok(Uint8Array::from(&trainer.to_checkpoint().await?[..])))
+    }
+
+    pub fn restore(&self, file: Upload) -> Task {
+        let file = Bytes::from(file);
+        self.task(async move |trainer| trainer.restore_from(&file).map(|()| JsValue::UNDEFINED))
+    }
+}
+
+/// The built-in ResNet-50, as an ONNX file.
+#[wasm_bindgen]
+pub fn resnet_file(side: usize, precision: String) -> Task {
+    Task::new(async move {
+        let network = synthetic::network(side, &tensorweft_runtime::DeviceHandle::cpu()?)?;
+        Ok(Uint8Array::from(&network.to_onnx(dtype_named(&precision)?).await?[..]))
+    })
+}
+
+/// Its `Trainer`, and the `Tensors` of one batch.
+#[wasm_bindgen]
+pub fn resnet_training(batch: usize, side: usize, precision: &str, device: &Device) -> Throws<Array> {
+    let (trainer, images, labels) = synthetic::training(batch, side, dtype_named(precision)?, &device.0)?;
+    Ok(Array::of2(
+        &Trainer::of(trainer).into(),
+        &Tensors(vec![(String::new(), images), (String::new(), labels)]).into(),
+    ))
+}

@@ -1,0 +1,92 @@
+// The settings of a trainer, checked and handed to the module.
+
+import type { Wasm } from "./builds.js";
+import { number, settings, whole } from "./checks.js";
+import type { DeviceChoice } from "./devices.js";
+import { invalid, shown } from "./errors.js";
+import type { Settings } from "./generated/simd.js";
+import { callback } from "./gradient.js";
+import { text } from "./layer.js";
+import type { Tensor } from "./tensor.js";
+
+const LOSSES = ["crossEntropy", "binaryCrossEntropy", "meanSquaredError", "meanAbsoluteError", "huber"] as const;
+const RULES = ["adam", "adamw", "sgd"] as const;
+const DECAYS = ["constant", "linear", "cosine", "stairs"] as const;
+const TUNINGS = ["momentum", "epsilon", "weightDecay", "clipNorm", "clipValue"] as const;
+
+/** The cross-entropies take logits. A function gives one number. */
+export type Loss = (typeof LOSSES)[number] | { name: "crossEntropy"; smoothing: number } | { name: "huber"; delta: number } | ((output: Tensor, target: Tensor) => Tensor);
+
+export interface Schedule {
+  rate: number;
+  /** `linear` and `cosine` reach zero in `steps`. `stairs` multiplies by `factor` after each so many. */
+  decay?: (typeof DECAYS)[number];
+  steps?: number;
+  factor?: number;
+  /** Steps before those, in which the rate rises. */
+  warmUp?: number;
+}
+
+/** The rules and the defaults are those of `torch.optim`. */
+export interface Optimizer {
+  /** `adam` by default. */
+  name?: (typeof RULES)[number];
+  /** 0.001 by default. */
+  rate?: number | Schedule;
+  momentum?: number;
+  betas?: readonly [number, number];
+  epsilon?: number;
+  weightDecay?: number;
+  /** The largest joint norm of the gradients. */
+  clipNorm?: number;
+  /** The largest size of any of their elements. */
+  clipValue?: number;
+}
+
+export interface TrainerOptions {
+  /** `crossEntropy` by default. */
+  loss?: Loss;
+  optimizer?: Optimizer;
+  /** `auto` by default. */
+  device?: DeviceChoice;
+  /** Decides the first weights, dropout and the order of the data. 0 by default. */
+  seed?: number;
+  /** Of products and convs. With `f16` the loss is scaled. */
+  precision?: "f32" | "f16" | "bf16";
+  /** Only the weights whose names start with one of these learn. */
+  only?: readonly string[];
+  /** Those whose names start with one of these do not. */
+  freeze?: readonly string[];
+}
+
+/** @internal */
+export function oneOf<T extends string>(what: string, value: unknown, known: readonly T[]): T {
+  if (!known.includes(value as T)) throw invalid(`${what} is ${shown(value)}`, `use one of ${known.join(", ")}`);
+  return value as T;
+}
+
+function prefixes(what: string, given: readonly string[] = []): string[] {
+  if (!Array.isArray(given)) throw invalid(`${what} is ${shown(given)}`, "give an array of names, or of their beginnings");
+  return given.map(text);
+}
+
+/** @internal */
+export function settingsOf(wasm: Wasm, { loss = "crossEntropy", optimizer = {}, only, freeze }: TrainerOptions): Settings {
+  const { name = "adam", rate = 1e-3, betas } = settings("the optimizer", optimizer, ["name", "rate", "betas", ...TUNINGS]);
+  const schedule: Schedule = typeof rate === "object" ? settings("the schedule", rate, ["rate", "decay", "steps", "factor", "warmUp"]) : { rate };
+  const decay = oneOf("decay", schedule.decay ?? "constant", DECAYS);
+  const numbers = [number("rate", schedule.rate), decay === "constant" ? 0 : whole("steps", schedule.steps, 1), decay === "stairs" ? number("factor", schedule.factor) : 1, whole("warmUp", schedule.warmUp ?? 0, 0)];
+  const made = new wasm.Settings(oneOf("the optimizer", name, RULES), decay, Float64Array.from(numbers));
+  for (const key of TUNINGS) if (optimizer[key] !== undefined) made.tune(key, Float64Array.of(number(key, optimizer[key])));
+  if (betas) made.tune("betas", Float64Array.of(number("betas[0]", betas[0]), number("betas[1]", betas[1])));
+
+  if (typeof loss === "function") made.custom_loss(callback("the loss", (both) => loss(...(both as [Tensor, Tensor]))));
+  else if (typeof loss !== "object") made.loss(oneOf("the loss", loss, LOSSES), loss === "huber" ? 1 : 0);
+  else if (loss.name === "huber") made.loss(loss.name, number("delta", loss.delta));
+  else made.loss(oneOf("the loss's name", loss.name, ["crossEntropy", "huber"]), number("smoothing", loss.smoothing));
+
+  if (only) made.freeze("", true);
+  for (const prefix of prefixes("only", only)) made.freeze(prefix, false);
+  for (const prefix of prefixes("freeze", freeze)) made.freeze(prefix, true);
+  return made;
+}

@@ -1,0 +1,176 @@
+import { record, settings, whole } from "./checks.js";
+import { open } from "./devices.js";
+import { free, guard } from "./engine.js";
+import { invalid, shown } from "./errors.js";
+import type { Data, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
+import { adopt, slotsOf } from "./gradient.js";
+import { withLayer, type Layer } from "./layer.js";
+import type { ModelDevice } from "./model.js";
+import { withTensors, type Slot } from "./slot.js";
+import { perform, upload } from "./tasks.js";
+import { slotOf, type Tensor } from "./tensor.js";
+import { oneOf, settingsOf, type TrainerOptions } from "./trainer-options.js";
+import { breathe } from "./waking.js";
+
+const DEFAULT_BATCH = 32;
+
+export interface Metrics {
+  readonly loss: number;
+  /** The share that was classed right, where the loss is a cross-entropy. */
+  readonly accuracy: number | undefined;
+}
+
+/** The first axis of each tensor numbers the examples. */
+export interface Examples { inputs: readonly Tensor[]; targets: Tensor; }
+
+export interface Epoch {
+  /** Counted from 1. */
+  readonly number: number;
+  /** The mean over its steps. */
+  readonly training: Metrics;
+  readonly validation: Metrics | undefined;
+}
+
+export interface FitOptions {
+  /** The number of epochs at which to stop; those that the trainer has behind it count. 1 by default. */
+  epochs?: number;
+  /** 32 by default. */
+  batch?: number;
+  /** Evaluated after each epoch. */
+  validation?: Examples;
+  onStep?: (metrics: Metrics) => void | Promise<void>;
+  onEpoch?: (epoch: Epoch) => void | Promise<void>;
+  /** Rejects the call after the step at hand. Another `fit` goes on from there. */
+  signal?: AbortSignal;
+}
+
+type Figures = [number, number | undefined, ...(number | undefined)[]];
+
+function metricsOf([loss, accuracy]: Figures): Metrics { return { loss, accuracy }; }
+
+/** Makes the weights that `layer` needs for inputs like `examples`, which are batches and are not read. */
+export async function createTrainer(layer: Layer, examples: readonly Tensor[], options: TrainerOptions = {}): Promise<Trainer> {
+  const known = ["loss", "optimizer", "device", "seed", "precision", "only", "freeze"] as const;
+  const { device = "auto", seed = 0, precision = "f32" } = settings("createTrainer", options, known);
+  const [slots, own] = [slotsOf("the examples", examples), [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const];
+  const { handle, info, reason } = await open(device);
+  const made = guard((wasm) => withLayer(wasm, layer, (root) => withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...own, handle, settingsOf(wasm, options)))));
+  return new Trainer(made, { ...info, reason });
+}
+
+/** A network, its weights and its optimiser, on a device. Await each call before the next; only `predict` may overlap. */
+export class Trainer implements Disposable {
+  readonly device: ModelDevice;
+  #handle: Handle | undefined;
+
+  /** Trainers come from `createTrainer`. */
+  constructor(notPublic: never);
+  /** @internal */
+  constructor(handle: Handle, device: ModelDevice);
+  constructor(handle: Handle, device?: ModelDevice) {
+    if (!device) throw invalid("Trainer has no public constructor", "use createTrainer(layer, examples)");
+    this.#handle = handle;
+    this.device = device;
+    Object.freeze(this);
+  }
+
+  /** The steps that have been taken. */
+  get steps(): number { return guard(() => this.#alive().counts()[0] as number); }
+
+  /** The epochs that `fit` has finished. */
+  get epochs(): number { return guard(() => this.#alive().counts()[1] as number); }
+
+  /** Learns from one batch, and gives its metrics from before the update. If it rejects, the weights are unchanged. */
+  async step(inputs: readonly Tensor[], targets: Tensor): Promise<Metrics> {
+    return metricsOf(await this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.step(all)));
+  }
+
+  /** Trains in shuffled batches, and gives the epochs that it finished. The page draws between steps. */
+  async fit(inputs: readonly Tensor[], targets: Tensor, options: FitOptions = {}): Promise<Epoch[]> {
+    const known = ["epochs", "batch", "validation", "onStep", "onEpoch", "signal"] as const;
+    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fit", options, known);
+    const [last, history] = [whole("epochs", epochs, 0), [] as Epoch[]];
+    const data = await this.#data(inputs, targets, batch);
+    let heldOut: Data | undefined;
+    try {
+      heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
+      while (this.epochs < last) {
+        const [number, rows] = [this.epochs + 1, await perform<number[]>(() => this.#alive().remaining(data))];
+        let soFar: Figures = [NaN, undefined];
+        for (let first = 0; first < rows.length; first += batch) {
+          signal?.throwIfAborted();
+          const figures = await perform<Figures>(() => this.#alive().advance(data, Uint32Array.from(rows.slice(first, first + batch))));
+          soFar = figures.slice(2) as Figures;
+          await onStep?.(metricsOf(figures));
+          await breathe();
+        }
+        const epoch = { number, training: metricsOf(soFar), validation: heldOut && (await this.#evaluate(heldOut, batch)) };
+        history.push(epoch);
+        await onEpoch?.(epoch);
+      }
+      return history;
+    } finally { free(data); free(heldOut); }
+  }
+
+  /** The metrics of all the examples, as the network is outside training. */
+  async evaluate(inputs: readonly Tensor[], targets: Tensor, options: { batch?: number } = {}): Promise<Metrics> {
+    const { batch = DEFAULT_BATCH } = settings("evaluate", options, ["batch"]);
+    const data = await this.#data(inputs, targets, batch);
+    try { return await this.#evaluate(data, batch); } finally { free(data); }
+  }
+
+  /** The output for a batch, as the network is outside training. */
+  predict(inputs: readonly Tensor[]): Tensor {
+    const slots = slotsOf("the inputs", inputs);
+    return adopt(guard((wasm) => withTensors(wasm, slots, (all) => this.#alive().predict(all))));
+  }
+
+  /** The weights and the layers' states by name, as they are now. */
+  weights(): Record<string, Tensor> {
+    const named = guard(() => this.#alive().weights() as [string, TensorHandle][]);
+    return Object.fromEntries(named.map(([name, handle]) => [name, adopt(handle)]));
+  }
+
+  /** Replaces every weight and state with the tensor of its name. Other names are ignored. */
+  async loadWeights(weights: Readonly<Record<string, Tensor>>): Promise<void> {
+    const named = Object.entries(record("the weights", weights, "give an object of tensors by name"));
+    await this.#perform(named.map(([name, tensor]) => [name, slotOf(JSON.stringify(name), tensor)]), (handle, all) => handle.load_weights(all));
+  }
+
+  /** The network with its weights, as an ONNX file. */
+  async toOnnx(): Promise<Uint8Array<ArrayBuffer>> { return perform(() => this.#alive().to_onnx()); }
+
+  /** A checkpoint, which the Rust library reads too. */
+  async save(): Promise<Uint8Array<ArrayBuffer>> { return perform(() => this.#alive().save()); }
+
+  /** Goes back to where `save` gave these bytes. */
+  async restore(checkpoint: Uint8Array): Promise<void> {
+    if (!(checkpoint instanceof Uint8Array)) throw invalid(`the checkpoint is ${shown(checkpoint)}`, "give a Uint8Array");
+    const file = await upload([checkpoint], undefined);
+    await perform(() => this.#alive().restore(file));
+  }
+
+  /** Frees the weights. Tensors that it gave stay valid. */
+  dispose(): void { free(this.#handle); this.#handle = undefined; }
+
+  [Symbol.dispose](): void { this.dispose(); }
+
+  #data(inputs: readonly Tensor[], targets: Tensor, batch: number): Promise<Data> {
+    return this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.data(all, whole("batch", batch, 1)));
+  }
+
+  async #evaluate(data: Data, batch: number): Promise<Metrics> { return metricsOf(await perform(() => this.#alive().evaluate(data, batch))); }
+
+  #perform<T>(slots: [string, Slot][], begin: (handle: Handle, all: Tensors) => Task): Promise<T> {
+    return perform((wasm) => withTensors(wasm, slots, (all) => begin(this.#alive(), all)));
+  }
+
+  #alive(): Handle {
+    if (!this.#handle) throw invalid("the trainer has been disposed of", "create another, and restore a checkpoint");
+    return this.#handle;
+  }
+}
+
+function slotsOfBatch(inputs: readonly Tensor[], targets: Tensor): [string, Slot][] {
+  return [...slotsOf("the inputs", inputs), ["", slotOf("the targets", targets)]];
+}
