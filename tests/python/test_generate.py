@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 
+import numpy as np
+import onnx
 import pytest
+from cases import written
 from language_models import FORMS, WORDS, greedy, save
 
 
@@ -73,3 +76,28 @@ def test_the_model_s_length_is_kept_to(weft, tmp_path):
 def test_bad_input_is_explained(tmp_path, flags, cause):
     done = generate(save(tmp_path, "joined"), *flags)
     assert done.returncode == 2 and cause in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+@pytest.mark.parametrize(
+    "declared, axis, window",
+    [("b, past, 1, 1", 1, 99), ("past, b, 1, 1", 0, 99), ("b, heads, past, size", 2, 99), ("b, 1, past, 1", 2, 4)],
+)
+def test_a_cache_may_lie_any_way_or_slide(weft, tmp_path, declared, axis, window, device):
+    """The next token is the sum of the last few, modulo 61, plus 3."""
+    present = declared.replace("past", "all")
+    ports = f"(int64[b, new] input_ids, float[{declared}] past_0) => (float[1, 1, 64] logits, float[{present}] present_0)"
+    trim = "present_0 = Slice(all, first, far, axis)" if window < 99 else "present_0 = Identity(all)"
+    body = f"""f = Cast<to = 1>(input_ids) one = Reshape(f, shape) k = Expand(one, heads) all = Concat<axis = {axis}>(past_0, k)
+        {trim} total = ReduceSum<keepdims = 0>(present_0) whole = Cast<to = 7>(total) at = Mod(whole, count)
+        row = Gather(table, at) logits = Reshape(row, out)"""
+    heads = 2 if "heads" in declared else 1
+    numbers = {"shape": [-1 if own == axis else 1 for own in range(4)], "heads": [1, heads, 1, 1], "count": 61}
+    numbers |= {"first": [-window], "far": [2**63 - 1], "axis": [axis], "out": [1, 1, 64]}
+    model = written(f"{ports} {{ {body} }}", table=np.eye(64, k=3, dtype=np.float32), **numbers).model
+    onnx.save(model, save(tmp_path, "joined") / "model.onnx")
+    text = [7, 9, 30]
+    for _ in range(8):
+        text.append(heads * sum(text[-window:]) % 61 + 3)
+    report = weft("generate", tmp_path, "--prompt", spelt(text[:3]), "--max-tokens", 8, "--device", device)
+    assert report["tokens"] == text[3:]

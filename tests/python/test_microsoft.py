@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from cases import MICROSOFT, RNG, assert_right, normal, op
+from cases import MICROSOFT, RNG, assert_right, levels, normal, op
 
 WITH_CACHE = ["y", "keys", "values"]
 
@@ -19,6 +19,27 @@ def fused():
     both = {"outputs": ["y", "", "", "sum"], "domain": MICROSOFT, "epsilon": 1e-5}
     yield op("SkipLayerNormalization", x, skip, scale, shift, bias, **both)
     yield op("SkipSimplifiedLayerNormalization", x, skip, scale, bias, **both)
+
+
+def activated():
+    settings = {"Relu": [], "Tanh": [], "LeakyRelu": [0.2], "Clip": [-1.0, 2.0], "HardSigmoid": [0.3, 0.4]}
+    for name, numbers in settings.items():
+        own = {"activation": name, "domain": MICROSOFT, **({"activation_params": numbers} if numbers else {})}
+        yield op("FusedConv", normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4), normal(2, 4, 3, 3), live=(0, 3), **own)
+    yield op("FusedGemm", normal(2, 5), normal(5, 3), normal(3), activation="LeakyRelu", activation_alpha=0.3, domain=MICROSOFT)
+    # Small weights, since ONNX Runtime's sums of large ones saturate on some processors.
+    operands = levels(np.uint8, 2, 3, 8), levels(np.int8, 8, 24) // 4, normal(24), np.float32(0.01), normal(24) / 30
+    yield op("QAttention", *operands, np.int32([3, 2]), np.uint8(120), num_heads=2, live=(0, 5), domain=MICROSOFT)
+    sides = [levels(np.uint8, 9), np.float32(0.13), np.uint8(9), levels(np.uint8, 9), np.float32(0.21), np.uint8(70)]
+    yield op("QLinearWhere", normal(9) > 0, *sides, np.float32(0.17), np.uint8(80), live=(0, 1, 4), domain=MICROSOFT)
+
+
+def masks():
+    for queries, keys in [(2, 5), (5, 2)]:
+        qkv = normal(2, queries, 8), *normal(2, 2, keys, 8)
+        yield op("MultiHeadAttention", *qkv, num_heads=2, unidirectional=1, live=(0, 1, 2), domain=MICROSOFT)
+    # The standard's op, with padding on the left: the first query may see nothing.
+    yield op("Attention", *normal(3, 1, 2, 3, 4), np.array([[False, True, True]] * 3), is_causal=1, opset=23, live=(0, 1, 2, 3))
 
 
 def embeddings():
@@ -118,6 +139,6 @@ def grouped_attention():
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
-@pytest.mark.parametrize("family", [fused, embeddings, attention, grouped_attention])
+@pytest.mark.parametrize("family", [fused, activated, masks, embeddings, attention, grouped_attention])
 def test_each_case_is_right(weft, folder, family, device):
     assert_right(weft, folder, family, device)

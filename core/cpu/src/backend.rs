@@ -11,6 +11,7 @@ use crate::executable::Loaded;
 use crate::mutable::Mutable;
 use crate::pool::Pool;
 use crate::simd::{Portable, Simd};
+use crate::spare::Spares;
 use crate::{Isa, Options};
 
 /// Idle arenas that are kept. More runs than this at once allocate their own.
@@ -19,7 +20,14 @@ const KEPT_ARENAS: usize = 8;
 /// Opens the CPU. Its threads start with the first loop that needs them.
 pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
     fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
-        Arc::new(Cpu { simd, machine: Arc::new(Machine { pool: Pool::new(threads), arenas: Mutex::default() }) })
+        Arc::new(Cpu {
+            simd,
+            machine: Arc::new(Machine {
+                pool: Pool::new(threads),
+                spares: Spares::default(),
+                arenas: Mutex::default(),
+            }),
+        })
     }
     let (isa, threads) = options.resolve()?;
     Ok(match isa {
@@ -46,6 +54,7 @@ struct Cpu<S> {
 
 pub struct Machine {
     pub pool: Pool,
+    pub spares: Spares,
     arenas: Mutex<Vec<Block>>,
 }
 

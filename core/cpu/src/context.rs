@@ -100,7 +100,12 @@ impl<'a, S> Context<'a, S> {
     /// Runs `tasks` in parallel, each with its thread's scratch memory.
     pub fn for_each(&self, tasks: usize, body: impl Fn(usize, &mut Scratch) + Sync) {
         thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
-        self.pool.for_each(tasks, &|task| SCRATCH.with_borrow_mut(|scratch| body(task, scratch)));
+        self.pool.for_each(tasks, &|task| {
+            SCRATCH.with_borrow_mut(|scratch| {
+                scratch.registers.forget();
+                body(task, scratch)
+            })
+        });
     }
 
     /// Splits `0..items`, each of which takes `cost`, into ranges that are worth a task.

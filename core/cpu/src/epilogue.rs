@@ -1,13 +1,14 @@
 //! The epilogue of kernels that hold their results in vector registers.
 //!
-//! Its usual beginning, a bias, a residual and a clamp, is applied right there. If nothing is left, tiles go straight to
+//! Its usual beginning, a bias, a residual, a clamp and the gradient of a ReLU, is applied right there.
+//! If nothing is left, tiles go straight to
 //! the output; otherwise they go to scratch memory, and the interpreter does the rest while they are in cache.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
-use tensorweft_compiler::{BufferId, Expr, Kernel, Term};
+use tensorweft_compiler::{Access, BufferId, Expr, Kernel, Term};
 use tensorweft_graph::{DType, MapOp, Result, Sizes};
 
 use crate::context::{Context, Shared, chunks};
@@ -20,6 +21,8 @@ pub struct Epilogue {
     addends: Vec<(BufferId, Strided)>,
     low: Option<f32>,
     high: Option<f32>,
+    /// A matrix that lets through the values at which it is positive.
+    gate: Option<(BufferId, Strided)>,
     rest: Sink,
     /// The output's row stride, if nothing is left to do but store.
     direct: Option<usize>,
@@ -49,10 +52,17 @@ impl Epilogue {
             }
             current = next;
         }
+        let mut gate = None;
+        if let Some((next, access)) = gate_of(expr, current)
+            && let view = Strided::new(&access.view, sizes)?
+            && view.row_major_stride().is_some()
+        {
+            (current, gate) = (next, Some((access.buffer, view)));
+        }
         let rest = Sink::new(&expr.resumed_from(current), &kernel.output.view, sizes)?;
         let direct = rest.view.row_major_stride().filter(|_| current == expr.steps.len() - 1);
         debug_assert_eq!(expr.steps[current].dtype, DType::F32);
-        Ok(Self { addends, low, high, rest, direct })
+        Ok(Self { addends, low, high, gate, rest, direct })
     }
 
     /// The scratch floats that [`Epilogue::produce`] needs for a tile of `len` positions.
@@ -79,7 +89,9 @@ impl Epilogue {
             Some(_) => Target::at(window(context.output(), &self.rest.view), rows, columns),
             None => Target::plain(scratch, rows, columns, columns),
         };
-        for (slot, (buffer, view)) in target.addends.iter_mut().zip(&self.addends) {
+        for (slot, (buffer, view)) in
+            target.addends.iter_mut().zip(&self.addends).chain([&mut target.gate].into_iter().zip(&self.gate))
+        {
             let (start, stride) = window(Shared::read_only(context.read(*buffer)), view);
             *slot = Some((start.cast_const(), stride));
         }
@@ -103,6 +115,19 @@ pub fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
     }
 }
 
+/// The position of `0 < load ? value : 0` and its load, if that is the one use of step `value`.
+fn gate_of(expr: &Expr, value: usize) -> Option<(usize, &Access)> {
+    let (position, MapOp::Select, Term::Map(MapOp::Less, sides)) = only_use(expr, value)? else { return None };
+    let (chosen, term) = (expr.steps[position].term.operands(), |at: usize| &expr.steps[at].term);
+    let plain = chosen[1] == value
+        && expr.steps[sides[1]].dtype == DType::F32
+        && [chosen[2], sides[0]].map(term) == [&Term::Literal(0); 2];
+    match term(sides[1]) {
+        Term::Load(access) if plain => Some((position, access)),
+        _ => None,
+    }
+}
+
 /// A matrix that a kernel is to fill, and what to do to each value on the way. All its pointers are valid for `rows`
 /// by `columns`.
 #[derive(Clone, Copy)]
@@ -114,6 +139,7 @@ pub struct Target<'a> {
     addends: [Option<(*const f32, usize)>; MAX_ADDENDS],
     low: Option<f32>,
     high: Option<f32>,
+    gate: Option<(*const f32, usize)>,
     borrow: PhantomData<&'a mut [f32]>,
 }
 
@@ -125,12 +151,17 @@ impl<'a> Target<'a> {
     }
 
     fn at((start, stride): (*mut f32, usize), rows: usize, columns: usize) -> Self {
-        Self { start, stride, rows, columns, addends: [None; MAX_ADDENDS], low: None, high: None, borrow: PhantomData }
-    }
-
-    /// A plain target whose values are added to what it holds. The product must fit one slice of the depth.
-    pub fn adding(self) -> Self {
-        Self { addends: [Some((self.start.cast_const(), self.stride)), None], ..self }
+        Self {
+            start,
+            stride,
+            rows,
+            columns,
+            addends: [None; MAX_ADDENDS],
+            low: None,
+            high: None,
+            gate: None,
+            borrow: PhantomData,
+        }
     }
 
     /// The same matrix, for sums that are not complete yet.
@@ -171,7 +202,8 @@ impl<'a> Target<'a> {
     /// Asks for the memory of a block, and of its residual, ahead of their use.
     #[inline(always)]
     pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
-        for (start, stride) in [Some((self.start.cast_const(), self.stride)), self.addends[1]].into_iter().flatten() {
+        let matrices = [Some((self.start.cast_const(), self.stride)), self.addends[0], self.addends[1], self.gate];
+        for &(start, stride) in matrices.iter().flatten().filter(|(_, stride)| *stride > 0) {
             for row in 0..M {
                 for line in 0..(V * S::LANES).div_ceil(16) {
                     simd.prefetch(start.wrapping_add((at[0] + row) * stride + at[1] + line * 16));
@@ -219,6 +251,9 @@ impl<'a> Target<'a> {
             }
             if let Some(high) = self.high {
                 each!(|sum, _offset = self.stride, _lanes| *sum = simd.min(simd.splat(high), *sum));
+            }
+            if let Some((start, stride)) = self.gate {
+                each!(|sum, offset = stride, lanes| *sum = simd.gated(simd.load(start.add(offset), lanes), *sum));
             }
             each!(|sum, offset = self.stride, lanes| simd.store(self.start.add(offset), *sum, lanes));
         }

@@ -16,6 +16,7 @@ use crate::context::{Context, Shared};
 use crate::kernels::{self, Bound};
 use crate::mutable::Mutable;
 use crate::simd::Simd;
+use crate::spare::Output;
 use crate::weights::{Weights, aligned};
 
 /// Sets of sizes whose bound kernels are kept. Binding again takes well under a millisecond.
@@ -126,8 +127,8 @@ impl<S: Simd> Loaded<S> {
         let mut held = held.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<Shared<u8>> = held.iter_mut().map(Held::bytes).collect();
         let shapes = || self.plan.outputs.iter().zip(&instance.output_shapes);
-        let allocate = |(ty, shape): (&TensorType, &Vec<usize>)| Block::new(element_count(shape)? * ty.dtype.size());
-        let mut outputs = shapes().map(allocate).collect::<Result<Vec<_>>>()?;
+        let len = |(ty, shape): (&TensorType, &Vec<usize>)| Ok(element_count(shape)? * ty.dtype.size());
+        let mut outputs = self.machine.spares.outputs(&shapes().map(len).collect::<Result<Vec<_>>>()?)?;
         let written: Vec<Shared<u8>> = outputs.iter_mut().map(|output| Shared::new(output.bytes_mut())).collect();
 
         self.machine.with_arena(instance.arena.bytes.saturating_add(instance.workspace_bytes), |arena| {
@@ -152,7 +153,7 @@ impl<S: Simd> Loaded<S> {
                 mark();
             }
         })?;
-        let finish = |((ty, shape), block): ((&TensorType, &Vec<usize>), Block)| {
+        let finish = |((ty, shape), block): ((&TensorType, &Vec<usize>), Output)| {
             Array::from_bytes(ty.dtype, shape.clone(), Bytes::new(block)).map(Data::Host)
         };
         shapes().zip(outputs).map(finish).collect()

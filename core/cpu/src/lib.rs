@@ -18,6 +18,7 @@ mod mutable;
 mod options;
 mod pool;
 mod simd;
+mod spare;
 mod strided;
 mod weights;
 

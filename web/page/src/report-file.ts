@@ -42,6 +42,8 @@ const RULES: Record<Exclude<keyof Report, "version">, Rule> = {
   precision: optional(TEXT),
   gflops_per_s: optional(AMOUNT),
   gb_per_s: optional(AMOUNT),
+  images_per_second: optional(AMOUNT),
+  train: optional(FLAG),
   check: optional(CHECK),
   size: optional(AMOUNT),
   browser: optional(TEXT),

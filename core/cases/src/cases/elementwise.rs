@@ -3,6 +3,8 @@
 use tensorweft_graph::MapOp::{self, *};
 use tensorweft_graph::{Array, DType, Dim, Result, Scalar, Value};
 
+use tensorweft_graph::formula;
+
 use crate::Builder;
 
 const OPS: &[MapOp] = &[
@@ -92,7 +94,7 @@ pub fn maps(case: &mut Builder, mut x: Value, most: usize) -> Result<Value> {
     Ok(x)
 }
 
-/// What often follows an anchor: a bias, a residual and a clamp, other maps, and a change of layout.
+/// What often follows an anchor: a bias, a residual and a clamp or a gate, other maps, and a change of layout.
 pub fn epilogue(case: &mut Builder, mut x: Value) -> Result<Vec<Value>> {
     let (dtype, shape) = (case.graph.dtype(x), case.graph.shape(x).to_vec());
     let bindable = shape.iter().all(|dim| dim.known().is_some() || dim.as_symbol().is_some());
@@ -105,6 +107,9 @@ pub fn epilogue(case: &mut Builder, mut x: Value) -> Result<Vec<Value>> {
         }
         if case.rng.bool() {
             x = case.graph.map_scalar(Max, x, 0)?;
+        } else if case.one_in(3) {
+            let gate = case.dense(dtype, &shape);
+            x = case.graph.formula(formula::select(formula::less(0.0, gate), x, 0.0))?;
         }
     }
     x = maps(case, x, 2)?;

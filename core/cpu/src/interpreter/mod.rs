@@ -3,6 +3,7 @@
 //!
 //! Values are *narrow* (f32, and f16, bf16 and bool held as f32) or *wide* (integers extended to 64 bits, and f64).
 
+mod ahead;
 mod load;
 mod narrow;
 mod sink;
@@ -13,13 +14,15 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 pub use sink::Sink;
-use tensorweft_compiler::{Expr, MAX_STEPS};
+use tensorweft_compiler::{BufferId, Expr, MAX_STEPS};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
 pub use wide::{from_word, to_word};
 
+use self::ahead::Ahead;
 use self::translate::{Instruction, Operation, translate};
 use crate::context::{Context, Floats};
 use crate::simd::Simd;
+use crate::strided::Strided;
 
 /// Elements in a register.
 pub const BLOCK: usize = 1024;
@@ -125,12 +128,24 @@ impl<'a> Register<'a> {
 pub struct Registers {
     narrow: Floats,
     wide: Vec<u64>,
+    /// The formula that last filled them in this task, and its rows and columns. Its literals, and what it loads that is
+    /// the same in each row, are still there.
+    primed: Option<(usize, usize, Range<usize>)>,
+}
+
+impl Registers {
+    /// Called between tasks, since buffers change then.
+    pub fn forget(&mut self) {
+        self.primed = None;
+    }
 }
 
 /// An expression with its sizes filled in.
 pub struct Formula {
     steps: Vec<Instruction>,
     wide_steps: usize,
+    /// What it reads row after row, and the size of an element of each.
+    streams: Vec<(BufferId, Strided, usize)>,
 }
 
 impl Formula {
@@ -139,7 +154,15 @@ impl Formula {
     }
 
     fn of(steps: Vec<Instruction>) -> Self {
-        Self { wide_steps: steps.iter().filter(|step| !step.narrow).count(), steps }
+        let stream = |step: &Instruction| match &step.operation {
+            Operation::Load(buffer, view) if Ahead::suits(view) => Some((*buffer, view.clone(), step.dtype.size())),
+            _ => None,
+        };
+        Self {
+            wide_steps: steps.iter().filter(|step| !step.narrow).count(),
+            streams: steps.iter().filter_map(stream).collect(),
+            steps,
+        }
     }
 
     pub fn dtype(&self) -> DType {
@@ -166,6 +189,11 @@ impl Formula {
         registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
         let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
         let mut values = ArrayVec::<Values, MAX_STEPS>::new();
+        let own = Some((self.steps.as_ptr().addr(), tile.rows.len(), tile.columns.clone()));
+        let primed = std::mem::replace(&mut registers.primed, own.clone()) == own;
+        let streams =
+            self.streams.iter().map(|(buffer, view, size)| (context.read::<u8>(*buffer).as_ptr(), view, *size));
+        let mut ahead = Ahead::new(streams, tile, self.steps.len());
         for step @ Instruction { dtype, operation, .. } in &self.steps {
             let tile = if step.single { &corner } else { tile };
             let register = match step.narrow {
@@ -173,7 +201,14 @@ impl Formula {
                 false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
             };
             let mut register = register.expect("there is a register for each step");
+            ahead.advance(simd);
             let value = match operation {
+                Operation::Literal(_) if primed => register.filled(),
+                Operation::Load(_, view)
+                    if primed && view.row_stride() == Some(0) && load::contiguous(view, tile).is_none() =>
+                {
+                    register.filled()
+                }
                 Operation::Result => match (results.expect("an epilogue has results"), dtype) {
                     (sums, DType::F16 | DType::BF16) => {
                         apply(simd, MapOp::Cast(*dtype), [*dtype; 2], &[sums], register)

@@ -2,7 +2,8 @@
 //! the outer axis of both operands.
 //!
 //! A task holds a block of filters by taps and channels. It takes the positions a slice at a time: their gradients are
-//! copied side by side, and their windows into panels, so that the usual micro-kernel reads both from the cache.
+//! copied side by side, and their windows into panels, so that the micro-kernel reads both from the cache.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -12,14 +13,15 @@ use tensorweft_graph::{Result, Sizes, Window};
 use super::Bound;
 use super::windows::{Border, windows};
 use crate::context::{Context, Scratch, chunks, share};
-use crate::epilogue::Target;
-use crate::gemm::{Left, MAX_COLUMNS, MAX_ROWS, multiply};
+use crate::gemm::{MAX_COLUMNS, MAX_ROWS};
 use crate::interpreter::{Sink, Tile};
 use crate::simd::Simd;
 use crate::strided::{Strided, sizes_of};
 
 /// The most positions in a slice.
-const SLICE: usize = 128;
+const SLICE: usize = 96;
+/// Between the positions of a slice of the gradient: an odd number of cache lines, so that they fall into all the sets.
+const PITCH: usize = 16 * (MAX_ROWS.div_ceil(16) | 1);
 
 pub struct FilterGradient {
     input: BufferId,
@@ -100,29 +102,51 @@ impl FilterGradient {
         scratch: &mut Scratch,
     ) {
         let (simd, gradient, Tile { rows, columns }) = (context.simd, context.read::<f32>(self.gradient), tile);
-        // An odd number of cache lines, so that the rows fall into all the sets.
-        let (pitch, padded) = (16 * (rows.len().div_ceil(16) | 1), columns.len().next_multiple_of(S::PANEL));
-        let [sums, left, panels] = scratch.floats.take([rows.len() * columns.len(), SLICE * pitch, SLICE * padded]);
-        let (starts, steps): ([usize; MAX_ROWS], [usize; SLICE]) =
-            (std::array::from_fn(|row| row), std::array::from_fn(|step| step * pitch));
-        let own = share(self.positions, self.parts, part);
+        let (height, width) = (rows.len().next_multiple_of(S::TILE_ROWS), columns.len().next_multiple_of(S::PANEL));
+        let [sums, left, panels] = scratch.floats.take([height * width, SLICE * PITCH, SLICE * width]);
+        let (own, start) = (share(self.positions, self.parts, part), |position: usize| {
+            (position * self.groups + group) * self.filters + rows.start
+        });
         sums.fill(0.0);
-        if padded > columns.len() {
+        // What lies past the edges is multiplied too, and could be slow if it were denormal.
+        left.chunks_exact_mut(PITCH).for_each(|row| row[rows.len()..height].fill(0.0));
+        if width > columns.len() {
             panels.fill(0.0);
         }
-        for slice in chunks(own, SLICE) {
+        let (tiles, run) = (height / S::TILE_ROWS * width / S::PANEL, self.windows.columns);
+        let (segment, at) = (columns.start / run, columns.start % run);
+        for slice in chunks(own.clone(), SLICE) {
             simd.run(
                 #[inline(always)]
                 || {
-                    for (position, out) in slice.clone().zip(left.chunks_exact_mut(pitch)) {
-                        let start = (position * self.groups + group) * self.filters + rows.start;
-                        copy(simd, &gradient[start..][..rows.len()], &mut out[..rows.len()]);
+                    for (position, out) in slice.clone().zip(left.chunks_exact_mut(PITCH)) {
+                        copy(simd, &gradient[start(position)..][..rows.len()], &mut out[..rows.len()]);
                     }
                     self.pack(simd, input, group * self.positions + slice.start, slice.len(), columns.clone(), panels);
+                    // Each tile asks for a few positions of the next slice.
+                    let mut ahead = chunks(slice.end..own.end.min(slice.end + SLICE), SLICE.div_ceil(tiles));
+                    for (panel, right) in panels.chunks_exact(slice.len() * S::PANEL).take(width / S::PANEL).enumerate()
+                    {
+                        for row in (0..height).step_by(S::TILE_ROWS) {
+                            for position in ahead.next().into_iter().flatten() {
+                                let window = self.windows.at(group * self.positions + position, 0) as usize
+                                    + self.segments[segment]
+                                    + at;
+                                for lines in [
+                                    &gradient[start(position)..][..rows.len()],
+                                    &input[window..][..columns.len().min(run - at)],
+                                ] {
+                                    lines.iter().step_by(16).for_each(|line| simd.prefetch(line));
+                                }
+                            }
+                            add_products(simd, &left[row..], right, &mut sums[row * width + panel * S::PANEL..], width);
+                        }
+                    }
                 },
             );
-            let left = Left { data: left, rows: &starts[..rows.len()], segments: &steps[..slice.len()], run: 1 };
-            multiply(simd, &left, panels, &Target::plain(sums, rows.len(), columns.len(), columns.len()).adding());
+        }
+        for row in (1..rows.len()).filter(|_| width > columns.len()) {
+            sums.copy_within(row * width..row * width + columns.len(), row * columns.len());
         }
         let first = (part * self.groups + group) * self.filters;
         self.sink.store(
@@ -131,6 +155,32 @@ impl FilterGradient {
             sums,
             &mut scratch.registers,
         );
+    }
+}
+
+/// Adds a whole tile's products to `sums`, whose rows are `stride` apart. Each row of `panel` goes with the first few
+/// elements of a row of `left`.
+#[inline(always)]
+fn add_products<S: Simd>(simd: S, left: &[f32], panel: &[f32], sums: &mut [f32], stride: usize) {
+    let mut tile = [[simd.splat(0.0); 4]; 6];
+    assert!((panel.len() / S::PANEL - 1) * PITCH + S::TILE_ROWS <= left.len());
+    for (step, right) in panel.chunks_exact(S::PANEL).enumerate() {
+        let mut vectors = [simd.splat(0.0); 4];
+        for vector in 0..S::TILE_VECTORS {
+            vectors[vector] = simd.read(&right[vector * S::LANES..][..S::LANES]);
+        }
+        for (row, own) in tile[..S::TILE_ROWS].iter_mut().enumerate() {
+            // SAFETY: the assertion covers the furthest of these.
+            let x = simd.splat(unsafe { *left.get_unchecked(step * PITCH + row) });
+            for vector in 0..S::TILE_VECTORS {
+                own[vector] = simd.mul_add(x, vectors[vector], own[vector]);
+            }
+        }
+    }
+    for (row, own) in tile[..S::TILE_ROWS].iter().enumerate() {
+        for (vector, lanes) in sums[row * stride..][..S::PANEL].chunks_exact_mut(S::LANES).enumerate() {
+            simd.write(lanes, simd.add(simd.read(lanes), own[vector]));
+        }
     }
 }
 

@@ -43,6 +43,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// NaN if either is.
     fn max_or_nan(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
+    /// `value` where `gate` is above zero, and zero elsewhere.
+    fn gated(self, gate: Self::Vector, value: Self::Vector) -> Self::Vector;
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
@@ -176,6 +178,11 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     #[inline(always)]
     fn max_or_nan(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
         std::array::from_fn(|lane| crate::math::max(a[lane], b[lane]))
+    }
+
+    #[inline(always)]
+    fn gated(self, gate: [f32; N], value: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| if gate[lane] > 0.0 { value[lane] } else { 0.0 })
     }
 
     #[inline(always)]

@@ -60,6 +60,11 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
+    fn gated(self, gate: v128, value: v128) -> v128 {
+        v128_and(f32x4_gt(gate, f32x4_splat(0.0)), value)
+    }
+
+    #[inline(always)]
     fn sub(self, a: v128, b: v128) -> v128 {
         f32x4_sub(a, b)
     }

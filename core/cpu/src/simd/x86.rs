@@ -88,6 +88,7 @@ impl Simd for Avx2 {
         splat(value: f32) => _mm256_set1_ps(value);
         add(a: __m256, b: __m256) => _mm256_add_ps(a, b);
         mul_add(a: __m256, b: __m256, c: __m256) => _mm256_fmadd_ps(a, b, c);
+        gated(gate: __m256, value: __m256) => _mm256_and_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(gate, _mm256_setzero_ps()), value);
         sub(a: __m256, b: __m256) => _mm256_sub_ps(a, b);
         mul(a: __m256, b: __m256) => _mm256_mul_ps(a, b);
         word_to_float(words: __m256) => _mm256_cvtepi32_ps(cast(words));
@@ -160,6 +161,7 @@ impl Simd for Avx512 {
         splat(value: f32) => _mm512_set1_ps(value);
         add(a: __m512, b: __m512) => _mm512_add_ps(a, b);
         mul_add(a: __m512, b: __m512, c: __m512) => _mm512_fmadd_ps(a, b, c);
+        gated(gate: __m512, value: __m512) => _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(gate, _mm512_setzero_ps()), value);
         sub(a: __m512, b: __m512) => _mm512_sub_ps(a, b);
         mul(a: __m512, b: __m512) => _mm512_mul_ps(a, b);
         word_to_float(words: __m512) => _mm512_cvtepi32_ps(cast(words));

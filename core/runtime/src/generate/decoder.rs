@@ -22,7 +22,7 @@ pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
 }
 
 impl Decoder {
-    /// `None` if the model is not one graph at these sizes.
+    /// `None` if the model is not one graph at these sizes, or a present is not the next past, as in a sliding window.
     pub(super) async fn compile(
         model: &dyn Source,
         roles: &Roles,
@@ -31,6 +31,13 @@ impl Decoder {
     ) -> Result<Option<Self>> {
         let facts: Vec<Fact> = roles.inputs.iter().map(|(role, port)| role.fact(port, &new, &past)).collect();
         let Built::Graph(graph) = model.script().build(&facts)? else { return Ok(None) };
+        let follows = |(role, port): &(Role, _)| match *role {
+            Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &new, &(&past + &new)),
+            _ => true,
+        };
+        if !roles.inputs.iter().all(follows) {
+            return Ok(None);
+        }
         let (step, in_place) = with_caches(graph, roles, &past)?;
         Ok(Some(Self { program: Program::compile_in_steps(step, device, true).await?, new, past, in_place }))
     }

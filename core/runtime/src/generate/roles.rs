@@ -1,6 +1,8 @@
 //! What each input of a language model is for, which exporters say only by its name.
 
-use tensorweft_graph::{Array, Dim, Error, Fact, Port, Result, Scalar, Source, TensorType, dims};
+use tensorweft_graph::{Array, Built, Dim, Error, Fact, Guard, Port, Result, Scalar, Source, TensorType, dims};
+
+use super::decoder::PAST;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -35,6 +37,8 @@ impl Roles {
         let output_named = |name: &str| model.outputs().iter().position(|port| port.name == name);
         let mut presents =
             (0..model.outputs().len()).filter(|&position| model.outputs()[position].name.starts_with("present"));
+        let batch =
+            model.inputs().iter().find(|port| port.name == "input_ids").and_then(|port| port.shape.as_ref()?.first());
         let mut inputs = Vec::new();
         for port in model.inputs() {
             let role = match &port.name[..] {
@@ -49,7 +53,7 @@ impl Roles {
                         .find_map(|prefix| output_named(&name.replacen(prefix, "present", 1)));
                     let present =
                         named.or(presents.next()).ok_or_else(|| refuse(format!("no output goes with {name:?}")))?;
-                    Role::Past { present, time: time_axis(port) }
+                    Role::Past { present, time: time_axis(port, &model.outputs()[present], batch) }
                 }
                 name => return Err(refuse(format!("it needs the input {name:?}"))),
             };
@@ -63,7 +67,32 @@ impl Roles {
         let one_at_a_time = tokens.shape.iter().flatten().last() == Some(&Dim::ONE)
             || inputs.iter().any(|(_, port)| port.name == "use_cache_branch");
         let logits = output_named("logits").ok_or_else(|| refuse("it has no output named \"logits\"".into()))?;
-        Ok(Self { inputs, logits, one_at_a_time })
+        let mut roles = Self { inputs, logits, one_at_a_time };
+        roles.settle_sizes(model, batch);
+        Ok(roles)
+    }
+
+    /// Some exports leave a cache's heads, or their size, open. What the import assumes of those says what they are.
+    fn settle_sizes(&mut self, model: &dyn Source, batch: Option<&Dim>) {
+        let (mut facts, mut open) = (Vec::new(), Vec::new());
+        for (position, (role, port)) in self.inputs.iter().enumerate() {
+            facts.push(role.fact(port, &Dim::ONE, &Dim::symbol(PAST)));
+            let (Role::Past { time, .. }, Some(Fact::Type(ty))) = (role, facts.last_mut()) else { continue };
+            for (axis, dim) in port.shape.iter().flatten().enumerate().skip(1) {
+                if dim.known().is_none() && Some(axis) != *time && Some(dim) != batch {
+                    ty.shape[axis] = Dim::symbol(&format!("axis {axis} of {position}"));
+                    open.push((position, axis, ty.shape[axis].clone()));
+                }
+            }
+        }
+        let Some(Ok(Built::Graph(graph))) = (!open.is_empty()).then(|| model.script().build(&facts)) else { return };
+        for (position, axis, symbol) in open {
+            let size = graph.guards().iter().find_map(|guard| match guard {
+                Guard::Zero(zero) => (&symbol - zero).as_usize().or((&symbol + zero).as_usize()),
+                Guard::NonNegative(_) => None,
+            });
+            self.inputs[position].1.shape.iter_mut().zip(size).for_each(|(shape, size)| shape[axis] = size.into());
+        }
     }
 
     pub(super) fn has_past(&self) -> bool {
@@ -71,9 +100,21 @@ impl Roles {
     }
 }
 
-fn time_axis(port: &Port) -> Option<usize> {
-    let shape = port.shape.as_ref()?;
-    [shape.len().checked_sub(2)?, shape.len() - 1].into_iter().find(|&axis| axis > 0 && shape[axis].known().is_none())
+/// The open axis that is not the batch. Of several, one whose name the present changes comes first, and then the usual ones.
+fn time_axis(past: &Port, present: &Port, batch: Option<&Dim>) -> Option<usize> {
+    let shape = past.shape.as_ref()?;
+    let is_batch =
+        |axis: usize| batch.filter(|batch| shape.contains(batch)).map_or(axis == 0, |batch| shape[axis] == *batch);
+    let stays = |axis: usize| {
+        present
+            .shape
+            .as_ref()
+            .and_then(|own| own.get(axis))
+            .is_some_and(|own| own.known().is_some() || *own == shape[axis])
+    };
+    (0..shape.len())
+        .filter(|&axis| shape[axis].known().is_none() && !is_batch(axis))
+        .min_by_key(|&axis| (stays(axis), axis + 2 != shape.len(), axis + 1 != shape.len()))
 }
 
 impl Role {

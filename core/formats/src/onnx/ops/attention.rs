@@ -98,6 +98,14 @@ pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
         let y = cx.graph.matmul(weights, v)?;
         cx.narrow(y, query)?
     };
+    // A query that may see no key gives zeros, as in ONNX Runtime. Causality alone never bars them all.
+    let y = match bias.filter(|_| cx.optional(3).or(cx.optional(6)).is_some()) {
+        Some(bias) => {
+            let best = cx.graph.reduce(ReduceOp::Max, bias, &[cx.graph.axis(bias, -1)?])?;
+            cx.build(select(equal(best, f64::NEG_INFINITY), 0.0, y))?
+        }
+        None => y,
+    };
     outputs.insert(0, join_heads(cx, y, query)?);
     Ok(outputs)
 }

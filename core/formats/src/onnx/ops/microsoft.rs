@@ -31,6 +31,34 @@ pub fn fused_matmul(cx: &mut Context) -> Step<Value> {
     scaled(cx, product, cx.get("alpha", 1.0)?)
 }
 
+/// A conv, a residual and an activation.
+pub fn fused_conv(cx: &mut Context) -> Step<Value> {
+    let y = super::conv::conv(cx)?;
+    let y = cx.build(cx.optional(3).into_iter().fold(y.into(), add))?;
+    let settings: Vec<f64> =
+        cx.get::<&[f32]>("activation_params", &[])?.iter().map(|&setting| setting.into()).collect();
+    activated(cx, y, &settings)
+}
+
+pub fn fused_gemm(cx: &mut Context) -> Step<Value> {
+    let (y, settings) =
+        (super::linear::gemm(cx)?, [cx.attribute::<f64>("activation_alpha")?, cx.attribute("activation_beta")?]);
+    activated(cx, y, &settings.into_iter().flatten().collect::<Vec<_>>())
+}
+
+fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> Step<Value> {
+    cx.build(match (cx.get("activation", "")?, settings) {
+        ("", _) => y.into(),
+        ("Relu", _) => max(y, 0.0),
+        ("Sigmoid", _) => sigmoid(y),
+        ("Tanh", _) => tanh(y),
+        ("LeakyRelu", &[slope]) => select(less(y, 0.0), mul(y, slope), y),
+        ("Clip", &[low, high]) => min(max(y, low), high),
+        ("HardSigmoid", &[slope, shift]) => min(max(add(mul(y, slope), shift), 0.0), 1.0),
+        (name, _) => return unsupported(format_args!("activation {name:?} with the settings {settings:?}")),
+    })
+}
+
 /// The outputs are the result, its mean and inverse deviation, and the sum that was normalised.
 pub fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
     let x = cx.input(0)?;

@@ -1,6 +1,7 @@
 //! The attention ops of the domain `com.microsoft`.
 
 use super::attention::{for_each_head, join_heads, rotated, split_heads};
+use super::integer::{product, rescaled};
 use super::prelude::*;
 
 /// Here zero asks for the usual scale.
@@ -37,9 +38,8 @@ fn per_item(cx: &mut Context, numbers: Value) -> Step<Value> {
 }
 
 /// Attention over heads that are split, under a mask of keys in any of its forms, a bias and causality.
-fn masked(cx: &mut Context, [q, k, v]: [Value; 3], mask: Option<Value>, bias: Option<Value>) -> Step<Value> {
-    let ([batch, _, queries, _], [_, _, keys, _], dtype) =
-        (cx.shape_of_rank(q)?, cx.shape_of_rank(k)?, cx.graph.dtype(q));
+fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<Value>; 3]) -> Step<Value> {
+    let ([batch, _, _, _], [_, _, keys, _], dtype) = (cx.shape_of_rank(q)?, cx.shape_of_rank(k)?, cx.graph.dtype(q));
     let (columns, zero) = (cx.graph.push(Op::Iota(keys.clone()), &[])?, cx.graph.scalar(dtype, 0));
     let (mut bias, filter) = (bias.map(Formula::from), cx.get("mask_filter_value", -10_000.0)?);
     if let Some(mask) = mask {
@@ -65,7 +65,8 @@ fn masked(cx: &mut Context, [q, k, v]: [Value; 3], mask: Option<Value>, bias: Op
         bias = Some(bias.map_or(term.clone(), |bias| add(bias, term)));
     }
     if cx.get("unidirectional", false)? {
-        let (rows, past) = (cx.graph.iota_along(q, 2)?, cx.size(&(keys - queries))?);
+        let held = past.map_or(Dim::ZERO, |past| cx.graph.shape(past)[cx.graph.rank(past) - 2].clone());
+        let (rows, past) = (cx.graph.iota_along(q, 2)?, cx.size(&held)?);
         bias = Some(select(less_equal(columns, add(rows, past)), bias.unwrap_or(zero.into()), f64::NEG_INFINITY));
     }
     let bias = bias.map(|bias| cx.build(bias)).transpose()?;
@@ -80,11 +81,22 @@ fn after(cx: &mut Context, past: Option<Value>, new: Value) -> Step<Value> {
 
 /// It has its own projection, and its keys and values are cached as one tensor.
 pub fn packed(cx: &mut Context) -> Step<Vec<Value>> {
+    let projected = cx.graph.matmul(cx.input(0)?, cx.input(1)?)?;
+    after_projection(cx, projected, [3, 5, 4].map(|index| cx.optional(index)))
+}
+
+/// The same with a projection of integers.
+pub fn quantised_packed(cx: &mut Context) -> Step<Vec<Value>> {
+    let sums = product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(6), cx.optional(7)])?;
+    let projected = rescaled(cx, sums, [cx.input(3)?, cx.input(4)?]).and_then(|real| cx.narrow(real, cx.input(2)?))?;
+    after_projection(cx, projected, [cx.optional(5), None, cx.optional(8)])
+}
+
+fn after_projection(cx: &mut Context, projected: Value, [mask, bias, past]: [Option<Value>; 3]) -> Step<Vec<Value>> {
     if cx.get("do_rotary", false)? || cx.get("past_present_share_buffer", false)? {
         return unsupported("do_rotary or past_present_share_buffer");
     }
     cx.irrelevant("rotary_embedding_dim");
-    let projected = cx.graph.matmul(cx.input(0)?, cx.input(1)?)?;
     let projected = cx.build(cx.optional(2).into_iter().fold(projected.into(), add))?;
     let [_, _, width] = cx.shape_of_rank(projected)?;
     let sizes = match cx.get::<&[i64]>("qkv_hidden_sizes", &[])? {
@@ -93,10 +105,10 @@ pub fn packed(cx: &mut Context) -> Step<Vec<Value>> {
     };
     let mut qkv = cut(cx, projected, sizes)?;
     for (position, x) in qkv.iter_mut().enumerate() {
-        let past = cx.optional(4).filter(|_| position > 0).map(|past| pick(cx, past, 0, position - 1)).transpose()?;
+        let past = past.filter(|_| position > 0).map(|past| pick(cx, past, 0, position - 1)).transpose()?;
         *x = split_heads(cx, *x, "num_heads").and_then(|new| after(cx, past, new))?;
     }
-    let mut outputs = vec![masked(cx, qkv, cx.optional(3), cx.optional(5))?];
+    let mut outputs = vec![masked(cx, qkv, [mask, bias, past])?];
     if cx.wants_output(1) {
         let both = [cx.graph.unsqueeze(qkv[1], 0)?, cx.graph.unsqueeze(qkv[2], 0)?];
         outputs.push(cx.graph.concat(&both, 0)?);
@@ -126,7 +138,7 @@ pub fn multi_head(cx: &mut Context) -> Step<Vec<Value>> {
     for (x, past) in qkv.iter_mut().zip([None, cx.optional(6), cx.optional(7)]) {
         *x = split_heads(cx, *x, "num_heads").and_then(|new| after(cx, past, new))?;
     }
-    Ok(vec![masked(cx, qkv, cx.optional(4), cx.optional(5))?, qkv[1], qkv[2]])
+    Ok(vec![masked(cx, qkv, [4, 5, 6].map(|index| cx.optional(index)))?, qkv[1], qkv[2]])
 }
 
 /// Turns `x`, whose heads are split, by the rows at `positions[batch, sequence]` of the tables from input `first` on.

@@ -65,6 +65,7 @@ pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
     if axis == blocked || blocked + 1 != cx.graph.rank(data) {
         return unsupported("blocks along any axis but the last, or along the one that is gathered");
     }
+    super::index::check_indices(cx, indices, &cx.shape(data)[axis..=axis])?;
     let (packed, block) = (cx.graph.dtype(data) == DType::U8, cx.get("block_size", 128usize)?);
     let [levels, own_scales] = [data, scales].map(|table| cx.graph.take(table, indices, axis));
     let (mut levels, scales) = (levels?, own_scales?);
@@ -110,6 +111,11 @@ pub fn concat(cx: &mut Context) -> Step<Value> {
     let parts = (2..cx.input_count().max(3)).step_by(3).map(|index| real(cx, index)).collect::<Step<Vec<_>>>()?;
     let whole = cx.graph.concat(&parts, cx.graph.axis(parts[0], cx.required("axis")?)?)?;
     levels(cx, whole, 0, 2)
+}
+
+pub fn choose(cx: &mut Context) -> Step<Value> {
+    let chosen = select(cx.input(0)?, real(cx, 1)?, real(cx, 4)?);
+    levels(cx, chosen, 7, 1)
 }
 
 pub fn softmax(cx: &mut Context) -> Step<Value> {

@@ -326,6 +326,13 @@ const MICROSOFT: &[Operator] = &[
     op("DynamicQuantizeMatMul", "", One(microsoft_quantised::dynamic_matmul)),
     op("EmbedLayerNormalization", "epsilon mask_index_type", Many(microsoft::embed_norm)),
     op("FastGelu", "", One(|cx| microsoft::gelu(cx, MapOp::GeluTanh))),
+    op(
+        "FusedConv",
+        "activation activation_params auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER| dilations group kernel_shape pads \
+         strides",
+        One(microsoft::fused_conv),
+    ),
+    op("FusedGemm", "activation activation_alpha activation_beta alpha beta transA transB", One(microsoft::fused_gemm)),
     op("FusedMatMul", "alpha transA transB transBatchA transBatchB", One(microsoft::fused_matmul)),
     op("GatherBlockQuantized", "bits block_size gather_axis quantize_axis", One(microsoft_quantised::gather_blocks)),
     op("Gelu", "", One(|cx| microsoft::gelu(cx, MapOp::Gelu))),
@@ -337,6 +344,11 @@ const MICROSOFT: &[Operator] = &[
     op("MatMulIntegerToFloat", "", One(microsoft_quantised::matmul_to_float)),
     op("MatMulNBits", "K N accuracy_level bits block_size weight_prepacked", One(microsoft_quantised::matmul_n_bits)),
     op("MultiHeadAttention", "mask_filter_value num_heads scale unidirectional", Many(microsoft_attention::multi_head)),
+    op(
+        "QAttention",
+        "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+        Many(microsoft_attention::quantised_packed),
+    ),
     op("QGemm", "alpha transA transB", One(microsoft_quantised::gemm)),
     op("QLinearAdd", "", One(|cx| integer::through_floats(cx, |_, [a, b]| Ok(add(a, b))))),
     op(
@@ -359,6 +371,7 @@ const MICROSOFT: &[Operator] = &[
     op("QLinearMul", "", One(|cx| integer::through_floats(cx, |_, [a, b]| Ok(mul(a, b))))),
     op("QLinearSigmoid", "", One(|cx| integer::through_floats(cx, |_, [x]| Ok(sigmoid(x))))),
     op("QLinearSoftmax", "axis opset", One(microsoft_quantised::softmax)),
+    op("QLinearWhere", "", One(microsoft_quantised::choose)),
     op("QuantizeLinear", "axis", One(quantise::quantise)),
     op("QuickGelu", "alpha", One(microsoft::quick_gelu)),
     op(

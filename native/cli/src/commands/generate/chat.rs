@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
+use minijinja::value::Kwargs;
 use minijinja::{Environment, ErrorKind as Fault};
+use serde::Serialize;
+use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
 use tensorweft::{Error, ErrorKind, Result};
 
@@ -45,15 +48,35 @@ pub fn render(template: &str, settings: &Value, system: Option<&str>, prompt: &s
     for (name, entry) in settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token")) {
         named_token(entry).into_iter().for_each(|token| context[name] = token.into());
     }
-    // This tag of transformers' only marks what the assistant says, for training.
-    let template = template
-        .replace(" endgeneration ", " endwith ")
-        .replace("% generation ", "% with ")
-        .replace("%- generation ", "%- with ");
-    jinja.render_str(&template, context).map_err(|cause| {
+    jinja.add_filter("tojson", python_json);
+    jinja.render_str(&without_generation_tags(template), context).map_err(|cause| {
         Error::new(ErrorKind::InvalidFile, format!("the model's chat template fails: {cause}"))
             .with_help("leave out --system if it allows none, or lay the prompt out yourself and add --raw")
     })
+}
+
+/// This tag of transformers' only marks what the assistant says, for training.
+fn without_generation_tags(template: &str) -> String {
+    let renamed = |part: &str| match part.split("%}").next().map(|tag| tag.trim_matches(['-', '+', ' ', '\t', '\n'])) {
+        Some("generation" | "endgeneration") => part.replacen("generation", "with", 1),
+        _ => part.to_owned(),
+    };
+    template.split("{%").map(renamed).collect::<Vec<_>>().join("{%")
+}
+
+/// Python's `json.dumps`, which the model saw in training. Jinja's own filter escapes HTML and leaves out spaces.
+fn python_json(value: minijinja::Value, options: Kwargs) -> Result<String, minijinja::Error> {
+    let (indent, ascii): (Option<usize>, Option<bool>) = (options.get("indent")?, options.get("ensure_ascii")?);
+    options.assert_all_used()?;
+    let (spaces, mut bytes) = (" ".repeat(indent.unwrap_or(0).min(64)), Vec::new());
+    let mut writer =
+        serde_json::Serializer::with_formatter(&mut bytes, PrettyFormatter::with_indent(spaces.as_bytes()));
+    value.serialize(&mut writer).map_err(|cause| minijinja::Error::new(Fault::BadSerialization, cause.to_string()))?;
+    let text = String::from_utf8_lossy(&bytes);
+    // A line break within a string is escaped, so these are all the formatter's.
+    let text = if indent.is_some() { text.into_owned() } else { text.replace(",\n", ", ").replace('\n', "") };
+    let escaped = |unit: u16| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+    Ok(if ascii == Some(true) { text.encode_utf16().map(escaped).collect() } else { text })
 }
 
 #[cfg(test)]
@@ -66,6 +89,15 @@ mod tests {
             {% if add_generation_prompt and tools is none %}>{% endif %}";
         let text = render(template, &json!({"bos_token": {"content": "<s>"}}), Some("Be brief."), " {{ 1 < 2 }} ");
         assert_eq!(text.unwrap(), "<s>\n[SYSTEM] Be brief.[USER] {{ 1 < 2 }}>");
+    }
+
+    #[test]
+    fn json_is_written_as_python_writes_it() {
+        let template = "{%generation%}{{ messages | tojson(ensure_ascii=False) }}{%-endgeneration%} {{ 'é' | tojson(ensure_ascii=True) }}";
+        assert_eq!(
+            render(template, &Value::Null, None, "<é>,\n").unwrap(),
+            r#"[{"content": "<é>,\n", "role": "user"}] "\u00e9""#
+        );
     }
 
     #[test]

@@ -1,0 +1,75 @@
+//! The memory of outputs that have been dropped, for the next run's. Fresh pages cost more to fault in than a training
+//! step's update takes to fill them. No more is kept than the latest run's outputs took.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use tensorweft_graph::{Result, Storage};
+
+use crate::block::Block;
+
+/// The allocator itself reuses smaller ones. wasm has no pages to fault in.
+const SMALLEST: usize = if cfg!(target_family = "wasm") { usize::MAX } else { 64 << 10 };
+
+#[derive(Default)]
+pub struct Spares(Arc<Mutex<Shelf>>);
+
+#[derive(Default)]
+struct Shelf {
+    blocks: Vec<Block>,
+    room: usize,
+}
+
+/// Its contents are arbitrary at first.
+pub struct Output {
+    block: Option<Block>,
+    shelf: Weak<Mutex<Shelf>>,
+}
+
+impl Spares {
+    pub fn outputs(&self, lens: &[usize]) -> Result<Vec<Output>> {
+        let (room, mut spare) = (
+            lens.iter().filter(|&&len| len >= SMALLEST).fold(0, |sum: usize, &len| sum.saturating_add(len)),
+            Vec::new(),
+        );
+        if room > 0 {
+            spare = std::mem::replace(
+                &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner),
+                Shelf { blocks: Vec::new(), room },
+            )
+            .blocks;
+        }
+        let reused: Vec<_> = lens
+            .iter()
+            .map(|&len| spare.iter().position(|block| block.bytes().len() == len).map(|at| spare.swap_remove(at)))
+            .collect();
+        drop(spare);
+        let output = |(block, &len): (Option<Block>, _)| {
+            let shelf = if len >= SMALLEST { Arc::downgrade(&self.0) } else { Weak::new() };
+            Ok(Output { block: Some(block.map_or_else(|| Block::new(len), Ok)?), shelf })
+        };
+        reused.into_iter().zip(lens).map(output).collect()
+    }
+}
+
+impl Output {
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.block.as_mut().map_or(&mut [], Block::bytes_mut)
+    }
+}
+
+impl Storage for Output {
+    fn bytes(&self) -> &[u8] {
+        self.block.as_ref().map_or(&[], Block::bytes)
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        let (Some(block), Some(shelf)) = (self.block.take(), self.shelf.upgrade()) else { return };
+        let mut shelf = shelf.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(room) = shelf.room.checked_sub(block.bytes().len()) {
+            shelf.room = room;
+            shelf.blocks.push(block);
+        }
+    }
+}
