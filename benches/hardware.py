@@ -1,4 +1,4 @@
-"""The whole hardware round in under 10 minutes: self-tests, compute-sanitizer, three models, and benchmarks.
+"""The whole hardware round in under 10 minutes: self-tests, compute-sanitizer, three models, benchmarks and training.
 
     python hardware.py --weft PATH --out DIR
 
@@ -53,7 +53,7 @@ WORKLOADS = [
 ]
 MODELS = ["resnet50", "minilm", "vit"]
 # The least speed that cuda aims at, as a multiple of PyTorch's.
-AIMS = {"matmul f16": 0.6, "matmul f32": 0.8, "resnet50": 1.5, "minilm": 1.5}
+AIMS = {"matmul f16": 0.6, "matmul f32": 0.8, "resnet50": 1.5, "minilm": 1.5, "resnet50 training": 0.6}
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "tf32": torch.float32}
 
 
@@ -247,6 +247,38 @@ def time_torch_model(model: FirstOutput, inputs: list[Any], device: str, report:
     return time_torch(lambda: model(*(tensor.to(device) for tensor in inputs)).cpu(), device, report)
 
 
+def time_torch_training(device: str, report: Report) -> float:
+    """As PyTorch's users do it: channels last, autocast, and the loss read after each step."""
+    layout, kind, mixed = torch.channels_last, device.partition(":")[0], report["precision"] == "f16"
+    model = timm.create_model("resnet50", pretrained=False).to(device, memory_format=layout)
+    images = (torch.rand(report["input_shapes"]["input"], device=device) * 2 - 1).to(memory_format=layout)
+    labels = torch.randint(1000, (len(images),), device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+    scaler = torch.amp.GradScaler(kind, enabled=mixed)
+
+    def step() -> object:
+        optimizer.zero_grad()
+        with torch.autocast(kind, torch.float16, enabled=mixed):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return loss.item()
+
+    with torch.enable_grad():
+        return time_torch(step, device, report)
+
+
+def bench_training(round_: Round, device: str, card: Report, quick: bool) -> None:
+    """CUDA and ROCm get the batch of the aim, which takes some 16 GB."""
+    if card["software"]:
+        round_.record(Step(f"bench resnet50 training {device}", "skipped", remark="a step takes minutes in software"))
+        return
+    large = device.startswith(("cuda", "rocm"))
+    flags = ["--batch", 2 if quick else 256 if large else 16, "--precision", "f16" if large else "f32"]
+    bench(round_, "resnet50 training", device, card, time_torch_training, "resnet50", "--train", *flags, "--runs", 10)
+
+
 def bench(
     round_: Round, name: str, device: str, card: Report, peer: Callable[[str, Report], float] | None, *flags: object
 ) -> None:
@@ -303,6 +335,8 @@ def perform(round_: Round, args: argparse.Namespace, scratch: Path) -> None:
     # What has an aim comes first, in case the time runs out.
     chosen = {device: cards[device] for device in timed}
     measure(round_, chosen, args.quick, scratch, with_aims=True)
+    for device, card in chosen.items():
+        bench_training(round_, device, card, args.quick)
     for device in timed:
         if has_tf32(device, cards[device]):
             self_test(round_, f"selftest tf32 {device}", 0 if args.quick else 15, "--device", device, "--tf32")
@@ -333,7 +367,7 @@ def timing_row(timing: Timing, quick: bool) -> list[str]:
     report, aim = timing.report, AIMS.get(timing.name) if timing.device.startswith("cuda") and not quick else None
     rates = [
         f"{report[key]:.1f} {unit}"
-        for key, unit in (("gflops_per_s", "GFLOP/s"), ("gb_per_s", "GB/s"))
+        for key, unit in (("gflops_per_s", "GFLOP/s"), ("gb_per_s", "GB/s"), ("images_per_second", "images/s"))
         if report.get(key)
     ]
     return [

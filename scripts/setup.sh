@@ -92,13 +92,15 @@ wasm_cargo() {
   PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
 }
 
+need_tensorflow() { need_python tensorflow-venv tests/python/requirements-tensorflow.txt; }
+
 # The real models with their expected outputs, in .cache/models. Exporting them takes PyTorch, a large download.
 need_models() {
   local model missing=()
   for model in "${MODELS[@]}"; do
     [[ -f $CACHE/models/$model/source.json ]] || missing+=("$model")
   done
-  ((${#missing[@]})) || return 0
   need_python export-venv tests/python/requirements-models.txt
+  ((${#missing[@]})) || return 0
   "$CACHE/export-venv/bin/python" tests/python/make_models.py "$CACHE/models" "${missing[@]}"
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+from classifiers import classifier, stripes
 from test_conformance import KNOWN, NODE_CASES, not_passed
 from test_real_models import MODELS
 
@@ -128,6 +129,21 @@ def test_the_selftest_checks_replayed_graphs(on_standin):
     assert on_standin(*command, trace=1).stderr.count("trace: cuGraphLaunch") >= 24
     on_standin(*command, "--tf32")
     assert "4 wrong" in on_standin(*command, fault="stale-graphs", status=1).stdout
+
+
+def test_training_gives_the_losses_of_the_cpu(on_standin, tmp_path):
+    flags = (
+        "train",
+        classifier(tmp_path / "net.onnx"),
+        "--data",
+        stripes(tmp_path / "data.npz", count=96),
+        "--epochs",
+        3,
+    )
+    cuda, cpu = (
+        json.loads(on_standin(*flags, "--device", device, "--json").stdout)["history"] for device in ["cuda", "cpu"]
+    )
+    assert cuda == [pytest.approx(epoch, abs=1e-4) for epoch in cpu]
 
 
 @pytest.mark.full

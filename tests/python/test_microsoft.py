@@ -26,7 +26,15 @@ def activated():
     for name, numbers in settings.items():
         own = {"activation": name, "domain": MICROSOFT, **({"activation_params": numbers} if numbers else {})}
         yield op("FusedConv", normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4), normal(2, 4, 3, 3), live=(0, 3), **own)
-    yield op("FusedGemm", normal(2, 5), normal(5, 3), normal(3), activation="LeakyRelu", activation_alpha=0.3, domain=MICROSOFT)
+    yield op(
+        "FusedGemm",
+        normal(2, 5),
+        normal(5, 3),
+        normal(3),
+        activation="LeakyRelu",
+        activation_alpha=0.3,
+        domain=MICROSOFT,
+    )
     # Small weights, since ONNX Runtime's sums of large ones saturate on some processors.
     operands = levels(np.uint8, 2, 3, 8), levels(np.int8, 8, 24) // 4, normal(24), np.float32(0.01), normal(24) / 30
     yield op("QAttention", *operands, np.int32([3, 2]), np.uint8(120), num_heads=2, live=(0, 5), domain=MICROSOFT)
@@ -39,7 +47,14 @@ def masks():
         qkv = normal(2, queries, 8), *normal(2, 2, keys, 8)
         yield op("MultiHeadAttention", *qkv, num_heads=2, unidirectional=1, live=(0, 1, 2), domain=MICROSOFT)
     # The standard's op, with padding on the left: the first query may see nothing.
-    yield op("Attention", *normal(3, 1, 2, 3, 4), np.array([[False, True, True]] * 3), is_causal=1, opset=23, live=(0, 1, 2, 3))
+    yield op(
+        "Attention",
+        *normal(3, 1, 2, 3, 4),
+        np.array([[False, True, True]] * 3),
+        is_causal=1,
+        opset=23,
+        live=(0, 1, 2, 3),
+    )
 
 
 def embeddings():

@@ -70,14 +70,26 @@ export async function loadJob(job: Job, device: DeviceId, signal?: AbortSignal):
  * The built-in ResNet-50 on made-up images. What it gives runs once: a step of training, which gives the loss, or an
  * inference, which gives the logits.
  */
-export async function loadResNet({ size, batch, precision }: Job, train: boolean, device: DeviceId): Promise<{ run(): Promise<number[]>; dispose(): void }> {
+export async function loadResNet(
+  { size, batch, precision }: Job,
+  train: boolean,
+  device: DeviceId,
+): Promise<{ run(): Promise<number[]>; dispose(): void }> {
   const { handle } = await open(device);
   if (train) {
     const [trainer, data] = guard((wasm) => wasm.resnet_training(batch, size, precision, handle) as [Trainer, Tensors]);
-    return { run: async () => (await perform<number[]>(() => trainer.step(data))).slice(0, 1), dispose: () => [trainer, data].forEach(free) };
+    return {
+      run: async () => (await perform<number[]>(() => trainer.step(data))).slice(0, 1),
+      dispose: () => [trainer, data].forEach(free),
+    };
   }
-  const model = await load(await perform<Uint8Array<ArrayBuffer>>((wasm) => wasm.resnet_file(size, precision)), { device });
-  const input = tensor(Float32Array.from({ length: batch * 3 * size * size }, (_, at) => Math.sin(at)), [batch, 3, size, size]);
+  const model = await load(await perform<Uint8Array<ArrayBuffer>>((wasm) => wasm.resnet_file(size, precision)), {
+    device,
+  });
+  const input = tensor(
+    Float32Array.from({ length: batch * 3 * size * size }, (_, at) => Math.sin(at)),
+    [batch, 3, size, size],
+  );
   const run = async (): Promise<number[]> => {
     const outputs = await model.run({ input });
     return [...((await outputs.output?.data().finally(outputs[Symbol.dispose])) as Float32Array)];

@@ -1,6 +1,13 @@
 /** The broad cause of a {@link TensorweftError}. Later versions may add more. */
 export type ErrorKind =
-  "io" | "invalid-file" | "invalid-input" | "unsupported" | "device-unavailable" | "out-of-memory" | "diverged" | "crashed";
+  | "io"
+  | "invalid-file"
+  | "invalid-input"
+  | "unsupported"
+  | "device-unavailable"
+  | "out-of-memory"
+  | "diverged"
+  | "crashed";
 
 /** What every failure is thrown as, apart from an abort, which gives its signal's reason. */
 export class TensorweftError extends Error {

@@ -15,12 +15,19 @@ export function adopt(handle: Handle): Tensor {
 
 /** @internal */
 export function slotsOf(what: string, tensors: readonly Tensor[]): [string, Slot][] {
-  if (!Array.isArray(tensors)) throw invalid(`${what} are ${tensors instanceof Tensor ? "one tensor" : shown(tensors)}`, "give an array of tensors");
+  if (!Array.isArray(tensors))
+    throw invalid(
+      `${what} are ${tensors instanceof Tensor ? "one tensor" : shown(tensors)}`,
+      "give an array of tensors",
+    );
   return tensors.map((tensor, at) => ["", slotOf(`${what}[${at}]`, tensor)]);
 }
 
 /** @internal What `work` makes is disposed of. Nothing may be thrown through the module, so a failure is returned as text. */
-export function callback<Extra>(what: string, work: (tensors: Tensor[], extra: Extra) => Tensor): (handles: Handle[], extra: Extra) => Handle | string {
+export function callback<Extra>(
+  what: string,
+  work: (tensors: Tensor[], extra: Extra) => Tensor,
+): (handles: Handle[], extra: Extra) => Handle | string {
   return (handles, extra) => {
     try {
       return scope(() => slotOf(`the result of ${what}`, work(handles.map(adopt), extra)).handle.share());
@@ -36,7 +43,10 @@ export function callback<Extra>(what: string, work: (tensors: Tensor[], extra: E
  * `evalAll` computes them in one pass. `work` may take gradients itself, and cannot read what it is given.
  * The runtime must have started.
  */
-export function valueAndGrad(work: (...tensors: Tensor[]) => Tensor, at: readonly Tensor[]): { value: Tensor; gradients: Tensor[] } {
+export function valueAndGrad(
+  work: (...tensors: Tensor[]) => Tensor,
+  at: readonly Tensor[],
+): { value: Tensor; gradients: Tensor[] } {
   const [slots, call] = [slotsOf("the tensors", at), callback("the function", (tensors) => work(...tensors))];
   const handles = guard((wasm) => withTensors(wasm, slots, (all) => wasm.value_and_grad(call, all)));
   const [value, ...gradients] = handles.map(adopt) as [Tensor, ...Tensor[]];

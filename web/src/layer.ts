@@ -25,21 +25,34 @@ export function initNumbers(init: Init): [kind: number, value: number] {
   const entries = isPlainObject(init) ? Object.entries(init) : [];
   const [name, value] = entries.length === 1 && entries[0] ? entries[0] : [init, undefined];
   const kind = INITS.indexOf(name as string);
-  if (kind < 0) throw invalid(`init is ${shown(init)}`, 'give { constant }, { uniform }, { normal }, "glorotUniform" or "heNormal"');
+  if (kind < 0)
+    throw invalid(
+      `init is ${shown(init)}`,
+      'give { constant }, { uniform }, { normal }, "glorotUniform" or "heNormal"',
+    );
   return [kind, kind < 3 ? number(name as string, value) : 0];
 }
 
 /** @internal */
 export function withLayer<T>(wasm: Wasm, layer: Layer, use: (handle: AnyLayer) => T): T {
-  if (typeof layer !== "function") throw invalid(`the layer is ${shown(layer)}`, "give a function, such as layers.dense(10)");
+  if (typeof layer !== "function")
+    throw invalid(`the layer is ${shown(layer)}`, "give a function, such as layers.dense(10)");
   const kept = imported.get(layer);
   if (kept) return use(kept);
   const forward = callback("a layer", ([x], handle: Handle) => {
     const scope = new Scope(handle);
-    try { return layer(x as Tensor, scope); } finally { scope.close(); }
+    try {
+      return layer(x as Tensor, scope);
+    } finally {
+      scope.close();
+    }
   });
   const handle = wasm.AnyLayer.of(forward);
-  try { return guard(() => use(handle)); } finally { free(handle); }
+  try {
+    return guard(() => use(handle));
+  } finally {
+    free(handle);
+  }
 }
 
 /** A layer's place in a network. Weights are named by the path of the layers around them, as `0.weight`. */
@@ -59,38 +72,60 @@ export class Scope {
 
   /** Runs `layer` with its weights under `name`. The same name again shares them. */
   apply(name: string, layer: Layer, x: Tensor): Tensor {
-    return this.#tensor((own, wasm) => withLayer(wasm, layer, (handle) => own.apply(text(name), handle, slotOf("x", x).handle)));
+    return this.#tensor((own, wasm) =>
+      withLayer(wasm, layer, (handle) => own.apply(text(name), handle, slotOf("x", x).handle)),
+    );
   }
 
   /** An f32 weight that is learned. */
-  weight(name: string, shape: readonly number[], init: Init): Tensor { return this.#variable(name, true, shape, init); }
-
-  /** An f32 tensor that is saved with the weights, and that only `setState` changes. */
-  state(name: string, shape: readonly number[], init: Init): Tensor { return this.#variable(name, false, shape, init); }
-
-  /** The value that a state has after this step of training. */
-  setState(name: string, value: Tensor): void { guard(() => this.#open().set_state(text(name), slotOf("the value", value).handle)); }
-
-  /** One of the network's inputs, for a layer that needs more than one. */
-  input(position: number): Tensor { return this.#tensor((own) => own.input(whole("position", position, 0))); }
-
-  /** Random numbers from 0 up to 1, which follow from the seed and the step. */
-  uniform(shape: readonly number[]): Tensor { return this.#tensor((own) => own.uniform(Uint32Array.from(wholes("shape", shape, 0)))); }
-
-  /** @internal Runs a layer of the module as this scope's own. */
-  become(layer: AnyLayer, x: Tensor): Tensor { return this.#tensor((own) => own.apply(undefined, layer, slotOf("x", x).handle)); }
-
-  /** @internal */
-  close(): void { free(this.#handle); this.#handle = undefined; }
-
-  #variable(name: string, learns: boolean, shape: readonly number[], init: Init): Tensor {
-    return this.#tensor((own) => own.variable(text(name), learns, Uint32Array.from(wholes("shape", shape, 0)), ...initNumbers(init)));
+  weight(name: string, shape: readonly number[], init: Init): Tensor {
+    return this.#variable(name, true, shape, init);
   }
 
-  #tensor(make: (own: Handle, wasm: Wasm) => TensorHandle): Tensor { return adopt(guard((wasm) => make(this.#open(), wasm))); }
+  /** An f32 tensor that is saved with the weights, and that only `setState` changes. */
+  state(name: string, shape: readonly number[], init: Init): Tensor {
+    return this.#variable(name, false, shape, init);
+  }
+
+  /** The value that a state has after this step of training. */
+  setState(name: string, value: Tensor): void {
+    guard(() => this.#open().set_state(text(name), slotOf("the value", value).handle));
+  }
+
+  /** One of the network's inputs, for a layer that needs more than one. */
+  input(position: number): Tensor {
+    return this.#tensor((own) => own.input(whole("position", position, 0)));
+  }
+
+  /** Random numbers from 0 up to 1, which follow from the seed and the step. */
+  uniform(shape: readonly number[]): Tensor {
+    return this.#tensor((own) => own.uniform(Uint32Array.from(wholes("shape", shape, 0))));
+  }
+
+  /** @internal Runs a layer of the module as this scope's own. */
+  become(layer: AnyLayer, x: Tensor): Tensor {
+    return this.#tensor((own) => own.apply(undefined, layer, slotOf("x", x).handle));
+  }
+
+  /** @internal */
+  close(): void {
+    free(this.#handle);
+    this.#handle = undefined;
+  }
+
+  #variable(name: string, learns: boolean, shape: readonly number[], init: Init): Tensor {
+    return this.#tensor((own) =>
+      own.variable(text(name), learns, Uint32Array.from(wholes("shape", shape, 0)), ...initNumbers(init)),
+    );
+  }
+
+  #tensor(make: (own: Handle, wasm: Wasm) => TensorHandle): Tensor {
+    return adopt(guard((wasm) => make(this.#open(), wasm)));
+  }
 
   #open(): Handle {
-    if (!this.#handle) throw invalid("the scope's layer has returned", "use a scope only inside the layer that it is given to");
+    if (!this.#handle)
+      throw invalid("the scope's layer has returned", "use a scope only inside the layer that it is given to");
     return this.#handle;
   }
 }

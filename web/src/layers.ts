@@ -15,15 +15,22 @@ export interface WeightOptions {
 function builtIn(name: string, numbers: number[] = []): Layer {
   return (x, scope) => {
     const handle = guard((wasm) => wasm.AnyLayer.built_in(name, Float64Array.from(numbers)));
-    try { return scopeOf(scope).become(handle, x); } finally { free(handle); }
+    try {
+      return scopeOf(scope).become(handle, x);
+    } finally {
+      free(handle);
+    }
   };
 }
 
-function sizes(named: Record<string, number>): number[] { return Object.entries(named).map(([name, size]) => whole(name, size, 0)); }
+function sizes(named: Record<string, number>): number[] {
+  return Object.entries(named).map(([name, size]) => whole(name, size, 0));
+}
 
 /** Layers one after another. Each is named by its position, from `0`. */
 export function sequential(...layers: Layer[]): Layer {
-  return (input, scope) => layers.reduce((x, layer, position) => scopeOf(scope).apply(String(position), layer, x), input);
+  return (input, scope) =>
+    layers.reduce((x, layer, position) => scopeOf(scope).apply(String(position), layer, x), input);
 }
 
 /** `x · weightᵀ + bias` along the last axis. */
@@ -35,8 +42,19 @@ export function dense(units: number, options: WeightOptions = {}): Layer {
 /** Convolves `[batch, channels, space..]` with filters of `size` along each spatial axis. */
 export function conv(filters: number, size: number, options: ConvOptions & WeightOptions = {}): Layer {
   const known = ["bias", "init", "stride", "padding", "dilation", "groups"] as const;
-  const { bias = true, init = "glorotUniform", stride = 1, padding = 0, dilation = 1, groups = 1 } = settings("conv", options, known);
-  return builtIn("conv", [...initNumbers(init), bias ? 1 : 0, ...sizes({ filters, size, stride, padding, dilation, groups })]);
+  const {
+    bias = true,
+    init = "glorotUniform",
+    stride = 1,
+    padding = 0,
+    dilation = 1,
+    groups = 1,
+  } = settings("conv", options, known);
+  return builtIn("conv", [
+    ...initNumbers(init),
+    bias ? 1 : 0,
+    ...sizes({ filters, size, stride, padding, dilation, groups }),
+  ]);
 }
 
 /** One of `count` rows of `width` for each integer. */
@@ -59,17 +77,29 @@ export function layerNorm(options: { epsilon?: number } = {}): Layer {
 /** Over `[batch, tokens, width]`. `maskInput` is the position of an input of `[batch, tokens]` whose zeros hide tokens. */
 export function selfAttention(heads: number, options: { causal?: boolean; maskInput?: number } = {}): Layer {
   const { causal = false, maskInput } = settings("selfAttention", options, ["causal", "maskInput"]);
-  return builtIn("selfAttention", [...sizes({ heads }), causal ? 1 : 0, ...(maskInput === undefined ? [] : sizes({ maskInput }))]);
+  return builtIn("selfAttention", [
+    ...sizes({ heads }),
+    causal ? 1 : 0,
+    ...(maskInput === undefined ? [] : sizes({ maskInput })),
+  ]);
 }
 
 /** In training, sets this share of the elements to zero, and scales the others. */
-export function dropout(rate: number): Layer { return builtIn("dropout", [number("rate", rate)]); }
+export function dropout(rate: number): Layer {
+  return builtIn("dropout", [number("rate", rate)]);
+}
 
 /** Joins all axes but the batch. */
-export function flatten(): Layer { return builtIn("flatten"); }
+export function flatten(): Layer {
+  return builtIn("flatten");
+}
 
 /** The mean of each channel of `[batch, channels, space..]`. */
-export function globalAvgPool(): Layer { return builtIn("globalAvgPool"); }
+export function globalAvgPool(): Layer {
+  return builtIn("globalAvgPool");
+}
 
 /** ResNet-50 v1.5, with the weight names of torchvision and timm. */
-export function resnet50(classes = 1000): Layer { return builtIn("resnet50", sizes({ classes })); }
+export function resnet50(classes = 1000): Layer {
+  return builtIn("resnet50", sizes({ classes }));
+}

@@ -46,8 +46,17 @@ export function loadGenerator(source: ModelSource, options: LoadOptions = {}): P
  * Reads an ONNX model as a layer, to train or to build on. Its float initialisers are its weights. With `logits`, a last
  * softmax or sigmoid is left out, so that a loss gets logits; `toOnnx` still writes it.
  */
-export async function loadLayer(source: ModelSource, options: Omit<LoadOptions, "device"> & { logits?: boolean } = {}): Promise<Layer> {
-  const { logits = false, ...rest } = settings("loadLayer", options, ["logits", "onProgress", "signal", "cache", "externalData"]);
+export async function loadLayer(
+  source: ModelSource,
+  options: Omit<LoadOptions, "device"> & { logits?: boolean } = {},
+): Promise<Layer> {
+  const { logits = false, ...rest } = settings("loadLayer", options, [
+    "logits",
+    "onProgress",
+    "signal",
+    "cache",
+    "externalData",
+  ]);
   return loadAs("loadLayer", source, { ...rest, device: "cpu" }, (parsed) => {
     const handle = guard((wasm) => wasm.AnyLayer.imported(parsed, logits));
     const layer: Layer = (x, scope) => scopeOf(scope).become(handle, x);

@@ -355,10 +355,14 @@ export class Tensor<D extends DType = DType> implements Disposable {
   }
 
   /** The logarithm of `softmax`, which stays finite where that would round to zero. */
-  logSoftmax(axis = -1): Tensor<D> { return apply("logSoftmax", [this], [whole("axis", axis)]); }
+  logSoftmax(axis = -1): Tensor<D> {
+    return apply("logSoftmax", [this], [whole("axis", axis)]);
+  }
 
   /** The same values, which `grad` takes for constants. */
-  stopGradient(): Tensor<D> { return apply("stopGradient", [this]); }
+  stopGradient(): Tensor<D> {
+    return apply("stopGradient", [this]);
+  }
 
   /** `(x - mean) / sqrt(variance + epsilon)` along the last axis. */
   layerNorm(epsilon = 1e-5): Tensor<D> {

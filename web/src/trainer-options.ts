@@ -15,7 +15,11 @@ const DECAYS = ["constant", "linear", "cosine", "stairs"] as const;
 const TUNINGS = ["momentum", "epsilon", "weightDecay", "clipNorm", "clipValue"] as const;
 
 /** The cross-entropies take logits. A function gives one number. */
-export type Loss = (typeof LOSSES)[number] | { name: "crossEntropy"; smoothing: number } | { name: "huber"; delta: number } | ((output: Tensor, target: Tensor) => Tensor);
+export type Loss =
+  | (typeof LOSSES)[number]
+  | { name: "crossEntropy"; smoothing: number }
+  | { name: "huber"; delta: number }
+  | ((output: Tensor, target: Tensor) => Tensor);
 
 export interface Schedule {
   rate: number;
@@ -66,18 +70,35 @@ export function oneOf<T extends string>(what: string, value: unknown, known: rea
 }
 
 function prefixes(what: string, given: readonly string[] = []): string[] {
-  if (!Array.isArray(given)) throw invalid(`${what} is ${shown(given)}`, "give an array of names, or of their beginnings");
+  if (!Array.isArray(given))
+    throw invalid(`${what} is ${shown(given)}`, "give an array of names, or of their beginnings");
   return given.map(text);
 }
 
 /** @internal */
-export function settingsOf(wasm: Wasm, { loss = "crossEntropy", optimizer = {}, only, freeze }: TrainerOptions): Settings {
-  const { name = "adam", rate = 1e-3, betas } = settings("the optimizer", optimizer, ["name", "rate", "betas", ...TUNINGS]);
-  const schedule: Schedule = typeof rate === "object" ? settings("the schedule", rate, ["rate", "decay", "steps", "factor", "warmUp"]) : { rate };
+export function settingsOf(
+  wasm: Wasm,
+  { loss = "crossEntropy", optimizer = {}, only, freeze }: TrainerOptions,
+): Settings {
+  const {
+    name = "adam",
+    rate = 1e-3,
+    betas,
+  } = settings("the optimizer", optimizer, ["name", "rate", "betas", ...TUNINGS]);
+  const schedule: Schedule =
+    typeof rate === "object"
+      ? settings("the schedule", rate, ["rate", "decay", "steps", "factor", "warmUp"])
+      : { rate };
   const decay = oneOf("decay", schedule.decay ?? "constant", DECAYS);
-  const numbers = [number("rate", schedule.rate), decay === "constant" ? 0 : whole("steps", schedule.steps, 1), decay === "stairs" ? number("factor", schedule.factor) : 1, whole("warmUp", schedule.warmUp ?? 0, 0)];
+  const numbers = [
+    number("rate", schedule.rate),
+    decay === "constant" ? 0 : whole("steps", schedule.steps, 1),
+    decay === "stairs" ? number("factor", schedule.factor) : 1,
+    whole("warmUp", schedule.warmUp ?? 0, 0),
+  ];
   const made = new wasm.Settings(oneOf("the optimizer", name, RULES), decay, Float64Array.from(numbers));
-  for (const key of TUNINGS) if (optimizer[key] !== undefined) made.tune(key, Float64Array.of(number(key, optimizer[key])));
+  for (const key of TUNINGS)
+    if (optimizer[key] !== undefined) made.tune(key, Float64Array.of(number(key, optimizer[key])));
   if (betas) made.tune("betas", Float64Array.of(number("betas[0]", betas[0]), number("betas[1]", betas[1])));
 
   if (typeof loss === "function") made.custom_loss(callback("the loss", (both) => loss(...(both as [Tensor, Tensor]))));

@@ -21,7 +21,10 @@ export interface Metrics {
 }
 
 /** The first axis of each tensor numbers the examples. */
-export interface Examples { inputs: readonly Tensor[]; targets: Tensor; }
+export interface Examples {
+  inputs: readonly Tensor[];
+  targets: Tensor;
+}
 
 export interface Epoch {
   /** Counted from 1. */
@@ -46,15 +49,28 @@ export interface FitOptions {
 
 type Figures = [number, number | undefined, ...(number | undefined)[]];
 
-function metricsOf([loss, accuracy]: Figures): Metrics { return { loss, accuracy }; }
+function metricsOf([loss, accuracy]: Figures): Metrics {
+  return { loss, accuracy };
+}
 
 /** Makes the weights that `layer` needs for inputs like `examples`, which are batches and are not read. */
-export async function createTrainer(layer: Layer, examples: readonly Tensor[], options: TrainerOptions = {}): Promise<Trainer> {
+export async function createTrainer(
+  layer: Layer,
+  examples: readonly Tensor[],
+  options: TrainerOptions = {},
+): Promise<Trainer> {
   const known = ["loss", "optimizer", "device", "seed", "precision", "only", "freeze"] as const;
   const { device = "auto", seed = 0, precision = "f32" } = settings("createTrainer", options, known);
-  const [slots, own] = [slotsOf("the examples", examples), [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const];
+  const [slots, own] = [
+    slotsOf("the examples", examples),
+    [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const,
+  ];
   const { handle, info, reason } = await open(device);
-  const made = guard((wasm) => withLayer(wasm, layer, (root) => withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...own, handle, settingsOf(wasm, options)))));
+  const made = guard((wasm) =>
+    withLayer(wasm, layer, (root) =>
+      withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...own, handle, settingsOf(wasm, options))),
+    ),
+  );
   return new Trainer(made, { ...info, reason });
 }
 
@@ -75,10 +91,14 @@ export class Trainer implements Disposable {
   }
 
   /** The steps that have been taken. */
-  get steps(): number { return guard(() => this.#alive().counts()[0] as number); }
+  get steps(): number {
+    return guard(() => this.#alive().counts()[0] as number);
+  }
 
   /** The epochs that `fit` has finished. */
-  get epochs(): number { return guard(() => this.#alive().counts()[1] as number); }
+  get epochs(): number {
+    return guard(() => this.#alive().counts()[1] as number);
+  }
 
   /** Learns from one batch, and gives its metrics from before the update. If it rejects, the weights are unchanged. */
   async step(inputs: readonly Tensor[], targets: Tensor): Promise<Metrics> {
@@ -99,24 +119,37 @@ export class Trainer implements Disposable {
         let soFar: Figures = [NaN, undefined];
         for (let first = 0; first < rows.length; first += batch) {
           signal?.throwIfAborted();
-          const figures = await perform<Figures>(() => this.#alive().advance(data, Uint32Array.from(rows.slice(first, first + batch))));
+          const figures = await perform<Figures>(() =>
+            this.#alive().advance(data, Uint32Array.from(rows.slice(first, first + batch))),
+          );
           soFar = figures.slice(2) as Figures;
           await onStep?.(metricsOf(figures));
           await breathe();
         }
-        const epoch = { number, training: metricsOf(soFar), validation: heldOut && (await this.#evaluate(heldOut, batch)) };
+        const epoch = {
+          number,
+          training: metricsOf(soFar),
+          validation: heldOut && (await this.#evaluate(heldOut, batch)),
+        };
         history.push(epoch);
         await onEpoch?.(epoch);
       }
       return history;
-    } finally { free(data); free(heldOut); }
+    } finally {
+      free(data);
+      free(heldOut);
+    }
   }
 
   /** The metrics of all the examples, as the network is outside training. */
   async evaluate(inputs: readonly Tensor[], targets: Tensor, options: { batch?: number } = {}): Promise<Metrics> {
     const { batch = DEFAULT_BATCH } = settings("evaluate", options, ["batch"]);
     const data = await this.#data(inputs, targets, batch);
-    try { return await this.#evaluate(data, batch); } finally { free(data); }
+    try {
+      return await this.#evaluate(data, batch);
+    } finally {
+      free(data);
+    }
   }
 
   /** The output for a batch, as the network is outside training. */
@@ -134,32 +167,47 @@ export class Trainer implements Disposable {
   /** Replaces every weight and state with the tensor of its name. Other names are ignored. */
   async loadWeights(weights: Readonly<Record<string, Tensor>>): Promise<void> {
     const named = Object.entries(record("the weights", weights, "give an object of tensors by name"));
-    await this.#perform(named.map(([name, tensor]) => [name, slotOf(JSON.stringify(name), tensor)]), (handle, all) => handle.load_weights(all));
+    await this.#perform(
+      named.map(([name, tensor]) => [name, slotOf(JSON.stringify(name), tensor)]),
+      (handle, all) => handle.load_weights(all),
+    );
   }
 
   /** The network with its weights, as an ONNX file. */
-  async toOnnx(): Promise<Uint8Array<ArrayBuffer>> { return perform(() => this.#alive().to_onnx()); }
+  async toOnnx(): Promise<Uint8Array<ArrayBuffer>> {
+    return perform(() => this.#alive().to_onnx());
+  }
 
   /** A checkpoint, which the Rust library reads too. */
-  async save(): Promise<Uint8Array<ArrayBuffer>> { return perform(() => this.#alive().save()); }
+  async save(): Promise<Uint8Array<ArrayBuffer>> {
+    return perform(() => this.#alive().save());
+  }
 
   /** Goes back to where `save` gave these bytes. */
   async restore(checkpoint: Uint8Array): Promise<void> {
-    if (!(checkpoint instanceof Uint8Array)) throw invalid(`the checkpoint is ${shown(checkpoint)}`, "give a Uint8Array");
+    if (!(checkpoint instanceof Uint8Array))
+      throw invalid(`the checkpoint is ${shown(checkpoint)}`, "give a Uint8Array");
     const file = await upload([checkpoint], undefined);
     await perform(() => this.#alive().restore(file));
   }
 
   /** Frees the weights. Tensors that it gave stay valid. */
-  dispose(): void { free(this.#handle); this.#handle = undefined; }
+  dispose(): void {
+    free(this.#handle);
+    this.#handle = undefined;
+  }
 
-  [Symbol.dispose](): void { this.dispose(); }
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
 
   #data(inputs: readonly Tensor[], targets: Tensor, batch: number): Promise<Data> {
     return this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.data(all, whole("batch", batch, 1)));
   }
 
-  async #evaluate(data: Data, batch: number): Promise<Metrics> { return metricsOf(await perform(() => this.#alive().evaluate(data, batch))); }
+  async #evaluate(data: Data, batch: number): Promise<Metrics> {
+    return metricsOf(await perform(() => this.#alive().evaluate(data, batch)));
+  }
 
   #perform<T>(slots: [string, Slot][], begin: (handle: Handle, all: Tensors) => Task): Promise<T> {
     return perform((wasm) => withTensors(wasm, slots, (all) => begin(this.#alive(), all)));

@@ -35,6 +35,9 @@ pub struct Args {
     /// Time steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
     #[arg(long)]
     train: bool,
+    /// Train on the x_train and y_train of this file, as one batch, and not on made-up data
+    #[arg(long, value_name = "FILE", requires = "train", conflicts_with = "batch")]
+    data: Option<PathBuf>,
     /// Also time each kernel of a model, in 5 further runs
     #[arg(long)]
     profile: bool,

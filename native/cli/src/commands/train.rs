@@ -11,6 +11,7 @@ use tensorweft::train::{Dataset, Epoch, FitOptions, Imported, Loss, Network, Opt
 use tensorweft::{DType, Device, Error, Result, Tensor};
 
 use self::data::Arrays;
+pub use self::data::array_named;
 use crate::console::{self, io_error, json_number};
 use crate::device::{DeviceArgs, Precision, with_device_keys};
 use crate::model::Model;

@@ -30,7 +30,13 @@ async function start(): Promise<void> {
     const { signal } = (running = new AbortController());
     toggle.textContent = "Pause";
     try {
-      await trainer.fit([x], y, { epochs: EPOCHS, batch: 48, signal, onEpoch, onStep: ({ loss }) => void losses.push(loss) });
+      await trainer.fit([x], y, {
+        epochs: EPOCHS,
+        batch: 48,
+        signal,
+        onEpoch,
+        onStep: ({ loss }) => void losses.push(loss),
+      });
     } catch (error) {
       if (!signal.aborted) throw error;
     }

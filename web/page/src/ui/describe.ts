@@ -16,14 +16,14 @@ export interface Measure {
 }
 
 export function measureOf({ gflops_per_s, gb_per_s, images_per_second, median_ms }: Report): Measure {
-if (images_per_second != null) return { value: images_per_second, unit: "images/s" };
+  if (images_per_second != null) return { value: images_per_second, unit: "images/s" };
   if (gflops_per_s != null) return { value: gflops_per_s, unit: "GFLOP/s" };
   return gb_per_s != null ? { value: gb_per_s, unit: "GB/s" } : { value: median_ms, unit: "ms" };
 }
 
 /** A model's name without its path, so that `models/vit/onnx/model.onnx` meets `vit.onnx` in one chart. */
 export function subjectOf({ model, train }: Report): string {
-if (train) return `${model} training`;
+  if (train) return `${model} training`;
   const parts = model.replace(/\.onnx$/i, "").split(/[\\/]/);
   return parts.findLast((part) => !["", ".", "model", "onnx"].includes(part)) ?? (model || "unnamed");
 }

@@ -18,7 +18,9 @@ let offered: Survey["workloads"] = [];
 export function offerWorkloads({ workloads }: Survey): void {
   if (offered.length) return;
   offered = [...workloads, ...RESNETS.map((name) => ({ name, defaultSize: 224 }))];
-  find("#workload-choice").append(...offered.map(({ name }) => checkbox("workload", name, name, !RESNETS.includes(name))));
+  find("#workload-choice").append(
+    ...offered.map(({ name }) => checkbox("workload", name, name, !RESNETS.includes(name))),
+  );
 }
 
 export function startWorkloadsForm(): void {

@@ -14,7 +14,8 @@ const TASKS: {
   [Name in keyof Tasks]: (request: Tasks[Name]["request"], tell: Tell) => Promise<Tasks[Name]["result"]>;
 } = {
   survey,
-  workload: (request, tell) => (RESNETS.includes(request.workload.name) ? measureResNet : measureWorkload)(request, tell),
+  workload: (request, tell) =>
+    (RESNETS.includes(request.workload.name) ? measureResNet : measureWorkload)(request, tell),
   inspect: inspectModel,
   model: measureModel,
   selftest,

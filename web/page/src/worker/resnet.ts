@@ -10,7 +10,10 @@ const SIDES = [56, 112, 224];
 const TRAINING_BATCH = 4;
 const RUNS_IN_BUDGET = 3;
 
-export async function measureResNet({ workload, precision, device, seconds }: WorkloadRequest, tell: Tell): Promise<Report> {
+export async function measureResNet(
+  { workload, precision, device, seconds }: WorkloadRequest,
+  tell: Tell,
+): Promise<Report> {
   const train = workload.name.endsWith("-train");
   const [batch, budgetMs] = [train ? TRAINING_BATCH : 1, seconds * 1000];
   for (const [at, size] of SIDES.entries()) {
@@ -36,13 +39,22 @@ export async function measureResNet({ workload, precision, device, seconds }: Wo
     const check = twin && compare(first ?? [], await twin.run(), precision === "f32" ? 1e-3 : 1e-1);
     const report = reportOf("resnet50", device, { loadMs, warmUps, ...runs });
     const rate = (batch * 1000) / report.median_ms;
-    return { ...report, ...(train && { train }), input_shapes: { input: [batch, 3, size, size] }, precision, images_per_second: rate, check: check ?? null };
+    return {
+      ...report,
+      ...(train && { train }),
+      input_shapes: { input: [batch, 3, size, size] },
+      precision,
+      images_per_second: rate,
+      check: check ?? null,
+    };
   }
   throw new Error("the last size is always measured");
 }
 
 /** The error is a share of the largest value. */
 function compare(found: number[], expected: number[], tolerance: number): Check {
-  const error = Math.max(...expected.map((value, at) => Math.abs(value - (found[at] ?? NaN)))) / Math.max(...expected.map(Math.abs));
+  const error =
+    Math.max(...expected.map((value, at) => Math.abs(value - (found[at] ?? NaN)))) /
+    Math.max(...expected.map(Math.abs));
   return { passed: error <= tolerance, error: jsonNumber(error), tolerance, against: "wasm" };
 }

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use pollster::block_on;
 use serde_json::json;
-use tensorweft::{Device, Error, Result};
+use tensorweft::{DType, Device, Error, Result, load_tensors};
 use tensorweft_train::synthetic::{self, NAME, SIDE};
 
 use super::{Args, Measured, ms, profile, time_runs};
+use crate::commands::train::array_named;
 
 pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
     if args.model.as_os_str() != NAME || args.workload.any(true) || args.inputs.any() || !args.shapes.shape.is_empty() {
@@ -16,7 +17,15 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
             .with_help("`weft train --json` reports the time that any other model takes"));
     }
     let (batch, start) = (args.shapes.batch.map_or(1, NonZeroUsize::get), Instant::now());
-    let (mut trainer, images, labels) = synthetic::training(batch, SIDE, args.workload.dtype(), device.as_ref())?;
+    let (mut trainer, mut images, mut labels) =
+        synthetic::training(batch, SIDE, args.workload.dtype(), device.as_ref())?;
+    if let Some(path) = &args.data {
+        let named = load_tensors(path)?;
+        (images, labels) = (
+            array_named(&named, "x_train")?.cast(DType::F32).eval()?.to(device).eval()?,
+            array_named(&named, "y_train")?,
+        );
+    }
     let (load_ms, mut losses) = (ms(start.elapsed()), Vec::new());
     let times = time_runs(args, || trainer.step(&[&images], &labels).map(|metrics| losses.push(metrics.loss)))?;
     let kernels =
@@ -35,6 +44,6 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         lines,
         right: true,
     };
-    measured.count_images(batch, args, device);
+    measured.count_images(images.shape()?[0], args, device);
     Ok(measured)
 }

@@ -19,20 +19,14 @@ pub struct Arrays {
 impl Arrays {
     pub fn read(path: &Path, model: &Model) -> Result<[Self; 2]> {
         let (named, ports) = (load_tensors(path)?, model.onnx.inputs());
-        let find = |name: String| {
-            named.iter().find(|(own, _)| *own == name).map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
-Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name, _)| name).collect::<Vec<_>>()))
-.with_help("save x_train, y_train, x_test and y_test; for a model of several inputs, NAME_train and NAME_test in place of x")
-})
-        };
         let read = |part: &'static str| {
             let input = |port: &Port| {
                 let name = format!("{}_{part}", if ports.len() == 1 { "x" } else { &port.name });
-                converted(&find(name.clone())?, &name, port)
+                converted(&array_named(&named, &name)?, &name, port)
             };
             Ok(Self {
                 inputs: ports.iter().map(input).collect::<Result<_>>()?,
-                labels: find(format!("y_{part}"))?,
+                labels: array_named(&named, &format!("y_{part}"))?,
                 part,
             })
         };
@@ -59,6 +53,13 @@ Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name,
         let labels = self.labels.cast(if are_shares { DType::F32 } else { DType::I64 });
         Dataset::new(&self.inputs.iter().collect::<Vec<_>>(), &labels).map_err(|error| error.at(name))
     }
+}
+
+pub fn array_named(named: &[(String, Tensor)], name: &str) -> Result<Tensor> {
+    named.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
+Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name, _)| name).collect::<Vec<_>>()))
+.with_help("save x_train, y_train, x_test and y_test; for a model of several inputs, NAME_train and NAME_test in place of x")
+})
 }
 
 fn converted(x: &Tensor, name: &str, port: &Port) -> Result<Tensor> {

@@ -1,0 +1,280 @@
+//! The training API as a user meets it, on the CPU.
+
+use std::fs;
+
+use tensorweft::train::*;
+use tensorweft::{
+    ConvOptions, Device, ErrorKind, Model, PoolOptions, Result, Tensor, grad, load_tensors, save_tensors,
+    value_and_grad,
+};
+
+fn cpu() -> Device {
+    Device::open("cpu").unwrap()
+}
+
+fn vector<T: tensorweft::Element>(values: &[T]) -> Tensor {
+    Tensor::from_vec(values.to_vec(), &[values.len()]).unwrap()
+}
+
+fn wave(shape: &[usize]) -> Tensor {
+    Tensor::arange(shape.iter().product()).cast(tensorweft::DType::F32).pow(2).sin().reshape(shape)
+}
+
+fn floats(tensor: &Tensor) -> Vec<f32> {
+    tensor.to_vec().unwrap()
+}
+
+#[track_caller]
+fn assert_close(found: &Tensor, expected: &[f32]) {
+    let found = floats(found);
+    assert!(
+        found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4),
+        "{found:?} instead of {expected:?}"
+    );
+}
+
+#[track_caller]
+fn assert_refused<T>(outcome: Result<T>, reason: &str) {
+    let error = outcome.err().expect("it worked");
+    assert!(error.message().contains(reason), "{error}");
+}
+
+fn linear(units: usize, optimizer: Optimizer) -> Trainer {
+    Trainer::new(
+        Network::new(Sequential::new().then(Dense::new(units)), &[&wave(&[1, 4])], 0, &cpu()).unwrap(),
+        Loss::cross_entropy(),
+        optimizer,
+    )
+    .unwrap()
+}
+
+#[test]
+fn gradients_nest_and_stop() {
+    let x = vector(&[1f32, 2.0]);
+    let slope = |x: &Tensor| grad(|x| x[0].pow(3).sum(&[0]), &[x]).remove(0);
+    assert_eq!(floats(&grad(|x| slope(&x[0]).sum(&[0]), &[&x])[0]), [6.0, 12.0]);
+    // The inner gradient is of its own argument, and not of the same tensor where it is captured.
+    let outer =
+        grad(|outer| (&outer[0] * &grad(|inner| (&inner[0] * &outer[0]).sum(&[0]), &[&outer[0]])[0]).sum(&[0]), &[&x]);
+    assert_eq!(floats(&outer[0]), [2.0, 4.0]);
+    let (value, both) = value_and_grad(|x| (&x[0] * x[1].stop_gradient().eval().unwrap()).sum(&[0]), &[&x, &x]);
+    Tensor::eval_all(both.iter().chain([&value])).unwrap();
+    assert_eq!([&value, &both[0], &both[1]].map(floats), [vec![5.0], vec![1.0, 2.0], vec![0.0, 0.0]]);
+}
+
+#[test]
+fn what_has_no_gradient_is_refused() {
+    let x = vector(&[1f32, 2.0]);
+    assert_refused(grad(|x| x[0].exp(), &[&x])[0].shape(), "a gradient is of one number");
+    assert_refused(grad(|x| x[0].sum(&[0]), &[&vector(&[1i32])])[0].shape(), "no gradient of or for i32");
+    drop(grad(
+        |x| {
+            assert_refused(x[0].exp().eval(), "cannot be read inside");
+            x[0].sum(&[0])
+        },
+        &[&x],
+    ));
+}
+
+/// The values are those of `torch.nn.functional`.
+#[test]
+fn losses_and_their_slopes() {
+    let (output, target) = (vector(&[0f32, -3.0, 80.0]), vector(&[1f32, 0.0, 0.5]));
+    let expected = [
+        (Loss::binary_cross_entropy(), 13.580_578, [-0.166_667, 0.015_809, 0.166_667]),
+        (Loss::mean_absolute_error(), 27.833_334, [-0.333_333, -0.333_333, 0.333_333]),
+        (Loss::huber(2.0), 53.833_332, [-0.333_333, -0.666_667, 0.666_667]),
+        (Loss::custom(|output, target| (output * target).sum(&[0])), 40.0, [1.0, 0.0, 0.5]),
+    ];
+    for (loss, value, slopes) in expected {
+        let (found, gradients) = value_and_grad(|x| loss.of(&x[0], &target), &[&output]);
+        assert_close(&found, &[value]);
+        assert_close(&gradients[0], &slopes);
+    }
+    let logits = Tensor::from_vec(vec![0f32, 1000.0], &[1, 2]).unwrap();
+    assert_close(&Loss::cross_entropy().of(&logits, &vector(&[0u8])), &[1000.0]);
+    assert_close(&Loss::cross_entropy().of(&logits, &Tensor::full(0.5f32, &[1, 2])), &[500.0]);
+    assert_refused(Loss::mean_squared_error().of(&wave(&[3, 3]), &target).shape(), "the target has shape [3]");
+}
+
+#[test]
+fn initialisers_and_dropout_have_their_statistics() {
+    let deviation = |x: &Tensor| floats(&x.pow(2).mean(&[0, 1]).sqrt())[0];
+    for (init, expected) in
+        [(Init::GlorotUniform, 0.0577), (Init::HeNormal, 0.1), (Init::Normal(2.0), 2.0), (Init::Uniform(3.0), 1.732)]
+    {
+        let network = Network::new(Dense::new(400).init(init), &[&wave(&[1, 200])], 0, &cpu()).unwrap();
+        assert!((deviation(&network.weights()[0].1) / expected - 1.0).abs() < 0.01, "{init:?}");
+    }
+    let dropping = |scope: &Scope, x: &Tensor| {
+        Dropout::new(0.75).forward(scope, x) * scope.weight("one", &[], Init::Constant(1.0))
+    };
+    let (ones, zeros) = (Tensor::full(1f32, &[200, 200]), Tensor::full(0f32, &[200, 200]));
+    let mut trainer = Trainer::new(
+        Network::new(dropping, &[&ones], 0, &cpu()).unwrap(),
+        Loss::mean_squared_error(),
+        Optimizer::sgd(0.0),
+    )
+    .unwrap();
+    let [first, second] = [(); 2].map(|()| trainer.step(&[&ones], &zeros).unwrap().loss);
+    assert!(first != second && (first - 4.0).abs() < 0.15 && (second - 4.0).abs() < 0.15, "{first}, {second}");
+    assert_eq!(deviation(&trainer.network().predict(&[&ones])), 1.0);
+}
+
+#[test]
+fn frozen_weights_and_their_statistics_stay() {
+    let layers = Sequential::new().then(Dense::new(3)).then(BatchNorm::default()).then(Dense::new(2));
+    let (x, y) = (wave(&[6, 4]), vector(&[0i64, 1, 1, 0, 1, 0]));
+    let before = Network::new(layers, &[&x], 0, &cpu()).unwrap().freeze("").unwrap();
+    assert_refused(Trainer::new(before.clone(), Loss::cross_entropy(), Optimizer::adam(0.1)), "no weights to train");
+    assert_refused(before.clone().unfreeze("fc"), "no weight's name starts with \"fc\"");
+    let mut trainer = Trainer::new(
+        before.clone().unfreeze("2.").unwrap(),
+        Loss::cross_entropy(),
+        Optimizer::adamw(0.1).clip_value(0.01),
+    )
+    .unwrap();
+    trainer.step(&[&x], &y).unwrap();
+    let changed = before
+        .weights()
+        .into_iter()
+        .zip(trainer.network().weights())
+        .filter(|(old, new)| floats(&old.1) != floats(&new.1));
+    assert_eq!(changed.map(|(old, _)| old.0).collect::<Vec<_>>(), ["2.weight", "2.bias"]);
+}
+
+#[test]
+fn bad_data_is_refused_before_the_first_step() {
+    let (mut trainer, options) = (linear(3, Optimizer::sgd(0.1)), FitOptions::default().batch(2).quiet());
+    let data = |width: usize, labels: &[i64]| Dataset::new(&[&wave(&[4, width])], &vector(labels));
+    assert_refused(data(4, &[0, 1]), "there are 2 targets, but the inputs have shape [4, 4]");
+    assert_refused(
+        trainer.fit(&data(4, &[0, 1, 2, 3]).unwrap(), &options),
+        "the target of example 3 is 3, but the network has 3 classes",
+    );
+    assert_refused(
+        trainer.fit(&data(5, &[0; 4]).unwrap(), &options),
+        "layer \"0\": \"0.weight\" has shape [3, 4], and this input needs [3, 5]",
+    );
+    assert_refused(
+        trainer.fit(&data(4, &[0; 4]).unwrap(), &options.validation(&data(4, &[0, 0, 0, -1]).unwrap())),
+        "the validation data",
+    );
+    assert_refused(trainer.step(&[&wave(&[1, 4])], &vector(&[7i32])), "labels run from 0 to 2");
+    assert_refused(trainer.step(&[&wave(&[1, 2, 4])], &vector(&[0i32])), "the network was made for [1, 4]");
+    assert_eq!(trainer.steps(), 0);
+    assert_refused(
+        Trainer::new(trainer.network().clone(), Loss::cross_entropy(), Optimizer::adam(f64::NAN)),
+        "learning rate is NaN",
+    );
+}
+
+#[test]
+fn a_checkpoint_that_does_not_fit_lists_the_differences() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.safetensors");
+    linear(3, Optimizer::sgd(0.1).momentum(0.9)).save(&path).unwrap();
+    let mut other = linear(5, Optimizer::adam(0.1));
+    for difference in [
+        "\"0.bias\" is f32[3], not f32[5]",
+        "\"optimizer/first_moment/0.weight\" is missing",
+        "\"optimizer/velocity/0.bias\" is only in the checkpoint",
+    ] {
+        assert_refused(other.restore(&path), difference);
+    }
+    let (whole, mut network) = (fs::read(&path).unwrap(), linear(3, Optimizer::sgd(0.1)).network().clone());
+    network.load_weights(load_tensors(&path).unwrap()).unwrap();
+    let version = whole.windows(4).position(|text| text == b":\"1\"").unwrap() + 2;
+    fs::write(&path, [&whole[..version], b"9", &whole[version + 1..]].concat()).unwrap();
+    assert_refused(other.restore(&path), "of version \"9\"");
+    fs::write(&path, &whole[..whole.len() - 1]).unwrap();
+    assert_eq!(other.restore(&path).unwrap_err().kind(), ErrorKind::InvalidFile);
+    save_tensors(&path, network.weights()).unwrap();
+    assert_refused(other.restore(&path), "is no checkpoint");
+}
+
+#[test]
+fn an_export_takes_any_batch_and_can_be_trained_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("net.onnx");
+    let layer = |scope: &Scope, x: &Tensor| {
+        let x = scope
+            .apply("norm", &BatchNorm::default(), &scope.apply("conv", &Conv::new(4, 3).padding(1), x))
+            .relu()
+            .max_pool(PoolOptions::new(2));
+        let x = x.conv(&wave(&[4, 1, 1, 1]), ConvOptions::default().groups(4)).reshape(&[x.shape().unwrap()[0], 4, 6]);
+        let x = scope.apply(
+            "attention",
+            &SelfAttention::new(2).causal().mask_input(1),
+            &scope.apply("even", &LayerNorm::default(), &x),
+        );
+        scope.apply("head", &Dense::new(3), &Flatten.forward(scope, &x)).softmax(-1)
+    };
+    let inputs = |batch: usize| [wave(&[batch, 2, 4, 6]), wave(&[batch, 4]).greater(0)];
+    let network = Network::new(layer, &inputs(1).each_ref(), 0, &cpu()).unwrap();
+    network.export(&path).unwrap();
+    let (model, [x, mask]) = (Model::load(&path).unwrap(), inputs(5));
+    assert_eq!(model.inputs()[0].to_string(), "input: f32[batch, 2, 4, 6]");
+    let run = |model: &Model| {
+        model.compile(&cpu()).unwrap().run([("input", &x), ("input_1", &mask)]).unwrap()["output"].clone()
+    };
+    assert_close(&run(&model), &floats(&network.predict(&[&x, &mask])));
+
+    let tuned = Network::new(model.layer().logits(), &[&x, &mask], 0, &cpu())
+        .unwrap()
+        .freeze("")
+        .unwrap()
+        .unfreeze("head")
+        .unwrap();
+    let (mut trainer, labels) =
+        (Trainer::new(tuned, Loss::cross_entropy(), Optimizer::adam(0.1)).unwrap(), vector(&[2i64, 0, 1, 1, 0]));
+    (0..60).for_each(|_| _ = trainer.step(&[&x, &mask], &labels).unwrap());
+    trainer.network().export(&path).unwrap();
+    let probabilities = run(&Model::load(&path).unwrap());
+    assert_eq!(probabilities.argmax(-1).to_vec::<i64>().unwrap(), [2, 0, 1, 1, 0]);
+    assert_close(&probabilities.sum(&[1]), &[1.0; 5]);
+}
+
+#[test]
+fn data_comes_from_idx_files_and_folders_of_images() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    fs::write(at("x"), [0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, 2, 0, 51, 102, 255]).unwrap();
+    fs::write(at("y"), [0, 0, 0x0b, 1, 0, 0, 0, 2, 0, 7, 1, 2]).unwrap();
+    let (x, y) = Dataset::from_idx(at("x"), at("y")).unwrap().batch(&[1]).unwrap();
+    assert_eq!(
+        (x[0].shape().unwrap(), floats(&x[0]), y.to_vec::<i16>().unwrap()),
+        (&[1, 1, 1, 2][..], vec![0.4, 1.0], vec![258])
+    );
+    fs::write(at("y"), [0, 0, 8, 1, 0x7f, 0, 0, 2, 0]).unwrap();
+    assert_refused(Dataset::from_idx(at("x"), at("y")), "its length does not fit its shape");
+
+    ["pets/dog", "pets/cat", "pets/.cache"].iter().for_each(|name| fs::create_dir_all(at(name)).unwrap());
+    assert_refused(Dataset::from_image_folder(at("pets"), [2, 2]), "cat holds no images");
+    // Only the middle third is left by the crop.
+    let striped =
+        image::RgbImage::from_fn(12, 4, |x, _| image::Rgb(if (4..8).contains(&x) { [255, 0, 51] } else { [9; 3] }));
+    striped.save(at("pets/dog/a.PNG")).unwrap();
+    ["pets/cat/broken.jpg", "pets/cat/notes.txt", "pets/cat/._a.png"]
+        .iter()
+        .for_each(|name| fs::write(at(name), "text").unwrap());
+    let data = Dataset::from_image_folder(at("pets"), [1, 1]).unwrap();
+    let (x, y) = data.batch(&[1]).unwrap();
+    assert_eq!(
+        (data.len(), data.classes().join(" "), floats(&x[0]), y.to_vec::<i64>().unwrap()),
+        (2, "cat dog".into(), vec![1.0, 0.0, 0.2], vec![1])
+    );
+    assert_refused(data.batch(&[0]), "broken.jpg: is no image");
+}
+
+/// `scripts/test full` downloads the weights.
+#[test]
+#[ignore = "it needs the real models"]
+fn resnet50_with_the_weights_of_timm_gives_its_logits() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.cache/models/resnet50");
+    let [x, expected] = ["input", "output"]
+        .map(|kind| load_tensors(folder.join(format!("test_data_set_1/{kind}_0.pb"))).unwrap().remove(0).1);
+    let mut network = Network::new(ResNet50::new(1000), &[&x], 0, &cpu()).unwrap();
+    network.load_weights(load_tensors(folder.join("timm.safetensors")).unwrap()).unwrap();
+    assert_close(&network.predict(&[&x]), &floats(&expected));
+}

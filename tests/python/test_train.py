@@ -1,0 +1,168 @@
+"""`weft train`: its models in ONNX Runtime, its logs in TensorBoard's own reader, its checkpoints, and bad input."""
+
+import io
+import os
+import resource
+import signal
+import subprocess
+import time
+
+import numpy as np
+import onnx
+import pytest
+from classifiers import ENDINGS, classifier, score, stripes, weights_of
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+
+@pytest.fixture
+def files(tmp_path):
+    """The model and the flags that most tests start from."""
+    model, data = classifier(tmp_path / "net.onnx"), stripes(tmp_path / "data.npz")
+    return [model, "--data", data, "--logdir", tmp_path / "logs", "--save", tmp_path / "out.onnx", "--device", "cpu"]
+
+
+def start(*args, **settings):
+    return subprocess.Popen(
+        [os.environ["WEFT"], "train", *map(str, args)], stderr=subprocess.PIPE, text=True, **settings
+    )
+
+
+def failure(*args, status=2, **settings):
+    process = start(*args, **settings)
+    text = process.communicate()[1]
+    assert process.returncode == status and "help: " in text, text
+    return text
+
+
+@pytest.mark.parametrize(
+    "ending, batch, device",
+    [
+        *((ending, "n", "cpu") for ending in ENDINGS),
+        ("softmax", 1, "cpu"),
+        ("logits", 5, "cpu"),
+        ("softmax", "n", "wgpu"),
+    ],
+)
+def test_it_learns_and_onnx_runtime_scores_the_same(weft, tmp_path, ending, batch, device):
+    model, out = classifier(tmp_path / "net.onnx", ending, batch), tmp_path / "out.onnx"
+    data = stripes(tmp_path / "data.npz", 2 if ending == "sigmoid" else 3)
+    report = weft("train", model, "--data", data, "--epochs", 6, "--lr", 0.02, "--save", out, "--device", device)
+    test = np.load(data)["x_test"], np.load(data)["y_test"]
+    assert score(model, *test) < 0.7 and report["test_accuracy"] > 0.9 and report["steps"] == 60
+    assert score(out, *test) == pytest.approx(report["test_accuracy"], abs=1e-6)
+    assert onnx.load(out).graph.node == onnx.load(model).graph.node
+    before, after = weights_of(model), weights_of(out)
+    assert {name for name in before if (before[name] != after[name]).any()} == {
+        "conv.w",
+        "conv.b",
+        "g",
+        "b",
+        "fc.w",
+        "fc.b",
+    }
+
+
+def test_every_form_of_the_same_task_gives_the_same_losses(weft, tmp_path):
+    def losses(ending="logits", batch="n", **changed):
+        model, data = classifier(tmp_path / "net.onnx", ending, batch), stripes(tmp_path / "data.npz", **changed)
+        return [
+            epoch["loss"] for epoch in weft("train", model, "--data", data, "--epochs", 2, "--device", "cpu")["history"]
+        ]
+
+    forms = [losses("softmax"), losses("by_hand"), losses(batch=7), losses(x_train=np.float64, y_train=np.float32)]
+    forms += [losses(y_train=lambda y: np.eye(3, dtype=int)[y]), losses(y_train=lambda y: np.uint8(y)[:, None])]
+    assert forms == [pytest.approx(losses(), abs=1e-4)] * len(forms)
+
+
+def test_a_subset_is_trained_and_external_data_is_taken_in(weft, tmp_path, files):
+    before = weights_of(files[0])
+    onnx.save(onnx.load(files[0]), files[0], save_as_external_data=True, location="weights", size_threshold=0)
+    weft("train", *files, "--only", "fc", "--freeze", "fc.b")
+    (tmp_path / "weights").unlink()
+    after = weights_of(tmp_path / "out.onnx")
+    assert [name for name in before if (before[name] != after[name]).any()] == ["fc.w"]
+
+
+def test_tensorboard_reads_the_log(weft, tmp_path, files):
+    report = weft("train", *files, "--epochs", 2, "--schedule", "linear")
+    log = EventAccumulator(str(tmp_path / "logs"), {"histograms": 0}).Reload()
+    assert [event.step for event in log.Scalars("step/loss")] == list(range(1, 21))
+    assert [event.value for event in log.Scalars("step/learning_rate")] == pytest.approx(np.arange(20, 0, -1) / 20e3)
+    assert log.Scalars("validation/accuracy")[-1].value == pytest.approx(report["test_accuracy"])
+    weights, spread = weights_of(tmp_path / "out.onnx")["fc.w"], log.Histograms("weights/fc.w")[-1].histogram_value
+    assert (spread.min, spread.max, spread.num) == (weights.min(), weights.max(), weights.size)
+    assert spread.bucket == np.histogram(np.float64(weights), 30)[0].tolist()
+    x = np.load(files[2])["x_train"][:32]
+    image = np.asarray(Image.open(io.BytesIO(log.Images("examples/1")[0].encoded_image_string)))
+    assert np.abs(image - (x[1, 0] - x.min()) / np.ptp(x) * 255).max() < 0.51
+    assert b"300 examples in batches of 32" in log.Tensors("settings")[0].tensor_proto.string_val[0]
+    nodes = log.Graph().node
+    assert {"conv", "filtergradient", "poolgradient"} <= {node.op for node in nodes}
+    assert {name for node in nodes for name in node.input} <= {node.name for node in nodes}
+
+
+def test_sigterm_saves_and_the_resumed_run_has_the_same_bits(weft, tmp_path, files):
+    flags = [*files[:3], "--device", "cpu", "--batch", 1, "--epochs", 40]
+    weft("train", *flags, "--logdir", tmp_path / "whole", "--save", tmp_path / "whole.onnx")
+    flags += ["--logdir", tmp_path / "logs", "--save", tmp_path / "out.onnx"]
+    process = start(*flags)
+    assert process.stderr.readline().startswith("epoch 1/40")
+    time.sleep(0.005)
+    process.send_signal(signal.SIGTERM)
+    assert "the checkpoint is saved" in process.communicate()[1] and process.returncode == 143
+    assert not (tmp_path / "out.onnx").exists()
+    assert 0 < len(weft("train", *flags, "--threads", 1)["history"]) < 40
+    for whole, resumed in [("whole.onnx", "out.onnx"), ("whole/checkpoint.safetensors", "logs/checkpoint.safetensors")]:
+        assert (tmp_path / whole).read_bytes() == (tmp_path / resumed).read_bytes()
+    steps = EventAccumulator(str(tmp_path / "logs"), {"scalars": 0}).Reload().Scalars("step/loss")
+    assert [event.step for event in steps] == list(range(1, 12001))
+
+
+def test_nothing_spoils_the_last_good_checkpoint(weft, tmp_path, files):
+    checkpoint = tmp_path / "state/checkpoint.safetensors"
+    flags = [*files[:3], "--device", "cpu", "--checkpoint", checkpoint]
+    weft("train", *flags)
+    good = checkpoint.read_bytes()
+
+    def fill_the_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    process = start(*flags, "--epochs", 2, preexec_fn=fill_the_disk, restore_signals=False)
+    assert f"cannot write {checkpoint}" in process.communicate()[1] and process.returncode == 2
+    stripes(files[2], x_train=lambda x: x * np.float32(np.nan))
+    assert "step 11: the loss is NaN" in failure(*flags, "--epochs", 2)
+    classifier(stripes(files[2]).with_name("net.onnx"), filters=4)
+    assert '"conv.w" is f32[6, 1, 3, 3], not f32[4, 1, 3, 3]' in failure(*flags, "--epochs", 2)
+    assert checkpoint.read_bytes() == good and list(checkpoint.parent.iterdir()) == [checkpoint]
+
+
+@pytest.mark.parametrize(
+    "changed, reason",
+    [
+        ({"y_train": lambda y: np.append(y[1:], 3)}, "y_train: the target of example 299 is 3, but the network has 3"),
+        ({"y_test": lambda y: y - 1}, "labels run from 0 to 2"),
+        ({"y_train": lambda y: y / 2}, "y_train holds 0.5, which is no label"),
+        ({"y_train": lambda y: y[1:]}, "there are 299 targets"),
+        ({"x_train": lambda x: x.transpose(0, 2, 3, 1)}, "is f32[32, 8, 8, 1], but"),
+        ({"x_test": lambda x: x[..., 1:]}, "expects f32[n, 1, 8, 8]"),
+        ({"x_test": lambda x: None}, 'it has no "x_test"'),
+    ],
+)
+def test_bad_data_is_refused_before_the_first_step(tmp_path, files, changed, reason):
+    stripes(files[2], **changed)
+    assert reason in failure(*files) and not (tmp_path / "logs").exists()
+
+
+def test_a_path_that_cannot_be_written_shows_at_once(tmp_path, files):
+    assert "cannot write" in failure(*files[:3], "--save", tmp_path / "absent/out.onnx", "--epochs", 10**9)
+
+
+def test_the_built_in_resnet_runs_and_trains(weft):
+    for flags in [[], ["--train", "--precision", "bf16"]]:
+        report = weft("bench", "resnet50", "--batch", 2, "--runs", 1, "--device", "cpu", *flags)
+        assert report["images_per_second"] == pytest.approx(2e3 / report["median_ms"])
+    assert (
+        report["losses"][0] == pytest.approx(np.log(1000), abs=1) and report["losses"][-1] < report["losses"][0] - 0.5
+    )

@@ -1,0 +1,191 @@
+//! Training on each device: beside PyTorch, whose losses `tests/python/pytorch_losses.py` prints, and beside itself.
+
+use libtest_mimic::{Arguments, Trial};
+use pollster::block_on;
+use tensorweft_graph::{DType, ErrorKind};
+use tensorweft_runtime::{DeviceHandle, PoolOptions, Tensor};
+use tensorweft_train::*;
+
+fn noise(name: &str, shape: &[usize]) -> Tensor {
+    let key: u32 = name.bytes().zip(1u32..).map(|(byte, at)| u32::from(byte) * at.pow(3)).sum();
+    let hash = |at: u32| (0..3).fold(at + key, |bits, _| (bits ^ bits >> 15).wrapping_mul(2_654_435_761));
+    Tensor::from_vec(
+        (0..shape.iter().product::<usize>() as u32).map(|at| (hash(at) >> 8) as f32 / 2f32.powi(23) - 1.0).collect(),
+        shape,
+    )
+    .unwrap()
+}
+
+fn below(count: i32, name: &str, shape: &[usize]) -> Tensor {
+    ((noise(name, shape) + 1) / 2 * count).cast(DType::I64)
+}
+
+fn images(number: usize) -> [Tensor; 2] {
+    [noise(&format!("x{number}"), &[8, 3, 16, 16]), below(5, &format!("y{number}"), &[8])]
+}
+
+fn texts(number: usize) -> [Tensor; 2] {
+    ["x", "y"].map(|name| below(11, &format!("{name}{number}"), &[4, 6]))
+}
+
+fn residual(scope: &Scope, x: &Tensor) -> Tensor {
+    let norm = |name, x| scope.apply(name, &BatchNorm::default(), &x);
+    let x = norm("norm", scope.apply("stem", &Conv::new(8, 3).padding(1), x))
+        .relu()
+        .max_pool(PoolOptions::new(3).stride(2).padding(1));
+    let conv = Conv::new(16, 3).padding(1).without_bias();
+    let y = norm("bn1", scope.apply("conv1", &conv.stride(2), &x)).relu();
+    let y = norm("bn2", scope.apply("conv2", &conv.groups(16), &y))
+        + scope.apply("shortcut", &Conv::new(16, 1).stride(2), &x);
+    scope.apply("fc", &Dense::new(5), &y.relu().avg_pool(PoolOptions::new(2)).mean(&[2, 3]))
+}
+
+fn transformer(scope: &Scope, ids: &Tensor) -> Tensor {
+    let (norm, dense) = (
+        |name, x: &Tensor| scope.apply(name, &LayerNorm::default(), x),
+        |name, units, x| scope.apply(name, &Dense::new(units), &x),
+    );
+    let x = (scope.apply("words", &Embedding::new(11, 16), ids) + scope.weight("places", &[6, 16], Init::Normal(0.02)))
+        .cast(scope.precision());
+    let x = &x + scope.apply("attention", &SelfAttention::new(2).causal(), &norm("norm1", &x));
+    dense("head", 11, &x + dense("down", 16, dense("up", 32, norm("norm2", &x)).gelu()))
+}
+
+type Batches = fn(usize) -> [Tensor; 2];
+
+fn follows(
+    name: &str,
+    (layer, batch): (fn(&Scope, &Tensor) -> Tensor, Batches),
+    loss: Loss,
+    optimizer: Optimizer,
+    precision: DType,
+    device: &DeviceHandle,
+) {
+    let mut network = Network::new(layer, &[&batch(0)[0]], 0, device).unwrap().with_precision(precision).unwrap();
+    let first = |(name, old): (String, Tensor)| {
+        let is_scale = (name.contains("norm") || name.contains("bn")) && name.ends_with("weight");
+        let new =
+            if name.contains("running") { old } else { noise(&name, old.shape().unwrap()) * 0.3 + i32::from(is_scale) };
+        (name, new)
+    };
+    network.load_weights(network.weights().into_iter().map(first)).unwrap();
+    let mut trainer = Trainer::new(network, loss, optimizer).unwrap();
+    let expected: serde_json::Value = serde_json::from_str(include_str!("training.json")).unwrap();
+    // PyTorch's own are in f32, so halves can only stay near them.
+    let tolerance = if precision == DType::F32 { 1e-3 } else { 5e-2 };
+    for step in 0..=20 {
+        let [x, y] = batch(step % 3);
+        let found =
+            if step < 20 { trainer.step(&[&x], &y) } else { trainer.evaluate(&Dataset::new(&[&x], &y).unwrap(), 3) }
+                .unwrap()
+                .loss;
+        let expected = expected[name][step].as_f64().unwrap();
+        assert!(
+            (found - expected).abs() <= tolerance,
+            "{name} in {precision}, step {step}: {found} instead of {expected}"
+        );
+    }
+}
+
+fn a_residual_net_follows_pytorch(device: &DeviceHandle) {
+    for precision in [DType::F32, DType::BF16] {
+        follows(
+            "residual_sgd",
+            (residual, images),
+            Loss::cross_entropy(),
+            Optimizer::sgd(0.05).momentum(0.9).weight_decay(1e-3),
+            precision,
+            device,
+        );
+    }
+}
+
+fn a_transformer_follows_pytorch(device: &DeviceHandle) {
+    for precision in [DType::F32, DType::F16] {
+        follows(
+            "transformer_adam",
+            (transformer, texts),
+            Loss::cross_entropy(),
+            Optimizer::adam(0.005),
+            precision,
+            device,
+        );
+    }
+    let adamw = Optimizer::adamw(Schedule::cosine(0.01, 16).warm_up(4)).weight_decay(0.1).clip_norm(0.5);
+    follows("transformer_adamw", (transformer, texts), Loss::smoothed_cross_entropy(0.1), adamw, DType::F32, device);
+}
+
+/// The label is whether the two features have the same sign.
+fn quadrants() -> Dataset {
+    let x = noise("points", &[200, 2]);
+    Dataset::new(&[&x], &(x.slice(1, ..1) * x.slice(1, 1..)).greater(0).cast(DType::I32)).unwrap()
+}
+
+fn perceptron(seed: u64, device: &DeviceHandle) -> Trainer {
+    let layers = Sequential::new()
+        .then(Dense::new(24))
+        .then(BatchNorm::default())
+        .map(Tensor::relu)
+        .then(Dropout::new(0.1))
+        .then(Dense::new(2));
+    let network = Network::new(layers, &[&Tensor::full(0f32, &[1, 2])], seed, device).unwrap();
+    Trainer::new(network, Loss::cross_entropy(), Optimizer::adam(Schedule::linear(0.05, 70))).unwrap()
+}
+
+fn a_small_net_learns_and_a_resumed_run_has_the_same_bits(device: &DeviceHandle) {
+    let (folder, data, options) = (tempfile::tempdir().unwrap(), quadrants(), FitOptions::default().epochs(10).quiet());
+    let (path, mut whole, mut broken) =
+        (folder.path().join("checkpoint"), perceptron(1, device), perceptron(1, device));
+    let history = whole.fit(&data, &options).unwrap();
+    assert!(whole.evaluate(&data, 64).unwrap().accuracy > Some(0.93), "{history:?}");
+
+    broken.fit(&data, &options.clone().epochs(3)).unwrap();
+    for rows in broken.remaining(&data).unwrap().chunks(32).take(2) {
+        block_on(broken.advance(&data, data.batch(rows).unwrap())).unwrap();
+    }
+    broken.save(&path).unwrap();
+    let mut resumed = perceptron(2, device);
+    assert_eq!(resumed.fit(&data, &options.clone().checkpoint(&path)).unwrap(), history[3..]);
+    assert!(std::fs::read(&path).unwrap() == block_on(whole.to_checkpoint()).unwrap());
+    assert_ne!(perceptron(2, device).fit(&data, &options.epochs(1)).unwrap(), history[..1]);
+}
+
+fn an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops(device: &DeviceHandle) {
+    let (x, y) = (Tensor::full(8f32, &[1, 1]), Tensor::full(4f32, &[1, 1]));
+    let network = Network::new(Dense::new(1).init(Init::Constant(0.0)).without_bias(), &[&x], 0, device).unwrap();
+    let mut trainer = Trainer::new(
+        network.with_precision(DType::F16).unwrap(),
+        Loss::mean_squared_error(),
+        Optimizer::sgd(1.0 / 256.0),
+    )
+    .unwrap();
+    // The gradient is -64, which an f16 holds once the scale has fallen from 2¹⁶ to 2⁹.
+    let losses: Vec<f64> = (0..10).map(|_| trainer.step(&[&x], &y).unwrap().loss).collect();
+    assert_eq!(losses, [16.0, 16.0, 16.0, 16.0, 16.0, 16.0, 16.0, 16.0, 4.0, 1.0]);
+    let error = trainer.step(&[&(&x * f32::NAN)], &y).unwrap_err();
+    assert_eq!((error.kind(), error.message()), (ErrorKind::Diverged, "step 11: the loss is NaN"));
+    assert_eq!(trainer.step(&[&x], &y).unwrap().loss, 0.25);
+}
+
+fn main() {
+    let cpu = DeviceHandle::cpu().unwrap();
+    let wgpu =
+        block_on(tensorweft_wgpu::adapters()).first().map(|own| cpu.beside(block_on(own.open(own.features)).unwrap()));
+    macro_rules! named { ($($test:ident),*) => { [$((stringify!($test), $test as fn(&DeviceHandle))),*] }; }
+    let tests = named![
+        a_residual_net_follows_pytorch,
+        a_transformer_follows_pytorch,
+        a_small_net_learns_and_a_resumed_run_has_the_same_bits,
+        an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops
+    ];
+    let trials = [("cpu", Some(cpu)), ("wgpu", wgpu)].into_iter().flat_map(|(prefix, device)| {
+        tests.map(|(name, test)| {
+            let own = device.clone();
+            Trial::test(format!("{prefix}::{name}"), move || {
+                own.as_ref().map(test).ok_or("the device is absent".into())
+            })
+            .with_ignored_flag(device.is_none())
+        })
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
+}
