@@ -29,7 +29,10 @@ def measured(*command: object) -> dict[str, Any]:
     """The command's report, with its peak memory."""
     launcher = [sys.executable, "-S", Path(__file__).with_name("peak.py")]
     done = subprocess.run([str(part) for part in [*launcher, *command]], stdout=subprocess.PIPE)
-    return json.loads(done.stdout) if done.returncode == 0 else sys.exit(f"error: {command[0]} failed")
+    if done.returncode:
+        sys.exit(f"error: {command[0]} failed")
+    report: dict[str, Any] = json.loads(done.stdout)
+    return report
 
 
 @dataclass

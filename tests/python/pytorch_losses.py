@@ -1,4 +1,4 @@
-"""Print PyTorch's losses over 20 steps of the networks of tests/tests/training.rs, as tests/tests/training.json has them.
+"""Print PyTorch's losses over 20 steps of the networks of tests/tests/training.rs, for tests/tests/training.json.
 
 Weights and batches are hashes of names and positions, which that test computes too.
 """

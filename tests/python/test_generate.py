@@ -90,7 +90,8 @@ def test_a_cache_may_lie_any_way_or_slide(weft, tmp_path, declared, axis, window
         f"(int64[b, new] input_ids, float[{declared}] past_0) => (float[1, 1, 64] logits, float[{present}] present_0)"
     )
     trim = "present_0 = Slice(all, first, far, axis)" if window < 99 else "present_0 = Identity(all)"
-    body = f"""f = Cast<to = 1>(input_ids) one = Reshape(f, shape) k = Expand(one, heads) all = Concat<axis = {axis}>(past_0, k)
+    body = f"""f = Cast<to = 1>(input_ids) one = Reshape(f, shape) k = Expand(one, heads)
+        all = Concat<axis = {axis}>(past_0, k)
         {trim} total = ReduceSum<keepdims = 0>(present_0) whole = Cast<to = 7>(total) at = Mod(whole, count)
         row = Gather(table, at) logits = Reshape(row, out)"""
     heads = 2 if "heads" in declared else 1

@@ -304,6 +304,21 @@ describe("the headless page", { skip: noChromium }, () => {
     assert.deepEqual(found, [["copy", "f16", 1, true]]);
   });
 
+  test("runs and trains the built-in ResNet-50", async () => {
+    const { status, stdout, stderr } = await headless("resnet50", "resnet50-train", "--device", "cpu", "--site", SITE);
+    assert.equal(status, 0, stderr);
+    const found = JSON.parse(stdout).map(({ model, train, input_shapes, images_per_second, median_ms }) => [
+      model,
+      train,
+      input_shapes.input[0],
+      Math.round((images_per_second * median_ms) / 1000),
+    ]);
+    assert.deepEqual(found, [
+      ["resnet50", undefined, 1, 1],
+      ["resnet50", true, 4, 4],
+    ]);
+  });
+
   test("exits with 1 for a wrong result or a failed case", async () => {
     const faulty = join(SCRATCH, "faulty");
     await buildSite(faulty);

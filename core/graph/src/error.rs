@@ -29,7 +29,11 @@ pub enum ErrorKind {
 
 /// A failure, with its cause and, where there is one, its remedy.
 #[derive(Clone)]
-pub struct Error {
+pub struct Error(Box<Details>);
+
+// Boxed, so that a `Result` is small: thousands of `?` would each copy these.
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
@@ -38,7 +42,13 @@ pub struct Error {
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), help: None }
+        Self::boxed(kind, message.into())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn boxed(kind: ErrorKind, message: String) -> Self {
+        Self(Box::new(Details { kind, message, help: None }))
     }
 
     #[doc(hidden)]
@@ -54,7 +64,7 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
+        self.0.help = Some(help.into());
         self
     }
 
@@ -62,30 +72,30 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.0.message = format!("{place}: {}", self.0.message);
         self
     }
 
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// What failed, where and why.
     pub fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 
     /// What to do about it.
     pub fn help(&self) -> Option<&str> {
-        self.help.as_deref()
+        self.0.help.as_deref()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        f.write_str(&self.0.message)?;
+        self.0.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
     }
 }
 

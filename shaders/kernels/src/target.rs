@@ -65,6 +65,9 @@ pub(crate) struct Abilities {
 /// The most that CUDA lets a kernel declare. ROCm allows more.
 pub(crate) const NATIVE_SHARED_BYTES: u32 = 48 << 10;
 
+/// A browser has only WGSL, and its download leaves the other printers out.
+const IN_BROWSER: bool = cfg!(target_family = "wasm");
+
 impl Target {
     pub(crate) fn language(&self) -> &'static str {
         match self {
@@ -79,6 +82,7 @@ impl Target {
         let on = |unit, dtypes: &[DType]| dtypes.iter().map(|&dtype| Mma { unit, dtype }).collect();
         match self {
             Self::Wgsl(target) => Abilities { subgroups: target.subgroups, ..Abilities::default() },
+            _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => {
                 let matrix = match target.sm {
                     80.. if target.matrix && target.tf32 => on(Unit::Ampere, &[F16, BF16, F32]),
@@ -98,6 +102,7 @@ impl Target {
     pub(crate) fn legalise(&self, program: &Program) -> Program {
         match self {
             Self::Wgsl(target) => wgsl::legalise(program, *target),
+            _ if IN_BROWSER => unreachable!(),
             Self::Ptx(_) | Self::Hip(_) => native::legalise(program),
         }
     }
@@ -105,6 +110,7 @@ impl Target {
     pub(crate) fn print(&self, legal: &Program) -> String {
         match self {
             Self::Wgsl(target) => wgsl::print(legal, *target, &Default::default()),
+            _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => native::ptx::print(legal, target.sm),
             Self::Hip(target) => native::hip::print(legal, target.wave),
         }
