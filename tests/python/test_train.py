@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from classifiers import ENDINGS, classifier, score, stripes, weights_of
 from PIL import Image
@@ -84,6 +85,44 @@ def test_a_subset_is_trained_and_external_data_is_taken_in(weft, tmp_path, files
     assert [name for name in before if (before[name] != after[name]).any()] == ["fc.w"]
 
 
+def as_exporters_write_it(folder, highest_token=5):
+    """Equal weights are merged in both of PyTorch's ways, and batch norm and dropout are in training mode."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]>
+        net (int64[n] x) => (float[n, 4] y)
+        <float[4] ones = {1, 1, 1, 1}, float[4] zeros = {0, 0, 0, 0}, float[4] spread = {1, 2, 1, 2},
+         float ratio = {0.5}, bool training = {1}> {
+            variance = Identity(ones)
+            shift = Identity(zeros)
+            looked_up = Gather(table, x)
+            scaled = Div(looked_up, spread)
+            normal, a, b = BatchNormalization<training_mode = 1>(scaled, ones, shift, zeros, variance)
+            kept = Dropout(normal, ratio, training)
+            y = LayerNormalization(kept, ones, zeros)
+        }""")
+    rng = np.random.default_rng(0)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(rng.normal(size=(6, 4)).astype(np.float32), "table"))
+    onnx.save(model, folder / "net.onnx")
+    x = rng.integers(0, highest_token + 1, 200)
+    np.savez(folder / "data.npz", x_train=x, y_train=x % 4, x_test=x, y_test=x % 4)
+    return [folder / "net.onnx", "--data", folder / "data.npz", "--device", "cpu"], x
+
+
+def test_merged_weights_part_and_training_mode_ends_with_the_training(weft, tmp_path):
+    (flags, x), out = as_exporters_write_it(tmp_path), tmp_path / "out.onnx"
+    report = weft("train", *flags, "--epochs", 20, "--lr", 0.05, "--save", out)
+    session, weights = onnxruntime.InferenceSession(out), weights_of(out)
+    logits = np.concatenate([session.run(None, {"x": x[at : at + 1]})[0] for at in range(len(x))])
+    loss = np.mean(np.log(np.exp(logits).sum(1)) - logits[np.arange(len(x)), x % 4])
+    assert report["test_loss"] == pytest.approx(loss, abs=1e-4) and report["history"][-1]["loss"] > loss + 0.1
+    learned = {name for name, array in weights.items() if array.ndim and (array != array.round()).any()}
+    assert learned == {"table", "ones", "shift", "ones#2", "zeros#2"}
+
+
+def test_a_token_past_the_embedding_is_refused(tmp_path):
+    assert "holds 6, but" in failure(*as_exporters_write_it(tmp_path, 6)[0])
+
+
 def test_tensorboard_reads_the_log(weft, tmp_path, files):
     report = weft("train", *files, "--epochs", 2, "--schedule", "linear")
     log = EventAccumulator(str(tmp_path / "logs"), {"histograms": 0}).Reload()
@@ -133,6 +172,8 @@ def test_nothing_spoils_the_last_good_checkpoint(weft, tmp_path, files):
     assert f"cannot write {checkpoint}" in process.communicate()[1] and process.returncode == 2
     stripes(files[2], x_train=lambda x: x * np.float32(np.nan))
     assert "step 11: the loss is NaN" in failure(*flags, "--epochs", 2)
+    stripes(files[2], x_test=lambda x: x * np.float32(np.nan))
+    assert "step 20: the validation loss is NaN" in failure(*flags, "--epochs", 2)
     classifier(stripes(files[2]).with_name("net.onnx"), filters=4)
     assert '"conv.w" is f32[6, 1, 3, 3], not f32[4, 1, 3, 3]' in failure(*flags, "--epochs", 2)
     assert checkpoint.read_bytes() == good and list(checkpoint.parent.iterdir()) == [checkpoint]
@@ -144,6 +185,8 @@ def test_nothing_spoils_the_last_good_checkpoint(weft, tmp_path, files):
         ({"y_train": lambda y: np.append(y[1:], 3)}, "y_train: the target of example 299 is 3, but the network has 3"),
         ({"y_test": lambda y: y - 1}, "labels run from 0 to 2"),
         ({"y_train": lambda y: y / 2}, "y_train holds 0.5, which is no label"),
+        ({"y_train": lambda y: np.eye(4)[y]}, "y_train has rows of 4, but the model has 3 classes"),
+        ({"y_train": lambda y: np.zeros((300, 3))}, "row 0 of the targets add up to 0"),
         ({"y_train": lambda y: y[1:]}, "there are 299 targets"),
         ({"x_train": lambda x: x.transpose(0, 2, 3, 1)}, "is f32[32, 8, 8, 1], but"),
         ({"x_test": lambda x: x[..., 1:]}, "expects f32[n, 1, 8, 8]"),
@@ -155,7 +198,11 @@ def test_bad_data_is_refused_before_the_first_step(tmp_path, files, changed, rea
     assert reason in failure(*files) and not (tmp_path / "logs").exists()
 
 
-def test_a_path_that_cannot_be_written_shows_at_once(tmp_path, files):
+def test_a_path_that_cannot_be_written_shows_at_once(weft, tmp_path, files):
+    weft("train", *files[:3], "--logdir", tmp_path / "new/run", "--save", tmp_path / "new/out.onnx")
+    assert "cannot write" in failure(*files[:3], "--checkpoint", files[0] / "state", "--epochs", 10**9)
+    assert "no file to save to" in failure(*files[:3], "--checkpoint-every", 5)
+    assert "names the checkpoint" in failure(*files, "--checkpoint", tmp_path / "out.onnx")
     assert "cannot write" in failure(*files[:3], "--save", tmp_path / "absent/out.onnx", "--epochs", 10**9)
 
 

@@ -1,9 +1,9 @@
 //! A network as an ONNX file.
 
 use tensorweft_formats::onnx;
-use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Op, Result, TensorType};
+use tensorweft_graph::{Anchor, DType, Dim, Graph, Op, Result, TensorType};
 use tensorweft_runtime::Tensor;
-use tensorweft_runtime::tensor::{self, Trace};
+use tensorweft_runtime::tensor::Trace;
 
 use crate::Network;
 
@@ -35,18 +35,19 @@ impl Network {
         }
         let (network, mut traces) = (Self { precision, ..self.clone() }, Vec::new());
         for batch in BATCHES {
-            traces.extend(network.graph(&weights, Some(batch)).await);
+            traces.extend(network.graph(Some(batch)).await);
         }
         let graph = match with_open_batch(&traces) {
             Some(graph) => graph,
-            None => network.graph(&weights, None).await?,
+            None => network.graph(None).await?,
         };
         let inputs: Vec<String> =
             (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect();
-        onnx::export(&graph, &inputs, &["output".into()])
+        onnx::export(&graph, &inputs, &weights, &["output".into()])
     }
 
-    async fn graph(&self, weights: &[(String, Array)], batch: Option<usize>) -> Result<Graph> {
+    /// Its inputs are the network's, and then the variables.
+    pub(crate) async fn graph(&self, batch: Option<usize>) -> Result<Graph> {
         let trace = Trace::default();
         let input = |(dtype, shape): &(DType, Vec<usize>)| {
             let mut shape = shape.clone();
@@ -54,11 +55,10 @@ impl Network {
             trace.placeholder(*dtype, &shape)
         };
         let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
-        let constant = |(name, array): &(String, Array)| {
-            tensor::labelled(name, || tensor::record(&[], |graph, _| Ok(graph.constant(array.clone()))))
-        };
-        let (output, _) = self.pass(inputs.clone(), self.bind(weights.iter().map(constant))).run(&*self.layer);
-        trace.graph(&inputs.iter().collect::<Vec<_>>(), &[&output]).await
+        let weights: Vec<Tensor> =
+            self.variables.iter().map(|each| trace.placeholder(each.data.dtype(), each.data.shape())).collect();
+        let (output, _) = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer);
+        trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await
     }
 }
 

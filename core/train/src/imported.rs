@@ -20,19 +20,34 @@ const KEPT_GRAPHS: usize = 4;
 /// statistics. A model of a fixed batch size is run as many times as a batch needs.
 pub struct Imported {
     model: Arc<OnnxModel>,
+    /// The same with its dropout, unless the two could not be made.
+    in_training: Result<Arc<OnnxModel>>,
     weights: Vec<(String, Array)>,
     logits: bool,
     logarithm: bool,
     graphs: Mutex<Vec<(Shapes, Arc<Graph>)>>,
 }
 
-/// The inputs, and the precision.
-type Shapes = (Vec<TensorType>, DType);
+/// The inputs, the precision, and whether it is in training.
+type Shapes = (Vec<TensorType>, DType, bool);
 
 impl Imported {
     #[doc(hidden)]
     pub fn new(model: Arc<OnnxModel>) -> Self {
-        Self { weights: model.parameters(), model, logits: false, logarithm: false, graphs: Mutex::default() }
+        let form = |training| Ok(model.trainable(training)?.map_or_else(|| model.clone(), Arc::new));
+        let (model, in_training) = match form(false) {
+            Ok(own) if Arc::ptr_eq(&own, &model) => (own, Ok(model)),
+            Ok(own) => (own, form(true)),
+            Err(error) => (model, Err(error)),
+        };
+        Self {
+            weights: model.parameters(),
+            model,
+            in_training,
+            logits: false,
+            logarithm: false,
+            graphs: Mutex::default(),
+        }
     }
 
     /// Leaves out a last softmax or sigmoid, so that a loss gets logits. An export still has it.
@@ -60,8 +75,8 @@ impl Imported {
         if let Some((_, graph)) = graphs.iter().find(|(own, _)| *own == shapes) {
             return Ok(graph.clone());
         }
-        let mut graph = self
-            .model
+        let in_training = self.in_training.clone()?;
+        let mut graph = if shapes.2 { &in_training } else { &self.model }
             .graph_of_weights(&shapes.0, &self.weights.iter().map(|(name, _)| &name[..]).collect::<Vec<_>>())?;
         graph.outputs.truncate(1);
         // Attention, norms and GELU have better gradients whole than in pieces.
@@ -107,7 +122,7 @@ impl Imported {
             types.push(TensorType::new(port.dtype, dims(shape)));
         }
         let inputs: Vec<Tensor> = inputs.iter().zip(&types).map(|(input, ty)| input.cast(ty.dtype)).collect();
-        let (graph, key) = (self.graph((types, scope.precision()))?, scope.draw());
+        let (graph, key) = (self.graph((types, scope.precision(), scope.is_training()))?, scope.draw());
         let operands: Vec<&Tensor> = inputs.iter().chain([&key]).chain(weights).collect();
         let output = tensor::record(&operands, |own, operands| Ok(own.inline(&graph, operands)?[0]));
         Ok(if self.logarithm { output.cast(DType::F32).maximum(f32::MIN_POSITIVE).log() } else { output })

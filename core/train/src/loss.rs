@@ -122,12 +122,25 @@ impl Loss {
         let Some((at, value)) =
             targets.scalars().enumerate().find(|(_, value)| !(0.0..=most as f64).contains(&value.as_f64()))
         else {
-            return Ok(());
+            return if matches!(self.0, Kind::Classes { .. }) && targets.dtype().is_float() {
+                check_sums(targets)
+            } else {
+                Ok(())
+            };
         };
         let example = at / targets.shape().iter().skip(1).product::<usize>();
         Err(Error::invalid(format!("the target of example {example} is {value}, but {wanted}"))
             .with_help("correct the labels, or give the network an output for each class"))
     }
+}
+
+/// Rows of zeros would give a loss of zero, and teach nothing.
+fn check_sums(shares: &Array) -> Result<()> {
+    let width = shares.shape().last().map_or(1, |&width| width.max(1));
+    let sum = |row: usize| (0..width).map(|column| shares.get(row * width + column).as_f64()).sum::<f64>();
+    let Some(row) = (0..shares.len() / width).find(|&row| (sum(row) - 1.0).abs() > 0.02) else { return Ok(()) };
+    Err(Error::invalid(format!("the probabilities in row {row} of the targets add up to {}", sum(row)))
+        .with_help("give rows that add up to 1, or labels as integers"))
 }
 
 fn classes(shape: &[usize]) -> Result<usize> {

@@ -9,7 +9,7 @@ use tensorweft_runtime::{Program, Tensor, tensor};
 
 use crate::scope::Kind;
 use crate::step::{self, Batch};
-use crate::{Dataset, Loss, Network, Optimizer, stream};
+use crate::{Dataset, Loss, Network, Optimizer, Schedule, stream};
 
 /// The shapes of batch whose compiled step is kept.
 const KEPT_STEPS: usize = 8;
@@ -96,6 +96,16 @@ impl Trainer {
         self.network.load_weights_async(named).await
     }
 
+    /// Replaces the learning rate. A schedule still counts from step 0.
+    ///
+    /// # Errors
+    /// If the rate is out of range.
+    pub fn set_rate(&mut self, rate: impl Into<Schedule>) -> Result<()> {
+        let mut optimizer = self.optimizer;
+        optimizer.rate = rate.into();
+        optimizer.check().map(|()| self.optimizer = optimizer)
+    }
+
     /// The steps that have been taken.
     pub fn steps(&self) -> u64 {
         self.progress.steps
@@ -137,12 +147,8 @@ impl Trainer {
             .map(|figure| figure.as_f64())
             .collect();
         let (progress, scaled) = (&mut self.progress, self.network.precision == DType::F16);
-        let diverged = |what: String| {
-            Error::new(ErrorKind::Diverged, format!("step {}: {what}", progress.steps + 1))
-                .with_help("look for NaN or infinity in the data, lower the learning rate, or clip the gradients")
-        };
         if !figures[0].is_finite() {
-            return Err(diverged(format!("the loss is {}", figures[0])));
+            return Err(diverged(progress.steps + 1, format!("the loss is {}", figures[0])));
         }
         if figures[1].is_finite() {
             let mut held: Vec<&mut Data> = self
@@ -158,7 +164,7 @@ impl Trainer {
         } else if scaled && progress.scale > 1.0 {
             (progress.scale, progress.calm) = (progress.scale / 2.0, 0);
         } else {
-            return Err(diverged(format!("the norm of the gradients is {}", figures[1])));
+            return Err(diverged(progress.steps + 1, format!("the norm of the gradients is {}", figures[1])));
         }
         progress.steps += 1;
         Ok(Metrics { loss: figures[0], accuracy: figures.get(2).copied() })
@@ -278,6 +284,11 @@ impl Trainer {
         }
         Ok([own, so_far])
     }
+}
+
+pub(crate) fn diverged(step: u64, what: String) -> Error {
+    Error::new(ErrorKind::Diverged, format!("step {step}: {what}"))
+        .with_help("look for NaN or infinity in the data, lower the learning rate, or clip the gradients")
 }
 
 fn means([loss, right]: [f64; 2], count: u64, classes: bool) -> Metrics {

@@ -194,6 +194,19 @@ fn a_checkpoint_that_does_not_fit_lists_the_differences() {
 }
 
 #[test]
+fn the_rate_can_be_changed_between_steps() {
+    let (x, y) = (vector(&[1f32]), vector(&[1f32]));
+    let layer = |scope: &Scope, x: &Tensor| x * scope.weight("w", &[1], Init::Constant(0.0));
+    let network = Network::new(layer, &[&x], 0, &cpu()).unwrap();
+    let mut trainer = Trainer::new(network, Loss::mean_squared_error(), Optimizer::sgd(0.25)).unwrap();
+    trainer.step(&[&x], &y).unwrap();
+    trainer.set_rate(0.1).unwrap();
+    assert!(trainer.set_rate(f64::NAN).is_err());
+    trainer.step(&[&x], &y).unwrap();
+    assert_close(&trainer.network().predict(&[&x]), &[0.6]);
+}
+
+#[test]
 fn an_export_takes_any_batch_and_can_be_trained_on() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("net.onnx");
@@ -226,6 +239,10 @@ fn an_export_takes_any_batch_and_can_be_trained_on() {
         .unwrap()
         .unfreeze("head")
         .unwrap();
+    // These are still alike, and must not have become one.
+    let names: Vec<String> = tuned.weights().into_iter().map(|(name, _)| name).collect();
+    assert!(["conv.bias", "norm.bias"].iter().all(|name| names.iter().any(|own| own == name)), "{names:?}");
+    assert!(!names.iter().any(|name| name.contains("running")), "{names:?}");
     let (mut trainer, labels) =
         (Trainer::new(tuned, Loss::cross_entropy(), Optimizer::adam(0.1)).unwrap(), vector(&[2i64, 0, 1, 1, 0]));
     (0..60).for_each(|_| _ = trainer.step(&[&x, &mask], &labels).unwrap());

@@ -32,7 +32,7 @@ fn main() -> Result<()> {
             let [inputs, outputs] = [("x", case.inputs.len()), ("y", case.graph.outputs.len())]
                 .map(|(name, count)| (0..count).map(|at| format!("{name}{at}")).collect::<Vec<_>>());
             let path = folder.join(format!("{}_{number}.onnx", family.name));
-            match onnx::export(&case.graph, &inputs, &outputs) {
+            match onnx::export(&case.graph, &inputs, &[], &outputs) {
                 Ok(file) => std::fs::write(&path, file).expect("the folder is writable"),
                 Err(error) => {
                     println!("{}", error.message());

@@ -84,7 +84,7 @@ fn wrong_matrices_fall_back() {
         assert!(!uses_matrices(&case, &device), "{}", case.name);
         assert_right(&case, &device, false);
     }
-    assert_eq!(device.failed_checks().len(), 9);
+    assert_eq!(device.failed_checks().len(), 3 * MATRIX_FAMILIES.len());
 }
 
 fn a_turing_card_without_tensor_cores() {

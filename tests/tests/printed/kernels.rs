@@ -14,21 +14,24 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 12] = [
+const PLAIN: [&str; 15] = [
     "attention",
     "conv",
     "depthwise",
+    "filter_gradient",
     "gemv",
     "map",
     "matmul",
     "norm",
     "pool",
+    "pool_gradient",
     "reduce",
     "reduce_part",
     "scan",
+    "scatter",
     "softmax",
 ];
-const MATRIX: [&str; 3] = ["attention_mma", "conv_mma", "matmul_mma"];
+const MATRIX: [&str; 4] = ["attention_mma", "conv_mma", "filter_gradient_mma", "matmul_mma"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {

@@ -23,6 +23,7 @@ mod routines;
 mod sizes;
 mod steps;
 mod tensor;
+mod trainable;
 mod values;
 mod weights;
 mod wire;

@@ -16,6 +16,7 @@ const SETTINGS: &[(&str, usize)] = &[
     ("BatchNormalization", 3),
     ("Clip", 1),
     ("DequantizeLinear", 1),
+    ("Div", 1),
     ("Dropout", 1),
     ("OneHot", 1),
     ("Pad", 1),
@@ -24,8 +25,11 @@ const SETTINGS: &[(&str, usize)] = &[
     ("Range", 0),
     ("Resize", 1),
     ("RotaryEmbedding", 1),
+    ("Sub", 1),
     ("Upsample", 1),
 ];
+/// What PyTorch, Keras and our own layers call the statistics of a batch norm, which may be written out as arithmetic.
+const STATISTICS: &[&str] = &["running_mean", "running_var", "moving_mean", "moving_variance"];
 /// A single number that one of these reads is a bias or a filter. Elsewhere it is taken for part of a formula.
 const LAYERS: &[&str] = &["BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"];
 /// A tensor that holds a number this far from zero is a mask.
@@ -33,7 +37,7 @@ const MASK: f64 = 1e4;
 
 impl OnnxModel {
     /// The main graph's initialisers, which have the first slots.
-    fn initialisers(&self) -> impl Iterator<Item = (Slot, &str, &Array)> {
+    pub(super) fn initialisers(&self) -> impl Iterator<Item = (Slot, &str, &Array)> {
         self.slots.info.iter().enumerate().skip(DRAW + 1).map_while(|(slot, info)| match &info.constant {
             Some(Constant::Array(array)) => Some((slot, &info.name[..], array)),
             _ => None,
@@ -57,12 +61,13 @@ impl OnnxModel {
             }
             read.extend(node.reads());
         }
-        let learned = |&(slot, _, array): &(Slot, &str, &Array)| {
+        let learned = |&(slot, name, array): &(Slot, &str, &Array)| {
             let sized = array.len() > 1 || (!array.shape().is_empty() && of_layers.contains(&slot));
             array.dtype().is_float()
                 && sized
                 && read.contains(&slot)
                 && !settings.contains(&slot)
+                && !STATISTICS.iter().any(|ending| name.ends_with(ending))
                 && (of_layers.contains(&slot) || array.scalars().all(|value| value.as_f64().abs() < MASK))
         };
         self.initialisers().filter(learned).map(|(_, name, array)| (name.to_owned(), array.clone())).collect()

@@ -78,7 +78,7 @@ impl Message {
         Ok(values)
     }
 
-    fn blobs(&self, number: u64) -> impl Iterator<Item = Result<&Bytes>> {
+    pub fn blobs(&self, number: u64) -> impl Iterator<Item = Result<&Bytes>> {
         self.payloads(number).map(|payload| match payload {
             Payload::Bytes(bytes) => Ok(bytes),
             Payload::Varint(_) => Err(malformed()),
@@ -133,6 +133,14 @@ pub fn replaced(
         }
     }
     Ok(out.raw(&bytes[done..]))
+}
+
+/// The message without its fields of these `numbers`.
+pub fn without(bytes: &Bytes, numbers: &[u64]) -> Result<Writer> {
+    let fields = Message::parse(bytes)?.0;
+    let ends = fields.iter().skip(1).map(|field| field.2).chain([bytes.len()]);
+    let kept = fields.iter().zip(ends).filter(|(field, _)| !numbers.contains(&field.0));
+    Ok(kept.fold(Writer::default(), |out, (field, end)| out.raw(&bytes[field.2..end])))
 }
 
 fn varint(rest: &mut &[u8]) -> Result<u64> {

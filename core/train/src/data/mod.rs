@@ -92,6 +92,12 @@ impl Dataset {
         Ok((inputs.collect::<Result<_>>()?, tensor::from_array(picked(&self.targets, rows)?)))
     }
 
+    /// An input, if it is held as the network takes it.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn array(&self, position: usize) -> Option<&Array> {
+        if let Column::Plain(array) = self.inputs.get(position)? { Some(array) } else { None }
+    }
+
     pub(crate) fn targets(&self) -> &Array {
         &self.targets
     }

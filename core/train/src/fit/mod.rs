@@ -1,5 +1,6 @@
 //! The loop over epochs, with its progress bar, logs and checkpoints.
 
+mod indices;
 mod signals;
 
 use std::io::{IsTerminal, Write};
@@ -13,6 +14,7 @@ use tensorweft_formats::io_error;
 use tensorweft_graph::{Error, ErrorKind, Result};
 
 use self::signals::StopRequests;
+use crate::trainer::diverged;
 use crate::{Dataset, Metrics, TensorBoard, Trainer, step};
 
 /// The batches that are read ahead of the step.
@@ -102,17 +104,23 @@ impl Trainer {
     /// Before the first step, if the data or the checkpoint does not fit. Later, if the loss is not finite, a file cannot
     /// be read or written, or a signal arrives. The last good checkpoint is kept.
     pub fn fit(&mut self, data: &Dataset, options: &FitOptions) -> Result<Vec<Epoch>> {
-        self.check(data, options.batch).map_err(|error| error.at("the training data"))?;
-        options
-            .validation
-            .iter()
-            .try_for_each(|data| self.check(data, options.batch))
-            .map_err(|error| error.at("the validation data"))?;
+        for (name, data) in [("the training data", Some(data)), ("the validation data", options.validation.as_ref())] {
+            let check = |data| {
+                self.check(data, options.batch)
+                    .and_then(|()| indices::check(&block_on(self.network.graph(None))?, data))
+            };
+            data.into_iter().try_for_each(check).map_err(|error| error.at(name))?;
+        }
         if let Some(path) = &options.checkpoint {
             if path.exists() {
                 self.restore(path)?;
+                let done = if self.epochs() < options.epochs {
+                    ""
+                } else {
+                    "; no epoch is left, so its weights are the result"
+                };
                 options.say(format_args!(
-                    "resuming from {path:?}, after {} epoch(s) and {} steps",
+                    "resuming from {path:?}, after {} epoch(s) and {} steps{done}",
                     self.epochs(),
                     self.steps()
                 ));
@@ -128,6 +136,9 @@ impl Trainer {
             let (number, start) = (self.epochs() + 1, Instant::now());
             let training = self.finish_epoch(data, options, stop.as_ref(), board.as_mut())?;
             let validation = options.validation.as_ref().map(|data| self.evaluate(data, options.batch)).transpose()?;
+            if let Some(Metrics { loss, .. }) = validation.filter(|metrics| !metrics.loss.is_finite()) {
+                return Err(diverged(self.steps(), format!("the validation loss is {loss}")));
+            }
             let epoch = Epoch { number, training, validation };
             let logged = board.iter_mut().try_for_each(|board| self.log_epoch(board, &epoch));
             options.checkpoint.iter().try_for_each(|path| self.save(path)).and(logged)?;

@@ -119,7 +119,7 @@ impl OptimizerArgs {
 }
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
-    args.save.iter().try_for_each(|path| check_writable(path))?;
+    let checkpoint = checkpoint_of(args)?;
     let (device, model) = (args.device.open()?, Model::open(&args.model)?);
     let [train, test] = Arrays::read(&args.data, &model)?;
     let (network, width) = classifier(args, &model, &train, &device)?;
@@ -131,10 +131,10 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         (args.batch.get(), if width == 1 { Loss::binary_cross_entropy() } else { Loss::cross_entropy() });
     let optimizer = args.optimizer.build(args.epochs.saturating_mul(train.len().div_ceil(batch) as u64));
     let mut trainer = Trainer::new(network, loss, optimizer).map_err(|error| error.at(args.model.display()))?;
-    [("y_train", &train), ("y_test", &test)]
+    [("x_train and y_train", &train), ("x_test and y_test", &test)]
         .iter()
         .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
-    let checkpoint = args.checkpoint.clone().or(args.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)));
+
     let options = FitOptions::default()
         .epochs(args.epochs)
         .batch(batch)
@@ -172,7 +172,28 @@ fn epoch_json(epoch: &Epoch) -> Value {
     json!({"epoch": epoch.number, "loss": train.loss, "accuracy": train.accuracy, "test_loss": test.map(|test| json_number(test.loss)), "test_accuracy": test.and_then(|test| test.accuracy)})
 }
 
-/// So that a wrong path shows before the training, and not after it.
+/// Also checks the paths, so that a wrong one shows before the training and not after it.
+fn checkpoint_of(args: &Args) -> Result<Option<PathBuf>> {
+    let checkpoint = args.checkpoint.clone().or(args.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)));
+    if checkpoint.is_none() && args.checkpoint_every.is_some() {
+        return Err(
+            Error::invalid("--checkpoint-every has no file to save to").with_help("add --checkpoint or --logdir")
+        );
+    }
+    if checkpoint.is_some() && checkpoint == args.save {
+        return Err(Error::invalid("--save names the checkpoint's file").with_help("give the model a file of its own"));
+    }
+    // Training makes these folders, so the nearest one that exists is tried in their place.
+    let made: Vec<&Path> =
+        args.logdir.as_deref().into_iter().chain(checkpoint.as_deref().and_then(Path::parent)).collect();
+    for path in args.save.iter().chain(&checkpoint) {
+        let will_be_made =
+            |folder: &Path| !Path::new(".").join(folder).exists() && made.iter().any(|own| own.starts_with(folder));
+        check_writable(path.ancestors().find(|part| !part.parent().is_some_and(will_be_made)).unwrap_or(path))?;
+    }
+    Ok(checkpoint)
+}
+
 fn check_writable(path: &Path) -> Result<()> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     let trial =

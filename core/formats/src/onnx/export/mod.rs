@@ -5,7 +5,7 @@ mod ops;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Error, Graph, Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, Error, Graph, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
 use super::parse::{MODEL_GRAPH, MODEL_OPSETS, OPSET_VERSION};
@@ -19,9 +19,9 @@ const MODEL_IR_VERSION: u64 = 1;
 const MODEL_PRODUCER: u64 = 2;
 const GRAPH_NAME: u64 = 2;
 
-/// `inputs` and `outputs` are names. A constant is named by its label. The one symbol, if there is any, must be the
-/// first size of the first input, and every size linear in it.
-pub fn export(graph: &Graph, inputs: &[String], outputs: &[String]) -> Result<Vec<u8>> {
+/// `inputs` and `outputs` are names, and the graph's further inputs are the `weights`: as constants, equal ones would be
+/// one. The one symbol, if there is any, must be the first size of the first input, and every size linear in it.
+pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
     let mut graph = graph.clone();
     while graph.nodes().any(|(_, node)| matches!(&node.op, Op::Anchor(anchor) if !ops::has_op(anchor))) {
         graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
@@ -32,9 +32,11 @@ pub fn export(graph: &Graph, inputs: &[String], outputs: &[String]) -> Result<Ve
         })?;
     }
     let (mut nodes, mut names) = (Nodes::new(inputs, outputs), HashMap::<Value, String>::new());
+    let weights = weights.iter().map(|(name, array)| nodes.constant(name, array.clone()));
+    let given: Vec<String> = inputs.iter().cloned().chain(weights).collect();
     for (value, node) in graph.nodes() {
         let name = match node.op {
-            Op::Input(position) => inputs[position].clone(),
+            Op::Input(position) => given[position].clone(),
             _ => ops::write(&mut nodes, &graph, value, &|operand| names[&operand].clone())
                 .map_err(|error| node.locate(error))?,
         };

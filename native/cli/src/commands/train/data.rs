@@ -43,6 +43,12 @@ impl Arrays {
     pub fn dataset(self, width: usize) -> Result<Dataset> {
         let (shape, name) = (self.labels.shape()?, format!("y_{}", self.part));
         let are_shares = width == 1 || shape.get(1..) == Some(&[width]);
+        if let &[_, given @ (2..)] = shape
+            && !are_shares
+        {
+            return Err(Error::invalid(format!("{name} has rows of {given}, but the model has {width} classes"))
+                .with_help("give labels, or a probability for each class"));
+        }
         if !are_shares
             && let Some(label) =
                 self.labels.cast(DType::F64).to_vec::<f64>()?.into_iter().find(|label| label.fract() != 0.0)
