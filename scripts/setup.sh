@@ -4,7 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 CACHE="$PWD/.cache"
 WASM_TARGET_DIR=${CARGO_TARGET_DIR:-target}/wasm
-MODELS=(resnet50 minilm vit distilgpt2 smollm2 whisper_tiny piper)
+MODELS=(resnet50 minilm vit mobilenet convnext detr distilgpt2 smollm2 whisper_tiny piper)
 MODELS+=(resnet50_qdq minilm_int8 minilm_fp16 minilm_fused smollm2_q4)
 mkdir -p "$CACHE"
 

@@ -192,8 +192,8 @@ FAMILIES = [
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_case_is_right(weft, folder, family, device):
-    # RoiAlign, and scatters of open size.
-    on_host = {windows: 1, searches: 5, old_opsets: 1}.get(family, 0)
+    # RoiAlign, and searches and scatters of open size.
+    on_host = {windows: 1, searches: 5}.get(family, 0)
     assert_right(weft, folder, family, device, on_host)
 
 

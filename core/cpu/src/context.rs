@@ -117,9 +117,10 @@ impl<'a, S> Context<'a, S> {
     /// Has threads `fill` ranges of the parts of `out`, which are `len` each.
     pub fn fill_parts(&self, out: &mut [f32], len: usize, fill: impl Fn(Range<usize>, &mut [f32]) + Sync) {
         let (count, out) = (out.len().checked_div(len).unwrap_or(0), Shared::new(out));
-        // SAFETY: the ranges are disjoint.
         self.for_ranges(count, len, |own, _| {
-            fill(own.clone(), unsafe { out.part(own.start * len, own.len() * len).as_mut_slice() })
+            // SAFETY: the ranges are disjoint.
+            let part = unsafe { out.part(own.start * len, own.len() * len).as_mut_slice() };
+            fill(own, part)
         });
     }
 

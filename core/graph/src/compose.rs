@@ -227,7 +227,7 @@ impl Graph {
         }
         flat[1] = self.cast(flat[1], DType::I64)?;
         let scattered = self.push(Op::Anchor(Anchor::Scatter { join }), &flat)?;
-        self.reshape(scattered, &self.shape(operands[0]).to_vec())
+        self.reshape(scattered, &Vec::from(self.shape(operands[0])))
     }
 
     /// The positions of the first `count` elements along `axis`, in the order of [`Anchor::Rank`].

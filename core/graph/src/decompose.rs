@@ -145,7 +145,7 @@ impl Graph {
         }
         let shares = self
             .unsqueeze(gradient, tap_axis)
-            .and_then(|shares| self.broadcast(shares, &self.shape(places).to_vec()))?;
+            .and_then(|shares| self.broadcast(shares, &Vec::from(self.shape(places))))?;
         let lines = |len: Dim| [shape[0].clone(), len, shape[tap_axis].clone()];
         let listed = lines(self.shape(places)[1..=tap_axis].iter().product());
         let operands = [

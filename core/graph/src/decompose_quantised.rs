@@ -49,7 +49,7 @@ impl Graph {
     /// An [`Anchor::Integer`] as f32 products over parts of the depth, each short enough to be exact.
     pub(crate) fn integer_in_parts(&mut self, product: &Anchor, [x, levels, zeros, zero]: [Value; 4]) -> Result<Value> {
         let x = self.cast(x, DType::F32).and_then(|x| self.map(Sub, &[x, zero]))?;
-        let (last, ones) = (self.rank(x) - 1, self.full(DType::F32, 1, &self.shape(zeros).to_vec())?);
+        let (last, ones) = (self.rank(x) - 1, self.full(DType::F32, 1, &Vec::from(self.shape(zeros)))?);
         let (axis, taps) = match product {
             Anchor::Conv { window, .. } => (last, window.size.iter().product()),
             _ => (0, 1),

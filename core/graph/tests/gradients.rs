@@ -231,7 +231,7 @@ fn at(values: &[&[f32]], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Valu
         (Graph::new(), values.iter().map(|own| Array::from_vec(own.to_vec(), &[1, own.len(), 1]).unwrap()).collect());
     let inputs: Vec<Value> = arrays.iter().map(|array| graph.input(array.ty())).collect();
     let y = build(&mut graph, &inputs).unwrap();
-    let ones = graph.full(graph.dtype(y), 1, &graph.shape(y).to_vec()).unwrap();
+    let ones = graph.full(graph.dtype(y), 1, &Vec::from(graph.shape(y))).unwrap();
     let read = |gradient: Value, mut graph: Graph| {
         graph.outputs = vec![gradient];
         evaluate(&graph, &arrays).unwrap()[0].to_vec().unwrap()

@@ -56,7 +56,7 @@ pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let shape = [&[case.size(2)], &space[..], &[case.size(40)]].concat();
     let x = case.operand(DType::I32, &case.dims(&shape, 1)).and_then(|x| case.graph.cast(x, dtype))?;
     let pooled = case.graph.push(Op::Anchor(Anchor::Pool { op, window: window.clone() }), &[x])?;
-    let gradient = case.dense(dtype, &case.graph.shape(pooled).to_vec());
+    let gradient = case.dense(dtype, &Vec::from(case.graph.shape(pooled)));
     summed(case, 3 * window.taps().len());
     case.graph.push(Op::Anchor(Anchor::PoolGradient { op, window }), &[x, gradient]).and_then(|x| epilogue(case, x))
 }

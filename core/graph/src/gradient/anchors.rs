@@ -44,7 +44,7 @@ impl Back<'_> {
             // Of the updates at one place, only the last counts.
             (Anchor::Scatter { join: None }, _) => {
                 let turns = graph.iota_along(x[2], 1).and_then(|turns| graph.broadcast(turns, &shape))?;
-                let nobody = graph.full(DType::I64, -1, &graph.shape(g).to_vec())?;
+                let nobody = graph.full(DType::I64, -1, &Vec::from(graph.shape(g)))?;
                 let winners = graph.scatter([nobody, x[1], turns], 1, None)?;
                 let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
                 graph.formula(select(equal(winner?, turns), share?, 0.0))
@@ -79,7 +79,7 @@ impl Back<'_> {
             filter_gradient(graph, across, down, &Window::new(&[1]), 1).and_then(|sums| graph.squeeze(sums, &[1]))?;
         let sums = if turned { graph.transpose(sums)? } else { sums };
         self.to = matrix;
-        graph.reshape(sums, &graph.shape(matrix).to_vec())
+        graph.reshape(sums, &Vec::from(graph.shape(matrix)))
     }
 
     fn norm(&mut self, kind: NormKind, epsilon: f32) -> Result<Value> {

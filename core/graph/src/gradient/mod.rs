@@ -65,6 +65,6 @@ impl Back<'_> {
     }
 
     fn zeros_like(&mut self, x: Value) -> Result<Value> {
-        self.graph.full(self.graph.dtype(x), 0, &self.graph.shape(x).to_vec())
+        self.graph.full(self.graph.dtype(x), 0, &Vec::from(self.graph.shape(x)))
     }
 }

@@ -41,10 +41,10 @@ fn differentiate(value: &Tensor, followed: &[Tensor], start: u64) -> Result<Vec<
     }
     let (mut graph, leaves) = join(&roots, |tensor| tensor.born < start)?;
     let (output, inputs) = (graph.outputs[0], graph.outputs[1..].to_vec());
-    let seed = graph.full(graph.dtype(output), 1, &graph.shape(output).to_vec())?;
+    let seed = graph.full(graph.dtype(output), 1, &Vec::from(graph.shape(output)))?;
     let gradients = graph.gradients(output, seed, &inputs)?.into_iter().zip(inputs);
     let outputs = gradients.map(|(gradient, input)| {
-        gradient.map_or_else(|| graph.full(graph.dtype(input), 0, &graph.shape(input).to_vec()), Ok)
+        gradient.map_or_else(|| graph.full(graph.dtype(input), 0, &Vec::from(graph.shape(input))), Ok)
     });
     graph.outputs = outputs.collect::<Result<_>>()?;
     Tensor::outputs_of(graph, &leaves)

@@ -23,9 +23,9 @@ const GRAPH_NAME: u64 = 2;
 /// one. The one symbol, if there is any, must be the first size of the first input, and every size linear in it.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
     let mut graph = graph.clone();
-    while graph.nodes().any(|(_, node)| matches!(&node.op, Op::Anchor(anchor) if !ops::has_op(anchor))) {
+    while graph.nodes().any(|(_, node)| matches!(&node.op, Op::Anchor(anchor) if !ops::has_op(anchor, node.ty.dtype))) {
         graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
-            Op::Anchor(anchor) if !ops::has_op(anchor) => {
+            Op::Anchor(anchor) if !ops::has_op(anchor, graph.dtype(value)) => {
                 new.decompose(anchor, &moved.all(&graph.node(value).inputs)).map(Some)
             }
             _ => Ok(None),

@@ -10,8 +10,9 @@ use crate::onnx::tensor::code;
 use crate::protobuf::Writer;
 
 /// Any other anchor is written as its decomposition.
-pub fn has_op(anchor: &Anchor) -> bool {
+pub fn has_op(anchor: &Anchor, dtype: DType) -> bool {
     match anchor {
+        Anchor::Conv { .. } | Anchor::Pool { .. } if !dtype.is_float() => false,
         // ONNX Runtime refuses a pool whose padding is as large as its window.
         Anchor::Pool { window, .. } => {
             window.pads.iter().zip(&window.size).all(|(pads, &size)| pads.0.max(pads.1) < size)

@@ -66,8 +66,13 @@ fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<V
     }
     if cx.get("unidirectional", false)? {
         let held = past.map_or(Dim::ZERO, |past| cx.graph.shape(past)[cx.graph.rank(past) - 2].clone());
-        let (rows, past) = (cx.graph.iota_along(q, 2)?, cx.size(&held)?);
-        bias = Some(select(less_equal(columns, add(rows, past)), bias.unwrap_or(zero.into()), f64::NEG_INFINITY));
+        let (rows, queries) = (cx.graph.iota_along(q, 2)?, cx.graph.shape(q)[2].clone());
+        let mut seen = less_equal(columns, add(rows, cx.size(&held)?));
+        // ONNX Runtime never masks the last query, which shows where there are more new keys than queries.
+        if held + &queries != keys {
+            seen = or(seen, equal(add(rows, 1.0), cx.size(&queries)?));
+        }
+        bias = Some(select(seen, bias.unwrap_or(zero.into()), f64::NEG_INFINITY));
     }
     let bias = bias.map(|bias| cx.build(bias)).transpose()?;
     let y = cx.graph.attention([q, k, v], bias, scale(cx, q)? as f32, false)?;

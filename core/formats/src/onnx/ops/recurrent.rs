@@ -225,6 +225,9 @@ impl Activation {
     }
 }
 
+/// Of a value, alpha and beta.
+type Function = fn(Formula, f64, f64) -> Formula;
+
 /// Those of this direction. Each takes the next alpha and beta only if it has such a parameter.
 fn activations<const N: usize>(cx: &mut Context, usual: [&str; N]) -> Step<[Activation; N]> {
     let (direction, named) = (number(cx, DIRECTION)?, cx.get::<&[String]>("activations", &[])?);
@@ -233,7 +236,7 @@ fn activations<const N: usize>(cx: &mut Context, usual: [&str; N]) -> Step<[Acti
         (cx.get::<&[f32]>("activation_alpha", &[])?.iter(), cx.get::<&[f32]>("activation_beta", &[])?.iter());
     let mut all = Vec::new();
     for name in names {
-        let (function, defaults): (fn(Formula, f64, f64) -> Formula, &[f32]) = match &name.to_lowercase()[..] {
+        let (function, defaults): (Function, &[f32]) = match &name.to_lowercase()[..] {
             "relu" => (|x, _, _| max(x, 0.0), &[]),
             "tanh" => (|x, _, _| tanh(x), &[]),
             "sigmoid" => (|x, _, _| sigmoid(x), &[]),
