@@ -1,6 +1,6 @@
-"""Run whole models on the CPU beside ONNX Runtime, and print the ratios.
+"""Run whole models on the CPU beside ONNX Runtime and OpenVINO, and print the ratios.
 
-All models and both runtimes take turns, each in a fresh process, on the same inputs and number of threads. Outputs are
+All models and runtimes take turns, each in a fresh process, on the same inputs and number of threads. Outputs are
 compared.
 """
 
@@ -9,9 +9,10 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 MEGABYTE = 1e6
-COLUMNS = ["Model", "Run, ms", "Peer", "Speed", "Load and first result, ms", "Peer", "Peak MB", "Peer", "Weights MB"]
-COLUMNS += ["Error", "Peer"]
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 MODELS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "vit", "smollm2", "smollm2_q4"]
+MODELS += ["mobilenet", "convnext", "detr"]
 
 
 def measured(*command: object) -> dict[str, Any]:
@@ -68,52 +69,66 @@ def inputs_of(folder: Path, tokens: int) -> dict[str, NDArray[Any]]:
 
 
 class Contest:
-    """One model in both runtimes."""
+    """One model in all runtimes. Lists have ours first, and then the peers'."""
 
     def __init__(self, folder: Path, args: argparse.Namespace, scratch: Path) -> None:
         self.folder, self.args, self.model = folder, args, folder / "model.onnx"
-        self.inputs, self.found, self.theirs = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", "peer"))
+        self.inputs, *self.outputs = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", *PEERS))
         np.savez(self.inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
         self.flags = [self.model, "--device", "cpu", "--threads", str(args.threads), "--input", self.inputs]
-        self.ours, self.peer = Samples(), Samples()
+        self.sides = [Samples() for _ in self.outputs]
 
     def take_turns(self) -> None:
-        args, peer_script = self.args, Path(__file__).with_name("peer.py")
-        self.peer.measure(sys.executable, peer_script, self.model, self.inputs, self.theirs, args.threads, args.runs)
-        self.ours.measure(args.weft, "bench", *self.flags, "--runs", args.runs, "--json")
+        args, script = self.args, Path(__file__).with_name("peer.py")
+        ours = [args.weft, "bench", *self.flags, "--runs", args.runs, "--json"]
+        peers = [
+            [sys.executable, script, peer, self.model, self.inputs, outputs, args.threads, args.runs]
+            for peer, outputs in zip(PEERS, self.outputs[1:])
+        ]
+        turns = list(zip(self.sides, [ours, *peers]))
+        # Ours goes between the peers, so that it is as near in time to each.
+        for side, command in turns[1], turns[0], turns[2]:
+            side.measure(*command)
+
+    def speed(self) -> float:
+        """Beside the faster peer."""
+        ours, *peers = self.sides
+        return min(median(theirs / own for theirs, own in zip(peer.run_ms, ours.run_ms)) for peer in peers)
 
     def errors(self) -> list[float]:
         """The largest difference of each runtime's outputs from the reference. Ours must be within the tolerance.
 
         The reference is that of the tests, ONNX Runtime unoptimised: on int8 models its fusions change the roundings.
         """
-        command = [self.args.weft, "run", *self.flags, "--output", self.found]
+        command = [self.args.weft, "run", *self.flags, "--output", self.outputs[0]]
         if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True)).returncode != 0:
             sys.exit(done.stderr)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        ours, theirs = np.load(self.found), np.load(self.theirs)
-        expected = dict(
-            zip(theirs, ort.InferenceSession(self.model, options).run([*theirs], dict(np.load(self.inputs))))
-        )
+        session, (ours, *peers) = ort.InferenceSession(self.model, options), map(np.load, self.outputs)
+        names, expected = [port.name for port in session.get_outputs()], session.run(None, dict(np.load(self.inputs)))
         tolerance = json.loads((self.folder / "data.json").read_text())
-        for name, array in expected.items():
+        for name, array in zip(names, expected):
             np.testing.assert_allclose(ours[name], array, err_msg=f"{self.folder.name}: {name}", **tolerance)
-        return [max(float(np.abs(side[name] - expected[name]).max()) for name in expected) for side in (ours, theirs)]
+        found = [[ours[name] for name in names], *(peer.values() for peer in peers)]
+        return [max(float(np.abs(a - b).max()) for a, b in zip(side, expected, strict=True)) for side in found]
 
-    def row(self) -> str:
-        sides = self.ours, self.peer
-        speed = median(theirs / own for theirs, own in zip(self.peer.run_ms, self.ours.run_ms))
-        cells = [
-            self.folder.name,
-            *(f"{median(side.run_ms):.1f}" for side in sides),
-            f"{speed:.2f}×",
-            *(f"{median(side.start_ms):.0f}" for side in sides),
-            *(f"{max(side.peak_bytes) / MEGABYTE:.0f}" for side in sides),
-            f"{self.model.stat().st_size / MEGABYTE:.0f}",
-            *(f"{error:.0e}" for error in self.errors()),
-        ]
-        return f"| {' | '.join(cells)} |"
+    def row(self, limits: dict[str, float]) -> dict[str, str]:
+        def each(values: Iterable[float], form: str) -> str:
+            return " / ".join(format(value, form) for value in values)
+
+        return {
+            "Model": self.folder.name,
+            "Run, ms": each((median(side.run_ms) for side in self.sides), ".1f"),
+            "Speed": f"{self.speed():.2f}×",
+            "Of the limit": f"{limits['least_ms'] / median(self.sides[0].run_ms):.0%}",
+            "Load and first result, ms": each((median(side.start_ms) for side in self.sides), ".0f"),
+            "Peak MB": each((max(side.peak_bytes) / MEGABYTE for side in self.sides), ".0f"),
+            "Error": each(self.errors(), ".0e"),
+        }
+
+    def limits(self) -> dict[str, float]:
+        return dict(measured(self.args.weft, "bench", *self.flags, "--runs", 1, "--profile", "--json")["limits"])
 
 
 def main() -> None:
@@ -131,14 +146,21 @@ def main() -> None:
         contests = [Contest(args.models_dir / name, args, Path(scratch)) for name in args.models]
         for contest in contests * args.rounds:
             contest.take_turns()
-        print(
-            f"| {' | '.join(COLUMNS)} |",
-            "|---" * len(COLUMNS) + "|",
-            *(contest.row() for contest in contests),
-            sep="\n",
-        )
-    machine, version = contests[0].ours.last_report["device_name"], contests[0].peer.last_report["version"]
-    print(f"\n{machine}, {args.threads} threads. The peer is ONNX Runtime {version}; a speed over 1× is ours ahead.")
+        limits = [contest.limits() for contest in contests]
+        rows = [contest.row(own) for contest, own in zip(contests, limits)]
+    for cells in rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows):
+        print(f"| {' | '.join(cells)} |")
+    ours, *peers = (side.last_report for side in contests[0].sides)
+    names = " / ".join(f"{name} {report['version']}" for name, report in zip(PEERS.values(), peers))
+    flops, byte_ops, bandwidth = (
+        max(own[key] for own in limits) for key in ("gflops_per_s", "int8_gops_per_s", "gb_per_s")
+    )
+    print(
+        f"\nCells are Tensorweft / {names}. Speed is beside the faster peer; over 1× is ours ahead.",
+        f"Its geometric mean is {geometric_mean(contest.speed() for contest in contests):.2f}×.",
+        f"{ours['device_name']}, {args.threads} threads: {flops:.0f} GFLOP/s, {byte_ops:.0f} GOP/s in int8, {bandwidth:.0f} GB/s.",
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -92,6 +92,12 @@ wasm_cargo() {
   PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
 }
 
+# OpenVINO without its dependencies, one of which sends telemetry.
+need_openvino() {
+  [[ -d $CACHE/openvino/openvino ]] ||
+    "$CACHE/venv/bin/python" -m pip install --quiet --no-compile --no-deps --target "$CACHE/openvino" 'openvino==2026.5.*'
+}
+
 need_tensorflow() { need_python tensorflow-venv tests/python/requirements-tensorflow.txt; }
 
 # The real models with their expected outputs, in .cache/models. Exporting them takes PyTorch, a large download.

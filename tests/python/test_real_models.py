@@ -7,6 +7,7 @@ import pytest
 
 MODELS = Path(__file__).parents[2] / ".cache/models"
 ENCODERS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "minilm_fp16", "minilm_fused", "vit"]
+ENCODERS += ["mobilenet", "convnext", "detr"]
 DECODERS = ["distilgpt2", "smollm2", "smollm2_q4"]
 SPEECH = ["whisper_tiny", "piper"]
 pytestmark = pytest.mark.full

@@ -9,4 +9,4 @@ pub mod standin;
 mod trials;
 
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
-pub use trials::trials;
+pub use trials::{trial, trials};

@@ -76,6 +76,21 @@ pub trait Backend: Shareable {
     fn failed_checks(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Measures the device's peak rates, if it can. That takes about a second.
+    fn limits(&self) -> Result<Option<Limits>> {
+        Ok(None)
+    }
+}
+
+/// The most that a device does in a second.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// In f32, and in products of bytes. A multiply-add counts as two.
+    pub flops: f64,
+    pub byte_ops: f64,
+    /// Read from main memory.
+    pub bytes: f64,
 }
 
 /// A loaded plan. `sizes` binds every symbol; `inputs` have the plan's types, and are on the host or held by the device.
@@ -100,6 +115,8 @@ pub struct Report {
     pub launches: Vec<Launch>,
     /// Weights, temporaries and outputs together.
     pub peak_bytes: usize,
+    /// The temporaries alone.
+    pub temporary_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -111,12 +128,24 @@ pub struct Launch {
     pub summary: String,
     pub node: Arc<str>,
     pub flops: u64,
+    /// What it reads and writes, each element counted once, and how much of that is weights.
+    pub bytes: u64,
+    pub weight_bytes: u64,
 }
 
 impl Launch {
-    pub fn of(kernel: &Kernel, name: String, source: Option<Arc<str>>, sizes: &Sizes) -> Result<Self> {
+    pub fn of(plan: &Plan, kernel: &Kernel, name: String, source: Option<Arc<str>>, sizes: &Sizes) -> Result<Self> {
         let flops = kernel.flops().value_at(sizes)?.unsigned_abs();
-        Ok(Self { kernel: name, source, summary: kernel.summary(), node: kernel.label.clone(), flops })
+        let [bytes, weight_bytes] = crate::traffic::traffic(plan, kernel, sizes)?;
+        Ok(Self {
+            kernel: name,
+            bytes,
+            weight_bytes,
+            source,
+            summary: kernel.summary(),
+            node: kernel.label.clone(),
+            flops,
+        })
     }
 }
 

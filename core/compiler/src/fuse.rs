@@ -22,7 +22,7 @@ pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     // reader only after the maps have merged, and so epilogues get a second turn.
     let positions = 0..fusion.kernels.len();
     positions.clone().for_each(|position| fusion.repeat(position, widens));
-    positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
+    positions.clone().for_each(|position| fusion.absorb(position, as_early_epilogue));
     positions.clone().rev().for_each(|position| fusion.absorb(position, inlined));
     positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
     positions.for_each(|position| fusion.repeat(position, is_cheap));
@@ -156,6 +156,12 @@ fn inlined(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
     let align = aligner(&producer.output.view, only_view(expr, buffer)?, len)?;
     *expr = expr.substitute(buffer, &producer.epilogue.with_views(align)?);
     Some(merged)
+}
+
+/// Bytes are the cheapest form to store, so a map that widens them waits, in case its own reader can take it.
+fn as_early_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
+    let widens_bytes = producer.epilogue.dtype().size() == 1 && consumer.epilogue.dtype().size() > 1;
+    if widens_bytes { None } else { as_epilogue(producer, consumer, len) }
 }
 
 /// A map, applied to the producer's results before they are stored.

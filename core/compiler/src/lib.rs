@@ -18,9 +18,10 @@ mod partition;
 pub mod passes;
 mod plan;
 pub mod steps;
+mod traffic;
 mod view;
 
-pub use backend::{Backend, Data, DeviceData, Executable, Launch, Pending, Placement, Report, Shareable};
+pub use backend::{Backend, Data, DeviceData, Executable, Launch, Limits, Pending, Placement, Report, Shareable};
 pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use partition::Stage;

@@ -115,4 +115,9 @@ impl<S: Simd> Backend for Cpu<S> {
     fn holds(&self, data: &dyn DeviceData) -> bool {
         Mutable::of(data).is_some()
     }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn limits(&self) -> Result<Option<tensorweft_compiler::Limits>> {
+        crate::limits::measure(self.simd, &self.machine.pool).map(Some)
+    }
 }

@@ -103,6 +103,7 @@ impl<'a, S> Context<'a, S> {
         self.pool.for_each(tasks, &|task| {
             SCRATCH.with_borrow_mut(|scratch| {
                 scratch.registers.forget();
+                scratch.spare_registers.forget();
                 body(task, scratch)
             })
         });
@@ -155,6 +156,8 @@ pub fn chunks(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usi
 #[derive(Default)]
 pub struct Scratch {
     pub registers: Registers,
+    /// For a second formula that takes turns with the first.
+    pub spare_registers: Registers,
     pub floats: Floats,
     pub words: Vec<u64>,
 }

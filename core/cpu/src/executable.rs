@@ -173,13 +173,17 @@ impl<S: Simd> Executable for Loaded<S> {
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {
         let instance = self.instance(sizes)?;
-        let launches =
-            self.plan.kernels.iter().map(|kernel| Launch::of(kernel, kernel.work.name().into(), None, sizes));
+        let launches = self
+            .plan
+            .kernels
+            .iter()
+            .map(|kernel| Launch::of(&self.plan, kernel, kernel.work.name().into(), None, sizes));
         let held = self.plan.buffers.iter().zip(&instance.buffer_bytes);
         let held = held.filter(|(buffer, _)| matches!(buffer.role, Role::Constant(_) | Role::Output(_)));
         let held: usize = held.map(|(_, bytes)| bytes).sum();
         Ok(Report {
             launches: launches.collect::<Result<_>>()?,
+            temporary_bytes: instance.arena.bytes + instance.workspace_bytes,
             peak_bytes: held + self.weights.byte_len + instance.arena.bytes + instance.workspace_bytes,
         })
     }

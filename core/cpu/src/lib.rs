@@ -13,6 +13,8 @@ mod interpreter;
 mod kernels;
 #[cfg(target_family = "wasm")]
 pub mod lent;
+#[cfg(not(target_family = "wasm"))]
+mod limits;
 mod math;
 mod mutable;
 mod options;

@@ -65,6 +65,11 @@ impl DeviceHandle {
         self.backend.failed_checks()
     }
 
+    /// See [`Backend::limits`].
+    pub fn limits(&self) -> Result<Option<tensorweft_compiler::Limits>> {
+        self.backend.limits()
+    }
+
     pub(crate) fn is_cpu(&self) -> bool {
         Arc::ptr_eq(&self.backend, &self.host)
     }

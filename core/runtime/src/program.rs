@@ -27,6 +27,7 @@ pub struct Overview {
     pub launches: Vec<Launch>,
     pub host_ops: Vec<String>,
     pub peak_bytes: usize,
+    pub temporary_bytes: usize,
 }
 
 pub(crate) fn announce_on_host(device: &DeviceHandle, ops: &str) {
@@ -134,6 +135,7 @@ impl Program {
             let report = stage.body.report(sizes)?;
             overview.launches.extend(report.launches);
             overview.peak_bytes += report.peak_bytes;
+            overview.temporary_bytes += report.temporary_bytes;
         }
         Ok(overview)
     }

@@ -122,6 +122,7 @@ impl Runner<'_> {
                 if seen.insert(Arc::as_ptr(&program).addr()) {
                     overview.host_ops.extend(own.host_ops);
                     overview.peak_bytes += own.peak_bytes;
+                    overview.temporary_bytes += own.temporary_bytes;
                 }
                 if last {
                     return Ok(None);

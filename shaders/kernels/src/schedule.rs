@@ -190,6 +190,7 @@ impl GpuPlan {
             for compiled in compiled[variant as usize].get_or_init(|| self.compile(kernel, variant)) {
                 let bytes = compiled.buffers.iter().map(bytes).collect::<Result<_>>()?;
                 dispatches.push(compiled.dispatch(
+                    &self.plan,
                     kernel,
                     compiled.buffers.iter().map(place).collect(),
                     bytes,
@@ -224,9 +225,11 @@ impl GpuPlan {
     pub fn report(&self, sizes: &Sizes) -> Result<Report> {
         let Schedule { dispatches, slots, outputs, .. } = self.schedule(sizes)?;
         let outputs = outputs.iter().map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size());
-        let bytes = self.weight_bytes + slots.into_iter().chain(outputs).map(buffer_bytes).sum::<u64>();
+        let temporaries: u64 = slots.into_iter().map(buffer_bytes).sum();
+        let bytes = self.weight_bytes + temporaries + outputs.map(buffer_bytes).sum::<u64>();
         Ok(Report {
             launches: dispatches.into_iter().map(|dispatch| dispatch.launch).collect(),
+            temporary_bytes: temporaries.try_into().unwrap_or(usize::MAX),
             peak_bytes: bytes.try_into().unwrap_or(usize::MAX),
         })
     }
@@ -276,7 +279,14 @@ impl GpuPlan {
 }
 
 impl Compiled {
-    fn dispatch(&self, kernel: &Kernel, places: Vec<Place>, bytes: Vec<u64>, sizes: &Sizes) -> Result<Dispatch> {
+    fn dispatch(
+        &self,
+        plan: &Plan,
+        kernel: &Kernel,
+        places: Vec<Place>,
+        bytes: Vec<u64>,
+        sizes: &Sizes,
+    ) -> Result<Dispatch> {
         let word = |argument: &Argument| match argument {
             Argument::Low(dim) => Ok(dim.value_at(sizes)? as u32),
             Argument::High(dim) => Ok((dim.value_at(sizes)? >> 32) as u32),
@@ -289,7 +299,7 @@ impl Compiled {
             places,
             bytes,
             program: self.program.clone(),
-            launch: Launch::of(kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
+            launch: Launch::of(plan, kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
             iterations: cost.iterations,
             groups: self.groups.size_at(sizes)? as u32,
             instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),

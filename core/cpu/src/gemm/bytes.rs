@@ -4,6 +4,8 @@
 //! the second of each such pair is moved to a list of extras, which take a step of their own.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
+
 use tensorweft_graph::{DType, Result, Storage};
 
 use super::Stored;
@@ -73,6 +75,12 @@ impl ByteWeights {
         self.words.bytes().len() + self.extras.iter().map(|extras| size_of_val(&extras.words[..])).sum::<usize>()
     }
 
+    /// Spreads the fetching of the panels from `panel` on, which need not exist, over the products of `height` rows with as many.
+    pub fn ahead<S: Simd>(&self, panel: usize, height: usize) -> Ahead {
+        let next = self.words.bytes().as_ptr().cast::<f32>().wrapping_add(panel * self.rows * S::PANEL);
+        Ahead { next: next.into(), step: S::PANEL.div_ceil(height.div_ceil(S::TILE_ROWS)).min(16) }
+    }
+
     /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart.
     pub fn multiply<S: Simd>(
         &self,
@@ -131,6 +139,13 @@ pub struct Left<'a> {
     pub data: &'a [u8],
     pub rows: &'a [usize],
     pub segments: &'a [usize],
+    pub ahead: &'a Ahead,
+}
+
+/// Weights that are asked for while others are multiplied: where the next of them are, and how many words each step takes.
+pub struct Ahead {
+    next: Cell<*const f32>,
+    step: usize,
 }
 
 /// What happens to sums in registers. Each list is by column, from the panel's first, unless it says otherwise.
@@ -174,8 +189,11 @@ unsafe fn tile<S: Simd, const M: usize, const V: usize, const FUSED: bool>(
                     *sum = lanes(simd, bytemuck::cast_slice(finish.offsets), vector);
                 }
             }
+            let (mut ahead, ahead_step) = (left.ahead.next.get(), left.ahead.step);
             for &segment in left.segments {
                 for at in (0..job.steps).map(|step| segment + 4 * step) {
+                    simd.prefetch(ahead);
+                    ahead = ahead.wrapping_add(ahead_step);
                     let mut right = [zero; V];
                     for (vector, right) in right.iter_mut().enumerate() {
                         *right = simd.load(panel.add(vector * S::LANES), S::LANES);
@@ -189,6 +207,7 @@ unsafe fn tile<S: Simd, const M: usize, const V: usize, const FUSED: bool>(
                     panel = panel.add(S::PANEL);
                 }
             }
+            left.ahead.next.set(ahead);
             macro_rules! extras { ($($vector:literal)*) => {$(
                 if const { !FUSED && S::MAY_FUSE_DOT && V > $vector } {
                     let Extras { places, words } = &job.extras[$vector];

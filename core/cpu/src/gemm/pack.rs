@@ -72,20 +72,63 @@ impl Panels {
                         if width < S::PANEL {
                             out.fill(0.0);
                         }
-                        if stride == 1 && width == S::PANEL {
+                        if stride == 1 {
                             for (out, start) in out.chunks_exact_mut(S::PANEL).zip(starts) {
-                                bytemuck::cast_slice_mut(out).copy_from_slice(&source[start as usize..][..S::PANEL]);
+                                let row = &source[start as usize..];
+                                // A copy of a known length is no call.
+                                match width == S::PANEL {
+                                    true => bytemuck::cast_slice_mut(out).copy_from_slice(&row[..S::PANEL]),
+                                    false => bytemuck::cast_slice_mut(&mut out[..width]).copy_from_slice(&row[..width]),
+                                }
                             }
                             continue;
                         }
-                        for column in 0..width {
-                            for (out, start) in out.chunks_exact_mut(S::PANEL).zip(&starts) {
-                                out[column] = f32::from_le_bytes(source[(start + column as isize * stride) as usize]);
+                        for (out, starts) in
+                            out.chunks_mut(S::LANES * S::PANEL).zip(starts[..rows.len()].chunks(S::LANES))
+                        {
+                            let adjoin =
+                                starts.len() == S::LANES && starts.windows(2).all(|pair| pair[1] == pair[0] + 1);
+                            let turned = if adjoin { width / S::LANES * S::LANES } else { 0 };
+                            for column in (0..turned).step_by(S::LANES) {
+                                transpose(
+                                    simd,
+                                    source,
+                                    starts[0] + column as isize * stride,
+                                    stride,
+                                    &mut out[column..],
+                                );
+                            }
+                            for column in turned..width {
+                                for (out, start) in out.chunks_exact_mut(S::PANEL).zip(starts) {
+                                    out[column] =
+                                        f32::from_le_bytes(source[(start + column as isize * stride) as usize]);
+                                }
                             }
                         }
                     }
                 }
             },
         );
+    }
+}
+
+/// Turns a square of `LANES` runs, which are `stride` apart from `start` on, into the columns of a panel.
+#[inline(always)]
+fn transpose<S: Simd>(simd: S, source: &[[u8; 4]], start: isize, stride: isize, out: &mut [f32]) {
+    let mut square = [simd.splat(0.0); 16];
+    for (run, vector) in square[..S::LANES].iter_mut().enumerate() {
+        let mut floats = [0.0; 16];
+        bytemuck::cast_slice_mut(&mut floats[..S::LANES])
+            .copy_from_slice(&source[(start + run as isize * stride) as usize..][..S::LANES]);
+        *vector = simd.read(&floats);
+    }
+    for _ in 0..S::LANES.ilog2() {
+        let before = square;
+        for pair in 0..S::LANES / 2 {
+            [square[2 * pair], square[2 * pair + 1]] = simd.interleave(before[pair], before[pair + S::LANES / 2]);
+        }
+    }
+    for (row, &vector) in square[..S::LANES].iter().enumerate() {
+        simd.write(&mut out[row * S::PANEL..][..S::LANES], vector);
     }
 }

@@ -61,6 +61,14 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
     out: &mut [R],
     convert: impl Fn(T) -> R,
 ) {
+    // One long row is quicker than many short ones.
+    let tile = &match contiguous(view, tile) {
+        Some(_) => Tile {
+            rows: tile.rows.start..tile.rows.start + 1,
+            columns: tile.columns.start..tile.columns.start + tile.len(),
+        },
+        None => tile.clone(),
+    };
     let width = tile.columns.len();
     let walk = |start: isize, stride: isize, steps: usize| convert(from[(start + stride * steps as isize) as usize]);
     simd.run(
@@ -105,7 +113,14 @@ pub(super) struct Table<'a> {
 }
 
 impl Table<'_> {
-    pub fn gather<'a>(&self, base: &Strided, indices: &[u64], tile: &Tile, mut register: Register<'a>) -> Values<'a> {
+    pub fn gather<'a, S: Simd>(
+        &self,
+        simd: S,
+        base: &Strided,
+        indices: &[u64],
+        tile: &Tile,
+        mut register: Register<'a>,
+    ) -> Values<'a> {
         let (width, size) = (tile.columns.len(), self.dtype.size());
         for (row, first) in tile.rows.clone().zip((0..).step_by(width)) {
             let (start, indices) = (base.at(row, tile.columns.start), &indices[first..][..width]);
@@ -117,9 +132,9 @@ impl Table<'_> {
             };
             let one_row =
                 base.column_stride == 1 && indices.iter().fold(0, |other, index| other | (index ^ indices[0])) == 0;
-            if let (DType::F32, true, Some(at), Register::Narrow(out)) = (self.dtype, one_row, locate(0), &mut register)
+            if let (true, Some(at), Register::Narrow(out)) = (one_row, locate(0), &mut register)
+                && widen(simd, self.dtype, &self.bytes[at..][..width * size], &mut out[first..][..width])
             {
-                bytemuck::cast_slice_mut(&mut out[first..][..width]).copy_from_slice(&self.bytes[at..][..width * size]);
                 continue;
             }
             for column in 0..width {
@@ -130,4 +145,24 @@ impl Table<'_> {
         }
         register.filled()
     }
+}
+
+/// Reads a row of a table. Returns false for a dtype that has no loop here.
+fn widen<S: Simd>(simd: S, dtype: DType, bytes: &[u8], out: &mut [f32]) -> bool {
+    simd.run(
+        #[inline(always)]
+        || {
+            match dtype {
+                DType::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
+                DType::F16 => out
+                    .iter_mut()
+                    .zip(bytes.as_chunks().0)
+                    .for_each(|(out, &x)| *out = crate::math::from_half(u16::from_le_bytes(x))),
+                DType::U8 => out.iter_mut().zip(bytes).for_each(|(out, &x)| *out = x.into()),
+                DType::I8 => out.iter_mut().zip(bytes).for_each(|(out, &x)| *out = (x as i8).into()),
+                _ => return false,
+            }
+            true
+        },
+    )
 }

@@ -1,9 +1,10 @@
 //! Evaluates fused expressions a block at a time: each step is one tight, vectorised loop over a register that fits
-//! the first-level cache, so the cost of interpreting is spread over hundreds of elements. No JIT is needed.
+//! the first-level cache, so the cost of interpreting is spread over hundreds of elements. Quick steps share a loop.
 //!
 //! Values are *narrow* (f32, and f16, bf16 and bool held as f32) or *wide* (integers extended to 64 bits, and f64).
 
 mod ahead;
+mod chain;
 mod load;
 mod narrow;
 mod sink;
@@ -144,6 +145,9 @@ impl Registers {
 pub struct Formula {
     steps: Vec<Instruction>,
     wide_steps: usize,
+    /// The steps that go over a whole block, and the working memory of the largest chain.
+    passes: usize,
+    room: usize,
     /// What it reads row after row, and the size of an element of each.
     streams: Vec<(BufferId, Strided, usize)>,
 }
@@ -158,9 +162,15 @@ impl Formula {
             Operation::Load(buffer, view) if Ahead::suits(view) => Some((*buffer, view.clone(), step.dtype.size())),
             _ => None,
         };
+
+        let room = |step: &Instruction| if let Operation::Chain(chain) = &step.operation { chain.room() } else { 0 };
+        let passes = steps.iter().filter(|step| step.is_pass()).count();
         Self {
+            passes,
+            room: steps.iter().map(room).max().unwrap_or(0),
             wide_steps: steps.iter().filter(|step| !step.narrow).count(),
-            streams: steps.iter().filter_map(stream).collect(),
+            // The processor's own prefetching keeps up with a single pass.
+            streams: steps.iter().filter_map(stream).filter(|_| passes > 1).collect(),
             steps,
         }
     }
@@ -182,26 +192,66 @@ impl Formula {
         results: Option<Values<'a>>,
         registers: &'a mut Registers,
     ) -> Values<'a> {
+        self.evaluate_in(context, tile, results, registers, None)
+    }
+
+    /// Likewise for narrow values, which go to `out`.
+    fn evaluate_into<S: Simd>(
+        &self,
+        context: &Context<S>,
+        tile: &Tile,
+        results: Option<Values>,
+        registers: &mut Registers,
+        out: &mut [f32],
+    ) {
+        match self.steps[self.steps.len() - 1].operation {
+            Operation::Map(..) | Operation::Chain(_) => {
+                _ = self.evaluate_in(context, tile, results, registers, Some(out))
+            }
+            _ => out.copy_from_slice(self.evaluate(context, tile, results, registers).narrow()),
+        }
+    }
+
+    /// `out` takes the place of the last step's register.
+    fn evaluate_in<'a, S: Simd>(
+        &self,
+        context: &Context<'a, S>,
+        tile: &Tile,
+        results: Option<Values<'a>>,
+        registers: &'a mut Registers,
+        mut out: Option<&'a mut [f32]>,
+    ) -> Values<'a> {
         let (simd, corner) = (context.simd, Tile { rows: 0..1, columns: 0..1 });
         // Registers are a cache line further apart than they need be, so that they do not share sets.
         let pitch = BLOCK + 16;
-        let [narrow] = registers.narrow.take([(self.steps.len() - self.wide_steps) * pitch]);
+        let [narrow, room] = registers.narrow.take([(self.steps.len() - self.wide_steps) * pitch, self.room]);
         registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
         let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
         let mut values = ArrayVec::<Values, MAX_STEPS>::new();
-        let own = Some((self.steps.as_ptr().addr(), tile.rows.len(), tile.columns.clone()));
-        let primed = std::mem::replace(&mut registers.primed, own.clone()) == own;
+        let own = (self.steps.as_ptr().addr(), tile.rows.len(), tile.columns.clone());
+        let primed =
+            registers.primed.as_ref().is_some_and(|last| last.0 == own.0 && last.1 >= own.1 && last.2 == own.2);
+        if !primed {
+            registers.primed = Some(own);
+        }
         let streams =
             self.streams.iter().map(|(buffer, view, size)| (context.read::<u8>(*buffer).as_ptr(), view, *size));
-        let mut ahead = Ahead::new(streams, tile, self.steps.len());
+        let mut ahead = Ahead::new(streams, tile, self.passes);
         for step @ Instruction { dtype, operation, .. } in &self.steps {
+            if let Operation::Chained = operation {
+                values.push(Values::Narrow(&[]));
+                continue;
+            }
             let tile = if step.single { &corner } else { tile };
             let register = match step.narrow {
+                true if values.len() + 1 == self.steps.len() && out.is_some() => out.take().map(Register::Narrow),
                 true => narrow.next().map(|register| Register::Narrow(&mut register[..tile.len()])),
                 false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
             };
             let mut register = register.expect("there is a register for each step");
-            ahead.advance(simd);
+            if step.is_pass() {
+                ahead.advance(simd);
+            }
             let value = match operation {
                 Operation::Literal(_) if primed => register.filled(),
                 Operation::Load(_, view)
@@ -225,9 +275,11 @@ impl Formula {
                 }
                 Operation::Index(view) => load::index(view, tile, register),
                 Operation::Same(earlier) => values[*earlier],
-                Operation::Scale(op, [x, scale, zero]) => {
-                    let parameters = [scale, zero].map(|&each| values[each].narrow()[0]);
-                    narrow::scale(simd, *op, values[*x].narrow(), parameters, register)
+                Operation::Chained => unreachable!("its chain does it"),
+                Operation::Chain(chain) => {
+                    let Register::Narrow(out) = register else { unreachable!("a chain is narrow") };
+                    chain.run(simd, &values, room, out);
+                    Values::Narrow(out)
                 }
                 Operation::Map(op, operands) => {
                     let last = operands.len() - 1;
@@ -236,7 +288,7 @@ impl Formula {
                 }
                 Operation::Gather { buffer, base, index, stride, len } => {
                     let table = load::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
-                    table.gather(base, values[*index].wide(), tile, register)
+                    table.gather(simd, base, values[*index].wide(), tile, register)
                 }
             };
             values.push(value);
@@ -255,7 +307,7 @@ impl Formula {
     ) {
         let mut done = 0;
         for tile in Tile::covering(start..start + out.len(), width) {
-            out[done..][..tile.len()].copy_from_slice(self.evaluate(context, &tile, None, registers).narrow());
+            self.evaluate_into(context, &tile, None, registers, &mut out[done..][..tile.len()]);
             done += tile.len();
         }
     }

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use tensorweft_graph::{DType, MapOp};
 
-use super::{Register, Values};
+use super::Values;
 use crate::math;
 use crate::simd::Simd;
 
@@ -78,22 +78,4 @@ fn whole(x: f32, low: f32, high: f32) -> f32 {
     let above = if x > low { x } else { low };
     let inside = if above < high { above } else { high };
     if x.is_nan() { 0.0 } else { inside.trunc() + 0.0 }
-}
-
-pub(super) fn scale<'a, S: Simd>(
-    simd: S,
-    op: MapOp,
-    xs: &[f32],
-    [scale, zero]: [f32; 2],
-    out: Register<'a>,
-) -> Values<'a> {
-    let Register::Narrow(out) = out else { unreachable!("the result is f32") };
-    simd.run(
-        #[inline(always)]
-        || match op {
-            MapOp::Quantise => out.iter_mut().zip(xs).for_each(|(out, x)| *out = (x / scale).round_ties_even() + zero),
-            _ => out.iter_mut().zip(xs).for_each(|(out, x)| *out = (x - zero) * scale),
-        },
-    );
-    Values::Narrow(out)
 }

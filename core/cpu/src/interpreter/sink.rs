@@ -60,7 +60,14 @@ impl Sink {
         let mut done = 0;
         for tile in blocks {
             let results = results.map(|results| results.part(done..done + tile.len()));
-            self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers));
+            match contiguous(&self.view, &tile).filter(|_| self.formula.dtype() == DType::F32) {
+                Some(start) => {
+                    // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
+                    let out = unsafe { context.output().part(start, tile.len()).as_mut_slice() };
+                    self.formula.evaluate_into(context, &tile, results, registers, out);
+                }
+                None => self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers)),
+            }
             done += tile.len();
         }
     }

@@ -3,6 +3,7 @@
 use tensorweft_compiler::{BufferId, Expr, Term};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
 
+use super::chain::{Chain, actions};
 use super::is_narrow;
 use crate::strided::Strided;
 
@@ -15,6 +16,13 @@ pub(super) struct Instruction {
     pub single: bool,
 }
 
+impl Instruction {
+    /// Whether it computes over a whole block.
+    pub fn is_pass(&self) -> bool {
+        !self.single && matches!(self.operation, Operation::Map(..) | Operation::Chain(_))
+    }
+}
+
 pub(super) enum Operation {
     Result,
     Load(BufferId, Strided),
@@ -23,8 +31,9 @@ pub(super) enum Operation {
     Map(MapOp, Vec<usize>),
     /// An earlier step's register as it is.
     Same(usize),
-    /// A quantisation, or its reverse, with one scale and one zero point.
-    Scale(MapOp, [usize; 3]),
+    /// The last step of a chain, and any other.
+    Chain(Chain),
+    Chained,
     Gather {
         buffer: BufferId,
         base: Strided,
@@ -48,9 +57,7 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
             Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
             Term::Map(op, operands) => match (op, &operands[..]) {
                 (MapOp::Cast(DType::F32), &[x]) if steps[x].narrow => Operation::Same(x),
-                (MapOp::Quantise | MapOp::Dequantise, &[x, scale, zero]) if uniform[scale] && uniform[zero] => {
-                    Operation::Scale(*op, [x, scale, zero])
-                }
+
                 _ => Operation::Map(*op, operands.clone()),
             },
             Term::Gather { base, index, stride, len } => Operation::Gather {
@@ -63,7 +70,7 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
         };
         let from_floats = match &step.term {
             Term::Map(MapOp::Cast(_), x) => is_narrow(expr.steps[x[0]].dtype),
-            term => matches!(term, Term::Load(_)),
+            term => term.access().is_some(),
         };
         let to_floats =
             users(position).all(|user| matches!(expr.steps[user].term, Term::Map(MapOp::Cast(DType::F32), _)));
@@ -81,10 +88,25 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
             single: false,
         });
     }
-    for position in (0..last).rev() {
-        let reads_first =
-            |user: &Instruction| user.single || matches!(user.operation, Operation::Scale(_, [x, ..]) if x != position);
-        steps[position].single = uniform[position] && users(position).all(|user| reads_first(&steps[user]));
+    // By step: the last of its chain. A step joins the chain that has all its users.
+    let mut ends: Vec<Option<usize>> = vec![None; steps.len()];
+    for position in (0..=last).rev() {
+        let mut involved = expr.steps[position].term.operands().iter().chain([&position]);
+        if !uniform[position] && involved.all(|&step| steps[step].narrow) && actions(expr, position, None).is_some() {
+            let shared = users(position).map(|user| ends[user]).reduce(|a, b| a.filter(|_| a == b)).flatten();
+            ends[position] =
+                shared.or(Some(position).filter(|_| !matches!(steps[position].operation, Operation::Same(_))));
+        }
+        let reads_first = |user: usize| steps[user].single || ends[user].is_some();
+        steps[position].single = position < last && uniform[position] && users(position).all(reads_first);
+    }
+    for (position, step) in steps.iter_mut().enumerate() {
+        if ends[position] == Some(position) {
+            let members: Vec<usize> = (0..=position).filter(|&member| ends[member] == Some(position)).collect();
+            step.operation = Operation::Chain(Chain::new(expr, &members, &uniform));
+        } else if ends[position].is_some() {
+            step.operation = Operation::Chained;
+        }
     }
     Ok(steps)
 }

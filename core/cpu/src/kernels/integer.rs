@@ -86,10 +86,11 @@ impl Integer {
         let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
         for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
             let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
+            let ahead = &weights.ahead::<S>(group.end, rows.len());
             for rows in chunks(rows.clone(), STRIP) {
                 let (mut starts, mut deficits) = ([0; STRIP], [0; STRIP]);
                 starts.iter_mut().zip(rows.clone()).for_each(|(start, row)| *start = self.left.at(row, 0) as usize);
-                let left = Left { data, rows: &starts[..rows.len()], segments: &self.segments };
+                let left = Left { data, rows: &starts[..rows.len()], segments: &self.segments, ahead };
                 if off_centre {
                     self.find_deficits(context.simd, &left, zero, &mut deficits);
                 }

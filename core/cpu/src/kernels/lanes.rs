@@ -11,8 +11,16 @@ const PARTIALS: usize = 32;
 /// Sums are carried in f64 from one stretch of this length to the next, so that long rows lose no accuracy.
 const STRETCH: usize = 4096;
 
+/// `join_vectors` is `join` for each lane.
 #[inline(always)]
-fn fold(row: &[f32], identity: f32, term: impl Fn(f32) -> f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+fn fold<S: Simd>(
+    simd: S,
+    row: &[f32],
+    identity: f32,
+    term: impl Fn(f32) -> f32,
+    join: impl Fn(f32, f32) -> f32,
+    join_vectors: impl Fn(S::Vector, S::Vector) -> S::Vector,
+) -> f32 {
     let (whole, tail) = row.as_chunks::<PARTIALS>();
     let mut total = identity;
     if !whole.is_empty() {
@@ -23,13 +31,17 @@ fn fold(row: &[f32], identity: f32, term: impl Fn(f32) -> f32, join: impl Fn(f32
             }
         }
         // The partials go through memory, or the compiler shapes the loop above around this narrowing.
-        let mut partials = std::hint::black_box(partials);
-        for half in [16, 8, 4, 2, 1] {
-            for lane in 0..half {
-                partials[lane] = join(partials[lane], partials[lane + half]);
+        let partials = std::hint::black_box(partials);
+        let mut vectors = [simd.splat(identity); PARTIALS / 4];
+        for (vector, lanes) in vectors.iter_mut().zip(partials.chunks_exact(S::LANES)) {
+            *vector = simd.read(lanes);
+        }
+        for half in [4, 2, 1] {
+            for vector in 0..if half * S::LANES < PARTIALS { half } else { 0 } {
+                vectors[vector] = join_vectors(vectors[vector], vectors[vector + half]);
             }
         }
-        total = partials[0];
+        total = across(simd, vectors[0], join_vectors);
     }
     for &x in tail {
         total = join(total, term(x));
@@ -38,22 +50,64 @@ fn fold(row: &[f32], identity: f32, term: impl Fn(f32) -> f32, join: impl Fn(f32
 }
 
 #[inline(always)]
-fn sum(row: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+fn sum<S: Simd>(simd: S, row: &[f32], term: impl Fn(f32) -> f32) -> f64 {
     let mut total = 0.0;
     for stretch in row.chunks(STRETCH) {
-        total += f64::from(fold(stretch, 0.0, &term, |a, b| a + b));
+        total += f64::from(fold(
+            simd,
+            stretch,
+            0.0,
+            &term,
+            |a, b| a + b,
+            #[inline(always)]
+            |a, b| simd.add(a, b),
+        ));
     }
     total
 }
 
+/// The greatest of `sign · x`. The order does not matter here, so more partial results are kept apart.
+#[inline(always)]
+fn greatest<S: Simd>(simd: S, row: &[f32], sign: f32) -> f32 {
+    let (mut peaks, chunks) = ([simd.splat(f32::NEG_INFINITY); 4], row.chunks_exact(4 * S::LANES));
+    let tail = chunks.remainder().iter().fold(f32::NEG_INFINITY, |peak, &x| math::max(peak, sign * x));
+    for chunk in chunks {
+        for (peak, lanes) in peaks.iter_mut().zip(chunk.chunks_exact(S::LANES)) {
+            *peak = simd.max_or_nan(*peak, simd.mul(simd.splat(sign), simd.read(lanes)));
+        }
+    }
+    let peak = simd.max_or_nan(simd.max_or_nan(peaks[0], peaks[1]), simd.max_or_nan(peaks[2], peaks[3]));
+    math::max(
+        across(
+            simd,
+            peak,
+            #[inline(always)]
+            |a, b| simd.max_or_nan(a, b),
+        ),
+        tail,
+    )
+}
+
+/// Joins the lanes of a vector, half with half.
+#[inline(always)]
+fn across<S: Simd>(simd: S, mut vector: S::Vector, join: impl Fn(S::Vector, S::Vector) -> S::Vector) -> f32 {
+    for _ in 0..S::LANES.ilog2() {
+        let [low, high] = simd.interleave(vector, vector);
+        vector = join(low, high);
+    }
+    let mut lanes = [0.0; 16];
+    simd.write(&mut lanes, vector);
+    lanes[0]
+}
+
 /// A mean is left as its sum.
 #[inline(always)]
-pub fn reduce(op: ReduceOp, row: &[f32]) -> f64 {
+pub fn reduce<S: Simd>(simd: S, op: ReduceOp, row: &[f32]) -> f64 {
     match op {
-        ReduceOp::Sum | ReduceOp::Mean => sum(row, |x| x),
+        ReduceOp::Sum | ReduceOp::Mean => sum(simd, row, |x| x),
         ReduceOp::Product => row.iter().map(|&x| f64::from(x)).product(),
-        ReduceOp::Min => fold(row, f32::INFINITY, |x| x, math::min).into(),
-        ReduceOp::Max => fold(row, f32::NEG_INFINITY, |x| x, math::max).into(),
+        ReduceOp::Min => (-greatest(simd, row, -1.0)).into(),
+        ReduceOp::Max => greatest(simd, row, 1.0).into(),
     }
 }
 
@@ -62,25 +116,33 @@ pub fn reduce(op: ReduceOp, row: &[f32]) -> f64 {
 #[inline(always)]
 pub fn exponentiate<S: Simd>(simd: S, row: &mut [f32]) -> f32 {
     // A NaN that this maximum misses still reaches the sum.
-    let peak = fold(row, f32::NEG_INFINITY, |x| x, |a, b| if a > b { a } else { b });
+    let peak = fold(
+        simd,
+        row,
+        f32::NEG_INFINITY,
+        |x| x,
+        |a, b| if a > b { a } else { b },
+        #[inline(always)]
+        |a, b| simd.max(a, b),
+    );
     for x in row.iter_mut() {
         *x = math::exp(simd, *x - peak);
     }
-    sum(row, |x| x).recip() as f32
+    sum(simd, row, |x| x).recip() as f32
 }
 
 /// The mean is taken out before squaring, so a large offset costs no accuracy.
 #[inline(always)]
-pub fn normalise(kind: NormKind, epsilon: f32, row: &mut [f32]) {
+pub fn normalise<S: Simd>(simd: S, kind: NormKind, epsilon: f32, row: &mut [f32]) {
     let len = row.len() as f64;
     let (origin, shift) = match kind {
         NormKind::Layer => {
             let origin = row[0];
-            (origin, (sum(row, |x| x - origin) / len) as f32)
+            (origin, (sum(simd, row, |x| x - origin) / len) as f32)
         }
         NormKind::Rms => (0.0, 0.0),
     };
-    let variance = sum(row, |x| (x - origin - shift) * (x - origin - shift)) / len;
+    let variance = sum(simd, row, |x| (x - origin - shift) * (x - origin - shift)) / len;
     let scale = (variance + f64::from(epsilon)).sqrt().recip() as f32;
     for x in row {
         *x = (*x - origin - shift) * scale;

@@ -93,7 +93,7 @@ impl Reduce {
                         let (total, end) = (&mut totals[done / len], tile.len().min(at + len - done % len));
                         *total = match values {
                             Values::Narrow(values) => {
-                                self.combine(*total, lanes::reduce(self.op, &values[at..end]).into())
+                                self.combine(*total, lanes::reduce(context.simd, self.op, &values[at..end]).into())
                             }
                             wide => (at..end)
                                 .fold(*total, |total, at| self.combine(total, wide.get(self.source.dtype(), at))),

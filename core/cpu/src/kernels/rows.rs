@@ -24,7 +24,7 @@ impl Rows {
     fn narrow<S: Simd>(&self, context: &Context<S>, positions: Range<usize>, scratch: &mut Scratch) {
         let (simd, width) = (context.simd, self.sink.view.columns);
         let [values] = scratch.floats.take([positions.len()]);
-        self.source.fill(context, positions.start, width, values, &mut scratch.registers);
+        self.source.fill(context, positions.start, width, values, &mut scratch.spare_registers);
         simd.run(
             #[inline(always)]
             || {
@@ -34,7 +34,7 @@ impl Rows {
                             let scale = lanes::exponentiate(simd, row);
                             row.iter_mut().for_each(|x| *x *= scale);
                         }
-                        RowOp::Norm { kind, epsilon } => lanes::normalise(kind, epsilon.0, row),
+                        RowOp::Norm { kind, epsilon } => lanes::normalise(simd, kind, epsilon.0, row),
                         RowOp::Scan(op) => {
                             let mut running = op.identity(DType::F64).as_f64();
                             for x in row {

@@ -3,6 +3,8 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{PoolOp, Result, Sizes, Window};
 
@@ -86,21 +88,23 @@ impl Sliding {
 
     /// Fills the target, whose first row is position `first` of the line.
     fn slide<S: Simd, const FOLD: u8>(&self, simd: S, line: &Line, first: usize) {
-        let last = self.positions.len() - 1;
+        let (last, rows) = (self.positions.len() - 1, line.target.rows);
+        let size = self.window.size[last];
         let inside = |row: usize, tap: usize| self.source(last, first + row, tap).is_some();
+        let whole = |row: usize| row + GROUP <= rows && inside(row, 0) && inside(row + GROUP - 1, size - 1);
         simd.run(
             #[inline(always)]
             || {
                 let mut row = 0;
-                while row < line.target.rows {
-                    if row + GROUP <= line.target.rows
-                        && inside(row, 0)
-                        && inside(row + GROUP - 1, self.window.size[last] - 1)
-                    {
-                        self.rows::<S, FOLD, GROUP>(simd, line, first, row);
-                        row += GROUP;
+                while row < rows {
+                    // A group that overlaps the one before is quicker than two or three single positions.
+                    if let Some(start) = (row.saturating_sub(GROUP - 2)..=row).rev().find(|&start| whole(start)) {
+                        self.rows::<S, FOLD, GROUP>(simd, line, first, start, 0..size);
+                        row = start + GROUP;
                     } else {
-                        self.rows::<S, FOLD, 1>(simd, line, first, row);
+                        let start = (0..size).find(|&tap| inside(row, tap)).unwrap_or(size);
+                        let end = (start..size).rfind(|&tap| inside(row, tap)).map_or(start, |tap| tap + 1);
+                        self.rows::<S, FOLD, 1>(simd, line, first, row, start..end);
                         row += 1;
                     }
                 }
@@ -108,60 +112,97 @@ impl Sliding {
         );
     }
 
-    /// If `M` is more than one, all `M` windows lie inside the line.
+    /// `taps` lie inside the line for all `M` positions.
     #[inline(always)]
-    fn rows<S: Simd, const FOLD: u8, const M: usize>(&self, simd: S, line: &Line, first: usize, row: usize) {
-        let (channels, mut channel) = (line.target.columns, 0);
-        while channel + 2 * S::LANES <= channels {
-            self.block::<S, FOLD, M, 2>(simd, line, first + row, [row, channel], S::LANES);
-            channel += 2 * S::LANES;
-        }
-        while channel < channels {
-            self.block::<S, FOLD, M, 1>(simd, line, first + row, [row, channel], S::LANES.min(channels - channel));
-            channel += S::LANES;
-        }
-    }
-
-    #[inline(always)]
-    fn block<S: Simd, const FOLD: u8, const M: usize, const V: usize>(
+    fn rows<S: Simd, const FOLD: u8, const M: usize>(
         &self,
         simd: S,
         line: &Line,
-        position: usize,
+        first: usize,
+        row: usize,
+        taps: Range<usize>,
+    ) {
+        let (last, channels) = (self.positions.len() - 1, line.target.columns);
+        let walk = Walk {
+            start: self.source(last, first + row, taps.start).unwrap_or(0) * channels,
+            position_step: self.window.strides[last].wrapping_mul(channels),
+            tap_step: self.window.dilations[last].wrapping_mul(channels),
+            panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len(),
+            taps,
+        };
+        let reach =
+            walk.start + (M - 1) * walk.position_step + walk.taps.len().saturating_sub(1) * walk.tap_step + channels;
+        assert!(
+            walk.taps.is_empty() || line.sources.iter().all(|source| source[0] as usize + reach <= line.input.len())
+        );
+        assert!(FOLD != WEIGHTED || channels.div_ceil(S::PANEL) * walk.panel_len <= line.weights.len());
+        let mut channel = 0;
+        // SAFETY: the assertions cover every tap, and the blocks lie within the target.
+        unsafe {
+            while S::TILE_VECTORS == 4 && channel + 4 * S::LANES <= channels {
+                walk.block::<S, FOLD, M, 4>(simd, line, [row, channel], S::LANES);
+                channel += 4 * S::LANES;
+            }
+            while channel + 2 * S::LANES <= channels {
+                walk.block::<S, FOLD, M, 2>(simd, line, [row, channel], S::LANES);
+                channel += 2 * S::LANES;
+            }
+            while channel < channels {
+                walk.block::<S, FOLD, M, 1>(simd, line, [row, channel], S::LANES.min(channels - channel));
+                channel += S::LANES;
+            }
+        }
+    }
+}
+
+/// How the windows of neighbouring positions lie in each line of the input.
+struct Walk {
+    start: usize,
+    position_step: usize,
+    tap_step: usize,
+    panel_len: usize,
+    taps: Range<usize>,
+}
+
+impl Walk {
+    /// # Safety
+    /// The block lies within the target and one panel, and its taps within the input and the weights.
+    #[inline(always)]
+    unsafe fn block<S: Simd, const FOLD: u8, const M: usize, const V: usize>(
+        &self,
+        simd: S,
+        line: &Line,
         at: [usize; 2],
         lanes: usize,
     ) {
-        let (last, channels, channel) = (self.positions.len() - 1, line.target.columns, at[1]);
-        let (size, step) = (self.window.size[last], self.window.strides[last] * channels);
-        let filter = channel / S::PANEL * S::PANEL * size * self.outer_taps.len() + channel % S::PANEL;
+        let filter = at[1] / S::PANEL * self.panel_len + at[1] % S::PANEL + self.taps.start * S::PANEL;
         let mut sums = [[simd.splat(if FOLD == MAX { f32::NEG_INFINITY } else { 0.0 }); V]; M];
-        for tap in 0..size {
-            let Some(across) = self.source(last, position, tap) else { continue };
+        // SAFETY: the caller vouches for every address.
+        unsafe {
             for &[offset, first_tap] in line.sources {
-                let input = &line.input[offset as usize + across * channels + channel..];
-                assert!((M - 1) * step + (V - 1) * S::LANES + lanes <= input.len());
-                for vector in 0..V {
-                    let weight = match FOLD {
-                        WEIGHTED => simd.read(
-                            &line.weights[filter + (first_tap as usize + tap) * S::PANEL + vector * S::LANES..]
-                                [..S::LANES],
-                        ),
-                        _ => simd.splat(0.0),
-                    };
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        // SAFETY: the assertion covers the furthest of these.
-                        let x = unsafe { simd.load(input.as_ptr().add(row * step + vector * S::LANES), lanes) };
-                        sums[vector] = match FOLD {
-                            SUM => simd.add(sums[vector], x),
-                            MAX => simd.max_or_nan(sums[vector], x),
-                            _ => simd.mul_add(x, weight, sums[vector]),
+                let mut input = line.input.as_ptr().wrapping_add(offset as usize + self.start + at[1]);
+                let mut weights = line.weights.as_ptr().wrapping_add(filter + first_tap as usize * S::PANEL);
+                for _ in self.taps.clone() {
+                    for vector in 0..V {
+                        let weight = if FOLD == WEIGHTED {
+                            simd.load(weights.add(vector * S::LANES), S::LANES)
+                        } else {
+                            simd.splat(0.0)
                         };
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            let x = simd.load(input.add(row * self.position_step + vector * S::LANES), lanes);
+                            sums[vector] = match FOLD {
+                                SUM => simd.add(sums[vector], x),
+                                MAX => simd.max_or_nan(sums[vector], x),
+                                _ => simd.mul_add(x, weight, sums[vector]),
+                            };
+                        }
                     }
+                    (input, weights) = (input.wrapping_add(self.tap_step), weights.wrapping_add(S::PANEL));
                 }
             }
+            line.target.store(simd, sums, at, lanes, false);
         }
-        // SAFETY: `slide` and `rows` keep the block within the target's rows and columns.
-        unsafe { line.target.store(simd, sums, at, lanes, false) };
     }
 }
 

@@ -47,6 +47,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn gated(self, gate: Self::Vector, value: Self::Vector) -> Self::Vector;
     fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Ties go to the even.
+    fn round(self, a: Self::Vector) -> Self::Vector;
+    fn trunc(self, a: Self::Vector) -> Self::Vector;
+    /// The lanes of `a` and `b` in turn.
+    fn interleave(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
     /// Each lane's i32 as a float. Here and below, a *word* is the bits of a lane.
     fn word_to_float(self, words: Self::Vector) -> Self::Vector;
@@ -193,6 +199,27 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     #[inline(always)]
     fn mul(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
         std::array::from_fn(|lane| a[lane] * b[lane])
+    }
+
+    #[inline(always)]
+    fn div(self, a: [f32; N], b: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| a[lane] / b[lane])
+    }
+
+    #[inline(always)]
+    fn round(self, a: [f32; N]) -> [f32; N] {
+        a.map(f32::round_ties_even)
+    }
+
+    #[inline(always)]
+    fn trunc(self, a: [f32; N]) -> [f32; N] {
+        a.map(f32::trunc)
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: [f32; N], b: [f32; N]) -> [[f32; N]; 2] {
+        let lane = |at: usize| if at.is_multiple_of(2) { a[at / 2] } else { b[at / 2] };
+        [std::array::from_fn(lane), std::array::from_fn(|at| lane(N + at))]
     }
 
     #[inline(always)]

@@ -75,6 +75,26 @@ impl Simd for Simd128 {
     }
 
     #[inline(always)]
+    fn div(self, a: v128, b: v128) -> v128 {
+        f32x4_div(a, b)
+    }
+
+    #[inline(always)]
+    fn round(self, a: v128) -> v128 {
+        f32x4_nearest(a)
+    }
+
+    #[inline(always)]
+    fn trunc(self, a: v128) -> v128 {
+        f32x4_trunc(a)
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: v128, b: v128) -> [v128; 2] {
+        [i32x4_shuffle::<0, 4, 1, 5>(a, b), i32x4_shuffle::<2, 6, 3, 7>(a, b)]
+    }
+
+    #[inline(always)]
     fn word_to_float(self, words: v128) -> v128 {
         f32x4_convert_i32x4(words)
     }

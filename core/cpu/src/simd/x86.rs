@@ -6,6 +6,9 @@ use bytemuck::{cast, cast_slice};
 
 use super::Simd;
 
+const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+const TOWARD_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
+
 /// Methods whose bodies are register-only intrinsics.
 macro_rules! intrinsics {
     ($($name:ident($($argument:ident: $ty:ty),*) => $body:expr;)*) => {$(
@@ -91,6 +94,9 @@ impl Simd for Avx2 {
         gated(gate: __m256, value: __m256) => _mm256_and_ps(_mm256_cmp_ps::<_CMP_GT_OQ>(gate, _mm256_setzero_ps()), value);
         sub(a: __m256, b: __m256) => _mm256_sub_ps(a, b);
         mul(a: __m256, b: __m256) => _mm256_mul_ps(a, b);
+        div(a: __m256, b: __m256) => _mm256_div_ps(a, b);
+        round(a: __m256) => _mm256_round_ps::<NEAREST>(a);
+        trunc(a: __m256) => _mm256_round_ps::<TOWARD_ZERO>(a);
         word_to_float(words: __m256) => _mm256_cvtepi32_ps(cast(words));
         field(words: __m256, shift: u32, mask: u32) => {
             let shifted = _mm256_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
@@ -107,6 +113,15 @@ impl Simd for Avx2 {
         max(a: __m256, b: __m256) => _mm256_max_ps(a, b);
         min(a: __m256, b: __m256) => _mm256_min_ps(a, b);
         max_or_nan(a: __m256, b: __m256) => _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b));
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m256, b: __m256) -> [__m256; 2] {
+        // SAFETY: `self` proves that the processor has the instructions.
+        unsafe {
+            let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        }
     }
 
     #[inline(always)]
@@ -164,6 +179,9 @@ impl Simd for Avx512 {
         gated(gate: __m512, value: __m512) => _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(gate, _mm512_setzero_ps()), value);
         sub(a: __m512, b: __m512) => _mm512_sub_ps(a, b);
         mul(a: __m512, b: __m512) => _mm512_mul_ps(a, b);
+        div(a: __m512, b: __m512) => _mm512_div_ps(a, b);
+        round(a: __m512) => _mm512_roundscale_ps::<NEAREST>(a);
+        trunc(a: __m512) => _mm512_roundscale_ps::<TOWARD_ZERO>(a);
         word_to_float(words: __m512) => _mm512_cvtepi32_ps(cast(words));
         field(words: __m512, shift: u32, mask: u32) => {
             let shifted = _mm512_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
@@ -180,6 +198,18 @@ impl Simd for Avx512 {
         max(a: __m512, b: __m512) => _mm512_max_ps(a, b);
         min(a: __m512, b: __m512) => _mm512_min_ps(a, b);
         max_or_nan(a: __m512, b: __m512) => _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b);
+    }
+
+    #[inline(always)]
+    fn interleave(self, a: __m512, b: __m512) -> [__m512; 2] {
+        // SAFETY: `self` proves that the processor has the instructions.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            [
+                _mm512_permutex2var_ps(a, low, b),
+                _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(8)), b),
+            ]
+        }
     }
 
     #[inline(always)]

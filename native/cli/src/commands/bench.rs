@@ -3,6 +3,7 @@
 mod baseline;
 mod model;
 mod profile;
+mod trace;
 mod training;
 mod workload;
 
@@ -38,9 +39,12 @@ pub struct Args {
     /// Train on the x_train and y_train of this file, as one batch, and not on made-up data
     #[arg(long, value_name = "FILE", requires = "train", conflicts_with = "batch")]
     data: Option<PathBuf>,
-    /// Also time each kernel of a model, in 5 further runs
+    /// Also time each kernel of a model, in 5 further runs, and measure the limits of the CPU
     #[arg(long)]
     profile: bool,
+    /// Write the last profiled run to this file, as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE", requires = "profile")]
+    trace: Option<PathBuf>,
     #[command(flatten)]
     workload: WorkloadArgs,
     #[command(flatten)]

@@ -119,6 +119,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         "host_ops": plan.host_ops.len(),
         "host_op_names": plan.host_ops,
         "peak_bytes": plan.peak_bytes,
+        "temporary_bytes": plan.temporary_bytes,
         "launches": launches.collect::<Value>(),
         "files": files,
     }))

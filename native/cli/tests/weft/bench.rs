@@ -33,6 +33,25 @@ fn the_profile_has_each_kernel() {
 }
 
 #[test]
+fn the_profile_counts_bytes_and_writes_a_trace() {
+    let graph = Graph::default().input("x", F32, "batch 2").weight("w", &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    let graph = graph.node("MatMul", &["x", "w"], "h").node("Softmax", &["h"], "y");
+    let folder = Folder::with_model(graph.output("y", F32, "batch 3").model());
+    let report =
+        folder.weft("bench . --runs 1 --batch 10 --device cpu --profile --trace t.json --json").exits(0).json();
+    let product = report["profile"].as_array().unwrap().iter().find(|kernel| kernel["kernel"] == "matmul").unwrap();
+    assert_eq!((&product["bytes"], &product["weight_bytes"]), (&json!(4 * (20 + 6 + 30)), &json!(4 * 6)));
+    let limit = |key: &str| report["limits"][key].as_f64().unwrap();
+    let least_ms = (120.0 / limit("gflops_per_s")).max(24.0 / limit("gb_per_s")) / 1e6;
+    assert!((limit("least_ms") / least_ms - 1.0).abs() < 1e-9, "{report}");
+
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(folder.path("t.json")).unwrap()).unwrap();
+    let [_, first, second] = &trace["traceEvents"].as_array().unwrap()[..] else { panic!("{trace}") };
+    assert_eq!((&first["cat"], &second["cat"], &second["ts"]), (&json!("matmul"), &json!("softmax"), &first["dur"]));
+    folder.weft("bench . --trace t.json").exits(2);
+}
+
+#[test]
 fn made_up_ids_fit_a_small_table() {
     let graph = Graph::default().input("ids", I64, "batch tokens").weight("table", &[2], &[1.0, 2.0]);
     let model = graph.node("Gather", &["table", "ids"], "y").output("y", F32, "batch tokens").model();

@@ -41,7 +41,8 @@ pub fn suits(work: &Work) -> bool {
     let patches = |axis: usize| (window.positions(axis, &x.view.shape[axis + 1]).estimate().max(0) as u64).div_ceil(4);
     let wide = |axis: usize| w.view.shape[axis].estimate() >= 32;
     let plain = window.size == [3, 3] && window.strides == [1, 1] && window.dilations == [1, 1];
-    plain && wide(0) && wide(3) && patches(0).saturating_mul(patches(1)) >= 16
+    let images = x.view.shape[0].as_usize().unwrap_or(1) as u64;
+    plain && wide(0) && wide(3) && patches(0).saturating_mul(patches(1)).saturating_mul(images) >= 16
 }
 
 /// The number of blocks that a transformed filter has, and the length of each.

@@ -25,18 +25,15 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
     let session = model.compile(device, true)?;
     let load_ms = ms(model.load_time + start.elapsed());
     let times = time_runs(args, || run_to_host(&session, &tensors).map(drop))?;
-    let kernels = args
-        .profile
-        .then(|| profile::profile(|| pollster::block_on(session::profile(&session, &tensors))))
-        .transpose()?;
     let mut measured = Measured {
         inputs: inputs.describe(),
         load_ms,
         times,
-        keys: json!({"input_shapes": inputs.shapes_json(), "profile": kernels}),
-        lines: kernels.map(profile::lines).unwrap_or_default(),
+        keys: json!({"input_shapes": inputs.shapes_json()}),
+        lines: Vec::new(),
         right: true,
     };
+    profile::add(&mut measured, args, device, || pollster::block_on(session::profile(&session, &tensors)))?;
     if built_in {
         measured.count_images(inputs.arrays[0].1.shape()[0], args, device);
     }

@@ -28,14 +28,8 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
     }
     let (load_ms, mut losses) = (ms(start.elapsed()), Vec::new());
     let times = time_runs(args, || trainer.step(&[&images], &labels).map(|metrics| losses.push(metrics.loss)))?;
-    let kernels =
-        args.profile.then(|| profile::profile(|| block_on(trainer.profile(&[&images], &labels)))).transpose()?;
-    let keys = json!({"input_shapes": {"input": images.shape()?}, "train": true, "losses": losses, "profile": kernels});
-    let lines = [
-        vec![format!("loss:       {:.3} at first, {:.3} at last", losses[0], losses[losses.len() - 1])],
-        kernels.map(profile::lines).unwrap_or_default(),
-    ]
-    .concat();
+    let keys = json!({"input_shapes": {"input": images.shape()?}, "train": true, "losses": losses});
+    let lines = vec![format!("loss:       {:.3} at first, {:.3} at last", losses[0], losses[losses.len() - 1])];
     let mut measured = Measured {
         inputs: format!("input f32{:?}, training", images.shape()?),
         load_ms,
@@ -44,6 +38,7 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         lines,
         right: true,
     };
+    profile::add(&mut measured, args, device, || block_on(trainer.profile(&[&images], &labels)))?;
     measured.count_images(images.shape()?[0], args, device);
     Ok(measured)
 }

@@ -1,0 +1,233 @@
+//! Runs of quick steps, which would spend their time storing and loading if each had a pass of its own. A chain takes
+//! a strip of elements through all of them, in vector registers.
+
+#![allow(unsafe_code)]
+
+use arrayvec::ArrayVec;
+use tensorweft_compiler::{Expr, MAX_STEPS, Term};
+use tensorweft_graph::{DType, MapOp};
+
+use super::Values;
+use crate::simd::Simd;
+
+/// Vectors in a strip: enough to hide the latency of a step, and the cost of choosing it.
+const VECTORS: usize = 8;
+/// The floats that hold one strip for later.
+const SLOT: usize = VECTORS * 16;
+/// A step may have to be loaded and saved, and a quantisation is three actions.
+const MAX_LINKS: usize = 5 * MAX_STEPS;
+
+pub(super) struct Chain {
+    links: Vec<(Action, Source)>,
+    slots: usize,
+}
+
+/// What happens to the strip in hand, `x`, given the link's operand `y`.
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Load,
+    Save,
+    Add,
+    Sub,
+    /// `y - x`.
+    SubFrom,
+    Mul,
+    Div,
+    /// `y / x`.
+    DivInto,
+    /// `y` is not NaN, here and in the next.
+    AtLeast,
+    AtMost,
+    /// `y` where `x` is positive, and else zero.
+    Admit,
+    /// `x` where `y` is positive, and else zero.
+    Gate,
+    Round,
+    ToU8,
+    ToI8,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Step(usize),
+    /// A step whose values are all alike.
+    Uniform(usize),
+    Number(f32),
+    Slot(usize),
+}
+
+/// A step of `expr` as the operand to start from and the actions on it, if a chain can do it. It starts from `held`
+/// if it can. All its operands are narrow.
+pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Option<(usize, Vec<(Action, Source)>)> {
+    use Action::*;
+    use Source::{Number, Step};
+    let (Term::Map(op, operands), dtype) = (&expr.steps[position].term, expr.steps[position].dtype) else {
+        return None;
+    };
+    let either = |x: usize, y: usize, forward, backward| match held == Some(y) {
+        true => (y, vec![(backward, Step(x))]),
+        false => (x, vec![(forward, Step(y))]),
+    };
+    let bound =
+        |step: usize| matches!(expr.steps[step].term, Term::Literal(bits) if !f32::from_bits(bits as u32).is_nan());
+    let unused = Number(0.0);
+    Some(match (op, &operands[..]) {
+        (MapOp::Cast(DType::U8), &[x]) => (x, vec![(ToU8, unused)]),
+        (MapOp::Cast(DType::I8), &[x]) => (x, vec![(ToI8, unused)]),
+        (MapOp::Less, &[x, y]) => {
+            let (first, mut links) = either(x, y, SubFrom, Sub);
+            links.push((Admit, Number(1.0)));
+            (first, links)
+        }
+        _ if dtype != DType::F32 => return None,
+        (MapOp::Cast(_), &[x]) => (x, Vec::new()),
+        (MapOp::Neg, &[x]) => (x, vec![(Mul, Number(-1.0))]),
+        (MapOp::Round, &[x]) => (x, vec![(Round, unused)]),
+        (MapOp::Add, &[x, y]) => either(x, y, Add, Add),
+        (MapOp::Sub, &[x, y]) => either(x, y, Sub, SubFrom),
+        (MapOp::Mul, &[x, y]) => either(x, y, Mul, Mul),
+        (MapOp::Div, &[x, y]) => either(x, y, Div, DivInto),
+        (MapOp::Max, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtLeast, Step(y))]),
+        (MapOp::Min, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtMost, Step(y))]),
+        (MapOp::Select, &[take, x, zero]) if expr.steps[zero].term == Term::Literal(0) => either(take, x, Admit, Gate),
+        (MapOp::Quantise, &[x, scale, zero]) => (x, vec![(Div, Step(scale)), (Round, unused), (Add, Step(zero))]),
+        (MapOp::Dequantise, &[x, scale, zero]) => (x, vec![(Sub, Step(zero)), (Mul, Step(scale))]),
+        _ => return None,
+    })
+}
+
+/// A source, for the length of one block.
+#[derive(Clone, Copy)]
+enum Operand {
+    Number(f32),
+    /// The mask keeps all of an element's position, or for a slot none of it.
+    Memory(*const f32, usize),
+}
+
+impl Chain {
+    /// `members` are steps that have [`actions`], in order. Only the last is read by other steps.
+    pub fn new(expr: &Expr, members: &[usize], uniform: &[bool]) -> Self {
+        let (mut links, mut saved, mut held) = (Vec::new(), Vec::new(), None);
+        let mut own = Vec::new();
+        for &member in members {
+            let (first, rest) = actions(expr, member, held).expect("it was chosen for this");
+            let load = (held != Some(first)).then_some((Action::Load, Source::Step(first)));
+            own.push(load.into_iter().chain(rest).collect::<Vec<_>>());
+            held = Some(member);
+        }
+        for (&member, actions) in members.iter().zip(&own) {
+            links.extend(actions.iter().map(|&(action, source)| match source {
+                Source::Step(step) if uniform[step] => (action, Source::Uniform(step)),
+                Source::Step(step) => (action, saved.iter().position(|&at| at == step).map_or(source, Source::Slot)),
+                _ => (action, source),
+            }));
+            if own.iter().flatten().any(|(_, source)| matches!(*source, Source::Step(step) if step == member)) {
+                links.push((Action::Save, Source::Slot(saved.len())));
+                saved.push(member);
+            }
+        }
+        Self { links, slots: saved.len() }
+    }
+
+    /// The floats of working memory that it needs.
+    pub fn room(&self) -> usize {
+        self.slots * SLOT
+    }
+
+    /// `values` are those of the earlier steps.
+    pub fn run<S: Simd>(&self, simd: S, values: &[Values], room: &mut [f32], out: &mut [f32]) {
+        let (room, len) = (room[..self.room()].as_mut_ptr(), out.len());
+        let mut links = ArrayVec::<(Action, Operand), MAX_LINKS>::new();
+        for &(action, source) in &self.links {
+            let operand = match source {
+                Source::Step(step) => Operand::Memory(values[step].narrow()[..len].as_ptr(), usize::MAX),
+                Source::Uniform(step) => Operand::Number(values[step].narrow()[0]),
+                Source::Number(number) => Operand::Number(number),
+                Source::Slot(slot) => Operand::Memory(room.wrapping_add(slot * SLOT), 0),
+            };
+            links.push((action, operand));
+        }
+        let (links, out) = (&links[..], out.as_mut_ptr());
+        // SAFETY: each strip lies within `len`, for which the steps' values and `out` are valid; a slot holds a strip.
+        simd.run(
+            #[inline(always)]
+            move || unsafe {
+                let mut at = 0;
+                while at + VECTORS * S::LANES <= len {
+                    strip::<S, VECTORS>(simd, links, at, S::LANES, out);
+                    at += VECTORS * S::LANES;
+                }
+                while at < len {
+                    strip::<S, 1>(simd, links, at, S::LANES.min(len - at), out);
+                    at += S::LANES;
+                }
+            },
+        );
+    }
+}
+
+/// # Safety
+/// `V` vectors of `lanes` each, from element `at`, can be read from each operand and written to `out` and to each slot.
+#[inline(always)]
+unsafe fn strip<S: Simd, const V: usize>(simd: S, links: &[(Action, Operand)], at: usize, lanes: usize, out: *mut f32) {
+    let zero = simd.splat(0.0);
+    let mut held = [zero; V];
+    // SAFETY: the caller vouches for every address.
+    unsafe {
+        for &(action, operand) in links {
+            macro_rules! each {
+                (|$x:ident| $body:expr) => {
+                    for vector in 0..V {
+                        let $x = held[vector];
+                        held[vector] = $body;
+                    }
+                };
+                (|$x:ident, $y:ident| $body:expr) => {
+                    match operand {
+                        Operand::Number(number) => {
+                            let $y = simd.splat(number);
+                            each!(|$x| $body)
+                        }
+                        Operand::Memory(start, mask) => {
+                            for vector in 0..V {
+                                let ($x, $y) =
+                                    (held[vector], simd.load(start.add(at & mask).add(vector * S::LANES), lanes));
+                                held[vector] = $body;
+                            }
+                        }
+                    }
+                };
+            }
+            match action {
+                Action::Load => each!(|_x, y| y),
+                Action::Save => {
+                    if let Operand::Memory(slot, _) = operand {
+                        for (vector, &x) in held.iter().enumerate() {
+                            simd.store(slot.cast_mut().add(vector * S::LANES), x, S::LANES);
+                        }
+                    }
+                }
+                Action::Add => each!(|x, y| simd.add(x, y)),
+                Action::Sub => each!(|x, y| simd.sub(x, y)),
+                Action::SubFrom => each!(|x, y| simd.sub(y, x)),
+                Action::Mul => each!(|x, y| simd.mul(x, y)),
+                Action::Div => each!(|x, y| simd.div(x, y)),
+                Action::DivInto => each!(|x, y| simd.div(y, x)),
+                Action::AtLeast => each!(|x, y| simd.max(y, x)),
+                Action::AtMost => each!(|x, y| simd.min(y, x)),
+                Action::Admit => each!(|x, y| simd.gated(x, y)),
+                Action::Gate => each!(|x, y| simd.gated(y, x)),
+                Action::Round => each!(|x| simd.round(x)),
+                Action::ToU8 => each!(|x| simd.trunc(simd.min(simd.max(x, zero), simd.splat(255.0)))),
+                // In two halves, of which each turns NaN into zero, and their sum a negative zero.
+                Action::ToI8 => each!(|x| {
+                    let above = simd.trunc(simd.min(simd.max(x, zero), simd.splat(127.0)));
+                    simd.add(above, simd.trunc(simd.max(simd.min(x, zero), simd.splat(-128.0))))
+                }),
+            }
+        }
+        for (vector, &x) in held.iter().enumerate() {
+            simd.store(out.add(at + vector * S::LANES), x, lanes);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Measures what the processor can do at best, with all the pool's threads at work.
+
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use tensorweft_compiler::Limits;
+use tensorweft_graph::{Result, Storage};
+
+use crate::block::Block;
+use crate::context::share;
+use crate::pool::Pool;
+use crate::simd::Simd;
+
+/// Independent sums, which hide the latency of an instruction and still fit the registers.
+const SUMS: usize = 12;
+const STEPS: usize = 1 << 20;
+/// More than the caches that a few cores can use.
+const STREAMED_BYTES: usize = 512 << 20;
+const TRIES: usize = 7;
+
+pub fn measure<S: Simd>(simd: S, pool: &Pool) -> Result<Limits> {
+    let seconds = |task: &(dyn Fn(usize) + Sync)| {
+        let once = |_| {
+            let start = Instant::now();
+            pool.for_each(pool.threads(), task);
+            start.elapsed().as_secs_f64()
+        };
+        (0..TRIES).map(once).fold(f64::INFINITY, f64::min)
+    };
+    macro_rules! repeat {
+        ($run:ident, |$sum:ident, $x:ident| $step:expr) => {
+            simd.$run(
+                #[inline(always)]
+                || {
+                    let (mut sums, x) = ([simd.splat(0.0); SUMS], black_box(simd.splat(1.0)));
+                    for sum in &mut sums {
+                        *sum = black_box(x);
+                    }
+                    for _ in 0..STEPS {
+                        for at in 0..SUMS {
+                            let ($sum, $x) = (sums[at], x);
+                            sums[at] = $step;
+                        }
+                    }
+                    for sum in sums {
+                        black_box(sum);
+                    }
+                },
+            )
+        };
+    }
+    let lanes = (pool.threads() * SUMS * S::LANES) as f64 * STEPS as f64;
+    let flops = 2.0 * lanes / seconds(&|_| repeat!(run, |sum, x| simd.mul_add(sum, x, x)));
+    let byte_ops = match simd.has_fused_dot() {
+        // SAFETY: the processor has the instruction.
+        true => seconds(&|_| repeat!(run_fused, |sum, x| unsafe { simd.fused_dot(sum, sum, x) })),
+        false => seconds(&|_| repeat!(run, |sum, x| simd.dot(sum, sum, x))),
+    };
+
+    let mut block = Block::new(STREAMED_BYTES)?;
+    block.bytes_mut().fill(1);
+    let floats: &[f32] = bytemuck::cast_slice(block.bytes());
+    let read = |thread: usize| {
+        simd.run(
+            #[inline(always)]
+            || {
+                // Several streams keep more requests in flight than one does.
+                let own = &floats[share(floats.len(), pool.threads(), thread)];
+                let (mut sums, len) = ([simd.splat(0.0); 4], own.len() / 4 / S::LANES * S::LANES);
+                for at in (0..len).step_by(S::LANES) {
+                    for (stream, sum) in sums.iter_mut().enumerate() {
+                        *sum = simd.add(*sum, simd.read(&own[stream * len + at..][..S::LANES]));
+                    }
+                }
+                black_box(sums);
+            },
+        )
+    };
+    Ok(Limits { flops, byte_ops: 8.0 * lanes / byte_ops, bytes: STREAMED_BYTES as f64 / seconds(&read) })
+}
