@@ -89,6 +89,12 @@ impl Epilogue {
             Some(_) => Target::at(window(context.output(), &self.rest.view), rows, columns),
             None => Target::plain(scratch, rows, columns, columns),
         };
+        if self.direct.is_none()
+            && self.rest.formula.dtype() == DType::F32
+            && self.rest.view.row_major_stride().is_some()
+        {
+            target.destination = window(context.output(), &self.rest.view);
+        }
         for (slot, (buffer, view)) in
             target.addends.iter_mut().zip(&self.addends).chain([&mut target.gate].into_iter().zip(&self.gate))
         {
@@ -134,6 +140,8 @@ fn gate_of(expr: &Expr, value: usize) -> Option<(usize, &Access)> {
 pub struct Target<'a> {
     start: *mut f32,
     stride: usize,
+    /// Where the values end up, for prefetching.
+    destination: (*mut f32, usize),
     pub rows: usize,
     pub columns: usize,
     addends: [Option<(*const f32, usize)>; MAX_ADDENDS],
@@ -154,6 +162,7 @@ impl<'a> Target<'a> {
         Self {
             start,
             stride,
+            destination: (start, stride),
             rows,
             columns,
             addends: [None; MAX_ADDENDS],
@@ -202,12 +211,16 @@ impl<'a> Target<'a> {
     /// Asks for the memory of a block, and of its residual, ahead of their use.
     #[inline(always)]
     pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
-        let matrices = [Some((self.start.cast_const(), self.stride)), self.addends[0], self.addends[1], self.gate];
-        for &(start, stride) in matrices.iter().flatten().filter(|(_, stride)| *stride > 0) {
-            for row in 0..M {
-                for line in 0..(V * S::LANES).div_ceil(16) {
-                    simd.prefetch(start.wrapping_add((at[0] + row) * stride + at[1] + line * 16));
-                }
+        let lines = (V * S::LANES).div_ceil(16);
+        let offset = |stride: usize, line: usize| (at[0] + line / lines) * stride + at[1] + line % lines * 16;
+        for line in 0..M * lines {
+            simd.prefetch_to_write(self.destination.0.wrapping_add(offset(self.destination.1, line)));
+        }
+        for &(start, stride) in
+            [self.addends[0], self.addends[1], self.gate].iter().flatten().filter(|(_, stride)| *stride > 0)
+        {
+            for line in 0..M * lines {
+                simd.prefetch(start.wrapping_add(offset(stride, line)));
             }
         }
     }

@@ -1,75 +1,74 @@
-//! Branch-free f32 functions, written for one lane so that the compiler can vectorise a loop over them.
+//! Branch-free f32 functions.
 //!
 //! Coefficients are minimax fits. The tests hold each function to the bound in its comment.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::simd::Simd;
+use crate::simd::{Quad, Simd};
 
 /// `c[0] + c[1]·x + …`.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: f32, c: [f32; N]) -> f32 {
-    let mut sum = c[N - 1];
+fn polynomial<S: Simd, const N: usize>(x: Quad<S>, c: [f32; N]) -> Quad<S> {
+    let mut sum = x.all(c[N - 1]);
     for power in (0..N - 1).rev() {
-        sum = simd.fma(sum, x, c[power]);
+        sum = sum.mul_add(x, c[power]);
     }
     sum
 }
 
 /// Relative error under 2e-7. Results too small to be normal are zero, since subnormals are slow to compute with.
 #[inline(always)]
-pub fn exp<S: Simd>(simd: S, x: f32) -> f32 {
+pub fn exp<S: Simd>(x: Quad<S>) -> Quad<S> {
     // Adding this leaves the nearest integer in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     // ln 2 in two parts, the first short enough that its product with n is exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.1219444e-4];
-    let shifted = simd.fma(x, LOG2_E, ROUNDER);
+    let shifted = x.mul_add(LOG2_E, ROUNDER);
     let n = shifted - ROUNDER;
-    let r = simd.fma(n, -LN_2[1], simd.fma(n, -LN_2[0], x));
-    let near_one = polynomial(simd, r, [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814623]);
-    let scaled = f32::from_bits(near_one.to_bits().wrapping_add(shifted.to_bits() << 23));
-    let scaled = if x < -87.3365 { 0.0 } else { scaled };
+    let r = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    let near_one = polynomial(r, [1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.008368716, 0.0013814623]);
+    let scaled = x.if_less(-87.3365, 0.0, near_one.add_exponent(shifted));
     // The other side holds large numbers and NaN, and keeps NaN.
-    if x <= 88.72283 { scaled } else { x * f32::MAX }
+    x.if_less(88.72284, scaled, x * f32::MAX)
 }
 
 /// Relative error under 5e-7.
 #[inline(always)]
-pub fn erf<S: Simd>(simd: S, x: f32) -> f32 {
+pub fn erf<S: Simd>(x: Quad<S>) -> Quad<S> {
     let square = x * x;
     let above = [std::f32::consts::FRAC_2_SQRT_PI, 0.1904055, 0.052748606, 0.0037655793, 0.00028488247, 2.0501013e-6];
     let below = [1.0, 0.50207525, 0.11410873, 0.014969139, 0.0011625276, 3.809185e-5];
-    let ratio = x * polynomial(simd, square, above) / polynomial(simd, square, below);
-    if square > 3.92 * 3.92 { 1f32.copysign(x) } else { ratio }
+    let ratio = x * polynomial(square, above) / polynomial(square, below);
+    x.all(3.92 * 3.92).if_less(square, x.max(-1.0).min(1.0), ratio)
 }
 
 /// Relative error under 3e-7.
 #[inline(always)]
-pub fn tanh<S: Simd>(simd: S, x: f32) -> f32 {
+pub fn tanh<S: Simd>(x: Quad<S>) -> Quad<S> {
     let series = [1.0, -0.33333284, 0.13331491, -0.053743497, 0.02065058, -0.0057170377];
-    let small = x * polynomial(simd, x * x, series);
-    let large = (1.0 - 2.0 / (exp(simd, 2.0 * x.abs()) + 1.0)).copysign(x);
-    if x.abs() < 0.625 { small } else { large }
+    let small = x * polynomial(x * x, series);
+    let large = x.all(-2.0) / (exp(x.abs() * 2.0) + 1.0) + 1.0;
+    x.abs().if_less(0.625, small, x.if_less(0.0, large * -1.0, large))
 }
 
 /// Relative error under 3e-7.
 #[inline(always)]
-pub fn sigmoid<S: Simd>(simd: S, x: f32) -> f32 {
-    1.0 / (1.0 + exp(simd, -x))
+pub fn sigmoid<S: Simd>(x: Quad<S>) -> Quad<S> {
+    x.all(1.0) / (exp(x * -1.0) + 1.0)
 }
 
 /// Absolute error under 4e-7 · |x|.
 #[inline(always)]
-pub fn gelu<S: Simd>(simd: S, x: f32) -> f32 {
-    x * simd.fma(erf(simd, x * FRAC_1_SQRT_2), 0.5, 0.5)
+pub fn gelu<S: Simd>(x: Quad<S>) -> Quad<S> {
+    x * erf(x * FRAC_1_SQRT_2).mul_add(0.5, 0.5)
 }
 
 /// Absolute error under 4e-7 · |x|.
 #[inline(always)]
-pub fn gelu_tanh<S: Simd>(simd: S, x: f32) -> f32 {
+pub fn gelu_tanh<S: Simd>(x: Quad<S>) -> Quad<S> {
     // (1 + tanh u) / 2 is sigmoid(2u).
     const SCALE: f32 = 2.0 * std::f32::consts::FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-    x / (1.0 + exp(simd, x * simd.fma(x * x, -SCALE * 0.044715, -SCALE)))
+    x / (exp(x * (x * x).mul_add(-SCALE * 0.044715, -SCALE)) + 1.0)
 }
 
 /// NaN if either is.
@@ -102,7 +101,7 @@ mod tests {
     fn check<S: Simd>(simd: S) {
         let relative = |_: f32, exact: f64| exact.abs();
         let absolute = |x: f32, _: f64| f64::from(x.abs());
-        type Case<S> = (MapOp, fn(S, f32) -> f32, f64, fn(f32, f64) -> f64);
+        type Case<S> = (MapOp, fn(Quad<S>) -> Quad<S>, f64, fn(f32, f64) -> f64);
         let cases: [Case<S>; 6] = [
             (MapOp::Exp, exp, 2e-7, relative),
             (MapOp::Erf, erf, 5e-7, relative),
@@ -113,8 +112,11 @@ mod tests {
         ];
         let edges = [0.0, f32::INFINITY, f32::NEG_INFINITY, 88.72283, 88.72284, -87.3365, -87.33651];
         for (op, function, bound, scale) in cases {
-            for x in (0..=u32::MAX).step_by(4099).map(f32::from_bits).chain(edges) {
-                let (found, exact) = (function(simd, x), op.apply(DType::F64, &[Scalar::from(x)]).as_f64());
+            let xs: Vec<f32> = (0..=u32::MAX).step_by(4099).map(f32::from_bits).chain(edges).collect();
+            let mut ys = xs.clone();
+            Quad::map(simd, None, &mut ys, function);
+            for (x, found) in xs.into_iter().zip(ys) {
+                let exact = op.apply(DType::F64, &[Scalar::from(x)]).as_f64();
                 let allowed = bound * scale(x, exact) + 1.001 * f64::from(f32::MIN_POSITIVE);
                 let close = (f64::from(found) - exact).abs() <= allowed && found.is_finite();
                 assert!(close || found == exact as f32 || (found.is_nan() && exact.is_nan()), "{op:?}({x}) = {found}");
@@ -127,5 +129,7 @@ mod tests {
         check(crate::simd::Portable::<4, 2>);
         #[cfg(target_arch = "x86_64")]
         crate::simd::Avx2::detect().into_iter().for_each(check);
+        #[cfg(target_arch = "x86_64")]
+        crate::simd::Avx512::detect().into_iter().for_each(check);
     }
 }

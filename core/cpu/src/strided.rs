@@ -3,6 +3,9 @@
 use tensorweft_compiler::View;
 use tensorweft_graph::{Dim, Result, Sizes};
 
+use crate::block::CACHE_LINE;
+use crate::interpreter::Tile;
+
 #[derive(Clone, Debug)]
 pub struct Strided {
     /// Size and stride of the row axes, outermost first, merged where one stride walks several.
@@ -44,6 +47,20 @@ impl Strided {
             row /= size;
         }
         offset + row as isize * outermost
+    }
+
+    /// Lists the cache lines of a tile for prefetching, if its rows are contiguous. Its buffer is at `start`, with elements of `size`.
+    #[inline]
+    pub fn each_line(&self, start: *const u8, size: usize, tile: &Tile, visit: impl Fn(*const f32)) {
+        if cfg!(target_arch = "x86_64") && self.column_stride == 1 {
+            for row in tile.rows.clone() {
+                let (first, mut at) = (start.wrapping_add(self.at(row, tile.columns.start) as usize * size), 0);
+                while at < tile.columns.len() * size {
+                    visit(first.wrapping_add(at).cast());
+                    at += CACHE_LINE;
+                }
+            }
+        }
     }
 
     /// The step from each row to the next, if it is always the same.

@@ -1,5 +1,6 @@
 //! Products with quantised weights, and the storage types.
 
+use tensorweft_graph::formula::{add, cast, dequantised, max, min, quantised};
 use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, Result, Scalar, Value, Window, dims};
 
 use super::elementwise::epilogue;
@@ -65,9 +66,22 @@ pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
         return Ok(vec![sums]);
     }
     let real = case.graph.cast(sums, DType::F32)?;
-    let [scale, zero] = [4096, 100].map(|number| case.graph.scalar(DType::F32, number));
-    let steps = case.graph.map(MapOp::Quantise, &[real, scale, zero])?;
-    Ok(vec![case.graph.cast(steps, own)?])
+    let first = cast(quantised(real, 4096.0, 100.0), own);
+    if case.one_in(3) {
+        return Ok(vec![case.graph.formula(first)?]);
+    }
+    // The end of a residual block. Scales are powers of two, so that every device rounds alike.
+    let shape = case.graph.shape(sums).to_vec();
+    let other = if shape.iter().all(|dim| dim.known().is_some() || dim.as_symbol().is_some()) {
+        case.dense(theirs, &shape)
+    } else {
+        case.graph.cast(real, theirs)?
+    };
+    let sum =
+        add(dequantised(cast(first, DType::F32), 4096.0, 100.0), dequantised(cast(other, DType::F32), 2048.0, 3.0));
+    let sum = if case.rng.bool() { min(max(sum, 0.0), 300_000.0) } else { sum };
+    let last = case.pick(&[own, theirs]);
+    Ok(vec![case.graph.formula(cast(quantised(sum, 8192.0, 20.0), last))?])
 }
 
 /// Every code of a type is widened, and floats are narrowed to it.

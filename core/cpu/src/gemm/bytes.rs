@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use tensorweft_graph::{DType, Result, Storage};
 
@@ -81,15 +82,15 @@ impl ByteWeights {
         Ahead { next: next.into(), step: S::PANEL.div_ceil(height.div_ceil(S::TILE_ROWS)).min(16) }
     }
 
-    /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart.
+    /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart. It calls `before` with the rows of each tile.
     pub fn multiply<S: Simd>(
         &self,
         simd: S,
         left: &Left,
         panel: usize,
         finish: &Finish,
-        out: &mut [f32],
-        stride: usize,
+        (out, stride): (&mut [f32], usize),
+        before: impl Fn(Range<usize>),
     ) {
         let (width, height) = (S::PANEL.min(self.columns - panel * S::PANEL), left.rows.len());
         let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
@@ -106,7 +107,10 @@ impl ByteWeights {
             stride,
         };
         let tiles = height.div_ceil(S::TILE_ROWS);
-        for rows in (0..tiles).map(|tile| crate::context::share(height, tiles, tile)) {
+        let (least, taller) = (height / tiles, height % tiles);
+        let start = |tile: usize| tile * least + tile.min(taller);
+        for rows in (0..tiles).map(|tile| start(tile)..start(tile + 1)) {
+            before(rows.clone());
             macro_rules! choose { ($($m:literal)*) => {
                     match (rows.len(), simd.has_fused_dot(), width > 2 * S::LANES) {$(
                         ($m, true, true) if const { S::TILE_VECTORS > 2 } => tile::<S, $m, 4, true>,

@@ -5,7 +5,7 @@ use tensorweft_graph::{DType, MapOp};
 
 use super::Values;
 use crate::math;
-use crate::simd::Simd;
+use crate::simd::{Quad, Simd};
 
 /// Returns false for an op that has no loop here.
 pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], out: &mut [f32]) -> bool {
@@ -22,6 +22,22 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
             })
         };
     }
+    macro_rules! function {
+        ($name:ident) => {
+            simd.run(
+                #[inline(always)]
+                || {
+                    Quad::map(
+                        simd,
+                        Some(xs),
+                        out,
+                        #[inline(always)]
+                        |x| math::$name(x),
+                    )
+                },
+            )
+        };
+    }
     let truth = |holds: bool| if holds { 1.0 } else { 0.0 };
     match op {
         MapOp::Neg => each!(|x in xs| -x),
@@ -31,15 +47,15 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         MapOp::Ceil => each!(|x in xs| x.ceil()),
         MapOp::Round => each!(|x in xs| x.round_ties_even()),
         MapOp::Sqrt => each!(|x in xs| x.sqrt()),
-        MapOp::Exp => each!(|x in xs| math::exp(simd, x)),
+        MapOp::Exp => function!(exp),
         MapOp::Log => each!(|x in xs| x.ln()),
         MapOp::Sin => each!(|x in xs| x.sin()),
         MapOp::Cos => each!(|x in xs| x.cos()),
-        MapOp::Tanh => each!(|x in xs| math::tanh(simd, x)),
-        MapOp::Erf => each!(|x in xs| math::erf(simd, x)),
-        MapOp::Sigmoid => each!(|x in xs| math::sigmoid(simd, x)),
-        MapOp::Gelu => each!(|x in xs| math::gelu(simd, x)),
-        MapOp::GeluTanh => each!(|x in xs| math::gelu_tanh(simd, x)),
+        MapOp::Tanh => function!(tanh),
+        MapOp::Erf => function!(erf),
+        MapOp::Sigmoid => function!(sigmoid),
+        MapOp::Gelu => function!(gelu),
+        MapOp::GeluTanh => function!(gelu_tanh),
         MapOp::IsNan => each!(|x in xs| truth(x.is_nan())),
         MapOp::Not => each!(|x in xs| 1.0 - x),
         MapOp::Cast(DType::Bool) => each!(|x in xs| truth(x != 0.0)),

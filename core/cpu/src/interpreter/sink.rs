@@ -29,6 +29,14 @@ impl Sink {
         self.view.row_count() * self.view.columns
     }
 
+    /// Asks for the memory that a tile will be stored in.
+    #[inline]
+    pub fn prefetch<S: Simd>(&self, context: &Context<S>, tile: &Tile) {
+        self.view.each_line(context.output().as_ptr(), self.formula.dtype().size(), tile, |line| {
+            context.simd.prefetch_to_write(line)
+        });
+    }
+
     /// Stores a tile of any size. No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32], registers: &mut Registers) {
         self.store_blocks(context, tile.blocks(), Some(Values::Narrow(results)), registers);

@@ -1,6 +1,8 @@
 //! Fused attention. A task packs one head's keys and values, and takes its queries a few rows at a time through both
 //! products and the softmax, so scores never leave the cache and the full score matrix never exists.
 
+use std::ops::Range;
+
 use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{MASKED, Result, Sizes};
 
@@ -11,6 +13,7 @@ use crate::epilogue::Target;
 use crate::gemm::{Left, Panels, multiply};
 use crate::interpreter::{Formula, Registers, Sink, Tile};
 use crate::simd::Simd;
+use crate::strided::Strided;
 
 /// Queries taken at a time: a multiple of the micro-kernel's rows.
 const QUERIES: usize = 24;
@@ -78,13 +81,15 @@ impl Scoring {
         simd.run(
             #[inline(always)]
             || {
-                for (row, (scores, scale)) in scores.chunks_exact_mut(pitch).zip(scales).enumerate() {
+                for (row, scores) in scores.chunks_exact_mut(pitch).take(scales.len()).enumerate() {
                     scores
                         .iter_mut()
                         .zip(&bias[row * bias_pitch..][..bias_pitch])
                         .for_each(|(score, &bias)| *score = if bias > MASKED { *score + bias } else { bias });
                     scores[tokens..].fill(f32::NEG_INFINITY);
-                    *scale = lanes::exponentiate(simd, scores);
+                }
+                lanes::exponentiate(simd, scores, pitch, scales);
+                for (scores, scale) in scores.chunks_exact_mut(pitch).zip(scales) {
                     if tokens == 0 || (self.zero_nan && scale.is_nan()) {
                         scores.fill(0.0);
                         *scale = 1.0;
@@ -99,17 +104,30 @@ pub struct Attention {
     scoring: Scoring,
     keys: (Panels, BufferId),
     values: (Panels, BufferId),
+    /// The queries, keys and values, for prefetching.
+    operands: [(BufferId, Strided); 3],
 }
 
 impl Attention {
-    pub fn new<S: Simd>([k, v]: [&Access; 2], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
+    pub fn new<S: Simd>([q, k, v]: [&Access; 3], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
         let batch_axes = k.view.shape.len() - 2;
         let transposed: Vec<usize> = (0..batch_axes).chain([batch_axes + 1, batch_axes]).collect();
+        let operand = |access: &Access| Strided::new(&access.view, sizes).map(|view| (access.buffer, view));
         Ok(Self {
             scoring,
+            operands: [operand(q)?, operand(k)?, operand(v)?],
             keys: (Panels::new::<S>(&k.view.permute(&transposed), batch_axes, sizes)?, k.buffer),
             values: (Panels::new::<S>(&v.view, batch_axes, sizes)?, v.buffer),
         })
+    }
+
+    /// Asks for some rows of an operand. A head's rows are short and far apart, which the processor does not foresee.
+    fn prefetch<S: Simd>(&self, context: &Context<S>, operand: usize, rows: Range<usize>) {
+        let (buffer, view) = &self.operands[operand];
+        let tile = Tile { rows: rows.start..rows.end.min(view.row_count()), columns: 0..view.columns };
+        view.each_line(context.read::<u8>(*buffer).as_ptr(), size_of::<f32>(), &tile, |line| {
+            context.simd.prefetch(line)
+        });
     }
 }
 
@@ -137,7 +155,12 @@ impl<S: Simd> Bound<S> for Attention {
                     );
                 }
                 let own = share(height, parts, part);
+                let mut coming = chunks(
+                    (head + 1) * tokens..(head + 2) * tokens,
+                    tokens.div_ceil(own.len().div_ceil(QUERIES)).max(1),
+                );
                 for rows in chunks(head * height + own.start..head * height + own.end, QUERIES) {
+                    let next_head = coming.next().unwrap_or_default();
                     let product = |data: &[f32], stride: usize, run: usize, panels: &[f32], target: &Target| {
                         let offsets: [usize; QUERIES] = std::array::from_fn(|row| row * stride);
                         multiply(
@@ -154,7 +177,9 @@ impl<S: Simd> Bound<S> for Attention {
                         &mut queries[..rows.len() * depth],
                         &mut scratch.registers,
                     );
+                    self.prefetch(context, 0, rows.end..rows.end + QUERIES);
                     product(queries, depth, depth, packed_keys, &Target::plain(scores, rows.len(), tokens, pitch));
+                    self.prefetch(context, 1, next_head.clone());
                     let mut scales = [0.0; QUERIES];
                     self.scoring.weigh(
                         context,
@@ -163,6 +188,8 @@ impl<S: Simd> Bound<S> for Attention {
                         [scores, bias, &mut scales[..rows.len()]],
                         &mut scratch.registers,
                     );
+                    self.prefetch(context, 2, next_head);
+                    self.scoring.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width });
                     product(scores, pitch, tokens, packed_values, &Target::plain(results, rows.len(), width, width));
                     simd.run(
                         #[inline(always)]

@@ -8,7 +8,7 @@ use tensorweft_compiler::{Access, BufferId, Expr, Kernel, Term, View, Work};
 use tensorweft_graph::{DType, MapOp, Result, Sizes, Window};
 
 use super::Bound;
-
+use super::requantise::Requantise;
 use super::windows::{Border, windows};
 use crate::context::{Context, Scratch, chunks};
 use crate::epilogue::only_use;
@@ -35,6 +35,8 @@ pub struct Integer {
     /// If the sums become floats at once: their factor and their addend, by column.
     affine: Option<[Formula; 2]>,
     rest: Sink,
+    /// A quicker way to do the rest, if there is one.
+    requantise: Option<Requantise>,
 }
 
 impl Integer {
@@ -52,6 +54,7 @@ impl Integer {
         let copies = signed || !border.is_empty() || !left.columns.is_multiple_of(4);
         let affine = affine.map(|terms| terms.map(|term| Formula::new(&Expr::of(DType::F32, term), sizes)));
         Ok(Self {
+            requantise: Requantise::new(&rest, &kernel.output.view, sizes)?,
             weights,
             input,
             signed,
@@ -105,11 +108,18 @@ impl Integer {
                         &left,
                         panel,
                         &finish,
-                        &mut results[column - columns.start..],
-                        columns.len(),
+                        (&mut results[column - columns.start..], columns.len()),
+                        |own| {
+                            let rows = rows.start + own.start..rows.start + own.end;
+                            self.rest.prefetch(context, &Tile { rows, columns: column..end.min(column + S::PANEL) })
+                        },
                     );
                 }
                 let tile = Tile { rows, columns: columns.clone() };
+                if let Some(requantise) = &self.requantise {
+                    requantise.store(context, &tile, results);
+                    continue;
+                }
                 if self.affine.is_some() {
                     self.rest.store(context, &tile, results, &mut scratch.registers);
                     continue;

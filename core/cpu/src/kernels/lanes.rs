@@ -3,7 +3,7 @@
 use tensorweft_graph::{NormKind, ReduceOp};
 
 use crate::math;
-use crate::simd::Simd;
+use crate::simd::{Quad, Simd};
 
 /// Partial results kept apart, enough to fill the widest vectors twice. It is the same for every instruction set, so
 /// that they add in the same order.
@@ -111,24 +111,34 @@ pub fn reduce<S: Simd>(simd: S, op: ReduceOp, row: &[f32]) -> f64 {
     }
 }
 
-/// Replaces each element with `e^(x - max)`, and returns what to multiply by for the softmax. That is NaN if the
-/// softmax is.
+/// Replaces each element of rows that are `width` long with `e^(x - max)`, and gives what to multiply each row by for
+/// the softmax. That is NaN if the softmax is. Each stage takes all rows, so that they overlap.
 #[inline(always)]
-pub fn exponentiate<S: Simd>(simd: S, row: &mut [f32]) -> f32 {
+pub fn exponentiate<S: Simd>(simd: S, rows: &mut [f32], width: usize, scales: &mut [f32]) {
     // A NaN that this maximum misses still reaches the sum.
-    let peak = fold(
-        simd,
-        row,
-        f32::NEG_INFINITY,
-        |x| x,
-        |a, b| if a > b { a } else { b },
-        #[inline(always)]
-        |a, b| simd.max(a, b),
-    );
-    for x in row.iter_mut() {
-        *x = math::exp(simd, *x - peak);
+    for (row, peak) in rows.chunks_exact(width).zip(&mut *scales) {
+        *peak = fold(
+            simd,
+            row,
+            f32::NEG_INFINITY,
+            |x| x,
+            |a, b| if a > b { a } else { b },
+            #[inline(always)]
+            |a, b| simd.max(a, b),
+        );
     }
-    sum(simd, row, |x| x).recip() as f32
+    for (row, &peak) in rows.chunks_exact_mut(width).zip(&*scales) {
+        Quad::map(
+            simd,
+            None,
+            row,
+            #[inline(always)]
+            |x| math::exp(x - peak),
+        );
+    }
+    for (row, scale) in rows.chunks_exact(width).zip(scales) {
+        *scale = sum(simd, row, |x| x).recip() as f32;
+    }
 }
 
 /// The mean is taken out before squaring, so a large offset costs no accuracy.

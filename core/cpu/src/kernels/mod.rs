@@ -10,6 +10,7 @@ mod matmul;
 mod pool_gradient;
 mod rank;
 mod reduce;
+mod requantise;
 mod rows;
 mod scatter;
 mod sliding;
@@ -94,7 +95,7 @@ pub fn bind<S: Simd>(
             let scoring = attention::Scoring::new(q, bias.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
             match thin_attention::suits([q, k, v], sizes)? {
                 true => Box::new(thin_attention::ThinAttention::new([q, k, v], scoring, sizes)?),
-                false => Box::new(attention::Attention::new::<S>([k, v], scoring, sizes)?),
+                false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
             }
         }
         Work::Scatter { indices, updates, len, join } => Box::new(scatter::Scatter::new(

@@ -23,15 +23,20 @@ impl Rows {
 
     fn narrow<S: Simd>(&self, context: &Context<S>, positions: Range<usize>, scratch: &mut Scratch) {
         let (simd, width) = (context.simd, self.sink.view.columns);
-        let [values] = scratch.floats.take([positions.len()]);
+        let rows = positions.start / width..positions.end / width;
+        let [values, scales] = scratch.floats.take([positions.len(), rows.len()]);
+        self.sink.prefetch(context, &Tile { rows, columns: 0..width.min(BLOCK) });
         self.source.fill(context, positions.start, width, values, &mut scratch.spare_registers);
         simd.run(
             #[inline(always)]
             || {
-                for row in values.chunks_exact_mut(width) {
+                if self.op == RowOp::Softmax {
+                    lanes::exponentiate(simd, values, width, scales);
+                }
+                for (number, row) in values.chunks_exact_mut(width).enumerate() {
                     match self.op {
                         RowOp::Softmax => {
-                            let scale = lanes::exponentiate(simd, row);
+                            let scale = scales[number];
                             row.iter_mut().for_each(|x| *x *= scale);
                         }
                         RowOp::Norm { kind, epsilon } => lanes::normalise(simd, kind, epsilon.0, row),

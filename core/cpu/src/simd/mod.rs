@@ -1,14 +1,16 @@
 //! The few vector instructions that micro-kernels need, for each instruction set.
 //!
-//! Elementwise loops need none of them: they are plain Rust inside [`Simd::run`], where the compiler vectorises them.
+//! Short elementwise loops need none of them: they are plain Rust inside [`Simd::run`], where the compiler vectorises them.
 
 #![allow(unsafe_code)]
 
+mod quad;
 #[cfg(target_feature = "simd128")]
 mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use quad::Quad;
 #[cfg(target_feature = "simd128")]
 pub use wasm::Simd128;
 #[cfg(target_arch = "x86_64")]
@@ -26,7 +28,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const UNROLLS: bool = true;
     /// Columns in a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
-    const HAS_FMA: bool;
+
     /// Whether some processors with this instruction set have [`Simd::fused_dot`].
     const MAY_FUSE_DOT: bool = false;
 
@@ -51,6 +53,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Ties go to the even.
     fn round(self, a: Self::Vector) -> Self::Vector;
     fn trunc(self, a: Self::Vector) -> Self::Vector;
+    /// `yes` where `a < b`, and `no` elsewhere.
+    fn if_less(self, a: Self::Vector, b: Self::Vector, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    fn if_nan(self, a: Self::Vector, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
     /// The lanes of `a` and `b` in turn.
     fn interleave(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
 
@@ -58,10 +63,37 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn word_to_float(self, words: Self::Vector) -> Self::Vector;
     /// `(word >> shift) & mask`.
     fn field(self, words: Self::Vector, shift: u32, mask: u32) -> Self::Vector;
+    /// Adds the low bits of each word to the exponent of `a`.
+    fn add_exponent(self, a: Self::Vector, words: Self::Vector) -> Self::Vector;
     /// `a * b + c`, wrapping.
     fn mul_add_words(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
     /// Adds to each word of `sums` the four products of the bytes of the other two. See [`Simd::dot_saturates`].
     fn dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
+
+    #[inline(always)]
+    fn abs(self, a: Self::Vector) -> Self::Vector {
+        self.field(a, 0, 0x7fff_ffff)
+    }
+
+    /// The first `LANES` of `bytes`, each as a word, after an exclusive or with `flip`.
+    #[inline(always)]
+    fn read_bytes(self, bytes: &[u8], flip: u8) -> Self::Vector {
+        let mut words = [0.0; 16];
+        for (word, &byte) in words.iter_mut().zip(&bytes[..Self::LANES]) {
+            *word = f32::from_bits((byte ^ flip).into());
+        }
+        self.read(&words)
+    }
+
+    /// Writes the low byte of each word to the first `4 · LANES` of `bytes`.
+    #[inline(always)]
+    fn write_bytes(self, bytes: &mut [u8], words: [Self::Vector; 4]) {
+        let mut lanes = [0.0; 64];
+        Quad { simd: self, vectors: words }.write(&mut lanes);
+        for (byte, word) in bytes[..4 * Self::LANES].iter_mut().zip(lanes) {
+            *byte = word.to_bits() as u8;
+        }
+    }
 
     /// Whether [`Simd::dot`] goes wrong where the first two products, or the last two, add up to more than an i16 holds,
     /// and the processor has no [`Simd::fused_dot`].
@@ -120,6 +152,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
+    /// Likewise for a line that is about to be written, which the other cores must give up.
+    #[inline(always)]
+    fn prefetch_to_write(self, _address: *const f32) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it never faults, and an x86-64 processor that lacks it does nothing.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// Loads as many lanes as `from` has.
     #[inline(always)]
     fn read(self, from: &[f32]) -> Self::Vector {
@@ -133,12 +175,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the count is within the slice.
         unsafe { self.store(to.as_mut_ptr(), value, to.len().min(Self::LANES)) }
     }
-
-    /// `a * b + c` on one lane. Without the instruction, `f32::mul_add` would be a slow library call.
-    #[inline(always)]
-    fn fma(self, a: f32, b: f32, c: f32) -> f32 {
-        if Self::HAS_FMA { a.mul_add(b, c) } else { a * b + c }
-    }
 }
 
 /// Arrays, which the compiler maps to the target's baseline vectors.
@@ -149,7 +185,6 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     type Vector = [f32; N];
     const LANES: usize = N;
     const TILE_VECTORS: usize = V;
-    const HAS_FMA: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
     #[inline(never)]
     fn run<R>(self, work: impl FnOnce() -> R) -> R {
@@ -168,7 +203,9 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
 
     #[inline(always)]
     fn mul_add(self, a: [f32; N], b: [f32; N], c: [f32; N]) -> [f32; N] {
-        std::array::from_fn(|lane| self.fma(a[lane], b[lane], c[lane]))
+        // Without the instruction, `f32::mul_add` would be a slow library call.
+        let fused = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+        std::array::from_fn(|lane| if fused { a[lane].mul_add(b[lane], c[lane]) } else { a[lane] * b[lane] + c[lane] })
     }
 
     #[inline(always)]
@@ -220,6 +257,21 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     fn interleave(self, a: [f32; N], b: [f32; N]) -> [[f32; N]; 2] {
         let lane = |at: usize| if at.is_multiple_of(2) { a[at / 2] } else { b[at / 2] };
         [std::array::from_fn(lane), std::array::from_fn(|at| lane(N + at))]
+    }
+
+    #[inline(always)]
+    fn if_less(self, a: [f32; N], b: [f32; N], yes: [f32; N], no: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| if a[lane] < b[lane] { yes[lane] } else { no[lane] })
+    }
+
+    #[inline(always)]
+    fn if_nan(self, a: [f32; N], yes: [f32; N], no: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| if a[lane].is_nan() { yes[lane] } else { no[lane] })
+    }
+
+    #[inline(always)]
+    fn add_exponent(self, a: [f32; N], words: [f32; N]) -> [f32; N] {
+        std::array::from_fn(|lane| f32::from_bits(a[lane].to_bits().wrapping_add(words[lane].to_bits() << 23)))
     }
 
     #[inline(always)]

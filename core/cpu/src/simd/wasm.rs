@@ -16,8 +16,6 @@ impl Simd for Simd128 {
     const TILE_ROWS: usize = 4;
     /// V8 does all the loads of an unrolled loop first, and spills them.
     const UNROLLS: bool = false;
-    /// There is no scalar one.
-    const HAS_FMA: bool = false;
 
     #[inline(always)]
     fn run<R>(self, work: impl FnOnce() -> R) -> R {
@@ -92,6 +90,21 @@ impl Simd for Simd128 {
     #[inline(always)]
     fn interleave(self, a: v128, b: v128) -> [v128; 2] {
         [i32x4_shuffle::<0, 4, 1, 5>(a, b), i32x4_shuffle::<2, 6, 3, 7>(a, b)]
+    }
+
+    #[inline(always)]
+    fn if_less(self, a: v128, b: v128, yes: v128, no: v128) -> v128 {
+        v128_bitselect(yes, no, f32x4_lt(a, b))
+    }
+
+    #[inline(always)]
+    fn if_nan(self, a: v128, yes: v128, no: v128) -> v128 {
+        v128_bitselect(yes, no, f32x4_ne(a, a))
+    }
+
+    #[inline(always)]
+    fn add_exponent(self, a: v128, words: v128) -> v128 {
+        i32x4_add(a, i32x4_shl(words, 23))
     }
 
     #[inline(always)]

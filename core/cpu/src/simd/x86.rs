@@ -9,7 +9,7 @@ use super::Simd;
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const TOWARD_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
 
-/// Methods whose bodies are register-only intrinsics.
+/// Methods whose bodies are intrinsics on registers, or on slices of checked length.
 macro_rules! intrinsics {
     ($($name:ident($($argument:ident: $ty:ty),*) => $body:expr;)*) => {$(
         #[inline(always)]
@@ -59,6 +59,14 @@ macro_rules! fused_dot {
     };
 }
 
+#[inline(always)]
+fn low_bytes<S: Simd>(simd: S, mut words: [S::Vector; 4]) -> [S::Vector; 4] {
+    for vector in &mut words {
+        *vector = simd.field(*vector, 0, 0xff);
+    }
+    words
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx2 {
     vnni: bool,
@@ -82,7 +90,6 @@ impl Simd for Avx2 {
     type Vector = __m256;
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
-    const HAS_FMA: bool = true;
 
     run_with!(run, "avx2,fma,f16c");
     fused_dot!("avx2,fma,avxvnni", _mm256_dpbusd_avx_epi32);
@@ -97,6 +104,13 @@ impl Simd for Avx2 {
         div(a: __m256, b: __m256) => _mm256_div_ps(a, b);
         round(a: __m256) => _mm256_round_ps::<NEAREST>(a);
         trunc(a: __m256) => _mm256_round_ps::<TOWARD_ZERO>(a);
+        if_less(a: __m256, b: __m256, yes: __m256, no: __m256) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_LT_OQ>(a, b));
+        if_nan(a: __m256, yes: __m256, no: __m256) => _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a));
+        add_exponent(a: __m256, words: __m256) => cast(_mm256_add_epi32(cast(a), _mm256_slli_epi32::<23>(cast(words))));
+        read_bytes(bytes: &[u8], flip: u8) => {
+            let eight = _mm_loadl_epi64(bytes[..Self::LANES].as_ptr().cast());
+            cast(_mm256_cvtepu8_epi32(_mm_xor_si128(eight, _mm_set1_epi8(flip as i8))))
+        };
         word_to_float(words: __m256) => _mm256_cvtepi32_ps(cast(words));
         field(words: __m256, shift: u32, mask: u32) => {
             let shifted = _mm256_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
@@ -122,6 +136,18 @@ impl Simd for Avx2 {
             let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
         }
+    }
+
+    #[inline(always)]
+    fn write_bytes(self, bytes: &mut [u8], words: [__m256; 4]) {
+        let [a, b, c, d] = low_bytes(self, words);
+        // SAFETY: `self` proves that the processor has the instructions.
+        let packed = unsafe {
+            let groups =
+                _mm256_packus_epi16(_mm256_packus_epi32(cast(a), cast(b)), _mm256_packus_epi32(cast(c), cast(d)));
+            _mm256_permutevar8x32_epi32(groups, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        };
+        bytes[..32].copy_from_slice(bytemuck::bytes_of(&packed));
     }
 
     #[inline(always)]
@@ -167,7 +193,6 @@ impl Simd for Avx512 {
     type Vector = __m512;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
-    const HAS_FMA: bool = true;
 
     run_with!(run, "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl");
     fused_dot!("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni", _mm512_dpbusd_epi32);
@@ -182,6 +207,13 @@ impl Simd for Avx512 {
         div(a: __m512, b: __m512) => _mm512_div_ps(a, b);
         round(a: __m512) => _mm512_roundscale_ps::<NEAREST>(a);
         trunc(a: __m512) => _mm512_roundscale_ps::<TOWARD_ZERO>(a);
+        if_less(a: __m512, b: __m512, yes: __m512, no: __m512) => _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b), no, yes);
+        if_nan(a: __m512, yes: __m512, no: __m512) => _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(a, a), no, yes);
+        add_exponent(a: __m512, words: __m512) => cast(_mm512_add_epi32(cast(a), _mm512_slli_epi32::<23>(cast(words))));
+        read_bytes(bytes: &[u8], flip: u8) => {
+            let sixteen = bytemuck::pod_read_unaligned(&bytes[..Self::LANES]);
+            cast(_mm512_cvtepu8_epi32(_mm_xor_si128(sixteen, _mm_set1_epi8(flip as i8))))
+        };
         word_to_float(words: __m512) => _mm512_cvtepi32_ps(cast(words));
         field(words: __m512, shift: u32, mask: u32) => {
             let shifted = _mm512_srl_epi32(cast(words), _mm_cvtsi32_si128(shift as i32));
@@ -210,6 +242,18 @@ impl Simd for Avx512 {
                 _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(8)), b),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn write_bytes(self, bytes: &mut [u8], words: [__m512; 4]) {
+        let [a, b, c, d] = low_bytes(self, words);
+        // SAFETY: `self` proves that the processor has the instructions.
+        let packed = unsafe {
+            let groups =
+                _mm512_packus_epi16(_mm512_packus_epi32(cast(a), cast(b)), _mm512_packus_epi32(cast(c), cast(d)));
+            _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), groups)
+        };
+        bytes[..64].copy_from_slice(bytemuck::bytes_of(&packed));
     }
 
     #[inline(always)]

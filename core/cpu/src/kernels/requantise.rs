@@ -1,0 +1,177 @@
+//! The usual epilogue inside a quantised region, from floats to bytes in one loop: a quantisation, and then perhaps
+//! the sum with other bytes and a second one. Each step rounds as it would on its own.
+
+#![allow(unsafe_code)]
+
+use tensorweft_compiler::{BufferId, Expr, Term, View};
+use tensorweft_graph::{DType, MapOp, Result, Sizes};
+
+use crate::context::Context;
+use crate::interpreter::Tile;
+use crate::simd::{Quad, Simd};
+use crate::strided::Strided;
+
+pub struct Requantise {
+    first: Steps,
+    sum: Option<Sum>,
+    output: Strided,
+}
+
+/// Floats to levels. They are counted from the zero point, and a clamp that comes before narrows their bounds.
+#[derive(Clone, Copy)]
+struct Steps {
+    scale: f32,
+    zero: f32,
+    low: f32,
+    high: f32,
+}
+
+struct Sum {
+    buffer: BufferId,
+    view: Strided,
+    /// Makes the other bytes unsigned. Their zero point has moved with them.
+    flip: u8,
+    scale: f32,
+    zero: f32,
+    last: Steps,
+}
+
+impl Requantise {
+    /// `None` for an epilogue of another form.
+    pub fn new(epilogue: &Expr, output: &View, sizes: &Sizes) -> Result<Option<Self>> {
+        let (pattern, output) = (Pattern(epilogue), Strided::new(output, sizes)?);
+        let Some((last, inner)) = pattern.quantised(epilogue.steps.len() - 1).filter(|_| output.column_stride == 1)
+        else {
+            return Ok(None);
+        };
+        if epilogue.steps[inner].term == Term::Result {
+            return Ok(Some(Self { first: last, sum: None, output }));
+        }
+        let addends = pattern.map(inner, MapOp::Add).into_iter().flat_map(|[a, b]| [[a, b], [b, a]]);
+        for (own, other) in addends.filter_map(|[a, b]| pattern.dequantised(a).zip(pattern.dequantised(b))) {
+            if let (Some((first, result)), Term::Load(access)) =
+                (pattern.quantised(own.0), &epilogue.steps[other.0].term)
+                && epilogue.steps[result].term == Term::Result
+                && own.1 == [first.scale, first.zero]
+                && let view = Strided::new(&access.view, sizes)?
+                && view.column_stride == 1
+            {
+                let flip = if epilogue.steps[other.0].dtype == DType::I8 { 0x80 } else { 0 };
+                let [scale, zero] = [other.1[0], other.1[1] + f32::from(flip)];
+                let sum = Sum { buffer: access.buffer, view, flip, scale, zero, last };
+                return Ok(Some(Self { first, sum: Some(sum), output }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// No two tasks of a kernel may store the same position.
+    pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32]) {
+        let (first, output, width) = (self.first, context.output::<u8>(), tile.columns.len());
+        let (simd, len) = (context.simd, Quad::<S>::LEN);
+        let whole = width / len * len;
+        let sum = self.sum.as_ref().map(|sum| (sum, context.read::<u8>(sum.buffer)));
+        simd.run(
+            #[inline(always)]
+            || {
+                for (row, xs) in tile.rows.clone().zip(results.chunks_exact(width)) {
+                    let start = |view: &Strided| view.at(row, tile.columns.start) as usize;
+                    // SAFETY: an output view reaches each element from one position, and each belongs to one task.
+                    let out = unsafe { output.part(start(&self.output), width).as_mut_slice() };
+                    let others = sum.map(|(sum, bytes)| (sum, &bytes[start(&sum.view)..][..width]));
+                    for at in (0..whole).step_by(len) {
+                        let others = others.map(|(sum, bytes)| (sum, &bytes[at..][..len]));
+                        first.store(Quad::read(simd, &xs[at..][..len]), others, &mut out[at..][..len]);
+                    }
+                    if whole < width {
+                        let [mut padded, mut bytes] = [[0; 64]; 2];
+                        others
+                            .into_iter()
+                            .for_each(|(_, others)| padded[..width - whole].copy_from_slice(&others[whole..]));
+                        first.store(
+                            Quad::read(simd, &xs[whole..]),
+                            others.map(|(sum, _)| (sum, &padded[..])),
+                            &mut bytes,
+                        );
+                        out[whole..].copy_from_slice(&bytes[..width - whole]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+impl Steps {
+    /// Fills a quad's worth of `out`.
+    #[inline(always)]
+    fn store<S: Simd>(self, x: Quad<S>, sum: Option<(&Sum, &[u8])>, out: &mut [u8]) {
+        // NaN is stored as the byte zero.
+        let (simd, mut levels, mut zero) = (x.simd, x.if_nan(-self.zero, self.levels(x)), self.zero);
+        if let Some((sum, bytes)) = sum {
+            let mut others = x;
+            for (at, vector) in others.vectors.iter_mut().enumerate() {
+                *vector = simd.word_to_float(simd.read_bytes(&bytes[at * S::LANES..], sum.flip));
+            }
+            (levels, zero) = (sum.last.levels(levels * self.scale + (others - sum.zero) * sum.scale), sum.last.zero);
+        }
+        // Adding the large number leaves a small integer in the low bits.
+        simd.write_bytes(out, (levels + (zero + (3 << 22) as f32)).vectors);
+    }
+
+    #[inline(always)]
+    fn levels<S: Simd>(self, x: Quad<S>) -> Quad<S> {
+        (x / self.scale).round().max(self.low).min(self.high)
+    }
+}
+
+struct Pattern<'a>(&'a Expr);
+
+impl Pattern<'_> {
+    fn map<const N: usize>(&self, step: usize, wanted: MapOp) -> Option<[usize; N]> {
+        let term = &self.0.steps[step].term;
+        term.operands().try_into().ok().filter(|_| matches!(term, Term::Map(op, _) if *op == wanted))
+    }
+
+    fn number(&self, step: usize) -> Option<f32> {
+        let Term::Literal(bits) = self.0.steps[step].term else { return None };
+        Some(f32::from_bits(bits as u32)).filter(|number| number.is_finite())
+    }
+
+    /// The operand of a quantisation or its reverse, if the scale and the zero point are such that no level overflows.
+    fn scaled(&self, step: usize, op: MapOp) -> Option<(usize, [f32; 2])> {
+        let [x, scale, zero] = self.map(step, op).filter(|_| self.0.steps[step].dtype == DType::F32)?;
+        let (scale, zero) = (self.number(scale)?, self.number(zero)?);
+        (scale > 0.0 && scale < 1e30 && zero.fract() == 0.0 && zero.abs() < 256.0).then_some((x, [scale, zero]))
+    }
+
+    fn range(&self, step: usize) -> Option<[f32; 2]> {
+        match self.0.steps[step].dtype {
+            DType::U8 => Some([0.0, 255.0]),
+            DType::I8 => Some([-128.0, 127.0]),
+            _ => None,
+        }
+    }
+
+    /// The bytes that a step is made from, with their scale and zero point.
+    fn dequantised(&self, step: usize) -> Option<(usize, [f32; 2])> {
+        let (floats, parameters) = self.scaled(step, MapOp::Dequantise)?;
+        let [bytes] = self.map(floats, MapOp::Cast(DType::F32))?;
+        self.range(bytes).map(|_| (bytes, parameters))
+    }
+
+    /// How a step of bytes is made, and from which step.
+    fn quantised(&self, step: usize) -> Option<(Steps, usize)> {
+        let ([low, high], [floats]) = (self.range(step)?, self.map(step, MapOp::Cast(self.0.steps[step].dtype))?);
+        let (mut x, [scale, zero]) = self.scaled(floats, MapOp::Quantise)?;
+        let mut steps = Steps { scale, zero, low: low - zero, high: high - zero };
+        for op in [MapOp::Min, MapOp::Max] {
+            if let Some((inner, bound)) = self.map(x, op).and_then(|[inner, bound]| Some((inner, self.number(bound)?)))
+            {
+                let level = (bound / scale).round_ties_even().clamp(steps.low, steps.high);
+                *(if op == MapOp::Min { &mut steps.high } else { &mut steps.low }) = level;
+                x = inner;
+            }
+        }
+        Some((steps, x))
+    }
+}
