@@ -104,9 +104,10 @@ impl<S: Simd> Loaded<S> {
             _ => Ok(element_count(&[buffer.len.size_at(sizes)?])?.saturating_mul(buffer.dtype.size())),
         });
         let buffer_bytes = buffers.collect::<Result<_>>()?;
+        let raised = kernels::raised::raised_buffers(&self.plan, sizes)?;
         let kernels = self.plan.kernels.iter().zip(&self.weights.packed);
         let kernels: Vec<_> = kernels
-            .map(|(kernel, packed)| kernels::bind(&self.plan, kernel, packed.as_ref(), sizes))
+            .map(|(kernel, packed)| kernels::bind(&self.plan, kernel, packed.as_ref(), &raised, sizes))
             .collect::<Result<_>>()?;
         let workspace = kernels.iter().flatten().map(|kernel| kernel.workspace()).max().unwrap_or(0);
         Ok(Instance {

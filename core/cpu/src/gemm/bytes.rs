@@ -11,6 +11,7 @@ use tensorweft_graph::{DType, Result, Storage};
 
 use super::Stored;
 use crate::block::Block;
+use crate::context::Shared;
 use crate::pool::Pool;
 use crate::simd::Simd;
 use crate::weights::filled;
@@ -82,19 +83,21 @@ impl ByteWeights {
         Ahead { next: next.into(), step: S::PANEL.div_ceil(height.div_ceil(S::TILE_ROWS)).min(16) }
     }
 
-    /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart. It calls `before` with the rows of each tile.
+    /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart and are this task's own.
+    /// It calls `before` with the rows of each tile.
     pub fn multiply<S: Simd>(
         &self,
         simd: S,
         left: &Left,
         panel: usize,
         finish: &Finish,
-        (out, stride): (&mut [f32], usize),
+        (out, stride): (Shared<f32>, usize),
         before: impl Fn(Range<usize>),
     ) {
         let (width, height) = (S::PANEL.min(self.columns - panel * S::PANEL), left.rows.len());
         let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-        assert!(left.segments.len() * self.steps == self.rows && (height - 1) * stride + width <= out.len());
+        assert!(left.segments.len() * self.steps == self.rows);
+        let out = out.part(0, (height - 1) * stride + width).as_ptr();
         assert!(furthest(left.rows) + furthest(left.segments) + 4 * self.steps <= left.data.len());
         let words = &bytemuck::cast_slice(self.words.bytes())[panel * self.rows * S::PANEL..][..self.rows * S::PANEL];
         let job = Job {
@@ -123,7 +126,7 @@ impl ByteWeights {
                 };
             }
             // SAFETY: the assertions above cover every row, segment and result, and a fused tile has its instruction.
-            unsafe { choose!(1 2 3 4 5 6)(simd, &job, rows.start, out[rows.start * stride..].as_mut_ptr()) };
+            unsafe { choose!(1 2 3 4 5 6)(simd, &job, rows.start, out.add(rows.start * stride)) };
         }
     }
 }

@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 use tensorweft_compiler::{Expr, MAX_STEPS, Term};
 use tensorweft_graph::{DType, MapOp};
 
-use super::Values;
+use super::{Pieces, Values};
 use crate::simd::Simd;
 
 /// Vectors in a strip: enough to hide the latency of a step, and the cost of choosing it.
@@ -134,9 +134,9 @@ impl Chain {
         self.slots * SLOT
     }
 
-    /// `values` are those of the earlier steps.
-    pub fn run<S: Simd>(&self, simd: S, values: &[Values], room: &mut [f32], out: &mut [f32]) {
-        let (room, len) = (room[..self.room()].as_mut_ptr(), out.len());
+    /// `values` are those of the earlier steps, at `len` positions.
+    pub fn run<S: Simd>(&self, simd: S, values: &[Values], room: &mut [f32], len: usize, pieces: Pieces) {
+        let room = room[..self.room()].as_mut_ptr();
         let mut links = ArrayVec::<(Action, Operand), MAX_LINKS>::new();
         for &(action, source) in &self.links {
             let operand = match source {
@@ -147,19 +147,27 @@ impl Chain {
             };
             links.push((action, operand));
         }
-        let (links, out) = (&links[..], out.as_mut_ptr());
-        // SAFETY: each strip lies within `len`, for which the steps' values and `out` are valid; a slot holds a strip.
+        let links = &links[..];
+        // SAFETY: each strip lies within its piece and within `len`, for which the steps' values are valid; a slot holds a strip.
         simd.run(
             #[inline(always)]
             move || unsafe {
                 let mut at = 0;
-                while at + VECTORS * S::LANES <= len {
-                    strip::<S, VECTORS>(simd, links, at, S::LANES, out);
-                    at += VECTORS * S::LANES;
-                }
-                while at < len {
-                    strip::<S, 1>(simd, links, at, S::LANES.min(len - at), out);
-                    at += S::LANES;
+                for piece in pieces {
+                    let (out, end) = (piece.as_mut_ptr().wrapping_sub(at), at + piece.len());
+                    assert!(end <= len);
+                    while at + VECTORS * S::LANES <= end {
+                        strip::<S, VECTORS>(simd, links, at, S::LANES, out);
+                        at += VECTORS * S::LANES;
+                    }
+                    if S::LANES == 16 && at + 4 * S::LANES <= end {
+                        strip::<S, 4>(simd, links, at, S::LANES, out);
+                        at += 4 * S::LANES;
+                    }
+                    while at < end {
+                        strip::<S, 1>(simd, links, at, S::LANES.min(end - at), out);
+                        at = end.min(at + S::LANES);
+                    }
                 }
             },
         );
@@ -227,7 +235,7 @@ unsafe fn strip<S: Simd, const V: usize>(simd: S, links: &[(Action, Operand)], a
             }
         }
         for (vector, &x) in held.iter().enumerate() {
-            simd.store(out.add(at + vector * S::LANES), x, lanes);
+            simd.store(out.wrapping_add(at + vector * S::LANES), x, lanes);
         }
     }
 }

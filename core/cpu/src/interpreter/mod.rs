@@ -102,6 +102,9 @@ impl<'a> Values<'a> {
     }
 }
 
+/// Where the values of a tile go, in order.
+type Pieces<'a, 'b> = &'a mut dyn Iterator<Item = &'b mut [f32]>;
+
 /// The register that a step fills.
 enum Register<'a> {
     Narrow(&'a mut [f32]),
@@ -195,31 +198,14 @@ impl Formula {
         self.evaluate_in(context, tile, results, registers, None)
     }
 
-    /// Likewise for narrow values, which go to `out`.
-    fn evaluate_into<S: Simd>(
-        &self,
-        context: &Context<S>,
-        tile: &Tile,
-        results: Option<Values>,
-        registers: &mut Registers,
-        out: &mut [f32],
-    ) {
-        match self.steps[self.steps.len() - 1].operation {
-            Operation::Map(..) | Operation::Chain(_) => {
-                _ = self.evaluate_in(context, tile, results, registers, Some(out))
-            }
-            _ => out.copy_from_slice(self.evaluate(context, tile, results, registers).narrow()),
-        }
-    }
-
-    /// `out` takes the place of the last step's register.
+    /// With `out`, the values are narrow, and go there instead of being returned.
     fn evaluate_in<'a, S: Simd>(
         &self,
         context: &Context<'a, S>,
         tile: &Tile,
         results: Option<Values<'a>>,
         registers: &'a mut Registers,
-        mut out: Option<&'a mut [f32]>,
+        mut out: Option<Pieces>,
     ) -> Values<'a> {
         let (simd, corner) = (context.simd, Tile { rows: 0..1, columns: 0..1 });
         // Registers are a cache line further apart than they need be, so that they do not share sets.
@@ -244,7 +230,6 @@ impl Formula {
             }
             let tile = if step.single { &corner } else { tile };
             let register = match step.narrow {
-                true if values.len() + 1 == self.steps.len() && out.is_some() => out.take().map(Register::Narrow),
                 true => narrow.next().map(|register| Register::Narrow(&mut register[..tile.len()])),
                 false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
             };
@@ -252,6 +237,7 @@ impl Formula {
             if step.is_pass() {
                 ahead.advance(simd);
             }
+            let mut out = out.take_if(|_| values.len() + 1 == self.steps.len());
             let value = match operation {
                 Operation::Literal(_) if primed => register.filled(),
                 Operation::Load(_, view)
@@ -277,20 +263,39 @@ impl Formula {
                 Operation::Same(earlier) => values[*earlier],
                 Operation::Chained => unreachable!("its chain does it"),
                 Operation::Chain(chain) => {
-                    let Register::Narrow(out) = register else { unreachable!("a chain is narrow") };
-                    chain.run(simd, &values, room, out);
-                    Values::Narrow(out)
+                    let Register::Narrow(own) = register else { unreachable!("a chain is narrow") };
+                    match out.take() {
+                        Some(pieces) => chain.run(simd, &values, room, tile.len(), pieces),
+                        None => chain.run(simd, &values, room, tile.len(), &mut std::iter::once(&mut *own)),
+                    }
+                    Values::Narrow(own)
                 }
                 Operation::Map(op, operands) => {
                     let last = operands.len() - 1;
                     let args = [0, 1, 2].map(|arg| values[operands[arg.min(last)]]);
-                    apply(simd, *op, [self.steps[operands[last]].dtype, *dtype], &args[..=last], register)
+                    let dtypes = [self.steps[operands[last]].dtype, *dtype];
+                    match out.take() {
+                        None => apply(simd, *op, dtypes, &args[..=last], register),
+                        Some(pieces) => {
+                            for (range, piece) in placed(pieces) {
+                                apply(
+                                    simd,
+                                    *op,
+                                    dtypes,
+                                    &args.map(|arg| arg.part(range.clone()))[..=last],
+                                    Register::Narrow(piece),
+                                );
+                            }
+                            register.filled()
+                        }
+                    }
                 }
                 Operation::Gather { buffer, base, index, stride, len } => {
                     let table = load::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
                     table.gather(simd, base, values[*index].wide(), tile, register)
                 }
             };
+            out.into_iter().flat_map(placed).for_each(|(range, piece)| piece.copy_from_slice(&value.narrow()[range]));
             values.push(value);
         }
         values[self.steps.len() - 1]
@@ -307,10 +312,24 @@ impl Formula {
     ) {
         let mut done = 0;
         for tile in Tile::covering(start..start + out.len(), width) {
-            self.evaluate_into(context, &tile, None, registers, &mut out[done..][..tile.len()]);
+            self.evaluate_in(
+                context,
+                &tile,
+                None,
+                registers,
+                Some(&mut std::iter::once(&mut out[done..][..tile.len()])),
+            );
             done += tile.len();
         }
     }
+}
+
+/// Each piece with the positions that it holds.
+fn placed<'a>(pieces: Pieces<'_, 'a>) -> impl Iterator<Item = (Range<usize>, &'a mut [f32])> {
+    pieces.scan(0, |done, piece| {
+        *done += piece.len();
+        Some((*done - piece.len()..*done, piece))
+    })
 }
 
 /// `dtypes` are those of the last operand and of the result.

@@ -15,6 +15,9 @@ use crate::context::{Context, Shared};
 use crate::simd::Simd;
 use crate::strided::Strided;
 
+/// The last step writes rows of this length straight to the output, and shorter ones through its register.
+const LONG_ROW: usize = 64;
+
 pub struct Sink {
     pub formula: Formula,
     pub view: Strided,
@@ -68,13 +71,21 @@ impl Sink {
         let mut done = 0;
         for tile in blocks {
             let results = results.map(|results| results.part(done..done + tile.len()));
-            match contiguous(&self.view, &tile).filter(|_| self.formula.dtype() == DType::F32) {
-                Some(start) => {
-                    // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
-                    let out = unsafe { context.output().part(start, tile.len()).as_mut_slice() };
-                    self.formula.evaluate_into(context, &tile, results, registers, out);
+            let (rows, run) = match contiguous(&self.view, &tile) {
+                Some(_) => (1, tile.len()),
+                None if self.view.column_stride == 1 && tile.columns.len() >= LONG_ROW => {
+                    (tile.rows.len(), tile.columns.len())
                 }
-                None => self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers)),
+                None => (0, 0),
+            };
+            if rows > 0 && self.formula.dtype() == DType::F32 {
+                let (output, starts) =
+                    (context.output(), (0..rows).map(|row| self.view.at(tile.rows.start + row, tile.columns.start)));
+                // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
+                let mut pieces = starts.map(|start| unsafe { output.part(start as usize, run).as_mut_slice() });
+                self.formula.evaluate_in(context, &tile, results, registers, Some(&mut pieces));
+            } else {
+                self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers));
             }
             done += tile.len();
         }

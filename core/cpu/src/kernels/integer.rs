@@ -10,7 +10,7 @@ use tensorweft_graph::{DType, MapOp, Result, Sizes, Window};
 use super::Bound;
 use super::requantise::Requantise;
 use super::windows::{Border, windows};
-use crate::context::{Context, Scratch, chunks};
+use crate::context::{Context, Scratch, Shared, chunks};
 use crate::epilogue::only_use;
 use crate::gemm::bytes::{ByteWeights, Finish, Left};
 use crate::gemm::{MAX_COLUMNS, for_each_block};
@@ -26,7 +26,9 @@ const GROUP_BYTES: usize = 128 << 10;
 pub struct Integer {
     weights: Arc<ByteWeights>,
     input: BufferId,
-    signed: bool,
+    /// What makes the input's zero point unsigned, and what makes its bytes so.
+    shift: u8,
+    flip: u8,
     zero: (BufferId, usize),
     left: Strided,
     segments: Vec<usize>,
@@ -37,10 +39,19 @@ pub struct Integer {
     rest: Sink,
     /// A quicker way to do the rest, if there is one.
     requantise: Option<Requantise>,
+    /// The output's row stride, if nothing is left to do but store.
+    direct: Option<usize>,
 }
 
 impl Integer {
-    pub fn new(kernel: &Kernel, zero: &Access, dtype: DType, weights: Arc<ByteWeights>, sizes: &Sizes) -> Result<Self> {
+    pub fn new(
+        kernel: &Kernel,
+        zero: &Access,
+        dtype: DType,
+        raised: &[bool],
+        weights: Arc<ByteWeights>,
+        sizes: &Sizes,
+    ) -> Result<Self> {
         let (input, (left, segments, border)) = match kernel.work.product() {
             Work::Conv { x, window, .. } => (x.buffer, windows(x, window, 1, sizes)?),
             product => {
@@ -50,20 +61,25 @@ impl Integer {
                 (x.buffer, windows(&line, &Window::new(&[1]), 1, sizes)?)
             }
         };
-        let (signed, (affine, rest)) = (dtype == DType::I8, split(&kernel.epilogue));
-        let copies = signed || !border.is_empty() || !left.columns.is_multiple_of(4);
+        let (shift, (affine, rest)) = (if dtype == DType::I8 { 0x80 } else { 0 }, split(&kernel.epilogue));
+        let flip = if raised[input.0] { 0 } else { shift };
+        let copies = flip != 0 || !border.is_empty() || !left.columns.is_multiple_of(4);
         let affine = affine.map(|terms| terms.map(|term| Formula::new(&Expr::of(DType::F32, term), sizes)));
+        let sink = Sink::new(&rest, &kernel.output.view, sizes)?;
         Ok(Self {
-            requantise: Requantise::new(&rest, &kernel.output.view, sizes)?,
+            requantise: Requantise::new(&rest, &kernel.output.view, sizes)?
+                .map(|own| own.raise(kernel.output.buffer, raised)),
+            direct: sink.view.row_major_stride().filter(|_| affine.is_some() && rest.steps.len() == 1),
             weights,
             input,
-            signed,
+            shift,
+            flip,
             zero: (zero.buffer, zero.view.offset.size_at(sizes)?),
             left,
             segments,
             copy: copies.then_some(border),
             affine: affine.map(|[factor, addend]| Ok([factor?, addend?])).transpose()?,
-            rest: Sink::new(&rest, &kernel.output.view, sizes)?,
+            rest: sink,
         })
     }
 
@@ -103,17 +119,20 @@ impl Integer {
                         outer: off_centre.then(|| [&deficits[..], &weights.zeros[column..]]),
                         affine: self.affine.is_some().then(|| [&factors[column - first..], &addends[column - first..]]),
                     };
-                    weights.multiply(
-                        context.simd,
-                        &left,
-                        panel,
-                        &finish,
-                        (&mut results[column - columns.start..], columns.len()),
-                        |own| {
-                            let rows = rows.start + own.start..rows.start + own.end;
-                            self.rest.prefetch(context, &Tile { rows, columns: column..end.min(column + S::PANEL) })
-                        },
-                    );
+                    let out = match self.direct {
+                        Some(stride) => {
+                            let len = (rows.len() - 1) * stride + S::PANEL.min(end - column);
+                            (context.output().part(self.rest.view.at(rows.start, column) as usize, len), stride)
+                        }
+                        None => (Shared::new(&mut results[column - columns.start..]), columns.len()),
+                    };
+                    weights.multiply(context.simd, &left, panel, &finish, out, |own| {
+                        let rows = rows.start + own.start..rows.start + own.end;
+                        self.rest.prefetch(context, &Tile { rows, columns: column..end.min(column + S::PANEL) })
+                    });
+                }
+                if self.direct.is_some() {
+                    continue;
                 }
                 let tile = Tile { rows, columns: columns.clone() };
                 if let Some(requantise) = &self.requantise {
@@ -151,7 +170,7 @@ impl Integer {
 }
 
 /// The factor and addend of the floats that `epilogue` first makes of its sums, if it does, and what is then left of it.
-fn split(epilogue: &Expr) -> (Option<[Term; 2]>, Expr) {
+pub fn split(epilogue: &Expr) -> (Option<[Term; 2]>, Expr) {
     let sums = epilogue.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
     let users: Vec<usize> =
         (0..epilogue.steps.len()).filter(|&user| epilogue.steps[user].term.operands().contains(&sums)).collect();
@@ -179,11 +198,11 @@ impl<S: Simd> Bound<S> for Integer {
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let (zero, shift) = (context.read::<f32>(self.zero.0)[self.zero.1], if self.signed { 0x80 } else { 0 });
-        let (zero, mut data) = (zero as i32 + i32::from(shift), context.read::<u8>(self.input));
+        let (zero, flip) = (context.read::<f32>(self.zero.0)[self.zero.1], self.flip);
+        let (zero, mut data) = (zero as i32 + i32::from(self.shift), context.read::<u8>(self.input));
         if let Some(border) = &self.copy {
             let copy = bytemuck::cast_slice_mut(workspace);
-            border.surround(context, data, zero as u8, copy, |x| x ^ shift);
+            border.surround(context, data, zero as u8, copy, |x| x ^ flip);
             data = copy;
         }
         let shape = [1, self.left.row_count(), self.weights.columns, self.weights.rows];

@@ -8,6 +8,7 @@ mod lanes;
 mod map;
 mod matmul;
 mod pool_gradient;
+pub mod raised;
 mod rank;
 mod reduce;
 mod requantise;
@@ -43,6 +44,7 @@ pub fn bind<S: Simd>(
     plan: &Plan,
     kernel: &Kernel,
     packed: Option<&Packed>,
+    raised: &[bool],
     sizes: &Sizes,
 ) -> Result<Option<Box<dyn Bound<S>>>> {
     if kernel.output.view.count().size_at(sizes)? == 0 {
@@ -64,7 +66,7 @@ pub fn bind<S: Simd>(
     };
     if let (Work::Integer { product, zero, .. }, Some(Packed::Bytes(weights))) = (&kernel.work, packed) {
         let dtype = plan.buffer(product.operands()[0].buffer).dtype;
-        return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, weights.clone(), sizes)?)));
+        return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, raised, weights.clone(), sizes)?)));
     }
     Ok(Some(match kernel.work.product() {
         Work::Map => Box::new(map::Map(sink()?)),

@@ -15,6 +15,8 @@ pub struct Requantise {
     first: Steps,
     sum: Option<Sum>,
     output: Strided,
+    /// Whether signed bytes are stored 128 higher, as unsigned ones.
+    raised: bool,
 }
 
 /// Floats to levels. They are counted from the zero point, and a clamp that comes before narrows their bounds.
@@ -45,7 +47,7 @@ impl Requantise {
             return Ok(None);
         };
         if epilogue.steps[inner].term == Term::Result {
-            return Ok(Some(Self { first: last, sum: None, output }));
+            return Ok(Some(Self { first: last, sum: None, output, raised: false }));
         }
         let addends = pattern.map(inner, MapOp::Add).into_iter().flat_map(|[a, b]| [[a, b], [b, a]]);
         for (own, other) in addends.filter_map(|[a, b]| pattern.dequantised(a).zip(pattern.dequantised(b))) {
@@ -59,21 +61,30 @@ impl Requantise {
                 let flip = if epilogue.steps[other.0].dtype == DType::I8 { 0x80 } else { 0 };
                 let [scale, zero] = [other.1[0], other.1[1] + f32::from(flip)];
                 let sum = Sum { buffer: access.buffer, view, flip, scale, zero, last };
-                return Ok(Some(Self { first, sum: Some(sum), output }));
+                return Ok(Some(Self { first, sum: Some(sum), output, raised: false }));
             }
         }
         Ok(None)
     }
 
+    /// Follows the choice of [`super::raised::raised_buffers`].
+    pub fn raise(mut self, output: BufferId, raised: &[bool]) -> Self {
+        self.raised = raised[output.0];
+        self.sum.iter_mut().filter(|sum| raised[sum.buffer.0]).for_each(|sum| sum.flip = 0);
+        self
+    }
+
     /// No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32]) {
         let (first, output, width) = (self.first, context.output::<u8>(), tile.columns.len());
-        let (simd, len) = (context.simd, Quad::<S>::LEN);
-        let whole = width / len * len;
+        // Adding the large number leaves a small integer in the low bits.
+        let (simd, offset) = (context.simd, (3 << 22) as f32 + if self.raised { 128.0 } else { 0.0 });
         let sum = self.sum.as_ref().map(|sum| (sum, context.read::<u8>(sum.buffer)));
         simd.run(
             #[inline(always)]
             || {
+                let len = Quad::<S>::LEN;
+                let whole = width / len * len;
                 for (row, xs) in tile.rows.clone().zip(results.chunks_exact(width)) {
                     let start = |view: &Strided| view.at(row, tile.columns.start) as usize;
                     // SAFETY: an output view reaches each element from one position, and each belongs to one task.
@@ -81,7 +92,7 @@ impl Requantise {
                     let others = sum.map(|(sum, bytes)| (sum, &bytes[start(&sum.view)..][..width]));
                     for at in (0..whole).step_by(len) {
                         let others = others.map(|(sum, bytes)| (sum, &bytes[at..][..len]));
-                        first.store(Quad::read(simd, &xs[at..][..len]), others, &mut out[at..][..len]);
+                        first.store(Quad::read(simd, &xs[at..][..len]), others, offset, &mut out[at..][..len]);
                     }
                     if whole < width {
                         let [mut padded, mut bytes] = [[0; 64]; 2];
@@ -91,6 +102,7 @@ impl Requantise {
                         first.store(
                             Quad::read(simd, &xs[whole..]),
                             others.map(|(sum, _)| (sum, &padded[..])),
+                            offset,
                             &mut bytes,
                         );
                         out[whole..].copy_from_slice(&bytes[..width - whole]);
@@ -104,7 +116,7 @@ impl Requantise {
 impl Steps {
     /// Fills a quad's worth of `out`.
     #[inline(always)]
-    fn store<S: Simd>(self, x: Quad<S>, sum: Option<(&Sum, &[u8])>, out: &mut [u8]) {
+    fn store<S: Simd>(self, x: Quad<S>, sum: Option<(&Sum, &[u8])>, offset: f32, out: &mut [u8]) {
         // NaN is stored as the byte zero.
         let (simd, mut levels, mut zero) = (x.simd, x.if_nan(-self.zero, self.levels(x)), self.zero);
         if let Some((sum, bytes)) = sum {
@@ -114,8 +126,7 @@ impl Steps {
             }
             (levels, zero) = (sum.last.levels(levels * self.scale + (others - sum.zero) * sum.scale), sum.last.zero);
         }
-        // Adding the large number leaves a small integer in the low bits.
-        simd.write_bytes(out, (levels + (zero + (3 << 22) as f32)).vectors);
+        simd.write_bytes(out, (levels + (zero + offset)).vectors);
     }
 
     #[inline(always)]
