@@ -158,7 +158,8 @@ def main() -> None:
     print(
         f"\nCells are Tensorweft / {names}. Speed is beside the faster peer; over 1× is ours ahead.",
         f"Its geometric mean is {geometric_mean(contest.speed() for contest in contests):.2f}×.",
-        f"{ours['device_name']}, {args.threads} threads: {flops:.0f} GFLOP/s, {byte_ops:.0f} GOP/s in int8, {bandwidth:.0f} GB/s.",
+        f"{ours['device_name']}, {args.threads} threads. At best they do:",
+        f"{flops:.0f} GFLOP/s, {byte_ops:.0f} GOP/s in int8, {bandwidth:.0f} GB/s.",
         sep="\n",
     )
 
