@@ -92,6 +92,21 @@ wasm_cargo() {
   PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
 }
 
+# Runs cargo for 64-bit ARM, and what it builds under qemu. Without apt and micromamba, it reports a skip.
+arm_cargo() {
+  local target=aarch64-unknown-linux-gnu toolchain="$CACHE/arm-toolchain"
+  if [[ $(uname -m) != x86_64 ]] || ! command -v apt-get >/dev/null || ! command -v micromamba >/dev/null; then
+    echo "skipped: emulating ARM needs x86-64, apt and micromamba"
+    return
+  fi
+  need_apt qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  [[ -x $toolchain/bin/cargo ]] ||
+    micromamba create --quiet -y -p "$toolchain" -c conda-forge rust=1.94.0 rust-std-$target=1.94.0
+  PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/arm CARGO_BUILD_TARGET=$target \
+    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+    CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" cargo "$@"
+}
+
 # OpenVINO without its dependencies, one of which sends telemetry.
 need_openvino() {
   [[ -d $CACHE/openvino/openvino ]] ||

@@ -35,6 +35,8 @@ pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
         Isa::Avx512 => open(crate::simd::Avx512::detect().expect("it is available"), threads),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => open(crate::simd::Avx2::detect().expect("it is available"), threads),
+        #[cfg(target_arch = "aarch64")]
+        Isa::Neon => open(crate::simd::Neon::detect(), threads),
         #[cfg(target_feature = "simd128")]
         Isa::Simd128 => open(crate::simd::Simd128, threads),
         #[cfg(feature = "portable-wide")]

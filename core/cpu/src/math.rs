@@ -127,6 +127,8 @@ mod tests {
     #[test]
     fn functions_keep_their_bounds_over_all_floats() {
         check(crate::simd::Portable::<4, 2>);
+        #[cfg(target_arch = "aarch64")]
+        check(crate::simd::Neon::detect());
         #[cfg(target_arch = "x86_64")]
         crate::simd::Avx2::detect().into_iter().for_each(check);
         #[cfg(target_arch = "x86_64")]

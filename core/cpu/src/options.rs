@@ -12,6 +12,7 @@ pub enum Isa {
     Avx512,
     /// AVX2 with FMA.
     Avx2,
+    Neon,
     /// wasm's vectors.
     Simd128,
     /// Plain Rust, which the compiler vectorises for the target's baseline.
@@ -23,7 +24,7 @@ pub enum Isa {
 
 impl Isa {
     /// Best first.
-    pub const ALL: [Isa; 5] = [Self::Avx512, Self::Avx2, Self::Simd128, Self::Portable, Self::PortableWide];
+    pub const ALL: [Isa; 6] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Simd128, Self::Portable, Self::PortableWide];
 
     pub fn is_available(self) -> bool {
         match self {
@@ -31,6 +32,7 @@ impl Isa {
             Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => crate::simd::Avx2::detect().is_some(),
+            Self::Neon => cfg!(target_arch = "aarch64"),
             Self::Simd128 => cfg!(target_feature = "simd128"),
             Self::PortableWide => cfg!(feature = "portable-wide"),
             other => other == Self::Portable,
@@ -43,6 +45,7 @@ impl fmt::Display for Isa {
         f.write_str(match self {
             Self::Avx512 => "avx512",
             Self::Avx2 => "avx2",
+            Self::Neon => "neon",
             Self::Simd128 => "simd128",
             Self::Portable => "portable",
             Self::PortableWide => "portable-wide",
@@ -63,7 +66,8 @@ impl Options {
         let isa = match (self.isa, variable("WEFT_CPU_ISA")) {
             (Some(isa), _) => isa,
             (None, Some(name)) => Isa::ALL.into_iter().find(|isa| isa.to_string() == name).ok_or_else(|| {
-                Error::invalid(format!("WEFT_CPU_ISA is {name:?}")).with_help("set it to avx512, avx2 or portable")
+                Error::invalid(format!("WEFT_CPU_ISA is {name:?}"))
+                    .with_help("set it to avx512, avx2, neon or portable")
             })?,
             (None, None) => Isa::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Isa::Portable),
         };

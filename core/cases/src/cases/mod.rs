@@ -2,6 +2,7 @@
 
 mod anchors;
 mod backward;
+mod chains;
 mod cores;
 mod elementwise;
 mod folds;
@@ -11,6 +12,7 @@ mod movement;
 mod quantised;
 mod searches;
 
+pub use self::chains::CHAINS;
 pub use self::gpu::GPU_FAMILIES;
 use crate::Family;
 
@@ -42,6 +44,7 @@ families! {
     anchors::attention * 40,
     quantised::quantised_weights * 36,
     quantised::integer_products * 36,
+    quantised::integer_regions * 6,
     quantised::storage_types * 10,
     searches::scatter * 20,
     searches::rank * 16,

@@ -54,6 +54,28 @@ pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
         .and_then(|y| epilogue(case, y))
 }
 
+/// Bytes that pass from one product to the next, and to the sum after it.
+pub fn integer_regions(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, width) = ([DType::I8, DType::U8][case.number % 2], case.rng.usize(1..100));
+    let shape = [case.rng.usize(1..30), width];
+    let mut bytes = levels(case, dtype, &shape).map(|array| case.input(array))?;
+    let (zeros, zero) = (floats(case, &[1, width], |_| 0.0)?, case.graph.scalar(DType::F32, 5));
+    for layer in 0..3 {
+        let weights = levels(case, DType::I8, &[width, width]).map(|array| case.graph.constant(array))?;
+        let sums = case
+            .graph
+            .push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &[bytes, weights, zeros, zero])?;
+        let mut next = cast(quantised(cast(sums, DType::F32), 1024.0, 5.0), dtype);
+        if layer > 0 && case.rng.bool() {
+            let sum =
+                add(dequantised(cast(next, DType::F32), 1024.0, 5.0), dequantised(cast(bytes, DType::F32), 512.0, 5.0));
+            next = cast(quantised(sum, 2048.0, 5.0), dtype);
+        }
+        bytes = case.graph.formula(next)?;
+    }
+    Ok(vec![bytes])
+}
+
 pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
     let (product, [shape, stored], [_, n]) = product(case);
     let [own, theirs] = [(); 2].map(|()| case.pick(&[DType::U8, DType::I8]));

@@ -94,10 +94,11 @@ impl Integer {
     ) {
         let (weights, first) = (&*self.weights, panels.start * S::PANEL);
         let (end, mut offsets) = (weights.columns.min(panels.end * S::PANEL), [0; MAX_COLUMNS]);
+        let restored = if context.simd.has_fused_dot() { S::FUSED_DOT_LOWERS } else { 0 };
         offsets
             .iter_mut()
             .zip(&weights.totals[first..])
-            .for_each(|(offset, total)| *offset = total.wrapping_mul(-zero));
+            .for_each(|(offset, total)| *offset = total.wrapping_mul(restored - zero));
         let [factors, addends, results] = scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS]);
         for (formula, out) in self.affine.iter().flatten().zip([&mut *factors, &mut *addends]) {
             formula.fill(context, first, weights.columns, &mut out[..end - first], &mut scratch.registers);

@@ -4,12 +4,18 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+mod native;
 mod quad;
 #[cfg(target_feature = "simd128")]
 mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "aarch64")]
+pub use arm::Neon;
 pub use quad::Quad;
 #[cfg(target_feature = "simd128")]
 pub use wasm::Simd128;
@@ -31,6 +37,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// Whether some processors with this instruction set have [`Simd::fused_dot`].
     const MAY_FUSE_DOT: bool = false;
+    /// What [`Simd::fused_dot`] takes off each unsigned byte first.
+    const FUSED_DOT_LOWERS: i32 = 0;
 
     /// Calls `work` with the instruction set enabled. That reaches only code that is inlined into it, so `work` and
     /// all that it calls in a hot loop are `#[inline(always)]`.

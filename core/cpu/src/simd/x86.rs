@@ -5,36 +5,10 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, cast_slice};
 
 use super::Simd;
+use super::native::{intrinsics, run_with};
 
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const TOWARD_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
-
-/// Methods whose bodies are intrinsics on registers, or on slices of checked length.
-macro_rules! intrinsics {
-    ($($name:ident($($argument:ident: $ty:ty),*) => $body:expr;)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $ty),*) -> Self::Vector {
-            // SAFETY: `self` proves that the processor has the instructions.
-            unsafe { $body }
-        }
-    )*};
-}
-
-macro_rules! run_with {
-    ($name:ident, $features:literal $(, $needs:ident)?) => {
-        #[inline(always)]
-        fn $name<R>(self, work: impl FnOnce() -> R) -> R {
-            $(assert!(self.$needs);)?
-            #[target_feature(enable = $features)]
-            #[inline(never)]
-            fn enabled<R>(work: impl FnOnce() -> R) -> R {
-                work()
-            }
-            // SAFETY: `self` proves that the processor has the features.
-            unsafe { enabled(work) }
-        }
-    };
-}
 
 macro_rules! fused_dot {
     ($features:literal, $instruction:ident) => {
