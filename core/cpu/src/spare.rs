@@ -8,7 +8,9 @@ use tensorweft_graph::{Result, Storage};
 use crate::block::Block;
 
 /// The allocator itself reuses smaller ones. wasm has no pages to fault in.
-const SMALLEST: usize = if cfg!(target_family = "wasm") { usize::MAX } else { 64 << 10 };
+fn worth_keeping(len: usize) -> bool {
+    !cfg!(target_family = "wasm") && len >= 64 << 10
+}
 
 #[derive(Default)]
 pub struct Spares(Arc<Mutex<Shelf>>);
@@ -28,7 +30,7 @@ pub struct Output {
 impl Spares {
     pub fn outputs(&self, lens: &[usize]) -> Result<Vec<Output>> {
         let (room, mut spare) = (
-            lens.iter().filter(|&&len| len >= SMALLEST).fold(0, |sum: usize, &len| sum.saturating_add(len)),
+            lens.iter().filter(|&&len| worth_keeping(len)).fold(0, |sum: usize, &len| sum.saturating_add(len)),
             Vec::new(),
         );
         if room > 0 {
@@ -44,7 +46,7 @@ impl Spares {
             .collect();
         drop(spare);
         let output = |(block, &len): (Option<Block>, _)| {
-            let shelf = if len >= SMALLEST { Arc::downgrade(&self.0) } else { Weak::new() };
+            let shelf = if worth_keeping(len) { Arc::downgrade(&self.0) } else { Weak::new() };
             Ok(Output { block: Some(block.map_or_else(|| Block::new(len), Ok)?), shelf })
         };
         reused.into_iter().zip(lens).map(output).collect()
