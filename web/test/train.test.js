@@ -144,8 +144,10 @@ for (const [device, name] of [
       "/": answer("text/html", readFileSync(`${example}/index.html`)),
       "/src/main.ts": answer("text/javascript", text.replace('"tensorweft"', '"/dist/index.js"')),
     };
-    return withPage({ routes, headers: ISOLATED, webgpu: device === "webgpu" }, async (page) => {
-      page.setDefaultTimeout(180_000);
+    return withPage({ routes, headers: ISOLATED, webgpu: device === "webgpu" }, async (page, { url }) => {
+      page.setDefaultTimeout(600_000);
+      // Left to itself, the page takes the CPU over a software adapter.
+      if (device === "webgpu") await page.goto(`${url}/?device=webgpu`);
       const picture = () => page.locator("#loss").evaluate((canvas) => canvas.toDataURL());
       await page.getByText("has not learned").waitFor();
       const empty = await picture();

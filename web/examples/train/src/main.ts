@@ -1,4 +1,4 @@
-import { createTrainer, layers, scope, tensor, type Epoch, type Layer } from "tensorweft";
+import { createTrainer, layers, scope, tensor, type DeviceChoice, type Epoch, type Layer } from "tensorweft";
 
 import { drawLoss, drawPlane } from "./draw.js";
 import { CLASSES, grid, spirals } from "./spirals.js";
@@ -13,14 +13,16 @@ async function start(): Promise<void> {
   const [x, y, plane] = [tensor(points), tensor(labels, undefined, "i32"), tensor(grid(50))];
   const relu: Layer = (own) => own.relu();
   const network = layers.sequential(layers.dense(32), relu, layers.dense(32), relu, layers.dense(CLASSES));
-  const trainer = await createTrainer(network, [x], { optimizer: { name: "adam", rate: 0.01 } });
+  const device = (new URLSearchParams(location.search).get("device") ?? "auto") as DeviceChoice;
+  const trainer = await createTrainer(network, [x], { device, optimizer: { name: "adam", rate: 0.01 } });
   const losses: number[] = [];
 
   const draw = async (text: string): Promise<void> => {
     const classes = await scope(() => trainer.predict([plane]).argmax().cast("i32").data());
     drawPlane(find("plane"), classes, points, labels);
     drawLoss(find("loss"), losses);
-    status.textContent = `${text}\nOn ${trainer.device.name}${trainer.device.software ? ", in software" : ""}.`;
+    const { name, software, reason } = trainer.device;
+    status.textContent = `${text}\nOn ${name}${software ? ", in software" : ""}, because ${reason}.`;
   };
   const onEpoch = ({ number, training: { loss, accuracy = 0 } }: Epoch): Promise<void> =>
     draw(`Epoch ${number} of ${EPOCHS}: loss ${loss.toFixed(3)}, ${(100 * accuracy).toFixed(1)}% right.`);
