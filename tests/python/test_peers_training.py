@@ -29,7 +29,8 @@ def test_the_recorded_losses_are_those_of_pytorch():
 
 
 def test_digits_are_learned_as_well_as_by_keras(tmp_path):
-    seeds, ours = ["0", "1", "2"], []
+    # The seed alone moves either accuracy by half a point.
+    seeds, ours = [str(seed) for seed in range(10)], []
     theirs = json.loads(output_of(CACHE / "tensorflow-venv/bin/python", HERE / "keras_mnist.py", tmp_path, *seeds))
     x, y = (gzip.decompress(path.read_bytes()) for path in sorted(tmp_path.glob("t10k-*")))
     x, y = np.frombuffer(x[16:], np.uint8).reshape(-1, 1, 28, 28) / np.float32(255), np.frombuffer(y[8:], np.uint8)
@@ -42,7 +43,7 @@ def test_digits_are_learned_as_well_as_by_keras(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name, flags", [("resnet50", ["--lr", 1e-5]), ("resnet50", ["--only", "fc"]), ("vit", ["--lr", 3e-5])]
+    "name, flags", [("resnet50", ["--lr", 1e-5]), ("resnet50", ["--only", "fc", "--lr", 1e-2]), ("vit", ["--lr", 3e-5])]
 )
 def test_a_real_model_is_fine_tuned(weft, tmp_path, name, flags):
     x = np.float32(np.random.default_rng(0).normal(size=(2, 3, 7, 7))).repeat(32, 2).repeat(32, 3)
