@@ -1,8 +1,8 @@
 //! The epilogue of kernels that hold their results in vector registers.
 //!
-//! Its usual beginning, a bias, a residual, a clamp and the gradient of a ReLU, is applied right there.
-//! If nothing is left, tiles go straight to
-//! the output; otherwise they go to scratch memory, and the interpreter does the rest while they are in cache.
+//! Its usual beginning, a bias, a residual, a clamp, a hard swish and the gradient of a ReLU, is applied right there.
+//! If nothing is left, tiles go straight to the output; otherwise they go to scratch memory, and the interpreter does
+//! the rest while they are in cache.
 
 #![allow(unsafe_code)]
 
@@ -21,6 +21,7 @@ pub struct Epilogue {
     addends: Vec<(BufferId, Strided)>,
     low: Option<f32>,
     high: Option<f32>,
+    swish: Option<Swish>,
     /// A matrix that lets through the values at which it is positive.
     gate: Option<(BufferId, Strided)>,
     rest: Sink,
@@ -30,13 +31,21 @@ pub struct Epilogue {
 
 const MAX_ADDENDS: usize = 2;
 
+/// `x · clamp(x · slope + offset, low, high)`.
+#[derive(Clone, Copy)]
+struct Swish {
+    slope: f32,
+    offset: f32,
+    low: f32,
+    high: f32,
+}
+
 impl Epilogue {
     pub fn new(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
         let expr = &kernel.epilogue;
         let (mut addends, mut low, mut high) = (Vec::new(), None, None);
         let mut current = expr.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
         while let Some((next, op, other)) = only_use(expr, current) {
-            let number = |bits: &u64| Some(f32::from_bits(*bits as u32)).filter(|number| !number.is_nan());
             match (op, other) {
                 (MapOp::Add, Term::Load(access)) if addends.len() < MAX_ADDENDS && low.or(high).is_none() => {
                     match Strided::new(&access.view, sizes)? {
@@ -44,15 +53,16 @@ impl Epilogue {
                         _ => break,
                     }
                 }
-                (MapOp::Max, Term::Literal(bits)) if low.or(high).is_none() && number(bits).is_some() => {
-                    low = number(bits)
-                }
-                (MapOp::Min, Term::Literal(bits)) if high.is_none() && number(bits).is_some() => high = number(bits),
+                (MapOp::Max, _) if low.or(high).is_none() && number(other).is_some() => low = number(other),
+                (MapOp::Min, _) if high.is_none() && number(other).is_some() => high = number(other),
                 _ => break,
             }
             current = next;
         }
-        let mut gate = None;
+        let (mut swish, mut gate) = (None, None);
+        if let Some((next, found)) = swish_of(expr, current) {
+            (current, swish) = (next, Some(found));
+        }
         if let Some((next, access)) = gate_of(expr, current)
             && let view = Strided::new(&access.view, sizes)?
             && view.row_major_stride().is_some()
@@ -62,7 +72,7 @@ impl Epilogue {
         let rest = Sink::new(&expr.resumed_from(current), &kernel.output.view, sizes)?;
         let direct = rest.view.row_major_stride().filter(|_| current == expr.steps.len() - 1);
         debug_assert_eq!(expr.steps[current].dtype, DType::F32);
-        Ok(Self { addends, low, high, gate, rest, direct })
+        Ok(Self { addends, low, high, swish, gate, rest, direct })
     }
 
     /// The scratch floats that [`Epilogue::produce`] needs for a tile of `len` positions.
@@ -101,7 +111,7 @@ impl Epilogue {
             let (start, stride) = window(Shared::read_only(context.read(*buffer)), view);
             *slot = Some((start.cast_const(), stride));
         }
-        (target.low, target.high) = (self.low, self.high);
+        (target.low, target.high, target.swish) = (self.low, self.high, self.swish);
         compute(&target);
         if self.direct.is_none() {
             self.rest.store(context, tile, &scratch[..tile.len()], registers);
@@ -119,6 +129,27 @@ pub fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
         }
         _ => None,
     }
+}
+
+fn number(term: &Term) -> Option<f32> {
+    let Term::Literal(bits) = term else { return None };
+    Some(f32::from_bits(*bits as u32)).filter(|number| !number.is_nan())
+}
+
+/// The position and form of a hard swish, if that is the one use of step `value`.
+fn swish_of(expr: &Expr, value: usize) -> Option<(usize, Swish)> {
+    let users: Vec<usize> =
+        (0..expr.steps.len()).filter(|&at| expr.steps[at].term.operands().contains(&value)).collect();
+    let [mut current, product] = users[..] else { return None };
+    let Term::Map(MapOp::Mul, factors) = &expr.steps[current].term else { return None };
+    let slope = number(&expr.steps[*factors.iter().find(|&&other| other != value)?].term)?;
+    let mut then = |wanted: MapOp| {
+        let (next, _, other) = only_use(expr, current).filter(|found| found.1 == wanted)?;
+        current = next;
+        number(other)
+    };
+    let swish = Swish { slope, offset: then(MapOp::Add)?, low: then(MapOp::Max)?, high: then(MapOp::Min)? };
+    matches!(only_use(expr, current), Some((next, MapOp::Mul, _)) if next == product).then_some((product, swish))
 }
 
 /// The position of `0 < load ? value : 0` and its load, if that is the one use of step `value`.
@@ -147,6 +178,7 @@ pub struct Target<'a> {
     addends: [Option<(*const f32, usize)>; MAX_ADDENDS],
     low: Option<f32>,
     high: Option<f32>,
+    swish: Option<Swish>,
     gate: Option<(*const f32, usize)>,
     borrow: PhantomData<&'a mut [f32]>,
 }
@@ -168,6 +200,7 @@ impl<'a> Target<'a> {
             addends: [None; MAX_ADDENDS],
             low: None,
             high: None,
+            swish: None,
             gate: None,
             borrow: PhantomData,
         }
@@ -264,6 +297,12 @@ impl<'a> Target<'a> {
             }
             if let Some(high) = self.high {
                 each!(|sum, _offset = self.stride, _lanes| *sum = simd.min(simd.splat(high), *sum));
+            }
+            if let Some(Swish { slope, offset, low, high }) = self.swish {
+                each!(|sum, _offset = self.stride, _lanes| {
+                    let line = simd.add(simd.mul(*sum, simd.splat(slope)), simd.splat(offset));
+                    *sum = simd.mul(*sum, simd.min(simd.splat(high), simd.max(simd.splat(low), line)));
+                });
             }
             if let Some((start, stride)) = self.gate {
                 each!(|sum, offset = stride, lanes| *sum = simd.gated(simd.load(start.add(offset), lanes), *sum));

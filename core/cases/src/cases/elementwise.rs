@@ -110,6 +110,12 @@ pub fn epilogue(case: &mut Builder, mut x: Value) -> Result<Vec<Value>> {
         } else if case.one_in(3) {
             let gate = case.dense(dtype, &shape);
             x = case.graph.formula(formula::select(formula::less(0.0, gate), x, 0.0))?;
+        } else if dtype.is_float() && case.rng.bool() {
+            let ramp =
+                case.graph.formula(formula::min(formula::max(formula::add(formula::mul(x, 0.75), 0.5), 0.0), 1.0))?;
+            // A hard swish, or a near miss.
+            let factor = if case.one_in(4) { bias } else { x };
+            x = case.graph.map(Mul, &[factor, ramp])?;
         }
     }
     x = maps(case, x, 2)?;

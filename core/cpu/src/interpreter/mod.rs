@@ -301,6 +301,19 @@ impl Formula {
         values[self.steps.len() - 1]
     }
 
+    /// The values of a row, if they need only be read where they lie.
+    #[inline]
+    pub fn row<'a, S>(&self, context: &Context<'a, S>, row: usize) -> Option<&'a [f32]> {
+        match &self.steps[..] {
+            [Instruction { dtype: DType::F32, operation: Operation::Load(buffer, view), .. }]
+                if view.column_stride == 1 && view.columns > 0 =>
+            {
+                Some(&context.read(*buffer)[view.at(row, 0) as usize..][..view.columns])
+            }
+            _ => None,
+        }
+    }
+
     /// Fills `out` with the narrow values at row-major positions from `start`, in a matrix of `width` columns.
     pub fn fill<S: Simd>(
         &self,

@@ -12,7 +12,7 @@ use crate::context::{Context, chunks, share};
 use crate::epilogue::Target;
 use crate::gemm::{Left, Panels, multiply};
 use crate::interpreter::{Formula, Registers, Sink, Tile};
-use crate::simd::Simd;
+use crate::simd::{Quad, Simd};
 use crate::strided::Strided;
 
 /// Queries taken at a time: a multiple of the micro-kernel's rows.
@@ -56,10 +56,23 @@ impl Scoring {
         queries: &mut [f32],
         registers: &mut Registers,
     ) {
-        self.queries.fill(context, first * depth, depth, queries, registers);
-        context.simd.run(
+        if self.queries.row(context, first).is_none() {
+            self.queries.fill(context, first * depth, depth, queries, registers);
+        }
+        let (simd, scale) = (context.simd, self.scale);
+        simd.run(
             #[inline(always)]
-            || queries.iter_mut().for_each(|x| *x *= self.scale),
+            || {
+                for (row, query) in (first..).zip(queries.chunks_exact_mut(depth.max(1))) {
+                    Quad::map(
+                        simd,
+                        self.queries.row(context, row),
+                        query,
+                        #[inline(always)]
+                        |x| x * scale,
+                    );
+                }
+            },
         );
     }
 
@@ -73,19 +86,24 @@ impl Scoring {
         [scores, bias, scales]: [&mut [f32]; 3],
         registers: &mut Registers,
     ) {
-        let (simd, pitch, bias_pitch) =
-            (context.simd, tokens.max(1).next_multiple_of(ROW_PADDING), if self.bias.is_some() { tokens } else { 0 });
-        if let Some(formula) = &self.bias {
+        let (simd, pitch) = (context.simd, tokens.max(1).next_multiple_of(ROW_PADDING));
+        if let Some(formula) = self.bias.as_ref().filter(|formula| formula.row(context, first).is_none()) {
             formula.fill(context, first * tokens, tokens, &mut bias[..scales.len() * tokens], registers);
         }
         simd.run(
             #[inline(always)]
             || {
                 for (row, scores) in scores.chunks_exact_mut(pitch).take(scales.len()).enumerate() {
-                    scores
-                        .iter_mut()
-                        .zip(&bias[row * bias_pitch..][..bias_pitch])
-                        .for_each(|(score, &bias)| *score = if bias > MASKED { *score + bias } else { bias });
+                    if let Some(formula) = &self.bias {
+                        let bias = formula.row(context, first + row).unwrap_or_else(|| &bias[row * tokens..][..tokens]);
+                        let (whole, tail) = bias.split_at(tokens / S::LANES * S::LANES);
+                        for (scores, bias) in scores.chunks_exact_mut(S::LANES).zip(whole.chunks_exact(S::LANES)) {
+                            add_bias(simd, scores, bias);
+                        }
+                        if !tail.is_empty() {
+                            add_bias(simd, &mut scores[whole.len()..][..S::LANES], tail);
+                        }
+                    }
                     scores[tokens..].fill(f32::NEG_INFINITY);
                 }
                 lanes::exponentiate(simd, scores, pitch, scales);
@@ -98,6 +116,14 @@ impl Scoring {
             },
         );
     }
+}
+
+/// For one vector of scores. A mask takes the place of its score.
+#[inline(always)]
+fn add_bias<S: Simd>(simd: S, scores: &mut [f32], bias: &[f32]) {
+    let bias = simd.read(bias);
+    let sum = simd.add(simd.read(scores), bias);
+    simd.write(scores, simd.if_less(simd.splat(MASKED), bias, sum, bias));
 }
 
 pub struct Attention {

@@ -83,6 +83,18 @@ impl Reduce {
         totals: &mut [u64],
         registers: &mut Registers,
     ) {
+        // An extreme is the same in any order, so it need not be taken block by block.
+        if let (ReduceOp::Min | ReduceOp::Max, [total], false) = (self.op, &mut *totals, positions.is_empty())
+            && let Some(row) = self.source.row(context, positions.start / self.width)
+            && let Some(values) = row[positions.start % self.width..].get(..positions.len())
+        {
+            let extreme = context.simd.run(
+                #[inline(always)]
+                || lanes::reduce(context.simd, self.op, values),
+            );
+            *total = self.combine(*total, extreme.into());
+            return;
+        }
         let mut done = 0;
         for tile in Tile::covering(positions, self.width) {
             let (values, mut at) = (self.source.evaluate(context, &tile, None, registers), 0);

@@ -1,5 +1,5 @@
 //! Pooling and depthwise conv, directly. Channels are last, so each tap of a window is a run of whole vectors.
-//! Four positions are summed at once where their windows lie inside the input, to hide the latency of the adds.
+//! Up to four positions are summed at once, to hide the latency of the adds.
 
 #![allow(unsafe_code)]
 
@@ -34,6 +34,7 @@ pub struct Sliding {
     window: Window,
     /// The taps along all spatial axes but the last.
     outer_taps: Vec<Vec<usize>>,
+    runs: Vec<Run>,
     fold: Fold,
     epilogue: Epilogue,
 }
@@ -57,8 +58,10 @@ impl Sliding {
     pub fn new(x: &Access, window: &Window, fold: Fold, epilogue: Epilogue, sizes: &Sizes) -> Result<Self> {
         let (shape, rank) = (sizes_of(&x.view.shape, sizes)?, window.size.len());
         let positions = (0..rank).map(|axis| window.positions(axis, &x.view.shape[axis + 1]).size_at(sizes));
-        let (positions, outer_taps) = (positions.collect::<Result<_>>()?, Window::new(&window.size[..rank - 1]).taps());
-        Ok(Self { input: x.buffer, shape, positions, window: window.clone(), outer_taps, fold, epilogue })
+        let positions: Vec<usize> = positions.collect::<Result<_>>()?;
+        let outer_taps = Window::new(&window.size[..rank - 1]).taps();
+        let runs = runs(window, shape[rank], positions[rank - 1]);
+        Ok(Self { input: x.buffer, shape, positions, window: window.clone(), outer_taps, runs, fold, epilogue })
     }
 
     /// Where tap `tap` of position `position` falls along a spatial axis, if that is inside the input.
@@ -86,85 +89,112 @@ impl Sliding {
         }
     }
 
-    /// Fills the target, whose first row is position `first` of the line.
+    /// Fills the target, whose first row is position `first` of the line. It takes a few channels at a time, so that their
+    /// weights and inputs stay in the first-level cache.
     fn slide<S: Simd, const FOLD: u8>(&self, simd: S, line: &Line, first: usize) {
-        let (last, rows) = (self.positions.len() - 1, line.target.rows);
-        let size = self.window.size[last];
-        let inside = |row: usize, tap: usize| self.source(last, first + row, tap).is_some();
-        let whole = |row: usize| row + GROUP <= rows && inside(row, 0) && inside(row + GROUP - 1, size - 1);
-        simd.run(
-            #[inline(always)]
-            || {
-                let mut row = 0;
-                while row < rows {
-                    // A group that overlaps the one before is quicker than two or three single positions.
-                    if let Some(start) = (row.saturating_sub(GROUP - 2)..=row).rev().find(|&start| whole(start)) {
-                        self.rows::<S, FOLD, GROUP>(simd, line, first, start, 0..size);
-                        row = start + GROUP;
-                    } else {
-                        let start = (0..size).find(|&tap| inside(row, tap)).unwrap_or(size);
-                        let end = (start..size).rfind(|&tap| inside(row, tap)).map_or(start, |tap| tap + 1);
-                        self.rows::<S, FOLD, 1>(simd, line, first, row, start..end);
-                        row += 1;
-                    }
-                }
-            },
-        );
-    }
-
-    /// `taps` lie inside the line for all `M` positions.
-    #[inline(always)]
-    fn rows<S: Simd, const FOLD: u8, const M: usize>(
-        &self,
-        simd: S,
-        line: &Line,
-        first: usize,
-        row: usize,
-        taps: Range<usize>,
-    ) {
         let (last, channels) = (self.positions.len() - 1, line.target.columns);
         let walk = Walk {
-            start: self.source(last, first + row, taps.start).unwrap_or(0) * channels,
+            runs: &self.runs,
+            first,
+            pad: self.window.pads[last].0.wrapping_mul(channels),
             position_step: self.window.strides[last].wrapping_mul(channels),
             tap_step: self.window.dilations[last].wrapping_mul(channels),
             panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len(),
-            taps,
         };
-        let reach =
-            walk.start + (M - 1) * walk.position_step + walk.taps.len().saturating_sub(1) * walk.tap_step + channels;
-        assert!(
-            walk.taps.is_empty() || line.sources.iter().all(|source| source[0] as usize + reach <= line.input.len())
-        );
+        let len = self.shape[last + 1] * channels;
+        assert!(line.sources.iter().all(|source| source[0] as usize + len <= line.input.len()));
         assert!(FOLD != WEIGHTED || channels.div_ceil(S::PANEL) * walk.panel_len <= line.weights.len());
+
         let mut channel = 0;
-        // SAFETY: the assertions cover every tap, and the blocks lie within the target.
+        // SAFETY: a run's taps lie within a line of the input, and the assertions cover the lines and the target.
         unsafe {
             while S::TILE_VECTORS == 4 && channel + 4 * S::LANES <= channels {
-                walk.block::<S, FOLD, M, 4>(simd, line, [row, channel], S::LANES);
+                walk.column::<S, FOLD, 4, true>(simd, line, channel);
                 channel += 4 * S::LANES;
             }
             while channel + 2 * S::LANES <= channels {
-                walk.block::<S, FOLD, M, 2>(simd, line, [row, channel], S::LANES);
+                walk.column::<S, FOLD, 2, true>(simd, line, channel);
                 channel += 2 * S::LANES;
             }
             while channel < channels {
-                walk.block::<S, FOLD, M, 1>(simd, line, [row, channel], S::LANES.min(channels - channel));
+                walk.column::<S, FOLD, 1, false>(simd, line, channel);
                 channel += S::LANES;
             }
         }
     }
 }
 
-/// How the windows of neighbouring positions lie in each line of the input.
-struct Walk {
-    start: usize,
-    position_step: usize,
-    tap_step: usize,
-    panel_len: usize,
+/// Positions along the last spatial axis whose windows have the same taps inside the input.
+struct Run {
+    positions: Range<usize>,
     taps: Range<usize>,
 }
 
-impl Walk {
+/// Cuts `count` positions over a line of `len` into runs.
+fn runs(window: &Window, len: usize, count: usize) -> Vec<Run> {
+    let last = window.size.len() - 1;
+    let (stride, dilation, pad) = (window.strides[last], window.dilations[last], window.pads[last].0);
+    let (mut runs, mut start) = (Vec::new(), 0);
+    while start < count {
+        // The taps that fall short of each end of the input, and the position at which the last of them reaches it.
+        let [low, high] = [pad, pad + len].map(|edge| {
+            let short = edge.saturating_sub(start * stride).div_ceil(dilation).min(window.size[last]);
+            (short, short.checked_sub(1).map_or(count, |tap| (edge - tap * dilation).div_ceil(stride)))
+        });
+        let end = count.min(low.1).min(high.1);
+        runs.push(Run { positions: start..end, taps: low.0..high.0 });
+        start = end;
+    }
+    runs
+}
+
+/// How the windows of neighbouring positions lie in each line of the input.
+struct Walk<'a> {
+    runs: &'a [Run],
+    /// The position of the target's first row.
+    first: usize,
+    pad: usize,
+    position_step: usize,
+    tap_step: usize,
+    panel_len: usize,
+}
+
+impl Walk<'_> {
+    /// Fills `V` vectors of channels in each row of the target. Unless they are `WHOLE`, there is one.
+    ///
+    /// # Safety
+    /// As for [`Walk::block`], with each run.
+    unsafe fn column<S: Simd, const FOLD: u8, const V: usize, const WHOLE: bool>(
+        &self,
+        simd: S,
+        line: &Line,
+        channel: usize,
+    ) {
+        // SAFETY: the caller's duties are the same.
+        simd.run(
+            #[inline(always)]
+            || unsafe {
+                let lanes = if WHOLE { S::LANES } else { S::LANES.min(line.target.columns - channel) };
+                for Run { positions, taps } in self.runs {
+                    let (mut position, end) =
+                        (positions.start.max(self.first), positions.end.min(self.first + line.target.rows));
+                    while position < end {
+                        // Five are three and two, since a single position would wait on its own sums.
+                        let rows = if end - position == GROUP + 1 { GROUP - 1 } else { GROUP.min(end - position) };
+                        let at = [position - self.first, channel];
+                        match rows {
+                            1 => self.block::<S, FOLD, 1, V>(simd, line, taps, at, lanes),
+                            2 => self.block::<S, FOLD, 2, V>(simd, line, taps, at, lanes),
+                            3 => self.block::<S, FOLD, 3, V>(simd, line, taps, at, lanes),
+                            _ => self.block::<S, FOLD, GROUP, V>(simd, line, taps, at, lanes),
+                        }
+                        position += rows;
+                    }
+                }
+            },
+        );
+    }
+
     /// # Safety
     /// The block lies within the target and one panel, and its taps within the input and the weights.
     #[inline(always)]
@@ -172,17 +202,20 @@ impl Walk {
         &self,
         simd: S,
         line: &Line,
+        taps: &Range<usize>,
         at: [usize; 2],
         lanes: usize,
     ) {
-        let filter = at[1] / S::PANEL * self.panel_len + at[1] % S::PANEL + self.taps.start * S::PANEL;
+        let window = (self.first + at[0]).wrapping_mul(self.position_step).wrapping_sub(self.pad);
+        let start = window.wrapping_add(taps.start.wrapping_mul(self.tap_step)).wrapping_add(at[1]);
+        let filter = at[1] / S::PANEL * self.panel_len + at[1] % S::PANEL + taps.start * S::PANEL;
         let mut sums = [[simd.splat(if FOLD == MAX { f32::NEG_INFINITY } else { 0.0 }); V]; M];
         // SAFETY: the caller vouches for every address.
         unsafe {
             for &[offset, first_tap] in line.sources {
-                let mut input = line.input.as_ptr().wrapping_add(offset as usize + self.start + at[1]);
+                let mut input = line.input.as_ptr().wrapping_add(offset as usize).wrapping_add(start);
                 let mut weights = line.weights.as_ptr().wrapping_add(filter + first_tap as usize * S::PANEL);
-                for _ in self.taps.clone() {
+                for _ in taps.clone() {
                     for vector in 0..V {
                         let weight = if FOLD == WEIGHTED {
                             simd.load(weights.add(vector * S::LANES), S::LANES)
