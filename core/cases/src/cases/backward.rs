@@ -6,11 +6,11 @@ use super::anchors::{summed, window};
 use super::elementwise::epilogue;
 use crate::Builder;
 
-/// Adds the gradients of `y`, under a random one of its own, for all the case's inputs so far.
-fn gradients(case: &mut Builder, y: Value) -> Result<Vec<Value>> {
-    let (inputs, ty) = (case.graph.inputs().to_vec(), case.graph.ty(y).clone());
+/// Adds the gradients of `y`, under a random one of its own, for `inputs`.
+fn gradients(case: &mut Builder, y: Value, inputs: &[Value]) -> Result<Vec<Value>> {
+    let ty = case.graph.ty(y).clone();
     let seed = case.dense(ty.dtype, &ty.shape);
-    Ok(case.graph.gradients(y, seed, &inputs)?.into_iter().flatten().collect())
+    Ok(case.graph.gradients(y, seed, inputs)?.into_iter().flatten().collect())
 }
 
 fn float(case: &mut Builder) -> DType {
@@ -28,7 +28,12 @@ fn conv_of(
     let taps = window.taps().len();
     let y = case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, w])?;
     summed(case, 4 * (batch * space.iter().product::<usize>()).max(filters * taps));
-    gradients(case, y)
+    // The gradient of a broadcast adds up equal sums, which then pass the case's magnitude, so it is taken before that.
+    let is_broadcast = |operand: Value| matches!(case.graph.node(operand).op, Op::Broadcast(_));
+    let operands = [x, w].into_iter().zip(case.graph.inputs());
+    let inputs: Vec<Value> =
+        operands.map(|(operand, &input)| if is_broadcast(operand) { operand } else { input }).collect();
+    gradients(case, y, &inputs)
 }
 
 /// Of the data and of the filter, a third of them depthwise.
@@ -95,7 +100,8 @@ pub fn layer_gradients(case: &mut Builder) -> Result<Vec<Value>> {
             case.graph.map(MapOp::Mul, &[centred, variance])?
         }
     };
-    gradients(case, y)
+    let inputs = case.graph.inputs().to_vec();
+    gradients(case, y, &inputs)
 }
 
 /// A filter's gradient on matrix instructions, in parts. As in `cores.rs`, the result is no more precise than TF32.
