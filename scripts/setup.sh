@@ -31,6 +31,13 @@ need_apt() {
 # The software Vulkan driver.
 need_lavapipe() { need_apt mesa-vulkan-drivers libvulkan1; }
 
+# A lavapipe that has cooperative matrices, from conda-forge. Without micromamba, their tests report a skip.
+NEW_LAVAPIPE=$CACHE/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json
+need_new_lavapipe() {
+  [[ $(uname -sm) == "Linux x86_64" && ! -e $NEW_LAVAPIPE ]] && command -v micromamba >/dev/null || return 0
+  micromamba create --quiet -y -p "$CACHE/lavapipe" -c conda-forge mesa-lavapipe=26.2
+}
+
 # Other systems have these under other names, or only as snaps.
 need_browsers() {
   if grep -qsx ID=debian /etc/os-release; then need_apt "$@"; fi

@@ -24,10 +24,11 @@ def on_standin(tmp_path_factory):
     library = Path(os.environ["WEFT"]).parent / "deps/libtensorweft_standin_cuda.so"
     (folder / "libcuda.so.1").symlink_to(library.resolve(strict=True))
 
-    def call(*args, status=0, visible=None, **settings):
+    def call(*args, status=0, visible=None, cache=folder / "cache", **settings):
         env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "WEFT_DEVICE")}
         env |= {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
-        env |= {"LD_LIBRARY_PATH": str(folder)} | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+        env |= {"LD_LIBRARY_PATH": str(folder), "WEFT_CACHE_DIR": str(cache)}
+        env |= {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
         done = subprocess.run([os.environ["WEFT"], *map(str, args)], capture_output=True, text=True, env=env)
         assert status in (None, done.returncode), done.stderr + done.stdout[-3000:]
         assert "stand-in: " not in done.stderr
@@ -121,6 +122,53 @@ def test_bench_lists_the_fast_paths_that_failed(on_standin):
     report = json.loads(on_standin(*command, fault="wrong-matrices").stdout)
     (failed,) = report["failed_checks"]
     assert "f16 matmul" in failed and report["check"]["passed"]
+
+
+def test_tuned_tilings_are_kept_for_their_card_and_sizes(on_standin, tmp_path):
+    model = tmp_path / "dense.onnx"
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (float[n, 256] x, float[256, 8] w) => (y) { y = MatMul(x, w) }'
+    onnx.save(onnx.parser.parse_model(text), model)
+
+    def report(command, rows=6, **settings):
+        flags = ("--shape", f"x={rows}x256", "--device", "cuda", "--json")
+        return json.loads(on_standin(command, model, *flags, cache=tmp_path, **settings).stdout)
+
+    def launches(**settings):
+        return [launch["kernel"].rsplit("_", 1)[0] for launch in report("inspect", **settings)["launches"]]
+
+    tuned = report("tune")
+    (product,) = tuned["products"]
+    assert (product["product"], product["wrong"]) == ("matmul f32[≤8, 256] f32[256, 8]", [])
+    assert product["tried"] == 6 and product["ms"] <= product["usual_ms"]
+    file = Path(tuned["file"])
+    saved = json.loads(file.read_text())
+    assert saved["tilings"].get(product["product"]) == product["tiling"]
+
+    # Which tiling wins depends on the clock, so the rest goes by one that is written in.
+    file.write_text(json.dumps(saved | {"tilings": {product["product"]: "rows/2"}}))
+    assert launches() == launches(rows=8) == ["gemv", "reduce"]
+    assert launches(rows=9) == launches(cards="9.0") == launches(version=12080) == ["matmul"]
+    assert report("bench")["tuned_products"] == 1
+
+    for damaged in ["{", saved | {"version": 2}, saved | {"tilings": {product["product"]: "rows/0"}}]:
+        file.write_text(damaged if isinstance(damaged, str) else json.dumps(damaged))
+        assert f"{file} are not used" in on_standin("check", ADD, "--device", "cuda", cache=tmp_path).stderr
+
+
+def test_a_tiling_that_gives_a_wrong_answer_is_not_kept(on_standin, tmp_path):
+    command = ("tune", "matmul", "--size", 12, "--repeat", 1, "--device", "cuda", "--json")
+    # Of these kernels, only the GEMV multiplies without adding.
+    done = on_standin(*command, cache=tmp_path, edit="mul.rn.f32|mul|add", status=1)
+    (product,) = json.loads(done.stdout)["products"]
+    assert product["wrong"] == ["rows/1"] and product["tiling"] != "rows/1"
+
+
+def test_tuning_says_when_there_is_nothing_to_do_or_nowhere_to_keep_it(on_standin, tmp_path):
+    assert "nothing to tune on cpu" in on_standin("tune", "matmul", "--size", 8, "--device", "cpu").stdout
+    assert "nothing to tune on cuda:0" in on_standin("tune", "copy", "--size", 8, "--device", "cuda").stdout
+    (tmp_path / "file").touch()
+    refused = on_standin("tune", "matmul", "--size", 8, "--device", "cuda", cache=tmp_path / "file", status=2)
+    assert "set WEFT_CACHE_DIR" in refused.stderr
 
 
 def test_the_selftest_checks_replayed_graphs(on_standin):

@@ -6,7 +6,9 @@
 pub mod cuda_standin;
 pub mod rocm_standin;
 pub mod standin;
+mod tilings;
 mod trials;
 
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
+pub use tilings::{every_tiling_is_right, kernel_names};
 pub use trials::{trial, trials};

@@ -1,6 +1,8 @@
 //! Every kernel family on the best wgpu adapter, with all of its optional features and with none, and the executor's
 //! own tests. Without an adapter they are all skipped.
 
+#[path = "wgpu/cooperative.rs"]
+mod cooperative;
 #[path = "wgpu/executor.rs"]
 mod executor;
 #[path = "wgpu/math.rs"]
@@ -9,7 +11,7 @@ mod math;
 use libtest_mimic::{Arguments, Trial};
 use pollster::block_on;
 use tensorweft_runtime::DeviceHandle;
-use tensorweft_tests::{FAMILIES, check};
+use tensorweft_tests::{FAMILIES, check, every_tiling_is_right};
 use tensorweft_wgpu::{Adapter, WgslTarget, adapters};
 
 fn open((adapter, features): &(Adapter, WgslTarget)) -> DeviceHandle {
@@ -28,9 +30,17 @@ fn main() {
         trials.push(trial(format!("executor::{name}"), adapter.clone(), test));
     }
 
+    let plain = adapter.clone().map(|adapter| (adapter, WgslTarget { software: true, ..WgslTarget::default() }));
+    trials.push(trial("every_tiling_is_right".into(), plain.clone(), |plain| every_tiling_is_right(&open(plain))));
+
+    let cooperating = adapter.clone().filter(|adapter| adapter.features.cooperative.is_some());
+    for (name, test) in cooperative::TESTS {
+        let choice = cooperating.clone().map(|adapter| (adapter.clone(), adapter.features));
+        trials.push(trial(format!("cooperative::{name}"), choice, move |choice| test(&open(choice))));
+    }
+
     let featured = adapter.clone().filter(|adapter| adapter.features.f16 || adapter.features.subgroups);
     let featured = featured.map(|adapter| (adapter.clone(), adapter.features));
-    let plain = adapter.clone().map(|adapter| (adapter, WgslTarget { software: true, ..WgslTarget::default() }));
     let mut choices = vec![("plain", plain), ("featured", featured)];
     if std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full") {
         // The very text that hardware gets, which a software adapter is slow to compile.

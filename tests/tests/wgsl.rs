@@ -10,7 +10,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 use tensorweft_graph::{Array, DType, Dim, Graph, MapOp, ReduceOp, Sizes, TensorType};
-use tensorweft_kernels::{Target, WgslTarget, offline};
+use tensorweft_kernels::{Cooperative, Target, WgslTarget, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{FAMILIES, Family};
 
@@ -46,7 +46,12 @@ fn check_family(family: &Family) -> Result<(), String> {
         // Fewer features come first, so a text that several sets share is checked with the fewest.
         let features = [(false, false), (true, false), (false, true), (true, true)];
         let targets = features.map(|(f16, subgroups)| WgslTarget { f16, subgroups, ..WgslTarget::default() });
-        for (target, fuse) in targets.into_iter().flat_map(|target| [(target, true), (target, false)]) {
+        // Those of Apple's GPUs and of NVIDIA's.
+        let matrices = [8, 16].map(|side| Cooperative { side, subgroup: 32, f16: true, f32: side == 8 });
+        let matrices = matrices.into_iter().filter(|_| family.name.starts_with("matrix_"));
+        let cooperating = matrices.map(|own| (WgslTarget { cooperative: Some(own), ..targets[3] }, true));
+        let plain = targets.into_iter().flat_map(|target| [(target, true), (target, false)]);
+        for (target, fuse) in plain.chain(cooperating) {
             let program = compile(&case.graph, target, fuse);
             let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).ok_or("the inputs do not fit")?;
             for source in sources(&program, &sizes).into_iter().filter(|source| checked.insert(source.clone())) {
@@ -62,13 +67,20 @@ fn check_source(source: &str, target: WgslTarget) -> Result<(), Box<dyn Error>> 
     let mut capabilities = Capabilities::empty();
     capabilities.set(Capabilities::SHADER_FLOAT16, target.f16);
     capabilities.set(Capabilities::SUBGROUP, target.subgroups);
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX, target.cooperative.is_some());
     let validated = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
     let info = validated.map_err(|error| error.emit_to_string(source))?;
     check_limits(&module)?;
 
-    let options = msl::Options { lang_version: (2, 2), ..Default::default() };
+    let cooperates = source.contains("coop_mat");
+    let options = msl::Options { lang_version: (2, if cooperates { 3 } else { 2 }), ..Default::default() };
     for entry_point in msl::write_string(&module, &info, &options, &Default::default())?.1.entry_point_names {
         entry_point?;
+    }
+    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
+    if cooperates {
+        // DX12 has none.
+        return Ok(());
     }
     let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_2, ..Default::default() };
     let (mut text, pipeline) = (String::new(), Default::default());
@@ -76,7 +88,6 @@ fn check_source(source: &str, target: WgslTarget) -> Result<(), Box<dyn Error>> 
     {
         entry_point?;
     }
-    spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..Default::default() }, None)?;
     Ok(())
 }
 

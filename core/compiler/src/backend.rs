@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tensorweft_graph::{Array, Bytes, DType, Error, ErrorKind, Op, Result, Sizes, TensorType, element_count};
 
-use crate::{Kernel, Plan};
+use crate::{Kernel, Plan, Tuning};
 
 /// `Send + Sync` on native targets. In a browser, GPU objects belong to one thread.
 #[cfg(not(target_family = "wasm"))]
@@ -75,6 +75,11 @@ pub trait Backend: Shareable {
     /// The fast paths that have failed their known-answer check so far, and are not used. Each is a sentence.
     fn failed_checks(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The tilings of its products, on a device that has a choice of them.
+    fn tuning(&self) -> Option<&Tuning> {
+        None
     }
 
     /// Measures the device's peak rates, if it can. That takes about a second.

@@ -19,6 +19,7 @@ pub mod passes;
 mod plan;
 pub mod steps;
 mod traffic;
+mod tuning;
 mod view;
 
 pub use backend::{Backend, Data, DeviceData, Executable, Launch, Limits, Pending, Placement, Report, Shareable};
@@ -26,6 +27,7 @@ pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use partition::Stage;
 pub use plan::{Buffer, BufferId, Plan, Role};
+pub use tuning::{Product, Tiling, Tuning};
 pub use view::View;
 
 use tensorweft_graph::{Graph, Result};

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tensorweft_compiler::{Backend, Data};
+use tensorweft_compiler::{Backend, Data, Executable, Limits, Plan, Tuning};
 use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
 
 use crate::cache::ProgramCache;
@@ -65,8 +65,18 @@ impl DeviceHandle {
         self.backend.failed_checks()
     }
 
+    /// See [`Backend::load`].
+    pub fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
+        self.backend.load(plan)
+    }
+
+    /// See [`Backend::tuning`].
+    pub fn tuning(&self) -> Option<&Tuning> {
+        self.backend.tuning()
+    }
+
     /// See [`Backend::limits`].
-    pub fn limits(&self) -> Result<Option<tensorweft_compiler::Limits>> {
+    pub fn limits(&self) -> Result<Option<Limits>> {
         self.backend.limits()
     }
 

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use tensorweft::ErrorKind;
 
-use crate::commands::{bench, check, compare, devices, doctor, generate, inspect, ops, run, selftest, train};
+use crate::commands::{bench, check, compare, devices, doctor, generate, inspect, ops, run, selftest, train, tune};
 
 const COMPARISON_FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -71,6 +71,8 @@ enum Command {
     Check(check::Args),
     /// Time a model or a built-in workload
     Bench(bench::Args),
+    /// Find and keep the fastest tilings of a model's matmuls and convs on a GPU
+    Tune(tune::Args),
     /// Name the first node whose values differ between two devices
     Compare(compare::Args),
     /// List the ONNX ops that a model may use, with their attributes
@@ -104,6 +106,7 @@ fn main() -> ExitCode {
         Command::Ops => ops::execute(json).map(|()| true),
         Command::Check(args) => check::execute(&args, json),
         Command::Bench(args) => bench::execute(&args, json),
+        Command::Tune(args) => tune::execute(args, json),
     };
     match agreed {
         Ok(true) => ExitCode::SUCCESS,

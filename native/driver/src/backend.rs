@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan};
-use tensorweft_graph::{Array, Op, Result, TensorType};
-use tensorweft_kernels::{MAX_BUFFERS, Target, placement};
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan, Tuning};
+use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
+use tensorweft_kernels::{Checks, MAX_BUFFERS, Target, placement};
 
 use crate::Driver;
 use crate::data::GpuArray;
 use crate::executable::Loaded;
 use crate::gpu::Gpu;
-use crate::known_answer::Checks;
 
 /// The back end named `id`, which prints its kernels for `target` and runs them through `driver`.
 pub fn backend(id: String, driver: impl Driver + 'static, target: Target) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(DriverBackend { gpu: Arc::new(Gpu::new(id, Box::new(driver))?), checks: Checks::new(target) }))
+    let checks = Checks::new(id.clone(), target);
+    Ok(Arc::new(DriverBackend { gpu: Arc::new(Gpu::new(id, Box::new(driver))?), checks }))
 }
 
 struct DriverBackend {
@@ -36,7 +36,9 @@ impl Backend for DriverBackend {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
-        let target = self.checks.target_for(&self.gpu, &plan)?;
+        let target = self.checks.target_for(&plan, &|plan, weights, inputs| {
+            Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(inputs)?[0].to_host()
+        })?;
         Ok(Box::new(Loaded::new(self.gpu.clone(), plan, target)?))
     }
 
@@ -46,6 +48,10 @@ impl Backend for DriverBackend {
 
     fn holds(&self, data: &dyn DeviceData) -> bool {
         GpuArray::on(&self.gpu, data).is_some()
+    }
+
+    fn tuning(&self) -> Option<&Tuning> {
+        Some(&self.gpu.tuning)
     }
 
     fn failed_checks(&self) -> Vec<String> {

@@ -25,7 +25,7 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     pub(crate) fn new(gpu: Arc<Gpu>, plan: Plan, target: Target) -> Result<Self> {
-        let (plan, weights) = GpuPlan::new(plan, target);
+        let (plan, weights) = GpuPlan::new(plan, target, gpu.tuning.clone());
         Self::upload(gpu, plan, weights)
     }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use tensorweft_compiler::Tuning;
 use tensorweft_graph::Result;
 
 use crate::link::{Link, Owned};
@@ -18,6 +19,7 @@ pub(crate) struct Gpu {
     pub(crate) link: Arc<Link>,
     /// Cleared if the driver fails to make one.
     pub(crate) graphs: AtomicBool,
+    pub(crate) tuning: Arc<Tuning>,
     pool: Arc<Pool>,
     arena: Mutex<Option<Buffer>>,
     /// Apart, so that a thread that waits for a result does not hold up another's inputs.
@@ -43,6 +45,7 @@ impl Gpu {
         let link = Link::new(id, driver);
         Ok(Self {
             graphs,
+            tuning: Arc::default(),
             pool: Pool::new(link.clone())?,
             arena: Mutex::default(),
             uploads: Staging::new(link.clone()).into(),
@@ -79,6 +82,10 @@ impl Gpu {
         let mut guard = lock(&self.arena);
         let arena = guard.take().filter(|arena| arena.len() >= bytes).map_or_else(|| self.pool.allocate(bytes), Ok)?;
         Ok(Turn { arena: guard.insert(arena).address(), _guard: guard })
+    }
+
+    pub(crate) fn has_module(&self, source: &Arc<str>) -> bool {
+        lock(&self.modules).get(source).is_some()
     }
 
     pub(crate) fn module(&self, source: &Arc<str>) -> Result<Arc<Module>> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tensorweft_compiler::Data;
 use tensorweft_graph::{DType, Error, Result};
-use tensorweft_kernels::{Dispatch, Place, Schedule};
+use tensorweft_kernels::{Dispatch, Place, Schedule, compile_side_by_side};
 
 use crate::data::{GpuArray, byte_len};
 use crate::gpu::{Gpu, Module, Turn};
@@ -59,6 +59,11 @@ struct Ends {
 impl Instance {
     pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<Weights>) -> Result<Self> {
         let Schedule { dispatches, slots, inputs, outputs, .. } = schedule;
+        compile_side_by_side(
+            &dispatches,
+            |dispatch| !gpu.has_module(&dispatch.shader.source),
+            |dispatch| gpu.module(&dispatch.shader.source).is_ok(),
+        );
         let step = |dispatch: Dispatch| {
             let Dispatch { shader, launch, .. } = &dispatch;
             let locate = |error: Error| error.at(format_args!("node {:?} ({})", launch.node, launch.summary));

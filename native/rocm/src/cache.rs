@@ -10,7 +10,7 @@ use std::sync::Once;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
-use tensorweft_driver::note;
+use tensorweft_driver::{cache_folder, note};
 
 const EXTENSION: &str = "hsaco";
 const CAP_BYTES: u64 = 256 << 20;
@@ -28,11 +28,8 @@ fn hash(first: &str, second: &[u8]) -> [u8; 32] {
 }
 
 impl Cache {
-    /// In `WEFT_CACHE_DIR`, or else in the user's cache folder.
     pub(crate) fn for_user(compiler: String) -> Self {
-        let chosen = std::env::var_os("WEFT_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("tensorweft")));
-        Self { folder: root.map(|root| root.join("rocm")), compiler, cap_bytes: CAP_BYTES, complained: Once::new() }
+        Self { folder: cache_folder("rocm"), compiler, cap_bytes: CAP_BYTES, complained: Once::new() }
     }
 
     pub(crate) fn get_or_build<E>(

@@ -10,6 +10,7 @@ mod machine;
 mod options;
 #[cfg(test)]
 mod tests;
+pub mod tuned;
 mod vulkan;
 
 use std::fmt;
@@ -108,6 +109,11 @@ impl Device {
 
     fn choose(host: &Host, request: Request, options: &DeviceOptions) -> Result<Self> {
         let choice::Choice { opened, info, reason } = choice::choose(host, request, options)?;
+        if let Some(tuning) = opened.tuning()
+            && let Ok(path) = tuned::path(&info, options.tf32)
+        {
+            tuned::load(&path, tuning);
+        }
         Ok(Self { handle: opened, info, reason })
     }
 }

@@ -34,9 +34,9 @@ mod files;
 mod model;
 pub mod train;
 
-#[doc(hidden)]
-pub use device::doctor;
 pub use device::{Device, DeviceInfo, DeviceOptions};
+#[doc(hidden)]
+pub use device::{doctor, tuned};
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};
 pub use model::{CompileOptions, Model, Port};

@@ -9,17 +9,26 @@
 
 mod generate;
 pub mod ir;
+mod known_answer;
 mod library;
 mod native;
 mod offline;
+#[cfg(not(target_family = "wasm"))]
+mod parallel;
 mod schedule;
 mod target;
 mod weights;
 mod wgsl;
 
-pub use generate::{MAX_BUFFERS, placement};
+pub use generate::{MAX_BUFFERS, candidates, placement};
+pub use known_answer::Checks;
 pub use offline::offline;
+#[cfg(not(target_family = "wasm"))]
+pub use parallel::compile_side_by_side;
 pub use schedule::{Dispatch, GpuPlan, Piece, Place, Schedule, Shader, buffer_bytes};
 pub use target::{HipTarget, PtxTarget, Target};
 pub use weights::Weight;
-pub use wgsl::{WgslTarget, Windows};
+pub use wgsl::{Cooperative, WgslTarget, Windows};
+
+/// Changes whenever the code that generates kernels does.
+pub const GENERATOR_HASH: &str = env!("GENERATOR_HASH");

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, Report};
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, Report, Tuning};
 use tensorweft_graph::{Array, Error, ErrorKind, Op, Result, Sizes, TensorType};
 
 use crate::{GpuPlan, MAX_BUFFERS, Target, placement};
 
 /// A back end whose executables report what a device of this kind would launch, and cannot run.
 pub fn offline(target: Target) -> Arc<dyn Backend> {
-    Arc::new(Offline(target))
+    Arc::new(Offline(target, Arc::default()))
 }
 
-struct Offline(Target);
+struct Offline(Target, Arc<Tuning>);
 
 struct Unrunnable(GpuPlan);
 
@@ -36,7 +36,7 @@ impl Backend for Offline {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(Unrunnable(GpuPlan::new(plan, self.0.clone()).0)))
+        Ok(Box::new(Unrunnable(GpuPlan::new(plan, self.0.clone(), self.1.clone()).0)))
     }
 
     fn upload(&self, _: &Array) -> Result<Data> {
@@ -45,6 +45,10 @@ impl Backend for Offline {
 
     fn holds(&self, _: &dyn DeviceData) -> bool {
         false
+    }
+
+    fn tuning(&self) -> Option<&Tuning> {
+        Some(&self.1)
     }
 }
 

@@ -1,15 +1,16 @@
 //! From a plan and the sizes of one run to all that an executor needs: shaders, buffers, arguments and grids.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorweft_compiler::memory::Liveness;
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{BufferId, Kernel, Launch, Plan, Report, Role, Term, Work};
+use tensorweft_compiler::{BufferId, Kernel, Launch, Plan, Report, Role, Term, Tuning, Work};
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
-use crate::generate::{self, Generated, SCRATCH, Variant};
+use crate::generate::{self, Form, Generated, SCRATCH};
 use crate::ir::{Argument, Program};
+use crate::target::Abilities;
 use crate::{Target, Weight, WgslTarget, Windows, weights, wgsl};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
@@ -30,9 +31,14 @@ pub struct GpuPlan {
     liveness: Liveness,
     weights: HashMap<BufferId, usize>,
     weight_bytes: u64,
-    /// By kernel, then by [`Variant`].
-    compiled: Vec<[OnceLock<Vec<Compiled>>; 2]>,
+    can: Abilities,
+    tuning: Arc<Tuning>,
+    /// By kernel.
+    compiled: Vec<Mutex<Forms>>,
 }
+
+/// The launches of each form that a kernel has been needed in.
+type Forms = Vec<(Form, Arc<[Compiled]>)>;
 
 struct Compiled {
     shader: Shader,
@@ -149,10 +155,12 @@ impl Dispatch {
 
 impl GpuPlan {
     /// Also returns the weights, which the plan does not keep.
-    pub fn new(mut plan: Plan, target: Target) -> (Self, Vec<Weight>) {
+    pub fn new(mut plan: Plan, target: Target, tuning: Arc<Tuning>) -> (Self, Vec<Weight>) {
         let (ids, weights): (Vec<BufferId>, Vec<Weight>) = weights::extract(&mut plan).into_iter().unzip();
         let plan = Self {
+            can: target.abilities(),
             target,
+            tuning,
             liveness: Liveness::of(&plan),
             weights: ids.into_iter().zip(0..).collect(),
             weight_bytes: weights.iter().map(|weight| buffer_bytes(weight.byte_len())).sum(),
@@ -180,22 +188,23 @@ impl GpuPlan {
         };
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
         for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
-            let Some(variant) = self.variant(kernel, sizes)? else { continue };
-            let own_scratch = variant.scratch_bytes(kernel, sizes)?;
+            let Some(form) = self.form(kernel, sizes)? else { continue };
+            let own_scratch = form.scratch_bytes(kernel, sizes)?;
             scratch_bytes = scratch_bytes.max(own_scratch);
             let bytes = |&id: &BufferId| match (id != SCRATCH).then(|| self.plan.buffer(id)) {
                 Some(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
                 None => Ok(buffer_bytes(own_scratch.unwrap_or(0))),
             };
-            for compiled in compiled[variant as usize].get_or_init(|| self.compile(kernel, variant)) {
-                let bytes = compiled.buffers.iter().map(bytes).collect::<Result<_>>()?;
-                dispatches.push(compiled.dispatch(
-                    &self.plan,
-                    kernel,
-                    compiled.buffers.iter().map(place).collect(),
-                    bytes,
-                    sizes,
-                )?);
+            for (position, compiled) in self.launches(kernel, form, compiled).iter().enumerate() {
+                let (places, bytes) = (compiled.buffers.iter().map(place), compiled.buffers.iter().map(bytes));
+                let mut dispatch =
+                    compiled.dispatch(&self.plan, kernel, places.collect(), bytes.collect::<Result<_>>()?, sizes)?;
+                if position > 0 {
+                    // The work has been counted with the first launch.
+                    let bytes = dispatch.bytes.iter().sum();
+                    dispatch.launch = Launch { flops: 0, weight_bytes: 0, bytes, ..dispatch.launch };
+                }
+                dispatches.push(dispatch);
             }
         }
         slots.bytes.extend(scratch_bytes);
@@ -205,21 +214,21 @@ impl GpuPlan {
     /// Generates the kernels that [`GpuPlan::schedule`] will need, with a pause before each.
     pub async fn generate_in_steps(&self, sizes: &Sizes) -> Result<()> {
         for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
-            if let Some(variant) = self.variant(kernel, sizes)? {
+            if let Some(form) = self.form(kernel, sizes)? {
                 pause().await;
-                compiled[variant as usize].get_or_init(|| self.compile(kernel, variant));
+                self.launches(kernel, form, compiled);
             }
         }
         Ok(())
     }
 
     /// `None` for a kernel that stores nothing at these sizes.
-    fn variant(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<Variant>> {
+    fn form(&self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<Form>> {
         if kernel.output.view.count().size_at(sizes)? == 0 {
             return Ok(None);
         }
         self.check_extents(kernel, sizes)?;
-        Variant::of(kernel, sizes).map(Some)
+        Form::of(&self.plan, kernel, sizes, &self.can, &self.tuning).map(Some)
     }
 
     pub fn report(&self, sizes: &Sizes) -> Result<Report> {
@@ -234,8 +243,18 @@ impl GpuPlan {
         })
     }
 
-    fn compile(&self, kernel: &Kernel, variant: Variant) -> Vec<Compiled> {
-        let generated = generate::generate(kernel, variant, &self.plan.buffers, &self.target.abilities());
+    fn launches(&self, kernel: &Kernel, form: Form, forms: &Mutex<Forms>) -> Arc<[Compiled]> {
+        let mut forms = forms.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = forms.iter().find(|(own, _)| *own == form).map(|(_, launches)| launches.clone());
+        known.unwrap_or_else(|| {
+            let launches = self.compile(kernel, form);
+            forms.push((form, launches.clone()));
+            launches
+        })
+    }
+
+    fn compile(&self, kernel: &Kernel, form: Form) -> Arc<[Compiled]> {
+        let generated = generate::generate(kernel, form, &self.plan.buffers, &self.can);
         let compile = |Generated { name, program, buffers, groups }| {
             let program = self.target.legalise(&program);
             let source = self.target.print(&program);

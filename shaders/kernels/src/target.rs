@@ -3,7 +3,7 @@
 use tensorweft_graph::DType;
 
 use crate::ir::{Mma, Program, Unit};
-use crate::{WgslTarget, native, wgsl};
+use crate::{Cooperative, WgslTarget, native, wgsl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
@@ -60,6 +60,15 @@ pub(crate) struct Abilities {
     /// At most one for each dtype.
     pub(crate) matrix: Vec<Mma>,
     pub(crate) async_copies: bool,
+    pub(crate) cooperative: Option<Cooperative>,
+}
+
+impl Abilities {
+    /// The cooperative matrices, if they take operands of this dtype.
+    pub(crate) fn cooperative_for(&self, dtype: DType) -> Option<Cooperative> {
+        let takes = |own: &Cooperative| (own.f16 && dtype == DType::F16) || (own.f32 && dtype == DType::F32);
+        self.cooperative.filter(|own| !IN_BROWSER && takes(own))
+    }
 }
 
 /// The most that CUDA lets a kernel declare. ROCm allows more.
@@ -81,7 +90,9 @@ impl Target {
         use DType::{BF16, F16, F32};
         let on = |unit, dtypes: &[DType]| dtypes.iter().map(|&dtype| Mma { unit, dtype }).collect();
         match self {
-            Self::Wgsl(target) => Abilities { subgroups: target.subgroups, ..Abilities::default() },
+            Self::Wgsl(target) => {
+                Abilities { subgroups: target.subgroups, cooperative: target.cooperative, ..Abilities::default() }
+            }
             _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => {
                 let matrix = match target.sm {
@@ -90,7 +101,7 @@ impl Target {
                     75.. if target.matrix => on(Unit::Turing, &[F16]),
                     _ => Vec::new(),
                 };
-                Abilities { subgroups: false, warp: Some(32), matrix, async_copies: target.sm >= 80 }
+                Abilities { warp: Some(32), matrix, async_copies: target.sm >= 80, ..Abilities::default() }
             }
             Self::Hip(target) => {
                 let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tensorweft_compiler::Backend;
 use tensorweft_graph::{Error, ErrorKind, Result};
-use tensorweft_kernels::WgslTarget;
+use tensorweft_kernels::{Checks, Target, WgslTarget};
 use wgpu::{DeviceType, Features};
 
 use crate::backend::WgpuBackend;
 use crate::gpu::Gpu;
-use crate::{IN_BROWSER, vulkan};
+use crate::{IN_BROWSER, cooperative, vulkan};
 
 /// A GPU, or a program that stands in for one, as one graphics API sees it.
 #[derive(Clone, Debug)]
@@ -95,6 +95,7 @@ impl Adapter {
                 subgroups: features.contains(Features::SUBGROUP),
                 browser: IN_BROWSER,
                 software: info.device_type == DeviceType::Cpu,
+                cooperative: cooperative::of(&inner),
             },
             max_tensor_bytes: limits.max_buffer_size,
             inner,
@@ -113,11 +114,16 @@ impl Adapter {
             f16: features.f16 && self.features.f16,
             subgroups: features.subgroups && self.features.subgroups,
             software: features.software && self.software,
+            cooperative: self
+                .features
+                .cooperative
+                .filter(|_| features.cooperative.is_some() && features.f16 && features.subgroups),
             ..self.features
         };
         let mut required_features = self.inner.features() & Features::TIMESTAMP_QUERY;
         required_features.set(Features::SHADER_F16, target.f16);
         required_features.set(Features::SUBGROUP, target.subgroups);
+        required_features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, target.cooperative.is_some());
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: self
                 .inner
@@ -132,6 +138,7 @@ impl Adapter {
         let descriptor = wgpu::DeviceDescriptor {
             required_features,
             required_limits,
+            experimental_features: target.cooperative.map_or_else(Default::default, |_| experimental()),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
@@ -139,6 +146,14 @@ impl Adapter {
             Error::new(ErrorKind::DeviceUnavailable, format!("{id} ({}) cannot be opened: {error}", self.name))
                 .with_help("update the graphics driver, or choose another device")
         })?;
-        Ok((Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device.clone(), queue)), target }), device))
+        let checks = Checks::new(id.clone(), Target::Wgsl(target));
+        Ok((Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device.clone(), queue)), target, checks }), device))
     }
+}
+
+#[allow(unsafe_code)]
+fn experimental() -> wgpu::ExperimentalFeatures {
+    // SAFETY: this accepts that wgpu may not validate all use of cooperative matrices. Only our generators' shaders use
+    // them, on shapes that the adapter advertises and within their own workgroup arrays.
+    unsafe { wgpu::ExperimentalFeatures::enabled() }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan};
-use tensorweft_graph::{Array, Op, Result, TensorType};
-use tensorweft_kernels::{MAX_BUFFERS, WgslTarget, placement};
+use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
+use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
+use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, placement};
 
+use crate::IN_BROWSER;
 use crate::data::GpuArray;
 use crate::executable::Loaded;
 use crate::gpu::Gpu;
@@ -14,6 +15,20 @@ use crate::gpu::Gpu;
 pub(crate) struct WgpuBackend {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) target: WgslTarget,
+    pub(crate) checks: Checks,
+}
+
+impl WgpuBackend {
+    /// Only a native device has matrices to check, and there a read blocks and so is ready at once.
+    fn target_for(&self, plan: &Plan) -> Result<Target> {
+        if IN_BROWSER || self.target.cooperative.is_none() {
+            return Ok(Target::Wgsl(self.target));
+        }
+        self.checks.target_for(plan, &|plan, weights, inputs| {
+            let loaded = at_once(Loaded::new(self.gpu.clone(), plan, weights, self.target))?;
+            at_once(loaded.run(&Sizes::new(), inputs)?[0].read())
+        })
+    }
 }
 
 impl Backend for WgpuBackend {
@@ -34,7 +49,11 @@ impl Backend for WgpuBackend {
     }
 
     fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
-        Box::pin(async { Ok(Box::new(Loaded::new(self.gpu.clone(), plan, self.target).await?) as _) })
+        Box::pin(async {
+            let target = self.target_for(&plan)?;
+            let (plan, weights) = GpuPlan::new(plan, target, self.gpu.tuning.clone());
+            Ok(Box::new(Loaded::new(self.gpu.clone(), plan, weights, self.target).await?) as _)
+        })
     }
 
     fn upload(&self, array: &Array) -> Result<Data> {
@@ -43,5 +62,13 @@ impl Backend for WgpuBackend {
 
     fn holds(&self, data: &dyn DeviceData) -> bool {
         GpuArray::on(&self.gpu, data).is_some()
+    }
+
+    fn failed_checks(&self) -> Vec<String> {
+        self.checks.failures()
+    }
+
+    fn tuning(&self) -> Option<&Tuning> {
+        Some(&self.gpu.tuning)
     }
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Data, Executable, Pending, Plan, Report};
+use tensorweft_compiler::{Data, Executable, Pending, Report};
 use tensorweft_graph::{Result, Sizes};
-use tensorweft_kernels::{GpuPlan, Target, WgslTarget};
+use tensorweft_kernels::{GpuPlan, Weight, WgslTarget};
 
 use crate::buffer::Buffer;
 use crate::gpu::Gpu;
@@ -27,8 +27,7 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    pub(crate) async fn new(gpu: Arc<Gpu>, plan: Plan, target: WgslTarget) -> Result<Self> {
-        let (plan, weights) = GpuPlan::new(plan, Target::Wgsl(target));
+    pub(crate) async fn new(gpu: Arc<Gpu>, plan: GpuPlan, weights: Vec<Weight>, target: WgslTarget) -> Result<Self> {
         let mut uploaded = Vec::new();
         for weight in weights {
             pause().await;

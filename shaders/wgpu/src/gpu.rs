@@ -1,8 +1,10 @@
 //! An open device: its buffers, its queue, and the transfers between them and the host.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_channel::oneshot;
+use tensorweft_compiler::Tuning;
 use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::{Windows, buffer_bytes};
 use wgpu::BufferUsages;
@@ -20,6 +22,7 @@ pub(crate) struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) pipelines: Pipelines,
+    pub(crate) tuning: Arc<Tuning>,
     #[cfg(target_family = "wasm")]
     pub(crate) ahead: crate::ahead::Ahead,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
@@ -35,6 +38,7 @@ impl Gpu {
         Self {
             faults: Faults::watch(&id, &device),
             pipelines: Pipelines::default(),
+            tuning: Arc::default(),
             #[cfg(target_family = "wasm")]
             ahead: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },

@@ -66,6 +66,8 @@ impl Instance {
     pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, target: WgslTarget, weights: Arc<[Buffer]>) -> Result<Self> {
         let slots = schedule.slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
         let alignment = gpu.device.limits().min_uniform_buffer_offset_alignment as usize;
+        #[cfg(not(target_family = "wasm"))]
+        gpu.compile_ahead(&schedule.dispatches);
         let (mut steps, mut words) = (Vec::new(), Vec::<u8>::new());
         for (launch, dispatch) in schedule.dispatches.iter().enumerate() {
             let place = || format!("node {:?} ({})", dispatch.launch.node, dispatch.launch.summary);

@@ -11,6 +11,7 @@ mod adapter;
 mod ahead;
 mod backend;
 mod buffer;
+mod cooperative;
 mod data;
 mod executable;
 mod faults;
@@ -24,7 +25,7 @@ mod vulkan;
 pub use adapter::{Adapter, adapters};
 pub use buffer::live_bytes;
 pub use instance::SUBMIT_BUDGET;
-pub use tensorweft_kernels::WgslTarget;
+pub use tensorweft_kernels::{Cooperative, WgslTarget};
 pub use vulkan::{Loader, loader};
 
 const IN_BROWSER: bool = cfg!(target_family = "wasm");

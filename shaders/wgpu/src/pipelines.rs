@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tensorweft_graph::Result;
-use tensorweft_kernels::Shader;
+use tensorweft_kernels::{Dispatch, Shader};
 
 use crate::gpu::Gpu;
 use crate::lock;
@@ -36,14 +36,31 @@ impl Gpu {
         Ok(pipeline)
     }
 
+    fn lacks(&self, shader: &Shader) -> bool {
+        lock(&self.pipelines.0).get(&(shader.name.clone(), shader.source.clone())).is_none()
+    }
+
+    /// Makes the pipelines that `dispatches` lack, on several threads. One whose tensors take several bindings has
+    /// another text, and is left for later.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn compile_ahead(&self, dispatches: &[Dispatch]) {
+        let is_whole =
+            |bytes: &[u64]| self.windows(bytes).is_ok_and(|windows| windows.counts.iter().all(|&count| count == 1));
+        tensorweft_kernels::compile_side_by_side(
+            dispatches,
+            |dispatch| self.lacks(&dispatch.shader) && is_whole(&dispatch.bytes),
+            |dispatch| self.pipeline(&dispatch.shader, dispatch.places.len(), 1).is_ok(),
+        );
+    }
+
     /// Makes the pipelines that `dispatches` lack, while the browser goes on drawing.
     #[cfg(target_family = "wasm")]
-    pub(crate) async fn compile_ahead(&self, dispatches: &[tensorweft_kernels::Dispatch]) -> Result<()> {
+    pub(crate) async fn compile_ahead(&self, dispatches: &[Dispatch]) -> Result<()> {
         let mut missing: Vec<(&Shader, usize)> = Vec::new();
         for dispatch in dispatches {
             let shader = &dispatch.shader;
             let listed = missing.iter().any(|(other, _)| other.source == shader.source);
-            if !listed && lock(&self.pipelines.0).get(&(shader.name.clone(), shader.source.clone())).is_none() {
+            if !listed && self.lacks(shader) {
                 missing.push((shader, dispatch.places.len()));
             }
         }

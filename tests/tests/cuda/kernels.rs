@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tensorweft_graph::DType::{self, BF16, F16, F32};
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_tests::standin::Scenario;
-use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, every_tiling_is_right};
 
 use crate::{device, math, open, sources};
 
@@ -31,6 +31,8 @@ pub fn scenarios() -> Vec<Scenario> {
             scenarios.push(scenario.with("CARDS", capability).never_logs("known-answer"));
         }
     }
+    let tilings = Scenario::new("sm_80::every_tiling_is_right", || every_tiling_is_right(&device()));
+    scenarios.push(tilings.with("CARDS", "8.0").never_logs("known-answer"));
     scenarios.extend(math::TESTS.map(|(name, test)| Scenario::new(format!("sm_80::{name}"), move || test(&device()))));
     scenarios
 }

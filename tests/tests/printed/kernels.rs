@@ -14,8 +14,9 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 15] = [
+const PLAIN: [&str; 17] = [
     "attention",
+    "attention_join",
     "conv",
     "depthwise",
     "filter_gradient",
@@ -30,6 +31,7 @@ const PLAIN: [&str; 15] = [
     "scan",
     "scatter",
     "softmax",
+    "thin_attention",
 ];
 const MATRIX: [&str; 4] = ["attention_mma", "conv_mma", "filter_gradient_mma", "matmul_mma"];
 

@@ -128,7 +128,7 @@ fn a_heavy_kernel_is_launched_in_pieces(adapter: &Adapter) {
     };
     let mut graph = Graph::new();
     graph.outputs = vec![build(&mut graph).unwrap()];
-    let (plan, _) = GpuPlan::new(plan_for(&graph, 8, true), Target::Wgsl(adapter.features));
+    let (plan, _) = GpuPlan::new(plan_for(&graph, 8, true), Target::Wgsl(adapter.features), Default::default());
     assert!(plan.schedule(&sizes(len)).unwrap().dispatches[0].pieces(tensorweft_wgpu::SUBMIT_BUDGET).count() > 1);
 
     let output = load(&*open(adapter), build).run(&sizes(len), &[]).unwrap().remove(0);

@@ -4,7 +4,7 @@ use tensorweft_graph::{
     Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
-use super::{backward, cores};
+use super::{backward, cores, parted};
 use crate::{Builder, Family};
 
 pub const GPU_FAMILIES: &[Family] = &[
@@ -15,6 +15,8 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "vectors", count: 12, build: vectors },
     Family { name: "wide_integers", count: 2, build: wide_integers },
     Family { name: "split_reductions", count: 6, build: split_reductions },
+    Family { name: "deep_products", count: 8, build: parted::deep_products },
+    Family { name: "decoding", count: 8, build: parted::decoding },
     Family { name: "team_rows", count: 6, build: team_rows },
     Family { name: "matrix_products", count: 12, build: cores::products },
     Family { name: "matrix_convs", count: 15, build: cores::convs },

@@ -9,6 +9,7 @@ mod folds;
 mod gpu;
 mod graphs;
 mod movement;
+mod parted;
 mod quantised;
 mod searches;
 

@@ -26,19 +26,32 @@ const REPORT_VERSION: u32 = 1;
 /// The first run is one of them.
 const WARM_UP_RUNS: usize = 3;
 
+/// What is run, and where.
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Subject {
     #[arg(help = format!("{}; or a workload: matmul, conv, attention, copy or nbody", crate::model::HELP))]
     model: PathBuf,
-    /// Timed runs, after 3 to warm up. A model's run ends with the outputs on the host
-    #[arg(long, value_name = "N", default_value = "20")]
-    runs: NonZeroUsize,
-    /// Time steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
+    /// Run steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
     #[arg(long)]
     train: bool,
     /// Train on the x_train and y_train of this file, as one batch, and not on made-up data
     #[arg(long, value_name = "FILE", requires = "train", conflicts_with = "batch")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    workload: WorkloadArgs,
+    #[command(flatten)]
+    shapes: ShapeArgs,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    pub device: DeviceArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Timed runs, after 3 to warm up. A model's run ends with the outputs on the host
+    #[arg(long, value_name = "N", default_value = "20")]
+    runs: NonZeroUsize,
     /// Also time each kernel of a model, in 5 further runs, and measure the limits of the CPU
     #[arg(long)]
     profile: bool,
@@ -46,15 +59,9 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "profile")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    workload: WorkloadArgs,
+    subject: Subject,
     #[command(flatten)]
     baseline: BaselineArgs,
-    #[command(flatten)]
-    shapes: ShapeArgs,
-    #[command(flatten)]
-    inputs: InputArgs,
-    #[command(flatten)]
-    device: DeviceArgs,
 }
 
 struct Measured {
@@ -74,32 +81,42 @@ impl Measured {
     fn count_images(&mut self, batch: usize, args: &Args, device: &Device) {
         let rate = batch as f64 * 1e3 / median(self.times[WARM_UP_RUNS..].to_vec());
         (self.keys["images_per_second"], self.keys["precision"]) =
-            (json!(rate), json!(args.workload.dtype().to_string()));
+            (json!(rate), json!(args.subject.workload.dtype().to_string()));
         self.lines.insert(0, format!("rate:       {rate:.2} images/s{}", caveat(device)));
     }
+}
+
+fn measure(args: &Args, device: &Device) -> Result<Measured> {
+    match args.subject.model.to_str().and_then(Workload::named) {
+        _ if args.subject.train => training::measure(args, device),
+        Some(workload) => workload::measure(workload, args, device),
+        None => model::measure(args, device),
+    }
+}
+
+/// Runs as the shortest benchmark does.
+pub fn run_briefly(subject: Subject, device: &Device) -> Result<()> {
+    let args = Args { runs: NonZeroUsize::MIN, profile: false, trace: None, subject, baseline: Default::default() };
+    measure(&args, device).map(drop)
 }
 
 /// Whether the result is right, and no slower than the baseline allows.
 pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let baseline = Baseline::read(&args.baseline)?;
-    let device = args.device.open()?;
-    let Measured { inputs, load_ms, times, keys, lines: own_lines, right } =
-        match args.model.to_str().and_then(Workload::named) {
-            _ if args.train => training::measure(args, &device)?,
-            Some(workload) => workload::measure(workload, args, &device)?,
-            None => model::measure(args, &device)?,
-        };
+    let device = args.subject.device.open()?;
+    let Measured { inputs, load_ms, times, keys, lines: own_lines, right } = measure(args, &device)?;
     let (first_run_ms, times) = (times[0], &times[WARM_UP_RUNS..]);
     let (median_ms, mean_ms) = (median(times.to_vec()), times.iter().sum::<f64>() / times.len() as f64);
     let min_ms = times.iter().copied().fold(f64::INFINITY, f64::min);
-    let threads = args.device.threads()?;
+    let threads = args.subject.device.threads()?;
     let mut report = json!({
         "version": REPORT_VERSION,
         "weft_version": env!("CARGO_PKG_VERSION"),
-        "model": args.model.to_string_lossy(),
+        "model": args.subject.model.to_string_lossy(),
         "threads": threads,
-        "tf32": args.device.uses_tf32(&device),
+        "tf32": args.subject.device.uses_tf32(&device),
         "failed_checks": device.as_ref().failed_checks(),
+        "tuned_products": device.as_ref().tuning().map_or(0, |tuning| tuning.chosen().len()),
         "load_ms": load_ms,
         "first_run_ms": first_run_ms,
         "warmup_runs": WARM_UP_RUNS,
@@ -151,7 +168,7 @@ pub fn ms(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e6
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
+pub fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
 }

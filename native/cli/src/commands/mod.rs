@@ -11,6 +11,7 @@ pub mod ops;
 pub mod run;
 pub mod selftest;
 pub mod train;
+pub mod tune;
 
 use tensorweft::{Result, Session, Tensor};
 use tensorweft_graph::Array;

@@ -97,7 +97,9 @@ fn card_route(api: Api, card: &Card) -> Route {
 }
 
 fn adapter_route(adapter: &Adapter) -> Route {
-    let features = [("f16", adapter.features.f16), ("subgroups", adapter.features.subgroups)];
+    let own = adapter.features;
+    let features =
+        [("f16", own.f16), ("subgroups", own.subgroups), ("cooperative matrices", own.cooperative.is_some())];
     let info = DeviceInfo {
         software: adapter.software,
         memory_bytes: adapter.memory_bytes,

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use tensorweft_compiler::{Access, Buffer, BufferId, Kernel};
 use tensorweft_graph::{DType, Dim};
 
+use super::Form;
 use super::index::{advance, divides, is_vector, last, leading, unravel};
 use crate::ir::{Builder, Mem, Mma, Space, Type, Val};
 use crate::library::dtypes::{decode, element, encode};
@@ -13,6 +14,7 @@ use crate::target::Abilities;
 pub(super) struct Context<'b> {
     pub(super) b: &'b Builder,
     pub(super) kernel: &'b Kernel,
+    pub(super) form: Form,
     pub(super) can: &'b Abilities,
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
@@ -20,9 +22,15 @@ pub(super) struct Context<'b> {
 }
 
 impl<'b> Context<'b> {
-    pub(super) fn new(b: &'b Builder, kernel: &'b Kernel, buffers: &'b [Buffer], can: &'b Abilities) -> Self {
+    pub(super) fn new(
+        b: &'b Builder,
+        kernel: &'b Kernel,
+        form: Form,
+        buffers: &'b [Buffer],
+        can: &'b Abilities,
+    ) -> Self {
         let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
-        Self { b, kernel, can, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
+        Self { b, kernel, form, can, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
     }
 
     pub(super) fn into_bindings(self) -> Vec<BufferId> {
@@ -87,7 +95,12 @@ impl<'b> Context<'b> {
         self.finish_at(&at, results.len() as u32, results);
     }
 
-    /// The same for four results that may overhang a block of `width` columns, which starts at column `first`.
+    /// The row at which the results for one part of a product's depth start.
+    pub(super) fn first_row(&self, part: Val<'b>) -> Val<'b> {
+        if self.form.parts == 1 { self.b.u32(0) } else { part * &self.kernel.shape()[1] }
+    }
+
+    /// The same as [`Context::finish`] for four results that may overhang a block of `width` columns, which starts at column `first`.
     /// `column` counts within the block, and is a multiple of four.
     pub(super) fn finish_quad(&self, row: Val<'b>, first: Val<'b>, column: Val<'b>, width: &Dim, quad: &[Val<'b>]) {
         if divides(4, width) && divides(4, last(self.kernel.shape())) {

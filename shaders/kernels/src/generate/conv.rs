@@ -22,7 +22,7 @@ pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window
     let expected = (groups as u64, rows);
     let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone(), expected };
     let as_matrices = w.view.reshape(&[groups.into(), n.clone(), k]).map(|view| view.permute(&[0, 2, 1]));
-    product.generate(cx, "conv", cx.mma_for(&[x, w]), |group| Operands {
+    product.generate(cx, "conv", [x, w], |group| Operands {
         left: Box::new(Seen {
             source: cx.source(x.buffer),
             patches: &patches,
@@ -61,7 +61,7 @@ pub(super) fn filter_gradient(
         n: count(&filter),
         k: k.clone(),
     };
-    product.generate(cx, "filter_gradient", cx.mma_for(&[x, gradient]), |batch| Operands {
+    product.generate(cx, "filter_gradient", [x, gradient], |batch| Operands {
         left: Box::new(Strided::new(cx, &turned, batch)),
         right: Box::new(Seen {
             source: cx.source(x.buffer),

@@ -8,10 +8,14 @@ use tensorweft_graph::Window;
 
 use super::Grid;
 use super::context::Context;
-use super::index::{advance, is_vector, lanes_for};
+use super::index::{advance, is_vector, lanes_for, last};
 use super::map::for_each_result;
 use super::window::Patches;
 use crate::ir::Val;
+
+pub(super) fn suits(w: &Access, groups: usize) -> bool {
+    groups > 1 && *last(&w.view.shape) == 1
+}
 
 pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window, groups: usize) -> Grid {
     let (b, patches, filters) = (cx.b, Patches { x, window }, &w.view.shape[0]);

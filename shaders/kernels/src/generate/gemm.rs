@@ -7,20 +7,21 @@
 //! workgroups, and its threads then split each block's depth in slices that are added at the end.
 //!
 //! On CUDA and ROCm two blocks take turns in workgroup memory, which halves the barriers, and the largest products keep
-//! 8×16 sums a thread. Operands that a matrix instruction takes go to `cores/product.rs` instead.
+//! 8×16 sums a thread. Operands that a matrix instruction takes go to `cores/product.rs` or `cooperative.rs` instead.
 
+use tensorweft_compiler::Access;
 use tensorweft_graph::Dim;
 
 use super::context::Context;
 use super::index::{div_ceil, guess};
 use super::matrix::{Matrix, Quad, Staged};
-use super::{Grid, cores};
-use crate::ir::{Mma, Space, Type, Val, Var};
+use super::{Form, Grid, cooperative, cores};
+use crate::ir::{Space, Type, Val, Var};
 
 const THREADS: u32 = 256;
 
 /// Enough workgroups to occupy a mid-range GPU.
-const FULL_GRID: u64 = 96;
+pub(super) const FULL_GRID: u64 = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Tile {
@@ -40,8 +41,12 @@ const NARROW: Tile = Tile { m: 64, n: 16, k: 32, own: (4, 4) };
 
 impl Tile {
     /// The largest tile that suits. Only a `roomy` target has the registers for the very largest.
-    fn choose(product: &Product, roomy: bool) -> Self {
-        match [VAST, HUGE, LARGE, SMALL].into_iter().skip((!roomy).into()).find(|tile| product.suits(tile.m, tile.n)) {
+    fn choose(product: &Product, form: Form, roomy: bool) -> Self {
+        let mut tiles = [VAST, HUGE, LARGE, SMALL].into_iter().skip((!roomy).into());
+        if let Some([m, n]) = form.tile {
+            return tiles.chain([NARROW, TINY]).find(|tile| tile.m <= m && tile.n <= n).unwrap_or(SMALL);
+        }
+        match tiles.find(|tile| product.suits(form, tile.m, tile.n)) {
             Some(tile) => tile,
             None if guess(&product.n) <= 16 && product.expected.1 > 32 => NARROW,
             None if guess(&product.k) <= 32 => SMALL,
@@ -77,20 +82,43 @@ pub(super) struct Operands<'a, 'b> {
     pub(super) corner: (Val<'b>, Val<'b>),
 }
 
+/// What one workgroup computes.
+pub(super) struct Share<'b> {
+    /// The number of its product, and its tile's first row and column.
+    pub(super) batch: Val<'b>,
+    pub(super) top: Val<'b>,
+    pub(super) side: Val<'b>,
+    /// Where its part of the depth starts, and the length of that part, which may overhang the depth.
+    pub(super) front: Val<'b>,
+    pub(super) depth: Dim,
+    /// The number of workgroups.
+    pub(super) groups: Dim,
+}
+
 impl Product {
     /// Whether tiles of this size fill the GPU without computing much that is thrown away.
-    pub(super) fn suits(&self, rows: u32, columns: u32) -> bool {
-        let ((batch, m), n) = (self.expected, guess(&self.n));
+    pub(super) fn suits(&self, form: Form, rows: u32, columns: u32) -> bool {
+        let (batch, m, n) = (self.expected.0.saturating_mul(form.parts.into()), self.expected.1, guess(&self.n));
         let (down, across) = (m.div_ceil(rows.into()), n.div_ceil(columns.into()));
         let snug = |size: u64, side: u32| size.next_multiple_of(side.into()) <= size + size / 3;
         batch.saturating_mul(down).saturating_mul(across) >= FULL_GRID && snug(m, rows) && snug(n, columns)
     }
 
-    /// For tiles of this size: the workgroup's product, first row and first column, and the number of workgroups.
-    pub(super) fn place<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> ([Val<'b>; 3], Dim) {
-        let (group, down, across) = (cx.b.group(), div_ceil(&self.m, rows), div_ceil(&self.n, columns));
-        let batch = if self.batch == 1 { cx.b.u32(0) } else { group / &(&down * &across) };
-        ([batch, group / &across % &down * rows, group % &across * columns], &self.batch * down * across)
+    /// For tiles of this size.
+    pub(super) fn share<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> Share<'b> {
+        /// A multiple of every tile's depth, so that no block reaches into the next part.
+        const STEP: u32 = 64;
+        let (parts, down, across) = (cx.form.parts, div_ceil(&self.m, rows), div_ceil(&self.n, columns));
+        let depth = if parts == 1 { self.k.clone() } else { div_ceil(&self.k, STEP * parts) * STEP as usize };
+        let group = cx.b.group() / parts;
+        Share {
+            batch: if self.batch == 1 { cx.b.u32(0) } else { group / &(&down * &across) },
+            top: group / &across % &down * rows,
+            side: group % &across * columns,
+            front: if parts == 1 { cx.b.u32(0) } else { cx.b.group() % parts * &depth },
+            depth,
+            groups: &self.batch * down * across * parts as usize,
+        }
     }
 
     /// Hands four results, which may lie outside the product, to the epilogue.
@@ -102,23 +130,28 @@ impl Product {
         column: Val<'b>,
         quad: &[Val<'b>],
     ) {
-        cx.b.when(row.below(&self.m), || cx.finish_quad(corner.0 + row, corner.1, column, &self.n, quad));
+        let first = cx.first_row(cx.b.group() % cx.form.parts) + corner.0;
+        cx.b.when(row.below(&self.m), || cx.finish_quad(first + row, corner.1, column, &self.n, quad));
     }
 
-    /// `operands` gives those of the product with a given number, and `mma` is an instruction that takes them.
+    /// `operands` gives those of the product with a given number, which lie in the buffers of `stored`.
     pub(super) fn generate<'a, 'b: 'a>(
         &self,
         cx: &Context<'b>,
         name: &'static str,
-        mma: Option<Mma>,
+        stored: [&Access; 2],
         operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
     ) -> Grid {
-        if let Some(mma) = mma {
+        let [dtype, other] = stored.map(|operand| cx.dtype(operand.buffer));
+        if let Some(matrices) = cx.can.cooperative_for(dtype).filter(|_| dtype == other) {
+            return cooperative::generate(cx, self, (matrices, dtype), name, operands);
+        }
+        if let Some(mma) = cx.mma_for(&stored) {
             return cores::product::generate(cx, self, mma, name, operands);
         }
         let (b, roomy) = (cx.b, cx.can.warp.is_some());
-        let tile = Tile::choose(self, roomy);
-        let ([batch, top, side], groups) = self.place(cx, tile.m, tile.n);
+        let tile = Tile::choose(self, cx.form, roomy);
+        let Share { batch, top, side, front, depth, groups } = self.share(cx, tile.m, tile.n);
         let Operands { left, right, corner } = operands(batch);
         let ((across, down), slices) = (tile.threads(), tile.slices());
         let (x, y, slice) = (b.thread() % across, b.thread() / across % down, b.thread() / (across * down) % slices);
@@ -142,10 +175,10 @@ impl Product {
         let (own_rows, quads) = (tile.own.0, tile.own.1 / 4);
         let sums: Vec<Vec<Var<'b>>> =
             (0..own_rows * quads).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
-        b.repeat(&(div_ceil(&self.k, tile.k) + 1), |step| {
+        b.repeat(&(div_ceil(&depth, tile.k) + 1), |step| {
             let (a_block, b_block) = blocks(step);
-            let next_a = a_block.fetch(&*left, top, step * tile.k, THREADS);
-            let next_b = b_block.fetch(&*right, step * tile.k, side, THREADS);
+            let next_a = a_block.fetch(&*left, top, front + step * tile.k, THREADS);
+            let next_b = b_block.fetch(&*right, front + step * tile.k, side, THREADS);
             b.when(step.above(0), || {
                 let (a_block, b_block) = blocks(step - 1);
                 b.repeat(tile.k / 4 / slices, |at| {
@@ -216,12 +249,14 @@ mod tests {
             k: k.into(),
             expected: (1, m as u64),
         };
-        let tile = |m, n, k| Tile::choose(&product(m, n, k), false);
-        assert_eq!(Tile::choose(&product(4096, 4096, 4096), true), VAST);
+        let tile = |m, n, k| Tile::choose(&product(m, n, k), Form::GENERAL, false);
+        assert_eq!(Tile::choose(&product(4096, 4096, 4096), Form::GENERAL, true), VAST);
         assert_eq!(tile(4096, 4096, 4096), HUGE);
         assert_eq!(tile(3136, 256, 64), LARGE);
         assert_eq!(tile(49, 2048, 512), SMALL);
         assert_eq!(tile(128, 384, 1536), TINY);
         assert_eq!(tile(10_000, 3, 27), NARROW);
+        let within = |tile| Tile::choose(&product(1, 1, 1), Form { tile: Some(tile), ..Form::GENERAL }, false);
+        assert_eq!([[128, 256], [128, 64], [64, 16], [16, 32], [1, 1]].map(within), [HUGE, LARGE, NARROW, TINY, SMALL]);
     }
 }

@@ -19,10 +19,6 @@ struct Levels<'a, 'b> {
 }
 
 impl<'b> Context<'b> {
-    pub(super) fn is_quantised(&self) -> bool {
-        matches!(self.kernel.work, Work::Quantised { .. })
-    }
-
     /// The weights that `stored`, the second operand of the kernel's product, stands for.
     pub(super) fn weights<'a>(&self, stored: impl Matrix<'b> + 'a) -> Box<dyn Matrix<'b> + 'a>
     where

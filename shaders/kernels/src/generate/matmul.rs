@@ -14,7 +14,7 @@ pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
     let known_batch = batch.iter().filter_map(|dim| dim.as_usize()).product::<usize>();
     let expected = (known_batch as u64, guess(m));
     let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), expected };
-    product.generate(cx, "matmul", cx.mma_for(&[a, b]), |batch| Operands {
+    product.generate(cx, "matmul", [a, b], |batch| Operands {
         left: Box::new(Strided::new(cx, a, batch)),
         right: cx.weights(Strided::new(cx, b, batch)),
         corner: (batch * m, cx.b.u32(0)),

@@ -6,9 +6,11 @@
 mod attention;
 mod context;
 mod conv;
+mod cooperative;
 mod cores;
 mod depthwise;
 mod expr;
+mod form;
 mod gemm;
 mod gemv;
 mod index;
@@ -24,12 +26,15 @@ mod scan;
 mod scatter;
 mod softmax;
 mod team;
+mod thin_attention;
 mod window;
 
 use tensorweft_compiler::{Buffer, BufferId, Kernel, Placement, RowOp, Work};
-use tensorweft_graph::{Anchor, DType, Dim, Op, Result, SCATTER_STEPS, Sizes, TensorType};
+use tensorweft_graph::{Anchor, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
+pub(crate) use self::form::Form;
+pub use self::form::candidates;
 use crate::ir::{Builder, Program};
 use crate::target::Abilities;
 
@@ -65,37 +70,6 @@ fn by_search(shape: &[Dim], others: &Dim) -> Placement {
     if pairs.known().is_some_and(|pairs| pairs <= 1 << 24) { Placement::Decomposed } else { Placement::Host }
 }
 
-/// Which form of a kernel suits the sizes of a run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Variant {
-    General,
-    /// For so few results that the general form would leave the GPU idle: a GEMV, or a reduction in two launches.
-    Thin,
-}
-
-impl Variant {
-    pub(crate) fn of(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
-        let thin = match kernel.work.product() {
-            Work::MatMul { a, b } => gemv::suits(a, b, sizes)?,
-            Work::Reduce { .. } => reduce::should_split(kernel, sizes)?,
-            _ => false,
-        };
-        Ok(if thin { Self::Thin } else { Self::General })
-    }
-
-    /// The size of [`SCRATCH`], if the kernel uses it.
-    pub(crate) fn scratch_bytes(self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<usize>> {
-        match (&kernel.work, self) {
-            (Work::Reduce { source, .. }, Self::Thin) => {
-                (kernel.output.view.count() * reduce::PARTS * source.dtype().accumulator().size())
-                    .size_at(sizes)
-                    .map(Some)
-            }
-            _ => Ok(None),
-        }
-    }
-}
-
 /// One launch.
 pub(crate) struct Generated {
     pub(crate) name: &'static str,
@@ -112,20 +86,38 @@ struct Grid {
     groups: Dim,
 }
 
-pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], can: &Abilities) -> Vec<Generated> {
+pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Abilities) -> Vec<Generated> {
     let launch = |kernel: &Kernel, write: &dyn Fn(&Context<'_>) -> Grid| {
         let b = Builder::default();
-        let cx = Context::new(&b, kernel, buffers, can);
+        let cx = Context::new(&b, kernel, form, buffers, can);
         let Grid { name, threads, groups } = write(&cx);
         let buffers = cx.into_bindings();
         Generated { name, program: b.finish(threads), buffers, groups }
     };
-    if let (Work::Reduce { .. }, Variant::Thin) = (&kernel.work, variant) {
-        let (first, second) = reduce::split(kernel);
-        let partial = launch(&first, &|cx| reduce::generate(cx, reduce::Stage::Partial));
-        return vec![partial, launch(&second, &|cx| reduce::generate(cx, reduce::Stage::Final(kernel)))];
+    match kernel.work.product() {
+        Work::Reduce { .. } if form.thin => {
+            let (first, second) = reduce::split(kernel);
+            let partial = launch(&first, &|cx| reduce::generate(cx, reduce::Stage::Partial));
+            vec![partial, launch(&second, &|cx| reduce::generate(cx, reduce::Stage::Final(kernel)))]
+        }
+        Work::Attention { q, v, zero_nan, .. } if form.thin => match thin_attention::partials(q, v) {
+            Some(shape) => {
+                let partial = launch(&thin_attention::partial(kernel, &shape), &work);
+                vec![partial, launch(kernel, &|cx| thin_attention::join(cx, q, v, *zero_nan))]
+            }
+            None => vec![launch(kernel, &work)],
+        },
+        _ if form.parts > 1 => {
+            let (first, second) = reduce::split_product(kernel, form.parts as usize);
+            vec![launch(&first, &work), launch(&second, &work)]
+        }
+        _ => vec![launch(kernel, &work)],
     }
-    vec![launch(kernel, &|cx| match kernel.work.product() {
+}
+
+fn work(cx: &Context<'_>) -> Grid {
+    let (kernel, thin) = (cx.kernel, cx.form.thin);
+    match kernel.work.product() {
         Work::Map => map::generate(cx),
         Work::Reduce { .. } => reduce::generate(cx, reduce::Stage::Final(kernel)),
         Work::Rows { op: RowOp::Softmax, source, shape } => softmax::generate(cx, source, shape),
@@ -133,9 +125,9 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], ca
             norm::generate(cx, source, shape, *kind, epsilon.0)
         }
         Work::Rows { op: RowOp::Scan(op), source, shape } => scan::generate(cx, source, shape, *op),
-        Work::MatMul { a, b } if variant == Variant::Thin => gemv::generate(cx, a, b),
+        Work::MatMul { a, b } if thin => gemv::generate(cx, a, b),
         Work::MatMul { a, b } => matmul::generate(cx, a, b),
-        Work::Conv { x, w, window, groups } if *groups > 1 && *index::last(&w.view.shape) == 1 => {
+        Work::Conv { x, w, window, groups } if depthwise::suits(w, *groups) => {
             depthwise::generate(cx, x, w, window, *groups)
         }
         Work::Conv { x, w, window, groups } => conv::generate(cx, x, w, window, *groups),
@@ -145,10 +137,13 @@ pub(crate) fn generate(kernel: &Kernel, variant: Variant, buffers: &[Buffer], ca
         }
         Work::PoolGradient { x, gradient, op, window } => pool::gradient(cx, [x, gradient], *op, window),
         Work::Scatter { indices, updates, len, join } => scatter::generate(cx, [indices, updates], len, *join),
+        Work::Attention { q, k, v, bias, scale, zero_nan } if thin => {
+            thin_attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
+        }
         Work::Attention { q, k, v, bias, scale, zero_nan } => match cores::attention::Blocks::choose(cx, [q, k, v]) {
             Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
             None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
         },
         other => unreachable!("{} is not placed on a GPU", other.name()),
-    })]
+    }
 }

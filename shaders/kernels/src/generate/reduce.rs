@@ -5,12 +5,12 @@
 //! cut into 128 parts, which a second launch joins.
 
 use tensorweft_compiler::{Access, Expr, Kernel, Term, View, Work};
-use tensorweft_graph::{Dim, ReduceOp, Result, Sizes};
+use tensorweft_graph::{DType, Dim, ReduceOp, Result, Sizes};
 
 use super::context::Context;
-use super::index::{count, div_ceil, guess, lanes_for, last, unravel};
+use super::index::{count, div_ceil, guess, lanes_for, last, leading, unravel};
 use super::team::{Fold, Team, lies_across};
-use super::{Grid, MAX_BUFFERS, SCRATCH};
+use super::{Grid, SCRATCH};
 use crate::ir::Type;
 
 pub(super) const PARTS: usize = 128;
@@ -29,18 +29,27 @@ fn parts(kernel: &Kernel) -> (ReduceOp, &Expr, &[Dim], &[Dim]) {
 pub(super) fn should_split(kernel: &Kernel, sizes: &Sizes) -> Result<bool> {
     let (_, _, kept, folded) = parts(kernel);
     let (results, len) = (count(kept).size_at(sizes)?, count(folded).size_at(sizes)?);
-    let has_binding = kernel.epilogue.accesses().count() + 2 <= MAX_BUFFERS;
-    Ok(has_binding && len >= 1 << 15 && results <= 1024 && len / 512 >= results)
+    Ok(len >= 1 << 15 && results <= 1024 && len / 512 >= results)
 }
 
 /// The kernel that writes `[PARTS, results]` partial results, and the one that joins them.
 pub(super) fn split(kernel: &Kernel) -> (Kernel, Kernel) {
     let (op, source, kept, _) = parts(kernel);
-    let dtype = source.dtype().accumulator();
-    let scratch = Access { buffer: SCRATCH, view: View::dense(&[PARTS.into(), count(kept)]) };
-    let by_result = Access { buffer: SCRATCH, view: scratch.view.permute(&[1, 0]) };
-    let shape = by_result.view.shape.clone();
-    let join = Work::Reduce { op, source: Expr::of(dtype, Term::Load(by_result)), shape, kept: 1 };
+    in_two(kernel, op, source.dtype().accumulator(), &[PARTS.into(), count(kept)])
+}
+
+/// The same for a product whose depth is cut, with `[parts, rows, columns]` partial results.
+pub(super) fn split_product(kernel: &Kernel, parts: usize) -> (Kernel, Kernel) {
+    let shape = [parts.into(), count(leading(kernel.shape())), last(kernel.shape()).clone()];
+    in_two(kernel, ReduceOp::Sum, DType::F32, &shape)
+}
+
+fn in_two(kernel: &Kernel, op: ReduceOp, dtype: DType, partials: &[Dim]) -> (Kernel, Kernel) {
+    let scratch = Access { buffer: SCRATCH, view: View::dense(partials) };
+    let view = View::dense(&[partials[0].clone(), count(&partials[1..])]).permute(&[1, 0]);
+    let shape = view.shape.clone();
+    let join =
+        Work::Reduce { op, source: Expr::of(dtype, Term::Load(Access { buffer: SCRATCH, view })), shape, kept: 1 };
     let partial = Kernel { epilogue: Expr::of(dtype, Term::Result), output: scratch, ..kernel.clone() };
     (partial, Kernel { work: join, ..kernel.clone() })
 }

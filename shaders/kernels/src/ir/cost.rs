@@ -37,7 +37,7 @@ impl Program {
                     match self.space(*memory) {
                         Space::Input | Space::Output => BUFFER_ACCESS * lanes.len() as u64,
                         Space::Workgroup(_) | Space::View(_) => lanes.len() as u64,
-                        Space::Private(_) => 0,
+                        Space::Private(_) | Space::Matrix { .. } => 0,
                     }
                 }
                 Statement::If { body, .. } => {

@@ -71,6 +71,8 @@ pub enum Op {
     Thread,
     /// The workgroup's number.
     Group,
+    /// The subgroup's number within its workgroup. Only for WGSL.
+    SubgroupNumber,
     /// The workgroup's second coordinate, on targets that fold the grid.
     GroupRow,
 
@@ -163,6 +165,13 @@ pub enum Intrinsic {
     CommitCopies,
     /// Waits for all of this thread's groups but so many of the latest.
     AwaitCopies(u32),
+    /// Fills a [`Space::Matrix`] from workgroup memory, row by row. It takes the first element and the pitch, which
+    /// count elements. Every thread of the workgroup must reach this and the next two.
+    LoadMatrix { to: usize, from: usize },
+    /// The same the other way.
+    StoreMatrix { to: usize, from: usize },
+    /// `sums += left · right`.
+    MultiplyMatrices { sums: usize, left: usize, right: usize },
 }
 
 impl Intrinsic {
@@ -232,6 +241,15 @@ pub enum Space {
     Private(u32),
     /// The bytes of this earlier memory, which is not private, as elements of another type. Not for WGSL.
     View(usize),
+    /// A square matrix that each subgroup holds between its threads. Only for WGSL.
+    Matrix { side: u32, role: MatrixUse },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatrixUse {
+    Left,
+    Right,
+    Sums,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -293,19 +311,25 @@ impl Program {
     pub fn uses_matrix(&self) -> bool {
         let mut found = false;
         self.walk(&mut |statement| {
-            found |= matches!(statement, Statement::Intrinsic { op: Intrinsic::Multiply(_), .. })
+            if let Statement::Intrinsic { op, .. } = statement {
+                found |= matches!(op, Intrinsic::Multiply(_) | Intrinsic::MultiplyMatrices { .. });
+            }
         });
         found
     }
 
-    /// For each memory, the lanes of its narrowest access. An atomic has one.
+    /// For each memory, the lanes of its narrowest access. An atomic has one, and so has a matrix's.
     pub fn narrowest_accesses(&self) -> Vec<u32> {
         let mut narrowest = vec![4; self.memories.len()];
         self.walk(&mut |statement| match statement {
             Statement::Load { lanes, memory, .. } | Statement::Store { lanes, memory, .. } => {
                 narrowest[*memory] = narrowest[*memory].min(lanes.len() as u32);
             }
-            Statement::Atomic { memory, .. } => narrowest[*memory] = 1,
+            Statement::Atomic { memory, .. }
+            | Statement::Intrinsic {
+                op: Intrinsic::LoadMatrix { from: memory, .. } | Intrinsic::StoreMatrix { to: memory, .. },
+                ..
+            } => narrowest[*memory] = 1,
             _ => {}
         });
         narrowest

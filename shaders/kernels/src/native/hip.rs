@@ -22,6 +22,7 @@ pub(crate) fn print(program: &Program, wave: u32) -> String {
             }
             Space::Private(_) => printer.line(format!("{} m{number};", scalar(memory.element).1)),
             Space::View(_) => {}
+            Space::Matrix { .. } => unreachable!("HIP is never given {memory:?}"),
         }
     }
     parameters.extend((0..program.arguments.len()).map(|position| format!("unsigned a{position}")));

@@ -125,6 +125,7 @@ impl<'a> Printer<'a> {
                 }
                 Space::Private(_) => self.fresh(memory.element),
                 Space::View(of) => self.memories[of].clone(),
+                Space::Matrix { .. } => unreachable!("PTX is never given {memory:?}"),
             };
             self.memories.push(register);
         }
@@ -267,6 +268,7 @@ impl<'a> Printer<'a> {
             }
             Intrinsic::CommitCopies => "cp.async.commit_group".into(),
             Intrinsic::AwaitCopies(pending) => format!("cp.async.wait_group {pending}"),
+            _ => unreachable!("PTX is never given {op:?}"),
         };
         self.emit(instruction);
     }

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use super::WgslTarget;
 use super::storage::Storage;
 use super::wide::{self, Legal};
-use crate::ir::{Argument, Builder, Op, Program, Statement, Type, Val, Value};
+use crate::ir::{Argument, Builder, Intrinsic, Op, Program, Statement, Type, Val, Value};
 
 pub(crate) fn legalise(program: &Program, target: WgslTarget) -> Program {
     let b = Builder::default();
@@ -81,8 +81,23 @@ impl<'b> Pass<'b> {
                     self.block(body);
                 }),
                 Statement::Barrier => b.barrier(),
-                Statement::Intrinsic { op, .. } => unreachable!("WGSL is never given {op:?}"),
+                Statement::Intrinsic { op, operands, .. } => {
+                    let operands: Vec<Val<'b>> = self.values(operands).into_iter().map(Legal::low).collect();
+                    b.intrinsic(self.renumbered(*op), &operands);
+                }
             }
+        }
+    }
+
+    fn renumbered(&self, op: Intrinsic) -> Intrinsic {
+        let new = |memory: usize| self.storage[memory].words().number();
+        match op {
+            Intrinsic::LoadMatrix { to, from } => Intrinsic::LoadMatrix { to: new(to), from: new(from) },
+            Intrinsic::StoreMatrix { to, from } => Intrinsic::StoreMatrix { to: new(to), from: new(from) },
+            Intrinsic::MultiplyMatrices { sums, left, right } => {
+                Intrinsic::MultiplyMatrices { sums: new(sums), left: new(left), right: new(right) }
+            }
+            _ => unreachable!("WGSL is never given {op:?}"),
         }
     }
 

@@ -21,4 +21,18 @@ pub struct WgslTarget {
     /// The adapter runs on the CPU. Loop counts are then passed as arguments, since such a driver takes many times
     /// longer to compile a loop that it has unrolled.
     pub software: bool,
+    /// It needs subgroups.
+    pub cooperative: Option<Cooperative>,
+}
+
+/// Square matrices that a subgroup multiplies, with sums in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cooperative {
+    /// 8 or 16.
+    pub side: u32,
+    /// The threads of every subgroup: a power of two up to 64.
+    pub subgroup: u32,
+    /// The operands that they take. The first needs `shader-f16`.
+    pub f16: bool,
+    pub f32: bool,
 }

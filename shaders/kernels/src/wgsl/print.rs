@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::WgslTarget;
-use crate::ir::{Op, Program, Space, Statement, Type, Value};
+use crate::ir::{Intrinsic, MatrixUse, Memory, Op, Program, Space, Statement, Type, Value};
 
 /// How the buffers of one launch are bound.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,10 @@ impl Printer<'_> {
         if subgroups && target.browser {
             self.line("enable subgroups;");
         }
+        let cooperates = program.uses_matrix();
+        if cooperates {
+            self.line("enable wgpu_cooperative_matrix;");
+        }
         let vectors = program.arguments.len().div_ceil(4);
         self.line(format!("@group(0) @binding(0) var<uniform> args: array<vec4<u32>, {vectors}>;"));
 
@@ -84,12 +88,15 @@ impl Printer<'_> {
                     self.line(format!("var<workgroup> m{number}: array<{item}, {}>;", len.div_ceil(width)));
                 }
                 Space::View(_) => unreachable!("WGSL is never given a view"),
+                Space::Matrix { .. } => private.push(format!("  var m{number}: {};", self.matrix_type(number))),
                 Space::Private(1) => private.push(format!("  var m{number}: {scalar};")),
                 Space::Private(len) => private.push(format!("  var m{number}: array<{scalar}, {len}>;")),
             }
         }
         self.line(format!("\n@compute @workgroup_size({})", program.threads));
-        self.line("fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3<u32>) {");
+        let places = "@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3<u32>";
+        let subgroup = if cooperates { ", @builtin(subgroup_id) subgroup: u32" } else { "" };
+        self.line(format!("fn main({places}{subgroup}) {{"));
         private.into_iter().for_each(|line| self.line(line));
         self.block(&program.body);
     }
@@ -161,9 +168,35 @@ impl Printer<'_> {
                 self.line(format!("for (var {counter} = 0u; {counter} < {}; {counter}++) {{", operand(*count)));
                 self.block(body);
             }
-            Statement::Intrinsic { op, .. } => unreachable!("WGSL is never given {op:?}"),
+            Statement::Intrinsic { op, operands, .. } => self.line(self.intrinsic(*op, operands)),
             Statement::Barrier => self.line("workgroupBarrier();"),
         }
+    }
+
+    fn intrinsic(&self, op: Intrinsic, operands: &[Value]) -> String {
+        let rows = |memory: usize| format!("&m{memory}[{}], {}", operand(operands[0]), operand(operands[1]));
+        match op {
+            Intrinsic::LoadMatrix { to, from } => {
+                format!("m{to} = coopLoadT<{}>({});", self.matrix_type(to), rows(from))
+            }
+            Intrinsic::StoreMatrix { to, from } => format!("coopStoreT(m{from}, {});", rows(to)),
+            Intrinsic::MultiplyMatrices { sums, left, right } => {
+                format!("m{sums} = coopMultiplyAdd(m{left}, m{right}, m{sums});")
+            }
+            _ => unreachable!("WGSL is never given {op:?}"),
+        }
+    }
+
+    fn matrix_type(&self, memory: usize) -> String {
+        let Memory { space: Space::Matrix { side, role }, element } = self.program.memories[memory] else {
+            unreachable!("m{memory} is a matrix")
+        };
+        let role = match role {
+            MatrixUse::Left => "A",
+            MatrixUse::Right => "B",
+            MatrixUse::Sums => "C",
+        };
+        format!("coop_mat{side}x{side}<{}, {role}>", type_name(element))
     }
 
     fn place(&self, memory: usize, index: Value) -> String {
@@ -222,6 +255,7 @@ fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
         Op::Argument(position) => format!("args[{}][{}]", position / 4, position % 4),
         Op::Thread => "thread".into(),
         Op::Group => "group.x".into(),
+        Op::SubgroupNumber => "subgroup".into(),
         Op::GroupRow => "group.y".into(),
         Op::Neg => format!("-{}", operands[0]),
         Op::Not => format!("!{}", operands[0]),

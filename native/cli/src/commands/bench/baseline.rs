@@ -11,7 +11,7 @@ use super::REPORT_VERSION;
 
 const HOW_TO_MAKE: &str = "make one with `weft bench ... --json >> FILE`, with the same flags on the same device";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Baseline")]
 pub struct BaselineArgs {
     /// Compare with the last report of the same model, shapes and device in this file of --json reports

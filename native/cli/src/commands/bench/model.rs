@@ -12,13 +12,14 @@ use crate::commands::run_to_host;
 use crate::model::Model;
 
 pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
-    let built_in = crate::model::is_built_in(&args.model);
-    if args.workload.any(built_in) {
+    let built_in = crate::model::is_built_in(&args.subject.model);
+    if args.subject.workload.any(built_in) {
         return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
-    let model = if built_in { Model::built_in(args.workload.dtype())? } else { Model::open(&args.model)? };
-    let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
+    let model =
+        if built_in { Model::built_in(args.subject.workload.dtype())? } else { Model::open(&args.subject.model)? };
+    let inputs = args.subject.inputs.gather(&model, Some(&args.subject.shapes))?;
     let tensors = inputs.tensors();
 
     let start = Instant::now();

@@ -12,14 +12,18 @@ use super::{Args, Measured, ms, profile, time_runs};
 use crate::commands::train::array_named;
 
 pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
-    if args.model.as_os_str() != NAME || args.workload.any(true) || args.inputs.any() || !args.shapes.shape.is_empty() {
+    if args.subject.model.as_os_str() != NAME
+        || args.subject.workload.any(true)
+        || args.subject.inputs.any()
+        || !args.subject.shapes.shape.is_empty()
+    {
         return Err(Error::invalid(format!("--train times the built-in {NAME}, with --batch and --precision"))
             .with_help("`weft train --json` reports the time that any other model takes"));
     }
-    let (batch, start) = (args.shapes.batch.map_or(1, NonZeroUsize::get), Instant::now());
+    let (batch, start) = (args.subject.shapes.batch.map_or(1, NonZeroUsize::get), Instant::now());
     let (mut trainer, mut images, mut labels) =
-        synthetic::training(batch, SIDE, args.workload.dtype(), device.as_ref())?;
-    if let Some(path) = &args.data {
+        synthetic::training(batch, SIDE, args.subject.workload.dtype(), device.as_ref())?;
+    if let Some(path) = &args.subject.data {
         let named = load_tensors(path)?;
         (images, labels) = (
             array_named(&named, "x_train")?.cast(DType::F32).eval()?.to(device).eval()?,

@@ -43,21 +43,24 @@ impl WorkloadArgs {
 
 pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Result<Measured> {
     let name = workload.name;
-    if args.profile || args.inputs.any() || !args.shapes.shape.is_empty() {
+    if args.profile || args.subject.inputs.any() || !args.subject.shapes.shape.is_empty() {
         return Err(Error::invalid(format!(
             "{name} is a built-in workload, and takes no inputs, --shape or --profile"
         ))
         .with_help(format!("use --size and --batch; for a model of that name, write ./{name}")));
     }
-    if args.model.exists() {
+    if args.subject.model.exists() {
         note(format_args!("{name} is the built-in workload; for the model of that name, write ./{name}"));
     }
-    let dtype = args.workload.dtype();
+    let dtype = args.subject.workload.dtype();
     let or = |flag: Option<NonZeroUsize>, default| flag.map_or(default, NonZeroUsize::get);
-    let settings =
-        Settings { size: or(args.workload.size, workload.default_size), batch: or(args.shapes.batch, 1), dtype };
+    let settings = Settings {
+        size: or(args.subject.workload.size, workload.default_size),
+        batch: or(args.subject.shapes.batch, 1),
+        dtype,
+    };
     let on_a_gpu = device.info().id != "cpu" && !device.info().software;
-    let repeat = or(args.workload.repeat, if on_a_gpu { REPEAT_ON_A_GPU } else { 1 });
+    let repeat = or(args.subject.workload.repeat, if on_a_gpu { REPEAT_ON_A_GPU } else { 1 });
 
     let start = Instant::now();
     let resident = block_on(Resident::new(workload, settings, device.as_ref()))?;
@@ -70,7 +73,7 @@ pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Res
     // The first run is shown whole, since most of it is compiling.
     times[1..].iter_mut().for_each(|time| *time /= repeat as f64);
     let error = block_on(resident.error(&last.expect("there was a run")))?;
-    let tolerance = resident.tolerance(args.device.uses_tf32(device));
+    let tolerance = resident.tolerance(args.subject.device.uses_tf32(device));
     let right = error <= tolerance;
 
     let (key, unit, work) = match (workload.work)(settings) {

@@ -8,10 +8,10 @@ use super::drain::{self, drain};
 use super::feed::Feed;
 use super::panel::{Panel, chunks};
 use super::{Kept, Sums, Words, multiply, piece_depth};
-use crate::generate::Grid;
 use crate::generate::context::Context;
-use crate::generate::gemm::{Operands, Product};
+use crate::generate::gemm::{Operands, Product, Share};
 use crate::generate::index::{div_ceil, guess};
+use crate::generate::{Form, Grid};
 use crate::ir::{Intrinsic, Mma, Space, Type, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,10 +30,14 @@ const LARGE: Tile = Tile { m: 64, n: 64, pieces: 4, stages: 3 };
 const SMALL: Tile = Tile { m: 32, n: 32, pieces: 4, stages: 4 };
 
 impl Tile {
-    fn choose(product: &Product, mma: Mma, moves_chunks: bool) -> Self {
+    fn choose(product: &Product, form: Form, mma: Mma, moves_chunks: bool) -> Self {
         // A gather takes a register or more for each value, which leaves too few for a large tile or a deep block.
         let tiles: &[Tile] = if moves_chunks { &[HUGE, TALL, LARGE] } else { &[LARGE] };
-        let tile = tiles.iter().copied().find(|tile| product.suits(tile.m, tile.n)).unwrap_or(SMALL);
+        let suits = |tile: &Tile| match form.tile {
+            Some([m, n]) => tile.m <= m && tile.n <= n,
+            None => product.suits(form, tile.m, tile.n),
+        };
+        let tile = tiles.iter().copied().find(suits).unwrap_or(SMALL);
         let is_deep = moves_chunks && guess(&product.k) > u64::from(2 * piece_depth(mma));
         if is_deep { tile } else { Self { pieces: 2, ..tile } }
     }
@@ -60,8 +64,8 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
     let (b, any) = (cx.b, operands(cx.b.u32(0)));
-    let tile = Tile::choose(product, mma, feeds(cx, mma, &any).iter().all(Feed::moves_chunks));
-    let ([batch, top, side], groups) = product.place(cx, tile.m, tile.n);
+    let tile = Tile::choose(product, cx.form, mma, feeds(cx, mma, &any).iter().all(Feed::moves_chunks));
+    let Share { batch, top, side, front, depth: own_depth, groups } = product.share(cx, tile.m, tile.n);
     let operands = operands(batch);
     let feeds = feeds(cx, mma, &operands);
 
@@ -94,7 +98,7 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     let start = |block: Val<'b>, is_async: bool| {
         let sides = sides.iter().filter(|side| side.feed.is_async() == is_async);
         let start = |side: &Side<'_, 'b>| {
-            side.feed.start(side.panel.slot(block % side.slots), side.first, block * depth, threads)
+            side.feed.start(side.panel.slot(block % side.slots), side.first, front + block * depth, threads)
         };
         let fetched: Vec<_> = sides.map(start).collect();
         if is_async && any_async {
@@ -121,7 +125,7 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     let ahead = read(b.u32(0), 0).map(|operands| Kept::new(&operands));
     let zeros = vec![vec![b.f32(0.0); mma.fragments()[2].values() as usize]; (width / mma.columns()) as usize];
     let kept: Vec<Kept<'b>> = (0..height / Mma::ROWS).map(|_| Kept::new(&zeros)).collect();
-    b.repeat(&div_ceil(&product.k, depth), |block| {
+    b.repeat(&div_ceil(&own_depth, depth), |block| {
         let fetched = start(block + 1, false);
         let mut sums: Vec<Vec<Sums<'b>>> = kept.iter().map(Kept::get).collect();
         let mut add = |[lefts, rights]: &[Vec<Words<'b>>; 2]| {

@@ -2,20 +2,27 @@
 //! wrong sums and no error, so each path first computes small cases whose answers the reference evaluator knows.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::io::{Write, stderr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 use tensorweft_compiler::{Data, Kernel, Plan, Work, plan_for};
 use tensorweft_graph::{
     Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
 };
-use tensorweft_kernels::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target};
 
-use crate::executable::Loaded;
-use crate::gpu::Gpu;
-use crate::{lock, note};
+use crate::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target, Weight, WgslTarget};
 
-pub(crate) struct Checks {
+/// Runs a plan that has no symbols on the device, and reads its first output.
+type Run<'a> = &'a dyn Fn(GpuPlan, Vec<Weight>, &[Data]) -> Result<Array>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The verdicts on one device.
+pub struct Checks {
+    id: String,
     target: Target,
     verdicts: Mutex<HashMap<Path, Verdict>>,
     failures: Mutex<Vec<String>>,
@@ -44,22 +51,22 @@ enum Verdict {
 }
 
 impl Checks {
-    pub(crate) fn new(target: Target) -> Self {
-        Self { target, verdicts: Mutex::default(), failures: Mutex::default() }
+    pub fn new(id: String, target: Target) -> Self {
+        Self { id, target, verdicts: Mutex::default(), failures: Mutex::default() }
     }
 
-    pub(crate) fn failures(&self) -> Vec<String> {
+    pub fn failures(&self) -> Vec<String> {
         lock(&self.failures).clone()
     }
 
     /// The card's target, without matrix instructions unless those that `plan` could use have passed.
-    pub(crate) fn target_for(&self, gpu: &Arc<Gpu>, plan: &Plan) -> Result<Target> {
+    pub fn target_for(&self, plan: &Plan, run: Run<'_>) -> Result<Target> {
         let (mut verdicts, mut found) = (lock(&self.verdicts), Vec::new());
         for kernel in &plan.kernels {
             let Some(path) = Path::of(kernel, plan) else { continue };
             let verdict = match verdicts.get(&path) {
                 Some(&verdict) => verdict,
-                None => self.judge(gpu, path, kernel.work.name())?,
+                None => self.judge(run, path, kernel.work.name())?,
             };
             verdicts.insert(path, verdict);
             found.push(verdict);
@@ -68,20 +75,20 @@ impl Checks {
         Ok(match self.target.clone() {
             Target::Ptx(target) => Target::Ptx(PtxTarget { matrix, ..target }),
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
-            target => target,
+            Target::Wgsl(own) => Target::Wgsl(WgslTarget { cooperative: own.cooperative.filter(|_| matrix), ..own }),
         })
     }
 
-    fn judge(&self, gpu: &Arc<Gpu>, path: Path, name: &str) -> Result<Verdict> {
+    fn judge(&self, run: Run<'_>, path: Path, name: &str) -> Result<Verdict> {
         let mut verdict = Verdict::Plain;
         for case in path.cases()? {
-            match case.run(gpu, &self.target) {
+            match case.run(run, &self.target) {
                 Ok(true) => verdict = Verdict::Passed,
                 Ok(false) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    let (id, dtype, why) = (&gpu.link.id, path.dtype, error.message());
+                    let (id, dtype, why) = (&self.id, path.dtype, error.message());
                     let failed = format!("the matrix instructions for {dtype} {name} failed their known-answer check");
-                    note(format_args!("on {id}, {failed}, so the plain kernels run: {why}"));
+                    _ = writeln!(stderr(), "note: on {id}, {failed}, so the plain kernels run: {why}");
                     lock(&self.failures).push(format!("{failed}: {why}"));
                     return Ok(Verdict::Failed);
                 }
@@ -175,17 +182,17 @@ impl Case {
     }
 
     /// Whether the case uses matrix instructions; it is only run if so. A wrong answer is `ErrorKind::Unsupported`.
-    fn run(&self, gpu: &Arc<Gpu>, target: &Target) -> Result<bool> {
-        let (plan, weights) = GpuPlan::new(plan_for(&self.graph, MAX_BUFFERS, true), target.clone());
+    fn run(&self, run: Run<'_>, target: &Target) -> Result<bool> {
+        let (plan, weights) = GpuPlan::new(plan_for(&self.graph, MAX_BUFFERS, true), target.clone(), Arc::default());
         if !plan.schedule(&Sizes::new())?.dispatches.iter().any(|dispatch| dispatch.shader.uses_matrix) {
             return Ok(false);
         }
         let inputs: Vec<Data> = self.inputs.iter().cloned().map(Data::Host).collect();
-        let outputs = Loaded::upload(gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(&inputs)?;
+        let output = run(plan, weights, &inputs)?;
         let expected = reference::evaluate(&self.graph, &self.inputs)?;
         // A few roundings of the result, and of attention's weights. A misplaced element is off by far more.
         let precision = if self.dtype == DType::BF16 { 3e-2 } else { 4e-3 };
-        for (index, (found, expected)) in outputs[0].to_host()?.scalars().zip(expected[0].scalars()).enumerate() {
+        for (index, (found, expected)) in output.scalars().zip(expected[0].scalars()).enumerate() {
             let close = (found.as_f64() - expected.as_f64()).abs() <= precision * expected.as_f64().abs().max(1.0);
             if !close {
                 return Err(Error::unsupported(format!("element {index} is {found} instead of {expected}")));

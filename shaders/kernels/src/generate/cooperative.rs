@@ -1,0 +1,114 @@
+//! The tiled product that matmul and conv share, on the cooperative matrices of Vulkan and Metal.
+//!
+//! Four subgroups each keep a quarter of the tile, as up to 4×4 matrices. Which thread holds which element is the
+//! driver's secret, so operands come from workgroup memory, and the sums go through it on their way to the epilogue.
+//! The next block loads while this one is multiplied.
+
+use tensorweft_graph::DType;
+
+use super::Grid;
+use super::context::Context;
+use super::gemm::{Operands, Product, Share};
+use super::index::div_ceil;
+use super::matrix::Staged;
+use crate::Cooperative;
+use crate::ir::{Intrinsic, MatrixUse, Mem, Op, Space, Type, Val};
+use crate::library::dtypes::element;
+
+/// WebGPU's default limit on workgroup memory, less the most that the sums take.
+const STAGED_BYTES: u32 = 12 << 10;
+
+/// After each staged row, against bank conflicts. Vulkan wants rows to start at multiples of this.
+const PADDING_BYTES: u32 = 16;
+
+/// The side of the tile and the depth of a block.
+fn choose(cx: &Context<'_>, product: &Product, matrix: u32, dtype: DType) -> (u32, u32) {
+    let size = dtype.size() as u32;
+    let fits = |tile: u32, depth: u32| 2 * tile * depth * size + (tile + depth) * PADDING_BYTES <= STAGED_BYTES;
+    let suits = |&tile: &u32| match cx.form.tile {
+        Some([m, n]) => tile <= m.min(n),
+        None => product.suits(cx.form, tile, tile),
+    };
+    let tile = [128, 64].into_iter().filter(|&tile| tile <= 8 * matrix && fits(tile, 16)).find(suits).unwrap_or(32);
+    (tile, if fits(tile, 32) { 32 } else { 16 })
+}
+
+/// As [`Product::generate`].
+pub(super) fn generate<'a, 'b: 'a>(
+    cx: &Context<'b>,
+    product: &Product,
+    (Cooperative { side: matrix, subgroup, .. }, dtype): (Cooperative, DType),
+    name: &'static str,
+    operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
+) -> Grid {
+    let (b, threads, (tile, block)) = (cx.b, 4 * subgroup, choose(cx, product, matrix, dtype));
+    let Share { batch, top, side, front, depth, groups } = product.share(cx, tile, tile);
+    let Operands { left, right, corner } = operands(batch);
+    let (own, half, number) = (tile / 2 / matrix, tile / 2, b.emit(Op::SubgroupNumber, Type::U32, &[]));
+
+    let staged = |rows: u32, columns: u32| {
+        let pitch = columns + PADDING_BYTES / dtype.size() as u32;
+        let memory = b.memory(Space::Workgroup(rows * pitch), element(dtype));
+        Staged { memory, start: b.u32(0), quads: columns / 4, pitch: pitch / 4, rows }
+    };
+    let (a_block, b_block) = (staged(tile, block), staged(block, tile));
+    let area = matrix * matrix;
+    let results = b.memory(Space::Workgroup(4 * area), Type::F32);
+    let matrices = |count: u32, role, element| -> Vec<Mem<'b>> {
+        (0..count).map(|_| b.memory(Space::Matrix { side: matrix, role }, element)).collect()
+    };
+    let [lefts, rights] = [MatrixUse::Left, MatrixUse::Right].map(|role| matrices(own, role, element(dtype)));
+    let sums = matrices(own * own, MatrixUse::Sums, Type::F32);
+    let load = |to: &Mem<'b>, from: Mem<'b>, start: Val<'b>, pitch: u32| {
+        b.intrinsic(Intrinsic::LoadMatrix { to: to.number(), from: from.number() }, &[start, b.u32(pitch)]);
+    };
+    let fetch = |at: Val<'b>| (a_block.fetch(&*left, top, at, threads), b_block.fetch(&*right, at, side, threads));
+    let put = |(next_a, next_b)| {
+        a_block.put(next_a, threads);
+        b_block.put(next_b, threads);
+        b.barrier();
+    };
+
+    b.repeat(area.div_ceil(threads), |round| {
+        let at = round * threads + b.thread();
+        b.when(at.below(area), || results.set(at, b.f32(0.0)));
+    });
+    put(fetch(front));
+    sums.iter().for_each(|sums| load(sums, results, b.u32(0), matrix));
+    b.repeat(&div_ceil(&depth, block), |step| {
+        let (next, a_pitch, b_pitch) = (fetch(front + (step + 1) * block), 4 * a_block.pitch, 4 * b_block.pitch);
+        for at in (0..block).step_by(matrix as usize) {
+            for (offset, (left, right)) in (0..).step_by(matrix as usize).zip(lefts.iter().zip(&rights)) {
+                let [row, column] = [number / 2, number % 2].map(|place| place * half + offset as u32);
+                load(left, a_block.memory, row * a_pitch + at, a_pitch);
+                load(right, b_block.memory, column + at * b_pitch, b_pitch);
+            }
+            for (sums, left) in sums.chunks(own as usize).zip(&lefts) {
+                for (sums, right) in sums.iter().zip(&rights) {
+                    let [sums, left, right] = [sums, left, right].map(|matrix| matrix.number());
+                    b.intrinsic(Intrinsic::MultiplyMatrices { sums, left, right }, &[]);
+                }
+            }
+        }
+        b.barrier();
+        put(next);
+    });
+
+    // One matrix of each subgroup at a time, so that the epilogue is written once.
+    b.repeat(own * own, |round| {
+        b.barrier();
+        for (at, sums) in (0u32..).zip(&sums) {
+            let store = Intrinsic::StoreMatrix { to: results.number(), from: sums.number() };
+            b.when(round.equals(at), || drop(b.intrinsic(store, &[number * area, b.u32(matrix)])));
+        }
+        b.barrier();
+        b.repeat(area.div_ceil(threads), |turn| {
+            let quad = turn * threads + b.thread();
+            let (owner, within) = (quad * 4 / area, quad * 4 % area);
+            let row = top + owner / 2 * half + round / own * matrix + within / matrix;
+            let column = side + owner % 2 * half + round % own * matrix + within % matrix;
+            b.when(quad.below(area), || product.finish(cx, corner, row, column, &results.load(quad, 4)));
+        });
+    });
+    Grid { name, threads, groups }
+}
