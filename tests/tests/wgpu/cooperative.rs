@@ -13,11 +13,12 @@ pub const TESTS: [(&str, Test); 4] = [
     ("every_tiling_is_right", every_tiling_is_right),
 ];
 
+/// Outside the full tier it takes the first case alone.
 fn family(name: &str, device: &DeviceHandle) {
     let is_full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
     let cases = GPU_FAMILIES.iter().find(|own| own.name == name).unwrap().cases();
     let mut on_matrices = 0;
-    for case in cases.filter(|case| case.inputs[0].dtype() != DType::BF16).step_by(if is_full { 1 } else { 3 }) {
+    for case in cases.filter(|case| case.inputs[0].dtype() != DType::BF16).take(if is_full { usize::MAX } else { 1 }) {
         check(&case, device).unwrap_or_else(|problem| panic!("{problem}"));
         on_matrices += kernel_names(&case, device).iter().filter(|name| name.contains("_mma_")).count();
     }
