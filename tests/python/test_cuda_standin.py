@@ -124,6 +124,21 @@ def test_bench_lists_the_fast_paths_that_failed(on_standin):
     assert "f16 matmul" in failed and report["check"]["passed"]
 
 
+def test_a_large_matmul_takes_wgmma_on_hopper_alone(on_standin, tmp_path):
+    model = tmp_path / "dense.onnx"
+    text = "g (float16[n, 64] x, float16[64, 512] w) => (y) { y = MatMul(x, w) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> ' + text), model)
+
+    def kernel(rows, *flags, **settings):
+        done = on_standin("inspect", model, "--shape", f"x={rows}x64", "--json", *flags, **settings)
+        (launch,) = json.loads(done.stdout)["launches"]
+        return launch["kernel"].rsplit("_", 1)[0]
+
+    emit = ("--emit", "ptx", "--out", tmp_path / "kernels", "--target")
+    assert kernel(4096, "--device", "cuda", cards="9.0") == kernel(4096, *emit, "sm_90a") == "matmul_wgmma"
+    assert kernel(4096, *emit, "sm_90") == kernel(256, *emit, "sm_90a") == "matmul_mma"
+
+
 def test_tuned_tilings_are_kept_for_their_card_and_sizes(on_standin, tmp_path):
     model = tmp_path / "dense.onnx"
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[n, 256] x, float[256, 8] w) => (y) { y = MatMul(x, w) }'

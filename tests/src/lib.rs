@@ -4,11 +4,13 @@
 //! `libtest_mimic`, so that they can report a skip when it is absent.
 
 pub mod cuda_standin;
+mod hopper;
 pub mod rocm_standin;
 pub mod standin;
 mod tilings;
 mod trials;
 
+pub use hopper::{HOPPER_PRODUCTS, hopper_case};
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
 pub use tilings::{every_tiling_is_right, kernel_names};
 pub use trials::{trial, trials};

@@ -4,6 +4,8 @@
 mod executor;
 #[path = "cuda/faults.rs"]
 mod faults;
+#[path = "cuda/hopper.rs"]
+mod hopper;
 #[path = "cuda/kernels.rs"]
 mod kernels;
 #[path = "wgpu/math.rs"]
@@ -58,6 +60,6 @@ fn sources(case: &Case, device: &DeviceHandle) -> Vec<(String, Arc<str>)> {
 }
 
 fn main() {
-    let groups = [executor::scenarios, faults::scenarios, mutants::scenarios, kernels::scenarios];
+    let groups = [executor::scenarios, faults::scenarios, mutants::scenarios, hopper::scenarios, kernels::scenarios];
     CUDA.run_all(groups.into_iter().flat_map(|scenarios| scenarios()).collect());
 }

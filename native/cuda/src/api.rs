@@ -35,22 +35,29 @@ impl Fault {
 }
 
 macro_rules! entry_points {
-    ($($name:ident($($parameter:ty),*);)*) => {
+    ($($name:ident($($parameter:ty),*);)* @optional $($newer:ident($($its:ty),*);)*) => {
         pub(crate) struct Api {
             /// 1000 × major + 10 × minor of the newest CUDA that the driver serves.
             pub(crate) version: i32,
             error_name: unsafe extern "C" fn(Code, *mut *const c_char) -> Code,
             $(pub(crate) $name: unsafe extern "C" fn($($parameter),*) -> Code,)*
+            $(pub(crate) $newer: Option<unsafe extern "C" fn($($its),*) -> Code>,)*
         }
 
         $(const _: unsafe fn($($parameter),*) -> CUresult = sys::$name;)*
+        $(const _: unsafe fn($($its),*) -> CUresult = sys::$newer;)*
 
         impl Api {
             fn resolve(library: &'static Library, version: i32) -> Result<Self, Symptom> {
                 // SAFETY: the assertions above hold each type to the header's.
                 unsafe {
                     let error_name = symbol(library, "cuGetErrorName")?;
-                    Ok(Self { version, error_name, $($name: symbol(library, stringify!($name))?,)* })
+                    Ok(Self {
+                        version,
+                        error_name,
+                        $($name: symbol(library, stringify!($name))?,)*
+                        $($newer: symbol(library, stringify!($newer)).ok(),)*
+                    })
                 }
             }
         }
@@ -79,6 +86,7 @@ entry_points! {
     cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut CUjit_option, *mut *mut c_void);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuModuleUnload(CUmodule);
+    cuFuncSetAttribute(CUfunction, CUfunction_attribute, c_int);
     cuLaunchKernel(
         CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream, *mut *mut c_void, *mut *mut c_void
     );
@@ -96,6 +104,12 @@ entry_points! {
     cuEventSynchronize(CUevent);
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuEventDestroy_v2(CUevent);
+
+    @optional
+    cuTensorMapEncodeTiled(
+        *mut CUtensorMap, CUtensorMapDataType, u32, *mut c_void, *const u64, *const u64, *const u32, *const u32,
+        CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill
+    );
 }
 
 /// Calls an entry point, for a `Result<(), Fault>`.

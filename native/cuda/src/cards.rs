@@ -13,6 +13,9 @@ use crate::diagnosis::{Symptom, cuda_version};
 const FEATURES: [((u32, u32), &str); 4] =
     [((7, 5), "f16 tensor cores"), ((8, 0), "bf16 tensor cores"), ((8, 0), "tf32"), ((8, 0), "async copies")];
 
+/// Listed for compute capability 9.0, once the driver has its PTX and tensor maps: from CUDA 12.0 on.
+pub(crate) const WGMMA: &str = "wgmma";
+
 /// The small Turing chips run `mma.sync` slowly on their f16 units, and only the name tells them from the others.
 pub(crate) fn lacks_tensor_cores(name: &str, capability: (u32, u32)) -> bool {
     let is_small = |word: &str| match word.strip_prefix('T').and_then(|number| number.parse::<u32>().ok()) {
@@ -47,6 +50,8 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
     }
     let (name, capability) = (text_in(&name), (major as u32, minor as u32));
     let features = if lacks_tensor_cores(&name, capability) { &[][..] } else { &FEATURES };
+    let features = features.iter().filter(|(since, _)| capability >= *since).map(|&(_, name)| name);
+    let has_wgmma = capability == (9, 0) && api.version >= 12_000 && api.cuTensorMapEncodeTiled.is_some();
     Ok(Card {
         ordinal: ordinal as usize,
         name,
@@ -56,7 +61,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         compute_capability: Some(capability),
         integrated: false,
         driver: cuda_version(api.version),
-        features: features.iter().filter(|(since, _)| capability >= *since).map(|(_, name)| name.to_string()).collect(),
+        features: features.chain(has_wgmma.then_some(WGMMA)).map(String::from).collect(),
     })
 }
 

@@ -6,6 +6,7 @@ use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as MOST_SHARED_BYTES;
 use cudarc::driver::sys::CUresult::{self, *};
 use cudarc::driver::sys::{CUdevice, CUjit_option, CUstream_flags, CUstreamCaptureMode};
 use tensorweft_driver::{Call, Direction, Driver, ENTRY, Failure, Handle, Kind, text_in};
@@ -13,6 +14,7 @@ use tensorweft_graph::{Error, Result};
 
 use crate::api::{Api, Fault, call};
 use crate::diagnosis::{COMPILER_FAULTS, Symptom};
+use crate::tensor_map::encode;
 
 /// Loading it shows whether the driver can compile PTX.
 const EMPTY_KERNEL: &str =
@@ -116,11 +118,17 @@ impl Context {
 /// As for [`Driver::launch`], with the stream's context current.
 unsafe fn launch_on(api: &Api, stream: Handle, calls: &[Call<'_>]) -> Result<(), Fault> {
     calls.iter().try_for_each(|launch| {
-        let (Call { function, groups, threads, .. }, mut parameters) = (launch, launch.parameters());
+        let (Call { function, groups, threads, shared_bytes: shared, .. }, mut parameters) =
+            (launch, launch.parameters());
+        let mut maps = launch.maps().map(|(map, address)| encode(api, map, address)).collect::<Result<Vec<_>, _>>()?;
+        parameters.extend(maps.iter_mut().map(|map| std::ptr::from_mut(map).cast()));
         let (function, stream, parameters) = (function.pointer(), stream.pointer(), parameters.as_mut_ptr());
         // SAFETY: the caller vouches for the call, and the driver copies the parameters before it returns.
         unsafe {
-            call!(api, cuLaunchKernel(function, *groups, 1, 1, *threads, 1, 1, 0, stream, parameters, null_mut()))
+            if *shared > 0 {
+                call!(api, cuFuncSetAttribute(function, MOST_SHARED_BYTES, *shared as i32))?;
+            }
+            call!(api, cuLaunchKernel(function, *groups, 1, 1, *threads, 1, 1, *shared, stream, parameters, null_mut()))
         }
     })
 }

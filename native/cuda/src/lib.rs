@@ -7,6 +7,7 @@ mod api;
 mod cards;
 mod context;
 mod diagnosis;
+mod tensor_map;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
         return Err(Symptom::OldCard { name: card.name.clone(), capability: (major, minor) }.into());
     }
     let matrix = !cards::lacks_tensor_cores(&card.name, (major, minor));
-    let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32 };
+    let wgmma = card.features.iter().any(|feature| feature == cards::WGMMA);
+    let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32, wgmma };
     tensorweft_driver::backend(format!("cuda:{}", card.ordinal), Context::open(card.ordinal)?, Target::Ptx(target))
 }

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use tensorweft_graph::{Error, ErrorKind, Result};
+use tensorweft_kernels::TensorMap;
 
 /// The name of every kernel's entry point.
 pub const ENTRY: &CStr = c"weft_main";
@@ -50,11 +51,19 @@ pub struct Call<'a> {
     pub function: Handle,
     pub groups: u32,
     pub threads: u32,
+    /// This and the tensor maps are for sm_90a alone; elsewhere there are none.
+    pub shared_bytes: u32,
     pub(crate) buffers: Vec<u64>,
     pub(crate) words: &'a [u32],
+    pub(crate) maps: &'a [TensorMap],
 }
 
 impl Call<'_> {
+    /// Each with the address of its tensor. Once encoded, they follow the other parameters.
+    pub fn maps(&self) -> impl Iterator<Item = (&TensorMap, Handle)> {
+        self.maps.iter().map(|map| (map, Handle((self.buffers[map.place] + map.offset_bytes) as usize)))
+    }
+
     /// A pointer to each parameter, as both vendors take them. The driver only reads them.
     pub fn parameters(&self) -> Vec<*mut c_void> {
         let buffers = self.buffers.iter().map(|address| std::ptr::from_ref(address).cast_mut().cast());

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tensorweft_compiler::Data;
 use tensorweft_graph::{DType, Error, Result};
-use tensorweft_kernels::{Dispatch, Place, Schedule, compile_side_by_side};
+use tensorweft_kernels::{Dispatch, Place, Schedule, TensorMap, compile_side_by_side};
 
 use crate::data::{GpuArray, byte_len};
 use crate::gpu::{Gpu, Module, Turn};
@@ -44,8 +44,10 @@ struct Step {
     module: Arc<Module>,
     groups: u32,
     threads: u32,
+    shared_bytes: u32,
     places: Vec<Place>,
     words: Vec<u32>,
+    maps: Vec<TensorMap>,
 }
 
 /// The buffers that belong to one run.
@@ -71,7 +73,9 @@ impl Instance {
                 module: gpu.module(&shader.source).map_err(locate)?,
                 groups: dispatch.groups(),
                 threads: shader.threads,
+                shared_bytes: shader.shared_bytes,
                 words: dispatch.words(),
+                maps: dispatch.maps,
                 places: dispatch.places,
             })
         };
@@ -137,8 +141,10 @@ impl Instance {
             function: step.module.function,
             groups: step.groups,
             threads: step.threads,
+            shared_bytes: step.shared_bytes,
             buffers: step.places.iter().map(|place| address(place).0 as u64).collect(),
             words: &step.words,
+            maps: &step.maps,
         });
         calls.collect()
     }

@@ -6,7 +6,7 @@ use std::io::{Write, stderr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use tensorweft_compiler::{Data, Kernel, Plan, Work, plan_for};
+use tensorweft_compiler::{Data, Kernel, Plan, Tiling, Tuning, Work, plan_for};
 use tensorweft_graph::{
     Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
 };
@@ -37,6 +37,8 @@ struct Path {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum PathKind {
     MatMul,
+    /// A large matmul on Hopper, which falls back on the other.
+    Wgmma,
     Conv,
     FilterGradient,
     Attention,
@@ -61,19 +63,26 @@ impl Checks {
 
     /// The card's target, without matrix instructions unless those that `plan` could use have passed.
     pub fn target_for(&self, plan: &Plan, run: Run<'_>) -> Result<Target> {
-        let (mut verdicts, mut found) = (lock(&self.verdicts), Vec::new());
-        for kernel in &plan.kernels {
-            let Some(path) = Path::of(kernel, plan) else { continue };
-            let verdict = match verdicts.get(&path) {
-                Some(&verdict) => verdict,
-                None => self.judge(run, path, kernel.work.name())?,
-            };
-            verdicts.insert(path, verdict);
-            found.push(verdict);
-        }
-        let matrix = found.contains(&Verdict::Passed) && !found.contains(&Verdict::Failed);
+        let mut verdicts = lock(&self.verdicts);
+        let mut have_passed = |paths: &[(Path, &str)]| {
+            let mut found = Vec::new();
+            for &(path, name) in paths {
+                let verdict = verdicts.get(&path).map_or_else(|| self.judge(run, path, name), |&known| Ok(known))?;
+                verdicts.insert(path, verdict);
+                found.push(verdict);
+            }
+            Result::<_>::Ok(found.contains(&Verdict::Passed) && !found.contains(&Verdict::Failed))
+        };
+        let paths = plan.kernels.iter().filter_map(|kernel| Some((Path::of(kernel, plan)?, kernel.work.name())));
+        let paths: Vec<(Path, &str)> = paths.collect();
+        let matrix = have_passed(&paths)?;
         Ok(match self.target.clone() {
-            Target::Ptx(target) => Target::Ptx(PtxTarget { matrix, ..target }),
+            Target::Ptx(target) => {
+                let halves = paths.iter().filter(|(path, _)| path.kind == PathKind::MatMul && path.dtype.size() == 2);
+                let large: Vec<_> =
+                    halves.map(|&(path, name)| (Path { kind: PathKind::Wgmma, ..path }, name)).collect();
+                Target::Ptx(PtxTarget { matrix, wgmma: matrix && target.wgmma && have_passed(&large)?, ..target })
+            }
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
             Target::Wgsl(own) => Target::Wgsl(WgslTarget { cooperative: own.cooperative.filter(|_| matrix), ..own }),
         })
@@ -87,8 +96,10 @@ impl Checks {
                 Ok(false) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     let (id, dtype, why) = (&self.id, path.dtype, error.message());
-                    let failed = format!("the matrix instructions for {dtype} {name} failed their known-answer check");
-                    _ = writeln!(stderr(), "note: on {id}, {failed}, so the plain kernels run: {why}");
+                    let (kind, instead) =
+                        if path.kind == PathKind::Wgmma { ("wgmma", "mma") } else { ("matrix", "plain") };
+                    let failed = format!("the {kind} instructions for {dtype} {name} failed their known-answer check");
+                    _ = writeln!(stderr(), "note: on {id}, {failed}, so the {instead} kernels run: {why}");
                     lock(&self.failures).push(format!("{failed}: {why}"));
                     return Ok(Verdict::Failed);
                 }
@@ -115,12 +126,22 @@ impl Path {
     /// loaded by different instructions, so a matmul has a case for each way.
     fn cases(self) -> Result<Vec<Case>> {
         let case = |build: fn(&mut Case) -> Result<Value>| {
-            let mut case = Case { graph: Graph::new(), inputs: Vec::new(), dtype: self.dtype, rng: Rng::with_seed(1) };
+            let (graph, rng) = (Graph::new(), Rng::with_seed(1));
+            let mut case = Case { graph, inputs: Vec::new(), dtype: self.dtype, rng, tile: None };
             case.graph.outputs = vec![build(&mut case)?];
             Ok(case)
         };
         match self.kind {
             PathKind::MatMul => [weighted_matmul, transposed_matmul].into_iter().map(case).collect(),
+            PathKind::Wgmma => {
+                let builds: [fn(&mut Case) -> Result<Value>; 4] = [
+                    |case| large_matmul(case, [1, 72, 264, 200], [false, false]),
+                    |case| large_matmul(case, [1, 72, 72, 136], [true, true]),
+                    |case| large_matmul(case, [1, 72, 200, 72], [false, true]),
+                    |case| large_matmul(case, [2, 72, 72, 72], [true, false]),
+                ];
+                builds.into_iter().map(case).collect()
+            }
             PathKind::Conv => case(conv).map(|case| vec![case]),
             PathKind::FilterGradient => case(filter_gradient).map(|case| vec![case]),
             PathKind::Attention => case(attention).map(|case| vec![case]),
@@ -136,6 +157,17 @@ fn weighted_matmul(case: &mut Case) -> Result<Value> {
 fn transposed_matmul(case: &mut Case) -> Result<Value> {
     let (a, b) = (case.input(&[72, 40])?, case.input(&[40, 72])?);
     let (a, b) = (case.graph.transpose(a)?, case.graph.transpose(b)?);
+    case.graph.matmul(a, b)
+}
+
+/// On the tile that its columns need. The rows reach the second warpgroup, and the longer depths go round the ring.
+fn large_matmul(case: &mut Case, [batch, m, k, n]: [usize; 4], transposed: [bool; 2]) -> Result<Value> {
+    case.tile = Some([128, n.next_multiple_of(128) as u32]);
+    let mut matrix = |rows, columns, transposed| match transposed {
+        true => case.input(&[batch, columns, rows]).and_then(|stored| case.graph.transpose(stored)),
+        false => case.input(&[batch, rows, columns]),
+    };
+    let (a, b) = (matrix(m, k, transposed[0])?, matrix(k, n, transposed[1])?);
     case.graph.matmul(a, b)
 }
 
@@ -161,6 +193,8 @@ struct Case {
     inputs: Vec<Array>,
     dtype: DType,
     rng: Rng,
+    /// In place of the one that so small a product would get.
+    tile: Option<[u32; 2]>,
 }
 
 impl Case {
@@ -183,7 +217,13 @@ impl Case {
 
     /// Whether the case uses matrix instructions; it is only run if so. A wrong answer is `ErrorKind::Unsupported`.
     fn run(&self, run: Run<'_>, target: &Target) -> Result<bool> {
-        let (plan, weights) = GpuPlan::new(plan_for(&self.graph, MAX_BUFFERS, true), target.clone(), Arc::default());
+        let (plan, tuning) = (plan_for(&self.graph, MAX_BUFFERS, true), Arc::<Tuning>::default());
+        let (mut plan, weights) = GpuPlan::new(plan, target.clone(), tuning.clone());
+        plan.put_on_trial();
+        if self.tile.is_some() {
+            let (_, products) = tuning.products_of(|| plan.schedule(&Sizes::new()));
+            products.keys().for_each(|product| tuning.choose(product, Some(Tiling { tile: self.tile, parts: 1 })));
+        }
         if !plan.schedule(&Sizes::new())?.dispatches.iter().any(|dispatch| dispatch.shader.uses_matrix) {
             return Ok(false);
         }

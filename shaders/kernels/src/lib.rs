@@ -17,6 +17,7 @@ mod offline;
 mod parallel;
 mod schedule;
 mod target;
+mod tensor_map;
 mod weights;
 mod wgsl;
 
@@ -27,6 +28,7 @@ pub use offline::offline;
 pub use parallel::compile_side_by_side;
 pub use schedule::{Dispatch, GpuPlan, Piece, Place, Schedule, Shader, buffer_bytes};
 pub use target::{HipTarget, PtxTarget, Target};
+pub use tensor_map::TensorMap;
 pub use weights::Weight;
 pub use wgsl::{Cooperative, WgslTarget, Windows};
 

@@ -9,8 +9,8 @@ use crate::Dispatch;
 /// A driver's compiler takes a few hundred megabytes a thread.
 const MOST_THREADS: usize = 8;
 
-/// Calls `compile` once for each distinct shader that is `lacking`, until it returns false. It is a head start only: `compile` fills a cache,
-/// and whatever failed or was left out is met again, and reported, by the caller's own pass in order.
+/// Calls `compile` once for each distinct shader that is `lacking`, until it returns false. It is a head start only:
+/// `compile` fills a cache, and whatever failed or was left out is met again, and reported, by the caller's own pass.
 pub fn compile_side_by_side(
     dispatches: &[Dispatch],
     lacking: impl Fn(&Dispatch) -> bool,

@@ -11,7 +11,8 @@ use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 use crate::generate::{self, Form, Generated, SCRATCH};
 use crate::ir::{Argument, Program};
 use crate::target::Abilities;
-use crate::{Target, Weight, WgslTarget, Windows, weights, wgsl};
+use crate::tensor_map::Mapped;
+use crate::{Target, TensorMap, Weight, WgslTarget, Windows, weights, wgsl};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
@@ -44,13 +45,15 @@ struct Compiled {
     shader: Shader,
     program: Arc<Program>,
     buffers: Vec<BufferId>,
+    maps: Vec<Mapped>,
     groups: Dim,
 }
 
 /// The text of one kernel.
 ///
 /// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, 1 the output, and the rest are inputs. In PTX
-/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`] and then [`Dispatch::words`].
+/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`], then [`Dispatch::words`], and
+/// then [`Dispatch::maps`].
 #[derive(Clone)]
 pub struct Shader {
     /// The kind of kernel and a hash of the source.
@@ -60,6 +63,8 @@ pub struct Shader {
     pub threads: u32,
     /// Whether it holds matrix instructions.
     pub uses_matrix: bool,
+    /// The workgroup memory that a launch must ask for, beyond what the source declares.
+    pub shared_bytes: u32,
 }
 
 /// Which buffer a binding takes.
@@ -90,6 +95,7 @@ pub struct Dispatch {
     pub places: Vec<Place>,
     /// By place: the size of its tensor, which may be less than that of its slot.
     pub bytes: Vec<u64>,
+    pub maps: Vec<TensorMap>,
     program: Arc<Program>,
     pub launch: Launch,
     /// A bound on the loop iterations of one thread.
@@ -168,6 +174,11 @@ impl GpuPlan {
             plan,
         };
         (plan, weights)
+    }
+
+    /// Marks the plan as a known-answer check's.
+    pub(crate) fn put_on_trial(&mut self) {
+        self.can.on_trial = true;
     }
 
     pub fn schedule(&self, sizes: &Sizes) -> Result<Schedule> {
@@ -255,17 +266,22 @@ impl GpuPlan {
 
     fn compile(&self, kernel: &Kernel, form: Form) -> Arc<[Compiled]> {
         let generated = generate::generate(kernel, form, &self.plan.buffers, &self.can);
-        let compile = |Generated { name, program, buffers, groups }| {
+        let compile = |Generated { name, program, buffers, maps, groups }| {
             let program = self.target.legalise(&program);
             let source = self.target.print(&program);
             // FNV-1a, so that a kernel keeps its name from one build to the next.
             let hash = source
                 .bytes()
                 .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-            let uses_matrix = program.uses_matrix();
-            let name = format!("{name}{}_{:012x}", if uses_matrix { "_mma" } else { "" }, hash >> 16);
-            let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix };
-            Compiled { shader, program: Arc::new(program), buffers, groups }
+            let (uses_matrix, shared_bytes) = (program.uses_matrix(), program.hopper_bytes().unwrap_or(0));
+            let unit = match uses_matrix {
+                true if shared_bytes > 0 => "_wgmma",
+                true => "_mma",
+                false => "",
+            };
+            let name = format!("{name}{unit}_{:012x}", hash >> 16);
+            let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix, shared_bytes };
+            Compiled { shader, program: Arc::new(program), buffers, maps, groups }
         };
         generated.into_iter().map(compile).collect()
     }
@@ -317,6 +333,7 @@ impl Compiled {
             shader: self.shader.clone(),
             places,
             bytes,
+            maps: self.maps.iter().map(|map| map.at(&self.buffers, sizes)).collect::<Result<_>>()?,
             program: self.program.clone(),
             launch: Launch::of(plan, kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
             iterations: cost.iterations,

@@ -21,6 +21,8 @@ pub struct PtxTarget {
     pub matrix: bool,
     /// Allows those instructions to round f32 operands to TF32.
     pub tf32: bool,
+    /// Allows those of sm_90a too, which only compute capability 9.0 has.
+    pub wgmma: bool,
 }
 
 /// An AMD card.
@@ -61,9 +63,16 @@ pub(crate) struct Abilities {
     pub(crate) matrix: Vec<Mma>,
     pub(crate) async_copies: bool,
     pub(crate) cooperative: Option<Cooperative>,
+    wgmma: bool,
+    /// The kernel is for a known-answer check, and must not abort.
+    pub(crate) on_trial: bool,
 }
 
 impl Abilities {
+    pub(crate) fn has_wgmma(&self) -> bool {
+        !IN_BROWSER && self.wgmma
+    }
+
     /// The cooperative matrices, if they take operands of this dtype.
     pub(crate) fn cooperative_for(&self, dtype: DType) -> Option<Cooperative> {
         let takes = |own: &Cooperative| (own.f16 && dtype == DType::F16) || (own.f32 && dtype == DType::F32);
@@ -101,7 +110,8 @@ impl Target {
                     75.. if target.matrix => on(Unit::Turing, &[F16]),
                     _ => Vec::new(),
                 };
-                Abilities { warp: Some(32), matrix, async_copies: target.sm >= 80, ..Abilities::default() }
+                let wgmma = target.wgmma && target.matrix && target.sm == 90;
+                Abilities { warp: Some(32), matrix, async_copies: target.sm >= 80, wgmma, ..Abilities::default() }
             }
             Self::Hip(target) => {
                 let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));

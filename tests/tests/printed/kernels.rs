@@ -7,7 +7,7 @@ use tensorweft_compiler::Launch;
 use tensorweft_graph::{Array, DType};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
-use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, HOPPER_PRODUCTS, hopper_case};
 
 use crate::workloads;
 
@@ -59,9 +59,16 @@ impl Kernel {
     }
 }
 
+fn open(target: &Target) -> DeviceHandle {
+    DeviceHandle::new(offline(target.clone()), tensorweft_cpu::backend(&Default::default()).unwrap())
+}
+
 fn print(case: &Case, target: &Target, fuse: bool) -> Vec<Kernel> {
-    let device = DeviceHandle::new(offline(target.clone()), tensorweft_cpu::backend(&Default::default()).unwrap());
-    let program = Program::compile(case.graph.clone(), &device, fuse).unwrap();
+    print_on(case, &open(target), fuse)
+}
+
+fn print_on(case: &Case, device: &DeviceHandle, fuse: bool) -> Vec<Kernel> {
+    let program = Program::compile(case.graph.clone(), device, fuse).unwrap();
     let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
     launched(&case.name, program.overview(&sizes).unwrap().launches)
 }
@@ -117,9 +124,22 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
     Ok(kernels)
 }
 
+/// Those on `wgmma`: of its own cases, and of the matmul workload, which must get it untuned.
+pub fn for_sm_90a() -> Vec<Kernel> {
+    let target = Target::Ptx(PtxTarget { sm: 90, matrix: true, tf32: false, wgmma: true });
+    let (device, is_wanted) = (open(&target), |kernel: &Kernel| kernel.generator() == "matmul_wgmma");
+    let matmuls = workloads::reports(&target).take(2).flat_map(|(name, report)| launched(&name, report.launches));
+    let mut kernels: Vec<Kernel> = matmuls.filter(is_wanted).collect();
+    assert_eq!(kernels.len(), 2, "one each for f16 and bf16");
+    for number in 0..HOPPER_PRODUCTS.count {
+        kernels.extend(print_on(&hopper_case(number, &device).0, &device, true).into_iter().filter(is_wanted));
+    }
+    kernels
+}
+
 pub fn matrix_instructions_are_used_only_where_allowed() {
     use DType::{BF16, F16, F32};
-    let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32 });
+    let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32, wgmma: true });
     let hip = |gfx: &str, wave, matrix| Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix });
     let targets: [(Target, &[DType]); 10] = [
         (ptx(70, true, true), &[]),

@@ -16,6 +16,8 @@ use tensorweft_kernels::{HipTarget, PtxTarget, Target};
 
 use self::kernels::Wanted;
 
+const PTXAS: &str = "ptxas/nvidia/cuda_nvcc/bin/ptxas";
+
 fn cached(path: &str) -> Option<PathBuf> {
     Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cache").join(path)).filter(|path| path.exists())
 }
@@ -40,11 +42,14 @@ fn main() {
     let cards = [(61, false, Plain), (70, false, Plain), (75, false, Both), (80, false, Both), (90, false, Both)];
     for (sm, tf32, wanted) in cards.into_iter().chain([(80, true, Matrix), (90, true, Matrix), (120, false, Matrix)]) {
         let name = format!("ptxas::sm_{sm}{}", if tf32 { "_tf32" } else { "" });
-        trials.push(trial(name, cached("ptxas/nvidia/cuda_nvcc/bin/ptxas"), move |program| {
-            let kernels = kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32 }), wanted)?;
-            kernels.chunks(kernels::BATCH).try_for_each(|batch| ptxas::assemble(program, sm, batch))
+        trials.push(trial(name, cached(PTXAS), move |program| {
+            let kernels = kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma: false }), wanted)?;
+            kernels.chunks(kernels::BATCH).try_for_each(|batch| ptxas::assemble(program, &format!("sm_{sm}"), batch))
         }));
     }
+    trials.push(trial("ptxas::sm_90a".into(), cached(PTXAS), |program| {
+        ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
+    }));
     trials.push(Trial::test("matrix_instructions_are_used_only_where_allowed", || {
         kernels::matrix_instructions_are_used_only_where_allowed();
         Ok(())

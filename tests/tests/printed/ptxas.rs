@@ -7,18 +7,19 @@ use crate::kernels::Kernel;
 
 const NO_SPILLS: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
 
-pub fn assemble(ptxas: &Path, sm: u32, kernels: &[Kernel]) -> Result<(), String> {
+pub fn assemble(ptxas: &Path, card: &str, kernels: &[Kernel]) -> Result<(), String> {
     // A module has one header, which ends at the first empty line.
     let texts: Vec<String> = kernels.iter().map(Kernel::renamed).collect();
     let entries = texts[1..].iter().map(|text| text.split_once("\n\n").expect("there is a header").1);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("module.ptx"), texts[0].clone() + &entries.collect::<String>()).unwrap();
 
-    let arguments = ["--verbose", &format!("--gpu-name=sm_{sm}"), "module.ptx"];
+    let arguments = ["--verbose", &format!("--gpu-name={card}"), "module.ptx"];
     let output =
         Command::new(ptxas).args(arguments).current_dir(&folder).output().map_err(|error| error.to_string())?;
     let log = String::from_utf8_lossy(&output.stderr);
-    if !output.status.success() {
+    // It only remarks on products of `wgmma` that it makes wait for each other.
+    if !output.status.success() || log.contains("Performance Loss") {
         return Err(format!("ptxas refused {}/module.ptx:\n{log}", folder.keep().display()));
     }
     let spills = |kernel: &Kernel| {

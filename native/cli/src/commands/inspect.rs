@@ -66,10 +66,12 @@ impl Language {
             }
             (Self::Ptx, _) => {
                 let name = processor.unwrap_or("sm_80");
-                let sm = name.strip_prefix("sm_").and_then(|sm| sm.parse().ok()).filter(|sm| (61..1000).contains(sm));
+                let wgmma = name == "sm_90a";
+                let sm = if wgmma { Some(90) } else { name.strip_prefix("sm_").and_then(|sm| sm.parse().ok()) };
+                let sm = sm.filter(|sm| (61..1000).contains(sm));
                 let sm =
                     sm.ok_or_else(|| unknown(name, "give sm_61 or later, as in sm_86 for compute capability 8.6"))?;
-                Ok((Target::Ptx(PtxTarget { sm, matrix: true, tf32 }), format!("PTX on {name}")))
+                Ok((Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma }), format!("PTX on {name}")))
             }
             (Self::Hip, _) => {
                 let name = processor.unwrap_or("gfx90a");

@@ -80,9 +80,14 @@ fn ptx_and_hip_are_written_for_the_target_without_a_device() {
 
 #[test]
 fn a_target_of_another_language_is_refused() {
-    for flags in
-        ["ptx --target gfx90a", "ptx --target sm_52", "hip --target sm_80", "hip --target gfx9", "wgsl --target x"]
-    {
+    for flags in [
+        "ptx --target gfx90a",
+        "ptx --target sm_52",
+        "ptx --target sm_80a",
+        "hip --target sm_80",
+        "hip --target gfx9",
+        "wgsl --target x",
+    ] {
         Folder::with_model(dense()).weft(&format!("inspect . --out k --emit {flags}")).refuses(&[]);
     }
 }

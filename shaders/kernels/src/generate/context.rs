@@ -10,6 +10,7 @@ use super::index::{advance, divides, is_vector, last, leading, unravel};
 use crate::ir::{Builder, Mem, Mma, Space, Type, Val};
 use crate::library::dtypes::{decode, element, encode};
 use crate::target::Abilities;
+use crate::tensor_map::Mapped;
 
 pub(super) struct Context<'b> {
     pub(super) b: &'b Builder,
@@ -19,6 +20,7 @@ pub(super) struct Context<'b> {
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
     bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
+    maps: RefCell<Vec<Mapped>>,
 }
 
 impl<'b> Context<'b> {
@@ -30,11 +32,20 @@ impl<'b> Context<'b> {
         can: &'b Abilities,
     ) -> Self {
         let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
-        Self { b, kernel, form, can, buffers, bindings: RefCell::new(vec![(kernel.output.buffer, output)]) }
+        let bindings = RefCell::new(vec![(kernel.output.buffer, output)]);
+        Self { b, kernel, form, can, buffers, bindings, maps: RefCell::default() }
     }
 
-    pub(super) fn into_bindings(self) -> Vec<BufferId> {
-        self.bindings.into_inner().into_iter().map(|(buffer, _)| buffer).collect()
+    pub(super) fn into_bindings(self) -> (Vec<BufferId>, Vec<Mapped>) {
+        (self.bindings.into_inner().into_iter().map(|(buffer, _)| buffer).collect(), self.maps.into_inner())
+    }
+
+    /// Binds a tensor map and its buffer, and gives the map's number.
+    pub(super) fn map(&self, mapped: Mapped) -> usize {
+        self.source(mapped.buffer);
+        let maps = &mut *self.maps.borrow_mut();
+        maps.push(mapped);
+        maps.len() - 1
     }
 
     fn memory(&self, buffer: BufferId, dtype: DType) -> Mem<'b> {
@@ -100,7 +111,7 @@ impl<'b> Context<'b> {
         if self.form.parts == 1 { self.b.u32(0) } else { part * &self.kernel.shape()[1] }
     }
 
-    /// The same as [`Context::finish`] for four results that may overhang a block of `width` columns, which starts at column `first`.
+    /// As [`Context::finish`], for four results that may overhang a block of `width` columns from column `first` on.
     /// `column` counts within the block, and is a multiple of four.
     pub(super) fn finish_quad(&self, row: Val<'b>, first: Val<'b>, column: Val<'b>, width: &Dim, quad: &[Val<'b>]) {
         if divides(4, width) && divides(4, last(self.kernel.shape())) {

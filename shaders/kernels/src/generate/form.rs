@@ -5,7 +5,7 @@ use tensorweft_graph::{Dim, Result, Sizes};
 
 use super::gemm::FULL_GRID;
 use super::index::{count, last, leading};
-use super::{MAX_BUFFERS, depthwise, gemv, reduce, thin_attention};
+use super::{MAX_BUFFERS, cores, depthwise, gemv, reduce, thin_attention};
 use crate::target::Abilities;
 
 /// The most partial results that a kernel leaves for its second launch. Past that it has work enough for any GPU.
@@ -20,10 +20,12 @@ pub(crate) struct Form {
     pub(super) tile: Option<[u32; 2]>,
     /// Of a product's depth.
     pub(super) parts: u32,
+    /// The columns of the tile, for a matmul on Hopper's own instructions.
+    pub(super) wgmma: Option<u32>,
 }
 
 impl Form {
-    pub(super) const GENERAL: Self = Self { thin: false, tile: None, parts: 1 };
+    pub(super) const GENERAL: Self = Self { thin: false, tile: None, parts: 1, wgmma: None };
 
     pub(crate) fn of(plan: &Plan, kernel: &Kernel, sizes: &Sizes, can: &Abilities, tuning: &Tuning) -> Result<Self> {
         let thin = match kernel.work.product() {
@@ -35,19 +37,23 @@ impl Form {
         let mut form = Self { thin, ..Self::GENERAL };
         if let Some(extent) = extent(kernel) {
             form = match tuning.look_up(plan, kernel, sizes)? {
-                Some(Tiling { tile, parts }) => Self { thin: tile.is_none(), tile, parts },
+                Some(Tiling { tile, parts }) => Self { thin: tile.is_none(), tile, parts, ..form },
                 None => Self { parts: usual_parts(plan, kernel, extent, thin, can).unwrap_or(1), ..form },
             };
         }
         // The second launch binds the partial results beside the output and all that the epilogue reads.
         let has_binding = kernel.epilogue.accesses().count() + 2 <= MAX_BUFFERS;
-        Ok(match form.partials(kernel) {
+        form = match form.partials(kernel) {
             Some(partials) if !has_binding || partials.size_at(sizes)? > MAX_PARTIALS => {
                 // Of the thin forms, only a GEMV can do without its second launch.
                 Self { thin: form.thin && form.parts > 1, parts: 1, ..form }
             }
             _ => form,
-        })
+        };
+        if can.has_wgmma() {
+            form.wgmma = cores::hopper::columns(plan, kernel, form, sizes)?;
+        }
+        Ok(form)
     }
 
     /// The size of [`SCRATCH`](super::SCRATCH), if the kernel uses it.

@@ -37,6 +37,7 @@ pub(crate) use self::form::Form;
 pub use self::form::candidates;
 use crate::ir::{Builder, Program};
 use crate::target::Abilities;
+use crate::tensor_map::Mapped;
 
 /// WebGPU's default limit on the storage buffers of one kernel.
 pub const MAX_BUFFERS: usize = 8;
@@ -76,6 +77,7 @@ pub(crate) struct Generated {
     pub(crate) program: Program,
     /// In the order of their bindings, the output first.
     pub(crate) buffers: Vec<BufferId>,
+    pub(crate) maps: Vec<Mapped>,
     pub(crate) groups: Dim,
 }
 
@@ -91,8 +93,8 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
         let b = Builder::default();
         let cx = Context::new(&b, kernel, form, buffers, can);
         let Grid { name, threads, groups } = write(&cx);
-        let buffers = cx.into_bindings();
-        Generated { name, program: b.finish(threads), buffers, groups }
+        let (buffers, maps) = cx.into_bindings();
+        Generated { name, program: b.finish(threads), buffers, maps, groups }
     };
     match kernel.work.product() {
         Work::Reduce { .. } if form.thin => {

@@ -259,6 +259,11 @@ impl<'b> Mem<'b> {
 pub struct Var<'b>(Mem<'b>);
 
 impl<'b> Var<'b> {
+    /// The position in [`Program::memories`].
+    pub fn number(self) -> usize {
+        self.0.number()
+    }
+
     pub fn get(self) -> Val<'b> {
         self.0.get(self.0.builder.u32(0))
     }

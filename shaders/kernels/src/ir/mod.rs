@@ -8,11 +8,13 @@ mod builder;
 mod cost;
 mod display;
 mod fold;
+mod hopper;
 mod mma;
 mod val;
 
 pub use builder::{Builder, Mem, Var};
 pub use cost::Cost;
+pub use hopper::Hopper;
 pub use mma::{Fragment, Mma, Unit};
 use tensorweft_graph::Dim;
 pub use val::{Operand, Val};
@@ -172,6 +174,8 @@ pub enum Intrinsic {
     StoreMatrix { to: usize, from: usize },
     /// `sums += left · right`.
     MultiplyMatrices { sums: usize, left: usize, right: usize },
+    /// `memory` is the program's only workgroup array.
+    Hopper { op: Hopper, memory: usize },
 }
 
 impl Intrinsic {
@@ -180,6 +184,7 @@ impl Intrinsic {
         match self {
             Self::Multiply(mma) => (Type::F32, mma.fragments()[2].values()),
             Self::LoadMatrices { .. } => (Type::U32, 4),
+            Self::Hopper { op: Hopper::AwaitSignal, .. } => (Type::Bool, 1),
             _ => (Type::U32, 0),
         }
     }
@@ -308,14 +313,26 @@ impl Program {
         self.memories[self.viewed(memory)].space
     }
 
-    pub fn uses_matrix(&self) -> bool {
+    fn uses(&self, is_wanted: fn(&Intrinsic) -> bool) -> bool {
         let mut found = false;
-        self.walk(&mut |statement| {
-            if let Statement::Intrinsic { op, .. } = statement {
-                found |= matches!(op, Intrinsic::Multiply(_) | Intrinsic::MultiplyMatrices { .. });
-            }
-        });
+        self.walk(&mut |statement| found |= matches!(statement, Statement::Intrinsic { op, .. } if is_wanted(op)));
         found
+    }
+
+    pub fn uses_matrix(&self) -> bool {
+        self.uses(|op| {
+            matches!(op, Intrinsic::Multiply(_) | Intrinsic::MultiplyMatrices { .. } | Intrinsic::Hopper { .. })
+        })
+    }
+
+    /// For a program on Hopper's instructions, the bytes of workgroup memory. They are more than a kernel may declare,
+    /// so each launch asks for them.
+    pub fn hopper_bytes(&self) -> Option<u32> {
+        let bytes = |memory: &Memory| match memory.space {
+            Space::Workgroup(len) => Some(len * memory.element.bits() / 8),
+            _ => None,
+        };
+        self.memories.iter().find_map(bytes).filter(|_| self.uses(|op| matches!(op, Intrinsic::Hopper { .. })))
     }
 
     /// For each memory, the lanes of its narrowest access. An atomic has one, and so has a matrix's.

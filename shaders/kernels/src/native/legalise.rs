@@ -10,7 +10,9 @@
 use std::collections::HashMap;
 
 use super::unroll;
-use crate::ir::{Argument, Builder, Intrinsic, Mem, Memory, Op, Program, Space, Statement, Type, Val, Value, Var};
+use crate::ir::{
+    Argument, Builder, Hopper, Intrinsic, Mem, Memory, Op, Program, Space, Statement, Type, Val, Value, Var,
+};
 
 pub(crate) fn legalise(program: &Program) -> Program {
     let b = Builder::default();
@@ -135,6 +137,9 @@ impl<'b> Pass<'b> {
                             Intrinsic::LoadMatrices { memory: number(memory), transposed }
                         }
                         Intrinsic::Copy { to, from } => Intrinsic::Copy { to: number(to), from: number(from) },
+                        Intrinsic::Hopper { op, memory } => {
+                            Intrinsic::Hopper { op: self.renumbered(op), memory: number(memory) }
+                        }
                         other => other,
                     };
                     self.define(results, b.intrinsic(op, &self.values(operands)));
@@ -142,6 +147,16 @@ impl<'b> Pass<'b> {
                 Statement::Atomic { .. } => unreachable!("only WGSL's packed stores need atomics"),
             }
         }
+    }
+
+    /// The sums become a run of variables, which the first one names.
+    fn renumbered(&self, mut op: Hopper) -> Hopper {
+        if let Hopper::Multiply { sums, .. } = &mut op
+            && let Storage::Variables(variables) = &self.storage[*sums]
+        {
+            *sums = variables[0].number();
+        }
+        op
     }
 
     /// A sum, or a product with a constant, with its constant term kept apart.

@@ -4,6 +4,8 @@
 //! `%f` (floats). Only a branch is ever predicated. Float arithmetic names its rounding, which also keeps the driver
 //! from fusing it.
 
+mod hopper;
+
 use std::collections::HashMap;
 
 use tensorweft_graph::DType;
@@ -14,19 +16,24 @@ use crate::ir::{Intrinsic, Mma, Op, Program, Space, Statement, Type, Value};
 const CLASSES: [(&str, &str); 5] = [("%p", "pred"), ("%h", "b16"), ("%r", "b32"), ("%rd", "b64"), ("%f", "f32")];
 
 pub(crate) fn print(program: &Program, sm: u32) -> String {
+    let is_for_hopper = program.hopper_bytes().is_some();
     // The oldest that has every instruction we use on the card. The driver compiles it for any later one.
     let (version, target) = match sm {
-        80.. => ("7.0", 80),
-        75.. => ("6.5", 75),
-        70.. => ("6.0", 70),
-        _ => ("6.0", 61),
+        // This one alone is for no later card.
+        _ if is_for_hopper => ("8.0", "90a"),
+        80.. => ("7.0", "80"),
+        75.. => ("6.5", "75"),
+        70.. => ("6.0", "70"),
+        _ => ("6.0", "61"),
     };
     let mut printer = Printer::new(program);
-    let mut parameters = printer.declare_memories();
+    let mut parameters = printer.declare_memories(is_for_hopper);
     parameters.extend((0..program.arguments.len()).map(|position| format!("  .param .u32 a{position}")));
     printer.block(&program.body);
+    parameters.extend((0..printer.maps).map(|number| format!("  .param .align 64 .b8 t{number}[128]")));
 
-    let mut text = format!(".version {version}\n.target sm_{target}\n.address_size 64\n\n");
+    let shared = if is_for_hopper { ".extern .shared .align 1024 .b8 ring[];\n" } else { "" };
+    let mut text = format!(".version {version}\n.target sm_{target}\n.address_size 64\n{shared}\n");
     text += &format!(".visible .entry weft_main(\n{}\n)\n", parameters.join(",\n"));
     // Without the second bound, the assembler may spill registers to fit more workgroups on a multiprocessor.
     text += &format!(".maxntid {}, 1, 1\n.minnctapersm 1\n{{\n", program.threads);
@@ -43,6 +50,8 @@ struct Printer<'a> {
     /// How many registers of each of [`CLASSES`] are taken.
     counts: [u32; 5],
     labels: u32,
+    /// How many tensor maps are named.
+    maps: usize,
     registers: HashMap<Value, String>,
     /// By memory, the register that holds its address, or the variable itself.
     memories: Vec<String>,
@@ -53,7 +62,7 @@ struct Printer<'a> {
 impl<'a> Printer<'a> {
     fn new(program: &'a Program) -> Self {
         let (arrays, text, registers, memories, sums) = Default::default();
-        Self { program, arrays, text, counts: [0; 5], labels: 0, registers, memories, sums }
+        Self { program, arrays, text, counts: [0; 5], labels: 0, maps: 0, registers, memories, sums }
     }
 
     fn emit(&mut self, instruction: impl AsRef<str>) {
@@ -105,7 +114,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Returns the parameters for the buffers.
-    fn declare_memories(&mut self) -> Vec<String> {
+    fn declare_memories(&mut self, is_for_hopper: bool) -> Vec<String> {
         let mut parameters = Vec::new();
         for (number, memory) in self.program.memories.iter().enumerate() {
             let register = match memory.space {
@@ -115,6 +124,11 @@ impl<'a> Printer<'a> {
                     self.emit(format!("ld.param.u64 {generic}, [m{number}]"));
                     self.emit(format!("cvta.to.global.u64 {global}, {generic}"));
                     global
+                }
+                Space::Workgroup(_) if is_for_hopper => {
+                    let address = self.fresh(Type::U32);
+                    self.emit(format!("mov.u32 {address}, ring"));
+                    address
                 }
                 Space::Workgroup(len) => {
                     let address = self.fresh(Type::U32);
@@ -268,6 +282,7 @@ impl<'a> Printer<'a> {
             }
             Intrinsic::CommitCopies => "cp.async.commit_group".into(),
             Intrinsic::AwaitCopies(pending) => format!("cp.async.wait_group {pending}"),
+            Intrinsic::Hopper { op, memory } => return self.hopper(op, memory, results, operands),
             _ => unreachable!("PTX is never given {op:?}"),
         };
         self.emit(instruction);

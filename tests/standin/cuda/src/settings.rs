@@ -9,6 +9,7 @@
 //! | `STANDIN_CUDA_FAULT` | one of [`Fault`]'s names | |
 //! | `STANDIN_CUDA_EDIT` | a mark, a text and its replacement, between bars; see [`Settings::edited`] | |
 //! | `STANDIN_CUDA_TRACE` | if set, each call's name goes to stderr after `trace:` | |
+//! | `STANDIN_CUDA_COUNT` | if set, each launch's loads and bank conflicts go to stderr after `count:` | |
 //! | `CUDA_VISIBLE_DEVICES` | as for the driver, by number only | |
 
 use std::env::var;
@@ -27,6 +28,7 @@ pub struct Settings {
     pub version: i32,
     pub fault: Option<Fault>,
     pub trace: bool,
+    pub count: bool,
     edit: Option<String>,
 }
 
@@ -54,6 +56,8 @@ pub enum Fault {
     WrongMatrices,
     /// `lost-after-N`: a context's card falls off the bus once it has run N kernels.
     LostAfter(u64),
+    /// `silent-after-N`: once N kernels have run, tensor copies do not tell their mbarrier that they have landed.
+    SilentAfter(u64),
 }
 
 fn number<T: FromStr>(text: &str) -> T {
@@ -79,6 +83,7 @@ impl Settings {
             "no-graphs" => Fault::NoGraphs,
             "stale-graphs" => Fault::StaleGraphs,
             "wrong-matrices" => Fault::WrongMatrices,
+            name if name.starts_with("silent") => Fault::SilentAfter(number(name.trim_start_matches("silent-after-"))),
             name => Fault::LostAfter(number(name.trim_start_matches("lost-after-"))),
         });
         Self {
@@ -88,6 +93,7 @@ impl Settings {
             version: var("STANDIN_CUDA_VERSION").map_or(12_090, |text| number(&text)),
             fault,
             trace: var("STANDIN_CUDA_TRACE").is_ok(),
+            count: var("STANDIN_CUDA_COUNT").is_ok(),
             edit: var("STANDIN_CUDA_EDIT").ok(),
         }
     }

@@ -5,6 +5,7 @@
 pub(super) mod attention;
 mod drain;
 mod feed;
+pub(super) mod hopper;
 mod panel;
 pub(super) mod product;
 

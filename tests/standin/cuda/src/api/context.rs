@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::Handle;
 use super::memory::{Pinned, Transfer};
-use crate::machine::{Heap, Launch};
+use crate::machine::{Faults, Heap, Launch};
 use crate::ptx::Module;
 use crate::settings::{Card, Fault, SETTINGS};
 use crate::status::{Outcome, Status};
@@ -29,8 +29,7 @@ pub struct Context {
     pub heap: Heap,
     pub pinned: Pinned,
     pub modules: Table<Module>,
-    /// A module, and a position among its kernels.
-    pub functions: Table<(Handle, usize)>,
+    pub functions: Table<Function>,
     pub streams: Table<Stream>,
     pub events: Table<Event>,
     pub graphs: Table<Vec<Work>>,
@@ -38,6 +37,14 @@ pub struct Context {
     kernels_run: u64,
     /// Once set, every call gives it.
     sticky: Option<Status>,
+}
+
+pub struct Function {
+    pub module: Handle,
+    /// Among the module's kernels.
+    pub position: usize,
+    /// Of dynamic shared memory, once that has been set.
+    pub allowed_bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -165,8 +172,16 @@ impl Context {
             Work::Launch { module, launch } => {
                 self.modules.get(*module)?;
                 self.kernels_run += 1;
-                let outcome = launch.run(&mut self.heap, SETTINGS.has(Fault::WrongMatrices));
-                outcome.map_err(|finding| finding.status.because(finding.detail))
+                let faults = Faults {
+                    wrong_matrices: SETTINGS.has(Fault::WrongMatrices),
+                    silent_copies: matches!(SETTINGS.fault, Some(Fault::SilentAfter(n)) if self.kernels_run > n),
+                };
+                let outcome = launch.run(&mut self.heap, faults, SETTINGS.count);
+                let traffic = outcome.map_err(|finding| finding.status.because(finding.detail))?;
+                if SETTINGS.count {
+                    eprintln!("count: {} blocks of {} threads, {traffic}", launch.blocks, launch.threads);
+                }
+                Ok(())
             }
             Work::Transfer(transfer) => transfer.perform(self),
             Work::Record(event) => {

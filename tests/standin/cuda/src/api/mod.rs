@@ -10,6 +10,7 @@ mod devices;
 mod memory;
 mod modules;
 mod streams;
+mod tensor_maps;
 
 use crate::settings::{Fault, SETTINGS};
 use crate::status::{Outcome, Status};

@@ -2,15 +2,19 @@
 
 use std::ffi::{CStr, c_char};
 
-use super::context::{Work, with_current};
+use super::context::{Function, Work, with_current};
 use super::{Handle, Out, entry_points, give, give_text};
-use crate::machine::Launch;
-use crate::ptx::{self, Module};
+use crate::machine::{Encoded, Launch, TensorMap};
+use crate::ptx::{self, MAX_STATIC_SHARED_BYTES, Module};
 use crate::settings::{Card, Fault, SETTINGS};
 use crate::status::Status;
 
 const JIT_ERROR_LOG_BUFFER: u32 = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+
+/// What a block may ask for on compute capability 9.0.
+const HOPPER_SHARED_BYTES: usize = 227 << 10;
 
 /// The error comes with the compiler's log.
 fn compile(source: &CStr, card: Card) -> Result<Module, (Status, String)> {
@@ -22,7 +26,7 @@ fn compile(source: &CStr, card: Card) -> Result<Module, (Status, String)> {
     let (module, sm) = (ptx::parse(&SETTINGS.edited(source)).map_err(invalid)?, card.major * 10 + card.minor);
     match module.header {
         header if header.version > SETTINGS.newest_ptx() => Err((Status::UnsupportedPtxVersion, String::new())),
-        header if header.sm > sm => {
+        header if header.sm > sm || (header.is_exact && header.sm != sm) => {
             Err(invalid(format!("the module is for sm_{}, and the card is sm_{sm}", header.sm)))
         }
         _ => Ok(module),
@@ -55,7 +59,23 @@ entry_points! {
         let name = unsafe { CStr::from_ptr(name) }.to_bytes();
         with_current(|context| {
             let position = context.modules.get(module)?.kernels.iter().position(|kernel| kernel.name.as_bytes() == name);
-            give(function, context.functions.add((module, position.ok_or(Status::NotFound)?)))
+            let position = position.ok_or(Status::NotFound)?;
+            give(function, context.functions.add(Function { module, position, allowed_bytes: None }))
+        })
+    }
+
+    fn cuFuncSetAttribute(function: Handle, attribute: u32, value: i32) {
+        with_current(|context| {
+            let (function, bytes) = (context.functions.get(function)?, value as usize);
+            let declared = context.modules.get(function.module)?.kernels[function.position].shared.bytes();
+            if attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES || context.card.major != 9 {
+                return Err(Status::NotSupported.because("only the shared memory of sm_90 is modelled"));
+            }
+            if bytes > HOPPER_SHARED_BYTES - declared {
+                return Err(Status::InvalidValue.because(format!("no block has {value} bytes of shared memory")));
+            }
+            function.allowed_bytes = Some(bytes);
+            Ok(())
         })
     }
 
@@ -67,23 +87,34 @@ entry_points! {
         function: Handle, blocks: u32, grid_y: u32, grid_z: u32, threads: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Handle, parameters: *const *const u8, extra: usize,
     ) {
-        if [grid_y, grid_z, block_y, block_z] != [1; 4] || shared_bytes != 0 || extra != 0 {
-            return Err(Status::NotSupported.because("only flat grids with static shared memory are modelled"));
+        if [grid_y, grid_z, block_y, block_z] != [1; 4] || extra != 0 {
+            return Err(Status::NotSupported.because("only flat grids are modelled"));
         }
         with_current(|context| {
-            let &mut (module, position) = context.functions.get(function)?;
+            let &mut Function { module, position, allowed_bytes } = context.functions.get(function)?;
             let kernel = context.modules.get(module)?.kernels[position].clone();
             if !(1..1 << 31).contains(&blocks) || !kernel.threads.contains(&threads) || threads > 1024 {
                 return Err(Status::InvalidValue.because(format!("a launch has {blocks} blocks of {threads} threads")));
             }
+            if shared_bytes as usize > allowed_bytes.unwrap_or(MAX_STATIC_SHARED_BYTES - kernel.shared.bytes()) {
+                return Err(Status::InvalidValue.because(format!("a launch may not ask for {shared_bytes} bytes")));
+            }
+            let mut maps = Vec::new();
             let arguments = kernel.parameters.iter().enumerate().map(|(at, parameter)| {
+                if parameter.is_map {
+                    // SAFETY: the caller gives a pointer to each of the kernel's parameters, and this one is a map.
+                    let map = TensorMap::decode(&unsafe { (*parameters.add(at)).cast::<Encoded>().read_unaligned() });
+                    maps.push(map.ok_or_else(|| Status::InvalidValue.because("a parameter is no tensor map"))?);
+                    return Ok(maps.len() as u64 - 1);
+                }
                 let mut bytes = [0; 8];
                 // SAFETY: the caller gives a pointer to each of the kernel's parameters, and none is wider than this.
                 unsafe { (*parameters.add(at)).copy_to_nonoverlapping(bytes.as_mut_ptr(), parameter.bytes) };
-                u64::from_le_bytes(bytes)
+                Ok(u64::from_le_bytes(bytes))
             });
-            let arguments = arguments.collect();
-            context.enqueue(stream, Work::Launch { module, launch: Launch { kernel, blocks, threads, arguments } })
+            let arguments = arguments.collect::<Result<_, Status>>()?;
+            let launch = Launch { kernel, blocks, threads, shared_bytes, arguments, maps };
+            context.enqueue(stream, Work::Launch { module, launch })
         })
     }
 }

@@ -4,7 +4,7 @@
 use std::array::from_fn;
 use std::sync::Arc;
 
-use super::{Action, Finding, Heap, Kernel, Memory, Preset, Registers};
+use super::{Action, Faults, Finding, Heap, Kernel, Memory, Preset, Registers, TensorMap, Traffic};
 use crate::status::Status;
 
 /// A warp that branches backward this often in one block is taken to hang.
@@ -15,7 +15,9 @@ pub struct Launch {
     pub kernel: Arc<Kernel>,
     pub blocks: u32,
     pub threads: u32,
+    pub shared_bytes: u32,
     pub arguments: Vec<u64>,
+    pub maps: Vec<TensorMap>,
 }
 
 struct Warp {
@@ -28,9 +30,9 @@ struct Warp {
 }
 
 impl Launch {
-    pub fn run(&self, heap: &mut Heap, wrong_matrices: bool) -> Result<(), Finding> {
+    pub fn run(&self, heap: &mut Heap, faults: Faults, counts_passes: bool) -> Result<Traffic, Finding> {
         let kernel = &*self.kernel;
-        let mut memory = Memory::new(kernel, heap, self.threads as usize, wrong_matrices);
+        let mut memory = Memory::new(self, heap, faults, counts_passes);
         let new = |_| Warp { registers: Registers::new(kernel.rows), paths: Vec::new(), at: 0, iterations: 0 };
         let mut warps: Vec<Warp> = (0..self.threads.div_ceil(32)).map(new).collect();
         // Backward, so that what a block writes past its own part is not mended by the next block.
@@ -41,7 +43,8 @@ impl Launch {
                 let place = format!("{}, block {block}, warp {}, line {line}", kernel.name, memory.warp);
                 Finding { status, detail: format!("{detail}\n  in {place}: {text}") }
             })
-        })
+        })?;
+        Ok(memory.traffic)
     }
 
     fn run_block(&self, block: u32, warps: &mut [Warp], memory: &mut Memory) -> Result<(), Finding> {
@@ -65,7 +68,9 @@ impl Launch {
                 }
             }
             if first.flatten().is_none() {
-                return Ok(());
+                let early =
+                    || Finding::undefined("race: the block ends before a tensor copy has been waited for".into());
+                return if memory.proxy.has_unawaited_copy() { Err(early()) } else { Ok(()) };
             }
             memory.pass_barrier();
         }

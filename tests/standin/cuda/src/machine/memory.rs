@@ -1,9 +1,12 @@
 //! The memory that a block sees. Every access is checked for bounds and alignment.
 
+mod hopper;
+
 use std::collections::VecDeque;
 
+pub use self::hopper::{Products, Sums};
 use super::races::Races;
-use super::{Finding, Heap, Kernel, Lanes, POISON, lanes};
+use super::{Faults, Finding, Heap, Kernel, Lanes, Launch, POISON, Proxy, TensorMap, Traffic, lanes};
 use crate::status::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,12 +32,16 @@ pub enum Intent {
 const SPACING_BITS: u32 = 20;
 
 /// The variables of shared or local memory.
+#[derive(Clone)]
 pub struct Layout {
     variables: Vec<Variable>,
+    /// The position of the variable whose size a launch gives.
+    dynamic: Option<usize>,
     /// The two spaces share no address.
     first_span: u64,
 }
 
+#[derive(Clone)]
 struct Variable {
     name: String,
     address: u64,
@@ -45,7 +52,7 @@ struct Variable {
 
 impl Layout {
     pub fn new(space: Space) -> Self {
-        Self { variables: Vec::new(), first_span: if space == Space::Shared { 1 } else { 1024 } }
+        Self { variables: Vec::new(), dynamic: None, first_span: if space == Space::Shared { 1 } else { 1024 } }
     }
 
     /// Gives an address that has the declared alignment and no more.
@@ -56,8 +63,25 @@ impl Layout {
         address
     }
 
+    pub fn add_dynamic(&mut self, name: &str, alignment: u64) -> u64 {
+        self.dynamic = Some(self.variables.len());
+        self.add(name, 0, alignment)
+    }
+
+    fn dynamic_address(&self) -> Option<u64> {
+        self.dynamic.map(|at| self.variables[at].address)
+    }
+
+    fn with_dynamic(&self, len: usize) -> Self {
+        let mut sized = self.clone();
+        if let Some(at) = self.dynamic {
+            (sized.variables[at].offset, sized.variables[at].len) = (self.bytes().next_multiple_of(16), len);
+        }
+        sized
+    }
+
     pub fn bytes(&self) -> usize {
-        self.variables.last().map_or(0, |last| last.offset + last.len)
+        self.variables.iter().map(|variable| variable.offset + variable.len).max().unwrap_or(0)
     }
 
     #[inline(always)]
@@ -122,24 +146,55 @@ struct PendingCopy {
 
 pub struct Memory<'a> {
     kernel: &'a Kernel,
+    pub maps: &'a [TensorMap],
     heap: &'a mut Heap,
+    /// Of shared memory.
+    layout: Layout,
     shared: Vec<u8>,
     races: Races,
+    pub proxy: Proxy,
+    /// By warp.
+    pub products: Vec<Products>,
+    pub clock: u64,
     /// Each thread's, one after another.
     local: Vec<u8>,
     /// By thread.
     copies: Vec<Copies>,
     /// The warp that is running.
     pub warp: usize,
-    /// Whether `mma` misreads its fragments, as it would to a printer that had the layout wrong.
-    pub wrong_matrices: bool,
+    pub faults: Faults,
+    pub traffic: Traffic,
+    /// Whether passes over the banks are counted, which is slow.
+    counts_passes: bool,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(kernel: &'a Kernel, heap: &'a mut Heap, threads: usize, wrong_matrices: bool) -> Self {
-        let (shared, local) = (vec![0; kernel.shared.bytes()], vec![0; threads * kernel.local.bytes()]);
-        let (races, copies) = (Races::new(shared.len(), kernel.shared_granule), vec![Copies::default(); threads]);
-        Self { kernel, heap, shared, races, local, copies, warp: 0, wrong_matrices }
+    pub fn new(launch: &'a Launch, heap: &'a mut Heap, faults: Faults, counts_passes: bool) -> Self {
+        let (kernel, threads) = (&*launch.kernel, launch.threads as usize);
+        let layout = kernel.shared.with_dynamic(launch.shared_bytes as usize);
+        Self {
+            kernel,
+            maps: &launch.maps,
+            heap,
+            shared: vec![0; layout.bytes()],
+            races: Races::new(layout.bytes(), kernel.shared_granule),
+            layout,
+            proxy: Proxy::default(),
+            products: vec![Products::default(); threads.div_ceil(32)],
+            clock: 0,
+            local: vec![0; threads * kernel.local.bytes()],
+            copies: vec![Copies::default(); threads],
+            warp: 0,
+            faults,
+            traffic: Traffic::default(),
+            counts_passes,
+        }
+    }
+
+    pub fn count_passes(&mut self, addresses: &Lanes<u64>, active: u32, len: usize) {
+        if self.counts_passes {
+            self.traffic.add_shared(addresses, active, len);
+        }
     }
 
     /// The lanes of the running warp that the block has threads for.
@@ -152,10 +207,13 @@ impl<'a> Memory<'a> {
         self.local.fill(POISON as u8);
         self.copies.iter_mut().for_each(|copies| copies.pending.clear());
         self.races.start_block();
+        self.proxy = Proxy::default();
+        self.products.fill(Products::default());
     }
 
     pub fn pass_barrier(&mut self) {
         self.races.pass_barrier();
+        self.proxy.pass_barrier();
     }
 
     /// Hands `visit` each active lane and the `len` bytes at its address.
@@ -169,8 +227,13 @@ impl<'a> Memory<'a> {
         len: usize,
         mut visit: impl FnMut(usize, &mut [u8]),
     ) -> Result<(), Finding> {
+        match (space, intent) {
+            (Space::Global, Intent::Read) => self.traffic.add_loaded(active.count_ones() as usize * len),
+            (Space::Shared, _) if intent != Intent::Name => self.count_passes(addresses, active, len),
+            _ => {}
+        }
         let threads = lanes(active).map(|lane| (lane, 32 * self.warp + lane, addresses[lane]));
-        let Kernel { shared, local, .. } = self.kernel;
+        let (shared, local) = (&self.layout, &self.kernel.local);
         match space {
             Space::Global => {
                 let (mut start, mut bytes): (u64, &mut [u8]) = (0, &mut []);
@@ -193,6 +256,11 @@ impl<'a> Memory<'a> {
                             .record(intent, thread, offset, len)
                             .map_err(|with| shared.race(thread, address, with))?;
                     }
+                    if !self.proxy.is_idle() {
+                        let writes = matches!(intent, Intent::Write | Intent::Atomic);
+                        let free = self.proxy.check(&(offset..offset + len), self.warp, writes);
+                        free.map_err(|with| shared.race(thread, address, with))?;
+                    }
                     visit(lane, &mut self.shared[offset..][..len]);
                 }
             }
@@ -207,7 +275,8 @@ impl<'a> Memory<'a> {
 
     /// Copies `read` bytes from global to shared memory, and fills the rest of `len` with zeros.
     pub fn start_copy(&mut self, lane: usize, to: u64, from: u64, len: usize, read: usize) -> Result<(), Finding> {
-        let (thread, shared, mut data) = (32 * self.warp + lane, &self.kernel.shared, [0; 16]);
+        let (thread, shared, mut data) = (32 * self.warp + lane, &self.layout, [0; 16]);
+        self.traffic.add_loaded(read);
         aligned(from, len, thread)?;
         match self.heap.slice(from, read) {
             Some(bytes) => data[..read].copy_from_slice(bytes),

@@ -3,18 +3,33 @@
 mod block;
 mod heap;
 mod memory;
+mod proxy;
 mod races;
 mod registers;
+mod tensor_map;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 use std::ops::RangeInclusive;
 
 pub use self::block::Launch;
 pub use self::heap::Heap;
-pub use self::memory::{Intent, Layout, Memory, Space};
+pub use self::memory::{Intent, Layout, Memory, Space, Sums};
+pub use self::proxy::Proxy;
 pub use self::registers::{CANONICAL_NAN, Lane, Lanes, POISON, Registers, Row, lanes};
+pub use self::tensor_map::{Axis, Encoded, TensorMap, swizzled};
+pub use self::traffic::Traffic;
 use crate::status::Status;
+
+/// What is wrong with the card.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    /// `mma` misreads its fragments, as it would to a printer that had the layout wrong.
+    pub wrong_matrices: bool,
+    /// Tensor copies land, and never tell their mbarrier.
+    pub silent_copies: bool,
+}
 
 /// Something that a kernel must not do.
 #[derive(Debug)]
@@ -48,6 +63,8 @@ pub struct Kernel {
 pub struct Parameter {
     pub row: Row,
     pub bytes: usize,
+    /// The row of a tensor map holds its position in [`Launch::maps`], which serves as its address.
+    pub is_map: bool,
 }
 
 /// Constants and special registers are rows too, filled before a block starts.

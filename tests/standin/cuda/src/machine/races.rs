@@ -1,5 +1,7 @@
 //! Finds accesses to shared memory that no barrier orders. The lanes of a warp get no credit for running in step.
 
+use std::ops::Range;
+
 use super::Intent;
 
 /// In place of a thread's number.
@@ -66,6 +68,16 @@ impl Races {
             }
         }
         Ok(())
+    }
+
+    /// As [`Races::record`], for an access by no thread, which leaves no marks.
+    pub fn check(&mut self, range: &Range<usize>, writes: bool) -> Result<(), String> {
+        self.covering(range.start, range.len()).iter().try_for_each(|marks| match marks {
+            Marks { in_flight: true, .. } => Err("an asynchronous copy to it has not been waited for".into()),
+            Marks { writer, .. } if *writer != NOBODY => Err(unordered(*writer, "wrote")),
+            Marks { reader, .. } if *reader != NOBODY && writes => Err(unordered(*reader, "read")),
+            _ => Ok(()),
+        })
     }
 
     /// A copy that has been waited for counts as a write of its thread at that moment.

@@ -1,6 +1,6 @@
 //! Each check, on a small kernel that breaks its rule and on the nearest one that keeps it.
 
-use super::{Heap, Launch};
+use super::{Faults, Heap, Launch};
 use crate::ptx;
 
 const WORDS: usize = 64;
@@ -24,8 +24,9 @@ fn run(body: &str) -> Result<Vec<u32>, String> {
     let buffer = heap.allocate(4 * WORDS);
     let initial: Vec<u8> = (0..WORDS as u32).flat_map(u32::to_le_bytes).collect();
     heap.slice(buffer, 4 * WORDS).unwrap().copy_from_slice(&initial);
-    let launch = Launch { kernel, blocks: 1, threads: WORDS as u32, arguments: vec![buffer] };
-    launch.run(&mut heap, false).map_err(|finding| finding.detail)?;
+    let (arguments, maps) = (vec![buffer], Vec::new());
+    let launch = Launch { kernel, blocks: 1, threads: WORDS as u32, shared_bytes: 0, arguments, maps };
+    launch.run(&mut heap, Faults::default(), false).map_err(|finding| finding.detail)?;
     Ok(heap.slice(buffer, 4 * WORDS).unwrap().as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect())
 }
 
@@ -114,6 +115,8 @@ fn a_module_keeps_to_its_target_and_version() {
         (".version 7.0 .target sm_75", deep, "needs .target sm_80"),
         (".version 7.0 .target sm_75", "cp.async.wait_all;", "needs .target sm_80"),
         (".version 5.0 .target sm_61", "shfl.sync.idx.b32 %r2, %r0, 0, 31, -1;", "needs .version 6.0"),
+        (".version 8.0 .target sm_90", "wgmma.fence.sync.aligned;", "needs .target sm_90a"),
+        (".version 7.8 .target sm_90a", "", "PTX 7.8 has no target sm_90a"),
         (".version 6.5 .target sm_80", "", "PTX 6.5 has no target sm_80"),
         (".version 7.0 .target sm_80", "sad.u32 %r2, %r0, %r0, %r0;", "line 7: `sad.u32`: the stand-in does not know"),
         (".version 7.0 .target sm_80", "add.sat.s32 %r2, %r0, %r0;", "does not know .sat"),

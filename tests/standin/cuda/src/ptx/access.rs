@@ -7,7 +7,7 @@ use crate::machine::{Action, Finding, Intent, Space};
 
 pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     if d.name == "cp" {
-        return copy_async(d);
+        return if d.has("bulk") { super::tensor_copy::copy(d) } else { copy_async(d) };
     }
     let ty = d.ty()?;
     let space = match d.one_of(&["global", "shared", "local", "param"])? {
@@ -136,6 +136,7 @@ fn copy_async(d: &mut Decoder) -> Parsed<Action> {
     let read = if d.peek(0).is_some() { d.source(Type::U32)? } else { d.constant(size as u64, 32) };
     Ok(Action::effect(move |registers, memory, active| {
         let (to, from, read) = (to.of(registers), from.of(registers), registers.read::<u32>(read));
+        memory.count_passes(&to, active, size);
         crate::machine::lanes(active).try_for_each(|lane| match read[lane] as usize {
             read if read <= size => memory.start_copy(lane, to[lane], from[lane], size, read),
             read => Err(Finding::undefined(format!("a copy of {size} bytes reads {read}"))),

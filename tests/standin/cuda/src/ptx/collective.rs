@@ -19,7 +19,7 @@ pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     if d.name == "mma" { multiply(d) } else { load_matrices(d) }
 }
 
-fn whole_warp(active: u32) -> Result<(), Finding> {
+pub fn whole_warp(active: u32) -> Result<(), Finding> {
     match active {
         u32::MAX => Ok(()),
         _ => Err(Finding::undefined(format!("divergent warp: only the lanes {active:#010x} reach this instruction"))),
@@ -127,7 +127,7 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
                 sums[group + at / 2 * 8][2 * member + at % 2] = f32::from_bits(registers.get(row, 32, lane) as u32);
             }
         }
-        if memory.wrong_matrices {
+        if memory.faults.wrong_matrices {
             right.swap(1, 2);
         }
         for (sums, left) in sums.iter_mut().zip(&left) {

@@ -8,10 +8,23 @@ use super::decoder::{Decoder, Symbol};
 use super::syntax::{Kind, Operand, Parsed, Type};
 use crate::machine::{Action, CANONICAL_NAN, Preset, Row};
 
+/// The generic address of the first parameter.
+pub const PARAMETER_WINDOW: u64 = 1 << 63;
+
+/// From one reading of the clock to the next, so that a long wait takes few rounds.
+const CLOCK_STEP: u64 = 1 << 26;
+
 pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     match (d.name, d.ty()?) {
         ("cvt", to) => convert(d, to),
-        // A global address is its own generic address. No other space's is known.
+        ("cvta", Type::U64) if d.has("param") => {
+            d.needs((7, 7), 70)?;
+            let (to, from) = (d.destination(Type::U64)?, d.source(Type::U64)?);
+            Ok(Action::compute(move |r, active| {
+                r.write(to, active, r.read::<u64>(from).map(|at| at ^ PARAMETER_WINDOW))
+            }))
+        }
+        // A global address is its own generic address.
         ("cvta", ty) => {
             d.has("to");
             d.require("global")?;
@@ -20,6 +33,14 @@ pub fn decode(d: &mut Decoder) -> Parsed<Action> {
         (_, ty) => match (d.peek(0), d.peek(1)) {
             (Some(Operand::Vector(parts)), _) => unpack(d, ty, parts.len()),
             (_, Some(Operand::Vector(parts))) => pack(d, ty, parts.len()),
+            (_, Some(Operand::Name("%clock64"))) if ty == Type::U64 => {
+                let (to, _) = (d.destination(ty)?, d.next()?);
+                Ok(Action::effect(move |registers, memory, active| {
+                    memory.clock += CLOCK_STEP;
+                    registers.write(to, active, [memory.clock; 32]);
+                    Ok(())
+                }))
+            }
             _ => Ok(copy(d.destination(ty)?, moved(d, ty)?, ty.bits)),
         },
     }
@@ -45,6 +66,7 @@ fn moved(d: &mut Decoder, ty: Type) -> Parsed<Row> {
         "%nctaid.x" => Preset::Blocks,
         _ => match d.symbol(name)? {
             Symbol::Variable(_, address) if ty.bits >= 32 => return Ok(d.constant(address, ty.bits)),
+            Symbol::TensorMap(row) if ty.bits == 64 => return Ok(row),
             _ => return d.value(operand, ty),
         },
     };

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use super::syntax::{Kind, Operand, Parsed, Type};
-use super::{Header, Version, access, arithmetic, collective, convert};
-use crate::machine::{Action, Kernel, Lanes, Preset, Row, Space};
+use super::{Header, Version, access, arithmetic, collective, convert, tensor_copy, warpgroup};
+use crate::machine::{Action, Finding, Kernel, Lanes, Preset, Row, Space};
 
 #[derive(Clone, Copy)]
 pub enum Symbol {
     Register(Type, Row),
     Parameter(Type, Row),
+    TensorMap(Row),
     Variable(Space, u64),
 }
 
@@ -109,6 +110,10 @@ impl<'a, 'b> Decoder<'a, 'b> {
             "bar" | "barrier" => self.barrier()?,
             "ld" | "st" | "atom" | "red" | "cp" => access::decode(&mut self)?,
             "shfl" | "ldmatrix" | "mma" => collective::decode(&mut self)?,
+            "mbarrier" => tensor_copy::barrier(&mut self)?,
+            "fence" => tensor_copy::fence(&mut self)?,
+            "wgmma" => warpgroup::decode(&mut self)?,
+            "trap" => Action::effect(|_, _, _| Err(Finding::undefined("trap".into()))),
             "mov" | "cvt" | "cvta" => convert::decode(&mut self)?,
             _ => arithmetic::decode(&mut self)?,
         };

@@ -6,6 +6,8 @@ mod collective;
 mod convert;
 mod decoder;
 mod syntax;
+mod tensor_copy;
+mod warpgroup;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,12 +38,14 @@ const TARGETS: [(u32, Version); 15] = [
     (120, (8, 7)),
 ];
 
-const MAX_STATIC_SHARED_BYTES: usize = 48 * 1024;
+pub const MAX_STATIC_SHARED_BYTES: usize = 48 * 1024;
 
 #[derive(Clone, Copy)]
 pub struct Header {
     pub version: Version,
     pub sm: u32,
+    /// The target is sm_90a, which runs on no later card.
+    pub is_exact: bool,
 }
 
 pub struct Module {
@@ -54,8 +58,9 @@ pub fn parse(source: &str) -> Result<Module, String> {
     let mut tokens = Tokens::new(source);
     let mut module = || {
         let (header, mut kernels) = (header(&mut tokens)?, Vec::new());
+        let dynamic = if tokens.accept(".extern") { Some(dynamic_array(&mut tokens)?) } else { None };
         while !tokens.peek().is_empty() {
-            kernels.push(Arc::new(entry(&mut tokens, header, source)?));
+            kernels.push(Arc::new(entry(&mut tokens, header, dynamic, source)?));
         }
         Parsed::Ok(Module { header, kernels })
     };
@@ -68,11 +73,29 @@ fn header(tokens: &mut Tokens) -> Parsed<Header> {
     let version = version.ok_or("bad .version")?;
     tokens.expect(".target")?;
     let target = tokens.take();
-    let known = TARGETS.iter().find(|&&(sm, since)| target == format!("sm_{sm}") && version >= since);
+    let is_exact = target == "sm_90a" && version >= (8, 0);
+    let plain = if is_exact { "sm_90" } else { target };
+    let known = TARGETS.iter().find(|&&(sm, since)| plain == format!("sm_{sm}") && version >= since);
     let &(sm, _) = known.ok_or_else(|| format!("PTX {}.{} has no target {target}", version.0, version.1))?;
     tokens.expect(".address_size")?;
     tokens.expect("64")?;
-    Ok(Header { version, sm })
+    Ok(Header { version, sm, is_exact })
+}
+
+/// The name and alignment of the shared array whose size a launch gives.
+fn dynamic_array<'a>(tokens: &mut Tokens<'a>) -> Parsed<(&'a str, u64)> {
+    [".shared", ".align"].into_iter().try_for_each(|token| tokens.expect(token))?;
+    let (alignment, _, name) = (tokens.integer()?, declared_type(tokens)?, tokens.name()?);
+    ["[", "]", ";"].into_iter().try_for_each(|token| tokens.expect(token)).map(|()| (name, alignment))
+}
+
+/// The only array that a parameter may be.
+fn tensor_map<'a>(tokens: &mut Tokens<'a>, kernel: &mut Kernel, symbols: &mut Symbols<'a>) -> Parsed<()> {
+    let row = kernel.add_rows(64);
+    kernel.parameters.push(Parameter { row, bytes: 8, is_map: true });
+    ["64", ".b8"].into_iter().try_for_each(|token| tokens.expect(token))?;
+    symbols.declare(tokens.name()?, Symbol::TensorMap(row))?;
+    ["[", "128", "]"].into_iter().try_for_each(|token| tokens.expect(token))
 }
 
 fn declared_type(tokens: &mut Tokens) -> Parsed<Type> {
@@ -80,17 +103,23 @@ fn declared_type(tokens: &mut Tokens) -> Parsed<Type> {
     token.strip_prefix('.').and_then(Type::named).ok_or_else(|| format!("`{token}` is no type that the stand-in knows"))
 }
 
-fn entry<'a>(tokens: &mut Tokens<'a>, header: Header, source: &str) -> Parsed<Kernel> {
+fn entry<'a>(tokens: &mut Tokens<'a>, header: Header, dynamic: Option<(&'a str, u64)>, source: &str) -> Parsed<Kernel> {
     tokens.accept(".visible");
     tokens.expect(".entry")?;
     let mut kernel = Kernel::new(tokens.name()?, source);
     let mut symbols = Symbols::default();
+    if let Some((name, alignment)) = dynamic {
+        symbols.declare(name, Symbol::Variable(Space::Shared, kernel.shared.add_dynamic(name, alignment)))?;
+    }
     tokens.expect("(")?;
     tokens.list(")", |tokens| {
         tokens.expect(".param")?;
+        if tokens.accept(".align") {
+            return tensor_map(tokens, &mut kernel, &mut symbols);
+        }
         let ty = declared_type(tokens)?;
         let row = kernel.add_rows(ty.bits);
-        kernel.parameters.push(Parameter { row, bytes: ty.bits / 8 });
+        kernel.parameters.push(Parameter { row, bytes: ty.bits / 8, is_map: false });
         symbols.declare(tokens.name()?, Symbol::Parameter(ty, row))
     })?;
     while !tokens.accept("{") {

@@ -11,6 +11,8 @@ pub enum Operand<'a> {
     Float(u32),
     Vector(Vec<Operand<'a>>),
     Address(&'a str, u64),
+    /// A tensor map's address, and coordinates.
+    Tensor(&'a str, Vec<Operand<'a>>),
 }
 
 pub struct Tokens<'a> {
@@ -103,6 +105,10 @@ impl<'a> Tokens<'a> {
             self.list("}", Self::operand).map(Operand::Vector)
         } else if self.accept("[") {
             let (base, offset) = (self.name()?, if self.accept("+") { self.integer()? } else { 0 });
+            if offset == 0 && self.accept(",") {
+                let coordinates = self.expect("{").and_then(|()| self.list("}", Self::operand))?;
+                return self.expect("]").map(|()| Operand::Tensor(base, coordinates));
+            }
             self.expect("]").map(|()| Operand::Address(base, offset))
         } else if token.len() == 10 && (token.starts_with("0f") || token.starts_with("0F")) {
             u32::from_str_radix(&self.take()[2..], 16).map(Operand::Float).map_err(|_| format!("bad float `{token}`"))

@@ -1,0 +1,73 @@
+//! Matmuls for Hopper's `wgmma`. They are small, so each names the tiling that a large one would get.
+
+use tensorweft_graph::DType::{BF16, F16};
+use tensorweft_graph::{Dim, MapOp, Result, Value, dims};
+use tensorweft_runtime::DeviceHandle;
+
+use crate::{Builder, Case, Family, kernel_names};
+
+/// The tiling of each case, and whether the copy engine can read its operands.
+const KINDS: [(&str, bool); 9] = [
+    ("128x256/1", true),
+    ("128x128/1", true),
+    ("128x128/4", true),
+    ("128x256/1", true),
+    ("128x128/1", true),
+    ("128x256/2", true),
+    ("128x128/1", false),
+    ("128x128/1", false),
+    ("128x128/1", false),
+];
+
+pub const HOPPER_PRODUCTS: Family = Family { name: "hopper_products", count: KINDS.len(), build };
+
+/// A case, after its tiling has been chosen on `device`, and whether it is meant for `wgmma`.
+pub fn hopper_case(number: usize, device: &DeviceHandle) -> (Case, bool) {
+    let (case, (tiling, is_meant), tuning) = (HOPPER_PRODUCTS.case(number), KINDS[number], device.tuning().unwrap());
+    for product in tuning.products_of(|| kernel_names(&case, device)).1.keys() {
+        tuning.choose(product, Some(tiling.parse().unwrap()));
+    }
+    (case, is_meant)
+}
+
+fn build(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, number) = ([F16, BF16][case.number % 2], case.number % KINDS.len());
+    let mut stored = |shape: &[usize], order: &[usize]| {
+        let x = case.dense(dtype, &dims(shape));
+        case.graph.permute(x, order)
+    };
+    let (a, b) = match number {
+        // Several tiles each way, with ragged edges.
+        0 => (stored(&[136, 72], &[0, 1])?, stored(&[72, 264], &[0, 1])?),
+        // Symbolic rows and depth, twice round the ring.
+        1 => {
+            let (m, k) = (case.dim(9, true), case.dim(392, true));
+            (case.dense(dtype, &[m, k.clone()]), case.dense(dtype, &[k, 24.into()]))
+        }
+        // An odd number of columns, and a last part that is wholly beyond the depth.
+        2 => (stored(&[2, 328, 16], &[0, 2, 1])?, stored(&[37, 328], &[1, 0])?),
+        // Heads that lie within rows, in a batch of three axes.
+        3 => (stored(&[2, 2, 20, 2, 24], &[1, 0, 3, 2, 4])?, stored(&[2, 2, 12, 2, 24], &[0, 1, 3, 4, 2])?),
+        // Weights, and a slice with more of its rows beyond an odd depth.
+        4 => {
+            let (x, weights) = (stored(&[20, 88], &[0, 1])?, case.array(dtype, &[40, 75]));
+            let weights = case.graph.constant(weights);
+            (case.graph.slice(x, 1, 8.into(), 1, 75.into())?, case.graph.transpose(weights)?)
+        }
+        // Each operand repeats along an axis of the batch.
+        5 => (stored(&[2, 1, 136, 8], &[0, 1, 3, 2])?, stored(&[1, 3, 136, 16], &[0, 1, 2, 3])?),
+        // A stride that is not aligned, a start that is not, and rows that go backward.
+        6 => (stored(&[20, 76], &[0, 1])?, stored(&[76, 24], &[0, 1])?),
+        _ => {
+            let (x, b) = (stored(&[20, 80], &[0, 1])?, stored(&[if number == 7 { 72 } else { 80 }, 24], &[0, 1])?);
+            let (axis, start, step, len): (usize, usize, i64, usize) =
+                if number == 7 { (1, 4, 1, 72) } else { (0, 19, -1, 20) };
+            (case.graph.slice(x, axis, Dim::from(start), step, len.into())?, b)
+        }
+    };
+    case.magnitude = 4.0;
+    let x = case.graph.matmul(a, b)?;
+    let shape = case.graph.shape(x).to_vec();
+    let residual = case.dense(dtype, &shape);
+    Ok(vec![case.graph.map(MapOp::Add, &[x, residual])?])
+}

@@ -1,0 +1,126 @@
+//! `wgmma` on halves in shared memory, with sums in f32. Each warp computes its own 16 rows.
+//!
+//! The descriptor's fields, the canonical layouts and that of the sums are those of `mma_sm90_desc.hpp` and
+//! `mma_traits_sm90_gmma.hpp` in NVIDIA's CUTLASS library.
+
+use half::{bf16, f16};
+
+use super::collective::whole_warp;
+use super::decoder::Decoder;
+use super::syntax::{Parsed, Type};
+use crate::machine::{Action, Finding, Lanes, Memory, POISON, Registers, Row, Sums, swizzled};
+
+const DEPTH: usize = 16;
+
+pub fn decode(d: &mut Decoder) -> Parsed<Action> {
+    if !d.header.is_exact {
+        return Err("needs .target sm_90a".into());
+    }
+    ["sync", "aligned"].into_iter().try_for_each(|modifier| d.require(modifier))?;
+    match d.one_of(&["mma_async", "fence", "commit_group", "wait_group"])? {
+        "mma_async" => multiply(d),
+        "fence" => Ok(together(|_, memory| {
+            memory.products[memory.warp].fenced = true;
+            Ok(())
+        })),
+        "commit_group" => Ok(together(|_, memory| {
+            memory.products[memory.warp].committed_groups += 1;
+            Ok(())
+        })),
+        _ => d
+            .immediate()
+            .map(|may_remain| together(move |registers, memory| wait(registers, memory, may_remain as usize))),
+    }
+}
+
+fn together(run: impl Fn(&mut Registers, &mut Memory) -> Result<(), Finding> + Send + Sync + 'static) -> Action {
+    Action::effect(move |registers, memory, active| match memory.is_in_warpgroup() {
+        true => whole_warp(active).and_then(|()| run(registers, memory)),
+        false => Err(Finding::undefined("this warp is in no whole warpgroup".into())),
+    })
+}
+
+fn wait(registers: &mut Registers, memory: &mut Memory, may_remain: usize) -> Result<(), Finding> {
+    let products = &mut memory.products[memory.warp];
+    let end = products.committed_groups.saturating_sub(may_remain);
+    memory.proxy.end_products(memory.warp, end);
+    for Sums { rows, values, .. } in products.in_flight.extract_if(.., |sums| sums.group < end) {
+        if rows.iter().any(|&row| registers.read::<u32>(row) != [POISON; 32]) {
+            return Err(Finding::undefined("race: the sums of a wgmma were written before it was waited for".into()));
+        }
+        rows.into_iter().zip(values).for_each(|(row, values)| registers.write(row, u32::MAX, values));
+        products.fenced = false;
+    }
+    Ok(())
+}
+
+/// An operand in shared memory.
+#[derive(Clone, Copy)]
+struct Matrix {
+    descriptor: Row,
+    /// Whether it is M- or N-major, and not K-major.
+    transposed: bool,
+}
+
+impl Matrix {
+    /// The whole depth of each of `rows` in turn.
+    fn read(self, registers: &Registers, memory: &mut Memory, rows: std::ops::Range<u64>) -> Result<Vec<u16>, Finding> {
+        let descriptors = registers.read::<u64>(self.descriptor);
+        let descriptor = descriptors[0];
+        if descriptors != [descriptor; 32] {
+            return Err(Finding::undefined("divergent warp: its lanes have different descriptors".into()));
+        }
+        let [start, leading, stride] = [0, 16, 32].map(|bit| (descriptor >> bit & 0x3fff) << 4);
+        let span: u64 = match (descriptor >> 62, descriptor & 0x3fff_c000_c000_c000) {
+            (mode @ 1.., 0) => 256 >> mode,
+            _ => return Err(Finding::undefined("only swizzled operands with no base offset are modelled".into())),
+        };
+        let offset = |row: u64, k: u64| match self.transposed {
+            false => row / 8 * stride + row % 8 * span + 2 * k,
+            true => 2 * row / span * leading + 2 * row % span + k / 8 * stride + k % 8 * span,
+        };
+        let addresses = rows.flat_map(|row| (0..DEPTH as u64).map(move |k| swizzled(start + offset(row, k), span)));
+        memory.read_for_product(&addresses.collect::<Vec<_>>())
+    }
+}
+
+fn multiply(d: &mut Decoder) -> Parsed<Action> {
+    let columns = (8..=256).step_by(8).find(|columns| d.has(&format!("m64n{columns}k{DEPTH}")));
+    let columns: usize = columns.ok_or_else(|| d.unknown())?;
+    let widen: fn(u16) -> f32 = match [d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name) {
+        ["f32", "f16", "f16"] => |bits| f16::from_bits(bits).to_f32(),
+        ["f32", "bf16", "bf16"] => |bits| bf16::from_bits(bits).to_f32(),
+        _ => return Err(d.unknown()),
+    };
+    let (rows, a, b) = (d.destinations(columns / 2, Type::F32)?, d.source(Type::U64)?, d.source(Type::U64)?);
+    let keeps = d.source(Type::PRED)?;
+    let [1, 1, turn_a @ (0 | 1), turn_b @ (0 | 1)] = [d.immediate()?, d.immediate()?, d.immediate()?, d.immediate()?]
+    else {
+        return Err("expected scales of 1, and 0 or 1 for each transposition".into());
+    };
+    let [a, b] = [(a, turn_a), (b, turn_b)].map(|(descriptor, turn)| Matrix { descriptor, transposed: turn == 1 });
+    Ok(together(move |registers, memory| {
+        let top = 16 * (memory.warp as u64 % 4);
+        let (left, right) = (a.read(registers, memory, top..top + 16)?, b.read(registers, memory, 0..columns as u64)?);
+        let [left, right] = [left, right].map(|halves| halves.into_iter().map(widen).collect::<Vec<f32>>());
+        let (keeps, products) = (registers.read::<bool>(keeps), &mut memory.products[memory.warp]);
+        let mut values: Vec<Lanes<f32>> = match products.in_flight.iter().position(|sums| sums.rows == rows) {
+            Some(at) => products.in_flight.remove(at).values,
+            None if products.fenced => {
+                let values = rows.iter().map(|&row| registers.read(row)).collect();
+                rows.iter().for_each(|&row| registers.write(row, u32::MAX, [POISON; 32]));
+                values
+            }
+            None => return Err(Finding::undefined("race: no wgmma.fence comes before the use of these sums".into())),
+        };
+        for (at, values) in values.iter_mut().enumerate() {
+            for (lane, sum) in values.iter_mut().enumerate() {
+                let (row, column) = (lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2);
+                let terms = left[row * DEPTH..][..DEPTH].iter().zip(&right[column * DEPTH..][..DEPTH]);
+                *sum = terms.fold(if keeps[lane] { *sum } else { 0.0 }, |sum, (x, y)| sum + x * y);
+            }
+        }
+        products.in_flight.push(Sums { rows: rows.clone(), values, group: products.committed_groups });
+        Ok(())
+    }))
+}
