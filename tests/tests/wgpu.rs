@@ -1,5 +1,5 @@
 //! Every kernel family on the best wgpu adapter, with all of its optional features and with none, and the executor's
-//! own tests. A case whose shaders no feature changes runs once. Without an adapter they are all skipped.
+//! own tests. Without an adapter they are all skipped.
 
 #[path = "wgpu/cooperative.rs"]
 mod cooperative;
@@ -10,10 +10,8 @@ mod math;
 
 use libtest_mimic::{Arguments, Trial};
 use pollster::block_on;
-use tensorweft_graph::Array;
-use tensorweft_kernels::{Target, offline};
-use tensorweft_runtime::{DeviceHandle, Program};
-use tensorweft_tests::{Case, FAMILIES, check, every_tiling_is_right};
+use tensorweft_runtime::DeviceHandle;
+use tensorweft_tests::{FAMILIES, check, every_tiling_is_right};
 use tensorweft_wgpu::{Adapter, WgslTarget, adapters};
 
 fn open((adapter, features): &(Adapter, WgslTarget)) -> DeviceHandle {
@@ -25,22 +23,6 @@ fn trial<T: Send + 'static>(name: String, needed: Option<T>, run: impl FnOnce(&T
     Trial::test(name, move || needed.as_ref().map(run).ok_or("the device is absent".into())).with_ignored_flag(absent)
 }
 
-fn plain_target() -> WgslTarget {
-    WgslTarget { software: true, ..WgslTarget::default() }
-}
-
-/// Whether a case gets the very shaders, fused and unfused, that it gets with no optional feature.
-fn is_plain(case: &Case, features: WgslTarget) -> bool {
-    let shaders = |target: WgslTarget, fuse: bool| {
-        let host = tensorweft_cpu::backend(&tensorweft_cpu::Options { threads: Some(1), ..Default::default() });
-        let device = DeviceHandle::new(offline(Target::Wgsl(target)), host.unwrap());
-        let program = Program::compile(case.graph.clone(), &device, fuse).unwrap();
-        let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
-        program.overview(&sizes).unwrap().launches.into_iter().map(|launch| launch.source)
-    };
-    [true, false].into_iter().all(|fuse| shaders(features, fuse).eq(shaders(plain_target(), fuse)))
-}
-
 fn main() {
     let adapter = block_on(adapters()).into_iter().next();
     let mut trials = Vec::new();
@@ -48,7 +30,7 @@ fn main() {
         trials.push(trial(format!("executor::{name}"), adapter.clone(), test));
     }
 
-    let plain = adapter.clone().map(|adapter| (adapter, plain_target()));
+    let plain = adapter.clone().map(|adapter| (adapter, WgslTarget { software: true, ..WgslTarget::default() }));
     trials.push(trial("every_tiling_is_right".into(), plain.clone(), |plain| every_tiling_is_right(&open(plain))));
 
     let cooperating = adapter.clone().filter(|adapter| adapter.features.cooperative.is_some());
@@ -67,10 +49,9 @@ fn main() {
     for (prefix, choice) in choices {
         // Each trial opens a device of its own, because lavapipe compiles a device's shaders on one thread.
         for family in FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES) {
-            trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), move |choice| {
+            trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |choice| {
                 let device = open(choice);
-                let cases = family.cases().filter(|case| prefix != "featured" || !is_plain(case, choice.1));
-                cases.for_each(|case| check(&case, &device).unwrap_or_else(|problem| panic!("{problem}")));
+                family.cases().for_each(|case| check(&case, &device).unwrap_or_else(|problem| panic!("{problem}")));
             }));
         }
         for (name, test) in math::TESTS {
