@@ -21,6 +21,8 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 MEGABYTE = 1e6
+# Of the largest output.
+BF16_TOLERANCE = 0.05
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 MODELS = ["resnet50", "resnet50_qdq", "minilm", "minilm_int8", "vit", "smollm2", "smollm2_q4"]
 MODELS += ["mobilenet", "convnext", "detr"]
@@ -42,6 +44,7 @@ class Samples:
 
     run_ms: list[float] = field(default_factory=list)
     start_ms: list[float] = field(default_factory=list)
+    second_ms: list[float] = field(default_factory=list)
     peak_bytes: list[int] = field(default_factory=list)
     last_report: dict[str, Any] = field(default_factory=dict)
 
@@ -49,6 +52,7 @@ class Samples:
         report = self.last_report = measured(*command)
         self.run_ms.append(median(report["times_ms"]))
         self.start_ms.append(report["load_ms"] + report["first_run_ms"])
+        self.second_ms.append(report["second_run_ms"])
         self.peak_bytes.append(report["peak_bytes"])
 
 
@@ -76,19 +80,22 @@ class Contest:
         self.inputs, *self.outputs = (scratch / f"{folder.name}-{name}.npz" for name in ("in", "out", *PEERS))
         np.savez(self.inputs, allow_pickle=False, **inputs_of(folder, args.tokens))
         self.flags = [self.model, "--device", "cpu", "--threads", str(args.threads), "--input", self.inputs]
+        self.flags += ["--bf16"] if args.precision == "bf16" else []
         self.sides = [Samples() for _ in self.outputs]
 
     def take_turns(self) -> None:
         args, script = self.args, Path(__file__).with_name("peer.py")
         ours = [args.weft, "bench", *self.flags, "--runs", args.runs, "--json"]
         peers = [
-            [sys.executable, script, peer, self.model, self.inputs, outputs, args.threads, args.runs]
+            [sys.executable, script, peer, self.model, self.inputs, outputs, args.threads, args.runs, args.precision]
             for peer, outputs in zip(PEERS, self.outputs[1:])
         ]
         turns = list(zip(self.sides, [ours, *peers]))
         # Ours goes between the peers, so that it is as near in time to each.
         for side, command in turns[1], turns[0], turns[2]:
             side.measure(*command)
+        if args.precision == "bf16" and not self.sides[0].last_report["bf16"]:
+            sys.exit("error: this processor has no bf16 instructions")
 
     def speed(self) -> float:
         """Beside the faster peer."""
@@ -109,6 +116,8 @@ class Contest:
         names, expected = [port.name for port in session.get_outputs()], session.run(None, dict(np.load(self.inputs)))
         tolerance = json.loads((self.folder / "data.json").read_text())
         for name, array in zip(names, expected):
+            if self.args.precision == "bf16":
+                tolerance["atol"] = max(tolerance["atol"], BF16_TOLERANCE * float(np.abs(array).max()))
             np.testing.assert_allclose(ours[name], array, err_msg=f"{self.folder.name}: {name}", **tolerance)
         found = [[ours[name] for name in names], *(peer.values() for peer in peers)]
         return [max(float(np.abs(a - b).max()) for a, b in zip(side, expected, strict=True)) for side in found]
@@ -123,6 +132,7 @@ class Contest:
             "Speed": f"{self.speed():.2f}×",
             "Of the limit": f"{limits['least_ms'] / median(self.sides[0].run_ms):.0%}",
             "Load and first result, ms": each((median(side.start_ms) for side in self.sides), ".0f"),
+            "Second run, ms": f"{median(self.sides[0].second_ms):.0f}",
             "Peak MB": each((max(side.peak_bytes) / MEGABYTE for side in self.sides), ".0f"),
             "Error": each(self.errors(), ".0e"),
         }
@@ -137,6 +147,7 @@ def main() -> None:
     parser.add_argument("--weft", type=Path, required=True)
     parser.add_argument("--models-dir", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="of the operands of products")
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each runtime gets")
     parser.add_argument("--runs", type=int, default=20, help="timed runs in each turn")
@@ -158,7 +169,7 @@ def main() -> None:
     print(
         f"\nCells are Tensorweft / {names}. Speed is beside the faster peer; over 1× is ours ahead.",
         f"Its geometric mean is {geometric_mean(contest.speed() for contest in contests):.2f}×.",
-        f"{ours['device_name']}, {args.threads} threads. At best they do:",
+        f"{ours['device_name']}, {args.threads} threads, {args.precision}. At best they do:",
         f"{flops:.0f} GFLOP/s, {byte_ops:.0f} GOP/s in int8, {bandwidth:.0f} GB/s.",
         sep="\n",
     )

@@ -159,7 +159,7 @@ def of_onnx_runtime():
     yield op("QLinearConcat", *made, x, *given, x, *made, axis=1, live=(2,), **own)
 
 
-@pytest.mark.parametrize("place", ["cpu", "avx2", "portable", "wgpu"])
+@pytest.mark.parametrize("place", ["cpu", "avx512", "avx2", "portable", "wgpu"])
 @pytest.mark.parametrize(
     "family", [conversions, integer_products, pairs_around_floats, blocks, halves, of_onnx_runtime]
 )

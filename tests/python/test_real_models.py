@@ -13,7 +13,7 @@ SPEECH = ["whisper_tiny", "piper"]
 pytestmark = pytest.mark.full
 
 
-@pytest.mark.parametrize("isa", ["avx512", "avx2", "portable"])
+@pytest.mark.parametrize("isa", ["amx", "avx512", "avx2", "portable"])
 @pytest.mark.parametrize("name", ENCODERS + DECODERS + SPEECH)
 def test_right_on_cpu(weft, name, isa):
     (case,) = weft("check", MODELS / name, "--device", "cpu", WEFT_CPU_ISA=isa)["cases"]

@@ -1,18 +1,36 @@
 //! Every kernel family on the CPU, once for each instruction set. One that this processor lacks is skipped.
 
-use libtest_mimic::Arguments;
+#[path = "cpu/products.rs"]
+mod products;
+
+use libtest_mimic::{Arguments, Failed, Trial};
 use tensorweft_cases::CHAINS;
 use tensorweft_cpu::{Isa, Options, backend};
 use tensorweft_runtime::DeviceHandle;
+use tensorweft_tests::trial;
 
 fn main() {
     let mut trials = Vec::new();
     // Different thread counts split the same work in different places.
-    for (isa, threads) in [(Isa::Avx512, 2), (Isa::Avx2, 2), (Isa::Portable, 1), (Isa::PortableWide, 3)] {
-        let open = || backend(&Options { isa: Some(isa), threads: Some(threads) }).unwrap();
-        let device = isa.is_available().then(open).map(|cpu| DeviceHandle::new(cpu.clone(), cpu));
-        trials.extend(tensorweft_tests::trials(&isa.to_string(), device.as_ref()));
-        trials.push(tensorweft_tests::trial(&isa.to_string(), &CHAINS, device.as_ref()));
+    for (isa, threads) in [(Isa::Amx, 2), (Isa::Avx512, 2), (Isa::Avx2, 2), (Isa::Portable, 1), (Isa::PortableWide, 3)]
+    {
+        let open = |bf16: bool| {
+            let cpu = backend(&Options { isa: Some(isa), threads: Some(threads), bf16 }).ok()?;
+            Some(DeviceHandle::new(cpu.clone(), cpu))
+        };
+        let (name, device) = (isa.to_string(), isa.is_available().then(|| open(false).unwrap()));
+        trials.extend(tensorweft_tests::trials(&name, device.as_ref()));
+        trials.extend([&CHAINS, &products::LARGE_BYTES].map(|family| trial(&name, family, device.as_ref())));
+        trials.push(on(device, format!("{isa}::packed_late"), products::weights_packed_late_give_the_same_bits));
+        if matches!(isa, Isa::Amx | Isa::Avx512) {
+            let device = open(true).filter(|_| isa.has_bf16());
+            trials.push(on(device, format!("{isa}::bf16"), products::operands_are_rounded_to_bf16));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn on(device: Option<DeviceHandle>, name: String, test: fn(&DeviceHandle) -> Result<(), Failed>) -> Trial {
+    let absent = device.is_none();
+    Trial::test(name, move || test(&device.ok_or("the device is absent")?)).with_ignored_flag(absent)
 }

@@ -8,19 +8,19 @@ use crate::Case;
 
 /// Runs a case fused and unfused, and describes the first difference from the reference.
 pub fn check(case: &Case, device: &DeviceHandle) -> Result<(), String> {
-    difference(case, device, false).map_err(|error| format!("{}: {error}", case.name))?.map_or(Ok(()), Err)
+    difference(case, device, DType::F32).map_err(|error| format!("{}: {error}", case.name))?.map_or(Ok(()), Err)
 }
 
-/// What [`check`] describes, apart from the loss of the device, which is an error. `tf32` says that the device was
-/// asked to round operands to TF32, which has the precision of an f16.
-pub fn difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
-    pollster::block_on(pending_difference(case, device, tf32))
+/// What [`check`] describes, apart from the loss of the device, which is an error. `operands` has the precision
+/// that the device was asked to round f32 operands to.
+pub fn difference(case: &Case, device: &DeviceHandle, operands: DType) -> Result<Option<String>> {
+    pollster::block_on(pending_difference(case, device, operands))
 }
 
 /// [`difference`] without blocking.
-pub async fn pending_difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
+pub async fn pending_difference(case: &Case, device: &DeviceHandle, operands: DType) -> Result<Option<String>> {
     let expected = reference::evaluate(&case.graph, &case.inputs)?;
-    let precision = |dtype| precision(if tf32 && dtype == DType::F32 { DType::F16 } else { dtype });
+    let precision = |dtype| precision(if dtype == DType::F32 { operands } else { dtype });
     let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
     for (fuse, mode) in [(true, "fused"), (false, "unfused")] {
         let run = async {

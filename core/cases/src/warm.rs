@@ -30,8 +30,8 @@ fn block(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 /// As [`difference`](crate::difference), over several runs of one program, each with the inputs' elements rotated.
-pub fn warm_difference(case: &Case, device: &DeviceHandle, tf32: bool) -> Result<Option<String>> {
-    let precision = precision(if tf32 { DType::F16 } else { case.inputs[0].dtype() });
+pub fn warm_difference(case: &Case, device: &DeviceHandle, operands: DType) -> Result<Option<String>> {
+    let precision = precision(operands).max(precision(case.inputs[0].dtype()));
     let first_difference = |fuse: bool| {
         let program = Program::compile(case.graph.clone(), device, fuse)?;
         for run in 1..=RUNS {

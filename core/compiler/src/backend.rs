@@ -105,6 +105,11 @@ pub trait Executable: Shareable {
         Box::pin(async { Ok(()) })
     }
 
+    /// Does now what would be put off until a second run shows that the plan is run often.
+    fn settle(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts a run. Runs may overlap, from several threads.
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 

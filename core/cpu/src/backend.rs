@@ -32,7 +32,12 @@ pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
     let (isa, threads) = options.resolve()?;
     Ok(match isa {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => open(crate::simd::Avx512::detect().expect("it is available"), threads),
+        Isa::Amx | Isa::Avx512 => {
+            let simd = crate::simd::Avx512::detect()
+                .and_then(|simd| if isa == Isa::Amx { simd.with_amx() } else { Some(simd) });
+            let simd = simd.expect("it is available");
+            open(simd.rounding_to_bf16().filter(|_| options.bf16).unwrap_or(simd), threads)
+        }
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => open(crate::simd::Avx2::detect().expect("it is available"), threads),
         #[cfg(target_arch = "aarch64")]
@@ -61,14 +66,16 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Lends at least `bytes` with arbitrary contents. An idle arena that is too small is replaced.
-    pub fn with_arena<T>(&self, bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
+    /// Lends at least `bytes` with arbitrary contents. An idle arena that is too small is replaced, and a new one is
+    /// kept only with `keep`.
+    pub fn with_arena<T>(&self, bytes: usize, keep: bool, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
         let idle = || self.arenas.lock().unwrap_or_else(PoisonError::into_inner);
         let reused = idle().pop().filter(|arena| arena.bytes().len() >= bytes);
+        let keep = keep || reused.is_some();
         let mut arena = reused.map_or_else(|| Block::new(bytes), Ok)?;
         let result = work(arena.bytes_mut());
         let mut idle = idle();
-        if idle.len() < KEPT_ARENAS {
+        if keep && idle.len() < KEPT_ARENAS {
             idle.push(arena);
         }
         Ok(result)

@@ -152,7 +152,7 @@ pub fn chunks(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usi
     range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }
 
-/// A thread's working memory. It grows to what the largest task needs, and is then reused.
+/// A thread's working memory. It grows to what the largest task needs, and is reused until it has long been too large.
 #[derive(Default)]
 pub struct Scratch {
     pub registers: Registers,
@@ -163,16 +163,26 @@ pub struct Scratch {
 }
 
 #[derive(Default)]
-pub struct Floats(Vec<f32>);
+pub struct Floats {
+    room: Vec<f32>,
+    /// How many tasks in a row have needed little of a large room.
+    underused: usize,
+}
 
 impl Floats {
     /// Slices of these lengths, each on a cache line of its own, with arbitrary contents.
     pub fn take<const N: usize>(&mut self, lens: [usize; N]) -> [&mut [f32]; N] {
         const LINE: usize = CACHE_LINE / size_of::<f32>();
         let total = lens.iter().map(|len| len.next_multiple_of(LINE)).sum::<usize>() + LINE;
-        self.0.resize(self.0.len().max(total), 0.0);
-        let start = self.0.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<f32>();
-        let mut rest = &mut self.0[start..];
+        const LARGE: usize = 1 << 18;
+        const PATIENCE: usize = 10_000;
+        self.underused = if self.room.len() > LARGE.max(2 * total) { self.underused + 1 } else { 0 };
+        if self.underused > PATIENCE {
+            self.room = Vec::new();
+        }
+        self.room.resize(self.room.len().max(total), 0.0);
+        let start = self.room.as_ptr().addr().wrapping_neg() % CACHE_LINE / size_of::<f32>();
+        let mut rest = &mut self.room[start..];
         lens.map(|len| &mut rest.split_off_mut(..len.next_multiple_of(LINE)).expect("room was made")[..len])
     }
 }

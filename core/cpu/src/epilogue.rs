@@ -99,11 +99,8 @@ impl Epilogue {
             Some(_) => Target::at(window(context.output(), &self.rest.view), rows, columns),
             None => Target::plain(scratch, rows, columns, columns),
         };
-        if self.direct.is_none()
-            && self.rest.formula.dtype() == DType::F32
-            && self.rest.view.row_major_stride().is_some()
-        {
-            target.destination = window(context.output(), &self.rest.view);
+        if self.rest.formula.dtype() == DType::F32 && self.rest.view.row_major_stride().is_some() {
+            target.destination = Some(window(context.output(), &self.rest.view));
         }
         for (slot, (buffer, view)) in
             target.addends.iter_mut().zip(&self.addends).chain([&mut target.gate].into_iter().zip(&self.gate))
@@ -111,6 +108,7 @@ impl Epilogue {
             let (start, stride) = window(Shared::read_only(context.read(*buffer)), view);
             *slot = Some((start.cast_const(), stride));
         }
+        target.residual = target.addends.into_iter().chain([target.gate]).flatten().find(|&(_, stride)| stride > 0);
         (target.low, target.high, target.swish) = (self.low, self.high, self.swish);
         compute(&target);
         if self.direct.is_none() {
@@ -171,8 +169,9 @@ fn gate_of(expr: &Expr, value: usize) -> Option<(usize, &Access)> {
 pub struct Target<'a> {
     start: *mut f32,
     stride: usize,
-    /// Where the values end up, for prefetching.
-    destination: (*mut f32, usize),
+    /// For prefetching: where the values end up, unless that is in cache, and a matrix that is read on the way.
+    destination: Option<(*mut f32, usize)>,
+    residual: Option<(*const f32, usize)>,
     pub rows: usize,
     pub columns: usize,
     addends: [Option<(*const f32, usize)>; MAX_ADDENDS],
@@ -194,7 +193,8 @@ impl<'a> Target<'a> {
         Self {
             start,
             stride,
-            destination: (start, stride),
+            destination: None,
+            residual: None,
             rows,
             columns,
             addends: [None; MAX_ADDENDS],
@@ -208,7 +208,7 @@ impl<'a> Target<'a> {
 
     /// The same matrix, for sums that are not complete yet.
     pub fn partial(&self) -> Self {
-        Self::at((self.start, self.stride), self.rows, self.columns)
+        Self { destination: self.destination, ..Self::at((self.start, self.stride), self.rows, self.columns) }
     }
 
     /// Completes and stores the whole matrix, from `sums` whose rows are `stride` apart.
@@ -244,17 +244,21 @@ impl<'a> Target<'a> {
     /// Asks for the memory of a block, and of its residual, ahead of their use.
     #[inline(always)]
     pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
-        let lines = (V * S::LANES).div_ceil(16);
-        let offset = |stride: usize, line: usize| (at[0] + line / lines) * stride + at[1] + line % lines * 16;
-        for line in 0..M * lines {
-            simd.prefetch_to_write(self.destination.0.wrapping_add(offset(self.destination.1, line)));
+        macro_rules! each_line {
+            ($prefetch:ident, $start:expr, $stride:expr) => {
+                let (mut row, stride) = ($start.wrapping_add(at[0] * $stride + at[1]), $stride);
+                for _ in 0..M {
+                    for line in 0..(V * S::LANES).div_ceil(16) {
+                        simd.$prefetch(row.wrapping_add(line * 16));
+                    }
+                    row = row.wrapping_add(stride);
+                }
+            };
         }
-        for &(start, stride) in
-            [self.addends[0], self.addends[1], self.gate].iter().flatten().filter(|(_, stride)| *stride > 0)
-        {
-            for line in 0..M * lines {
-                simd.prefetch(start.wrapping_add(offset(stride, line)));
-            }
+        let Some((start, stride)) = self.destination else { return };
+        each_line!(prefetch_to_write, start, stride);
+        if let Some((start, stride)) = self.residual {
+            each_line!(prefetch, start, stride);
         }
     }
 
@@ -273,41 +277,49 @@ impl<'a> Target<'a> {
         accumulate: bool,
     ) {
         macro_rules! each {
-            (|$sum:ident, $offset:ident = $stride:expr, $lanes:ident| $body:expr) => {
-                for row in 0..M {
-                    for vector in 0..V {
-                        let $lanes = if vector + 1 == V { last } else { S::LANES };
-                        let $offset = (at[0] + row) * $stride + at[1] + vector * S::LANES;
-                        let $sum = &mut sums[row][vector];
+            (|$sum:ident| $value:expr) => {
+                for $sum in sums.as_flattened_mut() {
+                    *$sum = $value;
+                }
+            };
+            (|$sum:ident, $place:ident in $matrix:expr, $lanes:ident| $body:expr) => {
+                let (start, stride) = $matrix;
+                let mut row = start.wrapping_add(at[0] * stride + at[1]);
+                for sums in &mut sums {
+                    for (vector, $sum) in sums.iter_mut().enumerate() {
+                        let ($place, $lanes) =
+                            (row.add(vector * S::LANES), if vector + 1 == V { last } else { S::LANES });
                         $body;
                     }
+                    row = row.wrapping_add(stride);
                 }
             };
         }
         // SAFETY: the caller keeps the block within the matrix, for which every pointer is valid.
         unsafe {
             if accumulate {
-                each!(|sum, offset = self.stride, lanes| *sum = simd.add(*sum, simd.load(self.start.add(offset), lanes)));
+                each!(|sum, place in (self.start, self.stride), lanes| *sum = simd.add(*sum, simd.load(place, lanes)));
             }
-            for &(start, stride) in self.addends.iter().flatten() {
-                each!(|sum, offset = stride, lanes| *sum = simd.add(*sum, simd.load(start.add(offset), lanes)));
+            for addend in &self.addends {
+                let Some(addend) = *addend else { break };
+                each!(|sum, place in addend, lanes| *sum = simd.add(*sum, simd.load(place, lanes)));
             }
             if let Some(low) = self.low {
-                each!(|sum, _offset = self.stride, _lanes| *sum = simd.max(simd.splat(low), *sum));
+                each!(|sum| simd.max(simd.splat(low), *sum));
             }
             if let Some(high) = self.high {
-                each!(|sum, _offset = self.stride, _lanes| *sum = simd.min(simd.splat(high), *sum));
+                each!(|sum| simd.min(simd.splat(high), *sum));
             }
             if let Some(Swish { slope, offset, low, high }) = self.swish {
-                each!(|sum, _offset = self.stride, _lanes| {
+                each!(|sum| {
                     let line = simd.add(simd.mul(*sum, simd.splat(slope)), simd.splat(offset));
-                    *sum = simd.mul(*sum, simd.min(simd.splat(high), simd.max(simd.splat(low), line)));
+                    simd.mul(*sum, simd.min(simd.splat(high), simd.max(simd.splat(low), line)))
                 });
             }
-            if let Some((start, stride)) = self.gate {
-                each!(|sum, offset = stride, lanes| *sum = simd.gated(simd.load(start.add(offset), lanes), *sum));
+            if let Some(gate) = self.gate {
+                each!(|sum, place in gate, lanes| *sum = simd.gated(simd.load(place, lanes), *sum));
             }
-            each!(|sum, offset = self.stride, lanes| simd.store(self.start.add(offset), *sum, lanes));
+            each!(|sum, place in (self.start, self.stride), lanes| simd.store(place, *sum, lanes));
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tensorweft_compiler::memory::{Arena, Liveness};
+use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Data, Executable, Launch, Pending, Plan, Report, Role};
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
@@ -23,6 +24,12 @@ use crate::weights::{Weights, aligned};
 const KEPT_INSTANCES: usize = 32;
 
 pub struct Loaded<S> {
+    /// The form in use, and whether a run has had it.
+    current: Mutex<(Arc<Form<S>>, bool)>,
+}
+
+/// The plan with its weights laid out one way.
+struct Form<S> {
     simd: S,
     machine: Arc<Machine>,
     plan: Plan,
@@ -77,12 +84,40 @@ impl<'a> Held<'a> {
 }
 
 impl<S: Simd> Loaded<S> {
-    pub async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
-        let weights = Weights::pack(simd, &machine.pool, &mut plan).await?;
+    pub async fn new(simd: S, machine: Arc<Machine>, plan: Plan) -> Result<Self> {
+        Ok(Self { current: Mutex::new((Arc::new(Form::new(simd, machine, plan).await?), false)) })
+    }
+
+    /// Deferred weights are packed, unless this is the first call and that `may_wait`.
+    fn form(&self, may_wait: bool) -> Result<Arc<Form<S>>> {
+        let (form, used) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if (std::mem::replace(used, true) || !may_wait) && form.weights.deferred {
+            // In place, unless a run still has it, so that each original is freed as it is packed.
+            let Form { simd, machine, plan, weights, instances, .. } = Arc::make_mut(form);
+            *weights = at_once(Weights::pack(*simd, &machine.pool, plan, Some(weights)))?;
+            *instances = Mutex::default();
+        }
+        Ok(form.clone())
+    }
+}
+
+impl<S: Simd> Clone for Form<S> {
+    fn clone(&self) -> Self {
+        Self::of(self.simd, self.machine.clone(), self.plan.clone(), self.weights.clone())
+    }
+}
+
+impl<S: Simd> Form<S> {
+    async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
+        let weights = Weights::pack(simd, &machine.pool, &mut plan, None).await?;
+        Ok(Self::of(simd, machine, plan, weights))
+    }
+
+    fn of(simd: S, machine: Arc<Machine>, plan: Plan, weights: Weights) -> Self {
         let written = plan.kernels.iter().map(|kernel| &plan.buffer(kernel.output.buffer).role);
         let updated =
             written.filter_map(|role| if let Role::Input(position) = role { Some(*position) } else { None }).collect();
-        Ok(Self { simd, machine, weights, updated, liveness: Liveness::of(&plan), plan, instances: Mutex::default() })
+        Self { simd, machine, weights, updated, liveness: Liveness::of(&plan), plan, instances: Mutex::default() }
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance<S>>> {
@@ -132,7 +167,9 @@ impl<S: Simd> Loaded<S> {
         let mut outputs = self.machine.spares.outputs(&shapes().map(len).collect::<Result<Vec<_>>>()?)?;
         let written: Vec<Shared<u8>> = outputs.iter_mut().map(|output| Shared::new(output.bytes_mut())).collect();
 
-        self.machine.with_arena(instance.arena.bytes.saturating_add(instance.workspace_bytes), |arena| {
+        // Later runs do not need the room in which a first one packs weights.
+        let keep = !self.weights.deferred;
+        self.machine.with_arena(instance.arena.bytes.saturating_add(instance.workspace_bytes), keep, |arena| {
             let (arena, workspace) = arena.split_at_mut(instance.arena.bytes);
             let (arena, workspace) =
                 (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..instance.workspace_bytes]));
@@ -151,6 +188,12 @@ impl<S: Simd> Loaded<S> {
                 // plan keeps it apart from every buffer that is alive.
                 let context = unsafe { Context::new(self.simd, pool, packed, &buffers, kernel.output.buffer) };
                 bound.iter().for_each(|bound| bound.run(&context, workspace));
+                if self.weights.deferred {
+                    let right = kernels::right_matrices(&kernel.work);
+                    right
+                        .and_then(|(right, _)| self.plan.constant(right.buffer))
+                        .inspect(|read| read.bytes().release());
+                }
                 mark();
             }
         })?;
@@ -158,18 +201,6 @@ impl<S: Simd> Loaded<S> {
             Array::from_bytes(ty.dtype, shape.clone(), Bytes::new(block)).map(Data::Host)
         };
         shapes().zip(outputs).map(finish).collect()
-    }
-}
-
-impl<S: Simd> Executable for Loaded<S> {
-    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        self.execute(sizes, inputs, || {})
-    }
-
-    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
-        let mut marks = Vec::with_capacity(self.plan.kernels.len() + 1);
-        let outputs = self.execute(sizes, inputs, || marks.push(Instant::now()));
-        Box::pin(std::future::ready(outputs.map(|_| marks.windows(2).map(|pair| pair[1] - pair[0]).collect())))
     }
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {
@@ -187,5 +218,28 @@ impl<S: Simd> Executable for Loaded<S> {
             temporary_bytes: instance.arena.bytes + instance.workspace_bytes,
             peak_bytes: held + self.weights.byte_len + instance.arena.bytes + instance.workspace_bytes,
         })
+    }
+}
+
+impl<S: Simd> Executable for Loaded<S> {
+    fn settle(&self) -> Result<()> {
+        self.form(false).map(drop)
+    }
+
+    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
+        self.form(true)?.execute(sizes, inputs, || {})
+    }
+
+    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
+        let outcome = self.form(false).and_then(|form| {
+            let mut marks = Vec::with_capacity(form.plan.kernels.len() + 1);
+            form.execute(sizes, inputs, || marks.push(Instant::now()))?;
+            Ok(marks.windows(2).map(|pair| pair[1] - pair[0]).collect())
+        });
+        Box::pin(std::future::ready(outcome))
+    }
+
+    fn report(&self, sizes: &Sizes) -> Result<Report> {
+        self.form(false)?.report(sizes)
     }
 }

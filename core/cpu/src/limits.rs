@@ -53,11 +53,25 @@ pub fn measure<S: Simd>(simd: S, pool: &Pool) -> Result<Limits> {
     }
     let lanes = (pool.threads() * SUMS * S::LANES) as f64 * STEPS as f64;
     let flops = 2.0 * lanes / seconds(&|_| repeat!(run, |sum, x| simd.mul_add(sum, x, x)));
-    let byte_ops = match simd.has_fused_dot() {
+    let byte_seconds = match simd.has_fused_dot() {
         // SAFETY: the processor has the instruction.
         true => seconds(&|_| repeat!(run_fused, |sum, x| unsafe { simd.fused_dot(sum, sum, x) })),
         false => seconds(&|_| repeat!(run, |sum, x| simd.dot(sum, sum, x))),
     };
+    let byte_ops = 8.0 * lanes / byte_seconds;
+    #[cfg(target_arch = "x86_64")]
+    let byte_ops = simd.as_avx512().and_then(|simd| simd.amx()).map_or(byte_ops, |amx| {
+        let products = |_| {
+            let tiles = amx.tiles();
+            for _ in 0..STEPS / 16 {
+                tiles.add_bytes::<0, 4, 6>();
+                tiles.add_bytes::<1, 4, 7>();
+                tiles.add_bytes::<2, 5, 6>();
+                tiles.add_bytes::<3, 5, 7>();
+            }
+        };
+        (pool.threads() * STEPS / 4) as f64 * (8 * crate::simd::TILE.pow(3)) as f64 / seconds(&products)
+    });
 
     let mut block = Block::new(STREAMED_BYTES)?;
     block.bytes_mut().fill(1);
@@ -78,5 +92,5 @@ pub fn measure<S: Simd>(simd: S, pool: &Pool) -> Result<Limits> {
             },
         )
     };
-    Ok(Limits { flops, byte_ops: 8.0 * lanes / byte_ops, bytes: STREAMED_BYTES as f64 / seconds(&read) })
+    Ok(Limits { flops, byte_ops, bytes: STREAMED_BYTES as f64 / seconds(&read) })
 }

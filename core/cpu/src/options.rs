@@ -9,6 +9,8 @@ const MAX_THREADS: usize = 1024;
 /// The instruction sets that kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
+    /// AVX-512, with products of bytes and of bf16 on the matrix unit.
+    Amx,
     Avx512,
     /// AVX2 with FMA.
     Avx2,
@@ -24,10 +26,13 @@ pub enum Isa {
 
 impl Isa {
     /// Best first.
-    pub const ALL: [Isa; 6] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Simd128, Self::Portable, Self::PortableWide];
+    pub const ALL: [Isa; 7] =
+        [Self::Amx, Self::Avx512, Self::Avx2, Self::Neon, Self::Simd128, Self::Portable, Self::PortableWide];
 
     pub fn is_available(self) -> bool {
         match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx => crate::simd::Avx512::detect().and_then(crate::simd::Avx512::with_amx).is_some(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]
@@ -38,11 +43,23 @@ impl Isa {
             other => other == Self::Portable,
         }
     }
+
+    /// Whether [`Options::bf16`] takes effect.
+    pub fn has_bf16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx | Self::Avx512 => {
+                crate::simd::Avx512::detect().and_then(crate::simd::Avx512::rounding_to_bf16).is_some()
+            }
+            _ => false,
+        }
+    }
 }
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Amx => "amx",
             Self::Avx512 => "avx512",
             Self::Avx2 => "avx2",
             Self::Neon => "neon",
@@ -58,6 +75,8 @@ impl fmt::Display for Isa {
 pub struct Options {
     pub threads: Option<usize>,
     pub isa: Option<Isa>,
+    /// Whether f32 products may round their operands to bf16.
+    pub bf16: bool,
 }
 
 impl Options {
@@ -67,7 +86,7 @@ impl Options {
             (Some(isa), _) => isa,
             (None, Some(name)) => Isa::ALL.into_iter().find(|isa| isa.to_string() == name).ok_or_else(|| {
                 Error::invalid(format!("WEFT_CPU_ISA is {name:?}"))
-                    .with_help("set it to avx512, avx2, neon or portable")
+                    .with_help("set it to amx, avx512, avx2, neon or portable")
             })?,
             (None, None) => Isa::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Isa::Portable),
         };

@@ -49,6 +49,17 @@ impl Strided {
         offset + row as isize * outermost
     }
 
+    /// Fills `starts` with where the rows from `first` on start. It divides only when an outer axis moves.
+    pub fn row_starts(&self, mut first: usize, mut starts: &mut [usize]) {
+        let (size, stride) = self.rows.last().copied().unwrap_or((1, 0));
+        while !starts.is_empty() {
+            let run = starts.split_off_mut(..starts.len().min(size - first % size)).expect("it is no longer");
+            let start = self.at(first, 0);
+            run.iter_mut().zip(0..).for_each(|(out, row)| *out = (start + row * stride).max(0) as usize);
+            first += run.len();
+        }
+    }
+
     /// Lists the cache lines of a tile for prefetching, if its rows are contiguous. Its buffer is at `start`, with elements of `size`.
     #[inline]
     pub fn each_line(&self, start: *const u8, size: usize, tile: &Tile, visit: impl Fn(*const f32)) {

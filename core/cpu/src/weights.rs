@@ -1,4 +1,7 @@
 //! Takes in a plan's constants: packs the right-hand matrices once, and lets go of the originals.
+//!
+//! Faulting in fresh pages for the panels takes longer than a run does. So a first run may read large float weights
+//! where they lie, and pack them in cache as it goes.
 
 #![allow(unsafe_code)]
 
@@ -18,11 +21,17 @@ use crate::kernels::{right_matrices, winograd};
 use crate::pool::Pool;
 use crate::simd::Simd;
 
+/// Fewer floats than this are packed at once.
+const WORTH_DEFERRING: usize = 1 << 20;
+
+#[derive(Clone)]
 pub struct Weights {
-    block: Block,
+    block: Arc<Block>,
     /// By kernel: its second operand, if that was packed.
     pub packed: Vec<Option<Packed>>,
     pub byte_len: usize,
+    /// Whether the float matrices are still to be packed.
+    pub deferred: bool,
 }
 
 #[derive(Clone)]
@@ -61,7 +70,8 @@ impl Job {
 }
 
 impl Weights {
-    pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan) -> Result<Self> {
+    /// With the `earlier` weights of the same plan, it packs what those deferred, and leaves the plan whole if that fails.
+    pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan, earlier: Option<&Self>) -> Result<Self> {
         let (mut jobs, mut placed, mut total) = (Vec::new(), HashMap::new(), 0usize);
         let mut place = |work: &Work| {
             let is_float_weight =
@@ -81,8 +91,21 @@ impl Weights {
         };
         let mut kinds: Vec<Option<Packed>> =
             plan.kernels.iter().map(|kernel| place(&kernel.work).map(Packed::Floats)).collect();
-        let small_bytes = pack_quantised(simd, pool, plan, &mut kinds).await?;
-        let reads = reads_at_run_time(plan, &kinds);
+        let small_bytes = match earlier {
+            Some(earlier) => {
+                kinds.iter_mut().zip(&earlier.packed).for_each(|(kind, done)| *kind = kind.take().or(done.clone()));
+                earlier.byte_len
+            }
+            None => pack_quantised(simd, pool, plan, &mut kinds).await?,
+        };
+        let mut reads = reads_at_run_time(plan, &kinds);
+        // wasm has no pages to fault in.
+        let deferred = !cfg!(target_family = "wasm") && earlier.is_none() && total >= WORTH_DEFERRING;
+        if deferred {
+            jobs.drain(..).for_each(|job| reads[job.buffer.0] = reads[job.buffer.0].max(Read::AsBytes));
+            kinds.iter_mut().for_each(|kind| _ = kind.take_if(|kind| matches!(kind, Packed::Floats(_))));
+            total = 0;
+        }
 
         let mut block = Block::new(total.saturating_mul(size_of::<f32>()))?;
         let packed = Shared::new(block.bytes_mut()).cast::<f32>();
@@ -103,7 +126,7 @@ impl Weights {
                 _ => {}
             }
         }
-        Ok(Self { byte_len: block.bytes().len() + small_bytes, block, packed: kinds })
+        Ok(Self { byte_len: block.bytes().len() + small_bytes, block: block.into(), packed: kinds, deferred })
     }
 
     pub fn floats(&self) -> &[f32] {
@@ -155,9 +178,9 @@ async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut
     Ok(bytes)
 }
 
-/// `count` parts of `len` words, which threads share out and `fill`.
-pub fn filled(pool: &Pool, count: usize, len: usize, fill: impl Fn(usize, &mut [u32]) + Sync) -> Result<Block> {
-    let mut block = Block::new(count.saturating_mul(len).saturating_mul(size_of::<u32>()))?;
+/// `count` parts of `len` words, which threads share out and `fill`, and then `slack` zeros.
+pub fn filled(pool: &Pool, [count, len, slack]: [usize; 3], fill: impl Fn(usize, &mut [u32]) + Sync) -> Result<Block> {
+    let mut block = Block::new(count.saturating_mul(len).saturating_add(slack).saturating_mul(size_of::<u32>()))?;
     let words = Shared::new(block.bytes_mut()).cast::<u32>();
     // SAFETY: each part belongs to one task.
     pool.for_each(count, &|part| fill(part, unsafe { words.part(part * len, len).as_mut_slice() }));
@@ -167,8 +190,8 @@ pub fn filled(pool: &Pool, count: usize, len: usize, fill: impl Fn(usize, &mut [
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Read {
     Never,
-    /// Such a table stays in its file, aligned or not, and only the rows in use are ever paged in.
-    OnlyGathered,
+    /// It stays in its file, aligned or not. Of a table, only the rows in use are ever paged in.
+    AsBytes,
     Loaded,
 }
 
@@ -185,7 +208,7 @@ fn reads_at_run_time(plan: &Plan, packed: &[Option<Packed>]) -> Vec<Read> {
         };
         let operands = operands.filter(|(position, _)| !taken.contains(position));
         let steps = kernel.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match &step.term {
-            Term::Gather { base, .. } => Some((base, Read::OnlyGathered)),
+            Term::Gather { base, .. } => Some((base, Read::AsBytes)),
             term => Some((term.access()?, Read::Loaded)),
         });
         for (access, read) in operands.map(|(_, access)| (access, Read::Loaded)).chain(steps) {

@@ -8,7 +8,7 @@ use tensorweft_runtime::DeviceHandle;
 fn main() {
     let trial = |family: &'static Family| {
         let run = move || {
-            let cpu = backend(&Options { isa: Some(Isa::Neon), threads: Some(2) })?;
+            let cpu = backend(&Options { isa: Some(Isa::Neon), threads: Some(2), bf16: false })?;
             let device = DeviceHandle::new(cpu.clone(), cpu);
             Ok(family.cases().try_for_each(|case| check(&case, &device))?)
         };

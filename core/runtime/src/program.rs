@@ -58,6 +58,11 @@ impl Program {
         Ok(program)
     }
 
+    /// For a program that is sure to run many times: see [`Executable::settle`].
+    pub(crate) fn settled(self) -> Result<Self> {
+        self.stages.iter().try_for_each(|stage| stage.body.settle()).map(|()| self)
+    }
+
     pub fn host_ops(&self) -> Vec<String> {
         self.stages.iter().flat_map(|stage| stage.host_ops.clone()).collect()
     }

@@ -65,10 +65,11 @@ impl Resident {
     }
 
     /// The largest [`Resident::error`] that rounding explains. For f32 it is too little for TF32 to pass unasked.
-    pub fn tolerance(&self, tf32: bool) -> f64 {
-        match self.settings.dtype {
+    /// `operands` has the precision that the device was asked to round f32 operands to.
+    pub fn tolerance(&self, operands: DType) -> f64 {
+        match if self.settings.dtype == DType::F32 { operands } else { self.settings.dtype } {
             DType::BF16 => 3e-2,
-            DType::F32 if !tf32 => 1e-4,
+            DType::F32 => 1e-4,
             _ => 4e-3,
         }
     }

@@ -19,6 +19,9 @@ pub struct DeviceArgs {
     /// Let f32 matmul, conv and attention round their operands to TF32, on CUDA from compute capability 8.0
     #[arg(long)]
     pub tf32: bool,
+    /// Let f32 matmul and conv round their operands to bf16, on a CPU with AMX or AVX-512 BF16
+    #[arg(long)]
+    bf16: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -42,12 +45,15 @@ impl DeviceArgs {
     pub fn open(&self) -> Result<Device> {
         let name = if self.device.is_empty() { "auto" } else { &self.device };
 
-        let device = Device::open_with(name, &self.options().tf32(self.tf32))?;
+        let device = Device::open_with(name, &self.options().tf32(self.tf32).bf16(self.bf16))?;
         if matches!(name, "auto" | "gpu") {
             console::note(format_args!("using {device}: {}", device.reason()));
         }
         if self.tf32 && !self.uses_tf32(&device) {
             console::note(format_args!("{device} has no TF32, so f32 stays f32"));
+        }
+        if self.bf16 && !self.uses_bf16(&device) {
+            console::note(format_args!("{device} does not round to bf16, so f32 stays f32"));
         }
         Ok(device)
     }
@@ -65,8 +71,21 @@ impl DeviceArgs {
         self.tf32 && device.info().compute_capability >= Some((8, 0))
     }
 
+    pub fn uses_bf16(&self, device: &Device) -> bool {
+        self.bf16 && device.info().id == "cpu" && device.info().features.iter().any(|feature| feature == "bf16")
+    }
+
+    /// A type with the precision that f32 operands of products keep. TF32 has that of an f16.
+    pub fn operands(&self, device: &Device) -> DType {
+        match (self.uses_bf16(device), self.uses_tf32(device)) {
+            (true, _) => DType::BF16,
+            (_, true) => DType::F16,
+            _ => DType::F32,
+        }
+    }
+
     pub fn threads(&self) -> Result<usize> {
-        let options = tensorweft_cpu::Options { threads: self.threads.map(NonZeroUsize::get), isa: None };
+        let options = tensorweft_cpu::Options { threads: self.threads.map(NonZeroUsize::get), ..Default::default() };
         Ok(options.resolve()?.1)
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use js_sys::Array;
 use tensorweft_cases::{FAMILIES, Family, GPU_FAMILIES};
-use tensorweft_graph::{Error, Result};
+use tensorweft_graph::{DType, Error, Result};
 use tensorweft_runtime::Tensor;
 use tensorweft_workloads::{Resident, Settings, WORKLOADS, Work, Workload};
 use wasm_bindgen::prelude::*;
@@ -79,7 +79,7 @@ impl Bench {
         let bench = self.0.clone();
         Task::new(async move {
             let result = bench.1.borrow().clone().ok_or_else(|| Error::invalid("the workload has not run"))?;
-            Ok(Array::of2(&bench.0.error(&result).await?.into(), &bench.0.tolerance(false).into()))
+            Ok(Array::of2(&bench.0.error(&result).await?.into(), &bench.0.tolerance(DType::F32).into()))
         })
     }
 }
@@ -100,6 +100,6 @@ pub fn check_case(device: &Device, name: String, number: usize) -> Task {
     let (family, device) = (families_for(device).find(|family| family.name == name), device.0.clone());
     Task::new(async move {
         let family: Result<_> = family.ok_or_else(|| Error::invalid(format!("{name:?} is not a family of cases")));
-        tensorweft_cases::pending_difference(&family?.case(number), &device, false).await
+        tensorweft_cases::pending_difference(&family?.case(number), &device, DType::F32).await
     })
 }

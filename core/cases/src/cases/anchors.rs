@@ -93,6 +93,13 @@ pub fn wide_conv(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn depthwise(case: &mut Builder) -> Result<Vec<Value>> {
+    // Wide windows over long lines, and more channels than positions, have ways of their own on the CPU.
+    if case.number % 5 == 4 {
+        let size = case.pick(&[5, 7]);
+        let pads = vec![(1, 1), (case.rng.usize(..size), case.rng.usize(..size))];
+        let (space, channels) = (vec![3, case.rng.usize(12..26)], case.pick(&[16, 24, 37, 136]));
+        return convolve(case, DType::F32, (Window { pads, ..Window::new(&[3, size]) }, space), [channels, 1, 1]);
+    }
     let (dtype, window) = (case.float(), window(case));
     let sizes = [case.size(80).max(2), 1, case.pick(&[1, 1, 1, 1, 2])];
     convolve(case, dtype, window, sizes)

@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use super::micro::{self, Step, UNROLL};
+use std::ops::Range;
+
+use super::micro::{self, STREAMS, Step, Tiles, UNROLL};
 use crate::context::share;
 use crate::epilogue::Target;
 use crate::simd::Simd;
@@ -23,13 +25,22 @@ pub struct Left<'a> {
     pub run: usize,
 }
 
+impl Left<'_> {
+    /// Panics unless a product into `target` stays within both operands.
+    pub(super) fn check<S: Simd>(&self, panels: &[f32], target: &Target) {
+        let (depth, furthest) =
+            (self.segments.len() * self.run, |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0));
+        assert!(self.rows.len() == target.rows && target.columns.next_multiple_of(S::PANEL) * depth <= panels.len());
+        assert!(depth == 0 || furthest(self.rows) + furthest(self.segments) + self.run <= self.data.len());
+    }
+}
+
 /// Fills `target` with `left` times the matrix whose `panels` are given.
 pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) {
     let (depth, tiles) = (left.segments.len() * left.run, left.rows.len().div_ceil(S::TILE_ROWS));
     let (panel_len, panel_count) = (depth * S::PANEL, target.columns.div_ceil(S::PANEL));
-    let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-    assert!(left.rows.len() == target.rows && panel_count * panel_len <= panels.len());
-    assert!(depth == 0 || furthest(left.rows) + furthest(left.segments) + left.run <= left.data.len());
+    let whole = target.columns / S::PANEL;
+    left.check::<S>(panels, target);
 
     // The depth is cut into slices of whole segments, or of equal parts of one.
     let most = (SLICE_BYTES / size_of::<f32>() / S::PANEL).min(LONGEST_SUM);
@@ -47,28 +58,42 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
             rows: left.rows,
             segments,
             run: run.len(),
+            panels: panels.as_ptr().wrapping_add(done * S::PANEL),
+            panel_len,
+            // The tiles of one panel share the prefetching of the panel that comes after them.
+            ahead_down: (slice_depth * S::PANEL).div_ceil(tiles),
             ahead_step: (UNROLL * S::PANEL).div_ceil(tiles).min(S::PANEL.div_ceil(32) * 16),
             target: if last { target } else { &partial },
             accumulate: slice > 0,
         };
-        let per_tile = (slice_depth * S::PANEL).div_ceil(tiles);
-        let (outer, inner) = if by_rows { (tiles, panel_count) } else { (panel_count, tiles) };
-        for outer in 0..outer {
-            for inner in 0..inner {
-                let (tile, panel) = if by_rows { (outer, inner) } else { (inner, outer) };
-                // The tiles of one panel share the prefetching of the panel that comes after them.
-                let here = panel * panel_len + done * S::PANEL;
+        let sweep = |own: Range<usize>, next: usize| {
+            let width = S::PANEL.min(target.columns - own.start * S::PANEL);
+            for (first, count, height) in [(0, taller, height + 1), (taller, tiles - taller, height)] {
+                let ahead = panels.as_ptr().wrapping_add(next + first * step.ahead_down);
+                let tiles = Tiles { top: first * (height + 1), count, panels: own.clone(), ahead };
+                if count > 0 {
+                    // SAFETY: the check above covers every row, segment and panel, and tiles partition the target.
+                    unsafe { micro::multiply(simd, &step, &tiles, [height, width]) };
+                }
+            }
+        };
+        let streamed = if left.rows.len() == 1 { whole / STREAMS * STREAMS } else { 0 };
+        for first in (0..streamed).step_by(STREAMS) {
+            // SAFETY: likewise.
+            unsafe { micro::multiply_row(simd, &step, first) };
+        }
+        if by_rows {
+            for own in [streamed..whole, whole..panel_count].into_iter().filter(|own| !own.is_empty()) {
+                sweep(own.clone(), (own.start + panel_count) * panel_len + done * S::PANEL);
+            }
+        } else {
+            for panel in streamed..panel_count {
                 let next = match (panel + 1 == panel_count, last) {
-                    _ if by_rows => here + panel_count * panel_len,
-                    (false, _) => here + panel_len,
+                    (false, _) => (panel + 1) * panel_len + done * S::PANEL,
                     (true, false) => (done + slice_depth) * S::PANEL,
                     (true, true) => panel_count * panel_len,
                 };
-                let [here, ahead] = [here, next + tile * per_tile].map(|at| panels.as_ptr().wrapping_add(at));
-                let at = [tile * height + tile.min(taller), panel * S::PANEL];
-                let size = [height + usize::from(tile < taller), S::PANEL.min(target.columns - at[1])];
-                // SAFETY: the assertions above cover every row, segment and panel, and tiles partition the target.
-                unsafe { micro::multiply(simd, &step, here, ahead, at, size) };
+                sweep(panel..panel + 1, next);
             }
         }
         done += slice_depth;

@@ -44,7 +44,7 @@ impl Levels {
         let zero = zeros_of(0, 0).next().filter(|_| zeros.is_uniform());
         let block_len = (1 + usize::from(zero.is_none()) + block.div_ceil(32 / bits)) * S::PANEL;
         let panel_len = depth.div_ceil(block) * block_len;
-        let words = filled(pool, columns.div_ceil(S::PANEL), panel_len, |panel, words| {
+        let words = filled(pool, [columns.div_ceil(S::PANEL), panel_len, 0], |panel, words| {
             let first = panel * S::PANEL;
             for ((number, own), words) in chunks(0..depth, block).enumerate().zip(words.chunks_exact_mut(block_len)) {
                 let (parameters, rest) = words.split_at_mut((1 + usize::from(zero.is_none())) * S::PANEL);
@@ -61,10 +61,10 @@ impl Levels {
                     }
                     continue;
                 }
-                for (at, row) in (own.start * bits / 8..own.end * bits / 8).enumerate() {
-                    let out = rest[at / 4 * S::PANEL..][..S::PANEL].iter_mut();
-                    out.zip(levels.row(row, first))
-                        .for_each(|(word, [byte])| *word |= u32::from(byte ^ shift) << (at % 4 * 8));
+                for (rows, out) in
+                    chunks(own.start * bits / 8..own.end * bits / 8, 4).zip(rest.chunks_exact_mut(S::PANEL))
+                {
+                    levels.words(rows, first, shift, out);
                 }
             }
         })?;

@@ -5,10 +5,15 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use crate::epilogue::Target;
 use crate::simd::Simd;
 
 pub const UNROLL: usize = 4;
+pub const STREAMS: usize = 4;
+/// How far ahead of each stream its floats are asked for.
+const ROW_AHEAD: usize = 256;
 
 /// What the calls over one slice of the depth share.
 pub struct Step<'a> {
@@ -17,100 +22,163 @@ pub struct Step<'a> {
     pub rows: &'a [usize],
     pub segments: &'a [usize],
     pub run: usize,
-    /// How far prefetching advances every `UNROLL` steps.
+    /// The slice's first row in the first panel, and the distance to the next panel.
+    pub panels: *const f32,
+    pub panel_len: usize,
+    /// How far prefetching advances every `UNROLL` steps, and from one tile to the one below.
     pub ahead_step: usize,
+    pub ahead_down: usize,
     pub target: &'a Target<'a>,
     pub accumulate: bool,
 }
 
-/// Computes the block of `size` rows and columns `at` a row and column of the target, from the rows of `panel`.
-/// Meanwhile it prefetches from `ahead`, which may point anywhere.
+/// Tiles of one size. One call takes many, since a shallow tile is hardly longer than a call.
+pub struct Tiles {
+    /// The first row, and the number of tiles down from there.
+    pub top: usize,
+    pub count: usize,
+    pub panels: Range<usize>,
+    /// Where the first tile prefetches, which may be anywhere.
+    pub ahead: *const f32,
+}
+
+/// Computes `tiles` of `size` rows and columns, row by row.
 ///
 /// # Safety
-/// `step` and `panel` are valid for the reads described, and the block lies within the target and is at least one by
-/// one and at most `S::TILE_ROWS` by `S::PANEL`.
+/// `step` is valid for the reads described, the tiles lie within the target, and each is at least one by one and at
+/// most `S::TILE_ROWS` by `S::PANEL`.
 #[inline(always)]
-pub unsafe fn multiply<S: Simd>(
-    simd: S,
-    step: &Step,
-    panel: *const f32,
-    ahead: *const f32,
-    at: [usize; 2],
-    size: [usize; 2],
-) {
-    let [rows, columns] = size;
+pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, tiles: &Tiles, [rows, columns]: [usize; 2]) {
     macro_rules! choose {
         ($($m:literal)*) => {
             match (rows, columns.div_ceil(S::LANES)) {$(
-                ($m, 1) if const { S::TILE_ROWS >= $m } => tile::<S, $m, 1>,
-                ($m, 2) if const { S::TILE_ROWS >= $m } => tile::<S, $m, 2>,
-                ($m, 3) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 2 } => tile::<S, $m, 3>,
-                ($m, 4) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 3 } => tile::<S, $m, 4>,
+                ($m, 1) if const { S::TILE_ROWS >= $m } => sweep::<S, $m, 1>,
+                ($m, 2) if const { S::TILE_ROWS >= $m } => sweep::<S, $m, 2>,
+                ($m, 3) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 2 } => sweep::<S, $m, 3>,
+                ($m, 4) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 3 } => sweep::<S, $m, 4>,
             )*
                 _ => unreachable!("the block fits a tile"),
             }
         };
     }
     // SAFETY: the caller's duties are the same.
-    unsafe { choose!(1 2 3 4 5 6)(simd, step, panel, ahead, at, (columns - 1) % S::LANES + 1) }
+    unsafe { choose!(1 2 3 4 5 6)(simd, step, tiles, (columns - 1) % S::LANES + 1) }
 }
 
-unsafe fn tile<S: Simd, const M: usize, const V: usize>(
-    simd: S,
-    step: &Step,
-    panel: *const f32,
-    ahead: *const f32,
-    at: [usize; 2],
-    last_lanes: usize,
-) {
-    // SAFETY: `multiply`'s caller vouches for every address; a panel is padded, so its rows are whole vectors.
+/// Computes a single row with [`STREAMS`] whole panels from `first` on. It is as fast as the panels can be read, and
+/// several streams keep more reads in flight than one does.
+///
+/// # Safety
+/// As for [`multiply`].
+pub unsafe fn multiply_row<S: Simd>(simd: S, step: &Step, first: usize) {
     simd.run(
         #[inline(always)]
-        move || unsafe {
-            step.target.prefetch::<S, M, V>(simd, at);
-            let mut sums = [[simd.splat(0.0); V]; M];
-            let (mut panel, mut ahead) = (panel, ahead);
-            let offsets = &step.rows[at[0]..][..M];
-            let rows: [*const f32; M] = std::array::from_fn(|row| step.left.wrapping_add(offsets[row]));
+        // SAFETY: the caller vouches for every address.
+        || unsafe {
+            let (mut sums, mut panels) = ([[simd.splat(0.0); 4]; STREAMS], step.panels.add(first * step.panel_len));
             for &segment in step.segments {
-                let mut k = segment;
-                let end = segment + step.run;
-                macro_rules! advance {
-                    ($by:expr) => {
-                        let mut right = [simd.splat(0.0); V];
-                        for (vector, right) in right.iter_mut().enumerate() {
-                            *right = simd.load(panel.add($by * S::PANEL + vector * S::LANES), S::LANES);
+                for k in segment..segment + step.run {
+                    let left = simd.splat(*step.left.add(step.rows[0] + k));
+                    for (stream, sums) in sums.iter_mut().enumerate() {
+                        let row = panels.add(stream * step.panel_len);
+                        for line in 0..S::PANEL.div_ceil(16) {
+                            simd.prefetch(row.wrapping_add(ROW_AHEAD + 16 * line));
                         }
-                        for (sums, row) in sums.iter_mut().zip(rows) {
-                            let left = simd.splat(*row.add(k).add($by));
-                            for (sum, right) in sums.iter_mut().zip(right) {
-                                *sum = simd.mul_add(left, right, *sum);
-                            }
+                        for (vector, sum) in sums[..S::TILE_VECTORS].iter_mut().enumerate() {
+                            *sum = simd.mul_add(left, simd.load(row.add(vector * S::LANES), S::LANES), *sum);
                         }
-                    };
-                }
-                while S::UNROLLS && k + UNROLL <= end {
-                    for line in 0..S::PANEL.div_ceil(32) {
-                        simd.prefetch(ahead.wrapping_add(line * 16));
                     }
-                    ahead = ahead.wrapping_add(step.ahead_step);
-                    advance!(0);
-                    advance!(1);
-                    advance!(2);
-                    advance!(3);
-                    (k, panel) = (k + UNROLL, panel.add(UNROLL * S::PANEL));
-                }
-                while k < end {
-                    advance!(0);
-                    (k, panel) = (k + 1, panel.add(S::PANEL));
+                    panels = panels.add(S::PANEL);
                 }
             }
-            // Two copies, so that the usual one has no masked loads or stores in it.
-            if last_lanes == S::LANES {
-                step.target.store(simd, sums, at, S::LANES, step.accumulate);
-            } else {
-                step.target.store(simd, sums, at, last_lanes, step.accumulate);
+            for (panel, sums) in (first..).zip(sums) {
+                for (pair, sums) in sums[..S::TILE_VECTORS].as_chunks::<2>().0.iter().enumerate() {
+                    step.target.store(
+                        simd,
+                        [*sums],
+                        [0, panel * S::PANEL + 2 * pair * S::LANES],
+                        S::LANES,
+                        step.accumulate,
+                    );
+                }
             }
         },
     );
+}
+
+unsafe fn sweep<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, tiles: &Tiles, last_lanes: usize) {
+    simd.run(
+        #[inline(always)]
+        || {
+            for down in 0..tiles.count {
+                let (top, mut ahead) = (tiles.top + down * M, tiles.ahead.wrapping_add(down * step.ahead_down));
+                let offsets = &step.rows[top..][..M];
+                let rows: [*const f32; M] = std::array::from_fn(|row| step.left.wrapping_add(offsets[row]));
+                for panel in tiles.panels.clone() {
+                    let at = [top, panel * S::PANEL];
+                    step.target.prefetch::<S, M, V>(simd, at);
+                    // SAFETY: `multiply`'s caller vouches for every address.
+                    unsafe {
+                        let sums = sum::<S, M, V>(simd, step, rows, step.panels.add(panel * step.panel_len), ahead);
+                        // Two copies, so that the usual one has no masked loads or stores in it.
+                        if last_lanes == S::LANES {
+                            step.target.store(simd, sums, at, S::LANES, step.accumulate);
+                        } else {
+                            step.target.store(simd, sums, at, last_lanes, step.accumulate);
+                        }
+                    }
+                    ahead = ahead.wrapping_add(step.panel_len);
+                }
+            }
+        },
+    );
+}
+
+/// # Safety
+/// The slice is readable in each of `rows` and at `panel`, which is padded, so that its rows are whole vectors.
+#[inline(always)]
+unsafe fn sum<S: Simd, const M: usize, const V: usize>(
+    simd: S,
+    step: &Step,
+    rows: [*const f32; M],
+    mut panel: *const f32,
+    mut ahead: *const f32,
+) -> [[S::Vector; V]; M] {
+    let mut sums = [[simd.splat(0.0); V]; M];
+    for &segment in step.segments {
+        let (mut k, end) = (segment, segment + step.run);
+        macro_rules! advance {
+            ($by:expr) => {
+                // SAFETY: the caller vouches for this step of the depth.
+                unsafe {
+                    let mut right = [simd.splat(0.0); V];
+                    for (vector, right) in right.iter_mut().enumerate() {
+                        *right = simd.load(panel.add($by * S::PANEL + vector * S::LANES), S::LANES);
+                    }
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        let left = simd.splat(*row.add(k).add($by));
+                        for (sum, right) in sums.iter_mut().zip(right) {
+                            *sum = simd.mul_add(left, right, *sum);
+                        }
+                    }
+                }
+            };
+        }
+        while S::UNROLLS && k + UNROLL <= end {
+            for line in 0..S::PANEL.div_ceil(32) {
+                simd.prefetch(ahead.wrapping_add(line * 16));
+            }
+            ahead = ahead.wrapping_add(step.ahead_step);
+            advance!(0);
+            advance!(1);
+            advance!(2);
+            advance!(3);
+            (k, panel) = (k + UNROLL, panel.wrapping_add(UNROLL * S::PANEL));
+        }
+        while k < end {
+            advance!(0);
+            (k, panel) = (k + 1, panel.wrapping_add(S::PANEL));
+        }
+    }
+    sums
 }

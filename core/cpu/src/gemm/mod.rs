@@ -1,30 +1,31 @@
 //! Matrix products, for matmul and conv alike: splits one into tasks, each a block of rows by a block of panels.
 
+#[cfg(target_arch = "x86_64")]
+mod bf16;
 mod block;
 pub mod bytes;
+mod cut;
 mod levels;
 mod micro;
 mod pack;
 mod stored;
+mod way;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 pub use block::{Left, multiply};
+pub use cut::{Grain, MAX_COLUMNS, MAX_ROWS, for_each_block};
 pub use levels::Levels;
 pub use pack::Panels;
 pub use stored::Stored;
 use tensorweft_compiler::BufferId;
+pub use way::Way;
 
-use crate::context::{Context, Scratch, share, tasks_for};
+use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::interpreter::Tile;
 use crate::simd::Simd;
 use crate::strided::Strided;
-
-/// The most rows and columns of a task. They bound its scratch memory.
-pub const MAX_ROWS: usize = 258;
-pub const MAX_COLUMNS: usize = 256;
 
 /// The most floats of panels that are packed for all tasks at once.
 const MAX_SHARED: usize = 1 << 24;
@@ -70,8 +71,10 @@ impl Gemm {
         };
         let Self { panels, epilogue, .. } = self;
         let height = self.left.row_count() / panels.batches;
+        let way = Way::choose(context.simd, [height, panels.columns(), self.segments.len(), self.left.columns]);
         for_each_block(
             context,
+            way.grain(),
             [panels.batches, height, panels.columns(), panels.depth],
             |batch, rows, own, scratch| {
                 let columns = own.start * S::PANEL..panels.columns().min(own.end * S::PANEL);
@@ -82,12 +85,10 @@ impl Gemm {
                     columns: across + columns.start..across + columns.end,
                 };
                 let mut offsets = [0; MAX_ROWS];
-                for (offset, row) in offsets.iter_mut().zip(rows.clone()) {
-                    *offset = self.left.at(batch * height + row, 0).max(0) as usize;
-                }
+                self.left.row_starts(batch * height + rows.start, &mut offsets[..rows.len()]);
                 let left =
                     Left { data, rows: &offsets[..rows.len()], segments: &self.segments, run: self.left.columns };
-                if let (Right::Levels(levels), [row], [0]) = (&self.right, left.rows, left.segments) {
+                if let (Right::Levels(levels), 1, [row], [0]) = (&self.right, height, left.rows, left.segments) {
                     let [results, sums] = scratch.floats.take([epilogue.scratch_len(tile.len()), own.len() * S::PANEL]);
                     levels.multiply_row(context.simd, &data[*row..][..left.run], own, sums);
                     return epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
@@ -96,7 +97,8 @@ impl Gemm {
                 }
                 let (first, len) = (batch * panels.per_matrix() + own.start, own.len() * panels.panel_len());
                 let packing = if ready.is_some() { 0 } else { len };
-                let [results, packed] = scratch.floats.take([epilogue.scratch_len(tile.len()), packing]);
+                let [results, packed, room] =
+                    scratch.floats.take([epilogue.scratch_len(tile.len()), packing, way.scratch_len(rows.len())]);
                 let packed = match (ready, &self.right) {
                     (Some(all), _) => &all[first * panels.panel_len()..][..len],
                     (_, Right::Packed(_)) => unreachable!("they are ready"),
@@ -110,47 +112,9 @@ impl Gemm {
                     }
                 };
                 epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                    multiply(context.simd, &left, packed, target);
+                    way.multiply(&left, packed, target, room);
                 });
             },
         );
     }
-}
-
-/// Runs `body` in parallel on blocks of a batch of products. It gets the product's number, rows and panels.
-pub fn for_each_block<S: Simd>(
-    context: &Context<S>,
-    shape @ [batches, height, width, _]: [usize; 4],
-    body: impl Fn(usize, Range<usize>, Range<usize>, &mut Scratch) + Sync,
-) {
-    let [row_blocks, column_blocks] = blocks::<S>(shape, context.pool.threads());
-    context.for_each(batches * row_blocks * column_blocks, |task, scratch| {
-        let (batch, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
-        // Neighbouring tasks, which one thread takes, share the larger operand.
-        let (row_block, column_block) = match height >= width {
-            true => (block / column_blocks, block % column_blocks),
-            false => (block % row_blocks, block / row_blocks),
-        };
-        body(
-            batch,
-            share(height, row_blocks, row_block),
-            share(width.div_ceil(S::PANEL), column_blocks, column_block),
-            scratch,
-        );
-    });
-}
-
-/// How many blocks to cut the rows and the panels into: enough for the threads, with the least rereading.
-fn blocks<S: Simd>([batches, height, width, depth]: [usize; 4], threads: usize) -> [usize; 2] {
-    let panels = width.div_ceil(S::PANEL);
-    let cost =
-        (height + S::TILE_ROWS).saturating_mul((batches * panels * S::PANEL).saturating_mul(depth)) / (2 * S::LANES);
-    let wanted = tasks_for(cost, threads).div_ceil(batches);
-    let (fewest_rows, fewest_columns) = (height.div_ceil(MAX_ROWS), width.div_ceil(MAX_COLUMNS));
-    let most_rows = wanted.min(height.div_ceil(S::TILE_ROWS)).max(fewest_rows);
-    let candidates = (fewest_rows..=most_rows).map(|rows| [rows, wanted.div_ceil(rows).clamp(fewest_columns, panels)]);
-    // Weights come from main memory and rows from a cache, so rereading weights counts double.
-    let burden =
-        |&[rows, columns]: &[usize; 2]| (wanted.saturating_sub(rows * columns), 2 * rows * width + columns * height);
-    candidates.min_by_key(burden).expect("there is at least one row")
 }

@@ -1,5 +1,7 @@
 //! A constant matrix as a model stores it, read element by element while it is packed.
 
+use std::ops::Range;
+
 use tensorweft_compiler::{Access, Plan};
 use tensorweft_graph::{Array, DType, Result, Sizes};
 
@@ -46,6 +48,35 @@ impl Stored {
     pub fn row<const N: usize>(&self, row: usize, first: usize) -> impl Iterator<Item = [u8; N]> {
         let (elements, start) = (self.array.bytes().as_chunks().0, self.starts[row]);
         (first..self.columns).map(move |column| elements[(start + column as isize * self.stride) as usize])
+    }
+
+    /// Fills `out` with a word for each column from `first` on: the bytes of up to four `rows`, each after an exclusive
+    /// or with `flip`, and then zeros.
+    pub fn words(&self, rows: Range<usize>, first: usize, flip: u8, out: &mut [u32]) {
+        let (bytes, starts, count) = (&**self.array.bytes(), &self.starts[rows], out.len().min(self.columns - first));
+        let at = |start: isize, column: usize| (start + (first + column) as isize * self.stride) as usize;
+        let (out, flips) = (out[..count].iter_mut().enumerate(), u32::from_le_bytes([flip; 4]));
+        match *starts {
+            [a, b, c, d] if self.stride == 1 => {
+                let [a, b, c, d] = [a, b, c, d].map(|start| &bytes[at(start, 0)..][..count]);
+                let wide = |bytes: &[u8], column: usize, place: u32| u32::from(bytes[column]) << (8 * place);
+                out.for_each(|(x, word)| {
+                    *word = (wide(a, x, 0) | wide(b, x, 1) | wide(c, x, 2) | wide(d, x, 3)) ^ flips
+                });
+            }
+            [a, b, c, d] if [b, c, d] == [a + 1, a + 2, a + 3] => {
+                let four = |column: usize| bytemuck::pod_read_unaligned(&bytes[at(a, column)..][..4]);
+                out.for_each(|(column, word)| *word = u32::from_le_bytes(four(column)) ^ flips);
+            }
+            [a, b, c, d] => {
+                let four = |column: usize| [a, b, c, d].map(|start| bytes[at(start, column)]);
+                out.for_each(|(column, word)| *word = u32::from_le_bytes(four(column)) ^ flips);
+            }
+            _ => out.for_each(|(column, word)| {
+                *word =
+                    starts.iter().rev().fold(0, |word, &start| word << 8 | u32::from(bytes[at(start, column)] ^ flip));
+            }),
+        }
     }
 }
 

@@ -10,16 +10,14 @@ use tensorweft_graph::{DType, MapOp, Result, Sizes, Window};
 use super::Bound;
 use super::requantise::Requantise;
 use super::windows::{Border, windows};
-use crate::context::{Context, Scratch, Shared, chunks};
+use crate::context::{Context, Scratch, Shared, chunks, share};
 use crate::epilogue::only_use;
-use crate::gemm::bytes::{ByteWeights, Finish, Left};
+use crate::gemm::bytes::{ByteWeights, Finish, Left, STRIP, Unit};
 use crate::gemm::{MAX_COLUMNS, for_each_block};
 use crate::interpreter::{Formula, Sink, Tile};
 use crate::simd::Simd;
 use crate::strided::Strided;
 
-/// Rows whose results are finished together, while they are in the first-level cache.
-const STRIP: usize = 24;
 /// The most bytes of weights that strips take turns on.
 const GROUP_BYTES: usize = 128 << 10;
 
@@ -99,21 +97,27 @@ impl Integer {
             .iter_mut()
             .zip(&weights.totals[first..])
             .for_each(|(offset, total)| *offset = total.wrapping_mul(restored - zero));
-        let [factors, addends, results] = scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS]);
+        let unit = Unit::choose(context.simd, weights, self.left.row_count());
+        let [factors, addends, results, room] =
+            scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS, unit.scratch_len(rows.len())]);
+        let mut task = unit.begin(room);
         for (formula, out) in self.affine.iter().flatten().zip([&mut *factors, &mut *addends]) {
             formula.fill(context, first, weights.columns, &mut out[..end - first], &mut scratch.registers);
         }
         let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
         for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
             let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
-            let ahead = &weights.ahead::<S>(group.end, rows.len());
-            for rows in chunks(rows.clone(), STRIP) {
+            let ahead = &unit.ahead(group.end, rows.len());
+            for (strip, rows) in chunks(rows.clone(), unit.strip()).enumerate() {
                 let (mut starts, mut deficits) = ([0; STRIP], [0; STRIP]);
-                starts.iter_mut().zip(rows.clone()).for_each(|(start, row)| *start = self.left.at(row, 0) as usize);
-                let left = Left { data, rows: &starts[..rows.len()], segments: &self.segments, ahead };
+                self.left.row_starts(rows.start, &mut starts[..rows.len()]);
+                let left = Left::new(data, &starts[..rows.len()], &self.segments, ahead);
                 if off_centre {
-                    self.find_deficits(context.simd, &left, zero, &mut deficits);
+                    self.find_deficits(context.simd, data, &starts[..rows.len()], zero, &mut deficits);
                 }
+                // A lone group needs the rows once, and then they can share one place in the cache.
+                let place = if columns == (first..end) { 0 } else { strip };
+                let mut product = task.rows(&left, place, columns.start > first);
                 for (panel, column) in group.clone().map(|panel| (panel, panel * S::PANEL)) {
                     let finish = Finish {
                         offsets: &offsets[column - first..],
@@ -127,10 +131,11 @@ impl Integer {
                         }
                         None => (Shared::new(&mut results[column - columns.start..]), columns.len()),
                     };
-                    weights.multiply(context.simd, &left, panel, &finish, out, |own| {
-                        let rows = rows.start + own.start..rows.start + own.end;
-                        self.rest.prefetch(context, &Tile { rows, columns: column..end.min(column + S::PANEL) })
-                    });
+                    let own = share(rows.len(), group.len(), panel - group.start);
+                    let coming = Tile { rows: rows.start + own.start..rows.start + own.end, columns: columns.clone() };
+                    self.rest.prefetch(context, &coming);
+                    self.requantise.iter().for_each(|requantise| requantise.prefetch(context, &coming));
+                    product.multiply(panel, &finish, out);
                 }
                 if self.direct.is_some() {
                     continue;
@@ -152,17 +157,16 @@ impl Integer {
     }
 
     /// `Σ (zero - x)` for each row.
-    fn find_deficits<S: Simd>(&self, simd: S, left: &Left, zero: i32, deficits: &mut [i32]) {
-        let (run, whole) = (self.left.columns, zero.wrapping_mul((self.left.columns * left.segments.len()) as i32));
+    fn find_deficits<S: Simd>(&self, simd: S, data: &[u8], rows: &[usize], zero: i32, deficits: &mut [i32]) {
+        let (run, whole) = (self.left.columns, zero.wrapping_mul((self.left.columns * self.segments.len()) as i32));
         simd.run(
             #[inline(always)]
             || {
-                for (deficit, row) in deficits.iter_mut().zip(left.rows) {
+                for (deficit, row) in deficits.iter_mut().zip(rows) {
                     *deficit = whole;
-                    for segment in left.segments {
-                        *deficit = left.data[row + segment..][..run]
-                            .iter()
-                            .fold(*deficit, |rest, &x| rest.wrapping_sub(x.into()));
+                    for segment in &self.segments {
+                        *deficit =
+                            data[row + segment..][..run].iter().fold(*deficit, |rest, &x| rest.wrapping_sub(x.into()));
                     }
                 }
             },
@@ -207,7 +211,8 @@ impl<S: Simd> Bound<S> for Integer {
             data = copy;
         }
         let shape = [1, self.left.row_count(), self.weights.columns, self.weights.rows];
-        for_each_block(context, shape, |_, rows, panels, scratch| {
+        let grain = Unit::choose(context.simd, &self.weights, shape[1]).grain();
+        for_each_block(context, grain, shape, |_, rows, panels, scratch| {
             self.block(context, data, zero, rows, panels, scratch)
         });
     }

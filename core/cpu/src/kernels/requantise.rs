@@ -23,6 +23,7 @@ pub struct Requantise {
 #[derive(Clone, Copy)]
 struct Steps {
     scale: f32,
+    inverse: f32,
     zero: f32,
     low: f32,
     high: f32,
@@ -74,37 +75,72 @@ impl Requantise {
         self
     }
 
+    /// Asks for the other bytes of a sum.
+    pub fn prefetch<S: Simd>(&self, context: &Context<S>, tile: &Tile) {
+        if let Some(Sum { buffer, view, .. }) = &self.sum {
+            view.each_line(context.read(*buffer).as_ptr(), 1, tile, |line| context.simd.prefetch(line));
+        }
+    }
+
     /// No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32]) {
-        let (first, output, width) = (self.first, context.output::<u8>(), tile.columns.len());
         // Adding the large number leaves a small integer in the low bits.
-        let (simd, offset) = (context.simd, (3 << 22) as f32 + if self.raised { 128.0 } else { 0.0 });
-        let sum = self.sum.as_ref().map(|sum| (sum, context.read::<u8>(sum.buffer)));
+        let (simd, first, offset) =
+            (context.simd, self.first, (3 << 22) as f32 + if self.raised { 128.0 } else { 0.0 });
+        match self.sum {
+            None => self.each_quad(
+                context,
+                tile,
+                results,
+                #[inline(always)]
+                move |x, _| first.first_levels(x) + (first.zero + offset),
+            ),
+            Some(Sum { flip, scale, zero, last, .. }) => self.each_quad(
+                context,
+                tile,
+                results,
+                #[inline(always)]
+                move |x, bytes| {
+                    let mut others = x;
+                    for (at, vector) in others.vectors.iter_mut().enumerate() {
+                        *vector = simd.word_to_float(simd.read_bytes(&bytes[at * S::LANES..], flip));
+                    }
+                    last.levels(first.first_levels(x) * first.scale + (others - zero) * scale) + (last.zero + offset)
+                },
+            ),
+        }
+    }
+
+    /// Stores the low bytes of `words` of each quad of results, and of as many of the sum's other bytes.
+    fn each_quad<S: Simd>(
+        &self,
+        context: &Context<S>,
+        tile: &Tile,
+        results: &[f32],
+        words: impl Fn(Quad<S>, &[u8]) -> Quad<S> + Copy,
+    ) {
+        let (simd, output, width) = (context.simd, context.output::<u8>(), tile.columns.len());
+        let sum = self.sum.as_ref().map(|sum| (&sum.view, context.read::<u8>(sum.buffer)));
         simd.run(
             #[inline(always)]
             || {
-                let len = Quad::<S>::LEN;
+                // A copy, whose numbers stay in registers while bytes are stored.
+                let (len, words) = (Quad::<S>::LEN, words);
                 let whole = width / len * len;
                 for (row, xs) in tile.rows.clone().zip(results.chunks_exact(width)) {
                     let start = |view: &Strided| view.at(row, tile.columns.start) as usize;
                     // SAFETY: an output view reaches each element from one position, and each belongs to one task.
                     let out = unsafe { output.part(start(&self.output), width).as_mut_slice() };
-                    let others = sum.map(|(sum, bytes)| (sum, &bytes[start(&sum.view)..][..width]));
-                    for at in (0..whole).step_by(len) {
-                        let others = others.map(|(sum, bytes)| (sum, &bytes[at..][..len]));
-                        first.store(Quad::read(simd, &xs[at..][..len]), others, offset, &mut out[at..][..len]);
+                    let others = &sum.map_or(bytemuck::cast_slice(xs), |(view, bytes)| &bytes[start(view)..])[..width];
+                    for ((xs, others), out) in
+                        xs.chunks_exact(len).zip(others.chunks_exact(len)).zip(out.chunks_exact_mut(len))
+                    {
+                        simd.write_bytes(out, words(Quad::read(simd, xs), others).vectors);
                     }
                     if whole < width {
                         let [mut padded, mut bytes] = [[0; 64]; 2];
-                        others
-                            .into_iter()
-                            .for_each(|(_, others)| padded[..width - whole].copy_from_slice(&others[whole..]));
-                        first.store(
-                            Quad::read(simd, &xs[whole..]),
-                            others.map(|(sum, _)| (sum, &padded[..])),
-                            offset,
-                            &mut bytes,
-                        );
+                        padded[..width - whole].copy_from_slice(&others[whole..]);
+                        simd.write_bytes(&mut bytes, words(Quad::read(simd, &xs[whole..]), &padded).vectors);
                         out[whole..].copy_from_slice(&bytes[..width - whole]);
                     }
                 }
@@ -114,24 +150,21 @@ impl Requantise {
 }
 
 impl Steps {
-    /// Fills a quad's worth of `out`.
+    /// NaN is stored as the byte zero.
     #[inline(always)]
-    fn store<S: Simd>(self, x: Quad<S>, sum: Option<(&Sum, &[u8])>, offset: f32, out: &mut [u8]) {
-        // NaN is stored as the byte zero.
-        let (simd, mut levels, mut zero) = (x.simd, x.if_nan(-self.zero, self.levels(x)), self.zero);
-        if let Some((sum, bytes)) = sum {
-            let mut others = x;
-            for (at, vector) in others.vectors.iter_mut().enumerate() {
-                *vector = simd.word_to_float(simd.read_bytes(&bytes[at * S::LANES..], sum.flip));
-            }
-            (levels, zero) = (sum.last.levels(levels * self.scale + (others - sum.zero) * sum.scale), sum.last.zero);
-        }
-        simd.write_bytes(out, (levels + (zero + offset)).vectors);
+    fn first_levels<S: Simd>(self, x: Quad<S>) -> Quad<S> {
+        x.if_nan(-self.zero, self.levels(x))
     }
 
     #[inline(always)]
     fn levels<S: Simd>(self, x: Quad<S>) -> Quad<S> {
-        (x / self.scale).round().max(self.low).min(self.high)
+        if !S::ROUNDS_ONCE {
+            return (x / self.scale).round().max(self.low).min(self.high);
+        }
+        // One correction by the exact remainder gives the very quotient, several times sooner than a division does.
+        let x = x.max(self.low * self.scale).min(self.high * self.scale);
+        let near = x * self.inverse;
+        near.mul_add(-self.scale, x).mul_add(self.inverse, near).round()
     }
 }
 
@@ -148,11 +181,11 @@ impl Pattern<'_> {
         Some(f32::from_bits(bits as u32)).filter(|number| number.is_finite())
     }
 
-    /// The operand of a quantisation or its reverse, if the scale and the zero point are such that no level overflows.
+    /// The operand of a quantisation or its reverse, if the scale and the zero point are such that nothing over- or underflows.
     fn scaled(&self, step: usize, op: MapOp) -> Option<(usize, [f32; 2])> {
         let [x, scale, zero] = self.map(step, op).filter(|_| self.0.steps[step].dtype == DType::F32)?;
         let (scale, zero) = (self.number(scale)?, self.number(zero)?);
-        (scale > 0.0 && scale < 1e30 && zero.fract() == 0.0 && zero.abs() < 256.0).then_some((x, [scale, zero]))
+        ((1e-20..1e20).contains(&scale) && zero.fract() == 0.0 && zero.abs() < 256.0).then_some((x, [scale, zero]))
     }
 
     fn range(&self, step: usize) -> Option<[f32; 2]> {
@@ -174,7 +207,7 @@ impl Pattern<'_> {
     fn quantised(&self, step: usize) -> Option<(Steps, usize)> {
         let ([low, high], [floats]) = (self.range(step)?, self.map(step, MapOp::Cast(self.0.steps[step].dtype))?);
         let (mut x, [scale, zero]) = self.scaled(floats, MapOp::Quantise)?;
-        let mut steps = Steps { scale, zero, low: low - zero, high: high - zero };
+        let mut steps = Steps { scale, inverse: 1.0 / scale, zero, low: low - zero, high: high - zero };
         for op in [MapOp::Min, MapOp::Max] {
             if let Some((inner, bound)) = self.map(x, op).and_then(|[inner, bound]| Some((inner, self.number(bound)?)))
             {
@@ -184,5 +217,33 @@ impl Pattern<'_> {
             }
         }
         Some((steps, x))
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn levels_beside_every_tie_are_those_of_a_division() {
+        fn check<S: Simd>(simd: S) {
+            let mut random = fastrand::Rng::with_seed(7);
+            let scales = (0..300).map(|_| (random.f32() * 80.0 - 40.0).exp());
+            for scale in scales.chain([1.0, 2f32.next_down(), 1f32.next_up()]) {
+                let steps = Steps { scale, inverse: 1.0 / scale, zero: 0.0, low: -255.0, high: 255.0 };
+                let ties = (-258..258).map(|level| ((level as f32 + 0.5) * scale).to_bits());
+                let near = ties.flat_map(|tie| (tie - 3..=tie + 3).map(f32::from_bits));
+                let xs: Vec<f32> = near.chain([0.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY]).collect();
+                let mut levels = vec![0.0; xs.len()];
+                Quad::map(simd, Some(&xs), &mut levels, |x| steps.levels(x));
+                for (x, level) in xs.into_iter().zip(levels) {
+                    assert_eq!(level, (x / scale).round_ties_even().clamp(-255.0, 255.0), "{x:e} / {scale:e}");
+                }
+            }
+        }
+        match crate::simd::Avx2::detect() {
+            Some(simd) => check(simd),
+            None => check(crate::simd::Portable::<4, 2>),
+        }
     }
 }

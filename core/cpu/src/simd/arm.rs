@@ -23,6 +23,7 @@ impl Neon {
 impl Simd for Neon {
     type Vector = float32x4_t;
     const LANES: usize = 4;
+    const ROUNDS_ONCE: bool = true;
     const TILE_VECTORS: usize = 4;
     const MAY_FUSE_DOT: bool = true;
     /// The instruction takes signed bytes on both sides.

@@ -4,6 +4,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 #[cfg(target_arch = "aarch64")]
 mod arm;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
@@ -14,6 +16,8 @@ mod wasm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "x86_64")]
+pub use amx::{Amx, TILE, Tiles};
 #[cfg(target_arch = "aarch64")]
 pub use arm::Neon;
 pub use quad::Quad;
@@ -35,6 +39,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Columns in a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
 
+    /// Whether [`Simd::mul_add`] is sure to round only once.
+    const ROUNDS_ONCE: bool = false;
     /// Whether some processors with this instruction set have [`Simd::fused_dot`].
     const MAY_FUSE_DOT: bool = false;
     /// What [`Simd::fused_dot`] takes off each unsigned byte first.
@@ -43,6 +49,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Calls `work` with the instruction set enabled. That reaches only code that is inlined into it, so `work` and
     /// all that it calls in a hot loop are `#[inline(always)]`.
     fn run<R>(self, work: impl FnOnce() -> R) -> R;
+
+    /// The way to the kernels that only processors with AVX-512 have.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn as_avx512(self) -> Option<Avx512> {
+        None
+    }
 
     fn splat(self, value: f32) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -4,8 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_slice};
 
-use super::Simd;
 use super::native::{intrinsics, run_with};
+use super::{Amx, Simd};
 
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const TOWARD_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
@@ -64,6 +64,7 @@ impl Simd for Avx2 {
     type Vector = __m256;
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
+    const ROUNDS_ONCE: bool = true;
 
     run_with!(run, "avx2,fma,f16c");
     fused_dot!("avx2,fma,avxvnni", _mm256_dpbusd_avx_epi32);
@@ -146,6 +147,8 @@ impl Simd for Avx2 {
 #[derive(Clone, Copy)]
 pub struct Avx512 {
     vnni: bool,
+    amx: Option<Amx>,
+    rounds: bool,
 }
 
 impl Avx512 {
@@ -154,7 +157,35 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512vl");
-        Avx2::detect().filter(|_| has).map(|_| Self { vnni: is_x86_feature_detected!("avx512vnni") })
+        Avx2::detect().filter(|_| has).map(|_| Self {
+            vnni: is_x86_feature_detected!("avx512vnni"),
+            amx: None,
+            rounds: false,
+        })
+    }
+
+    pub fn with_amx(self) -> Option<Self> {
+        // The kernels for it use bf16 vectors too.
+        self.rounding_to_bf16().and_then(|_| Amx::detect()).map(|amx| Self { amx: Some(amx), ..self })
+    }
+
+    /// Lets products round their operands to bf16, if the processor has instructions for that.
+    pub fn rounding_to_bf16(self) -> Option<Self> {
+        is_x86_feature_detected!("avx512bf16").then_some(Self { rounds: true, ..self })
+    }
+
+    #[inline(always)]
+    pub fn add_words(self, a: __m512, b: __m512) -> __m512 {
+        // SAFETY: `self` proves that the processor has the instruction.
+        cast(unsafe { _mm512_add_epi32(cast(a), cast(b)) })
+    }
+
+    pub fn amx(self) -> Option<Amx> {
+        self.amx
+    }
+
+    pub fn rounds_to_bf16(self) -> bool {
+        self.rounds
     }
 }
 
@@ -167,9 +198,15 @@ impl Simd for Avx512 {
     type Vector = __m512;
     const LANES: usize = 16;
     const TILE_VECTORS: usize = 4;
+    const ROUNDS_ONCE: bool = true;
 
     run_with!(run, "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl");
     fused_dot!("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni", _mm512_dpbusd_epi32);
+
+    #[inline(always)]
+    fn as_avx512(self) -> Option<Self> {
+        Some(self)
+    }
 
     intrinsics! {
         splat(value: f32) => _mm512_set1_ps(value);

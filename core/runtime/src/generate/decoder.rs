@@ -39,7 +39,7 @@ impl Decoder {
             return Ok(None);
         }
         let (step, in_place) = with_caches(graph, roles, &past)?;
-        Ok(Some(Self { program: Program::compile_in_steps(step, device, true).await?, new, past, in_place }))
+        Ok(Some(Self { program: Program::compile_in_steps(step, device, true).await?.settled()?, new, past, in_place }))
     }
 
     pub(super) fn accepts(&self, sizes: &Sizes) -> bool {

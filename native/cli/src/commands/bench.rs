@@ -105,7 +105,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let baseline = Baseline::read(&args.baseline)?;
     let device = args.subject.device.open()?;
     let Measured { inputs, load_ms, times, keys, lines: own_lines, right } = measure(args, &device)?;
-    let (first_run_ms, times) = (times[0], &times[WARM_UP_RUNS..]);
+    let (first_run_ms, second_run_ms, times) = (times[0], times[1], &times[WARM_UP_RUNS..]);
     let (median_ms, mean_ms) = (median(times.to_vec()), times.iter().sum::<f64>() / times.len() as f64);
     let min_ms = times.iter().copied().fold(f64::INFINITY, f64::min);
     let threads = args.subject.device.threads()?;
@@ -115,10 +115,12 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         "model": args.subject.model.to_string_lossy(),
         "threads": threads,
         "tf32": args.subject.device.uses_tf32(&device),
+        "bf16": args.subject.device.uses_bf16(&device),
         "failed_checks": device.as_ref().failed_checks(),
         "tuned_products": device.as_ref().tuning().map_or(0, |tuning| tuning.chosen().len()),
         "load_ms": load_ms,
         "first_run_ms": first_run_ms,
+        "second_run_ms": second_run_ms,
         "warmup_runs": WARM_UP_RUNS,
         "runs": times.len(),
         "median_ms": median_ms,
@@ -142,7 +144,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
             format!("device:     {device}{threads}"),
             format!("inputs:     {inputs}"),
             format!("load:       {load_ms:.2} ms"),
-            format!("first run:  {first_run_ms:.2} ms"),
+            format!("first run:  {first_run_ms:.2} ms (second {second_run_ms:.2})"),
             format!("median:     {median_ms:.3} ms (min {min_ms:.3}, mean {mean_ms:.3}, {runs}{caveat})"),
         ];
         let compared = comparison.iter().map(|comparison| format!("baseline:   {comparison}")).collect();

@@ -56,14 +56,14 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     };
 
     console::note(format_args!("testing {device} for up to about {} s", args.seconds));
-    let (start, tf32) = (Instant::now(), args.device.uses_tf32(device));
+    let (start, operands) = (Instant::now(), args.device.operands(device));
     let (budget, workers) = (Duration::from_secs(args.seconds), args.device.threads()?.min(MOST_WORKERS));
     let (warm, cold): (Vec<&Family>, Vec<&Family>) = families.iter().partition(|family| family.name == WARM_RUNS.name);
-    let (mut outcomes, lost) = rounds::run(&cold, budget, workers, |case| difference(case, device.as_ref(), tf32));
+    let (mut outcomes, lost) = rounds::run(&cold, budget, workers, |case| difference(case, device.as_ref(), operands));
     // By themselves, since other work would take the addresses that a run must get again to be replayed.
     let (warm, lost_later) = rounds::run(&warm, budget, 1, |case| match &lost {
         Some(error) => Err(error.clone()),
-        None => warm_difference(case, device.as_ref(), tf32),
+        None => warm_difference(case, device.as_ref(), operands),
     });
     outcomes.extend(warm);
     let (lost, seconds) = (lost.or(lost_later), start.elapsed().as_secs_f64());
@@ -83,7 +83,8 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
             "cases": cases,
             "cases_listed": listed,
             "seconds": seconds,
-            "tf32": tf32,
+            "tf32": args.device.uses_tf32(device),
+            "bf16": args.device.uses_bf16(device),
             "families": outcomes.iter().map(document).collect::<Value>(),
         });
         console::print_json(&with_device_keys(report, device))?;

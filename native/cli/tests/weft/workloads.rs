@@ -33,6 +33,18 @@ fn flags_that_do_not_apply_are_refused() {
 }
 
 #[test]
+fn bf16_is_used_or_said_not_to_be() {
+    let folder = Folder::with_model(dense());
+    let has_it = tensorweft::Device::cpu().unwrap().info().features.iter().any(|feature| feature == "bf16");
+    let outcome = folder.weft("bench matmul --size 128 --bf16 --json").exits(0);
+    assert_eq!(outcome.json()["bf16"], has_it);
+    if !has_it {
+        outcome.logs(&["f32 stays f32"]);
+    }
+    assert_eq!(folder.weft("bench matmul --size 128 --json").exits(0).json()["bf16"], false);
+}
+
+#[test]
 fn a_baseline_fails_past_its_threshold() {
     let folder = Folder::with_model(dense());
     let [model, copy] =

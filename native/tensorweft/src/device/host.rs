@@ -23,12 +23,13 @@ pub struct Host {
 
 impl Host {
     pub fn new(options: &DeviceOptions) -> Result<Self> {
-        let settings = tensorweft_cpu::Options { threads: options.threads, isa: None };
+        let settings = tensorweft_cpu::Options { threads: options.threads, isa: None, bf16: options.bf16 };
         let (isa, threads) = settings.resolve()?;
         Ok(Self {
             cpu: tensorweft_cpu::backend(&settings)?,
             cpu_info: DeviceInfo {
                 architecture: Some(isa.to_string()),
+                features: isa.has_bf16().then(|| "bf16".into()).into_iter().collect(),
                 details: format!("{isa}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
                 ..DeviceInfo::new("cpu".into(), tensorweft_cpu::processor_name())
             },

@@ -20,6 +20,7 @@ use super::machine::Api;
 pub struct DeviceOptions {
     pub(super) threads: Option<usize>,
     pub(super) tf32: bool,
+    pub(super) bf16: bool,
     gpu: bool,
     cuda: bool,
     compute_capability: Option<(u32, u32)>,
@@ -39,6 +40,14 @@ impl DeviceOptions {
     #[must_use]
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
+    }
+
+    /// Whether f32 matmul and conv may round their operands to bf16, which keeps 7 of f32's 23 fraction bits. Sums stay
+    /// f32. It is off by default. A CPU whose [features](crate::DeviceInfo::features) have `bf16` uses it for the
+    /// products that it makes faster, and other devices stay with f32.
+    #[must_use]
+    pub fn bf16(self, bf16: bool) -> Self {
+        Self { bf16, ..self }
     }
 
     /// Requires a hardware GPU.

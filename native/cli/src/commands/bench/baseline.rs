@@ -95,10 +95,11 @@ fn differences(stored: &Value, report: &Value) -> Vec<(&'static str, String)> {
         // A scheduler hands out any of several equal cards.
         ("device", Some(a), Some(b)) => a.split(':').next() == b.split(':').next(),
         ("threads", ..) if report["device"] != "cpu" => true,
-        ("tf32", ..) => (stored[key] == true) == (report[key] == true),
+        ("tf32" | "bf16", ..) => (stored[key] == true) == (report[key] == true),
         _ => stored[key] == report[key],
     };
-    let keys = ["model", "input_shapes", "train", "precision", "tf32", "repeat", "device", "device_name", "threads"];
+    let keys =
+        ["model", "input_shapes", "train", "precision", "tf32", "bf16", "repeat", "device", "device_name", "threads"];
     let describe = |key: &'static str| (key, format!("{key} is {}, not {}", stored[key], report[key]));
     keys.into_iter().filter(|key| !same(key)).map(describe).collect()
 }

@@ -73,7 +73,7 @@ pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Res
     // The first run is shown whole, since most of it is compiling.
     times[1..].iter_mut().for_each(|time| *time /= repeat as f64);
     let error = block_on(resident.error(&last.expect("there was a run")))?;
-    let tolerance = resident.tolerance(args.subject.device.uses_tf32(device));
+    let tolerance = resident.tolerance(args.subject.device.operands(device));
     let right = error <= tolerance;
 
     let (key, unit, work) = match (workload.work)(settings) {

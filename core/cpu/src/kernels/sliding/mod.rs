@@ -3,13 +3,14 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
+mod walk;
 
 use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{PoolOp, Result, Sizes, Window};
 
+use self::walk::{Run, STRIP, Walk, runs};
 use super::Bound;
-use crate::context::{Context, chunks};
+use crate::context::{Context, chunks, share};
 use crate::epilogue::{Epilogue, Target};
 use crate::gemm::{Panels, Right};
 use crate::interpreter::Tile;
@@ -17,6 +18,10 @@ use crate::simd::Simd;
 use crate::strided::sizes_of;
 
 const GROUP: usize = 4;
+/// The greatest stride whose lines and positions are all prefetched.
+const MOST_AHEAD: usize = 2;
+/// Threads share channels in multiples of this, which are whole panels and cache lines.
+const CHANNEL_UNIT: usize = 64;
 /// Results that are finished together, where the interpreter has part of the epilogue.
 const BATCH: usize = 4096;
 
@@ -46,6 +51,10 @@ struct Line<'a> {
     /// For each outer tap that lies inside the input: its line's offset there, and the number of its first tap.
     sources: &'a [[u64; 2]],
     target: &'a Target<'a>,
+    /// The channel of the target's first column.
+    channel: usize,
+    /// The first of the input's lines that only the next line of the output reads, and their number.
+    coming: (*const f32, usize),
 }
 
 type Slide<S> = fn(&Sliding, S, &Line, usize);
@@ -92,149 +101,49 @@ impl Sliding {
     /// Fills the target, whose first row is position `first` of the line. It takes a few channels at a time, so that their
     /// weights and inputs stay in the first-level cache.
     fn slide<S: Simd, const FOLD: u8>(&self, simd: S, line: &Line, first: usize) {
-        let (last, channels) = (self.positions.len() - 1, line.target.columns);
+        let (last, columns) = (self.positions.len() - 1, line.target.columns);
+        let (channels, len) = (self.shape[last + 2], self.shape[last + 1] * self.shape[last + 2]);
         let walk = Walk {
             runs: &self.runs,
             first,
             pad: self.window.pads[last].0.wrapping_mul(channels),
             position_step: self.window.strides[last].wrapping_mul(channels),
             tap_step: self.window.dilations[last].wrapping_mul(channels),
+            channels,
+            len,
+            stride: self.window.strides[last].min(MOST_AHEAD),
             panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len(),
         };
-        let len = self.shape[last + 1] * channels;
+        assert!(line.channel.is_multiple_of(S::PANEL) && line.channel + columns <= channels);
         assert!(line.sources.iter().all(|source| source[0] as usize + len <= line.input.len()));
         assert!(FOLD != WEIGHTED || channels.div_ceil(S::PANEL) * walk.panel_len <= line.weights.len());
 
         let mut channel = 0;
         // SAFETY: a run's taps lie within a line of the input, and the assertions cover the lines and the target.
         unsafe {
-            while S::TILE_VECTORS == 4 && channel + 4 * S::LANES <= channels {
+            // The usual wide windows have a kernel each, except in wasm, whose download they would swell. Narrow and
+            // strided ones wait for the cache, and gain nothing.
+            if const { FOLD == WEIGHTED && !cfg!(target_family = "wasm") } && line.target.rows >= STRIP && channels > 0
+            {
+                channel = if columns % S::LANES == 0 { columns } else { columns / S::PANEL * S::PANEL };
+                match [&self.window.size, &self.window.strides, &self.window.dilations].map(|list| list[last]) {
+                    [5, 1, 1] => walk.strips::<S, 5>(simd, line, channel),
+                    [7, 1, 1] => walk.strips::<S, 7>(simd, line, channel),
+                    _ => channel = 0,
+                }
+            }
+            while S::TILE_VECTORS == 4 && channel + 4 * S::LANES <= columns {
                 walk.column::<S, FOLD, 4, true>(simd, line, channel);
                 channel += 4 * S::LANES;
             }
-            while channel + 2 * S::LANES <= channels {
+            while channel + 2 * S::LANES <= columns {
                 walk.column::<S, FOLD, 2, true>(simd, line, channel);
                 channel += 2 * S::LANES;
             }
-            while channel < channels {
+            while channel < columns {
                 walk.column::<S, FOLD, 1, false>(simd, line, channel);
                 channel += S::LANES;
             }
-        }
-    }
-}
-
-/// Positions along the last spatial axis whose windows have the same taps inside the input.
-struct Run {
-    positions: Range<usize>,
-    taps: Range<usize>,
-}
-
-/// Cuts `count` positions over a line of `len` into runs.
-fn runs(window: &Window, len: usize, count: usize) -> Vec<Run> {
-    let last = window.size.len() - 1;
-    let (stride, dilation, pad) = (window.strides[last], window.dilations[last], window.pads[last].0);
-    let (mut runs, mut start) = (Vec::new(), 0);
-    while start < count {
-        // The taps that fall short of each end of the input, and the position at which the last of them reaches it.
-        let [low, high] = [pad, pad + len].map(|edge| {
-            let short = edge.saturating_sub(start * stride).div_ceil(dilation).min(window.size[last]);
-            (short, short.checked_sub(1).map_or(count, |tap| (edge - tap * dilation).div_ceil(stride)))
-        });
-        let end = count.min(low.1).min(high.1);
-        runs.push(Run { positions: start..end, taps: low.0..high.0 });
-        start = end;
-    }
-    runs
-}
-
-/// How the windows of neighbouring positions lie in each line of the input.
-struct Walk<'a> {
-    runs: &'a [Run],
-    /// The position of the target's first row.
-    first: usize,
-    pad: usize,
-    position_step: usize,
-    tap_step: usize,
-    panel_len: usize,
-}
-
-impl Walk<'_> {
-    /// Fills `V` vectors of channels in each row of the target. Unless they are `WHOLE`, there is one.
-    ///
-    /// # Safety
-    /// As for [`Walk::block`], with each run.
-    unsafe fn column<S: Simd, const FOLD: u8, const V: usize, const WHOLE: bool>(
-        &self,
-        simd: S,
-        line: &Line,
-        channel: usize,
-    ) {
-        // SAFETY: the caller's duties are the same.
-        simd.run(
-            #[inline(always)]
-            || unsafe {
-                let lanes = if WHOLE { S::LANES } else { S::LANES.min(line.target.columns - channel) };
-                for Run { positions, taps } in self.runs {
-                    let (mut position, end) =
-                        (positions.start.max(self.first), positions.end.min(self.first + line.target.rows));
-                    while position < end {
-                        // Five are three and two, since a single position would wait on its own sums.
-                        let rows = if end - position == GROUP + 1 { GROUP - 1 } else { GROUP.min(end - position) };
-                        let at = [position - self.first, channel];
-                        match rows {
-                            1 => self.block::<S, FOLD, 1, V>(simd, line, taps, at, lanes),
-                            2 => self.block::<S, FOLD, 2, V>(simd, line, taps, at, lanes),
-                            3 => self.block::<S, FOLD, 3, V>(simd, line, taps, at, lanes),
-                            _ => self.block::<S, FOLD, GROUP, V>(simd, line, taps, at, lanes),
-                        }
-                        position += rows;
-                    }
-                }
-            },
-        );
-    }
-
-    /// # Safety
-    /// The block lies within the target and one panel, and its taps within the input and the weights.
-    #[inline(always)]
-    unsafe fn block<S: Simd, const FOLD: u8, const M: usize, const V: usize>(
-        &self,
-        simd: S,
-        line: &Line,
-        taps: &Range<usize>,
-        at: [usize; 2],
-        lanes: usize,
-    ) {
-        let window = (self.first + at[0]).wrapping_mul(self.position_step).wrapping_sub(self.pad);
-        let start = window.wrapping_add(taps.start.wrapping_mul(self.tap_step)).wrapping_add(at[1]);
-        let filter = at[1] / S::PANEL * self.panel_len + at[1] % S::PANEL + taps.start * S::PANEL;
-        let mut sums = [[simd.splat(if FOLD == MAX { f32::NEG_INFINITY } else { 0.0 }); V]; M];
-        // SAFETY: the caller vouches for every address.
-        unsafe {
-            for &[offset, first_tap] in line.sources {
-                let mut input = line.input.as_ptr().wrapping_add(offset as usize).wrapping_add(start);
-                let mut weights = line.weights.as_ptr().wrapping_add(filter + first_tap as usize * S::PANEL);
-                for _ in taps.clone() {
-                    for vector in 0..V {
-                        let weight = if FOLD == WEIGHTED {
-                            simd.load(weights.add(vector * S::LANES), S::LANES)
-                        } else {
-                            simd.splat(0.0)
-                        };
-                        for (row, sums) in sums.iter_mut().enumerate() {
-                            let x = simd.load(input.add(row * self.position_step + vector * S::LANES), lanes);
-                            sums[vector] = match FOLD {
-                                SUM => simd.add(sums[vector], x),
-                                MAX => simd.max_or_nan(sums[vector], x),
-                                _ => simd.mul_add(x, weight, sums[vector]),
-                            };
-                        }
-                    }
-                    (input, weights) = (input.wrapping_add(self.tap_step), weights.wrapping_add(S::PANEL));
-                }
-            }
-            line.target.store(simd, sums, at, lanes, false);
         }
     }
 }
@@ -255,23 +164,30 @@ impl<S: Simd> Bound<S> for Sliding {
                 (workspace, Self::slide::<S, WEIGHTED>)
             }
         };
-        let (last, input) = (self.positions.len() - 1, context.read(self.input));
+        let (last, input) = (self.positions.len() - 1, context.read::<f32>(self.input));
         let (width, channels) = (self.positions[last], self.shape[last + 2]);
         let lines = self.shape[0] * self.positions[..last].iter().product::<usize>();
         let cost = (width * channels).saturating_mul(self.outer_taps.len() * self.window.size[last]) / 4;
-        context.for_ranges(lines, cost.max(1), |lines, scratch| {
-            for line in lines {
+        // A product with more columns than rows gave each thread its own columns, and they are still in its cache.
+        let units = channels.div_ceil(CHANNEL_UNIT);
+        let parts = if channels > lines * width { context.pool.threads().min(units) } else { 1 };
+        let len = self.shape[last + 1] * channels;
+        let coming = if last == 1 && cfg!(target_arch = "x86_64") { self.window.strides[0].min(MOST_AHEAD) } else { 0 };
+        context.for_ranges(parts * lines, (cost / parts).max(1), |items, scratch| {
+            for (own, line) in items.map(|item| (share(units, parts, item / lines), item % lines)) {
+                let columns = own.start * CHANNEL_UNIT..channels.min(own.end * CHANNEL_UNIT);
                 self.find_sources(line, &mut scratch.words);
-                for span in chunks(0..width, BATCH.div_ceil(channels).next_multiple_of(4 * GROUP)) {
-                    let tile = Tile { rows: line * width + span.start..line * width + span.end, columns: 0..channels };
+                let sources: &[[u64; 2]] = scratch.words.as_chunks().0;
+                let coming =
+                    (input.as_ptr().wrapping_add(sources.last().map_or(0, |source| source[0] as usize) + len), coming);
+                let most = if self.epilogue.scratch_len(1) == 0 { width } else { BATCH.div_ceil(columns.len()) };
+                for span in chunks(0..width, most.next_multiple_of(4 * GROUP)) {
+                    let tile =
+                        Tile { rows: line * width + span.start..line * width + span.end, columns: columns.clone() };
                     let [results] = scratch.floats.take([self.epilogue.scratch_len(tile.len())]);
                     self.epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                        slide(
-                            self,
-                            context.simd,
-                            &Line { input, weights, sources: scratch.words.as_chunks().0, target },
-                            span.start,
-                        );
+                        let line = Line { input, weights, sources, target, channel: columns.start, coming };
+                        slide(self, context.simd, &line, span.start);
                     });
                 }
             }

@@ -1,0 +1,123 @@
+//! Which part of the processor multiplies bytes: the vector unit, or AMX where there is one.
+
+#[cfg(target_arch = "x86_64")]
+use super::tiled;
+use super::{Ahead, ByteWeights, Finish, Left};
+use crate::context::Shared;
+use crate::gemm::Grain;
+use crate::simd::Simd;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Amx, Avx512, Tiles};
+
+/// The most rows whose results are finished together, while they are in the first-level cache.
+pub const STRIP: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Unit<'a, S> {
+    simd: S,
+    weights: &'a ByteWeights,
+    #[cfg(target_arch = "x86_64")]
+    amx: Option<(Avx512, Amx)>,
+}
+
+/// The unit, set up for one task.
+pub struct Task<'a, S> {
+    unit: Unit<'a, S>,
+    #[cfg(target_arch = "x86_64")]
+    tiles: Option<(Avx512, Tiles, &'a mut [f32])>,
+}
+
+/// A strip of left rows, ready for any panel.
+pub struct Product<'a, S> {
+    unit: Unit<'a, S>,
+    left: &'a Left<'a>,
+    #[cfg(target_arch = "x86_64")]
+    tiled: Option<((Avx512, &'a Tiles), tiled::Rows<'a>, &'a mut [f32])>,
+}
+
+impl<'a, S: Simd> Unit<'a, S> {
+    pub fn choose(simd: S, weights: &'a ByteWeights, _height: usize) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        let amx = simd.as_avx512().and_then(|simd| Some((simd, simd.amx()?))).filter(|_| weights.suits_tiles(_height));
+        Self {
+            simd,
+            weights,
+            #[cfg(target_arch = "x86_64")]
+            amx,
+        }
+    }
+
+    pub fn grain(self) -> Grain {
+        #[cfg(target_arch = "x86_64")]
+        if self.amx.is_some() {
+            return Grain::Squares(tiled::ROWS);
+        }
+        Grain::Fine
+    }
+
+    /// The rows in a strip.
+    pub fn strip(self) -> usize {
+        if let Grain::Squares(side) = self.grain() {
+            side
+        } else {
+            24usize.next_multiple_of(super::micro::tile_rows(self.simd))
+        }
+    }
+
+    /// The floats that [`Unit::begin`] needs for so many rows.
+    pub fn scratch_len(self, _rows: usize) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if self.amx.is_some() {
+            return tiled::ROWS * S::PANEL + _rows.div_ceil(tiled::ROWS) * self.weights.arranged_len();
+        }
+        0
+    }
+
+    /// Spreads the fetching of the panels from `panel` on, which need not exist, over the products of `height` rows with as many.
+    pub fn ahead(self, panel: usize, height: usize) -> Ahead {
+        #[cfg(target_arch = "x86_64")]
+        if self.amx.is_some() {
+            return self.weights.ahead_of_tiles(panel, height);
+        }
+        self.weights.ahead::<S>(panel, height)
+    }
+
+    pub fn begin(self, _scratch: &'a mut [f32]) -> Task<'a, S> {
+        Task {
+            unit: self,
+            #[cfg(target_arch = "x86_64")]
+            tiles: self.amx.map(|(simd, amx)| (simd, amx.tiles(), _scratch)),
+        }
+    }
+}
+
+impl<S: Simd> Task<'_, S> {
+    /// If the rows must be copied, they go to this `place`, which may hold them `already`.
+    pub fn rows<'a>(&'a mut self, left: &'a Left<'a>, _place: usize, _already: bool) -> Product<'a, S> {
+        Product {
+            unit: self.unit,
+            left,
+            #[cfg(target_arch = "x86_64")]
+            tiled: self.tiles.as_mut().map(|(simd, tiles, scratch)| {
+                let (weights, (sums, room)) = (self.unit.weights, scratch.split_at_mut(tiled::ROWS * S::PANEL));
+                (
+                    (*simd, &*tiles),
+                    weights.arrange(*simd, left, &mut room[_place * weights.arranged_len()..], _already),
+                    sums,
+                )
+            }),
+        }
+    }
+}
+
+impl<S: Simd> Product<'_, S> {
+    /// See [`ByteWeights::multiply`].
+    pub fn multiply(&mut self, panel: usize, finish: &Finish, out: (Shared<f32>, usize)) {
+        let Unit { simd, weights, .. } = self.unit;
+        #[cfg(target_arch = "x86_64")]
+        if let Some((tiles, rows, sums)) = &mut self.tiled {
+            return weights.multiply_tiles(*tiles, rows, self.left.ahead, panel, finish, out, sums);
+        }
+        weights.multiply(simd, self.left, panel, finish, out);
+    }
+}

@@ -1,0 +1,51 @@
+//! Which instructions multiply floats. A whole product chooses, not its tasks, so the threads change no result.
+
+#[cfg(target_arch = "x86_64")]
+use super::bf16::{Bf16, SIDE};
+use super::{Grain, Left, multiply};
+use crate::epilogue::Target;
+use crate::simd::Simd;
+
+#[derive(Clone, Copy)]
+pub struct Way<S> {
+    simd: S,
+    #[cfg(target_arch = "x86_64")]
+    bf16: Option<Bf16>,
+}
+
+impl<S: Simd> Way<S> {
+    /// For a height, a width, a number of segments and the depth of each.
+    pub fn choose(simd: S, _shape: [usize; 4]) -> Self {
+        Self {
+            simd,
+            #[cfg(target_arch = "x86_64")]
+            bf16: Bf16::choose(simd, _shape),
+        }
+    }
+
+    pub fn grain(self) -> Grain {
+        #[cfg(target_arch = "x86_64")]
+        if self.bf16.is_some() {
+            return Grain::Squares(SIDE);
+        }
+        Grain::Fine
+    }
+
+    /// The floats that [`Way::multiply`] needs for so many rows.
+    pub fn scratch_len(self, _rows: usize) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(bf16) = self.bf16 {
+            return bf16.scratch_len(_rows);
+        }
+        0
+    }
+
+    /// Fills `target` with `left` times the matrix whose `panels` are given.
+    pub fn multiply(self, left: &Left, panels: &[f32], target: &Target, _scratch: &mut [f32]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(bf16) = self.bf16 {
+            return bf16.multiply(left, panels, target, _scratch);
+        }
+        multiply(self.simd, left, panels, target);
+    }
+}
