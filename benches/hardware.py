@@ -52,8 +52,10 @@ WORKLOADS = [
     ("nbody", "f32", 10240, 1, 256),
 ]
 MODELS = ["resnet50", "minilm", "vit"]
-# The least speed that cuda aims at, as a multiple of PyTorch's.
-AIMS = {"matmul f16": 0.6, "matmul f32": 0.8, "resnet50": 1.5, "minilm": 1.5, "resnet50 training": 0.6}
+# The least speed that a back end aims at, as a multiple of PyTorch's.
+AIMS = {"matmul f16": 0.85, "matmul f32": 0.8, "attention f16": 0.7, "copy f32": 0.85}
+AIMS |= {"resnet50": 1.5, "minilm": 1.5, "resnet50 training": 0.6}
+AIMS_BY_BACK_END = {"cuda": AIMS, "wgpu": {"matmul f32": 0.5}}
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "tf32": torch.float32}
 
 
@@ -364,7 +366,8 @@ def measure(round_: Round, cards: dict[str, Report], quick: bool, scratch: Path,
 
 
 def timing_row(timing: Timing, quick: bool) -> list[str]:
-    report, aim = timing.report, AIMS.get(timing.name) if timing.device.startswith("cuda") and not quick else None
+    report = timing.report
+    aim = None if quick else AIMS_BY_BACK_END.get(timing.device.partition(":")[0], {}).get(timing.name)
     rates = [
         f"{report[key]:.1f} {unit}"
         for key, unit in (("gflops_per_s", "GFLOP/s"), ("gb_per_s", "GB/s"), ("images_per_second", "images/s"))

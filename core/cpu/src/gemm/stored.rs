@@ -69,7 +69,7 @@ impl Stored {
                 out.for_each(|(column, word)| *word = u32::from_le_bytes(four(column)) ^ flips);
             }
             [a, b, c, d] => {
-                let four = |column: usize| [a, b, c, d].map(|start| bytes[at(start, column)]);
+                let four = |x: usize| [bytes[at(a, x)], bytes[at(b, x)], bytes[at(c, x)], bytes[at(d, x)]];
                 out.for_each(|(column, word)| *word = u32::from_le_bytes(four(column)) ^ flips);
             }
             _ => out.for_each(|(column, word)| {
