@@ -75,10 +75,6 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes) -> R
             order.iter().zip(at).for_each(|(&axis, &position)| from[axis] = position);
             Some(0)
         }),
-        Op::Broadcast(_) if operands[0].len() == 1 => {
-            let bytes = Bytes::new(operands[0].bytes().repeat(shape.iter().product()));
-            Array::from_bytes(operands[0].dtype(), shape, bytes)
-        }
         Op::Broadcast(_) => rearrange(operands, &shape, |_, from| {
             from.iter_mut().zip(operands[0].shape()).for_each(|(position, size)| *position %= size);
             Some(0)

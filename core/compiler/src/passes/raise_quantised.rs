@@ -82,10 +82,10 @@ impl Dequantised {
             _ => return Ok(None),
         };
         let mut parameters = [self.zero, self.scale];
+        let kept = |(axis, size): (usize, &Dim)| if self.varying.contains(&axis) { size.clone() } else { Dim::ONE };
+        let distinct: Vec<Dim> = stored.shape.iter().enumerate().map(kept).collect();
         for each in &mut parameters {
-            for axis in (0..stored.shape.len()).filter(|axis| !self.varying.contains(axis)) {
-                *each = graph.slice(*each, axis, Dim::ZERO, 1, Dim::ONE)?;
-            }
+            *each = graph.broadcast(before_broadcast(graph, *each), &distinct)?;
             if self.varying == [0, 1] {
                 *each = graph.move_axis(*each, 0, 2)?;
             }
