@@ -115,6 +115,18 @@ need_openvino() {
 
 need_tensorflow() { need_python tensorflow-venv tests/python/requirements-tensorflow.txt; }
 
+# need_tensorflow_cases [FAMILY..]: TensorFlow's own files with their expected outputs, in .cache/tensorflow.
+need_tensorflow_cases() {
+  local family
+  need_tensorflow
+  # tf-keras asks for the wheel of TensorFlow that has CUDA.
+  "$CACHE/tensorflow-venv/bin/python" -m pip install --quiet --no-compile --no-deps 'tf-keras==2.22.*'
+  (($#)) || set -- applications graphs keras_files lite older_keras tfjs tuning
+  for family in "$@"; do
+    "$CACHE/tensorflow-venv/bin/python" tests/python/tf_cases/make.py "$CACHE/tensorflow" "$family"
+  done
+}
+
 # The real models with their expected outputs, in .cache/models. Exporting them takes PyTorch, a large download.
 need_models() {
   local model missing=()

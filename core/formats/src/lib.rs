@@ -7,9 +7,15 @@ mod diagnose;
 mod file;
 #[cfg(feature = "images")]
 pub mod image;
+mod load;
 pub mod onnx;
 pub mod protobuf;
+#[cfg(feature = "translate")]
+pub mod tensorflow;
 pub mod tensors;
 
 #[cfg(not(target_family = "wasm"))]
 pub use file::{copy_of_file, io_error, read_file, write_file};
+pub use load::{LoadOptions, from_bytes};
+#[cfg(not(target_family = "wasm"))]
+pub use load::{load, main_file};

@@ -40,6 +40,7 @@ pub use device::{Device, DeviceInfo, DeviceOptions};
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};
 pub use model::{CompileOptions, Model, Port};
+pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
 pub use tensorweft_runtime::{
     AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, Session, Tensor, TokenGenerator, Tokens,
@@ -53,3 +54,7 @@ struct ManualExamples;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/training.md")]
 struct TrainingExamples;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/from-tensorflow.md")]
+struct TensorFlowExamples;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, List, Source};
 
-use crate::{DType, Device, Result, Session, TokenGenerator};
+use crate::{DType, Device, LoadOptions, Result, Session, TokenGenerator};
 
 /// A model, read but not tied to a device. Cloning is cheap.
 #[derive(Clone)]
@@ -36,21 +36,30 @@ impl CompileOptions {
 }
 
 impl Model {
-    /// Reads an ONNX file, with any external data beside it. The files are memory-mapped, so they must not be changed
-    /// in place while the model or one of its sessions lives.
+    /// Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model. The content
+    /// tells which it is. The files are memory-mapped, so they must not be changed in place while the model or one of
+    /// its sessions lives.
     ///
     /// # Errors
     /// If the file is missing or damaged, or uses ops that are not supported; the error lists them all.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self(Arc::new(OnnxModel::load(path.as_ref())?)))
+        Self::load_with(path, &LoadOptions::default())
     }
 
-    /// Reads an ONNX model whose weights are inline.
+    /// [`Model::load`] with options.
+    ///
+    /// # Errors
+    /// As for [`Model::load`], or if the model has no such signature or tensor.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        Ok(Self(Arc::new(tensorweft_formats::load(path.as_ref(), options)?)))
+    }
+
+    /// Reads a model that is one file.
     ///
     /// # Errors
     /// As for [`Model::load`].
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        Ok(Self(Arc::new(OnnxModel::from_bytes("the model", Bytes::new(bytes))?)))
+        Ok(Self(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
     }
 
     /// What a run must be given, in the model's order.

@@ -25,6 +25,11 @@ impl Missing {
         }
     }
 
+    #[cfg(feature = "translate")]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn into_result(self) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());

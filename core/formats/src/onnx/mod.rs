@@ -5,6 +5,8 @@
 //! out the shape arithmetic.
 
 mod attributes;
+#[cfg(feature = "translate")]
+pub(crate) mod builder;
 mod composer;
 mod context;
 mod export;
@@ -26,7 +28,7 @@ mod tensor;
 mod trainable;
 mod values;
 mod weights;
-mod wire;
+pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 
@@ -58,11 +60,17 @@ impl OnnxModel {
     /// Maps the file, and any external data in its folder.
     #[cfg(not(target_family = "wasm"))]
     pub fn load(path: &std::path::Path) -> Result<Self> {
+        Self::beside(path, &crate::read_file(path)?)
+    }
+
+    /// `bytes` are those of the file at `path`.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn beside(path: &std::path::Path, bytes: &Bytes) -> Result<Self> {
         let open = |location: &std::path::Path| {
             crate::read_file(&path.parent().unwrap_or(path).join(location))
                 .map_err(|error| error.with_help("keep the model's external data in the same folder as the model"))
         };
-        Self::decode(&path.display().to_string(), &crate::read_file(path)?, ExternalFiles::new(&open))
+        Self::decode(&path.display().to_string(), bytes, ExternalFiles::new(&open))
     }
 
     /// Reads a model that has no external data. `name` is for messages.

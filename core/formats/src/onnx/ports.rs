@@ -1,9 +1,10 @@
 //! The declared types of inputs and outputs.
 
-use tensorweft_graph::{Dim, Error, MAX_RANK, Port, Result};
+use tensorweft_graph::{DType, Dim, Error, MAX_RANK, Port, Result};
 
 use super::tensor;
 use super::wire::Message;
+use crate::protobuf::{Writer, message};
 
 pub const NAME: u64 = 1;
 const TYPE: u64 = 2;
@@ -47,4 +48,10 @@ pub fn port(declaration: &Message) -> Result<Option<Port>> {
         return Err(Error::unsupported(format!("more than {MAX_RANK} axes")));
     }
     Ok(Some(Port { sequence, optional, ..Port::tensor(name, tensor::dtype(code)?, shape) }))
+}
+
+/// What [`port`] reads, for a tensor.
+pub fn declaration(name: &str, dtype: DType, dims: Option<impl Iterator<Item = Writer>>) -> Writer {
+    let tensor = message().int(DTYPE, tensor::code(dtype)).each(SHAPE, dims.map(|dims| message().each(DIMS, dims)));
+    message().bytes(NAME, name).bytes(TYPE, message().bytes(TENSOR, tensor))
 }

@@ -28,6 +28,14 @@ impl SizeRules {
         Self { typical: dims.flat_map(|dim| dim.symbols()).map(|name| (name, TYPICAL_SIZE)).collect(), guessed: false }
     }
 
+    /// A size that nothing is known of.
+    #[cfg(feature = "translate")]
+    pub fn new_symbol(&mut self) -> Dim {
+        let name = format!("n{}", self.typical.len());
+        self.typical.insert(name.as_str().into(), TYPICAL_SIZE);
+        Dim::symbol(&name)
+    }
+
     /// Whether `error` could be the result of a wrong guess.
     pub fn may_explain(&self, error: &Error) -> bool {
         self.guessed && error.kind() == ErrorKind::InvalidInput

@@ -18,7 +18,7 @@ pub const NAME: u64 = 8;
 const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
-const EXTERNAL_DATA: u64 = 13;
+pub const EXTERNAL_DATA: u64 = 13;
 pub const DATA_LOCATION: u64 = 14;
 
 /// The dtype with this code. An unsupported one gives an error whose message is a noun phrase, for lists.
@@ -96,12 +96,15 @@ pub fn code(own: DType) -> i64 {
     (1..).find(|&code| dtype(code).is_ok_and(|other| other == own)).expect("ONNX has every dtype")
 }
 
+/// A tensor without its elements.
+pub fn header(name: &str, array: &Array) -> Writer {
+    let sizes = array.shape().iter().map(|&size| size as i64);
+    message().ints(DIMS, sizes).int(DATA_TYPE, code(array.dtype())).bytes(NAME, name)
+}
+
 pub fn encode(name: &str, array: &Array) -> Writer {
     let (per_byte, bits) = ((8 / array.dtype().bits()).max(1), array.dtype().bits());
-    let header = message()
-        .ints(DIMS, array.shape().iter().map(|&size| size as i64))
-        .int(DATA_TYPE, code(array.dtype()))
-        .bytes(NAME, name);
+    let header = header(name, array);
     if per_byte == 1 {
         return header.bytes(RAW_DATA, &array.bytes()[..]);
     }

@@ -143,7 +143,7 @@ pub fn without(bytes: &Bytes, numbers: &[u64]) -> Result<Writer> {
     Ok(kept.fold(Writer::default(), |out, (field, end)| out.raw(&bytes[field.2..end])))
 }
 
-fn varint(rest: &mut &[u8]) -> Result<u64> {
+pub fn varint(rest: &mut &[u8]) -> Result<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *rest.split_off_first().ok_or_else(|| damaged("it is cut off inside a number"))?;

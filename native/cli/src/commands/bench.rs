@@ -30,6 +30,8 @@ const WARM_UP_RUNS: usize = 3;
 pub struct Args {
     #[arg(help = format!("{}; or a workload: matmul, conv, attention, copy or nbody", crate::model::HELP))]
     model: PathBuf,
+    #[command(flatten)]
+    part: crate::model::ModelArgs,
     /// Timed runs, after 3 to warm up. A model's run ends with the outputs on the host
     #[arg(long, value_name = "N", default_value = "20")]
     runs: NonZeroUsize,

@@ -12,7 +12,7 @@ use tensorweft_runtime::{session, tensor};
 use crate::console::{self, counted, json_number};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, ShapeArgs};
-use crate::model::{self, Model};
+use crate::model;
 use crate::tolerance::Tolerance;
 
 /// Masks hold numbers this large in place of infinity. They say nothing of the size of the other values.
@@ -23,6 +23,8 @@ const STANDS_FOR_INFINITY: f64 = 1e30;
 pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
+    #[command(flatten)]
+    part: model::ModelArgs,
     /// The device whose values count as right
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     against: String,
@@ -77,7 +79,7 @@ struct Divergence {
 /// Whether the devices agree.
 pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let devices = [args.device.open()?, args.device.open_reference(&args.against)?];
-    let model = Model::open(&args.model)?;
+    let model = args.part.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let run = |source: Arc<dyn Source>| -> Result<[Outputs; 2]> {
         let on = |device: &Device| session::new(source.clone(), device.as_ref(), true)?.run(inputs.tensors());

@@ -20,6 +20,8 @@ use crate::model::{self, Model};
 pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
+    #[command(flatten)]
+    part: model::ModelArgs,
     /// Write one source file for each distinct kernel, and show that plan. No device is needed or opened
     #[arg(long, value_name = "LANGUAGE", requires = "out")]
     emit: Option<Language>,
@@ -96,7 +98,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
             (DeviceHandle::new(offline(target), host), language.name().into(), text)
         }
     };
-    let model = Model::open(&args.model)?;
+    let model = args.part.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let plan = pollster::block_on(session::overview(&model.compile(&device, true)?, &inputs.tensors()))?;
     let files = args.emit.zip(args.out.as_ref()).map(|(language, folder)| emit(&plan, language, folder)).transpose()?;

@@ -21,6 +21,8 @@ const LEADING_VALUES: usize = 8;
 pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
+    #[command(flatten)]
+    part: model::ModelArgs,
     /// Save the outputs under their names, as .npz or .safetensors, or a single one as .npy
     #[arg(long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
@@ -44,7 +46,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     let check_output = |ports| args.output.iter().try_for_each(|path| check_destination(path, ports));
     check_output(&[])?;
     let device = args.device.open()?;
-    let model = Model::open(&args.model)?;
+    let model = args.part.open(&args.model)?;
     check_output(model.onnx.outputs())?;
     let inputs = args.inputs.gather(&model, None)?;
     let outputs = run_to_host(&model.compile(&device, true)?, &inputs.tensors())?;

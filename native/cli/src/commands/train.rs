@@ -22,6 +22,8 @@ const CHECKPOINT: &str = "checkpoint.safetensors";
 pub struct Args {
     #[arg(help = crate::model::HELP)]
     model: PathBuf,
+    #[command(flatten)]
+    part: crate::model::ModelArgs,
     /// An .npz or .safetensors file of x_train, y_train, x_test and y_test
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
@@ -120,7 +122,7 @@ impl OptimizerArgs {
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
     let checkpoint = checkpoint_of(args)?;
-    let (device, model) = (args.device.open()?, Model::open(&args.model)?);
+    let (device, model) = (args.device.open()?, args.part.open(&args.model)?);
     let [train, test] = Arrays::read(&args.data, &model)?;
     let (network, width) = classifier(args, &model, &train, &device)?;
     let in_file = |error: Error| error.at(args.data.display());

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft::{Error, ErrorKind, LoadOptions, Result};
 
-use super::{Home, Model, choose};
+use super::{Home, Model, choose, is_onnx};
 use crate::console::io_error;
 
 /// The folders that may hold side files, nearest first.
@@ -17,17 +17,17 @@ impl Home for Folders {
     }
 }
 
-pub fn open(name: &Path) -> Result<Model> {
+pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
     if matches!(name.try_exists(), Ok(false)) {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: there is no such file", name.display()))
-            .with_help("check the path; a model is an ONNX file, a folder that holds one, or hf:OWNER/REPO[/FILE]"));
+            .with_help("check the path; a model is a file, a folder that holds one, or hf:OWNER/REPO[/FILE]"));
     }
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
     let beside = path.parent().unwrap_or(&path);
     // The written path may be `model.onnx` or `../model.onnx`, which does not show the folder's name.
     let real = Path::new(".").join(beside).canonicalize().unwrap_or_default();
     let above = real.parent().filter(|_| real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("onnx")));
-    Model::load(&path, Folders([beside].into_iter().chain(above).map(Path::to_owned).collect()))
+    Model::load_with(&path, options, Folders([beside].into_iter().chain(above).map(Path::to_owned).collect()))
 }
 
 /// The main model of a folder.
@@ -36,7 +36,14 @@ pub fn in_folder(folder: &Path) -> Result<PathBuf> {
     if folder.join("onnx").is_dir() {
         files.extend(entries(&folder.join("onnx"))?.iter().map(|name| format!("onnx/{name}")));
     }
-    Ok(folder.join(choose(&folder.display().to_string(), &files)?))
+    // An ONNX file comes before TensorFlow's.
+    let is_whole = |file: &&String| [".tflite", ".keras", ".h5"].iter().any(|extension| file.ends_with(extension));
+    let only =
+        <[_; 1]>::try_from(files.iter().filter(is_whole).collect::<Vec<_>>()).ok().map(|[file]| folder.join(file));
+    match tensorweft_formats::main_file(folder).or(only) {
+        Some(file) if !files.iter().any(|file| is_onnx(file)) => Ok(file),
+        _ => Ok(folder.join(choose(&folder.display().to_string(), &files)?)),
+    }
 }
 
 /// The names in a folder, sorted, without the hidden ones.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
-use tensorweft::{DType, Error, ErrorKind, Result, Session};
+use tensorweft::{DType, Error, ErrorKind, LoadOptions, Result, Session};
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::Bytes;
 use tensorweft_runtime::{AsDevice, DeviceHandle};
@@ -18,10 +18,35 @@ use tensorweft_train::synthetic;
 pub use self::local::entries;
 
 /// The help of the MODEL argument.
-pub const HELP: &str = "An ONNX file, a folder that holds one, hf:OWNER/REPO[/FILE], or the built-in resnet50";
+pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
+                        holds one, hf:OWNER/REPO[/FILE], or the built-in resnet50";
 
 /// Where a folder or repository keeps its main model.
 const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+
+/// Which part of one of TensorFlow's files is the model.
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// The signature of a SavedModel or TFLite file [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
+    /// A tensor of a frozen graph to give rather than compute. May be repeated
+    #[arg(long, value_name = "NODE[:N]")]
+    graph_input: Vec<String>,
+    /// A tensor of a frozen graph to return. May be repeated [default: those that nothing reads]
+    #[arg(long, value_name = "NODE[:N]")]
+    graph_output: Vec<String>,
+}
+
+impl ModelArgs {
+    pub fn open(&self, name: &Path) -> Result<Model> {
+        let options = LoadOptions::default().inputs(&self.graph_input).outputs(&self.graph_output);
+        match self.signature.iter().fold(options, LoadOptions::signature) {
+            options if options == LoadOptions::default() => Model::open(name),
+            options => local::open(name, &options),
+        }
+    }
+}
 
 pub struct Model {
     pub onnx: Arc<OnnxModel>,
@@ -45,7 +70,7 @@ impl Model {
             Some(_) => Err(Error::unsupported("this build of weft cannot download models")
                 .with_help("give the path of a downloaded model, or build weft with the feature `hub`")),
             None if is_built_in(name) => Self::built_in(DType::F32),
-            None => local::open(name),
+            None => local::open(name, &LoadOptions::default()),
         }
     }
 
@@ -57,9 +82,14 @@ impl Model {
         Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(local::Folders(Vec::new())) })
     }
 
+    #[cfg(feature = "hub")]
     fn load(path: &Path, home: impl Home + 'static) -> Result<Self> {
+        Self::load_with(path, &LoadOptions::default(), home)
+    }
+
+    fn load_with(path: &Path, options: &LoadOptions, home: impl Home + 'static) -> Result<Self> {
         let start = Instant::now();
-        let onnx = Arc::new(OnnxModel::load(path)?);
+        let onnx = Arc::new(tensorweft_formats::load(path, options)?);
         Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(home) })
     }
 

@@ -9,8 +9,8 @@ use tensorweft_graph::{Array, Error, Graph, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
 use super::parse::{MODEL_GRAPH, MODEL_OPSETS, OPSET_VERSION};
+use super::ports;
 use super::resolve::field::{GRAPH_INPUTS, GRAPH_OUTPUTS};
-use super::{ports, tensor};
 use crate::protobuf::{Writer, message};
 
 const OPSET: i64 = 20;
@@ -50,9 +50,13 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
         .bytes(GRAPH_NAME, "network")
         .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
         .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
+    within_limit(file_of(body, IR_VERSION, OPSET))
+}
+
+pub(super) fn file_of(graph: Writer, ir_version: i64, opset: i64) -> Writer {
     let model =
-        message().int(MODEL_IR_VERSION, IR_VERSION).bytes(MODEL_PRODUCER, "tensorweft").bytes(MODEL_GRAPH, body);
-    within_limit(model.bytes(MODEL_OPSETS, message().int(OPSET_VERSION, OPSET)))
+        message().int(MODEL_IR_VERSION, ir_version).bytes(MODEL_PRODUCER, "tensorweft").bytes(MODEL_GRAPH, graph);
+    model.bytes(MODEL_OPSETS, message().int(OPSET_VERSION, opset))
 }
 
 pub(super) fn within_limit(model: Writer) -> Result<Vec<u8>> {
@@ -63,10 +67,9 @@ pub(super) fn within_limit(model: Writer) -> Result<Vec<u8>> {
 }
 
 fn port(name: &str, ty: &TensorType) -> Writer {
-    let (ty_field, tensor_type, element, shape, dim, size, symbol) = (2, 1, 1, 2, 1, 1, 2);
+    let (size, symbol) = (1, 2);
     let dims = ty.shape.iter().map(|own| {
         own.known().map_or_else(|| message().bytes(symbol, own.to_string()), |known| message().int(size, known))
     });
-    let tensor = message().int(element, tensor::code(ty.dtype)).bytes(shape, message().each(dim, dims));
-    message().bytes(ports::NAME, name).bytes(ty_field, message().bytes(tensor_type, tensor))
+    ports::declaration(name, ty.dtype, Some(dims))
 }

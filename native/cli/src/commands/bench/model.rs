@@ -17,7 +17,7 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
-    let model = if built_in { Model::built_in(args.workload.dtype())? } else { Model::open(&args.model)? };
+    let model = if built_in { Model::built_in(args.workload.dtype())? } else { args.part.open(&args.model)? };
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let tensors = inputs.tensors();
 

@@ -1,0 +1,93 @@
+//! Opens a model of any format, which its content tells.
+
+#[cfg(not(target_family = "wasm"))]
+use std::path::{Path, PathBuf};
+
+use tensorweft_graph::{Bytes, Error, Result};
+
+use crate::onnx::OnnxModel;
+
+/// Which part of a file is the model, where the file leaves a choice.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    pub(crate) signature: Option<String>,
+    pub(crate) inputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+}
+
+impl LoadOptions {
+    /// The signature of a SavedModel or a TFLite file. By default it is `serving_default`, or the only one.
+    #[must_use]
+    pub fn signature(mut self, name: impl Into<String>) -> Self {
+        self.signature = Some(name.into());
+        self
+    }
+
+    /// Tensors of a frozen graph that a run gives, as `node` or `node:1`, beside the placeholders that are still read.
+    #[must_use]
+    pub fn inputs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.inputs = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The tensors of a frozen graph that a run returns. By default they are those that nothing reads.
+    #[must_use]
+    pub fn outputs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.outputs = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Refuses the choices that a `format` does not offer.
+    pub(crate) fn admit(&self, format: &str, signatures: bool, tensors: bool) -> Result<()> {
+        if self.signature.is_some() && !signatures {
+            return Err(Error::invalid(format!("a signature is named, but {format} has none"))
+                .with_help("name a signature only for a SavedModel or a TFLite file"));
+        }
+        if self.inputs.len() + self.outputs.len() > 0 && !tensors {
+            return Err(Error::invalid(format!("inputs or outputs are named, but {format} has its own"))
+                .with_help("name them only for a frozen graph or a TF.js graph model"));
+        }
+        Ok(())
+    }
+}
+
+/// The file that stands for a folder which is one model.
+#[cfg(not(target_family = "wasm"))]
+pub fn main_file(folder: &Path) -> Option<PathBuf> {
+    let names = ["saved_model.pb", "saved_model.pbtxt", "model.json", "model.weights.h5"];
+    let found = names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())?;
+    let layers = Some(folder.join("config.json")).filter(|path| found.ends_with("model.weights.h5") && path.is_file());
+    layers.or(Some(found))
+}
+
+/// Maps a file, or the main one of a folder, and those beside it that hold its weights.
+#[cfg(not(target_family = "wasm"))]
+pub fn load(path: &Path, options: &LoadOptions) -> Result<OnnxModel> {
+    let path = &main_file(path).unwrap_or_else(|| path.to_owned());
+    let (name, bytes) = (path.display().to_string(), crate::read_file(path)?);
+    #[cfg(feature = "translate")]
+    {
+        let open = |location: &Path| crate::read_file(&path.parent().unwrap_or(path).join(location));
+        if let Some(translation) = crate::tensorflow::translate(&name, &bytes, &open, options)? {
+            return translation.into_model(&name);
+        }
+    }
+    let model = OnnxModel::beside(path, &bytes)?;
+    options.admit("an ONNX model", false, false).map(|()| model).map_err(|error| error.at(name))
+}
+
+/// Reads a model that is one file. `name` is for messages.
+pub fn from_bytes(name: &str, bytes: Bytes, options: &LoadOptions) -> Result<OnnxModel> {
+    #[cfg(feature = "translate")]
+    {
+        let open = |location: &std::path::Path| {
+            Err(Error::new(tensorweft_graph::ErrorKind::Io, format!("{} is another file", location.display())))
+        };
+        if let Some(translation) = crate::tensorflow::translate(name, &bytes, &open, options)? {
+            return translation.into_model(name);
+        }
+    }
+    let model = OnnxModel::from_bytes(name, bytes)?;
+    options.admit("an ONNX model", false, false).map(|()| model).map_err(|error| error.at(name))
+}

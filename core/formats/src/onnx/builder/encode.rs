@@ -1,0 +1,184 @@
+//! Writes what was built as an ONNX file, without the nodes and weights that no output needs.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use tensorweft_graph::{Array, Bytes, Result};
+
+use super::{ABSENT, Body, Id, Node, State};
+use crate::diagnose::damaged;
+use crate::onnx::attributes::Attribute;
+use crate::onnx::export::{file_of, within_limit};
+use crate::onnx::resolve::field::*;
+use crate::onnx::{OnnxModel, ports, tensor};
+use crate::protobuf::{Writer, message};
+
+pub const OPSET: i64 = 21;
+const OPSET_OF_CUM_PROD: i64 = 26;
+const IR_VERSION: i64 = 10;
+const GRAPH_NAME: u64 = 2;
+const ATTRIBUTE_TYPE: u64 = 20;
+
+/// A smaller weight is copied.
+const REFERRED_BYTES: usize = 1024;
+
+/// A model of another format, as ONNX's ops.
+pub struct Translation {
+    state: State,
+    outputs: Vec<(String, Id)>,
+}
+
+impl Translation {
+    pub(super) fn new(state: State, outputs: Vec<(String, Id)>) -> Self {
+        Self { state, outputs }
+    }
+
+    /// An ONNX file that holds its weights.
+    pub fn to_onnx(&self) -> Result<Vec<u8>> {
+        self.encode(|_| false)
+    }
+
+    /// The weights stay where they lie: each is external data, whose location is its number.
+    pub fn into_model(self, name: &str) -> Result<OnnxModel> {
+        let file = self.encode(|array| array.bytes().len() > REFERRED_BYTES && !array.dtype().is_storage())?;
+        let open = |location: &Path| {
+            let weight = location.to_str().and_then(|number| self.state.weights.get(number.parse::<usize>().ok()?));
+            weight.map(|(_, array)| array.bytes().clone()).ok_or_else(|| damaged("there is no such weight"))
+        };
+        let model = OnnxModel::from_parts(name, &Bytes::new(file), &open)?;
+        let op_counts: BTreeMap<String, usize> = self.state.op_counts;
+        Ok(OnnxModel { op_counts, ..model })
+    }
+
+    fn encode(&self, refers: impl Fn(&Array) -> bool) -> Result<Vec<u8>> {
+        let state = &self.state;
+        let mut writer =
+            Encoder { state, needed: HashSet::new(), names: HashMap::new(), taken: HashMap::new(), opset: OPSET };
+        writer.need(&state.nodes, self.outputs.iter().map(|&(_, id)| id));
+
+        // Those who name a value first get the name that they want.
+        let inputs: Vec<Writer> = state.inputs.iter().map(|&id| writer.input(id, true)).collect();
+        let names: Vec<String> = self.outputs.iter().map(|(name, _)| writer.unique(name)).collect();
+        let mut weights = Vec::new();
+        for (number, (id, array)) in state.weights.iter().enumerate() {
+            if writer.needed.contains(id) {
+                let (name, place) = (writer.name(*id), message().bytes(1, "location").bytes(2, number.to_string()));
+                weights.push(match refers(array) {
+                    true => {
+                        tensor::header(&name, array).bytes(tensor::EXTERNAL_DATA, place).int(tensor::DATA_LOCATION, 1)
+                    }
+                    false => tensor::encode(&name, array),
+                });
+            }
+        }
+        let results = names.into_iter().zip(self.outputs.iter().map(|&(_, id)| id)).collect();
+        let graph = writer.graph(&state.nodes, inputs, results, true).each(GRAPH_WEIGHTS, weights);
+        within_limit(file_of(graph, IR_VERSION, writer.opset))
+    }
+}
+
+struct Encoder<'s> {
+    state: &'s State,
+    needed: HashSet<Id>,
+    names: HashMap<Id, String>,
+    /// Each name, with how often it has been wanted again.
+    taken: HashMap<String, usize>,
+    opset: i64,
+}
+
+impl Encoder<'_> {
+    fn is_needed(&self, node: &Node) -> bool {
+        node.outputs.iter().any(|id| self.needed.contains(id))
+    }
+
+    fn need(&mut self, nodes: &[Node], results: impl Iterator<Item = Id>) {
+        self.needed.extend(results);
+        for node in nodes.iter().rev() {
+            if self.is_needed(node) {
+                self.needed.extend(&node.inputs);
+                node.bodies.iter().for_each(|(_, body)| self.need(&body.nodes, body.results.iter().copied()));
+            }
+        }
+    }
+
+    fn unique(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while name.is_empty() || self.taken.contains_key(&name) {
+            let repeats = self.taken.entry(wanted.to_owned()).or_default();
+            *repeats += 1;
+            name = format!("{wanted}#{repeats}");
+        }
+        self.taken.insert(name.clone(), 0);
+        name
+    }
+
+    fn name(&mut self, id: Id) -> String {
+        if id != ABSENT && !self.names.contains_key(&id) {
+            let name = self.unique(&self.state.values[id].origin);
+            self.names.insert(id, name);
+        }
+        self.names.get(&id).cloned().unwrap_or_default()
+    }
+
+    fn input(&mut self, id: Id, typed: bool) -> Writer {
+        let name = self.name(id);
+        self.port(&name, id, typed)
+    }
+
+    /// The ports of a body have no types, as they may be sequences, and may change their shapes from turn to turn.
+    fn port(&self, name: &str, id: Id, typed: bool) -> Writer {
+        let own = self.state.values[id].typed;
+        let size = |size: Option<usize>| size.map_or(message(), |size| message().int(1, size as i64));
+        match typed {
+            true => {
+                ports::declaration(name, own.dtype, self.state.probe.sizes(own).map(|all| all.into_iter().map(size)))
+            }
+            false => message().bytes(ports::NAME, name),
+        }
+    }
+
+    fn graph(&mut self, nodes: &[Node], inputs: Vec<Writer>, results: Vec<(String, Id)>, typed: bool) -> Writer {
+        let mut graph = message().bytes(GRAPH_NAME, "graph").each(GRAPH_INPUTS, inputs);
+        for node in nodes {
+            if self.is_needed(node) {
+                graph = graph.bytes(GRAPH_NODES, self.node(node));
+            }
+        }
+        for (name, id) in results {
+            let copy =
+                message().bytes(NODE_INPUTS, self.name(id)).bytes(NODE_OUTPUTS, &name).bytes(NODE_OP_TYPE, "Identity");
+            graph = graph.bytes(GRAPH_NODES, copy).bytes(GRAPH_OUTPUTS, self.port(&name, id, typed));
+        }
+        graph
+    }
+
+    fn body(&mut self, body: &Body) -> Writer {
+        let inputs = body.inputs.iter().map(|&id| self.input(id, false)).collect();
+        let results = body.results.iter().map(|&id| (self.unique("result"), id)).collect();
+        self.graph(&body.nodes, inputs, results, false)
+    }
+
+    fn node(&mut self, node: &Node) -> Writer {
+        if node.op == "CumProd" {
+            self.opset = OPSET_OF_CUM_PROD;
+        }
+        let [inputs, outputs] =
+            [&node.inputs, &node.outputs].map(|ids| ids.iter().map(|&id| self.name(id)).collect::<Vec<_>>());
+        let named = |name: &str, kind| message().bytes(ATTRIBUTE_NAME, name).int(ATTRIBUTE_TYPE, kind);
+        let attributes = node.attributes.0.iter().map(|(name, value)| match value {
+            Attribute::Float(value) => named(name, 1).float(2, *value),
+            Attribute::Int(value) => named(name, 2).int(3, *value),
+            Attribute::Text(value) => named(name, 3).bytes(4, value),
+            Attribute::Tensor(array) => named(name, 4).bytes(5, tensor::encode("", array)),
+            Attribute::Ints(values) => named(name, 7).ints(8, values.iter().copied()),
+            _ => unreachable!("a draft takes no other kind"),
+        });
+        let bodies = node.bodies.iter().map(|(name, body)| named(name, 5).bytes(ATTRIBUTE_GRAPH, self.body(body)));
+        message()
+            .bytes(NODE_NAME, &outputs[0])
+            .bytes(NODE_OP_TYPE, node.op)
+            .each(NODE_INPUTS, inputs)
+            .each(NODE_OUTPUTS, outputs)
+            .each(NODE_ATTRIBUTES, attributes.chain(bodies))
+    }
+}

@@ -1,0 +1,130 @@
+//! What each of Keras' standard layers does when the model predicts.
+
+mod activation;
+mod attention;
+mod merge;
+mod norm;
+mod operation;
+mod recurrent;
+mod spatial;
+
+use tensorweft_graph::{DType, Result};
+
+use super::layer::{Args, Layer, Tensor};
+use super::network::{class, is_layer};
+use crate::diagnose::damaged;
+use crate::onnx::builder::{END, Value};
+use crate::tensorflow::call::unsupported;
+
+/// These act only in training. Those that are named `Random…` drop a mask, and the others keep it.
+const IDLE: &str = "\
+    ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise Identity SpatialDropout1D SpatialDropout2D \
+    SpatialDropout3D RandomBrightness RandomContrast RandomFlip RandomHue RandomRotation RandomSaturation RandomShear \
+    RandomTranslation RandomZoom";
+
+pub fn apply<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
+    let class = class(l.entry);
+    if !is_layer(l.entry) || matches!(class, "TFOpLambda" | "SlicingOpLambda") {
+        return operation::apply(l).map(|value| vec![value.into()]);
+    }
+    if l.args.flag("training") {
+        return unsupported("a layer that is called with training=True");
+    }
+    let keeping_mask = |value: Result<Value<'a>>| Ok(Tensor { value: value?, ..l.input()? });
+    Ok(vec![match class {
+        "Bidirectional" => return recurrent::both_ways(l),
+        "GRU" | "LSTM" | "RNN" | "SimpleRNN" => return recurrent::one_way(l),
+        "AdditiveAttention" | "Attention" => return attention::single(l, class == "AdditiveAttention"),
+        "MultiHeadAttention" => return attention::multi_head(l),
+        "TimeDistributed" => return each_step(l),
+        "Add" | "Average" | "Maximum" | "Minimum" | "Multiply" | "Subtract" => merge::elementwise(l, class)?,
+        "Concatenate" => merge::concatenate(l)?,
+        "Dot" => merge::dot(l)?.into(),
+        "Embedding" => embedding(l)?,
+        "Masking" => masking(l)?,
+        "Activation" => keeping_mask(activation::of(l, l.config, "activation", l.x()?))?,
+        "ELU" | "LeakyReLU" | "PReLU" | "ReLU" | "Softmax" | "ThresholdedReLU" => {
+            keeping_mask(activation::layer(l, class))?
+        }
+        "BatchNormalization" | "BatchNormalizationV1" => keeping_mask(norm::batch(l))?,
+        "GroupNormalization" => keeping_mask(norm::group(l))?,
+        "LayerNormalization" => keeping_mask(norm::layer(l))?,
+        "Normalization" => keeping_mask(norm::adapted(l))?,
+        "Rescaling" => keeping_mask(norm::rescale(l))?,
+        "UnitNormalization" => keeping_mask(Ok(norm::unit(l, l.x()?, &l.config.ints("axis", -1)?, 1e-24)))?,
+        "RMSNormalization" => norm::root_mean_square(l)?.into(),
+        "Dense" => keeping_mask(finish(l, l.x()?.with("MatMul", l.weight("kernel")?)))?,
+        "EinsumDense" => einsum(l)?.into(),
+        "CenterCrop" => spatial::centre(l)?.into(),
+        "Resizing" => spatial::resize(l)?.into(),
+        "Flatten" | "Permute" | "RepeatVector" | "Reshape" => rearrange(l, class)?.into(),
+        _ if IDLE.split(' ').any(|idle| idle == class) && class.starts_with("Random") => l.x()?.into(),
+        _ if IDLE.split(' ').any(|idle| idle == class) => l.input()?,
+        _ => spatial::apply(l, class)?.into(),
+    }])
+}
+
+/// Adds the bias, if it has one, and applies the activation.
+fn finish<'a>(l: &Layer<'a>, y: Value<'a>) -> Result<Value<'a>> {
+    activation::of(l, l.config, "activation", l.weight_if(l.config, "use_bias", "bias")?.map_or(y, |bias| y + bias))
+}
+
+fn einsum<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let y = l.x()?.node("Einsum", &[l.weight("kernel")?]).text("equation", l.config.text("equation", "")?).one();
+    activation::of(l, l.config, "activation", if l.config.has("bias_axes") { y + l.weight("bias")? } else { y })
+}
+
+fn embedding<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
+    let ids = l.input()?.value;
+    let mask = l.config.flag("mask_zero", false)?.then(|| ids.equal(0.0).map("Not"));
+    Ok(Tensor { value: l.weight("embeddings")?.take(0, ids), mask })
+}
+
+fn masking<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
+    let x = l.x()?;
+    let mask = x.equal(l.config.float("mask_value", 0.0)?).map("Not").any(l.builder.ints(&[-1]), false);
+    Ok(Tensor { value: x.only_if(mask.unsqueeze(&[-1]), 0.0), mask: Some(mask) })
+}
+
+/// The batch stays the first axis.
+fn rearrange<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
+    let (x, builder) = (l.input()?.value, l.builder);
+    // Not -1, which an empty batch would leave open.
+    let count = |x: Value<'a>| x.shape_of(1, END).reduce("ReduceProd", &[0], false);
+    Ok(match class {
+        "Flatten" if l.config.channels_first()? && x.rank()? > 1 => x.move_axis(1, -1)?.regroup(&[x.len(0), count(x)]),
+        "Flatten" => x.regroup(&[x.len(0), count(x)]),
+        "Permute" => x.permute(&[vec![0], l.config.ints("dims", None)?].concat()),
+        "RepeatVector" => x.unsqueeze(&[1]).expand(builder.ints(&[1, l.config.int("n", None)?, 1])),
+        _ => {
+            // TF.js writes an open size as null.
+            let sizes = super::list(&l.config.0["target_shape"]).iter().map(|size| size.as_i64().unwrap_or(-1));
+            x.regroup(&[x.len(0), builder.ints(&sizes.collect::<Vec<_>>())])
+        }
+    })
+}
+
+/// The steps join the batch.
+fn each_step<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
+    let (Tensor { value: x, mask }, inner) = (l.input()?, &l.config.0["layer"]);
+    if !inner.is_object() {
+        return Err(damaged("it wraps no layer"));
+    }
+    let joined = |x: Value<'a>| x.regroup(&[x.len(0) * x.len(1), x.shape_of(2, END)]);
+    let apart = |y: Value<'a>| y.regroup(&[x.shape_of(0, 2), y.shape_of(1, END)]);
+    let within_steps = mask.filter(|mask| mask.rank().is_ok_and(|rank| rank > 2));
+    let given = Args::of(vec![Tensor { value: joined(x), mask: within_steps.map(joined) }]);
+    let results = l.translator.apply(inner, &l.wrapped_weights(), given)?.into_iter().map(|y| {
+        let of_steps = mask.map(|mask| match within_steps {
+            Some(_) => {
+                mask.cast(DType::Bool).regroup(&[x.shape_of(0, 2), l.builder.int(-1)]).any(l.builder.ints(&[2]), false)
+            }
+            None => mask,
+        });
+        Tensor {
+            value: apart(y.value),
+            mask: y.mask.map(apart).or(of_steps).filter(|_| l.translator.dialect.passes_masks_through_time()),
+        }
+    });
+    Ok(results.collect())
+}

@@ -1,0 +1,111 @@
+//! Normalisations.
+
+use tensorweft_graph::Result;
+
+use crate::diagnose::damaged;
+use crate::onnx::builder::{END, Value};
+use crate::tensorflow::call::unsupported;
+use crate::tensorflow::keras::layer::Layer;
+
+/// The layer's axes of `x`, in order.
+fn axes(l: &Layer, x: Value) -> Result<Vec<i64>> {
+    let mut axes = l.config.ints("axis", -1)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
+    axes.sort_unstable();
+    Ok(axes)
+}
+
+/// A weight that has the sizes of some `axes` of `x`, shaped to broadcast against it.
+fn along<'a>(weight: Value<'a>, x: Value<'a>, axes: &[i64]) -> Result<Value<'a>> {
+    let first = axes.first().copied().unwrap_or(END);
+    let others: Vec<i64> = (first..x.rank()?).filter(|axis| !axes.contains(axis)).map(|axis| axis - first).collect();
+    Ok(if weight.rank()? == axes.len() as i64 { weight.unsqueeze(&others) } else { weight })
+}
+
+fn scale_and_shift<'a>(l: &Layer<'a>, y: Value<'a>, axes: &[i64]) -> Result<Value<'a>> {
+    let y =
+        l.weight_if(l.config, "scale", "gamma")?.map_or(Ok(y), |gamma| along(gamma, y, axes).map(|gamma| y * gamma))?;
+    l.weight_if(l.config, "center", "beta")?.map_or(Ok(y), |beta| along(beta, y, axes).map(|beta| y + beta))
+}
+
+pub fn batch<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    l.config.without(&["renorm"])?;
+    let x = l.x()?;
+    let [axis] = axes(l, x)?[..] else { return unsupported("a batch norm of several axes") };
+    let [gamma, beta] = [l.weight_if(l.config, "scale", "gamma")?, l.weight_if(l.config, "center", "beta")?];
+    let (mean, variance) = (l.weight("moving_mean")?, l.weight("moving_variance")?);
+    let filled = |number| mean.number(number).expand(mean.shape());
+    let operands = [gamma.unwrap_or_else(|| filled(1.0)), beta.unwrap_or_else(|| filled(0.0)), mean, variance];
+    let norm = x.move_axis(axis, 1)?.node("BatchNormalization", &operands);
+    norm.float("epsilon", l.config.float("epsilon", 1e-3)?).one().move_axis(1, axis)
+}
+
+/// Over the axes from `first` on.
+fn standardised<'a>(l: &Layer<'a>, x: Value<'a>, first: i64) -> Result<Value<'a>> {
+    let norm = x.node("LayerNormalization", &[x.number(1.0).expand(x.shape_of(first, END))]).int("axis", first);
+    Ok(norm.float("epsilon", l.config.float("epsilon", 1e-3)?).one())
+}
+
+pub fn layer<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    l.config.without(&["rms_scaling"])?;
+    let x = l.x()?;
+    let (axes, rank) = (axes(l, x)?, x.rank()?);
+    let order: Vec<i64> = (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    let back: Vec<i64> = (0..rank).filter_map(|axis| Some(order.iter().position(|&own| own == axis)? as i64)).collect();
+    scale_and_shift(l, standardised(l, x.permute(&order), rank - axes.len() as i64)?.permute(&back), &axes)
+}
+
+pub fn group<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    if l.input()?.mask.is_some() && !l.is_three() {
+        return unsupported("a group norm of masked steps");
+    }
+    let x = l.x()?;
+    let axis = x.axis(l.config.int("axis", -1)?)?;
+    let (first, groups) = (x.move_axis(axis, 1)?, l.config.int("groups", 32)?);
+    let groups = if groups == -1 { x.len(axis) } else { l.builder.int(groups) };
+    let normal = standardised(l, first.regroup(&[x.len(0), groups, l.builder.int(-1)]), 2)?;
+    scale_and_shift(l, normal.reshape(first.shape()).move_axis(1, axis)?, &[axis])
+}
+
+pub fn root_mean_square<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let x = l.x()?;
+    let axes = axes(l, x)?;
+    let root = ((x * x).reduce("ReduceMean", &axes, true) + l.config.float("epsilon", 1e-6)?).map("Sqrt");
+    Ok(x / root * along(l.weight("scale")?, x, &axes)?)
+}
+
+/// Scaled to a length of 1. The least sum of squares is `floor` in Keras 3, and always 1e-12 in Keras 2.
+pub fn unit<'a>(l: &Layer<'a>, x: Value<'a>, axes: &[i64], floor: f64) -> Value<'a> {
+    x / x.reduce("ReduceSumSquare", axes, true).max(if l.is_three() { floor } else { 1e-12 }).map("Sqrt")
+}
+
+/// Its statistics are settings, or else weights that no training changes.
+pub fn adapted<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let x = l.x()?;
+    let axes = if l.config.has("axis") { axes(l, x)? } else { Vec::new() };
+    let statistic = |name| {
+        if !l.config.has("mean") {
+            return along(l.builder.constant(l.next_array(name)?.clone()).cast(x.dtype()), x, &axes);
+        }
+        let given = l.builder.vector(l.config.floats(name, 0.0)?);
+        if given.size(0) == Some(1) {
+            Ok(given)
+        } else {
+            along(given.reshape(x.shape().take(0, l.builder.ints(&axes))), x, &axes)
+        }
+    };
+    let (mean, deviation) = (statistic("mean")?, statistic("variance")?.map("Sqrt").max(1e-7));
+    if !l.config.has("mean") {
+        l.next_array("count")?;
+    }
+    Ok(if l.config.flag("invert", false)? { x * deviation + mean } else { (x - mean) / deviation })
+}
+
+pub fn rescale<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let setting = |name, default| match &l.config.floats(name, default)?[..] {
+        [] => Err(damaged(format!("its {name} is empty"))),
+        &[only] => Ok(l.x()?.number(only.into())),
+        _ if l.config.0[name][0].is_array() => unsupported(format!("a {name} of several axes")),
+        each => Ok(l.builder.vector(each.to_vec())),
+    };
+    Ok(l.x()? * setting("scale", 1.0)? + setting("offset", 0.0)?)
+}

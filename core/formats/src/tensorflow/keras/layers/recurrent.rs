@@ -1,0 +1,120 @@
+//! SimpleRNN, GRU and LSTM, alone or in both directions.
+
+use serde_json::Value as Json;
+use tensorweft_graph::Result;
+
+use super::activation;
+use crate::diagnose::damaged;
+use crate::onnx::builder::Value;
+use crate::tensorflow::call::unsupported;
+use crate::tensorflow::keras::layer::{Config, Layer, Tensor};
+use crate::tensorflow::keras::network::{class, is_standard};
+use crate::tensorflow::ops::recurrent::{Steps, long_short_term};
+
+/// The sequence, and any first states, which Keras 2 lists after it.
+fn given<'a>(l: &Layer<'a>) -> Result<(Tensor<'a>, Vec<Value<'a>>)> {
+    let all = [l.args.tensors(0, "sequences"), l.args.tensors(1, "initial_state")].concat();
+    let (sequence, states) = all.split_first().ok_or_else(|| damaged("it is given nothing"))?;
+    Ok((l.masked(*sequence, "mask"), states.iter().map(|state| state.real()).collect()))
+}
+
+/// The outputs, with the mask if there is one for each step, and then the states if they are asked for.
+fn results<'a>(
+    l: &Layer,
+    config: Config,
+    outputs: Vec<Value<'a>>,
+    mask: Option<Value<'a>>,
+    states: Vec<Value<'a>>,
+) -> Result<Vec<Tensor<'a>>> {
+    let (every_output, with_states) = (config.flag("return_sequences", false)?, config.flag("return_state", false)?);
+    let mask = mask.filter(|_| every_output && l.translator.dialect.passes_masks_through_time());
+    let outputs = outputs.into_iter().map(|value| Tensor { value, mask });
+    Ok(outputs.chain(states.into_iter().filter(|_| with_states).map(Tensor::from)).collect())
+}
+
+pub fn one_way<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
+    let (x, first) = given(l)?;
+    let how = [l.config.flag("go_backwards", false)?, l.config.flag("zero_output_for_mask", false)?];
+    let (output, states) = run(l, l.entry, x, &first, how, "")?;
+    results(l, l.config, vec![output], x.mask, states)
+}
+
+pub fn both_ways<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
+    let ((x, first), forward) = (given(l)?, &l.config.0["layer"]);
+    let (config, backward) =
+        (Config(&forward["config"]), Some(&l.config.0["backward_layer"]).filter(|own| own.is_object()));
+    let (reversed, every_output) = (config.flag("go_backwards", false)?, config.flag("return_sequences", false)?);
+    let (first, others) = first.split_at(first.len() / 2);
+    let (ahead, states) = run(l, forward, x, first, [reversed, every_output], "forward/")?;
+    let (behind, more) = run(l, backward.unwrap_or(forward), x, others, [!reversed, every_output], "backward/")?;
+    let behind = if every_output { behind.flip(1) } else { behind };
+    let outputs = match l.config.0.get("merge_mode").map_or(Some("concat"), Json::as_str) {
+        None => vec![ahead, behind],
+        Some("concat") => vec![l.builder.concat(&[ahead, behind], -1)],
+        Some("sum") => vec![ahead + behind],
+        Some("mul") => vec![ahead * behind],
+        Some("ave") => vec![(ahead + behind) / 2.0],
+        Some(other) => return unsupported(format!("merge mode {other:?}")),
+    };
+    results(l, config, outputs, x.mask, [states, more].concat())
+}
+
+/// Runs the recurrent layer `entry` on the next weights of `l`.
+fn run<'a>(
+    l: &Layer<'a>,
+    entry: &Json,
+    x: Tensor<'a>,
+    first: &[Value<'a>],
+    [backwards, zero_masked]: [bool; 2],
+    prefix: &str,
+) -> Result<(Value<'a>, Vec<Value<'a>>)> {
+    Config(&entry["config"]).without(&["stateful", "time_major"])?;
+    let cell = if class(entry) == "RNN" { &entry["config"]["cell"] } else { entry };
+    let (kind, config) = (class(cell).trim_end_matches("Cell"), Config(&cell["config"]));
+    if !matches!(kind, "GRU" | "LSTM" | "SimpleRNN") || !is_standard(cell) || !is_standard(entry) {
+        return unsupported(format!("recurrent cell {}", class(cell).escape_debug()));
+    }
+    let (kernel, recurrence) = (l.weight(&format!("{prefix}kernel"))?, l.weight(&format!("{prefix}recurrent_kernel"))?);
+    let resets_after = kind == "GRU" && config.flag("reset_after", false)?;
+    // Such a GRU has a second row of biases, for the last output.
+    let (bias, second_bias) = match l.weight_if(config, "use_bias", &format!("{prefix}bias"))? {
+        Some(both) if resets_after => (Some(both.at(0, 0)), Some(both.at(0, 1))),
+        only => (only, None),
+    };
+    let biased = |sums: Value<'a>, bias: Option<Value<'a>>| bias.map_or(sums, |bias| sums + bias);
+    let every_output = Config(&entry["config"]).flag("return_sequences", false)?;
+    let steps = Steps {
+        fed: biased(x.real().with("MatMul", kernel), bias),
+        mask: x.mask,
+        zero_masked,
+        backwards,
+        every_output,
+    };
+
+    let (units, count) = (recurrence.fixed_size(0)?, if kind == "LSTM" { 2 } else { 1 });
+    let first = if first.is_empty() { vec![steps.zeros(l.builder.int(units)); count] } else { first.to_vec() };
+    if first.len() != count {
+        return Err(damaged(format!("it has {count} states, and is given {}", first.len())));
+    }
+    let (gate, activate) =
+        (|x| activation::of(l, config, "recurrent_activation", x), |x| activation::of(l, config, "activation", x));
+    let gates = |x: Value<'a>, start: i64, end: i64| x.slice(-1, start * units, end * units, 1);
+    steps.run(&first, &|fed, states| {
+        let last = states[0];
+        match kind {
+            "SimpleRNN" => Ok(vec![activate(fed + last.with("MatMul", recurrence))?]),
+            "LSTM" => long_short_term(fed + last.with("MatMul", recurrence), states[1], [&gate, &activate], None),
+            _ => {
+                let recurred =
+                    biased(last.with("MatMul", gates(recurrence, 0, if resets_after { 3 } else { 2 })), second_bias);
+                let opening = |number| gate(gates(fed, number, number + 1) + gates(recurred, number, number + 1));
+                let (update, reset) = (opening(0)?, opening(1)?);
+                let recalled = match resets_after {
+                    true => reset * gates(recurred, 2, 3),
+                    false => (reset * last).with("MatMul", gates(recurrence, 2, 3)),
+                };
+                Ok(vec![update * last + (-update + 1.0) * activate(gates(fed, 2, 3) + recalled)?])
+            }
+        }
+    })
+}

@@ -1,0 +1,149 @@
+//! Layers over one, two or three spatial axes.
+
+use tensorweft_graph::Result;
+
+use super::activation;
+use crate::onnx::builder::{END, Value};
+use crate::tensorflow::call::unsupported;
+use crate::tensorflow::keras::layer::Layer;
+use crate::tensorflow::ops::image::{Alignment, bicubic, bilinear, nearest};
+use crate::tensorflow::ops::movement::pad_axes;
+use crate::tensorflow::ops::windows::{Padding, Window};
+
+/// Also refuses every class that is not known.
+pub fn apply<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
+    let unknown = || unsupported(format!("layer {}", class.escape_debug()));
+    let Some((kind, rank)) = (1..=3).find_map(|rank| Some((class.split_once(&format!("{rank}D"))?, rank))) else {
+        return unknown();
+    };
+    let first = l.config.channels_first()?;
+    let axes: Vec<i64> = (1..=rank as i64).map(|axis| axis + i64::from(first)).collect();
+    match kind {
+        ("Conv" | "DepthwiseConv" | "SeparableConv", "") | ("Conv", "Transpose") => conv(l, kind, rank),
+        ("AveragePooling" | "MaxPooling", "") => {
+            let size = l.config.each("pool_size", rank, None)?;
+            let strides = if l.config.has("strides") { l.config.each("strides", rank, None)? } else { size.clone() };
+            let window = Window::new(strides, vec![1; rank], padding(l)?, first)?;
+            Ok(window.pool(l.x()?, if kind.0 == "MaxPooling" { "MaxPool" } else { "AveragePool" }, &size))
+        }
+        ("GlobalMaxPooling", "") => Ok(l.x()?.reduce("ReduceMax", &axes, l.config.flag("keepdims", false)?)),
+        ("GlobalAveragePooling", "") => {
+            let (x, keep) = (l.x()?, l.config.flag("keepdims", false)?);
+            let Some(mask) = l.input()?.mask.filter(|_| rank == 1) else {
+                return Ok(x.reduce("ReduceMean", &axes, keep));
+            };
+            let (mask, sum) =
+                (mask.unsqueeze(&[if first { 1 } else { 2 }]), |x: Value<'a>| x.reduce("ReduceSum", &axes, keep));
+            Ok(sum(x.only_if(mask, 0.0)) / sum(mask.cast(x.dtype())))
+        }
+        ("ZeroPadding", "") => {
+            let pairs = edges(l, "padding", rank)?;
+            let ends: Vec<i64> = (0..2).flat_map(|end| pairs.iter().map(move |pair| pair[end])).collect();
+            Ok(pad_axes(l.input()?.value, &axes, l.builder.ints(&ends)))
+        }
+        ("Cropping", "") => {
+            let crop = |x: Value<'a>, ([front, back], axis): ([i64; 2], i64)| {
+                x.slice(axis, front, if back == 0 { END } else { -back }, 1)
+            };
+            Ok(edges(l, "cropping", rank)?.into_iter().zip(axes).fold(l.input()?.value, crop))
+        }
+        ("UpSampling", "") => enlarge(l, &axes),
+        _ => unknown(),
+    }
+}
+
+fn padding(l: &Layer) -> Result<Padding> {
+    match l.config.text("padding", "valid")? {
+        "valid" | "causal" => Ok(Padding::Valid),
+        "same" => Ok(Padding::Same),
+        other => unsupported(format!("padding {other:?}")),
+    }
+}
+
+/// The front and the back of each axis, which a setting may give together, or once for all.
+fn edges(l: &Layer, key: &str, rank: usize) -> Result<Vec<[i64; 2]>> {
+    if l.config.ints(key, None)?.len() == 2 * rank {
+        return Ok(l.config.ints(key, None)?.as_chunks().0.to_vec());
+    }
+    Ok(l.config.each(key, rank, None)?.into_iter().map(|both| [both; 2]).collect())
+}
+
+fn conv<'a>(l: &Layer<'a>, kind: (&str, &str), rank: usize) -> Result<Value<'a>> {
+    let (x, config, builder) = (l.x()?, l.config, l.builder);
+    let (strides, dilations) = (config.each("strides", rank, 1)?, config.each("dilation_rate", rank, 1)?);
+    let mut window = Window::new(strides, dilations, padding(l)?, config.channels_first()?)?;
+    let kernel = l.weight(if kind.0 == "Conv" { "kernel" } else { "depthwise_kernel" })?;
+    let (filter, spans) = (window.filter(kernel), window.spans(window.filter(kernel))?);
+    if config.text("padding", "valid")? == "causal" {
+        window.padding = Padding::Explicit(spans.iter().map(|span| span - 1).chain(vec![0; rank]).collect());
+    }
+    let y = match kind {
+        ("Conv", "") => window.convolve_groups(x, filter, config.int("groups", 1)?)?,
+        ("Conv", _) => {
+            let extra = config.has("output_padding").then(|| config.each("output_padding", rank, None)).transpose()?;
+            let last = (0..rank).map(|axis| match (&extra, window.padding == Padding::Same) {
+                (None, true) => window.strides()[axis],
+                (None, false) => spans[axis].max(window.strides()[axis]),
+                (Some(extra), true) => spans[axis] % 2 + extra[axis],
+                (Some(extra), false) => spans[axis] + extra[axis],
+            });
+            let steps = x.shape().take(0, builder.ints(&window.axes())) - 1.0;
+            window.convolve_transposed(
+                x,
+                filter,
+                steps * builder.ints(window.strides()) + builder.vector(last.collect()),
+            )?
+        }
+        ("DepthwiseConv", _) => window.convolve_depthwise(x, kernel)?,
+        _ => {
+            let points = Window::new(vec![1; rank], vec![1; rank], Padding::Valid, config.channels_first()?)?;
+            points.convolve_groups(
+                window.convolve_depthwise(x, kernel)?,
+                points.filter(l.weight("pointwise_kernel")?),
+                1,
+            )?
+        }
+    };
+    let y = l.weight_if(config, "use_bias", "bias")?.map_or(y, |bias| window.add_bias(y, bias));
+    activation::of(l, config, "activation", y)
+}
+
+fn enlarge<'a>(l: &Layer<'a>, axes: &[i64]) -> Result<Value<'a>> {
+    let (x, factors) = (l.input()?.value, l.config.each("size", axes.len(), 2)?);
+    if l.config.text("interpolation", "nearest")? != "nearest" {
+        return resampled(l, x.shape().take(0, l.builder.ints(axes)) * l.builder.ints(&factors));
+    }
+    Ok(axes.iter().zip(factors).fold(x, |x, (&axis, factor)| {
+        let (before, after, factor) = (x.shape_of(0, axis), x.shape_of(axis + 1, END), l.builder.int(factor));
+        let copies = x.unsqueeze(&[axis + 1]).expand(l.builder.join(&[before, x.len(axis), factor, after]));
+        copies.regroup(&[before, x.len(axis) * factor, after])
+    }))
+}
+
+fn resampled<'a>(l: &Layer<'a>, size: Value<'a>) -> Result<Value<'a>> {
+    let resize = match l.config.text("interpolation", "bilinear")? {
+        "bicubic" => bicubic,
+        "bilinear" => bilinear,
+        "nearest" => nearest,
+        other => return unsupported(format!("interpolation {other:?}")),
+    };
+    let channels = if l.config.channels_first()? { 1 } else { 3 };
+    resize(l.x()?.move_axis(channels, 3)?, size, Alignment::Edges).move_axis(3, channels)
+}
+
+pub fn resize<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    l.config.without(&["antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"])?;
+    resampled(l, l.builder.ints(&[l.config.int("height", None)?, l.config.int("width", None)?]))
+}
+
+/// Keras resizes an image that is too small, so its size has to be known.
+pub fn centre<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let first = if l.config.channels_first()? { -2 } else { -3 };
+    (first..).zip(["height", "width"]).try_fold(l.x()?, |x, (axis, key)| {
+        let size = l.config.int(key, None)?;
+        match x.size(axis) {
+            Some(whole) if whole >= size => Ok(x.slice(axis, (whole - size) / 2, (whole - size) / 2 + size, 1)),
+            _ => unsupported("a CenterCrop of an image that may be smaller than the crop"),
+        }
+    })
+}

@@ -1,0 +1,119 @@
+//! Shares out a file's weights among its layers.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+use tensorweft_graph::Array;
+
+use super::network::{class, is_layer, layers, name};
+
+/// The parts of a layer that have weights, in the order in which the layer lists them.
+const PARTS: &[&str] =
+    &["vars", "cell", "forward_layer", "backward_layer", "query_dense", "key_dense", "value_dense", "output_dense"];
+
+const MAX_NAME_PARTS: usize = 8;
+
+/// Those of one model or layer, each with what is left of its path.
+#[derive(Clone, Default)]
+pub struct Weights<'w> {
+    entries: Vec<(Vec<&'w str>, &'w Array)>,
+    /// Whether the paths go by the classes of the layers, as in an archive, rather than by their names.
+    by_class: bool,
+}
+
+impl<'w> Weights<'w> {
+    /// Each path has its layer's name in it, and a layer's weights are in its order.
+    pub fn named(all: &'w [(String, Array)]) -> Self {
+        let entries = all.iter().map(|(path, array)| (path.split(['/', '\\']).collect(), array));
+        Self { entries: entries.collect(), by_class: false }
+    }
+
+    /// Each path is like `layers/dense_1/vars/0`.
+    pub fn by_class(all: &'w [(String, Array)]) -> Self {
+        Self { by_class: true, ..Self::named(all) }
+    }
+
+    /// Those of each of a model's `layers`.
+    pub fn share(&self, layers: &[Json]) -> Vec<Self> {
+        let mut shares = vec![Self { entries: Vec::new(), ..*self }; layers.len()];
+        let owners = if self.by_class { owners_by_class(layers) } else { owners_by_name(layers) };
+        for (path, array) in &self.entries {
+            // A name of Keras 2 may have slashes in it.
+            let owner = |start: usize| {
+                (start + 1..path.len().min(start + MAX_NAME_PARTS)).rev().find_map(|end| {
+                    let &(layer, is_own) = owners.get(&path[start..end].join("/"))?;
+                    Some((layer, if is_own { end } else { start }))
+                })
+            };
+            let found = match self.by_class {
+                true => owner(1).filter(|_| matches!(path[0], "layers" | "_layer_checkpoint_dependencies")),
+                false => (0..path.len()).find_map(owner),
+            };
+            if let Some((layer, used)) = found {
+                shares[layer].entries.push((path[used..].to_vec(), array));
+            }
+        }
+        shares
+    }
+
+    /// Those of the layer that a wrapper holds.
+    pub fn wrapped(&self) -> Self {
+        let inner =
+            self.entries.iter().map(|(path, array)| (path.strip_prefix(&["layer"]).unwrap_or(path).to_vec(), *array));
+        Self { entries: inner.collect(), ..*self }
+    }
+
+    /// Those of one layer, in its order.
+    pub fn in_order(&self) -> Vec<&'w Array> {
+        let mut entries = self.entries.clone();
+        entries.retain(|(path, _)| !path.iter().any(|part| part.starts_with("seed_generator")));
+        if self.by_class {
+            let place =
+                |part: &&str| part.parse().ok().or(PARTS.iter().position(|own| *own == part.trim_start_matches('_')));
+            entries.sort_by_key(|(path, _)| path.iter().map(place).collect::<Vec<_>>());
+        }
+        entries.into_iter().map(|(_, array)| array).collect()
+    }
+}
+
+/// For each part of a path, the layer that it leads to, and whether it is that layer's own name.
+type Owners = HashMap<String, (usize, bool)>;
+
+/// The layers of one class are `dense`, `dense_1` and so on, whatever their names.
+fn owners_by_class(layers: &[Json]) -> Owners {
+    let mut counts = HashMap::<String, usize>::new();
+    let key = |(position, layer)| {
+        let stem = snake_case(class(layer));
+        let earlier = *counts.entry(stem.clone()).and_modify(|count| *count += 1).or_default();
+        (if earlier == 0 { stem } else { format!("{stem}_{earlier}") }, (position, true))
+    };
+    layers.iter().enumerate().filter(|(_, layer)| is_layer(layer)).map(key).collect()
+}
+
+/// A path may leave out the models and wrappers that its layer is inside.
+fn owners_by_name(all: &[Json]) -> Owners {
+    let mut owners = Owners::new();
+    for (position, layer) in all.iter().enumerate() {
+        let mut pending = vec![layer];
+        while let Some(outer) = pending.pop() {
+            let inner = layers(outer).iter().chain(outer["config"].get("layer"));
+            inner.clone().for_each(|own| _ = owners.entry(name(own).to_owned()).or_insert((position, false)));
+            pending.extend(inner);
+        }
+    }
+    owners.extend(all.iter().enumerate().map(|(position, layer)| (name(layer).to_owned(), (position, true))));
+    owners
+}
+
+/// A word starts at a capital that has a small letter on either side: `Conv2DTranspose` is `conv2d_transpose`.
+fn snake_case(class: &str) -> String {
+    let (letters, mut snake): (Vec<char>, _) = (class.chars().collect(), String::new());
+    for (at, letter) in letters.iter().enumerate() {
+        let is_small = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
+        if letter.is_ascii_uppercase() && at > 0 && (is_small(at - 1) || is_small(at + 1)) {
+            snake.push('_');
+        }
+        snake.push(letter.to_ascii_lowercase());
+    }
+    snake
+}

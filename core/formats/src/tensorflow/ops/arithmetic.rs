@@ -1,0 +1,85 @@
+//! Elementwise ops that ONNX lacks, or defines otherwise.
+
+use std::f64::consts::{FRAC_PI_2, PI};
+
+use super::prelude::*;
+
+pub fn unary<'a>(c: &Call<'a>, op: impl FnOnce(Value<'a>) -> Value<'a>) -> Result<Value<'a>> {
+    c.only().map(op)
+}
+
+pub fn binary<'a>(c: &Call<'a>, op: impl FnOnce(Value<'a>, Value<'a>) -> Value<'a>) -> Result<Value<'a>> {
+    c.operands().map(|[x, y]| op(x, y))
+}
+
+pub fn leaky_relu(x: Value, slope: f64) -> Value {
+    x.node("LeakyRelu", &[]).float("alpha", slope).one()
+}
+
+pub fn gelu(x: Value, approximate: bool) -> Value {
+    x.node("Gelu", &[]).text("approximate", if approximate { "tanh" } else { "none" }).one()
+}
+
+/// It has the sign of `x`.
+pub fn remainder<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    x.node("Mod", &[y]).int("fmod", 1).one()
+}
+
+/// It has the sign of `y`.
+pub fn floor_mod<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    if !x.dtype().is_float() {
+        return x.with("Mod", y);
+    }
+    let rest = remainder(x, y);
+    rest.unless((rest * y.map("Sign")).less(0.0), rest + y)
+}
+
+pub fn floor_div<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    if x.dtype().is_float() { (x / y).map("Floor") } else { (x - floor_mod(x, y)) / y }
+}
+
+/// ONNX shifts only unsigned integers. The count is held within the type's width.
+pub fn shift<'a>(x: Value<'a>, by: Value<'a>, left: bool) -> Value<'a> {
+    let by = by.max(0.0).min((x.dtype().size() * 8 - 1) as f64);
+    if !x.dtype().is_signed() {
+        return x.node("BitShift", &[by]).text("direction", if left { "LEFT" } else { "RIGHT" }).one();
+    }
+    let factor = x.builder.int(2).with("Pow", by.i64());
+    if left { x.i64() * factor } else { floor_div(x.i64(), factor) }.cast(x.dtype())
+}
+
+/// The factor undoes the rounding of the sum, which would swamp a small `x`.
+pub fn log_1p(x: Value) -> Value {
+    let sum = x + 1.0;
+    (sum.map("Log") * (x / (sum - 1.0))).unless(sum.equal(1.0).with("Or", x.equal(f64::INFINITY)), x)
+}
+
+pub fn angle<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
+    let (near, half_turn) = ((y / x).map("Atan"), y.number(PI).unless(y.less(0.0), -PI));
+    near.unless(x.less(0.0), near + half_turn).unless(x.equal(0.0), y.map("Sign") * FRAC_PI_2)
+}
+
+/// How many boundaries each element has reached.
+pub fn bucket<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let (x, boundaries) = (c.only()?.cast(DType::F32), c.builder.vector(c.floats("boundaries")?));
+    Ok(x.unsqueeze(&[-1]).less(boundaries).map("Not").cast(DType::I32).reduce("ReduceSum", &[-1], false))
+}
+
+/// Rounds to the levels of a range, which is first moved so that zero is one of them.
+pub fn fake_quantise<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, low, high] = match c.inputs[..] {
+        [x] => [x, x.number(c.float("min", -6.0)?), x.number(c.float("max", 6.0)?)],
+        _ => c.operands()?,
+    };
+    let bits @ 2..=16 = c.int("num_bits", 8)? else { return Err(damaged("num_bits must be from 2 to 16")) };
+    let (first, last) = (f64::from(c.flag("narrow_range")?), f64::from((1 << bits) - 1));
+    let step = (high - low) / (last - first);
+    let zero = ((-low / step + first).clip(first, last) + 0.5).map("Floor");
+    let (bottom, top) = ((-zero + first) * step, (-zero + last) * step);
+    let levels = ((x.min(top).max(bottom) - bottom) * step.map("Reciprocal") + 0.5).map("Floor");
+    Ok((levels * step + bottom).unless(step.equal(0.0), 0.0))
+}
+
+pub fn random<'a>(c: &Call<'a>, op: &'static str) -> Result<Value<'a>> {
+    Ok(c.builder.scalar(c.dtype("dtype", DType::F32)?, 0.0).expand(c.only()?.list()).map(op))
+}

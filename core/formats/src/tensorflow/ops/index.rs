@@ -1,0 +1,134 @@
+//! Ops that pick or put elements by position.
+
+use super::movement::stack;
+use super::prelude::*;
+
+/// A size of -1 is the rest of the axis.
+pub fn slice<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, starts, sizes] = c.operands()?;
+    let (starts, sizes) = (starts.list(), sizes.list());
+    Ok(x.node("Slice", &[starts, (starts + sizes).unless(sizes.less(0.0), c.builder.int(END))]).one())
+}
+
+/// One entry of a Python subscript. Its numbers are i64 scalars.
+#[derive(Clone, Copy)]
+pub enum Subscript<'a> {
+    Ellipsis,
+    NewAxis,
+    Index(Value<'a>),
+    Range { start: Option<Value<'a>>, end: Option<Value<'a>>, step: i64 },
+}
+
+pub fn strided_slice<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, starts, ends, steps] = c.operands()?;
+    let (starts, ends, mut entries) = (starts.list(), ends.list(), Vec::new());
+    for (entry, step) in (0..).zip(steps.fixed_ints()?) {
+        let has = |mask| c.int(mask, 0).map(|bits| entry < 64 && bits >> entry & 1 == 1);
+        entries.push(match () {
+            () if has("ellipsis_mask")? => Subscript::Ellipsis,
+            () if has("new_axis_mask")? => Subscript::NewAxis,
+            () if has("shrink_axis_mask")? => Subscript::Index(starts.at(0, entry)),
+            () => Subscript::Range {
+                start: (!has("begin_mask")?).then(|| starts.at(0, entry)),
+                end: (!has("end_mask")?).then(|| ends.at(0, entry)),
+                step,
+            },
+        });
+    }
+    subscript(x, &entries)
+}
+
+/// Entries after an ellipsis count their axes from the end, so the rank need not be known.
+pub fn subscript<'a>(mut x: Value<'a>, entries: &[Subscript<'a>]) -> Result<Value<'a>> {
+    let mut halves = entries.split(|entry| matches!(entry, Subscript::Ellipsis));
+    let (Some(front), back, None) = (halves.next(), halves.next().unwrap_or_default(), halves.next()) else {
+        return Err(Error::invalid("a subscript has more than one ellipsis"));
+    };
+    let placed = |counts: fn(&&Subscript) -> bool| {
+        let leading = (0i64..).zip(front.iter().filter(counts));
+        leading.chain((1i64..).map(|place| -place).zip(back.iter().rev().filter(counts))).collect::<Vec<_>>()
+    };
+    let (builder, of_operand) = (x.builder, placed(|entry| !matches!(entry, Subscript::NewAxis)));
+    // From the inside out, so that removing an axis renumbers none that is still to come.
+    for &(axis, entry) in of_operand.iter().rev() {
+        x = match *entry {
+            Subscript::Index(index) => x.take(axis, index),
+            Subscript::Range { start: None, end: None, step: 1 } => x,
+            Subscript::Range { start, end, step } => {
+                let [first, last] = if step > 0 { [0, END] } else { [-1, i64::MIN] }.map(|end| builder.int(end));
+                let mut end = end.unwrap_or(last);
+                if let Some(start) = start.filter(|start| step < 0 && start.as_number().is_none_or(|at| at < -1.0)) {
+                    // Going backwards from before the first element gives nothing, where ONNX gives that element.
+                    end = end.unless((start + x.len(axis)).less(0.0), 0.0);
+                }
+                let bounds = [start.unwrap_or(first).list(), end.list(), builder.ints(&[axis]), builder.ints(&[step])];
+                x.node("Slice", &bounds).one()
+            }
+            _ => x,
+        };
+    }
+    let of_result = placed(|entry| !matches!(entry, Subscript::Index(_))).into_iter();
+    let added = of_result.filter(|(_, entry)| matches!(entry, Subscript::NewAxis)).map(|(axis, _)| axis);
+    Ok(x.unsqueeze(&added.collect::<Vec<_>>()))
+}
+
+pub fn gather<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let (([x, indices], axis), batch) = (c.leading()?, c.int("batch_dims", 0)?);
+    let batch = if batch < 0 { batch + indices.rank()? } else { batch };
+    let axis = axis.first().map_or(Ok(batch), |axis| axis.fixed_int())?;
+    if batch == 0 {
+        return Ok(x.take(axis, indices));
+    }
+    let (axis, added) = (x.axis(axis)?, indices.rank()? - batch);
+    if batch < 0 || axis < batch || added < 0 {
+        return Err(Error::invalid(format!("{batch} batch axes do not fit its operands")));
+    }
+    let picked = x.move_axis(axis, batch)?.node("GatherND", &[indices.i64().unsqueeze(&[-1])]).int("batch_dims", batch);
+    // The axes between the batch and the one that is indexed go back before the new ones.
+    let order = (0..batch).chain(batch + added..axis + added).chain(batch..batch + added);
+    Ok(picked.one().permute(&order.chain(axis + added..x.rank()? - 1 + added).collect::<Vec<_>>()))
+}
+
+/// A negative index is no class, where in ONNX it counts from the end.
+pub fn one_hot<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [indices, depth, on, off] = c.operands()?;
+    let (indices, depth) = (indices.i64(), depth.i64());
+    let operands = [depth, stack(c.builder, &[off, on], 0)];
+    Ok(indices.unless(indices.less(0.0), depth).node("OneHot", &operands).int("axis", c.int("axis", -1)?).one())
+}
+
+/// A vector chooses whole rows.
+pub fn select_rows<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [condition, yes, no] = c.operands()?;
+    let spare: Vec<i64> = if condition.rank()? == 1 { (1..yes.rank()?).collect() } else { Vec::new() };
+    Ok(yes.only_if(condition.unsqueeze(&spare), no))
+}
+
+fn scattered<'a>([x, indices, updates]: [Value<'a>; 3], reduction: &str) -> Value<'a> {
+    x.node("ScatterND", &[indices.i64(), updates]).text("reduction", reduction).one()
+}
+
+pub fn scatter<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {
+    Ok(scattered(c.operands()?, reduction))
+}
+
+pub fn scatter_into_zeros<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [indices, updates, shape] = c.operands()?;
+    Ok(scattered([updates.number(0.0).expand(shape.list()), indices, updates], "add"))
+}
+
+/// The rows of a negative segment go to a spare one, which is cut off.
+pub fn segment_sums<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, segments, count] = c.operands()?;
+    let (segments, count) = (segments.i64(), count.i64());
+    let zeros = x.number(0.0).expand(c.builder.join(&[count + 1.0, x.shape_of(segments.rank()?, END)]));
+    Ok(scattered([zeros, segments.unless(segments.less(0.0), count).unsqueeze(&[-1]), x], "add").slice(0, 0, -1, 1))
+}
+
+/// A negative width keeps that whole triangle.
+pub fn band<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, lower, upper] = c.operands()?;
+    let below = x.len(-2).range().unsqueeze(&[1]) - x.len(-1).range();
+    let beyond = |distance: Value<'a>, width: Value<'a>| distance.greater(width.i64()).with("And", width.greater(-1.0));
+    Ok(x.unless(beyond(below, lower).with("Or", beyond(-below, upper)), 0.0))
+}

@@ -1,0 +1,68 @@
+//! What TensorFlow's ops mean: a file for each family, and the `table` of them all.
+
+pub mod arithmetic;
+pub mod boxes;
+pub mod image;
+pub mod index;
+mod lists;
+pub mod movement;
+pub mod recurrent;
+mod reduce;
+mod signal;
+mod table;
+pub mod windows;
+
+use self::prelude::*;
+
+#[derive(Clone, Copy)]
+enum Lower {
+    /// The ONNX op of this name, with so many operands.
+    Same(&'static str, usize),
+    One(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
+    /// It only rearranges its first operand, which may be complex.
+    Moves(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
+    /// With the names that a function's nodes know its results by, unless they are one list.
+    Many(&'static [&'static str], for<'a> fn(&Call<'a>) -> Result<Vec<Value<'a>>>),
+}
+
+fn find(op: &str) -> Option<Lower> {
+    table::OPS.iter().find(|(names, _)| names.split(' ').any(|name| name == op)).map(|&(_, lower)| lower)
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    table::OPS.iter().flat_map(|(names, _)| names.split(' '))
+}
+
+/// The names of an op's results, if they have different ones.
+pub fn result_names(op: &str) -> &'static [&'static str] {
+    if let Some(Lower::Many(names, _)) = find(op) { names } else { &[] }
+}
+
+pub fn apply<'a>(op: &str, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
+    Ok(vec![match find(op) {
+        None => return unsupported(format!("op {}", op.escape_debug())),
+        Some(Lower::Many(_, lower)) => return lower(call),
+        Some(Lower::Same(name, count)) if call.inputs.len() == count => call.builder.node(name, &call.inputs).one(),
+        Some(Lower::Same(_, count)) => {
+            return Err(damaged(format!("it has {} inputs, and takes {count}", call.inputs.len())));
+        }
+        Some(Lower::Moves(lower)) => match call.inputs.first().and_then(|x| x.parts()) {
+            Some(parts) => {
+                let [real, imaginary] =
+                    parts.map(|part| lower(&Call { inputs: [&[part], &call.inputs[1..]].concat(), ..call.clone() }));
+                real?.complex(imaginary?)
+            }
+            None => lower(call)?,
+        },
+        Some(Lower::One(lower)) => lower(call)?,
+    }])
+}
+
+/// What every family uses.
+mod prelude {
+    pub use tensorweft_graph::{DType, Error, Result};
+
+    pub use crate::diagnose::damaged;
+    pub use crate::onnx::builder::{END, Value};
+    pub use crate::tensorflow::call::{Call, unsupported};
+}

@@ -1,0 +1,77 @@
+//! TF.js models, and through them Keras' layers.
+
+use std::fs;
+
+use tempfile::TempDir;
+use tensorweft::{Model, Tensor};
+
+use crate::{assert_refused, bytes_of, floats, run};
+
+/// The weights are cut into two shards, inside a number.
+fn save(topology: &str, weights: &str, bytes: &[u8]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = format!(r#"[{{"paths": ["a.bin", "b.bin"], "weights": [{weights}]}}]"#);
+    let (first, second) = bytes.split_at(bytes.len().min(3));
+    let json = format!(r#"{{"modelTopology": {topology}, "weightsManifest": {manifest}}}"#);
+    for (name, content) in [("model.json", json.as_bytes()), ("a.bin", first), ("b.bin", second)] {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    folder
+}
+
+fn sequential(layers: &str) -> String {
+    let input =
+        r#"{"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [null, null], "dtype": "int32"}}"#;
+    format!(r#"{{"class_name": "Sequential", "config": {{"layers": [{input}, {layers}]}}}}"#)
+}
+
+#[test]
+fn a_fused_product_reads_packed_weights_from_shards() {
+    // The attribute is "BiasAdd" and "Relu".
+    let topology = r#"{"node": [
+        {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": "DT_FLOAT"}}},
+        {"name": "w", "op": "Const", "attr": {"value": {"tensor": {"dtype": "DT_FLOAT"}}}},
+        {"name": "b", "op": "Const", "attr": {"value": {"tensor": {"dtype": "DT_FLOAT"}}}},
+        {"name": "y", "op": "_FusedMatMul", "input": ["x", "w", "b"],
+         "attr": {"fused_ops": {"list": {"s": ["Qmlhc0FkZA==", "UmVsdQ=="]}}}}]}"#;
+    let weights = r#"
+        {"name": "b", "shape": [2], "dtype": "float32", "quantization": {"dtype": "float16"}},
+        {"name": "w", "shape": [1, 2], "dtype": "float32", "quantization": {"dtype": "uint8", "scale": 0.5, "min": -4}}"#;
+    // The halves 1 and 2, and the levels of 3 and -3.
+    let folder = save(topology, weights, &[0x00, 0x3c, 0x00, 0x40, 14, 2]);
+    let y = run(&Model::load(folder.path()).unwrap(), ("x", floats(&[2.0, 0.5], &[2, 1])), "y");
+    assert_eq!(y.to_vec::<f32>().unwrap(), [7.0, 0.0, 2.5, 0.5]);
+
+    fs::write(folder.path().join("b.bin"), [0x40]).unwrap();
+    assert_refused(Model::load(folder.path()), &["weight \"w\"", "fewer bytes"]);
+    fs::remove_file(folder.path().join("b.bin")).unwrap();
+    assert_refused(Model::load(folder.path()), &["b.bin", "a shard of the weights is missing"]);
+}
+
+#[test]
+fn a_recurrent_layer_passes_over_masked_steps() {
+    let layers = r#"
+        {"class_name": "Embedding", "config": {"name": "table", "mask_zero": true}},
+        {"class_name": "SimpleRNN", "config": {"name": "y", "activation": "linear", "use_bias": false}}"#;
+    let weights = [("table/embeddings", 3), ("y/kernel", 1), ("y/recurrent_kernel", 1)]
+        .map(|(name, rows)| format!(r#"{{"name": "{name}", "shape": [{rows}, 1], "dtype": "float32"}}"#));
+    let folder = save(&sequential(layers), &weights.join(","), &bytes_of(&[9.0, 1.0, 2.0, 1.0, 10.0]));
+    let ids = Tensor::from_vec(vec![1i32, 0, 2, 2, 1, 0], &[2, 3]).unwrap();
+    assert_eq!(run(&Model::load(folder.path()).unwrap(), ("x", ids), "y").to_vec::<f32>().unwrap(), [12.0, 21.0]);
+}
+
+#[test]
+fn layers_with_code_of_their_own_are_refused_by_name() {
+    let layers = r#"
+        {"class_name": "Lambda", "config": {"name": "first", "function": "print(1)"}},
+        {"class_name": "own>Dense", "config": {"name": "second"}},
+        {"class_name": "ConvLSTM2D", "config": {"name": "third"}}"#;
+    let words = ["Lambda layer", "layer \"first\"", "custom layer own>Dense: layer \"second\"", "layer ConvLSTM2D"];
+    assert_refused(Model::load(save(&sequential(layers), "", &[]).path()), &words);
+}
+
+#[test]
+fn shards_outside_the_folder_are_not_read() {
+    let json = r#"{"modelTopology": {}, "weightsManifest": [{"paths": ["../other.bin"], "weights": []}]}"#;
+    assert_refused(Model::from_bytes(json.into()), &["not inside the model's folder"]);
+}

@@ -1,0 +1,143 @@
+"""TensorFlow's own files against TensorFlow, LiteRT, Keras and TF.js. `scripts/test full` makes them with tf_cases."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+ROOT = Path(__file__).parents[2] / ".cache/tensorflow"
+FAMILIES = ["applications", "graphs", "keras_files", "lite", "older_keras", "tfjs", "tuning"]
+CASES = sorted(str(path.parent.relative_to(ROOT)) for path in ROOT.glob("*/*/case.json"))
+ON_WGPU = [f"applications/mobilenetv2_{kind}" for kind in ["saved", "frozen", "keras", "h5", "lite"]]
+ON_WGPU += ["applications/recurrent_saved", "lite/precisions_int8", "tfjs/human_blazeface", "tfjs/layers_text_uint8"]
+# Of the largest value of an output.
+TOLERANCE = 5e-4
+# LiteRT rounds in fixed point and halves away from zero, so each layer can move a level by one.
+QUANTISATION_STEPS = 2
+pytestmark = pytest.mark.full
+
+
+def refusal(*args):
+    done = subprocess.run([os.environ["WEFT"], "run", *args, "--device", "cpu"], capture_output=True, text=True)
+    assert done.returncode == 2, done.stderr
+    return done.stderr
+
+
+def difference(actual, expected, quantised):
+    """What is wrong, if anything, and the error as a share of what is allowed."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}", np.inf
+    actual, is_float, expected = actual.astype(np.float64), expected.dtype.kind == "f", expected.astype(np.float64)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    error = np.nan_to_num(np.abs(actual[~same] - expected[~same]), nan=np.inf).max(initial=0)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    allowed = QUANTISATION_STEPS if quantised else TOLERANCE * largest * is_float
+    return f"is off by {error}, where {allowed} is allowed" if error > allowed else None, error and error / allowed
+
+
+def assert_right(weft, name, device, scratch):
+    folder = ROOT / name
+    case, wrong, worst = json.loads((folder / "case.json").read_text()), [], 0
+    given = [folder / case["model"], *case["options"]]
+    if "refusal" in case:
+        message = refusal(*given)
+        assert all(word in message for word in case["refusal"]), message
+        return
+    for run in range(case["runs"]):
+        weft("run", *given, "--input", folder / f"input_{run}.npz", "--output", scratch / "y.npz", "--device", device)
+        with np.load(scratch / "y.npz") as actual, np.load(folder / f"output_{run}.npz") as expected:
+            assert sorted(actual) == sorted(expected)
+            for output in expected:
+                fault, share = difference(actual[output], expected[output], case["quantised"])
+                wrong += [f"run {run}: {output} {fault}"] * bool(fault)
+                worst = max(worst, share)
+    assert not wrong, "\n".join(wrong)
+    print(f"{name}: {worst:.3f} of the tolerance")
+
+
+def test_every_family_was_made():
+    assert [family for family in FAMILIES if (ROOT / family / "stamp").exists()] == FAMILIES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_right_on_cpu(weft, name, tmp_path):
+    assert_right(weft, name, "cpu", tmp_path)
+
+
+@pytest.mark.parametrize("name", ON_WGPU)
+def test_right_on_wgpu(weft, name, tmp_path):
+    assert_right(weft, name, "wgpu", tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["keras", "saved", "lite"])
+def test_it_is_fine_tuned_and_onnx_runtime_scores_the_export_the_same(weft, kind, tmp_path):
+    folder, data, out = (
+        ROOT / f"tuning/classifier_{kind}",
+        ROOT / "tuning/classifier_keras/data.npz",
+        tmp_path / "o.onnx",
+    )
+    model = folder / json.loads((folder / "case.json").read_text())["model"]
+    report = weft("train", model, "--data", data, "--epochs", 8, "--lr", 0.02, "--save", out, "--device", "cpu")
+    onnx.checker.check_model(out, full_check=True)
+    (scores,) = onnxruntime.InferenceSession(out).run(None, {"x": np.load(data)["x_test"]})
+    assert report["test_accuracy"] > 0.9
+    assert (scores.argmax(1) == np.load(data)["y_test"]).mean() == pytest.approx(report["test_accuracy"], abs=1e-6)
+    if kind != "lite":
+        again = tmp_path / "again.onnx"
+        weft("train", model, "--data", data, "--epochs", 1, "--save", again, "--device", "cpu")
+        first, second = ({w.name: w.raw_data for w in onnx.load(path).graph.initializer} for path in (out, again))
+        statistics = [name for name in first if "moving_" in name]
+        assert len(statistics) == 2 and all(first[name] == second[name] for name in statistics)
+
+
+def flip(path, share=0.5):
+    content = bytearray(path.read_bytes())
+    content[int(len(content) * share)] ^= 0x40
+    path.write_bytes(content)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def point(path):
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+
+
+SAVED, SHARD = "tuning/classifier_saved", "model/variables/variables.data-00000-of-00001"
+DAMAGES = [
+    (SAVED, "model/variables", shutil.rmtree, "keep its variables folder"),
+    (SAVED, SHARD, Path.unlink, "a shard of the variables is missing"),
+    (SAVED, SHARD, lambda path: path.write_bytes(bytes(path.stat().st_size)), "fails its checksum"),
+    (SAVED, SHARD, lambda path: path.write_bytes(b"1234"), "is cut off"),
+    (SAVED, SHARD, point, "Git LFS pointer"),
+    (SAVED, "model/variables/variables.index", lambda path: flip(path, 0.2), "variables.index: it fails its checksum"),
+    (SAVED, "model/saved_model.pb", cut, "cannot be read as a SavedModel"),
+    (SAVED, "model/saved_model.pb", point, "Git LFS pointer"),
+    ("graphs/windows_frozen", "model.pb", cut, "cannot be read as a frozen graph"),
+    ("tuning/classifier_lite", "model.tflite", cut, "cannot be read as a TFLite model"),
+    ("tuning/classifier_keras", "model.keras", cut, "cannot be read as a Keras model"),
+    ("tuning/classifier_keras", "model.keras", lambda path: flip(path, 0.8), "checksum"),
+    ("keras_files/vision_3_h5", "model.h5", cut, "cannot be read as a Keras model"),
+    ("tfjs/layers_text_float32", "shard1.bin", Path.unlink, "a shard of the weights is missing"),
+    ("tfjs/layers_text_float32", "shard1.bin", cut, "fewer bytes than the weights take"),
+    ("tfjs/layers_text_float32", "shard1.bin", point, "Git LFS pointer"),
+]
+
+
+@pytest.mark.parametrize("name, file, damage, words", DAMAGES)
+def test_damage_is_named(name, file, damage, words, tmp_path):
+    folder = shutil.copytree(ROOT / name, tmp_path / "case")
+    damage(folder / file)
+    message = refusal(folder / json.loads((folder / "case.json").read_text())["model"])
+    assert words in message and "help: " in message, message
+
+
+def test_a_checkpoint_alone_is_no_model():
+    assert "weights but no model" in refusal(ROOT / SAVED / "model/variables/variables.index")

@@ -1,0 +1,57 @@
+"""`.keras` and `.h5` files of Keras 2 and 3, with what the Keras that wrote them computes."""
+
+from functools import partial
+
+import keras
+import layer_groups
+import tensorflow as tf
+import tf_keras
+from writing import fresh, record, record_refusal
+
+VERSIONS = {"2": tf_keras, "3": keras}
+
+
+def results(model, run):
+    given = [tf.constant(x) for x in run.values()]
+    outputs = tf.nest.flatten(model(given if len(given) > 1 else given[0], training=False))
+    return dict(zip(getattr(model, "output_names", None) or [model.layers[-1].name], outputs))
+
+
+def layers(group, version, folder):
+    model, runs = group(VERSIONS[version])
+    layer_groups.shaken(model)
+    for layer in model.layers:
+        if hasattr(layer, "adapt_mean"):
+            layer.finalize_state()
+    pairs = [(run, results(model, run)) for run in runs]
+    for kind in ["keras", "h5"]:
+        own = fresh(folder, f"_{kind}")
+        model.save(own / f"model.{kind}")
+        record(own, f"model.{kind}", pairs)
+
+
+def refused(version, folder):
+    module = VERSIONS[version]
+
+    class Doubler(module.layers.Layer):
+        def call(self, x):
+            return x * 2
+
+    # It has the name of a standard layer, and does something else.
+    @module.utils.register_keras_serializable("own")
+    class Dense(module.layers.Dense):
+        def call(self, x):
+            return -super().call(x)
+
+    nn = module.layers
+    parts = [nn.Lambda(lambda x: x + 1, name="plus_one"), Doubler(name="twice"), Dense(2, name="negated")]
+    model = module.Sequential([module.Input((3,)), *parts, nn.Dense(2)])
+    for kind in ["keras", "h5"]:
+        model.save((own := fresh(folder, f"_{kind}")) / f"model.{kind}")
+        record_refusal(own, f"model.{kind}", ["Lambda", "plus_one", "Doubler", "twice", "negated"])
+    model.save_weights((own := fresh(folder, "_weights")) / "model.weights.h5")
+    record_refusal(own, "model.weights.h5", ["weights but no"])
+
+
+MAKERS = {f"{g.__name__}_{version}": partial(layers, g, version) for g in layer_groups.GROUPS for version in VERSIONS}
+MAKERS |= {f"refused_{version}": partial(refused, version) for version in VERSIONS}

@@ -1,0 +1,16 @@
+"""The files of an earlier Keras 3, which treats masks otherwise and writes them into its configurations."""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+VERSION = "3.12.4"
+HOME = Path(__file__).parents[3] / f".cache/keras-{VERSION}"
+
+if not HOME.exists():
+    install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", HOME, f"keras=={VERSION}"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+sys.path.insert(0, str(HOME))
+assert importlib.import_module("keras").__version__ == VERSION
+MAKERS = {name: make for name, make in importlib.import_module("keras_files").MAKERS.items() if name.endswith("_3")}

@@ -1,0 +1,35 @@
+"""A small classifier in each format that can be fine-tuned, with data for it."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+import writing
+from writing import RNG, fresh, normal, record
+
+
+def stripes(count):
+    """Noisy images whose class is the direction of their stripes."""
+    labels, (rows, columns) = RNG.integers(0, 3, count), np.indices((8, 8))
+    patterns = np.float32([rows % 2, columns % 2, (rows + columns) % 2])
+    return patterns[labels][..., None] + normal(count, 8, 8, 1) * 0.3, labels
+
+
+def classifier(folder):
+    keras.utils.set_random_seed(8)
+    nn, (x, y) = keras.layers, stripes(400)
+    layers = [nn.Conv2D(8, 3, name="conv"), nn.BatchNormalization(name="norm"), nn.ReLU(), nn.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((8, 8, 1), name="x"), *layers, nn.Dense(3, "softmax", name="y")])
+    model.get_layer("norm").set_weights([normal(8) / 9 + 1, normal(8) / 9, normal(8) / 9, np.abs(normal(8)) + 0.5])
+    expected = model(x[:2])
+    model.save((own := fresh(folder, "_keras")) / "model.keras")
+    record(own, "model.keras", [({"x": x[:2]}, {"y": expected})])
+    np.savez(own / "data.npz", x_train=x[:320], y_train=y[:320], x_test=x[320:], y_test=y[320:])
+    model.save((own := fresh(folder, "_unzipped")) / "model", zipped=False)
+    record(own, "model", [({"x": x[:2]}, {"y": expected})])
+    model.export((own := fresh(folder, "_saved")) / "model", verbose=False)
+    record(own, "model", [({"x": x[:2]}, {"output_0": expected})])
+    content = writing.convert(tf.lite.TFLiteConverter.from_saved_model(str(own / "model")))
+    writing.lite(fresh(folder, "_lite"), content, [{"x": x[:2]}])
+
+
+MAKERS = {"classifier": classifier}
