@@ -1,4 +1,4 @@
-"""`.keras` and `.h5` files of Keras 2 and 3, with what the Keras that wrote them computes."""
+"""`.keras` files, `.h5` files and SavedModels of Keras 2 and 3, with what the Keras that wrote them computes."""
 
 from functools import partial
 
@@ -9,10 +9,12 @@ import tf_keras
 from writing import fresh, record, record_refusal
 
 VERSIONS = {"2": tf_keras, "3": keras}
+# Their SavedModels have the loops and lists that Keras writes.
+AS_GRAPHS = [layer_groups.sequences, layer_groups.masks]
 
 
 def results(model, run):
-    given = [tf.constant(x) for x in run.values()]
+    given = [tf.convert_to_tensor(x) for x in run.values()]
     outputs = tf.nest.flatten(model(given if len(given) > 1 else given[0], training=False))
     return dict(zip(getattr(model, "output_names", None) or [model.layers[-1].name], outputs))
 
@@ -28,6 +30,13 @@ def layers(group, version, folder):
         own = fresh(folder, f"_{kind}")
         model.save(own / f"model.{kind}")
         record(own, f"model.{kind}", pairs)
+    if group in AS_GRAPHS:
+        ports = [tf.TensorSpec(port.shape, port.dtype, name) for port, name in zip(model.inputs, runs[0])]
+        serve = tf.function(lambda *given: results(model, dict(zip(runs[0], given))), input_signature=ports)
+        # Keras 3 has no variables of TensorFlow's own for a save to find.
+        (module := tf.Module()).weights = [getattr(own, "_value", own) for own in model.variables]
+        tf.saved_model.save(model if version == "2" else module, (own := fresh(folder, "_saved")) / "model", serve)
+        record(own, "model", [(run, serve(*run.values())) for run in runs])
 
 
 def refused(version, folder):

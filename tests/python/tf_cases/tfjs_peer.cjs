@@ -106,7 +106,10 @@ async function main() {
     const [kind, packing = "float32"] = task.split(":");
     await write(BUILDERS[kind](), packing);
     const model = await tf.loadLayersModel(stored());
-    [names, outputs] = [model.outputNames ?? [model.layers.at(-1).name], model.predict(inputs)];
+    [names, outputs] = [
+      model instanceof tf.Sequential ? [model.layers.at(-1).name] : model.outputNames,
+      model.predict(inputs),
+    ];
   }
   const results = [outputs]
     .flat()

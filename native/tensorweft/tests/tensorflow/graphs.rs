@@ -168,7 +168,9 @@ fn save(folder: &Path) {
     let port = |key, tensor| entry(key, message().bytes(1, tensor).int(2, FLOAT).bytes(3, shape(&[2])));
     let signature = |tensor| message().bytes(1, port("given", "x:0")).bytes(2, port("y", tensor));
     let signatures = [entry("scale", signature("value:0")), entry("serving_default", signature("product:0"))];
-    let meta = message().bytes(2, graph(&nodes)).bytes(3, message().bytes(3, "restore")).each(5, signatures);
+    let tags = message().bytes(4, "serve");
+    let meta =
+        message().bytes(1, tags).bytes(2, graph(&nodes)).bytes(3, message().bytes(3, "restore")).each(5, signatures);
     fs::write(folder.join("saved_model.pb"), message().int(1, 1).bytes(2, meta)).unwrap();
 
     let (values, mut index) = (bytes_of(&[2.0, 3.0]), Vec::new());
