@@ -47,6 +47,7 @@ pub use self::values::decode_value;
 pub struct OnnxModel {
     name: String,
     opset: i64,
+    translated_from: Option<&'static str>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     op_counts: BTreeMap<String, usize>,
@@ -112,6 +113,11 @@ impl OnnxModel {
         });
         let (results, names) = made.unzip();
         Ok((steps::script(Arc::new(Body { results, ..Body::clone(&self.body) }), self.slots.clone())?, names))
+    }
+
+    /// What kind of file it was translated from, such as "a SavedModel". Its op counts are then that file's.
+    pub fn translated_from(&self) -> Option<&'static str> {
+        self.translated_from
     }
 
     /// The version of the standard operator set.

@@ -39,7 +39,18 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
     let (body, slots): (Arc<Body>, Arc<Slots>) = (prepare::prepare(body, &mut slots)?.into(), slots.into());
     let script = steps::script(body.clone(), slots.clone())?;
     let outputs = typed_outputs(&script, &inputs, names, &body.declared)?;
-    Ok(OnnxModel { name: name.to_owned(), opset, inputs, outputs, op_counts, script, body, slots, file: bytes.clone() })
+    Ok(OnnxModel {
+        name: name.to_owned(),
+        opset,
+        translated_from: None,
+        inputs,
+        outputs,
+        op_counts,
+        script,
+        body,
+        slots,
+        file: bytes.clone(),
+    })
 }
 
 fn untyped(kind: &str, name: &str) -> Error {

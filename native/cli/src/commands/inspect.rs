@@ -153,8 +153,9 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
         ["peak memory".into(), format!("{:.1} MB", plan.peak_bytes as f64 / 1e6)],
         ["arithmetic".into(), format!("{:.2} GFLOP", flops / 1e9)],
     ];
+    let format = model.onnx.translated_from().map_or(format!("ONNX opset {}", model.onnx.opset()), String::from);
     [
-        vec![format!("{}: ONNX opset {}, {nodes}", model.onnx.name(), model.onnx.opset()), "inputs:".into()],
+        vec![format!("{}: {format}, {nodes}", model.onnx.name()), "inputs:".into()],
         ports(model.onnx.inputs()),
         vec!["outputs:".into()],
         ports(model.onnx.outputs()),

@@ -1,6 +1,6 @@
 //! Writes what was built as an ONNX file, without the nodes and weights that no output needs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tensorweft_graph::{Array, Bytes, Result};
@@ -26,11 +26,16 @@ const REFERRED_BYTES: usize = 1024;
 pub struct Translation {
     state: State,
     outputs: Vec<(String, Id)>,
+    format: Option<&'static str>,
 }
 
 impl Translation {
     pub(super) fn new(state: State, outputs: Vec<(String, Id)>) -> Self {
-        Self { state, outputs }
+        Self { state, outputs, format: None }
+    }
+
+    pub(crate) fn of(self, format: &'static str) -> Self {
+        Self { format: Some(format), ..self }
     }
 
     /// An ONNX file that holds its weights.
@@ -46,8 +51,7 @@ impl Translation {
             weight.map(|(_, array)| array.bytes().clone()).ok_or_else(|| damaged("there is no such weight"))
         };
         let model = OnnxModel::from_parts(name, &Bytes::new(file), &open)?;
-        let op_counts: BTreeMap<String, usize> = self.state.op_counts;
-        Ok(OnnxModel { op_counts, ..model })
+        Ok(OnnxModel { op_counts: self.state.op_counts, translated_from: self.format, ..model })
     }
 
     fn encode(&self, refers: impl Fn(&Array) -> bool) -> Result<Vec<u8>> {
