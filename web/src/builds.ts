@@ -47,13 +47,28 @@ export interface Instance {
 
 export async function instantiate(name: BuildName, folder: URL | undefined): Promise<Instance> {
   const { bindings, url } = BUILDS[name];
+  return withModule(name, url, folder, async (module) => {
+    const { memory } = await bindings.default({ module_or_path: module });
+    return { wasm: bindings as unknown as Wasm, module, memory };
+  });
+}
+
+/** One of the package's wasm files. `url` is where a bundler has put it, and `folder` where the user has. */
+export function fetchModule(name: string, url: () => URL, folder: URL | undefined): Promise<WebAssembly.Module> {
+  return withModule(name, url, folder, (module) => Promise.resolve(module));
+}
+
+async function withModule<T>(
+  name: string,
+  url: () => URL,
+  folder: URL | undefined,
+  use: (module: WebAssembly.Module) => Promise<T>,
+): Promise<T> {
   // In a server's bundle, Next.js's webpack gives the path that a browser would ask for, which Node cannot read.
   const base = folder ?? (url().protocol === "file:" ? undefined : platform.entryUrl);
   const location = base ? new URL(`${name}.wasm`, base) : outOfViteCache(url());
   try {
-    const module = await compile(location);
-    const { memory } = await bindings.default({ module_or_path: module });
-    return { wasm: bindings as unknown as Wasm, module, memory };
+    return await use(await compile(location));
   } catch (error) {
     const help =
       "serve the package's .wasm files beside its script, or name their folder with configure({ wasmFolder })";

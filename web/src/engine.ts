@@ -58,6 +58,11 @@ export function configure(configuration: Configuration): void {
   if (folder !== undefined) wasmFolder = resolveUrl(String(folder).replace(/\/?$/, "/"));
 }
 
+/** @internal */
+export function configuredFolder(): URL | undefined {
+  return wasmFolder;
+}
+
 /** Fetches and starts the runtime. Every function that returns a promise does so too, when it is first needed. */
 export async function ready(): Promise<void> {
   await engine();

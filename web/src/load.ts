@@ -11,9 +11,10 @@ import { imported, scopeOf, type Layer } from "./layer.js";
 import { Model, type ModelDevice, type Port } from "./model.js";
 import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
 import { perform, upload } from "./tasks.js";
+import { asOnnx, checkPart, type Choice } from "./tensorflow.js";
 import { abortable } from "./waking.js";
 
-export interface LoadOptions {
+export interface LoadOptions extends Choice {
   /** `auto` by default. */
   device?: DeviceChoice;
   onProgress?: (progress: Progress) => void;
@@ -23,11 +24,14 @@ export interface LoadOptions {
    * `reload` downloads them and replaces what was kept. By default only the HTTP cache applies.
    */
   cache?: boolean | "reload";
-  /** The model's external data, by the path that the model gives it. By default it is fetched from beside the model. */
+  /** The files that hold the model's weights, by the paths that it gives them. By default they are fetched from beside it. */
   externalData?: Readonly<Record<string, ModelSource>>;
 }
 
-/** Reads an ONNX model and compiles it for a device. The page goes on drawing meanwhile. */
+/**
+ * Reads a model and compiles it for a device. The page goes on drawing meanwhile. The source is an ONNX, TFLite or Keras
+ * file, a frozen graph, a TF.js `model.json` or a SavedModel's `saved_model.pb`.
+ */
 export function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
   return loadAs("load", source, options, async (parsed, handle, device) => {
     const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
@@ -43,7 +47,7 @@ export function loadGenerator(source: ModelSource, options: LoadOptions = {}): P
 }
 
 /**
- * Reads an ONNX model as a layer, to train or to build on. Its float initialisers are its weights. With `logits`, a last
+ * Reads a model as a layer, to train or to build on. Its float initialisers are its weights. With `logits`, a last
  * softmax or sigmoid is left out, so that a loss gets logits; `toOnnx` still writes it.
  */
 export async function loadLayer(
@@ -56,6 +60,9 @@ export async function loadLayer(
     "signal",
     "cache",
     "externalData",
+    "signature",
+    "inputs",
+    "outputs",
   ]);
   return loadAs("loadLayer", source, { ...rest, device: "cpu" }, (parsed) => {
     const handle = guard((wasm) => wasm.AnyLayer.imported(parsed, logits));
@@ -76,9 +83,19 @@ async function loadAs<T>(
     signal,
     cache = false,
     externalData = {},
-  } = settings(call, options, ["device", "onProgress", "signal", "cache", "externalData"]);
+  } = settings(call, options, [
+    "device",
+    "onProgress",
+    "signal",
+    "cache",
+    "externalData",
+    "signature",
+    "inputs",
+    "outputs",
+  ]);
   record("externalData", externalData, "give an object of sources by path");
   checkChoice(choice);
+  checkPart(options);
   if (![true, false, "reload"].includes(cache))
     throw invalid(`cache is ${shown(cache)}`, 'use true, false or "reload"');
   signal?.throwIfAborted();
@@ -117,7 +134,7 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
   const { cache, signal } = options;
   const downloaded: [URL, Chunks][] = [];
   const recalled: URL[] = [];
-  const bring = async (file: ModelSource): Promise<Upload> => {
+  const bring = async (file: ModelSource): Promise<Chunks> => {
     const url = urlOf(file);
     const kept = cache === true && isCacheable(url) ? await recall(url) : undefined;
     const init: RequestInit = cache === "reload" ? { cache: "reload" } : {};
@@ -127,13 +144,17 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
       if (kept) recalled.push(url);
       else downloaded.push([url, chunks]);
     }
+    return chunks;
+  };
+  const beside = (path: string): Promise<Chunks> => bring(externalSource(source, path, options));
+  const hand = async (chunks: Chunks): Promise<Upload> => {
     await abortable(engine(), signal);
     return upload(chunks, signal);
   };
 
   let files: Files | undefined;
   try {
-    const main = await bring(source);
+    const main = await hand(await asOnnx(nameOf(source), await bring(source), options, beside));
     const own = (files = guard((wasm) => new wasm.Files(nameOf(source), main)));
     for (;;) {
       const outcome = guard(() => own.parse() as Parsed | string);
@@ -142,7 +163,7 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
         for (const [url, chunks] of downloaded) await store(url, chunks);
         return outcome;
       }
-      const data = await bring(externalSource(source, outcome, options));
+      const data = await hand(await beside(outcome));
       guard(() => own.add(outcome, data));
     }
   } catch (error) {

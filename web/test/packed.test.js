@@ -66,6 +66,7 @@ test("the tarball holds the code, types and licences, and nothing of this machin
     "simd.wasm",
     "relaxed.wasm",
     "threads.wasm",
+    "tensorflow.wasm",
     "LICENSE-MIT",
     "LICENSE-APACHE",
   ];
