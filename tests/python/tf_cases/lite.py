@@ -194,7 +194,7 @@ def mediapipe(folder):
     for name, content in files.items():
         ((own := fresh(folder, f"_{name}")) / "model.tflite").write_bytes(content)
         (port,) = writing.interpreter(content).get_input_details()
-        inputs = {port["name"]: RNG.random(port["shape"], np.float32)}
+        inputs = {port["name"]: writing.portrait(*port["shape"][1:]) / np.float32(255)}
         try:
             record(own, "model.tflite", [(inputs, by_position(content, inputs))])
         except RuntimeError as error:

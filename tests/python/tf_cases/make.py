@@ -30,6 +30,7 @@ def main(root, family, *chosen):
     for name, make in importlib.import_module(family).MAKERS.items():
         try:
             if name in chosen or not chosen:
+                importlib.import_module("writing").reseed()
                 make(folder / name)
         except Exception:
             traceback.print_exc()

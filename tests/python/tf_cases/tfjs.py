@@ -6,9 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from matplotlib import cbook
-from PIL import Image
-from writing import fresh, integers, normal, record
+from writing import fresh, integers, normal, portrait, record
 
 PACKAGES = ["@tensorflow/tfjs@4.22.0", "@vladmandic/human@3.3.6"]
 DTYPES = {"DT_FLOAT": np.float32, "DT_INT32": np.int32, "DT_UINT8": np.uint8}
@@ -37,7 +35,6 @@ def peer(folder, task, inputs):
 
 
 def human(folder):
-    portrait = Image.open(cbook.get_sample_data("grace_hopper.jpg"))
     for path in sorted((modules(folder) / "@vladmandic/human/models").glob("*.json")):
         if "modelTopology" not in (model := json.loads(path.read_text())):
             continue
@@ -47,7 +44,7 @@ def human(folder):
         sizes = (int(axis["size"]) for axis in node["attr"]["shape"]["shape"]["dim"])
         _, height, width, channels = (320 if size < 0 else size for size in sizes)
         dtype = DTYPES[node["attr"]["dtype"]["type"]]
-        x = np.asarray(portrait.resize((width, height)))[None, ..., :channels] / (255 if dtype == np.float32 else 1)
+        x = portrait(height, width, channels) / (255 if dtype == np.float32 else 1)
         peer(own, "graph", {node["name"]: x.astype(dtype)})
 
 

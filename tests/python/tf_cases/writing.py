@@ -9,9 +9,23 @@ import shutil
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from matplotlib import cbook
+from PIL import Image
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 RNG = np.random.default_rng(8)
+
+
+def reseed():
+    """So that a case's numbers do not depend on the cases before it."""
+    RNG.bit_generator.state = np.random.default_rng(8).bit_generator.state
+
+
+def portrait(height, width, channels):
+    """A batch of one photograph, as bytes."""
+    return np.asarray(Image.open(cbook.get_sample_data("grace_hopper.jpg")).resize((width, height)))[
+        None, ..., :channels
+    ]
 
 
 def normal(*shape):
