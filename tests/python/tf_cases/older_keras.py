@@ -13,4 +13,6 @@ if not HOME.exists():
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
 sys.path.insert(0, str(HOME))
 assert importlib.import_module("keras").__version__ == VERSION
-MAKERS = {name: make for name, make in importlib.import_module("keras_files").MAKERS.items() if name.endswith("_3")}
+# Not the vision layers, since it cannot run channels-first ones on a CPU.
+GROUPS = ["masks_3", "refused_3", "sequences_3", "sequential_3", "structure_3"]
+MAKERS = {name: importlib.import_module("keras_files").MAKERS[name] for name in GROUPS}
