@@ -31,6 +31,8 @@ const WARM_UP_RUNS: usize = 3;
 pub struct Subject {
     #[arg(help = format!("{}; or a workload: matmul, conv, attention, copy or nbody", crate::model::HELP))]
     model: PathBuf,
+    #[command(flatten)]
+    part: crate::model::ModelArgs,
     /// Run steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
     #[arg(long)]
     train: bool,

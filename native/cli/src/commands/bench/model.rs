@@ -18,7 +18,7 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
     let model =
-        if built_in { Model::built_in(args.subject.workload.dtype())? } else { Model::open(&args.subject.model)? };
+        if built_in { Model::built_in(args.subject.workload.dtype())? } else { args.subject.part.open(&args.subject.model)? };
     let inputs = args.subject.inputs.gather(&model, Some(&args.subject.shapes))?;
     let tensors = inputs.tensors();
 
