@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tensorweft_graph::{Anchor, Array, DType, Graph, MapOp, Op, Result, Value};
 
-use super::pattern::{constant_under, view_of};
+use super::pattern::{constant_under, same_view_of, view_of};
 
 /// A value that is `conv * scale + shift`, channel by channel, with its axes in `order`.
 #[derive(Clone)]
@@ -35,9 +35,9 @@ pub fn fold_affine(graph: Graph) -> Result<Graph> {
         }
         new.set_label(conv.label.clone());
         let mut result = moved.get(affine.conv);
-        if let Some((filter, order)) = filter(&graph, conv.inputs[1]).filter(|_| rescales) {
-            let scaled = new.constant(scale_rows(filter, &affine.scale)?);
-            let scaled = new.permute(scaled, &order)?;
+        if let Some((filter, run)) = filter(&graph, conv.inputs[1]).filter(|_| rescales) {
+            let scaled = new.constant(scale_runs(filter, run, &affine.scale)?);
+            let scaled = same_view_of(new, moved.get(conv.inputs[1]), scaled)?;
             result = new.push(conv.op.clone(), &[moved.get(conv.inputs[0]), scaled])?;
         }
         let shift = Array::from_vec(affine.shift.iter().map(|&shift| shift as f32).collect(), &[affine.shift.len()])?;
@@ -47,12 +47,11 @@ pub fn fold_affine(graph: Graph) -> Result<Graph> {
     })
 }
 
-/// The constant behind a conv's filter, if its first axis is the output channel, and the order of its axes.
-fn filter(graph: &Graph, w: Value) -> Option<(&Array, Vec<usize>)> {
-    match &graph.node(w).op {
-        Op::Permute(order) if order[0] == 0 => Some((graph.as_constant(graph.node(w).inputs[0])?, order.clone())),
-        _ => Some((graph.as_constant(w)?, (0..graph.rank(w)).collect())),
-    }
+/// The constant that a conv's filter is a rearrangement of, and how many neighbours in it share an output channel.
+fn filter(graph: &Graph, w: Value) -> Option<(&Array, usize)> {
+    let (array, view) = (constant_under(graph, w).filter(|array| !array.is_empty())?, view_of(graph, w)?);
+    view.dense_order(&array.len().into())?;
+    Some((array, if view.shape[0] == 1 { array.len() } else { view.strides[0].as_usize()? }))
 }
 
 fn start(graph: &Graph, conv: Value) -> Option<Affine> {
@@ -60,7 +59,7 @@ fn start(graph: &Graph, conv: Value) -> Option<Affine> {
     if !matches!(node.op, Op::Anchor(Anchor::Conv { .. })) || node.ty.dtype != DType::F32 {
         return None;
     }
-    let channels = filter(graph, node.inputs[1]).filter(|(array, _)| !array.is_empty())?.0.shape()[0];
+    let channels = filter(graph, node.inputs[1]).and(graph.shape(node.inputs[1])[0].as_usize())?;
     let order = (0..graph.rank(conv)).collect();
     Some(Affine { conv, order, scale: vec![1.0; channels], shift: vec![0.0; channels], maps: 0 })
 }
@@ -102,10 +101,10 @@ fn per_channel(graph: &Graph, value: Value, axis: usize) -> Option<Vec<f64>> {
     Some((0..view.shape[axis].known()?).map(|at| array.get((offset + at * stride) as usize).as_f64()).collect())
 }
 
-fn scale_rows(filter: &Array, scales: &[f64]) -> Result<Array> {
+fn scale_runs(filter: &Array, run: usize, scales: &[f64]) -> Result<Array> {
     let mut values = filter.raw::<f32>().into_owned();
     filter.bytes().release();
-    for (row, &scale) in values.chunks_exact_mut(filter.len() / scales.len()).zip(scales) {
+    for (row, &scale) in values.chunks_exact_mut(run).zip(scales.iter().cycle()) {
         row.iter_mut().for_each(|value| *value = (f64::from(*value) * scale) as f32);
     }
     Array::from_vec(values, filter.shape())

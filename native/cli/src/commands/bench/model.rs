@@ -17,8 +17,11 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
-    let model =
-        if built_in { Model::built_in(args.subject.workload.dtype())? } else { args.subject.part.open(&args.subject.model)? };
+    let model = if built_in {
+        Model::built_in(args.subject.workload.dtype())?
+    } else {
+        args.subject.part.open(&args.subject.model)?
+    };
     let inputs = args.subject.inputs.gather(&model, Some(&args.subject.shapes))?;
     let tensors = inputs.tensors();
 
