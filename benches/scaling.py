@@ -33,8 +33,8 @@ def row(weft: Path, folder: Path, rounds: int, scratch: Path) -> str:
         return int(measured(weft, "inspect", *flags[batch][0], *shapes)["temporary_bytes"])
 
     turns = [(run_ms(1, 1), run_ms(2, 1), run_ms(2, BATCH)) for _ in range(rounds)]
-    threads, batch = median(one / two for one, two, _ in turns), median(ten / two for _, two, ten in turns)
-    return f"| {folder.name} | {threads:.2f}× | {batch:.1f}× | {activations(BATCH) / activations(1):.1f}× |"
+    speed, time = median(one / two for one, two, _ in turns), median(ten / two for _, two, ten in turns)
+    return f"| {folder.name} | {speed:.2f}× | {time:.1f}× | {activations(BATCH) / activations(1):.1f}× |"
 
 
 def main() -> None:
