@@ -15,7 +15,7 @@ fn right_results_pass_and_wrong_ones_do_not() {
             let settings = Settings { size, batch: 2, dtype };
             let resident = block_on(Resident::new(workload, settings, &DeviceHandle::cpu().unwrap())).unwrap();
             let result = block_on(resident.run(2)).unwrap();
-            let passes = |result| block_on(resident.error(&result)).unwrap() <= resident.tolerance(false);
+            let passes = |result| block_on(resident.error(&result)).unwrap() <= resident.tolerance(DType::F32);
             assert!(passes(result.clone()), "{} with {settings:?}", workload.name);
             assert!(!passes(&result * 1.1 + 1e-3) && !passes(&result * f64::NAN), "{}", workload.name);
         }

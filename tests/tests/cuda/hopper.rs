@@ -1,7 +1,7 @@
 //! Matmul on `wgmma`: its answers, the cards that get it, and what happens when it goes wrong.
 
 use tensorweft_cases::warm_difference;
-use tensorweft_graph::ErrorKind;
+use tensorweft_graph::{DType, ErrorKind};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::standin::Scenario;
 use tensorweft_tests::{Case, HOPPER_PRODUCTS, hopper_case, kernel_names};
@@ -67,7 +67,7 @@ fn replayed() {
     let device = device();
     let (case, _) = hopper_case(SPLIT, &device);
     assert_eq!(unit(&case, &device), "matmul_wgmma");
-    assert_eq!(warm_difference(&case, &device, false).unwrap(), None);
+    assert_eq!(warm_difference(&case, &device, DType::F32).unwrap(), None);
 }
 
 fn assert_takes_mma(failed_checks: usize) {

@@ -46,7 +46,7 @@ pub fn uses_matrices(case: &Case, device: &DeviceHandle) -> bool {
 }
 
 pub fn assert_right(case: &Case, device: &DeviceHandle, tf32: bool) {
-    if let Some(problem) = tensorweft_cases::difference(case, device, tf32).unwrap() {
+    if let Some(problem) = tensorweft_cases::difference(case, device, if tf32 { F16 } else { F32 }).unwrap() {
         panic!("{problem}");
     }
 }
