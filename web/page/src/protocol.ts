@@ -61,6 +61,7 @@ export interface SelftestReport {
   device_name: string;
   software: boolean;
   tf32: false;
+  bf16: false;
   failed_checks: [];
   seconds: number;
   passed: number;

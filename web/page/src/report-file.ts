@@ -34,6 +34,7 @@ const RULES: Record<Exclude<keyof Report, "version">, Rule> = {
   median_ms: ["a positive number", (value) => Number.isFinite(value) && (value as number) > 0],
   threads: optional(AMOUNT),
   tf32: optional(FLAG),
+  bf16: optional(FLAG),
   load_ms: optional(AMOUNT),
   first_run_ms: optional(AMOUNT),
   min_ms: optional(AMOUNT),

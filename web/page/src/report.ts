@@ -24,6 +24,7 @@ export interface Report {
   median_ms: number;
   threads?: number | null;
   tf32?: boolean | null;
+  bf16?: boolean | null;
   load_ms?: number | null;
   first_run_ms?: number | null;
   min_ms?: number | null;
@@ -43,6 +44,12 @@ export interface Report {
   /** Absent for Tensorweft. */
   runtime?: string | null;
   runtime_version?: string | null;
+}
+
+/** Operands that were rounded on request count as a precision of their own. */
+export function precisionOf({ precision, tf32, bf16 }: Report): string | null | undefined {
+  if (tf32) return "tf32";
+  return bf16 && (precision ?? "f32") === "f32" ? "bf16 operands" : precision;
 }
 
 export function jsonNumber(value: number): number | string {

@@ -1,6 +1,6 @@
 // A bar chart of the reports of one workload or model.
 
-import type { Report } from "../report.js";
+import { precisionOf, type Report } from "../report.js";
 import { isWrong, measureOf, subjectOf, workOf } from "./describe.js";
 import { element } from "./dom.js";
 
@@ -32,7 +32,7 @@ export function chart(
     return row;
   });
   const mixed = new Set(reports.map(workOf)).size > 1;
-  const precisions = new Set(reports.map(({ precision, tf32 }) => (tf32 ? "tf32" : precision)));
+  const precisions = new Set(reports.map(precisionOf));
   const differing = precisions.size > 1 ? "Sizes or precisions" : "Sizes";
   const caveat = isTime ? "so the times are not of the same work" : "and smaller work tends to reach a lower rate";
   const reading = `${isTime ? "median ms, shorter" : `${unit}, longer`} is better${logarithmic ? ", log scale" : ""}`;

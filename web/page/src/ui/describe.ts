@@ -1,6 +1,6 @@
 // What a report is of, and where it ran, in words.
 
-import type { Report } from "../report.js";
+import { precisionOf, type Report } from "../report.js";
 import { counted, shapeText } from "./format.js";
 
 const NATIVE_APIS = new Map([
@@ -64,5 +64,5 @@ export function sortedShapes({ input_shapes }: Report): [string, number[]][] {
 /** The size and precision of the work. Two reports of one subject are of the same work if this is the same. */
 export function workOf(report: Report): string {
   const shapes = new Set(sortedShapes(report).map(([, shape]) => shapeText(shape)));
-  return [report.tf32 ? "tf32" : report.precision, [...shapes].join(", ")].filter(Boolean).join(" ");
+  return [precisionOf(report), [...shapes].join(", ")].filter(Boolean).join(" ");
 }

@@ -33,6 +33,7 @@ export async function selftest({ device, seconds }: Tasks["selftest"]["request"]
     device_name: device.name,
     software: device.software,
     tf32: false,
+    bf16: false,
     failed_checks: [],
     seconds: elapsed(),
     passed: count("passed"),
