@@ -1,6 +1,6 @@
 // The one wasm instance: starting it, and what happens if it traps.
 
-import { chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
+import { fetchModule, chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
 import { settings } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import { resolveUrl } from "./sources.js";
@@ -58,9 +58,9 @@ export function configure(configuration: Configuration): void {
   if (folder !== undefined) wasmFolder = resolveUrl(String(folder).replace(/\/?$/, "/"));
 }
 
-/** @internal */
-export function configuredFolder(): URL | undefined {
-  return wasmFolder;
+/** @internal There is no getter for the folder, since webpack's minifier turns one that is never set into broken code. */
+export function fetchConfigured(name: string, url: () => URL): Promise<WebAssembly.Module> {
+  return fetchModule(name, url, wasmFolder);
 }
 
 /** Fetches and starts the runtime. Every function that returns a promise does so too, when it is first needed. */

@@ -1,7 +1,6 @@
 // Turns TensorFlow's files into ONNX, with a wasm module that is fetched when the first such model is loaded.
 
-import { fetchModule } from "./builds.js";
-import { configuredFolder } from "./engine.js";
+import { fetchConfigured } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import type { Chunks } from "./sources.js";
 import { abortable, breathe } from "./waking.js";
@@ -78,7 +77,7 @@ export async function asOnnx(
 /** A fetch that failed is tried again by the next load. */
 async function start(): Promise<Exports> {
   // The URL is written out in the one form that bundlers recognise.
-  compiling ??= fetchModule("tensorflow", () => new URL("./tensorflow.wasm", import.meta.url), configuredFolder());
+  compiling ??= fetchConfigured("tensorflow", () => new URL("./tensorflow.wasm", import.meta.url));
   const module = await compiling.catch((error: unknown) => {
     compiling = undefined;
     throw error;
