@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tensorweft_graph::{Array, Bytes, DType, Error, ErrorKind, Op, Result, Sizes, TensorType, element_count};
 
-use crate::{Kernel, Plan, Tuning};
+use crate::{Counts, Kernel, Plan, Tuning};
 
 /// Every type that is `Send + Sync`. In a browser, where GPU objects belong to one thread, it is every type.
 #[cfg(not(target_family = "wasm"))]
@@ -83,6 +83,11 @@ pub trait Backend: Shareable {
     /// The fast paths that have failed their known-answer check so far, and are not used. Each is a sentence.
     fn failed_checks(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// What the device has done since it was opened.
+    fn counts(&self) -> Counts {
+        Counts::default()
     }
 
     /// The tilings of its products, on a device that has a choice of them.

@@ -7,6 +7,7 @@
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
 
 mod backend;
+mod counters;
 mod expr;
 mod extract;
 mod fuse;
@@ -26,6 +27,7 @@ mod tuning;
 mod view;
 
 pub use backend::{Backend, Data, DeviceData, Executable, GoOn, Launch, Limits, Pending, Placement, Report, Shareable};
+pub use counters::{Counter, Counters, Counts};
 pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use note::{note, redirect_notes};

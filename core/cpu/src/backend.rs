@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, lock};
+use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, lock};
 use tensorweft_graph::{Anchor, Array, DType, Error, Op, Result, Storage, TensorType, ensure_room};
 
 use crate::block::Block;
@@ -25,6 +25,7 @@ pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
             machine: Arc::new(Machine {
                 pool: Pool::new(threads),
                 spares: Spares::default(),
+                counters: Counters::default(),
                 arenas: Mutex::default(),
             }),
         })
@@ -62,6 +63,7 @@ struct Cpu<S> {
 pub struct Machine {
     pub pool: Pool,
     pub spares: Spares,
+    pub counters: Counters,
     arenas: Mutex<Vec<Block>>,
 }
 
@@ -134,6 +136,10 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn holds(&self, data: &dyn DeviceData) -> bool {
         Mutable::of(data).is_some()
+    }
+
+    fn counts(&self) -> Counts {
+        self.machine.counters.read()
     }
 
     #[cfg(not(target_family = "wasm"))]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tensorweft_compiler::memory::{Arena, Liveness};
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Data, Executable, GoOn, Launch, Pending, Plan, Recent, Report, Role, lock};
+use tensorweft_compiler::{Counter, Data, Executable, GoOn, Launch, Pending, Plan, Recent, Report, Role, lock};
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
 
@@ -136,6 +136,7 @@ impl<S: Simd> Form<S> {
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
         }
+        self.machine.counters.add(Counter::Plans, 1);
         let instance = Arc::new(self.bind(sizes)?);
         instances.insert(sizes.clone(), instance.clone());
         Ok(instance)

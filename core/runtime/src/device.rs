@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tensorweft_compiler::{Backend, Data, Executable, Limits, Plan, Tuning};
+use tensorweft_compiler::{Backend, Counts, Data, Executable, Limits, Plan, Tuning};
 use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
 
 use crate::cache::ProgramCache;
@@ -63,6 +63,11 @@ impl DeviceHandle {
     /// See [`Backend::failed_checks`].
     pub fn failed_checks(&self) -> Vec<String> {
         self.backend.failed_checks()
+    }
+
+    /// See [`Backend::counts`].
+    pub fn counts(&self) -> Counts {
+        self.backend.counts()
     }
 
     /// See [`Backend::load`].

@@ -7,6 +7,7 @@
 mod abort;
 mod commands;
 mod console;
+mod counts;
 mod device;
 mod inputs;
 mod interpret;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Placement, Plan, Tuning};
+use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Placement, Plan, Tuning};
 use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
 use tensorweft_kernels::{Checks, MAX_BUFFERS, Target, placement};
 
@@ -48,6 +48,10 @@ impl Backend for DriverBackend {
 
     fn holds(&self, data: &dyn DeviceData) -> bool {
         GpuArray::on(&self.gpu, data).is_some()
+    }
+
+    fn counts(&self) -> Counts {
+        self.gpu.link.counters.read()
     }
 
     fn tuning(&self) -> Option<&Tuning> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tensorweft_compiler::{Data, Executable, Pending, Plan, Recent, Report};
+use tensorweft_compiler::{Counter, Data, Executable, Pending, Plan, Recent, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Target, Weight};
 
@@ -43,6 +43,7 @@ impl Loaded {
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
         }
+        self.gpu.link.counters.add(Counter::Plans, 1);
         let instance = Arc::new(Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.weights.clone())?);
         instances.insert(sizes.clone(), instance.clone());
         Ok(instance)

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tensorweft_compiler::{Recent, Tuning};
+use tensorweft_compiler::{Counter, Recent, Tuning};
 use tensorweft_graph::Result;
 
 use crate::link::{Link, Owned};
@@ -73,6 +73,7 @@ impl Gpu {
     }
 
     pub(crate) fn read(&self, buffer: &Buffer) -> Result<Vec<u8>> {
+        self.link.counters.add(Counter::BytesReadBack, buffer.len());
         lock(&self.downloads).read(buffer)
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tensorweft_compiler::{Data, Recent};
+use tensorweft_compiler::{Counter, Data, Recent};
 use tensorweft_graph::{DType, Error, Result};
 use tensorweft_kernels::{Dispatch, Place, Schedule, TensorMap, byte_len, compile_side_by_side};
 
@@ -149,6 +149,7 @@ impl Instance {
     }
 
     fn launch(&self, calls: &[Call<'_>]) -> Result<()> {
+        self.gpu.link.counters.add(Counter::Submits, 1);
         // SAFETY: the calls follow the schedule, over buffers of the sizes that it names. No module or memory is
         // released before the queue drains.
         self.gpu.link.call(|driver| unsafe { driver.launch(calls) })
@@ -171,6 +172,8 @@ impl Instance {
             *graph = self.record(ends, turn)?;
         }
         let Some(graph) = graph else { return Ok(false) };
+        self.gpu.link.counters.add(Counter::Submits, 1);
+        self.gpu.link.counters.add(Counter::GraphReplays, 1);
         // SAFETY: the graph holds the very calls that `launch` would be given for these addresses.
         self.gpu.link.call(|driver| unsafe { driver.launch_graph(graph.handle()) }).map(|()| true)
     }

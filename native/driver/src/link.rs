@@ -5,19 +5,21 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tensorweft_compiler::{Counter, Counters};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
 use crate::{Driver, Failure, Handle, Kind};
 
 pub(crate) struct Link {
     pub(crate) id: String,
+    pub(crate) counters: Counters,
     driver: Box<dyn Driver>,
     lost: OnceLock<Error>,
 }
 
 impl Link {
     pub(crate) fn new(id: String, driver: Box<dyn Driver>) -> Arc<Self> {
-        Arc::new(Self { id, driver, lost: OnceLock::new() })
+        Arc::new(Self { id, counters: Counters::default(), driver, lost: OnceLock::new() })
     }
 
     pub(crate) fn healthy(&self) -> Result<()> {
@@ -39,12 +41,14 @@ impl Link {
             ErrorKind::DeviceUnavailable => error,
             _ => Failure::Lost.error(error.message()),
         };
+        self.counters.add(Counter::Waits, 1);
         self.call(|driver| wait(driver).map_err(fatal))?;
         self.healthy()
     }
 
     /// Takes charge of a handle that `make` has just had from the driver.
     pub(crate) fn own(self: &Arc<Self>, kind: Kind, make: impl FnOnce(&dyn Driver) -> Result<Handle>) -> Result<Owned> {
+        self.counters.add(Counter::Buffers, matches!(kind, Kind::Memory | Kind::Pinned).into());
         Ok(Owned { handle: self.call(make)?, link: self.clone(), kind })
     }
 }

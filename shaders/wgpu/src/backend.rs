@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
+use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
 use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
 use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, placement};
 
@@ -66,6 +66,10 @@ impl Backend for WgpuBackend {
 
     fn failed_checks(&self) -> Vec<String> {
         self.checks.failures()
+    }
+
+    fn counts(&self) -> Counts {
+        self.gpu.counters.read()
     }
 
     fn tuning(&self) -> Option<&Tuning> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Data, Executable, Pending, Recent, Report};
+use tensorweft_compiler::{Counter, Data, Executable, Pending, Recent, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Weight, WgslTarget};
 
@@ -36,6 +36,7 @@ impl Loaded {
     }
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
+        self.gpu.counters.add(Counter::Plans, 1);
         Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.target, self.weights.clone())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_channel::oneshot;
-use tensorweft_compiler::Tuning;
+use tensorweft_compiler::{Counter, Counters, Tuning};
 use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::{Windows, buffer_bytes};
 use wgpu::BufferUsages;
@@ -23,6 +23,7 @@ pub(crate) struct Gpu {
     pub(crate) queue: wgpu::Queue,
     pub(crate) pipelines: Pipelines,
     pub(crate) tuning: Arc<Tuning>,
+    pub(crate) counters: Counters,
     #[cfg(target_family = "wasm")]
     pub(crate) ahead: crate::ahead::Ahead,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
@@ -39,6 +40,7 @@ impl Gpu {
             faults: Faults::watch(&id, &device),
             pipelines: Pipelines::default(),
             tuning: Arc::default(),
+            counters: Counters::default(),
             #[cfg(target_family = "wasm")]
             ahead: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
@@ -57,6 +59,7 @@ impl Gpu {
 
     pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        self.counters.add(Counter::Buffers, 1);
         self.checked(|| Buffer::new(self.device.create_buffer(&descriptor))).map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => error.at(format_args!("allocating {size} bytes")),
             _ => error,
@@ -119,11 +122,13 @@ impl Gpu {
 
     pub(crate) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<Option<wgpu::SubmissionIndex>> {
         self.staged.store(0, Ordering::Relaxed);
+        self.counters.add(Counter::Submits, 1);
         self.checked(|| self.queue.submit(encoder.map(wgpu::CommandEncoder::finish)))
     }
 
     /// Natively, blocks until a submission (or else the latest) is done, and runs the callbacks that are due.
     pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        self.counters.add(Counter::Waits, 1);
         if !IN_BROWSER {
             self.faults.poll(&self.device, wgpu::PollType::Wait { submission_index, timeout: None })?;
         }
@@ -150,6 +155,7 @@ impl Gpu {
     /// The first `len` bytes of `buffer`, once all that has been submitted is done.
     pub(crate) async fn read(&self, buffer: &Buffer, len: usize) -> Result<Vec<u8>> {
         let size = (len as u64).max(1).next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
+        self.counters.add(Counter::BytesReadBack, len);
         let staging = self.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         let mut encoder = self.encoder();
         encoder.copy_buffer_to_buffer(buffer, 0, &staging, 0, size);

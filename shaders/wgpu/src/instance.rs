@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::Data;
+use tensorweft_compiler::{Counter, Data};
 use tensorweft_graph::{DType, Error, Result};
 use tensorweft_kernels::{Place, Schedule, WgslTarget, byte_len};
 use wgpu::BufferUsages;
@@ -204,6 +204,7 @@ impl Instance {
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
         let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();
         let layout = &step.pipeline.layout;
+        self.gpu.counters.add(Counter::BindGroups, 1);
         self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }
 }

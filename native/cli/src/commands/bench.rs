@@ -14,11 +14,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tensorweft::train::Ranks;
 use tensorweft::{AsDevice, Device, Result};
+use tensorweft_compiler::Counts;
 use tensorweft_workloads::Workload;
 
 use self::baseline::{Baseline, BaselineArgs};
 use self::workload::WorkloadArgs;
 use crate::console::{self, counted};
+use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, ShapeArgs};
 
@@ -79,6 +81,8 @@ struct Measured {
     load_ms: f64,
     /// Every run, the warm-up first.
     times: Vec<f64>,
+    /// Of the last run.
+    counts: Counts,
     /// What only a model or only a workload reports.
     keys: Value,
     lines: Vec<String>,
@@ -114,7 +118,7 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
     let open =
         || Ok((Baseline::read(&args.baseline)?, args.subject.device.open_for(ranks.map_or(0, Ranks::local_rank))?));
     let (baseline, device) = agreed(ranks, open())?;
-    let Measured { inputs, load_ms, times, keys, lines: own_lines, right } = measure(args, &device, ranks)?;
+    let Measured { inputs, load_ms, times, counts, keys, lines: own_lines, right } = measure(args, &device, ranks)?;
     let (first_run_ms, second_run_ms, times) = (times[0], times[1], &times[WARM_UP_RUNS..]);
     let (median_ms, mean_ms) = (median(times.to_vec()), times.iter().sum::<f64>() / times.len() as f64);
     let min_ms = times.iter().copied().fold(f64::INFINITY, f64::min);
@@ -137,6 +141,7 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
         "min_ms": min_ms,
         "mean_ms": mean_ms,
         "times_ms": times,
+        "counts": counts::json(counts),
     });
     keys.as_object().into_iter().flatten().for_each(|(key, value)| report[key] = value.clone());
     let mut report = with_device_keys(report, &device);
@@ -157,6 +162,7 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
             format!("load:       {load_ms:.2} ms"),
             format!("first run:  {first_run_ms:.2} ms (second {second_run_ms:.2})"),
             format!("median:     {median_ms:.3} ms (min {min_ms:.3}, mean {mean_ms:.3}, {runs}{caveat})"),
+            format!("last run:   {}", counts::text(counts)),
         ];
         let compared = comparison.iter().map(|comparison| format!("baseline:   {comparison}")).collect();
         console::print(&[lines, compared, own_lines].concat())?;
@@ -172,13 +178,17 @@ fn agreed<T>(ranks: Option<&Ranks>, own: Result<T>) -> Result<T> {
     }
 }
 
-/// The milliseconds of the warm-up runs, then of the timed ones.
-fn time_runs(args: &Args, mut run: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
-    let time = |_| {
+/// The milliseconds of the warm-up runs, then of the timed ones; and the counts of the last.
+fn time_runs(args: &Args, device: &Device, mut run: impl FnMut() -> Result<()>) -> Result<(Vec<f64>, Counts)> {
+    let mut times = Vec::new();
+    let mut before = Counts::default();
+    for _ in 0..args.runs.get().saturating_add(WARM_UP_RUNS) {
+        before = device.handle().counts();
         let start = Instant::now();
-        run().map(|()| ms(start.elapsed()))
-    };
-    (0..args.runs.get().saturating_add(WARM_UP_RUNS)).map(time).collect()
+        run()?;
+        times.push(ms(start.elapsed()));
+    }
+    Ok((times, device.handle().counts() - before))
 }
 
 pub fn caveat(device: &Device) -> &'static str {

@@ -12,6 +12,7 @@ use tensorweft_runtime::generate;
 
 use super::bench::{caveat, ms};
 use crate::console::{self, counted, note};
+use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::model::{self, Model};
 use crate::tokenizer::{Tokenizer, named_token};
@@ -80,6 +81,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     let start = Instant::now();
     let generator = pollster::block_on(generate::new(model.onnx.clone(), device.handle()))?;
     let (load_ms, start) = (ms(model.load_time + start.elapsed()), Instant::now());
+    let after_load = device.handle().counts();
     let mut steps = generator.generate(&prompt, &args.sampling.options().max_tokens(max_tokens).stop_tokens(stops))?;
     let mut piece_of = tokenizer.pieces();
     if !is_chat {
@@ -87,7 +89,9 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         prompt.iter().try_for_each(|&token| piece_of(token).map(drop))?;
     }
     let (mut text, mut tokens, mut times) = (String::new(), Vec::new(), Vec::new());
+    let mut before_last = after_load;
     while tokens.len() < max_tokens {
+        before_last = device.handle().counts();
         let token = steps.next().transpose()?;
         times.push(ms(start.elapsed()));
         let Some(token) = token else { break };
@@ -99,6 +103,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         tokens.push(token);
     }
 
+    let at_end = device.handle().counts();
     let tokens_per_second = match times[..] {
         [first, .., last] => (times.len() - 1) as f64 / (last - first) * 1e3,
         _ => 1e3 / times[0],
@@ -113,6 +118,8 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
             "load_ms": load_ms,
             "first_token_ms": times[0],
             "tokens_per_second": tokens_per_second,
+            "counts": counts::json(at_end - after_load),
+            "last_token_counts": counts::json(at_end - before_last),
         });
         return console::print_json(&with_device_keys(report, &device));
     }
@@ -122,6 +129,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         "{count} on {device}: the first after {:.0} ms, then {tokens_per_second:.1} a second{caveat}",
         times[0]
     ));
+    note(format_args!("the last token: {}", counts::text(at_end - before_last)));
     Ok(())
 }
 

@@ -75,6 +75,7 @@ export function reportOf(model: string, device: DeviceInfo, timing: Timing): Omi
     bf16: false,
     failed_checks: [],
     tuned_products: 0,
+    counts: null,
     load_ms: loadMs,
     first_run_ms: warmUps[0],
     second_run_ms: warmUps[1],

@@ -28,11 +28,12 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
     let start = Instant::now();
     let session = model.compile(device, true)?;
     let load_ms = ms(model.load_time + start.elapsed());
-    let times = time_runs(args, || run_to_host(&session, &tensors).map(drop))?;
+    let (times, counts) = time_runs(args, device, || run_to_host(&session, &tensors).map(drop))?;
     let mut measured = Measured {
         inputs: inputs.describe(),
         load_ms,
         times,
+        counts,
         keys: json!({"input_shapes": inputs.shapes_json()}),
         lines: Vec::new(),
         right: true,

@@ -18,7 +18,8 @@ pub fn measure(args: &Args, device: &Device, ranks: Option<&Ranks>) -> Result<Me
     let (mut trainer, [images, labels], all_images) = agreed(ranks, prepare(args, device, rank, count))?;
     let exchange = ranks.map(|ranks| ranks.join_and_tell(&mut trainer)).transpose()?;
     let (load_ms, mut losses) = (ms(start.elapsed()), Vec::new());
-    let times = time_runs(args, || trainer.step(&[&images], &labels).map(|metrics| losses.push(metrics.loss)))?;
+    let (times, counts) =
+        time_runs(args, device, || trainer.step(&[&images], &labels).map(|metrics| losses.push(metrics.loss)))?;
     let (buckets, bytes) = (trainer.bucket_bytes(), trainer.bucket_bytes().iter().sum::<usize>());
     let keys = json!({
         "input_shapes": {"input": images.shape()?},
@@ -41,6 +42,7 @@ pub fn measure(args: &Args, device: &Device, ranks: Option<&Ranks>) -> Result<Me
         inputs: format!("input f32{:?}, training", images.shape()?),
         load_ms,
         times,
+        counts,
         keys,
         lines,
         right: true,

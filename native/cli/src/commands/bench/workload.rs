@@ -66,7 +66,7 @@ pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Res
     let resident = block_on(Resident::new(workload, settings, device.handle()))?;
     let load_ms = ms(start.elapsed());
     let mut last = None;
-    let mut times = time_runs(args, || {
+    let (mut times, counts) = time_runs(args, device, || {
         last = None;
         block_on(resident.run(repeat)).map(|result| last = Some(result))
     })?;
@@ -98,5 +98,5 @@ pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Res
         format!("result:     {verdict} (relative error {error:.1e}, {tolerance:.0e} allowed)"),
     ];
     let inputs: Vec<String> = inputs.iter().map(|(name, shape)| format!("{name} {dtype}{shape:?}")).collect();
-    Ok(Measured { inputs: inputs.join(", "), load_ms, times, keys, lines, right })
+    Ok(Measured { inputs: inputs.join(", "), load_ms, times, counts, keys, lines, right })
 }
