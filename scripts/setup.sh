@@ -28,7 +28,7 @@ need_apt() {
   "${apt[@]}" install -y --no-install-recommends "$@"
 }
 
-# The software Vulkan driver.
+# The software Vulkan driver. The same package has RADV, whose compiler for AMD cards needs no card.
 need_lavapipe() { need_apt mesa-vulkan-drivers libvulkan1; }
 
 # A lavapipe that has cooperative matrices, from conda-forge. Without micromamba, their tests report a skip.
@@ -68,10 +68,12 @@ checker() {
   "$tool" "${@:3}"
 }
 
-# NVIDIA's PTX assembler, from the wheel of its compiler. Where there is no such wheel, its tests report a skip.
+# NVIDIA's PTX assembler and disassembler, from its wheels. Where there are no such wheels, their tests report a skip.
 need_ptxas() {
-  [[ $(uname -s) == Linux && ! -x $CACHE/ptxas/nvidia/cuda_nvcc/bin/ptxas ]] || return 0
-  "$CACHE/venv/bin/python" -m pip install --quiet --no-compile --target "$CACHE/ptxas" nvidia-cuda-nvcc-cu12==12.9.86
+  [[ $(uname -s) == Linux ]] || return 0
+  local install=("$CACHE/venv/bin/python" -m pip install --quiet --no-compile --target)
+  [[ -x $CACHE/ptxas/nvidia/cuda_nvcc/bin/ptxas ]] || "${install[@]}" "$CACHE/ptxas" nvidia-cuda-nvcc-cu12==12.9.86
+  [[ -x $CACHE/nvdisasm/nvidia/cu13/bin/nvdisasm ]] || "${install[@]}" "$CACHE/nvdisasm" nvidia-cuda-nvdisasm==13.5.76
 }
 
 # HIP's runtime and its compiler hiprtc, from conda-forge. Without micromamba, their tests report a skip.

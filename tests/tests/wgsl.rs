@@ -1,5 +1,6 @@
 //! Every kernel of every case, for each set of features and with no device: naga validates it and translates it for
-//! Metal, DX12 and Vulkan, and it stays within WebGPU's default limits.
+//! Metal, DX12 and Vulkan, and it stays within WebGPU's default limits. Mesa's compiler for AMD cards then compiles it
+//! with no spill: outside the full tier, only fused and with the features that such a card has.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -11,12 +12,22 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Module};
 use tensorweft_graph::{Array, DType, Dim, Graph, MapOp, ReduceOp, Sizes, TensorType};
 use tensorweft_kernels::{Cooperative, Target, WgslTarget, offline};
+use tensorweft_radv::Radv;
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{FAMILIES, Family};
 
 fn main() {
     let family = |family: &'static Family| Trial::test(family.name, || check_family(family).map_err(Into::into));
     let mut trials: Vec<Trial> = FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES).map(family).collect();
+    #[allow(unsafe_code)]
+    // SAFETY: no trial has started, so there is one thread.
+    let radv = unsafe { Radv::open() }.ok().map(Arc::new);
+    trials.extend(FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES).map(|family| {
+        let radv = radv.clone();
+        let is_absent = radv.is_none();
+        let run = move || Ok(compile_for_amd(&*radv.ok_or("RADV is absent")?, family)?);
+        Trial::test(format!("radv::{}", family.name), run).with_ignored_flag(is_absent)
+    }));
     let tests: [(&str, fn()); 2] = [
         ("text_depends_on_no_name_or_buffer", text_depends_on_no_name_or_buffer),
         ("a_browser_is_told_of_subgroups", a_browser_is_told_of_subgroups),
@@ -60,6 +71,30 @@ fn check_family(family: &Family) -> Result<(), String> {
         }
     }
     if checked.is_empty() { Err("the family has no kernels".into()) } else { Ok(()) }
+}
+
+fn compile_for_amd(radv: &Radv, family: &Family) -> Result<(), String> {
+    let is_full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
+    let featured = WgslTarget { f16: true, subgroups: true, ..WgslTarget::default() };
+    let forms = [(featured, true), (featured, false), (WgslTarget::default(), true), (WgslTarget::default(), false)];
+    let mut compiled = BTreeSet::new();
+    for case in family.cases() {
+        for (target, fuse) in forms.into_iter().take(if is_full { forms.len() } else { 1 }) {
+            let program = compile(&case.graph, target, fuse);
+            let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).ok_or("the inputs do not fit")?;
+            for launch in program.overview(&sizes).unwrap().launches {
+                if !compiled.insert(launch.kernel.clone()) {
+                    continue;
+                }
+                let located = |problem: String| format!("{} of {}: {problem}", launch.kernel, case.name);
+                let statistics = radv.compile(&launch.source.unwrap()).map_err(|error| located(error.to_string()))?;
+                if statistics["Instructions"] == 0 || statistics["Spilled VGPRs"] > 0 {
+                    return Err(located(format!("{statistics:?}")));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_source(source: &str, target: WgslTarget) -> Result<(), Box<dyn Error>> {

@@ -1,0 +1,93 @@
+"""Holds what NVIDIA's assembler makes of the hot kernels, for sm_80. Each count is a row of LIMITS."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from cases import op
+
+BENCHES = Path(__file__).resolve().parents[2] / "benches"
+sys.path.insert(0, str(BENCHES))
+import instructions  # noqa: E402
+
+needs_nvidia = pytest.mark.skipif(
+    not all(map(instructions.find_tool, ["ptxas", "nvdisasm"])), reason="ptxas or nvdisasm is not installed"
+)
+
+
+def zeros(dtype, *shape):
+    return np.zeros(shape, dtype)
+
+
+def matmul(dtype):
+    return op("MatMul", zeros(dtype, 2048, 512), zeros(dtype, 512, 2048))
+
+
+def emit(weft, folder, case, language="ptx"):
+    """The file of the kernel that does most of the case's arithmetic, with every size known."""
+    for port, x in zip(case.model.graph.input, case.runs[0]):
+        port.type.tensor_type.shape.dim[0].dim_value = len(x)
+    onnx.save(case.model, folder / "model.onnx")
+    report = weft("inspect", folder / "model.onnx", "--emit", language, "--out", folder)
+    return folder / f"{max(report['launches'], key=lambda launch: launch['flops'])['kernel']}.{language}"
+
+
+def per(kind):
+    """The main loop's instructions for each of this kind."""
+    return lambda kernel: kernel.loops[0].instructions / kernel.loops[0].kinds[kind]
+
+
+# What is counted: the model, the count, and the most that it may be.
+LIMITS = {
+    "f32 matmul, instructions an FMA": (lambda: matmul(np.float32), per("fma"), 1.15),
+    "f16 matmul, instructions an MMA": (lambda: matmul(np.float16), per("mma"), 3.5),
+}
+
+
+@needs_nvidia
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_count_is_within_its_limit(weft, tmp_path, name):
+    case, count, limit = LIMITS[name]
+    kernel = instructions.compile_ptx(emit(weft, tmp_path, case()))
+    print(f"{name}: {count(kernel):.2f}")
+    assert count(kernel) <= limit and kernel.spilled_bytes == 0, "\n".join(kernel.lines())
+
+
+def test_a_loop_is_counted_without_those_inside_it():
+    listing = """
+        /*0000*/       MOV R1, c[0x0][0x28] ;
+.L_x_0:
+        /*0010*/       LDG.E.128 R4, [R2.64] ;
+.L_x_1:
+        /*0020*/       HMMA.16816.F32 R8, R4, R6, R8 ;
+        /*0030*/  @!P1 BRA `(.L_x_1) ;
+        /*0040*/   @P2 BRA `(.L_x_2) ;
+        /*0050*/   @P0 BRA `(.L_x_0) ;
+.L_x_2:
+        /*0060*/       EXIT ;
+.L_x_3:
+        /*0070*/       BRA `(.L_x_3);
+        /*0080*/       NOP;
+"""
+    code, labels = instructions.parse_listing(listing)
+    assert len(code) == 7
+    loops = instructions.find_loops(code, labels)
+    assert [loop.kinds for loop in loops] == [{"mma": 1, "control": 1}, {"global": 1, "control": 2}]
+
+
+@needs_nvidia
+def test_the_script_reports_on_both_vendors(weft, tmp_path):
+    if not instructions.find_tool("radv") or subprocess.run([instructions.find_tool("radv")]).returncode != 0:
+        pytest.skip("RADV is not installed, or the program radv is not built")
+    files = [str(emit(weft, tmp_path, matmul(np.float32), language)) for language in ("ptx", "wgsl")]
+    script = [sys.executable, BENCHES / "instructions.py", tmp_path]
+    nvidia, amd = json.loads(subprocess.check_output([*script, "--json"]))
+    assert [nvidia["file"], amd["file"]] == files
+    # A thread has 8×8 accumulators.
+    assert nvidia["registers"] > 64 and amd["statistics"]["VGPRs"] > 64
+    text = subprocess.check_output(script, text=True)
+    assert "main loop" in text and "estimated cycles" in text
