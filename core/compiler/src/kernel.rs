@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tensorweft_graph::{Dim, List, NormKind, Op, PoolOp, Real, ReduceOp, Window};
+use tensorweft_graph::{Activations, Dim, List, NormKind, Op, PoolOp, Real, ReduceOp, WeightFormat, Window};
 
 use crate::view::{coalesced, merged_shape};
 use crate::{Access, BufferId, Expr, Term, View};
@@ -90,8 +90,8 @@ pub enum Work {
         product: Box<Work>,
         zeros: Access,
         scales: Access,
-        bits: usize,
-        block: usize,
+        format: WeightFormat,
+        activations: Activations,
     },
     /// Likewise, but `zero` need not be a constant. The first operand is dense.
     Integer {

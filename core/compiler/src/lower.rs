@@ -154,14 +154,14 @@ impl Lowering<'_> {
                 }
                 self.product(anchor, inputs[0], weights)
             }
-            Anchor::Quantised { product, bits, block } => {
+            Anchor::Quantised { product, format, activations } => {
                 let [levels, zeros, scales] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
                 Work::Quantised {
                     product: Box::new(self.product(&product, inputs[0], levels)),
                     zeros,
                     scales,
-                    bits,
-                    block,
+                    format,
+                    activations,
                 }
             }
             Anchor::Integer { product } => {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, lock};
-use tensorweft_graph::{Anchor, Array, DType, Error, Op, Result, Storage, TensorType, ensure_room};
+use tensorweft_graph::{Activations, Anchor, Array, DType, Error, Op, Result, Storage, TensorType, ensure_room};
 
 use crate::block::Block;
 use crate::executable::Loaded;
@@ -98,6 +98,7 @@ impl<S: Simd> Backend for Cpu<S> {
     fn placement(&self, op: &Op, _: &[&TensorType], result: &TensorType) -> Placement {
         match (op, result.dtype) {
             (Op::Anchor(Anchor::Scatter { .. } | Anchor::Rank { .. } | Anchor::Integer { .. }), _) => Placement::Native,
+            (Op::Anchor(Anchor::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => Placement::Decomposed,
             (Op::Anchor(_), DType::F16 | DType::BF16) => Placement::Widened,
             (Op::Anchor(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
             _ => Placement::Native,

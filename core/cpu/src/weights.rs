@@ -146,8 +146,8 @@ async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut
             Work::Conv { w, window, .. } => &w.view.shape[w.view.shape.len() - 1] * taps_in_segment(window, 1),
             _ => levels.view.shape[0].clone(),
         };
-        let (form, scales) = if let Work::Quantised { bits, block, scales, .. } = work {
-            ([*bits, *block], Some(scales))
+        let (form, scales) = if let Work::Quantised { format, scales, .. } = work {
+            ([format.bits(), format.block()], Some(scales))
         } else {
             ([8, run.size_at(&Sizes::new())?], None)
         };

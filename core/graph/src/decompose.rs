@@ -3,7 +3,8 @@
 use crate::MapOp::{Add, Div, Exp, Mul, Sqrt, Sub};
 use crate::formula::{add, is_nan, less, select};
 use crate::{
-    Anchor, Dim, Error, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value, Window, element_count,
+    Activations, Anchor, DType, Dim, Error, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value,
+    Window, element_count,
 };
 
 /// Each is a few nodes of its own.
@@ -18,9 +19,17 @@ impl Graph {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
             (Anchor::Rank { count, descending }, &[x]) => return self.rank_by_counting(x, count, *descending),
-            (Anchor::Quantised { product, bits, block }, &[x, levels, zeros, scales]) => {
-                let weights = self.dequantised(product, [levels, zeros, scales], *bits, *block)?;
-                return self.push(Op::Anchor((**product).clone()), &[x, weights]);
+            (
+                Anchor::Quantised { product, activations: Activations::Uint8ByTensor, .. },
+                &[x, levels, zeros, scales],
+            ) => {
+                return self.dynamic_product(product, [x, levels, zeros, scales]);
+            }
+            (Anchor::Quantised { product, format, .. }, &[x, levels, zeros, scales]) => {
+                let weights = self.dequantised(product, [levels, zeros, scales], *format)?;
+                let wide = self.cast(x, DType::F32)?;
+                let result = self.push(Op::Anchor((**product).clone()), &[wide, weights])?;
+                return self.cast(result, dtype);
             }
             (Anchor::Integer { product }, &[x, levels, zeros, zero]) => {
                 return self.integer_in_parts(product, [x, levels, zeros, zero]);

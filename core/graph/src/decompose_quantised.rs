@@ -1,7 +1,8 @@
 //! What the products with quantised weights mean.
 
 use crate::MapOp::{Add, And, Dequantise, Div, Mul, ShiftRight, Sub};
-use crate::{Anchor, DType, Dim, Graph, Op, Result, Value};
+use crate::formula::{cast, div, equal, max, min, mul, neg, quantised, round, select, sub};
+use crate::{Anchor, DType, Dim, Graph, Op, ReduceOp, Result, Value, WeightFormat};
 
 /// So many products of two differences of 8-bit numbers add up exactly in f32.
 pub const EXACT_DEPTH: usize = 256;
@@ -12,25 +13,50 @@ impl Graph {
         &mut self,
         product: &Anchor,
         [mut levels, zeros, scales]: [Value; 3],
-        bits: usize,
-        block: usize,
+        format: WeightFormat,
     ) -> Result<Value> {
         let shape = self.shape(levels).to_vec();
         if *product != Anchor::MatMul {
             let rows = self.reshape(levels, &[shape[0].clone(), shape[1..].iter().product()])?;
             let columns = self.transpose(rows)?;
-            let columns = self.dequantised(&Anchor::MatMul, [columns, zeros, scales], bits, block)?;
+            let columns = self.dequantised(&Anchor::MatMul, [columns, zeros, scales], format)?;
             let rows = self.transpose(columns)?;
             return self.reshape(rows, &shape);
         }
-        if bits < 8 {
-            levels = self.unpack_fields(levels, 0, bits)?;
+        if format.bits() < 8 {
+            levels = self.unpack_fields(levels, 0, format.bits())?;
         }
         let (levels, rows) = (self.cast(levels, DType::F32)?, self.push(Op::Iota(self.shape(levels)[0].clone()), &[])?);
-        let blocks = self.map_scalar(Div, rows, i64::try_from(block).unwrap_or(i64::MAX))?;
+        let blocks = self.map_scalar(Div, rows, i64::try_from(format.block()).unwrap_or(i64::MAX))?;
         let mut spread = |x| if self.shape(x)[0] == 1 { Ok(x) } else { self.take(x, blocks, 0) };
         let (scales, zeros) = (spread(scales)?, spread(zeros)?);
         self.map(Dequantise, &[levels, scales, zeros])
+    }
+
+    /// `x` as u8 over its own range, then the scale and the u8 zero point, as ONNX's DynamicQuantizeLinear has them.
+    pub fn dynamic_quantise(&mut self, x: Value) -> Result<[Value; 3]> {
+        let axes: Vec<usize> = (0..self.rank(x)).collect();
+        let mut extreme = |op| self.reduce(op, x, &axes).and_then(|extreme| self.reshape(extreme, &[]));
+        let (low, high) = (min(extreme(ReduceOp::Min)?, 0.0), max(extreme(ReduceOp::Max)?, 0.0));
+        let range = self.formula(sub(high, &low))?;
+        // All zeros would give a scale of zero, and then NaN.
+        let scale = self.formula(select(equal(range, 0.0), 1.0, div(range, 255.0)))?;
+        let zero = self.formula(cast(round(div(neg(low), scale)), DType::U8))?;
+        let bytes = self.formula(cast(quantised(x, scale, cast(zero, DType::F32)), DType::U8))?;
+        Ok([bytes, scale, zero])
+    }
+
+    /// An [`Anchor::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
+    pub(crate) fn dynamic_product(
+        &mut self,
+        product: &Anchor,
+        [x, levels, zeros, scales]: [Value; 4],
+    ) -> Result<Value> {
+        let [bytes, scale, zero] = self.dynamic_quantise(x)?;
+        let zero = self.cast(zero, DType::F32)?;
+        let integer = Anchor::Integer { product: Box::new(product.clone()) };
+        let sums = self.push(Op::Anchor(integer), &[bytes, levels, zeros, zero])?;
+        self.formula(mul(cast(sums, DType::F32), mul(scale, scales)))
     }
 
     /// Splits each u8 into its fields of `bits`, lowest first, which lengthens `axis`.
@@ -55,12 +81,12 @@ impl Graph {
             _ => (0, 1),
         };
         if taps > EXACT_DEPTH {
-            let weights = self.dequantised(product, [levels, zeros, ones], 8, usize::MAX)?;
+            let weights = self.dequantised(product, [levels, zeros, ones], WeightFormat::PER_COLUMN)?;
             let operands = [self.cast(x, DType::I32)?, self.cast(weights, DType::I32)?];
             return self.push(Op::Anchor(product.clone()), &operands);
         }
         let (depth, most) = (self.shape(levels)[axis].as_usize().expect("typing saw to that"), EXACT_DEPTH / taps);
-        let anchor = Anchor::Quantised { product: Box::new(product.clone()), bits: 8, block: usize::MAX };
+        let anchor = product.clone().quantised(WeightFormat::PER_COLUMN);
         let mut total = None;
         for start in (0..depth).step_by(most) {
             let mut part = |x, axis| self.slice(x, axis, start.into(), 1, most.min(depth - start).into());

@@ -1,8 +1,8 @@
 //! The typing rule of each op.
 
 use crate::{
-    Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, ReduceOp, Result, TensorType, Value, Window,
-    element_count, ensure_countable,
+    Activations, Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, ReduceOp, Result, TensorType, Value,
+    WeightFormat, Window, element_count, ensure_countable,
 };
 
 /// The reason that operands do not fit.
@@ -118,14 +118,19 @@ impl Graph {
                 })?;
                 Ok(TensorType::new(DType::I64, replaced(&x.shape, last, count.clone())))
             }
-            (Op::Anchor(Anchor::Quantised { product, bits, block }), [x, levels, zeros, scales]) => {
-                check(x.dtype == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
-                Ok(TensorType::new(DType::F32, self.quantised_shape(product, x, levels, zeros, (*bits, *block))?))
+            (Op::Anchor(Anchor::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
+                check(x.dtype.accumulator() == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
+                let is_integer = x.dtype == DType::F32 && *format == WeightFormat::PER_COLUMN;
+                check(is_integer || *activations != Activations::Uint8ByTensor, || "the weights do not fit".into())?;
+                Ok(TensorType::new(x.dtype, self.quantised_shape(product, x, levels, zeros, *format)?))
             }
             (Op::Anchor(Anchor::Integer { product }), [x, levels, zeros, zero]) => {
                 let fits = matches!(x.dtype, DType::U8 | DType::I8) && *zero == TensorType::new(DType::F32, Vec::new());
                 check(fits, || "it takes u8 or i8, with one zero point".into())?;
-                Ok(TensorType::new(DType::I32, self.quantised_shape(product, x, levels, zeros, (8, usize::MAX))?))
+                Ok(TensorType::new(
+                    DType::I32,
+                    self.quantised_shape(product, x, levels, zeros, WeightFormat::PER_COLUMN)?,
+                ))
             }
             (Op::Anchor(anchor), [first, ..]) => {
                 same_dtype(types)?;
@@ -154,22 +159,24 @@ impl Graph {
         x: &TensorType,
         levels: &TensorType,
         zeros: &TensorType,
-        (bits, block): (usize, usize),
+        format: WeightFormat,
     ) -> Checked<Vec<Dim>> {
-        let (shape, packed) =
-            (levels.known_shape().unwrap_or_default(), matches!(bits, 2 | 4) && levels.dtype == DType::U8);
-        let (per_byte, halves) = (if packed { 8 / bits } else { 1 }, (levels.dtype, bits) == (DType::F16, 16));
+        let shape = levels.known_shape().unwrap_or_default();
+        let (block, per_byte) = (format.block(), format.per_element());
         let (weights, depth, n) = match (product, &shape[..]) {
-            (Anchor::MatMul, &[rows, n]) if packed || bits == levels.dtype.bits() => {
-                (vec![rows * per_byte, n], rows * per_byte, n)
+            (Anchor::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
+            (Anchor::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
+                (shape.clone(), rest.iter().product(), *n)
             }
-            (Anchor::Conv { groups: 1, .. }, [n, rest @ ..]) if bits == 8 => (shape.clone(), rest.iter().product(), *n),
             _ => return Err("the weights do not fit the product".into()),
         };
+        let is_stored_so = match format {
+            WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } => levels.dtype == DType::U8,
+            WeightFormat::Int8 { .. } => matches!(levels.dtype, DType::U8 | DType::I8),
+            WeightFormat::F16 => levels.dtype == DType::F16,
+        };
         let whole_bytes = block > 0 && (block >= depth || block.is_multiple_of(per_byte));
-        check((halves || matches!(levels.dtype, DType::U8 | DType::I8)) && whole_bytes && depth > 0, || {
-            "the levels are not u8 or i8 in whole blocks".into()
-        })?;
+        check(is_stored_so && whole_bytes && depth > 0, || "the levels are not u8 or i8 in whole blocks".into())?;
         let expected = TensorType::new(DType::F32, crate::dims(&[depth.div_ceil(block), n]));
         check(*zeros == expected, || format!("the zero points must be {expected}"))?;
         self.anchor_shape(product, &[&x.shape, &crate::dims(&weights)])

@@ -26,6 +26,7 @@ mod source;
 mod storage;
 mod transposed_conv;
 mod types;
+mod weight_format;
 
 pub use array::Array;
 pub use bytes::{Bytes, Storage};
@@ -41,3 +42,4 @@ pub use script::{Action, Block, DRAW, ListOp, Loop, Routine, Script, Slot, Step}
 pub use source::{Built, Fact, Part, Port, Source};
 pub use storage::Narrowing;
 pub use types::{List, MAX_RANK, TensorType, dims, element_count, ensure_countable, inverse_permutation};
+pub use weight_format::{Activations, WeightFormat};

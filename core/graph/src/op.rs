@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::{Array, DType, Dim};
+use crate::{Activations, Array, DType, Dim, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,14 +86,20 @@ pub enum Anchor {
     /// The i64 positions of the `count` least, or greatest, elements along the last axis, in order. NaN is greater than
     /// any number, and equal elements keep their order.
     Rank { count: Dim, descending: bool },
-    /// A `product` of f32 `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
-    /// matmul of two matrices, or a conv of one group. `zeros` and `scales` are f32 `[blocks, n]`, with a row for each
-    /// `block` of the depth. `levels` are u8 or i8; for a matmul they may have 4 or 2 `bits`, and then each byte
-    /// holds neighbours along the depth, the first in its low bits. A block is whole bytes. With 16 bits they are f16.
-    Quantised { product: Box<Anchor>, bits: usize, block: usize },
+    /// A `product` of float `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
+    /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
+    /// `[blocks, n]`, with a row for each block of the depth. For a half `x`, weights may be rounded to its dtype.
+    Quantised { product: Box<Anchor>, format: WeightFormat, activations: Activations },
     /// The exact i32 `product` of `x - zero` and `levels - zeros`, for operands `x`, `levels`, `zeros` and `zero`. The
     /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar.
     Integer { product: Box<Anchor> },
+}
+
+impl Anchor {
+    /// This product with weights in `format`, and its activations as they are.
+    pub fn quantised(self, format: WeightFormat) -> Self {
+        Self::Quantised { product: Box::new(self), format, activations: Activations::Float }
+    }
 }
 
 /// An elementwise op. [`MapOp::apply`] defines each.

@@ -273,7 +273,7 @@ fn ops_of_f32() {
             (graph.reshape(x[0], &dims(&[1, 2]))?, graph.constant(Array::from_vec(vec![5u8, 9], &[2, 1])?));
         let [zeros, scales] = [1.0, 0.25].map(|number| graph.full(DType::F32, number, &dims(&[1, 1])));
         graph.push(
-            Op::Anchor(Anchor::Quantised { product: Box::new(Anchor::MatMul), bits: 8, block: usize::MAX }),
+            Op::Anchor(Anchor::MatMul.quantised(tensorweft_graph::WeightFormat::PER_COLUMN)),
             &[row, levels, zeros?, scales?],
         )
     };

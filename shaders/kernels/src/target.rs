@@ -62,6 +62,8 @@ pub(crate) struct Abilities {
     /// At most one for each dtype.
     pub(crate) matrix: Vec<Mma>,
     pub(crate) async_copies: bool,
+    /// One instruction rounds two floats to halves.
+    pub(crate) packed_conversions: bool,
     pub(crate) cooperative: Option<Cooperative>,
     wgmma: bool,
     /// The kernel is for a known-answer check, and must not abort.
@@ -111,7 +113,14 @@ impl Target {
                     _ => Vec::new(),
                 };
                 let wgmma = target.wgmma && target.matrix && target.sm == 90;
-                Abilities { warp: Some(32), matrix, async_copies: target.sm >= 80, wgmma, ..Abilities::default() }
+                Abilities {
+                    warp: Some(32),
+                    matrix,
+                    async_copies: target.sm >= 80,
+                    packed_conversions: target.sm >= 80,
+                    wgmma,
+                    ..Abilities::default()
+                }
             }
             Self::Hip(target) => {
                 let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));
@@ -124,7 +133,7 @@ impl Target {
         match self {
             Self::Wgsl(target) => wgsl::legalise(program, *target),
             _ if IN_BROWSER => unreachable!(),
-            Self::Ptx(_) | Self::Hip(_) => native::legalise(program),
+            Self::Ptx(_) | Self::Hip(_) => native::legalise(program, &self.abilities()),
         }
     }
 

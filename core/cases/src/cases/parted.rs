@@ -1,6 +1,6 @@
 //! Cases whose long sums a GPU cuts into parts.
 
-use tensorweft_graph::{Anchor, Array, DType, Dim, MapOp, Op, Result, Scalar, Value, Window, dims};
+use tensorweft_graph::{Anchor, Array, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
 use super::folds::mask;
 use super::gpu::matrix;
@@ -37,7 +37,7 @@ pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
             let weights =
                 [levels, Array::from_vec(vec![8f32; 33 * 20], &[33, 20])?, Array::from_vec(scales, &[33, 20])?];
             let [levels, zeros, scales] = weights.map(|array| case.graph.constant(array));
-            let anchor = Anchor::Quantised { product: Box::new(Anchor::MatMul), bits: 4, block: 32 };
+            let anchor = Anchor::MatMul.quantised(WeightFormat::Uint4 { block: 32 });
             case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?
         }
     };

@@ -1,7 +1,7 @@
 //! Products with quantised weights, and the storage types.
 
 use tensorweft_graph::formula::{add, cast, dequantised, max, min, quantised};
-use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, Result, Scalar, Value, Window, dims};
+use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
 use super::elementwise::epilogue;
 use crate::Builder;
@@ -49,9 +49,8 @@ pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
     let scales = floats(case, &parameters, |case| case.rng.f32() / f32::from(range))?;
     case.magnitude = (depth as f64).sqrt();
     let operands = [x, case.graph.constant(weights), zeros, scales];
-    case.graph
-        .push(Op::Anchor(Anchor::Quantised { product: Box::new(product), bits, block }), &operands)
-        .and_then(|y| epilogue(case, y))
+    let format = WeightFormat::integers(bits, block).expect("each width has a format");
+    case.graph.push(Op::Anchor(product.quantised(format)), &operands).and_then(|y| epilogue(case, y))
 }
 
 /// Bytes that pass from one product to the next, and to the sum after it.

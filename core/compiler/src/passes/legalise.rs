@@ -1,6 +1,6 @@
 //! Rewrites the anchors that a device has no kernel for.
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, ReduceOp, Result, Value};
+use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, ReduceOp, Result, Value, WeightFormat};
 
 use super::pattern::{before_broadcast, constant_under, packed_operands, view_of};
 use crate::partition::placement;
@@ -63,10 +63,5 @@ fn with_half_weights(graph: &mut Graph, x: Value, weights: Value) -> Result<Opti
         .and_then(|x| graph.reshape(x, &[graph.shape(x)[..last].iter().product(), k.into()]))?;
     let [zeros, ones] = [0, 1].map(|number| graph.full(DType::F32, number, &[Dim::ONE, n.into()]));
     let operands = [rows, graph.reshape(weights, &[k.into(), n.into()])?, zeros?, ones?];
-    graph
-        .push(
-            Op::Anchor(Anchor::Quantised { product: Box::new(Anchor::MatMul), bits: 16, block: usize::MAX }),
-            &operands,
-        )
-        .map(Some)
+    graph.push(Op::Anchor(Anchor::MatMul.quantised(WeightFormat::F16)), &operands).map(Some)
 }

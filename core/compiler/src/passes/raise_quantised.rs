@@ -1,7 +1,7 @@
 //! Products of dequantised weights, which would otherwise be folded to floats. Where the other operand is dequantised
 //! too and the device has integer kernels, the product is taken of the integers.
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value};
+use tensorweft_graph::{Anchor, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value, WeightFormat};
 
 use super::pattern::{before_broadcast, constant_under, map_of, same_view_of, view_of};
 use crate::{Backend, Placement};
@@ -46,7 +46,9 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
                 let factors = new.map(MapOp::Mul, &[scales, scale?])?;
                 new.map(MapOp::Mul, &[sums, factors])?
             }
-            None => new.push(Op::Anchor(Anchor::Quantised { product, bits: 8, block }), &[x, levels, zeros, scales])?,
+            None => {
+                new.push(Op::Anchor(product.quantised(WeightFormat::Int8 { block })), &[x, levels, zeros, scales])?
+            }
         };
         new.reshape(result, &node.ty.shape).map(Some)
     })

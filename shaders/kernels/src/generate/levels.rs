@@ -24,13 +24,13 @@ impl<'b> Context<'b> {
     where
         'b: 'a,
     {
-        let Work::Quantised { product, zeros, scales, bits, block } = &self.kernel.work else {
+        let Work::Quantised { product, zeros, scales, format, .. } = &self.kernel.work else {
             return Box::new(stored);
         };
-        let block = (zeros.view.shape[0] != 1).then_some(*block as u32);
+        let block = (zeros.view.shape[0] != 1).then_some(format.block() as u32);
         let [zeros, scales] = [zeros, scales].map(|each| Strided::new(self, each, self.b.u32(0)));
         let dtype = self.dtype(product.operands()[1].buffer);
-        Box::new(Levels { bytes: Box::new(stored), dtype, zeros, scales, bits: *bits as u32, block })
+        Box::new(Levels { bytes: Box::new(stored), dtype, zeros, scales, bits: format.bits() as u32, block })
     }
 }
 

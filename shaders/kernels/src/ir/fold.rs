@@ -8,7 +8,7 @@ pub(super) fn fold(op: Op, ty: Type, operands: &[Value]) -> Option<Value> {
     let ones = u64::MAX >> (64 - ty.bits());
     match (op, operands) {
         _ if op.is_subgroup() => None,
-        (Op::FromHalf | Op::ToHalf | Op::ToTf32, _) => None,
+        (Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::PackHalves | Op::PackBf16, _) => None,
         (Op::Select, &[Constant(_, condition), yes, no]) => Some(if condition != 0 { yes } else { no }),
         (Op::Select, &[_, yes, no]) => (yes == no).then_some(yes),
         (_, &[Constant(from, x)]) => Some(Constant(ty, unary(op, from, ty, x) & ones)),

@@ -100,6 +100,10 @@ pub enum Op {
     ToHalf,
     /// The bits of the nearest TF32.
     ToTf32,
+    /// The bits of the nearest f16 to each of two floats, those of the first in the low half. Not for WGSL.
+    PackHalves,
+    /// The same for bf16.
+    PackBf16,
 
     Add,
     Sub,

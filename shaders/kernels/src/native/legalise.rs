@@ -9,14 +9,18 @@
 
 use std::collections::HashMap;
 
+use tensorweft_graph::DType;
+
 use super::unroll;
 use crate::ir::{
     Argument, Builder, Hopper, Intrinsic, Mem, Memory, Op, Program, Space, Statement, Type, Val, Value, Var,
 };
+use crate::library::dtypes::narrow;
+use crate::target::Abilities;
 
-pub(crate) fn legalise(program: &Program) -> Program {
+pub(crate) fn legalise(program: &Program, can: &Abilities) -> Program {
     let b = Builder::default();
-    let mut pass = Pass { b: &b, program, storage: Vec::new(), moved: HashMap::new() };
+    let mut pass = Pass { b: &b, program, can, storage: Vec::new(), moved: HashMap::new() };
     for memory in &program.memories {
         let storage = pass.declare(*memory);
         pass.storage.push(storage);
@@ -28,6 +32,7 @@ pub(crate) fn legalise(program: &Program) -> Program {
 struct Pass<'b> {
     b: &'b Builder,
     program: &'b Program,
+    can: &'b Abilities,
     storage: Vec<Storage<'b>>,
     moved: HashMap<Value, Sum<'b>>,
 }
@@ -180,6 +185,14 @@ impl<'b> Pass<'b> {
                 Argument::Zero => b.u32(0),
                 argument => b.argument(argument.clone()),
             },
+            (Op::PackHalves, &[low, high]) if !self.can.packed_conversions => {
+                let [low, high] = [low, high].map(|x| b.emit(Op::ToHalf, Type::U32, &[x]));
+                low | (high << 16)
+            }
+            (Op::PackBf16, &[low, high]) if !self.can.packed_conversions => {
+                let [low, high] = [low, high].map(|x| narrow(x, DType::BF16).bits());
+                (low >> 16) | high
+            }
             (Op::Select, &[condition, yes, no]) if ty == Type::Bool => (condition & yes) | (!condition & no),
             (Op::Xor, &[x, y]) if ty == Type::Bool && x.constant() == Some(1) => !y,
             (Op::Xor, &[x, y]) if ty == Type::Bool && y.constant() == Some(1) => !x,

@@ -246,6 +246,10 @@ impl<'a> Printer<'a> {
                 self.emit(format!("cvt.rn.f16.f32 {half}, {float}"));
                 format!("cvt.u32.u16 {to}, {half}")
             }
+            Op::PackHalves | Op::PackBf16 => {
+                let pair = if op == Op::PackHalves { "f16x2" } else { "bf16x2" };
+                format!("cvt.rn.{pair}.f32 {to}, {}, {}", self.register(operands[1]), self.register(operands[0]))
+            }
             Op::ToTf32 => format!("cvt.rna.tf32.f32 {to}, {}", self.register(operands[0])),
             Op::Select => {
                 let [condition, yes, no] = [0, 1, 2].map(|at| self.operand(operands[at]));

@@ -289,7 +289,9 @@ fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
         // Counted rather than read from the built-ins, since WebGPU does not promise that a subgroup is full.
         Op::SubgroupSize => "subgroupAdd(1u)".into(),
         Op::SubgroupRank => "subgroupExclusiveAdd(1u)".into(),
-        Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::ShuffleXor => unreachable!("WGSL is never given {op:?}"),
+        Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::PackHalves | Op::PackBf16 | Op::ShuffleXor => {
+            unreachable!("WGSL is never given {op:?}")
+        }
         Op::IsNan => unreachable!("legalisation removes {op:?}"),
     }
 }

@@ -1,6 +1,8 @@
 //! Steps with products and windows.
 
-use tensorweft_graph::{Anchor, Array, DType, Dim, MapOp, Op, PoolOp, Result, Scalar, Value, Window, dims};
+use tensorweft_graph::{
+    Anchor, Array, DType, Dim, MapOp, Op, PoolOp, Result, Scalar, Value, WeightFormat, Window, dims,
+};
 
 use super::Draw;
 
@@ -158,6 +160,6 @@ pub fn quantised(draw: &mut Draw, x: Value) -> Result<Value> {
         (levels(draw, if bits == 8 { byte } else { DType::U8 }, &stored, 256, 1.0)?, [depth.div_ceil(block), n]);
     let zeros = levels(draw, DType::F32, &shape, 1 << (bits - 1), 1.0)?;
     let scales = levels(draw, DType::F32, &shape, 100, 0.01 / f64::from(1 << bits))?;
-    draw.graph
-        .push(Op::Anchor(Anchor::Quantised { product: product.into(), bits, block }), &[x, weights, zeros, scales])
+    let format = WeightFormat::integers(bits, block).expect("each width has a format");
+    draw.graph.push(Op::Anchor(product.quantised(format)), &[x, weights, zeros, scales])
 }

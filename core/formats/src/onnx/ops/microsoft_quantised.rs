@@ -1,16 +1,13 @@
 //! The quantised ops of the domain `com.microsoft`.
 
-use tensorweft_graph::Anchor;
+use tensorweft_graph::{Activations, Anchor, WeightFormat};
 
 use super::integer::{levels, product, real, rescaled, through_floats};
 use super::prelude::*;
-use super::quantise::dynamic_quantise;
 
-fn bits(cx: &Context) -> Step<usize> {
-    match cx.get("bits", 4usize)? {
-        bits @ (2 | 4 | 8) => Ok(bits),
-        bits => unsupported(format_args!("a width of {bits} bits")),
-    }
+fn format(cx: &Context, block: usize) -> Step<WeightFormat> {
+    let bits = cx.get("bits", 4usize)?;
+    WeightFormat::integers(bits, block).map_or_else(|| unsupported(format_args!("a width of {bits} bits")), Ok)
 }
 
 /// The first `len` fields along the last axis of `bytes`.
@@ -21,10 +18,12 @@ fn fields(cx: &mut Context, bytes: Value, bits: usize, len: Dim) -> Step<Value> 
 }
 
 pub fn matmul_n_bits(cx: &mut Context) -> Step<Value> {
-    let (x, bits, block) = (cx.input(0)?, bits(cx)?, cx.required::<usize>("block_size")?);
+    let x = cx.input(0)?;
+    let format = format(cx, cx.required("block_size")?)?;
+    let (bits, block) = (format.bits(), format.block());
     let (depth, n) = (cx.required::<usize>("K")?, Dim::from(cx.required::<usize>("N")?));
-    // It allows less precision, and asks for none.
-    cx.irrelevant("accuracy_level");
+    // Levels 2 and 3 allow halves, and ask for none.
+    let activations = if cx.get("accuracy_level", 0i64)? == 4 { Activations::Int8ByBlock } else { Activations::Float };
     if cx.get("weight_prepacked", 0i64)? != 0 || !block.is_multiple_of(8) {
         return unsupported("a prepacked weight, or a block that is no multiple of 8");
     }
@@ -41,32 +40,32 @@ pub fn matmul_n_bits(cx: &mut Context) -> Step<Value> {
             fields(cx, packed, bits, blocks)?
         }
     };
-    let (shape, last, zero) = (cx.shape(x), cx.graph.axis(x, -1)?, cx.graph.scalar(DType::F32, 0));
-    let rows = cx
-        .graph
-        .cast(x, DType::F32)
-        .and_then(|x| cx.graph.reshape(x, &[shape[..last].iter().product(), depth.into()]))?;
+    let (shape, last) = (cx.shape(x), cx.graph.axis(x, -1)?);
+    let zero = cx.graph.scalar(cx.graph.dtype(x), 0);
+    let rows = cx.graph.reshape(x, &[shape[..last].iter().product(), depth.into()])?;
     let mut operands =
         vec![cx.graph.pad(rows, 1, Dim::ZERO, (depth.next_multiple_of(per_byte) - depth).into(), zero)?];
     for operand in [levels, cx.graph.cast(zeros, DType::F32)?, cx.graph.cast(scales, DType::F32)?] {
         operands.push(cx.graph.transpose(operand)?);
     }
-    let y =
-        cx.graph.push(Op::Anchor(Anchor::Quantised { product: Box::new(Anchor::MatMul), bits, block }), &operands)?;
+    let anchor = Anchor::Quantised { product: Box::new(Anchor::MatMul), format, activations };
+    let y = cx.graph.push(Op::Anchor(anchor), &operands)?;
     let y = cx.graph.reshape(y, &[&shape[..last], &[n]].concat())?;
-    cx.narrow(cx.optional(5).into_iter().fold(y.into(), |y, bias| add(y, cast(bias, DType::F32))), x)
+    cx.build(cx.optional(5).into_iter().fold(y.into(), add))
 }
 
 /// The rows are gathered first, so the table stays packed.
 pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
-    let (data, indices, scales, bits) = (cx.input(0)?, cx.input(1)?, cx.input(2)?, bits(cx)?);
+    let (data, indices, scales) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
+    let format = format(cx, cx.get("block_size", 128)?)?;
+    let (bits, block) = (format.bits(), format.block());
     let (axis, blocked) =
         (cx.graph.axis(data, cx.get("gather_axis", 0)?)?, cx.graph.axis(data, cx.get("quantize_axis", 1)?)?);
     if axis == blocked || blocked + 1 != cx.graph.rank(data) {
         return unsupported("blocks along any axis but the last, or along the one that is gathered");
     }
     super::index::check_indices(cx, indices, &cx.shape(data)[axis..=axis])?;
-    let (packed, block) = (cx.graph.dtype(data) == DType::U8, cx.get("block_size", 128usize)?);
+    let packed = cx.graph.dtype(data) == DType::U8;
     let [levels, own_scales] = [data, scales].map(|table| cx.graph.take(table, indices, axis));
     let (mut levels, scales) = (levels?, own_scales?);
     let last = cx.graph.rank(levels) - 1;
@@ -87,7 +86,7 @@ pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
 }
 
 pub fn dynamic_matmul(cx: &mut Context) -> Step<Value> {
-    let x = dynamic_quantise(cx, cx.input(0)?)?;
+    let x = cx.graph.dynamic_quantise(cx.input(0)?)?;
     let sums = product(cx, [x[0], cx.input(1)?], [Some(x[2]), cx.optional(3)])?;
     let y = rescaled(cx, sums, [x[1], cx.input(2)?])?;
     cx.build(cx.optional(4).into_iter().fold(y, add))

@@ -80,15 +80,3 @@ pub fn dequantise(cx: &mut Context) -> Step<Value> {
     let y = with_parameters(cx, x, |x, scale, zero| dequantised(cast(x, DType::F32), scale, zero))?;
     Ok(cx.graph.cast(y, chosen(cx, "output_dtype")?.unwrap_or(scale_dtype))?)
 }
-
-/// `x` as u8, with its scale and its zero point.
-pub fn dynamic_quantise(cx: &mut Context, x: Value) -> Step<Vec<Value>> {
-    let axes: Vec<usize> = (0..cx.graph.rank(x)).collect();
-    let mut extreme = |op| cx.graph.reduce(op, x, &axes).and_then(|extreme| cx.graph.reshape(extreme, &[]));
-    let (low, high) = (min(extreme(ReduceOp::Min)?, 0.0), max(extreme(ReduceOp::Max)?, 0.0));
-    let range = cx.build(sub(high, &low))?;
-    // All zeros would give a scale of zero, and then NaN.
-    let scale = cx.build(select(equal(range, 0.0), 1.0, div(range, 255.0)))?;
-    let zero = cx.build(cast(round(div(neg(low), scale)), DType::U8))?;
-    Ok(vec![cx.build(cast(quantised(x, scale, cast(zero, DType::F32)), DType::U8))?, scale, zero])
-}

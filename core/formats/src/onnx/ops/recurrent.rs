@@ -5,7 +5,6 @@ use tensorweft_graph::Port;
 use super::control::length;
 use super::integer::{product, rescaled};
 use super::prelude::*;
-use super::quantise::dynamic_quantise;
 
 /// What each part of a direction is given: the node's own inputs, then these.
 const WEIGHTS: usize = 1;
@@ -98,7 +97,7 @@ fn times_transposed(cx: &mut Context, x: Value, rows: Value, index: usize) -> St
     let (Some(scales), zeros) = (own(cx, first, 0)?, own(cx, first + 1, 0)?) else {
         return Ok(cx.graph.matmul(x, weights)?);
     };
-    let x = dynamic_quantise(cx, x)?;
+    let x = cx.graph.dynamic_quantise(x)?;
     let sums = product(cx, [x[0], weights], [Some(x[2]), zeros])?;
     rescaled(cx, sums, [x[1], scales]).and_then(|real| cx.build(real))
 }

@@ -92,7 +92,7 @@ const STANDARD: &[Operator] = &[
     op("Det", "", Routine(routines::determinant::determinant)),
     op("Div", "", Map(MapOp::Div)),
     op("Dropout", "ratio seed", Composed(random::dropout)),
-    op("DynamicQuantizeLinear", "", Many(|cx| quantise::dynamic_quantise(cx, cx.input(0)?))),
+    op("DynamicQuantizeLinear", "", Many(|cx| Ok(cx.graph.dynamic_quantise(cx.input(0)?)?.into()))),
     op("Einsum", "equation", One(einsum::einsum)),
     op("Elu", "alpha", One(activation::elu)),
     op("Equal", "", Map(MapOp::Equal)),

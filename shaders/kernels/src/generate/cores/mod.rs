@@ -78,7 +78,11 @@ fn bits_of(mma: Mma, x: Val<'_>) -> Val<'_> {
     }
 }
 
-/// The same for the values of one word.
+/// The word that holds these values, each rounded to the operands' dtype.
 fn pack<'b>(mma: Mma, values: &[Val<'b>]) -> Val<'b> {
-    values.iter().rfold(values[0].builder.u32(0), |word, &x| (word << 16) | bits_of(mma, x))
+    match mma.dtype {
+        DType::F16 => values[0].builder.emit(Op::PackHalves, Type::U32, values),
+        DType::BF16 => values[0].builder.emit(Op::PackBf16, Type::U32, values),
+        _ => values[0].bits(),
+    }
 }
