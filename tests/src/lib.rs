@@ -13,5 +13,5 @@ mod trials;
 
 pub use hopper::{HOPPER_PRODUCTS, hopper_case};
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
-pub use tilings::{every_tiling_is_right, kernel_names};
+pub use tilings::{cores_for, every_tiling_is_right, kernel_names};
 pub use trials::{trial, trials};

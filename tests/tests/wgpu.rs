@@ -35,7 +35,9 @@ fn main() {
 
     let cooperating = adapter.clone().filter(|adapter| adapter.features.cooperative.is_some());
     for (name, test) in cooperative::TESTS {
-        let choice = cooperating.clone().map(|adapter| (adapter.clone(), adapter.features));
+        // With one core, small cases take large tiles.
+        let choice =
+            cooperating.clone().map(|adapter| (adapter.clone(), WgslTarget { cores: Some(1), ..adapter.features }));
         trials.push(trial(format!("cooperative::{name}"), choice, move |choice| test(&open(choice))));
     }
 
@@ -54,8 +56,11 @@ fn main() {
     for (prefix, choice) in choices {
         // Each trial opens a device of its own, because lavapipe compiles a device's shaders on one thread.
         for family in FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES) {
-            trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |choice| {
-                let device = open(choice);
+            trials.push(trial(format!("{prefix}::{}", family.name), choice.clone(), |(adapter, features)| {
+                let device = open(&(
+                    adapter.clone(),
+                    WgslTarget { cores: Some(tensorweft_tests::cores_for(family)), ..*features },
+                ));
                 family.cases().for_each(|case| check(&case, &device).unwrap_or_else(|problem| panic!("{problem}")));
             }));
         }

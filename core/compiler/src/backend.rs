@@ -159,6 +159,41 @@ pub struct Launch {
     /// What it reads and writes, each element counted once, and how much of that is weights.
     pub bytes: u64,
     pub weight_bytes: u64,
+    /// `None` on the CPU.
+    pub grid: Option<LaunchGrid>,
+}
+
+/// How a launch is spread over a GPU.
+#[derive(Clone, Copy, Debug)]
+pub struct LaunchGrid {
+    pub workgroups: u32,
+    /// The rows and columns of a workgroup's share of a GEMM, or attention's queries and keys in one step.
+    pub tile: Option<[u32; 2]>,
+    pub unit: ComputeUnit,
+}
+
+/// The part of a GPU that does a kernel's multiplications.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ComputeUnit {
+    /// Plain arithmetic.
+    Fma,
+    /// A warp's matrix instructions: `mma.sync`, MFMA or WMMA.
+    Mma,
+    /// Hopper's, for a warpgroup.
+    Wgmma,
+    /// The cooperative matrices of Vulkan, Metal and WebGPU.
+    Cooperative,
+}
+
+impl ComputeUnit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fma => "fma",
+            Self::Mma => "mma",
+            Self::Wgmma => "wgmma",
+            Self::Cooperative => "cooperative",
+        }
+    }
 }
 
 impl Launch {
@@ -173,6 +208,7 @@ impl Launch {
             summary: kernel.summary(),
             node: kernel.label.clone(),
             flops,
+            grid: None,
         })
     }
 }

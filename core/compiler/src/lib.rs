@@ -26,7 +26,10 @@ mod traffic;
 mod tuning;
 mod view;
 
-pub use backend::{Backend, Data, DeviceData, Executable, GoOn, Launch, Limits, Pending, Placement, Report, Shareable};
+pub use backend::{
+    Backend, ComputeUnit, Data, DeviceData, Executable, GoOn, Launch, LaunchGrid, Limits, Pending, Placement, Report,
+    Shareable,
+};
 pub use counters::{Counter, Counters, Counts};
 pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
 pub use kernel::{Kernel, RowOp, Work};

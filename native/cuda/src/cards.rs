@@ -38,6 +38,7 @@ pub fn cards() -> Result<Vec<Card>> {
 
 fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
     let (mut device, mut memory, mut major, mut minor) = (0, 0, 0, 0);
+    let mut cores = 0;
     let (mut name, mut pci_id) = ([0u8; 256], [0u8; 32]);
     // SAFETY: each pointer is to a local, and each length is its buffer's.
     unsafe {
@@ -47,6 +48,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         call!(api, cuDeviceTotalMem_v2(&raw mut memory, device))?;
         call!(api, cuDeviceGetAttribute(&raw mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))?;
         call!(api, cuDeviceGetAttribute(&raw mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?;
+        call!(api, cuDeviceGetAttribute(&raw mut cores, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device))?;
     }
     let (name, capability) = (text_in(&name), (major as u32, minor as u32));
     let features = if lacks_tensor_cores(&name, capability) { &[][..] } else { &FEATURES };
@@ -59,6 +61,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         pci_id: text_in(&pci_id).to_lowercase(),
         architecture: format!("sm_{major}{minor}"),
         compute_capability: Some(capability),
+        cores: u32::try_from(cores).ok(),
         integrated: false,
         driver: cuda_version(api.version),
         features: features.chain(has_wgmma.then_some(WGMMA)).map(String::from).collect(),

@@ -28,6 +28,6 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     }
     let matrix = !cards::lacks_tensor_cores(&card.name, (major, minor));
     let wgmma = card.features.iter().any(|feature| feature == cards::WGMMA);
-    let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32, wgmma };
+    let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32, wgmma, cores: card.cores };
     tensorweft_driver::backend(format!("cuda:{}", card.ordinal), Context::open(card.ordinal)?, Target::Ptx(target))
 }

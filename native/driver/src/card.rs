@@ -11,6 +11,8 @@ pub struct Card {
     /// Such as `sm_90` or `gfx90a`.
     pub architecture: String,
     pub compute_capability: Option<(u32, u32)>,
+    /// Its multiprocessors or compute units, if the driver tells.
+    pub cores: Option<u32>,
     /// Whether it is known to be part of the processor.
     pub integrated: bool,
     pub driver: String,

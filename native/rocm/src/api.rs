@@ -30,6 +30,7 @@ pub(crate) const CAPTURE_UNSUPPORTED: Code = 900;
 pub(crate) const CAPTURE_INVALIDATED: Code = 901;
 
 pub(crate) const ATTRIBUTE_INTEGRATED: c_int = 16;
+pub(crate) const ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 63;
 pub(crate) const ATTRIBUTE_WARP_SIZE: c_int = 87;
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(crate) const CAPTURE_MODE_RELAXED: c_int = 2;

@@ -6,7 +6,7 @@ use tensorweft_driver::{Card, text_in};
 use tensorweft_graph::Result;
 use tensorweft_kernels::HipTarget;
 
-use crate::api::{ATTRIBUTE_INTEGRATED, ATTRIBUTE_WARP_SIZE, Api, Fault, call};
+use crate::api::{ATTRIBUTE_INTEGRATED, ATTRIBUTE_MULTIPROCESSOR_COUNT, ATTRIBUTE_WARP_SIZE, Api, Fault, call};
 use crate::diagnosis::Symptom;
 
 /// The cards that `ROCR_VISIBLE_DEVICES` and `HIP_VISIBLE_DEVICES` leave visible. With none, the error has the reason
@@ -22,7 +22,8 @@ pub fn cards() -> Result<Vec<Card>> {
 }
 
 pub(crate) fn target(api: &Api, ordinal: i32, gfx: &str) -> Result<HipTarget, Fault> {
-    Ok(HipTarget { gfx: gfx.into(), wave: attribute(api, ordinal, ATTRIBUTE_WARP_SIZE)?, matrix: true })
+    let cores = attribute(api, ordinal, ATTRIBUTE_MULTIPROCESSOR_COUNT).ok();
+    Ok(HipTarget { gfx: gfx.into(), wave: attribute(api, ordinal, ATTRIBUTE_WARP_SIZE)?, matrix: true, cores })
 }
 
 fn attribute(api: &Api, ordinal: i32, attribute: i32) -> Result<u32, Fault> {
@@ -52,6 +53,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         pci_id: text_in(&pci_id).to_lowercase(),
         architecture,
         compute_capability: None,
+        cores: target.cores,
         integrated: attribute(api, ordinal, ATTRIBUTE_INTEGRATED).is_ok_and(|value| value != 0),
         driver: format!("ROCm {}.{}", api.version.0, api.version.1),
         features: [format!("wave{}", target.wave)]

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::memory::Liveness;
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{BufferId, Kernel, Launch, Plan, Report, Role, Term, Tuning, Work, lock, stable_hash};
+use tensorweft_compiler::{
+    BufferId, ComputeUnit, Kernel, Launch, LaunchGrid, Plan, Report, Role, Term, Tuning, Work, lock, stable_hash,
+};
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
 use crate::generate::{self, Form, Generated, SCRATCH};
@@ -52,6 +54,8 @@ struct Compiled {
     buffers: Vec<BufferId>,
     maps: Vec<Mapped>,
     groups: Dim,
+    tile: Option<[u32; 2]>,
+    unit: ComputeUnit,
 }
 
 /// The text of one kernel.
@@ -271,20 +275,21 @@ impl GpuPlan {
 
     fn compile(&self, kernel: &Kernel, form: Form) -> Arc<[Compiled]> {
         let generated = generate::generate(kernel, form, &self.plan.buffers, &self.can);
-        let compile = |Generated { name, program, buffers, maps, groups }| {
+        let compile = |Generated { name, program, buffers, maps, groups, tile }| {
             let program = self.target.legalise(&program);
             let source = self.target.print(&program);
             // A kernel keeps its name from one build to the next.
             let hash = stable_hash(source.bytes());
             let (uses_matrix, shared_bytes) = (program.uses_matrix(), program.hopper_bytes().unwrap_or(0));
-            let unit = match uses_matrix {
-                true if shared_bytes > 0 => "_wgmma",
+            let unit = program.compute_unit();
+            let suffix = match uses_matrix {
+                true if unit == ComputeUnit::Wgmma => "_wgmma",
                 true => "_mma",
                 false => "",
             };
-            let name = format!("{name}{unit}_{:012x}", hash >> 16);
+            let name = format!("{name}{suffix}_{:012x}", hash >> 16);
             let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix, shared_bytes };
-            Compiled { shader, program: Arc::new(program), buffers, maps, groups }
+            Compiled { shader, program: Arc::new(program), buffers, maps, groups, tile, unit }
         };
         generated.into_iter().map(compile).collect()
     }
@@ -332,15 +337,18 @@ impl Compiled {
         };
         let words = self.program.arguments.iter().map(word).collect::<Result<Vec<u32>>>()?;
         let cost = self.program.cost(&words);
+        let groups = self.groups.size_at(sizes)? as u32;
+        let mut launch = Launch::of(plan, kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?;
+        launch.grid = Some(LaunchGrid { workgroups: groups, tile: self.tile, unit: self.unit });
         Ok(Dispatch {
             shader: self.shader.clone(),
             places,
             bytes,
             maps: self.maps.iter().map(|map| map.at(&self.buffers, sizes)).collect::<Result<_>>()?,
             program: self.program.clone(),
-            launch: Launch::of(plan, kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?,
+            launch,
             iterations: cost.iterations,
-            groups: self.groups.size_at(sizes)? as u32,
+            groups,
             instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),
             arguments: self.program.arguments.iter().cloned().zip(words).collect(),
         })

@@ -23,6 +23,8 @@ pub struct PtxTarget {
     pub tf32: bool,
     /// Allows those of sm_90a too, which only compute capability 9.0 has.
     pub wgmma: bool,
+    /// The multiprocessors, if known.
+    pub cores: Option<u32>,
 }
 
 /// An AMD card.
@@ -34,6 +36,8 @@ pub struct HipTarget {
     pub wave: u32,
     /// Allows matrix instructions, where the card has them.
     pub matrix: bool,
+    /// The compute units, if known.
+    pub cores: Option<u32>,
 }
 
 impl HipTarget {
@@ -66,6 +70,7 @@ pub(crate) struct Abilities {
     pub(crate) packed_conversions: bool,
     pub(crate) cooperative: Option<Cooperative>,
     wgmma: bool,
+    cores: Option<u32>,
     /// The kernel is for a known-answer check, and must not abort.
     pub(crate) on_trial: bool,
 }
@@ -73,6 +78,17 @@ pub(crate) struct Abilities {
 impl Abilities {
     pub(crate) fn has_wgmma(&self) -> bool {
         !IN_BROWSER && self.wgmma
+    }
+
+    /// Enough workgroups to occupy the device. A larger tile is worth leaving a quarter of the cores idle.
+    pub(crate) fn full_grid(&self) -> u64 {
+        const USUAL_CORES: u32 = 128;
+        (u64::from(self.cores.unwrap_or(USUAL_CORES)) * 3).div_ceil(4).max(1)
+    }
+
+    /// The matrix instruction for operands of this dtype.
+    pub(crate) fn mma_for(&self, dtype: DType) -> Option<Mma> {
+        self.matrix.iter().copied().find(|mma| !IN_BROWSER && mma.dtype == dtype)
     }
 
     /// The cooperative matrices, if they take operands of this dtype.
@@ -86,7 +102,7 @@ impl Abilities {
 pub(crate) const NATIVE_SHARED_BYTES: u32 = 48 << 10;
 
 /// A browser has only WGSL, and its download leaves the other printers out.
-const IN_BROWSER: bool = cfg!(target_family = "wasm");
+pub(crate) const IN_BROWSER: bool = cfg!(target_family = "wasm");
 
 impl Target {
     pub(crate) fn language(&self) -> &'static str {
@@ -97,13 +113,20 @@ impl Target {
         }
     }
 
+    fn cores(&self) -> Option<u32> {
+        match self {
+            Self::Wgsl(target) => target.cores,
+            Self::Ptx(target) => target.cores,
+            Self::Hip(target) => target.cores,
+        }
+    }
+
     pub(crate) fn abilities(&self) -> Abilities {
         use DType::{BF16, F16, F32};
         let on = |unit, dtypes: &[DType]| dtypes.iter().map(|&dtype| Mma { unit, dtype }).collect();
+        let basic = Abilities { cores: self.cores(), ..Abilities::default() };
         match self {
-            Self::Wgsl(target) => {
-                Abilities { subgroups: target.subgroups, cooperative: target.cooperative, ..Abilities::default() }
-            }
+            Self::Wgsl(target) => Abilities { subgroups: target.subgroups, cooperative: target.cooperative, ..basic },
             _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => {
                 let matrix = match target.sm {
@@ -119,12 +142,12 @@ impl Target {
                     async_copies: target.sm >= 80,
                     packed_conversions: target.sm >= 80,
                     wgmma,
-                    ..Abilities::default()
+                    ..basic
                 }
             }
             Self::Hip(target) => {
                 let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));
-                Abilities { warp: Some(target.wave), matrix, ..Abilities::default() }
+                Abilities { warp: Some(target.wave), matrix, ..basic }
             }
         }
     }

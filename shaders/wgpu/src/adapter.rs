@@ -72,6 +72,9 @@ pub async fn adapters() -> Vec<Adapter> {
     adapters
 }
 
+/// Taken for an integrated GPU whose driver does not tell.
+const INTEGRATED_CORES: u32 = 16;
+
 impl Adapter {
     fn new(index: usize, inner: wgpu::Adapter) -> Self {
         let (info, features, limits) = (inner.get_info(), inner.features(), inner.limits());
@@ -96,6 +99,8 @@ impl Adapter {
                 browser: IN_BROWSER,
                 software: info.device_type == DeviceType::Cpu,
                 cooperative: cooperative::of(&inner),
+                cores: vulkan::cores(&inner)
+                    .or((info.device_type == DeviceType::IntegratedGpu).then_some(INTEGRATED_CORES)),
             },
             max_tensor_bytes: limits.max_buffer_size,
             inner,
@@ -118,6 +123,7 @@ impl Adapter {
                 .features
                 .cooperative
                 .filter(|_| features.cooperative.is_some() && features.f16 && features.subgroups),
+            cores: features.cores.or(self.features.cores),
             ..self.features
         };
         let mut required_features = self.inner.features() & Features::TIMESTAMP_QUERY;

@@ -12,8 +12,8 @@ pub enum Loader {
 /// An adapter's memory in bytes, and its PCI id.
 pub(crate) type Facts = (u64, Option<String>);
 
-pub(crate) use platform::facts;
 pub use platform::loader;
+pub(crate) use platform::{cores, facts};
 
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 #[allow(unsafe_code)]
@@ -55,6 +55,31 @@ mod platform {
         });
         Some((own.map(|heap| heap.size).max()?, pci_id.filter(|id| id != "0000:00:00.0")))
     }
+
+    /// The multiprocessors or compute units, which only NVIDIA's and AMD's extensions tell.
+    pub(crate) fn cores(adapter: &wgpu::Adapter) -> Option<u32> {
+        // SAFETY: the handle is only queried.
+        let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+        let shared = adapter.shared_instance();
+        let has = |extension| {
+            shared.instance_api_version() >= vk::API_VERSION_1_1
+                && adapter.physical_device_capabilities().supports_extension(extension)
+        };
+        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+        let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+        let mut properties = if has(ash::nv::shader_sm_builtins::NAME) {
+            vk::PhysicalDeviceProperties2::default().push_next(&mut nvidia)
+        } else if has(ash::amd::shader_core_properties2::NAME) {
+            vk::PhysicalDeviceProperties2::default().push_next(&mut amd)
+        } else {
+            return None;
+        };
+        // SAFETY: the device belongs to this instance; the call is part of Vulkan 1.1, and the device has the extension.
+        unsafe {
+            shared.raw_instance().get_physical_device_properties2(adapter.raw_physical_device(), &mut properties)
+        };
+        Some(nvidia.shader_sm_count.max(amd.active_compute_unit_count))
+    }
 }
 
 #[cfg(not(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd")))]
@@ -67,6 +92,10 @@ mod platform {
     }
 
     pub(crate) fn facts(_: &wgpu::Adapter) -> Option<Facts> {
+        None
+    }
+
+    pub(crate) fn cores(_: &wgpu::Adapter) -> Option<u32> {
         None
     }
 }

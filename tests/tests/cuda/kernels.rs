@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tensorweft_graph::DType::{self, BF16, F16, F32};
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_tests::standin::Scenario;
-use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, every_tiling_is_right, random};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, cores_for, every_tiling_is_right, random};
 
 use crate::{device, math, open, sources};
 
@@ -28,7 +28,8 @@ pub fn scenarios() -> Vec<Scenario> {
     for (position, (card, capability, _)) in CARDS.into_iter().enumerate() {
         for family in FAMILIES.iter().chain(GPU_FAMILIES) {
             let scenario = Scenario::new(format!("{card}::{}", family.name), move || run_family(family, position));
-            scenarios.push(scenario.with("CARDS", capability).never_logs("known-answer"));
+            scenarios
+                .push(scenario.with("CARDS", capability).with("CORES", cores_for(family)).never_logs("known-answer"));
         }
     }
     let tilings = Scenario::new("sm_80::every_tiling_is_right", || every_tiling_is_right(&device()));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use tensorweft_compiler::Launch;
 use tensorweft_graph::{Array, DType};
-use tensorweft_kernels::{HipTarget, PtxTarget, Target, offline};
+use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
-use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, HOPPER_PRODUCTS, hopper_case};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, HOPPER_PRODUCTS, cores_for, hopper_case};
 
 use crate::workloads;
 
@@ -59,8 +59,16 @@ impl Kernel {
     }
 }
 
-fn open(target: &Target) -> DeviceHandle {
+pub fn open(target: &Target) -> DeviceHandle {
     DeviceHandle::new(offline(target.clone()), tensorweft_cpu::backend(&Default::default()).unwrap())
+}
+
+fn with_cores(target: Target, cores: Option<u32>) -> Target {
+    match target {
+        Target::Wgsl(target) => Target::Wgsl(WgslTarget { cores, ..target }),
+        Target::Ptx(target) => Target::Ptx(PtxTarget { cores, ..target }),
+        Target::Hip(target) => Target::Hip(HipTarget { cores, ..target }),
+    }
 }
 
 fn print(case: &Case, target: &Target, fuse: bool) -> Vec<Kernel> {
@@ -100,6 +108,7 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
         if wanted == Wanted::Matrix && !full && !is_for_matrices(family) {
             continue;
         }
+        let target = &with_cores(target.clone(), Some(cores_for(family)));
         for (number, case) in family.cases().enumerate().take(if full { usize::MAX } else { 15 }) {
             for kernel in
                 [true, false].into_iter().take(1 + usize::from(full)).flat_map(|fuse| print(&case, target, fuse))
@@ -126,7 +135,7 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
 
 /// Those on `wgmma`: of its own cases, and of the matmul workload, which must get it untuned.
 pub fn for_sm_90a() -> Vec<Kernel> {
-    let target = Target::Ptx(PtxTarget { sm: 90, matrix: true, tf32: false, wgmma: true });
+    let target = Target::Ptx(PtxTarget { sm: 90, matrix: true, tf32: false, wgmma: true, cores: None });
     let (device, is_wanted) = (open(&target), |kernel: &Kernel| kernel.generator() == "matmul_wgmma");
     let matmuls = workloads::reports(&target).take(2).flat_map(|(name, report)| launched(&name, report.launches));
     let mut kernels: Vec<Kernel> = matmuls.filter(is_wanted).collect();
@@ -139,8 +148,8 @@ pub fn for_sm_90a() -> Vec<Kernel> {
 
 pub fn matrix_instructions_are_used_only_where_allowed() {
     use DType::{BF16, F16, F32};
-    let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32, wgmma: true });
-    let hip = |gfx: &str, wave, matrix| Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix });
+    let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32, wgmma: true, cores: None });
+    let hip = |gfx: &str, wave, matrix| Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix, cores: None });
     let targets: [(Target, &[DType]); 10] = [
         (ptx(70, true, true), &[]),
         (ptx(75, true, true), &[F16]),

@@ -7,6 +7,7 @@
 mod hiprtc;
 mod kernels;
 mod ptxas;
+mod tiles;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -34,7 +35,8 @@ fn main() {
         [("gfx900", 64, Plain), ("gfx90a", 64, Both), ("gfx942", 64, Matrix), ("gfx1100", 32, Both)]
     {
         trials.push(trial(format!("hiprtc::{gfx}"), cached("hip/lib/libhiprtc.so"), move |library| {
-            let kernels = kernels::of(&Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix: true }), wanted)?;
+            let kernels =
+                kernels::of(&Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix: true, cores: None }), wanted)?;
             kernels.chunks(kernels::BATCH).try_for_each(|batch| hiprtc::compile(library, gfx, batch))
         }));
     }
@@ -43,20 +45,25 @@ fn main() {
     for (sm, tf32, wanted) in cards.into_iter().chain([(80, true, Matrix), (90, true, Matrix), (120, false, Matrix)]) {
         let name = format!("ptxas::sm_{sm}{}", if tf32 { "_tf32" } else { "" });
         trials.push(trial(name, cached(PTXAS), move |program| {
-            let kernels = kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma: false }), wanted)?;
+            let kernels =
+                kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma: false, cores: None }), wanted)?;
             kernels.chunks(kernels::BATCH).try_for_each(|batch| ptxas::assemble(program, &format!("sm_{sm}"), batch))
         }));
     }
     trials.push(trial("ptxas::sm_90a".into(), cached(PTXAS), |program| {
         ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
     }));
-    trials.push(Trial::test("matrix_instructions_are_used_only_where_allowed", || {
-        kernels::matrix_instructions_are_used_only_where_allowed();
-        Ok(())
-    }));
-    trials.push(Trial::test("nbody_stores_no_pairs", || {
-        workloads::nbody_stores_no_pairs();
-        Ok(())
-    }));
+    let counts: [(&str, fn()); 4] = [
+        ("matrix_instructions_are_used_only_where_allowed", kernels::matrix_instructions_are_used_only_where_allowed),
+        ("nbody_stores_no_pairs", workloads::nbody_stores_no_pairs),
+        ("tiles::follow_the_batch", tiles::follow_the_batch),
+        ("tiles::new_sizes_seldom_compile", tiles::new_sizes_seldom_compile),
+    ];
+    for (name, test) in counts {
+        trials.push(Trial::test(name, move || {
+            test();
+            Ok(())
+        }));
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -72,7 +72,7 @@ pub fn reports(target: &Target) -> impl Iterator<Item = (String, Report)> {
 }
 
 pub fn nbody_stores_no_pairs() {
-    let target = Target::Ptx(PtxTarget { sm: 80, matrix: true, tf32: false, wgmma: false });
+    let target = Target::Ptx(PtxTarget { sm: 80, matrix: true, tf32: false, wgmma: false, cores: None });
     let peak = report("nbody", Settings { size: 10_240, batch: 1, dtype: F32 }, &target).peak_bytes;
     assert!((3 * 4 * 10_240..1 << 20).contains(&peak), "it takes {peak} bytes");
 }

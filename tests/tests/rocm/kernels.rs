@@ -21,6 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
             let numbers = numbers(family, position, card);
             if !numbers.is_empty() {
                 let scenario = Scenario::new(format!("{gfx}::{}", family.name), move || run(family, &numbers, card));
+                let scenario = scenario.with("CORES", tensorweft_tests::cores_for(family));
                 scenarios.push(scenario.with("CARDS", format!("{gfx}/{wave}")).never_logs("known-answer"));
             }
         }

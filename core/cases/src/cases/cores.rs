@@ -36,7 +36,7 @@ pub fn products(case: &mut Builder) -> Result<Vec<Value>> {
     finish(case, x, k)
 }
 
-/// A conv whose spatial sizes are symbols takes the tiles of a large one, so a small image reaches each of those.
+/// On a device with one core, these small images reach each of the large tiles.
 pub fn convs(case: &mut Builder) -> Result<Vec<Value>> {
     // The last is wide enough for the largest tile of plain f32.
     let kinds = [(16, 104, true), (16, 56, false), (24, 112, false), (3, 64, true), (8, 200, true)];

@@ -1,5 +1,7 @@
 //! `weft inspect`.
 
+mod launches;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
@@ -73,7 +75,7 @@ impl Language {
                 let sm = sm.filter(|sm| (61..1000).contains(sm));
                 let sm =
                     sm.ok_or_else(|| unknown(name, "give sm_61 or later, as in sm_86 for compute capability 8.6"))?;
-                Ok((Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma }), format!("PTX on {name}")))
+                Ok((Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma, cores: None }), format!("PTX on {name}")))
             }
             (Self::Hip, _) => {
                 let name = processor.unwrap_or("gfx90a");
@@ -82,7 +84,10 @@ impl Language {
                 let generation = digits.and_then(|digits| digits[..digits.len().checked_sub(2)?].parse::<u8>().ok());
                 let generation = generation.ok_or_else(|| unknown(name, "give one such as gfx90a or gfx1100"))?;
                 let wave = if generation >= 10 { 32 } else { 64 };
-                Ok((Target::Hip(HipTarget { gfx: name.into(), wave, matrix: true }), format!("HIP on {name}")))
+                Ok((
+                    Target::Hip(HipTarget { gfx: name.into(), wave, matrix: true, cores: None }),
+                    format!("HIP on {name}"),
+                ))
             }
         }
     }
@@ -107,9 +112,6 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     if !json {
         return console::print(&lines(&model, &inputs, &plan, &device_text));
     }
-    let launches = plan.launches.iter().map(|launch| {
-        json!({"kernel": launch.kernel, "summary": launch.summary, "node": *launch.node, "flops": launch.flops})
-    });
     console::print_json(&json!({
         "model": args.model.to_string_lossy(),
         "opset": model.onnx.opset(),
@@ -124,7 +126,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         "host_op_names": plan.host_ops,
         "peak_bytes": plan.peak_bytes,
         "temporary_bytes": plan.temporary_bytes,
-        "launches": launches.collect::<Value>(),
+        "launches": plan.launches.iter().map(launches::json).collect::<Value>(),
         "files": files,
     }))
 }
@@ -167,6 +169,8 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
         table(figures, &[]),
         vec!["launches of each kernel:".into()],
         table(kernels.into_iter().map(|(kernel, count)| [count.to_string(), kernel.into()]), &[0]),
+        vec!["launches:".into()],
+        launches::lines(&plan.launches),
     ]
     .concat()
 }

@@ -22,6 +22,21 @@ fn shows_ports_ops_and_the_plan() {
 }
 
 #[test]
+fn a_launch_has_its_tile_workgroups_bytes_and_unit() {
+    let folder = Folder::with_model(dense());
+    let line = "inspect . --emit wgsl --out k --shape x=1000x2";
+    folder.weft(line).exits(0).prints(&["workgroups", "64x16", "fma"]);
+    let launch = &folder.weft(&format!("{line} --json")).exits(0).json()["launches"][0];
+    assert_eq!(
+        [&launch["tile"], &launch["workgroups"], &launch["unit"]],
+        [&json!([64, 16]), &json!(16), &json!("fma")]
+    );
+    assert_eq!(launch["bytes"], 4 * (1000 * 2 + 2 * 3 + 3 + 1000 * 3));
+    let on_cpu = folder.weft("inspect . --device cpu --json").exits(0).json();
+    assert!(on_cpu["launches"][0]["unit"].is_null());
+}
+
+#[test]
 fn open_sizes_follow_the_flags_and_each_other() {
     let inputs = [("ids", I64, "batch tokens"), ("mask", I64, "batch ?"), ("image", F32, "batch c h w")];
     let folder = Folder::with_model(echo(&inputs));

@@ -164,5 +164,6 @@ pub(super) fn generate<'b>(
         let (row, column) = (top + y + at / value_blocks * DOWN, at % value_blocks * BLOCK + x * 4);
         b.when(row.below(m), || cx.finish_quad(head * m + row, b.u32(0), column, e, &results.load(at, 4)));
     });
+    cx.tile.set(Some([BLOCK, BLOCK]));
     Grid { name: "attention", threads: THREADS, groups: count(batch) * row_blocks }
 }

@@ -1,6 +1,6 @@
 //! What every generator shares: the kernel's buffers, loads from them, and the epilogue that ends in a store.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use tensorweft_compiler::{Access, Buffer, BufferId, Kernel};
 use tensorweft_graph::{DType, Dim};
@@ -17,6 +17,8 @@ pub(super) struct Context<'b> {
     pub(super) kernel: &'b Kernel,
     pub(super) form: Form,
     pub(super) can: &'b Abilities,
+    /// The rows and columns that a workgroup computes, which a tiled kernel notes for reports.
+    pub(super) tile: Cell<Option<[u32; 2]>>,
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
     bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
@@ -33,7 +35,7 @@ impl<'b> Context<'b> {
     ) -> Self {
         let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
         let bindings = RefCell::new(vec![(kernel.output.buffer, output)]);
-        Self { b, kernel, form, can, buffers, bindings, maps: RefCell::default() }
+        Self { b, kernel, form, can, tile: Cell::default(), buffers, bindings, maps: RefCell::default() }
     }
 
     pub(super) fn into_bindings(self) -> (Vec<BufferId>, Vec<Mapped>) {

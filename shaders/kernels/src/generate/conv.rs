@@ -9,7 +9,7 @@ use tensorweft_graph::{Dim, Window, dims};
 use super::Grid;
 use super::context::{Context, Source};
 use super::gemm::{Operands, Product};
-use super::index::{count, distance, divides, guess, lanes_for, last, unravel};
+use super::index::{count, distance, divides, lanes_for, last, unravel};
 use super::matrix::{Matrix, Quad, Strided};
 use super::window::Patches;
 use crate::ir::Val;
@@ -17,10 +17,7 @@ use crate::ir::Val;
 pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window, groups: usize) -> Grid {
     let (patches, filter) = (Patches { x, window }, &w.view.shape[1..]);
     let (positions, n, k) = (patches.shape(), w.view.shape[0].div_floor(&groups.into()), count(filter));
-    // A symbolic batch is taken for 1, where a tile that is too large would cost the most.
-    let rows = positions[0].as_usize().unwrap_or(1) as u64 * positions[1..].iter().map(side).product::<u64>();
-    let expected = (groups as u64, rows);
-    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone(), expected };
+    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone() };
     let as_matrices = w.view.reshape(&[groups.into(), n.clone(), k]).map(|view| view.permute(&[0, 2, 1]));
     product.generate(cx, "conv", [x, w], |group| Operands {
         left: Box::new(Seen {
@@ -54,13 +51,7 @@ pub(super) fn filter_gradient(
         view: View::dense(&[parts.into(), k.clone(), groups.into(), m.clone()]).permute(&[0, 2, 3, 1]),
         ..*gradient
     };
-    let product = Product {
-        batch: (parts * groups).into(),
-        expected: ((parts * groups) as u64, guess(&m)),
-        m: m.clone(),
-        n: count(&filter),
-        k: k.clone(),
-    };
+    let product = Product { batch: (parts * groups).into(), m: m.clone(), n: count(&filter), k: k.clone() };
     product.generate(cx, "filter_gradient", [x, gradient], |batch| Operands {
         left: Box::new(Strided::new(cx, &turned, batch)),
         right: Box::new(Seen {
@@ -72,11 +63,6 @@ pub(super) fn filter_gradient(
         }),
         corner: (batch * &m, cx.b.u32(0)),
     })
-}
-
-/// A guess at one spatial size.
-fn side(dim: &Dim) -> u64 {
-    dim.known().unwrap_or_else(|| dim.estimate().clamp(8, 256)).unsigned_abs()
 }
 
 /// The input as one group's matrix of patches.

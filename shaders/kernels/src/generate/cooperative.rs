@@ -21,27 +21,40 @@ const STAGED_BYTES: u32 = 12 << 10;
 /// After each staged row, against bank conflicts. Vulkan wants rows to start at multiples of this.
 const PADDING_BYTES: u32 = 16;
 
-/// The side of the tile and the depth of a block.
-fn choose(cx: &Context<'_>, product: &Product, matrix: u32, dtype: DType) -> (u32, u32) {
-    let size = dtype.size() as u32;
-    let fits = |tile: u32, depth: u32| 2 * tile * depth * size + (tile + depth) * PADDING_BYTES <= STAGED_BYTES;
-    let suits = |&tile: &u32| match cx.form.tile {
-        Some([m, n]) => tile <= m.min(n),
-        None => product.suits(cx.form, tile, tile),
-    };
-    let tile = [128, 64].into_iter().filter(|&tile| tile <= 8 * matrix && fits(tile, 16)).find(suits).unwrap_or(32);
-    (tile, if fits(tile, 32) { 32 } else { 16 })
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Tile {
+    matrices: Cooperative,
+    dtype: DType,
+    side: u32,
+    /// The depth of a block.
+    k: u32,
+}
+
+impl Tile {
+    pub(super) const SIDES: [u32; 3] = [128, 64, 32];
+
+    /// Those that fit in registers and workgroup memory, the largest first.
+    pub(super) fn candidates(matrices: Cooperative, dtype: DType) -> impl Iterator<Item = Self> {
+        let size = dtype.size() as u32;
+        let fits = move |side: u32, k: u32| 2 * side * k * size + (side + k) * PADDING_BYTES <= STAGED_BYTES;
+        let sides = Self::SIDES.into_iter().filter(move |&side| side <= 8 * matrices.side && fits(side, 16));
+        sides.map(move |side| Self { matrices, dtype, side, k: if fits(side, 32) { 32 } else { 16 } })
+    }
+
+    pub(super) fn size(self) -> [u32; 2] {
+        [self.side; 2]
+    }
 }
 
 /// As [`Product::generate`].
 pub(super) fn generate<'a, 'b: 'a>(
     cx: &Context<'b>,
     product: &Product,
-    (Cooperative { side: matrix, subgroup, .. }, dtype): (Cooperative, DType),
+    Tile { matrices, dtype, side: tile, k: block }: Tile,
     name: &'static str,
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
-    let (b, threads, (tile, block)) = (cx.b, 4 * subgroup, choose(cx, product, matrix, dtype));
+    let (b, threads, matrix) = (cx.b, 4 * matrices.subgroup, matrices.side);
     let Share { batch, top, side, front, depth, groups } = product.share(cx, tile, tile);
     let Operands { left, right, corner } = operands(batch);
     let (own, half, number) = (tile / 2 / matrix, tile / 2, b.emit(Op::SubgroupNumber, Type::U32, &[]));

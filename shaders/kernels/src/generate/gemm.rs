@@ -13,18 +13,17 @@ use tensorweft_compiler::Access;
 use tensorweft_graph::Dim;
 
 use super::context::Context;
-use super::index::{div_ceil, guess};
+use super::index::div_ceil;
 use super::matrix::{Matrix, Quad, Staged};
-use super::{Form, Grid, cooperative, cores};
+use super::tiling::{Extent, GemmConfig};
+use super::{Grid, cooperative, cores};
 use crate::ir::{Space, Type, Val, Var};
+use crate::target::{Abilities, IN_BROWSER};
 
 const THREADS: u32 = 256;
 
-/// Enough workgroups to occupy a mid-range GPU.
-pub(super) const FULL_GRID: u64 = 96;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Tile {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Tile {
     m: u32,
     n: u32,
     k: u32,
@@ -40,18 +39,26 @@ const TINY: Tile = Tile { m: 16, n: 32, k: 64, own: (4, 4) };
 const NARROW: Tile = Tile { m: 64, n: 16, k: 32, own: (4, 4) };
 
 impl Tile {
-    /// The largest tile that suits. Only a `roomy` target has the registers for the very largest.
-    fn choose(product: &Product, form: Form, roomy: bool) -> Self {
-        let mut tiles = [VAST, HUGE, LARGE, SMALL].into_iter().skip((!roomy).into());
-        if let Some([m, n]) = form.tile {
-            return tiles.chain([NARROW, TINY]).find(|tile| tile.m <= m && tile.n <= n).unwrap_or(SMALL);
+    pub(super) const CANDIDATES: [Self; 6] = [VAST, HUGE, LARGE, SMALL, NARROW, TINY];
+
+    /// Only CUDA and ROCm have the registers for the very largest.
+    pub(super) fn candidates(can: &Abilities) -> impl Iterator<Item = Self> {
+        Self::CANDIDATES.into_iter().skip(can.warp.is_none().into())
+    }
+
+    /// For a product too small to fill the device.
+    pub(super) fn fallback(extent: Extent) -> Self {
+        if extent.n <= 16 && extent.m > 32 {
+            NARROW
+        } else if extent.k <= 32 {
+            SMALL
+        } else {
+            TINY
         }
-        match tiles.find(|tile| product.suits(form, tile.m, tile.n)) {
-            Some(tile) => tile,
-            None if guess(&product.n) <= 16 && product.expected.1 > 32 => NARROW,
-            None if guess(&product.k) <= 32 => SMALL,
-            None => TINY,
-        }
+    }
+
+    pub(super) fn size(self) -> [u32; 2] {
+        [self.m, self.n]
     }
 
     /// The threads across and down one slice.
@@ -70,8 +77,6 @@ pub(super) struct Product {
     pub(super) m: Dim,
     pub(super) n: Dim,
     pub(super) k: Dim,
-    /// A guess at `batch` and `m`, for choosing a tile.
-    pub(super) expected: (u64, u64),
 }
 
 /// One product of the batch.
@@ -96,18 +101,11 @@ pub(super) struct Share<'b> {
 }
 
 impl Product {
-    /// Whether tiles of this size fill the GPU without computing much that is thrown away.
-    pub(super) fn suits(&self, form: Form, rows: u32, columns: u32) -> bool {
-        let (batch, m, n) = (self.expected.0.saturating_mul(form.parts.into()), self.expected.1, guess(&self.n));
-        let (down, across) = (m.div_ceil(rows.into()), n.div_ceil(columns.into()));
-        let snug = |size: u64, side: u32| size.next_multiple_of(side.into()) <= size + size / 3;
-        batch.saturating_mul(down).saturating_mul(across) >= FULL_GRID && snug(m, rows) && snug(n, columns)
-    }
-
     /// For tiles of this size.
     pub(super) fn share<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> Share<'b> {
         /// A multiple of every tile's depth, so that no block reaches into the next part.
         const STEP: u32 = 64;
+        cx.tile.set(Some([rows, columns]));
         let (parts, down, across) = (cx.form.parts, div_ceil(&self.m, rows), div_ceil(&self.n, columns));
         let depth = if parts == 1 { self.k.clone() } else { div_ceil(&self.k, STEP * parts) * STEP as usize };
         let group = cx.b.group() / parts;
@@ -142,15 +140,22 @@ impl Product {
         stored: [&Access; 2],
         operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
     ) -> Grid {
-        let [dtype, other] = stored.map(|operand| cx.dtype(operand.buffer));
-        if let Some(matrices) = cx.can.cooperative_for(dtype).filter(|_| dtype == other) {
-            return cooperative::generate(cx, self, (matrices, dtype), name, operands);
-        }
-        if let Some(mma) = cx.mma_for(&stored) {
-            return cores::product::generate(cx, self, mma, name, operands);
-        }
+        // The guards are constant in a browser, whose download then leaves those kernels out.
+        let tile = match cx.form.gemm {
+            Some(GemmConfig::Fma(tile)) => tile,
+            Some(GemmConfig::Cooperative(tile)) if !IN_BROWSER => {
+                return cooperative::generate(cx, self, tile, name, operands);
+            }
+            Some(GemmConfig::Mma(tile)) if !IN_BROWSER => {
+                let mma = cx.mma_for(&stored).expect("the tile was chosen for these operands");
+                return cores::product::generate(cx, self, mma, tile, name, operands);
+            }
+            Some(GemmConfig::Wgmma(tile)) if !IN_BROWSER => {
+                return cores::hopper::generate(cx, self, stored, tile);
+            }
+            _ => unreachable!("a product has a config for its target"),
+        };
         let (b, roomy) = (cx.b, cx.can.warp.is_some());
-        let tile = Tile::choose(self, cx.form, roomy);
         let Share { batch, top, side, front, depth, groups } = self.share(cx, tile.m, tile.n);
         let Operands { left, right, corner } = operands(batch);
         let ((across, down), slices) = (tile.threads(), tile.slices());
@@ -233,30 +238,5 @@ impl Product {
 pub(super) fn accumulate<'b>(sums: &[Var<'b>], row: &[Val<'b>], block: &[Quad<'b>; 4]) {
     for (lane, sum) in sums.iter().enumerate() {
         sum.update(|sum| row.iter().zip(block).fold(sum, |sum, (x, quad)| x.mul_add(quad[lane], sum)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn small_products_take_small_tiles() {
-        let product = |m: i64, n: i64, k: i64| Product {
-            batch: Dim::ONE,
-            m: m.into(),
-            n: n.into(),
-            k: k.into(),
-            expected: (1, m as u64),
-        };
-        let tile = |m, n, k| Tile::choose(&product(m, n, k), Form::GENERAL, false);
-        assert_eq!(Tile::choose(&product(4096, 4096, 4096), Form::GENERAL, true), VAST);
-        assert_eq!(tile(4096, 4096, 4096), HUGE);
-        assert_eq!(tile(3136, 256, 64), LARGE);
-        assert_eq!(tile(49, 2048, 512), SMALL);
-        assert_eq!(tile(128, 384, 1536), TINY);
-        assert_eq!(tile(10_000, 3, 27), NARROW);
-        let within = |tile| Tile::choose(&product(1, 1, 1), Form { tile: Some(tile), ..Form::GENERAL }, false);
-        assert_eq!([[128, 256], [128, 64], [64, 16], [16, 32], [1, 1]].map(within), [HUGE, LARGE, NARROW, TINY, SMALL]);
     }
 }

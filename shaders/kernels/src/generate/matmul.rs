@@ -2,21 +2,16 @@
 
 use tensorweft_compiler::Access;
 
+use super::Grid;
 use super::context::Context;
 use super::gemm::{Operands, Product};
-use super::index::{count, guess, last};
+use super::index::{count, last};
 use super::matrix::Strided;
-use super::{Grid, cores};
 
 pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
     let [batch @ .., m, k] = &a.view.shape[..] else { unreachable!("a matrix has two axes") };
     let n = last(&b.view.shape);
-    let known_batch = batch.iter().filter_map(|dim| dim.as_usize()).product::<usize>();
-    let expected = (known_batch as u64, guess(m));
-    let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone(), expected };
-    if let Some(columns) = cx.form.wgmma.filter(|_| cx.can.has_wgmma()) {
-        return cores::hopper::generate(cx, &product, [a, b], columns);
-    }
+    let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone() };
     product.generate(cx, "matmul", [a, b], |batch| Operands {
         left: Box::new(Strided::new(cx, a, batch)),
         right: cx.weights(Strided::new(cx, b, batch)),

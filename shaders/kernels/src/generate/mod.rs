@@ -1,7 +1,7 @@
 //! One generator for each kind of kernel. They write IR, and know what a target offers but none of its gaps.
 //!
-//! Known dims are baked in and symbolic ones are arguments. A tiling is chosen from a guess at the symbolic ones, and
-//! is right for any.
+//! Known dims are baked in and symbolic ones are arguments. A tile is chosen for the sizes of a run, and is right for
+//! any.
 
 mod attention;
 mod context;
@@ -27,6 +27,7 @@ mod scatter;
 mod softmax;
 mod team;
 mod thin_attention;
+mod tiling;
 mod window;
 
 use tensorweft_compiler::{Buffer, BufferId, Kernel, Placement, RowOp, Work};
@@ -34,7 +35,7 @@ use tensorweft_graph::{Anchor, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
 pub(crate) use self::form::Form;
-pub use self::form::candidates;
+pub use self::tiling::candidates;
 use crate::ir::{Builder, Program};
 use crate::target::Abilities;
 use crate::tensor_map::Mapped;
@@ -79,6 +80,7 @@ pub(crate) struct Generated {
     pub(crate) buffers: Vec<BufferId>,
     pub(crate) maps: Vec<Mapped>,
     pub(crate) groups: Dim,
+    pub(crate) tile: Option<[u32; 2]>,
 }
 
 /// What a generator says of the code that it wrote.
@@ -93,8 +95,9 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
         let b = Builder::default();
         let cx = Context::new(&b, kernel, form, buffers, can);
         let Grid { name, threads, groups } = write(&cx);
+        let tile = cx.tile.get();
         let (buffers, maps) = cx.into_bindings();
-        Generated { name, program: b.finish(threads), buffers, maps, groups }
+        Generated { name, program: b.finish(threads), buffers, maps, groups, tile }
     };
     match kernel.work.product() {
         Work::Reduce { .. } if form.thin => {

@@ -16,6 +16,7 @@ pub use builder::{Builder, Mem, Var};
 pub use cost::Cost;
 pub use hopper::Hopper;
 pub use mma::{Fragment, Mma, Unit};
+use tensorweft_compiler::ComputeUnit;
 use tensorweft_graph::Dim;
 pub use val::{Operand, Val};
 
@@ -317,16 +318,20 @@ impl Program {
         self.memories[self.viewed(memory)].space
     }
 
-    fn uses(&self, is_wanted: fn(&Intrinsic) -> bool) -> bool {
-        let mut found = false;
-        self.walk(&mut |statement| found |= matches!(statement, Statement::Intrinsic { op, .. } if is_wanted(op)));
-        found
+    /// The best unit that the program multiplies on.
+    pub fn compute_unit(&self) -> ComputeUnit {
+        let mut unit = ComputeUnit::Fma;
+        self.walk(&mut |statement| match statement {
+            Statement::Intrinsic { op: Intrinsic::Multiply(_), .. } => unit = ComputeUnit::Mma,
+            Statement::Intrinsic { op: Intrinsic::MultiplyMatrices { .. }, .. } => unit = ComputeUnit::Cooperative,
+            Statement::Intrinsic { op: Intrinsic::Hopper { .. }, .. } => unit = ComputeUnit::Wgmma,
+            _ => {}
+        });
+        unit
     }
 
     pub fn uses_matrix(&self) -> bool {
-        self.uses(|op| {
-            matches!(op, Intrinsic::Multiply(_) | Intrinsic::MultiplyMatrices { .. } | Intrinsic::Hopper { .. })
-        })
+        matches!(self.compute_unit(), ComputeUnit::Mma | ComputeUnit::Wgmma | ComputeUnit::Cooperative)
     }
 
     /// For a program on Hopper's instructions, the bytes of workgroup memory. They are more than a kernel may declare,
@@ -336,7 +341,7 @@ impl Program {
             Space::Workgroup(len) => Some(len * memory.element.bits() / 8),
             _ => None,
         };
-        self.memories.iter().find_map(bytes).filter(|_| self.uses(|op| matches!(op, Intrinsic::Hopper { .. })))
+        self.memories.iter().find_map(bytes).filter(|_| self.compute_unit() == ComputeUnit::Wgmma)
     }
 
     /// For each memory, the lanes of its narrowest access. An atomic has one, and so has a matrix's.

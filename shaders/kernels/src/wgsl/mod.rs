@@ -12,6 +12,8 @@ pub(crate) use print::print;
 /// The optional parts of WGSL that kernels may use. The default, with none, runs on every WebGPU device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WgslTarget {
+    /// The multiprocessors or compute units, if known.
+    pub cores: Option<u32>,
     /// `shader-f16`: half-precision buffers are read and written as such, rather than packed in words.
     pub f16: bool,
     /// Subgroup reductions.

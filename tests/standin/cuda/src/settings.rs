@@ -5,6 +5,7 @@
 //! | `STANDIN_CUDA_CARDS` | each card's compute capability, as in `8.0,6.1`; empty for none | `8.0` |
 //! | `STANDIN_CUDA_NAME` | what follows `Stand-in` in each card's name | its `sm_XY` |
 //! | `STANDIN_CUDA_MEMORY` | each card's bytes | 4 GiB |
+//! | `STANDIN_CUDA_CORES` | each card's multiprocessors | 128 |
 //! | `STANDIN_CUDA_VERSION` | what `cuDriverGetVersion` gives | `12090` |
 //! | `STANDIN_CUDA_FAULT` | one of [`Fault`]'s names | |
 //! | `STANDIN_CUDA_EDIT` | a mark, a text and its replacement, between bars; see [`Settings::edited`] | |
@@ -25,6 +26,7 @@ pub struct Settings {
     pub cards: Vec<Card>,
     pub name: Option<String>,
     pub memory_bytes: usize,
+    pub cores: i32,
     pub version: i32,
     pub fault: Option<Fault>,
     pub trace: bool,
@@ -90,6 +92,7 @@ impl Settings {
             cards,
             name: var("STANDIN_CUDA_NAME").ok(),
             memory_bytes: var("STANDIN_CUDA_MEMORY").map_or(4 << 30, |text| number(&text)),
+            cores: var("STANDIN_CUDA_CORES").map_or(128, |text| number(&text)),
             version: var("STANDIN_CUDA_VERSION").map_or(12_090, |text| number(&text)),
             fault,
             trace: var("STANDIN_CUDA_TRACE").is_ok(),

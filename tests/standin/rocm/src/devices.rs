@@ -7,6 +7,7 @@ use crate::settings::{Card, SETTINGS};
 use crate::state::*;
 
 const ATTRIBUTE_INTEGRATED: c_int = 16;
+const ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 63;
 const ATTRIBUTE_WARP_SIZE: c_int = 87;
 
 thread_local!(static CURRENT: Cell<c_int> = const { Cell::new(0) });
@@ -109,6 +110,7 @@ pub extern "C" fn hipDeviceTotalMem(bytes: &mut usize, ordinal: c_int) -> Status
 pub extern "C" fn hipDeviceGetAttribute(value: &mut c_uint, attribute: c_int, ordinal: c_int) -> Status {
     call("hipDeviceGetAttribute", |_| match attribute {
         ATTRIBUTE_INTEGRATED => card(ordinal).map(|card| *value = card.integrated.into()),
+        ATTRIBUTE_MULTIPROCESSOR_COUNT => card(ordinal).map(|_| *value = SETTINGS.cores),
         ATTRIBUTE_WARP_SIZE => card(ordinal).map(|card| *value = card.wave),
         _ => Err(INVALID_VALUE),
     })

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `STANDIN_ROCM_CARDS` | each card's target and wave size, as in `gfx90a/64,gfx1103/32/integrated` | `gfx90a/64` |
 //! | `STANDIN_ROCM_MEMORY` | the bytes that the cards have between them | 4 GiB |
+//! | `STANDIN_ROCM_CORES` | each card's compute units | 128 |
 //! | `STANDIN_ROCM_VERSION` | what `hipRuntimeGetVersion` gives | `60342134` |
 //! | `STANDIN_ROCM_FAULT` | one of [`Fault`]'s names | |
 //! | `STANDIN_ROCM_TRACE` | if set, each call's name goes to stderr after `trace:` | |
@@ -18,6 +19,7 @@ pub struct Settings {
     /// Those that are visible, by ordinal.
     pub cards: Vec<Card>,
     pub memory_bytes: usize,
+    pub cores: u32,
     pub version: i32,
     pub fault: Option<Fault>,
     trace: bool,
@@ -74,6 +76,7 @@ impl Settings {
         Self {
             cards,
             memory_bytes: var("STANDIN_ROCM_MEMORY").map_or(4 << 30, |text| number(&text)),
+            cores: var("STANDIN_ROCM_CORES").map_or(128, |text| number(&text) as u32),
             version: var("STANDIN_ROCM_VERSION").map_or(60_342_134, |text| number(&text) as i32),
             fault,
             trace: var("STANDIN_ROCM_TRACE").is_ok(),

@@ -225,5 +225,6 @@ pub(in crate::generate) fn generate<'b>(
         let row = top + own_top + row;
         b.when(row.below(m), || cx.finish_quad(head * m + row, zero, column, e, quad));
     });
+    cx.tile.set(Some([QUERIES, keys]));
     Grid { name: "attention", threads, groups: count(batch) * row_blocks }
 }

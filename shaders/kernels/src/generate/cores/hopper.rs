@@ -5,13 +5,13 @@
 //! first thread starts the copies that refill that place. Edges need no tests, since the copy engine gives zeros there.
 
 use tensorweft_compiler::{Access, Kernel, Plan, View, Work};
-use tensorweft_graph::{DType, Dim, Result, Sizes};
+use tensorweft_graph::{DType, Result, Sizes};
 
 use super::drain::{self, drain};
+use crate::generate::Grid;
 use crate::generate::context::Context;
 use crate::generate::gemm::{Product, Share};
-use crate::generate::index::{count, div_ceil, last, unravel};
-use crate::generate::{Form, Grid};
+use crate::generate::index::{div_ceil, unravel};
 use crate::ir::{Hopper, Intrinsic, Mma, Space, Type, Unit, Val};
 use crate::tensor_map::Mapped;
 
@@ -23,6 +23,19 @@ const LINE_CHUNKS: u32 = 8;
 
 /// Of one instruction.
 const STEP: u32 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::generate) struct Tile {
+    columns: u32,
+}
+
+impl Tile {
+    pub(in crate::generate) const CANDIDATES: [Self; 2] = [Self { columns: 256 }, Self { columns: 128 }];
+
+    pub(in crate::generate) fn size(self) -> [u32; 2] {
+        [ROWS, self.columns]
+    }
+}
 
 /// One operand, whose rows are those of the result or its columns.
 struct Side<'a> {
@@ -60,35 +73,22 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The columns of the tile, if this generator should take the kernel. It goes by the true sizes, since the copy engine
-/// needs aligned strides, and its tiles pay only if there are many.
-pub(in crate::generate) fn columns(plan: &Plan, kernel: &Kernel, form: Form, sizes: &Sizes) -> Result<Option<u32>> {
-    let Work::MatMul { a, b } = &kernel.work else { return Ok(None) };
+/// Whether this generator can take the kernel. It goes by the true sizes, since the copy engine needs aligned strides.
+pub(in crate::generate) fn takes(plan: &Plan, kernel: &Kernel, sizes: &Sizes) -> Result<bool> {
+    let Work::MatMul { a, b } = &kernel.work else { return Ok(false) };
     let [dtype, other] = [a, b].map(|operand| plan.buffer(operand.buffer).dtype);
-    if form.thin || dtype != other || !matches!(dtype, DType::F16 | DType::BF16) {
-        return Ok(None);
-    }
+    let mut fits = dtype == other && matches!(dtype, DType::F16 | DType::BF16);
     for side in Side::both(a, b) {
-        if !Mapped::fits(&side.view(), sizes)? {
-            return Ok(None);
-        }
+        fits &= Mapped::fits(&side.view(), sizes)?;
     }
-    let [batch @ .., m, k] = &a.view.shape[..] else { unreachable!("a matrix has two axes") };
-    let [batch, m, n, k] = [&count(batch), m, last(&b.view.shape), k].map(|dim: &Dim| dim.size_at(sizes));
-    let (batch, m) = (batch?, m?);
-    let product =
-        Product { batch: batch.into(), m: m.into(), n: n?.into(), k: k?.into(), expected: (batch as u64, m as u64) };
-    Ok([256, 128].into_iter().find(|&columns| match form.tile {
-        Some([m, n]) => ROWS <= m && columns <= n,
-        None => product.suits(form, ROWS, columns),
-    }))
+    Ok(fits)
 }
 
 pub(in crate::generate) fn generate<'b>(
     cx: &Context<'b>,
     product: &Product,
     [left, right]: [&Access; 2],
-    columns: u32,
+    Tile { columns }: Tile,
 ) -> Grid {
     let (b, dtype, sides) = (cx.b, cx.dtype(left.buffer), Side::both(left, right));
     let Share { batch, top, side, front, depth, groups } = product.share(cx, ROWS, columns);

@@ -8,14 +8,15 @@ use super::drain::{self, drain};
 use super::feed::Feed;
 use super::panel::{Panel, chunks};
 use super::{Kept, Sums, Words, multiply, piece_depth};
+use crate::generate::Grid;
 use crate::generate::context::Context;
 use crate::generate::gemm::{Operands, Product, Share};
-use crate::generate::index::{div_ceil, guess};
-use crate::generate::{Form, Grid};
+use crate::generate::index::div_ceil;
+use crate::generate::tiling::Extent;
 use crate::ir::{Intrinsic, Mma, Space, Type, Val};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Tile {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::generate) struct Tile {
     m: u32,
     n: u32,
     /// The depth of a block.
@@ -30,16 +31,21 @@ const LARGE: Tile = Tile { m: 64, n: 64, pieces: 4, stages: 3 };
 const SMALL: Tile = Tile { m: 32, n: 32, pieces: 4, stages: 4 };
 
 impl Tile {
-    fn choose(product: &Product, form: Form, mma: Mma, moves_chunks: bool) -> Self {
-        // A gather takes a register or more for each value, which leaves too few for a large tile or a deep block.
-        let tiles: &[Tile] = if moves_chunks { &[HUGE, TALL, LARGE] } else { &[LARGE] };
-        let suits = |tile: &Tile| match form.tile {
-            Some([m, n]) => tile.m <= m && tile.n <= n,
-            None => product.suits(form, tile.m, tile.n),
-        };
-        let tile = tiles.iter().copied().find(suits).unwrap_or(SMALL);
-        let is_deep = moves_chunks && guess(&product.k) > u64::from(2 * piece_depth(mma));
-        if is_deep { tile } else { Self { pieces: 2, ..tile } }
+    pub(in crate::generate) const CANDIDATES: [Self; 4] = [HUGE, TALL, LARGE, SMALL];
+
+    /// The largest first. A short depth takes shallow blocks.
+    pub(in crate::generate) fn candidates(mma: Mma, extent: Extent) -> impl Iterator<Item = Self> {
+        let is_deep = extent.k > u64::from(2 * piece_depth(mma));
+        Self::CANDIDATES.into_iter().map(move |tile| if is_deep { tile } else { Self { pieces: 2, ..tile } })
+    }
+
+    pub(in crate::generate) fn size(self) -> [u32; 2] {
+        [self.m, self.n]
+    }
+
+    /// A gather takes a register or more for each value, which leaves too few for a large tile or a deep block.
+    fn for_gathers(self) -> Self {
+        Self { pieces: 2, ..if self.m > LARGE.m { LARGE } else { self } }
     }
 }
 
@@ -60,11 +66,12 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     cx: &Context<'b>,
     product: &Product,
     mma: Mma,
+    tile: Tile,
     name: &'static str,
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
     let (b, any) = (cx.b, operands(cx.b.u32(0)));
-    let tile = Tile::choose(product, cx.form, mma, feeds(cx, mma, &any).iter().all(Feed::moves_chunks));
+    let tile = if feeds(cx, mma, &any).iter().all(Feed::moves_chunks) { tile } else { tile.for_gathers() };
     let Share { batch, top, side, front, depth: own_depth, groups } = product.share(cx, tile.m, tile.n);
     let operands = operands(batch);
     let feeds = feeds(cx, mma, &operands);
