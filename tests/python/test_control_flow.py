@@ -41,6 +41,17 @@ def recurrent():
     }
     yield op("LSTM", normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5), hidden_size=5, **activations)
     yield op("LSTM", normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5), hidden_size=5, input_forget=1)
+    # Each direction has an activation of its own.
+    for names in [["Elu", "Softplus"], ["LeakyRelu", "ThresholdedRelu"], ["Affine", "ScaledTanh"]]:
+        parameters = {"activations": names, "activation_alpha": [0.5, 0.7], "activation_beta": [0.2, 0.6]}
+        weights = [normal(2, 5, 3), normal(2, 5, 5) / 2]
+        yield op("RNN", normal(4, 2, 3), *weights, hidden_size=5, direction="bidirectional", **parameters)
+    # Too wide for one workgroup, and too long for one launch.
+    for name, gates, steps, units in [("LSTM", 4, 3, 300), ("GRU", 3, 3, 300), ("GRU", 3, 16_000, 8)]:
+        weights = [normal(2, gates * units, 3), normal(2, gates * units, units) / units, normal(2, 2 * gates * units)]
+        yield op(name, normal(steps, 1, 3), *weights, hidden_size=units, direction="bidirectional", outputs=["y", "h"])
+    halves = [x.astype(np.float16) for x in [normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5)]]
+    yield op("LSTM", *halves, hidden_size=5, atol=2e-3)
 
 
 def branches():

@@ -73,7 +73,9 @@ impl Fusion<'_> {
 
     fn fits(&self, merged: &Kernel) -> bool {
         let reads = merged.reads();
-        reads.len() < self.max_buffers
+        // A top-k may take several launches, which pass their candidates on in a buffer of their own.
+        let scratch = usize::from(matches!(merged.work, Work::Rank { .. }));
+        reads.len() + scratch < self.max_buffers
             && !reads.contains(&merged.output.buffer)
             && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS)
     }
@@ -166,7 +168,7 @@ fn as_early_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<
 
 /// A map, applied to the producer's results before they are stored.
 fn as_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
-    if producer.work == Work::Map || consumer.work != Work::Map {
+    if matches!(producer.work, Work::Map | Work::Recurrent { .. }) || consumer.work != Work::Map {
         return None;
     }
     let Access { buffer, view: written } = &producer.output;

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tensorweft_graph::{Activations, Dim, List, NormKind, Op, PoolOp, Real, ReduceOp, WeightFormat, Window};
+use tensorweft_graph::{
+    Activations, Dim, List, NormKind, Op, PoolOp, Real, Recurrence, ReduceOp, WeightFormat, Window,
+};
 
 use crate::view::{coalesced, merged_shape};
 use crate::{Access, BufferId, Expr, Term, View};
@@ -112,6 +114,11 @@ pub enum Work {
         shape: Vec<Dim>,
         descending: bool,
     },
+    /// Its first operand and its output are dense. It reads back the states that it stores, so it has no epilogue.
+    Recurrent {
+        recurrence: Recurrence,
+        operands: Vec<Access>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -145,6 +152,7 @@ impl Work {
                 [product.operands(), vec![zeros, last]].concat()
             }
             Self::Scatter { indices, updates, .. } => vec![indices, updates],
+            Self::Recurrent { operands, .. } => operands.iter().collect(),
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
             Self::Pool { x, .. } => vec![x],
@@ -177,6 +185,7 @@ impl Work {
             Self::Attention { .. } => "attention",
             Self::Scatter { .. } => "scatter",
             Self::Rank { .. } => "rank",
+            Self::Recurrent { .. } => "recurrent",
             Self::Quantised { product, .. } if product.name() == "conv" => "quantised_conv",
             Self::Quantised { .. } => "quantised_matmul",
             Self::Integer { product, .. } if product.name() == "conv" => "integer_conv",
@@ -217,6 +226,7 @@ impl Kernel {
                 (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *parts)) * 2
             }
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
+            Work::Recurrent { operands, .. } => operands[0].view.count() * from_end(&operands[0], 1) * 2,
             _ => Dim::ZERO,
         }
     }
@@ -235,6 +245,7 @@ impl Kernel {
                 format!(" {window} {}", List(&x.view.shape))
             }
             Work::Attention { q, .. } => format!(" {}", List(&q.view.shape)),
+            Work::Recurrent { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
             Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {
                 format!(" {}", List(shape))
             }

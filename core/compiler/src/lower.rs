@@ -183,6 +183,11 @@ impl Lowering<'_> {
                 let x = &self.placed[&inputs[0]];
                 Work::Rank { source: Expr::of(x.dtype, x.term()), shape: x.view.shape.clone(), descending }
             }
+            Anchor::Recurrent(recurrence) => {
+                let mut operands = vec![self.dense(inputs[0])];
+                operands.extend(inputs[1..].iter().map(|&operand| self.weight(operand)));
+                Work::Recurrent { recurrence, operands }
+            }
             Anchor::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
             Anchor::FilterGradient { window, groups, parts } => {
                 let work = Work::FilterGradient {

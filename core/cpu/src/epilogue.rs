@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use tensorweft_compiler::{BufferId, Expr, Kernel, Term};
 use tensorweft_graph::{DType, MapOp, Result, Sizes};
@@ -249,6 +250,16 @@ impl<'a> Target<'a> {
     pub fn plain(matrix: &'a mut [f32], rows: usize, columns: usize, stride: usize) -> Self {
         assert!(columns <= stride && rows * stride <= matrix.len());
         Self::at((matrix.as_mut_ptr(), stride), rows, columns)
+    }
+
+    /// Likewise, in a matrix whose other columns other threads fill.
+    ///
+    /// # Safety
+    /// Nothing else touches these columns while the target lives.
+    pub unsafe fn columns_of(matrix: Shared<'a, f32>, rows: usize, columns: Range<usize>, stride: usize) -> Self {
+        assert!(columns.end <= stride);
+        let start = matrix.part(0, rows * stride).as_ptr().wrapping_add(columns.start);
+        Self::at((start, stride), rows, columns.len())
     }
 
     fn at((start, stride): (*mut f32, usize), rows: usize, columns: usize) -> Self {

@@ -18,7 +18,8 @@ impl Graph {
             (Anchor::Scatter { join }, &[data, indices, updates]) => {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
-            (Anchor::Rank { count, descending }, &[x]) => return self.rank_by_counting(x, count, *descending),
+            (Anchor::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
+            (Anchor::Rank { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
             (
                 Anchor::Quantised { product, activations: Activations::Uint8ByTensor, .. },
                 &[x, levels, zeros, scales],

@@ -1,8 +1,9 @@
 //! The typing rule of each op.
 
+use crate::results::packed_shape;
 use crate::{
-    Activations, Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, ReduceOp, Result, TensorType, Value,
-    WeightFormat, Window, element_count, ensure_countable,
+    Activations, Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, Recurrence, ReduceOp, Result, TensorType,
+    Value, WeightFormat, Window, element_count, ensure_countable,
 };
 
 /// The reason that operands do not fit.
@@ -109,6 +110,7 @@ impl Graph {
                 self.same_but_for(&data.shape, &indices.shape, Some(1))?;
                 self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
             }
+            (Op::Anchor(Anchor::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
             (Op::Anchor(Anchor::Rank { count, .. }), [x]) => {
                 has_axis(x, 0)?;
                 check_reduction(ReduceOp::Max, x.dtype)?;
@@ -231,6 +233,32 @@ impl Graph {
             (Anchor::Softmax | Anchor::Norm { .. }, [x @ [.., _]]) => Ok(x.to_vec()),
             _ => Err("the operands have too few axes, or their number is wrong".into()),
         }
+    }
+
+    fn recurrent_type(&mut self, recurrence: &Recurrence, types: &[TensorType]) -> Checked<TensorType> {
+        let operands = recurrence.operands(types).ok_or("the number of operands is wrong")?;
+        let TensorType { dtype: dtype @ (DType::F32 | DType::F64), shape } = operands.projected else {
+            return Err("it takes f32 or f64".into());
+        };
+        let [time, batch, _, _, units] = &shape[..] else { return Err("the first operand needs five axes".into()) };
+        check(units.known().is_some(), || "the number of units must be known".into())?;
+        check(matches!(recurrence.directions.len(), 1 | 2), || "it has one direction or two".into())?;
+        let directions = &Dim::from(recurrence.directions.len());
+        let gates = &Dim::from(recurrence.cell.gates());
+        let mut expect = |operand: Option<&TensorType>, dtype: DType, shape: &[&Dim]| {
+            let Some(operand) = operand else { return Ok(()) };
+            check(operand.dtype == dtype, || format!("{operand} must be {dtype}"))?;
+            self.same_but_for(&operand.shape, &shape.iter().copied().cloned().collect::<Vec<_>>(), None)
+        };
+        expect(Some(operands.projected), *dtype, &[time, batch, directions, gates, units])?;
+        expect(Some(operands.weights), *dtype, &[directions, gates, units, units])?;
+        for state in operands.initial {
+            expect(Some(state), *dtype, &[batch, directions, units])?;
+        }
+        expect(operands.candidate_bias, *dtype, &[directions, units])?;
+        expect(operands.peepholes, *dtype, &[directions, &3.into(), units])?;
+        expect(operands.lengths, DType::I32, &[batch])?;
+        Ok(TensorType::new(*dtype, packed_shape(&recurrence.result_shapes(shape))))
     }
 
     fn same_but_for(&mut self, a: &[Dim], b: &[Dim], free: Option<usize>) -> Checked<()> {

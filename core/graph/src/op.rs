@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::{Activations, Array, DType, Dim, WeightFormat};
+use crate::{Activations, Array, DType, Dim, Recurrence, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +86,10 @@ pub enum Anchor {
     /// The i64 positions of the `count` least, or greatest, elements along the last axis, in order. NaN is greater than
     /// any number, and equal elements keep their order.
     Rank { count: Dim, descending: bool },
+    /// An RNN, GRU or LSTM over whole sequences, for [`RecurrentOperands`](crate::RecurrentOperands). It has
+    /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
+    /// `[time, batch, directions, units]`, and then each final state.
+    Recurrent(Recurrence),
     /// A `product` of float `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
     /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
     /// `[blocks, n]`, with a row for each block of the depth. For a half `x`, weights may be rounded to its dtype.

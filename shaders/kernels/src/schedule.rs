@@ -1,6 +1,7 @@
 //! From a plan and the sizes of one run to all that an executor needs: shaders, buffers, arguments and grids.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::memory::Liveness;
@@ -98,6 +99,7 @@ pub struct Schedule {
     pub outputs: Vec<(DType, Vec<usize>)>,
 }
 
+#[derive(Clone)]
 pub struct Dispatch {
     pub shader: Shader,
     /// The output, then the inputs.
@@ -130,6 +132,26 @@ impl Dispatch {
             true => self.shader.clone(),
             false => Shader { source: wgsl::print(&self.program, target, windows).into(), ..self.shader.clone() },
         }
+    }
+
+    /// The launch of a recurrent kernel that takes these of its `time` steps.
+    fn for_steps(&self, steps: Range<u32>, time: u32) -> Self {
+        let mut own = self.clone();
+        for (argument, word) in &mut own.arguments {
+            match argument {
+                Argument::FirstStep => *word = steps.start,
+                Argument::Steps => *word = steps.len() as u32,
+                _ => {}
+            }
+        }
+        let cost = own.program.cost(&own.words());
+        own.iterations = cost.iterations;
+        own.instructions_per_group = cost.instructions.saturating_mul(own.program.threads.into());
+        own.launch.flops = self.launch.flops / u64::from(time.max(1)) * steps.len() as u64;
+        // Each launch reads all the weights, and its share of the rest.
+        let streamed = (self.launch.bytes - self.launch.weight_bytes) as f64;
+        own.launch.bytes = self.launch.weight_bytes + (streamed * steps.len() as f64 / f64::from(time.max(1))) as u64;
+        own
     }
 
     /// The workgroups of the whole dispatch.
@@ -215,6 +237,7 @@ impl GpuPlan {
                 Some(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
                 None => Ok(buffer_bytes(own_scratch.unwrap_or(0))),
             };
+            let first = dispatches.len();
             for (position, compiled) in self.launches(kernel, form, compiled).iter().enumerate() {
                 let (places, bytes) = (compiled.buffers.iter().map(place), compiled.buffers.iter().map(bytes));
                 let mut dispatch =
@@ -225,6 +248,13 @@ impl GpuPlan {
                     dispatch.launch = Launch { flops: 0, weight_bytes: 0, bytes, ..dispatch.launch };
                 }
                 dispatches.push(dispatch);
+            }
+            if let Some(ranges) = generate::launch_steps(kernel, sizes)? {
+                let each = dispatches.split_off(first);
+                let time = ranges[ranges.len() - 1].end;
+                for steps in ranges {
+                    dispatches.extend(each.iter().map(|dispatch| dispatch.for_steps(steps.clone(), time)));
+                }
             }
         }
         slots.bytes.extend(scratch_bytes);

@@ -131,6 +131,7 @@ fn right_operands(work: &mut Work) -> Vec<(&mut Access, usize)> {
     match work {
         Work::MatMul { a, b } => vec![(b, a.view.shape.len() - 1)],
         Work::Conv { w, .. } => vec![(w, 0)],
+        Work::Recurrent { operands, .. } => vec![(&mut operands[1], 3)],
         Work::Quantised { product, zeros, scales, .. } => {
             right_operands(product).into_iter().chain([(zeros, 1), (scales, 1)]).collect()
         }

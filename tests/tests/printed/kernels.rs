@@ -14,7 +14,7 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 17] = [
+const PLAIN: [&str; 21] = [
     "attention",
     "attention_join",
     "conv",
@@ -26,12 +26,16 @@ const PLAIN: [&str; 17] = [
     "norm",
     "pool",
     "pool_gradient",
+    "recurrent",
+    "recurrent_reset",
     "reduce",
     "reduce_part",
     "scan",
     "scatter",
     "softmax",
     "thin_attention",
+    "top_k",
+    "top_k_merge",
 ];
 const MATRIX: [&str; 4] = ["attention_mma", "conv_mma", "filter_gradient_mma", "matmul_mma"];
 

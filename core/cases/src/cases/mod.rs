@@ -11,6 +11,7 @@ mod graphs;
 mod movement;
 mod parted;
 mod quantised;
+mod recurrent;
 mod searches;
 
 pub use self::chains::CHAINS;
@@ -49,6 +50,9 @@ families! {
     quantised::storage_types * 10,
     searches::scatter * 20,
     searches::rank * 16,
+    searches::top_k * 8,
+    recurrent::recurrent * 24,
+    recurrent::wide_recurrent * 6,
     backward::conv_gradients * 30,
     backward::large_conv_gradients * 3,
     backward::pool_gradients * 20,

@@ -1,6 +1,6 @@
 //! Scatters and rankings.
 
-use tensorweft_graph::{Anchor, DType, Op, ReduceOp, Result, Value};
+use tensorweft_graph::{Anchor, Array, DType, Op, ReduceOp, Result, Scalar, Value};
 
 use crate::Builder;
 
@@ -18,4 +18,32 @@ pub fn rank(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, shape) = (case.pick(&[DType::F32, DType::F16, DType::I32, DType::I64]), [case.size(4), case.size(60)]);
     let (x, count) = (case.operand(dtype, &case.dims(&shape, 1))?, case.rng.usize(..=shape[1]).into());
     Ok(vec![case.graph.push(Op::Anchor(Anchor::Rank { count, descending: case.rng.bool() }), &[x])?])
+}
+
+/// Rows of one run and of several merges, whose values repeat and include each dtype's extremes, both zeros and NaN.
+pub fn top_k(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, [rows, len, count]) = [
+        (DType::F32, [2, 1000, 5]),
+        (DType::F32, [1, 35_000, 50]),
+        (DType::F16, [2, 4500, 4500]),
+        (DType::I64, [2, 2100, 300]),
+        (DType::U8, [300, 7, 2]),
+        (DType::U64, [3, 1025, 1]),
+        (DType::I8, [1, 2049, 2049]),
+        (DType::Bool, [5, 33, 20]),
+    ][case.number % 8];
+    let mut edges = vec![Scalar::lowest(dtype), Scalar::highest(dtype), 0.into()];
+    if dtype.is_float() {
+        edges.extend([-0.0, f64::NAN, -f64::NAN].map(Scalar::Float));
+    }
+    let drawn = case.array(dtype, &[rows, len]);
+    let rarity = len / count.min(len / 4).max(1) * 2;
+    let values: Vec<Scalar> =
+        drawn.scalars().map(|own| if case.one_in(rarity) { case.pick(&edges) } else { own }).collect();
+    let shape = case.dims(&[rows, len], 2);
+    let x = case.input_as(&shape, Array::from_scalars(dtype, &[rows, len], values)?);
+    let count = if count == len { shape[1].clone() } else { count.into() };
+    let positions = case.graph.rank_along(x, 1, count.clone(), true)?;
+    let least = case.graph.rank_along(x, 1, count, false)?;
+    Ok(vec![positions, case.graph.push(Op::Gather { axis: 1 }, &[x, least])?])
 }

@@ -40,6 +40,23 @@ pub enum Right {
     Levels(Arc<Levels>),
 }
 
+impl Right {
+    /// All the panels of float matrices: those from load, or else packed into `room` now.
+    pub fn all_panels<'a, S: Simd>(&self, context: &Context<'a, S>, panels: &Panels, room: &'a mut [f32]) -> &'a [f32] {
+        match self {
+            Self::Packed(start) => &context.packed[*start..],
+            Self::Buffer(buffer) => {
+                let room = &mut room[..panels.len()];
+                context.fill_parts(room, panels.panel_len(), |own, out| {
+                    panels.pack(context.simd, context.read(*buffer), own, out)
+                });
+                room
+            }
+            Self::Levels(_) => unreachable!("quantised weights are expanded by each task"),
+        }
+    }
+}
+
 pub struct Gemm {
     /// Its rows are those of each matrix of the batch in turn; its columns are one segment.
     pub left: Strided,
@@ -59,16 +76,8 @@ impl Gemm {
     }
 
     pub fn run<S: Simd>(&self, context: &Context<S>, data: &[f32], workspace: &mut [f32]) {
-        let ready = match (&self.right, &mut workspace[..self.workspace()]) {
-            (Right::Packed(start), _) => Some(&context.packed[*start..]),
-            (Right::Buffer(buffer), room @ [_, ..]) => {
-                context.fill_parts(room, self.panels.panel_len(), |own, out| {
-                    self.panels.pack(context.simd, context.read(*buffer), own, out)
-                });
-                Some(&*room)
-            }
-            _ => None,
-        };
+        let is_shared = matches!(self.right, Right::Packed(_)) || self.workspace() > 0;
+        let ready = is_shared.then(|| self.right.all_panels(context, &self.panels, workspace));
         let Self { panels, epilogue, .. } = self;
         let height = self.left.row_count() / panels.batches;
         let way = Way::choose(context.simd, [height, panels.columns(), self.segments.len(), self.left.columns]);

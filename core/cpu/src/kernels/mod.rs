@@ -10,6 +10,7 @@ mod matmul;
 mod pool_gradient;
 pub mod raised;
 mod rank;
+mod recurrent;
 mod reduce;
 mod requantise;
 mod rows;
@@ -123,6 +124,9 @@ pub fn bind<S: Simd>(
             descending: *descending,
             sink: sink()?,
         }),
+        Work::Recurrent { recurrence, operands } => {
+            Box::new(recurrent::Recurrent::new::<S>(recurrence, operands, right()?, sizes)?)
+        }
         Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a product is a matmul or a conv"),
     }))
 }
@@ -132,6 +136,7 @@ pub fn right_matrices(work: &Work) -> Option<(Access, usize)> {
     match work.product() {
         Work::MatMul { b, .. } => Some((b.clone(), b.view.shape.len() - 2)),
         Work::Conv { w, groups, .. } => Some((conv::filter_matrices(w, *groups), 1)),
+        Work::Recurrent { recurrence, operands } => Some((recurrent::matrices(recurrence.cell, &operands[1]), 2)),
         _ => None,
     }
 }

@@ -94,6 +94,11 @@ impl<'b> Context<'b> {
         }
     }
 
+    /// The output's elements as they are stored, for a kernel that has no epilogue to run.
+    pub(super) fn output(&self) -> Mem<'b> {
+        self.bindings.borrow()[0].1
+    }
+
     /// Replaces an element of the output that no other thread touches.
     pub(super) fn change(&self, at: Val<'b>, new: impl FnOnce(Val<'b>) -> Val<'b>) {
         let dtype = self.kernel.epilogue.dtype();

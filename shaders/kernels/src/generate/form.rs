@@ -5,7 +5,8 @@ use tensorweft_graph::{Dim, Result, Sizes};
 
 use super::index::count;
 use super::tiling::{GemmConfig, gemm_dims, usual_parts};
-use super::{MAX_BUFFERS, gemv, reduce, thin_attention};
+use super::top_k::TopK;
+use super::{MAX_BUFFERS, gemv, recurrent, reduce, thin_attention};
 use crate::target::Abilities;
 
 /// The most partial results that a kernel leaves for its second launch. Past that it has work enough for any GPU.
@@ -20,12 +21,20 @@ pub(crate) struct Form {
     pub(super) gemm: Option<GemmConfig>,
     /// Of a product's depth.
     pub(super) parts: u32,
+    pub(super) top_k: Option<TopK>,
 }
 
 impl Form {
-    pub(super) const GENERAL: Self = Self { thin: false, gemm: None, parts: 1 };
+    pub(super) const GENERAL: Self = Self { thin: false, gemm: None, parts: 1, top_k: None };
 
     pub(crate) fn of(plan: &Plan, kernel: &Kernel, sizes: &Sizes, can: &Abilities, tuning: &Tuning) -> Result<Self> {
+        match &kernel.work {
+            Work::Rank { source, shape, .. } => {
+                return Ok(Self { top_k: Some(TopK::choose(kernel, source, shape, sizes)?), ..Self::GENERAL });
+            }
+            Work::Recurrent { .. } => return Ok(Self::GENERAL),
+            _ => {}
+        }
         let thin = match kernel.work.product() {
             Work::MatMul { a, b } => gemv::suits(a, b, sizes)?,
             Work::Reduce { .. } => reduce::should_split(kernel, sizes)?,
@@ -56,7 +65,10 @@ impl Form {
 
     /// The size of [`SCRATCH`](super::SCRATCH), if the kernel uses it.
     pub(crate) fn scratch_bytes(self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<usize>> {
-        let size = kernel.work.source().map_or(size_of::<f32>(), |source| source.dtype().accumulator().size());
+        let size = match &kernel.work {
+            Work::Reduce { source, .. } => source.dtype().accumulator().size(),
+            _ => size_of::<f32>(),
+        };
         self.partials(kernel).map(|partials| (partials * size).size_at(sizes)).transpose()
     }
 
@@ -64,6 +76,8 @@ impl Form {
         match kernel.work.product() {
             Work::Reduce { .. } if self.thin => Some(count(kernel.shape()) * reduce::PARTS),
             Work::Attention { q, v, .. } if self.thin => thin_attention::partials(q, v).map(|shape| count(&shape)),
+            Work::Rank { shape, .. } => self.top_k?.scratch_words(shape),
+            Work::Recurrent { recurrence, operands } => recurrent::reset_states(recurrence, operands),
             _ => (self.parts > 1).then(|| count(kernel.shape()) * self.parts as usize),
         }
     }

@@ -20,6 +20,7 @@ mod matmul;
 mod matrix;
 mod norm;
 mod pool;
+mod recurrent;
 mod reduce;
 mod row;
 mod scan;
@@ -28,13 +29,15 @@ mod softmax;
 mod team;
 mod thin_attention;
 mod tiling;
+mod top_k;
 mod window;
 
-use tensorweft_compiler::{Buffer, BufferId, Kernel, Placement, RowOp, Work};
+use tensorweft_compiler::{Access, Buffer, BufferId, Kernel, Placement, RowOp, Work};
 use tensorweft_graph::{Anchor, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
 pub(crate) use self::form::Form;
+pub(crate) use self::recurrent::launch_steps;
 pub use self::tiling::candidates;
 use crate::ir::{Builder, Program};
 use crate::target::Abilities;
@@ -57,7 +60,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
             Placement::Native
         }
         Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
-        Op::Anchor(Anchor::Rank { .. }) => by_search(&operands[0].shape, index::last(&operands[0].shape)),
+        Op::Anchor(Anchor::Rank { .. }) => Placement::Native,
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
@@ -112,6 +115,16 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
             }
             None => vec![launch(kernel, &work)],
         },
+        Work::Rank { source, shape, descending } => {
+            let top_k = form.top_k.expect("its form has its launches");
+            let sort = launch(&top_k.kernel_for(kernel, 0), &|cx| top_k.sort(cx, source, shape, *descending));
+            let merge = |done| launch(&top_k.kernel_for(kernel, done + 1), &|cx| top_k.merge(cx, shape, done));
+            std::iter::once(sort).chain((0..top_k.merges).map(merge)).collect()
+        }
+        Work::Recurrent { recurrence, operands } if recurrent::reset_states(recurrence, operands).is_some() => {
+            let to_scratch = Kernel { output: Access { buffer: SCRATCH, ..kernel.output.clone() }, ..kernel.clone() };
+            vec![launch(&to_scratch, &|cx| recurrent::reset(cx, kernel)), launch(kernel, &work)]
+        }
         _ if form.parts > 1 => {
             let (first, second) = reduce::split_product(kernel, form.parts as usize);
             vec![launch(&first, &work), launch(&second, &work)]
@@ -149,6 +162,7 @@ fn work(cx: &Context<'_>) -> Grid {
             Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
             None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
         },
+        Work::Recurrent { .. } => recurrent::generate(cx),
         other => unreachable!("{} is not placed on a GPU", other.name()),
     }
 }

@@ -278,6 +278,9 @@ pub enum Argument {
     FirstGroup,
     EndGroup,
     GridWidth,
+    /// The first time step of a recurrent kernel's launch, and how many it takes.
+    FirstStep,
+    Steps,
     /// A zero that the driver's compiler cannot see through.
     Zero,
 }

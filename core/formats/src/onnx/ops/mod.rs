@@ -20,6 +20,7 @@ mod microsoft_quantised;
 mod norm;
 mod pool;
 mod quantise;
+mod quantised_lstm;
 mod random;
 mod recurrent;
 mod reduce;

@@ -4,7 +4,6 @@ use tensorweft_graph::{ListOp, NormKind};
 
 use super::Import::{Composed, Identity, If, List, Loop, Many, Map, One, Random, Routine};
 use super::prelude::{MapOp, ReduceOp, add, less, mul, select, sigmoid};
-use super::recurrent::Cell;
 use super::*;
 use crate::onnx::routines;
 
@@ -106,7 +105,7 @@ const STANDARD: &[Operator] = &[
         "GRU",
         "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional \
          hidden_size layout linear_before_reset",
-        Composed(|c| recurrent::recurrent(c, Cell::Gated)),
+        Many(recurrent::gru),
     ),
     op("Gather", "axis", One(index::gather)),
     op("GatherElements", "axis", One(index::gather_elements)),
@@ -139,7 +138,7 @@ const STANDARD: &[Operator] = &[
         "LSTM",
         "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional \
          hidden_size input_forget layout",
-        Composed(|c| recurrent::recurrent(c, Cell::LongShortTerm)),
+        Many(recurrent::lstm),
     ),
     op("LayerNormalization", "axis epsilon stash_type", Many(norm::layer)),
     op("LeakyRelu", "alpha", One(activation::leaky_relu)),
@@ -203,7 +202,7 @@ const STANDARD: &[Operator] = &[
         "RNN",
         "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional \
          hidden_size layout",
-        Composed(|c| recurrent::recurrent(c, Cell::Plain)),
+        Many(recurrent::rnn),
     ),
     op("RandomNormal", "dtype mean scale seed shape", Random(random::normal)),
     op("RandomNormalLike", "dtype mean scale seed", Random(random::normal)),
@@ -321,7 +320,7 @@ const MICROSOFT: &[Operator] = &[
         "DynamicQuantizeLSTM",
         "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size \
          input_forget",
-        Composed(recurrent::quantised_lstm),
+        Composed(quantised_lstm::lstm),
     ),
     op("DynamicQuantizeMatMul", "", One(microsoft_quantised::dynamic_matmul)),
     op("EmbedLayerNormalization", "epsilon mask_index_type", Many(microsoft::embed_norm)),

@@ -1,0 +1,94 @@
+//! RNN, GRU and LSTM layers.
+
+use tensorweft_graph::{
+    Activation, Anchor, Array, Cell, DType, Dim, Direction, MapOp, Real, Recurrence, Result, Value, dims,
+};
+
+use crate::Builder;
+
+const CELLS: [Cell; 6] = [
+    Cell::Lstm { has_peepholes: false, input_forget: false },
+    Cell::Gru { linear_before_reset: true },
+    Cell::RESET_FIRST_GRU,
+    Cell::Rnn,
+    Cell::Lstm { has_peepholes: true, input_forget: false },
+    Cell::Lstm { has_peepholes: true, input_forget: true },
+];
+
+/// Every cell and activation, over operands of any layout, with known and open sizes.
+pub fn recurrent(case: &mut Builder) -> Result<Vec<Value>> {
+    let sizes = [case.size(6), case.size(4), case.size(70)];
+    let dtype = if case.number % 11 == 10 { DType::F64 } else { DType::F32 };
+    let cell = CELLS[case.number / 2 % CELLS.len()];
+    layer(case, cell, dtype, sizes)
+}
+
+/// The widest cell that one workgroup takes, and those whose units workgroups or threads share out.
+pub fn wide_recurrent(case: &mut Builder) -> Result<Vec<Value>> {
+    let (cell, sizes) = [
+        (CELLS[0], [2, 1, 256]),
+        (CELLS[4], [3, 5, 262]),
+        (CELLS[2], [3, 2, 259]),
+        (CELLS[1], [2, 1, 272]),
+        (CELLS[3], [1, 3, 260]),
+        (CELLS[2], [0, 2, 264]),
+    ][case.number % 6];
+    layer(case, cell, DType::F32, sizes)
+}
+
+fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [usize; 3]) -> Result<Vec<Value>> {
+    let reversed = case.pick(&[&[false][..], &[true], &[false, true]]);
+    let directions = reversed.iter().map(|&reverse| Direction { reverse, activations: activations(case) }).collect();
+    let recurrence =
+        Recurrence { cell, directions, clip: case.one_in(3).then_some(Real(0.7)), has_lengths: case.one_in(2) };
+    let ways = reversed.len();
+    let open = if dtype == DType::F32 { 2 } else { 0 };
+    let shape = case.dims(&[time, batch, ways, cell.gates(), units], open);
+    let state: Vec<Dim> = [1, 2, 4].map(|axis| shape[axis].clone()).into();
+
+    let mut operands = vec![case.operand(dtype, &shape)?, weights(case, dtype, [ways, cell.gates(), units, units])?];
+    for _ in 0..cell.states() {
+        operands.push(if case.one_in(3) { case.graph.full(dtype, 0, &state)? } else { case.operand(dtype, &state)? });
+    }
+    match cell {
+        Cell::Gru { linear_before_reset: true } => operands.push(case.weights(dtype, &dims(&[ways, units]))?),
+        Cell::Lstm { has_peepholes: true, .. } => operands.push(case.weights(dtype, &dims(&[ways, 3, units]))?),
+        _ => {}
+    }
+    if recurrence.has_lengths {
+        let lengths: Vec<i32> = (0..batch).map(|_| case.rng.i32(-1..=time as i32 + 1)).collect();
+        operands.push(case.input_as(&state[..1], Array::from_vec(lengths, &[batch])?));
+    }
+    case.magnitude = 2.0;
+    let mut results = case.graph.push_with_results(Anchor::Recurrent(recurrence), &operands)?;
+    results[0] = case.graph.map(MapOp::Neg, &results[..1])?;
+    Ok(results)
+}
+
+/// Of the size that trained ones have, so that the steps do not magnify rounding errors. Stored either way round.
+fn weights(case: &mut Builder, dtype: DType, shape: [usize; 4]) -> Result<Value> {
+    let scale = (shape[3] as f64).sqrt().recip();
+    let drawn = case.array(dtype, &shape);
+    let array = Array::from_scalars(dtype, &shape, drawn.scalars().map(|weight| (weight.as_f64() * scale).into()))?;
+    let stored = if case.one_in(3) { case.input(array) } else { case.graph.constant(array) };
+    if case.one_in(3) { Ok(stored) } else { case.graph.transpose(stored) }
+}
+
+fn activations(case: &mut Builder) -> [Activation; 3] {
+    let (alpha, beta) = (Real(0.4), Real(0.3));
+    let others = [
+        Activation::Relu,
+        Activation::Softsign,
+        Activation::Softplus,
+        Activation::LeakyRelu(alpha),
+        // At any other threshold it jumps, and rounding could take a sum to either side.
+        Activation::ThresholdedRelu(Real(0.0)),
+        Activation::Elu(alpha),
+        Activation::Affine(alpha, beta),
+        Activation::ScaledTanh(alpha, beta),
+    ];
+    if case.one_in(3) {
+        return [Activation::Sigmoid, Activation::Tanh, Activation::Tanh];
+    }
+    [case.pick(&[Activation::Sigmoid, Activation::HardSigmoid(alpha, beta)]), case.pick(&others), case.pick(&others)]
+}

@@ -1,0 +1,183 @@
+//! The elementwise part of a step, for one sequence. Each function makes short passes over a row of sums in place, so
+//! that the activations are compiled once.
+
+use tensorweft_graph::{Activation, Cell, DType, Direction, MapOp, Real, Recurrence};
+
+use crate::math;
+use crate::simd::{Quad, Simd};
+
+pub struct Gates<'a, S> {
+    pub simd: S,
+    pub recurrence: &'a Recurrence,
+    pub direction: &'a Direction,
+    pub units: usize,
+    /// The distance between gates in a row of sums.
+    pub stride: usize,
+    /// A GRU's candidate bias, or an LSTM's peepholes.
+    pub constants: &'a [f32],
+}
+
+impl<S: Simd> Gates<'_, S> {
+    /// A whole step of a cell that needs one product, whose results are `sums`. `inputs` are the projected ones.
+    pub fn step(&self, sums: &mut [f32], inputs: &[f32], hidden: &mut [f32], state: &mut [f32]) {
+        let Self { simd, units, stride, .. } = *self;
+        match self.recurrence.cell {
+            Cell::Rnn => {
+                self.add_inputs(sums, inputs);
+                self.gate(0, &mut sums[..units]);
+                hidden.copy_from_slice(&sums[..units]);
+            }
+            Cell::Gru { .. } => {
+                self.add_inputs(sums, &inputs[..2 * units]);
+                self.gate(0, &mut sums[..stride + units]);
+                let (reset, candidate) = sums[stride..].split_at_mut(stride);
+                add(simd, candidate, &self.constants[..units]);
+                combine(simd, &mut candidate[..units], reset, &inputs[2 * units..], |sum, reset, input| {
+                    sum * reset + input
+                });
+                self.interpolate(sums, hidden);
+            }
+            Cell::Lstm { has_peepholes, input_forget } => {
+                self.add_inputs(sums, inputs);
+                if !has_peepholes {
+                    self.gate(0, &mut sums[..2 * stride + units]);
+                }
+                let mut gates = sums.chunks_mut(stride).map(|gate| &mut gate[..units]);
+                let [input, output, forget, candidate] = [(); 4].map(|()| gates.next().expect("there are four"));
+                let peep = |number: usize, gate: &mut [f32], state: &[f32]| {
+                    if has_peepholes {
+                        combine(simd, gate, &self.constants[number * units..], state, |sum, weight, seen| {
+                            sum + weight * seen
+                        });
+                        self.gate(0, gate);
+                    }
+                };
+                peep(0, input, state);
+                peep(2, forget, state);
+                self.gate(1, candidate);
+                if input_forget {
+                    forget.iter_mut().zip(&*input).for_each(|(forget, input)| *forget = 1.0 - input);
+                }
+                scale(simd, candidate, input);
+                combine(simd, state, forget, candidate, |state, forget, added| state * forget + added);
+                peep(1, output, state);
+                hidden.copy_from_slice(state);
+                activate(simd, self.direction.activations[2], hidden);
+                scale(simd, hidden, output);
+            }
+        }
+    }
+
+    /// Opens a GRU's update and reset gates, and scales `hidden` by the second.
+    pub fn reset(&self, sums: &mut [f32], inputs: &[f32], hidden: &mut [f32]) {
+        self.add_inputs(sums, &inputs[..2 * self.units]);
+        self.gate(0, &mut sums[..self.units]);
+        self.gate(0, &mut sums[self.stride..][..self.units]);
+        scale(self.simd, hidden, &sums[self.stride..]);
+    }
+
+    /// Ends a GRU's step, given its open update gate and its candidate's whole sum.
+    pub fn interpolate(&self, sums: &mut [f32], hidden: &mut [f32]) {
+        let (update, candidate) = sums.split_at_mut(2 * self.stride);
+        self.gate(1, &mut candidate[..self.units]);
+        combine(self.simd, hidden, update, candidate, |last, update, new| (1.0 - update) * new + update * last);
+    }
+
+    fn add_inputs(&self, sums: &mut [f32], inputs: &[f32]) {
+        for gate in (0..4).take_while(|gate| gate * self.units < inputs.len()) {
+            add(self.simd, &mut sums[gate * self.stride..], &inputs[gate * self.units..][..self.units]);
+        }
+    }
+
+    fn gate(&self, activation: usize, sums: &mut [f32]) {
+        if let Some(Real(limit)) = self.recurrence.clip {
+            map(self.simd, sums, |sum| math::min(math::max(sum, -limit), limit));
+        }
+        activate(self.simd, self.direction.activations[activation], sums);
+    }
+}
+
+#[inline(never)]
+pub fn add<S: Simd>(simd: S, out: &mut [f32], terms: &[f32]) {
+    combine(simd, out, terms, terms, |sum, term, _| sum + term);
+}
+
+#[inline(never)]
+fn scale<S: Simd>(simd: S, out: &mut [f32], factors: &[f32]) {
+    combine(simd, out, factors, factors, |x, factor, _| x * factor);
+}
+
+/// Goes as far as the shortest slice.
+#[inline(always)]
+fn combine<S: Simd>(simd: S, out: &mut [f32], a: &[f32], b: &[f32], function: impl Fn(f32, f32, f32) -> f32) {
+    simd.run(
+        #[inline(always)]
+        || {
+            for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+                *out = function(*out, a, b);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn map<S: Simd>(simd: S, values: &mut [f32], function: impl Fn(f32) -> f32) {
+    simd.run(
+        #[inline(always)]
+        || values.iter_mut().for_each(|x| *x = function(*x)),
+    );
+}
+
+#[inline(never)]
+fn activate<S: Simd>(simd: S, activation: Activation, values: &mut [f32]) {
+    match activation {
+        Activation::Sigmoid => simd.run(
+            #[inline(always)]
+            || {
+                Quad::map(
+                    simd,
+                    None,
+                    values,
+                    #[inline(always)]
+                    |x| math::sigmoid(x),
+                )
+            },
+        ),
+        Activation::Tanh => simd.run(
+            #[inline(always)]
+            || {
+                Quad::map(
+                    simd,
+                    None,
+                    values,
+                    #[inline(always)]
+                    |x| math::tanh(x),
+                )
+            },
+        ),
+        Activation::Relu => map(simd, values, |x| math::max(x, 0.0)),
+        Activation::HardSigmoid(Real(alpha), Real(beta)) => {
+            map(simd, values, |x| math::min(math::max(x * alpha + beta, 0.0), 1.0));
+        }
+        rare => values.iter_mut().for_each(|x| *x = rare_activation(rare, *x)),
+    }
+}
+
+#[inline(never)]
+fn rare_activation(activation: Activation, x: f32) -> f32 {
+    let of = |op: MapOp, x: f32| op.apply(DType::F32, &[x.into()]).as_f64() as f32;
+    match activation {
+        Activation::Softsign => x / (x.abs() + 1.0),
+        Activation::Softplus => math::max(x, 0.0) + of(MapOp::Log, of(MapOp::Exp, -x.abs()) + 1.0),
+        Activation::LeakyRelu(Real(alpha)) if x < 0.0 => x * alpha,
+        Activation::Elu(Real(alpha)) if x < 0.0 => (of(MapOp::Exp, x) - 1.0) * alpha,
+        Activation::LeakyRelu(_) | Activation::Elu(_) => x,
+        Activation::ThresholdedRelu(Real(alpha)) if alpha < x => x,
+        Activation::ThresholdedRelu(_) => 0.0,
+        Activation::Affine(Real(alpha), Real(beta)) => x * alpha + beta,
+        Activation::ScaledTanh(Real(alpha), Real(beta)) => of(MapOp::Tanh, x * beta) * alpha,
+        Activation::Sigmoid | Activation::Tanh | Activation::Relu | Activation::HardSigmoid(..) => {
+            unreachable!("the usual ones are vectorised")
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Nodes with several results. Such a node's value is a vector in which its results lie one after another, and each
+//! result is a view of that. So passes, memory plans and kernels see one value and one buffer, and nothing is copied.
+
+use crate::{Anchor, Dim, Graph, Op, Result, Value};
+
+impl Graph {
+    /// Adds an anchor, and gives each of its results.
+    pub fn push_with_results(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Vec<Value>> {
+        let packed = self.push(Op::Anchor(anchor.clone()), operands)?;
+        let Anchor::Recurrent(recurrence) = anchor else { return Ok(vec![packed]) };
+        let mut start = Dim::ZERO;
+        let mut results = Vec::new();
+        for shape in recurrence.result_shapes(self.shape(operands[0])) {
+            let len: Dim = shape.iter().product();
+            let part = self.slice(packed, 0, start.clone(), 1, len.clone())?;
+            results.push(self.reshape(part, &shape)?);
+            start = start + len;
+        }
+        Ok(results)
+    }
+
+    /// The value of a node that has these results, for its decomposition.
+    pub(crate) fn pack_results(&mut self, results: &[Value]) -> Result<Value> {
+        let mut vectors = Vec::new();
+        for &result in results {
+            vectors.push(self.reshape(result, &[self.ty(result).count()])?);
+        }
+        self.concat(&vectors, 0)
+    }
+}
+
+/// The shape of the value that holds results of these shapes.
+pub(crate) fn packed_shape(shapes: &[Vec<Dim>]) -> Vec<Dim> {
+    vec![shapes.iter().map(|shape| shape.iter().product::<Dim>()).sum()]
+}

@@ -1,0 +1,99 @@
+//! The elementwise part of a step, for the unit that a thread owns.
+
+use tensorweft_graph::{Activation, Cell, DType, MapOp, Real};
+
+use super::Thread;
+use crate::ir::Val;
+use crate::library::map::apply;
+
+pub(super) struct Gates<'a, 'b> {
+    thread: &'a Thread<'a, 'b>,
+    candidate_bias: Option<Val<'b>>,
+    peepholes: Option<[Val<'b>; 3]>,
+}
+
+impl<'a, 'b> Gates<'a, 'b> {
+    pub(super) fn new(thread: &'a Thread<'a, 'b>) -> Self {
+        let Thread { cx, operands, direction, unit, .. } = thread;
+        let peepholes = |all| [0, 1, 2].map(|gate| thread.load(all, &[*direction, cx.b.u32(gate), *unit]));
+        Self {
+            thread,
+            candidate_bias: operands.candidate_bias.map(|bias| thread.load(bias, &[*direction, *unit])),
+            peepholes: operands.peepholes.map(peepholes),
+        }
+    }
+
+    /// The projected input of each gate.
+    pub(super) fn inputs(&self, time: Val<'b>) -> Vec<Val<'b>> {
+        let Thread { cx, recurrence, operands, direction, row, unit, .. } = self.thread;
+        let input = |gate| self.thread.load(operands.projected, &[time, *row, *direction, cx.b.u32(gate), *unit]);
+        (0..recurrence.cell.gates() as u32).map(input).collect()
+    }
+
+    pub(super) fn open(&self, sum: Val<'b>) -> Val<'b> {
+        self.activate(0, self.clipped(sum))
+    }
+
+    /// A GRU's next state, from the sums of its update gate and its candidate.
+    pub(super) fn interpolate(&self, update: Val<'b>, candidate: Val<'b>, hidden: Val<'b>) -> Val<'b> {
+        let update = self.open(update);
+        (-update + 1.0) * self.activate(1, self.clipped(candidate)) + update * hidden
+    }
+
+    /// With `linear_before_reset`.
+    pub(super) fn gru(&self, inputs: &[Val<'b>], products: &[Val<'b>], hidden: Val<'b>) -> Val<'b> {
+        let recalled = products[2] + self.candidate_bias.expect("such a GRU has one");
+        let candidate = inputs[2] + self.open(inputs[1] + products[1]) * recalled;
+        self.interpolate(inputs[0] + products[0], candidate, hidden)
+    }
+
+    /// The next hidden state and cell state.
+    pub(super) fn lstm(&self, inputs: &[Val<'b>], products: &[Val<'b>], state: Val<'b>) -> [Val<'b>; 2] {
+        let gate = |number: usize, seen: Val<'b>| {
+            let sum = inputs[number] + products[number];
+            self.open(self.peepholes.map_or(sum, |weights| sum + weights[number] * seen))
+        };
+        let input = gate(0, state);
+        let forget = match self.thread.recurrence.cell {
+            Cell::Lstm { input_forget: true, .. } => -input + 1.0,
+            _ => gate(2, state),
+        };
+        let state = forget * state + input * self.activate(1, self.clipped(inputs[3] + products[3]));
+        [gate(1, state) * self.activate(2, state), state]
+    }
+
+    fn clipped(&self, sum: Val<'b>) -> Val<'b> {
+        self.thread.recurrence.clip.map_or(sum, |Real(limit)| clamp(sum, -limit, limit))
+    }
+
+    fn activate(&self, number: usize, x: Val<'b>) -> Val<'b> {
+        let directions = &self.thread.recurrence.directions;
+        self.thread.by_direction(|direction| activate(directions[direction].activations[number], x))
+    }
+}
+
+fn map<'b>(op: MapOp, operands: &[Val<'b>]) -> Val<'b> {
+    apply(op, DType::F32, operands)
+}
+
+fn clamp(x: Val<'_>, low: f32, high: f32) -> Val<'_> {
+    map(MapOp::Min, &[map(MapOp::Max, &[x, x.builder.f32(low)]), x.builder.f32(high)])
+}
+
+fn activate(activation: Activation, x: Val<'_>) -> Val<'_> {
+    let zero = x.builder.f32(0.0);
+    let is_negative = map(MapOp::Less, &[x, zero]);
+    match activation {
+        Activation::Sigmoid => map(MapOp::Sigmoid, &[x]),
+        Activation::Tanh => map(MapOp::Tanh, &[x]),
+        Activation::Relu => map(MapOp::Max, &[x, zero]),
+        Activation::Softsign => map(MapOp::Div, &[x, x.abs() + 1.0]),
+        Activation::Softplus => map(MapOp::Max, &[x, zero]) + map(MapOp::Log, &[map(MapOp::Exp, &[-x.abs()]) + 1.0]),
+        Activation::LeakyRelu(Real(alpha)) => is_negative.select(x * alpha, x),
+        Activation::ThresholdedRelu(Real(alpha)) => map(MapOp::Less, &[x.builder.f32(alpha), x]).select(x, zero),
+        Activation::Elu(Real(alpha)) => is_negative.select((map(MapOp::Exp, &[x]) - 1.0) * alpha, x),
+        Activation::Affine(Real(alpha), Real(beta)) => x * alpha + beta,
+        Activation::ScaledTanh(Real(alpha), Real(beta)) => map(MapOp::Tanh, &[x * beta]) * alpha,
+        Activation::HardSigmoid(Real(alpha), Real(beta)) => clamp(x * alpha + beta, 0.0, 1.0),
+    }
+}

@@ -1,0 +1,261 @@
+//! RNN, GRU and LSTM. A thread owns one unit of one sequence, and keeps its states in registers. At each step the
+//! workgroup multiplies the hidden state by the weights (`product.rs`), and the owners apply the gates (`gates.rs`).
+//!
+//! - Up to 256 units, a workgroup has all the units of one direction of one sequence, and passes the hidden state on
+//!   in workgroup memory. So one launch takes thousands of steps.
+//! - One core would take too long over the weights of a wider cell. A workgroup then has 8 units of up to 4 sequences,
+//!   and each step is a launch, which reads the hidden state that the one before it stored. A GRU that resets first
+//!   needs two, and passes its reset state through the scratch.
+//!
+//! A launch stores its last states as the final ones, and the next goes on from there.
+
+mod gates;
+mod product;
+
+use std::ops::Range;
+
+use tensorweft_compiler::{Access, Kernel, Work};
+use tensorweft_graph::{Cell, DType, Dim, Recurrence, RecurrentOperands, Result, Sizes};
+
+use self::gates::Gates;
+use super::context::Context;
+use super::index::{advance, count, div_ceil};
+use super::{Grid, SCRATCH};
+use crate::ir::{Argument, Mem, Space, Type, Val, Var};
+
+const THREADS: u32 = 256;
+/// The loop iterations of one thread in a launch. That keeps it to tens of milliseconds, and within lavapipe's limit.
+const MOST_ITERATIONS: u32 = 60_000;
+
+/// How the work is laid over workgroups.
+#[derive(Clone, Copy)]
+struct Tiling {
+    /// Of the cell.
+    units: u32,
+    /// The units of one workgroup, a multiple of four, and its sequences.
+    width: u32,
+    rows: u32,
+}
+
+impl Tiling {
+    fn of(projected: &Access) -> Self {
+        let shape = &projected.view.shape;
+        let units = shape[4].as_usize().expect("the number of units is known") as u32;
+        if units <= THREADS {
+            return Self { units, width: units.next_multiple_of(4), rows: 1 };
+        }
+        Self { units, width: 8, rows: shape[1].as_usize().map_or(4, |batch| batch.min(4) as u32) }
+    }
+
+    fn has_whole_state(self) -> bool {
+        self.width >= self.units
+    }
+}
+
+/// The size of the scratch, for a kernel that stores its reset hidden states there.
+pub(super) fn reset_states(recurrence: &Recurrence, operands: &[Access]) -> Option<Dim> {
+    let is_needed = recurrence.cell == Cell::RESET_FIRST_GRU && !Tiling::of(&operands[0]).has_whole_state();
+    is_needed.then(|| operands[2].view.count())
+}
+
+/// The steps of each launch of a recurrent kernel. Even a sequence of no steps has final states to store.
+pub(crate) fn launch_steps(kernel: &Kernel, sizes: &Sizes) -> Result<Option<Vec<Range<u32>>>> {
+    let Work::Recurrent { recurrence, operands } = &kernel.work else { return Ok(None) };
+    let tiling = Tiling::of(&operands[0]);
+    let time = operands[0].view.shape[0].size_at(sizes)? as u32;
+    // This covers a step of two products too, each of which has fewer gates to share the threads.
+    let iterations = 2 * (product::rounds(tiling, recurrence.cell.gates() as u32) + 2);
+    let most = if tiling.has_whole_state() { MOST_ITERATIONS / iterations } else { 1 };
+    Ok(Some((0..time.max(1)).step_by(most as usize).map(|first| first..time.min(first + most)).collect()))
+}
+
+/// What a thread knows of its place.
+struct Thread<'a, 'b> {
+    cx: &'a Context<'b>,
+    recurrence: &'a Recurrence,
+    operands: RecurrentOperands<'a, Access>,
+    tiling: Tiling,
+    /// The kernel's results, which a launch that writes the scratch only reads.
+    results: &'a Access,
+    direction: Val<'b>,
+    /// Of the workgroup.
+    first_row: Val<'b>,
+    first_unit: Val<'b>,
+    /// What it owns, if it is an owner, and else zeros.
+    is_owner: Val<'b>,
+    row: Val<'b>,
+    unit: Val<'b>,
+    partial_sums: Mem<'b>,
+}
+
+impl<'a, 'b> Thread<'a, 'b> {
+    fn new(cx: &'a Context<'b>, kernel: &'a Kernel) -> Self {
+        let Work::Recurrent { recurrence, operands } = &kernel.work else { unreachable!("the kernel is recurrent") };
+        let b = cx.b;
+        let tiling = Tiling::of(&operands[0]);
+        let unit_tiles = tiling.units.div_ceil(tiling.width);
+        let directions = recurrence.directions.len() as u32;
+        let first_unit = b.group() % unit_tiles * tiling.width;
+        let first_row = b.group() / unit_tiles / directions * tiling.rows;
+        let row = first_row + b.thread() / tiling.width;
+        let unit = first_unit + b.thread() % tiling.width;
+        let batch = &operands[0].view.shape[1];
+        let is_owner = b.thread().below(tiling.rows * tiling.width) & row.below(batch) & unit.below(tiling.units);
+        Self {
+            cx,
+            recurrence,
+            operands: recurrence.operands(operands).expect("the graph checked the operands"),
+            tiling,
+            results: &kernel.output,
+            direction: b.group() / unit_tiles % directions,
+            first_row,
+            first_unit,
+            is_owner,
+            row: is_owner.select(row, 0),
+            unit: is_owner.select(unit, 0),
+            partial_sums: b.memory(Space::Workgroup(4 * THREADS * tiling.rows), Type::F32),
+        }
+    }
+
+    fn time(&self) -> &Dim {
+        &self.operands.projected.view.shape[0]
+    }
+
+    fn batch(&self) -> &Dim {
+        &self.operands.projected.view.shape[1]
+    }
+
+    fn grid(&self, name: &'static str) -> Grid {
+        let Tiling { units, width, rows } = self.tiling;
+        let tiles = [
+            div_ceil(self.batch(), rows),
+            self.recurrence.directions.len().into(),
+            (units.div_ceil(width) as usize).into(),
+        ];
+        Grid { name, threads: THREADS, groups: count(&tiles) }
+    }
+
+    fn load(&self, operand: &Access, at: &[Val<'b>]) -> Val<'b> {
+        let index = advance(self.cx.b.dim(&operand.view.offset), at, &operand.view.strides);
+        self.cx.source(operand.buffer).load(index, 1)[0]
+    }
+
+    /// The time that this direction takes at `step`.
+    fn time_at(&self, step: Val<'b>) -> Val<'b> {
+        let backwards = self.cx.b.dim(self.time()) - 1 - step;
+        self.by_direction(|direction| if self.recurrence.directions[direction].reverse { backwards } else { step })
+    }
+
+    fn by_direction(&self, value: impl Fn(usize) -> Val<'b>) -> Val<'b> {
+        self.direction.equals(0).select(value(0), value(self.recurrence.directions.len() - 1))
+    }
+
+    /// A position in the results, where the final states follow the last time.
+    fn place(&self, time: Val<'b>, row: Val<'b>, unit: Val<'b>) -> Val<'b> {
+        let directions = self.recurrence.directions.len() as u32;
+        ((time * self.batch() + row) * directions + self.direction) * self.tiling.units + unit
+    }
+
+    fn final_place(&self, state: usize) -> Val<'b> {
+        self.place(self.cx.b.dim(&(self.time() + state)), self.row, self.unit)
+    }
+
+    fn stored(&self, place: Val<'b>) -> Val<'b> {
+        self.cx.source(self.results.buffer).load(place, 1)[0]
+    }
+
+    /// One of the owner's states, as the launch finds it.
+    fn resume(&self, state: usize) -> Var<'b> {
+        let b = self.cx.b;
+        let var = b.var(self.load(&self.operands.initial[state], &[self.row, self.direction, self.unit]));
+        b.when(self.is_owner & b.argument(Argument::FirstStep).above(0), || {
+            var.set(self.stored(self.final_place(state)))
+        });
+        var
+    }
+
+    /// The owner's products of `gates` with one state of each unit. `own` is the owner's, for a workgroup that has all.
+    fn shared_product(&self, state: Mem<'b>, own: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
+        let b = self.cx.b;
+        b.when(self.is_owner, || state.set(self.unit, own));
+        b.barrier();
+        self.product(gates, |multiply| multiply(&|_, unit| state.get(unit)))
+    }
+
+    /// The same with the hidden state before `step`, from where an earlier launch left it.
+    fn stored_product(&self, step: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
+        let b = self.cx.b;
+        self.product(gates, |multiply| {
+            b.when(step.equals(0), || {
+                multiply(&|row, unit| self.load(&self.operands.initial[0], &[row, self.direction, unit]))
+            });
+            b.when(step.above(0), || multiply(&|row, unit| self.stored(self.place(self.time_at(step - 1), row, unit))));
+        })
+    }
+}
+
+pub(super) fn generate(cx: &Context<'_>) -> Grid {
+    let b = cx.b;
+    let thread = Thread::new(cx, cx.kernel);
+    let cell = thread.recurrence.cell;
+    let states: Vec<Var<'_>> = (0..cell.states()).map(|state| thread.resume(state)).collect();
+    let shared = thread.tiling.has_whole_state().then(|| b.memory(Space::Workgroup(thread.tiling.width), Type::F32));
+    let gates = Gates::new(&thread);
+    let length = thread.operands.lengths.map(|lengths| thread.load(lengths, &[thread.row]));
+
+    b.repeat(b.argument(Argument::Steps), |turn| {
+        let step = b.argument(Argument::FirstStep) + turn;
+        let time = thread.time_at(step);
+        let inputs = gates.inputs(time);
+        let hidden = states[0].get();
+        let product = |gates| match shared {
+            Some(state) => thread.shared_product(state, hidden, gates),
+            None => thread.stored_product(step, gates),
+        };
+        let next = match cell {
+            Cell::Rnn => vec![gates.open(inputs[0] + product(0..1)[0])],
+            Cell::RESET_FIRST_GRU => {
+                let sums = product(0..if shared.is_some() { 2 } else { 1 });
+                let recalled = if let Some(state) = shared {
+                    thread.shared_product(state, gates.open(inputs[1] + sums[1]) * hidden, 2..3)
+                } else {
+                    let scratch = cx.typed_source(SCRATCH, DType::F32);
+                    b.barrier();
+                    thread.product(2..3, |multiply| {
+                        multiply(&|row, unit| scratch.load(thread.place(b.u32(0), row, unit), 1)[0])
+                    })
+                };
+                vec![gates.interpolate(inputs[0] + sums[0], inputs[2] + recalled[0], hidden)]
+            }
+            Cell::Gru { .. } => vec![gates.gru(&inputs, &product(0..3), hidden)],
+            Cell::Lstm { .. } => gates.lstm(&inputs, &product(0..4), states[1].get()).into(),
+        };
+        // A negative length has its top bit set.
+        let is_live = length.map_or(b.bool(true), |length| time.below(length) & length.below(1 << 31));
+        for (state, next) in states.iter().zip(next) {
+            state.update(|last| is_live.select(next, last));
+        }
+        b.when(thread.is_owner, || cx.output().set(thread.place(time, thread.row, thread.unit), states[0].get()));
+    });
+    b.when(thread.is_owner, || {
+        for (number, state) in states.iter().enumerate() {
+            cx.output().set(thread.final_place(number), state.get());
+        }
+    });
+    thread.grid("recurrent")
+}
+
+/// The launch that stores a wide GRU's reset hidden state in the scratch, before each step of `kernel`.
+pub(super) fn reset(cx: &Context<'_>, kernel: &Kernel) -> Grid {
+    let b = cx.b;
+    let thread = Thread::new(cx, kernel);
+    let hidden = thread.resume(0);
+    let gates = Gates::new(&thread);
+    let step = b.argument(Argument::FirstStep);
+    b.repeat(b.argument(Argument::Steps), |_| {
+        let sum = gates.inputs(thread.time_at(step))[1] + thread.stored_product(step, 1..2)[0];
+        let place = thread.place(b.u32(0), thread.row, thread.unit);
+        b.when(thread.is_owner, || cx.output().set(place, gates.open(sum) * hidden.get()));
+    });
+    thread.grid("recurrent_reset")
+}
