@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from cases import onnx_runtime, written
+from llama import BLOCKS, llama
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 WORDS = ["<end>", "<user>", "<bot>", *(f"w{number}" for number in range(61))]
@@ -37,11 +38,14 @@ LENGTHS = """
 UNCACHED = """
     attended@ = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(queries@, keys@, values@)
 """
-FORMS = {"joined": (BIAS, JOINED), "grouped": (LENGTHS, GROUPED), "uncached": ("", UNCACHED)}
+PLAIN = {"joined": (BIAS, JOINED), "grouped": (LENGTHS, GROUPED), "uncached": ("", UNCACHED)}
+FORMS = [*PLAIN, *BLOCKS]
 
 
 def decoder(form):
-    rng, (head, attention) = np.random.default_rng(3), FORMS[form]
+    if form in BLOCKS:
+        return llama(form, BIAS + LENGTHS)
+    rng, (head, attention) = np.random.default_rng(3), PLAIN[form]
     shapes = {
         "words": (64, 32),
         "places": (512, 32),

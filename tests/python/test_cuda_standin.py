@@ -11,6 +11,7 @@ import pytest
 from classifiers import classifier, stripes
 from test_conformance import KNOWN, NODE_CASES, not_passed
 from test_real_models import MODELS
+from token_loop import assert_warm_tokens_stay_on_the_device
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's loader can be pointed at the stand-in")
 
@@ -219,3 +220,10 @@ def test_only_the_known_node_cases_fail(on_standin):
 def test_minilm_is_right(on_standin):
     (case,) = json.loads(on_standin("check", MODELS / "minilm", "--device", "cuda", "--json").stdout)["cases"]
     assert (case["status"], case["data_sets"], case["host_ops"]) == ("passed", 2, 0)
+
+
+def test_a_warm_token_is_one_graph_launch(on_standin, tmp_path):
+    def generate(*args):
+        return json.loads(on_standin("generate", *args, "--device", "cuda", "--json").stdout)
+
+    assert_warm_tokens_stay_on_the_device(generate, tmp_path, 1)

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from cases import written
 from language_models import FORMS, WORDS, greedy, save
+from token_loop import assert_warm_tokens_stay_on_the_device
 
 
 def spelt(tokens):
@@ -54,6 +55,19 @@ def test_a_seed_repeats_a_sample(weft, tmp_path):
     texts = [weft("generate", *flags, *more)["text"] for more in [["--seed", 1], ["--seed", 1], ["--seed", 2], [], []]]
     assert texts[0] == texts[1] and len(set(texts)) == 4
     assert weft("generate", *flags, "--top-k", 1)["tokens"] == greedy("joined", [4], 20)
+
+
+def test_warm_tokens_stay_on_the_device(weft, tmp_path):
+    assert_warm_tokens_stay_on_the_device(lambda *args: weft("generate", *args, "--device", "wgpu"), tmp_path, 0)
+
+
+@pytest.mark.parametrize("form", ["joined", "uncached"])
+@pytest.mark.parametrize("more", [[], ["--top-k", 20, "--top-p", 0.8]], ids=["temperature", "cut"])
+def test_a_seed_gives_the_same_sample_on_each_device(weft, tmp_path, form, more):
+    flags = [save(tmp_path, form), "--prompt", "w1", "--max-tokens", 12, "--temperature", 30, "--seed", 5, *more]
+    on_cpu, on_gpu = (weft("generate", *flags, "--device", device) for device in ("cpu", "wgpu"))
+    assert on_cpu["tokens"] == on_gpu["tokens"] != greedy(form, [4], 12)
+    assert on_gpu["last_token_counts"]["bytes_read_back"] == 8
 
 
 def test_the_model_s_length_is_kept_to(weft, tmp_path):

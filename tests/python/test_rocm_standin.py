@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from test_conformance import NODE_CASES
+from token_loop import assert_warm_tokens_stay_on_the_device
 
 ADD = NODE_CASES / "test_add"
 UNSET = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "WEFT_DEVICE")
@@ -90,3 +91,10 @@ def test_a_fault_has_a_reason_and_a_remedy(on_standin, settings, reason, remedy)
 def test_an_abort_by_the_runtime_exits_3(on_standin):
     done = on_standin("bench", ADD / "model.onnx", "--device", "rocm", fault="abort-after-5", status=3)
     assert "Memory access fault" in done.stderr and "the device was lost" in done.stderr
+
+
+def test_a_warm_token_is_one_graph_launch(on_standin, tmp_path):
+    def generate(*args):
+        return json.loads(on_standin("generate", *args, "--device", "rocm", "--json").stdout)
+
+    assert_warm_tokens_stay_on_the_device(generate, tmp_path, 1)

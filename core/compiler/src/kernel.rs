@@ -108,6 +108,11 @@ pub enum Work {
         len: Dim,
         join: Option<ReduceOp>,
     },
+    /// Both are dense.
+    Sample {
+        logits: Access,
+        settings: Access,
+    },
     /// `source` ranges over two axes or more.
     Rank {
         source: Expr,
@@ -137,6 +142,14 @@ impl Work {
         }
     }
 
+    /// The shape that [`Work::source`] ranges over.
+    pub fn source_shape(&self) -> Option<&[Dim]> {
+        match self {
+            Self::Reduce { shape, .. } | Self::Rows { shape, .. } | Self::Rank { shape, .. } => Some(shape),
+            _ => None,
+        }
+    }
+
     pub(crate) fn source_mut(&mut self) -> Option<&mut Expr> {
         match self {
             Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::Rank { source, .. } => Some(source),
@@ -153,6 +166,7 @@ impl Work {
             }
             Self::Scatter { indices, updates, .. } => vec![indices, updates],
             Self::Recurrent { operands, .. } => operands.iter().collect(),
+            Self::Sample { logits, settings } => vec![logits, settings],
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
             Self::Pool { x, .. } => vec![x],
@@ -184,6 +198,7 @@ impl Work {
             Self::PoolGradient { .. } => "pool_gradient",
             Self::Attention { .. } => "attention",
             Self::Scatter { .. } => "scatter",
+            Self::Sample { .. } => "sample",
             Self::Rank { .. } => "rank",
             Self::Recurrent { .. } => "recurrent",
             Self::Quantised { product, .. } if product.name() == "conv" => "quantised_conv",
@@ -244,7 +259,7 @@ impl Kernel {
             Work::Pool { x, window, .. } | Work::PoolGradient { x, window, .. } => {
                 format!(" {window} {}", List(&x.view.shape))
             }
-            Work::Attention { q, .. } => format!(" {}", List(&q.view.shape)),
+            Work::Attention { q: x, .. } | Work::Sample { logits: x, .. } => format!(" {}", List(&x.view.shape)),
             Work::Recurrent { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
             Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {
                 format!(" {}", List(shape))

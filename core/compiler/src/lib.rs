@@ -24,6 +24,7 @@ mod recent;
 pub mod steps;
 mod traffic;
 mod tuning;
+mod varying;
 mod view;
 
 pub use backend::{
@@ -38,6 +39,7 @@ pub use partition::Stage;
 pub use plan::{Buffer, BufferId, Plan, Role};
 pub use recent::Recent;
 pub use tuning::{Product, Tiling, Tuning};
+pub use varying::{UpperBounds, Varying};
 pub use view::View;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tensorweft_graph::{Array, DType, Dim, TensorType};
 
-use crate::Kernel;
+use crate::{Kernel, Varying};
 
 /// A position in [`Plan::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -39,6 +39,7 @@ pub struct Plan {
     pub kernels: Vec<Kernel>,
     /// Each has a buffer of its own, dense and row-major.
     pub outputs: Vec<TensorType>,
+    pub varying: Option<Varying>,
 }
 
 impl Plan {

@@ -140,6 +140,7 @@ fn alone(plan: &Plan, kernel: &Kernel) -> Plan {
         buffers,
         kernels: vec![Kernel { epilogue: Expr::of(dtype, Term::Result), output, ..kernel.clone() }],
         outputs,
+        varying: None,
     }
 }
 

@@ -99,6 +99,7 @@ impl<S: Simd> Backend for Cpu<S> {
         match (op, result.dtype) {
             (Op::Anchor(Anchor::Scatter { .. } | Anchor::Rank { .. } | Anchor::Integer { .. }), _) => Placement::Native,
             (Op::Anchor(Anchor::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => Placement::Decomposed,
+            (Op::Anchor(Anchor::Sample), _) => Placement::Native,
             (Op::Anchor(_), DType::F16 | DType::BF16) => Placement::Widened,
             (Op::Anchor(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
             _ => Placement::Native,

@@ -19,6 +19,7 @@ impl Graph {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
             (Anchor::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
+            (Anchor::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Anchor::Rank { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
             (
                 Anchor::Quantised { product, activations: Activations::Uint8ByTensor, .. },

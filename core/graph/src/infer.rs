@@ -120,6 +120,12 @@ impl Graph {
                 })?;
                 Ok(TensorType::new(DType::I64, replaced(&x.shape, last, count.clone())))
             }
+            (Op::Anchor(Anchor::Sample), [logits, settings]) if logits.shape.len() == 2 => {
+                let wanted = TensorType::new(DType::F32, replaced(&logits.shape, 1, crate::SAMPLE_SETTINGS.into()));
+                check(logits.dtype == DType::F32 && *settings == wanted, || "the settings do not fit".into())?;
+                check(self.assume_at_most(&Dim::ONE, &logits.shape[1]), || "there are no logits".into())?;
+                Ok(TensorType::new(DType::I64, replaced(&logits.shape, 1, Dim::ONE)))
+            }
             (Op::Anchor(Anchor::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
                 check(x.dtype.accumulator() == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
                 let is_integer = x.dtype == DType::F32 && *format == WeightFormat::PER_COLUMN;

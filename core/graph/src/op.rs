@@ -90,6 +90,11 @@ pub enum Anchor {
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
     /// `[time, batch, directions, units]`, and then each final state.
     Recurrent(Recurrence),
+    /// The i64 `[rows, 1]` token that is drawn from each row of f32 `logits[rows, n]`, or -1 if their greatest is not
+    /// finite. A row of f32 `settings[rows, 4]` holds the inverse of the temperature, top-k, top-p, and a random number
+    /// in (0, 1]. The token is the first at which the running probability, among those that top-k and then top-p keep,
+    /// reaches that number. If neither can cut any, tokens are in the order of their ids, and else the likeliest first.
+    Sample,
     /// A `product` of float `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
     /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
     /// `[blocks, n]`, with a row for each block of the depth. For a half `x`, weights may be rounded to its dtype.

@@ -138,7 +138,7 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
         Op::Anchor(anchor) => {
             let mut graph = Graph::new();
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-            let mixed = matches!(anchor, Anchor::Quantised { .. } | Anchor::Integer { .. });
+            let mixed = matches!(anchor, Anchor::Quantised { .. } | Anchor::Integer { .. } | Anchor::Sample);
             let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
             let wide = wide.collect::<Result<Vec<_>>>()?;
             let result = graph.decompose(anchor, &wide)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
-use tensorweft_compiler::{Backend, Data, Executable, GoOn, Launch, Stage, note};
+use tensorweft_compiler::{Backend, Data, Executable, GoOn, Launch, Stage, Varying, note};
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
@@ -41,12 +41,23 @@ impl Program {
 
     /// [`Program::compile`], with pauses.
     pub async fn compile_in_steps(graph: Graph, device: &DeviceHandle, fuse: bool) -> Result<Self> {
+        Self::compile_varying(graph, device, fuse, None).await
+    }
+
+    /// [`Program::compile_in_steps`], for runs in each of which one size is new.
+    pub(crate) async fn compile_varying(
+        graph: Graph,
+        device: &DeviceHandle,
+        fuse: bool,
+        varying: Option<Varying>,
+    ) -> Result<Self> {
         pause().await;
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
         let (guards, index_bounds) = (graph.guards().to_vec(), index_bounds::find(&graph));
         let plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?;
         let mut stages = Vec::new();
-        for Stage { body, inputs, on_host, host_ops } in plans {
+        for Stage { mut body, inputs, on_host, host_ops } in plans {
+            body.varying.clone_from(&varying);
             let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
             stages.push(Stage { body, inputs, on_host, host_ops });
         }

@@ -37,7 +37,8 @@ impl Backend for DriverBackend {
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
         let target = self.checks.target_for(&plan, &|plan, weights, inputs| {
-            Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(inputs)?[0].to_host()
+            Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(&Sizes::new(), inputs)?[0]
+                .to_host()
         })?;
         Ok(Box::new(Loaded::new(self.gpu.clone(), plan, target)?))
     }

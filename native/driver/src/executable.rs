@@ -39,12 +39,13 @@ impl Loaded {
     }
 
     pub(crate) fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
+        let sizes = &*self.plan.schedule_sizes(sizes);
         let mut instances = lock(&self.instances);
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
         }
         self.gpu.link.counters.add(Counter::Plans, 1);
-        let instance = Arc::new(Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.weights.clone())?);
+        let instance = Arc::new(Instance::new(self.gpu.clone(), &self.plan, sizes, self.weights.clone())?);
         instances.insert(sizes.clone(), instance.clone());
         Ok(instance)
     }
@@ -52,11 +53,11 @@ impl Loaded {
 
 impl Executable for Loaded {
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        Ok(self.instance(sizes)?.run(inputs)?.into_iter().map(GpuArray::into_data).collect())
+        Ok(self.instance(sizes)?.run(sizes, inputs)?.into_iter().map(GpuArray::into_data).collect())
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
-        Box::pin(async { self.instance(sizes)?.profile(inputs) })
+        Box::pin(async { self.instance(sizes)?.profile(sizes, inputs) })
     }
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {

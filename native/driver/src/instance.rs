@@ -1,7 +1,8 @@
 //! A plan at one set of sizes, with its modules loaded and its temporaries laid out.
 //!
 //! A graph has its addresses baked in. The pool gives a repeated run the same ones, so a graph is recorded when a set
-//! of addresses comes up for the second time, and no input or output is ever copied to suit one.
+//! of addresses comes up for the second time, and no input or output is ever copied to suit one. It has its
+//! arguments baked in too, so those that depend on a varying size are [loaded from memory](crate::tables).
 
 #![allow(unsafe_code)]
 
@@ -11,13 +12,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorweft_compiler::{Counter, Data, Recent};
-use tensorweft_graph::{DType, Error, Result};
-use tensorweft_kernels::{Dispatch, Place, Schedule, TensorMap, byte_len, compile_side_by_side};
+use tensorweft_graph::{DType, Error, Result, Sizes};
+use tensorweft_kernels::{Dispatch, GpuPlan, Place, Schedule, TensorMap, byte_len, compile_side_by_side};
 
 use crate::data::GpuArray;
 use crate::gpu::{Gpu, Module, Turn};
 use crate::link::{Event, Owned};
 use crate::pool::{Buffer, pack};
+use crate::tables::Tables;
 use crate::{Call, Handle, Kind, lock, note};
 
 const CACHED_GRAPHS: usize = 8;
@@ -31,6 +33,7 @@ pub(crate) struct Instance {
     /// By the addresses of the arena, the inputs and the outputs. `None` after the first run with them.
     graphs: Mutex<Recent<Vec<Handle>, Option<Owned>>>,
     steps: Vec<Step>,
+    tables: Tables,
     gpu: Arc<Gpu>,
     weights: Arc<Weights>,
     slots: Vec<usize>,
@@ -45,6 +48,7 @@ struct Step {
     threads: u32,
     shared_bytes: u32,
     places: Vec<Place>,
+    table: Option<Handle>,
     words: Vec<u32>,
     maps: Vec<TensorMap>,
 }
@@ -58,44 +62,57 @@ struct Ends {
 }
 
 impl Instance {
-    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, weights: Arc<Weights>) -> Result<Self> {
-        let Schedule { dispatches, slots, inputs, outputs, .. } = schedule;
+    pub(crate) fn new(gpu: Arc<Gpu>, plan: &GpuPlan, sizes: &Sizes, weights: Arc<Weights>) -> Result<Self> {
+        let Schedule { dispatches, slots, inputs, outputs } = plan.schedule(sizes)?;
         compile_side_by_side(
             &dispatches,
             |dispatch| !gpu.has_module(&dispatch.shader.source),
             |dispatch| gpu.module(&dispatch.shader.source).is_ok(),
         );
+        let tables = Tables::new(&gpu, &dispatches)?;
         let step = |dispatch: Dispatch| {
-            let Dispatch { shader, launch, .. } = &dispatch;
-            let locate = |error: Error| error.at(format_args!("node {:?} ({})", launch.node, launch.summary));
+            let shader = &dispatch.shader;
             Ok(Step {
-                module: gpu.module(&shader.source).map_err(locate)?,
+                module: gpu.module(&shader.source).map_err(|error| plan.locate(&dispatch, error))?,
                 groups: dispatch.groups(),
                 threads: shader.threads,
                 shared_bytes: shader.shared_bytes,
-                words: dispatch.words(),
+                table: tables.address(&dispatch),
+                words: dispatch.arguments.words(sizes)?,
                 maps: dispatch.maps,
                 places: dispatch.places,
             })
         };
         let steps = dispatches.into_iter().map(step).collect::<Result<_>>()?;
         let (slots, arena_bytes) = pack(slots);
-        Ok(Self { graphs: Recent::new(CACHED_GRAPHS).into(), steps, gpu, weights, slots, arena_bytes, inputs, outputs })
+        Ok(Self {
+            graphs: Recent::new(CACHED_GRAPHS).into(),
+            steps,
+            tables,
+            gpu,
+            weights,
+            slots,
+            arena_bytes,
+            inputs,
+            outputs,
+        })
     }
 
-    pub(crate) fn run(&self, inputs: &[Data]) -> Result<Vec<GpuArray>> {
+    pub(crate) fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<GpuArray>> {
         let ends = self.ends(inputs)?;
         let turn = self.gpu.turn(self.arena_bytes)?;
+        self.tables.write(&self.gpu, sizes, &turn)?;
         if !self.replay(&ends, &turn)? {
             self.launch(&self.calls(&ends, &turn))?;
         }
         Ok(ends.outputs)
     }
 
-    pub(crate) fn profile(&self, inputs: &[Data]) -> Result<Vec<Duration>> {
+    pub(crate) fn profile(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Duration>> {
         let ends = self.ends(inputs)?;
         let events = (0..=self.steps.len()).map(|_| Event::new(&self.gpu.link)).collect::<Result<Vec<_>>>()?;
         let turn = self.gpu.turn(self.arena_bytes)?;
+        self.tables.write(&self.gpu, sizes, &turn)?;
         let calls = self.calls(&ends, &turn);
         events[0].mark()?;
         for (call, end) in calls.chunks(1).zip(&events[1..]) {
@@ -141,7 +158,7 @@ impl Instance {
             groups: step.groups,
             threads: step.threads,
             shared_bytes: step.shared_bytes,
-            buffers: step.places.iter().map(|place| address(place).0 as u64).collect(),
+            buffers: step.places.iter().map(address).chain(step.table).map(|address| address.0 as u64).collect(),
             words: &step.words,
             maps: &step.maps,
         });

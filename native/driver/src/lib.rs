@@ -18,6 +18,7 @@ mod link;
 pub mod machine;
 mod pool;
 mod staging;
+mod tables;
 
 pub use backend::backend;
 pub use card::{Card, OpenOptions, text_in};

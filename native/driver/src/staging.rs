@@ -25,6 +25,8 @@ struct Chunk {
     memory: Owned,
     bytes: usize,
     copied: Event,
+    /// Whether that event has been waited for.
+    is_idle: bool,
 }
 
 impl Staging {
@@ -61,8 +63,11 @@ impl Staging {
                 unsafe { self.queue(chunk, Direction::ToHost, buffer.address().offset(queued), part) }?;
                 (queued, pending) = (queued + part, pending + 1);
             }
-            let (chunk, part) = (&self.chunks[self.chunks.len() - pending], CHUNK_BYTES.min(len - bytes.len()));
+            let oldest = self.chunks.len() - pending;
+            let chunk = &mut self.chunks[oldest];
+            let part = CHUNK_BYTES.min(len - bytes.len());
             chunk.copied.wait()?;
+            chunk.is_idle = true;
             // SAFETY: the finished copy has filled this much of the chunk.
             bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(chunk.memory.handle().pointer(), part) });
             pending -= 1;
@@ -72,6 +77,10 @@ impl Staging {
 
     /// Pinning is slow, so chunks are only as large as transfers have needed.
     fn idle_chunk(&mut self, bytes: usize) -> Result<Chunk> {
+        let idle = self.chunks.iter().position(|chunk| chunk.is_idle && chunk.bytes >= bytes);
+        if let Some(chunk) = idle.and_then(|at| self.chunks.remove(at)) {
+            return Ok(chunk);
+        }
         let oldest = if self.chunks.len() == CHUNKS { self.chunks.pop_front() } else { None };
         if let Some(chunk) = oldest.filter(|chunk| chunk.bytes >= bytes) {
             return chunk.copied.wait().map(|()| chunk);
@@ -79,7 +88,7 @@ impl Staging {
         let bytes = bytes.next_power_of_two().max(64 << 10);
         let memory = self.link.own(Kind::Pinned, |driver| driver.pin(bytes));
         let memory = memory.map_err(|error| error.at(format_args!("pinning {bytes} bytes of the host's memory")))?;
-        Ok(Chunk { memory, bytes, copied: Event::new(&self.link)? })
+        Ok(Chunk { memory, bytes, copied: Event::new(&self.link)?, is_idle: true })
     }
 
     /// # Safety
@@ -88,7 +97,7 @@ impl Staging {
         // SAFETY: neither range is freed before the queue drains, and the chunk is not touched before its event.
         self.link.call(|driver| unsafe { driver.copy(direction, device, chunk.memory.handle(), bytes) })?;
         chunk.copied.mark()?;
-        self.chunks.push_back(chunk);
+        self.chunks.push_back(Chunk { is_idle: false, ..chunk });
         Ok(())
     }
 }

@@ -7,6 +7,7 @@
 //!
 //! This crate never touches a device. It is internal: its API is outside the compatibility promise.
 
+mod arguments;
 mod generate;
 pub mod ir;
 mod known_answer;
@@ -21,6 +22,7 @@ mod tensor_map;
 mod weights;
 mod wgsl;
 
+pub use arguments::{Arguments, Uniform};
 pub use generate::{MAX_BUFFERS, candidates, placement};
 pub use known_answer::Checks;
 pub use offline::offline;

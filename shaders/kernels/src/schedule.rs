@@ -1,5 +1,6 @@
 //! From a plan and the sizes of one run to all that an executor needs: shaders, buffers, arguments and grids.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -7,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use tensorweft_compiler::memory::Liveness;
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{
-    BufferId, ComputeUnit, Kernel, Launch, LaunchGrid, Plan, Report, Role, Term, Tuning, Work, lock, stable_hash,
+    BufferId, ComputeUnit, Kernel, Launch, LaunchGrid, Plan, Report, Role, Term, Tuning, UpperBounds, Work, lock,
+    stable_hash,
 };
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
@@ -15,13 +17,10 @@ use crate::generate::{self, Form, Generated, SCRATCH};
 use crate::ir::{Argument, Program};
 use crate::target::Abilities;
 use crate::tensor_map::Mapped;
-use crate::{Target, TensorMap, Weight, WgslTarget, Windows, weights, wgsl};
+use crate::{Arguments, Target, TensorMap, Weight, WgslTarget, Windows, weights, wgsl};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
-
-/// WebGPU's default limit on workgroups along one dimension of a grid.
-const MAX_GRID: u32 = 65_535;
 
 /// Saturates, so that a tensor too large to count is too large to allocate.
 pub fn byte_len(dtype: DType, shape: &[usize]) -> usize {
@@ -38,6 +37,7 @@ pub struct GpuPlan {
     plan: Plan,
     target: Target,
     liveness: Liveness,
+    bounds: Option<UpperBounds>,
     weights: HashMap<BufferId, usize>,
     weight_bytes: u64,
     can: Abilities,
@@ -54,7 +54,7 @@ struct Compiled {
     program: Arc<Program>,
     buffers: Vec<BufferId>,
     maps: Vec<Mapped>,
-    groups: Dim,
+    arguments: Arc<Arguments>,
     tile: Option<[u32; 2]>,
     unit: ComputeUnit,
 }
@@ -62,8 +62,8 @@ struct Compiled {
 /// The text of one kernel.
 ///
 /// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, 1 the output, and the rest are inputs. In PTX
-/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`], then [`Dispatch::words`], and
-/// then [`Dispatch::maps`].
+/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`], one to [`Arguments::table`] if
+/// the arguments vary, then [`Arguments::words`], and then [`Dispatch::maps`].
 #[derive(Clone)]
 pub struct Shader {
     /// The kind of kernel and a hash of the source.
@@ -88,7 +88,7 @@ pub enum Place {
     Slot(usize),
 }
 
-/// One run.
+/// One run, or all that differ from it only by a smaller [varying](tensorweft_compiler::Varying) size.
 pub struct Schedule {
     /// In order. Kernels that would store nothing at these sizes are left out.
     pub dispatches: Vec<Dispatch>,
@@ -107,20 +107,24 @@ pub struct Dispatch {
     /// By place: the size of its tensor, which may be less than that of its slot.
     pub bytes: Vec<u64>,
     pub maps: Vec<TensorMap>,
+    pub arguments: Arc<Arguments>,
     program: Arc<Program>,
-    pub launch: Launch,
+    /// A position in the plan, and whether this is a later launch of that kernel.
+    kernel: usize,
+    is_second: bool,
+    /// The part of that kernel's time steps that it takes, as a fraction.
+    share: [u64; 2],
+    tile: Option<[u32; 2]>,
+    unit: ComputeUnit,
     /// A bound on the loop iterations of one thread.
     pub iterations: u64,
     groups: u32,
     instructions_per_group: u64,
-    arguments: Vec<(Argument, u32)>,
 }
 
 /// A dispatch of some of a kernel's workgroups.
 pub struct Piece {
-    /// The uniform's contents.
-    pub arguments: Vec<u32>,
-    pub grid: [u32; 2],
+    pub groups: Range<u32>,
     /// A rough count over all threads.
     pub instructions: u64,
 }
@@ -135,33 +139,21 @@ impl Dispatch {
     }
 
     /// The launch of a recurrent kernel that takes these of its `time` steps.
-    fn for_steps(&self, steps: Range<u32>, time: u32) -> Self {
-        let mut own = self.clone();
-        for (argument, word) in &mut own.arguments {
-            match argument {
-                Argument::FirstStep => *word = steps.start,
-                Argument::Steps => *word = steps.len() as u32,
-                _ => {}
-            }
-        }
-        let cost = own.program.cost(&own.words());
-        own.iterations = cost.iterations;
-        own.instructions_per_group = cost.instructions.saturating_mul(own.program.threads.into());
-        own.launch.flops = self.launch.flops / u64::from(time.max(1)) * steps.len() as u64;
-        // Each launch reads all the weights, and its share of the rest.
-        let streamed = (self.launch.bytes - self.launch.weight_bytes) as f64;
-        own.launch.bytes = self.launch.weight_bytes + (streamed * steps.len() as f64 / f64::from(time.max(1))) as u64;
-        own
+    fn for_steps(&self, steps: Range<u32>, time: u32, sizes: &Sizes) -> Result<Self> {
+        let arguments = self.arguments.for_steps(&steps);
+        let cost = self.program.cost(&arguments.words(sizes)?);
+        Ok(Self {
+            arguments: Arc::new(arguments),
+            share: [steps.len() as u64, time.max(1).into()],
+            iterations: cost.iterations,
+            instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),
+            ..self.clone()
+        })
     }
 
     /// The workgroups of the whole dispatch.
     pub fn groups(&self) -> u32 {
         self.groups
-    }
-
-    /// The arguments of a PTX or HIP kernel, which is launched whole.
-    pub fn words(&self) -> Vec<u32> {
-        self.arguments.iter().map(|&(_, word)| word).collect()
     }
 
     /// The dispatch in pieces of at most `budget` instructions each, as far as whole workgroups allow.
@@ -171,19 +163,8 @@ impl Dispatch {
         let most = (budget / self.instructions_per_group.max(1)).clamp(FEWEST_GROUPS, u32::MAX.into()) as u32;
         (0..self.groups).step_by(most as usize).map(move |first| {
             let count = most.min(self.groups - first);
-            let rows = count.div_ceil(MAX_GRID);
-            let width = count.div_ceil(rows);
-            let word = |(argument, value): &(Argument, u32)| match argument {
-                Argument::FirstGroup => first,
-                Argument::EndGroup => first + count,
-                Argument::GridWidth => width,
-                _ => *value,
-            };
-            let mut arguments: Vec<u32> = self.arguments.iter().map(word).collect();
-            arguments.resize(arguments.len().next_multiple_of(4), 0);
             Piece {
-                arguments,
-                grid: [width, rows],
+                groups: first..first + count,
                 instructions: self.instructions_per_group.saturating_mul(count.into()),
             }
         })
@@ -199,6 +180,7 @@ impl GpuPlan {
             target,
             tuning,
             liveness: Liveness::of(&plan),
+            bounds: UpperBounds::of(&plan),
             weights: ids.into_iter().zip(0..).collect(),
             weight_bytes: weights.iter().map(|weight| buffer_bytes(weight.byte_len())).sum(),
             compiled: plan.kernels.iter().map(|_| Default::default()).collect(),
@@ -210,6 +192,16 @@ impl GpuPlan {
     /// Marks the plan as a known-answer check's.
     pub(crate) fn put_on_trial(&mut self) {
         self.can.on_trial = true;
+    }
+
+    /// The sizes whose schedule serves a run at `sizes`.
+    pub fn schedule_sizes<'a>(&self, sizes: &'a Sizes) -> Cow<'a, Sizes> {
+        self.bounds.as_ref().and_then(|bounds| bounds.at(sizes)).map_or(Cow::Borrowed(sizes), Cow::Owned)
+    }
+
+    /// Says in an error which node of the model a dispatch belongs to.
+    pub fn locate(&self, dispatch: &Dispatch, error: Error) -> Error {
+        locate(&self.plan.kernels[dispatch.kernel], error)
     }
 
     pub fn schedule(&self, sizes: &Sizes) -> Result<Schedule> {
@@ -229,7 +221,7 @@ impl GpuPlan {
             Some(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
         };
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
-        for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
+        for (number, (kernel, compiled)) in self.plan.kernels.iter().zip(&self.compiled).enumerate() {
             let Some(form) = self.form(kernel, sizes)? else { continue };
             let own_scratch = form.scratch_bytes(kernel, sizes)?;
             scratch_bytes = scratch_bytes.max(own_scratch);
@@ -239,21 +231,31 @@ impl GpuPlan {
             };
             let first = dispatches.len();
             for (position, compiled) in self.launches(kernel, form, compiled).iter().enumerate() {
-                let (places, bytes) = (compiled.buffers.iter().map(place), compiled.buffers.iter().map(bytes));
-                let mut dispatch =
-                    compiled.dispatch(&self.plan, kernel, places.collect(), bytes.collect::<Result<_>>()?, sizes)?;
-                if position > 0 {
-                    // The work has been counted with the first launch.
-                    let bytes = dispatch.bytes.iter().sum();
-                    dispatch.launch = Launch { flops: 0, weight_bytes: 0, bytes, ..dispatch.launch };
-                }
-                dispatches.push(dispatch);
+                let cost = compiled.program.cost(&compiled.arguments.words(sizes)?);
+                dispatches.push(Dispatch {
+                    shader: compiled.shader.clone(),
+                    places: compiled.buffers.iter().map(place).collect(),
+                    bytes: compiled.buffers.iter().map(bytes).collect::<Result<_>>()?,
+                    maps: compiled.maps.iter().map(|map| map.at(&compiled.buffers, sizes)).collect::<Result<_>>()?,
+                    arguments: compiled.arguments.clone(),
+                    program: compiled.program.clone(),
+                    kernel: number,
+                    is_second: position > 0,
+                    share: [1, 1],
+                    tile: compiled.tile,
+                    unit: compiled.unit,
+                    iterations: cost.iterations,
+                    groups: compiled.arguments.groups(sizes)?,
+                    instructions_per_group: cost.instructions.saturating_mul(compiled.program.threads.into()),
+                });
             }
             if let Some(ranges) = generate::launch_steps(kernel, sizes)? {
                 let each = dispatches.split_off(first);
                 let time = ranges[ranges.len() - 1].end;
                 for steps in ranges {
-                    dispatches.extend(each.iter().map(|dispatch| dispatch.for_steps(steps.clone(), time)));
+                    for dispatch in &each {
+                        dispatches.push(dispatch.for_steps(steps.clone(), time, sizes)?);
+                    }
                 }
             }
         }
@@ -278,19 +280,40 @@ impl GpuPlan {
             return Ok(None);
         }
         self.check_extents(kernel, sizes)?;
-        Form::of(&self.plan, kernel, sizes, &self.can, &self.tuning).map(Some)
+        // A tensor map has its sizes baked in.
+        let varies = self.plan.varying.as_ref().is_some_and(|varying| varying.affects_operands(kernel));
+        let can = if varies { &self.can.without_wgmma() } else { &self.can };
+        Form::of(&self.plan, kernel, sizes, can, &self.tuning).map(Some)
     }
 
     pub fn report(&self, sizes: &Sizes) -> Result<Report> {
-        let Schedule { dispatches, slots, outputs, .. } = self.schedule(sizes)?;
+        let Schedule { dispatches, slots, outputs, .. } = self.schedule(&self.schedule_sizes(sizes))?;
         let outputs = outputs.iter().map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size());
         let temporaries: u64 = slots.into_iter().map(buffer_bytes).sum();
         let bytes = self.weight_bytes + temporaries + outputs.map(buffer_bytes).sum::<u64>();
         Ok(Report {
-            launches: dispatches.into_iter().map(|dispatch| dispatch.launch).collect(),
+            launches: dispatches.iter().map(|dispatch| self.describe(dispatch, sizes)).collect::<Result<_>>()?,
             temporary_bytes: temporaries.try_into().unwrap_or(usize::MAX),
             peak_bytes: bytes.try_into().unwrap_or(usize::MAX),
         })
+    }
+
+    fn describe(&self, dispatch: &Dispatch, sizes: &Sizes) -> Result<Launch> {
+        let Shader { name, source, .. } = dispatch.shader.clone();
+        let mut launch = Launch::of(&self.plan, &self.plan.kernels[dispatch.kernel], name, Some(source), sizes)?;
+        let workgroups = dispatch.arguments.groups(sizes)?;
+        launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });
+        if dispatch.is_second {
+            // The work has been counted with the first launch.
+            launch = Launch { flops: 0, weight_bytes: 0, bytes: dispatch.bytes.iter().sum(), ..launch };
+        }
+        if let [steps, time @ 2..] = dispatch.share {
+            launch.flops = launch.flops / time * steps;
+            // Each launch reads all the weights, and its share of the rest.
+            let streamed = (launch.bytes - launch.weight_bytes) as f64;
+            launch.bytes = launch.weight_bytes + (streamed * steps as f64 / time as f64) as u64;
+        }
+        Ok(launch)
     }
 
     fn launches(&self, kernel: &Kernel, form: Form, forms: &Mutex<Forms>) -> Arc<[Compiled]> {
@@ -306,7 +329,7 @@ impl GpuPlan {
     fn compile(&self, kernel: &Kernel, form: Form) -> Arc<[Compiled]> {
         let generated = generate::generate(kernel, form, &self.plan.buffers, &self.can);
         let compile = |Generated { name, program, buffers, maps, groups, tile }| {
-            let program = self.target.legalise(&program);
+            let (program, arguments) = self.legalise(&program, groups, kernel.output.view.count());
             let source = self.target.print(&program);
             // A kernel keeps its name from one build to the next.
             let hash = stable_hash(source.bytes());
@@ -319,9 +342,22 @@ impl GpuPlan {
             };
             let name = format!("{name}{suffix}_{:012x}", hash >> 16);
             let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix, shared_bytes };
-            Compiled { shader, program: Arc::new(program), buffers, maps, groups, tile, unit }
+            Compiled { shader, program: Arc::new(program), buffers, maps, arguments: Arc::new(arguments), tile, unit }
         };
         generated.into_iter().map(compile).collect()
+    }
+
+    fn legalise(&self, program: &Program, groups: Dim, results: Dim) -> (Program, Arguments) {
+        let varying = self.plan.varying.as_ref().filter(|_| self.bounds.is_some());
+        let is_varying = |argument: &&Argument| varying.is_some_and(|varying| argument.varies_with(varying));
+        let mut loaded: Vec<Argument> = program.arguments.iter().filter(is_varying).cloned().collect();
+        let varies =
+            !loaded.is_empty() || varying.is_some_and(|varying| varying.affects(&groups) || varying.affects(&results));
+        let loads = varies && self.target.bakes_arguments();
+        loaded.retain(|_| loads);
+        let program = self.target.legalise(program, loads.then_some(&loaded));
+        let arguments = Arguments { passed: program.arguments.clone(), loaded, groups, results, varies };
+        (program, arguments)
     }
 
     fn check_extents(&self, kernel: &Kernel, sizes: &Sizes) -> Result<()> {
@@ -342,8 +378,7 @@ impl GpuPlan {
             let count = extent.value_at(sizes)?;
             if count > MAX_ELEMENTS {
                 let message = format!("it spans {count} elements, and GPU kernels index at most {MAX_ELEMENTS}");
-                return Err(Error::unsupported(message)
-                    .at(format_args!("node {:?} ({})", kernel.label, kernel.summary()))
+                return Err(locate(kernel, Error::unsupported(message))
                     .with_help("use a smaller batch or input, or run on the cpu device"));
             }
         }
@@ -351,36 +386,6 @@ impl GpuPlan {
     }
 }
 
-impl Compiled {
-    fn dispatch(
-        &self,
-        plan: &Plan,
-        kernel: &Kernel,
-        places: Vec<Place>,
-        bytes: Vec<u64>,
-        sizes: &Sizes,
-    ) -> Result<Dispatch> {
-        let word = |argument: &Argument| match argument {
-            Argument::Low(dim) => Ok(dim.value_at(sizes)? as u32),
-            Argument::High(dim) => Ok((dim.value_at(sizes)? >> 32) as u32),
-            _ => Ok(0),
-        };
-        let words = self.program.arguments.iter().map(word).collect::<Result<Vec<u32>>>()?;
-        let cost = self.program.cost(&words);
-        let groups = self.groups.size_at(sizes)? as u32;
-        let mut launch = Launch::of(plan, kernel, self.shader.name.clone(), Some(self.shader.source.clone()), sizes)?;
-        launch.grid = Some(LaunchGrid { workgroups: groups, tile: self.tile, unit: self.unit });
-        Ok(Dispatch {
-            shader: self.shader.clone(),
-            places,
-            bytes,
-            maps: self.maps.iter().map(|map| map.at(&self.buffers, sizes)).collect::<Result<_>>()?,
-            program: self.program.clone(),
-            launch,
-            iterations: cost.iterations,
-            groups,
-            instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),
-            arguments: self.program.arguments.iter().cloned().zip(words).collect(),
-        })
-    }
+fn locate(kernel: &Kernel, error: Error) -> Error {
+    error.at(format_args!("node {:?} ({})", kernel.label, kernel.summary()))
 }

@@ -2,7 +2,7 @@
 
 use tensorweft_graph::DType;
 
-use crate::ir::{Mma, Program, Unit};
+use crate::ir::{Argument, Mma, Program, Unit};
 use crate::{Cooperative, WgslTarget, native, wgsl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +91,10 @@ impl Abilities {
         self.matrix.iter().copied().find(|mma| !IN_BROWSER && mma.dtype == dtype)
     }
 
+    pub(crate) fn without_wgmma(&self) -> Self {
+        Self { wgmma: false, ..self.clone() }
+    }
+
     /// The cooperative matrices, if they take operands of this dtype.
     pub(crate) fn cooperative_for(&self, dtype: DType) -> Option<Cooperative> {
         let takes = |own: &Cooperative| (own.f16 && dtype == DType::F16) || (own.f32 && dtype == DType::F32);
@@ -152,11 +156,17 @@ impl Target {
         }
     }
 
-    pub(crate) fn legalise(&self, program: &Program) -> Program {
+    /// Whether a warm run is replayed with the arguments that it was recorded with.
+    pub(crate) fn bakes_arguments(&self) -> bool {
+        !IN_BROWSER && !matches!(self, Self::Wgsl(_))
+    }
+
+    /// With `loaded`, those arguments come from memory; see [`Arguments::table`](crate::Arguments::table).
+    pub(crate) fn legalise(&self, program: &Program, loaded: Option<&[Argument]>) -> Program {
         match self {
             Self::Wgsl(target) => wgsl::legalise(program, *target),
             _ if IN_BROWSER => unreachable!(),
-            Self::Ptx(_) | Self::Hip(_) => native::legalise(program, &self.abilities()),
+            Self::Ptx(_) | Self::Hip(_) => native::legalise(program, &self.abilities(), loaded),
         }
     }
 

@@ -4,9 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::IN_BROWSER;
+use wgpu::BufferUsages;
 
 static LIVE_BYTES: AtomicU64 = AtomicU64::new(0);
+static MADE: AtomicU64 = AtomicU64::new(0);
 
 /// The size of all the buffers that this process holds, on all adapters.
 pub fn live_bytes() -> u64 {
@@ -16,12 +17,24 @@ pub fn live_bytes() -> u64 {
 #[derive(Clone)]
 pub(crate) struct Buffer(Arc<Owned>);
 
-struct Owned(wgpu::Buffer);
+struct Owned {
+    buffer: wgpu::Buffer,
+    id: u64,
+}
 
 impl Buffer {
     pub(crate) fn new(buffer: wgpu::Buffer) -> Self {
         LIVE_BYTES.fetch_add(buffer.size(), Ordering::Relaxed);
-        Self(Arc::new(Owned(buffer)))
+        Self(Arc::new(Owned { buffer, id: MADE.fetch_add(1, Ordering::Relaxed) }))
+    }
+
+    /// No other buffer of this process has had it, and later ones have greater.
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn is(&self, size: u64, usage: BufferUsages) -> bool {
+        self.size() == size && self.usage() == usage
     }
 }
 
@@ -29,17 +42,15 @@ impl Deref for Buffer {
     type Target = wgpu::Buffer;
 
     fn deref(&self) -> &wgpu::Buffer {
-        &self.0.0
+        &self.0.buffer
     }
 }
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        LIVE_BYTES.fetch_sub(self.0.size(), Ordering::Relaxed);
-        // There wgpu leaves it to the garbage collector, which feels no pressure from GPU memory. Work that has been
-        // submitted still completes.
-        if IN_BROWSER {
-            self.0.destroy();
-        }
+        LIVE_BYTES.fetch_sub(self.buffer.size(), Ordering::Relaxed);
+        // A cached bind group would keep the memory, and so would a browser's garbage collector, which feels no pressure
+        // from it. Work that has been submitted still completes.
+        self.buffer.destroy();
     }
 }

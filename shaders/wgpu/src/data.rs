@@ -29,6 +29,12 @@ impl GpuArray {
     }
 }
 
+impl Drop for GpuArray {
+    fn drop(&mut self) {
+        self.gpu.pool.give_back(self.buffer.clone());
+    }
+}
+
 impl DeviceData for GpuArray {
     fn dtype(&self) -> DType {
         self.dtype

@@ -37,7 +37,7 @@ impl Loaded {
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
         self.gpu.counters.add(Counter::Plans, 1);
-        Instance::new(self.gpu.clone(), self.plan.schedule(sizes)?, self.target, self.weights.clone())
+        Instance::new(self.gpu.clone(), &self.plan, sizes, self.target, self.weights.clone())
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
@@ -57,6 +57,7 @@ impl Executable for Loaded {
     #[cfg(target_family = "wasm")]
     fn prepare<'a>(&'a self, sizes: &'a Sizes) -> Pending<'a, ()> {
         Box::pin(async {
+            let sizes = &*self.plan.schedule_sizes(sizes);
             if lock(&self.instances).get(sizes).is_none() {
                 self.plan.generate_in_steps(sizes).await?;
                 self.gpu.compile_ahead(&self.plan.schedule(sizes)?.dispatches).await?;
@@ -67,12 +68,14 @@ impl Executable for Loaded {
     }
 
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        self.instance(sizes)?.run(inputs)
+        self.instance(&self.plan.schedule_sizes(sizes))?.run(sizes, inputs)
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
         // It waits between launches, and so takes an instance that no other run can reach.
-        Box::pin(async { profile::profile(&self.gpu, &self.instantiate(sizes)?, inputs).await })
+        Box::pin(async {
+            profile::profile(&self.gpu, &self.instantiate(&self.plan.schedule_sizes(sizes))?, sizes, inputs).await
+        })
     }
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {

@@ -13,6 +13,7 @@ use crate::IN_BROWSER;
 use crate::buffer::Buffer;
 use crate::faults::Faults;
 use crate::pipelines::Pipelines;
+use crate::pool::Pool;
 
 /// Uploads wait in staging memory until a submit, so one is forced after this many bytes.
 const STAGED_BYTES: usize = 16 << 20;
@@ -24,6 +25,7 @@ pub(crate) struct Gpu {
     pub(crate) pipelines: Pipelines,
     pub(crate) tuning: Arc<Tuning>,
     pub(crate) counters: Counters,
+    pub(crate) pool: Pool,
     #[cfg(target_family = "wasm")]
     pub(crate) ahead: crate::ahead::Ahead,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
@@ -41,6 +43,7 @@ impl Gpu {
             pipelines: Pipelines::default(),
             tuning: Arc::default(),
             counters: Counters::default(),
+            pool: Pool::default(),
             #[cfg(target_family = "wasm")]
             ahead: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
@@ -57,7 +60,18 @@ impl Gpu {
         self.faults.checked(&self.device, work)
     }
 
+    /// A buffer with any contents.
     pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
+        if let Some(buffer) = self.pool.take(size, usage) {
+            return self.faults.healthy().map(|()| buffer);
+        }
+        match self.allocate(size, usage) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.pool.clear() => self.allocate(size, usage),
+            outcome => outcome,
+        }
+    }
+
+    fn allocate(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         self.counters.add(Counter::Buffers, 1);
         self.checked(|| Buffer::new(self.device.create_buffer(&descriptor))).map_err(|error| match error.kind() {
@@ -166,6 +180,9 @@ impl Gpu {
         let mapped = mapped.await;
         self.faults.settled().await?;
         let view = mapped.ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..).ok());
-        Ok(view.ok_or_else(|| self.faults.lose("a result could not be read back"))?[..len].to_vec())
+        let bytes = view.ok_or_else(|| self.faults.lose("a result could not be read back"))?[..len].to_vec();
+        staging.unmap();
+        self.pool.give_back(staging);
+        Ok(bytes)
     }
 }

@@ -1,18 +1,19 @@
-//! A plan at one set of sizes, with its temporaries, arguments and bind groups ready.
+//! A plan at one set of sizes, with its temporaries, arguments and bind groups ready. If one of those sizes is the bound
+//! of a varying one, each run writes the few arguments that depend on it, and launches only the workgroups that it needs.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Counter, Data};
-use tensorweft_graph::{DType, Error, Result};
-use tensorweft_kernels::{Place, Schedule, WgslTarget, byte_len};
-use wgpu::BufferUsages;
+use tensorweft_compiler::{Counter, Data, Recent};
+use tensorweft_graph::{DType, Error, Result, Sizes};
+use tensorweft_kernels::{GpuPlan, Place, Schedule, WgslTarget, byte_len};
 
 use crate::buffer::Buffer;
 use crate::data::GpuArray;
 use crate::gpu::Gpu;
 use crate::lock;
 use crate::pipelines::Pipeline;
+use crate::uniforms::{Blocks, Uniforms};
 
 /// Roughly the instructions in one submit: a fraction of a second on a weak integrated GPU, where the operating
 /// system's watchdog allows two. A larger kernel is launched in pieces.
@@ -21,11 +22,16 @@ pub const SUBMIT_BUDGET: u64 = 1 << 35;
 /// A caller that never reads its results waits once it is this many runs ahead of the device.
 const RUNS_IN_FLIGHT: usize = 4;
 
+/// For each step. Runs that feed each other alternate between two or three sets of buffers.
+const CACHED_BIND_GROUPS: usize = 4;
+
 pub(crate) struct Instance {
     gpu: Arc<Gpu>,
     weights: Arc<[Buffer]>,
     slots: Vec<Buffer>,
-    arguments: Buffer,
+    fixed: Uniforms,
+    fixed_grids: Vec<[u32; 2]>,
+    varying: Uniforms,
     inputs: Vec<(usize, usize)>,
     outputs: Vec<(DType, Vec<usize>)>,
     pub(crate) steps: Vec<Step>,
@@ -38,6 +44,8 @@ pub(crate) struct Turn {
     /// Where inputs that come from the host go, by position.
     uploads: HashMap<usize, Buffer>,
     in_flight: VecDeque<Option<wgpu::SubmissionIndex>>,
+    /// The device's count of them at the last run.
+    bytes_read_back: u64,
 }
 
 /// One dispatch call.
@@ -47,38 +55,47 @@ pub(crate) struct Step {
     pipeline: Pipeline,
     /// Each with the offset and size of its window.
     bindings: Vec<(Place, u64, u64)>,
-    /// Offset and size in the buffer of arguments.
-    arguments: (u64, u64),
-    grid: [u32; 2],
+    /// A position among the varying uniforms, or else the fixed ones.
+    block: usize,
+    varies: bool,
     instructions: u64,
-    /// `None` for a step that binds an input or an output, whose buffers change from run to run.
-    bind_group: Option<wgpu::BindGroup>,
+    /// By the ids of the inputs and outputs that it binds, which may change from run to run.
+    bind_groups: Mutex<Recent<Vec<u64>, wgpu::BindGroup>>,
 }
 
-/// The buffers that belong to one run.
-#[derive(Default)]
+/// What belongs to one run.
 pub(crate) struct Ends {
     inputs: HashMap<usize, Buffer>,
     outputs: Vec<Buffer>,
+    varying_grids: Vec<[u32; 2]>,
 }
 
 impl Instance {
-    pub(crate) fn new(gpu: Arc<Gpu>, schedule: Schedule, target: WgslTarget, weights: Arc<[Buffer]>) -> Result<Self> {
-        let slots = schedule.slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
-        let alignment = gpu.device.limits().min_uniform_buffer_offset_alignment as usize;
+    pub(crate) fn new(
+        gpu: Arc<Gpu>,
+        plan: &GpuPlan,
+        sizes: &Sizes,
+        target: WgslTarget,
+        weights: Arc<[Buffer]>,
+    ) -> Result<Self> {
+        let Schedule { dispatches, slots, inputs, outputs } = plan.schedule(sizes)?;
+        let slots = slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
         #[cfg(not(target_family = "wasm"))]
-        gpu.compile_ahead(&schedule.dispatches);
-        let (mut steps, mut words) = (Vec::new(), Vec::<u8>::new());
-        for (launch, dispatch) in schedule.dispatches.iter().enumerate() {
-            let place = || format!("node {:?} ({})", dispatch.launch.node, dispatch.launch.summary);
+        gpu.compile_ahead(&dispatches);
+        let mut steps = Vec::new();
+        let mut fixed = Blocks::default();
+        let mut varying = Blocks::default();
+        for (launch, dispatch) in dispatches.iter().enumerate() {
+            let locate = |error| plan.locate(dispatch, error);
             if dispatch.iterations > gpu.max_iterations {
                 let (id, needed, limit) = (&gpu.id, dispatch.iterations, gpu.max_iterations);
-                return Err(Error::unsupported(format!("a thread may loop {needed} times, and {id} stops at {limit}"))
-                    .at(place())
-                    .with_help("this software adapter cannot run so long a kernel; use a GPU or the cpu device"));
+                return Err(locate(Error::unsupported(format!(
+                    "a thread may loop {needed} times, and {id} stops at {limit}"
+                )))
+                .with_help("this software adapter cannot run so long a kernel; use a GPU or the cpu device"));
             }
-            let (windows, mut bindings) =
-                (gpu.windows(&dispatch.bytes).map_err(|error| error.at(place()))?, Vec::new());
+            let windows = gpu.windows(&dispatch.bytes).map_err(locate)?;
+            let mut bindings = Vec::new();
             for ((&place, &bytes), &count) in dispatch.places.iter().zip(&dispatch.bytes).zip(&windows.counts) {
                 let step = if count == 1 { bytes } else { windows.bytes };
                 bindings
@@ -86,36 +103,24 @@ impl Instance {
             }
             let pipeline = gpu
                 .pipeline(&dispatch.shader_for(target, &windows), bindings.len(), windows.counts[0])
-                .map_err(|error| error.at(place()))?;
+                .map_err(locate)?;
             for piece in dispatch.pieces(SUBMIT_BUDGET) {
-                let bytes: &[u8] = bytemuck::cast_slice(&piece.arguments);
+                let varies = dispatch.arguments.varies();
                 steps.push(Step {
                     launch,
                     pipeline: pipeline.clone(),
                     bindings: bindings.clone(),
-                    arguments: (words.len() as u64, bytes.len() as u64),
-                    grid: piece.grid,
+                    block: if varies { &mut varying } else { &mut fixed }.add(dispatch, piece.groups),
+                    varies,
                     instructions: piece.instructions,
-                    bind_group: None,
+                    bind_groups: Recent::new(CACHED_BIND_GROUPS).into(),
                 });
-                words.extend(bytes);
-                words.resize(words.len().next_multiple_of(alignment), 0);
             }
         }
-        let arguments = gpu.buffer(words.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-        gpu.write(&arguments, &words)?;
-
-        let Schedule { inputs, outputs, .. } = schedule;
-        let mut instance =
-            Self { gpu, weights, slots, arguments, inputs, outputs, steps: Vec::new(), turn: Mutex::default() };
-        let is_fixed = |(place, ..): &(Place, u64, u64)| matches!(place, Place::Weight(_) | Place::Slot(_));
-        instance.gpu.checked(|| {
-            for step in steps.iter_mut().filter(|step| step.bindings.iter().all(is_fixed)) {
-                step.bind_group = Some(instance.bind_group(step, &Ends::default()));
-            }
-        })?;
-        instance.steps = steps;
-        Ok(instance)
+        let fixed = Uniforms::new(&gpu, fixed)?;
+        let fixed_grids = fixed.write(&gpu, sizes)?;
+        let varying = Uniforms::new(&gpu, varying)?;
+        Ok(Self { gpu, weights, slots, fixed, fixed_grids, varying, inputs, outputs, steps, turn: Mutex::default() })
     }
 
     /// The device memory that the instance may keep between runs.
@@ -123,12 +128,17 @@ impl Instance {
         self.slots.iter().map(|slot| slot.size()).chain(self.inputs.iter().map(|&(_, bytes)| bytes as u64)).sum()
     }
 
-    pub(crate) fn run(&self, inputs: &[Data]) -> Result<Vec<Data>> {
+    pub(crate) fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
         let mut turn = lock(&self.turn);
+        // A read waits for all that was submitted before it.
+        let bytes_read_back = self.gpu.counters.read()[Counter::BytesReadBack];
+        if std::mem::replace(&mut turn.bytes_read_back, bytes_read_back) != bytes_read_back {
+            turn.in_flight.clear();
+        }
         if turn.in_flight.len() == RUNS_IN_FLIGHT {
             self.gpu.wait(turn.in_flight.pop_front().flatten())?;
         }
-        let ends = self.ends(inputs, &mut turn)?;
+        let ends = self.ends(sizes, inputs, &mut turn)?;
         let (mut left, mut last) = (&self.steps[..], None);
         while !left.is_empty() {
             let mut total = 0u64;
@@ -145,10 +155,14 @@ impl Instance {
         Ok(outputs.map(|(buffer, (dtype, shape))| GpuArray::data(&self.gpu, buffer, *dtype, shape)).collect())
     }
 
-    /// Brings the inputs to the device, and makes new buffers for the outputs.
-    pub(crate) fn ends(&self, inputs: &[Data], turn: &mut Turn) -> Result<Ends> {
+    /// Brings the inputs and the varying arguments to the device, and finds buffers for the outputs.
+    pub(crate) fn ends(&self, sizes: &Sizes, inputs: &[Data], turn: &mut Turn) -> Result<Ends> {
         let outputs = self.outputs.iter().map(|(dtype, shape)| self.gpu.storage(byte_len(*dtype, shape)));
-        let mut ends = Ends { inputs: HashMap::new(), outputs: outputs.collect::<Result<_>>()? };
+        let mut ends = Ends {
+            inputs: HashMap::new(),
+            outputs: outputs.collect::<Result<_>>()?,
+            varying_grids: self.varying.write(&self.gpu, sizes)?,
+        };
         for &(position, bytes) in &self.inputs {
             let misfit = |why: &str| Error::invalid(format!("input {position} {why}"));
             let input = inputs.get(position).filter(|input| byte_len(input.dtype(), input.shape()) == bytes);
@@ -175,30 +189,52 @@ impl Instance {
         ends: &Ends,
         timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
     ) -> Result<wgpu::CommandEncoder> {
-        self.gpu.checked(|| {
+        let encoded = self.gpu.checked(|| {
             let mut encoder = self.gpu.encoder();
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
             for step in steps {
-                pass.set_pipeline(&step.pipeline.compute);
-                pass.set_bind_group(0, &step.bind_group.clone().unwrap_or_else(|| self.bind_group(step, ends)), &[]);
-                pass.dispatch_workgroups(step.grid[0], step.grid[1], 1);
+                let [width, rows] = if step.varies { &ends.varying_grids } else { &self.fixed_grids }[step.block];
+                if width > 0 {
+                    pass.set_pipeline(&step.pipeline.compute);
+                    self.bind(&mut pass, step, ends);
+                    pass.dispatch_workgroups(width, rows, 1);
+                }
             }
             drop(pass);
             encoder
-        })
+        });
+        if encoded.is_err() {
+            // It may be a new bind group that failed.
+            steps.iter().for_each(|step| *lock(&step.bind_groups) = Recent::new(CACHED_BIND_GROUPS));
+        }
+        encoded
+    }
+
+    fn bind(&self, pass: &mut wgpu::ComputePass<'_>, step: &Step, ends: &Ends) {
+        let own = step.bindings.iter().filter(|(place, ..)| matches!(place, Place::Input(_) | Place::Output(_)));
+        let ids: Vec<u64> = own.map(|&(place, ..)| self.buffer(place, ends).id()).collect();
+        let mut cache = lock(&step.bind_groups);
+        if let Some(cached) = cache.get(&ids) {
+            return pass.set_bind_group(0, &*cached, &[]);
+        }
+        let bind_group = self.bind_group(step, ends);
+        pass.set_bind_group(0, &bind_group, &[]);
+        cache.insert(ids, bind_group);
+    }
+
+    fn buffer<'a>(&'a self, place: Place, ends: &'a Ends) -> &'a Buffer {
+        match place {
+            Place::Input(position) => &ends.inputs[&position],
+            Place::Output(position) => &ends.outputs[position],
+            Place::Weight(position) => &self.weights[position],
+            Place::Slot(position) => &self.slots[position],
+        }
     }
 
     fn bind_group(&self, step: &Step, ends: &Ends) -> wgpu::BindGroup {
-        let (offset, size) = step.arguments;
-        let arguments = wgpu::BufferBinding { buffer: &self.arguments, offset, size: wgpu::BufferSize::new(size) };
+        let arguments = if step.varies { &self.varying } else { &self.fixed }.binding(step.block);
         let bindings = [arguments].into_iter().chain(step.bindings.iter().map(|&(place, offset, size)| {
-            let buffer = match place {
-                Place::Input(position) => &ends.inputs[&position],
-                Place::Output(position) => &ends.outputs[position],
-                Place::Weight(position) => &self.weights[position],
-                Place::Slot(position) => &self.slots[position],
-            };
-            wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(size) }
+            wgpu::BufferBinding { buffer: self.buffer(place, ends), offset, size: wgpu::BufferSize::new(size) }
         }));
         let entry =
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };

@@ -18,7 +18,9 @@ mod faults;
 mod gpu;
 mod instance;
 mod pipelines;
+mod pool;
 mod profile;
+mod uniforms;
 mod vulkan;
 
 pub use adapter::{Adapter, adapters};

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::Result;
+use tensorweft_graph::{Result, Sizes};
 use web_time::Instant;
 use wgpu::BufferUsages;
 
 use crate::gpu::Gpu;
 use crate::instance::{Ends, Instance, Step, Turn};
 
-pub(crate) async fn profile(gpu: &Gpu, instance: &Instance, inputs: &[Data]) -> Result<Vec<Duration>> {
-    let ends = instance.ends(inputs, &mut Turn::default())?;
+pub(crate) async fn profile(gpu: &Gpu, instance: &Instance, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Duration>> {
+    let ends = instance.ends(sizes, inputs, &mut Turn::default())?;
     let mut times = vec![Duration::ZERO; instance.steps.last().map_or(0, |step| step.launch + 1)];
     for steps in instance.steps.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2) {
         let measured = match gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {

@@ -12,6 +12,7 @@ mod movement;
 mod parted;
 mod quantised;
 mod recurrent;
+mod sampling;
 mod searches;
 
 pub use self::chains::CHAINS;
@@ -53,6 +54,7 @@ families! {
     searches::top_k * 8,
     recurrent::recurrent * 24,
     recurrent::wide_recurrent * 6,
+    sampling::sample * 10,
     backward::conv_gradients * 30,
     backward::large_conv_gradients * 3,
     backward::pool_gradients * 20,

@@ -14,6 +14,7 @@ mod recurrent;
 mod reduce;
 mod requantise;
 mod rows;
+mod sample;
 mod scatter;
 mod sliding;
 mod thin_attention;
@@ -55,6 +56,7 @@ pub fn bind<S: Simd>(
     let row = match &kernel.work {
         Work::Rows { shape, .. } => &shape[shape.len() - 1] * 4,
         Work::Rank { shape, .. } => &shape[shape.len() - 1] * 40,
+        Work::Sample { logits, .. } => &logits.view.shape[1] * 24,
         Work::Attention { q, k, .. } => {
             (&k.view.shape[k.view.shape.len() - 2] + &q.view.shape[q.view.shape.len() - 1]) * 256
         }
@@ -111,6 +113,13 @@ pub fn bind<S: Simd>(
                 false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
             }
         }
+        Work::Sample { logits, settings } => Box::new(sample::Sample {
+            logits: logits.buffer,
+            settings: settings.buffer,
+            rows: logits.view.shape[0].size_at(sizes)?,
+            vocabulary: logits.view.shape[1].size_at(sizes)?,
+            sink: sink()?,
+        }),
         Work::Scatter { indices, updates, len, join } => Box::new(scatter::Scatter::new(
             [indices, updates],
             len.size_at(sizes)?,

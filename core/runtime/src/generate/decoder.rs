@@ -1,24 +1,38 @@
-//! One step of a language model as a program that extends its cache in place, and gives only the last logits.
+//! One step of a language model as a program that extends its KV cache in place, and samples the next token.
+//!
+//! All that changes from one token to the next is the token, a random number and the length of the past, so a GPU plans
+//! the step once for each capacity of the cache.
 
-use tensorweft_graph::{Anchor, Built, DType, Dim, Fact, Graph, Op, Result, Sizes, Source, Value};
+use tensorweft_compiler::Varying;
+use tensorweft_graph::{Anchor, Built, Dim, Fact, Graph, Op, Result, Sizes, Source, TensorType, Value};
 
 use super::roles::{Role, Roles};
+use super::sampler::sample;
+use crate::index_bounds::{self, IndexBound};
 use crate::{DeviceHandle, Program};
 
 pub(super) const NEW: &str = "new";
 pub(super) const PAST: &str = "past";
 const CAPACITY: &str = "capacity";
+const LONGEST_PAST: &str = "longest past";
 
+/// The program takes the model's inputs and then the sampler's settings. It gives the token, its logits, and then anew
+/// each past that is not extended in place.
 pub(super) struct Decoder {
     pub(super) program: Program,
     new: Dim,
     past: Dim,
-    /// By input: whether it is a cache with room to grow. The program gives the logits, and then each other past anew.
+    /// By input: whether it is a cache with room to grow.
     pub(super) in_place: Vec<bool>,
+    /// Of the model's inputs, of which the program computes some itself.
+    pub(super) index_bounds: Vec<IndexBound>,
 }
 
 pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
-    [(NEW, new), (PAST, past), (CAPACITY, capacity)].map(|(name, size)| (name.into(), size as i64)).into()
+    // A piece of a prompt is planned at its own sizes: its temporaries would be large at the cache's.
+    let longest_past = if new == 1 { capacity - 1 } else { past };
+    let sizes = [(NEW, new), (PAST, past), (CAPACITY, capacity), (LONGEST_PAST, longest_past)];
+    sizes.map(|(name, size)| (name.into(), size as i64)).into()
 }
 
 impl Decoder {
@@ -38,8 +52,11 @@ impl Decoder {
         if !roles.inputs.iter().all(follows) {
             return Ok(None);
         }
+        let index_bounds = index_bounds::find(&graph);
         let (step, in_place) = with_caches(graph, roles, &past)?;
-        Ok(Some(Self { program: Program::compile_in_steps(step, device, true).await?.settled()?, new, past, in_place }))
+        let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
+        let program = Program::compile_varying(step, device, true, Some(varying)).await?.settled()?;
+        Ok(Some(Self { program, new, past, in_place, index_bounds }))
     }
 
     pub(super) fn accepts(&self, sizes: &Sizes) -> bool {
@@ -58,7 +75,13 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
                 && graph.node(present).op == Op::Concat { axis }
         };
         let &Role::Past { present, time: Some(axis) } = role else {
-            inputs.push(step.input(ty));
+            inputs.push(match role.computed(&mut step, &ty, past)? {
+                Some(computed) => {
+                    step.input(TensorType::new(ty.dtype, vec![Dim::ZERO]));
+                    computed
+                }
+                None => step.input(ty),
+            });
             caches.push(None);
             continue;
         };
@@ -79,7 +102,7 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
         step.slice(updated, axis, Dim::ZERO, 1, graph.shape(value)[axis].clone()).map(Some)
     })?;
     let logits = last_row(&mut step, outputs[roles.logits], 4)?;
-    step.outputs = vec![step.cast(logits, DType::F32)?];
+    step.outputs = sample(&mut step, logits)?.into();
     let presents = || {
         roles.inputs.iter().zip(&caches).filter_map(|((role, _), cache)| {
             if let Role::Past { present, .. } = role { Some((outputs[*present], cache)) } else { None }
@@ -90,6 +113,7 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
     let uses = step.use_counts();
     for (present, _) in presents().filter(|(present, _)| uses[present.index()] == 0) {
         let nothing = step.slice(present, 0, Dim::ZERO, 1, Dim::ZERO)?;
+        let nothing = step.reshape(nothing, &[Dim::ZERO])?;
         step.outputs.push(nothing);
     }
     Ok((step, caches.iter().map(Option::is_some).collect()))

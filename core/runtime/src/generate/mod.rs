@@ -3,6 +3,7 @@
 mod decoder;
 mod options;
 mod roles;
+mod sampler;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -10,15 +11,17 @@ use std::sync::{Arc, Mutex};
 pub use options::GenerateOptions;
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, note};
-use tensorweft_graph::{Array, DType, Dim, Error, Result, Sizes, Source};
+use tensorweft_graph::{Array, Dim, Error, Result, Sizes, Source};
 
 use self::decoder::{Decoder, NEW, PAST};
-use self::options::Sampler;
 use self::roles::{Role, Roles};
-use crate::{DeviceHandle, Session, lock, session, tensor};
+use self::sampler::Sampler;
+use crate::{DeviceHandle, Overview, Program, Session, Tensor, lock, session, tensor};
 
 /// The tokens of a prompt that go in at once. It bounds the memory that a step takes.
 const CHUNK: usize = 256;
+/// The fewest tokens that a cache has room for.
+const LEAST_CAPACITY: usize = 256;
 /// Each holds its own packed weights.
 const MOST_DECODERS: usize = 3;
 
@@ -77,7 +80,9 @@ impl TokenGenerator {
         if prompt.is_empty() {
             return Err(Error::invalid("the prompt has no tokens").with_help("give at least one"));
         }
-        let (capacity, mut caches) = (prompt.len().saturating_add(options.max_tokens), Vec::new());
+        let longest = prompt.len().saturating_add(options.max_tokens);
+        let capacity = capacity_for(longest);
+        let mut caches = Vec::new();
         let in_place = if let Engine::Decoders(decoders) = engine {
             lock(decoders)[0].in_place.clone()
         } else {
@@ -88,7 +93,7 @@ impl TokenGenerator {
                 _ if in_place => {
                     let shape = role.ty(port, &Dim::ZERO, &capacity.into()).shape_at(&Sizes::new());
                     let too_long = |error: Error| {
-                        error.at(format_args!("a cache of {capacity} tokens")).with_help("ask for fewer tokens")
+                        error.at(format_args!("a cache of {longest} tokens")).with_help("ask for fewer tokens")
                     };
                     Some(shape.and_then(|shape| device.backend.allocate(port.dtype, &shape)).map_err(too_long)?)
                 }
@@ -100,14 +105,45 @@ impl TokenGenerator {
             shared: self.0.clone(),
             text: prompt.to_vec(),
             seen: 0,
+            longest,
             capacity,
             caches,
             in_place,
             sampler,
+            sampling_program: None,
+            logits: None,
             stop_tokens: options.stop_tokens.clone(),
             ended: false,
         })
     }
+}
+
+/// Room for at least this many tokens. There are four sizes for each doubling, so that texts share their plans.
+fn capacity_for(tokens: usize) -> usize {
+    let step = (1 << tokens.ilog2().saturating_sub(2)).max(LEAST_CAPACITY);
+    tokens.checked_next_multiple_of(step).unwrap_or(tokens)
+}
+
+/// What decoding one token after `past` others would do, and the model's inputs for that.
+pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overview, Vec<(String, Array)>)> {
+    let shared = &*generator.0;
+    let length = past.saturating_add(1);
+    let (new, past) = if shared.roles.has_past() { (1, past) } else { (length, 0) };
+    let mut inputs = Vec::new();
+    for (role, port) in &shared.roles.inputs {
+        inputs.push((port.name.clone(), role.array(port, &vec![0; new], past)?));
+    }
+    let overview = match &shared.engine {
+        Engine::Decoders(decoders) => {
+            let sizes = decoder::sizes(new, past, capacity_for(length));
+            shared.decoder(decoders, &sizes).await?.program.overview(&sizes)?
+        }
+        Engine::Session(own) => {
+            let tensors = inputs.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone())));
+            session::overview(own, &tensors.collect::<Vec<_>>()).await?
+        }
+    };
+    Ok((overview, inputs))
 }
 
 /// The tokens of one text. After an error there are no more.
@@ -116,18 +152,23 @@ pub struct Tokens {
     text: Vec<u32>,
     /// How much of the text is in the caches.
     seen: usize,
+    /// The length at which the text ends, and the room in the caches.
+    longest: usize,
     capacity: usize,
     /// By input.
     caches: Vec<Option<Data>>,
     in_place: Vec<bool>,
     sampler: Sampler,
+    /// For the logits of an [`Engine::Session`].
+    sampling_program: Option<Program>,
+    logits: Option<Data>,
     stop_tokens: Vec<u32>,
     ended: bool,
 }
 
 /// [`Iterator::next`] without blocking.
 pub async fn next(tokens: &mut Tokens) -> Result<Option<u32>> {
-    if std::mem::replace(&mut tokens.ended, true) || tokens.text.len() == tokens.capacity {
+    if std::mem::replace(&mut tokens.ended, true) || tokens.text.len() == tokens.longest {
         return Ok(None);
     }
     let token = tokens.choose().await.map_err(|error| error.at(tokens.shared.model.name()))?;
@@ -146,6 +187,12 @@ impl Iterator for Tokens {
 }
 
 impl Tokens {
+    /// The logits from which the latest token was chosen, in f32, before the temperature. They stay on the device
+    /// unless the tensor is read. `None` before the first token.
+    pub fn logits(&self) -> Option<Tensor> {
+        self.logits.clone().map(|logits| tensor::computed(logits, &self.shared.device))
+    }
+
     async fn choose(&mut self) -> Result<u32> {
         let roles = &self.shared.roles;
         let most = if !roles.has_past() {
@@ -159,21 +206,31 @@ impl Tokens {
         loop {
             pause().await;
             let end = self.text.len().min(self.seen.saturating_add(most));
-            let logits = self.step(end).await?;
+            // So that the step gets the same buffer for its own.
+            self.logits = None;
+            let [token, logits] = self.step(end).await?;
             self.seen = end;
             if end == self.text.len() {
-                return self.sampler.choose(&last_row(&logits.read().await?));
+                return sampler::read_token(&token, self.logits.insert(logits)).await;
             }
         }
     }
 
-    /// Takes in the text up to `end`, and gives logits.
-    async fn step(&mut self, end: usize) -> Result<Data> {
-        let (shared, new) = (&*self.shared, &self.text[self.seen..end]);
-        let given = shared.roles.inputs.iter().zip(&self.caches).map(|((role, port), cache)| {
-            cache.clone().map_or_else(|| role.array(port, new, self.seen).map(Data::Host), Ok)
-        });
-        let inputs = given.collect::<Result<Vec<Data>>>()?;
+    /// Takes in the text up to `end`, and gives the next token and its logits.
+    async fn step(&mut self, end: usize) -> Result<[Data; 2]> {
+        let shared = &*self.shared;
+        let new = &self.text[self.seen..end];
+        let settings = self.sampler.settings(end == self.text.len())?;
+        let mut inputs = Vec::new();
+        for ((role, port), cache) in shared.roles.inputs.iter().zip(&self.caches) {
+            inputs.push(match (cache, &shared.engine) {
+                (Some(cache), _) => cache.clone(),
+                (None, Engine::Decoders(_)) if role.is_computed() => {
+                    Data::Host(Array::from_scalars(port.dtype, &[0], [])?)
+                }
+                (None, _) => Data::Host(role.array(port, new, self.seen)?),
+            });
+        }
         let renewed = self
             .caches
             .iter_mut()
@@ -189,17 +246,20 @@ impl Tokens {
         match &shared.engine {
             Engine::Decoders(decoders) => {
                 let sizes = decoder::sizes(new.len(), self.seen, self.capacity);
-                let program = &shared.decoder(decoders, &sizes).await?.program;
-                for bound in &program.index_bounds {
-                    if let Data::Host(indices) = &inputs[bound.input] {
-                        bound.check(indices, &sizes).map_err(|error| {
-                            error.at(format_args!("input {:?}", shared.roles.inputs[bound.input].1.name))
-                        })?;
+                let decoder = shared.decoder(decoders, &sizes).await?;
+                for bound in &decoder.index_bounds {
+                    let (role, port) = &shared.roles.inputs[bound.input];
+                    if matches!(role, Role::Tokens | Role::Positions | Role::Zeros) {
+                        let indices = role.array(port, new, self.seen)?;
+                        bound
+                            .check(&indices, &sizes)
+                            .map_err(|error| error.at(format_args!("input {:?}", port.name)))?;
                     }
                 }
-                let outputs = program.run_at(&sizes, inputs).await?;
-                renewed.zip(&outputs[1..]).for_each(|((cache, _), present)| *cache = Some(present.clone()));
-                Ok(outputs[0].clone())
+                inputs.push(settings);
+                let outputs = decoder.program.run_at(&sizes, inputs).await?;
+                renewed.zip(&outputs[2..]).for_each(|((cache, _), present)| *cache = Some(present.clone()));
+                Ok([outputs[0].clone(), outputs[1].clone()])
             }
             Engine::Session(own) => {
                 let named = shared
@@ -217,7 +277,13 @@ impl Tokens {
                 for (cache, present) in renewed {
                     *cache = Some(tensor::data(output(present)?).await?);
                 }
-                tensor::data(output(shared.roles.logits)?).await
+                let logits = tensor::data(output(shared.roles.logits)?).await?;
+                let program = match &mut self.sampling_program {
+                    Some(program) => program,
+                    empty => empty.insert(sampler::program(logits.dtype(), logits.shape().len(), &shared.device)?),
+                };
+                let outputs = program.run(vec![logits, settings]).await?;
+                Ok([outputs[0].clone(), outputs[1].clone()])
             }
         }
     }
@@ -246,14 +312,6 @@ impl Shared {
     }
 }
 
-fn last_row(logits: &Array) -> Vec<f32> {
-    let first = logits.len() - logits.shape().last().map_or(0, |&width| width.min(logits.len()));
-    match logits.dtype() {
-        DType::F32 => logits.raw::<f32>()[first..].to_vec(),
-        _ => (first..logits.len()).map(|at| logits.get(at).as_f64() as f32).collect(),
-    }
-}
-
 impl fmt::Debug for TokenGenerator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "TokenGenerator({} on {})", self.0.model.name(), self.0.device.id())
@@ -262,6 +320,6 @@ impl fmt::Debug for TokenGenerator {
 
 impl fmt::Debug for Tokens {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tokens({} of at most {})", self.text.len(), self.capacity)
+        write!(f, "Tokens({} of at most {})", self.text.len(), self.longest)
     }
 }

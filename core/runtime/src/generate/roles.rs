@@ -1,6 +1,8 @@
 //! What each input of a language model is for, which exporters say only by its name.
 
-use tensorweft_graph::{Array, Built, Dim, Error, Fact, Guard, Port, Result, Scalar, Source, TensorType, dims};
+use tensorweft_graph::{
+    Array, Built, Dim, Error, Fact, Graph, Guard, MapOp, Op, Port, Result, Scalar, Source, TensorType, Value, dims,
+};
 
 use super::decoder::PAST;
 
@@ -145,6 +147,27 @@ impl Role {
         match self {
             Self::Mask | Self::One => Fact::Sizes(ty, dims(&[1])),
             _ => Fact::Type(ty),
+        }
+    }
+
+    /// Whether a decoder computes this input itself, and takes an empty one in its place.
+    pub(super) fn is_computed(self) -> bool {
+        !matches!(self, Self::Tokens | Self::Past { .. })
+    }
+
+    /// The values of [`Role::array`], for a role that [is computed](Role::is_computed).
+    pub(super) fn computed(self, graph: &mut Graph, ty: &TensorType, past: &Dim) -> Result<Option<Value>> {
+        match self {
+            Self::Tokens | Self::Past { .. } => Ok(None),
+            Self::Mask | Self::One => graph.full(ty.dtype, 1, &ty.shape).map(Some),
+            Self::Zeros => graph.full(ty.dtype, 0, &ty.shape).map(Some),
+            Self::Positions => {
+                let steps = graph.push(Op::Iota(ty.count()), &[])?;
+                let first = graph.push(Op::Size(past.clone()), &[])?;
+                let positions = graph.map(MapOp::Add, &[steps, first])?;
+                let positions = graph.cast(positions, ty.dtype)?;
+                graph.reshape(positions, &ty.shape).map(Some)
+            }
         }
     }
 

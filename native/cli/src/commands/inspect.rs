@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tensorweft::{AsDevice, Error, Result};
 use tensorweft_graph::{Dim, Port, Source};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
-use tensorweft_runtime::{DeviceHandle, Overview, session};
+use tensorweft_runtime::{DeviceHandle, Overview, generate, session};
 
 use crate::console::{self, counted, io_error, note, table};
 use crate::device::DeviceArgs;
@@ -33,6 +33,12 @@ pub struct Args {
     /// The folder for --emit, made if need be
     #[arg(long, value_name = "DIR", requires = "emit")]
     out: Option<PathBuf>,
+    /// Show the plan of one token that a language model decodes, as `weft generate` runs it
+    #[arg(long)]
+    generate: bool,
+    /// The tokens before that one
+    #[arg(long, value_name = "N", default_value = "31", requires = "generate")]
+    past: u16,
     #[command(flatten)]
     shapes: ShapeArgs,
     #[command(flatten)]
@@ -106,8 +112,8 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         }
     };
     let model = args.part.open(&args.model)?;
-    let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
-    let plan = pollster::block_on(session::overview(&model.compile(&device, true)?, &inputs.tensors()))?;
+    let (plan, inputs) =
+        if args.generate { token_plan(args, &model, &device)? } else { run_plan(args, &model, &device)? };
     let files = args.emit.zip(args.out.as_ref()).map(|(language, folder)| emit(&plan, language, folder)).transpose()?;
     if !json {
         return console::print(&lines(&model, &inputs, &plan, &device_text));
@@ -129,6 +135,22 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         "launches": plan.launches.iter().map(launches::json).collect::<Value>(),
         "files": files,
     }))
+}
+
+fn run_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {
+    let inputs = args.inputs.gather(model, Some(&args.shapes))?;
+    let plan = pollster::block_on(session::overview(&model.compile(device, true)?, &inputs.tensors()))?;
+    Ok((plan, inputs))
+}
+
+fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {
+    if args.inputs.any() || !args.shapes.shape.is_empty() || args.shapes.batch.is_some() {
+        return Err(Error::invalid("--generate takes no inputs, --shape or --batch")
+            .with_help("it shows one token of one text; --past N sets how many came before"));
+    }
+    let generator = pollster::block_on(generate::new(model.onnx.clone(), device))?;
+    let (plan, arrays) = pollster::block_on(generate::overview(&generator, args.past.into()))?;
+    Ok((plan, Inputs { arrays, captions: Vec::new(), token_masks: Vec::new() }))
 }
 
 fn port_json(port: &Port) -> Value {

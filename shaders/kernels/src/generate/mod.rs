@@ -23,6 +23,7 @@ mod pool;
 mod recurrent;
 mod reduce;
 mod row;
+mod sample;
 mod scan;
 mod scatter;
 mod softmax;
@@ -60,7 +61,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
             Placement::Native
         }
         Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
-        Op::Anchor(Anchor::Rank { .. }) => Placement::Native,
+        Op::Anchor(Anchor::Rank { .. } | Anchor::Sample) => Placement::Native,
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
@@ -154,6 +155,7 @@ fn work(cx: &Context<'_>) -> Grid {
             conv::filter_gradient(cx, [x, gradient], window, *groups, *parts)
         }
         Work::PoolGradient { x, gradient, op, window } => pool::gradient(cx, [x, gradient], *op, window),
+        Work::Sample { logits, settings } => sample::generate(cx, logits, settings),
         Work::Scatter { indices, updates, len, join } => scatter::generate(cx, [indices, updates], len, *join),
         Work::Attention { q, k, v, bias, scale, zero_nan } if thin => {
             thin_attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)

@@ -5,6 +5,8 @@
 //! - Memory holds no `Bool` and no `F16`, and an access is at most 16 bytes.
 //! - A `Bool` is never a constant operand, nor the result of a select.
 //! - No integer is divided by zero, which C++ leaves undefined.
+//! - Arguments that change from run to run are loaded from one more buffer, which also says how many workgroups have
+//!   work. The others leave at once, so one recorded launch serves every run.
 //! - The constant terms of an index are gathered and added last, where an instruction's offset can take them.
 
 use std::collections::HashMap;
@@ -18,14 +20,19 @@ use crate::ir::{
 use crate::library::dtypes::narrow;
 use crate::target::Abilities;
 
-pub(crate) fn legalise(program: &Program, can: &Abilities) -> Program {
+pub(crate) fn legalise(program: &Program, can: &Abilities, loaded: Option<&[Argument]>) -> Program {
     let b = Builder::default();
-    let mut pass = Pass { b: &b, program, can, storage: Vec::new(), moved: HashMap::new() };
+    let mut pass = Pass { b: &b, program, can, storage: Vec::new(), loaded: Vec::new(), moved: HashMap::new() };
     for memory in &program.memories {
         let storage = pass.declare(*memory);
         pass.storage.push(storage);
     }
-    pass.block(&program.body);
+    let has_work = loaded.map_or(b.bool(true), |loaded| {
+        let table = b.memory(Space::Input, Type::U32);
+        pass.loaded = loaded.iter().zip(1..).map(|(argument, at)| (argument, table.get(b.u32(at)))).collect();
+        b.group().below(table.get(b.u32(0)))
+    });
+    b.when(has_work, || pass.block(&program.body));
     b.finish(program.threads)
 }
 
@@ -34,6 +41,7 @@ struct Pass<'b> {
     program: &'b Program,
     can: &'b Abilities,
     storage: Vec<Storage<'b>>,
+    loaded: Vec<(&'b Argument, Val<'b>)>,
     moved: HashMap<Value, Sum<'b>>,
 }
 
@@ -183,7 +191,10 @@ impl<'b> Pass<'b> {
             (Op::Argument(position), _) => match &self.program.arguments[position] {
                 // Neither compiler regroups float arithmetic, so there is nothing to hide from it.
                 Argument::Zero => b.u32(0),
-                argument => b.argument(argument.clone()),
+                argument => match self.loaded.iter().find(|(own, _)| *own == argument) {
+                    Some(&(_, value)) => value,
+                    None => b.argument(argument.clone()),
+                },
             },
             (Op::PackHalves, &[low, high]) if !self.can.packed_conversions => {
                 let [low, high] = [low, high].map(|x| b.emit(Op::ToHalf, Type::U32, &[x]));
