@@ -307,7 +307,7 @@ impl GpuPlan {
             // The work has been counted with the first launch.
             launch = Launch { flops: 0, weight_bytes: 0, bytes: dispatch.bytes.iter().sum(), ..launch };
         }
-        if let [steps, time @ 2..] = dispatch.share {
+        if let [steps, time @ (2..)] = dispatch.share {
             launch.flops = launch.flops / time * steps;
             // Each launch reads all the weights, and its share of the rest.
             let streamed = (launch.bytes - launch.weight_bytes) as f64;
