@@ -47,3 +47,35 @@ def weft():
 def folder(tmp_path_factory):
     """Shared by the tests of a file."""
     return tmp_path_factory.mktemp("cases")
+
+
+@pytest.fixture(scope="module")
+def standin_environment(tmp_path_factory):
+    """Call with the settings of the stand-in for NVIDIA's driver; gives the environment of a process that loads it."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux's loader can be pointed at the stand-in")
+    folder = tmp_path_factory.mktemp("driver")
+    library = Path(os.environ["WEFT"]).parent / "deps/libtensorweft_standin_cuda.so"
+    (folder / "libcuda.so.1").symlink_to(library.resolve(strict=True))
+
+    def environment(visible=None, cache=folder / "cache", **settings):
+        env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "WEFT_DEVICE")}
+        env |= {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
+        env |= {"LD_LIBRARY_PATH": str(folder), "WEFT_CACHE_DIR": str(cache)}
+        return env | ({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+
+    return environment
+
+
+@pytest.fixture(scope="module")
+def on_standin(standin_environment):
+    """Call with the command's arguments and that stand-in's settings; gives the finished process."""
+
+    def call(*args, status=0, **settings):
+        command = [os.environ["WEFT"], *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, env=standin_environment(**settings))
+        assert status in (None, done.returncode), done.stderr + done.stdout[-3000:]
+        assert "stand-in: " not in done.stderr
+        return done
+
+    return call

@@ -1,9 +1,6 @@
 """`weft` on the stand-in for NVIDIA's driver, which `cargo test` builds from tests/standin/cuda."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import onnx
@@ -13,29 +10,7 @@ from test_conformance import KNOWN, NODE_CASES, not_passed
 from test_real_models import MODELS
 from token_loop import assert_warm_tokens_stay_on_the_device
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's loader can be pointed at the stand-in")
-
 ADD = NODE_CASES / "test_add"
-
-
-@pytest.fixture(scope="module")
-def on_standin(tmp_path_factory):
-    """Call with the command's arguments and the stand-in's settings; gives the finished process."""
-    folder = tmp_path_factory.mktemp("driver")
-    library = Path(os.environ["WEFT"]).parent / "deps/libtensorweft_standin_cuda.so"
-    (folder / "libcuda.so.1").symlink_to(library.resolve(strict=True))
-
-    def call(*args, status=0, visible=None, cache=folder / "cache", **settings):
-        env = {name: value for name, value in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "WEFT_DEVICE")}
-        env |= {f"STANDIN_CUDA_{name.upper()}": str(value) for name, value in settings.items()}
-        env |= {"LD_LIBRARY_PATH": str(folder), "WEFT_CACHE_DIR": str(cache)}
-        env |= {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
-        done = subprocess.run([os.environ["WEFT"], *map(str, args)], capture_output=True, text=True, env=env)
-        assert status in (None, done.returncode), done.stderr + done.stdout[-3000:]
-        assert "stand-in: " not in done.stderr
-        return done
-
-    return call
 
 
 def test_cards_are_listed_and_ranked_first(on_standin):

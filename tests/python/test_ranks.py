@@ -114,7 +114,7 @@ def cards(tmp_path):
 
 
 def test_each_rank_takes_its_card_and_nccl_sums_the_buckets(weft, tmp_path, short, cards):
-    report, log = compare(weft, tmp_path, short, 2, ["auto"] * 2, **cards)
+    report, log = compare(weft, tmp_path, short, 2, ["gpu"] * 2, **cards)
     assert "(1 on cuda:0, 1 on cuda:1); gradients are summed by NCCL 2.21.5" in log
     # A greeting and a trial, and then three buckets a step.
     assert len(list((tmp_path / "sums").glob("*-0"))) == 2 + 3 * report["steps"]

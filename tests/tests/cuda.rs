@@ -30,7 +30,7 @@ const TWO_CARDS: &str = "8.0,6.1";
 fn backend(ordinal: usize, tf32: bool) -> Result<Arc<dyn Backend>> {
     let card = tensorweft_cuda::cards()?.remove(ordinal);
     assert!(card.name.starts_with("Stand-in"), "{} is a real card", card.name);
-    tensorweft_cuda::open(&card, &OpenOptions { tf32 })
+    tensorweft_cuda::open(&card, &OpenOptions { tf32, ..OpenOptions::default() })
 }
 
 fn open(ordinal: usize, tf32: bool) -> Result<DeviceHandle> {

@@ -31,7 +31,7 @@ fn cached_files() -> Vec<PathBuf> {
 fn backend(ordinal: usize, tf32: bool) -> Result<Arc<dyn Backend>> {
     let card = tensorweft_rocm::cards()?.remove(ordinal);
     assert!(card.name.starts_with("Stand-in"), "{} is a real card", card.name);
-    tensorweft_rocm::open(&card, &OpenOptions { tf32 })
+    tensorweft_rocm::open(&card, &OpenOptions { tf32, ..OpenOptions::default() })
 }
 
 fn open(ordinal: usize, tf32: bool) -> Result<DeviceHandle> {

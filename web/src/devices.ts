@@ -2,12 +2,12 @@
 
 import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
-import type { Device } from "./generated/simd.js";
+import type { Device, Parsed } from "./generated/simd.js";
 import { perform } from "./tasks.js";
 
 /** A kind of device. A browser gives one WebGPU adapter at most. */
 export type DeviceId = "webgpu" | "cpu";
-/** `auto` is WebGPU if the browser has a hardware adapter that works, and else the CPU. `gpu` is that or an error. */
+/** `auto` is WebGPU if the browser has a hardware adapter that works and suits the model, and else the CPU. `gpu` is such an adapter or an error. */
 export type DeviceChoice = DeviceId | "auto" | "gpu";
 
 /** A device that this browser or process has. */
@@ -46,8 +46,8 @@ export function checkChoice(choice: unknown): void {
   }
 }
 
-/** @internal A named device is never replaced by another. */
-export async function open(choice: DeviceChoice): Promise<Opened & { reason: string }> {
+/** @internal A named device is never replaced by another. `auto` takes account of the `model`. */
+export async function open(choice: DeviceChoice, model?: Parsed): Promise<Opened & { reason: string }> {
   checkChoice(choice);
   const started = await engine();
   let reason = "it was asked for";
@@ -58,9 +58,12 @@ export async function open(choice: DeviceChoice): Promise<Opened & { reason: str
   if (choice === "webgpu" || choice === "gpu") return { ...(await openGpu()), reason };
   if (choice === "auto") {
     try {
-      const { software, name } = await findAdapter();
-      if (!software) return { ...(await openGpu()), reason: "the browser has a WebGPU adapter" };
-      reason = `the only WebGPU adapter, ${name}, is software, which is slower; ask for "webgpu" to use it`;
+      const { software, name, limits } = await findAdapter();
+      const objection = software
+        ? `the only WebGPU adapter, ${name}, is software, which is slower`
+        : guard(() => model?.objection_to_gpu(limits["maxBufferSize"]));
+      if (!objection) return { ...(await openGpu()), reason: "the browser has a WebGPU adapter" };
+      reason = `${objection}; ask for "webgpu" to use ${software ? "it" : "the GPU"}`;
     } catch (error) {
       reason = causeOf(error);
     }

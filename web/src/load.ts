@@ -104,8 +104,8 @@ async function loadAs<T>(
   try {
     const model = (parsed = await parse(source, { ...options, signal: failed.signal }));
     await abortable(opening, signal);
-    // Opened again, in case the device was lost during a long download.
-    const { handle, info, reason } = await abortable(open(choice), signal);
+    // Opened again, now that the model is known, and in case the device was lost during a long download.
+    const { handle, info, reason } = await abortable(open(choice, model), signal);
     return await compile(model, handle, { ...info, reason });
   } finally {
     signal?.removeEventListener("abort", passOn);

@@ -40,18 +40,21 @@ async function assertRight(page, name) {
 gpuTest("minilm is right", (page) => assertRight(page, "minilm"));
 gpuTest("the build with threads reaches the GPU too", (page) => assertRight(page, "layer"), { headers: ISOLATED });
 
-gpuTest("auto takes the adapter unless it is software", async (page) => {
-  const [[, adapter], chosen, onHardware] = await page.evaluate(async () => {
+gpuTest("auto takes the adapter unless it is software or the model is small", async (page) => {
+  const [[, adapter], chosen, small, large] = await page.evaluate(async () => {
     const found = [await weft.devices(), (await runFixture("layer")).device];
     for (const [key, value] of Object.entries({ isFallbackAdapter: false, description: "A card" })) {
       Object.defineProperty(GPUAdapterInfo.prototype, key, { value });
     }
-    return [...found, (await runFixture("layer")).device];
+    const large = await weft.load("/fixtures/minilm/model.onnx");
+    large.dispose();
+    return [...found, (await runFixture("layer")).device, large.device];
   });
   assert.ok(adapter.limits.maxBufferSize >= 2 ** 28);
-  assert.equal(chosen.id, adapter.software ? "cpu" : "webgpu");
-  assert.match(chosen.reason, adapter.software ? /is software/ : /has a WebGPU adapter/);
-  assert.deepEqual([onHardware.id, onHardware.reason], ["webgpu", "the browser has a WebGPU adapter"]);
+  assert.deepEqual([chosen.id, small.id], ["cpu", "cpu"]);
+  assert.match(chosen.reason, adapter.software ? /is software/ : /too small to pay for a GPU/);
+  assert.match(small.reason, /too small to pay for a GPU/);
+  assert.deepEqual([large.id, large.reason], ["webgpu", "the browser has a WebGPU adapter"]);
 });
 
 gpuTest("gpu is never a software adapter", async (page) => {

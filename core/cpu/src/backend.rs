@@ -19,17 +19,6 @@ const KEPT_ARENAS: usize = 8;
 
 /// Opens the CPU. Its threads start with the first loop that needs them.
 pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
-    fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
-        Arc::new(Cpu {
-            simd,
-            machine: Arc::new(Machine {
-                pool: Pool::new(threads),
-                spares: Spares::default(),
-                counters: Counters::default(),
-                arenas: Mutex::default(),
-            }),
-        })
-    }
     let (isa, threads) = options.resolve()?;
     Ok(match isa {
         #[cfg(target_arch = "x86_64")]
@@ -52,6 +41,18 @@ pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
             return Err(Error::unsupported(format!("this build has no {isa} kernels")));
         }
         _ => open(Portable::<4, 2>, threads),
+    })
+}
+
+pub(crate) fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
+    Arc::new(Cpu {
+        simd,
+        machine: Arc::new(Machine {
+            pool: Pool::new(threads),
+            spares: Spares::default(),
+            counters: Counters::default(),
+            arenas: Mutex::default(),
+        }),
     })
 }
 
@@ -142,6 +143,11 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn counts(&self) -> Counts {
         self.machine.counters.read()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn failed_checks(&self) -> Vec<String> {
+        crate::known_answer::failure().into_iter().collect()
     }
 
     #[cfg(not(target_family = "wasm"))]

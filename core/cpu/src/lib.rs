@@ -13,6 +13,8 @@ mod fences;
 mod gemm;
 mod interpreter;
 mod kernels;
+#[cfg(target_arch = "x86_64")]
+mod known_answer;
 #[cfg(target_family = "wasm")]
 pub mod lent;
 #[cfg(not(target_family = "wasm"))]

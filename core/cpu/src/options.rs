@@ -35,7 +35,7 @@ impl Isa {
     pub fn is_available(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Amx => crate::simd::Avx512::detect().and_then(crate::simd::Avx512::with_amx).is_some(),
+            Self::Amx => crate::known_answer::amx_is_usable(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => crate::simd::Avx512::detect().is_some(),
             #[cfg(target_arch = "x86_64")]

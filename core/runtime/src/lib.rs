@@ -8,6 +8,7 @@
 #![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
 
 mod cache;
+pub mod demand;
 mod device;
 pub mod generate;
 mod index_bounds;

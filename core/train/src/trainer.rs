@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, Launch};
-use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
-use tensorweft_runtime::{Program, Tensor, tensor};
+use tensorweft_graph::{Array, DType, Error, ErrorKind, Result, Sizes};
+use tensorweft_runtime::{DeviceHandle, Overview, Program, Tensor, tensor};
 
 use crate::scope::Kind;
 use crate::step::{self, Batch};
@@ -187,6 +187,13 @@ impl Trainer {
     pub async fn profile(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<(Launch, std::time::Duration)>> {
         let (compiled, operands) = self.prepare(inputs, target).await?;
         compiled.program.profile(operands).await
+    }
+
+    /// What a step on this batch would launch, if the weights were on `device`.
+    #[doc(hidden)]
+    pub async fn overview(&self, inputs: &[&Tensor], target: &Tensor, device: &DeviceHandle) -> Result<Overview> {
+        let traced = step::trace(self, &step::batch_of(inputs, target)?).await?;
+        Program::compile_in_steps(traced.graph, device, true).await?.overview(&Sizes::new())
     }
 
     async fn prepare(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<(Arc<Compiled>, Vec<Data>)> {

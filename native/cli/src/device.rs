@@ -1,16 +1,18 @@
 //! The flags that choose a device.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tensorweft::{DType, Device, DeviceOptions, Result};
+use tensorweft_runtime::demand::Demand;
 
 use crate::console;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceArgs {
-    /// auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]; auto takes WEFT_DEVICE, else the best hardware GPU, else the CPU
+    /// auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]; auto takes WEFT_DEVICE, else the best GPU if it pays, else the CPU
     #[arg(long, env = "WEFT_DEVICE", default_value = "auto", hide_env_values = true)]
     device: String,
     /// Threads that work on the CPU [default: WEFT_THREADS, else all that the scheduler allows]
@@ -48,9 +50,30 @@ impl DeviceArgs {
 
     /// The device of one of the ranks on this node.
     pub fn open_for(&self, local_rank: usize) -> Result<Device> {
-        let name = if self.device.is_empty() { "auto" } else { &self.device };
+        self.open_with(self.options().local_rank(local_rank))
+    }
 
-        let device = Device::open_with(name, &self.options().tf32(self.tf32).bf16(self.bf16).local_rank(local_rank))?;
+    /// The device for a model that `load` gives, with its demand. `auto` waits to know the model. Any other device
+    /// is opened first, so that its absence costs no download.
+    pub fn open_for_model<T>(
+        &self,
+        local_rank: usize,
+        load: impl FnOnce() -> Result<(T, Demand)>,
+    ) -> Result<(Device, T)> {
+        if self.name() != "auto" {
+            return Ok((self.open_for(local_rank)?, load()?.0));
+        }
+        let (loaded, demand) = load()?;
+        Ok((self.open_with(self.options().local_rank(local_rank).for_demand(Arc::new(demand)))?, loaded))
+    }
+
+    fn name(&self) -> &str {
+        if self.device.is_empty() { "auto" } else { &self.device }
+    }
+
+    fn open_with(&self, options: DeviceOptions) -> Result<Device> {
+        let name = self.name();
+        let device = Device::open_with(name, &options.tf32(self.tf32).bf16(self.bf16))?;
         if matches!(name, "auto" | "gpu") {
             console::own_note(format_args!("using {device}: {}", device.reason()));
         }
@@ -73,7 +96,7 @@ impl DeviceArgs {
     }
 
     pub fn uses_tf32(&self, device: &Device) -> bool {
-        self.tf32 && device.info().compute_capability >= Some((8, 0))
+        self.tf32 && device.info().features.iter().any(|feature| feature == "tf32")
     }
 
     pub fn uses_bf16(&self, device: &Device) -> bool {

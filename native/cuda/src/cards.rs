@@ -50,6 +50,9 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         call!(api, cuDeviceGetAttribute(&raw mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?;
         call!(api, cuDeviceGetAttribute(&raw mut cores, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device))?;
     }
+    let mut integrated = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(api, cuDeviceGetAttribute(&raw mut integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device)) }?;
     let (name, capability) = (text_in(&name), (major as u32, minor as u32));
     let features = if lacks_tensor_cores(&name, capability) { &[][..] } else { &FEATURES };
     let features = features.iter().filter(|(since, _)| capability >= *since).map(|&(_, name)| name);
@@ -62,7 +65,7 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
         architecture: format!("sm_{major}{minor}"),
         compute_capability: Some(capability),
         cores: u32::try_from(cores).ok(),
-        integrated: false,
+        integrated: integrated != 0,
         driver: cuda_version(api.version),
         features: features.chain(has_wgmma.then_some(WGMMA)).map(String::from).collect(),
     })

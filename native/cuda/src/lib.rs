@@ -29,5 +29,6 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     let matrix = !cards::lacks_tensor_cores(&card.name, (major, minor));
     let wgmma = card.features.iter().any(|feature| feature == cards::WGMMA);
     let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32, wgmma, cores: card.cores };
-    tensorweft_driver::backend(format!("cuda:{}", card.ordinal), Context::open(card.ordinal)?, Target::Ptx(target))
+    let context = Context::open(card.ordinal)?;
+    tensorweft_driver::backend(format!("cuda:{}", card.ordinal), context, Target::Ptx(target), &options.disabled)
 }

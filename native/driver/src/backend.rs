@@ -1,10 +1,11 @@
 //! The card as the compiler sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Placement, Plan, Tuning};
 use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
-use tensorweft_kernels::{Checks, MAX_BUFFERS, Target, placement};
+use tensorweft_kernels::{Checks, Disabled, Feature, MAX_BUFFERS, Target, placement};
 
 use crate::Driver;
 use crate::data::GpuArray;
@@ -12,9 +13,16 @@ use crate::executable::Loaded;
 use crate::gpu::Gpu;
 
 /// The back end named `id`, which prints its kernels for `target` and runs them through `driver`.
-pub fn backend(id: String, driver: impl Driver + 'static, target: Target) -> Result<Arc<dyn Backend>> {
-    let checks = Checks::new(id.clone(), target);
-    Ok(Arc::new(DriverBackend { gpu: Arc::new(Gpu::new(id, Box::new(driver))?), checks }))
+pub fn backend(
+    id: String,
+    driver: impl Driver + 'static,
+    target: Target,
+    disabled: &Disabled,
+) -> Result<Arc<dyn Backend>> {
+    let checks = Checks::new(id.clone(), disabled.apply(target));
+    let gpu = Gpu::new(id, Box::new(driver))?;
+    gpu.graphs.fetch_and(!disabled.contains(Feature::Graphs), Ordering::Relaxed);
+    Ok(Arc::new(DriverBackend { gpu: Arc::new(gpu), checks }))
 }
 
 struct DriverBackend {

@@ -1,5 +1,7 @@
 //! A card as its vendor's driver describes it.
 
+use tensorweft_kernels::Disabled;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Card {
     /// The position among the cards that the driver shows to this process.
@@ -23,6 +25,7 @@ pub struct Card {
 pub struct OpenOptions {
     /// Lets matrix instructions round f32 operands to TF32.
     pub tf32: bool,
+    pub disabled: Disabled,
 }
 
 /// The C string that a driver wrote at the start of `buffer`.

@@ -1,9 +1,12 @@
 //! Devices.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use tensorweft::{DeviceInfo, DeviceOptions};
 
-use crate::work::here;
+use crate::model::Model;
+use crate::work::{aside, here};
 
 #[pyclass(frozen)]
 pub struct Device(pub tensorweft::Device);
@@ -67,6 +70,17 @@ impl Device {
             request.min_compute_capability.iter().fold(options, |own, &(x, y)| own.min_compute_capability(x, y));
         let open = if request.proven { tensorweft::doctor::require } else { tensorweft::Device::open_with };
         here(py, async || open(&request.name, &options)).map(Self)
+    }
+
+    /// What `auto` takes for this model, if it is not this device, which `auto` took without knowing of it.
+    fn instead_for(&self, py: Python<'_>, model: &Model) -> PyResult<Option<Self>> {
+        let (device, demand) = (self.0.clone(), Arc::new(model.0.demand()));
+        aside(py, move || async move {
+            if !device.is_unsuited_to(&demand) {
+                return Ok(None);
+            }
+            Ok(Some(Self(tensorweft::Device::auto_with(&DeviceOptions::default().for_demand(demand))?)))
+        })
     }
 
     fn info(&self) -> Info {

@@ -22,7 +22,7 @@ use crate::work::{aside, here};
 const SHORT: Duration = Duration::from_millis(250);
 
 #[pyclass(frozen)]
-pub struct Model(tensorweft::Model);
+pub struct Model(pub tensorweft::Model);
 
 /// The fields of the package's `Port`.
 type Described = (String, String, Option<Vec<Option<usize>>>, bool, bool);

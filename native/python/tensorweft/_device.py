@@ -51,6 +51,10 @@ _answers: dict[tuple[Request, str | None], tuple[_native.Device, str]] = {}
 _opened: dict[tuple[str, int | None, bool, bool], _native.Device] = {}
 
 
+def _shared(found: _native.Device, request: Request) -> _native.Device:
+    return _opened.setdefault((found.info()["id"], request.threads, request.tf32, request.bf16), found)
+
+
 def _open(request: Request) -> tuple[_native.Device, str]:
     """The device, and the reason for it."""
     key = request, os.environ.get("WEFT_DEVICE") if request.name == "auto" else None
@@ -58,18 +62,17 @@ def _open(request: Request) -> tuple[_native.Device, str]:
         for name in ("threads", "local_rank", "min_memory"):
             whole(name, getattr(request, name) or 0)
         found = _native.Device(request._replace(local_rank=request.local_rank or 0))
-        same = found.info()["id"], request.threads, request.tf32, request.bf16
-        _answers[key] = _opened.setdefault(same, found), found.reason()
+        _answers[key] = _shared(found, request), found.reason()
     return _answers[key]
 
 
 class Device:
     """Somewhere to compute: "cpu", "gpu", "cuda[:N]", "rocm[:N]" or "wgpu[:N]". Another is never used in its place.
 
-    "auto" is what WEFT_DEVICE names, or else the best hardware GPU, or else the CPU. `threads` work on the CPU, and
-    are by default all that the scheduler allows. `tf32` and `bf16` let f32 products round their operands. With
-    `local_rank`, a name that has no number means the node's GPU at that position. Without, it means the first,
-    except to a `Trainer` on several ranks.
+    "auto" is what WEFT_DEVICE names, or else the best hardware GPU, or else the CPU; an integrated GPU must be faster
+    than the CPU. `threads` work on the CPU, and are by default all that the scheduler allows. `tf32` and `bf16` let
+    f32 products round their operands. With `local_rank`, a name that has no number means the node's GPU at that
+    position. Without, it means the first, except to a `Trainer` on several ranks.
     """
 
     def __init__(
@@ -115,6 +118,16 @@ def as_device(device: Device | str, local_rank: int = 0) -> Device:
         return Device(device, local_rank=local_rank)
     is_settled = local_rank == 0 or device._request.local_rank is not None
     return device if is_settled else _device_for(device._request._replace(local_rank=local_rank))
+
+
+def suited_to(model: _native.Model, automatic: Device) -> Device:
+    """What "auto" means for this model, given what it means without one."""
+    if not (found := automatic._handle.instead_for(model)):
+        return automatic
+    device = object.__new__(Device)
+    device._request = Request(found.info()["id"])
+    device._handle, device._reason = _shared(found, device._request), found.reason()
+    return device
 
 
 def devices() -> list[DeviceInfo]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._device import Device, as_device
+from ._device import Device, as_device, suited_to
 from ._errors import invalid
 from ._tensor import Tensor, TensorLike, from_numbers
 
@@ -98,6 +98,10 @@ def load(
 
     Files are memory-mapped, so they must not be changed in place while the model lives. `signature` chooses one of a
     SavedModel or a TFLite file; `inputs` and `outputs` choose tensors of a frozen graph.
+
+    "auto" keeps a model on the CPU if it is too small to pay for a GPU at batch 1, or too big for it; the model's
+    `device.reason` says so.
     """
     opened = as_device(device)
-    return Model(read(source, signature, inputs, outputs), opened)
+    model = read(source, signature, inputs, outputs)
+    return Model(model, suited_to(model, opened) if device == "auto" else opened)

@@ -1,4 +1,4 @@
-//! AMD cards on Linux, through ROCm 5.7 to 7: the HIP runtime and its compiler hiprtc are opened at run time, and
+//! AMD cards on Linux, through ROCm 5.7 or later: the HIP runtime and its compiler hiprtc are opened at run time, and
 //! kernels are compiled for whatever target the card reports.
 //!
 //! This crate is a binding for `tensorweft-driver`, and says why when there is no card. It knows nothing of plans or
@@ -36,10 +36,10 @@ pub fn is_in_use() -> bool {
 }
 
 /// Opens one of [`cards`] as `rocm:N`. No kernel for AMD's cards uses TF32.
-pub fn open(card: &Card, _: &OpenOptions) -> Result<Arc<dyn Backend>> {
+pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     let (api, ordinal) = (Api::get()?, card.ordinal as i32);
     IN_USE.store(true, Ordering::Relaxed);
     let target = cards::target(api, ordinal, &card.architecture).map_err(Symptom::from)?;
     let context = Context::open(api, ordinal, Compiler::new(api, &target.gfx, target.wave)?)?;
-    tensorweft_driver::backend(format!("rocm:{ordinal}"), context, Target::Hip(target))
+    tensorweft_driver::backend(format!("rocm:{ordinal}"), context, Target::Hip(target), &options.disabled)
 }

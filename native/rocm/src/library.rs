@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::path::PathBuf;
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
 
 use libloading::Library;
 use tensorweft_driver::machine::loader_message;
@@ -10,7 +11,19 @@ use tensorweft_driver::machine::loader_message;
 use crate::diagnosis::Symptom;
 
 /// The name with no version comes last, since only a development package installs it.
-const SUFFIXES: [&str; 4] = [".7", ".6", ".5", ""];
+const SUFFIXES: [&str; 5] = [".8", ".7", ".6", ".5", ""];
+
+/// Those of an installation. Newer ones keep each version in a folder such as `core-7.14`, and the newest comes first.
+fn library_folders(root: &Path) -> Vec<PathBuf> {
+    let version = |folder: &PathBuf| {
+        let numbers = folder.file_name()?.to_str()?.strip_prefix("core-")?.split('.');
+        Some(numbers.map_while(|number| number.parse().ok()).collect::<Vec<u32>>())
+    };
+    let entries = std::fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut cores: Vec<PathBuf> = entries.filter(|folder| version(folder).is_some()).collect();
+    cores.sort_by_key(|folder| Reverse(version(folder)));
+    [root.join("lib"), root.join("lib64")].into_iter().chain(cores.iter().map(|core| core.join("lib"))).collect()
+}
 
 /// A library that stays open for good.
 #[derive(Clone)]
@@ -25,8 +38,8 @@ impl Found {
     /// Looks under `ROCM_PATH`, which is the user's choice, then where the loader does, then under `/opt/rocm`.
     pub(crate) fn search(name: &'static str) -> Result<Self, Symptom> {
         let chosen = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty()).map(PathBuf::from);
-        let chosen = chosen.into_iter().flat_map(|root| [root.join("lib"), root.join("lib64")]);
-        let folders = chosen.chain(["", "/opt/rocm/lib"].map(PathBuf::from));
+        let chosen = chosen.into_iter().flat_map(|root| library_folders(&root));
+        let folders = chosen.chain([PathBuf::new()]).chain(library_folders(Path::new("/opt/rocm")));
         Self::first(name, folders.flat_map(|folder| SUFFIXES.map(|suffix| (folder.clone(), suffix))))
     }
 

@@ -5,10 +5,12 @@
 mod choice;
 #[doc(hidden)]
 pub mod doctor;
+mod features;
 mod host;
 mod info;
 mod machine;
 mod options;
+mod race;
 #[cfg(test)]
 mod tests;
 #[doc(hidden)]
@@ -18,6 +20,7 @@ mod vulkan;
 use std::fmt;
 
 use tensorweft_runtime::DeviceHandle;
+use tensorweft_runtime::demand::{Capacity, Demand};
 
 use self::choice::Request;
 use self::host::Host;
@@ -41,11 +44,14 @@ pub struct Device {
     handle: DeviceHandle,
     info: DeviceInfo,
     reason: String,
+    /// Of a GPU that `auto` took where it could have taken the CPU.
+    optional_capacity: Option<Capacity>,
 }
 
 impl Device {
     /// The device that `WEFT_DEVICE` names; without it, the best hardware GPU that gives a known answer, or else the
-    /// CPU. [`Device::reason`] says why.
+    /// CPU. An integrated GPU is taken only if a short, cached measurement finds it faster than the CPU.
+    /// [`Device::reason`] says why, and [`DeviceOptions::for_model`] lets a model's size count too.
     ///
     /// # Errors
     /// If `WEFT_DEVICE` names a device that is absent.
@@ -110,14 +116,20 @@ impl Device {
         &self.reason
     }
 
+    /// Whether `auto` chose this GPU, and would have chosen otherwise had it known of the model.
+    #[doc(hidden)]
+    pub fn is_unsuited_to(&self, demand: &Demand) -> bool {
+        self.optional_capacity.is_some_and(|capacity| demand.objection(capacity).is_some())
+    }
+
     fn choose(host: &Host, request: Request, options: &DeviceOptions) -> Result<Self> {
-        let choice::Choice { opened, info, reason } = choice::choose(host, request, options)?;
+        let choice::Choice { opened, info, reason, optional_capacity } = choice::choose(host, request, options)?;
         if let Some(tuning) = opened.tuning()
             && let Ok(path) = tuned::path(&info, options.tf32)
         {
             tuned::load(&path, tuning);
         }
-        Ok(Self { handle: opened, info, reason })
+        Ok(Self { handle: opened, info, reason, optional_capacity })
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, List, Source};
+use tensorweft_runtime::demand::Demand;
 
 use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerator};
 
@@ -86,6 +87,11 @@ impl Model {
     /// As for [`Model::compile`].
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
         tensorweft_runtime::session::new(self.0.clone(), device.handle(), options.fuse)
+    }
+
+    #[doc(hidden)]
+    pub fn demand(&self) -> Demand {
+        Demand::new(self.0.clone(), &self.0.weight_sizes())
     }
 
     /// The model as a layer, to train its weights or to build on.

@@ -8,6 +8,8 @@
 //! This crate never touches a device. It is internal: its API is outside the compatibility promise.
 
 mod arguments;
+#[cfg(not(target_family = "wasm"))]
+mod features;
 mod generate;
 pub mod ir;
 mod known_answer;
@@ -23,6 +25,8 @@ mod weights;
 mod wgsl;
 
 pub use arguments::{Arguments, Uniform};
+#[cfg(not(target_family = "wasm"))]
+pub use features::{Disabled, Feature};
 pub use generate::{MAX_BUFFERS, candidates, placement};
 pub use known_answer::Checks;
 pub use offline::offline;

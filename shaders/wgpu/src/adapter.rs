@@ -19,6 +19,8 @@ pub struct Adapter {
     pub name: String,
     /// Whether it runs on the CPU.
     pub software: bool,
+    /// Whether it is known to be part of the processor.
+    pub integrated: bool,
     /// `Vulkan`, `Metal`, `DX12` or `WebGPU`.
     pub api: String,
     pub driver: String,
@@ -91,6 +93,7 @@ impl Adapter {
             memory_bytes,
             name: info.name,
             software: info.device_type == DeviceType::Cpu,
+            integrated: info.device_type == DeviceType::IntegratedGpu,
             api,
             driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
             features: WgslTarget {

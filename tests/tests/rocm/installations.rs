@@ -19,6 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario("rocm_5_7_serves", rocm_5_7_serves).with("VERSION", 50_731_921),
         scenario("rocm_7_serves", || serves(".7", "ROCm 7.1")).with("VERSION", 70_125_424),
+        scenario("the_newest_core_folder_serves", the_newest_core_folder_serves).with("VERSION", 71_400_000),
         refusal("rocm_5_4_is_too_old", "ROCm 5.4 is too old").with("VERSION", 50_422_803),
         refusal("no_card", "finds no GPU").with("CARDS", ""),
         refusal("all_cards_hidden", "finds no GPU").env("HIP_VISIBLE_DEVICES", -1),
@@ -65,6 +66,18 @@ fn serves(suffix: &str, driver: &str) {
     }
     let card = tensorweft_rocm::cards().unwrap().remove(0);
     assert_eq!([card.architecture, card.driver], ["gfx90a", driver]);
+    assert_runs(&program(&device()), 1, 100);
+}
+
+fn the_newest_core_folder_serves() {
+    let root = PathBuf::from(std::env::var_os("ROCM_PATH").unwrap());
+    for version in ["7.9", "7.14"] {
+        fs::create_dir_all(root.join(format!("core-{version}/lib"))).unwrap();
+    }
+    for name in ["libamdhip64.so", "libhiprtc.so"] {
+        fs::rename(installed(&format!("{name}.6")), root.join(format!("core-7.14/lib/{name}.8"))).unwrap();
+        fs::write(root.join(format!("core-7.9/lib/{name}.8")), "").unwrap();
+    }
     assert_runs(&program(&device()), 1, 100);
 }
 

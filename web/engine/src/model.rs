@@ -8,6 +8,7 @@ use std::sync::Arc;
 use js_sys::Array;
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, Port, Source};
+use tensorweft_runtime::demand::{Capacity, Demand};
 use tensorweft_runtime::{Session, generate, session};
 use wasm_bindgen::prelude::*;
 
@@ -63,6 +64,12 @@ impl Parsed {
 
     pub fn outputs(&self) -> Array {
         self.0.outputs().iter().map(describe).collect()
+    }
+
+    /// Why the CPU suits the model better than a GPU whose buffers have this limit, if it does.
+    pub fn objection_to_gpu(&self, max_buffer_bytes: Option<f64>) -> Option<String> {
+        let capacity = Capacity { memory_bytes: None, max_tensor_bytes: max_buffer_bytes.map(|bytes| bytes as u64) };
+        Demand::new(self.0.clone(), &self.0.weight_sizes()).objection(capacity)
     }
 
     /// Gives a `Model`.

@@ -6,7 +6,7 @@ use tensorweft_graph::{Array, DType, Error, Port, Result, Slot, Value};
 
 use super::context::Context;
 use super::import::Step;
-use super::node::{Body, Constant, Node, Slots};
+use super::node::{Body, Node, Slots};
 use super::ops::Import;
 use crate::diagnose::damaged;
 
@@ -59,14 +59,7 @@ impl Composer<'_> {
 
     /// The content of a weight, or of a `Constant` node.
     pub fn stored(&self, slot: Slot) -> Option<&Array> {
-        match self.slots.info[slot].constant.as_ref()? {
-            Constant::Array(array) => Some(array),
-            Constant::Made(at) => Some(&self.slots.constant_nodes[*at])
-                .filter(|node| node.op_type == "Constant")?
-                .attributes
-                .optional("value")
-                .ok()?,
-        }
+        self.slots.stored(slot)
     }
 
     pub fn number(&mut self, value: i64) -> Slot {

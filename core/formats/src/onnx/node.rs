@@ -59,6 +59,18 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// The content of a weight, or of a `Constant` node.
+    pub fn stored(&self, slot: Slot) -> Option<&Array> {
+        match self.info[slot].constant.as_ref()? {
+            Constant::Array(array) => Some(array),
+            Constant::Made(at) => Some(&self.constant_nodes[*at])
+                .filter(|node| node.op_type == "Constant")?
+                .attributes
+                .optional("value")
+                .ok()?,
+        }
+    }
+
     pub fn new() -> Self {
         let mut slots = Self { info: Vec::new(), constant_nodes: Vec::new() };
         assert_eq!(slots.add("", None), DRAW);

@@ -22,7 +22,8 @@ use self::workload::WorkloadArgs;
 use crate::console::{self, counted};
 use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
-use crate::inputs::{InputArgs, ShapeArgs};
+use crate::inputs::{InputArgs, Inputs, ShapeArgs};
+use crate::model::Model;
 
 /// Raised when a key of the JSON report changes its meaning or goes away.
 const REPORT_VERSION: u32 = 1;
@@ -99,26 +100,39 @@ impl Measured {
     }
 }
 
-fn measure(args: &Args, device: &Device, ranks: Option<&Ranks>) -> Result<Measured> {
+/// The device, and the model with its inputs unless the subject is training or a workload.
+fn open(args: &Args, local_rank: usize) -> Result<(Device, Option<(Model, Inputs)>)> {
+    if args.subject.train || args.subject.model.to_str().and_then(Workload::named).is_some() {
+        return Ok((args.subject.device.open_for(local_rank)?, None));
+    }
+    args.subject.device.open_for_model(local_rank, || {
+        let (model, inputs) = model::load(args)?;
+        let demand = inputs.demand_of(&model);
+        Ok((Some((model, inputs)), demand))
+    })
+}
+
+/// A model that is not `loaded` yet is loaded here.
+fn measure(args: &Args, loaded: Option<(Model, Inputs)>, device: &Device, ranks: Option<&Ranks>) -> Result<Measured> {
     match args.subject.model.to_str().and_then(Workload::named) {
         _ if args.subject.train => training::measure(args, device, ranks),
         Some(workload) => workload::measure(workload, args, device),
-        None => model::measure(args, device),
+        None => model::measure(args, loaded.map_or_else(|| model::load(args), Ok)?, device),
     }
 }
 
 /// Runs as the shortest benchmark does.
 pub fn run_briefly(subject: Subject, device: &Device) -> Result<()> {
     let args = Args { runs: NonZeroUsize::MIN, profile: false, trace: None, subject, baseline: Default::default() };
-    measure(&args, device, None).map(drop)
+    measure(&args, None, device, None).map(drop)
 }
 
 /// Whether the result is right, and no slower than the baseline allows.
 pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
-    let open =
-        || Ok((Baseline::read(&args.baseline)?, args.subject.device.open_for(ranks.map_or(0, Ranks::local_rank))?));
-    let (baseline, device) = agreed(ranks, open())?;
-    let Measured { inputs, load_ms, times, counts, keys, lines: own_lines, right } = measure(args, &device, ranks)?;
+    let prepare = || Ok((Baseline::read(&args.baseline)?, open(args, ranks.map_or(0, Ranks::local_rank))?));
+    let (baseline, (device, loaded)) = agreed(ranks, prepare())?;
+    let Measured { inputs, load_ms, times, counts, keys, lines: own_lines, right } =
+        measure(args, loaded, &device, ranks)?;
     let (first_run_ms, second_run_ms, times) = (times[0], times[1], &times[WARM_UP_RUNS..]);
     let (median_ms, mean_ms) = (median(times.to_vec()), times.iter().sum::<f64>() / times.len() as f64);
     let min_ms = times.iter().copied().fold(f64::INFINITY, f64::min);

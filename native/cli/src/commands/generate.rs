@@ -69,8 +69,11 @@ impl Sampling {
 }
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
-    let device = args.device.open()?;
-    let model = Model::open(&args.model)?;
+    let (device, model) = args.device.open_for_model(0, || {
+        let model = Model::open(&args.model)?;
+        let demand = model.demand();
+        Ok((model, demand))
+    })?;
     let mut tokenizer = Tokenizer::open(args.tokenizer.as_deref(), &model, "--prompt")?;
     let side = |name| model.side_json::<Value>(name).map(Option::unwrap_or_default);
     let (config, settings) = (side("config.json")?, side("tokenizer_config.json")?);

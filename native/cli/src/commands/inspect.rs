@@ -1,6 +1,7 @@
 //! `weft inspect`.
 
 mod launches;
+mod training;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use tensorweft::{AsDevice, Error, Result};
 use tensorweft_graph::{Dim, Port, Source};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
+use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{DeviceHandle, Overview, generate, session};
 
 use crate::console::{self, counted, io_error, note, table};
@@ -24,6 +26,9 @@ pub struct Args {
     model: PathBuf,
     #[command(flatten)]
     part: model::ModelArgs,
+    /// Show one step of training a classifier: forward, backward and update
+    #[arg(long, conflicts_with = "generate")]
+    train: bool,
     /// Write one source file for each distinct kernel, and show that plan. No device is needed or opened
     #[arg(long, value_name = "LANGUAGE", requires = "out")]
     emit: Option<Language>,
@@ -100,20 +105,22 @@ impl Language {
 }
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
-    let (device, device_id, device_text) = match args.emit {
+    let (device, device_id, device_text, (model, inputs)) = match args.emit {
         None => {
-            let device = args.device.open()?;
-            (device.handle().clone(), device.info().id.clone(), device.to_string())
+            let (device, loaded) = args.device.open_for_model(0, || load(args))?;
+            (device.handle().clone(), device.info().id.clone(), device.to_string(), loaded)
         }
         Some(language) => {
             let (target, text) = language.target(args.target.as_deref(), args.device.tf32)?;
             let host = tensorweft_cpu::backend(&Default::default())?;
-            (DeviceHandle::new(offline(target), host), language.name().into(), text)
+            (DeviceHandle::new(offline(target), host), language.name().into(), text, load(args)?.0)
         }
     };
-    let model = args.part.open(&args.model)?;
-    let (plan, inputs) =
-        if args.generate { token_plan(args, &model, &device)? } else { run_plan(args, &model, &device)? };
+    let (plan, inputs) = match inputs {
+        None => token_plan(args, &model, &device)?,
+        Some(inputs) if args.train => (training::overview(&args.model, &model, &inputs, &device)?, inputs),
+        Some(inputs) => (run_plan(&model, &inputs, &device)?, inputs),
+    };
     let files = args.emit.zip(args.out.as_ref()).map(|(language, folder)| emit(&plan, language, folder)).transpose()?;
     if !json {
         return console::print(&lines(&model, &inputs, &plan, &device_text));
@@ -137,10 +144,20 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     }))
 }
 
-fn run_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {
-    let inputs = args.inputs.gather(model, Some(&args.shapes))?;
-    let plan = pollster::block_on(session::overview(&model.compile(device, true)?, &inputs.tensors()))?;
-    Ok((plan, inputs))
+/// The model, with its inputs unless it generates, and what the two ask of a device.
+fn load(args: &Args) -> Result<((Model, Option<Inputs>), Demand)> {
+    let model = args.part.open(&args.model)?;
+    if args.generate {
+        let demand = model.demand();
+        return Ok(((model, None), demand));
+    }
+    let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
+    let demand = inputs.demand_of(&model);
+    Ok(((model, Some(inputs)), if args.train { demand.in_training() } else { demand }))
+}
+
+fn run_plan(model: &Model, inputs: &Inputs, device: &DeviceHandle) -> Result<Overview> {
+    pollster::block_on(session::overview(&model.compile(device, true)?, &inputs.tensors()))
 }
 
 fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {

@@ -43,12 +43,15 @@ struct Findings<'a> {
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
     // Before a download or a long run, and again once the outputs are known.
-    let check_output = |ports| args.output.iter().try_for_each(|path| check_destination(path, ports));
+    let check_output = |ports: &[Port]| args.output.iter().try_for_each(|path| check_destination(path, ports));
     check_output(&[])?;
-    let device = args.device.open()?;
-    let model = args.part.open(&args.model)?;
-    check_output(model.onnx.outputs())?;
-    let inputs = args.inputs.gather(&model, None)?;
+    let (device, (model, inputs)) = args.device.open_for_model(0, || {
+        let model = args.part.open(&args.model)?;
+        check_output(model.onnx.outputs())?;
+        let inputs = args.inputs.gather(&model, None)?;
+        let demand = inputs.demand_of(&model);
+        Ok(((model, inputs), demand))
+    })?;
     let outputs = run_to_host(&model.compile(&device, true)?, &inputs.tensors())?;
     if let Some(path) = &args.output {
         tensors::write(path, &outputs)?;

@@ -9,6 +9,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use tensorweft::train::{Dataset, Epoch, FitOptions, Imported, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
 use tensorweft::{DType, Device, Error, Result, Tensor};
+use tensorweft_graph::Source;
 
 use self::data::Arrays;
 pub use self::data::array_named;
@@ -122,18 +123,25 @@ impl OptimizerArgs {
 
 /// The trainer on its device, and the data to train and to test on.
 fn prepare(args: &Args, ranks: &Ranks) -> Result<(Trainer, Device, [Dataset; 2])> {
-    let (device, model) = (args.device.open_for(ranks.local_rank())?, args.part.open(&args.model)?);
-    let [train, test] = Arrays::read(&args.data, &model)?;
+    let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), || {
+        let model = args.part.open(&args.model)?;
+        let arrays = Arrays::read(&args.data, &model)?;
+        let mut shapes = Vec::new();
+        for (port, batch) in model.onnx.inputs().iter().zip(arrays[0].first_inputs(args.batch.get())?) {
+            shapes.push((port.name.clone(), batch.shape()?.to_vec()));
+        }
+        let demand = model.demand().with_shapes(shapes).in_training();
+        Ok(((model, arrays), demand))
+    })?;
     let (network, width) = classifier(args, &model, &train, &device)?;
     let in_file = |error: Error| error.at(args.data.display());
     let [train, test] = [train, test].map(|arrays| arrays.dataset(width).map_err(in_file));
     let (train, test): (Dataset, Dataset) = (train?, test?);
 
-    let (batch, loss) =
-        (args.batch.get(), if width == 1 { Loss::binary_cross_entropy() } else { Loss::cross_entropy() });
+    let batch = args.batch.get();
     let steps = train.len().div_ceil(batch.saturating_mul(ranks.count()));
     let optimizer = args.optimizer.build(args.epochs.saturating_mul(steps as u64));
-    let trainer = Trainer::new(network, loss, optimizer).map_err(|error| error.at(args.model.display()))?;
+    let trainer = Trainer::new(network, loss_for(width), optimizer).map_err(|error| error.at(args.model.display()))?;
     [("x_train and y_train", &train), ("x_test and y_test", &test)]
         .iter()
         .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
@@ -220,17 +228,7 @@ fn classifier(args: &Args, model: &Model, train: &Arrays, device: &Device) -> Re
     let layer = || Imported::new(model.onnx.clone()).logits();
     let mut network = Network::new(layer(), &examples, args.seed, device)?;
     let output = network.predict(&examples);
-    let width = match *output.shape()? {
-        [count] if count == examples[0].shape()?[0] => 1,
-        [count, width @ (1..)] if count == examples[0].shape()?[0] => width,
-        ref shape => {
-            return Err(Error::invalid(format!(
-                "{} gives {shape:?}, and a classifier gives [batch, classes]",
-                args.model.display()
-            ))
-            .with_help("train other models with the library"));
-        }
-    };
+    let width = class_count(&args.model, &output, examples[0].shape()?[0])?;
     let is_distribution =
         |row: &[f32]| row.iter().all(|&share| share >= 0.0) && (row.iter().sum::<f32>() - 1.0).abs() < 1e-3;
     if width > 1 && output.cast(DType::F32).to_vec::<f32>()?.chunks(width).all(is_distribution) {
@@ -241,4 +239,20 @@ fn classifier(args: &Args, model: &Model, train: &Arrays, device: &Device) -> Re
     }
     let network = args.freeze.iter().try_fold(network, |network, prefix| network.freeze(prefix))?;
     Ok((network.with_precision(args.precision.into())?, width))
+}
+
+/// The logits that a classifier gives for each example of a batch.
+pub fn class_count(model: &Path, output: &Tensor, batch: usize) -> Result<usize> {
+    match *output.shape()? {
+        [count] if count == batch => Ok(1),
+        [count, width @ (1..)] if count == batch => Ok(width),
+        ref shape => {
+            let problem = format!("{} gives {shape:?}, and a classifier gives [batch, classes]", model.display());
+            Err(Error::invalid(problem).with_help("train other models with the library"))
+        }
+    }
+}
+
+pub fn loss_for(classes: usize) -> Loss {
+    if classes == 1 { Loss::binary_cross_entropy() } else { Loss::cross_entropy() }
 }

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use tensorweft::{DType, Error, Result};
-use tensorweft_graph::{Array, Bytes, Dim, Port, Scalar, Source, element_count, ensure_room};
+use tensorweft_graph::{Array, Bytes, Port, Scalar, Source, element_count, ensure_room};
+use tensorweft_runtime::demand::{is_batch, usual_size};
 
 use super::{declared_type, given_twice, list_inputs, position_of};
 use crate::console::note;
 use crate::model::Model;
 
 const SEED: u64 = 1;
-const IMAGE_SIDE: usize = 224;
-const SEQUENCE_LENGTH: usize = 128;
 /// Of all made-up inputs together: where a flag asks for a size, and where the model alone does.
 const MAX_GIB_ASKED: u64 = 4;
 const MAX_GIB_DECLARED: u64 = 1;
@@ -96,15 +95,9 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
         })?;
         let mut shape = Vec::new();
         for (axis, dim) in declared.iter().enumerate() {
-            let is_batch = axis == 0 || dim.to_string().to_lowercase().contains("batch");
-            let implied = by_place.get(&(declared.len(), axis)).copied().or(batch.filter(|_| is_batch));
+            let implied = by_place.get(&(declared.len(), axis)).copied().or(batch.filter(|_| is_batch(dim, axis)));
             let assume = || {
-                let size = match () {
-                    () if is_batch => 1,
-                    // A language model starts with an empty cache.
-                    () if port.name.starts_with("past") => 0,
-                    () => usual_size(declared, axis),
-                };
+                let size = usual_size(port, axis);
                 assumed.push(format!("{dim} = {size}"));
                 size
             };
@@ -122,15 +115,6 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
         note(format_args!("assuming {}; set sizes with --shape or --batch", assumed.join(", ")));
     }
     Ok(shapes)
-}
-
-/// Four axes are taken for images, and others for sequences.
-fn usual_size(declared: &[Dim], axis: usize) -> usize {
-    match declared {
-        [_, _, _, last] if axis == 1 && !matches!(last.as_usize(), Some(1 | 3)) => 3,
-        [_, _, _, _] => IMAGE_SIDE,
-        _ => SEQUENCE_LENGTH,
-    }
 }
 
 /// A time that is reported for another batch than was asked for would mislead.

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use tensorweft::{Error, Result, Tensor};
 use tensorweft_graph::{Array, List, Port, Source};
+use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::tensor;
 
 use self::files::{Content, Item};
@@ -51,6 +52,12 @@ pub struct Inputs {
 impl Inputs {
     pub fn tensors(&self) -> Vec<(String, Tensor)> {
         self.arrays.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone()))).collect()
+    }
+
+    /// What runs of `model` on these inputs ask of a device.
+    pub fn demand_of(&self, model: &Model) -> Demand {
+        let shapes = self.arrays.iter().map(|(name, array)| (name.clone(), array.shape().to_vec()));
+        model.demand().with_shapes(shapes.collect())
     }
 
     /// The shape of each input, by name.

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tensorweft::{DType, Error, ErrorKind, LoadOptions, Result, Session};
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::Bytes;
+use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{AsDevice, DeviceHandle};
 use tensorweft_train::synthetic;
 
@@ -87,6 +88,10 @@ impl Model {
         let start = Instant::now();
         let onnx = Arc::new(tensorweft_formats::load(path, options)?);
         Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(home) })
+    }
+
+    pub fn demand(&self) -> Demand {
+        Demand::new(self.onnx.clone(), &self.onnx.weight_sizes())
     }
 
     pub fn compile(&self, device: &impl AsDevice, fuse: bool) -> Result<Session> {

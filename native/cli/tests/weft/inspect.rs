@@ -37,6 +37,20 @@ fn a_launch_has_its_tile_workgroups_bytes_and_unit() {
 }
 
 #[test]
+fn a_step_of_training_has_the_backward_pass_and_the_update() {
+    let folder = Folder::with_model(dense());
+    for device in ["--device cpu", "--emit ptx --out k"] {
+        let report = folder.weft(&format!("inspect . --train --batch 100 {device} --json")).exits(0).json();
+        let launches = report["launches"].as_array().unwrap();
+        // The product and its weights' gradient.
+        let flops: u64 = launches.iter().map(|launch| launch["flops"].as_u64().unwrap()).sum();
+        assert_eq!(flops, 2 * (2 * 100 * 2 * 3));
+        assert!(launches.iter().any(|launch| launch["node"] == "update"), "{report}");
+    }
+    Folder::with_model(echo(&[("x", F32, "1 2 3")])).weft("inspect . --train").refuses(&["classifier"]);
+}
+
+#[test]
 fn open_sizes_follow_the_flags_and_each_other() {
     let inputs = [("ids", I64, "batch tokens"), ("mask", I64, "batch ?"), ("image", F32, "batch c h w")];
     let folder = Folder::with_model(echo(&inputs));

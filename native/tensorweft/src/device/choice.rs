@@ -2,13 +2,18 @@
 
 use std::fmt;
 
+use tensorweft_runtime::demand::{Capacity, Demand};
+
 use super::machine::{Api, Machine, Route, unavailable, visible};
+use super::race::Race;
 use super::{DeviceInfo, DeviceOptions};
 use crate::{Error, Result};
 
 const NAMES: &str = "a device is auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]";
 const SEE_DEVICES: &str = "choose a device that `weft devices` lists";
 const SEE_DOCTOR: &str = "`weft doctor` gives the remedy for each back end";
+const ASK_FOR_GPU: &str = "the device `gpu` takes one all the same";
+const BEST: &str = "it is the best usable GPU";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -51,15 +56,17 @@ pub struct Choice<T> {
     pub opened: T,
     pub info: DeviceInfo,
     pub reason: String,
+    /// Of a GPU that was taken where the CPU could have been.
+    pub optional_capacity: Option<Capacity>,
 }
 
 pub fn choose<M: Machine>(machine: &M, request: Request, options: &DeviceOptions) -> Result<Choice<M::Opened>> {
     let choice = match request {
         Request::Named(api, index) => named(machine, api, index, options),
-        Request::Auto if options.allows(Api::Cpu) => best_gpu(machine, options).or_else(|why_not| {
+        Request::Auto if options.allows(Api::Cpu) => best_gpu(machine, options, true).or_else(|why_not| {
             Ok(Choice { reason: why_not.message().into(), ..named(machine, Api::Cpu, None, options)? })
         }),
-        Request::Auto | Request::Gpu => best_gpu(machine, options),
+        Request::Auto | Request::Gpu => best_gpu(machine, options, false),
     };
     choice.map_err(|error| error.at(format_args!("device {request} is not available")))
 }
@@ -88,24 +95,60 @@ fn named<M: Machine>(
     })
 }
 
-/// The first hardware GPU that meets the requirements, opens, and gives a known answer.
-fn best_gpu<M: Machine>(machine: &M, options: &DeviceOptions) -> Result<Choice<M::Opened>> {
+/// The first hardware GPU that meets the requirements, opens, and gives a known answer. Where the CPU could run instead,
+/// it must also be the better of the two.
+fn best_gpu<M: Machine>(machine: &M, options: &DeviceOptions, beside_cpu: bool) -> Result<Choice<M::Opened>> {
+    let demand = options.demand().filter(|_| beside_cpu);
     let mut passed_over = Vec::new();
     for api in Api::GPUS.into_iter().filter(|&api| options.allows(api)) {
         let routes = machine.routes(api).map_err(|error| passed_over.push(error.at(api))).unwrap_or_default();
         for route in own_first(machine, routes, options) {
-            let tried = match route.info.software {
+            let usable = match route.info.software {
                 true => Err(refusal(&route, "is a software adapter", SEE_DOCTOR)),
-                false => eligible(machine, &route, options).and_then(|()| proven(machine, &route)),
+                false => eligible(machine, &route, options),
             };
+            // Asked only now, since finding out compiles the model. No other GPU would do better.
+            if let (Ok(()), Some(demand)) = (&usable, demand)
+                && let Some(why) = demand.too_small()
+            {
+                return Err(unavailable(format!("{why}; {ASK_FOR_GPU}"), SEE_DEVICES));
+            }
+            let tried = usable.and_then(|()| match beside_cpu {
+                true => better_than_cpu(machine, &route, demand),
+                false => Ok((proven(machine, &route)?, BEST.into())),
+            });
             match tried {
-                Ok(opened) => return Ok(chosen(opened, &route, "it is the best usable GPU", &passed_over)),
+                Ok((opened, why)) => {
+                    let optional_capacity = beside_cpu.then(|| route.capacity());
+                    return Ok(Choice { optional_capacity, ..chosen(opened, &route, &why, &passed_over) });
+                }
                 Err(error) => passed_over.push(error),
             }
         }
     }
+    let is_declined = passed_over.iter().any(|error| error.help() == Some(ASK_FOR_GPU));
+    let lead = if is_declined { "no GPU is better than the CPU" } else { "no usable hardware GPU was found" };
     let sole_remedy = passed_over.first().and_then(Error::help).filter(|_| passed_over.len() == 1);
-    Err(unavailable(joined(Some("no usable hardware GPU was found"), &passed_over), sole_remedy.unwrap_or(SEE_DOCTOR)))
+    Err(unavailable(joined(Some(lead), &passed_over), sole_remedy.unwrap_or(SEE_DOCTOR)))
+}
+
+/// The GPU, [`proven`], and why it is taken. It must hold the model, and an integrated one must outrun the CPU.
+fn better_than_cpu<M: Machine>(machine: &M, route: &Route, demand: Option<&Demand>) -> Result<(M::Opened, String)> {
+    if let Some(why) = demand.and_then(|demand| demand.too_big(route.capacity())) {
+        return Err(refusal(route, &format!("is too small: {why}"), ASK_FOR_GPU));
+    }
+    if !route.integrated {
+        return Ok((proven(machine, route)?, BEST.into()));
+    }
+    let lost = |race: Race| refusal(route, &format!("is integrated, and {race}"), ASK_FOR_GPU);
+    let earlier = machine.earlier_race(route);
+    if let Some(race) = earlier.filter(|race| !race.gpu_wins()) {
+        return Err(lost(race));
+    }
+    let opened = proven(machine, route)?;
+    let race = earlier.map_or_else(|| machine.race(route, &opened), Ok);
+    let race = race.map_err(|error| refusal(route, &format!("failed to be timed: {}", error.message()), SEE_DOCTOR))?;
+    if race.gpu_wins() { Ok((opened, format!("{BEST}, and {race}"))) } else { Err(lost(race)) }
 }
 
 /// `routes`, starting at the card of the local rank.
@@ -140,7 +183,7 @@ fn refusal(route: &Route, why: &str, help: &str) -> Error {
 }
 
 fn chosen<T>(opened: T, route: &Route, why: &str, passed_over: &[Error]) -> Choice<T> {
-    Choice { opened, info: route.info.clone(), reason: joined(Some(why), passed_over) }
+    Choice { opened, info: route.info.clone(), reason: joined(Some(why), passed_over), optional_capacity: None }
 }
 
 fn joined(lead: Option<&str>, errors: &[Error]) -> String {

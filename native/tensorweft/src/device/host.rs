@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use tensorweft_compiler::Backend;
 use tensorweft_driver::{Card, OpenOptions};
+use tensorweft_kernels::Disabled;
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_wgpu::Adapter;
 
 use super::machine::{AMD, Api, Machine, NVIDIA, Route};
-use super::{DeviceInfo, DeviceOptions, vulkan};
+use super::race::{self, Race};
+use super::{DeviceInfo, DeviceOptions, features, vulkan};
 use crate::Result;
 
 pub struct Host {
@@ -33,7 +35,7 @@ impl Host {
                 details: format!("{isa}, {threads} thread{}", if threads == 1 { "" } else { "s" }),
                 ..DeviceInfo::new("cpu".into(), tensorweft_cpu::processor_name())
             },
-            options: OpenOptions { tf32: options.tf32 },
+            options: OpenOptions { tf32: options.tf32, disabled: features::disabled()? },
             cuda: LazyCell::new(tensorweft_cuda::cards),
             rocm: LazyCell::new(tensorweft_rocm::cards),
             wgpu: LazyCell::new(|| pollster::block_on(tensorweft_wgpu::adapters())),
@@ -53,15 +55,16 @@ impl Machine for Host {
     type Opened = DeviceHandle;
 
     fn routes(&self, api: Api) -> Result<Vec<Route>> {
+        let disabled = &self.options.disabled;
         match api {
-            Api::Cpu => Ok(vec![Route { api, index: 0, vendor: 0, info: self.cpu_info.clone() }]),
+            Api::Cpu => Ok(vec![Route::new(api, 0, 0, self.cpu_info.clone())]),
             Api::Cuda | Api::Rocm => {
                 let mut cards: Vec<&Card> = self.cards(api)?.iter().collect();
                 cards.sort_by_key(|card| card.integrated);
-                Ok(cards.into_iter().map(|card| card_route(api, card)).collect())
+                Ok(cards.into_iter().map(|card| card_route(api, card, disabled)).collect())
             }
             Api::Wgpu if self.wgpu.is_empty() => Err(vulkan::why_no_gpu(false)),
-            Api::Wgpu => Ok(self.wgpu.iter().map(adapter_route).collect()),
+            Api::Wgpu => Ok(self.wgpu.iter().map(|adapter| adapter_route(adapter, disabled)).collect()),
         }
     }
 
@@ -74,7 +77,10 @@ impl Machine for Host {
             Api::Cpu => self.cpu.clone(),
             Api::Cuda => tensorweft_cuda::open(self.card(route)?, &self.options)?,
             Api::Rocm => tensorweft_rocm::open(self.card(route)?, &self.options)?,
-            Api::Wgpu => pollster::block_on(self.wgpu[route.index].open(self.wgpu[route.index].features))?,
+            Api::Wgpu => {
+                let adapter = &self.wgpu[route.index];
+                pollster::block_on(adapter.open(features::of_adapter(adapter, &self.options.disabled)))?
+            }
         };
         Ok(DeviceHandle::new(backend, self.cpu.clone()))
     }
@@ -82,23 +88,36 @@ impl Machine for Host {
     fn check(&self, opened: &DeviceHandle) -> Result<()> {
         pollster::block_on(tensorweft_runtime::check_known_answer(opened))
     }
+
+    fn race(&self, route: &Route, opened: &DeviceHandle) -> Result<Race> {
+        let race = Race::run(opened, &DeviceHandle::new(self.cpu.clone(), self.cpu.clone()))?;
+        if let Some(path) = race::path(&route.info, &self.cpu_info) {
+            race.save(&path);
+        }
+        Ok(race)
+    }
+
+    fn earlier_race(&self, route: &Route) -> Option<Race> {
+        Race::load(&race::path(&route.info, &self.cpu_info)?)
+    }
 }
 
-fn card_route(api: Api, card: &Card) -> Route {
+fn card_route(api: Api, card: &Card, disabled: &Disabled) -> Route {
     let info = DeviceInfo {
         memory_bytes: Some(card.memory_bytes),
         pci_id: Some(card.pci_id.to_lowercase()).filter(|id| !id.is_empty()),
         architecture: Some(card.architecture.clone()),
         compute_capability: card.compute_capability,
         driver: Some(card.driver.clone()),
-        features: card.features.clone(),
+        features: card.features.iter().filter(|feature| !disabled.hides(feature)).cloned().collect(),
         ..DeviceInfo::new(format!("{api}:{}", card.ordinal), card.name.clone())
     };
-    Route { api, index: card.ordinal, vendor: if api == Api::Cuda { NVIDIA } else { AMD }, info: info.described() }
+    let vendor = if api == Api::Cuda { NVIDIA } else { AMD };
+    Route { integrated: card.integrated, ..Route::new(api, card.ordinal, vendor, info.described()) }
 }
 
-fn adapter_route(adapter: &Adapter) -> Route {
-    let own = adapter.features;
+fn adapter_route(adapter: &Adapter, disabled: &Disabled) -> Route {
+    let own = features::of_adapter(adapter, disabled);
     let features =
         [("f16", own.f16), ("subgroups", own.subgroups), ("cooperative matrices", own.cooperative.is_some())];
     let info = DeviceInfo {
@@ -109,5 +128,9 @@ fn adapter_route(adapter: &Adapter) -> Route {
         features: features.into_iter().filter(|(_, has)| *has).map(|(name, _)| name.into()).collect(),
         ..DeviceInfo::new(format!("wgpu:{}", adapter.index), adapter.name.clone())
     };
-    Route { api: Api::Wgpu, index: adapter.index, vendor: adapter.vendor, info: info.described() }
+    Route {
+        integrated: adapter.integrated,
+        max_tensor_bytes: Some(adapter.max_tensor_bytes),
+        ..Route::new(Api::Wgpu, adapter.index, adapter.vendor, info.described())
+    }
 }

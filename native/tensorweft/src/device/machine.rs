@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use tensorweft_runtime::demand::Capacity;
+
 use super::DeviceInfo;
+use super::race::Race;
 use crate::{Error, ErrorKind, Result};
 
 pub const NVIDIA: u32 = 0x10de;
@@ -47,6 +50,19 @@ pub struct Route {
     /// The PCI vendor, or 0.
     pub vendor: u32,
     pub info: DeviceInfo,
+    /// Whether it is a GPU that is known to be part of the processor.
+    pub integrated: bool,
+    pub max_tensor_bytes: Option<u64>,
+}
+
+impl Route {
+    pub fn new(api: Api, index: usize, vendor: u32, info: DeviceInfo) -> Self {
+        Self { api, index, vendor, info, integrated: false, max_tensor_bytes: None }
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        Capacity { memory_bytes: self.info.memory_bytes, max_tensor_bytes: self.max_tensor_bytes }
+    }
 }
 
 pub trait Machine {
@@ -61,6 +77,11 @@ pub trait Machine {
 
     /// Runs a kernel whose answer is known.
     fn check(&self, opened: &Self::Opened) -> Result<()>;
+
+    /// Times the GPU beside the CPU, and keeps the result for [`Machine::earlier_race`].
+    fn race(&self, route: &Route, opened: &Self::Opened) -> Result<Race>;
+
+    fn earlier_race(&self, route: &Route) -> Option<Race>;
 }
 
 pub fn unavailable(message: impl Into<String>, help: impl Into<String>) -> Error {

@@ -1,8 +1,15 @@
 //! How a device is opened, and what it must be.
 
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use tensorweft_runtime::demand::Demand;
+
 use super::DeviceInfo;
 use super::info::mebibytes;
 use super::machine::Api;
+use crate::Model;
 
 /// How a device is opened, and what it must be.
 ///
@@ -26,6 +33,20 @@ pub struct DeviceOptions {
     cuda: bool,
     compute_capability: Option<(u32, u32)>,
     memory_bytes: Option<u64>,
+    demand: Option<SharedDemand>,
+}
+
+#[derive(Clone)]
+struct SharedDemand(Arc<Demand>);
+
+// A demand is only read, but for one value that is set once.
+impl UnwindSafe for SharedDemand {}
+impl RefUnwindSafe for SharedDemand {}
+
+impl fmt::Debug for SharedDemand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a model")
+    }
 }
 
 impl DeviceOptions {
@@ -56,6 +77,23 @@ impl DeviceOptions {
     #[must_use]
     pub fn local_rank(self, local_rank: usize) -> Self {
         Self { local_rank, ..self }
+    }
+
+    /// The model that the device is for. `auto` then keeps it on the CPU if a run is too small to pay for a GPU, and
+    /// passes over a GPU that cannot hold its weights. An open batch size counts as 1.
+    #[must_use]
+    pub fn for_model(self, model: &Model) -> Self {
+        self.for_demand(Arc::new(model.demand()))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_demand(self, demand: Arc<Demand>) -> Self {
+        Self { demand: Some(SharedDemand(demand)), ..self }
+    }
+
+    pub(super) fn demand(&self) -> Option<&Demand> {
+        self.demand.as_ref().map(|shared| &*shared.0)
     }
 
     /// Requires a hardware GPU.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::choice::{Request, choose};
 use super::machine::{AMD, Api, Machine, NVIDIA, Route, list, unavailable};
+use super::race::Race;
 use super::{DeviceInfo, DeviceOptions};
 use crate::{ErrorKind, Result};
 
@@ -16,6 +17,9 @@ struct MadeUp {
     unopenable: Vec<&'static str>,
     wrong: Vec<&'static str>,
     asked: RefCell<Vec<Api>>,
+    /// What a GPU takes over a matmul that takes the CPU 10 ms.
+    gpu_ms: f64,
+    races: RefCell<Vec<Race>>,
 }
 
 impl Machine for MadeUp {
@@ -39,12 +43,22 @@ impl Machine for MadeUp {
     fn check(&self, id: &String) -> Result<()> {
         if self.wrong.contains(&&id[..]) { Err(unavailable("it gave 5", "update")) } else { Ok(()) }
     }
+
+    fn race(&self, _: &Route, _: &String) -> Result<Race> {
+        let race = Race { gpu_ms: self.gpu_ms, cpu_ms: 10.0 };
+        self.races.borrow_mut().push(race);
+        Ok(race)
+    }
+
+    fn earlier_race(&self, _: &Route) -> Option<Race> {
+        self.races.borrow().last().copied()
+    }
 }
 
 impl MadeUp {
     fn new() -> Self {
         let info = DeviceInfo::new("cpu".into(), "a processor".into());
-        Self { routes: vec![Route { api: Api::Cpu, index: 0, vendor: 0, info }], ..Self::default() }
+        Self { routes: vec![Route::new(Api::Cpu, 0, 0, info)], ..Self::default() }
     }
 
     fn with(mut self, api: Api, vendor: u32, bus: Option<u8>, change: impl FnOnce(&mut DeviceInfo)) -> Self {
@@ -52,7 +66,7 @@ impl MadeUp {
         let mut info = DeviceInfo::new(format!("{api}:{index}"), "a card".into());
         info.pci_id = bus.map(|bus| format!("0000:{bus:02x}:00.0"));
         change(&mut info);
-        self.routes.push(Route { api, index, vendor, info });
+        self.routes.push(Route::new(api, index, vendor, info));
         self
     }
 
@@ -68,6 +82,12 @@ impl MadeUp {
 
     fn vulkan(self, vendor: u32, bus: impl Into<Option<u8>>) -> Self {
         self.with(Api::Wgpu, vendor, bus.into(), |_| ())
+    }
+
+    fn integrated(self, gpu_ms: f64) -> Self {
+        let mut machine = Self { gpu_ms, ..self.vulkan(INTEL, 0) };
+        machine.routes.last_mut().unwrap().integrated = true;
+        machine
     }
 
     fn lavapipe(self) -> Self {
@@ -150,6 +170,26 @@ fn auto_passes_over_a_device_that_fails_and_says_so() {
     machine.wrong.push("wgpu:0");
     assert_eq!(machine.id("auto"), "cpu");
     machine.refuses("gpu", &any(), "wgpu:0 failed the known-answer kernel");
+}
+
+#[test]
+fn auto_takes_an_integrated_gpu_only_if_it_wins_and_measures_that_once() {
+    for (gpu_ms, id, reason) in [
+        (4.0, "wgpu:0", "the best usable GPU, and took 4.00 ms over a matmul that took the CPU 10.00 ms"),
+        (12.0, "cpu", "wgpu:0 is integrated, and took 12.00 ms"),
+    ] {
+        let machine = MadeUp::new().integrated(gpu_ms);
+        assert_eq!(["gpu", "wgpu"].map(|name| machine.id(name)), ["wgpu:0"; 2]);
+        assert_eq!(machine.take("auto", &any().require_gpu()).unwrap().0, "wgpu:0");
+        assert!(machine.races.borrow().is_empty());
+        for _ in 0..2 {
+            let taken = machine.take("auto", &any()).unwrap();
+            assert!(taken.0 == id && taken.1.contains(reason), "{taken:?}");
+        }
+        assert_eq!(machine.races.borrow().len(), 1);
+    }
+    let machine = MadeUp::new().cuda(1, (8, 0), 40).integrated(1.0);
+    assert!(machine.id("auto") == "cuda:0" && machine.races.borrow().is_empty());
 }
 
 #[test]

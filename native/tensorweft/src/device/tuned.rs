@@ -20,6 +20,8 @@ pub fn path(info: &DeviceInfo, tf32: bool) -> Result<PathBuf> {
     let (api, mut hasher) = (info.id.split(':').next().unwrap_or_default(), DefaultHasher::new());
     let tf32 = tf32 && info.compute_capability >= Some((8, 0));
     (&info.name, &info.architecture, &info.driver, tf32, tensorweft_kernels::GENERATOR_HASH).hash(&mut hasher);
+    // A tiling that was measured on matrix instructions says nothing of the plain kernels.
+    info.features.hash(&mut hasher);
     let folder = cache_folder("tuned").ok_or_else(|| {
         Error::new(ErrorKind::Io, "this user has no cache folder").with_help("set WEFT_CACHE_DIR to a folder")
     })?;

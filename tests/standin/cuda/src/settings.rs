@@ -6,6 +6,7 @@
 //! | `STANDIN_CUDA_NAME` | what follows `Stand-in` in each card's name | its `sm_XY` |
 //! | `STANDIN_CUDA_MEMORY` | each card's bytes | 4 GiB |
 //! | `STANDIN_CUDA_CORES` | each card's multiprocessors | 128 |
+//! | `STANDIN_CUDA_INTEGRATED` | if set, the cards are part of the processor | |
 //! | `STANDIN_CUDA_VERSION` | what `cuDriverGetVersion` gives | `12090` |
 //! | `STANDIN_CUDA_FAULT` | one of [`Fault`]'s names | |
 //! | `STANDIN_CUDA_EDIT` | a mark, a text and its replacement, between bars; see [`Settings::edited`] | |
@@ -27,6 +28,7 @@ pub struct Settings {
     pub name: Option<String>,
     pub memory_bytes: usize,
     pub cores: i32,
+    pub integrated: bool,
     pub version: i32,
     pub fault: Option<Fault>,
     pub trace: bool,
@@ -93,6 +95,7 @@ impl Settings {
             name: var("STANDIN_CUDA_NAME").ok(),
             memory_bytes: var("STANDIN_CUDA_MEMORY").map_or(4 << 30, |text| number(&text)),
             cores: var("STANDIN_CUDA_CORES").map_or(128, |text| number(&text)),
+            integrated: var("STANDIN_CUDA_INTEGRATED").is_ok(),
             version: var("STANDIN_CUDA_VERSION").map_or(12_090, |text| number(&text)),
             fault,
             trace: var("STANDIN_CUDA_TRACE").is_ok(),

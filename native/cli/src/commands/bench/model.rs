@@ -9,9 +9,10 @@ use tensorweft_runtime::session;
 
 use super::{Args, Measured, ms, profile, time_runs};
 use crate::commands::run_to_host;
+use crate::inputs::Inputs;
 use crate::model::Model;
 
-pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
+pub fn load(args: &Args) -> Result<(Model, Inputs)> {
     let built_in = crate::model::is_built_in(&args.subject.model);
     if args.subject.workload.any(built_in) {
         return Err(Error::invalid("--size, --precision and --repeat are for the built-in workloads")
@@ -23,6 +24,10 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         args.subject.part.open(&args.subject.model)?
     };
     let inputs = args.subject.inputs.gather(&model, Some(&args.subject.shapes))?;
+    Ok((model, inputs))
+}
+
+pub fn measure(args: &Args, (model, inputs): (Model, Inputs), device: &Device) -> Result<Measured> {
     let tensors = inputs.tensors();
 
     let start = Instant::now();
@@ -39,7 +44,7 @@ pub fn measure(args: &Args, device: &Device) -> Result<Measured> {
         right: true,
     };
     profile::add(&mut measured, args, device, || pollster::block_on(session::profile(&session, &tensors)))?;
-    if built_in {
+    if crate::model::is_built_in(&args.subject.model) {
         measured.count_images(inputs.arrays[0].1.shape()[0], args, device);
     }
     Ok(measured)

@@ -9,6 +9,7 @@ use crate::settings::{Card, Fault, SETTINGS};
 use crate::status::{self, Outcome, Status};
 
 const MULTIPROCESSOR_COUNT: u32 = 16;
+const INTEGRATED: u32 = 18;
 const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 const COMPUTE_CAPABILITY_MINOR: u32 = 76;
 
@@ -70,6 +71,7 @@ entry_points! {
     fn cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: i32) {
         match attribute {
             MULTIPROCESSOR_COUNT => card(device).and_then(|_| give(value, SETTINGS.cores)),
+            INTEGRATED => card(device).and_then(|_| give(value, SETTINGS.integrated.into())),
             COMPUTE_CAPABILITY_MAJOR => give(value, card(device)?.major as i32),
             COMPUTE_CAPABILITY_MINOR => give(value, card(device)?.minor as i32),
             _ => Err(Status::InvalidValue.because(format!("the attribute {attribute} is not modelled"))),
