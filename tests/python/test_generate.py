@@ -9,6 +9,7 @@ import onnx
 import pytest
 from cases import written
 from language_models import FORMS, WORDS, greedy, save
+from llama import BLOCKS, LAYERS
 from token_loop import assert_warm_tokens_stay_on_the_device
 
 
@@ -55,6 +56,28 @@ def test_a_seed_repeats_a_sample(weft, tmp_path):
     texts = [weft("generate", *flags, *more)["text"] for more in [["--seed", 1], ["--seed", 1], ["--seed", 2], [], []]]
     assert texts[0] == texts[1] and len(set(texts)) == 4
     assert weft("generate", *flags, "--top-k", 1)["tokens"] == greedy("joined", [4], 20)
+
+
+@pytest.mark.parametrize("target", ["wgsl", "ptx"])
+@pytest.mark.parametrize("form", BLOCKS)
+def test_a_decoder_layer_is_seven_launches(weft, tmp_path, form, target):
+    report = weft("inspect", save(tmp_path, form), "--generate", "--emit", target, "--out", tmp_path / "kernels")
+    kinds = [launch["kernel"].rsplit("_", 1)[0].removeprefix("quantised_") for launch in report["launches"]]
+    # The last layer, which computes no mask or angles, and then the logits.
+    layer = ["gemv", "updates", "thin_attention", "attention_join", "gemv", "gemv", "gemv"]
+    assert kinds[-9:] == [*layer, "gemv", "sample"]
+    assert report["kernel_launches"] <= 7 * LAYERS + 14
+    assert report["input_shapes"]["past_key_values.0.key"] == [1, 2, 31, 16]
+
+
+@pytest.mark.parametrize("form", BLOCKS)
+def test_the_cpu_copies_no_cache(weft, tmp_path, form):
+    def bytes_moved(past):
+        report = weft("inspect", save(tmp_path, form), "--generate", "--past", past, "--device", "cpu")
+        return sum(launch["bytes"] for launch in report["launches"] if launch["kernel"] != "attention")
+
+    # A mask grows with the past. One cache of one layer grows by 128 bytes a token.
+    assert bytes_moved(201) - bytes_moved(1) < 200 * 128
 
 
 def test_warm_tokens_stay_on_the_device(weft, tmp_path):

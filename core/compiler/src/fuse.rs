@@ -25,6 +25,7 @@ pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     positions.clone().for_each(|position| fusion.absorb(position, as_early_epilogue));
     positions.clone().rev().for_each(|position| fusion.absorb(position, inlined));
     positions.clone().for_each(|position| fusion.absorb(position, as_epilogue));
+    positions.clone().for_each(|position| fusion.absorb(position, in_producer_shape));
     positions.for_each(|position| fusion.repeat(position, is_cheap));
     plan.kernels = fusion.kernels.into_iter().flatten().collect();
 }
@@ -166,9 +167,14 @@ fn as_early_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<
     if widens_bytes { None } else { as_epilogue(producer, consumer, len) }
 }
 
-/// A map, applied to the producer's results before they are stored.
 fn as_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
-    if matches!(producer.work, Work::Map | Work::Recurrent { .. }) || consumer.work != Work::Map {
+    if producer.work == Work::Map { None } else { in_producer_shape(producer, consumer, len) }
+}
+
+/// A map, applied to the producer's results before they are stored. That also joins two maps of which the first cannot
+/// be inlined, because its views need axes that the second has merged.
+fn in_producer_shape(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
+    if matches!(producer.work, Work::Recurrent { .. }) || consumer.work != Work::Map {
         return None;
     }
     let Access { buffer, view: written } = &producer.output;

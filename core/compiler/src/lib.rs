@@ -62,6 +62,7 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
     let mut graph = passes::settle_weights(passes::simplify(passes::raise_quantised(graph, device)?)?)?;
     if fuse {
         graph = passes::share_heads(passes::fold_affine(passes::raise(graph)?)?)?;
+        graph = passes::fuse_rotary(graph)?;
         if device.launches_are_costly() {
             graph = passes::merge_products(graph)?;
         }

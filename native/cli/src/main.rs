@@ -8,6 +8,7 @@ mod abort;
 mod commands;
 mod console;
 mod counts;
+mod cpu_time;
 mod device;
 mod inputs;
 mod interpret;

@@ -13,6 +13,7 @@ mod features;
 mod generate;
 pub mod ir;
 mod known_answer;
+mod launch_fusion;
 mod library;
 mod native;
 mod offline;

@@ -14,7 +14,8 @@ use tensorweft_compiler::{
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
 use crate::generate::{self, Form, Generated, SCRATCH};
-use crate::ir::{Argument, Program};
+use crate::ir::{Argument, Program, Space};
+use crate::launch_fusion::LaunchFusion;
 use crate::target::Abilities;
 use crate::tensor_map::Mapped;
 use crate::{Arguments, Target, TensorMap, Weight, WgslTarget, Windows, weights, wgsl};
@@ -36,7 +37,7 @@ pub fn buffer_bytes(bytes: usize) -> u64 {
 pub struct GpuPlan {
     plan: Plan,
     target: Target,
-    liveness: Liveness,
+    fusion: LaunchFusion,
     bounds: Option<UpperBounds>,
     weights: HashMap<BufferId, usize>,
     weight_bytes: u64,
@@ -46,8 +47,17 @@ pub struct GpuPlan {
     compiled: Vec<Mutex<Forms>>,
 }
 
-/// The launches of each form that a kernel has been needed in.
-type Forms = Vec<(Form, Arc<[Compiled]>)>;
+/// The launches of a kernel and of those that are fused with it, by their number and the form of the last. There are
+/// none if they did not fit in one.
+type Forms = Vec<((usize, Form), Arc<[Compiled]>)>;
+
+/// One kernel, or several that share a launch.
+struct Group {
+    kernels: Range<usize>,
+    /// Of the last. `None` for a kernel that stores nothing.
+    form: Option<Form>,
+    launches: Arc<[Compiled]>,
+}
 
 struct Compiled {
     shader: Shader,
@@ -61,7 +71,7 @@ struct Compiled {
 
 /// The text of one kernel.
 ///
-/// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, 1 the output, and the rest are inputs. In PTX
+/// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, then come the outputs, and then the inputs. In PTX
 /// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`], one to [`Arguments::table`] if
 /// the arguments vary, then [`Arguments::words`], and then [`Dispatch::maps`].
 #[derive(Clone)]
@@ -69,6 +79,8 @@ pub struct Shader {
     /// The kind of kernel and a hash of the source.
     pub name: String,
     pub source: Arc<str>,
+    /// How many buffers it writes.
+    pub outputs: usize,
     /// In a workgroup.
     pub threads: u32,
     /// Whether it holds matrix instructions.
@@ -102,15 +114,15 @@ pub struct Schedule {
 #[derive(Clone)]
 pub struct Dispatch {
     pub shader: Shader,
-    /// The output, then the inputs.
+    /// The outputs, then the inputs.
     pub places: Vec<Place>,
     /// By place: the size of its tensor, which may be less than that of its slot.
     pub bytes: Vec<u64>,
     pub maps: Vec<TensorMap>,
     pub arguments: Arc<Arguments>,
     program: Arc<Program>,
-    /// A position in the plan, and whether this is a later launch of that kernel.
-    kernel: usize,
+    /// Positions in the plan, and whether this is a later launch of that kernel.
+    kernels: Range<usize>,
     is_second: bool,
     /// The part of that kernel's time steps that it takes, as a fraction.
     share: [u64; 2],
@@ -179,7 +191,7 @@ impl GpuPlan {
             can: target.abilities(),
             target,
             tuning,
-            liveness: Liveness::of(&plan),
+            fusion: LaunchFusion::of(&plan),
             bounds: UpperBounds::of(&plan),
             weights: ids.into_iter().zip(0..).collect(),
             weight_bytes: weights.iter().map(|weight| buffer_bytes(weight.byte_len())).sum(),
@@ -201,7 +213,7 @@ impl GpuPlan {
 
     /// Says in an error which node of the model a dispatch belongs to.
     pub fn locate(&self, dispatch: &Dispatch, error: Error) -> Error {
-        locate(&self.plan.kernels[dispatch.kernel], error)
+        locate(&self.plan.kernels[dispatch.kernels.end - 1], error)
     }
 
     pub fn schedule(&self, sizes: &Sizes) -> Result<Schedule> {
@@ -212,7 +224,9 @@ impl GpuPlan {
                 inputs.push((position, (&buffer.len * buffer.dtype.size()).size_at(sizes)?));
             }
         }
-        let mut slots = self.liveness.slots(sizes)?;
+        let groups: Vec<Group> = self.groups(sizes).collect::<Result<_>>()?;
+        let steps = groups.iter().map(|group| group.kernels.clone());
+        let mut slots = Liveness::in_steps(&self.plan, steps, |_| true).slots(sizes)?;
         let scratch = slots.bytes.len();
         let place = |id: &BufferId| match (*id != SCRATCH).then(|| &self.plan.buffer(*id).role) {
             None => Place::Slot(scratch),
@@ -221,8 +235,9 @@ impl GpuPlan {
             Some(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
         };
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
-        for (number, (kernel, compiled)) in self.plan.kernels.iter().zip(&self.compiled).enumerate() {
-            let Some(form) = self.form(kernel, sizes)? else { continue };
+        for Group { kernels, form, launches } in groups {
+            let Some(form) = form else { continue };
+            let kernel = &self.plan.kernels[kernels.end - 1];
             let own_scratch = form.scratch_bytes(kernel, sizes)?;
             scratch_bytes = scratch_bytes.max(own_scratch);
             let bytes = |&id: &BufferId| match (id != SCRATCH).then(|| self.plan.buffer(id)) {
@@ -230,7 +245,7 @@ impl GpuPlan {
                 None => Ok(buffer_bytes(own_scratch.unwrap_or(0))),
             };
             let first = dispatches.len();
-            for (position, compiled) in self.launches(kernel, form, compiled).iter().enumerate() {
+            for (position, compiled) in launches.iter().enumerate() {
                 let cost = compiled.program.cost(&compiled.arguments.words(sizes)?);
                 dispatches.push(Dispatch {
                     shader: compiled.shader.clone(),
@@ -239,7 +254,7 @@ impl GpuPlan {
                     maps: compiled.maps.iter().map(|map| map.at(&compiled.buffers, sizes)).collect::<Result<_>>()?,
                     arguments: compiled.arguments.clone(),
                     program: compiled.program.clone(),
-                    kernel: number,
+                    kernels: kernels.clone(),
                     is_second: position > 0,
                     share: [1, 1],
                     tile: compiled.tile,
@@ -263,15 +278,38 @@ impl GpuPlan {
         Ok(Schedule { dispatches, slots: slots.bytes, inputs, outputs })
     }
 
-    /// Generates the kernels that [`GpuPlan::schedule`] will need, with a pause before each.
+    /// Generates the kernels that [`GpuPlan::schedule`] will need, with a pause after each.
     pub async fn generate_in_steps(&self, sizes: &Sizes) -> Result<()> {
-        for (kernel, compiled) in self.plan.kernels.iter().zip(&self.compiled) {
-            if let Some(form) = self.form(kernel, sizes)? {
-                pause().await;
-                self.launches(kernel, form, compiled);
-            }
+        for group in self.groups(sizes) {
+            group?;
+            pause().await;
         }
         Ok(())
+    }
+
+    /// All the plan's kernels in order. Each group is generated as the iterator reaches it.
+    fn groups(&self, sizes: &Sizes) -> impl Iterator<Item = Result<Group>> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let group = (next < self.plan.kernels.len()).then(|| self.group_from(next, sizes))?;
+            next = group.as_ref().map_or(usize::MAX, |group| group.kernels.end);
+            Some(group)
+        })
+    }
+
+    fn group_from(&self, first: usize, sizes: &Sizes) -> Result<Group> {
+        let group = |kernels: Range<usize>| -> Result<Group> {
+            let mut form = None;
+            for kernel in &self.plan.kernels[kernels.clone()] {
+                form = self.form(kernel, sizes)?;
+            }
+            let launches = form.map(|form| self.launches(kernels.clone(), form)).unwrap_or_default();
+            Ok(Group { kernels, form, launches })
+        };
+        match group(self.fusion.group(&self.plan, first, sizes)?)? {
+            fused if fused.kernels.len() > 1 && fused.launches.is_empty() => group(first..first + 1),
+            found => Ok(found),
+        }
     }
 
     /// `None` for a kernel that stores nothing at these sizes.
@@ -300,7 +338,14 @@ impl GpuPlan {
 
     fn describe(&self, dispatch: &Dispatch, sizes: &Sizes) -> Result<Launch> {
         let Shader { name, source, .. } = dispatch.shader.clone();
-        let mut launch = Launch::of(&self.plan, &self.plan.kernels[dispatch.kernel], name, Some(source), sizes)?;
+        let (last, fused) = self.plan.kernels[dispatch.kernels.clone()].split_last().expect("a launch has a kernel");
+        let mut launch = Launch::of(&self.plan, last, name, Some(source), sizes)?;
+        for kernel in fused.iter().rev() {
+            let own = Launch::of(&self.plan, kernel, String::new(), None, sizes)?;
+            launch.summary = format!("{}; {}", own.summary, launch.summary);
+            launch.bytes += own.bytes;
+            launch.weight_bytes += own.weight_bytes;
+        }
         let workgroups = dispatch.arguments.groups(sizes)?;
         launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });
         if dispatch.is_second {
@@ -316,20 +361,25 @@ impl GpuPlan {
         Ok(launch)
     }
 
-    fn launches(&self, kernel: &Kernel, form: Form, forms: &Mutex<Forms>) -> Arc<[Compiled]> {
-        let mut forms = lock(forms);
-        let known = forms.iter().find(|(own, _)| *own == form).map(|(_, launches)| launches.clone());
+    fn launches(&self, kernels: Range<usize>, form: Form) -> Arc<[Compiled]> {
+        let mut forms = lock(&self.compiled[kernels.start]);
+        let key = (kernels.len(), form);
+        let known = forms.iter().find(|(own, _)| *own == key).map(|(_, launches)| launches.clone());
         known.unwrap_or_else(|| {
-            let launches = self.compile(kernel, form);
-            forms.push((form, launches.clone()));
+            let launches = self.compile(&self.plan.kernels[kernels], form);
+            forms.push((key, launches.clone()));
             launches
         })
     }
 
-    fn compile(&self, kernel: &Kernel, form: Form) -> Arc<[Compiled]> {
-        let generated = generate::generate(kernel, form, &self.plan.buffers, &self.can);
+    fn compile(&self, kernels: &[Kernel], form: Form) -> Arc<[Compiled]> {
+        let generated = match kernels {
+            [kernel] => generate::generate(kernel, form, &self.plan.buffers, &self.can),
+            _ => generate::generate_fused(kernels, form, &self.plan.buffers, &self.can).into_iter().collect(),
+        };
         let compile = |Generated { name, program, buffers, maps, groups, tile }| {
-            let (program, arguments) = self.legalise(&program, groups, kernel.output.view.count());
+            let results = kernels.iter().map(|kernel| kernel.output.view.count()).sum();
+            let (program, arguments) = self.legalise(&program, groups, results);
             let source = self.target.print(&program);
             // A kernel keeps its name from one build to the next.
             let hash = stable_hash(source.bytes());
@@ -341,7 +391,9 @@ impl GpuPlan {
                 false => "",
             };
             let name = format!("{name}{suffix}_{:012x}", hash >> 16);
-            let shader = Shader { name, source: source.into(), threads: program.threads, uses_matrix, shared_bytes };
+            let outputs = program.memories.iter().filter(|memory| memory.space == Space::Output).count();
+            let shader =
+                Shader { name, source: source.into(), outputs, threads: program.threads, uses_matrix, shared_bytes };
             Compiled { shader, program: Arc::new(program), buffers, maps, arguments: Arc::new(arguments), tile, unit }
         };
         generated.into_iter().map(compile).collect()

@@ -58,7 +58,11 @@ impl Ahead {
 
 fn start(device: &Device, shader: &Shader, buffers: usize) -> Option<Promise> {
     let entry = |binding: usize| {
-        let kind = ["uniform", "storage", "read-only-storage"][binding.min(2)];
+        let kind = match binding {
+            0 => "uniform",
+            _ if binding <= shader.outputs => "storage",
+            _ => "read-only-storage",
+        };
         format!(r#"{{"binding":{binding},"visibility":{COMPUTE},"buffer":{{"type":"{kind}"}}}}"#)
     };
     let entries = JSON::parse(&format!("[{}]", (0..=buffers).map(entry).collect::<Vec<_>>().join(","))).ok()?;

@@ -102,7 +102,11 @@ impl Instance {
                     .extend((0..count as u64).map(|window| (place, window * step, step.min(bytes - window * step))));
             }
             let pipeline = gpu
-                .pipeline(&dispatch.shader_for(target, &windows), bindings.len(), windows.counts[0])
+                .pipeline(
+                    &dispatch.shader_for(target, &windows),
+                    bindings.len(),
+                    windows.counts[..dispatch.shader.outputs].iter().sum(),
+                )
                 .map_err(locate)?;
             for piece in dispatch.pieces(SUBMIT_BUDGET) {
                 let varies = dispatch.arguments.varies();

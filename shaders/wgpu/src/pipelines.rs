@@ -49,7 +49,7 @@ impl Gpu {
         tensorweft_kernels::compile_side_by_side(
             dispatches,
             |dispatch| self.lacks(&dispatch.shader) && is_whole(&dispatch.bytes),
-            |dispatch| self.pipeline(&dispatch.shader, dispatch.places.len(), 1).is_ok(),
+            |dispatch| self.pipeline(&dispatch.shader, dispatch.places.len(), dispatch.shader.outputs).is_ok(),
         );
     }
 
@@ -66,7 +66,7 @@ impl Gpu {
         }
         self.ahead.compile(&self.device, &missing).await;
         for (shader, buffers) in missing {
-            self.pipeline(shader, buffers, 1)?;
+            self.pipeline(shader, buffers, shader.outputs)?;
             self.ahead.release(shader);
         }
         Ok(())

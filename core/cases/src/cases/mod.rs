@@ -4,6 +4,7 @@ mod anchors;
 mod backward;
 mod chains;
 mod cores;
+mod decoder;
 mod elementwise;
 mod folds;
 mod gpu;
@@ -61,6 +62,10 @@ families! {
     backward::layer_gradients * 21,
     graphs::exported_patterns * 36,
     graphs::sibling_products * 6,
+    decoder::grouped_attention * 12,
+    decoder::rotary * 20,
+    decoder::gated_mlp * 12,
+    decoder::cache_updates * 8,
     graphs::mobile_layers * 20,
     graphs::masked_garbage * 4,
     graphs::random_graphs * 60,

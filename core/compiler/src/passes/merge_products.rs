@@ -1,100 +1,192 @@
-//! Makes one product of those that make attention's queries, keys and values from the same rows.
+//! Makes one product of those that read the same rows: attention's Q, K and V, and a gated MLP's gate and up.
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Anchor, Array, Bytes, Graph, MapOp, Op, Result, Value};
+use tensorweft_graph::{Anchor, Array, Bytes, DType, Graph, MapOp, Node, Op, Result, Value};
 
 use super::pattern::{constant_under, either_way, view_of};
 
-/// Of two products, one would mostly lose its epilogue to a launch of its own.
-const FEWEST: usize = 3;
+/// Of two float products, one would mostly lose its epilogue to a launch of its own. Quantised ones mostly serve
+/// decoding, where the GEMV that follows takes that map as its prologue.
+const FEWEST_OF_FLOATS: usize = 3;
 /// So that what is merged fits a device's buffers where the parts did: its weights, and its width beside its rows'.
 const MOST_BYTES: usize = 64 << 20;
 const MOST_WIDENING: usize = 4;
 
+/// A matrix within a constant.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Matrix<'a> {
+    array: &'a Array,
+    rows: usize,
+    columns: usize,
+    offset: usize,
+    strides: [usize; 2],
+}
+
 /// A product with constant weights, and the constant row that is then added, if any.
 struct Part<'a> {
     result: Value,
-    weights: &'a Array,
+    /// The weights, and for quantised ones their zero points and scales.
+    operands: Vec<Matrix<'a>>,
     bias: Option<&'a Array>,
     columns: usize,
 }
 
+/// What products must have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Siblings<'a> {
+    op: &'a Op,
+    rows: Value,
+    weights_dtype: DType,
+    is_transposed: bool,
+}
+
 pub fn merge_products(graph: Graph) -> Result<Graph> {
-    let uses = graph.use_counts();
-    let live = || graph.nodes().filter(|(value, _)| uses[value.index()] > 0);
-    let mut biased = HashMap::new();
-    for (sum, _) in live() {
-        let mut terms = either_way(&graph, sum, MapOp::Add).filter(|[product, _]| uses[product.index()] == 1);
-        biased.extend(terms.find_map(|[product, bias]| Some((product, (sum, whole_constant(&graph, bias, &[1])?)))));
-    }
-    // By left operand, and whether the weights are stored transposed.
-    let mut groups: HashMap<(Value, bool), Vec<Part>> = HashMap::new();
-    for (product, node) in live().filter(|(_, node)| node.op == Op::Anchor(Anchor::MatMul)) {
-        let [.., depth, columns] = graph.shape(node.inputs[1]) else { continue };
-        let (Some(depth @ 2..), Some(columns @ 2..)) = (depth.as_usize(), columns.as_usize()) else { continue };
-        for (transposed, strides) in [(false, [columns, 1]), (true, [1, depth])] {
-            if let Some(weights) = whole_constant(&graph, node.inputs[1], &strides) {
-                let (result, bias) = biased.get(&product).map_or((product, None), |&(sum, bias)| (sum, Some(bias)));
-                groups.entry((node.inputs[0], transposed)).or_default().push(Part { result, weights, bias, columns });
-            }
-        }
-    }
+    let groups = siblings(&graph);
     let mut places = HashMap::new();
-    for (&key, parts) in groups.iter().filter(|(_, parts)| are_worth_merging(parts)) {
+    for (&key, parts) in groups.iter().filter(|(key, parts)| are_worth_merging(&graph, key, parts)) {
         places.extend(parts.iter().zip(0..).map(|(part, at)| (part.result, (key, at))));
     }
-    let (mut merged, mut joined) = (HashMap::new(), HashMap::new());
+    let mut merged = HashMap::new();
+    // Layers may share their weights.
+    let mut joined: HashMap<Vec<Matrix>, Value> = HashMap::new();
     graph.rewrite(|new, value, moved| {
-        let Some(&(key @ (rows, transposed), at)) = places.get(&value) else { return Ok(None) };
+        let Some(&(key, at)) = places.get(&value) else { return Ok(None) };
         let parts = &groups[&key];
         let whole = match merged.get(&key) {
             Some(&whole) => whole,
             None => {
-                // Layers may share their weights.
-                let own: Vec<_> = parts.iter().map(|part| (part.weights, part.columns, transposed)).collect();
-                let weights = joined.get(&own).copied().map_or_else(|| join(new, parts, transposed), Ok)?;
-                joined.insert(own, weights);
-                new.matmul(moved.get(rows), weights).and_then(|product| add_biases(new, product, parts))?
+                let mut operands = vec![moved.get(key.rows)];
+                for operand in 0..parts[0].operands.len() {
+                    let matrices: Vec<Matrix> = parts.iter().map(|part| part.operands[operand].clone()).collect();
+                    let matrix = joined.get(&matrices).copied().map_or_else(|| join(new, &matrices), Ok)?;
+                    joined.insert(matrices, matrix);
+                    operands.push(matrix);
+                }
+                let product = match operands[..] {
+                    [rows, weights] => new.matmul(rows, weights)?,
+                    _ => new.push(key.op.clone(), &operands)?,
+                };
+                add_biases(new, product, parts)?
             }
         };
         merged.insert(key, whole);
         let start: usize = parts[..at].iter().map(|part| part.columns).sum();
-        new.slice(whole, new.rank(whole) - 1, start.into(), 1, parts[at].columns.into()).map(Some)
+        let own = new.slice(whole, new.rank(whole) - 1, start.into(), 1, parts[at].columns.into())?;
+        new.reshape(own, graph.shape(value)).map(Some)
     })
 }
 
-/// The constant of which `value` sees all through its last axes, with these strides, and repeats along the others.
-fn whole_constant<'a>(graph: &'a Graph, value: Value, strides: &[usize]) -> Option<&'a Array> {
-    let (array, view) = (constant_under(graph, value)?, view_of(graph, value)?);
-    let outer = view.shape.len().checked_sub(strides.len())?;
-    let count = view.shape[outer..].iter().try_fold(1, |count, size| Some(count * size.as_usize()?))?;
-    let wanted = std::iter::repeat_n(0, outer).chain(strides.iter().copied());
-    let alike = view.strides.iter().zip(wanted).all(|(stride, wanted)| stride.as_usize() == Some(wanted));
-    (alike && view.offset == 0 && count == array.len()).then_some(array)
-}
-
-fn are_worth_merging(parts: &[Part]) -> bool {
-    let (depth, total) =
-        (parts[0].weights.len() / parts[0].columns, |size: fn(&Part) -> usize| parts.iter().map(size).sum());
-    let [columns, bytes]: [usize; 2] = [total(|part| part.columns), total(|part| part.weights.bytes().len())];
-    parts.len() >= FEWEST && bytes <= MOST_BYTES && columns <= MOST_WIDENING * depth
-}
-
-/// The weights side by side, stored as the parts' are.
-fn join(graph: &mut Graph, parts: &[Part], transposed: bool) -> Result<Value> {
-    let (dtype, columns) = (parts[0].weights.dtype(), parts.iter().map(|part| part.columns).sum::<usize>());
-    let depth = parts[0].weights.len() / parts[0].columns;
-    let (runs, mut weights) = (if transposed { 1 } else { depth }, Vec::with_capacity(depth * columns * dtype.size()));
-    for run in 0..runs {
-        for bytes in parts.iter().map(|part| part.weights.bytes()) {
-            weights.extend_from_slice(&bytes[run * (bytes.len() / runs)..][..bytes.len() / runs]);
-        }
+fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Part<'_>>> {
+    let uses = graph.use_counts();
+    let live = || graph.nodes().filter(|(value, _)| uses[value.index()] > 0);
+    // A quantised product is a matrix, and its rows are split again before the bias.
+    let unsplit = |x: Value| match graph.node(x) {
+        Node { op: Op::Reshape(shape), inputs, .. } if shape.last() == graph.shape(inputs[0]).last() => inputs[0],
+        _ => x,
+    };
+    let mut biased = HashMap::new();
+    for (sum, _) in live() {
+        let is_private = |x: Value| uses[x.index()] == 1 && uses[unsplit(x).index()] == 1;
+        let mut terms = either_way(graph, sum, MapOp::Add).filter(|&[product, _]| is_private(product));
+        biased.extend(terms.find_map(|[product, bias]| Some((unsplit(product), (sum, whole_row(graph, bias)?)))));
     }
-    parts.iter().for_each(|part| part.weights.bytes().release());
-    let shape = if transposed { vec![columns, depth] } else { vec![depth, columns] };
-    let weights = graph.constant(Array::from_bytes(dtype, shape, Bytes::new(weights))?);
-    if transposed { graph.transpose(weights) } else { Ok(weights) }
+    let mut groups: HashMap<Siblings, Vec<Part>> = HashMap::new();
+    for (product, node) in live() {
+        match &node.op {
+            Op::Anchor(Anchor::MatMul) => {}
+            Op::Anchor(Anchor::Quantised { product, .. }) if **product == Anchor::MatMul => {}
+            _ => continue,
+        }
+        let operands: Option<Vec<Matrix>> = node.inputs[1..].iter().map(|&x| Matrix::of(graph, x)).collect();
+        let Some(operands) = operands.filter(|operands| operands[0].is_whole()) else { continue };
+        let Matrix { array, columns, strides, .. } = operands[0];
+        let key = Siblings {
+            op: &node.op,
+            rows: node.inputs[0],
+            weights_dtype: array.dtype(),
+            is_transposed: strides[0] == 1,
+        };
+        let (result, bias) = biased.get(&product).map_or((product, None), |&(sum, bias)| (sum, Some(bias)));
+        groups.entry(key).or_default().push(Part { result, operands, bias, columns });
+    }
+    groups
+}
+
+impl<'a> Matrix<'a> {
+    /// The last two axes of `value`, if it is a view of a constant that only repeats along the others.
+    fn of(graph: &'a Graph, value: Value) -> Option<Self> {
+        let array = constant_under(graph, value)?;
+        let view = view_of(graph, value)?;
+        let ([.., rows, columns], [outer @ .., down, across]) = (&view.shape[..], &view.strides[..]) else {
+            return None;
+        };
+        let matrix = Self {
+            array,
+            rows: rows.as_usize()?,
+            columns: columns.as_usize()?,
+            offset: view.offset.as_usize()?,
+            strides: [down.as_usize()?, across.as_usize()?],
+        };
+        outer.iter().all(|stride| *stride == 0).then_some(matrix)
+    }
+
+    /// Whether it is all of its constant, so that no copy of that remains once it has been joined to others.
+    fn is_whole(&self) -> bool {
+        let is_dense = self.strides == [self.columns, 1] || self.strides == [1, self.rows];
+        is_dense && self.rows.min(self.columns) >= 2 && self.rows * self.columns == self.array.len()
+    }
+
+    /// Appends row `line`, or with `by_columns` that column.
+    fn copy_line(&self, line: usize, by_columns: bool, to: &mut Vec<u8>) {
+        let (bytes, size) = (self.array.bytes(), self.array.dtype().size());
+        let [down, across] = self.strides;
+        let (len, step, pitch) = if by_columns { (self.rows, down, across) } else { (self.columns, across, down) };
+        let first = self.offset + line * pitch;
+        if step == 1 {
+            return to.extend_from_slice(&bytes[first * size..][..len * size]);
+        }
+        (0..len).for_each(|at| to.extend_from_slice(&bytes[(first + at * step) * size..][..size]));
+    }
+}
+
+/// The constant that `value` has all of along its last axis, and repeats along the others.
+fn whole_row(graph: &Graph, value: Value) -> Option<&Array> {
+    let array = constant_under(graph, value)?;
+    let view = view_of(graph, value)?;
+    let (across, outer) = view.strides.split_last()?;
+    let is_whole = *across == 1 && view.shape[outer.len()].as_usize() == Some(array.len());
+    (is_whole && outer.iter().all(|stride| *stride == 0)).then_some(array)
+}
+
+fn are_worth_merging(graph: &Graph, key: &Siblings, parts: &[Part]) -> bool {
+    let depth = graph.shape(key.rows).last().and_then(|depth| depth.as_usize()).unwrap_or(0);
+    let columns: usize = parts.iter().map(|part| part.columns).sum();
+    let bytes: usize = parts.iter().map(|part| part.operands[0].array.bytes().len()).sum();
+    let is_quantised_pair = parts.len() == 2 && *key.op != Op::Anchor(Anchor::MatMul);
+    bytes <= MOST_BYTES && (is_quantised_pair || (parts.len() >= FEWEST_OF_FLOATS && columns <= MOST_WIDENING * depth))
+}
+
+/// The matrices side by side, stored as the first is.
+fn join(graph: &mut Graph, matrices: &[Matrix]) -> Result<Value> {
+    let Matrix { array: first, rows, strides, .. } = matrices[0];
+    let columns: usize = matrices.iter().map(|matrix| matrix.columns).sum();
+    if matrices.iter().all(|matrix| matrix.array.len() == 1 && matrix.array.bytes()[..] == first.bytes()[..]) {
+        return graph.full(first.dtype(), first.get(0), &[rows.into(), columns.into()]);
+    }
+    let is_transposed = strides[0] == 1;
+    let mut bytes = Vec::with_capacity(rows * columns * first.dtype().size());
+    if is_transposed {
+        for matrix in matrices {
+            (0..matrix.columns).for_each(|column| matrix.copy_line(column, true, &mut bytes));
+        }
+    } else {
+        (0..rows).for_each(|row| matrices.iter().for_each(|matrix| matrix.copy_line(row, false, &mut bytes)));
+    }
+    matrices.iter().for_each(|matrix| matrix.array.bytes().release());
+    let shape = if is_transposed { vec![columns, rows] } else { vec![rows, columns] };
+    let joined = graph.constant(Array::from_bytes(first.dtype(), shape, Bytes::new(bytes))?);
+    if is_transposed { graph.transpose(joined) } else { Ok(joined) }
 }
 
 fn add_biases(graph: &mut Graph, product: Value, parts: &[Part]) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 mod fold_affine;
 mod fold_constants;
+mod fuse_rotary;
 mod legalise;
 mod merge_products;
 mod pattern;
@@ -16,6 +17,7 @@ mod split_sums;
 
 pub use fold_affine::fold_affine;
 pub use fold_constants::settle_weights;
+pub use fuse_rotary::fuse_rotary;
 pub use legalise::legalise;
 pub use merge_products::merge_products;
 pub use raise::raise;

@@ -21,7 +21,7 @@ pub(super) fn constant_under(graph: &Graph, value: Value) -> Option<&Array> {
 }
 
 /// The views that lead to `value`, from the first.
-fn views(graph: &Graph, mut value: Value) -> impl Iterator<Item = Value> + use<> {
+pub(super) fn view_chain(graph: &Graph, mut value: Value) -> impl Iterator<Item = Value> + use<> {
     let mut chain = Vec::new();
     while graph.node(value).op.is_view() {
         chain.push(value);
@@ -32,7 +32,12 @@ fn views(graph: &Graph, mut value: Value) -> impl Iterator<Item = Value> + use<>
 
 /// How `value` sees what is under it, if strides can say.
 pub(super) fn view_of(graph: &Graph, value: Value) -> Option<View> {
-    views(graph, value).try_fold(View::dense(graph.shape(graph.under(value))), |view, link| {
+    view_from(graph, graph.under(value), value)
+}
+
+/// The same for a dense copy of `origin`, which is among the views that lead to `value` or is under them.
+pub(super) fn view_from(graph: &Graph, origin: Value, value: Value) -> Option<View> {
+    view_chain(graph, value).filter(|&link| link > origin).try_fold(View::dense(graph.shape(origin)), |view, link| {
         match &graph.node(link).op {
             Op::Permute(order) => Some(view.permute(order)),
             Op::Broadcast(shape) => Some(view.broadcast(shape)),
@@ -44,7 +49,7 @@ pub(super) fn view_of(graph: &Graph, value: Value) -> Option<View> {
 
 /// `view`, with `other` in place of what is under it.
 pub(super) fn same_view_of(graph: &mut Graph, view: Value, other: Value) -> Result<Value> {
-    views(graph, view).try_fold(other, |operand, link| graph.push(graph.node(link).op.clone(), &[operand]))
+    view_chain(graph, view).try_fold(other, |operand, link| graph.push(graph.node(link).op.clone(), &[operand]))
 }
 
 /// The operands that a quantised product's kernel takes in when it is loaded.

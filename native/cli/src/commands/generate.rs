@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use tensorweft::{AsDevice, Error, GenerateOptions, Result};
 use tensorweft_runtime::generate;
 
-use super::bench::{caveat, ms};
+use super::bench::{caveat, median, ms};
 use crate::console::{self, counted, note};
-use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::model::{self, Model};
 use crate::tokenizer::{Tokenizer, named_token};
+use crate::{counts, cpu_time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -93,9 +93,12 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     }
     let (mut text, mut tokens, mut times) = (String::new(), Vec::new(), Vec::new());
     let mut before_last = after_load;
+    let mut cpu_times = Vec::new();
     while tokens.len() < max_tokens {
         before_last = device.handle().counts();
+        let cpu_before = cpu_time::of_this_thread().filter(|_| !tokens.is_empty());
         let token = steps.next().transpose()?;
+        cpu_times.extend(cpu_before.zip(cpu_time::of_this_thread()).map(|(before, after)| ms(after - before)));
         times.push(ms(start.elapsed()));
         let Some(token) = token else { break };
         let piece = piece_of(token)?;
@@ -121,6 +124,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
             "load_ms": load_ms,
             "first_token_ms": times[0],
             "tokens_per_second": tokens_per_second,
+            "host_cpu_ms_per_token": (!cpu_times.is_empty()).then(|| median(cpu_times)),
             "counts": counts::json(at_end - after_load),
             "last_token_counts": counts::json(at_end - before_last),
         });

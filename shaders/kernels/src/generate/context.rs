@@ -42,6 +42,20 @@ impl<'b> Context<'b> {
         (self.bindings.into_inner().into_iter().map(|(buffer, _)| buffer).collect(), self.maps.into_inner())
     }
 
+    /// For another kernel of the same launch.
+    pub(super) fn for_kernel(self, kernel: &'b Kernel) -> Self {
+        Self { kernel, ..self }
+    }
+
+    /// Makes `memory` stand for a buffer.
+    pub(super) fn bind(&self, buffer: BufferId, memory: Mem<'b>) {
+        self.bindings.borrow_mut().push((buffer, memory));
+    }
+
+    pub(super) fn unbind(&self, buffer: BufferId) {
+        self.bindings.borrow_mut().retain(|(own, _)| *own != buffer);
+    }
+
     /// Binds a tensor map and its buffer, and gives the map's number.
     pub(super) fn map(&self, mapped: Mapped) -> usize {
         self.source(mapped.buffer);

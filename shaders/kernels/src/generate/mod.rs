@@ -11,6 +11,7 @@ mod cores;
 mod depthwise;
 mod expr;
 mod form;
+mod fused;
 mod gemm;
 mod gemv;
 mod index;
@@ -38,6 +39,7 @@ use tensorweft_graph::{Anchor, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
 pub(crate) use self::form::Form;
+pub(crate) use self::fused::generate_fused;
 pub(crate) use self::recurrent::launch_steps;
 pub use self::tiling::candidates;
 use crate::ir::{Builder, Program};

@@ -13,8 +13,14 @@ use super::row::Row;
 use super::team::Fold;
 use crate::ir::{Type, Val};
 
-pub(super) fn generate<'b>(cx: &Context<'b>, source: &Expr, shape: &[Dim], kind: NormKind, epsilon: f32) -> Grid {
-    let (row, len) = (Row::new(cx, source, shape), cx.b.dim(last(shape)).to(Type::F32));
+pub(super) fn generate(cx: &Context<'_>, source: &Expr, shape: &[Dim], kind: NormKind, epsilon: f32) -> Grid {
+    let row = Row::new(cx, source, shape);
+    normalise(cx, &row, shape, kind, epsilon);
+    row.grid("norm")
+}
+
+pub(super) fn normalise<'b>(cx: &Context<'b>, row: &Row<'_, 'b>, shape: &[Dim], kind: NormKind, epsilon: f32) {
+    let len = cx.b.dim(last(shape)).to(Type::F32);
     let centre = (kind == NormKind::Layer).then(|| {
         let first = row.first();
         (first, row.fold(Fold::SUM, |x| (x - first).settled()) / len)
@@ -23,5 +29,4 @@ pub(super) fn generate<'b>(cx: &Context<'b>, source: &Expr, shape: &[Dim], kind:
     let variance = row.fold(Fold::SUM, |x| centred(x) * centred(x)) / len;
     let scale = cx.b.f32(1.0) / (variance + epsilon).sqrt();
     row.finish(|x| centred(x) * scale);
-    row.grid("norm")
 }

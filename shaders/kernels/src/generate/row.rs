@@ -38,9 +38,13 @@ pub(super) fn team_for(source: &Expr, shape: &[Dim], lanes: u32) -> Team {
 
 impl<'a, 'b> Row<'a, 'b> {
     pub(super) fn new(cx: &'a Context<'b>, source: &'a Expr, shape: &'a [Dim]) -> Self {
+        Self::in_team(cx, source, shape, team_for(source, shape, lanes_for(last(shape))), cx.b.group())
+    }
+
+    /// The row that this thread's team has in workgroup `group`.
+    pub(super) fn in_team(cx: &'a Context<'b>, source: &'a Expr, shape: &'a [Dim], team: Team, group: Val<'b>) -> Self {
         let (b, lanes, rows) = (cx.b, lanes_for(last(shape)), count(leading(shape)));
-        let team = team_for(source, shape, lanes);
-        let number = team.number(cx, b.group());
+        let number = team.number(cx, group);
         let (number, active) = (number.min(&(&rows - 1)), number.below(&rows));
         let mut row = Self { cx, source, shape, team, lanes, number, active, kept: None };
         if let Some(values) = b.dim(&(row.steps() * lanes as usize)).constant().filter(|&n| n <= KEPT_VALUES.into()) {

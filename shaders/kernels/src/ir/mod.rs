@@ -340,11 +340,15 @@ impl Program {
     /// For a program on Hopper's instructions, the bytes of workgroup memory. They are more than a kernel may declare,
     /// so each launch asks for them.
     pub fn hopper_bytes(&self) -> Option<u32> {
+        (self.compute_unit() == ComputeUnit::Wgmma).then(|| self.workgroup_bytes())
+    }
+
+    pub fn workgroup_bytes(&self) -> u32 {
         let bytes = |memory: &Memory| match memory.space {
-            Space::Workgroup(len) => Some(len * memory.element.bits() / 8),
-            _ => None,
+            Space::Workgroup(len) => len * memory.element.bits() / 8,
+            _ => 0,
         };
-        self.memories.iter().find_map(bytes).filter(|_| self.compute_unit() == ComputeUnit::Wgmma)
+        self.memories.iter().map(bytes).sum()
     }
 
     /// For each memory, the lanes of its narrowest access. An atomic has one, and so has a matrix's.

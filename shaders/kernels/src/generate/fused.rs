@@ -1,0 +1,84 @@
+//! One launch for several kernels; `launch_fusion.rs` says which.
+
+use tensorweft_compiler::{Buffer, Kernel, RowOp, Work};
+use tensorweft_graph::Dim;
+
+use super::context::Context;
+use super::index::{div_ceil, lanes_for, last, unravel};
+use super::row::Row;
+use super::team::Team;
+use super::{Form, Generated, Grid, MAX_BUFFERS, generate, norm, work};
+use crate::ir::{Builder, Space, Type, Val};
+use crate::library::dtypes::element;
+use crate::target::Abilities;
+
+/// WebGPU's default limit.
+const WORKGROUP_BYTES: u32 = 16 << 10;
+const MAP_THREADS: u32 = 256;
+
+/// `form` is that of the last kernel. `None` if they do not fit in one launch after all.
+pub(crate) fn generate_fused(kernels: &[Kernel], form: Form, buffers: &[Buffer], can: &Abilities) -> Option<Generated> {
+    let b = Builder::default();
+    let (cx, grid) = match kernels {
+        [producer, gemv] if gemv.work != Work::Map => {
+            let [alone] = &generate(gemv, form, buffers, can)[..] else { return None };
+            let cx = Context::new(&b, gemv, form.thin.then_some(form)?, buffers, can);
+            with_prologue(cx, producer, alone.program.threads)
+        }
+        _ => side_by_side(Context::new(&b, &kernels[0], form, buffers, can), kernels),
+    };
+    let (buffers, maps) = cx.into_bindings();
+    let program = b.finish(grid.threads);
+    let fits = buffers.len() <= MAX_BUFFERS && program.workgroup_bytes() <= WORKGROUP_BYTES;
+    fits.then_some(Generated { name: grid.name, program, buffers, maps, groups: grid.groups, tile: None })
+}
+
+/// Each workgroup computes the producer's one row into workgroup memory, where the GEMV then finds it.
+fn with_prologue<'b>(cx: Context<'b>, producer: &'b Kernel, threads: u32) -> (Context<'b>, Grid) {
+    let (b, gemv) = (cx.b, cx.kernel);
+    let len = last(producer.shape());
+    let room = len.as_usize().expect("a prologue's row has a known length").next_multiple_of(8);
+    cx.bind(producer.output.buffer, b.memory(Space::Workgroup(room as u32), Type::F32));
+
+    let cx = cx.for_kernel(producer);
+    match &producer.work {
+        Work::Rows { op: RowOp::Norm { kind, epsilon }, source, shape } => {
+            let team = Team { size: threads, teams: 1, across: false };
+            norm::normalise(&cx, &Row::in_team(&cx, source, shape, team, b.u32(0)), shape, *kind, epsilon.0);
+        }
+        _ => b.repeat(&div_ceil(len, threads * lanes_for(len)), |step| map_at(&cx, step * threads + b.thread())),
+    }
+    b.barrier();
+
+    let cx = cx.for_kernel(gemv);
+    let grid = work(&cx);
+    cx.unbind(producer.output.buffer);
+    (cx, grid)
+}
+
+/// Each map has a run of the grid's workgroups.
+fn side_by_side<'b>(mut cx: Context<'b>, maps: &'b [Kernel]) -> (Context<'b>, Grid) {
+    let b = cx.b;
+    // Outputs are bound before inputs.
+    for map in &maps[1..] {
+        cx.bind(map.output.buffer, b.memory(Space::Output, element(map.epilogue.dtype())));
+    }
+    let mut groups = Dim::ZERO;
+    for map in maps {
+        cx = cx.for_kernel(map);
+        let own_groups = div_ceil(&map.output.view.count(), MAP_THREADS * lanes_for(last(map.shape())));
+        // It wraps for the workgroups of earlier maps.
+        let group = b.group() - &groups;
+        b.when(group.below(&own_groups), || map_at(&cx, group * MAP_THREADS + b.thread()));
+        groups = groups + own_groups;
+    }
+    (cx, Grid { name: "updates", threads: MAP_THREADS, groups })
+}
+
+/// Stores the `number`th vector of a map's results, if it has that many.
+fn map_at<'b>(cx: &Context<'b>, number: Val<'b>) {
+    let shape = cx.kernel.shape();
+    let lanes = lanes_for(last(shape));
+    let first = number * lanes;
+    cx.b.when(first.below(&cx.kernel.output.view.count()), || cx.finish_at(&unravel(first, shape), lanes, &[]));
+}
