@@ -1,6 +1,7 @@
 """`weft` on the stand-in for NVIDIA's driver, which `cargo test` builds from tests/standin/cuda."""
 
 import json
+import re
 from pathlib import Path
 
 import onnx
@@ -113,6 +114,20 @@ def test_a_large_matmul_takes_wgmma_on_hopper_alone(on_standin, tmp_path):
     emit = ("--emit", "ptx", "--out", tmp_path / "kernels", "--target")
     assert kernel(4096, "--device", "cuda", cards="9.0") == kernel(4096, *emit, "sm_90a") == "matmul_wgmma"
     assert kernel(4096, *emit, "sm_90") == kernel(256, *emit, "sm_90a") == "matmul_mma"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float"])
+def test_causal_attention_skips_about_half_of_its_blocks(on_standin, tmp_path, dtype):
+    def loaded_bytes(causal):
+        ports = ", ".join(f"{dtype}[1, 1, 1024, 32] {name}" for name in "qkv")
+        text = f"g ({ports}) => (y) {{ y = Attention <is_causal = {causal}> (q, k, v) }}"
+        onnx.save(onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 23]> ' + text), tmp_path / "m.onnx")
+        done = on_standin("compare", tmp_path / "m.onnx", "--device", "cuda", count=1)
+        return max(map(int, re.findall(r"(\d+) bytes loaded", done.stderr)))
+
+    share = loaded_bytes(1) / loaded_bytes(0)
+    print(f"causal attention loads {share:.0%} of the bytes")
+    assert 0.5 < share < 0.6
 
 
 def test_tuned_tilings_are_kept_for_their_card_and_sizes(on_standin, tmp_path):

@@ -27,6 +27,10 @@ def matmul(dtype):
     return op("MatMul", zeros(dtype, 2048, 512), zeros(dtype, 512, 2048))
 
 
+def attention(causal):
+    return op("Attention", *[zeros(np.float16, 4, 12, 1024, 64)] * 3, opset=23, live=(0, 1, 2), is_causal=causal)
+
+
 def emit(weft, folder, case, language="ptx"):
     """The file of the kernel that does most of the case's arithmetic, with every size known."""
     for port, x in zip(case.model.graph.input, case.runs[0]):
@@ -45,6 +49,8 @@ def per(kind):
 LIMITS = {
     "f32 matmul, instructions an FMA": (lambda: matmul(np.float32), per("fma"), 1.15),
     "f16 matmul, instructions an MMA": (lambda: matmul(np.float16), per("mma"), 3.5),
+    "f16 attention, instructions an MMA": (lambda: attention(0), per("mma"), 8),
+    "causal f16 attention, instructions an MMA": (lambda: attention(1), per("mma"), 8),
 }
 
 

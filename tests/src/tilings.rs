@@ -11,9 +11,9 @@ use crate::{Case, Family, GPU_FAMILIES, check};
 const TILINGS: [&str; 8] =
     ["16x32/2", "64x64/4", "rows/16", "32x32/1", "64x16/16", "128x128/2", "128x256/4", "128x64/2"];
 
-/// The cores that a device should claim for a family. With one, small convs take the tiles of large ones.
+/// The cores that a device should claim for a family. With one, small cases take the tiles of large ones.
 pub fn cores_for(family: &Family) -> u32 {
-    if family.name == "matrix_convs" { 1 } else { 128 }
+    if matches!(family.name, "matrix_convs" | "matrix_band_attention") { 1 } else { 128 }
 }
 
 /// What a case launches when it is fused.

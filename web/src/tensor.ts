@@ -379,6 +379,11 @@ export class Tensor<D extends DType = DType> implements Disposable {
     return apply("attention", [this, keys, values, ...(bias === undefined ? [] : [bias])]);
   }
 
+  /** `attention` in which no query sees a later key. The last query lines up with the last key. */
+  causalAttention(keys: Tensor, values: Tensor, bias?: Tensor): Tensor<D> {
+    return apply("causalAttention", [this, keys, values, ...(bias === undefined ? [] : [bias])]);
+  }
+
   /** Convolves `[batch, channels, space..]` with `filters[outChannels, channels / groups, window..]`. */
   conv(filters: Tensor, options: ConvOptions = {}): Tensor<D> {
     const {

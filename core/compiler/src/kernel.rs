@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    Activations, Dim, List, NormKind, Op, PoolOp, Real, Recurrence, ReduceOp, WeightFormat, Window,
+    Activations, BandMask, Dim, List, NormKind, Op, PoolOp, Real, Recurrence, ReduceOp, WeightFormat, Window,
 };
 
 use crate::view::{coalesced, merged_shape};
@@ -27,10 +27,9 @@ pub struct Kernel {
 }
 
 /// The part of a kernel that is not elementwise. Shapes and meanings are those of [`tensorweft_graph::Anchor`].
-/// Views are arbitrary unless said otherwise.
+/// Views are arbitrary unless said otherwise. In a `Map`, the epilogue is the whole kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {
-    /// The epilogue is the whole kernel.
     Map,
     /// `source` ranges over `shape`. Its first `kept` axes index the results, and the rest are folded; each group has
     /// at least one axis. Half-precision values are accumulated in f32.
@@ -86,6 +85,7 @@ pub enum Work {
         bias: Option<Access>,
         scale: Real,
         zero_nan: bool,
+        band: Option<BandMask>,
     },
     /// `product` is a matmul or a conv whose second operand is the levels. All but its first operand are constants.
     Quantised {
@@ -259,6 +259,7 @@ impl Kernel {
             Work::Pool { x, window, .. } | Work::PoolGradient { x, window, .. } => {
                 format!(" {window} {}", List(&x.view.shape))
             }
+            Work::Attention { q, band: Some(band), .. } => format!(" {} {band}", List(&q.view.shape)),
             Work::Attention { q: x, .. } | Work::Sample { logits: x, .. } => format!(" {}", List(&x.view.shape)),
             Work::Recurrent { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
             Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {

@@ -61,7 +61,8 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
     let mut graph = passes::settle_weights(passes::simplify(passes::raise_quantised(graph, device)?)?)?;
     if fuse {
-        graph = passes::share_heads(passes::fold_affine(passes::raise(graph)?)?)?;
+        graph = passes::raise_band(passes::raise(graph)?)?;
+        graph = passes::share_heads(passes::fold_affine(graph)?)?;
         graph = passes::fuse_rotary(graph)?;
         if device.launches_are_costly() {
             graph = passes::merge_products(graph)?;

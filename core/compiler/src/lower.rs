@@ -210,9 +210,9 @@ impl Lowering<'_> {
             Anchor::PoolGradient { op, window } => {
                 Work::PoolGradient { x: self.dense(inputs[0]), gradient: self.dense(inputs[1]), op, window }
             }
-            Anchor::Attention { scale, zero_nan } => {
+            Anchor::Attention { scale, zero_nan, band } => {
                 let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
-                Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan }
+                Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan, band }
             }
         };
         let order: Vec<usize> = (0..node.ty.shape.len()).collect();

@@ -3,8 +3,8 @@
 
 use crate::infer::replaced;
 use crate::{
-    Anchor, Array, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result, Scalar, Value,
-    Window, inverse_permutation,
+    Anchor, Array, BandMask, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result,
+    Scalar, Value, Window, inverse_permutation,
 };
 
 impl Graph {
@@ -261,6 +261,21 @@ impl Graph {
 
     /// Attention as [`Anchor::Attention`] defines it, with batch axes and the bias broadcast.
     pub fn attention(&mut self, qkv: [Value; 3], bias: Option<Value>, scale: f32, zero_nan: bool) -> Result<Value> {
+        self.banded_attention(qkv, bias, None, scale, zero_nan)
+    }
+
+    /// The same, perhaps causal or with a sliding window.
+    pub fn banded_attention(
+        &mut self,
+        qkv: [Value; 3],
+        bias: Option<Value>,
+        band: Option<BandMask>,
+        scale: f32,
+        zero_nan: bool,
+    ) -> Result<Value> {
+        if band.as_ref().is_some_and(|band| band.fill.0 > BandMask::HIGHEST_FILL || band.fill.0.is_nan()) {
+            return Err(Error::invalid("the fill of attention's mask is too high to hide a key"));
+        }
         let mut batch = Vec::new();
         for x in qkv {
             let own = self.shape(x)[..self.axis(x, -2)?].to_vec();
@@ -274,7 +289,7 @@ impl Graph {
             let scores = [0, 1].map(|operand| self.shape(operands[operand])[batch.len()].clone());
             operands.push(self.broadcast(bias, &[&batch[..], &scores].concat())?);
         }
-        self.push(Op::Anchor(Anchor::Attention { scale: Real(scale), zero_nan }), &operands)
+        self.push(Op::Anchor(Anchor::Attention { scale: Real(scale), zero_nan, band }), &operands)
     }
 
     /// Convolves `x[n, c, space..]` with `w[o, c / groups, window..]`.

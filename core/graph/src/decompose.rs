@@ -58,8 +58,9 @@ impl Graph {
                 self.filter_gradient_as_matmul([x, wide[1]], window, *groups, *parts)?
             }
             Anchor::PoolGradient { op, window } => self.pool_gradient_as_scatter([x, wide[1]], *op, window)?,
-            Anchor::Attention { scale, zero_nan } => {
-                let weights = self.attention_weights(&wide, scale.0, *zero_nan)?;
+            Anchor::Attention { scale, zero_nan, band } => {
+                let bias = self.whole_bias([x, wide[1]], wide.get(3).copied(), band.as_ref())?;
+                let weights = self.attention_weights([x, wide[1]], bias, scale.0, *zero_nan)?;
                 self.matmul(weights, wide[2])?
             }
             Anchor::Softmax => {
@@ -86,13 +87,18 @@ impl Graph {
         self.cast(result, dtype)
     }
 
-    /// The rows of attention's softmax, in f32 at least.
-    pub(crate) fn attention_weights(&mut self, operands: &[Value], scale: f32, zero_nan: bool) -> Result<Value> {
-        let (keys, wide) = (self.transpose(operands[1])?, self.dtype(operands[0]).accumulator());
-        let scores = self.matmul(operands[0], keys).and_then(|scores| self.cast(scores, wide))?;
+    /// The rows of attention's softmax, under a [`Graph::whole_bias`], in f32 at least.
+    pub(crate) fn attention_weights(
+        &mut self,
+        [q, k]: [Value; 2],
+        bias: Option<Value>,
+        scale: f32,
+        zero_nan: bool,
+    ) -> Result<Value> {
+        let (keys, wide) = (self.transpose(k)?, self.dtype(q).accumulator());
+        let scores = self.matmul(q, keys).and_then(|scores| self.cast(scores, wide))?;
         let mut scores = self.map_scalar(Mul, scores, scale)?;
-        if let Some(&bias) = operands.get(3) {
-            let bias = self.cast(bias, wide)?;
+        if let Some(bias) = bias {
             scores = self.formula(select(less(f64::from(MASKED), bias), add(scores, bias), bias))?;
         }
         let weights = self.softmax(scores, self.rank(scores) - 1)?;

@@ -4,6 +4,7 @@
 //! This crate knows nothing of devices or files. It is internal: its API is outside the compatibility promise.
 
 mod array;
+mod band;
 mod bytes;
 mod compose;
 mod decompose;
@@ -33,6 +34,7 @@ mod types;
 mod weight_format;
 
 pub use array::Array;
+pub use band::BandMask;
 pub use bytes::{Bytes, Storage};
 pub use decompose_quantised::EXACT_DEPTH;
 pub use decompose_sample::SAMPLE_SETTINGS;

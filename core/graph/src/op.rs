@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::{Activations, Array, DType, Dim, Recurrence, WeightFormat};
+use crate::{Activations, Array, BandMask, DType, Dim, Recurrence, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -73,8 +73,9 @@ pub enum Anchor {
     PoolGradient { op: PoolOp, window: Window },
     /// `softmax(scale · q kᵀ + bias) v` for `q[batch.., m, d]`, `k[batch.., n, d]`, `v[batch.., n, e]` and an optional
     /// `bias[batch.., m, n]`. A bias of [`MASKED`] or less replaces its score, even a NaN.
-    /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros.
-    Attention { scale: Real, zero_nan: bool },
+    /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros. A `band` makes it
+    /// causal, or gives it a sliding window.
+    Attention { scale: Real, zero_nan: bool, band: Option<BandMask> },
     /// Along the last axis.
     Softmax,
     /// Along the last axis, without scale and shift, which are maps.
@@ -348,7 +349,10 @@ impl fmt::Display for Op {
             Self::Anchor(Anchor::Pool { op, window } | Anchor::PoolGradient { op, window }) => {
                 write!(f, " {op:?} {window}")
             }
-            Self::Anchor(Anchor::Attention { scale, zero_nan }) => write!(f, " scale={scale:?} zero_nan={zero_nan}"),
+            Self::Anchor(Anchor::Attention { scale, zero_nan, band }) => {
+                write!(f, " scale={scale:?} zero_nan={zero_nan}")?;
+                band.iter().try_for_each(|band| write!(f, " {band}"))
+            }
             Self::Anchor(Anchor::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
             _ => Ok(()),
         }

@@ -141,7 +141,11 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
             let mixed = matches!(anchor, Anchor::Quantised { .. } | Anchor::Integer { .. } | Anchor::Sample);
             let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
             let wide = wide.collect::<Result<Vec<_>>>()?;
-            let result = graph.decompose(anchor, &wide)?;
+            let mut anchor = anchor.clone();
+            if let Anchor::Attention { band: Some(band), .. } = &mut anchor {
+                *band = band.at(sizes)?;
+            }
+            let result = graph.decompose(&anchor, &wide)?;
             graph.outputs = vec![graph.cast(result, dtype)?];
             Ok(evaluate_within(&graph, operands, work)?.remove(0))
         }

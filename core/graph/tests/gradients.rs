@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tensorweft_graph::MapOp::*;
 use tensorweft_graph::reference::evaluate;
 use tensorweft_graph::{
-    Anchor, Array, DType, Graph, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims,
+    Anchor, Array, BandMask, DType, Graph, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result, Value, Window, dims,
 };
 
 const STEP: f64 = 1e-6;
@@ -223,6 +223,14 @@ fn rows() {
         )?);
         graph.attention([x[0]; 3], Some(mask), 0.7, true)
     });
+    let window = BandMask::causal(2.into()).with_window(3);
+    let first_query_sees_nothing = BandMask { fill: Real(-1e35), ..BandMask::causal((-1).into()) };
+    let added = BandMask { fill: Real(-1e5), is_added: true, ..BandMask::causal(0.into()) };
+    for band in [window, first_query_sees_nothing, added] {
+        check(&[&[3, 4], &[5, 4], &[5, 2], &[3, 5]], |graph, x| {
+            graph.banded_attention([x[0], x[1], x[2]], Some(x[3]), Some(band.clone()), 0.7, false)
+        });
+    }
 }
 
 /// The gradients of the sum of `build`'s result, in f32.

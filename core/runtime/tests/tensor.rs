@@ -58,6 +58,9 @@ fn network_ops() {
     // The scores are 0 and 4 · ln 3 / 2 / √4, so the weights are 1/4 and 3/4.
     let (query, keys) = (Tensor::full(3f32.ln() / 2.0, &[1, 4]), counting(&[2, 1]).broadcast_to(&[2, 4]));
     assert_holds(query.attention(&keys, &counting(&[2, 2]), None), &[1, 2], &[1.5, 2.5]);
+    // Equal scores give the mean of the values so far, and the two queries follow one earlier key.
+    let [queries, keys] = [2, 3].map(|rows| Tensor::full(0f32, &[rows, 4]));
+    assert_holds(queries.causal_attention(&keys, &counting(&[3, 1]), None), &[2, 1], &[0.5, 1.0]);
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn sizes_in(op: &mut Op) -> Vec<&mut Dim> {
         Op::Size(size) | Op::Iota(size) | Op::Anchor(Anchor::Rank { count: size, .. }) => vec![size],
         Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter_mut().collect(),
         Op::Slice { start, len, .. } => vec![start, len],
+        Op::Anchor(Anchor::Attention { band: Some(band), .. }) => band.first.iter_mut().chain(&mut band.last).collect(),
         _ => Vec::new(),
     }
 }

@@ -51,6 +51,9 @@ fn record(op: &str, operands: &[&tensorweft::Tensor], numbers: &[isize], epsilon
         ("matmul", &[x, y], []) => x.matmul(y),
         ("select", &[x, yes, no], []) => x.select(yes, no),
         ("attention", &[x, keys, values, ref bias @ ..], []) => x.attention(keys, values, bias.first().copied()),
+        ("causal_attention", &[x, keys, values, ref bias @ ..], []) => {
+            x.causal_attention(keys, values, bias.first().copied())
+        }
         ("sum", &[x], axes) => x.sum(axes),
         ("mean", &[x], axes) => x.mean(axes),
         ("min", &[x], axes) => x.min(axes),

@@ -290,6 +290,10 @@ class Tensor:
         """softmax(self @ keys.transpose() / sqrt(depth) + bias) @ values."""
         return self._op("attention", keys, values, *([] if bias is None else [bias]))
 
+    def causal_attention(self, keys: TensorLike, values: TensorLike, bias: TensorLike | None = None) -> Tensor:
+        """`attention` in which no query sees a later key. The last query lines up with the last key."""
+        return self._op("causal_attention", keys, values, *([] if bias is None else [bias]))
+
     def select(self, yes: TensorLike, no: TensorLike) -> Tensor:
         """`yes` where this bool tensor is true, and `no` elsewhere."""
         # An array decides the dtype, and among plain numbers a float does.

@@ -10,8 +10,8 @@ use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, cores_for, every_ti
 use crate::{device, math, open, sources};
 
 /// Their cases take f16, bf16 and f32 in turn, and each is meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 4] =
-    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention"];
+pub const MATRIX_FAMILIES: [&str; 5] =
+    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention", "matrix_band_attention"];
 
 /// A name, a compute capability, and the dtypes that go through matrix instructions: f32 only if TF32 is asked for.
 /// The last card is newer than any that the build knows.

@@ -4,6 +4,7 @@
 //! all the matrix cases, and the workloads at full size. `WEFT_TEST_TIER=full` takes every kernel of every case. A test
 //! whose compiler `scripts/setup.sh` has not installed is skipped.
 
+mod bands;
 mod hiprtc;
 mod kernels;
 mod ptxas;
@@ -53,7 +54,8 @@ fn main() {
     trials.push(trial("ptxas::sm_90a".into(), cached(PTXAS), |program| {
         ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
     }));
-    let counts: [(&str, fn()); 4] = [
+    let counts: [(&str, fn()); 5] = [
+        ("bands::are_found_in_exported_masks", bands::are_found_in_exported_masks),
         ("matrix_instructions_are_used_only_where_allowed", kernels::matrix_instructions_are_used_only_where_allowed),
         ("nbody_stores_no_pairs", workloads::nbody_stores_no_pairs),
         ("tiles::follow_the_batch", tiles::follow_the_batch),

@@ -8,8 +8,8 @@ use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, check};
 use crate::device;
 
 /// Their cases take f16, bf16 and f32 in turn, and the halves are meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 4] =
-    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention"];
+pub const MATRIX_FAMILIES: [&str; 5] =
+    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention", "matrix_band_attention"];
 
 /// A target, its wave size, and whether it has matrix instructions.
 const CARDS: [(&str, u32, bool); 3] = [("gfx90a", 64, true), ("gfx1100", 32, true), ("gfx1030", 64, false)];

@@ -79,6 +79,7 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
         "layerNorm" => x[0].layer_norm(numbers[0] as f32),
         "rmsNorm" => x[0].rms_norm(numbers[0] as f32),
         "attention" => x[0].attention(x[1], x[2], x.get(3).copied()),
+        "causalAttention" => x[0].causal_attention(x[1], x[2], x.get(3).copied()),
         "conv" => x[0]
             .conv(x[1], ConvOptions::default().stride(sizes[0]).padding(sizes[1]).dilation(sizes[2]).groups(sizes[3])),
         "maxPool" => x[0].max_pool(pool()),

@@ -1,7 +1,8 @@
 //! Cases for the kernels on matrix instructions: each dtype, tile and way in which an operand can lie in memory.
 
-use tensorweft_graph::{Anchor, DType, Dim, MapOp, Op, Result, Value, Window, dims};
+use tensorweft_graph::{Anchor, BandMask, DType, Dim, MapOp, Op, Real, Result, Value, Window, dims};
 
+use super::bands::padding;
 use super::folds::mask;
 use super::gpu::matrix;
 use crate::Builder;
@@ -66,5 +67,29 @@ pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     let mask = mask(case, dtype, &[m, n], f64::NEG_INFINITY)?;
     let bias = (round % kinds.len() == 0).then(|| case.input_as(&rows, mask));
     let x = case.graph.attention([q, k, v], bias, 6.0 / (depth as f32).sqrt(), false)?;
+    finish(case, x, 1)
+}
+
+/// Bands over whole, ragged and skipped blocks. On a device with one core, the first two take the larger tile.
+pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
+    let kinds = [[100, 230, 64], [120, 400, 32], [40, 330, 64], [150, 150, 32], [130, 200, 32]];
+    let (dtype, round) = dtype_and_round(case);
+    let [m, n, depth] = kinds[round % kinds.len()];
+    let (queries, keys) = (case.dim(m, true), case.dim(n, true));
+    let qkv = [&queries, &keys, &keys].map(|rows| case.dense(dtype, &[2.into(), rows.clone(), depth.into()]));
+    let causal = BandMask::causal(&keys - &queries);
+    let (band, bias) = match round % kinds.len() {
+        0 => (causal, None),
+        1 => (causal.with_window(260), None),
+        2 => (causal.with_window(170), Some(padding(case, dtype, &keys, [0.0, f64::NEG_INFINITY])?)),
+        // The first queries of one item see only padding, and then every key counts alike.
+        3 => {
+            let lowest = if dtype == DType::F16 { BandMask::HIGHEST_FILL } else { -2f32.powi(126) };
+            (BandMask { fill: Real(lowest), ..causal }, Some(padding(case, dtype, &keys, [0.0, lowest.into()])?))
+        }
+        // The first queries see no key at all.
+        _ => (BandMask { fill: Real(f32::MIN), ..BandMask::causal((-5).into()).with_window(40) }, None),
+    };
+    let x = case.graph.banded_attention(qkv, bias, Some(band), 6.0 / (depth as f32).sqrt(), false)?;
     finish(case, x, 1)
 }

@@ -22,6 +22,7 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "matrix_convs", count: 15, build: cores::convs },
     Family { name: "matrix_filter_gradients", count: 6, build: backward::matrix_filter_gradients },
     Family { name: "matrix_attention", count: 9, build: cores::attention },
+    Family { name: "matrix_band_attention", count: 15, build: cores::band_attention },
 ];
 
 /// A dense input whose last two axes are stored the other way round if `transposed`.
@@ -72,7 +73,7 @@ fn wide_attention(case: &mut Builder) -> Result<Vec<Value>> {
     let (depth, width) = (case.dim(72, true), Dim::from([256, 260][case.number / 2 % 2]));
     let shapes = [(35, &depth), (70, &depth), (70, &width)];
     let qkv = shapes.map(|(rows, columns)| case.dense(DType::F32, &[2.into(), rows.into(), columns.clone()]));
-    Ok(vec![case.graph.push(Op::Anchor(Anchor::Attention { scale: Real(0.3), zero_nan: false }), &qkv)?])
+    Ok(vec![case.graph.push(Op::Anchor(Anchor::Attention { scale: Real(0.3), zero_nan: false, band: None }), &qkv)?])
 }
 
 /// Vector loads, gathers and stores of each dtype, beside stores that share words with them.

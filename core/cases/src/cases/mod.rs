@@ -2,6 +2,7 @@
 
 mod anchors;
 mod backward;
+mod bands;
 mod chains;
 mod cores;
 mod decoder;
@@ -16,6 +17,7 @@ mod recurrent;
 mod sampling;
 mod searches;
 
+pub use self::bands::BAND_SPELLINGS;
 pub use self::chains::CHAINS;
 pub use self::gpu::GPU_FAMILIES;
 use crate::Family;
@@ -46,6 +48,8 @@ families! {
     anchors::depthwise * 30,
     anchors::pool * 36,
     anchors::attention * 40,
+    bands::band_attention * 30,
+    bands::exported_masks * 28,
     quantised::quantised_weights * 36,
     quantised::integer_products * 36,
     quantised::integer_regions * 6,

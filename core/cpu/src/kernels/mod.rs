@@ -16,6 +16,7 @@ mod requantise;
 mod rows;
 mod sample;
 mod scatter;
+mod scoring;
 mod sliding;
 mod thin_attention;
 pub mod windows;
@@ -106,8 +107,9 @@ pub fn bind<S: Simd>(
         Work::PoolGradient { x, gradient, op, window } => {
             Box::new(pool_gradient::PoolGradient::new([x, gradient], *op, window, sink()?, sizes)?)
         }
-        Work::Attention { q, k, v, bias, scale, zero_nan } => {
-            let scoring = attention::Scoring::new(q, bias.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
+        Work::Attention { q, k, v, bias, scale, zero_nan, band } => {
+            let scoring =
+                scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
             match thin_attention::suits([q, k, v], sizes)? {
                 true => Box::new(thin_attention::ThinAttention::new([q, k, v], scoring, sizes)?),
                 false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),

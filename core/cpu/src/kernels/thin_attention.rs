@@ -5,7 +5,7 @@ use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{Result, Sizes};
 
 use super::Bound;
-use super::attention::{ROW_PADDING, Scoring};
+use super::scoring::{Scoring, pitch_for};
 use crate::context::{Context, chunks};
 use crate::interpreter::Tile;
 use crate::simd::Simd;
@@ -54,15 +54,17 @@ impl<S: Simd> Bound<S> for ThinAttention {
         let (depth, width) = (self.keys.1.columns, self.values.1.columns);
         let [keys, values] = [self.keys.0, self.values.0].map(|buffer| context.read::<f32>(buffer));
         context.for_ranges(scoring.sink.view.row_count(), tokens * (depth + width) / 4, |rows, scratch| {
-            let lens = [depth, tokens.next_multiple_of(ROW_PADDING), tokens, width];
+            let lens = [depth, pitch_for(tokens), tokens, width];
             let [query, scores, bias, results] = scratch.floats.take(lens);
             for row in rows {
-                let [key, value] = [&self.keys.1, &self.values.1].map(|view| view.at(row / self.height * tokens, 0));
+                let needed = scoring.keys_for(context, row..row + 1, &mut scratch.registers);
+                let first = row / self.height * tokens + needed.start;
+                let [key, value] = [&self.keys.1, &self.values.1].map(|view| view.at(first, 0));
                 scoring.load_queries(context, row, depth, query, &mut scratch.registers);
                 simd.run(
                     #[inline(always)]
                     || {
-                        for (token, score) in scores[..tokens].iter_mut().enumerate() {
+                        for (token, score) in scores[..needed.len()].iter_mut().enumerate() {
                             let key = &keys[(key + token as isize * self.strides[0]) as usize..][..depth];
                             let (mut sums, mut lanes) = (simd.splat(0.0), [0.0; 16]);
                             for (query, key) in query.chunks(S::LANES).zip(key.chunks(S::LANES)) {
@@ -77,12 +79,12 @@ impl<S: Simd> Bound<S> for ThinAttention {
                     },
                 );
                 let mut scale = [0.0];
-                scoring.weigh(context, row, tokens, [scores, bias, &mut scale], &mut scratch.registers);
+                scoring.weigh(context, row, needed.clone(), [scores, bias, &mut scale], &mut scratch.registers);
                 simd.run(
                     #[inline(always)]
                     || {
                         results.fill(0.0);
-                        for stretch in chunks(0..tokens, 8) {
+                        for stretch in chunks(0..needed.len(), 8) {
                             for (lanes, results) in chunks(0..width, S::LANES).zip(results.chunks_mut(S::LANES)) {
                                 let mut sums = simd.read(results);
                                 for token in stretch.clone() {

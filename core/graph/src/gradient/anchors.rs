@@ -3,7 +3,7 @@
 
 use super::Back;
 use crate::formula::*;
-use crate::{Anchor, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
+use crate::{Anchor, BandMask, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
 
 impl Back<'_> {
     pub(super) fn anchor(&mut self, anchor: &Anchor) -> Result<Value> {
@@ -34,7 +34,7 @@ impl Back<'_> {
                 graph.formula(mul(y, sub(g, expected)))
             }
             (Anchor::Norm { kind, epsilon }, _) => self.norm(*kind, epsilon.0),
-            (Anchor::Attention { scale, zero_nan }, _) => self.attention(scale.0, *zero_nan),
+            (Anchor::Attention { scale, zero_nan, band }, _) => self.attention(scale.0, *zero_nan, band.as_ref()),
             (Anchor::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
             (Anchor::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
             (Anchor::Scatter { join: None }, 0) => {
@@ -97,9 +97,11 @@ impl Back<'_> {
     }
 
     /// The weights are computed again rather than kept, so only one layer's are in memory at a time.
-    fn attention(&mut self, scale: f32, zero_nan: bool) -> Result<Value> {
+    fn attention(&mut self, scale: f32, zero_nan: bool, band: Option<&BandMask>) -> Result<Value> {
         let (dtype, graph, x) = (self.graph.dtype(self.y), &mut *self.graph, self.x);
-        let (weights, wide) = (graph.attention_weights(x, scale, zero_nan)?, dtype.accumulator());
+        let wide = dtype.accumulator();
+        let bias = graph.whole_bias([x[0], x[1]], x.get(3).copied(), band)?;
+        let weights = graph.attention_weights([x[0], x[1]], bias, scale, zero_nan)?;
         let product = |graph: &mut Graph, left: Formula, turned: bool, right: Value| {
             let left = graph.formula(cast(left, dtype))?;
             let left = if turned { graph.transpose(left)? } else { left };
@@ -112,14 +114,20 @@ impl Back<'_> {
         let expected = along_rows(graph, ReduceOp::Sum, mul(cast(self.g, wide), cast(self.y, wide)))?;
         let of_weights = graph.transpose(x[2]).and_then(|values| graph.matmul(self.g, values))?;
         let of_scores = mul(weights, sub(cast(of_weights, wide), expected));
-        let of_products = match x.get(3) {
-            Some(&bias) => select(less(f64::from(MASKED), cast(bias, wide)), mul(&of_scores, f64::from(scale)), 0.0),
+        let of_products = match bias {
+            Some(bias) => select(less(f64::from(MASKED), bias), mul(&of_scores, f64::from(scale)), 0.0),
             None => mul(&of_scores, f64::from(scale)),
         };
         match self.position {
             0 => product(graph, of_products, false, x[1]),
             1 => product(graph, of_products, true, x[0]),
-            _ => graph.formula(cast(of_scores, dtype)),
+            _ => {
+                let of_bias = match band.filter(|band| !band.is_added) {
+                    Some(band) => select(graph.within_band([x[0], x[1]], band)?, of_scores, 0.0),
+                    None => of_scores,
+                };
+                graph.formula(cast(of_bias, dtype))
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The ops of neural networks, each of which has a tuned kernel.
 
-use tensorweft_graph::{Graph, MapOp, NormKind, PoolOp, Window};
+use tensorweft_graph::{BandMask, Graph, MapOp, NormKind, PoolOp, Window};
 
 use super::Tensor;
 
@@ -120,10 +120,25 @@ impl Tensor {
     /// `softmax(self · keysᵀ / √d + bias) · values`, for queries `[.., m, d]`, keys `[.., n, d]`, values `[.., n, e]`
     /// and a bias that broadcasts to `[.., m, n]`.
     pub fn attention(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>) -> Tensor {
+        self.attend(keys, values, bias, false)
+    }
+
+    /// [`Tensor::attention`] in which no query sees a later key. The last query lines up with the last key, as it does
+    /// after a KV cache. The hidden keys are skipped, which is about half of the work.
+    pub fn causal_attention(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>) -> Tensor {
+        self.attend(keys, values, bias, true)
+    }
+
+    fn attend(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>, is_causal: bool) -> Tensor {
         let operands: Vec<&Tensor> = [self, keys, values].into_iter().chain(bias).collect();
         Self::record(&operands, |graph, x| {
             let depth = self.shape()?.last().map_or(1, |&depth| depth.max(1));
-            graph.attention([x[0], x[1], x[2]], x.get(3).copied(), (depth as f32).sqrt().recip(), false)
+            let mut band = None;
+            if is_causal {
+                let rows = |x| graph.axis(x, -2).map(|axis| &graph.shape(x)[axis]);
+                band = Some(BandMask::causal(rows(x[1])? - rows(x[0])?));
+            }
+            graph.banded_attention([x[0], x[1], x[2]], x.get(3).copied(), band, (depth as f32).sqrt().recip(), false)
         })
     }
 

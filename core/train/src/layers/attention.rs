@@ -58,14 +58,11 @@ impl Layer for SelfAttention {
                     .equal(&places)
                     .select(&Tensor::full(false, &[]), scope.input(position).equal(0).reshape(&[batch, 1, 1, tokens]))
             });
-            let hidden = padding
-                .into_iter()
-                .chain(self.causal.then(|| places.unsqueeze(1).less(&places)))
-                .reduce(|a, b| a.maximum(b));
             let bias =
-                hidden.map(|hidden| hidden.select(&Tensor::full(f32::NEG_INFINITY, &[]), 0).cast(scope.precision()));
+                padding.map(|hidden| hidden.select(&Tensor::full(f32::NEG_INFINITY, &[]), 0).cast(scope.precision()));
+            let attend = if self.causal { Tensor::causal_attention } else { Tensor::attention };
             let mixed =
-                query.attention(&key, &value, bias.as_ref()).permute(&[0, 2, 1, 3]).reshape(&[batch, tokens, width]);
+                attend(&query, &key, &value, bias.as_ref()).permute(&[0, 2, 1, 3]).reshape(&[batch, tokens, width]);
             Ok(scope.apply("output", &Dense::new(width), &mixed))
         })
     }

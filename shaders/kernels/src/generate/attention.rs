@@ -3,17 +3,20 @@
 //! A workgroup of 8×16 threads takes 32 queries and walks the keys 32 at a time. Queries, keys and values pass through
 //! workgroup memory in blocks of 32×32, padded against bank conflicts. For each of its two queries a thread computes
 //! four scores, and keeps the running peak, its share of the running sum, and every eighth vector of the result.
+//! Blocks that a causal mask or a window hides from all 32 queries are skipped.
+
+use std::f32::consts::LOG2_E;
 
 use tensorweft_compiler::Access;
-use tensorweft_graph::{Dim, MASKED};
+use tensorweft_graph::Dim;
 
 use super::Grid;
 use super::context::Context;
 use super::gemm::accumulate;
 use super::index::{count, div_ceil, last, leading};
+use super::masking::Masking;
 use super::matrix::{Staged, Strided};
 use crate::ir::{Builder, Space, Type, Val, Var};
-use crate::library::math::exp;
 
 const BLOCK: u32 = 32;
 const ACROSS: u32 = BLOCK / 4;
@@ -48,11 +51,6 @@ struct Query<'b> {
     sums: Vec<Vec<Var<'b>>>,
 }
 
-/// What lies behind a mask does not count, even if it is NaN.
-pub(super) fn biased<'b>(b: &'b Builder, score: Val<'b>, bias: Val<'b>) -> Val<'b> {
-    b.f32(MASKED).below(bias).select(score + bias, bias)
-}
-
 pub(super) fn generate<'b>(
     cx: &Context<'b>,
     [q, k, v]: [&Access; 3],
@@ -66,7 +64,7 @@ pub(super) fn generate<'b>(
     let value_blocks = e.as_usize().unwrap_or(0).div_ceil(BLOCK as usize) as u32;
     let (head, top) = (b.group() / &row_blocks, b.group() % &row_blocks * BLOCK);
     let [q, k, v] = [q, k, v].map(|access| Strided::new(cx, access, head));
-    let bias = bias.map(|access| Strided::new(cx, access, head));
+    let masking = Masking::new(cx, bias, head);
     let (x, y) = (b.thread() % ACROSS, b.thread() / ACROSS);
 
     let block = || {
@@ -92,9 +90,9 @@ pub(super) fn generate<'b>(
     if queries_stay {
         stage(query_block, &q, top, b.u32(0));
     }
-    b.repeat(&div_ceil(n, BLOCK), |step| {
+    let attend = |first_key: Val<'b>| {
         // Lane `i` of a thread's scores belongs to key `x + 8i`, so that neighbouring threads read neighbouring keys.
-        let (first_key, key) = (step * BLOCK, |x: Val<'b>, lane: u32| x + lane * ACROSS);
+        let key = |x: Val<'b>, lane: u32| x + lane * ACROSS;
         let products = [zeros(), zeros()];
         b.repeat(&depth_blocks, |depth| {
             if !queries_stay {
@@ -115,9 +113,7 @@ pub(super) fn generate<'b>(
         let scores = [0, 1].map(|at| {
             let row = queries[at].row;
             let score = |(lane, product): (u32, &Var<'b>)| {
-                let (key, scaled) = (first_key + key(x, lane), product.get() * scale);
-                let score = bias.as_ref().map_or(scaled, |bias| biased(b, scaled, bias.value(top + row, key)));
-                key.below(n).select(score, f32::NEG_INFINITY)
+                masking.apply(product.get() * scale, top + row, first_key + key(x, lane))
             };
             let scores: Vec<Val<'b>> = (0..).zip(&products[at]).map(score).collect();
             shares.set(row * ACROSS + x, scores[1..].iter().fold(scores[0], |peak, &score| peak.max(score)));
@@ -127,8 +123,9 @@ pub(super) fn generate<'b>(
         for (query, scores) in queries.iter().zip(scores) {
             let peak = all_shares(query.row).fold(query.peak.get(), Val::max);
             let shift = shift_for(peak);
-            let (fade, weights) = (exp(query.peak.get() - shift), scores.iter().map(|&score| exp(score - shift)));
-            let weights: Vec<Val<'b>> = weights.collect();
+            let weigh = |score: Val<'b>| ((score - shift) * LOG2_E).exp2();
+            let fade = weigh(query.peak.get());
+            let weights: Vec<Val<'b>> = scores.into_iter().map(weigh).collect();
             query.peak.set(peak);
             query.total.update(|total| weights.iter().fold(total * fade, |total, &weight| total + weight));
             query.sums.iter().flatten().for_each(|sum| sum.update(|sum| sum * fade));
@@ -145,6 +142,12 @@ pub(super) fn generate<'b>(
             });
             b.barrier();
         }
+    };
+    // The loop goes over all blocks, so that its count is an argument, from which an executor bounds the work.
+    let needed = masking.needed_keys(top, BLOCK);
+    b.repeat(&div_ceil(n, BLOCK), |step| {
+        let first_key = step * BLOCK;
+        b.when(masking.needs_block(&needed, first_key, BLOCK), || attend(first_key));
     });
 
     queries.iter().for_each(|query| shares.set(query.row * ACROSS + x, query.total.get()));

@@ -4,9 +4,9 @@ use tensorweft_compiler::{Kernel, Plan, Tiling, Tuning, Work};
 use tensorweft_graph::{Dim, Result, Sizes};
 
 use super::index::count;
-use super::tiling::{GemmConfig, gemm_dims, usual_parts};
+use super::tiling::{GemmConfig, attention_tile, gemm_dims, usual_parts};
 use super::top_k::TopK;
-use super::{MAX_BUFFERS, gemv, recurrent, reduce, thin_attention};
+use super::{MAX_BUFFERS, cores, gemv, recurrent, reduce, thin_attention};
 use crate::target::Abilities;
 
 /// The most partial results that a kernel leaves for its second launch. Past that it has work enough for any GPU.
@@ -19,13 +19,16 @@ pub(crate) struct Form {
     pub(super) thin: bool,
     /// For a product that is not a GEMV.
     pub(super) gemm: Option<GemmConfig>,
+    /// For attention on matrix instructions.
+    pub(super) attention: cores::attention::Tile,
     /// Of a product's depth.
     pub(super) parts: u32,
     pub(super) top_k: Option<TopK>,
 }
 
 impl Form {
-    pub(super) const GENERAL: Self = Self { thin: false, gemm: None, parts: 1, top_k: None };
+    pub(super) const GENERAL: Self =
+        Self { thin: false, gemm: None, attention: cores::attention::Tile::SMALLEST, parts: 1, top_k: None };
 
     pub(crate) fn of(plan: &Plan, kernel: &Kernel, sizes: &Sizes, can: &Abilities, tuning: &Tuning) -> Result<Self> {
         match &kernel.work {
@@ -59,6 +62,12 @@ impl Form {
         if !(form.thin && matches!(kernel.work.product(), Work::MatMul { .. })) {
             let tiling = Tiling { tile: measured.and_then(|tiling| tiling.tile), parts: form.parts };
             form.gemm = GemmConfig::choose(plan, kernel, sizes, can, tiling)?;
+        }
+        if let Work::Attention { q, .. } = &kernel.work
+            && !form.thin
+            && can.mma_for(plan.buffer(q.buffer).dtype).is_some()
+        {
+            form.attention = attention_tile(q, sizes, can)?;
         }
         Ok(form)
     }

@@ -17,6 +17,7 @@ mod gemv;
 mod index;
 mod levels;
 mod map;
+mod masking;
 mod matmul;
 mod matrix;
 mod norm;
@@ -159,13 +160,15 @@ fn work(cx: &Context<'_>) -> Grid {
         Work::PoolGradient { x, gradient, op, window } => pool::gradient(cx, [x, gradient], *op, window),
         Work::Sample { logits, settings } => sample::generate(cx, logits, settings),
         Work::Scatter { indices, updates, len, join } => scatter::generate(cx, [indices, updates], len, *join),
-        Work::Attention { q, k, v, bias, scale, zero_nan } if thin => {
+        Work::Attention { q, k, v, bias, scale, zero_nan, .. } if thin => {
             thin_attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
         }
-        Work::Attention { q, k, v, bias, scale, zero_nan } => match cores::attention::Blocks::choose(cx, [q, k, v]) {
-            Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
-            None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
-        },
+        Work::Attention { q, k, v, bias, scale, zero_nan, .. } => {
+            match cores::attention::Blocks::choose(cx, [q, k, v], bias.is_some()) {
+                Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
+                None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
+            }
+        }
         Work::Recurrent { .. } => recurrent::generate(cx),
         other => unreachable!("{} is not placed on a GPU", other.name()),
     }

@@ -7,9 +7,10 @@
 use tensorweft_compiler::{Access, Expr, Kernel, Term, View};
 use tensorweft_graph::{DType, Dim, Result, Sizes};
 
-use super::attention::{biased, shift_for, without_keys};
+use super::attention::{shift_for, without_keys};
 use super::context::Context;
 use super::index::{count, div_ceil, last, leading};
+use super::masking::Masking;
 use super::matrix::{Matrix, Quad, Strided};
 use super::team::{Fold, Team};
 use super::{Grid, SCRATCH};
@@ -56,23 +57,21 @@ pub(super) fn generate<'b>(
     scale: f32,
     zero_nan: bool,
 ) -> Grid {
-    let (b, m, n, parts) = (cx.b, rows(q), rows(v), div_ceil(rows(v), KEYS));
-    let (query, first_key, zero, all) = (b.group() / &parts, b.group() % &parts * KEYS, b.u32(0), b.bool(true));
+    let (b, m, parts) = (cx.b, rows(q), div_ceil(rows(v), KEYS));
+    let (query, first_key, zero) = (b.group() / &parts, b.group() % &parts * KEYS, b.u32(0));
     let [queries, keys, values] = [q, k, v].map(|access| Strided::new(cx, access, query / m));
-    let bias = bias.map(|access| Strided::new(cx, access, query / m));
+    let masking = Masking::new(cx, bias, query / m);
+    let is_needed = masking.needs_block(&masking.needed_keys(query % m, 1), first_key, KEYS);
 
     let team = BY_KEYS.number(cx, zero);
     let key = |lane: u32| first_key + team * 4 + lane;
-    let products = BY_KEYS.accumulate(cx, (Fold::SUM, 4), (&div_ceil(last(&q.view.shape), 4), zero, 1), all, |at| {
-        let own = queries.quad(query % m, at * 4);
-        let dot = |key: Quad<'b>| own.iter().zip(key).fold(b.f32(0.0), |sum, (x, y)| x.mul_add(y, sum));
-        (0..4).map(|lane| dot(keys.quad(key(lane), at * 4))).collect()
-    });
-    let score = |(lane, product): (u32, Val<'b>)| {
-        let scaled = product * scale;
-        let score = bias.as_ref().map_or(scaled, |bias| biased(b, scaled, bias.value(query % m, key(lane))));
-        key(lane).below(n).select(score, f32::NEG_INFINITY)
-    };
+    let products =
+        BY_KEYS.accumulate(cx, (Fold::SUM, 4), (&div_ceil(last(&q.view.shape), 4), zero, 1), is_needed, |at| {
+            let own = queries.quad(query % m, at * 4);
+            let dot = |key: Quad<'b>| own.iter().zip(key).fold(b.f32(0.0), |sum, (x, y)| x.mul_add(y, sum));
+            (0..4).map(|lane| dot(keys.quad(key(lane), at * 4))).collect()
+        });
+    let score = |(lane, product): (u32, Val<'b>)| masking.apply(product * scale, query % m, key(lane));
     let scores: Quad<'b> = (0..).zip(products).map(score).collect();
     let peak = OVER_KEYS.fold(cx, Fold::Peak, &[scores[0].max(scores[1]).max(scores[2].max(scores[3]))])[0];
     let own: Quad<'b> = scores.iter().map(|&score| exp(score - shift_for(peak))).collect();
@@ -84,7 +83,7 @@ pub(super) fn generate<'b>(
     let teams = quads(v).next_power_of_two();
     let by_values = Team { size: BY_KEYS.threads() / teams, teams, across: true };
     let quad = by_values.number(cx, zero);
-    let sums = by_values.accumulate(cx, (Fold::SUM, 4), (&(KEYS as usize).into(), zero, 1), all, |at| {
+    let sums = by_values.accumulate(cx, (Fold::SUM, 4), (&(KEYS as usize).into(), zero, 1), is_needed, |at| {
         let weight = weights.get(at);
         values.quad(first_key + at, quad * 4).into_iter().map(|value| weight * value).collect()
     });

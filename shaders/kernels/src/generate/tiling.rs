@@ -1,13 +1,13 @@
-//! The tile of a matmul or conv, chosen from the sizes of a run and the device's number of cores.
+//! The tile of a matmul, a conv or attention, chosen from the sizes of a run and the device's number of cores.
 //!
-//! Each GEMM kernel has one config type, `Tile`, and lists its candidates. The largest is taken that gives the cores
+//! Each such kernel has one config type, `Tile`, and lists its candidates. The largest is taken that gives the cores
 //! enough workgroups without computing much beyond the edges. Symbolic sizes are rounded up to buckets first, so that
 //! near sizes share a shader.
 
-use tensorweft_compiler::{Kernel, Plan, Tiling, Work};
+use tensorweft_compiler::{Access, Kernel, Plan, Tiling, Work};
 use tensorweft_graph::{Dim, Result, Sizes};
 
-use super::cores::{hopper, product};
+use super::cores::{attention, hopper, product};
 use super::index::{count, last, leading};
 use super::{cooperative, depthwise, gemm, gemv};
 use crate::target::Abilities;
@@ -113,6 +113,17 @@ impl Candidates {
     }
 }
 
+/// A core holds two workgroups of attention at once, so it takes twice as many to fill the device.
+pub(super) fn attention_tile(q: &Access, sizes: &Sizes, can: &Abilities) -> Result<attention::Tile> {
+    let [batch @ .., queries, _] = &q.view.shape[..] else { unreachable!("queries have two axes") };
+    let (heads, queries) = (bucketed(&count(batch), sizes)?, bucketed(queries, sizes)?);
+    let suits = |tile: &attention::Tile| {
+        heads.saturating_mul(queries.div_ceil(tile.queries().into())) >= 2 * can.full_grid()
+            && is_snug(queries, tile.queries(), attention::Tile::SMALLEST.queries())
+    };
+    Ok(attention::Tile::CANDIDATES.into_iter().find(suits).unwrap_or(attention::Tile::SMALLEST))
+}
+
 /// Whether tiles of `side` cover at most a third more of an axis than those of `least_side` must.
 fn is_snug(size: u64, side: u32, least_side: u32) -> bool {
     let least = size.next_multiple_of(least_side.into());
@@ -123,10 +134,7 @@ impl Extent {
     /// `None` for a kernel that takes no [`Tiling`].
     fn of(kernel: &Kernel, sizes: &Sizes) -> Result<Option<Self>> {
         let Some(dims) = gemm_dims(kernel) else { return Ok(None) };
-        let size = |dim: &Dim| {
-            let size = dim.size_at(sizes)? as u64;
-            Result::<_>::Ok(if dim.known().is_some() { size } else { bucket(size) })
-        };
+        let size = |dim: &Dim| bucketed(dim, sizes);
         Ok(Some(Self { batch: size(&dims[0])?, m: size(&dims[1])?, n: size(&dims[2])?, k: size(&dims[3])? }))
     }
 
@@ -135,8 +143,13 @@ impl Extent {
     }
 }
 
+fn bucketed(dim: &Dim, sizes: &Sizes) -> Result<u64> {
+    let size = dim.size_at(sizes)? as u64;
+    Ok(if dim.known().is_some() { size } else { bucket(size) })
+}
+
 /// The next of 1, 2, 3, 4, 6, 8, 12 and so on.
-pub(super) fn bucket(size: u64) -> u64 {
+fn bucket(size: u64) -> u64 {
     let power = size.next_power_of_two();
     if size <= power / 4 * 3 { power / 4 * 3 } else { power }
 }

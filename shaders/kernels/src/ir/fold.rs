@@ -53,6 +53,7 @@ fn unary(op: Op, from: Type, to: Type, x: u64) -> u64 {
         Op::Ceil => bits(float(x).ceil()),
         Op::Round => bits(float(x).round_ties_even()),
         Op::Sqrt => bits(float(x).sqrt()),
+        Op::Exp2 => bits(float(x).exp2()),
         Op::IsNan => float(x).is_nan().into(),
         Op::Not => x ^ 1,
         Op::LeadingZeros => (x as u32).leading_zeros().into(),

@@ -86,6 +86,8 @@ pub enum Op {
     /// Halves go to the even neighbour.
     Round,
     Sqrt,
+    /// The hardware's 2ˣ. It is within a few units of the last place, and a result below the normal range may be zero.
+    Exp2,
     IsNan,
     /// Of a `Bool`.
     Not,
@@ -224,7 +226,8 @@ pub enum Statement {
         condition: Value,
         body: Vec<Statement>,
     },
-    /// `counter` runs from zero up to `count`, which is a constant, an argument, or at most the workgroup's size.
+    /// `counter` runs from zero up to `count`, which is a constant, an argument, or at most the workgroup's size, so
+    /// that [`Program::cost`] is a bound. PTX and HIP, whose launches are never cut, may count to anything.
     Loop {
         counter: Value,
         count: Value,

@@ -82,7 +82,7 @@ impl<'b> Val<'b> {
         self.builder.emit(op, ty, &[self, other])
     }
 
-    unary!(abs Abs, floor Floor, ceil Ceil, round Round, sqrt Sqrt, leading_zeros LeadingZeros);
+    unary!(abs Abs, floor Floor, ceil Ceil, round Round, sqrt Sqrt, exp2 Exp2, leading_zeros LeadingZeros);
     binary!(min Min, max Max, equals Equal, below Less, at_most LessEqual);
 
     pub fn above(self, other: impl Operand<'b>) -> Self {

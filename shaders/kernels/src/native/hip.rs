@@ -170,6 +170,7 @@ impl Printer<'_> {
             Op::Ceil => call("ceilf"),
             Op::Round => call("rintf"),
             Op::Sqrt => call("sqrtf"),
+            Op::Exp2 => call("exp2f"),
             Op::IsNan => format!("{0} != {0}", all[0]),
             Op::LeadingZeros => format!("{} ? {} : 32", all[0], call("clz")),
             Op::Convert => format!("({}){}", scalar(ty).1, all[0]),

@@ -326,6 +326,7 @@ fn mnemonic(op: Op, from: Type, to: Type) -> String {
         Op::Ceil => typed("cvt.rpi.f32"),
         Op::Round => typed("cvt.rni.f32"),
         Op::Sqrt => rounded("sqrt"),
+        Op::Exp2 => typed("ex2.approx.ftz"),
         Op::Not => bitwise("not"),
         Op::LeadingZeros => bitwise("clz"),
         Op::Convert if to == Type::F32 => typed("cvt.rn.f32"),

@@ -117,10 +117,21 @@ impl<'b> Pass<'b> {
             Op::Argument(position) => self.b.argument(self.arguments[position].clone()),
             Op::Convert if (operands[0].ty(), ty) == (Type::U32, Type::F32) => wide::word_to_float(operands[0]),
             Op::Group => self.group,
-            Op::IsNan => (operands[0].bits() & 0x7fff_ffff).above(0x7f80_0000),
+            Op::IsNan => is_nan(operands[0]),
+            Op::Exp2 => exp2(operands[0]),
             _ => self.b.emit(op, ty, &operands),
         })
     }
+}
+
+fn is_nan(x: Val<'_>) -> Val<'_> {
+    (x.bits() & 0x7fff_ffff).above(0x7f80_0000)
+}
+
+/// WGSL's own promises nothing for NaN or minus infinity.
+fn exp2(x: Val<'_>) -> Val<'_> {
+    let vanishes = x.bits().above((-126f32).to_bits());
+    is_nan(x).select(x, vanishes.select(x.like(0), x.exp2()))
 }
 
 /// The operand that would settle a float op's result, if no value were NaN or infinite.

@@ -264,6 +264,7 @@ fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
         Op::Ceil => call("ceil"),
         Op::Round => call("round"),
         Op::Sqrt => call("sqrt"),
+        Op::Exp2 => call("exp2"),
         Op::LeadingZeros => call("countLeadingZeros"),
         Op::Convert => call(type_name(ty)),
         Op::Bitcast => call(&format!("bitcast<{}>", type_name(ty))),

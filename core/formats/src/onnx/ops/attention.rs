@@ -1,5 +1,7 @@
 //! Attention and rotary position embedding.
 
+use tensorweft_graph::BandMask;
+
 use super::prelude::*;
 use super::shape::{Repeat, repeat};
 
@@ -67,21 +69,24 @@ pub fn flexible(c: &mut Composer) -> Result<Vec<Slot>> {
 pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
     let query = cx.input(0)?;
     let q = split_heads(cx, query, "q_num_heads")?;
-    let [_, heads, queries, size] = cx.shape_of_rank(q)?;
+    let [_, heads, _, size] = cx.shape_of_rank(q)?;
     let mut cached = |new: usize, past: usize| -> Step<[Value; 2]> {
         let new = split_heads(cx, cx.input(new)?, "kv_num_heads")?;
         let present = cx.graph.concat(&cx.optional(past).into_iter().chain([new]).collect::<Vec<_>>(), 2)?;
         Ok([present, for_each_head(cx, present, &heads)?])
     };
     let ([present_key, k], [present_value, v]) = (cached(1, 4)?, cached(2, 5)?);
-    let bias = bias(cx, cx.graph.dtype(q), &queries, &cx.shape(k)[2])?;
+    let given = bias(cx, cx.graph.dtype(q), &cx.shape(k)[2])?;
+    let past = cx.optional(4).map_or(Dim::ZERO, |past| cx.graph.shape(past)[2].clone());
+    let band = cx.get("is_causal", false)?.then(|| BandMask::causal(past));
+    let bias = cx.graph.whole_bias([q, k], given, band.as_ref())?;
     let scale = scale(cx, &size)?;
     let (cap, stage) = (cx.get("softcap", 0.0)?, cx.get("qk_matmul_output_mode", 0i64)?);
     let precise = cx.attribute("softmax_precision")? == Some(DType::F64);
 
     let mut outputs = vec![present_key, present_value];
     let y = if cap <= 0.0 && !precise && !cx.wants_output(3) && cx.graph.dtype(v) == cx.graph.dtype(q) {
-        cx.graph.attention([q, k, v], bias, scale as f32, false)?
+        cx.graph.banded_attention([q, k, v], given, band, scale as f32, false)?
     } else {
         let wide = if precise { DType::F64 } else { cx.graph.dtype(q).accumulator() };
         let (q, k, v) = (cx.graph.cast(q, wide)?, cx.graph.cast(k, wide)?, cx.graph.cast(v, wide)?);
@@ -110,8 +115,8 @@ pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
     Ok(outputs)
 }
 
-/// The mask, causality and the keys' padding, as one term to add to the scores.
-fn bias(cx: &mut Context, dtype: DType, queries: &Dim, keys: &Dim) -> Step<Option<Value>> {
+/// The mask and the keys' padding, as one term to add to the scores.
+fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> Step<Option<Value>> {
     let (mut bias, mut allowed) = (None, Vec::new());
     if let Some(mut mask) = cx.optional(3) {
         let (last, is_bool) = (cx.graph.axis(mask, -1)?, cx.graph.dtype(mask) == DType::Bool);
@@ -127,11 +132,6 @@ fn bias(cx: &mut Context, dtype: DType, queries: &Dim, keys: &Dim) -> Step<Optio
         }
     }
     let columns = cx.graph.push(Op::Iota(keys.clone()), &[])?;
-    if cx.get("is_causal", false)? {
-        let rows = cx.graph.push(Op::Iota(queries.clone()), &[])?;
-        let past = cx.optional(4).map_or(Dim::ZERO, |past| cx.graph.shape(past)[2].clone());
-        allowed.push(less_equal(columns, add(cx.graph.unsqueeze(rows, 1)?, cx.size(&past)?)));
-    }
     if let Some(lengths) = cx.optional(6) {
         let [batch] = cx.shape_of_rank(lengths)?;
         allowed.push(less(columns, cx.graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE, Dim::ONE])?));

@@ -1,5 +1,7 @@
 //! The attention ops of the domain `com.microsoft`.
 
+use tensorweft_graph::BandMask;
+
 use super::attention::{for_each_head, join_heads, rotated, split_heads};
 use super::integer::{product, rescaled};
 use super::prelude::*;
@@ -64,18 +66,21 @@ fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<V
         let term = select(allowed, zero, filter);
         bias = Some(bias.map_or(term.clone(), |bias| add(bias, term)));
     }
+    let mut band = None;
     if cx.get("unidirectional", false)? {
         let held = past.map_or(Dim::ZERO, |past| cx.graph.shape(past)[cx.graph.rank(past) - 2].clone());
-        let (rows, queries) = (cx.graph.iota_along(q, 2)?, cx.graph.shape(q)[2].clone());
-        let mut seen = less_equal(columns, add(rows, cx.size(&held)?));
-        // ONNX Runtime never masks the last query, which shows where there are more new keys than queries.
-        if held + &queries != keys {
-            seen = or(seen, equal(add(rows, 1.0), cx.size(&queries)?));
+        let queries = cx.graph.shape(q)[2].clone();
+        if &held + &queries == keys {
+            band = Some(BandMask::causal(held));
+        } else {
+            // ONNX Runtime never masks the last query, which shows where there are more new keys than queries.
+            let rows = cx.graph.iota_along(q, 2)?;
+            let seen = or(less_equal(columns, add(rows, cx.size(&held)?)), equal(add(rows, 1.0), cx.size(&queries)?));
+            bias = Some(select(seen, bias.unwrap_or(zero.into()), f64::NEG_INFINITY));
         }
-        bias = Some(select(seen, bias.unwrap_or(zero.into()), f64::NEG_INFINITY));
     }
     let bias = bias.map(|bias| cx.build(bias)).transpose()?;
-    let y = cx.graph.attention([q, k, v], bias, scale(cx, q)? as f32, false)?;
+    let y = cx.graph.banded_attention([q, k, v], bias, band, scale(cx, q)? as f32, false)?;
     let flat = cx.graph.scalar(dtype, 0);
     join_heads(cx, y, flat)
 }
@@ -226,29 +231,37 @@ pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
         *joined = cx.graph.push(Op::Gather { axis: 2 }, &[*joined, from])?;
     }
 
-    let mut allowed = less_equal(columns, rows);
-    if let window @ 0.. = cx.get("local_window_size", -1i64)? {
-        allowed = and(allowed, less(sub(rows, window as f64), columns));
+    let window = Some(cx.get("local_window_size", -1i64)?).filter(|&window| window >= 0);
+    let (mut bias, mut band) = (cx.optional(10), None);
+    if appends {
+        let causal = BandMask::causal(held);
+        band = Some(if let Some(window) = window { causal.with_window(window) } else { causal });
+    } else {
+        let mut allowed = less_equal(columns, rows);
+        if let Some(window) = window {
+            allowed = and(allowed, less(sub(rows, window as f64), columns));
+        }
+        let given = bias.unwrap_or_else(|| cx.graph.scalar(cx.graph.dtype(q), 0));
+        bias = Some(cx.build(select(allowed, given, f64::NEG_INFINITY))?);
     }
-    let bias = cx.optional(10).unwrap_or_else(|| cx.graph.scalar(cx.graph.dtype(q), 0));
-    let bias = cx.build(select(allowed, bias, f64::NEG_INFINITY))?;
     let (k, v) = (for_each_head(cx, present[0], &heads.into())?, for_each_head(cx, present[1], &heads.into())?);
-    let y = with_sink(cx, [q, k, v], bias)?;
+    let y = with_sink(cx, [q, k, v], bias, band)?;
     Ok(vec![join_heads(cx, y, query)?, present[0], present[1]])
 }
 
 /// Attention whose scores may be capped, and may compete with one more that has no value.
-fn with_sink(cx: &mut Context, [q, k, v]: [Value; 3], bias: Value) -> Step<Value> {
+fn with_sink(cx: &mut Context, [q, k, v]: [Value; 3], bias: Option<Value>, band: Option<BandMask>) -> Step<Value> {
     let (scale, cap, smooth) = (scale(cx, q)?, cx.get("softcap", 0.0)?, cx.get("smooth_softmax", 0i64)? == 1);
     let sink = cx.optional(11).or_else(|| smooth.then(|| cx.graph.scalar(DType::F32, 0)));
     if cap <= 0.0 && sink.is_none() {
-        return Ok(cx.graph.attention([q, k, v], Some(bias), scale as f32, false)?);
+        return Ok(cx.graph.banded_attention([q, k, v], bias, band, scale as f32, false)?);
     }
     let (wide, keys, values) = (cx.widen(q)?, cx.widen(k)?, cx.widen(v)?);
     let (dtype, keys) = (cx.graph.dtype(wide), cx.graph.transpose(keys)?);
     let scores = mul(cx.graph.matmul(wide, keys)?, scale);
-    let mut scores =
-        cx.build(add(if cap > 0.0 { mul(tanh(div(scores, cap)), cap) } else { scores }, cast(bias, dtype)))?;
+    let capped = if cap > 0.0 { mul(tanh(div(scores, cap)), cap) } else { scores };
+    let bias = cx.graph.whole_bias([q, k], bias, band.as_ref())?;
+    let mut scores = cx.build(bias.into_iter().fold(capped, add))?;
     let [batch, heads, queries, count] = cx.shape_of_rank(scores)?;
     if let Some(sink) = sink {
         let sink = cx

@@ -1,37 +1,59 @@
 //! Flash-style attention on matrix instructions.
 //!
-//! Each of four warps takes 16 queries and walks the keys 64 at a time, or 32 where memory or registers are short. A
-//! block's values load while its scores are computed, and the next keys load while the values are summed. Where the
+//! Each of four warps takes 16 or 32 queries and walks the keys 64 at a time, or 32 where memory or registers are short.
+//! A block's values load while its scores are computed, and the next keys load while the values are summed. Where the
 //! sums of an instruction lie as its left operand does, the weights stay in registers; elsewhere they pass through a
 //! panel.
+//!
+//! One loop takes the blocks that every query sees whole, and tests no score or load against an edge. A second takes those that
+//! cross the end of the keys or an edge of a causal mask or window. Blocks beyond those are skipped.
+
+use std::f32::consts::LOG2_E;
 
 use tensorweft_compiler::Access;
-use tensorweft_graph::DType;
+use tensorweft_graph::{DType, Dim};
 
 use super::drain::{self, drain};
 use super::feed::Feed;
+use super::online_softmax::{OnlineSoftmax, zero_sums};
 use super::panel::{Line, Panel, chunks};
-use super::{Kept, PIECE_ROWS, Sums, Words, multiply, pack, piece_depth, word_places};
+use super::{PIECE_ROWS, Sums, Words, multiply, pack, piece_depth, word_places};
 use crate::generate::Grid;
-use crate::generate::attention::{biased, shift_for, without_keys};
-use crate::generate::context::Context;
+use crate::generate::attention::without_keys;
+use crate::generate::context::{Context, Source};
 use crate::generate::index::{count, div_ceil, last, leading};
-use crate::generate::matrix::Strided;
-use crate::ir::{Fragment, Intrinsic, Mma, Space, Type, Unit, Val};
+use crate::generate::masking::Masking;
+use crate::generate::matrix::{Matrix, Quad, Strided};
+use crate::ir::{Intrinsic, Mma, Space, Type, Unit, Val};
 use crate::library::dtypes::narrow;
-use crate::library::math::exp;
 use crate::target::NATIVE_SHARED_BYTES;
 
 const WARPS: u32 = 4;
-const QUERIES: u32 = WARPS * Mma::ROWS;
 
 /// The widest head whose sums fit in registers beside the scores.
 const MAX_HEAD: usize = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::generate) struct Tile {
+    /// The queries of one warp. With 32, each fragment of keys or values that it reads serves two instructions.
+    warp_rows: u32,
+}
+
+impl Tile {
+    pub(in crate::generate) const SMALLEST: Self = Self { warp_rows: 16 };
+    pub(in crate::generate) const CANDIDATES: [Self; 2] = [Self { warp_rows: 32 }, Self::SMALLEST];
+
+    /// Of a workgroup.
+    pub(in crate::generate) fn queries(self) -> u32 {
+        WARPS * self.warp_rows
+    }
+}
 
 /// The sizes of the kernel.
 #[derive(Clone, Copy)]
 pub(in crate::generate) struct Blocks {
     mma: Mma,
+    tile: Tile,
     /// Of a query and of a value.
     depth: u32,
     width: u32,
@@ -46,13 +68,16 @@ fn padded(size: u32) -> u32 {
 
 impl Blocks {
     /// `None` unless the heads are of known and modest size, and every operand moves in whole chunks.
-    pub(in crate::generate) fn choose(cx: &Context<'_>, operands: [&Access; 3]) -> Option<Self> {
+    pub(in crate::generate) fn choose(cx: &Context<'_>, operands: [&Access; 3], has_bias: bool) -> Option<Self> {
         let mma = cx.mma_for(&operands)?;
         let head = |x: &Access| last(&x.view.shape).as_usize().filter(|size| (1..=MAX_HEAD).contains(size));
         let (depth, width) = (head(operands[0])? as u32, head(operands[2])? as u32);
         let moves_chunks = |x: &&Access| Feed::new(cx, mma, &Strided::new(cx, x, cx.b.u32(0)), false).moves_chunks();
         let most_keys = if cx.can.async_copies || depth.max(width) <= 64 { 64 } else { 32 };
-        let mut choices = [most_keys, 32].into_iter().map(|keys| Self { mma, depth, width, keys });
+        // The larger tile leaves no registers for operands on their way, for a bias, or for a wider head.
+        let has_registers = cx.can.async_copies && mma.per_word() == 2 && !has_bias && depth.max(width) <= 64;
+        let tile = if has_registers { cx.form.attention } else { Tile::SMALLEST };
+        let mut choices = [most_keys, 32].into_iter().map(|keys| Self { mma, tile, depth, width, keys });
         choices.find(|blocks| 4 * blocks.words() <= NATIVE_SHARED_BYTES).filter(|_| operands.iter().all(moves_chunks))
     }
 
@@ -71,10 +96,10 @@ impl Blocks {
     fn panels(self) -> [(u32, u32); 4] {
         let weights = if self.weights_stay() { 0 } else { self.keys };
         [
-            (QUERIES, padded(self.depth)),
+            (self.tile.queries(), padded(self.depth)),
             (self.keys, padded(self.depth)),
             (padded(self.width), self.keys),
-            (QUERIES, weights),
+            (self.tile.queries(), weights),
         ]
     }
 
@@ -88,16 +113,25 @@ impl Blocks {
     }
 }
 
-/// The rows of which a thread holds sums, relative to its first, each with the numbers of its values there.
-fn own_rows(sums: Fragment) -> Vec<(u32, Vec<usize>)> {
-    let values_in = |row| (0..sums.values()).filter(|&at| sums.of_value(at).0 == row).map(|at| at as usize).collect();
-    (0..Mma::ROWS).map(|row| (row, values_in(row))).filter(|(_, values): &(_, Vec<_>)| !values.is_empty()).collect()
+/// Keys or values that are stored by rows, of which only rows that exist are asked for.
+struct Interior<'a, 'b> {
+    matrix: &'a Strided<'b>,
+    columns: &'a Dim,
 }
 
-/// Joins `x` over the threads that hold parts of the same rows.
-fn across_row<'b>(sums: Fragment, x: Val<'b>, join: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
-    let bits = (0u32..).zip(sums.lane).filter(|(_, step)| step.1 != 0);
-    bits.fold(x, |x, (bit, _)| join(x, x.shuffle_xor(1 << bit)))
+impl<'b> Matrix<'b> for Interior<'_, 'b> {
+    fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
+        self.matrix.quad(row, column)
+    }
+
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+        let (source, _, start) = self.matrix.locate(row, column);
+        (source, column.below(self.columns), start)
+    }
+
+    fn has_runs(&self, len: u32) -> bool {
+        self.matrix.has_runs(len)
+    }
 }
 
 /// A piece of the weights as a left operand, for an instruction whose sums lie the same way.
@@ -119,12 +153,19 @@ pub(in crate::generate) fn generate<'b>(
     scale: f32,
     zero_nan: bool,
 ) -> Grid {
-    let [batch @ .., m, _] = &q.view.shape[..] else { unreachable!("queries have two axes") };
-    let (b, n, e, Blocks { mma, keys, .. }) = (cx.b, last(leading(&v.view.shape)), last(&v.view.shape), blocks);
-    let (row_blocks, threads, [left, right, held]) = (div_ceil(m, QUERIES), WARPS * mma.warp(), mma.fragments());
-    let (head, top) = (b.group() / &row_blocks, b.group() % &row_blocks * QUERIES);
+    let [batch @ .., m, d] = &q.view.shape[..] else { unreachable!("queries have two axes") };
+    let (n, e) = (last(leading(&v.view.shape)), last(&v.view.shape));
+    let (b, Blocks { mma, keys, tile, .. }) = (cx.b, blocks);
+    let [left, right, held] = mma.fragments();
+    let threads = WARPS * mma.warp();
+    let row_blocks = div_ceil(m, tile.queries());
+    let head = b.group() / &row_blocks;
+    // Under a causal mask the last queries have the most work, so they start first.
+    let top = (b.dim(&row_blocks) - 1 - b.group() % &row_blocks) * tile.queries();
+    let masking = Masking::new(cx, bias, head);
     let [q, k, v] = [q, k, v].map(|access| Strided::new(cx, access, head));
-    let bias = bias.map(|access| Strided::new(cx, access, head));
+    let interiors = [(&k, d), (&v, e)].map(|(matrix, columns)| Interior { matrix, columns });
+    let whole_feeds = [Feed::new(cx, mma, &interiors[0], false), Feed::new(cx, mma, &interiors[1], true)];
     let [q, k, v] = [(&q, false), (&k, false), (&v, true)].map(|(matrix, down)| Feed::new(cx, mma, matrix, down));
 
     let (memory, mut used) = (b.memory(Space::Workgroup(blocks.words()), Type::U32), 0);
@@ -148,83 +189,86 @@ pub(in crate::generate) fn generate<'b>(
         b.barrier();
     };
 
-    let (zero, own_top, rows) = (b.u32(0), b.thread() / mma.warp() * Mma::ROWS, own_rows(held));
+    // Unless a finite number is added to the scores, their scale joins the softmax's own factor.
+    let defers_scale = masking.only_hides() && (scale * LOG2_E).is_normal() && scale > 0.0;
+    let factor = if defers_scale { scale * LOG2_E } else { LOG2_E };
+    let softmaxes: Vec<OnlineSoftmax<'b>> =
+        (0..tile.warp_rows / Mma::ROWS).map(|_| OnlineSoftmax::new(b, mma, blocks.columns(), factor)).collect();
+
+    let zero = b.u32(0);
+    let own_top = b.thread() / mma.warp() * tile.warp_rows;
     let (own_row, own_key) = held.of_lane(b.thread());
-    let zeros = |columns: u32| vec![vec![b.f32(0.0); held.values() as usize]; (columns / mma.columns()) as usize];
-    let kept = Kept::new(&zeros(blocks.columns()));
-    // For each row, the peak so far and this thread's share of the total.
-    let running: Vec<_> = rows.iter().map(|_| (b.var(b.f32(f32::NEG_INFINITY)), b.var(b.f32(0.0)))).collect();
-    start(&q, queries, top, zero).land();
-    start(&k, key_panel, zero, zero).land();
-    b.repeat(&div_ceil(n, keys), |block| {
-        let first_key = block * keys;
+    let order = masking.block_order(top, tile.queries(), keys);
+    let attend = |step: Val<'b>, is_whole: bool| {
+        let first_key = order.block(step) * keys;
+        let [k, v] = [(&k, 0), (&v, 1)].map(|(tested, at)| {
+            if is_whole && !interiors[at].matrix.is_transposed() { &whole_feeds[at] } else { tested }
+        });
         meet();
-        let values = start(&v, value_panel, zero, first_key);
-        let mut scores = zeros(keys);
+        let values = start(v, value_panel, zero, first_key);
+        let mut scores = vec![zero_sums(b, mma, keys); softmaxes.len()];
         for piece in 0..blocks.depth.div_ceil(piece_depth(mma)) {
-            let queries = queries.read(left, own_top, Mma::ROWS, piece);
-            multiply(mma, &mut scores, &queries[0], &key_panel.read(right, zero, keys, piece));
+            let key_words = key_panel.read(right, zero, keys, piece);
+            for (scores, query_words) in scores.iter_mut().zip(queries.read(left, own_top, tile.warp_rows, piece)) {
+                multiply(mma, scores, &query_words, &key_words);
+            }
         }
         values.land();
 
-        let mut sums = kept.get();
-        for ((row, values), (peak, total)) in rows.iter().zip(&running) {
-            let places =
-                || (0..(keys / mma.columns()) as usize).flat_map(|tile| values.iter().map(move |&at| (tile, at)));
-            let key = |tile: usize, at: usize| own_key + (tile as u32 * mma.columns() + held.of_value(at as u32).1);
-            for (tile, at) in places() {
-                let (key, scaled) = (first_key + key(tile, at), scores[tile][at] * scale);
-                let score = bias
-                    .as_ref()
-                    .map_or(scaled, |bias| biased(b, scaled, bias.value(top + own_top + own_row + *row, key)));
-                scores[tile][at] = key.below(n).select(score, f32::NEG_INFINITY);
-            }
-            let highest =
-                across_row(held, places().fold(peak.get(), |x, (tile, at)| x.max(scores[tile][at])), Val::max);
-            let shift = shift_for(highest);
-            let fade = exp(peak.get() - shift);
-            let mut sum = total.get() * fade;
-            for (tile, at) in places() {
-                let weight = exp(scores[tile][at] - shift);
-                sum = sum + weight;
+        let mut sums = Vec::new();
+        for ((first_row, scores), softmax) in (0u32..).step_by(Mma::ROWS as usize).zip(&mut scores).zip(&softmaxes) {
+            change_each(mma, scores, |row, column, product| {
+                let (row, key) = (top + own_top + own_row + (first_row + row), first_key + own_key + column);
+                let score = if defers_scale { product } else { product * scale };
+                if is_whole { masking.add_bias(score, row, key) } else { masking.apply(score, row, key) }
+            });
+            sums.push(softmax.weigh(scores));
+            change_each(mma, scores, |row, column, weight| {
                 let weight = blocks.gain().map_or(weight, |gain| weight * gain);
-                // Packing rounds to f16, and reading rounds to TF32.
-                scores[tile][at] = if mma.dtype == DType::BF16 { narrow(weight, mma.dtype) } else { weight };
                 if !blocks.weights_stay() {
-                    weight_panel.set((own_top, own_row + *row), key(tile, at), scores[tile][at]);
+                    // Storing rounds to f16, and reading rounds to TF32.
+                    let stored = if mma.dtype == DType::BF16 { narrow(weight, mma.dtype) } else { weight };
+                    weight_panel.set((own_top + first_row, own_row + row), own_key + column, stored);
                 }
-            }
-            peak.set(highest);
-            total.set(sum);
-            sums.iter_mut().for_each(|sums| values.iter().for_each(|&at| sums[at] = sums[at] * fade));
+                weight
+            });
         }
 
         meet();
-        let next_keys = start(&k, key_panel, first_key + keys, zero);
+        let next_keys = start(k, key_panel, order.block(step + 1) * keys, zero);
         for piece in 0..keys / piece_depth(mma) {
             let weights = match blocks.weights_stay() {
-                true => as_operand(mma, &scores, piece),
-                false => weight_panel.read(left, own_top, Mma::ROWS, piece).remove(0),
+                true => scores.iter().map(|weights| as_operand(mma, weights, piece)).collect(),
+                false => weight_panel.read(left, own_top, tile.warp_rows, piece),
             };
-            multiply(mma, &mut sums, &weights, &value_panel.read(right, zero, blocks.columns(), piece));
+            let value_words = value_panel.read(right, zero, blocks.columns(), piece);
+            sums.iter_mut().zip(&weights).for_each(|(sums, weights)| multiply(mma, sums, weights, &value_words));
         }
         next_keys.land();
-        kept.set(&sums);
-    });
+        softmaxes.iter().zip(&sums).for_each(|(softmax, sums)| softmax.keep(sums));
+    };
+    start(&q, queries, top, zero).land();
+    start(&k, key_panel, order.block(zero) * keys, zero).land();
+    b.repeat(order.whole, |step| attend(step, true));
+    b.repeat(order.ragged, |step| attend(order.whole + step, false));
     signal(Intrinsic::AwaitCopies(0));
 
-    let mut results = kept.get();
-    for ((_, values), (_, total)) in rows.iter().zip(&running) {
-        let total = across_row(held, total.get(), |x, y| x + y);
-        let (defined, scale) =
-            (!total.is_nan() & total.above(0.0), b.f32(blocks.gain().map_or(1.0, f32::recip)) / total);
-        let result = |sum: Val<'b>| defined.select(sum * scale, without_keys(b, n, zero_nan));
-        results.iter_mut().for_each(|sums| values.iter().for_each(|&at| sums[at] = result(sums[at])));
-    }
-    drain(mma, memory, &[results], |row, column, quad| {
+    let gain = blocks.gain().unwrap_or(1.0);
+    let results: Vec<_> = softmaxes.iter().map(|softmax| softmax.results(gain, without_keys(b, n, zero_nan))).collect();
+    drain(mma, memory, &results, |row, column, quad| {
         let row = top + own_top + row;
         b.when(row.below(m), || cx.finish_quad(head * m + row, zero, column, e, quad));
     });
-    cx.tile.set(Some([QUERIES, keys]));
+    cx.tile.set(Some([tile.queries(), keys]));
     Grid { name: "attention", threads, groups: count(batch) * row_blocks }
+}
+
+/// Replaces each of a thread's values. `new` gets its row and column, relative to the thread's first, and the value.
+fn change_each<'b>(mma: Mma, fragments: &mut [Sums<'b>], new: impl Fn(u32, u32, Val<'b>) -> Val<'b>) {
+    for (first_column, fragment) in (0..).step_by(mma.columns() as usize).zip(fragments) {
+        for (at, value) in (0..).zip(fragment) {
+            let (row, column) = mma.fragments()[2].of_value(at);
+            *value = new(row, first_column + column, *value);
+        }
+    }
 }

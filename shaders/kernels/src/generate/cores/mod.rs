@@ -6,6 +6,7 @@ pub(super) mod attention;
 mod drain;
 mod feed;
 pub(super) mod hopper;
+mod online_softmax;
 mod panel;
 pub(super) mod product;
 

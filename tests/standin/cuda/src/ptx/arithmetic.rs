@@ -121,12 +121,23 @@ integer!(signed32, i32, i64);
 integer!(unsigned64, u64, u128);
 integer!(signed64, i64, i128);
 
-/// Only rounding to nearest is known, and no approximate form, whose bits the specification leaves open.
+/// `ex2.approx.ftz` may be off by two units of the last place, so this is off by one, but for the zeros and infinities
+/// whose results the specification lists.
+fn approximate_exp2(x: f32) -> f32 {
+    match x.exp2() {
+        exact if exact.is_subnormal() => 0.0,
+        exact if exact.is_normal() && x.is_normal() => f32::from_bits(exact.to_bits() ^ 1),
+        exact => exact,
+    }
+}
+
+/// Only rounding to nearest is known, and of the approximate forms, whose bits the specification leaves open, one.
 fn float(d: &mut Decoder) -> Parsed<Action> {
     const F32: Type = Type::F32;
     match d.name {
         "add" | "sub" | "mul" => drop(d.has("rn")),
         "fma" | "mad" | "div" | "sqrt" | "rcp" => d.require("rn")?,
+        "ex2" => d.require("approx").and_then(|()| d.require("ftz"))?,
         _ => {}
     }
     // A NaN loses to a number, and -0 is below +0.
@@ -143,6 +154,7 @@ fn float(d: &mut Decoder) -> Parsed<Action> {
         "neg" => unary(d, [F32; 2], |a: f32| -a),
         "abs" => unary(d, [F32; 2], f32::abs),
         "sqrt" => unary(d, [F32; 2], f32::sqrt),
+        "ex2" => unary(d, [F32; 2], approximate_exp2),
         "rcp" => unary(d, [F32; 2], f32::recip),
         "testp" => d.require("notanumber").and_then(|()| unary(d, [Type::PRED, F32], f32::is_nan)),
         "fma" | "mad" => {

@@ -1,8 +1,7 @@
 //! Attention, with one head or several.
 
-use tensorweft_graph::{DType, Result};
+use tensorweft_graph::{DType, MASKED, Result};
 
-use super::activation::softmax;
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
@@ -15,6 +14,14 @@ fn causal<'a>(queries: Value<'a>, keys: Value<'a>) -> Value<'a> {
 
 fn all_of<'a>(masks: impl IntoIterator<Item = Option<Value<'a>>>) -> Option<Value<'a>> {
     masks.into_iter().flatten().reduce(|a, b| a.with("And", b))
+}
+
+/// Keras puts -1e9 in place of a masked score. A lower number gives the same weights, and lets the compiler fuse the
+/// attention and find a causal mask in it.
+fn weights<'a>(scores: Value<'a>, mask: Option<Value<'a>>, zero_masked: bool) -> Value<'a> {
+    let masked = mask.map_or(scores, |mask| scores.only_if(mask, f64::from(MASKED)));
+    let weights = masked.node("Softmax", &[]).int("axis", -1).one();
+    mask.filter(|_| zero_masked).map_or(weights, |mask| weights.only_if(mask, 0.0))
 }
 
 fn results<'a>(l: &Layer<'a>, output: Tensor<'a>, shares: Value<'a>) -> Vec<Tensor<'a>> {
@@ -69,7 +76,7 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         mask.map(|mask| mask.rank().map(|rank| if rank == 3 { mask.unsqueeze(&[1]) } else { mask })).transpose()?;
     // Only where Keras 3 takes its slower path does a query that sees nothing give zeros.
     let zero_masked = l.is_three() && (l.config.float("dropout", 0.0)? > 0.0 || l.args.flag("return_attention_scores"));
-    let shares = softmax(scores, &[-1], mask, zero_masked);
+    let shares = weights(scores, mask, zero_masked);
 
     let (kernel, places) = (l.weight("attention_output/kernel")?, query.value.shape_of(0, -1));
     let depth = kernel.len(0) * kernel.len(1);
@@ -104,7 +111,7 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
         value_mask.map(|mask| mask.unsqueeze(&[-2])),
         is_causal.then(|| causal(scores.len(-2), scores.len(-1))),
     ]);
-    let shares = softmax(scores, &[-1], mask, l.is_three());
+    let shares = weights(scores, mask, l.is_three());
     let output = shares.with("MatMul", value.real());
     let value = query_mask.map_or(output, |mask| output.only_if(mask.unsqueeze(&[-1]), 0.0));
     Ok(results(l, Tensor { value, mask: query_mask }, shares))
