@@ -137,6 +137,7 @@ impl Gpu {
     pub(crate) fn submit(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<Option<wgpu::SubmissionIndex>> {
         self.staged.store(0, Ordering::Relaxed);
         self.counters.add(Counter::Submits, 1);
+        self.pool.note_submit();
         self.checked(|| self.queue.submit(encoder.map(wgpu::CommandEncoder::finish)))
     }
 

@@ -14,7 +14,7 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 21] = [
+const PLAIN: [&str; 23] = [
     "attention",
     "attention_join",
     "conv",
@@ -30,12 +30,14 @@ const PLAIN: [&str; 21] = [
     "recurrent_reset",
     "reduce",
     "reduce_part",
+    "sample",
     "scan",
     "scatter",
     "softmax",
     "thin_attention",
     "top_k",
     "top_k_merge",
+    "updates",
 ];
 const MATRIX: [&str; 4] = ["attention_mma", "conv_mma", "filter_gradient_mma", "matmul_mma"];
 
