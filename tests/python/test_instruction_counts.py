@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from cases import op
+from cases import MICROSOFT, op
 
 BENCHES = Path(__file__).resolve().parents[2] / "benches"
 sys.path.insert(0, str(BENCHES))
@@ -31,6 +31,19 @@ def attention(causal):
     return op("Attention", *[zeros(np.float16, 4, 12, 1024, 64)] * 3, opset=23, live=(0, 1, 2), is_causal=causal)
 
 
+def four_bit(dtype, rows, k=4096, n=2048):
+    operands = [zeros(dtype, rows, k), zeros(np.uint8, n, k // 32, 16), np.linspace(1, 2, n * k // 32).astype(dtype)]
+    return op("MatMulNBits", *operands, K=k, N=n, bits=4, block_size=32, domain=MICROSOFT)
+
+
+def int8_matmul():
+    return op("MatMulInteger", zeros(np.uint8, 2048, 512), np.eye(512, 2048, dtype=np.int8), np.uint8(3))
+
+
+def add(dtype):
+    return op("Add", zeros(dtype, 512, 512), zeros(dtype, 512, 512), live=(0, 1))
+
+
 def emit(weft, folder, case, language="ptx"):
     """The file of the kernel that does most of the case's arithmetic, with every size known."""
     for port, x in zip(case.model.graph.input, case.runs[0]):
@@ -51,6 +64,12 @@ LIMITS = {
     "f16 matmul, instructions an MMA": (lambda: matmul(np.float16), per("mma"), 3.5),
     "f16 attention, instructions an MMA": (lambda: attention(0), per("mma"), 8),
     "causal f16 attention, instructions an MMA": (lambda: attention(1), per("mma"), 8),
+    # Nearly every weight is in one FMA.
+    "4-bit GEMV, instructions a weight": (lambda: four_bit(np.float32, 1), per("fma"), 4),
+    "4-bit matmul of f16, instructions an MMA": (lambda: four_bit(np.float16, 2048), per("mma"), 7),
+    "int8 matmul, instructions an MMA": (int8_matmul, per("mma"), 5.5),
+    # A thread adds eight, where for f32 it adds four in 25 instructions.
+    "f16 add, instructions a thread": (lambda: add(np.float16), lambda kernel: kernel.whole.instructions, 55),
 }
 
 

@@ -121,6 +121,26 @@ def blocks():
 def halves():
     for m in [1, 21]:
         yield op("MatMul", normal(m, 70).astype(np.float16), (normal(70, 37) / 8).astype(np.float16), atol=2e-3)
+        x, scales = normal(m, 96).astype(np.float16), steps(40 * 3).astype(np.float16)
+        sizes = {"K": 96, "N": 40, "bits": 4, "block_size": 32}
+        yield op("MatMulNBits", x, levels(np.uint8, 40, 3, 16), scales, **sizes, domain=MICROSOFT, atol=2e-3)
+        text = "(float16[n, 96] x) => (float16[n, 40] y) { b = DequantizeLinear<axis = 1>(w, ws) y = MatMul(x, b) }"
+        case = written(text, [x], w=levels(np.int8, 96, 40), ws=scales[:40] / 16, atol=4e-3)
+        case.by_standard = True
+        yield case
+
+
+def dynamic_layer(n):
+    """What ONNX Runtime's dynamic quantisation makes of a linear layer. Weights have 7 bits, as its sums saturate."""
+    body = "q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z, wz) f = Cast<to = 1>(i)"
+    body += " t = Mul(s, ws) y = Mul(f, t)"
+    runs = [[normal(2, 9, 100)], [normal(1, 1, 100) + 3], [np.zeros((1, 7, 100), np.float32)]]
+    weights = {"w": levels(np.uint8, 100, 40) // 2, "wz": levels(np.uint8, *n) // 2, "ws": steps(*n)}
+    return written(f"(float[b, n, 100] x) => (float[b, n, 40] y) {{ {body} }}", *runs, **weights)
+
+
+def dynamic_layers():
+    yield from map(dynamic_layer, [(), (40,)])
 
 
 def of_onnx_runtime():
@@ -161,7 +181,59 @@ def of_onnx_runtime():
 
 @pytest.mark.parametrize("place", ["cpu", "avx512", "avx2", "portable", "wgpu"])
 @pytest.mark.parametrize(
-    "family", [conversions, integer_products, pairs_around_floats, blocks, halves, of_onnx_runtime]
+    "family", [conversions, integer_products, pairs_around_floats, blocks, halves, dynamic_layers, of_onnx_runtime]
 )
 def test_each_case_is_right(weft, folder, family, place):
     assert_right(weft, folder, family, place)
+
+
+def rounded_blocks():
+    for m in [1, 3, 70]:
+        weights = [levels(np.uint8, 50, 4, 16), normal(50 * 4) / 16, levels(np.uint8, 50 * 2)]
+        sizes = {"K": 128, "N": 50, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        yield op("MatMulNBits", normal(m, 128), *weights, **sizes, domain=MICROSOFT, atol=1e-4)
+
+
+def test_accuracy_level_4_rounds_as_onnx_runtime_does(weft, folder):
+    """Exact activations would be off by a hundred times the tolerance."""
+    assert_right(weft, folder, rounded_blocks, "wgpu")
+
+
+def gpu_plan(weft, folder, case, *flags):
+    onnx.save(case.model, folder / "model.onnx")
+    return weft("inspect", folder / "model.onnx", "--out", folder / "kernels", *flags)
+
+
+@pytest.mark.parametrize(
+    "dtype, level, rows, language, unit",
+    [
+        (np.float32, 0, 64, "ptx", "fma"),
+        (np.float16, 0, 64, "ptx", "mma"),
+        (np.float32, 4, 64, "ptx", "mma"),
+        (np.float32, 4, 1, "ptx", "dot"),
+        (np.float32, 4, 64, "wgsl", "dot"),
+        (np.float32, 0, 64, "wgsl", "fma"),
+    ],
+)
+def test_the_unit_follows_the_models_precision(weft, tmp_path, dtype, level, rows, language, unit):
+    operands = [np.zeros((rows, 128), dtype), levels(np.uint8, 64, 4, 16), steps(64 * 4).astype(dtype)]
+    case = op("MatMulNBits", *operands, K=128, N=64, bits=4, block_size=32, accuracy_level=level, domain=MICROSOFT)
+    plan = gpu_plan(weft, tmp_path, case, "--emit", language, "--shape", f"x0={rows},128")
+    assert [launch["unit"] for launch in plan["launches"] if launch["flops"]] == [unit]
+
+
+@pytest.mark.parametrize("language, unit", [("ptx", "mma"), ("hip", "mma"), ("wgsl", "dot")])
+def test_a_dynamically_quantised_layer_is_three_launches(weft, tmp_path, language, unit):
+    plan = gpu_plan(weft, tmp_path, dynamic_layer((40,)), "--emit", language, "--shape", "x=2,64,100")
+    assert [launch["unit"] for launch in plan["launches"]] == ["fma", "fma", unit]
+
+
+@pytest.mark.parametrize("language", ["ptx", "wgsl"])
+def test_layers_that_differ_only_in_their_scales_share_a_shader(weft, tmp_path, language):
+    layer = "x{1} = QLinearMatMul(x{0}, s{0}, z{0}, w{0}, ws, wz, s{1}, z{1})"
+    weights = {f"s{at}": np.float32(0.01 + at / 70) for at in range(4)} | {f"z{at}": np.uint8(at) for at in range(4)}
+    weights |= {f"w{at}": levels(np.int8, 32, 32) for at in range(3)} | {"ws": steps(), "wz": np.int8(0)}
+    body = " ".join(layer.format(at, at + 1) for at in range(3))
+    case = written(f"(uint8[40, 32] x0) => (uint8[40, 32] x3) {{ {body} }}", **weights)
+    kernels = [launch["kernel"] for launch in gpu_plan(weft, tmp_path, case, "--emit", language)["launches"]]
+    assert (len(kernels), len(set(kernels))) == (3, 1)

@@ -13,7 +13,9 @@ const TILINGS: [&str; 8] =
 
 /// The cores that a device should claim for a family. With one, small cases take the tiles of large ones.
 pub fn cores_for(family: &Family) -> u32 {
-    if matches!(family.name, "matrix_convs" | "matrix_band_attention") { 1 } else { 128 }
+    let on_large_tiles =
+        ["matrix_convs", "matrix_band_attention", "matrix_dequantised", "matrix_bytes", "block_activations"];
+    if on_large_tiles.contains(&family.name) { 1 } else { 128 }
 }
 
 /// What a case launches when it is fused.

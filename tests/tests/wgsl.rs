@@ -56,7 +56,13 @@ fn check_family(family: &Family) -> Result<(), String> {
     for case in family.cases() {
         // Fewer features come first, so a text that several sets share is checked with the fewest.
         let features = [(false, false), (true, false), (false, true), (true, true)];
-        let targets = features.map(|(f16, subgroups)| WgslTarget { f16, subgroups, ..WgslTarget::default() });
+        let targets = features.map(|(f16, subgroups)| WgslTarget {
+            f16,
+            subgroups,
+            dot_products: subgroups,
+            rounds_halves: f16 && subgroups,
+            ..WgslTarget::default()
+        });
         // Those of Apple's GPUs and of NVIDIA's.
         let matrices = [8, 16].map(|side| Cooperative { side, subgroup: 32, f16: true, f32: side == 8 });
         let matrices = matrices.into_iter().filter(|_| family.name.starts_with("matrix_"));
@@ -75,7 +81,8 @@ fn check_family(family: &Family) -> Result<(), String> {
 
 fn compile_for_amd(radv: &Radv, family: &Family) -> Result<(), String> {
     let is_full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
-    let featured = WgslTarget { f16: true, subgroups: true, ..WgslTarget::default() };
+    let featured =
+        WgslTarget { f16: true, subgroups: true, dot_products: true, rounds_halves: true, ..WgslTarget::default() };
     let forms = [(featured, true), (featured, false), (WgslTarget::default(), true), (WgslTarget::default(), false)];
     let mut compiled = BTreeSet::new();
     for case in family.cases() {

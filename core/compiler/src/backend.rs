@@ -177,6 +177,8 @@ pub struct LaunchGrid {
 pub enum ComputeUnit {
     /// Plain arithmetic.
     Fma,
+    /// Dot products of four bytes: `dp4a`, `v_dot4` or `dot4I8Packed`.
+    Dot,
     /// A warp's matrix instructions: `mma.sync`, MFMA or WMMA.
     Mma,
     /// Hopper's, for a warpgroup.
@@ -189,6 +191,7 @@ impl ComputeUnit {
     pub fn name(self) -> &'static str {
         match self {
             Self::Fma => "fma",
+            Self::Dot => "dot",
             Self::Mma => "mma",
             Self::Wgmma => "wgmma",
             Self::Cooperative => "cooperative",

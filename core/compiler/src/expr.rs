@@ -91,7 +91,7 @@ impl Expr {
     }
 
     /// Appends a step, unless it is there already, and returns its position.
-    pub(crate) fn add(&mut self, dtype: DType, term: Term) -> usize {
+    pub fn add(&mut self, dtype: DType, term: Term) -> usize {
         let step = Step { dtype, term };
         self.steps.iter().position(|existing| *existing == step).unwrap_or_else(|| {
             self.steps.push(step);

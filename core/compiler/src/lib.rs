@@ -59,7 +59,8 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Optimises `graph` and cuts it into stages, one unless some op must run on `host`.
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
-    let mut graph = passes::settle_weights(passes::simplify(passes::raise_quantised(graph, device)?)?)?;
+    let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
+    let mut graph = passes::settle_weights(passes::simplify(graph)?)?;
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;
         graph = passes::share_heads(passes::fold_affine(graph)?)?;

@@ -126,7 +126,7 @@ fn describe(plan: &Plan, kernel: &Kernel, sizes: &Sizes) -> Result<String> {
 fn alone(plan: &Plan, kernel: &Kernel) -> Plan {
     let mut buffers = vec![Buffer { dtype: DType::F32, len: Dim::ZERO, role: Role::Unused }; plan.buffers.len()];
     let mut operands: Vec<BufferId> = kernel.work.operands().into_iter().map(|access| access.buffer).collect();
-    let dtype = plan.buffer(operands[0]).dtype;
+    let dtype = if matches!(kernel.work, Work::Integer { .. }) { DType::I32 } else { plan.buffer(operands[0]).dtype };
     operands.sort();
     operands.dedup();
     for (position, id) in operands.into_iter().enumerate() {

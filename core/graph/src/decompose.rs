@@ -21,11 +21,8 @@ impl Graph {
             (Anchor::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
             (Anchor::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Anchor::Rank { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
-            (
-                Anchor::Quantised { product, activations: Activations::Uint8ByTensor, .. },
-                &[x, levels, zeros, scales],
-            ) => {
-                return self.dynamic_product(product, [x, levels, zeros, scales]);
+            (Anchor::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, levels, zeros, scales]) => {
+                return self.dynamic_product([x, levels, zeros, scales]);
             }
             (Anchor::Quantised { product, format, .. }, &[x, levels, zeros, scales]) => {
                 let weights = self.dequantised(product, [levels, zeros, scales], *format)?;

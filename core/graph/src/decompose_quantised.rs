@@ -47,14 +47,10 @@ impl Graph {
     }
 
     /// An [`Anchor::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
-    pub(crate) fn dynamic_product(
-        &mut self,
-        product: &Anchor,
-        [x, levels, zeros, scales]: [Value; 4],
-    ) -> Result<Value> {
+    pub(crate) fn dynamic_product(&mut self, [x, levels, zeros, scales]: [Value; 4]) -> Result<Value> {
         let [bytes, scale, zero] = self.dynamic_quantise(x)?;
         let zero = self.cast(zero, DType::F32)?;
-        let integer = Anchor::Integer { product: Box::new(product.clone()) };
+        let integer = Anchor::Integer { product: Box::new(Anchor::MatMul) };
         let sums = self.push(Op::Anchor(integer), &[bytes, levels, zeros, zero])?;
         self.formula(mul(cast(sums, DType::F32), mul(scale, scales)))
     }

@@ -128,7 +128,8 @@ impl Graph {
             }
             (Op::Anchor(Anchor::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
                 check(x.dtype.accumulator() == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
-                let is_integer = x.dtype == DType::F32 && *format == WeightFormat::PER_COLUMN;
+                let is_integer =
+                    (x.dtype, &**product, *format) == (DType::F32, &Anchor::MatMul, WeightFormat::PER_COLUMN);
                 check(is_integer || *activations != Activations::Uint8ByTensor, || "the weights do not fit".into())?;
                 Ok(TensorType::new(x.dtype, self.quantised_shape(product, x, levels, zeros, *format)?))
             }

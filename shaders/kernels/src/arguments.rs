@@ -39,6 +39,7 @@ impl Argument {
         match self {
             Self::Low(dim) => Ok(dim.value_at(sizes)? as u32),
             Self::High(dim) => Ok((dim.value_at(sizes)? >> 32) as u32),
+            Self::Literal { bits, .. } => Ok(*bits),
             _ => Ok(0),
         }
     }

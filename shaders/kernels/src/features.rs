@@ -15,6 +15,8 @@ pub enum Feature {
     Subgroups,
     /// WGSL's `shader-f16`.
     F16,
+    /// WGSL's `dot4I8Packed`.
+    Dot,
     /// Recording a run once and replaying it, under CUDA and ROCm.
     Graphs,
 }
@@ -37,6 +39,7 @@ const FEATURES: &[Row] = &[
     },
     Row { feature: Feature::Subgroups, name: "subgroups", listed_as: &["subgroups", COOPERATIVE] },
     Row { feature: Feature::F16, name: "f16", listed_as: &["f16", COOPERATIVE] },
+    Row { feature: Feature::Dot, name: "dot", listed_as: &[] },
     Row { feature: Feature::Graphs, name: "graphs", listed_as: &[] },
 ];
 
@@ -59,6 +62,7 @@ impl Disabled {
         match &mut target {
             Target::Wgsl(wgsl) => {
                 wgsl.f16 &= allows(Feature::F16);
+                wgsl.dot_products &= allows(Feature::Dot);
                 wgsl.subgroups &= allows(Feature::Subgroups);
                 wgsl.cooperative.take_if(|_| self.hides(COOPERATIVE));
             }

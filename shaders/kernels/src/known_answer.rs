@@ -1,13 +1,16 @@
 //! Matrix instructions earn their place on each card. A wrong idea of how a tile lies across a warp's registers gives
 //! wrong sums and no error, so each path first computes small cases whose answers the reference evaluator knows.
 
+mod halves;
+mod quantised;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use tensorweft_compiler::{Data, Kernel, Plan, Tiling, Tuning, Work, lock, note, plan_for};
 use tensorweft_graph::{
-    Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
+    Activations, Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
 };
 
 use crate::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target, Weight, WgslTarget};
@@ -21,6 +24,7 @@ pub struct Checks {
     target: Target,
     verdicts: Mutex<HashMap<Path, Verdict>>,
     failures: Mutex<Vec<String>>,
+    rounds_halves: Mutex<Option<bool>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,6 +41,8 @@ enum PathKind {
     Conv,
     FilterGradient,
     Attention,
+    Quantised(Activations),
+    Integer,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +55,7 @@ enum Verdict {
 
 impl Checks {
     pub fn new(id: String, target: Target) -> Self {
-        Self { id, target, verdicts: Mutex::default(), failures: Mutex::default() }
+        Self { id, target, verdicts: Mutex::default(), failures: Mutex::default(), rounds_halves: Mutex::default() }
     }
 
     pub fn failures(&self) -> Vec<String> {
@@ -79,12 +85,25 @@ impl Checks {
                 Target::Ptx(PtxTarget { matrix, wgmma: matrix && target.wgmma && have_passed(&large)?, ..target })
             }
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
-            Target::Wgsl(own) => Target::Wgsl(WgslTarget { cooperative: own.cooperative.filter(|_| matrix), ..own }),
+            Target::Wgsl(own) => {
+                let rounds_halves = own.f16 && halves::are_rounded_in(plan) && self.rounds_halves(own, run)?;
+                Target::Wgsl(WgslTarget { cooperative: own.cooperative.filter(|_| matrix), rounds_halves, ..own })
+            }
         })
+    }
+
+    /// A failure is no fault of the device, and changes no result.
+    fn rounds_halves(&self, target: WgslTarget, run: Run<'_>) -> Result<bool> {
+        let mut known = lock(&self.rounds_halves);
+        let verdict = known.map_or_else(|| halves::round_rightly(target, run), Ok)?;
+        Ok(*known.insert(verdict))
     }
 
     fn judge(&self, run: Run<'_>, path: Path, name: &str) -> Result<Verdict> {
         let mut verdict = Verdict::Plain;
+        if matches!(&self.target, Target::Wgsl(target) if target.cooperative.is_none()) {
+            return Ok(verdict);
+        }
         for case in path.cases()? {
             match case.run(run, &self.target) {
                 Ok(true) => verdict = Verdict::Passed,
@@ -112,6 +131,10 @@ impl Path {
             Work::Conv { x, .. } => (PathKind::Conv, x),
             Work::FilterGradient { x, .. } => (PathKind::FilterGradient, x),
             Work::Attention { q, .. } => (PathKind::Attention, q),
+            Work::Integer { .. } | Work::Quantised { activations: Activations::Uint8ByTensor, .. } => {
+                return Some(Self { kind: PathKind::Integer, dtype: DType::I8 });
+            }
+            Work::Quantised { activations, .. } => (PathKind::Quantised(*activations), kernel.work.operands()[0]),
             _ => return None,
         };
         Some(Self { kind, dtype: plan.buffer(operand.buffer).dtype })
@@ -137,6 +160,13 @@ impl Path {
                 ];
                 builds.into_iter().map(case).collect()
             }
+            PathKind::Quantised(Activations::Float) => {
+                case(|case| quantised::matmul(case, Activations::Float)).map(|case| vec![case])
+            }
+            PathKind::Quantised(_) => {
+                case(|case| quantised::matmul(case, Activations::Int8ByBlock)).map(|case| vec![case])
+            }
+            PathKind::Integer => case(quantised::integer_conv).map(|case| vec![case]),
             PathKind::Conv => case(conv).map(|case| vec![case]),
             PathKind::FilterGradient => case(filter_gradient).map(|case| vec![case]),
             PathKind::Attention => case(attention).map(|case| vec![case]),

@@ -13,7 +13,7 @@ use tensorweft_compiler::{
 };
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
-use crate::generate::{self, Form, Generated, SCRATCH};
+use crate::generate::{self, Form, Generated, SCRATCH_BUFFERS};
 use crate::ir::{Argument, Program, Space};
 use crate::launch_fusion::LaunchFusion;
 use crate::target::Abilities;
@@ -67,6 +67,7 @@ struct Compiled {
     arguments: Arc<Arguments>,
     tile: Option<[u32; 2]>,
     unit: ComputeUnit,
+    is_main: bool,
 }
 
 /// The text of one kernel.
@@ -121,9 +122,9 @@ pub struct Dispatch {
     pub maps: Vec<TensorMap>,
     pub arguments: Arc<Arguments>,
     program: Arc<Program>,
-    /// Positions in the plan, and whether this is a later launch of that kernel.
+    /// Positions in the plan, and whether this launch does their work, rather than prepare or finish it.
     kernels: Range<usize>,
-    is_second: bool,
+    is_main: bool,
     /// The part of that kernel's time steps that it takes, as a fraction.
     share: [u64; 2],
     tile: Option<[u32; 2]>,
@@ -228,24 +229,25 @@ impl GpuPlan {
         let steps = groups.iter().map(|group| group.kernels.clone());
         let mut slots = Liveness::in_steps(&self.plan, steps, |_| true).slots(sizes)?;
         let scratch = slots.bytes.len();
-        let place = |id: &BufferId| match (*id != SCRATCH).then(|| &self.plan.buffer(*id).role) {
-            None => Place::Slot(scratch),
-            Some(Role::Input(position)) => Place::Input(*position),
-            Some(Role::Output(position)) => Place::Output(*position),
-            Some(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
+        let as_scratch = |id: &BufferId| SCRATCH_BUFFERS.iter().position(|own| own == id);
+        let place = |id: &BufferId| match as_scratch(id).ok_or_else(|| &self.plan.buffer(*id).role) {
+            Ok(number) => Place::Slot(scratch + number),
+            Err(Role::Input(position)) => Place::Input(*position),
+            Err(Role::Output(position)) => Place::Output(*position),
+            Err(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
         };
-        let (mut dispatches, mut scratch_bytes) = (Vec::new(), None);
+        let (mut dispatches, mut scratch_bytes) = (Vec::new(), [None; 2]);
         for Group { kernels, form, launches } in groups {
             let Some(form) = form else { continue };
             let kernel = &self.plan.kernels[kernels.end - 1];
             let own_scratch = form.scratch_bytes(kernel, sizes)?;
-            scratch_bytes = scratch_bytes.max(own_scratch);
-            let bytes = |&id: &BufferId| match (id != SCRATCH).then(|| self.plan.buffer(id)) {
-                Some(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
-                None => Ok(buffer_bytes(own_scratch.unwrap_or(0))),
+            scratch_bytes = [0, 1].map(|number| scratch_bytes[number].max(own_scratch[number]));
+            let bytes = |id: &BufferId| match as_scratch(id).ok_or_else(|| self.plan.buffer(*id)) {
+                Ok(number) => Ok(buffer_bytes(own_scratch[number].unwrap_or(0))),
+                Err(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
             };
             let first = dispatches.len();
-            for (position, compiled) in launches.iter().enumerate() {
+            for compiled in launches.iter() {
                 let cost = compiled.program.cost(&compiled.arguments.words(sizes)?);
                 dispatches.push(Dispatch {
                     shader: compiled.shader.clone(),
@@ -255,7 +257,7 @@ impl GpuPlan {
                     arguments: compiled.arguments.clone(),
                     program: compiled.program.clone(),
                     kernels: kernels.clone(),
-                    is_second: position > 0,
+                    is_main: compiled.is_main,
                     share: [1, 1],
                     tile: compiled.tile,
                     unit: compiled.unit,
@@ -274,7 +276,8 @@ impl GpuPlan {
                 }
             }
         }
-        slots.bytes.extend(scratch_bytes);
+        let used = scratch_bytes.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        slots.bytes.extend(scratch_bytes[..used].iter().map(|bytes| bytes.unwrap_or(0)));
         Ok(Schedule { dispatches, slots: slots.bytes, inputs, outputs })
     }
 
@@ -348,8 +351,7 @@ impl GpuPlan {
         }
         let workgroups = dispatch.arguments.groups(sizes)?;
         launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });
-        if dispatch.is_second {
-            // The work has been counted with the first launch.
+        if !dispatch.is_main {
             launch = Launch { flops: 0, weight_bytes: 0, bytes: dispatch.bytes.iter().sum(), ..launch };
         }
         if let [steps, time @ (2..)] = dispatch.share {
@@ -377,7 +379,7 @@ impl GpuPlan {
             [kernel] => generate::generate(kernel, form, &self.plan.buffers, &self.can),
             _ => generate::generate_fused(kernels, form, &self.plan.buffers, &self.can).into_iter().collect(),
         };
-        let compile = |Generated { name, program, buffers, maps, groups, tile }| {
+        let compile = |Generated { name, program, buffers, maps, groups, tile, is_main }| {
             let results = kernels.iter().map(|kernel| kernel.output.view.count()).sum();
             let (program, arguments) = self.legalise(&program, groups, results);
             let source = self.target.print(&program);
@@ -394,7 +396,16 @@ impl GpuPlan {
             let outputs = program.memories.iter().filter(|memory| memory.space == Space::Output).count();
             let shader =
                 Shader { name, source: source.into(), outputs, threads: program.threads, uses_matrix, shared_bytes };
-            Compiled { shader, program: Arc::new(program), buffers, maps, arguments: Arc::new(arguments), tile, unit }
+            Compiled {
+                shader,
+                program: Arc::new(program),
+                buffers,
+                maps,
+                arguments: Arc::new(arguments),
+                tile,
+                unit,
+                is_main,
+            }
         };
         generated.into_iter().map(compile).collect()
     }

@@ -46,8 +46,23 @@ impl HipTarget {
         self.unit().map(|unit| if unit == Unit::Mfma { "MFMA" } else { "WMMA" })
     }
 
+    /// The name without its features.
+    pub(crate) fn processor(&self) -> &str {
+        self.gfx.split(':').next().unwrap_or_default()
+    }
+
+    /// From RDNA 3 on, `v_dot4_i32_iu8` takes the place of `v_dot4_i32_i8`.
+    pub(crate) fn has_mixed_sign_dot(&self) -> bool {
+        ["gfx11", "gfx120"].iter().any(|family| self.gfx.starts_with(family))
+    }
+
+    fn has_dot_products(&self) -> bool {
+        let families = ["gfx906", "gfx908", "gfx90a", "gfx94", "gfx950", "gfx1011", "gfx1012", "gfx103"];
+        self.has_mixed_sign_dot() || families.iter().any(|family| self.gfx.starts_with(family))
+    }
+
     fn unit(&self) -> Option<Unit> {
-        match (self.gfx.split(':').next()?, self.wave) {
+        match (self.processor(), self.wave) {
             ("gfx90a" | "gfx942", 64) if self.matrix => Some(Unit::Mfma),
             (gfx, 32) if self.matrix && gfx.starts_with("gfx11") => Some(Unit::Wmma),
             _ => None,
@@ -65,6 +80,10 @@ pub(crate) struct Abilities {
     pub(crate) warp: Option<u32>,
     /// At most one for each dtype.
     pub(crate) matrix: Vec<Mma>,
+    /// One instruction does an [`Op::Dot4`](crate::ir::Op::Dot4).
+    pub(crate) dot_products: bool,
+    /// Workgroup memory may hold f16.
+    pub(crate) half_tiles: bool,
     pub(crate) async_copies: bool,
     /// One instruction rounds two floats to halves.
     pub(crate) packed_conversions: bool,
@@ -126,23 +145,30 @@ impl Target {
     }
 
     pub(crate) fn abilities(&self) -> Abilities {
-        use DType::{BF16, F16, F32};
+        use DType::{BF16, F16, F32, I8};
         let on = |unit, dtypes: &[DType]| dtypes.iter().map(|&dtype| Mma { unit, dtype }).collect();
         let basic = Abilities { cores: self.cores(), ..Abilities::default() };
         match self {
-            Self::Wgsl(target) => Abilities { subgroups: target.subgroups, cooperative: target.cooperative, ..basic },
+            Self::Wgsl(target) => Abilities {
+                subgroups: target.subgroups,
+                dot_products: target.dot_products,
+                half_tiles: target.f16,
+                cooperative: target.cooperative,
+                ..basic
+            },
             _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => {
                 let matrix = match target.sm {
-                    80.. if target.matrix && target.tf32 => on(Unit::Ampere, &[F16, BF16, F32]),
-                    80.. if target.matrix => on(Unit::Ampere, &[F16, BF16]),
-                    75.. if target.matrix => on(Unit::Turing, &[F16]),
+                    80.. if target.matrix && target.tf32 => on(Unit::Ampere, &[F16, BF16, I8, F32]),
+                    80.. if target.matrix => on(Unit::Ampere, &[F16, BF16, I8]),
+                    75.. if target.matrix => on(Unit::Turing, &[F16, I8]),
                     _ => Vec::new(),
                 };
                 let wgmma = target.wgmma && target.matrix && target.sm == 90;
                 Abilities {
                     warp: Some(32),
                     matrix,
+                    dot_products: true,
                     async_copies: target.sm >= 80,
                     packed_conversions: target.sm >= 80,
                     wgmma,
@@ -150,8 +176,8 @@ impl Target {
                 }
             }
             Self::Hip(target) => {
-                let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16]));
-                Abilities { warp: Some(target.wave), matrix, ..basic }
+                let matrix = target.unit().map_or_else(Vec::new, |unit| on(unit, &[F16, BF16, I8]));
+                Abilities { warp: Some(target.wave), matrix, dot_products: target.has_dot_products(), ..basic }
             }
         }
     }
@@ -175,7 +201,7 @@ impl Target {
             Self::Wgsl(target) => wgsl::print(legal, *target, &Default::default()),
             _ if IN_BROWSER => unreachable!(),
             Self::Ptx(target) => native::ptx::print(legal, target.sm),
-            Self::Hip(target) => native::hip::print(legal, target.wave),
+            Self::Hip(target) => native::hip::print(legal, target),
         }
     }
 }

@@ -65,7 +65,10 @@ pub async fn adapters() -> Vec<Adapter> {
         DeviceType::VirtualGpu | DeviceType::Other => 2,
         DeviceType::Cpu => 3,
     });
-    let mut adapters: Vec<_> = found.into_iter().enumerate().map(|(index, inner)| Adapter::new(index, inner)).collect();
+    let dot_products =
+        instance.wgsl_language_features().contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct);
+    let mut adapters: Vec<_> =
+        (0..).zip(found).map(|(index, inner)| Adapter::new(index, inner, dot_products)).collect();
     // Under DX12 wgpu looks the id up by the card's model, so equal cards all get that of the first.
     let ids: Vec<_> = adapters.iter().filter(|adapter| adapter.api == "DX12").map(|dx12| dx12.pci_id.clone()).collect();
     for adapter in adapters.iter_mut().filter(|adapter| adapter.api == "DX12") {
@@ -78,7 +81,7 @@ pub async fn adapters() -> Vec<Adapter> {
 const INTEGRATED_CORES: u32 = 16;
 
 impl Adapter {
-    fn new(index: usize, inner: wgpu::Adapter) -> Self {
+    fn new(index: usize, inner: wgpu::Adapter, dot_products: bool) -> Self {
         let (info, features, limits) = (inner.get_info(), inner.features(), inner.limits());
         let api = match info.backend {
             wgpu::Backend::Dx12 => "DX12".into(),
@@ -99,6 +102,9 @@ impl Adapter {
             features: WgslTarget {
                 f16: features.contains(Features::SHADER_F16),
                 subgroups: features.contains(Features::SUBGROUP),
+                dot_products,
+                // Until it is checked.
+                rounds_halves: false,
                 browser: IN_BROWSER,
                 software: info.device_type == DeviceType::Cpu,
                 cooperative: cooperative::of(&inner),
@@ -121,6 +127,7 @@ impl Adapter {
         let target = WgslTarget {
             f16: features.f16 && self.features.f16,
             subgroups: features.subgroups && self.features.subgroups,
+            dot_products: features.dot_products && self.features.dot_products,
             software: features.software && self.software,
             cooperative: self
                 .features

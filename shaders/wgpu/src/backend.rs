@@ -19,9 +19,9 @@ pub(crate) struct WgpuBackend {
 }
 
 impl WgpuBackend {
-    /// Only a native device has matrices to check, and there a read blocks and so is ready at once.
+    /// Only a native device can be checked as a plan loads, since there a read blocks and so is ready at once.
     fn target_for(&self, plan: &Plan) -> Result<Target> {
-        if IN_BROWSER || self.target.cooperative.is_none() {
+        if IN_BROWSER {
             return Ok(Target::Wgsl(self.target));
         }
         self.checks.target_for(plan, &|plan, weights, inputs| {

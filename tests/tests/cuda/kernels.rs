@@ -2,25 +2,32 @@
 
 use std::collections::HashSet;
 
-use tensorweft_graph::DType::{self, BF16, F16, F32};
+use tensorweft_graph::DType::{self, BF16, F16, F32, I8, U8};
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_tests::standin::Scenario;
 use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, cores_for, every_tiling_is_right, random};
 
 use crate::{device, math, open, sources};
 
-/// Their cases take f16, bf16 and f32 in turn, and each is meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 5] =
-    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention", "matrix_band_attention"];
+/// Their cases take f16, bf16 and f32 in turn, or else bytes, and each is meant for matrix instructions.
+pub const MATRIX_FAMILIES: [&str; 7] = [
+    "matrix_products",
+    "matrix_convs",
+    "matrix_filter_gradients",
+    "matrix_attention",
+    "matrix_band_attention",
+    "matrix_dequantised",
+    "matrix_bytes",
+];
 
 /// A name, a compute capability, and the dtypes that go through matrix instructions: f32 only if TF32 is asked for.
 /// The last card is newer than any that the build knows.
 const CARDS: [(&str, &str, &[DType]); 5] = [
     ("sm_61", "6.1", &[]),
-    ("sm_75", "7.5", &[F16]),
-    ("sm_80", "8.0", &[F16, BF16]),
-    ("sm_80_tf32", "8.0", &[F16, BF16, F32]),
-    ("sm_150", "15.0", &[F16, BF16]),
+    ("sm_75", "7.5", &[I8, U8, F16]),
+    ("sm_80", "8.0", &[I8, U8, F16, BF16]),
+    ("sm_80_tf32", "8.0", &[I8, U8, F16, BF16, F32]),
+    ("sm_150", "15.0", &[I8, U8, F16, BF16]),
 ];
 
 pub fn scenarios() -> Vec<Scenario> {

@@ -14,18 +14,25 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 23] = [
+const PLAIN: [&str; 30] = [
+    "activation_range",
     "attention",
     "attention_join",
+    "block_dot_matmul",
     "conv",
     "depthwise",
     "filter_gradient",
     "gemv",
+    "integer_conv",
     "map",
     "matmul",
     "norm",
     "pool",
     "pool_gradient",
+    "quantise",
+    "quantised_conv",
+    "quantised_gemv",
+    "quantised_matmul",
     "recurrent",
     "recurrent_reset",
     "reduce",
@@ -39,7 +46,8 @@ const PLAIN: [&str; 23] = [
     "top_k_merge",
     "updates",
 ];
-const MATRIX: [&str; 4] = ["attention_mma", "conv_mma", "filter_gradient_mma", "matmul_mma"];
+const MATRIX: [&str; 6] =
+    ["attention_mma", "conv_mma", "filter_gradient_mma", "integer_conv_mma", "matmul_mma", "quantised_matmul_mma"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
@@ -153,18 +161,18 @@ pub fn for_sm_90a() -> Vec<Kernel> {
 }
 
 pub fn matrix_instructions_are_used_only_where_allowed() {
-    use DType::{BF16, F16, F32};
+    use DType::{BF16, F16, F32, I8, U8};
     let ptx = |sm, matrix, tf32| Target::Ptx(PtxTarget { sm, matrix, tf32, wgmma: true, cores: None });
     let hip = |gfx: &str, wave, matrix| Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix, cores: None });
     let targets: [(Target, &[DType]); 10] = [
         (ptx(70, true, true), &[]),
-        (ptx(75, true, true), &[F16]),
-        (ptx(86, true, false), &[F16, BF16]),
-        (ptx(200, true, true), &[F16, BF16, F32]),
+        (ptx(75, true, true), &[I8, U8, F16]),
+        (ptx(86, true, false), &[I8, U8, F16, BF16]),
+        (ptx(200, true, true), &[I8, U8, F16, BF16, F32]),
         (ptx(90, false, true), &[]),
-        (hip("gfx90a:xnack-", 64, true), &[F16, BF16]),
+        (hip("gfx90a:xnack-", 64, true), &[I8, U8, F16, BF16]),
         (hip("gfx942", 64, false), &[]),
-        (hip("gfx1151", 32, true), &[F16, BF16]),
+        (hip("gfx1151", 32, true), &[I8, U8, F16, BF16]),
         (hip("gfx1100", 64, true), &[]),
         (hip("gfx1201", 32, true), &[]),
     ];

@@ -7,9 +7,16 @@ use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, check};
 
 use crate::device;
 
-/// Their cases take f16, bf16 and f32 in turn, and the halves are meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 5] =
-    ["matrix_products", "matrix_convs", "matrix_filter_gradients", "matrix_attention", "matrix_band_attention"];
+/// Their cases take f16, bf16 and f32 in turn, or else bytes, and all but f32 are meant for matrix instructions.
+pub const MATRIX_FAMILIES: [&str; 7] = [
+    "matrix_products",
+    "matrix_convs",
+    "matrix_filter_gradients",
+    "matrix_attention",
+    "matrix_band_attention",
+    "matrix_dequantised",
+    "matrix_bytes",
+];
 
 /// A target, its wave size, and whether it has matrix instructions.
 const CARDS: [(&str, u32, bool); 3] = [("gfx90a", 64, true), ("gfx1100", 32, true), ("gfx1030", 64, false)];
@@ -26,6 +33,9 @@ pub fn scenarios() -> Vec<Scenario> {
             }
         }
     }
+    // Its instruction for bytes is deeper than that of gfx90a.
+    let bytes = Scenario::new("gfx942::matrix_bytes", || check(&case("matrix_bytes", 1), &device()).unwrap());
+    scenarios.push(bytes.with("CARDS", "gfx942/64").never_logs("known-answer"));
     scenarios.push(Scenario::new("gfx90a::small_attention_weights_count", small_attention_weights_count));
     scenarios
 }
@@ -75,5 +85,5 @@ pub fn uses_matrices(case: &Case, device: &DeviceHandle) -> bool {
     let program = Program::compile(case.graph.clone(), device, true).unwrap();
     let sizes = program.sizes_for(case.inputs.iter().map(Array::shape)).unwrap();
     let launches = program.overview(&sizes).unwrap().launches;
-    launches.into_iter().any(|launch| launch.source.unwrap().contains("_f32_16x16x16"))
+    launches.into_iter().any(|launch| launch.source.unwrap().contains("32_16x16x"))
 }

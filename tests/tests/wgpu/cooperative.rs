@@ -6,8 +6,9 @@ use tensorweft_tests::{GPU_FAMILIES, check, every_tiling_is_right, kernel_names}
 
 type Test = fn(&DeviceHandle);
 
-pub const TESTS: [(&str, Test); 4] = [
+pub const TESTS: [(&str, Test); 5] = [
     ("products", |device| family("matrix_products", device)),
+    ("products_of_packed_weights", |device| family("matrix_dequantised", device)),
     ("convs", |device| family("matrix_convs", device)),
     ("filter_gradients", |device| family("matrix_filter_gradients", device)),
     ("every_tiling_is_right", every_tiling_is_right),

@@ -4,7 +4,7 @@ use tensorweft_graph::{
     Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
-use super::{backward, cores, parted};
+use super::{backward, cores, packed, parted};
 use crate::{Builder, Family};
 
 pub const GPU_FAMILIES: &[Family] = &[
@@ -23,6 +23,9 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "matrix_filter_gradients", count: 6, build: backward::matrix_filter_gradients },
     Family { name: "matrix_attention", count: 9, build: cores::attention },
     Family { name: "matrix_band_attention", count: 15, build: cores::band_attention },
+    Family { name: "matrix_dequantised", count: 12, build: packed::matrix_dequantised },
+    Family { name: "matrix_bytes", count: 6, build: packed::matrix_bytes },
+    Family { name: "deep_packed", count: 3, build: packed::deep_packed },
 ];
 
 /// A dense input whose last two axes are stored the other way round if `transposed`.

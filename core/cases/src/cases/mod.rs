@@ -11,6 +11,7 @@ mod folds;
 mod gpu;
 mod graphs;
 mod movement;
+mod packed;
 mod parted;
 mod quantised;
 mod recurrent;
@@ -54,6 +55,9 @@ families! {
     quantised::integer_products * 36,
     quantised::integer_regions * 6,
     quantised::storage_types * 10,
+    quantised::requantised_ties * 4,
+    packed::block_activations * 16,
+    packed::dynamic_products * 12,
     searches::scatter * 20,
     searches::rank * 16,
     searches::top_k * 8,

@@ -30,12 +30,16 @@ pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
             case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 2 }), &[x, w])?
         }
         (None, number) => {
-            let x = case.dense(F32, &dims(&[if number == 6 { 1 } else { 6 }, 1056]));
-            let levels = (0..528 * 20).map(|_| Scalar::from(case.rng.i64(0..256)));
-            let levels = Array::from_scalars(DType::U8, &[528, 20], levels)?;
-            let scales = (0..33 * 20).map(|_| case.rng.f32() / 8.0).collect();
-            let weights =
-                [levels, Array::from_vec(vec![8f32; 33 * 20], &[33, 20])?, Array::from_vec(scales, &[33, 20])?];
+            let k = if number == 6 { 4128 } else { 1056 };
+            let x = case.dense(F32, &dims(&[if number == 6 { 1 } else { 6 }, k]));
+            let levels = (0..k / 2 * 20).map(|_| Scalar::from(case.rng.i64(0..256)));
+            let levels = Array::from_scalars(DType::U8, &[k / 2, 20], levels)?;
+            let scales = (0..k / 32 * 20).map(|_| case.rng.f32() / 8.0).collect();
+            let weights = [
+                levels,
+                Array::from_vec(vec![8f32; k / 32 * 20], &[k / 32, 20])?,
+                Array::from_vec(scales, &[k / 32, 20])?,
+            ];
             let [levels, zeros, scales] = weights.map(|array| case.graph.constant(array));
             let anchor = Anchor::MatMul.quantised(WeightFormat::Uint4 { block: 32 });
             case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?

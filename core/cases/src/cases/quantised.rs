@@ -7,7 +7,7 @@ use super::elementwise::epilogue;
 use crate::Builder;
 
 /// Bytes over their whole range.
-fn levels(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
+pub(super) fn levels(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
     let low = if dtype.is_signed() { -128 } else { 0 };
     Array::from_scalars(
         dtype,
@@ -16,7 +16,7 @@ fn levels(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
     )
 }
 
-fn floats(case: &mut Builder, shape: &[usize], draw: impl Fn(&mut Builder) -> f32) -> Result<Value> {
+pub(super) fn floats(case: &mut Builder, shape: &[usize], draw: impl Fn(&mut Builder) -> f32) -> Result<Value> {
     let values = (0..shape.iter().product()).map(|_: usize| draw(case)).collect();
     Ok(case.graph.constant(Array::from_vec(values, shape)?))
 }
@@ -38,14 +38,16 @@ fn product(case: &mut Builder) -> (Anchor, [Vec<usize>; 2], [usize; 2]) {
 pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
     let (product, [x, mut stored], [depth, n]) = product(case);
     let (bits, block) = match product {
-        Anchor::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[16, 32, 128, usize::MAX])),
+        Anchor::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[12, 16, 32, 128, usize::MAX])),
         _ => (8, usize::MAX),
     };
     stored[0] /= 8 / bits;
     let dtype = if bits == 8 && case.rng.bool() { DType::I8 } else { DType::U8 };
-    let (x, weights) = (case.operand(DType::F32, &case.dims(&x, 1))?, levels(case, dtype, &stored)?);
+    let float = if case.one_in(4) { case.pick(&[DType::F16, DType::BF16]) } else { DType::F32 };
+    let (x, weights) = (case.operand(float, &case.dims(&x, 1))?, levels(case, dtype, &stored)?);
     let (parameters, range) = ([depth.div_ceil(block), n], 1u16 << bits);
-    let zeros = floats(case, &parameters, |case| case.rng.u16(..range / 2).into())?;
+    let fraction = if case.one_in(4) { 0.37 } else { 0.0 };
+    let zeros = floats(case, &parameters, |case| f32::from(case.rng.u16(..range / 2)) + fraction)?;
     let scales = floats(case, &parameters, |case| case.rng.f32() / f32::from(range))?;
     case.magnitude = (depth as f64).sqrt();
     let operands = [x, case.graph.constant(weights), zeros, scales];
@@ -103,6 +105,20 @@ pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
     let sum = if case.rng.bool() { min(max(sum, 0.0), 300_000.0) } else { sum };
     let last = case.pick(&[own, theirs]);
     Ok(vec![case.graph.formula(cast(quantised(sum, 8192.0, 20.0), last))?])
+}
+
+/// Floats at and beside every half step of a scale, and past both ends of the bytes.
+pub fn requantised_ties(case: &mut Builder) -> Result<Vec<Value>> {
+    let (dtype, zero) = [(DType::U8, 131.0), (DType::I8, -6.0)][case.number % 2];
+    // Dividing by a power of two is exact on any device. Other scales stay clear of the ties.
+    let (scale, nudge) = if case.number % 4 < 2 { (0.125, 0) } else { (case.rng.f32() + 0.01, 8) };
+    let ties = (-280..280).map(|halves| (halves as f32 / 2.0 + 0.5) * scale).filter(|tie| *tie != 0.0);
+    let beside =
+        |tie: f32| [-nudge - 1, nudge, nudge + 1].map(|ulps| f32::from_bits(tie.to_bits().wrapping_add_signed(ulps)));
+    let values: Vec<f32> =
+        ties.flat_map(beside).chain([0.0, 3e38, f32::INFINITY, f32::NEG_INFINITY, f32::NAN]).collect();
+    let x = case.input(Array::from_vec(values.clone(), &[values.len()])?);
+    Ok(vec![case.graph.formula(cast(quantised(x, f64::from(scale), zero), dtype))?])
 }
 
 /// Every code of a type is widened, and floats are narrowed to it.

@@ -21,6 +21,13 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
         let node = graph.node(value);
         let Op::Anchor(product @ (Anchor::MatMul | Anchor::Conv { groups: 1, .. })) = &node.op else { return Ok(None) };
         let (mut x, mut weights) = (moved.get(node.inputs[0]), moved.get(node.inputs[1]));
+        // Weights that are dequantised to halves are made in f32, and rounded.
+        if let Some([wide]) = map_of(new, new.under(weights), MapOp::Cast(node.ty.dtype))
+            && node.ty.dtype.is_float()
+            && node.ty.dtype.size() == 2
+        {
+            weights = same_view_of(new, weights, wide)?;
+        }
         let Some(found) = dequantised(new, weights).filter(|found| constant_under(new, found.levels).is_some()) else {
             return Ok(None);
         };

@@ -75,7 +75,9 @@ impl Language {
             Error::invalid(format!("{processor:?} is not a target for {}", self.name())).with_help(help)
         };
         match (self, processor) {
-            (Self::Wgsl, None) => Ok((Target::Wgsl(WgslTarget::default()), "WGSL".into())),
+            (Self::Wgsl, None) => {
+                Ok((Target::Wgsl(WgslTarget { dot_products: true, ..WgslTarget::default() }), "WGSL".into()))
+            }
             (Self::Wgsl, Some(_)) => {
                 Err(Error::invalid("WGSL is the same for every GPU").with_help("leave out --target"))
             }

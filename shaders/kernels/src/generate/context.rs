@@ -1,12 +1,13 @@
 //! What every generator shares: the kernel's buffers, loads from them, and the epilogue that ends in a store.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use tensorweft_compiler::{Access, Buffer, BufferId, Kernel};
 use tensorweft_graph::{DType, Dim};
 
-use super::Form;
-use super::index::{advance, divides, is_vector, last, leading, unravel};
+use super::index::{advance, divides, has_runs, last, leading, unravel};
+use super::quantised::{Int8, prepared_dtype};
+use super::{ACTIVATIONS, Form};
 use crate::ir::{Builder, Mem, Mma, Space, Type, Val};
 use crate::library::dtypes::{decode, element, encode};
 use crate::target::Abilities;
@@ -19,6 +20,8 @@ pub(super) struct Context<'b> {
     pub(super) can: &'b Abilities,
     /// The rows and columns that a workgroup computes, which a tiled kernel notes for reports.
     pub(super) tile: Cell<Option<[u32; 2]>>,
+    /// Set by a tiled product of bytes, whose sums are not yet its results.
+    pub(super) int8: OnceCell<Int8<'b>>,
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
     bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
@@ -35,7 +38,17 @@ impl<'b> Context<'b> {
     ) -> Self {
         let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
         let bindings = RefCell::new(vec![(kernel.output.buffer, output)]);
-        Self { b, kernel, form, can, tile: Cell::default(), buffers, bindings, maps: RefCell::default() }
+        Self {
+            b,
+            kernel,
+            form,
+            can,
+            tile: Cell::default(),
+            int8: OnceCell::new(),
+            buffers,
+            bindings,
+            maps: RefCell::default(),
+        }
     }
 
     pub(super) fn into_bindings(self) -> (Vec<BufferId>, Vec<Mapped>) {
@@ -80,7 +93,7 @@ impl<'b> Context<'b> {
     }
 
     pub(super) fn dtype(&self, buffer: BufferId) -> DType {
-        self.buffers[buffer.0].dtype
+        self.form.route.filter(|_| buffer == ACTIVATIONS).map_or_else(|| self.buffers[buffer.0].dtype, prepared_dtype)
     }
 
     /// One of the plan's buffers.
@@ -93,15 +106,15 @@ impl<'b> Context<'b> {
     }
 
     /// Runs the epilogue on `lanes` neighbours along the last axis, from the position `at`, and stores them.
-    /// `results` holds the work's value for each, and is empty for a map. Four lanes start at a multiple of four.
+    /// `results` holds the work's value for each, and is empty for a map. They start at a multiple of their number.
     pub(super) fn finish_at(&self, at: &[Val<'b>], lanes: u32, results: &[Val<'b>]) {
         let Kernel { epilogue, output, .. } = self.kernel;
         let (dtype, view, axis) = (epilogue.dtype(), &output.view, at.len() - 1);
         let values = self.evaluate(epilogue, at, axis, lanes, results);
         let values: Vec<Val<'b>> = values.into_iter().map(|value| encode(value, dtype)).collect();
         let (memory, start) = (self.memory(output.buffer, dtype), advance(self.b.dim(&view.offset), at, &view.strides));
-        if lanes == 4 && is_vector(view, axis) {
-            return memory.store(start >> 2, &values);
+        if has_runs(view, axis, lanes) {
+            return memory.store(start >> lanes.ilog2(), &values);
         }
         for (lane, value) in (0..).zip(values) {
             memory.set(start + self.b.u32(lane) * &view.strides[axis], value);
@@ -164,20 +177,37 @@ impl<'b> Source<'b> {
         Self { memory: self.memory.view(Type::U32), dtype: DType::U32, ..self }
     }
 
-    /// `lanes` values from element `start`, which is a multiple of `lanes`.
-    pub(super) fn load(self, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
-        self.memory.load(start >> lanes.ilog2(), lanes).into_iter().map(|x| decode(x, self.dtype)).collect()
+    pub(super) fn element_bytes(self) -> u32 {
+        self.dtype.size() as u32
     }
 
-    /// The same, or zeros unless `valid`. So that loads overlap it does not branch, but reads the first vector instead.
-    /// A predicated vector is better still: nothing waits for it until its values are used.
+    /// `lanes` values from element `start`, which is a multiple of `lanes`.
+    pub(super) fn load(self, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+        self.vector(start >> lanes.ilog2(), lanes)
+    }
+
+    /// The `index`th vector of `lanes` values.
+    pub(super) fn vector(self, index: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+        self.memory.load(index, lanes).into_iter().map(|x| decode(x, self.dtype)).collect()
+    }
+
+    /// As [`Source::load`], or zeros unless `valid`.
     pub(super) fn load_if(self, valid: Val<'b>, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
-        if self.predicated && lanes == 4 {
-            let b = valid.builder;
-            let stored: Vec<_> = (0..lanes).map(|_| b.var(b.constant(self.memory.element.register(), 0))).collect();
+        self.load_or(valid, start, lanes, valid.builder.constant(self.memory.element.register(), 0))
+    }
+
+    /// The same with `otherwise` as the stored element. So that loads overlap it does not branch, but reads the first
+    /// vector instead. A predicated vector is better still: nothing waits for it until its values are used.
+    pub(super) fn load_or(self, valid: Val<'b>, start: Val<'b>, lanes: u32, otherwise: Val<'b>) -> Vec<Val<'b>> {
+        let b = valid.builder;
+        let stored: Vec<Val<'b>> = if self.predicated && lanes == 4 {
+            let stored: Vec<_> = (0..lanes).map(|_| b.var(otherwise)).collect();
             b.when(valid, || stored.iter().zip(self.memory.load(start >> 2, lanes)).for_each(|(var, x)| var.set(x)));
-            return stored.iter().map(|var| decode(var.get(), self.dtype)).collect();
-        }
-        self.load(valid.select(start, 0), lanes).into_iter().map(|x| valid.select(x, x.like(0))).collect()
+            stored.iter().map(|var| var.get()).collect()
+        } else {
+            let loaded = self.memory.load(valid.select(start, 0) >> lanes.ilog2(), lanes);
+            loaded.into_iter().map(|x| valid.select(x, otherwise)).collect()
+        };
+        stored.into_iter().map(|x| decode(x, self.dtype)).collect()
     }
 }

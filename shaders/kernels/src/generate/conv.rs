@@ -28,8 +28,8 @@ pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window
             rows: (cx.b.u32(0), count(&positions)),
         }),
         right: match as_matrices.clone() {
-            Some(view) => cx.weights(Strided::new(cx, &Access { view, ..*w }, group)),
-            None => cx.weights(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
+            Some(view) => Box::new(Strided::new(cx, &Access { view, ..*w }, group)),
+            None => Box::new(Scattered { source: cx.source(w.buffer), w, first_filter: group * &n, filters: &n }),
         },
         corner: (cx.b.u32(0), group * &n),
     })

@@ -2,18 +2,20 @@
 
 use std::cmp::Reverse;
 
-use tensorweft_compiler::{Expr, Term, View};
-use tensorweft_graph::{DType, Scalar};
+use tensorweft_compiler::{Expr, Step, Term, View};
+use tensorweft_graph::{DType, Dim, MapOp, Scalar};
 
 use super::context::Context;
-use super::index::{advance, divides, is_vector};
-use crate::ir::{Type, Val};
+use super::index::{advance, divides, has_runs, lanes_for};
+use crate::ir::{Argument, Type, Val};
 use crate::library::dtypes::{cast, literal, narrow};
 use crate::library::map::apply;
+use crate::library::requantise::Requantise;
+use crate::target::IN_BROWSER;
 
 impl<'b> Context<'b> {
-    /// The values of `expr` at `lanes` positions along `axis` from `at`, all inside its shape. Four lanes start at a
-    /// multiple of four. `results` stands for [`Term::Result`].
+    /// The values of `expr` at `lanes` positions along `axis` from `at`, all inside its shape. They start at a
+    /// multiple of their number. `results` stands for [`Term::Result`].
     pub(super) fn evaluate(
         &self,
         expr: &Expr,
@@ -28,8 +30,9 @@ impl<'b> Context<'b> {
             advance(b.dim(&view.offset), at, &view.strides) + b.u32(lane) * &view.strides[axis]
         };
         let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); expr.steps.len()];
-        for number in deepest_first(expr) {
+        for (position, number) in deepest_first(expr).into_iter().enumerate() {
             let step = &expr.steps[number];
+            let pass = |slot: usize, bits: u32| b.argument(Argument::Literal { position: (position, slot), bits });
             values[number] = match &step.term {
                 Term::Result => results.iter().map(|&result| narrow(result, step.dtype)).collect(),
                 Term::Literal(bits) => each(&|_| literal(b, step.dtype, Scalar::from_bits(step.dtype, *bits))),
@@ -39,13 +42,20 @@ impl<'b> Context<'b> {
                     strides.fold(b.wide_dim(&view.offset), |sum, (own, stride)| sum + moved(own) * b.wide_dim(stride))
                 }),
                 Term::Map(op, operands) => each(&|lane| {
+                    if let Some((requantise, x)) = self.as_requantise(expr, step) {
+                        return requantise.apply(values[x][lane as usize], pass);
+                    }
                     let dtype = expr.steps[operands[operands.len() - 1]].dtype;
-                    apply(*op, dtype, &operands.iter().map(|&own| values[own][lane as usize]).collect::<Vec<_>>())
+                    let operand = |(slot, &step): (usize, &usize)| match float_literal(&expr.steps[step]) {
+                        Some(x) if takes_arguments(*op) => pass(slot, x.to_bits()).as_float(),
+                        _ => values[step][lane as usize],
+                    };
+                    apply(*op, dtype, &operands.iter().enumerate().map(operand).collect::<Vec<_>>())
                 }),
                 Term::Load(access) => {
                     let (source, view) = (self.typed_source(access.buffer, step.dtype), &access.view);
                     match () {
-                        () if is_vector(view, axis) => source.load(start(view, 0), lanes),
+                        () if has_runs(view, axis, lanes) => source.load(start(view, 0), lanes),
                         () if view.strides[axis] == 0 => source.load(start(view, 0), 1).repeat(lanes as usize),
                         () => each(&|lane| source.load(start(view, lane), 1)[0]),
                     }
@@ -53,11 +63,12 @@ impl<'b> Context<'b> {
                 Term::Gather { base, index, stride, len } => {
                     let (source, indices) = (self.typed_source(base.buffer, step.dtype), &values[*index]);
                     let gather = |lane: u32, lanes: u32| {
-                        let (valid, position) = position(indices[lane as usize], expr.steps[*index].dtype, b.dim(len));
+                        let (valid, position) =
+                            self::position(indices[lane as usize], expr.steps[*index].dtype, b.dim(len));
                         source.load_if(valid, start(&base.view, lane) + position * stride, lanes)
                     };
                     let one_index = indices.iter().all(|index| index.value == indices[0].value);
-                    match one_index && is_vector(&base.view, axis) && divides(4, stride) {
+                    match one_index && has_runs(&base.view, axis, lanes) && divides(lanes, stride) {
                         true => gather(0, lanes),
                         false => each(&|lane| gather(lane, 1)[0]),
                     }
@@ -66,6 +77,39 @@ impl<'b> Context<'b> {
         }
         values.pop().unwrap_or_default()
     }
+
+    /// A step that quantises another to bytes with known parameters, and that other. WGSL's `fma` may round twice.
+    fn as_requantise(&self, expr: &Expr, step: &Step) -> Option<(Requantise, usize)> {
+        let Term::Map(MapOp::Cast(dtype), operands) = &step.term else { return None };
+        let Term::Map(MapOp::Quantise, operands) = &expr.steps[operands[0]].term else { return None };
+        let [scale, zero] = [1, 2].map(|slot| float_literal(&expr.steps[operands[slot]]));
+        let is_fused = !IN_BROWSER && self.can.warp.is_some();
+        Requantise::new(scale.filter(|_| is_fused)?, zero?, *dtype).map(|requantise| (requantise, operands[0]))
+    }
+
+    /// How many neighbours a thread takes of a last axis of this size, which the kernel's expressions and its output
+    /// share. Elements of 16 bits or fewer go eight at a time where that keeps every vector whole.
+    pub(super) fn lanes_along(&self, len: &Dim) -> u32 {
+        const WIDE: u32 = 8;
+        let steps = self.kernel.exprs().flat_map(|expr| &expr.steps);
+        let loads = steps.filter_map(|step| Some((step.dtype, &step.term.access()?.view)));
+        let moved = loads.chain([(self.kernel.epilogue.dtype(), &self.kernel.output.view)]);
+        let runs = |view: &View, lanes| has_runs(view, view.shape.len() - 1, lanes);
+        let vectors: Vec<(DType, &View)> = moved.filter(|(_, view)| runs(view, 4)).collect();
+        let gains = vectors.iter().any(|(dtype, _)| dtype.size() <= 2);
+        let fits = vectors.iter().all(|(dtype, view)| dtype.size() <= 4 && runs(view, WIDE));
+        if gains && fits && divides(WIDE, len) { WIDE } else { lanes_for(len) }
+    }
+}
+
+fn float_literal(step: &Step) -> Option<f32> {
+    let Term::Literal(bits) = step.term else { return None };
+    step.dtype.is_float().then(|| Scalar::from_bits(step.dtype, bits).as_f64() as f32)
+}
+
+/// Whether a float literal is passed to this op at launch. Any other op has shorter code for a known one.
+fn takes_arguments(op: MapOp) -> bool {
+    matches!(op, MapOp::Add | MapOp::Sub | MapOp::Mul | MapOp::Div | MapOp::Quantise | MapOp::Dequantise)
 }
 
 /// An order for the steps in which each op's longest chain of operands comes first. It keeps few values alive, and is

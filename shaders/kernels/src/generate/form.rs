@@ -4,6 +4,7 @@ use tensorweft_compiler::{Kernel, Plan, Tiling, Tuning, Work};
 use tensorweft_graph::{Dim, Result, Sizes};
 
 use super::index::count;
+use super::quantised::{Route, prepared_bytes};
 use super::tiling::{GemmConfig, attention_tile, gemm_dims, usual_parts};
 use super::top_k::TopK;
 use super::{MAX_BUFFERS, cores, gemv, recurrent, reduce, thin_attention};
@@ -24,11 +25,19 @@ pub(crate) struct Form {
     /// Of a product's depth.
     pub(super) parts: u32,
     pub(super) top_k: Option<TopK>,
+    /// For a quantised product.
+    pub(super) route: Option<Route>,
 }
 
 impl Form {
-    pub(super) const GENERAL: Self =
-        Self { thin: false, gemm: None, attention: cores::attention::Tile::SMALLEST, parts: 1, top_k: None };
+    pub(super) const GENERAL: Self = Self {
+        thin: false,
+        gemm: None,
+        attention: cores::attention::Tile::SMALLEST,
+        parts: 1,
+        top_k: None,
+        route: None,
+    };
 
     pub(crate) fn of(plan: &Plan, kernel: &Kernel, sizes: &Sizes, can: &Abilities, tuning: &Tuning) -> Result<Self> {
         match &kernel.work {
@@ -69,16 +78,22 @@ impl Form {
         {
             form.attention = attention_tile(q, sizes, can)?;
         }
+        if let Some(x) = kernel.work.operands().first() {
+            form.route = Route::of(&kernel.work, plan.buffer(x.buffer).dtype, form.thin, can);
+        }
         Ok(form)
     }
 
-    /// The size of [`SCRATCH`](super::SCRATCH), if the kernel uses it.
-    pub(crate) fn scratch_bytes(self, kernel: &Kernel, sizes: &Sizes) -> Result<Option<usize>> {
+    /// The size of each of [`SCRATCH_BUFFERS`](super::SCRATCH_BUFFERS) that the kernel uses.
+    pub(crate) fn scratch_bytes(self, kernel: &Kernel, sizes: &Sizes) -> Result<[Option<usize>; 2]> {
+        let at = |bytes: Option<Dim>| bytes.map(|bytes| bytes.size_at(sizes)).transpose();
         let size = match &kernel.work {
             Work::Reduce { source, .. } => source.dtype().accumulator().size(),
             _ => size_of::<f32>(),
         };
-        self.partials(kernel).map(|partials| (partials * size).size_at(sizes)).transpose()
+        let partials = self.partials(kernel).map(|partials| partials * size);
+        let [ranges, activations] = self.route.map_or([None, None], |route| prepared_bytes(kernel, route));
+        Ok([at(partials)?.max(at(ranges)?), at(activations)?])
     }
 
     fn partials(self, kernel: &Kernel) -> Option<Dim> {

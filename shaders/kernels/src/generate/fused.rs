@@ -30,7 +30,15 @@ pub(crate) fn generate_fused(kernels: &[Kernel], form: Form, buffers: &[Buffer],
     let (buffers, maps) = cx.into_bindings();
     let program = b.finish(grid.threads);
     let fits = buffers.len() <= MAX_BUFFERS && program.workgroup_bytes() <= WORKGROUP_BYTES;
-    fits.then_some(Generated { name: grid.name, program, buffers, maps, groups: grid.groups, tile: None })
+    fits.then_some(Generated {
+        name: grid.name,
+        program,
+        buffers,
+        maps,
+        groups: grid.groups,
+        tile: None,
+        is_main: true,
+    })
 }
 
 /// Each workgroup computes the producer's one row into workgroup memory, where the GEMV then finds it.

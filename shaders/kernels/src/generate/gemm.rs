@@ -10,13 +10,13 @@
 //! 8×16 sums a thread. Operands that a matrix instruction takes go to `cores/product.rs` or `cooperative.rs` instead.
 
 use tensorweft_compiler::Access;
-use tensorweft_graph::Dim;
+use tensorweft_graph::{DType, Dim};
 
 use super::context::Context;
 use super::index::div_ceil;
 use super::matrix::{Matrix, Quad, Staged};
 use super::tiling::{Extent, GemmConfig};
-use super::{Grid, cooperative, cores};
+use super::{Grid, cooperative, cores, quantised};
 use crate::ir::{Space, Type, Val, Var};
 use crate::target::{Abilities, IN_BROWSER};
 
@@ -72,6 +72,7 @@ impl Tile {
 }
 
 /// `batch` products of `[m, k]` and `[k, n]`.
+#[derive(Clone)]
 pub(super) struct Product {
     pub(super) batch: Dim,
     pub(super) m: Dim,
@@ -128,8 +129,11 @@ impl Product {
         column: Val<'b>,
         quad: &[Val<'b>],
     ) {
-        let first = cx.first_row(cx.b.group() % cx.form.parts) + corner.0;
-        cx.b.when(row.below(&self.m), || cx.finish_quad(first + row, corner.1, column, &self.n, quad));
+        let part = cx.b.group() % cx.form.parts;
+        cx.b.when(row.below(&self.m), || {
+            let results = cx.int8.get().map_or_else(|| quad.to_vec(), |int8| int8.results(column, quad, part));
+            cx.finish_quad(cx.first_row(part) + corner.0 + row, corner.1, column, &self.n, &results);
+        });
     }
 
     /// `operands` gives those of the product with a given number, which lie in the buffers of `stored`.
@@ -140,6 +144,20 @@ impl Product {
         stored: [&Access; 2],
         operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
     ) -> Grid {
+        match cx.form.route {
+            Some(route) => quantised::gemm(cx, route, self, stored, &operands),
+            None => self.tiled(cx, name, (stored, cx.dtype(stored[0].buffer)), &operands),
+        }
+    }
+
+    /// The same for operands that give values of `dtype`, or for `I8` words of four.
+    pub(super) fn tiled<'a, 'b: 'a>(
+        &self,
+        cx: &Context<'b>,
+        name: &'static str,
+        (stored, dtype): ([&Access; 2], DType),
+        operands: &dyn Fn(Val<'b>) -> Operands<'a, 'b>,
+    ) -> Grid {
         // The guards are constant in a browser, whose download then leaves those kernels out.
         let tile = match cx.form.gemm {
             Some(GemmConfig::Fma(tile)) => tile,
@@ -147,7 +165,7 @@ impl Product {
                 return cooperative::generate(cx, self, tile, name, operands);
             }
             Some(GemmConfig::Mma(tile)) if !IN_BROWSER => {
-                let mma = cx.mma_for(&stored).expect("the tile was chosen for these operands");
+                let mma = cx.can.mma_for(dtype).expect("the tile was chosen for these operands");
                 return cores::product::generate(cx, self, mma, tile, name, operands);
             }
             Some(GemmConfig::Wgmma(tile)) if !IN_BROWSER => {
@@ -166,7 +184,13 @@ impl Product {
         let b_pitch = tile.n / 4 + u32::from(right.is_transposed());
         let (staged, turns) = (tile.m * a_pitch + tile.k * b_pitch, 1 + u32::from(roomy));
         let partial_len = if slices == 1 { 0 } else { slices * tile.m * tile.n };
-        let memory = b.memory(Space::Workgroup(partial_len.max(4 * staged * turns)), Type::F32);
+        let element = match dtype {
+            DType::I8 => Type::U32,
+            // The sums of slices pass through the same memory.
+            DType::F16 if cx.can.half_tiles && slices == 1 => Type::F16,
+            _ => Type::F32,
+        };
+        let memory = b.memory(Space::Workgroup(partial_len.max(4 * staged * turns)), element);
         let blocks = |step: Val<'b>| {
             let start = step % turns * staged;
             let a_block = Staged { memory, start, quads: tile.k / 4, pitch: a_pitch, rows: tile.m };
@@ -178,8 +202,9 @@ impl Product {
 
         // A thread's vectors of sums, row by row.
         let (own_rows, quads) = (tile.own.0, tile.own.1 / 4);
-        let sums: Vec<Vec<Var<'b>>> =
-            (0..own_rows * quads).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
+        let zeros = |count: u32| (0..count).map(|_| b.var(b.constant(element.register(), 0))).collect::<Vec<_>>();
+        let sums: Vec<Vec<Var<'b>>> = (0..own_rows * quads).map(|_| zeros(4)).collect();
+        let row_sums = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?, zeros(own_rows))));
         b.repeat(&(div_ceil(&depth, tile.k) + 1), |step| {
             let (a_block, b_block) = blocks(step);
             let next_a = a_block.fetch(&*left, top, front + step * tile.k, THREADS);
@@ -189,6 +214,11 @@ impl Product {
                 b.repeat(tile.k / 4 / slices, |at| {
                     let depth = at * slices + slice;
                     let rows: Vec<Quad<'b>> = (0..own_rows).map(|row| a_block.get(y + row * down, depth)).collect();
+                    if let Some((_, ones, row_sums)) = &row_sums {
+                        for (sum, words) in row_sums.iter().zip(&rows) {
+                            sum.update(|sum| words.iter().fold(sum, |sum, word| word.dot4(*ones, sum)));
+                        }
+                    }
                     for quad in 0..quads {
                         let columns = [0, 1, 2, 3].map(|lane| b_block.get(depth * 4 + lane, x + quad * across));
                         for (row, values) in rows.iter().enumerate() {
@@ -205,13 +235,23 @@ impl Product {
             b.barrier();
         });
 
+        if let Some((int8, _, row_sums)) = &row_sums {
+            let words = b.dim(&div_ceil(&depth, tile.k)) * (tile.k / slices);
+            for (at, sums) in (0..).zip(&sums) {
+                let (row_sum, first) = (row_sums[(at / quads) as usize].get(), side + (x + at % quads * across) * 4);
+                for (lane, sum) in (0u32..).zip(sums) {
+                    sum.update(|sum| int8.without_weight_zeros(sum, first + lane, (row_sum, words)));
+                }
+            }
+        }
+
         let finish = |row: Val<'b>, quad: Val<'b>, values: &[Val<'b>]| {
             self.finish(cx, corner, top + row, side + quad * 4, values)
         };
         let sums = (0..).zip(&sums).map(|(at, sums)| (at, sums.iter().map(|sum| sum.get()).collect::<Quad<'b>>()));
         if slices == 1 {
             // Through an array, so that the epilogue is written once and the sums above need no index.
-            let results = b.memory(Space::Private(own_rows * quads * 4), Type::F32);
+            let results = b.memory(Space::Private(own_rows * quads * 4), element.register());
             sums.for_each(|(at, sums)| results.store(b.u32(at), &sums));
             b.repeat(own_rows * quads, |at| {
                 finish(y + at / quads * down, x + at % quads * across, &results.load(at, 4))
@@ -234,9 +274,10 @@ impl Product {
     }
 }
 
-/// `sums += row · block`, for four values of a row and a block of four by four.
+/// `sums += row · block`, for four values of a row and a block of four by four. Words are four bytes each.
 pub(super) fn accumulate<'b>(sums: &[Var<'b>], row: &[Val<'b>], block: &[Quad<'b>; 4]) {
+    let multiply_add = |x: Val<'b>, y, sum| if x.ty() == Type::U32 { x.dot4(y, sum) } else { x.mul_add(y, sum) };
     for (lane, sum) in sums.iter().enumerate() {
-        sum.update(|sum| row.iter().zip(block).fold(sum, |sum, (x, quad)| x.mul_add(quad[lane], sum)));
+        sum.update(|sum| row.iter().zip(block).fold(sum, |sum, (&x, quad)| multiply_add(x, quad[lane], sum)));
     }
 }

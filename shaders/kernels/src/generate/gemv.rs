@@ -4,7 +4,7 @@
 //! columns, four to a thread, and each team splits the depth. Otherwise a team takes one result, and reads vectors
 //! along the depth.
 
-use tensorweft_compiler::{Access, Kernel, Work};
+use tensorweft_compiler::Access;
 use tensorweft_graph::{Result, Sizes};
 
 use super::Grid;
@@ -20,14 +20,14 @@ pub(super) fn suits(a: &Access, b: &Access, sizes: &Sizes) -> Result<bool> {
     Ok(*last(&b.view.shape) == 1 || last(leading(&a.view.shape)).size_at(sizes)? <= MAX_ROWS)
 }
 
-pub(super) fn goes_by_columns(kernel: &Kernel, right: &Access) -> bool {
-    *last(&right.view.strides) == 1 || matches!(kernel.work, Work::Quantised { .. })
+pub(super) fn goes_by_columns(right: &Access) -> bool {
+    *last(&right.view.strides) == 1
 }
 
 pub(super) fn generate(cx: &Context<'_>, left: &Access, right: &Access) -> Grid {
     let (b, rank) = (cx.b, left.view.shape.len());
     let (m, k, n) = (&left.view.shape[rank - 2], last(&left.view.shape), last(&right.view.shape));
-    let (by_columns, parts) = (goes_by_columns(cx.kernel, right), cx.form.parts);
+    let (by_columns, parts) = (goes_by_columns(right), cx.form.parts);
     let (lanes, loads) = if by_columns { (4, k.clone()) } else { (1, div_ceil(k, 4)) };
     let per_row = div_ceil(n, lanes);
     let teams = count(leading(&left.view.shape)) * &per_row;
@@ -40,7 +40,7 @@ pub(super) fn generate(cx: &Context<'_>, left: &Access, right: &Access) -> Grid 
     let sums = team.accumulate(cx, (Fold::SUM, lanes), (&loads, part, parts), active, |at| {
         if by_columns {
             let x = a.value(row % m, at);
-            return cx.weights(Strided::new(cx, right, row / m)).quad(at, column).into_iter().map(|y| x * y).collect();
+            return Strided::new(cx, right, row / m).quad(at, column).into_iter().map(|y| x * y).collect();
         }
         let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
         let transposed = Strided::new(cx, &Access { view: right.view.permute(&order), ..*right }, row / m);

@@ -1,15 +1,15 @@
-//! Fused maps. A thread takes one position, or four along the last axis where that divides; neighbouring threads take
+//! Fused maps. A thread takes one position, or four or eight along the last axis where that divides; neighbouring threads take
 //! neighbouring positions.
 
 use super::Grid;
 use super::context::Context;
-use super::index::{div_ceil, lanes_for, last, unravel};
+use super::index::{div_ceil, last, unravel};
 use crate::ir::Val;
 
 const THREADS: u32 = 256;
 
 pub(super) fn generate(cx: &Context<'_>) -> Grid {
-    let (shape, lanes) = (cx.kernel.shape(), lanes_for(last(cx.kernel.shape())));
+    let (shape, lanes) = (cx.kernel.shape(), cx.lanes_along(last(cx.kernel.shape())));
     for_each_result(cx, "map", lanes, |first| cx.finish_at(&unravel(first, shape), lanes, &[]))
 }
 

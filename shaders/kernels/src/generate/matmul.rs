@@ -14,7 +14,7 @@ pub(super) fn generate(cx: &Context<'_>, a: &Access, b: &Access) -> Grid {
     let product = Product { batch: count(batch), m: m.clone(), n: n.clone(), k: k.clone() };
     product.generate(cx, "matmul", [a, b], |batch| Operands {
         left: Box::new(Strided::new(cx, a, batch)),
-        right: cx.weights(Strided::new(cx, b, batch)),
+        right: Box::new(Strided::new(cx, b, batch)),
         corner: (batch * m, cx.b.u32(0)),
     })
 }

@@ -18,8 +18,13 @@ pub(super) trait Matrix<'b> {
         false
     }
 
-    /// The transpose, if [`Matrix::is_transposed`] and two strides describe it.
-    fn turned(&self) -> Option<Strided<'b>> {
+    /// `len` values of `row` from `column`, both multiples of four.
+    fn run(&self, row: Val<'b>, column: Val<'b>, len: u32) -> Vec<Val<'b>> {
+        (0..len).step_by(4).flat_map(|first| self.quad(row, column + first)).collect()
+    }
+
+    /// The transpose, if that is the quicker to read along its rows.
+    fn turned(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
         None
     }
 
@@ -30,9 +35,29 @@ pub(super) trait Matrix<'b> {
     fn has_runs(&self, _len: u32) -> bool {
         false
     }
+
+    /// Whether a [`Matrix::run`] of this length takes only a load or two, and so few registers.
+    fn is_quick_in_runs(&self, len: u32) -> bool {
+        self.has_runs(len)
+    }
+
+    /// For a matrix whose values are not the words that [`Matrix::locate`] finds.
+    fn raw_words(&self) -> Option<RawWords<'b>> {
+        None
+    }
+}
+
+/// How words that were copied as they are become a matrix's values.
+#[derive(Clone, Copy)]
+pub(super) struct RawWords<'b> {
+    /// Stands for those outside the matrix.
+    pub(super) outside: Val<'b>,
+    /// The bits to flip.
+    pub(super) flip: u32,
 }
 
 /// One matrix of a batch, under any strides.
+#[derive(Clone)]
 pub(super) struct Strided<'b> {
     source: Source<'b>,
     start: Val<'b>,
@@ -61,6 +86,25 @@ impl<'b> Strided<'b> {
         self.load(row, column, 1)[0]
     }
 
+    /// A [`Matrix::run`] that starts inside the matrix, at a multiple of its length. It is mostly whole, and then needs
+    /// no tests.
+    pub(super) fn run_in_row(&self, row: Val<'b>, column: Val<'b>, len: u32) -> Vec<Val<'b>> {
+        let widest = len.min(16 / self.source.element_bytes()).clamp(4, 8);
+        let Some(lanes) = [widest, 4].into_iter().find(|&lanes| self.has_runs(lanes) && divides(len, &self.shape[1]))
+        else {
+            return self.run(row, column, len);
+        };
+        let (source, _, start) = self.locate(row, column);
+        (0..len / lanes).flat_map(|vector| source.vector((start >> lanes.ilog2()) + vector, lanes)).collect()
+    }
+
+    /// The vector at `column` of each of `count` rows, in a dense matrix that has them all.
+    pub(super) fn quads_down(&self, row: Val<'b>, column: Val<'b>, count: u32) -> Vec<Quad<'b>> {
+        let (source, _, start) = self.locate(row, column);
+        let pitch = row.builder.dim(&self.strides[0]) / 4;
+        (0..count).map(|below| source.vector(start / 4 + pitch * below, 4)).collect()
+    }
+
     fn load(&self, row: Val<'b>, column: Val<'b>, lanes: u32) -> Quad<'b> {
         let (source, inside, start) = self.locate(row, column);
         source.load_if(inside, start, lanes)
@@ -83,11 +127,11 @@ impl<'b> Matrix<'b> for Strided<'b> {
         self.strides[0] == 1 && self.strides[1] != 1
     }
 
-    fn turned(&self) -> Option<Self> {
+    fn turned(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
         let rank = self.view.shape.len();
         let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
         let [shape, strides] = [&self.shape, &self.strides].map(|[rows, columns]| [columns.clone(), rows.clone()]);
-        self.is_transposed().then(|| Self { shape, strides, view: self.view.permute(&order), ..*self })
+        self.is_transposed().then(|| Box::new(Self { shape, strides, view: self.view.permute(&order), ..*self }) as _)
     }
 
     fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
@@ -128,7 +172,7 @@ impl<'b> Staged<'b> {
     }
 
     /// Starts to read the block whose corner is at `row` and `column`, with neighbouring threads on neighbouring
-    /// addresses. Where the block has fewer vectors than there are threads, some are read twice.
+    /// addresses. Where the vectors do not divide among the threads, some are read twice.
     pub(super) fn fetch(self, matrix: &dyn Matrix<'b>, row: Val<'b>, column: Val<'b>, threads: u32) -> Fetched<'b> {
         let fetch = |first: u32| {
             let at = (row.builder.thread() + first) % (self.rows * self.quads);
@@ -142,10 +186,9 @@ impl<'b> Staged<'b> {
     }
 
     pub(super) fn put(self, fetched: Fetched<'b>, threads: u32) {
-        for (row, quad, values) in fetched {
-            let b = row.builder;
-            let mine =
-                if self.rows * self.quads < threads { b.thread().below(self.rows * self.quads) } else { b.bool(true) };
+        for (first, (row, quad, values)) in (0..).step_by(threads as usize).zip(fetched) {
+            let (b, left) = (row.builder, self.rows * self.quads - first);
+            let mine = if left < threads { b.thread().below(left) } else { b.bool(true) };
             b.when(mine, || self.set(row, quad, &values));
         }
     }

@@ -15,13 +15,13 @@ mod fused;
 mod gemm;
 mod gemv;
 mod index;
-mod levels;
 mod map;
 mod masking;
 mod matmul;
 mod matrix;
 mod norm;
 mod pool;
+mod quantised;
 mod recurrent;
 mod reduce;
 mod row;
@@ -51,7 +51,13 @@ use crate::tensor_map::Mapped;
 pub const MAX_BUFFERS: usize = 8;
 
 /// Carries partial results between the two launches of one kernel.
-pub(crate) const SCRATCH: BufferId = BufferId(usize::MAX);
+const SCRATCH: BufferId = BufferId(usize::MAX);
+
+/// Carries a product's activations from the launch that quantises them.
+const ACTIVATIONS: BufferId = BufferId(usize::MAX - 1);
+
+/// The buffers that no plan has.
+pub(crate) const SCRATCH_BUFFERS: [BufferId; 2] = [SCRATCH, ACTIVATIONS];
 
 /// How a GPU takes an op.
 pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
@@ -64,7 +70,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
             Placement::Native
         }
         Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
-        Op::Anchor(Anchor::Rank { .. } | Anchor::Sample) => Placement::Native,
+        Op::Anchor(Anchor::Rank { .. } | Anchor::Sample | Anchor::Integer { .. }) => Placement::Native,
         Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
@@ -88,6 +94,8 @@ pub(crate) struct Generated {
     pub(crate) maps: Vec<Mapped>,
     pub(crate) groups: Dim,
     pub(crate) tile: Option<[u32; 2]>,
+    /// Whether it does the kernel's work, rather than prepare or finish that.
+    pub(crate) is_main: bool,
 }
 
 /// What a generator says of the code that it wrote.
@@ -104,9 +112,14 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
         let Grid { name, threads, groups } = write(&cx);
         let tile = cx.tile.get();
         let (buffers, maps) = cx.into_bindings();
-        Generated { name, program: b.finish(threads), buffers, maps, groups, tile }
+        Generated { name, program: b.finish(threads), buffers, maps, groups, tile, is_main: false }
     };
-    match kernel.work.product() {
+    let (preparations, kernel) = match form.route {
+        Some(route) => quantised::prepare(kernel, route, buffers[kernel.work.operands()[0].buffer.0].dtype),
+        None => (Vec::new(), kernel.clone()),
+    };
+    let kernel = &kernel;
+    let mut launches = match kernel.work.product() {
         Work::Reduce { .. } if form.thin => {
             let (first, second) = reduce::split(kernel);
             let partial = launch(&first, &|cx| reduce::generate(cx, reduce::Stage::Partial));
@@ -134,7 +147,10 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
             vec![launch(&first, &work), launch(&second, &work)]
         }
         _ => vec![launch(kernel, &work)],
-    }
+    };
+    launches[0].is_main = true;
+    launches.splice(..0, preparations.iter().map(|(kernel, write)| launch(kernel, write)));
+    launches
 }
 
 fn work(cx: &Context<'_>) -> Grid {
@@ -147,7 +163,10 @@ fn work(cx: &Context<'_>) -> Grid {
             norm::generate(cx, source, shape, *kind, epsilon.0)
         }
         Work::Rows { op: RowOp::Scan(op), source, shape } => scan::generate(cx, source, shape, *op),
-        Work::MatMul { a, b } if thin => gemv::generate(cx, a, b),
+        Work::MatMul { a, b } if thin => match cx.form.route {
+            Some(route) => quantised::gemv::generate(cx, route, a),
+            None => gemv::generate(cx, a, b),
+        },
         Work::MatMul { a, b } => matmul::generate(cx, a, b),
         Work::Conv { x, w, window, groups } if depthwise::suits(w, *groups) => {
             depthwise::generate(cx, x, w, window, *groups)

@@ -41,7 +41,8 @@ pub(super) fn split(kernel: &Kernel) -> (Kernel, Kernel) {
 /// The same for a product whose depth is cut, with `[parts, rows, columns]` partial results.
 pub(super) fn split_product(kernel: &Kernel, parts: usize) -> (Kernel, Kernel) {
     let shape = [parts.into(), count(leading(kernel.shape())), last(kernel.shape()).clone()];
-    in_two(kernel, ReduceOp::Sum, DType::F32, &shape)
+    let dtype = if matches!(kernel.work, Work::Integer { .. }) { DType::I32 } else { DType::F32 };
+    in_two(kernel, ReduceOp::Sum, dtype, &shape)
 }
 
 fn in_two(kernel: &Kernel, op: ReduceOp, dtype: DType, partials: &[Dim]) -> (Kernel, Kernel) {

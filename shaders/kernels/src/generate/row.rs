@@ -8,7 +8,7 @@ use tensorweft_graph::Dim;
 
 use super::Grid;
 use super::context::Context;
-use super::index::{count, div_ceil, guess, lanes_for, last, leading, unravel};
+use super::index::{count, div_ceil, guess, last, leading, unravel};
 use super::team::{Fold, Team, lies_across};
 use crate::ir::{Mem, Space, Type, Val};
 
@@ -38,12 +38,12 @@ pub(super) fn team_for(source: &Expr, shape: &[Dim], lanes: u32) -> Team {
 
 impl<'a, 'b> Row<'a, 'b> {
     pub(super) fn new(cx: &'a Context<'b>, source: &'a Expr, shape: &'a [Dim]) -> Self {
-        Self::in_team(cx, source, shape, team_for(source, shape, lanes_for(last(shape))), cx.b.group())
+        Self::in_team(cx, source, shape, team_for(source, shape, cx.lanes_along(last(shape))), cx.b.group())
     }
 
     /// The row that this thread's team has in workgroup `group`.
     pub(super) fn in_team(cx: &'a Context<'b>, source: &'a Expr, shape: &'a [Dim], team: Team, group: Val<'b>) -> Self {
-        let (b, lanes, rows) = (cx.b, lanes_for(last(shape)), count(leading(shape)));
+        let (b, lanes, rows) = (cx.b, cx.lanes_along(last(shape)), count(leading(shape)));
         let number = team.number(cx, group);
         let (number, active) = (number.min(&(&rows - 1)), number.below(&rows));
         let mut row = Self { cx, source, shape, team, lanes, number, active, kept: None };

@@ -105,6 +105,9 @@ impl Team {
         if let Some(warp) = cx.can.warp {
             return self.fold_by_warps(cx, fold, values, warp);
         }
+        if cx.can.subgroups && self.teams > 1 && self.spacing() <= 8 && values[0].ty().bits() == 32 {
+            return self.fold_by_shuffles(cx, fold, values);
+        }
         let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
         let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
         shared.store(thread, values);
@@ -132,6 +135,41 @@ impl Team {
             b.barrier();
         });
         shared.load(thread - member * self.spacing(), lanes)
+    }
+
+    /// Members that would share a subgroup of 32 exchange their values directly, and one barrier joins the rest. WebGPU
+    /// does not say which threads make up a subgroup, so each also checks whom it hears from. Where that is not its
+    /// neighbours, it leaves its own value instead.
+    fn fold_by_shuffles<'b>(self, cx: &Context<'b>, fold: Fold, values: &[Val<'b>]) -> Vec<Val<'b>> {
+        let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
+        let together = (32 / self.spacing()).min(self.size);
+        let mut joined = values.to_vec();
+        let mut is_whole = b.emit(Op::SubgroupSize, Type::U32, &[]).at_least(self.spacing() * together);
+        for flipped in (0..together.ilog2()).map(|level| self.spacing() << level) {
+            joined.iter_mut().for_each(|x| *x = fold.join(*x, x.shuffle_xor(flipped)));
+            is_whole = is_whole & is_whole.select(thread, u32::MAX).shuffle_xor(flipped).equals(thread ^ flipped);
+        }
+        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
+        let wholes = b.memory(Space::Workgroup(self.threads()), Type::U32);
+        let left: Vec<Val<'b>> =
+            joined.iter().zip(values).map(|(&joined, &own)| is_whole.select(joined, own)).collect();
+        shared.store(thread, &left);
+        wholes.set(thread, is_whole.to(Type::U32));
+        b.barrier();
+
+        let totals: Vec<_> = values.iter().map(|_| b.var(fold.identity(cx))).collect();
+        let add = |at: Val<'b>| {
+            totals.iter().zip(shared.load(at, lanes)).for_each(|(total, x)| total.update(|total| fold.join(total, x)));
+        };
+        let first = thread - self.member(cx) * self.spacing();
+        b.repeat(self.size / together, |part| {
+            let leader = first + part * (together * self.spacing());
+            add(leader);
+            b.when(wholes.get(leader).equals(0), || {
+                b.repeat(together - 1, |other| add(leader + (other + 1) * self.spacing()))
+            });
+        });
+        totals.iter().map(|total| total.get()).collect()
     }
 
     /// Members that share a warp exchange their values directly. Only a team that spans warps needs memory.

@@ -5,10 +5,11 @@
 //! near sizes share a shader.
 
 use tensorweft_compiler::{Access, Kernel, Plan, Tiling, Work};
-use tensorweft_graph::{Dim, Result, Sizes};
+use tensorweft_graph::{DType, Dim, Result, Sizes};
 
 use super::cores::{attention, hopper, product};
 use super::index::{count, last, leading};
+use super::quantised::Route;
 use super::{cooperative, depthwise, gemm, gemv};
 use crate::target::Abilities;
 
@@ -60,7 +61,7 @@ impl GemmConfig {
     }
 
     /// The rows and columns that one workgroup computes.
-    fn size(self) -> [u32; 2] {
+    pub(super) fn size(self) -> [u32; 2] {
         match self {
             Self::Fma(tile) => tile.size(),
             Self::Mma(tile) => tile.size(),
@@ -73,14 +74,15 @@ impl GemmConfig {
 impl Candidates {
     /// Those of the best unit that takes the product's operands.
     fn of(plan: &Plan, kernel: &Kernel, extent: Extent, can: &Abilities) -> Self {
-        let operands = kernel.work.product().operands();
-        let [dtype, other] = [0, 1].map(|at| plan.buffer(operands[at].buffer).dtype);
-        if let Some(matrices) = can.cooperative_for(dtype).filter(|_| dtype == other) {
+        let dtype = tile_dtype(plan, kernel, can);
+        // Bytes are staged four to a word.
+        let extent = Extent { k: if dtype.is_float() { extent.k } else { extent.k.div_ceil(4) }, ..extent };
+        if let Some(matrices) = can.cooperative_for(dtype) {
             return Self::ending_in_fallback(
                 cooperative::Tile::candidates(matrices, dtype).map(GemmConfig::Cooperative),
             );
         }
-        if let Some(mma) = can.mma_for(dtype).filter(|_| dtype == other) {
+        if let Some(mma) = can.mma_for(dtype) {
             return Self::ending_in_fallback(product::Tile::candidates(mma, extent).map(GemmConfig::Mma));
         }
         Self {
@@ -122,6 +124,12 @@ pub(super) fn attention_tile(q: &Access, sizes: &Sizes, can: &Abilities) -> Resu
             && is_snug(queries, tile.queries(), attention::Tile::SMALLEST.queries())
     };
     Ok(attention::Tile::CANDIDATES.into_iter().find(suits).unwrap_or(attention::Tile::SMALLEST))
+}
+
+/// What the tiles of a product hold.
+fn tile_dtype(plan: &Plan, kernel: &Kernel, can: &Abilities) -> DType {
+    let dtype = plan.buffer(kernel.work.operands()[0].buffer).dtype;
+    Route::of(&kernel.work, dtype, false, can).map_or(dtype, |route| route.tile_dtype(dtype))
 }
 
 /// Whether tiles of `side` cover at most a third more of an axis than those of `least_side` must.
@@ -179,16 +187,18 @@ pub(super) fn gemm_dims(kernel: &Kernel) -> Option<[Dim; 4]> {
 /// a new size never adds a launch.
 pub(super) fn usual_parts(plan: &Plan, kernel: &Kernel, thin: bool, can: &Abilities) -> Option<u32> {
     const SHORTEST_CUT: u64 = 1024;
-    const SHORTEST_PART: u64 = 256;
     let [batch, m, n, k] = gemm_dims(kernel)?.map(|dim| dim.known().map(i64::unsigned_abs));
     let (n, k) = (n?, k.filter(|&k| k >= SHORTEST_CUT)?);
-    let dtype = plan.buffer(kernel.work.product().operands()[1].buffer).dtype;
+    let dtype = tile_dtype(plan, kernel, can);
+    let is_packed = kernel.work != *kernel.work.product();
+    // A team of a packed GEMV takes 1,024 of K in one step.
+    let shortest_part = if thin && is_packed { 2048 } else { 256 };
     let tiles = match kernel.work.product() {
         // The compiler has cut its sums already.
         Work::FilterGradient { .. } => return None,
         Work::MatMul { b, .. } if thin => {
             let rows = if n == 1 { m? } else { m.unwrap_or(1) };
-            rows.saturating_mul(if gemv::goes_by_columns(kernel, b) { n.div_ceil(32) } else { n })
+            rows.saturating_mul(if is_packed || gemv::goes_by_columns(b) { n.div_ceil(32) } else { n })
         }
         _ => {
             let on_matrices = can.mma_for(dtype).is_some() || can.cooperative_for(dtype).is_some();
@@ -197,7 +207,7 @@ pub(super) fn usual_parts(plan: &Plan, kernel: &Kernel, thin: bool, can: &Abilit
         }
     };
     let wanted = can.full_grid().checked_div(tiles.saturating_mul(batch?))?.next_power_of_two();
-    Some(1 << wanted.min(k / SHORTEST_PART).min(Tiling::MAX_PARTS.into()).ilog2())
+    Some(1 << wanted.min((k / shortest_part).max(1)).min(Tiling::MAX_PARTS.into()).ilog2())
 }
 
 /// The tilings that could be the fastest for a kernel on some device, the smallest tile first. A kernel that lacks a

@@ -8,7 +8,17 @@ pub(super) fn fold(op: Op, ty: Type, operands: &[Value]) -> Option<Value> {
     let ones = u64::MAX >> (64 - ty.bits());
     match (op, operands) {
         _ if op.is_subgroup() => None,
-        (Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::PackHalves | Op::PackBf16, _) => None,
+        (
+            Op::RoundToHalf
+            | Op::Dot4
+            | Op::AndOr
+            | Op::FromHalf
+            | Op::ToHalf
+            | Op::ToTf32
+            | Op::PackHalves
+            | Op::PackBf16,
+            _,
+        ) => None,
         (Op::Select, &[Constant(_, condition), yes, no]) => Some(if condition != 0 { yes } else { no }),
         (Op::Select, &[_, yes, no]) => (yes == no).then_some(yes),
         (_, &[Constant(from, x)]) => Some(Constant(ty, unary(op, from, ty, x) & ones)),
@@ -69,7 +79,7 @@ fn on_floats(op: Op, x: f32, y: f32) -> u64 {
         Op::Add => bits(x + y),
         Op::Sub => bits(x - y),
         Op::Mul => bits(x * y),
-        Op::Div => bits(x / y),
+        Op::Div | Op::Quotient => bits(x / y),
         Op::Min => bits(x.min(y)),
         Op::Max => bits(x.max(y)),
         Op::Equal => (x == y).into(),

@@ -5,7 +5,7 @@
 
 use tensorweft_graph::DType;
 
-use super::Val;
+use super::{Type, Val};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -19,11 +19,11 @@ pub enum Unit {
     Wmma,
 }
 
-/// `sums += left · rightᵀ`, computed by a warp and summed in f32. `left` has [`Mma::ROWS`] rows.
+/// `sums += left · rightᵀ`, computed by a warp and summed in f32 or i32. `left` has [`Mma::ROWS`] rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mma {
     pub unit: Unit,
-    /// Of the operands. `F32` is taken as TF32.
+    /// Of the operands. `F32` is taken as TF32. With `I8`, a word of four along the depth counts as one value.
     pub dtype: DType,
 }
 
@@ -47,16 +47,24 @@ impl Mma {
         let of = |lane: Steps, value: Steps| Fragment { lane, value };
         let nvidia_sums = of(PAIRS, &[(0, 1), (8, 0)]);
         match (self.unit, self.dtype) {
+            (Unit::Turing, DType::I8) => [of(SINGLES, &[(8, 0)]), of(SINGLES, &[]), nvidia_sums],
             (Unit::Turing, _) => [of(PAIRS, &[(0, 1), (8, 0)]), of(PAIRS, &[(0, 1)]), nvidia_sums],
-            (Unit::Ampere, DType::F32) => [of(SINGLES, &[(8, 0), (0, 4)]), of(SINGLES, &[(0, 4)]), nvidia_sums],
+            (Unit::Ampere, DType::F32 | DType::I8) => {
+                [of(SINGLES, &[(8, 0), (0, 4)]), of(SINGLES, &[(0, 4)]), nvidia_sums]
+            }
             (Unit::Ampere, _) => [of(PAIRS, &[(0, 1), (8, 0), (0, 8)]), of(PAIRS, &[(0, 1), (0, 8)]), nvidia_sums],
             (Unit::Mfma, _) => {
-                let operand = of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 4), (0, 8)], &[(0, 1), (0, 2)]);
+                let operand = match self.dtype {
+                    DType::I8 => of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 2), (0, 4)], &[(0, 1)]),
+                    _ => of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 4), (0, 8)], &[(0, 1), (0, 2)]),
+                };
                 [operand, operand, of(&[(0, 1), (0, 2), (0, 4), (0, 8), (4, 0), (8, 0)], &[(1, 0), (2, 0)])]
             }
             (Unit::Wmma, _) => {
                 // Both halves of the warp hold the same operands.
-                let operand = of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 0)], &[(0, 1), (0, 2), (0, 4), (0, 8)]);
+                let values: Steps = &[(0, 1), (0, 2), (0, 4), (0, 8)];
+                let values = if self.dtype == DType::I8 { &values[..2] } else { values };
+                let operand = of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 0)], values);
                 [operand, operand, of(&[(0, 1), (0, 2), (0, 4), (0, 8), (1, 0)], &[(2, 0), (4, 0), (8, 0)])]
             }
         }
@@ -77,7 +85,12 @@ impl Mma {
 
     /// The operands' values in one word.
     pub fn per_word(self) -> u32 {
-        4 / self.dtype.size() as u32
+        if self.dtype.size() == 2 { 2 } else { 1 }
+    }
+
+    /// The type of the sums.
+    pub fn accumulator(self) -> Type {
+        if self.dtype == DType::I8 { Type::U32 } else { Type::F32 }
     }
 
     /// The words that a thread holds of the left operand and of the right.

@@ -97,6 +97,8 @@ pub enum Op {
     Convert,
     /// Between `U32` and `F32`.
     Bitcast,
+    /// The nearest f16, as an `F32`. In legal WGSL a second operand is a 1 that the driver cannot see through.
+    RoundToHalf,
     /// The `F32` that the low 16 bits of a `U32` stand for as an f16. This and the next two are not for WGSL.
     FromHalf,
     /// The bits of the nearest f16.
@@ -113,6 +115,8 @@ pub enum Op {
     Mul,
     /// An integer divided by zero gives an unspecified value, here and in `Rem`.
     Div,
+    /// Of floats, rounded to the nearest, which `Div` need not be.
+    Quotient,
     /// Of integers.
     Rem,
     /// Unspecified for NaN, as are `Max` and the comparisons.
@@ -130,6 +134,10 @@ pub enum Op {
 
     /// `a · b + c`, rounded once or twice.
     MulAdd,
+    /// `a · b + c`, where the words `a` and `b` are each a vector of four signed bytes.
+    Dot4,
+    /// `(a & b) | c`, which NVIDIA's assembler does not make one instruction by itself.
+    AndOr,
     /// `condition ? yes : no`.
     Select,
 
@@ -140,7 +148,8 @@ pub enum Op {
     SubgroupSize,
     /// The thread's number among them.
     SubgroupRank,
-    /// The `U32` of the thread whose number differs from this one's in the bits of a constant, within a warp.
+    /// The `U32` of the thread whose number differs from this one's in the bits of a constant, within a warp. In WGSL
+    /// it is the number within the subgroup that counts.
     ShuffleXor,
 }
 
@@ -189,7 +198,7 @@ impl Intrinsic {
     /// The type and the number of the results.
     fn results(self) -> (Type, u32) {
         match self {
-            Self::Multiply(mma) => (Type::F32, mma.fragments()[2].values()),
+            Self::Multiply(mma) => (mma.accumulator(), mma.fragments()[2].values()),
             Self::LoadMatrices { .. } => (Type::U32, 4),
             Self::Hopper { op: Hopper::AwaitSignal, .. } => (Type::Bool, 1),
             _ => (Type::U32, 0),
@@ -197,7 +206,7 @@ impl Intrinsic {
     }
 }
 
-/// An access of `n` lanes (1, 2 or 4) at `index` touches the elements from `n · index` on, so it is always aligned.
+/// An access of `n` lanes (1, 2, 4 or 8) at `index` touches the elements from `n · index` on, so it is always aligned.
 /// `memory` is a position in [`Program::memories`].
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -252,7 +261,8 @@ pub enum Space {
     Workgroup(u32),
     /// This many elements for each thread. With one, it is a variable.
     Private(u32),
-    /// The bytes of this earlier memory, which is not private, as elements of another type. Not for WGSL.
+    /// The bytes of this earlier memory, which is not private, as elements of another type. WGSL has only
+    /// the words of a buffer of bytes.
     View(usize),
     /// A square matrix that each subgroup holds between its threads. Only for WGSL.
     Matrix { side: u32, role: MatrixUse },
@@ -284,6 +294,12 @@ pub enum Argument {
     /// The first time step of a recurrent kernel's launch, and how many it takes.
     FirstStep,
     Steps,
+    /// A number in a fused expression, so that kernels which differ only in those share a shader.
+    Literal {
+        /// Its step and its place there, which keep apart those that happen to be equal.
+        position: (usize, usize),
+        bits: u32,
+    },
     /// A zero that the driver's compiler cannot see through.
     Zero,
 }
@@ -328,6 +344,7 @@ impl Program {
     pub fn compute_unit(&self) -> ComputeUnit {
         let mut unit = ComputeUnit::Fma;
         self.walk(&mut |statement| match statement {
+            Statement::Let { op: Op::Dot4, .. } => unit = ComputeUnit::Dot,
             Statement::Intrinsic { op: Intrinsic::Multiply(_), .. } => unit = ComputeUnit::Mma,
             Statement::Intrinsic { op: Intrinsic::MultiplyMatrices { .. }, .. } => unit = ComputeUnit::Cooperative,
             Statement::Intrinsic { op: Intrinsic::Hopper { .. }, .. } => unit = ComputeUnit::Wgmma,
@@ -354,20 +371,26 @@ impl Program {
         self.memories.iter().map(bytes).sum()
     }
 
-    /// For each memory, the lanes of its narrowest access. An atomic has one, and so has a matrix's.
+    /// For each memory, the lanes of its narrowest access, or of one through a view of it. An atomic has one, and so has
+    /// a matrix's.
     pub fn narrowest_accesses(&self) -> Vec<u32> {
-        let mut narrowest = vec![4; self.memories.len()];
+        let mut narrowest: Vec<Option<u32>> = vec![None; self.memories.len()];
+        let mut access = |memory: usize, lanes: usize| {
+            let viewed = self.viewed(memory);
+            let lanes = lanes as u32 * self.memories[memory].element.bits() / self.memories[viewed].element.bits();
+            narrowest[viewed] = Some(narrowest[viewed].map_or(lanes, |least| least.min(lanes)));
+        };
         self.walk(&mut |statement| match statement {
             Statement::Load { lanes, memory, .. } | Statement::Store { lanes, memory, .. } => {
-                narrowest[*memory] = narrowest[*memory].min(lanes.len() as u32);
+                access(*memory, lanes.len())
             }
             Statement::Atomic { memory, .. }
             | Statement::Intrinsic {
                 op: Intrinsic::LoadMatrix { from: memory, .. } | Intrinsic::StoreMatrix { to: memory, .. },
                 ..
-            } => narrowest[*memory] = 1,
+            } => access(*memory, 1),
             _ => {}
         });
-        narrowest
+        narrowest.into_iter().map(|lanes| lanes.unwrap_or(4)).collect()
     }
 }

@@ -83,7 +83,7 @@ impl<'b> Val<'b> {
     }
 
     unary!(abs Abs, floor Floor, ceil Ceil, round Round, sqrt Sqrt, exp2 Exp2, leading_zeros LeadingZeros);
-    binary!(min Min, max Max, equals Equal, below Less, at_most LessEqual);
+    binary!(quotient Quotient, min Min, max Max, equals Equal, below Less, at_most LessEqual);
 
     pub fn above(self, other: impl Operand<'b>) -> Self {
         other.beside(self).below(self)
@@ -99,6 +99,11 @@ impl<'b> Val<'b> {
 
     pub fn mul_add(self, factor: impl Operand<'b>, addend: impl Operand<'b>) -> Self {
         self.builder.emit(Op::MulAdd, Type::F32, &[self, factor.beside(self), addend.beside(self)])
+    }
+
+    /// See [`Op::Dot4`].
+    pub fn dot4(self, other: impl Operand<'b>, addend: impl Operand<'b>) -> Self {
+        self.builder.emit(Op::Dot4, Type::U32, &[self, other.beside(self), addend.beside(self)])
     }
 
     /// `self ? yes : no`.

@@ -4,7 +4,7 @@
 use tensorweft_graph::{DType, Scalar};
 
 use super::integer::{is_negative, magnitude};
-use crate::ir::{Builder, Type, Val};
+use crate::ir::{Builder, Op, Type, Val};
 
 /// The elements of a buffer of `dtype`.
 pub(crate) fn element(dtype: DType) -> Type {
@@ -60,7 +60,8 @@ pub(crate) fn narrow(x: Val<'_>, dtype: DType) -> Val<'_> {
         DType::I8 => ((x & 0xff) ^ 0x80) - 0x80,
         DType::I16 => ((x & 0xffff) ^ 0x8000) - 0x8000,
         DType::BF16 => x.is_nan().select(x.builder.f32(f32::NAN), without_low_bits(x.bits(), 16).as_float()),
-        DType::F16 => round_to_half(x),
+        DType::F16 if x.constant().is_some() => round_to_half(x),
+        DType::F16 => x.builder.emit(Op::RoundToHalf, Type::F32, &[x]),
         _ => x,
     }
 }
@@ -70,8 +71,8 @@ fn without_low_bits(bits: Val<'_>, count: u32) -> Val<'_> {
     (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) & (u32::MAX << count)
 }
 
-/// By hand, since a target's own conversion may round either way, or be optimised out.
-fn round_to_half(x: Val<'_>) -> Val<'_> {
+/// By hand, for a target whose own conversion may round either way.
+pub(crate) fn round_to_half(x: Val<'_>) -> Val<'_> {
     let (size, least_normal, overflow) = (x.bits() & 0x7fff_ffff, 0x3880_0000, 65_520f32.to_bits());
     let subnormal = ((size.as_float() * HALF_STEPS).round() * (1.0 / HALF_STEPS)).bits();
     let finite = size.below(least_normal).select(subnormal, without_low_bits(size, 13));
@@ -102,7 +103,11 @@ pub(crate) fn cast(x: Val<'_>, from: DType, to: DType) -> Val<'_> {
         (true, DType::Bool) => (x.bits() << 1).above(0),
         (false, DType::Bool) => x.above(0),
         (true, _) if to.is_float() => narrow(x, to),
+        (true, _) if to.size() <= 2 => saturate_narrow(x, to),
         (true, _) => saturate(x, to),
+        (false, _) if to.is_float() && from.is_integer() && from.size() <= 2 => {
+            narrow(if signed { (small_to_float(x + (1 << 15)) - 32_768.0).settled() } else { small_to_float(x) }, to)
+        }
         (false, _) if to.is_float() => {
             let size = magnitude(x, signed).to(Type::F32);
             narrow(is_negative(x, signed).select(-size, size), to)
@@ -112,6 +117,28 @@ pub(crate) fn cast(x: Val<'_>, from: DType, to: DType) -> Val<'_> {
         }
         (false, _) => narrow(x.to(register(to)), to),
     }
+}
+
+/// 2²³, the float whose last place is 1.
+pub(crate) const WHOLE: f32 = 8_388_608.0;
+
+/// 1.5 · 2²³. A whole number within ±2²² that is added to it, or to its bits, lands in the low bits of its mantissa.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
+
+/// For an integer below 2²³. Its bits become a mantissa, which is quicker than a conversion.
+pub(crate) fn small_to_float(x: Val<'_>) -> Val<'_> {
+    ((x | WHOLE.to_bits()).as_float() - WHOLE).settled()
+}
+
+/// For a dtype whose bounds are exact as floats.
+fn saturate_narrow(x: Val<'_>, to: DType) -> Val<'_> {
+    let [lowest, highest] = [Scalar::lowest(to), Scalar::highest(to)].map(|bound| bound.as_f64() as f32);
+    let inside = (!x.is_nan()).select(x.max(lowest).min(highest), 0.0);
+    if !to.is_signed() {
+        return inside.to(Type::U32);
+    }
+    let size = inside.abs().to(Type::U32);
+    inside.below(0.0).select(-size, size)
 }
 
 fn saturate(x: Val<'_>, to: DType) -> Val<'_> {

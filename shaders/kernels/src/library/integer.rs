@@ -53,3 +53,15 @@ pub(super) fn shift_right<'b>(x: Val<'b>, count: Val<'b>, signed: bool) -> Val<'
     let fill = is_negative(x, signed).select(x.like(u64::MAX), 0);
     shifted(count, |count| (x ^ fill) >> count) ^ fill
 }
+
+/// [`Op::Dot4`](crate::ir::Op::Dot4), for a target that has no such instruction.
+pub(crate) fn dot4<'b>(x: Val<'b>, y: Val<'b>, sum: Val<'b>) -> Val<'b> {
+    let byte = |word: Val<'b>, at: u32| (((word >> (8 * at)) & 0xff) ^ 0x80) - 0x80;
+    (0..4).fold(sum, |sum, at| sum + byte(x, at) * byte(y, at))
+}
+
+/// The word that holds the low `bits` of each field, those of the first lowest.
+pub(crate) fn pack_fields<'b>(fields: &[Val<'b>], bits: u32) -> Val<'b> {
+    let placed = (0u32..).zip(fields).map(|(at, &field)| (field & ((1 << bits) - 1)) << (at * bits));
+    placed.fold(fields[0].like(0), |word, field| word | field)
+}

@@ -14,7 +14,7 @@ pub(crate) fn apply<'b>(op: MapOp, dtype: DType, operands: &[Val<'b>]) -> Val<'b
         Cast(to) => return cast(x, dtype, to),
         Select => return x.select(operands[1], y),
         Bitcast { from, to } => return bitcast(x, from, to),
-        Quantise => return math::quotient(x, operands[1]).round() + y,
+        Quantise => return x.quotient(operands[1]).round() + y,
         Dequantise => return (x - y) * operands[1],
         _ if dtype == DType::Bool => on_bools(op, x, y),
         _ if dtype.is_float() => on_floats(op, x, y),

@@ -206,10 +206,3 @@ pub(crate) fn remainder<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let defined = size(x).below(INFINITY) & size(y).above(0) & !y.is_nan();
     defined.select(size(x).below(size(y)).select(x, with_sign_of(reduced, x)), f32::NAN)
 }
-
-/// `x / y`, corrected once. A GPU's division may be off in its last bits, which would move a tie to the other side.
-pub(crate) fn quotient<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
-    let rough = (x / y).settled();
-    let close = rough + (-rough).mul_add(y, x).settled() / y;
-    close.is_nan().select(rough, close)
-}

@@ -1,16 +1,17 @@
 //! Prints a legal program as HIP that includes no header.
 //!
 //! Of HIP itself it uses `__global__`, `__launch_bounds__`, `__shared__`, `threadIdx.x`, `blockIdx.x`, `__syncthreads`,
-//! `__shfl_xor` on `int`, and the four matrix builtins of [`Printer::multiply`]. The rest is C++ that GCC takes too.
+//! `__shfl_xor` on `int`, and the builtins for dot products and matrices. The rest is C++ that GCC takes too.
 
 use std::collections::BTreeSet;
 
 use tensorweft_graph::DType;
 
+use crate::HipTarget;
 use crate::ir::{Intrinsic, Mma, Op, Program, Space, Statement, Type, Unit, Value};
 
-pub(crate) fn print(program: &Program, wave: u32) -> String {
-    let mut printer = Printer { program, wave, types: BTreeSet::new(), text: String::new(), depth: 1 };
+pub(crate) fn print(program: &Program, target: &HipTarget) -> String {
+    let mut printer = Printer { program, target, types: BTreeSet::new(), text: String::new(), depth: 1 };
     let mut parameters = Vec::new();
     for (number, memory) in program.memories.iter().enumerate() {
         match memory.space {
@@ -37,7 +38,7 @@ pub(crate) fn print(program: &Program, wave: u32) -> String {
 
 struct Printer<'a> {
     program: &'a Program,
-    wave: u32,
+    target: &'a HipTarget,
     /// The typedefs that the text needs.
     types: BTreeSet<String>,
     text: String,
@@ -141,6 +142,9 @@ impl Printer<'_> {
     }
 
     fn multiply(&mut self, mma: Mma, operands: &[Value]) -> String {
+        if mma.dtype == DType::I8 {
+            return self.multiply_bytes(mma, operands);
+        }
         let (builtin, modifiers) = match (mma.unit, mma.dtype) {
             (Unit::Mfma, DType::F16) => ("__builtin_amdgcn_mfma_f32_16x16x16f16", ", 0, 0, 0"),
             (Unit::Mfma, DType::BF16) => ("__builtin_amdgcn_mfma_f32_16x16x16bf16_1k", ", 0, 0, 0"),
@@ -153,6 +157,31 @@ impl Printer<'_> {
         let [left, right] = [0, words].map(|first| self.pack(Type::U32, &operands[first..first + words]));
         let sums = self.pack(Type::F32, &operands[2 * words..]);
         format!("{builtin}(__builtin_bit_cast({ty}, {left}), __builtin_bit_cast({ty}, {right}), {sums}{modifiers})")
+    }
+
+    fn multiply_bytes(&mut self, mma: Mma, operands: &[Value]) -> String {
+        let [words, _] = mma.words();
+        let (left, right, sums) = (&operands[..words], &operands[words..2 * words], &operands[2 * words..]);
+        let [wide_left, wide_right, wide_sums] = [left, right, sums].map(|values| {
+            let ty = self.vector(("i32", "int", 4), values.len());
+            format!("__builtin_bit_cast({ty}, {})", self.pack(Type::U32, values))
+        });
+        let product = match (mma.unit, self.target.processor()) {
+            (Unit::Wmma, _) => {
+                format!(
+                    "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, {wide_left}, true, {wide_right}, {wide_sums}, false)"
+                )
+            }
+            // Its instruction is half as deep. Both operands are cut alike, so the sum is the same.
+            (_, "gfx90a") => left.iter().zip(right).fold(wide_sums, |sums, (&x, &y)| {
+                format!("__builtin_amdgcn_mfma_i32_16x16x16i8({}, {}, {sums}, 0, 0, 0)", operand(x), operand(y))
+            }),
+            _ => {
+                let [x, y] = [wide_left, wide_right].map(|words| format!("__builtin_bit_cast(long, {words})"));
+                format!("__builtin_amdgcn_mfma_i32_16x16x32_i8({x}, {y}, {wide_sums}, 0, 0, 0)")
+            }
+        };
+        format!("__builtin_bit_cast({}, {product})", self.vector(scalar(Type::U32), sums.len()))
     }
 
     fn expression(&self, op: Op, ty: Type, operands: &[Value]) -> String {
@@ -195,8 +224,13 @@ impl Printer<'_> {
             Op::Less => infix("<"),
             Op::LessEqual => infix("<="),
             Op::MulAdd => call("fmaf"),
+            Op::Dot4 if self.target.has_mixed_sign_dot() => {
+                format!("__builtin_amdgcn_sudot4(true, {}, true, {}, {}, false)", all[0], all[1], all[2])
+            }
+            Op::Dot4 => format!("__builtin_amdgcn_sdot4({}, false)", all.join(", ")),
+            Op::AndOr => format!("({} & {}) | {}", all[0], all[1], all[2]),
             Op::Select => format!("{} ? {} : {}", all[0], all[1], all[2]),
-            Op::ShuffleXor => format!("(unsigned)__shfl_xor((int){}, (int){}, {})", all[0], all[1], self.wave),
+            Op::ShuffleXor => format!("(unsigned)__shfl_xor((int){}, (int){}, {})", all[0], all[1], self.target.wave),
             _ => unreachable!("HIP is never given {op:?}"),
         }
     }

@@ -2,7 +2,8 @@
 //!
 //! - A private array becomes one variable an element, so nothing lives in local memory. Where unrolling (`unroll.rs`)
 //!   leaves an index unknown, the element is picked by selects.
-//! - Memory holds no `Bool` and no `F16`, and an access is at most 16 bytes.
+//! - Memory holds no `Bool` and no `F16`, an access is at most 16 bytes, and vectors of narrow elements
+//!   move as words.
 //! - A `Bool` is never a constant operand, nor the result of a select.
 //! - No integer is divided by zero, which C++ leaves undefined.
 //! - Arguments that change from run to run are loaded from one more buffer, which also says how many workgroups have
@@ -18,11 +19,20 @@ use crate::ir::{
     Argument, Builder, Hopper, Intrinsic, Mem, Memory, Op, Program, Space, Statement, Type, Val, Value, Var,
 };
 use crate::library::dtypes::narrow;
+use crate::library::integer::{dot4, pack_fields};
 use crate::target::Abilities;
 
 pub(crate) fn legalise(program: &Program, can: &Abilities, loaded: Option<&[Argument]>) -> Program {
     let b = Builder::default();
-    let mut pass = Pass { b: &b, program, can, storage: Vec::new(), loaded: Vec::new(), moved: HashMap::new() };
+    let mut pass = Pass {
+        b: &b,
+        program,
+        can,
+        storage: Vec::new(),
+        loaded: Vec::new(),
+        moved: HashMap::new(),
+        unrounded: HashMap::new(),
+    };
     for memory in &program.memories {
         let storage = pass.declare(*memory);
         pass.storage.push(storage);
@@ -43,6 +53,8 @@ struct Pass<'b> {
     storage: Vec<Storage<'b>>,
     loaded: Vec<(&'b Argument, Val<'b>)>,
     moved: HashMap<Value, Sum<'b>>,
+    /// The operand of each rounding to f16, which a store can do by itself.
+    unrounded: HashMap<Value, Value>,
 }
 
 enum Storage<'b> {
@@ -122,6 +134,9 @@ impl<'b> Pass<'b> {
         for statement in body {
             match statement {
                 Statement::Let { result, op, operands } => {
+                    if *op == Op::RoundToHalf {
+                        self.unrounded.insert(*result, operands[0]);
+                    }
                     let sum = self.linear(*op, result.ty(), operands);
                     let sum = sum.unwrap_or_else(|| Sum::of(self.op(*op, result.ty(), &self.values(operands))));
                     self.moved.insert(*result, sum);
@@ -196,6 +211,16 @@ impl<'b> Pass<'b> {
                     None => b.argument(argument.clone()),
                 },
             },
+            (Op::RoundToHalf, &[x]) => {
+                // The instruction for a pair runs at a higher rate than that for one.
+                let bits = match self.can.packed_conversions {
+                    true => b.emit(Op::PackHalves, Type::U32, &[x, x]),
+                    false => b.emit(Op::ToHalf, Type::U32, &[x]),
+                };
+                b.emit(Op::FromHalf, Type::F32, &[bits])
+            }
+            (Op::Quotient, _) => b.emit(Op::Div, ty, operands),
+            (Op::Dot4, &[x, y, sum]) if !self.can.dot_products => dot4(x, y, sum),
             (Op::PackHalves, &[low, high]) if !self.can.packed_conversions => {
                 let [low, high] = [low, high].map(|x| b.emit(Op::ToHalf, Type::U32, &[x]));
                 low | (high << 16)
@@ -218,10 +243,7 @@ impl<'b> Pass<'b> {
 
     fn load(&self, memory: usize, index: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
         let stored = match &self.storage[memory] {
-            Storage::Memory(memory) if memory.element == Type::U64 && lanes == 4 => {
-                [memory.load(index * 2, 2), memory.load(index * 2 + 1, 2)].concat()
-            }
-            Storage::Memory(memory) => memory.load(index, lanes),
+            Storage::Memory(memory) => load_vector(*memory, index, lanes),
             Storage::Variables(variables) => {
                 let mut picked: Option<Vec<Val<'b>>> = None;
                 for (chosen, vector) in candidates(variables, index, lanes as usize) {
@@ -241,24 +263,59 @@ impl<'b> Pass<'b> {
     }
 
     fn store(&self, memory: usize, index: Val<'b>, lanes: &[Value]) {
-        let narrow = |x: Val<'b>| match self.program.memories[memory].element {
-            Type::Bool => x.to(Type::U32),
-            Type::F16 => self.b.emit(Op::ToHalf, Type::U32, &[x]),
-            _ => x,
+        let lanes: Vec<Val<'b>> = match self.program.memories[memory].element {
+            Type::Bool => self.values(lanes).into_iter().map(|x| x.to(Type::U32)).collect(),
+            Type::F16 => return self.store_halves(self.memory(memory), index, lanes),
+            _ => self.values(lanes),
         };
-        let lanes: Vec<Val<'b>> = self.values(lanes).into_iter().map(narrow).collect();
         match &self.storage[memory] {
-            Storage::Memory(memory) if memory.element == Type::U64 && lanes.len() == 4 => {
-                memory.store(index * 2, &lanes[..2]);
-                memory.store(index * 2 + 1, &lanes[2..]);
-            }
-            Storage::Memory(memory) => memory.store(index, &lanes),
+            Storage::Memory(memory) => store_vector(*memory, index, &lanes),
             Storage::Variables(variables) => {
                 for (chosen, vector) in candidates(variables, index, lanes.len()) {
                     vector.iter().zip(&lanes).for_each(|(variable, &x)| variable.update(|old| chosen.select(x, old)));
                 }
             }
         }
+    }
+
+    fn store_halves(&self, memory: Mem<'b>, index: Val<'b>, lanes: &[Value]) {
+        let floats: Vec<Val<'b>> =
+            lanes.iter().map(|lane| self.value(*self.unrounded.get(lane).unwrap_or(lane))).collect();
+        if floats.len() == 1 {
+            return memory.set(index, self.b.emit(Op::ToHalf, Type::U32, &floats));
+        }
+        let words: Vec<Val<'b>> = floats.chunks(2).map(|pair| self.op(Op::PackHalves, Type::U32, pair)).collect();
+        memory.view(Type::U32).store(index, &words);
+    }
+}
+
+/// The widest access.
+const VECTOR_BITS: u32 = 128;
+
+/// Whether a vector has to move as words, or is quicker so.
+fn moves_as_words(element: Type, lanes: u32) -> bool {
+    (element == Type::U16 && lanes > 1) || (element == Type::U8 && lanes > 4)
+}
+
+fn load_vector<'b>(memory: Mem<'b>, index: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
+    let bits = memory.element.bits();
+    if moves_as_words(memory.element, lanes) {
+        let fields = |word: Val<'b>| (0..32 / bits).map(move |at| (word >> (at * bits)) & ((1 << bits) - 1));
+        return memory.view(Type::U32).load(index, lanes * bits / 32).into_iter().flat_map(fields).collect();
+    }
+    let parts = (lanes * bits).div_ceil(VECTOR_BITS);
+    (0..parts).flat_map(|part| memory.load(index * parts + part, lanes / parts)).collect()
+}
+
+fn store_vector<'b>(memory: Mem<'b>, index: Val<'b>, lanes: &[Val<'b>]) {
+    let bits = memory.element.bits();
+    if moves_as_words(memory.element, lanes.len() as u32) {
+        let word = |fields: &[Val<'b>]| pack_fields(fields, bits);
+        return memory.view(Type::U32).store(index, &lanes.chunks(32 / bits as usize).map(word).collect::<Vec<_>>());
+    }
+    let parts = (lanes.len() as u32 * bits).div_ceil(VECTOR_BITS);
+    for (part, lanes) in (0u32..).zip(lanes.chunks(lanes.len() / parts as usize)) {
+        memory.store(index * parts + part, lanes);
     }
 }
 

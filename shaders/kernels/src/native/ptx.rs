@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use tensorweft_graph::DType;
 
-use crate::ir::{Intrinsic, Mma, Op, Program, Space, Statement, Type, Value};
+use crate::ir::{Intrinsic, Mma, Op, Program, Space, Statement, Type, Unit, Value};
 
 /// The prefix and the declared type of each class of registers.
 const CLASSES: [(&str, &str); 5] = [("%p", "pred"), ("%h", "b16"), ("%r", "b32"), ("%rd", "b64"), ("%f", "f32")];
@@ -149,14 +149,15 @@ impl<'a> Printer<'a> {
     /// The address of the `index`th run of `bytes` bytes.
     fn address(&mut self, memory: usize, index: Value, bytes: u32) -> String {
         let start = self.memories[memory].clone();
-        if !matches!(self.program.space(memory), Space::Workgroup(_)) {
-            let (index, address) = (self.register(index), self.fresh(Type::U64));
-            self.emit(format!("mad.wide.u32 {address}, {index}, {bytes}, {start}"));
-            return format!("[{address}]");
-        }
         let (index, offset) = self.sums.get(&index).copied().unwrap_or((index, 0));
-        let (index, address) = (self.register(index), self.fresh(Type::U32));
-        self.emit(format!("mad.lo.u32 {address}, {index}, {bytes}, {start}"));
+        // An index is below 2³¹, so without its offset it is still right as a signed number.
+        let (ty, multiply) = match self.program.space(memory) {
+            Space::Workgroup(_) => (Type::U32, "mad.lo.u32"),
+            _ if offset == 0 => (Type::U64, "mad.wide.u32"),
+            _ => (Type::U64, "mad.wide.s32"),
+        };
+        let (index, address) = (self.register(index), self.fresh(ty));
+        self.emit(format!("{multiply} {address}, {index}, {bytes}, {start}"));
         if offset == 0 { format!("[{address}]") } else { format!("[{address}+{}]", offset * u64::from(bytes)) }
     }
 
@@ -250,6 +251,12 @@ impl<'a> Printer<'a> {
                 let pair = if op == Op::PackHalves { "f16x2" } else { "bf16x2" };
                 format!("cvt.rn.{pair}.f32 {to}, {}, {}", self.register(operands[1]), self.register(operands[0]))
             }
+            Op::AndOr => {
+                let [x, mask, bits] =
+                    [self.register(operands[0]), self.operand(operands[1]), self.register(operands[2])];
+                // The truth table of the op, from those of its operands: (0xf0 & 0xcc) | 0xaa.
+                format!("lop3.b32 {to}, {x}, {mask}, {bits}, 0xea")
+            }
             Op::ToTf32 => format!("cvt.rna.tf32.f32 {to}, {}", self.register(operands[0])),
             Op::Select => {
                 let [condition, yes, no] = [0, 1, 2].map(|at| self.operand(operands[at]));
@@ -270,6 +277,15 @@ impl<'a> Printer<'a> {
 
     fn intrinsic(&mut self, op: Intrinsic, results: &[Value], operands: &[Value]) {
         let instruction = match op {
+            // Turing's takes 8 rows at a time.
+            Intrinsic::Multiply(Mma { unit: Unit::Turing, dtype: DType::I8 }) => {
+                for half in 0..2 {
+                    let (left, right, sums) = (&operands[half..][..1], &operands[2..3], &operands[3 + 2 * half..][..2]);
+                    let parts = [&results[2 * half..][..2], left, right, sums].map(|values| self.vector(values));
+                    self.emit(format!("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {}", parts.join(", ")));
+                }
+                return;
+            }
             Intrinsic::Multiply(mma) => {
                 let [left, right] = mma.words();
                 let parts = [results, &operands[..left], &operands[left..left + right], &operands[left + right..]];
@@ -309,6 +325,7 @@ fn multiply(mma: Mma) -> String {
     let ty = match mma.dtype {
         DType::F16 => "f16",
         DType::BF16 => "bf16",
+        DType::I8 => return "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32".into(),
         _ => "tf32",
     };
     format!("mma.sync.aligned.m{}n{}k{}.row.col.f32.{ty}.{ty}.f32", Mma::ROWS, mma.columns(), mma.depth())
@@ -350,6 +367,7 @@ fn mnemonic(op: Op, from: Type, to: Type) -> String {
         Op::Less => typed("setp.lt"),
         Op::LessEqual => typed("setp.le"),
         Op::MulAdd => rounded("fma"),
+        Op::Dot4 => "dp4a.s32.s32".into(),
         _ => unreachable!("{op:?} is not one plain instruction of PTX"),
     }
 }

@@ -5,6 +5,7 @@
 //! - NaN is tested by its bits, and constants that are not finite are made at run time: WGSL has no literal for them,
 //!   and Metal compiles with fast math.
 //! - A driver would also take `x * 0` and `x - x` for 0, and `x / x` for 1, so an operand of those is hidden from it.
+//! - A quotient is corrected, and rounding to f16 and dot products of bytes are written out where the adapter lacks them.
 //! - The flat grid is folded into rows, since a dimension holds only 65,535 workgroups.
 
 use std::collections::HashMap;
@@ -12,15 +13,22 @@ use std::collections::HashMap;
 use super::WgslTarget;
 use super::storage::Storage;
 use super::wide::{self, Legal};
-use crate::ir::{Argument, Builder, Intrinsic, Op, Program, Statement, Type, Val, Value};
+use crate::ir::{Argument, Builder, Intrinsic, Op, Program, Space, Statement, Type, Val, Value};
+use crate::library::dtypes::round_to_half;
+use crate::library::integer::dot4;
 
 pub(crate) fn legalise(program: &Program, target: WgslTarget) -> Program {
     let b = Builder::default();
-    let storage = program.memories.iter().zip(program.narrowest_accesses());
-    let storage = storage.map(|(&memory, lanes)| Storage::new(&b, memory, lanes, target)).collect();
+    let mut storage: Vec<Storage<'_>> = Vec::new();
+    for (&memory, lanes) in program.memories.iter().zip(program.narrowest_accesses()) {
+        storage.push(match memory.space {
+            Space::View(of) => storage[of].as_words(),
+            _ => Storage::new(&b, memory, lanes, target),
+        });
+    }
     let row = b.emit(Op::GroupRow, Type::U32, &[]);
     let group = b.argument(Argument::FirstGroup) + row * b.argument(Argument::GridWidth) + b.group();
-    let mut pass = Pass { b: &b, target, arguments: &program.arguments, storage, group, moved: HashMap::new() };
+    let mut pass = Pass { b: &b, target, program, storage, group, moved: HashMap::new(), unrounded: HashMap::new() };
     b.when(group.below(b.argument(Argument::EndGroup)), || pass.block(&program.body));
     b.finish(program.threads)
 }
@@ -28,10 +36,12 @@ pub(crate) fn legalise(program: &Program, target: WgslTarget) -> Program {
 struct Pass<'b> {
     b: &'b Builder,
     target: WgslTarget,
-    arguments: &'b [Argument],
+    program: &'b Program,
     storage: Vec<Storage<'b>>,
     group: Val<'b>,
     moved: HashMap<Value, Legal<'b>>,
+    /// The operand of each rounding to f16 that a store can do by itself.
+    unrounded: HashMap<Value, Value>,
 }
 
 impl<'b> Pass<'b> {
@@ -63,6 +73,9 @@ impl<'b> Pass<'b> {
         for statement in body {
             match statement {
                 Statement::Let { result, op, operands } => {
+                    if *op == Op::RoundToHalf && self.target.rounds_halves {
+                        self.unrounded.insert(*result, operands[0]);
+                    }
                     let value = self.op(*op, result.ty(), operands);
                     self.moved.insert(*result, value);
                 }
@@ -71,7 +84,10 @@ impl<'b> Pass<'b> {
                     self.moved.extend(lanes.iter().copied().zip(loaded));
                 }
                 Statement::Store { lanes, memory, index } => {
-                    self.storage[*memory].store(self.value(*index).low(), &self.values(lanes));
+                    let rounds = self.program.memories[*memory].element == Type::F16;
+                    let stored = |lane: &Value| *self.unrounded.get(lane).filter(|_| rounds).unwrap_or(lane);
+                    let lanes: Vec<Value> = lanes.iter().map(stored).collect();
+                    self.storage[*memory].store(self.value(*index).low(), &self.values(&lanes));
                 }
                 Statement::Atomic { op, memory, index, value } => {
                     self.storage[*memory].words().atomic(*op, self.value(*index).low(), self.value(*value).low());
@@ -114,9 +130,16 @@ impl<'b> Pass<'b> {
             operands[at] = operands[at].settled();
         }
         Legal::One(match op {
-            Op::Argument(position) => self.b.argument(self.arguments[position].clone()),
+            Op::Argument(position) => self.b.argument(self.program.arguments[position].clone()),
             Op::Convert if (operands[0].ty(), ty) == (Type::U32, Type::F32) => wide::word_to_float(operands[0]),
             Op::Group => self.group,
+            Op::RoundToHalf if self.target.rounds_halves => {
+                self.b.emit(op, ty, &[operands[0], self.b.f32(1.0).settled()])
+            }
+            Op::RoundToHalf => round_to_half(operands[0]),
+            Op::AndOr => (operands[0] & operands[1]) | operands[2],
+            Op::Quotient => quotient(operands[0], operands[1]),
+            Op::Dot4 if !self.target.dot_products => dot4(operands[0], operands[1], operands[2]),
             Op::IsNan => is_nan(operands[0]),
             Op::Exp2 => exp2(operands[0]),
             _ => self.b.emit(op, ty, &operands),
@@ -134,12 +157,19 @@ fn exp2(x: Val<'_>) -> Val<'_> {
     is_nan(x).select(x, vanishes.select(x.like(0), x.exp2()))
 }
 
+/// `x / y`, corrected once. A GPU's division may be off in its last bits, which would move a tie to the other side.
+fn quotient<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
+    let rough = (x / y).settled();
+    let close = rough + (-rough).mul_add(y, x).settled() / y;
+    is_nan(close).select(rough, close)
+}
+
 /// The operand that would settle a float op's result, if no value were NaN or infinite.
 fn cancelling(op: Op, operands: &[Val<'_>]) -> Option<usize> {
     let is_zero = |x: &Val<'_>| x.constant().is_some_and(|bits| f32::from_bits(bits as u32) == 0.0);
     match op {
-        Op::Sub | Op::Div if operands[0].value == operands[1].value => Some(0),
-        Op::Div if is_zero(&operands[0]) => Some(0),
+        Op::Sub | Op::Div | Op::Quotient if operands[0].value == operands[1].value => Some(0),
+        Op::Div | Op::Quotient if is_zero(&operands[0]) => Some(0),
         Op::Mul | Op::MulAdd => operands[..2].iter().position(is_zero),
         _ => None,
     }

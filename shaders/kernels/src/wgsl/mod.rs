@@ -18,6 +18,10 @@ pub struct WgslTarget {
     pub f16: bool,
     /// Subgroup reductions.
     pub subgroups: bool,
+    /// `packed_4x8_integer_dot_product`.
+    pub dot_products: bool,
+    /// The adapter's own conversion to f16 has been seen to round as IEEE 754 does, which WGSL does not promise.
+    pub rounds_halves: bool,
     /// The text goes to a browser, which requires `enable subgroups;` where naga refuses it.
     pub browser: bool,
     /// The adapter runs on the CPU. Loop counts are then passed as arguments, since such a driver takes many times

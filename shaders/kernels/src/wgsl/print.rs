@@ -39,12 +39,14 @@ impl Printer<'_> {
     fn module(&mut self, target: WgslTarget, windows: &Windows) {
         let program = self.program;
         let (mut subgroups, mut atomic) = (false, vec![false; program.memories.len()]);
+        let mut halves = program.memories.iter().any(|memory| memory.element == Type::F16);
         program.walk(&mut |statement| match statement {
+            Statement::Let { op: Op::RoundToHalf, .. } => halves = true,
             Statement::Let { op, .. } => subgroups |= op.is_subgroup(),
             Statement::Atomic { memory, .. } => atomic[*memory] = true,
             _ => {}
         });
-        if program.memories.iter().any(|memory| memory.element == Type::F16) {
+        if halves {
             self.line("enable f16;");
         }
         if subgroups && target.browser {
@@ -87,7 +89,7 @@ impl Printer<'_> {
                 Space::Workgroup(len) => {
                     self.line(format!("var<workgroup> m{number}: array<{item}, {}>;", len.div_ceil(width)));
                 }
-                Space::View(_) => unreachable!("WGSL is never given a view"),
+                Space::View(_) => unreachable!("legalisation removes views"),
                 Space::Matrix { .. } => private.push(format!("  var m{number}: {};", self.matrix_type(number))),
                 Space::Private(1) => private.push(format!("  var m{number}: {scalar};")),
                 Space::Private(len) => private.push(format!("  var m{number}: array<{scalar}, {len}>;")),
@@ -284,15 +286,18 @@ fn expression(op: Op, ty: Type, operands: &[Value]) -> String {
         Op::Less => infix("<"),
         Op::LessEqual => infix("<="),
         Op::MulAdd => call("fma"),
+        Op::Dot4 => format!("bitcast<u32>(dot4I8Packed({})) + {}", list(&operands[..2]), operand(operands[2])),
+        Op::RoundToHalf => format!("f32(f16({}) * f16({}))", operand(operands[0]), operand(operands[1])),
+        Op::ShuffleXor => call("subgroupShuffleXor"),
         Op::Select => format!("select({})", list(&[operands[2], operands[1], operands[0]])),
         Op::SubgroupSum => call("subgroupAdd"),
         Op::SubgroupMax => call("subgroupMax"),
         // Counted rather than read from the built-ins, since WebGPU does not promise that a subgroup is full.
         Op::SubgroupSize => "subgroupAdd(1u)".into(),
         Op::SubgroupRank => "subgroupExclusiveAdd(1u)".into(),
-        Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::PackHalves | Op::PackBf16 | Op::ShuffleXor => {
+        Op::FromHalf | Op::ToHalf | Op::ToTf32 | Op::PackHalves | Op::PackBf16 => {
             unreachable!("WGSL is never given {op:?}")
         }
-        Op::IsNan => unreachable!("legalisation removes {op:?}"),
+        Op::IsNan | Op::Quotient | Op::AndOr => unreachable!("legalisation removes {op:?}"),
     }
 }

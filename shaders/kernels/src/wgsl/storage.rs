@@ -30,7 +30,7 @@ impl<'b> Storage<'b> {
     pub(super) fn new(b: &'b Builder, memory: Memory, lanes: u32, target: WgslTarget) -> Self {
         let Memory { space, element } = memory;
         let lanes = if matches!(space, Space::Private(_)) { 1 } else { lanes };
-        let plain = |element| Self { memory: b.memory(space, element), width: lanes, layout: Layout::Plain };
+        let plain = |element| Self { memory: b.memory(space, element), width: lanes.min(4), layout: Layout::Plain };
         match (element, space) {
             (Type::U64, Space::Input | Space::Output) => {
                 Self { width: (2 * lanes).min(4), layout: Layout::Interleaved, ..plain(Type::U32) }
@@ -39,10 +39,19 @@ impl<'b> Storage<'b> {
             (Type::F16, _) if target.f16 => plain(element),
             (Type::U8 | Type::U16 | Type::F16, _) => {
                 let words = lanes * element.bits() / 32;
-                Self { width: words.max(1), layout: Layout::Packed { element, shared: words == 0 }, ..plain(Type::U32) }
+                Self {
+                    width: words.clamp(1, 4),
+                    layout: Layout::Packed { element, shared: words == 0 },
+                    ..plain(Type::U32)
+                }
             }
             _ => plain(element),
         }
+    }
+
+    /// Packed elements as the words that they lie in.
+    pub(super) fn as_words(&self) -> Self {
+        Self { layout: Layout::Plain, ..*self }
     }
 
     pub(super) fn words(&self) -> Mem<'b> {

@@ -27,6 +27,10 @@ pub enum Meeting {
     MfmaBf16,
     WmmaF16,
     WmmaBf16,
+    /// 16 deep, and 32.
+    MfmaI8,
+    MfmaI8Deep,
+    WmmaI8,
 }
 
 #[derive(Clone, Copy)]

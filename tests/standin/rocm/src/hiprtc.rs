@@ -40,10 +40,11 @@ fn compile(source: &str, options: &[&str]) -> Result<Vec<u8>, Box<dyn std::error
         (_, "gfx11", 32) => "#define HAS_WMMA",
         _ => "",
     };
+    let dot = if matches!(generation, "gfx11" | "gfx12") { "#define HAS_MIXED_SIGN_DOT" } else { "" };
     let bound = source.split_once("__launch_bounds__(").and_then(|(_, rest)| rest.split(')').next()).unwrap_or("1024");
     let (shim, source) = (include_str!("shim.hpp"), sabotaged(source));
     let folder = tempfile::tempdir()?;
-    let text = format!("{matrices}\n{shim}\n#line 1\n{source}\nLAUNCHER({gfx:?}, {wave}, {bound})\n");
+    let text = format!("{matrices}\n{dot}\n{shim}\n#line 1\n{source}\nLAUNCHER({gfx:?}, {wave}, {bound})\n");
     std::fs::write(folder.path().join("kernel.cpp"), text)?;
     let files = ["kernel.cpp", "-o", "kernel.so", "-lm", "-lc", "-lgcc"];
     let output = Command::new("g++").current_dir(&folder).args(FLAGS.split_whitespace()).args(files).output()?;

@@ -10,7 +10,7 @@ struct Thread {
   void (*access)(Thread*, void* address, unsigned long bytes, bool writes);
   void (*meet)(Thread*, unsigned meeting, void* site, unsigned (*words)[8]);
 };
-enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16 };
+enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16, MFMA_I8, MFMA_I8_DEEP, WMMA_I8 };
 static Thread* current;
 
 // Waits for other threads. The first row of `words` comes back as the result.
@@ -54,8 +54,19 @@ SHIM static int __shfl_xor(int value, int mask, int width) {
 
 template <class T, int N> using Vector __attribute__((vector_size(sizeof(T) * N))) = T;
 
-template <Meeting M, class T, int OPERANDS, int SUMS>
-SHIM static Vector<float, SUMS> multiply(Vector<T, OPERANDS> a, Vector<T, OPERANDS> b, Vector<float, SUMS> c) {
+// Only signed bytes without clamping are imitated.
+SHIM static int dot4(bool a_is_signed, int a, bool b_is_signed, int b, int sum, bool clamps) {
+  if (!a_is_signed || !b_is_signed || clamps) __builtin_trap();
+  for (int bit = 0; bit < 32; bit += 8) sum = (unsigned)sum + (signed char)(a >> bit) * (signed char)(b >> bit);
+  return sum;
+}
+#ifdef HAS_MIXED_SIGN_DOT
+#define __builtin_amdgcn_sudot4 dot4
+#else
+#define __builtin_amdgcn_sdot4(a, b, sum, clamps) dot4(true, a, true, b, sum, clamps)
+#endif
+
+template <Meeting M, class Operand, class Sums> SHIM static Sums multiply(Operand a, Operand b, Sums c) {
   unsigned words[3][8] = {};
   __builtin_memcpy(words[0], &a, sizeof a);
   __builtin_memcpy(words[1], &b, sizeof b);
@@ -66,18 +77,25 @@ SHIM static Vector<float, SUMS> multiply(Vector<T, OPERANDS> a, Vector<T, OPERAN
 }
 
 #ifdef HAS_MFMA
-#define __builtin_amdgcn_mfma_f32_16x16x16f16 mfma<MFMA_F16, _Float16>
-#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k mfma<MFMA_BF16, short>
+#define __builtin_amdgcn_mfma_f32_16x16x16f16 mfma<MFMA_F16, Vector<_Float16, 4>, float>
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k mfma<MFMA_BF16, Vector<short, 4>, float>
+#define __builtin_amdgcn_mfma_i32_16x16x16i8 mfma<MFMA_I8, int, int>
+#define __builtin_amdgcn_mfma_i32_16x16x32_i8 mfma<MFMA_I8_DEEP, long, int>
 // The modifiers that broadcast between lanes are not imitated.
-template <Meeting M, class T>
-SHIM static Vector<float, 4> mfma(Vector<T, 4> a, Vector<T, 4> b, Vector<float, 4> c, int cbsz, int abid, int blgp) {
+template <Meeting M, class Operand, class T>
+SHIM static Vector<T, 4> mfma(Operand a, Operand b, Vector<T, 4> c, int cbsz, int abid, int blgp) {
   if (cbsz | abid | blgp) __builtin_trap();
-  return multiply<M, T, 4, 4>(a, b, c);
+  return multiply<M>(a, b, c);
 }
 #endif
 #ifdef HAS_WMMA
-#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 multiply<WMMA_F16, _Float16, 16, 8>
-#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 multiply<WMMA_BF16, short, 16, 8>
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 multiply<WMMA_F16, Vector<_Float16, 16>, Vector<float, 8>>
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 multiply<WMMA_BF16, Vector<short, 16>, Vector<float, 8>>
+SHIM static Vector<int, 8> __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(
+    bool a_is_signed, Vector<int, 4> a, bool b_is_signed, Vector<int, 4> b, Vector<int, 8> c, bool clamps) {
+  if (!a_is_signed || !b_is_signed || clamps) __builtin_trap();
+  return multiply<WMMA_I8>(a, b, c);
+}
 #endif
 
 // Within braces, arguments are evaluated in order.

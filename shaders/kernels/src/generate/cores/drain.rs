@@ -2,7 +2,7 @@
 //! written once, takes four neighbouring columns as in every other kernel, and stores whole lines.
 
 use super::Sums;
-use crate::ir::{Mem, Mma, Val};
+use crate::ir::{Mem, Mma, Type, Val};
 
 /// Words after each row, against bank conflicts.
 const PADDING: u32 = 8;
@@ -25,6 +25,9 @@ pub(super) fn drain<'b>(
     let (own_row, own_column) = fragment.of_lane(lane);
     let run = if fragment.of_value(1) == (0, 1) { 2 } else { 1 };
     let first = ((top + own_row) * pitch + own_column) / run;
+    let is_float = mma.accumulator() == Type::F32;
+    let to_word = |sum: Val<'b>| if is_float { sum.bits() } else { sum };
+    let from_word = |word: Val<'b>| if is_float { word.as_float() } else { word };
     b.repeat(sums.len() as u32, |block| {
         b.barrier();
         for (number, sums) in (0u32..).zip(sums) {
@@ -32,7 +35,7 @@ pub(super) fn drain<'b>(
                 for (tile, value) in (0..sums.len()).flat_map(|tile| (0..fragment.values()).map(move |at| (tile, at))) {
                     if value % run == 0 {
                         let (row, column) = fragment.of_value(value);
-                        let values = sums[tile][value as usize..][..run as usize].iter().map(|sum| sum.bits());
+                        let values = sums[tile][value as usize..][..run as usize].iter().map(|&sum| to_word(sum));
                         let offset = row * pitch + tile as u32 * mma.columns() + column;
                         memory.store(first + offset / run, &values.collect::<Vec<_>>());
                     }
@@ -44,7 +47,7 @@ pub(super) fn drain<'b>(
             let at = round * mma.warp() + lane;
             let (row, quad) = (at / (columns / 4), at % (columns / 4));
             let values: Vec<Val<'b>> =
-                memory.load((top + row) * (pitch / 4) + quad, 4).into_iter().map(Val::as_float).collect();
+                memory.load((top + row) * (pitch / 4) + quad, 4).into_iter().map(from_word).collect();
             finish(block * Mma::ROWS + row, quad * 4, &values);
         });
     });

@@ -6,13 +6,13 @@
 use super::panel::{Line, Panel};
 use super::{Words, pack};
 use crate::generate::context::Context;
-use crate::generate::matrix::{Matrix, Strided};
+use crate::generate::matrix::Matrix;
 use crate::ir::{Intrinsic, Mma, Val};
 
 pub(super) struct Feed<'a, 'b> {
     given: &'a dyn Matrix<'b>,
-    /// The transpose of `given`, if it is that one's rows which are contiguous.
-    turned: Option<Strided<'b>>,
+    /// The transpose of `given`, if it is that one's rows which are quick to read.
+    turned: Option<Box<dyn Matrix<'b> + 'b>>,
     /// Whether the depth runs down the rows of [`Feed::matrix`].
     depth_down: bool,
     mma: Mma,
@@ -35,7 +35,7 @@ impl<'a, 'b> Feed<'a, 'b> {
     }
 
     fn matrix(&self) -> &dyn Matrix<'b> {
-        self.turned.as_ref().map_or(self.given, |turned| turned)
+        self.turned.as_deref().unwrap_or(self.given)
     }
 
     pub(super) fn line(&self) -> Line {
@@ -53,6 +53,16 @@ impl<'a, 'b> Feed<'a, 'b> {
 
     pub(super) fn moves_chunks(&self) -> bool {
         self.matrix().has_runs(4 * self.mma.per_word())
+    }
+
+    /// Whether a chunk on its way takes few registers.
+    pub(super) fn is_light(&self) -> bool {
+        self.matrix().is_quick_in_runs(4 * self.mma.per_word())
+    }
+
+    /// The operand's value for a word that was read from its panel.
+    pub(super) fn value_of(&self, word: Val<'b>) -> Val<'b> {
+        self.given.raw_words().filter(|_| self.is_async()).map_or(word, |raw| word ^ raw.flip)
     }
 
     pub(super) fn is_async(&self) -> bool {
@@ -76,8 +86,13 @@ impl<'a, 'b> Feed<'a, 'b> {
             if self.is_async() {
                 let (source, inside, start) = self.matrix().locate(row, column);
                 let copy = Intrinsic::Copy { to: panel.memory.number(), from: source.number() };
-                let operands = [place(chunk), inside.select(start / per_chunk, 0), inside.select(b.u32(16), 0)];
-                b.when(mine, || drop(b.intrinsic(copy, &operands)));
+                if let Some(raw) = self.given.raw_words() {
+                    b.when(mine & inside, || drop(b.intrinsic(copy, &[place(chunk), start / per_chunk, b.u32(16)])));
+                    b.when(mine & !inside, || panel.memory.store(place(chunk), &[raw.outside; 4]));
+                } else {
+                    let operands = [place(chunk), inside.select(start / per_chunk, 0), inside.select(b.u32(16), 0)];
+                    b.when(mine, || drop(b.intrinsic(copy, &operands)));
+                }
             } else if self.interleaves() {
                 let pairs = self.chunk(row, column).into_iter().zip(self.chunk(row + 1, column));
                 let words: Words<'b> =
@@ -92,11 +107,11 @@ impl<'a, 'b> Feed<'a, 'b> {
 
     fn chunk(&self, row: Val<'b>, column: Val<'b>) -> Words<'b> {
         let (matrix, per_word) = (self.matrix(), self.mma.per_word());
-        if self.moves_chunks() {
+        if self.moves_chunks() && per_word > 1 {
             let (source, inside, start) = matrix.locate(row, column);
             return source.words().load_if(inside, start / per_word, 4);
         }
-        let values: Vec<Val<'b>> = (0..per_word).flat_map(|quad| matrix.quad(row, column + quad * 4)).collect();
+        let values = matrix.run(row, column, 4 * per_word);
         values.chunks(per_word as usize).map(|values| pack(self.mma, values)).collect()
     }
 }

@@ -84,6 +84,7 @@ fn pack<'b>(mma: Mma, values: &[Val<'b>]) -> Val<'b> {
     match mma.dtype {
         DType::F16 => values[0].builder.emit(Op::PackHalves, Type::U32, values),
         DType::BF16 => values[0].builder.emit(Op::PackBf16, Type::U32, values),
-        _ => values[0].bits(),
+        DType::F32 => values[0].bits(),
+        _ => values[0],
     }
 }

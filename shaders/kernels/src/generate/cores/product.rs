@@ -71,14 +71,16 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
     let (b, any) = (cx.b, operands(cx.b.u32(0)));
-    let tile = if feeds(cx, mma, &any).iter().all(Feed::moves_chunks) { tile } else { tile.for_gathers() };
+    let tile = if feeds(cx, mma, &any).iter().all(Feed::is_light) { tile } else { tile.for_gathers() };
     let Share { batch, top, side, front, depth: own_depth, groups } = product.share(cx, tile.m, tile.n);
     let operands = operands(batch);
     let feeds = feeds(cx, mma, &operands);
 
-    // A warp of 32 can keep 64×64 sums only if no operand needs registers on its way.
+    // A warp of 32 can keep 64×64 sums only if no operand needs registers on its way, and no row a sum.
     let any_async = feeds.iter().any(Feed::is_async);
-    let across = if tile.n == HUGE.n && mma.warp() == 32 && !feeds.iter().all(Feed::is_async) { 4 } else { 2 };
+    let row_summer = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?)));
+    let is_roomy = feeds.iter().all(Feed::is_async) && row_summer.is_none();
+    let across = if tile.n == HUGE.n && mma.warp() == 32 && !is_roomy { 4 } else { 2 };
     let (warp, threads, depth) = (b.thread() / mma.warp(), 2 * across * mma.warp(), tile.pieces * piece_depth(mma));
     let (height, width) = (tile.m / 2, tile.n / across);
 
@@ -130,13 +132,21 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     start(b.u32(0), false).into_iter().for_each(|fetched| fetched.land());
     meet(tile.stages - 1);
     let ahead = read(b.u32(0), 0).map(|operands| Kept::new(&operands));
-    let zeros = vec![vec![b.f32(0.0); mma.fragments()[2].values() as usize]; (width / mma.columns()) as usize];
+    // The sums of the rows are one more fragment, whose right operand is all ones.
+    let (held, fragments) = (mma.fragments()[2], (width / mma.columns()) as usize);
+    let zero = b.constant(mma.accumulator(), 0);
+    let zeros = vec![vec![zero; held.values() as usize]; fragments + usize::from(row_summer.is_some())];
     let kept: Vec<Kept<'b>> = (0..height / Mma::ROWS).map(|_| Kept::new(&zeros)).collect();
     b.repeat(&div_ceil(&own_depth, depth), |block| {
         let fetched = start(block + 1, false);
         let mut sums: Vec<Vec<Sums<'b>>> = kept.iter().map(Kept::get).collect();
         let mut add = |[lefts, rights]: &[Vec<Words<'b>>; 2]| {
-            sums.iter_mut().zip(lefts).for_each(|(sums, left)| multiply(mma, sums, left, rights));
+            let ones = row_summer.map(|(_, ones)| vec![ones; rights[0].len()]);
+            let rights: Vec<Words<'b>> = rights.iter().cloned().chain(ones).collect();
+            for (sums, left) in sums.iter_mut().zip(lefts) {
+                let left: Words<'b> = left.iter().map(|&word| sides[0].feed.value_of(word)).collect();
+                multiply(mma, sums, &left, &rights);
+            }
         };
         let mut current = ahead.each_ref().map(Kept::get);
         for piece in 1..tile.pieces {
@@ -155,7 +165,21 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
         b.intrinsic(Intrinsic::AwaitCopies(0), &[]);
     }
 
-    drain(mma, memory, &kept.iter().map(Kept::get).collect::<Vec<_>>(), |row, column, quad| {
+    let mut sums: Vec<Vec<Sums<'b>>> = kept.iter().map(Kept::get).collect();
+    if let Some((int8, _)) = row_summer {
+        let words = b.dim(&div_ceil(&own_depth, depth)) * depth;
+        let first_column = side + own_side + held.of_lane(b.thread()).1;
+        for sums in &mut sums {
+            let row_sums = sums.remove(fragments);
+            for (fragment, sums) in (0..).zip(sums) {
+                for ((value, sum), &row_sum) in (0..).zip(sums).zip(&row_sums) {
+                    let column = first_column + (fragment * mma.columns() + held.of_value(value).1);
+                    *sum = int8.without_weight_zeros(*sum, column, (row_sum, words));
+                }
+            }
+        }
+    }
+    drain(mma, memory, &sums, |row, column, quad| {
         product.finish(cx, operands.corner, top + own_top + row, side + own_side + column, quad);
     });
     Grid { name, threads, groups }

@@ -45,6 +45,15 @@ pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     match (d.name, ty.kind, ty.bits) {
         ("selp", _, 64) => ternary(d, [ty, ty, ty, Type::PRED], |a: u64, b, c| if c { a } else { b }),
         ("selp", _, 16 | 32) => ternary(d, [ty, ty, ty, Type::PRED], |a: u32, b, c| if c { a } else { b }),
+        ("dp4a", Kind::Signed, 32) => {
+            d.needs((5, 0), 61)?;
+            d.require("s32")?;
+            let products = |a: i32, b: i32| a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+            ternary(d, [ty; 4], move |a, b, c: i32| {
+                products(a, b).fold(c, |sum, (x, y)| sum.wrapping_add(i32::from(x as i8) * i32::from(y as i8)))
+            })
+        }
+        ("lop3", Kind::Bits, 32) => look_up_bits(d),
         ("setp", ..) => compare(d, ty),
         (_, Kind::Predicate, _) => logic(d),
         (_, Kind::Float, _) if ty == Type::F32 => float(d),
@@ -56,6 +65,24 @@ pub fn decode(d: &mut Decoder) -> Parsed<Action> {
         (_, Kind::Signed, 64) => signed64(d, ty),
         _ => Err(d.unknown()),
     }
+}
+
+/// Each bit of the result is the entry of a truth table at `4a + 2b + c`.
+fn look_up_bits(d: &mut Decoder) -> Parsed<Action> {
+    let result = d.destination(Type::B32)?;
+    let operands = [d.source(Type::B32)?, d.source(Type::B32)?, d.source(Type::B32)?];
+    let table = d.immediate()?;
+    Ok(Action::compute(move |registers, active| {
+        let [a, b, c] = operands.map(|row| registers.read::<u32>(row));
+        let matching = |x: u32, wanted: u64| if wanted == 0 { !x } else { x };
+        let bits = |lane: usize| {
+            let entries = (0..8).filter(|entry| table >> entry & 1 == 1);
+            entries.fold(0, |bits, at| {
+                bits | matching(a[lane], at & 4) & matching(b[lane], at & 2) & matching(c[lane], at & 1)
+            })
+        };
+        registers.write(result, active, from_fn(bits));
+    }))
 }
 
 fn logic(d: &mut Decoder) -> Parsed<Action> {

@@ -1,5 +1,6 @@
 //! Instructions that the lanes of a warp carry out together. The layouts are those of the PTX ISA's sections on
-//! `ldmatrix` and on the matrix fragments of `mma.m16n8k8` and `mma.m16n8k16`.
+//! `ldmatrix` and on the matrix fragments of `mma.m16n8k8` and `mma.m16n8k16`, and for
+//! bytes of `mma.m8n8k16` and `mma.m16n8k32`.
 
 use std::array::from_fn;
 
@@ -82,11 +83,48 @@ fn load_matrices(d: &mut Decoder) -> Parsed<Action> {
     }))
 }
 
+/// A register of A holds four neighbours of one row, and one of B four of a column. A group of four lanes has 16.
+fn multiply_bytes(d: &mut Decoder, rows: usize, depth: usize) -> Parsed<Action> {
+    if [d.ty()?, d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name) != ["s32", "s8", "s8", "s32"] {
+        return Err(d.unknown());
+    }
+    if rows == 16 {
+        d.needs((7, 0), 80)?;
+    }
+    let (results, a) = (d.destinations(rows / 4, Type::B32)?, d.sources(rows / 8 * depth / 16, Type::B32)?);
+    let (b, c) = (d.sources(depth / 16, Type::B32)?, d.sources(rows / 4, Type::B32)?);
+    Ok(Action::effect(move |registers, memory, active| {
+        whole_warp(active)?;
+        let read = |rows: &[_]| rows.iter().map(|&row| registers.read::<u32>(row)).collect::<Vec<_>>();
+        let (a, b, c) = (read(&a), read(&b), read(&c));
+        let byte = |words: &Lanes<u32>, group: usize, k: usize| {
+            i32::from((words[4 * group + k % 16 / 4] >> (k % 4 * 8)) as i8)
+        };
+        let moved = usize::from(memory.faults.wrong_matrices);
+        for (at, &result) in results.iter().enumerate() {
+            let sum = |lane: usize| {
+                let (row, column) = (lane / 4 + at / 2 * 8, lane % 4 * 2 + at % 2);
+                let left = |k: usize| byte(&a[k / 16 * (rows / 8) + row / 8], row % 8, k);
+                let products = (0..depth).map(|k| left(k) * byte(&b[k / 16], column, k ^ moved));
+                products.fold(c[at][lane] as i32, i32::wrapping_add)
+            };
+            registers.write(result, active, from_fn(sum));
+        }
+        Ok(())
+    }))
+}
+
 fn multiply(d: &mut Decoder) -> Parsed<Action> {
-    let depth = if d.one_of(&["m16n8k8", "m16n8k16"])? == "m16n8k8" { 8 } else { 16 };
+    let shape = d.one_of(&["m16n8k8", "m16n8k16", "m8n8k16", "m16n8k32"])?;
     if [d.one_of(&["row", "col"])?, d.one_of(&["row", "col"])?] != ["row", "col"] {
         return Err("the layouts must be .row.col".into());
     }
+    let depth = match shape {
+        "m8n8k16" => return multiply_bytes(d, 8, 16),
+        "m16n8k32" => return multiply_bytes(d, 16, 32),
+        "m16n8k8" => 8,
+        _ => 16,
+    };
     // How many elements a register holds, and their values.
     let (packed, unpack): (usize, fn(u32) -> [f32; 2]) =
         match ([d.ty()?, d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name), depth) {

@@ -1,0 +1,88 @@
+//! GEMM of activations that are quantised by block, on integer dot products.
+//!
+//! A workgroup computes a tile of 64×64 or 32×32, and a thread 4×4 of it. Each step stages one block of K of both
+//! operands as bytes, while the next is loading. A block's exact sums are then scaled into float accumulators.
+
+use tensorweft_compiler::Access;
+
+use super::activations::{Block, RECORD};
+use super::dequantise::PackedWeights;
+use crate::generate::Grid;
+use crate::generate::context::{Context, Source};
+use crate::generate::gemm::{Product, Share};
+use crate::generate::index::div_ceil;
+use crate::generate::matrix::{Matrix, Quad, Staged, Strided};
+use crate::ir::{Space, Type, Val, Var};
+use crate::weights::packed::STEP;
+
+/// In one block.
+const WORDS: u32 = STEP / 4;
+
+/// `product` counts K in words of four bytes.
+pub(super) fn generate<'b>(cx: &Context<'b>, product: &Product, records: &Access) -> Grid {
+    let b = cx.b;
+    let tile = if cx.form.gemm.is_some_and(|config| config.size().iter().all(|&side| side >= 64)) { 64 } else { 32 };
+    let (across, threads) = (tile / 4, tile * tile / 16);
+    let Share { top, side, front, depth, groups, .. } = product.share(cx, tile, tile);
+    let (records, weights) = (Strided::new(cx, records, b.u32(0)), Bytes(PackedWeights::new(cx)));
+    let (x, y) = (b.thread() % across, b.thread() / across);
+
+    let staged = |rows: u32, quads: u32| {
+        let memory = b.memory(Space::Workgroup(4 * rows * quads), Type::U32);
+        Staged { memory, start: b.u32(0), quads, pitch: quads, rows }
+    };
+    let (left, right) = (staged(tile, RECORD / 4), staged(WORDS, across));
+    let fetch = |block: Val<'b>| {
+        (left.fetch(&records, top, block * RECORD, threads), right.fetch(&weights, block * WORDS, side, threads))
+    };
+    let put = |(next_left, next_right)| {
+        left.put(next_left, threads);
+        right.put(next_right, threads);
+        b.barrier();
+    };
+
+    let sums: Vec<Vec<Var<'b>>> = (0..4).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
+    put(fetch(front / WORDS));
+    b.repeat(&div_ceil(&depth, WORDS), |step| {
+        let (block, column) = (front / WORDS + step, side + x * 4);
+        let zeros = weights.0.byte_zero_points(block * STEP, column);
+        let scales = weights.0.scales(block * STEP, column);
+        let next = fetch(block + 1);
+        let words: Vec<Quad<'b>> = (0..WORDS).map(|word| right.get(b.u32(word), x)).collect();
+        for (row, sums) in (0u32..).zip(&sums) {
+            let record: Vec<Val<'b>> =
+                (0..RECORD / 4).flat_map(|quad| left.get(y + row * across, b.u32(quad))).collect();
+            let activations = Block::read(&record);
+            for (lane, sum) in sums.iter().enumerate() {
+                sum.update(|sum| {
+                    activations.times(words.iter().map(|quad| quad[lane]), zeros[lane], scales[lane], sum)
+                });
+            }
+        }
+        b.barrier();
+        put(next);
+    });
+
+    // Through an array, so that the epilogue is written once.
+    let results = b.memory(Space::Private(16), Type::F32);
+    for (row, sums) in (0..).zip(&sums) {
+        results.store(b.u32(row), &sums.iter().map(|sum| sum.get()).collect::<Quad<'b>>());
+    }
+    let corner = (b.u32(0), b.u32(0));
+    b.repeat(4, |row| product.finish(cx, corner, top + y + row * across, side + x * 4, &results.load(row, 4)));
+    Grid { name: "block_dot_matmul", threads, groups }
+}
+
+/// The weights as words of four signed bytes.
+struct Bytes<'b>(PackedWeights<'b>);
+
+impl<'b> Matrix<'b> for Bytes<'b> {
+    fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
+        let planes = 8 / self.0.bits;
+        self.0.words.quad(row / planes, column).into_iter().map(|word| self.0.bytes(word, row % planes)).collect()
+    }
+
+    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+        unreachable!("packed weights have no runs")
+    }
+}
