@@ -1,5 +1,9 @@
 //! From a plan and the sizes of one run to all that an executor needs: shaders, buffers, arguments and grids.
 
+mod compile;
+mod dispatch;
+mod report;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,18 +11,15 @@ use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::memory::Liveness;
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{
-    BufferId, ComputeUnit, Kernel, Launch, LaunchGrid, Plan, Report, Role, Term, Tuning, UpperBounds, Work, lock,
-    stable_hash,
-};
+use tensorweft_compiler::{BufferId, Kernel, Plan, Role, Term, Tuning, UpperBounds, Work};
 use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
-use crate::generate::{self, Form, Generated, SCRATCH_BUFFERS};
-use crate::ir::{Argument, Program, Space};
+use self::compile::{Compiled, Forms};
+pub use self::dispatch::{Dispatch, Piece, Place, Schedule, Shader};
+use crate::generate::{self, Form, SCRATCH_BUFFERS};
 use crate::launch_fusion::LaunchFusion;
 use crate::target::Abilities;
-use crate::tensor_map::Mapped;
-use crate::{Arguments, Target, TensorMap, Weight, WgslTarget, Windows, weights, wgsl};
+use crate::{Target, Weight, weights};
 
 /// The most elements in a tensor or along a sum. Indices are 32-bit, with room to overhang a tile.
 const MAX_ELEMENTS: i64 = i32::MAX as i64;
@@ -47,141 +48,12 @@ pub struct GpuPlan {
     compiled: Vec<Mutex<Forms>>,
 }
 
-/// The launches of a kernel and of those that are fused with it, by their number and the form of the last. There are
-/// none if they did not fit in one.
-type Forms = Vec<((usize, Form), Arc<[Compiled]>)>;
-
 /// One kernel, or several that share a launch.
 struct Group {
     kernels: Range<usize>,
     /// Of the last. `None` for a kernel that stores nothing.
     form: Option<Form>,
     launches: Arc<[Compiled]>,
-}
-
-struct Compiled {
-    shader: Shader,
-    program: Arc<Program>,
-    buffers: Vec<BufferId>,
-    maps: Vec<Mapped>,
-    arguments: Arc<Arguments>,
-    tile: Option<[u32; 2]>,
-    unit: ComputeUnit,
-    is_main: bool,
-}
-
-/// The text of one kernel.
-///
-/// In WGSL the entry point is `main`; binding 0 is a uniform of arguments, then come the outputs, and then the inputs. In PTX
-/// and HIP it is `weft_main`, which takes a pointer for each of [`Dispatch::places`], one to [`Arguments::table`] if
-/// the arguments vary, then [`Arguments::words`], and then [`Dispatch::maps`].
-#[derive(Clone)]
-pub struct Shader {
-    /// The kind of kernel and a hash of the source.
-    pub name: String,
-    pub source: Arc<str>,
-    /// How many buffers it writes.
-    pub outputs: usize,
-    /// In a workgroup.
-    pub threads: u32,
-    /// Whether it holds matrix instructions.
-    pub uses_matrix: bool,
-    /// The workgroup memory that a launch must ask for, beyond what the source declares.
-    pub shared_bytes: u32,
-}
-
-/// Which buffer a binding takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Input(usize),
-    Output(usize),
-    /// A position among the weights that [`GpuPlan::new`] returned.
-    Weight(usize),
-    /// A position in [`Schedule::slots`].
-    Slot(usize),
-}
-
-/// One run, or all that differ from it only by a smaller [varying](tensorweft_compiler::Varying) size.
-pub struct Schedule {
-    /// In order. Kernels that would store nothing at these sizes are left out.
-    pub dispatches: Vec<Dispatch>,
-    /// The bytes of each temporary allocation.
-    pub slots: Vec<usize>,
-    /// The position and the bytes of each input that is read.
-    pub inputs: Vec<(usize, usize)>,
-    pub outputs: Vec<(DType, Vec<usize>)>,
-}
-
-#[derive(Clone)]
-pub struct Dispatch {
-    pub shader: Shader,
-    /// The outputs, then the inputs.
-    pub places: Vec<Place>,
-    /// By place: the size of its tensor, which may be less than that of its slot.
-    pub bytes: Vec<u64>,
-    pub maps: Vec<TensorMap>,
-    pub arguments: Arc<Arguments>,
-    program: Arc<Program>,
-    /// Positions in the plan, and whether this launch does their work, rather than prepare or finish it.
-    kernels: Range<usize>,
-    is_main: bool,
-    /// The part of that kernel's time steps that it takes, as a fraction.
-    share: [u64; 2],
-    tile: Option<[u32; 2]>,
-    unit: ComputeUnit,
-    /// A bound on the loop iterations of one thread.
-    pub iterations: u64,
-    groups: u32,
-    instructions_per_group: u64,
-}
-
-/// A dispatch of some of a kernel's workgroups.
-pub struct Piece {
-    pub groups: Range<u32>,
-    /// A rough count over all threads.
-    pub instructions: u64,
-}
-
-impl Dispatch {
-    /// The WGSL shader for buffers that are bound as these windows.
-    pub fn shader_for(&self, target: WgslTarget, windows: &Windows) -> Shader {
-        match windows.counts.iter().all(|&count| count == 1) {
-            true => self.shader.clone(),
-            false => Shader { source: wgsl::print(&self.program, target, windows).into(), ..self.shader.clone() },
-        }
-    }
-
-    /// The launch of a recurrent kernel that takes these of its `time` steps.
-    fn for_steps(&self, steps: Range<u32>, time: u32, sizes: &Sizes) -> Result<Self> {
-        let arguments = self.arguments.for_steps(&steps);
-        let cost = self.program.cost(&arguments.words(sizes)?);
-        Ok(Self {
-            arguments: Arc::new(arguments),
-            share: [steps.len() as u64, time.max(1).into()],
-            iterations: cost.iterations,
-            instructions_per_group: cost.instructions.saturating_mul(self.program.threads.into()),
-            ..self.clone()
-        })
-    }
-
-    /// The workgroups of the whole dispatch.
-    pub fn groups(&self) -> u32 {
-        self.groups
-    }
-
-    /// The dispatch in pieces of at most `budget` instructions each, as far as whole workgroups allow.
-    pub fn pieces(&self, budget: u64) -> impl Iterator<Item = Piece> {
-        /// Fewer would leave a GPU idle, and so finish no sooner.
-        const FEWEST_GROUPS: u64 = 64;
-        let most = (budget / self.instructions_per_group.max(1)).clamp(FEWEST_GROUPS, u32::MAX.into()) as u32;
-        (0..self.groups).step_by(most as usize).map(move |first| {
-            let count = most.min(self.groups - first);
-            Piece {
-                groups: first..first + count,
-                instructions: self.instructions_per_group.saturating_mul(count.into()),
-            }
-        })
-    }
 }
 
 impl GpuPlan {
@@ -325,102 +197,6 @@ impl GpuPlan {
         let varies = self.plan.varying.as_ref().is_some_and(|varying| varying.affects_operands(kernel));
         let can = if varies { &self.can.without_wgmma() } else { &self.can };
         Form::of(&self.plan, kernel, sizes, can, &self.tuning).map(Some)
-    }
-
-    pub fn report(&self, sizes: &Sizes) -> Result<Report> {
-        let Schedule { dispatches, slots, outputs, .. } = self.schedule(&self.schedule_sizes(sizes))?;
-        let outputs = outputs.iter().map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size());
-        let temporaries: u64 = slots.into_iter().map(buffer_bytes).sum();
-        let bytes = self.weight_bytes + temporaries + outputs.map(buffer_bytes).sum::<u64>();
-        Ok(Report {
-            launches: dispatches.iter().map(|dispatch| self.describe(dispatch, sizes)).collect::<Result<_>>()?,
-            temporary_bytes: temporaries.try_into().unwrap_or(usize::MAX),
-            peak_bytes: bytes.try_into().unwrap_or(usize::MAX),
-        })
-    }
-
-    fn describe(&self, dispatch: &Dispatch, sizes: &Sizes) -> Result<Launch> {
-        let Shader { name, source, .. } = dispatch.shader.clone();
-        let (last, fused) = self.plan.kernels[dispatch.kernels.clone()].split_last().expect("a launch has a kernel");
-        let mut launch = Launch::of(&self.plan, last, name, Some(source), sizes)?;
-        for kernel in fused.iter().rev() {
-            let own = Launch::of(&self.plan, kernel, String::new(), None, sizes)?;
-            launch.summary = format!("{}; {}", own.summary, launch.summary);
-            launch.bytes += own.bytes;
-            launch.weight_bytes += own.weight_bytes;
-        }
-        let workgroups = dispatch.arguments.groups(sizes)?;
-        launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });
-        if !dispatch.is_main {
-            launch = Launch { flops: 0, weight_bytes: 0, bytes: dispatch.bytes.iter().sum(), ..launch };
-        }
-        if let [steps, time @ (2..)] = dispatch.share {
-            launch.flops = launch.flops / time * steps;
-            // Each launch reads all the weights, and its share of the rest.
-            let streamed = (launch.bytes - launch.weight_bytes) as f64;
-            launch.bytes = launch.weight_bytes + (streamed * steps as f64 / time as f64) as u64;
-        }
-        Ok(launch)
-    }
-
-    fn launches(&self, kernels: Range<usize>, form: Form) -> Arc<[Compiled]> {
-        let mut forms = lock(&self.compiled[kernels.start]);
-        let key = (kernels.len(), form);
-        let known = forms.iter().find(|(own, _)| *own == key).map(|(_, launches)| launches.clone());
-        known.unwrap_or_else(|| {
-            let launches = self.compile(&self.plan.kernels[kernels], form);
-            forms.push((key, launches.clone()));
-            launches
-        })
-    }
-
-    fn compile(&self, kernels: &[Kernel], form: Form) -> Arc<[Compiled]> {
-        let generated = match kernels {
-            [kernel] => generate::generate(kernel, form, &self.plan.buffers, &self.can),
-            _ => generate::generate_fused(kernels, form, &self.plan.buffers, &self.can).into_iter().collect(),
-        };
-        let compile = |Generated { name, program, buffers, maps, groups, tile, is_main }| {
-            let results = kernels.iter().map(|kernel| kernel.output.view.count()).sum();
-            let (program, arguments) = self.legalise(&program, groups, results);
-            let source = self.target.print(&program);
-            // A kernel keeps its name from one build to the next.
-            let hash = stable_hash(source.bytes());
-            let (uses_matrix, shared_bytes) = (program.uses_matrix(), program.hopper_bytes().unwrap_or(0));
-            let unit = program.compute_unit();
-            let suffix = match uses_matrix {
-                true if unit == ComputeUnit::Wgmma => "_wgmma",
-                true => "_mma",
-                false => "",
-            };
-            let name = format!("{name}{suffix}_{:012x}", hash >> 16);
-            let outputs = program.memories.iter().filter(|memory| memory.space == Space::Output).count();
-            let shader =
-                Shader { name, source: source.into(), outputs, threads: program.threads, uses_matrix, shared_bytes };
-            Compiled {
-                shader,
-                program: Arc::new(program),
-                buffers,
-                maps,
-                arguments: Arc::new(arguments),
-                tile,
-                unit,
-                is_main,
-            }
-        };
-        generated.into_iter().map(compile).collect()
-    }
-
-    fn legalise(&self, program: &Program, groups: Dim, results: Dim) -> (Program, Arguments) {
-        let varying = self.plan.varying.as_ref().filter(|_| self.bounds.is_some());
-        let is_varying = |argument: &&Argument| varying.is_some_and(|varying| argument.varies_with(varying));
-        let mut loaded: Vec<Argument> = program.arguments.iter().filter(is_varying).cloned().collect();
-        let varies =
-            !loaded.is_empty() || varying.is_some_and(|varying| varying.affects(&groups) || varying.affects(&results));
-        let loads = varies && self.target.bakes_arguments();
-        loaded.retain(|_| loads);
-        let program = self.target.legalise(program, loads.then_some(&loaded));
-        let arguments = Arguments { passed: program.arguments.clone(), loaded, groups, results, varies };
-        (program, arguments)
     }
 
     fn check_extents(&self, kernel: &Kernel, sizes: &Sizes) -> Result<()> {
