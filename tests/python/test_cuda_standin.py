@@ -217,3 +217,20 @@ def test_a_warm_token_is_one_graph_launch(on_standin, tmp_path):
         return json.loads(on_standin("generate", *args, "--device", "cuda", "--json").stdout)
 
     assert_warm_tokens_stay_on_the_device(generate, tmp_path, 1)
+
+
+def test_the_selftest_reaches_every_tile_and_sees_a_fault_in_one(on_standin):
+    command = ("selftest", "--device", "cuda", "--family", "every_tile", "--seconds", 0, "--json")
+    tiles = json.loads(on_standin(*command, cards="9.0").stdout)["tiles"]
+    assert {"wgmma 128x256", "wgmma 128x128", "mma 128x64", "mma 32x32", "fma 128x256", "fma 16x32"} <= set(tiles)
+    (family,) = json.loads(on_standin(*command, edit="add.rn.f32|add|sub", status=1).stdout)["families"]
+    assert family["failures"][0].startswith("as ")
+    assert "tests a GPU's tiles" in on_standin("selftest", "--device", "cpu", "--family", "every_tile", status=2).stderr
+
+
+def test_the_selftest_reaches_wgmma_at_production_sizes(on_standin):
+    command = ("selftest", "--device", "cuda", "--family", "production_sizes", "--seconds", 0, "--json")
+    assert json.loads(on_standin(*command, cards="9.0", cores=132).stdout)["tiles"] == [
+        "wgmma 128x128",
+        "wgmma 128x256",
+    ]

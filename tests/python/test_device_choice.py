@@ -106,7 +106,9 @@ def test_named_features_are_turned_off(on_standin, tmp_path, monkeypatch):
 @pytest.mark.skipif(not NEW_LAVAPIPE.exists(), reason="there is no lavapipe with cooperative matrices")
 def test_vulkan_s_cooperative_matrices_are_off_unless_asked_for(weft, tmp_path):
     model = tmp_path / "dense.onnx"
-    onnx.save(written("(float16[64, 64] x) => (y) { p = MatMul(x, x) y = Softmax(p) }").model, model)
+    onnx.save(
+        written("(float16[64, 64] x, float[1, 4000] z) => (y, s) { y = MatMul(x, x) s = Softmax(z) }").model, model
+    )
 
     def features(**variables):
         variables |= {"VK_DRIVER_FILES": os.fspath(NEW_LAVAPIPE)}

@@ -20,33 +20,42 @@ pub fn difference(case: &Case, device: &DeviceHandle, operands: DType) -> Result
 /// [`difference`] without blocking.
 pub async fn pending_difference(case: &Case, device: &DeviceHandle, operands: DType) -> Result<Option<String>> {
     let expected = reference::evaluate(&case.graph, &case.inputs)?;
-    let precision = |dtype| precision(if dtype == DType::F32 { operands } else { dtype });
-    let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
-    for (fuse, mode) in [(true, "fused"), (false, "unfused")] {
-        let run = async {
-            let program = Program::compile(case.graph.clone(), device, fuse)?;
-            let mut arrays = Vec::new();
-            for output in program.run(case.inputs.iter().cloned().map(Data::Host).collect()).await? {
-                arrays.push(output.read().await?);
-            }
-            Result::<_>::Ok(arrays)
-        };
-        let found = match run.await {
-            Err(error) if error.kind() == ErrorKind::DeviceUnavailable => return Err(error),
-            found => found,
-        };
-        let outcome = found.map_err(|error| error.to_string()).and_then(|found| {
-            assert_eq!(found.len(), expected.len());
-            found
-                .iter()
-                .zip(&expected)
-                .try_for_each(|(found, expected)| compare(found, expected, coarsest, case.magnitude))
-        });
-        if let Err(problem) = outcome {
-            return Ok(Some(format!("{} {mode} on {}: {problem}\n{}", case.name, device.id(), case.graph)));
+    for fuse in [true, false] {
+        if let Some(problem) = difference_from(&expected, case, device, operands, fuse).await? {
+            return Ok(Some(problem));
         }
     }
     Ok(None)
+}
+
+/// [`difference`] of one run, from outputs that the caller has worked out.
+pub async fn difference_from(
+    expected: &[Array],
+    case: &Case,
+    device: &DeviceHandle,
+    operands: DType,
+    fuse: bool,
+) -> Result<Option<String>> {
+    let precision = |dtype| precision(if dtype == DType::F32 { operands } else { dtype });
+    let coarsest = case.graph.nodes().map(|(_, node)| precision(node.ty.dtype)).fold(0.0, f64::max);
+    let run = async {
+        let program = Program::compile(case.graph.clone(), device, fuse)?;
+        let mut arrays = Vec::new();
+        for output in program.run(case.inputs.iter().cloned().map(Data::Host).collect()).await? {
+            arrays.push(output.read().await?);
+        }
+        Result::<_>::Ok(arrays)
+    };
+    let found = match run.await {
+        Err(error) if error.kind() == ErrorKind::DeviceUnavailable => return Err(error),
+        found => found,
+    };
+    let outcome = found.map_err(|error| error.to_string()).and_then(|found| {
+        assert_eq!(found.len(), expected.len());
+        found.iter().zip(expected).try_for_each(|(found, expected)| compare(found, expected, coarsest, case.magnitude))
+    });
+    let mode = if fuse { "fused" } else { "unfused" };
+    Ok(outcome.err().map(|problem| format!("{} {mode} on {}: {problem}\n{}", case.name, device.id(), case.graph)))
 }
 
 /// The relative error allowed in a short computation: about a hundred roundings of an f32, or a few of a half.

@@ -17,10 +17,12 @@ mod quantised;
 mod recurrent;
 mod sampling;
 mod searches;
+mod tiled;
 
 pub use self::bands::BAND_SPELLINGS;
 pub use self::chains::CHAINS;
 pub use self::gpu::GPU_FAMILIES;
+pub use self::tiled::{EVERY_TILE, PRODUCTION_SIZES};
 use crate::Family;
 
 macro_rules! families {

@@ -1,0 +1,78 @@
+//! Cases with which `weft selftest` reaches the tiles that real models get, and that small cases never do.
+
+use tensorweft_graph::DType::{self, BF16, F16, F32};
+use tensorweft_graph::{Anchor, MapOp, Op, Result, Value, Window, dims};
+
+use super::gpu::matrix;
+use crate::{Builder, Family};
+
+/// Products that the largest tile overhangs, each to be run with every tile in turn.
+pub const EVERY_TILE: Family = Family { name: "every_tile", count: 6, build: every_tile };
+
+/// Work that fills the largest cards more than once, and so gets their largest tiles untuned. It is too much for the
+/// reference evaluator.
+pub const PRODUCTION_SIZES: Family = Family { name: "production_sizes", count: 10, build: production_sizes };
+
+fn every_tile(case: &mut Builder) -> Result<Vec<Value>> {
+    match case.number % EVERY_TILE.count {
+        0 => matmul(case, F16, [136, 328, 264], false),
+        1 => matmul(case, F32, [131, 75, 133], true),
+        2 => conv(case, F16, [2, 9, 16, 136], 3),
+        3 => conv(case, F32, [2, 9, 8, 136], 3),
+        4 => matmul(case, BF16, [136, 328, 136], true),
+        _ => conv(case, F16, [2, 9, 72, 136], 1),
+    }
+}
+
+/// No size is a multiple of a tile's, and each depth goes round a pipeline's stages.
+fn production_sizes(case: &mut Builder) -> Result<Vec<Value>> {
+    match case.number % PRODUCTION_SIZES.count {
+        0 => matmul(case, F16, [1500, 328, 3000], false),
+        1 => matmul(case, BF16, [20_000, 264, 120], true),
+        2 => matmul(case, F16, [4000, 1032, 4040], true),
+        3 => conv(case, F16, [32, 28, 264, 504], 1),
+        4 => conv(case, F16, [16, 55, 64, 120], 3),
+        5 => attention(case, F16, [24, 1000, 64]),
+        6 => matmul(case, F32, [2000, 516, 3004], false),
+        // Not 3×3, for which the CPU takes Winograd's method and is the less exact of the two.
+        7 => conv(case, F32, [8, 57, 24, 120], 5),
+        8 => attention(case, BF16, [16, 1500, 128]),
+        _ => matmul(case, BF16, [3000, 776, 2296], false),
+    }
+}
+
+fn matmul(case: &mut Builder, dtype: DType, [m, k, n]: [usize; 3], b_is_transposed: bool) -> Result<Vec<Value>> {
+    let a = case.dense(dtype, &[case.dim(m, true), k.into()]);
+    let b = matrix(case, dtype, &[k, n], b_is_transposed)?;
+    let product = case.graph.matmul(a, b)?;
+    with_epilogue(case, product, k)
+}
+
+fn conv(case: &mut Builder, dtype: DType, shape: [usize; 4], window_side: usize) -> Result<Vec<Value>> {
+    let [batch, side, channels, filters] = shape;
+    let x = case.dense(dtype, &case.dims(&[batch, side, side, channels], 1));
+    let weights = case.array(dtype, &[filters, window_side, window_side, channels]);
+    let weights = case.graph.constant(weights);
+    let pads = if window_side > 1 { vec![(1, 1); 2] } else { vec![(0, 0); 2] };
+    let window = Window { pads, ..Window::new(&[window_side; 2]) };
+    let product = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, weights])?;
+    with_epilogue(case, product, window_side * window_side * channels)
+}
+
+/// A bias, a residual and ReLU.
+fn with_epilogue(case: &mut Builder, product: Value, depth: usize) -> Result<Vec<Value>> {
+    case.magnitude = ((depth as f64).sqrt() / 3.0).max(1.0);
+    let dtype = case.graph.dtype(product);
+    let shape = case.graph.shape(product).to_vec();
+    let bias = case.dense(dtype, &shape[shape.len() - 1..]);
+    let residual = case.dense(dtype, &shape);
+    let biased = case.graph.map(MapOp::Add, &[product, bias])?;
+    let sum = case.graph.map(MapOp::Add, &[biased, residual])?;
+    Ok(vec![case.graph.map_scalar(MapOp::Max, sum, 0)?])
+}
+
+/// The scale makes a few keys count for each query, so that a misplaced one shows.
+fn attention(case: &mut Builder, dtype: DType, shape: [usize; 3]) -> Result<Vec<Value>> {
+    let qkv = [(); 3].map(|()| case.dense(dtype, &dims(&shape)));
+    Ok(vec![case.graph.attention(qkv, None, 9.0 / (shape[2] as f32).sqrt(), false)?])
+}
