@@ -48,6 +48,7 @@ class Device:
             "matrix": any(name in listed for name in ("tensor cores", "MFMA", "WMMA", "cooperative matrices")),
             "subgroups": "subgroups" in self.features,
             "f16": "f16" in self.features,
+            "dot": back_end(self.id) == "wgpu",
         }
         return [name for name, is_used in uses.items() if is_used and name not in self.disabled]
 

@@ -9,7 +9,12 @@ use super::quantised::{floats, levels};
 use crate::Builder;
 
 /// The operands after the first of a quantised matmul. Scales are powers of two, so that weights are exact in any dtype.
-fn weights(case: &mut Builder, format: WeightFormat, [k, n]: [usize; 2], is_symmetric: bool) -> Result<[Value; 3]> {
+pub(super) fn weights(
+    case: &mut Builder,
+    format: WeightFormat,
+    [k, n]: [usize; 2],
+    is_symmetric: bool,
+) -> Result<[Value; 3]> {
     let stored = levels(case, DType::U8, &[n, k / format.per_element()]).map(|array| case.graph.constant(array))?;
     let (shape, range) = ([k.div_ceil(format.block()), n], 1u16 << format.bits());
     let zeros = floats(case, &shape, |case| if is_symmetric { range / 2 } else { case.rng.u16(..range) }.into())?;

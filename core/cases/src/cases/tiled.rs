@@ -1,13 +1,15 @@
 //! Cases with which `weft selftest` reaches the tiles that real models get, and that small cases never do.
 
 use tensorweft_graph::DType::{self, BF16, F16, F32};
-use tensorweft_graph::{Anchor, MapOp, Op, Result, Value, Window, dims};
+use tensorweft_graph::{Anchor, BandMask, Dim, MapOp, Op, Result, Value, WeightFormat, Window, dims};
 
 use super::gpu::matrix;
+use super::packed::weights;
+use super::quantised::levels;
 use crate::{Builder, Family};
 
 /// Products that the largest tile overhangs, each to be run with every tile in turn.
-pub const EVERY_TILE: Family = Family { name: "every_tile", count: 6, build: every_tile };
+pub const EVERY_TILE: Family = Family { name: "every_tile", count: 8, build: every_tile };
 
 /// Work that fills the largest cards more than once, and so gets their largest tiles untuned. It is too much for the
 /// reference evaluator.
@@ -20,7 +22,9 @@ fn every_tile(case: &mut Builder) -> Result<Vec<Value>> {
         2 => conv(case, F16, [2, 9, 16, 136], 3),
         3 => conv(case, F32, [2, 9, 8, 136], 3),
         4 => matmul(case, BF16, [136, 328, 136], true),
-        _ => conv(case, F16, [2, 9, 72, 136], 1),
+        5 => conv(case, F16, [2, 9, 72, 136], 1),
+        6 => four_bit_matmul(case, [136, 160, 136]),
+        _ => int8_matmul(case, [136, 336, 136]),
     }
 }
 
@@ -32,11 +36,11 @@ fn production_sizes(case: &mut Builder) -> Result<Vec<Value>> {
         2 => matmul(case, F16, [4000, 1032, 4040], true),
         3 => conv(case, F16, [32, 28, 264, 504], 1),
         4 => conv(case, F16, [16, 55, 64, 120], 3),
-        5 => attention(case, F16, [24, 1000, 64]),
+        5 => attention(case, F16, [48, 1000, 64], None),
         6 => matmul(case, F32, [2000, 516, 3004], false),
         // Not 3×3, for which the CPU takes Winograd's method and is the less exact of the two.
         7 => conv(case, F32, [8, 57, 24, 120], 5),
-        8 => attention(case, BF16, [16, 1500, 128]),
+        8 => attention(case, BF16, [24, 1500, 64], Some(BandMask::causal(Dim::ZERO))),
         _ => matmul(case, BF16, [3000, 776, 2296], false),
     }
 }
@@ -51,12 +55,29 @@ fn matmul(case: &mut Builder, dtype: DType, [m, k, n]: [usize; 3], b_is_transpos
 fn conv(case: &mut Builder, dtype: DType, shape: [usize; 4], window_side: usize) -> Result<Vec<Value>> {
     let [batch, side, channels, filters] = shape;
     let x = case.dense(dtype, &case.dims(&[batch, side, side, channels], 1));
-    let weights = case.array(dtype, &[filters, window_side, window_side, channels]);
-    let weights = case.graph.constant(weights);
+    let filter = case.array(dtype, &[filters, window_side, window_side, channels]);
+    let filter = case.graph.constant(filter);
     let pads = if window_side > 1 { vec![(1, 1); 2] } else { vec![(0, 0); 2] };
     let window = Window { pads, ..Window::new(&[window_side; 2]) };
-    let product = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, weights])?;
+    let product = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, filter])?;
     with_epilogue(case, product, window_side * window_side * channels)
+}
+
+fn four_bit_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Value>> {
+    let format = WeightFormat::Uint4 { block: 32 };
+    let x = case.dense(F16, &dims(&[m, k]));
+    let [values, zeros, scales] = weights(case, format, [k, n], false)?;
+    let product = case.graph.push(Op::Anchor(Anchor::MatMul.quantised(format)), &[x, values, zeros, scales])?;
+    with_epilogue(case, product, k)
+}
+
+fn int8_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Value>> {
+    let x = levels(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
+    let [values, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
+    let input_zero = case.graph.scalar(F32, 9);
+    let anchor = Anchor::Integer { product: Box::new(Anchor::MatMul) };
+    let product = case.graph.push(Op::Anchor(anchor), &[x, values, zeros, input_zero])?;
+    with_epilogue(case, product, k)
 }
 
 /// A bias, a residual and ReLU.
@@ -72,7 +93,7 @@ fn with_epilogue(case: &mut Builder, product: Value, depth: usize) -> Result<Vec
 }
 
 /// The scale makes a few keys count for each query, so that a misplaced one shows.
-fn attention(case: &mut Builder, dtype: DType, shape: [usize; 3]) -> Result<Vec<Value>> {
+fn attention(case: &mut Builder, dtype: DType, shape: [usize; 3], band: Option<BandMask>) -> Result<Vec<Value>> {
     let qkv = [(); 3].map(|()| case.dense(dtype, &dims(&shape)));
-    Ok(vec![case.graph.attention(qkv, None, 9.0 / (shape[2] as f32).sqrt(), false)?])
+    Ok(vec![case.graph.banded_attention(qkv, None, band, 9.0 / (shape[2] as f32).sqrt(), false)?])
 }
