@@ -4,7 +4,8 @@ use fastrand::Rng;
 use tensorweft_graph::MapOp::*;
 use tensorweft_graph::reference::evaluate;
 use tensorweft_graph::{
-    Anchor, Array, BandMask, DType, Graph, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result, Value, Window, dims,
+    Activation, Anchor, Array, BandMask, Cell, DType, Direction, Graph, MapOp, NormKind, Op, PoolOp, Real, Recurrence,
+    ReduceOp, Result, Value, Window, dims,
 };
 
 const STEP: f64 = 1e-6;
@@ -286,4 +287,18 @@ fn ops_of_f32() {
         )
     };
     assert_eq!(at(&[&[1.0, 1.0]], quantised), [Some(vec![1.0, 2.0])]);
+}
+
+#[test]
+fn recurrent_layers() {
+    let activations = [Activation::Sigmoid, Activation::Tanh, Activation::Tanh];
+    for cell in [Cell::RESET_FIRST_GRU, Cell::Lstm { has_peepholes: false, input_forget: false }] {
+        let directions = vec![Direction { reverse: true, activations }];
+        let recurrence = Recurrence { cell, directions, clip: None, has_lengths: true };
+        let shapes: [&[usize]; 4] = [&[2, 2, 1, cell.gates(), 2], &[1, cell.gates(), 2, 2], &[2, 1, 2], &[2, 1, 2]];
+        check(&shapes[..2 + cell.states()], |graph, x| {
+            let lengths = graph.constant(Array::from_vec(vec![2, 1], &[2])?);
+            graph.push(Op::Anchor(Anchor::Recurrent(recurrence)), &[x, &[lengths]].concat())
+        });
+    }
 }

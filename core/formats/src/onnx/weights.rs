@@ -101,7 +101,7 @@ impl OnnxModel {
         let facts: Vec<Fact> = types.map(Fact::Type).collect();
         let refused = |why: String| {
             Error::unsupported(format!("it cannot be trained: {why}"))
-                .with_help("export it without loops, recurrent cells, or sizes that depend on values")
+                .with_help("export it without loops, or sizes that depend on values")
                 .at(&self.name)
         };
         if let Some(step) = self.script.body.steps.iter().find(|step| !matches!(step.action, Action::Part(_))) {

@@ -61,6 +61,22 @@ fn a_recurrent_layer_passes_over_masked_steps() {
 }
 
 #[test]
+fn an_lstm_without_a_mask_has_the_gates_of_keras() {
+    let layers = r#"
+        {"class_name": "Embedding", "config": {"name": "table"}},
+        {"class_name": "LSTM", "config": {
+            "name": "y", "activation": "tanh", "recurrent_activation": "sigmoid", "go_backwards": true}}"#;
+    let weights = [("table/embeddings", "3, 1"), ("y/kernel", "1, 4"), ("y/recurrent_kernel", "1, 4"), ("y/bias", "4")]
+        .map(|(name, shape)| format!(r#"{{"name": "{name}", "shape": [{shape}], "dtype": "float32"}}"#));
+    let values = [-1.0, 0.5, 2.0, 0.5, -1.0, 1.5, 2.0, 1.0, 0.25, -0.5, -2.0, 0.0, 1.0, 0.25, -0.5];
+    let folder = save(&sequential(layers), &weights.join(","), &bytes_of(&values));
+    let ids = Tensor::from_vec(vec![1i32, 0, 2, 2, 1, 0], &[2, 3]).unwrap();
+    let found = run(&Model::load(folder.path()).unwrap(), ("x", ids), "y").to_vec::<f32>().unwrap();
+    // From Keras 3.16.
+    assert!((found[0] - 0.3038).abs() < 1e-4 && (found[1] - 0.6481).abs() < 1e-4, "{found:?}");
+}
+
+#[test]
 fn layers_with_code_of_their_own_are_refused_by_name() {
     let layers = r#"
         {"class_name": "Lambda", "config": {"name": "first", "function": "print(1)"}},

@@ -174,6 +174,8 @@ impl Encoder<'_> {
             Attribute::Int(value) => named(name, 2).int(3, *value),
             Attribute::Text(value) => named(name, 3).bytes(4, value),
             Attribute::Tensor(array) => named(name, 4).bytes(5, tensor::encode("", array)),
+            Attribute::Floats(values) => values.iter().fold(named(name, 6), |list, &value| list.float(7, value)),
+            Attribute::Texts(values) => values.iter().fold(named(name, 8), |list, value| list.bytes(9, value)),
             Attribute::Ints(values) => named(name, 7).ints(8, values.iter().copied()),
             _ => unreachable!("a draft takes no other kind"),
         });

@@ -295,6 +295,14 @@ impl<'a> Draft<'a> {
         self.attribute(name, Attribute::Text(value.to_owned()))
     }
 
+    pub fn floats(self, name: &str, values: Vec<f32>) -> Self {
+        self.attribute(name, Attribute::Floats(values))
+    }
+
+    pub fn texts(self, name: &str, values: &[&str]) -> Self {
+        self.attribute(name, Attribute::Texts(values.iter().map(|&value| value.to_owned()).collect()))
+    }
+
     pub fn dtype(self, name: &str, dtype: DType) -> Self {
         self.int(name, tensor::code(dtype))
     }

@@ -39,7 +39,7 @@ pub fn named<'a>(l: &Layer<'a>, name: &str, x: Value<'a>) -> Result<Value<'a>> {
         "exponential" => x.map("Exp"),
         "gelu" => gelu(x, false),
         "gelu_new" => gelu(x, true),
-        "hard_sigmoid" => x.node("HardSigmoid", &[]).float("alpha", if l.is_three() { 1.0 / 6.0 } else { 0.2 }).one(),
+        "hard_sigmoid" => x.node("HardSigmoid", &[]).float("alpha", hard_sigmoid_slope(l)).one(),
         "hard_silu" | "hard_swish" => x.map("HardSwish"),
         "hard_tanh" => x.clip(-1.0, 1.0),
         "leaky_relu" => leaky_relu(x, 0.2),
@@ -56,6 +56,10 @@ pub fn named<'a>(l: &Layer<'a>, name: &str, x: Value<'a>) -> Result<Value<'a>> {
         "tanh" => x.map("Tanh"),
         _ => return unsupported(format!("activation {}", name.escape_debug())),
     })
+}
+
+pub fn hard_sigmoid_slope(l: &Layer) -> f64 {
+    if l.is_three() { 1.0 / 6.0 } else { 0.2 }
 }
 
 pub fn layer<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {

@@ -7,6 +7,7 @@ mod merge;
 mod norm;
 mod operation;
 mod recurrent;
+mod recurrent_op;
 mod sound;
 mod spatial;
 

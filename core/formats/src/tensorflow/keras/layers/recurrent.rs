@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 use tensorweft_graph::Result;
 
+use super::recurrent_op::RecurrentOp;
 use super::{activation, spatial};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
@@ -128,6 +129,9 @@ fn run_cell<'a>(
         Some(both) if resets_after => (Some(both.at(0, 0)), Some(both.at(0, 1))),
         only => (only, None),
     };
+    if let Some(op) = RecurrentOp::of(kind, config, &steps) {
+        return op.run(l, &steps, [kernel, recurrence], [bias, second_bias], first);
+    }
     let biased = |sums: Value<'a>, bias: Option<Value<'a>>| bias.map_or(sums, |bias| sums + bias);
     let sums = match &windows {
         Some([window, _]) => {
