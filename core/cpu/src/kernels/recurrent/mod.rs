@@ -27,6 +27,8 @@ const MOST_ROWS: usize = 48;
 const LEAST_SHARE: usize = 1 << 16;
 /// The weights that stay in a core's second-level cache from one step to the next.
 const CACHED_WEIGHTS: usize = 1 << 18;
+/// Larger ones are read this many panels at a time, which a single row takes in one pass.
+const PIECE_PANELS: usize = 4;
 
 pub struct Recurrent {
     recurrence: Recurrence,
@@ -95,6 +97,7 @@ impl Recurrent {
         &self,
         context: &Context<S>,
         task: &Task,
+        step: usize,
         states: &[f32],
         gates: Range<usize>,
         sums: &mut [f32],
@@ -110,10 +113,18 @@ impl Recurrent {
         let sums = Shared::new(sums);
         context.pool.for_each(shares, &|part| {
             let own = share(count, shares, part);
-            let columns = (first + own.start) * S::PANEL..end.min((first + own.end) * S::PANEL);
-            // SAFETY: each part has panels, and so columns, of its own.
-            let target = unsafe { Target::columns_of(sums, left.rows.len(), columns, self.row_stride) };
-            multiply(context.simd, &left, &task.panels[(first + own.start) * self.panels.panel_len()..], &target);
+            let is_cached = own.len() * self.panels.panel_len() <= CACHED_WEIGHTS / 2;
+            let pieces = if is_cached { 1 } else { own.len().div_ceil(PIECE_PANELS) };
+            for number in 0..pieces {
+                // Every other step starts with the panels that the last one left in cache.
+                let piece = if step % 2 == 0 { number } else { pieces - 1 - number };
+                let start = first + own.start + piece * PIECE_PANELS;
+                let stop = if piece + 1 == pieces { first + own.end } else { start + PIECE_PANELS };
+                let columns = start * S::PANEL..end.min(stop * S::PANEL);
+                // SAFETY: each part has panels, and so columns, of its own.
+                let target = unsafe { Target::columns_of(sums, left.rows.len(), columns, self.row_stride) };
+                multiply(context.simd, &left, &task.panels[start * self.panels.panel_len()..], &target);
+            }
         });
     }
 
@@ -164,15 +175,15 @@ impl Recurrent {
             if cell == Cell::RESET_FIRST_GRU {
                 // Rows that have ended are multiplied too, and must not hold slow subnormals.
                 other.copy_from_slice(hidden);
-                self.product(context, task, hidden, 0..2, sums);
+                self.product(context, task, step, hidden, 0..2, sums);
                 each_row(sums, &mut |sums, inputs, own| gates.reset(sums, inputs, &mut other[own]));
-                self.product(context, task, other, 2..3, sums);
+                self.product(context, task, step, other, 2..3, sums);
                 each_row(sums, &mut |sums, inputs, own| {
                     add(context.simd, &mut sums[2 * self.gate_stride..], &inputs[2 * units..]);
                     gates.interpolate(sums, &mut hidden[own]);
                 });
             } else {
-                self.product(context, task, hidden, 0..cell.gates(), sums);
+                self.product(context, task, step, hidden, 0..cell.gates(), sums);
                 each_row(sums, &mut |sums, inputs, own| {
                     gates.step(sums, inputs, &mut hidden[own.clone()], &mut other[own])
                 });
