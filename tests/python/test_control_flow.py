@@ -50,8 +50,9 @@ def recurrent():
     for name, gates, steps, units in [("LSTM", 4, 3, 300), ("GRU", 3, 3, 300), ("GRU", 3, 16_000, 8)]:
         weights = [normal(2, gates * units, 3), normal(2, gates * units, units) / units, normal(2, 2 * gates * units)]
         yield op(name, normal(steps, 1, 3), *weights, hidden_size=units, direction="bidirectional", outputs=["y", "h"])
-    halves = [x.astype(np.float16) for x in [normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5)]]
-    yield op("LSTM", *halves, hidden_size=5, atol=2e-3)
+    operands = [normal(4, 2, 3), normal(1, 20, 3), normal(1, 20, 5)]
+    yield op("LSTM", *(x.astype(np.float16) for x in operands), hidden_size=5, atol=2e-3)
+    yield op("LSTM", *(x.astype(np.float64) for x in operands), hidden_size=5, by_standard=True)
 
 
 def branches():
@@ -147,7 +148,7 @@ def detections():
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
-@pytest.mark.parametrize("family, on_host", [(recurrent, 0), (branches, 0), (loops, 0), (detections, 3)])
+@pytest.mark.parametrize("family, on_host", [(recurrent, 1), (branches, 0), (loops, 0), (detections, 3)])
 def test_each_case_is_right(weft, folder, family, on_host, device):
     assert_right(weft, folder, family, device, on_host)
 

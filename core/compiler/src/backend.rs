@@ -77,6 +77,14 @@ pub trait Backend: Shareable {
         self.upload(&Array::from_bytes(dtype, shape.to_vec(), Bytes::new(zeros))?)
     }
 
+    /// Until the matching [`Backend::end_batch`], the device may gather runs and submit them together. Their order
+    /// holds, and a read submits those before it.
+    fn begin_batch(&self) {}
+
+    fn end_batch(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether this device's executables can read `data` where it is.
     fn holds(&self, data: &dyn DeviceData) -> bool;
 
@@ -220,6 +228,7 @@ impl Launch {
 pub trait DeviceData: Any + Shareable {
     fn dtype(&self) -> DType;
     fn shape(&self) -> &[usize];
+    /// Reads that are all asked for before the first is awaited may share one transfer.
     fn read(&self) -> Pending<'_, Array>;
 }
 
@@ -245,10 +254,10 @@ impl Data {
         }
     }
 
-    pub async fn read(&self) -> Result<Array> {
+    pub fn read(&self) -> Pending<'_, Array> {
         match self {
-            Self::Host(array) => Ok(array.clone()),
-            Self::Device(data) => data.read().await,
+            Self::Host(array) => Box::pin(async { Ok(array.clone()) }),
+            Self::Device(data) => data.read(),
         }
     }
 }

@@ -11,6 +11,7 @@ mod cache;
 pub mod demand;
 mod device;
 pub mod generate;
+mod host_values;
 mod index_bounds;
 mod inputs;
 mod known_answer;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Built, Error, Fact, Graph, Op, Part, Result, Sizes, Step};
 
+use crate::host_values::HostValues;
 use crate::signature::{Given, bind, exactly, generalised};
 use crate::{DeviceHandle, Program, lock};
 
@@ -87,7 +88,7 @@ impl Parts {
         let entry = self.entry(part);
         match part.build(&facts)? {
             Built::Graph(graph) => {
-                let program = Program::compile_in_steps(graph, &self.device, self.fuse).await?.into();
+                let program = self.compile(graph).await?;
                 lock(&entry.state).declared = Some(Variant { facts, program });
             }
             Built::Steps(steps) => lock(&entry.state).steps = Some(steps.into()),
@@ -130,11 +131,18 @@ impl Parts {
         }
     }
 
+    async fn compile(&self, graph: Graph) -> Result<Arc<Program>> {
+        let host_values = if self.device.is_cpu() { None } else { Some(HostValues::of(&graph)?) };
+        let mut program = Program::compile_in_steps(graph, &self.device, self.fuse).await?;
+        program.host_values = host_values;
+        Ok(program.into())
+    }
+
     async fn keep(&self, entry: &Entry, facts: Vec<Fact>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
         let weights =
             graph.nodes().map(|(_, node)| if let Op::Constant(array) = &node.op { array.bytes().len() } else { 0 });
         let most = if weights.sum::<usize>() > HEAVY_BYTES { HEAVY_VARIANTS } else { LIGHT_VARIANTS };
-        let program = Arc::new(Program::compile_in_steps(graph, &self.device, self.fuse).await?);
+        let program = self.compile(graph).await?;
         let variants = &mut lock(&entry.state).variants;
         variants.drain(..variants.len().saturating_sub(most - 1));
         variants.push(Variant { facts, program: program.clone() });

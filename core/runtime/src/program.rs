@@ -8,6 +8,7 @@ use tensorweft_compiler::{Backend, Data, Executable, GoOn, Launch, Stage, Varyin
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
+use crate::host_values::HostValues;
 use crate::index_bounds::{self, IndexBound};
 
 /// Serves every input shape that [`Program::sizes_for`] accepts.
@@ -17,6 +18,8 @@ pub struct Program {
     inputs: Vec<TensorType>,
     guards: Vec<Guard>,
     pub(crate) index_bounds: Vec<IndexBound>,
+    /// Only the parts of a script on a GPU have them.
+    pub(crate) host_values: Option<HostValues>,
 }
 
 /// What one run would do.
@@ -61,7 +64,7 @@ impl Program {
             let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
             stages.push(Stage { body, inputs, on_host, host_ops });
         }
-        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds };
+        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds, host_values: None };
         if let host_ops @ [_, ..] = &program.host_ops()[..] {
             announce_on_host(device, &host_ops.join(", "));
         }

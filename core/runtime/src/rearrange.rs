@@ -1,6 +1,6 @@
 //! Joins and splits any number of tensors where they are. On a GPU, one program for each dtype copies every block.
 
-use tensorweft_compiler::Data;
+use tensorweft_compiler::{Data, Varying};
 use tensorweft_graph::{
     Array, Bytes, DType, Dim, Error, Graph, Op, Result, Sizes, TensorType, element_count, ensure_room,
 };
@@ -85,22 +85,24 @@ async fn assemble(
         }
         return Array::from_bytes(dtype, named.to_vec(), Bytes::new(bytes)).map(Data::Host);
     }
-    let (program, whole) = (compiled(copier(dtype)?, device)?, device.backend.allocate(dtype, named)?);
+    // So the parts of a stack, which differ only in where they go, share one layout of the program.
+    let varying = Varying { symbol: "to".into(), bound: "last".into() };
+    let (program, whole) = (compiled(copier(dtype)?, device, Some(varying))?, device.backend.allocate(dtype, named)?);
     for &Copy { source, len, from, to, count } in copies {
         let sizes: Sizes = SYMBOLS
             .map(Into::into)
             .into_iter()
-            .zip([outer, inner, shape[axis], len, from, to, count].map(|size| size as i64))
+            .zip([outer, inner, shape[axis], len, from, to, count, shape[axis] - count].map(|size| size as i64))
             .collect();
         program.run_at(&sizes, vec![whole.clone(), source.clone()]).await?;
     }
     Ok(whole)
 }
 
-const SYMBOLS: [&str; 7] = ["outer", "inner", "total", "len", "from", "to", "count"];
+const SYMBOLS: [&str; 8] = ["outer", "inner", "total", "len", "from", "to", "count", "last"];
 
 fn copier(dtype: DType) -> Result<Graph> {
-    let (mut graph, [outer, inner, total, len, from, to, count]) = (Graph::new(), SYMBOLS.map(Dim::symbol));
+    let (mut graph, [outer, inner, total, len, from, to, count, _]) = (Graph::new(), SYMBOLS.map(Dim::symbol));
     let [whole, source] =
         [total, len].map(|len| graph.input(TensorType::new(dtype, vec![outer.clone(), len, inner.clone()])));
     let part = graph.slice(source, 1, from, 1, count)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Data, GoOn, Launch};
+use tensorweft_compiler::{Backend, Data, GoOn, Launch};
 use tensorweft_graph::{Action, Array, Block, DRAW, DType, Error, Loop, Part, Result, Routine, Slot, Step};
 
 use crate::lists::{self, Held, MOST_ELEMENTS};
@@ -25,6 +25,27 @@ pub(crate) enum Purpose<'a> {
     },
     /// The last program is only made ready to run.
     WarmUp,
+}
+
+/// While it lives, the device may submit the runs of a script together. It ends even if the run is cancelled.
+pub(crate) struct OpenBatch<'a>(Option<&'a dyn Backend>);
+
+impl<'a> OpenBatch<'a> {
+    pub(crate) fn begin(backend: &'a dyn Backend) -> Self {
+        backend.begin_batch();
+        Self(Some(backend))
+    }
+
+    pub(crate) fn end(mut self) -> Result<()> {
+        self.0.take().map_or(Ok(()), Backend::end_batch)
+    }
+}
+
+impl Drop for OpenBatch<'_> {
+    fn drop(&mut self) {
+        // A submit that fails loses the device, which its next user is told.
+        _ = self.0.take().map(Backend::end_batch);
+    }
 }
 
 pub(crate) struct Runner<'a> {
@@ -79,7 +100,12 @@ impl Runner<'_> {
                 lists::apply(*op, inputs, &self.parts.device).await.map(|result| vec![result])
             }
             Action::If(branches) => self.branch(branches, &inputs[0]).await,
-            Action::Loop(own) => self.repeat(own, inputs).await,
+            Action::Loop(own) => {
+                let on_host = self.upload_invariants(&own.body).map_err(located)?;
+                let results = self.repeat(own, inputs).await;
+                on_host.into_iter().for_each(|(slot, held)| self.slots[slot] = held);
+                results
+            }
         };
         self.finish(step, results.map_err(located)?);
         Ok(None)
@@ -113,6 +139,15 @@ impl Runner<'_> {
                 bound.check(indices, &sizes).map_err(|error| error.at(format_args!("input {:?}", port.name)))?;
             }
         }
+        // Nothing waits for the results of the last step.
+        let mut known = match &program.host_values {
+            Some(values) if !last => values.evaluate(&sizes, &inputs)?,
+            _ => Vec::new(),
+        };
+        if !known.is_empty() && known.iter().all(Option::is_some) {
+            self.finish(step, known.into_iter().flatten().map(Held::Tensor).collect());
+            return Ok(None);
+        }
         let timings = match &mut self.purpose {
             Purpose::WarmUp if last => return program.prepare(&sizes).await.map(|()| None),
             Purpose::Results | Purpose::WarmUp => None,
@@ -137,7 +172,9 @@ impl Runner<'_> {
             }
         };
         let outputs = program.run_while(&sizes, inputs, self.go_on, timings).await?;
-        self.finish(step, outputs.into_iter().map(Held::Tensor).collect());
+        known.resize(outputs.len(), None);
+        let results = known.into_iter().zip(outputs).map(|(known, computed)| Held::Tensor(known.unwrap_or(computed)));
+        self.finish(step, results.collect());
         Ok(None)
     }
 
@@ -168,6 +205,33 @@ impl Runner<'_> {
     async fn branch(&mut self, [yes, no]: &[Block; 2], condition: &Held) -> Result<Vec<Held>> {
         condition.tensor()?;
         self.block(if condition.number().await? == Some(0) { no } else { yes }).await
+    }
+
+    /// Moves to the device the float tensors that a loop's parts would upload at each iteration, such as the input
+    /// that it scans. Returns what their slots held.
+    fn upload_invariants(&mut self, body: &Block) -> Result<Vec<(Slot, Held)>> {
+        /// A smaller one may be a setting, whose value the host needs.
+        const LEAST_ELEMENTS: usize = 65;
+        let device = &self.parts.device;
+        let mut replaced = Vec::new();
+        if device.is_cpu() || matches!(self.purpose, Purpose::Overview { .. }) {
+            return Ok(replaced);
+        }
+        let reads = |by_parts: bool| {
+            let steps = body.steps.iter().filter(move |step| matches!(step.action, Action::Part(_)) == by_parts);
+            steps.flat_map(|step| step.inputs.iter().flatten().copied())
+        };
+        for slot in reads(true) {
+            if let Held::Tensor(Data::Host(array)) = &self.slots[slot]
+                && matches!(array.dtype(), DType::F32 | DType::F16 | DType::BF16)
+                && array.len() >= LEAST_ELEMENTS
+                && !reads(false).any(|other| other == slot)
+            {
+                let uploaded = Held::Tensor(device.backend.upload(array)?);
+                replaced.push((slot, std::mem::replace(&mut self.slots[slot], uploaded)));
+            }
+        }
+        Ok(replaced)
     }
 
     async fn repeat(&mut self, own: &Loop, mut inputs: Vec<Held>) -> Result<Vec<Held>> {

@@ -16,7 +16,7 @@ use crate::inputs::{explain_refusal, in_model_order};
 use crate::lists::Held;
 use crate::parts::Parts;
 use crate::program::announce_on_host;
-use crate::runner::{Purpose, Runner};
+use crate::runner::{OpenBatch, Purpose, Runner};
 use crate::{DeviceHandle, Outputs, Overview, Tensor, lock, tensor};
 
 /// A model, compiled for a device. It takes any batch size or sequence length that the model allows.
@@ -154,10 +154,13 @@ impl Session {
             .iter()
             .zip(in_model_order(&*self.model, inputs).await?)
             .for_each(|(&slot, held)| slots[slot] = held);
+        let is_one_part = matches!(script.body.steps[..], [Step { action: Action::Part(_), .. }]);
+        let batch = (!is_one_part).then(|| OpenBatch::begin(&*self.parts.device.backend));
         let ran = Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, go_on }
             .steps(&script.body.steps, true)
             .await;
-        ran.map_err(|error| error.at(self.model.name()))?;
+        let submitted = batch.map_or(Ok(()), OpenBatch::end);
+        ran.and(submitted).map_err(|error| error.at(self.model.name()))?;
         Ok(slots)
     }
 

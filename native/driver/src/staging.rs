@@ -14,6 +14,7 @@ use crate::{Direction, Handle, Kind};
 
 const CHUNK_BYTES: usize = 4 << 20;
 const CHUNKS: usize = 4;
+const UPLOAD_ALIGNMENT: usize = 256;
 
 pub(crate) struct Staging {
     link: Arc<Link>,
@@ -24,9 +25,17 @@ pub(crate) struct Staging {
 struct Chunk {
     memory: Owned,
     bytes: usize,
+    /// The bytes at its start that copies to the card may still be reading. Small ones share a chunk.
+    uploading: usize,
     copied: Event,
     /// Whether that event has been waited for.
     is_idle: bool,
+}
+
+impl Chunk {
+    fn unused(&self) -> Handle {
+        self.memory.handle().offset(self.uploading)
+    }
 }
 
 impl Staging {
@@ -38,9 +47,10 @@ impl Staging {
     pub(crate) fn write(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         assert!(offset + bytes.len() <= buffer.len());
         for (at, part) in (offset..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
-            let chunk = self.idle_chunk(part.len())?;
-            // SAFETY: the chunk is large enough, and no copy is using it.
-            unsafe { part.as_ptr().copy_to_nonoverlapping(chunk.memory.handle().pointer(), part.len()) };
+            let has_room = |newest: &mut Chunk| newest.uploading > 0 && newest.uploading + part.len() <= newest.bytes;
+            let chunk = self.chunks.pop_back_if(has_room).map_or_else(|| self.idle_chunk(part.len()), Ok)?;
+            // SAFETY: the chunk has room from there on, which no copy is using.
+            unsafe { part.as_ptr().copy_to_nonoverlapping(chunk.unused().pointer(), part.len()) };
             // SAFETY: the range is within the buffer, as asserted.
             unsafe { self.queue(chunk, Direction::ToDevice, buffer.address().offset(at), part.len()) }?;
         }
@@ -83,21 +93,25 @@ impl Staging {
         }
         let oldest = if self.chunks.len() == CHUNKS { self.chunks.pop_front() } else { None };
         if let Some(chunk) = oldest.filter(|chunk| chunk.bytes >= bytes) {
-            return chunk.copied.wait().map(|()| chunk);
+            return chunk.copied.wait().map(|()| Chunk { uploading: 0, ..chunk });
         }
         let bytes = bytes.next_power_of_two().max(64 << 10);
         let memory = self.link.own(Kind::Pinned, |driver| driver.pin(bytes));
         let memory = memory.map_err(|error| error.at(format_args!("pinning {bytes} bytes of the host's memory")))?;
-        Ok(Chunk { memory, bytes, copied: Event::new(&self.link)?, is_idle: true })
+        Ok(Chunk { memory, bytes, uploading: 0, copied: Event::new(&self.link)?, is_idle: true })
     }
 
     /// # Safety
-    /// `bytes` at `device` are within one buffer, and fit in the chunk.
+    /// `bytes` at `device` are within one buffer, and fit in the unused part of the chunk.
     unsafe fn queue(&mut self, chunk: Chunk, direction: Direction, device: Handle, bytes: usize) -> Result<()> {
         // SAFETY: neither range is freed before the queue drains, and the chunk is not touched before its event.
-        self.link.call(|driver| unsafe { driver.copy(direction, device, chunk.memory.handle(), bytes) })?;
+        self.link.call(|driver| unsafe { driver.copy(direction, device, chunk.unused(), bytes) })?;
         chunk.copied.mark()?;
-        self.chunks.push_back(Chunk { is_idle: false, ..chunk });
+        let uploading = match direction {
+            Direction::ToDevice => (chunk.uploading + bytes).next_multiple_of(UPLOAD_ALIGNMENT),
+            Direction::ToHost => 0,
+        };
+        self.chunks.push_back(Chunk { is_idle: false, uploading, ..chunk });
         Ok(())
     }
 }

@@ -99,11 +99,10 @@ impl Session {
         let options = timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
         let (session, start) = (self.session.clone(), Instant::now());
         let run = move || async move {
-            let mut arrays = Vec::new();
-            for (name, output) in session::run_with(&session, named, &options).await?.iter() {
-                arrays.push((name.to_owned(), tensor::to_array(&arrays::readable(output)).await?));
-            }
-            Ok(arrays)
+            let outputs = session::run_with(&session, named, &options).await?;
+            let tensors: Vec<_> = outputs.iter().map(|(_, output)| arrays::readable(output)).collect();
+            let names = outputs.iter().map(|(name, _)| name.to_owned());
+            Ok(names.zip(tensor::to_arrays(&tensors).await?).collect::<Vec<_>>())
         };
         let arrays = if elements < self.short_below.load(Ordering::Relaxed) { here(py, run) } else { aside(py, run) };
         if start.elapsed() > SHORT {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
-use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
-use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, placement};
+use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
+use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, byte_len, placement};
 
 use crate::IN_BROWSER;
 use crate::data::GpuArray;
@@ -58,6 +58,18 @@ impl Backend for WgpuBackend {
 
     fn upload(&self, array: &Array) -> Result<Data> {
         Ok(GpuArray::data(&self.gpu, self.gpu.upload(array.bytes())?, array.dtype(), array.shape()))
+    }
+
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Data> {
+        Ok(GpuArray::data(&self.gpu, self.gpu.zeros(byte_len(dtype, shape))?, dtype, shape))
+    }
+
+    fn begin_batch(&self) {
+        self.gpu.begin_batch();
+    }
+
+    fn end_batch(&self) -> Result<()> {
+        self.gpu.end_batch()
     }
 
     fn holds(&self, data: &dyn DeviceData) -> bool {

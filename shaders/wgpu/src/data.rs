@@ -45,9 +45,7 @@ impl DeviceData for GpuArray {
     }
 
     fn read(&self) -> Pending<'_, Array> {
-        Box::pin(async {
-            let bytes = self.gpu.read(&self.buffer, byte_len(self.dtype, &self.shape)).await?;
-            Array::from_bytes(self.dtype, self.shape.clone(), Bytes::new(bytes))
-        })
+        let bytes = self.gpu.read(&self.buffer, byte_len(self.dtype, &self.shape));
+        Box::pin(async { Array::from_bytes(self.dtype, self.shape.clone(), Bytes::new(bytes.await?)) })
     }
 }

@@ -20,7 +20,7 @@ use crate::uniforms::{Blocks, Uniforms};
 pub const SUBMIT_BUDGET: u64 = 1 << 35;
 
 /// A caller that never reads its results waits once it is this many runs ahead of the device.
-const RUNS_IN_FLIGHT: usize = 4;
+pub(crate) const RUNS_IN_FLIGHT: usize = 4;
 
 /// For each step. Runs that feed each other alternate between two or three sets of buffers.
 const CACHED_BIND_GROUPS: usize = 4;
@@ -43,7 +43,7 @@ pub(crate) struct Instance {
 pub(crate) struct Turn {
     /// Where inputs that come from the host go, by position.
     uploads: HashMap<usize, Buffer>,
-    in_flight: VecDeque<Option<wgpu::SubmissionIndex>>,
+    in_flight: VecDeque<wgpu::SubmissionIndex>,
     /// The device's count of them at the last run.
     bytes_read_back: u64,
 }
@@ -64,6 +64,7 @@ pub(crate) struct Step {
 }
 
 /// What belongs to one run.
+#[derive(Clone)]
 pub(crate) struct Ends {
     inputs: HashMap<usize, Buffer>,
     outputs: Vec<Buffer>,
@@ -132,7 +133,7 @@ impl Instance {
         self.slots.iter().map(|slot| slot.size()).chain(self.inputs.iter().map(|&(_, bytes)| bytes as u64)).sum()
     }
 
-    pub(crate) fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
+    pub(crate) fn run(self: &Arc<Self>, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
         let mut turn = lock(&self.turn);
         // A read waits for all that was submitted before it.
         let bytes_read_back = self.gpu.counters.read()[Counter::BytesReadBack];
@@ -140,7 +141,7 @@ impl Instance {
             turn.in_flight.clear();
         }
         if turn.in_flight.len() == RUNS_IN_FLIGHT {
-            self.gpu.wait(turn.in_flight.pop_front().flatten())?;
+            self.gpu.wait(turn.in_flight.pop_front())?;
         }
         let ends = self.ends(sizes, inputs, &mut turn)?;
         let (mut left, mut last) = (&self.steps[..], None);
@@ -152,9 +153,11 @@ impl Instance {
             });
             let batch;
             (batch, left) = left.split_at(over.unwrap_or(left.len()).max(1));
-            last = self.gpu.submit(Some(self.encode(batch, &ends, None)?))?;
+            let instructions = batch.iter().map(|step| step.instructions).sum();
+            let used = || Box::new((self.clone(), ends.clone())) as _;
+            last = self.gpu.enqueue(instructions, used, |encoder| self.encode(encoder, batch, &ends, None))?;
         }
-        turn.in_flight.push_back(last);
+        turn.in_flight.extend(last);
         let outputs = ends.outputs.into_iter().zip(&self.outputs);
         Ok(outputs.map(|(buffer, (dtype, shape))| GpuArray::data(&self.gpu, buffer, *dtype, shape)).collect())
     }
@@ -189,12 +192,12 @@ impl Instance {
     /// Records `steps` as one pass.
     pub(crate) fn encode(
         &self,
+        encoder: &mut wgpu::CommandEncoder,
         steps: &[Step],
         ends: &Ends,
         timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
-    ) -> Result<wgpu::CommandEncoder> {
+    ) -> Result<()> {
         let encoded = self.gpu.checked(|| {
-            let mut encoder = self.gpu.encoder();
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
             for step in steps {
                 let [width, rows] = if step.varies { &ends.varying_grids } else { &self.fixed_grids }[step.block];
@@ -204,8 +207,6 @@ impl Instance {
                     pass.dispatch_workgroups(width, rows, 1);
                 }
             }
-            drop(pass);
-            encoder
         });
         if encoded.is_err() {
             // It may be a new bind group that failed.

@@ -10,6 +10,7 @@ mod adapter;
 #[cfg(target_family = "wasm")]
 mod ahead;
 mod backend;
+mod batch;
 mod buffer;
 mod cooperative;
 mod data;

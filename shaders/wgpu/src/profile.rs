@@ -33,7 +33,9 @@ async fn by_timestamps(gpu: &Gpu, instance: &Instance, steps: &[Step], ends: &En
             beginning_of_pass_write_index: Some(2 * at),
             end_of_pass_write_index: Some(2 * at + 1),
         };
-        gpu.submit(Some(instance.encode(step, ends, Some(writes))?))?;
+        let mut encoder = gpu.encoder();
+        instance.encode(&mut encoder, step, ends, Some(writes))?;
+        gpu.submit(Some(encoder))?;
     }
     gpu.idle().await?;
     let bytes = count as usize * size_of::<u64>();
@@ -53,7 +55,9 @@ async fn by_clock(gpu: &Gpu, instance: &Instance, steps: &[Step], ends: &Ends) -
     gpu.idle().await?;
     let mut times = Vec::new();
     for step in steps.chunks(1) {
-        let (encoder, start) = (instance.encode(step, ends, None)?, Instant::now());
+        let mut encoder = gpu.encoder();
+        instance.encode(&mut encoder, step, ends, None)?;
+        let start = Instant::now();
         gpu.submit(Some(encoder))?;
         gpu.idle().await?;
         times.push(start.elapsed());

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use tensorweft_compiler::Data;
+use tensorweft_compiler::steps::at_once;
+use tensorweft_compiler::{Data, Varying};
 use tensorweft_graph::{Error, Graph, Result, Value};
 
 use super::{Inner, Recipe, State, Tensor, common_device};
@@ -38,7 +39,7 @@ pub async fn data(tensor: &Tensor) -> Result<Data> {
         };
         let device = next.device.clone().map_or_else(DeviceHandle::cpu, Ok)?;
         let data = match graph {
-            Some(graph) => compiled(graph, &device)?.run(inputs).await?.remove(0),
+            Some(graph) => compiled(graph, &device, None)?.run(inputs).await?.remove(0),
             None => device.backend.upload(&inputs[0].read().await?)?,
         };
         *next.state() = State::Ready(data);
@@ -56,7 +57,7 @@ pub async fn compute_together(tensors: &[&Tensor]) -> Result<()> {
         for leaf in leaves {
             inputs.push(data(&Tensor(Ok(leaf))).await?);
         }
-        for (root, data) in roots.iter().zip(compiled(graph, &device)?.run(inputs).await?) {
+        for (root, data) in roots.iter().zip(compiled(graph, &device, None)?.run(inputs).await?) {
             *root.state() = State::Ready(data);
         }
     }
@@ -120,7 +121,9 @@ pub(super) fn join(roots: &[Arc<Inner>], stop: impl Fn(&Inner) -> bool) -> Resul
     Ok((graph, leaves))
 }
 
-pub(crate) fn compiled(graph: Graph, device: &DeviceHandle) -> Result<Arc<Program>> {
+pub(crate) fn compiled(graph: Graph, device: &DeviceHandle, varying: Option<Varying>) -> Result<Arc<Program>> {
     let nodes = graph.nodes().map(|(_, node)| (node.op.clone(), node.inputs.clone(), node.ty.clone())).collect();
-    device.expressions.get_or((nodes, graph.outputs.clone()), || Program::compile(graph, device, true))
+    device
+        .expressions
+        .get_or((nodes, graph.outputs.clone()), || at_once(Program::compile_varying(graph, device, true, varying)))
 }

@@ -102,6 +102,20 @@ pub async fn to_array(tensor: &Tensor) -> Result<Array> {
     data(tensor).await?.read().await
 }
 
+/// [`to_array`] of each, with one wait for the device where it can.
+pub async fn to_arrays(tensors: &[Tensor]) -> Result<Vec<Array>> {
+    let mut computed = Vec::new();
+    for tensor in tensors {
+        computed.push(data(tensor).await?);
+    }
+    let reads: Vec<_> = computed.iter().map(Data::read).collect();
+    let mut arrays = Vec::new();
+    for read in reads {
+        arrays.push(read.await?);
+    }
+    Ok(arrays)
+}
+
 /// Where the tensor is, or will be computed.
 pub fn device_id(tensor: &Tensor) -> String {
     tensor.0.as_ref().ok().and_then(|inner| inner.device.as_ref()).map_or("cpu".into(), DeviceHandle::id)

@@ -21,5 +21,6 @@ use tensorweft_runtime::tensor;
 /// Runs once, and brings the outputs to the host.
 fn run_to_host(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<(String, Array)>> {
     let outputs = session.run(inputs.iter().map(|(name, input)| (name, input)))?;
-    outputs.iter().map(|(name, output)| Ok((name.to_owned(), pollster::block_on(tensor::to_array(output))?))).collect()
+    let (names, tensors): (Vec<String>, Vec<Tensor>) = outputs.into_iter().unzip();
+    Ok(names.into_iter().zip(pollster::block_on(tensor::to_arrays(&tensors))?).collect())
 }
