@@ -73,14 +73,14 @@ def contest(network: Network, args: argparse.Namespace, scratch: Path) -> str:
     model, inputs, found, expected = (scratch / name for name in ["model.onnx", "in.npz", "ours.npz", "theirs.npz"])
     onnx.save(network.model(rng), model)
     np.savez(inputs, x0=rng.standard_normal([network.steps, network.batch, network.units], np.float32))
-    flags = [model, "--device", "cpu", "--threads", str(args.threads), "--input", inputs]
+    flags = [str(model), "--device", "cpu", "--threads", str(args.threads), "--input", str(inputs)]
     peer = [sys.executable, Path(__file__).with_name("peer.py"), "onnxruntime", model, inputs, expected]
     ours, theirs = Samples(), Samples()
     for _ in range(args.rounds):
         ours.measure(args.weft, "bench", *flags, "--runs", args.runs, "--json")
         theirs.measure(*peer, args.threads, args.runs, "f32")
     subprocess.run([args.weft, "run", *flags, "--output", found], check=True, capture_output=True)
-    np.testing.assert_allclose(*np.load(found).values(), *np.load(expected).values(), atol=1e-4)
+    np.testing.assert_allclose(np.load(found)[f"x{network.layers}"], np.load(expected)["arr_0"], atol=1e-4)
     speed = median(other / own for own, other in zip(ours.run_ms, theirs.run_ms))
     return f"| {network} | {median(ours.run_ms):.3f} / {median(theirs.run_ms):.3f} | {speed:.2f}× |"
 

@@ -132,7 +132,7 @@ impl Parts {
     }
 
     async fn compile(&self, graph: Graph) -> Result<Arc<Program>> {
-        let host_values = if self.device.is_cpu() { None } else { Some(HostValues::of(&graph)?) };
+        let host_values = if self.device.is_cpu() { None } else { Some(Box::new(HostValues::of(&graph)?)) };
         let mut program = Program::compile_in_steps(graph, &self.device, self.fuse).await?;
         program.host_values = host_values;
         Ok(program.into())

@@ -19,7 +19,7 @@ pub struct Program {
     guards: Vec<Guard>,
     pub(crate) index_bounds: Vec<IndexBound>,
     /// Only the parts of a script on a GPU have them.
-    pub(crate) host_values: Option<HostValues>,
+    pub(crate) host_values: Option<Box<HostValues>>,
 }
 
 /// What one run would do.

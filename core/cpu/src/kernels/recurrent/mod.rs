@@ -52,6 +52,9 @@ pub fn matrices(cell: Cell, weights: &Access) -> Access {
     Access { view, ..*weights }
 }
 
+/// Takes a sequence's sums, its projected inputs, and its place among the task's states.
+type RowVisitor<'a> = &'a mut dyn FnMut(&mut [f32], &[f32], Range<usize>);
+
 /// One direction of some sequences.
 struct Task<'a> {
     direction: usize,
@@ -117,7 +120,7 @@ impl Recurrent {
             let pieces = if is_cached { 1 } else { own.len().div_ceil(PIECE_PANELS) };
             for number in 0..pieces {
                 // Every other step starts with the panels that the last one left in cache.
-                let piece = if step % 2 == 0 { number } else { pieces - 1 - number };
+                let piece = if step.is_multiple_of(2) { number } else { pieces - 1 - number };
                 let start = first + own.start + piece * PIECE_PANELS;
                 let stop = if piece + 1 == pieces { first + own.end } else { start + PIECE_PANELS };
                 let columns = start * S::PANEL..end.min(stop * S::PANEL);
@@ -166,7 +169,7 @@ impl Recurrent {
                 let Some((buffer, view)) = operands.lengths else { return true };
                 (now as i64) < context.read::<i32>(*buffer)[view.at(0, row) as usize].into()
             };
-            let each_row = |sums: &mut [f32], visit: &mut dyn FnMut(&mut [f32], &[f32], Range<usize>)| {
+            let each_row = |sums: &mut [f32], visit: RowVisitor| {
                 for (own, row) in task.rows.clone().enumerate().filter(|&(_, row)| is_live(row)) {
                     let inputs = &projected[place(now, row) * cell.gates() * units..][..cell.gates() * units];
                     visit(&mut sums[own * self.row_stride..], inputs, own * units..(own + 1) * units);
