@@ -16,7 +16,7 @@ pub fn grouped_attention(case: &mut Builder) -> Result<Vec<Value>> {
         let is_time_first = case.one_in(3);
         let with_heads = |heads: &[usize]| match is_time_first {
             true => [&[batch.clone(), keys.clone()], &dims(heads)[..], &[8.into()]].concat(),
-            false => [&[batch.clone()], &dims(heads)[..], &[keys.clone(), 8.into()]].concat(),
+            false => [std::slice::from_ref(&batch), &dims(heads), &[keys.clone(), 8.into()]].concat(),
         };
         // The near miss repeats all heads in turn, not each.
         let (stored, spread) = if in_turn { ([1, 2], [3, 2]) } else { ([2, 1], [2, 3]) };
