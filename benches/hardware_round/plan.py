@@ -122,7 +122,9 @@ class Plan:
         def run(step: Step) -> Report:
             arguments = ["selftest", "--device", device.id, *flags, "--junit", self.round.file(step.title, ".xml")]
             budget = 0 if self.options.quick else seconds
-            return self.round.run_weft(step, [*arguments, "--seconds", budget], seconds + SELF_TEST_GRACE)
+            # A software adapter takes seconds to compile some shaders.
+            limit = self.round.processes.seconds_left() / 2 if device.card["software"] else seconds + SELF_TEST_GRACE
+            return self.round.run_weft(step, [*arguments, "--seconds", budget], limit)
 
         self.round.on_device(name, device, run)
 

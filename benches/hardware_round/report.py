@@ -136,11 +136,11 @@ class Results:
         timings = [timing for timing in self.timings if timing.name == benchmark.name]
         if not (timing := next((timing for timing in timings if back_end(timing.device) == own), None)):
             return [*row, "", self.not_measured(f"bench {benchmark.name}", own)]
+        if timing.report["software"]:
+            return [*row, "", "not measured: the adapter is software"]
         speed = timing.ratio if benchmark.peer else self.share_of_bandwidth(timing)
         if speed is None:
             return [*row, f"{timing.ms:.3f} ms", "not measured: there is no time to compare it with"]
-        if timing.report["software"]:
-            return [*row, "", "not measured: the adapter is software"]
         return [*row, f"{speed:.2f}× {without(timing.disabled)}".strip(), self.verdict(speed >= aim)]
 
     def verdict(self, is_met: bool) -> str:

@@ -2,7 +2,7 @@
 
 import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
-import type { Device, Parsed } from "./generated/simd.js";
+import type { Device } from "./generated/simd.js";
 import { perform } from "./tasks.js";
 
 /** A kind of device. A browser gives one WebGPU adapter at most. */
@@ -46,8 +46,8 @@ export function checkChoice(choice: unknown): void {
   }
 }
 
-/** @internal A named device is never replaced by another. `auto` takes account of the `model`. */
-export async function open(choice: DeviceChoice, model?: Parsed): Promise<Opened & { reason: string }> {
+/** @internal A named device is never replaced by another. With an `objection` to the GPU, `auto` is the CPU. */
+export async function open(choice: DeviceChoice, objection?: string): Promise<Opened & { reason: string }> {
   checkChoice(choice);
   const started = await engine();
   let reason = "it was asked for";
@@ -56,14 +56,13 @@ export async function open(choice: DeviceChoice, model?: Parsed): Promise<Opened
     if (software) throw unavailable(`its only adapter, ${name}, is software, and "gpu" means hardware`);
   }
   if (choice === "webgpu" || choice === "gpu") return { ...(await openGpu()), reason };
-  if (choice === "auto") {
+  if (choice === "auto" && objection) {
+    reason = `${objection}; ask for "webgpu" to use the GPU`;
+  } else if (choice === "auto") {
     try {
-      const { software, name, limits } = await findAdapter();
-      const objection = software
-        ? `the only WebGPU adapter, ${name}, is software, which is slower`
-        : guard(() => model?.objection_to_gpu(limits["maxBufferSize"]));
-      if (!objection) return { ...(await openGpu()), reason: "the browser has a WebGPU adapter" };
-      reason = `${objection}; ask for "webgpu" to use ${software ? "it" : "the GPU"}`;
+      const { software, name } = await findAdapter();
+      if (!software) return { ...(await openGpu()), reason: "the browser has a WebGPU adapter" };
+      reason = `the only WebGPU adapter, ${name}, is software, which is slower; ask for "webgpu" to use it`;
     } catch (error) {
       reason = causeOf(error);
     }

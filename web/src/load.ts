@@ -103,9 +103,11 @@ async function loadAs<T>(
   let parsed: Parsed | undefined;
   try {
     const model = (parsed = await parse(source, { ...options, signal: failed.signal }));
-    await abortable(opening, signal);
+    const { id, limits } = (await abortable(opening, signal)).info;
+    const mayStay = choice === "auto" && id === "webgpu";
+    const objection = mayStay ? guard(() => model.objection_to_gpu(limits.maxBufferSize)) : undefined;
     // Opened again, now that the model is known, and in case the device was lost during a long download.
-    const { handle, info, reason } = await abortable(open(choice, model), signal);
+    const { handle, info, reason } = await abortable(open(choice, objection), signal);
     return await compile(model, handle, { ...info, reason });
   } finally {
     signal?.removeEventListener("abort", passOn);
