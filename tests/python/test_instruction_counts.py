@@ -1,6 +1,8 @@
 """Holds what NVIDIA's assembler makes of the hot kernels, for sm_80. Each count is a row of LIMITS."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from cases import MICROSOFT, op
+from cases import MICROSOFT, op, written
 
 BENCHES = Path(__file__).resolve().parents[2] / "benches"
 sys.path.insert(0, str(BENCHES))
@@ -104,10 +106,30 @@ def test_a_loop_is_counted_without_those_inside_it():
     assert [loop.kinds for loop in loops] == [{"mma": 1, "control": 1}, {"global": 1, "control": 2}]
 
 
-@needs_nvidia
-def test_the_script_reports_on_both_vendors(weft, tmp_path):
-    if not instructions.find_tool("radv") or subprocess.run([instructions.find_tool("radv")]).returncode != 0:
+@pytest.fixture
+def radv():
+    if not (program := instructions.find_tool("radv")) or subprocess.run([program]).returncode != 0:
         pytest.skip("RADV is not installed, or the program radv is not built")
+    return program
+
+
+@pytest.mark.parametrize(
+    "nodes, kept",
+    [
+        ("s = Add(a, b) y = Sub(s, b)", r"v_add_f32.*v_sub(rev)?_f32"),
+        ("s = Mul(a, b) y = Add(s, b)", r"v_mul_f32.*v_add_f32"),
+        ("s = Div(a, b) y = Floor(s)", r"v_rcp_f32(.*v_fma_f32){4}.*v_add_f32.*v_floor_f32"),
+    ],
+)
+def test_amds_compiler_keeps_a_models_arithmetic(weft, tmp_path, radv, nodes, kept):
+    case = written(f"(float[1] a, float[1] b) => (float[1] y) {{ {nodes} }}", [[1.0], [1.0]])
+    command = [radv, emit(weft, tmp_path, case, "wgsl")]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "RADV_DEBUG": "shaders"})
+    assert re.search(kept, " ".join(re.findall(r"^\tv_\w+", done.stderr, re.MULTILINE)))
+
+
+@needs_nvidia
+def test_the_script_reports_on_both_vendors(weft, tmp_path, radv):
     files = [str(emit(weft, tmp_path, matmul(np.float32), language)) for language in ("ptx", "wgsl")]
     script = [sys.executable, BENCHES / "instructions.py", tmp_path]
     nvidia, amd = json.loads(subprocess.check_output([*script, "--json"]))

@@ -84,6 +84,8 @@ pub(crate) struct Abilities {
     pub(crate) dot_products: bool,
     /// Workgroup memory may hold f16.
     pub(crate) half_tiles: bool,
+    /// The driver's compiler may regroup float arithmetic, and its roots may be inexact.
+    pub(crate) fast_math: bool,
     pub(crate) async_copies: bool,
     /// One instruction rounds two floats to halves.
     pub(crate) packed_conversions: bool,
@@ -153,6 +155,7 @@ impl Target {
                 subgroups: target.subgroups,
                 dot_products: target.dot_products,
                 half_tiles: target.f16,
+                fast_math: true,
                 cooperative: target.cooperative,
                 ..basic
             },

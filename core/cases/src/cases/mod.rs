@@ -7,6 +7,7 @@ mod chains;
 mod cores;
 mod decoder;
 mod elementwise;
+mod exact;
 mod folds;
 mod gpu;
 mod graphs;
@@ -35,6 +36,8 @@ families! {
     elementwise::edge_values * 13,
     elementwise::casts * 13,
     elementwise::broadcast_maps * 60,
+    exact::written_order * 8,
+    exact::whole_quotients * 6,
     movement::views * 50,
     movement::concat * 40,
     movement::gather * 40,

@@ -8,6 +8,7 @@ use tensorweft_graph::{DType, Dim, MapOp, Scalar};
 use super::context::Context;
 use super::index::{advance, divides, has_runs, lanes_for};
 use crate::ir::{Argument, Type, Val};
+use crate::library::corrected;
 use crate::library::dtypes::{cast, literal, narrow};
 use crate::library::map::apply;
 use crate::library::requantise::Requantise;
@@ -50,7 +51,11 @@ impl<'b> Context<'b> {
                         Some(x) if takes_arguments(*op) => pass(slot, x.to_bits()).as_float(),
                         _ => values[step][lane as usize],
                     };
-                    apply(*op, dtype, &operands.iter().enumerate().map(operand).collect::<Vec<_>>())
+                    let operands: Vec<Val<'b>> = operands.iter().enumerate().map(operand).collect();
+                    match op {
+                        MapOp::Sqrt if self.can.fast_math => narrow(corrected::root(operands[0]), dtype),
+                        _ => apply(*op, dtype, &operands),
+                    }
                 }),
                 Term::Load(access) => {
                     let (source, view) = (self.typed_source(access.buffer, step.dtype), &access.view);
@@ -74,6 +79,11 @@ impl<'b> Context<'b> {
                     }
                 }
             };
+            // The model's arithmetic keeps its order. What is only stored has nothing to be regrouped with.
+            let is_stored = number + 1 == expr.steps.len() && std::ptr::eq(expr, &self.kernel.epilogue);
+            if self.can.fast_math && !is_stored && is_rounded_to_f32(step) {
+                values[number].iter_mut().for_each(|value| *value = value.settled());
+            }
         }
         values.pop().unwrap_or_default()
     }
@@ -100,6 +110,17 @@ impl<'b> Context<'b> {
         let fits = vectors.iter().all(|(dtype, view)| dtype.size() <= 4 && runs(view, WIDE));
         if gains && fits && divides(WIDE, len) { WIDE } else { lanes_for(len) }
     }
+}
+
+/// A narrower float has been through bit operations, which no compiler looks past.
+fn is_rounded_to_f32(step: &Step) -> bool {
+    use MapOp::*;
+    step.dtype == DType::F32
+        && match step.term {
+            Term::Result => true,
+            Term::Map(op, _) => !matches!(op, Neg | Abs | Sign | Floor | Ceil | Round | Min | Max | Select),
+            _ => false,
+        }
 }
 
 fn float_literal(step: &Step) -> Option<f32> {

@@ -82,7 +82,7 @@ pub(super) fn generate(cx: &Context<'_>, stage: Stage<'_>) -> Grid {
         Stage::Final(whole) => {
             if op == ReduceOp::Mean {
                 let len = b.dim(&count(self::parts(whole).3)).to(Type::F32);
-                totals.iter_mut().for_each(|total| *total = *total / len);
+                totals.iter_mut().for_each(|total| *total = total.quotient(len));
             }
             cx.finish_at(&unravel(first, cx.kernel.shape()), result_lanes, &totals);
         }

@@ -62,7 +62,7 @@ fn on_floats<'b>(op: MapOp, x: Val<'b>, y: Val<'b>) -> Val<'b> {
         MapOp::Add => x + y,
         MapOp::Sub => x - y,
         MapOp::Mul => x * y,
-        MapOp::Div => x / y,
+        MapOp::Div => x.quotient(y),
         MapOp::Rem => math::remainder(x, y),
         MapOp::Pow => math::pow(x, y),
         MapOp::Min => x.is_nan().select(x, y.is_nan().select(y, x.min(y))),

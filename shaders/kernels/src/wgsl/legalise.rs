@@ -14,6 +14,7 @@ use super::WgslTarget;
 use super::storage::Storage;
 use super::wide::{self, Legal};
 use crate::ir::{Argument, Builder, Intrinsic, Op, Program, Space, Statement, Type, Val, Value};
+use crate::library::corrected::quotient;
 use crate::library::dtypes::round_to_half;
 use crate::library::integer::dot4;
 
@@ -155,13 +156,6 @@ fn is_nan(x: Val<'_>) -> Val<'_> {
 fn exp2(x: Val<'_>) -> Val<'_> {
     let vanishes = x.bits().above((-126f32).to_bits());
     is_nan(x).select(x, vanishes.select(x.like(0), x.exp2()))
-}
-
-/// `x / y`, corrected once. A GPU's division may be off in its last bits, which would move a tie to the other side.
-fn quotient<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
-    let rough = (x / y).settled();
-    let close = rough + (-rough).mul_add(y, x).settled() / y;
-    is_nan(close).select(rough, close)
 }
 
 /// The operand that would settle a float op's result, if no value were NaN or infinite.
