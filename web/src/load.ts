@@ -42,12 +42,18 @@ const READING = ["onProgress", "signal", "cache", "externalData", "signature", "
 
 /**
  * Reads a model and compiles it for a device. The page goes on drawing meanwhile. The source is an ONNX, TFLite or Keras
- * file, a frozen graph, a TF.js `model.json` or a SavedModel's `saved_model.pb`.
+ * file, a frozen graph, a TF.js `model.json` or a SavedModel's `saved_model.pb`. An index out of range is an error; with
+ * `zeroBadIndices` it gives zeros, as TensorFlow's gather does on a GPU.
  */
-export function load(source: ModelSource, options: LoadOptions = {}): Promise<Model> {
-  return loadAs("load", source, options, async (parsed, handle, device) => {
+export async function load(
+  source: ModelSource,
+  options: LoadOptions & { zeroBadIndices?: boolean } = {},
+): Promise<Model> {
+  const { zeroBadIndices = false, ...rest } = settings("load", options, ["device", ...READING, "zeroBadIndices"]);
+  return loadAs("load", source, rest, async (parsed, handle, device) => {
     const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
-    return new Model(await perform<Handle>(() => parsed.compile(handle), options.signal), device, inputs, outputs);
+    const compiled = await perform<Handle>(() => parsed.compile(handle, zeroBadIndices), options.signal);
+    return new Model(compiled, device, inputs, outputs);
   });
 }
 

@@ -328,7 +328,7 @@ export class Tensor<D extends DType = DType> implements Disposable {
     return apply("slice", [this], [whole("axis", axis), ...ends]);
   }
 
-  /** Picks positions of one axis, which is replaced by the axes of `indices`. One out of range gives zeros. */
+  /** Picks positions of one axis, which is replaced by the axes of `indices`. One out of range is an error. */
   take(axis: number, indices: Tensor): Tensor<D> {
     return apply("take", [this, indices], [whole("axis", axis)]);
   }

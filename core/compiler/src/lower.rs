@@ -86,7 +86,7 @@ impl Lowering<'_> {
             Op::Constant(array) => whole(Origin::Buffer(self.buffer(dtype, shape, Role::Constant(array.clone())))),
             Op::Iota(_) => whole(Origin::Index),
             Op::Size(dim) => whole(Origin::Index).with(View { offset: dim.clone(), ..View::dense(shape) }),
-            Op::StopGradient => operands[0].clone(),
+            Op::StopGradient | Op::InRange { .. } => operands[0].clone(),
             Op::Permute(order) => operands[0].with(operands[0].view.permute(order)),
             Op::Broadcast(_) => operands[0].with(operands[0].view.broadcast(shape)),
             Op::Slice { axis, start, step, len } => operands[0].with(operands[0].view.slice(*axis, start, *step, len)),

@@ -206,6 +206,12 @@ impl Graph {
         self.concat(&parts, axis)
     }
 
+    /// `indices`, which a run checks against `axis` of `data`. They may count from the end.
+    pub fn in_range(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
+        let len = self.shape(data)[self.axis(data, axis as i64)?].clone();
+        self.push(Op::InRange { len, from_end: true }, &[indices])
+    }
+
     /// Replaces `axis` of `data` with the axes of `indices`, as NumPy's `take` does.
     pub fn take(&mut self, data: Value, indices: Value, axis: usize) -> Result<Value> {
         self.axis(data, axis as i64)?;

@@ -40,7 +40,7 @@ impl Graph {
         match (op, types) {
             (Op::Constant(array), []) => Ok(array.ty()),
             (Op::Size(_), []) => Ok(TensorType::new(DType::I64, Vec::new())),
-            (Op::StopGradient, [x]) => Ok(x.clone()),
+            (Op::StopGradient | Op::InRange { .. }, [x]) => Ok(x.clone()),
             (Op::Iota(len), []) => Ok(TensorType::new(DType::I64, vec![len.clone()])),
             (Op::Map(op), _) if types.len() == op.arity() => self.map_type(*op, types),
             (Op::Reduce { op, axes }, [x]) => {

@@ -44,6 +44,12 @@ pub enum Op {
     Gather {
         axis: usize,
     },
+    /// Its operand, whose elements are indices into an axis of `len` positions. A run fails if one is out of range, as a
+    /// negative one is unless they may count `from_end`.
+    InRange {
+        len: Dim,
+        from_end: bool,
+    },
     /// Writes the second operand into the first, from `start` along `axis`. The first is an input that the caller
     /// gives up, and is changed in place; nothing else may read the part that is written.
     Update {

@@ -12,7 +12,7 @@ pub mod demand;
 mod device;
 pub mod generate;
 mod host_values;
-mod index_bounds;
+mod indices;
 mod inputs;
 mod known_answer;
 mod lists;

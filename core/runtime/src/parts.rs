@@ -11,6 +11,7 @@ use tensorweft_compiler::Data;
 use tensorweft_graph::{Built, Error, Fact, Graph, Op, Part, Result, Sizes, Step};
 
 use crate::host_values::HostValues;
+use crate::indices::IndexChecks;
 use crate::signature::{Given, bind, exactly, generalised};
 use crate::{DeviceHandle, Program, lock};
 
@@ -132,9 +133,12 @@ impl Parts {
     }
 
     async fn compile(&self, graph: Graph) -> Result<Arc<Program>> {
+        // First, so that the host can work out the findings too.
+        let (graph, index_checks) = IndexChecks::take_from(graph)?;
         let host_values = if self.device.is_cpu() { None } else { Some(Box::new(HostValues::of(&graph)?)) };
         let mut program = Program::compile_in_steps(graph, &self.device, self.fuse).await?;
         program.host_values = host_values;
+        program.index_checks = index_checks;
         Ok(program.into())
     }
 

@@ -9,7 +9,7 @@ use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
 use crate::host_values::HostValues;
-use crate::index_bounds::{self, IndexBound};
+use crate::indices::{self, IndexChecks};
 
 /// Serves every input shape that [`Program::sizes_for`] accepts.
 pub struct Program {
@@ -17,7 +17,7 @@ pub struct Program {
     device: Arc<dyn Backend>,
     inputs: Vec<TensorType>,
     guards: Vec<Guard>,
-    pub(crate) index_bounds: Vec<IndexBound>,
+    pub(crate) index_checks: IndexChecks,
     /// Only the parts of a script on a GPU have them.
     pub(crate) host_values: Option<Box<HostValues>>,
 }
@@ -56,7 +56,8 @@ impl Program {
     ) -> Result<Self> {
         pause().await;
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
-        let (guards, index_bounds) = (graph.guards().to_vec(), index_bounds::find(&graph));
+        let guards = graph.guards().to_vec();
+        let (graph, index_checks) = IndexChecks::take_from(graph)?;
         let plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?;
         let mut stages = Vec::new();
         for Stage { mut body, inputs, on_host, host_ops } in plans {
@@ -64,7 +65,7 @@ impl Program {
             let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
             stages.push(Stage { body, inputs, on_host, host_ops });
         }
-        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_bounds, host_values: None };
+        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_checks, host_values: None };
         if let host_ops @ [_, ..] = &program.host_ops()[..] {
             announce_on_host(device, &host_ops.join(", "));
         }
@@ -119,10 +120,14 @@ impl Program {
     }
 
     pub(crate) async fn run_at(&self, sizes: &Sizes, inputs: Vec<Data>) -> Result<Vec<Data>> {
-        self.run_while(sizes, inputs, &|| Ok(()), None).await
+        let mut unread = Vec::new();
+        self.index_checks.check_inputs(&inputs, sizes, |_| None, &mut unread)?;
+        let mut outputs = self.run_while(sizes, inputs, &|| Ok(()), None).await?;
+        unread.extend(self.index_checks.take_findings(&mut outputs, sizes));
+        indices::verify(unread).await.map(|()| outputs)
     }
 
-    /// With `timings`, each stage is also run launch by launch.
+    /// The caller sees to [`Program::index_checks`]. With `timings`, each stage is also run launch by launch.
     pub(crate) async fn run_while(
         &self,
         sizes: &Sizes,

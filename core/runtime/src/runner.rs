@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Backend, Data, GoOn, Launch};
-use tensorweft_graph::{Action, Array, Block, DRAW, DType, Error, Loop, Part, Result, Routine, Slot, Step};
+use tensorweft_graph::{Action, Array, Block, DRAW, DType, Error, Loop, Part, Result, Routine, Sizes, Slot, Step};
 
+use crate::indices::{self, Unread};
 use crate::lists::{self, Held, MOST_ELEMENTS};
 use crate::parts::{Parts, Resolved};
 use crate::rearrange::join;
-use crate::{Overview, Session};
+use crate::{Overview, Program, Session};
+
+/// How many checks of indices may wait, so that a loop that a bad index keeps going does end.
+const MOST_UNREAD: usize = 256;
 
 /// What a run is for, beside its results.
 pub(crate) enum Purpose<'a> {
@@ -54,6 +58,8 @@ pub(crate) struct Runner<'a> {
     pub(crate) slots: &'a mut [Held],
     pub(crate) purpose: Purpose<'a>,
     pub(crate) go_on: GoOn<'a>,
+    /// `None` if indices are not checked.
+    pub(crate) unread: Option<Vec<Unread>>,
 }
 
 impl Runner<'_> {
@@ -132,12 +138,9 @@ impl Runner<'_> {
                 Resolved::Program(program, sizes) => (program, sizes),
                 Resolved::Steps(steps) => return Ok(Some(steps)),
             };
-        for bound in &program.index_bounds {
-            if let (Some(port), Data::Host(indices)) =
-                (self.session.input_at(step.inputs[bound.input]), &inputs[bound.input])
-            {
-                bound.check(indices, &sizes).map_err(|error| error.at(format_args!("input {:?}", port.name)))?;
-            }
+        if let Some(unread) = &mut self.unread {
+            let name = |input: usize| self.session.input_at(step.inputs[input]).map(|port| port.name.as_str());
+            program.index_checks.check_inputs(&inputs, &sizes, name, unread)?;
         }
         // Nothing waits for the results of the last step.
         let mut known = match &program.host_values {
@@ -145,8 +148,7 @@ impl Runner<'_> {
             _ => Vec::new(),
         };
         if !known.is_empty() && known.iter().all(Option::is_some) {
-            self.finish(step, known.into_iter().flatten().map(Held::Tensor).collect());
-            return Ok(None);
+            return self.finish_part(step, &program, &sizes, known.into_iter().flatten().collect()).await;
         }
         let timings = match &mut self.purpose {
             Purpose::WarmUp if last => return program.prepare(&sizes).await.map(|()| None),
@@ -165,7 +167,8 @@ impl Runner<'_> {
                     return Ok(None);
                 }
                 if let &mut Some(parts) = stand_in {
-                    let mut runner = Runner { parts, slots: self.slots, purpose: Purpose::Results, ..*self };
+                    let mut runner =
+                        Runner { parts, slots: self.slots, purpose: Purpose::Results, unread: None, ..*self };
                     return Box::pin(runner.steps(std::slice::from_ref(step), false)).await.map(|()| None);
                 }
                 None
@@ -173,8 +176,25 @@ impl Runner<'_> {
         };
         let outputs = program.run_while(&sizes, inputs, self.go_on, timings).await?;
         known.resize(outputs.len(), None);
-        let results = known.into_iter().zip(outputs).map(|(known, computed)| Held::Tensor(known.unwrap_or(computed)));
-        self.finish(step, results.collect());
+        let results = known.into_iter().zip(outputs).map(|(known, computed)| known.unwrap_or(computed));
+        self.finish_part(step, &program, &sizes, results.collect()).await
+    }
+
+    async fn finish_part(
+        &mut self,
+        step: &Step,
+        program: &Program,
+        sizes: &Sizes,
+        mut results: Vec<Data>,
+    ) -> Result<Option<Arc<[Step]>>> {
+        let findings = program.index_checks.take_findings(&mut results, sizes);
+        self.finish(step, results.into_iter().map(Held::Tensor).collect());
+        if let Some(unread) = &mut self.unread {
+            unread.extend(findings);
+            if unread.len() >= MOST_UNREAD {
+                indices::verify(std::mem::take(unread)).await?;
+            }
+        }
         Ok(None)
     }
 

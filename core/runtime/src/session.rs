@@ -17,7 +17,7 @@ use crate::lists::Held;
 use crate::parts::Parts;
 use crate::program::announce_on_host;
 use crate::runner::{OpenBatch, Purpose, Runner};
-use crate::{DeviceHandle, Outputs, Overview, Tensor, lock, tensor};
+use crate::{DeviceHandle, Outputs, Overview, Tensor, indices, lock, tensor};
 
 /// A model, compiled for a device. It takes any batch size or sequence length that the model allows.
 ///
@@ -26,6 +26,7 @@ pub struct Session {
     model: Arc<dyn Source>,
     parts: Parts,
     draws: AtomicU32,
+    zero_bad_indices: bool,
     /// The steps that the user has been told run on the host.
     announced: Mutex<HashSet<String>>,
 }
@@ -38,7 +39,13 @@ pub fn new(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<
 /// [`new`], with pauses.
 pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
     pause().await;
-    let session = Session { model, parts: Parts::new(device, fuse), draws: 0.into(), announced: Mutex::default() };
+    let session = Session {
+        model,
+        parts: Parts::new(device, fuse),
+        draws: 0.into(),
+        zero_bad_indices: false,
+        announced: Mutex::default(),
+    };
     let mut first = session.model.script().body.steps.first().cloned();
     while let Some(Step { action: Action::Part(part), inputs, .. }) = first {
         let Some(facts) = inputs.iter().map(|&slot| session.input_at(slot)?.fact()).collect::<Option<Vec<Fact>>>()
@@ -52,6 +59,11 @@ pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: b
         first = steps.and_then(|steps| steps.first().cloned());
     }
     Ok(session)
+}
+
+/// With `zero`, an index out of range gives zeros instead of an error, and a scatter leaves its update out.
+pub fn zeroing_bad_indices(session: Session, zero: bool) -> Session {
+    Session { zero_bad_indices: zero, ..session }
 }
 
 /// What a run on these inputs would do. Where that depends on what the model computes, it is run.
@@ -121,7 +133,8 @@ impl Session {
     /// and an optional output that has no value is.
     ///
     /// # Errors
-    /// If an input is missing or unknown or has the wrong dtype or shape, or if the device fails.
+    /// If an input is missing or unknown or has the wrong dtype or shape, if an index is out of range, or if the device
+    /// fails. A model that computes indices is waited for, to learn whether they fit.
     #[cfg(not(target_family = "wasm"))]
     pub fn run<N: AsRef<str>, T: Into<Tensor>>(&self, inputs: impl IntoIterator<Item = (N, T)>) -> Result<Outputs> {
         pollster::block_on(run(self, inputs))
@@ -156,11 +169,13 @@ impl Session {
             .for_each(|(&slot, held)| slots[slot] = held);
         let is_one_part = matches!(script.body.steps[..], [Step { action: Action::Part(_), .. }]);
         let batch = (!is_one_part).then(|| OpenBatch::begin(&*self.parts.device.backend));
-        let ran = Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, go_on }
-            .steps(&script.body.steps, true)
-            .await;
+        let unread = (!self.zero_bad_indices && !matches!(purpose, Purpose::WarmUp)).then(Vec::new);
+        let mut runner = Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, go_on, unread };
+        let ran = runner.steps(&script.body.steps, true).await;
         let submitted = batch.map_or(Ok(()), OpenBatch::end);
-        ran.and(submitted).map_err(|error| error.at(self.model.name()))?;
+        // A bad index comes first, since its zeros may have led to the other error.
+        let checked = indices::verify(runner.unread.unwrap_or_default()).await;
+        checked.and(ran).and(submitted).map_err(|error| error.at(self.model.name()))?;
         Ok(slots)
     }
 

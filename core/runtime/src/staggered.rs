@@ -7,12 +7,16 @@
 use tensorweft_compiler::{Data, Executable, Plan, Role, Stage};
 use tensorweft_graph::{DType, Graph, Result, Sizes};
 
+use crate::indices::{self, IndexChecks};
 use crate::{DeviceHandle, Program};
 
 /// It has no symbolic dims, and its outputs are vectors.
 pub struct Staggered {
     device: DeviceHandle,
     form: Form,
+    /// How many are the caller's. The checks may add one.
+    outputs: usize,
+    index_checks: IndexChecks,
 }
 
 enum Form {
@@ -24,6 +28,8 @@ enum Form {
 
 impl Staggered {
     pub fn compile(graph: Graph, device: &DeviceHandle) -> Result<Self> {
+        let outputs = graph.outputs.len();
+        let (graph, index_checks) = IndexChecks::take_from(graph)?;
         let stages = tensorweft_compiler::compile(graph.clone(), &*device.backend, &*device.host, true)?;
         let form = match &stages[..] {
             [Stage { body, inputs, on_host: false, .. }] if inputs.iter().copied().eq(0..graph.inputs().len()) => {
@@ -33,11 +39,23 @@ impl Staggered {
             }
             _ => Form::Whole(Program::compile(graph, device, true)?),
         };
-        Ok(Self { device: device.clone(), form })
+        Ok(Self { device: device.clone(), form, outputs, index_checks })
     }
 
     /// Gives `take` each output in turn, on the device. It may change one in place, and the next run overwrites them.
     pub fn run(&mut self, inputs: Vec<Data>, mut take: impl FnMut(&Data) -> Result<()>) -> Result<()> {
+        let (sizes, mut unread, mut outputs) = (Sizes::new(), Vec::new(), Vec::new());
+        self.index_checks.check_inputs(&inputs, &sizes, |_| None, &mut unread)?;
+        let count = self.outputs;
+        self.run_pieces(inputs, |output| {
+            outputs.push(output.clone());
+            if outputs.len() <= count { take(output) } else { Ok(()) }
+        })?;
+        unread.extend(self.index_checks.take_findings(&mut outputs, &sizes));
+        pollster::block_on(indices::verify(unread))
+    }
+
+    fn run_pieces(&mut self, inputs: Vec<Data>, mut take: impl FnMut(&Data) -> Result<()>) -> Result<()> {
         let backend = &self.device.backend;
         let on_device = |data: Data| match &data {
             Data::Device(own) if backend.holds(&**own) => Ok(data),

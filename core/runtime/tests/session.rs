@@ -151,7 +151,8 @@ fn bad_inputs_get_a_cause_and_a_remedy() {
 fn a_token_id_outside_the_table_is_an_error() {
     let (session, _) = open(&[("ids", DType::I64, "n")], |graph, x, _| {
         let table = graph.constant(Array::from_vec(vec![5f32, 6.0, 7.0], &[3])?);
-        graph.take(table, x[0], 0).map(Some)
+        let ids = graph.in_range(table, x[0], 0)?;
+        graph.take(table, ids, 0).map(Some)
     });
     let run = |ids: [i64; 2]| session.run([("ids", Tensor::from_vec(ids.to_vec(), &[2])?)])?["y"].to_vec::<f32>();
     assert_eq!(run([2, -3]).unwrap(), [7.0, 5.0]);

@@ -29,7 +29,9 @@ fn movement() {
     let x = counting(&[2, 3]);
     assert_holds(x.transpose().slice(0, 1..), &[2, 2], &[1.0, 4.0, 2.0, 5.0]);
     assert_holds(Tensor::concat(&[&x.slice(-1, ..=0), &x], 1), &[2, 4], &[0.0, 0.0, 1.0, 2.0, 3.0, 3.0, 4.0, 5.0]);
-    assert_holds(x.take(1, &Tensor::from_vec(vec![-1, 0, 3], &[3]).unwrap()), &[2, 3], &[2.0, 0.0, 0.0, 5.0, 3.0, 0.0]);
+    assert_holds(x.take(1, &Tensor::from_vec(vec![-1, 0, 1], &[3]).unwrap()), &[2, 3], &[2.0, 0.0, 1.0, 5.0, 3.0, 4.0]);
+    let past_the_end = x.take(1, &(Tensor::arange(3) + 1)).to_vec::<f32>().unwrap_err();
+    assert_eq!(past_the_end.message(), "an index is out of range: it is 3, but it indexes an axis of size 3");
     assert_holds(counting(&[2]).unsqueeze(-1).broadcast_to(&[1, 2, 2]).squeeze(0), &[2, 2], &[0.0, 0.0, 1.0, 1.0]);
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tensorweft::{Error, LoadOptions, Port, RunOptions};
+use tensorweft::{CompileOptions, Error, LoadOptions, Port, RunOptions};
 use tensorweft_runtime::{session, tensor};
 
 use crate::arrays;
@@ -56,9 +56,10 @@ impl Model {
         (self.0.inputs().iter().map(described).collect(), self.0.outputs().iter().map(described).collect())
     }
 
-    fn compile(&self, py: Python<'_>, device: &Device) -> PyResult<Session> {
+    fn compile(&self, py: Python<'_>, device: &Device, zero_bad_indices: bool) -> PyResult<Session> {
         let (model, device) = (self.0.clone(), device.0.clone());
-        let session = aside(py, move || async move { model.compile(&device) })?;
+        let options = CompileOptions::default().zero_bad_indices(zero_bad_indices);
+        let session = aside(py, move || async move { model.compile_with(&device, &options) })?;
         Ok(Session { session: session.into(), short_below: 0.into() })
     }
 

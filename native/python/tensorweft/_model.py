@@ -39,13 +39,13 @@ class Model:
     """What a run must be given, in the model's order."""
     outputs: list[Port]
 
-    def __init__(self, source: _native.Model, device: Device) -> None:
+    def __init__(self, source: _native.Model, device: Device, zero_bad_indices: bool = False) -> None:
         self.device = device
         self.inputs, self.outputs = (
             [Port(name, dtype, None if shape is None else tuple(shape), *kinds) for name, dtype, shape, *kinds in side]
             for side in source.ports()
         )
-        self._session = source.compile(device._handle)
+        self._session = source.compile(device._handle, zero_bad_indices)
 
     def run(self, inputs: Mapping[str, TensorLike], *, timeout: float | None = None) -> dict[str, NDArray[Any]]:
         """The outputs by name, as new arrays. Those of a dtype that NumPy lacks, such as bf16, are float32.
@@ -93,6 +93,7 @@ def load(
     signature: str | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
+    zero_bad_indices: bool = False,
 ) -> Model:
     """Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model.
 
@@ -101,7 +102,9 @@ def load(
 
     "auto" keeps a model on the CPU if it is too small to pay for a GPU at batch 1, or too big for it; the model's
     `device.reason` says so.
+
+    An index out of range is an error. With `zero_bad_indices` it gives zeros, as TensorFlow's gather does on a GPU.
     """
     opened = as_device(device)
     model = read(source, signature, inputs, outputs)
-    return Model(model, suited_to(model, opened) if device == "auto" else opened)
+    return Model(model, suited_to(model, opened) if device == "auto" else opened, zero_bad_indices)

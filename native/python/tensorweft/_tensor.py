@@ -322,7 +322,7 @@ class Tensor:
         return self._op("slice", numbers=[axis, whole("start", start), whole("end", end)])
 
     def take(self, axis: int, indices: TensorLike) -> Tensor:
-        """Picks positions of one axis. A negative index counts from the end, and one out of range gives zeros."""
+        """Picks positions of one axis. A negative index counts from the end, and one out of range is an error."""
         return self._op("take", wrap(handle_of(indices)), numbers=[axis])
 
     def __getitem__(self, key: Any) -> Tensor:

@@ -19,11 +19,12 @@ pub struct Model(Arc<OnnxModel>);
 #[non_exhaustive]
 pub struct CompileOptions {
     fuse: bool,
+    zero_bad_indices: bool,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { fuse: true }
+        Self { fuse: true, zero_bad_indices: false }
     }
 }
 
@@ -32,6 +33,13 @@ impl CompileOptions {
     #[must_use]
     pub fn fuse(mut self, fuse: bool) -> Self {
         self.fuse = fuse;
+        self
+    }
+
+    /// Whether an index out of range gives zeros, as TensorFlow's gather does on a GPU. By default it is an error.
+    #[must_use]
+    pub fn zero_bad_indices(mut self, zero: bool) -> Self {
+        self.zero_bad_indices = zero;
         self
     }
 }
@@ -86,7 +94,8 @@ impl Model {
     /// # Errors
     /// As for [`Model::compile`].
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
-        tensorweft_runtime::session::new(self.0.clone(), device.handle(), options.fuse)
+        let session = tensorweft_runtime::session::new(self.0.clone(), device.handle(), options.fuse)?;
+        Ok(tensorweft_runtime::session::zeroing_bad_indices(session, options.zero_bad_indices))
     }
 
     #[doc(hidden)]

@@ -73,9 +73,12 @@ impl Parsed {
     }
 
     /// Gives a `Model`.
-    pub fn compile(&self, device: &Device) -> Task {
+    pub fn compile(&self, device: &Device, zero_bad_indices: bool) -> Task {
         let (source, device) = (self.0.clone(), device.0.clone());
-        Task::new(async move { Ok(Model(Rc::new(session::new_in_steps(source, &device, true).await?))) })
+        Task::new(async move {
+            let session = session::new_in_steps(source, &device, true).await?;
+            Ok(Model(Rc::new(session::zeroing_bad_indices(session, zero_bad_indices))))
+        })
     }
 
     /// Gives a `Generator`.

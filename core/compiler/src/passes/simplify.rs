@@ -20,7 +20,7 @@ fn add(graph: &mut Graph, op: &Op, operands: &[Value], left: &mut u64) -> Result
     match op {
         Op::Constant(_) => uniform(graph, value),
         _ if op.is_view() => view(graph, value),
-        Op::StopGradient => Ok(operands[0]),
+        Op::StopGradient | Op::InRange { .. } => Ok(operands[0]),
         Op::Map(op) => map(graph, *op, value, left),
         _ => fold(graph, value, left),
     }

@@ -196,7 +196,7 @@ impl Folder {
                         self.sizes.apply(graph, mode, op.combiner(), dtype, &[&total, next])
                     })
                 }
-                Op::Reshape(_) | Op::StopGradient => Some(operands[0][index].clone()),
+                Op::Reshape(_) | Op::StopGradient | Op::InRange { .. } => Some(operands[0][index].clone()),
                 Op::Broadcast(_) => element(0, &at),
                 Op::Permute(order) => element(
                     0,

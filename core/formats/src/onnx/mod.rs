@@ -39,6 +39,8 @@ use tensorweft_graph::{Bytes, Port, Result, Script, Source};
 pub use self::export::export;
 use self::external::ExternalFiles;
 use self::node::{Body, Slots};
+#[cfg(feature = "translate")]
+pub(crate) use self::ops::FROM_END;
 pub use self::ops::{Operator, operators};
 pub(crate) use self::tensor::decode_tensor;
 pub use self::values::decode_value;

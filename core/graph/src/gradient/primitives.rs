@@ -74,6 +74,7 @@ impl Back<'_> {
             | Op::Size(_)
             | Op::Iota(_)
             | Op::StopGradient
+            | Op::InRange { .. }
             | Op::Map(_)
             | Op::Anchor(_) => unreachable!("{op} has no rule here"),
         }

@@ -8,7 +8,7 @@ use tensorweft_graph::{Anchor, Built, Dim, Fact, Graph, Op, Result, Sizes, Sourc
 
 use super::roles::{Role, Roles};
 use super::sampler::sample;
-use crate::index_bounds::{self, IndexBound};
+use crate::indices::{self, Bound};
 use crate::{DeviceHandle, Program};
 
 pub(super) const NEW: &str = "new";
@@ -25,7 +25,7 @@ pub(super) struct Decoder {
     /// By input: whether it is a cache with room to grow.
     pub(super) in_place: Vec<bool>,
     /// Of the model's inputs, of which the program computes some itself.
-    pub(super) index_bounds: Vec<IndexBound>,
+    pub(super) index_bounds: Vec<(usize, Bound)>,
 }
 
 pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
@@ -52,7 +52,7 @@ impl Decoder {
         if !roles.inputs.iter().all(follows) {
             return Ok(None);
         }
-        let index_bounds = index_bounds::find(&graph);
+        let (graph, index_bounds) = indices::take_given(graph)?;
         let (step, in_place) = with_caches(graph, roles, &past)?;
         let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
         let program = Program::compile_varying(step, device, true, Some(varying)).await?.settled()?;

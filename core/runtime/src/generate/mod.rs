@@ -247,13 +247,10 @@ impl Tokens {
             Engine::Decoders(decoders) => {
                 let sizes = decoder::sizes(new.len(), self.seen, self.capacity);
                 let decoder = shared.decoder(decoders, &sizes).await?;
-                for bound in &decoder.index_bounds {
-                    let (role, port) = &shared.roles.inputs[bound.input];
-                    if matches!(role, Role::Tokens | Role::Positions | Role::Zeros) {
-                        let indices = role.array(port, new, self.seen)?;
-                        bound
-                            .check(&indices, &sizes)
-                            .map_err(|error| error.at(format_args!("input {:?}", port.name)))?;
+                for (input, bound) in &decoder.index_bounds {
+                    let (role, port) = &shared.roles.inputs[*input];
+                    if !matches!(role, Role::Past { .. }) {
+                        bound.check(&role.array(port, new, self.seen)?, &sizes, Some(&port.name))?;
                     }
                 }
                 inputs.push(settings);

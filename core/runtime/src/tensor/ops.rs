@@ -173,9 +173,13 @@ impl Tensor {
     }
 
     /// Picks positions of one axis, which is replaced by the axes of `indices` (i32 or i64).
-    /// A negative index counts from the end, and one out of range gives zeros.
+    /// A negative index counts from the end, and one out of range is an error.
     pub fn take(&self, axis: isize, indices: &Tensor) -> Tensor {
-        Self::record(&[self, indices], |graph, x| graph.axis(x[0], axis as i64).and_then(|a| graph.take(x[0], x[1], a)))
+        Self::record(&[self, indices], |graph, x| {
+            let axis = graph.axis(x[0], axis as i64)?;
+            let indices = graph.in_range(x[0], x[1], axis)?;
+            graph.take(x[0], indices, axis)
+        })
     }
 
     reductions! {

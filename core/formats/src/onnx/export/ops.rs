@@ -87,7 +87,7 @@ pub fn write(out: &mut Nodes, graph: &Graph, value: Value, name_of: &dyn Fn(Valu
             }
             _ => out.add("GatherElements", &x, vec![int("axis", *axis as i64)]),
         },
-        Op::StopGradient => x[0].into(),
+        Op::StopGradient | Op::InRange { .. } => x[0].into(),
         Op::Anchor(own) => anchor(out, own, dtype, shape, &x)?,
         Op::Input(_) | Op::Scan(_) | Op::Update { .. } => return Err(lacking()),
     })

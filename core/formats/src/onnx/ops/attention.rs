@@ -152,6 +152,7 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
     let mut table = |index: usize| -> Step<Value> {
         let mut table = cx.input(index)?;
         if let Some(positions) = cx.optional(3) {
+            let positions = cx.graph.in_range(table, positions, 0)?;
             table = cx.graph.take(table, positions, 0)?;
         }
         Ok(table)

@@ -5,23 +5,26 @@ use tensorweft_graph::Graph;
 use super::prelude::*;
 use crate::onnx::routines;
 
+/// An attribute of our own, which is 0 in translations of TensorFlow's ops: there a negative index is out of range.
+pub const FROM_END: &str = "from_end";
+
 pub fn gather(cx: &mut Context) -> Step<Value> {
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
     let axis = cx.axis(data, 0)?;
     let shape = cx.shape(data);
-    check_indices(cx, indices, &shape[axis..=axis])?;
-    if let Some([index]) = cx.peek(indices).as_deref() {
+    let checked = checked(cx, indices, &shape[axis])?;
+    if let (Some([index]), true) = (cx.peek(indices).as_deref(), cx.get(FROM_END, true)?) {
         let start = if cx.guess(&Dim::ZERO, index) { index.clone() } else { index + &shape[axis] };
         let picked = cx.graph.slice(data, axis, start, 1, Dim::ONE)?;
         return Ok(cx.graph.reshape(picked, &[&shape[..axis], &cx.shape(indices), &shape[axis + 1..]].concat())?);
     }
-    Ok(cx.graph.take(data, indices, axis)?)
+    Ok(cx.graph.take(data, checked, axis)?)
 }
 
 pub fn gather_elements(cx: &mut Context) -> Step<Value> {
     let (mut data, indices) = (cx.input(0)?, cx.input(1)?);
     let axis = cx.axis(data, 0)?;
-    check_indices(cx, indices, &cx.shape(data)[axis..=axis])?;
+    let indices = checked(cx, indices, &cx.shape(data)[axis])?;
     for (other, len) in cx.shape(indices).into_iter().enumerate().filter(|&(other, _)| other != axis) {
         data = cx.graph.slice(data, other, Dim::ZERO, 1, len)?;
     }
@@ -55,12 +58,13 @@ pub fn gather_nd(cx: &mut Context) -> Step<Value> {
 /// The row-major position, among axes of `sizes`, that the last axis of `indices` names. That axis stays with size 1.
 /// An index out of range gives a position past the end, rather than one in the next row.
 pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<Value> {
-    check_indices(cx, indices, sizes)?;
+    check_known(cx, indices, sizes)?;
     let (indices, last) = (cx.graph.cast(indices, DType::I64)?, cx.graph.rank(indices) - 1);
     let mut offset = cx.graph.full(DType::I64, 0, &[&cx.shape(indices)[..last], &[Dim::ONE]].concat())?;
     let mut inside = cx.graph.scalar(DType::Bool, true);
     for (entry, size) in sizes.iter().enumerate() {
-        let (index, size) = (cx.graph.slice(indices, last, entry.into(), 1, Dim::ONE)?, cx.size(size)?);
+        let index = cx.graph.slice(indices, last, entry.into(), 1, Dim::ONE)?;
+        let (index, size) = (checked(cx, index, size)?, cx.size(size)?);
         let index = cx.build(select(less(index, 0.0), add(index, size), index))?;
         offset = cx.build(add(mul(offset, size), index))?;
         inside = cx.build(and(inside, and(less_equal(0.0, index), less(index, size))))?;
@@ -105,8 +109,30 @@ fn end_of_range(cx: &mut Context, indices: Value) -> Option<Dim> {
     })
 }
 
+/// `indices` for an axis of `len` positions. One out of range is an error: now if that can be told, or else in the run.
+pub fn checked(cx: &mut Context, indices: Value, len: &Dim) -> Step<Value> {
+    let from_end = cx.get(FROM_END, true)?;
+    in_range(cx, indices, len, from_end)
+}
+
+/// [`checked`], for an op that says itself whether an index may count from the end.
+pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> Step<Value> {
+    check_known(cx, indices, std::slice::from_ref(len))?;
+    let known = cx.graph.as_constant(indices).map(|array| array.scalars().all(|index| from_end || index.as_int() >= 0));
+    if known == Some(true) {
+        return Ok(indices);
+    }
+    let indices = cx.graph.push(Op::InRange { len: len.clone(), from_end }, &[indices])?;
+    if from_end {
+        return Ok(indices);
+    }
+    // Where zeros are asked for, a negative index must miss too.
+    let miss = cx.size_as(len, cx.graph.dtype(indices))?;
+    cx.build(select(less(indices, 0.0), miss, indices))
+}
+
 /// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
-pub fn check_indices(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
+fn check_known(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
     if !matches!(cx.graph.dtype(indices), DType::I32 | DType::I64) {
         return invalid(format!("the indices are {}, and must be i32 or i64", cx.graph.ty(indices)));
     }

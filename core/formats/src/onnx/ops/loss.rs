@@ -28,6 +28,7 @@ fn loss_of(cx: &mut Context, log_probabilities: Value) -> Step<Value> {
         let counts = cx.build(not(equal(wide, ignored)))?;
         (targets, counted) = (cx.build(select(counts, targets, 0.0))?, Some(counts));
     }
+    let targets = super::index::in_range(cx, targets, &cx.shape(log_probabilities)[classes], false)?;
     let lined_up = cx.graph.unsqueeze(targets, classes)?;
     let picked = cx.graph.push(Op::Gather { axis: classes }, &[log_probabilities, lined_up])?;
     let picked = cx.graph.squeeze(picked, &[classes])?;

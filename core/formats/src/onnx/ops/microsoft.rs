@@ -87,7 +87,7 @@ pub fn embed_norm(cx: &mut Context) -> Step<Vec<Value>> {
     let positions = cx.optional(8).map_or_else(|| cx.graph.push(Op::Iota(sequence), &[]), Ok)?;
     let mut look_up = |table: Value, indices: Value| -> Step<Formula> {
         let [rows, _] = cx.shape_of_rank(table)?;
-        super::index::check_indices(cx, indices, &[rows])?;
+        let indices = super::index::checked(cx, indices, &rows)?;
         Ok(cast(cx.graph.take(table, indices, 0)?, DType::F32))
     };
     let mut total = add(look_up(words, ids)?, look_up(places, positions)?);

@@ -153,7 +153,8 @@ pub fn multi_head(cx: &mut Context) -> Step<Vec<Value>> {
 
 /// Turns `x`, whose heads are split, by the rows at `positions[batch, sequence]` of the tables from input `first` on.
 fn rotated_at(cx: &mut Context, x: Value, positions: Value, first: usize, interleaved: &str) -> Step<Value> {
-    let [_, pairs] = cx.shape_of_rank(cx.input(first)?)?;
+    let [rows, pairs] = cx.shape_of_rank(cx.input(first)?)?;
+    let positions = super::index::checked(cx, positions, &rows)?;
     let tables = [cx.graph.take(cx.input(first)?, positions, 0)?, cx.graph.take(cx.input(first + 1)?, positions, 0)?];
     rotated(cx, x, tables, pairs * 2, cx.get(interleaved, false)?)
 }

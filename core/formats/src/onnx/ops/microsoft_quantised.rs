@@ -64,7 +64,7 @@ pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
     if axis == blocked || blocked + 1 != cx.graph.rank(data) {
         return unsupported("blocks along any axis but the last, or along the one that is gathered");
     }
-    super::index::check_indices(cx, indices, &cx.shape(data)[axis..=axis])?;
+    let indices = super::index::checked(cx, indices, &cx.shape(data)[axis])?;
     let packed = cx.graph.dtype(data) == DType::U8;
     let [levels, own_scales] = [data, scales].map(|table| cx.graph.take(table, indices, axis));
     let (mut levels, scales) = (levels?, own_scales?);

@@ -35,6 +35,8 @@ mod window;
 
 use tensorweft_graph::{Error, ListOp, MapOp, Result, Routine, Value};
 
+#[cfg(feature = "translate")]
+pub(crate) use self::index::FROM_END;
 use super::attributes::{Attribute, Attributes};
 use super::composer::Compose;
 use super::context::Context;

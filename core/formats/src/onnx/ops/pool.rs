@@ -66,6 +66,7 @@ pub fn max_unpool(cx: &mut Context) -> Step<Value> {
     }
     // The indices count through the shape that is asked for, as they do in the tensor that was pooled.
     let shape = cx.optional(2).map_or(Ok(shape), |asked| cx.dims(asked))?;
+    let indices = super::index::in_range(cx, indices, &shape.iter().product(), false)?;
     let [places, values] = [indices, x].map(|all| cx.graph.reshape(all, &[cx.graph.ty(x).count()]));
     let zeros = cx.graph.full(cx.graph.dtype(x), 0, &[shape.iter().product()])?;
     let y = cx.graph.scatter([zeros, places?, values?], 0, None)?;

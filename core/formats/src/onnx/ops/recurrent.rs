@@ -89,6 +89,7 @@ fn layer(cx: &mut Context, cell: Cell) -> Step<Vec<Value>> {
     }
     let mut lengths = None;
     if let Some(given) = cx.optional(LENGTHS) {
+        let given = super::sequence::lengths_within(cx, given, &cx.shape(projected)[0])?;
         let own = cx.graph.cast(given, DType::I32)?;
         lengths = Some(cx.graph.broadcast(own, std::slice::from_ref(&batch))?);
     }

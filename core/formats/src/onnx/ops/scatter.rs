@@ -1,6 +1,6 @@
 //! Ops that put elements by index.
 
-use super::index::{check_indices, joined_index};
+use super::index::{checked, joined_index};
 use super::prelude::*;
 
 fn reduction(cx: &Context) -> Step<Option<ReduceOp>> {
@@ -20,7 +20,7 @@ pub fn elements(cx: &mut Context) -> Step<Value> {
     if given.len() != shape.len() {
         return invalid(format!("{} cannot index {}", cx.graph.ty(indices), cx.graph.ty(data)));
     }
-    check_indices(cx, indices, &shape[axis..=axis])?;
+    indices = checked(cx, indices, &shape[axis])?;
     // The indices may cover less of the other axes than the data does. The rest is filled with ones that miss.
     for other in (0..shape.len()).filter(|&other| other != axis) {
         if !cx.assume(&shape[other], &given[other], true) {

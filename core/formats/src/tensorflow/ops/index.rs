@@ -2,6 +2,7 @@
 
 use super::movement::stack;
 use super::prelude::*;
+use crate::onnx::FROM_END;
 
 /// A size of -1 is the rest of the axis.
 pub fn slice<'a>(c: &Call<'a>) -> Result<Value<'a>> {
@@ -77,7 +78,8 @@ pub fn gather<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let batch = if batch < 0 { batch + indices.rank()? } else { batch };
     let axis = axis.first().map_or(Ok(batch), |axis| axis.fixed_int())?;
     if batch == 0 {
-        return Ok(x.take(axis, indices));
+        let indices = if indices.dtype() == DType::I32 { indices } else { indices.i64() };
+        return Ok(x.node("Gather", &[indices]).int("axis", axis).int(FROM_END, 0).one());
     }
     let (axis, added) = (x.axis(axis)?, indices.rank()?.saturating_sub(batch));
     if batch < 0 || axis < batch || added < 0 {
@@ -86,7 +88,11 @@ pub fn gather<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let picked = x.move_axis(axis, batch)?.node("GatherND", &[indices.i64().unsqueeze(&[-1])]).int("batch_dims", batch);
     // The axes between the batch and the one that is indexed go back before the new ones.
     let order = (0..batch).chain(batch + added..axis + added).chain(batch..batch + added);
-    Ok(picked.one().permute(&order.chain(axis + added..x.rank()? - 1 + added).collect::<Vec<_>>()))
+    Ok(picked.int(FROM_END, 0).one().permute(&order.chain(axis + added..x.rank()? - 1 + added).collect::<Vec<_>>()))
+}
+
+pub fn gather_nd<'a>(x: Value<'a>, indices: Value<'a>) -> Value<'a> {
+    x.node("GatherND", &[indices.i64()]).int(FROM_END, 0).one()
 }
 
 /// A negative index is no class, where in ONNX it counts from the end.
@@ -105,7 +111,7 @@ pub fn select_rows<'a>(c: &Call<'a>) -> Result<Value<'a>> {
 }
 
 pub fn scattered<'a>([x, indices, updates]: [Value<'a>; 3], reduction: &str) -> Value<'a> {
-    x.node("ScatterND", &[indices.i64(), updates]).text("reduction", reduction).one()
+    x.node("ScatterND", &[indices.i64(), updates]).text("reduction", reduction).int(FROM_END, 0).one()
 }
 
 pub fn scatter<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {

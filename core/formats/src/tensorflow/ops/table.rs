@@ -88,7 +88,7 @@ pub const OPS: &[(&str, Lower)] = &[
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", Many(&["y"], windows::batch_norm)),
     ("FusedDepthwiseConv2dNative _FusedDepthwiseConv2dNative", One(|c| windows::fused(c, windows::depthwise_op))),
     ("Gather GatherV2 ResourceGather", One(index::gather)),
-    ("GatherNd ResourceGatherNd", One(|c| binary(c, |x, indices| x.with("GatherND", indices.i64())))),
+    ("GatherNd ResourceGatherNd", One(|c| binary(c, index::gather_nd))),
     ("Greater", Same("Greater", 2)),
     ("GreaterEqual", Same("GreaterOrEqual", 2)),
     (

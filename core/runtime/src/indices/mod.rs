@@ -1,0 +1,186 @@
+//! Makes an error of an index that is out of range, which a kernel cannot do: it gives zero, or leaves an update out.
+//!
+//! [`Op::InRange`] marks the indices to check. Those that are an input are looked at on the host. Those that the graph
+//! computes, unless they provably fit, are folded into one more output, which is read once the run is over.
+
+mod proof;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, MapOp, Node, Op, ReduceOp, Result, Sizes, Value};
+
+/// What the extra output holds for indices that all fit.
+const ALL_FIT: i64 = i64::MIN;
+
+const HELP: &str = if cfg!(target_family = "wasm") {
+    "check the inputs, and that token ids are from the model's own tokenizer; a model that relies on zeros there, as \
+     TensorFlow gives on a GPU, can be loaded with `zeroBadIndices: true`"
+} else {
+    "check the inputs, and that token ids are from the model's own tokenizer; a model that relies on zeros there, as \
+     TensorFlow gives on a GPU, gets them with the option `zero_bad_indices`, or with WEFT_ZERO_BAD_INDICES=1"
+};
+
+#[derive(Clone)]
+pub(crate) struct Bound {
+    len: Dim,
+    from_end: bool,
+    node: Arc<str>,
+}
+
+/// The checks of one graph.
+#[derive(Default)]
+pub(crate) struct IndexChecks {
+    /// With the input whose every element is an index.
+    given: Vec<(usize, Bound)>,
+    /// One for each element of the graph's last output.
+    computed: Arc<[Bound]>,
+}
+
+/// A check that waits for data on a device.
+pub(crate) enum Unread {
+    Given(Data, Bound, Sizes),
+    Computed(Data, Arc<[Bound]>, Sizes),
+}
+
+impl IndexChecks {
+    /// Takes the marks out of `graph`, which may get one more output.
+    pub(crate) fn take_from(graph: Graph) -> Result<(Graph, Self)> {
+        let (graph, given) = take_given(graph)?;
+        let (mut bounds, mut findings) = (Vec::new(), Vec::new());
+        let mut graph = take_marks(graph, |new, indices, bound| {
+            if !proof::fits(new, indices, &bound.len, bound.from_end) {
+                findings.push(greatest_misfit(new, indices, &bound)?);
+                bounds.push(bound);
+            }
+            Ok(true)
+        })?;
+        if !findings.is_empty() {
+            let findings = graph.concat(&findings, 0)?;
+            graph.outputs.push(findings);
+        }
+        Ok((graph, Self { given, computed: bounds.into() }))
+    }
+
+    /// Checks the inputs that are on the host, and adds the others to `unread`. `name` has the names of a model's own.
+    pub(crate) fn check_inputs<'a>(
+        &self,
+        inputs: &[Data],
+        sizes: &Sizes,
+        name: impl Fn(usize) -> Option<&'a str>,
+        unread: &mut Vec<Unread>,
+    ) -> Result<()> {
+        for (input, bound) in &self.given {
+            match &inputs[*input] {
+                Data::Host(indices) => bound.check(indices, sizes, name(*input))?,
+                on_device => unread.push(Unread::Given(on_device.clone(), bound.clone(), sizes.clone())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the extra output, if there is one.
+    pub(crate) fn take_findings(&self, outputs: &mut Vec<Data>, sizes: &Sizes) -> Option<Unread> {
+        Some(Unread::Computed(outputs.pop_if(|_| !self.computed.is_empty())?, self.computed.clone(), sizes.clone()))
+    }
+}
+
+/// Takes only the marks on inputs out of `graph`.
+pub(crate) fn take_given(graph: Graph) -> Result<(Graph, Vec<(usize, Bound)>)> {
+    let mut given = Vec::new();
+    let graph = take_marks(graph, |new, mut indices, bound| {
+        while let Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Map(MapOp::Cast(DType::I32 | DType::I64)) =
+            new.node(indices).op
+        {
+            indices = new.node(indices).inputs[0];
+        }
+        let Op::Input(input) = new.node(indices).op else { return Ok(false) };
+        given.push((input, bound));
+        Ok(true)
+    })?;
+    Ok((graph, given))
+}
+
+/// Removes each mark for which `take` gives true.
+fn take_marks(graph: Graph, mut take: impl FnMut(&mut Graph, Value, Bound) -> Result<bool>) -> Result<Graph> {
+    if !graph.nodes().any(|(_, node)| matches!(node.op, Op::InRange { .. })) {
+        return Ok(graph);
+    }
+    let wants_zeros = std::env::var_os("WEFT_ZERO_BAD_INDICES").is_some_and(|value| value == "1");
+    graph.rewrite(|new, value, moved| {
+        let Node { op: Op::InRange { len, from_end }, inputs, label, .. } = graph.node(value) else { return Ok(None) };
+        let (indices, bound) =
+            (moved.get(inputs[0]), Bound { len: len.clone(), from_end: *from_end, node: label.clone() });
+        Ok((wants_zeros || take(new, indices, bound)?).then_some(indices))
+    })
+}
+
+/// An i64 vector of one element: the greatest of the `indices` that are out of range, or [`ALL_FIT`].
+fn greatest_misfit(graph: &mut Graph, indices: Value, bound: &Bound) -> Result<Value> {
+    let indices = graph.cast(indices, DType::I64)?;
+    let least = graph.push(Op::Size(bound.least()), &[])?;
+    let len = graph.push(Op::Size(bound.len.clone()), &[])?;
+    let limits = [graph.map(MapOp::LessEqual, &[least, indices])?, graph.map(MapOp::Less, &[indices, len])?];
+    let (fits, all_fit) = (graph.map(MapOp::And, &limits)?, graph.scalar(DType::I64, ALL_FIT));
+    let misfit = graph.map_scalar(MapOp::Max, indices, ALL_FIT + 1)?;
+    let mut misfits = graph.map(MapOp::Select, &[fits, all_fit, misfit])?;
+    if graph.ty(misfits).count() != 1 {
+        misfits = graph.push(Op::Reduce { op: ReduceOp::Max, axes: (0..graph.rank(misfits)).collect() }, &[misfits])?;
+    }
+    graph.reshape(misfits, &[Dim::ONE])
+}
+
+/// Reads what the checks wait for, and gives the error of the first that fails.
+pub(crate) async fn verify(unread: Vec<Unread>) -> Result<()> {
+    for check in unread {
+        match check {
+            Unread::Given(indices, bound, sizes) => bound.check(&indices.read().await?, &sizes, None)?,
+            Unread::Computed(findings, bounds, sizes) => {
+                let findings = findings.read().await?.to_vec::<i64>()?;
+                let mut findings = findings.into_iter().zip(&*bounds);
+                if let Some((index, bound)) = findings.find(|(index, _)| *index != ALL_FIT) {
+                    let len = bound.len.value_at(&sizes)?;
+                    return Err(
+                        bound.locate(bound.misfit(format_args!("an index is out of range: it is {index}"), len))
+                    );
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Bound {
+    fn least(&self) -> Dim {
+        if self.from_end { -&self.len } else { Dim::ZERO }
+    }
+
+    /// `input` is the name that the user knows `indices` by.
+    pub(crate) fn check(&self, indices: &Array, sizes: &Sizes, input: Option<&str>) -> Result<()> {
+        let range = self.least().value_at(sizes)?..self.len.value_at(sizes)?;
+        let misfit = match indices.dtype() {
+            DType::I64 => indices.raw::<i64>().iter().position(|index| !range.contains(index)),
+            DType::I32 => indices.raw::<i32>().iter().position(|&index| !range.contains(&index.into())),
+            _ => indices.scalars().position(|index| !range.contains(&(index.as_f64() as i64))),
+        };
+        let Some(position) = misfit else { return Ok(()) };
+        let error = self.misfit(format_args!("element {position} is {}", indices.get(position)), range.end);
+        Err(self.locate(match input {
+            Some(name) => error.at(format_args!("input {name:?}")),
+            None => error.at("the indices"),
+        }))
+    }
+
+    fn misfit(&self, finding: fmt::Arguments, len: i64) -> Error {
+        let cause = match self.from_end {
+            true => format!("{finding}, but it indexes an axis of size {len}"),
+            false => format!("{finding}, but it must be from 0 to {}", len - 1),
+        };
+        Error::invalid(cause).with_help(HELP)
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        if self.node.is_empty() { error } else { error.at(format_args!("node {:?}", self.node)) }
+    }
+}

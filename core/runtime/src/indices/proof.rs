@@ -1,0 +1,54 @@
+//! Tells from how indices are made that they are in range, which saves their check a launch and a wait.
+
+use tensorweft_graph::{Anchor, DType, Dim, Graph, Guard, MapOp, Op, Value};
+
+/// How many ops are followed back.
+const DEPTH: usize = 8;
+
+pub(super) fn fits(graph: &Graph, indices: Value, len: &Dim, from_end: bool) -> bool {
+    let least = if from_end { -len } else { Dim::ZERO };
+    let is_room = |room: Dim| room.is_non_negative() || graph.guards().contains(&Guard::NonNegative(room));
+    let holds =
+        |side, limit: Dim| limits(graph, indices, side, DEPTH).iter().any(|own| is_room((&limit - own) * side as i64));
+    holds(Side::Upper, len - 1) && holds(Side::Lower, least)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Lower = -1,
+    Upper = 1,
+}
+
+/// Dims, each of which no element of `value` goes past on this side. There are several since not all dims compare.
+fn limits(graph: &Graph, value: Value, side: Side, depth: usize) -> Vec<Dim> {
+    let node = graph.node(graph.under(value));
+    if depth == 0 || !matches!(node.ty.dtype, DType::I32 | DType::I64) {
+        return Vec::new();
+    }
+    let of = |operand: usize| limits(graph, node.inputs[operand], side, depth - 1);
+    let positions = |len: &Dim| vec![if side == Side::Upper { len - 1 } else { Dim::ZERO }];
+    match &node.op {
+        Op::Constant(array) => {
+            let farthest = array.scalars().map(|each| each.as_int() * side as i128).max();
+            // Sums of these few cannot overflow.
+            let small = farthest.and_then(|farthest| i32::try_from(farthest * side as i128).ok());
+            small.map(|small| i64::from(small).into()).into_iter().collect()
+        }
+        Op::Size(dim) => vec![dim.clone()],
+        Op::Iota(len) => positions(len),
+        Op::Anchor(Anchor::Rank { .. }) => graph.shape(node.inputs[0]).last().map(positions).unwrap_or_default(),
+        Op::Map(MapOp::Cast(_)) => of(0),
+        Op::Map(MapOp::Min) if side == Side::Upper => [of(0), of(1)].concat(),
+        Op::Map(MapOp::Max) if side == Side::Lower => [of(0), of(1)].concat(),
+        Op::Map(MapOp::Min | MapOp::Max) => {
+            let (first, second) = (of(0), of(1));
+            let covers = |own: &&Dim, others: &[Dim]| {
+                others.iter().any(|other| ((*own - other) * side as i64).is_non_negative())
+            };
+            let covering = first.iter().filter(|own| covers(own, &second));
+            covering.chain(second.iter().filter(|own| covers(own, &first))).cloned().collect()
+        }
+        Op::Map(MapOp::Add) => of(0).first().zip(of(1).first()).map(|(a, b)| a + b).into_iter().collect(),
+        _ => Vec::new(),
+    }
+}
