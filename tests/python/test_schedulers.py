@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,9 +84,32 @@ def test_a_job_needs_no_home_and_its_log_is_plain(tmp_path, training):
     assert done.stderr.count("\nepoch ") == 2 and not {"\r", "\x1b"} & set(done.stderr)
 
 
-@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
+@pytest.mark.parametrize(
+    "variable", ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE"]
+)
 def test_a_build_without_mpi_does_not_train_copies(training, variable):
     for command in [training, ["bench", "resnet50", "--train"]]:
         done = run(*command, **{variable: "4"})
         assert done.returncode == 2 and "4 ranks were started, but this build has no MPI" in done.stderr
     assert run(*training, "--device", "cpu", SLURM_NTASKS="4", **{variable: "1"}).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        {"PALS_RANKID": "0", "PALS_LOCAL_SIZE": "4", "PALS_NODEID": "0"},
+        {"PALS_RANKID": "3", "PALS_LOCAL_SIZE": "1", "PALS_NODEID": "3", "SLURM_STEP_NUM_TASKS": "1"},
+        {"PMIX_RANK": "3"},
+        {"ALPS_APP_PE": "3"},
+        {"RANK": "0", "WORLD_SIZE": "4"},
+    ],
+)
+def test_nor_does_it_under_other_launchers(training, launch):
+    done = run(*training, **launch)
+    assert done.returncode == 2 and "4 ranks were started, but this build has no MPI" in done.stderr
+    remedy = re.search(r"set (\w+)=1 in each", done.stderr)[1]
+    assert run(*training, "--device", "cpu", **launch | {remedy: "1"}).returncode == 0
+
+
+def test_a_launch_of_one_rank_trains(training):
+    assert run(*training, "--device", "cpu", PALS_RANKID="0", PALS_LOCAL_SIZE="1", PMIX_RANK="0").returncode == 0

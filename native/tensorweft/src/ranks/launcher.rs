@@ -1,30 +1,64 @@
-//! What `mpirun` and `srun` tell a process before it has asked MPI.
+//! What a launcher such as `mpirun` or `srun` tells a process before it has asked MPI.
 
 use crate::{Error, Result};
 
-/// Those of Open MPI, of MPICH and its kin, and of Slurm. That one is last, since `mpirun` uses `srun` to reach the
-/// nodes.
-/// `SLURM_NTASKS` is none of them: a job's script has it too, and runs once.
-const SIZES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
+/// The sizes that Open MPI, MPICH and its kin, LSF's `jsrun` and Flux give.
+const SIZES: [&str; 5] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "JSM_NAMESPACE_SIZE", "FLUX_JOB_SIZE"];
+/// `SLURM_NTASKS` will not do: a job's script has it too, and runs once.
+const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
+/// A process's own number, which is all that some launchers give.
+const RANKS: [&str; 4] = ["PALS_RANKID", "PMIX_RANK", "PMI_RANK", "ALPS_APP_PE"];
 
-/// The number of processes that were started, if that is known to be several, and the variable that says so.
-fn several() -> Option<(usize, &'static str)> {
-    SIZES
-        .into_iter()
-        .find_map(|name| Some((std::env::var(name).ok()?.parse().ok()?, name)))
-        .filter(|(count, _)| *count > 1)
+struct Launch {
+    /// The number of processes, or where `size_variable` is `None` the least that there can be.
+    count: usize,
+    size_variable: Option<&'static str>,
 }
 
-/// Whether there may be other ranks. Some launchers give only a process's own number.
+fn number(variable: &str) -> Option<usize> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
+fn sized(variable: &'static str) -> Option<Launch> {
+    Some(Launch { count: number(variable)?, size_variable: Some(variable) })
+}
+
+fn at_least(count: usize) -> Option<Launch> {
+    (count > 1).then_some(Launch { count, size_variable: None })
+}
+
+/// Cray's PALS gives no total: only the ranks on this node, and the numbers of this rank and this node.
+fn pals() -> Option<Launch> {
+    let highest = number("PALS_RANKID").max(number("PALS_NODEID")).unwrap_or(0);
+    at_least(highest.saturating_add(1).max(number("PALS_LOCAL_SIZE").unwrap_or(0)))
+}
+
+/// A script may export `WORLD_SIZE` and run once, but `torchrun` also gives each process its `RANK`.
+fn torchrun() -> Option<Launch> {
+    number("RANK").and_then(|_| sized("WORLD_SIZE"))
+}
+
+/// The launch, if it is known to be of several processes. Slurm comes after the launchers that use `srun` to reach the
+/// nodes, or run within one of its steps.
+fn several() -> Option<Launch> {
+    let by_rank = || at_least(RANKS.into_iter().filter_map(number).max()?.saturating_add(1));
+    let launch = SIZES.into_iter().find_map(sized).or_else(pals).or_else(torchrun);
+    launch.or_else(|| sized(SLURM_SIZE)).or_else(by_rank).filter(|launch| launch.count > 1)
+}
+
+/// Whether there may be other ranks.
 #[cfg(feature = "mpi")]
 pub fn is_at_work() -> bool {
-    let numbers = ["PMIX_RANK", "PMI_RANK", "PALS_RANKID", "ALPS_APP_PE"];
-    several().is_some() || numbers.iter().any(|name| std::env::var_os(name).is_some())
+    several().is_some() || RANKS.iter().any(|name| std::env::var_os(name).is_some())
 }
 
 /// For a process that would train alone.
 pub fn refuse_copies(cause: &str, remedy: &str) -> Result<()> {
-    let Some((count, variable)) = several() else { return Ok(()) };
-    Err(Error::unsupported(format!("{count} ranks were started, but {cause}, so each would train a copy of its own"))
+    let Some(Launch { count, size_variable }) = several() else { return Ok(()) };
+    let bound = if size_variable.is_some() { "" } else { "at least " };
+    let variable = size_variable.unwrap_or("PMI_SIZE");
+    let message = format!("{bound}{count} ranks were started, but {cause}, so each would train a copy of its own");
+    Err(Error::unsupported(message)
         .with_help(format!("{remedy}; if the runs are meant to be separate, set {variable}=1 in each")))
 }
