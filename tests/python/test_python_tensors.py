@@ -59,6 +59,46 @@ def test_expressions_read_as_in_numpy(same):
     assert_alike(same(tw.tensor(X)), same(X))
 
 
+@pytest.fixture(scope="module", params=["cpu", "wgpu"])
+def device(request):
+    try:
+        return tw.Device(request.param)
+    except tw.TensorweftError as error:
+        pytest.skip(error.message)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.int32, np.int64, bool])
+def test_integers_divide_and_sum_as_in_numpy(device, dtype):
+    highest = 1 if dtype is bool else min(np.iinfo(dtype).max, 2**40)
+    x = np.array([[highest, highest // 2, highest], [0, 7, 1]]).astype(dtype)
+    for same in [
+        lambda x: x / 255,
+        lambda x: 1000 / x,
+        lambda x: x / x[0],
+        lambda x: x / x.sum(),
+        lambda x: x / x.mean(),
+        lambda x: x.sum(),
+        lambda x: x.cumsum(1),
+        lambda x: x.mean(0),
+        lambda x: x * 2.0,
+        lambda x: 0.5 - x,
+        lambda x: x < 0.5,
+        lambda x: x < 2**62,
+        lambda x: x > -(2**62),
+        lambda x: x >= 2**62,
+        lambda x: x == -(2**62),
+    ]:
+        with np.errstate(all="ignore"):
+            found, expected = same(tw.tensor(x).to(device)).numpy(), np.asarray(same(x))
+        np.testing.assert_allclose(found, expected, rtol=1e-6 if found.dtype == np.float32 else 1e-14)
+        assert found.dtype == expected.dtype or (found.dtype, x.itemsize <= 2) == (np.float32, True)
+
+
+def test_bytes_divide_into_f32():
+    pixels = tw.tensor([200, 100, 255], "u8")
+    assert [(pixels / 255).dtype, pixels.mean().dtype, (pixels + 1).dtype] == ["f32", "f32", "u8"]
+
+
 def test_the_other_ops():
     x, images, pads = tw.tensor(X), tw.tensor(IMAGES), {"pads": [1] * 4, "strides": [2, 2]}
     pairs = [
@@ -109,7 +149,9 @@ def test_making_and_reading(tmp_path):
         (lambda x: x.reshape(-1, -1), "negative"),
         (lambda x: x.sum(2), "axis"),
         (lambda x: x.cast("f31"), "cannot hold f31"),
-        (lambda x: x.cast("i32") * 0.5, "0.5 is not a value of i32"),
+        (lambda x: x.cast("u8") + 300, "300 is not a value of u8"),
+        (lambda x: x.cast("i32") ** -1, "cannot be raised to the power -1"),
+        (lambda x: x / x.cast("f64"), "f64"),
         (lambda x: tw.tensor([300], "u8"), "holds 300"),
         (lambda x: tw.tensor(["a"]), "give an array of numbers"),
         (lambda x: tw.grad(lambda x: x, [x]), "a gradient is of one number"),

@@ -1,5 +1,6 @@
 """Training from Python: alone, and on ranks that talk through mpi4py."""
 
+import json
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from classifiers import classifier, score, stripes, weights_of
 from conftest import PACKAGE
@@ -80,6 +82,78 @@ def test_a_transformer_s_layers_and_weights_from_elsewhere():
     assert (second.predict(tokens).numpy() != found).all()
     second.load_weights(first.weights())
     np.testing.assert_array_equal(second.predict(tokens), found)
+
+
+def test_two_layers_on_one_scope_have_two_sets_of_weights():
+    x = np.float32([[1, -2], [3, 0.5]])
+
+    def chain(a, b):
+        trainer = train.Trainer(lambda x, scope: b(a(x, scope), scope), x, device="cpu")
+        return trainer.predict(x), {name: value.numpy() for name, value in trainer.weights().items()}
+
+    dense = train.Dense(2)
+    found, weights = chain(dense, train.Dense(2))
+    assert list(weights) == ["weight", "bias", "weight#2", "bias#2"]
+    assert (weights["weight"] != weights["weight#2"]).all()
+    np.testing.assert_allclose(found, x @ weights["weight"].T @ weights["weight#2"].T, rtol=1e-5)
+    block = train.Sequential(train.Dense(2, bias=False))
+    assert list(chain(dense, dense)[1]) == ["weight", "bias"] and list(chain(block, block)[1]) == ["0.weight"]
+    assert list(chain(block, train.Sequential(train.Dense(2, bias=False)))[1]) == ["0.weight", "0.weight#2"]
+    assert len(chain(train.BatchNorm(), train.BatchNorm())[1]) == 8
+
+
+def test_layers_that_shared_weights_in_a_checkpoint_of_version_1_each_get_a_copy(tmp_path):
+    x, a, b, path = np.float32([[1, -2], [3, 0.5]]), train.Dense(2), train.Dense(2), tmp_path / "state"
+    old = train.Trainer(lambda x, scope: a(a(x, scope), scope), x, device="cpu")
+    old.step(x, [0, 1])
+    old.save(path)
+    tw.save_tensors(
+        tmp_path / "old.safetensors", {k: v for k, v in tw.load_tensors(path).items() if "checksums" not in k}
+    )
+    content = (tmp_path / "old.safetensors").read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:start]) | {"__metadata__": {"tensorweft_checkpoint": "1"}}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + content[start:])
+
+    new = train.Trainer(lambda x, scope: b(a(x, scope), scope), x, device="cpu")
+    new.restore(path)
+    np.testing.assert_array_equal(new.predict(x), old.predict(x))
+
+
+def test_an_imported_encoder_takes_each_sentence_s_own_mask(tmp_path):
+    model = """<ir_version: 9, opset_import: ["": 17]>
+        encoder (int64[n, 3] ids, float[n, 3] mask) => (float[n, 3] y) <float[4] table = {1, 2, 3, 4}> {
+            rows = Gather(table, ids)
+            y = Mul(rows, mask)
+        }"""
+    onnx.save(onnx.parser.parse_model(model), tmp_path / "encoder.onnx")
+    encoder = train.load_layer(tmp_path / "encoder.onnx")
+    ids = tw.tensor([[0, 1, 2]]).to("cpu").eval()
+    first, second = np.float32([[1, 1, 0]]), np.float32([[0, 1, 1]])
+
+    def encoded(inputs, *positions, layer=encoder):
+        def network(x, scope):
+            return scope.apply("encoder", layer, *map(scope.input, positions))
+
+        return train.Trainer(network, inputs, device="cpu").predict(inputs).numpy().tolist()
+
+    pairs, grouped = [ids, first, ids, second], [ids, ids, first, second]
+    assert encoded(pairs, 0) == encoded(grouped, 0, 2) == [[1, 2, 0]]
+    assert encoded(pairs, 2) == encoded(grouped, 1, 3) == [[0, 2, 3]]
+    assert encoded(pairs, 2, layer=train.Sequential(lambda x: x + 1, encoder)) == [[0, 3, 4]]
+    for inputs, position in [(grouped, 1), (pairs[:3], 2)]:
+        with pytest.raises(tw.TensorweftError, match="not clear which"):
+            encoded(inputs, position)
+
+
+def test_a_second_fit_trains_more_and_a_checkpoint_of_another_model_is_refused(tmp_path, arrays):
+    model, data = classifier(tmp_path / "net.onnx"), train.Dataset(*arrays[:2])
+    options = {"epochs": 2, "checkpoint": tmp_path / "state", "quiet": True}
+    trainer = train.Trainer(train.load_layer(model), arrays[0], device="cpu")
+    assert [epoch.number for _ in range(2) for epoch in trainer.fit(data, **options)] == [1, 2, 3, 4]
+    trainer.export(model)
+    with pytest.raises(tw.TensorweftError, match="a model with other first weights"):
+        train.Trainer(train.load_layer(model), arrays[0], device="cpu").fit(data, **options)
 
 
 def test_mistakes_raise(arrays, monkeypatch):

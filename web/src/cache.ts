@@ -1,5 +1,6 @@
 // Keeps downloaded models in the browser's Cache Storage, which takes files too large for its HTTP cache.
 
+import { noMore } from "./checks.js";
 import { causeOf } from "./errors.js";
 import type { Chunks } from "./sources.js";
 
@@ -7,7 +8,8 @@ import type { Chunks } from "./sources.js";
 const NAME = "tensorweft-models-v1";
 
 /** Deletes all that `load` has stored with its `cache` option. */
-export async function clearCache(): Promise<void> {
+export async function clearCache(...extra: []): Promise<void> {
+  noMore("clearCache", extra);
   if (typeof caches !== "undefined") await caches.delete(NAME);
 }
 

@@ -57,9 +57,10 @@ export function settings<T extends object>(call: string, given: T, known: readon
   return given;
 }
 
-/** Refuses the further arguments that other libraries' ops of the same name take. */
-export function noMore(op: string, extra: readonly unknown[], help: string): void {
-  if (extra.length) throw invalid(`${op} does not take the argument ${shown(extra[0])}`, help);
+/** Refuses further arguments, such as those that other libraries' calls of the same name take. */
+export function noMore(call: string, extra: readonly unknown[], help = "leave it out"): void {
+  const given = extra.find((argument) => argument !== undefined);
+  if (given !== undefined) throw invalid(`${call} does not take the argument ${shown(given)}`, help);
 }
 
 /** A buffer that was transferred has no bytes left, and refuses a view. */

@@ -1,6 +1,6 @@
 // Tensors from JavaScript's own arrays.
 
-import { knownDType, viewOf, whole, wholes } from "./checks.js";
+import { knownDType, noMore, viewOf, whole, wholes } from "./checks.js";
 import { dtypeOf, type DType, type Elements } from "./dtypes.js";
 import { isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
@@ -24,7 +24,8 @@ export function tensor<D extends DType>(data: TensorData, shape: readonly number
 export function tensor(data: Float32Array | Nested<number>, shape?: readonly number[]): Tensor<"f32">;
 export function tensor(data: BigInt64Array | Nested<bigint>, shape?: readonly number[]): Tensor<"i64">;
 export function tensor(data: TensorData, shape?: readonly number[]): Tensor;
-export function tensor(data: TensorData, shape?: readonly number[], dtype?: DType): Tensor {
+export function tensor(data: TensorData, shape?: readonly number[], dtype?: DType, ...extra: []): Tensor {
+  noMore("tensor", extra);
   const source = ArrayBuffer.isView(data) ? fromView(data) : fromNested(data, dtype);
   const known = {
     shape: Object.freeze(shape === undefined ? source.shape : wholes("shape", shape, 0)),
@@ -51,13 +52,21 @@ export function full<D extends DType = "f32">(
   value: number | bigint | boolean,
   shape: readonly number[],
   dtype?: D,
+  ...extra: []
 ): Tensor<D> {
+  noMore("full", extra);
   return scope(() => tensor(value, [], dtype ?? ("f32" as D)).broadcastTo(shape));
 }
 
-/** The vector `0, 1, …, length - 1`. */
-export function arange(length: number): Tensor<"i64"> {
-  return apply("arange", [], [whole("length", length, 0)]);
+/** The whole numbers from `start` up to `stop`, and without it, as in NumPy. With one number, those from 0 up to it. */
+export function arange(start: number, stop?: number, step = 1, ...extra: []): Tensor<"i64"> {
+  noMore("arange", extra);
+  const first = stop === undefined ? 0 : whole("start", start);
+  const end = whole("stop", stop === undefined ? start : stop);
+  if (whole("step", step) === 0) throw invalid("step is 0", "give a step that leads from start to stop");
+  const length = whole("the length", Math.max(0, Math.ceil((end - first) / step)), 0);
+  if (first === 0 && step === 1) return apply("arange", [], [length]);
+  return scope(() => apply("arange", [], [length]).mul(step).add(first) as Tensor<"i64">);
 }
 
 interface Source {

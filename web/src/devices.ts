@@ -1,5 +1,6 @@
 // What can run a model here, and the choice between them.
 
+import { noMore } from "./checks.js";
 import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import type { Device } from "./generated/simd.js";
@@ -34,7 +35,8 @@ let cpu: Opened | undefined;
 let gpu: Promise<Opened> | undefined;
 
 /** The CPU, and then the WebGPU adapter if there is one. */
-export async function devices(): Promise<DeviceInfo[]> {
+export async function devices(...extra: []): Promise<DeviceInfo[]> {
+  noMore("devices", extra);
   const [adapter, started] = await Promise.all([findAdapter().catch(() => undefined), engine()]);
   return [describeCpu(started), ...(adapter ? [adapter] : [])];
 }

@@ -28,6 +28,29 @@ export interface Elements {
 /** The type of a tensor's elements. */
 export type DType = keyof Elements;
 
+type Replaced<From extends DType, To extends DType> = { [D in DType]: D extends From ? To : D };
+type Narrow = "bool" | "u8" | "i8" | "u16" | "i16";
+type Wide = "u32" | "i32" | "u64" | "i64";
+
+/** The dtype of a mean or a quotient: `f32` for bools and integers of up to 16 bits, and `f64` for wider ones. */
+export type Floating<D extends DType> = Replaced<Wide, "f64">[Replaced<Narrow, "f32">[D]];
+
+/** The dtype of a sum: `u64` for unsigned integers, and `i64` for signed ones and bools. */
+export type Widened<D extends DType> = Replaced<"u8" | "u16" | "u32", "u64">[Replaced<
+  "bool" | "i8" | "i16" | "i32",
+  "i64"
+>[D]];
+
+/** The dtype of arithmetic with `Other`. A number that is not whole makes floats of integers. */
+export type Promoted<D extends DType, Other> =
+  (Other extends number ? (`${Other}` extends `${bigint}` ? never : Floating<D>) : never) | D;
+
+type Mixed<D extends DType> = Replaced<Narrow | Wide, "f32" | "f64">[Replaced<"f16" | "bf16", "f32">[D]];
+
+/** The dtype of a division by `Other`. Two tensors of which one holds integers may differ in their dtypes. */
+export type Quotient<D extends DType, Other> =
+  Floating<D> | (Other extends { dtype: infer E } ? ([E] extends [D] ? never : Mixed<D>) : never);
+
 /** @internal Each array's own dtype comes before the others that it serves. */
 export const ARRAYS: { [D in DType]: { new (from: ArrayBuffer | number): Elements[D]; name: string } } = {
   u8: Uint8Array,

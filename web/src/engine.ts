@@ -1,7 +1,7 @@
 // The one wasm instance: starting it, and what happens if it traps.
 
 import { fetchModule, chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
-import { settings } from "./checks.js";
+import { noMore, settings } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import { resolveUrl } from "./sources.js";
 import { startHelpers } from "./threads.js";
@@ -47,7 +47,8 @@ let crash: TensorweftError | undefined;
 const queued: ((wasm: Wasm) => void)[] = [];
 
 /** Changes how the runtime starts. It is rarely needed, and must come before anything that is awaited. */
-export function configure(configuration: Configuration): void {
+export function configure(configuration: Configuration, ...extra: []): void {
+  noMore("configure", extra);
   if (starting) throw invalid("configure was called after the runtime started", "call it before any other function");
   const { threads = wantedThreads, wasmFolder: folder } = settings("configure", configuration, [
     "threads",
@@ -66,12 +67,14 @@ export function fetchConfigured(name: string, url: () => URL): Promise<WebAssemb
 }
 
 /** Fetches and starts the runtime. Every function that returns a promise does so too, when it is first needed. */
-export async function ready(): Promise<void> {
+export async function ready(...extra: []): Promise<void> {
+  noMore("ready", extra);
   await engine();
 }
 
 /** Counts what is alive, to find a leak by. */
-export function memory(): MemoryUse {
+export function memory(...extra: []): MemoryUse {
+  noMore("memory", extra);
   if (!running) return { tensors: 0, cpuBytes: 0, gpuBytes: 0 };
   return guard((wasm) => ({ tensors: wasm.live_tensors(), cpuBytes: wasm.cpu_bytes(), gpuBytes: wasm.gpu_bytes() }));
 }

@@ -1,4 +1,4 @@
-import { number, settings, whole, wholes } from "./checks.js";
+import { noMore, number, settings, whole, wholes } from "./checks.js";
 import { free, guard } from "./engine.js";
 import { invalid } from "./errors.js";
 import type { Generator as Handle } from "./generated/simd.js";
@@ -46,7 +46,9 @@ export class TokenGenerator implements Disposable {
   async *generate(
     prompt: readonly number[] | Uint32Array | Int32Array,
     options: GenerateOptions = {},
+    ...extra: []
   ): AsyncGenerator<number, void, undefined> {
+    noMore("generate", extra);
     const known = ["maxTokens", "stopTokens", "temperature", "topK", "topP", "seed", "signal"] as const;
     const {
       maxTokens = DEFAULT_MAX_TOKENS,
@@ -78,7 +80,8 @@ export class TokenGenerator implements Disposable {
   }
 
   /** Frees the weights, once the texts that have begun are done. */
-  dispose(): void {
+  dispose(...extra: []): void {
+    noMore("dispose", extra);
     free(this.#handle);
     this.#handle = undefined;
   }

@@ -1,5 +1,6 @@
 // Gradients, and the functions of tensors that the module calls back.
 
+import { noMore } from "./checks.js";
 import { guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
 import type { Tensor as Handle } from "./generated/simd.js";
@@ -46,7 +47,9 @@ export function callback<Extra>(
 export function valueAndGrad(
   work: (...tensors: Tensor[]) => Tensor,
   at: readonly Tensor[],
+  ...extra: []
 ): { value: Tensor; gradients: Tensor[] } {
+  noMore("valueAndGrad", extra);
   const [slots, call] = [slotsOf("the tensors", at), callback("the function", (tensors) => work(...tensors))];
   const handles = guard((wasm) => withTensors(wasm, slots, (all) => wasm.value_and_grad(call, all)));
   const [value, ...gradients] = handles.map(adopt) as [Tensor, ...Tensor[]];
@@ -54,12 +57,14 @@ export function valueAndGrad(
 }
 
 /** The gradients of `valueAndGrad`. */
-export function grad(work: (...tensors: Tensor[]) => Tensor, at: readonly Tensor[]): Tensor[] {
+export function grad(work: (...tensors: Tensor[]) => Tensor, at: readonly Tensor[], ...extra: []): Tensor[] {
+  noMore("grad", extra);
   return scope(() => valueAndGrad(work, at).gradients);
 }
 
 /** `eval` for several tensors in one run, so that what they share is computed once. */
-export async function evalAll(tensors: readonly Tensor[]): Promise<void> {
+export async function evalAll(tensors: readonly Tensor[], ...extra: []): Promise<void> {
+  noMore("evalAll", extra);
   const slots = slotsOf("the tensors", tensors);
   await perform((wasm) => withTensors(wasm, slots, (all) => all.eval()));
 }

@@ -1,6 +1,6 @@
 // Tensors from pictures.
 
-import { number, settings, whole } from "./checks.js";
+import { noMore, number, settings, whole } from "./checks.js";
 import { tensor } from "./create.js";
 import { dtypeOf } from "./dtypes.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
@@ -27,7 +27,8 @@ export interface ImageOptions {
 }
 
 /** The red, green and blue of a picture, as a batch of one. Alpha is dropped. */
-export function imageTensor(source: ImageSource, options: ImageOptions = {}): Tensor<"f32"> {
+export function imageTensor(source: ImageSource, options: ImageOptions = {}, ...extra: []): Tensor<"f32"> {
+  noMore("imageTensor", extra);
   const {
     mean = 0,
     std = 1,

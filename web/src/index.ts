@@ -4,7 +4,7 @@
 export { clearCache } from "./cache.js";
 export { arange, full, tensor, type TensorData } from "./create.js";
 export { devices, type DeviceChoice, type DeviceId, type DeviceInfo } from "./devices.js";
-export type { DType, Elements } from "./dtypes.js";
+export type { DType, Elements, Floating, Promoted, Quotient, Widened } from "./dtypes.js";
 export { configure, memory, ready, type Configuration, type MemoryUse } from "./engine.js";
 export { TensorweftError, type ErrorKind } from "./errors.js";
 export { TokenGenerator, type GenerateOptions } from "./generator.js";

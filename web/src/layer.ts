@@ -1,12 +1,13 @@
 // What a layer is, and what it is handed.
 
 import type { Wasm } from "./builds.js";
-import { isPlainObject, number, whole, wholes } from "./checks.js";
+import { isPlainObject, noMore, number, whole, wholes } from "./checks.js";
 import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import type { AnyLayer, Scope as Handle, Tensor as TensorHandle } from "./generated/simd.js";
-import { adopt, callback } from "./gradient.js";
+import { adopt, callback, slotsOf } from "./gradient.js";
+import { withTensors } from "./slot.js";
 import { slotOf, type Tensor } from "./tensor.js";
 
 /** Records ops on `x`, which it cannot read. It is called when a step is compiled, not in each step. */
@@ -73,41 +74,55 @@ export class Scope {
     this.precision = handle.precision() as DType;
   }
 
-  /** Runs `layer` with its weights under `name`. The same name again shares them. */
-  apply(name: string, layer: Layer, x: Tensor): Tensor {
+  /**
+   * Runs `layer` with its weights under `name`. The same name again shares them. With `others`, such as a mask, `x` and
+   * they stand in for the network's inputs within the layer.
+   */
+  apply(name: string, layer: Layer, x: Tensor, ...others: Tensor[]): Tensor {
+    return this.applyFor(undefined, name, layer, [x, ...others]);
+  }
+
+  /** @internal `apply`, on behalf of the layer numbered `owner`. */
+  applyFor(owner: number | undefined, name: string, layer: Layer, inputs: Tensor[]): Tensor {
+    const slots = slotsOf("the inputs", inputs);
     return this.#tensor((own, wasm) =>
-      withLayer(wasm, layer, (handle) => own.apply(text(name), handle, slotOf("x", x).handle)),
+      withLayer(wasm, layer, (handle) => withTensors(wasm, slots, (all) => own.apply(text(name), handle, all, owner))),
     );
   }
 
   /** An f32 weight that is learned. */
-  weight(name: string, shape: readonly number[], init: Init): Tensor {
+  weight(name: string, shape: readonly number[], init: Init, ...extra: []): Tensor {
+    noMore("weight", extra);
     return this.#variable(name, true, shape, init);
   }
 
   /** An f32 tensor that is saved with the weights, and that only `setState` changes. */
-  state(name: string, shape: readonly number[], init: Init): Tensor {
+  state(name: string, shape: readonly number[], init: Init, ...extra: []): Tensor {
+    noMore("state", extra);
     return this.#variable(name, false, shape, init);
   }
 
   /** The value that a state has after this step of training. */
-  setState(name: string, value: Tensor): void {
+  setState(name: string, value: Tensor, ...extra: []): void {
+    noMore("setState", extra);
     guard(() => this.#open().set_state(text(name), slotOf("the value", value).handle));
   }
 
   /** One of the network's inputs, for a layer that needs more than one. */
-  input(position: number): Tensor {
+  input(position: number, ...extra: []): Tensor {
+    noMore("input", extra);
     return this.#tensor((own) => own.input(whole("position", position, 0)));
   }
 
   /** Random numbers from 0 up to 1, which follow from the seed and the step. */
-  uniform(shape: readonly number[]): Tensor {
+  uniform(shape: readonly number[], ...extra: []): Tensor {
+    noMore("uniform", extra);
     return this.#tensor((own) => own.uniform(Uint32Array.from(wholes("shape", shape, 0))));
   }
 
   /** @internal Runs a layer of the module as this scope's own. */
-  become(layer: AnyLayer, x: Tensor): Tensor {
-    return this.#tensor((own) => own.apply(undefined, layer, slotOf("x", x).handle));
+  become(owner: number, layer: AnyLayer, x: Tensor): Tensor {
+    return this.#tensor((own) => own.forward(layer, slotOf("x", x).handle, owner));
   }
 
   /** @internal */
@@ -133,10 +148,17 @@ export class Scope {
   }
 }
 
-/** @internal */
-export function scopeOf(scope: Scope): Scope {
-  if (!(scope instanceof Scope)) throw invalid("a layer was called without a scope", "use scope.apply(name, layer, x)");
-  return scope;
+let layersMade = 0;
+
+/** @internal A layer of the package's own. Its number keeps its weights apart from those of others on one scope. */
+export function numbered(forward: (x: Tensor, scope: Scope, owner: number) => Tensor): Layer {
+  const owner = layersMade++;
+  return (x, scope, ...extra: []) => {
+    noMore("a layer", extra, "give further inputs with scope.apply(name, layer, x, ...others)");
+    if (!(scope instanceof Scope))
+      throw invalid("a layer was called without a scope", "use scope.apply(name, layer, x)");
+    return forward(x, scope, owner);
+  };
 }
 
 /** @internal */

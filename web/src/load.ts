@@ -1,13 +1,13 @@
 // From a model's source to a `Model`.
 
 import { forget, isCacheable, recall, store } from "./cache.js";
-import { record, settings } from "./checks.js";
+import { noMore, record, settings } from "./checks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
 import type { Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
 import { TokenGenerator } from "./generator.js";
-import { imported, scopeOf, type Layer } from "./layer.js";
+import { imported, numbered, type Layer } from "./layer.js";
 import { Model, type ModelDevice, type Port } from "./model.js";
 import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
 import { perform, upload } from "./tasks.js";
@@ -48,7 +48,9 @@ const READING = ["onProgress", "signal", "cache", "externalData", "signature", "
 export async function load(
   source: ModelSource,
   options: LoadOptions & { zeroBadIndices?: boolean } = {},
+  ...extra: []
 ): Promise<Model> {
+  noMore("load", extra);
   const { zeroBadIndices = false, ...rest } = settings("load", options, ["device", ...READING, "zeroBadIndices"]);
   return loadAs("load", source, rest, async (parsed, handle, device) => {
     const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
@@ -58,7 +60,12 @@ export async function load(
 }
 
 /** Like `load`, for a language model that takes `input_ids` and gives `logits`. */
-export function loadTokenGenerator(source: ModelSource, options: LoadOptions = {}): Promise<TokenGenerator> {
+export async function loadTokenGenerator(
+  source: ModelSource,
+  options: LoadOptions = {},
+  ...extra: []
+): Promise<TokenGenerator> {
+  noMore("loadTokenGenerator", extra);
   return loadAs("loadTokenGenerator", source, options, async (parsed, handle, device) => {
     return new TokenGenerator(await perform<Generator>(() => parsed.generator(handle), options.signal), device);
   });
@@ -71,11 +78,13 @@ export function loadTokenGenerator(source: ModelSource, options: LoadOptions = {
 export async function loadLayer(
   source: ModelSource,
   options: Omit<LoadOptions, "device"> & { logits?: boolean } = {},
+  ...extra: []
 ): Promise<Layer> {
+  noMore("loadLayer", extra);
   const { logits = false, ...rest } = settings("loadLayer", options, ["logits", ...READING]);
   return loadAs("loadLayer", source, { ...rest, device: "cpu" }, (parsed) => {
     const handle = guard((wasm) => wasm.AnyLayer.imported(parsed, logits));
-    const layer: Layer = (x, scope) => scopeOf(scope).become(handle, x);
+    const layer = numbered((x, scope, owner) => scope.become(owner, handle, x));
     imported.set(layer, handle);
     return Promise.resolve(layer);
   });

@@ -1,4 +1,4 @@
-import { record, settings, wholes } from "./checks.js";
+import { noMore, record, settings, wholes } from "./checks.js";
 import { full } from "./create.js";
 import type { DeviceInfo } from "./devices.js";
 import type { DType } from "./dtypes.js";
@@ -67,7 +67,8 @@ export class Model implements Disposable {
   }
 
   /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. */
-  async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}): Promise<Outputs> {
+  async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}, ...extra: []): Promise<Outputs> {
+    noMore("run", extra);
     const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
     const results = await perform<[string, TensorHandle][]>(
@@ -84,7 +85,12 @@ export class Model implements Disposable {
    * Compiles the shaders for inputs of these shapes in the background, so that the first run need not wait for them.
    * An input that is left out gets its declared shape, with 1 for an open first axis and 32 for any other.
    */
-  async warmUp(shapes: Readonly<Record<string, readonly number[]>> = {}, options: RunOptions = {}): Promise<void> {
+  async warmUp(
+    shapes: Readonly<Record<string, readonly number[]>> = {},
+    options: RunOptions = {},
+    ...extra: []
+  ): Promise<void> {
+    noMore("warmUp", extra);
     const { signal } = settings("warmUp", options, ["signal"]);
     record("shapes", shapes, "give an object of shapes by input name");
     const [handle, given] = [this.#alive(), new Map(Object.entries(shapes))];
@@ -103,7 +109,8 @@ export class Model implements Disposable {
   }
 
   /** Frees the weights, once the runs that have begun are done. Outputs stay valid. */
-  dispose(): void {
+  dispose(...extra: []): void {
+    noMore("dispose", extra);
     free(this.#handle);
     this.#handle = undefined;
   }

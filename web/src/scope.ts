@@ -1,4 +1,4 @@
-import { isPlainObject } from "./checks.js";
+import { isPlainObject, noMore } from "./checks.js";
 import { invalid, shown } from "./errors.js";
 
 interface Owned {
@@ -18,7 +18,8 @@ export function track(tensor: Owned): void {
  * plain objects. If it returns a promise, that happens when the promise settles; but tensors that are made after an
  * `await` are not covered.
  */
-export function scope<T>(work: () => T): T {
+export function scope<T>(work: () => T, ...extra: []): T {
+  noMore("scope", extra);
   if (typeof work !== "function") throw invalid(`scope was given ${shown(work)}`, "give a function");
   const made: Owned[] = [];
   let result: T | undefined;

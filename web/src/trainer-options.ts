@@ -1,7 +1,7 @@
 // The settings of a trainer, checked and handed to the module.
 
 import type { Wasm } from "./builds.js";
-import { number, settings, whole } from "./checks.js";
+import { noMore, number, settings, whole } from "./checks.js";
 import type { DeviceChoice } from "./devices.js";
 import { invalid, shown } from "./errors.js";
 import type { Settings } from "./generated/simd.js";
@@ -100,6 +100,13 @@ export function settingsOf(
       ? settings("the schedule", rate, ["rate", "decay", "steps", "factor", "warmUp"])
       : { rate };
   const decay = oneOf("decay", schedule.decay ?? "constant", DECAYS);
+  if (decay === "constant" && schedule.steps !== undefined)
+    throw invalid("a constant rate does not use steps", "give a decay, or leave steps out");
+  if (decay !== "stairs" && schedule.factor !== undefined)
+    throw invalid(`the decay "${decay}" does not use factor`, 'use "stairs", or leave factor out');
+  if (betas) noMore("betas", Array.from(betas).slice(2), "give two numbers");
+  if (typeof loss === "object")
+    settings<Record<string, unknown>>("the loss", loss, ["name", loss.name === "huber" ? "delta" : "smoothing"]);
   const numbers = [
     number("rate", schedule.rate),
     decay === "constant" ? 0 : whole("steps", schedule.steps, 1),

@@ -1,4 +1,4 @@
-import { record, settings, whole } from "./checks.js";
+import { noMore, record, settings, whole } from "./checks.js";
 import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
@@ -42,7 +42,7 @@ export interface Epoch {
 
 /** How `fit` trains. */
 export interface FitOptions {
-  /** The number of epochs at which to stop; those that the trainer has behind it count. 1 by default. */
+  /** The epochs to train, 1 by default. After `restore`, the checkpoint's count among them. */
   epochs?: number;
   /** 32 by default. */
   batch?: number;
@@ -52,7 +52,7 @@ export interface FitOptions {
   onStep?: (metrics: Metrics) => void | Promise<void>;
   /** Called after each epoch, and awaited. */
   onEpoch?: (epoch: Epoch) => void | Promise<void>;
-  /** Rejects the call after the step at hand. Another `fit` goes on from there. */
+  /** Rejects the call after the step at hand. Another `fit` with the same `epochs` trains what is left of them. */
   signal?: AbortSignal;
 }
 
@@ -67,7 +67,9 @@ export async function createTrainer(
   layer: Layer,
   examples: readonly Tensor[],
   options: TrainerOptions = {},
+  ...extra: []
 ): Promise<Trainer> {
+  noMore("createTrainer", extra);
   const known = ["loss", "optimizer", "device", "seed", "precision", "only", "freeze"] as const;
   const { device = "auto", seed = 0, precision = "f32" } = settings("createTrainer", options, known);
   const [slots, own] = [
@@ -111,19 +113,23 @@ export class Trainer implements Disposable {
   }
 
   /** Learns from one batch, and gives its metrics from before the update. If it rejects, the weights are unchanged. */
-  async step(inputs: readonly Tensor[], targets: Tensor): Promise<Metrics> {
+  async step(inputs: readonly Tensor[], targets: Tensor, ...extra: []): Promise<Metrics> {
+    noMore("step", extra);
     return metricsOf(await this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.step(all)));
   }
 
   /** Trains in shuffled batches, and gives the epochs that it finished. The page draws between steps. */
-  async fit(inputs: readonly Tensor[], targets: Tensor, options: FitOptions = {}): Promise<Epoch[]> {
+  async fit(inputs: readonly Tensor[], targets: Tensor, options: FitOptions = {}, ...extra: []): Promise<Epoch[]> {
+    noMore("fit", extra);
     const known = ["epochs", "batch", "validation", "onStep", "onEpoch", "signal"] as const;
     const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fit", options, known);
-    const [last, history] = [whole("epochs", epochs, 0), [] as Epoch[]];
+    whole("epochs", epochs, 0);
+    const history: Epoch[] = [];
     const data = await this.#data(inputs, targets, batch);
     let heldOut: Data | undefined;
     try {
       heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
+      const last = await perform<number>(() => this.#alive().begin_epochs(epochs));
       while (this.epochs < last) {
         const [number, rows] = [this.epochs + 1, await perform<number[]>(() => this.#alive().remaining(data))];
         let soFar: Figures = [NaN, undefined];
@@ -144,6 +150,7 @@ export class Trainer implements Disposable {
         history.push(epoch);
         await onEpoch?.(epoch);
       }
+      await perform(() => this.#alive().end_epochs());
       return history;
     } finally {
       free(data);
@@ -152,7 +159,13 @@ export class Trainer implements Disposable {
   }
 
   /** The metrics of all the examples, as the network is outside training. */
-  async evaluate(inputs: readonly Tensor[], targets: Tensor, options: { batch?: number } = {}): Promise<Metrics> {
+  async evaluate(
+    inputs: readonly Tensor[],
+    targets: Tensor,
+    options: { batch?: number } = {},
+    ...extra: []
+  ): Promise<Metrics> {
+    noMore("evaluate", extra);
     const { batch = DEFAULT_BATCH } = settings("evaluate", options, ["batch"]);
     const data = await this.#data(inputs, targets, batch);
     try {
@@ -163,19 +176,22 @@ export class Trainer implements Disposable {
   }
 
   /** The output for a batch, as the network is outside training. */
-  predict(inputs: readonly Tensor[]): Tensor {
+  predict(inputs: readonly Tensor[], ...extra: []): Tensor {
+    noMore("predict", extra);
     const slots = slotsOf("the inputs", inputs);
     return adopt(guard((wasm) => withTensors(wasm, slots, (all) => this.#alive().predict(all))));
   }
 
   /** The weights and the layers' states by name, as they are now. */
-  weights(): Record<string, Tensor> {
+  weights(...extra: []): Record<string, Tensor> {
+    noMore("weights", extra);
     const named = guard(() => this.#alive().weights() as [string, TensorHandle][]);
     return Object.fromEntries(named.map(([name, handle]) => [name, adopt(handle)]));
   }
 
   /** Replaces every weight and state with the tensor of its name. Other names are ignored. */
-  async loadWeights(weights: Readonly<Record<string, Tensor>>): Promise<void> {
+  async loadWeights(weights: Readonly<Record<string, Tensor>>, ...extra: []): Promise<void> {
+    noMore("loadWeights", extra);
     const named = Object.entries(record("the weights", weights, "give an object of tensors by name"));
     await this.#perform(
       named.map(([name, tensor]) => [name, slotOf(JSON.stringify(name), tensor)]),
@@ -184,17 +200,20 @@ export class Trainer implements Disposable {
   }
 
   /** The network with its weights, as an ONNX file. */
-  async export(): Promise<Uint8Array<ArrayBuffer>> {
+  async export(...extra: []): Promise<Uint8Array<ArrayBuffer>> {
+    noMore("export", extra);
     return perform(() => this.#alive().to_onnx());
   }
 
   /** A checkpoint, which the Rust library reads too. */
-  async save(): Promise<Uint8Array<ArrayBuffer>> {
+  async save(...extra: []): Promise<Uint8Array<ArrayBuffer>> {
+    noMore("save", extra);
     return perform(() => this.#alive().save());
   }
 
   /** Goes back to where `save` gave these bytes. */
-  async restore(checkpoint: Uint8Array): Promise<void> {
+  async restore(checkpoint: Uint8Array, ...extra: []): Promise<void> {
+    noMore("restore", extra);
     if (!(checkpoint instanceof Uint8Array))
       throw invalid(`the checkpoint is ${shown(checkpoint)}`, "give a Uint8Array");
     const file = await upload([checkpoint], undefined);
@@ -202,7 +221,8 @@ export class Trainer implements Disposable {
   }
 
   /** Frees the weights. Tensors that it gave stay valid. */
-  dispose(): void {
+  dispose(...extra: []): void {
+    noMore("dispose", extra);
     free(this.#handle);
     this.#handle = undefined;
   }

@@ -6,6 +6,7 @@ import { setTimeout } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
+import * as everything from "tensorweft";
 import {
   arange,
   concat,
@@ -111,6 +112,53 @@ test("each op gives its own answer", async () => {
     [image.avgPool(2, { stride: 3, padding: 1 }), [1, 1, 2, 2], [0, 1.25, 5, 12.5]],
   ]) {
     await assertHolds(found, shape, values);
+  }
+});
+
+test("integers divide truly, and are summed in 64 bits", async () => {
+  const bytes = tensor([200, 100, 255], [3], "u8");
+  for (const [found, dtype, values] of [
+    [bytes.div(255), "f32", [0.784314, 0.392157, 1]],
+    [bytes.div(bytes.sum()), "f64", [0.36036, 0.18018, 0.459459]],
+    [arange(3).div(2), "f64", [0, 0.5, 1]],
+    [bytes.cumsum(), "u64", [200, 300, 555]],
+    [bytes.mul(0.5), "f32", [100, 50, 127.5]],
+    [bytes.sub(100), "u8", [100, 0, 155]],
+    [bytes.less(300), "bool", [1, 1, 1]],
+    [bytes.greater(300), "bool", [0, 0, 0]],
+  ]) {
+    assert.equal(found.dtype, dtype);
+    await assertHolds(found, [3], values);
+  }
+  await assertHolds(bytes.sum(), [], [555]);
+  await assertHolds(bytes.mean(), [], [185]);
+  await assertHolds(bytes.greater(150).sum(), [], [2]);
+  assertRefused(() => bytes.add(300), /300 is not a value of u8/);
+});
+
+test("arange takes a start, a stop and a step", async () => {
+  await assertHolds(arange(2, 5), [3], [2, 3, 4]);
+  await assertHolds(arange(5, -2, -3), [3], [5, 2, -1]);
+  await assertHolds(arange(5, 2), [0], []);
+  assertRefused(() => arange(0, 5, 0), /step is 0/);
+  assertRefused(() => arange(0, 1, 0.25), /step is 0.25/);
+});
+
+test("no call drops an argument", async () => {
+  const { layers, Model, Tensor, TokenGenerator, Trainer } = everything;
+  const members = [Model, Tensor, TokenGenerator, Trainer].map((each) => each.prototype);
+  const surplus = [...Array(8), "surplus"];
+  for (const owner of [everything, layers, ...members]) {
+    for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {
+      // `sequential` takes any number of layers.
+      if (typeof value !== "function" || /^([A-Z]|constructor$|sequential$)/.test(name)) continue;
+      const call = async () => {
+        const result = await value.apply(tensor([1]), surplus);
+        // A generator starts when it is first asked for a value.
+        await result?.next?.();
+      };
+      await assert.rejects(call, /does not take the argument "surplus"/, name);
+    }
   }
 });
 

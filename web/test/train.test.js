@@ -93,6 +93,34 @@ test("a loaded model is fine-tuned, alone or under a new layer", async () => {
   );
 });
 
+test("a second fit trains more, and one that was aborted trains what is left", async () => {
+  const trainer = await perceptron();
+  const numbers = async (options) => (await trainer.fit([x], y, options)).map((epoch) => epoch.number);
+  assert.deepEqual(
+    [await numbers({ epochs: 2 }), await numbers({ epochs: 2 })],
+    [
+      [1, 2],
+      [3, 4],
+    ],
+  );
+  const stop = new AbortController();
+  await assert.rejects(numbers({ epochs: 3, signal: stop.signal, onEpoch: () => stop.abort() }));
+  assert.deepEqual(await numbers({ epochs: 3 }), [6, 7]);
+});
+
+test("two layers on one scope have two sets of weights, and further inputs reach a layer", async () => {
+  const names = async (a, b) => Object.keys((await createTrainer((own, here) => b(a(own, here), here), [x])).weights());
+  const dense = () => layers.dense(2, { bias: false });
+  const one = dense();
+  assert.deepEqual(await names(one, dense()), ["weight", "weight#2"]);
+  assert.deepEqual(await names(one, one), ["weight"]);
+  assert.deepEqual(await names(layers.sequential(dense()), layers.sequential(dense())), ["0.weight", "0.weight#2"]);
+
+  const second = (_, here) => here.input(1).add(here.weight("zero", [], { constant: 0 }));
+  const trainer = await createTrainer((own, here) => here.apply("inner", second, own, own.neg()), [x]);
+  assert.deepEqual(await values(trainer.predict([tensor([[1, 2]])])), [-1, -2]);
+});
+
 test("memory is flat over many steps", async () => {
   const trainer = await perceptron({ precision: "f16" });
   const after = async (steps) => {
@@ -110,6 +138,7 @@ test("bad input rejects with the cause, and the trainer goes on", async () => {
   await assert.rejects(trainer.step([x.div(0)], y), { kind: "diverged", message: /step 1: the loss is NaN/ });
   await assert.rejects(trainer.restore(new Uint8Array(9)), { kind: "invalid-file" });
   await assert.rejects(trainer.loadWeights({ "0.weight": x }), { message: /"0.bias" is missing/ });
+  await assert.rejects(perceptron({ optimizer: { rate: { rate: 1, steps: 9 } } }), { message: /does not use steps/ });
   await assert.rejects(perceptron({ optimizer: { name: "lion" } }), { message: /the optimizer is "lion"/ });
   await assert.rejects(
     createTrainer(

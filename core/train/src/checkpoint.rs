@@ -7,13 +7,18 @@ use tensorweft_formats::tensors::safetensors;
 use tensorweft_graph::{Array, Bytes, Error, ErrorKind, Result};
 
 use crate::Trainer;
+use crate::epochs::EpochCount;
 use crate::network::{differences, refuse};
 use crate::trainer::Progress;
 
 const VERSION_KEY: &str = "tensorweft_checkpoint";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 const COUNTS: &str = "progress/counts";
 const FIGURES: &str = "progress/figures";
+const CHECKSUMS: &str = "progress/checksums";
+
+/// Of the training data, of the weights that imported models came with, and of the model's files. 0 is not known.
+pub(crate) type Checksums = [u64; 3];
 
 impl Trainer {
     /// Writes the weights, the optimiser's state, the seed and the place in the data. The file is replaced atomically.
@@ -27,6 +32,7 @@ impl Trainer {
     }
 
     /// Goes back to where [`Trainer::save`] was called. On the same device, the steps that follow give the same bits.
+    /// The next `fit` counts the checkpoint's epochs among its own, and may be of other data.
     ///
     /// # Errors
     /// If the file is no checkpoint, or is of another network or optimiser. The error lists the differences, and nothing
@@ -37,10 +43,12 @@ impl Trainer {
             .map_err(|error| error.at(path.as_ref().display()))
     }
 
-    fn progress_arrays(&self) -> Result<[(String, Array); 2]> {
+    fn progress_arrays(&self) -> Result<[(String, Array); 3]> {
         let Progress { steps, updates, calm, scale, epochs, seen, examples, sums } = self.progress;
         let counts = Array::from_vec(vec![self.network.seed, steps, updates, calm, epochs, seen, examples], &[7])?;
-        Ok([(COUNTS.into(), counts), (FIGURES.into(), Array::from_vec(vec![scale, sums[0], sums[1]], &[3])?)])
+        let figures = Array::from_vec(vec![scale, sums[0], sums[1]], &[3])?;
+        let checksums = Array::from_vec(self.checksums.to_vec(), &[3])?;
+        Ok([(COUNTS.into(), counts), (FIGURES.into(), figures), (CHECKSUMS.into(), checksums)])
     }
 
     #[doc(hidden)]
@@ -62,19 +70,50 @@ impl Trainer {
 
     #[doc(hidden)]
     pub fn restore_from(&mut self, file: &Bytes) -> Result<()> {
-        let damaged = |why: &str| Error::new(ErrorKind::InvalidFile, why);
+        self.load_checkpoint(file, &|_, _| Ok(()))?;
+        self.epoch_count = EpochCount::default();
+        #[cfg(not(target_family = "wasm"))]
+        self.own_checkpoint.take();
+        Ok(())
+    }
+
+    /// The tensors of a checkpoint of any version, as the present one has them.
+    fn decode(&self, file: &Bytes) -> Result<HashMap<String, Array>> {
         let stored = safetensors::decode(file)
             .map_err(|error| error.with_help("give a whole checkpoint, or remove this one to start afresh"))?;
+        let mut stored: HashMap<String, Array> =
+            stored.into_iter().map(|(name, array)| (name.unwrap_or_default(), array)).collect();
         match safetensors::note(file, VERSION_KEY).as_deref() {
             Some(VERSION) => {}
+            Some("1") => self.migrate_from_version_1(&mut stored)?,
             Some(other) => {
                 return Err(Error::unsupported(format!("it is a checkpoint of version {other:?}"))
                     .with_help("use the newer Tensorweft that wrote it"));
             }
             None => return Err(damaged("it holds tensors, but is no checkpoint").with_help("load them as weights")),
         }
-        let stored: HashMap<String, Array> =
-            stored.into_iter().map(|(name, array)| (name.unwrap_or_default(), array)).collect();
+        Ok(stored)
+    }
+
+    /// Version 1 has no checksums. It also has one set of weights for layers that were called on one scope, so each of
+    /// those starts from a copy.
+    fn migrate_from_version_1(&self, stored: &mut HashMap<String, Array>) -> Result<()> {
+        stored.insert(CHECKSUMS.into(), Array::from_vec(vec![0u64; 3], &[3])?);
+        for variable in &self.network.variables {
+            let Some(shared) = &variable.renamed_from else { continue };
+            let slots = self.optimizer.slots().iter().map(|slot| format!("optimizer/{slot}/"));
+            for prefix in slots.chain([String::new()]) {
+                if let Some(array) = stored.get(&format!("{prefix}{shared}")).cloned() {
+                    stored.entry(format!("{prefix}{}", variable.name)).or_insert(array);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes on a checkpoint, if `admit` takes its checksums and number of examples. On an error nothing is changed.
+    pub(crate) fn load_checkpoint(&mut self, file: &Bytes, admit: &dyn Fn(Checksums, u64) -> Result<()>) -> Result<()> {
+        let stored = self.decode(file)?;
         let progress = self.progress_arrays()?.map(|(name, array)| (name, Data::Host(array)));
         let wanted: Vec<(&String, &Data)> =
             self.state().chain(progress.iter().map(|(name, data)| (name, data))).collect();
@@ -99,6 +138,8 @@ impl Trainer {
         {
             return Err(damaged("its record of progress is damaged").with_help("load its weights, and start afresh"));
         }
+        let checksums = stored[CHECKSUMS].to_vec::<u64>()?.try_into().unwrap_or_default();
+        admit(checksums, examples)?;
         let mut data = self
             .state()
             .map(|(name, _)| self.network.device.upload(&stored[name]))
@@ -108,6 +149,11 @@ impl Trainer {
         self.slots.iter_mut().zip(data).for_each(|((_, slot), data)| *slot = data);
         (self.network.seed, self.progress) =
             (seed, Progress { steps, updates, calm, scale, epochs, seen, examples, sums: [loss, right] });
+        self.checksums = checksums;
         Ok(())
     }
+}
+
+fn damaged(why: &str) -> Error {
+    Error::new(ErrorKind::InvalidFile, why)
 }

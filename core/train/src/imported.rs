@@ -2,23 +2,22 @@
 
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Recent, lock, passes};
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Anchor, Array, DType, Error, Graph, List, MapOp, Op, Result, Source, TensorType, Value, dims};
 use tensorweft_runtime::{Tensor, tensor};
 
-use crate::scope::Kind;
-use crate::{Layer, Scope, attempt};
+use crate::{Layer, LayerId, Scope, attempt};
 
 /// The graphs that are kept, each for one shape of input.
 const KEPT_GRAPHS: usize = 4;
 
 /// A model's first output, as a layer whose weights are the model's float initialisers under their own names.
 ///
-/// Its first input is the layer's, and any others are the network's from position 1 on. Its batch norms keep their
-/// statistics. A model of a fixed batch size is run as many times as a batch needs.
+/// Its first input is the layer's. Any others are the network's inputs that follow the one which the first is computed
+/// from, or those given to [`Scope::apply_with`]. Its batch norms keep their statistics. A model of a fixed batch size is run as many times as a batch needs.
 pub struct Imported {
+    id: LayerId,
     model: Arc<OnnxModel>,
     /// The same with its dropout, unless the two could not be made.
     in_training: Result<Arc<OnnxModel>>,
@@ -41,6 +40,7 @@ impl Imported {
             Err(error) => (model, Err(error)),
         };
         Self {
+            id: LayerId::unique(),
             weights: model.parameters(),
             model,
             in_training,
@@ -100,6 +100,32 @@ impl Imported {
         Ok(graph)
     }
 
+    /// The inputs after `x`, such as its mask. A network of two sentences has each one's inputs side by side.
+    fn other_inputs<'a>(&self, x: &Tensor, scope: &'a Scope) -> Result<&'a [Tensor]> {
+        let available = scope.inputs();
+        let names: Vec<&str> = self.model.inputs().iter().map(|port| &port.name[..]).collect();
+        let count = names.len();
+        let refused =
+            |why: String| Error::invalid(format!("{} takes the inputs {names:?}, and {why}", self.model.name()));
+        if count == 0 || count > available.len() {
+            return Err(refused(format!("the network has {}", available.len())));
+        }
+        if count == 1 || count == available.len() {
+            return Ok(&available[1..count]);
+        }
+        let sources = tensor::dependencies(x, available)?;
+        let first = sources.first().copied().unwrap_or(0);
+        let end = first + count;
+        let overlaps_first_group = (1..count).contains(&first);
+        if overlaps_first_group || end > available.len() || sources.iter().any(|&source| source >= end) {
+            let why = format!("it is not clear which go with one made from the network's inputs {sources:?}");
+            return Err(refused(why).with_help(
+                "give them all: scope.apply(name, layer, x, mask), or in Rust scope.apply_with(name, layer, &[x, mask])",
+            ));
+        }
+        Ok(&available[first + 1..end])
+    }
+
     fn run(&self, scope: &Scope, inputs: &[Tensor], weights: &[Tensor]) -> Result<Tensor> {
         let mut types = Vec::new();
         for (input, port) in inputs.iter().zip(self.model.inputs()) {
@@ -139,21 +165,11 @@ fn cast_under_views(graph: &mut Graph, x: Value, dtype: DType) -> Result<Value> 
 
 impl Layer for Imported {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let ports = self.model.inputs();
-            if ports.is_empty() || ports.len() > scope.inputs().len() {
-                let names: Vec<&str> = ports.iter().map(|port| &port.name[..]).collect();
-                return Err(Error::invalid(format!(
-                    "{} takes the inputs {names:?}, and the network has {}",
-                    self.model.name(),
-                    scope.inputs().len()
-                )));
-            }
-            let inputs = [std::slice::from_ref(x), &scope.inputs()[1..ports.len()]].concat();
-            let weight = |(name, array): &(String, Array)| {
-                let wide = |_| at_once(tensor::to_array(&tensor::from_array(array.clone()).cast(DType::F32)));
-                scope.variable(name, Kind::Learning, array.shape(), wide).cast(array.dtype())
-            };
+            let inputs = [std::slice::from_ref(x), self.other_inputs(x, scope)?].concat();
+            let weight = |(name, array): &(String, Array)| scope.imported_weight(name, array).cast(array.dtype());
             let weights: Vec<Tensor> = self.weights.iter().map(weight).collect();
             let fixed = ports[0].shape.as_ref().and_then(|shape| shape.first()?.as_usize());
             let (Some(fixed @ 1..), &[batch @ (1..), ..]) = (fixed, x.shape()?) else {

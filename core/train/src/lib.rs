@@ -7,7 +7,10 @@
 #[cfg(not(target_family = "wasm"))]
 mod board;
 mod checkpoint;
+#[cfg(not(target_family = "wasm"))]
+mod checksum;
 mod data;
+mod epochs;
 mod export;
 #[cfg(not(target_family = "wasm"))]
 mod fit;
@@ -17,6 +20,9 @@ mod layers;
 mod loss;
 mod network;
 mod optimizer;
+mod ownership;
+#[cfg(not(target_family = "wasm"))]
+mod provenance;
 #[cfg(not(target_family = "wasm"))]
 pub mod ranks;
 mod resnet;
@@ -39,6 +45,7 @@ pub use layers::{
 pub use loss::Loss;
 pub use network::Network;
 pub use optimizer::Optimizer;
+pub use ownership::LayerId;
 pub use resnet::ResNet50;
 pub use schedule::Schedule;
 pub use scope::Scope;

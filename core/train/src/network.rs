@@ -11,7 +11,7 @@ use tensorweft_runtime::tensor::{self, Trace};
 use tensorweft_runtime::{AsDevice, DeviceHandle, Tensor};
 
 use crate::Layer;
-use crate::scope::{Bound, Kind, Pass};
+use crate::scope::{Bound, Kind, Pass, distinct};
 
 /// A message lists no more differences than this.
 const LISTED: usize = 12;
@@ -26,6 +26,8 @@ pub struct Network {
     pub(crate) seed: u64,
     /// The dtype and shape of each.
     pub(crate) examples: Vec<(DType, Vec<usize>)>,
+    /// The weights that imported models came with.
+    pub(crate) imported_weights: Vec<Array>,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,8 @@ pub(crate) struct Variable {
     pub name: String,
     pub kind: Kind,
     pub data: Data,
+    /// The name that its layer asked for, if another layer had that.
+    pub renamed_from: Option<String>,
 }
 
 impl Network {
@@ -51,6 +55,7 @@ impl Network {
             precision: DType::F32,
             seed,
             examples,
+            imported_weights: Vec::new(),
         };
         let (trace, mut made) = (Trace::default(), Vec::new());
         for training in [true, false] {
@@ -58,11 +63,14 @@ impl Network {
             let output;
             (output, made) = Pass { creating: Some(seed), training, ..network.pass(inputs, made) }.run(&*network.layer);
             output.shape()?;
+            made.iter_mut().for_each(|variable| variable.is_used = false);
         }
-        for Bound { name, kind, value, .. } in made {
+        for Bound { name, kind, value, renamed_from, imported, .. } in made {
+            network.imported_weights.extend(imported);
             network.variables.push(Variable {
                 name,
                 kind,
+                renamed_from,
                 data: network.device.upload(&at_once(tensor::to_array(&value))?)?,
             });
         }
@@ -116,7 +124,7 @@ impl Network {
     pub fn predict(&self, inputs: &[&Tensor]) -> Tensor {
         crate::attempt(|| {
             self.check_inputs(inputs)?;
-            let inputs = inputs.iter().map(|input| input.to(&self.device)).collect();
+            let inputs = inputs.iter().map(|input| distinct(&input.to(&self.device))).collect();
             Ok(self.pass(inputs, self.bind(self.weights().into_iter().map(|(_, value)| value))).run(&*self.layer).0)
         })
     }
@@ -193,7 +201,15 @@ impl Network {
         self.variables
             .iter()
             .zip(values)
-            .map(|(own, value)| Bound { name: own.name.clone(), kind: own.kind, value, next: None })
+            .map(|(own, value)| Bound {
+                name: own.name.clone(),
+                kind: own.kind,
+                value,
+                next: None,
+                renamed_from: own.renamed_from.clone(),
+                imported: None,
+                is_used: false,
+            })
             .collect()
     }
 

@@ -2,24 +2,26 @@
 
 use tensorweft_runtime::{PoolOptions, Tensor};
 
-use crate::{BatchNorm, Conv, Dense, GlobalAvgPool, Init, Layer, Scope};
+use crate::{BatchNorm, Conv, Dense, GlobalAvgPool, Init, Layer, LayerId, Scope};
 
 /// ResNet-50 v1.5, from `[batch, 3, height, width]` to logits. Its weights have the names that they have in torchvision
 /// and timm, so it loads `timm/resnet50.a1_in1k`.
 #[derive(Clone, Copy, Debug)]
 pub struct ResNet50 {
+    id: LayerId,
     classes: usize,
 }
 
 impl ResNet50 {
     /// ImageNet has 1,000 `classes`.
     pub fn new(classes: usize) -> Self {
-        Self { classes }
+        Self { id: LayerId::unique(), classes }
     }
 }
 
 impl Layer for ResNet50 {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         let mut x = normalised(scope, ["conv1", "bn1"], [64, 7, 2], x)
             .relu()
             .max_pool(PoolOptions::new(3).stride(2).padding(1));

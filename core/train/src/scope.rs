@@ -4,10 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use tensorweft_compiler::steps::at_once;
 use tensorweft_graph::formula::{add, mul};
 use tensorweft_graph::{Array, DType, Error, Result, dims};
 use tensorweft_runtime::{Tensor, tensor};
 
+use crate::ownership::{Claims, LayerId};
 use crate::{Init, Layer, attempt, stream};
 
 /// A layer's place in a network. Weights are named by the path of the layers around them, as `layer1.0.conv1.weight`.
@@ -15,6 +17,11 @@ use crate::{Init, Layer, attempt, stream};
 pub struct Scope {
     path: String,
     pass: Rc<Pass>,
+    inputs: Rc<[Tensor]>,
+    /// Each call of [`Scope::apply`] starts with none, so that the same name again shares the weights.
+    claims: Rc<Claims>,
+    /// The layers that were called on this scope and on those around it, outermost first.
+    owners: Vec<(LayerId, Rc<Claims>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +39,11 @@ pub(crate) struct Bound {
     pub kind: Kind,
     pub value: Tensor,
     pub next: Option<Tensor>,
+    /// The name that its layer asked for, if another layer had that.
+    pub renamed_from: Option<String>,
+    /// In the pass that makes it, the value that an imported model has for it.
+    pub imported: Option<Array>,
+    pub is_used: bool,
 }
 
 /// One run through the layers.
@@ -53,12 +65,30 @@ pub(crate) struct Pass {
 impl Pass {
     /// The layer's output, in f32 if it is a half, and the variables as the pass leaves them.
     pub fn run(self, layer: &dyn Layer) -> (Tensor, Vec<Bound>) {
-        let scope = Scope { path: String::new(), pass: self.into() };
+        let inputs = self.inputs[..].into();
+        let scope = Scope { path: String::new(), pass: self.into(), inputs, claims: Rc::default(), owners: Vec::new() };
         let output = attempt(|| {
             let y = layer.forward(&scope.input(0), &scope);
-            Ok(if y.dtype()?.is_float() { y.cast(y.dtype()?.accumulator()) } else { y })
+            let dtype = y.dtype()?;
+            scope.pass.check_renamed()?;
+            Ok(if dtype.is_float() { y.cast(dtype.accumulator()) } else { y })
         });
         (output, scope.pass.variables.take())
+    }
+
+    /// Layers on one scope are told apart by their order. If one is left out, the next would take its weights.
+    fn check_renamed(&self) -> Result<()> {
+        let variables = self.variables.borrow();
+        let positions = self.positions.borrow();
+        for unused in variables.iter().filter(|variable| !variable.is_used) {
+            if let Some(name) = &unused.renamed_from
+                && positions.get(name).is_some_and(|&position| variables[position].is_used)
+            {
+                return Err(Error::invalid(format!("several layers ask for {name:?}, and not all of them always run"))
+                    .with_help("give each a name of its own, with scope.apply"));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -78,6 +108,26 @@ impl Scope {
         }
     }
 
+    /// [`Scope::apply`] to the first of `inputs`. Within the layer, they stand in for the network's inputs: an imported
+    /// model takes its mask from them, and so does [`Scope::input`].
+    pub fn apply_with(&self, name: &str, layer: &(impl Layer + ?Sized), inputs: &[&Tensor]) -> Tensor {
+        // Copies, so that the inputs can be told apart even if one is given twice.
+        let scope = Self { inputs: inputs.iter().map(|input| distinct(input)).collect(), ..self.clone() };
+        scope.apply(name, layer, &scope.input(0))
+    }
+
+    /// This scope as `layer` sees it, whose weights are then kept apart from those of other layers here.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn owned_by(&self, layer: LayerId) -> Self {
+        let mut scope = self.clone();
+        // A layer that stands for another, as TypeScript's do, has come first.
+        if !self.owners.last().is_some_and(|(_, claims)| Rc::ptr_eq(claims, &self.claims)) {
+            scope.owners.push((layer, self.claims.clone()));
+        }
+        scope
+    }
+
     /// An f32 weight that is learned. It is made when the network is.
     pub fn weight(&self, name: &str, shape: &[usize], init: Init) -> Tensor {
         self.drawn(name, Kind::Learning, shape, init)
@@ -90,7 +140,7 @@ impl Scope {
 
     /// The value that a state has after this step of training. Outside of one, it does nothing.
     pub fn set_state(&self, name: &str, value: &Tensor) {
-        if let Some(&position) = self.pass.positions.borrow().get(&self.child(name).path) {
+        if let Some(&position) = self.pass.positions.borrow().get(&self.variable_name(name)) {
             self.pass.variables.borrow_mut()[position].next = Some(value.stop_gradient());
         }
     }
@@ -107,10 +157,9 @@ impl Scope {
 
     /// One of the network's inputs, for a layer that needs more than one, such as a mask.
     pub fn input(&self, position: usize) -> Tensor {
-        let missing = || {
-            Error::invalid(format!("there is no input {position}: the network was given {}", self.pass.inputs.len()))
-        };
-        attempt(|| self.pass.inputs.get(position).cloned().ok_or_else(missing))
+        let missing =
+            || Error::invalid(format!("there is no input {position}: the network was given {}", self.inputs.len()));
+        attempt(|| self.inputs.get(position).cloned().ok_or_else(missing))
     }
 
     /// Random f32 numbers from 0 up to 1. They follow from the network's seed and the step, on any device.
@@ -125,37 +174,55 @@ impl Scope {
     }
 
     pub(crate) fn inputs(&self) -> &[Tensor] {
-        &self.pass.inputs
+        &self.inputs
     }
 
     pub(crate) fn is_frozen(&self, name: &str) -> bool {
         self.pass
             .positions
             .borrow()
-            .get(&self.child(name).path)
+            .get(&self.variable_name(name))
             .is_some_and(|&position| self.pass.variables.borrow()[position].kind == Kind::Frozen)
     }
 
+    fn path_to(&self, name: &str) -> String {
+        if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) }
+    }
+
     fn child(&self, name: &str) -> Self {
-        Self {
-            path: if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) },
-            pass: self.pass.clone(),
+        Self { path: self.path_to(name), claims: Rc::default(), ..self.clone() }
+    }
+
+    fn variable_name(&self, name: &str) -> String {
+        let mut name = self.path_to(name);
+        for (layer, claims) in self.owners.iter().rev() {
+            name = claims.name_for(*layer, &name);
         }
+        name
     }
 
     fn drawn(&self, name: &str, kind: Kind, shape: &[usize], init: Init) -> Tensor {
-        self.variable(name, kind, shape, |seed| init.draw(shape, stream(seed, self.child(name).path)))
+        self.variable(name, kind, shape, None, |seed| init.draw(shape, stream(seed, self.variable_name(name))))
     }
 
-    pub(crate) fn variable(
+    /// A weight that starts as an imported model's `array`, in f32.
+    pub(crate) fn imported_weight(&self, name: &str, array: &Array) -> Tensor {
+        let widen = |_| at_once(tensor::to_array(&tensor::from_array(array.clone()).cast(DType::F32)));
+        self.variable(name, Kind::Learning, array.shape(), Some(array), widen)
+    }
+
+    fn variable(
         &self,
         name: &str,
         kind: Kind,
         shape: &[usize],
+        imported: Option<&Array>,
         make: impl FnOnce(u64) -> Result<Array>,
     ) -> Tensor {
-        let (name, mut variables, mut positions) =
-            (self.child(name).path, self.pass.variables.borrow_mut(), self.pass.positions.borrow_mut());
+        let wanted = self.path_to(name);
+        let name = self.variable_name(name);
+        let mut variables = self.pass.variables.borrow_mut();
+        let mut positions = self.pass.positions.borrow_mut();
         attempt(|| {
             if !positions.contains_key(&name) {
                 let late = || {
@@ -164,8 +231,18 @@ impl Scope {
                 };
                 let value = tensor::from_array(make(self.pass.creating.ok_or_else(late)?)?);
                 positions.insert(name.clone(), variables.len());
-                variables.push(Bound { name: name.clone(), kind, value, next: None });
+                let renamed_from = (wanted != name).then_some(wanted);
+                variables.push(Bound {
+                    name: name.clone(),
+                    kind,
+                    value,
+                    next: None,
+                    renamed_from,
+                    imported: imported.cloned(),
+                    is_used: false,
+                });
             }
+            variables[positions[&name]].is_used = true;
             let value = &variables[positions[&name]].value;
             if value.shape()? != shape {
                 return Err(Error::invalid(format!(
@@ -179,6 +256,11 @@ impl Scope {
             Ok(value.clone())
         })
     }
+}
+
+/// A new tensor with the value of `x`.
+pub(crate) fn distinct(x: &Tensor) -> Tensor {
+    tensor::record(&[x], |_, operands| Ok(operands[0]))
 }
 
 impl std::fmt::Debug for Scope {

@@ -9,6 +9,8 @@ use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Array, DType, Error, ErrorKind, Result, Sizes};
 use tensorweft_runtime::{DeviceHandle, Overview, Program, Tensor, tensor};
 
+use crate::checkpoint::Checksums;
+use crate::epochs::EpochCount;
 use crate::scope::Kind;
 use crate::step::{self, Batch};
 use crate::{Dataset, Loss, Network, Optimizer, Schedule, stream};
@@ -37,6 +39,11 @@ pub struct Trainer {
     /// For each weight that learns, in turn.
     pub(crate) slots: Vec<(String, Data)>,
     pub(crate) progress: Progress,
+    pub(crate) epoch_count: EpochCount,
+    pub(crate) checksums: Checksums,
+    /// The checkpoint of the last `fit` that had one, if that trained to its end. The trainer is then no older than the file.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) own_checkpoint: Option<std::path::PathBuf>,
     steps: Vec<Arc<Compiled>>,
     #[cfg(not(target_family = "wasm"))]
     pub(crate) team: Option<crate::ranks::Team>,
@@ -86,6 +93,10 @@ impl Trainer {
             optimizer,
             slots,
             progress: Progress { scale: FIRST_SCALE, ..Progress::default() },
+            epoch_count: EpochCount::default(),
+            checksums: Checksums::default(),
+            #[cfg(not(target_family = "wasm"))]
+            own_checkpoint: None,
             steps: Vec::new(),
             #[cfg(not(target_family = "wasm"))]
             team: None,

@@ -8,10 +8,11 @@ use tensorweft::train::{
     self, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, LayerNorm, ResNet50,
     SelfAttention,
 };
+use tensorweft_train::LayerId;
 
 use crate::errors::OrRaise;
 use crate::settings::Init;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, borrowed};
 
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
@@ -120,10 +121,22 @@ impl Scope {
 
 #[pymethods]
 impl Scope {
-    /// Without a name, the layer's weights are this scope's own.
-    fn apply(&self, name: Option<&str>, layer: &Layer, x: &Tensor) -> PyResult<Tensor> {
-        let scope = self.open()?;
-        Tensor::checked(name.map_or_else(|| layer.0.forward(&x.0, scope), |name| scope.apply(name, layer, &x.0)))
+    /// `owner` numbers the layer of the package's own on whose behalf this is called.
+    #[pyo3(signature = (name, layer, inputs, owner = None))]
+    fn apply(&self, name: &str, layer: &Layer, inputs: Vec<Tensor>, owner: Option<u64>) -> PyResult<Tensor> {
+        let mut scope = self.open()?.clone();
+        if let Some(owner) = owner {
+            scope = scope.owned_by(LayerId::foreign(owner));
+        }
+        Tensor::checked(match &borrowed(&inputs)[..] {
+            [x] => scope.apply(name, layer, x),
+            several => scope.apply_with(name, layer, several),
+        })
+    }
+
+    /// Runs `layer` with its weights in this scope itself.
+    fn forward(&self, layer: &Layer, x: &Tensor) -> PyResult<Tensor> {
+        Tensor::checked(layer.0.forward(&x.0, self.open()?))
     }
 
     fn weight(&self, name: &str, shape: Vec<usize>, init: Init) -> PyResult<Tensor> {

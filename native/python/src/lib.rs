@@ -24,7 +24,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::{Model, Session};
     #[pymodule_export]
-    use crate::ops::apply;
+    use crate::ops::{apply, binary};
     #[pymodule_export]
     use crate::ranks::Ranks;
     #[pymodule_export]

@@ -2,14 +2,37 @@
 
 use pyo3::prelude::*;
 use tensorweft::{ConvOptions, Error, PoolOptions, Result};
+use tensorweft_runtime::tensor::promotion::{self, Argument};
 
 use crate::errors::OrRaise;
-use crate::tensor::{Tensor, borrowed};
+use crate::tensor::{Number, Tensor, borrowed};
 
 #[pyfunction]
 #[pyo3(signature = (op, operands, numbers, epsilon = 0.0))]
 pub fn apply(op: &str, operands: Vec<Tensor>, numbers: Vec<isize>, epsilon: f32) -> PyResult<Tensor> {
     Tensor::checked(record(op, &borrowed(&operands), &numbers, epsilon).or_raise()?)
+}
+
+#[derive(FromPyObject)]
+pub enum Operand {
+    Tensor(Tensor),
+    Number(Number),
+}
+
+impl Operand {
+    fn argument(&self) -> Argument<'_> {
+        match self {
+            Self::Tensor(tensor) => Argument::Tensor(&tensor.0),
+            Self::Number(number) => Argument::Number(number.scalar()),
+        }
+    }
+}
+
+/// An elementwise op of two operands.
+#[pyfunction]
+pub fn binary(name: &str, left: Operand, right: Operand) -> PyResult<Tensor> {
+    let op = promotion::binary_op(name).ok_or_else(|| Error::invalid(format!("there is no op {name}"))).or_raise()?;
+    Tensor::checked(promotion::binary(op, left.argument(), right.argument()).or_raise()?)
 }
 
 fn record(op: &str, operands: &[&tensorweft::Tensor], numbers: &[isize], epsilon: f32) -> Result<tensorweft::Tensor> {
@@ -39,27 +62,18 @@ fn record(op: &str, operands: &[&tensorweft::Tensor], numbers: &[isize], epsilon
         ("stop_gradient", &[x], []) => x.stop_gradient(),
         ("layer_norm", &[x], []) => x.layer_norm(epsilon),
         ("rms_norm", &[x], []) => x.rms_norm(epsilon),
-        ("add", &[x, y], []) => x + y,
-        ("sub", &[x, y], []) => x - y,
-        ("mul", &[x, y], []) => x * y,
-        ("div", &[x, y], []) => x / y,
-        ("pow", &[x, y], []) => x.pow(y),
-        ("minimum", &[x, y], []) => x.minimum(y),
-        ("maximum", &[x, y], []) => x.maximum(y),
-        ("equal", &[x, y], []) => x.equal(y),
-        ("less", &[x, y], []) => x.less(y),
         ("matmul", &[x, y], []) => x.matmul(y),
         ("select", &[x, yes, no], []) => x.select(yes, no),
         ("attention", &[x, keys, values, ref bias @ ..], []) => x.attention(keys, values, bias.first().copied()),
         ("causal_attention", &[x, keys, values, ref bias @ ..], []) => {
             x.causal_attention(keys, values, bias.first().copied())
         }
-        ("sum", &[x], axes) => x.sum(axes),
-        ("mean", &[x], axes) => x.mean(axes),
+        ("sum", &[x], axes) => promotion::sum(x, axes),
+        ("mean", &[x], axes) => promotion::mean(x, axes),
         ("min", &[x], axes) => x.min(axes),
         ("max", &[x], axes) => x.max(axes),
         ("argmax", &[x], &[axis]) => x.argmax(axis),
-        ("cumsum", &[x], &[axis]) => x.cumsum(axis),
+        ("cumsum", &[x], &[axis]) => promotion::cumsum(x, axis),
         ("softmax", &[x], &[axis]) => x.softmax(axis),
         ("log_softmax", &[x], &[axis]) => x.log_softmax(axis),
         ("unsqueeze", &[x], &[axis]) => x.unsqueeze(axis),

@@ -18,9 +18,18 @@ use crate::work::aside;
 pub struct Tensor(pub tensorweft::Tensor);
 
 #[derive(FromPyObject)]
-enum Number {
+pub enum Number {
     Whole(i128),
     Real(f64),
+}
+
+impl Number {
+    pub fn scalar(&self) -> Scalar {
+        match *self {
+            Self::Whole(value) => Scalar::Int(value),
+            Self::Real(value) => Scalar::Float(value),
+        }
+    }
 }
 
 impl Tensor {
@@ -50,10 +59,7 @@ impl Tensor {
 
     #[staticmethod]
     fn full(value: Number, shape: Vec<usize>, dtype: &str) -> PyResult<Self> {
-        let value = match value {
-            Number::Whole(value) => Scalar::Int(value),
-            Number::Real(value) => Scalar::Float(value),
-        };
+        let value = value.scalar();
         Self::checked(tensor::record(&[], |graph, _| {
             let dtype = arrays::dtype_named(dtype)?;
             if !dtype.is_float() && !dtype.is_storage() && value.cast(dtype).as_f64() != value.as_f64() {

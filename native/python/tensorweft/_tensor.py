@@ -65,7 +65,8 @@ class Tensor:
     """An n-dimensional array on some device, from `tensor`, `full`, `arange` or an op. It never changes.
 
     Ops only record what to compute, and raise at once if their operands do not fit. Reading a value runs the whole
-    expression as fused kernels. Shapes broadcast as in NumPy. Dtypes never mix, but a plain number takes the tensor's.
+    expression as fused kernels. Shapes broadcast as in NumPy. Dtypes mix only in a division by or of integers. A plain
+    number takes the tensor's dtype, except that a float makes floats of integers.
     """
 
     __slots__ = ("_handle",)
@@ -122,8 +123,14 @@ class Tensor:
         operands = [self._handle, *(handle_of(other, self.dtype) for other in others)]
         return wrap(_native.apply(op, operands, numbers, epsilon))
 
+    def _operand(self, other: TensorLike) -> _native.Tensor | float:
+        return other if isinstance(other, (int, float)) else handle_of(other, self.dtype)
+
+    def _binary(self, op: str, other: TensorLike) -> Tensor:
+        return wrap(_native.binary(op, self._handle, self._operand(other)))
+
     def _reflected(self, op: str, other: TensorLike) -> Tensor:
-        return wrap(handle_of(other, self.dtype))._op(op, self)
+        return wrap(_native.binary(op, self._operand(other), self._handle))
 
     def _reduced(self, op: str, axes: Axes) -> Tensor:
         return self._op(op, numbers=range(self.ndim) if axes is None else _listed((axes,)))
@@ -198,23 +205,23 @@ class Tensor:
 
     def pow(self, other: TensorLike) -> Tensor:
         """Each element to a power."""
-        return self._op("pow", other)
+        return self._binary("pow", other)
 
     def minimum(self, other: TensorLike) -> Tensor:
         """The lesser of each pair; NaN wins."""
-        return self._op("minimum", other)
+        return self._binary("minimum", other)
 
     def maximum(self, other: TensorLike) -> Tensor:
         """The greater of each pair; NaN wins."""
-        return self._op("maximum", other)
+        return self._binary("maximum", other)
 
     def equal(self, other: TensorLike) -> Tensor:
         """True where the elements are equal."""
-        return self._op("equal", other)
+        return self._binary("equal", other)
 
     def less(self, other: TensorLike) -> Tensor:
         """True where this tensor's element is the lesser."""
-        return self._op("less", other)
+        return self._binary("less", other)
 
     def matmul(self, other: TensorLike) -> Tensor:
         """As NumPy's: vectors are promoted, and batch axes broadcast."""
@@ -225,11 +232,11 @@ class Tensor:
         return self._reflected("less", other)
 
     def sum(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all."""
+        """Over `axes`, which are removed; by default, over all. Integers and bools are summed in 64 bits."""
         return self._reduced("sum", axes)
 
     def mean(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all."""
+        """Over `axes`, which are removed; by default, over all. Integers and bools give floats."""
         return self._reduced("mean", axes)
 
     def min(self, axes: Axes = None) -> Tensor:
@@ -245,7 +252,7 @@ class Tensor:
         return self._op("argmax", numbers=[axis])
 
     def cumsum(self, axis: int = -1) -> Tensor:
-        """The running sum along `axis`."""
+        """The running sum along `axis`. Integers and bools are summed in 64 bits."""
         return self._op("cumsum", numbers=[axis])
 
     def softmax(self, axis: int = -1) -> Tensor:
@@ -352,32 +359,32 @@ class Tensor:
         return self.take(axis, np.array(positions, np.int64))
 
     def __add__(self, other: TensorLike) -> Tensor:
-        return self._op("add", other)
+        return self._binary("add", other)
 
     def __radd__(self, other: TensorLike) -> Tensor:
         return self._reflected("add", other)
 
     def __sub__(self, other: TensorLike) -> Tensor:
-        return self._op("sub", other)
+        return self._binary("sub", other)
 
     def __rsub__(self, other: TensorLike) -> Tensor:
         return self._reflected("sub", other)
 
     def __mul__(self, other: TensorLike) -> Tensor:
-        return self._op("mul", other)
+        return self._binary("mul", other)
 
     def __rmul__(self, other: TensorLike) -> Tensor:
         return self._reflected("mul", other)
 
     def __truediv__(self, other: TensorLike) -> Tensor:
-        """Between integers it drops the fraction, and gives 0 for a divisor of 0."""
-        return self._op("div", other)
+        """True division. Integers of up to 16 bits give f32, and wider ones f64."""
+        return self._binary("div", other)
 
     def __rtruediv__(self, other: TensorLike) -> Tensor:
         return self._reflected("div", other)
 
     def __pow__(self, other: TensorLike) -> Tensor:
-        return self._op("pow", other)
+        return self._binary("pow", other)
 
     def __rpow__(self, other: TensorLike) -> Tensor:
         return self._reflected("pow", other)
@@ -386,7 +393,7 @@ class Tensor:
         return self._op("matmul", other)
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
-        return self._reflected("matmul", other)
+        return wrap(handle_of(other, self.dtype)).matmul(self)
 
     def __neg__(self) -> Tensor:
         return self._op("neg")

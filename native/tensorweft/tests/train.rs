@@ -190,13 +190,73 @@ fn a_checkpoint_that_does_not_fit_lists_the_differences() {
     }
     let (whole, mut network) = (fs::read(&path).unwrap(), linear(3, Optimizer::sgd(0.1)).network().clone());
     network.load_weights(load_tensors(&path).unwrap()).unwrap();
-    let version = whole.windows(4).position(|text| text == b":\"1\"").unwrap() + 2;
+    let version = whole.windows(4).position(|text| text == b":\"2\"").unwrap() + 2;
     fs::write(&path, [&whole[..version], b"9", &whole[version + 1..]].concat()).unwrap();
     assert_refused(other.restore(&path), "of version \"9\"");
     fs::write(&path, &whole[..whole.len() - 1]).unwrap();
     assert_eq!(other.restore(&path).unwrap_err().kind(), ErrorKind::InvalidFile);
     save_tensors(&path, network.weights()).unwrap();
     assert_refused(other.restore(&path), "is no checkpoint");
+}
+
+fn names(network: &Network) -> Vec<String> {
+    network.weights().into_iter().map(|(name, _)| name).collect()
+}
+
+#[test]
+fn layers_on_one_scope_keep_their_own_weights() {
+    let x = wave(&[2, 4]);
+    let names_of = |layer: fn(&Tensor, &Scope) -> Tensor| names(&Network::new(layer, &[&x], 0, &cpu()).unwrap());
+    fn twice(x: &Tensor, scope: &Scope) -> Tensor {
+        (0..2).fold(x.clone(), |x, _| Dense::new(4).without_bias().forward(&x, scope))
+    }
+    assert_eq!(names_of(twice), ["weight", "weight#2"]);
+    assert_eq!(names_of(|x, scope| scope.apply("a", &twice, &scope.apply("a", &twice, x))), ["a.weight", "a.weight#2"]);
+    let same = |x: &Tensor, scope: &Scope| {
+        let dense = Dense::new(4);
+        dense.forward(&dense.forward(x, scope), scope)
+    };
+    assert_eq!(names_of(same), ["weight", "bias"]);
+    let nested =
+        |x: &Tensor, scope: &Scope| (0..2).fold(x.clone(), |x, _| Sequential::new().then(twice).forward(&x, scope));
+    assert_eq!(names_of(nested), ["0.weight", "0.weight#2", "0.weight#3", "0.weight#2#2"]);
+
+    let sometimes = |x: &Tensor, scope: &Scope| {
+        let x = if scope.is_training() { Dense::new(4).forward(x, scope) } else { x.clone() };
+        Dense::new(4).forward(&x, scope)
+    };
+    assert_refused(Network::new(sometimes, &[&x], 0, &cpu()), "not all of them always run");
+}
+
+#[test]
+fn each_fit_trains_more_and_a_program_that_runs_again_ends_at_the_same_epoch() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    let data = Dataset::new(&[&wave(&[4, 4])], &vector(&[0i64, 1, 2, 0])).unwrap();
+    let fit = |trainer: &mut Trainer, options: &FitOptions, epochs| -> Vec<u64> {
+        trainer.fit(&data, &options.clone().epochs(epochs)).unwrap().iter().map(|epoch| epoch.number).collect()
+    };
+    let plain = FitOptions::default().quiet();
+    let mut whole = linear(3, Optimizer::adam(0.1));
+    assert_eq!(fit(&mut whole, &plain, 3), [1, 2, 3]);
+    assert_eq!(fit(&mut whole, &plain, 3), [4, 5, 6]);
+
+    let saving = plain.clone().checkpoint(&path);
+    let mut killed = linear(3, Optimizer::adam(0.1));
+    assert_eq!(fit(&mut killed, &saving, 3), [1, 2, 3]);
+    assert_eq!(fit(&mut killed, &saving, 1), [4]);
+    let mut restored = linear(3, Optimizer::adam(0.1));
+    restored.restore(&path).unwrap();
+    assert_eq!(fit(&mut restored, &plain, 5), [5]);
+    let mut again = linear(3, Optimizer::adam(0.1));
+    assert!(fit(&mut again, &saving, 3).is_empty());
+    assert_eq!(fit(&mut again, &saving, 3), [5, 6]);
+    assert_eq!(floats(&again.network().weights()[0].1), floats(&whole.network().weights()[0].1));
+
+    let other = Dataset::new(&[&wave(&[4, 4])], &vector(&[0i64, 1, 2, 1])).unwrap();
+    let mut stranger = linear(3, Optimizer::adam(0.1));
+    assert_refused(stranger.fit(&other, &saving), "a checkpoint of other training data");
+    assert_eq!(stranger.steps(), 0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use js_sys::{Array, Function};
 use tensorweft_graph::{Error, Result};
 use tensorweft_runtime::{self as runtime, tensor::failed};
 use tensorweft_train::{
-    self as train, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer,
+    self as train, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer, LayerId,
     LayerNorm, ResNet50, SelfAttention,
 };
 use wasm_bindgen::convert::TryFromJsValue;
@@ -115,11 +115,26 @@ impl AnyLayer {
 #[wasm_bindgen]
 pub struct Scope(train::Scope);
 
+impl Scope {
+    fn owned_by(&self, owner: Option<u32>) -> train::Scope {
+        owner.map_or_else(|| self.0.clone(), |owner| self.0.owned_by(LayerId::foreign(owner.into())))
+    }
+}
+
 #[wasm_bindgen]
 impl Scope {
-    /// Without a name, the layer's weights are this scope's own.
-    pub fn apply(&self, name: Option<String>, layer: &AnyLayer, x: &Tensor) -> Throws<Tensor> {
-        Ok(Tensor::new(name.map_or_else(|| layer.forward(&x.0, &self.0), |name| self.0.apply(&name, layer, &x.0)))?)
+    /// `owner` numbers the layer of the package's own on whose behalf this is called.
+    pub fn apply(&self, name: &str, layer: &AnyLayer, inputs: &Tensors, owner: Option<u32>) -> Throws<Tensor> {
+        let scope = self.owned_by(owner);
+        Ok(Tensor::new(match &inputs.all()[..] {
+            [x] => scope.apply(name, layer, x),
+            several => scope.apply_with(name, layer, several),
+        })?)
+    }
+
+    /// Runs `layer` with its weights in this scope itself.
+    pub fn forward(&self, layer: &AnyLayer, x: &Tensor, owner: Option<u32>) -> Throws<Tensor> {
+        Ok(Tensor::new(layer.forward(&x.0, &self.owned_by(owner)))?)
     }
 
     pub fn variable(&self, name: &str, learns: bool, shape: &[usize], kind: f64, number: f64) -> Throws<Tensor> {

@@ -1,6 +1,7 @@
 //! The `Tensor` ops, by the names that they have in TypeScript.
 
-use tensorweft_graph::{Error, Result};
+use tensorweft_graph::{Error, MapOp, Result, Scalar};
+use tensorweft_runtime::tensor::promotion::{self, Argument};
 use tensorweft_runtime::{ConvOptions, Operand, PoolOptions, Tensor};
 use wasm_bindgen::prelude::*;
 
@@ -23,6 +24,13 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
     let axes: Vec<isize> = numbers.iter().map(|&number| number as isize).collect();
     // The last operand of an elementwise op is a tensor or a number.
     let last = || numbers.first().map_or_else(|| Operand::from(x[x.len() - 1]), |&number| number.into());
+    let last_argument = || match numbers.first() {
+        Some(&number) => Argument::Number(scalar(number, x[0])),
+        None => Argument::Tensor(x[x.len() - 1]),
+    };
+    if let Some(op) = promotion::binary_op(name) {
+        return promotion::binary(op, Argument::Tensor(x[0]), last_argument());
+    }
     let pool = || PoolOptions::new(sizes[0]).stride(sizes[1]).padding(sizes[2]);
     let reduce = |fold: fn(&Tensor, &[isize]) -> Tensor| match name.ends_with(OF_ALL) {
         true => x[0].shape().map(|shape| fold(x[0], &(0..shape.len() as isize).collect::<Vec<_>>())),
@@ -46,16 +54,7 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
         "gelu" => x[0].gelu(),
         "relu" => x[0].relu(),
         "isNaN" => x[0].is_nan(),
-        "add" => x[0] + last(),
-        "sub" => x[0] - last(),
-        "mul" => x[0] * last(),
-        "div" => x[0] / last(),
-        "pow" => x[0].pow(last()),
-        "minimum" => x[0].minimum(last()),
-        "maximum" => x[0].maximum(last()),
-        "equal" => x[0].equal(last()),
-        "less" => x[0].less(last()),
-        "greater" => x[0].greater(last()),
+        "greater" => promotion::binary(MapOp::Less, last_argument(), Argument::Tensor(x[0]))?,
         "select" => x[0].select(x[1], last()),
         "reshape" => x[0].reshape(&with_inferred(&axes, x[0].shape()?)?),
         "permute" => x[0].permute(&sizes),
@@ -66,12 +65,12 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
         "slice" => slice(x[0], axes[0], &axes[1..])?,
         "concat" => Tensor::concat(x, axes[0]),
         "take" => x[0].take(axes[0], x[1]),
-        "sum" => reduce(Tensor::sum)?,
-        "mean" => reduce(Tensor::mean)?,
+        "sum" => reduce(promotion::sum)?,
+        "mean" => reduce(promotion::mean)?,
         "min" => reduce(Tensor::min)?,
         "max" => reduce(Tensor::max)?,
         "argmax" => x[0].argmax(axes[0]),
-        "cumsum" => x[0].cumsum(axes[0]),
+        "cumsum" => promotion::cumsum(x[0], axes[0]),
         "matmul" => x[0].matmul(x[1]),
         "softmax" => x[0].softmax(axes[0]),
         "logSoftmax" => x[0].log_softmax(axes[0]),
@@ -86,6 +85,12 @@ fn record(name: &str, x: &[&Tensor], numbers: &[f64]) -> Result<Tensor> {
         "avgPool" => x[0].avg_pool(pool()),
         _ => return Err(Error::unsupported("there is no such op")),
     })
+}
+
+/// JavaScript writes 2 and 2.0 alike, so beside integers a whole number is an integer.
+fn scalar(number: f64, beside: &Tensor) -> Scalar {
+    let is_integer = number.fract() == 0.0 && beside.dtype().is_ok_and(|dtype| !dtype.is_float());
+    if is_integer { Scalar::Int(number as i128) } else { Scalar::Float(number) }
 }
 
 /// `wanted`, with its one size of -1 chosen to hold the elements of `shape`.

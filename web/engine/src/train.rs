@@ -158,6 +158,18 @@ impl Trainer {
         })
     }
 
+    /// Gives the number of the last epoch of a `fit` that asks for `epochs`.
+    pub fn begin_epochs(&self, epochs: u32) -> Task {
+        self.task(async move |trainer| Ok(trainer.begin_epochs(epochs.into(), false) as f64))
+    }
+
+    pub fn end_epochs(&self) -> Task {
+        self.task(async |trainer| {
+            trainer.end_epochs(trainer.epochs());
+            Ok(JsValue::UNDEFINED)
+        })
+    }
+
     /// Gives the rest of this epoch's examples, in order.
     pub fn remaining(&self, data: &Data) -> Task {
         let data = data.0.clone();

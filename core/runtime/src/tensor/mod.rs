@@ -5,6 +5,7 @@ mod gradient;
 mod nn;
 mod operators;
 mod ops;
+pub mod promotion;
 mod trace;
 
 use std::fmt;
@@ -17,7 +18,7 @@ pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, DType, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
-pub use trace::{Trace, labelled};
+pub use trace::{Trace, dependencies, labelled};
 
 use crate::{AsDevice, DeviceHandle};
 

@@ -2,9 +2,9 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use tensorweft_graph::{Error, MapOp, Scalar};
+use tensorweft_graph::{DType, Error, MapOp, Scalar};
 
-use super::Tensor;
+use super::{Tensor, failed};
 
 /// The other side of an elementwise op: a tensor, or a number, which takes the tensor's dtype.
 #[derive(Clone, Debug)]
@@ -18,19 +18,22 @@ enum Side {
 
 impl Operand {
     pub(super) fn beside(self, other: &Tensor) -> Tensor {
-        let number = match self.0 {
-            Side::Tensor(tensor) => return tensor,
-            Side::Number(number) => number,
-        };
-        Tensor::record(&[], |graph, _| {
-            let dtype = other.dtype()?;
-            if !dtype.is_float() && number.cast(dtype).as_f64() != number.as_f64() {
-                return Err(Error::invalid(format!("{number} is not a value of {dtype}, the tensor's dtype"))
-                    .with_help("cast the tensor to a dtype that holds it"));
-            }
-            Ok(graph.scalar(dtype, number))
-        })
+        match self.0 {
+            Side::Tensor(tensor) => tensor,
+            Side::Number(number) => other.dtype().map_or_else(failed, |dtype| scalar(number, dtype)),
+        }
     }
+}
+
+/// `number` as a tensor of no axes. A float dtype may round it, and any other must hold it.
+pub(super) fn scalar(number: Scalar, dtype: DType) -> Tensor {
+    Tensor::record(&[], |graph, _| {
+        if !dtype.is_float() && number.cast(dtype).as_f64() != number.as_f64() {
+            return Err(Error::invalid(format!("{number} is not a value of {dtype}, the tensor's dtype"))
+                .with_help("cast the tensor to a dtype that holds it"));
+        }
+        Ok(graph.scalar(dtype, number))
+    })
 }
 
 impl From<Tensor> for Operand {

@@ -1,6 +1,7 @@
 //! Follows what is made from some tensors, to turn it into a graph.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -44,7 +45,7 @@ impl Trace {
     pub async fn graph(&self, placeholders: &[&Tensor], outputs: &[&Tensor]) -> Result<Graph> {
         let roots = outputs.iter().map(|output| output.inner().cloned()).collect::<Result<Vec<_>>>()?;
         let ((joined, leaves), mut graph) = (join(&roots, |_| false)?, Graph::new());
-        let mut inputs = std::collections::HashMap::new();
+        let mut inputs = HashMap::new();
         for placeholder in placeholders {
             inputs.insert(placeholder.inner()?.born, graph.input(placeholder.inner()?.ty()));
         }
@@ -58,6 +59,25 @@ impl Trace {
         graph.outputs = graph.inline(&joined, &operands)?;
         Ok(graph)
     }
+}
+
+/// The positions of those `inputs` from which `x` is still to be computed, in rising order.
+pub fn dependencies(x: &Tensor, inputs: &[Tensor]) -> Result<Vec<usize>> {
+    // What has been reached, by its number. The search ends at an input.
+    let mut reached = HashMap::new();
+    for input in inputs {
+        reached.insert(input.inner()?.born, false);
+    }
+    let mut pending = vec![x.inner()?.clone()];
+    while let Some(inner) = pending.pop() {
+        if reached.insert(inner.born, true).is_none()
+            && let State::Pending(_, operands) = &*inner.state()
+        {
+            pending.extend(operands.iter().cloned());
+        }
+    }
+    let is_reached = |input: &Tensor| input.inner().is_ok_and(|inner| reached[&inner.born]);
+    Ok((0..inputs.len()).filter(|&position| is_reached(&inputs[position])).collect())
 }
 
 /// Names the nodes of the ops that `work` records.

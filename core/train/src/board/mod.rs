@@ -45,19 +45,27 @@ impl TensorBoard {
     /// # Errors
     /// Here and in the other methods, if the file cannot be written.
     pub fn create(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let mut board = Self::create_empty(folder).map_err(|cause| io_error("write to", folder, &cause))?;
+        board.write_version().map(|()| board)
+    }
+
+    pub(crate) fn create_empty(folder: &Path) -> std::io::Result<Self> {
         // TensorBoard reads the files of a folder in the order of their names.
-        let (folder, time) = (folder.as_ref(), now());
+        let time = now();
         let path = folder.join(format!(
             "events.out.tfevents.{}.{:09}.{}",
             time.as_secs(),
             time.subsec_nanos(),
             std::process::id()
         ));
-        let file = std::fs::create_dir_all(folder)
-            .and_then(|()| File::create_new(&path))
-            .map_err(|cause| io_error("write", &path, &cause))?;
-        let mut board = Self { file, path };
-        board.event(0, EVENT_VERSION, "brain.Event:2").map(|()| board)
+        std::fs::create_dir_all(folder)?;
+        Ok(Self { file: File::create_new(&path)?, path })
+    }
+
+    /// A file's first record.
+    pub(crate) fn write_version(&mut self) -> Result<()> {
+        self.event(0, EVENT_VERSION, "brain.Event:2")
     }
 
     /// A point on a curve.

@@ -12,6 +12,7 @@ use tensorweft_formats::{io_error, read_file};
 use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
 
 use super::{Column, Dataset};
+use crate::checksum::Checksum;
 
 impl Dataset {
     /// Reads a pair of IDX files, gzipped or not, as MNIST comes. Bytes become f32 from 0 to 1, and images of
@@ -64,6 +65,27 @@ impl Dataset {
             inputs: vec![Column::Images(paths.into(), size)],
             classes,
         })
+    }
+
+    /// Images count by their names and lengths, since reading them all would take as long as an epoch.
+    pub(crate) fn checksum(&self) -> Result<u64> {
+        let mut checksum = Checksum::default();
+        for column in &self.inputs {
+            match column {
+                Column::Plain(array) | Column::Pixels(array) => checksum.add_array(array),
+                Column::Images(paths, size) => {
+                    checksum.add_sizes(&size.map(|side| side as usize));
+                    for path in paths.iter() {
+                        let metadata = path.metadata().map_err(|cause| io_error("read", path, &cause))?;
+                        checksum.add(path.file_name().unwrap_or_default().as_encoded_bytes());
+                        checksum.add(&metadata.len().to_le_bytes());
+                    }
+                }
+            }
+        }
+        // By value, since `weft train` converts labels and the library does not.
+        self.targets.scalars().for_each(|target| checksum.add(&target.as_f64().to_le_bytes()));
+        Ok(checksum.value())
     }
 }
 

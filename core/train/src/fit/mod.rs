@@ -1,6 +1,7 @@
 //! The loop over epochs, with its progress bar, logs and checkpoints.
 
 mod indices;
+mod log;
 mod progress;
 mod signals;
 
@@ -10,14 +11,16 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use pollster::block_on;
-use tensorweft_formats::io_error;
+use tensorweft_formats::{copy_of_file, io_error};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
+use self::log::Log;
 use self::progress::Progress;
 use self::signals::StopRequests;
+use crate::provenance::Provenance;
 use crate::ranks::{Group, shard};
 use crate::trainer::{diverged, means};
-use crate::{Dataset, Metrics, TensorBoard, Trainer, step, stream};
+use crate::{Dataset, Metrics, Trainer, stream};
 
 /// The batches that are read ahead of the step.
 const PREFETCHED: usize = 2;
@@ -33,18 +36,29 @@ pub struct FitOptions {
     checkpoint: Option<PathBuf>,
     checkpoint_steps: u64,
     logs: Option<PathBuf>,
+    model_files: Vec<PathBuf>,
     quiet: bool,
 }
 
 impl Default for FitOptions {
     /// One epoch, in batches of 32.
     fn default() -> Self {
-        Self { epochs: 1, batch: 32, validation: None, checkpoint: None, checkpoint_steps: 0, logs: None, quiet: false }
+        Self {
+            epochs: 1,
+            batch: 32,
+            validation: None,
+            checkpoint: None,
+            checkpoint_steps: 0,
+            logs: None,
+            model_files: Vec::new(),
+            quiet: false,
+        }
     }
 }
 
 impl FitOptions {
-    /// The number of epochs at which to stop. Those that the trainer or its checkpoint has behind it count.
+    /// The epochs to train, after those of this trainer's earlier calls. A run that resumes from a checkpoint counts the
+    /// epochs in that, and so stops where an unbroken one does.
     pub fn epochs(self, epochs: u64) -> Self {
         Self { epochs, ..self }
     }
@@ -60,7 +74,7 @@ impl FitOptions {
     }
 
     /// A file to resume from if it exists, and to save after each epoch. On Unix, SIGTERM and SIGINT then save it too, and
-    /// end `fit` with [`ErrorKind::Interrupted`].
+    /// end `fit` with [`ErrorKind::Interrupted`]. A checkpoint of other data or of another imported model is refused.
     pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Self { checkpoint: Some(path.into()), ..self }
     }
@@ -70,9 +84,16 @@ impl FitOptions {
         Self { checkpoint_steps: steps, ..self }
     }
 
-    /// A folder for TensorBoard: the graph, each step's loss and rate, and each epoch's metrics and weights.
+    /// A folder for TensorBoard: the graph, each step's loss and rate, and each epoch's metrics and weights. If its
+    /// disk fills up, the log ends and training goes on.
     pub fn tensorboard(self, folder: impl Into<PathBuf>) -> Self {
         Self { logs: Some(folder.into()), ..self }
+    }
+
+    /// The files that the model was read from, which a checkpoint must be of.
+    #[doc(hidden)]
+    pub fn model_files(self, model_files: Vec<PathBuf>) -> Self {
+        Self { model_files, ..self }
     }
 
     /// Prints nothing. By default stderr gets a line for each epoch, and within one a bar if it is a terminal, or
@@ -88,8 +109,9 @@ struct Fitting<'a> {
     options: &'a FitOptions,
     group: &'a Group,
     stop: &'a dyn Fn() -> bool,
-    /// Rank 0 alone has one.
-    board: Option<TensorBoard>,
+    last_epoch: u64,
+    /// Rank 0 alone writes it.
+    log: Log,
 }
 
 impl Fitting<'_> {
@@ -140,28 +162,33 @@ impl Trainer {
     #[doc(hidden)]
     pub fn fit_until(&mut self, data: &Dataset, options: &FitOptions, stop: &dyn Fn() -> bool) -> Result<Vec<Epoch>> {
         let group = self.team.as_ref().map_or_else(|| Arc::new(Group::alone()), |team| team.group.clone());
-        let mut fitting = Fitting { data, options, group: &group, stop, board: None };
+        let mut fitting = Fitting { data, options, group: &group, stop, last_epoch: 0, log: Log::default() };
         self.begin(&mut fitting)?;
         let mut epochs = Vec::new();
-        while self.epochs() < options.epochs {
+        while self.epochs() < fitting.last_epoch {
             let (number, start) = (self.epochs() + 1, Instant::now());
             let training = self.finish_epoch(&mut fitting)?;
             let validation = options.validation.as_ref().map(|data| self.validate(data, &fitting)).transpose()?;
             let epoch = Epoch { number, training, validation };
             group.lead("the end of an epoch", || {
-                let logged = fitting.board.iter_mut().try_for_each(|board| self.log_epoch(board, &epoch));
+                let logged = fitting.log.epoch(self, &epoch);
                 options.checkpoint.iter().try_for_each(|path| self.save(path)).and(logged)
             })?;
             let validation = validation.map_or(String::new(), |metrics| format!("; validation {metrics}"));
             fitting.say(format_args!(
                 "epoch {number}/{}: {training}{validation} ({:.1} s)",
-                options.epochs,
+                fitting.last_epoch,
                 start.elapsed().as_secs_f64()
             ));
             epochs.push(epoch);
         }
         if fitting.must_stop(Ok(()))? {
             return Err(self.interrupted(options));
+        }
+        // A checkpoint may also hold the epochs of this program's later calls.
+        self.end_epochs(if options.checkpoint.is_some() { fitting.last_epoch } else { self.epochs() });
+        if options.checkpoint.is_some() && !epochs.is_empty() {
+            self.own_checkpoint = options.checkpoint.clone();
         }
         Ok(epochs)
     }
@@ -196,33 +223,44 @@ impl Trainer {
             )?;
         }
         group.lead("resuming", || {
-            options.checkpoint.iter().for_each(|path| tensorweft_formats::remove_unfinished(path));
-            options.checkpoint.iter().try_for_each(|path| self.resume(path, fitting))?;
-            fitting.board = options.logs.as_ref().map(|folder| self.open_board(folder, data, options)).transpose()?;
+            let provenance = Provenance::of(data, &self.network, &options.model_files)?;
+            if let Some(path) = &options.checkpoint {
+                if path.exists() && options.checkpoint != self.own_checkpoint {
+                    self.resume(path, &provenance, fitting)?;
+                }
+                prepare_folder(path)?;
+            }
+            self.checksums = provenance.checksums;
+            if let Some(folder) = &options.logs {
+                fitting.log = Log::open(folder, self, data, options)?;
+            }
             Ok(())
         })?;
-        self.follow_rank_zero(group)
+        self.follow_rank_zero(group)?;
+        // If this call fails, the next goes back to the last good checkpoint.
+        self.own_checkpoint.take_if(|_| options.checkpoint.is_some());
+        fitting.last_epoch = self.begin_epochs(options.epochs, options.checkpoint.is_some());
+        if options.epochs > 0 && self.epochs() >= fitting.last_epoch {
+            fitting.say(format_args!("no epoch is left, so the checkpoint's weights are the result"));
+        }
+        Ok(())
     }
 
-    fn resume(&mut self, path: &Path, fitting: &Fitting) -> Result<()> {
-        if path.exists() {
-            self.restore(path)?;
-            let is_done = self.epochs() >= fitting.options.epochs;
-            let done = if is_done { "; no epoch is left, so its weights are the result" } else { "" };
-            fitting.say(format_args!(
-                "resuming from {path:?}, after {} epoch(s) and {} steps{done}",
-                self.epochs(),
-                self.steps()
-            ));
-        }
-        let make = |folder| std::fs::create_dir_all(folder).map_err(|cause| io_error("create", folder, &cause));
-        path.parent().into_iter().try_for_each(make)
+    fn resume(&mut self, path: &Path, provenance: &Provenance, fitting: &Fitting) -> Result<()> {
+        let admit = |checksums, examples| provenance.admit(checksums, examples);
+        self.load_checkpoint(&copy_of_file(path)?, &admit).map_err(|error| error.at(path.display()))?;
+        fitting.say(format_args!(
+            "resuming from {path:?}, after {} epoch(s) and {} steps",
+            self.epochs(),
+            self.steps()
+        ));
+        Ok(())
     }
 
     fn finish_epoch(&mut self, fitting: &mut Fitting) -> Result<Metrics> {
         let Fitting { data, options, group, .. } = *fitting;
         let rows = group.agree("the start of an epoch", self.remaining(data))?;
-        let (title, mut seen) = (format!("epoch {}/{}", self.epochs() + 1, options.epochs), self.progress.seen);
+        let (title, mut seen) = (format!("epoch {}/{}", self.epochs() + 1, fitting.last_epoch), self.progress.seen);
         let mut progress =
             if fitting.speaks() { Progress::new(title, seen, data.len() as u64) } else { Progress::Hidden };
         std::thread::scope(|scope| {
@@ -245,10 +283,7 @@ impl Trainer {
                 }
                 let (inputs, target) = batch?;
                 let own = self.step_with_others(&inputs.iter().collect::<Vec<_>>(), &target, counts)?;
-                logged = fitting.board.iter_mut().try_for_each(|board| {
-                    board.scalar("step/loss", steps + 1, own.loss)?;
-                    board.scalar("step/learning_rate", steps + 1, self.optimizer.rate.at(steps))
-                });
+                logged = fitting.log.step(steps + 1, own.loss, self.optimizer.rate.at(steps));
                 seen += examples as u64;
                 progress.show(seen, *so_far.insert(self.count_in(data, own, examples)));
             }
@@ -280,42 +315,11 @@ impl Trainer {
             None => Error::new(ErrorKind::Interrupted, stopped),
         }
     }
+}
 
-    fn open_board(&self, folder: &Path, data: &Dataset, options: &FitOptions) -> Result<TensorBoard> {
-        let mut board = TensorBoard::create(folder)?;
-        board.restart_at(self.steps() + 1)?;
-        let (inputs, target) = data.batch(&(0..options.batch.min(data.len())).collect::<Vec<_>>())?;
-        let batch = step::batch_of(&inputs.iter().collect::<Vec<_>>(), &target)?;
-        board.graph(
-            &block_on(step::trace(self, &batch))?.graph,
-            &self.state().map(|(name, _)| &name[..]).collect::<Vec<_>>(),
-        )?;
-        let (device, precision) = (self.network.device.id(), self.network.precision);
-        board.text(
-            "settings",
-            self.steps(),
-            &format!(
-                "{} examples in batches of {}, on {device} in {precision}\n{:#?}",
-                data.len(),
-                options.batch,
-                self.optimizer
-            ),
-        )?;
-        board.examples(&inputs[0], self.steps())?;
-        Ok(board)
-    }
-
-    fn log_epoch(&self, board: &mut TensorBoard, epoch: &Epoch) -> Result<()> {
-        for (name, metrics) in [("training", Some(epoch.training)), ("validation", epoch.validation)] {
-            let Some(Metrics { loss, accuracy }) = metrics else { continue };
-            board.scalar(&format!("{name}/loss"), self.steps(), loss)?;
-            accuracy
-                .into_iter()
-                .try_for_each(|accuracy| board.scalar(&format!("{name}/accuracy"), self.steps(), accuracy))?;
-        }
-        self.network
-            .weights()
-            .iter()
-            .try_for_each(|(name, weight)| board.histogram(&format!("weights/{name}"), self.steps(), weight))
-    }
+/// Makes the folder of a checkpoint, and clears away what killed runs had begun to write there.
+fn prepare_folder(checkpoint: &Path) -> Result<()> {
+    tensorweft_formats::remove_unfinished(checkpoint);
+    let Some(folder) = checkpoint.parent() else { return Ok(()) };
+    std::fs::create_dir_all(folder).map_err(|cause| io_error("create", folder, &cause))
 }

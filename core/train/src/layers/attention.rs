@@ -4,12 +4,13 @@ use tensorweft_graph::Error;
 use tensorweft_runtime::Tensor;
 
 use super::{Dense, Layer};
-use crate::{Scope, attempt};
+use crate::{LayerId, Scope, attempt};
 
 /// Multi-head attention over `[batch, tokens, width]`, between the dense layers `query`, `key`, `value` and `output`.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct SelfAttention {
+    id: LayerId,
     heads: usize,
     causal: bool,
     mask: Option<usize>,
@@ -18,22 +19,24 @@ pub struct SelfAttention {
 impl SelfAttention {
     /// `heads` must divide the width.
     pub fn new(heads: usize) -> Self {
-        Self { heads, causal: false, mask: None }
+        Self { id: LayerId::unique(), heads, causal: false, mask: None }
     }
 
     /// Lets a token see only itself and those before it.
     pub fn causal(self) -> Self {
-        Self { causal: true, ..self }
+        Self { causal: true, id: LayerId::unique(), ..self }
     }
 
-    /// Hides the tokens at which the network's input at `position`, of `[batch, tokens]`, is zero.
+    /// Hides the tokens at which the network's input at `position`, of `[batch, tokens]`, is zero. For a second
+    /// sequence, [`Scope::apply_with`] puts its own mask at that position.
     pub fn mask_input(self, position: usize) -> Self {
-        Self { mask: Some(position), ..self }
+        Self { mask: Some(position), id: LayerId::unique(), ..self }
     }
 }
 
 impl Layer for SelfAttention {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let (batch, tokens, width) = match *x.shape()? {
                 [batch, tokens, width] if width.checked_rem(self.heads) == Some(0) => (batch, tokens, width),

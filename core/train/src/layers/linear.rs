@@ -3,19 +3,19 @@
 use tensorweft_runtime::{ConvOptions, Tensor};
 
 use super::{IMAGES, Layer, shape_of};
-use crate::{Init, Scope, attempt};
+use crate::{Init, LayerId, Scope, attempt};
 
 macro_rules! settings {
     ($layer:ident) => {
         impl $layer {
             /// Leaves out `bias`, as before a norm.
             pub fn without_bias(self) -> Self {
-                Self { bias: false, ..self }
+                Self { bias: false, id: LayerId::unique(), ..self }
             }
 
             /// How `weight` starts; by default, [`Init::GlorotUniform`]. The bias starts at zero.
             pub fn init(self, init: Init) -> Self {
-                Self { init, ..self }
+                Self { init, id: LayerId::unique(), ..self }
             }
         }
     };
@@ -25,6 +25,7 @@ macro_rules! settings {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Dense {
+    id: LayerId,
     units: usize,
     bias: bool,
     init: Init,
@@ -33,7 +34,7 @@ pub struct Dense {
 impl Dense {
     /// `units` is the size of the result's last axis.
     pub fn new(units: usize) -> Self {
-        Self { units, bias: true, init: Init::GlorotUniform }
+        Self { id: LayerId::unique(), units, bias: true, init: Init::GlorotUniform }
     }
 }
 
@@ -41,6 +42,7 @@ settings!(Dense);
 
 impl Layer for Dense {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let (shape, dtype) = (shape_of(x, 1, "[.., features]")?, scope.precision());
             let weight = scope.weight("weight", &[self.units, shape[shape.len() - 1]], self.init);
@@ -54,6 +56,7 @@ impl Layer for Dense {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Conv {
+    id: LayerId,
     filters: usize,
     size: usize,
     options: ConvOptions,
@@ -65,27 +68,35 @@ pub struct Conv {
 impl Conv {
     /// Filters of `size` along each spatial axis, with unit steps and no padding.
     pub fn new(filters: usize, size: usize) -> Self {
-        Self { filters, size, options: ConvOptions::default(), groups: 1, bias: true, init: Init::GlorotUniform }
+        Self {
+            id: LayerId::unique(),
+            filters,
+            size,
+            options: ConvOptions::default(),
+            groups: 1,
+            bias: true,
+            init: Init::GlorotUniform,
+        }
     }
 
     /// The step between windows.
     pub fn stride(self, stride: usize) -> Self {
-        Self { options: self.options.stride(stride), ..self }
+        Self { options: self.options.stride(stride), id: LayerId::unique(), ..self }
     }
 
     /// The zeros added at both ends of each spatial axis.
     pub fn padding(self, padding: usize) -> Self {
-        Self { options: self.options.padding(padding), ..self }
+        Self { options: self.options.padding(padding), id: LayerId::unique(), ..self }
     }
 
     /// The step between a filter's taps.
     pub fn dilation(self, dilation: usize) -> Self {
-        Self { options: self.options.dilation(dilation), ..self }
+        Self { options: self.options.dilation(dilation), id: LayerId::unique(), ..self }
     }
 
     /// The number of groups into which the channels are split.
     pub fn groups(self, groups: usize) -> Self {
-        Self { groups, options: self.options.groups(groups), ..self }
+        Self { groups, options: self.options.groups(groups), id: LayerId::unique(), ..self }
     }
 }
 
@@ -93,6 +104,7 @@ settings!(Conv);
 
 impl Layer for Conv {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let (shape, dtype) = (shape_of(x, 3, IMAGES)?, scope.precision());
             let filters =
@@ -114,6 +126,7 @@ impl Layer for Conv {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Embedding {
+    id: LayerId,
     shape: [usize; 2],
     init: Init,
 }
@@ -121,17 +134,18 @@ pub struct Embedding {
 impl Embedding {
     /// `count` rows of `width`.
     pub fn new(count: usize, width: usize) -> Self {
-        Self { shape: [count, width], init: Init::Uniform(0.05) }
+        Self { id: LayerId::unique(), shape: [count, width], init: Init::Uniform(0.05) }
     }
 
     /// How `weight` starts; by default, uniform within ±0.05.
     pub fn init(self, init: Init) -> Self {
-        Self { init, ..self }
+        Self { init, id: LayerId::unique(), ..self }
     }
 }
 
 impl Layer for Embedding {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         scope.weight("weight", &self.shape, self.init).take(0, x)
     }
 }

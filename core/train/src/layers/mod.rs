@@ -11,7 +11,7 @@ use tensorweft_runtime::Tensor;
 pub use self::attention::SelfAttention;
 pub use self::linear::{Conv, Dense, Embedding};
 pub use self::norm::{BatchNorm, LayerNorm};
-use crate::{Imported, Scope, attempt};
+use crate::{Imported, LayerId, Scope, attempt};
 
 /// A function of a tensor and of weights. Any `Fn(&Tensor, &Scope) -> Tensor` is one. Natively it is `Send + Sync`.
 pub trait Layer: Shareable {
@@ -31,9 +31,17 @@ impl<F: Fn(&Tensor, &Scope) -> Tensor + Shareable> Layer for F {
 }
 
 /// Layers one after another. Each is named by its position, from `0`.
-#[derive(Default)]
 #[must_use]
-pub struct Sequential(Vec<Box<dyn Layer>>);
+pub struct Sequential {
+    id: LayerId,
+    layers: Vec<Box<dyn Layer>>,
+}
+
+impl Default for Sequential {
+    fn default() -> Self {
+        Self { id: LayerId::unique(), layers: Vec::new() }
+    }
+}
 
 impl Sequential {
     /// No layers yet.
@@ -43,7 +51,7 @@ impl Sequential {
 
     /// Appends a layer.
     pub fn then(mut self, layer: impl Layer + 'static) -> Self {
-        self.0.push(Box::new(layer));
+        self.layers.push(Box::new(layer));
         self
     }
 
@@ -55,7 +63,8 @@ impl Sequential {
 
 impl Layer for Sequential {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
-        self.0
+        let scope = &scope.owned_by(self.id);
+        self.layers
             .iter()
             .enumerate()
             .fold(x.clone(), |x, (position, layer)| scope.apply(&position.to_string(), &**layer, &x))
@@ -120,6 +129,6 @@ fn shape_of<'a>(x: &'a Tensor, rank: usize, wanted: &str) -> Result<&'a [usize]>
 
 impl std::fmt::Debug for Sequential {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Sequential({} layers)", self.0.len())
+        write!(f, "Sequential({} layers)", self.layers.len())
     }
 }

@@ -4,7 +4,7 @@ use tensorweft_graph::DType;
 use tensorweft_runtime::Tensor;
 
 use super::{Layer, shape_of};
-use crate::{Init, Scope, attempt};
+use crate::{Init, LayerId, Scope, attempt};
 
 const EPSILON: f32 = 1e-5;
 
@@ -22,30 +22,32 @@ fn scale_and_shift(scope: &Scope, size: usize) -> [Tensor; 2] {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct BatchNorm {
+    id: LayerId,
     momentum: f32,
     epsilon: f32,
 }
 
 impl Default for BatchNorm {
     fn default() -> Self {
-        Self { momentum: 0.1, epsilon: EPSILON }
+        Self { id: LayerId::unique(), momentum: 0.1, epsilon: EPSILON }
     }
 }
 
 impl BatchNorm {
     /// The share of each batch in the running averages; by default, 0.1.
     pub fn momentum(self, momentum: f32) -> Self {
-        Self { momentum, ..self }
+        Self { momentum, id: LayerId::unique(), ..self }
     }
 
     /// What is added to the variance; by default, 1e-5.
     pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { epsilon, ..self }
+        Self { epsilon, id: LayerId::unique(), ..self }
     }
 }
 
 impl Layer for BatchNorm {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let shape = shape_of(x, 2, "[batch, channels, ..]")?;
             let ([scale, shift], along) =
@@ -77,24 +79,26 @@ impl Layer for BatchNorm {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct LayerNorm {
+    id: LayerId,
     epsilon: f32,
 }
 
 impl Default for LayerNorm {
     fn default() -> Self {
-        Self { epsilon: EPSILON }
+        Self { id: LayerId::unique(), epsilon: EPSILON }
     }
 }
 
 impl LayerNorm {
     /// What is added to the variance; by default, 1e-5.
     pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { epsilon }
+        Self { id: LayerId::unique(), epsilon }
     }
 }
 
 impl Layer for LayerNorm {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
+        let scope = &scope.owned_by(self.id);
         attempt(|| {
             let shape = shape_of(x, 1, "[.., features]")?;
             let [scale, shift] = scale_and_shift(scope, shape[shape.len() - 1]);

@@ -68,7 +68,10 @@ impl Trainer {
         }
         let own = if group.rank == 0 { block_on(self.to_checkpoint()) } else { Ok(Vec::new()) };
         let state = Bytes::new(group.broadcast(group.agree("sending the weights", own)?, 0)?);
-        group.agree("taking the weights", if group.rank == 0 { Ok(()) } else { self.restore_from(&state) })
+        group.agree(
+            "taking the weights",
+            if group.rank == 0 { Ok(()) } else { self.load_checkpoint(&state, &|_, _| Ok(())) },
+        )
     }
 
     /// One step on the batches of all ranks. A rank that has no examples left gives any batch, which `counts` for

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from .. import _native
 from .._errors import whole
 from .._model import Source, read
-from .._tensor import Tensor
-from ._scope import BuiltIn, Layer, Scope
+from .._tensor import Tensor, handle_of, wrap
+from ._scope import BuiltIn, Layer, Scope, layer_handle
 from ._settings import Init
+
+_NUMBERS = itertools.count()
 
 
 class Sequential:
@@ -17,10 +20,11 @@ class Sequential:
 
     def __init__(self, *layers: Layer) -> None:
         self._layers = layers
+        self._number = next(_NUMBERS)
 
     def __call__(self, x: Tensor, scope: Scope) -> Tensor:
         for position, layer in enumerate(self._layers):
-            x = scope.apply(str(position), layer, x)
+            x = wrap(scope._handle.apply(str(position), layer_handle(layer), [handle_of(x)], self._number))
         return x
 
 

@@ -22,9 +22,12 @@ class Scope:
     def __init__(self, handle: _native.Scope) -> None:
         self._handle = handle
 
-    def apply(self, name: str, layer: Layer, x: Tensor) -> Tensor:
-        """Runs `layer` with its weights under `name`. The same name again shares them."""
-        return wrap(self._handle.apply(name, layer_handle(layer), handle_of(x)))
+    def apply(self, name: str, layer: Layer, x: Tensor, *others: Tensor) -> Tensor:
+        """Runs `layer` with its weights under `name`. The same name again shares them.
+
+        With `others`, such as a mask, `x` and they stand in for the network's inputs within the layer.
+        """
+        return wrap(self._handle.apply(name, layer_handle(layer), [handle_of(each) for each in (x, *others)]))
 
     def weight(self, name: str, shape: Sequence[int], init: Init) -> Tensor:
         """An f32 weight that is learned. It is made with the trainer."""
@@ -68,7 +71,7 @@ class BuiltIn:
         self._handle = handle
 
     def __call__(self, x: Tensor, scope: Scope) -> Tensor:
-        return wrap(scope._handle.apply(None, self._handle, handle_of(x)))
+        return wrap(scope._handle.forward(self._handle, handle_of(x)))
 
 
 def layer_handle(layer: Callable[..., Tensor]) -> _native.Layer:

@@ -117,11 +117,12 @@ class Trainer:
         tensorboard: str | os.PathLike[str] | None = None,
         quiet: bool = False,
     ) -> list[Epoch]:
-        """Trains in shuffled batches until `epochs` are finished in all, and gives those that this call finished.
+        """Trains for `epochs` more in shuffled batches, and gives those that this call finished.
 
-        It resumes from `checkpoint` if that exists, and saves it after each epoch, after each `checkpoint_every` steps,
-        and before it raises for Ctrl-C or SIGTERM. Ranks all give the whole data, and each takes `batch` examples of a
-        step; rank 0 alone prints, logs and saves.
+        It resumes from `checkpoint` if that exists, and then counts the epochs in it, as it does after `restore`. One
+        of other data or of another imported model is refused. It is saved after each epoch, after each
+        `checkpoint_every` steps, and before Ctrl-C or SIGTERM raises. Ranks all give the whole data, and each takes
+        `batch` examples of a step; rank 0 alone prints, logs and saves.
         """
         counts = {"epochs": epochs, "batch": batch, "checkpoint_every": checkpoint_every}
         options: dict[str, object] = {name: whole(name, count) for name, count in counts.items()}
