@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from classifiers import weights_of
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -22,15 +23,16 @@ def tensors_of(path):
     }
 
 
-def test_a_checkpoint_of_version_1_resumes(weft, tmp_path):
-    """It is after 2 epochs, and `resumed.onnx` is what its writer had after 3. That needs the optimiser's state."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_resumes(weft, tmp_path, version):
+    """Each is of one run after 2 epochs, and `resumed.onnx` is that run after 3. That needs the optimiser's state."""
     old, checkpoint, saved = STORED / "checkpoint-1", tmp_path / "checkpoint", tmp_path / "saved.onnx"
-    shutil.copy(old / "checkpoint.safetensors", checkpoint)
+    shutil.copy(STORED / f"checkpoint-{version}/checkpoint.safetensors", checkpoint)
     flags = [old / "model.onnx", "--data", old / "data.npz", "--batch", 4, "--lr", 0.05, "--device", "cpu"]
     flags += ["--checkpoint", checkpoint, "--save", saved]
 
     assert weft("train", *flags, "--epochs", 2)["steps"] == 6
-    stored = tensors_of(old / "checkpoint.safetensors")
+    stored = tensors_of(checkpoint)
     assert {name: array.tolist() for name, array in weights_of(saved).items()} == {
         name: stored[name].tolist() for name in ("w", "b")
     }

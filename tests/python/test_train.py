@@ -198,20 +198,53 @@ def test_sigkill_at_random_moments_loses_no_checkpoint(weft, tmp_path, files):
     assert [event.step for event in logged][-1] == 300 * epochs
 
 
+def full_disk(room):
+    """The settings of a process whose files cannot grow past `room` bytes."""
+
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    return {"preexec_fn": limit, "restore_signals": False}
+
+
+@pytest.mark.parametrize("room", [8000, 40_000], ids=["at the graph", "within an epoch"])
+def test_a_full_disk_ends_the_log_and_not_the_training(tmp_path, files, room):
+    process = start(*files, "--batch", 1, "--epochs", 2, **full_disk(room))
+    said = process.communicate()[1]
+    assert process.returncode == 0 and said.count("goes on without TensorBoard's log") == 1, said
+    assert saved_steps(tmp_path / "logs/checkpoint.safetensors") == 600 and (tmp_path / "out.onnx").exists()
+
+
+def test_a_checkpoint_of_another_run_is_refused(weft, tmp_path, files):
+    model, data, out = files[0], files[2], tmp_path / "out.onnx"
+    weft("train", *files)
+    tuned = out.rename(tmp_path / "tuned.onnx")
+    before = {path: path.read_bytes() for path in (tmp_path / "logs").iterdir()}
+
+    assert "other first weights" in failure(tuned, *files[1:])
+    other = onnx.load(model)
+    next(node for node in other.graph.node if node.op_type == "Relu").op_type = "Tanh"
+    onnx.save(other, tmp_path / "tanh.onnx")
+    assert "another model file" in failure(tmp_path / "tanh.onnx", *files[1:])
+    for changed in [{"x_train": lambda x: x + 1}, {"y_train": lambda y: (y + 1) % 3}]:
+        stripes(data, **changed)
+        assert "other training data" in failure(*files)
+    assert not out.exists() and before == {path: path.read_bytes() for path in (tmp_path / "logs").iterdir()}
+
+    moved = [model.rename(tmp_path / "moved.onnx"), "--data", stripes(tmp_path / "moved.npz")]
+    assert [epoch["epoch"] for epoch in weft("train", *moved, *files[3:], "--epochs", 2)["history"]] == [2]
+
+
 def test_nothing_spoils_the_last_good_checkpoint(weft, tmp_path, files):
     checkpoint = tmp_path / "state/checkpoint.safetensors"
     flags = [*files[:3], "--device", "cpu", "--checkpoint", checkpoint]
     weft("train", *flags)
     good = checkpoint.read_bytes()
 
-    def fill_the_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
-    process = start(*flags, "--epochs", 2, preexec_fn=fill_the_disk, restore_signals=False)
+    process = start(*flags, "--epochs", 2, **full_disk(1000))
     assert f"cannot write {checkpoint}" in process.communicate()[1] and process.returncode == 2
-    stripes(files[2], x_train=lambda x: x * np.float32(np.nan))
-    assert "step 11: the loss is NaN" in failure(*flags, "--epochs", 2)
+    assert "step 12: the loss is" in failure(*flags, "--epochs", 2, "--lr", 1e38)
     stripes(files[2], x_test=lambda x: x * np.float32(np.nan))
     assert "step 20: the validation loss is NaN" in failure(*flags, "--epochs", 2)
     classifier(stripes(files[2]).with_name("net.onnx"), filters=4)
@@ -242,7 +275,6 @@ def test_a_path_that_cannot_be_written_shows_at_once(weft, tmp_path, files):
     weft("train", *files[:3], "--logdir", tmp_path / "new/run", "--save", tmp_path / "new/out.onnx")
     assert "cannot write" in failure(*files[:3], "--checkpoint", files[0] / "state", "--epochs", 10**9)
     assert "no file to save to" in failure(*files[:3], "--checkpoint-every", 5)
-    assert "names the checkpoint" in failure(*files, "--checkpoint", tmp_path / "out.onnx")
     assert "cannot write" in failure(*files[:3], "--save", tmp_path / "absent/out.onnx", "--epochs", 10**9)
 
 

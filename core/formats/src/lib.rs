@@ -19,4 +19,4 @@ pub mod tensors;
 pub use file::{copy_of_file, io_error, read_file, remove_unfinished, write_file};
 pub use load::{LoadOptions, from_bytes};
 #[cfg(not(target_family = "wasm"))]
-pub use load::{load, main_file, main_name};
+pub use load::{load, load_with_files, main_file, main_name};

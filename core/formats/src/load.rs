@@ -69,17 +69,29 @@ pub fn main_name(has: impl Fn(&str) -> bool) -> Option<&'static str> {
 /// Maps a file, or the main one of a folder, and those beside it that hold its weights.
 #[cfg(not(target_family = "wasm"))]
 pub fn load(path: &Path, options: &LoadOptions) -> Result<OnnxModel> {
+    load_with_files(path, options).map(|(model, _)| model)
+}
+
+/// Also gives the path of each file that it read, the main one first.
+#[cfg(not(target_family = "wasm"))]
+pub fn load_with_files(path: &Path, options: &LoadOptions) -> Result<(OnnxModel, Vec<PathBuf>)> {
     let path = &main_file(path).unwrap_or_else(|| path.to_owned());
     let (name, bytes) = (path.display().to_string(), crate::read_file(path)?);
+    let files = std::cell::RefCell::new(vec![path.clone()]);
+    let open = |location: &Path| {
+        crate::file::read_beside(path, location).inspect(|_| files.borrow_mut().push(path.with_file_name(location)))
+    };
     #[cfg(feature = "translate")]
-    {
-        let open = |location: &Path| crate::file::read_beside(path, location);
-        if let Some(translation) = crate::tensorflow::translate(&name, &bytes, &open, options)? {
-            return translation.into_model(&name);
-        }
+    if let Some(translation) = crate::tensorflow::translate(&name, &bytes, &open, options)? {
+        return Ok((translation.into_model(&name)?, files.take()));
     }
-    let model = OnnxModel::beside(path, &bytes)?;
-    options.admit("an ONNX model", false, false).map(|()| model).map_err(|error| error.at(name))
+    let external = |location: &Path| {
+        open(location)
+            .map_err(|error| error.with_help("keep the model's external data in the same folder as the model"))
+    };
+    let model = OnnxModel::from_parts(&name, &bytes, &external)?;
+    options.admit("an ONNX model", false, false).map_err(|error| error.at(name))?;
+    Ok((model, files.take()))
 }
 
 /// Reads a model that is one file. `name` is for messages.

@@ -13,6 +13,7 @@ mod device;
 mod inputs;
 mod interpret;
 mod model;
+mod overwrite;
 mod ranks;
 mod timeout;
 mod tokenizer;

@@ -63,17 +63,7 @@ impl OnnxModel {
     /// Maps the file, and any external data in its folder.
     #[cfg(not(target_family = "wasm"))]
     pub fn load(path: &std::path::Path) -> Result<Self> {
-        Self::beside(path, &crate::read_file(path)?)
-    }
-
-    /// `bytes` are those of the file at `path`.
-    #[cfg(not(target_family = "wasm"))]
-    pub(crate) fn beside(path: &std::path::Path, bytes: &Bytes) -> Result<Self> {
-        let open = |location: &std::path::Path| {
-            crate::file::read_beside(path, location)
-                .map_err(|error| error.with_help("keep the model's external data in the same folder as the model"))
-        };
-        Self::decode(&path.display().to_string(), bytes, ExternalFiles::new(&open))
+        crate::load(path, &crate::LoadOptions::default())
     }
 
     /// Reads a model that has no external data. `name` is for messages.

@@ -24,6 +24,7 @@ use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs, ShapeArgs};
 use crate::model::Model;
+use crate::overwrite;
 
 /// Raised when a key of the JSON report changes its meaning or goes away.
 const REPORT_VERSION: u32 = 1;
@@ -102,11 +103,16 @@ impl Measured {
 
 /// The device, and the model with its inputs unless the subject is training or a workload.
 fn open(args: &Args, local_rank: usize) -> Result<(Device, Option<(Model, Inputs)>)> {
+    let written = overwrite::named("--trace", &args.trace);
+    let read =
+        [overwrite::named("--data", &args.subject.data), overwrite::named("--baseline", &args.baseline.baseline)];
+    overwrite::check(&written, &read.concat())?;
     if args.subject.train || args.subject.model.to_str().and_then(Workload::named).is_some() {
         return Ok((args.subject.device.open_for(local_rank)?, None));
     }
     args.subject.device.open_for_model(local_rank, || {
         let (model, inputs) = model::load(args)?;
+        overwrite::check(&written, &args.subject.inputs.files_with(&model)?)?;
         let demand = inputs.demand_of(&model);
         Ok((Some((model, inputs)), demand))
     })

@@ -19,6 +19,7 @@ use crate::console::{self, counted, io_error, note, table};
 use crate::device::DeviceArgs;
 use crate::inputs::{InputArgs, Inputs, ShapeArgs, declared_type};
 use crate::model::{self, Model};
+use crate::overwrite::{self, Named};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -123,7 +124,10 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         Some(inputs) if args.train => (training::overview(&args.model, &model, &inputs, &device)?, inputs),
         Some(inputs) => (run_plan(&model, &inputs, &device)?, inputs),
     };
-    let files = args.emit.zip(args.out.as_ref()).map(|(language, folder)| emit(&plan, language, folder)).transpose()?;
+    let files = match args.emit.zip(args.out.as_ref()) {
+        Some((language, folder)) => Some(emit(&plan, language, folder, &args.inputs.files_with(&model)?)?),
+        None => None,
+    };
     if !json {
         return console::print(&lines(&model, &inputs, &plan, &device_text));
     }
@@ -217,12 +221,14 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
 }
 
 /// Writes each distinct kernel's source, and returns the files' names.
-fn emit(plan: &Overview, language: Language, folder: &Path) -> Result<Vec<String>> {
+fn emit(plan: &Overview, language: Language, folder: &Path, read: &[Named]) -> Result<Vec<String>> {
     let sources = plan
         .launches
         .iter()
         .filter_map(|launch| Some((format!("{}.{}", launch.kernel, language.name()), launch.source.as_ref()?)));
     let sources: BTreeMap<String, _> = sources.collect();
+    let written: Vec<Named> = sources.keys().map(|name| ("--out", folder.join(name))).collect();
+    overwrite::check(&written, read)?;
     fs::create_dir_all(folder).map_err(|cause| {
         io_error("write to", folder, &cause).with_help("give --out a folder that may be written to")
     })?;

@@ -13,6 +13,7 @@ use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs};
 use crate::interpret::{self, Classes, Label};
 use crate::model::{self, Model};
+use crate::overwrite;
 
 /// How many values of an output a report has.
 const LEADING_VALUES: usize = 8;
@@ -48,6 +49,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     let (device, (model, inputs)) = args.device.open_for_model(0, || {
         let model = args.part.open(&args.model)?;
         check_output(model.onnx.outputs())?;
+        overwrite::check(&overwrite::named("--output", &args.output), &args.inputs.files_with(&model)?)?;
         let inputs = args.inputs.gather(&model, None)?;
         let demand = inputs.demand_of(&model);
         Ok(((model, inputs), demand))

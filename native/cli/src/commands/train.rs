@@ -16,6 +16,7 @@ pub use self::data::array_named;
 use crate::console::{self, io_error, json_number};
 use crate::device::{DeviceArgs, Precision, with_device_keys};
 use crate::model::Model;
+use crate::overwrite::{self, Named};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 
@@ -121,10 +122,28 @@ impl OptimizerArgs {
     }
 }
 
-/// The trainer on its device, and the data to train and to test on.
-fn prepare(args: &Args, ranks: &Ranks) -> Result<(Trainer, Device, [Dataset; 2])> {
+impl Args {
+    fn checkpoint(&self) -> Option<PathBuf> {
+        self.checkpoint.clone().or(self.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)))
+    }
+
+    fn written_files(&self) -> Vec<Named> {
+        [overwrite::named("--save", &self.save), overwrite::named("the checkpoint", &self.checkpoint())].concat()
+    }
+}
+
+struct Prepared {
+    trainer: Trainer,
+    device: Device,
+    train: Dataset,
+    test: Dataset,
+    model_files: Vec<PathBuf>,
+}
+
+fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
     let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), || {
         let model = args.part.open(&args.model)?;
+        overwrite::check(&args.written_files(), &model.belongings())?;
         let arrays = Arrays::read(&args.data, &model)?;
         let mut shapes = Vec::new();
         for (port, batch) in model.onnx.inputs().iter().zip(arrays[0].first_inputs(args.batch.get())?) {
@@ -145,19 +164,20 @@ fn prepare(args: &Args, ranks: &Ranks) -> Result<(Trainer, Device, [Dataset; 2])
     [("x_train and y_train", &train), ("x_test and y_test", &test)]
         .iter()
         .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
-    Ok((trainer, device, [train, test]))
+    Ok(Prepared { trainer, device, train, test, model_files: model.files })
 }
 
 pub fn execute(args: &Args, ranks: &Ranks, json: bool) -> Result<()> {
     let (group, batch) = (ranks.group(), args.batch.get());
-    let checkpoint = args.checkpoint.clone().or(args.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)));
+    let checkpoint = args.checkpoint();
     group.lead("checking the paths", || check_paths(args, &checkpoint))?;
-    let (mut trainer, device, [train, test]) = group.agree("loading", prepare(args, ranks))?;
+    let Prepared { mut trainer, device, train, test, model_files } = group.agree("loading", prepare(args, ranks))?;
     let exchange = ranks.join_and_tell(&mut trainer)?;
     let options = FitOptions::default()
         .epochs(args.epochs)
         .batch(batch)
         .validation(&test)
+        .model_files(model_files)
         .checkpoint_every(args.checkpoint_every.map_or(0, NonZeroU64::get));
     let options =
         args.logdir.iter().fold(checkpoint.iter().fold(options, FitOptions::checkpoint), FitOptions::tensorboard);
@@ -200,9 +220,8 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
             Error::invalid("--checkpoint-every has no file to save to").with_help("add --checkpoint or --logdir")
         );
     }
-    if checkpoint.is_some() && *checkpoint == args.save {
-        return Err(Error::invalid("--save names the checkpoint's file").with_help("give the model a file of its own"));
-    }
+    let kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
+    overwrite::check(&args.written_files(), &kept)?;
     // Training makes these folders, so the nearest one that exists is tried in their place.
     let made: Vec<&Path> =
         args.logdir.as_deref().into_iter().chain(checkpoint.as_deref().and_then(Path::parent)).collect();

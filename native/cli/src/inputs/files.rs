@@ -81,7 +81,7 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
 }
 
 /// Both names and paths may hold `=`, so the reading under which the file exists wins.
-fn split<'a>(argument: &'a Path, model: &Model) -> Result<(Option<usize>, &'a Path)> {
+pub fn split<'a>(argument: &'a Path, model: &Model) -> Result<(Option<usize>, &'a Path)> {
     let text = argument.to_str().unwrap_or_default();
     let readings = || text.match_indices('=').map(|(at, _)| (&text[..at], Path::new(&text[at + 1..])));
     let known = || readings().filter_map(|(name, path)| Some((Some(position_of(name, model).ok()?), path)));

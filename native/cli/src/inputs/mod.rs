@@ -22,6 +22,7 @@ pub use self::made_up::ShapeArgs;
 use self::recipe::ImageArgs;
 use crate::console::counted;
 use crate::model::Model;
+use crate::overwrite::{self, Named};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs")]
@@ -74,6 +75,15 @@ impl Inputs {
 impl InputArgs {
     pub fn any(&self) -> bool {
         !self.input.is_empty() || !self.text.is_empty() || self.image.any()
+    }
+
+    /// The files that these flags name, and those of `model`.
+    pub fn files_with(&self, model: &Model) -> Result<Vec<Named>> {
+        let mut named = [model.belongings(), overwrite::named("--tokenizer", &self.tokenizer)].concat();
+        for argument in &self.input {
+            named.push(("--input", files::split(argument, model)?.1.into()));
+        }
+        Ok(named)
     }
 
     /// Without `shapes`, every input must be given.

@@ -24,10 +24,14 @@ pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
     }
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
     let beside = path.parent().unwrap_or(&path);
+    Model::load(&path, options, Folders([beside.to_owned()].into_iter().chain(above_onnx_folder(beside)).collect()))
+}
+
+/// A model in a folder named `onnx` has its side files in the one above.
+pub fn above_onnx_folder(folder: &Path) -> Option<PathBuf> {
     // The written path may be `model.onnx` or `../model.onnx`, which does not show the folder's name.
-    let real = Path::new(".").join(beside).canonicalize().unwrap_or_default();
-    let above = real.parent().filter(|_| real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("onnx")));
-    Model::load(&path, options, Folders([beside].into_iter().chain(above).map(Path::to_owned).collect()))
+    let real = Path::new(".").join(folder).canonicalize().ok()?;
+    real.parent().filter(|_| real.file_name().is_some_and(|name| name.eq_ignore_ascii_case("onnx"))).map(Path::to_owned)
 }
 
 /// The main model of a folder.

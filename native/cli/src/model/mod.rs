@@ -1,5 +1,6 @@
 //! Finds the model that MODEL names, and the side files that describe it.
 
+mod belongings;
 #[cfg(feature = "hub")]
 mod hub;
 mod local;
@@ -50,6 +51,8 @@ pub struct Model {
     pub onnx: Arc<OnnxModel>,
     /// How long it took to open the file, downloads aside.
     pub load_time: Duration,
+    /// Those that it was read from, the main one first.
+    pub files: Vec<PathBuf>,
     home: Box<dyn Home>,
 }
 
@@ -81,13 +84,13 @@ impl Model {
         let network = synthetic::network(synthetic::SIDE, &DeviceHandle::cpu()?)?;
         let (bytes, start) = (pollster::block_on(network.to_onnx(precision))?, Instant::now());
         let onnx = Arc::new(OnnxModel::from_bytes(synthetic::NAME, Bytes::new(bytes))?);
-        Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(local::Folders(Vec::new())) })
+        Ok(Self { onnx, load_time: start.elapsed(), files: Vec::new(), home: Box::new(local::Folders(Vec::new())) })
     }
 
     fn load(path: &Path, options: &LoadOptions, home: impl Home + 'static) -> Result<Self> {
         let start = Instant::now();
-        let onnx = Arc::new(tensorweft_formats::load(path, options)?);
-        Ok(Self { onnx, load_time: start.elapsed(), home: Box::new(home) })
+        let (onnx, files) = tensorweft_formats::load_with_files(path, options)?;
+        Ok(Self { onnx: Arc::new(onnx), load_time: start.elapsed(), files, home: Box::new(home) })
     }
 
     pub fn demand(&self) -> Demand {

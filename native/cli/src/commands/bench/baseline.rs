@@ -16,7 +16,7 @@ const HOW_TO_MAKE: &str = "make one with `weft bench ... --json >> FILE`, with t
 pub struct BaselineArgs {
     /// Compare with the last report of the same model, shapes and device in this file of --json reports
     #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
     /// Exit with 1 if the median is more than this many percent over the baseline's
     #[arg(long, value_name = "PERCENT", default_value = "10", requires = "baseline", value_parser = percent)]
     threshold: f64,
