@@ -6,6 +6,8 @@ mod bands;
 mod products;
 #[path = "cpu/random.rs"]
 mod random;
+#[path = "cpu/winograd.rs"]
+mod winograd;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use tensorweft_cases::CHAINS;
@@ -27,6 +29,9 @@ fn main() {
         trials.extend([&CHAINS, &products::LARGE_BYTES].map(|family| trial(&name, family, device.as_ref())));
         trials.push(on(device.clone(), format!("{isa}::bands"), bands::bands_change_no_bit));
         trials.push(on(device.clone(), format!("{isa}::bands_memory"), bands::an_inverted_bottleneck_is_never_stored));
+        for (name, test) in winograd::TESTS {
+            trials.push(on(device.clone(), format!("{isa}::winograd::{name}"), test));
+        }
         trials.push(on(device, format!("{isa}::packed_late"), products::weights_packed_late_give_the_same_bits));
         if matches!(isa, Isa::Amx | Isa::Avx512) {
             let device = open(true).filter(|_| isa.has_bf16());

@@ -2,9 +2,12 @@
 //!
 //! Each 6×6 patch of the input is transformed into 36 points. At each point, patches by channels are multiplied with
 //! the filter's channels by filters, which is transformed at load if it is constant. The 36 products transform back into 4×4 outputs.
+//! A patch that the `guard` refuses is summed directly instead.
 
 #![allow(unsafe_code)]
 
+mod filter;
+mod guard;
 mod transform;
 
 use std::ops::Range;
@@ -12,6 +15,9 @@ use std::ops::Range;
 use tensorweft_compiler::{Access, BufferId, Work};
 use tensorweft_graph::{Result, Sizes, Window};
 
+use self::filter::FilterBlock;
+pub use self::filter::{filter_blocks, pack_filter};
+use self::guard::Gains;
 use self::transform::both_axes;
 use super::Bound;
 use crate::context::{Context, Scratch, Shared, chunks, share};
@@ -22,6 +28,9 @@ use crate::simd::Simd;
 use crate::strided::sizes_of;
 
 const POINTS: usize = 36;
+const TAPS: usize = 9;
+/// Of one patch.
+const OUTPUTS: usize = 16;
 /// The most patches in a task. Their products at all points stay in the second-level cache.
 const TASK_PATCHES: usize = 30;
 /// The most patches that are transformed before any are multiplied, which bounds the workspace.
@@ -45,40 +54,6 @@ pub fn suits(work: &Work) -> bool {
     plain && wide(0) && wide(3) && patches(0).saturating_mul(patches(1)).saturating_mul(images) >= 16
 }
 
-/// The number of blocks that a transformed filter has, and the length of each.
-pub fn filter_blocks<S: Simd>(panels: &Panels) -> (usize, usize) {
-    (panels.columns().div_ceil(block_width::<S>()), POINTS * (panels.depth / 9) * block_width::<S>())
-}
-
-/// Writes `blocks` of the transformed filter to `out`. Each is its panels at each point in turn. Panels past the
-/// last filter are left as they are, and their products are never stored.
-pub fn pack_filter<S: Simd>(simd: S, panels: &Panels, source: &[u8], blocks: Range<usize>, out: &mut [f32]) {
-    let (per_block, tap_len) = (block_width::<S>() / S::PANEL, panels.panel_len() / 9);
-    let mut taps = vec![0.0; panels.panel_len()];
-    for (block, out) in blocks.zip(out.chunks_exact_mut(filter_blocks::<S>(panels).1)) {
-        for panel in block * per_block..panels.count().min((block + 1) * per_block) {
-            panels.pack(simd, source, panel..panel + 1, &mut taps);
-            simd.run(
-                #[inline(always)]
-                || {
-                    for at in (0..tap_len).step_by(S::LANES) {
-                        let place = |point: usize| (point * per_block + panel % per_block) * tap_len + at;
-                        both_axes(
-                            simd,
-                            #[inline(always)]
-                            |values| transform::filter(simd, values),
-                            #[inline(always)]
-                            |tap| simd.read(&taps[tap * tap_len + at..][..S::LANES]),
-                            #[inline(always)]
-                            |point, value| simd.write(&mut out[place(point)..][..S::LANES], value),
-                        );
-                    }
-                },
-            );
-        }
-    }
-}
-
 pub struct Winograd {
     input: BufferId,
     /// Rows and columns of an input image, of the padding before them, of an output image and of its patches.
@@ -87,10 +62,22 @@ pub struct Winograd {
     output: [usize; 2],
     grid: [usize; 2],
     patches: usize,
+    input_pixels: usize,
     channels: usize,
     filters: usize,
     right: (Panels, Right),
     epilogue: Epilogue,
+}
+
+/// What the tasks of one round read.
+struct Round<'a> {
+    input: &'a [f32],
+    filter: &'a [f32],
+    first_patch: usize,
+    /// By patch of the round: 1 if the guard admits it, and else 0.
+    admitted: &'a [f32],
+    /// Each point's matrix, with a row for each patch of the round. Only those of admitted patches are filled.
+    points: &'a [f32],
 }
 
 impl Winograd {
@@ -107,6 +94,7 @@ impl Winograd {
             output,
             grid,
             patches,
+            input_pixels: shape[..3].iter().product(),
             channels,
             filters: right.0.columns(),
             right,
@@ -119,22 +107,75 @@ impl Winograd {
         self.patches.min(ROUND_PATCHES) * self.channels.next_multiple_of(16) + GAP
     }
 
+    /// The floats that [`Winograd::measure`] needs.
+    fn measures_len(&self) -> usize {
+        guard::gains_len(self.channels) + 2 * self.input_pixels
+    }
+
+    /// The floats in which a run packs the filter, unless that was done at load.
+    fn filter_room<S: Simd>(&self) -> usize {
+        let (blocks, len) = filter_blocks::<S>(&self.right.0);
+        if matches!(self.right.1, Right::Buffer(_)) { blocks * len } else { 0 }
+    }
+
     /// A patch's image, and the first row and column of its outputs.
     fn locate(&self, patch: usize) -> [usize; 3] {
         [patch / self.grid[1] / self.grid[0], patch / self.grid[1] % self.grid[0] * 4, patch % self.grid[1] * 4]
     }
 
-    /// Transforms one patch into row `row` of each point's matrix.
-    fn spread<S: Simd>(&self, simd: S, input: &[f32], zeros: &[f32], patch: usize, row: usize, points: Shared<f32>) {
-        let ([image, top, left], channels, plane) = (self.locate(patch), self.channels, self.plane());
+    /// The input's pixel at each place of a patch, or `None` in the padding.
+    fn sources(&self, patch: usize) -> [Option<usize>; POINTS] {
+        let [image, top, left] = self.locate(patch);
         let inside = |axis: usize, at: usize| at.checked_sub(self.border[axis]).filter(|&at| at < self.extent[axis]);
-        let pixels: [*const f32; POINTS] =
-            std::array::from_fn(|place| match (inside(0, top + place / 6), inside(1, left + place % 6)) {
-                (Some(y), Some(x)) => {
-                    input[((image * self.extent[0] + y) * self.extent[1] + x) * channels..][..channels].as_ptr()
-                }
-                _ => zeros[..channels].as_ptr(),
-            });
+        let mut sources = [None; POINTS];
+        for (row, sources) in sources.chunks_exact_mut(6).enumerate() {
+            let Some(y) = inside(0, top + row) else { continue };
+            for (column, source) in sources.iter_mut().enumerate() {
+                *source = inside(1, left + column).map(|x| (image * self.extent[0] + y) * self.extent[1] + x);
+            }
+        }
+        sources
+    }
+
+    /// The guard's measures of all the input's pixels.
+    fn measure<'a, S: Simd>(&self, context: &Context<S>, filter: &[f32], room: &'a mut [f32]) -> &'a [[f32; 2]] {
+        let (gains, measures) = room.split_at_mut(guard::gains_len(self.channels));
+        let mut gains = Gains::of_no_filter(gains);
+        for block in 0..self.filters.div_ceil(block_width::<S>()) {
+            gains.include(FilterBlock::of::<S>(filter, self.channels, block).gains);
+        }
+        let input: &[f32] = context.read(self.input);
+        let measures = measures[..2 * self.input_pixels].as_chunks_mut().0;
+        let shared = Shared::new(measures);
+        context.for_ranges(self.input_pixels, self.channels, |pixels, _| {
+            // SAFETY: the ranges are disjoint.
+            let out = unsafe { shared.part(pixels.start, pixels.len()).as_mut_slice() };
+            gains.measure(context.simd, &input[pixels.start * self.channels..], self.channels, out);
+        });
+        measures
+    }
+
+    fn admits(&self, patch: usize, sources: &[Option<usize>; POINTS], measures: &[[f32; 2]]) -> bool {
+        let [_, top, left] = self.locate(patch);
+        let pixels = std::array::from_fn(|place| sources[place].map_or([0.0; 2], |pixel| measures[pixel]));
+        guard::admits(&pixels, (self.output[0] - top).min(4), (self.output[1] - left).min(4))
+    }
+
+    /// Transforms one patch into row `row` of each point's matrix.
+    fn spread<S: Simd>(
+        &self,
+        simd: S,
+        input: &[f32],
+        zeros: &[f32],
+        sources: &[Option<usize>; POINTS],
+        row: usize,
+        points: Shared<f32>,
+    ) {
+        let channels = self.channels;
+        let plane = self.plane();
+        let pixels: [*const f32; POINTS] = std::array::from_fn(|place| {
+            sources[place].map_or(zeros, |pixel| &input[pixel * channels..])[..channels].as_ptr()
+        });
         let pitch = channels.next_multiple_of(16);
         let out = points.part(row * pitch, (POINTS - 1) * plane + pitch).as_ptr();
         simd.run(
@@ -157,38 +198,42 @@ impl Winograd {
         );
     }
 
-    /// Computes and stores one block of filters for `patches`, whose points start at row `first_row`.
-    fn finish<S: Simd>(
+    /// Fills `pixels`, which is four lines of the outputs of `rows`, with those of the admitted patches.
+    fn multiply_admitted<S: Simd>(
         &self,
-        context: &Context<S>,
-        [points, filter]: [&[f32]; 2],
-        first_row: usize,
-        patches: Range<usize>,
-        block: usize,
-        scratch: &mut Scratch,
+        simd: S,
+        round: &Round,
+        filter: &FilterBlock,
+        rows: Range<usize>,
+        products: &mut [f32],
+        pixels: &mut [f32],
     ) {
-        let (simd, width, count) = (context.simd, block_width::<S>(), patches.len());
-        let (plane, line) = (count * width + GAP, count * 4 * width);
-        let [products, pixels, results] =
-            scratch.floats.take([POINTS * plane, 4 * line, self.epilogue.scratch_len(line)]);
-        let rows: [usize; TASK_PATCHES] =
-            std::array::from_fn(|row| (first_row + row) * self.channels.next_multiple_of(16));
-        for (point, products) in products.chunks_exact_mut(plane).enumerate() {
-            let left = Left {
-                data: &points[point * self.plane()..],
-                rows: &rows[..count],
-                segments: &[0],
-                run: self.channels,
-            };
-            let panels = &filter[(block * POINTS + point) * self.channels * width..];
+        let width = block_width::<S>();
+        let mut starts = [0; TASK_PATCHES];
+        let mut first_outputs = [0; TASK_PATCHES];
+        let mut count = 0;
+        for row in rows.clone().filter(|&row| round.admitted[row] != 0.0) {
+            starts[count] = row * self.channels.next_multiple_of(16);
+            first_outputs[count] = (row - rows.start) * 4 * width;
+            count += 1;
+        }
+        if count == 0 {
+            return;
+        }
+        let plane = count * width + GAP;
+        for (point, products) in products.chunks_exact_mut(plane).take(POINTS).enumerate() {
+            let data = &round.points[point * self.plane()..];
+            let left = Left { data, rows: &starts[..count], segments: &[0], run: self.channels };
+            let panels = &filter.points[point * self.channels * width..];
             multiply(simd, &left, panels, &Target::plain(products, count, width, width));
         }
+        let line = pixels.len() / 4;
         simd.run(
             #[inline(always)]
             || {
                 for at in (0..count * width).step_by(S::LANES) {
-                    let (products, first) =
-                        (&products[at..][..(POINTS - 1) * plane + S::LANES], at / width * 4 * width + at % width);
+                    let products = &products[at..][..(POINTS - 1) * plane + S::LANES];
+                    let first = first_outputs[at / width] + at % width;
                     both_axes(
                         simd,
                         #[inline(always)]
@@ -203,7 +248,59 @@ impl Winograd {
                 }
             },
         );
+    }
 
+    /// Fills `sums` with a patch's outputs as the direct kernel computes them, from a `copy` of its pixels.
+    fn multiply_directly<S: Simd>(
+        &self,
+        simd: S,
+        input: &[f32],
+        filter: &FilterBlock,
+        patch: usize,
+        copy: &mut [f32],
+        sums: &mut [f32],
+    ) {
+        let channels = self.channels;
+        for (copy, source) in copy.chunks_exact_mut(channels).zip(self.sources(patch)) {
+            match source {
+                Some(pixel) => copy.copy_from_slice(&input[pixel * channels..][..channels]),
+                None => copy.fill(0.0),
+            }
+        }
+        let windows: [usize; OUTPUTS] = std::array::from_fn(|output| (output / 4 * 6 + output % 4) * channels);
+        let left = Left { data: copy, rows: &windows, segments: &[0, 6 * channels, 12 * channels], run: 3 * channels };
+        let width = block_width::<S>();
+        multiply(simd, &left, filter.taps, &Target::plain(sums, OUTPUTS, width, width));
+    }
+
+    /// Computes and stores one block of filters for some `rows` of a round.
+    fn finish<S: Simd>(
+        &self,
+        context: &Context<S>,
+        round: &Round,
+        rows: Range<usize>,
+        block: usize,
+        scratch: &mut Scratch,
+    ) {
+        let simd = context.simd;
+        let width = block_width::<S>();
+        let line = rows.len() * 4 * width;
+        let [products, pixels, copy, results] = scratch.floats.take([
+            POINTS * (rows.len() * width + GAP),
+            4 * line,
+            POINTS * self.channels,
+            self.epilogue.scratch_len(line),
+        ]);
+        let filter = FilterBlock::of::<S>(round.filter, self.channels, block);
+        self.multiply_admitted(simd, round, &filter, rows.clone(), products, pixels);
+        for row in rows.clone().filter(|&row| round.admitted[row] == 0.0) {
+            self.multiply_directly(simd, round.input, &filter, round.first_patch + row, copy, products);
+            for (line, sums) in pixels.chunks_exact_mut(line).zip(products.chunks_exact(4 * width)) {
+                line[(row - rows.start) * 4 * width..][..4 * width].copy_from_slice(sums);
+            }
+        }
+
+        let patches = round.first_patch + rows.start..round.first_patch + rows.end;
         // Patches that lie side by side give four runs of neighbouring pixels.
         let mut patch = patches.start;
         while patch < patches.end {
@@ -224,47 +321,53 @@ impl Winograd {
 
 impl<S: Simd> Bound<S> for Winograd {
     fn workspace(&self) -> usize {
-        let (blocks, len) = filter_blocks::<S>(&self.right.0);
-        POINTS * self.plane() + if matches!(self.right.1, Right::Buffer(_)) { blocks * len } else { 0 }
+        POINTS * self.plane() + ROUND_PATCHES + self.measures_len() + self.filter_room::<S>()
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let (workspace, room) = workspace.split_at_mut(POINTS * self.plane());
+        let (points, rest) = workspace.split_at_mut(POINTS * self.plane());
+        let (admitted, rest) = rest.split_at_mut(ROUND_PATCHES);
+        let (room, measures) = rest.split_at_mut(self.filter_room::<S>());
         let filter = match &self.right {
             (_, Right::Packed(start)) => &context.packed[*start..],
             (panels, Right::Buffer(buffer)) => {
-                let (blocks, len) = filter_blocks::<S>(panels);
-                context.fill_parts(&mut room[..blocks * len], len, |own, out| {
+                context.fill_parts(room, filter_blocks::<S>(panels).1, |own, out| {
                     pack_filter(context.simd, panels, context.read(*buffer), own, out)
                 });
                 room
             }
             (_, Right::Levels(_)) => unreachable!("a quantised conv is direct"),
         };
-        let (input, rounds) = (context.read(self.input), self.patches.div_ceil(ROUND_PATCHES));
-        for round in (0..rounds).map(|round| share(self.patches, rounds, round)) {
-            let points = Shared::new(workspace);
-            context.for_ranges(round.len(), POINTS * self.channels, |rows, scratch| {
+        let measures = self.measure(context, filter, measures);
+        let input = context.read(self.input);
+        let rounds = self.patches.div_ceil(ROUND_PATCHES);
+        for patches in (0..rounds).map(|round| share(self.patches, rounds, round)) {
+            let shared_points = Shared::new(points);
+            let verdicts = Shared::new(admitted);
+            context.for_ranges(patches.len(), POINTS * self.channels, |rows, scratch| {
                 let [zeros] = scratch.floats.take([self.channels]);
                 zeros.fill(0.0);
-                rows.for_each(|row| self.spread(context.simd, input, zeros, round.start + row, row, points));
+                // SAFETY: the ranges are disjoint.
+                let verdicts = unsafe { verdicts.part(rows.start, rows.len()).as_mut_slice() };
+                for (row, verdict) in rows.zip(verdicts) {
+                    let sources = self.sources(patches.start + row);
+                    let is_admitted = self.admits(patches.start + row, &sources, measures);
+                    *verdict = is_admitted.into();
+                    if is_admitted {
+                        self.spread(context.simd, input, zeros, &sources, row, shared_points);
+                    }
+                }
             });
-            let (groups, blocks) = (round.len().div_ceil(TASK_PATCHES), self.filters.div_ceil(block_width::<S>()));
+            let round = Round { input, filter, first_patch: patches.start, admitted, points };
+            let groups = patches.len().div_ceil(TASK_PATCHES);
+            let blocks = self.filters.div_ceil(block_width::<S>());
             context.for_each(groups * blocks, |task, scratch| {
                 // Neighbouring tasks, which one thread takes, share the larger operand.
-                let (group, block) = match round.len() >= self.filters {
+                let (group, block) = match patches.len() >= self.filters {
                     true => (task / blocks, task % blocks),
                     false => (task % groups, task / groups),
                 };
-                let rows = share(round.len(), groups, group);
-                self.finish(
-                    context,
-                    [workspace, filter],
-                    rows.start,
-                    round.start + rows.start..round.start + rows.end,
-                    block,
-                    scratch,
-                );
+                self.finish(context, &round, share(patches.len(), groups, group), block, scratch);
             });
         }
     }
