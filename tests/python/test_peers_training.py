@@ -28,6 +28,12 @@ def test_the_recorded_losses_are_those_of_pytorch():
     assert found == {name: pytest.approx(losses, abs=1e-4) for name, losses in recorded.items()}
 
 
+def test_the_recorded_gradients_are_those_of_pytorch():
+    found = json.loads(output_of(CACHE / "export-venv/bin/python", HERE / "pytorch_gradients.py"))
+    recorded = json.loads((HERE / "gradients.json").read_text())
+    assert found == {name: pytest.approx(slopes, rel=1e-5, abs=1e-9) for name, slopes in recorded.items()}
+
+
 def test_digits_are_learned_as_well_as_by_keras(tmp_path):
     # The seed alone moves either accuracy by half a point.
     seeds, ours = [str(seed) for seed in range(10)], []

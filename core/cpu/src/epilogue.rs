@@ -195,19 +195,20 @@ fn swish_of(expr: &Expr, value: usize) -> Option<(usize, Swish)> {
     matches!(only_use(expr, current), Some((next, MapOp::Mul, _)) if next == product).then_some((product, swish))
 }
 
-/// The position of `value < 0 ? value · slope : value` and its slope, if that is the one use of step `value`.
+/// The position of a leaky ReLU, by `value < 0` or `0 < value`, and its slope, if that is the one use of step `value`.
 fn leak_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
     let users = |used: usize| (0..expr.steps.len()).filter(move |&at| expr.steps[at].term.operands().contains(&used));
     let [_, _, choice] = users(value).collect::<Vec<_>>()[..] else { return None };
     let term = |at: usize| &expr.steps[at].term;
-    let (Term::Map(MapOp::Select, _), &[test, product, other]) = (term(choice), term(choice).operands()) else {
+    let (Term::Map(MapOp::Select, _), &[test, yes, no]) = (term(choice), term(choice).operands()) else {
         return None;
     };
+    let (product, other, tested) = if yes == value { (no, yes, 1) } else { (yes, no, 0) };
     let (Term::Map(MapOp::Less, sides), Term::Map(MapOp::Mul, factors)) = (term(test), term(product)) else {
         return None;
     };
     let [own, slope] = if factors[0] == value { [factors[0], factors[1]] } else { [factors[1], factors[0]] };
-    let plain = [other, own, sides[0]] == [value; 3] && *term(sides[1]) == Term::Literal(0);
+    let plain = [other, own, sides[tested]] == [value; 3] && *term(sides[1 - tested]) == Term::Literal(0);
     (plain && users(test).chain(users(product)).count() == 2).then(|| (choice, term(slope)))
 }
 

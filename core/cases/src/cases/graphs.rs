@@ -54,7 +54,10 @@ pub fn mobile_layers(case: &mut Builder) -> Result<Vec<Value>> {
     let (y, number) = (case.graph.map(Mul, &[y, scale])?, case.graph.scalar(DType::F32, -0.3));
     let (slope, edge, other) =
         (case.pick(&[by_channel, number]), case.pick(&[0.0, 0.0, 0.0, -9.0]), case.pick(&[y, y, y, scale]));
-    let y = case.graph.formula(formula::select(formula::less(other, edge), formula::mul(slope, y), y))?;
+    let y = case.graph.formula(match case.number % 2 {
+        0 => formula::select(formula::less(other, edge), formula::mul(slope, y), y),
+        _ => formula::select(formula::less(edge, other), y, formula::mul(slope, y)),
+    })?;
     let (mut shape, axis) = (case.graph.shape(y).to_vec(), case.rng.usize(1..3));
     let len = Builder::size_of(&shape[axis]);
     let positions = Array::from_vec((0..len).map(|_| case.rng.i64(-4..4)).collect(), &[len])?;

@@ -3,8 +3,11 @@
 
 mod anchors;
 mod maps;
+mod masked;
+mod norms;
 mod primitives;
 
+use self::masked::{Branch, Masked};
 use crate::{Dim, Error, Graph, MapOp, Op, Result, Value};
 
 impl Graph {
@@ -19,27 +22,37 @@ impl Graph {
                 node.ty.dtype.is_float() && node.ty.count() != 0 && (follows || varies[value.index()]);
             values.push(value);
         }
-        let mut totals: Vec<Option<Value>> = vec![None; self.nodes().len()];
-        totals[output.index()] = varies[output.index()].then_some(seed);
+        let mut totals: Vec<Option<Masked>> = vec![None; self.nodes().len()];
+        totals[output.index()] = varies[output.index()].then(|| Masked::everywhere(seed));
         for y in values.into_iter().rev() {
-            let (Some(g), node) = (totals[y.index()], self.node(y).clone()) else { continue };
+            let (Some(mut g), node) = (totals[y.index()].clone(), self.node(y).clone()) else { continue };
             self.set_label(if node.label.is_empty() { String::new() } else { format!("gradients/{}", node.label) });
+            if !matches!(node.op, Op::Map(_)) {
+                g = Masked::everywhere(g.resolve(self)?);
+                totals[y.index()] = Some(g.clone());
+            }
             let starts = self.starts_of_parts(y);
             for position in (0..node.inputs.len()).rev().filter(|&position| varies[node.inputs[position].index()]) {
-                let mut back = Back { graph: self, x: &node.inputs, position, to: node.inputs[position], y, g };
+                let mut back =
+                    Back { graph: self, x: &node.inputs, position, to: node.inputs[position], y, g: g.gradient };
                 let share = match &node.op {
                     Op::Map(op) => back.map(*op),
                     Op::Anchor(anchor) => back.anchor(anchor).map(Some),
                     op => back.primitive(op, &starts).map(Some),
                 };
-                let (Some(share), total) = (share.map_err(|error| node.locate(error))?, &mut totals[back.to.index()])
-                else {
-                    continue;
-                };
-                *total = Some(total.map_or(Ok(share), |total| self.map(MapOp::Add, &[total, share]))?);
+                let Some(gradient) = share.map_err(|error| node.locate(error))? else { continue };
+                let total = &mut totals[back.to.index()];
+                let mut share = Masked { gradient, ..g.clone() };
+                if node.op == Op::Map(MapOp::Select) {
+                    share = share.within(self, Branch { condition: node.inputs[0], chosen_if: position == 1 })?;
+                }
+                *total = Some(match total.take() {
+                    Some(earlier) => earlier.plus(self, share)?,
+                    None => share,
+                });
             }
         }
-        Ok(inputs.iter().map(|input| totals[input.index()]).collect())
+        Ok(inputs.iter().map(|input| Some(totals[input.index()].as_ref()?.gradient)).collect())
     }
 
     /// Where each operand of a concatenation begins. Any other op has none.

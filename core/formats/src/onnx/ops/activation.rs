@@ -1,6 +1,6 @@
-//! Activation functions.
+//! Activation functions. Where two pieces meet, the one that is chosen has the slope that PyTorch gives.
 
-use super::elementwise::{log_1p, map};
+use super::elementwise::{log_1p, magnitude, map};
 use super::prelude::*;
 
 pub fn relu(cx: &mut Context) -> Step<Value> {
@@ -22,13 +22,17 @@ pub fn clip(cx: &mut Context) -> Step<Value> {
 
 pub fn leaky_relu(cx: &mut Context) -> Step<Value> {
     let alpha = cx.get("alpha", 0.01)?;
-    cx.formula(|x| select(less(x, 0.0), mul(x, alpha), x))
+    cx.formula(|x| leaky(x, alpha))
 }
 
 pub fn prelu(cx: &mut Context) -> Step<Value> {
     cx.since(7)?;
     let (x, slope) = (cx.input(0)?, cx.input(1)?);
-    cx.build(select(less(x, 0.0), mul(x, slope), x))
+    cx.build(leaky(x, slope))
+}
+
+pub fn leaky(x: Value, slope: impl Into<Formula>) -> Formula {
+    select(less(0.0, x), x, mul(x, slope))
 }
 
 pub fn thresholded_relu(cx: &mut Context) -> Step<Value> {
@@ -47,12 +51,12 @@ pub fn selu(cx: &mut Context) -> Step<Value> {
 }
 
 fn exponential_below_zero(x: Value, alpha: f64) -> Formula {
-    select(less(x, 0.0), mul(sub(exp(x), 1.0), alpha), x)
+    select(less(0.0, x), x, mul(sub(exp(x), 1.0), alpha))
 }
 
 pub fn celu(cx: &mut Context) -> Step<Value> {
     let alpha = cx.get("alpha", 1.0)?;
-    cx.formula(|x| add(max(x, 0.0), min(mul(sub(exp(div(x, alpha)), 1.0), alpha), 0.0)))
+    cx.formula(|x| select(less(0.0, x), x, mul(sub(exp(div(x, alpha)), 1.0), alpha)))
 }
 
 pub fn gelu(cx: &mut Context) -> Step<Value> {
@@ -91,7 +95,7 @@ pub fn mish(cx: &mut Context) -> Step<Value> {
 
 /// `log(1 + exp(x))`, in a form that cannot overflow.
 fn log_1p_exp(x: Value) -> Formula {
-    add(max(x, 0.0), log_1p(exp(neg(abs(x)))))
+    add(select(less(x, 0.0), 0.0, x), log_1p(exp(neg(magnitude(x)))))
 }
 
 pub fn softsign(cx: &mut Context) -> Step<Value> {

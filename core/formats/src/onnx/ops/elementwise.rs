@@ -138,9 +138,9 @@ fn hyperbolic_cosine(x: Value) -> Formula {
 
 pub fn asinh(cx: &mut Context) -> Step<Value> {
     cx.formula(|x| {
-        let (size, square) = (abs(x), mul(x, x));
+        let (size, square) = (magnitude(x), mul(x, x));
         let small = log_1p(add(&size, div(&square, add(sqrt(add(&square, 1.0)), 1.0))));
-        mul(sign(x), select(less(HUGE, &size), add(log(&size), LN_2), small))
+        with_sign_of(x, select(less(HUGE, &size), add(log(&size), LN_2), small))
     })
 }
 
@@ -153,6 +153,16 @@ pub fn acosh(cx: &mut Context) -> Step<Value> {
 
 pub fn atanh(cx: &mut Context) -> Step<Value> {
     cx.formula(|x| mul(sub(log_1p(x.into()), log_1p(neg(x))), 0.5))
+}
+
+/// `|x|`, but with the slope 1 at zero, where a function that is computed from it may be smooth.
+pub fn magnitude(x: Value) -> Formula {
+    with_sign_of(x, x.into())
+}
+
+/// `size`, negated where `x` is negative.
+pub fn with_sign_of(x: Value, size: Formula) -> Formula {
+    select(less(x, 0.0), neg(&size), &size)
 }
 
 /// `log(1 + x)` for a finite `x`. The factor undoes the rounding of the sum, which would swamp a small `x`.

@@ -52,7 +52,7 @@ fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> Step<Value> {
         ("Relu", _) => max(y, 0.0),
         ("Sigmoid", _) => sigmoid(y),
         ("Tanh", _) => tanh(y),
-        ("LeakyRelu", &[slope]) => select(less(y, 0.0), mul(y, slope), y),
+        ("LeakyRelu", &[slope]) => super::activation::leaky(y, slope),
         ("Clip", &[low, high]) => min(max(y, low), high),
         ("HardSigmoid", &[slope, shift]) => min(max(add(mul(y, slope), shift), 0.0), 1.0),
         (name, _) => return unsupported(format_args!("activation {name:?} with the settings {settings:?}")),
