@@ -115,6 +115,7 @@ def main(root: Path, sources: list[Path]) -> None:
     write_cases(save(root / "external", layer(), external="weights 100%.bin"), [{"x": x} for x in xs])
     write_cases(save(root / "markup", layer(MARKUP, "__proto__")), [{MARKUP: xs[0]}])
     write_cases(save(root / "doubles", one_op("Sqrt", TensorProto.DOUBLE)), [{"x": np.array([2.0, 3.0, 1e-300])}])
+    save(root / "random", one_op("RandomUniformLike", TensorProto.FLOAT))
     save(root / "unsupported", one_op("NoSuchOp", TensorProto.FLOAT))
     text = "(seq(float[n]) parts, optional(float[1]) x) => (seq(float[n]) rest, bool given, float8e5m2[1] last) {"
     text += (

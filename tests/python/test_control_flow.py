@@ -191,6 +191,16 @@ def test_random_numbers_have_their_distributions(weft, tmp_path, device):
     np.testing.assert_allclose(np.bincount(m[0]) / 50000, [1 / 8, 3 / 8, 4 / 8], atol=0.02)
 
 
+def test_only_seeded_numbers_repeat_in_another_process(weft, tmp_path):
+    text = """() => (float[8] seeded, float[8] unseeded) {
+        seeded = RandomNormal<shape = [8], seed = 3.0>() unseeded = RandomNormal<shape = [8]>()
+    }"""
+    onnx.save(written(text).model, tmp_path / "model.onnx")
+    first, second = (weft("run", tmp_path, "--device", "cpu")["outputs"] for _ in range(2))
+    assert [a["leading_values"] == b["leading_values"] for a, b in zip(first, second)] == [True, False]
+    assert weft("compare", tmp_path, "--device", "wgpu", "--against", "cpu")["agree"]
+
+
 @pytest.mark.parametrize("command", ["run", "bench"])
 def test_a_timeout_ends_an_endless_loop(tmp_path, command):
     text = """(float[1] x) => (float[1] y) {

@@ -153,7 +153,30 @@ def grouped_attention():
     )
 
 
+def shared_cache():
+    """GroupQueryAttention with no new keys."""
+    own = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
+    settings = [{}, {"do_rotary": 1}, {"local_window_size": 2}]
+    for extra, (queries, totals) in itertools.product(settings, [(1, [6, 4]), (3, [6]), (6, [6])]):
+        batch = len(totals)
+        qkv = [normal(batch, queries, 64), *normal(2, batch, 0, 32)]
+        cache = normal(2, batch, 2, 6, 16)
+        cache[:, -1, :, totals[-1] :] = 0
+        lengths = [np.int32(totals) - 1, np.int32(6)]
+        tables = normal(2, 12, 8) if "do_rotary" in extra else []
+        yield op(
+            "GroupQueryAttention",
+            *qkv,
+            *cache,
+            *lengths,
+            *tables,
+            **own,
+            **extra,
+            outputs=WITH_CACHE,
+        )
+
+
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
-@pytest.mark.parametrize("family", [fused, activated, masks, embeddings, attention, grouped_attention])
+@pytest.mark.parametrize("family", [fused, activated, masks, embeddings, attention, grouped_attention, shared_cache])
 def test_each_case_is_right(weft, folder, family, device):
     assert_right(weft, folder, family, device)

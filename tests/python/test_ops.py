@@ -72,6 +72,10 @@ def resizes():
         settings = {"mode": mode, "coordinate_transformation_mode": transform}
         yield op("Resize", x, None, None, [2, 2, 9, 4], **settings)
         yield op("Resize", x, None, np.float32([1, 1, 2, 3]), **settings)
+    # Size times scale is fractional, and the last sample still falls on the last corner.
+    for mode, transform in [("linear", "align_corners"), ("cubic", "align_corners"), ("linear", "tf_crop_and_resize")]:
+        region = np.float32([0, 0, 0.1, 0.2, 1, 1, 0.9, 0.7])
+        yield op("Resize", x, region, np.float32([1, 1, 1.7, 0.5]), mode=mode, coordinate_transformation_mode=transform)
     for mode in ["linear", "cubic"]:
         yield op("Resize", x, None, None, [3, 2], axes=[2, 3], mode=mode, antialias=1)
     for mode in ["nearest", "linear"]:
@@ -195,6 +199,45 @@ def test_each_case_is_right(weft, folder, family, device):
     # RoiAlign, and searches and scatters of open size.
     on_host = {windows: 1, searches: 5}.get(family, 0)
     assert_right(weft, folder, family, device, on_host)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+@pytest.mark.parametrize("dtype, name", [(np.float32, "float"), (np.float16, "float16")])
+def test_the_formula_that_pytorch_exports_for_atan2_is_atan2(weft, tmp_path, device, dtype, name):
+    text = f"""({name}[n, 1] y, {name}[n] x) => ({name}[n, n] angle, {name}[n, n] lookalike) {{
+        q = Div(y, x) a = Atan(q) exact = Constant<value = float {{3.14159265}}>() pi = CastLike(exact, a)
+        up = Add(a, pi) down = Sub(a, pi) above = Greater(y, zero) left = Less(x, zero)
+        turned = Where(above, up, down) angle = Where(left, turned, a)
+        swapped = Where(above, down, up) lookalike = Where(left, swapped, a)
+    }}"""
+    onnx.save(written(text, zero=dtype(0)).model, tmp_path / "model.onnx")
+    x = dtype([1, -1, 3e-3, -700, 0, -0.0, np.inf, -np.inf, np.nan])
+    np.savez(tmp_path / "in.npz", y=x[:, None], x=x)
+    weft("run", tmp_path, "--input", tmp_path / "in.npz", "--device", device, "--output", tmp_path / "out.npz")
+    found = np.load(tmp_path / "out.npz")
+    np.testing.assert_allclose(found["angle"], np.arctan2(x[:, None], x), rtol=4 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(found["lookalike"][0, 1], -1.25 * np.pi, rtol=1e-3)
+
+
+SCAN = "num_scan_inputs = 1, body = g (float[2] a) => (float[2] b) { b = Neg(a) }"
+
+
+@pytest.mark.parametrize(
+    "nodes, words",
+    [
+        ("y = Det(x, x)", "input 1"),
+        ("s = SequenceConstruct(x) y = ConcatFromSequence<axis = 0>(s, x)", "input 1"),
+        (f"y = Scan<directions = [1], {SCAN}>(x)", '"directions" in opset 21'),
+        ("y = Dropout<ratio = 0.9>(x)", '"ratio" in opset 21'),
+        ("y = Softmax<axis = g () => (float[2, 2] b) { b = Neg(x) }>(x)", '"axis" of Softmax'),
+        ("y, at = Unique<axis = 0, axis = 1>(x)", '"axis" twice'),
+    ],
+)
+def test_what_no_code_would_read_is_refused(weft, tmp_path, nodes, words):
+    write(tmp_path / "case", op("Relu", normal(2, 2)))
+    onnx.save(written(f"(float[2, 2] x) => (float[] y) {{ {nodes} }}").model, tmp_path / "case/model.onnx")
+    (case,) = weft("check", tmp_path / "case", "--device", "cpu", statuses=(1, 2))["cases"]
+    assert words in case["message"]
 
 
 def test_a_function_that_calls_itself_is_refused(weft, tmp_path):

@@ -132,6 +132,19 @@ def test_the_names_of_one_gpu_are_one_device():
     assert (total.device, total.item()) == ("wgpu:0", 3)
 
 
+def test_a_forked_child_draws_random_numbers_of_its_own(tmp_path):
+    onnx.save(written("(float[8] x) => (float[8] y) { y = RandomUniformLike(x) }").model, tmp_path / "model.onnx")
+    model = tw.load(tmp_path / "model.onnx", "cpu")
+    model.run({"x": normal(8)})
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        np.save(tmp_path / "child.npy", model.run({"x": normal(8)})["y"])
+        os._exit(0)
+    own = model.run({"x": normal(8)})["y"]
+    os.waitpid(child, 0)
+    assert not np.array_equal(own, np.load(tmp_path / "child.npy"))
+
+
 def test_threads_share_a_model_and_a_forked_child_can_run_it(net):
     model, batches = tw.load(net, "cpu"), [normal(size, 1, 8, 8) for size in range(1, 41)]
     with ThreadPoolExecutor(4) as pool:

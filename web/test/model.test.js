@@ -1,6 +1,7 @@
 // Loading and running models in Node, and what goes wrong on the way.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { readFileSync, readdirSync } from "node:fs";
 import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -190,6 +191,15 @@ test("the kernel cases pass on wasm SIMD", async () => {
 
 test("minilm is right", () => assertRight("minilm", `${FIXTURES}minilm/model.onnx`));
 test("resnet50 is right", { skip: notFullTier }, () => assertRight("resnet50", `${FIXTURES}resnet50/model.onnx`));
+
+test("a random op without a seed differs from process to process", () => {
+  const script = `import { load, tensor } from "tensorweft";
+    const model = await load(process.argv[1]);
+    console.log(...(await (await model.run({ x: tensor([0, 0, 0]) })).y.data()));`;
+  const flags = ["--input-type=module", "--eval", script, `${FIXTURES}random/model.onnx`];
+  const draw = () => execFileSync(process.execPath, flags, { cwd: WEB, encoding: "utf8" });
+  assert.notEqual(draw(), draw());
+});
 
 test("a time limit ends a loop that would never end, and the model stays usable", async () => {
   const model = await load(`${FIXTURES}loop/model.onnx`);

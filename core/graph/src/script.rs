@@ -8,7 +8,8 @@ use crate::{Array, Built, Fact, Part, Result};
 
 pub type Slot = usize;
 
-/// Each read of this slot gives a new u32 scalar, from which random ops make their numbers.
+/// Each read of this slot gives two new u32 keys for random ops. The first, for those with a seed, follows the same
+/// series in every session. The second, for the others, does not.
 pub const DRAW: Slot = 0;
 
 #[derive(Clone, Default)]

@@ -10,6 +10,7 @@
 mod cache;
 pub mod demand;
 mod device;
+mod entropy;
 pub mod generate;
 mod host_values;
 mod indices;

@@ -81,7 +81,7 @@ impl Runner<'_> {
 
     fn read(&self, slot: Option<Slot>) -> Held {
         match slot {
-            Some(DRAW) => Held::scalar(DType::U32, self.session.draw().into()),
+            Some(DRAW) => Held::Tensor(Data::Host(self.session.draw())),
             Some(slot) => self.slots[slot].clone(),
             None => Held::Absent,
         }

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
 use tensorweft_compiler::{GoOn, Launch};
-use tensorweft_graph::{Action, Error, ErrorKind, Fact, Port, Result, Slot, Source, Step};
+use tensorweft_graph::{Action, Array, Error, ErrorKind, Fact, Port, Result, Slot, Source, Step};
 
 #[cfg(not(target_family = "wasm"))]
 use crate::RunOptions;
+use crate::entropy::fresh_seed;
 use crate::inputs::{explain_refusal, in_model_order};
 use crate::lists::Held;
 use crate::parts::Parts;
@@ -27,6 +28,8 @@ pub struct Session {
     parts: Parts,
     draws: AtomicU32,
     zero_bad_indices: bool,
+    /// Whether random ops without a seed act as if they had one.
+    is_repeatable: bool,
     /// The steps that the user has been told run on the host.
     announced: Mutex<HashSet<String>>,
 }
@@ -44,6 +47,7 @@ pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: b
         parts: Parts::new(device, fuse),
         draws: 0.into(),
         zero_bad_indices: false,
+        is_repeatable: false,
         announced: Mutex::default(),
     };
     let mut first = session.model.script().body.steps.first().cloned();
@@ -64,6 +68,11 @@ pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: b
 /// With `zero`, an index out of range gives zeros instead of an error, and a scatter leaves its update out.
 pub fn zeroing_bad_indices(session: Session, zero: bool) -> Session {
     Session { zero_bad_indices: zero, ..session }
+}
+
+/// Makes all random ops give the same series in each such session, so that devices can be compared.
+pub fn repeatable(session: Session) -> Session {
+    Session { is_repeatable: true, ..session }
 }
 
 /// What a run on these inputs would do. Where that depends on what the model computes, it is run.
@@ -183,8 +192,11 @@ impl Session {
         Some(&self.model.inputs()[self.model.script().inputs.iter().position(|&own| Some(own) == slot)?])
     }
 
-    pub(crate) fn draw(&self) -> u32 {
-        self.draws.fetch_add(1, Ordering::Relaxed)
+    /// What [`tensorweft_graph::DRAW`] holds next.
+    pub(crate) fn draw(&self) -> Array {
+        let seeded = self.draws.fetch_add(1, Ordering::Relaxed);
+        let unseeded = if self.is_repeatable { seeded } else { fresh_seed() as u32 };
+        Array::from_vec(vec![seeded, unseeded], &[2]).expect("there are two keys")
     }
 
     pub(crate) fn announce_on_host(&self, label: &str) {

@@ -47,12 +47,6 @@ impl Composer<'_> {
         self.optional(index).ok_or_else(|| Error::invalid(format!("input {index} is missing")))
     }
 
-    /// Refuses any input after the first `count`.
-    pub fn takes(&self, count: usize) -> Result<()> {
-        let surplus = (count..self.node.inputs.len()).find(|&index| self.optional(index).is_some());
-        surplus.map_or(Ok(()), |index| Err(Error::unsupported(format!("input {index} is not supported"))))
-    }
-
     pub fn is_irregular(&self, slot: Slot) -> bool {
         self.slots.info[slot].irregular
     }

@@ -122,7 +122,7 @@ impl<'a> Context<'a> {
         self.inputs.len()
     }
 
-    /// For a random op: a u32 scalar that differs from run to run, and a number that differs from node to node.
+    /// For a random op: the keys of [`tensorweft_graph::DRAW`], and a number that differs from node to node.
     pub fn draw(&self) -> (Value, usize) {
         (self.draw.expect("the table says that the op draws"), self.node.outputs.iter().flatten().sum())
     }

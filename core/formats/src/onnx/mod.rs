@@ -4,6 +4,7 @@
 //! Each build of a part (`import`) then turns its nodes into graph ops through one table (`ops`), while `fold` works
 //! out the shape arithmetic.
 
+mod atan2;
 mod attributes;
 #[cfg(feature = "translate")]
 pub(crate) mod builder;

@@ -111,6 +111,22 @@ impl Node {
         Self { name, op_type, import, opset: 0, inputs, outputs, attributes, bodies: Vec::new(), composed: true }
     }
 
+    /// Refuses any input after the first `count`.
+    pub fn takes(&self, count: usize) -> Result<()> {
+        let surplus = (count..self.inputs.len()).find(|&index| self.inputs[index].is_some());
+        surplus.map_or(Ok(()), |index| Err(Error::unsupported(format!("input {index} is not supported"))))
+    }
+
+    /// Refuses attributes that the op has only in other opsets.
+    pub fn lacks(&self, names: &[&str]) -> Result<()> {
+        match names.iter().find(|name| self.attributes.position(name).is_some()) {
+            Some(name) => {
+                Err(Error::unsupported(format!("attribute {name:?} in opset {} is not supported", self.opset)))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn label(&self) -> String {
         format!("node {:?} ({})", self.name, self.op_type)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tensorweft_graph::{ListOp, Result, Slot};
 
+use super::atan2;
 use super::composer::Composer;
 use super::node::{Body, Constant, Node, Slots};
 use super::ops::Import;
@@ -21,7 +22,8 @@ struct Preparer<'a> {
 }
 
 impl Preparer<'_> {
-    fn body(&mut self, body: Body) -> Result<Body> {
+    fn body(&mut self, mut body: Body) -> Result<Body> {
+        atan2::recognise(&mut body.nodes, self.slots);
         let mut nodes = Vec::new();
         for node in body.nodes {
             let label = node.label();

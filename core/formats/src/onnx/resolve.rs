@@ -240,6 +240,9 @@ impl<'a> Resolver<'a> {
         let row = ops::find(&domain, &op_type)?;
         let (mut attributes, mut bodies) = (Vec::new(), Vec::new());
         for Argument { name, value, scope: written } in arguments {
+            if attributes.iter().any(|(own, _)| *own == name) || bodies.iter().any(|(own, _)| *own == name) {
+                return Err(broken(format!("it has attribute {name:?} twice")));
+            }
             if let Some(graph) = value.message(field::ATTRIBUTE_GRAPH)? {
                 row.admit(&name, None)?;
                 bodies.push((name, Arc::new(self.graph(&graph, written.as_ref().unwrap_or(scope).inner())?.0)));

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use tensorweft_graph::{Action, Array, Block, Built, Error, Fact, Loop, Part, Port, Result, Script, Slot, Step};
+use tensorweft_graph::{
+    Action, Array, Block, Built, Error, Fact, ListOp, Loop, Part, Port, Result, Script, Slot, Step,
+};
 
 use super::composer::given;
 use super::import::{self, Imported};
@@ -64,7 +66,7 @@ impl Layout {
                 node.bodies.iter().flat_map(|(_, body)| &body.nodes).any(|inner| self.needs_host(inner))
                     || node.outputs.iter().flatten().any(|&slot| self.slots.info[slot].irregular)
             }
-            import => matches!(import, Import::Routine(_) | Import::List(_) | Import::Loop),
+            import => matches!(import, Import::Routine(..) | Import::List(_) | Import::Loop),
         }
     }
 
@@ -108,8 +110,20 @@ impl Layout {
     fn action(&self, node: &Node) -> Result<Action> {
         let block = |body: &Arc<Body>| Self::new(body.clone(), self.slots.clone()).block();
         Ok(match node.import {
-            Import::Routine(routine) => Action::Routine(routine(&node.attributes)?),
-            Import::List(op) => Action::List(op(&node.attributes)?),
+            Import::Routine(inputs, routine) => {
+                node.takes(inputs)?;
+                Action::Routine(routine(&node.attributes)?)
+            }
+            Import::List(op) => {
+                let op = op(&node.attributes)?;
+                node.takes(match op {
+                    ListOp::Collect => node.inputs.len(),
+                    ListOp::Insert => 3,
+                    ListOp::Erase | ListOp::At | ListOp::Split { .. } => 2,
+                    ListOp::Length | ListOp::Concat { .. } | ListOp::Wrap | ListOp::IsPresent | ListOp::Unwrap => 1,
+                })?;
+                Action::List(op)
+            }
             Import::If => {
                 let [yes, no] = import::branches(node)?;
                 Action::If([block(yes)?, block(no)?])

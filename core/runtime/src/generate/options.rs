@@ -1,7 +1,5 @@
 //! How tokens are chosen.
 
-use std::hash::{BuildHasher, RandomState};
-
 use tensorweft_graph::{Error, Result};
 
 use super::sampler::Sampler;
@@ -80,7 +78,7 @@ impl GenerateOptions {
                 inverse_temperature: temperature.recip().clamp(1e-30, 1e30) as f32,
                 top_k: if temperature == 0.0 { 1.0 } else { top_k as f32 },
                 top_p: top_p as f32,
-                random: fastrand::Rng::with_seed(self.seed.unwrap_or_else(|| RandomState::new().hash_one(0))),
+                random: fastrand::Rng::with_seed(self.seed.unwrap_or_else(crate::entropy::fresh_seed)),
             }),
         }
     }

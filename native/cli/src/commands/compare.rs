@@ -82,7 +82,9 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let model = args.part.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let run = |source: Arc<dyn Source>| -> Result<[Outputs; 2]> {
-        let on = |device: &Device| session::new(source.clone(), device.handle(), true)?.run(inputs.tensors());
+        let on = |device: &Device| {
+            session::new(source.clone(), device.handle(), true).map(session::repeatable)?.run(inputs.tensors())
+        };
         Ok([on(&devices[0])?, on(&devices[1])?])
     };
     let (script, labels) = model.onnx.exposed()?;

@@ -91,6 +91,21 @@ fn a_strided_slice_follows_its_masks() {
     assert_eq!((y.shape().unwrap(), y.to_vec::<f32>().unwrap()), (&[1, 1, 2][..], vec![5.0, 3.0]));
 }
 
+#[test]
+fn only_a_seeded_op_repeats_its_numbers() {
+    let draw = |op: &str, seed: i64| {
+        let attrs = [("dtype", message().int(6, FLOAT)), ("seed2", message().int(3, seed))];
+        let nodes = [placeholder(&[]), ints("size", &[8]), node(&format!("noise = {op} size"), &attrs)];
+        let model = load(&graph(&[&nodes[..], &plain("y = Add x noise")].concat())).unwrap();
+        run(&model, ("x", floats(&[0.0], &[])), "y").to_vec::<f32>().unwrap()
+    };
+    for op in ["RandomUniform", "RandomStandardNormal", "TruncatedNormal"] {
+        assert_eq!(draw(op, 7), draw(op, 7));
+        assert_ne!(draw(op, 7), draw(op, 8));
+        assert_ne!(draw(op, 0), draw(op, 0));
+    }
+}
+
 /// `while x < 20: x = x * x if x > 2 else x + 2`, as TensorFlow 1 writes it.
 fn control_flow() -> Writer {
     let enter = |line| node(line, &[("frame_name", message().bytes(2, "loop"))]);

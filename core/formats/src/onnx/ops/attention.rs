@@ -40,7 +40,7 @@ pub fn scale(cx: &Context, size: &Dim) -> Step<f64> {
 
 /// Attention with the node's own graphs applied to the scores and to the weights.
 pub fn flexible(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(3)?;
+    c.node.takes(3)?;
     let (q, k, v) = (c.input(0)?, c.input(1)?, c.input(2)?);
     let modified = |c: &mut Composer, name: &str, x: Slot| match c.node.body(name) {
         Ok(body) => c.splice(body, &[x])?.pop().ok_or_else(|| Error::invalid(format!("{name} has no output"))),

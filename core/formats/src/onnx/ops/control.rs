@@ -37,6 +37,10 @@ pub fn scan(c: &mut Composer) -> Result<Vec<Slot>> {
             Error::unsupported("sequence_lens is not supported").with_help("export the model for opset 9 or later")
         );
     }
+    c.node.lacks(match batched {
+        true => &["scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"],
+        false => &["directions"],
+    })?;
     let inputs = (usize::from(batched)..c.node.inputs.len()).map(|index| c.input(index)).collect::<Result<Vec<_>>>()?;
     let states = inputs.len().checked_sub(c.node.attributes.required("num_scan_inputs")?);
     let states = states

@@ -131,7 +131,7 @@ pub fn affine(cx: &mut Context) -> Step<Value> {
 
 /// Before opset 16 a region's corners were not shifted by half a pixel.
 pub fn align_regions(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(3)?;
+    c.node.takes(3)?;
     let inputs = [c.input(0)?, c.input(1)?, c.input(2)?, c.number((c.node.opset >= 16).into())];
-    Ok(c.add(Import::Routine(crate::onnx::routines::regions::align), &given(&inputs), 1))
+    Ok(c.add(Import::Routine(inputs.len(), crate::onnx::routines::regions::align), &given(&inputs), 1))
 }

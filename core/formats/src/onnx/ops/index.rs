@@ -75,8 +75,8 @@ pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<Val
 
 /// Finds the positions on the host, and gathers them on the device.
 pub fn compress(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(2)?;
-    let found = c.add(Import::Routine(routines::select::non_zero), &[Some(c.input(1)?)], 1)[0];
+    c.node.takes(2)?;
+    let found = c.add(Import::Routine(1, routines::select::non_zero), &[Some(c.input(1)?)], 1)[0];
     let pick = |cx: &mut Context| {
         let (mut x, positions) = (cx.input(0)?, cx.graph.squeeze(cx.input(1)?, &[0])?);
         if cx.attribute::<i64>("axis")?.is_none() {

@@ -10,7 +10,7 @@ const DECAY: usize = 4;
 const RATE: usize = 5;
 
 pub fn linear_attention(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(RATE + 1)?;
+    c.node.takes(RATE + 1)?;
     let rule = c.node.attributes.get("update_rule", "gated_delta")?;
     if [rule.contains("gated"), rule.contains("delta")] != [DECAY, RATE].map(|index| c.optional(index).is_some()) {
         return Err(Error::invalid(format!("the rule {rule:?} does not go with the decay and beta that are given")));

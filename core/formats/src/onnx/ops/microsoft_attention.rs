@@ -186,7 +186,8 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
     join_heads(cx, y, input)
 }
 
-/// Each item of the batch has its own length, and its new keys go right after its old ones.
+/// Each item of the batch has its own length, and its new keys go right after its old ones. A layer that shares
+/// another's KV cache has no new keys: those of its queries are the last in the cache already.
 pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
     let (query, heads, shared) =
         (cx.input(0)?, cx.required::<usize>("num_heads")?, cx.required::<usize>("kv_num_heads")?);
@@ -200,8 +201,16 @@ pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
         (split_heads(cx, q, "num_heads")?, split_heads(cx, k, "kv_num_heads")?, split_heads(cx, v, "kv_num_heads")?);
     let held = cx.optional(3).map_or(Ok(Dim::ZERO), |past| cx.shape_of_rank(past).map(|[_, _, held, _]| held))?;
     let (total, lasts) = (cx.dim(cx.input(6)?)?, cx.input(5)?);
+    let new_keys = cx.graph.shape(k)[2].clone();
+    let shares_cache = new_keys == 0 && queries != 0;
+    if shares_cache && !cx.graph.assume_at_most(&total, &held) {
+        return invalid(format!("it has no new keys, and its cache holds {held} of {total}"));
+    }
+    if !shares_cache && !cx.graph.assume_equal(&new_keys, &queries) {
+        return invalid(format!("it has {new_keys} new keys for {queries} queries"));
+    }
     let lasts_known = cx.peek_sizes(lasts).is_some_and(|lasts| lasts.iter().all(|last| last + 1 == total));
-    let appends = total == &held + &queries && (held == 0 || lasts_known);
+    let appends = !shares_cache && total == &held + &queries && (held == 0 || lasts_known);
     let (count, rows) = (cx.size(&queries)?, cx.graph.iota_along(q, 2)?);
     let before = if appends {
         cx.size(&held)?
@@ -213,18 +222,21 @@ pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
     if cx.get("do_rotary", false)? {
         let own = cx.graph.squeeze(rows, &[1, 3])?;
         let positions = cx.optional(9).unwrap_or(own);
-        (q, k) = (
-            rotated_at(cx, q, positions, 7, "rotary_interleaved")?,
-            rotated_at(cx, k, positions, 7, "rotary_interleaved")?,
-        );
+        q = rotated_at(cx, q, positions, 7, "rotary_interleaved")?;
+        if !shares_cache {
+            k = rotated_at(cx, k, positions, 7, "rotary_interleaved")?;
+        }
     } else {
         cx.irrelevant("rotary_interleaved");
         [7, 8, 9].into_iter().for_each(|unused| _ = cx.optional(unused));
     }
-    let len = if cx.assume(&held, &total, true) { total } else { held.clone() };
+    let len = if !shares_cache && cx.assume(&held, &total, true) { total } else { held.clone() };
     let (columns, start) = (cx.graph.push(Op::Iota(len.clone()), &[])?, cx.size(&held)?);
-    let mut present = [after(cx, cx.optional(3), k)?, after(cx, cx.optional(4), v)?];
-    for joined in present.iter_mut().filter(|_| !appends) {
+    let mut present = match shares_cache {
+        true => [cx.input(3)?, cx.input(4)?],
+        false => [after(cx, cx.optional(3), k)?, after(cx, cx.optional(4), v)?],
+    };
+    for joined in present.iter_mut().filter(|_| !appends && !shares_cache) {
         let (places, mut shape) = (cx.graph.unsqueeze(columns, 1)?, cx.shape(*joined));
         let from = cx.build(select(less(places, before), places, add(sub(places, before), start)))?;
         shape[2] = len.clone();

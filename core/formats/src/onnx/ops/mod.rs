@@ -55,11 +55,18 @@ pub enum Import {
     /// The output is another name for the input, whatever that holds.
     Identity,
     Composed(Compose),
-    Routine(fn(&Attributes) -> Result<Routine>),
+    /// With the most inputs that it reads.
+    Routine(usize, fn(&Attributes) -> Result<Routine>),
     List(fn(&Attributes) -> Result<ListOp>),
     If,
     Loop,
 }
+
+/// No op of ONNX, but what a formula of them stands for.
+pub const ATAN2: Import = Import::One(arc::atan2);
+
+/// The attributes that are graphs.
+const GRAPHS: [&str; 5] = ["body", "then_branch", "else_branch", "score_mod", "prob_mod"];
 
 impl Import {
     pub fn run(self, cx: &mut Context) -> Step<Vec<Value>> {
@@ -99,6 +106,9 @@ impl Operator {
         let mut known = self.attributes.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
         match (known.find(|(own, _)| *own == name), value) {
             (None, _) => Err(Error::unsupported(format!("attribute {name:?} of {}", self.name))),
+            _ if GRAPHS.contains(&name) != value.is_none() => {
+                Err(Error::unsupported(format!("attribute {name:?} of {} with that type", self.name)))
+            }
             (Some((_, words)), Some(Attribute::Text(word)))
                 if !words.is_empty() && !words.split('|').any(|own| own == word) =>
             {

@@ -18,7 +18,7 @@ const GATES: usize = 4;
 const STATES: usize = 2;
 
 pub fn lstm(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(DIRECTION)?;
+    c.node.takes(DIRECTION)?;
     (SCALES..DIRECTION).try_for_each(|index| c.input(index).map(drop))?;
     let directions = if c.node.attributes.get("direction", "forward")? == "bidirectional" { 2 } else { 1 };
     let mut finished = Vec::new();

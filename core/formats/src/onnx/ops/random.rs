@@ -1,5 +1,5 @@
-//! Random numbers. Each is a hash of its position, its node and the count of draws so far, and so is the same on every
-//! device.
+//! Random numbers. Each is a hash of its position, its node's seed and a key that each run draws, and so is the same on
+//! every device.
 
 use std::f64::consts::TAU;
 
@@ -9,11 +9,15 @@ use super::prelude::*;
 
 /// Multiples of 2^-24 from 0 up to 1, in f32. One node's streams are independent.
 fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
-    let (draw, node) = cx.draw();
     let seed = match cx.attribute::<i64>("seed") {
         Ok(seed) => seed.map(|seed| seed as u32),
         Err(_) => cx.attribute::<f64>("seed")?.map(|seed| (seed as f32).to_bits()),
     };
+    let (keys, node) = cx.draw();
+    // Training gives a single key, which follows from its own seed.
+    let keys = cx.graph.broadcast(keys, &dims(&[2]))?;
+    let draw = cx.graph.slice(keys, 0, usize::from(seed.is_none()).into(), 1, Dim::ONE)?;
+    let draw = cx.graph.reshape(draw, &[])?;
     let key = cx.graph.scrambled(add(mul(draw, 2.0), f64::from(stream)))?;
     Ok(cx.graph.uniform(xor(key, f64::from(seed.unwrap_or(!(node as u32)))), shape)?)
 }
@@ -60,7 +64,10 @@ pub fn multinomial(cx: &mut Context) -> Step<Vec<Value>> {
 
 /// Only a node that may be training draws.
 pub fn dropout(c: &mut Composer) -> Result<Vec<Slot>> {
-    c.takes(3)?;
+    c.node.takes(3)?;
+    if c.node.opset >= 12 || c.node.inputs.len() > 1 {
+        c.node.lacks(&["ratio"])?;
+    }
     let never = |training| c.stored(training).is_some_and(|array| array.scalars().all(|truth| !truth.is_true()));
     let import = if c.optional(2).is_none_or(never) { Import::Many(keep_all) } else { Import::Random(drop_some) };
     Ok(c.add(import, &c.node.inputs, 2))

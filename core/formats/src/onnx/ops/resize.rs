@@ -268,11 +268,11 @@ impl Method {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if to == 1.0 => 0.0,
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => centred,
             Coordinates::HalfPixelSymmetric => centred + from / 2.0 * (1.0 - to / exact),
-            Coordinates::AlignCorners => at * (from - 1.0) / (exact - 1.0),
+            Coordinates::AlignCorners => at * (from - 1.0) / (to - 1.0),
             Coordinates::Asymmetric => at * from / exact,
             Coordinates::Shifted => centred + 0.5,
             Coordinates::Region if to == 1.0 => (start + end) / 2.0 * (from - 1.0),
-            Coordinates::Region => (start + at * (end - start) / (exact - 1.0)) * (from - 1.0),
+            Coordinates::Region => (start + at * (end - start) / (to - 1.0)) * (from - 1.0),
         }
     }
 

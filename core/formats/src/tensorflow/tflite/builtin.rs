@@ -81,6 +81,10 @@ fn attributes(name: &str, op: &Op) -> Result<Vec<(&'static str, Attr)>> {
         }
         "ONE_HOT" => vec![int("axis", 0)],
         "PACK" => vec![int("axis", 1)],
+        "RANDOM_STANDARD_NORMAL" | "RANDOM_UNIFORM" => {
+            let seed = |name, field| options.number(field).map(|value| (name, Attr::Int(value)));
+            vec![seed("seed", 0), seed("seed2", 1)]
+        }
         "RESIZE_BILINEAR" => vec![flag("align_corners", 2), flag("half_pixel_centers", 3)],
         "RESIZE_NEAREST_NEIGHBOR" => vec![flag("align_corners", 0), flag("half_pixel_centers", 1)],
         "REVERSE_SEQUENCE" => vec![int("seq_dim", 0), int("batch_dim", 1)],
