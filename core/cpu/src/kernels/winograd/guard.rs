@@ -8,7 +8,7 @@
 use super::{POINTS, TAPS};
 use crate::simd::Simd;
 
-/// Seeded data reaches about 1, and ResNet-50 on photos 17.
+/// Seeded data reaches about 1, and ResNet-50 on photos seldom passes 17.
 const MAX_RATIO: f32 = 32.0;
 /// Every channel counts for this much, so that a value that would overflow the transforms is seen in any of them.
 const MIN_GAIN: f32 = 1e-12;
