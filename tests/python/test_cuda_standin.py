@@ -145,7 +145,8 @@ def test_tuned_tilings_are_kept_for_their_card_and_sizes(on_standin, tmp_path):
     tuned = report("tune")
     (product,) = tuned["products"]
     assert (product["product"], product["wrong"]) == ("matmul f32[≤8, 256] f32[256, 8]", [])
-    assert product["tried"] == 6
+    # Row by row and two tiles, each whole and with K split, of which one is the usual tiling.
+    assert product["tried"] == 5
     file = Path(tuned["file"])
     saved = json.loads(file.read_text())
     assert saved["tilings"].get(product["product"]) == product["tiling"]
@@ -222,7 +223,7 @@ def test_a_warm_token_is_one_graph_launch(on_standin, tmp_path):
 def test_the_selftest_reaches_every_tile_and_sees_a_fault_in_one(on_standin):
     command = ("selftest", "--device", "cuda", "--family", "every_tile", "--seconds", 0, "--json")
     tiles = json.loads(on_standin(*command, cards="9.0").stdout)["tiles"]
-    assert {"wgmma 128x256", "wgmma 128x128", "mma 128x64", "mma 32x32", "fma 128x256", "fma 16x32"} <= set(tiles)
+    assert {"wgmma 128x256", "wgmma 128x64", "mma 64x64", "mma 32x32", "fma 128x256", "fma 16x32"} <= set(tiles)
     (family,) = json.loads(on_standin(*command, edit="add.rn.f32|add|sub", status=1).stdout)["families"]
     assert family["failures"][0].startswith("as ")
     assert "tests a GPU's tiles" in on_standin("selftest", "--device", "cpu", "--family", "every_tile", status=2).stderr

@@ -1,13 +1,13 @@
-//! Matmuls for Hopper's `wgmma`. They are small, so each names the tiling that a large one would get.
+//! Matmuls and convs for Hopper's `wgmma`. They are small, so each names the tiling that a large one would get.
 
-use tensorweft_graph::DType::{BF16, F16};
-use tensorweft_graph::{Dim, MapOp, Result, Value, dims};
+use tensorweft_graph::DType::{self, BF16, F16};
+use tensorweft_graph::{Anchor, Dim, MapOp, Op, Result, Value, Window, dims};
 use tensorweft_runtime::DeviceHandle;
 
 use crate::{Builder, Case, Family, kernel_names};
 
 /// The tiling of each case, and whether the copy engine can read its operands.
-const KINDS: [(&str, bool); 9] = [
+const KINDS: [(&str, bool); 15] = [
     ("128x256/1", true),
     ("128x128/1", true),
     ("128x128/4", true),
@@ -17,7 +17,15 @@ const KINDS: [(&str, bool); 9] = [
     ("128x128/1", false),
     ("128x128/1", false),
     ("128x128/1", false),
+    ("128x256/1", true),
+    ("128x256/1", true),
+    ("128x256/1", true),
+    ("128x64/1", true),
+    ("128x128/1", false),
+    ("128x128/1", false),
 ];
+
+const FIRST_CONV: usize = 11;
 
 pub const HOPPER_PRODUCTS: Family = Family { name: "hopper_products", count: KINDS.len(), build };
 
@@ -32,6 +40,10 @@ pub fn hopper_case(number: usize, device: &DeviceHandle) -> (Case, bool) {
 
 fn build(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, number) = ([F16, BF16][case.number % 2], case.number % KINDS.len());
+    if number >= FIRST_CONV {
+        let x = conv(case, dtype, number - FIRST_CONV)?;
+        return with_residual(case, x);
+    }
     let mut stored = |shape: &[usize], order: &[usize]| {
         let x = case.dense(dtype, &dims(shape));
         case.graph.permute(x, order)
@@ -56,6 +68,9 @@ fn build(case: &mut Builder) -> Result<Vec<Value>> {
         }
         // Each operand repeats along an axis of the batch.
         5 => (stored(&[2, 1, 136, 8], &[0, 1, 3, 2])?, stored(&[1, 3, 136, 16], &[0, 1, 2, 3])?),
+        // More blocks than an epilogue has slices, and then several tiles of each of several matrices.
+        9 => (stored(&[260, 2120], &[0, 1])?, stored(&[2120, 8], &[0, 1])?),
+        10 => (stored(&[3, 130, 136], &[0, 1, 2])?, stored(&[3, 20, 136], &[0, 2, 1])?),
         // A stride that is not aligned, a start that is not, and rows that go backward.
         6 => (stored(&[20, 76], &[0, 1])?, stored(&[76, 24], &[0, 1])?),
         _ => {
@@ -65,9 +80,27 @@ fn build(case: &mut Builder) -> Result<Vec<Value>> {
             (case.graph.slice(x, axis, Dim::from(start), step, len.into())?, b)
         }
     };
-    case.magnitude = 4.0;
     let x = case.graph.matmul(a, b)?;
-    let shape = case.graph.shape(x).to_vec();
+    with_residual(case, x)
+}
+
+/// Of 1×1: over a symbolic batch, with filters that are an input, and then a stride and padding, which are not for `wgmma`.
+fn conv(case: &mut Builder, dtype: DType, kind: usize) -> Result<Value> {
+    let x = case.dense(dtype, &case.dims(&[5, 9, 7, 40], 1));
+    let filters = case.array(dtype, &[if kind == 0 { 264 } else { 56 }, 1, 1, 40]);
+    let filters = if kind == 1 { case.input(filters) } else { case.graph.constant(filters) };
+    let mut window = Window::new(&[1, 1]);
+    match kind {
+        2 => window.strides[1] = 2,
+        3 => window.pads[0] = (1, 0),
+        _ => {}
+    }
+    case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, filters])
+}
+
+fn with_residual(case: &mut Builder, x: Value) -> Result<Vec<Value>> {
+    case.magnitude = 4.0;
+    let (dtype, shape) = (case.graph.dtype(x), case.graph.shape(x).to_vec());
     let residual = case.dense(dtype, &shape);
     Ok(vec![case.graph.map(MapOp::Add, &[x, residual])?])
 }

@@ -36,7 +36,7 @@ struct Path {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum PathKind {
     MatMul,
-    /// A large matmul on Hopper, which falls back on the other.
+    /// A large matmul or 1×1 conv on Hopper, which falls back on the other.
     Wgmma,
     Conv,
     FilterGradient,
@@ -79,9 +79,10 @@ impl Checks {
         let matrix = have_passed(&paths)?;
         Ok(match self.target.clone() {
             Target::Ptx(target) => {
-                let halves = paths.iter().filter(|(path, _)| path.kind == PathKind::MatMul && path.dtype.size() == 2);
+                let is_product = |path: &Path| matches!(path.kind, PathKind::MatMul | PathKind::Conv);
+                let halves = paths.iter().filter(|(path, _)| is_product(path) && path.dtype.size() == 2);
                 let large: Vec<_> =
-                    halves.map(|&(path, name)| (Path { kind: PathKind::Wgmma, ..path }, name)).collect();
+                    halves.map(|&(path, _)| (Path { kind: PathKind::Wgmma, ..path }, "matmul")).collect();
                 Target::Ptx(PtxTarget { matrix, wgmma: matrix && target.wgmma && have_passed(&large)?, ..target })
             }
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
@@ -153,10 +154,10 @@ impl Path {
             PathKind::MatMul => [weighted_matmul, transposed_matmul].into_iter().map(case).collect(),
             PathKind::Wgmma => {
                 let builds: [fn(&mut Case) -> Result<Value>; 4] = [
-                    |case| large_matmul(case, [1, 72, 264, 200], [false, false]),
+                    |case| large_matmul(case, [1, 136, 200, 136], [false, false]),
                     |case| large_matmul(case, [1, 72, 72, 136], [true, true]),
                     |case| large_matmul(case, [1, 72, 200, 72], [false, true]),
-                    |case| large_matmul(case, [2, 72, 72, 72], [true, false]),
+                    |case| large_matmul(case, [2, 72, 72, 56], [true, false]),
                 ];
                 builds.into_iter().map(case).collect()
             }
@@ -185,9 +186,9 @@ fn transposed_matmul(case: &mut Case) -> Result<Value> {
     case.graph.matmul(a, b)
 }
 
-/// On the tile that its columns need. The rows reach the second warpgroup, and the longer depths go round the ring.
+/// On the tile that its columns need. The rows reach the second warpgroup or a second tile, and the longer depths go round the ring.
 fn large_matmul(case: &mut Case, [batch, m, k, n]: [usize; 4], transposed: [bool; 2]) -> Result<Value> {
-    case.tile = Some([128, n.next_multiple_of(128) as u32]);
+    case.tile = Some([128, n.next_power_of_two() as u32]);
     let mut matrix = |rows, columns, transposed| match transposed {
         true => case.input(&[batch, columns, rows]).and_then(|stored| case.graph.transpose(stored)),
         false => case.input(&[batch, rows, columns]),

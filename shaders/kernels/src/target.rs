@@ -99,10 +99,14 @@ impl Abilities {
         !IN_BROWSER && self.wgmma
     }
 
+    pub(crate) fn cores(&self) -> u32 {
+        const USUAL_CORES: u32 = 128;
+        self.cores.unwrap_or(USUAL_CORES).max(1)
+    }
+
     /// Enough workgroups to occupy the device. A larger tile is worth leaving a quarter of the cores idle.
     pub(crate) fn full_grid(&self) -> u64 {
-        const USUAL_CORES: u32 = 128;
-        (u64::from(self.cores.unwrap_or(USUAL_CORES)) * 3).div_ceil(4).max(1)
+        (u64::from(self.cores()) * 3).div_ceil(4)
     }
 
     /// The matrix instruction for operands of this dtype.

@@ -22,7 +22,8 @@ pub fn scenarios() -> Vec<Scenario> {
     let racy =
         |name: &str, edit: &str, finding: &str| scenario(name, stops).with("EDIT", edit).finds("race").logs(finding, 1);
     vec![
-        scenario("products", products).never_logs("known-answer"),
+        // With two cores, a persistent workgroup takes several tiles.
+        scenario("products", products).with("CORES", 2).never_logs("known-answer"),
         scenario("graphs_keep_their_tensor_maps", replayed).with("TRACE", 1).logs(GRAPH_LAUNCH, 1),
         scenario("not_on_a_later_card", takes_mma).with("CARDS", "10.0").never_logs("known-answer"),
         scenario("not_with_an_old_driver", takes_mma).with("VERSION", 11_080).never_logs("known-answer"),
@@ -42,7 +43,7 @@ pub fn scenarios() -> Vec<Scenario> {
         wrong("mutants::another_stride", "0x40000040|0x40000040|0x40000020"),
         wrong("mutants::another_leading_offset", "0x2000000|0x2000000|0x1000000"),
         wrong("mutants::an_operand_not_transposed", "wgmma.mma_async|0, 1;|0, 0;"),
-        racy("mutants::the_last_products_not_awaited", "wait_group.sync.aligned 0|0|1", "may be reading it"),
+        racy("mutants::the_last_products_not_awaited", "wait_group.sync.aligned 0|0|1", "before it was waited for"),
         racy("mutants::a_block_refilled_too_soon", "wait_group.sync.aligned 1|1|2", "may be reading it"),
         racy("mutants::too_few_bytes_expected", "expect_tx|49152|16384", "has not been waited for"),
         racy("mutants::no_fence_before_products", "wgmma.fence|wgmma.fence.sync.aligned;|", "no wgmma.fence"),
@@ -58,7 +59,8 @@ fn products() {
     let device = device();
     for number in 0..HOPPER_PRODUCTS.count {
         let (case, is_meant) = hopper_case(number, &device);
-        assert_eq!(unit(&case, &device), if is_meant { "matmul_wgmma" } else { "matmul_mma" }, "{}", case.name);
+        let generator = unit(&case, &device);
+        assert!(generator.ends_with(if is_meant { "_wgmma" } else { "_mma" }), "{} takes {generator}", case.name);
         assert_right(&case, &device, false);
     }
 }

@@ -150,7 +150,7 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
 /// Those on `wgmma`: of its own cases, and of the matmul workload, which must get it untuned.
 pub fn for_sm_90a() -> Vec<Kernel> {
     let target = Target::Ptx(PtxTarget { sm: 90, matrix: true, tf32: false, wgmma: true, cores: None });
-    let (device, is_wanted) = (open(&target), |kernel: &Kernel| kernel.generator() == "matmul_wgmma");
+    let (device, is_wanted) = (open(&target), |kernel: &Kernel| kernel.generator().ends_with("_wgmma"));
     let matmuls = workloads::reports(&target).take(2).flat_map(|(name, report)| launched(&name, report.launches));
     let mut kernels: Vec<Kernel> = matmuls.filter(is_wanted).collect();
     assert_eq!(kernels.len(), 2, "one each for f16 and bf16");

@@ -54,12 +54,13 @@ fn main() {
     trials.push(trial("ptxas::sm_90a".into(), cached(PTXAS), |program| {
         ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
     }));
-    let counts: [(&str, fn()); 5] = [
+    let counts: [(&str, fn()); 6] = [
         ("bands::are_found_in_exported_masks", bands::are_found_in_exported_masks),
         ("matrix_instructions_are_used_only_where_allowed", kernels::matrix_instructions_are_used_only_where_allowed),
         ("nbody_stores_no_pairs", workloads::nbody_stores_no_pairs),
         ("tiles::follow_the_batch", tiles::follow_the_batch),
         ("tiles::new_sizes_seldom_compile", tiles::new_sizes_seldom_compile),
+        ("tiles::pointwise_convs_take_wgmma", tiles::pointwise_convs_take_wgmma),
     ];
     for (name, test) in counts {
         trials.push(Trial::test(name, move || {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tensorweft_compiler::Launch;
+use tensorweft_compiler::{ComputeUnit, Launch};
 use tensorweft_graph::{Anchor, DType, Dim, Graph, Op, Sizes, TensorType, Value, Window, dims};
 use tensorweft_kernels::{PtxTarget, Target, WgslTarget};
 use tensorweft_runtime::Program;
@@ -63,4 +63,14 @@ pub fn new_sizes_seldom_compile() {
     };
     let batches: Vec<i64> = (1..=256).filter(compiles).collect();
     assert!(batches.len() <= 16, "batches of {batches:?} compile something");
+}
+
+pub fn pointwise_convs_take_wgmma() {
+    let h100 = Target::Ptx(PtxTarget { sm: 90, matrix: true, tf32: false, wgmma: true, cores: Some(132) });
+    for launch in launches(&bottlenecks(DType::F16, &h100), 256) {
+        let grid = launch.grid.unwrap();
+        assert_eq!(grid.unit == ComputeUnit::Wgmma, launch.summary.starts_with("conv 1x1"), "{}", launch.summary);
+        // The widest tile's kernel is persistent.
+        assert_eq!(grid.workgroups == 132, grid.tile == Some([128, 256]), "{}", launch.summary);
+    }
 }

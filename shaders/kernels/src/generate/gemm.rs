@@ -104,17 +104,22 @@ pub(super) struct Share<'b> {
 impl Product {
     /// For tiles of this size.
     pub(super) fn share<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> Share<'b> {
+        self.share_of(cx, cx.b.group(), rows, columns)
+    }
+
+    /// What the workgroup with this `number` would compute.
+    pub(super) fn share_of<'b>(&self, cx: &Context<'b>, number: Val<'b>, rows: u32, columns: u32) -> Share<'b> {
         /// A multiple of every tile's depth, so that no block reaches into the next part.
         const STEP: u32 = 64;
         cx.tile.set(Some([rows, columns]));
         let (parts, down, across) = (cx.form.parts, div_ceil(&self.m, rows), div_ceil(&self.n, columns));
         let depth = if parts == 1 { self.k.clone() } else { div_ceil(&self.k, STEP * parts) * STEP as usize };
-        let group = cx.b.group() / parts;
+        let group = number / parts;
         Share {
             batch: if self.batch == 1 { cx.b.u32(0) } else { group / &(&down * &across) },
             top: group / &across % &down * rows,
             side: group % &across * columns,
-            front: if parts == 1 { cx.b.u32(0) } else { cx.b.group() % parts * &depth },
+            front: if parts == 1 { cx.b.u32(0) } else { number % parts * &depth },
             depth,
             groups: &self.batch * down * across * parts as usize,
         }
@@ -146,7 +151,7 @@ impl Product {
     ) -> Grid {
         match cx.form.route {
             Some(route) => quantised::gemm(cx, route, self, stored, &operands),
-            None => self.tiled(cx, name, (stored, cx.dtype(stored[0].buffer)), &operands),
+            None => self.tiled(cx, name, cx.dtype(stored[0].buffer), &operands),
         }
     }
 
@@ -155,7 +160,7 @@ impl Product {
         &self,
         cx: &Context<'b>,
         name: &'static str,
-        (stored, dtype): ([&Access; 2], DType),
+        dtype: DType,
         operands: &dyn Fn(Val<'b>) -> Operands<'a, 'b>,
     ) -> Grid {
         // The guards are constant in a browser, whose download then leaves those kernels out.
@@ -169,7 +174,7 @@ impl Product {
                 return cores::product::generate(cx, self, mma, tile, name, operands);
             }
             Some(GemmConfig::Wgmma(tile)) if !IN_BROWSER => {
-                return cores::hopper::generate(cx, self, stored, tile);
+                return cores::hopper::generate(cx, self, tile, name);
             }
             _ => unreachable!("a product has a config for its target"),
         };

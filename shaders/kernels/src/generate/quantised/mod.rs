@@ -107,7 +107,7 @@ pub(super) fn gemm<'a, 'b: 'a>(
     if matches!(route, Route::Dequantise | Route::Bf16) {
         let weights = PackedWeights::new(cx);
         let operands = |batch| Operands { right: Box::new(weights.clone()), ..operands(batch) };
-        return product.tiled(cx, name, (stored, dtype), &operands);
+        return product.tiled(cx, name, dtype, &operands);
     }
     let depth = packed::extent(&cx.kernel.work)[0].into();
     let in_words = Product { k: div_ceil(&depth, STEP) * (STEP as usize / 4), ..product.clone() };
@@ -115,7 +115,7 @@ pub(super) fn gemm<'a, 'b: 'a>(
         return block_dot::generate(cx, &in_words, stored[0]);
     }
     let int8 = cx.int8.get_or_init(|| Int8::new(cx));
-    in_words.tiled(cx, name, (stored, dtype), &|batch| {
+    in_words.tiled(cx, name, dtype, &|batch| {
         let Operands { left, corner, .. } = operands(batch);
         Operands { left: Box::new(int8.activations(left)), right: Box::new(words(cx)), corner }
     })

@@ -45,13 +45,19 @@ fn wait(registers: &mut Registers, memory: &mut Memory, may_remain: usize) -> Re
     let end = products.committed_groups.saturating_sub(may_remain);
     memory.proxy.end_products(memory.warp, end);
     for Sums { rows, values, .. } in products.in_flight.extract_if(.., |sums| sums.group < end) {
-        if rows.iter().any(|&row| registers.read::<u32>(row) != [POISON; 32]) {
-            return Err(Finding::undefined("race: the sums of a wgmma were written before it was waited for".into()));
-        }
+        untouched(registers, &rows)?;
         rows.into_iter().zip(values).for_each(|(row, values)| registers.write(row, u32::MAX, values));
         products.fenced = false;
     }
     Ok(())
+}
+
+/// The registers of sums that are in flight hold poison, unless something has written them.
+fn untouched(registers: &Registers, rows: &[Row]) -> Result<(), Finding> {
+    match rows.iter().all(|&row| registers.read::<u32>(row) == [POISON; 32]) {
+        true => Ok(()),
+        false => Err(Finding::undefined("race: the sums of a wgmma were written before it was waited for".into())),
+    }
 }
 
 /// An operand in shared memory.
@@ -105,7 +111,7 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
         let [left, right] = [left, right].map(|halves| halves.into_iter().map(widen).collect::<Vec<f32>>());
         let (keeps, products) = (registers.read::<bool>(keeps), &mut memory.products[memory.warp]);
         let mut values: Vec<Lanes<f32>> = match products.in_flight.iter().position(|sums| sums.rows == rows) {
-            Some(at) => products.in_flight.remove(at).values,
+            Some(at) => untouched(registers, &rows).map(|()| products.in_flight.remove(at).values)?,
             None if products.fenced => {
                 let values = rows.iter().map(|&row| registers.read(row)).collect();
                 rows.iter().for_each(|&row| registers.write(row, u32::MAX, [POISON; 32]));
