@@ -13,10 +13,10 @@ def test_devices_agree_on_a_decoder(weft, tmp_path):
 
 
 def test_the_first_node_that_diverges_is_named(weft, tmp_path):
-    """The devices add in different orders, so only one loses the small terms beside the large pair."""
+    """The devices add in different orders, so they lose different small terms beside the large ones."""
     text = "(float[1, 4096] x) => (float[1, 1] y) { [flip] a = Neg(x) [total] b = MatMul(a, w) [last] y = Abs(b) }"
     onnx.save(written(text, w=np.ones((4096, 1), np.float32)).model, tmp_path / "model.onnx")
-    np.save(tmp_path / "x.npy", np.float32([[1e9, *[1] * 4094, -1e9]]))
+    np.save(tmp_path / "x.npy", np.random.default_rng(1).permutation(np.float32([1e9, 1, -1e9, 1] * 1024))[None])
     flags = [tmp_path, "--input", tmp_path / "x.npy"]
     ours, theirs = (weft("run", *flags, "--device", own)["outputs"][0]["leading_values"][0] for own in ["wgpu", "cpu"])
     report = weft("compare", *flags, "--device", "wgpu", statuses=(1,))

@@ -16,6 +16,7 @@ const LEFT_OUT: &[&str] = &[
     "storage_types",
     "integer_products",
     "long_reduce",
+    "cache_updates",
 ];
 
 /// ONNX Runtime lacks many ops for other dtypes, and treats empty tensors its own way.

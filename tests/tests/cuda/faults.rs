@@ -84,7 +84,8 @@ fn wrong_matrices_fall_back() {
         assert!(!uses_matrices(&case, &device), "{}", case.name);
         assert_right(&case, &device, false);
     }
-    assert_eq!(device.failed_checks().len(), 3 * MATRIX_FAMILIES.len());
+    // Matmul, conv, filter gradient and attention in three dtypes each; packed weights likewise; and bytes.
+    assert_eq!(device.failed_checks().len(), 5 * 3 + 1, "{:?}", device.failed_checks());
 }
 
 fn a_turing_card_without_tensor_cores() {

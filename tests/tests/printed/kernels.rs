@@ -14,16 +14,14 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 30] = [
+const PLAIN: [&str; 28] = [
     "activation_range",
     "attention",
     "attention_join",
-    "block_dot_matmul",
     "conv",
     "depthwise",
     "filter_gradient",
     "gemv",
-    "integer_conv",
     "map",
     "matmul",
     "norm",
@@ -46,8 +44,18 @@ const PLAIN: [&str; 30] = [
     "top_k_merge",
     "updates",
 ];
-const MATRIX: [&str; 6] =
-    ["attention_mma", "conv_mma", "filter_gradient_mma", "integer_conv_mma", "matmul_mma", "quantised_matmul_mma"];
+/// Where bytes have no matrix instruction.
+const PLAIN_BYTES: [&str; 2] = ["integer_conv", "integer_matmul"];
+const MATRIX: [&str; 8] = [
+    "attention_mma",
+    "conv_mma",
+    "filter_gradient_mma",
+    "integer_conv_mma",
+    "integer_matmul_mma",
+    "matmul_mma",
+    "quantised_conv_mma",
+    "quantised_matmul_mma",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
@@ -109,11 +117,15 @@ fn is_for_matrices(family: &Family) -> bool {
 /// Distinct kernels, among them some of every generator that is wanted.
 pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
     let full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
-    let expected = match wanted {
-        Wanted::Plain => PLAIN.to_vec(),
+    let mut expected = match wanted {
+        Wanted::Plain => [&PLAIN[..], &PLAIN_BYTES].concat(),
         Wanted::Matrix => MATRIX.to_vec(),
         Wanted::Both => [&PLAIN[..], &MATRIX].concat(),
     };
+    // These cards have dot products, and no matrices of bf16.
+    if wanted != Wanted::Matrix && matches!(target, Target::Ptx(card) if card.sm < 80) {
+        expected.push("block_dot_matmul");
+    }
     // Only ptxas is asked about spills.
     let takes_heaviest = full || matches!(target, Target::Ptx(_));
     let is_wanted = |kernel: &Kernel| wanted != Wanted::Matrix || MATRIX.contains(&kernel.generator());

@@ -4,6 +4,8 @@
 //! three or four when its copies are asynchronous, and two when it passes through registers. The fragments of the next
 //! piece are read while this one is multiplied, also across the block's one barrier.
 
+use tensorweft_compiler::Work;
+
 use super::drain::{self, drain};
 use super::feed::Feed;
 use super::panel::{Panel, chunks};
@@ -76,10 +78,12 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     let operands = operands(batch);
     let feeds = feeds(cx, mma, &operands);
 
-    // A warp of 32 can keep 64×64 sums only if no operand needs registers on its way, and no row a sum.
+    // A warp of 32 can keep 64×64 sums only if no operand needs registers on its way, no row a sum, and no
+    // padding a fill of zero points.
     let any_async = feeds.iter().any(Feed::is_async);
     let row_summer = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?)));
-    let is_roomy = feeds.iter().all(Feed::is_async) && row_summer.is_none();
+    let fills_padding = cx.int8.get().is_some() && matches!(cx.kernel.work.product(), Work::Conv { .. });
+    let is_roomy = feeds.iter().all(Feed::is_async) && row_summer.is_none() && !fills_padding;
     let across = if tile.n == HUGE.n && mma.warp() == 32 && !is_roomy { 4 } else { 2 };
     let (warp, threads, depth) = (b.thread() / mma.warp(), 2 * across * mma.warp(), tile.pieces * piece_depth(mma));
     let (height, width) = (tile.m / 2, tile.n / across);
