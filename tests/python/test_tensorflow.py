@@ -15,12 +15,13 @@ import onnxruntime
 import pytest
 
 ROOT = Path(__file__).parents[2] / ".cache/tensorflow"
-FAMILIES = ["applications", "graphs", "keras_files", "lite", "older_keras", "pipelines", "quantised", "recipes"]
-FAMILIES += ["tfjs", "tuning"]
+FAMILIES = ["applications", "arguments", "graphs", "keras_files", "lite", "older_keras", "pipelines", "quantised"]
+FAMILIES += ["recipes", "tfjs", "tuning"]
 CASES = sorted(str(path.parent.relative_to(ROOT)) for path in ROOT.glob("*/*/case.json"))
 ON_WGPU = [f"applications/mobilenetv2_{kind}" for kind in ["saved", "frozen", "keras", "h5", "lite"]]
 ON_WGPU += ["applications/recurrent_saved", "lite/precisions_int8", "tfjs/human_blazeface", "tfjs/layers_text_uint8"]
 ON_WGPU += ["pipelines/detection", "pipelines/speech", "recipes/frames_3_keras"]
+ON_WGPU += [f"arguments/{name}" for name in ["edge_values", "narrow_integers_3_keras", "assertions_saved"]]
 DATA, ROWS = "tuning/classifier_keras/data.npz", ["rows_keras", "rows_saved"]
 # Of the largest value of an output.
 TOLERANCE = 5e-4

@@ -15,7 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SHARED = ["writing.py", "op_groups.py", "layer_groups.py", "keras_files.py", "tfjs_peer.cjs"]
-BORROWED = {"older_keras": ["recipes.py"], "quantised": ["applications.py"]}
+BORROWED = {"arguments": ["recipes.py"], "older_keras": ["recipes.py"], "quantised": ["applications.py"]}
 
 
 def main(root, family, *chosen):

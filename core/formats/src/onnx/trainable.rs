@@ -14,7 +14,7 @@ use crate::protobuf::Writer;
 
 impl OnnxModel {
     /// The model with a weight of its own for each that was merged with an equal one, with batch norms that use their
-    /// stored statistics, and outside `training` with no dropout. `None` if it is so already.
+    /// stored statistics, with no assertions, and outside `training` with no dropout. `None` if it is so already.
     pub fn trainable(&self, training: bool) -> Result<Option<Self>> {
         let graph = Message::parse(&self.file)?.message(MODEL_GRAPH)?.expect("the model was loaded");
         let outputs = graph.messages(GRAPH_OUTPUTS)?.into_iter().map(|port| port.text(ports::NAME));
@@ -56,6 +56,11 @@ impl Mender<'_> {
             && let Some((array, _)) = self.weights.get(&input[..]).filter(|_| !self.outputs.contains(output))
         {
             self.added.push(tensor::encode(output, array));
+            self.changed = true;
+            return Ok(None);
+        }
+        // A step of training is one graph, which the host does not interrupt.
+        if op == super::routines::assertion::OP {
             self.changed = true;
             return Ok(None);
         }

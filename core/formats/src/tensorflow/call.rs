@@ -1,9 +1,11 @@
 //! One use of a TensorFlow op: its operands and its attributes, from whichever format.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use tensorweft_graph::{Array, DType, Error, Result};
 
+use super::harmless;
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Sizes, Value};
 
@@ -29,11 +31,38 @@ pub enum Attr {
 
 /// Files leave out the attributes that have their default values.
 #[derive(Clone, Default)]
-pub struct Attrs(pub Rc<[(String, Attr)]>);
+pub struct Attrs(Rc<[Entry]>);
+
+struct Entry {
+    name: String,
+    attr: Attr,
+    is_read: Cell<bool>,
+}
+
+impl FromIterator<(String, Attr)> for Attrs {
+    fn from_iter<I: IntoIterator<Item = (String, Attr)>>(all: I) -> Self {
+        Self(all.into_iter().map(|(name, attr)| Entry { name, attr, is_read: Cell::new(false) }).collect())
+    }
+}
 
 impl Attrs {
     pub fn get(&self, name: &str) -> Option<&Attr> {
-        self.0.iter().rfind(|(own, _)| own == name).map(|(_, attr)| attr)
+        let entry = self.0.iter().filter(|entry| entry.name == name).inspect(|entry| entry.is_read.set(true)).last()?;
+        Some(&entry.attr)
+    }
+
+    /// All of them. This does not count as reading them.
+    pub fn values(&self) -> impl Iterator<Item = &Attr> {
+        self.0.iter().map(|entry| &entry.attr)
+    }
+
+    /// Refuses those that the translation of `op` has not read, unless they are empty or harmless.
+    pub fn finish(&self, op: &str) -> Result<()> {
+        let matters = |entry: &&Entry| {
+            let is_empty = matches!(&entry.attr, Attr::List(all) if all.is_empty());
+            !entry.is_read.get() && !is_empty && !harmless::ATTRIBUTES.has(op, &entry.name)
+        };
+        refuse_unread("attribute", self.0.iter().filter(matters).map(|entry| entry.name.clone()).collect(), op)
     }
 
     fn read<'s, T>(&'s self, name: &str, default: Option<T>, read: impl Fn(&'s Attr) -> Option<T>) -> Result<T> {
@@ -152,7 +181,7 @@ impl std::ops::Deref for Call<'_> {
 
 impl<'a> Call<'a> {
     pub fn new(builder: &'a Builder, inputs: &[Value<'a>], attrs: &[(&str, Attr)]) -> Self {
-        let attrs = Attrs(attrs.iter().map(|(name, attr)| ((*name).to_owned(), attr.clone())).collect());
+        let attrs = attrs.iter().map(|(name, attr)| ((*name).to_owned(), attr.clone())).collect();
         Self { builder, inputs: inputs.to_vec(), attrs }
     }
 
@@ -174,4 +203,15 @@ impl<'a> Call<'a> {
 /// `what` is a noun phrase, for the list of all that a model lacks.
 pub fn unsupported<T>(what: impl Into<String>) -> Result<T> {
     Err(Error::unsupported(what))
+}
+
+/// `names` are those of the attributes, settings or arguments of `owner` that no code has read.
+pub fn refuse_unread(kind: &str, mut names: Vec<String>, owner: &str) -> Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    names.sort();
+    let plural = if names.len() > 1 { "s" } else { "" };
+    let names: Vec<String> = names.iter().map(|name| name.escape_debug().to_string()).collect();
+    unsupported(format!("the {kind}{plural} {} of {}", names.join(", "), owner.escape_debug()))
 }

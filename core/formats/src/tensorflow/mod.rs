@@ -13,6 +13,7 @@
 mod call;
 #[cfg(feature = "graph-def")]
 mod graph;
+mod harmless;
 #[cfg(any(feature = "keras", feature = "tfjs"))]
 mod keras;
 mod ops;

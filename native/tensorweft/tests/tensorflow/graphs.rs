@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use tensorweft::{LoadOptions, Model};
+use tensorweft::{Device, LoadOptions, Model};
 use tensorweft_formats::protobuf::{Writer, message};
 
 use crate::{assert_refused, bytes_of, floats, run, survives_damage};
@@ -133,6 +133,56 @@ fn all_that_is_lacking_is_listed_at_once() {
     let nodes = plain("a = Cholesky x, b = Abs a, y = Digamma b ^count, count = AssignAdd x x");
     let words = ["op Cholesky: node \"a\"", "op Digamma: node \"y\"", "AssignAdd, which changes a variable"];
     assert_refused(load(&graph(&[vec![placeholder(&[2])], nodes].concat())), &words);
+}
+
+#[test]
+fn an_attribute_that_nothing_reads_is_refused() {
+    let with = |name| load(&graph(&[placeholder(&[1]), node("y = Abs x", &[(name, message().int(3, 1))])]));
+    assert_refused(with("doubled"), &["the attribute doubled of Abs: node \"y\""]);
+    assert!(with("_note").is_ok());
+}
+
+/// The result of `nodes`, which make `y` from the vector `x`.
+fn computed(nodes: Vec<Writer>, x: &[f32]) -> tensorweft::Result<Vec<f32>> {
+    let model = load(&graph(&[vec![placeholder(&[-1])], nodes].concat()))?;
+    model.compile(&Device::open("cpu")?)?.run([("x", floats(x, &[x.len()]))])?["y"].to_vec()
+}
+
+#[test]
+fn a_failed_assertion_is_an_error_with_its_message() {
+    let nodes = || {
+        let text = constant("text", message().int(1, 7).bytes(2, shape(&[])).bytes(8, "x must be positive"));
+        let nodes = plain("ok = Greater x zero, all = All ok axes, check = Assert all text x, y = Neg x ^check");
+        [vec![text, weights("zero", &[], &[0.0]), ints("axes", &[0])], nodes].concat()
+    };
+    assert_eq!(computed(nodes(), &[1.0, 2.0]).unwrap(), [-1.0, -2.0]);
+    let failure = computed(nodes(), &[1.0, -2.0]).unwrap_err().to_string();
+    assert!(failure.contains("node \"check\"") && failure.contains("x must be positive"), "{failure}");
+}
+
+#[test]
+fn erfc_keeps_its_relative_accuracy() {
+    // From Python's `math.erfc`.
+    let expected = [1.842_700_8, 3.389_485_4e-2, 2.365_161_7e-2, 1.541_725_8e-8, 1.122_429_7e-29];
+    let actual = computed(plain("y = Erfc x"), &[-1.0, 1.5, 1.6, 4.0, 8.0]).unwrap();
+    assert!(actual.iter().zip(expected).all(|(actual, expected)| (actual / expected - 1.0).abs() < 2e-5), "{actual:?}");
+}
+
+#[test]
+fn the_signs_of_zeros_choose_the_side_of_an_angle() {
+    use std::f32::consts::PI;
+    let nodes = [vec![weights("across", &[4], &[-1.0, -1.0, -0.0, 0.0])], plain("y = Atan2 x across")].concat();
+    assert_eq!(computed(nodes, &[0.0, -0.0, -0.0, 0.0]).unwrap(), [PI, -PI, -PI, 0.0]);
+}
+
+#[test]
+fn truncation_goes_toward_zero() {
+    let nodes = [vec![weights("two", &[], &[2.0])], plain("y = TruncateDiv x two")].concat();
+    assert_eq!(computed(nodes, &[7.0, -7.0]).unwrap(), [3.0, -3.0]);
+    let narrow = node("half = Cast x", &[("DstT", message().int(6, 19)), ("Truncate", message().int(5, 1))]);
+    let nodes = vec![narrow, node("y = Cast half", &[("DstT", message().int(6, FLOAT))])];
+    // Halves are 2 apart from 2048 on.
+    assert_eq!(computed(nodes, &[2049.9, -2051.9]).unwrap(), [2048.0, -2050.0]);
 }
 
 #[test]

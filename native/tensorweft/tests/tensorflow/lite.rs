@@ -38,7 +38,7 @@ fn write(file: &mut Vec<u8>, at: usize, item: &Item) {
         }
         Table(fields) => {
             let mut directory = [0u16; 10];
-            directory[0] = 20;
+            directory[..2].copy_from_slice(&[20, 4 + 4 * fields.len() as u16]);
             fields.iter().zip(1..).for_each(|((number, _), word)| directory[2 + number] = 4 * word);
             file.extend(directory.iter().flat_map(|entry| entry.to_le_bytes()).chain(20i32.to_le_bytes()));
             start += 20;
@@ -119,6 +119,17 @@ fn all_that_is_lacking_is_listed_at_once() {
     let tensors = ["x", "a", "y"].map(|name| tensor(name, F32, &[1], 0, &[])).to_vec();
     let file = file(tensors, &[], &[(27, &[0], 1, Table(Vec::new())), (32, &[1], 2, Table(Vec::new()))]);
     assert_refused(Model::from_bytes(file), &["op SVDF: node \"a\"", "custom op Own: node \"y\""]);
+}
+
+#[test]
+fn an_option_that_nothing_reads_is_refused() {
+    const NEG: i32 = 59;
+    let with = |value| {
+        let tensors = ["x", "y"].map(|name| tensor(name, F32, &[1], 0, &[])).to_vec();
+        Model::from_bytes(file(tensors, &[], &[(NEG, &[0], 1, Table(vec![(3, Number(value))]))]))
+    };
+    assert_refused(with(256), &["the option 3 of NEG: node \"y\""]);
+    assert!(with(0).is_ok());
 }
 
 #[test]

@@ -86,6 +86,63 @@ fn layers_with_code_of_their_own_are_refused_by_name() {
     assert_refused(Model::load(save(&sequential(layers), "", &[]).path()), &words);
 }
 
+const X: &str = r#"{"class_name": "__keras_tensor__", "config": {"keras_history": ["x", 0, 0]}}"#;
+const LAYER: &str = r#", "trainable": true"#;
+
+/// A model of Keras 3 whose one layer or operation has these further `settings`, and is called with `args`.
+fn called(dtype: &str, class: &str, settings: &str, args: &str) -> tensorweft::Result<Model> {
+    let topology = format!(
+        r#"{{"keras_version": "3.16.0", "class_name": "Functional", "config": {{"layers": [
+            {{"class_name": "InputLayer", "config": {{"name": "x", "batch_shape": [null, 2], "dtype": "{dtype}"}}}},
+            {{"class_name": "{class}", "config": {{"name": "y"{settings}}}, "inbound_nodes": [{{"args": [{args}]}}]}}],
+            "input_layers": ["x", 0, 0], "output_layers": ["y", 0, 0]}}}}"#
+    );
+    Model::load(save(&topology, "", &[]).path())
+}
+
+fn array(values: &str, dtype: &str) -> String {
+    format!(r#"{{"class_name": "__tensor__", "config": {{"value": {values}, "dtype": "{dtype}"}}}}"#)
+}
+
+#[test]
+fn a_setting_or_an_argument_that_nothing_reads_is_refused() {
+    assert_refused(called("float32", "Exp", r#", "base": 2"#, X), &["the setting base of Exp: layer \"y\""]);
+    assert_refused(called("float32", "Exp", "", &format!("{X}, 2")), &["the argument number 2 of Exp: layer \"y\""]);
+    assert_refused(
+        called("float32", "Flatten", &format!(r#"{LAYER}, "keep": false"#), X),
+        &["setting keep of Flatten"],
+    );
+    assert_refused(called("float32", "Softmax", LAYER, &format!("{X}, null, {X}")), &["argument number 3 of Softmax"]);
+    assert!(called("float32", "Exp", r#", "base": null"#, &format!("{X}, null")).is_ok());
+}
+
+#[test]
+fn settings_constants_and_positional_arguments_count() {
+    let result = |class, settings: &str, args: &str, x: [f32; 4]| {
+        run(&called("float32", class, settings, args).unwrap(), ("x", floats(&x, &[2, 2])), "y")
+            .to_vec::<f32>()
+            .unwrap()
+    };
+    let summands = format!("[{X}, {}]", array("[[10.0, 20.0]]", "float32"));
+    assert_eq!(result("Add", LAYER, &summands, [1.0, 2.0, 3.0, 4.0]), [11.0, 22.0, 13.0, 24.0]);
+    assert_eq!(result("ReLU", r#", "max_value": 6.0"#, X, [-1.0, 2.0, 6.5, 9.0]), [0.0, 2.0, 6.0, 6.0]);
+    assert_eq!(result("Softmax", &format!(r#"{LAYER}, "axis": null"#), X, [3.0; 4]), [0.25; 4]);
+    let masked = format!("{X}, {}", array("[[true, false]]", "bool"));
+    assert_eq!(result("Softmax", LAYER, &masked, [3.0; 4]), [1.0, 0.0, 1.0, 0.0]);
+}
+
+#[test]
+fn bytes_are_widened_and_taken_for_truths_as_in_keras() {
+    let result = |class, args: &str| {
+        let x = Tensor::from_vec(vec![200u8, 100], &[1, 2]).unwrap();
+        run(&called("uint8", class, "", args).unwrap(), ("x", x), "y")
+    };
+    assert_eq!(result("Sum", X).to_vec::<u32>().unwrap(), [300]);
+    assert_eq!(result("Add", &format!("{X}, {}", array("[100, -101]", "int8"))).to_vec::<i16>().unwrap(), [300, -1]);
+    assert_eq!(result("Less", &format!("{X}, 300")).to_vec::<bool>().unwrap(), [true, true]);
+    assert_eq!(result("LogicalAnd", &format!("{X}, 1")).to_vec::<bool>().unwrap(), [true, true]);
+}
+
 #[test]
 fn shards_outside_the_folder_are_not_read() {
     let json = r#"{"modelTopology": {}, "weightsManifest": [{"paths": ["../other.bin"], "weights": []}]}"#;

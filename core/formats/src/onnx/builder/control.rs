@@ -15,7 +15,10 @@ fn ids(values: &[Value]) -> Vec<Id> {
 impl Builder {
     fn body<'a>(&'a self, inputs: &[Value], build: impl FnOnce() -> Values<'a>) -> Result<Body> {
         let outer = std::mem::take(&mut self.0.borrow_mut().nodes);
+        let outer_assertions = std::mem::take(&mut self.0.borrow_mut().assertions);
         let results = build();
+        self.emit_assertions();
+        self.0.borrow_mut().assertions = outer_assertions;
         let nodes = std::mem::replace(&mut self.0.borrow_mut().nodes, outer);
         Ok(Body { inputs: ids(inputs), nodes, results: ids(&results?) })
     }
@@ -29,6 +32,10 @@ impl Builder {
     ) -> Vec<Value<'_>> {
         let mut state = self.0.borrow_mut();
         if !state.admits(&inputs) || !bodies.iter().all(|(_, body)| state.admits(&body.results)) {
+            if bodies.iter().any(|(_, body)| body.asserts()) {
+                let origin = state.origin.clone();
+                state.unchecked.push(origin);
+            }
             return vec![self.lacking(); types.len()];
         }
         let outputs: Vec<Id> = types.into_iter().map(|typed| state.add(typed, false)).collect();
@@ -41,7 +48,13 @@ impl Builder {
         if let Some(truth) = condition.as_number() {
             return arm(truth != 0.0);
         }
-        let [yes, no] = [true, false].map(|truth| self.body(&[], || arm(truth)));
+        let [yes, no] = [true, false].map(|truth| {
+            let first = self.0.borrow().values.len();
+            let mut hoisted = Vec::new();
+            let body = self.body(&[], || arm(truth).inspect(|_| hoisted = self.take_hoistable(first)));
+            self.assert_hoisted(hoisted, condition, truth);
+            body
+        });
         let (mut yes, mut no) = (yes?, no?);
         if yes.results.len() != no.results.len() {
             return Err(damaged("its branches give different numbers of results"));
@@ -49,6 +62,11 @@ impl Builder {
         // What both pass on stays as it is, which for a weight is constant.
         let pairs: Vec<(Id, Id)> = yes.results.iter().copied().zip(no.results.iter().copied()).collect();
         (yes.results, no.results) = pairs.iter().copied().filter(|(yes, no)| yes != no).unzip();
+        // A node needs an output.
+        if yes.results.is_empty() {
+            yes.results.push(condition.id);
+            no.results.push(condition.id);
+        }
         let either = |(&yes, &no): (&Id, &Id)| {
             let [yes, no] = [yes, no].map(|id| self.value(id).typed());
             self.0.borrow_mut().probe.either(yes, no)

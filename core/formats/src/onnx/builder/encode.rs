@@ -10,6 +10,7 @@ use crate::diagnose::damaged;
 use crate::onnx::attributes::{Attribute, KIND};
 use crate::onnx::export::{file_of, within_limit};
 use crate::onnx::resolve::field::*;
+use crate::onnx::routines::assertion;
 use crate::onnx::{OnnxModel, ports, tensor};
 use crate::protobuf::{Writer, message};
 
@@ -92,7 +93,7 @@ struct Encoder<'s> {
 
 impl Encoder<'_> {
     fn is_needed(&self, node: &Node) -> bool {
-        node.outputs.iter().any(|id| self.needed.contains(id))
+        node.outputs.iter().any(|id| self.needed.contains(id)) || node.asserts()
     }
 
     fn need(&mut self, nodes: &[Node], results: impl Iterator<Item = Id>) {
@@ -181,7 +182,8 @@ impl Encoder<'_> {
         });
         let bodies = node.bodies.iter().map(|(name, body)| named(name, 5).bytes(ATTRIBUTE_GRAPH, self.body(body)));
         message()
-            .bytes(NODE_NAME, &outputs[0])
+            .bytes(NODE_NAME, outputs.first().map_or(node.op, String::as_str))
+            .each(NODE_DOMAIN, (node.op == assertion::OP).then_some(assertion::DOMAIN))
             .bytes(NODE_OP_TYPE, node.op)
             .each(NODE_INPUTS, inputs)
             .each(NODE_OUTPUTS, outputs)

@@ -9,6 +9,7 @@
     allow(dead_code)
 )]
 
+mod assertions;
 mod control;
 mod encode;
 mod probe;
@@ -20,11 +21,13 @@ use std::rc::Rc;
 
 use tensorweft_graph::{Array, DType, Error, ErrorKind, MAX_RANK, Result};
 
+use self::assertions::Assertion;
 pub use self::encode::Translation;
 use self::probe::{Probe, Typed};
 pub use self::value::{END, Value};
 use super::attributes::{Attribute, Attributes};
 use super::missing::Missing;
+use super::routines::assertion;
 use super::tensor;
 use crate::diagnose::damaged;
 
@@ -69,10 +72,23 @@ struct Node {
     bodies: Vec<(&'static str, Body)>,
 }
 
+impl Node {
+    /// If so, it is needed though nothing reads it.
+    fn asserts(&self) -> bool {
+        self.op == assertion::OP || self.bodies.iter().any(|(_, body)| body.asserts())
+    }
+}
+
 struct Body {
     inputs: Vec<Id>,
     nodes: Vec<Node>,
     results: Vec<Id>,
+}
+
+impl Body {
+    fn asserts(&self) -> bool {
+        self.nodes.iter().any(Node::asserts)
+    }
 }
 
 /// The size of each axis, `None` where it is open.
@@ -83,6 +99,9 @@ struct State {
     values: Vec<Info>,
     /// Those of the innermost body that is being built.
     nodes: Vec<Node>,
+    assertions: Vec<Assertion>,
+    /// The nodes whose assertions rest on what is lacking.
+    unchecked: Vec<String>,
     weights: Vec<(Id, Array)>,
     inputs: Vec<Id>,
     origin: String,
@@ -240,7 +259,12 @@ impl Builder {
     }
 
     pub fn finish(&self, outputs: &[(String, Value)]) -> Result<Translation> {
+        self.emit_assertions();
         let mut state = self.0.take();
+        for node in std::mem::take(&mut state.unchecked) {
+            let refusal = Error::unsupported("an assertion whose condition is made with what is not supported");
+            state.missing.note::<()>("node", &node, Err(refusal))?;
+        }
         for (name, value) in outputs {
             state.origin.clone_from(name);
             state.admits(&[value.id]);

@@ -42,6 +42,7 @@ use super::composer::Compose;
 use super::context::Context;
 use super::import::Step;
 use super::parse::is_standard;
+use super::routines::assertion;
 
 #[derive(Clone, Copy)]
 pub enum Import {
@@ -92,8 +93,15 @@ pub fn operators() -> impl Iterator<Item = (&'static str, &'static Operator)> {
     table::DOMAINS.into_iter().flat_map(|(domain, ops)| ops.iter().map(move |op| (domain, op)))
 }
 
+/// Only the translations of other formats have it.
+const ASSERT: Operator =
+    Operator { name: assertion::OP, attributes: "message", import: Import::Routine(1, assertion::assert) };
+
 /// The error's message is a noun phrase, for lists.
 pub fn find(domain: &str, op_type: &str) -> Result<&'static Operator> {
+    if (domain, op_type) == (assertion::DOMAIN, assertion::OP) {
+        return Ok(&ASSERT);
+    }
     let (wanted, prefix) =
         if is_standard(domain) { ("ai.onnx", String::new()) } else { (domain, format!("{domain}.")) };
     let found = operators().find(|(own, op)| op.name == op_type && *own == wanted);
@@ -105,6 +113,9 @@ impl Operator {
     pub(super) fn admit(&self, name: &str, value: Option<&Attribute>) -> Result<()> {
         let mut known = self.attributes.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
         match (known.find(|(own, _)| *own == name), value) {
+            (None, Some(_)) if name == index::FROM_END && matches!(self.name, "Gather" | "GatherND" | "ScatterND") => {
+                Ok(())
+            }
             (None, _) => Err(Error::unsupported(format!("attribute {name:?} of {}", self.name))),
             _ if GRAPHS.contains(&name) != value.is_none() => {
                 Err(Error::unsupported(format!("attribute {name:?} of {} with that type", self.name)))

@@ -2,6 +2,7 @@
 //!
 //! Each function here reads a node's attributes, and returns what to run.
 
+pub mod assertion;
 pub mod determinant;
 pub mod ngrams;
 pub mod regions;

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use tensorweft_graph::Result;
 
-use super::model::{Graph, Library, Node, PARAMETER, Source};
+use super::model::{Graph, Library, Node, PARAMETER};
 use crate::onnx::builder::Builder;
-use crate::tensorflow::call::{Attr, unsupported};
+use crate::tensorflow::call::unsupported;
 
 /// By the node of each variable or parameter that is changed, what is to be said of that.
 pub type Changes = BTreeMap<usize, String>;
@@ -25,22 +25,10 @@ pub fn is_variable(op: &str) -> bool {
     matches!(op, "VarHandleOp" | "Variable" | "VariableV2")
 }
 
-/// Those of the nodes that TensorFlow would run to compute `outputs`, which in a function are all. A change that cannot
-/// be traced to its variable is listed as not supported.
-pub fn changes(
-    builder: &Builder,
-    graph: &Graph,
-    library: &Library,
-    outputs: &[Source],
-    is_given: impl Fn(Source) -> bool,
-) -> Result<Changes> {
-    let computed = |sources: &[Source]| {
-        sources.iter().filter(|&&source| !is_given(source)).map(|source| source.node).collect::<Vec<_>>()
-    };
-    let runs = graph.reach(computed(outputs), |node| {
-        [computed(&graph.nodes[node].inputs), graph.nodes[node].after.clone()].concat()
-    });
-    let nodes = graph.nodes.iter().zip(runs).filter(|(_, runs)| *runs).map(|(node, _)| node);
+/// Those of the nodes that `runs` marks, and of all in their functions. A change that cannot be traced to its variable is
+/// listed as not supported.
+pub fn changes(builder: &Builder, graph: &Graph, library: &Library, runs: &[bool]) -> Result<Changes> {
+    let nodes = graph.nodes.iter().zip(runs).filter(|(_, runs)| **runs).map(|(node, _)| node);
     Search { builder, library, functions: HashMap::new() }.among(graph, nodes.collect(), is_variable)
 }
 
@@ -72,14 +60,10 @@ impl Search<'_> {
             let position = if node.op.contains("Apply") { usize::MAX } else { 0 };
             return Ok(vec![(position, format!("op {}, which changes a variable", node.op.escape_debug()))]);
         }
-        let attrs = node.attrs.0.iter().flat_map(|(_, attr)| match attr {
-            Attr::List(all) => &all[..],
-            only => std::slice::from_ref(only),
-        });
         // The first operand of a branch chooses it.
         let first = usize::from(matches!(node.op.trim_start_matches("Stateless"), "Case" | "If"));
         let (builder, library, mut operands) = (self.builder, self.library, Vec::new());
-        for name in attrs.filter_map(Attr::function).chain([&node.op[..]]).filter(|name| library.has(name)) {
+        for name in library.called_by(node) {
             if !self.functions.contains_key(name) {
                 // A function that calls itself finds this.
                 self.functions.insert(name.to_owned(), Changes::new());

@@ -120,6 +120,30 @@ impl<'g> Flow<'g> {
         }
     }
 
+    /// The innermost loop that a node is in. All its inputs come from that frame, unless it enters or leaves one.
+    pub fn frame_of(&self, mut node: usize) -> Option<&'g str> {
+        let mut exits = 0;
+        // Bounded, since a damaged file may have a cycle.
+        for _ in 0..if self.frames.is_empty() { 0 } else { self.graph.nodes.len() } {
+            let own = &self.graph.nodes[node];
+            match &own.op[..] {
+                "Enter" if exits == 0 => return own.attrs.text("frame_name", None).ok(),
+                "Enter" => exits -= 1,
+                "Exit" => exits += 1,
+                _ => {}
+            }
+            node = self.sources(node).first().map(|source| source.node).or(own.after.first().copied())?;
+        }
+        None
+    }
+
+    /// The conditions under which a node runs, each with its truth, from the outermost in.
+    pub fn conditions(&self, node: usize) -> Vec<(Source, bool)> {
+        let mut conditions: Vec<_> = self.guards.get(node).into_iter().flat_map(|all| all.iter().copied()).collect();
+        conditions.sort_by_key(|&(condition, _)| self.guards_of(condition).len());
+        conditions
+    }
+
     fn guards_of(&self, source: Source) -> Guards {
         let own = self.guards.get(source.node).cloned().unwrap_or_default();
         let ("Switch", &[_, condition]) = (&self.maker(source).op[..], &self.maker(source).inputs[..]) else {
@@ -180,6 +204,9 @@ impl<'g> Flow<'g> {
 
     /// What must be translated before the node. For a Merge that is all that its arms read from outside.
     pub fn needs(&self, node: usize) -> Vec<Source> {
+        if self.graph.nodes[node].op == "Assert" {
+            return self.graph.nodes[node].operands().to_vec();
+        }
         let Some(Choice { condition, arms }) = self.choice(node) else { return self.sources(node) };
         let (mut outside, mut seen, mut pending) = (vec![condition], BTreeSet::new(), arms.to_vec());
         while let Some(source) = pending.pop() {

@@ -71,5 +71,5 @@ pub fn attrs(node: &Json, tensor: impl Fn(&Json) -> Option<Attr>) -> Result<Attr
         let invalid = || damaged(format!("node {:?}: attribute {key:?} is not valid", text(&node["name"])));
         Ok((key.clone(), own.ok_or_else(invalid)?))
     });
-    read.collect::<Result<_>>().map(Attrs)
+    read.collect()
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use tensorweft_graph::{Array, DType, Error, Result};
 
+use super::assertions::{self, Assertions};
 use super::effects::{changes_state, is_variable};
 use super::flow::{Exit, Flow};
 use super::model::{Graph, Library, Node, Source};
@@ -25,6 +26,7 @@ pub struct Lowering<'a> {
     pub variables: Variables<'a>,
     /// If so, those are the model's weights, and training leaves its constants alone.
     pub has_variables: bool,
+    pub assertions: Assertions<'a>,
 }
 
 #[derive(Clone)]
@@ -41,16 +43,52 @@ struct Scope<'g, 'a> {
     graph: &'g Graph,
     flow: &'g Flow<'g>,
     given: &'g HashMap<Source, Value<'a>>,
+    /// The nodes that may fail the run, each with the loop that it is in.
+    asserting: &'g [(usize, Option<&'g str>)],
     nodes: Vec<Progress<'a>>,
     /// The last values of each frame's variables.
     loops: HashMap<String, Vec<Value<'a>>>,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn graph(&self, graph: &Graph, given: HashMap<Source, Value<'a>>, wanted: &[Source]) -> Values<'a> {
+    /// `runs` marks the nodes that TensorFlow would run.
+    pub fn graph(
+        &self,
+        graph: &Graph,
+        given: HashMap<Source, Value<'a>>,
+        wanted: &[Source],
+        runs: &[bool],
+    ) -> Values<'a> {
         self.builder.read_through(graph.nodes.len());
-        let (flow, nodes) = (&Flow::new(graph)?, vec![Progress::Waiting; graph.nodes.len()]);
-        self.values(&mut Scope { graph, flow, given: &given, nodes, loops: HashMap::new() }, wanted)
+        let flow = &Flow::new(graph)?;
+        let asserting = self.assertions.among(graph, runs, |source| given.contains_key(&source))?;
+        let asserting: &Vec<_> = &asserting.into_iter().map(|node| (node, flow.frame_of(node))).collect();
+        let nodes = vec![Progress::Waiting; graph.nodes.len()];
+        self.body(&mut Scope { graph, flow, given: &given, asserting, nodes, loops: HashMap::new() }, wanted, None)
+    }
+
+    /// The values that are `wanted` of a graph or of one of its loops, and then the assertions in that `frame`.
+    fn body(&self, scope: &mut Scope<'_, 'a>, wanted: &[Source], frame: Option<&str>) -> Values<'a> {
+        let results = self.values(scope, wanted)?;
+        for &(node, _) in scope.asserting.iter().filter(|&&(_, own)| own == frame) {
+            if matches!(scope.nodes[node], Progress::Waiting) {
+                let conditions = scope.flow.conditions(node);
+                self.builder.for_assertions(|| self.run_under(scope, node, &conditions))?;
+            }
+        }
+        Ok(results)
+    }
+
+    /// Translates a node for its assertions, which count only where all the `conditions` have their truth.
+    fn run_under(&self, scope: &mut Scope<'_, 'a>, node: usize, conditions: &[(Source, bool)]) -> Values<'a> {
+        let Some((&(condition, wanted), inner)) = conditions.split_first() else {
+            return self.values(scope, &[Source { node, output: 0 }]).map(|_| Vec::new());
+        };
+        let condition = self.values(scope, &[condition])?[0];
+        self.builder.read_through(scope.nodes.len());
+        let arm =
+            |truth| if truth == wanted { self.run_under(&mut scope.clone(), node, inner) } else { Ok(Vec::new()) };
+        self.builder.branch(condition, &arm)
     }
 
     /// It keeps a stack of its own, as graphs are deep.
@@ -108,9 +146,22 @@ impl<'a> Lowering<'a> {
             }
             _ => {}
         }
-        let inputs = node.inputs.iter().map(|&source| self.value(scope, source)).collect::<Result<_>>()?;
-        let c = Call { builder, inputs, attrs: node.attrs.clone() };
+        let inputs = node.operands().iter().map(|&source| self.value(scope, source)).collect::<Result<_>>()?;
+        let results = self.op(scope.graph, node, &Call { builder, inputs, attrs: node.attrs.clone() })?;
+        // What changes a variable is refused, if it matters, for that.
+        if !changes_state(&node.op) {
+            node.attrs.finish(&node.op)?;
+        }
+        Ok(results)
+    }
+
+    fn op(&self, graph: &Graph, node: &Node, c: &Call<'a>) -> Values<'a> {
+        let builder = self.builder;
         Ok(vec![match &node.op[..] {
+            "Assert" => {
+                builder.assert(c.only()?, &assertions::message(graph, node));
+                c.only()?
+            }
             "Const" if matches!(c.get("value"), Some(Attr::List(_))) => return unsupported("dtype string"),
             "Const" if c.is_complex("dtype") => ops::complex::unstacked(builder.constant(c.tensor("value")?)),
             "Const" if self.has_variables => builder.constant(c.tensor("value")?),
@@ -128,20 +179,21 @@ impl<'a> Lowering<'a> {
                     .with_help("save the model with it among the signature's inputs"));
             }
             "VarIsInitializedOp" => builder.scalar(DType::Bool, 1.0),
-            "Enter" | "LoopCond" | "Merge" | "NextIteration" => c.only()?,
+            "Enter" => c.text("frame_name", "").and(c.only())?,
+            "LoopCond" | "Merge" | "NextIteration" => c.only()?,
             "Switch" => return c.operands().map(|[x, _]| vec![x; 2]),
             "PartitionedCall" | "StatefulPartitionedCall" => return self.call(c.function("f")?, &c.inputs),
-            "If" | "StatelessIf" => return self.branch(&c),
+            "If" | "StatelessIf" => return self.branch(c),
             "Case" | "StatelessCase" => {
                 return c
                     .leading()
                     .and_then(|([index], inputs)| self.case(index, 0, &c.functions("branches")?, inputs));
             }
-            "While" | "StatelessWhile" => return self.repeat(&c),
+            "While" | "StatelessWhile" => return self.repeat(c),
             op if self.library.has(op) => return self.call(op, &c.inputs),
             // It has been listed, or its variable withheld.
             op if changes_state(op) => builder.lacking(),
-            op => return ops::apply(op, &c),
+            op => return ops::apply(op, c),
         }])
     }
 
@@ -155,7 +207,7 @@ impl<'a> Lowering<'a> {
             )));
         }
         let given = inputs.iter().enumerate().map(|(node, &value)| (Source { node, output: 0 }, value));
-        self.graph(&function.graph, given.collect(), &function.results)
+        self.graph(&function.graph, given.collect(), &function.results, &vec![true; function.graph.nodes.len()])
     }
 
     /// A scalar is true unless it is zero, and any other tensor unless it is empty.
@@ -163,9 +215,8 @@ impl<'a> Lowering<'a> {
         let ([condition], inputs) = c.leading()?;
         let is_scalar = condition.sizes().is_none_or(|sizes| sizes.is_empty());
         let condition = if is_scalar { condition } else { condition.map("Size") }.cast(DType::Bool);
-        self.builder.branch(condition, &|truth| {
-            self.call(c.function(if truth { "then_branch" } else { "else_branch" })?, inputs)
-        })
+        let arms = [c.function("else_branch")?, c.function("then_branch")?];
+        self.builder.branch(condition, &|truth| self.call(arms[usize::from(truth)], inputs))
     }
 
     /// The last of `branches`, which are numbered from `first`, also takes every index that has none.
@@ -199,17 +250,18 @@ impl<'a> Lowering<'a> {
             let variables = &exit.frame.variables;
             let first = variables.iter().map(|own| self.value(scope, own.first)).collect::<Result<Vec<_>>>()?;
             let changing: Vec<usize> = (0..variables.len()).filter(|&position| variables[position].changes).collect();
-            let inside = |all: &[Value<'a>], wanted: &[Source]| {
+            let inside = |all: &[Value<'a>]| {
                 let mut inner = scope.clone();
                 variables
                     .iter()
                     .zip(all)
                     .for_each(|(own, &value)| inner.nodes[own.merge] = Progress::Done([value].into()));
-                self.values(&mut inner, wanted)
+                inner
             };
             let next: Vec<Source> = variables.iter().map(|own| own.next).collect();
-            let condition = |all: &[Value<'a>]| Ok(inside(all, &[exit.condition])?[0]);
-            let last = self.builder.repeat_while(&first, &changing, &condition, &|all| inside(all, &next))?;
+            let condition = |all: &[Value<'a>]| Ok(self.values(&mut inside(all), &[exit.condition])?[0]);
+            let body = |all: &[Value<'a>]| self.body(&mut inside(all), &next, Some(exit.name));
+            let last = self.builder.repeat_while(&first, &changing, &condition, &body)?;
             scope.loops.insert(exit.name.to_owned(), last);
         }
         Ok(vec![scope.loops[exit.name][exit.variable]])

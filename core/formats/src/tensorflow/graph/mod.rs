@@ -3,6 +3,7 @@
 //! Only the nodes that the outputs need are translated (`lower`). Calls are inlined, and both generations of control
 //! flow become branches and loops: the functional ops directly, and Switch and Merge through `flow`.
 
+mod assertions;
 mod effects;
 mod flow;
 #[cfg(any(feature = "keras", feature = "tfjs"))]

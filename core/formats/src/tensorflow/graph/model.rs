@@ -7,7 +7,7 @@ use std::rc::Rc;
 use tensorweft_graph::Result;
 
 use crate::diagnose::damaged;
-use crate::tensorflow::call::Attrs;
+use crate::tensorflow::call::{Attr, Attrs};
 use crate::tensorflow::ops;
 
 /// The op of the nodes that stand for a function's parameters, which are its first.
@@ -38,6 +38,13 @@ pub struct Node {
     /// The nodes that must run first, though it reads nothing of theirs.
     pub after: Vec<usize>,
     pub attrs: Attrs,
+}
+
+impl Node {
+    /// The inputs that its results depend on. The others of an `Assert` are for its message.
+    pub fn operands(&self) -> &[Source] {
+        if self.op == "Assert" { &self.inputs[..self.inputs.len().min(1)] } else { &self.inputs }
+    }
 }
 
 pub struct Graph {
@@ -122,6 +129,16 @@ impl Graph {
         }
         reached
     }
+
+    /// Whether TensorFlow would run each node to compute `outputs`.
+    pub fn runs(&self, outputs: &[Source], is_given: impl Fn(Source) -> bool) -> Vec<bool> {
+        let computed = |sources: &[Source]| {
+            sources.iter().filter(|&&source| !is_given(source)).map(|source| source.node).collect::<Vec<_>>()
+        };
+        self.reach(computed(outputs), |node| {
+            [computed(&self.nodes[node].inputs), self.nodes[node].after.clone()].concat()
+        })
+    }
 }
 
 pub struct Function {
@@ -164,6 +181,15 @@ impl<'f> Library<'f> {
 
     pub fn has(&self, name: &str) -> bool {
         self.unread.contains_key(name)
+    }
+
+    /// The functions that `node` names.
+    pub fn called_by<'n>(&self, node: &'n Node) -> impl Iterator<Item = &'n str> {
+        let attrs = node.attrs.values().flat_map(|attr| match attr {
+            Attr::List(all) => &all[..],
+            only => std::slice::from_ref(only),
+        });
+        attrs.filter_map(Attr::function).chain([&node.op[..]]).filter(|name| self.has(name))
     }
 
     pub fn get(&self, name: &str) -> Result<Rc<Function>> {

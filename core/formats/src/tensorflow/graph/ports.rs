@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use tensorweft_graph::{DType, Error, Result};
 
+use super::assertions::Assertions;
 use super::effects;
 use super::lower::{Lowering, Variables};
 use super::model::{Graph, Library, Node, Source};
@@ -119,11 +120,13 @@ impl Ports {
             given.insert(source, input.unwrap_or(builder.lacking()));
         }
         let (names, sources): (Vec<String>, Vec<Source>) = self.outputs.into_iter().unzip();
-        for (node, what) in effects::changes(builder, graph, library, &sources, |source| given.contains_key(&source))? {
+        let runs = graph.runs(&sources, |source| given.contains_key(&source));
+        for (node, what) in effects::changes(builder, graph, library, &runs)? {
             given.insert(Source { node, output: 0 }, builder.withhold(&graph.nodes[node].name, &what));
         }
         let has_variables = graph.nodes.iter().any(|node| effects::is_variable(&node.op));
-        let results = Lowering { builder, library, variables, has_variables }.graph(graph, given, &sources)?;
+        let lowering = Lowering { builder, library, variables, has_variables, assertions: Assertions::new(library) };
+        let results = lowering.graph(graph, given, &sources, &runs)?;
         builder.finish(&names.into_iter().zip(results).collect::<Vec<_>>())
     }
 }

@@ -164,7 +164,7 @@ pub fn node(stored: &Message, is_old: bool, growth: &Rc<Growth>) -> Result<Writt
             attrs.push((entry.text(KEY)?, attr));
         }
     }
-    Ok(Written { name, op, inputs: stored.texts(NODE_INPUTS)?, attrs: Attrs(attrs.into()) })
+    Ok(Written { name, op, inputs: stored.texts(NODE_INPUTS)?, attrs: Attrs::from_iter(attrs) })
 }
 
 fn function(stored: &Message, signature: &Message, growth: &Rc<Growth>) -> Result<Function> {

@@ -6,9 +6,11 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 use tensorweft_graph::{Array, Result};
 
-use super::layer::{Arg, Args, Layer, Tensor};
+use super::call::{Arg, Args, Tensor};
+use super::config::{Config, Reads};
+use super::layer::Layer;
 use super::weights::Holders;
-use super::{Dialect, Weights, layers, list};
+use super::{Dialect, Weights, inputs, layers, list};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Value};
 use crate::tensorflow::call::unsupported;
@@ -78,20 +80,17 @@ fn references<'j>(json: &'j Json, key: Option<&'j str>) -> Vec<(Option<&'j str>,
     }
 }
 
-/// The name and the settings of each input.
+/// The name of each input, and the layer that declares it.
 pub fn inputs(model: &Json) -> Result<Vec<(String, &Json)>> {
     if class(model) == "Sequential" {
         let first = layers(model).first().ok_or_else(|| damaged("it has no layers"))?;
         let suffix = if class(first) == "InputLayer" { "" } else { "_input" };
-        let shaped = if is_model(first) { inputs(first)?.pop().map(|(_, config)| config) } else { None };
-        return Ok(vec![(format!("{}{suffix}", name(first)), shaped.unwrap_or(&first["config"]))]);
+        let shaped = if is_model(first) { inputs(first)?.pop().map(|(_, entry)| entry) } else { None };
+        return Ok(vec![(format!("{}{suffix}", name(first)), shaped.unwrap_or(first))]);
     }
     let input = |(key, (own, ..)): (Option<&str>, Reference)| {
         let layer = layers(model).iter().find(|layer| name(layer) == own);
-        Ok((
-            key.unwrap_or(own).to_owned(),
-            &layer.ok_or_else(|| damaged(format!("it has no input layer {own:?}")))?["config"],
-        ))
+        Ok((key.unwrap_or(own).to_owned(), layer.ok_or_else(|| damaged(format!("it has no input layer {own:?}")))?))
     };
     references(&model["config"]["input_layers"], None).into_iter().map(input).collect()
 }
@@ -113,6 +112,7 @@ pub struct Translator<'a> {
     pub holders: Holders<'a>,
     /// By the address of its array, so that a layer that is used twice has its weights once.
     weights: RefCell<HashMap<*const Array, Value<'a>>>,
+    reads: Reads,
 }
 
 /// The outputs of each use of each layer, by its name. Those of a layer that is not supported are empty.
@@ -123,7 +123,11 @@ struct Made<'a> {
 
 impl<'a> Translator<'a> {
     pub fn new(builder: &'a Builder, dialect: Dialect, holders: Holders<'a>) -> Self {
-        Self { builder, dialect, holders, weights: RefCell::default() }
+        Self { builder, dialect, holders, weights: RefCell::default(), reads: Reads::default() }
+    }
+
+    pub fn config(&'a self, entry: &'a Json) -> Config<'a> {
+        Config::of(entry, &self.reads)
     }
 
     pub fn weight(&self, name: &str, array: &Array) -> Value<'a> {
@@ -131,36 +135,52 @@ impl<'a> Translator<'a> {
     }
 
     /// Gives nothing for what is not supported.
-    pub fn apply(&'a self, entry: &'a Json, weights: &Weights<'a>, args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
+    pub fn apply(&'a self, entry: &'a Json, weights: &Weights<'a>, mut args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
         let results = self.builder.within("layer", name(entry), || {
             if is_model(entry) {
-                return self.model(
-                    entry,
-                    weights,
-                    args.get(0, "inputs").ok_or_else(|| damaged("it is given nothing"))?,
-                );
+                layers::bind(entry, &mut args)?;
+                let given = inputs::given(self.builder, entry, &args)?;
+                args.finish(class(entry), |_| false)?;
+                self.finish_model(entry)?;
+                return self.model(entry, weights, given);
             }
             self.builder.count(class(entry));
             match class(entry) {
                 "Lambda" => unsupported("a Lambda layer, whose Python code is never run"),
                 class if !is_standard(entry) => unsupported(format!("custom layer {}", class.escape_debug())),
-                _ => {
-                    let layer = Layer::new(self, entry, weights, args);
-                    layers::apply(&layer).and_then(|results| layer.finish().map(|()| results))
-                }
+                _ => layers::apply(Layer::new(self, entry, weights, args)),
             }
         });
         results.map(Option::unwrap_or_default)
     }
 
-    pub fn model(&'a self, model: &'a Json, weights: &Weights<'a>, given: &Arg<'a>) -> Result<Vec<Tensor<'a>>> {
-        let (all, mut tensors) = (layers(model), given.tensors());
+    /// Refuses any setting of a model but its structure, and a dtype, which each of its layers has for itself.
+    pub fn finish_model(&'a self, model: &'a Json) -> Result<()> {
+        let config = self.config(model);
+        config.ignore(&["layers", "input_layers", "output_layers", "dtype"]);
+        config.finish(class(model))
+    }
+
+    fn input(&'a self, entry: &'a Json, given: Tensor<'a>) -> Result<Tensor<'a>> {
+        let conformed = self.builder.within("layer", name(entry), || inputs::conformed(self.config(entry), given))?;
+        Ok(conformed.unwrap_or(self.builder.lacking().into()))
+    }
+
+    pub fn model(
+        &'a self,
+        model: &'a Json,
+        weights: &Weights<'a>,
+        mut tensors: Vec<Tensor<'a>>,
+    ) -> Result<Vec<Tensor<'a>>> {
         let shares = weights.share(model);
         if !is_chain(model) {
             return self.functional(model, &shares, tensors);
         }
-        for (entry, weights) in all.iter().zip(&shares).filter(|(entry, _)| class(entry) != "InputLayer") {
-            tensors = self.apply(entry, weights, Args::of(tensors))?;
+        for (entry, weights) in layers(model).iter().zip(&shares) {
+            tensors = match class(entry) {
+                "InputLayer" => tensors.into_iter().map(|given| self.input(entry, given)).collect::<Result<_>>()?,
+                _ => self.apply(entry, weights, Args::of(tensors))?,
+            };
             tensors.extend(tensors.is_empty().then(|| Tensor::from(self.builder.lacking())));
         }
         Ok(tensors)
@@ -179,7 +199,10 @@ impl<'a> Translator<'a> {
         }
         let mut made =
             Made { builder: self.builder, uses: all.iter().map(|entry| (name(entry), Vec::new())).collect() };
-        made.uses.extend(inputs.iter().zip(given).map(|((_, (own, ..)), tensor)| (*own, vec![vec![tensor]])));
+        for (&(_, (own, ..)), tensor) in inputs.iter().zip(given) {
+            let entry = all.iter().find(|entry| name(entry) == own);
+            made.uses.insert(own, vec![vec![entry.map_or(Ok(tensor), |entry| self.input(entry, tensor))?]]);
+        }
         // Keras 2 counts the making of a model as its first use, if it began with an input.
         let starts_late =
             |entry: &Json| self.dialect == Dialect::Two && is_model(entry) && !reads_first_use(config, name(entry));
@@ -233,8 +256,8 @@ fn reads_first_use(config: &Json, layer: &str) -> bool {
 impl<'a> Made<'a> {
     /// Since Keras 3.8, attention takes the masks off its operands, so layers that read them later see none.
     fn unmask(&mut self, args: &Args<'a>) {
-        let operands = ["query", "value", "key"].into_iter().enumerate().flat_map(|(at, name)| args.tensors(at, name));
-        let operands: Vec<Value> = operands.map(|operand| operand.value).collect();
+        let operands = ["query", "value", "key"].into_iter().enumerate().filter_map(|(at, name)| args.get(at, name));
+        let operands: Vec<Value> = operands.filter_map(|arg| Some(arg.tensor(self.builder).ok()?.value)).collect();
         let made = self.uses.values_mut().flatten().flatten();
         made.filter(|tensor| operands.contains(&tensor.value)).for_each(|tensor| tensor.mask = None);
     }
@@ -259,10 +282,8 @@ impl<'a> Made<'a> {
             (_, Json::Object(all)) if json.get("class_name").is_none() && !references(json, None).is_empty() => {
                 let mut entries: Vec<_> = all.iter().collect();
                 entries.sort_by_key(|(key, _)| *key);
-                match entries.into_iter().map(|(_, inner)| self.arg(inner)).collect::<Option<Vec<_>>>()? {
-                    tensors if tensors.iter().all(|own| matches!(own, Arg::Tensor(_))) => Arg::List(tensors),
-                    _ => Arg::Plain(json),
-                }
+                let keys = entries.iter().map(|(key, _)| key.as_str()).collect();
+                Arg::Map(keys, entries.into_iter().map(|(_, inner)| self.arg(inner)).collect::<Option<_>>()?)
             }
             _ => Arg::Plain(json),
         })
@@ -281,6 +302,8 @@ impl<'a> Made<'a> {
             }
         };
         let named = named.as_object().into_iter().flatten().map(|(key, arg)| Some((&key[..], self.arg(arg)?)));
-        Some(Args { positional, named: named.collect::<Option<_>>()? })
+        let mut args = Args::new(positional, named.collect::<Option<_>>()?);
+        args.first_dtype = node["args"][0]["config"].get("dtype");
+        Some(args)
     }
 }

@@ -1,6 +1,6 @@
 //! Elementwise ops that ONNX lacks, or defines otherwise.
 
-use std::f64::consts::{FRAC_PI_2, PI};
+use std::f64::consts::PI;
 
 use super::prelude::*;
 
@@ -38,6 +38,11 @@ pub fn floor_div<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
     if x.dtype().is_float() { (x / y).map("Floor") } else { (x - floor_mod(x, y)) / y }
 }
 
+pub fn truncate_div<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    let quotient = x / y;
+    if x.dtype().is_float() { quotient.map("Floor").unless(quotient.less(0.0), quotient.map("Ceil")) } else { quotient }
+}
+
 /// ONNX shifts only unsigned integers. The count is held within the type's width.
 pub fn shift<'a>(x: Value<'a>, by: Value<'a>, left: bool) -> Value<'a> {
     let by = by.max(0.0).min((x.dtype().size() * 8 - 1) as f64);
@@ -54,9 +59,32 @@ pub fn log_1p(x: Value) -> Value {
     (sum.map("Log") * (x / (sum - 1.0))).unless(sum.equal(1.0).with("Or", x.equal(f64::INFINITY)), x)
 }
 
+/// Also of -0, whose reciprocal tells.
+fn is_negative(x: Value) -> Value {
+    x.less(0.0).with("Or", x.map("Reciprocal").less(0.0))
+}
+
+/// C's `atan2`, in which the signs of zeros choose the side.
 pub fn angle<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
-    let (near, half_turn) = ((y / x).map("Atan"), y.number(PI).unless(y.less(0.0), -PI));
-    near.unless(x.less(0.0), near + half_turn).unless(x.equal(0.0), y.map("Sign") * FRAC_PI_2)
+    let is_infinite = |x: Value<'a>| x.map("Abs").equal(f64::INFINITY);
+    let ratio = (y / x).unless(is_infinite(x).with("And", is_infinite(y)), y.map("Sign") * x.map("Sign"));
+    let near = ratio.unless(y.equal(0.0).with("And", x.equal(0.0)), y).map("Atan");
+    let half_turn = y.number(PI).unless(is_negative(y), -PI);
+    let is_upright = x.equal(0.0).with("And", y.map("Abs").greater(0.0));
+    near.unless(is_negative(x), near + half_turn).unless(is_upright, half_turn * 0.5)
+}
+
+/// Zeroes the bits of a float's mantissa that `dtype` has no room for, in the casts where TensorFlow does.
+pub fn truncated(x: Value, dtype: DType) -> Result<Value> {
+    let (bits, spare) = match (x.dtype(), dtype) {
+        (DType::F32, DType::BF16) => (DType::I32, 16),
+        (DType::F32, DType::F16) => (DType::I32, 13),
+        (DType::F64, DType::F32) => (DType::I64, 29),
+        (DType::F64, DType::F16) => (DType::I64, 42),
+        _ => return Ok(x),
+    };
+    let kept = reinterpret(x, bits)?.with("BitwiseAnd", -((1i64 << spare) as f64));
+    Ok(reinterpret(kept, x.dtype())?.unless(x.map("IsNaN"), x))
 }
 
 /// How many boundaries each element has reached.

@@ -1,6 +1,6 @@
 //! Complex numbers, as pairs of real values.
 
-use super::arithmetic::angle;
+use super::arithmetic::{angle, truncated};
 use super::movement::stack;
 use super::prelude::*;
 
@@ -23,11 +23,13 @@ pub fn phase<'a>(c: &Call<'a>) -> Result<Value<'a>> {
 
 pub fn cast<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let x = c.only()?;
-    Ok(match (x.parts(), c.is_complex("DstT")) {
-        (Some(_), true) => x,
-        (None, true) => x.cast(DType::F32).complex(c.builder.scalar(DType::F32, 0.0).expand(x.shape())),
-        (parts, false) => parts.map_or(x, |[real, _]| real).cast(c.dtype("DstT", None)?),
-    })
+    let truncates = c.flag("Truncate")?;
+    let convert = |x: Value<'a>, dtype| Ok(if truncates { truncated(x, dtype)? } else { x }.cast(dtype));
+    match (x.parts(), c.is_complex("DstT")) {
+        (Some(_), true) => Ok(x),
+        (None, true) => Ok(convert(x, DType::F32)?.complex(c.builder.scalar(DType::F32, 0.0).expand(x.shape()))),
+        (parts, false) => convert(parts.map_or(x, |[real, _]| real), c.dtype("DstT", None)?),
+    }
 }
 
 /// `None` unless `op` is arithmetic, and its operands are complex.

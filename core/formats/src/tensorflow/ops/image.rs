@@ -50,6 +50,18 @@ pub fn bilinear<'a>(x: Value<'a>, size: Value<'a>, alignment: Alignment) -> Valu
     resizing(x.cast(DType::F32), size, "linear", coordinates).one()
 }
 
+/// [`bilinear`] between the outer edges, with each step rounded as TensorFlow rounds it. That decides the ties when the
+/// result is rounded to whole numbers.
+pub fn bilinear_in_steps<'a>(x: Value<'a>, size: Value<'a>) -> Value<'a> {
+    [1, 0].into_iter().fold(x.cast(DType::F32), |x, axis| {
+        let len = x.len(axis + 1);
+        let source = sources(len, size.at(0, axis), Alignment::Edges) - 0.5;
+        let [low, high] = ["Floor", "Ceil"].map(|op| x.take(axis + 1, source.map(op).i64().max(0.0).min(len - 1.0)));
+        let after: Vec<i64> = (1..3 - axis).collect();
+        low + (high - low) * (source - source.map("Floor")).unsqueeze(&after)
+    })
+}
+
 /// Which pixel is nearest at a tie depends on the rounding of f32, so the positions are worked out as TensorFlow does.
 pub fn nearest<'a>(x: Value<'a>, size: Value<'a>, alignment: Alignment) -> Value<'a> {
     let repeats = |axis: i64| {

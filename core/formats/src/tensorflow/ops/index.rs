@@ -1,6 +1,6 @@
 //! Ops that pick or put elements by position.
 
-use super::movement::stack;
+use super::movement::{pad_axes, stack};
 use super::prelude::*;
 use crate::onnx::FROM_END;
 
@@ -23,15 +23,17 @@ pub enum Subscript<'a> {
 pub fn strided_slice<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let [x, starts, ends, steps] = c.operands()?;
     let (starts, ends, mut entries) = (starts.list(), ends.list(), Vec::new());
+    let masks = ["ellipsis_mask", "new_axis_mask", "shrink_axis_mask", "begin_mask", "end_mask"];
+    let [ellipses, new_axes, shrunk, open_starts, open_ends] = masks.map(|mask| c.int(mask, 0));
     for (entry, step) in (0..).zip(steps.fixed_ints()?) {
-        let has = |mask| c.int(mask, 0).map(|bits| entry < 64 && bits >> entry & 1 == 1);
+        let has = |mask: &Result<i64>| mask.clone().map(|bits| entry < 64 && bits >> entry & 1 == 1);
         entries.push(match () {
-            () if has("ellipsis_mask")? => Subscript::Ellipsis,
-            () if has("new_axis_mask")? => Subscript::NewAxis,
-            () if has("shrink_axis_mask")? => Subscript::Index(starts.at(0, entry)),
+            () if has(&ellipses)? => Subscript::Ellipsis,
+            () if has(&new_axes)? => Subscript::NewAxis,
+            () if has(&shrunk)? => Subscript::Index(starts.at(0, entry)),
             () => Subscript::Range {
-                start: (!has("begin_mask")?).then(|| starts.at(0, entry)),
-                end: (!has("end_mask")?).then(|| ends.at(0, entry)),
+                start: (!has(&open_starts)?).then(|| starts.at(0, entry)),
+                end: (!has(&open_ends)?).then(|| ends.at(0, entry)),
                 step,
             },
         });
@@ -73,13 +75,40 @@ pub fn subscript<'a>(mut x: Value<'a>, entries: &[Subscript<'a>]) -> Result<Valu
     Ok(x.unsqueeze(&added.collect::<Vec<_>>()))
 }
 
+/// A negative index is out of range, where in ONNX it counts from the end.
+pub fn look_up<'a>(x: Value<'a>, axis: i64, indices: Value<'a>) -> Value<'a> {
+    let indices = if indices.dtype() == DType::I32 { indices } else { indices.i64() };
+    x.node("Gather", &[indices]).int("axis", axis).int(FROM_END, 0).one()
+}
+
+/// Whether each row of `indices` is inside `x`, if the op is to pass over those that are not.
+fn valid_rows<'a>(c: &Call<'a>, x: Value<'a>, indices: Value<'a>) -> Result<Option<Value<'a>>> {
+    match &c.text("bad_indices_policy", "")?.to_uppercase()[..] {
+        "" | "DEFAULT" | "ERROR" => Ok(None),
+        "IGNORE" => {
+            let inside = indices.greater(-1.0).with("And", indices.less(x.shape_of(0, indices.fixed_size(-1)?)));
+            Ok(Some(inside.all(c.builder.ints(&[-1]), true)))
+        }
+        other => unsupported(format!("bad_indices_policy {other:?}")),
+    }
+}
+
+pub fn gather_nd<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, indices] = c.operands()?;
+    let Some(is_valid) = valid_rows(c, x, indices.i64())? else {
+        return Ok(x.node("GatherND", &[indices.i64()]).int(FROM_END, 0).one());
+    };
+    let picked = x.with("GatherND", indices.i64().only_if(is_valid, 0.0));
+    let inner: Vec<i64> = (indices.rank()? - 1..picked.rank()?).collect();
+    Ok(picked.only_if(is_valid.squeeze(&[-1]).unsqueeze(&inner), 0.0))
+}
+
 pub fn gather<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let (([x, indices], axis), batch) = (c.leading()?, c.int("batch_dims", 0)?);
     let batch = if batch < 0 { batch + indices.rank()? } else { batch };
     let axis = axis.first().map_or(Ok(batch), |axis| axis.fixed_int())?;
     if batch == 0 {
-        let indices = if indices.dtype() == DType::I32 { indices } else { indices.i64() };
-        return Ok(x.node("Gather", &[indices]).int("axis", axis).int(FROM_END, 0).one());
+        return Ok(look_up(x, axis, indices));
     }
     let (axis, added) = (x.axis(axis)?, indices.rank()?.saturating_sub(batch));
     if batch < 0 || axis < batch || added < 0 {
@@ -89,10 +118,6 @@ pub fn gather<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     // The axes between the batch and the one that is indexed go back before the new ones.
     let order = (0..batch).chain(batch + added..axis + added).chain(batch..batch + added);
     Ok(picked.int(FROM_END, 0).one().permute(&order.chain(axis + added..x.rank()? - 1 + added).collect::<Vec<_>>()))
-}
-
-pub fn gather_nd<'a>(x: Value<'a>, indices: Value<'a>) -> Value<'a> {
-    x.node("GatherND", &[indices.i64()]).int(FROM_END, 0).one()
 }
 
 /// A negative index is no class, where in ONNX it counts from the end.
@@ -114,17 +139,27 @@ pub fn scattered<'a>([x, indices, updates]: [Value<'a>; 3], reduction: &str) -> 
     x.node("ScatterND", &[indices.i64(), updates]).text("reduction", reduction).int(FROM_END, 0).one()
 }
 
+/// Updates that are to be passed over go to a spare row, which is cut off.
+fn scatter_op<'a>(c: &Call<'a>, [x, indices, updates]: [Value<'a>; 3], reduction: &str) -> Result<Value<'a>> {
+    let Some(is_valid) = valid_rows(c, x, indices.i64())? else {
+        return Ok(scattered([x, indices, updates], reduction));
+    };
+    let spare = x.len(0).only_if(indices.len(-1).range().equal(0.0), 0.0);
+    let longer = pad_axes(x, &[0], c.builder.ints(&[0, 1]));
+    Ok(scattered([longer, indices.i64().only_if(is_valid, spare), updates], reduction).slice(0, 0, -1, 1))
+}
+
 pub fn scatter<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {
-    Ok(scattered(c.operands()?, reduction))
+    scatter_op(c, c.operands()?, reduction)
 }
 
 pub fn scatter_into_zeros<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let [indices, updates, shape] = c.operands()?;
-    Ok(scattered([updates.number(0.0).expand(shape.list()), indices, updates], "add"))
+    scatter_op(c, [updates.number(0.0).expand(shape.list()), indices, updates], "add")
 }
 
 pub fn scatter_differences<'a>(c: &Call<'a>) -> Result<Value<'a>> {
-    c.operands().map(|[x, indices, updates]| scattered([x, indices, -updates], "add"))
+    c.operands().and_then(|[x, indices, updates]| scatter_op(c, [x, indices, -updates], "add"))
 }
 
 /// One value may serve for all the positions, and a position in a vector may be a scalar.

@@ -2,7 +2,9 @@
 
 pub mod arithmetic;
 pub mod boxes;
+mod checks;
 pub mod complex;
+mod erfc;
 pub mod image;
 pub mod index;
 mod lists;
@@ -39,6 +41,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// The names of an op's results, if they have different ones.
 pub fn result_names(op: &str) -> &'static [&'static str] {
     if let Some(Lower::Many(names, _)) = find(op) { names } else { &[] }
+}
+
+/// For a node that has the attributes of a file, all of which must be read.
+pub fn apply_node<'a>(op: &str, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
+    let results = apply(op, call)?;
+    call.finish(op)?;
+    Ok(results)
 }
 
 pub fn apply<'a>(op: &str, call: &Call<'a>) -> Result<Vec<Value<'a>>> {

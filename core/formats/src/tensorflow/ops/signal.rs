@@ -18,7 +18,8 @@ pub fn forward<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     if lengths.fixed_size(0)? > 1 {
         spectrum = spectrum.node("DFT", &[length(0), c.builder.int(-3)]).one();
     }
-    Ok(unstacked(spectrum))
+    // A real bin has +0 for its imaginary part, whose sign decides its angle.
+    Ok(unstacked(spectrum.unless(spectrum.equal(0.0), 0.0)))
 }
 
 fn one_sided<'a>(x: Value<'a>, length: Value<'a>) -> Value<'a> {

@@ -3,7 +3,9 @@
 use super::Lower::{self, Many, Moves, One, Same};
 use super::arithmetic::{binary, unary};
 use super::prelude::*;
-use super::{arithmetic, boxes, complex, image, index, lists, movement, random, reduce, segments, signal, windows};
+use super::{
+    arithmetic, boxes, checks, complex, erfc, image, index, lists, movement, random, reduce, segments, signal, windows,
+};
 
 /// Names of one meaning share a row.
 pub const OPS: &[(&str, Lower)] = &[
@@ -41,6 +43,7 @@ pub const OPS: &[(&str, Lower)] = &[
     ("Bucketize", One(arithmetic::bucket)),
     ("Cast", One(complex::cast)),
     ("Ceil", Same("Ceil", 1)),
+    ("CheckNumerics CheckNumericsV2", One(checks::finite)),
     ("ClipByValue", One(|c| c.operands().map(|[x, low, high]| x.min(high).max(low)))),
     (
         "CombinedNonMaxSuppression",
@@ -63,14 +66,15 @@ pub const OPS: &[(&str, Lower)] = &[
     ("DepthToSpace", One(|c| windows::blocks(c, "DepthToSpace"))),
     ("DepthwiseConv2dNative", One(windows::depthwise_op)),
     ("Dequantize", One(arithmetic::dequantise)),
-    ("Div RealDiv TruncateDiv", Same("Div", 2)),
+    ("Div RealDiv", Same("Div", 2)),
     ("DivNoNan", One(|c| binary(c, |x, y| (x / y).unless(y.equal(0.0), 0.0)))),
     ("Einsum", One(|c| Ok(c.builder.node("Einsum", &c.inputs).text("equation", c.text("equation", None)?).one()))),
     ("Elu", Same("Elu", 1)),
     ("EmptyTensorList", One(|c| Ok(c.builder.node("SequenceEmpty", &[]).dtype("dtype", lists::dtype(c)?).one()))),
+    ("EnsureShape", One(checks::shaped)),
     ("Equal", Same("Equal", 2)),
     ("Erf", Same("Erf", 1)),
-    ("Erfc", One(|c| unary(c, |x| (-x).map("Erf") + 1.0))),
+    ("Erfc", One(|c| unary(c, erfc::erfc))),
     ("EuclideanNorm", One(|c| reduce::over_axes(c, "ReduceL2"))),
     ("Exp", Same("Exp", 1)),
     ("ExpandDims", Moves(|c| binary(c, |x, axis| x.with("Unsqueeze", axis.list())))),
@@ -88,12 +92,11 @@ pub const OPS: &[(&str, Lower)] = &[
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", Many(&["y"], windows::batch_norm)),
     ("FusedDepthwiseConv2dNative _FusedDepthwiseConv2dNative", One(|c| windows::fused(c, windows::depthwise_op))),
     ("Gather GatherV2 ResourceGather", One(index::gather)),
-    ("GatherNd ResourceGatherNd", One(|c| binary(c, index::gather_nd))),
+    ("GatherNd ResourceGatherNd", One(index::gather_nd)),
     ("Greater", Same("Greater", 2)),
     ("GreaterEqual", Same("GreaterOrEqual", 2)),
     (
-        "Identity CheckNumerics CheckNumericsV2 DeepCopy EnsureShape PlaceholderWithDefault PreventGradient \
-         ReadVariableOp Snapshot StopGradient",
+        "Identity DeepCopy PlaceholderWithDefault PreventGradient ReadVariableOp Snapshot StopGradient",
         One(|c| c.only()),
     ),
     ("IdentityN", Many(&[], |c| Ok(c.inputs.clone()))),
@@ -133,7 +136,7 @@ pub const OPS: &[(&str, Lower)] = &[
     ("Minimum", Same("Min", 2)),
     ("MirrorPad", One(movement::mirror_pad)),
     ("Mod TruncateMod", One(|c| binary(c, arithmetic::remainder))),
-    ("Mul", Same("Mul", 2)),
+    ("Mul", One(|c| binary(c, erfc::product))),
     ("MulNoNan", One(|c| binary(c, |x, y| (x * y).unless(y.equal(0.0), 0.0)))),
     ("Multinomial", One(random::classes)),
     ("Neg", Same("Neg", 1)),
@@ -240,6 +243,7 @@ pub const OPS: &[(&str, Lower)] = &[
     ("Tile", One(|c| binary(c, |x, times| x.with("Tile", times.list())))),
     ("TopKV2", Many(&["values", "indices"], reduce::top)),
     ("Transpose", Moves(|c| c.operands().and_then(|[x, order]| movement::transpose(x, &order.fixed_ints()?)))),
+    ("TruncateDiv", One(|c| binary(c, arithmetic::truncate_div))),
     ("TruncatedNormal", One(random::truncated)),
     ("Unique UniqueWithCounts", Many(&["y", "idx", "count"], reduce::unique)),
     ("Unpack", Many(&[], movement::unstack)),

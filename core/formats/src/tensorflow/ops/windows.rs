@@ -223,7 +223,15 @@ pub fn conv_op<'a>(c: &Call<'a>) -> Result<Value<'a>> {
 
 /// A conv of one, two or three axes.
 pub fn general_conv<'a>(c: &Call<'a>) -> Result<Value<'a>> {
-    if c.int("batch_dims", 1)? == 1 { conv_op(c) } else { unsupported("a Conv without one batch axis") }
+    if c.int("batch_dims", 1)? != 1 {
+        return unsupported("a Conv without one batch axis");
+    }
+    let [x, filter] = c.operands()?;
+    let window = conv_window(c)?;
+    match c.int("groups", 1)? {
+        1 => window.convolve(x, window.filter(filter)),
+        groups => window.convolve_groups(x, window.filter(filter), groups),
+    }
 }
 
 pub fn depthwise_op<'a>(c: &Call<'a>) -> Result<Value<'a>> {
@@ -254,6 +262,7 @@ pub fn add_bias<'a>(c: &Call<'a>, x: Value<'a>, bias: Value<'a>) -> Result<Value
 pub fn fused<'a>(c: &Call<'a>, product: fn(&Call<'a>) -> Result<Value<'a>>) -> Result<Value<'a>> {
     let (factors, further) = c.leading::<2>()?;
     let (mut y, mut further) = (product(&Call { inputs: factors.to_vec(), ..c.clone() })?, further.iter().copied());
+    let slope = c.float("leakyrelu_alpha", 0.2)?;
     for op in c.texts("fused_ops")? {
         let mut next = || further.next().ok_or_else(|| damaged(format!("it has no operand for its {op}")));
         y = match &op.to_lowercase()[..] {
@@ -266,7 +275,7 @@ pub fn fused<'a>(c: &Call<'a>, product: fn(&Call<'a>) -> Result<Value<'a>>) -> R
             "elu" => y.map("Elu"),
             "sigmoid" => y.map("Sigmoid"),
             "tanh" => y.map("Tanh"),
-            "leakyrelu" => leaky_relu(y, c.float("leakyrelu_alpha", 0.2)?),
+            "leakyrelu" => leaky_relu(y, slope),
             "geluexact" => gelu(y, false),
             "geluapproximate" => gelu(y, true),
             _ => return unsupported(format!("fused op {}", op.escape_debug())),

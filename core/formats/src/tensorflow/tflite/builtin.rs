@@ -7,7 +7,7 @@ use super::{Op, custom, detection, layers};
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::{Attr, Call, unsupported};
-use crate::tensorflow::ops::{self, arithmetic};
+use crate::tensorflow::ops::{self, arithmetic, index};
 
 /// In the order of their codes. After `=` is TensorFlow's op, where that does the same with the same operands.
 const OPS: &str = "\
@@ -55,7 +55,7 @@ pub fn name(code: i64) -> String {
 
 /// Those of TensorFlow's op.
 fn attributes(name: &str, op: &Op) -> Result<Vec<(&'static str, Attr)>> {
-    let options = op.options;
+    let options = &op.options;
     let int = |name, field| options.int(field).map(|value| (name, Attr::Int(value)));
     let flag = |name, field| options.byte(field).map(|value| (name, Attr::Int(value.into())));
     let float = |name, field| options.number(field).map(|value| (name, Attr::Float(value)));
@@ -105,7 +105,7 @@ fn attributes(name: &str, op: &Op) -> Result<Vec<(&'static str, Attr)>> {
 }
 
 pub fn apply<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
-    let (builder, options) = (op.builder, op.options);
+    let (builder, options) = (op.builder, &op.options);
     let call = Call::new(builder, &op.inputs, &attributes(name, op)?);
     let with = |inputs: Vec<Value<'a>>| Call { inputs, ..call.clone() };
     let binary = |onnx| call.operands().and_then(|[x, y]| activated(x.with(onnx, y), options.byte(0)?));
@@ -129,7 +129,7 @@ pub fn apply<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
         "FULLY_CONNECTED" => layers::dense(op, &call)?,
         "UNIDIRECTIONAL_SEQUENCE_LSTM" => layers::long_short_term(op)?,
         "DYNAMIC_UPDATE_SLICE" => update_slice(call.operands()?)?,
-        "EMBEDDING_LOOKUP" => call.operands().map(|[ids, table]| table.take(0, ids))?,
+        "EMBEDDING_LOOKUP" => call.operands().map(|[ids, table]| index::look_up(table, 0, ids))?,
         "GATHER" => return ops::apply("GatherV2", &with([&op.inputs[..], &[builder.int(options.int(0)?)]].concat())),
         "GELU" => arithmetic::gelu(call.only()?, options.byte(0)? != 0),
         "HARD_SWISH" => call.only()?.map("HardSwish"),

@@ -15,17 +15,25 @@ use crate::tensorflow::ops;
 pub fn flex<'a>(op: &Op<'a>) -> Result<Vec<Value<'a>>> {
     let stored = flexbuffer::text(&op.custom_options, 1).and_then(|range| op.custom_options.slice(range));
     let node = proto::node(&Message::parse(&stored.ok_or_else(flexbuffer::invalid)?)?, false, &Growth::of(0).into())?;
-    ops::apply(&node.op, &Call { builder: op.builder, inputs: op.inputs.clone(), attrs: node.attrs })
+    ops::apply_node(&node.op, &Call { builder: op.builder, inputs: op.inputs.clone(), attrs: node.attrs })
+}
+
+/// Options that are a map, each as the attribute that `attr` makes of its name and its number.
+pub fn attrs(op: &Op, attr: fn(&str, f64) -> Attr) -> Result<Attrs> {
+    let options = flexbuffer::numbers(&op.custom_options).ok_or_else(flexbuffer::invalid)?;
+    let entry = |(key, number): (&[u8], Option<f64>)| {
+        let key = str::from_utf8(key).map_err(|_| damaged("the name of an option is not text"))?;
+        // No op takes a text, so it is refused whether it is read or not.
+        Ok((key.to_owned(), number.map_or(Attr::Text(String::new()), |number| attr(key, number))))
+    };
+    options.into_iter().map(entry).collect()
 }
 
 /// The options are the attributes, and LiteRT takes whole hertz.
 pub fn audio<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
-    let options = flexbuffer::numbers(&op.custom_options).ok_or_else(flexbuffer::invalid)?;
-    let attr = |(key, number): (&[u8], f64)| {
-        let key = str::from_utf8(key).map_err(|_| damaged("the name of an option is not text"))?.to_owned();
-        let attr = if key.ends_with("_limit") { Attr::Float(number.trunc() as f32) } else { Attr::Int(number as i64) };
-        Ok((key, attr))
-    };
-    let attrs = Attrs(options.into_iter().map(attr).collect::<Result<_>>()?);
-    ops::apply(name, &Call { builder: op.builder, inputs: op.inputs.clone(), attrs })
+    let attrs = attrs(op, |key, number| match key.ends_with("_limit") {
+        true => Attr::Float(number.trunc() as f32),
+        false => Attr::Int(number as i64),
+    })?;
+    ops::apply_node(name, &Call { builder: op.builder, inputs: op.inputs.clone(), attrs })
 }

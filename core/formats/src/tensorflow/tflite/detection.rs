@@ -2,10 +2,10 @@
 
 use tensorweft_graph::{DType, Result};
 
-use super::{Op, flexbuffer};
+use super::{Op, custom};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
-use crate::tensorflow::call::{Call, unsupported};
+use crate::tensorflow::call::{Attr, Call, unsupported};
 use crate::tensorflow::ops::boxes::{Limits, best};
 
 const USUAL_OF_A_CLASS: f64 = 100.0;
@@ -13,9 +13,11 @@ const USUAL_OF_A_CLASS: f64 = 100.0;
 /// From one image's offsets and scores, and the anchors, to its boxes, classes and scores, and their count.
 pub fn postprocess<'a>(op: &Op, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let ([offsets, scores, anchors], builder) = (call.operands()?, call.builder);
-    let options = flexbuffer::numbers(&op.custom_options).ok_or_else(flexbuffer::invalid)?;
-    let optional = |key: &str| options.get(key.as_bytes()).copied();
-    let option = |key: &str| optional(key).ok_or_else(|| damaged(format!("its option {key} is missing")));
+    let options = custom::attrs(op, |_, number| Attr::Float(number as f32))?;
+    let option = |key: &str| match options.get(key) {
+        Some(_) => options.float(key, 0.0),
+        None => Err(damaged(format!("its option {key} is missing"))),
+    };
     if option("max_classes_per_detection")? != 1.0 {
         return unsupported("a detection of several classes");
     }
@@ -31,11 +33,9 @@ pub fn postprocess<'a>(op: &Op, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let classes = option("num_classes")?.max(1.0) as i64;
     let scores = scores.squeeze(&[0]).slice(1, -classes, END, 1).permute(&[1, 0]);
     let in_all = option("max_detections")?;
-    let (scores, labels, of_a_class) = match optional("use_regular_nms").is_some_and(|regular| regular != 0.0) {
-        true => {
-            let of_a_class = optional("detections_per_class").unwrap_or(USUAL_OF_A_CLASS).min(in_all);
-            (scores, scores.len(0).range().unsqueeze(&[1]), of_a_class)
-        }
+    let of_a_class = options.float("detections_per_class", USUAL_OF_A_CLASS)?.min(in_all);
+    let (scores, labels, of_a_class) = match options.float("use_regular_nms", 0.0)? != 0.0 {
+        true => (scores, scores.len(0).range().unsqueeze(&[1]), of_a_class),
         // Each box has only its best class, and all compete.
         false => (scores.reduce("ReduceMax", &[0], true), scores.map("ArgMax"), in_all),
     };
@@ -46,6 +46,7 @@ pub fn postprocess<'a>(op: &Op, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
         // A score may equal this op's threshold.
         score: boxes.number((option("nms_score_threshold")? as f32).next_down().into()),
     };
+    options.finish("TFLite_Detection_PostProcess")?;
     let [boxes, scores, labels, count] = best([boxes, scores, labels], &limits);
     Ok([boxes, labels, scores, count.cast(DType::F32)].map(|result| result.unsqueeze(&[0])).to_vec())
 }

@@ -4,6 +4,9 @@ use tensorweft_graph::{Bytes, Error, Result};
 
 use crate::diagnose::damaged;
 
+/// Far more than any op has.
+const MAX_OPTIONS: usize = 64;
+
 pub trait Number: Copy + Default {
     const SIZE: usize;
     fn read(bytes: &[u8]) -> Option<Self>;
@@ -55,9 +58,31 @@ impl<'f> Table<'f> {
         self.file.len()
     }
 
+    fn directory(self, at: usize) -> Result<usize> {
+        usize::try_from(at as i64 - i64::from(read::<i32>(self.file, at)?)).map_err(|_| outside())
+    }
+
+    /// The numbers of the fields that it has. A writer may spell out a default, so this leaves out those that are zero.
+    pub fn set_fields(self) -> Result<Vec<usize>> {
+        let Some(at) = self.at else { return Ok(Vec::new()) };
+        let directory = self.directory(at)?;
+        let count = usize::from(read::<u16>(self.file, directory)?).saturating_sub(4) / 2;
+        if count > MAX_OPTIONS {
+            return Err(outside());
+        }
+        let table_end = at + usize::from(read::<u16>(self.file, directory + 2)?);
+        let starts = (0..count).map(|number| self.field(number)).collect::<Result<Vec<_>>>()?;
+        let is_set = |start: usize| {
+            let next = starts.iter().flatten().copied().filter(|&other| other > start).min();
+            let end = next.unwrap_or(table_end).clamp(start + 1, start + size_of::<u64>());
+            self.file.get(start..end).is_none_or(|bytes| bytes.iter().any(|&byte| byte != 0))
+        };
+        Ok((0..count).filter(|&number| starts[number].is_some_and(is_set)).collect())
+    }
+
     fn field(self, number: usize) -> Result<Option<usize>> {
         let Some(at) = self.at else { return Ok(None) };
-        let directory = usize::try_from(at as i64 - i64::from(read::<i32>(self.file, at)?)).map_err(|_| outside())?;
+        let directory = self.directory(at)?;
         // The directory opens with its own size and the table's.
         let entry = 4 + 2 * number;
         if entry >= read::<u16>(self.file, directory)?.into() {

@@ -48,8 +48,8 @@ pub fn text(bytes: &[u8], position: usize) -> Option<Range<usize>> {
     Some(start..start.checked_add(length(start, 1 << (kind & 3))?)?)
 }
 
-/// The entries that are numbers or bools, or `None` if it is no map.
-pub fn numbers(bytes: &[u8]) -> Option<HashMap<&[u8], f64>> {
+/// The entries, with their values if those are numbers or bools. `None` if it is no map.
+pub fn numbers(bytes: &[u8]) -> Option<HashMap<&[u8], Option<f64>>> {
     let (values, width) = root(bytes, MAP)?;
     // Before the values come the way to the keys, their width, and the count. After them come their types.
     let size = |words: usize| usize::try_from(word(bytes, values.checked_sub(words * width)?, width)?).ok();
@@ -64,9 +64,12 @@ pub fn numbers(bytes: &[u8]) -> Option<HashMap<&[u8], f64>> {
             (UNSIGNED | BOOL, _) => bits as f64,
             (FLOAT, 4) => f32::from_bits(bits as u32).into(),
             (FLOAT, 8) => f64::from_bits(bits),
-            _ => continue,
+            _ => {
+                numbers.insert(key, None);
+                continue;
+            }
         };
-        numbers.insert(key, number);
+        numbers.insert(key, Some(number));
     }
     Some(numbers)
 }

@@ -77,7 +77,7 @@ pub fn dense<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {
 /// After the input come four weights of it, four of the last output, three peepholes and four biases, each in the order
 /// of the input, forget, candidate and output gates; then the projection, the two states and the norms.
 pub fn long_short_term<'a>(op: &Op<'a>) -> Result<Value<'a>> {
-    let (builder, options, inputs) = (op.builder, op.options, &op.inputs);
+    let (builder, options, inputs) = (op.builder, &op.options, &op.inputs);
     let plain = inputs.len() >= 20
         && (0..inputs.len()).all(|at| inputs[at].is_absent() != matches!(at, 0..9 | 12..16))
         && options.byte(5)? == 0;

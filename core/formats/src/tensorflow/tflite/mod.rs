@@ -9,6 +9,7 @@ mod detection;
 mod flatbuffer;
 mod flexbuffer;
 mod layers;
+mod options;
 mod sparse;
 mod tensor;
 
@@ -18,6 +19,7 @@ use std::collections::HashMap;
 use tensorweft_graph::{Bytes, DType, Result};
 
 use self::flatbuffer::{Table, entry};
+use self::options::Options;
 use self::tensor::Tensor;
 use super::call::unsupported;
 use super::{Translation, choose_signature};
@@ -79,7 +81,7 @@ struct Op<'a> {
     builder: &'a Builder,
     /// Real numbers. One that is left out is absent.
     inputs: Vec<Value<'a>>,
-    options: Table<'a>,
+    options: Options<'a>,
     custom_options: Bytes,
     outputs: Vec<Tensor<'a>>,
 }
@@ -222,19 +224,26 @@ impl<'a> Model<'a> {
         }
         let inputs = indices.iter().map(real).collect::<Result<Vec<_>>>()?;
         let options = Some(op.table(OP_OPTIONS)?).filter(|own| own.is_present()).unwrap_or(op.table(OP_NEWER_OPTIONS)?);
-        let op = Op { builder, inputs, options, custom_options: op.bytes(OP_CUSTOM_OPTIONS)?, outputs };
+        let op = Op {
+            builder,
+            inputs,
+            options: Options::new(options),
+            custom_options: op.bytes(OP_CUSTOM_OPTIONS)?,
+            outputs,
+        };
         let results = match &name[..] {
             "IF" => self.branch(&op)?,
             "WHILE" => self.repeat(&op)?,
-            "STABLEHLO_COMPOSITE" => self.call(options.int(1)?, &op.inputs)?,
+            "STABLEHLO_COMPOSITE" => self.call(op.options.int(1)?, &op.inputs)?,
             // Keras 3 advances the seeds of its dropout even when it predicts, and reads none of them.
             "ASSIGN_VARIABLE" | "CALL_ONCE" => Vec::new(),
             "READ_VARIABLE" => vec![builder.lacking()],
             "VAR_HANDLE" => {
-                vec![builder.withhold(&options.text(1)?, "a variable, which keeps its value from run to run")]
+                vec![builder.withhold(&op.options.text(1)?, "a variable, which keeps its value from run to run")]
             }
             _ => builtin::apply(&name, &op)?,
         };
+        op.options.finish(&name)?;
         if results.len() < op.outputs.len() {
             return unsupported(format!("output {} of {name}", results.len()));
         }
@@ -248,7 +257,8 @@ impl<'a> Model<'a> {
 
     fn branch(&self, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
         let (condition, inputs) = op.inputs.split_first().ok_or_else(|| damaged("it has no condition"))?;
-        self.builder.branch(*condition, &|truth| self.call(op.options.int(usize::from(!truth))?, inputs))
+        let arms = [op.options.int(1)?, op.options.int(0)?];
+        self.builder.branch(*condition, &|truth| self.call(arms[usize::from(truth)], inputs))
     }
 
     fn repeat(&self, op: &Op<'a>) -> Result<Vec<Value<'a>>> {

@@ -1,28 +1,34 @@
 //! Activation functions, by name and as layers.
 
 use serde_json::Value as Json;
-use tensorweft_graph::Result;
+use tensorweft_graph::{DType, Result};
 
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::unsupported;
-use crate::tensorflow::keras::layer::{Config, Layer};
+use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::keras::network::{class, is_standard};
 use crate::tensorflow::ops::arithmetic::{gelu, leaky_relu};
 
 /// What takes the place of a masked score.
 const FAR_BELOW: f64 = -1e9;
 
+/// For functions that keep integers as they are. Floats are f32.
+pub fn operand(x: Value) -> Value {
+    if x.dtype().is_float() { x.cast(DType::F32) } else { x }
+}
+
 /// Applies the function that `config` has under `key`.
-pub fn of<'a>(l: &Layer<'a>, config: Config, key: &str, x: Value<'a>) -> Result<Value<'a>> {
-    let stored = &config.0[key];
+pub fn of<'a>(l: &Layer<'a>, config: Config<'a>, key: &str, x: Value<'a>) -> Result<Value<'a>> {
+    let stored = config.get(key);
     match stored {
-        Json::Null => Ok(x),
+        Json::Null => Ok(operand(x)),
         Json::String(name) => named(l, name, x),
         _ if is_standard(stored) && class(stored) == "function" => {
             named(l, stored["config"].as_str().unwrap_or_default(), x)
         }
         _ if is_standard(stored) && matches!(class(stored), "ELU" | "LeakyReLU" | "ReLU") => {
-            rectifier(class(stored), Config(&stored["config"]), x)
+            rectifier(class(stored), l.config_of(stored), x)
         }
         _ => unsupported(format!(
             "custom activation {}",
@@ -32,8 +38,10 @@ pub fn of<'a>(l: &Layer<'a>, config: Config, key: &str, x: Value<'a>) -> Result<
 }
 
 pub fn named<'a>(l: &Layer<'a>, name: &str, x: Value<'a>) -> Result<Value<'a>> {
+    let x = if matches!(name, "linear" | "relu" | "relu6") { operand(x) } else { x.cast(DType::F32) };
     Ok(match name {
         "linear" => x,
+        "relu" if !x.dtype().is_float() => x.max(0.0),
         "celu" => x.map("Celu"),
         "elu" => x.map("Elu"),
         "exponential" => x.map("Exp"),
@@ -65,35 +73,55 @@ pub fn hard_sigmoid_slope(l: &Layer) -> f64 {
 pub fn layer<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
     match class {
         "PReLU" => Ok(l.x()?.with("PRelu", l.weight("alpha")?)),
-        "Softmax" => Ok(softmax(l.x()?, &l.config.ints("axis", -1)?, l.input()?.mask, l.is_three())),
+        "Softmax" => masked_softmax(l),
         _ => rectifier(class, l.config, l.x()?),
     }
 }
 
-fn rectifier<'a>(class: &str, config: Config, x: Value<'a>) -> Result<Value<'a>> {
+pub fn rectifier<'a>(class: &str, config: Config, x: Value<'a>) -> Result<Value<'a>> {
+    let x = x.cast(DType::F32);
     Ok(match class {
         "ELU" => x.node("Elu", &[]).float("alpha", config.float("alpha", 1.0)?).one(),
         "LeakyReLU" => leaky_relu(x, config.float("negative_slope", config.float("alpha", 0.3)?)?),
         "ThresholdedReLU" => x.only_if(x.greater(config.float("theta", 1.0)?), 0.0),
         _ => {
             let (threshold, slope) = (config.float("threshold", 0.0)?, config.float("negative_slope", 0.0)?);
-            let above = if threshold == 0.0 { x } else { x.only_if(x.greater(threshold), 0.0) };
-            let above = if config.has("max_value") {
-                above.clip(0.0, config.float("max_value", 0.0)?)
-            } else {
-                above.map("Relu")
-            };
+            let above = if threshold == 0.0 { x.map("Relu") } else { x.only_if(x.greater(threshold), 0.0) };
+            let above = if config.has("max_value") { above.clip(0.0, config.float("max_value", 0.0)?) } else { above };
             if slope == 0.0 { above } else { above + (x - threshold).min(0.0) * slope }
         }
     })
 }
 
-/// A row that is all masked is spread evenly, or with `zero_masked` is zeros.
-pub fn softmax<'a>(x: Value<'a>, axes: &[i64], mask: Option<Value<'a>>, zero_masked: bool) -> Value<'a> {
-    let x = mask.map_or(x, |mask| x.only_if(mask, FAR_BELOW));
-    let shares = match *axes {
-        [axis] => x.node("Softmax", &[]).int("axis", axis).one(),
-        _ => (x - x.reduce("ReduceLogSumExp", axes, true)).map("Exp"),
+/// Those of a softmax. In Keras 3 `None` means all, and in Keras 2 the last.
+pub fn softmax_axes(l: &Layer, x: Value, given: Option<Vec<i64>>) -> Result<Vec<i64>> {
+    if l.is_three() && l.config.is_none("axis") { Ok((0..x.rank()?).collect()) } else { Ok(given.unwrap_or(vec![-1])) }
+}
+
+/// `op` is Softmax or LogSoftmax, which treats the `axes` as one.
+pub fn softmax<'a>(op: &'static str, x: Value<'a>, axes: &[i64]) -> Value<'a> {
+    if let [axis] = *axes {
+        return x.node(op, &[]).int("axis", axis).one();
+    }
+    let shifted = x - x.reduce("ReduceMax", axes, true);
+    let total = shifted.map("Exp").reduce("ReduceSum", axes, true);
+    if op == "Softmax" { shifted.map("Exp") / total } else { shifted - total.map("Log") }
+}
+
+/// A row that is all masked is spread evenly in Keras 2, and is zeros in Keras 3.
+fn masked_softmax<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let x = l.x()?;
+    let axes = softmax_axes(l, x, Some(l.config.ints("axis", -1)?))?;
+    let selects = l.config.flag("robust_masking", false)? || l.is_since(13);
+    let Some(mask) = l.tensor("mask")?.map(|mask| mask.value).or(l.input()?.mask) else {
+        return Ok(softmax("Softmax", x, &axes));
     };
-    mask.filter(|_| zero_masked).map_or(shares, |mask| shares.only_if(mask, 0.0))
+    let weights = mask.cast(DType::F32);
+    if mask.dtype() != DType::Bool && !selects {
+        let shares = softmax("Softmax", x + (-weights + 1.0) * FAR_BELOW, &axes);
+        return Ok(if l.is_three() { shares * weights } else { shares });
+    }
+    let mask = if mask.dtype() == DType::Bool { mask } else { weights.greater(0.5) };
+    let shares = softmax("Softmax", x.only_if(mask, FAR_BELOW), &axes);
+    Ok(if l.is_three() { shares.only_if(mask, 0.0) } else { shares })
 }

@@ -5,7 +5,9 @@ use tensorweft_graph::{DType, MASKED, Result};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
-use crate::tensorflow::keras::layer::{Arg, Layer, Tensor};
+use crate::tensorflow::keras::call::{Tensor, only};
+use crate::tensorflow::keras::layer::Layer;
+use crate::tensorflow::keras::network::class;
 
 /// `[queries, keys]`: whether the key is not after the query.
 fn causal<'a>(queries: Value<'a>, keys: Value<'a>) -> Value<'a> {
@@ -24,19 +26,20 @@ fn weights<'a>(scores: Value<'a>, mask: Option<Value<'a>>, zero_masked: bool) ->
     mask.filter(|_| zero_masked).map_or(weights, |mask| weights.only_if(mask, 0.0))
 }
 
-fn results<'a>(l: &Layer<'a>, output: Tensor<'a>, shares: Value<'a>) -> Vec<Tensor<'a>> {
-    [output].into_iter().chain(l.args.flag("return_attention_scores").then_some(shares.into())).collect()
+fn results<'a>(l: &Layer<'a>, output: Tensor<'a>, shares: Value<'a>) -> Result<Vec<Tensor<'a>>> {
+    Ok([output].into_iter().chain(l.args.flag("return_attention_scores")?.then_some(shares.into())).collect())
 }
 
 pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     l.config.without(&["use_gate", "sliding_window"])?;
-    let operand = |position, name: &str| {
-        l.args.tensors(position, name).first().map(|&own| l.masked(own, &format!("{name}_mask")))
-    };
-    let (Some(query), Some(value)) = (operand(0, "query"), operand(1, "value")) else {
-        return Err(damaged("it needs a query and a value"));
-    };
-    let (key, rank, open) = (operand(2, "key"), query.value.rank()?, l.builder.int(-1));
+    let bare = only(l.tensors("query")?)?;
+    let masked = l.masked(bare, "query_mask")?;
+    // Since Keras 3.8, this layer puts the query's own mask in place of one that it is given.
+    let query = if l.is_since(8) && class(l.entry) == "MultiHeadAttention" { bare } else { masked };
+    let value = l.masked(l.tensor("value")?.ok_or_else(|| damaged("it needs a value"))?, "value_mask")?;
+    let key = l.masked(l.tensor("key")?.unwrap_or(value.value.into()), "key_mask")?;
+    let with_scores = l.args.flag("return_attention_scores")?;
+    let (rank, open) = (query.value.rank()?, l.builder.int(-1));
     let spans_all = |axes: Vec<i64>| axes.into_iter().map(|axis| axis.rem_euclid(rank.max(1))).eq(1..rank - 1);
     if l.config.has("attention_axes") && !spans_all(l.config.ints("attention_axes", None)?) {
         return unsupported("attention over only some axes");
@@ -50,8 +53,7 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         let y = x.real().with("MatMul", kernel.regroup(&[kernel.len(0), open]));
         Ok(bias(y.regroup(&[y.len(0), open, kernel.shape_of(1, END)]), role)?.permute(&[0, 2, 1, 3]))
     };
-    let (queries, keys, values) =
-        (project(query, "query")?, project(key.unwrap_or(value), "key")?, project(value, "value")?);
+    let (queries, keys, values) = (project(query, "query")?, project(key, "key")?, project(value, "value")?);
     // Neighbouring heads of queries may share one of keys and values.
     let shared = |x: Value<'a>| match l.config.has("num_key_value_heads") {
         true => x.take(1, queries.len(1).range() * x.len(1) / queries.len(1)),
@@ -61,43 +63,41 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let width = l.config.int(if l.config.has("head_dim") { "head_dim" } else { "key_dim" }, None)?;
     let scores = queries.with("MatMul", keys.permute(&[0, 1, 3, 2])) * (width as f64).powf(-0.5);
 
-    let given = l.args.tensors(3, "attention_mask").first().map(|mask| mask.value.cast(DType::Bool));
+    let given = l.tensor("attention_mask")?.map(|mask| mask.value.cast(DType::Bool));
     let mask = all_of([
         query.mask.map(|mask| mask.unsqueeze(&[-1])),
         value.mask.map(|mask| mask.unsqueeze(&[-2])),
-        key.and_then(|key| key.mask).map(|mask| mask.unsqueeze(&[-2])),
-        l.args.flag("use_causal_mask").then(|| causal(queries.len(2), keys.len(2))),
+        key.mask.map(|mask| mask.unsqueeze(&[-2])),
+        l.args.flag("use_causal_mask")?.then(|| causal(queries.len(2), keys.len(2))),
         given,
     ]);
-    if rank > 3 && (mask.is_some() || l.args.flag("return_attention_scores")) {
+    if rank > 3 && (mask.is_some() || with_scores) {
         return unsupported("a mask or the scores of attention over several axes");
     }
     let mask =
         mask.map(|mask| mask.rank().map(|rank| if rank == 3 { mask.unsqueeze(&[1]) } else { mask })).transpose()?;
     // Only where Keras 3 takes its slower path does a query that sees nothing give zeros.
-    let zero_masked = l.is_three() && (l.config.float("dropout", 0.0)? > 0.0 || l.args.flag("return_attention_scores"));
+    let zero_masked = l.is_three() && (l.config.float("dropout", 0.0)? > 0.0 || with_scores);
     let shares = weights(scores, mask, zero_masked);
 
     let (kernel, places) = (l.weight("attention_output/kernel")?, query.value.shape_of(0, -1));
     let depth = kernel.len(0) * kernel.len(1);
     let joined = shares.with("MatMul", values).permute(&[0, 2, 1, 3]).regroup(&[places, depth]);
     let output = joined.with("MatMul", kernel.regroup(&[depth, open])).regroup(&[places, kernel.shape_of(2, END)]);
-    Ok(results(l, Tensor { value: bias(output, "attention_output")?, mask: query.mask }, shares))
+    results(l, Tensor { value: bias(output, "attention_output")?, mask: query.mask }, shares)
 }
 
 /// Luong's attention, or with `additive` Bahdanau's. The inputs are the query, the value and perhaps the key.
 pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
-    let (query, value, key) = match l.inputs()[..] {
+    let (query, value, key) = match l.inputs()?[..] {
         [query, value] => (query, value, value),
         [query, value, key] => (query, value, key),
         _ => return Err(damaged("it takes two or three inputs")),
     };
-    let given = |position: usize| match l.args.get(1, "mask") {
-        Some(Arg::List(masks)) => masks.get(position)?.tensors().pop(),
-        _ => None,
+    let [query_mask, value_mask] = match l.args.masks(l.builder, 2)? {
+        Some(given) => [given[0], given[1]],
+        None => [query.mask, value.mask],
     };
-    let [query_mask, value_mask] =
-        [(0, query), (1, value)].map(|(at, own)| given(at).map(|mask| mask.value.cast(DType::Bool)).or(own.mask));
     let scale = l.config.flag("use_scale", additive)?.then(|| l.weight("scale")).transpose()?;
     let scaled = |x: Value<'a>| scale.map_or(x, |scale| x * scale);
     let sums = || query.real().unsqueeze(&[-2]) + key.real().unsqueeze(&[-3]);
@@ -106,7 +106,7 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
         "concat" => scaled(sums()).map("Tanh").reduce("ReduceSum", &[-1], false) * l.weight("concat_score_weight")?,
         _ => scaled(query.real().with("MatMul", key.real().move_axis(-1, -2)?)),
     };
-    let is_causal = l.args.flag("use_causal_mask") || l.config.flag("causal", false)?;
+    let is_causal = l.args.flag("use_causal_mask")? | l.config.flag("causal", false)?;
     let mask = all_of([
         value_mask.map(|mask| mask.unsqueeze(&[-2])),
         is_causal.then(|| causal(scores.len(-2), scores.len(-1))),
@@ -114,5 +114,5 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
     let shares = weights(scores, mask, l.is_three());
     let output = shares.with("MatMul", value.real());
     let value = query_mask.map_or(output, |mask| output.only_if(mask.unsqueeze(&[-1]), 0.0));
-    Ok(results(l, Tensor { value, mask: query_mask }, shares))
+    results(l, Tensor { value, mask: query_mask }, shares)
 }

@@ -5,14 +5,18 @@ use tensorweft_graph::{DType, Result};
 use super::norm::unit;
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
-use crate::tensorflow::keras::layer::{Layer, Tensor};
+use crate::tensorflow::keras::call::Tensor;
+use crate::tensorflow::keras::dtypes::promoted;
+use crate::tensorflow::keras::layer::Layer;
 
-/// Floats of any width meet in f32.
+/// In the dtype that they meet in.
 fn operands<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
-    let inputs = l.inputs();
-    let has_floats = inputs.iter().any(|input| input.value.dtype().is_float());
-    let operand = |input: &Tensor<'a>| Tensor { value: if has_floats { input.real() } else { input.value }, ..*input };
-    if inputs.is_empty() { Err(damaged("it is given nothing")) } else { Ok(inputs.iter().map(operand).collect()) }
+    let inputs = l.inputs()?;
+    if inputs.is_empty() {
+        return Err(damaged("it is given nothing"));
+    }
+    let dtype = inputs.iter().map(|input| input.value.dtype()).fold(DType::Bool, promoted);
+    Ok(inputs.into_iter().map(|input| Tensor { value: input.value.cast(dtype), ..input }).collect())
 }
 
 pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
@@ -20,7 +24,8 @@ pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
     // An input of lower rank gets its further axes after the batch.
     let rank = inputs.iter().filter_map(|input| input.value.rank().ok()).max().unwrap_or(0);
     for Tensor { value, .. } in &mut inputs {
-        *value = value.unsqueeze(&(1..=rank - value.rank().unwrap_or(rank)).collect::<Vec<_>>());
+        let own = value.rank().ok().filter(|&own| own > 0).unwrap_or(rank);
+        *value = value.unsqueeze(&(1..=rank - own).collect::<Vec<_>>());
     }
     let masks = inputs.iter().filter_map(|input| input.mask);
     let mask = match l.is_three() {
@@ -32,7 +37,7 @@ pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
     let (values, first) = (inputs.iter().map(|input| input.value), inputs[0].value);
     let value = match class {
         "Add" => values.skip(1).fold(first, |sum, x| sum + x),
-        "Average" => values.skip(1).fold(first, |sum, x| sum + x) / inputs.len() as f64,
+        "Average" => values.skip(1).fold(first, |sum, x| sum + x).cast(DType::F32) / inputs.len() as f64,
         "Subtract" => values.skip(1).fold(first, |rest, x| rest - x),
         "Multiply" => {
             let factors =
@@ -68,7 +73,7 @@ pub fn concatenate<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
 
 /// For each item of the batch, the sum over one axis of each input.
 pub fn dot<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
-    let ([a, b], axes) = match l.inputs()[..] {
+    let ([a, b], axes) = match l.inputs()?[..] {
         [a, b] => ([a.real(), b.real()], l.config.each("axes", 2, None)?),
         _ => return Err(damaged("it takes two inputs")),
     };

@@ -10,45 +10,75 @@ mod recurrent;
 mod recurrent_op;
 mod sound;
 mod spatial;
+mod training;
 
+use serde_json::Value as Json;
 use tensorweft_graph::{DType, Result};
 
-use super::layer::{Args, Layer, Tensor};
+use super::call::{Args, Tensor};
+use super::layer::Layer;
 use super::network::{class, is_layer};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
-
-/// These act only in training. Those that are named `Rand…` drop a mask, and the others keep it.
-const IDLE: &str = "\
-    ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise Identity SpatialDropout1D SpatialDropout2D \
-    SpatialDropout3D RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast \
-    RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue \
-    RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear \
-    RandomTranslation RandomWidth RandomZoom";
+use crate::tensorflow::ops::index::look_up;
 
 /// Users wrote their own layers of these names before Keras had them, and an `.h5` file does not say whose a class is.
 /// Each is beside a setting that Keras' own always has.
 const NAMESAKES: &[(&str, &str)] =
     &[("Attention", "use_scale"), ("LayerNormalization", "axis"), ("MultiHeadAttention", "key_dim")];
 
-pub fn apply<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
-    let class = class(l.entry);
-    if !is_layer(l.entry) || matches!(class, "TFOpLambda" | "SlicingOpLambda") {
-        return Ok(operation::apply(l)?.into_iter().map(Tensor::from).collect());
+pub fn apply(mut l: Layer) -> Result<Vec<Tensor>> {
+    let results = if !is_layer(l.entry) || matches!(class(l.entry), "TFOpLambda" | "SlicingOpLambda") {
+        operation::apply(&l)?
+    } else {
+        bind(l.entry, &mut l.args)?;
+        let results = layer(&l)?;
+        check_dtype(&l, &results)?;
+        l.args.finish(class(l.entry), |_| false)?;
+        results
+    };
+    l.finish()?;
+    Ok(results)
+}
+
+/// Names the arguments of a layer or a model, and reads `training`. Only Keras 3 writes any but the first by position.
+pub fn bind(entry: &Json, args: &mut Args) -> Result<()> {
+    args.bind(match class(entry) {
+        "GroupedQueryAttention" | "MultiHeadAttention" => {
+            "query value key query_mask value_mask key_mask attention_mask return_attention_scores training use_causal_mask"
+        }
+        "AdditiveAttention" | "Attention" => "inputs mask training return_attention_scores use_causal_mask",
+        "GlobalAveragePooling1D" | "Softmax" => "inputs mask",
+        class if class == "Bidirectional" || recurrent::is_one_way(class) => "inputs initial_state mask training",
+        _ => "inputs training mask",
+    });
+    if args.flag("training")? && training::matters(entry) {
+        return unsupported("a layer that is called with training=True");
     }
+    Ok(())
+}
+
+/// A layer whose own dtype is an integer casts floats to that, and here it would not. In Keras 2 only a few do so.
+fn check_dtype(l: &Layer, results: &[Tensor]) -> Result<()> {
+    let policy = l.config.get("dtype");
+    let name = policy.as_str().or(policy["config"]["name"].as_str()).unwrap_or("float32");
+    let casts = l.is_three() || matches!(class(l.entry), "CenterCrop" | "Normalization" | "Rescaling" | "Resizing");
+    if casts && !name.contains("float") && results.iter().any(|result| result.value.dtype().is_float()) {
+        return unsupported(format!("a layer of floats whose dtype is {}", name.escape_debug()));
+    }
+    Ok(())
+}
+
+fn layer<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
+    let class = class(l.entry);
     if NAMESAKES.iter().any(|&(own, setting)| own == class && !l.config.has(setting)) {
         return unsupported(format!("custom layer {class}"));
-    }
-    if l.args.flag("training") {
-        return unsupported("a layer that is called with training=True");
     }
     let keeping_mask = |value: Result<Value<'a>>| Ok(Tensor { value: value?, ..l.input()? });
     Ok(vec![match class {
         "Bidirectional" => return recurrent::both_ways(l),
-        "ConvLSTM1D" | "ConvLSTM2D" | "ConvLSTM3D" | "GRU" | "LSTM" | "RNN" | "SimpleRNN" => {
-            return recurrent::one_way(l);
-        }
+        _ if recurrent::is_one_way(class) => return recurrent::one_way(l),
         "AdditiveAttention" | "Attention" => return attention::single(l, class == "AdditiveAttention"),
         "GroupedQueryAttention" | "MultiHeadAttention" => return attention::multi_head(l),
         "TensorFlowOpLayer" => return Ok(operation::of_node(l)?.into_iter().map(Tensor::from).collect()),
@@ -59,7 +89,7 @@ pub fn apply<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         "Dot" => merge::dot(l)?.into(),
         "Embedding" => embedding(l)?,
         "Masking" => masking(l)?,
-        "Activation" => keeping_mask(activation::of(l, l.config, "activation", l.x()?))?,
+        "Activation" => keeping_mask(activation::of(l, l.config, "activation", l.input()?.value))?,
         "ELU" | "LeakyReLU" | "PReLU" | "ReLU" | "Softmax" | "ThresholdedReLU" => {
             keeping_mask(activation::layer(l, class))?
         }
@@ -75,20 +105,23 @@ pub fn apply<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         "CenterCrop" => spatial::centre(l)?.into(),
         "Resizing" => {
             let size = [l.config.int("height", None)?, l.config.int("width", None)?];
-            spatial::resize(l, l.builder.ints(&size))?.into()
+            spatial::resize(l, l.input()?.value, l.builder.ints(&size))?.into()
         }
         "MelSpectrogram" => sound::mel(l)?.into(),
         "STFTSpectrogram" => sound::by_filters(l)?.into(),
         "Flatten" | "Permute" | "RepeatVector" | "Reshape" => rearrange(l, class)?.into(),
-        _ if IDLE.split(' ').any(|idle| idle == class) && class.starts_with("Rand") => l.x()?.into(),
-        _ if IDLE.split(' ').any(|idle| idle == class) => l.input()?,
+        "Identity" => l.input()?,
+        _ if training::is_idle(class) => {
+            l.config.ignore_all();
+            if class.starts_with("Rand") { l.x()?.into() } else { l.input()? }
+        }
         _ => spatial::apply(l, class)?.into(),
     }])
 }
 
 /// The layers that ConvNeXt and InceptionResNetV2 bring with them. Only an archive tells them from a user's.
 fn of_application<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
-    match (class, &l.inputs()[..]) {
+    match (class, &l.inputs()?[..]) {
         _ if !l.entry["module"].as_str().is_some_and(|module| module.contains(".applications.")) => {
             unsupported(format!("custom layer {class}"))
         }
@@ -111,7 +144,9 @@ fn einsum<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
 fn embedding<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
     let ids = l.input()?.value;
     let mask = l.config.flag("mask_zero", false)?.then(|| ids.equal(0.0).map("Not"));
-    Ok(Tensor { value: l.weight("embeddings")?.take(0, ids), mask })
+    let table = l.weight("embeddings")?;
+    // Only Keras 3 counts a negative id from the end.
+    Ok(Tensor { value: if l.is_three() { table.take(0, ids) } else { look_up(table, 0, ids) }, mask })
 }
 
 fn masking<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
@@ -132,7 +167,7 @@ fn rearrange<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
         "RepeatVector" => x.unsqueeze(&[1]).expand(builder.ints(&[1, l.config.int("n", None)?, 1])),
         _ => {
             // TF.js writes an open size as null.
-            let sizes = super::list(&l.config.0["target_shape"]).iter().map(|size| size.as_i64().unwrap_or(-1));
+            let sizes = super::list(l.config.get("target_shape")).iter().map(|size| size.as_i64().unwrap_or(-1));
             x.regroup(&[x.len(0), builder.ints(&sizes.collect::<Vec<_>>())])
         }
     })
@@ -140,7 +175,7 @@ fn rearrange<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
 
 /// The steps join the batch.
 fn each_step<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
-    let (Tensor { value: x, mask }, inner) = (l.input()?, &l.config.0["layer"]);
+    let (Tensor { value: x, mask }, inner) = (l.input()?, l.config.get("layer"));
     if !inner.is_object() {
         return Err(damaged("it wraps no layer"));
     }

@@ -9,6 +9,9 @@ use crate::tensorflow::keras::layer::Layer;
 
 /// The layer's axes of `x`, in order.
 fn axes(l: &Layer, x: Value) -> Result<Vec<i64>> {
+    if l.config.is_none("axis") {
+        return Ok((0..x.rank()?).collect());
+    }
     let mut axes = l.config.ints("axis", -1)?.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>>>()?;
     axes.sort_unstable();
     Ok(axes)
@@ -104,7 +107,7 @@ pub fn rescale<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     let setting = |name, default| match &l.config.floats(name, default)?[..] {
         [] => Err(damaged(format!("its {name} is empty"))),
         &[only] => Ok(l.x()?.number(only.into())),
-        _ if l.config.0[name][0].is_array() => unsupported(format!("a {name} of several axes")),
+        _ if l.config.get(name)[0].is_array() => unsupported(format!("a {name} of several axes")),
         each => Ok(l.builder.vector(each.to_vec())),
     };
     Ok(l.x()? * setting("scale", 1.0)? + setting("offset", 0.0)?)

@@ -8,17 +8,23 @@ use super::{activation, spatial};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
-use crate::tensorflow::keras::layer::{Config, Layer, Tensor};
+use crate::tensorflow::keras::call::Tensor;
+use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::keras::list;
 use crate::tensorflow::keras::network::{class, is_standard};
 use crate::tensorflow::ops::recurrent::{Steps, long_short_term};
 use crate::tensorflow::ops::windows::{Padding, Window};
 
+pub fn is_one_way(class: &str) -> bool {
+    matches!(class, "ConvLSTM1D" | "ConvLSTM2D" | "ConvLSTM3D" | "GRU" | "LSTM" | "RNN" | "SimpleRNN")
+}
+
 /// The sequence, and any first states, which Keras 2 lists after it.
 fn given<'a>(l: &Layer<'a>) -> Result<(Tensor<'a>, Vec<Value<'a>>)> {
-    let all = [l.args.tensors(0, "sequences"), l.args.tensors(1, "initial_state")].concat();
+    let all = [l.inputs()?, l.tensors("initial_state")?].concat();
     let (sequence, states) = all.split_first().ok_or_else(|| damaged("it is given nothing"))?;
-    Ok((l.masked(*sequence, "mask"), states.iter().map(|state| state.real()).collect()))
+    Ok((l.masked(*sequence, "mask")?, states.iter().map(|state| state.real()).collect()))
 }
 
 /// The outputs, with the mask if there is one for each step, and then the states if they are asked for.
@@ -43,21 +49,24 @@ pub fn one_way<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
 }
 
 pub fn both_ways<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
-    let ((x, first), forward) = (given(l)?, &l.config.0["layer"]);
-    let (config, backward) =
-        (Config(&forward["config"]), Some(&l.config.0["backward_layer"]).filter(|own| own.is_object()));
+    let ((x, first), forward) = (given(l)?, l.config.get("layer"));
+    let (config, backward) = (l.config_of(forward), Some(l.config.get("backward_layer")).filter(|own| own.is_object()));
+    // Keras sets these itself, or makes sure that they mirror those of the forward layer.
+    for direction in [forward, backward.unwrap_or(forward)] {
+        l.config_of(direction).ignore(&["go_backwards", "return_state", "zero_output_for_mask"]);
+    }
     let (reversed, every_output) = (config.flag("go_backwards", false)?, config.flag("return_sequences", false)?);
     let (first, others) = first.split_at(first.len() / 2);
     let (ahead, states) = run(l, forward, x, first, [reversed, every_output], "forward/")?;
     let (behind, more) = run(l, backward.unwrap_or(forward), x, others, [!reversed, every_output], "backward/")?;
     let behind = if every_output { behind.flip(1) } else { behind };
-    let outputs = match l.config.0.get("merge_mode").map_or(Some("concat"), Json::as_str) {
-        None => vec![ahead, behind],
-        Some("concat") => vec![l.builder.concat(&[ahead, behind], -1)],
-        Some("sum") => vec![ahead + behind],
-        Some("mul") => vec![ahead * behind],
-        Some("ave") => vec![(ahead + behind) / 2.0],
-        Some(other) => return unsupported(format!("merge mode {other:?}")),
+    let outputs = match l.config.text("merge_mode", "concat")? {
+        _ if l.config.is_none("merge_mode") => vec![ahead, behind],
+        "concat" => vec![l.builder.concat(&[ahead, behind], -1)],
+        "sum" => vec![ahead + behind],
+        "mul" => vec![ahead * behind],
+        "ave" => vec![(ahead + behind) / 2.0],
+        other => return unsupported(format!("merge mode {other:?}")),
     };
     results(l, config, outputs, x.mask, [states, more].concat())
 }
@@ -65,25 +74,29 @@ pub fn both_ways<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
 /// Runs the recurrent layer `entry` on the next weights of `l`.
 fn run<'a>(
     l: &Layer<'a>,
-    entry: &Json,
+    entry: &'a Json,
     x: Tensor<'a>,
     mut first: &[Value<'a>],
     [backwards, zero_masked]: [bool; 2],
     prefix: &str,
 ) -> Result<(Value<'a>, Vec<Value<'a>>)> {
-    let config = Config(&entry["config"]);
+    let config = l.config_of(entry);
     if config.flag("stateful", false)? {
         return unsupported("a stateful layer (give it initial_state and return_state instead)");
     }
     config.without(&["time_major"])?;
-    let cell = if class(entry) == "RNN" { &entry["config"]["cell"] } else { entry };
+    if config.int("num_constants", 0)? + l.config.int("num_constants", 0)? != 0 {
+        return unsupported("a recurrent layer that is given constants");
+    }
+    let cell = if class(entry) == "RNN" { config.get("cell") } else { entry };
     let is_stack = class(cell) == "StackedRNNCells";
-    let cells = if is_stack { list(&cell["config"]["cells"]) } else { std::slice::from_ref(cell) };
+    let cells = if is_stack { list(l.config_of(cell).get("cells")) } else { std::slice::from_ref(cell) };
     if let Some(custom) = [entry, cell].into_iter().chain(cells).find(|own| !is_standard(own)) {
         return unsupported(format!("custom recurrent layer or cell {}", class(custom).escape_debug()));
     }
     // Keras 3 hands a layer the mask of its input only if that is its one tensor.
-    let mask = x.mask.filter(|_| !l.is_three() || first.is_empty() || l.args.tensor("mask").is_some());
+    let is_given = l.tensor("mask")?.is_some();
+    let mask = x.mask.filter(|_| !l.is_three() || first.is_empty() || is_given);
     let given = first.len();
     let (unrolled, every_output) = (config.flag("unroll", false)?, config.flag("return_sequences", false)?);
     let (mut steps, mut states) =
@@ -108,12 +121,12 @@ fn run<'a>(
 /// `steps` has the cell's input as it is. Without `first` states it starts from zeros.
 fn run_cell<'a>(
     l: &Layer<'a>,
-    cell: &Json,
+    cell: &'a Json,
     steps: Steps<'a>,
     first: Option<&[Value<'a>]>,
     prefix: &str,
 ) -> Result<(Value<'a>, Vec<Value<'a>>)> {
-    let (kind, config, x) = (class(cell).trim_end_matches("Cell"), Config(&cell["config"]), steps.fed);
+    let (kind, config, x) = (class(cell).trim_end_matches("Cell"), l.config_of(cell), steps.fed);
     let windows = match (1..=3).find(|rank| kind == format!("ConvLSTM{rank}D")) {
         Some(_) if config.channels_first()? => return unsupported("a ConvLSTM that is channels-first"),
         Some(rank) => {

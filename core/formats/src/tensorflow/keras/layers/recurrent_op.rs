@@ -4,7 +4,8 @@ use tensorweft_graph::Result;
 
 use super::activation::hard_sigmoid_slope;
 use crate::onnx::builder::Value;
-use crate::tensorflow::keras::layer::{Config, Layer};
+use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::ops::recurrent::Steps;
 
 pub struct RecurrentOp {
@@ -25,7 +26,7 @@ impl RecurrentOp {
             "LSTM" => ("LSTM", &[0, 3, 1, 2], &["recurrent_activation", "activation", "activation"]),
             _ => return None,
         };
-        let activation = |key: &&str| match config.0[*key].as_str()? {
+        let activation = |key: &&str| match config.get(key).as_str()? {
             "tanh" => Some("Tanh"),
             "sigmoid" => Some("Sigmoid"),
             "relu" => Some("Relu"),

@@ -39,12 +39,13 @@ pub fn mel<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     let hertz = builder.int(whole / 2 + 1).range().cast(DType::F32) * (highest / (whole / 2) as f64);
     let limits = [config.float("min_freq", 20.0)?, config.float("max_freq", highest)?];
     let mut bands = spectra.with("MatMul", mel_bands(hertz, limits, setting("num_mel_bins")?));
+    let least = config.float("min_power", 1e-10)?;
+    let reference = 10.0 * config.float("ref_power", 1.0)?.abs().max(least).log10();
+    let range = config.float("top_db", 80.0)?;
     if config.flag("power_to_db", true)? {
-        let least = config.float("min_power", 1e-10)?;
-        let reference = 10.0 * config.float("ref_power", 1.0)?.abs().max(least).log10();
         bands = bands.max(least).map("Log") * (10.0 / 10f64.ln()) - reference;
         // Below the loudest of the whole batch.
-        bands = bands.max(bands.reshaped(&[-1]).reduce("ReduceMax", &[0], false) - config.float("top_db", 80.0)?);
+        bands = bands.max(bands.reshaped(&[-1]).reduce("ReduceMax", &[0], false) - range);
     }
     bands.move_axis(-1, -2)
 }

@@ -1,12 +1,13 @@
 //! Layers over one, two or three spatial axes.
 
-use tensorweft_graph::{DType, Result};
+use tensorweft_graph::{DType, Result, Scalar};
 
 use super::activation;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
-use crate::tensorflow::keras::layer::{Config, Layer};
-use crate::tensorflow::ops::image::{Alignment, averaged, bicubic, bilinear, filtered, nearest};
+use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::layer::Layer;
+use crate::tensorflow::ops::image::{Alignment, averaged, bicubic, bilinear, bilinear_in_steps, filtered, nearest};
 use crate::tensorflow::ops::movement::pad_axes;
 use crate::tensorflow::ops::windows::{Padding, Window};
 
@@ -24,9 +25,14 @@ pub fn apply<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
             let size = l.config.each("pool_size", rank, None)?;
             let strides = if l.config.has("strides") { l.config.each("strides", rank, None)? } else { size.clone() };
             let window = Window::new(strides, vec![1; rank], padding(l.config)?, first)?;
-            Ok(window.pool(l.x()?, if kind.0 == "MaxPooling" { "MaxPool" } else { "AveragePool" }, &size))
+            if kind.0 == "AveragePooling" {
+                return Ok(window.pool(l.x()?, "AveragePool", &size));
+            }
+            Ok(window.pool(l.x()?, "MaxPool", &size).cast(activation::operand(l.input()?.value).dtype()))
         }
-        ("GlobalMaxPooling", "") => Ok(l.x()?.reduce("ReduceMax", &axes, l.config.flag("keepdims", false)?)),
+        ("GlobalMaxPooling", "") => {
+            Ok(activation::operand(l.input()?.value).reduce("ReduceMax", &axes, l.config.flag("keepdims", false)?))
+        }
         ("GlobalAveragePooling", "") => {
             let (x, keep) = (l.x()?, l.config.flag("keepdims", false)?);
             let Some(mask) = l.input()?.mask.filter(|_| rank == 1) else {
@@ -116,7 +122,7 @@ fn conv<'a>(l: &Layer<'a>, kind: (&str, &str), rank: usize) -> Result<Value<'a>>
 fn enlarge<'a>(l: &Layer<'a>, axes: &[i64]) -> Result<Value<'a>> {
     let (x, factors) = (l.input()?.value, l.config.each("size", axes.len(), 2)?);
     if l.config.text("interpolation", "nearest")? != "nearest" {
-        return resize(l, x.shape().take(0, l.builder.ints(axes)) * l.builder.ints(&factors));
+        return resize(l, x, x.shape().take(0, l.builder.ints(axes)) * l.builder.ints(&factors));
     }
     Ok(axes.iter().zip(factors).fold(x, |x, (&axis, factor)| {
         let (before, after, factor) = (x.shape_of(0, axis), x.shape_of(axis + 1, END), l.builder.int(factor));
@@ -141,18 +147,27 @@ pub fn resampled<'a>(x: Value<'a>, size: Value<'a>, method: &str, antialias: boo
 }
 
 /// One image or a batch.
-pub fn resize<'a>(l: &Layer<'a>, size: Value<'a>) -> Result<Value<'a>> {
+pub fn resize<'a>(l: &Layer<'a>, images: Value<'a>, size: Value<'a>) -> Result<Value<'a>> {
     l.config.without(&["pad_to_aspect_ratio"])?;
-    let added: &[i64] = if l.x()?.rank()? == 3 { &[0] } else { &[] };
+    let added: &[i64] = if images.rank()? == 3 { &[0] } else { &[] };
     let channels = if l.config.channels_first()? { 1 } else { 3 };
-    let mut x = l.x()?.unsqueeze(added).move_axis(channels, 3)?;
+    // Since Keras 3.6, integers stay integers.
+    let is_whole = l.is_since(6) && images.dtype().is_integer();
+    let mut x = if is_whole { images } else { images.cast(DType::F32) }.unsqueeze(added).move_axis(channels, 3)?;
     if l.config.flag("crop_to_aspect_ratio", false)? {
         let whole = x.shape_of(1, 3);
         let kept = (whole.flip(0) * size / size.flip(0)).min(whole).max(1.0);
         let starts = (whole - kept) / 2.0;
         x = x.node("Slice", &[starts, starts + kept, l.builder.ints(&[1, 2])]).one();
     }
-    let y = resampled(x, size, l.config.text("interpolation", "bilinear")?, l.config.flag("antialias", false)?)?;
+    let mut y = match (l.config.text("interpolation", "bilinear")?, l.config.flag("antialias", false)?) {
+        ("bilinear", false) if is_whole => bilinear_in_steps(x, size),
+        (method, antialias) => resampled(x, size, method, antialias)?,
+    };
+    if is_whole && y.dtype().is_float() {
+        let [low, high] = [Scalar::lowest, Scalar::highest].map(|limit| limit(images.dtype()).as_f64());
+        y = y.map("Round").clip(low, high).cast(images.dtype());
+    }
     Ok(y.move_axis(3, channels)?.squeeze(added))
 }
 

@@ -1,0 +1,33 @@
+//! Layers that act otherwise in training. A model is read as it predicts.
+
+use serde_json::Value as Json;
+
+use crate::tensorflow::keras::list;
+use crate::tensorflow::keras::network::{class, layers};
+
+/// These act only in training. Those that are named `Rand…` drop a mask, and the others keep it.
+const IDLE: &str = "\
+    ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise SpatialDropout1D SpatialDropout2D \
+    SpatialDropout3D RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast \
+    RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue \
+    RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear \
+    RandomTranslation RandomWidth RandomZoom";
+
+pub fn is_idle(class: &str) -> bool {
+    IDLE.split(' ').any(|idle| idle == class)
+}
+
+/// Whether `training=True` changes the result of a layer or a model.
+pub fn matters(entry: &Json) -> bool {
+    let config = &entry["config"];
+    let drops = ["dropout", "recurrent_dropout"].iter().any(|key| config[key].as_f64().is_some_and(|rate| rate > 0.0));
+    let wrapped = ["layer", "backward_layer", "cell"].iter().filter_map(|key| config.get(key));
+    match class(entry) {
+        "ActivityRegularization" => false,
+        "BatchNormalization" => config["trainable"] != false,
+        "BatchNormalizationV1" | "StochasticDepth" => true,
+        class => {
+            is_idle(class) || drops || layers(entry).iter().chain(list(&config["cells"])).chain(wrapped).any(matters)
+        }
+    }
+}
