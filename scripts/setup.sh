@@ -6,9 +6,14 @@ CACHE="$PWD/.cache"
 WASM_TARGET_DIR=${CARGO_TARGET_DIR:-target}/wasm
 MODELS=(resnet50 minilm vit mobilenet convnext detr distilgpt2 smollm2 whisper_tiny piper)
 MODELS+=(resnet50_qdq minilm_int8 minilm_fp16 minilm_fused smollm2_q4)
-mkdir -p "$CACHE"
+mkdir -p "$CACHE/installed"
 
 step() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }
+
+# record NAME..: says that these are installed. Tests that do not find one then fail, rather than report a skip.
+record() { (cd "$CACHE/installed" && touch "$@"); }
+is_recorded() { [[ -e $CACHE/installed/$1 ]]; }
+has_apt() { command -v apt-get >/dev/null; }
 
 # need_python NAME REQUIREMENTS: a virtual environment at .cache/NAME.
 need_python() {
@@ -20,7 +25,7 @@ need_python() {
 
 # need_apt PACKAGE..: where there is no apt, the tests use what the machine has or report a skip.
 need_apt() {
-  command -v apt-get >/dev/null || return 0
+  has_apt || return 0
   [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>&1 | sort -u) == installed ]] && return
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
   [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
@@ -29,18 +34,28 @@ need_apt() {
 }
 
 # The software Vulkan driver. The same package has RADV, whose compiler for AMD cards needs no card.
-need_lavapipe() { need_apt mesa-vulkan-drivers libvulkan1; }
+need_lavapipe() {
+  has_apt || return 0
+  need_apt mesa-vulkan-drivers libvulkan1
+  record lavapipe
+  # Not every version of RADV makes up a card.
+  if [[ $(uname -m) == x86_64 ]] && grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then record radv; fi
+}
 
 # A lavapipe that has cooperative matrices, from conda-forge. Without micromamba, their tests report a skip.
 NEW_LAVAPIPE=$CACHE/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json
 need_new_lavapipe() {
-  [[ $(uname -sm) == "Linux x86_64" && ! -e $NEW_LAVAPIPE ]] && command -v micromamba >/dev/null || return 0
-  micromamba create --quiet -y -p "$CACHE/lavapipe" -c conda-forge mesa-lavapipe=26.2
+  [[ $(uname -sm) == "Linux x86_64" ]] && command -v micromamba >/dev/null || return 0
+  [[ -e $NEW_LAVAPIPE ]] || micromamba create --quiet -y -p "$CACHE/lavapipe" -c conda-forge mesa-lavapipe=26.2
+  record new-lavapipe
 }
 
 # Other systems have these under other names, or only as snaps.
 need_browsers() {
-  if grep -qsx ID=debian /etc/os-release; then need_apt "$@"; fi
+  if grep -qsx ID=debian /etc/os-release; then
+    need_apt "$@"
+    record "$@"
+  fi
 }
 
 # The npm package, in web/dist.
@@ -74,12 +89,15 @@ need_ptxas() {
   local install=("$CACHE/venv/bin/python" -m pip install --quiet --no-compile --target)
   [[ -x $CACHE/ptxas/nvidia/cuda_nvcc/bin/ptxas ]] || "${install[@]}" "$CACHE/ptxas" nvidia-cuda-nvcc-cu12==12.9.86
   [[ -x $CACHE/nvdisasm/nvidia/cu13/bin/nvdisasm ]] || "${install[@]}" "$CACHE/nvdisasm" nvidia-cuda-nvdisasm==13.5.76
+  record ptxas
 }
 
 # HIP's runtime and its compiler hiprtc, from conda-forge. Without micromamba, their tests report a skip.
 need_hip() {
-  [[ $(uname -sm) == "Linux x86_64" && ! -e $CACHE/hip/lib/libhiprtc.so ]] && command -v micromamba >/dev/null || return 0
-  micromamba create --quiet -y -p "$CACHE/hip" -c conda-forge hip-runtime-amd=6.3.3
+  [[ $(uname -sm) == "Linux x86_64" ]] && command -v micromamba >/dev/null || return 0
+  [[ -e $CACHE/hip/lib/libhiprtc.so ]] ||
+    micromamba create --quiet -y -p "$CACHE/hip" -c conda-forge hip-runtime-amd=6.3.3
+  record hiprtc
 }
 
 # Runs cargo from a toolchain that has the wasm32 target and the standard library's source, which the build with threads
@@ -104,7 +122,7 @@ wasm_cargo() {
 # Runs cargo for 64-bit ARM, and what it builds under qemu. Without apt and micromamba, it reports a skip.
 arm_cargo() {
   local target=aarch64-unknown-linux-gnu toolchain="$CACHE/arm-toolchain"
-  if [[ $(uname -m) != x86_64 ]] || ! command -v apt-get >/dev/null || ! command -v micromamba >/dev/null; then
+  if [[ $(uname -m) != x86_64 ]] || ! has_apt || ! command -v micromamba >/dev/null; then
     echo "skipped: emulating ARM needs x86-64, apt and micromamba"
     return
   fi
@@ -147,10 +165,18 @@ need_tensorflow_cases() {
 }
 
 # Open MPI, and the libclang with which the crate mpi reads its header. Without an MPI, its tests report a skip.
-need_mpi() { need_apt libopenmpi-dev openmpi-bin libclang-dev; }
+need_mpi() {
+  has_apt || return 0
+  need_apt libopenmpi-dev openmpi-bin libclang-dev
+  record open-mpi
+}
 
 # What the C library's tests build and check their programs with.
-need_c_tools() { need_apt cmake g++ make pkg-config valgrind; }
+need_c_tools() {
+  has_apt || return 0
+  need_apt cmake g++ make pkg-config valgrind
+  record c-tools
+}
 
 # The real models with their expected outputs, in .cache/models. Exporting them takes PyTorch, a large download.
 need_models() {

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from installed import absent
 
 # Some tests change their folder.
 if "WEFT" in os.environ:
@@ -27,6 +28,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if "full" not in item.keywords]
 
 
+def pytest_runtest_setup(item):
+    for name, is_found in (mark.args for mark in item.iter_markers("needs")):
+        if not is_found:
+            absent(name, f"{name} was not found")
+
+
 @pytest.fixture(scope="session")
 def weft():
     """Call with the command's arguments; gives its JSON report."""
@@ -34,9 +41,12 @@ def weft():
     def call(*args, statuses=(0,), **env):
         command = [os.environ["WEFT"], *map(str, args), "--json"]
         done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
-        absent = "is not available" in done.stderr or "processor does not have" in done.stderr
-        if done.returncode == 3 and absent:
-            pytest.skip(done.stderr.splitlines()[0])
+        is_absent = "is not available" in done.stderr or "processor does not have" in done.stderr
+        if done.returncode == 3 and is_absent:
+            reason = done.stderr.splitlines()[0]
+            if any(word.startswith("wgpu") for word in [*command, *env.values()]):
+                absent("lavapipe", reason)
+            pytest.skip(reason)
         assert done.returncode in statuses, done.stderr + done.stdout[-3000:]
         return json.loads(done.stdout)
 

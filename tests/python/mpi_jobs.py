@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-import pytest
+from installed import needs
 
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -16,7 +16,7 @@ OPEN_MPI = {
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }
 
-needs_open_mpi = pytest.mark.skipif(not shutil.which("ompi_info"), reason="there is no Open MPI")
+needs_open_mpi = needs("open-mpi", shutil.which("ompi_info"))
 
 
 def start(*programs, **env):

@@ -12,7 +12,9 @@ import onnxruntime
 import pytest
 from cases import written
 from huggingface_hub import hf_hub_download
+from installed import needs
 from test_hub_model import REPO
+from test_python_processes import save_slow_to_bind
 
 CAPI = Path(__file__).parents[2] / "native/capi"
 TOOLS = ["cc", "c++", "cmake", "pkg-config", "valgrind"]
@@ -24,9 +26,7 @@ VALGRIND = [
     "--show-leak-kinds=definite,indirect,possible",
 ]
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not all(map(shutil.which, TOOLS)), reason=f"it needs Linux and {TOOLS}"
-)
+pytestmark = needs("c-tools", sys.platform == "linux" and all(map(shutil.which, TOOLS)))
 
 
 def output(*command, **env):
@@ -65,6 +65,13 @@ def test_bad_input_from_cpp_is_a_status(prefix, tmp_path):
     output("cmake", "--build", tmp_path)
     assert output(*VALGRIND, tmp_path / "with_shared", tmp_path / "double.onnx") == "kept\n"
     assert output(tmp_path / "with_static", tmp_path / "double.onnx") == "kept\n"
+
+
+def test_a_child_forked_beside_a_busy_thread_can_run_the_model(prefix, tmp_path):
+    flags = output("pkg-config", "--cflags", "--libs", "tensorweft", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
+    output("cc", "-Wall", "-Werror", "-pthread", CAPI / "tests/forks.c", *flags.split(), "-o", tmp_path / "forks")
+    save_slow_to_bind(tmp_path / "model.onnx")
+    output(tmp_path / "forks", tmp_path / "model.onnx")
 
 
 def test_the_shared_library_exports_its_own_names_alone(prefix):

@@ -12,6 +12,7 @@ import pytest
 from cases import op, written
 from classifiers import classifier, stripes
 from conftest import PACKAGE
+from installed import needs
 
 NEW_LAVAPIPE = Path(__file__).resolve().parents[2] / ".cache/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
 
@@ -103,7 +104,7 @@ def test_named_features_are_turned_off(on_standin, tmp_path, monkeypatch):
     assert 'WEFT_DISABLE: "tensor" is not a feature' in on_standin("devices", status=2).stderr
 
 
-@pytest.mark.skipif(not NEW_LAVAPIPE.exists(), reason="there is no lavapipe with cooperative matrices")
+@needs("new-lavapipe", NEW_LAVAPIPE.exists())
 def test_vulkan_s_cooperative_matrices_are_off_unless_asked_for(weft, tmp_path):
     model = tmp_path / "dense.onnx"
     onnx.save(

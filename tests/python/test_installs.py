@@ -37,7 +37,7 @@ def test_the_library_has_none_of_the_command_s_dependencies():
         tree = output("cargo", "tree", "--locked", "--edges=normal", "--prefix=none", "-p", package, folder=ROOT)
         return {line.split()[0] for line in tree.splitlines()}
 
-    own = {"clap", "clap_complete", "hf-hub", "minijinja", "reqwest", "tensorweft-cases", "tokenizers", "tokio"}
+    own = {"clap", "clap_complete", "minijinja", "tensorweft-cases", "tokenizers", "ureq"}
     assert own <= needs("tensorweft-cli")
     assert not (own | {"cc", "mpi", "pyo3"}) & needs("tensorweft")
 

@@ -11,14 +11,13 @@ import numpy as np
 import onnx
 import pytest
 from cases import MICROSOFT, op, written
+from installed import absent, needs
 
 BENCHES = Path(__file__).resolve().parents[2] / "benches"
 sys.path.insert(0, str(BENCHES))
 import instructions  # noqa: E402
 
-needs_nvidia = pytest.mark.skipif(
-    not all(map(instructions.find_tool, ["ptxas", "nvdisasm"])), reason="ptxas or nvdisasm is not installed"
-)
+needs_nvidia = needs("ptxas", all(map(instructions.find_tool, ["ptxas", "nvdisasm"])))
 
 
 def zeros(dtype, *shape):
@@ -108,8 +107,10 @@ def test_a_loop_is_counted_without_those_inside_it():
 
 @pytest.fixture
 def radv():
-    if not (program := instructions.find_tool("radv")) or subprocess.run([program]).returncode != 0:
-        pytest.skip("RADV is not installed, or the program radv is not built")
+    if not (program := instructions.find_tool("radv")):
+        pytest.skip("the program radv is not built")
+    if subprocess.run([program]).returncode != 0:
+        absent("radv", "RADV makes up no card")
     return program
 
 

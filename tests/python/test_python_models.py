@@ -13,6 +13,7 @@ import onnx
 import pytest
 from cases import normal, onnx_runtime, written
 from classifiers import classifier
+from installed import absent
 from onnx import numpy_helper
 from test_conformance import KNOWN, NODE_CASES
 
@@ -32,7 +33,7 @@ def net(folder):
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
 def test_a_model_gives_what_onnx_runtime_does(net, device):
     if not any(info.id.startswith(device) for info in tw.devices()):
-        pytest.skip(f"there is no {device}")
+        absent("lavapipe", f"there is no {device}")
     model = tw.load(net, device=device)
     assert model.inputs == [tw.Port("x", "f32", (None, 1, 8, 8), False, False)] and model.device.id.startswith(device)
     for x in [normal(1, 1, 8, 8), normal(100, 1, 8, 8)]:
@@ -127,7 +128,7 @@ def test_devices(monkeypatch):
 
 def test_the_names_of_one_gpu_are_one_device():
     if not any(info.id == "wgpu:0" for info in tw.devices()):
-        pytest.skip("there is no wgpu")
+        absent("lavapipe", "there is no wgpu")
     total = tw.tensor(1.0).to("wgpu") + tw.tensor(2.0).to(tw.require("wgpu:0"))
     assert (total.device, total.item()) == ("wgpu:0", 3)
 

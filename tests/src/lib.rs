@@ -5,6 +5,7 @@
 
 pub mod cuda_standin;
 mod hopper;
+mod installed;
 pub mod random;
 pub mod rocm_standin;
 pub mod standin;
@@ -12,6 +13,7 @@ mod tilings;
 mod trials;
 
 pub use hopper::{HOPPER_PRODUCTS, hopper_case};
+pub use installed::expect_if_installed;
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
 pub use tilings::{cores_for, every_tiling_is_right, kernel_names};
 pub use trials::{trial, trials};

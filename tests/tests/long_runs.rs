@@ -39,8 +39,9 @@ impl Device {
     }
 
     fn scenario(self, name: &str, test: impl FnOnce(&DeviceHandle) + Send + 'static) -> Scenario {
-        static HAS_ADAPTER: std::sync::LazyLock<bool> =
-            std::sync::LazyLock::new(|| !block_on(tensorweft_wgpu::adapters()).is_empty());
+        static HAS_ADAPTER: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            tensorweft_tests::expect_if_installed("lavapipe", block_on(tensorweft_wgpu::adapters()).first()).is_some()
+        });
         let name = format!("{}::{name}", ["cpu", "wgpu", "cuda"][self as usize]);
         Scenario::new(name, move || test(&self.open())).only_if(self != Self::Wgpu || *HAS_ADAPTER)
     }

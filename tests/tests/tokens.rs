@@ -236,7 +236,8 @@ fn main() {
             Ok(())
         }));
     }
-    let adapter = block_on(tensorweft_wgpu::adapters()).into_iter().next();
+    let adapter =
+        tensorweft_tests::expect_if_installed("lavapipe", block_on(tensorweft_wgpu::adapters()).into_iter().next());
     for (name, test) in anywhere.into_iter().chain(on_gpus) {
         // Each opens a device of its own, whose counters are then its own.
         let own = adapter.clone();

@@ -169,8 +169,9 @@ fn an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops(device: &DeviceHa
 
 fn main() {
     let cpu = DeviceHandle::cpu().unwrap();
-    let wgpu =
-        block_on(tensorweft_wgpu::adapters()).first().map(|own| cpu.beside(block_on(own.open(own.features)).unwrap()));
+    let adapters = block_on(tensorweft_wgpu::adapters());
+    let wgpu = tensorweft_tests::expect_if_installed("lavapipe", adapters.first())
+        .map(|own| cpu.beside(block_on(own.open(own.features)).unwrap()));
     macro_rules! named { ($($test:ident),*) => { [$((stringify!($test), $test as fn(&DeviceHandle))),*] }; }
     let tests = named![
         a_residual_net_follows_pytorch,

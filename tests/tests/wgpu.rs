@@ -1,5 +1,5 @@
 //! Every kernel family on the best wgpu adapter, with all of its optional features and with none, and the executor's
-//! own tests. Without an adapter they are all skipped.
+//! own tests. Without an adapter they are all skipped, unless set-up has installed one.
 
 #[path = "wgpu/cooperative.rs"]
 mod cooperative;
@@ -11,7 +11,7 @@ mod math;
 use libtest_mimic::{Arguments, Trial};
 use pollster::block_on;
 use tensorweft_runtime::DeviceHandle;
-use tensorweft_tests::{FAMILIES, check, every_tiling_is_right, random};
+use tensorweft_tests::{FAMILIES, check, every_tiling_is_right, expect_if_installed, random};
 use tensorweft_wgpu::{Adapter, WgslTarget, adapters};
 
 fn open((adapter, features): &(Adapter, WgslTarget)) -> DeviceHandle {
@@ -24,7 +24,7 @@ fn trial<T: Send + 'static>(name: String, needed: Option<T>, run: impl FnOnce(&T
 }
 
 fn main() {
-    let adapter = block_on(adapters()).into_iter().next();
+    let adapter = expect_if_installed("lavapipe", block_on(adapters()).into_iter().next());
     let mut trials = Vec::new();
     for &(name, test) in executor::TESTS {
         trials.push(trial(format!("executor::{name}"), adapter.clone(), test));
@@ -34,6 +34,9 @@ fn main() {
     trials.push(trial("every_tiling_is_right".into(), plain.clone(), |plain| every_tiling_is_right(&open(plain))));
 
     let cooperating = adapter.clone().filter(|adapter| adapter.features.cooperative.is_some());
+    if std::env::var("VK_DRIVER_FILES").is_ok_and(|driver| driver.contains(".cache/lavapipe/")) {
+        expect_if_installed("new-lavapipe", cooperating.as_ref());
+    }
     for (name, test) in cooperative::TESTS {
         // With one core, small cases take large tiles.
         let choice =

@@ -22,6 +22,7 @@ fn main() {
     #[allow(unsafe_code)]
     // SAFETY: no trial has started, so there is one thread.
     let radv = unsafe { Radv::open() }.ok().map(Arc::new);
+    let radv = tensorweft_tests::expect_if_installed("radv", radv);
     trials.extend(FAMILIES.iter().chain(tensorweft_tests::GPU_FAMILIES).map(|family| {
         let radv = radv.clone();
         let is_absent = radv.is_none();

@@ -6,7 +6,7 @@ import { existsSync } from "node:fs";
 import { test } from "node:test";
 
 import { temporaryFolder, withProcess } from "./projects.js";
-import { assertOutputs, WEB } from "./support.js";
+import { absent, assertOutputs, WEB } from "./support.js";
 
 const firefox = process.env.WEFT_FIREFOX || ["/usr/bin/firefox-esr", "/usr/bin/firefox"].find(existsSync);
 // With only loopback, Firefox's background requests go nowhere.
@@ -21,7 +21,7 @@ const OFFLINE = [
 ];
 
 function whyNot() {
-  if (!firefox) return "there is no Firefox; install it, or name it in WEFT_FIREFOX";
+  if (!firefox) return absent("there is no Firefox; install it, or name it in WEFT_FIREFOX", "firefox-esr");
   const [command, ...args] = [...OFFLINE, "true"];
   return spawnSync(command, args).status !== 0 && "no network namespace can be made with unshare and ip";
 }
@@ -48,7 +48,8 @@ test("Firefox runs a model", { skip: whyNot() }, async (t) => {
   await t.test("on wasm with one thread, in a Worker", () => {
     assert.equal(check(report.worker, "cpu").limits.threads, 1);
   });
-  await t.test("on WebGPU", { skip: !report.webgpu && "Firefox offers no adapter here" }, (t) => {
+  const skip = !report.webgpu && absent("Firefox offers no adapter here", "firefox-esr", "lavapipe");
+  await t.test("on WebGPU", { skip }, (t) => {
     const { name, software } = check(report.webgpu, "webgpu");
     t.diagnostic(`${name}, software: ${software}`);
   });

@@ -15,8 +15,16 @@ export const WEB = fileURLToPath(new URL("..", import.meta.url));
 export const FIXTURES = fileURLToPath(new URL("../../.cache/web/", import.meta.url));
 assert.ok(existsSync(`${FIXTURES}layer`), "the fixtures are missing: run scripts/test, which makes them");
 
+/** Gives the `reason` for a skip, unless scripts/setup.sh has recorded all of `names` as installed. That is a failure. */
+export function absent(reason, ...names) {
+  const isInstalled = names.every((name) => existsSync(new URL(`../../.cache/installed/${name}`, import.meta.url)));
+  assert.ok(!isInstalled, `${reason}, but set-up installed ${names.join(" and ")}: see .cache/installed`);
+  return reason;
+}
+
 /** For a test's `skip` option. */
-export const noChromium = !findChromium() && "there is no Chromium; install it, or name it in WEFT_CHROMIUM";
+export const noChromium =
+  !findChromium() && absent("there is no Chromium; install it, or name it in WEFT_CHROMIUM", "chromium");
 export const notFullTier = process.env.WEFT_TEST_TIER !== "full" && "it is in the full tier";
 
 export function cases(name) {

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { assertOutputs, cases, ISOLATED, noChromium, notFullTier, WEB, withPage } from "./support.js";
+import { absent, assertOutputs, cases, ISOLATED, noChromium, notFullTier, WEB, withPage } from "./support.js";
 
 /** Of each family, in the quick tier. */
 const QUICK_CASES = 2;
@@ -25,7 +25,7 @@ function gpuTest(name, use, { skip = false, headers } = {}) {
         };
         return true;
       });
-      return hasAdapter ? use(page) : context.skip("this Chromium has no WebGPU adapter");
+      return hasAdapter ? use(page) : context.skip(absent("this Chromium has no WebGPU adapter", "chromium"));
     }),
   );
 }

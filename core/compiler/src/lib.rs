@@ -10,6 +10,7 @@ mod backend;
 mod counters;
 mod expr;
 mod extract;
+pub mod fork;
 mod fuse;
 mod kernel;
 mod layout;
@@ -22,6 +23,7 @@ pub mod passes;
 mod plan;
 mod recent;
 pub mod steps;
+mod sync;
 mod traffic;
 mod tuning;
 mod varying;
@@ -38,18 +40,12 @@ pub use note::{note, redirect_notes};
 pub use partition::Stage;
 pub use plan::{Buffer, BufferId, Plan, Role};
 pub use recent::Recent;
+pub use sync::{LockGuard, get_or_init, lock};
 pub use tuning::{Product, Tiling, Tuning};
 pub use varying::{UpperBounds, Varying};
 pub use view::View;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use tensorweft_graph::{Graph, Result};
-
-/// No lock of ours guards anything that a panic could leave half changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// FNV-1a, for hashes that must be the same in every build.
 pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {

@@ -4,6 +4,8 @@ use std::fmt::Arguments;
 use std::io::Write;
 use std::sync::OnceLock;
 
+use crate::fork::ForkGuard;
+
 static LISTENER: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sends notes to `listener` instead of stderr, which a browser does not have. The first listener stays.
@@ -12,6 +14,8 @@ pub fn redirect_notes(listener: fn(&str)) {
 }
 
 pub fn note(text: Arguments<'_>) {
+    // stderr has a lock.
+    let _fork = ForkGuard::enter();
     match LISTENER.get() {
         Some(listener) => listener(&text.to_string()),
         None => _ = writeln!(std::io::stderr(), "note: {text}"),

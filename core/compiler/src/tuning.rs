@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use tensorweft_graph::{DType, Dim, List, Result, Sizes, TensorType};
 
@@ -65,7 +65,7 @@ pub struct Product {
 }
 
 impl Tuning {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> crate::LockGuard<'_, State> {
         crate::lock(&self.0)
     }
 

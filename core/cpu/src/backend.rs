@@ -1,21 +1,17 @@
 //! The CPU as a back end: which ops it has kernels for, and what its sessions share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, lock};
-use tensorweft_graph::{Activations, Anchor, Array, DType, Error, Op, Result, Storage, TensorType, ensure_room};
+use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan};
+use tensorweft_graph::{Activations, Anchor, Array, DType, Error, Op, Result, TensorType};
 
-use crate::block::Block;
 use crate::executable::Loaded;
 use crate::mutable::Mutable;
 use crate::pool::Pool;
+use crate::retained::Retained;
 use crate::simd::{Portable, Simd};
-use crate::spare::Spares;
 use crate::{Isa, Options};
-
-/// Idle arenas that are kept. More runs than this at once allocate their own.
-const KEPT_ARENAS: usize = 8;
 
 /// Opens the CPU. Its threads start with the first loop that needs them.
 pub fn backend(options: &Options) -> Result<Arc<dyn Backend>> {
@@ -49,9 +45,8 @@ pub(crate) fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
         simd,
         machine: Arc::new(Machine {
             pool: Pool::new(threads),
-            spares: Spares::default(),
             counters: Counters::default(),
-            arenas: Mutex::default(),
+            retained: Arc::default(),
         }),
     })
 }
@@ -63,32 +58,8 @@ struct Cpu<S> {
 
 pub struct Machine {
     pub pool: Pool,
-    pub spares: Spares,
     pub counters: Counters,
-    arenas: Mutex<Vec<Block>>,
-}
-
-impl Machine {
-    /// Lends at least `bytes` with arbitrary contents. An idle arena that is too small is replaced, and a new one is
-    /// kept only with `keep`. The host must also have room for the `outputs` bytes that `work` is yet to touch.
-    pub fn with_arena<T>(
-        &self,
-        [bytes, outputs]: [usize; 2],
-        keep: bool,
-        work: impl FnOnce(&mut [u8]) -> T,
-    ) -> Result<T> {
-        let idle = || lock(&self.arenas);
-        let reused = idle().pop().filter(|arena| arena.bytes().len() >= bytes);
-        let keep = keep || reused.is_some();
-        let mut arena =
-            reused.map_or_else(|| ensure_room(bytes.saturating_add(outputs)).and_then(|()| Block::new(bytes)), Ok)?;
-        let result = work(arena.bytes_mut());
-        let mut idle = idle();
-        if keep && idle.len() < KEPT_ARENAS {
-            idle.push(arena);
-        }
-        Ok(result)
-    }
+    pub retained: Arc<Retained>,
 }
 
 impl<S: Simd> Backend for Cpu<S> {

@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorweft_compiler::memory::{Arena, Liveness};
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Counter, Data, Executable, GoOn, Launch, Pending, Plan, Recent, Report, Role, lock};
+use tensorweft_compiler::{
+    Counter, Data, Executable, GoOn, Launch, LockGuard, Pending, Plan, Recent, Report, Role, lock,
+};
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
 
@@ -18,6 +20,7 @@ use crate::context::{Context, Shared};
 use crate::fences::{self, fence};
 use crate::kernels::{self, Bound};
 use crate::mutable::Mutable;
+use crate::retained::Lease;
 use crate::simd::Simd;
 use crate::spare::Output;
 use crate::weights::{Weights, aligned};
@@ -30,6 +33,8 @@ const BANDS: bool = !cfg!(target_family = "wasm");
 pub struct Loaded<S> {
     /// The form in use, and whether a run has had it.
     current: Mutex<(Arc<Form<S>>, bool)>,
+    /// Last, so that the heap is trimmed after the weights are freed.
+    lease: Lease,
 }
 
 /// The plan with its weights laid out one way.
@@ -59,7 +64,7 @@ struct Instance<S> {
 enum Held<'a> {
     Read(Array),
     Copied(Block),
-    Locked(MutexGuard<'a, Block>),
+    Locked(LockGuard<'a, Block>),
 }
 
 impl<'a> Held<'a> {
@@ -88,7 +93,8 @@ impl<'a> Held<'a> {
 
 impl<S: Simd> Loaded<S> {
     pub async fn new(simd: S, machine: Arc<Machine>, plan: Plan) -> Result<Self> {
-        Ok(Self { current: Mutex::new((Arc::new(Form::new(simd, machine, plan).await?), false)) })
+        let lease = Lease::new(machine.retained.clone());
+        Ok(Self { current: Mutex::new((Arc::new(Form::new(simd, machine, plan).await?), false)), lease })
     }
 
     /// Deferred weights are packed, unless this is the first call and that `may_wait`.
@@ -180,6 +186,7 @@ impl<S: Simd> Form<S> {
     /// Lists the time of each kernel in `times`.
     fn execute(
         &self,
+        lease: &Lease,
         sizes: &Sizes,
         inputs: &[Data],
         go_on: GoOn,
@@ -193,7 +200,7 @@ impl<S: Simd> Form<S> {
         let shapes = || self.plan.outputs.iter().zip(&instance.output_shapes);
         let len = |(ty, shape): (&TensorType, &Vec<usize>)| Ok(element_count(shape)? * ty.dtype.size());
         let lens = shapes().map(len).collect::<Result<Vec<_>>>()?;
-        let mut outputs = self.machine.spares.outputs(&lens)?;
+        let mut outputs = lease.outputs(&lens)?;
         let written: Vec<Shared<u8>> = outputs.iter_mut().map(|output| Shared::new(output.bytes_mut())).collect();
 
         let apart = instance.buffer_bytes.iter().take_while(|_| fences::ON).map(|&len| Block::new(len));
@@ -202,8 +209,8 @@ impl<S: Simd> Form<S> {
 
         // Later runs do not need the room in which a first one packs weights.
         let keep = !self.weights.deferred;
-        let bytes = [instance.arena.bytes.saturating_add(instance.workspace_bytes), lens.iter().sum()];
-        self.machine.with_arena(bytes, keep, |arena| {
+        let bytes = instance.arena.bytes.saturating_add(instance.workspace_bytes);
+        lease.with_arena(bytes, lens.iter().sum(), keep, |arena| {
             let (arena, workspace) = arena.split_at_mut(instance.arena.bytes);
             let (arena, workspace) =
                 (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..instance.workspace_bytes]));
@@ -280,13 +287,13 @@ impl<S: Simd> Executable for Loaded<S> {
     }
 
     fn run_while(&self, sizes: &Sizes, inputs: &[Data], go_on: GoOn) -> Result<Vec<Data>> {
-        self.form(true)?.execute(sizes, inputs, go_on, None)
+        self.form(true)?.execute(&self.lease, sizes, inputs, go_on, None)
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
         let outcome = self.form(false).and_then(|form| {
             let mut times = Vec::with_capacity(form.plan.kernels.len());
-            form.execute(sizes, inputs, &|| Ok(()), Some(&mut times))?;
+            form.execute(&self.lease, sizes, inputs, &|| Ok(()), Some(&mut times))?;
             Ok(times)
         });
         Box::pin(std::future::ready(outcome))

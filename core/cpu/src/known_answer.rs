@@ -24,7 +24,7 @@ pub fn amx_is_usable() -> bool {
         note(format_args!("AMX failed its known-answer check, so the AVX-512 kernels run: {failure}"));
         Some(format!("AMX failed its known-answer check: {failure}"))
     };
-    FAILURE.get_or_init(check).is_none()
+    tensorweft_compiler::get_or_init(&FAILURE, check).is_none()
 }
 
 pub fn failure() -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 
 type Orders = Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>;
@@ -12,7 +12,7 @@ static IDLE: Mutex<Vec<(Thread, Orders)>> = Mutex::new(Vec::new());
 static ABANDONED: AtomicBool = AtomicBool::new(false);
 thread_local!(static ORDERS: Orders = Orders::default());
 
-fn idle() -> MutexGuard<'static, Vec<(Thread, Orders)>> {
+fn idle() -> tensorweft_compiler::LockGuard<'static, Vec<(Thread, Orders)>> {
     tensorweft_compiler::lock(&IDLE)
 }
 

@@ -23,6 +23,7 @@ mod math;
 mod mutable;
 mod options;
 mod pool;
+mod retained;
 mod simd;
 mod spare;
 mod strided;

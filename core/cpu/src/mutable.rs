@@ -1,9 +1,9 @@
 //! Arrays that updates change in place, such as a language model's cache.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Data, DeviceData, Pending, lock};
+use tensorweft_compiler::{Data, DeviceData, LockGuard, Pending, lock};
 use tensorweft_graph::{Array, Bytes, DType, Result, Storage, element_count};
 
 use crate::block::Block;
@@ -24,7 +24,7 @@ impl Mutable {
         (data as &dyn Any).downcast_ref()
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Block> {
+    pub fn lock(&self) -> LockGuard<'_, Block> {
         lock(&self.block)
     }
 }

@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::thread;
 
+use tensorweft_compiler::fork;
+
 #[cfg(target_family = "wasm")]
 use crate::lent::{self, JoinHandle};
 
@@ -30,8 +32,19 @@ const NEXT_LOOP: u64 = OPEN << 1;
 
 pub struct Pool {
     shared: Arc<Shared>,
-    /// Started by the first loop that needs them. Whoever holds the lock has the workers.
-    workers: Mutex<Option<Vec<JoinHandle>>>,
+    /// Started by the first loop that needs them. Whoever holds the lock has the workers. It is only ever tried, so a
+    /// child that is forked while it is held works alone.
+    workers: Mutex<Option<Workers>>,
+}
+
+struct Workers {
+    threads: Vec<JoinHandle>,
+    fork_generation: usize,
+}
+
+/// In a forked child the parent's threads are gone, and their handles must not be used, even to detach them.
+fn forget_if_forked(workers: &mut Option<Workers>) {
+    std::mem::forget(workers.take_if(|workers| workers.fork_generation != fork::generation()));
 }
 
 struct Shared {
@@ -76,7 +89,8 @@ impl Pool {
             Some(Err(TryLockError::Poisoned(workers))) => workers.into_inner(),
             Some(Err(TryLockError::WouldBlock)) | None => return (0..tasks).for_each(body),
         };
-        let workers = workers.get_or_insert_with(|| self.start_workers());
+        forget_if_forked(&mut workers);
+        let workers = &workers.get_or_insert_with(|| self.start_workers()).threads;
         let (shared, job) = (&*self.shared, Job { tasks, body });
         for (thread, cursor) in shared.cursors.iter().enumerate() {
             cursor.0.store(shared.stretch_start(thread, tasks), Relaxed);
@@ -101,7 +115,7 @@ impl Pool {
     }
 
     /// A thread that the system refuses is done without: the others take over its stretch.
-    fn start_workers(&self) -> Vec<JoinHandle> {
+    fn start_workers(&self) -> Workers {
         let start = |thread| {
             let shared = self.shared.clone();
             #[cfg(target_family = "wasm")]
@@ -109,7 +123,7 @@ impl Pool {
             #[cfg(not(target_family = "wasm"))]
             thread::Builder::new().name(format!("weft-{thread}")).spawn(move || shared.serve(thread)).ok()
         };
-        (1..self.threads()).map_while(start).collect()
+        Workers { threads: (1..self.threads()).map_while(start).collect(), fork_generation: fork::generation() }
     }
 }
 
@@ -167,8 +181,9 @@ impl Shared {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.closing.store(true, Release);
-        for worker in self.workers.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner()).take().unwrap_or_default()
-        {
+        let workers = self.workers.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        forget_if_forked(workers);
+        for worker in workers.take().map_or(Vec::new(), |workers| workers.threads) {
             worker.thread().unpark();
             #[cfg(not(target_family = "wasm"))]
             let _ = worker.join();

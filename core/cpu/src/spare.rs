@@ -7,6 +7,7 @@ use tensorweft_compiler::lock;
 use tensorweft_graph::{Result, Storage, ensure_room};
 
 use crate::block::Block;
+use crate::retained::justifies;
 
 /// The allocator itself reuses smaller ones. wasm has no pages to fault in.
 fn worth_keeping(len: usize) -> bool {
@@ -19,7 +20,10 @@ pub struct Spares(Arc<Mutex<Shelf>>);
 #[derive(Default)]
 struct Shelf {
     blocks: Vec<Block>,
+    /// What the latest outputs took, and how much of that the blocks leave.
+    capacity: usize,
     room: usize,
+    needed_at: usize,
 }
 
 /// Its contents are arbitrary at first.
@@ -29,13 +33,14 @@ pub struct Output {
 }
 
 impl Spares {
-    pub fn outputs(&self, lens: &[usize]) -> Result<Vec<Output>> {
+    pub fn outputs(&self, lens: &[usize], now: usize) -> Result<Vec<Output>> {
         let (room, mut spare) = (
             lens.iter().filter(|&&len| worth_keeping(len)).fold(0, |sum: usize, &len| sum.saturating_add(len)),
             Vec::new(),
         );
         if room > 0 {
-            spare = std::mem::replace(&mut *lock(&self.0), Shelf { blocks: Vec::new(), room }).blocks;
+            let shelf = Shelf { blocks: Vec::new(), capacity: room, room, needed_at: now };
+            spare = std::mem::replace(&mut *lock(&self.0), shelf).blocks;
         }
         let reused: Vec<_> = lens
             .iter()
@@ -49,6 +54,29 @@ impl Spares {
             Ok(Output { block: Some(block.map_or_else(|| Block::new(len), Ok)?), shelf })
         };
         reused.into_iter().zip(lens).map(output).collect()
+    }
+
+    /// The most that can be kept.
+    pub fn capacity(&self) -> usize {
+        lock(&self.0).capacity
+    }
+
+    /// Notes that a run whose outputs took `bytes` has ended.
+    pub fn note_need(&self, bytes: usize, now: usize) {
+        let mut shelf = lock(&self.0);
+        if justifies(bytes, shelf.capacity) {
+            shelf.needed_at = now;
+        }
+    }
+
+    /// Keeps nothing until the next outputs, if the capacity and the time of its last need are stale.
+    pub fn clear_if(&self, is_stale: impl Fn(usize, usize) -> bool) -> bool {
+        let mut shelf = lock(&self.0);
+        let stale = is_stale(shelf.capacity, shelf.needed_at);
+        if stale {
+            *shelf = Shelf::default();
+        }
+        stale
     }
 }
 

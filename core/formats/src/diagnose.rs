@@ -42,3 +42,9 @@ fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         _ => return None,
     })
 }
+
+/// Gives `help` for a file that cannot be read. One that is refused keeps its own.
+#[cfg(any(feature = "translate", not(target_family = "wasm")))]
+pub fn if_unreadable(error: Error, help: &str) -> Error {
+    if error.kind() == ErrorKind::Io { error.with_help(help) } else { error }
+}

@@ -1,66 +1,58 @@
-//! Mapped reads and atomic writes.
-#![allow(unsafe_code)]
+//! Reads whose content outlasts any change to the file, and atomic writes.
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
-use tensorweft_graph::{Bytes, Error, ErrorKind, Result, Storage};
+use tensorweft_graph::{Bytes, Error, ErrorKind, Result, ensure_room};
 
-/// The content of a file, mapped into memory. What cannot be mapped, such as a pipe, is read to its end.
+use crate::links::{is_hub_blob, path_inside};
+use crate::mapped::{map_copy, map_hub_blob};
+
+/// A smaller file is read to the heap.
+const WORTH_MAPPING: u64 = 1 << 20;
+
+/// The content of a file as it is now. That of a large one takes memory only while it is in use.
 pub fn read_file(path: &Path) -> Result<Bytes> {
-    let read = || {
-        if path.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        let mut file = File::open(path)?;
-        let metadata = file.metadata()?;
-        if metadata.is_file() && metadata.len() > 0 {
-            // SAFETY: the mapping is only read. That no other program rewrites the file in place while it is in use
-            // is a documented condition; this crate replaces files by renaming, which leaves a mapping intact.
-            return Ok(Bytes::new(Mapped(unsafe { Mmap::map(&file) }?)));
-        }
-        let mut content = Vec::new();
-        file.read_to_end(&mut content)?;
-        Ok(Bytes::new(content))
+    let failed = |cause: io::Error| io_error("read", path, &cause);
+    let before = path.metadata().map_err(failed)?;
+    if before.is_dir() {
+        return Err(failed(io::ErrorKind::IsADirectory.into()));
+    }
+    if !before.is_file() || before.len() < WORTH_MAPPING {
+        return copy_of_file(path);
+    }
+    let file = File::open(path).map_err(failed)?;
+    if is_hub_blob(path) {
+        return map_hub_blob(&file).map_err(failed);
+    }
+    let state = || file.metadata().map(|found| (found.len(), found.modified().ok())).map_err(failed);
+    let (len, modified) = state()?;
+    let content = match map_copy(&file, len) {
+        Some(content) => content,
+        None => ensure_room(len.try_into().unwrap_or(usize::MAX)).and_then(|()| copy_of_file(path))?,
     };
-    read().map_err(|error| io_error("read", path, &error))
+    if state()? != (len, modified) {
+        return Err(Error::new(ErrorKind::Io, format!("{} changed while it was read", path.display()))
+            .with_help("try again once it has been written"));
+    }
+    Ok(content)
 }
 
-/// A file that the model at `main` names by its `location` in their folder. It may be a link, but not a device or a
-/// pipe, which need never end.
+/// A file that the model at `main` names by its `location` in their folder. It may not be a device or a pipe, which need
+/// never end.
 pub fn read_beside(main: &Path, location: &Path) -> Result<Bytes> {
-    let path = main.parent().unwrap_or(main).join(location);
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
+    let path = path_inside(main.parent().unwrap_or(main), location)?;
+    if !path.is_file() {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: it is no plain file", path.display())));
     }
     read_file(&path)
 }
 
-/// The content of a file, which stays as it is whatever happens to the file.
+/// The content of a file or a pipe, on the heap.
 pub fn copy_of_file(path: &Path) -> Result<Bytes> {
     std::fs::read(path).map(Bytes::new).map_err(|error| io_error("read", path, &error))
-}
-
-struct Mapped(Mmap);
-
-impl Storage for Mapped {
-    fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    #[cfg(unix)]
-    fn release(&self, range: std::ops::Range<usize>) {
-        let page = rustix::param::page_size();
-        let (start, end) = (range.start.next_multiple_of(page), range.end.min(self.0.len()) / page * page);
-        if start < end {
-            // SAFETY: the mapping is shared and read-only, so a dropped page comes back from the file unchanged.
-            // A failure only leaves the pages resident.
-            let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
-        }
-    }
 }
 
 /// Writes beside `path` and renames, so that `path` holds either its old content or all of the new.

@@ -8,7 +8,11 @@ mod file;
 mod growth;
 #[cfg(feature = "images")]
 pub mod image;
+#[cfg(not(target_family = "wasm"))]
+mod links;
 mod load;
+#[cfg(not(target_family = "wasm"))]
+mod mapped;
 pub mod onnx;
 pub mod protobuf;
 #[cfg(feature = "translate")]
@@ -17,6 +21,8 @@ pub mod tensors;
 
 #[cfg(not(target_family = "wasm"))]
 pub use file::{copy_of_file, io_error, read_file, remove_unfinished, write_file};
+#[cfg(not(target_family = "wasm"))]
+pub use links::path_inside;
 pub use load::{LoadOptions, from_bytes};
 #[cfg(not(target_family = "wasm"))]
-pub use load::{load, load_with_files, main_file, main_name};
+pub use load::{load, load_with_files, main_name};

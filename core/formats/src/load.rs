@@ -52,13 +52,7 @@ impl LoadOptions {
     }
 }
 
-/// The file that stands for a folder which is one model.
-#[cfg(not(target_family = "wasm"))]
-pub fn main_file(folder: &Path) -> Option<PathBuf> {
-    main_name(|name| folder.join(name).is_file()).map(|name| folder.join(name))
-}
-
-/// The name of that file, given whether the folder `has` one of a name.
+/// The name of the file that stands for a folder which is one model, given whether the folder `has` one of a name.
 #[cfg(not(target_family = "wasm"))]
 pub fn main_name(has: impl Fn(&str) -> bool) -> Option<&'static str> {
     let names = ["saved_model.pb", "saved_model.pbtxt", "model.json", "model.weights.h5"];
@@ -66,29 +60,37 @@ pub fn main_name(has: impl Fn(&str) -> bool) -> Option<&'static str> {
     Some(if found == "model.weights.h5" && has("config.json") { "config.json" } else { found })
 }
 
-/// Maps a file, or the main one of a folder, and those beside it that hold its weights.
+/// Reads a file, or the main one of a folder, and those beside it that hold its weights.
 #[cfg(not(target_family = "wasm"))]
 pub fn load(path: &Path, options: &LoadOptions) -> Result<OnnxModel> {
-    load_with_files(path, options).map(|(model, _)| model)
+    load_with_files(path, options, &|_| Ok(())).map(|(model, _)| model)
 }
 
-/// Also gives the path of each file that it read, the main one first.
+/// Also gives the path of each file that it read, the main one first. Before it reads another, it calls `fetch` with
+/// its path from their folder.
 #[cfg(not(target_family = "wasm"))]
-pub fn load_with_files(path: &Path, options: &LoadOptions) -> Result<(OnnxModel, Vec<PathBuf>)> {
-    let path = &main_file(path).unwrap_or_else(|| path.to_owned());
-    let (name, bytes) = (path.display().to_string(), crate::read_file(path)?);
+pub fn load_with_files(
+    path: &Path,
+    options: &LoadOptions,
+    fetch: &dyn Fn(&Path) -> Result<()>,
+) -> Result<(OnnxModel, Vec<PathBuf>)> {
+    let path = &match main_name(|name| path.join(name).is_file()) {
+        Some(main) => crate::path_inside(path, Path::new(main))?,
+        None => path.to_owned(),
+    };
+    let name = path.display().to_string();
+    let bytes = crate::read_file(path)?;
     let files = std::cell::RefCell::new(vec![path.clone()]);
     let open = |location: &Path| {
+        fetch(location)?;
         crate::file::read_beside(path, location).inspect(|_| files.borrow_mut().push(path.with_file_name(location)))
     };
     #[cfg(feature = "translate")]
     if let Some(translation) = crate::tensorflow::translate(&name, &bytes, &open, options)? {
         return Ok((translation.into_model(&name)?, files.take()));
     }
-    let external = |location: &Path| {
-        open(location)
-            .map_err(|error| error.with_help("keep the model's external data in the same folder as the model"))
-    };
+    let help = "keep the model's external data in the same folder as the model";
+    let external = |location: &Path| open(location).map_err(|error| crate::diagnose::if_unreadable(error, help));
     let model = OnnxModel::from_parts(&name, &bytes, &external)?;
     options.admit("an ONNX model", false, false).map_err(|error| error.at(name))?;
     Ok((model, files.take()))

@@ -179,16 +179,17 @@ fn a_pipe_is_read_to_its_end() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn released_pages_leave_memory_and_stay_readable() {
+fn released_pages_leave_memory_and_stay_readable_without_the_file() {
     let folder = tempfile::tempdir().unwrap();
     let (path, content) = (folder.path().join("weights"), vec![7u8; 4 << 20]);
     fs::write(&path, &content).unwrap();
+    let bytes = read_file(&path).unwrap();
+    fs::write(&path, "").unwrap();
     let resident_kib = || -> usize {
         let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-        let mapping = maps.split_once(path.to_str().unwrap()).unwrap().1;
+        let mapping = maps.split_once(&format!("{:x}-", bytes.as_ptr().addr())).unwrap().1;
         mapping.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     };
-    let bytes = read_file(&path).unwrap();
     assert!(*bytes == content);
     assert_eq!(resident_kib(), 4096);
     bytes.slice(1..content.len() - 1).unwrap().release();

@@ -78,7 +78,7 @@ impl Demand {
     }
 
     pub fn too_small(&self) -> Option<String> {
-        let evidence = self.too_small.get_or_init(|| self.evidence_of_smallness()).as_ref()?;
+        let evidence = tensorweft_compiler::get_or_init(&self.too_small, || self.evidence_of_smallness()).as_ref()?;
         Some(format!("the model is too small to pay for a GPU: {evidence}"))
     }
 

@@ -32,7 +32,7 @@ impl DeviceHandle {
         #[cfg(not(target_family = "wasm"))]
         {
             static CPU: OnceLock<Result<DeviceHandle>> = OnceLock::new();
-            CPU.get_or_init(open).clone()
+            tensorweft_compiler::get_or_init(&CPU, open).clone()
         }
         #[cfg(target_family = "wasm")]
         {

@@ -1,9 +1,9 @@
 //! An open card, with what all its plans share: memory, staging and modules.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Counter, Recent, Tuning};
+use tensorweft_compiler::{Counter, LockGuard, Recent, Tuning};
 use tensorweft_graph::Result;
 
 use crate::link::{Link, Owned};
@@ -35,7 +35,7 @@ pub(crate) struct Module {
 /// The right to queue launches, which one run has at a time, since all use the same temporaries.
 pub(crate) struct Turn<'a> {
     pub(crate) arena: Handle,
-    _guard: MutexGuard<'a, Option<Buffer>>,
+    _guard: LockGuard<'a, Option<Buffer>>,
 }
 
 impl Gpu {

@@ -4,7 +4,6 @@
 
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use tensorweft::{DType, Error, ErrorKind, Result, Tensor};
@@ -83,9 +82,9 @@ impl Storage for Lent {
 
 /// The elements of `array`, whatever their order in memory. With `lend`, the tensor may read them where they are.
 pub fn to_tensor(array: &Bound<'_, PyUntypedArray>, lend: bool) -> PyResult<Result<Tensor>> {
-    let (py, own) = (array.py(), array.dtype());
+    let own = array.dtype();
     let converted = |name: &str| {
-        let copy = array.call_method1(intern!(py, "astype"), (name, intern!(py, "C")))?;
+        let copy = array.call_method1("astype", (name, "C"))?;
         to_tensor(copy.cast()?, true)
     };
     let Some(&(dtype, _, name)) =

@@ -17,8 +17,13 @@ mod work;
 
 #[pyo3::pymodule]
 mod _native {
+    use pyo3::prelude::*;
+    use tensorweft_graph::{Array, DType};
+
+    use crate::arrays;
     #[pymodule_export]
     use crate::device::{Device, devices};
+    use crate::errors::OrRaise;
     #[pymodule_export]
     use crate::layers::{Layer, Scope};
     #[pymodule_export]
@@ -34,4 +39,14 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// PyO3 lets go of the GIL while it fills in a lazy value, and a child that is forked then would wait for it for
+    /// ever. So those that calls need are filled in now.
+    #[pymodule_init]
+    fn fill_lazy_values(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
+        py.get_type::<pyo3::panic::PanicException>();
+        let array = arrays::to_numpy(py, &Array::scalar(DType::F32, 0))?;
+        arrays::to_tensor(&array, false)?.map(drop).or_raise()
+    }
 }

@@ -98,6 +98,8 @@ impl Session {
         let refusal = |_| Error::invalid("timeout is negative or not finite").with_help("give it in seconds, or None");
         let timeout = timeout.map(Duration::try_from_secs_f64).transpose().map_err(refusal).or_raise()?;
         let options = timeout.into_iter().fold(RunOptions::default(), RunOptions::timeout);
+        // Lent arrays are let go of here, with the GIL. Elsewhere that takes a lock of PyO3's, which a fork could split.
+        let _inputs = named.clone();
         let (session, start) = (self.session.clone(), Instant::now());
         let run = move || async move {
             let outputs = session::run_with(&session, named, &options).await?;

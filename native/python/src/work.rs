@@ -64,9 +64,13 @@ pub fn aside<T: Send + 'static, F: Future<Output = Result<T>>>(
 ) -> PyResult<T> {
     let (process, given_up, (sender, receiver)) =
         (std::process::id(), Arc::new(AtomicBool::new(false)), mpsc::channel());
-    let helper = match HELPER.take().filter(|(owner, _)| *owner == process) {
-        Some((_, helper)) => helper,
-        None => start_helper()?,
+    let helper = match HELPER.take() {
+        Some((owner, helper)) if owner == process => helper,
+        inherited => {
+            // The parent's helper may have held the channel's lock, which dropping takes.
+            std::mem::forget(inherited);
+            start_helper()?
+        }
     };
     let unwanted = given_up.clone();
     let check = move || match unwanted.load(Ordering::Relaxed) {

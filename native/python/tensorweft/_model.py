@@ -97,8 +97,8 @@ def load(
 ) -> Model:
     """Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model.
 
-    Files are memory-mapped, so they must not be changed in place while the model lives. `signature` chooses one of a
-    SavedModel or a TFLite file; `inputs` and `outputs` choose tensors of a frozen graph.
+    The model does not depend on its files afterwards. `signature` chooses one of a SavedModel or a TFLite file;
+    `inputs` and `outputs` choose tensors of a frozen graph.
 
     "auto" keeps a model on the CPU if it is too small to pay for a GPU at batch 1, or too big for it; the model's
     `device.reason` says so.

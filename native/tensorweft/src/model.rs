@@ -46,8 +46,8 @@ impl CompileOptions {
 
 impl Model {
     /// Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model. The content
-    /// tells which it is. The files are memory-mapped, so they must not be changed in place while the model or one of
-    /// its sessions lives.
+    /// tells which it is. Once loaded, the model does not depend on its files, except for the blobs of the Hugging Face
+    /// cache, which never change.
     ///
     /// # Errors
     /// If the file is missing or damaged, or uses ops that are not supported; the error lists them all.

@@ -20,8 +20,9 @@ use self::kernels::Wanted;
 
 const PTXAS: &str = "ptxas/nvidia/cuda_nvcc/bin/ptxas";
 
-fn cached(path: &str) -> Option<PathBuf> {
-    Some(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cache").join(path)).filter(|path| path.exists())
+fn cached(name: &str, path: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../.cache").join(path);
+    tensorweft_tests::expect_if_installed(name, path.exists().then_some(path))
 }
 
 fn trial(name: String, tool: Option<PathBuf>, run: impl FnOnce(&Path) -> Result<(), String> + Send + 'static) -> Trial {
@@ -35,7 +36,7 @@ fn main() {
     for (gfx, wave, wanted) in
         [("gfx900", 64, Plain), ("gfx90a", 64, Both), ("gfx942", 64, Matrix), ("gfx1100", 32, Both)]
     {
-        trials.push(trial(format!("hiprtc::{gfx}"), cached("hip/lib/libhiprtc.so"), move |library| {
+        trials.push(trial(format!("hiprtc::{gfx}"), cached("hiprtc", "hip/lib/libhiprtc.so"), move |library| {
             let kernels =
                 kernels::of(&Target::Hip(HipTarget { gfx: gfx.into(), wave, matrix: true, cores: None }), wanted)?;
             kernels.chunks(kernels::BATCH).try_for_each(|batch| hiprtc::compile(library, gfx, batch))
@@ -45,13 +46,13 @@ fn main() {
     let cards = [(61, false, Plain), (70, false, Plain), (75, false, Both), (80, false, Both), (90, false, Both)];
     for (sm, tf32, wanted) in cards.into_iter().chain([(80, true, Matrix), (90, true, Matrix), (120, false, Matrix)]) {
         let name = format!("ptxas::sm_{sm}{}", if tf32 { "_tf32" } else { "" });
-        trials.push(trial(name, cached(PTXAS), move |program| {
+        trials.push(trial(name, cached("ptxas", PTXAS), move |program| {
             let kernels =
                 kernels::of(&Target::Ptx(PtxTarget { sm, matrix: true, tf32, wgmma: false, cores: None }), wanted)?;
             kernels.chunks(kernels::BATCH).try_for_each(|batch| ptxas::assemble(program, &format!("sm_{sm}"), batch))
         }));
     }
-    trials.push(trial("ptxas::sm_90a".into(), cached(PTXAS), |program| {
+    trials.push(trial("ptxas::sm_90a".into(), cached("ptxas", PTXAS), |program| {
         ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
     }));
     let counts: [(&str, fn()); 6] = [

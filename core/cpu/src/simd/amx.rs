@@ -19,7 +19,7 @@ impl Amx {
             let features = raw_cpuid::CpuId::new().get_extended_feature_info();
             features.is_some_and(|has| has.has_amx_tile() && has.has_amx_bf16() && has.has_amx_int8()) && permitted()
         };
-        USABLE.get_or_init(usable).then_some(Self(()))
+        tensorweft_compiler::get_or_init(&USABLE, usable).then_some(Self(()))
     }
 
     /// Sets up this thread's tiles, which takes as long as ten products do. Only one `Tiles` may live at a time.

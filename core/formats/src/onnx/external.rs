@@ -47,7 +47,7 @@ impl<'a> ExternalFiles<'a> {
                 _ => {}
             }
         }
-        // Only the written path is checked. Links are followed, as download caches are made of them.
+        // This checks the written path. Where links lead is for `open` to check.
         let inside =
             Path::new(&location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         if !inside || location.is_empty() {

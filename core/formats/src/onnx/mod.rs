@@ -61,7 +61,7 @@ pub struct OnnxModel {
 }
 
 impl OnnxModel {
-    /// Maps the file, and any external data in its folder.
+    /// Reads the file, and any external data in its folder.
     #[cfg(not(target_family = "wasm"))]
     pub fn load(path: &std::path::Path) -> Result<Self> {
         crate::load(path, &crate::LoadOptions::default())

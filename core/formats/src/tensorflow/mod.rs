@@ -164,7 +164,7 @@ fn only_weights(what: &str) -> Error {
 
 /// A file of the model beside its main one. Any bytes pass for weights, so the usual stand-ins are looked for.
 fn open_part(open: Open, path: &str, help: &str) -> Result<Bytes> {
-    let bytes = open(Path::new(path)).map_err(|error| error.with_help(help))?;
+    let bytes = open(Path::new(path)).map_err(|error| crate::diagnose::if_unreadable(error, help))?;
     if bytes.starts_with(b"version https://git-lfs") {
         return Err(damaged(format!("{path} is a Git LFS pointer")).with_help("fetch it with `git lfs pull`"));
     }

@@ -95,14 +95,16 @@ fn external_data_is_found_beside_the_model_and_nowhere_else() {
 
 #[cfg(unix)]
 #[test]
-fn a_model_and_its_data_may_be_links_into_a_cache() {
-    let (blobs, snapshot) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+fn a_model_and_its_data_may_be_links_into_their_repository() {
+    let cache = tempfile::tempdir().unwrap();
+    let [blobs, snapshot] = ["blobs", "snapshots/0a"].map(|name| cache.path().join("models--team--net").join(name));
+    [&blobs, &snapshot].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
     let files = [("a1", "m.onnx", with_external("m.data", "0").file(19)), ("b2", "m.data", float_bytes(&[1.0, 2.0]))];
     for (hash, name, content) in files {
-        fs::write(blobs.path().join(hash), content).unwrap();
-        std::os::unix::fs::symlink(blobs.path().join(hash), snapshot.path().join(name)).unwrap();
+        fs::write(blobs.join(hash), content).unwrap();
+        std::os::unix::fs::symlink(blobs.join(hash), snapshot.join(name)).unwrap();
     }
-    let model = OnnxModel::load(&snapshot.path().join("m.onnx")).unwrap();
+    let model = OnnxModel::load(&snapshot.join("m.onnx")).unwrap();
     assert_eq!(values::<f32>(&run(&model, &[counting(&[2])])), [1.0, 3.0]);
 }
 

@@ -9,7 +9,7 @@ pub mod promotion;
 mod trace;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 pub(crate) use evaluate::compiled;
 pub use evaluate::{compute_together, data};
@@ -63,7 +63,7 @@ enum Recipe {
 }
 
 impl Inner {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> tensorweft_compiler::LockGuard<'_, State> {
         crate::lock(&self.state)
     }
 

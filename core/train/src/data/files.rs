@@ -109,7 +109,7 @@ pub(super) fn fractions(bytes: &[u8], shape: &[usize]) -> Result<Array> {
 
 pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Array> {
     let planes = |path: &&PathBuf| {
-        let bytes = read_file(path)?;
+        let bytes = tensorweft_formats::copy_of_file(path)?;
         let format = image::guess_format(&bytes)
             .map_err(|_| Error::new(ErrorKind::InvalidFile, "is no image").with_help("remove it, or save it again"));
         let image = format.and_then(|format| decode(&bytes, format)).map_err(|error| error.at(path.display()))?;

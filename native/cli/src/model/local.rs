@@ -4,23 +4,31 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use tensorweft::{Error, ErrorKind, LoadOptions, Result};
+use tensorweft_formats::{main_name, path_inside};
 
 use super::{Home, Model, choose, is_onnx, is_whole};
 use crate::console::io_error;
 
-/// The folders that may hold side files, nearest first.
+/// The folders that may hold side files, nearest first. Each lies in the next.
 pub struct Folders(pub Vec<PathBuf>);
 
 impl Home for Folders {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        Ok(self.0.iter().map(|folder| folder.join(name)).find(|path| path.is_file()))
+        let Some(path) = self.0.iter().map(|folder| folder.join(name)).find(|path| path.is_file()) else {
+            return Ok(None);
+        };
+        let outermost = self.0.last().expect("one of them has the file");
+        let absolute = std::path::absolute(&path).map_err(|cause| io_error("read", &path, &cause))?;
+        path_inside(outermost, &absolute).map(|_| Some(path))
     }
 }
 
 pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
     if matches!(name.try_exists(), Ok(false)) {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: there is no such file", name.display()))
-            .with_help("check the path; a model is a file, a folder that holds one, or hf:OWNER/REPO[/FILE]"));
+            .with_help(
+                "check the path; a model is a file, a folder that holds one, or hf:OWNER/REPO[@REVISION][/FILE]",
+            ));
     }
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
     let beside = path.parent().unwrap_or(&path);
@@ -35,18 +43,19 @@ pub fn above_onnx_folder(folder: &Path) -> Option<PathBuf> {
 }
 
 /// The main model of a folder.
-pub fn in_folder(folder: &Path) -> Result<PathBuf> {
+fn in_folder(folder: &Path) -> Result<PathBuf> {
     let mut files = entries(folder)?;
     if folder.join("onnx").is_dir() {
         files.extend(entries(&folder.join("onnx"))?.iter().map(|name| format!("onnx/{name}")));
     }
     // An ONNX file comes before TensorFlow's.
     let whole: Vec<&String> = files.iter().filter(|file| is_whole(file)).collect();
-    let only = <[_; 1]>::try_from(whole).ok().map(|[file]| folder.join(file));
-    match tensorweft_formats::main_file(folder).or(only) {
-        Some(file) if !files.iter().any(|file| is_onnx(file)) => Ok(file),
-        _ => Ok(folder.join(choose(&folder.display().to_string(), &files)?)),
-    }
+    let only = <[_; 1]>::try_from(whole).ok().map(|[file]| file.as_str());
+    let file = match main_name(|name| folder.join(name).is_file()).or(only) {
+        Some(file) if !files.iter().any(|file| is_onnx(file)) => file,
+        _ => choose(&folder.display().to_string(), &files)?,
+    };
+    path_inside(folder, Path::new(file))
 }
 
 /// The names in a folder, sorted, without the hidden ones.

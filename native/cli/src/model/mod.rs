@@ -5,6 +5,7 @@ mod belongings;
 mod hub;
 mod local;
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +22,7 @@ pub use self::local::entries;
 
 /// The help of the MODEL argument.
 pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
-                        holds one, hf:OWNER/REPO[/FILE], or the built-in resnet50";
+                        holds one, hf:OWNER/REPO[@REVISION][/FILE], or the built-in resnet50";
 
 /// Where a folder or repository keeps its main model.
 const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
@@ -60,6 +61,11 @@ pub struct Model {
 trait Home {
     /// The file of this name that belongs to the model, fetched if need be.
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>>;
+
+    /// Makes sure of a file of weights, given its path from the model's folder.
+    fn fetch(&self, _location: &Path) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Model {
@@ -89,8 +95,19 @@ impl Model {
 
     fn load(path: &Path, options: &LoadOptions, home: impl Home + 'static) -> Result<Self> {
         let start = Instant::now();
-        let (onnx, files) = tensorweft_formats::load_with_files(path, options)?;
-        Ok(Self { onnx: Arc::new(onnx), load_time: start.elapsed(), files, home: Box::new(home) })
+        let fetch_time = Cell::new(Duration::ZERO);
+        // The loader would advise on a missing file, where the download is what failed.
+        let fetch_error = Cell::new(None);
+        let fetch = |location: &Path| {
+            let start = Instant::now();
+            let fetched = home.fetch(location).inspect_err(|error| fetch_error.set(Some(error.clone())));
+            fetch_time.update(|time| time + start.elapsed());
+            fetched
+        };
+        let loaded = tensorweft_formats::load_with_files(path, options, &fetch);
+        let (onnx, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
+        let load_time = start.elapsed().saturating_sub(fetch_time.get());
+        Ok(Self { onnx: Arc::new(onnx), load_time, files, home: Box::new(home) })
     }
 
     pub fn demand(&self) -> Demand {
@@ -116,7 +133,7 @@ pub fn is_built_in(name: &Path) -> bool {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = tensorweft_formats::read_file(path)?;
+    let bytes = tensorweft_formats::copy_of_file(path)?;
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|cause| {
         Error::new(ErrorKind::InvalidFile, format!("cannot use {}: {cause}", path.display()))
             .with_help("correct the file, which must be JSON in UTF-8, or download it again")

@@ -249,6 +249,16 @@ fn save(folder: &Path) {
     fs::write(folder.join("variables/variables.data-00000-of-00001"), values).unwrap();
 }
 
+#[cfg(unix)]
+#[test]
+fn no_link_leads_out_of_a_saved_model() {
+    for name in ["saved_model.pb", "variables", "variables/variables.data-00000-of-00001"] {
+        let folder = tempfile::tempdir().unwrap();
+        save(folder.path());
+        crate::assert_link_out_is_refused(folder.path(), name);
+    }
+}
+
 #[test]
 fn a_saved_model_takes_its_variables_from_the_checkpoint() {
     let folder = tempfile::tempdir().unwrap();

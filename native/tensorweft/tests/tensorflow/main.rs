@@ -27,6 +27,15 @@ fn assert_refused(model: Result<Model>, words: &[&str]) {
     assert!(words.iter().all(|word| message.contains(word)) && message.contains("help: "), "{message}");
 }
 
+#[cfg(unix)]
+fn assert_link_out_is_refused(folder: &std::path::Path, name: &str) {
+    let outside = tempfile::tempdir().unwrap();
+    let target = outside.path().join("moved");
+    std::fs::rename(folder.join(name), &target).unwrap();
+    std::os::unix::fs::symlink(&target, folder.join(name)).unwrap();
+    assert_refused(Model::load(folder), &["outside the model's folder", "hard link"]);
+}
+
 /// Loads the file cut off at each length, and with each byte changed. Any outcome is right but a panic or a hang.
 fn survives_damage(file: &[u8]) {
     for at in 0..file.len() {

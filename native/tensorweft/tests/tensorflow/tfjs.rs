@@ -147,4 +147,8 @@ fn bytes_are_widened_and_taken_for_truths_as_in_keras() {
 fn shards_outside_the_folder_are_not_read() {
     let json = r#"{"modelTopology": {}, "weightsManifest": [{"paths": ["../other.bin"], "weights": []}]}"#;
     assert_refused(Model::from_bytes(json.into()), &["not inside the model's folder"]);
+    #[cfg(unix)]
+    for name in ["model.json", "b.bin"] {
+        crate::assert_link_out_is_refused(save("{}", "", &[]).path(), name);
+    }
 }

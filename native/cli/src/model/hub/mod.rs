@@ -1,0 +1,202 @@
+//! Models on the Hugging Face hub, kept in the cache that its other clients use.
+//!
+//! One request lists the repository, and every file comes from that listing's commit. If one cannot be had, the commit
+//! that was used last serves, with none of the new files.
+
+mod cache;
+mod client;
+mod download;
+mod hash;
+mod name;
+mod progress;
+mod retry;
+mod settings;
+
+use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tensorweft::{Error, ErrorKind, LoadOptions, Result};
+
+use self::cache::{Cache, Entry};
+use self::client::{Client, Listing};
+use self::name::Name;
+use super::{Home, Model, choose, is_onnx, is_whole};
+use crate::console::note;
+
+/// How long a model that is in the cache waits for the hub to answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A model's file at one commit, with the files that belong to it.
+struct Snapshot {
+    place: String,
+    cache: Cache,
+    /// Without one, only what is cached can be had.
+    client: Option<Client>,
+    listing: Listing,
+    model: String,
+    /// The cache of this run alone, if the user's cannot be written.
+    _scratch: Option<TempDir>,
+}
+
+/// Opens `OWNER/REPO[@REVISION][/FILE]`.
+pub fn open(name: &str, options: &LoadOptions) -> Result<Model> {
+    let name = Name::parse(name)?;
+    let cached = Snapshot::cached(&name);
+    let mut failure = match open_online(&name, cached.first().map(Rc::as_ref), options) {
+        Err(error) if error.kind() == ErrorKind::Io => error,
+        opened => return opened,
+    };
+    let why = failure.message().to_owned();
+    for snapshot in cached {
+        match snapshot.load(options) {
+            Ok(model) => {
+                let path = snapshot.cache.snapshot(&snapshot.listing.commit).join(&snapshot.model);
+                note(format_args!("{why}; using the cached {}", path.display()));
+                return Ok(model);
+            }
+            Err(error) if error.kind() != ErrorKind::Io => return Err(error),
+            Err(error) if settings::is_offline() => failure = error,
+            Err(_) => {}
+        }
+    }
+    Err(failure)
+}
+
+fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) -> Result<Model> {
+    let listing = list(name, cached.is_some())?;
+    let model = model_among(name, &listing.files)?;
+    let mut cache = Cache::new(&settings::cache_folder(), &name.repository);
+    let mut scratch = None;
+    if let Err(error) = cache.ensure_writable() {
+        if cached.is_some() {
+            return Err(error);
+        }
+        let folder = TempDir::new().map_err(|_| error.clone().with_help("move the cache with HF_HOME"))?;
+        note(format_args!("{}; the model is fetched for this run only, unless HF_HOME is set", error.message()));
+        cache = Cache::new(scratch.insert(folder).path(), &name.repository);
+        cache.ensure_writable()?;
+    }
+    let client = Some(Client::new(&name.repository, None));
+    let snapshot = Rc::new(Snapshot { place: name.place(), cache, client, listing, model, _scratch: scratch });
+    let model = snapshot.load(options)?;
+
+    // The revision moves on only when the new commit can do all that the old one could.
+    if let Some(old) = cached.filter(|old| old.listing.commit != snapshot.listing.commit) {
+        for file in old.cached_side_files().filter(|file| snapshot.listing.files.contains(file)) {
+            snapshot.file(file)?;
+        }
+    }
+    if let Err(error) = snapshot.cache.remember(&name.revision, &snapshot.listing) {
+        note(format_args!("{}; the model may not be found offline", error.message()));
+    }
+    Ok(model)
+}
+
+fn list(name: &Name, is_cached: bool) -> Result<Listing> {
+    let place = name.place();
+    if settings::is_offline() {
+        return Err(Error::new(ErrorKind::Io, format!("{place} is not fetched, as HF_HUB_OFFLINE is set"))
+            .with_help("the model is not in the cache; run once without HF_HUB_OFFLINE"));
+    }
+    let client = Client::new(&name.repository, is_cached.then_some(PATIENCE));
+    match is_cached {
+        true => client.list(&name.revision).map_err(|failure| failure.explain(&place)),
+        false => retry::with_retries(&place, || client.list(&name.revision)),
+    }
+}
+
+fn model_among(name: &Name, files: &[String]) -> Result<String> {
+    let place = name.place();
+    match &name.file {
+        None => main_model(&place, files).map(str::to_owned),
+        Some(file) if files.contains(file) => Ok(file.clone()),
+        Some(file) => {
+            let models: Vec<&str> =
+                files.iter().map(String::as_str).filter(|file| is_onnx(file) || is_whole(file)).collect();
+            let models = if models.is_empty() { "none".into() } else { models.join(", ") };
+            Err(Error::invalid(format!("{place} has no file {file}")).with_help(format!("its models are: {models}")))
+        }
+    }
+}
+
+/// As in a folder, an ONNX file comes before TensorFlow's.
+fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
+    let whole: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_whole(file)).collect();
+    match (tensorweft_formats::main_name(|name| files.iter().any(|file| file == name)), &whole[..]) {
+        _ if files.iter().any(|file| is_onnx(file)) => choose(place, files),
+        (Some(main), _) | (None, &[main]) => Ok(main),
+        (None, []) => choose(place, files),
+        (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", whole.join(", ")))
+            .with_help(format!("name one, as in {place}/{first}"))),
+    }
+}
+
+/// Empty, or ending in a slash.
+fn folder_of(file: &str) -> &str {
+    file.trim_end_matches(|letter| letter != '/')
+}
+
+impl Snapshot {
+    /// The revision's commits whose model is in the cache, the latest first.
+    fn cached(name: &Name) -> Vec<Rc<Self>> {
+        let cache = || Cache::new(&settings::cache_folder(), &name.repository);
+        let snapshot = |listing: Listing| {
+            let model = model_among(name, &listing.files).ok()?;
+            Some(Rc::new(Self { place: name.place(), cache: cache(), client: None, listing, model, _scratch: None }))
+        };
+        let snapshots = cache().listings(&name.revision).into_iter().filter_map(snapshot);
+        snapshots.filter(|snapshot| snapshot.is_cached(&snapshot.model)).collect()
+    }
+
+    fn is_cached(&self, file: &str) -> bool {
+        self.cache.snapshot(&self.listing.commit).join(file).is_file()
+    }
+
+    fn cached_side_files(&self) -> impl Iterator<Item = &String> {
+        let is_near = |file: &str| ["", folder_of(&self.model)].contains(&folder_of(file));
+        let is_text = |file: &str| file.ends_with(".json") || file.ends_with(".jinja");
+        self.listing.files.iter().filter(move |file| is_near(file) && is_text(file) && self.is_cached(file))
+    }
+
+    fn load(self: &Rc<Self>, options: &LoadOptions) -> Result<Model> {
+        Model::load(&self.file(&self.model)?, options, self.clone())
+    }
+
+    /// The path of a listed file, which has been verified.
+    fn file(&self, file: &str) -> Result<PathBuf> {
+        let commit = &self.listing.commit;
+        let name = format!("{}/{file}", self.place);
+        let unusable = |why: &str| {
+            Error::new(ErrorKind::Io, format!("{name} {why}, and the hub is not in use"))
+                .with_help("run the same command once where the hub can be reached, without HF_HUB_OFFLINE")
+        };
+        match (self.cache.entry(commit, file), &self.client) {
+            (Entry::Intact, _) | (Entry::Unnamed, None) => {}
+            (_, Some(client)) => download::download(client, &self.cache, commit, file, &name)?,
+            (Entry::Absent, None) => return Err(unusable("is not in the cache")),
+            (Entry::Damaged, None) => return Err(unusable("is damaged in the cache")),
+        }
+        tensorweft_formats::path_inside(&self.cache.snapshot(commit), Path::new(file))
+    }
+
+    fn listed(&self, file: &str) -> Result<Option<PathBuf>> {
+        self.listing.files.iter().any(|listed| listed == file).then(|| self.file(file)).transpose()
+    }
+}
+
+impl Home for Rc<Snapshot> {
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self.listed(&format!("{}{name}", folder_of(&self.model)))? {
+            None => self.listed(name),
+            nearest => Ok(nearest),
+        }
+    }
+
+    fn fetch(&self, location: &Path) -> Result<()> {
+        let parts = location.components().filter(|part| *part != Component::CurDir);
+        let parts: Vec<_> = parts.map(|part| part.as_os_str().to_string_lossy()).collect();
+        self.listed(&format!("{}{}", folder_of(&self.model), parts.join("/"))).map(drop)
+    }
+}

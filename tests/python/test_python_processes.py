@@ -1,0 +1,94 @@
+"""The Python package in a server's process: forks beside busy threads, and memory that goes back to the system."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from cases import normal, written
+from conftest import PACKAGE
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not Path(PACKAGE).exists(),
+    reason="it needs Linux, and the package that scripts/test builds",
+)
+
+FORKS = """
+import itertools, os, signal, sys, threading
+import numpy as np, tensorweft as tw
+
+model = tw.load(sys.argv[1], "cpu")
+
+def is_right(rows):
+    x = np.full((rows, 8), rows, np.float32)
+    return (model.run({"x": x})["y"] == rows).all() and (tw.tensor(x) + 1).sum().item() == 8 * rows * (rows + 1)
+
+def meet_new_shapes():
+    for rows in itertools.cycle(range(1, 200)):
+        is_right(rows)
+
+threading.Thread(target=meet_new_shapes, daemon=True).start()
+for number in range(30):
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(0 if is_right(200 + number) else 1)
+    if status := os.waitpid(child, 0)[1]:
+        print(f"child {number} ended with {status}", flush=True)
+        os._exit(1)
+os._exit(0)
+"""
+
+MEMORY = """
+import resource, sys, time
+import numpy as np, tensorweft as tw
+
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
+
+def run(rows):
+    model.run({"x": np.ones((rows, 16), np.float32)})
+
+model = tw.load(sys.argv[1], "cpu")
+for _ in range(3):
+    run(1)
+start = resident()
+run(50_000)
+assert resident() > start + 100, "nothing was kept, so this shows nothing"
+if sys.argv[2] == "deleted":
+    del model
+elif sys.argv[2] == "small":
+    for _ in range(20):
+        run(1)
+else:
+    for _ in range(300):
+        time.sleep(0.1 * (resident() > start + 20))
+assert resident() <= start + 20, (start, resident())
+"""
+
+
+def succeeds(program: str, *arguments: object) -> None:
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": PACKAGE}, capture_output=True, timeout=300)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
+
+
+def save_slow_to_bind(path: Path) -> None:
+    """A model that copies its input, through so many kernels that a new shape takes longer than a run."""
+    layers = " ".join(f"x{number + 1} = MatMul(x{number}, w)" for number in range(200))
+    text = f"(float[n, 8] x) => (y) {{ x0 = Identity(x) {layers} y = Identity(x200) }}"
+    onnx.save(written(text, w=np.eye(8, dtype=np.float32)).model, path)
+
+
+def test_a_child_forked_beside_a_busy_thread_can_compute(tmp_path):
+    save_slow_to_bind(tmp_path / "model.onnx")
+    succeeds(FORKS, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("then", ["deleted", "small", "idle"])
+def test_the_memory_of_a_large_request_goes_back(tmp_path, then):
+    text = "(float[n, 16] x) => (y) { h = MatMul(x, w) s = Softmax <axis = 0> (h) y = Add(s, h) }"
+    onnx.save(written(text, w=normal(16, 512)).model, tmp_path / "model.onnx")
+    succeeds(MEMORY, tmp_path / "model.onnx", then)
