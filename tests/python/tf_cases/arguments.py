@@ -77,6 +77,7 @@ def given_masks(keras: ModuleType) -> Recipe:
     first, second = keras.Input((6, 3), name="b"), keras.Input((6, 3), name="a")
     results = {
         "softmax": nn.Softmax()(x, x < 0.5),
+        "softmax_of_all": nn.Softmax(axis=None)(x),
         "softmax_of_floats": nn.Softmax()(x, ops.cast(x < 0.5, "float32")),
         "pooled": nn.GlobalAveragePooling1D()(x, mask),
         # A model leaves the mask on the tensor that it is given, so each gets its own.

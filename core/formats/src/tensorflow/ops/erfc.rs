@@ -29,7 +29,7 @@ fn tail(x: Value) -> Value {
     (-square).map("Exp") * (x * FRAC_2_SQRT_PI / denominator)
 }
 
-/// TensorFlow writes GELU as `(0.5·x)·erfc(-x·√½)`. That becomes the form without a tail, which the compiler knows.
+/// TensorFlow writes GELU as `(0.5·x)·erfc(-x·√½)`. That needs no tail, and is spared its cost.
 pub fn product<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
     a * gelu_factor(a, b).unwrap_or(b)
 }

@@ -93,9 +93,9 @@ pub fn rectifier<'a>(class: &str, config: Config, x: Value<'a>) -> Result<Value<
     })
 }
 
-/// Those of a softmax. In Keras 3 `None` means all, and in Keras 2 the last.
+/// Those of a softmax. A setting of `None` means all.
 pub fn softmax_axes(l: &Layer, x: Value, given: Option<Vec<i64>>) -> Result<Vec<i64>> {
-    if l.is_three() && l.config.is_none("axis") { Ok((0..x.rank()?).collect()) } else { Ok(given.unwrap_or(vec![-1])) }
+    if l.config.is_none("axis") { Ok((0..x.rank()?).collect()) } else { Ok(given.unwrap_or(vec![-1])) }
 }
 
 /// `op` is Softmax or LogSoftmax, which treats the `axes` as one.
