@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from cases import assert_right, written
+from installed import absent
 
 TABLE = np.arange(10, dtype=np.float32).reshape(5, 2) + 1
 # Each reads `at`, which is computed from the input. Positions up to 4 fit.
@@ -34,7 +35,7 @@ def run(folder, case, ids, device, **env):
     command = [os.environ["WEFT"], "run", folder / "model.onnx", "--input", folder / "ids.npy", "--device", device]
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
     if done.returncode == 3 and "is not available" in done.stderr:
-        pytest.skip(done.stderr.splitlines()[0])
+        absent("lavapipe", done.stderr.splitlines()[0])
     return done
 
 

@@ -22,19 +22,22 @@ import numpy as np, tensorweft as tw
 
 model = tw.load(sys.argv[1], "cpu")
 
-def is_right(rows):
-    x = np.full((rows, 8), rows, np.float32)
-    return (model.run({"x": x})["y"] == rows).all() and (tw.tensor(x) + 1).sum().item() == 8 * rows * (rows + 1)
+def runs_model(rows):
+    return (model.run({"x": np.full((rows, 8), rows, np.float32)})["y"] == rows).all()
 
-def meet_new_shapes():
-    for rows in itertools.cycle(range(1, 200)):
-        is_right(rows)
+def computes_tensors(rows):
+    return (tw.tensor(np.zeros(rows, np.float32)) + 1).sum().item() == rows
 
-threading.Thread(target=meet_new_shapes, daemon=True).start()
+def meet_new_shapes(work):
+    for rows in itertools.cycle(range(1, 300)):
+        work(rows)
+
+for work in (runs_model, runs_model, computes_tensors):
+    threading.Thread(target=meet_new_shapes, args=[work], daemon=True).start()
 for number in range(30):
     if (child := os.fork()) == 0:
         signal.alarm(30)
-        os._exit(0 if is_right(200 + number) else 1)
+        os._exit(0 if runs_model(300) and computes_tensors(300) else 1)
     if status := os.waitpid(child, 0)[1]:
         print(f"child {number} ended with {status}", flush=True)
         os._exit(1)

@@ -6,6 +6,7 @@ import operator
 import numpy as np
 import pytest
 from cases import normal, onnx_runtime, op
+from installed import absent
 
 tw = pytest.importorskip("tensorweft")
 
@@ -64,7 +65,7 @@ def device(request):
     try:
         return tw.Device(request.param)
     except tw.TensorweftError as error:
-        pytest.skip(error.message)
+        absent("lavapipe", error.message)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.int32, np.int64, bool])

@@ -15,7 +15,7 @@ export const WEB = fileURLToPath(new URL("..", import.meta.url));
 export const FIXTURES = fileURLToPath(new URL("../../.cache/web/", import.meta.url));
 assert.ok(existsSync(`${FIXTURES}layer`), "the fixtures are missing: run scripts/test, which makes them");
 
-/** Gives the `reason` for a skip, unless scripts/setup.sh has recorded all of `names` as installed. That is a failure. */
+/** Gives the `reason` for a skip, but fails if scripts/setup.sh has recorded all of `names` as installed. */
 export function absent(reason, ...names) {
   const isInstalled = names.every((name) => existsSync(new URL(`../../.cache/installed/${name}`, import.meta.url)));
   assert.ok(!isInstalled, `${reason}, but set-up installed ${names.join(" and ")}: see .cache/installed`);

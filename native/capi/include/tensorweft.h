@@ -146,7 +146,7 @@ WeftStatus weft_device_reason(const struct WeftDevice *device, const char **text
 void weft_device_free(struct WeftDevice *device);
 
 // Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model, and compiles
-// it. The files are memory-mapped, so they must not be changed in place while the model lives.
+// it. The model does not depend on its files afterwards.
 WeftStatus weft_model_load(const char *path, const struct WeftDevice *device, struct WeftModel **model);
 
 // The same for a model that is one file, of which `data` holds the content. It is copied.

@@ -43,7 +43,7 @@ impl WeftModel {
 }
 
 /// Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model, and compiles
-/// it. The files are memory-mapped, so they must not be changed in place while the model lives.
+/// it. The model does not depend on its files afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_model_load(
     path: *const c_char,

@@ -25,6 +25,13 @@ pub(crate) struct Loaded {
     instances: Mutex<Recent<Sizes, Arc<Instance>>>,
 }
 
+impl Drop for Loaded {
+    /// There may be no later submit to age the buffers of this program's outputs.
+    fn drop(&mut self) {
+        self.gpu.pool.free_large();
+    }
+}
+
 impl Loaded {
     pub(crate) async fn new(gpu: Arc<Gpu>, plan: GpuPlan, weights: Vec<Weight>, target: WgslTarget) -> Result<Self> {
         let mut uploaded = Vec::new();

@@ -12,6 +12,7 @@ const IDLE_BUFFERS: usize = 1024;
 const IDLE_BYTES: u64 = if IN_BROWSER { 64 << 20 } else { 256 << 20 };
 /// A buffer that has been idle for this many submits is of a size that is no longer used.
 const IDLE_SUBMITS: u64 = 64;
+const LARGE_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<Idle>);
@@ -61,6 +62,12 @@ impl Pool {
         let mut idle = lock(&self.0);
         idle.submits += 1;
         idle.trim();
+    }
+
+    pub(crate) fn free_large(&self) {
+        let idle = &mut *lock(&self.0);
+        idle.buffers.retain(|(buffer, _)| buffer.size() < LARGE_BYTES);
+        idle.bytes = idle.buffers.iter().map(|(buffer, _)| buffer.size()).sum();
     }
 
     /// Frees all. Returns whether there were any.
