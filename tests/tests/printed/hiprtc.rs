@@ -20,7 +20,12 @@ type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
 
 pub fn compile(library: &Path, gfx: &str, kernels: &[Kernel]) -> Result<(), String> {
     let text = kernels.iter().map(|kernel| format!("namespace of_{} {{\n{}}}\n", kernel.name, kernel.renamed()));
-    let code = code_object(library, gfx, text.collect())?;
+    let code = match (code_object(library, gfx, text.collect()), kernels) {
+        (Ok(code), _) => code,
+        (Err(log), [kernel]) => return Err(format!("{} of {}: {log}\n{}", kernel.name, kernel.case, kernel.renamed())),
+        // The back end's errors name no function.
+        (Err(log), _) => return kernels.chunks(1).try_for_each(|one| compile(library, gfx, one)).and(Err(log)),
+    };
     let code = String::from_utf8_lossy(&code);
     // Each kernel has a descriptor, under its name with this ending.
     match kernels.iter().find(|kernel| !code.contains(&format!("{}.kd", kernel.name))) {

@@ -131,9 +131,6 @@ pub fn of(target: &Target, wanted: Wanted) -> Result<Vec<Kernel>, String> {
     let is_wanted = |kernel: &Kernel| wanted != Wanted::Matrix || MATRIX.contains(&kernel.generator());
     let (mut kernels, mut names, mut sampled) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for family in FAMILIES.iter().chain(GPU_FAMILIES) {
-        if wanted == Wanted::Matrix && !full && !is_for_matrices(family) {
-            continue;
-        }
         let target = &with_cores(target.clone(), Some(cores_for(family)));
         for (number, case) in family.cases().enumerate().take(if full { usize::MAX } else { 15 }) {
             for kernel in

@@ -37,6 +37,10 @@ pub fn scenarios() -> Vec<Scenario> {
     let bytes = Scenario::new("gfx942::matrix_bytes", || check(&case("matrix_bytes", 1), &device()).unwrap());
     scenarios.push(bytes.with("CARDS", "gfx942/64").never_logs("known-answer"));
     scenarios.push(Scenario::new("gfx90a::small_attention_weights_count", small_attention_weights_count));
+    scenarios.push(Scenario::new("gfx90a::subnormal_halves_count", subnormal_halves_count));
+    // gfx90a does not use the instruction for f16.
+    let halves = Scenario::new("gfx942::matrix_products", subnormal_halves_count);
+    scenarios.push(halves.with("CARDS", "gfx942/64").never_logs("known-answer"));
     scenarios
 }
 
@@ -51,6 +55,19 @@ fn small_attention_weights_count() {
     graph.outputs = vec![graph.attention(qkv, None, 10.0 / 32.0, false).unwrap()];
     let (case, device) =
         (Case { name: "small weights".into(), graph, inputs: inputs.into(), magnitude: 0.0 }, device());
+    assert!(uses_matrices(&case, &device));
+    check(&case, &device).unwrap();
+}
+
+/// Each result is 64 · 2⁻¹⁶ · 2¹⁰ = 1.
+fn subnormal_halves_count() {
+    let matrix = |value: f64| Array::from_scalars(DType::F16, &[64, 64], [Scalar::from(value); 64 * 64]).unwrap();
+    let inputs = [matrix(2f64.powi(-16)), matrix(1024.0)];
+    let mut graph = Graph::new();
+    let [left, right] = inputs.each_ref().map(|input| graph.input(input.ty()));
+    graph.outputs = vec![graph.matmul(left, right).unwrap()];
+    let case = Case { name: "subnormal halves".into(), graph, inputs: inputs.into(), magnitude: 0.0 };
+    let device = device();
     assert!(uses_matrices(&case, &device));
     check(&case, &device).unwrap();
 }

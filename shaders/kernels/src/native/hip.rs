@@ -145,6 +145,9 @@ impl Printer<'_> {
         if mma.dtype == DType::I8 {
             return self.multiply_bytes(mma, operands);
         }
+        if mma.dtype == DType::F16 && self.target.processor() == "gfx90a" {
+            return self.multiply_widened(mma, operands);
+        }
         let (builtin, modifiers) = match (mma.unit, mma.dtype) {
             (Unit::Mfma, DType::F16) => ("__builtin_amdgcn_mfma_f32_16x16x16f16", ", 0, 0, 0"),
             (Unit::Mfma, DType::BF16) => ("__builtin_amdgcn_mfma_f32_16x16x16bf16_1k", ", 0, 0, 0"),
@@ -157,6 +160,23 @@ impl Printer<'_> {
         let [left, right] = [0, words].map(|first| self.pack(Type::U32, &operands[first..first + words]));
         let sums = self.pack(Type::F32, &operands[2 * words..]);
         format!("{builtin}(__builtin_bit_cast({ty}, {left}), __builtin_bit_cast({ty}, {right}), {sums}{modifiers})")
+    }
+
+    /// gfx90a's f16 instruction takes a subnormal, which is anything below 6.1e-5, for zero. Its f32 instruction is a
+    /// quarter as deep. Both operands are cut alike, so four of those give the same sum.
+    fn multiply_widened(&mut self, mma: Mma, operands: &[Value]) -> String {
+        let [words, _] = mma.words();
+        let widened = |word: Value, shift: u32| {
+            format!("(float)__builtin_bit_cast(_Float16, (unsigned short)({} >> {shift}))", operand(word))
+        };
+        let mut sums = self.pack(Type::F32, &operands[2 * words..]);
+        for (&left, &right) in operands[..words].iter().zip(&operands[words..2 * words]) {
+            for shift in [0, 16] {
+                let [x, y] = [left, right].map(|word| widened(word, shift));
+                sums = format!("__builtin_amdgcn_mfma_f32_16x16x4f32({x}, {y}, {sums}, 0, 0, 0)");
+            }
+        }
+        sums
     }
 
     fn multiply_bytes(&mut self, mma: Mma, operands: &[Value]) -> String {

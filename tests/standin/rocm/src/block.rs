@@ -31,6 +31,8 @@ pub enum Meeting {
     MfmaI8,
     MfmaI8Deep,
     WmmaI8,
+    /// 4 deep.
+    MfmaF32,
 }
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! `D = A × B + C` over 16 × 16 matrices that lie across a wave.
 //!
 //! Where each element lies follows the formulas of AMD's Matrix Instruction Calculator, for CDNA and for RDNA 3.
-//! gfx90a takes subnormal operands for zero.
+//! gfx90a takes subnormal halves for zero.
 
 use half::{bf16, f16};
 
@@ -43,8 +43,13 @@ pub fn multiply(instruction: Meeting, lanes: &[[Words; 3]]) -> Result<Vec<Words>
             _ => bf16::from_bits(bits).to_f32(),
         }
     };
+    let at = |operand: usize, i: usize, k: usize| match instruction {
+        Meeting::MfmaF32 if k < 4 => f32::from_bits(lanes[16 * k + i][operand][0]),
+        Meeting::MfmaF32 => 0.0,
+        _ => element(operand, operand_at(i, k)),
+    };
     let [a, b]: [[[f32; 16]; 16]; 2] =
-        [0, 1].map(|operand| std::array::from_fn(|i| std::array::from_fn(|k| element(operand, operand_at(i, k)))));
+        [0, 1].map(|operand| std::array::from_fn(|i| std::array::from_fn(|k| at(operand, i, k))));
     let (mut results, transposed) = (vec![Words::default(); lanes.len()], SETTINGS.fault == Some(Fault::WrongMatrices));
     for (i, row) in a.iter().enumerate() {
         for (j, column) in b.iter().enumerate() {

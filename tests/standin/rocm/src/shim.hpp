@@ -10,7 +10,7 @@ struct Thread {
   void (*access)(Thread*, void* address, unsigned long bytes, bool writes);
   void (*meet)(Thread*, unsigned meeting, void* site, unsigned (*words)[8]);
 };
-enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16, MFMA_I8, MFMA_I8_DEEP, WMMA_I8 };
+enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16, MFMA_I8, MFMA_I8_DEEP, WMMA_I8, MFMA_F32 };
 static Thread* current;
 
 // Waits for other threads. The first row of `words` comes back as the result.
@@ -77,6 +77,7 @@ template <Meeting M, class Operand, class Sums> SHIM static Sums multiply(Operan
 }
 
 #ifdef HAS_MFMA
+#define __builtin_amdgcn_mfma_f32_16x16x4f32 mfma<MFMA_F32, float, float>
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 mfma<MFMA_F16, Vector<_Float16, 4>, float>
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k mfma<MFMA_BF16, Vector<short, 4>, float>
 #define __builtin_amdgcn_mfma_i32_16x16x16i8 mfma<MFMA_I8, int, int>

@@ -24,7 +24,7 @@ use crate::generate::context::{Context, Source};
 use crate::generate::index::{count, div_ceil, last, leading};
 use crate::generate::masking::Masking;
 use crate::generate::matrix::{Matrix, Quad, Strided};
-use crate::ir::{Intrinsic, Mma, Space, Type, Unit, Val};
+use crate::ir::{Intrinsic, Mma, Space, Type, Val};
 use crate::library::dtypes::narrow;
 use crate::target::NATIVE_SHARED_BYTES;
 
@@ -84,12 +84,6 @@ impl Blocks {
     fn weights_stay(self) -> bool {
         let [left, _, sums] = self.mma.fragments();
         left.lane == sums.lane
-    }
-
-    /// What the weights are multiplied by for the instruction. gfx90a's takes a subnormal for zero, and an f16 is one
-    /// below 2⁻¹⁴, where the weights of a long sequence still add up.
-    fn gain(self) -> Option<f32> {
-        (self.mma == Mma { unit: Unit::Mfma, dtype: DType::F16 }).then_some(16_384.0)
     }
 
     /// The rows and depth of the panels for queries, keys, values and weights.
@@ -224,7 +218,6 @@ pub(in crate::generate) fn generate<'b>(
             });
             sums.push(softmax.weigh(scores));
             change_each(mma, scores, |row, column, weight| {
-                let weight = blocks.gain().map_or(weight, |gain| weight * gain);
                 if !blocks.weights_stay() {
                     // Storing rounds to f16, and reading rounds to TF32.
                     let stored = if mma.dtype == DType::BF16 { narrow(weight, mma.dtype) } else { weight };
@@ -253,8 +246,7 @@ pub(in crate::generate) fn generate<'b>(
     b.repeat(order.ragged, |step| attend(order.whole + step, false));
     signal(Intrinsic::AwaitCopies(0));
 
-    let gain = blocks.gain().unwrap_or(1.0);
-    let results: Vec<_> = softmaxes.iter().map(|softmax| softmax.results(gain, without_keys(b, n, zero_nan))).collect();
+    let results: Vec<_> = softmaxes.iter().map(|softmax| softmax.results(without_keys(b, n, zero_nan))).collect();
     drain(mma, memory, &results, |row, column, quad| {
         let row = top + own_top + row;
         b.when(row.below(m), || cx.finish_quad(head * m + row, zero, column, e, quad));

@@ -61,13 +61,13 @@ impl<'b> OnlineSoftmax<'b> {
         self.sums.set(sums);
     }
 
-    /// For sums whose weights were multiplied by `gain`. A row with no positive total gives `otherwise`.
-    pub(super) fn results(&self, gain: f32, otherwise: Val<'b>) -> Vec<Sums<'b>> {
+    /// A row with no positive total gives `otherwise`.
+    pub(super) fn results(&self, otherwise: Val<'b>) -> Vec<Sums<'b>> {
         let mut results = self.sums.get();
         for row in &self.rows {
             let total = self.across_row(row.total.get(), |x, y| x + y);
             let is_defined = !total.is_nan() & total.above(0.0);
-            let scale = total.builder.f32(gain.recip()) / total;
+            let scale = total.builder.f32(1.0) / total;
             row.of(&mut results).for_each(|sum| *sum = is_defined.select(*sum * scale, otherwise));
         }
         results
