@@ -100,7 +100,7 @@ need_hip() {
   record hiprtc
 }
 
-# Runs cargo from a toolchain that has the wasm32 target and the standard library's source, which the build with threads
+# Runs cargo from a toolchain that has the wasm32 target and the standard library's source, which the npm package's build
 # compiles: the user's own, or else one from conda-forge.
 wasm_cargo() {
   local target=wasm32-unknown-unknown toolchain="$CACHE/wasm-toolchain"

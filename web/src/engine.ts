@@ -42,7 +42,6 @@ let wantedThreads: number | undefined;
 let wasmFolder: URL | undefined;
 let starting: Promise<Engine> | undefined;
 let running: Engine | undefined;
-let panic: string | undefined;
 let crash: TensorweftError | undefined;
 const queued: ((wasm: Wasm) => void)[] = [];
 
@@ -99,7 +98,6 @@ async function start(): Promise<Engine> {
     notice: (text: string) => {
       console.warn(`tensorweft: ${text}`);
     },
-    panicked: (text: string) => (panic = text),
     error: (kind: ErrorKind, message: string, help?: string) => new TensorweftError(kind, message, help),
   });
   const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
@@ -130,7 +128,7 @@ export function guard<T>(call: (wasm: Wasm) => T): T {
   } catch (error) {
     if (error instanceof TensorweftError) throw error;
     const help = "reload the page or the Worker; unless memory ran out, this is a fault in Tensorweft";
-    crash = new TensorweftError("crashed", `the runtime stopped: ${panic ?? causeOf(error)}`, help, error);
+    crash = new TensorweftError("crashed", `the runtime stopped: ${causeOf(error)}`, help, error);
     wakeAll();
     throw crash;
   }

@@ -24,6 +24,7 @@ mod mutable;
 mod options;
 mod pool;
 mod retained;
+mod selection;
 mod simd;
 mod spare;
 mod strided;

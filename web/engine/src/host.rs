@@ -14,8 +14,6 @@ extern "C" {
     #[wasm_bindgen(method)]
     fn notice(host: &Host, text: &str);
     #[wasm_bindgen(method)]
-    fn panicked(host: &Host, text: &str);
-    #[wasm_bindgen(method)]
     fn error(host: &Host, kind: &str, message: &str, help: Option<&str>) -> JsValue;
 }
 
@@ -26,7 +24,6 @@ thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
 pub fn start(host: Host) {
     HOST.with(|own| _ = own.set(host));
     tensorweft_compiler::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
-    std::panic::set_hook(Box::new(|panic| _ = with_host(|host| host.panicked(&panic.to_string()))));
 }
 
 /// A helper thread has no host.

@@ -5,6 +5,7 @@ use tensorweft_graph::Scalar;
 use super::Bound;
 use crate::context::Context;
 use crate::interpreter::{Formula, Sink, Tile, Values};
+use crate::selection::sort_least;
 use crate::simd::Simd;
 
 pub struct Rank {
@@ -39,10 +40,9 @@ impl<S: Simd> Bound<S> for Rank {
                             .map(|(at, column)| (sign * key(values.get(self.source.dtype(), at)), column as u64)),
                     );
                 }
-                keys.select_nth_unstable(count - 1);
-                keys[..count].sort_unstable();
+                sort_least(&mut keys, count, Ord::cmp);
                 scratch.words.clear();
-                scratch.words.extend(keys[..count].iter().map(|&(_, position)| position));
+                scratch.words.extend(keys.iter().map(|&(_, position)| position));
                 self.sink.store_range(
                     context,
                     row * count..(row + 1) * count,

@@ -6,6 +6,7 @@ use tensorweft_graph::SAMPLE_SETTINGS;
 use super::Bound;
 use crate::context::Context;
 use crate::interpreter::{Sink, Values};
+use crate::selection::sort_least;
 use crate::simd::Simd;
 
 pub struct Sample {
@@ -56,8 +57,7 @@ fn sample(logits: &[f32], [inverse_temperature, top_k, top_p, draw]: [f32; SAMPL
     let mut kept: Vec<Candidate> = logits.iter().enumerate().map(candidate).collect();
     let likelier = |a: &Candidate, b: &Candidate| a.gap.total_cmp(&b.gap).then(a.token.cmp(&b.token));
     if top_k < kept.len() {
-        kept.select_nth_unstable_by(top_k, likelier);
-        kept.truncate(top_k);
+        sort_least(&mut kept, top_k, likelier);
     }
     if top_p < 1.0 || top_k < logits.len() {
         let top_p = f64::from(top_p);

@@ -30,9 +30,11 @@ pub(crate) fn print(program: &Program, target: &HipTarget) -> String {
     printer.depth = 0;
     printer.block(&program.body);
 
-    let (types, threads) = (printer.types.into_iter().collect::<String>(), program.threads);
-    let entry =
-        format!("extern \"C\" __global__ void __launch_bounds__({threads}) weft_main({})", parameters.join(", "));
+    let types: String = printer.types.into_iter().collect();
+    // With two waves on each SIMD, LLVM keeps accumulators in VGPRs. Version 18 miscompiles stores from AGPRs.
+    let waves = if printer.text.contains("_mfma_") { ", 2" } else { "" };
+    let bounds = format!("__launch_bounds__({}{waves})", program.threads);
+    let entry = format!("extern \"C\" __global__ void {bounds} weft_main({})", parameters.join(", "));
     format!("{types}\n{entry} {{\n#pragma clang fp contract(off)\n{}", printer.text)
 }
 

@@ -41,7 +41,8 @@ fn compile(source: &str, options: &[&str]) -> Result<Vec<u8>, Box<dyn std::error
         _ => "",
     };
     let dot = if matches!(generation, "gfx11" | "gfx12") { "#define HAS_MIXED_SIGN_DOT" } else { "" };
-    let bound = source.split_once("__launch_bounds__(").and_then(|(_, rest)| rest.split(')').next()).unwrap_or("1024");
+    let bound =
+        source.split_once("__launch_bounds__(").and_then(|(_, rest)| rest.split([',', ')']).next()).unwrap_or("1024");
     let (shim, source) = (include_str!("shim.hpp"), sabotaged(source));
     let folder = tempfile::tempdir()?;
     let text = format!("{matrices}\n{dot}\n{shim}\n#line 1\n{source}\nLAUNCHER({gfx:?}, {wave}, {bound})\n");

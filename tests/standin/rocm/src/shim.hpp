@@ -36,7 +36,7 @@ SHIM static Index block_index() { return {current->block}; }
 #define threadIdx thread_index()
 #define blockIdx block_index()
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("shared")))
 extern char __start_shared[] __attribute__((weak, visibility("hidden")));
 extern char __stop_shared[] __attribute__((weak, visibility("hidden")));
