@@ -6,7 +6,7 @@
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tensorweft::{AsDevice, Device};
 use tensorweft_benches::Workload;
-use tensorweft_graph::{Anchor, MapOp, NormKind, Op, PoolOp, Result, Value, Window};
+use tensorweft_graph::{Composite, MapOp, NormKind, Op, PoolOp, Result, Value, Window};
 
 fn kernels(criterion: &mut Criterion) {
     let device = Device::auto().expect("the device opens");
@@ -46,7 +46,7 @@ fn kernels(criterion: &mut Criterion) {
             &|work| {
                 let (x, w) =
                     (work.input(&[1, side, side, channels])?, work.weights(&[filters, size, size, channels / groups])?);
-                work.graph.push(Op::Anchor(Anchor::Conv { window: window(size, stride), groups }), &[x, w])
+                work.graph.push(Op::Composite(Composite::Conv { window: window(size, stride), groups }), &[x, w])
             },
         );
     }
@@ -58,8 +58,8 @@ fn kernels(criterion: &mut Criterion) {
         });
     }
 
-    let softmax = Op::Anchor(Anchor::Softmax);
-    let norm = Op::Anchor(Anchor::Norm { kind: NormKind::Layer, epsilon: tensorweft_graph::Real(1e-5) });
+    let softmax = Op::Composite(Composite::Softmax);
+    let norm = Op::Composite(Composite::Norm { kind: NormKind::Layer, epsilon: tensorweft_graph::Real(1e-5) });
     for op in [softmax, norm, Op::Map(MapOp::Gelu)] {
         measure(format!("{} 197x768", op.name()), bytes(2 * 197 * 768), &|work| {
             let x = work.input(&[197, 768])?;
@@ -68,7 +68,7 @@ fn kernels(criterion: &mut Criterion) {
     }
     measure("max pool 3x3 on 112² 64".into(), bytes((112 * 112 + 56 * 56) * 64), &|work| {
         let x = work.input(&[1, 112, 112, 64])?;
-        work.graph.push(Op::Anchor(Anchor::Pool { op: PoolOp::Max, window: window(3, 2) }), &[x])
+        work.graph.push(Op::Composite(Composite::Pool { op: PoolOp::Max, window: window(3, 2) }), &[x])
     });
 }
 

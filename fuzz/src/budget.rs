@@ -42,7 +42,7 @@ fn spent() -> Error {
 fn cost(kernel: &Kernel) -> Dim {
     let results = kernel.shape().iter().product::<Dim>();
     let visited = match &kernel.work {
-        Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => shape.iter().product(),
+        Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::TopK { shape, .. } => shape.iter().product(),
         Work::Pool { window, .. } => &results * window.size.iter().copied().product::<Dim>(),
         work => work.operands().iter().map(|operand| operand.view.shape.iter().product::<Dim>()).sum(),
     };

@@ -1,7 +1,7 @@
 //! Matmuls and convs for Hopper's `wgmma`. They are small, so each names the tiling that a large one would get.
 
 use tensorweft_graph::DType::{self, BF16, F16};
-use tensorweft_graph::{Anchor, Dim, MapOp, Op, Result, Value, Window, dims};
+use tensorweft_graph::{Composite, Dim, MapOp, Op, Result, Value, Window, dims};
 use tensorweft_runtime::DeviceHandle;
 
 use crate::{Builder, Case, Family, kernel_names};
@@ -95,7 +95,7 @@ fn conv(case: &mut Builder, dtype: DType, kind: usize) -> Result<Value> {
         3 => window.pads[0] = (1, 0),
         _ => {}
     }
-    case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, filters])
+    case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, filters])
 }
 
 fn with_residual(case: &mut Builder, x: Value) -> Result<Vec<Value>> {

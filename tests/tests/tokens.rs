@@ -8,8 +8,8 @@ use libtest_mimic::{Arguments, Trial};
 use pollster::block_on;
 use tensorweft_compiler::{Backend, Counter, Data, DeviceData, Executable, Pending, Placement, Plan, Report};
 use tensorweft_graph::{
-    Array, Built, DType, Dim, Fact, Graph, MapOp, Op, Part, Port, ReduceOp, Result, Script, Sizes, Source, TensorType,
-    dims,
+    Array, Built, DType, Dim, Graph, HostProgram, InputSpec, MapOp, ModelDefinition, Op, Port, ReduceOp, Result, Sizes,
+    Subgraph, TensorType, dims,
 };
 use tensorweft_runtime::{DeviceHandle, GenerateOptions, TokenGenerator, generate};
 
@@ -22,8 +22,8 @@ struct Layer {
     positions: Option<usize>,
 }
 
-impl Part for Layer {
-    fn build(&self, facts: &[Fact]) -> Result<Built> {
+impl Subgraph for Layer {
+    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
         let (mut graph, mut random) = (Graph::new(), fastrand::Rng::with_seed(1));
         let [ids, past] = [0, 1].map(|input| graph.input(facts[input].ty()));
         let [table, out] = [[WORDS, WIDTH], [WIDTH, WORDS]].map(|shape| {
@@ -49,9 +49,9 @@ impl Part for Layer {
     }
 }
 
-struct Decoder([Port; 4], Script);
+struct Decoder([Port; 4], HostProgram);
 
-impl Source for Decoder {
+impl ModelDefinition for Decoder {
     fn name(&self) -> &str {
         "decoder"
     }
@@ -64,7 +64,7 @@ impl Source for Decoder {
         &self.0[2..]
     }
 
-    fn script(&self) -> &Script {
+    fn host_program(&self) -> &HostProgram {
         &self.1
     }
 }
@@ -138,7 +138,7 @@ fn open(backend: Arc<dyn Backend>, positions: Option<usize>) -> (TokenGenerator,
         Port::tensor("present.0", DType::F32, None),
     ];
     let device = DeviceHandle::new(backend, cpu());
-    let model = Decoder(ports, Script::of(Arc::new(Layer { positions }), 2, 2));
+    let model = Decoder(ports, HostProgram::of(Arc::new(Layer { positions }), 2, 2));
     (block_on(generate::new(Arc::new(model), &device)).unwrap(), device)
 }
 

@@ -24,15 +24,15 @@ impl<T> Shareable for T {}
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
 
 /// Asked now and then during a run. Its error ends the run.
-pub type GoOn<'a> = &'a dyn Fn() -> Result<()>;
+pub type CancelCheck<'a> = &'a dyn Fn() -> Result<()>;
 
 /// How a device takes one op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     Native,
-    /// An anchor of half-precision operands, to be run in f32 between casts.
+    /// A composite op of half-precision operands, to be run in f32 between casts.
     Widened,
-    /// An anchor, to be replaced with its decomposition.
+    /// A composite op, to be replaced with its decomposition.
     Decomposed,
     /// The host runs it, and the user is told.
     Host,
@@ -127,15 +127,15 @@ pub trait Executable: Shareable {
     }
 
     /// Does now what would be put off until a second run shows that the plan is run often.
-    fn settle(&self) -> Result<()> {
+    fn prepack(&self) -> Result<()> {
         Ok(())
     }
 
     /// Starts a run. Runs may overlap, from several threads.
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 
-    /// [`Executable::run`], which a device that works as it is called ends at the first error of `go_on`.
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], _go_on: GoOn) -> Result<Vec<Data>> {
+    /// [`Executable::run`], which a device that works as it is called ends at the first error of `check_cancelled`.
+    fn run_while(&self, sizes: &Sizes, inputs: &[Data], _go_on: CancelCheck) -> Result<Vec<Data>> {
         self.run(sizes, inputs)
     }
 

@@ -20,11 +20,11 @@ pub struct Access {
 /// step is used, and the last is the value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Expr {
-    pub steps: Vec<Step>,
+    pub steps: Vec<ExprNode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Step {
+pub struct ExprNode {
     pub dtype: DType,
     pub term: Term,
 }
@@ -79,7 +79,7 @@ impl Term {
 
 impl Expr {
     pub fn of(dtype: DType, term: Term) -> Self {
-        Self { steps: vec![Step { dtype, term }] }
+        Self { steps: vec![ExprNode { dtype, term }] }
     }
 
     pub fn dtype(&self) -> DType {
@@ -92,7 +92,7 @@ impl Expr {
 
     /// Appends a step, unless it is there already, and returns its position.
     pub fn add(&mut self, dtype: DType, term: Term) -> usize {
-        let step = Step { dtype, term };
+        let step = ExprNode { dtype, term };
         self.steps.iter().position(|existing| *existing == step).unwrap_or_else(|| {
             self.steps.push(step);
             self.steps.len() - 1

@@ -18,7 +18,7 @@ pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     }
     let mut fusion = Fusion { plan, kernels, writers, readers, max_buffers };
 
-    // Epilogues go first, so that each anchor keeps its own bias. A value used twice, as in `x * sigmoid(x)`, has one
+    // Epilogues go first, so that each composite op keeps its own bias. A value used twice, as in `x * sigmoid(x)`, has one
     // reader only after the maps have merged, and so epilogues get a second turn.
     let positions = 0..fusion.kernels.len();
     positions.clone().for_each(|position| fusion.repeat(position, widens));
@@ -75,7 +75,7 @@ impl Fusion<'_> {
     fn fits(&self, merged: &Kernel) -> bool {
         let reads = merged.reads();
         // A top-k may take several launches, which pass their candidates on in a buffer of their own.
-        let scratch = usize::from(matches!(merged.work, Work::Rank { .. }));
+        let scratch = usize::from(matches!(merged.work, Work::TopK { .. }));
         reads.len() + scratch < self.max_buffers
             && !reads.contains(&merged.output.buffer)
             && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS)
@@ -147,7 +147,7 @@ fn aligner(from: &View, to: &View, len: &Dim) -> Option<impl Fn(&View) -> Option
 fn inlined(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
     let buffer = producer.output.buffer;
     let reads = |expr: &Expr| expr.accesses().any(|access| access.buffer == buffer);
-    // An anchor reads its operands many times over, so those stay in memory.
+    // A composite op reads its operands many times over, so those stay in memory.
     if producer.work != Work::Map
         || consumer.work.operands().iter().any(|access| access.buffer == buffer)
         || consumer.exprs().filter(|expr| reads(expr)).count() != 1

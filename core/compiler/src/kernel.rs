@@ -26,7 +26,7 @@ pub struct Kernel {
     pub label: Arc<str>,
 }
 
-/// The part of a kernel that is not elementwise. Shapes and meanings are those of [`tensorweft_graph::Anchor`].
+/// The part of a kernel that is not elementwise. Shapes and meanings are those of [`tensorweft_graph::Composite`].
 /// Views are arbitrary unless said otherwise. In a `Map`, the epilogue is the whole kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {
@@ -114,7 +114,7 @@ pub enum Work {
         settings: Access,
     },
     /// `source` ranges over two axes or more.
-    Rank {
+    TopK {
         source: Expr,
         shape: Vec<Dim>,
         descending: bool,
@@ -137,7 +137,7 @@ impl Work {
     /// The elementwise expression that feeds the work, where it takes one.
     pub fn source(&self) -> Option<&Expr> {
         match self {
-            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::Rank { source, .. } => Some(source),
+            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::TopK { source, .. } => Some(source),
             _ => None,
         }
     }
@@ -145,14 +145,14 @@ impl Work {
     /// The shape that [`Work::source`] ranges over.
     pub fn source_shape(&self) -> Option<&[Dim]> {
         match self {
-            Self::Reduce { shape, .. } | Self::Rows { shape, .. } | Self::Rank { shape, .. } => Some(shape),
+            Self::Reduce { shape, .. } | Self::Rows { shape, .. } | Self::TopK { shape, .. } => Some(shape),
             _ => None,
         }
     }
 
     pub(crate) fn source_mut(&mut self) -> Option<&mut Expr> {
         match self {
-            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::Rank { source, .. } => Some(source),
+            Self::Reduce { source, .. } | Self::Rows { source, .. } | Self::TopK { source, .. } => Some(source),
             _ => None,
         }
     }
@@ -160,7 +160,7 @@ impl Work {
     /// What the work reads directly rather than through its source.
     pub fn operands(&self) -> Vec<&Access> {
         match self {
-            Self::Map | Self::Reduce { .. } | Self::Rows { .. } | Self::Rank { .. } => Vec::new(),
+            Self::Map | Self::Reduce { .. } | Self::Rows { .. } | Self::TopK { .. } => Vec::new(),
             Self::Quantised { product, zeros, scales: last, .. } | Self::Integer { product, zeros, zero: last } => {
                 [product.operands(), vec![zeros, last]].concat()
             }
@@ -199,7 +199,7 @@ impl Work {
             Self::Attention { .. } => "attention",
             Self::Scatter { .. } => "scatter",
             Self::Sample { .. } => "sample",
-            Self::Rank { .. } => "rank",
+            Self::TopK { .. } => "top_k",
             Self::Recurrent { .. } => "recurrent",
             Self::Quantised { product, .. } if product.name() == "conv" => "quantised_conv",
             Self::Quantised { .. } => "quantised_matmul",
@@ -262,7 +262,7 @@ impl Kernel {
             Work::Attention { q, band: Some(band), .. } => format!(" {} {band}", List(&q.view.shape)),
             Work::Attention { q: x, .. } | Work::Sample { logits: x, .. } => format!(" {}", List(&x.view.shape)),
             Work::Recurrent { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
-            Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::Rank { shape, .. } => {
+            Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::TopK { shape, .. } => {
                 format!(" {}", List(shape))
             }
             _ => format!(" {}", List(self.shape())),
@@ -285,7 +285,7 @@ impl Kernel {
         merge_axes(&mut shape, self.epilogue.views_mut().chain([&mut self.output.view]), &fences);
         match &mut self.work {
             Work::Reduce { source, shape, kept, .. } => *kept = merge_axes(shape, source.views_mut(), &[*kept]),
-            Work::Rows { source, shape, .. } | Work::Rank { source, shape, .. } => {
+            Work::Rows { source, shape, .. } | Work::TopK { source, shape, .. } => {
                 _ = merge_axes(shape, source.views_mut(), &[shape.len() - 1])
             }
             _ => {}

@@ -30,11 +30,11 @@ mod varying;
 mod view;
 
 pub use backend::{
-    Backend, ComputeUnit, Data, DeviceData, Executable, GoOn, Launch, LaunchGrid, Limits, Pending, Placement, Report,
-    Shareable,
+    Backend, CancelCheck, ComputeUnit, Data, DeviceData, Executable, Launch, LaunchGrid, Limits, Pending, Placement,
+    Report, Shareable,
 };
 pub use counters::{Counter, Counters, Counts};
-pub use expr::{Access, Expr, MAX_STEPS, Step, Term};
+pub use expr::{Access, Expr, ExprNode, MAX_STEPS, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use note::{note, redirect_notes};
 pub use partition::Stage;
@@ -56,13 +56,13 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
     let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
-    let mut graph = passes::settle_weights(passes::simplify(graph)?)?;
+    let mut graph = passes::fold_packed_weights(passes::simplify(graph)?)?;
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;
-        graph = passes::share_heads(passes::fold_affine(graph)?)?;
+        graph = passes::group_queries(passes::fold_affine(graph)?)?;
         graph = passes::fuse_rotary(graph)?;
         if device.launches_are_costly() {
-            graph = passes::merge_products(graph)?;
+            graph = passes::fuse_qkv(graph)?;
         }
     }
     let graph = passes::simplify(passes::legalise(passes::split_sums(graph, device)?, device)?)?;

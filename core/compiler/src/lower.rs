@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
+use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
 
 use crate::layout::memory_order;
 use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, RowOp, Term, View, Work};
@@ -133,28 +133,28 @@ impl Lowering<'_> {
                 operands[0].clone()
             }
             Op::Scan(op) => self.rows(RowOp::Scan(*op), &operands[0]),
-            Op::Anchor(anchor) => self.anchor(anchor, node),
+            Op::Composite(composite) => self.composite(composite, node),
         }
     }
 
-    fn anchor(&mut self, anchor: &Anchor, node: &Node) -> Placed {
+    fn composite(&mut self, composite: &Composite, node: &Node) -> Placed {
         let inputs = &node.inputs;
-        let work = match anchor.clone() {
-            Anchor::Softmax => return self.rows(RowOp::Softmax, &self.placed[&inputs[0]].clone()),
-            Anchor::Norm { kind, epsilon } => {
+        let work = match composite.clone() {
+            Composite::Softmax => return self.rows(RowOp::Softmax, &self.placed[&inputs[0]].clone()),
+            Composite::Norm { kind, epsilon } => {
                 return self.rows(RowOp::Norm { kind, epsilon }, &self.placed[&inputs[0]].clone());
             }
-            Anchor::MatMul | Anchor::Conv { .. } => {
+            Composite::MatMul | Composite::Conv { .. } => {
                 let mut weights = self.stored(inputs[1]);
                 // A constant filter is laid out at load. Any other is made a matrix here, once rather than by each tile.
                 let (filters, depth) = weights.view.shape.split_at(1);
                 let is_matrix = weights.view.reshape(&[filters[0].clone(), depth.iter().product()]).is_some();
-                if *anchor != Anchor::MatMul && !is_matrix && self.plan.constant(weights.buffer).is_none() {
+                if *composite != Composite::MatMul && !is_matrix && self.plan.constant(weights.buffer).is_none() {
                     weights = self.dense(inputs[1]);
                 }
-                self.product(anchor, inputs[0], weights)
+                self.product(composite, inputs[0], weights)
             }
-            Anchor::Quantised { product, format, activations } => {
+            Composite::Quantised { product, format, activations } => {
                 let [levels, zeros, scales] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
                 Work::Quantised {
                     product: Box::new(self.product(&product, inputs[0], levels)),
@@ -164,33 +164,33 @@ impl Lowering<'_> {
                     activations,
                 }
             }
-            Anchor::Integer { product } => {
+            Composite::Integer { product } => {
                 let [levels, zeros, zero] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
                 let product = match *product {
-                    Anchor::MatMul => Work::MatMul { a: self.dense(inputs[0]), b: levels },
+                    Composite::MatMul => Work::MatMul { a: self.dense(inputs[0]), b: levels },
                     _ => self.product(&product, inputs[0], levels),
                 };
                 Work::Integer { product: Box::new(product), zeros, zero }
             }
-            Anchor::Scatter { join } => {
+            Composite::Scatter { join } => {
                 let [indices, updates] = [1, 2].map(|operand| self.stored(inputs[operand]));
                 let (output, dtype) = (self.copy(inputs[0]), node.ty.dtype);
                 let work = Work::Scatter { indices, updates, len: node.ty.shape[1].clone(), join };
                 self.store(work, Expr::of(dtype, Term::Result), output.clone());
                 return Placed { origin: Origin::Buffer(output.buffer), dtype, view: output.view };
             }
-            Anchor::Rank { descending, .. } => {
+            Composite::TopK { descending, .. } => {
                 let x = &self.placed[&inputs[0]];
-                Work::Rank { source: Expr::of(x.dtype, x.term()), shape: x.view.shape.clone(), descending }
+                Work::TopK { source: Expr::of(x.dtype, x.term()), shape: x.view.shape.clone(), descending }
             }
-            Anchor::Recurrent(recurrence) => {
+            Composite::Recurrent(recurrence) => {
                 let mut operands = vec![self.dense(inputs[0])];
                 operands.extend(inputs[1..].iter().map(|&operand| self.weight(operand)));
                 Work::Recurrent { recurrence, operands }
             }
-            Anchor::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
-            Anchor::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
-            Anchor::FilterGradient { window, groups, parts } => {
+            Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
+            Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
+            Composite::FilterGradient { window, groups, parts } => {
                 let work = Work::FilterGradient {
                     x: self.dense(inputs[0]),
                     gradient: self.dense(inputs[1]),
@@ -207,10 +207,10 @@ impl Lowering<'_> {
                 );
                 return rows.with(View::dense(&node.ty.shape));
             }
-            Anchor::PoolGradient { op, window } => {
+            Composite::PoolGradient { op, window } => {
                 Work::PoolGradient { x: self.dense(inputs[0]), gradient: self.dense(inputs[1]), op, window }
             }
-            Anchor::Attention { scale, zero_nan, band } => {
+            Composite::Attention { scale, zero_nan, band } => {
                 let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
                 Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan, band }
             }
@@ -219,8 +219,8 @@ impl Lowering<'_> {
         self.emit(work, Expr::of(node.ty.dtype, Term::Result), &node.ty.shape, &order)
     }
 
-    fn product(&mut self, product: &Anchor, x: Value, weights: Access) -> Work {
-        if let Anchor::Conv { window, groups } = product.clone() {
+    fn product(&mut self, product: &Composite, x: Value, weights: Access) -> Work {
+        if let Composite::Conv { window, groups } = product.clone() {
             return Work::Conv { x: self.dense(x), w: weights, window, groups };
         }
         let a = self.stored(x);

@@ -3,7 +3,7 @@
 use expect_test::expect;
 use tensorweft_compiler::{passes, plan_for};
 use tensorweft_graph::MapOp::{Add, Mul, Neg};
-use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Op, Result, TensorType, Value, WeightFormat, dims};
+use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Op, Result, TensorType, Value, WeightFormat, dims};
 
 /// These sizes, with a symbol in place of each zero.
 fn shape(sizes: &[usize]) -> Vec<Dim> {
@@ -34,7 +34,7 @@ fn repeated_heads_are_read_where_they_lie() -> Result<()> {
     expect![[r#"
         b3 over [6, 8] = it where it = attention(b0, b1[8*t, 0, 8, 1], b2[8*t, 0, 8, 1])
     "#]]
-    .assert_eq(&plan_after(passes::share_heads, graph)?);
+    .assert_eq(&plan_after(passes::group_queries, graph)?);
     Ok(())
 }
 
@@ -67,8 +67,8 @@ fn quantised_products_of_one_format_are_merged() -> Result<()> {
         let blocks = [16 / block, columns];
         let scales = graph.constant(Array::from_vec((0..16 / block * columns).map(|at| at as f32).collect(), &blocks)?);
         let zeros = graph.full(DType::F32, 8, &dims(&blocks))?;
-        let anchor = Anchor::MatMul.quantised(WeightFormat::Uint4 { block });
-        let product = graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?;
+        let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block });
+        let product = graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?;
         graph.outputs.push(product);
     }
     expect![[r#"
@@ -77,6 +77,6 @@ fn quantised_products_of_one_format_are_merged() -> Result<()> {
         b9 over [t, 3] = b4[8, 1]
         b10 over [t, 5] = b4[8, 1]+3
     "#]]
-    .assert_eq(&plan_after(passes::merge_products, graph)?);
+    .assert_eq(&plan_after(passes::fuse_qkv, graph)?);
     Ok(())
 }

@@ -201,7 +201,7 @@ fn three_products_of_the_same_rows_become_one() {
         let y = if columns == 3 { y } else { graph.map(Add, &[y, bias]).unwrap() };
         graph.outputs.push(y);
     }
-    let merged = passes::simplify(graph).and_then(passes::merge_products).and_then(passes::simplify).unwrap();
+    let merged = passes::simplify(graph).and_then(passes::fuse_qkv).and_then(passes::simplify).unwrap();
     expect![[r#"
         %0: f32[t, 3] = input 0
         %1: f32[3, 9] = constant 27 values
@@ -228,7 +228,7 @@ fn tied_weights_are_joined_once_and_a_wide_result_is_not_made() {
             let products = weights.map(|weights| graph.matmul(x, weights).unwrap());
             graph.outputs.extend(products);
         }
-        let merged = passes::merge_products(graph).and_then(passes::simplify).unwrap().to_string();
+        let merged = passes::fuse_qkv(graph).and_then(passes::simplify).unwrap().to_string();
         ["constant", "matmul"].map(|op| merged.matches(op).count())
     };
     assert_eq!([weights_and_products(64), weights_and_products(100)], [[1, 5], [3, 15]]);

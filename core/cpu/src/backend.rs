@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan};
-use tensorweft_graph::{Activations, Anchor, Array, DType, Error, Op, Result, TensorType};
+use tensorweft_graph::{Activations, Array, Composite, DType, Error, Op, Result, TensorType};
 
 use crate::executable::Loaded;
 use crate::mutable::Mutable;
@@ -69,11 +69,15 @@ impl<S: Simd> Backend for Cpu<S> {
 
     fn placement(&self, op: &Op, _: &[&TensorType], result: &TensorType) -> Placement {
         match (op, result.dtype) {
-            (Op::Anchor(Anchor::Scatter { .. } | Anchor::Rank { .. } | Anchor::Integer { .. }), _) => Placement::Native,
-            (Op::Anchor(Anchor::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => Placement::Decomposed,
-            (Op::Anchor(Anchor::Sample), _) => Placement::Native,
-            (Op::Anchor(_), DType::F16 | DType::BF16) => Placement::Widened,
-            (Op::Anchor(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
+            (Op::Composite(Composite::Scatter { .. } | Composite::TopK { .. } | Composite::Integer { .. }), _) => {
+                Placement::Native
+            }
+            (Op::Composite(Composite::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => {
+                Placement::Decomposed
+            }
+            (Op::Composite(Composite::Sample), _) => Placement::Native,
+            (Op::Composite(_), DType::F16 | DType::BF16) => Placement::Widened,
+            (Op::Composite(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
             _ => Placement::Native,
         }
     }

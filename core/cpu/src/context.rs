@@ -142,7 +142,7 @@ pub fn tasks_for(cost: usize, threads: usize) -> usize {
     }
 }
 
-/// Part `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
+/// Subgraph `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
 pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     // The product can pass 32 bits, which is all that wasm has.
     let start =

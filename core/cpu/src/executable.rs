@@ -8,7 +8,7 @@ use std::time::Duration;
 use tensorweft_compiler::memory::{Arena, Liveness};
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{
-    Counter, Data, Executable, GoOn, Launch, LockGuard, Pending, Plan, Recent, Report, Role, lock,
+    CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Recent, Report, Role, lock,
 };
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
@@ -189,7 +189,7 @@ impl<S: Simd> Form<S> {
         lease: &Lease,
         sizes: &Sizes,
         inputs: &[Data],
-        go_on: GoOn,
+        check_cancelled: CancelCheck,
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Data>> {
         let instance = self.instance(sizes)?;
@@ -227,7 +227,7 @@ impl<S: Simd> Form<S> {
                 (&self.machine.pool, self.weights.floats(), instance.bands.iter().peekable());
             let mut next = 0;
             while let Some((kernel, bound)) = self.plan.kernels.get(next).zip(instance.kernels.get(next)) {
-                go_on()?;
+                check_cancelled()?;
                 if BANDS && let Some(run) = bands.next_if(|run| run.kernels.start == next) {
                     // SAFETY: as below, where the memory plan has all these kernels as one step.
                     unsafe { run.run(self.simd, pool, packed, &buffers, times.as_deref_mut()) };
@@ -278,7 +278,7 @@ impl<S: Simd> Form<S> {
 }
 
 impl<S: Simd> Executable for Loaded<S> {
-    fn settle(&self) -> Result<()> {
+    fn prepack(&self) -> Result<()> {
         self.form(false).map(drop)
     }
 
@@ -286,8 +286,8 @@ impl<S: Simd> Executable for Loaded<S> {
         self.run_while(sizes, inputs, &|| Ok(()))
     }
 
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], go_on: GoOn) -> Result<Vec<Data>> {
-        self.form(true)?.execute(&self.lease, sizes, inputs, go_on, None)
+    fn run_while(&self, sizes: &Sizes, inputs: &[Data], check_cancelled: CancelCheck) -> Result<Vec<Data>> {
+        self.form(true)?.execute(&self.lease, sizes, inputs, check_cancelled, None)
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Data, note, plan_for};
-use tensorweft_graph::{Anchor, Array, DType, Graph, Op, Result, Sizes};
+use tensorweft_graph::{Array, Composite, DType, Graph, Op, Result, Sizes};
 
 use crate::backend::open;
 use crate::simd::Avx512;
@@ -47,7 +47,7 @@ fn disagreement(on_trial: &dyn Backend, trusted: &dyn Backend) -> Option<String>
 fn run(backend: &dyn Backend, graph: &Graph, input: &Array) -> Result<Array> {
     let executable = backend.load(plan_for(graph, backend.max_buffers(), true))?;
     // Only packed weights are sure to reach the tiles.
-    executable.settle()?;
+    executable.prepack()?;
     at_once(executable.run(&Sizes::new(), &[Data::Host(input.clone())])?[0].read())
 }
 
@@ -64,7 +64,7 @@ fn byte_product() -> Result<(Graph, Array)> {
     let weights = graph.constant(Array::from_vec(bytes(k * n).map(u8::cast_signed).collect(), &[k, n])?);
     let weight_zeros = graph.constant(Array::from_vec(vec![0f32; n], &[1, n])?);
     let input_zero = graph.scalar(DType::F32, 7);
-    let product = Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) });
+    let product = Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) });
     graph.outputs = vec![graph.push(product, &[x, weights, weight_zeros, input_zero])?];
     Ok((graph, input))
 }

@@ -12,7 +12,7 @@ mod products;
 use libtest_mimic::{Arguments, Failed, Trial};
 use tensorweft_cases::{Builder, CHAINS, FAMILIES, Family, check};
 use tensorweft_cpu::{Isa, Options, backend};
-use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, PoolOp, Result, Value, Window, dims};
+use tensorweft_graph::{Array, Composite, DType, MapOp, Op, PoolOp, Result, Value, Window, dims};
 use tensorweft_runtime::{DeviceHandle, Program};
 
 /// A case's number is its width less one. A panel has at most 64 columns, and a tile 6 rows.
@@ -34,19 +34,21 @@ fn edges(case: &mut Builder) -> Result<Vec<Value>> {
         let levels = Array::from_vec((0..depth * columns).map(|_| case.rng.i8(..)).collect(), &[depth, columns])?;
         let zeros = case.graph.full(DType::F32, 0, &dims(&[1, columns]))?;
         let operands = [case.input(x), case.graph.constant(levels), zeros, case.graph.scalar(DType::F32, 7)];
-        outputs.push(case.graph.push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &operands)?);
+        outputs.push(
+            case.graph.push(Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }), &operands)?,
+        );
     }
     let shape = [1, 2, case.rng.usize(7..16), width];
     let image = case.dense(DType::F32, &dims(&shape));
     for (size, stride) in [(3, 1), (3, 2), (5, 1), (7, 1)] {
         let pad = case.rng.usize(..=size / 2);
         let window = Window { strides: vec![1, stride], pads: vec![(0, 0), (pad, pad)], ..Window::new(&[2, size]) };
-        let (filter, anchor) = (
+        let (filter, composite) = (
             case.weights(DType::F32, &dims(&[width, 2, size, 1]))?,
-            Anchor::Conv { window: window.clone(), groups: width },
+            Composite::Conv { window: window.clone(), groups: width },
         );
-        outputs.push(case.graph.push(Op::Anchor(anchor), &[image, filter])?);
-        outputs.push(case.graph.push(Op::Anchor(Anchor::Pool { op: PoolOp::Max, window }), &[image])?);
+        outputs.push(case.graph.push(Op::Composite(composite), &[image, filter])?);
+        outputs.push(case.graph.push(Op::Composite(Composite::Pool { op: PoolOp::Max, window }), &[image])?);
     }
     Ok(outputs)
 }

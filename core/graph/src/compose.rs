@@ -1,9 +1,9 @@
-//! Everyday operations, with NumPy's broadcasting, composed from primitives and anchors.
+//! Everyday operations, with NumPy's broadcasting, composed from primitives and composite ops.
 //! Importers, passes and the `Tensor` API all build through these.
 
 use crate::infer::replaced;
 use crate::{
-    Anchor, Array, BandMask, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result,
+    Array, BandMask, Composite, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result,
     Scalar, Value, Window, inverse_permutation,
 };
 
@@ -151,7 +151,7 @@ impl Graph {
     }
 
     pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value> {
-        self.along(Op::Anchor(Anchor::Softmax), x, axis)
+        self.along(Op::Composite(Composite::Softmax), x, axis)
     }
 
     /// Applies an op of the last axis to another axis.
@@ -167,7 +167,7 @@ impl Graph {
         let shape = self.shape(x).to_vec();
         let (outer, inner) = shape.split_at(self.axis(x, first_axis as i64)?);
         let rows = self.reshape(x, &[outer, &[inner.iter().product()]].concat())?;
-        let normal = self.push(Op::Anchor(Anchor::Norm { kind, epsilon: Real(epsilon) }), &[rows])?;
+        let normal = self.push(Op::Composite(Composite::Norm { kind, epsilon: Real(epsilon) }), &[rows])?;
         self.reshape(normal, &shape)
     }
 
@@ -223,7 +223,7 @@ impl Graph {
         self.reshape(taken, &result)
     }
 
-    /// `data` with `updates` put along `axis` at `indices`, as [`Anchor::Scatter`] does. All three have one shape but
+    /// `data` with `updates` put along `axis` at `indices`, as [`Composite::Scatter`] does. All three have one shape but
     /// for that axis.
     pub fn scatter(&mut self, operands: [Value; 3], axis: usize, join: Option<ReduceOp>) -> Result<Value> {
         let mut flat = Vec::new();
@@ -232,13 +232,13 @@ impl Graph {
             flat.push(self.reshape(x, &[outer.iter().product(), inner[0].clone(), inner[1..].iter().product()])?);
         }
         flat[1] = self.cast(flat[1], DType::I64)?;
-        let scattered = self.push(Op::Anchor(Anchor::Scatter { join }), &flat)?;
+        let scattered = self.push(Op::Composite(Composite::Scatter { join }), &flat)?;
         self.reshape(scattered, &Vec::from(self.shape(operands[0])))
     }
 
-    /// The positions of the first `count` elements along `axis`, in the order of [`Anchor::Rank`].
+    /// The positions of the first `count` elements along `axis`, in the order of [`Composite::TopK`].
     pub fn rank_along(&mut self, x: Value, axis: usize, count: Dim, descending: bool) -> Result<Value> {
-        self.along(Op::Anchor(Anchor::Rank { count, descending }), x, axis)
+        self.along(Op::Composite(Composite::TopK { count, descending }), x, axis)
     }
 
     /// NumPy's `matmul`: vectors are promoted, and batch axes broadcast.
@@ -259,13 +259,13 @@ impl Graph {
                 let batch = self.broadcast_shape(a_batch, b_batch).map_err(|error| error.at("matmul"))?;
                 let a = self.broadcast(a, &[&batch[..], &[m.clone(), k.clone()]].concat())?;
                 let b = self.broadcast(b, &[&batch[..], &[rows.clone(), n.clone()]].concat())?;
-                self.push(Op::Anchor(Anchor::MatMul), &[a, b])
+                self.push(Op::Composite(Composite::MatMul), &[a, b])
             }
-            _ => self.push(Op::Anchor(Anchor::MatMul), &[a, b]),
+            _ => self.push(Op::Composite(Composite::MatMul), &[a, b]),
         }
     }
 
-    /// Attention as [`Anchor::Attention`] defines it, with batch axes and the bias broadcast.
+    /// Attention as [`Composite::Attention`] defines it, with batch axes and the bias broadcast.
     pub fn attention(&mut self, qkv: [Value; 3], bias: Option<Value>, scale: f32, zero_nan: bool) -> Result<Value> {
         self.banded_attention(qkv, bias, None, scale, zero_nan)
     }
@@ -295,26 +295,26 @@ impl Graph {
             let scores = [0, 1].map(|operand| self.shape(operands[operand])[batch.len()].clone());
             operands.push(self.broadcast(bias, &[&batch[..], &scores].concat())?);
         }
-        self.push(Op::Anchor(Anchor::Attention { scale: Real(scale), zero_nan, band }), &operands)
+        self.push(Op::Composite(Composite::Attention { scale: Real(scale), zero_nan, band }), &operands)
     }
 
     /// Convolves `x[n, c, space..]` with `w[o, c / groups, window..]`.
     pub fn conv_channels_first(&mut self, x: Value, w: Value, window: Window, groups: usize) -> Result<Value> {
-        self.channels_last(Anchor::Conv { window, groups }, &[x, w])
+        self.channels_last(Composite::Conv { window, groups }, &[x, w])
     }
 
     /// Pools `x[n, c, space..]`.
     pub fn pool_channels_first(&mut self, op: PoolOp, x: Value, window: Window) -> Result<Value> {
-        self.channels_last(Anchor::Pool { op, window }, &[x])
+        self.channels_last(Composite::Pool { op, window }, &[x])
     }
 
-    /// Wraps an anchor in permutations. They are views, and those between two anchors cancel. Operands after the
+    /// Wraps a composite op in permutations. They are views, and those between two composite ops cancel. Operands after the
     /// second stay as they are.
-    pub fn channels_last(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Value> {
+    pub fn channels_last(&mut self, composite: Composite, operands: &[Value]) -> Result<Value> {
         let rank = self.rank(operands[0]);
         if rank < 3 || operands.iter().take(2).any(|&x| self.rank(x) != rank) {
             let types = operands.iter().map(|&x| self.ty(x).to_string()).collect::<Vec<_>>().join(" and ");
-            let name = Op::Anchor(anchor).name();
+            let name = Op::Composite(composite).name();
             return Err(Error::invalid(format!("{name} of {types}: each needs batch, channel and spatial axes")));
         }
         let order: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
@@ -322,7 +322,7 @@ impl Graph {
         for x in operands.iter_mut().take(2) {
             *x = self.permute(*x, &order)?;
         }
-        let result = self.push(Op::Anchor(anchor), &operands).map_err(|error| error.at("with channels last"))?;
+        let result = self.push(Op::Composite(composite), &operands).map_err(|error| error.at("with channels last"))?;
         self.permute(result, &inverse_permutation(&order))
     }
 }

@@ -1,9 +1,9 @@
-//! What each anchor means, in simpler ops. This is the anchor's test oracle and its fallback.
+//! What each composite op means, in simpler ops. This is the composite op's test oracle and its fallback.
 
 use crate::MapOp::{Add, Div, Exp, Mul, Sqrt, Sub};
 use crate::formula::{add, is_nan, less, select};
 use crate::{
-    Activations, Anchor, DType, Dim, Error, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value,
+    Activations, Composite, DType, Dim, Error, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value,
     Window, element_count,
 };
 
@@ -11,26 +11,26 @@ use crate::{
 const MAX_WRITTEN_TAPS: usize = 1 << 12;
 
 impl Graph {
-    /// Builds `anchor` over `operands`, which must fit it, from primitives and simpler anchors.
-    pub fn decompose(&mut self, anchor: &Anchor, operands: &[Value]) -> Result<Value> {
+    /// Builds `composite` over `operands`, which must fit it, from primitives and simpler composite ops.
+    pub fn decompose(&mut self, composite: &Composite, operands: &[Value]) -> Result<Value> {
         let dtype = self.dtype(operands[0]);
-        match (anchor, operands) {
-            (Anchor::Scatter { join }, &[data, indices, updates]) => {
+        match (composite, operands) {
+            (Composite::Scatter { join }, &[data, indices, updates]) => {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
-            (Anchor::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
-            (Anchor::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
-            (Anchor::Rank { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
-            (Anchor::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, levels, zeros, scales]) => {
+            (Composite::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
+            (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
+            (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
+            (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, levels, zeros, scales]) => {
                 return self.dynamic_product([x, levels, zeros, scales]);
             }
-            (Anchor::Quantised { product, format, .. }, &[x, levels, zeros, scales]) => {
+            (Composite::Quantised { product, format, .. }, &[x, levels, zeros, scales]) => {
                 let weights = self.dequantised(product, [levels, zeros, scales], *format)?;
                 let wide = self.cast(x, DType::F32)?;
-                let result = self.push(Op::Anchor((**product).clone()), &[wide, weights])?;
+                let result = self.push(Op::Composite((**product).clone()), &[wide, weights])?;
                 return self.cast(result, dtype);
             }
-            (Anchor::Integer { product }, &[x, levels, zeros, zero]) => {
+            (Composite::Integer { product }, &[x, levels, zeros, zero]) => {
                 return self.integer_in_parts(product, [x, levels, zeros, zero]);
             }
             _ => {}
@@ -38,36 +38,36 @@ impl Graph {
         let wide = operands.iter().map(|&x| self.cast(x, dtype.accumulator())).collect::<Result<Vec<_>>>()?;
         let x = wide[0];
         let last = self.rank(x) - 1;
-        let result = match anchor {
-            Anchor::MatMul => {
+        let result = match composite {
+            Composite::MatMul => {
                 let (a, b) = (self.unsqueeze(x, last + 1)?, self.unsqueeze(wide[1], last - 1)?);
                 let products = self.map(Mul, &[a, b])?;
                 let sums = self.reduce(ReduceOp::Sum, products, &[last])?;
                 self.squeeze(sums, &[last])?
             }
-            Anchor::Conv { window, groups } => self.conv_as_matmul(x, wide[1], window, *groups)?,
-            Anchor::Pool { op, window } => {
+            Composite::Conv { window, groups } => self.conv_as_matmul(x, wide[1], window, *groups)?,
+            Composite::Pool { op, window } => {
                 let patches = self.patches(x, window, op.reduction().identity(self.dtype(x)))?;
                 let pooled = self.reduce(op.reduction(), patches, &[last])?;
                 self.squeeze(pooled, &[last])?
             }
-            Anchor::FilterGradient { window, groups, parts } => {
+            Composite::FilterGradient { window, groups, parts } => {
                 self.filter_gradient_as_matmul([x, wide[1]], window, *groups, *parts)?
             }
-            Anchor::PoolGradient { op, window } => self.pool_gradient_as_scatter([x, wide[1]], *op, window)?,
-            Anchor::Attention { scale, zero_nan, band } => {
+            Composite::PoolGradient { op, window } => self.pool_gradient_as_scatter([x, wide[1]], *op, window)?,
+            Composite::Attention { scale, zero_nan, band } => {
                 let bias = self.whole_bias([x, wide[1]], wide.get(3).copied(), band.as_ref())?;
                 let weights = self.attention_weights([x, wide[1]], bias, scale.0, *zero_nan)?;
                 self.matmul(weights, wide[2])?
             }
-            Anchor::Softmax => {
+            Composite::Softmax => {
                 let peak = self.reduce(ReduceOp::Max, x, &[last])?;
                 let shifted = self.map(Sub, &[x, peak])?;
                 let powers = self.map(Exp, &[shifted])?;
                 let total = self.reduce(ReduceOp::Sum, powers, &[last])?;
                 self.map(Div, &[powers, total])?
             }
-            Anchor::Norm { kind, epsilon } => {
+            Composite::Norm { kind, epsilon } => {
                 let mut centred = x;
                 if *kind == NormKind::Layer {
                     let mean = self.reduce(ReduceOp::Mean, x, &[last])?;
@@ -79,7 +79,7 @@ impl Graph {
                 let deviation = self.map(Sqrt, &[variance])?;
                 self.map(Div, &[centred, deviation])?
             }
-            _ => unreachable!("{anchor:?} does not take these operands"),
+            _ => unreachable!("{composite:?} does not take these operands"),
         };
         self.cast(result, dtype)
     }

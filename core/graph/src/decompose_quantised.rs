@@ -2,24 +2,24 @@
 
 use crate::MapOp::{Add, And, Dequantise, Div, Mul, ShiftRight, Sub};
 use crate::formula::{cast, div, equal, max, min, mul, neg, quantised, round, select, sub};
-use crate::{Anchor, DType, Dim, Graph, Op, ReduceOp, Result, Value, WeightFormat};
+use crate::{Composite, DType, Dim, Graph, Op, ReduceOp, Result, Value, WeightFormat};
 
 /// So many products of two differences of 8-bit numbers add up exactly in f32.
 pub const EXACT_DEPTH: usize = 256;
 
 impl Graph {
-    /// The weights of an [`Anchor::Quantised`].
+    /// The weights of an [`Composite::Quantised`].
     pub(crate) fn dequantised(
         &mut self,
-        product: &Anchor,
+        product: &Composite,
         [mut levels, zeros, scales]: [Value; 3],
         format: WeightFormat,
     ) -> Result<Value> {
         let shape = self.shape(levels).to_vec();
-        if *product != Anchor::MatMul {
+        if *product != Composite::MatMul {
             let rows = self.reshape(levels, &[shape[0].clone(), shape[1..].iter().product()])?;
             let columns = self.transpose(rows)?;
-            let columns = self.dequantised(&Anchor::MatMul, [columns, zeros, scales], format)?;
+            let columns = self.dequantised(&Composite::MatMul, [columns, zeros, scales], format)?;
             let rows = self.transpose(columns)?;
             return self.reshape(rows, &shape);
         }
@@ -46,12 +46,12 @@ impl Graph {
         Ok([bytes, scale, zero])
     }
 
-    /// An [`Anchor::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
+    /// An [`Composite::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
     pub(crate) fn dynamic_product(&mut self, [x, levels, zeros, scales]: [Value; 4]) -> Result<Value> {
         let [bytes, scale, zero] = self.dynamic_quantise(x)?;
         let zero = self.cast(zero, DType::F32)?;
-        let integer = Anchor::Integer { product: Box::new(Anchor::MatMul) };
-        let sums = self.push(Op::Anchor(integer), &[bytes, levels, zeros, zero])?;
+        let integer = Composite::Integer { product: Box::new(Composite::MatMul) };
+        let sums = self.push(Op::Composite(integer), &[bytes, levels, zeros, zero])?;
         self.formula(mul(cast(sums, DType::F32), mul(scale, scales)))
     }
 
@@ -68,26 +68,31 @@ impl Graph {
         self.reshape(fields, &shape)
     }
 
-    /// An [`Anchor::Integer`] as f32 products over parts of the depth, each short enough to be exact.
-    pub(crate) fn integer_in_parts(&mut self, product: &Anchor, [x, levels, zeros, zero]: [Value; 4]) -> Result<Value> {
+    /// An [`Composite::Integer`] as f32 products over parts of the depth, each short enough to be exact.
+    pub(crate) fn integer_in_parts(
+        &mut self,
+        product: &Composite,
+        [x, levels, zeros, zero]: [Value; 4],
+    ) -> Result<Value> {
         let x = self.cast(x, DType::F32).and_then(|x| self.map(Sub, &[x, zero]))?;
         let (last, ones) = (self.rank(x) - 1, self.full(DType::F32, 1, &Vec::from(self.shape(zeros)))?);
         let (axis, taps) = match product {
-            Anchor::Conv { window, .. } => (last, window.size.iter().product()),
+            Composite::Conv { window, .. } => (last, window.size.iter().product()),
             _ => (0, 1),
         };
         if taps > EXACT_DEPTH {
             let weights = self.dequantised(product, [levels, zeros, ones], WeightFormat::PER_COLUMN)?;
             let operands = [self.cast(x, DType::I32)?, self.cast(weights, DType::I32)?];
-            return self.push(Op::Anchor(product.clone()), &operands);
+            return self.push(Op::Composite(product.clone()), &operands);
         }
         let (depth, most) = (self.shape(levels)[axis].as_usize().expect("typing saw to that"), EXACT_DEPTH / taps);
-        let anchor = product.clone().quantised(WeightFormat::PER_COLUMN);
+        let composite = product.clone().quantised(WeightFormat::PER_COLUMN);
         let mut total = None;
         for start in (0..depth).step_by(most) {
             let mut part = |x, axis| self.slice(x, axis, start.into(), 1, most.min(depth - start).into());
             let operands = [part(x, last)?, part(levels, axis)?, zeros, ones];
-            let sums = self.push(Op::Anchor(anchor.clone()), &operands).and_then(|sums| self.cast(sums, DType::I32))?;
+            let sums =
+                self.push(Op::Composite(composite.clone()), &operands).and_then(|sums| self.cast(sums, DType::I32))?;
             total = Some(total.map_or(Ok(sums), |total| self.map(Add, &[total, sums]))?);
         }
         Ok(total.expect("the depth is not zero"))

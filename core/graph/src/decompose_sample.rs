@@ -3,7 +3,7 @@
 use crate::formula::{abs, add, cast, exp, is_nan, less, mul, neg, or, select, sub};
 use crate::{DType, Dim, Graph, Op, ReduceOp, Result, Value};
 
-/// The columns of the settings of an [`Anchor::Sample`](crate::Anchor::Sample).
+/// The columns of the settings of an [`Composite::Sample`](crate::Composite::Sample).
 pub const SAMPLE_SETTINGS: usize = 4;
 
 impl Graph {

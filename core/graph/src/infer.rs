@@ -2,8 +2,8 @@
 
 use crate::results::packed_shape;
 use crate::{
-    Activations, Anchor, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, Recurrence, ReduceOp, Result, TensorType,
-    Value, WeightFormat, Window, element_count, ensure_countable,
+    Activations, Composite, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, Recurrence, ReduceOp, Result,
+    TensorType, Value, WeightFormat, Window, element_count, ensure_countable,
 };
 
 /// The reason that operands do not fit.
@@ -103,15 +103,15 @@ impl Graph {
                 let inside = self.assume_at_most(&Dim::ZERO, start) && self.assume_at_most(&end, &whole.shape[*axis]);
                 check(inside, || format!("positions {start} to {end} lie outside axis {axis}")).map(|()| whole.clone())
             }
-            (Op::Anchor(Anchor::Scatter { join }), [data, indices, updates]) if data.shape.len() == 3 => {
+            (Op::Composite(Composite::Scatter { join }), [data, indices, updates]) if data.shape.len() == 3 => {
                 same_dtype(&[data.clone(), updates.clone()])?;
                 check(indices.dtype == DType::I64 && *join != Some(ReduceOp::Mean), || "it is not defined".into())?;
                 join.iter().try_for_each(|&op| check_reduction(op, data.dtype))?;
                 self.same_but_for(&data.shape, &indices.shape, Some(1))?;
                 self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
             }
-            (Op::Anchor(Anchor::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
-            (Op::Anchor(Anchor::Rank { count, .. }), [x]) => {
+            (Op::Composite(Composite::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
+            (Op::Composite(Composite::TopK { count, .. }), [x]) => {
                 has_axis(x, 0)?;
                 check_reduction(ReduceOp::Max, x.dtype)?;
                 let last = x.shape.len() - 1;
@@ -120,20 +120,20 @@ impl Graph {
                 })?;
                 Ok(TensorType::new(DType::I64, replaced(&x.shape, last, count.clone())))
             }
-            (Op::Anchor(Anchor::Sample), [logits, settings]) if logits.shape.len() == 2 => {
+            (Op::Composite(Composite::Sample), [logits, settings]) if logits.shape.len() == 2 => {
                 let wanted = TensorType::new(DType::F32, replaced(&logits.shape, 1, crate::SAMPLE_SETTINGS.into()));
                 check(logits.dtype == DType::F32 && *settings == wanted, || "the settings do not fit".into())?;
                 check(self.assume_at_most(&Dim::ONE, &logits.shape[1]), || "there are no logits".into())?;
                 Ok(TensorType::new(DType::I64, replaced(&logits.shape, 1, Dim::ONE)))
             }
-            (Op::Anchor(Anchor::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
+            (Op::Composite(Composite::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
                 check(x.dtype.accumulator() == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
                 let is_integer =
-                    (x.dtype, &**product, *format) == (DType::F32, &Anchor::MatMul, WeightFormat::PER_COLUMN);
+                    (x.dtype, &**product, *format) == (DType::F32, &Composite::MatMul, WeightFormat::PER_COLUMN);
                 check(is_integer || *activations != Activations::Uint8ByTensor, || "the weights do not fit".into())?;
                 Ok(TensorType::new(x.dtype, self.quantised_shape(product, x, levels, zeros, *format)?))
             }
-            (Op::Anchor(Anchor::Integer { product }), [x, levels, zeros, zero]) => {
+            (Op::Composite(Composite::Integer { product }), [x, levels, zeros, zero]) => {
                 let fits = matches!(x.dtype, DType::U8 | DType::I8) && *zero == TensorType::new(DType::F32, Vec::new());
                 check(fits, || "it takes u8 or i8, with one zero point".into())?;
                 Ok(TensorType::new(
@@ -141,13 +141,13 @@ impl Graph {
                     self.quantised_shape(product, x, levels, zeros, WeightFormat::PER_COLUMN)?,
                 ))
             }
-            (Op::Anchor(anchor), [first, ..]) => {
+            (Op::Composite(composite), [first, ..]) => {
                 same_dtype(types)?;
-                let integers = matches!(anchor, Anchor::MatMul | Anchor::Conv { .. } | Anchor::Pool { .. });
+                let integers = matches!(composite, Composite::MatMul | Composite::Conv { .. } | Composite::Pool { .. });
                 let defined = first.dtype.is_float() || (integers && first.dtype.is_integer());
                 check(defined, || format!("it is not defined for {}", first.dtype))?;
                 let shapes: Vec<&[Dim]> = types.iter().map(|x| &x.shape[..]).collect();
-                like(first, self.anchor_shape(anchor, &shapes)?)
+                like(first, self.composite_shape(composite, &shapes)?)
             }
             _ => Err(format!("it cannot take {} operands", types.len())),
         }
@@ -164,7 +164,7 @@ impl Graph {
 
     fn quantised_shape(
         &mut self,
-        product: &Anchor,
+        product: &Composite,
         x: &TensorType,
         levels: &TensorType,
         zeros: &TensorType,
@@ -173,8 +173,8 @@ impl Graph {
         let shape = levels.known_shape().unwrap_or_default();
         let (block, per_byte) = (format.block(), format.per_element());
         let (weights, depth, n) = match (product, &shape[..]) {
-            (Anchor::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
-            (Anchor::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
+            (Composite::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
+            (Composite::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
                 (shape.clone(), rest.iter().product(), *n)
             }
             _ => return Err("the weights do not fit the product".into()),
@@ -188,17 +188,17 @@ impl Graph {
         check(is_stored_so && whole_bytes && depth > 0, || "the levels are not u8 or i8 in whole blocks".into())?;
         let expected = TensorType::new(DType::F32, crate::dims(&[depth.div_ceil(block), n]));
         check(*zeros == expected, || format!("the zero points must be {expected}"))?;
-        self.anchor_shape(product, &[&x.shape, &crate::dims(&weights)])
+        self.composite_shape(product, &[&x.shape, &crate::dims(&weights)])
     }
 
-    fn anchor_shape(&mut self, anchor: &Anchor, shapes: &[&[Dim]]) -> Checked<Vec<Dim>> {
-        match (anchor, shapes) {
-            (Anchor::MatMul, [[batch @ .., m, k], [other @ .., rows, n]]) => {
+    fn composite_shape(&mut self, composite: &Composite, shapes: &[&[Dim]]) -> Checked<Vec<Dim>> {
+        match (composite, shapes) {
+            (Composite::MatMul, [[batch @ .., m, k], [other @ .., rows, n]]) => {
                 self.same_but_for(batch, other, None)?;
                 check(self.assume_equal(k, rows), || format!("the inner sizes {k} and {rows} differ"))?;
                 Ok([batch, &[m.clone(), n.clone()]].concat())
             }
-            (Anchor::Conv { window, groups }, [x @ [_, .., channels], [filters, size @ .., depth]]) => {
+            (Composite::Conv { window, groups }, [x @ [_, .., channels], [filters, size @ .., depth]]) => {
                 self.same_but_for(size, &crate::dims(&window.size), None)?;
                 let fits = self.assume_equal(channels, &(depth * *groups));
                 check(fits, || format!("the input has {channels} channels, and the filter takes {}", depth * *groups))?;
@@ -206,13 +206,13 @@ impl Graph {
                 check(divides, || format!("{filters} filters do not divide into {groups} groups"))?;
                 self.window_shape(window, x, filters)
             }
-            (Anchor::Pool { window, .. }, [x @ [_, .., channels]]) => self.window_shape(window, x, channels),
-            (Anchor::PoolGradient { window, .. }, [x @ [_, .., channels], gradient]) => {
+            (Composite::Pool { window, .. }, [x @ [_, .., channels]]) => self.window_shape(window, x, channels),
+            (Composite::PoolGradient { window, .. }, [x @ [_, .., channels], gradient]) => {
                 let pooled = self.window_shape(window, x, channels)?;
                 self.same_but_for(&pooled, gradient, None).map(|()| x.to_vec())
             }
             (
-                Anchor::FilterGradient { window, groups, parts },
+                Composite::FilterGradient { window, groups, parts },
                 [x @ [_, .., channels], gradient @ [positions @ .., filters]],
             ) => {
                 let result = self.window_shape(window, x, filters)?;
@@ -228,7 +228,7 @@ impl Graph {
                 ]
                 .concat())
             }
-            (Anchor::Attention { .. }, [[batch @ .., m, d], k @ [.., n, _], v @ [.., _, e], bias @ ..])
+            (Composite::Attention { .. }, [[batch @ .., m, d], k @ [.., n, _], v @ [.., _, e], bias @ ..])
                 if bias.len() <= 1 =>
             {
                 let matrix = |rows: &Dim, columns: &Dim| [batch, &[rows.clone(), columns.clone()]].concat();
@@ -237,7 +237,7 @@ impl Graph {
                 bias.iter().try_for_each(|bias| self.same_but_for(bias, &matrix(m, n), None))?;
                 Ok(matrix(m, e))
             }
-            (Anchor::Softmax | Anchor::Norm { .. }, [x @ [.., _]]) => Ok(x.to_vec()),
+            (Composite::Softmax | Composite::Norm { .. }, [x @ [.., _]]) => Ok(x.to_vec()),
             _ => Err("the operands have too few axes, or their number is wrong".into()),
         }
     }

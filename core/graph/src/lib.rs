@@ -1,4 +1,4 @@
-//! The op graph that every Tensorweft program becomes: dtypes, symbolic dims, primitives, anchors, and a plain
+//! The op graph that every Tensorweft program becomes: dtypes, symbolic dims, primitives, composite ops, and a plain
 //! evaluator that defines what each op means.
 //!
 //! This crate knows nothing of devices or files. It is internal: its API is outside the compatibility promise.
@@ -12,12 +12,14 @@ mod decompose_quantised;
 mod decompose_recurrent;
 mod decompose_sample;
 mod decompose_search;
+mod definition;
 mod dim;
 mod dtype;
 mod error;
 pub mod formula;
 mod gradient;
 mod graph;
+mod host_program;
 mod infer;
 mod op;
 mod random;
@@ -26,8 +28,6 @@ pub mod reference;
 mod results;
 mod room;
 mod scalar;
-mod script;
-mod source;
 mod storage;
 mod transposed_conv;
 mod types;
@@ -38,16 +38,16 @@ pub use band::BandMask;
 pub use bytes::{Bytes, Storage};
 pub use decompose_quantised::EXACT_DEPTH;
 pub use decompose_sample::SAMPLE_SETTINGS;
+pub use definition::{Built, InputSpec, ModelDefinition, Port, Subgraph};
 pub use dim::{Dim, Sizes};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Guard, Moved, Node, Value};
-pub use op::{Anchor, MASKED, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, SCATTER_STEPS, Window};
+pub use host_program::{Action, Block, HostOp, HostProgram, HostStep, ListOp, Loop, RNG_KEY, Slot};
+pub use op::{Composite, MASKED, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, SCATTER_STEPS, Window};
 pub use recurrent::{Activation, Cell, Direction, Recurrence, RecurrentOperands};
 pub use room::{ensure_room, ensure_room_to_grow, out_of_memory};
 pub use scalar::Scalar;
-pub use script::{Action, Block, DRAW, ListOp, Loop, Routine, Script, Slot, Step};
-pub use source::{Built, Fact, Part, Port, Source};
 pub use storage::Narrowing;
 pub use types::{List, MAX_RANK, TensorType, dims, element_count, ensure_countable, inverse_permutation};
 pub use weight_format::{Activations, WeightFormat};

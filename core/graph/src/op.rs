@@ -1,4 +1,4 @@
-//! The closed set of ops: primitives, and the anchors that have tuned kernels.
+//! The closed set of ops: primitives, and the composite ops that have tuned kernels.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -58,13 +58,13 @@ pub enum Op {
     },
     /// Its operand, which differentiation takes for a constant.
     StopGradient,
-    Anchor(Anchor),
+    Composite(Composite),
 }
 
 /// An op with tuned kernels. Its meaning is its decomposition into primitives ([`crate::Graph::decompose`]).
 /// Half-precision operands are accumulated in f32.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Anchor {
+pub enum Composite {
     /// `[batch.., m, k] × [batch.., k, n]`.
     MatMul,
     /// Channels-last: `x[n, space.., c]` with `w[o, window.., c / groups]` gives `[n, space.., o]`.
@@ -92,7 +92,7 @@ pub enum Anchor {
     Scatter { join: Option<ReduceOp> },
     /// The i64 positions of the `count` least, or greatest, elements along the last axis, in order. NaN is greater than
     /// any number, and equal elements keep their order.
-    Rank { count: Dim, descending: bool },
+    TopK { count: Dim, descending: bool },
     /// An RNN, GRU or LSTM over whole sequences, for [`RecurrentOperands`](crate::RecurrentOperands). It has
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
     /// `[time, batch, directions, units]`, and then each final state.
@@ -105,13 +105,13 @@ pub enum Anchor {
     /// A `product` of float `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
     /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
     /// `[blocks, n]`, with a row for each block of the depth. For a half `x`, weights may be rounded to its dtype.
-    Quantised { product: Box<Anchor>, format: WeightFormat, activations: Activations },
+    Quantised { product: Box<Composite>, format: WeightFormat, activations: Activations },
     /// The exact i32 `product` of `x - zero` and `levels - zeros`, for operands `x`, `levels`, `zeros` and `zero`. The
     /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar.
-    Integer { product: Box<Anchor> },
+    Integer { product: Box<Composite> },
 }
 
-impl Anchor {
+impl Composite {
     /// This product with weights in `format`, and its activations as they are.
     pub fn quantised(self, format: WeightFormat) -> Self {
         Self::Quantised { product: Box::new(self), format, activations: Activations::Float }
@@ -329,7 +329,7 @@ impl Op {
     pub fn name(&self) -> String {
         let debug = match self {
             Self::Map(op) => format!("{op:?}"),
-            Self::Anchor(anchor) => format!("{anchor:?}"),
+            Self::Composite(composite) => format!("{composite:?}"),
             other => format!("{other:?}"),
         };
         debug.split([' ', '(']).next().unwrap_or_default().to_lowercase()
@@ -349,17 +349,17 @@ impl fmt::Display for Op {
             Self::Slice { axis, start, step, .. } => write!(f, " axis={axis} start={start} step={step}"),
             Self::Concat { axis } | Self::Gather { axis } => write!(f, " axis={axis}"),
             Self::Update { axis, start } => write!(f, " axis={axis} start={start}"),
-            Self::Anchor(Anchor::Conv { window, groups } | Anchor::FilterGradient { window, groups, .. }) => {
+            Self::Composite(Composite::Conv { window, groups } | Composite::FilterGradient { window, groups, .. }) => {
                 write!(f, " {window} groups={groups}")
             }
-            Self::Anchor(Anchor::Pool { op, window } | Anchor::PoolGradient { op, window }) => {
+            Self::Composite(Composite::Pool { op, window } | Composite::PoolGradient { op, window }) => {
                 write!(f, " {op:?} {window}")
             }
-            Self::Anchor(Anchor::Attention { scale, zero_nan, band }) => {
+            Self::Composite(Composite::Attention { scale, zero_nan, band }) => {
                 write!(f, " scale={scale:?} zero_nan={zero_nan}")?;
                 band.iter().try_for_each(|band| write!(f, " {band}"))
             }
-            Self::Anchor(Anchor::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
+            Self::Composite(Composite::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
             _ => Ok(()),
         }
     }

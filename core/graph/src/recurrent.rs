@@ -1,4 +1,4 @@
-//! The attributes and operands of [`Anchor::Recurrent`](crate::Anchor::Recurrent), and the equations of its cells.
+//! The attributes and operands of [`Composite::Recurrent`](crate::Composite::Recurrent), and the equations of its cells.
 //! Both follow ONNX's RNN, GRU and LSTM.
 
 use crate::formula::*;

@@ -1,11 +1,11 @@
 //! The reference evaluator: slow, plain, and the definition of right.
 //!
-//! It shares no indexing or arithmetic with the tuned kernels. Reductions and anchors are carried out in f64 and
+//! It shares no indexing or arithmetic with the tuned kernels. Reductions and composite ops are carried out in f64 and
 //! rounded once.
 
 use crate::{
-    Anchor, Array, Bytes, DType, Error, Graph, Op, ReduceOp, Result, Scalar, Sizes, TensorType, Value, element_count,
-    ensure_room,
+    Array, Bytes, Composite, DType, Error, Graph, Op, ReduceOp, Result, Scalar, Sizes, TensorType, Value,
+    element_count, ensure_room,
 };
 
 /// In elements, and in passes over a graph's constants.
@@ -66,7 +66,7 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
     let count = element_count(&shape)?;
     let each = match op {
         Op::Constant(_) | Op::Reshape(_) => 0,
-        Op::Anchor(Anchor::MatMul) => 1 + operands[0].shape()[shape.len() - 1] / 16,
+        Op::Composite(Composite::MatMul) => 1 + operands[0].shape()[shape.len() - 1] / 16,
         _ => 1 + operands.len() / 16,
     };
     *work = work.checked_sub((count as u64).saturating_mul(each as u64)).ok_or_else(|| {
@@ -132,20 +132,21 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
                 Some(inside.map(|own| from[*axis] = own).is_some().into())
             })
         }
-        Op::Anchor(Anchor::Scatter { join }) => scatter(*join, operands),
-        Op::Anchor(Anchor::Rank { descending, .. }) => rank(&operands[0], *descending, &shape),
-        Op::Anchor(Anchor::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
-        Op::Anchor(anchor) => {
+        Op::Composite(Composite::Scatter { join }) => scatter(*join, operands),
+        Op::Composite(Composite::TopK { descending, .. }) => rank(&operands[0], *descending, &shape),
+        Op::Composite(Composite::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
+        Op::Composite(composite) => {
             let mut graph = Graph::new();
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-            let mixed = matches!(anchor, Anchor::Quantised { .. } | Anchor::Integer { .. } | Anchor::Sample);
+            let mixed =
+                matches!(composite, Composite::Quantised { .. } | Composite::Integer { .. } | Composite::Sample);
             let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
             let wide = wide.collect::<Result<Vec<_>>>()?;
-            let mut anchor = anchor.clone();
-            if let Anchor::Attention { band: Some(band), .. } = &mut anchor {
+            let mut composite = composite.clone();
+            if let Composite::Attention { band: Some(band), .. } = &mut composite {
                 *band = band.at(sizes)?;
             }
-            let result = graph.decompose(&anchor, &wide)?;
+            let result = graph.decompose(&composite, &wide)?;
             graph.outputs = vec![graph.cast(result, dtype)?];
             Ok(evaluate_within(&graph, operands, work)?.remove(0))
         }

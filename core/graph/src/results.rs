@@ -1,13 +1,13 @@
 //! Nodes with several results. Such a node's value is a vector in which its results lie one after another, and each
 //! result is a view of that. So passes, memory plans and kernels see one value and one buffer, and nothing is copied.
 
-use crate::{Anchor, Dim, Graph, Op, Result, Value};
+use crate::{Composite, Dim, Graph, Op, Result, Value};
 
 impl Graph {
-    /// Adds an anchor, and gives each of its results.
-    pub fn push_with_results(&mut self, anchor: Anchor, operands: &[Value]) -> Result<Vec<Value>> {
-        let packed = self.push(Op::Anchor(anchor.clone()), operands)?;
-        let Anchor::Recurrent(recurrence) = anchor else { return Ok(vec![packed]) };
+    /// Adds a composite op, and gives each of its results.
+    pub fn push_with_results(&mut self, composite: Composite, operands: &[Value]) -> Result<Vec<Value>> {
+        let packed = self.push(Op::Composite(composite.clone()), operands)?;
+        let Composite::Recurrent(recurrence) = composite else { return Ok(vec![packed]) };
         let mut start = Dim::ZERO;
         let mut results = Vec::new();
         for shape in recurrence.result_shapes(self.shape(operands[0])) {

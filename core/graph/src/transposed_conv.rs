@@ -6,7 +6,7 @@
 //! offset, share one conv as blocks of its filters.
 
 use crate::infer::replaced;
-use crate::{Anchor, Dim, Error, Graph, Op, Result, Value, Window, dims};
+use crate::{Composite, Dim, Error, Graph, Op, Result, Value, Window, dims};
 
 /// Up to this stride, each phase of a depthwise conv is alone, so that it stays depthwise.
 const SEPARATE_PHASES: usize = 4;
@@ -123,7 +123,7 @@ impl Transposed {
             }
             let filters = self.filters(graph, runs)?;
             let mut result =
-                graph.push(Op::Anchor(Anchor::Conv { window, groups: self.groups }), &[self.y, filters])?;
+                graph.push(Op::Composite(Composite::Conv { window, groups: self.groups }), &[self.y, filters])?;
             for (axis, surplus) in surplus.into_iter().enumerate() {
                 result = graph.slice(result, axis + 1, surplus.into(), 1, positions[axis].clone())?;
             }

@@ -60,7 +60,7 @@ pub enum Activations {
     /// along K. That is what `accuracy_level` 4 of ONNX Runtime's MatMulNBits allows.
     Int8ByBlock,
     /// It is quantised by [`Graph::dynamic_quantise`](crate::Graph::dynamic_quantise), and the product is an
-    /// [`Anchor::Integer`](crate::Anchor::Integer), scaled. It is a matmul of f32 and [`WeightFormat::PER_COLUMN`].
+    /// [`Composite::Integer`](crate::Composite::Integer), scaled. It is a matmul of f32 and [`WeightFormat::PER_COLUMN`].
     Uint8ByTensor,
 }
 

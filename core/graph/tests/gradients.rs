@@ -4,8 +4,8 @@ use fastrand::Rng;
 use tensorweft_graph::MapOp::*;
 use tensorweft_graph::reference::evaluate;
 use tensorweft_graph::{
-    Activation, Anchor, Array, BandMask, Cell, DType, Direction, Graph, MapOp, NormKind, Op, PoolOp, Real, Recurrence,
-    ReduceOp, Result, Value, Window, dims,
+    Activation, Array, BandMask, Cell, Composite, DType, Direction, Graph, MapOp, NormKind, Op, PoolOp, Real,
+    Recurrence, ReduceOp, Result, Value, Window, dims,
 };
 
 const STEP: f64 = 1e-6;
@@ -189,10 +189,10 @@ fn convs() {
             [&[2], &space[..], &[groups * depth]].concat(),
             [&[groups * filters], &window.size[..], &[depth]].concat(),
         ];
-        check(&[&shapes[0], &shapes[1]], |graph, x| graph.push(Op::Anchor(Anchor::Conv { window, groups }), x));
+        check(&[&shapes[0], &shapes[1]], |graph, x| graph.push(Op::Composite(Composite::Conv { window, groups }), x));
     }
     check(&[&[2, 5, 2], &[2, 3, 3]], |graph, x| {
-        graph.push(Op::Anchor(Anchor::FilterGradient { window: Window::new(&[3]), groups: 1, parts: 3 }), x)
+        graph.push(Op::Composite(Composite::FilterGradient { window: Window::new(&[3]), groups: 1, parts: 3 }), x)
     });
 }
 
@@ -203,7 +203,9 @@ fn pools() {
     {
         check(&[&[&[2], &space[..], &[2]].concat()], |graph, x| {
             // A window that holds only padding gives minus infinity.
-            graph.push(Op::Anchor(Anchor::Pool { op, window }), x).and_then(|pooled| graph.map_scalar(Max, pooled, -99))
+            graph
+                .push(Op::Composite(Composite::Pool { op, window }), x)
+                .and_then(|pooled| graph.map_scalar(Max, pooled, -99))
         });
     }
 }
@@ -261,7 +263,7 @@ fn ties_and_stops() {
         at(&[&[2.0, 1.0, 2.0]], |graph, x| graph.reduce(ReduceOp::Max, x[0], &[1])),
         [Some(vec![0.5, 0.0, 0.5])]
     );
-    let pool = Op::Anchor(Anchor::Pool { op: PoolOp::Max, window: Window::new(&[2]) });
+    let pool = Op::Composite(Composite::Pool { op: PoolOp::Max, window: Window::new(&[2]) });
     assert_eq!(at(&[&[2.0, 2.0, 2.0]], |graph, x| graph.push(pool, x)), [Some(vec![1.0, 1.0, 0.0])]);
     let stopped = |graph: &mut Graph, x: &[Value]| {
         graph.push(Op::StopGradient, &x[1..]).and_then(|fixed| graph.map(Mul, &[x[0], fixed]))
@@ -282,7 +284,7 @@ fn ops_of_f32() {
             (graph.reshape(x[0], &dims(&[1, 2]))?, graph.constant(Array::from_vec(vec![5u8, 9], &[2, 1])?));
         let [zeros, scales] = [1.0, 0.25].map(|number| graph.full(DType::F32, number, &dims(&[1, 1])));
         graph.push(
-            Op::Anchor(Anchor::MatMul.quantised(tensorweft_graph::WeightFormat::PER_COLUMN)),
+            Op::Composite(Composite::MatMul.quantised(tensorweft_graph::WeightFormat::PER_COLUMN)),
             &[row, levels, zeros?, scales?],
         )
     };
@@ -298,7 +300,7 @@ fn recurrent_layers() {
         let shapes: [&[usize]; 4] = [&[2, 2, 1, cell.gates(), 2], &[1, cell.gates(), 2, 2], &[2, 1, 2], &[2, 1, 2]];
         check(&shapes[..2 + cell.states()], |graph, x| {
             let lengths = graph.constant(Array::from_vec(vec![2, 1], &[2])?);
-            graph.push(Op::Anchor(Anchor::Recurrent(recurrence)), &[x, &[lengths]].concat())
+            graph.push(Op::Composite(Composite::Recurrent(recurrence)), &[x, &[lengths]].concat())
         });
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::Role;
-use tensorweft_graph::{Built, Dim, Fact, Graph, Port, Sizes, Source, TensorType, dims};
+use tensorweft_graph::{Built, Dim, Graph, InputSpec, ModelDefinition, Port, Sizes, TensorType, dims};
 
 use crate::DeviceHandle;
 
@@ -29,7 +29,7 @@ pub struct Capacity {
 }
 
 pub struct Demand {
-    model: Arc<dyn Source>,
+    model: Arc<dyn ModelDefinition>,
     weight_bytes: u64,
     largest_weight_bytes: u64,
     /// By input. The others get [`usual_size`].
@@ -40,7 +40,7 @@ pub struct Demand {
 
 impl Demand {
     /// `weights` has the bytes of each.
-    pub fn new(model: Arc<dyn Source>, weights: &[usize]) -> Self {
+    pub fn new(model: Arc<dyn ModelDefinition>, weights: &[usize]) -> Self {
         Self {
             model,
             weight_bytes: weights.iter().map(|&bytes| bytes as u64).sum(),
@@ -87,8 +87,8 @@ impl Demand {
             return None;
         }
         let types = self.model.inputs().iter().map(|port| self.type_of(port)).collect::<Option<Vec<_>>>()?;
-        let facts: Vec<Fact> = types.iter().cloned().map(Fact::Type).collect();
-        if let Built::Graph(graph) = self.model.script().build(&facts).ok()? {
+        let facts: Vec<InputSpec> = types.iter().cloned().map(InputSpec::Type).collect();
+        if let Built::Graph(graph) = self.model.host_program().build(&facts).ok()? {
             let operations = operations(graph)? * if self.is_training { 3.0 } else { 1.0 };
             let run = if self.is_training { "step" } else { "run" };
             let sizes = if self.shapes.is_empty() { " at the usual sizes" } else { "" };

@@ -27,7 +27,7 @@ enum Source {
 
 fn is_small(node: &Node) -> bool {
     let is_plain = match &node.op {
-        Op::Anchor(_) | Op::Update { .. } => false,
+        Op::Composite(_) | Op::Update { .. } => false,
         Op::Slice { start, .. } => start.known().is_some(),
         _ => true,
     };

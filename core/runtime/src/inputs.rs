@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{DType, Dim, Error, List, Port, Result, Source};
+use tensorweft_graph::{DType, Dim, Error, List, ModelDefinition, Port, Result};
 
 use crate::lists::Held;
 use crate::{Tensor, tensor};
 
 /// Computes named tensors, checks them, and puts them in the order of the model's inputs.
 pub(crate) async fn in_model_order(
-    model: &dyn Source,
+    model: &dyn ModelDefinition,
     given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
 ) -> Result<Vec<Held>> {
     let ports = model.inputs();

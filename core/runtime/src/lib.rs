@@ -7,6 +7,8 @@
 // In a browser a device belongs to one thread, and the same code still shares it by `Arc`.
 #![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
 
+#[cfg(not(target_family = "wasm"))]
+mod bucketed;
 mod cache;
 pub mod demand;
 mod device;
@@ -18,7 +20,6 @@ mod inputs;
 mod known_answer;
 mod lists;
 mod outputs;
-mod parts;
 mod program;
 mod rearrange;
 #[cfg(not(target_family = "wasm"))]
@@ -26,10 +27,11 @@ mod run_options;
 mod runner;
 pub mod session;
 mod signature;
-#[cfg(not(target_family = "wasm"))]
-mod staggered;
+mod subgraphs;
 pub mod tensor;
 
+#[cfg(not(target_family = "wasm"))]
+pub use bucketed::BucketedProgram;
 pub use device::{AsDevice, DeviceHandle};
 pub use generate::{GenerateOptions, TokenGenerator, Tokens};
 pub use known_answer::check_known_answer;
@@ -38,8 +40,6 @@ pub use program::{Overview, Program};
 #[cfg(not(target_family = "wasm"))]
 pub use run_options::RunOptions;
 pub use session::Session;
-#[cfg(not(target_family = "wasm"))]
-pub use staggered::Staggered;
 pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor, grad, value_and_grad};
 
 use tensorweft_compiler::lock;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
-use tensorweft_compiler::{Backend, Data, Executable, GoOn, Launch, Stage, Varying, note};
+use tensorweft_compiler::{Backend, CancelCheck, Data, Executable, Launch, Stage, Varying, note};
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
@@ -72,9 +72,9 @@ impl Program {
         Ok(program)
     }
 
-    /// For a program that is sure to run many times: see [`Executable::settle`].
-    pub(crate) fn settled(self) -> Result<Self> {
-        self.stages.iter().try_for_each(|stage| stage.body.settle()).map(|()| self)
+    /// For a program that is sure to run many times: see [`Executable::prepack`].
+    pub(crate) fn prepacked(self) -> Result<Self> {
+        self.stages.iter().try_for_each(|stage| stage.body.prepack()).map(|()| self)
     }
 
     pub fn host_ops(&self) -> Vec<String> {
@@ -132,7 +132,7 @@ impl Program {
         &self,
         sizes: &Sizes,
         mut slots: Vec<Data>,
-        go_on: GoOn<'_>,
+        check_cancelled: CancelCheck<'_>,
         mut timings: Option<&mut Vec<(Launch, Duration)>>,
     ) -> Result<Vec<Data>> {
         self.prepare(sizes).await?;
@@ -152,7 +152,7 @@ impl Program {
                 timings.extend(stage.body.report(sizes)?.launches.into_iter().zip(times));
             }
             first_output = slots.len();
-            slots.extend(stage.body.run_while(sizes, &inputs, go_on)?);
+            slots.extend(stage.body.run_while(sizes, &inputs, check_cancelled)?);
         }
         Ok(slots.split_off(first_output))
     }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Backend, Data, GoOn, Launch};
-use tensorweft_graph::{Action, Array, Block, DRAW, DType, Error, Loop, Part, Result, Routine, Sizes, Slot, Step};
+use tensorweft_compiler::{Backend, CancelCheck, Data, Launch};
+use tensorweft_graph::{
+    Action, Array, Block, DType, Error, HostOp, HostStep, Loop, RNG_KEY, Result, Sizes, Slot, Subgraph,
+};
 
 use crate::indices::{self, Unread};
 use crate::lists::{self, Held, MOST_ELEMENTS};
-use crate::parts::{Parts, Resolved};
 use crate::rearrange::join;
+use crate::subgraphs::{Resolved, SubgraphPrograms};
 use crate::{Overview, Program, Session};
 
 /// How many checks of indices may wait, so that a loop that a bad index keeps going does end.
@@ -24,7 +26,7 @@ pub(crate) enum Purpose<'a> {
     /// Steps are run only for what later steps need, and by `stand_in` if the device cannot run.
     Overview {
         overview: &'a mut Overview,
-        stand_in: Option<&'a Parts>,
+        stand_in: Option<&'a SubgraphPrograms>,
         seen: HashSet<usize>,
     },
     /// The last program is only made ready to run.
@@ -54,21 +56,21 @@ impl Drop for OpenBatch<'_> {
 
 pub(crate) struct Runner<'a> {
     pub(crate) session: &'a Session,
-    pub(crate) parts: &'a Parts,
+    pub(crate) parts: &'a SubgraphPrograms,
     pub(crate) slots: &'a mut [Held],
     pub(crate) purpose: Purpose<'a>,
-    pub(crate) go_on: GoOn<'a>,
+    pub(crate) check_cancelled: CancelCheck<'a>,
     /// `None` if indices are not checked.
     pub(crate) unread: Option<Vec<Unread>>,
 }
 
 impl Runner<'_> {
     /// `last` says that no step follows these.
-    pub(crate) async fn steps(&mut self, steps: &[Step], last: bool) -> Result<()> {
+    pub(crate) async fn steps(&mut self, steps: &[HostStep], last: bool) -> Result<()> {
         for (position, step) in steps.iter().enumerate() {
             let last = last && position + 1 == steps.len();
             // A part can be cut thousands of times, each time in its last piece, so this does not recurse.
-            let mut pending: Vec<(Arc<[Step]>, usize)> =
+            let mut pending: Vec<(Arc<[HostStep]>, usize)> =
                 self.step(step, last).await?.map(|steps| (steps, 0)).into_iter().collect();
             while let Some((steps, position)) = pending.pop() {
                 let Some(step) = steps.get(position) else { continue };
@@ -81,25 +83,25 @@ impl Runner<'_> {
 
     fn read(&self, slot: Option<Slot>) -> Held {
         match slot {
-            Some(DRAW) => Held::Tensor(Data::Host(self.session.draw())),
+            Some(RNG_KEY) => Held::Tensor(Data::Host(self.session.draw())),
             Some(slot) => self.slots[slot].clone(),
             None => Held::Absent,
         }
     }
 
     /// Runs `step`, or else returns those to run in its place.
-    async fn step(&mut self, step: &Step, last: bool) -> Result<Option<Arc<[Step]>>> {
-        (self.go_on)()?;
+    async fn step(&mut self, step: &HostStep, last: bool) -> Result<Option<Arc<[HostStep]>>> {
+        (self.check_cancelled)()?;
         let (inputs, located): (Vec<Held>, _) =
             (step.inputs.iter().map(|&slot| self.read(slot)).collect(), |error: Error| error.at(&step.label));
         let results = match &step.action {
-            Action::Part(part) => {
+            Action::Subgraph(part) => {
                 let inputs =
                     inputs.iter().map(|input| input.tensor().cloned()).collect::<Result<_>>().map_err(located)?;
                 return self.part(step, part, inputs, last).await;
             }
 
-            Action::Routine(routine) => self.routine(step, routine, &inputs).await,
+            Action::HostOp(routine) => self.routine(step, routine, &inputs).await,
             Action::List(op) => {
                 // Without its slot, a list that is read for the last time changes in place.
                 self.finish(step, Vec::new());
@@ -117,7 +119,7 @@ impl Runner<'_> {
         Ok(None)
     }
 
-    fn finish(&mut self, step: &Step, results: Vec<Held>) {
+    fn finish(&mut self, step: &HostStep, results: Vec<Held>) {
         step.outputs
             .iter()
             .zip(results)
@@ -128,11 +130,11 @@ impl Runner<'_> {
 
     async fn part(
         &mut self,
-        step: &Step,
-        part: &Arc<dyn Part>,
+        step: &HostStep,
+        part: &Arc<dyn Subgraph>,
         inputs: Vec<Data>,
         last: bool,
-    ) -> Result<Option<Arc<[Step]>>> {
+    ) -> Result<Option<Arc<[HostStep]>>> {
         let (program, sizes) =
             match self.parts.resolve(part, &inputs, |error| self.session.explain(error, self.slots)).await? {
                 Resolved::Program(program, sizes) => (program, sizes),
@@ -174,7 +176,7 @@ impl Runner<'_> {
                 None
             }
         };
-        let outputs = program.run_while(&sizes, inputs, self.go_on, timings).await?;
+        let outputs = program.run_while(&sizes, inputs, self.check_cancelled, timings).await?;
         known.resize(outputs.len(), None);
         let results = known.into_iter().zip(outputs).map(|(known, computed)| known.unwrap_or(computed));
         self.finish_part(step, &program, &sizes, results.collect()).await
@@ -182,11 +184,11 @@ impl Runner<'_> {
 
     async fn finish_part(
         &mut self,
-        step: &Step,
+        step: &HostStep,
         program: &Program,
         sizes: &Sizes,
         mut results: Vec<Data>,
-    ) -> Result<Option<Arc<[Step]>>> {
+    ) -> Result<Option<Arc<[HostStep]>>> {
         let findings = program.index_checks.take_findings(&mut results, sizes);
         self.finish(step, results.into_iter().map(Held::Tensor).collect());
         if let Some(unread) = &mut self.unread {
@@ -198,7 +200,7 @@ impl Runner<'_> {
         Ok(None)
     }
 
-    async fn routine(&mut self, step: &Step, routine: &Routine, inputs: &[Held]) -> Result<Vec<Held>> {
+    async fn routine(&mut self, step: &HostStep, routine: &HostOp, inputs: &[Held]) -> Result<Vec<Held>> {
         if !self.parts.device.is_cpu() {
             match &mut self.purpose {
                 Purpose::Overview { overview, seen, .. } => {
@@ -238,7 +240,7 @@ impl Runner<'_> {
             return Ok(replaced);
         }
         let reads = |by_parts: bool| {
-            let steps = body.steps.iter().filter(move |step| matches!(step.action, Action::Part(_)) == by_parts);
+            let steps = body.steps.iter().filter(move |step| matches!(step.action, Action::Subgraph(_)) == by_parts);
             steps.flat_map(|step| step.inputs.iter().flatten().copied())
         };
         for slot in reads(true) {
@@ -264,7 +266,7 @@ impl Runner<'_> {
                 break;
             }
             pause().await;
-            (self.go_on)()?;
+            (self.check_cancelled)()?;
             let given = [Held::scalar(DType::I64, turn), condition].into_iter().chain(carried);
             own.inputs.iter().zip(given).for_each(|(&slot, held)| self.slots[slot] = held);
             carried = self.block(&own.body).await?;

@@ -7,25 +7,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
-use tensorweft_compiler::{GoOn, Launch};
-use tensorweft_graph::{Action, Array, Error, ErrorKind, Fact, Port, Result, Slot, Source, Step};
+use tensorweft_compiler::{CancelCheck, Launch};
+use tensorweft_graph::{Action, Array, Error, ErrorKind, HostStep, InputSpec, ModelDefinition, Port, Result, Slot};
 
 #[cfg(not(target_family = "wasm"))]
 use crate::RunOptions;
 use crate::entropy::fresh_seed;
 use crate::inputs::{explain_refusal, in_model_order};
 use crate::lists::Held;
-use crate::parts::Parts;
 use crate::program::announce_on_host;
 use crate::runner::{OpenBatch, Purpose, Runner};
+use crate::subgraphs::SubgraphPrograms;
 use crate::{DeviceHandle, Outputs, Overview, Tensor, indices, lock, tensor};
 
 /// A model, compiled for a device. It takes any batch size or sequence length that the model allows.
 ///
 /// On native targets a session is `Send + Sync`, and several threads may run it at once.
 pub struct Session {
-    model: Arc<dyn Source>,
-    parts: Parts,
+    model: Arc<dyn ModelDefinition>,
+    parts: SubgraphPrograms,
     draws: AtomicU32,
     zero_bad_indices: bool,
     /// Whether random ops without a seed act as if they had one.
@@ -35,24 +35,24 @@ pub struct Session {
 }
 
 /// Compiles `model`, as far as that is possible before any input is seen.
-pub fn new(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
+pub fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
     at_once(new_in_steps(model, device, fuse))
 }
 
 /// [`new`], with pauses.
-pub async fn new_in_steps(model: Arc<dyn Source>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
+pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
     pause().await;
     let session = Session {
         model,
-        parts: Parts::new(device, fuse),
+        parts: SubgraphPrograms::new(device, fuse),
         draws: 0.into(),
         zero_bad_indices: false,
         is_repeatable: false,
         announced: Mutex::default(),
     };
-    let mut first = session.model.script().body.steps.first().cloned();
-    while let Some(Step { action: Action::Part(part), inputs, .. }) = first {
-        let Some(facts) = inputs.iter().map(|&slot| session.input_at(slot)?.fact()).collect::<Option<Vec<Fact>>>()
+    let mut first = session.model.host_program().body.steps.first().cloned();
+    while let Some(HostStep { action: Action::Subgraph(part), inputs, .. }) = first {
+        let Some(facts) = inputs.iter().map(|&slot| session.input_at(slot)?.spec()).collect::<Option<Vec<InputSpec>>>()
         else {
             break;
         };
@@ -78,8 +78,9 @@ pub fn repeatable(session: Session) -> Session {
 /// What a run on these inputs would do. Where that depends on what the model computes, it is run.
 pub async fn overview(session: &Session, inputs: &[(String, Tensor)]) -> Result<Overview> {
     let (mut overview, device) = (Overview::default(), &session.parts.device);
-    let stand_in =
-        device.is_lost().then(|| Parts::new(&DeviceHandle::new(device.host.clone(), device.host.clone()), true));
+    let stand_in = device
+        .is_lost()
+        .then(|| SubgraphPrograms::new(&DeviceHandle::new(device.host.clone(), device.host.clone()), true));
     let purpose = Purpose::Overview { overview: &mut overview, stand_in: stand_in.as_ref(), seen: HashSet::new() };
     session.execute(inputs.iter().cloned(), purpose, &|| Ok(())).await?;
     Ok(overview)
@@ -118,10 +119,10 @@ pub async fn run_with(
 async fn run_while(
     session: &Session,
     inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
-    go_on: GoOn<'_>,
+    check_cancelled: CancelCheck<'_>,
 ) -> Result<Outputs> {
-    let (slots, mut named) = (session.execute(inputs, Purpose::Results, go_on).await?, Vec::new());
-    for (port, &slot) in session.model.outputs().iter().zip(&session.model.script().body.results) {
+    let (slots, mut named) = (session.execute(inputs, Purpose::Results, check_cancelled).await?, Vec::new());
+    for (port, &slot) in session.model.outputs().iter().zip(&session.model.host_program().body.results) {
         match &slots[slot] {
             Held::Absent => {}
             Held::Tensor(data) => named.push((port.name.clone(), data)),
@@ -167,19 +168,20 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
         purpose: Purpose<'_>,
-        go_on: GoOn<'_>,
+        check_cancelled: CancelCheck<'_>,
     ) -> Result<Vec<Held>> {
-        let script = self.model.script();
+        let script = self.model.host_program();
         let mut slots = vec![Held::Absent; script.slots];
         script
             .inputs
             .iter()
             .zip(in_model_order(&*self.model, inputs).await?)
             .for_each(|(&slot, held)| slots[slot] = held);
-        let is_one_part = matches!(script.body.steps[..], [Step { action: Action::Part(_), .. }]);
+        let is_one_part = matches!(script.body.steps[..], [HostStep { action: Action::Subgraph(_), .. }]);
         let batch = (!is_one_part).then(|| OpenBatch::begin(&*self.parts.device.backend));
         let unread = (!self.zero_bad_indices && !matches!(purpose, Purpose::WarmUp)).then(Vec::new);
-        let mut runner = Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, go_on, unread };
+        let mut runner =
+            Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, check_cancelled, unread };
         let ran = runner.steps(&script.body.steps, true).await;
         let submitted = batch.map_or(Ok(()), OpenBatch::end);
         // A bad index comes first, since its zeros may have led to the other error.
@@ -189,10 +191,10 @@ impl Session {
     }
 
     pub(crate) fn input_at(&self, slot: Option<Slot>) -> Option<&Port> {
-        Some(&self.model.inputs()[self.model.script().inputs.iter().position(|&own| Some(own) == slot)?])
+        Some(&self.model.inputs()[self.model.host_program().inputs.iter().position(|&own| Some(own) == slot)?])
     }
 
-    /// What [`tensorweft_graph::DRAW`] holds next.
+    /// What [`tensorweft_graph::RNG_KEY`] holds next.
     pub(crate) fn draw(&self) -> Array {
         let seeded = self.draws.fetch_add(1, Ordering::Relaxed);
         let unseeded = if self.is_repeatable { seeded } else { fresh_seed() as u32 };
@@ -210,7 +212,7 @@ impl Session {
         if error.kind() != ErrorKind::InvalidInput || error.help().is_some() {
             return error;
         }
-        let given = self.model.inputs().iter().zip(&self.model.script().inputs);
+        let given = self.model.inputs().iter().zip(&self.model.host_program().inputs);
         error.with_help(explain_refusal(
             &given.filter_map(|(port, &slot)| Some((port, slots[slot].tensor().ok()?.shape()))).collect::<Vec<_>>(),
         ))

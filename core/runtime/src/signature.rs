@@ -1,7 +1,7 @@
 //! What a program was built for: a fact about each input, whose symbols a run binds.
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, Dim, Fact, Sizes, TensorType, dims};
+use tensorweft_graph::{Array, Dim, InputSpec, Sizes, TensorType, dims};
 
 /// Longer lists of integers are data rather than shapes.
 const MOST_SIZES: usize = 64;
@@ -9,26 +9,26 @@ const MOST_SIZES: usize = 64;
 /// An input, with its content where the structure of a graph depends on that.
 pub(crate) type Given<'a> = (&'a Data, Option<Array>);
 
-pub(crate) fn exactly(given: &[Given]) -> Vec<Fact> {
-    let type_of = |data: &Data| Fact::Type(TensorType::new(data.dtype(), dims(data.shape())));
-    given.iter().map(|(data, value)| value.clone().map_or_else(|| type_of(data), Fact::Value)).collect()
+pub(crate) fn exactly(given: &[Given]) -> Vec<InputSpec> {
+    let type_of = |data: &Data| InputSpec::Type(TensorType::new(data.dtype(), dims(data.shape())));
+    given.iter().map(|(data, value)| value.clone().map_or_else(|| type_of(data), InputSpec::Value)).collect()
 }
 
 /// The size of each symbol, if the facts hold of `given`.
-pub(crate) fn bind(facts: &[Fact], given: &[Given]) -> Option<Sizes> {
+pub(crate) fn bind(facts: &[InputSpec], given: &[Given]) -> Option<Sizes> {
     let mut sizes = Sizes::new();
     let mut unify = |dim: &Dim, size: i64| {
         let bound = dim.as_symbol().filter(|_| size >= 0).map(|name| *sizes.entry(name.clone()).or_insert(size));
         bound.or(dim.known()) == Some(size)
     };
     let holds = facts.iter().zip(given).all(|(fact, (data, value))| match fact {
-        Fact::Value(own) => value.as_ref().is_some_and(|value| value.same_content(own)),
-        Fact::Type(ty) => {
+        InputSpec::Value(own) => value.as_ref().is_some_and(|value| value.same_content(own)),
+        InputSpec::Type(ty) => {
             ty.dtype == data.dtype()
                 && ty.shape.len() == data.shape().len()
                 && ty.shape.iter().zip(data.shape()).all(|(dim, &size)| unify(dim, size as i64))
         }
-        Fact::Sizes(ty, own) => value.as_ref().is_some_and(|value| {
+        InputSpec::Sizes(ty, own) => value.as_ref().is_some_and(|value| {
             value.ty() == *ty && own.iter().zip(value.scalars()).all(|(dim, size)| unify(dim, size.as_int() as i64))
         }),
     });
@@ -37,7 +37,7 @@ pub(crate) fn bind(facts: &[Fact], given: &[Given]) -> Option<Sizes> {
 
 /// `exact`, with a symbol for each size that was another in `earlier`. Sizes that changed alike share one.
 /// `None` if none did.
-pub(crate) fn generalised(earlier: &[Fact], exact: &[Fact]) -> Option<Vec<Fact>> {
+pub(crate) fn generalised(earlier: &[InputSpec], exact: &[InputSpec]) -> Option<Vec<InputSpec>> {
     let mut changes: Vec<(Dim, Dim)> = Vec::new();
     let mut merge = |before: &[Dim], now: &[Dim]| -> Vec<Dim> {
         let each = before.iter().zip(now).map(|(before, now)| {
@@ -55,23 +55,23 @@ pub(crate) fn generalised(earlier: &[Fact], exact: &[Fact]) -> Option<Vec<Fact>>
     };
     let facts =
         earlier.iter().zip(exact).map(|(before, now)| match (before, now, as_sizes(before).zip(as_sizes(now))) {
-            (Fact::Type(before), Fact::Type(now), _) if before.shape.len() == now.shape.len() => {
-                Fact::Type(TensorType::new(now.dtype, merge(&before.shape, &now.shape)))
+            (InputSpec::Type(before), InputSpec::Type(now), _) if before.shape.len() == now.shape.len() => {
+                InputSpec::Type(TensorType::new(now.dtype, merge(&before.shape, &now.shape)))
             }
             (_, _, Some((old, new))) if before.ty() == now.ty() && old != new => {
-                Fact::Sizes(now.ty(), merge(&old, &new))
+                InputSpec::Sizes(now.ty(), merge(&old, &new))
             }
             _ => now.clone(),
         });
     Some(facts.collect()).filter(|_| !changes.is_empty())
 }
 
-fn as_sizes(fact: &Fact) -> Option<Vec<Dim>> {
+fn as_sizes(fact: &InputSpec) -> Option<Vec<Dim>> {
     match fact {
-        Fact::Value(array) if array.dtype().is_integer() && array.len() <= MOST_SIZES => {
+        InputSpec::Value(array) if array.dtype().is_integer() && array.len() <= MOST_SIZES => {
             array.scalars().map(|size| i64::try_from(size.as_int()).ok().map(Dim::from)).collect()
         }
-        Fact::Sizes(_, dims) => Some(dims.clone()),
+        InputSpec::Sizes(_, dims) => Some(dims.clone()),
         _ => None,
     }
 }

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tensorweft_graph::{
-    Array, Built, DType, Dim, ErrorKind, Fact, Graph, MapOp, Part, Port, Result, Script, Source, Value,
+    Array, Built, DType, Dim, ErrorKind, Graph, HostProgram, InputSpec, MapOp, ModelDefinition, Port, Result, Subgraph,
+    Value,
 };
 use tensorweft_runtime::{DeviceHandle, RunOptions, Session, Tensor, session};
 
-type Body = fn(&mut Graph, &[Value], &[Fact]) -> Result<Option<Value>>;
+type Body = fn(&mut Graph, &[Value], &[InputSpec]) -> Result<Option<Value>>;
 
 /// A body that returns `None` needs the value of the last input.
 struct Toy {
@@ -17,8 +18,8 @@ struct Toy {
     builds: AtomicUsize,
 }
 
-impl Part for Toy {
-    fn build(&self, facts: &[Fact]) -> Result<Built> {
+impl Subgraph for Toy {
+    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
         self.builds.fetch_add(1, Ordering::Relaxed);
         let mut graph = Graph::new();
         let inputs: Vec<Value> = facts.iter().map(|fact| graph.input(fact.ty())).collect();
@@ -34,10 +35,10 @@ impl Part for Toy {
 struct ToyModel {
     inputs: Vec<Port>,
     output: [Port; 1],
-    script: Script,
+    script: HostProgram,
 }
 
-impl Source for ToyModel {
+impl ModelDefinition for ToyModel {
     fn name(&self) -> &str {
         "toy.onnx"
     }
@@ -50,7 +51,7 @@ impl Source for ToyModel {
         &self.output
     }
 
-    fn script(&self) -> &Script {
+    fn host_program(&self) -> &HostProgram {
         &self.script
     }
 }
@@ -61,7 +62,7 @@ fn open(inputs: &[(&str, DType, &str)], body: Body) -> (Session, Arc<Toy>) {
         Port::tensor(name, dtype, Some(dims.split_whitespace().map(dim).collect()))
     };
     let toy = Arc::new(Toy { body, builds: 0.into() });
-    let script = Script::of(toy.clone(), inputs.len(), 1);
+    let script = HostProgram::of(toy.clone(), inputs.len(), 1);
     let model = ToyModel { inputs: inputs.iter().map(port).collect(), output: [port(&("y", DType::F32, ""))], script };
     (session::new(Arc::new(model), &DeviceHandle::cpu().unwrap(), true).unwrap(), toy)
 }
@@ -115,7 +116,7 @@ fn sizes_that_keep_changing_become_symbols() {
 #[test]
 fn structure_may_depend_on_a_value() {
     let (session, _) = open(&[("x", DType::F32, "6"), ("rows", DType::I64, "")], |graph, x, facts| {
-        let Fact::Value(rows) = &facts[1] else { return Ok(None) };
+        let InputSpec::Value(rows) = &facts[1] else { return Ok(None) };
         let rows = rows.get(0).as_int() as i64;
         graph.reshape(x[0], &[rows.into(), (6 / rows).into()]).map(Some)
     });

@@ -1,7 +1,7 @@
 //! A network as an ONNX file.
 
 use tensorweft_formats::onnx;
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Op, Result, TensorType};
+use tensorweft_graph::{Composite, DType, Dim, Graph, Op, Result, TensorType};
 use tensorweft_runtime::Tensor;
 use tensorweft_runtime::tensor::Trace;
 
@@ -100,10 +100,12 @@ fn with_open_batch(traces: &[Graph]) -> Option<Graph> {
 
 fn sizes_in(op: &mut Op) -> Vec<&mut Dim> {
     match op {
-        Op::Size(size) | Op::Iota(size) | Op::Anchor(Anchor::Rank { count: size, .. }) => vec![size],
+        Op::Size(size) | Op::Iota(size) | Op::Composite(Composite::TopK { count: size, .. }) => vec![size],
         Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter_mut().collect(),
         Op::Slice { start, len, .. } => vec![start, len],
-        Op::Anchor(Anchor::Attention { band: Some(band), .. }) => band.first.iter_mut().chain(&mut band.last).collect(),
+        Op::Composite(Composite::Attention { band: Some(band), .. }) => {
+            band.first.iter_mut().chain(&mut band.last).collect()
+        }
         _ => Vec::new(),
     }
 }

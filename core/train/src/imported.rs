@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::{Recent, lock, passes};
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Anchor, Array, DType, Error, Graph, List, MapOp, Op, Result, Source, TensorType, Value, dims};
+use tensorweft_graph::{
+    Array, Composite, DType, Error, Graph, List, MapOp, ModelDefinition, Op, Result, TensorType, Value, dims,
+};
 use tensorweft_runtime::{Tensor, tensor};
 
 use crate::{Layer, LayerId, Scope, attempt};
@@ -82,13 +84,13 @@ impl Imported {
         // Attention, norms and GELU have better gradients whole than in pieces.
         let graph = passes::raise(passes::simplify(graph)?)?;
         let squashed = Some(graph.under(graph.outputs[0])).filter(|&last| {
-            self.logits && matches!(graph.node(last).op, Op::Anchor(Anchor::Softmax) | Op::Map(MapOp::Sigmoid))
+            self.logits && matches!(graph.node(last).op, Op::Composite(Composite::Softmax) | Op::Map(MapOp::Sigmoid))
         });
         let graph = Arc::new(graph.rewrite(|new, value, moved| {
             let (node, operands) = (graph.node(value), moved.all(&graph.node(value).inputs));
             match node.op {
                 _ if squashed == Some(value) => Ok(Some(operands[0])),
-                Op::Anchor(Anchor::MatMul | Anchor::Conv { .. }) if node.ty.dtype == DType::F32 => {
+                Op::Composite(Composite::MatMul | Composite::Conv { .. }) if node.ty.dtype == DType::F32 => {
                     let narrow =
                         operands.iter().map(|&x| cast_under_views(new, x, shapes.1)).collect::<Result<Vec<_>>>()?;
                     new.push(node.op.clone(), &narrow).and_then(|y| new.cast(y, DType::F32)).map(Some)

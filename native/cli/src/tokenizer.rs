@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tensorweft::{Error, ErrorKind, Result};
-use tensorweft_graph::Source;
+use tensorweft_graph::ModelDefinition;
 
 use crate::model::{Model, read_json};
 

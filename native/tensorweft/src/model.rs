@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Bytes, Dim, List, Source};
+use tensorweft_graph::{Bytes, Dim, List, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
 
 use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerator};

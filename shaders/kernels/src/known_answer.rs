@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use tensorweft_compiler::{Data, Kernel, Plan, Tiling, Tuning, Work, lock, note, plan_for};
 use tensorweft_graph::{
-    Activations, Anchor, Array, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
+    Activations, Array, Composite, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
 };
 
 use crate::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target, Weight, WgslTarget};
@@ -200,13 +200,13 @@ fn large_matmul(case: &mut Case, [batch, m, k, n]: [usize; 4], transposed: [bool
 fn conv(case: &mut Case) -> Result<Value> {
     let operands = [case.input(&[1, 6, 7, 16])?, case.weights(&[40, 3, 3, 16])?];
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &operands)
+    case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &operands)
 }
 
 fn filter_gradient(case: &mut Case) -> Result<Value> {
     let operands = [case.input(&[3, 6, 7, 16])?, case.input(&[3, 6, 7, 40])?];
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    case.graph.push(Op::Anchor(Anchor::FilterGradient { window, groups: 1, parts: 1 }), &operands)
+    case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, parts: 1 }), &operands)
 }
 
 fn attention(case: &mut Case) -> Result<Value> {

@@ -1,6 +1,6 @@
 //! Evaluates a graph with the reference, and carries a [`Ball`] along with each element.
 
-use tensorweft_graph::{Anchor, Array, DType, Dim, Graph, Op, ReduceOp, Result, Sizes, Value, reference};
+use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Op, ReduceOp, Result, Sizes, Value, reference};
 
 use super::ball::{Ball, Terms, of_dot, of_map, underflow};
 
@@ -29,7 +29,7 @@ pub fn at_sizes(op: &Op, sizes: &Sizes) -> Op {
     let mut op = op.clone();
     let dims: Vec<&mut Dim> = match &mut op {
         Op::Size(dim) | Op::Iota(dim) | Op::Update { start: dim, .. } => vec![dim],
-        Op::Anchor(Anchor::Rank { count, .. }) => vec![count],
+        Op::Composite(Composite::TopK { count, .. }) => vec![count],
         Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter_mut().collect(),
         Op::Slice { start, len, .. } => vec![start, len],
         _ => Vec::new(),
@@ -87,7 +87,7 @@ impl Bounds {
         Ok(Bounded { origins: Array::from_vec(origins.collect(), values.shape())?, values })
     }
 
-    /// `within` is the dtype of the anchor of which `graph` is the decomposition.
+    /// `within` is the dtype of the composite op of which `graph` is the decomposition.
     fn run(&mut self, graph: &Graph, inputs: &[Bounded], sizes: &Sizes, within: Option<DType>) -> Result<Vec<Bounded>> {
         let (uses, mut results) = (graph.use_counts(), Vec::new());
         let all = |results: &[Option<Bounded>], values: &[Value]| -> Vec<Bounded> {
@@ -141,7 +141,7 @@ impl Bounds {
                     terms.result(dtype, y)
                 })
             }
-            Op::Anchor(Anchor::MatMul) => {
+            Op::Composite(Composite::MatMul) => {
                 let (m, k, n) = (shape[shape.len() - 2], last(&arrays[0]), last(&values));
                 let (a, b) = (&balls[0], &balls[1]);
                 self.keep(values, |at, y| {
@@ -149,23 +149,23 @@ impl Bounds {
                     of_dot((0..k).map(|inner| (a[row + inner], b[column + inner * n])), dtype, y)
                 })
             }
-            Op::Anchor(Anchor::Rank { .. }) => {
+            Op::Composite(Composite::TopK { .. }) => {
                 let is_settled = |row: &[Ball]| row.iter().all(|a| row.iter().all(|b| a.is_comparable(*b)));
                 let (settled, count): (Vec<_>, _) =
                     (balls[0].chunks(last(&arrays[0])).map(is_settled).collect(), last(&values));
                 self.keep(values, |at, y| if settled[at / count] { Ball::exact(y) } else { Ball::unknown(y) })
             }
-            Op::Anchor(Anchor::Scatter { join }) => self.scatter(*join, &arrays[1], &balls, values),
-            Op::Anchor(anchor) => {
-                let graph = graph_of(&arrays, |graph, inputs| graph.decompose(anchor, inputs))?;
+            Op::Composite(Composite::Scatter { join }) => self.scatter(*join, &arrays[1], &balls, values),
+            Op::Composite(composite) => {
+                let graph = graph_of(&arrays, |graph, inputs| graph.decompose(composite, inputs))?;
                 let parts = self.run(&graph, x, &Sizes::new(), Some(dtype))?;
                 let parts = self.balls(&parts[0]);
                 // Attention on matrix instructions rounds its weights to the dtype of its values.
-                let rounding = within.filter(|_| *anchor == Anchor::Softmax).unwrap_or(dtype);
+                let rounding = within.filter(|_| *composite == Composite::Softmax).unwrap_or(dtype);
                 self.keep(values, |at, y| match parts[at] {
                     part if !dtype.is_float()
                         || !y.is_finite()
-                        || matches!(anchor, Anchor::Pool { .. }) && part.value == y =>
+                        || matches!(composite, Composite::Pool { .. }) && part.value == y =>
                     {
                         let agrees = part.value == y || (part.value.is_nan() && y.is_nan());
                         if agrees { part } else { Ball::unknown(y) }

@@ -125,7 +125,7 @@ impl fmt::Display for Sample {
         for (value, node) in self.graph.nodes() {
             let op = match &node.op {
                 Op::Input(position) => format!("input {:?}", self.inputs[*position]),
-                Op::Anchor(anchor) => format!("{anchor:?}"),
+                Op::Composite(composite) => format!("{composite:?}"),
                 op => op.to_string(),
             };
             writeln!(f, "{value}: {} = {op}{}", node.ty, names(&node.inputs))?;

@@ -3,7 +3,7 @@
 
 use pollster::block_on;
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Anchor, Array, DType, Dim, MapOp, Op, ReduceOp, Result, Scalar, Value, Window, dims};
+use tensorweft_graph::{Array, Composite, DType, Dim, MapOp, Op, ReduceOp, Result, Scalar, Value, Window, dims};
 use tensorweft_runtime::{DeviceHandle, Program};
 
 use crate::{Builder, Family};
@@ -75,7 +75,7 @@ fn gradients(case: &mut Builder, y: Value, inputs: &[Value]) -> Result<Vec<Value
 fn conv_of_padding(case: &mut Builder) -> Result<Vec<Value>> {
     let (x, w) = (input(case, DType::F32, &[1, 0, 1], &[])?, input(case, DType::F32, &[1, 3, 1], &[1.0; 3])?);
     let window = Window { pads: vec![(2, 1)], ..Window::new(&[3]) };
-    let y = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, w])?;
+    let y = case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, w])?;
     gradients(case, y, &[x, w])
 }
 

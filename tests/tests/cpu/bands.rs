@@ -1,7 +1,7 @@
 //! Runs of layers that the CPU takes a band of rows at a time.
 
 use libtest_mimic::Failed;
-use tensorweft_graph::{Anchor, DType, MapOp, NormKind, Op, PoolOp, Result, Sizes, Value, Window, dims};
+use tensorweft_graph::{Composite, DType, MapOp, NormKind, Op, PoolOp, Result, Sizes, Value, Window, dims};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{Builder, Family, compare};
 
@@ -15,7 +15,7 @@ fn constant(case: &mut Builder, shape: &[usize]) -> Value {
 fn conv(case: &mut Builder, x: Value, window: Window, [filters, groups]: [usize; 2]) -> Result<Value> {
     let depth = Builder::size_of(&case.graph.shape(x)[case.graph.rank(x) - 1]) / groups;
     let filter = constant(case, &[&[filters], &window.size[..], &[depth]].concat());
-    case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, filter])
+    case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, filter])
 }
 
 /// One that mostly keeps the size, so that there are residuals.
@@ -59,7 +59,7 @@ fn layers(case: &mut Builder) -> Result<Vec<Value>> {
         let mut y = match kind {
             0..3 => conv(case, x, window, [shape[last]; 2])?,
             3 => conv(case, x, window, [width, 1])?,
-            4 => case.graph.push(Op::Anchor(Anchor::Pool { op: PoolOp::Sum, window }), &[x])?,
+            4 => case.graph.push(Op::Composite(Composite::Pool { op: PoolOp::Sum, window }), &[x])?,
             5 | 6 => conv(case, x, Window::new(&vec![1; last - 1]), [width, 1])?,
             7 => {
                 let weights = constant(case, &[shape[last], width]);

@@ -3,7 +3,7 @@
 use libtest_mimic::Failed;
 use pollster::block_on;
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Anchor, Array, DType, Op, Result, Scalar, Value, Window, dims, reference};
+use tensorweft_graph::{Array, Composite, DType, Op, Result, Scalar, Value, Window, dims, reference};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{Builder, Family, compare};
 
@@ -17,7 +17,7 @@ fn large_bytes(case: &mut Builder) -> Result<Vec<Value>> {
     let zeros = Array::from_vec(vec![(case.number % 2) as f32; n], &[1, n])?;
     let operands =
         [case.input(x), case.graph.constant(weights), case.graph.constant(zeros), case.graph.scalar(DType::F32, 7)];
-    Ok(vec![case.graph.push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &operands)?])
+    Ok(vec![case.graph.push(Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }), &operands)?])
 }
 
 fn integers(case: &mut Builder, shape: &[usize]) -> Result<Array> {
@@ -27,7 +27,7 @@ fn integers(case: &mut Builder, shape: &[usize]) -> Result<Array> {
 fn conv(case: &mut Builder, x: Value, filter: Array, stride: usize, groups: usize) -> Result<Value> {
     let window = Window { strides: vec![stride; 2], pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
     let filter = case.graph.constant(filter);
-    case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, filter])
+    case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, filter])
 }
 
 pub fn run(program: &Program, inputs: &[Array]) -> Result<Vec<Array>> {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use libtest_mimic::Failed;
-use tensorweft_graph::{Anchor, Array, Graph, Op, Window};
+use tensorweft_graph::{Array, Composite, Graph, Op, Window};
 use tensorweft_runtime::{DeviceHandle, Program};
 
 use crate::products::run;
@@ -65,7 +65,7 @@ impl Conv {
             graph.input(inputs[1].ty())
         };
         let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-        graph.outputs = vec![graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, w])?];
+        graph.outputs = vec![graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, w])?];
         Ok(run(&Program::compile(graph, device, true)?, &inputs)?[0].to_vec()?)
     }
 

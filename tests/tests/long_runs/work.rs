@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tensorweft_formats::onnx::{OnnxModel, export};
-use tensorweft_graph::{Action, Port, Script, Source};
-use tensorweft_graph::{Array, Built, Bytes, DType, Dim, Fact, Graph, MapOp, Op, Part, ReduceOp, Result, TensorType};
+use tensorweft_graph::{Action, HostProgram, ModelDefinition, Port};
+use tensorweft_graph::{
+    Array, Built, Bytes, DType, Dim, Graph, InputSpec, MapOp, Op, ReduceOp, Result, Subgraph, TensorType,
+};
 use tensorweft_runtime::tensor::from_array;
 use tensorweft_runtime::{DeviceHandle, Tensor, session};
 
@@ -44,15 +46,15 @@ fn model() -> Result<OnnxModel> {
 }
 
 /// The model, with its one part watched.
-struct Watched(OnnxModel, Script);
+struct Watched(OnnxModel, HostProgram);
 
 struct WatchedPart {
-    part: Arc<dyn Part>,
+    part: Arc<dyn Subgraph>,
     needs_shapes: bool,
     builds: Arc<AtomicUsize>,
 }
 
-impl Source for Watched {
+impl ModelDefinition for Watched {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -65,13 +67,13 @@ impl Source for Watched {
         self.0.outputs()
     }
 
-    fn script(&self) -> &Script {
+    fn host_program(&self) -> &HostProgram {
         &self.1
     }
 }
 
-impl Part for WatchedPart {
-    fn build(&self, facts: &[Fact]) -> Result<Built> {
+impl Subgraph for WatchedPart {
+    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
         if self.needs_shapes && facts[0].ty().known_shape().is_none() {
             return Ok(Built::NeedsShapes);
         }
@@ -91,8 +93,8 @@ impl Inference {
             };
             return Self { run: Box::new(run), builds };
         }
-        let mut script = model().unwrap().script().clone();
-        let Action::Part(part) = &mut script.body.steps[0].action else { panic!("the model is one part") };
+        let mut script = model().unwrap().host_program().clone();
+        let Action::Subgraph(part) = &mut script.body.steps[0].action else { panic!("the model is one part") };
         *part = Arc::new(WatchedPart {
             part: part.clone(),
             needs_shapes: form == Form::Specialised,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tensorweft_compiler::{ComputeUnit, Launch};
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Op, Sizes, TensorType, Value, Window, dims};
+use tensorweft_graph::{Composite, DType, Dim, Graph, Op, Sizes, TensorType, Value, Window, dims};
 use tensorweft_kernels::{PtxTarget, Target, WgslTarget};
 use tensorweft_runtime::Program;
 
@@ -13,7 +13,7 @@ fn conv(graph: &mut Graph, x: Value, filters: usize, side: usize, stride: usize)
     let channels = graph.shape(x)[3].as_usize().unwrap();
     let w = graph.input(TensorType::new(graph.dtype(x), dims(&[filters, side, side, channels])));
     let window = Window { strides: vec![stride; 2], pads: vec![(side / 2, side / 2); 2], ..Window::new(&[side; 2]) };
-    graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, w]).unwrap()
+    graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, w]).unwrap()
 }
 
 /// The convs of ResNet-50's bottleneck blocks, over a symbolic batch.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use js_sys::Array;
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, Port, Source};
+use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, ModelDefinition, Port};
 use tensorweft_runtime::demand::{Capacity, Demand};
 use tensorweft_runtime::{Session, generate, session};
 use wasm_bindgen::prelude::*;

@@ -1,8 +1,8 @@
 //! The kernels of backward passes, and whole gradients as the compiler fuses them.
 
-use tensorweft_graph::{Anchor, DType, Dim, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims};
+use tensorweft_graph::{Composite, DType, Dim, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims};
 
-use super::anchors::{summed, window};
+use super::composites::{summed, window};
 use super::elementwise::epilogue;
 use crate::Builder;
 
@@ -26,7 +26,7 @@ fn conv_of(
     let x = case.operand(dtype, &dims(&[&[batch], &space[..], &[groups * depth]].concat()))?;
     let w = case.operand(dtype, &dims(&[&[groups * filters], &window.size[..], &[depth]].concat()))?;
     let taps = window.taps().len();
-    let y = case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, w])?;
+    let y = case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, w])?;
     summed(case, 4 * (batch * space.iter().product::<usize>()).max(filters * taps));
     // The gradient of a broadcast adds up equal sums, which then pass the case's magnitude, so it is taken before that.
     let is_broadcast = |operand: Value| matches!(case.graph.node(operand).op, Op::Broadcast(_));
@@ -60,10 +60,12 @@ pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, (window, space), op) = (float(case), window(case), case.pick(&[PoolOp::Max, PoolOp::Max, PoolOp::Sum]));
     let shape = [&[case.size(2)], &space[..], &[case.size(40)]].concat();
     let x = case.operand(DType::I32, &case.dims(&shape, 1)).and_then(|x| case.graph.cast(x, dtype))?;
-    let pooled = case.graph.push(Op::Anchor(Anchor::Pool { op, window: window.clone() }), &[x])?;
+    let pooled = case.graph.push(Op::Composite(Composite::Pool { op, window: window.clone() }), &[x])?;
     let gradient = case.dense(dtype, &Vec::from(case.graph.shape(pooled)));
     summed(case, 3 * window.taps().len());
-    case.graph.push(Op::Anchor(Anchor::PoolGradient { op, window }), &[x, gradient]).and_then(|x| epilogue(case, x))
+    case.graph
+        .push(Op::Composite(Composite::PoolGradient { op, window }), &[x, gradient])
+        .and_then(|x| epilogue(case, x))
 }
 
 /// Shared and batched products, attention, norms, softmax, embeddings, and statistics by channel.
@@ -112,6 +114,7 @@ pub fn matrix_filter_gradients(case: &mut Builder) -> Result<Vec<Value>> {
         [channels, filters].map(|last| case.dense(dtype, &[4.into(), 8.into(), 5.into(), Dim::from(last)]));
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
     summed(case, 80);
-    let sums = case.graph.push(Op::Anchor(Anchor::FilterGradient { window, groups: 1, parts: 2 }), &[x, gradient])?;
+    let sums =
+        case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, parts: 2 }), &[x, gradient])?;
     Ok(vec![if dtype == DType::F32 { case.graph.cast(sums, DType::F16)? } else { sums }])
 }

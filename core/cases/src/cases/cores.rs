@@ -1,6 +1,6 @@
 //! Cases for the kernels on matrix instructions: each dtype, tile and way in which an operand can lie in memory.
 
-use tensorweft_graph::{Anchor, BandMask, DType, Dim, MapOp, Op, Real, Result, Value, Window, dims};
+use tensorweft_graph::{BandMask, Composite, DType, Dim, MapOp, Op, Real, Result, Value, Window, dims};
 
 use super::bands::padding;
 use super::folds::mask;
@@ -47,7 +47,7 @@ pub fn convs(case: &mut Builder) -> Result<Vec<Value>> {
     let w = case.array(dtype, &[filters, 3, 3, channels]);
     let w = if constant { case.graph.constant(w) } else { case.input(w) };
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    let x = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, w])?;
+    let x = case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, w])?;
     finish(case, x, 9 * channels)
 }
 

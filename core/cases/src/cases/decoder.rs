@@ -1,7 +1,7 @@
 //! The pieces of a language model's layer that the compiler recognises, as exporters spell them, and near misses.
 
 use tensorweft_graph::MapOp::{Add, Mul, Neg, Sigmoid, Sub};
-use tensorweft_graph::{Anchor, Array, DType, Dim, NormKind, Op, Result, Value, WeightFormat, dims};
+use tensorweft_graph::{Array, Composite, DType, Dim, NormKind, Op, Result, Value, WeightFormat, dims};
 
 use crate::Builder;
 
@@ -123,8 +123,8 @@ fn projection(case: &mut Builder, x: Value, [depth, columns]: [usize; 2]) -> Res
         } else {
             case.graph.full(DType::F32, 8, &dims(&[shape[1], shape[0]]))?
         };
-        let anchor = Anchor::MatMul.quantised(WeightFormat::Uint4 { block });
-        case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?
+        let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block });
+        case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?
     };
     if case.rng.bool() {
         return Ok(y);

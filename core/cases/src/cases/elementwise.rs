@@ -94,7 +94,7 @@ pub fn maps(case: &mut Builder, mut x: Value, most: usize) -> Result<Value> {
     Ok(x)
 }
 
-/// What often follows an anchor: a bias, a residual and a clamp or a gate, other maps, and a change of layout.
+/// What often follows a composite op: a bias, a residual and a clamp or a gate, other maps, and a change of layout.
 pub fn epilogue(case: &mut Builder, mut x: Value) -> Result<Vec<Value>> {
     let (dtype, shape) = (case.graph.dtype(x), case.graph.shape(x).to_vec());
     let bindable = shape.iter().all(|dim| dim.known().is_some() || dim.as_symbol().is_some());

@@ -1,7 +1,7 @@
 //! Cases for the paths of the GPU kernels that the shared families seldom or never reach.
 
 use tensorweft_graph::{
-    Anchor, Array, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
+    Array, Composite, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
 use super::{backward, cores, packed, parted};
@@ -76,7 +76,9 @@ fn wide_attention(case: &mut Builder) -> Result<Vec<Value>> {
     let (depth, width) = (case.dim(72, true), Dim::from([256, 260][case.number / 2 % 2]));
     let shapes = [(35, &depth), (70, &depth), (70, &width)];
     let qkv = shapes.map(|(rows, columns)| case.dense(DType::F32, &[2.into(), rows.into(), columns.clone()]));
-    Ok(vec![case.graph.push(Op::Anchor(Anchor::Attention { scale: Real(0.3), zero_nan: false, band: None }), &qkv)?])
+    Ok(vec![
+        case.graph.push(Op::Composite(Composite::Attention { scale: Real(0.3), zero_nan: false, band: None }), &qkv)?,
+    ])
 }
 
 /// Vector loads, gathers and stores of each dtype, beside stores that share words with them.

@@ -1,9 +1,9 @@
 //! Whole graphs, which put the compiler's passes to work.
 
 use tensorweft_graph::MapOp::{Add, Div, Erf, IsNan, Mul, Pow, Select, Sqrt, Sub, Tanh};
-use tensorweft_graph::{Anchor, Array, DType, Dim, NormKind, Op, ReduceOp, Result, Value, Window, dims, formula};
+use tensorweft_graph::{Array, Composite, DType, Dim, NormKind, Op, ReduceOp, Result, Value, Window, dims, formula};
 
-use super::anchors::summed;
+use super::composites::summed;
 use super::elementwise::{maps, partner};
 use super::movement::view;
 use crate::Builder;
@@ -49,7 +49,7 @@ pub fn mobile_layers(case: &mut Builder) -> Result<Vec<Value>> {
         constant(case, DType::F32, &[channels, size, size, depth]),
     );
     summed(case, depth * size * size);
-    let y = case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, filter])?;
+    let y = case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, filter])?;
     let [scale, by_channel] = [(); 2].map(|()| case.dense(DType::F32, &dims(&[channels])));
     let (y, number) = (case.graph.map(Mul, &[y, scale])?, case.graph.scalar(DType::F32, -0.3));
     let (slope, edge, other) =

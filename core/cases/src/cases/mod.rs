@@ -1,9 +1,9 @@
 //! The list of families.
 
-mod anchors;
 mod backward;
 mod bands;
 mod chains;
+mod composites;
 mod cores;
 mod decoder;
 mod elementwise;
@@ -46,14 +46,14 @@ families! {
     folds::scan * 24,
     folds::softmax * 36,
     folds::norm * 36,
-    anchors::matmul * 80,
-    anchors::large_matmul * 10,
-    anchors::conv * 70,
-    anchors::large_conv * 8,
-    anchors::wide_conv * 8,
-    anchors::depthwise * 30,
-    anchors::pool * 36,
-    anchors::attention * 40,
+    composites::matmul * 80,
+    composites::large_matmul * 10,
+    composites::conv * 70,
+    composites::large_conv * 8,
+    composites::wide_conv * 8,
+    composites::depthwise * 30,
+    composites::pool * 36,
+    composites::attention * 40,
     bands::band_attention * 30,
     bands::exported_masks * 28,
     quantised::quantised_weights * 36,

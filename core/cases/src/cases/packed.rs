@@ -2,7 +2,7 @@
 
 use tensorweft_graph::formula::{cast, mul};
 use tensorweft_graph::{
-    Activations, Anchor, Array, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims,
+    Activations, Array, Composite, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims,
 };
 
 use super::quantised::{floats, levels};
@@ -40,8 +40,9 @@ pub fn block_activations(case: &mut Builder) -> Result<Vec<Value>> {
     let format = WeightFormat::integers(case.pick(&[2, 4, 4, 8]), case.pick(&[16, 32, 32, 128, usize::MAX]));
     let (format, is_symmetric) = (format.expect("each width has a format"), case.rng.bool());
     let [levels, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
-    let anchor = Anchor::Quantised { product: Box::new(Anchor::MatMul), format, activations: Activations::Int8ByBlock };
-    Ok(vec![case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?])
+    let composite =
+        Composite::Quantised { product: Box::new(Composite::MatMul), format, activations: Activations::Int8ByBlock };
+    Ok(vec![case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?])
 }
 
 /// Dynamic quantisation as it is exported. Every third case is a near miss: it multiplies some of the rows, has another
@@ -64,8 +65,8 @@ pub fn dynamic_products(case: &mut Builder) -> Result<Vec<Value>> {
     let zeros = floats(case, &[1, n], |case| if dtype == DType::I8 { 0.0 } else { case.rng.u8(100..150).into() })?;
     let shape = if miss == Some(2) { vec![m, 1] } else { case.pick(&[vec![], vec![n]]) };
     let scales = floats(case, &shape, |case| case.rng.f32() / 128.0)?;
-    let integer = Anchor::Integer { product: Box::new(Anchor::MatMul) };
-    let sums = case.graph.push(Op::Anchor(integer), &[bytes, weights, zeros, zero])?;
+    let integer = Composite::Integer { product: Box::new(Composite::MatMul) };
+    let sums = case.graph.push(Op::Composite(integer), &[bytes, weights, zeros, zero])?;
     case.magnitude = (k as f64).sqrt();
     Ok(vec![case.graph.formula(mul(cast(sums, DType::F32), mul(scale, scales)))?])
 }
@@ -83,7 +84,7 @@ pub fn matrix_dequantised(case: &mut Builder) -> Result<Vec<Value>> {
     let x = case.dense(dtype, &dims(&[1, m, k]));
     let x = case.graph.squeeze(x, &[0])?;
     let [levels, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
-    let y = case.graph.push(Op::Anchor(Anchor::MatMul.quantised(format)), &[x, levels, zeros, scales])?;
+    let y = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, levels, zeros, scales])?;
     // That is as precise as TF32, so the case holds with it on too.
     Ok(vec![if dtype == DType::F32 { case.graph.cast(y, DType::F16)? } else { y }])
 }
@@ -99,8 +100,8 @@ pub fn matrix_bytes(case: &mut Builder) -> Result<Vec<Value>> {
     let zeros = floats(case, &[1, filters], |case| if has_zeros { case.rng.i8(..).into() } else { 0.0 })?;
     let zero = case.graph.scalar(DType::F32, if dtype == DType::U8 { 201 } else { -77 });
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    let anchor = Anchor::Integer { product: Box::new(Anchor::Conv { window, groups: 1 }) };
-    Ok(vec![case.graph.push(Op::Anchor(anchor), &[x, weights, zeros, zero])?])
+    let composite = Composite::Integer { product: Box::new(Composite::Conv { window, groups: 1 }) };
+    Ok(vec![case.graph.push(Op::Composite(composite), &[x, weights, zeros, zero])?])
 }
 
 /// Deep enough for split-K: GEMVs of floats and of bytes, and tiles of bytes.
@@ -109,10 +110,13 @@ pub fn deep_packed(case: &mut Builder) -> Result<Vec<Value>> {
     if case.number.is_multiple_of(3) {
         let (x, format) = (case.dense(DType::F32, &dims(&[m, k])), WeightFormat::Uint4 { block: 32 });
         let [levels, zeros, scales] = weights(case, format, [k, n], false)?;
-        return Ok(vec![case.graph.push(Op::Anchor(Anchor::MatMul.quantised(format)), &[x, levels, zeros, scales])?]);
+        return Ok(vec![
+            case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, levels, zeros, scales])?,
+        ]);
     }
     let x = levels(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
     let [levels, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
-    let (zero, anchor) = (case.graph.scalar(DType::F32, 9), Anchor::Integer { product: Box::new(Anchor::MatMul) });
-    Ok(vec![case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, zero])?])
+    let (zero, composite) =
+        (case.graph.scalar(DType::F32, 9), Composite::Integer { product: Box::new(Composite::MatMul) });
+    Ok(vec![case.graph.push(Op::Composite(composite), &[x, levels, zeros, zero])?])
 }

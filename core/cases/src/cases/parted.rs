@@ -1,6 +1,6 @@
 //! Cases whose long sums a GPU cuts into parts.
 
-use tensorweft_graph::{Anchor, Array, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
+use tensorweft_graph::{Array, Composite, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
 use super::folds::mask;
 use super::gpu::matrix;
@@ -27,7 +27,7 @@ pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
         (None, 5) => {
             let (x, w) = (case.dense(F32, &dims(&[1, 3, 4, 240])), case.array(F32, &[12, 3, 3, 120]));
             let (w, window) = (case.graph.constant(w), Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) });
-            case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 2 }), &[x, w])?
+            case.graph.push(Op::Composite(Composite::Conv { window, groups: 2 }), &[x, w])?
         }
         (None, number) => {
             let k = if number == 6 { 4128 } else { 1056 };
@@ -41,8 +41,8 @@ pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
                 Array::from_vec(scales, &[k / 32, 20])?,
             ];
             let [levels, zeros, scales] = weights.map(|array| case.graph.constant(array));
-            let anchor = Anchor::MatMul.quantised(WeightFormat::Uint4 { block: 32 });
-            case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales])?
+            let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block: 32 });
+            case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?
         }
     };
     let residual = case.dense(case.graph.dtype(x), case.graph.shape(x).to_vec().as_slice());

@@ -1,7 +1,7 @@
 //! Products with quantised weights, and the storage types.
 
 use tensorweft_graph::formula::{add, cast, dequantised, max, min, quantised};
-use tensorweft_graph::{Anchor, Array, DType, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
+use tensorweft_graph::{Array, Composite, DType, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
 use super::elementwise::epilogue;
 use crate::Builder;
@@ -22,23 +22,27 @@ pub(super) fn floats(case: &mut Builder, shape: &[usize], draw: impl Fn(&mut Bui
 }
 
 /// A product, the shapes of its input and its weights, and its depth and columns.
-fn product(case: &mut Builder) -> (Anchor, [Vec<usize>; 2], [usize; 2]) {
+fn product(case: &mut Builder) -> (Composite, [Vec<usize>; 2], [usize; 2]) {
     let n = case.size(70).max(1);
     if case.one_in(3) {
         let (size, stride, channels) = (case.pick(&[1, 3, 3]), case.pick(&[1, 1, 2]), case.size(40).max(1));
         let window =
             Window { strides: vec![stride; 2], pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
         let x = vec![case.size(2), case.rng.usize(1..7), case.rng.usize(1..7), channels];
-        return (Anchor::Conv { window, groups: 1 }, [x, vec![n, size, size, channels]], [size * size * channels, n]);
+        return (
+            Composite::Conv { window, groups: 1 },
+            [x, vec![n, size, size, channels]],
+            [size * size * channels, n],
+        );
     }
     let (m, k) = (if case.one_in(3) { 1 } else { case.size(30) }, 4 * case.size(80).max(1));
-    (Anchor::MatMul, [vec![m, k], vec![k, n]], [k, n])
+    (Composite::MatMul, [vec![m, k], vec![k, n]], [k, n])
 }
 
 pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
     let (product, [x, mut stored], [depth, n]) = product(case);
     let (bits, block) = match product {
-        Anchor::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[12, 16, 32, 128, usize::MAX])),
+        Composite::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[12, 16, 32, 128, usize::MAX])),
         _ => (8, usize::MAX),
     };
     stored[0] /= 8 / bits;
@@ -52,7 +56,7 @@ pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
     case.magnitude = (depth as f64).sqrt();
     let operands = [x, case.graph.constant(weights), zeros, scales];
     let format = WeightFormat::integers(bits, block).expect("each width has a format");
-    case.graph.push(Op::Anchor(product.quantised(format)), &operands).and_then(|y| epilogue(case, y))
+    case.graph.push(Op::Composite(product.quantised(format)), &operands).and_then(|y| epilogue(case, y))
 }
 
 /// Bytes that pass from one product to the next, and to the sum after it.
@@ -63,9 +67,10 @@ pub fn integer_regions(case: &mut Builder) -> Result<Vec<Value>> {
     let (zeros, zero) = (floats(case, &[1, width], |_| 0.0)?, case.graph.scalar(DType::F32, 5));
     for layer in 0..3 {
         let weights = levels(case, DType::I8, &[width, width]).map(|array| case.graph.constant(array))?;
-        let sums = case
-            .graph
-            .push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &[bytes, weights, zeros, zero])?;
+        let sums = case.graph.push(
+            Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }),
+            &[bytes, weights, zeros, zero],
+        )?;
         let mut next = cast(quantised(cast(sums, DType::F32), 1024.0, 5.0), dtype);
         if layer > 0 && case.rng.bool() {
             let sum =
@@ -84,7 +89,7 @@ pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
     let zeros = floats(case, &[1, n], |case| if symmetric { 0.0 } else { case.rng.u8(..128).into() })?;
     let zero = Array::scalar(DType::F32, case.rng.i64(0..128));
     let operands = [case.input_as(&case.dims(&shape, 1), x), case.graph.constant(weights), zeros, case.input(zero)];
-    let sums = case.graph.push(Op::Anchor(Anchor::Integer { product: Box::new(product) }), &operands)?;
+    let sums = case.graph.push(Op::Composite(Composite::Integer { product: Box::new(product) }), &operands)?;
     if case.rng.bool() {
         return Ok(vec![sums]);
     }

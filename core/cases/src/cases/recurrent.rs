@@ -1,7 +1,7 @@
 //! RNN, GRU and LSTM layers.
 
 use tensorweft_graph::{
-    Activation, Anchor, Array, Cell, DType, Dim, Direction, MapOp, Real, Recurrence, Result, Value, dims,
+    Activation, Array, Cell, Composite, DType, Dim, Direction, MapOp, Real, Recurrence, Result, Value, dims,
 };
 
 use crate::Builder;
@@ -60,7 +60,7 @@ fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [us
         operands.push(case.input_as(&state[..1], Array::from_vec(lengths, &[batch])?));
     }
     case.magnitude = 2.0;
-    let mut results = case.graph.push_with_results(Anchor::Recurrent(recurrence), &operands)?;
+    let mut results = case.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
     results[0] = case.graph.map(MapOp::Neg, &results[..1])?;
     Ok(results)
 }

@@ -1,6 +1,6 @@
 //! Tokens sampled from logits.
 
-use tensorweft_graph::{Anchor, Array, Op, Result, SAMPLE_SETTINGS, Value};
+use tensorweft_graph::{Array, Composite, Op, Result, SAMPLE_SETTINGS, Value};
 
 use crate::Builder;
 
@@ -30,5 +30,5 @@ pub fn sample(case: &mut Builder) -> Result<Vec<Value>> {
     let logits = Array::from_vec(logits, &[ROWS, vocabulary])?;
     let logits = case.input_as(&[ROWS.into(), case.dim(vocabulary, case.number % 4 == 3)], logits);
     let settings = case.input(Array::from_vec(settings, &[ROWS, SAMPLE_SETTINGS])?);
-    Ok(vec![case.graph.push(Op::Anchor(Anchor::Sample), &[logits, settings])?])
+    Ok(vec![case.graph.push(Op::Composite(Composite::Sample), &[logits, settings])?])
 }

@@ -1,7 +1,7 @@
 //! Cases with which `weft selftest` reaches the tiles that real models get, and that small cases never do.
 
 use tensorweft_graph::DType::{self, BF16, F16, F32};
-use tensorweft_graph::{Anchor, BandMask, Dim, MapOp, Op, Result, Value, WeightFormat, Window, dims};
+use tensorweft_graph::{BandMask, Composite, Dim, MapOp, Op, Result, Value, WeightFormat, Window, dims};
 
 use super::gpu::matrix;
 use super::packed::weights;
@@ -59,7 +59,7 @@ fn conv(case: &mut Builder, dtype: DType, shape: [usize; 4], window_side: usize)
     let filter = case.graph.constant(filter);
     let pads = if window_side > 1 { vec![(1, 1); 2] } else { vec![(0, 0); 2] };
     let window = Window { pads, ..Window::new(&[window_side; 2]) };
-    let product = case.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, filter])?;
+    let product = case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, filter])?;
     with_epilogue(case, product, window_side * window_side * channels)
 }
 
@@ -67,7 +67,7 @@ fn four_bit_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Valu
     let format = WeightFormat::Uint4 { block: 32 };
     let x = case.dense(F16, &dims(&[m, k]));
     let [values, zeros, scales] = weights(case, format, [k, n], false)?;
-    let product = case.graph.push(Op::Anchor(Anchor::MatMul.quantised(format)), &[x, values, zeros, scales])?;
+    let product = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, values, zeros, scales])?;
     with_epilogue(case, product, k)
 }
 
@@ -75,8 +75,8 @@ fn int8_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Value>> 
     let x = levels(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
     let [values, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
     let input_zero = case.graph.scalar(F32, 9);
-    let anchor = Anchor::Integer { product: Box::new(Anchor::MatMul) };
-    let product = case.graph.push(Op::Anchor(anchor), &[x, values, zeros, input_zero])?;
+    let composite = Composite::Integer { product: Box::new(Composite::MatMul) };
+    let product = case.graph.push(Op::Composite(composite), &[x, values, zeros, input_zero])?;
     with_epilogue(case, product, k)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Anchor, Array, DType, Graph, MapOp, Op, Result, Value};
+use tensorweft_graph::{Array, Composite, DType, Graph, MapOp, Op, Result, Value};
 
 use super::pattern::{constant_under, same_view_of, view_of};
 
@@ -68,7 +68,7 @@ fn filter(graph: &Graph, w: Value) -> Option<(&Array, usize)> {
 
 fn start(graph: &Graph, conv: Value) -> Option<Affine> {
     let node = graph.node(conv);
-    if !matches!(node.op, Op::Anchor(Anchor::Conv { .. })) || node.ty.dtype != DType::F32 {
+    if !matches!(node.op, Op::Composite(Composite::Conv { .. })) || node.ty.dtype != DType::F32 {
         return None;
     }
     let channels = filter(graph, node.inputs[1]).and(graph.shape(node.inputs[1])[0].as_usize())?;

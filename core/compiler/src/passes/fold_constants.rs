@@ -42,7 +42,7 @@ pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Va
 }
 
 /// Folds what quantised products take in at load, however large it is: packed zero points grow when they are unpacked.
-pub fn settle_weights(graph: Graph) -> Result<Graph> {
+pub fn fold_packed_weights(graph: Graph) -> Result<Graph> {
     let mut fixed: Vec<bool> = Vec::new();
     for (_, node) in graph.nodes() {
         let varies = matches!(node.op, Op::Input(_) | Op::Size(_)) || node.ty.known_shape().is_none();

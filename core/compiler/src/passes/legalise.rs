@@ -1,6 +1,6 @@
-//! Rewrites the anchors that a device has no kernel for.
+//! Rewrites the composite ops that a device has no kernel for.
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Node, Op, ReduceOp, Result, Value, WeightFormat};
+use tensorweft_graph::{Composite, DType, Dim, Graph, Node, Op, ReduceOp, Result, Value, WeightFormat};
 
 use super::pattern::{before_broadcast, constant_under, packed_operands, view_of};
 use crate::partition::placement;
@@ -8,28 +8,30 @@ use crate::{Backend, Placement};
 
 pub fn legalise(mut graph: Graph, device: &dyn Backend) -> Result<Graph> {
     let change = |graph: &Graph, node: &Node| match (&node.op, placement(graph, node, device)) {
-        (Op::Anchor(anchor), _) if !packed_operands(node).iter().all(|&operand| is_weight(graph, operand)) => {
-            Some((anchor.clone(), Placement::Decomposed))
+        (Op::Composite(composite), _) if !packed_operands(node).iter().all(|&operand| is_weight(graph, operand)) => {
+            Some((composite.clone(), Placement::Decomposed))
         }
         // A scatter joins in place, and so would round a half after each term.
-        (Op::Anchor(anchor @ Anchor::Scatter { join: Some(ReduceOp::Sum | ReduceOp::Product) }), _)
+        (Op::Composite(composite @ Composite::Scatter { join: Some(ReduceOp::Sum | ReduceOp::Product) }), _)
             if matches!(node.ty.dtype, DType::F16 | DType::BF16) =>
         {
-            Some((anchor.clone(), Placement::Widened))
+            Some((composite.clone(), Placement::Widened))
         }
-        (Op::Anchor(anchor), how @ (Placement::Widened | Placement::Decomposed)) => Some((anchor.clone(), how)),
+        (Op::Composite(composite), how @ (Placement::Widened | Placement::Decomposed)) => {
+            Some((composite.clone(), how))
+        }
         _ => None,
     };
-    // A decomposition can hold simpler anchors, which get their turn in the next round.
+    // A decomposition can hold simpler composite ops, which get their turn in the next round.
     while graph.nodes().any(|(_, node)| change(&graph, node).is_some()) {
         graph = graph.rewrite(|new, value, moved| {
             let node = graph.node(value);
-            let Some((anchor, how)) = change(&graph, node) else { return Ok(None) };
+            let Some((composite, how)) = change(&graph, node) else { return Ok(None) };
             let operands = moved.all(&node.inputs);
             if how == Placement::Decomposed {
-                return new.decompose(&anchor, &operands).map(Some);
+                return new.decompose(&composite, &operands).map(Some);
             }
-            if anchor == Anchor::MatMul
+            if composite == Composite::MatMul
                 && let Some(result) = with_half_weights(new, operands[0], operands[1])?
             {
                 return new
@@ -63,5 +65,5 @@ fn with_half_weights(graph: &mut Graph, x: Value, weights: Value) -> Result<Opti
         .and_then(|x| graph.reshape(x, &[graph.shape(x)[..last].iter().product(), k.into()]))?;
     let [zeros, ones] = [0, 1].map(|number| graph.full(DType::F32, number, &[Dim::ONE, n.into()]));
     let operands = [rows, graph.reshape(weights, &[k.into(), n.into()])?, zeros?, ones?];
-    graph.push(Op::Anchor(Anchor::MatMul.quantised(WeightFormat::F16)), &operands).map(Some)
+    graph.push(Op::Composite(Composite::MatMul.quantised(WeightFormat::F16)), &operands).map(Some)
 }

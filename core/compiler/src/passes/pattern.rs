@@ -1,6 +1,6 @@
 //! Small questions that passes ask of a graph.
 
-use tensorweft_graph::{Anchor, Array, Graph, MapOp, Node, Op, Result, Value};
+use tensorweft_graph::{Array, Composite, Graph, MapOp, Node, Op, Result, Value};
 
 use crate::View;
 
@@ -55,8 +55,8 @@ pub(super) fn same_view_of(graph: &mut Graph, view: Value, other: Value) -> Resu
 /// The operands that a quantised product's kernel takes in when it is loaded.
 pub(super) fn packed_operands(node: &Node) -> &[Value] {
     match node.op {
-        Op::Anchor(Anchor::Quantised { .. }) => &node.inputs[1..],
-        Op::Anchor(Anchor::Integer { .. }) => &node.inputs[1..3],
+        Op::Composite(Composite::Quantised { .. }) => &node.inputs[1..],
+        Op::Composite(Composite::Integer { .. }) => &node.inputs[1..3],
         _ => &[],
     }
 }

@@ -1,6 +1,6 @@
 //! `softmax(q kᵀ · scale + bias) v`, with the scale on the scores or on `q` and `k`, and masks added or selected.
 
-use tensorweft_graph::{Anchor, Graph, MASKED, MapOp, Moved, Op, Result, Value};
+use tensorweft_graph::{Composite, Graph, MASKED, MapOp, Moved, Op, Result, Value};
 
 use super::pattern::{either_way, map_of, scaled, splat};
 
@@ -25,13 +25,13 @@ enum Bias {
     Masked { condition: Value, keeps_when: bool, fill: f64 },
 }
 
-fn anchor_of(graph: &Graph, value: Value, anchor: Anchor) -> Option<&[Value]> {
-    Some(&graph.node(value).inputs[..]).filter(|_| graph.node(value).op == Op::Anchor(anchor))
+fn composite_of(graph: &Graph, value: Value, composite: Composite) -> Option<&[Value]> {
+    Some(&graph.node(value).inputs[..]).filter(|_| graph.node(value).op == Op::Composite(composite))
 }
 
 /// Intermediates that something else reads would have to be computed anyway, so those end the match.
 pub(super) fn find(graph: &Graph, value: Value, uses: &[usize]) -> Option<Attention> {
-    let &[weights, v] = anchor_of(graph, value, Anchor::MatMul)? else { return None };
+    let &[weights, v] = composite_of(graph, value, Composite::MatMul)? else { return None };
     let cleaned = map_of(graph, weights, MapOp::Select).filter(|&[nan, zero, softmax]| {
         map_of(graph, nan, MapOp::IsNan) == Some([softmax]) && splat(graph, zero) == Some(0.0)
     });
@@ -39,7 +39,7 @@ pub(super) fn find(graph: &Graph, value: Value, uses: &[usize]) -> Option<Attent
     if uses[weights.index()] != 1 || uses[softmax.index()] != 1 + usize::from(cleaned.is_some()) {
         return None;
     }
-    let scores = scores(graph, anchor_of(graph, softmax, Anchor::Softmax)?[0], uses, DEPTH)?;
+    let scores = scores(graph, composite_of(graph, softmax, Composite::Softmax)?[0], uses, DEPTH)?;
     Some(Attention { scores, v, zero_nan: cleaned.is_some() }).filter(|found| (found.scores.scale as f32).is_normal())
 }
 
@@ -47,7 +47,7 @@ fn scores(graph: &Graph, value: Value, uses: &[usize], depth: usize) -> Option<S
     if uses[value.index()] != 1 {
         return None;
     }
-    if let Some(&[q, k]) = anchor_of(graph, value, Anchor::MatMul) {
+    if let Some(&[q, k]) = composite_of(graph, value, Composite::MatMul) {
         let [(q, q_scale), (k_transposed, k_scale)] = [q, k].map(|x| scaled(graph, x).unwrap_or((x, 1.0)));
         return Some(Scores { q, k_transposed, scale: q_scale * k_scale, biases: Vec::new() });
     }

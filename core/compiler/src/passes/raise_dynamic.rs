@@ -1,7 +1,7 @@
 //! A matmul of activations that are quantised over their own range, as ONNX Runtime's dynamic quantisation writes it:
 //! DynamicQuantizeLinear, MatMulInteger, a cast, and a product with both scales. In pieces it takes a GPU ten launches.
 
-use tensorweft_graph::{Activations, Anchor, DType, Dim, Graph, MapOp, Op, Result, Value, WeightFormat};
+use tensorweft_graph::{Activations, Composite, DType, Dim, Graph, MapOp, Op, Result, Value, WeightFormat};
 
 use super::pattern::{either_way, map_of, same_view_of, view_of};
 use crate::partition::placement;
@@ -9,7 +9,7 @@ use crate::{Backend, Placement};
 
 /// Expects a graph that has not been simplified. It changes nothing on a device that has no kernel for the whole.
 pub fn raise_dynamic(graph: Graph, device: &dyn Backend) -> Result<Graph> {
-    if !graph.nodes().any(|(_, node)| matches!(node.op, Op::Anchor(Anchor::Integer { .. }))) {
+    if !graph.nodes().any(|(_, node)| matches!(node.op, Op::Composite(Composite::Integer { .. }))) {
         return Ok(graph);
     }
     graph.rewrite(|new, value, moved| {
@@ -40,7 +40,8 @@ struct Scaled {
 fn find(graph: &Graph, sums: Value, factors: Value) -> Option<Scaled> {
     let [sums] = map_of(graph, sums, MapOp::Cast(DType::F32))?;
     let product = graph.node(graph.under(sums));
-    let is_matmul = matches!(&product.op, Op::Anchor(Anchor::Integer { product }) if **product == Anchor::MatMul);
+    let is_matmul =
+        matches!(&product.op, Op::Composite(Composite::Integer { product }) if **product == Composite::MatMul);
     let operands: [Value; 4] = product.inputs[..].try_into().ok().filter(|_| is_matmul)?;
     let columns = product.ty.shape.last()?;
     let is_whole = |value: Value| {
@@ -73,12 +74,12 @@ impl Scaled {
         let scales = self.factors[1 - scalar];
         let scales = graph.reshape(scales, &[Dim::ONE, graph.ty(scales).count()])?;
         let scales = graph.broadcast(scales, &Vec::from(graph.shape(zeros)))?;
-        let anchor = Anchor::Quantised {
-            product: Box::new(Anchor::MatMul),
+        let composite = Composite::Quantised {
+            product: Box::new(Composite::MatMul),
             format: WeightFormat::PER_COLUMN,
             activations: Activations::Uint8ByTensor,
         };
         let x = same_view_of(graph, rows, self.x)?;
-        graph.push(Op::Anchor(anchor), &[x, levels, zeros, scales]).map(Some)
+        graph.push(Op::Composite(composite), &[x, levels, zeros, scales]).map(Some)
     }
 }

@@ -1,7 +1,7 @@
 //! Products of dequantised weights, which would otherwise be folded to floats. Where the other operand is dequantised
 //! too and the device has integer kernels, the product is taken of the integers.
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value, WeightFormat};
+use tensorweft_graph::{Composite, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value, WeightFormat};
 
 use super::pattern::{before_broadcast, constant_under, map_of, same_view_of, view_of};
 use crate::{Backend, Placement};
@@ -19,7 +19,9 @@ struct Dequantised {
 pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Anchor(product @ (Anchor::MatMul | Anchor::Conv { groups: 1, .. })) = &node.op else { return Ok(None) };
+        let Op::Composite(product @ (Composite::MatMul | Composite::Conv { groups: 1, .. })) = &node.op else {
+            return Ok(None);
+        };
         let (mut x, mut weights) = (moved.get(node.inputs[0]), moved.get(node.inputs[1]));
         // Weights that are dequantised to halves are made in f32, and rounded.
         if let Some([wide]) = map_of(new, new.under(weights), MapOp::Cast(node.ty.dtype))
@@ -31,7 +33,7 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
         let Some(found) = dequantised(new, weights).filter(|found| constant_under(new, found.levels).is_some()) else {
             return Ok(None);
         };
-        let is_matmul = *product == Anchor::MatMul;
+        let is_matmul = *product == Composite::MatMul;
         if is_matmul {
             let (matrix, last) = (new.shape(weights)[new.rank(weights) - 2..].to_vec(), new.rank(x) - 1);
             weights = before_broadcast(new, weights);
@@ -43,7 +45,7 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
         }
         let Some((block, [zeros, scales])) = found.by_column(new, weights, is_matmul)? else { return Ok(None) };
         let (levels, product) = (same_view_of(new, weights, found.levels)?, Box::new(product.clone()));
-        let integer = Op::Anchor(Anchor::Integer { product: product.clone() });
+        let integer = Op::Composite(Composite::Integer { product: product.clone() });
         let native = device.placement(&integer, &[], &TensorType::new(DType::I32, Vec::new())) == Placement::Native;
         let result = match dequantised(new, x).filter(|own| native && own.varying.is_empty() && block == usize::MAX) {
             Some(own) => {
@@ -54,7 +56,7 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
                 new.map(MapOp::Mul, &[sums, factors])?
             }
             None => {
-                new.push(Op::Anchor(product.quantised(WeightFormat::Int8 { block })), &[x, levels, zeros, scales])?
+                new.push(Op::Composite(product.quantised(WeightFormat::Int8 { block })), &[x, levels, zeros, scales])?
             }
         };
         new.reshape(result, &node.ty.shape).map(Some)
@@ -71,7 +73,7 @@ fn dequantised(graph: &Graph, value: Value) -> Option<Dequantised> {
 }
 
 impl Dequantised {
-    /// The block, and the zero points and scales as [`Anchor::Quantised`] takes them, if `weights` sees them so.
+    /// The block, and the zero points and scales as [`Composite::Quantised`] takes them, if `weights` sees them so.
     fn by_column(&self, graph: &mut Graph, weights: Value, is_matmul: bool) -> Result<Option<(usize, [Value; 2])>> {
         let (stored, count) = (crate::View::dense(graph.shape(self.levels)), graph.ty(self.levels).count());
         let Some(view) = view_of(graph, weights).filter(|view| count != 0 && view.dense_order(&count).is_some()) else {

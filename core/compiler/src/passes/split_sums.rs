@@ -1,7 +1,7 @@
 //! A filter's gradient is few results of very long sums. Cutting the sums gives a device enough to do at once, in an
 //! order that is always the same and without atomics.
 
-use tensorweft_graph::{Anchor, Dim, Graph, Op, ReduceOp, Result};
+use tensorweft_graph::{Composite, Dim, Graph, Op, ReduceOp, Result};
 
 use crate::Backend;
 
@@ -11,15 +11,15 @@ const SHORTEST: usize = 256;
 pub fn split_sums(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Anchor(Anchor::FilterGradient { window, groups, parts: 1 }) = &node.op else { return Ok(None) };
+        let Op::Composite(Composite::FilterGradient { window, groups, parts: 1 }) = &node.op else { return Ok(None) };
         let terms: Dim = graph.shape(node.inputs[1]).iter().rev().skip(1).product();
         let (Some(terms), Some(results @ 1..)) = (terms.as_usize(), node.ty.count().as_usize()) else {
             return Ok(None);
         };
         let most = (device.results_at_once() / results).min(terms / SHORTEST);
         let Some(parts) = (2..=most).rev().find(|&parts| terms.is_multiple_of(parts)) else { return Ok(None) };
-        let split = Anchor::FilterGradient { window: window.clone(), groups: *groups, parts };
-        let sums = new.push(Op::Anchor(split), &moved.all(&node.inputs))?;
+        let split = Composite::FilterGradient { window: window.clone(), groups: *groups, parts };
+        let sums = new.push(Op::Composite(split), &moved.all(&node.inputs))?;
         new.reduce(ReduceOp::Sum, sums, &[0]).map(Some)
     })
 }

@@ -121,7 +121,7 @@ impl<S: Simd> Bound<S> for Attention {
                     );
                     self.prefetch(context, 2, next_head);
                     self.scoring.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width });
-                    // Part of the depth is one run of memory only within a panel.
+                    // Subgraph of the depth is one run of memory only within a panel.
                     let at_once = if needed.len() == tokens { width } else { S::PANEL };
                     for columns in chunks(0..width, at_once) {
                         let panels = &packed_values[columns.start * tokens + needed.start * S::PANEL..];

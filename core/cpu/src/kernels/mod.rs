@@ -9,7 +9,6 @@ mod map;
 mod matmul;
 mod pool_gradient;
 pub mod raised;
-mod rank;
 mod recurrent;
 mod reduce;
 mod requantise;
@@ -19,6 +18,7 @@ mod scatter;
 mod scoring;
 mod sliding;
 mod thin_attention;
+mod top_k;
 pub mod windows;
 pub mod winograd;
 
@@ -56,7 +56,7 @@ pub fn bind<S: Simd>(
     // A broadcast row can be far longer than any buffer, and a task that takes room for it cannot report an error.
     let row = match &kernel.work {
         Work::Rows { shape, .. } => &shape[shape.len() - 1] * 4,
-        Work::Rank { shape, .. } => &shape[shape.len() - 1] * 40,
+        Work::TopK { shape, .. } => &shape[shape.len() - 1] * 40,
         Work::Sample { logits, .. } => &logits.view.shape[1] * 24,
         Work::Attention { q, k, .. } => {
             (&k.view.shape[k.view.shape.len() - 2] + &q.view.shape[q.view.shape.len() - 1]) * 256
@@ -129,7 +129,7 @@ pub fn bind<S: Simd>(
             *join,
             sizes,
         )?),
-        Work::Rank { source, shape, descending } => Box::new(rank::Rank {
+        Work::TopK { source, shape, descending } => Box::new(top_k::TopK {
             source: Formula::new(source, sizes)?,
             width: shape[shape.len() - 1].size_at(sizes)?,
             descending: *descending,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensorweft_graph::{Array, DType, Error, Port, Result, Slot, Value};
 
 use super::context::Context;
-use super::import::Step;
+use super::import::ImportResult;
 use super::node::{Body, Node, Slots};
 use super::ops::Import;
 use crate::diagnose::damaged;
@@ -70,7 +70,7 @@ impl Composer<'_> {
         outputs
     }
 
-    pub fn one(&mut self, import: fn(&mut Context) -> Step<Value>, inputs: &[Slot]) -> Slot {
+    pub fn one(&mut self, import: fn(&mut Context) -> ImportResult<Value>, inputs: &[Slot]) -> Slot {
         self.add(Import::One(import), &given(inputs), 1)[0]
     }
 

@@ -7,7 +7,7 @@ use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, Scalar, Tensor
 
 use super::attributes::FromAttribute;
 use super::fold::{Folder, as_data};
-use super::import::{Step, Stop};
+use super::import::{ImportResult, Stop};
 use super::node::Node;
 use tensorweft_graph::formula::{Formula, cast};
 
@@ -26,22 +26,22 @@ pub struct Context<'a> {
     attributes_read: Vec<Cell<bool>>,
 }
 
-pub fn invalid<T>(message: impl Into<String>) -> Step<T> {
+pub fn invalid<T>(message: impl Into<String>) -> ImportResult<T> {
     Err(Error::invalid(message).into())
 }
 
-pub fn unsupported<T>(what: impl Display) -> Step<T> {
+pub fn unsupported<T>(what: impl Display) -> ImportResult<T> {
     let help = "export the model without it; docs/operators.md lists the limits of each op";
     Err(Error::unsupported(format!("{what} is not supported")).with_help(help).into())
 }
 
 /// A size that the op cannot leave symbolic.
-pub fn known(dim: &Dim) -> Step<i64> {
+pub fn known(dim: &Dim) -> ImportResult<i64> {
     dim.known().ok_or(Stop::NeedsShapes)
 }
 
 /// Resolves an axis that may count from the end.
-pub fn axis_of(rank: usize, axis: i64) -> Step<usize> {
+pub fn axis_of(rank: usize, axis: i64) -> ImportResult<usize> {
     let count = rank as i64;
     if (-count..count).contains(&axis) {
         Ok(axis.rem_euclid(count) as usize)
@@ -50,7 +50,7 @@ pub fn axis_of(rank: usize, axis: i64) -> Step<usize> {
     }
 }
 
-pub fn axes_of(rank: usize, axes: &[i64]) -> Step<Vec<usize>> {
+pub fn axes_of(rank: usize, axes: &[i64]) -> ImportResult<Vec<usize>> {
     if rank > MAX_RANK {
         return invalid(format!("the result has more than {MAX_RANK} axes"));
     }
@@ -73,7 +73,7 @@ impl<'a> Context<'a> {
         node: &'a Node,
         inputs: Vec<Option<Value>>,
         draw: Option<Value>,
-    ) -> Step<Vec<Value>> {
+    ) -> ImportResult<Vec<Value>> {
         let opset = node.opset;
         let inputs_read = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
         let attributes_read = vec![Cell::new(false); node.attributes.0.len()];
@@ -92,7 +92,7 @@ impl<'a> Context<'a> {
     }
 
     /// Refuses the opsets in which the op meant something else.
-    pub fn since(&self, opset: i64) -> Step<()> {
+    pub fn since(&self, opset: i64) -> ImportResult<()> {
         if self.opset < opset { unsupported(format_args!("its form before opset {opset}")) } else { Ok(()) }
     }
 
@@ -109,12 +109,12 @@ impl<'a> Context<'a> {
         self.inputs[index]
     }
 
-    pub fn input(&self, index: usize) -> Step<Value> {
+    pub fn input(&self, index: usize) -> ImportResult<Value> {
         self.optional(index).map_or_else(|| invalid(format!("input {index} is missing")), Ok)
     }
 
     /// Every input of a variadic op; there is at least one.
-    pub fn inputs(&self) -> Step<Vec<Value>> {
+    pub fn inputs(&self) -> ImportResult<Vec<Value>> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
 
@@ -122,7 +122,7 @@ impl<'a> Context<'a> {
         self.inputs.len()
     }
 
-    /// For a random op: the keys of [`tensorweft_graph::DRAW`], and a number that differs from node to node.
+    /// For a random op: the keys of [`tensorweft_graph::RNG_KEY`], and a number that differs from node to node.
     pub fn draw(&self) -> (Value, usize) {
         (self.draw.expect("the table says that the op draws"), self.node.outputs.iter().flatten().sum())
     }
@@ -132,22 +132,22 @@ impl<'a> Context<'a> {
         self.node.attributes.position(name).into_iter().for_each(|index| self.attributes_read[index].set(true));
     }
 
-    pub fn attribute<T: FromAttribute<'a>>(&self, name: &str) -> Step<Option<T>> {
+    pub fn attribute<T: FromAttribute<'a>>(&self, name: &str) -> ImportResult<Option<T>> {
         self.irrelevant(name);
         Ok(self.node.attributes.optional(name)?)
     }
 
-    pub fn required<T: FromAttribute<'a>>(&self, name: &str) -> Step<T> {
+    pub fn required<T: FromAttribute<'a>>(&self, name: &str) -> ImportResult<T> {
         self.irrelevant(name);
         Ok(self.node.attributes.required(name)?)
     }
 
-    pub fn get<T: FromAttribute<'a>>(&self, name: &str, default: T) -> Step<T> {
+    pub fn get<T: FromAttribute<'a>>(&self, name: &str, default: T) -> ImportResult<T> {
         Ok(self.attribute(name)?.unwrap_or(default))
     }
 
     /// The attribute `axis`, as an axis of `x`.
-    pub fn axis(&self, x: Value, default: i64) -> Step<usize> {
+    pub fn axis(&self, x: Value, default: i64) -> ImportResult<usize> {
         Ok(self.graph.axis(x, self.get("axis", default)?)?)
     }
 
@@ -156,7 +156,7 @@ impl<'a> Context<'a> {
     }
 
     /// The shape of an operand that must have `N` axes.
-    pub fn shape_of_rank<const N: usize>(&self, x: Value) -> Step<[Dim; N]> {
+    pub fn shape_of_rank<const N: usize>(&self, x: Value) -> ImportResult<[Dim; N]> {
         self.shape(x).try_into().or_else(|_| invalid(format!("{} must have {N} axes", self.graph.ty(x))))
     }
 
@@ -171,43 +171,43 @@ impl<'a> Context<'a> {
     }
 
     /// The elements of an operand that must be known, though they may be symbolic.
-    pub fn dims(&mut self, x: Value) -> Step<Vec<Dim>> {
+    pub fn dims(&mut self, x: Value) -> ImportResult<Vec<Dim>> {
         self.folder.dims(self.graph, x)
     }
 
-    pub fn dim(&mut self, x: Value) -> Step<Dim> {
+    pub fn dim(&mut self, x: Value) -> ImportResult<Dim> {
         let dims = self.dims(x)?;
         self.only(x, dims)
     }
 
-    pub fn ints(&mut self, x: Value) -> Step<Vec<i64>> {
+    pub fn ints(&mut self, x: Value) -> ImportResult<Vec<i64>> {
         self.dims(x)?.iter().map(known).collect()
     }
 
-    pub fn floats(&mut self, x: Value) -> Step<Vec<f64>> {
+    pub fn floats(&mut self, x: Value) -> ImportResult<Vec<f64>> {
         Ok(self.folder.array(self.graph, x)?.scalars().map(Scalar::as_f64).collect())
     }
 
-    pub fn float(&mut self, x: Value) -> Step<f64> {
+    pub fn float(&mut self, x: Value) -> ImportResult<f64> {
         let floats = self.floats(x)?;
         self.only(x, floats)
     }
 
-    fn only<T>(&self, x: Value, elements: Vec<T>) -> Step<T> {
+    fn only<T>(&self, x: Value, elements: Vec<T>) -> ImportResult<T> {
         <[T; 1]>::try_from(elements)
             .map(|[only]| only)
             .or_else(|_| invalid(format!("{} must hold one value", self.graph.ty(x))))
     }
 
     /// A list that is the attribute `name` in older opsets, and input `index` in newer ones.
-    pub fn dims_from(&mut self, name: &str, index: usize) -> Step<Option<Vec<Dim>>> {
+    pub fn dims_from(&mut self, name: &str, index: usize) -> ImportResult<Option<Vec<Dim>>> {
         match self.attribute::<&[i64]>(name)? {
             Some(list) => Ok(Some(list.iter().map(|&entry| entry.into()).collect())),
             None => self.optional(index).map(|x| self.dims(x)).transpose(),
         }
     }
 
-    pub fn ints_from(&mut self, name: &str, index: usize) -> Step<Option<Vec<i64>>> {
+    pub fn ints_from(&mut self, name: &str, index: usize) -> ImportResult<Option<Vec<i64>>> {
         self.dims_from(name, index)?.map(|dims| dims.iter().map(known).collect()).transpose()
     }
 
@@ -222,7 +222,7 @@ impl<'a> Context<'a> {
     }
 
     /// Comes before the import computes a table of `len` entries, each of which takes `bytes` meanwhile.
-    pub fn tabulate(&mut self, len: usize, bytes: usize) -> Step<()> {
+    pub fn tabulate(&mut self, len: usize, bytes: usize) -> ImportResult<()> {
         self.folder.tabulated = self.folder.tabulated.saturating_add(len);
         if self.folder.tabulated > MAX_TABULATED {
             return unsupported(format_args!("a model whose ops need tables of more than {MAX_TABULATED} entries"));
@@ -231,40 +231,40 @@ impl<'a> Context<'a> {
     }
 
     /// A dim as an i64 scalar.
-    pub fn size(&mut self, dim: &Dim) -> Step<Value> {
+    pub fn size(&mut self, dim: &Dim) -> ImportResult<Value> {
         Ok(as_data(self.graph, &TensorType::new(DType::I64, Vec::new()), std::slice::from_ref(dim))?)
     }
 
-    pub fn size_as(&mut self, dim: &Dim, dtype: DType) -> Step<Value> {
+    pub fn size_as(&mut self, dim: &Dim, dtype: DType) -> ImportResult<Value> {
         let size = self.size(dim)?;
         Ok(self.graph.cast(size, dtype)?)
     }
 
     /// Dims as an i64 vector.
-    pub fn sizes(&mut self, dims: &[Dim]) -> Step<Value> {
+    pub fn sizes(&mut self, dims: &[Dim]) -> ImportResult<Value> {
         let parts = dims.iter().map(|dim| self.size(dim).and_then(|size| Ok(self.graph.unsqueeze(size, 0)?)));
-        match &parts.collect::<Step<Vec<_>>>()?[..] {
+        match &parts.collect::<ImportResult<Vec<_>>>()?[..] {
             [] => Ok(self.graph.constant(Array::from_vec::<i64>(Vec::new(), &[0])?)),
             parts => Ok(self.graph.concat(parts, 0)?),
         }
     }
 
-    pub fn build(&mut self, formula: Formula) -> Step<Value> {
+    pub fn build(&mut self, formula: Formula) -> ImportResult<Value> {
         Ok(formula.build(self.graph)?)
     }
 
     /// `x` in the dtype that a computation of several steps is carried out in.
-    pub fn widen(&mut self, x: Value) -> Step<Value> {
+    pub fn widen(&mut self, x: Value) -> ImportResult<Value> {
         Ok(self.graph.cast(x, self.graph.dtype(x).accumulator())?)
     }
 
     /// Builds `formula`, and gives it the dtype of `like`.
-    pub fn narrow(&mut self, formula: impl Into<Formula>, like: Value) -> Step<Value> {
+    pub fn narrow(&mut self, formula: impl Into<Formula>, like: Value) -> ImportResult<Value> {
         self.build(cast(formula, self.graph.dtype(like)))
     }
 
     /// A formula of the first input, which rounds half floats only once.
-    pub fn formula(&mut self, formula: impl FnOnce(Value) -> Formula) -> Step<Value> {
+    pub fn formula(&mut self, formula: impl FnOnce(Value) -> Formula) -> ImportResult<Value> {
         let x = self.input(0)?;
         let wide = self.widen(x)?;
         self.narrow(formula(wide), x)

@@ -7,11 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use tensorweft_graph::{
-    Array, DType, Dim, Error, Fact, Graph, Guard, MapOp, Node, Op, ReduceOp, Result, Scalar, TensorType, Value,
+    Array, DType, Dim, Error, Graph, Guard, InputSpec, MapOp, Node, Op, ReduceOp, Result, Scalar, TensorType, Value,
     reference,
 };
 
-use super::import::{Step, Stop};
+use super::import::{ImportResult, Stop};
 use super::sizes::{Mode, SizeRules};
 
 /// Enough for any shape, or the pads of one.
@@ -29,7 +29,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(facts: &[Fact]) -> Self {
+    pub fn new(facts: &[InputSpec]) -> Self {
         Self { sizes: SizeRules::new(facts), tabulated: 0, elements: Vec::new() }
     }
 
@@ -40,7 +40,7 @@ impl Folder {
     }
 
     /// The elements of an integer tensor that has to be known.
-    pub fn dims(&mut self, graph: &mut Graph, value: Value) -> Step<Vec<Dim>> {
+    pub fn dims(&mut self, graph: &mut Graph, value: Value) -> ImportResult<Vec<Dim>> {
         if graph.dtype(value).is_float() {
             return Err(
                 Error::invalid(format!("an operand is {}, where integers are expected", graph.ty(value))).into()
@@ -55,7 +55,7 @@ impl Folder {
     }
 
     /// The content of a tensor that has to be known.
-    pub fn array(&mut self, graph: &mut Graph, value: Value) -> Step<Array> {
+    pub fn array(&mut self, graph: &mut Graph, value: Value) -> ImportResult<Array> {
         if graph.ty(value).count().as_usize().is_some_and(|count| count > MAX_KNOWN_ELEMENTS) {
             let message =
                 format!("an operand is {}, past the limit of {MAX_KNOWN_ELEMENTS} parameters", graph.ty(value));
@@ -220,7 +220,7 @@ impl Folder {
                     at[*axis] = chosen.rem_euclid(len) as usize;
                     element(0, &at)
                 }
-                Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Anchor(_) => None,
+                Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Composite(_) => None,
             }
         };
         match op {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tensorweft_graph::{Built, DRAW, Dim, Error, Fact, Graph, Result, Slot, Value};
+use tensorweft_graph::{Built, Dim, Error, Graph, InputSpec, RNG_KEY, Result, Slot, Value};
 
 use super::context::{Context, invalid};
 use super::fold::{Folder, as_data};
@@ -22,7 +22,7 @@ pub enum Stop {
     },
 }
 
-pub type Step<T> = Result<T, Stop>;
+pub type ImportResult<T> = Result<T, Stop>;
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
@@ -37,7 +37,7 @@ pub enum Imported {
     CutBefore(usize),
 }
 
-pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], facts: &[Fact]) -> Result<Imported> {
+pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], facts: &[InputSpec]) -> Result<Imported> {
     if facts.len() != inputs.len() {
         return Err(Error::invalid(format!("the model has {} inputs, not {}", inputs.len(), facts.len())));
     }
@@ -45,9 +45,9 @@ pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], fac
     for (&slot, fact) in inputs.iter().zip(facts) {
         let graph = &mut importer.graph;
         let value = match (graph.input(fact.ty()), fact) {
-            (input, Fact::Type(_)) => input,
-            (_, Fact::Value(array)) => graph.constant(array.clone()),
-            (_, Fact::Sizes(ty, dims)) => as_data(graph, ty, dims)?,
+            (input, InputSpec::Type(_)) => input,
+            (_, InputSpec::Value(array)) => graph.constant(array.clone()),
+            (_, InputSpec::Sizes(ty, dims)) => as_data(graph, ty, dims)?,
         };
         importer.values.insert(slot, value);
     }
@@ -85,7 +85,7 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    fn node(&mut self, node: &Node) -> Step<()> {
+    fn node(&mut self, node: &Node) -> ImportResult<()> {
         self.constants(node)?;
         let located = |stop| if let Stop::Failed(error) = stop { Stop::Failed(node.locate(error)) } else { stop };
         let results = self.results(node).map_err(located)?;
@@ -100,11 +100,17 @@ impl Importer<'_> {
         Ok(())
     }
 
-    fn results(&mut self, node: &Node) -> Step<Vec<Value>> {
+    fn results(&mut self, node: &Node) -> ImportResult<Vec<Value>> {
         self.graph.set_label(&node.name[..]);
         let inputs: Vec<Option<Value>> = node.inputs.iter().map(|slot| slot.map(|slot| self.values[&slot])).collect();
         let Import::If = node.import else {
-            return Context::import(&mut self.graph, &mut self.folder, node, inputs, self.values.get(&DRAW).copied());
+            return Context::import(
+                &mut self.graph,
+                &mut self.folder,
+                node,
+                inputs,
+                self.values.get(&RNG_KEY).copied(),
+            );
         };
         let (branches, condition) = (branches(node)?, inputs[0].expect("it has a condition"));
         let taken = match self.folder.dims(&mut self.graph, condition) {
@@ -119,7 +125,7 @@ impl Importer<'_> {
     }
 
     /// Imports the constants that `node` reads, and all that they are made from.
-    fn constants(&mut self, node: &Node) -> Step<()> {
+    fn constants(&mut self, node: &Node) -> ImportResult<()> {
         let (slots, mut makers) = (self.slots, BTreeSet::new());
         let mut pending: Vec<Slot> = node.inputs.iter().flatten().copied().collect();
         while let Some(slot) = pending.pop() {

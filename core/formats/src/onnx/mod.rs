@@ -13,6 +13,7 @@ mod context;
 mod export;
 mod external;
 mod fold;
+mod host_ops;
 mod import;
 mod link;
 mod missing;
@@ -22,7 +23,6 @@ mod parse;
 mod ports;
 mod prepare;
 mod resolve;
-mod routines;
 mod sizes;
 mod steps;
 mod tensor;
@@ -35,7 +35,7 @@ use std::collections::BTreeMap;
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Bytes, Port, Result, Script, Source};
+use tensorweft_graph::{Bytes, HostProgram, ModelDefinition, Port, Result};
 
 pub use self::export::export;
 use self::external::ExternalFiles;
@@ -54,7 +54,7 @@ pub struct OnnxModel {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     op_counts: BTreeMap<String, usize>,
-    script: Script,
+    script: HostProgram,
     body: Arc<Body>,
     slots: Arc<Slots>,
     file: Bytes,
@@ -90,7 +90,7 @@ impl OnnxModel {
     }
 
     /// The model's script with every output of its main graph's nodes as a result, and what to call each.
-    pub fn exposed(&self) -> Result<(Script, Vec<String>)> {
+    pub fn exposed(&self) -> Result<(HostProgram, Vec<String>)> {
         let made = self.body.nodes.iter().flat_map(|node| {
             node.outputs.iter().enumerate().filter_map(move |(position, &slot)| {
                 let name = Some(&self.slots.info[slot?].name).filter(|name| !name.is_empty());
@@ -105,7 +105,7 @@ impl OnnxModel {
             })
         });
         let (results, names) = made.unzip();
-        Ok((steps::script(Arc::new(Body { results, ..Body::clone(&self.body) }), self.slots.clone())?, names))
+        Ok((steps::host_program(Arc::new(Body { results, ..Body::clone(&self.body) }), self.slots.clone())?, names))
     }
 
     /// What kind of file it was translated from, such as "a SavedModel". Its op counts are then that file's.
@@ -119,7 +119,7 @@ impl OnnxModel {
     }
 }
 
-impl Source for OnnxModel {
+impl ModelDefinition for OnnxModel {
     fn name(&self) -> &str {
         &self.name
     }
@@ -132,7 +132,7 @@ impl Source for OnnxModel {
         &self.outputs
     }
 
-    fn script(&self) -> &Script {
+    fn host_program(&self) -> &HostProgram {
         &self.script
     }
 }

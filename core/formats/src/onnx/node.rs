@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, DRAW, Error, Port, Result, Slot};
+use tensorweft_graph::{Array, Error, Port, RNG_KEY, Result, Slot};
 
 use super::attributes::Attributes;
 use super::ops::Import;
@@ -73,7 +73,7 @@ impl Slots {
 
     pub fn new() -> Self {
         let mut slots = Self { info: Vec::new(), constant_nodes: Vec::new() };
-        assert_eq!(slots.add("", None), DRAW);
+        assert_eq!(slots.add("", None), RNG_KEY);
         slots
     }
 
@@ -143,7 +143,7 @@ impl Node {
     /// The slots that it reads, and that its bodies read from outside.
     pub fn reads(&self) -> Vec<Slot> {
         let mut reads: Vec<Slot> = self.inputs.iter().flatten().copied().collect();
-        reads.extend(matches!(self.import, Import::Random(_)).then_some(DRAW));
+        reads.extend(matches!(self.import, Import::Random(_)).then_some(RNG_KEY));
         for (_, body) in &self.bodies {
             let made = body.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
             let own: HashSet<Slot> = made.chain(&body.inputs).copied().collect();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Built, Bytes, Error, Fact, Port, Result, Script, ensure_countable};
+use tensorweft_graph::{Built, Bytes, Error, HostProgram, InputSpec, Port, Result, ensure_countable};
 
 use super::external::ExternalFiles;
 use super::node::{Body, Slots};
@@ -41,7 +41,7 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
     let names: Vec<String> = body.results.iter().map(|&slot| slots.info[slot].name.clone()).collect();
 
     let (body, slots): (Arc<Body>, Arc<Slots>) = (prepare::prepare(body, &mut slots)?.into(), slots.into());
-    let script = steps::script(body.clone(), slots.clone())?;
+    let script = steps::host_program(body.clone(), slots.clone())?;
     let outputs = typed_outputs(&script, &inputs, names, &body.declared)?;
     Ok(OnnxModel {
         name: name.to_owned(),
@@ -62,11 +62,16 @@ fn untyped(kind: &str, name: &str) -> Error {
 }
 
 /// Tools that expose a model's inner values often declare them by name alone; a build then tells their dtypes.
-fn typed_outputs(script: &Script, inputs: &[Port], names: Vec<String>, declared: &[Option<Port>]) -> Result<Vec<Port>> {
+fn typed_outputs(
+    script: &HostProgram,
+    inputs: &[Port],
+    names: Vec<String>,
+    declared: &[Option<Port>],
+) -> Result<Vec<Port>> {
     let Some(first) = declared.iter().position(Option::is_none) else {
         return Ok(declared.iter().flatten().cloned().collect());
     };
-    let built = inputs.iter().map(Port::fact).collect::<Option<Vec<Fact>>>().map(|facts| script.build(&facts));
+    let built = inputs.iter().map(Port::spec).collect::<Option<Vec<InputSpec>>>().map(|facts| script.build(&facts));
     let Some(Built::Graph(graph)) = built.transpose()? else { return Err(untyped("output", &names[first])) };
     let ports = names.into_iter().zip(declared).zip(&graph.outputs);
     Ok(ports

@@ -1,6 +1,6 @@
 //! Integer ops on symbolic dims. What cannot be proved is guessed, and the guess becomes a guard of the graph.
 
-use tensorweft_graph::{DType, Dim, Error, ErrorKind, Fact, Graph, MapOp, Scalar, Sizes};
+use tensorweft_graph::{DType, Dim, Error, ErrorKind, Graph, InputSpec, MapOp, Scalar, Sizes};
 
 /// A comparison is guessed to come out as it would if every symbol had this size: more than the 1 or 2 of a special
 /// case, and less than a model's limits.
@@ -22,8 +22,8 @@ pub struct SizeRules {
 }
 
 impl SizeRules {
-    pub fn new(facts: &[Fact]) -> Self {
-        let values = |fact: &Fact| if let Fact::Sizes(_, dims) = fact { dims.clone() } else { Vec::new() };
+    pub fn new(facts: &[InputSpec]) -> Self {
+        let values = |fact: &InputSpec| if let InputSpec::Sizes(_, dims) = fact { dims.clone() } else { Vec::new() };
         let dims = facts.iter().flat_map(|fact| [fact.ty().shape, values(fact)].concat());
         Self { typical: dims.flat_map(|dim| dim.symbols()).map(|name| (name, TYPICAL_SIZE)).collect(), guessed: false }
     }

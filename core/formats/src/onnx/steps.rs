@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    Action, Array, Block, Built, Error, Fact, ListOp, Loop, Part, Port, Result, Script, Slot, Step,
+    Action, Array, Block, Built, Error, HostProgram, HostStep, InputSpec, ListOp, Loop, Port, Result, Slot, Subgraph,
 };
 
 use super::composer::given;
@@ -14,20 +14,20 @@ use super::node::{Body, Node, Slots};
 use super::ops::Import;
 use crate::diagnose::damaged;
 
-pub fn script(body: Arc<Body>, slots: Arc<Slots>) -> Result<Script> {
+pub fn host_program(body: Arc<Body>, slots: Arc<Slots>) -> Result<HostProgram> {
     let (count, inputs, layout) = (slots.info.len(), body.inputs.clone(), Layout::new(body.clone(), slots));
     let mut block = layout.block()?;
     // A model that is one part takes and gives what the model does, in that order.
-    if let [Step { action: Action::Part(_), inputs: reads, .. }] = &block.steps[..]
+    if let [HostStep { action: Action::Subgraph(_), inputs: reads, .. }] = &block.steps[..]
         && reads.iter().flatten().all(|slot| inputs.contains(slot))
         && !inputs.iter().any(|&slot| layout.slots.info[slot].irregular)
     {
-        block.steps = vec![Step {
+        block.steps = vec![HostStep {
             frees: Vec::new(),
             ..layout.part_with(0..body.nodes.len(), inputs.clone(), body.results.clone())
         }];
     }
-    Ok(Script { slots: count, inputs, body: block })
+    Ok(HostProgram { slots: count, inputs, body: block })
 }
 
 struct Layout {
@@ -66,7 +66,7 @@ impl Layout {
                 node.bodies.iter().flat_map(|(_, body)| &body.nodes).any(|inner| self.needs_host(inner))
                     || node.outputs.iter().flatten().any(|&slot| self.slots.info[slot].irregular)
             }
-            import => matches!(import, Import::Routine(..) | Import::List(_) | Import::Loop),
+            import => matches!(import, Import::HostOp(..) | Import::List(_) | Import::Loop),
         }
     }
 
@@ -76,7 +76,7 @@ impl Layout {
     }
 
     /// `None` if nothing reads what the nodes make.
-    fn part(self: &Arc<Self>, range: Range<usize>) -> Option<Step> {
+    fn part(self: &Arc<Self>, range: Range<usize>) -> Option<HostStep> {
         let (mut seen, mut inputs, mut outputs) = (HashSet::new(), Vec::new(), Vec::new());
         for node in &self.body.nodes[range.clone()] {
             inputs.extend(node.reads().into_iter().filter(|&slot| !self.slots.is_constant(slot) && seen.insert(slot)));
@@ -86,19 +86,19 @@ impl Layout {
         (!outputs.is_empty()).then(|| self.part_with(range, inputs, outputs))
     }
 
-    fn part_with(self: &Arc<Self>, range: Range<usize>, inputs: Vec<Slot>, outputs: Vec<Slot>) -> Step {
-        Step {
+    fn part_with(self: &Arc<Self>, range: Range<usize>, inputs: Vec<Slot>, outputs: Vec<Slot>) -> HostStep {
+        HostStep {
             inputs: given(&inputs),
             outputs: given(&outputs),
             frees: self.frees(inputs.iter().copied(), range.end),
             label: self.body.nodes[range.start].label(),
-            action: Action::Part(Arc::new(Stretch { layout: self.clone(), range, inputs, outputs })),
+            action: Action::Subgraph(Arc::new(NodeRange { layout: self.clone(), range, inputs, outputs })),
         }
     }
 
-    fn host_step(&self, position: usize) -> Result<Step> {
+    fn host_step(&self, position: usize) -> Result<HostStep> {
         let node = &self.body.nodes[position];
-        Ok(Step {
+        Ok(HostStep {
             action: self.action(node).map_err(|error| node.locate(error))?,
             inputs: node.inputs.clone(),
             outputs: node.outputs.clone(),
@@ -110,9 +110,9 @@ impl Layout {
     fn action(&self, node: &Node) -> Result<Action> {
         let block = |body: &Arc<Body>| Self::new(body.clone(), self.slots.clone()).block();
         Ok(match node.import {
-            Import::Routine(inputs, routine) => {
+            Import::HostOp(inputs, routine) => {
                 node.takes(inputs)?;
-                Action::Routine(routine(&node.attributes)?)
+                Action::HostOp(routine(&node.attributes)?)
             }
             Import::List(op) => {
                 let op = op(&node.attributes)?;
@@ -151,22 +151,22 @@ fn empty_stack(element: &Port) -> Option<Array> {
 }
 
 /// Some neighbouring nodes of a body.
-struct Stretch {
+struct NodeRange {
     layout: Arc<Layout>,
     range: Range<usize>,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
 }
 
-impl Part for Stretch {
-    fn build(&self, facts: &[Fact]) -> Result<Built> {
+impl Subgraph for NodeRange {
+    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
         let (layout, Range { start, end }) = (&self.layout, self.range.clone());
         let cut =
             match import::build(&layout.slots, &layout.body.nodes[start..end], [&self.inputs, &self.outputs], facts)? {
                 Imported::Built(built) => return Ok(built),
                 Imported::CutBefore(position) => start + position,
             };
-        let mut steps: Vec<Step> = layout.part(start..cut).into_iter().collect();
+        let mut steps: Vec<HostStep> = layout.part(start..cut).into_iter().collect();
         let branches = matches!(layout.body.nodes[cut].import, Import::If);
         if branches {
             steps.push(layout.host_step(cut)?);

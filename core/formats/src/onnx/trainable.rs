@@ -60,7 +60,7 @@ impl Mender<'_> {
             return Ok(None);
         }
         // A step of training is one graph, which the host does not interrupt.
-        if op == super::routines::assertion::OP {
+        if op == super::host_ops::assertion::OP {
             self.changed = true;
             return Ok(None);
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tensorweft_graph::{Action, Array, Built, Bytes, DRAW, DType, Error, Fact, Graph, Result, Slot, TensorType};
+use tensorweft_graph::{
+    Action, Array, Built, Bytes, DType, Error, Graph, InputSpec, RNG_KEY, Result, Slot, TensorType,
+};
 
 use super::import::{self, Imported};
 use super::node::Constant;
@@ -38,7 +40,7 @@ const MASK: f64 = 1e4;
 impl OnnxModel {
     /// The main graph's initialisers, which have the first slots.
     pub(super) fn initialisers(&self) -> impl Iterator<Item = (Slot, &str, &Array)> {
-        self.slots.info.iter().enumerate().skip(DRAW + 1).map_while(|(slot, info)| match &info.constant {
+        self.slots.info.iter().enumerate().skip(RNG_KEY + 1).map_while(|(slot, info)| match &info.constant {
             Some(Constant::Array(array)) => Some((slot, &info.name[..], array)),
             _ => None,
         })
@@ -92,19 +94,19 @@ impl OnnxModel {
             self.initialisers().map(|(slot, name, array)| (name, (slot, array))).collect();
         let weights: Vec<(Slot, &Array)> = weights.iter().map(|name| by_name[name]).collect();
         let slots: Vec<Slot> =
-            self.body.inputs.iter().copied().chain([DRAW]).chain(weights.iter().map(|(slot, _)| *slot)).collect();
+            self.body.inputs.iter().copied().chain([RNG_KEY]).chain(weights.iter().map(|(slot, _)| *slot)).collect();
         let types = inputs
             .iter()
             .cloned()
             .chain([TensorType::new(DType::U32, Vec::new())])
             .chain(weights.iter().map(|(_, array)| array.ty()));
-        let facts: Vec<Fact> = types.map(Fact::Type).collect();
+        let facts: Vec<InputSpec> = types.map(InputSpec::Type).collect();
         let refused = |why: String| {
             Error::unsupported(format!("it cannot be trained: {why}"))
                 .with_help("export it without loops, or sizes that depend on values")
                 .at(&self.name)
         };
-        if let Some(step) = self.script.body.steps.iter().find(|step| !matches!(step.action, Action::Part(_))) {
+        if let Some(step) = self.script.body.steps.iter().find(|step| !matches!(step.action, Action::Subgraph(_))) {
             return Err(refused(format!("{} has no gradient", step.label)));
         }
         match import::build(&self.slots, &self.body.nodes, [&slots, &self.body.results], &facts)

@@ -4,7 +4,7 @@ use std::fs;
 
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_formats::tensors;
-use tensorweft_graph::{Bytes, DType, Error, ErrorKind, Source};
+use tensorweft_graph::{Bytes, DType, Error, ErrorKind, ModelDefinition};
 
 use crate::model::*;
 

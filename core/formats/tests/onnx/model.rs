@@ -1,7 +1,9 @@
 //! Builds ONNX files field by field, and runs them as a session would.
 
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Array, Built, Bytes, Element, Fact, Graph, Result, Source, TensorType, reference};
+use tensorweft_graph::{
+    Array, Built, Bytes, Element, Graph, InputSpec, ModelDefinition, Result, TensorType, reference,
+};
 
 pub const F32: i64 = 1;
 pub const I64: i64 = 7;
@@ -105,7 +107,7 @@ pub fn load(file: Vec<u8>) -> Result<OnnxModel> {
 /// Builds for the declared types.
 pub fn build(model: &OnnxModel) -> Result<Built> {
     let fact = |port: &tensorweft_graph::Port| TensorType::new(port.dtype, port.shape.clone().unwrap_or_default());
-    model.script().build(&model.inputs().iter().map(fact).map(Fact::Type).collect::<Vec<_>>())
+    model.host_program().build(&model.inputs().iter().map(fact).map(InputSpec::Type).collect::<Vec<_>>())
 }
 
 pub fn graph(built: Result<Built>) -> Graph {
@@ -119,8 +121,8 @@ pub fn graph(built: Result<Built>) -> Graph {
 
 /// The first output, from a build with concrete shapes.
 pub fn run(model: &OnnxModel, inputs: &[Array]) -> Array {
-    let facts: Vec<Fact> = inputs.iter().map(|input| Fact::Type(input.ty())).collect();
-    reference::evaluate(&graph(model.script().build(&facts)), inputs).unwrap().remove(0)
+    let facts: Vec<InputSpec> = inputs.iter().map(|input| InputSpec::Type(input.ty())).collect();
+    reference::evaluate(&graph(model.host_program().build(&facts)), inputs).unwrap().remove(0)
 }
 
 /// 0, 1, 2 and so on.

@@ -1,6 +1,6 @@
 //! Corners of ops that the standard's own cases leave out. The expected values are worked out from its definitions.
 
-use tensorweft_graph::{Array, Fact, Op, Sizes, Source, reference};
+use tensorweft_graph::{Array, InputSpec, ModelDefinition, Op, Sizes, reference};
 
 use crate::model::*;
 
@@ -26,7 +26,7 @@ fn gemm_with_default_factors_is_a_product_and_a_sum() {
     let model = of_x("n 2").floats("w", &[1, 2], &[2.0, 3.0]).floats("b", &[1], &[10.0]);
     let model = model.node_with("y = Gemm x w b", &[int_attribute("transB", 1)]);
     let graph = graph(build(&model.load().unwrap()));
-    let computes = |op: &&Op| matches!(op, Op::Map(_) | Op::Anchor(_));
+    let computes = |op: &&Op| matches!(op, Op::Map(_) | Op::Composite(_));
     assert_eq!(
         graph.nodes().map(|(_, node)| &node.op).filter(computes).map(Op::name).collect::<Vec<_>>(),
         ["matmul", "add"]
@@ -102,7 +102,7 @@ fn composed_functions_keep_their_precision_at_the_extremes() {
 }
 
 fn refusal(model: &Model, shape: &[usize]) -> String {
-    let built = model.load().unwrap().script().build(&[Fact::Type(counting(shape).ty())]);
+    let built = model.load().unwrap().host_program().build(&[InputSpec::Type(counting(shape).ty())]);
     built.err().expect("it is refused").to_string()
 }
 

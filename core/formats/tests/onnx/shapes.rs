@@ -1,6 +1,8 @@
 //! Shape arithmetic: symbolic where it can be, and exact where it is not.
 
-use tensorweft_graph::{Array, Built, DType, Dim, ErrorKind, Fact, Op, Sizes, Source, TensorType, reference};
+use tensorweft_graph::{
+    Array, Built, DType, Dim, ErrorKind, InputSpec, ModelDefinition, Op, Sizes, TensorType, reference,
+};
 
 use crate::model::*;
 
@@ -121,8 +123,8 @@ fn a_shape_that_is_an_input_needs_its_value() {
     assert!(matches!(build(&model), Ok(Built::NeedsValues(inputs)) if inputs == [1]));
 
     let half = Array::from_vec(vec![1i64, 2], &[2]).unwrap();
-    let x = Fact::Type(TensorType::new(DType::F32, vec![Dim::symbol("n")]));
-    let graph = graph(model.script().build(&[x, Fact::Value(half.clone())]));
+    let x = InputSpec::Type(TensorType::new(DType::F32, vec![Dim::symbol("n")]));
+    let graph = graph(model.host_program().build(&[x, InputSpec::Value(half.clone())]));
     assert_eq!(reference::evaluate(&graph, &[counting(&[8]), half]).unwrap()[0].shape(), [2, 4]);
 }
 

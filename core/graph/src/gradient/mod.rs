@@ -1,7 +1,7 @@
 //! Reverse-mode differentiation, from graph to graph. The result is made of the same ops, so it can be differentiated
 //! again, and it is fused and planned together with the forward pass.
 
-mod anchors;
+mod composites;
 mod maps;
 mod masked;
 mod norms;
@@ -37,7 +37,7 @@ impl Graph {
                     Back { graph: self, x: &node.inputs, position, to: node.inputs[position], y, g: g.gradient };
                 let share = match &node.op {
                     Op::Map(op) => back.map(*op),
-                    Op::Anchor(anchor) => back.anchor(anchor).map(Some),
+                    Op::Composite(composite) => back.composite(composite).map(Some),
                     op => back.primitive(op, &starts).map(Some),
                 };
                 let Some(gradient) = share.map_err(|error| node.locate(error))? else { continue };

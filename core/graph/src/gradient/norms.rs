@@ -2,7 +2,7 @@
 //!
 //! At a zero vector the root's slope is infinite and that of the squares is zero. PyTorch takes the subgradient 0 there.
 
-use crate::{Anchor, Graph, MapOp, Op, PoolOp, ReduceOp, Value};
+use crate::{Composite, Graph, MapOp, Op, PoolOp, ReduceOp, Value};
 
 /// No exporter's spelling of a variance has more steps, views aside.
 const MAX_DEPTH: usize = 10;
@@ -16,13 +16,13 @@ fn is_sum_within(graph: &Graph, value: Value, depth: usize) -> bool {
     let node = graph.node(graph.under(value));
     let is_sum = |part: Value| depth > 0 && is_sum_within(graph, part, depth - 1);
     match (&node.op, &node.inputs[..]) {
-        (Op::Map(MapOp::Mul) | Op::Anchor(Anchor::MatMul), &[a, b]) if graph.under(a) == graph.under(b) => true,
+        (Op::Map(MapOp::Mul) | Op::Composite(Composite::MatMul), &[a, b]) if graph.under(a) == graph.under(b) => true,
         (Op::Map(MapOp::Pow), &[_, exponent]) => is_above_one(graph, exponent),
         (Op::Map(MapOp::Add), &[a, b]) => is_sum(a) && is_sum(b),
         (Op::Map(MapOp::Mul), &[a, b]) => is_sum(a) || is_sum(b),
         (Op::Map(MapOp::Div | MapOp::Cast(_) | MapOp::Abs), &[terms, ..])
         | (Op::Reduce { op: ReduceOp::Sum | ReduceOp::Mean, .. }, &[terms])
-        | (Op::Anchor(Anchor::Pool { op: PoolOp::Sum, .. }), &[terms]) => is_sum(terms),
+        | (Op::Composite(Composite::Pool { op: PoolOp::Sum, .. }), &[terms]) => is_sum(terms),
         _ => false,
     }
 }

@@ -76,7 +76,7 @@ impl Back<'_> {
             | Op::StopGradient
             | Op::InRange { .. }
             | Op::Map(_)
-            | Op::Anchor(_) => unreachable!("{op} has no rule here"),
+            | Op::Composite(_) => unreachable!("{op} has no rule here"),
         }
     }
 }

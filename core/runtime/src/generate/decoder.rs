@@ -4,7 +4,9 @@
 //! the step once for each capacity of the cache.
 
 use tensorweft_compiler::Varying;
-use tensorweft_graph::{Anchor, Built, Dim, Fact, Graph, Op, Result, Sizes, Source, TensorType, Value};
+use tensorweft_graph::{
+    Built, Composite, Dim, Graph, InputSpec, ModelDefinition, Op, Result, Sizes, TensorType, Value,
+};
 
 use super::roles::{Role, Roles};
 use super::sampler::sample;
@@ -38,13 +40,13 @@ pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
 impl Decoder {
     /// `None` if the model is not one graph at these sizes, or a present is not the next past, as in a sliding window.
     pub(super) async fn compile(
-        model: &dyn Source,
+        model: &dyn ModelDefinition,
         roles: &Roles,
         [new, past]: [Dim; 2],
         device: &DeviceHandle,
     ) -> Result<Option<Self>> {
-        let facts: Vec<Fact> = roles.inputs.iter().map(|(role, port)| role.fact(port, &new, &past)).collect();
-        let Built::Graph(graph) = model.script().build(&facts)? else { return Ok(None) };
+        let facts: Vec<InputSpec> = roles.inputs.iter().map(|(role, port)| role.spec(port, &new, &past)).collect();
+        let Built::Graph(graph) = model.host_program().build(&facts)? else { return Ok(None) };
         let follows = |(role, port): &(Role, _)| match *role {
             Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &new, &(&past + &new)),
             _ => true,
@@ -55,7 +57,7 @@ impl Decoder {
         let (graph, index_bounds) = indices::take_given(graph)?;
         let (step, in_place) = with_caches(graph, roles, &past)?;
         let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
-        let program = Program::compile_varying(step, device, true, Some(varying)).await?.settled()?;
+        let program = Program::compile_varying(step, device, true, Some(varying)).await?.prepacked()?;
         Ok(Some(Self { program, new, past, in_place, index_bounds }))
     }
 
@@ -136,8 +138,8 @@ fn last_row(graph: &mut Graph, x: Value, depth: usize) -> Result<Value> {
             let row = last_row(graph, operands[0], depth - 1)?;
             return graph.reshape(row, &[&node.ty.shape[..axis], &[Dim::ONE], &node.ty.shape[axis + 1..]].concat());
         }
-        Op::Anchor(Anchor::MatMul | Anchor::Quantised { .. } | Anchor::Integer { .. })
-            if axis == 0 || node.op == Op::Anchor(Anchor::MatMul) =>
+        Op::Composite(Composite::MatMul | Composite::Quantised { .. } | Composite::Integer { .. })
+            if axis == 0 || node.op == Op::Composite(Composite::MatMul) =>
         {
             operands[0] = last_row(graph, operands[0], 0)?;
             return graph.push(node.op, &operands);

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 pub use options::GenerateOptions;
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, note};
-use tensorweft_graph::{Array, Dim, Error, Result, Sizes, Source};
+use tensorweft_graph::{Array, Dim, Error, ModelDefinition, Result, Sizes};
 
 use self::decoder::{Decoder, NEW, PAST};
 use self::roles::{Role, Roles};
@@ -33,7 +33,7 @@ const MOST_DECODERS: usize = 3;
 pub struct TokenGenerator(Arc<Shared>);
 
 struct Shared {
-    model: Arc<dyn Source>,
+    model: Arc<dyn ModelDefinition>,
     roles: Roles,
     device: DeviceHandle,
     engine: Engine,
@@ -46,7 +46,7 @@ enum Engine {
     Session(Session),
 }
 
-pub async fn new(model: Arc<dyn Source>, device: &DeviceHandle) -> Result<TokenGenerator> {
+pub async fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle) -> Result<TokenGenerator> {
     pause().await;
     let (roles, name) = (Roles::of(&*model)?, model.name());
     let sizes = [if roles.one_at_a_time { Dim::ONE } else { Dim::symbol(NEW) }, Dim::symbol(PAST)];

@@ -1,7 +1,8 @@
 //! What each input of a language model is for, which exporters say only by its name.
 
 use tensorweft_graph::{
-    Array, Built, Dim, Error, Fact, Graph, Guard, MapOp, Op, Port, Result, Scalar, Source, TensorType, Value, dims,
+    Array, Built, Dim, Error, Graph, Guard, InputSpec, MapOp, ModelDefinition, Op, Port, Result, Scalar, TensorType,
+    Value, dims,
 };
 
 use super::decoder::PAST;
@@ -30,7 +31,7 @@ pub(super) struct Roles {
 }
 
 impl Roles {
-    pub(super) fn of(model: &dyn Source) -> Result<Self> {
+    pub(super) fn of(model: &dyn ModelDefinition) -> Result<Self> {
         let refuse = |why: String| {
             Error::unsupported(format!("{} cannot generate text: {why}", model.name())).with_help(
                 "it must be a decoder that takes input_ids and gives logits, as `optimum-cli export onnx` makes one",
@@ -75,11 +76,11 @@ impl Roles {
     }
 
     /// Some exports leave a cache's heads, or their size, open. What the import assumes of those says what they are.
-    fn settle_sizes(&mut self, model: &dyn Source, batch: Option<&Dim>) {
+    fn settle_sizes(&mut self, model: &dyn ModelDefinition, batch: Option<&Dim>) {
         let (mut facts, mut open) = (Vec::new(), Vec::new());
         for (position, (role, port)) in self.inputs.iter().enumerate() {
-            facts.push(role.fact(port, &Dim::ONE, &Dim::symbol(PAST)));
-            let (Role::Past { time, .. }, Some(Fact::Type(ty))) = (role, facts.last_mut()) else { continue };
+            facts.push(role.spec(port, &Dim::ONE, &Dim::symbol(PAST)));
+            let (Role::Past { time, .. }, Some(InputSpec::Type(ty))) = (role, facts.last_mut()) else { continue };
             for (axis, dim) in port.shape.iter().flatten().enumerate().skip(1) {
                 if dim.known().is_none() && Some(axis) != *time && Some(dim) != batch {
                     ty.shape[axis] = Dim::symbol(&format!("axis {axis} of {position}"));
@@ -87,7 +88,9 @@ impl Roles {
                 }
             }
         }
-        let Some(Ok(Built::Graph(graph))) = (!open.is_empty()).then(|| model.script().build(&facts)) else { return };
+        let Some(Ok(Built::Graph(graph))) = (!open.is_empty()).then(|| model.host_program().build(&facts)) else {
+            return;
+        };
         for (position, axis, symbol) in open {
             let size = graph.guards().iter().find_map(|guard| match guard {
                 Guard::Zero(zero) => (&symbol - zero).as_usize().or((&symbol + zero).as_usize()),
@@ -142,11 +145,11 @@ impl Role {
         )
     }
 
-    pub(super) fn fact(self, port: &Port, new: &Dim, past: &Dim) -> Fact {
+    pub(super) fn spec(self, port: &Port, new: &Dim, past: &Dim) -> InputSpec {
         let ty = self.ty(port, new, past);
         match self {
-            Self::Mask | Self::One => Fact::Sizes(ty, dims(&[1])),
-            _ => Fact::Type(ty),
+            Self::Mask | Self::One => InputSpec::Sizes(ty, dims(&[1])),
+            _ => InputSpec::Type(ty),
         }
     }
 

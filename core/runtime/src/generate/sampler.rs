@@ -1,7 +1,9 @@
 //! Chooses each token on the device that has the logits.
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Anchor, Array, DType, Dim, Error, Graph, Op, Result, SAMPLE_SETTINGS, TensorType, Value, dims};
+use tensorweft_graph::{
+    Array, Composite, DType, Dim, Error, Graph, Op, Result, SAMPLE_SETTINGS, TensorType, Value, dims,
+};
 
 use crate::{DeviceHandle, Program};
 
@@ -34,7 +36,7 @@ pub(super) fn sample(graph: &mut Graph, logits: Value) -> Result<[Value; 2]> {
     let row = graph.slice(matrix, 0, rows - 1, 1, Dim::ONE)?;
     let row = graph.cast(row, DType::F32)?;
     let settings = graph.input(TensorType::new(DType::F32, dims(&[1, SAMPLE_SETTINGS])));
-    let token = graph.push(Op::Anchor(Anchor::Sample), &[row, settings])?;
+    let token = graph.push(Op::Composite(Composite::Sample), &[row, settings])?;
     Ok([token, graph.reshape(row, &[vocabulary])?])
 }
 

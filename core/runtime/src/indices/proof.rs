@@ -1,6 +1,6 @@
 //! Tells from how indices are made that they are in range, which saves their check a launch and a wait.
 
-use tensorweft_graph::{Anchor, DType, Dim, Graph, Guard, MapOp, Op, Value};
+use tensorweft_graph::{Composite, DType, Dim, Graph, Guard, MapOp, Op, Value};
 
 /// How many ops are followed back.
 const DEPTH: usize = 8;
@@ -36,7 +36,7 @@ fn limits(graph: &Graph, value: Value, side: Side, depth: usize) -> Vec<Dim> {
         }
         Op::Size(dim) => vec![dim.clone()],
         Op::Iota(len) => positions(len),
-        Op::Anchor(Anchor::Rank { .. }) => graph.shape(node.inputs[0]).last().map(positions).unwrap_or_default(),
+        Op::Composite(Composite::TopK { .. }) => graph.shape(node.inputs[0]).last().map(positions).unwrap_or_default(),
         Op::Map(MapOp::Cast(_)) => of(0),
         Op::Map(MapOp::Min) if side == Side::Upper => [of(0), of(1)].concat(),
         Op::Map(MapOp::Max) if side == Side::Lower => [of(0), of(1)].concat(),

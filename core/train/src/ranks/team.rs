@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pollster::block_on;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Bytes, DType, Result};
-use tensorweft_runtime::{DeviceHandle, Program, Staggered, Tensor, tensor};
+use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program, Tensor, tensor};
 
 use super::{Fabric, Group, buckets, setting};
 use crate::scope::Kind;
@@ -28,7 +28,7 @@ pub(crate) struct Team {
 
 struct Compiled {
     batch: Batch,
-    filling: Staggered,
+    filling: BucketedProgram,
     update: Program,
     changed: Vec<usize>,
     output_shape: Vec<usize>,
@@ -113,7 +113,7 @@ impl Team {
                 let (filling, update) = buckets::trace(trainer, &batch, self.bucket_bytes)?;
                 Compiled {
                     batch,
-                    filling: Staggered::compile(filling, device)?,
+                    filling: BucketedProgram::compile(filling, device)?,
                     update: Program::compile(update.graph, device, true)?,
                     changed: update.changed,
                     output_shape: update.output_shape,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tensorweft::{Device, Error, ErrorKind, Result};
 use tensorweft_formats::{onnx, read_file, tensors};
-use tensorweft_graph::{Array, Port, Source};
+use tensorweft_graph::{Array, ModelDefinition, Port};
 use tensorweft_runtime::{session, tensor};
 
 use super::run_to_host;

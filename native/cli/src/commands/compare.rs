@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tensorweft::{AsDevice, DType, Device, Outputs, Result};
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Array, Port, Script, Source};
+use tensorweft_graph::{Array, HostProgram, ModelDefinition, Port};
 use tensorweft_runtime::{session, tensor};
 
 use crate::console::{self, counted, json_number};
@@ -47,11 +47,11 @@ fn share(text: &str) -> Result<f64, &'static str> {
 /// A model whose outputs are the values of its nodes.
 struct Exposed {
     model: Arc<OnnxModel>,
-    script: Script,
+    script: HostProgram,
     outputs: Vec<Port>,
 }
 
-impl Source for Exposed {
+impl ModelDefinition for Exposed {
     fn name(&self) -> &str {
         self.model.name()
     }
@@ -64,7 +64,7 @@ impl Source for Exposed {
         &self.outputs
     }
 
-    fn script(&self) -> &Script {
+    fn host_program(&self) -> &HostProgram {
         &self.script
     }
 }
@@ -81,7 +81,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let devices = [args.device.open()?, args.device.open_reference(&args.against)?];
     let model = args.part.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
-    let run = |source: Arc<dyn Source>| -> Result<[Outputs; 2]> {
+    let run = |source: Arc<dyn ModelDefinition>| -> Result<[Outputs; 2]> {
         let on = |device: &Device| {
             session::new(source.clone(), device.handle(), true).map(session::repeatable)?.run(inputs.tensors())
         };

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tensorweft::{AsDevice, Error, Result};
-use tensorweft_graph::{Dim, Port, Source};
+use tensorweft_graph::{Dim, ModelDefinition, Port};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{DeviceHandle, Overview, generate, session};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tensorweft::{DType, Error, Result};
 use tensorweft_formats::tensors;
-use tensorweft_graph::{Array, Port, Scalar, Source};
+use tensorweft_graph::{Array, ModelDefinition, Port, Scalar};
 
 use super::run_to_host;
 use crate::console::{self, io_error, json_number, note, table};

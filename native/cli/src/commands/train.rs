@@ -9,7 +9,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use tensorweft::train::{Dataset, Epoch, FitOptions, Imported, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
 use tensorweft::{DType, Device, Error, Result, Tensor};
-use tensorweft_graph::Source;
+use tensorweft_graph::ModelDefinition;
 
 use self::data::Arrays;
 pub use self::data::array_named;

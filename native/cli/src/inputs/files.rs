@@ -5,7 +5,7 @@ use std::path::Path;
 use image::ImageFormat;
 use tensorweft::{Error, Result};
 use tensorweft_formats::{copy_of_file, tensors};
-use tensorweft_graph::{Array, Bytes, Source};
+use tensorweft_graph::{Array, Bytes, ModelDefinition};
 
 use super::position_of;
 use crate::model::Model;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use tensorweft::{DType, Error, Result};
-use tensorweft_graph::{Array, Bytes, Port, Scalar, Source, element_count, ensure_room};
+use tensorweft_graph::{Array, Bytes, ModelDefinition, Port, Scalar, element_count, ensure_room};
 use tensorweft_runtime::demand::{is_batch, usual_size};
 
 use super::{declared_type, given_twice, list_inputs, position_of};

@@ -13,7 +13,7 @@ mod text;
 use std::path::PathBuf;
 
 use tensorweft::{Error, Result, Tensor};
-use tensorweft_graph::{Array, List, Port, Source};
+use tensorweft_graph::{Array, List, ModelDefinition, Port};
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::tensor;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 use tensorweft::{Error, Result};
-use tensorweft_graph::{Array, Dim, Port, Scalar, Source};
+use tensorweft_graph::{Array, Dim, ModelDefinition, Port, Scalar};
 use tokenizers::{Encoding, PaddingParams, PaddingStrategy, PostProcessor, TruncationParams};
 
 use super::list_inputs;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tensorweft_compiler::{Expr, Step, Term, View};
+use tensorweft_compiler::{Expr, ExprNode, Term, View};
 use tensorweft_graph::{DType, Dim, MapOp, Scalar};
 
 use super::context::Context;
@@ -82,14 +82,14 @@ impl<'b> Context<'b> {
             // The model's arithmetic keeps its order. What is only stored has nothing to be regrouped with.
             let is_stored = number + 1 == expr.steps.len() && std::ptr::eq(expr, &self.kernel.epilogue);
             if self.can.fast_math && !is_stored && is_rounded_to_f32(step) {
-                values[number].iter_mut().for_each(|value| *value = value.settled());
+                values[number].iter_mut().for_each(|value| *value = value.opaque());
             }
         }
         values.pop().unwrap_or_default()
     }
 
     /// A step that quantises another to bytes with known parameters, and that other. WGSL's `fma` may round twice.
-    fn as_requantise(&self, expr: &Expr, step: &Step) -> Option<(Requantise, usize)> {
+    fn as_requantise(&self, expr: &Expr, step: &ExprNode) -> Option<(Requantise, usize)> {
         let Term::Map(MapOp::Cast(dtype), operands) = &step.term else { return None };
         let Term::Map(MapOp::Quantise, operands) = &expr.steps[operands[0]].term else { return None };
         let [scale, zero] = [1, 2].map(|slot| float_literal(&expr.steps[operands[slot]]));
@@ -113,7 +113,7 @@ impl<'b> Context<'b> {
 }
 
 /// A narrower float has been through bit operations, which no compiler looks past.
-fn is_rounded_to_f32(step: &Step) -> bool {
+fn is_rounded_to_f32(step: &ExprNode) -> bool {
     use MapOp::*;
     step.dtype == DType::F32
         && match step.term {
@@ -123,7 +123,7 @@ fn is_rounded_to_f32(step: &Step) -> bool {
         }
 }
 
-fn float_literal(step: &Step) -> Option<f32> {
+fn float_literal(step: &ExprNode) -> Option<f32> {
     let Term::Literal(bits) = step.term else { return None };
     step.dtype.is_float().then(|| Scalar::from_bits(step.dtype, bits).as_f64() as f32)
 }

@@ -41,7 +41,7 @@ impl Form {
 
     pub(crate) fn of(plan: &Plan, kernel: &Kernel, sizes: &Sizes, can: &Abilities, tuning: &Tuning) -> Result<Self> {
         match &kernel.work {
-            Work::Rank { source, shape, .. } => {
+            Work::TopK { source, shape, .. } => {
                 return Ok(Self { top_k: Some(TopK::choose(kernel, source, shape, sizes)?), ..Self::GENERAL });
             }
             Work::Recurrent { .. } => return Ok(Self::GENERAL),
@@ -100,7 +100,7 @@ impl Form {
         match kernel.work.product() {
             Work::Reduce { .. } if self.thin => Some(count(kernel.shape()) * reduce::PARTS),
             Work::Attention { q, v, .. } if self.thin => thin_attention::partials(q, v).map(|shape| count(&shape)),
-            Work::Rank { shape, .. } => self.top_k?.scratch_words(shape),
+            Work::TopK { shape, .. } => self.top_k?.scratch_words(shape),
             Work::Recurrent { recurrence, operands } => recurrent::reset_states(recurrence, operands),
             _ => (self.parts > 1).then(|| count(kernel.shape()) * self.parts as usize),
         }

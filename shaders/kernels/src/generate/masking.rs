@@ -152,5 +152,5 @@ impl<'b> Masking<'b> {
 
 /// What lies behind a mask does not count, even if it is NaN.
 fn biased<'b>(score: Val<'b>, bias: Val<'b>) -> Val<'b> {
-    score.builder.f32(MASKED).below(bias).select((score + bias).settled(), bias)
+    score.builder.f32(MASKED).below(bias).select((score + bias).opaque(), bias)
 }

@@ -36,7 +36,7 @@ mod top_k;
 mod window;
 
 use tensorweft_compiler::{Access, Buffer, BufferId, Kernel, Placement, RowOp, Work};
-use tensorweft_graph::{Anchor, DType, Dim, Op, SCATTER_STEPS, TensorType};
+use tensorweft_graph::{Composite, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
 pub(crate) use self::form::Form;
@@ -63,16 +63,16 @@ pub(crate) const SCRATCH_BUFFERS: [BufferId; 2] = [SCRATCH, ACTIVATIONS];
 pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
     match op {
         _ if operands.iter().chain([&result]).any(|ty| ty.dtype == DType::F64) => Placement::Host,
-        Op::Anchor(Anchor::Scatter { .. })
+        Op::Composite(Composite::Scatter { .. })
             if result.dtype.size() >= 4
                 && operands[1].shape[1].as_usize().is_some_and(|count| count <= SCATTER_STEPS) =>
         {
             Placement::Native
         }
-        Op::Anchor(Anchor::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
-        Op::Anchor(Anchor::Rank { .. } | Anchor::Sample | Anchor::Integer { .. }) => Placement::Native,
-        Op::Anchor(_) if !result.dtype.is_float() => Placement::Decomposed,
-        Op::Anchor(Anchor::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
+        Op::Composite(Composite::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
+        Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,
+        Op::Composite(_) if !result.dtype.is_float() => Placement::Decomposed,
+        Op::Composite(Composite::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
         _ => Placement::Native,
     }
 }
@@ -132,7 +132,7 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
             }
             None => vec![launch(kernel, &work)],
         },
-        Work::Rank { source, shape, descending } => {
+        Work::TopK { source, shape, descending } => {
             let top_k = form.top_k.expect("its form has its launches");
             let sort = launch(&top_k.kernel_for(kernel, 0), &|cx| top_k.sort(cx, source, shape, *descending));
             let merge = |done| launch(&top_k.kernel_for(kernel, done + 1), &|cx| top_k.merge(cx, shape, done));

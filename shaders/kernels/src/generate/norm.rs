@@ -23,9 +23,9 @@ pub(super) fn normalise<'b>(cx: &Context<'b>, row: &Row<'_, 'b>, shape: &[Dim], 
     let len = cx.b.dim(last(shape)).to(Type::F32);
     let centre = (kind == NormKind::Layer).then(|| {
         let first = row.first();
-        (first, row.fold(Fold::SUM, |x| (x - first).settled()) / len)
+        (first, row.fold(Fold::SUM, |x| (x - first).opaque()) / len)
     });
-    let centred = |x: Val<'b>| centre.map_or(x, |(first, mean)| (x - first).settled() - mean);
+    let centred = |x: Val<'b>| centre.map_or(x, |(first, mean)| (x - first).opaque() - mean);
     let variance = row.fold(Fold::SUM, |x| centred(x) * centred(x)) / len;
     let scale = cx.b.f32(1.0) / (variance + epsilon).sqrt();
     row.finish(|x| centred(x) * scale);

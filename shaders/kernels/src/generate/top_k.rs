@@ -1,5 +1,5 @@
 //! Top-k and argsort. Each element becomes an integer key and its position, which no two share, so any sort gives the
-//! anchor's order.
+//! composite op's order.
 //!
 //! The first launch sorts runs of up to 2,048 elements with a bitonic network in workgroup memory, and keeps the first
 //! k of each. While a row has several runs, a further launch merges them 16 at a time: a thread takes one candidate,

@@ -123,7 +123,7 @@ impl<'b> Val<'b> {
     }
 
     /// The same float, out of reach of a driver's compiler, which may otherwise regroup the sums on both sides of it.
-    pub fn settled(self) -> Self {
+    pub fn opaque(self) -> Self {
         (self.bits() + self.builder.argument(Argument::Zero)).as_float()
     }
 

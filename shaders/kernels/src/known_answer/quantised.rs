@@ -1,6 +1,6 @@
 //! The cases for quantised products on matrix instructions.
 
-use tensorweft_graph::{Activations, Anchor, Array, DType, Op, Result, Scalar, Value, WeightFormat, Window, dims};
+use tensorweft_graph::{Activations, Array, Composite, DType, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
 use super::Case;
 
@@ -16,8 +16,8 @@ pub(super) fn matmul(case: &mut Case, activations: Activations) -> Result<Value>
     let levels = bytes(case, &[80, 72]).map(|array| case.graph.constant(array))?;
     let [zeros, scales] = [8.0, 0.125].map(|value| case.graph.full(DType::F32, value, &dims(&[5, 72])));
     let format = WeightFormat::Uint4 { block: 32 };
-    let anchor = Anchor::Quantised { product: Box::new(Anchor::MatMul), format, activations };
-    case.graph.push(Op::Anchor(anchor), &[x, levels, zeros?, scales?])
+    let composite = Composite::Quantised { product: Box::new(Composite::MatMul), format, activations };
+    case.graph.push(Op::Composite(composite), &[x, levels, zeros?, scales?])
 }
 
 /// With padding, and with zero points on both sides.
@@ -29,6 +29,6 @@ pub(super) fn integer_conv(case: &mut Case) -> Result<Value> {
     let zeros = case.graph.full(DType::F32, 120, &dims(&[1, 40]))?;
     let zero = case.graph.scalar(DType::F32, 131);
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    let anchor = Anchor::Integer { product: Box::new(Anchor::Conv { window, groups: 1 }) };
-    case.graph.push(Op::Anchor(anchor), &[x, levels, zeros, zero])
+    let composite = Composite::Integer { product: Box::new(Composite::Conv { window, groups: 1 }) };
+    case.graph.push(Op::Composite(composite), &[x, levels, zeros, zero])
 }

@@ -106,7 +106,7 @@ pub(crate) fn cast(x: Val<'_>, from: DType, to: DType) -> Val<'_> {
         (true, _) if to.size() <= 2 => saturate_narrow(x, to),
         (true, _) => saturate(x, to),
         (false, _) if to.is_float() && from.is_integer() && from.size() <= 2 => {
-            narrow(if signed { (small_to_float(x + (1 << 15)) - 32_768.0).settled() } else { small_to_float(x) }, to)
+            narrow(if signed { (small_to_float(x + (1 << 15)) - 32_768.0).opaque() } else { small_to_float(x) }, to)
         }
         (false, _) if to.is_float() => {
             let size = magnitude(x, signed).to(Type::F32);
@@ -127,7 +127,7 @@ pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// For an integer below 2²³. Its bits become a mantissa, which is quicker than a conversion.
 pub(crate) fn small_to_float(x: Val<'_>) -> Val<'_> {
-    ((x | WHOLE.to_bits()).as_float() - WHOLE).settled()
+    ((x | WHOLE.to_bits()).as_float() - WHOLE).opaque()
 }
 
 /// For a dtype whose bounds are exact as floats.

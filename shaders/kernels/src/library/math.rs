@@ -44,7 +44,7 @@ pub(crate) fn exp(x: Val<'_>) -> Val<'_> {
     const GREATEST: f32 = 88.722_83;
     let bounded = x.max(LEAST).min(GREATEST);
     let n = (bounded * LOG2_E).round();
-    let rest = n.mul_add(-LOW, n.mul_add(-HIGH, bounded).settled());
+    let rest = n.mul_add(-LOW, n.mul_add(-HIGH, bounded).opaque());
     let series = polynomial(rest, (0..8).map(|k| 1.0 / factorial(k)));
     let scaled = series.bits() + (((n + 128.0).to(Type::U32) - 128) << 23);
     let result = x.below(LEAST).select(scaled.like(0), x.at_most(GREATEST).select(scaled, INFINITY));

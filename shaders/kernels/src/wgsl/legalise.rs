@@ -128,14 +128,14 @@ impl<'b> Pass<'b> {
         if ty == Type::F32
             && let Some(at) = cancelling(op, &operands)
         {
-            operands[at] = operands[at].settled();
+            operands[at] = operands[at].opaque();
         }
         Legal::One(match op {
             Op::Argument(position) => self.b.argument(self.program.arguments[position].clone()),
             Op::Convert if (operands[0].ty(), ty) == (Type::U32, Type::F32) => wide::word_to_float(operands[0]),
             Op::Group => self.group,
             Op::RoundToHalf if self.target.rounds_halves => {
-                self.b.emit(op, ty, &[operands[0], self.b.f32(1.0).settled()])
+                self.b.emit(op, ty, &[operands[0], self.b.f32(1.0).opaque()])
             }
             Op::RoundToHalf => round_to_half(operands[0]),
             Op::AndOr => (operands[0] & operands[1]) | operands[2],

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use tensorweft_graph::formula::{
     add, cast, dequantised, div, erf, is_nan, mul, pow, quantised, select, sqrt, sub, tanh,
 };
-use tensorweft_graph::{Anchor, DType, Op, ReduceOp, Result, Value};
+use tensorweft_graph::{Composite, DType, Op, ReduceOp, Result, Value};
 
 use super::Draw;
 use super::products::{columns, heads, images, levels, with_channels};
@@ -50,7 +50,7 @@ pub fn attention(draw: &mut Draw, x: Value) -> Result<Value> {
         };
         scores = draw.graph.formula(next).map(|scores| leak(draw, scores))?;
     }
-    let mut weights = draw.graph.push(Op::Anchor(Anchor::Softmax), &[scores])?;
+    let mut weights = draw.graph.push(Op::Composite(Composite::Softmax), &[scores])?;
     if draw.rng.bool() {
         weights = draw.graph.formula(select(is_nan(weights), 0.0, weights))?;
     }
@@ -86,7 +86,7 @@ pub fn dequantised_product(draw: &mut Draw, x: Value) -> Result<Value> {
     let through_bytes = |x| dequantised(cast(cast(quantised(x, 0.03, zero), byte), DType::F32), 0.03, zero);
     let x = if on_bytes { draw.graph.formula(through_bytes(x))? } else { x };
     let y = match is_conv {
-        true => draw.graph.push(Op::Anchor(Anchor::Conv { window, groups: 1 }), &[x, weights])?,
+        true => draw.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, weights])?,
         false => draw.graph.matmul(x, weights)?,
     };
     if on_bytes { draw.graph.formula(through_bytes(y)) } else { Ok(y) }

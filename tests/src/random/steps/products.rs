@@ -1,7 +1,7 @@
 //! Steps with products and windows.
 
 use tensorweft_graph::{
-    Anchor, Array, DType, Dim, MapOp, Op, PoolOp, Result, Scalar, Value, WeightFormat, Window, dims,
+    Array, Composite, DType, Dim, MapOp, Op, PoolOp, Result, Scalar, Value, WeightFormat, Window, dims,
 };
 
 use super::Draw;
@@ -65,9 +65,9 @@ pub fn conv(draw: &mut Draw, x: Value) -> Result<Value> {
     let filters = if groups > 1 { groups * draw.pick(&[1, 1, 2]) } else { columns(draw, x).min(70) };
     let dtype = draw.graph.dtype(x);
     let w = draw.fresh(dtype, &dims(&[&[filters], &window.size[..], &[channels / groups]].concat()))?;
-    let mut y = draw.graph.push(Op::Anchor(Anchor::Conv { window: window.clone(), groups }), &[x, w])?;
+    let mut y = draw.graph.push(Op::Composite(Composite::Conv { window: window.clone(), groups }), &[x, w])?;
     if dtype.is_float() && draw.one_in(8) {
-        return draw.graph.push(Op::Anchor(Anchor::FilterGradient { window, groups, parts: 1 }), &[x, y]);
+        return draw.graph.push(Op::Composite(Composite::FilterGradient { window, groups, parts: 1 }), &[x, y]);
     }
     for _ in 0..draw.pick(&[0, 0, 1, 2, 3]) {
         let (op, by) = (draw.pick(&[MapOp::Add, MapOp::Sub, MapOp::Mul]), draw.array(dtype, &[filters]));
@@ -80,12 +80,12 @@ pub fn conv(draw: &mut Draw, x: Value) -> Result<Value> {
 pub fn pool(draw: &mut Draw, x: Value) -> Result<Value> {
     let (x, _, window) = draw.as_number(x).and_then(|x| images(draw, x))?;
     let op = draw.pick(&[PoolOp::Max, PoolOp::Sum]);
-    let y = draw.graph.push(Op::Anchor(Anchor::Pool { op, window: window.clone() }), &[x])?;
+    let y = draw.graph.push(Op::Composite(Composite::Pool { op, window: window.clone() }), &[x])?;
     if !draw.graph.dtype(x).is_float() || !draw.one_in(5) {
         return Ok(y);
     }
     let gradient = draw.fresh(draw.graph.dtype(x), &draw.shape_of(y))?;
-    draw.graph.push(Op::Anchor(Anchor::PoolGradient { op, window }), &[x, gradient])
+    draw.graph.push(Op::Composite(Composite::PoolGradient { op, window }), &[x, gradient])
 }
 
 /// `x` as queries, with keys and values, which pairs of heads may share.
@@ -138,11 +138,11 @@ pub fn quantised(draw: &mut Draw, x: Value) -> Result<Value> {
         let (x, channels, window) = images(draw, x)?;
         let n = columns(draw, x).clamp(1, 70);
         let (stored, depth) = ([&[n], &window.size[..], &[channels]].concat(), channels * window.taps().len());
-        (Anchor::Conv { window, groups: 1 }, x, stored, [depth, n])
+        (Composite::Conv { window, groups: 1 }, x, stored, [depth, n])
     } else {
         let (x, depth) = with_channels(draw, x)?;
         let (n, rows): (_, Dim) = (columns(draw, x).max(1), draw.graph.shape(x).iter().rev().skip(1).product());
-        (Anchor::MatMul, draw.graph.reshape(x, &[rows, depth.into()])?, vec![depth, n], [depth, n])
+        (Composite::MatMul, draw.graph.reshape(x, &[rows, depth.into()])?, vec![depth, n], [depth, n])
     };
     let (x, byte) = (draw.graph.cast(x, DType::F32)?, draw.pick(&[DType::U8, DType::I8]));
     if draw.one_in(3) {
@@ -150,16 +150,16 @@ pub fn quantised(draw: &mut Draw, x: Value) -> Result<Value> {
         let x = draw.graph.map_scalar(MapOp::Mul, x, 100).and_then(|x| draw.graph.cast(x, own))?;
         let [zeros, zero] = [&[1, n][..], &[]].map(|shape| levels(draw, DType::F32, shape, 100, 1.0));
         let operands = [x, levels(draw, byte, &stored, 256, 1.0)?, zeros?, zero?];
-        return draw.graph.push(Op::Anchor(Anchor::Integer { product: product.into() }), &operands);
+        return draw.graph.push(Op::Composite(Composite::Integer { product: product.into() }), &operands);
     }
-    let packs = |bits: &usize| product == Anchor::MatMul && depth % (8 / bits) == 0;
+    let packs = |bits: &usize| product == Composite::MatMul && depth % (8 / bits) == 0;
     let bits = Some(draw.pick(&[2, 4, 4, 8])).filter(packs).unwrap_or(8);
-    let block = if product == Anchor::MatMul { draw.pick(&[16, 32, usize::MAX]) } else { usize::MAX };
+    let block = if product == Composite::MatMul { draw.pick(&[16, 32, usize::MAX]) } else { usize::MAX };
     stored[0] /= 8 / bits;
     let (weights, shape) =
         (levels(draw, if bits == 8 { byte } else { DType::U8 }, &stored, 256, 1.0)?, [depth.div_ceil(block), n]);
     let zeros = levels(draw, DType::F32, &shape, 1 << (bits - 1), 1.0)?;
     let scales = levels(draw, DType::F32, &shape, 100, 0.01 / f64::from(1 << bits))?;
     let format = WeightFormat::integers(bits, block).expect("each width has a format");
-    draw.graph.push(Op::Anchor(product.quantised(format)), &[x, weights, zeros, scales])
+    draw.graph.push(Op::Composite(product.quantised(format)), &[x, weights, zeros, scales])
 }

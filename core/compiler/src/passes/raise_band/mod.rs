@@ -11,7 +11,7 @@ mod position;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Anchor, BandMask, DType, Dim, Graph, MapOp, Op, Real, Result, Value};
+use tensorweft_graph::{BandMask, Composite, DType, Dim, Graph, MapOp, Op, Real, Result, Value};
 
 use self::diagonals::{Diagonals, Tables};
 use self::evaluate::Evaluator;
@@ -20,7 +20,7 @@ use super::pattern::{either_way, same_view_of};
 /// Expects a simplified graph.
 pub fn raise_band(graph: Graph) -> Result<Graph> {
     let takes_a_band = |op: &Op, operands: &[Value]| {
-        matches!(op, Op::Anchor(Anchor::Attention { band: None, .. })) && operands.len() == 4
+        matches!(op, Op::Composite(Composite::Attention { band: None, .. })) && operands.len() == 4
     };
     if !graph.nodes().any(|(_, node)| takes_a_band(&node.op, &node.inputs)) {
         return Ok(graph);
@@ -29,7 +29,7 @@ pub fn raise_band(graph: Graph) -> Result<Graph> {
     let (mut found, mut tables) = (HashMap::new(), Tables::default());
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Anchor(Anchor::Attention { scale, zero_nan, .. }) = node.op else { return Ok(None) };
+        let Op::Composite(Composite::Attention { scale, zero_nan, .. }) = node.op else { return Ok(None) };
         if !takes_a_band(&node.op, &node.inputs) {
             return Ok(None);
         }

@@ -5,7 +5,7 @@
 use tensorweft_graph::{Array, DType};
 
 use super::{Builder, Id, LACKING, Value};
-use crate::onnx::routines::assertion;
+use crate::onnx::host_ops::assertion;
 
 pub struct Assertion {
     origin: String,

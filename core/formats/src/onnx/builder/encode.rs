@@ -9,8 +9,8 @@ use super::{ABSENT, Body, Id, Node, State};
 use crate::diagnose::damaged;
 use crate::onnx::attributes::{Attribute, KIND};
 use crate::onnx::export::{file_of, within_limit};
+use crate::onnx::host_ops::assertion;
 use crate::onnx::resolve::field::*;
-use crate::onnx::routines::assertion;
 use crate::onnx::{OnnxModel, ports, tensor};
 use crate::protobuf::{Writer, message};
 

@@ -26,8 +26,8 @@ pub use self::encode::Translation;
 use self::probe::{Probe, Typed};
 pub use self::value::{END, Value};
 use super::attributes::{Attribute, Attributes};
+use super::host_ops::assertion;
 use super::missing::Missing;
-use super::routines::assertion;
 use super::tensor;
 use crate::diagnose::damaged;
 

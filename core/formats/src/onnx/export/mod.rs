@@ -23,10 +23,13 @@ const GRAPH_NAME: u64 = 2;
 /// one. The one symbol, if there is any, must be the first size of the first input, and every size linear in it.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
     let mut graph = graph.clone();
-    while graph.nodes().any(|(_, node)| matches!(&node.op, Op::Anchor(anchor) if !ops::has_op(anchor, node.ty.dtype))) {
+    while graph
+        .nodes()
+        .any(|(_, node)| matches!(&node.op, Op::Composite(composite) if !ops::has_op(composite, node.ty.dtype)))
+    {
         graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
-            Op::Anchor(anchor) if !ops::has_op(anchor, graph.dtype(value)) => {
-                new.decompose(anchor, &moved.all(&graph.node(value).inputs)).map(Some)
+            Op::Composite(composite) if !ops::has_op(composite, graph.dtype(value)) => {
+                new.decompose(composite, &moved.all(&graph.node(value).inputs)).map(Some)
             }
             _ => Ok(None),
         })?;

@@ -1,7 +1,7 @@
 //! Each op as ONNX nodes.
 
 use tensorweft_graph::{
-    Anchor, Array, DType, Dim, Error, Graph, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window,
+    Array, Composite, DType, Dim, Error, Graph, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window,
     inverse_permutation,
 };
 
@@ -9,18 +9,22 @@ use super::nodes::{Nodes, float, int, ints, text};
 use crate::onnx::tensor::code;
 use crate::protobuf::Writer;
 
-/// Any other anchor is written as its decomposition.
-pub fn has_op(anchor: &Anchor, dtype: DType) -> bool {
-    match anchor {
-        Anchor::Conv { .. } | Anchor::Pool { .. } if !dtype.is_float() => false,
+/// Any other composite op is written as its decomposition.
+pub fn has_op(composite: &Composite, dtype: DType) -> bool {
+    match composite {
+        Composite::Conv { .. } | Composite::Pool { .. } if !dtype.is_float() => false,
         // ONNX Runtime refuses a pool whose padding is as large as its window.
-        Anchor::Pool { window, .. } => {
+        Composite::Pool { window, .. } => {
             window.pads.iter().zip(&window.size).all(|(pads, &size)| pads.0.max(pads.1) < size)
         }
-        Anchor::Norm { kind, .. } => *kind == NormKind::Layer,
+        Composite::Norm { kind, .. } => *kind == NormKind::Layer,
         _ => matches!(
-            anchor,
-            Anchor::MatMul | Anchor::Conv { .. } | Anchor::Softmax | Anchor::Scatter { .. } | Anchor::Rank { .. }
+            composite,
+            Composite::MatMul
+                | Composite::Conv { .. }
+                | Composite::Softmax
+                | Composite::Scatter { .. }
+                | Composite::TopK { .. }
         ),
     }
 }
@@ -88,7 +92,7 @@ pub fn write(out: &mut Nodes, graph: &Graph, value: Value, name_of: &dyn Fn(Valu
             _ => out.add("GatherElements", &x, vec![int("axis", *axis as i64)]),
         },
         Op::StopGradient | Op::InRange { .. } => x[0].into(),
-        Op::Anchor(own) => anchor(out, own, dtype, shape, &x)?,
+        Op::Composite(own) => composite(out, own, dtype, shape, &x)?,
         Op::Input(_) | Op::Scan(_) | Op::Update { .. } => return Err(lacking()),
     })
 }
@@ -96,7 +100,7 @@ pub fn write(out: &mut Nodes, graph: &Graph, value: Value, name_of: &dyn Fn(Valu
 /// The node's operands, less the broadcasts that ONNX makes by itself.
 fn without_broadcasts(graph: &Graph, value: Value) -> Vec<Value> {
     let (node, stretched) = (graph.node(value), |x: Value| matches!(graph.node(x).op, Op::Broadcast(_)));
-    let inner = if node.op == Op::Anchor(Anchor::MatMul) { 2 } else { 0 };
+    let inner = if node.op == Op::Composite(Composite::MatMul) { 2 } else { 0 };
     let implicit = (inner > 0 || matches!(node.op, Op::Map(_))) && !node.inputs.iter().all(|&x| stretched(x));
     let plain = |&x: &Value| {
         let small = Some(x).filter(|&x| implicit && stretched(x)).map(|x| graph.node(x).inputs[0]);
@@ -132,7 +136,7 @@ fn map(out: &mut Nodes, op: MapOp, dtype: DType, x: &[&str]) -> Option<String> {
     Some(out.add(&name, x, attribute.into_iter().collect()))
 }
 
-fn anchor(out: &mut Nodes, anchor: &Anchor, dtype: DType, shape: &[Dim], x: &[&str]) -> Result<String> {
+fn composite(out: &mut Nodes, composite: &Composite, dtype: DType, shape: &[Dim], x: &[&str]) -> Result<String> {
     let windowed = |out: &mut Nodes, op: &str, window: &Window, more: Option<Writer>| {
         let order: Vec<usize> = [0, shape.len() - 1].into_iter().chain(1..shape.len() - 1).collect();
         let turned: Vec<String> = x.iter().map(|x| out.transpose(x, &order)).collect();
@@ -150,29 +154,29 @@ fn anchor(out: &mut Nodes, anchor: &Anchor, dtype: DType, shape: &[Dim], x: &[&s
         );
         out.transpose(&y, &inverse_permutation(&order))
     };
-    Ok(match anchor {
-        Anchor::Conv { window, groups } => windowed(out, "Conv", window, Some(int("group", *groups as i64))),
-        Anchor::Pool { op: PoolOp::Max, window } => windowed(out, "MaxPool", window, None),
-        Anchor::Pool { op: PoolOp::Sum, window } => {
+    Ok(match composite {
+        Composite::Conv { window, groups } => windowed(out, "Conv", window, Some(int("group", *groups as i64))),
+        Composite::Pool { op: PoolOp::Max, window } => windowed(out, "MaxPool", window, None),
+        Composite::Pool { op: PoolOp::Sum, window } => {
             let means = windowed(out, "AveragePool", window, Some(int("count_include_pad", 1)));
             let taps = out.constant("taps", Array::scalar(dtype, window.size.iter().product::<usize>() as i64));
             out.add("Mul", &[&means, &taps], Vec::new())
         }
-        Anchor::Norm { epsilon, .. } => {
+        Composite::Norm { epsilon, .. } => {
             let (one, width) = (out.constant("one", Array::scalar(dtype, 1)), out.sizes(&shape[shape.len() - 1..])?);
             let scale = out.add("Expand", &[&one, &width], Vec::new());
             out.add("LayerNormalization", &[x[0], &scale], vec![float("epsilon", epsilon.0)])
         }
-        Anchor::Scatter { join } => {
+        Composite::Scatter { join } => {
             let reduction = join.map_or("none".into(), |op| Op::Map(op.combiner()).name());
             out.add("ScatterElements", x, vec![int("axis", 1), text("reduction", &reduction)])
         }
-        Anchor::Rank { count, descending } => {
+        Composite::TopK { count, descending } => {
             let count = out.sizes(std::slice::from_ref(count))?;
             out.add_several("TopK", &[x[0], &count], vec![int("largest", (*descending).into())], 2)
         }
-        Anchor::Softmax => out.add("Softmax", x, Vec::new()),
-        Anchor::MatMul => out.add("MatMul", x, Vec::new()),
-        _ => unreachable!("{anchor:?} was decomposed"),
+        Composite::Softmax => out.add("Softmax", x, Vec::new()),
+        Composite::MatMul => out.add("MatMul", x, Vec::new()),
+        _ => unreachable!("{composite:?} was decomposed"),
     })
 }

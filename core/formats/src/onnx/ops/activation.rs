@@ -3,11 +3,11 @@
 use super::elementwise::{log_1p, magnitude, map};
 use super::prelude::*;
 
-pub fn relu(cx: &mut Context) -> Step<Value> {
+pub fn relu(cx: &mut Context) -> ImportResult<Value> {
     cx.build(max(cx.input(0)?, 0.0))
 }
 
-pub fn clip(cx: &mut Context) -> Step<Value> {
+pub fn clip(cx: &mut Context) -> ImportResult<Value> {
     let mut x = cx.input(0)?;
     for (index, name, op) in [(1, "min", MapOp::Max), (2, "max", MapOp::Min)] {
         if let Some(bound) = cx.attribute::<f64>(name)? {
@@ -20,12 +20,12 @@ pub fn clip(cx: &mut Context) -> Step<Value> {
     Ok(x)
 }
 
-pub fn leaky_relu(cx: &mut Context) -> Step<Value> {
+pub fn leaky_relu(cx: &mut Context) -> ImportResult<Value> {
     let alpha = cx.get("alpha", 0.01)?;
     cx.formula(|x| leaky(x, alpha))
 }
 
-pub fn prelu(cx: &mut Context) -> Step<Value> {
+pub fn prelu(cx: &mut Context) -> ImportResult<Value> {
     cx.since(7)?;
     let (x, slope) = (cx.input(0)?, cx.input(1)?);
     cx.build(leaky(x, slope))
@@ -35,17 +35,17 @@ pub fn leaky(x: Value, slope: impl Into<Formula>) -> Formula {
     select(less(0.0, x), x, mul(x, slope))
 }
 
-pub fn thresholded_relu(cx: &mut Context) -> Step<Value> {
+pub fn thresholded_relu(cx: &mut Context) -> ImportResult<Value> {
     let alpha = cx.get("alpha", 1.0)?;
     cx.formula(|x| select(less(alpha, x), x, 0.0))
 }
 
-pub fn elu(cx: &mut Context) -> Step<Value> {
+pub fn elu(cx: &mut Context) -> ImportResult<Value> {
     let alpha = cx.get("alpha", 1.0)?;
     cx.formula(|x| exponential_below_zero(x, alpha))
 }
 
-pub fn selu(cx: &mut Context) -> Step<Value> {
+pub fn selu(cx: &mut Context) -> ImportResult<Value> {
     let (alpha, gamma) = (cx.get("alpha", 1.673_263_192_176_818_8)?, cx.get("gamma", 1.050_701_022_148_132_3)?);
     cx.formula(|x| mul(exponential_below_zero(x, alpha), gamma))
 }
@@ -54,12 +54,12 @@ fn exponential_below_zero(x: Value, alpha: f64) -> Formula {
     select(less(0.0, x), x, mul(sub(exp(x), 1.0), alpha))
 }
 
-pub fn celu(cx: &mut Context) -> Step<Value> {
+pub fn celu(cx: &mut Context) -> ImportResult<Value> {
     let alpha = cx.get("alpha", 1.0)?;
     cx.formula(|x| select(less(0.0, x), x, mul(sub(exp(div(x, alpha)), 1.0), alpha)))
 }
 
-pub fn gelu(cx: &mut Context) -> Step<Value> {
+pub fn gelu(cx: &mut Context) -> ImportResult<Value> {
     match cx.get("approximate", "none")? {
         "none" => map(cx, MapOp::Gelu),
         "tanh" => map(cx, MapOp::GeluTanh),
@@ -67,12 +67,12 @@ pub fn gelu(cx: &mut Context) -> Step<Value> {
     }
 }
 
-pub fn hard_sigmoid(cx: &mut Context) -> Step<Value> {
+pub fn hard_sigmoid(cx: &mut Context) -> ImportResult<Value> {
     let (alpha, beta) = (cx.get("alpha", 0.2)?, cx.get("beta", 0.5)?);
     cx.formula(|x| ramp(x, alpha, beta))
 }
 
-pub fn hard_swish(cx: &mut Context) -> Step<Value> {
+pub fn hard_swish(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(x, ramp(x, 1.0 / 6.0, 0.5)))
 }
 
@@ -80,16 +80,16 @@ fn ramp(x: Value, slope: f64, offset: f64) -> Formula {
     min(max(add(mul(x, slope), offset), 0.0), 1.0)
 }
 
-pub fn swish(cx: &mut Context) -> Step<Value> {
+pub fn swish(cx: &mut Context) -> ImportResult<Value> {
     let alpha = cx.get("alpha", 1.0)?;
     cx.formula(|x| mul(x, if alpha == 1.0 { sigmoid(x) } else { sigmoid(mul(x, alpha)) }))
 }
 
-pub fn softplus(cx: &mut Context) -> Step<Value> {
+pub fn softplus(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(log_1p_exp)
 }
 
-pub fn mish(cx: &mut Context) -> Step<Value> {
+pub fn mish(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(x, tanh(log_1p_exp(x))))
 }
 
@@ -98,11 +98,11 @@ fn log_1p_exp(x: Value) -> Formula {
     add(select(less(x, 0.0), 0.0, x), log_1p(exp(neg(magnitude(x)))))
 }
 
-pub fn softsign(cx: &mut Context) -> Step<Value> {
+pub fn softsign(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| div(x, add(abs(x), 1.0)))
 }
 
-pub fn shrink(cx: &mut Context) -> Step<Value> {
+pub fn shrink(cx: &mut Context) -> ImportResult<Value> {
     let (x, bias, limit) = (cx.input(0)?, cx.get("bias", 0.0)?, cx.get("lambd", 0.5)?);
     let real = super::reduce::as_float(cx, x)?;
     cx.narrow(select(less(real, -limit), add(real, bias), select(less(limit, real), sub(real, bias), 0.0)), x)

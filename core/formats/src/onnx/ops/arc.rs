@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 use super::elementwise::{magnitude, with_sign_of};
 use super::prelude::*;
 
-pub fn atan(cx: &mut Context) -> Step<Value> {
+pub fn atan(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let wide = cx.widen(x)?;
     let size = angle(cx, magnitude(wide), 1.0.into())?;
@@ -13,7 +13,7 @@ pub fn atan(cx: &mut Context) -> Step<Value> {
 }
 
 /// Of `y` and `x`, as C defines it for zeros of either sign and for infinities.
-pub fn atan2(cx: &mut Context) -> Step<Value> {
+pub fn atan2(cx: &mut Context) -> ImportResult<Value> {
     let given = cx.input(0)?;
     let y = cx.widen(given)?;
     let x = cx.widen(cx.input(1)?)?;
@@ -32,13 +32,13 @@ pub fn atan2(cx: &mut Context) -> Step<Value> {
 }
 
 /// Whether `x` is negative or minus zero.
-fn sign_bit(cx: &mut Context, x: Value) -> Step<Value> {
+fn sign_bit(cx: &mut Context, x: Value) -> ImportResult<Value> {
     let single = cx.graph.cast(x, DType::F32)?;
     let bits = cx.graph.bitcast(single, DType::I32)?;
     cx.build(less(bits, 0.0))
 }
 
-pub fn asin(cx: &mut Context) -> Step<Value> {
+pub fn asin(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let wide = cx.widen(x)?;
     let size = angle(cx, magnitude(wide), sqrt(mul(sub(1.0, wide), add(1.0, wide))))?;
@@ -46,7 +46,7 @@ pub fn asin(cx: &mut Context) -> Step<Value> {
 }
 
 /// By the half angle, since `π/2 - asin(x)` would lose every digit near 1.
-pub fn acos(cx: &mut Context) -> Step<Value> {
+pub fn acos(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let wide = cx.widen(x)?;
     let half = angle(cx, sqrt(sub(1.0, wide)), sqrt(add(1.0, wide)))?;
@@ -54,7 +54,7 @@ pub fn acos(cx: &mut Context) -> Step<Value> {
 }
 
 /// The angle of a point that has no negative coordinate.
-fn angle(cx: &mut Context, rise: Formula, run: Formula) -> Step<Formula> {
+fn angle(cx: &mut Context, rise: Formula, run: Formula) -> ImportResult<Formula> {
     // At a tie, `min` and `max` would both give their gradient to the same side.
     let is_steep = cx.build(less(&run, &rise))?;
     let mut slope = cx.build(div(select(is_steep, &run, &rise), select(is_steep, &rise, &run)))?;

@@ -6,7 +6,7 @@ use super::prelude::*;
 use super::shape::{Repeat, repeat};
 
 /// `x` as `[batch, heads, sequence, size]`. With three axes its heads are side by side, and `count` names how many.
-pub fn split_heads(cx: &mut Context, x: Value, count: &str) -> Step<Value> {
+pub fn split_heads(cx: &mut Context, x: Value, count: &str) -> ImportResult<Value> {
     let Ok([batch, sequence, width]) = cx.shape_of_rank(x) else {
         cx.irrelevant(count);
         return cx.shape_of_rank::<4>(x).map(|_| x);
@@ -18,7 +18,7 @@ pub fn split_heads(cx: &mut Context, x: Value, count: &str) -> Step<Value> {
 }
 
 /// Undoes [`split_heads`] if `like` needed it.
-pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> Step<Value> {
+pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> ImportResult<Value> {
     if cx.graph.rank(like) == 4 {
         return Ok(x);
     }
@@ -28,13 +28,13 @@ pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> Step<Value> {
 }
 
 /// Keys or values, with each head repeated for the query heads that share it.
-pub fn for_each_head(cx: &mut Context, x: Value, heads: &Dim) -> Step<Value> {
+pub fn for_each_head(cx: &mut Context, x: Value, heads: &Dim) -> ImportResult<Value> {
     let [_, own, _, _] = cx.shape_of_rank(x)?;
     repeat(cx, x, 1, &heads.div_floor(&own), Repeat::Each)
 }
 
 /// The attribute, or the usual scale for heads of this size.
-pub fn scale(cx: &Context, size: &Dim) -> Step<f64> {
+pub fn scale(cx: &Context, size: &Dim) -> ImportResult<f64> {
     cx.attribute("scale")?.map_or_else(|| known(size).map(|size| (size as f64).sqrt().recip()), Ok)
 }
 
@@ -66,11 +66,11 @@ pub fn flexible(c: &mut Composer) -> Result<Vec<Slot>> {
     Ok(vec![c.one(mix, &[weights, v])])
 }
 
-pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn attention(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let query = cx.input(0)?;
     let q = split_heads(cx, query, "q_num_heads")?;
     let [_, heads, _, size] = cx.shape_of_rank(q)?;
-    let mut cached = |new: usize, past: usize| -> Step<[Value; 2]> {
+    let mut cached = |new: usize, past: usize| -> ImportResult<[Value; 2]> {
         let new = split_heads(cx, cx.input(new)?, "kv_num_heads")?;
         let present = cx.graph.concat(&cx.optional(past).into_iter().chain([new]).collect::<Vec<_>>(), 2)?;
         Ok([present, for_each_head(cx, present, &heads)?])
@@ -116,7 +116,7 @@ pub fn attention(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// The mask and the keys' padding, as one term to add to the scores.
-fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> Step<Option<Value>> {
+fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> ImportResult<Option<Value>> {
     let (mut bias, mut allowed) = (None, Vec::new());
     if let Some(mut mask) = cx.optional(3) {
         let (last, is_bool) = (cx.graph.axis(mask, -1)?, cx.graph.dtype(mask) == DType::Bool);
@@ -141,7 +141,7 @@ fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> Step<Option<Value>> {
     cx.build(select(allowed, bias, f64::NEG_INFINITY)).map(Some)
 }
 
-pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
+pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
     let input = cx.input(0)?;
     let x = split_heads(cx, input, "num_heads")?;
     let size = cx.shape(x).swap_remove(3);
@@ -149,7 +149,7 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
         0 => size.clone(),
         turned => turned.into(),
     };
-    let mut table = |index: usize| -> Step<Value> {
+    let mut table = |index: usize| -> ImportResult<Value> {
         let mut table = cx.input(index)?;
         if let Some(positions) = cx.optional(3) {
             let positions = cx.graph.in_range(table, positions, 0)?;
@@ -163,10 +163,16 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
 }
 
 /// Turns the first `turned` elements of each head of `input`, by cosines and sines that are `[batch, sequence, pairs]`.
-pub fn rotated(cx: &mut Context, input: Value, tables: [Value; 2], turned: Dim, interleaved: bool) -> Step<Value> {
+pub fn rotated(
+    cx: &mut Context,
+    input: Value,
+    tables: [Value; 2],
+    turned: Dim,
+    interleaved: bool,
+) -> ImportResult<Value> {
     let (x, pairs) = (cx.widen(input)?, turned.div_floor(&2.into()));
     let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
-    let [cosines, sines] = tables.map(|table| -> Step<Formula> {
+    let [cosines, sines] = tables.map(|table| -> ImportResult<Formula> {
         cx.shape_of_rank::<3>(table)?;
         Ok(cast(cx.graph.unsqueeze(table, 1)?, cx.graph.dtype(x)))
     });

@@ -7,9 +7,9 @@ use crate::diagnose::damaged;
 use crate::onnx::node::Body;
 
 /// The length of the first axis, which all the inputs share.
-pub fn length(cx: &mut Context) -> Step<Value> {
+pub fn length(cx: &mut Context) -> ImportResult<Value> {
     let lengths = cx.inputs()?.into_iter().map(|x| Ok(cx.graph.shape(x)[cx.graph.axis(x, 0)?].clone()));
-    let lengths = lengths.collect::<Step<Vec<Dim>>>()?;
+    let lengths = lengths.collect::<ImportResult<Vec<Dim>>>()?;
     if !lengths.iter().all(|other| cx.graph.assume_equal(other, &lengths[0])) {
         return invalid(format!("it scans inputs of the different lengths {}", List(&lengths)));
     }
@@ -17,12 +17,12 @@ pub fn length(cx: &mut Context) -> Step<Value> {
 }
 
 /// The first input at the position that the second names.
-pub fn at_turn(cx: &mut Context) -> Step<Value> {
+pub fn at_turn(cx: &mut Context) -> ImportResult<Value> {
     Ok(cx.graph.take(cx.input(0)?, cx.input(1)?, 0)?)
 }
 
 /// Moves an axis to the front, or back from it if `undo`. The inputs are the tensor, the axis and whether to reverse.
-fn orient(cx: &mut Context, undo: bool) -> Step<Value> {
+fn orient(cx: &mut Context, undo: bool) -> ImportResult<Value> {
     let (x, axis, reverse) = (cx.input(0)?, known(&cx.dim(cx.input(1)?)?)?, cx.dim(cx.input(2)?)? != 0);
     let axis = cx.graph.axis(x, axis)?;
     let (from, to) = if undo { (0, axis) } else { (axis, 0) };
@@ -57,22 +57,23 @@ pub fn scan(c: &mut Composer) -> Result<Vec<Slot>> {
 }
 
 fn scan_once(c: &mut Composer, body: &Body, (states, scanned): (&[Slot], &[Slot])) -> Result<Vec<Slot>> {
-    let oriented = |c: &mut Composer, import: fn(&mut Context) -> Step<Value>, slots: &[Slot], names: [&str; 2]| {
-        let [axes, directions] = names.map(|name| c.node.attributes.get::<&[i64]>(name, &[]));
-        let lists = [axes?, directions?];
-        if lists.iter().any(|list| !list.is_empty() && list.len() != slots.len()) {
-            return Err(damaged(format!("{} and {} need {} entries", names[0], names[1], slots.len())));
-        }
-        let each =
-            slots.iter().enumerate().map(|(at, &x)| match lists.map(|list| list.get(at).copied().unwrap_or(0)) {
-                [0, 0] => x,
-                how => {
-                    let [axis, reverse] = how.map(|number| c.number(number));
-                    c.one(import, &[x, axis, reverse])
-                }
-            });
-        Ok(each.collect::<Vec<_>>())
-    };
+    let oriented =
+        |c: &mut Composer, import: fn(&mut Context) -> ImportResult<Value>, slots: &[Slot], names: [&str; 2]| {
+            let [axes, directions] = names.map(|name| c.node.attributes.get::<&[i64]>(name, &[]));
+            let lists = [axes?, directions?];
+            if lists.iter().any(|list| !list.is_empty() && list.len() != slots.len()) {
+                return Err(damaged(format!("{} and {} need {} entries", names[0], names[1], slots.len())));
+            }
+            let each =
+                slots.iter().enumerate().map(|(at, &x)| match lists.map(|list| list.get(at).copied().unwrap_or(0)) {
+                    [0, 0] => x,
+                    how => {
+                        let [axis, reverse] = how.map(|number| c.number(number));
+                        c.one(import, &[x, axis, reverse])
+                    }
+                });
+            Ok(each.collect::<Vec<_>>())
+        };
     let directions = if c.node.opset < 9 { "directions" } else { "scan_input_directions" };
     let scanned = oriented(c, |cx| orient(cx, false), scanned, ["scan_input_axes", directions])?;
     let turns = c.one(length, &scanned);

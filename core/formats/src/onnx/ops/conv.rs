@@ -6,25 +6,25 @@ use super::norm::per_channel;
 use super::prelude::*;
 use super::window::{Padding, checked, declared_window, halves, kernel_shape, list, span, spatial_rank, window};
 
-fn convolve(cx: &mut Context, x: Value, weights: Value, window: Window, groups: usize) -> Step<Value> {
+fn convolve(cx: &mut Context, x: Value, weights: Value, window: Window, groups: usize) -> ImportResult<Value> {
     known(&cx.graph.shape(weights)[0])?;
     let y = cx.graph.conv_channels_first(x, weights, window, groups)?;
     with_bias(cx, y, cx.optional(2))
 }
 
-pub fn with_bias(cx: &mut Context, y: Value, bias: Option<Value>) -> Step<Value> {
+pub fn with_bias(cx: &mut Context, y: Value, bias: Option<Value>) -> ImportResult<Value> {
     let Some(bias) = bias else { return Ok(y) };
     let bias = per_channel(cx, bias, y)?;
     cx.build(add(y, bias))
 }
 
-pub fn conv(cx: &mut Context) -> Step<Value> {
+pub fn conv(cx: &mut Context) -> ImportResult<Value> {
     let (x, weights) = (cx.input(0)?, cx.input(1)?);
     let (window, _) = window(cx, x, &kernel_shape(cx, weights)?)?;
     convolve(cx, x, weights, window, cx.get("group", 1)?)
 }
 
-pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
+pub fn conv_transpose(cx: &mut Context) -> ImportResult<Value> {
     let (x, weights, groups) = (cx.input(0)?, cx.input(1)?, cx.get("group", 1usize)?);
     let (mut window, padding) = declared_window(cx, spatial_rank(cx, x)?, &kernel_shape(cx, weights)?)?;
     let rank = window.size.len();
@@ -54,7 +54,7 @@ pub fn conv_transpose(cx: &mut Context) -> Step<Value> {
 }
 
 /// Each tap reads between pixels, at its own offset. The samples then go through a matmul.
-pub fn deformable(cx: &mut Context) -> Step<Value> {
+pub fn deformable(cx: &mut Context) -> ImportResult<Value> {
     let (x, weights, offsets) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (window, _) = window(cx, x, &kernel_shape(cx, weights)?)?;
     let (shape, rank) = (cx.shape(x), window.size.len());
@@ -101,7 +101,7 @@ pub fn deformable(cx: &mut Context) -> Step<Value> {
     let (members, pixels, samples) = (shape[1].div_floor(&sets), shape[2..].iter().product::<Dim>(), &taps * &places);
     let (wide, beyond) = (cx.widen(x)?, cx.size(&pixels)?);
     let image = cx.graph.reshape(wide, &[shape[0].clone(), sets.clone(), members.clone(), pixels])?;
-    let flat = |cx: &mut Context, formula: Formula| -> Step<Value> {
+    let flat = |cx: &mut Context, formula: Formula| -> ImportResult<Value> {
         let each = cx.build(formula)?;
         let each = cx.graph.reshape(each, &[&outer[..], std::slice::from_ref(&samples)].concat())?;
         Ok(cx.graph.broadcast(each, &[shape[0].clone(), sets.clone(), members.clone(), samples.clone()])?)

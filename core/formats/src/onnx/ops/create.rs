@@ -5,7 +5,7 @@ use tensorweft_graph::Array;
 use super::prelude::*;
 use super::slice::step_count;
 
-pub fn constant(cx: &mut Context) -> Step<Value> {
+pub fn constant(cx: &mut Context) -> ImportResult<Value> {
     let array = if let Some(array) = cx.attribute::<&Array>("value")? {
         array.clone()
     } else if let Some(value) = cx.attribute::<f64>("value_float")? {
@@ -22,18 +22,18 @@ pub fn constant(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.constant(array))
 }
 
-pub fn constant_of_shape(cx: &mut Context) -> Step<Value> {
+pub fn constant_of_shape(cx: &mut Context) -> ImportResult<Value> {
     let shape = cx.dims(cx.input(0)?)?;
     let fill = cx.attribute::<&Array>("value")?.map_or(Ok(Array::scalar(DType::F32, 0)), |fill| fill.reshaped(&[]))?;
     let fill = cx.graph.constant(fill);
     Ok(cx.graph.broadcast(fill, &shape)?)
 }
 
-pub fn range(cx: &mut Context) -> Step<Value> {
+pub fn range(cx: &mut Context) -> ImportResult<Value> {
     let (start, limit, delta) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (dtype, stash) = (cx.graph.dtype(start), cx.get("stash_type", DType::F32)?);
     // PyTorch counts in floats up to a size that it has cast.
-    let counts = |cx: &mut Context| -> Step<bool> {
+    let counts = |cx: &mut Context| -> ImportResult<bool> {
         Ok([start, delta].iter().all(|&x| cx.graph.as_constant(x).is_some())
             && [cx.float(start)?, cx.float(delta)?] == [0.0, 1.0])
     };
@@ -74,7 +74,7 @@ fn cast_integer(cx: &Context, x: Value) -> Option<Value> {
     }
 }
 
-pub fn one_hot(cx: &mut Context) -> Step<Value> {
+pub fn one_hot(cx: &mut Context) -> ImportResult<Value> {
     let (indices, depth, values) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let depth = cx.graph.cast(depth, DType::I64)?;
     let depth = cx.dim(depth)?;
@@ -93,14 +93,14 @@ pub fn one_hot(cx: &mut Context) -> Step<Value> {
     cx.build(select(equal(chosen, classes), on?, off?))
 }
 
-pub fn eye_like(cx: &mut Context) -> Step<Value> {
+pub fn eye_like(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     cx.shape_of_rank::<2>(x)?;
     let (diagonals, chosen) = (diagonals(cx, x)?, cx.graph.scalar(DType::I64, cx.get("k", 0i64)?));
     cx.build(cast(equal(diagonals, chosen), cx.get("dtype", cx.graph.dtype(x))?))
 }
 
-pub fn trilu(cx: &mut Context) -> Step<Value> {
+pub fn trilu(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let edge = match cx.optional(1) {
         Some(k) => cx.graph.reshape(k, &[])?,
@@ -112,7 +112,7 @@ pub fn trilu(cx: &mut Context) -> Step<Value> {
 }
 
 /// Column minus row, over the last two axes of `x`.
-fn diagonals(cx: &mut Context, x: Value) -> Step<Value> {
+fn diagonals(cx: &mut Context, x: Value) -> ImportResult<Value> {
     let row_axis = cx.graph.axis(x, -2)?;
     let (rows, columns) = (cx.graph.iota_along(x, row_axis)?, cx.graph.iota_along(x, row_axis + 1)?);
     cx.build(sub(columns, rows))

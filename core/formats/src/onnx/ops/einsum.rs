@@ -15,7 +15,7 @@ struct Term {
     labels: Vec<Label>,
 }
 
-pub fn einsum(cx: &mut Context) -> Step<Value> {
+pub fn einsum(cx: &mut Context) -> ImportResult<Value> {
     let equation: String = cx.required::<&str>("equation")?.split_whitespace().collect();
     let operands = cx.inputs()?;
     let ranks: Vec<usize> = operands.iter().map(|&x| cx.graph.rank(x)).collect();
@@ -78,7 +78,7 @@ impl Term {
 }
 
 /// Takes the diagonal of axes that share a label.
-fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> Step<Term> {
+fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> ImportResult<Term> {
     while let Some(second) = (0..labels.len()).find(|&axis| labels[..axis].contains(&labels[axis])) {
         let label = labels.remove(second);
         let first = labels.iter().position(|own| *own == label).unwrap_or_default();
@@ -96,13 +96,13 @@ fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> St
 }
 
 /// Sums over every label that is not `kept`.
-fn summed(cx: &mut Context, term: Term, kept: &[Label]) -> Step<Term> {
+fn summed(cx: &mut Context, term: Term, kept: &[Label]) -> ImportResult<Term> {
     let axes = term.axes(&term.labels_where(|label| !kept.contains(label)));
     let sums = cx.graph.reduce(ReduceOp::Sum, term.value, &axes)?;
     Ok(Term { value: cx.graph.squeeze(sums, &axes)?, labels: term.labels_where(|label| kept.contains(label)) })
 }
 
-fn contract(cx: &mut Context, a: Term, b: Term, kept: &[Label]) -> Step<Term> {
+fn contract(cx: &mut Context, a: Term, b: Term, kept: &[Label]) -> ImportResult<Term> {
     let a = summed(cx, a, &[kept, &b.labels].concat())?;
     let b = summed(cx, b, &[kept, &a.labels].concat())?;
     let batch = a.labels_where(|label| b.labels.contains(label) && kept.contains(label));
@@ -112,7 +112,7 @@ fn contract(cx: &mut Context, a: Term, b: Term, kept: &[Label]) -> Step<Term> {
 
     let (row_sizes, column_sizes) = (a.sizes(cx, &rows), b.sizes(cx, &columns));
     let inner_sizes = cx.graph.broadcast_shape(&a.sizes(cx, &inner), &b.sizes(cx, &inner))?;
-    let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Dim]; 2]| -> Step<Value> {
+    let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Dim]; 2]| -> ImportResult<Value> {
         let outer = term.sizes(cx, &batch);
         let x = cx.graph.permute(term.value, &term.axes(&[&batch, labels[0], labels[1]].concat()))?;
         let x = cx.graph.broadcast(x, &[&outer, sizes[0], sizes[1]].concat())?;

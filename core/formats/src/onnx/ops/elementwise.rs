@@ -9,21 +9,21 @@ use super::prelude::*;
 /// Past this, `x² ± 1` is `x²` in any float type.
 const HUGE: f64 = 1e9;
 
-pub fn map(cx: &mut Context, op: MapOp) -> Step<Value> {
-    let operands = (0..op.arity()).map(|index| cx.input(index)).collect::<Step<Vec<_>>>()?;
+pub fn map(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
+    let operands = (0..op.arity()).map(|index| cx.input(index)).collect::<ImportResult<Vec<_>>>()?;
     Ok(cx.graph.map(op, &operands)?)
 }
 
-pub fn swapped(cx: &mut Context, op: MapOp) -> Step<Value> {
+pub fn swapped(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
     Ok(cx.graph.map(op, &[cx.input(1)?, cx.input(0)?])?)
 }
 
-pub fn variadic(cx: &mut Context, op: MapOp) -> Step<Value> {
+pub fn variadic(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
     let operands = cx.inputs()?;
     Ok(operands[1..].iter().try_fold(operands[0], |total, &next| cx.graph.map(op, &[total, next]))?)
 }
 
-pub fn mean(cx: &mut Context) -> Step<Value> {
+pub fn mean(cx: &mut Context) -> ImportResult<Value> {
     let operands = cx.inputs()?;
     let mut total = cx.widen(operands[0])?;
     for &next in &operands[1..] {
@@ -33,7 +33,7 @@ pub fn mean(cx: &mut Context) -> Step<Value> {
     cx.narrow(div(total, operands.len() as f64), operands[0])
 }
 
-pub fn power(cx: &mut Context) -> Step<Value> {
+pub fn power(cx: &mut Context) -> ImportResult<Value> {
     let (base, exponent) = (cx.input(0)?, cx.input(1)?);
     let dtype = match (cx.graph.dtype(base), cx.graph.dtype(exponent)) {
         (base, exponent) if base == exponent => base,
@@ -44,7 +44,7 @@ pub fn power(cx: &mut Context) -> Step<Value> {
     cx.narrow(pow(cast(base, dtype), cast(exponent, dtype)), base)
 }
 
-pub fn modulo(cx: &mut Context) -> Step<Value> {
+pub fn modulo(cx: &mut Context) -> ImportResult<Value> {
     let (x, y) = (cx.input(0)?, cx.input(1)?);
     cx.build(if cx.get("fmod", false)? { rem(x, y) } else { floor_mod(x, y) })
 }
@@ -55,7 +55,7 @@ pub fn floor_mod(x: Value, y: Value) -> Formula {
     select(less(mul(&rest, sign(y)), 0.0), add(&rest, y), &rest)
 }
 
-pub fn bit_shift(cx: &mut Context) -> Step<Value> {
+pub fn bit_shift(cx: &mut Context) -> ImportResult<Value> {
     match cx.required("direction")? {
         "LEFT" => map(cx, MapOp::ShiftLeft),
         "RIGHT" => map(cx, MapOp::ShiftRight),
@@ -63,15 +63,15 @@ pub fn bit_shift(cx: &mut Context) -> Step<Value> {
     }
 }
 
-pub fn cast_to(cx: &mut Context) -> Step<Value> {
+pub fn cast_to(cx: &mut Context) -> ImportResult<Value> {
     convert(cx, cx.required("to")?)
 }
 
-pub fn cast_like(cx: &mut Context) -> Step<Value> {
+pub fn cast_like(cx: &mut Context) -> ImportResult<Value> {
     convert(cx, cx.graph.dtype(cx.input(1)?))
 }
 
-fn convert(cx: &mut Context, dtype: DType) -> Step<Value> {
+fn convert(cx: &mut Context, dtype: DType) -> ImportResult<Value> {
     let (x, how) = (cx.input(0)?, narrowing(cx)?);
     Ok(if dtype.is_storage() && dtype != cx.graph.dtype(x) {
         cx.graph.pack(x, dtype, how)?
@@ -80,7 +80,7 @@ fn convert(cx: &mut Context, dtype: DType) -> Step<Value> {
     })
 }
 
-pub fn narrowing(cx: &Context) -> Step<Narrowing> {
+pub fn narrowing(cx: &Context) -> ImportResult<Narrowing> {
     let carry = match cx.get("round_mode", "up")? {
         "up" => (1 << 23) - 1,
         "nearest" => 1 << 22,
@@ -90,7 +90,7 @@ pub fn narrowing(cx: &Context) -> Step<Narrowing> {
     Ok(Narrowing { saturate: cx.get("saturate", true)?, carry })
 }
 
-pub fn bit_cast(cx: &mut Context) -> Step<Value> {
+pub fn bit_cast(cx: &mut Context) -> ImportResult<Value> {
     let (x, to) = (cx.input(0)?, cx.required::<DType>("to")?);
     if to.bits() != cx.graph.dtype(x).bits() {
         return invalid(format!("{} and {to} differ in width", cx.graph.dtype(x)));
@@ -98,12 +98,12 @@ pub fn bit_cast(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.bitcast(x, to)?)
 }
 
-pub fn is_not_a_number(cx: &mut Context) -> Step<Value> {
+pub fn is_not_a_number(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.graph.unpack(cx.input(0)?)?;
     cx.build(is_nan(x))
 }
 
-pub fn is_inf(cx: &mut Context) -> Step<Value> {
+pub fn is_inf(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.graph.unpack(cx.input(0)?)?;
     match (cx.get("detect_negative", true)?, cx.get("detect_positive", true)?) {
         (true, true) => cx.build(equal(abs(x), f64::INFINITY)),
@@ -113,20 +113,20 @@ pub fn is_inf(cx: &mut Context) -> Step<Value> {
     }
 }
 
-pub fn reciprocal(cx: &mut Context) -> Step<Value> {
+pub fn reciprocal(cx: &mut Context) -> ImportResult<Value> {
     cx.build(div(1.0, cx.input(0)?))
 }
 
-pub fn tan(cx: &mut Context) -> Step<Value> {
+pub fn tan(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| div(sin(x), cos(x)))
 }
 
-pub fn cosh(cx: &mut Context) -> Step<Value> {
+pub fn cosh(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(hyperbolic_cosine)
 }
 
 /// A difference of exponentials would lose every digit near zero.
-pub fn sinh(cx: &mut Context) -> Step<Value> {
+pub fn sinh(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(tanh(x), hyperbolic_cosine(x)))
 }
 
@@ -136,7 +136,7 @@ fn hyperbolic_cosine(x: Value) -> Formula {
     add(mul(mul(&root, 0.5), &root), div(div(0.5, &root), &root))
 }
 
-pub fn asinh(cx: &mut Context) -> Step<Value> {
+pub fn asinh(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| {
         let (size, square) = (magnitude(x), mul(x, x));
         let small = log_1p(add(&size, div(&square, add(sqrt(add(&square, 1.0)), 1.0))));
@@ -144,14 +144,14 @@ pub fn asinh(cx: &mut Context) -> Step<Value> {
     })
 }
 
-pub fn acosh(cx: &mut Context) -> Step<Value> {
+pub fn acosh(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| {
         let excess = sub(x, 1.0);
         select(less(HUGE, x), add(log(x), LN_2), log_1p(add(&excess, mul(sqrt(&excess), sqrt(add(x, 1.0))))))
     })
 }
 
-pub fn atanh(cx: &mut Context) -> Step<Value> {
+pub fn atanh(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(sub(log_1p(x.into()), log_1p(neg(x))), 0.5))
 }
 

@@ -15,7 +15,7 @@ struct Tap {
     weight: Formula,
 }
 
-pub fn sample(cx: &mut Context) -> Step<Value> {
+pub fn sample(cx: &mut Context) -> ImportResult<Value> {
     let (x, grid) = (cx.input(0)?, cx.input(1)?);
     let (shape, grid_shape) = (cx.shape(x), cx.shape(grid));
     let ([batch, channels, space @ ..], [_, points @ .., rank]) = (&shape[..], &grid_shape[..]) else {
@@ -45,7 +45,7 @@ pub fn sample(cx: &mut Context) -> Step<Value> {
             let weight = mul(&corner.weight, cast(&tap.weight, wide));
             Ok(Tap { index, inside: cx.build(and(corner.inside, tap.inside))?, weight })
         };
-        corners = pairs.into_iter().map(join).collect::<Step<_>>()?;
+        corners = pairs.into_iter().map(join).collect::<ImportResult<_>>()?;
     }
 
     let (beyond, mut total) = (cx.size_as(&pixels, DType::I32)?, None);
@@ -62,7 +62,7 @@ pub fn sample(cx: &mut Context) -> Step<Value> {
 }
 
 /// The pixels around `coordinate`, on an axis of `len`.
-fn taps(cx: &mut Context, coordinate: Value, len: Value) -> Step<Vec<Tap>> {
+fn taps(cx: &mut Context, coordinate: Value, len: Value) -> ImportResult<Vec<Tap>> {
     let (aligned, size) = (cx.get("align_corners", false)?, cast(len, cx.graph.dtype(coordinate)));
     let position = cx.build(match aligned {
         true => mul(mul(add(coordinate, 1.0), 0.5), sub(size, 1.0)),
@@ -100,7 +100,7 @@ fn taps(cx: &mut Context, coordinate: Value, len: Value) -> Step<Vec<Tap>> {
     (0..).zip(weights).map(tap).collect()
 }
 
-pub fn affine(cx: &mut Context) -> Step<Value> {
+pub fn affine(cx: &mut Context) -> ImportResult<Value> {
     let (theta, size) = (cx.input(0)?, cx.input(1)?);
     let ([batch, rows, columns], size) = (cx.shape_of_rank(theta)?, cx.dims(size)?);
     let space = size.get(2..).unwrap_or_default();
@@ -114,7 +114,7 @@ pub fn affine(cx: &mut Context) -> Step<Value> {
     let rows = [rows];
     let (wide, shape) = (cx.widen(theta)?, [&size[..1], space, &rows].concat());
     let dtype = cx.graph.dtype(wide);
-    let column = |cx: &mut Context, at: usize| -> Step<Value> {
+    let column = |cx: &mut Context, at: usize| -> ImportResult<Value> {
         let column = cx.graph.slice(wide, 2, at.into(), 1, Dim::ONE)?;
         Ok(cx.graph.reshape(column, &[&size[..1], &vec![Dim::ONE; rank], &rows].concat())?)
     };
@@ -133,5 +133,5 @@ pub fn affine(cx: &mut Context) -> Step<Value> {
 pub fn align_regions(c: &mut Composer) -> Result<Vec<Slot>> {
     c.node.takes(3)?;
     let inputs = [c.input(0)?, c.input(1)?, c.input(2)?, c.number((c.node.opset >= 16).into())];
-    Ok(c.add(Import::Routine(inputs.len(), crate::onnx::routines::regions::align), &given(&inputs), 1))
+    Ok(c.add(Import::HostOp(inputs.len(), crate::onnx::host_ops::regions::align), &given(&inputs), 1))
 }

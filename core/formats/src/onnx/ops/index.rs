@@ -3,12 +3,12 @@
 use tensorweft_graph::Graph;
 
 use super::prelude::*;
-use crate::onnx::routines;
+use crate::onnx::host_ops;
 
 /// An attribute of our own, which is 0 in translations of TensorFlow's ops: there a negative index is out of range.
 pub const FROM_END: &str = "from_end";
 
-pub fn gather(cx: &mut Context) -> Step<Value> {
+pub fn gather(cx: &mut Context) -> ImportResult<Value> {
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
     let axis = cx.axis(data, 0)?;
     let shape = cx.shape(data);
@@ -21,7 +21,7 @@ pub fn gather(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.take(data, checked, axis)?)
 }
 
-pub fn gather_elements(cx: &mut Context) -> Step<Value> {
+pub fn gather_elements(cx: &mut Context) -> ImportResult<Value> {
     let (mut data, indices) = (cx.input(0)?, cx.input(1)?);
     let axis = cx.axis(data, 0)?;
     let indices = checked(cx, indices, &cx.shape(data)[axis])?;
@@ -32,7 +32,7 @@ pub fn gather_elements(cx: &mut Context) -> Step<Value> {
 }
 
 /// Joins the indexed axes into one, and gathers along that.
-pub fn gather_nd(cx: &mut Context) -> Step<Value> {
+pub fn gather_nd(cx: &mut Context) -> ImportResult<Value> {
     let (data, indices) = (cx.input(0)?, cx.input(1)?);
     let (shape, index_shape) = (cx.shape(data), cx.shape(indices));
     let last = cx.graph.axis(indices, -1)?;
@@ -57,7 +57,7 @@ pub fn gather_nd(cx: &mut Context) -> Step<Value> {
 
 /// The row-major position, among axes of `sizes`, that the last axis of `indices` names. That axis stays with size 1.
 /// An index out of range gives a position past the end, rather than one in the next row.
-pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<Value> {
+pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> ImportResult<Value> {
     check_known(cx, indices, sizes)?;
     let (indices, last) = (cx.graph.cast(indices, DType::I64)?, cx.graph.rank(indices) - 1);
     let mut offset = cx.graph.full(DType::I64, 0, &[&cx.shape(indices)[..last], &[Dim::ONE]].concat())?;
@@ -76,7 +76,7 @@ pub fn joined_index(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<Val
 /// Finds the positions on the host, and gathers them on the device.
 pub fn compress(c: &mut Composer) -> Result<Vec<Slot>> {
     c.node.takes(2)?;
-    let found = c.add(Import::Routine(1, routines::select::non_zero), &[Some(c.input(1)?)], 1)[0];
+    let found = c.add(Import::HostOp(1, host_ops::select::non_zero), &[Some(c.input(1)?)], 1)[0];
     let pick = |cx: &mut Context| {
         let (mut x, positions) = (cx.input(0)?, cx.graph.squeeze(cx.input(1)?, &[0])?);
         if cx.attribute::<i64>("axis")?.is_none() {
@@ -110,13 +110,13 @@ fn end_of_range(cx: &mut Context, indices: Value) -> Option<Dim> {
 }
 
 /// `indices` for an axis of `len` positions. One out of range is an error: now if that can be told, or else in the run.
-pub fn checked(cx: &mut Context, indices: Value, len: &Dim) -> Step<Value> {
+pub fn checked(cx: &mut Context, indices: Value, len: &Dim) -> ImportResult<Value> {
     let from_end = cx.get(FROM_END, true)?;
     in_range(cx, indices, len, from_end)
 }
 
 /// [`checked`], for an op that says itself whether an index may count from the end.
-pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> Step<Value> {
+pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> ImportResult<Value> {
     check_known(cx, indices, std::slice::from_ref(len))?;
     let known = cx.graph.as_constant(indices).map(|array| array.scalars().all(|index| from_end || index.as_int() >= 0));
     if known == Some(true) {
@@ -132,7 +132,7 @@ pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> 
 }
 
 /// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
-fn check_known(cx: &mut Context, indices: Value, sizes: &[Dim]) -> Step<()> {
+fn check_known(cx: &mut Context, indices: Value, sizes: &[Dim]) -> ImportResult<()> {
     if !matches!(cx.graph.dtype(indices), DType::I32 | DType::I64) {
         return invalid(format!("the indices are {}, and must be i32 or i64", cx.graph.ty(indices)));
     }

@@ -1,6 +1,6 @@
 //! Products of 8-bit integers, and the ops that take and give quantised tensors.
 
-use tensorweft_graph::{Anchor, EXACT_DEPTH};
+use tensorweft_graph::{Composite, EXACT_DEPTH};
 
 use super::conv::with_bias;
 use super::prelude::*;
@@ -9,28 +9,28 @@ use super::window::{kernel_shape, window};
 const MAX_DEPTH: usize = 1 << 20;
 
 /// A scale or zero point in f32, as a scalar if it is one number. One that is left out is zero.
-pub fn parameter(cx: &mut Context, given: Option<Value>) -> Step<Value> {
+pub fn parameter(cx: &mut Context, given: Option<Value>) -> ImportResult<Value> {
     let Some(given) = given else { return Ok(cx.graph.scalar(DType::F32, 0)) };
     let given = if cx.graph.ty(given).count() == 1 { cx.graph.reshape(given, &[])? } else { given };
     Ok(cx.graph.cast(given, DType::F32)?)
 }
 
 /// A vector of parameters, with `after` axes of size 1 behind it.
-fn lined_up(cx: &mut Context, given: Option<Value>, after: usize) -> Step<Value> {
+fn lined_up(cx: &mut Context, given: Option<Value>, after: usize) -> ImportResult<Value> {
     let parameter = parameter(cx, given)?;
     let [len] = &cx.shape(parameter)[..] else { return Ok(parameter) };
     Ok(cx.graph.reshape(parameter, &[vec![len.clone()], vec![Dim::ONE; after]].concat())?)
 }
 
 /// The real numbers that input `index` stands for. Its scale and its zero point come after it.
-pub fn real(cx: &mut Context, index: usize) -> Step<Value> {
+pub fn real(cx: &mut Context, index: usize) -> ImportResult<Value> {
     let (scale, zero) = (cx.input(index + 1)?, cx.optional(index + 2));
     let (scale, zero) = (parameter(cx, Some(scale))?, parameter(cx, zero)?);
     cx.build(dequantised(cast(cx.input(index)?, DType::F32), scale, zero))
 }
 
 /// `y` in the scale of input `index` and the zero point after it, whose dtype is that of `like` if it is left out.
-pub fn levels(cx: &mut Context, y: impl Into<Formula>, index: usize, like: usize) -> Step<Value> {
+pub fn levels(cx: &mut Context, y: impl Into<Formula>, index: usize, like: usize) -> ImportResult<Value> {
     let (scale, zero) = (cx.input(index)?, cx.optional(index + 1));
     let dtype = cx.graph.dtype(zero.unwrap_or(cx.input(like)?));
     let (scale, zero) = (lined_up(cx, Some(scale), 1)?, lined_up(cx, zero, 1)?);
@@ -40,8 +40,8 @@ pub fn levels(cx: &mut Context, y: impl Into<Formula>, index: usize, like: usize
 /// An op of floats between quantised inputs and a quantised output, all with their scales and zero points in order.
 pub fn through_floats<const N: usize>(
     cx: &mut Context,
-    op: impl FnOnce(&mut Context, [Value; N]) -> Step<Formula>,
-) -> Step<Value> {
+    op: impl FnOnce(&mut Context, [Value; N]) -> ImportResult<Formula>,
+) -> ImportResult<Value> {
     let mut operands = [cx.input(0)?; N];
     for (position, operand) in operands.iter_mut().enumerate() {
         *operand = real(cx, 3 * position)?;
@@ -50,14 +50,14 @@ pub fn through_floats<const N: usize>(
     levels(cx, y, 3 * N, 0)
 }
 
-pub fn check_zero_point(cx: &Context, x: Value, zero: Option<Value>) -> Step<()> {
+pub fn check_zero_point(cx: &Context, x: Value, zero: Option<Value>) -> ImportResult<()> {
     match zero.filter(|&zero| cx.graph.dtype(zero) != cx.graph.dtype(x)) {
         Some(zero) => invalid(format!("a zero point is {}, and must be {}", cx.graph.dtype(zero), cx.graph.dtype(x))),
         None => Ok(()),
     }
 }
 
-fn check_bytes(cx: &Context, operands: [Value; 2], zeros: [Option<Value>; 2]) -> Step<()> {
+fn check_bytes(cx: &Context, operands: [Value; 2], zeros: [Option<Value>; 2]) -> ImportResult<()> {
     match operands.into_iter().find(|&x| !matches!(cx.graph.dtype(x), DType::U8 | DType::I8)) {
         Some(other) => invalid(format!("an operand is {}, and must be u8 or i8", cx.graph.ty(other))),
         None => operands.into_iter().zip(zeros).try_for_each(|(x, zero)| check_zero_point(cx, x, zero)),
@@ -65,7 +65,7 @@ fn check_bytes(cx: &Context, operands: [Value; 2], zeros: [Option<Value>; 2]) ->
 }
 
 /// The exact i32 product.
-pub fn product(cx: &mut Context, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> Step<Value> {
+pub fn product(cx: &mut Context, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<Value>; 2]) -> ImportResult<Value> {
     check_bytes(cx, [a, b], [a_zero, b_zero])?;
     let (a_zero, b_zero) = (lined_up(cx, a_zero, 1)?, parameter(cx, b_zero)?);
     if let ([outer @ .., depth], Some(&[(1..), n]), 0, ..=1) =
@@ -75,9 +75,10 @@ pub fn product(cx: &mut Context, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<V
             cx.graph.reshape(a, &[outer.iter().product(), depth.clone()])?,
             cx.graph.broadcast(b_zero, &[Dim::ONE, n.into()])?,
         );
-        let sums = cx
-            .graph
-            .push(Op::Anchor(Anchor::Integer { product: Box::new(Anchor::MatMul) }), &[rows, b, zeros, a_zero])?;
+        let sums = cx.graph.push(
+            Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }),
+            &[rows, b, zeros, a_zero],
+        )?;
         return Ok(cx.graph.reshape(sums, &[outer, &[n.into()]].concat())?);
     }
     // Batches of them are f32 products over parts of the depth.
@@ -98,22 +99,22 @@ pub fn product(cx: &mut Context, [a, b]: [Value; 2], [a_zero, b_zero]: [Option<V
     Ok(total)
 }
 
-pub fn matmul(cx: &mut Context) -> Step<Value> {
+pub fn matmul(cx: &mut Context) -> ImportResult<Value> {
     product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(2), cx.optional(3)])
 }
 
 /// Integer `sums` as reals, given the scales of the rows and of the columns.
-pub fn rescaled(cx: &mut Context, sums: impl Into<Formula>, [left, right]: [Value; 2]) -> Step<Formula> {
+pub fn rescaled(cx: &mut Context, sums: impl Into<Formula>, [left, right]: [Value; 2]) -> ImportResult<Formula> {
     Ok(mul(cast(sums, DType::F32), mul(lined_up(cx, Some(left), 1)?, parameter(cx, Some(right))?)))
 }
 
-pub fn linear_matmul(cx: &mut Context) -> Step<Value> {
+pub fn linear_matmul(cx: &mut Context) -> ImportResult<Value> {
     let sums = product(cx, [cx.input(0)?, cx.input(3)?], [cx.optional(2), cx.optional(5)])?;
     let y = rescaled(cx, sums, [cx.input(1)?, cx.input(4)?])?;
     levels(cx, y, 6, 0)
 }
 
-fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<Value>; 2]) -> Step<Value> {
+fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<Value>; 2]) -> ImportResult<Value> {
     check_bytes(cx, [x, weights], [zero, zeros])?;
     let ((window, _), groups) = (window(cx, x, &kernel_shape(cx, weights)?)?, cx.get("group", 1usize)?);
     let (zero, shape) = (parameter(cx, zero)?, cx.shape(weights));
@@ -121,8 +122,8 @@ fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<V
     if groups == 1 && depth > 0 {
         let zeros = parameter(cx, zeros)?;
         let zeros = cx.graph.broadcast(zeros, &[Dim::ONE, known(&shape[0])?.into()])?;
-        let anchor = Anchor::Integer { product: Box::new(Anchor::Conv { window, groups }) };
-        return Ok(cx.graph.channels_last(anchor, &[x, weights, zeros, zero])?);
+        let composite = Composite::Integer { product: Box::new(Composite::Conv { window, groups }) };
+        return Ok(cx.graph.channels_last(composite, &[x, weights, zeros, zero])?);
     }
     let (zeros, dtype) =
         (lined_up(cx, zeros, shape.len() - 1)?, if depth as usize <= EXACT_DEPTH { DType::F32 } else { DType::I32 });
@@ -132,11 +133,11 @@ fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<V
     Ok(cx.graph.cast(sums, DType::I32)?)
 }
 
-pub fn conv(cx: &mut Context) -> Step<Value> {
+pub fn conv(cx: &mut Context) -> ImportResult<Value> {
     convolve(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(2), cx.optional(3)])
 }
 
-pub fn linear_conv(cx: &mut Context) -> Step<Value> {
+pub fn linear_conv(cx: &mut Context) -> ImportResult<Value> {
     let sums = convolve(cx, [cx.input(0)?, cx.input(3)?], [cx.optional(2), cx.optional(5)])?;
     let (own, weights) = (parameter(cx, cx.optional(1))?, lined_up(cx, cx.optional(4), cx.graph.rank(sums) - 2)?);
     let (scales, bias) = (cx.build(mul(own, weights))?, cx.optional(8));

@@ -34,7 +34,7 @@ pub fn linear_attention(c: &mut Composer) -> Result<Vec<Slot>> {
 }
 
 /// Each input in f32, as `[time, batch, heads, rows, columns]` that broadcast against the state as they are used.
-fn start(cx: &mut Context) -> Step<Vec<Value>> {
+fn start(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (heads, readers) = (cx.required::<usize>("kv_num_heads")?, cx.required::<usize>("q_num_heads")?);
     let ([batch, time, key_width], [.., value_width]) =
         (cx.shape_of_rank(cx.input(1)?)?, cx.shape_of_rank::<3>(cx.input(2)?)?);
@@ -64,7 +64,7 @@ fn start(cx: &mut Context) -> Step<Vec<Value>> {
     Ok(results)
 }
 
-fn step(cx: &mut Context) -> Step<Vec<Value>> {
+fn step(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (query, key, mut value, mut state) = (cx.input(0)?, cx.input(1)?, cx.input(2)?, cx.input(STATE)?);
     if let Some(decay) = cx.optional(DECAY) {
         state = cx.build(mul(state, exp(decay)))?;
@@ -77,7 +77,7 @@ fn step(cx: &mut Context) -> Step<Vec<Value>> {
     Ok(vec![state, cx.graph.matmul(query, state)?])
 }
 
-fn finish(cx: &mut Context) -> Step<Vec<Value>> {
+fn finish(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (query, state) = (cx.input(0)?, cx.input(2)?);
     let ([batch, time, _], [_, _, keys, values]) = (cx.shape_of_rank(query)?, cx.shape_of_rank(state)?);
     let scale = match cx.get("scale", 0.0)? {

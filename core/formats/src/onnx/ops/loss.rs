@@ -4,14 +4,14 @@ use super::norm::log_softmax_along;
 use super::prelude::*;
 use super::reduce::sum;
 
-pub fn negative_log_likelihood(cx: &mut Context) -> Step<Value> {
+pub fn negative_log_likelihood(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let wide = cx.widen(x)?;
     let loss = loss_of(cx, wide)?;
     cx.narrow(loss, x)
 }
 
-pub fn softmax_cross_entropy(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn softmax_cross_entropy(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let (wide, classes) = (cx.widen(x)?, cx.graph.axis(x, 1)?);
     let log_probabilities = log_softmax_along(cx, wide, classes)?;
@@ -20,7 +20,7 @@ pub fn softmax_cross_entropy(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// `log_probabilities` are `[batch, classes, space..]`.
-fn loss_of(cx: &mut Context, log_probabilities: Value) -> Step<Value> {
+fn loss_of(cx: &mut Context, log_probabilities: Value) -> ImportResult<Value> {
     let (mut targets, dtype) = (cx.input(1)?, cx.graph.dtype(log_probabilities));
     let (classes, mut counted) = (cx.graph.axis(log_probabilities, 1)?, None);
     if let Some(ignored) = cx.attribute::<i64>("ignore_index")? {

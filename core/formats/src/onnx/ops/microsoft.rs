@@ -6,19 +6,19 @@ use super::linear::scaled;
 use super::norm::moments;
 use super::prelude::*;
 
-pub fn gelu(cx: &mut Context, op: MapOp) -> Step<Value> {
+pub fn gelu(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let biased = cx.optional(1).map_or(x.into(), |bias| add(x, bias));
     cx.build(Formula::Map(op, vec![biased]))
 }
 
-pub fn quick_gelu(cx: &mut Context) -> Step<Value> {
+pub fn quick_gelu(cx: &mut Context) -> ImportResult<Value> {
     let alpha: f64 = cx.get("alpha", 1.702f32.into())?;
     cx.formula(|x| mul(x, sigmoid(mul(x, alpha))))
 }
 
-pub fn fused_matmul(cx: &mut Context) -> Step<Value> {
-    let mut operand = |index: usize, side: &str| -> Step<Value> {
+pub fn fused_matmul(cx: &mut Context) -> ImportResult<Value> {
+    let mut operand = |index: usize, side: &str| -> ImportResult<Value> {
         let mut x = cx.input(index)?;
         let rank = cx.graph.rank(x);
         if cx.get(&format!("transBatch{side}"), false)? && rank > 2 {
@@ -32,7 +32,7 @@ pub fn fused_matmul(cx: &mut Context) -> Step<Value> {
 }
 
 /// A conv, a residual and an activation.
-pub fn fused_conv(cx: &mut Context) -> Step<Value> {
+pub fn fused_conv(cx: &mut Context) -> ImportResult<Value> {
     let y = super::conv::conv(cx)?;
     let y = cx.build(cx.optional(3).into_iter().fold(y.into(), add))?;
     let settings: Vec<f64> =
@@ -40,13 +40,13 @@ pub fn fused_conv(cx: &mut Context) -> Step<Value> {
     activated(cx, y, &settings)
 }
 
-pub fn fused_gemm(cx: &mut Context) -> Step<Value> {
+pub fn fused_gemm(cx: &mut Context) -> ImportResult<Value> {
     let (y, settings) =
         (super::linear::gemm(cx)?, [cx.attribute::<f64>("activation_alpha")?, cx.attribute("activation_beta")?]);
     activated(cx, y, &settings.into_iter().flatten().collect::<Vec<_>>())
 }
 
-fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> Step<Value> {
+fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> ImportResult<Value> {
     cx.build(match (cx.get("activation", "")?, settings) {
         ("", _) => y.into(),
         ("Relu", _) => max(y, 0.0),
@@ -60,7 +60,7 @@ fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> Step<Value> {
 }
 
 /// The outputs are the result, its mean and inverse deviation, and the sum that was normalised.
-pub fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
+pub fn skip_norm(cx: &mut Context, kind: NormKind) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let wide = |value| cast(value, cx.graph.dtype(x).accumulator());
     let (shift, bias) = if kind == NormKind::Layer { (cx.optional(3), cx.optional(4)) } else { (None, cx.optional(3)) };
@@ -80,12 +80,12 @@ pub fn skip_norm(cx: &mut Context, kind: NormKind) -> Step<Vec<Value>> {
 }
 
 /// The outputs are the result, the number of tokens in each row of the mask, and the sum that was normalised.
-pub fn embed_norm(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn embed_norm(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (ids, words, places, segments) = (cx.input(0)?, cx.input(2)?, cx.input(3)?, cx.optional(4).zip(cx.optional(1)));
     let [batch, sequence] = cx.shape_of_rank(ids)?;
     cx.irrelevant("mask_index_type");
     let positions = cx.optional(8).map_or_else(|| cx.graph.push(Op::Iota(sequence), &[]), Ok)?;
-    let mut look_up = |table: Value, indices: Value| -> Step<Formula> {
+    let mut look_up = |table: Value, indices: Value| -> ImportResult<Formula> {
         let [rows, _] = cx.shape_of_rank(table)?;
         let indices = super::index::checked(cx, indices, &rows)?;
         Ok(cast(cx.graph.take(table, indices, 0)?, DType::F32))

@@ -7,7 +7,7 @@ use super::integer::{product, rescaled};
 use super::prelude::*;
 
 /// Here zero asks for the usual scale.
-fn scale(cx: &Context, q: Value) -> Step<f64> {
+fn scale(cx: &Context, q: Value) -> ImportResult<f64> {
     match cx.get("scale", 0.0)? {
         0.0 => Ok((known(&cx.graph.shape(q)[3])? as f64).sqrt().recip()),
         scale => Ok(scale),
@@ -15,7 +15,7 @@ fn scale(cx: &Context, q: Value) -> Step<f64> {
 }
 
 /// Cuts the last axis into parts of these sizes.
-fn cut<const N: usize>(cx: &mut Context, x: Value, sizes: [Dim; N]) -> Step<[Value; N]> {
+fn cut<const N: usize>(cx: &mut Context, x: Value, sizes: [Dim; N]) -> ImportResult<[Value; N]> {
     let (last, mut start, mut parts) = (cx.graph.axis(x, -1)?, Dim::ZERO, [x; N]);
     if !cx.graph.assume_equal(&sizes.iter().sum(), &cx.shape(x)[last]) {
         return invalid(format!("{} does not hold parts of {}", cx.graph.ty(x), List(&sizes)));
@@ -28,19 +28,19 @@ fn cut<const N: usize>(cx: &mut Context, x: Value, sizes: [Dim; N]) -> Step<[Val
 }
 
 /// `x` without `axis`, at one position of it.
-fn pick(cx: &mut Context, x: Value, axis: usize, position: usize) -> Step<Value> {
+fn pick(cx: &mut Context, x: Value, axis: usize, position: usize) -> ImportResult<Value> {
     let part = cx.graph.slice(x, axis, position.into(), 1, Dim::ONE)?;
     Ok(cx.graph.squeeze(part, &[axis])?)
 }
 
 /// One number for each item of the batch, in i64, shaped to broadcast against scores.
-fn per_item(cx: &mut Context, numbers: Value) -> Step<Value> {
+fn per_item(cx: &mut Context, numbers: Value) -> ImportResult<Value> {
     let lined_up = cx.graph.reshape(numbers, &[cx.graph.ty(numbers).count(), Dim::ONE, Dim::ONE, Dim::ONE])?;
     Ok(cx.graph.cast(lined_up, DType::I64)?)
 }
 
 /// Attention over heads that are split, under a mask of keys in any of its forms, a bias and causality.
-fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<Value>; 3]) -> Step<Value> {
+fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<Value>; 3]) -> ImportResult<Value> {
     let ([batch, _, _, _], [_, _, keys, _], dtype) = (cx.shape_of_rank(q)?, cx.shape_of_rank(k)?, cx.graph.dtype(q));
     let (columns, zero) = (cx.graph.push(Op::Iota(keys.clone()), &[])?, cx.graph.scalar(dtype, 0));
     let (mut bias, filter) = (bias.map(Formula::from), cx.get("mask_filter_value", -10_000.0)?);
@@ -85,24 +85,28 @@ fn masked(cx: &mut Context, [q, k, v]: [Value; 3], [mask, bias, past]: [Option<V
     join_heads(cx, y, flat)
 }
 
-fn after(cx: &mut Context, past: Option<Value>, new: Value) -> Step<Value> {
+fn after(cx: &mut Context, past: Option<Value>, new: Value) -> ImportResult<Value> {
     Ok(cx.graph.concat(&past.into_iter().chain([new]).collect::<Vec<_>>(), 2)?)
 }
 
 /// It has its own projection, and its keys and values are cached as one tensor.
-pub fn packed(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn packed(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let projected = cx.graph.matmul(cx.input(0)?, cx.input(1)?)?;
     after_projection(cx, projected, [3, 5, 4].map(|index| cx.optional(index)))
 }
 
 /// The same with a projection of integers.
-pub fn quantised_packed(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn quantised_packed(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let sums = product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(6), cx.optional(7)])?;
     let projected = rescaled(cx, sums, [cx.input(3)?, cx.input(4)?]).and_then(|real| cx.narrow(real, cx.input(2)?))?;
     after_projection(cx, projected, [cx.optional(5), None, cx.optional(8)])
 }
 
-fn after_projection(cx: &mut Context, projected: Value, [mask, bias, past]: [Option<Value>; 3]) -> Step<Vec<Value>> {
+fn after_projection(
+    cx: &mut Context,
+    projected: Value,
+    [mask, bias, past]: [Option<Value>; 3],
+) -> ImportResult<Vec<Value>> {
     if cx.get("do_rotary", false)? || cx.get("past_present_share_buffer", false)? {
         return unsupported("do_rotary or past_present_share_buffer");
     }
@@ -126,9 +130,9 @@ fn after_projection(cx: &mut Context, projected: Value, [mask, bias, past]: [Opt
     Ok(outputs)
 }
 
-pub fn multi_head(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn multi_head(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (query, heads) = (cx.input(0)?, cx.required::<usize>("num_heads")?);
-    let unpacked = |cx: &mut Context, x: Value, position: usize| -> Step<Value> {
+    let unpacked = |cx: &mut Context, x: Value, position: usize| -> ImportResult<Value> {
         let [batch, sequence, heads, _, size] = cx.shape_of_rank(x)?;
         let part = pick(cx, x, 3, position)?;
         Ok(cx.graph.reshape(part, &[batch, sequence, heads * size])?)
@@ -152,14 +156,14 @@ pub fn multi_head(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// Turns `x`, whose heads are split, by the rows at `positions[batch, sequence]` of the tables from input `first` on.
-fn rotated_at(cx: &mut Context, x: Value, positions: Value, first: usize, interleaved: &str) -> Step<Value> {
+fn rotated_at(cx: &mut Context, x: Value, positions: Value, first: usize, interleaved: &str) -> ImportResult<Value> {
     let [rows, pairs] = cx.shape_of_rank(cx.input(first)?)?;
     let positions = super::index::checked(cx, positions, &rows)?;
     let tables = [cx.graph.take(cx.input(first)?, positions, 0)?, cx.graph.take(cx.input(first + 1)?, positions, 0)?];
     rotated(cx, x, tables, pairs * 2, cx.get(interleaved, false)?)
 }
 
-pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
+pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
     let (input, mut positions, [_, pairs]) = (cx.input(0)?, cx.input(1)?, cx.shape_of_rank(cx.input(2)?)?);
     if cx.get("is_packed_batching", false)? || cx.get("scale", 1.0)? != 1.0 {
         return unsupported("is_packed_batching or a scale");
@@ -188,7 +192,7 @@ pub fn rotary_embedding(cx: &mut Context) -> Step<Value> {
 
 /// Each item of the batch has its own length, and its new keys go right after its old ones. A layer that shares
 /// another's KV cache has no new keys: those of its queries are the last in the cache already.
-pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (query, heads, shared) =
         (cx.input(0)?, cx.required::<usize>("num_heads")?, cx.required::<usize>("kv_num_heads")?);
     let [_, queries, width] = cx.shape_of_rank(query)?;
@@ -263,7 +267,12 @@ pub fn grouped(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// Attention whose scores may be capped, and may compete with one more that has no value.
-fn with_sink(cx: &mut Context, [q, k, v]: [Value; 3], bias: Option<Value>, band: Option<BandMask>) -> Step<Value> {
+fn with_sink(
+    cx: &mut Context,
+    [q, k, v]: [Value; 3],
+    bias: Option<Value>,
+    band: Option<BandMask>,
+) -> ImportResult<Value> {
     let (scale, cap, smooth) = (scale(cx, q)?, cx.get("softcap", 0.0)?, cx.get("smooth_softmax", 0i64)? == 1);
     let sink = cx.optional(11).or_else(|| smooth.then(|| cx.graph.scalar(DType::F32, 0)));
     if cap <= 0.0 && sink.is_none() {

@@ -1,23 +1,23 @@
 //! The quantised ops of the domain `com.microsoft`.
 
-use tensorweft_graph::{Activations, Anchor, WeightFormat};
+use tensorweft_graph::{Activations, Composite, WeightFormat};
 
 use super::integer::{levels, product, real, rescaled, through_floats};
 use super::prelude::*;
 
-fn format(cx: &Context, block: usize) -> Step<WeightFormat> {
+fn format(cx: &Context, block: usize) -> ImportResult<WeightFormat> {
     let bits = cx.get("bits", 4usize)?;
     WeightFormat::integers(bits, block).map_or_else(|| unsupported(format_args!("a width of {bits} bits")), Ok)
 }
 
 /// The first `len` fields along the last axis of `bytes`.
-fn fields(cx: &mut Context, bytes: Value, bits: usize, len: Dim) -> Step<Value> {
+fn fields(cx: &mut Context, bytes: Value, bits: usize, len: Dim) -> ImportResult<Value> {
     let last = cx.graph.axis(bytes, -1)?;
     let all = cx.graph.unpack_fields(bytes, last, bits)?;
     Ok(cx.graph.slice(all, last, Dim::ZERO, 1, len)?)
 }
 
-pub fn matmul_n_bits(cx: &mut Context) -> Step<Value> {
+pub fn matmul_n_bits(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let format = format(cx, cx.required("block_size")?)?;
     let (bits, block) = (format.bits(), format.block());
@@ -48,14 +48,14 @@ pub fn matmul_n_bits(cx: &mut Context) -> Step<Value> {
     for operand in [levels, cx.graph.cast(zeros, DType::F32)?, cx.graph.cast(scales, DType::F32)?] {
         operands.push(cx.graph.transpose(operand)?);
     }
-    let anchor = Anchor::Quantised { product: Box::new(Anchor::MatMul), format, activations };
-    let y = cx.graph.push(Op::Anchor(anchor), &operands)?;
+    let composite = Composite::Quantised { product: Box::new(Composite::MatMul), format, activations };
+    let y = cx.graph.push(Op::Composite(composite), &operands)?;
     let y = cx.graph.reshape(y, &[&shape[..last], &[n]].concat())?;
     cx.build(cx.optional(5).into_iter().fold(y.into(), add))
 }
 
 /// The rows are gathered first, so the table stays packed.
-pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
+pub fn gather_blocks(cx: &mut Context) -> ImportResult<Value> {
     let (data, indices, scales) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let format = format(cx, cx.get("block_size", 128)?)?;
     let (bits, block) = (format.bits(), format.block());
@@ -85,20 +85,20 @@ pub fn gather_blocks(cx: &mut Context) -> Step<Value> {
     cx.narrow(dequantised(cast(levels, DType::F32), spread?, zeros?), scales)
 }
 
-pub fn dynamic_matmul(cx: &mut Context) -> Step<Value> {
+pub fn dynamic_matmul(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.graph.dynamic_quantise(cx.input(0)?)?;
     let sums = product(cx, [x[0], cx.input(1)?], [Some(x[2]), cx.optional(3)])?;
     let y = rescaled(cx, sums, [x[1], cx.input(2)?])?;
     cx.build(cx.optional(4).into_iter().fold(y, add))
 }
 
-pub fn matmul_to_float(cx: &mut Context) -> Step<Value> {
+pub fn matmul_to_float(cx: &mut Context) -> ImportResult<Value> {
     let sums = product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(4), cx.optional(5)])?;
     let y = rescaled(cx, sums, [cx.input(2)?, cx.input(3)?])?;
     cx.narrow(cx.optional(6).into_iter().fold(y, |y, bias| add(y, cast(bias, DType::F32))), cx.input(2)?)
 }
 
-pub fn gemm(cx: &mut Context) -> Step<Value> {
+pub fn gemm(cx: &mut Context) -> ImportResult<Value> {
     let operands = [super::linear::factor(cx, 0, "transA")?, super::linear::factor(cx, 3, "transB")?];
     let sums = cast(product(cx, operands, [cx.optional(2), cx.optional(5)])?, DType::F32);
     let sums = cx.optional(6).into_iter().fold(sums, |sums, bias| add(sums, cast(bias, DType::F32)));
@@ -106,24 +106,25 @@ pub fn gemm(cx: &mut Context) -> Step<Value> {
     if cx.optional(7).is_some() { levels(cx, y, 7, 0) } else { cx.build(y) }
 }
 
-pub fn concat(cx: &mut Context) -> Step<Value> {
-    let parts = (2..cx.input_count().max(3)).step_by(3).map(|index| real(cx, index)).collect::<Step<Vec<_>>>()?;
+pub fn concat(cx: &mut Context) -> ImportResult<Value> {
+    let parts =
+        (2..cx.input_count().max(3)).step_by(3).map(|index| real(cx, index)).collect::<ImportResult<Vec<_>>>()?;
     let whole = cx.graph.concat(&parts, cx.graph.axis(parts[0], cx.required("axis")?)?)?;
     levels(cx, whole, 0, 2)
 }
 
-pub fn choose(cx: &mut Context) -> Step<Value> {
+pub fn choose(cx: &mut Context) -> ImportResult<Value> {
     let chosen = select(cx.input(0)?, real(cx, 1)?, real(cx, 4)?);
     levels(cx, chosen, 7, 1)
 }
 
-pub fn softmax(cx: &mut Context) -> Step<Value> {
+pub fn softmax(cx: &mut Context) -> ImportResult<Value> {
     cx.opset = cx.required("opset")?;
     through_floats(cx, |cx, [x]| super::norm::softmax(cx, x).map(Formula::from))
 }
 
 /// An average over windows, or over all positions, of an image whose channels may be last.
-pub fn pool(cx: &mut Context, average: fn(&mut Context, Value) -> Step<Value>) -> Step<Value> {
+pub fn pool(cx: &mut Context, average: fn(&mut Context, Value) -> ImportResult<Value>) -> ImportResult<Value> {
     through_floats(cx, |cx, [x]| {
         let channels = if cx.get("channels_last", false)? { cx.graph.axis(x, -1)? } else { 1 };
         let x = cx.graph.move_axis(x, channels, 1)?;

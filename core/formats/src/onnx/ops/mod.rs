@@ -33,31 +33,31 @@ mod slice;
 mod table;
 mod window;
 
-use tensorweft_graph::{Error, ListOp, MapOp, Result, Routine, Value};
+use tensorweft_graph::{Error, HostOp, ListOp, MapOp, Result, Value};
 
 #[cfg(feature = "translate")]
 pub(crate) use self::index::FROM_END;
 use super::attributes::{Attribute, Attributes};
 use super::composer::Compose;
 use super::context::Context;
-use super::import::Step;
+use super::host_ops::assertion;
+use super::import::ImportResult;
 use super::parse::is_standard;
-use super::routines::assertion;
 
 #[derive(Clone, Copy)]
 pub enum Import {
     /// One map over the inputs.
     Map(MapOp),
-    One(fn(&mut Context) -> Step<Value>),
+    One(fn(&mut Context) -> ImportResult<Value>),
     /// Optional outputs may be left off the end.
-    Many(fn(&mut Context) -> Step<Vec<Value>>),
+    Many(fn(&mut Context) -> ImportResult<Vec<Value>>),
     /// Likewise, and it may call [`Context::draw`].
-    Random(fn(&mut Context) -> Step<Vec<Value>>),
+    Random(fn(&mut Context) -> ImportResult<Vec<Value>>),
     /// The output is another name for the input, whatever that holds.
     Identity,
     Composed(Compose),
     /// With the most inputs that it reads.
-    Routine(usize, fn(&Attributes) -> Result<Routine>),
+    HostOp(usize, fn(&Attributes) -> Result<HostOp>),
     List(fn(&Attributes) -> Result<ListOp>),
     If,
     Loop,
@@ -70,7 +70,7 @@ pub const ATAN2: Import = Import::One(arc::atan2);
 const GRAPHS: [&str; 5] = ["body", "then_branch", "else_branch", "score_mod", "prob_mod"];
 
 impl Import {
-    pub fn run(self, cx: &mut Context) -> Step<Vec<Value>> {
+    pub fn run(self, cx: &mut Context) -> ImportResult<Vec<Value>> {
         match self {
             Self::Map(op) => Ok(vec![elementwise::map(cx, op)?]),
             Self::One(import) => Ok(vec![import(cx)?]),
@@ -95,7 +95,7 @@ pub fn operators() -> impl Iterator<Item = (&'static str, &'static Operator)> {
 
 /// Only the translations of other formats have it.
 const ASSERT: Operator =
-    Operator { name: assertion::OP, attributes: "message", import: Import::Routine(1, assertion::assert) };
+    Operator { name: assertion::OP, attributes: "message", import: Import::HostOp(1, assertion::assert) };
 
 /// The error's message is a noun phrase, for lists.
 pub fn find(domain: &str, op_type: &str) -> Result<&'static Operator> {
@@ -140,6 +140,6 @@ mod prelude {
     pub use super::Import;
     pub use crate::onnx::composer::{Composer, given};
     pub use crate::onnx::context::{Context, axes_of, axis_of, invalid, known, unsupported};
-    pub use crate::onnx::import::Step;
+    pub use crate::onnx::import::ImportResult;
     pub use tensorweft_graph::formula::*;
 }

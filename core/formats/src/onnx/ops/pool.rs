@@ -7,7 +7,7 @@ use super::reduce::{lp_power, lp_root};
 use super::window::{Padding, declared_window, span, spatial_rank, window};
 
 /// A pool's window, and its pads before `ceil_mode` extended them.
-fn pool_window(cx: &Context, x: Value) -> Step<(Window, Vec<(usize, usize)>)> {
+fn pool_window(cx: &Context, x: Value) -> ImportResult<(Window, Vec<(usize, usize)>)> {
     let (mut window, padding) = window(cx, x, cx.required("kernel_shape")?)?;
     let declared = window.pads.clone();
     if cx.get("ceil_mode", false)? && padding == Padding::Explicit {
@@ -28,7 +28,7 @@ fn pool_window(cx: &Context, x: Value) -> Step<(Window, Vec<(usize, usize)>)> {
 }
 
 /// The second output is the position of each window's first greatest element.
-pub fn max_pool(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn max_pool(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (x, by_columns) = (cx.input(0)?, cx.get("storage_order", false)?);
     let (window, _) = pool_window(cx, x)?;
     let y = cx.graph.pool_channels_first(PoolOp::Max, x, window.clone())?;
@@ -57,7 +57,7 @@ pub fn max_pool(cx: &mut Context) -> Step<Vec<Value>> {
     Ok(vec![y, positions])
 }
 
-pub fn max_unpool(cx: &mut Context) -> Step<Value> {
+pub fn max_unpool(cx: &mut Context) -> ImportResult<Value> {
     let (x, indices) = (cx.input(0)?, cx.input(1)?);
     let (window, _) = declared_window(cx, spatial_rank(cx, x)?, cx.required("kernel_shape")?)?;
     let mut shape = cx.shape(x);
@@ -73,7 +73,7 @@ pub fn max_unpool(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.reshape(y, &shape)?)
 }
 
-pub fn average_pool(cx: &mut Context, x: Value) -> Step<Value> {
+pub fn average_pool(cx: &mut Context, x: Value) -> ImportResult<Value> {
     let ((mut window, declared), wide) = (pool_window(cx, x)?, cx.widen(x)?);
     let sums = cx.graph.pool_channels_first(PoolOp::Sum, wide, window.clone())?;
     // The divisor is the same pool over ones, which lie wherever an element counts.
@@ -92,7 +92,7 @@ pub fn average_pool(cx: &mut Context, x: Value) -> Step<Value> {
     cx.narrow(div(sums, counts), x)
 }
 
-pub fn lp_pool(cx: &mut Context) -> Step<Value> {
+pub fn lp_pool(cx: &mut Context) -> ImportResult<Value> {
     let (x, p) = (cx.input(0)?, cx.get("p", 2)?);
     let ((window, _), wide) = (pool_window(cx, x)?, cx.widen(x)?);
     let powers = cx.build(lp_power(wide, p))?;
@@ -101,7 +101,7 @@ pub fn lp_pool(cx: &mut Context) -> Step<Value> {
 }
 
 /// Each pixel sums what every tap of the block put there: one gather, in which a tap that misses reads past the end.
-pub fn col2im(cx: &mut Context) -> Step<Value> {
+pub fn col2im(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let ([batch, rows, blocks], image) = (cx.shape_of_rank(x)?, cx.dims(cx.input(1)?)?);
     let (size, rank) = (cx.ints(cx.input(2)?)?, image.len());

@@ -10,7 +10,7 @@ fn with_parameters(
     cx: &mut Context,
     mut x: Value,
     formula: impl FnOnce(Value, Value, Value) -> Formula,
-) -> Step<Value> {
+) -> ImportResult<Value> {
     let (axis, block, shape) = (cx.get("axis", 1)?, cx.get("block_size", 0i64)?, cx.shape(x));
     let zero = cx.optional(2).unwrap_or_else(|| cx.graph.scalar(DType::F32, 0));
     let mut parameters = [cx.graph.cast(cx.input(1)?, DType::F32)?, cx.graph.cast(zero, DType::F32)?];
@@ -43,11 +43,11 @@ fn with_parameters(
 }
 
 /// A dtype attribute, for which zero means that it is not set.
-fn chosen(cx: &Context, name: &str) -> Step<Option<DType>> {
+fn chosen(cx: &Context, name: &str) -> ImportResult<Option<DType>> {
     if cx.get(name, 0i64)? == 0 { Ok(None) } else { cx.attribute(name) }
 }
 
-pub fn quantise(cx: &mut Context) -> Step<Value> {
+pub fn quantise(cx: &mut Context) -> ImportResult<Value> {
     let (x, zero, saturate) =
         (cx.input(0)?, cx.optional(2).map(|zero| cx.graph.dtype(zero)), cx.get("saturate", true)?);
     let dtype = chosen(cx, "output_dtype")?.or(zero).unwrap_or(DType::U8);
@@ -74,7 +74,7 @@ pub fn quantise(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.pack(held, dtype, Narrowing { saturate, ..Narrowing::default() })?)
 }
 
-pub fn dequantise(cx: &mut Context) -> Step<Value> {
+pub fn dequantise(cx: &mut Context) -> ImportResult<Value> {
     super::integer::check_zero_point(cx, cx.input(0)?, cx.optional(2))?;
     let (x, scale_dtype) = (cx.graph.unpack(cx.input(0)?)?, cx.graph.dtype(cx.input(1)?).unpacked());
     let y = with_parameters(cx, x, |x, scale, zero| dequantised(cast(x, DType::F32), scale, zero))?;

@@ -1,4 +1,4 @@
-//! DynamicQuantizeLSTM. It quantises the hidden state of the whole batch at each step, so it is a loop and no anchor.
+//! DynamicQuantizeLSTM. It quantises the hidden state of the whole batch at each step, so it is a loop and no composite op.
 //! Its matrices are transposed levels.
 
 use tensorweft_graph::Port;
@@ -42,12 +42,12 @@ pub fn lstm(c: &mut Composer) -> Result<Vec<Slot>> {
     Ok((0..=STATES).map(|output| c.one(join, &finished.iter().map(|own| own[output]).collect::<Vec<_>>())).collect())
 }
 
-fn direction(cx: &mut Context) -> Step<usize> {
+fn direction(cx: &mut Context) -> ImportResult<usize> {
     Ok(known(&cx.dim(cx.input(DIRECTION)?)?)? as usize)
 }
 
 /// This direction's part of an input, along `axis`.
-fn own(cx: &mut Context, index: usize, axis: usize) -> Step<Option<Value>> {
+fn own(cx: &mut Context, index: usize, axis: usize) -> ImportResult<Option<Value>> {
     let Some(x) = cx.optional(index) else { return Ok(None) };
     let (direction, count) = (direction(cx)?, 1 + i64::from(cx.get("direction", "")? == "bidirectional"));
     if !cx.shape(x).get(axis).is_some_and(|len| cx.graph.assume_equal(len, &count.into())) {
@@ -58,19 +58,19 @@ fn own(cx: &mut Context, index: usize, axis: usize) -> Step<Option<Value>> {
     cx.widen(part).map(Some)
 }
 
-/// Part `first` and those after it, `count` in all, where the parts of `axis` are `size` long.
-fn parts(cx: &mut Context, x: Value, axis: usize, size: &Dim, [first, count]: [usize; 2]) -> Step<Value> {
+/// Subgraph `first` and those after it, `count` in all, where the parts of `axis` are `size` long.
+fn parts(cx: &mut Context, x: Value, axis: usize, size: &Dim, [first, count]: [usize; 2]) -> ImportResult<Value> {
     Ok(cx.graph.slice(x, axis, size * first, 1, size * count)?)
 }
 
 /// This direction's weights or recurrence, with a column for each unit of each gate.
-fn matrix(cx: &mut Context, index: usize) -> Step<Value> {
+fn matrix(cx: &mut Context, index: usize) -> ImportResult<Value> {
     cx.shape_of_rank::<3>(cx.input(index)?)?;
     Ok(own(cx, index, 0)?.expect("it was just read"))
 }
 
 /// `x`, quantised, times the matrix that is input `index`.
-fn times(cx: &mut Context, x: Value, index: usize) -> Step<Value> {
+fn times(cx: &mut Context, x: Value, index: usize) -> ImportResult<Value> {
     let weights = matrix(cx, index)?;
     let first = SCALES + 2 * (index - WEIGHTS);
     let scales = own(cx, first, 0)?.expect("the node has its scales");
@@ -81,7 +81,7 @@ fn times(cx: &mut Context, x: Value, index: usize) -> Step<Value> {
 }
 
 /// `x[time, batch, _]` in the order in which this direction takes it. Doing it twice undoes it.
-fn in_order(cx: &mut Context, x: Value) -> Step<Value> {
+fn in_order(cx: &mut Context, x: Value) -> ImportResult<Value> {
     if direction(cx)? == 0 && cx.get("direction", "forward")? != "reverse" {
         return Ok(x);
     }
@@ -94,7 +94,7 @@ fn in_order(cx: &mut Context, x: Value) -> Step<Value> {
 }
 
 /// What the inputs add to the gates at each step, and the first states.
-fn start(cx: &mut Context) -> Step<Vec<Value>> {
+fn start(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let [_, batch, _] = cx.shape_of_rank(x)?;
     let recurrence = matrix(cx, RECURRENCE)?;
@@ -120,7 +120,7 @@ fn start(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// From the gates' inputs, the turn and the states, the next states and the step's output.
-fn step(cx: &mut Context) -> Step<Vec<Value>> {
+fn step(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let turn = cx.input(OWN + 1)?;
     let last = [cx.input(OWN + 2)?, cx.input(OWN + 3)?];
     let [_, size] = cx.shape_of_rank(last[0])?;
@@ -150,7 +150,7 @@ fn step(cx: &mut Context) -> Step<Vec<Value>> {
 }
 
 /// From the last states and the stacked outputs, the node's outputs for one direction.
-fn finish(cx: &mut Context) -> Step<Vec<Value>> {
+fn finish(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let steps = [&cx.shape(x)[..1], &cx.shape(cx.input(OWN)?)].concat();
     let stacked = cx.graph.reshape(cx.input(OWN + STATES)?, &steps)?;

@@ -8,7 +8,7 @@ use tensorweft_graph::dims;
 use super::prelude::*;
 
 /// Multiples of 2^-24 from 0 up to 1, in f32. One node's streams are independent.
-fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
+fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> ImportResult<Value> {
     let seed = match cx.attribute::<i64>("seed") {
         Ok(seed) => seed.map(|seed| seed as u32),
         Err(_) => cx.attribute::<f64>("seed")?.map(|seed| (seed as f32).to_bits()),
@@ -23,7 +23,7 @@ fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> Step<Value> {
 }
 
 /// The shape and dtype of the result: the input's, for the ops that have one.
-fn wanted(cx: &Context) -> Step<(Vec<Dim>, DType)> {
+fn wanted(cx: &Context) -> ImportResult<(Vec<Dim>, DType)> {
     if let Some(like) = cx.optional(0) {
         return Ok((cx.shape(like), cx.get("dtype", cx.graph.dtype(like))?));
     }
@@ -32,26 +32,26 @@ fn wanted(cx: &Context) -> Step<(Vec<Dim>, DType)> {
     shape.map_or_else(|_| invalid("a size is negative"), |shape| Ok((dims(&shape), cx.get("dtype", DType::F32)?)))
 }
 
-pub fn uniform(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn uniform(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let ((shape, dtype), low, high) = (wanted(cx)?, cx.get("low", 0.0)?, cx.get("high", 1.0)?);
     let fractions = unit(cx, &shape, 0)?;
     Ok(vec![cx.build(cast(add(mul(fractions, high - low), low), dtype))?])
 }
 
-pub fn normal(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn normal(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let ((shape, dtype), mean, scale) = (wanted(cx)?, cx.get("mean", 0.0)?, cx.get("scale", 1.0)?);
     let (radius, angle) = (sqrt(abs(mul(log(sub(1.0, unit(cx, &shape, 0)?)), 2.0))), mul(unit(cx, &shape, 1)?, TAU));
     Ok(vec![cx.build(cast(add(mul(mul(radius, cos(angle)), scale), mean), dtype))?])
 }
 
-pub fn bernoulli(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn bernoulli(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (chances, (shape, dtype)) = (cast(cx.input(0)?, DType::F32), wanted(cx)?);
     let fractions = unit(cx, &shape, 0)?;
     Ok(vec![cx.build(cast(less(fractions, chances), dtype))?])
 }
 
 /// A sample is the number of classes whose running total does not pass a uniform number.
-pub fn multinomial(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn multinomial(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let logits = cx.graph.cast(cx.input(0)?, DType::F32)?;
     let ([batch, classes], dtype) = (cx.shape_of_rank(logits)?, cx.get("dtype", DType::I32)?);
     let totals = cx.graph.softmax(logits, 1).and_then(|chances| cx.graph.scan(ReduceOp::Sum, chances, 1))?;
@@ -73,14 +73,14 @@ pub fn dropout(c: &mut Composer) -> Result<Vec<Slot>> {
     Ok(c.add(import, &c.node.inputs, 2))
 }
 
-fn keep_all(cx: &mut Context) -> Step<Vec<Value>> {
+fn keep_all(cx: &mut Context) -> ImportResult<Vec<Value>> {
     cx.since(7)?;
     let x = cx.input(0)?;
     let mask_dtype = if cx.opset < 10 { cx.graph.dtype(x) } else { DType::Bool };
     Ok(vec![x, cx.graph.full(mask_dtype, true, &cx.shape(x))?])
 }
 
-fn drop_some(cx: &mut Context) -> Step<Vec<Value>> {
+fn drop_some(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let ratio = cx.optional(1).unwrap_or_else(|| cx.graph.scalar(DType::F32, 0.5));
     let (ratio, wide) = (select(cx.input(2)?, cast(ratio, DType::F32), 0.0), cx.widen(x)?);

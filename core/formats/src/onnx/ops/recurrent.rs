@@ -1,6 +1,6 @@
-//! RNN, GRU and LSTM: one matmul takes the inputs of all steps through their weights, and one anchor does the rest.
+//! RNN, GRU and LSTM: one matmul takes the inputs of all steps through their weights, and one composite op does the rest.
 
-use tensorweft_graph::{Activation, Anchor, Cell, Direction, Real, Recurrence};
+use tensorweft_graph::{Activation, Cell, Composite, Direction, Real, Recurrence};
 
 use super::prelude::*;
 
@@ -11,23 +11,23 @@ pub const LENGTHS: usize = 4;
 pub const INITIAL_STATES: usize = 5;
 pub const PEEPHOLES: usize = 7;
 
-pub fn rnn(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn rnn(cx: &mut Context) -> ImportResult<Vec<Value>> {
     layer(cx, Cell::Rnn)
 }
 
-pub fn gru(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn gru(cx: &mut Context) -> ImportResult<Vec<Value>> {
     layer(cx, Cell::Gru { linear_before_reset: cx.get("linear_before_reset", 0i64)? != 0 })
 }
 
-pub fn lstm(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn lstm(cx: &mut Context) -> ImportResult<Vec<Value>> {
     layer(cx, lstm_cell(cx)?)
 }
 
-pub fn lstm_cell(cx: &Context) -> Step<Cell> {
+pub fn lstm_cell(cx: &Context) -> ImportResult<Cell> {
     Ok(Cell::Lstm { has_peepholes: cx.optional(PEEPHOLES).is_some(), input_forget: cx.get("input_forget", false)? })
 }
 
-fn layer(cx: &mut Context, cell: Cell) -> Step<Vec<Value>> {
+fn layer(cx: &mut Context, cell: Cell) -> ImportResult<Vec<Value>> {
     let recurrence = recurrence(cx, cell)?;
     let batch_first = cx.get("layout", false)?;
     let given = cx.input(0)?;
@@ -95,7 +95,7 @@ fn layer(cx: &mut Context, cell: Cell) -> Step<Vec<Value>> {
     }
     operands.extend(lengths);
 
-    let mut results = cx.graph.push_with_results(Anchor::Recurrent(recurrence), &operands)?;
+    let mut results = cx.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
     if let Some(lengths) = lengths {
         let lengths = cx.graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE])?;
         let now = cx.graph.iota_along(results[0], 0)?;
@@ -110,7 +110,7 @@ fn layer(cx: &mut Context, cell: Cell) -> Step<Vec<Value>> {
 }
 
 /// An input that must have this shape, in the dtype of the computation.
-fn parameter(cx: &mut Context, index: usize, shape: &[Dim]) -> Step<Value> {
+fn parameter(cx: &mut Context, index: usize, shape: &[Dim]) -> ImportResult<Value> {
     let x = cx.input(index)?;
     let own = cx.shape(x);
     if own.len() != shape.len() || !own.iter().zip(shape).all(|(own, wanted)| cx.graph.assume_equal(own, wanted)) {
@@ -120,7 +120,7 @@ fn parameter(cx: &mut Context, index: usize, shape: &[Dim]) -> Step<Value> {
 }
 
 /// What the node's attributes say.
-pub fn recurrence(cx: &Context, cell: Cell) -> Step<Recurrence> {
+pub fn recurrence(cx: &Context, cell: Cell) -> ImportResult<Recurrence> {
     let reversed: &[bool] = match cx.get("direction", "forward")? {
         "bidirectional" => &[false, true],
         "reverse" => &[true],
@@ -145,7 +145,7 @@ pub fn recurrence(cx: &Context, cell: Cell) -> Step<Recurrence> {
 }
 
 /// Each takes the next alpha and beta only if it has such a parameter.
-fn named_activations(cx: &Context) -> Step<Vec<Activation>> {
+fn named_activations(cx: &Context) -> ImportResult<Vec<Activation>> {
     let mut alphas = cx.get::<&[f32]>("activation_alpha", &[])?.iter();
     let mut betas = cx.get::<&[f32]>("activation_beta", &[])?.iter();
     let mut alpha = |default: f32| Real(*alphas.next().unwrap_or(&default));

@@ -3,7 +3,10 @@
 use super::prelude::*;
 
 /// Reads the axes, applies `fold`, which keeps them with size 1, and drops them if the node says so.
-fn over_axes(cx: &mut Context, fold: impl FnOnce(&mut Context, Value, &[usize]) -> Step<Formula>) -> Step<Value> {
+fn over_axes(
+    cx: &mut Context,
+    fold: impl FnOnce(&mut Context, Value, &[usize]) -> ImportResult<Formula>,
+) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let (rank, none_means_none) = (cx.graph.rank(x), cx.get("noop_with_empty_axes", false)?);
     let axes = match &cx.ints_from("axes", 1)?.unwrap_or_default()[..] {
@@ -15,21 +18,21 @@ fn over_axes(cx: &mut Context, fold: impl FnOnce(&mut Context, Value, &[usize]) 
     if cx.get("keepdims", true)? { Ok(folded) } else { Ok(cx.graph.squeeze(folded, &axes)?) }
 }
 
-pub fn sum(cx: &mut Context, terms: Formula, axes: &[usize]) -> Step<Value> {
+pub fn sum(cx: &mut Context, terms: Formula, axes: &[usize]) -> ImportResult<Value> {
     let terms = cx.build(terms)?;
     Ok(cx.graph.reduce(ReduceOp::Sum, terms, axes)?)
 }
 
 /// `x` in a float type that holds its values, for ops that are defined on integers by way of real numbers.
-pub fn as_float(cx: &mut Context, x: Value) -> Step<Value> {
+pub fn as_float(cx: &mut Context, x: Value) -> ImportResult<Value> {
     if cx.graph.dtype(x).is_float() { cx.widen(x) } else { Ok(cx.graph.cast(x, DType::F64)?) }
 }
 
-pub fn plain(cx: &mut Context, op: ReduceOp) -> Step<Value> {
+pub fn plain(cx: &mut Context, op: ReduceOp) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| Ok(cx.graph.reduce(op, x, axes)?.into()))
 }
 
-pub fn mean(cx: &mut Context) -> Step<Value> {
+pub fn mean(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
         if cx.graph.dtype(x).is_float() {
             return Ok(cx.graph.reduce(ReduceOp::Mean, x, axes)?.into());
@@ -40,29 +43,29 @@ pub fn mean(cx: &mut Context) -> Step<Value> {
     })
 }
 
-pub fn l1(cx: &mut Context) -> Step<Value> {
+pub fn l1(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| Ok(sum(cx, abs(x), axes)?.into()))
 }
 
-pub fn l2(cx: &mut Context) -> Step<Value> {
+pub fn l2(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| lp_norm(cx, x, axes, 2))
 }
 
-pub fn sum_square(cx: &mut Context) -> Step<Value> {
+pub fn sum_square(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
         let x = cx.widen(x)?;
         Ok(sum(cx, mul(x, x), axes)?.into())
     })
 }
 
-pub fn log_sum(cx: &mut Context) -> Step<Value> {
+pub fn log_sum(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
         let x = as_float(cx, x)?;
         Ok(log(sum(cx, x.into(), axes)?))
     })
 }
 
-pub fn log_sum_exp(cx: &mut Context) -> Step<Value> {
+pub fn log_sum_exp(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
         let x = as_float(cx, x)?;
         let peak = cx.graph.reduce(ReduceOp::Max, x, axes)?;
@@ -73,7 +76,7 @@ pub fn log_sum_exp(cx: &mut Context) -> Step<Value> {
 }
 
 /// In the dtype of [`as_float`].
-pub fn lp_norm(cx: &mut Context, x: Value, axes: &[usize], p: usize) -> Step<Formula> {
+pub fn lp_norm(cx: &mut Context, x: Value, axes: &[usize], p: usize) -> ImportResult<Formula> {
     let x = as_float(cx, x)?;
     Ok(lp_root(sum(cx, lp_power(x, p), axes)?, p))
 }
@@ -94,24 +97,24 @@ pub fn lp_root(total: Value, p: usize) -> Formula {
     }
 }
 
-pub fn global_pool(cx: &mut Context, x: Value, op: ReduceOp) -> Step<Value> {
+pub fn global_pool(cx: &mut Context, x: Value, op: ReduceOp) -> ImportResult<Value> {
     Ok(cx.graph.reduce(op, x, &(2..cx.graph.rank(x)).collect::<Vec<_>>())?)
 }
 
-pub fn global_lp_pool(cx: &mut Context) -> Step<Value> {
+pub fn global_lp_pool(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let norm = lp_norm(cx, x, &(2..cx.graph.rank(x)).collect::<Vec<_>>(), cx.get("p", 2)?)?;
     cx.narrow(norm, x)
 }
 
-pub fn arg_extreme(cx: &mut Context, extreme: ReduceOp) -> Step<Value> {
+pub fn arg_extreme(cx: &mut Context, extreme: ReduceOp) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let axis = cx.axis(x, 0)?;
     let positions = cx.graph.arg_extreme(extreme, x, axis, cx.get("select_last_index", false)?)?;
     if cx.get("keepdims", true)? { Ok(positions) } else { Ok(cx.graph.squeeze(positions, &[axis])?) }
 }
 
-pub fn cumulative(cx: &mut Context, op: ReduceOp) -> Step<Value> {
+pub fn cumulative(cx: &mut Context, op: ReduceOp) -> ImportResult<Value> {
     let mut x = cx.input(0)?;
     let axis = known(&cx.dim(cx.input(1)?)?)?;
     let (axis, reverse) = (cx.graph.axis(x, axis)?, cx.get("reverse", false)?);

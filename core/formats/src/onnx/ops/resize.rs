@@ -73,7 +73,7 @@ struct Stretch {
 }
 
 /// Also `Upsample`, which is the same op under its first name.
-pub fn resize(cx: &mut Context) -> Step<Value> {
+pub fn resize(cx: &mut Context) -> ImportResult<Value> {
     let (x, method) = (cx.input(0)?, Method::read(cx)?);
     let nearest = matches!(method.filter, Filter::Nearest(_));
     let rounds = !nearest && !cx.graph.dtype(x).is_float();
@@ -132,7 +132,7 @@ pub fn resize(cx: &mut Context) -> Step<Value> {
     cx.narrow(if rounds { round(y) } else { y }, x)
 }
 
-fn targets(cx: &mut Context, sizes: &[Dim]) -> Step<Vec<Target>> {
+fn targets(cx: &mut Context, sizes: &[Dim]) -> ImportResult<Vec<Target>> {
     // An empty tensor stands for an operand that is left out.
     let given = |index| cx.optional(index).filter(|&operand| cx.graph.ty(operand).count() != 0);
     let (scales, lengths) = if cx.opset < 11 { (given(1), None) } else { (given(2), given(3)) };
@@ -153,7 +153,7 @@ fn targets(cx: &mut Context, sizes: &[Dim]) -> Step<Vec<Target>> {
 }
 
 /// The one scale of all axes, where the node keeps the aspect ratio.
-fn common_scale(cx: &Context, sizes: &[Dim], targets: &[Target]) -> Step<Option<f64>> {
+fn common_scale(cx: &Context, sizes: &[Dim], targets: &[Target]) -> ImportResult<Option<f64>> {
     let pick = match cx.get("keep_aspect_ratio_policy", "stretch")? {
         "stretch" => return Ok(None),
         "not_larger" => f64::min,
@@ -169,7 +169,7 @@ fn common_scale(cx: &Context, sizes: &[Dim], targets: &[Target]) -> Step<Option<
     Ok(scales.into_iter().reduce(pick))
 }
 
-fn resample(cx: &mut Context, x: Value, axis: usize, method: &Method, stretch: &Stretch) -> Step<Value> {
+fn resample(cx: &mut Context, x: Value, axis: usize, method: &Method, stretch: &Stretch) -> ImportResult<Value> {
     if stretch.to == 0.0 {
         return Ok(cx.graph.slice(x, axis, Dim::ZERO, 1, Dim::ZERO)?);
     }
@@ -202,7 +202,7 @@ fn resample(cx: &mut Context, x: Value, axis: usize, method: &Method, stretch: &
 }
 
 impl Method {
-    fn read(cx: &Context) -> Step<Self> {
+    fn read(cx: &Context) -> ImportResult<Self> {
         let legacy = cx.opset < 11;
         let rounding = match cx.get("nearest_mode", "round_prefer_floor")? {
             _ if legacy => Rounding::Legacy,

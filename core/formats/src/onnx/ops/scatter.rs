@@ -3,7 +3,7 @@
 use super::index::{checked, joined_index};
 use super::prelude::*;
 
-fn reduction(cx: &Context) -> Step<Option<ReduceOp>> {
+fn reduction(cx: &Context) -> ImportResult<Option<ReduceOp>> {
     Ok(Some(match cx.get("reduction", "none")? {
         "none" => return Ok(None),
         "add" => ReduceOp::Sum,
@@ -14,7 +14,7 @@ fn reduction(cx: &Context) -> Step<Option<ReduceOp>> {
     }))
 }
 
-pub fn elements(cx: &mut Context) -> Step<Value> {
+pub fn elements(cx: &mut Context) -> ImportResult<Value> {
     let (data, mut indices, mut updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (axis, shape, given) = (cx.axis(data, 0)?, cx.shape(data), cx.shape(indices));
     if given.len() != shape.len() {
@@ -34,7 +34,7 @@ pub fn elements(cx: &mut Context) -> Step<Value> {
 }
 
 /// Joins the indexed axes into one, and scatters along that.
-pub fn nd(cx: &mut Context) -> Step<Value> {
+pub fn nd(cx: &mut Context) -> ImportResult<Value> {
     let (data, indices, updates) = (cx.input(0)?, cx.input(1)?, cx.input(2)?);
     let (shape, index_shape, last) = (cx.shape(data), cx.shape(indices), cx.graph.axis(indices, -1)?);
     let Some((indexed, rest)) = shape.split_at_checked(known(&index_shape[last])? as usize) else {
@@ -50,7 +50,7 @@ pub fn nd(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.reshape(scattered, &shape)?)
 }
 
-pub fn top_k(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn top_k(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let count = match cx.attribute::<i64>("k")? {
         Some(count) => count.into(),

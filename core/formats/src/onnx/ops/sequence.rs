@@ -7,18 +7,18 @@ use super::norm::per_channel;
 use super::prelude::*;
 
 /// `values`, one for each position of `axis` of `x`, shaped to broadcast against it.
-fn along(cx: &mut Context, values: Value, x: Value, axis: usize) -> Step<Value> {
+fn along(cx: &mut Context, values: Value, x: Value, axis: usize) -> ImportResult<Value> {
     let mut shape = vec![Dim::ONE; cx.graph.rank(x)];
     shape[axis] = cx.shape(x).swap_remove(axis);
     Ok(cx.graph.reshape(values, &shape)?)
 }
 
 /// `lengths`, of which one that is negative or past `time` fails the run.
-pub fn lengths_within(cx: &mut Context, lengths: Value, time: &Dim) -> Step<Value> {
+pub fn lengths_within(cx: &mut Context, lengths: Value, time: &Dim) -> ImportResult<Value> {
     Ok(cx.graph.push(Op::InRange { len: time + 1, from_end: false }, &[lengths])?)
 }
 
-pub fn reverse(cx: &mut Context) -> Step<Value> {
+pub fn reverse(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let axes = axes_of(cx.graph.rank(x), &[cx.get("batch_axis", 1)?, cx.get("time_axis", 0)?])?;
     let lengths = lengths_within(cx, cx.input(1)?, &cx.shape(x)[axes[1]])?;
@@ -28,7 +28,7 @@ pub fn reverse(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.push(Op::Gather { axis: axes[1] }, &[x, from])?)
 }
 
-pub fn tensor_scatter(cx: &mut Context) -> Step<Value> {
+pub fn tensor_scatter(cx: &mut Context) -> ImportResult<Value> {
     let (past, update) = (cx.input(0)?, cx.input(1)?);
     let (axis, shape) = (cx.axis(past, -2)?, cx.shape(past));
     let added = cx.shape(update).get(axis).cloned().filter(|added| cx.graph.assume_at_most(added, &shape[axis]));
@@ -53,7 +53,7 @@ pub fn tensor_scatter(cx: &mut Context) -> Step<Value> {
     cx.build(select(less(from, added), written, past))
 }
 
-pub fn causal_conv(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn causal_conv(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (x, weights) = (cx.input(0)?, cx.input(1)?);
     let ([batch, channels, length], [_, _, taps]) = (cx.shape_of_rank(x)?, cx.shape_of_rank(weights)?);
     let (Ok(groups), Ok(size @ 1..)) = (known(&channels)?.try_into(), usize::try_from(known(&taps)?)) else {

@@ -4,7 +4,7 @@ use tensorweft_graph::List;
 
 use super::prelude::*;
 
-pub fn shape(cx: &mut Context) -> Step<Value> {
+pub fn shape(cx: &mut Context) -> ImportResult<Value> {
     let shape = cx.shape(cx.input(0)?);
     let rank = shape.len() as i64;
     let clamped = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
@@ -12,11 +12,11 @@ pub fn shape(cx: &mut Context) -> Step<Value> {
     cx.sizes(&shape[start..end.max(start)])
 }
 
-pub fn size(cx: &mut Context) -> Step<Value> {
+pub fn size(cx: &mut Context) -> ImportResult<Value> {
     cx.size(&cx.graph.ty(cx.input(0)?).count())
 }
 
-pub fn reshape(cx: &mut Context) -> Step<Value> {
+pub fn reshape(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let (old, mut shape) = (cx.shape(x), cx.dims(cx.input(1)?)?);
     if !cx.get("allowzero", false)? {
@@ -47,7 +47,7 @@ pub fn reshape(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.reshape(x, &shape)?)
 }
 
-pub fn flatten(cx: &mut Context) -> Step<Value> {
+pub fn flatten(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let axis = match cx.get("axis", 1i64)? {
         axis if axis == cx.graph.rank(x) as i64 => axis as usize,
@@ -57,19 +57,19 @@ pub fn flatten(cx: &mut Context) -> Step<Value> {
 }
 
 /// Joins the axes before `axis`, and those from it on.
-pub fn as_matrix(cx: &mut Context, x: Value, axis: usize) -> Step<Value> {
+pub fn as_matrix(cx: &mut Context, x: Value, axis: usize) -> ImportResult<Value> {
     let shape = cx.shape(x);
     Ok(cx.graph.reshape(x, &[shape[..axis].iter().product(), shape[axis..].iter().product()])?)
 }
 
-pub fn squeeze(cx: &mut Context) -> Step<Value> {
+pub fn squeeze(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let shape = cx.shape(x);
     let axes = match cx.ints_from("axes", 1)? {
         Some(axes) if !axes.is_empty() => axes_of(shape.len(), &axes)?,
         // The rank of the result depends on the sizes.
         _ => {
-            let sizes = shape.iter().map(known).collect::<Step<Vec<_>>>()?;
+            let sizes = shape.iter().map(known).collect::<ImportResult<Vec<_>>>()?;
             (0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect()
         }
     };
@@ -79,7 +79,7 @@ pub fn squeeze(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.squeeze(x, &axes)?)
 }
 
-pub fn unsqueeze(cx: &mut Context) -> Step<Value> {
+pub fn unsqueeze(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let Some(axes) = cx.ints_from("axes", 1)? else { return invalid("the axes are missing") };
     let mut shape = cx.shape(x);
@@ -89,20 +89,20 @@ pub fn unsqueeze(cx: &mut Context) -> Step<Value> {
     Ok(cx.graph.reshape(x, &shape)?)
 }
 
-pub fn transpose(cx: &mut Context) -> Step<Value> {
+pub fn transpose(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let rank = cx.graph.rank(x);
     let order = cx.attribute("perm")?.map_or_else(|| Ok((0..rank).rev().collect()), |order| axes_of(rank, order))?;
     Ok(cx.graph.permute(x, &order)?)
 }
 
-pub fn expand(cx: &mut Context) -> Step<Value> {
+pub fn expand(cx: &mut Context) -> ImportResult<Value> {
     let (x, target) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
     let shape = cx.graph.broadcast_shape(&cx.shape(x), &target)?;
     Ok(cx.graph.broadcast(x, &shape)?)
 }
 
-pub fn tile(cx: &mut Context) -> Step<Value> {
+pub fn tile(cx: &mut Context) -> ImportResult<Value> {
     let (mut x, repeats) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
     if repeats.len() != cx.graph.rank(x) {
         return invalid(format!("the repeats {} do not match the axes of {}", List(&repeats), cx.graph.ty(x)));
@@ -120,7 +120,7 @@ pub enum Repeat {
     Each,
 }
 
-pub fn repeat(cx: &mut Context, x: Value, axis: usize, times: &Dim, how: Repeat) -> Step<Value> {
+pub fn repeat(cx: &mut Context, x: Value, axis: usize, times: &Dim, how: Repeat) -> ImportResult<Value> {
     if *times == 1 {
         return Ok(x);
     }
@@ -132,7 +132,7 @@ pub fn repeat(cx: &mut Context, x: Value, axis: usize, times: &Dim, how: Repeat)
     Ok(cx.graph.reshape(repeated, &shape)?)
 }
 
-pub fn depth_to_space(cx: &mut Context) -> Step<Value> {
+pub fn depth_to_space(cx: &mut Context) -> ImportResult<Value> {
     let (x, block) = (cx.input(0)?, Dim::from(cx.required::<usize>("blocksize")?));
     let [n, c, h, w] = cx.shape_of_rank(x)?;
     let c = c.div_floor(&(&block * &block));
@@ -144,7 +144,7 @@ pub fn depth_to_space(cx: &mut Context) -> Step<Value> {
     regroup(cx, x, &split, &order, &[&n, &c, &(&h * &block), &(&w * &block)])
 }
 
-pub fn space_to_depth(cx: &mut Context) -> Step<Value> {
+pub fn space_to_depth(cx: &mut Context) -> ImportResult<Value> {
     let (x, block) = (cx.input(0)?, Dim::from(cx.required::<usize>("blocksize")?));
     let [n, c, h, w] = cx.shape_of_rank(x)?;
     let (h, w) = (h.div_floor(&block), w.div_floor(&block));
@@ -152,7 +152,7 @@ pub fn space_to_depth(cx: &mut Context) -> Step<Value> {
 }
 
 /// Reshapes to `split`, permutes, and reshapes to `joined`.
-fn regroup(cx: &mut Context, x: Value, split: &[&Dim], order: &[usize], joined: &[&Dim]) -> Step<Value> {
+fn regroup(cx: &mut Context, x: Value, split: &[&Dim], order: &[usize], joined: &[&Dim]) -> ImportResult<Value> {
     let owned = |shape: &[&Dim]| shape.iter().copied().cloned().collect::<Vec<_>>();
     let x = cx.graph.reshape(x, &owned(split))?;
     let x = cx.graph.permute(x, order)?;

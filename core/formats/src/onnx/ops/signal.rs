@@ -12,7 +12,7 @@ const MAX_TABLE: usize = 1 << 26;
 /// Of a transform, a window or a step, and of a list of bands.
 const MAX_LENGTH: usize = 1 << 20;
 
-fn table(cx: &mut Context, dtype: DType, shape: &[usize], element: impl Fn(usize) -> f64) -> Step<Value> {
+fn table(cx: &mut Context, dtype: DType, shape: &[usize], element: impl Fn(usize) -> f64) -> ImportResult<Value> {
     let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size)).filter(|&len| len <= MAX_TABLE);
     let Some(len) = len else { return unsupported(format_args!("a table of {shape:?}, past {MAX_TABLE} elements,")) };
     cx.tabulate(len, dtype.size())?;
@@ -25,14 +25,14 @@ fn table(cx: &mut Context, dtype: DType, shape: &[usize], element: impl Fn(usize
     Ok(cx.graph.constant(array?))
 }
 
-fn positive(what: &str, size: &Dim) -> Step<usize> {
+fn positive(what: &str, size: &Dim) -> ImportResult<usize> {
     match usize::try_from(known(size)?) {
         Ok(size @ 1..=MAX_LENGTH) => Ok(size),
         _ => invalid(format!("{what} is {size}, and must be from 1 to {MAX_LENGTH}")),
     }
 }
 
-fn positive_input(cx: &mut Context, what: &str, index: usize) -> Step<usize> {
+fn positive_input(cx: &mut Context, what: &str, index: usize) -> ImportResult<usize> {
     positive(what, &cx.dim(cx.input(index)?)?)
 }
 
@@ -42,7 +42,7 @@ fn turn(part: usize, whole: usize) -> [f64; 2] {
     if (4 * part).is_multiple_of(whole) { [cosine.round(), sine.round()] } else { [cosine, sine] }
 }
 
-pub fn dft(cx: &mut Context) -> Step<Value> {
+pub fn dft(cx: &mut Context) -> ImportResult<Value> {
     let (x, inverse, onesided) = (cx.input(0)?, cx.get("inverse", false)?, cx.get("onesided", false)?);
     let axis = match cx.opset {
         ..20 => cx.get("axis", 1)?,
@@ -64,7 +64,7 @@ pub fn dft(cx: &mut Context) -> Step<Value> {
 }
 
 /// `x` is `[.., samples, parts]`. Samples past `length` are dropped, and missing ones are zero.
-fn transform(cx: &mut Context, x: Value, length: usize, inverse: bool, onesided: bool) -> Step<Value> {
+fn transform(cx: &mut Context, x: Value, length: usize, inverse: bool, onesided: bool) -> ImportResult<Value> {
     let shape = cx.shape(x);
     let (outer, samples) = (&shape[..shape.len() - 2], known(&shape[shape.len() - 2])?.min(length as i64));
     let samples = positive("the signal's length", &samples.into())?;
@@ -94,7 +94,7 @@ fn transform(cx: &mut Context, x: Value, length: usize, inverse: bool, onesided:
     Ok(cx.graph.reshape(result, &[outer, &[bins.into(), result_parts.into()]].concat())?)
 }
 
-pub fn stft(cx: &mut Context) -> Step<Value> {
+pub fn stft(cx: &mut Context) -> ImportResult<Value> {
     let (mut signal, step, window) = (cx.input(0)?, positive_input(cx, "frame_step", 1)?, cx.optional(2));
     // PyTorch exports a real signal without its last axis.
     if cx.graph.rank(signal) == 2 {
@@ -124,14 +124,14 @@ pub fn stft(cx: &mut Context) -> Step<Value> {
 }
 
 /// The sum of `terms[k] · cos(k · angle)`, over one turn.
-pub fn cosine_window(cx: &mut Context, terms: &[f64]) -> Step<Value> {
+pub fn cosine_window(cx: &mut Context, terms: &[f64]) -> ImportResult<Value> {
     let size = positive_input(cx, "the size", 0)?;
     let period = (size - usize::from(!cx.get("periodic", true)?)) as f64;
     let element = |at| (0..).zip(terms).map(|(k, term)| term * (f64::from(k) * TAU * at as f64 / period).cos()).sum();
     table(cx, cx.get("output_datatype", DType::F32)?, &[size], element)
 }
 
-pub fn mel_weights(cx: &mut Context) -> Step<Value> {
+pub fn mel_weights(cx: &mut Context) -> ImportResult<Value> {
     let (bands, length) = (positive_input(cx, "num_mel_bins", 0)?, positive_input(cx, "dft_length", 1)?);
     let (rate, bins) = (positive_input(cx, "sample_rate", 2)? as f64, length / 2 + 1);
     let (lowest, highest) = (cx.float(cx.input(3)?)?, cx.float(cx.input(4)?)?);

@@ -8,7 +8,7 @@ use super::prelude::*;
 /// Exporters write "to the end" as a large number, though not always the largest.
 const FAR: u64 = 1 << 20;
 
-pub fn slice(cx: &mut Context) -> Step<Value> {
+pub fn slice(cx: &mut Context) -> ImportResult<Value> {
     let mut x = cx.input(0)?;
     let (Some(starts), Some(ends)) = (cx.dims_from("starts", 1)?, cx.dims_from("ends", 2)?) else {
         return invalid("the starts or the ends are missing");
@@ -55,7 +55,7 @@ pub fn step_count(cx: &mut Context, start: &Dim, end: &Dim, step: i64) -> Dim {
     (distance - 1).div_floor(&step.saturating_abs().into()) + 1
 }
 
-pub fn split(cx: &mut Context) -> Step<Vec<Value>> {
+pub fn split(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let x = cx.input(0)?;
     let (axis, count) = (cx.axis(x, 0)?, cx.output_count());
     let (size, parts) = (cx.graph.shape(x)[axis].clone(), cx.get("num_outputs", count)?);
@@ -74,7 +74,7 @@ pub fn split(cx: &mut Context) -> Step<Vec<Value>> {
     Ok(outputs)
 }
 
-pub fn concat(cx: &mut Context) -> Step<Value> {
+pub fn concat(cx: &mut Context) -> ImportResult<Value> {
     let mut parts = cx.inputs()?;
     let axis = cx.graph.axis(parts[0], cx.required("axis")?)?;
     let whole = cx.graph.concat(&parts, axis)?;
@@ -82,7 +82,7 @@ pub fn concat(cx: &mut Context) -> Step<Value> {
     if parts.is_empty() { Ok(whole) } else { Ok(cx.graph.concat(&parts, axis)?) }
 }
 
-pub fn pad(cx: &mut Context) -> Step<Value> {
+pub fn pad(cx: &mut Context) -> ImportResult<Value> {
     let mut x = cx.input(0)?;
     let (rank, mode) = (cx.graph.rank(x), cx.get("mode", "constant")?);
     if !matches!(mode, "constant" | "edge" | "reflect" | "wrap") {
@@ -109,14 +109,21 @@ pub fn pad(cx: &mut Context) -> Step<Value> {
 }
 
 /// Applies the pads that are negative, and returns what remains of both.
-pub fn crop(cx: &mut Context, x: Value, axis: usize, pads: [&Dim; 2]) -> Step<(Value, [Dim; 2])> {
+pub fn crop(cx: &mut Context, x: Value, axis: usize, pads: [&Dim; 2]) -> ImportResult<(Value, [Dim; 2])> {
     let added = pads.map(|pad| if cx.assume(&Dim::ZERO, pad, true) { pad.clone() } else { Dim::ZERO });
     let [front, back] = [0, 1].map(|end| &added[end] - pads[end]);
     let len = &cx.graph.shape(x)[axis] - &front - back;
     Ok((cx.graph.slice(x, axis, front, 1, len)?, added))
 }
 
-fn pad_from_inside(cx: &mut Context, x: Value, axis: usize, before: &Dim, after: &Dim, mode: &str) -> Step<Value> {
+fn pad_from_inside(
+    cx: &mut Context,
+    x: Value,
+    axis: usize,
+    before: &Dim,
+    after: &Dim,
+    mode: &str,
+) -> ImportResult<Value> {
     let size = cx.graph.shape(x)[axis].clone();
     if !cx.graph.assume_at_most(&Dim::ONE, &size) {
         return invalid(format!(
@@ -139,7 +146,7 @@ fn pad_from_inside(cx: &mut Context, x: Value, axis: usize, before: &Dim, after:
 }
 
 /// Reverses one axis.
-pub fn center_crop_pad(cx: &mut Context) -> Step<Value> {
+pub fn center_crop_pad(cx: &mut Context) -> ImportResult<Value> {
     let (mut x, sizes) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
     let (rank, zero) = (cx.graph.rank(x), cx.graph.scalar(cx.graph.dtype(x), 0));
     let axes = cx.attribute::<&[i64]>("axes")?.map_or(Ok((0..rank).collect()), |axes| axes_of(rank, axes))?;

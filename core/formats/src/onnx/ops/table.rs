@@ -2,10 +2,10 @@
 
 use tensorweft_graph::{ListOp, NormKind};
 
-use super::Import::{Composed, Identity, If, List, Loop, Many, Map, One, Random, Routine};
+use super::Import::{Composed, HostOp, Identity, If, List, Loop, Many, Map, One, Random};
 use super::prelude::{MapOp, ReduceOp, add, less, mul, select, sigmoid};
 use super::*;
-use crate::onnx::routines;
+use crate::onnx::host_ops;
 
 const fn op(name: &'static str, attributes: &'static str, import: Import) -> Operator {
     Operator { name, attributes, import }
@@ -88,7 +88,7 @@ const STANDARD: &[Operator] = &[
     op("DeformConv", "dilations group kernel_shape offset_group pads strides", One(conv::deformable)),
     op("DepthToSpace", "blocksize mode=DCR|CRD", One(shape::depth_to_space)),
     op("DequantizeLinear", "axis block_size output_dtype", One(quantise::dequantise)),
-    op("Det", "", Routine(1, routines::determinant::determinant)),
+    op("Det", "", HostOp(1, host_ops::determinant::determinant)),
     op("Div", "", Map(MapOp::Div)),
     op("Dropout", "ratio seed", Composed(random::dropout)),
     op("DynamicQuantizeLinear", "", Many(|cx| Ok(cx.graph.dynamic_quantise(cx.input(0)?)?.into()))),
@@ -167,7 +167,7 @@ const STANDARD: &[Operator] = &[
          strides",
         Many(pool::max_pool),
     ),
-    op("MaxRoiPool", "pooled_shape spatial_scale", Routine(2, routines::regions::max_pool)),
+    op("MaxRoiPool", "pooled_shape spatial_scale", HostOp(2, host_ops::regions::max_pool)),
     op("MaxUnpool", "kernel_shape pads strides", One(pool::max_unpool)),
     op("Mean", "", One(elementwise::mean)),
     op("MeanVarianceNormalization", "axes", One(norm::mean_variance)),
@@ -179,8 +179,8 @@ const STANDARD: &[Operator] = &[
     op("Multinomial", "dtype sample_size seed", Random(random::multinomial)),
     op("Neg", "", Map(MapOp::Neg)),
     op("NegativeLogLikelihoodLoss", "ignore_index reduction=none|sum|mean", One(loss::negative_log_likelihood)),
-    op("NonMaxSuppression", "center_point_box", Routine(5, routines::suppress::non_maximum)),
-    op("NonZero", "", Routine(1, routines::select::non_zero)),
+    op("NonMaxSuppression", "center_point_box", HostOp(5, host_ops::suppress::non_maximum)),
+    op("NonZero", "", HostOp(1, host_ops::select::non_zero)),
     op("Not", "", Map(MapOp::Not)),
     op("OneHot", "axis", One(create::one_hot)),
     op("Optional", "type", List(|_| Ok(ListOp::Wrap))),
@@ -290,14 +290,14 @@ const STANDARD: &[Operator] = &[
         "TfIdfVectorizer",
         "max_gram_length max_skip_count min_gram_length mode=TF|IDF|TFIDF ngram_counts ngram_indexes \
          pool_int64s weights",
-        Routine(1, routines::ngrams::tf_idf),
+        HostOp(1, host_ops::ngrams::tf_idf),
     ),
     op("ThresholdedRelu", "alpha", One(activation::thresholded_relu)),
     op("Tile", "", One(shape::tile)),
     op("TopK", "axis k largest sorted", Many(scatter::top_k)),
     op("Transpose", "perm", One(shape::transpose)),
     op("Trilu", "upper", One(create::trilu)),
-    op("Unique", "axis sorted", Routine(1, routines::select::unique)),
+    op("Unique", "axis sorted", HostOp(1, host_ops::select::unique)),
     op("Unsqueeze", "axes", One(shape::unsqueeze)),
     op("Upsample", "mode=nearest|linear|bilinear scales", One(resize::resize)),
     op("Where", "", Map(MapOp::Select)),

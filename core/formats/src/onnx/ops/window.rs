@@ -18,20 +18,20 @@ pub enum Padding {
 }
 
 /// A list attribute of `len` entries, none less than `least`, which is also their default.
-pub fn list(cx: &Context, name: &str, len: usize, least: i64) -> Step<Vec<usize>> {
+pub fn list(cx: &Context, name: &str, len: usize, least: i64) -> ImportResult<Vec<usize>> {
     let default = vec![least; len];
     let entries = cx.attribute::<&[i64]>(name)?.filter(|entries| !entries.is_empty()).unwrap_or(&default);
     checked(name, entries, len, least)
 }
 
-pub fn checked(name: &str, entries: &[i64], len: usize, least: i64) -> Step<Vec<usize>> {
+pub fn checked(name: &str, entries: &[i64], len: usize, least: i64) -> ImportResult<Vec<usize>> {
     if entries.len() != len || entries.iter().any(|entry| !(least..=MAX_STEP).contains(entry)) {
         return invalid(format!("{name} is {entries:?}, and must be {len} numbers from {least} to {MAX_STEP}"));
     }
     Ok(entries.iter().map(|&entry| entry as usize).collect())
 }
 
-pub fn spatial_rank(cx: &Context, x: Value) -> Step<usize> {
+pub fn spatial_rank(cx: &Context, x: Value) -> ImportResult<usize> {
     match cx.graph.rank(x) {
         ..=2 => invalid(format!("{} needs batch, channel and spatial axes", cx.graph.ty(x))),
         rank => Ok(rank - 2),
@@ -39,7 +39,7 @@ pub fn spatial_rank(cx: &Context, x: Value) -> Step<usize> {
 }
 
 /// The window that the attributes describe, before any automatic padding.
-pub fn declared_window(cx: &Context, rank: usize, size: &[i64]) -> Step<(Window, Padding)> {
+pub fn declared_window(cx: &Context, rank: usize, size: &[i64]) -> ImportResult<(Window, Padding)> {
     let padding = match cx.get("auto_pad", "NOTSET")? {
         "NOTSET" | "" => Padding::Explicit,
         "VALID" => Padding::Valid,
@@ -69,7 +69,7 @@ pub fn halves(total: i64, upper: bool) -> (i64, i64) {
 }
 
 /// The window over `x`, with automatic padding worked out.
-pub fn window(cx: &Context, x: Value, size: &[i64]) -> Step<(Window, Padding)> {
+pub fn window(cx: &Context, x: Value, size: &[i64]) -> ImportResult<(Window, Padding)> {
     let (mut window, padding) = declared_window(cx, spatial_rank(cx, x)?, size)?;
     if let Padding::Same { upper } = padding {
         for (axis, len) in cx.graph.shape(x)[2..].iter().enumerate() {
@@ -82,8 +82,8 @@ pub fn window(cx: &Context, x: Value, size: &[i64]) -> Step<(Window, Padding)> {
     Ok((window, padding))
 }
 
-pub fn kernel_shape(cx: &Context, weights: Value) -> Step<Vec<i64>> {
-    let size = cx.graph.shape(weights).iter().skip(2).map(known).collect::<Step<Vec<_>>>()?;
+pub fn kernel_shape(cx: &Context, weights: Value) -> ImportResult<Vec<i64>> {
+    let size = cx.graph.shape(weights).iter().skip(2).map(known).collect::<ImportResult<Vec<_>>>()?;
     match cx.attribute::<&[i64]>("kernel_shape")? {
         Some(declared) if declared != size => {
             invalid(format!("kernel_shape is {declared:?}, but the weights are {}", cx.graph.ty(weights)))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tensorweft::train::Dataset;
 use tensorweft::{DType, Error, Result, Tensor, load_tensors};
-use tensorweft_graph::{Port, Source};
+use tensorweft_graph::{ModelDefinition, Port};
 
 use crate::console::note;
 use crate::model::Model;

@@ -188,7 +188,7 @@ impl<'b> Block<'b> {
 /// As a float. It must be within ±2²².
 fn dot<'b>(left: &[Val<'b>], right: impl Iterator<Item = Val<'b>>) -> Val<'b> {
     let raised = left.iter().zip(right).fold(left[0].like(ROUNDER.to_bits().into()), |sum, (x, y)| x.dot4(y, sum));
-    (raised.as_float() - ROUNDER).settled()
+    (raised.as_float() - ROUNDER).opaque()
 }
 
 /// A thread takes one block.

@@ -83,7 +83,7 @@ impl<'b> PackedWeights<'b> {
         let mask = b.u32(((1 << self.bits) - 1) << shift);
         let raised = b.emit(Op::AndOr, Type::U32, &[half, mask, b.u32(exponent)]).as_float();
         match zero.ty() == Type::F32 {
-            true => (raised - power).settled() - zero,
+            true => (raised - power).opaque() - zero,
             false => raised - ((zero << shift) + exponent).as_float(),
         }
     }

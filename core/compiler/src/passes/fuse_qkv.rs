@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Anchor, Array, Bytes, DType, Graph, MapOp, Node, Op, Result, Value};
+use tensorweft_graph::{Array, Bytes, Composite, DType, Graph, MapOp, Node, Op, Result, Value};
 
 use super::pattern::{constant_under, either_way, view_of};
 
@@ -41,7 +41,7 @@ struct Siblings<'a> {
     is_transposed: bool,
 }
 
-pub fn merge_products(graph: Graph) -> Result<Graph> {
+pub fn fuse_qkv(graph: Graph) -> Result<Graph> {
     let groups = siblings(&graph);
     let mut places = HashMap::new();
     for (&key, parts) in groups.iter().filter(|(key, parts)| are_worth_merging(&graph, key, parts)) {
@@ -94,8 +94,8 @@ fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Part<'_>>> {
     let mut groups: HashMap<Siblings, Vec<Part>> = HashMap::new();
     for (product, node) in live() {
         match &node.op {
-            Op::Anchor(Anchor::MatMul) => {}
-            Op::Anchor(Anchor::Quantised { product, .. }) if **product == Anchor::MatMul => {}
+            Op::Composite(Composite::MatMul) => {}
+            Op::Composite(Composite::Quantised { product, .. }) if **product == Composite::MatMul => {}
             _ => continue,
         }
         let operands: Option<Vec<Matrix>> = node.inputs[1..].iter().map(|&x| Matrix::of(graph, x)).collect();
@@ -163,7 +163,7 @@ fn are_worth_merging(graph: &Graph, key: &Siblings, parts: &[Part]) -> bool {
     let depth = graph.shape(key.rows).last().and_then(|depth| depth.as_usize()).unwrap_or(0);
     let columns: usize = parts.iter().map(|part| part.columns).sum();
     let bytes: usize = parts.iter().map(|part| part.operands[0].array.bytes().len()).sum();
-    let is_quantised_pair = parts.len() == 2 && *key.op != Op::Anchor(Anchor::MatMul);
+    let is_quantised_pair = parts.len() == 2 && *key.op != Op::Composite(Composite::MatMul);
     bytes <= MOST_BYTES && (is_quantised_pair || (parts.len() >= FEWEST_OF_FLOATS && columns <= MOST_WIDENING * depth))
 }
 

@@ -1,6 +1,6 @@
 //! A model as a session sees it: a script whose parts can build their graphs, again if need be.
 
-use crate::{Array, DType, Dim, Graph, Result, Script, Step, TensorType};
+use crate::{Array, DType, Dim, Graph, HostProgram, HostStep, Result, TensorType};
 
 /// A declared input or output.
 #[derive(Clone, Debug)]
@@ -30,9 +30,9 @@ impl Port {
     }
 
     /// What is known of the input before a run.
-    pub fn fact(&self) -> Option<Fact> {
+    pub fn spec(&self) -> Option<InputSpec> {
         let shape = self.shape.clone().filter(|_| !self.sequence && !self.optional)?;
-        Some(Fact::Type(TensorType::new(self.dtype, shape)))
+        Some(InputSpec::Type(TensorType::new(self.dtype, shape)))
     }
 
     /// The name under which an element of a sequence is given or returned.
@@ -48,14 +48,14 @@ impl Port {
 
 /// What is known of one input when a graph is built.
 #[derive(Clone, Debug)]
-pub enum Fact {
+pub enum InputSpec {
     Type(TensorType),
     Value(Array),
     /// Integers whose values are these dims, in row-major order, or all the one dim.
     Sizes(TensorType, Vec<Dim>),
 }
 
-impl Fact {
+impl InputSpec {
     pub fn ty(&self) -> TensorType {
         match self {
             Self::Type(ty) | Self::Sizes(ty, _) => ty.clone(),
@@ -74,20 +74,20 @@ pub enum Built {
     /// A rank, size or attribute depends on the content of these inputs: build again with their values.
     NeedsValues(Vec<usize>),
     /// Something depends on a value that has to be computed first: run these steps in the part's place.
-    Steps(Vec<Step>),
+    Steps(Vec<HostStep>),
 }
 
 /// A stretch of a model whose import can finish late, once shapes or values of its inputs are known.
-pub trait Part: Send + Sync {
+pub trait Subgraph: Send + Sync {
     /// Builds the graph, given one fact for each input.
-    fn build(&self, facts: &[Fact]) -> Result<Built>;
+    fn build(&self, facts: &[InputSpec]) -> Result<Built>;
 }
 
 /// A model.
-pub trait Source: Send + Sync {
+pub trait ModelDefinition: Send + Sync {
     /// What to call the model in messages, such as its file's name.
     fn name(&self) -> &str;
     fn inputs(&self) -> &[Port];
     fn outputs(&self) -> &[Port];
-    fn script(&self) -> &Script;
+    fn host_program(&self) -> &HostProgram;
 }

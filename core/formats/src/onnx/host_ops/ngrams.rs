@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Error, Result, Routine};
+use tensorweft_graph::{Array, Error, HostOp, Result};
 
 use super::{operand, zeros};
 use crate::onnx::attributes::Attributes;
 
-pub fn tf_idf(attributes: &Attributes) -> Result<Routine> {
+pub fn tf_idf(attributes: &Attributes) -> Result<HostOp> {
     let list = |name| attributes.required::<&[i64]>(name);
     let (pool, starts, places) = (list("pool_int64s")?, list("ngram_counts")?, list("ngram_indexes")?);
     let (mode, weights) =

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Error, Result, Routine, Scalar};
+use tensorweft_graph::{Array, Error, HostOp, Result, Scalar};
 
 use super::{floats, operand};
 use crate::onnx::attributes::Attributes;
 
-pub fn determinant(_: &Attributes) -> Result<Routine> {
+pub fn determinant(_: &Attributes) -> Result<HostOp> {
     Ok(Arc::new(|inputs| {
         let x = operand(inputs, 0)?;
         let (batch, n) = match x.shape() {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Built, Error, Fact, Graph, Op, Part, Result, Sizes, Step};
+use tensorweft_graph::{Built, Error, Graph, HostStep, InputSpec, Op, Result, Sizes, Subgraph};
 
 use crate::host_values::HostValues;
 use crate::indices::IndexChecks;
@@ -20,7 +20,7 @@ const HEAVY_BYTES: usize = 1 << 20;
 const HEAVY_VARIANTS: usize = 4;
 const LIGHT_VARIANTS: usize = 64;
 
-pub(crate) struct Parts {
+pub(crate) struct SubgraphPrograms {
     pub(crate) device: DeviceHandle,
     fuse: bool,
     /// By the part's address, which its entry keeps from being used again.
@@ -28,7 +28,7 @@ pub(crate) struct Parts {
 }
 
 struct Entry {
-    part: Arc<dyn Part>,
+    part: Arc<dyn Subgraph>,
     state: Mutex<State>,
 }
 
@@ -40,20 +40,20 @@ struct State {
     variants: Vec<Variant>,
     /// The inputs on whose values the structure is known to depend.
     structural: Vec<usize>,
-    steps: Option<Arc<[Step]>>,
+    steps: Option<Arc<[HostStep]>>,
     /// The last general facts that gave no program for the inputs at hand.
     refused: String,
 }
 
 struct Variant {
-    facts: Vec<Fact>,
+    facts: Vec<InputSpec>,
     program: Arc<Program>,
 }
 
 pub(crate) enum Resolved {
     Program(Arc<Program>, Sizes),
     /// To be run in the part's place.
-    Steps(Arc<[Step]>),
+    Steps(Arc<[HostStep]>),
 }
 
 impl State {
@@ -74,18 +74,22 @@ impl State {
     }
 }
 
-impl Parts {
+impl SubgraphPrograms {
     pub(crate) fn new(device: &DeviceHandle, fuse: bool) -> Self {
         Self { device: device.clone(), fuse, entries: Mutex::default() }
     }
 
-    fn entry(&self, part: &Arc<dyn Part>) -> Arc<Entry> {
+    fn entry(&self, part: &Arc<dyn Subgraph>) -> Arc<Entry> {
         let new = || Arc::new(Entry { part: part.clone(), state: Mutex::default() });
         lock(&self.entries).entry(Arc::as_ptr(part).addr()).or_insert_with(new).clone()
     }
 
     /// Compiles a part for its declared types, if those suffice. Returns the steps that stand for it, if some do.
-    pub(crate) async fn declare(&self, part: &Arc<dyn Part>, facts: Vec<Fact>) -> Result<Option<Arc<[Step]>>> {
+    pub(crate) async fn declare(
+        &self,
+        part: &Arc<dyn Subgraph>,
+        facts: Vec<InputSpec>,
+    ) -> Result<Option<Arc<[HostStep]>>> {
         let entry = self.entry(part);
         match part.build(&facts)? {
             Built::Graph(graph) => {
@@ -101,7 +105,7 @@ impl Parts {
     /// No lock is held while compiling, so other threads keep running what is cached. `explain` gets the errors of builds.
     pub(crate) async fn resolve(
         &self,
-        part: &Arc<dyn Part>,
+        part: &Arc<dyn Subgraph>,
         inputs: &[Data],
         explain: impl Fn(Error) -> Error,
     ) -> Result<Resolved> {
@@ -142,7 +146,7 @@ impl Parts {
         Ok(program.into())
     }
 
-    async fn keep(&self, entry: &Entry, facts: Vec<Fact>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
+    async fn keep(&self, entry: &Entry, facts: Vec<InputSpec>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
         let weights =
             graph.nodes().map(|(_, node)| if let Op::Constant(array) = &node.op { array.bytes().len() } else { 0 });
         let most = if weights.sum::<usize>() > HEAVY_BYTES { HEAVY_VARIANTS } else { LIGHT_VARIANTS };
@@ -156,7 +160,7 @@ impl Parts {
 
 impl Entry {
     /// A graph for both `given` and the inputs of the latest variant, which it then replaces.
-    fn generalise(&self, exact: &[Fact], given: &[Given]) -> Option<(Vec<Fact>, Graph, Sizes)> {
+    fn generalise(&self, exact: &[InputSpec], given: &[Given]) -> Option<(Vec<InputSpec>, Graph, Sizes)> {
         let facts = generalised(&lock(&self.state).variants.last()?.facts, exact)?;
         let description = format!("{facts:?}");
         (lock(&self.state).refused != description).then_some(())?;

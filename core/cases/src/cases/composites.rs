@@ -1,6 +1,6 @@
 //! Matmul, conv, pooling and attention, with epilogues.
 
-use tensorweft_graph::{Anchor, DType, Dim, Op, PoolOp, Result, Value, Window, dims};
+use tensorweft_graph::{Composite, DType, Dim, Op, PoolOp, Result, Value, Window, dims};
 
 use super::elementwise::epilogue;
 use super::folds::mask;
@@ -68,7 +68,7 @@ fn convolve(
     let x = image(case, dtype, &space, groups * depth)?;
     let w = case.weights(dtype, &dims(&[&[groups * filters], &window.size[..], &[depth]].concat()))?;
     summed(case, depth * window.taps().len());
-    case.graph.push(Op::Anchor(Anchor::Conv { window, groups }), &[x, w]).and_then(|x| epilogue(case, x))
+    case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, w]).and_then(|x| epilogue(case, x))
 }
 
 pub fn conv(case: &mut Builder) -> Result<Vec<Value>> {
@@ -111,7 +111,7 @@ pub fn pool(case: &mut Builder) -> Result<Vec<Value>> {
     summed(case, 3 * window.taps().len());
     // A dilated window can miss the input altogether, and maps of the infinity that it then gives prove nothing.
     let may_miss = op == PoolOp::Max && window.dilations.iter().any(|&dilation| dilation > 1);
-    let pooled = case.graph.push(Op::Anchor(Anchor::Pool { op, window }), &[x])?;
+    let pooled = case.graph.push(Op::Composite(Composite::Pool { op, window }), &[x])?;
     if may_miss { Ok(vec![pooled]) } else { epilogue(case, pooled) }
 }
 

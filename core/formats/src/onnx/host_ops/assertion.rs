@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Error, Result, Routine};
+use tensorweft_graph::{Error, HostOp, Result};
 
 use super::operand;
 use crate::onnx::attributes::Attributes;
@@ -10,7 +10,7 @@ use crate::onnx::attributes::Attributes;
 pub const DOMAIN: &str = "tensorweft";
 pub const OP: &str = "Assert";
 
-pub fn assert(attributes: &Attributes) -> Result<Routine> {
+pub fn assert(attributes: &Attributes) -> Result<HostOp> {
     let message = attributes.required::<&str>("message")?.to_owned();
     Ok(Arc::new(move |inputs| {
         let condition = operand(inputs, 0)?;

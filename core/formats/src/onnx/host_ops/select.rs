@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Bytes, Error, Result, Routine};
+use tensorweft_graph::{Array, Bytes, Error, HostOp, Result};
 
 use super::{operand, positions};
 use crate::onnx::attributes::Attributes;
 
-pub fn non_zero(_: &Attributes) -> Result<Routine> {
+pub fn non_zero(_: &Attributes) -> Result<HostOp> {
     Ok(Arc::new(|inputs| {
         let x = operand(inputs, 0)?.unpacked();
         let found: Vec<usize> = (0..x.len()).filter(|&at| x.get(at).is_true()).collect();
@@ -21,7 +21,7 @@ pub fn non_zero(_: &Attributes) -> Result<Routine> {
     }))
 }
 
-pub fn unique(attributes: &Attributes) -> Result<Routine> {
+pub fn unique(attributes: &Attributes) -> Result<HostOp> {
     let (axis, sorted) = (attributes.optional::<i64>("axis")?, attributes.get("sorted", true)?);
     Ok(Arc::new(move |inputs| {
         let x = operand(inputs, 0)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Error, Result, Routine, Scalar};
+use tensorweft_graph::{Error, HostOp, Result, Scalar};
 
 use super::{operand, positions, single};
 use crate::onnx::attributes::Attributes;
@@ -16,7 +16,7 @@ fn overlap(a: &Bounds, b: &Bounds) -> f32 {
     if common > 0.0 { common / (area(*a) + area(*b) - common) } else { 0.0 }
 }
 
-pub fn non_maximum(attributes: &Attributes) -> Result<Routine> {
+pub fn non_maximum(attributes: &Attributes) -> Result<HostOp> {
     let centred = attributes.get("center_point_box", false)?;
     Ok(Arc::new(move |inputs| {
         let (boxes, scores) = (operand(inputs, 0)?, operand(inputs, 1)?);

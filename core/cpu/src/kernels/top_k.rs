@@ -8,7 +8,7 @@ use crate::interpreter::{Formula, Sink, Tile, Values};
 use crate::selection::sort_least;
 use crate::simd::Simd;
 
-pub struct Rank {
+pub struct TopK {
     pub source: Formula,
     pub width: usize,
     pub descending: bool,
@@ -24,7 +24,7 @@ fn key(value: Scalar) -> i128 {
     }
 }
 
-impl<S: Simd> Bound<S> for Rank {
+impl<S: Simd> Bound<S> for TopK {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let (count, sign) = (self.sink.view.columns, if self.descending { -1 } else { 1 });
         context.for_ranges(self.sink.view.row_count(), 16 * self.width, |rows, scratch| {

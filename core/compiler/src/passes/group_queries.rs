@@ -3,7 +3,7 @@
 //!
 //! The match is on what the views come to, so it does not matter how many reshapes and transpositions spell them.
 
-use tensorweft_graph::{Anchor, Dim, Graph, Op, Result, Value};
+use tensorweft_graph::{Composite, Dim, Graph, Op, Result, Value};
 
 use super::pattern::{view_chain, view_from, view_of};
 
@@ -17,10 +17,10 @@ struct Repeated {
 }
 
 /// Gives attention more batch axes, along one of which its keys and values only repeat.
-pub fn share_heads(graph: Graph) -> Result<Graph> {
+pub fn group_queries(graph: Graph) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Anchor(Anchor::Attention { .. }) = node.op else { return Ok(None) };
+        let Op::Composite(Composite::Attention { .. }) = node.op else { return Ok(None) };
         let mut operands = moved.all(&node.inputs);
         let (Some(keys), Some(values)) = (repeated(new, operands[1]), repeated(new, operands[2])) else {
             return Ok(None);

@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
-use crate::{Array, Built, Fact, Part, Result};
+use crate::{Array, Built, InputSpec, Result, Subgraph};
 
 pub type Slot = usize;
 
 /// Each read of this slot gives two new u32 keys for random ops. The first, for those with a seed, follows the same
 /// series in every session. The second, for the others, does not.
-pub const DRAW: Slot = 0;
+pub const RNG_KEY: Slot = 0;
 
 #[derive(Clone, Default)]
-pub struct Script {
+pub struct HostProgram {
     pub slots: usize,
     pub inputs: Vec<Slot>,
     pub body: Block,
@@ -21,12 +21,12 @@ pub struct Script {
 
 #[derive(Clone, Default)]
 pub struct Block {
-    pub steps: Vec<Step>,
+    pub steps: Vec<HostStep>,
     pub results: Vec<Slot>,
 }
 
 #[derive(Clone)]
-pub struct Step {
+pub struct HostStep {
     pub action: Action,
     /// `None`, here and in `outputs`, is an optional one left out. A part has none such.
     pub inputs: Vec<Option<Slot>>,
@@ -37,13 +37,13 @@ pub struct Step {
     pub label: String,
 }
 
-pub type Routine = Arc<dyn Fn(&[Option<Array>]) -> Result<Vec<Array>> + Send + Sync>;
+pub type HostOp = Arc<dyn Fn(&[Option<Array>]) -> Result<Vec<Array>> + Send + Sync>;
 
 #[derive(Clone)]
 pub enum Action {
-    Part(Arc<dyn Part>),
+    Subgraph(Arc<dyn Subgraph>),
     /// Runs on the host, whatever the device.
-    Routine(Routine),
+    HostOp(HostOp),
     List(ListOp),
     /// Gives the results of the first block if its input is true, and else those of the second.
     If([Block; 2]),
@@ -89,14 +89,14 @@ pub enum ListOp {
     Unwrap,
 }
 
-impl Script {
+impl HostProgram {
     /// A script that is one part.
-    pub fn of(part: Arc<dyn Part>, inputs: usize, outputs: usize) -> Self {
+    pub fn of(part: Arc<dyn Subgraph>, inputs: usize, outputs: usize) -> Self {
         let slots = 1 + inputs + outputs;
         let (inputs, results): (Vec<Slot>, Vec<Slot>) = ((1..=inputs).collect(), (1 + inputs..slots).collect());
         let [reads, writes] = [&inputs, &results].map(|slots| slots.iter().copied().map(Some).collect());
-        let step = Step {
-            action: Action::Part(part),
+        let step = HostStep {
+            action: Action::Subgraph(part),
             inputs: reads,
             outputs: writes,
             frees: Vec::new(),
@@ -106,10 +106,10 @@ impl Script {
     }
 
     /// Builds the whole script as one graph, with its inputs and its results. [`Built::Steps`] if it is not one.
-    pub fn build(&self, facts: &[Fact]) -> Result<Built> {
+    pub fn build(&self, facts: &[InputSpec]) -> Result<Built> {
         let are = |given: &[Option<Slot>], own: &[Slot]| given.iter().flatten().eq(own);
         match &self.body.steps[..] {
-            [Step { action: Action::Part(part), inputs, outputs, .. }]
+            [HostStep { action: Action::Subgraph(part), inputs, outputs, .. }]
                 if are(inputs, &self.inputs) && are(outputs, &self.body.results) =>
             {
                 part.build(facts)

@@ -1,55 +1,57 @@
-//! The gradients of anchors, made of anchors wherever a product or a window is involved. Any other is that of the
-//! anchor's decomposition.
+//! The gradients of composite ops, made of composite ops wherever a product or a window is involved. Any other is that of the
+//! composite op's decomposition.
 
 use super::Back;
 use crate::formula::*;
-use crate::{Anchor, BandMask, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
+use crate::{BandMask, Composite, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
 
 impl Back<'_> {
-    pub(super) fn anchor(&mut self, anchor: &Anchor) -> Result<Value> {
+    pub(super) fn composite(&mut self, composite: &Composite) -> Result<Value> {
         let (x, y, g, shape) = (self.x, self.y, self.g, self.graph.shape(self.to).to_vec());
         let (graph, last) = (&mut *self.graph, shape.len() - 1);
-        match (anchor, self.position) {
-            (Anchor::MatMul, 0) => graph.transpose(x[1]).and_then(|turned| graph.matmul(g, turned)),
-            (Anchor::MatMul, _) => self.right_matrix(),
-            (Anchor::Conv { window, groups }, 0) => graph.conv_transposed(g, x[1], window, *groups, &shape[1..last]),
-            (Anchor::Conv { window, groups }, _) => filter_gradient(graph, x[0], g, window, *groups),
-            (Anchor::FilterGradient { window, groups, parts: 1 }, position) => {
+        match (composite, self.position) {
+            (Composite::MatMul, 0) => graph.transpose(x[1]).and_then(|turned| graph.matmul(g, turned)),
+            (Composite::MatMul, _) => self.right_matrix(),
+            (Composite::Conv { window, groups }, 0) => graph.conv_transposed(g, x[1], window, *groups, &shape[1..last]),
+            (Composite::Conv { window, groups }, _) => filter_gradient(graph, x[0], g, window, *groups),
+            (Composite::FilterGradient { window, groups, parts: 1 }, position) => {
                 let filter = graph.squeeze(g, &[0])?;
                 match position {
                     0 => graph.conv_transposed(x[1], filter, window, *groups, &shape[1..last]),
-                    _ => graph
-                        .push(Op::Anchor(Anchor::Conv { window: window.clone(), groups: *groups }), &[x[0], filter]),
+                    _ => graph.push(
+                        Op::Composite(Composite::Conv { window: window.clone(), groups: *groups }),
+                        &[x[0], filter],
+                    ),
                 }
             }
-            (Anchor::Pool { op, window }, _) => {
-                graph.push(Op::Anchor(Anchor::PoolGradient { op: *op, window: window.clone() }), &[x[0], g])
+            (Composite::Pool { op, window }, _) => {
+                graph.push(Op::Composite(Composite::PoolGradient { op: *op, window: window.clone() }), &[x[0], g])
             }
-            (Anchor::PoolGradient { .. }, 0) => self.zeros_like(x[0]),
-            (Anchor::PoolGradient { op: PoolOp::Sum, window }, _) => {
-                graph.push(Op::Anchor(Anchor::Pool { op: PoolOp::Sum, window: window.clone() }), &[g])
+            (Composite::PoolGradient { .. }, 0) => self.zeros_like(x[0]),
+            (Composite::PoolGradient { op: PoolOp::Sum, window }, _) => {
+                graph.push(Op::Composite(Composite::Pool { op: PoolOp::Sum, window: window.clone() }), &[g])
             }
-            (Anchor::Softmax, _) => {
+            (Composite::Softmax, _) => {
                 let expected = along_rows(graph, ReduceOp::Sum, mul(g, y))?;
                 graph.formula(mul(y, sub(g, expected)))
             }
-            (Anchor::Norm { kind, epsilon }, _) => self.norm(*kind, epsilon.0),
-            (Anchor::Attention { scale, zero_nan, band }, _) => self.attention(scale.0, *zero_nan, band.as_ref()),
-            (Anchor::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
-            (Anchor::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
-            (Anchor::Scatter { join: None }, 0) => {
+            (Composite::Norm { kind, epsilon }, _) => self.norm(*kind, epsilon.0),
+            (Composite::Attention { scale, zero_nan, band }, _) => self.attention(scale.0, *zero_nan, band.as_ref()),
+            (Composite::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
+            (Composite::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
+            (Composite::Scatter { join: None }, 0) => {
                 let zeros = self.zeros_like(x[2])?;
                 self.graph.scatter([g, x[1], zeros], 1, None)
             }
             // Of the updates at one place, only the last counts.
-            (Anchor::Scatter { join: None }, _) => {
+            (Composite::Scatter { join: None }, _) => {
                 let turns = graph.iota_along(x[2], 1).and_then(|turns| graph.broadcast(turns, &shape))?;
                 let nobody = graph.full(DType::I64, -1, &Vec::from(graph.shape(g)))?;
                 let winners = graph.scatter([nobody, x[1], turns], 1, None)?;
                 let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
                 graph.formula(select(equal(winner?, turns), share?, 0.0))
             }
-            _ => self.through(|graph, x| graph.decompose(anchor, x)),
+            _ => self.through(|graph, x| graph.decompose(composite, x)),
         }
     }
 
@@ -140,8 +142,8 @@ fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Result<Value> 
 fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, groups: usize) -> Result<Value> {
     let (last, dtype) = (graph.rank(x) - 1, graph.dtype(x));
     if groups == 1 || [x, g].iter().any(|&each| graph.shape(each)[last] != groups as i64) {
-        let sums =
-            graph.push(Op::Anchor(Anchor::FilterGradient { window: window.clone(), groups, parts: 1 }), &[x, g])?;
+        let sums = graph
+            .push(Op::Composite(Composite::FilterGradient { window: window.clone(), groups, parts: 1 }), &[x, g])?;
         return graph.squeeze(sums, &[0]);
     }
     // A depthwise filter has no depth to make a product of: each tap is one fused reduction.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Error, Result, Routine, Scalar, ensure_room};
+use tensorweft_graph::{Array, Error, HostOp, Result, Scalar, ensure_room};
 
 use super::{floats, operand, zeros};
 use crate::onnx::attributes::Attributes;
@@ -37,7 +37,7 @@ fn pooled<P: Fn(&[f64], usize) -> f64>(
     Ok(vec![Array::from_scalars(x.dtype(), &shape, results.into_iter().map(Scalar::from))?])
 }
 
-pub fn align(attributes: &Attributes) -> Result<Routine> {
+pub fn align(attributes: &Attributes) -> Result<HostOp> {
     let bins = [attributes.get("output_height", 1usize)?, attributes.get("output_width", 1usize)?];
     let (scale, ratio) = (attributes.get("spatial_scale", 1.0)?, attributes.get("sampling_ratio", 0i64)?);
     let averages = attributes.get("mode", "avg")? == "avg";
@@ -99,7 +99,7 @@ fn samples(start: f64, extent: f64, bins: usize, ratio: i64, size: usize) -> Res
     Ok((0..bins).map(bin).collect())
 }
 
-pub fn max_pool(attributes: &Attributes) -> Result<Routine> {
+pub fn max_pool(attributes: &Attributes) -> Result<HostOp> {
     let (&[rows @ 1..=0xffff, columns @ 1..=0xffff], scale) =
         (attributes.required::<&[i64]>("pooled_shape")?, attributes.get("spatial_scale", 1.0)?)
     else {

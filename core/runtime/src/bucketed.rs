@@ -11,7 +11,7 @@ use crate::indices::{self, IndexChecks};
 use crate::{DeviceHandle, Program};
 
 /// It has no symbolic dims, and its outputs are vectors.
-pub struct Staggered {
+pub struct BucketedProgram {
     device: DeviceHandle,
     form: Form,
     /// How many are the caller's. The checks may add one.
@@ -26,7 +26,7 @@ enum Form {
     Whole(Program),
 }
 
-impl Staggered {
+impl BucketedProgram {
     pub fn compile(graph: Graph, device: &DeviceHandle) -> Result<Self> {
         let outputs = graph.outputs.len();
         let (graph, index_checks) = IndexChecks::take_from(graph)?;
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn an_output_is_handed_over_before_the_next_is_computed() -> Result<()> {
-        let mut program = Staggered::compile(powers()?, &DeviceHandle::cpu()?)?;
+        let mut program = BucketedProgram::compile(powers()?, &DeviceHandle::cpu()?)?;
         let x = |scale: f32| Array::from_vec([1.0, 2.0, 3.0, 4.0].map(|value| value * scale).to_vec(), &[2, 2]);
         let read = |data: &Data| pollster::block_on(data.read())?.to_vec::<f32>();
         let mut outputs = Vec::new();
