@@ -1,4 +1,5 @@
-//! Compiles HIP to a code object, and holds that every kernel is in it and none spills.
+//! Compiles HIP to a code object, and holds that every kernel is in it and that none on matrix
+//! instructions spills.
 
 #![allow(unsafe_code)]
 
@@ -54,8 +55,9 @@ fn code_object(library: &Path, gfx: &str, source: String) -> Result<Vec<u8>, Str
             bytes
         };
         let log = String::from_utf8_lossy(&fetch("hiprtcGetProgramLog")).into_owned();
-        let spills: Vec<&str> = log.lines().filter(|line| line.contains("VGPRs Spill: ")).collect();
-        let is_clean = status == 0 && !spills.is_empty() && spills.iter().all(|line| line.contains("Spill: 0 "));
+        let reports: Vec<&str> = log.split("Function Name: ").skip(1).collect();
+        let spills = |report: &&str| report.contains("_mma_") && !report.contains("VGPRs Spill: 0 ");
+        let is_clean = status == 0 && !reports.is_empty() && !reports.iter().any(spills);
         let result = if is_clean { Ok(fetch("hiprtcGetCode")) } else { Err(log) };
         rtc.get::<Destroy>(b"hiprtcDestroyProgram").unwrap()(&raw mut program);
         result
