@@ -47,7 +47,7 @@ pub trait Backend: Shareable {
     /// The most buffers that one kernel may touch, its output included. At least 5.
     fn max_buffers(&self) -> usize;
 
-    /// How many results of a product keep the whole device busy. A long sum for fewer is cut into parts.
+    /// How many results of a GEMM keep the whole device busy. One with fewer uses split-K.
     fn results_at_once(&self) -> usize {
         1 << 21
     }
@@ -98,7 +98,7 @@ pub trait Backend: Shareable {
         Counts::default()
     }
 
-    /// The tilings of its products, on a device that has a choice of them.
+    /// The tilings of its GEMMs, on a device that has a choice of them.
     fn tuning(&self) -> Option<&Tuning> {
         None
     }
@@ -112,7 +112,7 @@ pub trait Backend: Shareable {
 /// The most that a device does in a second.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// In f32, and in products of bytes. A multiply-add counts as two.
+    /// In f32, and in int8. A multiply-add counts as two.
     pub flops: f64,
     pub byte_ops: f64,
     /// Read from main memory.
@@ -135,7 +135,7 @@ pub trait Executable: Shareable {
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 
     /// [`Executable::run`], which a device that works as it is called ends at the first error of `check_cancelled`.
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], _go_on: CancelCheck) -> Result<Vec<Data>> {
+    fn run_while(&self, sizes: &Sizes, inputs: &[Data], _check_cancelled: CancelCheck) -> Result<Vec<Data>> {
         self.run(sizes, inputs)
     }
 

@@ -7,7 +7,7 @@ use tensorweft_graph::{DType, Dim, MapOp, Op, Scalar};
 use crate::{BufferId, View};
 
 /// Fusion stops here: longer expressions gain nothing more, and cost registers and shader compile time.
-pub const MAX_STEPS: usize = 48;
+pub const MAX_EXPR_NODES: usize = 48;
 
 /// A buffer, seen through a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,11 +16,11 @@ pub struct Access {
     pub view: View,
 }
 
-/// A value at each position of a shape, which all its views share. Steps refer to earlier steps by position, every
-/// step is used, and the last is the value.
+/// A value at each position of a shape, which all its views share. Nodes refer to earlier nodes by position, every
+/// node is used, and the last is the value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Expr {
-    pub steps: Vec<ExprNode>,
+    pub nodes: Vec<ExprNode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,15 +31,15 @@ pub struct ExprNode {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Term {
-    /// In an epilogue, what the kernel's work gave at this position, rounded to the step's dtype.
+    /// In an epilogue, what the kernel's work gave at this position, rounded to the node's dtype.
     Result,
     Load(Access),
-    /// The bits of a [`Scalar`] in the step's dtype.
+    /// The bits of a [`Scalar`] in the node's dtype.
     Literal(u64),
     /// The view's own element number, as an i64.
     Index(View),
     Map(MapOp, Vec<usize>),
-    /// Loads `stride · i` elements past `base`, where `i` is step `index`, plus `len` if it is negative.
+    /// Loads `stride · i` elements past `base`, where `i` is node `index`, plus `len` if it is negative.
     /// Zero if `i` then lies outside `0..len`.
     Gather {
         base: Access,
@@ -57,7 +57,7 @@ impl Term {
         }
     }
 
-    /// The earlier steps that this one reads.
+    /// The earlier nodes that this one reads.
     pub fn operands(&self) -> &[usize] {
         match self {
             Self::Map(_, operands) => operands,
@@ -79,67 +79,68 @@ impl Term {
 
 impl Expr {
     pub fn of(dtype: DType, term: Term) -> Self {
-        Self { steps: vec![ExprNode { dtype, term }] }
+        Self { nodes: vec![ExprNode { dtype, term }] }
     }
 
     pub fn dtype(&self) -> DType {
-        self.steps[self.steps.len() - 1].dtype
+        self.nodes[self.nodes.len() - 1].dtype
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        self.steps.iter().filter_map(|step| step.term.access())
+        self.nodes.iter().filter_map(|node| node.term.access())
     }
 
-    /// Appends a step, unless it is there already, and returns its position.
+    /// Appends a node, unless it is there already, and returns its position.
     pub fn add(&mut self, dtype: DType, term: Term) -> usize {
-        let step = ExprNode { dtype, term };
-        self.steps.iter().position(|existing| *existing == step).unwrap_or_else(|| {
-            self.steps.push(step);
-            self.steps.len() - 1
+        let node = ExprNode { dtype, term };
+        self.nodes.iter().position(|existing| *existing == node).unwrap_or_else(|| {
+            self.nodes.push(node);
+            self.nodes.len() - 1
         })
     }
 
     /// This expression with `replacement` in place of each load of `buffer`.
     pub(crate) fn substitute(&self, buffer: BufferId, replacement: &Expr) -> Expr {
         let (mut result, mut moved) = (Expr::default(), Vec::new());
-        for step in &self.steps {
-            let position = match &step.term {
+        for node in &self.nodes {
+            let position = match &node.term {
                 Term::Load(access) if access.buffer == buffer => result.append(replacement),
-                term => result.add(step.dtype, term.renumbered(&moved)),
+                term => result.add(node.dtype, term.renumbered(&moved)),
             };
             moved.push(position);
         }
         result
     }
 
-    /// What is left to do once step `done` is known, with that step as the [`Term::Result`].
+    /// What is left to do once node `done` is known, with that node as the [`Term::Result`].
     #[must_use]
     pub fn resumed_from(&self, done: usize) -> Expr {
-        let term = |position: usize| if position == done { &Term::Result } else { &self.steps[position].term };
-        let mut needed = vec![false; self.steps.len()];
-        needed[self.steps.len() - 1] = true;
-        for position in (0..self.steps.len()).rev() {
+        let term = |position: usize| if position == done { &Term::Result } else { &self.nodes[position].term };
+        let mut needed = vec![false; self.nodes.len()];
+        needed[self.nodes.len() - 1] = true;
+        for position in (0..self.nodes.len()).rev() {
             if needed[position] {
                 term(position).operands().iter().for_each(|&operand| needed[operand] = true);
             }
         }
-        let (mut rest, mut moved) = (Expr::default(), vec![0; self.steps.len()]);
-        for position in (0..self.steps.len()).filter(|&position| needed[position]) {
-            moved[position] = rest.add(self.steps[position].dtype, term(position).renumbered(&moved));
+        let mut rest = Expr::default();
+        let mut moved = vec![0; self.nodes.len()];
+        for position in (0..self.nodes.len()).filter(|&position| needed[position]) {
+            moved[position] = rest.add(self.nodes[position].dtype, term(position).renumbered(&moved));
         }
         rest
     }
 
     fn append(&mut self, other: &Expr) -> usize {
         let mut moved = Vec::new();
-        for step in &other.steps {
-            moved.push(self.add(step.dtype, step.term.renumbered(&moved)));
+        for node in &other.nodes {
+            moved.push(self.add(node.dtype, node.term.renumbered(&moved)));
         }
         moved[moved.len() - 1]
     }
 
     pub(crate) fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        self.steps.iter_mut().filter_map(|step| match &mut step.term {
+        self.nodes.iter_mut().filter_map(|node| match &mut node.term {
             Term::Load(access) | Term::Gather { base: access, .. } => Some(&mut access.view),
             Term::Index(view) => Some(view),
             _ => None,
@@ -165,19 +166,19 @@ impl fmt::Display for Access {
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut texts: Vec<String> = Vec::new();
-        for (position, step) in self.steps.iter().enumerate() {
-            let operands: Vec<&str> = step.term.operands().iter().map(|&operand| &*texts[operand]).collect();
+        for (position, node) in self.nodes.iter().enumerate() {
+            let operands: Vec<&str> = node.term.operands().iter().map(|&operand| &*texts[operand]).collect();
             let operands = operands.join(", ");
-            let mut text = match &step.term {
+            let mut text = match &node.term {
                 Term::Result => "it".into(),
                 Term::Load(access) => access.to_string(),
-                Term::Literal(bits) => Scalar::from_bits(step.dtype, *bits).to_string(),
+                Term::Literal(bits) => Scalar::from_bits(node.dtype, *bits).to_string(),
                 Term::Index(view) => format!("index{view}"),
                 Term::Map(MapOp::Cast(dtype), _) => format!("{dtype}({operands})"),
                 Term::Map(op, _) => format!("{}({operands})", Op::Map(*op).name()),
                 Term::Gather { base, .. } => format!("gather({base}, {operands})"),
             };
-            let uses = self.steps.iter().flat_map(|later| later.term.operands()).filter(|&&used| used == position);
+            let uses = self.nodes.iter().flat_map(|later| later.term.operands()).filter(|&&used| used == position);
             if !operands.is_empty() && uses.count() > 1 {
                 write!(f, "t{position} = {text}; ")?;
                 text = format!("t{position}");

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use tensorweft_graph::{Dim, MapOp, inverse_permutation};
 
-use crate::{Access, BufferId, Expr, Kernel, MAX_STEPS, Plan, Role, Term, View, Work};
+use crate::{Access, BufferId, Expr, Kernel, MAX_EXPR_NODES, Plan, Role, Term, View, Work};
 
 pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     let count = plan.buffers.len();
@@ -19,7 +19,7 @@ pub(crate) fn fuse(plan: &mut Plan, max_buffers: usize) {
     let mut fusion = Fusion { plan, kernels, writers, readers, max_buffers };
 
     // Epilogues go first, so that each composite op keeps its own bias. A value used twice, as in `x * sigmoid(x)`, has one
-    // reader only after the maps have merged, and so epilogues get a second turn.
+    // reader only after the maps have merged, and so epilogues get a second pass.
     let positions = 0..fusion.kernels.len();
     positions.clone().for_each(|position| fusion.repeat(position, widens));
     positions.clone().for_each(|position| fusion.absorb(position, as_early_epilogue));
@@ -78,7 +78,7 @@ impl Fusion<'_> {
         let scratch = usize::from(matches!(merged.work, Work::TopK { .. }));
         reads.len() + scratch < self.max_buffers
             && !reads.contains(&merged.output.buffer)
-            && merged.exprs().all(|e| e.steps.len() <= MAX_STEPS)
+            && merged.exprs().all(|e| e.nodes.len() <= MAX_EXPR_NODES)
     }
 
     /// Merges the map at `position` into all of its several readers, if it is `worth` it and they all take it.
@@ -107,17 +107,17 @@ impl Fusion<'_> {
 
 /// Whether it only makes what it loads larger.
 fn widens(expr: &Expr) -> bool {
-    matches!(&expr.steps[..], [from, to] if matches!(to.term, Term::Map(MapOp::Cast(_), _)) && from.dtype.size() < to.dtype.size())
+    matches!(&expr.nodes[..], [from, to] if matches!(to.term, Term::Map(MapOp::Cast(_), _)) && from.dtype.size() < to.dtype.size())
 }
 
-/// Whether it is a few quick steps on one tensor that is no larger than its result, and on repeated values.
+/// Whether it is a few quick nodes on one tensor that is no larger than its result, and on repeated values.
 fn is_cheap(expr: &Expr) -> bool {
     use MapOp::{Add, Cast, Mul, Neg, Sub};
     let (mut maps, mut whole) = (0, 0);
-    for step in &expr.steps {
-        match &step.term {
+    for node in &expr.nodes {
+        match &node.term {
             Term::Load(access) if access.view.repeats() => {}
-            Term::Load(access) if access.view.is_dense() && step.dtype.size() <= expr.dtype().size() => whole += 1,
+            Term::Load(access) if access.view.is_dense() && node.dtype.size() <= expr.dtype().size() => whole += 1,
             Term::Map(Add | Sub | Mul | Neg | Cast(_), _) => maps += 1,
             Term::Literal(_) => {}
             _ => return false,
@@ -128,7 +128,7 @@ fn is_cheap(expr: &Expr) -> bool {
 
 /// The one view through which `expr` reads `buffer`, if all its reads are plain loads through that view.
 fn only_view(expr: &Expr, buffer: BufferId) -> Option<&View> {
-    let mut reads = expr.steps.iter().filter(|step| step.term.access().is_some_and(|access| access.buffer == buffer));
+    let mut reads = expr.nodes.iter().filter(|node| node.term.access().is_some_and(|access| access.buffer == buffer));
     match (&reads.next()?.term, reads.next()) {
         (Term::Load(access), None) => Some(&access.view),
         _ => None,

@@ -15,7 +15,7 @@ use crate::{Access, BufferId, Expr, Term, View};
 ///
 /// That shape has at least one axis, and its positions, in row-major order, are the work's results in row-major order.
 /// Its last axis is the results' last axis (for a reduction, any factor of their number); the leading axes may be
-/// split or merged differently from the work's. No operand or step reads the buffer that it writes. Several kernels may
+/// split or merged differently from the work's. No operand or node reads the buffer that it writes. Several kernels may
 /// write disjoint parts of one buffer, which is how concatenation works. Any size may be zero at run time.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -69,7 +69,7 @@ pub enum Work {
         gradient: Access,
         window: Window,
         groups: usize,
-        parts: usize,
+        split_k: usize,
     },
     /// Both are dense.
     PoolGradient {
@@ -87,9 +87,9 @@ pub enum Work {
         zero_nan: bool,
         band: Option<BandMask>,
     },
-    /// `product` is a matmul or a conv whose second operand is the levels. All but its first operand are constants.
+    /// `gemm` is a matmul or a conv whose second operand is quantised. All but its first operand are constants.
     Quantised {
-        product: Box<Work>,
+        gemm: Box<Work>,
         zeros: Access,
         scales: Access,
         format: WeightFormat,
@@ -97,7 +97,7 @@ pub enum Work {
     },
     /// Likewise, but `zero` need not be a constant. The first operand is dense.
     Integer {
-        product: Box<Work>,
+        gemm: Box<Work>,
         zeros: Access,
         zero: Access,
     },
@@ -161,8 +161,8 @@ impl Work {
     pub fn operands(&self) -> Vec<&Access> {
         match self {
             Self::Map | Self::Reduce { .. } | Self::Rows { .. } | Self::TopK { .. } => Vec::new(),
-            Self::Quantised { product, zeros, scales: last, .. } | Self::Integer { product, zeros, zero: last } => {
-                [product.operands(), vec![zeros, last]].concat()
+            Self::Quantised { gemm, zeros, scales: last, .. } | Self::Integer { gemm, zeros, zero: last } => {
+                [gemm.operands(), vec![zeros, last]].concat()
             }
             Self::Scatter { indices, updates, .. } => vec![indices, updates],
             Self::Recurrent { operands, .. } => operands.iter().collect(),
@@ -175,10 +175,10 @@ impl Work {
         }
     }
 
-    /// The work itself, or the product inside a quantised one.
-    pub fn product(&self) -> &Self {
+    /// The work itself, or the matmul or conv inside a quantised one.
+    pub fn gemm(&self) -> &Self {
         match self {
-            Self::Quantised { product, .. } | Self::Integer { product, .. } => product,
+            Self::Quantised { gemm, .. } | Self::Integer { gemm, .. } => gemm,
             _ => self,
         }
     }
@@ -201,9 +201,9 @@ impl Work {
             Self::Sample { .. } => "sample",
             Self::TopK { .. } => "top_k",
             Self::Recurrent { .. } => "recurrent",
-            Self::Quantised { product, .. } if product.name() == "conv" => "quantised_conv",
+            Self::Quantised { gemm, .. } if gemm.name() == "conv" => "quantised_conv",
             Self::Quantised { .. } => "quantised_matmul",
-            Self::Integer { product, .. } if product.name() == "conv" => "integer_conv",
+            Self::Integer { gemm, .. } if gemm.name() == "conv" => "integer_conv",
             Self::Integer { .. } => "integer_matmul",
         }
     }
@@ -230,15 +230,15 @@ impl Kernel {
         buffers
     }
 
-    /// The floating-point operations in the kernel's matrix products, counted the direct way; else zero.
+    /// The floating-point operations in the kernel's GEMMs, counted the direct way; else zero.
     pub fn flops(&self) -> Dim {
         let results = self.output.view.count();
         let from_end = |access: &Access, back: usize| access.view.shape[access.view.shape.len() - back].clone();
-        match self.work.product() {
+        match self.work.gemm() {
             Work::MatMul { a, .. } => results * from_end(a, 1) * 2,
             Work::Conv { w, .. } => results * w.view.shape[1..].iter().product::<Dim>() * 2,
-            Work::FilterGradient { gradient, parts, .. } => {
-                (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *parts)) * 2
+            Work::FilterGradient { gradient, split_k, .. } => {
+                (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *split_k)) * 2
             }
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
             Work::Recurrent { operands, .. } => operands[0].view.count() * from_end(&operands[0], 1) * 2,
@@ -248,7 +248,7 @@ impl Kernel {
 
     /// A one-line description for profiles, such as `conv 3x3 64→64 +add+max`.
     pub fn summary(&self) -> String {
-        let detail = match self.work.product() {
+        let detail = match self.work.gemm() {
             Work::MatMul { a, b } => format!(" {}×{}", List(&a.view.shape), List(&b.view.shape)),
             Work::Conv { x, w, window, .. } => {
                 format!(" {window} {}→{}", List(&x.view.shape), w.view.shape[0])
@@ -267,7 +267,7 @@ impl Kernel {
             }
             _ => format!(" {}", List(self.shape())),
         };
-        let fused = self.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match step.term {
+        let fused = self.exprs().flat_map(|expr| &expr.nodes).filter_map(|node| match node.term {
             Term::Map(op, _) => Some(format!(" +{}", Op::Map(op).name())),
             Term::Gather { .. } => Some(" +gather".into()),
             _ => None,

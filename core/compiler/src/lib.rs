@@ -1,7 +1,7 @@
 //! Turns a graph into plans: lists of fused kernels over buffers, which a back end makes runnable.
 //!
 //! ```text
-//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ merge ─ legalise ─ partition ─ lower (layout) ─ fuse ─ order ─ plan
+//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ fuse QKV ─ legalise ─ partition ─ lower (layout) ─ fuse ─ order ─ plan
 //! ```
 //!
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
@@ -34,14 +34,14 @@ pub use backend::{
     Report, Shareable,
 };
 pub use counters::{Counter, Counters, Counts};
-pub use expr::{Access, Expr, ExprNode, MAX_STEPS, Term};
+pub use expr::{Access, Expr, ExprNode, MAX_EXPR_NODES, Term};
 pub use kernel::{Kernel, RowOp, Work};
 pub use note::{note, redirect_notes};
 pub use partition::Stage;
 pub use plan::{Buffer, BufferId, Plan, Role};
 pub use recent::Recent;
 pub use sync::{LockGuard, get_or_init, lock};
-pub use tuning::{Product, Tiling, Tuning};
+pub use tuning::{Tiling, TunableGemm, Tuning};
 pub use varying::{UpperBounds, Varying};
 pub use view::View;
 
@@ -65,7 +65,7 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
             graph = passes::fuse_qkv(graph)?;
         }
     }
-    let graph = passes::simplify(passes::legalise(passes::split_sums(graph, device)?, device)?)?;
+    let graph = passes::simplify(passes::legalise(passes::split_k(graph, device)?, device)?)?;
     let plan = |graph: Graph, on_host: bool| match on_host {
         true => Ok(plan_for(&passes::legalise(graph, host)?, host.max_buffers(), fuse)),
         false => Ok(plan_for(&graph, device.max_buffers(), fuse)),

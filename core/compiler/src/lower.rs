@@ -97,8 +97,8 @@ impl Lowering<'_> {
             Op::Map(op) => {
                 let order = memory_order(shape.len(), operands.iter().map(|operand| &operand.view));
                 let mut expr = Expr::default();
-                let steps = operands.iter().map(|x| expr.add(x.dtype, x.expr(shape, &order).steps.remove(0).term));
-                let term = Term::Map(*op, steps.collect());
+                let nodes = operands.iter().map(|x| expr.add(x.dtype, x.expr(shape, &order).nodes.remove(0).term));
+                let term = Term::Map(*op, nodes.collect());
                 expr.add(dtype, term);
                 self.emit(Work::Map, expr, shape, &order)
             }
@@ -147,30 +147,30 @@ impl Lowering<'_> {
             Composite::MatMul | Composite::Conv { .. } => {
                 let mut weights = self.stored(inputs[1]);
                 // A constant filter is laid out at load. Any other is made a matrix here, once rather than by each tile.
-                let (filters, depth) = weights.view.shape.split_at(1);
-                let is_matrix = weights.view.reshape(&[filters[0].clone(), depth.iter().product()]).is_some();
+                let (filters, k) = weights.view.shape.split_at(1);
+                let is_matrix = weights.view.reshape(&[filters[0].clone(), k.iter().product()]).is_some();
                 if *composite != Composite::MatMul && !is_matrix && self.plan.constant(weights.buffer).is_none() {
                     weights = self.dense(inputs[1]);
                 }
-                self.product(composite, inputs[0], weights)
+                self.gemm(composite, inputs[0], weights)
             }
-            Composite::Quantised { product, format, activations } => {
-                let [levels, zeros, scales] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
+            Composite::Quantised { gemm, format, activations } => {
+                let [quants, zeros, scales] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
                 Work::Quantised {
-                    product: Box::new(self.product(&product, inputs[0], levels)),
+                    gemm: Box::new(self.gemm(&gemm, inputs[0], quants)),
                     zeros,
                     scales,
                     format,
                     activations,
                 }
             }
-            Composite::Integer { product } => {
-                let [levels, zeros, zero] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
-                let product = match *product {
-                    Composite::MatMul => Work::MatMul { a: self.dense(inputs[0]), b: levels },
-                    _ => self.product(&product, inputs[0], levels),
+            Composite::Integer { gemm } => {
+                let [quants, zeros, zero] = [1, 2, 3].map(|operand| self.weight(inputs[operand]));
+                let gemm = match *gemm {
+                    Composite::MatMul => Work::MatMul { a: self.dense(inputs[0]), b: quants },
+                    _ => self.gemm(&gemm, inputs[0], quants),
                 };
-                Work::Integer { product: Box::new(product), zeros, zero }
+                Work::Integer { gemm: Box::new(gemm), zeros, zero }
             }
             Composite::Scatter { join } => {
                 let [indices, updates] = [1, 2].map(|operand| self.stored(inputs[operand]));
@@ -190,13 +190,13 @@ impl Lowering<'_> {
             }
             Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
             Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
-            Composite::FilterGradient { window, groups, parts } => {
+            Composite::FilterGradient { window, groups, split_k } => {
                 let work = Work::FilterGradient {
                     x: self.dense(inputs[0]),
                     gradient: self.dense(inputs[1]),
                     window,
                     groups,
-                    parts,
+                    split_k,
                 };
                 let (filters, rest) = node.ty.shape.split_at(2);
                 let rows = self.emit(
@@ -219,12 +219,12 @@ impl Lowering<'_> {
         self.emit(work, Expr::of(node.ty.dtype, Term::Result), &node.ty.shape, &order)
     }
 
-    fn product(&mut self, product: &Composite, x: Value, weights: Access) -> Work {
-        if let Composite::Conv { window, groups } = product.clone() {
+    fn gemm(&mut self, gemm: &Composite, x: Value, weights: Access) -> Work {
+        if let Composite::Conv { window, groups } = gemm.clone() {
             return Work::Conv { x: self.dense(x), w: weights, window, groups };
         }
         let a = self.stored(x);
-        let (a, b) = as_one_product(&a, &weights).unwrap_or((a, weights));
+        let (a, b) = as_one_matmul(&a, &weights).unwrap_or((a, weights));
         Work::MatMul { a, b }
     }
 
@@ -316,8 +316,8 @@ impl Lowering<'_> {
     }
 }
 
-/// A batch of products with one right-hand matrix, as a single tall product.
-fn as_one_product(a: &Access, b: &Access) -> Option<(Access, Access)> {
+/// A batch of matmuls with one right-hand matrix, as a single tall matmul.
+fn as_one_matmul(a: &Access, b: &Access) -> Option<(Access, Access)> {
     let batch = a.view.shape.len() - 2;
     if b.view.strides[..batch].iter().any(|stride| *stride != 0) {
         return None;

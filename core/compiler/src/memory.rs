@@ -41,26 +41,26 @@ impl Liveness {
     /// The kernels of each step run at the same time, and only the temporaries that are `stored` get a place.
     pub fn in_steps(plan: &Plan, steps: impl Iterator<Item = Range<usize>>, stored: impl Fn(BufferId) -> bool) -> Self {
         let temporaries = |step: Range<usize>| {
-            let mut own = Vec::new();
+            let mut used = Vec::new();
             for kernel in &plan.kernels[step] {
                 for buffer in kernel.reads().into_iter().chain([kernel.output.buffer]) {
-                    if plan.buffer(buffer).role == Role::Temporary && stored(buffer) && !own.contains(&buffer) {
-                        own.push(buffer);
+                    if plan.buffer(buffer).role == Role::Temporary && stored(buffer) && !used.contains(&buffer) {
+                        used.push(buffer);
                     }
                 }
             }
-            own
+            used
         };
         let (steps, mut last_use): (Vec<_>, _) = (steps.map(temporaries).collect(), vec![0; plan.buffers.len()]);
-        for (position, own) in steps.iter().enumerate() {
-            own.iter().for_each(|buffer| last_use[buffer.0] = position);
+        for (position, used) in steps.iter().enumerate() {
+            used.iter().for_each(|buffer| last_use[buffer.0] = position);
         }
         let (mut events, mut born) = (Vec::new(), vec![false; plan.buffers.len()]);
-        for (position, own) in steps.into_iter().enumerate() {
-            for &buffer in own.iter().filter(|buffer| !std::mem::replace(&mut born[buffer.0], true)) {
+        for (position, used) in steps.into_iter().enumerate() {
+            for &buffer in used.iter().filter(|buffer| !std::mem::replace(&mut born[buffer.0], true)) {
                 events.push(Event::Born { buffer, bytes: &plan.buffer(buffer).len * plan.buffer(buffer).dtype.size() });
             }
-            events.extend(own.into_iter().filter(|buffer| last_use[buffer.0] == position).map(Event::Died));
+            events.extend(used.into_iter().filter(|buffer| last_use[buffer.0] == position).map(Event::Died));
         }
         Self { buffers: plan.buffers.len(), events }
     }

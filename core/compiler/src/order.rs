@@ -12,8 +12,8 @@ pub(crate) fn free_early(plan: &mut Plan) {
     let written = |position: usize| plan.kernels[position].output.buffer;
     // By buffer, the kernels that are still to run.
     let [mut readers, mut writers] = [(); 2].map(|()| vec![BTreeSet::new(); plan.buffers.len()]);
-    for (position, own) in reads.iter().enumerate() {
-        own.iter().for_each(|buffer| _ = readers[buffer.0].insert(position));
+    for (position, inputs) in reads.iter().enumerate() {
+        inputs.iter().for_each(|buffer| _ = readers[buffer.0].insert(position));
         writers[written(position).0].insert(position);
     }
     let bytes = |&id: &BufferId| match plan.buffer(id) {
@@ -24,14 +24,16 @@ pub(crate) fn free_early(plan: &mut Plan) {
     for next in 0..reads.len() {
         let mut candidates = BTreeSet::from([next]);
         while let Some(position) = candidates.pop_first() {
-            let (own, output) = (&reads[position], written(position));
+            let inputs = &reads[position];
+            let output = written(position);
             let ready = || {
-                own.iter()
+                inputs
+                    .iter()
                     .chain([&output])
                     .all(|buffer| writers[buffer.0].first().is_none_or(|&writer| writer >= position))
             };
             let freed =
-                || own.iter().filter(|buffer| readers[buffer.0].len() == 1).map(bytes).fold(0, i64::saturating_add);
+                || inputs.iter().filter(|buffer| readers[buffer.0].len() == 1).map(bytes).fold(0, i64::saturating_add);
             let in_place = matches!(plan.buffer(output).role, Role::Input(_));
             if done[position] || (position != next && (in_place || !ready() || freed() <= bytes(&output))) {
                 continue;
@@ -42,7 +44,7 @@ pub(crate) fn free_early(plan: &mut Plan) {
             // Those after its next writer still wait, and a concatenation may have thousands of each.
             let next_writer = writers[output.0].first().copied().unwrap_or(usize::MAX);
             candidates.extend(readers[output.0].iter().take_while(|&&reader| reader <= next_writer));
-            for buffer in own {
+            for buffer in inputs {
                 readers[buffer.0].remove(&position);
                 candidates.extend(readers[buffer.0].first().filter(|_| readers[buffer.0].len() == 1));
             }

@@ -7,7 +7,7 @@ use tensorweft_graph::{Graph, Node, Op, Result, Value};
 use crate::extract::extract;
 use crate::{Backend, Placement};
 
-/// A stretch of a program that runs in one place. Values travel between stages in numbered slots: the program's
+/// A range of nodes that runs in one place. Values travel between stages in numbered slots: the program's
 /// inputs come first, and each stage appends its outputs. The last stage's outputs are the program's.
 pub struct Stage<T> {
     pub body: T,

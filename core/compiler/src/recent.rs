@@ -21,7 +21,7 @@ impl<K, V> Recent<K, V> {
 
 impl<K: PartialEq, V> Recent<K, V> {
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
-        let at = self.entries.iter().rposition(|(own, _)| own == key)?;
+        let at = self.entries.iter().rposition(|(stored, _)| stored == key)?;
         self.entries[at..].rotate_left(1);
         self.entries.last_mut().map(|(_, value)| value)
     }
@@ -34,7 +34,7 @@ impl<K: PartialEq, V> Recent<K, V> {
     }
 
     pub fn remove(&mut self, key: &K) {
-        self.entries.retain(|(own, _)| own != key);
+        self.entries.retain(|(stored, _)| stored != key);
     }
 
     /// Forgets entries until the weights of those left come to at most `cap`.

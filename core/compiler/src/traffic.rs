@@ -9,8 +9,8 @@ use crate::{Access, Kernel, Plan, Role, Term};
 /// All of them, and those of weights. A buffer counts once, through the view that reaches most of it.
 pub(crate) fn traffic(plan: &Plan, kernel: &Kernel, sizes: &Sizes) -> Result<[u64; 2]> {
     let direct = kernel.work.operands().into_iter().chain([&kernel.output]).map(|access| (access, false));
-    let steps = kernel.exprs().flat_map(|expr| &expr.steps);
-    let fused = steps.filter_map(|step| Some((step.term.access()?, matches!(step.term, Term::Gather { .. }))));
+    let nodes = kernel.exprs().flat_map(|expr| &expr.nodes);
+    let fused = nodes.filter_map(|node| Some((node.term.access()?, matches!(node.term, Term::Gather { .. }))));
     let mut by_buffer = BTreeMap::new();
     for (Access { buffer, view }, gathered) in direct.chain(fused) {
         let mut elements = 1u64;

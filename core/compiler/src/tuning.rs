@@ -1,4 +1,4 @@
-//! The ways of cutting up a product that were measured to suit one device, and the products that could be measured.
+//! The GEMM tilings that were measured to suit one device, and the GEMMs that could be measured.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,19 +14,19 @@ use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, Term, View, Work
 pub struct Tiling {
     /// The most rows and columns that a workgroup computes, or `None` for a matmul that goes row by row.
     pub tile: Option<[u32; 2]>,
-    /// The depth is cut into this many parts, which a second launch adds.
-    pub parts: u32,
+    /// K is cut into this many parts, which a second launch adds.
+    pub split_k: u32,
 }
 
 impl Tiling {
-    pub const MAX_PARTS: u32 = 16;
+    pub const MAX_SPLIT_K: u32 = 16;
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.tile {
-            Some([rows, columns]) => write!(f, "{rows}x{columns}/{}", self.parts),
-            None => write!(f, "rows/{}", self.parts),
+            Some([rows, columns]) => write!(f, "{rows}x{columns}/{}", self.split_k),
+            None => write!(f, "rows/{}", self.split_k),
         }
     }
 }
@@ -36,30 +36,33 @@ impl FromStr for Tiling {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let (tile, parts) = text.split_once('/')?;
+            let (tile, split_k) = text.split_once('/')?;
             let tile = match tile.split_once('x') {
                 Some((rows, columns)) => Some([rows.parse().ok()?, columns.parse().ok()?]),
                 None => (tile == "rows").then_some(None)?,
             };
-            Some(Self { tile, parts: parts.parse().ok().filter(|parts| (1..=Self::MAX_PARTS).contains(parts))? })
+            Some(Self {
+                tile,
+                split_k: split_k.parse().ok().filter(|split_k| (1..=Self::MAX_SPLIT_K).contains(split_k))?,
+            })
         };
         parse().ok_or_else(|| format!("{text:?} is not a tiling"))
     }
 }
 
-/// What the plans of one device share. A plan looks its products up when it first runs at some sizes.
+/// What the plans of one device share. A plan looks its GEMMs up when it first runs at some sizes.
 #[derive(Default)]
 pub struct Tuning(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     chosen: BTreeMap<String, Tiling>,
-    met: Option<BTreeMap<String, Product>>,
+    met: Option<BTreeMap<String, TunableGemm>>,
 }
 
-/// One product by itself, with no epilogue: a plan of one kernel, whose inputs are numbered in the order of its buffers.
+/// One GEMM by itself, with no epilogue: a plan of one kernel, whose inputs are numbered in the order of its buffers.
 #[derive(Clone)]
-pub struct Product {
+pub struct TunableGemm {
     pub plan: Plan,
     pub sizes: Sizes,
 }
@@ -69,21 +72,21 @@ impl Tuning {
         crate::lock(&self.0)
     }
 
-    /// By the product's description.
+    /// By the GEMM's description.
     pub fn chosen(&self) -> BTreeMap<String, Tiling> {
         self.state().chosen.clone()
     }
 
-    /// With `None`, the product goes back to its usual tiling.
-    pub fn choose(&self, product: &str, tiling: Option<Tiling>) {
+    /// With `None`, the GEMM goes back to its usual tiling.
+    pub fn choose(&self, gemm: &str, tiling: Option<Tiling>) {
         match tiling {
-            Some(tiling) => self.state().chosen.insert(product.into(), tiling),
-            None => self.state().chosen.remove(product),
+            Some(tiling) => self.state().chosen.insert(gemm.into(), tiling),
+            None => self.state().chosen.remove(gemm),
         };
     }
 
-    /// The products that are looked up during `work`, by their descriptions.
-    pub fn products_of<T>(&self, work: impl FnOnce() -> T) -> (T, BTreeMap<String, Product>) {
+    /// The GEMMs that are looked up during `work`, by their descriptions.
+    pub fn gemms_of<T>(&self, work: impl FnOnce() -> T) -> (T, BTreeMap<String, TunableGemm>) {
         self.state().met = Some(BTreeMap::new());
         let result = work();
         (result, self.state().met.take().unwrap_or_default())
@@ -98,7 +101,7 @@ impl Tuning {
         let description = describe(plan, kernel, sizes)?;
         let choice = chosen.get(&description).copied();
         if let Some(met) = met {
-            met.entry(description).or_insert_with(|| Product { plan: alone(plan, kernel), sizes: sizes.clone() });
+            met.entry(description).or_insert_with(|| TunableGemm { plan: alone(plan, kernel), sizes: sizes.clone() });
         }
         Ok(choice)
     }
@@ -112,10 +115,10 @@ fn describe(plan: &Plan, kernel: &Kernel, sizes: &Sizes) -> Result<String> {
         None => dim.size_at(sizes).map(|size| format!("≤{}", size.next_power_of_two())),
     };
     let mut text = kernel.work.name().to_owned();
-    if let Work::Conv { window, .. } | Work::FilterGradient { window, .. } = kernel.work.product() {
+    if let Work::Conv { window, .. } | Work::FilterGradient { window, .. } = kernel.work.gemm() {
         text += &format!(" {window}");
     }
-    for Access { buffer, view } in kernel.work.product().operands() {
+    for Access { buffer, view } in kernel.work.gemm().operands() {
         let shape = view.shape.iter().map(bucket).collect::<Result<Vec<_>>>()?;
         let mark = if view.strides.last() == Some(&Dim::ONE) { "" } else { "'" };
         text += &format!(" {}{}{mark}", plan.buffer(*buffer).dtype, List(&shape));

@@ -39,18 +39,18 @@ fn repeated_heads_are_read_where_they_lie() -> Result<()> {
 }
 
 #[test]
-fn rotary_embedding_fuses_with_the_update_of_a_cache() -> Result<()> {
+fn rotary_embedding_fuses_with_the_kv_cache_update() -> Result<()> {
     let mut graph = Graph::new();
     let x = input(&mut graph, &[2, 0, 8]);
     let [cos, sin] = [(); 2].map(|()| input(&mut graph, &[0, 8]));
-    let cache = input(&mut graph, &[2, 99, 8]);
+    let kv_cache = input(&mut graph, &[2, 99, 8]);
     let first = graph.slice(x, 2, Dim::ZERO, 1, 4.into())?;
     let second = graph.slice(x, 2, 4.into(), 1, 4.into())?;
     let second = graph.map(Neg, &[second])?;
     let swapped = graph.concat(&[second, first], 2)?;
     let terms = [graph.map(Mul, &[x, cos])?, graph.map(Mul, &[swapped, sin])?];
     let rotated = graph.map(Add, &terms)?;
-    let updated = graph.push(Op::Update { axis: 1, start: 7.into() }, &[cache, rotated])?;
+    let updated = graph.push(Op::Update { axis: 1, start: 7.into() }, &[kv_cache, rotated])?;
     graph.outputs = vec![graph.slice(updated, 0, Dim::ZERO, 1, Dim::ZERO)?];
     expect![[r#"
         b3[792, 8, 4, 1]+56 over [2, t, 2, 4] = add(mul(b0, b1[0, 8, 4, 1]), mul(mul(b0[8*t, 8, -4, 1]+4, b4[0, 0, 1, 0]), b2[0, 8, 4, 1]))
@@ -59,17 +59,17 @@ fn rotary_embedding_fuses_with_the_update_of_a_cache() -> Result<()> {
 }
 
 #[test]
-fn quantised_products_of_one_format_are_merged() -> Result<()> {
+fn quantised_matmuls_of_one_format_are_fused() -> Result<()> {
     let mut graph = Graph::new();
     let x = input(&mut graph, &[0, 16]);
     for (columns, block) in [(3, 8), (5, 8), (4, 16)] {
-        let levels = graph.constant(Array::from_vec((0..8 * columns as u8).collect(), &[8, columns])?);
+        let quants = graph.constant(Array::from_vec((0..8 * columns as u8).collect(), &[8, columns])?);
         let blocks = [16 / block, columns];
         let scales = graph.constant(Array::from_vec((0..16 / block * columns).map(|at| at as f32).collect(), &blocks)?);
         let zeros = graph.full(DType::F32, 8, &dims(&blocks))?;
         let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block });
-        let product = graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?;
-        graph.outputs.push(product);
+        let matmul = graph.push(Op::Composite(composite), &[x, quants, zeros, scales])?;
+        graph.outputs.push(matmul);
     }
     expect![[r#"
         b4 over [t, 8] = it where it = quantised_matmul(b0, b1, b3[0, 0], b2)

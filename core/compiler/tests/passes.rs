@@ -192,7 +192,7 @@ fn half_weights_are_widened_under_their_views() {
 }
 
 #[test]
-fn three_products_of_the_same_rows_become_one() {
+fn qkv_matmuls_of_the_same_rows_become_one() {
     let mut graph = Graph::new();
     let x = input(&mut graph, "t 3");
     for columns in [2, 3, 4] {
@@ -220,18 +220,18 @@ fn three_products_of_the_same_rows_become_one() {
 
 #[test]
 fn tied_weights_are_joined_once_and_a_wide_result_is_not_made() {
-    let weights_and_products = |columns: usize| {
+    let weights_and_matmuls = |columns: usize| {
         let mut graph = Graph::new();
         let weights = [0, 1, 2].map(|extra| counting(&mut graph, &[64, columns + extra]));
         for _ in 0..5 {
             let x = input(&mut graph, "t 64");
-            let products = weights.map(|weights| graph.matmul(x, weights).unwrap());
-            graph.outputs.extend(products);
+            let matmuls = weights.map(|weights| graph.matmul(x, weights).unwrap());
+            graph.outputs.extend(matmuls);
         }
         let merged = passes::fuse_qkv(graph).and_then(passes::simplify).unwrap().to_string();
         ["constant", "matmul"].map(|op| merged.matches(op).count())
     };
-    assert_eq!([weights_and_products(64), weights_and_products(100)], [[1, 5], [3, 15]]);
+    assert_eq!([weights_and_matmuls(64), weights_and_matmuls(100)], [[1, 5], [3, 15]]);
 }
 
 #[test]

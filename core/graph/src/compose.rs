@@ -237,7 +237,7 @@ impl Graph {
     }
 
     /// The positions of the first `count` elements along `axis`, in the order of [`Composite::TopK`].
-    pub fn rank_along(&mut self, x: Value, axis: usize, count: Dim, descending: bool) -> Result<Value> {
+    pub fn top_k_along(&mut self, x: Value, axis: usize, count: Dim, descending: bool) -> Result<Value> {
         self.along(Op::Composite(Composite::TopK { count, descending }), x, axis)
     }
 
@@ -247,13 +247,13 @@ impl Graph {
         match (&a_shape[..], &b_shape[..]) {
             ([_], [_, ..]) => {
                 let row = self.unsqueeze(a, 0)?;
-                let product = self.matmul(row, b)?;
-                self.squeeze(product, &[self.rank(product) - b_shape.len().min(2)])
+                let matmul = self.matmul(row, b)?;
+                self.squeeze(matmul, &[self.rank(matmul) - b_shape.len().min(2)])
             }
             ([_, ..], [_]) => {
                 let column = self.unsqueeze(b, 1)?;
-                let product = self.matmul(a, column)?;
-                self.squeeze(product, &[self.rank(product) - 1])
+                let matmul = self.matmul(a, column)?;
+                self.squeeze(matmul, &[self.rank(matmul) - 1])
             }
             ([a_batch @ .., m, k], [b_batch @ .., rows, n]) => {
                 let batch = self.broadcast_shape(a_batch, b_batch).map_err(|error| error.at("matmul"))?;
@@ -284,8 +284,8 @@ impl Graph {
         }
         let mut batch = Vec::new();
         for x in qkv {
-            let own = self.shape(x)[..self.axis(x, -2)?].to_vec();
-            batch = self.broadcast_shape(&batch, &own).map_err(|error| error.at("attention"))?;
+            let x_batch = self.shape(x)[..self.axis(x, -2)?].to_vec();
+            batch = self.broadcast_shape(&batch, &x_batch).map_err(|error| error.at("attention"))?;
         }
         let mut operands = Vec::new();
         for x in qkv {

@@ -21,17 +21,17 @@ impl Graph {
             (Composite::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
             (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
-            (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, levels, zeros, scales]) => {
-                return self.dynamic_product([x, levels, zeros, scales]);
+            (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, quants, zeros, scales]) => {
+                return self.dynamic_quantised_matmul([x, quants, zeros, scales]);
             }
-            (Composite::Quantised { product, format, .. }, &[x, levels, zeros, scales]) => {
-                let weights = self.dequantised(product, [levels, zeros, scales], *format)?;
+            (Composite::Quantised { gemm, format, .. }, &[x, quants, zeros, scales]) => {
+                let weights = self.dequantised(gemm, [quants, zeros, scales], *format)?;
                 let wide = self.cast(x, DType::F32)?;
-                let result = self.push(Op::Composite((**product).clone()), &[wide, weights])?;
+                let result = self.push(Op::Composite((**gemm).clone()), &[wide, weights])?;
                 return self.cast(result, dtype);
             }
-            (Composite::Integer { product }, &[x, levels, zeros, zero]) => {
-                return self.integer_in_parts(product, [x, levels, zeros, zero]);
+            (Composite::Integer { gemm }, &[x, quants, zeros, zero]) => {
+                return self.integer_by_split_k(gemm, [x, quants, zeros, zero]);
             }
             _ => {}
         }
@@ -51,8 +51,8 @@ impl Graph {
                 let pooled = self.reduce(op.reduction(), patches, &[last])?;
                 self.squeeze(pooled, &[last])?
             }
-            Composite::FilterGradient { window, groups, parts } => {
-                self.filter_gradient_as_matmul([x, wide[1]], window, *groups, *parts)?
+            Composite::FilterGradient { window, groups, split_k } => {
+                self.filter_gradient_as_matmul([x, wide[1]], window, *groups, *split_k)?
             }
             Composite::PoolGradient { op, window } => self.pool_gradient_as_scatter([x, wide[1]], *op, window)?,
             Composite::Attention { scale, zero_nan, band } => {
@@ -139,21 +139,23 @@ impl Graph {
         [x, gradient]: [Value; 2],
         window: &Window,
         groups: usize,
-        parts: usize,
+        split_k: usize,
     ) -> Result<Value> {
         let (patches, shape) = (self.patches(x, window, 0.into())?, self.shape(gradient).to_vec());
         let (filters, positions) = shape.split_last().expect("it has a channel axis");
-        let (parts, groups, taps): (Dim, Dim, Dim) =
-            (parts.into(), groups.into(), window.size.iter().copied().product());
-        let (rows, depth) =
-            (positions.iter().product::<Dim>().div_floor(&parts), self.shape(x)[positions.len()].div_floor(&groups));
-        let a = self.reshape(gradient, &[parts.clone(), rows.clone(), groups.clone(), filters.div_floor(&groups)])?;
+        let split_k: Dim = split_k.into();
+        let groups: Dim = groups.into();
+        let taps: Dim = window.size.iter().copied().product();
+        let rows = positions.iter().product::<Dim>().div_floor(&split_k);
+        let group_channels = self.shape(x)[positions.len()].div_floor(&groups);
+        let a = self.reshape(gradient, &[split_k.clone(), rows.clone(), groups.clone(), filters.div_floor(&groups)])?;
         let a = self.move_axis(a, 1, 3)?;
-        let b = self.reshape(patches, &[parts.clone(), rows.clone(), taps.clone(), groups.clone(), depth.clone()])?;
+        let b = self
+            .reshape(patches, &[split_k.clone(), rows.clone(), taps.clone(), groups.clone(), group_channels.clone()])?;
         let b = self.move_axis(b, 3, 1)?;
-        let b = self.reshape(b, &[parts.clone(), groups, rows, taps * &depth])?;
+        let b = self.reshape(b, &[split_k.clone(), groups, rows, taps * &group_channels])?;
         let sums = self.matmul(a, b)?;
-        self.reshape(sums, &[vec![parts, filters.clone()], crate::dims(&window.size), vec![depth]].concat())
+        self.reshape(sums, &[vec![split_k, filters.clone()], crate::dims(&window.size), vec![group_channels]].concat())
     }
 
     fn pool_gradient_as_scatter(&mut self, [x, gradient]: [Value; 2], op: PoolOp, window: &Window) -> Result<Value> {
@@ -185,17 +187,18 @@ impl Graph {
     fn conv_as_matmul(&mut self, x: Value, w: Value, window: &Window, groups: usize) -> Result<Value> {
         let patches = self.patches(x, window, 0.into())?;
         let outer = self.shape(patches)[..=window.size.len()].to_vec();
-        let (filters, depth) = (self.shape(w)[0].clone(), self.shape(w)[self.rank(w) - 1].clone());
+        let filters = self.shape(w)[0].clone();
+        let group_channels = self.shape(w)[self.rank(w) - 1].clone();
         let (rows, taps, groups): (Dim, Dim, Dim) =
             (outer.iter().product(), window.size.iter().copied().product(), groups.into());
 
-        let a = self.reshape(patches, &[rows.clone(), taps.clone(), groups.clone(), depth.clone()])?;
+        let a = self.reshape(patches, &[rows.clone(), taps.clone(), groups.clone(), group_channels.clone()])?;
         let a = self.move_axis(a, 2, 0)?;
-        let a = self.reshape(a, &[groups.clone(), rows, &taps * &depth])?;
-        let b = self.reshape(w, &[groups.clone(), filters.div_floor(&groups), taps * depth])?;
+        let a = self.reshape(a, &[groups.clone(), rows, &taps * &group_channels])?;
+        let b = self.reshape(w, &[groups.clone(), filters.div_floor(&groups), taps * group_channels])?;
         let b = self.transpose(b)?;
-        let product = self.matmul(a, b)?;
-        let product = self.move_axis(product, 0, 1)?;
-        self.reshape(product, &[outer, vec![filters]].concat())
+        let gemm = self.matmul(a, b)?;
+        let gemm = self.move_axis(gemm, 0, 1)?;
+        self.reshape(gemm, &[outer, vec![filters]].concat())
     }
 }

@@ -1,36 +1,37 @@
-//! What the products with quantised weights mean.
+//! What the GEMMs with quantised weights mean.
 
 use crate::MapOp::{Add, And, Dequantise, Div, Mul, ShiftRight, Sub};
 use crate::formula::{cast, div, equal, max, min, mul, neg, quantised, round, select, sub};
 use crate::{Composite, DType, Dim, Graph, Op, ReduceOp, Result, Value, WeightFormat};
 
 /// So many products of two differences of 8-bit numbers add up exactly in f32.
-pub const EXACT_DEPTH: usize = 256;
+pub const EXACT_K: usize = 256;
 
 impl Graph {
-    /// The weights of an [`Composite::Quantised`].
+    /// The weights of a [`Composite::Quantised`].
     pub(crate) fn dequantised(
         &mut self,
-        product: &Composite,
-        [mut levels, zeros, scales]: [Value; 3],
+        gemm: &Composite,
+        [mut quants, zeros, scales]: [Value; 3],
         format: WeightFormat,
     ) -> Result<Value> {
-        let shape = self.shape(levels).to_vec();
-        if *product != Composite::MatMul {
-            let rows = self.reshape(levels, &[shape[0].clone(), shape[1..].iter().product()])?;
+        let shape = self.shape(quants).to_vec();
+        if *gemm != Composite::MatMul {
+            let rows = self.reshape(quants, &[shape[0].clone(), shape[1..].iter().product()])?;
             let columns = self.transpose(rows)?;
             let columns = self.dequantised(&Composite::MatMul, [columns, zeros, scales], format)?;
             let rows = self.transpose(columns)?;
             return self.reshape(rows, &shape);
         }
         if format.bits() < 8 {
-            levels = self.unpack_fields(levels, 0, format.bits())?;
+            quants = self.unpack_fields(quants, 0, format.bits())?;
         }
-        let (levels, rows) = (self.cast(levels, DType::F32)?, self.push(Op::Iota(self.shape(levels)[0].clone()), &[])?);
+        let quants = self.cast(quants, DType::F32)?;
+        let rows = self.push(Op::Iota(self.shape(quants)[0].clone()), &[])?;
         let blocks = self.map_scalar(Div, rows, i64::try_from(format.block()).unwrap_or(i64::MAX))?;
         let mut spread = |x| if self.shape(x)[0] == 1 { Ok(x) } else { self.take(x, blocks, 0) };
         let (scales, zeros) = (spread(scales)?, spread(zeros)?);
-        self.map(Dequantise, &[levels, scales, zeros])
+        self.map(Dequantise, &[quants, scales, zeros])
     }
 
     /// `x` as u8 over its own range, then the scale and the u8 zero point, as ONNX's DynamicQuantizeLinear has them.
@@ -46,13 +47,13 @@ impl Graph {
         Ok([bytes, scale, zero])
     }
 
-    /// An [`Composite::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
-    pub(crate) fn dynamic_product(&mut self, [x, levels, zeros, scales]: [Value; 4]) -> Result<Value> {
+    /// A [`Composite::Quantised`] with [`Activations::Uint8ByTensor`](crate::Activations::Uint8ByTensor).
+    pub(crate) fn dynamic_quantised_matmul(&mut self, [x, quants, zeros, scales]: [Value; 4]) -> Result<Value> {
         let [bytes, scale, zero] = self.dynamic_quantise(x)?;
         let zero = self.cast(zero, DType::F32)?;
-        let integer = Composite::Integer { product: Box::new(Composite::MatMul) };
-        let sums = self.push(Op::Composite(integer), &[bytes, levels, zeros, zero])?;
-        self.formula(mul(cast(sums, DType::F32), mul(scale, scales)))
+        let integer = Composite::Integer { gemm: Box::new(Composite::MatMul) };
+        let acc = self.push(Op::Composite(integer), &[bytes, quants, zeros, zero])?;
+        self.formula(mul(cast(acc, DType::F32), mul(scale, scales)))
     }
 
     /// Splits each u8 into its fields of `bits`, lowest first, which lengthens `axis`.
@@ -68,33 +69,34 @@ impl Graph {
         self.reshape(fields, &shape)
     }
 
-    /// An [`Composite::Integer`] as f32 products over parts of the depth, each short enough to be exact.
-    pub(crate) fn integer_in_parts(
+    /// A [`Composite::Integer`] as f32 GEMMs over splits of K, each short enough to be exact.
+    pub(crate) fn integer_by_split_k(
         &mut self,
-        product: &Composite,
-        [x, levels, zeros, zero]: [Value; 4],
+        gemm: &Composite,
+        [x, quants, zeros, zero]: [Value; 4],
     ) -> Result<Value> {
         let x = self.cast(x, DType::F32).and_then(|x| self.map(Sub, &[x, zero]))?;
         let (last, ones) = (self.rank(x) - 1, self.full(DType::F32, 1, &Vec::from(self.shape(zeros)))?);
-        let (axis, taps) = match product {
+        let (axis, taps) = match gemm {
             Composite::Conv { window, .. } => (last, window.size.iter().product()),
             _ => (0, 1),
         };
-        if taps > EXACT_DEPTH {
-            let weights = self.dequantised(product, [levels, zeros, ones], WeightFormat::PER_COLUMN)?;
+        if taps > EXACT_K {
+            let weights = self.dequantised(gemm, [quants, zeros, ones], WeightFormat::PER_COLUMN)?;
             let operands = [self.cast(x, DType::I32)?, self.cast(weights, DType::I32)?];
-            return self.push(Op::Composite(product.clone()), &operands);
+            return self.push(Op::Composite(gemm.clone()), &operands);
         }
-        let (depth, most) = (self.shape(levels)[axis].as_usize().expect("typing saw to that"), EXACT_DEPTH / taps);
-        let composite = product.clone().quantised(WeightFormat::PER_COLUMN);
+        let k = self.shape(quants)[axis].as_usize().expect("typing saw to that");
+        let most = EXACT_K / taps;
+        let composite = gemm.clone().quantised(WeightFormat::PER_COLUMN);
         let mut total = None;
-        for start in (0..depth).step_by(most) {
-            let mut part = |x, axis| self.slice(x, axis, start.into(), 1, most.min(depth - start).into());
-            let operands = [part(x, last)?, part(levels, axis)?, zeros, ones];
-            let sums =
-                self.push(Op::Composite(composite.clone()), &operands).and_then(|sums| self.cast(sums, DType::I32))?;
-            total = Some(total.map_or(Ok(sums), |total| self.map(Add, &[total, sums]))?);
+        for start in (0..k).step_by(most) {
+            let mut part = |x, axis| self.slice(x, axis, start.into(), 1, most.min(k - start).into());
+            let operands = [part(x, last)?, part(quants, axis)?, zeros, ones];
+            let acc =
+                self.push(Op::Composite(composite.clone()), &operands).and_then(|acc| self.cast(acc, DType::I32))?;
+            total = Some(total.map_or(Ok(acc), |total| self.map(Add, &[total, acc]))?);
         }
-        Ok(total.expect("the depth is not zero"))
+        Ok(total.expect("K is not zero"))
     }
 }

@@ -10,7 +10,7 @@ impl Graph {
         let time = time.ok_or_else(|| Error::unsupported("a recurrent layer of open length cannot be unrolled"))?;
         // By result, its part for each direction.
         let mut parts = vec![Vec::new(); 1 + operands.initial.len()];
-        for (direction, own) in recurrence.directions.iter().enumerate() {
+        for (direction, settings) in recurrence.directions.iter().enumerate() {
             let mut states = Vec::new();
             for &initial in operands.initial {
                 states.push(self.entry(initial, 1, direction)?);
@@ -18,7 +18,7 @@ impl Graph {
             let no_steps = self.broadcast(states[0], &[&[Dim::ZERO], self.shape(states[0])].concat())?;
             let mut history = vec![no_steps; time.max(1)];
             for step in 0..time {
-                let now = if own.reverse { time - 1 - step } else { step };
+                let now = if settings.reverse { time - 1 - step } else { step };
                 states = self.recurrent_step(recurrence, &operands, direction, now, &states)?;
                 history[now] = self.unsqueeze(states[0], 0)?;
             }
@@ -46,14 +46,14 @@ impl Graph {
         let projected = self.entry(*operands.projected, 0, now)?;
         let projected = self.entry(projected, 1, direction)?;
         let weights = self.entry(*operands.weights, 0, direction)?;
-        let product = |graph: &mut Self, state: Value, gate: usize| {
+        let matmul = |graph: &mut Self, state: Value, gate: usize| {
             let matrix = graph.entry(weights, 0, gate)?;
             graph.matmul(state, matrix)
         };
         let hidden = states[0];
         let mut sums = Vec::new();
         for gate in 0..recurrence.cell.gates() {
-            sums.push(add(self.entry(projected, 1, gate)?, product(self, hidden, gate)?));
+            sums.push(add(self.entry(projected, 1, gate)?, matmul(self, hidden, gate)?));
         }
         let next = match recurrence.cell {
             Cell::Rnn => vec![recurrence.gate(direction, 0, sums.remove(0))],
@@ -61,10 +61,10 @@ impl Graph {
                 let update = recurrence.gate(direction, 0, sums[0].clone());
                 let reset = recurrence.gate(direction, 0, sums[1].clone());
                 let recalled = if let Some(&bias) = operands.candidate_bias {
-                    mul(reset, add(product(self, hidden, 2)?, self.entry(bias, 0, direction)?))
+                    mul(reset, add(matmul(self, hidden, 2)?, self.entry(bias, 0, direction)?))
                 } else {
                     let kept = self.formula(mul(reset, hidden))?;
-                    product(self, kept, 2)?.into()
+                    matmul(self, kept, 2)?.into()
                 };
                 let candidate = recurrence.gate(direction, 1, add(self.entry(projected, 1, 2)?, recalled));
                 vec![add(mul(sub(1.0, &update), candidate), mul(update, hidden))]
@@ -72,9 +72,9 @@ impl Graph {
             Cell::Lstm { .. } => {
                 let mut peepholes = Vec::new();
                 if let Some(&all) = operands.peepholes {
-                    let own = self.entry(all, 0, direction)?;
+                    let weights = self.entry(all, 0, direction)?;
                     for gate in 0..3 {
-                        peepholes.push(self.entry(own, 0, gate)?.into());
+                        peepholes.push(self.entry(weights, 0, gate)?.into());
                     }
                 }
                 recurrence.lstm_step(direction, &sums, states[1].into(), &peepholes).into()

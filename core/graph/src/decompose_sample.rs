@@ -3,7 +3,7 @@
 use crate::formula::{abs, add, cast, exp, is_nan, less, mul, neg, or, select, sub};
 use crate::{DType, Dim, Graph, Op, ReduceOp, Result, Value};
 
-/// The columns of the settings of an [`Composite::Sample`](crate::Composite::Sample).
+/// The columns of the settings of a [`Composite::Sample`](crate::Composite::Sample).
 pub const SAMPLE_SETTINGS: usize = 4;
 
 impl Graph {
@@ -17,7 +17,7 @@ impl Graph {
 
         let is_cut = or(less(top_k, cast(count, DType::F32)), less(top_p, 1.0));
         let keys = self.formula(select(is_cut, gaps, 0.0))?;
-        let order = self.rank_along(keys, 1, vocabulary, false)?;
+        let order = self.top_k_along(keys, 1, vocabulary, false)?;
         let gaps = self.push(Op::Gather { axis: 1 }, &[gaps, order])?;
         let places = self.iota_along(gaps, 1)?;
         let odds = exp(neg(mul(gaps, inverse_temperature)));

@@ -26,8 +26,9 @@ impl Graph {
             let folded = fold(self, op, terms, miss)?;
             return self.map(op.combiner(), &[data, folded]);
         }
-        let (turns, miss) = (self.iota_along(indices, 2)?, self.scalar(DType::I64, -1));
-        let last = fold(self, ReduceOp::Max, turns, miss)?;
+        let update_order = self.iota_along(indices, 2)?;
+        let miss = self.scalar(DType::I64, -1);
+        let last = fold(self, ReduceOp::Max, update_order, miss)?;
         let (kept, put) = (self.map_scalar(Less, last, 0)?, self.push(Op::Gather { axis: 1 }, &[updates, last])?);
         self.map(Select, &[kept, data, put])
     }

@@ -1,4 +1,4 @@
-//! A model as a session sees it: a script whose parts can build their graphs, again if need be.
+//! A model as a session sees it: a host program whose subgraphs can build their graphs, again if need be.
 
 use crate::{Array, DType, Dim, Graph, HostProgram, HostStep, Result, TensorType};
 
@@ -67,20 +67,20 @@ impl InputSpec {
 /// How far a build got.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time, and it is nearly always the graph")]
 pub enum Built {
-    /// One graph input for each fact, used or not, and one output for each of the step's.
+    /// One graph input for each input spec, used or not, and one output for each of the step's.
     Graph(Graph),
     /// Something cannot be expressed over symbolic dims: build again with concrete shapes.
     NeedsShapes,
     /// A rank, size or attribute depends on the content of these inputs: build again with their values.
     NeedsValues(Vec<usize>),
-    /// Something depends on a value that has to be computed first: run these steps in the part's place.
+    /// Something depends on a value that has to be computed first: run these steps in the subgraph's place.
     Steps(Vec<HostStep>),
 }
 
-/// A stretch of a model whose import can finish late, once shapes or values of its inputs are known.
+/// A range of nodes whose import can finish late, once shapes or values of its inputs are known.
 pub trait Subgraph: Send + Sync {
-    /// Builds the graph, given one fact for each input.
-    fn build(&self, facts: &[InputSpec]) -> Result<Built>;
+    /// Builds the graph, given one spec for each input.
+    fn build(&self, specs: &[InputSpec]) -> Result<Built>;
 }
 
 /// A model.

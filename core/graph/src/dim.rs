@@ -113,7 +113,7 @@ impl Dim {
                 return None;
             }
             for factor in &divisor_factors {
-                factors.remove(factors.iter().position(|own| own == factor)?);
+                factors.remove(factors.iter().position(|other| other == factor)?);
             }
             let term = Self::from_terms([(factors, coefficient / divisor_coefficient)]);
             rest = &rest - &term * divisor;

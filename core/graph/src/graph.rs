@@ -56,7 +56,7 @@ pub struct Graph {
     inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     guards: Vec<Guard>,
-    /// The same again, since an unrolled loop has a guard for each turn.
+    /// The same again, since an unrolled loop has a guard for each iteration.
     guarded: HashSet<Guard>,
     existing: HashMap<(Op, Vec<Value>), Value>,
     label: Arc<str>,

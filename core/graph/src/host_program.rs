@@ -1,6 +1,6 @@
-//! What the host does between graphs: control flow, lists, and routines whose results have sizes that depend on values.
+//! What the host does between graphs: control flow, lists, and host ops whose results have sizes that depend on values.
 //!
-//! Most models are a script of one step. Steps pass values through numbered slots, which nested blocks share.
+//! Most models are a host program of one step. Steps pass values through numbered slots, which nested blocks share.
 
 use std::sync::Arc;
 
@@ -28,12 +28,12 @@ pub struct Block {
 #[derive(Clone)]
 pub struct HostStep {
     pub action: Action,
-    /// `None`, here and in `outputs`, is an optional one left out. A part has none such.
+    /// `None`, here and in `outputs`, is an optional one left out. A subgraph has none such.
     pub inputs: Vec<Option<Slot>>,
     pub outputs: Vec<Option<Slot>>,
     /// The slots that nothing reads after this step.
     pub frees: Vec<Slot>,
-    /// The step's node, for messages. A part names its own.
+    /// The step's node, for messages. A subgraph names its own.
     pub label: String,
 }
 
@@ -47,18 +47,18 @@ pub enum Action {
     List(ListOp),
     /// Gives the results of the first block if its input is true, and else those of the second.
     If([Block; 2]),
-    /// Its inputs are the most turns, whether to start, and the first values to carry; without the second, the body's
-    /// own condition does not count. Its outputs are the last carried values, and each further result stacked.
+    /// Its inputs are the most iterations, whether to start, and the first values to carry; without the second, the
+    /// body's own condition does not count. Its outputs are the last carried values, and each further result stacked.
     Loop(Loop),
 }
 
 #[derive(Clone)]
 pub struct Loop {
-    /// The turn as an i64 scalar, the condition, and the carried values.
+    /// The iteration as an i64 scalar, the condition, and the carried values.
     pub inputs: Vec<Slot>,
     /// Its results are whether to go on, the values to carry, and those to stack.
     pub body: Block,
-    /// What each stack is after no turns, where that is known.
+    /// What each stack is after zero iterations, where that is known.
     pub empty_stacks: Vec<Option<Array>>,
 }
 
@@ -90,13 +90,13 @@ pub enum ListOp {
 }
 
 impl HostProgram {
-    /// A script that is one part.
-    pub fn of(part: Arc<dyn Subgraph>, inputs: usize, outputs: usize) -> Self {
+    /// A host program that is one subgraph.
+    pub fn of(subgraph: Arc<dyn Subgraph>, inputs: usize, outputs: usize) -> Self {
         let slots = 1 + inputs + outputs;
         let (inputs, results): (Vec<Slot>, Vec<Slot>) = ((1..=inputs).collect(), (1 + inputs..slots).collect());
         let [reads, writes] = [&inputs, &results].map(|slots| slots.iter().copied().map(Some).collect());
         let step = HostStep {
-            action: Action::Subgraph(part),
+            action: Action::Subgraph(subgraph),
             inputs: reads,
             outputs: writes,
             frees: Vec::new(),
@@ -105,14 +105,14 @@ impl HostProgram {
         Self { slots, inputs, body: Block { steps: vec![step], results } }
     }
 
-    /// Builds the whole script as one graph, with its inputs and its results. [`Built::Steps`] if it is not one.
-    pub fn build(&self, facts: &[InputSpec]) -> Result<Built> {
-        let are = |given: &[Option<Slot>], own: &[Slot]| given.iter().flatten().eq(own);
+    /// Builds the whole host program as one graph, with its inputs and its results. [`Built::Steps`] if it is not one.
+    pub fn build(&self, specs: &[InputSpec]) -> Result<Built> {
+        let are = |given: &[Option<Slot>], expected: &[Slot]| given.iter().flatten().eq(expected);
         match &self.body.steps[..] {
-            [HostStep { action: Action::Subgraph(part), inputs, outputs, .. }]
+            [HostStep { action: Action::Subgraph(subgraph), inputs, outputs, .. }]
                 if are(inputs, &self.inputs) && are(outputs, &self.body.results) =>
             {
-                part.build(facts)
+                subgraph.build(specs)
             }
             steps => Ok(Built::Steps(steps.to_vec())),
         }

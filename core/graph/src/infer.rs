@@ -126,20 +126,17 @@ impl Graph {
                 check(self.assume_at_most(&Dim::ONE, &logits.shape[1]), || "there are no logits".into())?;
                 Ok(TensorType::new(DType::I64, replaced(&logits.shape, 1, Dim::ONE)))
             }
-            (Op::Composite(Composite::Quantised { product, format, activations }), [x, levels, zeros, scales]) => {
+            (Op::Composite(Composite::Quantised { gemm, format, activations }), [x, quants, zeros, scales]) => {
                 check(x.dtype.accumulator() == DType::F32 && scales == zeros, || "the scales do not fit".into())?;
                 let is_integer =
-                    (x.dtype, &**product, *format) == (DType::F32, &Composite::MatMul, WeightFormat::PER_COLUMN);
+                    (x.dtype, &**gemm, *format) == (DType::F32, &Composite::MatMul, WeightFormat::PER_COLUMN);
                 check(is_integer || *activations != Activations::Uint8ByTensor, || "the weights do not fit".into())?;
-                Ok(TensorType::new(x.dtype, self.quantised_shape(product, x, levels, zeros, *format)?))
+                Ok(TensorType::new(x.dtype, self.quantised_shape(gemm, x, quants, zeros, *format)?))
             }
-            (Op::Composite(Composite::Integer { product }), [x, levels, zeros, zero]) => {
+            (Op::Composite(Composite::Integer { gemm }), [x, quants, zeros, zero]) => {
                 let fits = matches!(x.dtype, DType::U8 | DType::I8) && *zero == TensorType::new(DType::F32, Vec::new());
                 check(fits, || "it takes u8 or i8, with one zero point".into())?;
-                Ok(TensorType::new(
-                    DType::I32,
-                    self.quantised_shape(product, x, levels, zeros, WeightFormat::PER_COLUMN)?,
-                ))
+                Ok(TensorType::new(DType::I32, self.quantised_shape(gemm, x, quants, zeros, WeightFormat::PER_COLUMN)?))
             }
             (Op::Composite(composite), [first, ..]) => {
                 same_dtype(types)?;
@@ -164,31 +161,31 @@ impl Graph {
 
     fn quantised_shape(
         &mut self,
-        product: &Composite,
+        gemm: &Composite,
         x: &TensorType,
-        levels: &TensorType,
+        quants: &TensorType,
         zeros: &TensorType,
         format: WeightFormat,
     ) -> Checked<Vec<Dim>> {
-        let shape = levels.known_shape().unwrap_or_default();
+        let shape = quants.known_shape().unwrap_or_default();
         let (block, per_byte) = (format.block(), format.per_element());
-        let (weights, depth, n) = match (product, &shape[..]) {
+        let (weights, k, n) = match (gemm, &shape[..]) {
             (Composite::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
             (Composite::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
                 (shape.clone(), rest.iter().product(), *n)
             }
-            _ => return Err("the weights do not fit the product".into()),
+            _ => return Err("the weights do not fit the matmul or conv".into()),
         };
         let is_stored_so = match format {
-            WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } => levels.dtype == DType::U8,
-            WeightFormat::Int8 { .. } => matches!(levels.dtype, DType::U8 | DType::I8),
-            WeightFormat::F16 => levels.dtype == DType::F16,
+            WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } => quants.dtype == DType::U8,
+            WeightFormat::Int8 { .. } => matches!(quants.dtype, DType::U8 | DType::I8),
+            WeightFormat::F16 => quants.dtype == DType::F16,
         };
-        let whole_bytes = block > 0 && (block >= depth || block.is_multiple_of(per_byte));
-        check(is_stored_so && whole_bytes && depth > 0, || "the levels are not u8 or i8 in whole blocks".into())?;
-        let expected = TensorType::new(DType::F32, crate::dims(&[depth.div_ceil(block), n]));
+        let whole_bytes = block > 0 && (block >= k || block.is_multiple_of(per_byte));
+        check(is_stored_so && whole_bytes && k > 0, || "the quantised values are not u8 or i8 in whole blocks".into())?;
+        let expected = TensorType::new(DType::F32, crate::dims(&[k.div_ceil(block), n]));
         check(*zeros == expected, || format!("the zero points must be {expected}"))?;
-        self.composite_shape(product, &[&x.shape, &crate::dims(&weights)])
+        self.composite_shape(gemm, &[&x.shape, &crate::dims(&weights)])
     }
 
     fn composite_shape(&mut self, composite: &Composite, shapes: &[&[Dim]]) -> Checked<Vec<Dim>> {
@@ -198,10 +195,12 @@ impl Graph {
                 check(self.assume_equal(k, rows), || format!("the inner sizes {k} and {rows} differ"))?;
                 Ok([batch, &[m.clone(), n.clone()]].concat())
             }
-            (Composite::Conv { window, groups }, [x @ [_, .., channels], [filters, size @ .., depth]]) => {
+            (Composite::Conv { window, groups }, [x @ [_, .., channels], [filters, size @ .., group_channels]]) => {
                 self.same_but_for(size, &crate::dims(&window.size), None)?;
-                let fits = self.assume_equal(channels, &(depth * *groups));
-                check(fits, || format!("the input has {channels} channels, and the filter takes {}", depth * *groups))?;
+                let fits = self.assume_equal(channels, &(group_channels * *groups));
+                check(fits, || {
+                    format!("the input has {channels} channels, and the filter takes {}", group_channels * *groups)
+                })?;
                 let divides = filters.as_usize().is_some_and(|filters| filters.checked_rem(*groups) == Some(0));
                 check(divides, || format!("{filters} filters do not divide into {groups} groups"))?;
                 self.window_shape(window, x, filters)
@@ -212,17 +211,17 @@ impl Graph {
                 self.same_but_for(&pooled, gradient, None).map(|()| x.to_vec())
             }
             (
-                Composite::FilterGradient { window, groups, parts },
+                Composite::FilterGradient { window, groups, split_k },
                 [x @ [_, .., channels], gradient @ [positions @ .., filters]],
             ) => {
                 let result = self.window_shape(window, x, filters)?;
                 self.same_but_for(&result, gradient, None)?;
-                let share = |whole: &Dim, parts: usize| {
-                    whole.div_exact(&parts.into()).ok_or_else(|| format!("{whole} does not divide by {parts}"))
+                let share = |whole: &Dim, split_k: usize| {
+                    whole.div_exact(&split_k.into()).ok_or_else(|| format!("{whole} does not divide by {split_k}"))
                 };
-                share(&positions.iter().product(), *parts).and(share(filters, *groups))?;
+                share(&positions.iter().product(), *split_k).and(share(filters, *groups))?;
                 Ok([
-                    &[Dim::from(*parts), filters.clone()],
+                    &[Dim::from(*split_k), filters.clone()],
                     &crate::dims(&window.size)[..],
                     &[share(channels, *groups)?],
                 ]

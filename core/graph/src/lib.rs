@@ -36,7 +36,7 @@ mod weight_format;
 pub use array::Array;
 pub use band::BandMask;
 pub use bytes::{Bytes, Storage};
-pub use decompose_quantised::EXACT_DEPTH;
+pub use decompose_quantised::EXACT_K;
 pub use decompose_sample::SAMPLE_SETTINGS;
 pub use definition::{Built, InputSpec, ModelDefinition, Port, Subgraph};
 pub use dim::{Dim, Sizes};

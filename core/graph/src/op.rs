@@ -72,8 +72,8 @@ pub enum Composite {
     /// Channels-last, over `x[n, space.., c]`. Padding takes no part in the result.
     Pool { op: PoolOp, window: Window },
     /// The gradient of a conv's filter, from its input `x` and the gradient of its result. The positions of that are
-    /// cut into equal `parts`, each with a sum of its own: `[parts, o, window.., c / groups]`.
-    FilterGradient { window: Window, groups: usize, parts: usize },
+    /// cut into `split_k` equal parts, each with its own sum: `[split_k, o, window.., c / groups]`.
+    FilterGradient { window: Window, groups: usize, split_k: usize },
     /// The gradient of a pool's input, from that input and the gradient of its result. Of equal greatest elements of a
     /// window the first takes it all. NaN is the greatest, and padding is minus infinity.
     PoolGradient { op: PoolOp, window: Window },
@@ -102,19 +102,19 @@ pub enum Composite {
     /// in (0, 1]. The token is the first at which the running probability, among those that top-k and then top-p keep,
     /// reaches that number. If neither can cut any, tokens are in the order of their ids, and else the likeliest first.
     Sample,
-    /// A `product` of float `x` with weights that are `(levels - zeros) · scales`, for operands in that order. It is a
+    /// A `gemm` of float `x` with weights that are `(quants - zeros) · scales`, for operands in that order. It is a
     /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
-    /// `[blocks, n]`, with a row for each block of the depth. For a half `x`, weights may be rounded to its dtype.
-    Quantised { product: Box<Composite>, format: WeightFormat, activations: Activations },
-    /// The exact i32 `product` of `x - zero` and `levels - zeros`, for operands `x`, `levels`, `zeros` and `zero`. The
+    /// `[blocks, n]`, with a row for each block of K. For a half `x`, weights may be rounded to its dtype.
+    Quantised { gemm: Box<Composite>, format: WeightFormat, activations: Activations },
+    /// The exact i32 `gemm` of `x - zero` and `quants - zeros`, for operands `x`, `quants`, `zeros` and `zero`. The
     /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar.
-    Integer { product: Box<Composite> },
+    Integer { gemm: Box<Composite> },
 }
 
 impl Composite {
-    /// This product with weights in `format`, and its activations as they are.
+    /// This GEMM with weights in `format`, and its activations as they are.
     pub fn quantised(self, format: WeightFormat) -> Self {
-        Self::Quantised { product: Box::new(self), format, activations: Activations::Float }
+        Self::Quantised { gemm: Box::new(self), format, activations: Activations::Float }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::formula::{Formula, add, cast, mul, shift_right, xor};
 use crate::{DType, Dim, Graph, Op, Result, Value};
 
 impl Graph {
-    /// A bijection on u32 in which each bit of the operand turns about half of those of the result.
+    /// A bijection on u32 in which each bit of the operand flips about half of those of the result.
     pub fn scrambled(&mut self, x: Formula) -> Result<Value> {
         let mut x = self.formula(x)?;
         for (shift, factor) in [(16.0, 0x21f0_aaad_u32), (15.0, 0x735a_2d97)] {

@@ -19,7 +19,7 @@ pub enum Cell {
     Rnn,
     /// Its gates are update, reset and candidate.
     Gru {
-        /// Whether the reset gate scales the candidate's product, and not the state that goes into it.
+        /// Whether the reset gate scales the candidate's matmul, and not the state that goes into it.
         linear_before_reset: bool,
     },
     /// Its gates are input, output, forget and candidate.
@@ -62,7 +62,7 @@ pub struct RecurrentOperands<'a, T> {
     pub weights: &'a T,
     /// `[batch, directions, units]` each: the initial hidden state, and an LSTM's initial cell state.
     pub initial: &'a [T],
-    /// `[directions, units]`, with `linear_before_reset`: added to the candidate's product before the reset.
+    /// `[directions, units]`, with `linear_before_reset`: added to the candidate's matmul before the reset.
     pub candidate_bias: Option<&'a T>,
     /// `[directions, 3, units]`, for the input, output and forget gates.
     pub peepholes: Option<&'a T>,
@@ -71,7 +71,7 @@ pub struct RecurrentOperands<'a, T> {
 }
 
 impl Cell {
-    /// A GRU whose step is two products, of which the second needs the result of the first.
+    /// A GRU whose step is two matmuls, of which the second needs the result of the first.
     pub const RESET_FIRST_GRU: Self = Self::Gru { linear_before_reset: false };
 
     pub fn gates(self) -> usize {

@@ -32,7 +32,8 @@ fn evaluate_within(graph: &Graph, inputs: &[Array], work: &mut u64) -> Result<Ve
         sizes.extend(named.filter_map(|(dim, &size)| Some((dim.as_symbol()?.clone(), size as i64))));
     }
     let fits = |(&input, array): (&Value, &Array)| {
-        graph.dtype(input) == array.dtype() && graph.ty(input).shape_at(&sizes).is_ok_and(|own| own == array.shape())
+        graph.dtype(input) == array.dtype()
+            && graph.ty(input).shape_at(&sizes).is_ok_and(|shape| shape == array.shape())
     };
     if inputs.len() != graph.inputs().len()
         || !graph.inputs().iter().zip(inputs).all(fits)
@@ -128,12 +129,12 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
         Op::Update { axis, start } => {
             let start = start.size_at(sizes)?;
             rearrange(operands, &shape, |at, from| {
-                let inside = at[*axis].checked_sub(start).filter(|&own| own < operands[1].shape()[*axis]);
-                Some(inside.map(|own| from[*axis] = own).is_some().into())
+                let inside = at[*axis].checked_sub(start).filter(|&within| within < operands[1].shape()[*axis]);
+                Some(inside.map(|within| from[*axis] = within).is_some().into())
             })
         }
         Op::Composite(Composite::Scatter { join }) => scatter(*join, operands),
-        Op::Composite(Composite::TopK { descending, .. }) => rank(&operands[0], *descending, &shape),
+        Op::Composite(Composite::TopK { descending, .. }) => top_k(&operands[0], *descending, &shape),
         Op::Composite(Composite::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
         Op::Composite(composite) => {
             let mut graph = Graph::new();
@@ -220,7 +221,7 @@ fn scatter(join: Option<ReduceOp>, operands: &[Array]) -> Result<Array> {
     Array::from_scalars(data.dtype(), data.shape(), values)
 }
 
-fn rank(x: &Array, descending: bool, shape: &[usize]) -> Result<Array> {
+fn top_k(x: &Array, descending: bool, shape: &[usize]) -> Result<Array> {
     let (values, last) = (x.scalars().collect::<Vec<_>>(), shape.len() - 1);
     let rows = values.chunks(x.shape()[last].max(1)).flat_map(|row| {
         let mut order: Vec<usize> = (0..row.len()).collect();

@@ -46,7 +46,7 @@ fn spare() -> Option<u64> {
     };
     let machine = read_to_string("/proc/meminfo").ok()?;
     let (available, swap) = (field(&machine, "MemAvailable:")?, field(&machine, "SwapFree:")?);
-    let own = read_to_string("/proc/self/status").ok().and_then(|status| field(&status, "RssAnon:")).unwrap_or(0);
+    let resident = read_to_string("/proc/self/status").ok().and_then(|status| field(&status, "RssAnon:")).unwrap_or(0);
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limits = groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
         ("", path) => Some((Path::new("/sys/fs/cgroup").join(path), "memory.max")),
@@ -56,7 +56,7 @@ fn spare() -> Option<u64> {
     let limits = limits.filter_map(|(group, name)| {
         group.ancestors().filter_map(|outer| read_to_string(outer.join(name)).ok()?.trim().parse::<u64>().ok()).min()
     });
-    Some(limits.map(|limit| limit.saturating_sub(own)).fold(available, u64::min) + swap)
+    Some(limits.map(|limit| limit.saturating_sub(resident)).fold(available, u64::min) + swap)
 }
 
 #[cfg(not(target_os = "linux"))]

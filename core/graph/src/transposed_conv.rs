@@ -104,9 +104,9 @@ impl Transposed {
     fn convolve(&self, graph: &mut Graph, runs: &[Run]) -> Result<Value> {
         let (rank, given) = (runs.len(), graph.shape(self.y).to_vec());
         let positions: Vec<Dim> = (0..rank).map(|axis| &given[axis + 1] + self.growth[axis]).collect();
-        let (phases, depth): (Vec<Dim>, _) =
-            (runs.iter().map(|run| run.phases.into()).collect(), graph.shape(self.w)[rank + 1].clone());
-        let shape = [&given[..1], &positions, &[self.groups.into()], &phases, &[depth]].concat();
+        let phases: Vec<Dim> = runs.iter().map(|run| run.phases.into()).collect();
+        let group_channels = graph.shape(self.w)[rank + 1].clone();
+        let shape = [&given[..1], &positions, &[self.groups.into()], &phases, &[group_channels]].concat();
         let result = if runs.iter().any(|run| run.taps == 0) {
             graph.full(graph.dtype(self.y), 0, &shape)?
         } else {
@@ -136,13 +136,15 @@ impl Transposed {
     /// `[groups · phases.. · c / groups, taps.., o / groups]`.
     fn filters(&self, graph: &mut Graph, runs: &[Run]) -> Result<Value> {
         let (mut w, rank) = (self.w, runs.len());
-        for (own, run) in runs.iter().enumerate() {
-            let (axis, stride) = (2 * own + 1, self.window.strides[own]);
+        for (spatial, run) in runs.iter().enumerate() {
+            let axis = 2 * spatial + 1;
+            let stride = self.window.strides[spatial];
             w = if run.phases == 1 {
                 let taps = graph.slice(w, axis, run.first_tap.into(), stride as i64, run.taps.into())?;
                 graph.unsqueeze(taps, axis + 1)?
             } else {
-                let (size, zero) = (self.window.size[own], graph.scalar(graph.dtype(w), 0));
+                let size = self.window.size[spatial];
+                let zero = graph.scalar(graph.dtype(w), 0);
                 let whole = graph.pad(w, axis, Dim::ZERO, (size.next_multiple_of(stride) - size).into(), zero)?;
                 let mut shape = replaced(graph.shape(whole), axis, stride.into());
                 shape.insert(axis, size.div_ceil(stride).into());
@@ -155,11 +157,11 @@ impl Transposed {
         let (shape, groups) = (graph.shape(w).to_vec(), Dim::from(self.groups));
         let grouped = graph.reshape(w, &[&[groups.clone(), shape[0].div_floor(&groups)], &shape[1..]].concat())?;
         let (phases, taps) = ((1..=rank).map(|axis| 2 * axis + 1), (1..=rank).map(|axis| 2 * axis));
-        let turned = graph.permute(
+        let permuted = graph.permute(
             grouped,
             &[0].into_iter().chain(phases).chain([2 * rank + 2]).chain(taps).chain([1]).collect::<Vec<_>>(),
         )?;
-        let (filters, rest) = graph.shape(turned).split_at(rank + 2);
-        graph.reshape(turned, &[&[filters.iter().product()], rest].concat())
+        let (filters, rest) = graph.shape(permuted).split_at(rank + 2);
+        graph.reshape(permuted, &[&[filters.iter().product()], rest].concat())
     }
 }

@@ -1,4 +1,4 @@
-//! How the weights of a quantised product are stored, and how precisely it takes its other operand.
+//! How the weights of a quantised GEMM are stored, and how precisely it takes its other operand.
 
 /// An integer weight `q` stands for `(q - zero) · scale`, with a zero point and a scale for each `block` of a column.
 /// A block is whole bytes, or else the whole column.
@@ -51,7 +51,7 @@ impl WeightFormat {
     }
 }
 
-/// What a quantised product does to its float operand.
+/// What a quantised GEMM does to its float operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activations {
     /// Nothing.
@@ -59,7 +59,7 @@ pub enum Activations {
     /// A device may round it, to no less than 8 bits of the largest value among [`Activations::BLOCK`] neighbours
     /// along K. That is what `accuracy_level` 4 of ONNX Runtime's MatMulNBits allows.
     Int8ByBlock,
-    /// It is quantised by [`Graph::dynamic_quantise`](crate::Graph::dynamic_quantise), and the product is an
+    /// It is quantised by [`Graph::dynamic_quantise`](crate::Graph::dynamic_quantise), and the GEMM is an
     /// [`Composite::Integer`](crate::Composite::Integer), scaled. It is a matmul of f32 and [`WeightFormat::PER_COLUMN`].
     Uint8ByTensor,
 }

@@ -150,7 +150,7 @@ fn scatters() {
 }
 
 #[test]
-fn products() {
+fn matmuls() {
     let pairs: [[&[usize]; 2]; 6] = [
         [&[3, 4], &[4, 2]],
         [&[2, 3, 4], &[4, 5]],
@@ -182,17 +182,17 @@ fn windows() -> impl Iterator<Item = (Window, Vec<usize>)> {
 
 #[test]
 fn convs() {
-    for ((window, space), [groups, depth, filters]) in
+    for ((window, space), [groups, group_channels, filters]) in
         windows().zip([[1, 2, 3], [2, 2, 2], [3, 1, 1], [2, 1, 2], [1, 1, 1]].into_iter().cycle())
     {
         let shapes = [
-            [&[2], &space[..], &[groups * depth]].concat(),
-            [&[groups * filters], &window.size[..], &[depth]].concat(),
+            [&[2], &space[..], &[groups * group_channels]].concat(),
+            [&[groups * filters], &window.size[..], &[group_channels]].concat(),
         ];
         check(&[&shapes[0], &shapes[1]], |graph, x| graph.push(Op::Composite(Composite::Conv { window, groups }), x));
     }
     check(&[&[2, 5, 2], &[2, 3, 3]], |graph, x| {
-        graph.push(Op::Composite(Composite::FilterGradient { window: Window::new(&[3]), groups: 1, parts: 3 }), x)
+        graph.push(Op::Composite(Composite::FilterGradient { window: Window::new(&[3]), groups: 1, split_k: 3 }), x)
     });
 }
 
@@ -238,8 +238,9 @@ fn rows() {
 
 /// The gradients of the sum of `build`'s result, in f32.
 fn at(values: &[&[f32]], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Vec<Option<Vec<f32>>> {
-    let (mut graph, arrays): (_, Vec<Array>) =
-        (Graph::new(), values.iter().map(|own| Array::from_vec(own.to_vec(), &[1, own.len(), 1]).unwrap()).collect());
+    let mut graph = Graph::new();
+    let arrays: Vec<Array> =
+        values.iter().map(|row| Array::from_vec(row.to_vec(), &[1, row.len(), 1]).unwrap()).collect();
     let inputs: Vec<Value> = arrays.iter().map(|array| graph.input(array.ty())).collect();
     let y = build(&mut graph, &inputs).unwrap();
     let ones = graph.full(graph.dtype(y), 1, &Vec::from(graph.shape(y))).unwrap();
@@ -251,7 +252,7 @@ fn at(values: &[&[f32]], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Valu
         .gradients(y, ones, &inputs)
         .unwrap()
         .into_iter()
-        .map(|gradient| gradient.map(|own| read(own, graph.clone())))
+        .map(|gradient| gradient.map(|value| read(value, graph.clone())))
         .collect()
 }
 
@@ -280,12 +281,12 @@ fn ops_of_f32() {
     assert_eq!(at(&operands, map(Quantise)), [None, None, Some(vec![1.0])]);
     assert_eq!(at(&operands[..1], |graph, x| graph.cast(x[0], DType::F16)), [Some(vec![1.0])]);
     let quantised = |graph: &mut Graph, x: &[Value]| {
-        let (row, levels) =
-            (graph.reshape(x[0], &dims(&[1, 2]))?, graph.constant(Array::from_vec(vec![5u8, 9], &[2, 1])?));
+        let row = graph.reshape(x[0], &dims(&[1, 2]))?;
+        let quants = graph.constant(Array::from_vec(vec![5u8, 9], &[2, 1])?);
         let [zeros, scales] = [1.0, 0.25].map(|number| graph.full(DType::F32, number, &dims(&[1, 1])));
         graph.push(
             Op::Composite(Composite::MatMul.quantised(tensorweft_graph::WeightFormat::PER_COLUMN)),
-            &[row, levels, zeros?, scales?],
+            &[row, quants, zeros?, scales?],
         )
     };
     assert_eq!(at(&[&[1.0, 1.0]], quantised), [Some(vec![1.0, 2.0])]);

@@ -8,7 +8,7 @@ use super::pattern::{constant_under, same_view_of, view_of};
 
 /// A larger filter stays in its file, and its results are scaled, if so many terms make each that this costs nothing.
 const LARGEST_RESCALED: usize = 1 << 16;
-const DEEP: usize = 256;
+const LARGE_K: usize = 256;
 
 /// A value that is `conv * scale + shift`, channel by channel, with its axes in `order`.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub fn fold_affine(graph: Graph) -> Result<Graph> {
         new.set_label(conv.label.clone());
         let mut result = moved.get(affine.conv);
         if let Some((filter, run)) = filter(&graph, conv.inputs[1]).filter(|_| rescales) {
-            result = if filter.len() > LARGEST_RESCALED && filter.len() / affine.scale.len() >= DEEP {
+            result = if filter.len() > LARGEST_RESCALED && filter.len() / affine.scale.len() >= LARGE_K {
                 let scale = row(new, &affine.scale)?;
                 new.map(MapOp::Mul, &[result, scale])?
             } else {
@@ -83,8 +83,8 @@ fn extend(graph: &Graph, affine: &Affine, input: Value, value: Value) -> Option<
         (Op::Permute(order), _) => {
             return Some(Affine { order: order.iter().map(|&axis| affine.order[axis]).collect(), ..affine.clone() });
         }
-        (Op::Map(op @ (MapOp::Add | MapOp::Mul)), &[other, own]) if own == input => (*op, other),
-        (Op::Map(op @ (MapOp::Add | MapOp::Mul | MapOp::Sub | MapOp::Div)), &[own, other]) if own == input => {
+        (Op::Map(op @ (MapOp::Add | MapOp::Mul)), &[other, operand]) if operand == input => (*op, other),
+        (Op::Map(op @ (MapOp::Add | MapOp::Mul | MapOp::Sub | MapOp::Div)), &[operand, other]) if operand == input => {
             (*op, other)
         }
         _ => return None,

@@ -31,17 +31,17 @@ pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Va
     }
     let limit = sources.iter().map(|array| array.len()).sum::<usize>().max(SMALL);
 
-    let part = alone(graph, value)?;
-    let modest = part.nodes().all(|(_, node)| node.ty.count().as_usize().is_some_and(|count| count <= limit));
-    // Sizes alone do not make a part static: a slice can start at a symbolic position, and then it is left alone.
-    let Some(Ok(folded)) = (modest && *left > 0).then(|| reference::fold(&part)) else { return Ok(value) };
+    let subgraph = alone(graph, value)?;
+    let modest = subgraph.nodes().all(|(_, node)| node.ty.count().as_usize().is_some_and(|count| count <= limit));
+    // Sizes alone do not make a subgraph static: a slice can start at a symbolic position, and then it is left alone.
+    let Some(Ok(folded)) = (modest && *left > 0).then(|| reference::fold(&subgraph)) else { return Ok(value) };
     *left = left.saturating_sub(folded.len() as u64);
     sources.iter().for_each(|array| array.bytes().release());
     let constant = graph.constant(folded);
     uniform(graph, constant)
 }
 
-/// Folds what quantised products take in at load, however large it is: packed zero points grow when they are unpacked.
+/// Folds what quantised GEMMs take in at load, however large it is: packed zero points grow when they are unpacked.
 pub fn fold_packed_weights(graph: Graph) -> Result<Graph> {
     let mut fixed: Vec<bool> = Vec::new();
     for (_, node) in graph.nodes() {
@@ -49,10 +49,10 @@ pub fn fold_packed_weights(graph: Graph) -> Result<Graph> {
         fixed.push(!varies && node.inputs.iter().all(|input| fixed[input.index()]));
     }
     let operands = graph.nodes().flat_map(|(_, node)| packed_operands(node)).map(|&operand| graph.under(operand));
-    let unsettled: HashSet<Value> =
+    let unfolded: HashSet<Value> =
         operands.filter(|&value| fixed[value.index()] && graph.as_constant(value).is_none()).collect();
     graph.rewrite(|new, value, _| {
-        if !unsettled.contains(&value) {
+        if !unfolded.contains(&value) {
             return Ok(None);
         }
         Ok(reference::fold(&alone(&graph, value)?).ok().map(|array| new.constant(array)))
@@ -61,9 +61,9 @@ pub fn fold_packed_weights(graph: Graph) -> Result<Graph> {
 
 /// The graph of `value`, which reads no input.
 fn alone(graph: &Graph, value: Value) -> Result<Graph> {
-    let mut part = Graph::new();
-    part.outputs = vec![extract(graph, value, &mut part, &mut HashMap::new(), &mut |_, _| None)?];
-    Ok(part)
+    let mut subgraph = Graph::new();
+    subgraph.outputs = vec![extract(graph, value, &mut subgraph, &mut HashMap::new(), &mut |_, _| None)?];
+    Ok(subgraph)
 }
 
 /// A small constant whose elements are all alike, as a broadcast scalar.

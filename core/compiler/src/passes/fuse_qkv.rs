@@ -1,4 +1,4 @@
-//! Makes one product of those that read the same rows: attention's Q, K and V, and a gated MLP's gate and up.
+//! QKV fusion. Joins matmuls that read the same rows: attention's Q, K and V, and a gated MLP's gate and up.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use tensorweft_graph::{Array, Bytes, Composite, DType, Graph, MapOp, Node, Op, R
 
 use super::pattern::{constant_under, either_way, view_of};
 
-/// Of two float products, one would mostly lose its epilogue to a launch of its own. Quantised ones mostly serve
+/// Of two float matmuls, one would mostly lose its epilogue to a launch of its own. Quantised ones mostly serve
 /// decoding, where the GEMV that follows takes that map as its prologue.
 const FEWEST_OF_FLOATS: usize = 3;
 /// So that what is merged fits a device's buffers where the parts did: its weights, and its width beside its rows'.
@@ -23,8 +23,8 @@ struct Matrix<'a> {
     strides: [usize; 2],
 }
 
-/// A product with constant weights, and the constant row that is then added, if any.
-struct Part<'a> {
+/// A matmul with constant weights, and the constant row that is then added, if any.
+struct Projection<'a> {
     result: Value,
     /// The weights, and for quantised ones their zero points and scales.
     operands: Vec<Matrix<'a>>,
@@ -32,7 +32,7 @@ struct Part<'a> {
     columns: usize,
 }
 
-/// What products must have in common.
+/// What matmuls must have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Siblings<'a> {
     op: &'a Op,
@@ -44,43 +44,44 @@ struct Siblings<'a> {
 pub fn fuse_qkv(graph: Graph) -> Result<Graph> {
     let groups = siblings(&graph);
     let mut places = HashMap::new();
-    for (&key, parts) in groups.iter().filter(|(key, parts)| are_worth_merging(&graph, key, parts)) {
-        places.extend(parts.iter().zip(0..).map(|(part, at)| (part.result, (key, at))));
+    for (&key, projections) in groups.iter().filter(|(key, projections)| are_worth_merging(&graph, key, projections)) {
+        places.extend(projections.iter().zip(0..).map(|(projection, at)| (projection.result, (key, at))));
     }
     let mut merged = HashMap::new();
     // Layers may share their weights.
     let mut joined: HashMap<Vec<Matrix>, Value> = HashMap::new();
     graph.rewrite(|new, value, moved| {
         let Some(&(key, at)) = places.get(&value) else { return Ok(None) };
-        let parts = &groups[&key];
+        let projections = &groups[&key];
         let whole = match merged.get(&key) {
             Some(&whole) => whole,
             None => {
                 let mut operands = vec![moved.get(key.rows)];
-                for operand in 0..parts[0].operands.len() {
-                    let matrices: Vec<Matrix> = parts.iter().map(|part| part.operands[operand].clone()).collect();
+                for operand in 0..projections[0].operands.len() {
+                    let matrices: Vec<Matrix> =
+                        projections.iter().map(|projection| projection.operands[operand].clone()).collect();
                     let matrix = joined.get(&matrices).copied().map_or_else(|| join(new, &matrices), Ok)?;
                     joined.insert(matrices, matrix);
                     operands.push(matrix);
                 }
-                let product = match operands[..] {
+                let gemm = match operands[..] {
                     [rows, weights] => new.matmul(rows, weights)?,
                     _ => new.push(key.op.clone(), &operands)?,
                 };
-                add_biases(new, product, parts)?
+                add_biases(new, gemm, projections)?
             }
         };
         merged.insert(key, whole);
-        let start: usize = parts[..at].iter().map(|part| part.columns).sum();
-        let own = new.slice(whole, new.rank(whole) - 1, start.into(), 1, parts[at].columns.into())?;
-        new.reshape(own, graph.shape(value)).map(Some)
+        let start: usize = projections[..at].iter().map(|projection| projection.columns).sum();
+        let sliced = new.slice(whole, new.rank(whole) - 1, start.into(), 1, projections[at].columns.into())?;
+        new.reshape(sliced, graph.shape(value)).map(Some)
     })
 }
 
-fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Part<'_>>> {
+fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Projection<'_>>> {
     let uses = graph.use_counts();
     let live = || graph.nodes().filter(|(value, _)| uses[value.index()] > 0);
-    // A quantised product is a matrix, and its rows are split again before the bias.
+    // A quantised matmul is a matrix, and its rows are split again before the bias.
     let unsplit = |x: Value| match graph.node(x) {
         Node { op: Op::Reshape(shape), inputs, .. } if shape.last() == graph.shape(inputs[0]).last() => inputs[0],
         _ => x,
@@ -88,14 +89,14 @@ fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Part<'_>>> {
     let mut biased = HashMap::new();
     for (sum, _) in live() {
         let is_private = |x: Value| uses[x.index()] == 1 && uses[unsplit(x).index()] == 1;
-        let mut terms = either_way(graph, sum, MapOp::Add).filter(|&[product, _]| is_private(product));
-        biased.extend(terms.find_map(|[product, bias]| Some((unsplit(product), (sum, whole_row(graph, bias)?)))));
+        let mut terms = either_way(graph, sum, MapOp::Add).filter(|&[gemm, _]| is_private(gemm));
+        biased.extend(terms.find_map(|[gemm, bias]| Some((unsplit(gemm), (sum, whole_row(graph, bias)?)))));
     }
-    let mut groups: HashMap<Siblings, Vec<Part>> = HashMap::new();
-    for (product, node) in live() {
+    let mut groups: HashMap<Siblings, Vec<Projection>> = HashMap::new();
+    for (gemm, node) in live() {
         match &node.op {
             Op::Composite(Composite::MatMul) => {}
-            Op::Composite(Composite::Quantised { product, .. }) if **product == Composite::MatMul => {}
+            Op::Composite(Composite::Quantised { gemm, .. }) if **gemm == Composite::MatMul => {}
             _ => continue,
         }
         let operands: Option<Vec<Matrix>> = node.inputs[1..].iter().map(|&x| Matrix::of(graph, x)).collect();
@@ -107,8 +108,8 @@ fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Part<'_>>> {
             weights_dtype: array.dtype(),
             is_transposed: strides[0] == 1,
         };
-        let (result, bias) = biased.get(&product).map_or((product, None), |&(sum, bias)| (sum, Some(bias)));
-        groups.entry(key).or_default().push(Part { result, operands, bias, columns });
+        let (result, bias) = biased.get(&gemm).map_or((gemm, None), |&(sum, bias)| (sum, Some(bias)));
+        groups.entry(key).or_default().push(Projection { result, operands, bias, columns });
     }
     groups
 }
@@ -159,12 +160,13 @@ fn whole_row(graph: &Graph, value: Value) -> Option<&Array> {
     (is_whole && outer.iter().all(|stride| *stride == 0)).then_some(array)
 }
 
-fn are_worth_merging(graph: &Graph, key: &Siblings, parts: &[Part]) -> bool {
-    let depth = graph.shape(key.rows).last().and_then(|depth| depth.as_usize()).unwrap_or(0);
-    let columns: usize = parts.iter().map(|part| part.columns).sum();
-    let bytes: usize = parts.iter().map(|part| part.operands[0].array.bytes().len()).sum();
-    let is_quantised_pair = parts.len() == 2 && *key.op != Op::Composite(Composite::MatMul);
-    bytes <= MOST_BYTES && (is_quantised_pair || (parts.len() >= FEWEST_OF_FLOATS && columns <= MOST_WIDENING * depth))
+fn are_worth_merging(graph: &Graph, key: &Siblings, projections: &[Projection]) -> bool {
+    let k = graph.shape(key.rows).last().and_then(|k| k.as_usize()).unwrap_or(0);
+    let columns: usize = projections.iter().map(|projection| projection.columns).sum();
+    let bytes: usize = projections.iter().map(|projection| projection.operands[0].array.bytes().len()).sum();
+    let is_quantised_pair = projections.len() == 2 && *key.op != Op::Composite(Composite::MatMul);
+    bytes <= MOST_BYTES
+        && (is_quantised_pair || (projections.len() >= FEWEST_OF_FLOATS && columns <= MOST_WIDENING * k))
 }
 
 /// The matrices side by side, stored as the first is.
@@ -189,17 +191,18 @@ fn join(graph: &mut Graph, matrices: &[Matrix]) -> Result<Value> {
     if is_transposed { graph.transpose(joined) } else { Ok(joined) }
 }
 
-fn add_biases(graph: &mut Graph, product: Value, parts: &[Part]) -> Result<Value> {
-    if parts.iter().all(|part| part.bias.is_none()) {
-        return Ok(product);
+fn add_biases(graph: &mut Graph, gemm: Value, projections: &[Projection]) -> Result<Value> {
+    if projections.iter().all(|projection| projection.bias.is_none()) {
+        return Ok(gemm);
     }
-    let (dtype, mut bias) = (graph.dtype(product), Vec::new());
-    for part in parts {
-        match part.bias {
-            Some(own) => bias.extend_from_slice(own.bytes()),
-            None => bias.resize(bias.len() + part.columns * dtype.size(), 0u8),
+    let dtype = graph.dtype(gemm);
+    let mut bias = Vec::new();
+    for projection in projections {
+        match projection.bias {
+            Some(row) => bias.extend_from_slice(row.bytes()),
+            None => bias.resize(bias.len() + projection.columns * dtype.size(), 0u8),
         }
     }
     let bias = graph.constant(Array::from_bytes(dtype, vec![bias.len() / dtype.size()], Bytes::new(bias))?);
-    graph.map(MapOp::Add, &[product, bias])
+    graph.map(MapOp::Add, &[gemm, bias])
 }

@@ -58,7 +58,8 @@ fn rotations(graph: &Graph, left: Value, right: Value) -> Vec<Rotation> {
         found.push(Rotation { first: right, second, tables: None });
     }
     let Some([minuend, subtrahend]) = map_of(graph, unstacked(left), MapOp::Sub) else { return found };
-    let is_product = |x: Value, factors: [Value; 2]| either_way(graph, x, MapOp::Mul).any(|own| own == factors);
+    let is_product =
+        |x: Value, factors: [Value; 2]| either_way(graph, x, MapOp::Mul).any(|operands| operands == factors);
     for [first, cos] in either_way(graph, minuend, MapOp::Mul) {
         for [second, sin] in either_way(graph, subtrahend, MapOp::Mul) {
             let mut sums = either_way(graph, unstacked(right), MapOp::Add);

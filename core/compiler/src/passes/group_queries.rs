@@ -47,7 +47,8 @@ fn repeated(graph: &Graph, x: Value) -> Option<Repeated> {
     // The last view that strides can express, and how `x` sees the copy that would be made of it.
     let broadcast = view_chain(graph, x).take_while(|&link| view_of(graph, link).is_some()).last()?;
     let shape = graph.shape(broadcast);
-    let seen = view_from(graph, broadcast, x).filter(|_| view_of(graph, broadcast).is_some_and(|own| own.repeats()))?;
+    let seen =
+        view_from(graph, broadcast, x).filter(|_| view_of(graph, broadcast).is_some_and(|view| view.repeats()))?;
 
     // Each axis of `x` covers a run of the broadcast's axes, or none if its size is 1.
     let (mut order, others): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(|&axis| shape[axis] == 1);

@@ -22,7 +22,7 @@ pub fn legalise(mut graph: Graph, device: &dyn Backend) -> Result<Graph> {
         }
         _ => None,
     };
-    // A decomposition can hold simpler composite ops, which get their turn in the next round.
+    // A decomposition can hold simpler composite ops, which are rewritten in the next round.
     while graph.nodes().any(|(_, node)| change(&graph, node).is_some()) {
         graph = graph.rewrite(|new, value, moved| {
             let node = graph.node(value);
@@ -51,7 +51,7 @@ fn is_weight(graph: &Graph, value: Value) -> bool {
     constant_under(graph, value).is_some() && view_of(graph, value).is_some_and(|view| view.offset.known().is_some())
 }
 
-/// The f32 product, as a matrix, if `weights` is one constant matrix of f16. That then keeps its size in memory.
+/// The f32 matmul, as a matrix, if `weights` is one constant matrix of f16. That then keeps its size in memory.
 fn with_half_weights(graph: &mut Graph, x: Value, weights: Value) -> Result<Option<Value>> {
     let (weights, last) = (before_broadcast(graph, weights), graph.rank(x) - 1);
     let shape =

@@ -15,7 +15,7 @@ mod raise_gelu;
 mod raise_norm;
 mod raise_quantised;
 mod simplify;
-mod split_sums;
+mod split_k;
 
 pub use fold_affine::fold_affine;
 pub use fold_constants::fold_packed_weights;
@@ -28,4 +28,4 @@ pub use raise_band::raise_band;
 pub use raise_dynamic::raise_dynamic;
 pub use raise_quantised::raise_quantised;
 pub use simplify::simplify;
-pub use split_sums::split_sums;
+pub use split_k::split_k;

@@ -52,7 +52,7 @@ pub(super) fn same_view_of(graph: &mut Graph, view: Value, other: Value) -> Resu
     view_chain(graph, view).try_fold(other, |operand, link| graph.push(graph.node(link).op.clone(), &[operand]))
 }
 
-/// The operands that a quantised product's kernel takes in when it is loaded.
+/// The operands that a quantised GEMM's kernel takes in when it is loaded.
 pub(super) fn packed_operands(node: &Node) -> &[Value] {
     match node.op {
         Op::Composite(Composite::Quantised { .. }) => &node.inputs[1..],

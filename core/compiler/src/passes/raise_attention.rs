@@ -4,7 +4,7 @@ use tensorweft_graph::{Composite, Graph, MASKED, MapOp, Moved, Op, Result, Value
 
 use super::pattern::{either_way, map_of, scaled, splat};
 
-/// No exporter puts more ops between the product and the softmax.
+/// No exporter puts more ops between the matmul and the softmax.
 const DEPTH: usize = 5;
 
 pub(super) struct Attention {

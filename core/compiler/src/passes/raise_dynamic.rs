@@ -17,8 +17,7 @@ pub fn raise_dynamic(graph: Graph, device: &dyn Backend) -> Result<Graph> {
             return Ok(None);
         }
         let value = new.push(Op::Map(MapOp::Mul), &moved.all(&graph.node(value).inputs))?;
-        let Some(found) = either_way(new, value, MapOp::Mul).find_map(|[sums, factors]| find(new, sums, factors))
-        else {
+        let Some(found) = either_way(new, value, MapOp::Mul).find_map(|[acc, factors]| find(new, acc, factors)) else {
             return Ok(Some(value));
         };
         let raised = found.build(new)?.filter(|&raised| placement(new, new.node(raised), device) == Placement::Native);
@@ -27,7 +26,7 @@ pub fn raise_dynamic(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     })
 }
 
-/// An integer matmul whose sums are multiplied by a scalar, and by a number for each column.
+/// An integer matmul whose accumulators are multiplied by a scalar, and by a number for each column.
 struct Scaled {
     /// The operands of the matmul.
     operands: [Value; 4],
@@ -37,18 +36,17 @@ struct Scaled {
     factors: [Value; 2],
 }
 
-fn find(graph: &Graph, sums: Value, factors: Value) -> Option<Scaled> {
-    let [sums] = map_of(graph, sums, MapOp::Cast(DType::F32))?;
-    let product = graph.node(graph.under(sums));
-    let is_matmul =
-        matches!(&product.op, Op::Composite(Composite::Integer { product }) if **product == Composite::MatMul);
-    let operands: [Value; 4] = product.inputs[..].try_into().ok().filter(|_| is_matmul)?;
-    let columns = product.ty.shape.last()?;
+fn find(graph: &Graph, acc: Value, factors: Value) -> Option<Scaled> {
+    let [acc] = map_of(graph, acc, MapOp::Cast(DType::F32))?;
+    let gemm = graph.node(graph.under(acc));
+    let is_matmul = matches!(&gemm.op, Op::Composite(Composite::Integer { gemm }) if **gemm == Composite::MatMul);
+    let operands: [Value; 4] = gemm.inputs[..].try_into().ok().filter(|_| is_matmul)?;
+    let columns = gemm.ty.shape.last()?;
     let is_whole = |value: Value| {
         let len = graph.ty(graph.under(value)).count();
         view_of(graph, value).is_some_and(|view| view.dense_order(&len).is_some())
     };
-    let is_in_order = view_of(graph, sums)?.is_dense() && graph.shape(sums).last() == Some(columns);
+    let is_in_order = view_of(graph, acc)?.is_dense() && graph.shape(acc).last() == Some(columns);
 
     let [whole] = map_of(graph, graph.under(operands[0]), MapOp::Cast(DType::U8))?;
     let [x, _, _] = map_of(graph, whole, MapOp::Quantise)?;
@@ -57,16 +55,16 @@ fn find(graph: &Graph, sums: Value, factors: Value) -> Option<Scaled> {
     let is_by_column =
         others.iter().all(|stride| *stride == 0) && (distinct == 1 || (*last == 1 && distinct == *columns));
     let factors = map_of(graph, graph.under(factors), MapOp::Mul)?;
-    (is_whole(sums) && is_in_order && is_whole(operands[0]) && is_by_column).then_some(Scaled { operands, x, factors })
+    (is_whole(acc) && is_in_order && is_whole(operands[0]) && is_by_column).then_some(Scaled { operands, x, factors })
 }
 
 impl Scaled {
     /// `None` unless the bytes, the zero point and the scalar are those that dynamic quantisation gives.
     fn build(&self, graph: &mut Graph) -> Result<Option<Value>> {
-        let [rows, levels, zeros, zero] = self.operands;
+        let [rows, quants, zeros, zero] = self.operands;
         // A graph shares identical nodes, so the same formula gives the same values.
-        let [bytes, scale, own_zero] = graph.dynamic_quantise(self.x)?;
-        let is_dynamic = bytes == graph.under(rows) && graph.cast(own_zero, DType::F32)? == zero;
+        let [bytes, scale, dynamic_zero] = graph.dynamic_quantise(self.x)?;
+        let is_dynamic = bytes == graph.under(rows) && graph.cast(dynamic_zero, DType::F32)? == zero;
         let Some(scalar) = self.factors.iter().position(|&each| is_dynamic && graph.under(each) == graph.under(scale))
         else {
             return Ok(None);
@@ -75,11 +73,11 @@ impl Scaled {
         let scales = graph.reshape(scales, &[Dim::ONE, graph.ty(scales).count()])?;
         let scales = graph.broadcast(scales, &Vec::from(graph.shape(zeros)))?;
         let composite = Composite::Quantised {
-            product: Box::new(Composite::MatMul),
+            gemm: Box::new(Composite::MatMul),
             format: WeightFormat::PER_COLUMN,
             activations: Activations::Uint8ByTensor,
         };
         let x = same_view_of(graph, rows, self.x)?;
-        graph.push(Op::Composite(composite), &[x, levels, zeros, scales]).map(Some)
+        graph.push(Op::Composite(composite), &[x, quants, zeros, scales]).map(Some)
     }
 }

@@ -1,14 +1,14 @@
-//! Products of dequantised weights, which would otherwise be folded to floats. Where the other operand is dequantised
-//! too and the device has integer kernels, the product is taken of the integers.
+//! GEMMs of dequantised weights, which would otherwise be folded to floats. Where the other operand is dequantised
+//! too and the device has integer kernels, the GEMM is taken of the integers.
 
 use tensorweft_graph::{Composite, DType, Dim, Graph, MapOp, Op, Result, TensorType, Value, WeightFormat};
 
 use super::pattern::{before_broadcast, constant_under, map_of, same_view_of, view_of};
 use crate::{Backend, Placement};
 
-/// The levels, scale and zero point of which a value is a dequantised view, each of one shape.
+/// The quantised values, scale and zero point of which a value is a dequantised view, each of one shape.
 struct Dequantised {
-    levels: Value,
+    quants: Value,
     scale: Value,
     zero: Value,
     /// The axes along which the scale or the zero point varies.
@@ -19,7 +19,7 @@ struct Dequantised {
 pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Composite(product @ (Composite::MatMul | Composite::Conv { groups: 1, .. })) = &node.op else {
+        let Op::Composite(gemm @ (Composite::MatMul | Composite::Conv { groups: 1, .. })) = &node.op else {
             return Ok(None);
         };
         let (mut x, mut weights) = (moved.get(node.inputs[0]), moved.get(node.inputs[1]));
@@ -30,10 +30,10 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
         {
             weights = same_view_of(new, weights, wide)?;
         }
-        let Some(found) = dequantised(new, weights).filter(|found| constant_under(new, found.levels).is_some()) else {
+        let Some(found) = dequantised(new, weights).filter(|found| constant_under(new, found.quants).is_some()) else {
             return Ok(None);
         };
-        let is_matmul = *product == Composite::MatMul;
+        let is_matmul = *gemm == Composite::MatMul;
         if is_matmul {
             let (matrix, last) = (new.shape(weights)[new.rank(weights) - 2..].to_vec(), new.rank(x) - 1);
             weights = before_broadcast(new, weights);
@@ -44,19 +44,21 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
             x = new.reshape(x, &[new.shape(x)[..last].iter().product(), matrix[0].clone()])?;
         }
         let Some((block, [zeros, scales])) = found.by_column(new, weights, is_matmul)? else { return Ok(None) };
-        let (levels, product) = (same_view_of(new, weights, found.levels)?, Box::new(product.clone()));
-        let integer = Op::Composite(Composite::Integer { product: product.clone() });
+        let quants = same_view_of(new, weights, found.quants)?;
+        let gemm = Box::new(gemm.clone());
+        let integer = Op::Composite(Composite::Integer { gemm: gemm.clone() });
         let native = device.placement(&integer, &[], &TensorType::new(DType::I32, Vec::new())) == Placement::Native;
-        let result = match dequantised(new, x).filter(|own| native && own.varying.is_empty() && block == usize::MAX) {
-            Some(own) => {
-                let [scale, zero] = [own.scale, own.zero].map(|each| new.reshape(before_broadcast(new, each), &[]));
-                let operands = [same_view_of(new, x, own.levels)?, levels, zeros, zero?];
-                let sums = new.push(integer, &operands).and_then(|sums| new.cast(sums, DType::F32))?;
+        let result = match dequantised(new, x).filter(|input| native && input.varying.is_empty() && block == usize::MAX)
+        {
+            Some(input) => {
+                let [scale, zero] = [input.scale, input.zero].map(|each| new.reshape(before_broadcast(new, each), &[]));
+                let operands = [same_view_of(new, x, input.quants)?, quants, zeros, zero?];
+                let acc = new.push(integer, &operands).and_then(|acc| new.cast(acc, DType::F32))?;
                 let factors = new.map(MapOp::Mul, &[scales, scale?])?;
-                new.map(MapOp::Mul, &[sums, factors])?
+                new.map(MapOp::Mul, &[acc, factors])?
             }
             None => {
-                new.push(Op::Composite(product.quantised(WeightFormat::Int8 { block })), &[x, levels, zeros, scales])?
+                new.push(Op::Composite(gemm.quantised(WeightFormat::Int8 { block })), &[x, quants, zeros, scales])?
             }
         };
         new.reshape(result, &node.ty.shape).map(Some)
@@ -65,17 +67,18 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
 
 fn dequantised(graph: &Graph, value: Value) -> Option<Dequantised> {
     let [floats, scale, zero] = map_of(graph, graph.under(value), MapOp::Dequantise)?;
-    let [levels] = map_of(graph, floats, MapOp::Cast(DType::F32))?;
+    let [quants] = map_of(graph, floats, MapOp::Cast(DType::F32))?;
     let varies =
         |&axis: &usize| [scale, zero].iter().any(|&each| graph.shape(before_broadcast(graph, each))[axis] != 1);
-    let varying = (0..graph.rank(levels)).filter(varies).collect();
-    matches!(graph.dtype(levels), DType::U8 | DType::I8).then_some(Dequantised { levels, scale, zero, varying })
+    let varying = (0..graph.rank(quants)).filter(varies).collect();
+    matches!(graph.dtype(quants), DType::U8 | DType::I8).then_some(Dequantised { quants, scale, zero, varying })
 }
 
 impl Dequantised {
     /// The block, and the zero points and scales as [`Composite::Quantised`] takes them, if `weights` sees them so.
     fn by_column(&self, graph: &mut Graph, weights: Value, is_matmul: bool) -> Result<Option<(usize, [Value; 2])>> {
-        let (stored, count) = (crate::View::dense(graph.shape(self.levels)), graph.ty(self.levels).count());
+        let stored = crate::View::dense(graph.shape(self.quants));
+        let count = graph.ty(self.quants).count();
         let Some(view) = view_of(graph, weights).filter(|view| count != 0 && view.dense_order(&count).is_some()) else {
             return Ok(None);
         };

@@ -1,5 +1,5 @@
-//! The gradients of composite ops, made of composite ops wherever a product or a window is involved. Any other is that of the
-//! composite op's decomposition.
+//! The gradients of composite ops, made of composite ops wherever a GEMM or a window is involved. Any other is that of
+//! the composite op's decomposition.
 
 use super::Back;
 use crate::formula::*;
@@ -10,11 +10,11 @@ impl Back<'_> {
         let (x, y, g, shape) = (self.x, self.y, self.g, self.graph.shape(self.to).to_vec());
         let (graph, last) = (&mut *self.graph, shape.len() - 1);
         match (composite, self.position) {
-            (Composite::MatMul, 0) => graph.transpose(x[1]).and_then(|turned| graph.matmul(g, turned)),
+            (Composite::MatMul, 0) => graph.transpose(x[1]).and_then(|transposed| graph.matmul(g, transposed)),
             (Composite::MatMul, _) => self.right_matrix(),
             (Composite::Conv { window, groups }, 0) => graph.conv_transposed(g, x[1], window, *groups, &shape[1..last]),
             (Composite::Conv { window, groups }, _) => filter_gradient(graph, x[0], g, window, *groups),
-            (Composite::FilterGradient { window, groups, parts: 1 }, position) => {
+            (Composite::FilterGradient { window, groups, split_k: 1 }, position) => {
                 let filter = graph.squeeze(g, &[0])?;
                 match position {
                     0 => graph.conv_transposed(x[1], filter, window, *groups, &shape[1..last]),
@@ -45,11 +45,12 @@ impl Back<'_> {
             }
             // Of the updates at one place, only the last counts.
             (Composite::Scatter { join: None }, _) => {
-                let turns = graph.iota_along(x[2], 1).and_then(|turns| graph.broadcast(turns, &shape))?;
+                let update_order =
+                    graph.iota_along(x[2], 1).and_then(|update_order| graph.broadcast(update_order, &shape))?;
                 let nobody = graph.full(DType::I64, -1, &Vec::from(graph.shape(g)))?;
-                let winners = graph.scatter([nobody, x[1], turns], 1, None)?;
+                let winners = graph.scatter([nobody, x[1], update_order], 1, None)?;
                 let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
-                graph.formula(select(equal(winner?, turns), share?, 0.0))
+                graph.formula(select(equal(winner?, update_order), share?, 0.0))
             }
             _ => self.through(|graph, x| graph.decompose(composite, x)),
         }
@@ -71,16 +72,16 @@ impl Back<'_> {
         }
         // The next gradient would be a conv, whose filter must have known sizes.
         if graph.ty(matrix).count() != &k * &n || (&k * &n).known().is_none() {
-            return graph.transpose(self.x[0]).and_then(|turned| graph.matmul(turned, self.g));
+            return graph.transpose(self.x[0]).and_then(|transposed| graph.matmul(transposed, self.g));
         }
         let rows: Dim = graph.shape(self.g)[..graph.rank(self.g) - 1].iter().product();
         let (x, g) =
             (graph.reshape(self.x[0], &[rows.clone(), Dim::ONE, k])?, graph.reshape(self.g, &[rows, Dim::ONE, n])?);
-        let turned = matches!(graph.node(matrix).op, Op::Permute(_));
-        let (across, down) = if turned { (x, g) } else { (g, x) };
+        let transposed = matches!(graph.node(matrix).op, Op::Permute(_));
+        let (across, down) = if transposed { (x, g) } else { (g, x) };
         let sums =
             filter_gradient(graph, across, down, &Window::new(&[1]), 1).and_then(|sums| graph.squeeze(sums, &[1]))?;
-        let sums = if turned { graph.transpose(sums)? } else { sums };
+        let sums = if transposed { graph.transpose(sums)? } else { sums };
         self.to = matrix;
         graph.reshape(sums, &Vec::from(graph.shape(matrix)))
     }
@@ -104,25 +105,25 @@ impl Back<'_> {
         let wide = dtype.accumulator();
         let bias = graph.whole_bias([x[0], x[1]], x.get(3).copied(), band)?;
         let weights = graph.attention_weights([x[0], x[1]], bias, scale, zero_nan)?;
-        let product = |graph: &mut Graph, left: Formula, turned: bool, right: Value| {
+        let matmul = |graph: &mut Graph, left: Formula, transposed: bool, right: Value| {
             let left = graph.formula(cast(left, dtype))?;
-            let left = if turned { graph.transpose(left)? } else { left };
+            let left = if transposed { graph.transpose(left)? } else { left };
             graph.matmul(left, right)
         };
         if self.position == 2 {
-            return product(graph, weights.into(), true, self.g);
+            return matmul(graph, weights.into(), true, self.g);
         }
         // The sum over a row of weights and their gradients equals this shorter one.
         let expected = along_rows(graph, ReduceOp::Sum, mul(cast(self.g, wide), cast(self.y, wide)))?;
         let of_weights = graph.transpose(x[2]).and_then(|values| graph.matmul(self.g, values))?;
         let of_scores = mul(weights, sub(cast(of_weights, wide), expected));
-        let of_products = match bias {
+        let of_qk = match bias {
             Some(bias) => select(less(f64::from(MASKED), bias), mul(&of_scores, f64::from(scale)), 0.0),
             None => mul(&of_scores, f64::from(scale)),
         };
         match self.position {
-            0 => product(graph, of_products, false, x[1]),
-            1 => product(graph, of_products, true, x[0]),
+            0 => matmul(graph, of_qk, false, x[1]),
+            1 => matmul(graph, of_qk, true, x[0]),
             _ => {
                 let of_bias = match band.filter(|band| !band.is_added) {
                     Some(band) => select(graph.within_band([x[0], x[1]], band)?, of_scores, 0.0),
@@ -143,10 +144,10 @@ fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, group
     let (last, dtype) = (graph.rank(x) - 1, graph.dtype(x));
     if groups == 1 || [x, g].iter().any(|&each| graph.shape(each)[last] != groups as i64) {
         let sums = graph
-            .push(Op::Composite(Composite::FilterGradient { window: window.clone(), groups, parts: 1 }), &[x, g])?;
+            .push(Op::Composite(Composite::FilterGradient { window: window.clone(), groups, split_k: 1 }), &[x, g])?;
         return graph.squeeze(sums, &[0]);
     }
-    // A depthwise filter has no depth to make a product of: each tap is one fused reduction.
+    // A depthwise filter has no channels to make a GEMM of: each tap is one fused reduction.
     let mut taps = Vec::new();
     for seen in graph.taps(x, window, 0.into())? {
         let terms = graph.formula(mul(cast(g, dtype.accumulator()), cast(seen, dtype.accumulator())))?;

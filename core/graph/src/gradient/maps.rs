@@ -23,7 +23,7 @@ impl Back<'_> {
         let formula = match (op, self.position) {
             (Add | Sub | Rem, 0) | (Add, 1) | (Quantise, 2) => g.into(),
             (Neg | Sub, _) => neg(g),
-            (Mul, own) => mul(g, self.x[1 - own]),
+            (Mul, position) => mul(g, self.x[1 - position]),
             (Div, 0) => div(g, other),
             (Div, _) => neg(mul(div(g, other), y)),
             (Rem, _) => mul(g, round(div(sub(y, x), other))),

@@ -37,8 +37,10 @@ impl Tables {
     /// `None` unless one axis of the constant follows the queries and one the keys.
     pub(super) fn of(&mut self, constant: Value, array: &Array, at: &Position) -> Option<Table<'_>> {
         let follows = |slopes: (i64, i64)| {
-            let offset = |own: &Affine| ((own.row, own.column) == slopes).then(|| own.offset.clone());
-            at.iter().enumerate().find_map(|(axis, own)| Some((axis, offset(own.as_ref()?)?)))
+            let offset = |coordinate: &Affine| {
+                ((coordinate.row, coordinate.column) == slopes).then(|| coordinate.offset.clone())
+            };
+            at.iter().enumerate().find_map(|(axis, coordinate)| Some((axis, offset(coordinate.as_ref()?)?)))
         };
         let (row_axis, first_row) = follows((1, 0)).filter(|_| !array.is_empty())?;
         let (column_axis, first_column) = follows((0, 1))?;

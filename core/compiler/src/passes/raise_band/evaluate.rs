@@ -67,12 +67,12 @@ impl<'a> Evaluator<'a> {
         match node.op {
             Op::Map(_) => node.inputs.iter().map(|&operand| (operand, at.clone())).collect(),
             Op::Concat { axis } => {
-                let mut own = at.clone();
+                let mut within_part = at.clone();
                 let mut parts = Vec::new();
                 for &part in &node.inputs {
-                    parts.push((part, own.clone()));
+                    parts.push((part, within_part.clone()));
                     let len = Affine::fixed(self.graph.shape(part)[axis].clone());
-                    own[axis] = own[axis].as_ref().and_then(|coordinate| coordinate.plus(-1, &len));
+                    within_part[axis] = within_part[axis].as_ref().and_then(|coordinate| coordinate.plus(-1, &len));
                 }
                 parts
             }
@@ -99,15 +99,15 @@ impl<'a> Evaluator<'a> {
         if self.step().is_none() {
             return;
         }
-        let mut own = Vec::new();
+        let mut node_edges = Vec::new();
         if let Some(comparison) = self.comparison(value, at) {
-            own.push(comparison.edge);
+            node_edges.push(comparison.edge);
         } else if let Some(array) = self.graph.as_constant(value) {
-            own.extend(self.tables.of(value, array, at).iter().flat_map(|table| table.edges()));
+            node_edges.extend(self.tables.of(value, array, at).iter().flat_map(|table| table.edges()));
         } else {
             self.operands(value, at).into_iter().for_each(|(operand, at)| self.collect_edges(operand, &at, edges));
         }
-        for edge in own {
+        for edge in node_edges {
             if !edges.contains(&edge) {
                 edges.push(edge);
             }

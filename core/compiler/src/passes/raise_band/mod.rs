@@ -66,7 +66,7 @@ fn split_whole(graph: &mut Graph, tables: &mut Tables, bias: Value) -> Result<Op
     let upper = find_edge(|edge| Diagonals { first: Some(edge + 1), last: None });
     let lower = find_edge(|edge| Diagonals { first: None, last: Some(edge.clone()) });
     let Some(&(_, fill)) = upper.as_ref().or(lower.as_ref()) else { return Ok(None) };
-    let first = lower.filter(|&(_, own)| own == fill).map(|(edge, _)| edge + 1);
+    let first = lower.filter(|&(_, lower_fill)| lower_fill == fill).map(|(edge, _)| edge + 1);
     let within = Diagonals { first, last: upper.map(|(edge, _)| edge) };
     let is_zero = evaluator.constant_on(&within).is_some_and(|number| number.as_f64() == 0.0);
     let rest = if is_zero { None } else { Some(evaluator.simplified_for(&within)?) };

@@ -47,7 +47,7 @@ pub(super) fn under_view(graph: &Graph, view: Value, at: &Position) -> Position 
     let node = graph.node(view);
     let (outer, inner) = (&node.ty.shape, graph.shape(node.inputs[0]));
     let coordinate = |axis: usize| match &node.op {
-        Op::Permute(order) => at[order.iter().position(|&own| own == axis)?].clone(),
+        Op::Permute(order) => at[order.iter().position(|&from| from == axis)?].clone(),
         Op::Slice { axis: sliced, start, step, .. } if *sliced == axis => {
             Affine::fixed(start.clone()).plus(*step, at[axis].as_ref()?)
         }
@@ -58,7 +58,9 @@ pub(super) fn under_view(graph: &Graph, view: Value, at: &Position) -> Position 
         // A reshape keeps an axis that has the same size and the same stride.
         _ => {
             let stride = |shape: &[Dim], axis: usize| shape[axis + 1..].iter().product::<Dim>();
-            let is_same = |&own: &usize| outer[own] == inner[axis] && stride(outer, own) == stride(inner, axis);
+            let is_same = |&outer_axis: &usize| {
+                outer[outer_axis] == inner[axis] && stride(outer, outer_axis) == stride(inner, axis)
+            };
             at[(0..outer.len()).find(is_same)?].clone()
         }
     };
