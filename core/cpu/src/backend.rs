@@ -87,7 +87,7 @@ impl<S: Simd> Backend for Cpu<S> {
         1 << 19
     }
 
-    // Bands already take sibling products through one loop, and merged they were no faster.
+    // Cross-layer tiling already takes Q, K and V through one loop, and QKV fusion was no faster.
     fn launches_are_costly(&self) -> bool {
         false
     }

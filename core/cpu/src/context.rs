@@ -121,10 +121,10 @@ impl<'a, S> Context<'a, S> {
     /// Has threads `fill` ranges of the parts of `out`, which are `len` each.
     pub fn fill_parts(&self, out: &mut [f32], len: usize, fill: impl Fn(Range<usize>, &mut [f32]) + Sync) {
         let (count, out) = (out.len().checked_div(len).unwrap_or(0), Shared::new(out));
-        self.for_ranges(count, len, |own, _| {
+        self.for_ranges(count, len, |range, _| {
             // SAFETY: the ranges are disjoint.
-            let part = unsafe { out.part(own.start * len, own.len() * len).as_mut_slice() };
-            fill(own, part)
+            let part = unsafe { out.part(range.start * len, range.len() * len).as_mut_slice() };
+            fill(range, part)
         });
     }
 
@@ -142,7 +142,7 @@ pub fn tasks_for(cost: usize, threads: usize) -> usize {
     }
 }
 
-/// Subgraph `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
+/// Part `index` of `0..total`, when that is cut into `parts` whose sizes differ by at most one.
 pub fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     // The product can pass 32 bits, which is all that wasm has.
     let start =
@@ -159,7 +159,7 @@ pub fn chunks(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usi
 #[derive(Default)]
 pub struct Scratch {
     pub registers: Registers,
-    /// For a second formula that takes turns with the first.
+    /// For a second formula that alternates with the first.
     pub spare_registers: Registers,
     pub floats: Floats,
     pub words: Vec<u64>,

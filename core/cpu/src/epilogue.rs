@@ -58,7 +58,7 @@ impl Epilogue {
     pub fn new(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
         let expr = &kernel.epilogue;
         let (mut addends, mut low, mut high) = (Vec::new(), None, None);
-        let mut current = expr.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
+        let mut current = expr.nodes.iter().position(|node| node.term == Term::Result).expect("it has a result");
         let matrix = |term: &Term| {
             let Term::Load(access) = term else { return None };
             Some((
@@ -106,8 +106,8 @@ impl Epilogue {
             (current, last_addend) = (next, Some(found));
         }
         let rest = Sink::new(&expr.resumed_from(current), &kernel.output.view, sizes)?;
-        let direct = rest.view.row_major_stride().filter(|_| current == expr.steps.len() - 1);
-        debug_assert_eq!(expr.steps[current].dtype, DType::F32);
+        let direct = rest.view.row_major_stride().filter(|_| current == expr.nodes.len() - 1);
+        debug_assert_eq!(expr.nodes[current].dtype, DType::F32);
         Ok(Self { factor, addends, low, high, swish, gate, slopes, last_addend, rest, direct })
     }
 
@@ -162,13 +162,13 @@ impl Epilogue {
     }
 }
 
-/// The one step that reads step `value`, if it is a binary map with something else: its position, op and other operand.
+/// The one node that reads node `value`, if it is a binary map with something else: its position, op and other operand.
 pub fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
-    let mut users = expr.steps.iter().enumerate().filter(|(_, step)| step.term.operands().contains(&value));
-    let (Some((position, step)), None) = (users.next(), users.next()) else { return None };
-    match &step.term {
+    let mut users = expr.nodes.iter().enumerate().filter(|(_, node)| node.term.operands().contains(&value));
+    let (Some((position, node)), None) = (users.next(), users.next()) else { return None };
+    match &node.term {
         Term::Map(op, operands) => {
-            operands.iter().find(|&&other| other != value).map(|&other| (position, *op, &expr.steps[other].term))
+            operands.iter().find(|&&other| other != value).map(|&other| (position, *op, &expr.nodes[other].term))
         }
         _ => None,
     }
@@ -179,13 +179,13 @@ fn number(term: &Term) -> Option<f32> {
     Some(f32::from_bits(*bits as u32)).filter(|number| !number.is_nan())
 }
 
-/// The position and form of a hard swish, if that is the one use of step `value`.
+/// The position and form of a hard swish, if that is the one use of node `value`.
 fn swish_of(expr: &Expr, value: usize) -> Option<(usize, Swish)> {
     let users: Vec<usize> =
-        (0..expr.steps.len()).filter(|&at| expr.steps[at].term.operands().contains(&value)).collect();
+        (0..expr.nodes.len()).filter(|&at| expr.nodes[at].term.operands().contains(&value)).collect();
     let [mut current, product] = users[..] else { return None };
-    let Term::Map(MapOp::Mul, factors) = &expr.steps[current].term else { return None };
-    let slope = number(&expr.steps[*factors.iter().find(|&&other| other != value)?].term)?;
+    let Term::Map(MapOp::Mul, factors) = &expr.nodes[current].term else { return None };
+    let slope = number(&expr.nodes[*factors.iter().find(|&&other| other != value)?].term)?;
     let mut then = |wanted: MapOp| {
         let (next, _, other) = only_use(expr, current).filter(|found| found.1 == wanted)?;
         current = next;
@@ -195,11 +195,11 @@ fn swish_of(expr: &Expr, value: usize) -> Option<(usize, Swish)> {
     matches!(only_use(expr, current), Some((next, MapOp::Mul, _)) if next == product).then_some((product, swish))
 }
 
-/// The position of a leaky ReLU, by `value < 0` or `0 < value`, and its slope, if that is the one use of step `value`.
+/// The position of a leaky ReLU, by `value < 0` or `0 < value`, and its slope, if that is the one use of node `value`.
 fn leak_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
-    let users = |used: usize| (0..expr.steps.len()).filter(move |&at| expr.steps[at].term.operands().contains(&used));
+    let users = |used: usize| (0..expr.nodes.len()).filter(move |&at| expr.nodes[at].term.operands().contains(&used));
     let [_, _, choice] = users(value).collect::<Vec<_>>()[..] else { return None };
-    let term = |at: usize| &expr.steps[at].term;
+    let term = |at: usize| &expr.nodes[at].term;
     let (Term::Map(MapOp::Select, _), &[test, yes, no]) = (term(choice), term(choice).operands()) else {
         return None;
     };
@@ -207,17 +207,18 @@ fn leak_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
     let (Term::Map(MapOp::Less, sides), Term::Map(MapOp::Mul, factors)) = (term(test), term(product)) else {
         return None;
     };
-    let [own, slope] = if factors[0] == value { [factors[0], factors[1]] } else { [factors[1], factors[0]] };
-    let plain = [other, own, sides[tested]] == [value; 3] && *term(sides[1 - tested]) == Term::Literal(0);
+    let [scaled, slope] = if factors[0] == value { [factors[0], factors[1]] } else { [factors[1], factors[0]] };
+    let plain = [other, scaled, sides[tested]] == [value; 3] && *term(sides[1 - tested]) == Term::Literal(0);
     (plain && users(test).chain(users(product)).count() == 2).then(|| (choice, term(slope)))
 }
 
-/// The position of `0 < load ? value : 0` and its load, if that is the one use of step `value`.
+/// The position of `0 < load ? value : 0` and its load, if that is the one use of node `value`.
 fn gate_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
     let (position, MapOp::Select, Term::Map(MapOp::Less, sides)) = only_use(expr, value)? else { return None };
-    let (chosen, term) = (expr.steps[position].term.operands(), |at: usize| &expr.steps[at].term);
+    let chosen = expr.nodes[position].term.operands();
+    let term = |at: usize| &expr.nodes[at].term;
     let plain = chosen[1] == value
-        && expr.steps[sides[1]].dtype == DType::F32
+        && expr.nodes[sides[1]].dtype == DType::F32
         && [chosen[2], sides[0]].map(term) == [&Term::Literal(0); 2];
     plain.then(|| (position, term(sides[1])))
 }
@@ -284,34 +285,29 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The same matrix, for sums that are not complete yet.
+    /// The same matrix, for partial sums, before the last slice of K.
     pub fn partial(&self) -> Self {
         Self { destination: self.destination, ..Self::at((self.start, self.stride), self.rows, self.columns) }
     }
 
-    /// Completes and stores the whole matrix, from `sums` whose rows are `stride` apart.
-    pub fn fill<S: Simd>(&self, simd: S, sums: &[f32], stride: usize) {
+    /// Completes and stores the whole matrix, from `acc` whose rows are `stride` apart.
+    pub fn fill<S: Simd>(&self, simd: S, acc: &[f32], stride: usize) {
         simd.run(
             #[inline(always)]
             || {
                 for row in 0..self.rows {
-                    let (sums, mut column) = (&sums[row * stride..][..self.columns], 0);
-                    while let Some(pair) = sums.get(column..column + 2 * S::LANES) {
+                    let acc = &acc[row * stride..][..self.columns];
+                    let mut column = 0;
+                    while let Some(pair) = acc.get(column..column + 2 * S::LANES) {
                         let pair = [[simd.read(pair), simd.read(&pair[S::LANES..])]];
-                        // SAFETY: the row is one of the matrix's, and `sums` is as long as it is.
+                        // SAFETY: the row is one of the matrix's, and `acc` is as long as it is.
                         unsafe { self.store(simd, pair, [row, column], S::LANES, false) };
                         column += 2 * S::LANES;
                     }
                     for lanes in chunks(column..self.columns, S::LANES) {
                         // SAFETY: as above.
                         unsafe {
-                            self.store(
-                                simd,
-                                [[simd.read(&sums[lanes.clone()])]],
-                                [row, lanes.start],
-                                lanes.len(),
-                                false,
-                            )
+                            self.store(simd, [[simd.read(&acc[lanes.clone()])]], [row, lanes.start], lanes.len(), false)
                         };
                     }
                 }
@@ -319,7 +315,7 @@ impl<'a> Target<'a> {
         );
     }
 
-    /// Asks for the memory of a block, and of its residual, ahead of their use.
+    /// Prefetches the memory of a block, and of its residual.
     #[inline(always)]
     pub fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, at: [usize; 2]) {
         macro_rules! each_line {
@@ -349,22 +345,22 @@ impl<'a> Target<'a> {
     pub unsafe fn store<S: Simd, const M: usize, const V: usize>(
         &self,
         simd: S,
-        mut sums: [[S::Vector; V]; M],
+        mut acc: [[S::Vector; V]; M],
         at: [usize; 2],
         last: usize,
         accumulate: bool,
     ) {
         macro_rules! each {
             (|$sum:ident| $value:expr) => {
-                for $sum in sums.as_flattened_mut() {
+                for $sum in acc.as_flattened_mut() {
                     *$sum = $value;
                 }
             };
             (|$sum:ident, $place:ident in $matrix:expr, $lanes:ident| $body:expr) => {
                 let (start, stride) = $matrix;
                 let mut row = start.wrapping_add(at[0] * stride + at[1]);
-                for sums in &mut sums {
-                    for (vector, $sum) in sums.iter_mut().enumerate() {
+                for acc in &mut acc {
+                    for (vector, $sum) in acc.iter_mut().enumerate() {
                         let ($place, $lanes) =
                             (row.add(vector * S::LANES), if vector + 1 == V { last } else { S::LANES });
                         $body;

@@ -14,9 +14,9 @@ use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_c
 use web_time::Instant;
 
 use crate::backend::Machine;
-use crate::bands::{self, Bands};
 use crate::block::{Block, CACHE_LINE};
 use crate::context::{Context, Shared};
+use crate::cross_layer_tiling::{self, TiledRun};
 use crate::fences::{self, fence};
 use crate::kernels::{self, Bound};
 use crate::mutable::Mutable;
@@ -28,7 +28,7 @@ use crate::weights::{Weights, aligned};
 /// Sets of sizes whose bound kernels are kept. Binding again takes a small part of a run.
 const KEPT_INSTANCES: usize = 32;
 /// wasm's kernels are too slow to wait for memory, and its download is better small.
-const BANDS: bool = !cfg!(target_family = "wasm");
+const CROSS_LAYER_TILING: bool = !cfg!(target_family = "wasm");
 
 pub struct Loaded<S> {
     /// The form in use, and whether a run has had it.
@@ -51,9 +51,9 @@ struct Form<S> {
 
 /// The plan at one set of sizes.
 struct Instance<S> {
-    /// `None` where a kernel has nothing to store, or goes by bands.
+    /// `None` where a kernel has nothing to store, or is in a tiled run.
     kernels: Vec<Option<Box<dyn Bound<S>>>>,
-    bands: Vec<Bands<S>>,
+    tiled_runs: Vec<TiledRun<S>>,
     buffer_bytes: Vec<usize>,
     output_shapes: Vec<Vec<usize>>,
     arena: Arena,
@@ -77,7 +77,7 @@ impl<'a> Held<'a> {
             }
             Data::Host(array) => aligned(array).map(Self::Read),
             Data::Device(data) => Mutable::of(&**data)
-                .map(|own| Self::Locked(own.lock()))
+                .map(|mutable| Self::Locked(mutable.lock()))
                 .ok_or_else(|| Error::invalid("the CPU was given a tensor that is on another device")),
         }
     }
@@ -97,7 +97,7 @@ impl<S: Simd> Loaded<S> {
         Ok(Self { current: Mutex::new((Arc::new(Form::new(simd, machine, plan).await?), false)), lease })
     }
 
-    /// Deferred weights are packed, unless this is the first call and that `may_wait`.
+    /// Deferred weights are prepacked, unless this is the first call and that `may_wait`.
     fn form(&self, may_wait: bool) -> Result<Arc<Form<S>>> {
         let (form, used) = &mut *lock(&self.current);
         if (std::mem::replace(used, true) || !may_wait) && form.weights.deferred {
@@ -154,21 +154,22 @@ impl<S: Simd> Form<S> {
             _ => Ok(element_count(&[buffer.len.size_at(sizes)?])?.saturating_mul(buffer.dtype.size())),
         });
         let mut buffer_bytes: Vec<usize> = buffers.collect::<Result<_>>()?;
-        let bands = match BANDS && !self.simd.rounds_to_bf16() {
-            true => bands::find(&self.plan, &self.weights.packed, sizes, self.machine.pool.threads()),
+        let tiled_runs = match CROSS_LAYER_TILING && !self.simd.rounds_to_bf16() {
+            true => cross_layer_tiling::find(&self.plan, &self.weights.packed, sizes, self.machine.pool.threads()),
             false => Vec::new(),
         };
-        let banded = (BANDS && !bands.is_empty()).then(|| bands::liveness(&self.plan, &bands));
-        let arena = banded.as_ref().unwrap_or(&self.liveness).arena(sizes, CACHE_LINE)?;
-        bands.iter().flat_map(|run| &run.private).for_each(|buffer| buffer_bytes[buffer.0] = 0);
-        let raised = kernels::raised::raised_buffers(&self.plan, sizes)?;
+        let tiled_liveness = (CROSS_LAYER_TILING && !tiled_runs.is_empty())
+            .then(|| cross_layer_tiling::liveness(&self.plan, &tiled_runs));
+        let arena = tiled_liveness.as_ref().unwrap_or(&self.liveness).arena(sizes, CACHE_LINE)?;
+        tiled_runs.iter().flat_map(|run| &run.private).for_each(|buffer| buffer_bytes[buffer.0] = 0);
+        let shifted = kernels::s8_to_u8::shifted_buffers(&self.plan, sizes)?;
         let kernels = self.plan.kernels.iter().zip(&self.weights.packed).zip(0..);
-        let next_run = |position: usize| bands.get(bands.partition_point(|run| run.kernels.end <= position));
+        let next_run = |position: usize| tiled_runs.get(tiled_runs.partition_point(|run| run.kernels.end <= position));
         let kernels: Vec<_> = kernels
             .map(|((kernel, packed), position)| {
                 match next_run(position).is_some_and(|run| run.kernels.start <= position) {
                     true => Ok(None),
-                    false => kernels::bind(&self.plan, kernel, packed.as_ref(), &raised, sizes),
+                    false => kernels::bind(&self.plan, kernel, packed.as_ref(), &shifted, sizes),
                 }
             })
             .collect::<Result<_>>()?;
@@ -178,7 +179,7 @@ impl<S: Simd> Form<S> {
             arena,
             workspace_bytes: workspace.saturating_mul(size_of::<f32>()),
             kernels,
-            bands,
+            tiled_runs,
             buffer_bytes,
         })
     }
@@ -223,12 +224,13 @@ impl<S: Simd> Form<S> {
                 Role::Unused => Shared::read_only(&[]),
             };
             let buffers: Vec<Shared<u8>> = (0..self.plan.buffers.len()).map(locate).collect();
-            let (pool, packed, mut bands) =
-                (&self.machine.pool, self.weights.floats(), instance.bands.iter().peekable());
+            let pool = &self.machine.pool;
+            let packed = self.weights.floats();
+            let mut tiled_runs = instance.tiled_runs.iter().peekable();
             let mut next = 0;
             while let Some((kernel, bound)) = self.plan.kernels.get(next).zip(instance.kernels.get(next)) {
                 check_cancelled()?;
-                if BANDS && let Some(run) = bands.next_if(|run| run.kernels.start == next) {
+                if CROSS_LAYER_TILING && let Some(run) = tiled_runs.next_if(|run| run.kernels.start == next) {
                     // SAFETY: as below, where the memory plan has all these kernels as one step.
                     unsafe { run.run(self.simd, pool, packed, &buffers, times.as_deref_mut()) };
                     next = run.kernels.end;
@@ -267,8 +269,9 @@ impl<S: Simd> Form<S> {
         let held = self.plan.buffers.iter().zip(&instance.buffer_bytes);
         let held = held.filter(|(buffer, _)| matches!(buffer.role, Role::Constant(_) | Role::Output(_)));
         let held: usize = held.map(|(_, bytes)| bytes).sum();
-        let own = instance.bands.iter().map(Bands::thread_bytes).max().unwrap_or(0);
-        let temporary_bytes = instance.arena.bytes + instance.workspace_bytes + own * self.machine.pool.threads();
+        let thread_bytes = instance.tiled_runs.iter().map(TiledRun::thread_bytes).max().unwrap_or(0);
+        let temporary_bytes =
+            instance.arena.bytes + instance.workspace_bytes + thread_bytes * self.machine.pool.threads();
         Ok(Report {
             launches: launches.collect::<Result<_>>()?,
             temporary_bytes,

@@ -1,5 +1,5 @@
 //! AMX earns its place on each processor. A wrong idea of how a tile lies gives wrong sums and no error, so its kernels
-//! first compute products whose answers are exact, beside the AVX-512 kernels.
+//! first compute GEMMs whose answers are exact, beside the AVX-512 kernels.
 
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ use tensorweft_graph::{Array, Composite, DType, Graph, Op, Result, Sizes};
 use crate::backend::open;
 use crate::simd::Avx512;
 
-/// Rows, depth and columns. Each takes several tiles and ends within one, and both kinds of product choose AMX for it.
+/// M, K and N. Each takes several tiles and ends within one, and both kinds of GEMM choose AMX for it.
 const SHAPE: [usize; 3] = [70, 200, 90];
 
 static FAILURE: OnceLock<Option<String>> = OnceLock::new();
@@ -39,7 +39,7 @@ fn disagreement(on_trial: &dyn Backend, trusted: &dyn Backend) -> Option<String>
             wrong.map(|at| format!("{name} element {at} is {} instead of {}", found.get(at), expected.get(at))),
         )
     };
-    [("int8", byte_product()), ("bf16", float_product())].into_iter().find_map(|(name, case)| {
+    [("int8", int8_matmul()), ("bf16", float_matmul())].into_iter().find_map(|(name, case)| {
         case.and_then(|case| compare(name, case)).unwrap_or_else(|error| Some(error.message().into()))
     })
 }
@@ -56,7 +56,7 @@ fn bytes(count: usize) -> impl Iterator<Item = u8> {
     (0..count as u32).map(|at| (at.wrapping_mul(at).wrapping_mul(0x9e37_79b9) >> 24) as u8)
 }
 
-fn byte_product() -> Result<(Graph, Array)> {
+fn int8_matmul() -> Result<(Graph, Array)> {
     let [m, k, n] = SHAPE;
     let input = Array::from_vec(bytes(m * k).collect(), &[m, k])?;
     let mut graph = Graph::new();
@@ -64,13 +64,13 @@ fn byte_product() -> Result<(Graph, Array)> {
     let weights = graph.constant(Array::from_vec(bytes(k * n).map(u8::cast_signed).collect(), &[k, n])?);
     let weight_zeros = graph.constant(Array::from_vec(vec![0f32; n], &[1, n])?);
     let input_zero = graph.scalar(DType::F32, 7);
-    let product = Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) });
-    graph.outputs = vec![graph.push(product, &[x, weights, weight_zeros, input_zero])?];
+    let gemm = Op::Composite(Composite::Integer { gemm: Box::new(Composite::MatMul) });
+    graph.outputs = vec![graph.push(gemm, &[x, weights, weight_zeros, input_zero])?];
     Ok((graph, input))
 }
 
 /// Bytes are exact in bf16, and these sums of them in f32.
-fn float_product() -> Result<(Graph, Array)> {
+fn float_matmul() -> Result<(Graph, Array)> {
     let [m, k, n] = SHAPE;
     let matrix = |rows, columns| {
         Array::from_vec(bytes(rows * columns).map(|byte| f32::from(byte.cast_signed())).collect(), &[rows, columns])

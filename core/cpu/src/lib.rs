@@ -4,9 +4,9 @@
 //! nothing of GPUs or files. It is internal: its API is outside the compatibility promise.
 
 mod backend;
-mod bands;
 mod block;
 mod context;
+mod cross_layer_tiling;
 mod epilogue;
 mod executable;
 mod fences;

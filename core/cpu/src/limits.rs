@@ -13,8 +13,8 @@ use crate::context::share;
 use crate::pool::Pool;
 use crate::simd::Simd;
 
-/// Independent sums, which hide the latency of an instruction and still fit the registers.
-const SUMS: usize = 12;
+/// Independent accumulators, which hide the latency of an instruction and still fit the registers.
+const ACCUMULATORS: usize = 12;
 const STEPS: usize = 1 << 20;
 /// More than the caches that a few cores can use.
 const STREAMED_BYTES: usize = 512 << 20;
@@ -34,24 +34,24 @@ pub fn measure<S: Simd>(simd: S, pool: &Pool) -> Result<Limits> {
             simd.$run(
                 #[inline(always)]
                 || {
-                    let (mut sums, x) = ([simd.splat(0.0); SUMS], black_box(simd.splat(1.0)));
-                    for sum in &mut sums {
+                    let (mut acc, x) = ([simd.splat(0.0); ACCUMULATORS], black_box(simd.splat(1.0)));
+                    for sum in &mut acc {
                         *sum = black_box(x);
                     }
                     for _ in 0..STEPS {
-                        for at in 0..SUMS {
-                            let ($sum, $x) = (sums[at], x);
-                            sums[at] = $step;
+                        for at in 0..ACCUMULATORS {
+                            let ($sum, $x) = (acc[at], x);
+                            acc[at] = $step;
                         }
                     }
-                    for sum in sums {
+                    for sum in acc {
                         black_box(sum);
                     }
                 },
             )
         };
     }
-    let lanes = (pool.threads() * SUMS * S::LANES) as f64 * STEPS as f64;
+    let lanes = (pool.threads() * ACCUMULATORS * S::LANES) as f64 * STEPS as f64;
     let flops = 2.0 * lanes / seconds(&|_| repeat!(run, |sum, x| simd.mul_add(sum, x, x)));
     let byte_seconds = match simd.has_fused_dot() {
         // SAFETY: the processor has the instruction.
@@ -81,14 +81,15 @@ pub fn measure<S: Simd>(simd: S, pool: &Pool) -> Result<Limits> {
             #[inline(always)]
             || {
                 // Several streams keep more requests in flight than one does.
-                let own = &floats[share(floats.len(), pool.threads(), thread)];
-                let (mut sums, len) = ([simd.splat(0.0); 4], own.len() / 4 / S::LANES * S::LANES);
+                let slice = &floats[share(floats.len(), pool.threads(), thread)];
+                let mut acc = [simd.splat(0.0); 4];
+                let len = slice.len() / 4 / S::LANES * S::LANES;
                 for at in (0..len).step_by(S::LANES) {
-                    for (stream, sum) in sums.iter_mut().enumerate() {
-                        *sum = simd.add(*sum, simd.read(&own[stream * len + at..][..S::LANES]));
+                    for (stream, sum) in acc.iter_mut().enumerate() {
+                        *sum = simd.add(*sum, simd.read(&slice[stream * len + at..][..S::LANES]));
                     }
                 }
-                black_box(sums);
+                black_box(acc);
             },
         )
     };

@@ -1,4 +1,4 @@
-//! Arrays that updates change in place, such as a language model's cache.
+//! Arrays that updates change in place, such as a language model's KV cache.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};

@@ -12,7 +12,7 @@ const MAX_THREADS: usize = 1024;
 /// The instruction sets that kernels are compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
-    /// AVX-512, with products of bytes and of bf16 on the matrix unit.
+    /// AVX-512, with GEMMs of bytes and of bf16 on the matrix unit.
     Amx,
     Avx512,
     /// AVX2 with FMA.
@@ -78,7 +78,7 @@ impl fmt::Display for Isa {
 pub struct Options {
     pub threads: Option<usize>,
     pub isa: Option<Isa>,
-    /// Whether f32 products may round their operands to bf16.
+    /// Whether f32 GEMMs may round their operands to bf16.
     pub bf16: bool,
 }
 

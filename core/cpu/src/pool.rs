@@ -48,19 +48,19 @@ fn forget_if_forked(workers: &mut Option<Workers>) {
 }
 
 struct Shared {
-    state: OwnLine<AtomicU64>,
-    job: AtomicPtr<Job<'static>>,
+    state: CachePadded<AtomicU64>,
+    parallel_for: AtomicPtr<ParallelFor<'static>>,
     /// By thread: the next task of its stretch.
-    cursors: Vec<OwnLine<AtomicUsize>>,
+    cursors: Vec<CachePadded<AtomicUsize>>,
     panicked: AtomicBool,
     closing: AtomicBool,
 }
 
 #[repr(align(128))]
 #[derive(Default)]
-struct OwnLine<T>(T);
+struct CachePadded<T>(T);
 
-struct Job<'a> {
+struct ParallelFor<'a> {
     tasks: usize,
     body: &'a (dyn Fn(usize) + Sync),
 }
@@ -69,9 +69,9 @@ impl Pool {
     /// `threads` counts the caller's.
     pub fn new(threads: usize) -> Self {
         let shared = Shared {
-            state: OwnLine::default(),
-            job: AtomicPtr::default(),
-            cursors: (0..threads).map(|_| OwnLine::default()).collect(),
+            state: CachePadded::default(),
+            parallel_for: AtomicPtr::default(),
+            cursors: (0..threads).map(|_| CachePadded::default()).collect(),
             panicked: false.into(),
             closing: false.into(),
         };
@@ -91,15 +91,16 @@ impl Pool {
         };
         forget_if_forked(&mut workers);
         let workers = &workers.get_or_insert_with(|| self.start_workers()).threads;
-        let (shared, job) = (&*self.shared, Job { tasks, body });
+        let shared = &*self.shared;
+        let parallel_for = ParallelFor { tasks, body };
         for (thread, cursor) in shared.cursors.iter().enumerate() {
             cursor.0.store(shared.stretch_start(thread, tasks), Relaxed);
         }
-        shared.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        shared.parallel_for.store(std::ptr::from_ref(&parallel_for).cast_mut().cast(), Relaxed);
         shared.state.0.fetch_add(NEXT_LOOP + OPEN, Release);
         workers.iter().take(tasks - 1).for_each(|worker| worker.thread().unpark());
 
-        let own = catch_unwind(AssertUnwindSafe(|| shared.work(&job, 0)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| shared.work(&parallel_for, 0)));
         shared.state.0.fetch_and(!OPEN, AcqRel);
         for waited in 0.. {
             if shared.state.0.load(Acquire) & INSIDE == 0 {
@@ -110,7 +111,7 @@ impl Pool {
             pause(waited);
         }
         let worker_panicked = shared.panicked.swap(false, Relaxed);
-        own.unwrap_or_else(|panic| resume_unwind(panic));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
         assert!(!worker_panicked, "a worker thread panicked");
     }
 
@@ -144,11 +145,12 @@ impl Shared {
         (tasks * thread).div_ceil(self.cursors.len())
     }
 
-    fn work(&self, job: &Job, own: usize) {
-        for thread in (own..self.cursors.len()).chain(0..own) {
-            let (cursor, end) = (&self.cursors[thread].0, self.stretch_start(thread + 1, job.tasks));
+    fn work(&self, parallel_for: &ParallelFor, this_thread: usize) {
+        for thread in (this_thread..self.cursors.len()).chain(0..this_thread) {
+            let cursor = &self.cursors[thread].0;
+            let end = self.stretch_start(thread + 1, parallel_for.tasks);
             while let Ok(task) = cursor.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
-                (job.body)(task);
+                (parallel_for.body)(task);
             }
         }
     }
@@ -165,10 +167,10 @@ impl Shared {
                 }
                 pause(waited);
             } else if self.state.0.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
-                // SAFETY: this thread joined while the loop was open, and its caller keeps the job alive until no
+                // SAFETY: this thread joined while the loop was open, and its caller keeps the loop alive until no
                 // worker is inside.
-                let job = unsafe { &*self.job.load(Relaxed) };
-                if catch_unwind(AssertUnwindSafe(|| self.work(job, thread))).is_err() {
+                let parallel_for = unsafe { &*self.parallel_for.load(Relaxed) };
+                if catch_unwind(AssertUnwindSafe(|| self.work(parallel_for, thread))).is_err() {
                     self.panicked.store(true, Relaxed);
                 }
                 self.state.0.fetch_sub(1, Release);

@@ -1,4 +1,4 @@
-//! Takes in a plan's constants: packs the right-hand matrices once, and lets go of the originals.
+//! Takes in a plan's constants: prepacks the right-hand matrices once, and lets go of the originals.
 //!
 //! Faulting in fresh pages for the panels takes longer than a run does. So a first run may read large float weights
 //! where they lie, and pack them in cache as it goes.
@@ -15,7 +15,7 @@ use tensorweft_graph::{Array, Bytes, Result, Sizes, Storage};
 use crate::block::Block;
 use crate::context::{Shared, share, tasks_for};
 use crate::gemm::bytes::ByteWeights;
-use crate::gemm::{Levels, Panels, Stored};
+use crate::gemm::{Panels, QuantisedWeights, Stored};
 use crate::kernels::windows::taps_in_segment;
 use crate::kernels::{right_matrices, winograd};
 use crate::pool::Pool;
@@ -38,12 +38,12 @@ pub struct Weights {
 pub enum Packed {
     /// Panels that start here among [`Weights::floats`].
     Floats(usize),
-    Levels(Arc<Levels>),
+    QuantisedWeights(Arc<QuantisedWeights>),
     Bytes(Arc<ByteWeights>),
 }
 
 /// One constant operand to lay out, in `units` of `unit_len` floats that threads can share.
-struct Job {
+struct PrepackTask {
     buffer: BufferId,
     panels: Panels,
     winograd: bool,
@@ -52,18 +52,18 @@ struct Job {
     start: usize,
 }
 
-impl Job {
+impl PrepackTask {
     fn run<S: Simd>(&self, simd: S, pool: &Pool, source: &[u8], packed: Shared<f32>) {
         let tasks = tasks_for(self.units * self.unit_len, pool.threads()).min(self.units);
         pool.for_each(tasks, &|task| {
-            let own = share(self.units, tasks, task);
-            // SAFETY: jobs have their own parts of the block, and tasks their own units.
+            let units = share(self.units, tasks, task);
+            // SAFETY: operands have their own parts of the block, and tasks their own units.
             let out = unsafe {
-                packed.part(self.start + own.start * self.unit_len, own.len() * self.unit_len).as_mut_slice()
+                packed.part(self.start + units.start * self.unit_len, units.len() * self.unit_len).as_mut_slice()
             };
             match self.winograd {
-                true => winograd::pack_filter(simd, &self.panels, source, own, out),
-                false => self.panels.pack(simd, source, own, out),
+                true => winograd::pack_filter(simd, &self.panels, source, units, out),
+                false => self.panels.pack(simd, source, units, out),
             }
         });
     }
@@ -72,10 +72,12 @@ impl Job {
 impl Weights {
     /// With the `earlier` weights of the same plan, it packs what those deferred, and leaves the plan whole if that fails.
     pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan, earlier: Option<&Self>) -> Result<Self> {
-        let (mut jobs, mut placed, mut total) = (Vec::new(), HashMap::new(), 0usize);
+        let mut prepacks = Vec::new();
+        let mut placed = HashMap::new();
+        let mut total = 0usize;
         let mut place = |work: &Work| {
             let is_float_weight =
-                |(access, _): &(Access, usize)| work == work.product() && plan.constant(access.buffer).is_some();
+                |(access, _): &(Access, usize)| work == work.gemm() && plan.constant(access.buffer).is_some();
             let (access, batch_axes) = right_matrices(work).filter(is_float_weight)?;
             // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
             let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
@@ -85,7 +87,7 @@ impl Weights {
                     if winograd { winograd::filter_blocks::<S>(&panels) } else { (panels.count(), panels.panel_len()) };
                 let start = total;
                 total = total.saturating_add(units.saturating_mul(unit_len));
-                jobs.push(Job { buffer, panels, winograd, units, unit_len, start });
+                prepacks.push(PrepackTask { buffer, panels, winograd, units, unit_len, start });
                 start
             }))
         };
@@ -102,21 +104,21 @@ impl Weights {
         // wasm has no pages to fault in.
         let deferred = !cfg!(target_family = "wasm") && earlier.is_none() && total >= WORTH_DEFERRING;
         if deferred {
-            jobs.drain(..).for_each(|job| reads[job.buffer.0] = reads[job.buffer.0].max(Read::AsBytes));
+            prepacks.drain(..).for_each(|prepack| reads[prepack.buffer.0] = reads[prepack.buffer.0].max(Read::AsBytes));
             kinds.iter_mut().for_each(|kind| _ = kind.take_if(|kind| matches!(kind, Packed::Floats(_))));
             total = 0;
         }
 
         let mut block = Block::new(total.saturating_mul(size_of::<f32>()))?;
         let packed = Shared::new(block.bytes_mut()).cast::<f32>();
-        let last_job: HashMap<BufferId, usize> = jobs.iter().map(|job| job.buffer).zip(0..).collect();
-        for (position, job) in jobs.iter().enumerate() {
-            let source = plan.constant(job.buffer).expect("only constants are packed").bytes();
+        let last_prepack: HashMap<BufferId, usize> = prepacks.iter().map(|prepack| prepack.buffer).zip(0..).collect();
+        for (position, prepack) in prepacks.iter().enumerate() {
+            let source = plan.constant(prepack.buffer).expect("only constants are packed").bytes();
             pause().await;
-            job.run(simd, pool, source, packed);
+            prepack.run(simd, pool, source, packed);
             source.release();
-            if last_job[&job.buffer] == position && reads[job.buffer.0] == Read::Never {
-                plan.buffers[job.buffer.0].role = Role::Unused;
+            if last_prepack[&prepack.buffer] == position && reads[prepack.buffer.0] == Read::Never {
+                plan.buffers[prepack.buffer.0].role = Role::Unused;
             }
         }
         for (buffer, read) in plan.buffers.iter_mut().zip(reads) {
@@ -138,40 +140,41 @@ impl Weights {
 async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut [Option<Packed>]) -> Result<usize> {
     let (mut done, mut bytes) = (HashMap::new(), 0);
     for (work, packed) in
-        plan.kernels.iter().map(|kernel| &kernel.work).zip(packed).filter(|(work, _)| *work != work.product())
+        plan.kernels.iter().map(|kernel| &kernel.work).zip(packed).filter(|(work, _)| *work != work.gemm())
     {
-        let (levels, operands) = (right_matrices(work).expect("the work is a product").0, work.operands());
+        let quants = right_matrices(work).expect("the work is a GEMM").0;
+        let operands = work.operands();
         let stored = |access: &Access| Stored::new(plan, access);
-        let run = match work.product() {
+        let run = match work.gemm() {
             Work::Conv { w, window, .. } => &w.view.shape[w.view.shape.len() - 1] * taps_in_segment(window, 1),
-            _ => levels.view.shape[0].clone(),
+            _ => quants.view.shape[0].clone(),
         };
         let (form, scales) = if let Work::Quantised { format, scales, .. } = work {
             ([format.bits(), format.block()], Some(scales))
         } else {
             ([8, run.size_at(&Sizes::new())?], None)
         };
-        let key = (levels.clone(), operands[2], scales, form);
+        let key = (quants.clone(), operands[2], scales, form);
         if !done.contains_key(&key) {
             pause().await;
-            let own = match scales {
+            let prepacked = match scales {
                 Some(scales) => {
-                    let own = Levels::pack::<S>(
+                    let weights = QuantisedWeights::pack::<S>(
                         pool,
-                        &[stored(&levels)?, stored(operands[2])?, stored(scales)?],
+                        &[stored(&quants)?, stored(operands[2])?, stored(scales)?],
                         form[0],
                         form[1],
                     )?;
-                    bytes += own.byte_len();
-                    Packed::Levels(own.into())
+                    bytes += weights.byte_len();
+                    Packed::QuantisedWeights(weights.into())
                 }
                 None => {
-                    let own = ByteWeights::pack(simd, pool, &[stored(&levels)?, stored(operands[2])?], form[1])?;
-                    bytes += own.byte_len();
-                    Packed::Bytes(own.into())
+                    let weights = ByteWeights::pack(simd, pool, &[stored(&quants)?, stored(operands[2])?], form[1])?;
+                    bytes += weights.byte_len();
+                    Packed::Bytes(weights.into())
                 }
             };
-            done.insert(key.clone(), own);
+            done.insert(key.clone(), prepacked);
         }
         *packed = Some(done[&key].clone());
     }
@@ -179,7 +182,13 @@ async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut
 }
 
 /// `count` parts of `len` words, which threads share out and `fill`, and then `slack` zeros.
-pub fn filled(pool: &Pool, [count, len, slack]: [usize; 3], fill: impl Fn(usize, &mut [u32]) + Sync) -> Result<Block> {
+pub fn filled(
+    pool: &Pool,
+    count: usize,
+    len: usize,
+    slack: usize,
+    fill: impl Fn(usize, &mut [u32]) + Sync,
+) -> Result<Block> {
     let mut block = Block::new(count.saturating_mul(len).saturating_add(slack).saturating_mul(size_of::<u32>()))?;
     let words = Shared::new(block.bytes_mut()).cast::<u32>();
     // SAFETY: each part belongs to one task.
@@ -204,14 +213,14 @@ fn reads_at_run_time(plan: &Plan, packed: &[Option<Packed>]) -> Vec<Read> {
             None => 0..0,
             Some(Packed::Floats(_)) => 1..2,
             Some(Packed::Bytes(_)) => 1..3,
-            Some(Packed::Levels(_)) => 1..4,
+            Some(Packed::QuantisedWeights(_)) => 1..4,
         };
         let operands = operands.filter(|(position, _)| !taken.contains(position));
-        let steps = kernel.exprs().flat_map(|expr| &expr.steps).filter_map(|step| match &step.term {
+        let nodes = kernel.exprs().flat_map(|expr| &expr.nodes).filter_map(|node| match &node.term {
             Term::Gather { base, .. } => Some((base, Read::AsBytes)),
             term => Some((term.access()?, Read::Loaded)),
         });
-        for (access, read) in operands.map(|(_, access)| (access, Read::Loaded)).chain(steps) {
+        for (access, read) in operands.map(|(_, access)| (access, Read::Loaded)).chain(nodes) {
             reads[access.buffer.0] = read.max(reads[access.buffer.0]);
         }
     }

@@ -18,25 +18,25 @@ use tensorweft_runtime::{DeviceHandle, Program};
 /// A case's number is its width less one. A panel has at most 64 columns, and a tile 6 rows.
 const EDGES: Family = Family { name: "tile_edges", count: 66, build: edges };
 
-/// Each product is an output, so its last tile ends where its buffer does.
+/// Each GEMM is an output, so its last tile ends where its buffer does.
 fn edges(case: &mut Builder) -> Result<Vec<Value>> {
     let (width, mut outputs) = (case.number % EDGES.count + 1, Vec::new());
     case.magnitude = 4.0;
     // A single row takes four panels at once.
     for [rows, columns] in (1..=7).map(|rows| [rows, width]).chain([[1, 255 + width]]) {
-        let depth = case.rng.usize(1..10);
-        let (a, b) =
-            (case.dense(DType::F32, &dims(&[rows, depth])), case.weights(DType::F32, &dims(&[depth, columns]))?);
-        let (product, bias) = (case.graph.matmul(a, b)?, case.dense(DType::F32, &dims(&[columns])));
-        outputs.push(if case.rng.bool() { case.graph.map(MapOp::Add, &[product, bias])? } else { product });
+        let k = case.rng.usize(1..10);
+        let a = case.dense(DType::F32, &dims(&[rows, k]));
+        let b = case.weights(DType::F32, &dims(&[k, columns]))?;
+        let gemm = case.graph.matmul(a, b)?;
+        let bias = case.dense(DType::F32, &dims(&[columns]));
+        outputs.push(if case.rng.bool() { case.graph.map(MapOp::Add, &[gemm, bias])? } else { gemm });
 
-        let x = Array::from_vec((0..rows * depth).map(|_| case.rng.u8(..)).collect(), &[rows, depth])?;
-        let levels = Array::from_vec((0..depth * columns).map(|_| case.rng.i8(..)).collect(), &[depth, columns])?;
+        let x = Array::from_vec((0..rows * k).map(|_| case.rng.u8(..)).collect(), &[rows, k])?;
+        let quants = Array::from_vec((0..k * columns).map(|_| case.rng.i8(..)).collect(), &[k, columns])?;
         let zeros = case.graph.full(DType::F32, 0, &dims(&[1, columns]))?;
-        let operands = [case.input(x), case.graph.constant(levels), zeros, case.graph.scalar(DType::F32, 7)];
-        outputs.push(
-            case.graph.push(Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }), &operands)?,
-        );
+        let operands = [case.input(x), case.graph.constant(quants), zeros, case.graph.scalar(DType::F32, 7)];
+        outputs
+            .push(case.graph.push(Op::Composite(Composite::Integer { gemm: Box::new(Composite::MatMul) }), &operands)?);
     }
     let shape = [1, 2, case.rng.usize(7..16), width];
     let image = case.dense(DType::F32, &dims(&shape));
@@ -80,7 +80,7 @@ fn main() {
             add(family.name, false, Box::new(|device| Ok(family.cases().try_for_each(|case| check(&case, device))?)));
         }
         add("fences", false, Box::new(the_byte_after_a_result_is_fenced));
-        add("bands", false, Box::new(bands::bands_change_no_bit));
+        add("cross_layer_tiling", false, Box::new(bands::bands_change_no_bit));
         add("packed_late", false, Box::new(products::weights_packed_late_give_the_same_bits));
         if isa.has_bf16() {
             add("bf16", true, Box::new(products::operands_are_rounded_to_bf16));

@@ -1,4 +1,4 @@
-//! Cuts products into tasks, each a block of rows by a block of panels.
+//! Cuts GEMMs into tasks, each a block of rows by a block of panels.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::simd::Simd;
 pub const MAX_ROWS: usize = 258;
 pub const MAX_COLUMNS: usize = 256;
 /// From so many rows on, a thread computes for longer than it takes to read the weights.
-pub const OWN_ROWS: usize = 64;
+pub const COMPUTE_BOUND_ROWS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Grain {
@@ -20,7 +20,7 @@ pub enum Grain {
     Squares(usize),
 }
 
-/// Runs `body` in parallel on blocks of a batch of products. It gets the product's number, rows and panels.
+/// Runs `body` in parallel on blocks of a batch of GEMMs. It gets the GEMM's number, rows and panels.
 pub fn for_each_block<S: Simd>(
     context: &Context<S>,
     grain: Grain,
@@ -42,17 +42,16 @@ pub fn for_each_block<S: Simd>(
     });
 }
 
-/// Whether threads take rows of a product rather than columns. Then each finds its rows in its own cache, as the kernels
+/// Whether threads take rows of a GEMM rather than columns. Then each finds its rows in its own cache, as the kernels
 /// before and after do too, but reads all the weights.
 pub fn shares_rows([height, width]: [usize; 2], threads: usize) -> bool {
-    height >= width || height >= OWN_ROWS * threads
+    height >= width || height >= COMPUTE_BOUND_ROWS * threads
 }
 
 /// How many blocks to cut the rows and the panels into: enough for the threads, with the least rereading.
-fn blocks<S: Simd>(grain: Grain, [batches, height, width, depth]: [usize; 4], threads: usize) -> [usize; 2] {
+fn blocks<S: Simd>(grain: Grain, [batches, height, width, k]: [usize; 4], threads: usize) -> [usize; 2] {
     let panels = width.div_ceil(S::PANEL);
-    let cost =
-        (height + S::TILE_ROWS).saturating_mul((batches * panels * S::PANEL).saturating_mul(depth)) / (2 * S::LANES);
+    let cost = (height + S::TILE_ROWS).saturating_mul((batches * panels * S::PANEL).saturating_mul(k)) / (2 * S::LANES);
     let fewest_columns = width.div_ceil(MAX_COLUMNS);
     let (wanted, fewest_rows, tile_rows) = match grain {
         Grain::Fine => (tasks_for(cost, threads), height.div_ceil(MAX_ROWS), S::TILE_ROWS),

@@ -1,4 +1,4 @@
-//! The micro-kernel: up to six rows by one panel, summed in registers.
+//! The micro-kernel: up to six rows by one panel, accumulated in registers.
 //!
 //! Each step broadcasts one element of each left row and multiplies it into one row of the panel. The left matrix is
 //! never packed: a row is found through an offset and may be scattered in segments, and so a conv needs no im2col.
@@ -12,11 +12,11 @@ use crate::simd::Simd;
 
 pub const UNROLL: usize = 4;
 pub const STREAMS: usize = 4;
-/// How far ahead of each stream its floats are asked for.
-const ROW_AHEAD: usize = 256;
+/// How far ahead of each stream its floats are prefetched.
+const GEMV_PREFETCH_DISTANCE: usize = 256;
 
-/// What the calls over one slice of the depth share.
-pub struct Step<'a> {
+/// What the calls over one slice of K share.
+pub struct KSlice<'a> {
     /// Row `r` of the left matrix is, for each segment `s`, `run` elements from `left + rows[r] + segments[s]`.
     pub left: *const f32,
     pub rows: &'a [usize],
@@ -26,29 +26,29 @@ pub struct Step<'a> {
     pub panels: *const f32,
     pub panel_len: usize,
     /// How far prefetching advances every `UNROLL` steps, and from one tile to the one below.
-    pub ahead_step: usize,
-    pub ahead_down: usize,
+    pub prefetch_step: usize,
+    pub prefetch_down: usize,
     pub target: &'a Target<'a>,
     pub accumulate: bool,
 }
 
-/// Tiles of one size. One call takes many, since a shallow tile is hardly longer than a call.
+/// Tiles of one size. One call takes many, since a tile of small K is hardly longer than a call.
 pub struct Tiles {
     /// The first row, and the number of tiles down from there.
     pub top: usize,
     pub count: usize,
     pub panels: Range<usize>,
     /// Where the first tile prefetches, which may be anywhere.
-    pub ahead: *const f32,
+    pub prefetch_at: *const f32,
 }
 
 /// Computes `tiles` of `size` rows and columns, row by row.
 ///
 /// # Safety
-/// `step` is valid for the reads described, the tiles lie within the target, and each is at least one by one and at
+/// `k_slice` is valid for the reads described, the tiles lie within the target, and each is at least one by one and at
 /// most `S::TILE_ROWS` by `S::PANEL`.
 #[inline(always)]
-pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, tiles: &Tiles, [rows, columns]: [usize; 2]) {
+pub unsafe fn multiply<S: Simd>(simd: S, k_slice: &KSlice, tiles: &Tiles, [rows, columns]: [usize; 2]) {
     macro_rules! choose {
         ($($m:literal)*) => {
             match (rows, columns.div_ceil(S::LANES)) {$(
@@ -62,7 +62,7 @@ pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, tiles: &Tiles, [rows, colu
         };
     }
     // SAFETY: the caller's duties are the same.
-    unsafe { choose!(1 2 3 4 5 6)(simd, step, tiles, (columns - 1) % S::LANES + 1) }
+    unsafe { choose!(1 2 3 4 5 6)(simd, k_slice, tiles, (columns - 1) % S::LANES + 1) }
 }
 
 /// Computes a single row with [`STREAMS`] whole panels from `first` on. It is as fast as the panels can be read, and
@@ -70,35 +70,36 @@ pub unsafe fn multiply<S: Simd>(simd: S, step: &Step, tiles: &Tiles, [rows, colu
 ///
 /// # Safety
 /// As for [`multiply`].
-pub unsafe fn multiply_row<S: Simd>(simd: S, step: &Step, first: usize) {
+pub unsafe fn gemv<S: Simd>(simd: S, k_slice: &KSlice, first: usize) {
     simd.run(
         #[inline(always)]
         // SAFETY: the caller vouches for every address.
         || unsafe {
-            let (mut sums, mut panels) = ([[simd.splat(0.0); 4]; STREAMS], step.panels.add(first * step.panel_len));
-            for &segment in step.segments {
-                for k in segment..segment + step.run {
-                    let left = simd.splat(*step.left.add(step.rows[0] + k));
-                    for (stream, sums) in sums.iter_mut().enumerate() {
-                        let row = panels.add(stream * step.panel_len);
+            let mut acc = [[simd.splat(0.0); 4]; STREAMS];
+            let mut panels = k_slice.panels.add(first * k_slice.panel_len);
+            for &segment in k_slice.segments {
+                for offset in segment..segment + k_slice.run {
+                    let left = simd.splat(*k_slice.left.add(k_slice.rows[0] + offset));
+                    for (stream, acc) in acc.iter_mut().enumerate() {
+                        let row = panels.add(stream * k_slice.panel_len);
                         for line in 0..S::PANEL.div_ceil(16) {
-                            simd.prefetch(row.wrapping_add(ROW_AHEAD + 16 * line));
+                            simd.prefetch(row.wrapping_add(GEMV_PREFETCH_DISTANCE + 16 * line));
                         }
-                        for (vector, sum) in sums[..S::TILE_VECTORS].iter_mut().enumerate() {
+                        for (vector, sum) in acc[..S::TILE_VECTORS].iter_mut().enumerate() {
                             *sum = simd.mul_add(left, simd.load(row.add(vector * S::LANES), S::LANES), *sum);
                         }
                     }
                     panels = panels.add(S::PANEL);
                 }
             }
-            for (panel, sums) in (first..).zip(sums) {
-                for (pair, sums) in sums[..S::TILE_VECTORS].as_chunks::<2>().0.iter().enumerate() {
-                    step.target.store(
+            for (panel, acc) in (first..).zip(acc) {
+                for (pair, acc) in acc[..S::TILE_VECTORS].as_chunks::<2>().0.iter().enumerate() {
+                    k_slice.target.store(
                         simd,
-                        [*sums],
+                        [*acc],
                         [0, panel * S::PANEL + 2 * pair * S::LANES],
                         S::LANES,
-                        step.accumulate,
+                        k_slice.accumulate,
                     );
                 }
             }
@@ -108,28 +109,35 @@ pub unsafe fn multiply_row<S: Simd>(simd: S, step: &Step, first: usize) {
 
 /// # Safety
 /// As for [`multiply`].
-unsafe fn sweep<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, tiles: &Tiles, last_lanes: usize) {
+unsafe fn sweep<S: Simd, const M: usize, const V: usize>(simd: S, k_slice: &KSlice, tiles: &Tiles, last_lanes: usize) {
     simd.run(
         #[inline(always)]
         || {
             for down in 0..tiles.count {
-                let (top, mut ahead) = (tiles.top + down * M, tiles.ahead.wrapping_add(down * step.ahead_down));
-                let offsets = &step.rows[top..][..M];
-                let rows: [*const f32; M] = std::array::from_fn(|row| step.left.wrapping_add(offsets[row]));
+                let top = tiles.top + down * M;
+                let mut prefetch_at = tiles.prefetch_at.wrapping_add(down * k_slice.prefetch_down);
+                let offsets = &k_slice.rows[top..][..M];
+                let rows: [*const f32; M] = std::array::from_fn(|row| k_slice.left.wrapping_add(offsets[row]));
                 for panel in tiles.panels.clone() {
                     let at = [top, panel * S::PANEL];
-                    step.target.prefetch::<S, M, V>(simd, at);
+                    k_slice.target.prefetch::<S, M, V>(simd, at);
                     // SAFETY: `multiply`'s caller vouches for every address.
                     unsafe {
-                        let sums = sum::<S, M, V>(simd, step, rows, step.panels.add(panel * step.panel_len), ahead);
+                        let acc = sum::<S, M, V>(
+                            simd,
+                            k_slice,
+                            rows,
+                            k_slice.panels.add(panel * k_slice.panel_len),
+                            prefetch_at,
+                        );
                         // Two copies, so that the usual one has no masked loads or stores in it.
                         if last_lanes == S::LANES {
-                            step.target.store(simd, sums, at, S::LANES, step.accumulate);
+                            k_slice.target.store(simd, acc, at, S::LANES, k_slice.accumulate);
                         } else {
-                            step.target.store(simd, sums, at, last_lanes, step.accumulate);
+                            k_slice.target.store(simd, acc, at, last_lanes, k_slice.accumulate);
                         }
                     }
-                    ahead = ahead.wrapping_add(step.panel_len);
+                    prefetch_at = prefetch_at.wrapping_add(k_slice.panel_len);
                 }
             }
         },
@@ -141,46 +149,47 @@ unsafe fn sweep<S: Simd, const M: usize, const V: usize>(simd: S, step: &Step, t
 #[inline(always)]
 unsafe fn sum<S: Simd, const M: usize, const V: usize>(
     simd: S,
-    step: &Step,
+    k_slice: &KSlice,
     rows: [*const f32; M],
     mut panel: *const f32,
-    mut ahead: *const f32,
+    mut prefetch_at: *const f32,
 ) -> [[S::Vector; V]; M] {
-    let mut sums = [[simd.splat(0.0); V]; M];
-    for &segment in step.segments {
-        let (mut k, end) = (segment, segment + step.run);
+    let mut acc = [[simd.splat(0.0); V]; M];
+    for &segment in k_slice.segments {
+        let mut offset = segment;
+        let end = segment + k_slice.run;
         macro_rules! advance {
             ($by:expr) => {
-                // SAFETY: the caller vouches for this step of the depth.
+                // SAFETY: the caller vouches for this step of K.
                 unsafe {
                     let mut right = [simd.splat(0.0); V];
                     for (vector, right) in right.iter_mut().enumerate() {
                         *right = simd.load(panel.add($by * S::PANEL + vector * S::LANES), S::LANES);
                     }
-                    for (sums, row) in sums.iter_mut().zip(rows) {
-                        let left = simd.splat(*row.add(k).add($by));
-                        for (sum, right) in sums.iter_mut().zip(right) {
+                    for (acc, row) in acc.iter_mut().zip(rows) {
+                        let left = simd.splat(*row.add(offset).add($by));
+                        for (sum, right) in acc.iter_mut().zip(right) {
                             *sum = simd.mul_add(left, right, *sum);
                         }
                     }
                 }
             };
         }
-        while S::UNROLLS && k + UNROLL <= end {
+        while S::UNROLLS && offset + UNROLL <= end {
             for line in 0..S::PANEL.div_ceil(32) {
-                simd.prefetch(ahead.wrapping_add(line * 16));
+                simd.prefetch(prefetch_at.wrapping_add(line * 16));
             }
-            ahead = ahead.wrapping_add(step.ahead_step);
+            prefetch_at = prefetch_at.wrapping_add(k_slice.prefetch_step);
             advance!(0);
             advance!(1);
             advance!(2);
             advance!(3);
-            (k, panel) = (k + UNROLL, panel.wrapping_add(UNROLL * S::PANEL));
+            (offset, panel) = (offset + UNROLL, panel.wrapping_add(UNROLL * S::PANEL));
         }
-        while k < end {
+        while offset < end {
             advance!(0);
-            (k, panel) = (k + 1, panel.wrapping_add(S::PANEL));
+            (offset, panel) = (offset + 1, panel.wrapping_add(S::PANEL));
         }
     }
-    sums
+    acc
 }

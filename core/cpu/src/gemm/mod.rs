@@ -1,25 +1,25 @@
-//! Matrix products, for matmul and conv alike: splits one into tasks, each a block of rows by a block of panels.
+//! GEMM, for matmul and conv alike: splits one into tasks, each a block of rows by a block of panels.
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
 mod block;
 pub mod bytes;
 mod cut;
-mod levels;
+mod dispatch;
 mod micro;
 mod pack;
+mod quantised;
 mod stored;
-mod way;
 
 use std::sync::Arc;
 
 pub use block::{Left, multiply};
-pub use cut::{Grain, MAX_COLUMNS, MAX_ROWS, OWN_ROWS, for_each_block, shares_rows};
-pub use levels::Levels;
+pub use cut::{COMPUTE_BOUND_ROWS, Grain, MAX_COLUMNS, MAX_ROWS, for_each_block, shares_rows};
+pub use dispatch::GemmDispatch;
 pub use pack::Panels;
+pub use quantised::QuantisedWeights;
 pub use stored::Stored;
 use tensorweft_compiler::BufferId;
-pub use way::Way;
 
 use crate::context::Context;
 use crate::epilogue::Epilogue;
@@ -32,12 +32,12 @@ const MAX_SHARED: usize = 1 << 24;
 
 /// Where panels come from.
 pub enum Right {
-    /// They were packed at load, and start here.
+    /// They were prepacked at load, and start here.
     Packed(usize),
     /// They are packed from this buffer: once in the workspace if many rows use them, and else by each task.
     Buffer(BufferId),
     /// Each task makes its own from these.
-    Levels(Arc<Levels>),
+    QuantisedWeights(Arc<QuantisedWeights>),
 }
 
 impl Right {
@@ -47,12 +47,12 @@ impl Right {
             Self::Packed(start) => &context.packed[*start..],
             Self::Buffer(buffer) => {
                 let room = &mut room[..panels.len()];
-                context.fill_parts(room, panels.panel_len(), |own, out| {
-                    panels.pack(context.simd, context.read(*buffer), own, out)
+                context.fill_parts(room, panels.panel_len(), |panel_range, out| {
+                    panels.pack(context.simd, context.read(*buffer), panel_range, out)
                 });
                 room
             }
-            Self::Levels(_) => unreachable!("quantised weights are expanded by each task"),
+            Self::QuantisedWeights(_) => unreachable!("quantised weights are expanded by each task"),
         }
     }
 }
@@ -80,13 +80,14 @@ impl Gemm {
         let ready = is_shared.then(|| self.right.all_panels(context, &self.panels, workspace));
         let Self { panels, epilogue, .. } = self;
         let height = self.left.row_count() / panels.batches;
-        let way = Way::choose(context.simd, [height, panels.columns(), self.segments.len(), self.left.columns]);
+        let dispatch =
+            GemmDispatch::choose(context.simd, height, panels.columns(), self.segments.len(), self.left.columns);
         for_each_block(
             context,
-            way.grain(),
-            [panels.batches, height, panels.columns(), panels.depth],
-            |batch, rows, own, scratch| {
-                let columns = own.start * S::PANEL..panels.columns().min(own.end * S::PANEL);
+            dispatch.grain(),
+            [panels.batches, height, panels.columns(), panels.k],
+            |batch, rows, panel_range, scratch| {
+                let columns = panel_range.start * S::PANEL..panels.columns().min(panel_range.end * S::PANEL);
                 let (down, across) =
                     if self.side_by_side { (0, batch * panels.columns()) } else { (batch * height, 0) };
                 let tile = Tile {
@@ -97,31 +98,35 @@ impl Gemm {
                 self.left.row_starts(batch * height + rows.start, &mut offsets[..rows.len()]);
                 let left =
                     Left { data, rows: &offsets[..rows.len()], segments: &self.segments, run: self.left.columns };
-                if let (Right::Levels(levels), 1, [row], [0]) = (&self.right, height, left.rows, left.segments) {
-                    let [results, sums] = scratch.floats.take([epilogue.scratch_len(tile.len()), own.len() * S::PANEL]);
-                    levels.multiply_row(context.simd, &data[*row..][..left.run], own, sums);
+                if let (Right::QuantisedWeights(quants), 1, [row], [0]) =
+                    (&self.right, height, left.rows, left.segments)
+                {
+                    let [results, acc] =
+                        scratch.floats.take([epilogue.scratch_len(tile.len()), panel_range.len() * S::PANEL]);
+                    quants.gemv(context.simd, &data[*row..][..left.run], panel_range, acc);
                     return epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                        target.fill(context.simd, sums, 0)
+                        target.fill(context.simd, acc, 0)
                     });
                 }
-                let (first, len) = (batch * panels.per_matrix() + own.start, own.len() * panels.panel_len());
+                let first = batch * panels.per_matrix() + panel_range.start;
+                let len = panel_range.len() * panels.panel_len();
                 let packing = if ready.is_some() { 0 } else { len };
                 let [results, packed, room] =
-                    scratch.floats.take([epilogue.scratch_len(tile.len()), packing, way.scratch_len(rows.len())]);
+                    scratch.floats.take([epilogue.scratch_len(tile.len()), packing, dispatch.scratch_len(rows.len())]);
                 let packed = match (ready, &self.right) {
                     (Some(all), _) => &all[first * panels.panel_len()..][..len],
                     (_, Right::Packed(_)) => unreachable!("they are ready"),
                     (_, Right::Buffer(buffer)) => {
-                        panels.pack(context.simd, context.read(*buffer), first..first + own.len(), packed);
+                        panels.pack(context.simd, context.read(*buffer), first..first + panel_range.len(), packed);
                         packed
                     }
-                    (_, Right::Levels(levels)) => {
-                        levels.expand(context.simd, own, packed);
+                    (_, Right::QuantisedWeights(quants)) => {
+                        quants.expand(context.simd, panel_range, packed);
                         packed
                     }
                 };
                 epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                    way.multiply(&left, packed, target, room);
+                    dispatch.multiply(&left, packed, target, room);
                 });
             },
         );

@@ -12,23 +12,24 @@ use crate::strided::{Strided, sizes_of};
 /// Rows that are transposed at a time: their share of a panel stays in the first-level cache.
 const TRANSPOSED_ROWS: usize = 64;
 
-/// A batch of `depth` by `columns` matrices. Panels are numbered through the batch, and padded with zeros.
+/// A batch of `k` by `columns` matrices. Panels are numbered through the batch, and padded with zeros.
 pub struct Panels {
     view: Strided,
     pub batches: usize,
-    pub depth: usize,
+    pub k: usize,
     width: usize,
 }
 
 impl Panels {
-    /// The first `batch_axes` of `view` number the matrices, its last axis is the columns, and the rest are the depth.
+    /// The first `batch_axes` of `view` number the matrices, its last axis is the columns, and the rest are K.
     pub fn new<S: Simd>(view: &View, batch_axes: usize, sizes: &Sizes) -> Result<Self> {
         let shape = sizes_of(&view.shape, sizes)?;
-        let (batch, depth) = shape[..shape.len() - 1].split_at(batch_axes);
-        let (batches, depth) = (batch.iter().product(), depth.iter().product());
-        let panels = Self { view: Strided::new(view, sizes)?, batches, depth, width: S::PANEL };
+        let (batch, k) = shape[..shape.len() - 1].split_at(batch_axes);
+        let batches = batch.iter().product();
+        let k = k.iter().product();
+        let panels = Self { view: Strided::new(view, sizes)?, batches, k, width: S::PANEL };
         // A broadcast operand can be far larger than its buffer, and a task that packs it cannot report an error.
-        ensure_room(depth.saturating_mul(panels.per_matrix()).saturating_mul(S::PANEL * size_of::<f32>()))?;
+        ensure_room(k.saturating_mul(panels.per_matrix()).saturating_mul(S::PANEL * size_of::<f32>()))?;
         Ok(panels)
     }
 
@@ -45,7 +46,7 @@ impl Panels {
     }
 
     pub fn panel_len(&self) -> usize {
-        self.depth * self.width
+        self.k * self.width
     }
 
     pub fn len(&self) -> usize {
@@ -58,15 +59,15 @@ impl Panels {
         simd.run(
             #[inline(always)]
             || {
-                // Depth is the outer loop, so that a row-major source is read along its rows.
-                for rows in chunks(0..self.depth, TRANSPOSED_ROWS) {
+                // K is the outer loop, so that a row-major source is read along its rows.
+                for rows in chunks(0..self.k, TRANSPOSED_ROWS) {
                     for (panel, out) in panels.clone().zip(out.chunks_exact_mut(self.panel_len())) {
                         let (batch, first) = (panel / self.per_matrix(), panel % self.per_matrix() * S::PANEL);
                         let width = S::PANEL.min(self.columns() - first);
                         let out = &mut out[rows.start * S::PANEL..rows.end * S::PANEL];
                         let mut starts = [0; TRANSPOSED_ROWS];
                         for (start, row) in starts.iter_mut().zip(rows.clone()) {
-                            *start = self.view.at(batch * self.depth + row, first);
+                            *start = self.view.at(batch * self.k + row, first);
                         }
                         if width < S::PANEL {
                             out.fill(0.0);
@@ -87,8 +88,8 @@ impl Panels {
                         {
                             let adjoin =
                                 starts.len() == S::LANES && starts.windows(2).all(|pair| pair[1] == pair[0] + 1);
-                            let turned = if adjoin { width / S::LANES * S::LANES } else { 0 };
-                            for column in (0..turned).step_by(S::LANES) {
+                            let transposed = if adjoin { width / S::LANES * S::LANES } else { 0 };
+                            for column in (0..transposed).step_by(S::LANES) {
                                 transpose(
                                     simd,
                                     source,
@@ -97,7 +98,7 @@ impl Panels {
                                     &mut out[column..],
                                 );
                             }
-                            for column in turned..width {
+                            for column in transposed..width {
                                 for (out, start) in out.chunks_exact_mut(S::PANEL).zip(starts) {
                                     out[column] =
                                         f32::from_le_bytes(source[(start + column as isize * stride) as usize]);
@@ -111,7 +112,7 @@ impl Panels {
     }
 }
 
-/// Turns a square of `LANES` runs, which are `stride` apart from `start` on, into the columns of a panel.
+/// Transposes a square of `LANES` runs, which are `stride` apart from `start` on, into the columns of a panel.
 #[inline(always)]
 fn transpose<S: Simd>(simd: S, source: &[[u8; 4]], start: isize, stride: isize, out: &mut [f32]) {
     let mut square = [simd.splat(0.0); 16];

@@ -1,24 +1,24 @@
-//! Runs of quick steps, which would spend their time storing and loading if each had a pass of its own. A chain takes
+//! Runs of quick nodes, which would spend their time storing and loading if each had a pass of its own. A chain takes
 //! a strip of elements through all of them, in vector registers.
 
 #![allow(unsafe_code)]
 
 use arrayvec::ArrayVec;
-use tensorweft_compiler::{Expr, MAX_STEPS, Term};
+use tensorweft_compiler::{Expr, MAX_EXPR_NODES, Term};
 use tensorweft_graph::{DType, MapOp};
 
 use super::{Pieces, Values};
 use crate::simd::Simd;
 
-/// Vectors in a strip: enough to hide the latency of a step, and the cost of choosing it.
+/// Vectors in a strip: enough to hide the latency of a node, and the cost of choosing it.
 const VECTORS: usize = 8;
 /// The floats that hold one strip for later.
 const SLOT: usize = VECTORS * 16;
-/// A step may have to be loaded and saved, and a quantisation is three actions.
-const MAX_LINKS: usize = 5 * MAX_STEPS;
+/// A node may have to be loaded and saved, and a quantisation is three actions.
+const MAX_LINKS: usize = 5 * MAX_EXPR_NODES;
 
 pub(super) struct Chain {
-    links: Vec<(Action, Source)>,
+    links: Vec<(Action, LinkInput)>,
     slots: usize,
 }
 
@@ -48,28 +48,28 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Source {
-    Step(usize),
-    /// A step whose values are all alike.
+pub(super) enum LinkInput {
+    Node(usize),
+    /// A node whose values are all alike.
     Uniform(usize),
     Number(f32),
     Slot(usize),
 }
 
-/// A step of `expr` as the operand to start from and the actions on it, if a chain can do it. It starts from `held`
+/// A node of `expr` as the operand to start from and the actions on it, if a chain can do it. It starts from `held`
 /// if it can. All its operands are narrow.
-pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Option<(usize, Vec<(Action, Source)>)> {
+pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Option<(usize, Vec<(Action, LinkInput)>)> {
     use Action::*;
-    use Source::{Number, Step};
-    let (Term::Map(op, operands), dtype) = (&expr.steps[position].term, expr.steps[position].dtype) else {
+    use LinkInput::{Node, Number};
+    let (Term::Map(op, operands), dtype) = (&expr.nodes[position].term, expr.nodes[position].dtype) else {
         return None;
     };
     let either = |x: usize, y: usize, forward, backward| match held == Some(y) {
-        true => (y, vec![(backward, Step(x))]),
-        false => (x, vec![(forward, Step(y))]),
+        true => (y, vec![(backward, Node(x))]),
+        false => (x, vec![(forward, Node(y))]),
     };
     let bound =
-        |step: usize| matches!(expr.steps[step].term, Term::Literal(bits) if !f32::from_bits(bits as u32).is_nan());
+        |node: usize| matches!(expr.nodes[node].term, Term::Literal(bits) if !f32::from_bits(bits as u32).is_nan());
     let unused = Number(0.0);
     Some(match (op, &operands[..]) {
         (MapOp::Cast(DType::U8), &[x]) => (x, vec![(ToU8, unused)]),
@@ -87,16 +87,16 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
         (MapOp::Sub, &[x, y]) => either(x, y, Sub, SubFrom),
         (MapOp::Mul, &[x, y]) => either(x, y, Mul, Mul),
         (MapOp::Div, &[x, y]) => either(x, y, Div, DivInto),
-        (MapOp::Max, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtLeast, Step(y))]),
-        (MapOp::Min, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtMost, Step(y))]),
-        (MapOp::Select, &[take, x, zero]) if expr.steps[zero].term == Term::Literal(0) => either(take, x, Admit, Gate),
-        (MapOp::Quantise, &[x, scale, zero]) => (x, vec![(Div, Step(scale)), (Round, unused), (Add, Step(zero))]),
-        (MapOp::Dequantise, &[x, scale, zero]) => (x, vec![(Sub, Step(zero)), (Mul, Step(scale))]),
+        (MapOp::Max, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtLeast, Node(y))]),
+        (MapOp::Min, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtMost, Node(y))]),
+        (MapOp::Select, &[take, x, zero]) if expr.nodes[zero].term == Term::Literal(0) => either(take, x, Admit, Gate),
+        (MapOp::Quantise, &[x, scale, zero]) => (x, vec![(Div, Node(scale)), (Round, unused), (Add, Node(zero))]),
+        (MapOp::Dequantise, &[x, scale, zero]) => (x, vec![(Sub, Node(zero)), (Mul, Node(scale))]),
         _ => return None,
     })
 }
 
-/// A source, for the length of one block.
+/// A [`LinkInput`], for the length of one block.
 #[derive(Clone, Copy)]
 enum Operand {
     Number(f32),
@@ -105,24 +105,26 @@ enum Operand {
 }
 
 impl Chain {
-    /// `members` are steps that have [`actions`], in order. Only the last is read by other steps.
+    /// `members` are nodes that have [`actions`], in order. Only the last is read by other nodes.
     pub fn new(expr: &Expr, members: &[usize], uniform: &[bool]) -> Self {
         let (mut links, mut saved, mut held) = (Vec::new(), Vec::new(), None);
-        let mut own = Vec::new();
+        let mut by_member = Vec::new();
         for &member in members {
             let (first, rest) = actions(expr, member, held).expect("it was chosen for this");
-            let load = (held != Some(first)).then_some((Action::Load, Source::Step(first)));
-            own.push(load.into_iter().chain(rest).collect::<Vec<_>>());
+            let load = (held != Some(first)).then_some((Action::Load, LinkInput::Node(first)));
+            by_member.push(load.into_iter().chain(rest).collect::<Vec<_>>());
             held = Some(member);
         }
-        for (&member, actions) in members.iter().zip(&own) {
-            links.extend(actions.iter().map(|&(action, source)| match source {
-                Source::Step(step) if uniform[step] => (action, Source::Uniform(step)),
-                Source::Step(step) => (action, saved.iter().position(|&at| at == step).map_or(source, Source::Slot)),
-                _ => (action, source),
+        for (&member, actions) in members.iter().zip(&by_member) {
+            links.extend(actions.iter().map(|&(action, input)| match input {
+                LinkInput::Node(node) if uniform[node] => (action, LinkInput::Uniform(node)),
+                LinkInput::Node(node) => {
+                    (action, saved.iter().position(|&at| at == node).map_or(input, LinkInput::Slot))
+                }
+                _ => (action, input),
             }));
-            if own.iter().flatten().any(|(_, source)| matches!(*source, Source::Step(step) if step == member)) {
-                links.push((Action::Save, Source::Slot(saved.len())));
+            if by_member.iter().flatten().any(|(_, input)| matches!(*input, LinkInput::Node(node) if node == member)) {
+                links.push((Action::Save, LinkInput::Slot(saved.len())));
                 saved.push(member);
             }
         }
@@ -134,21 +136,22 @@ impl Chain {
         self.slots * SLOT
     }
 
-    /// `values` are those of the earlier steps, at `len` positions.
+    /// `values` are those of the earlier nodes, at `len` positions.
     pub fn run<S: Simd>(&self, simd: S, values: &[Values], room: &mut [f32], len: usize, pieces: Pieces) {
         let room = room[..self.room()].as_mut_ptr();
         let mut links = ArrayVec::<(Action, Operand), MAX_LINKS>::new();
-        for &(action, source) in &self.links {
-            let operand = match source {
-                Source::Step(step) => Operand::Memory(values[step].narrow()[..len].as_ptr(), usize::MAX),
-                Source::Uniform(step) => Operand::Number(values[step].narrow()[0]),
-                Source::Number(number) => Operand::Number(number),
-                Source::Slot(slot) => Operand::Memory(room.wrapping_add(slot * SLOT), 0),
+        for &(action, input) in &self.links {
+            let operand = match input {
+                LinkInput::Node(node) => Operand::Memory(values[node].narrow()[..len].as_ptr(), usize::MAX),
+                LinkInput::Uniform(node) => Operand::Number(values[node].narrow()[0]),
+                LinkInput::Number(number) => Operand::Number(number),
+                LinkInput::Slot(slot) => Operand::Memory(room.wrapping_add(slot * SLOT), 0),
             };
             links.push((action, operand));
         }
         let links = &links[..];
-        // SAFETY: each strip lies within its piece and within `len`, for which the steps' values are valid; a slot holds a strip.
+        // SAFETY: each strip lies within its piece and within `len`, for which the nodes' values are valid; a slot
+        // holds a strip.
         simd.run(
             #[inline(always)]
             move || unsafe {

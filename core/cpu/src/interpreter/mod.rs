@@ -1,12 +1,12 @@
-//! Evaluates fused expressions a block at a time: each step is one tight, vectorised loop over a register that fits
-//! the first-level cache, so the cost of interpreting is spread over hundreds of elements. Quick steps share a loop.
+//! Evaluates fused expressions a block at a time: each node is one tight, vectorised loop over a register that fits
+//! the first-level cache, so the cost of interpreting is spread over hundreds of elements. Quick nodes share a loop.
 //!
 //! Values are *narrow* (f32, and f16, bf16 and bool held as f32) or *wide* (integers extended to 64 bits, and f64).
 
-mod ahead;
 mod chain;
 mod load;
 mod narrow;
+mod prefetch;
 mod sink;
 mod translate;
 mod wide;
@@ -15,11 +15,11 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 pub use sink::Sink;
-use tensorweft_compiler::{BufferId, Expr, MAX_STEPS};
+use tensorweft_compiler::{BufferId, Expr, MAX_EXPR_NODES};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
 pub use wide::{from_word, to_word};
 
-use self::ahead::Ahead;
+use self::prefetch::Prefetcher;
 use self::translate::{Instruction, Operation, translate};
 use crate::context::{Context, Floats};
 use crate::simd::Simd;
@@ -105,7 +105,7 @@ impl<'a> Values<'a> {
 /// Where the values of a tile go, in order.
 type Pieces<'a, 'b> = &'a mut dyn Iterator<Item = &'b mut [f32]>;
 
-/// The register that a step fills.
+/// The register that a node fills.
 enum Register<'a> {
     Narrow(&'a mut [f32]),
     Wide(&'a mut [u64]),
@@ -146,9 +146,9 @@ impl Registers {
 
 /// An expression with its sizes filled in.
 pub struct Formula {
-    steps: Vec<Instruction>,
-    wide_steps: usize,
-    /// The steps that go over a whole block, and the working memory of the largest chain.
+    nodes: Vec<Instruction>,
+    wide_nodes: usize,
+    /// The nodes that go over a whole block, and the working memory of the largest chain.
     passes: usize,
     room: usize,
     /// What it reads row after row, and the size of an element of each.
@@ -160,31 +160,33 @@ impl Formula {
         translate(expr, sizes, false).map(Self::of)
     }
 
-    fn of(steps: Vec<Instruction>) -> Self {
-        let stream = |step: &Instruction| match &step.operation {
-            Operation::Load(buffer, view) if Ahead::suits(view) => Some((*buffer, view.clone(), step.dtype.size())),
+    fn of(nodes: Vec<Instruction>) -> Self {
+        let stream = |node: &Instruction| match &node.operation {
+            Operation::Load(buffer, view) if Prefetcher::suits(view) => {
+                Some((*buffer, view.clone(), node.dtype.size()))
+            }
             _ => None,
         };
 
-        let room = |step: &Instruction| if let Operation::Chain(chain) = &step.operation { chain.room() } else { 0 };
-        let passes = steps.iter().filter(|step| step.is_pass()).count();
+        let room = |node: &Instruction| if let Operation::Chain(chain) = &node.operation { chain.room() } else { 0 };
+        let passes = nodes.iter().filter(|node| node.is_pass()).count();
         Self {
             passes,
-            room: steps.iter().map(room).max().unwrap_or(0),
-            wide_steps: steps.iter().filter(|step| !step.narrow).count(),
+            room: nodes.iter().map(room).max().unwrap_or(0),
+            wide_nodes: nodes.iter().filter(|node| !node.narrow).count(),
             // The processor's own prefetching keeps up with a single pass.
-            streams: steps.iter().filter_map(stream).filter(|_| passes > 1).collect(),
-            steps,
+            streams: nodes.iter().filter_map(stream).filter(|_| passes > 1).collect(),
+            nodes,
         }
     }
 
     pub fn dtype(&self) -> DType {
-        self.steps[self.steps.len() - 1].dtype
+        self.nodes[self.nodes.len() - 1].dtype
     }
 
     /// The work for one element, as [`Context::for_ranges`] counts it.
     pub fn cost(&self) -> usize {
-        self.steps.len() + 4 * self.wide_steps
+        self.nodes.len() + 4 * self.wide_nodes
     }
 
     /// The values over a tile of at most [`BLOCK`] positions, given the work's `results` there if it is an epilogue.
@@ -211,40 +213,40 @@ impl Formula {
         let edge = Tile { rows: tile.rows.clone(), columns: 0..1 };
         // Registers are a cache line further apart than they need be, so that they do not share sets.
         let pitch = BLOCK + 16;
-        let [narrow, room] = registers.narrow.take([(self.steps.len() - self.wide_steps) * pitch, self.room]);
-        registers.wide.resize(registers.wide.len().max(self.wide_steps * pitch), 0);
+        let [narrow, room] = registers.narrow.take([(self.nodes.len() - self.wide_nodes) * pitch, self.room]);
+        registers.wide.resize(registers.wide.len().max(self.wide_nodes * pitch), 0);
         let (mut narrow, mut wide) = (narrow.chunks_exact_mut(pitch), registers.wide.chunks_exact_mut(pitch));
-        let mut values = ArrayVec::<Values, MAX_STEPS>::new();
-        let own = (self.steps.as_ptr().addr(), tile.rows.len(), tile.columns.clone());
+        let mut values = ArrayVec::<Values, MAX_EXPR_NODES>::new();
+        let key = (self.nodes.as_ptr().addr(), tile.rows.len(), tile.columns.clone());
         let primed =
-            registers.primed.as_ref().is_some_and(|last| last.0 == own.0 && last.1 >= own.1 && last.2 == own.2);
+            registers.primed.as_ref().is_some_and(|last| last.0 == key.0 && last.1 >= key.1 && last.2 == key.2);
         if !primed {
-            registers.primed = Some(own);
+            registers.primed = Some(key);
         }
         let streams =
             self.streams.iter().map(|(buffer, view, size)| (context.read::<u8>(*buffer).as_ptr(), view, *size));
-        let mut ahead = Ahead::new(streams, tile, self.passes);
-        for step @ Instruction { dtype, operation, .. } in &self.steps {
+        let mut prefetcher = Prefetcher::new(streams, tile, self.passes);
+        for node @ Instruction { dtype, operation, .. } in &self.nodes {
             if let Operation::Chained = operation {
                 values.push(Values::Narrow(&[]));
                 continue;
             }
-            let tile = if step.single {
+            let tile = if node.single {
                 &corner
-            } else if step.by_row {
+            } else if node.by_row {
                 &edge
             } else {
                 tile
             };
-            let register = match step.narrow {
+            let register = match node.narrow {
                 true => narrow.next().map(|register| Register::Narrow(&mut register[..tile.len()])),
                 false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
             };
             let mut register = register.expect("there is a register for each step");
-            if step.is_pass() {
-                ahead.advance(simd);
+            if node.is_pass() {
+                prefetcher.advance(simd);
             }
-            let mut out = out.take_if(|_| values.len() + 1 == self.steps.len());
+            let mut out = out.take_if(|_| values.len() + 1 == self.nodes.len());
             let value = match operation {
                 Operation::Literal(_) if primed => register.filled(),
                 Operation::Load(_, view)
@@ -253,9 +255,7 @@ impl Formula {
                     register.filled()
                 }
                 Operation::Result => match (results.expect("an epilogue has results"), dtype) {
-                    (sums, DType::F16 | DType::BF16) => {
-                        apply(simd, MapOp::Cast(*dtype), [*dtype; 2], &[sums], register)
-                    }
+                    (acc, DType::F16 | DType::BF16) => apply(simd, MapOp::Cast(*dtype), [*dtype; 2], &[acc], register),
                     (results, _) => results,
                 },
                 Operation::Load(buffer, view) => load::load(context, *buffer, view, *dtype, tile, register),
@@ -270,17 +270,17 @@ impl Formula {
                 Operation::Same(earlier) => values[*earlier],
                 Operation::Chained => unreachable!("its chain does it"),
                 Operation::Chain(chain) => {
-                    let Register::Narrow(own) = register else { unreachable!("a chain is narrow") };
+                    let Register::Narrow(floats) = register else { unreachable!("a chain is narrow") };
                     match out.take() {
                         Some(pieces) => chain.run(simd, &values, room, tile.len(), pieces),
-                        None => chain.run(simd, &values, room, tile.len(), &mut std::iter::once(&mut *own)),
+                        None => chain.run(simd, &values, room, tile.len(), &mut std::iter::once(&mut *floats)),
                     }
-                    Values::Narrow(own)
+                    Values::Narrow(floats)
                 }
                 Operation::Map(op, operands) => {
                     let last = operands.len() - 1;
                     let args = [0, 1, 2].map(|arg| values[operands[arg.min(last)]]);
-                    let dtypes = [self.steps[operands[last]].dtype, *dtype];
+                    let dtypes = [self.nodes[operands[last]].dtype, *dtype];
                     match out.take() {
                         None => apply(simd, *op, dtypes, &args[..=last], register),
                         Some(pieces) => {
@@ -305,13 +305,13 @@ impl Formula {
             out.into_iter().flat_map(placed).for_each(|(range, piece)| piece.copy_from_slice(&value.narrow()[range]));
             values.push(value);
         }
-        values[self.steps.len() - 1]
+        values[self.nodes.len() - 1]
     }
 
     /// The values of a row, if they need only be read where they lie.
     #[inline]
     pub fn row<'a, S>(&self, context: &Context<'a, S>, row: usize) -> Option<&'a [f32]> {
-        match &self.steps[..] {
+        match &self.nodes[..] {
             [Instruction { dtype: DType::F32, operation: Operation::Load(buffer, view), .. }]
                 if view.column_stride == 1 && view.columns > 0 =>
             {

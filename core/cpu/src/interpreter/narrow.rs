@@ -83,7 +83,7 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         }),
         MapOp::ShiftLeft | MapOp::ShiftRight | MapOp::Bitcast { .. } => return false,
     }
-    // Each step rounds to its dtype, so that fusing changes no value.
+    // Each node rounds to its dtype, so that fusing changes no value.
     match dtype {
         DType::F16 => out.iter_mut().for_each(|value| *value = f16::from_f32(*value).into()),
         DType::BF16 => out.iter_mut().for_each(|value| *value = bf16::from_f32(*value).into()),

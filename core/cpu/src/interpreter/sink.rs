@@ -15,7 +15,7 @@ use crate::context::{Context, Shared};
 use crate::simd::Simd;
 use crate::strided::Strided;
 
-/// The last step writes rows of this length straight to the output, and shorter ones through its register.
+/// The last node writes rows of this length straight to the output, and shorter ones through its register.
 const LONG_ROW: usize = 64;
 
 pub struct Sink {
@@ -32,7 +32,7 @@ impl Sink {
         self.view.row_count() * self.view.columns
     }
 
-    /// Asks for the memory that a tile will be stored in.
+    /// Prefetches the memory that a tile will be stored in.
     #[inline]
     pub fn prefetch<S: Simd>(&self, context: &Context<S>, tile: &Tile) {
         self.view.each_line(context.output().as_ptr(), self.formula.dtype().size(), tile, |line| {

@@ -31,9 +31,9 @@ pub(super) enum Operation {
     Literal(Scalar),
     Index(Strided),
     Map(MapOp, Vec<usize>),
-    /// An earlier step's register as it is.
+    /// An earlier node's register as it is.
     Same(usize),
-    /// The last step of a chain, and any other.
+    /// The last node of a chain, and any other.
     Chain(Chain),
     Chained,
     Gather {
@@ -45,20 +45,21 @@ pub(super) enum Operation {
     },
 }
 
-/// `stored` says that a sink takes the last step's values.
+/// `stored` says that a sink takes the last node's values.
 pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<Instruction>> {
     let users =
-        |used: usize| (used..expr.steps.len()).filter(move |&user| expr.steps[user].term.operands().contains(&used));
-    let (mut steps, mut uniform, last): (Vec<Instruction>, Vec<bool>, usize) =
-        (Vec::new(), Vec::new(), expr.steps.len() - 1);
-    for (position, step) in expr.steps.iter().enumerate() {
-        let operation = match &step.term {
+        |used: usize| (used..expr.nodes.len()).filter(move |&user| expr.nodes[user].term.operands().contains(&used));
+    let mut nodes: Vec<Instruction> = Vec::new();
+    let mut uniform: Vec<bool> = Vec::new();
+    let last: usize = expr.nodes.len() - 1;
+    for (position, node) in expr.nodes.iter().enumerate() {
+        let operation = match &node.term {
             Term::Result => Operation::Result,
             Term::Load(access) => Operation::Load(access.buffer, Strided::new(&access.view, sizes)?),
-            Term::Literal(bits) => Operation::Literal(Scalar::from_bits(step.dtype, *bits)),
+            Term::Literal(bits) => Operation::Literal(Scalar::from_bits(node.dtype, *bits)),
             Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
             Term::Map(op, operands) => match (op, &operands[..]) {
-                (MapOp::Cast(DType::F32), &[x]) if steps[x].narrow => Operation::Same(x),
+                (MapOp::Cast(DType::F32), &[x]) if nodes[x].narrow => Operation::Same(x),
 
                 _ => Operation::Map(*op, operands.clone()),
             },
@@ -70,49 +71,49 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
                 len: len.value_at(sizes)?,
             },
         };
-        let from_floats = match &step.term {
-            Term::Map(MapOp::Cast(_), x) => is_narrow(expr.steps[x[0]].dtype),
+        let from_floats = match &node.term {
+            Term::Map(MapOp::Cast(_), x) => is_narrow(expr.nodes[x[0]].dtype),
             term => term.access().is_some(),
         };
         let to_floats =
-            users(position).all(|user| matches!(expr.steps[user].term, Term::Map(MapOp::Cast(DType::F32), _)));
+            users(position).all(|user| matches!(expr.nodes[user].term, Term::Map(MapOp::Cast(DType::F32), _)));
         let passing =
-            matches!(step.dtype, DType::U8 | DType::I8) && from_floats && to_floats && (stored || position < last);
-        uniform.push(match &step.term {
+            matches!(node.dtype, DType::U8 | DType::I8) && from_floats && to_floats && (stored || position < last);
+        uniform.push(match &node.term {
             Term::Load(access) => access.view.strides.iter().all(|stride| *stride == 0),
             Term::Map(_, operands) => operands.iter().all(|&operand| uniform[operand]),
             term => matches!(term, Term::Literal(_)),
         });
         let by_row = matches!(&operation, Operation::Load(_, view) if view.column_stride == 0)
             && position < last
-            && users(position).all(|user| matches!(expr.steps[user].term, Term::Gather { .. }));
-        steps.push(Instruction {
+            && users(position).all(|user| matches!(expr.nodes[user].term, Term::Gather { .. }));
+        nodes.push(Instruction {
             by_row,
-            dtype: step.dtype,
+            dtype: node.dtype,
             operation,
-            narrow: passing || is_narrow(step.dtype),
+            narrow: passing || is_narrow(node.dtype),
             single: false,
         });
     }
-    // By step: the last of its chain. A step joins the chain that has all its users.
-    let mut ends: Vec<Option<usize>> = vec![None; steps.len()];
+    // By node: the last of its chain. A node joins the chain that has all its users.
+    let mut ends: Vec<Option<usize>> = vec![None; nodes.len()];
     for position in (0..=last).rev() {
-        let mut involved = expr.steps[position].term.operands().iter().chain([&position]);
-        if !uniform[position] && involved.all(|&step| steps[step].narrow) && actions(expr, position, None).is_some() {
+        let mut involved = expr.nodes[position].term.operands().iter().chain([&position]);
+        if !uniform[position] && involved.all(|&node| nodes[node].narrow) && actions(expr, position, None).is_some() {
             let shared = users(position).map(|user| ends[user]).reduce(|a, b| a.filter(|_| a == b)).flatten();
             ends[position] =
-                shared.or(Some(position).filter(|_| !matches!(steps[position].operation, Operation::Same(_))));
+                shared.or(Some(position).filter(|_| !matches!(nodes[position].operation, Operation::Same(_))));
         }
-        let reads_first = |user: usize| steps[user].single || ends[user].is_some();
-        steps[position].single = position < last && uniform[position] && users(position).all(reads_first);
+        let reads_first = |user: usize| nodes[user].single || ends[user].is_some();
+        nodes[position].single = position < last && uniform[position] && users(position).all(reads_first);
     }
-    for (position, step) in steps.iter_mut().enumerate() {
+    for (position, node) in nodes.iter_mut().enumerate() {
         if ends[position] == Some(position) {
             let members: Vec<usize> = (0..=position).filter(|&member| ends[member] == Some(position)).collect();
-            step.operation = Operation::Chain(Chain::new(expr, &members, &uniform));
+            node.operation = Operation::Chain(Chain::new(expr, &members, &uniform));
         } else if ends[position].is_some() {
-            step.operation = Operation::Chained;
+            node.operation = Operation::Chained;
         }
     }
-    Ok(steps)
+    Ok(nodes)
 }

@@ -1,6 +1,6 @@
-//! Fused attention. A task packs one head's keys and values, and takes its queries a few rows at a time through both
-//! products and the softmax, so scores never leave the cache and the full score matrix never exists. Keys that a
-//! causal mask or a window hides from all of those rows are skipped.
+//! Fused attention for many queries, as in prefill. A task packs one head's keys and values, and takes its queries a
+//! few rows at a time through both GEMMs and the softmax, so scores never leave the cache and the full score matrix
+//! never exists. Keys that a causal mask or a window hides from all of those rows are skipped.
 
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ impl Attention {
         })
     }
 
-    /// Asks for some rows of an operand. A head's rows are short and far apart, which the processor does not foresee.
+    /// Prefetches some rows of an operand. A head's rows are short and far apart, which the processor does not foresee.
     fn prefetch<S: Simd>(&self, context: &Context<S>, operand: usize, rows: Range<usize>) {
         let (buffer, view) = &self.operands[operand];
         let tile = Tile { rows: rows.start..rows.end.min(view.row_count()), columns: 0..view.columns };
@@ -53,10 +53,13 @@ impl Attention {
 impl<S: Simd> Bound<S> for Attention {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let (simd, (keys, _), (values, _)) = (context.simd, &self.keys, &self.values);
-        let (heads, depth, tokens, width) = (keys.batches, keys.depth, keys.columns(), values.columns());
+        let heads = keys.batches;
+        let head_dim = keys.k;
+        let tokens = keys.columns();
+        let width = values.columns();
         let height = self.scoring.sink.view.row_count() / heads;
         // A head is split only to give every thread work, since each part packs it again.
-        let cost = (heads * height).saturating_mul(tokens * (depth + width)) / S::LANES;
+        let cost = (heads * height).saturating_mul(tokens * (head_dim + width)) / S::LANES;
         let parts =
             context.tasks_for(cost).min(2 * context.pool.threads()).div_ceil(heads).min(height.div_ceil(QUERIES));
         context.for_ranges(heads * parts, cost / (heads * parts) + 1, |tasks, scratch| {
@@ -66,7 +69,7 @@ impl<S: Simd> Bound<S> for Attention {
             let lens = [
                 key_len,
                 value_len,
-                QUERIES * depth,
+                QUERIES * head_dim,
                 QUERIES * pitch_for(tokens),
                 QUERIES * bias_pitch,
                 (QUERIES + 1) * width,
@@ -81,14 +84,14 @@ impl<S: Simd> Bound<S> for Attention {
                         out,
                     );
                 }
-                let own = share(height, parts, part);
+                let query_rows = share(height, parts, part);
                 let mut coming = chunks(
                     (head + 1) * tokens..(head + 2) * tokens,
-                    tokens.div_ceil(own.len().div_ceil(QUERIES)).max(1),
+                    tokens.div_ceil(query_rows.len().div_ceil(QUERIES)).max(1),
                 );
-                for rows in chunks(head * height + own.start..head * height + own.end, QUERIES) {
+                for rows in chunks(head * height + query_rows.start..head * height + query_rows.end, QUERIES) {
                     let next_head = coming.next().unwrap_or_default();
-                    let product = |data: &[f32], stride: usize, run: usize, panels: &[f32], target: &Target| {
+                    let gemm = |data: &[f32], stride: usize, run: usize, panels: &[f32], target: &Target| {
                         let offsets: [usize; QUERIES] = std::array::from_fn(|row| row * stride);
                         multiply(
                             simd,
@@ -100,8 +103,8 @@ impl<S: Simd> Bound<S> for Attention {
                     self.scoring.load_queries(
                         context,
                         rows.start,
-                        depth,
-                        &mut queries[..rows.len() * depth],
+                        head_dim,
+                        &mut queries[..rows.len() * head_dim],
                         &mut scratch.registers,
                     );
                     self.prefetch(context, 0, rows.end..rows.end + QUERIES);
@@ -109,7 +112,7 @@ impl<S: Simd> Bound<S> for Attention {
                     let needed = needed.start / S::PANEL * S::PANEL..needed.end;
                     let pitch = pitch_for(needed.len());
                     let target = Target::plain(scores, rows.len(), needed.len(), pitch);
-                    product(queries, depth, depth, &packed_keys[needed.start * depth..], &target);
+                    gemm(queries, head_dim, head_dim, &packed_keys[needed.start * head_dim..], &target);
                     self.prefetch(context, 1, next_head.clone());
                     let mut scales = [0.0; QUERIES];
                     self.scoring.weigh(
@@ -121,12 +124,12 @@ impl<S: Simd> Bound<S> for Attention {
                     );
                     self.prefetch(context, 2, next_head);
                     self.scoring.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width });
-                    // Subgraph of the depth is one run of memory only within a panel.
+                    // A part of K is one run of memory only within a panel.
                     let at_once = if needed.len() == tokens { width } else { S::PANEL };
                     for columns in chunks(0..width, at_once) {
                         let panels = &packed_values[columns.start * tokens + needed.start * S::PANEL..];
                         let target = Target::plain(&mut results[columns.start..], rows.len(), columns.len(), width);
-                        product(scores, pitch, needed.len(), panels, &target);
+                        gemm(scores, pitch, needed.len(), panels, &target);
                     }
                     simd.run(
                         #[inline(always)]

@@ -1,4 +1,4 @@
-//! The gradient of a filter, or of any matrix that many rows share: a product whose depth is the positions, which is
+//! The gradient of a filter, or of any matrix that many rows share: a GEMM whose K is the positions, which is
 //! the outer axis of both operands.
 //!
 //! A task holds a block of filters by taps and channels. It takes the positions a slice at a time: their gradients are
@@ -30,7 +30,7 @@ pub struct FilterGradient {
     segments: Vec<usize>,
     border: Border,
     groups: usize,
-    parts: usize,
+    split_k: usize,
     positions: usize,
     /// Of one group.
     filters: usize,
@@ -41,7 +41,8 @@ impl FilterGradient {
     pub fn new(
         [x, gradient]: [&Access; 2],
         window: &Window,
-        [groups, parts]: [usize; 2],
+        groups: usize,
+        split_k: usize,
         sink: Sink,
         sizes: &Sizes,
     ) -> Result<Self> {
@@ -55,7 +56,7 @@ impl FilterGradient {
             segments,
             border,
             groups,
-            parts,
+            split_k,
             positions,
             filters,
             sink,
@@ -66,24 +67,16 @@ impl FilterGradient {
         self.segments.len() * self.windows.columns
     }
 
-    /// Copies `columns` of the windows from row `first` on into panels of `depth` rows.
+    /// Copies `columns` of the windows from row `first` on into panels of `k` rows.
     #[inline(always)]
-    fn pack<S: Simd>(
-        &self,
-        simd: S,
-        input: &[f32],
-        first: usize,
-        depth: usize,
-        columns: Range<usize>,
-        panels: &mut [f32],
-    ) {
+    fn pack<S: Simd>(&self, simd: S, input: &[f32], first: usize, k: usize, columns: Range<usize>, panels: &mut [f32]) {
         let run = self.windows.columns;
-        for row in 0..depth {
+        for row in 0..k {
             let (window, mut done) = (&input[self.windows.at(first + row, 0) as usize..], 0);
             let (mut segment, mut at) = (columns.start / run, columns.start % run);
             while done < columns.len() {
                 let len = (run - at).min(S::PANEL - done % S::PANEL).min(columns.len() - done);
-                let out = &mut panels[(done / S::PANEL * depth + row) * S::PANEL + done % S::PANEL..][..len];
+                let out = &mut panels[(done / S::PANEL * k + row) * S::PANEL + done % S::PANEL..][..len];
                 copy(simd, &window[self.segments[segment] + at..][..len], out);
                 (done, at) = (done + len, at + len);
                 if at == run {
@@ -97,17 +90,17 @@ impl FilterGradient {
         &self,
         context: &Context<S>,
         input: &[f32],
-        [part, group]: [usize; 2],
+        split: usize,
+        group: usize,
         tile: Tile,
         scratch: &mut Scratch,
     ) {
         let (simd, gradient, Tile { rows, columns }) = (context.simd, context.read::<f32>(self.gradient), tile);
         let (height, width) = (rows.len().next_multiple_of(S::TILE_ROWS), columns.len().next_multiple_of(S::PANEL));
-        let [sums, left, panels] = scratch.floats.take([height * width, SLICE * PITCH, SLICE * width]);
-        let (own, start) = (share(self.positions, self.parts, part), |position: usize| {
-            (position * self.groups + group) * self.filters + rows.start
-        });
-        sums.fill(0.0);
+        let [acc, left, panels] = scratch.floats.take([height * width, SLICE * PITCH, SLICE * width]);
+        let k_range = share(self.positions, self.split_k, split);
+        let start = |position: usize| (position * self.groups + group) * self.filters + rows.start;
+        acc.fill(0.0);
         // What lies past the edges is multiplied too, and could be slow if it were denormal.
         left.chunks_exact_mut(PITCH).for_each(|row| row[rows.len()..height].fill(0.0));
         if width > columns.len() {
@@ -115,7 +108,7 @@ impl FilterGradient {
         }
         let (tiles, run) = (height / S::TILE_ROWS * width / S::PANEL, self.windows.columns);
         let (segment, at) = (columns.start / run, columns.start % run);
-        for slice in chunks(own.clone(), SLICE) {
+        for slice in chunks(k_range.clone(), SLICE) {
             simd.run(
                 #[inline(always)]
                 || {
@@ -123,12 +116,12 @@ impl FilterGradient {
                         copy(simd, &gradient[start(position)..][..rows.len()], &mut out[..rows.len()]);
                     }
                     self.pack(simd, input, group * self.positions + slice.start, slice.len(), columns.clone(), panels);
-                    // Each tile asks for a few positions of the next slice.
-                    let mut ahead = chunks(slice.end..own.end.min(slice.end + SLICE), SLICE.div_ceil(tiles));
+                    // Each tile prefetches a few positions of the next slice.
+                    let mut prefetch_at = chunks(slice.end..k_range.end.min(slice.end + SLICE), SLICE.div_ceil(tiles));
                     for (panel, right) in panels.chunks_exact(slice.len() * S::PANEL).take(width / S::PANEL).enumerate()
                     {
                         for row in (0..height).step_by(S::TILE_ROWS) {
-                            for position in ahead.next().into_iter().flatten() {
+                            for position in prefetch_at.next().into_iter().flatten() {
                                 let window = self.windows.at(group * self.positions + position, 0) as usize
                                     + self.segments[segment]
                                     + at;
@@ -139,29 +132,35 @@ impl FilterGradient {
                                     lines.iter().step_by(16).for_each(|line| simd.prefetch(line));
                                 }
                             }
-                            add_products(simd, &left[row..], right, &mut sums[row * width + panel * S::PANEL..], width);
+                            accumulate_tile(
+                                simd,
+                                &left[row..],
+                                right,
+                                &mut acc[row * width + panel * S::PANEL..],
+                                width,
+                            );
                         }
                     }
                 },
             );
         }
         for row in (1..rows.len()).filter(|_| width > columns.len()) {
-            sums.copy_within(row * width..row * width + columns.len(), row * columns.len());
+            acc.copy_within(row * width..row * width + columns.len(), row * columns.len());
         }
-        let first = (part * self.groups + group) * self.filters;
+        let first = (split * self.groups + group) * self.filters;
         self.sink.store(
             context,
             &Tile { rows: first + rows.start..first + rows.end, columns },
-            sums,
+            acc,
             &mut scratch.registers,
         );
     }
 }
 
-/// Adds a whole tile's products to `sums`, whose rows are `stride` apart. Each row of `panel` goes with the first few
+/// Adds a whole tile's products to `acc`, whose rows are `stride` apart. Each row of `panel` goes with the first few
 /// elements of a row of `left`.
 #[inline(always)]
-fn add_products<S: Simd>(simd: S, left: &[f32], panel: &[f32], sums: &mut [f32], stride: usize) {
+fn accumulate_tile<S: Simd>(simd: S, left: &[f32], panel: &[f32], acc: &mut [f32], stride: usize) {
     let mut tile = [[simd.splat(0.0); 4]; 6];
     assert!((panel.len() / S::PANEL - 1) * PITCH + S::TILE_ROWS <= left.len());
     for (step, right) in panel.chunks_exact(S::PANEL).enumerate() {
@@ -169,17 +168,17 @@ fn add_products<S: Simd>(simd: S, left: &[f32], panel: &[f32], sums: &mut [f32],
         for vector in 0..S::TILE_VECTORS {
             vectors[vector] = simd.read(&right[vector * S::LANES..][..S::LANES]);
         }
-        for (row, own) in tile[..S::TILE_ROWS].iter_mut().enumerate() {
+        for (row, row_acc) in tile[..S::TILE_ROWS].iter_mut().enumerate() {
             // SAFETY: the assertion covers the furthest of these.
             let x = simd.splat(unsafe { *left.get_unchecked(step * PITCH + row) });
             for vector in 0..S::TILE_VECTORS {
-                own[vector] = simd.mul_add(x, vectors[vector], own[vector]);
+                row_acc[vector] = simd.mul_add(x, vectors[vector], row_acc[vector]);
             }
         }
     }
-    for (row, own) in tile[..S::TILE_ROWS].iter().enumerate() {
-        for (vector, lanes) in sums[row * stride..][..S::PANEL].chunks_exact_mut(S::LANES).enumerate() {
-            simd.write(lanes, simd.add(simd.read(lanes), own[vector]));
+    for (row, row_acc) in tile[..S::TILE_ROWS].iter().enumerate() {
+        for (vector, lanes) in acc[row * stride..][..S::PANEL].chunks_exact_mut(S::LANES).enumerate() {
+            simd.write(lanes, simd.add(simd.read(lanes), row_acc[vector]));
         }
     }
 }
@@ -204,13 +203,14 @@ impl<S: Simd> Bound<S> for FilterGradient {
         let (input, panels) =
             (self.border.padded(context, context.read(self.input), workspace), self.width().div_ceil(S::PANEL));
         let (down, across) = (self.filters.div_ceil(MAX_ROWS), self.width().div_ceil(MAX_COLUMNS));
-        context.for_each(self.parts * self.groups * down * across, |task, scratch| {
-            let (product, own) = (task / (down * across), share(panels, across, task % across));
+        context.for_each(self.split_k * self.groups * down * across, |task, scratch| {
+            let gemm = task / (down * across);
+            let panel_range = share(panels, across, task % across);
             let tile = Tile {
                 rows: share(self.filters, down, task / across % down),
-                columns: own.start * S::PANEL..self.width().min(own.end * S::PANEL),
+                columns: panel_range.start * S::PANEL..self.width().min(panel_range.end * S::PANEL),
             };
-            self.block(context, input, [product / self.groups, product % self.groups], tile, scratch);
+            self.block(context, input, gemm / self.groups, gemm % self.groups, tile, scratch);
         });
     }
 }

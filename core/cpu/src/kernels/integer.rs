@@ -1,4 +1,4 @@
-//! Matmul and conv of bytes. `Σ (x - zero)(level - zeros)` is the plain product, less a term for each column and one for
+//! int8 matmul and conv. `Σ (x - zero)(w - zeros)` is the plain product, less a term for each column and one for
 //! each row. A scale and a bias that follow are applied in registers.
 
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::interpreter::{Formula, Sink, Tile};
 use crate::simd::Simd;
 use crate::strided::Strided;
 
-/// The most bytes of weights that strips take turns on.
+/// The most bytes of weights that all the strips reuse.
 const GROUP_BYTES: usize = 128 << 10;
 
 pub struct Integer {
@@ -32,7 +32,7 @@ pub struct Integer {
     segments: Vec<usize>,
     /// How the input is copied, if it is signed or padded, or its rows end within a word.
     copy: Option<Border>,
-    /// If the sums become floats at once: their factor and their addend, by column.
+    /// If the accumulators become floats at once: their factor and their addend, by column.
     affine: Option<[Formula; 2]>,
     rest: Sink,
     /// A quicker way to do the rest, if there is one.
@@ -46,28 +46,28 @@ impl Integer {
         kernel: &Kernel,
         zero: &Access,
         dtype: DType,
-        raised: &[bool],
+        shifted: &[bool],
         weights: Arc<ByteWeights>,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let (input, (left, segments, border)) = match kernel.work.product() {
+        let (input, (left, segments, border)) = match kernel.work.gemm() {
             Work::Conv { x, window, .. } => (x.buffer, windows(x, window, 1, sizes)?),
-            product => {
-                let x = product.operands()[0];
+            gemm => {
+                let x = gemm.operands()[0];
                 let line =
                     Access { view: View::dense(&[x.view.shape[0].clone(), 1.into(), x.view.shape[1].clone()]), ..*x };
                 (x.buffer, windows(&line, &Window::new(&[1]), 1, sizes)?)
             }
         };
         let (shift, (affine, rest)) = (if dtype == DType::I8 { 0x80 } else { 0 }, split(&kernel.epilogue));
-        let flip = if raised[input.0] { 0 } else { shift };
+        let flip = if shifted[input.0] { 0 } else { shift };
         let copies = flip != 0 || !border.is_empty() || !left.columns.is_multiple_of(4);
         let affine = affine.map(|terms| terms.map(|term| Formula::new(&Expr::of(DType::F32, term), sizes)));
         let sink = Sink::new(&rest, &kernel.output.view, sizes)?;
         Ok(Self {
             requantise: Requantise::new(&rest, &kernel.output.view, sizes)?
-                .map(|own| own.raise(kernel.output.buffer, raised)),
-            direct: sink.view.row_major_stride().filter(|_| affine.is_some() && rest.steps.len() == 1),
+                .map(|requantise| requantise.with_u8_shift(kernel.output.buffer, shifted)),
+            direct: sink.view.row_major_stride().filter(|_| affine.is_some() && rest.nodes.len() == 1),
             weights,
             input,
             shift,
@@ -107,17 +107,17 @@ impl Integer {
         let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
         for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
             let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
-            let ahead = &unit.ahead(group.end, rows.len());
+            let prefetcher = &unit.prefetcher(group.end, rows.len());
             for (strip, rows) in chunks(rows.clone(), unit.strip()).enumerate() {
                 let (mut starts, mut deficits) = ([0; STRIP], [0; STRIP]);
                 self.left.row_starts(rows.start, &mut starts[..rows.len()]);
-                let left = Left::new(data, &starts[..rows.len()], &self.segments, ahead);
+                let left = Left::new(data, &starts[..rows.len()], &self.segments, prefetcher);
                 if off_centre {
                     self.find_deficits(context.simd, data, &starts[..rows.len()], zero, &mut deficits);
                 }
                 // A lone group needs the rows once, and then they can share one place in the cache.
                 let place = if columns == (first..end) { 0 } else { strip };
-                let mut product = task.rows(&left, place, columns.start > first);
+                let mut gemm = task.rows(&left, place, columns.start > first);
                 for (panel, column) in group.clone().map(|panel| (panel, panel * S::PANEL)) {
                     let finish = Finish {
                         offsets: &offsets[column - first..],
@@ -131,11 +131,14 @@ impl Integer {
                         }
                         None => (Shared::new(&mut results[column - columns.start..]), columns.len()),
                     };
-                    let own = share(rows.len(), group.len(), panel - group.start);
-                    let coming = Tile { rows: rows.start + own.start..rows.start + own.end, columns: columns.clone() };
+                    let prefetch_rows = share(rows.len(), group.len(), panel - group.start);
+                    let coming = Tile {
+                        rows: rows.start + prefetch_rows.start..rows.start + prefetch_rows.end,
+                        columns: columns.clone(),
+                    };
                     self.rest.prefetch(context, &coming);
                     self.requantise.iter().for_each(|requantise| requantise.prefetch(context, &coming));
-                    product.multiply(panel, &finish, out);
+                    gemm.multiply(panel, &finish, out);
                 }
                 if self.direct.is_some() {
                     continue;
@@ -174,13 +177,13 @@ impl Integer {
     }
 }
 
-/// The factor and addend of the floats that `epilogue` first makes of its sums, if it does, and what is then left of it.
+/// The factor and addend of the floats that `epilogue` first makes of its accumulators, if any, and what is left of it.
 pub fn split(epilogue: &Expr) -> (Option<[Term; 2]>, Expr) {
-    let sums = epilogue.steps.iter().position(|step| step.term == Term::Result).expect("it has a result");
+    let acc = epilogue.nodes.iter().position(|node| node.term == Term::Result).expect("it has a result");
     let users: Vec<usize> =
-        (0..epilogue.steps.len()).filter(|&user| epilogue.steps[user].term.operands().contains(&sums)).collect();
+        (0..epilogue.nodes.len()).filter(|&user| epilogue.nodes[user].term.operands().contains(&acc)).collect();
     let mut done = match users[..] {
-        [user] if matches!(epilogue.steps[user].term, Term::Map(MapOp::Cast(DType::F32), _)) => user,
+        [user] if matches!(epilogue.nodes[user].term, Term::Map(MapOp::Cast(DType::F32), _)) => user,
         _ => return (None, epilogue.clone()),
     };
     let by_column = |term: &Term| match term {

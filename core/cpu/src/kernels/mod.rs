@@ -3,21 +3,21 @@
 mod attention;
 mod conv;
 mod filter_gradient;
+mod flash_decoding;
 mod integer;
 mod lanes;
 mod map;
 mod matmul;
 mod pool_gradient;
-pub mod raised;
 mod recurrent;
 mod reduce;
 mod requantise;
 mod rows;
+pub mod s8_to_u8;
 mod sample;
 mod scatter;
 mod scoring;
 mod sliding;
-mod thin_attention;
 mod top_k;
 pub mod windows;
 pub mod winograd;
@@ -47,7 +47,7 @@ pub fn bind<S: Simd>(
     plan: &Plan,
     kernel: &Kernel,
     packed: Option<&Packed>,
-    raised: &[bool],
+    shifted: &[bool],
     sizes: &Sizes,
 ) -> Result<Option<Box<dyn Bound<S>>>> {
     if kernel.output.view.count().size_at(sizes)? == 0 {
@@ -67,22 +67,22 @@ pub fn bind<S: Simd>(
     let sink = || Sink::new(&kernel.epilogue, &kernel.output.view, sizes);
     let epilogue = || Epilogue::new(kernel, sizes);
     let right = || -> Result<(Panels, Right)> {
-        let (access, batch_axes) = right_matrices(&kernel.work).expect("the work is a product");
+        let (access, batch_axes) = right_matrices(&kernel.work).expect("the work is a GEMM");
         let panels = || Panels::new::<S>(&access.view, batch_axes, sizes);
         Ok(match packed {
             Some(Packed::Floats(start)) => (panels()?, Right::Packed(*start)),
-            Some(Packed::Levels(levels)) => (
-                Panels::new::<S>(&View::dense(&dims(&[levels.depth, levels.columns])), 0, sizes)?,
-                Right::Levels(levels.clone()),
+            Some(Packed::QuantisedWeights(quants)) => (
+                Panels::new::<S>(&View::dense(&dims(&[quants.k, quants.columns])), 0, sizes)?,
+                Right::QuantisedWeights(quants.clone()),
             ),
             _ => (panels()?, Right::Buffer(access.buffer)),
         })
     };
-    if let (Work::Integer { product, zero, .. }, Some(Packed::Bytes(weights))) = (&kernel.work, packed) {
-        let dtype = plan.buffer(product.operands()[0].buffer).dtype;
-        return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, raised, weights.clone(), sizes)?)));
+    if let (Work::Integer { gemm, zero, .. }, Some(Packed::Bytes(weights))) = (&kernel.work, packed) {
+        let dtype = plan.buffer(gemm.operands()[0].buffer).dtype;
+        return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, shifted, weights.clone(), sizes)?)));
     }
-    Ok(Some(match kernel.work.product() {
+    Ok(Some(match kernel.work.gemm() {
         Work::Map => Box::new(map::Map(sink()?)),
         Work::Reduce { op, source, shape, kept } => {
             Box::new(reduce::Reduce::new(*op, source, shape, *kept, sink()?, sizes)?)
@@ -101,8 +101,8 @@ pub fn bind<S: Simd>(
         Work::Pool { x, op, window } => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Pool(*op), epilogue()?, sizes)?)
         }
-        Work::FilterGradient { x, gradient, window, groups, parts } => {
-            Box::new(filter_gradient::FilterGradient::new([x, gradient], window, [*groups, *parts], sink()?, sizes)?)
+        Work::FilterGradient { x, gradient, window, groups, split_k } => {
+            Box::new(filter_gradient::FilterGradient::new([x, gradient], window, *groups, *split_k, sink()?, sizes)?)
         }
         Work::PoolGradient { x, gradient, op, window } => {
             Box::new(pool_gradient::PoolGradient::new([x, gradient], *op, window, sink()?, sizes)?)
@@ -110,8 +110,8 @@ pub fn bind<S: Simd>(
         Work::Attention { q, k, v, bias, scale, zero_nan, band } => {
             let scoring =
                 scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
-            match thin_attention::suits([q, k, v], sizes)? {
-                true => Box::new(thin_attention::ThinAttention::new([q, k, v], scoring, sizes)?),
+            match flash_decoding::suits([q, k, v], sizes)? {
+                true => Box::new(flash_decoding::FlashDecoding::new([q, k, v], scoring, sizes)?),
                 false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
             }
         }
@@ -138,13 +138,13 @@ pub fn bind<S: Simd>(
         Work::Recurrent { recurrence, operands } => {
             Box::new(recurrent::Recurrent::new::<S>(recurrence, operands, right()?, sizes)?)
         }
-        Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a product is a matmul or a conv"),
+        Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a GEMM is a matmul or a conv"),
     }))
 }
 
 /// The work's second operand as [`Panels::new`] takes it, if the work multiplies by it.
 pub fn right_matrices(work: &Work) -> Option<(Access, usize)> {
-    match work.product() {
+    match work.gemm() {
         Work::MatMul { b, .. } => Some((b.clone(), b.view.shape.len() - 2)),
         Work::Conv { w, groups, .. } => Some((conv::filter_matrices(w, *groups), 1)),
         Work::Recurrent { recurrence, operands } => Some((recurrent::matrices(recurrence.cell, &operands[1]), 2)),

@@ -42,15 +42,13 @@ impl PoolGradient {
         Ok(Self { input: x.buffer, gradient: gradient.buffer, op, shape, pixels, taps: taps.len(), sink })
     }
 
-    fn image<S: Simd>(&self, context: &Context<S>, image: usize, own: Range<usize>, scratch: &mut Scratch) {
-        let (channels, len, width) = (
-            self.shape[self.shape.len() - 1],
-            self.shape[1..self.shape.len() - 1].iter().product::<usize>(),
-            own.len(),
-        );
-        let input = &context.read::<f32>(self.input)[image * len * channels + own.start..];
-        let gradient =
-            &context.read::<f32>(self.gradient)[image * self.pixels.len() / self.taps * channels + own.start..];
+    fn image<S: Simd>(&self, context: &Context<S>, image: usize, channel_range: Range<usize>, scratch: &mut Scratch) {
+        let channels = self.shape[self.shape.len() - 1];
+        let len = self.shape[1..self.shape.len() - 1].iter().product::<usize>();
+        let width = channel_range.len();
+        let input = &context.read::<f32>(self.input)[image * len * channels + channel_range.start..];
+        let gradient = &context.read::<f32>(self.gradient)
+            [image * self.pixels.len() / self.taps * channels + channel_range.start..];
         let [sums] = scratch.floats.take([len * width]);
         sums.fill(0.0);
         context.simd.run(
@@ -82,7 +80,7 @@ impl PoolGradient {
         );
         self.sink.store(
             context,
-            &Tile { rows: image * len..(image + 1) * len, columns: own },
+            &Tile { rows: image * len..(image + 1) * len, columns: channel_range },
             sums,
             &mut scratch.registers,
         );

@@ -1,5 +1,5 @@
 //! The usual epilogue inside a quantised region, from floats to bytes in one loop: a quantisation, and then perhaps
-//! the sum with other bytes and a second one. Each step rounds as it would on its own.
+//! the sum with other bytes and a second one. Each node rounds as it would on its own.
 
 #![allow(unsafe_code)]
 
@@ -12,16 +12,16 @@ use crate::simd::{Quad, Simd};
 use crate::strided::Strided;
 
 pub struct Requantise {
-    first: Steps,
+    first: Quantiser,
     sum: Option<Sum>,
     output: Strided,
-    /// Whether signed bytes are stored 128 higher, as unsigned ones.
-    raised: bool,
+    /// Whether the output has the s8-to-u8 shift.
+    shifted: bool,
 }
 
-/// Floats to levels. They are counted from the zero point, and a clamp that comes before narrows their bounds.
+/// Floats to quantised values. They are counted from the zero point, and an earlier clamp narrows their bounds.
 #[derive(Clone, Copy)]
-struct Steps {
+struct Quantiser {
     scale: f32,
     inverse: f32,
     zero: f32,
@@ -36,46 +36,46 @@ struct Sum {
     flip: u8,
     scale: f32,
     zero: f32,
-    last: Steps,
+    last: Quantiser,
 }
 
 impl Requantise {
     /// `None` for an epilogue of another form.
     pub fn new(epilogue: &Expr, output: &View, sizes: &Sizes) -> Result<Option<Self>> {
         let (pattern, output) = (Pattern(epilogue), Strided::new(output, sizes)?);
-        let Some((last, inner)) = pattern.quantised(epilogue.steps.len() - 1).filter(|_| output.column_stride == 1)
+        let Some((last, inner)) = pattern.quantised(epilogue.nodes.len() - 1).filter(|_| output.column_stride == 1)
         else {
             return Ok(None);
         };
-        if epilogue.steps[inner].term == Term::Result {
-            return Ok(Some(Self { first: last, sum: None, output, raised: false }));
+        if epilogue.nodes[inner].term == Term::Result {
+            return Ok(Some(Self { first: last, sum: None, output, shifted: false }));
         }
         let addends = pattern.map(inner, MapOp::Add).into_iter().flat_map(|[a, b]| [[a, b], [b, a]]);
-        for (own, other) in addends.filter_map(|[a, b]| pattern.dequantised(a).zip(pattern.dequantised(b))) {
+        for (main, other) in addends.filter_map(|[a, b]| pattern.dequantised(a).zip(pattern.dequantised(b))) {
             if let (Some((first, result)), Term::Load(access)) =
-                (pattern.quantised(own.0), &epilogue.steps[other.0].term)
-                && epilogue.steps[result].term == Term::Result
-                && own.1 == [first.scale, first.zero]
+                (pattern.quantised(main.0), &epilogue.nodes[other.0].term)
+                && epilogue.nodes[result].term == Term::Result
+                && main.1 == [first.scale, first.zero]
                 && let view = Strided::new(&access.view, sizes)?
                 && view.column_stride == 1
             {
-                let flip = if epilogue.steps[other.0].dtype == DType::I8 { 0x80 } else { 0 };
+                let flip = if epilogue.nodes[other.0].dtype == DType::I8 { 0x80 } else { 0 };
                 let [scale, zero] = [other.1[0], other.1[1] + f32::from(flip)];
                 let sum = Sum { buffer: access.buffer, view, flip, scale, zero, last };
-                return Ok(Some(Self { first, sum: Some(sum), output, raised: false }));
+                return Ok(Some(Self { first, sum: Some(sum), output, shifted: false }));
             }
         }
         Ok(None)
     }
 
-    /// Follows the choice of [`super::raised::raised_buffers`].
-    pub fn raise(mut self, output: BufferId, raised: &[bool]) -> Self {
-        self.raised = raised[output.0];
-        self.sum.iter_mut().filter(|sum| raised[sum.buffer.0]).for_each(|sum| sum.flip = 0);
+    /// Follows the choice of [`super::s8_to_u8::shifted_buffers`].
+    pub fn with_u8_shift(mut self, output: BufferId, shifted: &[bool]) -> Self {
+        self.shifted = shifted[output.0];
+        self.sum.iter_mut().filter(|sum| shifted[sum.buffer.0]).for_each(|sum| sum.flip = 0);
         self
     }
 
-    /// Asks for the other bytes of a sum.
+    /// Prefetches the other bytes of a sum.
     pub fn prefetch<S: Simd>(&self, context: &Context<S>, tile: &Tile) {
         if let Some(Sum { buffer, view, .. }) = &self.sum {
             view.each_line(context.read(*buffer).as_ptr(), 1, tile, |line| context.simd.prefetch(line));
@@ -85,15 +85,16 @@ impl Requantise {
     /// No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32]) {
         // Adding the large number leaves a small integer in the low bits.
-        let (simd, first, offset) =
-            (context.simd, self.first, (3 << 22) as f32 + if self.raised { 128.0 } else { 0.0 });
+        let simd = context.simd;
+        let first = self.first;
+        let offset = (3 << 22) as f32 + if self.shifted { 128.0 } else { 0.0 };
         match self.sum {
             None => self.each_quad(
                 context,
                 tile,
                 results,
                 #[inline(always)]
-                move |x, _| first.first_levels(x) + (first.zero + offset),
+                move |x, _| first.quantise_or_zero(x) + (first.zero + offset),
             ),
             Some(Sum { flip, scale, zero, last, .. }) => self.each_quad(
                 context,
@@ -105,7 +106,8 @@ impl Requantise {
                     for (at, vector) in others.vectors.iter_mut().enumerate() {
                         *vector = simd.word_to_float(simd.read_bytes(&bytes[at * S::LANES..], flip));
                     }
-                    last.levels(first.first_levels(x) * first.scale + (others - zero) * scale) + (last.zero + offset)
+                    last.quantise(first.quantise_or_zero(x) * first.scale + (others - zero) * scale)
+                        + (last.zero + offset)
                 },
             ),
         }
@@ -149,15 +151,15 @@ impl Requantise {
     }
 }
 
-impl Steps {
+impl Quantiser {
     /// NaN is stored as the byte zero.
     #[inline(always)]
-    fn first_levels<S: Simd>(self, x: Quad<S>) -> Quad<S> {
-        x.if_nan(-self.zero, self.levels(x))
+    fn quantise_or_zero<S: Simd>(self, x: Quad<S>) -> Quad<S> {
+        x.if_nan(-self.zero, self.quantise(x))
     }
 
     #[inline(always)]
-    fn levels<S: Simd>(self, x: Quad<S>) -> Quad<S> {
+    fn quantise<S: Simd>(self, x: Quad<S>) -> Quad<S> {
         if !S::ROUNDS_ONCE {
             return (x / self.scale).round().max(self.low).min(self.high);
         }
@@ -171,52 +173,53 @@ impl Steps {
 struct Pattern<'a>(&'a Expr);
 
 impl Pattern<'_> {
-    fn map<const N: usize>(&self, step: usize, wanted: MapOp) -> Option<[usize; N]> {
-        let term = &self.0.steps[step].term;
+    fn map<const N: usize>(&self, node: usize, wanted: MapOp) -> Option<[usize; N]> {
+        let term = &self.0.nodes[node].term;
         term.operands().try_into().ok().filter(|_| matches!(term, Term::Map(op, _) if *op == wanted))
     }
 
-    fn number(&self, step: usize) -> Option<f32> {
-        let Term::Literal(bits) = self.0.steps[step].term else { return None };
+    fn number(&self, node: usize) -> Option<f32> {
+        let Term::Literal(bits) = self.0.nodes[node].term else { return None };
         Some(f32::from_bits(bits as u32)).filter(|number| number.is_finite())
     }
 
     /// The operand of a quantisation or its reverse, if the scale and the zero point are such that nothing over- or underflows.
-    fn scaled(&self, step: usize, op: MapOp) -> Option<(usize, [f32; 2])> {
-        let [x, scale, zero] = self.map(step, op).filter(|_| self.0.steps[step].dtype == DType::F32)?;
+    fn scaled(&self, node: usize, op: MapOp) -> Option<(usize, [f32; 2])> {
+        let [x, scale, zero] = self.map(node, op).filter(|_| self.0.nodes[node].dtype == DType::F32)?;
         let (scale, zero) = (self.number(scale)?, self.number(zero)?);
         ((1e-20..1e20).contains(&scale) && zero.fract() == 0.0 && zero.abs() < 256.0).then_some((x, [scale, zero]))
     }
 
-    fn range(&self, step: usize) -> Option<[f32; 2]> {
-        match self.0.steps[step].dtype {
+    fn range(&self, node: usize) -> Option<[f32; 2]> {
+        match self.0.nodes[node].dtype {
             DType::U8 => Some([0.0, 255.0]),
             DType::I8 => Some([-128.0, 127.0]),
             _ => None,
         }
     }
 
-    /// The bytes that a step is made from, with their scale and zero point.
-    fn dequantised(&self, step: usize) -> Option<(usize, [f32; 2])> {
-        let (floats, parameters) = self.scaled(step, MapOp::Dequantise)?;
+    /// The bytes that a node is made from, with their scale and zero point.
+    fn dequantised(&self, node: usize) -> Option<(usize, [f32; 2])> {
+        let (floats, parameters) = self.scaled(node, MapOp::Dequantise)?;
         let [bytes] = self.map(floats, MapOp::Cast(DType::F32))?;
         self.range(bytes).map(|_| (bytes, parameters))
     }
 
-    /// How a step of bytes is made, and from which step.
-    fn quantised(&self, step: usize) -> Option<(Steps, usize)> {
-        let ([low, high], [floats]) = (self.range(step)?, self.map(step, MapOp::Cast(self.0.steps[step].dtype))?);
+    /// How a node of bytes is made, and from which node.
+    fn quantised(&self, node: usize) -> Option<(Quantiser, usize)> {
+        let [low, high] = self.range(node)?;
+        let [floats] = self.map(node, MapOp::Cast(self.0.nodes[node].dtype))?;
         let (mut x, [scale, zero]) = self.scaled(floats, MapOp::Quantise)?;
-        let mut steps = Steps { scale, inverse: 1.0 / scale, zero, low: low - zero, high: high - zero };
+        let mut quantiser = Quantiser { scale, inverse: 1.0 / scale, zero, low: low - zero, high: high - zero };
         for op in [MapOp::Min, MapOp::Max] {
             if let Some((inner, bound)) = self.map(x, op).and_then(|[inner, bound]| Some((inner, self.number(bound)?)))
             {
-                let level = (bound / scale).round_ties_even().clamp(steps.low, steps.high);
-                *(if op == MapOp::Min { &mut steps.high } else { &mut steps.low }) = level;
+                let quant = (bound / scale).round_ties_even().clamp(quantiser.low, quantiser.high);
+                *(if op == MapOp::Min { &mut quantiser.high } else { &mut quantiser.low }) = quant;
                 x = inner;
             }
         }
-        Some((steps, x))
+        Some((quantiser, x))
     }
 }
 
@@ -225,19 +228,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn levels_beside_every_tie_are_those_of_a_division() {
+    fn quantised_values_beside_every_tie_are_those_of_a_division() {
         fn check<S: Simd>(simd: S) {
             let mut random = fastrand::Rng::with_seed(7);
             let scales = (0..300).map(|_| (random.f32() * 80.0 - 40.0).exp());
             for scale in scales.chain([1.0, 2f32.next_down(), 1f32.next_up()]) {
-                let steps = Steps { scale, inverse: 1.0 / scale, zero: 0.0, low: -255.0, high: 255.0 };
-                let ties = (-258..258).map(|level| ((level as f32 + 0.5) * scale).to_bits());
+                let quantiser = Quantiser { scale, inverse: 1.0 / scale, zero: 0.0, low: -255.0, high: 255.0 };
+                let ties = (-258..258).map(|quant| ((quant as f32 + 0.5) * scale).to_bits());
                 let near = ties.flat_map(|tie| (tie - 3..=tie + 3).map(f32::from_bits));
                 let xs: Vec<f32> = near.chain([0.0, f32::MAX, f32::INFINITY, f32::NEG_INFINITY]).collect();
-                let mut levels = vec![0.0; xs.len()];
-                Quad::map(simd, Some(&xs), &mut levels, |x| steps.levels(x));
-                for (x, level) in xs.into_iter().zip(levels) {
-                    assert_eq!(level, (x / scale).round_ties_even().clamp(-255.0, 255.0), "{x:e} / {scale:e}");
+                let mut quants = vec![0.0; xs.len()];
+                Quad::map(simd, Some(&xs), &mut quants, |x| quantiser.quantise(x));
+                for (x, quant) in xs.into_iter().zip(quants) {
+                    assert_eq!(quant, (x / scale).round_ties_even().clamp(-255.0, 255.0), "{x:e} / {scale:e}");
                 }
             }
         }

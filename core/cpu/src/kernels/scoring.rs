@@ -1,4 +1,4 @@
-//! All of attention but its two products: the scale, the masks and the softmax.
+//! All of attention but its two GEMMs: the scale, the masks and the softmax.
 
 use std::ops::Range;
 
@@ -128,18 +128,18 @@ impl Scoring {
         &self,
         context: &Context<S>,
         first: usize,
-        depth: usize,
+        head_dim: usize,
         queries: &mut [f32],
         registers: &mut Registers,
     ) {
         if self.queries.row(context, first).is_none() {
-            self.queries.fill(context, first * depth, depth, queries, registers);
+            self.queries.fill(context, first * head_dim, head_dim, queries, registers);
         }
         let (simd, scale) = (context.simd, self.scale);
         simd.run(
             #[inline(always)]
             || {
-                for (row, query) in (first..).zip(queries.chunks_exact_mut(depth.max(1))) {
+                for (row, query) in (first..).zip(queries.chunks_exact_mut(head_dim.max(1))) {
                     Quad::map(
                         simd,
                         self.queries.row(context, row),

@@ -1,4 +1,4 @@
-//! A conv's input as the left matrix of a product. Channels are last, so a window is a few contiguous segments, which a
+//! A conv's input as the left matrix of a GEMM. Channels are last, so a window is a few contiguous segments, which a
 //! micro-kernel reads in place. Padding is a border around one copy of the input; there is no im2col buffer.
 #![allow(unsafe_code)]
 

@@ -56,10 +56,10 @@ macro_rules! product {
     ($(#[$doc:meta])* $name:ident, $instruction:literal) => {
         $(#[$doc])*
         #[inline(always)]
-        pub fn $name<const SUMS: u8, const LEFT: u8, const RIGHT: u8>(&self) {
+        pub fn $name<const ACCUMULATORS: u8, const LEFT: u8, const RIGHT: u8>(&self) {
             // SAFETY: the tiles are set up, all with one shape.
             unsafe {
-                asm!(concat!($instruction, " tmm{}, tmm{}, tmm{}"), const SUMS, const LEFT, const RIGHT, options(nostack, nomem, preserves_flags))
+                asm!(concat!($instruction, " tmm{}, tmm{}, tmm{}"), const ACCUMULATORS, const LEFT, const RIGHT, options(nostack, nomem, preserves_flags))
             }
         }
     };
@@ -67,12 +67,12 @@ macro_rules! product {
 
 impl Tiles {
     product! {
-        /// Each word of the operands holds two steps of the depth, and the sums are f32.
+        /// Each word of the operands holds two steps of K, and the accumulators are f32.
         add_bf16, "tdpbf16ps"
     }
 
     product! {
-        /// Each word holds four steps: unsigned bytes on the left, and signed ones on the right. The sums are i32.
+        /// Each word holds four steps: u8 on the left, and s8 on the right. The accumulators are i32.
         add_bytes, "tdpbusd"
     }
 
@@ -102,7 +102,7 @@ impl Tiles {
         }
     }
 
-    /// Zeroes tiles 0 to 3, which by custom are the sums of a square of two by two.
+    /// Zeroes tiles 0 to 3, which by custom are the accumulators of a square of two by two.
     #[inline(always)]
     pub fn zero_square(&self) {
         self.zero::<0>();

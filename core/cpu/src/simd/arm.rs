@@ -53,12 +53,12 @@ impl Simd for Neon {
             cast(vandq_u32(vshlq_u32(cast(words), vdupq_n_s32(-(shift as i32))), vdupq_n_u32(mask)))
         };
         mul_add_words(a: float32x4_t, b: float32x4_t, c: float32x4_t) => cast(vmlaq_u32(cast(c), cast(a), cast(b)));
-        dot(sums: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) => {
+        dot(acc: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) => {
             // A product fits 16 bits. The even bytes are taken first, then the odd.
             let (a, b): (uint16x8_t, int16x8_t) = (cast(unsigned), cast(signed));
             let even = vmulq_s16(cast(vandq_u16(a, vdupq_n_u16(0xff))), vshrq_n_s16::<8>(vshlq_n_s16::<8>(b)));
             let odd = vmulq_s16(cast(vshrq_n_u16::<8>(a)), vshrq_n_s16::<8>(b));
-            cast(vpadalq_s16(vpadalq_s16(cast(sums), even), odd))
+            cast(vpadalq_s16(vpadalq_s16(cast(acc), even), odd))
         };
     }
 
@@ -75,19 +75,19 @@ impl Simd for Neon {
 
     /// The intrinsic is not stable yet.
     #[inline(always)]
-    unsafe fn fused_dot(self, mut sums: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) -> float32x4_t {
+    unsafe fn fused_dot(self, mut acc: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) -> float32x4_t {
         // SAFETY: the caller has checked that the processor has the instruction, which touches only these registers.
         unsafe {
             asm!(
                 ".arch_extension dotprod",
                 "sdot {:v}.4s, {:v}.16b, {:v}.16b",
-                inout(vreg) sums,
+                inout(vreg) acc,
                 in(vreg) veorq_u8(cast(unsigned), vdupq_n_u8(0x80)),
                 in(vreg) signed,
                 options(pure, nomem, nostack, preserves_flags),
             );
         }
-        sums
+        acc
     }
 
     #[inline(always)]

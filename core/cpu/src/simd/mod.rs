@@ -34,7 +34,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const TILE_VECTORS: usize;
     /// Rows down a GEMM tile: at most 6.
     const TILE_ROWS: usize = 6;
-    /// Whether the micro-kernel takes several steps of the depth at a time.
+    /// Whether the micro-kernel takes several steps of K at a time.
     const UNROLLS: bool = true;
     /// Columns in a panel of packed weights.
     const PANEL: usize = Self::LANES * Self::TILE_VECTORS;
@@ -57,7 +57,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         None
     }
 
-    /// Whether products that are large enough round their operands to bf16.
+    /// Whether GEMMs that are large enough round their operands to bf16.
     fn rounds_to_bf16(self) -> bool {
         false
     }
@@ -93,8 +93,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn add_exponent(self, a: Self::Vector, words: Self::Vector) -> Self::Vector;
     /// `a * b + c`, wrapping.
     fn mul_add_words(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    /// Adds to each word of `sums` the four products of the bytes of the other two. See [`Simd::dot_saturates`].
-    fn dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
+    /// Adds to each word of `acc` the four products of the bytes of the other two. See [`Simd::dot_saturates`].
+    fn dot(self, acc: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector;
 
     #[inline(always)]
     fn abs(self, a: Self::Vector) -> Self::Vector {
@@ -144,8 +144,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// # Safety
     /// [`Simd::has_fused_dot`].
     #[inline(always)]
-    unsafe fn fused_dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
-        self.dot(sums, unsigned, signed)
+    unsafe fn fused_dot(self, acc: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+        self.dot(acc, unsigned, signed)
     }
 
     /// The first `LANES` of `halves`, which are f16.
@@ -168,7 +168,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// `count` is at most `LANES`, and that many floats are writable.
     unsafe fn store(self, to: *mut f32, value: Self::Vector, count: usize);
 
-    /// Asks for the line at any address, valid or not, to be brought to the second-level cache.
+    /// Prefetches the line at any address, valid or not, into the second-level cache.
     #[inline(always)]
     fn prefetch(self, _address: *const f32) {
         #[cfg(target_arch = "x86_64")]
@@ -318,11 +318,11 @@ impl<const N: usize, const V: usize> Simd for Portable<N, V> {
     }
 
     #[inline(always)]
-    fn dot(self, sums: [f32; N], unsigned: [f32; N], signed: [f32; N]) -> [f32; N] {
+    fn dot(self, acc: [f32; N], unsigned: [f32; N], signed: [f32; N]) -> [f32; N] {
         std::array::from_fn(|lane| {
             let (a, b) = (unsigned[lane].to_le_bytes(), signed[lane].to_le_bytes());
             let products = (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte] as i8));
-            f32::from_bits(sums[lane].to_bits().wrapping_add_signed(products.sum()))
+            f32::from_bits(acc[lane].to_bits().wrapping_add_signed(products.sum()))
         })
     }
 

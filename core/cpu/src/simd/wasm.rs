@@ -124,9 +124,9 @@ impl Simd for Simd128 {
 
     /// The relaxed dot takes only 7 bits on one side, so the bytes are widened: first the even ones, then the odd.
     #[inline(always)]
-    fn dot(self, sums: v128, unsigned: v128, signed: v128) -> v128 {
+    fn dot(self, acc: v128, unsigned: v128, signed: v128) -> v128 {
         let even = i32x4_dot_i16x8(v128_and(unsigned, u16x8_splat(0xff)), i16x8_shr(i16x8_shl(signed, 8), 8));
-        i32x4_add(i32x4_add(sums, even), i32x4_dot_i16x8(u16x8_shr(unsigned, 8), i16x8_shr(signed, 8)))
+        i32x4_add(i32x4_add(acc, even), i32x4_dot_i16x8(u16x8_shr(unsigned, 8), i16x8_shr(signed, 8)))
     }
 
     #[inline(always)]

@@ -26,9 +26,9 @@ macro_rules! fused_dot {
         }
 
         #[inline(always)]
-        unsafe fn fused_dot(self, sums: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+        unsafe fn fused_dot(self, acc: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
             // SAFETY: the caller has checked that the processor has the instruction.
-            cast(unsafe { $instruction(cast(sums), cast(unsigned), cast(signed)) })
+            cast(unsafe { $instruction(cast(acc), cast(unsigned), cast(signed)) })
         }
     };
 }
@@ -94,9 +94,9 @@ impl Simd for Avx2 {
         mul_add_words(a: __m256, b: __m256, c: __m256) => {
             cast(_mm256_add_epi32(_mm256_mullo_epi32(cast(a), cast(b)), cast(c)))
         };
-        dot(sums: __m256, unsigned: __m256, signed: __m256) => {
+        dot(acc: __m256, unsigned: __m256, signed: __m256) => {
             let pairs = _mm256_maddubs_epi16(cast(unsigned), cast(signed));
-            cast(_mm256_add_epi32(cast(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+            cast(_mm256_add_epi32(cast(acc), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
         read_halves(halves: &[u16]) => _mm256_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         max(a: __m256, b: __m256) => _mm256_max_ps(a, b);
@@ -169,7 +169,7 @@ impl Avx512 {
         self.rounding_to_bf16().and_then(|_| Amx::detect()).map(|amx| Self { amx: Some(amx), ..self })
     }
 
-    /// Lets products round their operands to bf16, if the processor has instructions for that.
+    /// Lets GEMMs round their operands to bf16, if the processor has instructions for that.
     pub fn rounding_to_bf16(self) -> Option<Self> {
         is_x86_feature_detected!("avx512bf16").then_some(Self { rounds: true, ..self })
     }
@@ -233,9 +233,9 @@ impl Simd for Avx512 {
         mul_add_words(a: __m512, b: __m512, c: __m512) => {
             cast(_mm512_add_epi32(_mm512_mullo_epi32(cast(a), cast(b)), cast(c)))
         };
-        dot(sums: __m512, unsigned: __m512, signed: __m512) => {
+        dot(acc: __m512, unsigned: __m512, signed: __m512) => {
             let pairs = _mm512_maddubs_epi16(cast(unsigned), cast(signed));
-            cast(_mm512_add_epi32(cast(sums), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
+            cast(_mm512_add_epi32(cast(acc), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
         };
         read_halves(halves: &[u16]) => _mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         max(a: __m512, b: __m512) => _mm512_max_ps(a, b);

@@ -1,4 +1,4 @@
-//! Products whose operands are rounded to bf16, on x86, for users who ask for that. Sums stay f32.
+//! GEMMs whose operands are rounded to bf16, on x86, for users who ask for that. Accumulators stay f32.
 //!
 //! Weights stay f32 in memory too: a task rounds what it needs next while the tiles work.
 
@@ -17,11 +17,11 @@ use crate::context::share;
 use crate::epilogue::Target;
 use crate::simd::{Amx, Avx512, Simd, TILE};
 
-/// The rows of a block, the columns of a strip, and the depth of a step.
+/// The rows of a block, the columns of a strip, and the K of a step.
 pub const SIDE: usize = 2 * TILE;
 /// The words in one step of a block or a strip.
 const SQUARE: usize = SIDE * TILE;
-/// The most steps in a slice of the depth. A task's squares of that many stay in the second-level cache.
+/// The most steps in a slice of K. A task's squares of that many stay in the second-level cache.
 const SLICE: usize = 12;
 
 #[derive(Clone, Copy)]
@@ -31,16 +31,16 @@ pub struct Bf16 {
 }
 
 impl Bf16 {
-    /// `Some` if this way is the faster for a whole product, whose depth is `segments` of `run`.
-    pub fn choose<S: Simd>(simd: S, [height, width, segments, run]: [usize; 4]) -> Option<Self> {
+    /// `Some` if bf16 is the faster for a whole GEMM, whose K is `segments` of `run`.
+    pub fn choose<S: Simd>(simd: S, height: usize, width: usize, segments: usize, run: usize) -> Option<Self> {
         let simd = simd.as_avx512().filter(|simd| simd.rounds_to_bf16())?;
-        let way = Self { simd, amx: simd.amx() };
-        // Cycles for each of the depth.
+        let dispatch = Self { simd, amx: simd.amx() };
+        // Cycles for each unit of K.
         let (rows, columns) = (height.next_multiple_of(TILE) as f64, width.next_multiple_of(SIDE) as f64);
-        let own = rows * columns / if way.amx.is_some() { 256.0 } else { 64.0 } + (rows + columns) / 8.0;
+        let bf16_cycles = rows * columns / if dispatch.amx.is_some() { 256.0 } else { 64.0 } + (rows + columns) / 8.0;
         let padded = (segments * run.div_ceil(TILE)).next_multiple_of(2) * TILE;
-        let plain = height as f64 * width.next_multiple_of(TILE) as f64 / 28.0;
-        (own * ((padded + SIDE / 2) as f64) < plain * (segments * run) as f64).then_some(way)
+        let f32_cycles = height as f64 * width.next_multiple_of(TILE) as f64 / 28.0;
+        (bf16_cycles * ((padded + SIDE / 2) as f64) < f32_cycles * (segments * run) as f64).then_some(dispatch)
     }
 
     /// The floats that [`Bf16::multiply`] needs for so many rows.
@@ -61,34 +61,36 @@ impl Bf16 {
     #[inline(always)]
     fn slices(self, left: &Left, panels: &[f32], target: &Target, scratch: &mut [f32]) {
         let (simd, tiles, partial) = (self.simd, self.amx.map(Amx::tiles), target.partial());
-        let (in_segment, depth) = (left.run.div_ceil(TILE), left.segments.len() * left.run);
+        let in_segment = left.run.div_ceil(TILE);
+        let k = left.segments.len() * left.run;
         let piece = |number: usize| {
             let (segment, at) = (number / in_segment, number % in_segment * TILE);
             left.segments.get(segment).map_or_else(Piece::default, |offset| Piece {
                 offset: offset + at,
-                depth: segment * left.run + at,
+                k: segment * left.run + at,
                 len: TILE.min(left.run - at),
             })
         };
         let all_steps = (left.segments.len() * in_segment).div_ceil(2);
         let (slices, blocks, strips) =
             (all_steps.div_ceil(SLICE), target.rows.div_ceil(SIDE), target.columns.div_ceil(SIDE));
-        let strip_at =
-            |strip: usize| panels.as_ptr().wrapping_add(strip / 2 * depth * Avx512::PANEL + strip % 2 * SIDE);
-        let (sums, room) = scratch.split_at_mut(SIDE * SIDE);
+        let strip_at = |strip: usize| panels.as_ptr().wrapping_add(strip / 2 * k * Avx512::PANEL + strip % 2 * SIDE);
+        let (acc, room) = scratch.split_at_mut(SIDE * SIDE);
         let room = room.as_mut_ptr();
         for slice in 0..slices {
-            let own = share(all_steps, slices, slice);
-            let steps: ArrayVec<_, SLICE> = own.clone().map(|step| [piece(2 * step), piece(2 * step + 1)]).collect();
+            let slice_steps = share(all_steps, slices, slice);
+            let steps: ArrayVec<_, SLICE> =
+                slice_steps.clone().map(|step| [piece(2 * step), piece(2 * step + 1)]).collect();
             let (chunks, unit) = (steps.len() * CHUNKS_IN_STEP, steps.len() * SQUARE);
-            // The strip in use and the next take turns in two places.
+            // The strip in use and the next are double-buffered.
             let (rows_at, columns_at) = (
                 |block: usize| room.wrapping_add((2 + block) * unit),
                 |strip: usize| room.wrapping_add(strip % 2 * unit),
             );
             let rounder = Rounder { simd, left, steps: &steps };
             let last = slice + 1 == slices;
-            let (first_depth, next_depth) = (steps[0][0].depth, if last { depth } else { piece(2 * own.end).depth });
+            let first_k = steps[0][0].k;
+            let next_k = if last { k } else { piece(2 * slice_steps.end).k };
             // SAFETY: `multiply` checked the operands and the room, and the blocks and strips partition the target.
             unsafe {
                 for chunk in 0..chunks {
@@ -96,11 +98,11 @@ impl Bf16 {
                     rounder.rows(0, chunk, rows_at(0));
                 }
                 for strip in 0..strips {
-                    // The strip after the next is fetched: of this slice, the following one, or the following task.
-                    let mut ahead = match (strip + 2).checked_sub(strips) {
-                        None => strip_at(strip + 2).wrapping_add(first_depth * Avx512::PANEL),
+                    // The strip after the next is prefetched: of this slice, the following one, or the following task.
+                    let mut prefetch_at = match (strip + 2).checked_sub(strips) {
+                        None => strip_at(strip + 2).wrapping_add(first_k * Avx512::PANEL),
                         Some(_) if last => strip_at(strip + 2),
-                        Some(over) => strip_at(over).wrapping_add(next_depth * Avx512::PANEL),
+                        Some(over) => strip_at(over).wrapping_add(next_k * Avx512::PANEL),
                     };
                     let fetches = SIDE.div_ceil(blocks);
                     for block in 0..blocks {
@@ -116,9 +118,9 @@ impl Bf16 {
                             #[inline(always)]
                             || {
                                 for _ in 0..fetches {
-                                    simd.prefetch(ahead);
-                                    simd.prefetch(ahead.wrapping_add(TILE));
-                                    ahead = ahead.wrapping_add(Avx512::PANEL);
+                                    simd.prefetch(prefetch_at);
+                                    simd.prefetch(prefetch_at.wrapping_add(TILE));
+                                    prefetch_at = prefetch_at.wrapping_add(Avx512::PANEL);
                                 }
                                 for row in unfetched.by_ref().take(rows_in_pause) {
                                     finished.prefetch::<Avx512, 1, 2>(simd, [row, at[1]]);
@@ -137,15 +139,15 @@ impl Bf16 {
                         let squares = [rows_at(block).cast_const(), columns_at(strip)];
                         match &tiles {
                             Some(tiles) if size[0] > TILE => {
-                                square::on_tiles::<true>(tiles, squares, steps.len(), sums, meanwhile)
+                                square::on_tiles::<true>(tiles, squares, steps.len(), acc, meanwhile)
                             }
-                            Some(tiles) => square::on_tiles::<false>(tiles, squares, steps.len(), sums, meanwhile),
+                            Some(tiles) => square::on_tiles::<false>(tiles, squares, steps.len(), acc, meanwhile),
                             None => {
                                 (0..pauses).for_each(|_| meanwhile());
-                                square::on_vectors(squares, steps.len(), size[0], sums);
+                                square::on_vectors(squares, steps.len(), size[0], acc);
                             }
                         }
-                        store(simd, finished, sums, at, size, slice > 0);
+                        store(simd, finished, acc, at, size, slice > 0);
                     }
                 }
             }
@@ -156,18 +158,19 @@ impl Bf16 {
 /// # Safety
 /// `size` rows and columns `at` a row and column lie within the target.
 #[inline(always)]
-unsafe fn store(simd: Avx512, target: &Target, sums: &[f32], at: [usize; 2], size: [usize; 2], accumulate: bool) {
+unsafe fn store(simd: Avx512, target: &Target, acc: &[f32], at: [usize; 2], size: [usize; 2], accumulate: bool) {
     const ROWS: usize = 8;
     let whole = if size[1] == SIDE { size[0] / ROWS * ROWS } else { 0 };
     for row in (0..whole).step_by(ROWS) {
         let block: [[__m512; 2]; ROWS] =
-            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&sums[row * SIDE..][..ROWS * SIDE]));
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&acc[row * SIDE..][..ROWS * SIDE]));
         // SAFETY: the caller vouches for these rows.
         unsafe { target.store(simd, block, [at[0] + row, at[1]], TILE, accumulate) };
     }
     for row in whole..size[0] {
         for column in (0..size[1]).step_by(TILE) {
-            let (vector, lanes) = (simd.read(&sums[row * SIDE + column..][..TILE]), TILE.min(size[1] - column));
+            let vector = simd.read(&acc[row * SIDE + column..][..TILE]);
+            let lanes = TILE.min(size[1] - column);
             // SAFETY: as above.
             unsafe { target.store(simd, [[vector]], [at[0] + row, at[1] + column], lanes, accumulate) };
         }

@@ -1,4 +1,4 @@
-//! Sums 32 rows by 32 columns over the steps of a slice, on AMX or with AVX-512's bf16 dot product.
+//! Accumulates 32 rows by 32 columns over the steps of a slice, on AMX or with AVX-512's bf16 dot product.
 
 use std::arch::x86_64::*;
 
@@ -14,7 +14,7 @@ pub unsafe fn on_tiles<const TALL: bool>(
     tiles: &Tiles,
     [mut left, mut right]: [*const f32; 2],
     steps: usize,
-    sums: &mut [f32],
+    acc: &mut [f32],
     mut meanwhile: impl FnMut(),
 ) {
     tiles.zero_square();
@@ -35,7 +35,7 @@ pub unsafe fn on_tiles<const TALL: bool>(
         meanwhile();
         (left, right) = (left.wrapping_add(SQUARE), right.wrapping_add(SQUARE));
     }
-    tiles.store_square(sums, SIDE, TALL);
+    tiles.store_square(acc, SIDE, TALL);
 }
 
 /// For at least the first `rows`.
@@ -43,9 +43,9 @@ pub unsafe fn on_tiles<const TALL: bool>(
 /// # Safety
 /// `left` and `right` hold the squares of `steps`.
 #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx512bf16")]
-pub unsafe fn on_vectors([left, right]: [*const f32; 2], steps: usize, rows: usize, sums: &mut [f32]) {
+pub unsafe fn on_vectors([left, right]: [*const f32; 2], steps: usize, rows: usize, acc: &mut [f32]) {
     const ROWS: usize = 8;
-    for (first, out) in (0..rows).step_by(ROWS).zip(sums.chunks_exact_mut(ROWS * SIDE)) {
+    for (first, out) in (0..rows).step_by(ROWS).zip(acc.chunks_exact_mut(ROWS * SIDE)) {
         let mut block = [[_mm512_setzero_ps(); 2]; ROWS];
         // SAFETY: the caller vouches for the squares, `out` holds the block, and any bits are a vector of bf16.
         unsafe {
@@ -54,9 +54,9 @@ pub unsafe fn on_vectors([left, right]: [*const f32; 2], steps: usize, rows: usi
                 let (left, right) = (left.add(step * SQUARE + first * TILE), right.add(step * SQUARE));
                 for at in 0..TILE {
                     let halves = [0, 1].map(|half| pairs(_mm512_loadu_ps(right.add((half * TILE + at) * TILE))));
-                    for (row, sums) in block.iter_mut().enumerate() {
+                    for (row, acc) in block.iter_mut().enumerate() {
                         let word = pairs(_mm512_set1_ps(*left.add(row * TILE + at)));
-                        for (sum, half) in sums.iter_mut().zip(halves) {
+                        for (sum, half) in acc.iter_mut().zip(halves) {
                             *sum = _mm512_dpbf16_ps(*sum, word, half);
                         }
                     }

@@ -1,4 +1,4 @@
-//! Exact products of unsigned bytes with weights of signed ones, four steps of the depth to an instruction.
+//! Exact int8 GEMM: u8 activations times s8 weights, four steps of K to an instruction.
 //!
 //! Without VNNI, x86 adds pairs of products in 16 bits. Few pairs of weights are large enough to overflow that, and
 //! the second of each such pair is moved to a list of extras, which take a step of their own.
@@ -26,14 +26,14 @@ use crate::weights::filled;
 /// Rows of words after the last panel, which a tile may read.
 const SLACK: usize = 15;
 
-/// In panels of `PANEL` columns. Each segment of the depth is padded with zeros to whole words.
+/// In panels of `PANEL` columns. Each segment of K is padded with zeros to whole words.
 pub struct ByteWeights {
     words: Block,
     pub columns: usize,
     /// The rows of words in a segment, and in a panel.
     steps: usize,
     pub rows: usize,
-    /// By column, padded to whole panels: the sum of its levels, and its zero point.
+    /// By column, padded to whole panels: the sum of its quantised values, and its zero point.
     pub totals: Vec<i32>,
     pub zeros: Vec<i32>,
     /// By vector of columns.
@@ -48,16 +48,18 @@ pub struct Extras {
 }
 
 impl ByteWeights {
-    /// The depth is in segments of `run`.
-    pub fn pack<S: Simd>(simd: S, pool: &Pool, [levels, zeros]: &[Stored; 2], run: usize) -> Result<Self> {
-        let (columns, steps, shift) =
-            (levels.columns, run.div_ceil(4), if levels.dtype() == DType::U8 { 0x80 } else { 0 });
-        let (rows, padded) = (levels.rows() / run * steps, columns.next_multiple_of(S::PANEL));
+    /// K is in segments of `run`.
+    pub fn pack<S: Simd>(simd: S, pool: &Pool, [quants, zeros]: &[Stored; 2], run: usize) -> Result<Self> {
+        let columns = quants.columns;
+        let steps = run.div_ceil(4);
+        let shift = if quants.dtype() == DType::U8 { 0x80 } else { 0 };
+        let rows = quants.rows() / run * steps;
+        let padded = columns.next_multiple_of(S::PANEL);
         let found: Vec<OnceLock<_>> = (0..padded / S::PANEL).map(|_| OnceLock::new()).collect();
-        let words = filled(pool, [found.len(), rows * S::PANEL, SLACK * S::PANEL], |panel, words| {
-            let depths = chunks(0..levels.rows(), run).flat_map(|segment| chunks(segment, 4));
-            for (depths, out) in depths.zip(words.chunks_exact_mut(S::PANEL)) {
-                levels.words(depths, panel * S::PANEL, shift, out);
+        let words = filled(pool, found.len(), rows * S::PANEL, SLACK * S::PANEL, |panel, words| {
+            let k_ranges = chunks(0..quants.rows(), run).flat_map(|segment| chunks(segment, 4));
+            for (k_ranges, out) in k_ranges.zip(words.chunks_exact_mut(S::PANEL)) {
+                quants.words(k_ranges, panel * S::PANEL, shift, out);
             }
             found[panel].get_or_init(|| survey(simd, words, steps));
         })?;
@@ -65,9 +67,9 @@ impl ByteWeights {
             zeros.row(0, 0).map(|zero| f32::from_le_bytes(zero) as i32 - i32::from(shift)).collect();
         zeros.resize(padded, 0);
         let (mut totals, mut extras) = (Vec::new(), Vec::new());
-        for (own_totals, own_extras) in found.into_iter().filter_map(OnceLock::into_inner) {
-            totals.extend(own_totals);
-            extras.extend(own_extras);
+        for (panel_totals, panel_extras) in found.into_iter().filter_map(OnceLock::into_inner) {
+            totals.extend(panel_totals);
+            extras.extend(panel_extras);
         }
         Ok(Self { words, columns, steps, rows, totals, zeros, extras })
     }
@@ -76,10 +78,10 @@ impl ByteWeights {
         self.words.bytes().len() + self.extras.iter().map(|extras| size_of_val(&extras.words[..])).sum::<usize>()
     }
 
-    /// Spreads the fetching of the panels from `panel` on, which need not exist, over the products of `height` rows with as many.
-    pub fn ahead<S: Simd>(&self, panel: usize, height: usize) -> Ahead {
+    /// Spreads prefetches of panels from `panel` on, which need not exist, over GEMMs of `height` rows with as many.
+    pub fn prefetcher<S: Simd>(&self, panel: usize, height: usize) -> Prefetcher {
         let next = self.words.bytes().as_ptr().cast::<f32>().wrapping_add(panel * self.rows * S::PANEL);
-        Ahead { next: next.into(), step: S::PANEL.div_ceil(height.div_ceil(S::TILE_ROWS)).min(16) }
+        Prefetcher { next: next.into(), step: S::PANEL.div_ceil(height.div_ceil(S::TILE_ROWS)).min(16) }
     }
 
     /// Writes the product of `left` and a panel to `out`, whose rows are `stride` apart and are this task's own.
@@ -96,7 +98,7 @@ impl ByteWeights {
         let out = out.part(0, (height - 1) * stride + width).as_ptr();
         assert!(left.reach + 4 * self.steps <= left.data.len());
         let words = &bytemuck::cast_slice(self.words.bytes())[panel * self.rows * S::PANEL..][..self.rows * S::PANEL];
-        let job = micro::Job {
+        let args = micro::MicroKernelArgs {
             left,
             words,
             steps: self.steps,
@@ -107,7 +109,7 @@ impl ByteWeights {
             stride,
         };
         // SAFETY: the assertions above cover every row, segment and result, and `survey` found the extras among the steps.
-        unsafe { micro::multiply(simd, &job) };
+        unsafe { micro::multiply(simd, &args) };
     }
 }
 
@@ -148,18 +150,18 @@ pub struct Left<'a> {
     segments: &'a [usize],
     /// Where the furthest segment starts.
     reach: usize,
-    ahead: &'a Ahead,
+    prefetcher: &'a Prefetcher,
 }
 
 impl<'a> Left<'a> {
-    pub fn new(data: &'a [u8], rows: &'a [usize], segments: &'a [usize], ahead: &'a Ahead) -> Self {
+    pub fn new(data: &'a [u8], rows: &'a [usize], segments: &'a [usize], prefetcher: &'a Prefetcher) -> Self {
         let furthest = |offsets: &[usize]| offsets.iter().copied().max().unwrap_or(0);
-        Self { data, rows, segments, reach: furthest(rows) + furthest(segments), ahead }
+        Self { data, rows, segments, reach: furthest(rows) + furthest(segments), prefetcher }
     }
 }
 
-/// Weights that are asked for while others are multiplied: where the next of them are, and how many words each step takes.
-pub struct Ahead {
+/// Weights that are prefetched while others are multiplied: where the next are, and the words in each step.
+pub struct Prefetcher {
     next: Cell<*const f32>,
     step: usize,
 }

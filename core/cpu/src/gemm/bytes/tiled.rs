@@ -1,4 +1,4 @@
-//! The same products on AMX, which reads the panels as they are, and the left rows at one stride.
+//! The int8 GEMM on AMX, which reads the panels as they are, and the left rows at one stride.
 
 use tensorweft_graph::Storage;
 
@@ -20,7 +20,7 @@ pub struct Rows<'a> {
 }
 
 impl ByteWeights {
-    /// Whether tiles are the faster for a product of so many rows.
+    /// Whether tiles are the faster for a GEMM of so many rows.
     pub fn suits_tiles(&self, height: usize) -> bool {
         height >= 4 && (TILE / 2..=LONGEST).contains(&self.rows)
     }
@@ -63,17 +63,17 @@ impl ByteWeights {
         Rows { words: room, stride, height }
     }
 
-    /// Like [`ByteWeights::multiply`]. `sums` is working memory.
+    /// Like [`ByteWeights::multiply`]. `acc` is working memory.
     #[expect(clippy::too_many_arguments)]
     pub fn multiply_tiles(
         &self,
         (simd, tiles): (Avx512, &Tiles),
         rows: &Rows,
-        ahead: &super::Ahead,
+        prefetcher: &super::Prefetcher,
         panel: usize,
         finish: &Finish,
         (out, stride): (Shared<f32>, usize),
-        sums: &mut [f32],
+        acc: &mut [f32],
     ) {
         const PANEL: usize = Avx512::PANEL;
         let (width, steps, tall) =
@@ -81,7 +81,8 @@ impl ByteWeights {
         // The last step may reach past the panel, where the left rows have zeros.
         let words: &[f32] =
             &bytemuck::cast_slice(self.words.bytes())[panel * self.rows * PANEL..][..steps * TILE * PANEL];
-        let (out, mut next) = (out.part(0, (rows.height - 1) * stride + width).as_ptr(), ahead.next.get());
+        let out = out.part(0, (rows.height - 1) * stride + width).as_ptr();
+        let mut next = prefetcher.next.get();
         for column in (0..width).step_by(2 * TILE) {
             tiles.zero_square();
             for step in 0..steps {
@@ -100,33 +101,36 @@ impl ByteWeights {
                         tiles.add_bytes::<3, 5, 7>();
                     }
                 }
-                for _ in 0..ahead.step {
+                for _ in 0..prefetcher.step {
                     simd.prefetch(next);
                     next = next.wrapping_add(TILE);
                 }
             }
-            tiles.store_square(&mut sums[column..], PANEL, tall);
+            tiles.store_square(&mut acc[column..], PANEL, tall);
         }
-        ahead.next.set(next);
+        prefetcher.next.set(next);
         simd.run(
             #[inline(always)]
             || {
                 let offsets: [_; 4] =
                     std::array::from_fn(|vector| lanes(simd, bytemuck::cast_slice(finish.offsets), vector));
-                for (row, sums) in sums.chunks_exact(PANEL).take(rows.height).enumerate() {
-                    let mut own = offsets;
-                    for (vector, sum) in own.iter_mut().enumerate() {
-                        *sum = simd.add_words(*sum, lanes(simd, sums, vector));
+                for (row, acc) in acc.chunks_exact(PANEL).take(rows.height).enumerate() {
+                    let mut row_acc = offsets;
+                    for (vector, sum) in row_acc.iter_mut().enumerate() {
+                        *sum = simd.add_words(*sum, lanes(simd, acc, vector));
                     }
                     // SAFETY: the part taken above holds the row.
-                    unsafe { finish.store(simd, [own], row, out.add(row * stride), [width, stride]) };
+                    unsafe { finish.store(simd, [row_acc], row, out.add(row * stride), [width, stride]) };
                 }
             },
         );
     }
 
-    /// Like [`ByteWeights::ahead`], but a step is counted in cache lines.
-    pub fn ahead_of_tiles(&self, panel: usize, height: usize) -> super::Ahead {
-        super::Ahead { step: (2 * TILE).div_ceil(height.div_ceil(ROWS)), ..self.ahead::<Avx512>(panel, height) }
+    /// Like [`ByteWeights::prefetcher`], but a step is counted in cache lines.
+    pub fn tile_prefetcher(&self, panel: usize, height: usize) -> super::Prefetcher {
+        super::Prefetcher {
+            step: (2 * TILE).div_ceil(height.div_ceil(ROWS)),
+            ..self.prefetcher::<Avx512>(panel, height)
+        }
     }
 }

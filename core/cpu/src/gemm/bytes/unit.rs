@@ -2,7 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::tiled;
-use super::{Ahead, ByteWeights, Finish, Left};
+use super::{ByteWeights, Finish, Left, Prefetcher};
 use crate::context::Shared;
 use crate::gemm::Grain;
 use crate::simd::Simd;
@@ -28,7 +28,7 @@ pub struct Task<'a, S> {
 }
 
 /// A strip of left rows, ready for any panel.
-pub struct Product<'a, S> {
+pub struct StripGemm<'a, S> {
     unit: Unit<'a, S>,
     left: &'a Left<'a>,
     #[cfg(target_arch = "x86_64")]
@@ -73,13 +73,13 @@ impl<'a, S: Simd> Unit<'a, S> {
         0
     }
 
-    /// Spreads the fetching of the panels from `panel` on, which need not exist, over the products of `height` rows with as many.
-    pub fn ahead(self, panel: usize, height: usize) -> Ahead {
+    /// Spreads prefetches of panels from `panel` on, which need not exist, over GEMMs of `height` rows with as many.
+    pub fn prefetcher(self, panel: usize, height: usize) -> Prefetcher {
         #[cfg(target_arch = "x86_64")]
         if self.amx.is_some() {
-            return self.weights.ahead_of_tiles(panel, height);
+            return self.weights.tile_prefetcher(panel, height);
         }
-        self.weights.ahead::<S>(panel, height)
+        self.weights.prefetcher::<S>(panel, height)
     }
 
     pub fn begin(self, _scratch: &'a mut [f32]) -> Task<'a, S> {
@@ -93,30 +93,31 @@ impl<'a, S: Simd> Unit<'a, S> {
 
 impl<S: Simd> Task<'_, S> {
     /// If the rows must be copied, they go to this `place`, which may hold them `already`.
-    pub fn rows<'a>(&'a mut self, left: &'a Left<'a>, _place: usize, _already: bool) -> Product<'a, S> {
-        Product {
+    pub fn rows<'a>(&'a mut self, left: &'a Left<'a>, _place: usize, _already: bool) -> StripGemm<'a, S> {
+        StripGemm {
             unit: self.unit,
             left,
             #[cfg(target_arch = "x86_64")]
             tiled: self.tiles.as_mut().map(|(simd, tiles, scratch)| {
-                let (weights, (sums, room)) = (self.unit.weights, scratch.split_at_mut(tiled::ROWS * S::PANEL));
+                let weights = self.unit.weights;
+                let (acc, room) = scratch.split_at_mut(tiled::ROWS * S::PANEL);
                 (
                     (*simd, &*tiles),
                     weights.arrange(*simd, left, &mut room[_place * weights.arranged_len()..], _already),
-                    sums,
+                    acc,
                 )
             }),
         }
     }
 }
 
-impl<S: Simd> Product<'_, S> {
+impl<S: Simd> StripGemm<'_, S> {
     /// See [`ByteWeights::multiply`].
     pub fn multiply(&mut self, panel: usize, finish: &Finish, out: (Shared<f32>, usize)) {
         let Unit { simd, weights, .. } = self.unit;
         #[cfg(target_arch = "x86_64")]
-        if let Some((tiles, rows, sums)) = &mut self.tiled {
-            return weights.multiply_tiles(*tiles, rows, self.left.ahead, panel, finish, out, sums);
+        if let Some((tiles, rows, acc)) = &mut self.tiled {
+            return weights.multiply_tiles(*tiles, rows, self.left.prefetcher, panel, finish, out, acc);
         }
         weights.multiply(simd, self.left, panel, finish, out);
     }

@@ -1,5 +1,5 @@
-//! The elementwise part of a step, for one sequence. Each function makes short passes over a row of sums in place, so
-//! that the activations are compiled once.
+//! The elementwise part of a step, for one sequence. Each function makes short passes over a row of accumulators in
+//! place, so that the activations are compiled once.
 
 use tensorweft_graph::{Activation, Cell, DType, Direction, MapOp, Real, Recurrence};
 
@@ -11,38 +11,38 @@ pub struct Gates<'a, S> {
     pub recurrence: &'a Recurrence,
     pub direction: &'a Direction,
     pub units: usize,
-    /// The distance between gates in a row of sums.
+    /// The distance between gates in a row of accumulators.
     pub stride: usize,
     /// A GRU's candidate bias, or an LSTM's peepholes.
     pub constants: &'a [f32],
 }
 
 impl<S: Simd> Gates<'_, S> {
-    /// A whole step of a cell that needs one product, whose results are `sums`. `inputs` are the projected ones.
-    pub fn step(&self, sums: &mut [f32], inputs: &[f32], hidden: &mut [f32], state: &mut [f32]) {
+    /// A whole step of a cell that needs one GEMM, whose results are `acc`. `inputs` are the projected ones.
+    pub fn step(&self, acc: &mut [f32], inputs: &[f32], hidden: &mut [f32], state: &mut [f32]) {
         let Self { simd, units, stride, .. } = *self;
         match self.recurrence.cell {
             Cell::Rnn => {
-                self.add_inputs(sums, inputs);
-                self.gate(0, &mut sums[..units]);
-                hidden.copy_from_slice(&sums[..units]);
+                self.add_inputs(acc, inputs);
+                self.gate(0, &mut acc[..units]);
+                hidden.copy_from_slice(&acc[..units]);
             }
             Cell::Gru { .. } => {
-                self.add_inputs(sums, &inputs[..2 * units]);
-                self.gate(0, &mut sums[..stride + units]);
-                let (reset, candidate) = sums[stride..].split_at_mut(stride);
+                self.add_inputs(acc, &inputs[..2 * units]);
+                self.gate(0, &mut acc[..stride + units]);
+                let (reset, candidate) = acc[stride..].split_at_mut(stride);
                 add(simd, candidate, &self.constants[..units]);
                 combine(simd, &mut candidate[..units], reset, &inputs[2 * units..], |sum, reset, input| {
                     sum * reset + input
                 });
-                self.interpolate(sums, hidden);
+                self.interpolate(acc, hidden);
             }
             Cell::Lstm { has_peepholes, input_forget } => {
-                self.add_inputs(sums, inputs);
+                self.add_inputs(acc, inputs);
                 if !has_peepholes {
-                    self.gate(0, &mut sums[..2 * stride + units]);
+                    self.gate(0, &mut acc[..2 * stride + units]);
                 }
-                let mut gates = sums.chunks_mut(stride).map(|gate| &mut gate[..units]);
+                let mut gates = acc.chunks_mut(stride).map(|gate| &mut gate[..units]);
                 let [input, output, forget, candidate] = [(); 4].map(|()| gates.next().expect("there are four"));
                 let peep = |number: usize, gate: &mut [f32], state: &[f32]| {
                     if has_peepholes {
@@ -69,31 +69,31 @@ impl<S: Simd> Gates<'_, S> {
     }
 
     /// Opens a GRU's update and reset gates, and scales `hidden` by the second.
-    pub fn reset(&self, sums: &mut [f32], inputs: &[f32], hidden: &mut [f32]) {
-        self.add_inputs(sums, &inputs[..2 * self.units]);
-        self.gate(0, &mut sums[..self.units]);
-        self.gate(0, &mut sums[self.stride..][..self.units]);
-        scale(self.simd, hidden, &sums[self.stride..]);
+    pub fn reset(&self, acc: &mut [f32], inputs: &[f32], hidden: &mut [f32]) {
+        self.add_inputs(acc, &inputs[..2 * self.units]);
+        self.gate(0, &mut acc[..self.units]);
+        self.gate(0, &mut acc[self.stride..][..self.units]);
+        scale(self.simd, hidden, &acc[self.stride..]);
     }
 
     /// Ends a GRU's step, given its open update gate and its candidate's whole sum.
-    pub fn interpolate(&self, sums: &mut [f32], hidden: &mut [f32]) {
-        let (update, candidate) = sums.split_at_mut(2 * self.stride);
+    pub fn interpolate(&self, acc: &mut [f32], hidden: &mut [f32]) {
+        let (update, candidate) = acc.split_at_mut(2 * self.stride);
         self.gate(1, &mut candidate[..self.units]);
         combine(self.simd, hidden, update, candidate, |last, update, new| (1.0 - update) * new + update * last);
     }
 
-    fn add_inputs(&self, sums: &mut [f32], inputs: &[f32]) {
+    fn add_inputs(&self, acc: &mut [f32], inputs: &[f32]) {
         for gate in (0..4).take_while(|gate| gate * self.units < inputs.len()) {
-            add(self.simd, &mut sums[gate * self.stride..], &inputs[gate * self.units..][..self.units]);
+            add(self.simd, &mut acc[gate * self.stride..], &inputs[gate * self.units..][..self.units]);
         }
     }
 
-    fn gate(&self, activation: usize, sums: &mut [f32]) {
+    fn gate(&self, activation: usize, acc: &mut [f32]) {
         if let Some(Real(limit)) = self.recurrence.clip {
-            map(self.simd, sums, |sum| math::min(math::max(sum, -limit), limit));
+            map(self.simd, acc, |sum| math::min(math::max(sum, -limit), limit));
         }
-        activate(self.simd, self.direction.activations[activation], sums);
+        activate(self.simd, self.direction.activations[activation], acc);
     }
 }
 

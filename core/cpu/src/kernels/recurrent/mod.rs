@@ -1,8 +1,8 @@
 //! RNN, GRU and LSTM over whole sequences. Each step multiplies the hidden states by packed weights, and then takes
-//! each row of sums through the gates while it is in cache.
+//! each row of accumulators through the gates while it is in cache.
 //!
 //! Directions and sequences are independent, so threads share those out and never meet. Where there are too few for a
-//! large cell, threads share out the columns of each step's product instead.
+//! large cell, threads share out the columns of each step's GEMM instead.
 
 #![allow(unsafe_code)]
 
@@ -38,21 +38,20 @@ pub struct Recurrent {
     time: usize,
     batch: usize,
     units: usize,
-    /// The distance between gates in a row of sums, and between rows.
+    /// The distance between gates in a row of accumulators, and between rows.
     gate_stride: usize,
     row_stride: usize,
 }
 
-/// The weights as `[directions, matrices, depth, columns]`. The gates are one matrix if one product serves them all.
+/// The weights as `[directions, matrices, k, columns]`. The gates are one matrix if one GEMM serves them all.
 pub fn matrices(cell: Cell, weights: &Access) -> Access {
-    let [directions, gates, depth, units] = &weights.view.shape[..] else { unreachable!("they have four axes") };
-    let joined =
-        weights.view.permute(&[0, 2, 1, 3]).reshape(&[directions.clone(), Dim::ONE, depth.clone(), gates * units]);
+    let [directions, gates, k, units] = &weights.view.shape[..] else { unreachable!("they have four axes") };
+    let joined = weights.view.permute(&[0, 2, 1, 3]).reshape(&[directions.clone(), Dim::ONE, k.clone(), gates * units]);
     let view = joined.filter(|_| cell != Cell::RESET_FIRST_GRU).unwrap_or_else(|| weights.view.clone());
     Access { view, ..*weights }
 }
 
-/// Takes a sequence's sums, its projected inputs, and its place among the task's states.
+/// Takes a sequence's accumulators, its projected inputs, and its place among the task's states.
 type RowVisitor<'a> = &'a mut dyn FnMut(&mut [f32], &[f32], Range<usize>);
 
 /// One direction of some sequences.
@@ -60,7 +59,7 @@ struct Task<'a> {
     direction: usize,
     rows: Range<usize>,
     panels: &'a [f32],
-    /// The threads that share each product.
+    /// The threads that share each GEMM.
     shares: usize,
 }
 
@@ -95,15 +94,15 @@ impl Recurrent {
         })
     }
 
-    /// Fills the columns of `sums` that belong to `gates`, for each row of `states`.
-    fn product<S: Simd>(
+    /// Fills the columns of `acc` that belong to `gates`, for each row of `states`.
+    fn gemm<S: Simd>(
         &self,
         context: &Context<S>,
         task: &Task,
         step: usize,
         states: &[f32],
         gates: Range<usize>,
-        sums: &mut [f32],
+        acc: &mut [f32],
     ) {
         let mut starts = [0; MOST_ROWS];
         let starts = &mut starts[..task.rows.len()];
@@ -113,19 +112,19 @@ impl Recurrent {
         let end = (gates.end - 1) * self.gate_stride + self.units;
         let count = end.div_ceil(S::PANEL) - first;
         let shares = task.shares.min(count);
-        let sums = Shared::new(sums);
+        let acc = Shared::new(acc);
         context.pool.for_each(shares, &|part| {
-            let own = share(count, shares, part);
-            let is_cached = own.len() * self.panels.panel_len() <= CACHED_WEIGHTS / 2;
-            let pieces = if is_cached { 1 } else { own.len().div_ceil(PIECE_PANELS) };
+            let panel_range = share(count, shares, part);
+            let is_cached = panel_range.len() * self.panels.panel_len() <= CACHED_WEIGHTS / 2;
+            let pieces = if is_cached { 1 } else { panel_range.len().div_ceil(PIECE_PANELS) };
             for number in 0..pieces {
                 // Every other step starts with the panels that the last one left in cache.
                 let piece = if step.is_multiple_of(2) { number } else { pieces - 1 - number };
-                let start = first + own.start + piece * PIECE_PANELS;
-                let stop = if piece + 1 == pieces { first + own.end } else { start + PIECE_PANELS };
+                let start = first + panel_range.start + piece * PIECE_PANELS;
+                let stop = if piece + 1 == pieces { first + panel_range.end } else { start + PIECE_PANELS };
                 let columns = start * S::PANEL..end.min(stop * S::PANEL);
                 // SAFETY: each part has panels, and so columns, of its own.
-                let target = unsafe { Target::columns_of(sums, left.rows.len(), columns, self.row_stride) };
+                let target = unsafe { Target::columns_of(acc, left.rows.len(), columns, self.row_stride) };
                 multiply(context.simd, &left, &task.panels[start * self.panels.panel_len()..], &target);
             }
         });
@@ -136,7 +135,7 @@ impl Recurrent {
         let (units, cell, directions) = (*units, recurrence.cell, recurrence.directions.len());
         let operands = recurrence.operands(&self.operands).expect("the graph checked the operands");
         let states = task.rows.len() * units;
-        let [hidden, other, sums, constants] =
+        let [hidden, other, acc, constants] =
             scratch.floats.take([states, states, task.rows.len() * self.row_stride, 3 * units]);
         // A GRU has no cell state, and keeps its reset hidden state there.
         for (state, initial) in [&mut *hidden, &mut *other].into_iter().zip(operands.initial) {
@@ -148,8 +147,8 @@ impl Recurrent {
             copy_row(context, bias, task.direction, &mut constants[..units]);
         }
         if let Some(peepholes) = operands.peepholes {
-            for (gate, own) in constants.chunks_exact_mut(units).enumerate() {
-                copy_row(context, peepholes, 3 * task.direction + gate, own);
+            for (gate, weights) in constants.chunks_exact_mut(units).enumerate() {
+                copy_row(context, peepholes, 3 * task.direction + gate, weights);
             }
         }
         let direction = &recurrence.directions[task.direction];
@@ -169,26 +168,26 @@ impl Recurrent {
                 let Some((buffer, view)) = operands.lengths else { return true };
                 (now as i64) < context.read::<i32>(*buffer)[view.at(0, row) as usize].into()
             };
-            let each_row = |sums: &mut [f32], visit: RowVisitor| {
-                for (own, row) in task.rows.clone().enumerate().filter(|&(_, row)| is_live(row)) {
+            let each_row = |acc: &mut [f32], visit: RowVisitor| {
+                for (task_row, row) in task.rows.clone().enumerate().filter(|&(_, row)| is_live(row)) {
                     let inputs = &projected[place(now, row) * cell.gates() * units..][..cell.gates() * units];
-                    visit(&mut sums[own * self.row_stride..], inputs, own * units..(own + 1) * units);
+                    visit(&mut acc[task_row * self.row_stride..], inputs, task_row * units..(task_row + 1) * units);
                 }
             };
             if cell == Cell::RESET_FIRST_GRU {
                 // Rows that have ended are multiplied too, and must not hold slow subnormals.
                 other.copy_from_slice(hidden);
-                self.product(context, task, step, hidden, 0..2, sums);
-                each_row(sums, &mut |sums, inputs, own| gates.reset(sums, inputs, &mut other[own]));
-                self.product(context, task, step, other, 2..3, sums);
-                each_row(sums, &mut |sums, inputs, own| {
-                    add(context.simd, &mut sums[2 * self.gate_stride..], &inputs[2 * units..]);
-                    gates.interpolate(sums, &mut hidden[own]);
+                self.gemm(context, task, step, hidden, 0..2, acc);
+                each_row(acc, &mut |acc, inputs, state_range| gates.reset(acc, inputs, &mut other[state_range]));
+                self.gemm(context, task, step, other, 2..3, acc);
+                each_row(acc, &mut |acc, inputs, state_range| {
+                    add(context.simd, &mut acc[2 * self.gate_stride..], &inputs[2 * units..]);
+                    gates.interpolate(acc, &mut hidden[state_range]);
                 });
             } else {
-                self.product(context, task, step, hidden, 0..cell.gates(), sums);
-                each_row(sums, &mut |sums, inputs, own| {
-                    gates.step(sums, inputs, &mut hidden[own.clone()], &mut other[own])
+                self.gemm(context, task, step, hidden, 0..cell.gates(), acc);
+                each_row(acc, &mut |acc, inputs, state_range| {
+                    gates.step(acc, inputs, &mut hidden[state_range.clone()], &mut other[state_range])
                 });
             }
             store(now, hidden);

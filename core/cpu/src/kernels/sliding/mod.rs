@@ -19,7 +19,7 @@ use crate::strided::sizes_of;
 
 const GROUP: usize = 4;
 /// The greatest stride whose lines and positions are all prefetched.
-const MOST_AHEAD: usize = 2;
+const MAX_PREFETCH_STRIDE: usize = 2;
 /// Threads share channels in multiples of this, which are whole panels and cache lines.
 const CHANNEL_UNIT: usize = 64;
 /// Results that are finished together, where the interpreter has part of the epilogue.
@@ -111,7 +111,7 @@ impl Sliding {
             tap_step: self.window.dilations[last].wrapping_mul(channels),
             channels,
             len,
-            stride: self.window.strides[last].min(MOST_AHEAD),
+            stride: self.window.strides[last].min(MAX_PREFETCH_STRIDE),
             panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len(),
         };
         assert!(line.channel.is_multiple_of(S::PANEL) && line.channel + columns <= channels);
@@ -156,7 +156,7 @@ impl<S: Simd> Bound<S> for Sliding {
         let (weights, slide): (&[f32], Slide<S>) = match &self.fold {
             Fold::Pool(PoolOp::Sum) => (&[], Self::slide::<S, SUM>),
             Fold::Pool(PoolOp::Max) => (&[], Self::slide::<S, MAX>),
-            Fold::Weighted((_, Right::Levels(_))) => unreachable!("a quantised conv has one group"),
+            Fold::Weighted((_, Right::QuantisedWeights(_))) => unreachable!("a quantised conv has one group"),
             Fold::Weighted((_, Right::Packed(start))) => (&context.packed[*start..], Self::slide::<S, WEIGHTED>),
             Fold::Weighted((panels, Right::Buffer(buffer))) => {
                 panels.pack(context.simd, context.read(*buffer), 0..panels.count(), workspace);
@@ -167,7 +167,7 @@ impl<S: Simd> Bound<S> for Sliding {
         let (width, channels) = (self.positions[last], self.shape[last + 2]);
         let lines = self.shape[0] * self.positions[..last].iter().product::<usize>();
         let cost = (width * channels).saturating_mul(self.outer_taps.len() * self.window.size[last]) / 4;
-        // The product before may have given each thread its own columns, and they are still in its cache.
+        // The GEMM before may have given each thread its own columns, and they are still in its cache.
         let units = channels.div_ceil(CHANNEL_UNIT);
         let parts = if shares_rows([lines * width, channels], context.pool.threads()) {
             1
@@ -176,13 +176,13 @@ impl<S: Simd> Bound<S> for Sliding {
         };
         let len = self.shape[last + 1] * channels;
         let coming = if last == 1 && cfg!(target_arch = "x86_64") && !context.cached[1] {
-            self.window.strides[0].min(MOST_AHEAD)
+            self.window.strides[0].min(MAX_PREFETCH_STRIDE)
         } else {
             0
         };
         context.for_ranges(parts * lines, (cost / parts).max(1), |items, scratch| {
-            for (own, line) in items.map(|item| (share(units, parts, item / lines), item % lines)) {
-                let columns = own.start * CHANNEL_UNIT..channels.min(own.end * CHANNEL_UNIT);
+            for (unit_range, line) in items.map(|item| (share(units, parts, item / lines), item % lines)) {
+                let columns = unit_range.start * CHANNEL_UNIT..channels.min(unit_range.end * CHANNEL_UNIT);
                 self.find_sources(line, &mut scratch.words);
                 let sources: &[[u64; 2]] = scratch.words.as_chunks().0;
                 let coming =

@@ -8,9 +8,9 @@ use super::{GROUP, Line, MAX, SUM, WEIGHTED};
 use crate::context::chunks;
 use crate::simd::Simd;
 
-/// The positions of a strip. With as many taps and an input, their sums fill 16 registers.
+/// The positions of a strip. With as many taps and an input, their accumulators fill 16 registers.
 pub const STRIP: usize = 7;
-/// The positions that a window three wide takes at once. 12 sums, 3 weights and an input fill 16 registers.
+/// The positions that a window three wide takes at once. 12 accumulators, 3 weights and an input fill 16 registers.
 const THREES: usize = 6;
 
 /// Positions along the last spatial axis whose windows have the same taps inside the input.
@@ -87,7 +87,7 @@ impl Walk<'_> {
                         }
                     }
                     while position < end {
-                        // Five are three and two, since a single position would wait on its own sums.
+                        // Five are three and two, since a single position would wait on its own accumulators.
                         let rows = if end - position == GROUP + 1 { GROUP - 1 } else { GROUP.min(end - position) };
                         let at = [position - self.first, channel];
                         match rows {
@@ -103,7 +103,7 @@ impl Walk<'_> {
         );
     }
 
-    /// Asks for the same block of the next line. Passes over a few channels jump, which the processor does not foresee.
+    /// Prefetches this block of the next line. Passes over a few channels jump, which the processor does not foresee.
     #[inline(always)]
     fn prefetch<S: Simd, const M: usize, const V: usize>(&self, simd: S, line: &Line, at: [usize; 2]) {
         line.target.prefetch::<S, M, V>(simd, [at[0] + line.target.rows, at[1]]);
@@ -144,7 +144,7 @@ impl Walk<'_> {
                 // The last block may overlap the one before.
                 for row in rows.clone().step_by(THREES).map(|row| row.min(rows.end - THREES)) {
                     self.prefetch::<S, THREES, V>(simd, line, [row, column]);
-                    let mut sums = [[simd.splat(0.0); V]; THREES];
+                    let mut acc = [[simd.splat(0.0); V]; THREES];
                     for &[offset, first_tap] in line.sources {
                         let (input, filter) =
                             (start.wrapping_add(offset as usize + row * STRIDE * step), filter.add(first_tap as usize * S::PANEL));
@@ -157,9 +157,9 @@ impl Walk<'_> {
                                 ($($position:literal)*) => {$(
                                     if const { $position < (THREES - 1) * STRIDE + 3 } {
                                         let x = simd.load(input, S::LANES);
-                                        for (row, sums) in sums.iter_mut().enumerate() {
+                                        for (row, acc) in acc.iter_mut().enumerate() {
                                             if let Some(&weight) = weights.get(usize::wrapping_sub($position, row * STRIDE)) {
-                                                sums[vector] = simd.mul_add(x, weight, sums[vector]);
+                                                acc[vector] = simd.mul_add(x, weight, acc[vector]);
                                             }
                                         }
                                     }
@@ -170,7 +170,7 @@ impl Walk<'_> {
                             let _ = input;
                         }
                     }
-                    line.target.store(simd, sums, [row, column], S::LANES, false);
+                    line.target.store(simd, acc, [row, column], S::LANES, false);
                 }
             },
         );
@@ -213,7 +213,8 @@ impl Walk<'_> {
         [first, width]: [usize; 2],
         at: [usize; 2],
     ) {
-        let (channel, mut sums) = (line.channel + at[1], [[simd.splat(0.0)]; STRIP]);
+        let channel = line.channel + at[1];
+        let mut acc = [[simd.splat(0.0)]; STRIP];
         let filter = line.weights.as_ptr().wrapping_add(channel / S::PANEL * self.panel_len + channel % S::PANEL);
         let start = line.input.as_ptr().wrapping_add(first.wrapping_mul(self.channels).wrapping_add(channel));
         // SAFETY: only positions inside a line are read, and the caller vouches for the rest.
@@ -227,7 +228,7 @@ impl Walk<'_> {
                     ($($position:literal)*) => {$(
                         if const { $position < STRIP - 1 + TAPS } && first.wrapping_add($position) < width {
                             let x = simd.load(input, S::LANES);
-                            for (row, [sum]) in sums.iter_mut().enumerate() {
+                            for (row, [sum]) in acc.iter_mut().enumerate() {
                                 if let Some(&weight) = weights.get(usize::wrapping_sub($position, row)) {
                                     *sum = simd.mul_add(x, weight, *sum);
                                 }
@@ -240,7 +241,7 @@ impl Walk<'_> {
                 const { assert!(STRIP - 1 + TAPS <= 13) };
                 let _ = input;
             }
-            line.target.store(simd, sums, at, S::LANES, false);
+            line.target.store(simd, acc, at, S::LANES, false);
         }
     }
 
@@ -260,7 +261,7 @@ impl Walk<'_> {
         let start = window.wrapping_add(taps.start.wrapping_mul(self.tap_step)).wrapping_add(channel);
         let filter = channel / S::PANEL * self.panel_len + channel % S::PANEL + taps.start * S::PANEL;
         self.prefetch::<S, M, V>(simd, line, at);
-        let mut sums = [[simd.splat(if FOLD == MAX { f32::NEG_INFINITY } else { 0.0 }); V]; M];
+        let mut acc = [[simd.splat(if FOLD == MAX { f32::NEG_INFINITY } else { 0.0 }); V]; M];
         // SAFETY: the caller vouches for every address.
         unsafe {
             for &[offset, first_tap] in line.sources {
@@ -273,19 +274,19 @@ impl Walk<'_> {
                         } else {
                             simd.splat(0.0)
                         };
-                        for (row, sums) in sums.iter_mut().enumerate() {
+                        for (row, acc) in acc.iter_mut().enumerate() {
                             let x = simd.load(input.add(row * self.position_step + vector * S::LANES), lanes);
-                            sums[vector] = match FOLD {
-                                SUM => simd.add(sums[vector], x),
-                                MAX => simd.max_or_nan(sums[vector], x),
-                                _ => simd.mul_add(x, weight, sums[vector]),
+                            acc[vector] = match FOLD {
+                                SUM => simd.add(acc[vector], x),
+                                MAX => simd.max_or_nan(acc[vector], x),
+                                _ => simd.mul_add(x, weight, acc[vector]),
                             };
                         }
                     }
                     (input, weights) = (input.wrapping_add(self.tap_step), weights.wrapping_add(S::PANEL));
                 }
             }
-            line.target.store(simd, sums, at, lanes, false);
+            line.target.store(simd, acc, at, lanes, false);
         }
     }
 }

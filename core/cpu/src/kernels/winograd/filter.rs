@@ -32,21 +32,21 @@ fn block_len<S: Simd>(channels: usize) -> usize {
 
 /// The number of blocks that a packed filter has, and the length of each.
 pub fn filter_blocks<S: Simd>(panels: &Panels) -> (usize, usize) {
-    (panels.columns().div_ceil(block_width::<S>()), block_len::<S>(panels.depth / TAPS))
+    (panels.columns().div_ceil(block_width::<S>()), block_len::<S>(panels.k / TAPS))
 }
 
 /// Writes `blocks` of the filter to `out`. Panels past the last filter are left as they are, and their products are
 /// never stored.
 pub fn pack_filter<S: Simd>(simd: S, panels: &Panels, source: &[u8], blocks: Range<usize>, out: &mut [f32]) {
     let per_block = block_width::<S>() / S::PANEL;
-    let channels = panels.depth / TAPS;
+    let channels = panels.k / TAPS;
     let plane = channels * block_width::<S>();
     for (block, out) in blocks.zip(out.chunks_exact_mut(block_len::<S>(channels))) {
         let (points, rest) = out.split_at_mut(POINTS * plane);
         let (taps, gains) = rest.split_at_mut(TAPS * plane);
         let mut gains = Gains::of_no_filter(gains);
-        let own = block * per_block..panels.count().min((block + 1) * per_block);
-        for (panel, taps) in own.zip(taps.chunks_exact_mut(panels.panel_len())) {
+        let panel_range = block * per_block..panels.count().min((block + 1) * per_block);
+        for (panel, taps) in panel_range.zip(taps.chunks_exact_mut(panels.panel_len())) {
             panels.pack(simd, source, panel..panel + 1, taps);
             gains.include_panel(simd, taps);
             transform_panel(simd, taps, &mut points[panel % per_block * channels * S::PANEL..], plane);

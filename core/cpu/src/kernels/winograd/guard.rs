@@ -44,8 +44,8 @@ impl<'a> Gains<'a> {
     /// Takes in the filters of other gains, given as the room that those were made in.
     pub fn include(&mut self, other: &[f32]) {
         let (greatest, least) = other.split_at(other.len() / 2);
-        self.greatest.iter_mut().zip(greatest).for_each(|(own, other)| *own = own.max(*other));
-        self.least.iter_mut().zip(least).for_each(|(own, other)| *own = own.min(*other));
+        self.greatest.iter_mut().zip(greatest).for_each(|(gain, other)| *gain = gain.max(*other));
+        self.least.iter_mut().zip(least).for_each(|(gain, other)| *gain = gain.min(*other));
     }
 
     /// Takes in a panel of the direct kernel. A filter that needs that kernel makes the gains infinite, which no patch

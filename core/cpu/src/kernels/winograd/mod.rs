@@ -43,7 +43,7 @@ const fn block_width<S: Simd>() -> usize {
     if S::PANEL > 32 { S::PANEL } else { 32 }
 }
 
-/// Whether this way pays. With few channels the transforms outweigh the saving, and with few patches, reading a
+/// Whether Winograd pays. With few channels the transforms outweigh the saving, and with few patches, reading a
 /// filter that has grown fourfold does.
 pub fn suits(work: &Work) -> bool {
     let Work::Conv { x, w, window, groups: 1 } = work else { return false };
@@ -250,7 +250,7 @@ impl Winograd {
         );
     }
 
-    /// Fills `sums` with a patch's outputs as the direct kernel computes them, from a `copy` of its pixels.
+    /// Fills `acc` with a patch's outputs as the direct kernel computes them, from a `copy` of its pixels.
     fn multiply_directly<S: Simd>(
         &self,
         simd: S,
@@ -258,7 +258,7 @@ impl Winograd {
         filter: &FilterBlock,
         patch: usize,
         copy: &mut [f32],
-        sums: &mut [f32],
+        acc: &mut [f32],
     ) {
         let channels = self.channels;
         for (copy, source) in copy.chunks_exact_mut(channels).zip(self.sources(patch)) {
@@ -270,7 +270,7 @@ impl Winograd {
         let windows: [usize; OUTPUTS] = std::array::from_fn(|output| (output / 4 * 6 + output % 4) * channels);
         let left = Left { data: copy, rows: &windows, segments: &[0, 6 * channels, 12 * channels], run: 3 * channels };
         let width = block_width::<S>();
-        multiply(simd, &left, filter.taps, &Target::plain(sums, OUTPUTS, width, width));
+        multiply(simd, &left, filter.taps, &Target::plain(acc, OUTPUTS, width, width));
     }
 
     /// Computes and stores one block of filters for some `rows` of a round.
@@ -295,8 +295,8 @@ impl Winograd {
         self.multiply_admitted(simd, round, &filter, rows.clone(), products, pixels);
         for row in rows.clone().filter(|&row| round.admitted[row] == 0.0) {
             self.multiply_directly(simd, round.input, &filter, round.first_patch + row, copy, products);
-            for (line, sums) in pixels.chunks_exact_mut(line).zip(products.chunks_exact(4 * width)) {
-                line[(row - rows.start) * 4 * width..][..4 * width].copy_from_slice(sums);
+            for (line, acc) in pixels.chunks_exact_mut(line).zip(products.chunks_exact(4 * width)) {
+                line[(row - rows.start) * 4 * width..][..4 * width].copy_from_slice(acc);
             }
         }
 
@@ -331,12 +331,12 @@ impl<S: Simd> Bound<S> for Winograd {
         let filter = match &self.right {
             (_, Right::Packed(start)) => &context.packed[*start..],
             (panels, Right::Buffer(buffer)) => {
-                context.fill_parts(room, filter_blocks::<S>(panels).1, |own, out| {
-                    pack_filter(context.simd, panels, context.read(*buffer), own, out)
+                context.fill_parts(room, filter_blocks::<S>(panels).1, |blocks, out| {
+                    pack_filter(context.simd, panels, context.read(*buffer), blocks, out)
                 });
                 room
             }
-            (_, Right::Levels(_)) => unreachable!("a quantised conv is direct"),
+            (_, Right::QuantisedWeights(_)) => unreachable!("a quantised conv is direct"),
         };
         let measures = self.measure(context, filter, measures);
         let input = context.read(self.input);

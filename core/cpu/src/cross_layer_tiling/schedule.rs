@@ -1,4 +1,4 @@
-//! Decides whether a run of kernels goes by bands, and which rows each then computes at each step.
+//! Decides whether a run of kernels is tiled, and which rows each then computes at each step.
 
 use std::ops::Range;
 
@@ -7,25 +7,25 @@ use tensorweft_compiler::BufferId;
 use super::member::{Cut, INPUT, Member, OUTPUT, Slot};
 use crate::block::CACHE_LINE;
 use crate::context::{TASKS_PER_THREAD, share};
-use crate::gemm::{MAX_ROWS, OWN_ROWS};
+use crate::gemm::{COMPUTE_BOUND_ROWS, MAX_ROWS};
 
-/// A band's temporaries are about this large, so that they and the weights stay in a second-level cache.
-const BAND_BYTES: usize = 320 << 10;
+/// A tile's temporaries are about this large, so that they and the weights stay in a second-level cache.
+const TILE_BYTES: usize = 320 << 10;
 const CACHED_WEIGHTS: usize = 256 << 10;
-/// Lower bands are mostly the starts and ends of kernels.
-const LOWEST_BAND: usize = 24;
+/// Shorter tiles are mostly the starts and ends of kernels.
+const FEWEST_TILE_ROWS: usize = 24;
 /// The bytes that each thread must be spared: few, unless it pays for them by reading all of many weights.
 const LEAST_SPARED: usize = 32 << 10;
 const LEAST_SPARED_IF_HEAVY: usize = 256 << 10;
-/// The work, in percent, that may be repeated or left to one thread: for bands at all, and for spare tasks.
+/// The work, in percent, that may be repeated or left to one thread: for tiling at all, and for spare tasks.
 const MOST_WASTED: usize = 5;
 const MOST_WASTED_ON_SPARES: usize = 2;
 
-/// One kernel on one band of the first image.
+/// One kernel on one tile of the first image.
 pub struct Call {
     pub member: usize,
     pub cut: Cut,
-    /// The bytes of the task's memory that are still needed from the band before, and where they move first.
+    /// The bytes of the task's memory that are still needed from the tile before, and where they move first.
     pub carry: Option<(Range<usize>, usize)>,
     /// By slot.
     pub places: Vec<Place>,
@@ -57,7 +57,7 @@ pub struct Run<'a> {
 
 /// What a member does at one step: the rows that it computes, and those of its output that are then at hand.
 #[derive(Clone, Default)]
-struct Turn {
+struct MemberRows {
     fresh: Range<usize>,
     held: Range<usize>,
 }
@@ -84,15 +84,15 @@ impl<'a> Run<'a> {
         fits.then_some(Self { members, private, images, lines: rows / images / line, line })
     }
 
-    /// `None` where bands would be no faster.
+    /// `None` where tiling would be no faster.
     pub fn schedule(&self, threads: usize) -> Option<Schedule> {
         let tallest = self.tallest(threads)?;
         let count = self.task_count(threads, tallest)?;
-        let tasks = (0..count).map(|task| self.turns(share(self.lines, count, task), tallest));
+        let tasks = (0..count).map(|task| self.member_rows(share(self.lines, count, task), tallest));
         self.place(&tasks.collect::<Option<Vec<_>>>()?)
     }
 
-    /// The most lines of a band, if enough is spared and bands are not too low.
+    /// The most lines of a tile, if enough is spared and tiles are not too short.
     fn tallest(&self, threads: usize) -> Option<usize> {
         let Self { images, lines, line, .. } = *self;
         let private = self.members.iter().zip(self.private).filter(|(_, private)| **private);
@@ -100,9 +100,9 @@ impl<'a> Run<'a> {
         let total = |bytes: fn(&Member) -> usize| self.members.iter().map(|member| bytes(member)).sum::<usize>();
         let line_bytes = (spared + total(|member| member.copied_bytes)) / (images * lines);
         let (tallest, lowest, least_spared) = match total(|member| member.weight_bytes) > CACHED_WEIGHTS {
-            // A product reads its weights again for each block of so many rows in any case.
-            true => (MAX_ROWS / line, OWN_ROWS, LEAST_SPARED_IF_HEAVY),
-            false => (BAND_BYTES / line_bytes.max(1), LOWEST_BAND, LEAST_SPARED),
+            // A GEMM reads its weights again for each block of so many rows in any case.
+            true => (MAX_ROWS / line, COMPUTE_BOUND_ROWS, LEAST_SPARED_IF_HEAVY),
+            false => (TILE_BYTES / line_bytes.max(1), FEWEST_TILE_ROWS, LEAST_SPARED),
         };
         let rows = (tallest.min(lines) * line).min(images * lines * line / threads);
         (spared / threads >= least_spared && rows >= lowest && images * lines >= 4 * threads).then_some(tallest)
@@ -113,13 +113,13 @@ impl<'a> Run<'a> {
     fn task_count(&self, threads: usize, tallest: usize) -> Option<usize> {
         let Self { images, lines, .. } = *self;
         let whole: usize = self.members.iter().map(|member| member.rows / images * member.cost).sum();
-        let lone_line = self.turns(lines / 2..lines / 2 + 1, 1)?;
+        let lone_line = self.member_rows(lines / 2..lines / 2 + 1, 1)?;
         let lone_line: usize =
-            lone_line.iter().zip(&self.members).map(|(turn, member)| turn.fresh.len() * member.cost).sum();
+            lone_line.iter().zip(&self.members).map(|(ranges, member)| ranges.fresh.len() * member.cost).sum();
         let start_up = lone_line.saturating_sub(whole / lines);
-        let bands = lines.div_ceil(tallest).next_multiple_of(threads.div_ceil(images)).min(lines);
+        let tiles = lines.div_ceil(tallest).next_multiple_of(threads.div_ceil(images)).min(lines);
         std::iter::successors(Some(TASKS_PER_THREAD), |&each| (each > 1).then_some(each / 2)).find_map(|each| {
-            let count = (threads * each).div_ceil(images).min(bands);
+            let count = (threads * each).div_ceil(images).min(tiles);
             let repeated = (count - 1) * start_up * 100 / whole;
             // Threads even out some of this by taking each other's tasks.
             let uneven =
@@ -128,40 +128,41 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Each member's turn at each step of a task that makes `lines` of the last one's output.
-    fn turns(&self, lines: Range<usize>, tallest: usize) -> Option<Vec<Turn>> {
+    /// Each member's rows at each step of a task that makes `lines` of the last one's output.
+    fn member_rows(&self, lines: Range<usize>, tallest: usize) -> Option<Vec<MemberRows>> {
         let (steps, count) = (lines.len().div_ceil(tallest), self.members.len());
-        let (mut all, mut turns) = (Vec::new(), vec![Turn::default(); count]);
+        let mut all = Vec::new();
+        let mut member_rows = vec![MemberRows::default(); count];
         for step in 0..steps {
-            let own = share(lines.len(), steps, step);
-            let own = (lines.start + own.start) * self.line..(lines.start + own.end) * self.line;
+            let tile_lines = share(lines.len(), steps, step);
+            let tile_rows = (lines.start + tile_lines.start) * self.line..(lines.start + tile_lines.end) * self.line;
             let mut needs: Vec<Option<Range<usize>>> = vec![None; count];
             for (at, member) in self.members.iter().enumerate().rev() {
-                let held = turns[at].held.clone();
-                turns[at] = match (needs[at].take(), self.private[at]) {
+                let held = member_rows[at].held.clone();
+                member_rows[at] = match (needs[at].take(), self.private[at]) {
                     // Other tasks write the rest of a shared buffer.
-                    (Some(need), false) if need != own => return None,
-                    (_, false) => Turn { fresh: own.clone(), held: own.clone() },
-                    (None, true) => Turn { fresh: 0..0, held },
+                    (Some(need), false) if need != tile_rows => return None,
+                    (_, false) => MemberRows { fresh: tile_rows.clone(), held: tile_rows.clone() },
+                    (None, true) => MemberRows { fresh: 0..0, held },
                     (Some(need), true) if held.contains(&need.start) => {
                         let end = need.end.max(held.end);
-                        Turn { fresh: held.end..end, held: need.start..end }
+                        MemberRows { fresh: held.end..end, held: need.start..end }
                     }
-                    (Some(need), true) => Turn { fresh: need.clone(), held: need },
+                    (Some(need), true) => MemberRows { fresh: need.clone(), held: need },
                 };
-                if turns[at].fresh.is_empty() {
+                if member_rows[at].fresh.is_empty() {
                     continue;
                 }
-                let (_, input) = member.cut(&turns[at].fresh)?;
+                let (_, input) = member.cut(&member_rows[at].fresh)?;
                 for (number, slot) in member.slots.iter().enumerate().skip(INPUT) {
-                    let rows = if number == INPUT { &input } else { &turns[at].fresh };
+                    let rows = if number == INPUT { &input } else { &member_rows[at].fresh };
                     for need in self.writers(slot.buffer).filter(|&writer| writer < at) {
                         let so_far = needs[need].get_or_insert(rows.clone());
                         *so_far = so_far.start.min(rows.start)..so_far.end.max(rows.end);
                     }
                 }
             }
-            all.extend_from_slice(&turns);
+            all.extend_from_slice(&member_rows);
         }
         Some(all)
     }
@@ -171,7 +172,7 @@ impl<'a> Run<'a> {
     }
 
     /// Gives each private buffer room for the most rows that it holds, and finds the bytes that each call touches.
-    fn place(&self, tasks: &[Vec<Turn>]) -> Option<Schedule> {
+    fn place(&self, tasks: &[Vec<MemberRows>]) -> Option<Schedule> {
         let (count, mut starts, mut private_bytes) = (self.members.len(), Vec::new(), 0);
         for (at, member) in self.members.iter().enumerate() {
             let most = tasks.iter().flat_map(|task| task.chunks(count)).map(|step| step[at].held.len()).max()?;
@@ -181,18 +182,18 @@ impl<'a> Run<'a> {
                 private_bytes += (most * member.slots[OUTPUT].pitch).next_multiple_of(CACHE_LINE) + CACHE_LINE;
             }
         }
-        let calls = |task: &Vec<Turn>| {
+        let calls = |task: &Vec<MemberRows>| {
             // By member: the row at the start of its room.
             let (mut calls, mut tops) = (Vec::new(), vec![0; count]);
-            for (turn, at) in task.iter().zip((0..count).cycle()).filter(|(turn, _)| !turn.fresh.is_empty()) {
+            for (ranges, at) in task.iter().zip((0..count).cycle()).filter(|(ranges, _)| !ranges.fresh.is_empty()) {
                 let (member, pitch) = (self.members[at], self.members[at].slots[OUTPUT].pitch);
-                let kept = turn.held.start..turn.fresh.start;
-                let top = std::mem::replace(&mut tops[at], turn.held.start);
+                let kept = ranges.held.start..ranges.fresh.start;
+                let top = std::mem::replace(&mut tops[at], ranges.held.start);
                 let moved = |row: usize| starts[at] + (row - top) * pitch;
                 let carry = (!kept.is_empty()).then(|| (moved(kept.start)..moved(kept.end), starts[at]));
-                let (cut, input) = member.cut(&turn.fresh)?;
+                let (cut, input) = member.cut(&ranges.fresh)?;
                 let place = |(number, slot): (usize, &Slot)| {
-                    let rows = if number == INPUT { &input } else { &turn.fresh };
+                    let rows = if number == INPUT { &input } else { &ranges.fresh };
                     let from = |start: usize| start..start + (rows.len() - 1) * slot.pitch + slot.width;
                     match self.writers(slot.buffer).find(|&writer| self.private[writer]) {
                         Some(writer) => Place::Private(from(

@@ -16,7 +16,7 @@ pub const OUTPUT: usize = 0;
 pub const INPUT: usize = 1;
 
 pub struct Member {
-    /// Its accesses name slots in place of buffers, and start at the band's first row.
+    /// Its accesses name slots in place of buffers, and start at the tile's first row.
     kernel: Kernel,
     pub rows: usize,
     pub slots: Vec<Slot>,
@@ -49,7 +49,7 @@ pub struct Reach {
     pad: usize,
 }
 
-/// All that differs between the kernels of two bands.
+/// All that differs between the kernels of two tiles.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cut {
     rows: usize,
@@ -157,7 +157,7 @@ fn pointwise(like: &Window) -> Window {
     Window::new(&vec![1; like.size.len()])
 }
 
-/// All but the weights, in the order of the slots. `None` if some step depends on where the rows are.
+/// All but the weights, in the order of the slots. `None` if some node depends on where the rows are.
 fn accesses(kernel: &mut Kernel) -> Option<Vec<&mut Access>> {
     let mut found = vec![&mut kernel.output];
     let mut exprs: Vec<&mut Expr> = vec![&mut kernel.epilogue];
@@ -166,8 +166,8 @@ fn accesses(kernel: &mut Kernel) -> Option<Vec<&mut Access>> {
         Work::Rows { source, .. } => exprs.push(source),
         _ => {}
     }
-    for step in exprs.into_iter().flat_map(|expr| &mut expr.steps) {
-        match &mut step.term {
+    for node in exprs.into_iter().flat_map(|expr| &mut expr.nodes) {
+        match &mut node.term {
             Term::Load(access) => found.push(access),
             Term::Gather { .. } | Term::Index(_) => return None,
             _ => {}

@@ -1,4 +1,4 @@
-//! Which instructions multiply floats. A whole product chooses, not its tasks, so the threads change no result.
+//! Which instructions multiply floats. A whole GEMM chooses, not its tasks, so the threads change no result.
 
 #[cfg(target_arch = "x86_64")]
 use super::bf16::{Bf16, SIDE};
@@ -7,19 +7,19 @@ use crate::epilogue::Target;
 use crate::simd::Simd;
 
 #[derive(Clone, Copy)]
-pub struct Way<S> {
+pub struct GemmDispatch<S> {
     simd: S,
     #[cfg(target_arch = "x86_64")]
     bf16: Option<Bf16>,
 }
 
-impl<S: Simd> Way<S> {
-    /// For a height, a width, a number of segments and the depth of each.
-    pub fn choose(simd: S, _shape: [usize; 4]) -> Self {
+impl<S: Simd> GemmDispatch<S> {
+    /// K is `segments` of `run`.
+    pub fn choose(simd: S, _height: usize, _width: usize, _segments: usize, _run: usize) -> Self {
         Self {
             simd,
             #[cfg(target_arch = "x86_64")]
-            bf16: Bf16::choose(simd, _shape),
+            bf16: Bf16::choose(simd, _height, _width, _segments, _run),
         }
     }
 
@@ -31,7 +31,7 @@ impl<S: Simd> Way<S> {
         Grain::Fine
     }
 
-    /// The floats that [`Way::multiply`] needs for so many rows.
+    /// The floats that [`GemmDispatch::multiply`] needs for so many rows.
     pub fn scratch_len(self, _rows: usize) -> usize {
         #[cfg(target_arch = "x86_64")]
         if let Some(bf16) = self.bf16 {

@@ -1,5 +1,5 @@
-//! Attention for a few queries a head, as when text is generated. Keys and values are read where they lie, since packing
-//! them would cost more than using them.
+//! Flash-decoding: attention for a few queries a head. The KV cache is read in place, since packing it would cost more
+//! than using it. Threads share the heads, and the keys are not split.
 
 use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{Result, Sizes};
@@ -13,7 +13,7 @@ use crate::strided::{Strided, sizes_of};
 
 const MOST_QUERIES: usize = 2;
 
-pub struct ThinAttention {
+pub struct FlashDecoding {
     scoring: Scoring,
     keys: (BufferId, Strided),
     values: (BufferId, Strided),
@@ -32,7 +32,7 @@ pub fn suits([q, k, v]: [&Access; 3], sizes: &Sizes) -> Result<bool> {
     Ok(contiguous && from_end(&q.view.shape, 2).size_at(sizes)? <= MOST_QUERIES && k.view.count().size_at(sizes)? > 0)
 }
 
-impl ThinAttention {
+impl FlashDecoding {
     pub fn new([q, k, v]: [&Access; 3], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
         let bind = |x: &Access| Strided::new(&x.view, sizes).map(|view| (x.buffer, view));
         let [height, tokens] = [q, k].map(|x| sizes_of(&x.view.shape, sizes).map(|shape| from_end(&shape, 2)));
@@ -48,29 +48,31 @@ impl ThinAttention {
     }
 }
 
-impl<S: Simd> Bound<S> for ThinAttention {
+impl<S: Simd> Bound<S> for FlashDecoding {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let (simd, scoring, tokens) = (context.simd, &self.scoring, self.tokens);
-        let (depth, width) = (self.keys.1.columns, self.values.1.columns);
+        let head_dim = self.keys.1.columns;
+        let width = self.values.1.columns;
         let [keys, values] = [self.keys.0, self.values.0].map(|buffer| context.read::<f32>(buffer));
-        context.for_ranges(scoring.sink.view.row_count(), tokens * (depth + width) / 4, |rows, scratch| {
-            let lens = [depth, pitch_for(tokens), tokens, width];
+        context.for_ranges(scoring.sink.view.row_count(), tokens * (head_dim + width) / 4, |rows, scratch| {
+            let lens = [head_dim, pitch_for(tokens), tokens, width];
             let [query, scores, bias, results] = scratch.floats.take(lens);
             for row in rows {
                 let needed = scoring.keys_for(context, row..row + 1, &mut scratch.registers);
                 let first = row / self.height * tokens + needed.start;
                 let [key, value] = [&self.keys.1, &self.values.1].map(|view| view.at(first, 0));
-                scoring.load_queries(context, row, depth, query, &mut scratch.registers);
+                scoring.load_queries(context, row, head_dim, query, &mut scratch.registers);
                 simd.run(
                     #[inline(always)]
                     || {
                         for (token, score) in scores[..needed.len()].iter_mut().enumerate() {
-                            let key = &keys[(key + token as isize * self.strides[0]) as usize..][..depth];
-                            let (mut sums, mut lanes) = (simd.splat(0.0), [0.0; 16]);
+                            let key = &keys[(key + token as isize * self.strides[0]) as usize..][..head_dim];
+                            let mut acc = simd.splat(0.0);
+                            let mut lanes = [0.0; 16];
                             for (query, key) in query.chunks(S::LANES).zip(key.chunks(S::LANES)) {
-                                sums = simd.mul_add(simd.read(query), simd.read(key), sums);
+                                acc = simd.mul_add(simd.read(query), simd.read(key), acc);
                             }
-                            simd.write(&mut lanes, sums);
+                            simd.write(&mut lanes, acc);
                             for half in [8, 4, 2, 1].into_iter().filter(|&half| half < S::LANES) {
                                 (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
                             }
@@ -86,16 +88,16 @@ impl<S: Simd> Bound<S> for ThinAttention {
                         results.fill(0.0);
                         for stretch in chunks(0..needed.len(), 8) {
                             for (lanes, results) in chunks(0..width, S::LANES).zip(results.chunks_mut(S::LANES)) {
-                                let mut sums = simd.read(results);
+                                let mut acc = simd.read(results);
                                 for token in stretch.clone() {
                                     let start = (value + token as isize * self.strides[1]) as usize;
-                                    sums = simd.mul_add(
+                                    acc = simd.mul_add(
                                         simd.splat(scores[token]),
                                         simd.read(&values[start + lanes.start..][..lanes.len()]),
-                                        sums,
+                                        acc,
                                     );
                                 }
-                                simd.write(results, sums);
+                                simd.write(results, acc);
                             }
                         }
                         results.iter_mut().for_each(|x| *x *= scale[0]);

@@ -1,8 +1,8 @@
-//! Cache blocking across layers. A thread takes a band of rows through a run of kernels, such as a depthwise conv and
-//! the pointwise one after it, before it starts on the next band. What passes between them stays in its own cache and
+//! Cross-layer tiling. A thread takes a tile of rows through a run of kernels, such as a depthwise conv and
+//! the pointwise one after it, before it starts on the next tile. What passes between them stays in its own cache and
 //! takes no room in the arena, and no thread waits for another until the run is over.
 //!
-//! The lines that a window shares with the band before are kept, so only the first of a task are computed twice.
+//! The lines that a window shares with the tile before are kept, so only the first of a task are computed twice.
 
 #![allow(unsafe_code)]
 
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use tensorweft_compiler::memory::Liveness;
-use tensorweft_compiler::{BufferId, MAX_STEPS, Plan, Role};
+use tensorweft_compiler::{BufferId, MAX_EXPR_NODES, Plan, Role};
 use tensorweft_graph::Sizes;
 use web_time::Instant;
 
@@ -31,14 +31,14 @@ use crate::pool::Pool;
 use crate::simd::Simd;
 use crate::weights::Packed;
 
-/// Longer runs have lower bands, and were slower.
+/// Longer runs have shorter tiles, and were slower.
 const MOST_KERNELS: usize = 8;
 /// A thread keeps its memory, so it must be modest.
 const MOST_THREAD_BYTES: usize = 16 << 20;
 /// An output, an operand, and the loads of a source and an epilogue.
-const MOST_SLOTS: usize = 2 + 2 * MAX_STEPS;
+const MOST_SLOTS: usize = 2 + 2 * MAX_EXPR_NODES;
 
-pub struct Bands<S> {
+pub struct TiledRun<S> {
     /// Their positions in the plan.
     pub kernels: Range<usize>,
     /// The temporaries that never exist whole.
@@ -46,12 +46,12 @@ pub struct Bands<S> {
     schedule: Schedule,
     bound: HashMap<(usize, Cut), Box<dyn Bound<S>>>,
     workspace: usize,
-    /// Has no workers, so that a kernel stays on the thread of its band.
+    /// Has no workers, so that a kernel stays on the thread of its tile.
     alone: Pool,
 }
 
-/// The runs of `plan` that go by bands at these sizes, in order. Each is as long as it can be.
-pub fn find<S: Simd>(plan: &Plan, packed: &[Option<Packed>], sizes: &Sizes, threads: usize) -> Vec<Bands<S>> {
+/// The runs of `plan` that are tiled at these sizes, in order. Each is as long as it can be.
+pub fn find<S: Simd>(plan: &Plan, packed: &[Option<Packed>], sizes: &Sizes, threads: usize) -> Vec<TiledRun<S>> {
     let members = plan.kernels.iter().zip(packed);
     let members: Vec<_> = members.map(|(kernel, packed)| Member::of(plan, kernel, packed.as_ref(), sizes)).collect();
     if members.iter().all(Option::is_none) {
@@ -69,16 +69,18 @@ pub fn find<S: Simd>(plan: &Plan, packed: &[Option<Packed>], sizes: &Sizes, thre
                 && writers[buffer.0] == 1
                 && kernels.contains(&last_read[buffer.0])
         };
-        let own: Vec<&Member> = members[kernels.clone()].iter().flatten().collect();
-        let schedule = Run::new(own.clone(), &outputs().map(is_private).collect::<Vec<_>>())?.schedule(threads)?;
+        let run_members: Vec<&Member> = members[kernels.clone()].iter().flatten().collect();
+        let schedule =
+            Run::new(run_members.clone(), &outputs().map(is_private).collect::<Vec<_>>())?.schedule(threads)?;
         let mut bound = HashMap::new();
         for call in schedule.tasks.iter().flatten() {
             if let Entry::Vacant(entry) = bound.entry((call.member, call.cut)) {
-                let (kernel, packed) = (own[call.member].kernel(call.cut)?, &packed[kernels.start + call.member]);
+                let kernel = run_members[call.member].kernel(call.cut)?;
+                let packed = &packed[kernels.start + call.member];
                 entry.insert(kernels::bind(plan, &kernel, packed.as_ref(), &[], sizes).ok()??);
             }
         }
-        let bands = Bands {
+        let run = TiledRun {
             private: outputs().filter(|&buffer| is_private(buffer)).collect(),
             workspace: bound.values().map(|kernel| kernel.workspace()).max()?,
             alone: Pool::new(1),
@@ -86,20 +88,20 @@ pub fn find<S: Simd>(plan: &Plan, packed: &[Option<Packed>], sizes: &Sizes, thre
             schedule,
             bound,
         };
-        (bands.thread_bytes() <= MOST_THREAD_BYTES).then_some(bands)
+        (run.thread_bytes() <= MOST_THREAD_BYTES).then_some(run)
     };
     let (mut found, mut start) = (Vec::new(), 0);
     while start < members.len() {
         let most = members[start..].iter().take(MOST_KERNELS).take_while(|member| member.is_some()).count();
         let longest = (2..=most).rev().find_map(|len| attempt(start..start + len));
-        start += longest.as_ref().map_or(1, |bands| bands.kernels.len());
+        start += longest.as_ref().map_or(1, |run| run.kernels.len());
         found.extend(longest);
     }
     found
 }
 
 /// Each of `runs` is one step, which stores none of its private buffers.
-pub fn liveness<S>(plan: &Plan, runs: &[Bands<S>]) -> Liveness {
+pub fn liveness<S>(plan: &Plan, runs: &[TiledRun<S>]) -> Liveness {
     let (mut ends, mut stored): (Vec<_>, _) = ((1..=plan.kernels.len()).collect(), vec![true; plan.buffers.len()]);
     for run in runs {
         ends[run.kernels.start] = run.kernels.end;
@@ -109,7 +111,7 @@ pub fn liveness<S>(plan: &Plan, runs: &[Bands<S>]) -> Liveness {
     Liveness::in_steps(plan, std::iter::successors(from(0), |step| from(step.end)), |buffer| stored[buffer.0])
 }
 
-impl<S: Simd> Bands<S> {
+impl<S: Simd> TiledRun<S> {
     /// The memory that each thread needs.
     pub fn thread_bytes(&self) -> usize {
         self.schedule.private_bytes + self.workspace * size_of::<f32>()
