@@ -27,13 +27,15 @@ const KINDS: [(&str, bool); 15] = [
 
 const FIRST_CONV: usize = 11;
 
-pub const HOPPER_PRODUCTS: Family = Family { name: "hopper_products", count: KINDS.len(), build };
+pub const HOPPER_GEMMS: Family = Family { name: "hopper_products", count: KINDS.len(), build };
 
 /// A case, after its tiling has been chosen on `device`, and whether it is meant for `wgmma`.
 pub fn hopper_case(number: usize, device: &DeviceHandle) -> (Case, bool) {
-    let (case, (tiling, is_meant), tuning) = (HOPPER_PRODUCTS.case(number), KINDS[number], device.tuning().unwrap());
-    for product in tuning.products_of(|| kernel_names(&case, device)).1.keys() {
-        tuning.choose(product, Some(tiling.parse().unwrap()));
+    let case = HOPPER_GEMMS.case(number);
+    let (tiling, is_meant) = KINDS[number];
+    let tuning = device.tuning().unwrap();
+    for gemm in tuning.gemms_of(|| kernel_names(&case, device)).1.keys() {
+        tuning.choose(gemm, Some(tiling.parse().unwrap()));
     }
     (case, is_meant)
 }
@@ -51,16 +53,16 @@ fn build(case: &mut Builder) -> Result<Vec<Value>> {
     let (a, b) = match number {
         // Several tiles each way, with ragged edges.
         0 => (stored(&[136, 72], &[0, 1])?, stored(&[72, 264], &[0, 1])?),
-        // Symbolic rows and depth, twice round the ring.
+        // Symbolic M and K, twice round the pipeline stages.
         1 => {
             let (m, k) = (case.dim(9, true), case.dim(392, true));
             (case.dense(dtype, &[m, k.clone()]), case.dense(dtype, &[k, 24.into()]))
         }
-        // An odd number of columns, and a last part that is wholly beyond the depth.
+        // An odd number of columns, and a last split that is wholly beyond K.
         2 => (stored(&[2, 328, 16], &[0, 2, 1])?, stored(&[37, 328], &[1, 0])?),
         // Heads that lie within rows, in a batch of three axes.
         3 => (stored(&[2, 2, 20, 2, 24], &[1, 0, 3, 2, 4])?, stored(&[2, 2, 12, 2, 24], &[0, 1, 3, 4, 2])?),
-        // Weights, and a slice with more of its rows beyond an odd depth.
+        // Weights, and a slice with more of its rows beyond an odd K.
         4 => {
             let (x, weights) = (stored(&[20, 88], &[0, 1])?, case.array(dtype, &[40, 75]));
             let weights = case.graph.constant(weights);

@@ -12,7 +12,7 @@ pub mod standin;
 mod tilings;
 mod trials;
 
-pub use hopper::{HOPPER_PRODUCTS, hopper_case};
+pub use hopper::{HOPPER_GEMMS, hopper_case};
 pub use installed::expect_if_installed;
 pub use tensorweft_cases::{Builder, Case, FAMILIES, Family, GPU_FAMILIES, check, compare};
 pub use tilings::{cores_for, every_tiling_is_right, kernel_names};

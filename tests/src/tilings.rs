@@ -1,4 +1,4 @@
-//! Every tiling that `weft tune` may choose, whole and in parts, held to the reference.
+//! Every tiling that `weft tune` may choose, with split-K and without, held to the reference.
 
 use std::collections::BTreeSet;
 
@@ -25,23 +25,25 @@ pub fn kernel_names(case: &Case, device: &DeviceHandle) -> Vec<String> {
     program.overview(&sizes).unwrap().launches.into_iter().map(|launch| launch.kernel).collect()
 }
 
-/// Outside the full tier, each of the deep products takes one of the tilings, and the f16 one the last three too.
+/// Outside the full tier, each of the large-K GEMMs takes one of the tilings, and the f16 one the last three too.
 pub fn every_tiling_is_right(device: &DeviceHandle) {
     let is_full = std::env::var("WEFT_TEST_TIER").is_ok_and(|tier| tier == "full");
     let tuning = device.tuning().unwrap();
-    for (number, case) in GPU_FAMILIES.iter().find(|own| own.name == "deep_products").unwrap().cases().enumerate() {
-        let (usual, products) = tuning.products_of(|| kernel_names(&case, device));
-        assert_eq!((usual.len(), products.len()), (2, 1), "{} is one product in two launches", case.name);
-        let (product, mut forms) = (products.keys().next().unwrap(), BTreeSet::from([usual]));
+    for (number, case) in GPU_FAMILIES.iter().find(|family| family.name == "deep_products").unwrap().cases().enumerate()
+    {
+        let (usual, gemms) = tuning.gemms_of(|| kernel_names(&case, device));
+        assert_eq!((usual.len(), gemms.len()), (2, 1), "{} is one GEMM in two launches", case.name);
+        let gemm = gemms.keys().next().unwrap();
+        let mut forms = BTreeSet::from([usual]);
         for (_, text) in (0..).zip(TILINGS).filter(|&(at, _)| is_full || at == number || (number == 1 && at >= 5)) {
             let tiling: Tiling = text.parse().unwrap();
-            tuning.choose(product, Some(tiling));
+            tuning.choose(gemm, Some(tiling));
             let launched = kernel_names(&case, device);
-            assert_eq!(launched.len(), tiling.parts.min(2) as usize, "{} as {tiling}", case.name);
+            assert_eq!(launched.len(), tiling.split_k.min(2) as usize, "{} as {tiling}", case.name);
             forms.insert(launched);
             check(&case, device).unwrap_or_else(|problem| panic!("as {tiling}, {problem}"));
         }
         assert!(forms.len() > 1, "no tiling changed the kernels of {}", case.name);
-        tuning.choose(product, None);
+        tuning.choose(gemm, None);
     }
 }

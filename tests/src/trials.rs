@@ -12,9 +12,9 @@ pub fn trials(prefix: &str, device: Option<&DeviceHandle>) -> Vec<Trial> {
 
 /// It is named `prefix::family`. Without a device it is reported as ignored.
 pub fn trial(prefix: &str, family: &'static Family, device: Option<&DeviceHandle>) -> Trial {
-    let own = device.cloned();
+    let handle = device.cloned();
     let run = move || {
-        let device = own.ok_or("the device is absent")?;
+        let device = handle.ok_or("the device is absent")?;
         Ok(family.cases().try_for_each(|case| check(&case, &device))?)
     };
     Trial::test(format!("{prefix}::{}", family.name), run).with_ignored_flag(device.is_none())

@@ -25,12 +25,12 @@ pub const WORKLOAD: Workload = Workload {
 fn record(Settings { size, batch, .. }: Settings, x: &[Tensor]) -> Tensor {
     let (twice, masses) = (Tensor::concat(&[&x[0], &x[0]], 1), x[1].reshape(&[batch, 1, 1, size]));
     // By component, body, and the body that pulls it: along the component's own axis, and along the next two.
-    let [own, second, third] = [0, 1, 2].map(|turn| {
-        let along = twice.slice(1, turn..turn + 3);
+    let [first, second, third] = [0, 1, 2].map(|rotation| {
+        let along = twice.slice(1, rotation..rotation + 3);
         along.unsqueeze(2) - along.unsqueeze(3)
     });
-    let squared = &own * &own + &second * &second + &third * &third + SOFTENING;
-    (own * masses / (&squared * squared.sqrt())).sum(&[3])
+    let squared = &first * &first + &second * &second + &third * &third + SOFTENING;
+    (first * masses / (&squared * squared.sqrt())).sum(&[3])
 }
 
 fn expected(settings: Settings, x: &[Array], position: usize) -> f64 {

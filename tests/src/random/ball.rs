@@ -112,8 +112,8 @@ pub fn of_map(op: MapOp, [from, to]: [DType; 2], operands: &[Ball], y: f64) -> B
             Ball::exact_if(y, low == high)
         }
         Neg | Abs => Ball::new(y, x.radius),
-        Sin | Cos if y.is_finite() => Ball::rounded(y, x.radius + own_error(op, to, operands, y), to),
-        Gelu | GeluTanh if y.is_finite() => Ball::rounded(y, 1.13 * x.radius + own_error(op, to, operands, y), to),
+        Sin | Cos if y.is_finite() => Ball::rounded(y, x.radius + op_error(op, to, operands, y), to),
+        Gelu | GeluTanh if y.is_finite() => Ball::rounded(y, 1.13 * x.radius + op_error(op, to, operands, y), to),
         Rem => {
             let quotient = (x.value / last.value).trunc();
             let same = !last.holds_zero() && corners(Div, operands).all(|corner| corner.trunc() == quotient);
@@ -126,7 +126,7 @@ pub fn of_map(op: MapOp, [from, to]: [DType; 2], operands: &[Ball], y: f64) -> B
 }
 
 /// The error of the function itself, from the bounds that docs/gpu.md and the CPU's `math.rs` state.
-fn own_error(op: MapOp, dtype: DType, operands: &[Ball], y: f64) -> f64 {
+fn op_error(op: MapOp, dtype: DType, operands: &[Ball], y: f64) -> f64 {
     epsilon(dtype.accumulator())
         * match op {
             Div | Sqrt | Dequantise => 2.0 * y.abs(),
@@ -157,7 +157,7 @@ fn monotonic(op: MapOp, dtype: DType, operands: &[Ball], y: f64) -> Ball {
     let spread = corners(op, operands).map(|corner| Ball::new(y, (corner - y).abs()).radius).fold(0.0, f64::max);
     match op {
         Add | Sub | Mul | Sign | Floor | Ceil | Round | Quantise if spread == 0.0 => Ball::exact(y),
-        _ => Ball::rounded(y, spread + own_error(op, dtype, operands, y.abs() + spread), dtype),
+        _ => Ball::rounded(y, spread + op_error(op, dtype, operands, y.abs() + spread), dtype),
     }
 }
 

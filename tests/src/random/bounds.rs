@@ -150,27 +150,27 @@ impl Bounds {
                 })
             }
             Op::Composite(Composite::TopK { .. }) => {
-                let is_settled = |row: &[Ball]| row.iter().all(|a| row.iter().all(|b| a.is_comparable(*b)));
-                let (settled, count): (Vec<_>, _) =
-                    (balls[0].chunks(last(&arrays[0])).map(is_settled).collect(), last(&values));
-                self.keep(values, |at, y| if settled[at / count] { Ball::exact(y) } else { Ball::unknown(y) })
+                let is_decided = |row: &[Ball]| row.iter().all(|a| row.iter().all(|b| a.is_comparable(*b)));
+                let decided: Vec<_> = balls[0].chunks(last(&arrays[0])).map(is_decided).collect();
+                let count = last(&values);
+                self.keep(values, |at, y| if decided[at / count] { Ball::exact(y) } else { Ball::unknown(y) })
             }
             Op::Composite(Composite::Scatter { join }) => self.scatter(*join, &arrays[1], &balls, values),
             Op::Composite(composite) => {
                 let graph = graph_of(&arrays, |graph, inputs| graph.decompose(composite, inputs))?;
-                let parts = self.run(&graph, x, &Sizes::new(), Some(dtype))?;
-                let parts = self.balls(&parts[0]);
+                let decomposed = self.run(&graph, x, &Sizes::new(), Some(dtype))?;
+                let decomposed = self.balls(&decomposed[0]);
                 // Attention on matrix instructions rounds its weights to the dtype of its values.
                 let rounding = within.filter(|_| *composite == Composite::Softmax).unwrap_or(dtype);
-                self.keep(values, |at, y| match parts[at] {
-                    part if !dtype.is_float()
+                self.keep(values, |at, y| match decomposed[at] {
+                    ball if !dtype.is_float()
                         || !y.is_finite()
-                        || matches!(composite, Composite::Pool { .. }) && part.value == y =>
+                        || matches!(composite, Composite::Pool { .. }) && ball.value == y =>
                     {
-                        let agrees = part.value == y || (part.value.is_nan() && y.is_nan());
-                        if agrees { part } else { Ball::unknown(y) }
+                        let agrees = ball.value == y || (ball.value.is_nan() && y.is_nan());
+                        if agrees { ball } else { Ball::unknown(y) }
                     }
-                    part => Ball::rounded(y, part.radius + (part.value - y).abs(), rounding),
+                    ball => Ball::rounded(y, ball.radius + (ball.value - y).abs(), rounding),
                 })
             }
             _ => unreachable!("{op} is a leaf or moves elements"),
@@ -183,13 +183,13 @@ impl Bounds {
             let (mut latest, mut terms) = (x[0][at], join.map(Terms::new));
             terms.iter_mut().for_each(|terms| terms.add(latest));
             let place = (at / inner % len) as f64;
-            for turn in (0..count).map(|turn| (at / inner / len * count + turn) * inner + at % inner) {
-                let index = x[1][turn];
+            for update in (0..count).map(|update| (at / inner / len * count + update) * inner + at % inner) {
+                let index = x[1][update];
                 if index.is_unknown() {
                     return Ball::unknown(y);
                 }
                 if index.value == place || index.value == place - len as f64 {
-                    latest = x[2][turn];
+                    latest = x[2][update];
                     terms.iter_mut().for_each(|terms| terms.add(latest));
                 }
             }

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use tensorweft_graph::{Array, DType, Dim, ErrorKind, Guard, Result, Scalar, Sizes, Value};
 
 use super::check::Sample;
-use super::steps::STEPS;
+use super::steps::OP_GENERATORS;
 use crate::{Builder, Family};
 
 /// A larger result is not built on, so that the reference takes milliseconds.
@@ -49,10 +49,11 @@ fn build(case: &mut Builder) -> Result<Vec<Value>> {
     }
     let first = draw.leaf(dtype, &shape, false)?;
     draw.values.push(first);
-    let steps: Vec<_> = STEPS.iter().flat_map(|&(step, weight)| std::iter::repeat_n(step, weight)).collect();
+    let generators: Vec<_> =
+        OP_GENERATORS.iter().flat_map(|&(generator, weight)| std::iter::repeat_n(generator, weight)).collect();
     for _ in 0..draw.rng.usize(2..13) {
         let x = if draw.one_in(4) { draw.earlier() } else { draw.values[draw.values.len() - 1] };
-        let y = draw.pick(&steps)(&mut draw, x)?;
+        let y = draw.pick(&generators)(&mut draw, x)?;
         draw.share(y);
     }
     let mut outputs = vec![draw.values[draw.values.len() - 1]];
@@ -187,8 +188,9 @@ impl Draw<'_> {
     /// A value that broadcasts to the shape of `x`.
     pub fn partner(&mut self, dtype: DType, x: Value) -> Result<Value> {
         let whole = self.shape_of(x);
-        let stretches = |own: &[Dim]| {
-            own.len() <= whole.len() && own.iter().rev().zip(whole.iter().rev()).all(|(a, b)| a == b || *a == 1)
+        let stretches = |candidate: &[Dim]| {
+            candidate.len() <= whole.len()
+                && candidate.iter().rev().zip(whole.iter().rev()).all(|(a, b)| a == b || *a == 1)
         };
         let fitting: Vec<Value> = self.values.iter().copied().filter(|&x| stretches(self.graph.shape(x))).collect();
         match self.rng.usize(..8) {
@@ -203,9 +205,9 @@ impl Draw<'_> {
             5 => self.fresh(dtype, &whole[whole.len().saturating_sub(1)..]),
             6 => self.fresh(dtype, &whole),
             _ => {
-                let thin: Vec<Dim> =
+                let unit_axes: Vec<Dim> =
                     whole.into_iter().map(|dim| if self.rng.bool() { dim } else { Dim::ONE }).collect();
-                self.fresh(dtype, &thin)
+                self.fresh(dtype, &unit_axes)
             }
         }
     }
@@ -221,10 +223,10 @@ impl Draw<'_> {
 
     /// With axes of size 1 put in, until it has `rank`.
     pub fn with_rank(&mut self, mut x: Value, rank: usize) -> Result<Value> {
-        while let own = self.graph.rank(x)
-            && own < rank
+        while let current = self.graph.rank(x)
+            && current < rank
         {
-            let axis = self.rng.usize(..=own);
+            let axis = self.rng.usize(..=current);
             x = self.graph.unsqueeze(x, axis)?;
         }
         Ok(x)

@@ -15,7 +15,7 @@ const MENDED: &[(&str, Build, &[f64])] = &[
     ("a scatter joins halves in f32", scatter_of_halves, &[2048.0 + 8.0, 256.0 + 8.0, 1.0]),
     ("attention in f64 keeps its scale", attention_in_f64, &[0.574_442_516_811_659]),
     ("a conv of nothing but padding has gradients", conv_of_padding, &[0.0; 3]),
-    ("a product with a matrix of open size has second gradients", open_matrix, &[3.0, 3.0, 3.0, 3.0]),
+    ("a matmul with a matrix of open size has second gradients", open_matrix, &[3.0, 3.0, 3.0, 3.0]),
     ("nothing cancels an infinity", cancelled_infinities, &[f64::NAN; 5]),
     ("the mean of nothing is NaN", mean_of_nothing, &[f64::NAN]),
     ("GELU is exact near zero", gelu_near_zero, &[0.5 / (1 << 30) as f64]),

@@ -21,10 +21,10 @@ fn conv_of(
     case: &mut Builder,
     dtype: DType,
     (window, space): (Window, Vec<usize>),
-    [batch, groups, depth, filters]: [usize; 4],
+    [batch, groups, group_channels, filters]: [usize; 4],
 ) -> Result<Vec<Value>> {
-    let x = case.operand(dtype, &dims(&[&[batch], &space[..], &[groups * depth]].concat()))?;
-    let w = case.operand(dtype, &dims(&[&[groups * filters], &window.size[..], &[depth]].concat()))?;
+    let x = case.operand(dtype, &dims(&[&[batch], &space[..], &[groups * group_channels]].concat()))?;
+    let w = case.operand(dtype, &dims(&[&[groups * filters], &window.size[..], &[group_channels]].concat()))?;
     let taps = window.taps().len();
     let y = case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, w])?;
     summed(case, 4 * (batch * space.iter().product::<usize>()).max(filters * taps));
@@ -47,7 +47,7 @@ pub fn conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     conv_of(case, dtype, window, sizes)
 }
 
-/// Sums that are cut into parts, filters of several blocks, and Winograd with weights that change.
+/// Split-K, filters of several blocks, and Winograd with weights that change.
 pub fn large_conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let (size, stride, space, sizes) =
         [(3, 2, 24, [4, 1, 8, 8]), (1, 1, 3, [2, 1, 270, 264]), (3, 1, 14, [1, 1, 32, 40])][case.number % 3];
@@ -68,7 +68,7 @@ pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
         .and_then(|x| epilogue(case, x))
 }
 
-/// Shared and batched products, attention, norms, softmax, embeddings, and statistics by channel.
+/// Shared and batched matmuls, attention, norms, softmax, embeddings, and statistics by channel.
 pub fn layer_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let [batch, rows, width] = [case.rng.usize(1..4), case.rng.usize(2..30), case.pick(&[8, 20, 33])];
     let x = case.operand(DType::F32, &dims(&[batch, rows, width]))?;
@@ -106,7 +106,7 @@ pub fn layer_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     gradients(case, y, &inputs)
 }
 
-/// A filter's gradient on matrix instructions, in parts. As in `cores.rs`, the result is no more precise than TF32.
+/// A filter's gradient on tensor cores, with split-K. As in `tensor_cores.rs`, the result is no more precise than TF32.
 pub fn matrix_filter_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, (channels, filters)) =
         ([DType::F16, DType::BF16, DType::F32][case.number % 3], [(16, 40), (3, 20)][case.number / 3 % 2]);
@@ -115,6 +115,6 @@ pub fn matrix_filter_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
     summed(case, 80);
     let sums =
-        case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, parts: 2 }), &[x, gradient])?;
+        case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, split_k: 2 }), &[x, gradient])?;
     Ok(vec![if dtype == DType::F32 { case.graph.cast(sums, DType::F16)? } else { sums }])
 }

@@ -4,10 +4,10 @@ use tensorweft_graph::{Array, DType, MapOp, Result, Scalar, Value};
 
 use crate::{Builder, Family};
 
-/// These amplify any error, so they need a device that rounds each step as the reference does.
+/// These amplify any error, so they need a device that rounds each node as the reference does.
 pub const CHAINS: Family = Family { name: "chains", count: 300, build: chains };
 
-/// Quick steps that share their values, on awkward numbers.
+/// Quick nodes that share their values, on awkward numbers.
 fn chains(case: &mut Builder) -> Result<Vec<Value>> {
     use MapOp::*;
     let awkward = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, 0.5, -1.5, 2.5, -0.25, 127.5, -128.5, 255.5];
@@ -28,7 +28,7 @@ fn chains(case: &mut Builder) -> Result<Vec<Value>> {
         x = match case.rng.usize(..10) {
             0 => case.graph.map(Div, &[operands[0], divisor])?,
             1 => case.graph.map(Quantise, &[operands[0], divisor, operands[1]])?,
-            2 => case.graph.cast(x, bytes).and_then(|levels| case.graph.cast(levels, DType::F32))?,
+            2 => case.graph.cast(x, bytes).and_then(|quants| case.graph.cast(quants, DType::F32))?,
             3 => case.graph.map_scalar([Min, Max][values.len() % 2], x, 3)?,
             4 => case
                 .graph

@@ -63,11 +63,11 @@ fn convolve(
     case: &mut Builder,
     dtype: DType,
     (window, space): (Window, Vec<usize>),
-    [groups, depth, filters]: [usize; 3],
+    [groups, group_channels, filters]: [usize; 3],
 ) -> Result<Vec<Value>> {
-    let x = image(case, dtype, &space, groups * depth)?;
-    let w = case.weights(dtype, &dims(&[&[groups * filters], &window.size[..], &[depth]].concat()))?;
-    summed(case, depth * window.taps().len());
+    let x = image(case, dtype, &space, groups * group_channels)?;
+    let w = case.weights(dtype, &dims(&[&[groups * filters], &window.size[..], &[group_channels]].concat()))?;
+    summed(case, group_channels * window.taps().len());
     case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, w]).and_then(|x| epilogue(case, x))
 }
 
@@ -79,9 +79,9 @@ pub fn conv(case: &mut Builder) -> Result<Vec<Value>> {
 
 pub fn large_conv(case: &mut Builder) -> Result<Vec<Value>> {
     let shapes = [(3, 1, 13, 64, 72), (1, 2, 19, 420, 40), (7, 2, 30, 3, 64), (3, 1, 6, 160, 20)];
-    let (size, stride, space, depth, filters) = shapes[case.number % shapes.len()];
+    let (size, stride, space, group_channels, filters) = shapes[case.number % shapes.len()];
     let window = Window { strides: vec![stride; 2], pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
-    convolve(case, DType::F32, (window, vec![space, space + 1]), [1, depth, filters])
+    convolve(case, DType::F32, (window, vec![space, space + 1]), [1, group_channels, filters])
 }
 
 /// Wide 3×3 convs of unit stride, which the CPU computes by Winograd's method.
@@ -93,7 +93,7 @@ pub fn wide_conv(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn depthwise(case: &mut Builder) -> Result<Vec<Value>> {
-    // Wide windows over long lines, and more channels than positions, have ways of their own on the CPU.
+    // Wide windows over long lines, and more channels than positions, have kernels of their own on the CPU.
     if case.number % 5 == 4 {
         let size = case.pick(&[5, 7]);
         let pads = vec![(1, 1), (case.rng.usize(..size), case.rng.usize(..size))];
@@ -118,13 +118,13 @@ pub fn pool(case: &mut Builder) -> Result<Vec<Value>> {
 pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, batch, most) = (case.float(), case.shape(0..=2, 3), case.pick(&[4, 40, 40, 140]));
     let (m, n) = (case.size(most), case.size(most));
-    let depth = case.pick(&[1, 5, 8, 32, 64, 80]);
-    let width = if case.one_in(3) { case.size(70) } else { depth };
+    let head_dim = case.pick(&[1, 5, 8, 32, 64, 80]);
+    let width = if case.one_in(3) { case.size(70) } else { head_dim };
     let mut operand = |rows: usize, columns: usize| {
         let shape: Vec<Dim> = case.dims(&[&batch[..], &[rows, columns]].concat(), batch.len() + 1);
         case.operand(dtype, &shape)
     };
-    let qkv = [operand(m, depth)?, operand(n, depth)?, operand(n, width)?];
+    let qkv = [operand(m, head_dim)?, operand(n, head_dim)?, operand(n, width)?];
     let (kind, zero_nan) = (case.rng.usize(..4), case.rng.bool());
     let bias = match kind {
         0 => None,
@@ -135,6 +135,6 @@ pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
             Some(case.input_as(&case.dims(&shape, 2), mask))
         }
     };
-    let x = case.graph.attention(qkv, bias, 3.0 / (depth as f32).sqrt(), zero_nan)?;
+    let x = case.graph.attention(qkv, bias, 3.0 / (head_dim as f32).sqrt(), zero_nan)?;
     epilogue(case, x)
 }

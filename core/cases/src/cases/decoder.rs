@@ -12,14 +12,14 @@ pub fn grouped_attention(case: &mut Builder) -> Result<Vec<Value>> {
     let keys = case.dim(9, true);
     let q = case.dense(DType::F32, &[batch.clone(), 6.into(), queries.into(), 8.into()]);
     let repeated = |case: &mut Builder| {
-        let in_turn = case.one_in(6);
+        let is_tiled = case.one_in(6);
         let is_time_first = case.one_in(3);
         let with_heads = |heads: &[usize]| match is_time_first {
             true => [&[batch.clone(), keys.clone()], &dims(heads)[..], &[8.into()]].concat(),
             false => [std::slice::from_ref(&batch), &dims(heads), &[keys.clone(), 8.into()]].concat(),
         };
         // The near miss repeats all heads in turn, not each.
-        let (stored, spread) = if in_turn { ([1, 2], [3, 2]) } else { ([2, 1], [2, 3]) };
+        let (stored, spread) = if is_tiled { ([1, 2], [3, 2]) } else { ([2, 1], [2, 3]) };
         let x = case.dense(DType::F32, &with_heads(&stored));
         let x = case.graph.broadcast(x, &with_heads(&spread))?;
         let x = case.graph.reshape(x, &with_heads(&[6]))?;
@@ -47,9 +47,9 @@ pub fn rotary(case: &mut Builder) -> Result<Vec<Value>> {
     let x = case.dense(dtype, &[tokens.clone(), 3.into(), 20.into()]);
     let x = case.graph.cast(x, DType::F32)?;
     let x = case.graph.permute(x, &[1, 0, 2])?;
-    let turned = case.graph.slice(x, 2, Dim::ZERO, 1, 16.into())?;
+    let rotated = case.graph.slice(x, 2, Dim::ZERO, 1, 16.into())?;
     let (start, step) = if is_interleaved { (1, 2) } else { (8, 1) };
-    let mut first = case.graph.slice(turned, 2, Dim::ZERO, step, 8.into())?;
+    let mut first = case.graph.slice(rotated, 2, Dim::ZERO, step, 8.into())?;
     let mut second = case.graph.slice(x, 2, (start + 2 * i64::from(near_miss == Some(0))).into(), step, 8.into())?;
     if near_miss == Some(1) {
         std::mem::swap(&mut first, &mut second);
@@ -70,13 +70,13 @@ pub fn rotary(case: &mut Builder) -> Result<Vec<Value>> {
     let joined = graph.concat(&parts, 2 + usize::from(is_interleaved))?;
     let mut y = graph.reshape(joined, &[3.into(), tokens, 16.into()])?;
     if !as_sums {
-        let terms = [graph.map(Mul, &[turned, cos])?, graph.map(Mul, &[y, sin])?];
+        let terms = [graph.map(Mul, &[rotated, cos])?, graph.map(Mul, &[y, sin])?];
         y = graph.map(Add, &terms)?;
     }
     Ok(vec![y])
 }
 
-/// A norm, gate and up, and a gated activation before the last product. With one row each map is a GEMV's prologue.
+/// A norm, gate and up, and a gated activation before the last matmul. With one row each map is a GEMV's prologue.
 pub fn gated_mlp(case: &mut Builder) -> Result<Vec<Value>> {
     let rows = case.dim([1, 1, 1, 2, 1, 9][case.number % 6], true);
     let dtype = if case.number % 5 == 4 { DType::F16 } else { DType::F32 };
@@ -98,24 +98,24 @@ pub fn gated_mlp(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 /// Mostly with 4-bit weights, of which only those with equal blocks can be merged.
-fn projection(case: &mut Builder, x: Value, [depth, columns]: [usize; 2]) -> Result<Value> {
+fn projection(case: &mut Builder, x: Value, [k, columns]: [usize; 2]) -> Result<Value> {
     let dtype = case.graph.dtype(x);
     let by_column = |case: &mut Builder, array: Array| {
         let stored = case.graph.constant(array);
         case.graph.transpose(stored)
     };
-    let spread = (depth as f64).sqrt().recip();
+    let spread = (k as f64).sqrt().recip();
     let y = if case.one_in(8) {
-        let weights = case.array(dtype, &[columns, depth]);
+        let weights = case.array(dtype, &[columns, k]);
         let weights = by_column(case, weights)?;
         let y = case.graph.matmul(x, weights)?;
         case.graph.map_scalar(Mul, y, spread)?
     } else {
         let block = if case.one_in(8) { 16 } else { 32 };
-        let shape = [columns, depth.div_ceil(block)];
-        let levels = (0..columns * depth / 2).map(|_| case.rng.u8(..)).collect();
+        let shape = [columns, k.div_ceil(block)];
+        let quants = (0..columns * k / 2).map(|_| case.rng.u8(..)).collect();
         let scales = (0..shape[0] * shape[1]).map(|_| case.rng.f32() * spread as f32 / 4.0).collect();
-        let levels = by_column(case, Array::from_vec(levels, &[columns, depth / 2])?)?;
+        let quants = by_column(case, Array::from_vec(quants, &[columns, k / 2])?)?;
         let scales = by_column(case, Array::from_vec(scales, &shape)?)?;
         let zeros = if case.one_in(3) {
             let zeros = (0..shape[0] * shape[1]).map(|_| f32::from(case.rng.u8(6..10))).collect();
@@ -124,7 +124,7 @@ fn projection(case: &mut Builder, x: Value, [depth, columns]: [usize; 2]) -> Res
             case.graph.full(DType::F32, 8, &dims(&[shape[1], shape[0]]))?
         };
         let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block });
-        case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?
+        case.graph.push(Op::Composite(composite), &[x, quants, zeros, scales])?
     };
     if case.rng.bool() {
         return Ok(y);
@@ -134,7 +134,7 @@ fn projection(case: &mut Builder, x: Value, [depth, columns]: [usize; 2]) -> Res
     case.graph.map(Add, &[y, bias])
 }
 
-/// Two caches that are extended in place beside another map, which in the near miss reads one of them.
+/// Two KV caches that are extended in place beside another map, which in the near miss reads one of them.
 pub fn cache_updates(case: &mut Builder) -> Result<Vec<Value>> {
     let dtype = case.pick(&[DType::F32, DType::F16]);
     let size = case.pick(&[8, 5, 200]);
@@ -143,10 +143,10 @@ pub fn cache_updates(case: &mut Builder) -> Result<Vec<Value>> {
     let mut outputs = Vec::new();
     let mut last = x;
     for factor in [2, 3] {
-        let cache = case.dense(dtype, &dims(&[3, 12, size]));
+        let kv_cache = case.dense(dtype, &dims(&[3, 12, size]));
         let source = if case.number % 3 == 2 { last } else { x };
         let part = case.graph.map_scalar(Mul, source, factor)?;
-        let updated = case.graph.push(Op::Update { axis: 1, start: 7.into() }, &[cache, part])?;
+        let updated = case.graph.push(Op::Update { axis: 1, start: 7.into() }, &[kv_cache, part])?;
         last = case.graph.slice(updated, 1, 7.into(), 1, new.clone())?;
         outputs.push(updated);
     }

@@ -56,12 +56,13 @@ pub fn broadcast_maps(case: &mut Builder) -> Result<Vec<Value>> {
 /// An operand that broadcasts to the shape of `x`.
 pub fn partner(case: &mut Builder, dtype: DType, x: Value) -> Result<Value> {
     let whole = case.graph.shape(x).to_vec();
-    let (first, thin) = (if case.rng.bool() { 0 } else { case.rng.usize(..=whole.len()) }, case.rng.bool());
-    let mut own = |dim: &Dim| {
+    let first = if case.rng.bool() { 0 } else { case.rng.usize(..=whole.len()) };
+    let has_unit_axes = case.rng.bool();
+    let mut operand_dim = |dim: &Dim| {
         let bindable = dim.known().is_some() || dim.as_symbol().is_some();
-        if !bindable || (thin && case.rng.bool()) { Dim::ONE } else { dim.clone() }
+        if !bindable || (has_unit_axes && case.rng.bool()) { Dim::ONE } else { dim.clone() }
     };
-    let shape: Vec<Dim> = whole[first..].iter().map(&mut own).collect();
+    let shape: Vec<Dim> = whole[first..].iter().map(&mut operand_dim).collect();
     case.weights(dtype, &shape)
 }
 

@@ -18,7 +18,7 @@ pub fn written_order(case: &mut Builder) -> Result<Vec<Value>> {
     let mask = vector(case, (0..64).map(|at| f32::from(at % 3 > 0)))?;
     let large = vector(case, std::iter::repeat_n(ROUNDER as f32, 64))?;
     let rows = case.graph.reshape(x, &dims(&[8, 8]))?;
-    let product = case.graph.matmul(rows, rows)?;
+    let matmul = case.graph.matmul(rows, rows)?;
     let formula = match case.number % 8 {
         0 => sub(add(x, ROUNDER), ROUNDER),
         1 => sub(add(x, large), large),
@@ -26,7 +26,7 @@ pub fn written_order(case: &mut Builder) -> Result<Vec<Value>> {
         3 => less(large, add(large, x)),
         4 => mul(mul(mul(x, 1e30), 1e30), 1e-30),
         5 => sub(add(mul(x, x), large), large),
-        6 => sub(add(product, 1e12), 1e12),
+        6 => sub(add(matmul, 1e12), 1e12),
         _ => cast(cast(add(cast(x, DType::I32), f64::from(1 << 26)), DType::F32), DType::I32),
     };
     Ok(vec![case.graph.formula(formula)?])

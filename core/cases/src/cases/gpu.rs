@@ -4,28 +4,28 @@ use tensorweft_graph::{
     Array, Composite, DType, Dim, MapOp, NormKind, Op, Real, ReduceOp, Result, Scalar, Value, Window, dims,
 };
 
-use super::{backward, cores, packed, parted};
+use super::{backward, packed, split_k, tensor_cores};
 use crate::{Builder, Family};
 
 pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "tiles", count: 10, build: tiles },
-    Family { name: "thin_products", count: 12, build: thin_products },
+    Family { name: "thin_products", count: 12, build: gemvs },
     Family { name: "conv_filters", count: 6, build: conv_filters },
     Family { name: "wide_attention", count: 4, build: wide_attention },
     Family { name: "vectors", count: 12, build: vectors },
     Family { name: "wide_integers", count: 2, build: wide_integers },
     Family { name: "split_reductions", count: 6, build: split_reductions },
-    Family { name: "deep_products", count: 8, build: parted::deep_products },
-    Family { name: "decoding", count: 8, build: parted::decoding },
-    Family { name: "team_rows", count: 6, build: team_rows },
-    Family { name: "matrix_products", count: 12, build: cores::products },
-    Family { name: "matrix_convs", count: 15, build: cores::convs },
+    Family { name: "deep_products", count: 8, build: split_k::large_k_gemms },
+    Family { name: "decoding", count: 8, build: split_k::flash_decoding },
+    Family { name: "team_rows", count: 6, build: reduction_group_rows },
+    Family { name: "matrix_products", count: 12, build: tensor_cores::matmuls },
+    Family { name: "matrix_convs", count: 15, build: tensor_cores::convs },
     Family { name: "matrix_filter_gradients", count: 6, build: backward::matrix_filter_gradients },
-    Family { name: "matrix_attention", count: 9, build: cores::attention },
-    Family { name: "matrix_band_attention", count: 15, build: cores::band_attention },
+    Family { name: "matrix_attention", count: 9, build: tensor_cores::attention },
+    Family { name: "matrix_band_attention", count: 15, build: tensor_cores::band_attention },
     Family { name: "matrix_dequantised", count: 12, build: packed::matrix_dequantised },
     Family { name: "matrix_bytes", count: 6, build: packed::matrix_bytes },
-    Family { name: "deep_packed", count: 3, build: packed::deep_packed },
+    Family { name: "deep_packed", count: 3, build: packed::large_k_packed },
 ];
 
 /// A dense input whose last two axes are stored the other way round if `transposed`.
@@ -51,7 +51,7 @@ fn tiles(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 /// Both forms of GEMV, with vectors and without.
-fn thin_products(case: &mut Builder) -> Result<Vec<Value>> {
+fn gemvs(case: &mut Builder) -> Result<Vec<Value>> {
     let shapes = [[1, 1, 640, 64], [2, 3, 301, 37], [1, 70, 520, 1]];
     let ([batch, m, k, n], dtype) = (shapes[case.number / 2 % 3], [DType::F32, DType::F16][case.number / 6 % 2]);
     let a = case.dense(dtype, &[batch.into(), case.dim(m, true), k.into()]);
@@ -62,19 +62,20 @@ fn thin_products(case: &mut Builder) -> Result<Vec<Value>> {
 
 /// Filters stored channels-first, as an input and as a constant, in groups that do and do not divide by four.
 fn conv_filters(case: &mut Builder) -> Result<Vec<Value>> {
-    let [groups, depth, filters] = [[2, 8, 12], [2, 6, 6], [8, 1, 1]][case.number / 2 % 3];
-    let x = case.dense(DType::F32, &dims(&[2, groups * depth, 9, 7]));
-    let w = case.array(DType::F32, &[groups * filters, depth, 3, 2]);
+    let [groups, group_channels, filters] = [[2, 8, 12], [2, 6, 6], [8, 1, 1]][case.number / 2 % 3];
+    let x = case.dense(DType::F32, &dims(&[2, groups * group_channels, 9, 7]));
+    let w = case.array(DType::F32, &[groups * filters, group_channels, 3, 2]);
     let w = if case.number % 2 == 1 { case.input(w) } else { case.graph.constant(w) };
     case.magnitude = 3.0;
     let window = Window { pads: vec![(1, 1), (0, 1)], ..Window::new(&[3, 2]) };
     Ok(vec![case.graph.conv_channels_first(x, w, window, groups)?])
 }
 
-/// The widest value that the kernel takes, the first that it leaves to the decomposition, and a symbolic depth.
+/// The widest value that the kernel takes, the first that it leaves to the decomposition, and a symbolic head_dim.
 fn wide_attention(case: &mut Builder) -> Result<Vec<Value>> {
-    let (depth, width) = (case.dim(72, true), Dim::from([256, 260][case.number / 2 % 2]));
-    let shapes = [(35, &depth), (70, &depth), (70, &width)];
+    let head_dim = case.dim(72, true);
+    let width = Dim::from([256, 260][case.number / 2 % 2]);
+    let shapes = [(35, &head_dim), (70, &head_dim), (70, &width)];
     let qkv = shapes.map(|(rows, columns)| case.dense(DType::F32, &[2.into(), rows.into(), columns.clone()]));
     Ok(vec![
         case.graph.push(Op::Composite(Composite::Attention { scale: Real(0.3), zero_nan: false, band: None }), &qkv)?,
@@ -119,7 +120,7 @@ fn split_reductions(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 /// Rows too long for registers, rows that fill a workgroup, and rows that lie side by side.
-fn team_rows(case: &mut Builder) -> Result<Vec<Value>> {
+fn reduction_group_rows(case: &mut Builder) -> Result<Vec<Value>> {
     let (shape, axis) = [([2, 9000], 1), ([3, 384], 1), ([150, 45], 0)][case.number / 2 % 3];
     let x = case.dense(DType::F32, &case.dims(&shape, 2));
     let rows = case.graph.move_axis(x, axis, 1)?;

@@ -13,20 +13,22 @@ pub fn exported_patterns(case: &mut Builder) -> Result<Vec<Value>> {
     [gelu, norm, attention, conv_batch_norm][case.number / 2 % 4](case)
 }
 
-/// Products of the same rows, as make queries, keys and values, in the layouts that can be merged and those that cannot.
+/// Matmuls of the same rows, such as Q, K and V, in the layouts that allow QKV fusion and those that do not.
 pub fn sibling_products(case: &mut Builder) -> Result<Vec<Value>> {
-    let (dtype, depth, transposed) = (case.float(), case.rng.usize(15..30), case.rng.bool());
-    let x = case.dense(dtype, &case.dims(&[2, 5, depth], 2));
-    summed(case, depth);
-    let product = |_| {
+    let dtype = case.float();
+    let k = case.rng.usize(15..30);
+    let transposed = case.rng.bool();
+    let x = case.dense(dtype, &case.dims(&[2, 5, k], 2));
+    summed(case, k);
+    let matmul = |_| {
         let columns = case.rng.usize(2..20);
         let weights = match case.one_in(6) {
-            true => case.weights(dtype, &dims(&[depth, columns]))?,
+            true => case.weights(dtype, &dims(&[k, columns]))?,
             false if transposed => {
-                let stored = constant(case, dtype, &[columns, depth]);
+                let stored = constant(case, dtype, &[columns, k]);
                 case.graph.transpose(stored)?
             }
-            false => constant(case, dtype, &[depth, columns]),
+            false => constant(case, dtype, &[k, columns]),
         };
         let y = case.graph.matmul(x, weights)?;
         if case.one_in(4) {
@@ -35,20 +37,18 @@ pub fn sibling_products(case: &mut Builder) -> Result<Vec<Value>> {
         let bias = constant(case, dtype, &[columns]);
         case.graph.map(Add, &[bias, y])
     };
-    (0..4).map(product).collect()
+    (0..4).map(matmul).collect()
 }
 
 /// What follows the convs of mobile nets: a scale, a leaky ReLU or a near miss, and an enlarged copy of an earlier layer.
 pub fn mobile_layers(case: &mut Builder) -> Result<Vec<Value>> {
     let (channels, width) = (case.pick(&[8, 13, 16, 40, 64]), case.rng.usize(7..20));
-    let (size, groups, depth) = case.pick(&[(1, 1, channels), (3, channels, 1)]);
+    let (size, groups, group_channels) = case.pick(&[(1, 1, channels), (3, channels, 1)]);
     let window =
         Window { strides: vec![case.pick(&[1, 2]); 2], pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
-    let (x, filter) = (
-        case.dense(DType::F32, &dims(&[1, 4, 2 * width, channels])),
-        constant(case, DType::F32, &[channels, size, size, depth]),
-    );
-    summed(case, depth * size * size);
+    let x = case.dense(DType::F32, &dims(&[1, 4, 2 * width, channels]));
+    let filter = constant(case, DType::F32, &[channels, size, size, group_channels]);
+    summed(case, group_channels * size * size);
     let y = case.graph.push(Op::Composite(Composite::Conv { window, groups }), &[x, filter])?;
     let [scale, by_channel] = [(); 2].map(|()| case.dense(DType::F32, &dims(&[channels])));
     let (y, number) = (case.graph.map(Mul, &[y, scale])?, case.graph.scalar(DType::F32, -0.3));
@@ -139,7 +139,7 @@ fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     Ok(vec![case.graph.reshape(mixed, &[shape[0].clone(), shape[1].clone(), 24.into()])?])
 }
 
-/// Keys that were never written, as in a cache of fixed length, behind a mask that selects.
+/// Keys that were never written, as in a KV cache of fixed length, behind a mask that selects.
 pub fn masked_garbage(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, shape, garbage) = (case.float(), case.dims(&[5, 8], 1), case.pick(&[f64::NAN, f64::INFINITY]));
     let [q, k, v] = [(); 3].map(|()| case.dense(dtype, &shape));

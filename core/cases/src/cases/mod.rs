@@ -1,10 +1,9 @@
 //! The list of families.
 
 mod backward;
-mod bands;
+mod band_masks;
 mod chains;
 mod composites;
-mod cores;
 mod decoder;
 mod elementwise;
 mod exact;
@@ -13,14 +12,15 @@ mod gpu;
 mod graphs;
 mod movement;
 mod packed;
-mod parted;
 mod quantised;
 mod recurrent;
 mod sampling;
 mod searches;
+mod split_k;
+mod tensor_cores;
 mod tiled;
 
-pub use self::bands::BAND_SPELLINGS;
+pub use self::band_masks::BAND_SPELLINGS;
 pub use self::chains::CHAINS;
 pub use self::gpu::GPU_FAMILIES;
 pub use self::tiled::{EVERY_TILE, PRODUCTION_SIZES};
@@ -54,8 +54,8 @@ families! {
     composites::depthwise * 30,
     composites::pool * 36,
     composites::attention * 40,
-    bands::band_attention * 30,
-    bands::exported_masks * 28,
+    band_masks::band_attention * 30,
+    band_masks::exported_masks * 28,
     quantised::quantised_weights * 36,
     quantised::integer_products * 36,
     quantised::integer_regions * 6,

@@ -1,11 +1,11 @@
-//! Products whose weights a GPU packs, by what happens to their activations, and at the sizes of its large tiles.
+//! GEMMs whose weights a GPU packs, by what happens to their activations, and at the sizes of its large tiles.
 
 use tensorweft_graph::formula::{cast, mul};
 use tensorweft_graph::{
     Activations, Array, Composite, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims,
 };
 
-use super::quantised::{floats, levels};
+use super::quantised::{floats, quants};
 use crate::Builder;
 
 /// The operands after the first of a quantised matmul. Scales are powers of two, so that weights are exact in any dtype.
@@ -15,7 +15,7 @@ pub(super) fn weights(
     [k, n]: [usize; 2],
     is_symmetric: bool,
 ) -> Result<[Value; 3]> {
-    let stored = levels(case, DType::U8, &[n, k / format.per_element()]).map(|array| case.graph.constant(array))?;
+    let stored = quants(case, DType::U8, &[n, k / format.per_element()]).map(|array| case.graph.constant(array))?;
     let (shape, range) = ([k.div_ceil(format.block()), n], 1u16 << format.bits());
     let zeros = floats(case, &shape, |case| if is_symmetric { range / 2 } else { case.rng.u16(..range) }.into())?;
     let scales = floats(case, &shape, |case| case.pick(&[0.25, 0.5, 1.0]) / f32::from(range))?;
@@ -39,10 +39,10 @@ pub fn block_activations(case: &mut Builder) -> Result<Vec<Value>> {
     let x = case.input_as(&case.dims(&[m, k], 1), Array::from_scalars(dtype, &[m, k], values)?);
     let format = WeightFormat::integers(case.pick(&[2, 4, 4, 8]), case.pick(&[16, 32, 32, 128, usize::MAX]));
     let (format, is_symmetric) = (format.expect("each width has a format"), case.rng.bool());
-    let [levels, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
+    let [quants, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
     let composite =
-        Composite::Quantised { product: Box::new(Composite::MatMul), format, activations: Activations::Int8ByBlock };
-    Ok(vec![case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?])
+        Composite::Quantised { gemm: Box::new(Composite::MatMul), format, activations: Activations::Int8ByBlock };
+    Ok(vec![case.graph.push(Op::Composite(composite), &[x, quants, zeros, scales])?])
 }
 
 /// Dynamic quantisation as it is exported. Every third case is a near miss: it multiplies some of the rows, has another
@@ -61,14 +61,14 @@ pub fn dynamic_products(case: &mut Builder) -> Result<Vec<Value>> {
     let zero = if miss == Some(1) { case.graph.scalar(DType::F32, 77) } else { case.graph.cast(zero, DType::F32)? };
 
     let dtype = case.pick(&[DType::I8, DType::U8]);
-    let weights = levels(case, dtype, &[k, n]).map(|array| case.graph.constant(array))?;
+    let weights = quants(case, dtype, &[k, n]).map(|array| case.graph.constant(array))?;
     let zeros = floats(case, &[1, n], |case| if dtype == DType::I8 { 0.0 } else { case.rng.u8(100..150).into() })?;
     let shape = if miss == Some(2) { vec![m, 1] } else { case.pick(&[vec![], vec![n]]) };
     let scales = floats(case, &shape, |case| case.rng.f32() / 128.0)?;
-    let integer = Composite::Integer { product: Box::new(Composite::MatMul) };
-    let sums = case.graph.push(Op::Composite(integer), &[bytes, weights, zeros, zero])?;
+    let integer = Composite::Integer { gemm: Box::new(Composite::MatMul) };
+    let acc = case.graph.push(Op::Composite(integer), &[bytes, weights, zeros, zero])?;
     case.magnitude = (k as f64).sqrt();
-    Ok(vec![case.graph.formula(mul(cast(sums, DType::F32), mul(scale, scales)))?])
+    Ok(vec![case.graph.formula(mul(cast(acc, DType::F32), mul(scale, scales)))?])
 }
 
 /// Weights that become tiles of f16, bf16 and f32 in turn: each width, and blocks that do and do not hold whole runs.
@@ -83,8 +83,8 @@ pub fn matrix_dequantised(case: &mut Builder) -> Result<Vec<Value>> {
     let (format, [m, k, n], is_symmetric) = kinds[case.number / 3 % kinds.len()];
     let x = case.dense(dtype, &dims(&[1, m, k]));
     let x = case.graph.squeeze(x, &[0])?;
-    let [levels, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
-    let y = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, levels, zeros, scales])?;
+    let [quants, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;
+    let y = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, quants, zeros, scales])?;
     // That is as precise as TF32, so the case holds with it on too.
     Ok(vec![if dtype == DType::F32 { case.graph.cast(y, DType::F16)? } else { y }])
 }
@@ -95,28 +95,28 @@ pub fn matrix_bytes(case: &mut Builder) -> Result<Vec<Value>> {
     let kinds = [(32, 104, false), (16, 56, true), (48, 112, true), (12, 200, false), (3, 60, true), (64, 24, false)];
     let (channels, filters, has_zeros) = kinds[case.number % kinds.len()];
     let dtype = if case.number % 3 == 2 { DType::I8 } else { DType::U8 };
-    let x = levels(case, dtype, &[3, 6, 7, channels]).map(|array| case.input(array))?;
-    let weights = levels(case, DType::I8, &[filters, 3, 3, channels]).map(|array| case.graph.constant(array))?;
+    let x = quants(case, dtype, &[3, 6, 7, channels]).map(|array| case.input(array))?;
+    let weights = quants(case, DType::I8, &[filters, 3, 3, channels]).map(|array| case.graph.constant(array))?;
     let zeros = floats(case, &[1, filters], |case| if has_zeros { case.rng.i8(..).into() } else { 0.0 })?;
     let zero = case.graph.scalar(DType::F32, if dtype == DType::U8 { 201 } else { -77 });
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    let composite = Composite::Integer { product: Box::new(Composite::Conv { window, groups: 1 }) };
+    let composite = Composite::Integer { gemm: Box::new(Composite::Conv { window, groups: 1 }) };
     Ok(vec![case.graph.push(Op::Composite(composite), &[x, weights, zeros, zero])?])
 }
 
-/// Deep enough for split-K: GEMVs of floats and of bytes, and tiles of bytes.
-pub fn deep_packed(case: &mut Builder) -> Result<Vec<Value>> {
+/// K is large enough for split-K: GEMVs of floats and of bytes, and tiles of bytes.
+pub fn large_k_packed(case: &mut Builder) -> Result<Vec<Value>> {
     let (m, k, n) = ([1, 2, 9][case.number % 3], 4200, 20);
     if case.number.is_multiple_of(3) {
         let (x, format) = (case.dense(DType::F32, &dims(&[m, k])), WeightFormat::Uint4 { block: 32 });
-        let [levels, zeros, scales] = weights(case, format, [k, n], false)?;
+        let [quants, zeros, scales] = weights(case, format, [k, n], false)?;
         return Ok(vec![
-            case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, levels, zeros, scales])?,
+            case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, quants, zeros, scales])?,
         ]);
     }
-    let x = levels(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
-    let [levels, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
-    let (zero, composite) =
-        (case.graph.scalar(DType::F32, 9), Composite::Integer { product: Box::new(Composite::MatMul) });
-    Ok(vec![case.graph.push(Op::Composite(composite), &[x, levels, zeros, zero])?])
+    let x = quants(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
+    let [quants, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
+    let zero = case.graph.scalar(DType::F32, 9);
+    let composite = Composite::Integer { gemm: Box::new(Composite::MatMul) };
+    Ok(vec![case.graph.push(Op::Composite(composite), &[x, quants, zeros, zero])?])
 }

@@ -1,4 +1,4 @@
-//! Products with quantised weights, and the storage types.
+//! GEMMs with quantised weights, and the storage types.
 
 use tensorweft_graph::formula::{add, cast, dequantised, max, min, quantised};
 use tensorweft_graph::{Array, Composite, DType, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
@@ -7,7 +7,7 @@ use super::elementwise::epilogue;
 use crate::Builder;
 
 /// Bytes over their whole range.
-pub(super) fn levels(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
+pub(super) fn quants(case: &mut Builder, dtype: DType, shape: &[usize]) -> Result<Array> {
     let low = if dtype.is_signed() { -128 } else { 0 };
     Array::from_scalars(
         dtype,
@@ -21,8 +21,8 @@ pub(super) fn floats(case: &mut Builder, shape: &[usize], draw: impl Fn(&mut Bui
     Ok(case.graph.constant(Array::from_vec(values, shape)?))
 }
 
-/// A product, the shapes of its input and its weights, and its depth and columns.
-fn product(case: &mut Builder) -> (Composite, [Vec<usize>; 2], [usize; 2]) {
+/// A GEMM, the shapes of its input and its weights, and its K and N.
+fn gemm(case: &mut Builder) -> (Composite, [Vec<usize>; 2], [usize; 2]) {
     let n = case.size(70).max(1);
     if case.one_in(3) {
         let (size, stride, channels) = (case.pick(&[1, 3, 3]), case.pick(&[1, 1, 2]), case.size(40).max(1));
@@ -40,38 +40,40 @@ fn product(case: &mut Builder) -> (Composite, [Vec<usize>; 2], [usize; 2]) {
 }
 
 pub fn quantised_weights(case: &mut Builder) -> Result<Vec<Value>> {
-    let (product, [x, mut stored], [depth, n]) = product(case);
-    let (bits, block) = match product {
+    let (gemm, [x, mut stored], [k, n]) = gemm(case);
+    let (bits, block) = match gemm {
         Composite::MatMul => (case.pick(&[2, 4, 4, 8]), case.pick(&[12, 16, 32, 128, usize::MAX])),
         _ => (8, usize::MAX),
     };
     stored[0] /= 8 / bits;
     let dtype = if bits == 8 && case.rng.bool() { DType::I8 } else { DType::U8 };
     let float = if case.one_in(4) { case.pick(&[DType::F16, DType::BF16]) } else { DType::F32 };
-    let (x, weights) = (case.operand(float, &case.dims(&x, 1))?, levels(case, dtype, &stored)?);
-    let (parameters, range) = ([depth.div_ceil(block), n], 1u16 << bits);
+    let x = case.operand(float, &case.dims(&x, 1))?;
+    let weights = quants(case, dtype, &stored)?;
+    let parameters = [k.div_ceil(block), n];
+    let range = 1u16 << bits;
     let fraction = if case.one_in(4) { 0.37 } else { 0.0 };
     let zeros = floats(case, &parameters, |case| f32::from(case.rng.u16(..range / 2)) + fraction)?;
     let scales = floats(case, &parameters, |case| case.rng.f32() / f32::from(range))?;
-    case.magnitude = (depth as f64).sqrt();
+    case.magnitude = (k as f64).sqrt();
     let operands = [x, case.graph.constant(weights), zeros, scales];
     let format = WeightFormat::integers(bits, block).expect("each width has a format");
-    case.graph.push(Op::Composite(product.quantised(format)), &operands).and_then(|y| epilogue(case, y))
+    case.graph.push(Op::Composite(gemm.quantised(format)), &operands).and_then(|y| epilogue(case, y))
 }
 
-/// Bytes that pass from one product to the next, and to the sum after it.
+/// Bytes that pass from one GEMM to the next, and to the sum after it.
 pub fn integer_regions(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, width) = ([DType::I8, DType::U8][case.number % 2], case.rng.usize(1..100));
     let shape = [case.rng.usize(1..30), width];
-    let mut bytes = levels(case, dtype, &shape).map(|array| case.input(array))?;
+    let mut bytes = quants(case, dtype, &shape).map(|array| case.input(array))?;
     let (zeros, zero) = (floats(case, &[1, width], |_| 0.0)?, case.graph.scalar(DType::F32, 5));
     for layer in 0..3 {
-        let weights = levels(case, DType::I8, &[width, width]).map(|array| case.graph.constant(array))?;
-        let sums = case.graph.push(
-            Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }),
+        let weights = quants(case, DType::I8, &[width, width]).map(|array| case.graph.constant(array))?;
+        let acc = case.graph.push(
+            Op::Composite(Composite::Integer { gemm: Box::new(Composite::MatMul) }),
             &[bytes, weights, zeros, zero],
         )?;
-        let mut next = cast(quantised(cast(sums, DType::F32), 1024.0, 5.0), dtype);
+        let mut next = cast(quantised(cast(acc, DType::F32), 1024.0, 5.0), dtype);
         if layer > 0 && case.rng.bool() {
             let sum =
                 add(dequantised(cast(next, DType::F32), 1024.0, 5.0), dequantised(cast(bytes, DType::F32), 512.0, 5.0));
@@ -83,32 +85,34 @@ pub fn integer_regions(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
-    let (product, [shape, stored], [_, n]) = product(case);
-    let [own, theirs] = [(); 2].map(|()| case.pick(&[DType::U8, DType::I8]));
-    let (x, weights, symmetric) = (levels(case, own, &shape)?, levels(case, theirs, &stored)?, case.rng.bool());
+    let (gemm, [shape, stored], [_, n]) = gemm(case);
+    let [x_dtype, weight_dtype] = [(); 2].map(|()| case.pick(&[DType::U8, DType::I8]));
+    let x = quants(case, x_dtype, &shape)?;
+    let weights = quants(case, weight_dtype, &stored)?;
+    let symmetric = case.rng.bool();
     let zeros = floats(case, &[1, n], |case| if symmetric { 0.0 } else { case.rng.u8(..128).into() })?;
     let zero = Array::scalar(DType::F32, case.rng.i64(0..128));
     let operands = [case.input_as(&case.dims(&shape, 1), x), case.graph.constant(weights), zeros, case.input(zero)];
-    let sums = case.graph.push(Op::Composite(Composite::Integer { product: Box::new(product) }), &operands)?;
+    let acc = case.graph.push(Op::Composite(Composite::Integer { gemm: Box::new(gemm) }), &operands)?;
     if case.rng.bool() {
-        return Ok(vec![sums]);
+        return Ok(vec![acc]);
     }
-    let real = case.graph.cast(sums, DType::F32)?;
-    let first = cast(quantised(real, 4096.0, 100.0), own);
+    let real = case.graph.cast(acc, DType::F32)?;
+    let first = cast(quantised(real, 4096.0, 100.0), x_dtype);
     if case.one_in(3) {
         return Ok(vec![case.graph.formula(first)?]);
     }
     // The end of a residual block. Scales are powers of two, so that every device rounds alike.
-    let shape = case.graph.shape(sums).to_vec();
+    let shape = case.graph.shape(acc).to_vec();
     let other = if shape.iter().all(|dim| dim.known().is_some() || dim.as_symbol().is_some()) {
-        case.dense(theirs, &shape)
+        case.dense(weight_dtype, &shape)
     } else {
-        case.graph.cast(real, theirs)?
+        case.graph.cast(real, weight_dtype)?
     };
     let sum =
         add(dequantised(cast(first, DType::F32), 4096.0, 100.0), dequantised(cast(other, DType::F32), 2048.0, 3.0));
     let sum = if case.rng.bool() { min(max(sum, 0.0), 300_000.0) } else { sum };
-    let last = case.pick(&[own, theirs]);
+    let last = case.pick(&[x_dtype, weight_dtype]);
     Ok(vec![case.graph.formula(cast(quantised(sum, 8192.0, 20.0), last))?])
 }
 

@@ -41,18 +41,23 @@ fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [us
     let directions = reversed.iter().map(|&reverse| Direction { reverse, activations: activations(case) }).collect();
     let recurrence =
         Recurrence { cell, directions, clip: case.one_in(3).then_some(Real(0.7)), has_lengths: case.one_in(2) };
-    let ways = reversed.len();
+    let direction_count = reversed.len();
     let open = if dtype == DType::F32 { 2 } else { 0 };
-    let shape = case.dims(&[time, batch, ways, cell.gates(), units], open);
+    let shape = case.dims(&[time, batch, direction_count, cell.gates(), units], open);
     let state: Vec<Dim> = [1, 2, 4].map(|axis| shape[axis].clone()).into();
 
-    let mut operands = vec![case.operand(dtype, &shape)?, weights(case, dtype, [ways, cell.gates(), units, units])?];
+    let mut operands =
+        vec![case.operand(dtype, &shape)?, weights(case, dtype, [direction_count, cell.gates(), units, units])?];
     for _ in 0..cell.states() {
         operands.push(if case.one_in(3) { case.graph.full(dtype, 0, &state)? } else { case.operand(dtype, &state)? });
     }
     match cell {
-        Cell::Gru { linear_before_reset: true } => operands.push(case.weights(dtype, &dims(&[ways, units]))?),
-        Cell::Lstm { has_peepholes: true, .. } => operands.push(case.weights(dtype, &dims(&[ways, 3, units]))?),
+        Cell::Gru { linear_before_reset: true } => {
+            operands.push(case.weights(dtype, &dims(&[direction_count, units]))?)
+        }
+        Cell::Lstm { has_peepholes: true, .. } => {
+            operands.push(case.weights(dtype, &dims(&[direction_count, 3, units]))?)
+        }
         _ => {}
     }
     if recurrence.has_lengths {

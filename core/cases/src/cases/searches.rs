@@ -1,4 +1,4 @@
-//! Scatters and rankings.
+//! Scatters and TopK.
 
 use tensorweft_graph::{Array, Composite, DType, Op, ReduceOp, Result, Scalar, Value};
 
@@ -39,11 +39,11 @@ pub fn top_k(case: &mut Builder) -> Result<Vec<Value>> {
     let drawn = case.array(dtype, &[rows, len]);
     let rarity = len / count.min(len / 4).max(1) * 2;
     let values: Vec<Scalar> =
-        drawn.scalars().map(|own| if case.one_in(rarity) { case.pick(&edges) } else { own }).collect();
+        drawn.scalars().map(|value| if case.one_in(rarity) { case.pick(&edges) } else { value }).collect();
     let shape = case.dims(&[rows, len], 2);
     let x = case.input_as(&shape, Array::from_scalars(dtype, &[rows, len], values)?);
     let count = if count == len { shape[1].clone() } else { count.into() };
-    let positions = case.graph.rank_along(x, 1, count.clone(), true)?;
-    let least = case.graph.rank_along(x, 1, count, false)?;
+    let positions = case.graph.top_k_along(x, 1, count.clone(), true)?;
+    let least = case.graph.top_k_along(x, 1, count, false)?;
     Ok(vec![positions, case.graph.push(Op::Gather { axis: 1 }, &[x, least])?])
 }

@@ -5,10 +5,10 @@ use tensorweft_graph::{BandMask, Composite, Dim, MapOp, Op, Result, Value, Weigh
 
 use super::gpu::matrix;
 use super::packed::weights;
-use super::quantised::levels;
+use super::quantised::quants;
 use crate::{Builder, Family};
 
-/// Products that the largest tile overhangs, each to be run with every tile in turn.
+/// GEMMs that the largest tile overhangs, each to be run with every tile in turn.
 pub const EVERY_TILE: Family = Family { name: "every_tile", count: 8, build: every_tile };
 
 /// Work that fills the largest cards more than once, and so gets their largest tiles untuned. It is too much for the
@@ -28,7 +28,7 @@ fn every_tile(case: &mut Builder) -> Result<Vec<Value>> {
     }
 }
 
-/// No size is a multiple of a tile's, and each depth goes round a pipeline's stages.
+/// No size is a multiple of a tile's, and each K wraps the pipeline stages.
 fn production_sizes(case: &mut Builder) -> Result<Vec<Value>> {
     match case.number % PRODUCTION_SIZES.count {
         0 => matmul(case, F16, [1500, 328, 3000], false),
@@ -48,8 +48,8 @@ fn production_sizes(case: &mut Builder) -> Result<Vec<Value>> {
 fn matmul(case: &mut Builder, dtype: DType, [m, k, n]: [usize; 3], b_is_transposed: bool) -> Result<Vec<Value>> {
     let a = case.dense(dtype, &[case.dim(m, true), k.into()]);
     let b = matrix(case, dtype, &[k, n], b_is_transposed)?;
-    let product = case.graph.matmul(a, b)?;
-    with_epilogue(case, product, k)
+    let gemm = case.graph.matmul(a, b)?;
+    with_epilogue(case, gemm, k)
 }
 
 fn conv(case: &mut Builder, dtype: DType, shape: [usize; 4], window_side: usize) -> Result<Vec<Value>> {
@@ -59,35 +59,35 @@ fn conv(case: &mut Builder, dtype: DType, shape: [usize; 4], window_side: usize)
     let filter = case.graph.constant(filter);
     let pads = if window_side > 1 { vec![(1, 1); 2] } else { vec![(0, 0); 2] };
     let window = Window { pads, ..Window::new(&[window_side; 2]) };
-    let product = case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, filter])?;
-    with_epilogue(case, product, window_side * window_side * channels)
+    let gemm = case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, filter])?;
+    with_epilogue(case, gemm, window_side * window_side * channels)
 }
 
 fn four_bit_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Value>> {
     let format = WeightFormat::Uint4 { block: 32 };
     let x = case.dense(F16, &dims(&[m, k]));
     let [values, zeros, scales] = weights(case, format, [k, n], false)?;
-    let product = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, values, zeros, scales])?;
-    with_epilogue(case, product, k)
+    let gemm = case.graph.push(Op::Composite(Composite::MatMul.quantised(format)), &[x, values, zeros, scales])?;
+    with_epilogue(case, gemm, k)
 }
 
 fn int8_matmul(case: &mut Builder, [m, k, n]: [usize; 3]) -> Result<Vec<Value>> {
-    let x = levels(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
+    let x = quants(case, DType::U8, &[m, k]).map(|array| case.input(array))?;
     let [values, zeros, _] = weights(case, WeightFormat::PER_COLUMN, [k, n], false)?;
     let input_zero = case.graph.scalar(F32, 9);
-    let composite = Composite::Integer { product: Box::new(Composite::MatMul) };
-    let product = case.graph.push(Op::Composite(composite), &[x, values, zeros, input_zero])?;
-    with_epilogue(case, product, k)
+    let composite = Composite::Integer { gemm: Box::new(Composite::MatMul) };
+    let gemm = case.graph.push(Op::Composite(composite), &[x, values, zeros, input_zero])?;
+    with_epilogue(case, gemm, k)
 }
 
 /// A bias, a residual and ReLU.
-fn with_epilogue(case: &mut Builder, product: Value, depth: usize) -> Result<Vec<Value>> {
-    case.magnitude = ((depth as f64).sqrt() / 3.0).max(1.0);
-    let dtype = case.graph.dtype(product);
-    let shape = case.graph.shape(product).to_vec();
+fn with_epilogue(case: &mut Builder, gemm: Value, k: usize) -> Result<Vec<Value>> {
+    case.magnitude = ((k as f64).sqrt() / 3.0).max(1.0);
+    let dtype = case.graph.dtype(gemm);
+    let shape = case.graph.shape(gemm).to_vec();
     let bias = case.dense(dtype, &shape[shape.len() - 1..]);
     let residual = case.dense(dtype, &shape);
-    let biased = case.graph.map(MapOp::Add, &[product, bias])?;
+    let biased = case.graph.map(MapOp::Add, &[gemm, bias])?;
     let sum = case.graph.map(MapOp::Add, &[biased, residual])?;
     Ok(vec![case.graph.map_scalar(MapOp::Max, sum, 0)?])
 }

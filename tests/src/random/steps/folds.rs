@@ -40,7 +40,7 @@ pub fn rows(draw: &mut Draw, x: Value) -> Result<Value> {
 }
 
 /// The positions of the first few, or those elements themselves.
-pub fn rank(draw: &mut Draw, x: Value) -> Result<Value> {
+pub fn top_k(draw: &mut Draw, x: Value) -> Result<Value> {
     let (x, axis) = draw.with_axis(x)?;
     let (dim, descending) = (draw.shape_of(x).remove(axis), draw.rng.bool());
     let len = draw.len(&dim);
@@ -48,6 +48,6 @@ pub fn rank(draw: &mut Draw, x: Value) -> Result<Value> {
         return Ok(x);
     }
     let count = if draw.one_in(3) { dim } else { draw.rng.usize(len.min(1)..=len).into() };
-    let positions = draw.graph.rank_along(x, axis, count, descending)?;
+    let positions = draw.graph.top_k_along(x, axis, count, descending)?;
     if draw.one_in(3) { Ok(positions) } else { draw.graph.push(Op::Gather { axis }, &[x, positions]) }
 }

@@ -74,12 +74,12 @@ pub fn cast(draw: &mut Draw, mut x: Value) -> Result<Value> {
 pub fn quantise(draw: &mut Draw, x: Value) -> Result<Value> {
     let (x, dtype) = (draw.graph.cast(x, DType::F32)?, draw.pick(&[DType::U8, DType::I8]));
     let [scale, zero] = [draw.pick(&[0.25, 0.013]), draw.pick(&[0.0, 100.0])].map(|n| draw.graph.scalar(DType::F32, n));
-    let levels = draw.graph.map(Quantise, &[x, scale, zero]).and_then(|levels| draw.graph.cast(levels, dtype))?;
+    let quants = draw.graph.map(Quantise, &[x, scale, zero]).and_then(|quants| draw.graph.cast(quants, dtype))?;
     if draw.one_in(4) {
-        return Ok(levels);
+        return Ok(quants);
     }
-    let levels = draw.graph.cast(levels, DType::F32)?;
-    draw.graph.map(Dequantise, &[levels, scale, zero])
+    let quants = draw.graph.cast(quants, DType::F32)?;
+    draw.graph.map(Dequantise, &[quants, scale, zero])
 }
 
 /// Joins `x` with its positions along an axis, or with the size of that.

@@ -1,19 +1,19 @@
 //! The steps that a graph is drawn from. Each takes a value of any type, and adapts it if it must.
 
 mod folds;
+mod gemms;
 mod maps;
 mod movement;
 mod patterns;
-mod products;
 
 use tensorweft_graph::{Result, Value};
 
 use super::draw::Draw;
 
-type Step = fn(&mut Draw, Value) -> Result<Value>;
+type OpGenerator = fn(&mut Draw, Value) -> Result<Value>;
 
 /// Each with its odds.
-pub const STEPS: &[(Step, usize)] = &[
+pub const OP_GENERATORS: &[(OpGenerator, usize)] = &[
     (maps::unary, 10),
     (maps::binary, 18),
     (maps::select, 3),
@@ -28,15 +28,15 @@ pub const STEPS: &[(Step, usize)] = &[
     (folds::reduce, 6),
     (folds::scan, 2),
     (folds::rows, 4),
-    (folds::rank, 1),
-    (products::matmul, 5),
-    (products::conv, 3),
-    (products::pool, 2),
-    (products::attention, 2),
-    (products::quantised, 2),
+    (folds::top_k, 1),
+    (gemms::matmul, 5),
+    (gemms::conv, 3),
+    (gemms::pool, 2),
+    (gemms::attention, 2),
+    (gemms::quantised, 2),
     (patterns::gelu, 1),
     (patterns::norm, 1),
     (patterns::attention, 1),
     (patterns::siblings, 1),
-    (patterns::dequantised_product, 1),
+    (patterns::dequantised_gemm, 1),
 ];

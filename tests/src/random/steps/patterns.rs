@@ -8,7 +8,7 @@ use tensorweft_graph::formula::{
 use tensorweft_graph::{Composite, DType, Op, ReduceOp, Result, Value};
 
 use super::Draw;
-use super::products::{columns, heads, images, levels, with_channels};
+use super::gemms::{columns, heads, images, quants, with_channels};
 
 fn leak(draw: &mut Draw, part: Value) -> Value {
     if draw.one_in(6) {
@@ -57,22 +57,24 @@ pub fn attention(draw: &mut Draw, x: Value) -> Result<Value> {
     draw.graph.matmul(weights, v)
 }
 
-/// Three products of the same rows.
+/// Three matmuls of the same rows.
 pub fn siblings(draw: &mut Draw, x: Value) -> Result<Value> {
-    let (x, depth) = draw.as_number(x).and_then(|x| draw.with_rank(x, 2)).and_then(|x| with_channels(draw, x))?;
-    let (dtype, n, mut products) = (draw.graph.dtype(x), columns(draw, x).min(depth), Vec::new());
+    let (x, k) = draw.as_number(x).and_then(|x| draw.with_rank(x, 2)).and_then(|x| with_channels(draw, x))?;
+    let dtype = draw.graph.dtype(x);
+    let n = columns(draw, x).min(k);
+    let mut projections = Vec::new();
     for _ in 0..3 {
-        let [weights, bias] = [&[depth, n][..], &[n]].map(|shape| draw.array(dtype, shape));
+        let [weights, bias] = [&[k, n][..], &[n]].map(|shape| draw.array(dtype, shape));
         let [weights, bias] = [weights, bias].map(|array| draw.graph.constant(array));
-        let product = draw.graph.matmul(x, weights)?;
-        let y = if draw.rng.bool() { draw.graph.formula(add(product, bias))? } else { product };
-        products.push(leak(draw, y));
+        let matmul = draw.graph.matmul(x, weights)?;
+        let y = if draw.rng.bool() { draw.graph.formula(add(matmul, bias))? } else { matmul };
+        projections.push(leak(draw, y));
     }
-    draw.graph.formula(add(mul(products[0], products[1]), products[2]))
+    draw.graph.formula(add(mul(projections[0], projections[1]), projections[2]))
 }
 
 /// As a quantised model has it: dequantised weights, and perhaps bytes on both sides.
-pub fn dequantised_product(draw: &mut Draw, x: Value) -> Result<Value> {
+pub fn dequantised_gemm(draw: &mut Draw, x: Value) -> Result<Value> {
     let (x, channels, window) = draw.graph.cast(x, DType::F32).and_then(|x| images(draw, x))?;
     let (n, is_conv, on_bytes) = (columns(draw, x).min(70), draw.rng.bool(), draw.rng.bool());
     let stored = if is_conv { [&[n], &window.size[..], &[channels]].concat() } else { vec![channels, n] };
@@ -81,7 +83,8 @@ pub fn dequantised_product(draw: &mut Draw, x: Value) -> Result<Value> {
         each[usize::from(!is_conv)] = n;
     }
     let (byte, zero) = draw.pick(&[(DType::U8, 120.0), (DType::I8, 0.0)]);
-    let (weights, scales) = (levels(draw, byte, &stored, 256, 1.0)?, levels(draw, DType::F32, &each, 100, 1e-4)?);
+    let weights = quants(draw, byte, &stored, 256, 1.0)?;
+    let scales = quants(draw, DType::F32, &each, 100, 1e-4)?;
     let weights = draw.graph.formula(dequantised(cast(weights, DType::F32), scales, zero))?;
     let through_bytes = |x| dequantised(cast(cast(quantised(x, 0.03, zero), byte), DType::F32), 0.03, zero);
     let x = if on_bytes { draw.graph.formula(through_bytes(x))? } else { x };

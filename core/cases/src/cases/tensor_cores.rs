@@ -1,13 +1,13 @@
-//! Cases for the kernels on matrix instructions: each dtype, tile and way in which an operand can lie in memory.
+//! Cases for the kernels on tensor cores: each dtype, tile and way in which an operand can lie in memory.
 
 use tensorweft_graph::{BandMask, Composite, DType, Dim, MapOp, Op, Real, Result, Value, Window, dims};
 
-use super::bands::padding;
+use super::band_masks::padding;
 use super::folds::mask;
 use super::gpu::matrix;
 use crate::Builder;
 
-/// Cases take the three dtypes in turn. Also returns the number of the turn.
+/// Cases take the three dtypes in turn. Also returns the number of the round.
 fn dtype_and_round(case: &Builder) -> (DType, usize) {
     ([DType::F16, DType::BF16, DType::F32][case.number % 3], case.number / 3)
 }
@@ -21,8 +21,8 @@ fn finish(case: &mut Builder, x: Value, terms: usize) -> Result<Vec<Value>> {
     Ok(vec![if dtype == DType::F32 { case.graph.cast(x, DType::F16)? } else { x }])
 }
 
-/// Each operand both ways round, deep enough to go round the ring of stages; then gathered ones, and the larger tiles.
-pub fn products(case: &mut Builder) -> Result<Vec<Value>> {
+/// Each operand transposed and not, with K enough to wrap the pipeline stages; then gathered ones, and larger tiles.
+pub fn matmuls(case: &mut Builder) -> Result<Vec<Value>> {
     let kinds = [
         ([1, 40, 328, 72], [false, false]),
         ([2, 40, 136, 24], [true, true]),
@@ -55,18 +55,18 @@ pub fn convs(case: &mut Builder) -> Result<Vec<Value>> {
 pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     let kinds = [[70, 150, 64, 64], [20, 70, 128, 128], [33, 72, 24, 40]];
     let (dtype, round) = dtype_and_round(case);
-    let [m, n, depth, width] = kinds[round % kinds.len()];
+    let [m, n, head_dim, width] = kinds[round % kinds.len()];
     let by_columns = round % kinds.len() == 2;
     let rows = [case.dim(m, true), case.dim(n, !by_columns)];
-    let q = case.dense(dtype, &[2.into(), rows[0].clone(), depth.into()]);
+    let q = case.dense(dtype, &[2.into(), rows[0].clone(), head_dim.into()]);
     let k = match by_columns {
-        true => matrix(case, dtype, &[2, n, depth], true)?,
-        false => case.dense(dtype, &[2.into(), rows[1].clone(), depth.into()]),
+        true => matrix(case, dtype, &[2, n, head_dim], true)?,
+        false => case.dense(dtype, &[2.into(), rows[1].clone(), head_dim.into()]),
     };
     let v = case.dense(dtype, &[&dims(&[2]), &rows[1..], &dims(&[width])].concat());
     let mask = mask(case, dtype, &[m, n], f64::NEG_INFINITY)?;
     let bias = (round % kinds.len() == 0).then(|| case.input_as(&rows, mask));
-    let x = case.graph.attention([q, k, v], bias, 6.0 / (depth as f32).sqrt(), false)?;
+    let x = case.graph.attention([q, k, v], bias, 6.0 / (head_dim as f32).sqrt(), false)?;
     finish(case, x, 1)
 }
 
@@ -74,9 +74,9 @@ pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
 pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
     let kinds = [[100, 230, 64], [120, 400, 32], [40, 330, 64], [150, 150, 32], [130, 200, 32]];
     let (dtype, round) = dtype_and_round(case);
-    let [m, n, depth] = kinds[round % kinds.len()];
+    let [m, n, head_dim] = kinds[round % kinds.len()];
     let (queries, keys) = (case.dim(m, true), case.dim(n, true));
-    let qkv = [&queries, &keys, &keys].map(|rows| case.dense(dtype, &[2.into(), rows.clone(), depth.into()]));
+    let qkv = [&queries, &keys, &keys].map(|rows| case.dense(dtype, &[2.into(), rows.clone(), head_dim.into()]));
     let causal = BandMask::causal(&keys - &queries);
     let (band, bias) = match round % kinds.len() {
         0 => (causal, None),
@@ -90,6 +90,6 @@ pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
         // The first queries see no key at all.
         _ => (BandMask { fill: Real(f32::MIN), ..BandMask::causal((-5).into()).with_window(40) }, None),
     };
-    let x = case.graph.banded_attention(qkv, bias, Some(band), 6.0 / (depth as f32).sqrt(), false)?;
+    let x = case.graph.banded_attention(qkv, bias, Some(band), 6.0 / (head_dim as f32).sqrt(), false)?;
     finish(case, x, 1)
 }

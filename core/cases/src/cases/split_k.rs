@@ -1,4 +1,4 @@
-//! Cases whose long sums a GPU cuts into parts.
+//! Cases that a GPU runs with split-K or flash-decoding.
 
 use tensorweft_graph::{Array, Composite, DType, Dim, MapOp, Op, Result, Scalar, Value, WeightFormat, Window, dims};
 
@@ -6,9 +6,9 @@ use super::folds::mask;
 use super::gpu::matrix;
 use crate::Builder;
 
-/// Few results of deep sums: tiles and both forms of GEMV, in f32 and on matrix instructions, a conv in groups, and
-/// packed weights. No depth is a whole number of parts.
-pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
+/// Few results and a large K: tiles and both forms of GEMV, in f32 and on tensor cores, a conv in groups, and
+/// packed weights. No K divides evenly into its splits.
+pub fn large_k_gemms(case: &mut Builder) -> Result<Vec<Value>> {
     use DType::{BF16, F16, F32};
     let matmuls = [
         (F32, [2, 9, 1100, 12], false),
@@ -32,35 +32,36 @@ pub fn deep_products(case: &mut Builder) -> Result<Vec<Value>> {
         (None, number) => {
             let k = if number == 6 { 4128 } else { 1056 };
             let x = case.dense(F32, &dims(&[if number == 6 { 1 } else { 6 }, k]));
-            let levels = (0..k / 2 * 20).map(|_| Scalar::from(case.rng.i64(0..256)));
-            let levels = Array::from_scalars(DType::U8, &[k / 2, 20], levels)?;
+            let quants = (0..k / 2 * 20).map(|_| Scalar::from(case.rng.i64(0..256)));
+            let quants = Array::from_scalars(DType::U8, &[k / 2, 20], quants)?;
             let scales = (0..k / 32 * 20).map(|_| case.rng.f32() / 8.0).collect();
             let weights = [
-                levels,
+                quants,
                 Array::from_vec(vec![8f32; k / 32 * 20], &[k / 32, 20])?,
                 Array::from_vec(scales, &[k / 32, 20])?,
             ];
-            let [levels, zeros, scales] = weights.map(|array| case.graph.constant(array));
+            let [quants, zeros, scales] = weights.map(|array| case.graph.constant(array));
             let composite = Composite::MatMul.quantised(WeightFormat::Uint4 { block: 32 });
-            case.graph.push(Op::Composite(composite), &[x, levels, zeros, scales])?
+            case.graph.push(Op::Composite(composite), &[x, quants, zeros, scales])?
         }
     };
     let residual = case.dense(case.graph.dtype(x), case.graph.shape(x).to_vec().as_slice());
     Ok(vec![case.graph.map(MapOp::Add, &[x, residual])?])
 }
 
-/// A few queries against one part of keys and against several. The masks hide whole parts, and all of a query's keys.
-pub fn decoding(case: &mut Builder) -> Result<Vec<Value>> {
+/// A few queries against one split of the keys, and several. The masks hide whole splits, and all of a query's keys.
+pub fn flash_decoding(case: &mut Builder) -> Result<Vec<Value>> {
     let kinds = [[1, 300, 64, 64], [3, 129, 20, 6], [2, 1200, 5, 256], [4, 128, 36, 1]];
-    let ([m, n, depth, width], round) = (kinds[case.number / 2 % 4], case.number / 2);
+    let [m, n, head_dim, width] = kinds[case.number / 2 % 4];
+    let round = case.number / 2;
     let (dtype, keys) = (if case.number.is_multiple_of(8) { DType::F16 } else { DType::F32 }, case.dim(n, true));
-    let q = case.dense(dtype, &[2.into(), case.dim(m, true), depth.into()]);
-    let [k, v] = [depth, width].map(|size| case.dense(dtype, &[2.into(), keys.clone(), Dim::from(size)]));
+    let q = case.dense(dtype, &[2.into(), case.dim(m, true), head_dim.into()]);
+    let [k, v] = [head_dim, width].map(|size| case.dense(dtype, &[2.into(), keys.clone(), Dim::from(size)]));
     let fill = if round % 4 == 2 { -3e38 } else { f64::NEG_INFINITY };
     let scattered = mask(case, dtype, &[m, n], fill)?;
     let hidden = |at: usize| at / n == 1 || (n > 256 && at % n < 256);
     let mask = (0..m * n).map(|at| if hidden(at) { fill.into() } else { scattered.get(at) });
     let bias = case.input_as(&[case.dim(m, true), keys], Array::from_scalars(dtype, &[m, n], mask)?);
-    let x = case.graph.attention([q, k, v], Some(bias), 6.0 / (depth as f32).sqrt(), case.number % 4 < 2)?;
+    let x = case.graph.attention([q, k, v], Some(bias), 6.0 / (head_dim as f32).sqrt(), case.number % 4 < 2)?;
     Ok(vec![case.graph.map(MapOp::Neg, &[x])?])
 }

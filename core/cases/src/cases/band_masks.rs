@@ -13,8 +13,8 @@ pub(super) fn padding(case: &mut Builder, dtype: DType, keys: &Dim, [seen, hidde
     Ok(case.input_as(&[2.into(), Dim::ONE, keys.clone()], Array::from_scalars(dtype, &[2, 1, count], values)?))
 }
 
-fn operands(case: &mut Builder, dtype: DType, [queries, keys]: [&Dim; 2], depth: usize) -> [Value; 3] {
-    [queries, keys, keys].map(|rows| case.dense(dtype, &[2.into(), rows.clone(), depth.into()]))
+fn operands(case: &mut Builder, dtype: DType, [queries, keys]: [&Dim; 2], head_dim: usize) -> [Value; 3] {
+    [queries, keys, keys].map(|rows| case.dense(dtype, &[2.into(), rows.clone(), head_dim.into()]))
 }
 
 /// Bands of every kind, among them empty ones and those that leave some queries without a key.
@@ -22,8 +22,8 @@ pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
     let sizes = [[70, 70], [1, 150], [35, 140], [100, 40], [3, 300]];
     let [queries, keys] = sizes[case.number % sizes.len()].map(|size| case.dim(size, true));
     let dtype = if case.one_in(4) { DType::F16 } else { DType::F32 };
-    let depth = case.pick(&[8, 20, 40]);
-    let qkv = operands(case, dtype, [&queries, &keys], depth);
+    let head_dim = case.pick(&[8, 20, 40]);
+    let qkv = operands(case, dtype, [&queries, &keys], head_dim);
     let causal = BandMask::causal(&keys - &queries + case.pick(&[0i64, 0, 0, -3, 50]));
     let mut band = match case.rng.usize(..4) {
         0 => causal.with_window(case.pick(&[0, 1, 33, i64::MAX])),
@@ -46,7 +46,7 @@ pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
 pub const BAND_SPELLINGS: usize = 9;
 const SPELLINGS: usize = 14;
 
-/// Attention under a bias that is spelled in turn in each way, with known sizes and then with symbolic ones.
+/// Attention under a bias that is spelled each way in turn, with known sizes and then with symbolic ones.
 pub fn exported_masks(case: &mut Builder) -> Result<Vec<Value>> {
     const LOWEST: f64 = f32::MIN as f64;
     let [queries, keys] = [40, 75].map(|size| case.dim(size, true));
@@ -55,24 +55,28 @@ pub fn exported_masks(case: &mut Builder) -> Result<Vec<Value>> {
     let is_kept = padding(case, DType::Bool, &keys, [1.0, 0.0])?;
     let graph = &mut case.graph;
     let zero = graph.scalar(DType::F32, 0);
-    let own_rows = graph.iota_along(qkv[0], 1)?;
-    let rows = &add(own_rows, graph.push(Op::Size(past.clone()), &[])?);
+    let local_rows = graph.iota_along(qkv[0], 1)?;
+    let rows = &add(local_rows, graph.push(Op::Size(past.clone()), &[])?);
     let columns = graph.push(Op::Iota(keys.clone()), &[])?;
     let causal = &less_equal(columns, rows);
     let bias = match case.number / 2 % SPELLINGS {
         0 => select(causal, zero, f64::NEG_INFINITY),
         1 => select(and(causal, is_kept), zero, LOWEST),
         // In these two, the padding leaves some queries without a key.
-        2 => select(and(and(less_equal(columns, own_rows), less(sub(own_rows, 9.0), columns)), is_kept), zero, LOWEST),
-        3 => add(select(less_equal(columns, own_rows), zero, LOWEST), select(is_kept, zero, LOWEST)),
+        2 => select(
+            and(and(less_equal(columns, local_rows), less(sub(local_rows, 9.0), columns)), is_kept),
+            zero,
+            LOWEST,
+        ),
+        3 => add(select(less_equal(columns, local_rows), zero, LOWEST), select(is_kept, zero, LOWEST)),
         4 => mul(cast(not(causal), DType::F32), -1e9),
         5 => {
             let plain = &mul(cast(less(rows, columns), DType::F32), LOWEST);
             select(equal(add(plain, cast(is_kept, DType::F32)), 0.0), LOWEST, plain)
         }
         6 => {
-            let own_columns = graph.push(Op::Iota(queries.clone()), &[])?;
-            let square = graph.formula(select(less(own_columns, add(own_rows, 1.0)), zero, LOWEST))?;
+            let local_columns = graph.push(Op::Iota(queries.clone()), &[])?;
+            let square = graph.formula(select(less(local_columns, add(local_rows, 1.0)), zero, LOWEST))?;
             graph.pad(square, 2, past, Dim::ZERO, zero)?.into()
         }
         7 => select(triangle(case, [&queries, &keys], |row, column| column <= row)?, zero, LOWEST),
@@ -81,7 +85,7 @@ pub fn exported_masks(case: &mut Builder) -> Result<Vec<Value>> {
             select(and(window, is_kept), zero, f64::NEG_INFINITY)
         }
         // A prefix that all queries see, a fill that hides nothing, stray elements, and another slope.
-        9 => select(or(less_equal(columns, own_rows), less(columns, 50.0)), zero, LOWEST),
+        9 => select(or(less_equal(columns, local_rows), less(columns, 50.0)), zero, LOWEST),
         10 => select(causal, zero, -3.0),
         11 => select(
             triangle(case, [&queries, &keys], |row, column| {
@@ -90,7 +94,7 @@ pub fn exported_masks(case: &mut Builder) -> Result<Vec<Value>> {
             zero,
             LOWEST,
         ),
-        12 => select(less_equal(columns, add(own_rows, own_rows)), zero, LOWEST),
+        12 => select(less_equal(columns, add(local_rows, local_rows)), zero, LOWEST),
         _ => select(or(causal, not(is_kept)), zero, LOWEST),
     };
     let bias = case.graph.formula(bias)?;

@@ -1,4 +1,4 @@
-//! Steps with products and windows.
+//! Steps with GEMMs and windows.
 
 use tensorweft_graph::{
     Array, Composite, DType, Dim, MapOp, Op, PoolOp, Result, Scalar, Value, WeightFormat, Window, dims,
@@ -11,8 +11,8 @@ const MOST_TAPPED: usize = 20_000;
 
 /// The size of an axis that takes the place of the last of `x`.
 pub fn columns(draw: &mut Draw, x: Value) -> usize {
-    let depth = draw.graph.shape(x).last().map_or(1, |dim| draw.len(dim).max(1));
-    draw.extent((draw.count(x) / depth).max(depth))
+    let k = draw.graph.shape(x).last().map_or(1, |dim| draw.len(dim).max(1));
+    draw.extent((draw.count(x) / k).max(k))
 }
 
 pub fn matmul(draw: &mut Draw, x: Value) -> Result<Value> {
@@ -67,7 +67,7 @@ pub fn conv(draw: &mut Draw, x: Value) -> Result<Value> {
     let w = draw.fresh(dtype, &dims(&[&[filters], &window.size[..], &[channels / groups]].concat()))?;
     let mut y = draw.graph.push(Op::Composite(Composite::Conv { window: window.clone(), groups }), &[x, w])?;
     if dtype.is_float() && draw.one_in(8) {
-        return draw.graph.push(Op::Composite(Composite::FilterGradient { window, groups, parts: 1 }), &[x, y]);
+        return draw.graph.push(Op::Composite(Composite::FilterGradient { window, groups, split_k: 1 }), &[x, y]);
     }
     for _ in 0..draw.pick(&[0, 0, 1, 2, 3]) {
         let (op, by) = (draw.pick(&[MapOp::Add, MapOp::Sub, MapOp::Mul]), draw.array(dtype, &[filters]));
@@ -123,43 +123,44 @@ pub fn attention(draw: &mut Draw, x: Value) -> Result<Value> {
 }
 
 /// A constant of whole numbers below `end`, times `unit`.
-pub fn levels(draw: &mut Draw, dtype: DType, shape: &[usize], end: i64, unit: f64) -> Result<Value> {
-    let level = |_| match draw.rng.i64(0..end) {
-        level if dtype.is_float() => Scalar::from(level as f64 * unit),
-        level => level.into(),
+pub fn quants(draw: &mut Draw, dtype: DType, shape: &[usize], end: i64, unit: f64) -> Result<Value> {
+    let quant = |_| match draw.rng.i64(0..end) {
+        quant if dtype.is_float() => Scalar::from(quant as f64 * unit),
+        quant => quant.into(),
     };
-    let array = Array::from_scalars(dtype, shape, (0..shape.iter().product()).map(level))?;
+    let array = Array::from_scalars(dtype, shape, (0..shape.iter().product()).map(quant))?;
     Ok(draw.graph.constant(array))
 }
 
-/// A product with quantised weights, of floats or of bytes.
+/// A GEMM with quantised weights, of floats or of bytes.
 pub fn quantised(draw: &mut Draw, x: Value) -> Result<Value> {
-    let (product, x, mut stored, [depth, n]) = if draw.one_in(3) {
+    let (gemm, x, mut stored, [k, n]) = if draw.one_in(3) {
         let (x, channels, window) = images(draw, x)?;
         let n = columns(draw, x).clamp(1, 70);
-        let (stored, depth) = ([&[n], &window.size[..], &[channels]].concat(), channels * window.taps().len());
-        (Composite::Conv { window, groups: 1 }, x, stored, [depth, n])
+        let stored = [&[n], &window.size[..], &[channels]].concat();
+        let k = channels * window.taps().len();
+        (Composite::Conv { window, groups: 1 }, x, stored, [k, n])
     } else {
-        let (x, depth) = with_channels(draw, x)?;
+        let (x, k) = with_channels(draw, x)?;
         let (n, rows): (_, Dim) = (columns(draw, x).max(1), draw.graph.shape(x).iter().rev().skip(1).product());
-        (Composite::MatMul, draw.graph.reshape(x, &[rows, depth.into()])?, vec![depth, n], [depth, n])
+        (Composite::MatMul, draw.graph.reshape(x, &[rows, k.into()])?, vec![k, n], [k, n])
     };
     let (x, byte) = (draw.graph.cast(x, DType::F32)?, draw.pick(&[DType::U8, DType::I8]));
     if draw.one_in(3) {
-        let own = draw.pick(&[DType::U8, DType::I8]);
-        let x = draw.graph.map_scalar(MapOp::Mul, x, 100).and_then(|x| draw.graph.cast(x, own))?;
-        let [zeros, zero] = [&[1, n][..], &[]].map(|shape| levels(draw, DType::F32, shape, 100, 1.0));
-        let operands = [x, levels(draw, byte, &stored, 256, 1.0)?, zeros?, zero?];
-        return draw.graph.push(Op::Composite(Composite::Integer { product: product.into() }), &operands);
+        let x_dtype = draw.pick(&[DType::U8, DType::I8]);
+        let x = draw.graph.map_scalar(MapOp::Mul, x, 100).and_then(|x| draw.graph.cast(x, x_dtype))?;
+        let [zeros, zero] = [&[1, n][..], &[]].map(|shape| quants(draw, DType::F32, shape, 100, 1.0));
+        let operands = [x, quants(draw, byte, &stored, 256, 1.0)?, zeros?, zero?];
+        return draw.graph.push(Op::Composite(Composite::Integer { gemm: gemm.into() }), &operands);
     }
-    let packs = |bits: &usize| product == Composite::MatMul && depth % (8 / bits) == 0;
+    let packs = |bits: &usize| gemm == Composite::MatMul && k % (8 / bits) == 0;
     let bits = Some(draw.pick(&[2, 4, 4, 8])).filter(packs).unwrap_or(8);
-    let block = if product == Composite::MatMul { draw.pick(&[16, 32, usize::MAX]) } else { usize::MAX };
+    let block = if gemm == Composite::MatMul { draw.pick(&[16, 32, usize::MAX]) } else { usize::MAX };
     stored[0] /= 8 / bits;
-    let (weights, shape) =
-        (levels(draw, if bits == 8 { byte } else { DType::U8 }, &stored, 256, 1.0)?, [depth.div_ceil(block), n]);
-    let zeros = levels(draw, DType::F32, &shape, 1 << (bits - 1), 1.0)?;
-    let scales = levels(draw, DType::F32, &shape, 100, 0.01 / f64::from(1 << bits))?;
+    let weights = quants(draw, if bits == 8 { byte } else { DType::U8 }, &stored, 256, 1.0)?;
+    let shape = [k.div_ceil(block), n];
+    let zeros = quants(draw, DType::F32, &shape, 1 << (bits - 1), 1.0)?;
+    let scales = quants(draw, DType::F32, &shape, 100, 0.01 / f64::from(1 << bits))?;
     let format = WeightFormat::integers(bits, block).expect("each width has a format");
-    draw.graph.push(Op::Composite(product.quantised(format)), &[x, weights, zeros, scales])
+    draw.graph.push(Op::Composite(gemm.quantised(format)), &[x, weights, zeros, scales])
 }
