@@ -53,12 +53,12 @@ impl Arguments {
 
     /// For the launch of a recurrent kernel that takes these time steps.
     pub(crate) fn for_steps(&self, steps: &Range<u32>) -> Self {
-        let settled = |argument: &Argument| match argument {
+        let resolved = |argument: &Argument| match argument {
             Argument::FirstStep => Argument::Low((steps.start as usize).into()),
             Argument::Steps => Argument::Low(steps.len().into()),
             other => other.clone(),
         };
-        Self { passed: self.passed.iter().map(settled).collect(), ..self.clone() }
+        Self { passed: self.passed.iter().map(resolved).collect(), ..self.clone() }
     }
 
     pub(crate) fn groups(&self, sizes: &Sizes) -> Result<u32> {

@@ -79,16 +79,16 @@ impl Checks {
         let matrix = have_passed(&paths)?;
         Ok(match self.target.clone() {
             Target::Ptx(target) => {
-                let is_product = |path: &Path| matches!(path.kind, PathKind::MatMul | PathKind::Conv);
-                let halves = paths.iter().filter(|(path, _)| is_product(path) && path.dtype.size() == 2);
+                let is_gemm = |path: &Path| matches!(path.kind, PathKind::MatMul | PathKind::Conv);
+                let halves = paths.iter().filter(|(path, _)| is_gemm(path) && path.dtype.size() == 2);
                 let large: Vec<_> =
                     halves.map(|&(path, _)| (Path { kind: PathKind::Wgmma, ..path }, "matmul")).collect();
                 Target::Ptx(PtxTarget { matrix, wgmma: matrix && target.wgmma && have_passed(&large)?, ..target })
             }
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
-            Target::Wgsl(own) => {
-                let rounds_halves = own.f16 && halves::are_rounded_in(plan) && self.rounds_halves(own, run)?;
-                Target::Wgsl(WgslTarget { cooperative: own.cooperative.filter(|_| matrix), rounds_halves, ..own })
+            Target::Wgsl(wgsl) => {
+                let rounds_halves = wgsl.f16 && halves::are_rounded_in(plan) && self.rounds_halves(wgsl, run)?;
+                Target::Wgsl(WgslTarget { cooperative: wgsl.cooperative.filter(|_| matrix), rounds_halves, ..wgsl })
             }
         })
     }
@@ -186,7 +186,8 @@ fn transposed_matmul(case: &mut Case) -> Result<Value> {
     case.graph.matmul(a, b)
 }
 
-/// On the tile that its columns need. The rows reach the second warpgroup or a second tile, and the longer depths go round the ring.
+/// On the tile that its columns need. The rows reach the second warpgroup or a second tile, and a longer K reuses the
+/// pipeline stages.
 fn large_matmul(case: &mut Case, [batch, m, k, n]: [usize; 4], transposed: [bool; 2]) -> Result<Value> {
     case.tile = Some([128, n.next_power_of_two() as u32]);
     let mut matrix = |rows, columns, transposed| match transposed {
@@ -206,7 +207,7 @@ fn conv(case: &mut Case) -> Result<Value> {
 fn filter_gradient(case: &mut Case) -> Result<Value> {
     let operands = [case.input(&[3, 6, 7, 16])?, case.input(&[3, 6, 7, 40])?];
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
-    case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, parts: 1 }), &operands)
+    case.graph.push(Op::Composite(Composite::FilterGradient { window, groups: 1, split_k: 1 }), &operands)
 }
 
 fn attention(case: &mut Case) -> Result<Value> {
@@ -219,7 +220,7 @@ struct Case {
     inputs: Vec<Array>,
     dtype: DType,
     rng: Rng,
-    /// In place of the one that so small a product would get.
+    /// In place of the one that so small a GEMM would get.
     tile: Option<[u32; 2]>,
 }
 
@@ -247,8 +248,8 @@ impl Case {
         let (mut plan, weights) = GpuPlan::new(plan, target.clone(), tuning.clone());
         plan.put_on_trial();
         if self.tile.is_some() {
-            let (_, products) = tuning.products_of(|| plan.schedule(&Sizes::new()));
-            products.keys().for_each(|product| tuning.choose(product, Some(Tiling { tile: self.tile, parts: 1 })));
+            let (_, problems) = tuning.gemms_of(|| plan.schedule(&Sizes::new()));
+            problems.keys().for_each(|problem| tuning.choose(problem, Some(Tiling { tile: self.tile, split_k: 1 })));
         }
         if !plan.schedule(&Sizes::new())?.dispatches.iter().any(|dispatch| dispatch.shader.uses_matrix) {
             return Ok(false);

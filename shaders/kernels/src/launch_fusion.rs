@@ -53,7 +53,7 @@ impl LaunchFusion {
 
     fn is_prologue(&self, plan: &Plan, producer: &Kernel, consumer: &Kernel, sizes: &Sizes) -> Result<bool> {
         let (Work::Map | Work::Rows { op: RowOp::Norm { .. }, .. }) = producer.work else { return Ok(false) };
-        let Work::MatMul { a, b } = consumer.work.product() else { return Ok(false) };
+        let Work::MatMul { a, b } = consumer.work.gemm() else { return Ok(false) };
         let Some(len) = producer.shape().last().and_then(|len| len.as_usize()) else { return Ok(false) };
         let id = producer.output.buffer;
         let row = plan.buffer(id);

@@ -101,7 +101,7 @@ impl GpuPlan {
         let steps = groups.iter().map(|group| group.kernels.clone());
         let mut slots = Liveness::in_steps(&self.plan, steps, |_| true).slots(sizes)?;
         let scratch = slots.bytes.len();
-        let as_scratch = |id: &BufferId| SCRATCH_BUFFERS.iter().position(|own| own == id);
+        let as_scratch = |id: &BufferId| SCRATCH_BUFFERS.iter().position(|buffer| buffer == id);
         let place = |id: &BufferId| match as_scratch(id).ok_or_else(|| &self.plan.buffer(*id).role) {
             Ok(number) => Place::Slot(scratch + number),
             Err(Role::Input(position)) => Place::Input(*position),
@@ -112,10 +112,10 @@ impl GpuPlan {
         for Group { kernels, form, launches } in groups {
             let Some(form) = form else { continue };
             let kernel = &self.plan.kernels[kernels.end - 1];
-            let own_scratch = form.scratch_bytes(kernel, sizes)?;
-            scratch_bytes = [0, 1].map(|number| scratch_bytes[number].max(own_scratch[number]));
+            let kernel_scratch = form.scratch_bytes(kernel, sizes)?;
+            scratch_bytes = [0, 1].map(|number| scratch_bytes[number].max(kernel_scratch[number]));
             let bytes = |id: &BufferId| match as_scratch(id).ok_or_else(|| self.plan.buffer(*id)) {
-                Ok(number) => Ok(buffer_bytes(own_scratch[number].unwrap_or(0))),
+                Ok(number) => Ok(buffer_bytes(kernel_scratch[number].unwrap_or(0))),
                 Err(buffer) => Ok(buffer_bytes(buffer.len.size_at(sizes)?.saturating_mul(buffer.dtype.size()))),
             };
             let first = dispatches.len();
@@ -203,12 +203,12 @@ impl GpuPlan {
         let buffers = kernel.reads().into_iter().chain([kernel.output.buffer]);
         let mut extents: Vec<Dim> = buffers.map(|id| self.plan.buffer(id).len.clone()).collect();
         extents.extend(kernel.work.operands().into_iter().flat_map(|access| access.view.shape.clone()));
-        for step in kernel.exprs().flat_map(|expr| &expr.steps) {
+        for step in kernel.exprs().flat_map(|expr| &expr.nodes) {
             if let Term::Gather { len, .. } = &step.term {
                 extents.push(len.clone());
             }
         }
-        match kernel.work.product() {
+        match kernel.work.gemm() {
             Work::Reduce { shape, kept, .. } => extents.push(shape[*kept..].iter().product()),
             Work::Conv { w, .. } => extents.push(w.view.count()),
             _ => {}

@@ -122,8 +122,9 @@ impl Abilities {
 
     /// The cooperative matrices, if they take operands of this dtype.
     pub(crate) fn cooperative_for(&self, dtype: DType) -> Option<Cooperative> {
-        let takes = |own: &Cooperative| (own.f16 && dtype == DType::F16) || (own.f32 && dtype == DType::F32);
-        self.cooperative.filter(|own| !IN_BROWSER && takes(own))
+        let takes =
+            |matrices: &Cooperative| (matrices.f16 && dtype == DType::F16) || (matrices.f32 && dtype == DType::F32);
+        self.cooperative.filter(|matrices| !IN_BROWSER && takes(matrices))
     }
 }
 

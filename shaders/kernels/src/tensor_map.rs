@@ -1,4 +1,4 @@
-//! A batch of matrices as Hopper's copy engine reads it: in boxes of lines, with zeros beyond its edges.
+//! A batch of matrices as Hopper's TMA reads it: in boxes of lines, with zeros beyond its edges.
 
 use tensorweft_compiler::{BufferId, View};
 use tensorweft_graph::{Dim, Result, Sizes};
@@ -32,7 +32,7 @@ pub(crate) struct Mapped {
 }
 
 impl Mapped {
-    /// Whether the copy engine can read the view at these sizes.
+    /// Whether TMA can read the view at these sizes.
     pub(crate) fn fits(view: &View, sizes: &Sizes) -> Result<bool> {
         let is_aligned = |elements: i64| elements % (ALIGNMENT / ELEMENT_BYTES) == 0;
         let mut fits = view.shape.len() <= MAX_RANK && view.strides[0] == 1 && is_aligned(view.offset.value_at(sizes)?);
@@ -48,7 +48,7 @@ impl Mapped {
         let count = |dim: &Dim| dim.size_at(sizes).map(|size| size as u64);
         let bytes = |dim: &Dim| count(&(dim * ELEMENT_BYTES));
         Ok(TensorMap {
-            place: buffers.iter().position(|&own| own == self.buffer).expect("a mapped buffer is bound"),
+            place: buffers.iter().position(|&bound| bound == self.buffer).expect("a mapped buffer is bound"),
             offset_bytes: bytes(&self.view.offset)?,
             shape: self.view.shape.iter().map(count).collect::<Result<_>>()?,
             stride_bytes: self.view.strides[1..].iter().map(bytes).collect::<Result<_>>()?,

@@ -7,7 +7,7 @@ use tensorweft_compiler::Launch;
 use tensorweft_graph::{Array, DType};
 use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
 use tensorweft_runtime::{DeviceHandle, Program};
-use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, HOPPER_PRODUCTS, cores_for, hopper_case};
+use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, HOPPER_GEMMS, cores_for, hopper_case};
 
 use crate::workloads;
 
@@ -21,6 +21,7 @@ const PLAIN: [&str; 28] = [
     "conv",
     "depthwise",
     "filter_gradient",
+    "flash_decoding",
     "gemv",
     "map",
     "matmul",
@@ -39,7 +40,6 @@ const PLAIN: [&str; 28] = [
     "scan",
     "scatter",
     "softmax",
-    "thin_attention",
     "top_k",
     "top_k_merge",
     "updates",
@@ -163,7 +163,7 @@ pub fn for_sm_90a() -> Vec<Kernel> {
     let matmuls = workloads::reports(&target).take(2).flat_map(|(name, report)| launched(&name, report.launches));
     let mut kernels: Vec<Kernel> = matmuls.filter(is_wanted).collect();
     assert_eq!(kernels.len(), 2, "one each for f16 and bf16");
-    for number in 0..HOPPER_PRODUCTS.count {
+    for number in 0..HOPPER_GEMMS.count {
         kernels.extend(print_on(&hopper_case(number, &device).0, &device, true).into_iter().filter(is_wanted));
     }
     kernels

@@ -18,7 +18,7 @@ pub fn assemble(ptxas: &Path, card: &str, kernels: &[Kernel]) -> Result<(), Stri
     let output =
         Command::new(ptxas).args(arguments).current_dir(&folder).output().map_err(|error| error.to_string())?;
     let log = String::from_utf8_lossy(&output.stderr);
-    // It only remarks on products of `wgmma` that it makes wait for each other.
+    // It only remarks on `wgmma`s that it makes wait for each other.
     if !output.status.success() || log.contains("Performance Loss") {
         return Err(format!("ptxas refused {}/module.ptx:\n{log}", folder.keep().display()));
     }

@@ -20,7 +20,7 @@ pub(super) struct Context<'b> {
     pub(super) can: &'b Abilities,
     /// The rows and columns that a workgroup computes, which a tiled kernel notes for reports.
     pub(super) tile: Cell<Option<[u32; 2]>>,
-    /// Set by a tiled product of bytes, whose sums are not yet its results.
+    /// Set by an int8 GEMM, whose accumulators are not yet its results.
     pub(super) int8: OnceCell<Int8<'b>>,
     buffers: &'b [Buffer],
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
@@ -66,7 +66,7 @@ impl<'b> Context<'b> {
     }
 
     pub(super) fn unbind(&self, buffer: BufferId) {
-        self.bindings.borrow_mut().retain(|(own, _)| *own != buffer);
+        self.bindings.borrow_mut().retain(|(bound, _)| *bound != buffer);
     }
 
     /// Binds a tensor map and its buffer, and gives the map's number.
@@ -79,7 +79,7 @@ impl<'b> Context<'b> {
 
     fn memory(&self, buffer: BufferId, dtype: DType) -> Mem<'b> {
         let bindings = &mut *self.bindings.borrow_mut();
-        bindings.iter().find(|(own, _)| *own == buffer).map(|&(_, memory)| memory).unwrap_or_else(|| {
+        bindings.iter().find(|(bound, _)| *bound == buffer).map(|&(_, memory)| memory).unwrap_or_else(|| {
             let memory = self.b.memory(Space::Input, element(dtype));
             bindings.push((buffer, memory));
             memory
@@ -97,12 +97,12 @@ impl<'b> Context<'b> {
     }
 
     /// One of the plan's buffers.
-    pub(super) fn source(&self, buffer: BufferId) -> Source<'b> {
+    pub(super) fn source(&self, buffer: BufferId) -> InputBuffer<'b> {
         self.typed_source(buffer, self.dtype(buffer))
     }
 
-    pub(super) fn typed_source(&self, buffer: BufferId, dtype: DType) -> Source<'b> {
-        Source { memory: self.memory(buffer, dtype), dtype, predicated: self.can.warp.is_some() }
+    pub(super) fn typed_source(&self, buffer: BufferId, dtype: DType) -> InputBuffer<'b> {
+        InputBuffer { memory: self.memory(buffer, dtype), dtype, predicated: self.can.warp.is_some() }
     }
 
     /// Runs the epilogue on `lanes` neighbours along the last axis, from the position `at`, and stores them.
@@ -140,9 +140,9 @@ impl<'b> Context<'b> {
         self.finish_at(&at, results.len() as u32, results);
     }
 
-    /// The row at which the results for one part of a product's depth start.
-    pub(super) fn first_row(&self, part: Val<'b>) -> Val<'b> {
-        if self.form.parts == 1 { self.b.u32(0) } else { part * &self.kernel.shape()[1] }
+    /// The row at which the results for one split of a split-K GEMM start.
+    pub(super) fn first_row(&self, split: Val<'b>) -> Val<'b> {
+        if self.form.split_k == 1 { self.b.u32(0) } else { split * &self.kernel.shape()[1] }
     }
 
     /// As [`Context::finish`], for four results that may overhang a block of `width` columns from column `first` on.
@@ -160,14 +160,14 @@ impl<'b> Context<'b> {
 
 /// A buffer that the kernel reads.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'b> {
+pub(super) struct InputBuffer<'b> {
     memory: Mem<'b>,
     dtype: DType,
     /// Whether the target can skip a load at no cost.
     predicated: bool,
 }
 
-impl<'b> Source<'b> {
+impl<'b> InputBuffer<'b> {
     pub(super) fn number(self) -> usize {
         self.memory.number()
     }
@@ -191,7 +191,7 @@ impl<'b> Source<'b> {
         self.memory.load(index, lanes).into_iter().map(|x| decode(x, self.dtype)).collect()
     }
 
-    /// As [`Source::load`], or zeros unless `valid`.
+    /// As [`InputBuffer::load`], or zeros unless `valid`.
     pub(super) fn load_if(self, valid: Val<'b>, start: Val<'b>, lanes: u32) -> Vec<Val<'b>> {
         self.load_or(valid, start, lanes, valid.builder.constant(self.memory.element.register(), 0))
     }

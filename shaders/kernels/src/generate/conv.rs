@@ -1,14 +1,14 @@
-//! Conv as an implicit GEMM, on the tiled product of `gemm.rs`. No patch matrix is ever stored.
+//! Conv as an implicit GEMM, on the tiled kernel of `gemm.rs`. No patch matrix is ever stored.
 //!
-//! Rows are the window's positions, the depth is taps by channels, columns are filters, and each group is one product
+//! Rows are the window's positions, K is taps by channels, columns are filters, and each group is one GEMM
 //! of the batch. Channels are last, so four of a tap are one vector load wherever their number divides.
 
 use tensorweft_compiler::{Access, View};
 use tensorweft_graph::{Dim, Window, dims};
 
 use super::Grid;
-use super::context::{Context, Source};
-use super::gemm::{Operands, Product};
+use super::context::{Context, InputBuffer};
+use super::gemm::{GemmProblem, Operands};
 use super::index::{count, distance, divides, lanes_for, last, unravel};
 use super::matrix::{Matrix, Quad, Strided};
 use super::window::Patches;
@@ -17,9 +17,9 @@ use crate::ir::Val;
 pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window, groups: usize) -> Grid {
     let (patches, filter) = (Patches { x, window }, &w.view.shape[1..]);
     let (positions, n, k) = (patches.shape(), w.view.shape[0].div_floor(&groups.into()), count(filter));
-    let product = Product { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone() };
+    let problem = GemmProblem { batch: groups.into(), m: count(&positions), n: n.clone(), k: k.clone() };
     let as_matrices = w.view.reshape(&[groups.into(), n.clone(), k]).map(|view| view.permute(&[0, 2, 1]));
-    product.generate(cx, "conv", [x, w], |group| Operands {
+    problem.generate(cx, "conv", [x, w], |group| Operands {
         left: Box::new(Seen {
             source: cx.source(x.buffer),
             patches: &patches,
@@ -35,25 +35,26 @@ pub(super) fn generate(cx: &Context<'_>, x: &Access, w: &Access, window: &Window
     })
 }
 
-/// The same matrix of patches on the right, and the gradient's transpose on the left. Each part of the positions and
-/// each group is one product of the batch.
+/// The same matrix of patches on the right, and the gradient's transpose on the left. Each split of the positions and
+/// each group is one GEMM of the batch.
 pub(super) fn filter_gradient(
     cx: &Context<'_>,
     [x, gradient]: [&Access; 2],
     window: &Window,
     groups: usize,
-    parts: usize,
+    splits: usize,
 ) -> Grid {
     let patches = Patches { x, window };
-    let [m, depth] = [gradient, x].map(|each| last(&each.view.shape).div_floor(&groups.into()));
-    let (filter, k) = ([dims(&window.size), vec![depth]].concat(), count(&patches.shape()).div_floor(&parts.into()));
-    let turned = Access {
-        view: View::dense(&[parts.into(), k.clone(), groups.into(), m.clone()]).permute(&[0, 2, 3, 1]),
+    let [m, channels] = [gradient, x].map(|each| last(&each.view.shape).div_floor(&groups.into()));
+    let filter = [dims(&window.size), vec![channels]].concat();
+    let k = count(&patches.shape()).div_floor(&splits.into());
+    let transposed = Access {
+        view: View::dense(&[splits.into(), k.clone(), groups.into(), m.clone()]).permute(&[0, 2, 3, 1]),
         ..*gradient
     };
-    let product = Product { batch: (parts * groups).into(), m: m.clone(), n: count(&filter), k: k.clone() };
-    product.generate(cx, "filter_gradient", [x, gradient], |batch| Operands {
-        left: Box::new(Strided::new(cx, &turned, batch)),
+    let problem = GemmProblem { batch: (splits * groups).into(), m: m.clone(), n: count(&filter), k: k.clone() };
+    problem.generate(cx, "filter_gradient", [x, gradient], |batch| Operands {
+        left: Box::new(Strided::new(cx, &transposed, batch)),
         right: Box::new(Seen {
             source: cx.source(x.buffer),
             patches: &patches,
@@ -67,7 +68,7 @@ pub(super) fn filter_gradient(
 
 /// The input as one group's matrix of patches.
 struct Seen<'a, 'b> {
-    source: Source<'b>,
+    source: InputBuffer<'b>,
     patches: &'a Patches<'a>,
     /// The taps along each axis, then the group's channels.
     filter: &'a [Dim],
@@ -86,7 +87,7 @@ impl<'b> Matrix<'b> for Seen<'_, 'b> {
         (0..4).step_by(lanes as usize).flat_map(load).collect()
     }
 
-    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         let at = unravel(column, self.filter);
         let (inside, start) = self.patches.locate(self.rows.0 + row, &at[..at.len() - 1]);
         let inside = inside & row.below(&self.rows.1) & column.below(&count(self.filter));
@@ -100,7 +101,7 @@ impl<'b> Matrix<'b> for Seen<'_, 'b> {
 
 /// One group's filters, where no single stride walks their taps and channels.
 struct Scattered<'a, 'b> {
-    source: Source<'b>,
+    source: InputBuffer<'b>,
     w: &'a Access,
     first_filter: Val<'b>,
     filters: &'a Dim,
@@ -112,7 +113,7 @@ impl<'b> Matrix<'b> for Scattered<'_, 'b> {
         places.flat_map(|(source, inside, start)| source.load_if(inside, start, 1)).collect()
     }
 
-    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         let view = &self.w.view;
         let start = distance(row, &view.shape[1..], &view.strides[1..]) + &view.offset;
         let inside = row.below(&count(&view.shape[1..])) & column.below(self.filters);

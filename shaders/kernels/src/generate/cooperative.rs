@@ -1,21 +1,21 @@
-//! The tiled product that matmul and conv share, on the cooperative matrices of Vulkan and Metal.
+//! The tiled GEMM that matmul and conv share, on the cooperative matrices of Vulkan and Metal.
 //!
 //! Four subgroups each keep a quarter of the tile, as up to 4×4 matrices. Which thread holds which element is the
-//! driver's secret, so operands come from workgroup memory, and the sums go through it on their way to the epilogue.
-//! The next block loads while this one is multiplied.
+//! driver's secret, so operands come from workgroup memory, and the accumulators go through it on their way to the
+//! epilogue. The next block loads while this one is multiplied.
 
 use tensorweft_graph::DType;
 
 use super::Grid;
 use super::context::Context;
-use super::gemm::{Operands, Product, Share};
+use super::gemm::{GemmProblem, Operands, WorkTile};
 use super::index::div_ceil;
 use super::matrix::Staged;
 use crate::Cooperative;
 use crate::ir::{Intrinsic, MatrixUse, Mem, Op, Space, Type, Val};
 use crate::library::dtypes::element;
 
-/// WebGPU's default limit on workgroup memory, less the most that the sums take.
+/// WebGPU's default limit on workgroup memory, less the most that the accumulators take.
 const STAGED_BYTES: u32 = 12 << 10;
 
 /// After each staged row, against bank conflicts. Vulkan wants rows to start at multiples of this.
@@ -26,7 +26,7 @@ pub(super) struct Tile {
     matrices: Cooperative,
     dtype: DType,
     side: u32,
-    /// The depth of a block.
+    /// The K of a block.
     k: u32,
 }
 
@@ -46,18 +46,20 @@ impl Tile {
     }
 }
 
-/// As [`Product::generate`].
+/// As [`GemmProblem::generate`].
 pub(super) fn generate<'a, 'b: 'a>(
     cx: &Context<'b>,
-    product: &Product,
+    problem: &GemmProblem,
     Tile { matrices, dtype, side: tile, k: block }: Tile,
     name: &'static str,
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
     let (b, threads, matrix) = (cx.b, 4 * matrices.subgroup, matrices.side);
-    let Share { batch, top, side, front, depth, groups } = product.share(cx, tile, tile);
+    let WorkTile { batch, top, side, k_start, k_len, groups } = problem.work_tile(cx, tile, tile);
     let Operands { left, right, corner } = operands(batch);
-    let (own, half, number) = (tile / 2 / matrix, tile / 2, b.emit(Op::SubgroupNumber, Type::U32, &[]));
+    let per_side = tile / 2 / matrix;
+    let half = tile / 2;
+    let number = b.emit(Op::SubgroupNumber, Type::U32, &[]);
 
     let staged = |rows: u32, columns: u32| {
         let pitch = columns + PADDING_BYTES / dtype.size() as u32;
@@ -70,8 +72,8 @@ pub(super) fn generate<'a, 'b: 'a>(
     let matrices = |count: u32, role, element| -> Vec<Mem<'b>> {
         (0..count).map(|_| b.memory(Space::Matrix { side: matrix, role }, element)).collect()
     };
-    let [lefts, rights] = [MatrixUse::Left, MatrixUse::Right].map(|role| matrices(own, role, element(dtype)));
-    let sums = matrices(own * own, MatrixUse::Sums, Type::F32);
+    let [lefts, rights] = [MatrixUse::Left, MatrixUse::Right].map(|role| matrices(per_side, role, element(dtype)));
+    let accumulators = matrices(per_side * per_side, MatrixUse::Accumulator, Type::F32);
     let load = |to: &Mem<'b>, from: Mem<'b>, start: Val<'b>, pitch: u32| {
         b.intrinsic(Intrinsic::LoadMatrix { to: to.number(), from: from.number() }, &[start, b.u32(pitch)]);
     };
@@ -86,20 +88,22 @@ pub(super) fn generate<'a, 'b: 'a>(
         let at = round * threads + b.thread();
         b.when(at.below(area), || results.set(at, b.f32(0.0)));
     });
-    put(fetch(front));
-    sums.iter().for_each(|sums| load(sums, results, b.u32(0), matrix));
-    b.repeat(&div_ceil(&depth, block), |step| {
-        let (next, a_pitch, b_pitch) = (fetch(front + (step + 1) * block), 4 * a_block.pitch, 4 * b_block.pitch);
+    put(fetch(k_start));
+    accumulators.iter().for_each(|accumulators| load(accumulators, results, b.u32(0), matrix));
+    b.repeat(&div_ceil(&k_len, block), |step| {
+        let next = fetch(k_start + (step + 1) * block);
+        let a_pitch = 4 * a_block.pitch;
+        let b_pitch = 4 * b_block.pitch;
         for at in (0..block).step_by(matrix as usize) {
             for (offset, (left, right)) in (0..).step_by(matrix as usize).zip(lefts.iter().zip(&rights)) {
                 let [row, column] = [number / 2, number % 2].map(|place| place * half + offset as u32);
                 load(left, a_block.memory, row * a_pitch + at, a_pitch);
                 load(right, b_block.memory, column + at * b_pitch, b_pitch);
             }
-            for (sums, left) in sums.chunks(own as usize).zip(&lefts) {
-                for (sums, right) in sums.iter().zip(&rights) {
-                    let [sums, left, right] = [sums, left, right].map(|matrix| matrix.number());
-                    b.intrinsic(Intrinsic::MultiplyMatrices { sums, left, right }, &[]);
+            for (accumulators, left) in accumulators.chunks(per_side as usize).zip(&lefts) {
+                for (accumulators, right) in accumulators.iter().zip(&rights) {
+                    let [accumulators, left, right] = [accumulators, left, right].map(|matrix| matrix.number());
+                    b.intrinsic(Intrinsic::MultiplyMatrices { accumulators, left, right }, &[]);
                 }
             }
         }
@@ -108,19 +112,19 @@ pub(super) fn generate<'a, 'b: 'a>(
     });
 
     // One matrix of each subgroup at a time, so that the epilogue is written once.
-    b.repeat(own * own, |round| {
+    b.repeat(per_side * per_side, |round| {
         b.barrier();
-        for (at, sums) in (0u32..).zip(&sums) {
-            let store = Intrinsic::StoreMatrix { to: results.number(), from: sums.number() };
+        for (at, accumulators) in (0u32..).zip(&accumulators) {
+            let store = Intrinsic::StoreMatrix { to: results.number(), from: accumulators.number() };
             b.when(round.equals(at), || drop(b.intrinsic(store, &[number * area, b.u32(matrix)])));
         }
         b.barrier();
-        b.repeat(area.div_ceil(threads), |turn| {
-            let quad = turn * threads + b.thread();
+        b.repeat(area.div_ceil(threads), |iteration| {
+            let quad = iteration * threads + b.thread();
             let (owner, within) = (quad * 4 / area, quad * 4 % area);
-            let row = top + owner / 2 * half + round / own * matrix + within / matrix;
-            let column = side + owner % 2 * half + round % own * matrix + within % matrix;
-            b.when(quad.below(area), || product.finish(cx, corner, row, column, &results.load(quad, 4)));
+            let row = top + owner / 2 * half + round / per_side * matrix + within / matrix;
+            let column = side + owner % 2 * half + round % per_side * matrix + within % matrix;
+            b.when(quad.below(area), || problem.finish(cx, corner, row, column, &results.load(quad, 4)));
         });
     });
     Grid { name, threads, groups }

@@ -1,4 +1,4 @@
-//! Depthwise conv, directly: each filter sees one channel, so there is no depth to tile.
+//! Depthwise conv, directly: each filter sees one channel, so there is no K to tile.
 //!
 //! A thread takes four neighbouring filters at one position where their number divides, else one. Neighbouring
 //! threads take neighbouring filters, so both the input and the weights are read as consecutive vectors.

@@ -30,24 +30,27 @@ impl<'b> Context<'b> {
         let start = |view: &View, lane: u32| {
             advance(b.dim(&view.offset), at, &view.strides) + b.u32(lane) * &view.strides[axis]
         };
-        let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); expr.steps.len()];
+        let mut values: Vec<Vec<Val<'b>>> = vec![Vec::new(); expr.nodes.len()];
         for (position, number) in deepest_first(expr).into_iter().enumerate() {
-            let step = &expr.steps[number];
+            let step = &expr.nodes[number];
             let pass = |slot: usize, bits: u32| b.argument(Argument::Literal { position: (position, slot), bits });
             values[number] = match &step.term {
                 Term::Result => results.iter().map(|&result| narrow(result, step.dtype)).collect(),
                 Term::Literal(bits) => each(&|_| literal(b, step.dtype, Scalar::from_bits(step.dtype, *bits))),
                 Term::Index(view) => each(&|lane| {
-                    let moved = |own: usize| (at[own] + if own == axis { lane } else { 0 }).to(Type::U64);
+                    let moved =
+                        |index_axis: usize| (at[index_axis] + if index_axis == axis { lane } else { 0 }).to(Type::U64);
                     let strides = view.strides.iter().enumerate();
-                    strides.fold(b.wide_dim(&view.offset), |sum, (own, stride)| sum + moved(own) * b.wide_dim(stride))
+                    strides.fold(b.wide_dim(&view.offset), |sum, (index_axis, stride)| {
+                        sum + moved(index_axis) * b.wide_dim(stride)
+                    })
                 }),
                 Term::Map(op, operands) => each(&|lane| {
                     if let Some((requantise, x)) = self.as_requantise(expr, step) {
                         return requantise.apply(values[x][lane as usize], pass);
                     }
-                    let dtype = expr.steps[operands[operands.len() - 1]].dtype;
-                    let operand = |(slot, &step): (usize, &usize)| match float_literal(&expr.steps[step]) {
+                    let dtype = expr.nodes[operands[operands.len() - 1]].dtype;
+                    let operand = |(slot, &step): (usize, &usize)| match float_literal(&expr.nodes[step]) {
                         Some(x) if takes_arguments(*op) => pass(slot, x.to_bits()).as_float(),
                         _ => values[step][lane as usize],
                     };
@@ -69,7 +72,7 @@ impl<'b> Context<'b> {
                     let (source, indices) = (self.typed_source(base.buffer, step.dtype), &values[*index]);
                     let gather = |lane: u32, lanes: u32| {
                         let (valid, position) =
-                            self::position(indices[lane as usize], expr.steps[*index].dtype, b.dim(len));
+                            self::position(indices[lane as usize], expr.nodes[*index].dtype, b.dim(len));
                         source.load_if(valid, start(&base.view, lane) + position * stride, lanes)
                     };
                     let one_index = indices.iter().all(|index| index.value == indices[0].value);
@@ -80,7 +83,7 @@ impl<'b> Context<'b> {
                 }
             };
             // The model's arithmetic keeps its order. What is only stored has nothing to be regrouped with.
-            let is_stored = number + 1 == expr.steps.len() && std::ptr::eq(expr, &self.kernel.epilogue);
+            let is_stored = number + 1 == expr.nodes.len() && std::ptr::eq(expr, &self.kernel.epilogue);
             if self.can.fast_math && !is_stored && is_rounded_to_f32(step) {
                 values[number].iter_mut().for_each(|value| *value = value.opaque());
             }
@@ -91,8 +94,8 @@ impl<'b> Context<'b> {
     /// A step that quantises another to bytes with known parameters, and that other. WGSL's `fma` may round twice.
     fn as_requantise(&self, expr: &Expr, step: &ExprNode) -> Option<(Requantise, usize)> {
         let Term::Map(MapOp::Cast(dtype), operands) = &step.term else { return None };
-        let Term::Map(MapOp::Quantise, operands) = &expr.steps[operands[0]].term else { return None };
-        let [scale, zero] = [1, 2].map(|slot| float_literal(&expr.steps[operands[slot]]));
+        let Term::Map(MapOp::Quantise, operands) = &expr.nodes[operands[0]].term else { return None };
+        let [scale, zero] = [1, 2].map(|slot| float_literal(&expr.nodes[operands[slot]]));
         let is_fused = !IN_BROWSER && self.can.warp.is_some();
         Requantise::new(scale.filter(|_| is_fused)?, zero?, *dtype).map(|requantise| (requantise, operands[0]))
     }
@@ -101,7 +104,7 @@ impl<'b> Context<'b> {
     /// share. Elements of 16 bits or fewer go eight at a time where that keeps every vector whole.
     pub(super) fn lanes_along(&self, len: &Dim) -> u32 {
         const WIDE: u32 = 8;
-        let steps = self.kernel.exprs().flat_map(|expr| &expr.steps);
+        let steps = self.kernel.exprs().flat_map(|expr| &expr.nodes);
         let loads = steps.filter_map(|step| Some((step.dtype, &step.term.access()?.view)));
         let moved = loads.chain([(self.kernel.epilogue.dtype(), &self.kernel.output.view)]);
         let runs = |view: &View, lanes| has_runs(view, view.shape.len() - 1, lanes);
@@ -138,17 +141,17 @@ fn takes_arguments(op: MapOp) -> bool {
 fn deepest_first(expr: &Expr) -> Vec<usize> {
     fn visit(expr: &Expr, depths: &[usize], step: usize, order: &mut Vec<usize>) {
         if !order.contains(&step) {
-            let mut operands = expr.steps[step].term.operands().to_vec();
+            let mut operands = expr.nodes[step].term.operands().to_vec();
             operands.sort_by_key(|&operand| Reverse(depths[operand]));
             operands.into_iter().for_each(|operand| visit(expr, depths, operand, order));
             order.push(step);
         }
     }
     let (mut depths, mut order) = (Vec::new(), Vec::new());
-    for step in &expr.steps {
+    for step in &expr.nodes {
         depths.push(step.term.operands().iter().map(|&operand| depths[operand] + 1).max().unwrap_or(0));
     }
-    visit(expr, &depths, expr.steps.len() - 1, &mut order);
+    visit(expr, &depths, expr.nodes.len() - 1, &mut order);
     order
 }
 

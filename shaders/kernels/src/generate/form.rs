@@ -5,36 +5,43 @@ use tensorweft_graph::{Dim, Result, Sizes};
 
 use super::index::count;
 use super::quantised::{Route, prepared_bytes};
-use super::tiling::{GemmConfig, attention_tile, gemm_dims, usual_parts};
+use super::tiling::{GemmConfig, attention_tile, gemm_dims, usual_split_k};
 use super::top_k::TopK;
-use super::{MAX_BUFFERS, cores, gemv, recurrent, reduce, thin_attention};
+use super::{MAX_BUFFERS, flash_decoding, gemv, recurrent, reduce, tensor_cores};
 use crate::target::Abilities;
 
 /// The most partial results that a kernel leaves for its second launch. Past that it has work enough for any GPU.
 const MAX_PARTIALS: usize = 1 << 24;
 
+/// All but `General` are for so few results that it would leave the GPU idle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Algorithm {
+    General,
+    Gemv,
+    FlashDecoding,
+    TwoPassReduction,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Form {
-    /// For so few results that the general form would leave the GPU idle: a GEMV, attention for a few queries, or a
-    /// reduction in two launches.
-    pub(super) thin: bool,
-    /// For a product that is not a GEMV.
+    pub(super) algorithm: Algorithm,
+    /// For a matmul or conv that is not a GEMV.
     pub(super) gemm: Option<GemmConfig>,
     /// For attention on matrix instructions.
-    pub(super) attention: cores::attention::Tile,
-    /// Of a product's depth.
-    pub(super) parts: u32,
+    pub(super) attention: tensor_cores::attention::Tile,
+    /// The number of splits of K.
+    pub(super) split_k: u32,
     pub(super) top_k: Option<TopK>,
-    /// For a quantised product.
+    /// For a quantised matmul or conv.
     pub(super) route: Option<Route>,
 }
 
 impl Form {
     pub(super) const GENERAL: Self = Self {
-        thin: false,
+        algorithm: Algorithm::General,
         gemm: None,
-        attention: cores::attention::Tile::SMALLEST,
-        parts: 1,
+        attention: tensor_cores::attention::Tile::SMALLEST,
+        split_k: 1,
         top_k: None,
         route: None,
     };
@@ -47,41 +54,49 @@ impl Form {
             Work::Recurrent { .. } => return Ok(Self::GENERAL),
             _ => {}
         }
-        let thin = match kernel.work.product() {
-            Work::MatMul { a, b } => gemv::suits(a, b, sizes)?,
-            Work::Reduce { .. } => reduce::should_split(kernel, sizes)?,
-            Work::Attention { q, v, .. } => thin_attention::suits(q, v, sizes)?,
-            _ => false,
+        let algorithm = match kernel.work.gemm() {
+            Work::MatMul { a, b } if gemv::suits(a, b, sizes)? => Algorithm::Gemv,
+            Work::Reduce { .. } if reduce::should_split(kernel, sizes)? => Algorithm::TwoPassReduction,
+            Work::Attention { q, v, .. } if flash_decoding::suits(q, v, sizes)? => Algorithm::FlashDecoding,
+            _ => Algorithm::General,
         };
-        let mut form = Self { thin, ..Self::GENERAL };
+        let mut form = Self { algorithm, ..Self::GENERAL };
         let measured = if gemm_dims(kernel).is_some() { tuning.look_up(plan, kernel, sizes)? } else { None };
         match measured {
-            Some(Tiling { tile, parts }) => form = Self { thin: tile.is_none(), parts, ..form },
-            None => form.parts = usual_parts(plan, kernel, thin, can).unwrap_or(1),
+            Some(tiling) => {
+                form.algorithm = if tiling.tile.is_none() { Algorithm::Gemv } else { Algorithm::General };
+                form.split_k = tiling.split_k;
+            }
+            None => form.split_k = usual_split_k(plan, kernel, form.is_gemv(), can).unwrap_or(1),
         }
         // The second launch binds the partial results beside the output and all that the epilogue reads.
         let has_binding = kernel.epilogue.accesses().count() + 2 <= MAX_BUFFERS;
         form = match form.partials(kernel) {
             Some(partials) if !has_binding || partials.size_at(sizes)? > MAX_PARTIALS => {
-                // Of the thin forms, only a GEMV can do without its second launch.
-                Self { thin: form.thin && form.parts > 1, parts: 1, ..form }
+                // Flash-decoding and a two-pass reduction need their second launch. A GEMV does not.
+                let algorithm = if form.split_k > 1 { form.algorithm } else { Algorithm::General };
+                Self { algorithm, split_k: 1, ..form }
             }
             _ => form,
         };
-        if !(form.thin && matches!(kernel.work.product(), Work::MatMul { .. })) {
-            let tiling = Tiling { tile: measured.and_then(|tiling| tiling.tile), parts: form.parts };
+        if !(form.is_gemv() && matches!(kernel.work.gemm(), Work::MatMul { .. })) {
+            let tiling = Tiling { tile: measured.and_then(|tiling| tiling.tile), split_k: form.split_k };
             form.gemm = GemmConfig::choose(plan, kernel, sizes, can, tiling)?;
         }
         if let Work::Attention { q, .. } = &kernel.work
-            && !form.thin
+            && form.algorithm == Algorithm::General
             && can.mma_for(plan.buffer(q.buffer).dtype).is_some()
         {
             form.attention = attention_tile(q, sizes, can)?;
         }
         if let Some(x) = kernel.work.operands().first() {
-            form.route = Route::of(&kernel.work, plan.buffer(x.buffer).dtype, form.thin, can);
+            form.route = Route::of(&kernel.work, plan.buffer(x.buffer).dtype, form.is_gemv(), can);
         }
         Ok(form)
+    }
+
+    pub(super) fn is_gemv(self) -> bool {
+        self.algorithm == Algorithm::Gemv
     }
 
     /// The size of each of [`SCRATCH_BUFFERS`](super::SCRATCH_BUFFERS) that the kernel uses.
@@ -97,12 +112,16 @@ impl Form {
     }
 
     fn partials(self, kernel: &Kernel) -> Option<Dim> {
-        match kernel.work.product() {
-            Work::Reduce { .. } if self.thin => Some(count(kernel.shape()) * reduce::PARTS),
-            Work::Attention { q, v, .. } if self.thin => thin_attention::partials(q, v).map(|shape| count(&shape)),
+        match kernel.work.gemm() {
+            Work::Reduce { .. } if self.algorithm == Algorithm::TwoPassReduction => {
+                Some(count(kernel.shape()) * reduce::SPLITS)
+            }
+            Work::Attention { q, v, .. } if self.algorithm == Algorithm::FlashDecoding => {
+                flash_decoding::partials(q, v).map(|shape| count(&shape))
+            }
             Work::TopK { shape, .. } => self.top_k?.scratch_words(shape),
             Work::Recurrent { recurrence, operands } => recurrent::reset_states(recurrence, operands),
-            _ => (self.parts > 1).then(|| count(kernel.shape()) * self.parts as usize),
+            _ => (self.split_k > 1).then(|| count(kernel.shape()) * self.split_k as usize),
         }
     }
 }

@@ -5,8 +5,8 @@ use tensorweft_graph::Dim;
 
 use super::context::Context;
 use super::index::{div_ceil, lanes_for, last, unravel};
+use super::reduction_group::ReductionGroup;
 use super::row::Row;
-use super::team::Team;
 use super::{Form, Generated, Grid, MAX_BUFFERS, generate, norm, work};
 use crate::ir::{Builder, Space, Type, Val};
 use crate::library::dtypes::element;
@@ -22,7 +22,7 @@ pub(crate) fn generate_fused(kernels: &[Kernel], form: Form, buffers: &[Buffer],
     let (cx, grid) = match kernels {
         [producer, gemv] if gemv.work != Work::Map => {
             let [alone] = &generate(gemv, form, buffers, can)[..] else { return None };
-            let cx = Context::new(&b, gemv, form.thin.then_some(form)?, buffers, can);
+            let cx = Context::new(&b, gemv, form.is_gemv().then_some(form)?, buffers, can);
             with_prologue(cx, producer, alone.program.threads)
         }
         _ => side_by_side(Context::new(&b, &kernels[0], form, buffers, can), kernels),
@@ -51,8 +51,14 @@ fn with_prologue<'b>(cx: Context<'b>, producer: &'b Kernel, threads: u32) -> (Co
     let cx = cx.for_kernel(producer);
     match &producer.work {
         Work::Rows { op: RowOp::Norm { kind, epsilon }, source, shape } => {
-            let team = Team { size: threads, teams: 1, across: false };
-            norm::normalise(&cx, &Row::in_team(&cx, source, shape, team, b.u32(0)), shape, *kind, epsilon.0);
+            let reduction_group = ReductionGroup { size: threads, per_workgroup: 1, across: false };
+            norm::normalise(
+                &cx,
+                &Row::in_reduction_group(&cx, source, shape, reduction_group, b.u32(0)),
+                shape,
+                *kind,
+                epsilon.0,
+            );
         }
         _ => b.repeat(&div_ceil(len, threads * lanes_for(len)), |step| map_at(&cx, step * threads + b.thread())),
     }
@@ -74,11 +80,11 @@ fn side_by_side<'b>(mut cx: Context<'b>, maps: &'b [Kernel]) -> (Context<'b>, Gr
     let mut groups = Dim::ZERO;
     for map in maps {
         cx = cx.for_kernel(map);
-        let own_groups = div_ceil(&map.output.view.count(), MAP_THREADS * lanes_for(last(map.shape())));
+        let map_groups = div_ceil(&map.output.view.count(), MAP_THREADS * lanes_for(last(map.shape())));
         // It wraps for the workgroups of earlier maps.
         let group = b.group() - &groups;
-        b.when(group.below(&own_groups), || map_at(&cx, group * MAP_THREADS + b.thread()));
-        groups = groups + own_groups;
+        b.when(group.below(&map_groups), || map_at(&cx, group * MAP_THREADS + b.thread()));
+        groups = groups + map_groups;
     }
     (cx, Grid { name: "updates", threads: MAP_THREADS, groups })
 }

@@ -1,13 +1,14 @@
-//! The tiled product that matmul and conv share.
+//! The tiled GEMM that matmul and conv share.
 //!
 //! A workgroup of 256 threads computes one tile of the result. Each step stages a block of both operands in workgroup
-//! memory as vectors of four, while the loads for the next are already under way. A thread keeps 4×4 or 8×8 sums in
-//! registers, on rows and vectors that interleave with its neighbours', so that threads which run together read either
-//! the same vector or consecutive ones and no bank conflicts. A small product takes a small tile, to fill the GPU with
-//! workgroups, and its threads then split each block's depth in slices that are added at the end.
+//! memory as vectors of four, while the loads for the next are already under way. A thread keeps 4×4 or 8×8
+//! accumulators in registers, on rows and vectors that interleave with its neighbours', so that threads which run
+//! together read either the same vector or consecutive ones and no bank conflicts. A small GEMM takes a small tile, to
+//! fill the GPU with workgroups, and its threads then split each block's K in slices that are added at the end.
 //!
-//! On CUDA and ROCm two blocks take turns in workgroup memory, which halves the barriers, and the largest products keep
-//! 8×16 sums a thread. Operands that a matrix instruction takes go to `cores/product.rs` or `cooperative.rs` instead.
+//! On CUDA and ROCm the blocks in workgroup memory are double-buffered, which halves the barriers, and the largest
+//! GEMMs keep 8×16 accumulators a thread. Operands that a matrix instruction takes go to `tensor_cores/gemm.rs` or
+//! `cooperative.rs` instead.
 
 use tensorweft_compiler::Access;
 use tensorweft_graph::{DType, Dim};
@@ -16,7 +17,7 @@ use super::context::Context;
 use super::index::div_ceil;
 use super::matrix::{Matrix, Quad, Staged};
 use super::tiling::{Extent, GemmConfig};
-use super::{Grid, cooperative, cores, quantised};
+use super::{Grid, cooperative, quantised, tensor_cores};
 use crate::ir::{Space, Type, Val, Var};
 use crate::target::{Abilities, IN_BROWSER};
 
@@ -27,33 +28,34 @@ pub(super) struct Tile {
     m: u32,
     n: u32,
     k: u32,
-    /// The rows and columns of a thread's sums.
-    own: (u32, u32),
+    /// The rows and columns of a thread's accumulators.
+    thread_tile: (u32, u32),
 }
 
-const VAST: Tile = Tile { m: 128, n: 256, k: 8, own: (8, 16) };
-const HUGE: Tile = Tile { m: 128, n: 128, k: 8, own: (8, 8) };
-const LARGE: Tile = Tile { m: 64, n: 64, k: 16, own: (4, 4) };
-const SMALL: Tile = Tile { m: 32, n: 32, k: 32, own: (4, 4) };
-const TINY: Tile = Tile { m: 16, n: 32, k: 64, own: (4, 4) };
-const NARROW: Tile = Tile { m: 64, n: 16, k: 32, own: (4, 4) };
+const TILE_128X256: Tile = Tile { m: 128, n: 256, k: 8, thread_tile: (8, 16) };
+const TILE_128X128: Tile = Tile { m: 128, n: 128, k: 8, thread_tile: (8, 8) };
+const TILE_64X64: Tile = Tile { m: 64, n: 64, k: 16, thread_tile: (4, 4) };
+const TILE_32X32: Tile = Tile { m: 32, n: 32, k: 32, thread_tile: (4, 4) };
+const TILE_16X32: Tile = Tile { m: 16, n: 32, k: 64, thread_tile: (4, 4) };
+const TILE_64X16: Tile = Tile { m: 64, n: 16, k: 32, thread_tile: (4, 4) };
 
 impl Tile {
-    pub(super) const CANDIDATES: [Self; 6] = [VAST, HUGE, LARGE, SMALL, NARROW, TINY];
+    pub(super) const CANDIDATES: [Self; 6] =
+        [TILE_128X256, TILE_128X128, TILE_64X64, TILE_32X32, TILE_64X16, TILE_16X32];
 
     /// Only CUDA and ROCm have the registers for the very largest.
     pub(super) fn candidates(can: &Abilities) -> impl Iterator<Item = Self> {
         Self::CANDIDATES.into_iter().skip(can.warp.is_none().into())
     }
 
-    /// For a product too small to fill the device.
+    /// For a GEMM too small to fill the device.
     pub(super) fn fallback(extent: Extent) -> Self {
         if extent.n <= 16 && extent.m > 32 {
-            NARROW
+            TILE_64X16
         } else if extent.k <= 32 {
-            SMALL
+            TILE_32X32
         } else {
-            TINY
+            TILE_16X32
         }
     }
 
@@ -63,7 +65,7 @@ impl Tile {
 
     /// The threads across and down one slice.
     fn threads(self) -> (u32, u32) {
-        (self.n / self.own.1, self.m / self.own.0)
+        (self.n / self.thread_tile.1, self.m / self.thread_tile.0)
     }
 
     fn slices(self) -> u32 {
@@ -71,16 +73,16 @@ impl Tile {
     }
 }
 
-/// `batch` products of `[m, k]` and `[k, n]`.
+/// `batch` GEMMs of `[m, k]` and `[k, n]`.
 #[derive(Clone)]
-pub(super) struct Product {
+pub(super) struct GemmProblem {
     pub(super) batch: Dim,
     pub(super) m: Dim,
     pub(super) n: Dim,
     pub(super) k: Dim,
 }
 
-/// One product of the batch.
+/// One GEMM of the batch.
 pub(super) struct Operands<'a, 'b> {
     pub(super) left: Box<dyn Matrix<'b> + 'a>,
     pub(super) right: Box<dyn Matrix<'b> + 'a>,
@@ -89,43 +91,46 @@ pub(super) struct Operands<'a, 'b> {
 }
 
 /// What one workgroup computes.
-pub(super) struct Share<'b> {
-    /// The number of its product, and its tile's first row and column.
+pub(super) struct WorkTile<'b> {
+    /// The number of its GEMM, and its tile's first row and column.
     pub(super) batch: Val<'b>,
     pub(super) top: Val<'b>,
     pub(super) side: Val<'b>,
-    /// Where its part of the depth starts, and the length of that part, which may overhang the depth.
-    pub(super) front: Val<'b>,
-    pub(super) depth: Dim,
+    /// Where its split of K starts, and the length of that split, which may overhang K.
+    pub(super) k_start: Val<'b>,
+    pub(super) k_len: Dim,
     /// The number of workgroups.
     pub(super) groups: Dim,
 }
 
-impl Product {
+impl GemmProblem {
     /// For tiles of this size.
-    pub(super) fn share<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> Share<'b> {
-        self.share_of(cx, cx.b.group(), rows, columns)
+    pub(super) fn work_tile<'b>(&self, cx: &Context<'b>, rows: u32, columns: u32) -> WorkTile<'b> {
+        self.work_tile_at(cx, cx.b.group(), rows, columns)
     }
 
     /// What the workgroup with this `number` would compute.
-    pub(super) fn share_of<'b>(&self, cx: &Context<'b>, number: Val<'b>, rows: u32, columns: u32) -> Share<'b> {
-        /// A multiple of every tile's depth, so that no block reaches into the next part.
-        const STEP: u32 = 64;
+    pub(super) fn work_tile_at<'b>(&self, cx: &Context<'b>, number: Val<'b>, rows: u32, columns: u32) -> WorkTile<'b> {
+        /// A multiple of every tile's K, so that no block reaches into the next split.
+        const K_ALIGNMENT: u32 = 64;
         cx.tile.set(Some([rows, columns]));
-        let (parts, down, across) = (cx.form.parts, div_ceil(&self.m, rows), div_ceil(&self.n, columns));
-        let depth = if parts == 1 { self.k.clone() } else { div_ceil(&self.k, STEP * parts) * STEP as usize };
-        let group = number / parts;
-        Share {
+        let split_k = cx.form.split_k;
+        let down = div_ceil(&self.m, rows);
+        let across = div_ceil(&self.n, columns);
+        let k_len =
+            if split_k == 1 { self.k.clone() } else { div_ceil(&self.k, K_ALIGNMENT * split_k) * K_ALIGNMENT as usize };
+        let group = number / split_k;
+        WorkTile {
             batch: if self.batch == 1 { cx.b.u32(0) } else { group / &(&down * &across) },
             top: group / &across % &down * rows,
             side: group % &across * columns,
-            front: if parts == 1 { cx.b.u32(0) } else { number % parts * &depth },
-            depth,
-            groups: &self.batch * down * across * parts as usize,
+            k_start: if split_k == 1 { cx.b.u32(0) } else { number % split_k * &k_len },
+            k_len,
+            groups: &self.batch * down * across * split_k as usize,
         }
     }
 
-    /// Hands four results, which may lie outside the product, to the epilogue.
+    /// Hands four results, which may lie outside the result, to the epilogue.
     pub(super) fn finish<'b>(
         &self,
         cx: &Context<'b>,
@@ -134,14 +139,14 @@ impl Product {
         column: Val<'b>,
         quad: &[Val<'b>],
     ) {
-        let part = cx.b.group() % cx.form.parts;
+        let split = cx.b.group() % cx.form.split_k;
         cx.b.when(row.below(&self.m), || {
-            let results = cx.int8.get().map_or_else(|| quad.to_vec(), |int8| int8.results(column, quad, part));
-            cx.finish_quad(cx.first_row(part) + corner.0 + row, corner.1, column, &self.n, &results);
+            let results = cx.int8.get().map_or_else(|| quad.to_vec(), |int8| int8.results(column, quad, split));
+            cx.finish_quad(cx.first_row(split) + corner.0 + row, corner.1, column, &self.n, &results);
         });
     }
 
-    /// `operands` gives those of the product with a given number, which lie in the buffers of `stored`.
+    /// `operands` gives those of the GEMM with a given number, which lie in the buffers of `stored`.
     pub(super) fn generate<'a, 'b: 'a>(
         &self,
         cx: &Context<'b>,
@@ -171,15 +176,15 @@ impl Product {
             }
             Some(GemmConfig::Mma(tile)) if !IN_BROWSER => {
                 let mma = cx.can.mma_for(dtype).expect("the tile was chosen for these operands");
-                return cores::product::generate(cx, self, mma, tile, name, operands);
+                return tensor_cores::gemm::generate(cx, self, mma, tile, name, operands);
             }
             Some(GemmConfig::Wgmma(tile)) if !IN_BROWSER => {
-                return cores::hopper::generate(cx, self, tile, name);
+                return tensor_cores::hopper::generate(cx, self, tile, name);
             }
-            _ => unreachable!("a product has a config for its target"),
+            _ => unreachable!("a GEMM has a config for its target"),
         };
         let (b, roomy) = (cx.b, cx.can.warp.is_some());
-        let Share { batch, top, side, front, depth, groups } = self.share(cx, tile.m, tile.n);
+        let WorkTile { batch, top, side, k_start, k_len, groups } = self.work_tile(cx, tile.m, tile.n);
         let Operands { left, right, corner } = operands(batch);
         let ((across, down), slices) = (tile.threads(), tile.slices());
         let (x, y, slice) = (b.thread() % across, b.thread() / across % down, b.thread() / (across * down) % slices);
@@ -187,17 +192,18 @@ impl Product {
         // A row is padded by one vector wherever threads that run together would otherwise meet in one bank.
         let a_pitch = tile.k / 4 + u32::from(tile.k >= 32 || left.is_transposed());
         let b_pitch = tile.n / 4 + u32::from(right.is_transposed());
-        let (staged, turns) = (tile.m * a_pitch + tile.k * b_pitch, 1 + u32::from(roomy));
+        let staged = tile.m * a_pitch + tile.k * b_pitch;
+        let buffers = 1 + u32::from(roomy);
         let partial_len = if slices == 1 { 0 } else { slices * tile.m * tile.n };
         let element = match dtype {
             DType::I8 => Type::U32,
-            // The sums of slices pass through the same memory.
+            // The accumulators of slices pass through the same memory.
             DType::F16 if cx.can.half_tiles && slices == 1 => Type::F16,
             _ => Type::F32,
         };
-        let memory = b.memory(Space::Workgroup(partial_len.max(4 * staged * turns)), element);
+        let memory = b.memory(Space::Workgroup(partial_len.max(4 * staged * buffers)), element);
         let blocks = |step: Val<'b>| {
-            let start = step % turns * staged;
+            let start = step % buffers * staged;
             let a_block = Staged { memory, start, quads: tile.k / 4, pitch: a_pitch, rows: tile.m };
             (
                 a_block,
@@ -205,34 +211,35 @@ impl Product {
             )
         };
 
-        // A thread's vectors of sums, row by row.
-        let (own_rows, quads) = (tile.own.0, tile.own.1 / 4);
+        // A thread's vectors of accumulators, row by row.
+        let thread_rows = tile.thread_tile.0;
+        let quads = tile.thread_tile.1 / 4;
         let zeros = |count: u32| (0..count).map(|_| b.var(b.constant(element.register(), 0))).collect::<Vec<_>>();
-        let sums: Vec<Vec<Var<'b>>> = (0..own_rows * quads).map(|_| zeros(4)).collect();
-        let row_sums = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?, zeros(own_rows))));
-        b.repeat(&(div_ceil(&depth, tile.k) + 1), |step| {
+        let accumulators: Vec<Vec<Var<'b>>> = (0..thread_rows * quads).map(|_| zeros(4)).collect();
+        let row_sums = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?, zeros(thread_rows))));
+        b.repeat(&(div_ceil(&k_len, tile.k) + 1), |step| {
             let (a_block, b_block) = blocks(step);
-            let next_a = a_block.fetch(&*left, top, front + step * tile.k, THREADS);
-            let next_b = b_block.fetch(&*right, front + step * tile.k, side, THREADS);
+            let next_a = a_block.fetch(&*left, top, k_start + step * tile.k, THREADS);
+            let next_b = b_block.fetch(&*right, k_start + step * tile.k, side, THREADS);
             b.when(step.above(0), || {
                 let (a_block, b_block) = blocks(step - 1);
                 b.repeat(tile.k / 4 / slices, |at| {
-                    let depth = at * slices + slice;
-                    let rows: Vec<Quad<'b>> = (0..own_rows).map(|row| a_block.get(y + row * down, depth)).collect();
+                    let k_quad = at * slices + slice;
+                    let rows: Vec<Quad<'b>> = (0..thread_rows).map(|row| a_block.get(y + row * down, k_quad)).collect();
                     if let Some((_, ones, row_sums)) = &row_sums {
                         for (sum, words) in row_sums.iter().zip(&rows) {
                             sum.update(|sum| words.iter().fold(sum, |sum, word| word.dot4(*ones, sum)));
                         }
                     }
                     for quad in 0..quads {
-                        let columns = [0, 1, 2, 3].map(|lane| b_block.get(depth * 4 + lane, x + quad * across));
+                        let columns = [0, 1, 2, 3].map(|lane| b_block.get(k_quad * 4 + lane, x + quad * across));
                         for (row, values) in rows.iter().enumerate() {
-                            accumulate(&sums[row * quads as usize + quad as usize], values, &columns);
+                            accumulate(&accumulators[row * quads as usize + quad as usize], values, &columns);
                         }
                     }
                 });
             });
-            if turns == 1 {
+            if buffers == 1 {
                 b.barrier();
             }
             a_block.put(next_a, THREADS);
@@ -241,10 +248,10 @@ impl Product {
         });
 
         if let Some((int8, _, row_sums)) = &row_sums {
-            let words = b.dim(&div_ceil(&depth, tile.k)) * (tile.k / slices);
-            for (at, sums) in (0..).zip(&sums) {
+            let words = b.dim(&div_ceil(&k_len, tile.k)) * (tile.k / slices);
+            for (at, accumulators) in (0..).zip(&accumulators) {
                 let (row_sum, first) = (row_sums[(at / quads) as usize].get(), side + (x + at % quads * across) * 4);
-                for (lane, sum) in (0u32..).zip(sums) {
+                for (lane, sum) in (0u32..).zip(accumulators) {
                     sum.update(|sum| int8.without_weight_zeros(sum, first + lane, (row_sum, words)));
                 }
             }
@@ -253,17 +260,19 @@ impl Product {
         let finish = |row: Val<'b>, quad: Val<'b>, values: &[Val<'b>]| {
             self.finish(cx, corner, top + row, side + quad * 4, values)
         };
-        let sums = (0..).zip(&sums).map(|(at, sums)| (at, sums.iter().map(|sum| sum.get()).collect::<Quad<'b>>()));
+        let accumulators = (0..)
+            .zip(&accumulators)
+            .map(|(at, accumulators)| (at, accumulators.iter().map(|sum| sum.get()).collect::<Quad<'b>>()));
         if slices == 1 {
-            // Through an array, so that the epilogue is written once and the sums above need no index.
-            let results = b.memory(Space::Private(own_rows * quads * 4), element.register());
-            sums.for_each(|(at, sums)| results.store(b.u32(at), &sums));
-            b.repeat(own_rows * quads, |at| {
+            // Through an array, so that the epilogue is written once and the accumulators above need no index.
+            let results = b.memory(Space::Private(thread_rows * quads * 4), element.register());
+            accumulators.for_each(|(at, accumulators)| results.store(b.u32(at), &accumulators));
+            b.repeat(thread_rows * quads, |at| {
                 finish(y + at / quads * down, x + at % quads * across, &results.load(at, 4))
             });
         } else {
             let partial = Staged { memory, start: b.u32(0), quads: across, pitch: across, rows: slices * tile.m };
-            sums.for_each(|(row, sums)| partial.set(slice * tile.m + y + row * down, x, &sums));
+            accumulators.for_each(|(row, accumulators)| partial.set(slice * tile.m + y + row * down, x, &accumulators));
             b.barrier();
             let row = b.thread() / across;
             b.when(row.below(tile.m), || {
@@ -279,10 +288,10 @@ impl Product {
     }
 }
 
-/// `sums += row · block`, for four values of a row and a block of four by four. Words are four bytes each.
-pub(super) fn accumulate<'b>(sums: &[Var<'b>], row: &[Val<'b>], block: &[Quad<'b>; 4]) {
+/// `accumulators += row · block`, for four values of a row and a block of four by four. Words are four bytes each.
+pub(super) fn accumulate<'b>(accumulators: &[Var<'b>], row: &[Val<'b>], block: &[Quad<'b>; 4]) {
     let multiply_add = |x: Val<'b>, y, sum| if x.ty() == Type::U32 { x.dot4(y, sum) } else { x.mul_add(y, sum) };
-    for (lane, sum) in sums.iter().enumerate() {
+    for (lane, sum) in accumulators.iter().enumerate() {
         sum.update(|sum| row.iter().zip(block).fold(sum, |sum, (&x, quad)| multiply_add(x, quad[lane], sum)));
     }
 }

@@ -3,7 +3,7 @@
 use tensorweft_compiler::{Access, View};
 use tensorweft_graph::Dim;
 
-use super::context::{Context, Source};
+use super::context::{Context, InputBuffer};
 use super::index::{distance, divides, has_runs, is_vector};
 use crate::ir::{Mem, Val};
 
@@ -24,12 +24,12 @@ pub(super) trait Matrix<'b> {
     }
 
     /// The transpose, if that is the quicker to read along its rows.
-    fn turned(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
+    fn transposed(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
         None
     }
 
     /// The buffer, whether a position is inside the matrix, and its element there.
-    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>);
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>);
 
     /// Whether `len` values of a row, from a multiple of `len`, are always one aligned run, all inside or all outside.
     fn has_runs(&self, _len: u32) -> bool {
@@ -59,7 +59,7 @@ pub(super) struct RawWords<'b> {
 /// One matrix of a batch, under any strides.
 #[derive(Clone)]
 pub(super) struct Strided<'b> {
-    source: Source<'b>,
+    source: InputBuffer<'b>,
     start: Val<'b>,
     shape: [Dim; 2],
     strides: [Dim; 2],
@@ -127,14 +127,14 @@ impl<'b> Matrix<'b> for Strided<'b> {
         self.strides[0] == 1 && self.strides[1] != 1
     }
 
-    fn turned(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
+    fn transposed(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
         let rank = self.view.shape.len();
         let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
         let [shape, strides] = [&self.shape, &self.strides].map(|[rows, columns]| [columns.clone(), rows.clone()]);
         self.is_transposed().then(|| Box::new(Self { shape, strides, view: self.view.permute(&order), ..*self }) as _)
     }
 
-    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, row: Val<'b>, column: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         let inside = row.below(&self.shape[0]) & column.below(&self.shape[1]);
         (self.source, inside, self.start + row * &self.strides[0] + column * &self.strides[1])
     }

@@ -7,9 +7,9 @@ mod attention;
 mod context;
 mod conv;
 mod cooperative;
-mod cores;
 mod depthwise;
 mod expr;
+mod flash_decoding;
 mod form;
 mod fused;
 mod gemm;
@@ -24,13 +24,13 @@ mod pool;
 mod quantised;
 mod recurrent;
 mod reduce;
+mod reduction_group;
 mod row;
 mod sample;
 mod scan;
 mod scatter;
 mod softmax;
-mod team;
-mod thin_attention;
+mod tensor_cores;
 mod tiling;
 mod top_k;
 mod window;
@@ -39,6 +39,7 @@ use tensorweft_compiler::{Access, Buffer, BufferId, Kernel, Placement, RowOp, Wo
 use tensorweft_graph::{Composite, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::context::Context;
+use self::form::Algorithm;
 pub(crate) use self::form::Form;
 pub(crate) use self::fused::generate_fused;
 pub(crate) use self::recurrent::launch_steps;
@@ -53,7 +54,7 @@ pub const MAX_BUFFERS: usize = 8;
 /// Carries partial results between the two launches of one kernel.
 const SCRATCH: BufferId = BufferId(usize::MAX);
 
-/// Carries a product's activations from the launch that quantises them.
+/// Carries a quantised GEMM's activations from the launch that quantises them.
 const ACTIVATIONS: BufferId = BufferId(usize::MAX - 1);
 
 /// The buffers that no plan has.
@@ -119,19 +120,21 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
         None => (Vec::new(), kernel.clone()),
     };
     let kernel = &kernel;
-    let mut launches = match kernel.work.product() {
-        Work::Reduce { .. } if form.thin => {
+    let mut launches = match kernel.work.gemm() {
+        Work::Reduce { .. } if form.algorithm == Algorithm::TwoPassReduction => {
             let (first, second) = reduce::split(kernel);
             let partial = launch(&first, &|cx| reduce::generate(cx, reduce::Stage::Partial));
             vec![partial, launch(&second, &|cx| reduce::generate(cx, reduce::Stage::Final(kernel)))]
         }
-        Work::Attention { q, v, zero_nan, .. } if form.thin => match thin_attention::partials(q, v) {
-            Some(shape) => {
-                let partial = launch(&thin_attention::partial(kernel, &shape), &work);
-                vec![partial, launch(kernel, &|cx| thin_attention::join(cx, q, v, *zero_nan))]
+        Work::Attention { q, v, zero_nan, .. } if form.algorithm == Algorithm::FlashDecoding => {
+            match flash_decoding::partials(q, v) {
+                Some(shape) => {
+                    let partial = launch(&flash_decoding::partial(kernel, &shape), &work);
+                    vec![partial, launch(kernel, &|cx| flash_decoding::join(cx, q, v, *zero_nan))]
+                }
+                None => vec![launch(kernel, &work)],
             }
-            None => vec![launch(kernel, &work)],
-        },
+        }
         Work::TopK { source, shape, descending } => {
             let top_k = form.top_k.expect("its form has its launches");
             let sort = launch(&top_k.kernel_for(kernel, 0), &|cx| top_k.sort(cx, source, shape, *descending));
@@ -142,8 +145,8 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
             let to_scratch = Kernel { output: Access { buffer: SCRATCH, ..kernel.output.clone() }, ..kernel.clone() };
             vec![launch(&to_scratch, &|cx| recurrent::reset(cx, kernel)), launch(kernel, &work)]
         }
-        _ if form.parts > 1 => {
-            let (first, second) = reduce::split_product(kernel, form.parts as usize);
+        _ if form.split_k > 1 => {
+            let (first, second) = reduce::split_k(kernel, form.split_k as usize);
             vec![launch(&first, &work), launch(&second, &work)]
         }
         _ => vec![launch(kernel, &work)],
@@ -154,8 +157,8 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
 }
 
 fn work(cx: &Context<'_>) -> Grid {
-    let (kernel, thin) = (cx.kernel, cx.form.thin);
-    match kernel.work.product() {
+    let kernel = cx.kernel;
+    match kernel.work.gemm() {
         Work::Map => map::generate(cx),
         Work::Reduce { .. } => reduce::generate(cx, reduce::Stage::Final(kernel)),
         Work::Rows { op: RowOp::Softmax, source, shape } => softmax::generate(cx, source, shape),
@@ -163,7 +166,7 @@ fn work(cx: &Context<'_>) -> Grid {
             norm::generate(cx, source, shape, *kind, epsilon.0)
         }
         Work::Rows { op: RowOp::Scan(op), source, shape } => scan::generate(cx, source, shape, *op),
-        Work::MatMul { a, b } if thin => match cx.form.route {
+        Work::MatMul { a, b } if cx.form.is_gemv() => match cx.form.route {
             Some(route) => quantised::gemv::generate(cx, route, a),
             None => gemv::generate(cx, a, b),
         },
@@ -173,18 +176,20 @@ fn work(cx: &Context<'_>) -> Grid {
         }
         Work::Conv { x, w, window, groups } => conv::generate(cx, x, w, window, *groups),
         Work::Pool { x, op, window } => pool::generate(cx, x, *op, window),
-        Work::FilterGradient { x, gradient, window, groups, parts } => {
-            conv::filter_gradient(cx, [x, gradient], window, *groups, *parts)
+        Work::FilterGradient { x, gradient, window, groups, split_k } => {
+            conv::filter_gradient(cx, [x, gradient], window, *groups, *split_k)
         }
         Work::PoolGradient { x, gradient, op, window } => pool::gradient(cx, [x, gradient], *op, window),
         Work::Sample { logits, settings } => sample::generate(cx, logits, settings),
         Work::Scatter { indices, updates, len, join } => scatter::generate(cx, [indices, updates], len, *join),
-        Work::Attention { q, k, v, bias, scale, zero_nan, .. } if thin => {
-            thin_attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
+        Work::Attention { q, k, v, bias, scale, zero_nan, .. } if cx.form.algorithm == Algorithm::FlashDecoding => {
+            flash_decoding::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
         }
         Work::Attention { q, k, v, bias, scale, zero_nan, .. } => {
-            match cores::attention::Blocks::choose(cx, [q, k, v], bias.is_some()) {
-                Some(blocks) => cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
+            match tensor_cores::attention::Blocks::choose(cx, [q, k, v], bias.is_some()) {
+                Some(blocks) => {
+                    tensor_cores::attention::generate(cx, blocks, [q, k, v], bias.as_ref(), scale.0, *zero_nan)
+                }
                 None => attention::generate(cx, [q, k, v], bias.as_ref(), scale.0, *zero_nan),
             }
         }

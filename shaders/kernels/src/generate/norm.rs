@@ -1,4 +1,5 @@
-//! Layer and RMS norms. A team takes a row (see `row.rs`) in three passes: the mean, the squares about it, the results.
+//! Layer and RMS norms. A reduction group takes a row (see `row.rs`) in three passes: the mean, the squares about it,
+//! the results.
 //!
 //! The mean is taken of the distances from the row's first value, so a large common offset costs no precision and a
 //! constant row comes out as exact zeros.
@@ -9,8 +10,8 @@ use tensorweft_graph::{Dim, NormKind};
 use super::Grid;
 use super::context::Context;
 use super::index::last;
+use super::reduction_group::Fold;
 use super::row::Row;
-use super::team::Fold;
 use crate::ir::{Type, Val};
 
 pub(super) fn generate(cx: &Context<'_>, source: &Expr, shape: &[Dim], kind: NormKind, epsilon: f32) -> Grid {

@@ -5,10 +5,10 @@ use tensorweft_compiler::Access;
 use tensorweft_graph::{DType, PoolOp, Window};
 
 use super::Grid;
-use super::context::{Context, Source};
+use super::context::{Context, InputBuffer};
 use super::index::{lanes_for, leading, unravel};
 use super::map::for_each_result;
-use super::team::Fold;
+use super::reduction_group::Fold;
 use super::window::Patches;
 use crate::ir::Val;
 
@@ -40,7 +40,9 @@ pub(super) fn gradient(cx: &Context<'_>, [x, gradient]: [&Access; 2], op: PoolOp
         let (at, channel) = (unravel(first / channels, leading(&x.view.shape)), first % channels);
         let totals: Vec<_> = (0..lanes).map(|_| b.var(b.f32(0.0))).collect();
         Patches { x, window: &Window::new(&most) }.for_each_tap(b, |back| {
-            let (mut holds, mut position, mut own_tap) = (b.bool(true), at[0], b.u32(0));
+            let mut holds = b.bool(true);
+            let mut position = at[0];
+            let mut pixel_tap = b.u32(0);
             for (axis, &back) in back.iter().enumerate() {
                 let [size, stride, dilation, front] =
                     [window.size[axis], window.strides[axis], window.dilations[axis], window.pads[axis].0]
@@ -52,18 +54,18 @@ pub(super) fn gradient(cx: &Context<'_>, [x, gradient]: [&Access; 2], op: PoolOp
                     & place.below(&positions[axis + 1])
                     & (offset % dilation).equals(0)
                     & (offset / dilation).below(size);
-                (position, own_tap) = (position * &positions[axis + 1] + place, own_tap * size + offset / dilation);
+                (position, pixel_tap) = (position * &positions[axis + 1] + place, pixel_tap * size + offset / dilation);
             }
             b.when(holds, || {
                 let chosen = if op == PoolOp::Max {
                     winners(&patches, input, position, channel, lanes)
                 } else {
-                    vec![own_tap; lanes as usize]
+                    vec![pixel_tap; lanes as usize]
                 };
                 for ((total, share), chosen) in
                     totals.iter().zip(shares.load(position * channels + channel, lanes)).zip(chosen)
                 {
-                    total.update(|total| chosen.equals(own_tap).select(total + share, total));
+                    total.update(|total| chosen.equals(pixel_tap).select(total + share, total));
                 }
             });
         });
@@ -74,7 +76,7 @@ pub(super) fn gradient(cx: &Context<'_>, [x, gradient]: [&Access; 2], op: PoolOp
 /// The number of the first greatest tap of a window, for each of some channels.
 fn winners<'b>(
     patches: &Patches<'_>,
-    input: Source<'b>,
+    input: InputBuffer<'b>,
     position: Val<'b>,
     channel: Val<'b>,
     lanes: u32,

@@ -9,13 +9,13 @@ use tensorweft_compiler::Access;
 use tensorweft_graph::{DType, Dim, ReduceOp, SAMPLE_SETTINGS};
 
 use super::Grid;
-use super::context::{Context, Source};
+use super::context::{Context, InputBuffer};
 use super::index::{div_ceil, lanes_for};
-use super::team::{Fold, Team};
+use super::reduction_group::{Fold, ReductionGroup};
 use crate::ir::{Space, Type, Val, Var};
 use crate::library::math::exp;
 
-const TEAM: Team = Team { size: 256, teams: 1, across: false };
+const REDUCTION_GROUP: ReductionGroup = ReductionGroup { size: 256, per_workgroup: 1, across: false };
 const DIGIT_BITS: u32 = 4;
 const DIGITS: u32 = 1 << DIGIT_BITS;
 const WORD_PASSES: u32 = u32::BITS / DIGIT_BITS;
@@ -24,7 +24,7 @@ const LOADS_AT_ONCE: u32 = 4;
 
 struct Logits<'a, 'b> {
     cx: &'a Context<'b>,
-    source: Source<'b>,
+    source: InputBuffer<'b>,
     vocabulary: &'a Dim,
 }
 
@@ -55,12 +55,12 @@ pub(super) fn generate<'b>(cx: &Context<'b>, logits: &Access, settings: &Access)
     let settings = cx.source(settings.buffer).load(b.group() * SAMPLE_SETTINGS as u32, 4);
     let [inverse_temperature, top_k, top_p, draw] = settings[..] else { unreachable!("four were loaded") };
 
-    let (peak, likeliest) = logits.likeliest();
+    let (row_max, likeliest) = logits.likeliest();
     let last_kept = [(); 2].map(|()| b.var(b.u32(u32::MAX)));
     let samples = top_k.above(1.0);
     let cuts_count = top_k.below(b.dim(vocabulary).to(Type::F32));
     let is_sorted = cuts_count | top_p.below(1.0);
-    let gap = |logit: Val<'b>| (peak - logit).abs();
+    let gap = |logit: Val<'b>| (row_max - logit).abs();
     b.repeat(3, |stage| {
         let is_top_k = stage.equals(0);
         let is_top_p = stage.equals(1);
@@ -79,10 +79,10 @@ pub(super) fn generate<'b>(cx: &Context<'b>, logits: &Access, settings: &Access)
     });
 
     let token = samples.select(last_kept[1].get(), likeliest).to(Type::U64);
-    let is_finite = (peak.bits() & 0x7fff_ffff).below(f32::INFINITY.to_bits());
+    let is_finite = (row_max.bits() & 0x7fff_ffff).below(f32::INFINITY.to_bits());
     let result = is_finite.select(token, token.like(u64::MAX));
     b.when(b.thread().equals(0), || cx.finish(b.group(), b.u32(0), &[result]));
-    Grid { name: "sample", threads: TEAM.threads(), groups: rows.clone() }
+    Grid { name: "sample", threads: REDUCTION_GROUP.threads(), groups: rows.clone() }
 }
 
 impl<'b> Logits<'_, 'b> {
@@ -90,9 +90,9 @@ impl<'b> Logits<'_, 'b> {
     fn for_each(&self, visit: impl Fn(Val<'b>, Val<'b>, Val<'b>)) {
         let b = self.cx.b;
         let lanes = lanes_for(self.vocabulary);
-        b.repeat(&div_ceil(self.vocabulary, TEAM.size * lanes * LOADS_AT_ONCE), |step| {
-            let load = |turn: u32| {
-                let first = ((step * LOADS_AT_ONCE + turn) * TEAM.size + b.thread()) * lanes;
+        b.repeat(&div_ceil(self.vocabulary, REDUCTION_GROUP.size * lanes * LOADS_AT_ONCE), |step| {
+            let load = |number: u32| {
+                let first = ((step * LOADS_AT_ONCE + number) * REDUCTION_GROUP.size + b.thread()) * lanes;
                 let inside = first.below(self.vocabulary);
                 (inside, first, self.source.load_if(inside, b.group() * self.vocabulary + first, lanes))
             };
@@ -105,23 +105,23 @@ impl<'b> Logits<'_, 'b> {
     /// The greatest logit, or NaN if there is one, and the first token that has it.
     fn likeliest(&self) -> (Val<'b>, Val<'b>) {
         let b = self.cx.b;
-        let own_peak = b.var(b.f32(f32::NEG_INFINITY));
-        let own_token = b.var(b.u32(0));
+        let thread_max = b.var(b.f32(f32::NEG_INFINITY));
+        let thread_token = b.var(b.u32(0));
         self.for_each(|inside, token, logit| {
-            let is_better = inside & !own_peak.get().is_nan() & (logit.is_nan() | logit.above(own_peak.get()));
-            own_peak.update(|peak| is_better.select(logit, peak));
-            own_token.update(|best| is_better.select(token, best));
+            let is_better = inside & !thread_max.get().is_nan() & (logit.is_nan() | logit.above(thread_max.get()));
+            thread_max.update(|row_max| is_better.select(logit, row_max));
+            thread_token.update(|best| is_better.select(token, best));
         });
-        let peak = TEAM.fold(self.cx, Fold::Exact(ReduceOp::Max, DType::F32), &[own_peak.get()])[0];
-        let candidate = own_peak.get().equals(peak).select(own_token.get(), u32::MAX);
-        (peak, TEAM.fold(self.cx, Fold::Exact(ReduceOp::Min, DType::U32), &[candidate])[0])
+        let row_max = REDUCTION_GROUP.fold(self.cx, Fold::Exact(ReduceOp::Max, DType::F32), &[thread_max.get()])[0];
+        let candidate = thread_max.get().equals(row_max).select(thread_token.get(), u32::MAX);
+        (row_max, REDUCTION_GROUP.fold(self.cx, Fold::Exact(ReduceOp::Min, DType::U32), &[candidate])[0])
     }
 
     fn search(&self, search: &Search<'_, 'b>) -> Position<'b> {
         let b = self.cx.b;
         let id_bits = self.vocabulary.as_usize().map_or(u32::BITS, |count| count.max(1).ilog2() + 1);
         let id_passes = id_bits.div_ceil(DIGIT_BITS);
-        // The digits that have been settled, and a mask of them.
+        // The digits that have been fixed, and a mask of them.
         let [key, token, key_mask, token_mask] = [(); 4].map(|()| b.var(b.u32(0)));
         let target = b.var(b.f32(0.0));
         b.repeat(WORD_PASSES + id_passes, |pass| {
@@ -138,12 +138,12 @@ impl<'b> Logits<'_, 'b> {
                 let total = sums.iter().fold(b.f32(0.0), |total, &sum| total + sum);
                 let (digit, before) = digit_reaching(&sums, is_first.select((search.target)(total), target.get()));
                 target.update(|left| is_first.select((search.target)(total), left) - before);
-                let settle = |word: Var<'b>, mask: Var<'b>, now: Val<'b>| {
+                let fix_digit = |word: Var<'b>, mask: Var<'b>, now: Val<'b>| {
                     word.update(|word| word | now.select(digit << shift, 0));
                     mask.update(|mask| mask | now.select(b.u32(DIGITS - 1) << shift, 0));
                 };
-                settle(key, key_mask, on_keys);
-                settle(token, token_mask, !on_keys);
+                fix_digit(key, key_mask, on_keys);
+                fix_digit(token, token_mask, !on_keys);
             });
         });
         Position { key: key.get(), token: token.get() }
@@ -166,7 +166,7 @@ impl<'b> Logits<'_, 'b> {
             b.when(inside & is_kept & counts, || sums.set(digit, sums.get(digit) + (search.weight)(logit)));
         });
         b.repeat(DIGITS / 4, |quad| {
-            sums.store(quad, &TEAM.fold(self.cx, Fold::SUM, &sums.load(quad, 4)));
+            sums.store(quad, &REDUCTION_GROUP.fold(self.cx, Fold::SUM, &sums.load(quad, 4)));
             // The next fold uses the same workgroup memory.
             b.barrier();
         });

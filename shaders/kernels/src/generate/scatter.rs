@@ -24,10 +24,10 @@ pub(super) fn generate(cx: &Context<'_>, [indices, updates]: [&Access; 2], len: 
     let (thread, threads) = (b.group() * THREADS + b.thread(), outer * inner * owners as usize);
     b.when(thread.below(&threads), || {
         let (first, owner, column) = (thread / inner / owners, thread / inner % owners, thread % inner);
-        b.repeat(count, |turn| {
+        b.repeat(count, |number| {
             let load = |from: &Access| {
                 cx.source(from.buffer)
-                    .load(advance(b.dim(&from.view.offset), &[first, turn, column], &from.view.strides), 1)[0]
+                    .load(advance(b.dim(&from.view.offset), &[first, number, column], &from.view.strides), 1)[0]
             };
             let (valid, place) = position(load(indices), DType::I64, b.dim(len));
             b.when(valid & (place % owners).equals(owner), || {

@@ -7,22 +7,22 @@
 use tensorweft_compiler::{Access, Kernel, Plan, Tiling, Work};
 use tensorweft_graph::{DType, Dim, Result, Sizes};
 
-use super::cores::{attention, hopper, product};
 use super::index::{count, last, leading};
 use super::quantised::Route;
+use super::tensor_cores::{self, attention, hopper};
 use super::{cooperative, depthwise, gemm, gemv};
 use crate::target::Abilities;
 
-/// The GEMM kernel that takes a product, with its config.
+/// The GEMM kernel that takes a problem, with its config.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum GemmConfig {
     Fma(gemm::Tile),
-    Mma(product::Tile),
+    Mma(tensor_cores::gemm::Tile),
     Cooperative(cooperative::Tile),
     Wgmma(hopper::Tile),
 }
 
-/// `batch` products of `[m, k]` and `[k, n]`, in one run.
+/// `batch` GEMMs of `[m, k]` and `[k, n]`, in one run.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub(super) batch: u64,
@@ -31,16 +31,16 @@ pub(super) struct Extent {
     pub(super) k: u64,
 }
 
-/// The configs that could run one product.
+/// The configs that could run one GEMM.
 struct Candidates {
     /// The largest first.
     all: Vec<GemmConfig>,
-    /// For a product too small for any of those to fill the device.
+    /// For a GEMM too small for any of those to fill the device.
     fallback: GemmConfig,
 }
 
 impl GemmConfig {
-    /// `None` for a kernel that is not a product. A tile in `tiling` is an upper bound, which replaces the usual choice.
+    /// `None` for a kernel that is not a GEMM. A tile in `tiling` is an upper bound, which replaces the usual choice.
     pub(super) fn choose(
         plan: &Plan,
         kernel: &Kernel,
@@ -49,7 +49,7 @@ impl GemmConfig {
         tiling: Tiling,
     ) -> Result<Option<Self>> {
         let Some(mut extent) = Extent::of(kernel, sizes)? else { return Ok(None) };
-        extent.batch = extent.batch.saturating_mul(tiling.parts.into());
+        extent.batch = extent.batch.saturating_mul(tiling.split_k.into());
         let mut candidates = Candidates::of(plan, kernel, extent, can);
         if can.has_wgmma() && hopper::takes(plan, kernel, sizes)? {
             candidates.all.splice(..0, hopper::Tile::CANDIDATES.map(Self::Wgmma));
@@ -72,7 +72,7 @@ impl GemmConfig {
 }
 
 impl Candidates {
-    /// Those of the best unit that takes the product's operands.
+    /// Those of the best unit that takes the GEMM's operands.
     fn of(plan: &Plan, kernel: &Kernel, extent: Extent, can: &Abilities) -> Self {
         let dtype = tile_dtype(plan, kernel, can);
         // Bytes are staged four to a word.
@@ -83,7 +83,7 @@ impl Candidates {
             );
         }
         if let Some(mma) = can.mma_for(dtype) {
-            return Self::ending_in_fallback(product::Tile::candidates(mma, extent).map(GemmConfig::Mma));
+            return Self::ending_in_fallback(tensor_cores::gemm::Tile::candidates(mma, extent).map(GemmConfig::Mma));
         }
         Self {
             all: gemm::Tile::candidates(can).map(GemmConfig::Fma).collect(),
@@ -126,7 +126,7 @@ pub(super) fn attention_tile(q: &Access, sizes: &Sizes, can: &Abilities) -> Resu
     Ok(attention::Tile::CANDIDATES.into_iter().find(suits).unwrap_or(attention::Tile::SMALLEST))
 }
 
-/// What the tiles of a product hold.
+/// What the tiles of a GEMM hold.
 fn tile_dtype(plan: &Plan, kernel: &Kernel, can: &Abilities) -> DType {
     let dtype = plan.buffer(kernel.work.operands()[0].buffer).dtype;
     Route::of(&kernel.work, dtype, false, can).map_or(dtype, |route| route.tile_dtype(dtype))
@@ -164,7 +164,7 @@ fn bucket(size: u64) -> u64 {
 
 /// The batch, M, N and K of a kernel that takes a [`Tiling`].
 pub(super) fn gemm_dims(kernel: &Kernel) -> Option<[Dim; 4]> {
-    match kernel.work.product() {
+    match kernel.work.gemm() {
         Work::MatMul { a, b } => {
             let [batch @ .., m, k] = &a.view.shape[..] else { unreachable!("a matrix has two axes") };
             Some([count(batch), m.clone(), last(&b.view.shape).clone(), k.clone()])
@@ -173,30 +173,31 @@ pub(super) fn gemm_dims(kernel: &Kernel) -> Option<[Dim; 4]> {
             let n = w.view.shape[0].div_floor(&(*groups).into());
             Some([(*groups).into(), count(leading(kernel.shape())), n, count(&w.view.shape[1..])])
         }
-        Work::FilterGradient { gradient, groups, parts, .. } => {
+        Work::FilterGradient { gradient, groups, split_k, .. } => {
             let shape = &gradient.view.shape;
             let m = last(shape).div_floor(&(*groups).into());
-            let k = count(leading(shape)).div_floor(&(*parts).into());
-            Some([(groups * parts).into(), m, last(kernel.shape()).clone(), k])
+            let k = count(leading(shape)).div_floor(&(*split_k).into());
+            Some([(groups * split_k).into(), m, last(kernel.shape()).clone(), k])
         }
         _ => None,
     }
 }
 
-/// Split-K is for a deep product whose smallest tiles would leave half of the GPU idle. Only known sizes count, so that
-/// a new size never adds a launch.
-pub(super) fn usual_parts(plan: &Plan, kernel: &Kernel, thin: bool, can: &Abilities) -> Option<u32> {
-    const SHORTEST_CUT: u64 = 1024;
+/// Split-K is for a GEMM with a long K whose smallest tiles would leave half of the GPU idle. Only known sizes count,
+/// so that a new size never adds a launch.
+pub(super) fn usual_split_k(plan: &Plan, kernel: &Kernel, is_gemv: bool, can: &Abilities) -> Option<u32> {
+    const MIN_K_TO_SPLIT: u64 = 1024;
     let [batch, m, n, k] = gemm_dims(kernel)?.map(|dim| dim.known().map(i64::unsigned_abs));
-    let (n, k) = (n?, k.filter(|&k| k >= SHORTEST_CUT)?);
+    let n = n?;
+    let k = k.filter(|&k| k >= MIN_K_TO_SPLIT)?;
     let dtype = tile_dtype(plan, kernel, can);
-    let is_packed = kernel.work != *kernel.work.product();
-    // A team of a packed GEMV takes 1,024 of K in one step.
-    let shortest_part = if thin && is_packed { 2048 } else { 256 };
-    let tiles = match kernel.work.product() {
-        // The compiler has cut its sums already.
+    let is_packed = kernel.work != *kernel.work.gemm();
+    // A reduction group of a packed GEMV takes 1,024 of K in one step.
+    let shortest_split = if is_gemv && is_packed { 2048 } else { 256 };
+    let tiles = match kernel.work.gemm() {
+        // The compiler has split its K already.
         Work::FilterGradient { .. } => return None,
-        Work::MatMul { b, .. } if thin => {
+        Work::MatMul { b, .. } if is_gemv => {
             let rows = if n == 1 { m? } else { m.unwrap_or(1) };
             rows.saturating_mul(if is_packed || gemv::goes_by_columns(b) { n.div_ceil(32) } else { n })
         }
@@ -207,29 +208,29 @@ pub(super) fn usual_parts(plan: &Plan, kernel: &Kernel, thin: bool, can: &Abilit
         }
     };
     let wanted = can.full_grid().checked_div(tiles.saturating_mul(batch?))?.next_power_of_two();
-    Some(1 << wanted.min((k / shortest_part).max(1)).min(Tiling::MAX_PARTS.into()).ilog2())
+    Some(1 << wanted.min((k / shortest_split).max(1)).min(Tiling::MAX_SPLIT_K.into()).ilog2())
 }
 
 /// The tilings that could be the fastest for a kernel on some device, the smallest tile first. A kernel that lacks a
 /// tile takes the largest within it, so of several tilings that give the same code the earliest names it rightly.
 pub fn candidates(kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Tiling>> {
     const MOST_GEMV_ROWS: u64 = 16;
-    const SHORTEST_PART: u64 = 128;
+    const SHORTEST_SPLIT: u64 = 128;
     /// A few waves of the largest cards.
     const MOST_SPLIT_WORKGROUPS: u64 = 576;
     let Some(extent) = Extent::of(kernel, sizes)? else { return Ok(Vec::new()) };
     let fits = |&[rows, columns]: &[u32; 2]| {
         u64::from(rows) <= (2 * extent.m).max(32) && u64::from(columns) <= (2 * extent.n).max(32)
     };
-    let by_rows = matches!(kernel.work.product(), Work::MatMul { .. }) && extent.m.min(extent.n) <= MOST_GEMV_ROWS;
+    let by_rows = matches!(kernel.work.gemm(), Work::MatMul { .. }) && extent.m.min(extent.n) <= MOST_GEMV_ROWS;
     let mut tilings = Vec::new();
     for tile in by_rows.then_some(None).into_iter().chain(every_tile_size().into_iter().filter(fits).map(Some)) {
         let workgroups = extent.workgroups(tile.unwrap_or([1, 32]));
-        let pays = |&parts: &u32| {
-            extent.k / u64::from(parts) >= SHORTEST_PART && workgroups * u64::from(parts) <= MOST_SPLIT_WORKGROUPS
+        let pays = |&split_k: &u32| {
+            extent.k / u64::from(split_k) >= SHORTEST_SPLIT && workgroups * u64::from(split_k) <= MOST_SPLIT_WORKGROUPS
         };
-        let cuts = (1..=Tiling::MAX_PARTS.ilog2()).map(|power| 1 << power).filter(pays);
-        tilings.extend([1].into_iter().chain(cuts).map(|parts| Tiling { tile, parts }));
+        let splits = (1..=Tiling::MAX_SPLIT_K.ilog2()).map(|power| 1 << power).filter(pays);
+        tilings.extend([1].into_iter().chain(splits).map(|split_k| Tiling { tile, split_k }));
     }
     Ok(tilings)
 }
@@ -237,7 +238,7 @@ pub fn candidates(kernel: &Kernel, sizes: &Sizes) -> Result<Vec<Tiling>> {
 /// Of all GEMM kernels. The one that they all have comes first, since a bound below it gives that one too.
 fn every_tile_size() -> Vec<[u32; 2]> {
     let mut sizes: Vec<[u32; 2]> = gemm::Tile::CANDIDATES.map(gemm::Tile::size).into();
-    sizes.extend(product::Tile::CANDIDATES.map(product::Tile::size));
+    sizes.extend(tensor_cores::gemm::Tile::CANDIDATES.map(tensor_cores::gemm::Tile::size));
     sizes.extend(cooperative::Tile::SIDES.map(|side| [side, side]));
     sizes.extend(hopper::Tile::CANDIDATES.map(hopper::Tile::size));
     sizes.sort_by_key(|&[rows, columns]| ([rows, columns] != [32, 32], rows * columns, rows));
@@ -262,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn small_products_take_small_tiles() {
+    fn small_gemms_take_small_tiles() {
         assert_eq!(tile(4096, 4096, 4096, 96), [128, 128]);
         assert_eq!(tile(3136, 256, 64, 96), [64, 64]);
         assert_eq!(tile(49, 2048, 512, 96), [32, 32]);

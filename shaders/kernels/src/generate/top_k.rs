@@ -137,11 +137,12 @@ impl TopK {
         let half = b.var(b.u32(1));
         let distance = b.var(b.u32(1));
         b.repeat(levels * (levels + 1) / 2, |_| {
-            let (own_half, own_distance) = (half.get(), distance.get());
-            let flipped = own_distance.equals(own_half).select(own_half * 2 - 1, own_distance);
+            let this_half = half.get();
+            let this_distance = distance.get();
+            let flipped = this_distance.equals(this_half).select(this_half * 2 - 1, this_distance);
             b.repeat(tile / 2 / THREADS, |round| {
                 let pair = round * THREADS + b.thread();
-                let low = pair * 2 - (pair & (own_distance - 1));
+                let low = pair * 2 - (pair & (this_distance - 1));
                 let high = low ^ flipped;
                 let [first, second] = [low, high].map(|slot| shared.load(slot, self.words));
                 b.when(precedes(&second, &first), || {
@@ -150,9 +151,9 @@ impl TopK {
                 });
             });
             b.barrier();
-            let is_sorted = own_distance.equals(1);
-            half.set(is_sorted.select(own_half * 2, own_half));
-            distance.set(is_sorted.select(own_half * 2, own_distance >> 1));
+            let is_sorted = this_distance.equals(1);
+            half.set(is_sorted.select(this_half * 2, this_half));
+            distance.set(is_sorted.select(this_half * 2, this_distance >> 1));
         });
     }
 
@@ -171,7 +172,7 @@ impl TopK {
         let row = number / room / &runs_in_row;
         let run = number / room % &runs_in_row;
         b.when(number.below(&total) & (number % room).below(filled(run)), || {
-            let own = load(number);
+            let candidate = load(number);
             let merged = run / self.fan_in;
             // By run, the candidates that come before this one. The searches go side by side, so their loads overlap.
             let counts: Vec<_> = (0..self.fan_in).map(|_| b.var(b.u32(0))).collect();
@@ -181,24 +182,31 @@ impl TopK {
                     let tried = count.get() + (b.u32(1 << room.ilog2()) >> level);
                     let exists = tried.at_most(filled(other));
                     let probe = load(exists.select((row * &runs_in_row + other) * room + tried - 1, number));
-                    count.update(|count| precedes(&probe, &own).select(tried, count));
+                    count.update(|count| precedes(&probe, &candidate).select(tried, count));
                 }
             });
             let place = counts.iter().fold(b.u32(0), |place, count| place + count.get());
-            self.keep(cx, shape, done + 1, [row, merged, place], &own);
+            self.keep(cx, shape, done + 1, [row, merged, place], &candidate);
         });
         Grid { name: "top_k_merge", threads: THREADS, groups: div_ceil(&total, THREADS) }
     }
 
     /// Stores a candidate at its place in a run, if that is among the first k: for the next merge, or as a result.
-    fn keep<'b>(self, cx: &Context<'b>, shape: &[Dim], merges: u32, [row, run, place]: [Val<'b>; 3], own: &[Val<'b>]) {
+    fn keep<'b>(
+        self,
+        cx: &Context<'b>,
+        shape: &[Dim],
+        merges: u32,
+        [row, run, place]: [Val<'b>; 3],
+        candidate: &[Val<'b>],
+    ) {
         if merges == self.merges {
-            let position = own[own.len() - 1].to(Type::U64);
+            let position = candidate[candidate.len() - 1].to(Type::U64);
             return cx.b.when(place.below(last(cx.kernel.shape())), || cx.finish(row, place, &[position]));
         }
         let run = row * &div_ceil(last(shape), self.span(merges)) + run;
         let number = run * self.room(merges) + place + &self.start(shape, merges);
-        cx.b.when(place.below(self.room(merges)), || cx.output().store(number, own));
+        cx.b.when(place.below(self.room(merges)), || cx.output().store(number, candidate));
     }
 }
 

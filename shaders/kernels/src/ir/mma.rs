@@ -19,40 +19,42 @@ pub enum Unit {
     Wmma,
 }
 
-/// `sums += left · rightᵀ`, computed by a warp and summed in f32 or i32. `left` has [`Mma::ROWS`] rows.
+/// `accumulators += left · rightᵀ`, computed by a warp and summed in f32 or i32. `left` has [`Mma::ROWS`] rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mma {
     pub unit: Unit,
-    /// Of the operands. `F32` is taken as TF32. With `I8`, a word of four along the depth counts as one value.
+    /// Of the operands. `F32` is taken as TF32. With `I8`, a word of four along K counts as one value.
     pub dtype: DType,
 }
 
-type Steps = &'static [(u32, u32)];
+type BitStrides = &'static [(u32, u32)];
 
 /// A matrix spread over a warp. Each set bit of a thread's number in the warp, and of a value's number in the thread,
-/// moves by so many rows and columns. An operand's columns are the depth, and its values are packed in words.
+/// moves by so many rows and columns. An operand's columns are K, and its values are packed in words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fragment {
-    pub lane: Steps,
-    pub value: Steps,
+    pub lane: BitStrides,
+    pub value: BitStrides,
 }
 
 impl Mma {
     pub const ROWS: u32 = 16;
 
-    /// The left operand, the right operand and the sums.
+    /// The left operand, the right operand and the accumulators.
     pub fn fragments(self) -> [Fragment; 3] {
-        const PAIRS: Steps = &[(0, 2), (0, 4), (1, 0), (2, 0), (4, 0)];
-        const SINGLES: Steps = &[(0, 1), (0, 2), (1, 0), (2, 0), (4, 0)];
-        let of = |lane: Steps, value: Steps| Fragment { lane, value };
-        let nvidia_sums = of(PAIRS, &[(0, 1), (8, 0)]);
+        const PAIRS: BitStrides = &[(0, 2), (0, 4), (1, 0), (2, 0), (4, 0)];
+        const SINGLES: BitStrides = &[(0, 1), (0, 2), (1, 0), (2, 0), (4, 0)];
+        let of = |lane: BitStrides, value: BitStrides| Fragment { lane, value };
+        let nvidia_accumulators = of(PAIRS, &[(0, 1), (8, 0)]);
         match (self.unit, self.dtype) {
-            (Unit::Turing, DType::I8) => [of(SINGLES, &[(8, 0)]), of(SINGLES, &[]), nvidia_sums],
-            (Unit::Turing, _) => [of(PAIRS, &[(0, 1), (8, 0)]), of(PAIRS, &[(0, 1)]), nvidia_sums],
+            (Unit::Turing, DType::I8) => [of(SINGLES, &[(8, 0)]), of(SINGLES, &[]), nvidia_accumulators],
+            (Unit::Turing, _) => [of(PAIRS, &[(0, 1), (8, 0)]), of(PAIRS, &[(0, 1)]), nvidia_accumulators],
             (Unit::Ampere, DType::F32 | DType::I8) => {
-                [of(SINGLES, &[(8, 0), (0, 4)]), of(SINGLES, &[(0, 4)]), nvidia_sums]
+                [of(SINGLES, &[(8, 0), (0, 4)]), of(SINGLES, &[(0, 4)]), nvidia_accumulators]
             }
-            (Unit::Ampere, _) => [of(PAIRS, &[(0, 1), (8, 0), (0, 8)]), of(PAIRS, &[(0, 1), (0, 8)]), nvidia_sums],
+            (Unit::Ampere, _) => {
+                [of(PAIRS, &[(0, 1), (8, 0), (0, 8)]), of(PAIRS, &[(0, 1), (0, 8)]), nvidia_accumulators]
+            }
             (Unit::Mfma, _) => {
                 let operand = match self.dtype {
                     DType::I8 => of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 2), (0, 4)], &[(0, 1)]),
@@ -62,7 +64,7 @@ impl Mma {
             }
             (Unit::Wmma, _) => {
                 // Both halves of the warp hold the same operands.
-                let values: Steps = &[(0, 1), (0, 2), (0, 4), (0, 8)];
+                let values: BitStrides = &[(0, 1), (0, 2), (0, 4), (0, 8)];
                 let values = if self.dtype == DType::I8 { &values[..2] } else { values };
                 let operand = of(&[(1, 0), (2, 0), (4, 0), (8, 0), (0, 0)], values);
                 [operand, operand, of(&[(0, 1), (0, 2), (0, 4), (0, 8), (1, 0)], &[(2, 0), (4, 0), (8, 0)])]
@@ -74,12 +76,12 @@ impl Mma {
         1 << self.fragments()[2].lane.len()
     }
 
-    /// The columns of the sums.
+    /// The columns of the accumulators.
     pub fn columns(self) -> u32 {
         self.fragments()[2].shape().1
     }
 
-    pub fn depth(self) -> u32 {
+    pub fn k(self) -> u32 {
         self.fragments()[0].shape().1
     }
 
@@ -88,7 +90,7 @@ impl Mma {
         if self.dtype.size() == 2 { 2 } else { 1 }
     }
 
-    /// The type of the sums.
+    /// The type of the accumulators.
     pub fn accumulator(self) -> Type {
         if self.dtype == DType::I8 { Type::U32 } else { Type::F32 }
     }

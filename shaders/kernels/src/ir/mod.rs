@@ -171,7 +171,8 @@ pub enum AtomicOp {
 /// What only some targets have. A chunk is 16 bytes, and an index here counts chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intrinsic {
-    /// From the left operand's words, the right one's and the sums, to the new sums. A whole warp must reach it.
+    /// From the left operand's words, the right one's and the accumulators, to the new accumulators. A whole warp must
+    /// reach it.
     Multiply(Mma),
     /// Four matrices of 8×8 16-bit values in workgroup memory. Thread `8i + j` of the warp gives the index of row `j` of
     /// matrix `i`, and thread `4j + w` gets word `w` of row `j` of each matrix, or of its transpose.
@@ -188,8 +189,8 @@ pub enum Intrinsic {
     LoadMatrix { to: usize, from: usize },
     /// The same the other way.
     StoreMatrix { to: usize, from: usize },
-    /// `sums += left · right`.
-    MultiplyMatrices { sums: usize, left: usize, right: usize },
+    /// `accumulators += left · right`.
+    MultiplyMatrices { accumulators: usize, left: usize, right: usize },
     /// `memory` is the program's only workgroup array.
     Hopper { op: Hopper, memory: usize },
 }
@@ -200,7 +201,7 @@ impl Intrinsic {
         match self {
             Self::Multiply(mma) => (mma.accumulator(), mma.fragments()[2].values()),
             Self::LoadMatrices { .. } => (Type::U32, 4),
-            Self::Hopper { op: Hopper::AwaitSignal, .. } => (Type::Bool, 1),
+            Self::Hopper { op: Hopper::AwaitMbarrier, .. } => (Type::Bool, 1),
             _ => (Type::U32, 0),
         }
     }
@@ -272,7 +273,7 @@ pub enum Space {
 pub enum MatrixUse {
     Left,
     Right,
-    Sums,
+    Accumulator,
 }
 
 #[derive(Clone, Copy, Debug)]

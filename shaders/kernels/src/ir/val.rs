@@ -116,7 +116,7 @@ impl<'b> Val<'b> {
     /// The same number as another type; see [`Op::Convert`]. A bool is 0 or 1.
     pub fn to(self, ty: Type) -> Self {
         match self.ty() {
-            own if own == ty => self,
+            from if from == ty => self,
             Type::Bool => self.select(self.builder.u32(1).to(ty), self.builder.constant(ty, 0)),
             _ => self.builder.emit(Op::Convert, ty, &[self]),
         }

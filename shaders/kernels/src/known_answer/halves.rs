@@ -12,7 +12,7 @@ use super::Run;
 use crate::{GpuPlan, MAX_BUFFERS, Target, WgslTarget};
 
 pub(super) fn are_rounded_in(plan: &Plan) -> bool {
-    plan.kernels.iter().flat_map(|kernel| kernel.exprs()).flat_map(|expr| &expr.steps).any(|it| it.dtype == DType::F16)
+    plan.kernels.iter().flat_map(|kernel| kernel.exprs()).flat_map(|expr| &expr.nodes).any(|it| it.dtype == DType::F16)
 }
 
 /// Ties and their neighbours among normal and subnormal halves and at the overflow, with both signs.

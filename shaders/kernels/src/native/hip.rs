@@ -160,50 +160,54 @@ impl Printer<'_> {
         let [words, _] = mma.words();
         let ty = self.vector(if mma.dtype == DType::F16 { scalar(Type::F16) } else { ("i16", "short", 2) }, 2 * words);
         let [left, right] = [0, words].map(|first| self.pack(Type::U32, &operands[first..first + words]));
-        let sums = self.pack(Type::F32, &operands[2 * words..]);
-        format!("{builtin}(__builtin_bit_cast({ty}, {left}), __builtin_bit_cast({ty}, {right}), {sums}{modifiers})")
+        let accumulators = self.pack(Type::F32, &operands[2 * words..]);
+        format!(
+            "{builtin}(__builtin_bit_cast({ty}, {left}), __builtin_bit_cast({ty}, {right}), {accumulators}{modifiers})"
+        )
     }
 
     /// gfx90a's f16 instruction takes a subnormal, which is anything below 6.1e-5, for zero. Its f32 instruction is a
-    /// quarter as deep. Both operands are cut alike, so four of those give the same sum.
+    /// quarter as long in K. Both operands are cut alike, so four of those give the same sum.
     fn multiply_widened(&mut self, mma: Mma, operands: &[Value]) -> String {
         let [words, _] = mma.words();
         let widened = |word: Value, shift: u32| {
             format!("(float)__builtin_bit_cast(_Float16, (unsigned short)({} >> {shift}))", operand(word))
         };
-        let mut sums = self.pack(Type::F32, &operands[2 * words..]);
+        let mut accumulators = self.pack(Type::F32, &operands[2 * words..]);
         for (&left, &right) in operands[..words].iter().zip(&operands[words..2 * words]) {
             for shift in [0, 16] {
                 let [x, y] = [left, right].map(|word| widened(word, shift));
-                sums = format!("__builtin_amdgcn_mfma_f32_16x16x4f32({x}, {y}, {sums}, 0, 0, 0)");
+                accumulators = format!("__builtin_amdgcn_mfma_f32_16x16x4f32({x}, {y}, {accumulators}, 0, 0, 0)");
             }
         }
-        sums
+        accumulators
     }
 
     fn multiply_bytes(&mut self, mma: Mma, operands: &[Value]) -> String {
         let [words, _] = mma.words();
-        let (left, right, sums) = (&operands[..words], &operands[words..2 * words], &operands[2 * words..]);
-        let [wide_left, wide_right, wide_sums] = [left, right, sums].map(|values| {
+        let left = &operands[..words];
+        let right = &operands[words..2 * words];
+        let accumulators = &operands[2 * words..];
+        let [wide_left, wide_right, wide_accumulators] = [left, right, accumulators].map(|values| {
             let ty = self.vector(("i32", "int", 4), values.len());
             format!("__builtin_bit_cast({ty}, {})", self.pack(Type::U32, values))
         });
         let product = match (mma.unit, self.target.processor()) {
             (Unit::Wmma, _) => {
                 format!(
-                    "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, {wide_left}, true, {wide_right}, {wide_sums}, false)"
+                    "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, {wide_left}, true, {wide_right}, {wide_accumulators}, false)"
                 )
             }
-            // Its instruction is half as deep. Both operands are cut alike, so the sum is the same.
-            (_, "gfx90a") => left.iter().zip(right).fold(wide_sums, |sums, (&x, &y)| {
-                format!("__builtin_amdgcn_mfma_i32_16x16x16i8({}, {}, {sums}, 0, 0, 0)", operand(x), operand(y))
+            // Its instruction has half the K. Both operands are cut alike, so the sum is the same.
+            (_, "gfx90a") => left.iter().zip(right).fold(wide_accumulators, |accumulators, (&x, &y)| {
+                format!("__builtin_amdgcn_mfma_i32_16x16x16i8({}, {}, {accumulators}, 0, 0, 0)", operand(x), operand(y))
             }),
             _ => {
                 let [x, y] = [wide_left, wide_right].map(|words| format!("__builtin_bit_cast(long, {words})"));
-                format!("__builtin_amdgcn_mfma_i32_16x16x32_i8({x}, {y}, {wide_sums}, 0, 0, 0)")
+                format!("__builtin_amdgcn_mfma_i32_16x16x32_i8({x}, {y}, {wide_accumulators}, 0, 0, 0)")
             }
         };
-        format!("__builtin_bit_cast({}, {product})", self.vector(scalar(Type::U32), sums.len()))
+        format!("__builtin_bit_cast({}, {product})", self.vector(scalar(Type::U32), accumulators.len()))
     }
 
     fn expression(&self, op: Op, ty: Type, operands: &[Value]) -> String {

@@ -177,12 +177,12 @@ impl<'b> Pass<'b> {
         }
     }
 
-    /// The sums become a run of variables, which the first one names.
+    /// The accumulators become a run of variables, which the first one names.
     fn renumbered(&self, mut op: Hopper) -> Hopper {
-        if let Hopper::Multiply { sums, .. } = &mut op
-            && let Storage::Variables(variables) = &self.storage[*sums]
+        if let Hopper::Multiply { accumulators, .. } = &mut op
+            && let Storage::Variables(variables) = &self.storage[*accumulators]
         {
-            *sums = variables[0].number();
+            *accumulators = variables[0].number();
         }
         op
     }
@@ -206,7 +206,7 @@ impl<'b> Pass<'b> {
             (Op::Argument(position), _) => match &self.program.arguments[position] {
                 // Neither compiler regroups float arithmetic, so there is nothing to hide from it.
                 Argument::Zero => b.u32(0),
-                argument => match self.loaded.iter().find(|(own, _)| *own == argument) {
+                argument => match self.loaded.iter().find(|(loaded, _)| *loaded == argument) {
                     Some(&(_, value)) => value,
                     None => b.argument(argument.clone()),
                 },

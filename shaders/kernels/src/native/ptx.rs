@@ -32,7 +32,7 @@ pub(crate) fn print(program: &Program, sm: u32) -> String {
     printer.block(&program.body);
     parameters.extend((0..printer.maps).map(|number| format!("  .param .align 64 .b8 t{number}[128]")));
 
-    let shared = if is_for_hopper { ".extern .shared .align 1024 .b8 ring[];\n" } else { "" };
+    let shared = if is_for_hopper { ".extern .shared .align 1024 .b8 stages[];\n" } else { "" };
     let mut text = format!(".version {version}\n.target sm_{target}\n.address_size 64\n{shared}\n");
     text += &format!(".visible .entry weft_main(\n{}\n)\n", parameters.join(",\n"));
     // Without the second bound, the assembler may spill registers to fit more workgroups on a multiprocessor.
@@ -127,7 +127,7 @@ impl<'a> Printer<'a> {
                 }
                 Space::Workgroup(_) if is_for_hopper => {
                     let address = self.fresh(Type::U32);
-                    self.emit(format!("mov.u32 {address}, ring"));
+                    self.emit(format!("mov.u32 {address}, stages"));
                     address
                 }
                 Space::Workgroup(len) => {
@@ -280,8 +280,11 @@ impl<'a> Printer<'a> {
             // Turing's takes 8 rows at a time.
             Intrinsic::Multiply(Mma { unit: Unit::Turing, dtype: DType::I8 }) => {
                 for half in 0..2 {
-                    let (left, right, sums) = (&operands[half..][..1], &operands[2..3], &operands[3 + 2 * half..][..2]);
-                    let parts = [&results[2 * half..][..2], left, right, sums].map(|values| self.vector(values));
+                    let left = &operands[half..][..1];
+                    let right = &operands[2..3];
+                    let accumulators = &operands[3 + 2 * half..][..2];
+                    let parts =
+                        [&results[2 * half..][..2], left, right, accumulators].map(|values| self.vector(values));
                     self.emit(format!("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {}", parts.join(", ")));
                 }
                 return;
@@ -328,7 +331,7 @@ fn multiply(mma: Mma) -> String {
         DType::I8 => return "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32".into(),
         _ => "tf32",
     };
-    format!("mma.sync.aligned.m{}n{}k{}.row.col.f32.{ty}.{ty}.f32", Mma::ROWS, mma.columns(), mma.depth())
+    format!("mma.sync.aligned.m{}n{}k{}.row.col.f32.{ty}.{ty}.f32", Mma::ROWS, mma.columns(), mma.k())
 }
 
 /// The instruction for an op whose first operand is a `from` and whose result is a `to`.

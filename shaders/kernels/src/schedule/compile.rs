@@ -31,7 +31,7 @@ impl GpuPlan {
     pub(super) fn launches(&self, kernels: Range<usize>, form: Form) -> Arc<[Compiled]> {
         let mut forms = lock(&self.compiled[kernels.start]);
         let key = (kernels.len(), form);
-        let known = forms.iter().find(|(own, _)| *own == key).map(|(_, launches)| launches.clone());
+        let known = forms.iter().find(|(known, _)| *known == key).map(|(_, launches)| launches.clone());
         known.unwrap_or_else(|| {
             let launches = self.compile(&self.plan.kernels[kernels], form);
             forms.push((key, launches.clone()));

@@ -23,10 +23,10 @@ impl GpuPlan {
         let (last, fused) = self.plan.kernels[dispatch.kernels.clone()].split_last().expect("a launch has a kernel");
         let mut launch = Launch::of(&self.plan, last, name, Some(source), sizes)?;
         for kernel in fused.iter().rev() {
-            let own = Launch::of(&self.plan, kernel, String::new(), None, sizes)?;
-            launch.summary = format!("{}; {}", own.summary, launch.summary);
-            launch.bytes += own.bytes;
-            launch.weight_bytes += own.weight_bytes;
+            let alone = Launch::of(&self.plan, kernel, String::new(), None, sizes)?;
+            launch.summary = format!("{}; {}", alone.summary, launch.summary);
+            launch.bytes += alone.bytes;
+            launch.weight_bytes += alone.weight_bytes;
         }
         let workgroups = dispatch.arguments.groups(sizes)?;
         launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });

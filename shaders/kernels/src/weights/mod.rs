@@ -132,22 +132,22 @@ impl Made {
         self.laid.insert(key, access.clone());
     }
 
-    /// The operands of a product that is being tuned are inputs, and stand for packed ones.
+    /// The operands of a GEMM that is being tuned are inputs, and stand for packed ones.
     fn pack(&mut self, buffers: &mut Vec<Buffer>, work: &mut Work) {
         let whole = work.clone();
-        let (Work::Quantised { product, zeros, .. } | Work::Integer { product, zeros, .. }) = work else { return };
-        let (Work::MatMul { b: levels, .. } | Work::Conv { w: levels, .. }) = &mut **product else { return };
+        let (Work::Quantised { gemm, zeros, .. } | Work::Integer { gemm, zeros, .. }) = work else { return };
+        let (Work::MatMul { b: quantised, .. } | Work::Conv { w: quantised, .. }) = &mut **gemm else { return };
         let [Role::Constant(stored), Role::Constant(points)] =
-            [&levels, &zeros].map(|it| buffers[it.buffer.0].role.clone())
+            [&quantised, &zeros].map(|it| buffers[it.buffer.0].role.clone())
         else {
             return;
         };
-        let key = (levels.clone(), zeros.clone(), packed::format(&whole).bits(), packed::is_integer(&whole));
+        let key = (quantised.clone(), zeros.clone(), packed::format(&whole).bits(), packed::is_integer(&whole));
         let made = self.packed.get(&key).cloned().unwrap_or_else(|| {
             packed::pack(&whole, &stored, &points).map(|(weight, view)| self.add(buffers, weight, view))
         });
         self.packed.insert(key, made.clone());
-        [*levels, *zeros] = made;
+        [*quantised, *zeros] = made;
     }
 }
 

@@ -1,11 +1,11 @@
-//! Packs the operands of a quantised product for its kernels.
+//! Packs the operands of a quantised GEMM for its kernels.
 //!
 //! The weights become `[rows, n]` words, so one 128-bit load has four columns of a word of K each. Byte `b` of a word
 //! holds its weights `b`, `b + 4` and so on from the low bits up, so a shift and a mask give four neighbours along K.
-//! K is padded to whole [`STEP`]s and `n` to four, both with zeros. The kernel's access keeps the shape that the graph
-//! gave, from which [`words_view`] follows.
+//! K is padded to whole [`K_STEP`]s and `n` to four, both with zeros. The kernel's access keeps the shape that the
+//! graph gave, from which [`words_view`] follows.
 //!
-//! | Product | Weights | In place of the zero points |
+//! | GEMM | Weights | In place of the zero points |
 //! |---|---|---|
 //! | of floats | unsigned | the same as u8 if all are bytes, else as f32; only one if all are alike |
 //! | of bytes | signed | u32 `[1, n]` sums of the columns, and unless all are 0 a second row of zero points |
@@ -16,9 +16,9 @@ use tensorweft_graph::{Activations, Array, Bytes, DType, Dim, WeightFormat, dims
 use super::Weight;
 
 /// The K that a thread takes at once.
-pub(crate) const STEP: u32 = Activations::BLOCK as u32;
+pub(crate) const K_STEP: u32 = Activations::BLOCK as u32;
 
-/// Whether both operands of a quantised product are bytes by the time that they are multiplied, with exact sums.
+/// Whether both operands of a quantised GEMM are bytes by the time that they are multiplied, with exact sums.
 pub(crate) fn is_integer(work: &Work) -> bool {
     matches!(work, Work::Integer { .. } | Work::Quantised { activations: Activations::Uint8ByTensor, .. })
 }
@@ -27,7 +27,7 @@ pub(crate) fn format(work: &Work) -> WeightFormat {
     if let Work::Quantised { format, .. } = work { *format } else { WeightFormat::PER_COLUMN }
 }
 
-/// The K and N of a quantised product.
+/// The K and N of a quantised GEMM.
 pub(crate) fn extent(work: &Work) -> [usize; 2] {
     let (rows, columns) = stored_axes(work);
     [rows.iter().map(|(size, _)| size).product::<usize>() * format(work).per_element(), columns.0]
@@ -36,7 +36,7 @@ pub(crate) fn extent(work: &Work) -> [usize; 2] {
 /// The packed words as a matrix.
 pub(crate) fn words_view(work: &Work) -> View {
     let [k, n] = extent(work);
-    let rows = k.next_multiple_of(STEP as usize) * format(work).bits() / 32;
+    let rows = k.next_multiple_of(K_STEP as usize) * format(work).bits() / 32;
     View::dense(&dims(&[rows, n.next_multiple_of(4)]))
 }
 
@@ -51,7 +51,7 @@ fn axes(view: &View) -> Vec<Axis> {
 /// The axes of the graph's weights that make up K, and that of the columns.
 fn stored_axes(work: &Work) -> (Vec<Axis>, Axis) {
     let mut axes = axes(&work.operands()[1].view);
-    let columns = axes.remove(usize::from(matches!(work.product(), Work::MatMul { .. })));
+    let columns = axes.remove(usize::from(matches!(work.gemm(), Work::MatMul { .. })));
     (axes, columns)
 }
 
@@ -61,7 +61,7 @@ struct Stored {
     rows: Vec<Axis>,
     columns: Axis,
     offset: isize,
-    /// Moves a byte to the signedness that the kernel wants.
+    /// The s8-to-u8 shift, or its reverse, where the kernel wants the other signedness.
     flip: u8,
 }
 
@@ -111,42 +111,43 @@ pub(crate) fn field_shift(position: u32, bits: u32) -> u32 {
     position % 4 * 8 + position / 4 * bits
 }
 
-/// What takes the places of the weights and of the zero points, which lie in `levels` and `zeros`.
-pub(super) fn pack(work: &Work, levels: &Array, zeros: &Array) -> [(Weight, View); 2] {
+/// What takes the places of the weights and of the zero points, which lie in `quantised` and `zeros`.
+pub(super) fn pack(work: &Work, quantised: &Array, zeros: &Array) -> [(Weight, View); 2] {
     let operands = work.operands();
-    let is_flipped = is_integer(work) != (levels.dtype() == DType::I8);
+    let is_flipped = is_integer(work) != (quantised.dtype() == DType::I8);
     let (rows, columns) = stored_axes(work);
     let offset = operands[1].view.offset.known().expect("weights have known views") as isize;
     let stored = Stored { rows, columns, offset, flip: if is_flipped { 0x80 } else { 0 } };
 
-    let moved = match (is_flipped, is_integer(work)) {
+    let sign_shift = match (is_flipped, is_integer(work)) {
         (false, _) => 0.0,
         (true, true) => -128.0,
         (true, false) => 128.0,
     };
-    let zero_points = zero_points(operands[2], zeros, moved);
+    let zero_points = zero_points(operands[2], zeros, sign_shift);
     let second = match is_integer(work) {
-        true => column_table(stored.clone(), levels, &zero_points),
+        true => column_table(stored.clone(), quantised, &zero_points),
         false => compact(zero_points, &operands[2].view.shape),
     };
 
     let bits = format(work).bits();
     let len = words_view(work).count().as_usize().expect("weights have known views");
-    let words = Weight::made(levels, DType::U32, len, move |source| Bytes::new(stored.pack(source.bytes(), bits, len)));
+    let words =
+        Weight::made(quantised, DType::U32, len, move |source| Bytes::new(stored.pack(source.bytes(), bits, len)));
     [(words, View::dense(&operands[1].view.shape)), second]
 }
 
 /// Row by row, or only one if the view repeats it.
-fn zero_points(access: &Access, zeros: &Array, moved: f32) -> Vec<f32> {
+fn zero_points(access: &Access, zeros: &Array, sign_shift: f32) -> Vec<f32> {
     let mut axes = axes(&access.view);
     if axes.iter().all(|&(_, stride)| stride == 0) {
         axes.clear();
     }
     let (values, offset) = (zeros.raw::<f32>(), access.view.offset.known().expect("weights have known views"));
-    super::starts(offset as isize, &axes).into_iter().map(|at| values[at as usize] + moved).collect()
+    super::starts(offset as isize, &axes).into_iter().map(|at| values[at as usize] + sign_shift).collect()
 }
 
-fn column_table(stored: Stored, levels: &Array, zero_points: &[f32]) -> (Weight, View) {
+fn column_table(stored: Stored, quantised: &Array, zero_points: &[f32]) -> (Weight, View) {
     let pitch = stored.columns.0.next_multiple_of(4);
     let is_symmetric = zero_points.iter().all(|&zero| zero == 0.0);
     let second_row: Vec<i32> =
@@ -154,7 +155,7 @@ fn column_table(stored: Stored, levels: &Array, zero_points: &[f32]) -> (Weight,
     let view = View::dense(&dims(&[if is_symmetric { 1 } else { 2 }, pitch]));
     let len = pitch + second_row.len();
     let table = move |source: &Array| Bytes::new([stored.column_sums(source.bytes()), second_row].concat());
-    (Weight::made(levels, DType::U32, len, table), view)
+    (Weight::made(quantised, DType::U32, len, table), view)
 }
 
 fn compact(mut zero_points: Vec<f32>, shape: &[Dim]) -> (Weight, View) {

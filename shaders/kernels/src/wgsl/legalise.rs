@@ -112,8 +112,8 @@ impl<'b> Pass<'b> {
         match op {
             Intrinsic::LoadMatrix { to, from } => Intrinsic::LoadMatrix { to: new(to), from: new(from) },
             Intrinsic::StoreMatrix { to, from } => Intrinsic::StoreMatrix { to: new(to), from: new(from) },
-            Intrinsic::MultiplyMatrices { sums, left, right } => {
-                Intrinsic::MultiplyMatrices { sums: new(sums), left: new(left), right: new(right) }
+            Intrinsic::MultiplyMatrices { accumulators, left, right } => {
+                Intrinsic::MultiplyMatrices { accumulators: new(accumulators), left: new(left), right: new(right) }
             }
             _ => unreachable!("WGSL is never given {op:?}"),
         }
@@ -158,7 +158,7 @@ fn exp2(x: Val<'_>) -> Val<'_> {
     is_nan(x).select(x, vanishes.select(x.like(0), x.exp2()))
 }
 
-/// The operand that would settle a float op's result, if no value were NaN or infinite.
+/// The operand that would decide a float op's result, if no value were NaN or infinite.
 fn cancelling(op: Op, operands: &[Val<'_>]) -> Option<usize> {
     let is_zero = |x: &Val<'_>| x.constant().is_some_and(|bits| f32::from_bits(bits as u32) == 0.0);
     match op {

@@ -31,7 +31,7 @@ pub struct WgslTarget {
     pub cooperative: Option<Cooperative>,
 }
 
-/// Square matrices that a subgroup multiplies, with sums in f32.
+/// Square matrices that a subgroup multiplies, with accumulators in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cooperative {
     /// 8 or 16.

@@ -182,8 +182,8 @@ impl Printer<'_> {
                 format!("m{to} = coopLoadT<{}>({});", self.matrix_type(to), rows(from))
             }
             Intrinsic::StoreMatrix { to, from } => format!("coopStoreT(m{from}, {});", rows(to)),
-            Intrinsic::MultiplyMatrices { sums, left, right } => {
-                format!("m{sums} = coopMultiplyAdd(m{left}, m{right}, m{sums});")
+            Intrinsic::MultiplyMatrices { accumulators, left, right } => {
+                format!("m{accumulators} = coopMultiplyAdd(m{left}, m{right}, m{accumulators});")
             }
             _ => unreachable!("WGSL is never given {op:?}"),
         }
@@ -196,7 +196,7 @@ impl Printer<'_> {
         let role = match role {
             MatrixUse::Left => "A",
             MatrixUse::Right => "B",
-            MatrixUse::Sums => "C",
+            MatrixUse::Accumulator => "C",
         };
         format!("coop_mat{side}x{side}<{}, {role}>", type_name(element))
     }

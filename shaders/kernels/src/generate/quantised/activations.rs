@@ -1,4 +1,4 @@
-//! The launches that prepare a product's activations, and leave them in [`ACTIVATIONS`].
+//! The launches that prepare a quantised GEMM's activations, and leave them in [`ACTIVATIONS`].
 //!
 //! | Route | It then holds |
 //! |---|---|
@@ -13,13 +13,13 @@ use super::{Route, with_activations};
 use crate::generate::context::Context;
 use crate::generate::index::{count, div_ceil};
 use crate::generate::matrix::{Matrix, Strided};
-use crate::generate::team::{Fold, Team};
+use crate::generate::reduction_group::{Fold, ReductionGroup};
 use crate::generate::{ACTIVATIONS, Grid, SCRATCH, map};
 use crate::ir::Val;
 use crate::library::dtypes::{ROUNDER, cast};
 use crate::library::integer::pack_fields;
 use crate::library::map::apply;
-use crate::weights::packed::STEP;
+use crate::weights::packed::K_STEP;
 
 /// The words for one block.
 pub(super) const RECORD: u32 = 12;
@@ -29,12 +29,12 @@ const VECTOR: u32 = 16;
 
 /// The workgroups that each find the range of their share of the activations, and leave it in [`SCRATCH`].
 const RANGES: u32 = 128;
-const TEAM: Team = Team { size: 256, teams: 1, across: false };
+const REDUCTION_GROUP: ReductionGroup = ReductionGroup { size: 256, per_workgroup: 1, across: false };
 
 /// A kernel that stands for a launch, and its generator.
 pub(in crate::generate) type Preparation = (Kernel, fn(&Context<'_>) -> Grid);
 
-/// The launches that come before the product, and the product as it then is.
+/// The launches that come before the GEMM, and the GEMM as it then is.
 pub(in crate::generate) fn prepare(kernel: &Kernel, route: Route, dtype: DType) -> (Vec<Preparation>, Kernel) {
     let x = kernel.work.operands()[0];
     let storing = |buffer, dtype, shape: &[Dim]| Kernel {
@@ -55,7 +55,7 @@ pub(in crate::generate) fn prepare(kernel: &Kernel, route: Route, dtype: DType) 
             (launches.into(), prepared(View { offset: (VECTOR as usize).into(), ..rows }))
         }
         Route::BlockDot => {
-            let [rows, blocks] = [x.view.shape[0].clone(), div_ceil(&x.view.shape[1], STEP)];
+            let [rows, blocks] = [x.view.shape[0].clone(), div_ceil(&x.view.shape[1], K_STEP)];
             let records = storing(ACTIVATIONS, DType::U32, &[&rows * &blocks, (RECORD as usize).into()]);
             (vec![(records, quantise_blocks)], prepared(View::dense(&[rows, blocks * RECORD as usize])))
         }
@@ -68,7 +68,7 @@ pub(in crate::generate) fn prepare(kernel: &Kernel, route: Route, dtype: DType) 
     }
 }
 
-/// The dtype as which the product reads [`ACTIVATIONS`].
+/// The dtype as which the GEMM reads [`ACTIVATIONS`].
 pub(in crate::generate) fn prepared_dtype(route: Route) -> DType {
     if route == Route::DynamicInt8 { DType::U8 } else { route.tile_dtype(DType::F32) }
 }
@@ -82,7 +82,7 @@ pub(in crate::generate) fn prepared_bytes(kernel: &Kernel, route: Route) -> [Opt
             let vectors = [(RANGES as usize).into(), &x.view.shape[0] * vectors_in_row(x) + 1];
             vectors.map(|vectors: Dim| Some(vectors * VECTOR as usize))
         }
-        Route::BlockDot => [None, Some(&x.view.shape[0] * div_ceil(&x.view.shape[1], STEP) * (4 * RECORD as usize))],
+        Route::BlockDot => [None, Some(&x.view.shape[0] * div_ceil(&x.view.shape[1], K_STEP) * (4 * RECORD as usize))],
         Route::Bf16 => [None, Some(count(&x.view.shape) * DType::BF16.size())],
     }
 }
@@ -104,13 +104,13 @@ fn find_ranges(cx: &Context<'_>) -> Grid {
     let (b, (x, matrix)) = (cx.b, floats(cx));
     let in_row = div_ceil(&x.view.shape[1], 4);
     let quads = &x.view.shape[0] * &in_row;
-    let range = TEAM.accumulate(cx, (GREATEST, 2), (&quads, b.group(), RANGES), b.bool(true), |at| {
+    let range = REDUCTION_GROUP.accumulate(cx, (GREATEST, 2), (&quads, b.group(), RANGES), b.bool(true), |at| {
         let quad = matrix.quad(at / &in_row, at % &in_row * 4);
         let negated = quad.iter().map(|&x| -x).collect();
         [quad, negated].into_iter().filter_map(|values| values.into_iter().reduce(|x, y| GREATEST.join(x, y))).collect()
     });
     b.when(b.thread().equals(0), || cx.finish(b.group(), b.u32(0), &range.repeat(2)));
-    Grid { name: "activation_range", threads: TEAM.threads(), groups: (RANGES as usize).into() }
+    Grid { name: "activation_range", threads: REDUCTION_GROUP.threads(), groups: (RANGES as usize).into() }
 }
 
 /// As [`Graph::dynamic_quantise`](tensorweft_graph::Graph::dynamic_quantise). Each workgroup joins the ranges for
@@ -119,13 +119,15 @@ fn quantise_tensor(cx: &Context<'_>) -> Grid {
     let (b, (x, matrix)) = (cx.b, floats(cx));
     let ranges = cx.typed_source(SCRATCH, DType::F32);
     let all = (&(RANGES as usize).into(), b.u32(0), 1);
-    let range = TEAM.accumulate(cx, (GREATEST, 2), all, b.bool(true), |at| ranges.load(at * 4, 4)[..2].to_vec());
+    let range =
+        REDUCTION_GROUP.accumulate(cx, (GREATEST, 2), all, b.bool(true), |at| ranges.load(at * 4, 4)[..2].to_vec());
     let [above, below] = [0, 1].map(|at| GREATEST.join(range[at], b.f32(0.0)));
     let width = above + below;
     let scale = (width.bits() << 1).equals(0).select(b.f32(1.0), width.quotient(255.0));
     let zero = cast(below.quotient(scale).round(), DType::F32, DType::U8);
 
-    let (vector, in_row) = (b.group() * TEAM.size + b.thread(), vectors_in_row(x));
+    let vector = b.group() * REDUCTION_GROUP.size + b.thread();
+    let in_row = vectors_in_row(x);
     let vectors = &x.view.shape[0] * &in_row;
     b.when(vector.equals(0), || cx.finish(vector, b.u32(0), &[scale.bits(), zero, zero, zero]));
     b.when(vector.below(&vectors), || {
@@ -136,7 +138,7 @@ fn quantise_tensor(cx: &Context<'_>) -> Grid {
         let bytes: Vec<Val<'_>> = values.into_iter().map(byte).collect();
         cx.finish(vector + 1, b.u32(0), &bytes.chunks(4).map(|bytes| pack_fields(bytes, 8)).collect::<Vec<_>>());
     });
-    Grid { name: "quantise", threads: TEAM.threads(), groups: div_ceil(&vectors, TEAM.size) }
+    Grid { name: "quantise", threads: REDUCTION_GROUP.threads(), groups: div_ceil(&vectors, REDUCTION_GROUP.size) }
 }
 
 /// What [`quantise_tensor`] has left: an `F32` and a `U32`.
@@ -145,7 +147,7 @@ pub(super) fn scale_and_zero_point<'b>(cx: &Context<'b>) -> (Val<'b>, Val<'b>) {
     (header[0].as_float(), header[1])
 }
 
-/// [`STEP`] activations as signed bytes.
+/// [`K_STEP`] activations as signed bytes.
 pub(super) struct Block<'b> {
     pub(super) words: Vec<Val<'b>>,
     pub(super) scale: Val<'b>,
@@ -168,7 +170,7 @@ impl<'b> Block<'b> {
         Self { words, scale: peak * (1.0 / 127.0), sum }
     }
 
-    /// Its product with as many weights, given as words of signed bytes with a float zero point and a scale.
+    /// Its dot product with as many weights, given as words of signed bytes with a float zero point and a scale.
     pub(super) fn times(
         &self,
         weights: impl Iterator<Item = Val<'b>>,
@@ -187,18 +189,20 @@ impl<'b> Block<'b> {
 
 /// As a float. It must be within ±2²².
 fn dot<'b>(left: &[Val<'b>], right: impl Iterator<Item = Val<'b>>) -> Val<'b> {
-    let raised = left.iter().zip(right).fold(left[0].like(ROUNDER.to_bits().into()), |sum, (x, y)| x.dot4(y, sum));
-    (raised.as_float() - ROUNDER).opaque()
+    let biased = left.iter().zip(right).fold(left[0].like(ROUNDER.to_bits().into()), |sum, (x, y)| x.dot4(y, sum));
+    (biased.as_float() - ROUNDER).opaque()
 }
 
 /// A thread takes one block.
 fn quantise_blocks(cx: &Context<'_>) -> Grid {
     const THREADS: u32 = 64;
     let (b, (x, matrix)) = (cx.b, floats(cx));
-    let (record, in_row, records) =
-        (b.group() * THREADS + b.thread(), div_ceil(&x.view.shape[1], STEP), &cx.kernel.shape()[0]);
+    let record = b.group() * THREADS + b.thread();
+    let in_row = div_ceil(&x.view.shape[1], K_STEP);
+    let records = &cx.kernel.shape()[0];
     b.when(record.below(records), || {
-        let Block { mut words, scale, sum } = Block::of(&matrix.run(record / &in_row, record % &in_row * STEP, STEP));
+        let Block { mut words, scale, sum } =
+            Block::of(&matrix.run(record / &in_row, record % &in_row * K_STEP, K_STEP));
         words.extend([scale.bits(), sum.bits()].repeat(2));
         (0..).zip(words.chunks(4)).for_each(|(at, quad)| cx.finish(record, b.u32(4 * at), quad));
     });

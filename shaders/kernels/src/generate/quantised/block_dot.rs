@@ -8,22 +8,22 @@ use tensorweft_compiler::Access;
 use super::activations::{Block, RECORD};
 use super::dequantise::PackedWeights;
 use crate::generate::Grid;
-use crate::generate::context::{Context, Source};
-use crate::generate::gemm::{Product, Share};
+use crate::generate::context::{Context, InputBuffer};
+use crate::generate::gemm::{GemmProblem, WorkTile};
 use crate::generate::index::div_ceil;
 use crate::generate::matrix::{Matrix, Quad, Staged, Strided};
 use crate::ir::{Space, Type, Val, Var};
-use crate::weights::packed::STEP;
+use crate::weights::packed::K_STEP;
 
 /// In one block.
-const WORDS: u32 = STEP / 4;
+const WORDS: u32 = K_STEP / 4;
 
-/// `product` counts K in words of four bytes.
-pub(super) fn generate<'b>(cx: &Context<'b>, product: &Product, records: &Access) -> Grid {
+/// `problem` counts K in words of four bytes.
+pub(super) fn generate<'b>(cx: &Context<'b>, problem: &GemmProblem, records: &Access) -> Grid {
     let b = cx.b;
     let tile = if cx.form.gemm.is_some_and(|config| config.size().iter().all(|&side| side >= 64)) { 64 } else { 32 };
     let (across, threads) = (tile / 4, tile * tile / 16);
-    let Share { top, side, front, depth, groups, .. } = product.share(cx, tile, tile);
+    let WorkTile { top, side, k_start, k_len, groups, .. } = problem.work_tile(cx, tile, tile);
     let (records, weights) = (Strided::new(cx, records, b.u32(0)), Bytes(PackedWeights::new(cx)));
     let (x, y) = (b.thread() % across, b.thread() / across);
 
@@ -41,21 +41,22 @@ pub(super) fn generate<'b>(cx: &Context<'b>, product: &Product, records: &Access
         b.barrier();
     };
 
-    let sums: Vec<Vec<Var<'b>>> = (0..4).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
-    put(fetch(front / WORDS));
-    b.repeat(&div_ceil(&depth, WORDS), |step| {
-        let (block, column) = (front / WORDS + step, side + x * 4);
-        let zeros = weights.0.byte_zero_points(block * STEP, column);
-        let scales = weights.0.scales(block * STEP, column);
+    let accumulators: Vec<Vec<Var<'b>>> = (0..4).map(|_| (0..4).map(|_| b.var(b.f32(0.0))).collect()).collect();
+    put(fetch(k_start / WORDS));
+    b.repeat(&div_ceil(&k_len, WORDS), |step| {
+        let block = k_start / WORDS + step;
+        let column = side + x * 4;
+        let zeros = weights.0.byte_zero_points(block * K_STEP, column);
+        let scales = weights.0.scales(block * K_STEP, column);
         let next = fetch(block + 1);
         let words: Vec<Quad<'b>> = (0..WORDS).map(|word| right.get(b.u32(word), x)).collect();
-        for (row, sums) in (0u32..).zip(&sums) {
+        for (row, accumulators) in (0u32..).zip(&accumulators) {
             let record: Vec<Val<'b>> =
                 (0..RECORD / 4).flat_map(|quad| left.get(y + row * across, b.u32(quad))).collect();
             let activations = Block::read(&record);
-            for (lane, sum) in sums.iter().enumerate() {
-                sum.update(|sum| {
-                    activations.times(words.iter().map(|quad| quad[lane]), zeros[lane], scales[lane], sum)
+            for (lane, acc) in accumulators.iter().enumerate() {
+                acc.update(|acc| {
+                    activations.times(words.iter().map(|quad| quad[lane]), zeros[lane], scales[lane], acc)
                 });
             }
         }
@@ -65,11 +66,11 @@ pub(super) fn generate<'b>(cx: &Context<'b>, product: &Product, records: &Access
 
     // Through an array, so that the epilogue is written once.
     let results = b.memory(Space::Private(16), Type::F32);
-    for (row, sums) in (0..).zip(&sums) {
-        results.store(b.u32(row), &sums.iter().map(|sum| sum.get()).collect::<Quad<'b>>());
+    for (row, accumulators) in (0..).zip(&accumulators) {
+        results.store(b.u32(row), &accumulators.iter().map(|acc| acc.get()).collect::<Quad<'b>>());
     }
     let corner = (b.u32(0), b.u32(0));
-    b.repeat(4, |row| product.finish(cx, corner, top + y + row * across, side + x * 4, &results.load(row, 4)));
+    b.repeat(4, |row| problem.finish(cx, corner, top + y + row * across, side + x * 4, &results.load(row, 4)));
     Grid { name: "block_dot_matmul", threads, groups }
 }
 
@@ -82,7 +83,7 @@ impl<'b> Matrix<'b> for Bytes<'b> {
         self.0.words.quad(row / planes, column).into_iter().map(|word| self.0.bytes(word, row % planes)).collect()
     }
 
-    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         unreachable!("packed weights have no runs")
     }
 }

@@ -6,7 +6,7 @@
 use tensorweft_compiler::Work;
 
 use super::words;
-use crate::generate::context::{Context, Source};
+use crate::generate::context::{Context, InputBuffer};
 use crate::generate::matrix::{Matrix, Quad, Strided};
 use crate::ir::{Op, Type, Val};
 use crate::library::dtypes::{WHOLE, small_to_float};
@@ -81,10 +81,10 @@ impl<'b> PackedWeights<'b> {
         let power = WHOLE / (1 << shift) as f32;
         let (b, exponent) = (word.builder, power.to_bits());
         let mask = b.u32(((1 << self.bits) - 1) << shift);
-        let raised = b.emit(Op::AndOr, Type::U32, &[half, mask, b.u32(exponent)]).as_float();
+        let biased = b.emit(Op::AndOr, Type::U32, &[half, mask, b.u32(exponent)]).as_float();
         match zero.ty() == Type::F32 {
-            true => (raised - power).opaque() - zero,
-            false => raised - ((zero << shift) + exponent).as_float(),
+            true => (biased - power).opaque() - zero,
+            false => biased - ((zero << shift) + exponent).as_float(),
         }
     }
 
@@ -123,11 +123,11 @@ impl<'b> Matrix<'b> for PackedWeights<'b> {
         words.into_iter().zip(parameters).map(weight).collect()
     }
 
-    fn turned(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
+    fn transposed(&self) -> Option<Box<dyn Matrix<'b> + 'b>> {
         Some(Box::new(AlongK(self.clone())))
     }
 
-    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         unreachable!("packed weights have no runs")
     }
 }
@@ -165,7 +165,7 @@ impl<'b> Matrix<'b> for AlongK<'b> {
         self.0.run_in_block(len) == len
     }
 
-    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, _: Val<'b>, _: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         unreachable!("packed weights have no runs")
     }
 }

@@ -1,4 +1,5 @@
-//! Exact products of bytes, as products of words of four signed ones. The zero points are taken off afterwards:
+//! Exact int8 GEMM, on words of four signed bytes, which u8 values become by a u8-to-s8 shift. The zero points are
+//! taken off afterwards:
 //!
 //! `Σ (x - zx)(w - zw) = Σ x·w - zw · Σ (x - zx) - zx · Σ w`
 //!
@@ -9,7 +10,7 @@ use tensorweft_compiler::Work;
 use tensorweft_graph::DType;
 
 use super::activations;
-use crate::generate::context::{Context, Source};
+use crate::generate::context::{Context, InputBuffer};
 use crate::generate::matrix::{Matrix, Quad, RawWords, Strided};
 use crate::ir::Val;
 use crate::library::dtypes::cast;
@@ -40,10 +41,10 @@ impl<'b> Int8<'b> {
             let zero = cx.source(operands[3].buffer).load(b.dim(&operands[3].view.offset), 1)[0];
             (cast(zero, DType::F32, dtype), None)
         };
-        let moved = if dtype == DType::U8 { 0x80 } else { 0 };
+        let sign_shift = if dtype == DType::U8 { 0x80 } else { 0 };
         Self {
-            zero: zero - moved,
-            raw: RawWords { outside: (zero & 0xff) * ONES, flip: moved * ONES },
+            zero: zero - sign_shift,
+            raw: RawWords { outside: (zero & 0xff) * ONES, flip: sign_shift * ONES },
             columns: Strided::new(cx, operands[2], b.u32(0)),
             is_symmetric: operands[2].view.shape[0] == 1,
             scales,
@@ -70,12 +71,13 @@ impl<'b> Int8<'b> {
         sum - self.columns.value(sum.like(1), column) * (row_sum - words * 4 * self.zero)
     }
 
-    /// The results for four columns, from their sums over one `part` of K.
-    pub(in crate::generate) fn results(&self, column: Val<'b>, sums: &[Val<'b>], part: Val<'b>) -> Quad<'b> {
-        let zero = part.equals(0).select(self.zero, 0);
+    /// The results for four columns, from their sums over one `split` of K.
+    pub(in crate::generate) fn results(&self, column: Val<'b>, sums: &[Val<'b>], split: Val<'b>) -> Quad<'b> {
+        let zero = split.equals(0).select(self.zero, 0);
         let exact = sums.iter().zip(self.columns.quad(column.like(0), column)).map(|(&sum, total)| sum - zero * total);
         let Some((scale, scales)) = &self.scales else { return exact.collect() };
-        let scaled = |(sum, own): (Val<'b>, Val<'b>)| cast(sum, DType::I32, DType::F32) * (*scale * own);
+        let scaled =
+            |(sum, column_scale): (Val<'b>, Val<'b>)| cast(sum, DType::I32, DType::F32) * (*scale * column_scale);
         exact.zip(scales.quad(column.like(0), column)).map(scaled).collect()
     }
 }
@@ -110,7 +112,7 @@ impl<'b> Matrix<'b> for Words<'_, 'b> {
         words.into_iter().map(|word| word ^ self.raw.flip).collect()
     }
 
-    fn locate(&self, row: Val<'b>, word: Val<'b>) -> (Source<'b>, Val<'b>, Val<'b>) {
+    fn locate(&self, row: Val<'b>, word: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {
         let (source, inside, start) = self.bytes.locate(row, word * 4);
         (source.words(), inside, start / 4)
     }

@@ -1,6 +1,6 @@
-//! Products with quantised weights, which stay packed in their buffer (`weights/packed.rs`).
+//! Matmul and conv with quantised weights, which stay packed in their buffer (`weights/packed.rs`).
 //!
-//! A product keeps the model's precision. Its [`Route`] follows from what the model lets happen to the activations, and
+//! Each keeps the model's precision. Its [`Route`] follows from what the model lets happen to the activations, and
 //! from what the target has. A few rows take `gemv.rs`, and more take the tiles of the float GEMM kernels.
 
 mod activations;
@@ -15,13 +15,13 @@ use tensorweft_graph::{Activations, DType};
 use self::dequantise::PackedWeights;
 pub(super) use self::int8::Int8;
 use super::context::Context;
-use super::gemm::{Operands, Product};
+use super::gemm::{GemmProblem, Operands};
 use super::index::div_ceil;
 use super::matrix::Strided;
 use super::{ACTIVATIONS, Grid};
 use crate::ir::Val;
 use crate::target::Abilities;
-use crate::weights::packed::{self, STEP};
+use crate::weights::packed::{self, K_STEP};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
@@ -41,16 +41,16 @@ pub(super) enum Route {
 }
 
 impl Route {
-    /// `None` unless the work is a quantised product. `dtype` is that of its activations.
+    /// `None` unless the work is a quantised matmul or conv. `dtype` is that of its activations.
     pub(super) fn of(work: &Work, dtype: DType, is_gemv: bool, can: &Abilities) -> Option<Self> {
         let (format, activations) = match work {
             Work::Integer { .. } => return Some(Self::Int8),
             Work::Quantised { format, activations, .. } => (format, activations),
             _ => return None,
         };
-        let is_matmul = matches!(work.product(), Work::MatMul { .. });
+        let is_matmul = matches!(work.gemm(), Work::MatMul { .. });
         let on_matrices = |dtype| !is_gemv && (can.mma_for(dtype).is_some() || can.cooperative_for(dtype).is_some());
-        let has_whole_blocks = format.block() >= packed::extent(work)[0] || format.block() % STEP as usize == 0;
+        let has_whole_blocks = format.block() >= packed::extent(work)[0] || format.block() % K_STEP as usize == 0;
         Some(match activations {
             Activations::Uint8ByTensor => Self::DynamicInt8,
             Activations::Int8ByBlock if is_matmul && !(dtype.size() == 2 && on_matrices(dtype)) => match () {
@@ -79,8 +79,8 @@ pub(super) use self::activations::{prepare, prepared_bytes, prepared_dtype};
 /// The kernel, reading its activations as an earlier launch has left them.
 fn with_activations(kernel: &Kernel, activations: Access) -> Kernel {
     let mut kernel = kernel.clone();
-    if let Work::Quantised { product, .. } = &mut kernel.work
-        && let Work::MatMul { a, .. } = &mut **product
+    if let Work::Quantised { gemm, .. } = &mut kernel.work
+        && let Work::MatMul { a, .. } = &mut **gemm
     {
         debug_assert_eq!(activations.buffer, ACTIVATIONS);
         *a = activations;
@@ -94,11 +94,11 @@ fn words<'b>(cx: &Context<'b>) -> Strided<'b> {
     Strided::new(cx, &Access { buffer, view: packed::words_view(&cx.kernel.work) }, cx.b.u32(0))
 }
 
-/// As [`Product::generate`], with the packed weights in place of the right operand.
+/// As [`GemmProblem::generate`], with the packed weights in place of the right operand.
 pub(super) fn gemm<'a, 'b: 'a>(
     cx: &Context<'b>,
     route: Route,
-    product: &Product,
+    problem: &GemmProblem,
     stored: [&Access; 2],
     operands: &dyn Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
@@ -107,10 +107,10 @@ pub(super) fn gemm<'a, 'b: 'a>(
     if matches!(route, Route::Dequantise | Route::Bf16) {
         let weights = PackedWeights::new(cx);
         let operands = |batch| Operands { right: Box::new(weights.clone()), ..operands(batch) };
-        return product.tiled(cx, name, dtype, &operands);
+        return problem.tiled(cx, name, dtype, &operands);
     }
-    let depth = packed::extent(&cx.kernel.work)[0].into();
-    let in_words = Product { k: div_ceil(&depth, STEP) * (STEP as usize / 4), ..product.clone() };
+    let k_len = packed::extent(&cx.kernel.work)[0].into();
+    let in_words = GemmProblem { k: div_ceil(&k_len, K_STEP) * (K_STEP as usize / 4), ..problem.clone() };
     if route == Route::BlockDot {
         return block_dot::generate(cx, &in_words, stored[0]);
     }

@@ -41,16 +41,16 @@ impl<'a, 'b> Gates<'a, 'b> {
     }
 
     /// With `linear_before_reset`.
-    pub(super) fn gru(&self, inputs: &[Val<'b>], products: &[Val<'b>], hidden: Val<'b>) -> Val<'b> {
-        let recalled = products[2] + self.candidate_bias.expect("such a GRU has one");
-        let candidate = inputs[2] + self.open(inputs[1] + products[1]) * recalled;
-        self.interpolate(inputs[0] + products[0], candidate, hidden)
+    pub(super) fn gru(&self, inputs: &[Val<'b>], recurrent: &[Val<'b>], hidden: Val<'b>) -> Val<'b> {
+        let recalled = recurrent[2] + self.candidate_bias.expect("such a GRU has one");
+        let candidate = inputs[2] + self.open(inputs[1] + recurrent[1]) * recalled;
+        self.interpolate(inputs[0] + recurrent[0], candidate, hidden)
     }
 
     /// The next hidden state and cell state.
-    pub(super) fn lstm(&self, inputs: &[Val<'b>], products: &[Val<'b>], state: Val<'b>) -> [Val<'b>; 2] {
+    pub(super) fn lstm(&self, inputs: &[Val<'b>], recurrent: &[Val<'b>], state: Val<'b>) -> [Val<'b>; 2] {
         let gate = |number: usize, seen: Val<'b>| {
-            let sum = inputs[number] + products[number];
+            let sum = inputs[number] + recurrent[number];
             self.open(self.peepholes.map_or(sum, |weights| sum + weights[number] * seen))
         };
         let input = gate(0, state);
@@ -58,7 +58,7 @@ impl<'a, 'b> Gates<'a, 'b> {
             Cell::Lstm { input_forget: true, .. } => -input + 1.0,
             _ => gate(2, state),
         };
-        let state = forget * state + input * self.activate(1, self.clipped(inputs[3] + products[3]));
+        let state = forget * state + input * self.activate(1, self.clipped(inputs[3] + recurrent[3]));
         [gate(1, state) * self.activate(2, state), state]
     }
 

@@ -1,5 +1,5 @@
 //! RNN, GRU and LSTM. A thread owns one unit of one sequence, and keeps its states in registers. At each step the
-//! workgroup multiplies the hidden state by the weights (`product.rs`), and the owners apply the gates (`gates.rs`).
+//! workgroup multiplies the hidden state by the weights (`matmul.rs`), and the owners apply the gates (`gates.rs`).
 //!
 //! - Up to 256 units, a workgroup has all the units of one direction of one sequence, and passes the hidden state on
 //!   in workgroup memory. So one launch takes thousands of steps.
@@ -10,7 +10,7 @@
 //! A launch stores its last states as the final ones, and the next goes on from there.
 
 mod gates;
-mod product;
+mod matmul;
 
 use std::ops::Range;
 
@@ -63,8 +63,8 @@ pub(crate) fn launch_steps(kernel: &Kernel, sizes: &Sizes) -> Result<Option<Vec<
     let Work::Recurrent { recurrence, operands } = &kernel.work else { return Ok(None) };
     let tiling = Tiling::of(&operands[0]);
     let time = operands[0].view.shape[0].size_at(sizes)? as u32;
-    // This covers a step of two products too, each of which has fewer gates to share the threads.
-    let iterations = 2 * (product::rounds(tiling, recurrence.cell.gates() as u32) + 2);
+    // This covers a step of two matmuls too, each of which has fewer gates to share the threads.
+    let iterations = 2 * (matmul::rounds(tiling, recurrence.cell.gates() as u32) + 2);
     let most = if tiling.has_whole_state() { MOST_ITERATIONS / iterations } else { 1 };
     Ok(Some((0..time.max(1)).step_by(most as usize).map(|first| first..time.min(first + most)).collect()))
 }
@@ -174,18 +174,19 @@ impl<'a, 'b> Thread<'a, 'b> {
         var
     }
 
-    /// The owner's products of `gates` with one state of each unit. `own` is the owner's, for a workgroup that has all.
-    fn shared_product(&self, state: Mem<'b>, own: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
+    /// The owner's matmul of `gates` with one state of each unit. `unit_state` is the owner's, for a workgroup that has
+    /// all.
+    fn shared_matmul(&self, state: Mem<'b>, unit_state: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
         let b = self.cx.b;
-        b.when(self.is_owner, || state.set(self.unit, own));
+        b.when(self.is_owner, || state.set(self.unit, unit_state));
         b.barrier();
-        self.product(gates, |multiply| multiply(&|_, unit| state.get(unit)))
+        self.matmul(gates, |multiply| multiply(&|_, unit| state.get(unit)))
     }
 
     /// The same with the hidden state before `step`, from where an earlier launch left it.
-    fn stored_product(&self, step: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
+    fn stored_matmul(&self, step: Val<'b>, gates: Range<u32>) -> Vec<Val<'b>> {
         let b = self.cx.b;
-        self.product(gates, |multiply| {
+        self.matmul(gates, |multiply| {
             b.when(step.equals(0), || {
                 multiply(&|row, unit| self.load(&self.operands.initial[0], &[row, self.direction, unit]))
             });
@@ -203,32 +204,32 @@ pub(super) fn generate(cx: &Context<'_>) -> Grid {
     let gates = Gates::new(&thread);
     let length = thread.operands.lengths.map(|lengths| thread.load(lengths, &[thread.row]));
 
-    b.repeat(b.argument(Argument::Steps), |turn| {
-        let step = b.argument(Argument::FirstStep) + turn;
+    b.repeat(b.argument(Argument::Steps), |iteration| {
+        let step = b.argument(Argument::FirstStep) + iteration;
         let time = thread.time_at(step);
         let inputs = gates.inputs(time);
         let hidden = states[0].get();
-        let product = |gates| match shared {
-            Some(state) => thread.shared_product(state, hidden, gates),
-            None => thread.stored_product(step, gates),
+        let matmul = |gates| match shared {
+            Some(state) => thread.shared_matmul(state, hidden, gates),
+            None => thread.stored_matmul(step, gates),
         };
         let next = match cell {
-            Cell::Rnn => vec![gates.open(inputs[0] + product(0..1)[0])],
+            Cell::Rnn => vec![gates.open(inputs[0] + matmul(0..1)[0])],
             Cell::RESET_FIRST_GRU => {
-                let sums = product(0..if shared.is_some() { 2 } else { 1 });
+                let sums = matmul(0..if shared.is_some() { 2 } else { 1 });
                 let recalled = if let Some(state) = shared {
-                    thread.shared_product(state, gates.open(inputs[1] + sums[1]) * hidden, 2..3)
+                    thread.shared_matmul(state, gates.open(inputs[1] + sums[1]) * hidden, 2..3)
                 } else {
                     let scratch = cx.typed_source(SCRATCH, DType::F32);
                     b.barrier();
-                    thread.product(2..3, |multiply| {
+                    thread.matmul(2..3, |multiply| {
                         multiply(&|row, unit| scratch.load(thread.place(b.u32(0), row, unit), 1)[0])
                     })
                 };
                 vec![gates.interpolate(inputs[0] + sums[0], inputs[2] + recalled[0], hidden)]
             }
-            Cell::Gru { .. } => vec![gates.gru(&inputs, &product(0..3), hidden)],
-            Cell::Lstm { .. } => gates.lstm(&inputs, &product(0..4), states[1].get()).into(),
+            Cell::Gru { .. } => vec![gates.gru(&inputs, &matmul(0..3), hidden)],
+            Cell::Lstm { .. } => gates.lstm(&inputs, &matmul(0..4), states[1].get()).into(),
         };
         // A negative length has its top bit set.
         let is_live = length.map_or(b.bool(true), |length| time.below(length) & length.below(1 << 31));
@@ -253,7 +254,7 @@ pub(super) fn reset(cx: &Context<'_>, kernel: &Kernel) -> Grid {
     let gates = Gates::new(&thread);
     let step = b.argument(Argument::FirstStep);
     b.repeat(b.argument(Argument::Steps), |_| {
-        let sum = gates.inputs(thread.time_at(step))[1] + thread.stored_product(step, 1..2)[0];
+        let sum = gates.inputs(thread.time_at(step))[1] + thread.stored_matmul(step, 1..2)[0];
         let place = thread.place(b.u32(0), thread.row, thread.unit);
         b.when(thread.is_owner, || cx.output().set(place, gates.open(sum) * hidden.get()));
     });

@@ -13,30 +13,33 @@ const LINE_BYTES: u32 = 2 * Hopper::LINE;
 impl Printer<'_> {
     pub(super) fn hopper(&mut self, op: Hopper, memory: usize, results: &[Value], operands: &[Value]) {
         let instruction = match op {
-            Hopper::InitSignal => format!("mbarrier.init.shared::cta.b64 {}, 1", self.address(memory, operands[0], 16)),
-            Hopper::PublishSignals => "fence.proxy.async.shared::cta".into(),
-            Hopper::ExpectBytes => {
-                let (signal, bytes) = (self.address(memory, operands[0], 16), self.operand(operands[1]));
-                format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, {signal}, {bytes}")
+            Hopper::InitMbarrier => {
+                format!("mbarrier.init.shared::cta.b64 {}, 1", self.address(memory, operands[0], 16))
             }
-            Hopper::CopyBox(number) => {
-                let [to, signal] = [0, 1].map(|at| self.address(memory, operands[at], 16));
+            Hopper::PublishMbarriers => "fence.proxy.async.shared::cta".into(),
+            Hopper::ExpectBytes => {
+                let mbarrier = self.address(memory, operands[0], 16);
+                let bytes = self.operand(operands[1]);
+                format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, {mbarrier}, {bytes}")
+            }
+            Hopper::TmaLoad(number) => {
+                let [to, mbarrier] = [0, 1].map(|at| self.address(memory, operands[at], 16));
                 let (map, corner, rank) = (self.tensor_map(number), self.vector(&operands[2..]), operands.len() - 2);
                 let modifiers = "shared::cluster.global.mbarrier::complete_tx::bytes";
-                format!("cp.async.bulk.tensor.{rank}d.{modifiers} {to}, [{map}, {corner}], {signal}")
+                format!("cp.async.bulk.tensor.{rank}d.{modifiers} {to}, [{map}, {corner}], {mbarrier}")
             }
-            Hopper::AwaitSignal => return self.await_signal(memory, results[0], operands),
-            Hopper::BeginProducts => "wgmma.fence.sync.aligned".into(),
-            Hopper::Multiply { sums, dtype, columns, transposed } => {
+            Hopper::AwaitMbarrier => return self.await_mbarrier(memory, results[0], operands),
+            Hopper::WgmmaFence => "wgmma.fence.sync.aligned".into(),
+            Hopper::Multiply { accumulators, dtype, columns, transposed } => {
                 let [left, right] = [0, 1].map(|at| self.descriptor(memory, operands[at], transposed[at]));
-                let sums = self.memories[sums..][..columns as usize / 2].join(", ");
+                let accumulators = self.memories[accumulators..][..columns as usize / 2].join(", ");
                 let (ty, [a, b]) = (if dtype == DType::F16 { "f16" } else { "bf16" }, transposed.map(u8::from));
-                // The three ones keep the old sums, and the signs of both operands.
+                // The three ones keep the old accumulators, and the signs of both operands.
                 let name = format!("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{ty}.{ty}");
-                format!("{name} {{{sums}}}, {left}, {right}, 1, 1, 1, {a}, {b}")
+                format!("{name} {{{accumulators}}}, {left}, {right}, 1, 1, 1, {a}, {b}")
             }
-            Hopper::CommitProducts => "wgmma.commit_group.sync.aligned".into(),
-            Hopper::AwaitProducts(pending) => format!("wgmma.wait_group.sync.aligned {pending}"),
+            Hopper::WgmmaCommit => "wgmma.commit_group.sync.aligned".into(),
+            Hopper::WgmmaWait(pending) => format!("wgmma.wait_group.sync.aligned {pending}"),
             Hopper::Abort => "trap".into(),
         };
         self.emit(instruction);
@@ -51,12 +54,13 @@ impl Printer<'_> {
         generic
     }
 
-    fn await_signal(&mut self, memory: usize, result: Value, operands: &[Value]) {
-        let (signal, parity, ended) =
-            (self.address(memory, operands[0], 16), self.register(operands[1]), self.operand(result));
+    fn await_mbarrier(&mut self, memory: usize, result: Value, operands: &[Value]) {
+        let mbarrier = self.address(memory, operands[0], 16);
+        let parity = self.register(operands[1]);
+        let ended = self.operand(result);
         let (start, now, more) = (self.fresh(Type::U64), self.fresh(Type::U64), self.fresh(Type::Bool));
         let (again, end) = (self.label(), self.label());
-        let attempt = format!("mbarrier.try_wait.parity.shared::cta.b64 {ended}, {signal}, {parity}");
+        let attempt = format!("mbarrier.try_wait.parity.shared::cta.b64 {ended}, {mbarrier}, {parity}");
         self.emit(&attempt);
         self.emit(format!("@{ended} bra {end}"));
         self.emit(format!("mov.u64 {start}, %clock64"));
@@ -74,7 +78,7 @@ impl Printer<'_> {
     /// In chunks: the address from bit 0, the step to the next 64 rows or columns from bit 16, and the step to the next
     /// 8 lines from bit 32. Bit 62 chooses the swizzle over 128 bytes.
     fn descriptor(&mut self, memory: usize, index: Value, transposed: bool) -> String {
-        // Where lines run along the depth, the first step is not used, and is written as 1.
+        // Where lines run along K, the first step is not used, and is written as 1.
         let leading = if transposed { Hopper::LINE * LINE_BYTES / 16 } else { 1 };
         let upper = (1 << 30) | (8 * LINE_BYTES / 16);
         let (start, index) = (self.memories[memory].clone(), self.register(index));

@@ -1,4 +1,4 @@
-//! Teams: the threads of a workgroup that fold one row between them.
+//! Reduction groups: the threads of a workgroup that fold one row between them.
 
 use tensorweft_compiler::Expr;
 use tensorweft_graph::{DType, Dim, MapOp, ReduceOp};
@@ -14,7 +14,7 @@ use crate::library::map::apply;
 pub(super) enum Fold {
     Exact(ReduceOp, DType),
     /// The greatest float, with no promise about NaN.
-    Peak,
+    Max,
 }
 
 impl Fold {
@@ -23,14 +23,14 @@ impl Fold {
     pub(super) fn identity<'b>(self, cx: &Context<'b>) -> Val<'b> {
         match self {
             Self::Exact(op, dtype) => literal(cx.b, dtype, op.identity(dtype)),
-            Self::Peak => cx.b.f32(f32::NEG_INFINITY),
+            Self::Max => cx.b.f32(f32::NEG_INFINITY),
         }
     }
 
     pub(super) fn join<'b>(self, x: Val<'b>, y: Val<'b>) -> Val<'b> {
         match self {
             Self::Exact(op, dtype) => apply(op.combiner(), dtype, &[x, y]),
-            Self::Peak => x.max(y),
+            Self::Max => x.max(y),
         }
     }
 
@@ -42,17 +42,17 @@ impl Fold {
                 Some(Op::SubgroupSum)
             }
             Self::Exact(..) => None,
-            Self::Peak => Some(Op::SubgroupMax),
+            Self::Max => Some(Op::SubgroupMax),
         }
     }
 }
 
-/// A workgroup of `teams` teams with `size` threads each. Both are powers of two.
+/// A workgroup holds `per_workgroup` groups of `size` threads each. Both are powers of two.
 #[derive(Clone, Copy)]
-pub(super) struct Team {
+pub(super) struct ReductionGroup {
     pub(super) size: u32,
-    pub(super) teams: u32,
-    /// Neighbouring threads belong to neighbouring teams, rather than to the same one.
+    pub(super) per_workgroup: u32,
+    /// Neighbouring threads belong to neighbouring groups, rather than to the same one.
     pub(super) across: bool,
 }
 
@@ -60,43 +60,44 @@ fn power_of_two(wanted: u64, most: u32) -> u32 {
     wanted.clamp(1, most.into()).next_power_of_two() as u32
 }
 
-impl Team {
+impl ReductionGroup {
     /// For rows that are contiguous, of about `loads` loads each.
     pub(super) fn along(loads: u64) -> Self {
         let size = power_of_two(loads.div_ceil(2), 256);
-        Self { size, teams: (64 / size).max(1), across: false }
+        Self { size, per_workgroup: (64 / size).max(1), across: false }
     }
 
     /// For about `rows` rows that lie side by side in memory, at least `abreast` of which are read together.
     pub(super) fn across(loads: u64, rows: u64, abreast: u32) -> Self {
         let size = power_of_two(loads.div_ceil(4), 256 / power_of_two(rows, abreast));
-        Self { size, teams: power_of_two(rows, 256 / size), across: true }
+        Self { size, per_workgroup: power_of_two(rows, 256 / size), across: true }
     }
 
     pub(super) fn threads(self) -> u32 {
-        self.size * self.teams
+        self.size * self.per_workgroup
     }
 
-    pub(super) fn groups(self, rows: &Dim) -> Dim {
-        div_ceil(rows, self.teams)
+    pub(super) fn workgroups(self, rows: &Dim) -> Dim {
+        div_ceil(rows, self.per_workgroup)
     }
 
-    /// The thread's place in its team.
+    /// The thread's place in its group.
     pub(super) fn member<'b>(self, cx: &Context<'b>) -> Val<'b> {
         cx.b.thread() / self.spacing() % self.size
     }
 
-    /// The team's number, counting from the first of workgroup 0. The last few may have no row.
-    pub(super) fn number<'b>(self, cx: &Context<'b>, group: Val<'b>) -> Val<'b> {
-        group * self.teams + if self.across { cx.b.thread() } else { cx.b.thread() / self.size } % self.teams
+    /// The group's number, counting from the first of workgroup 0. The last few may have no row.
+    pub(super) fn number<'b>(self, cx: &Context<'b>, workgroup: Val<'b>) -> Val<'b> {
+        workgroup * self.per_workgroup
+            + if self.across { cx.b.thread() } else { cx.b.thread() / self.size } % self.per_workgroup
     }
 
-    /// How far apart a team's threads are.
+    /// How far apart a group's threads are.
     pub(super) fn spacing(self) -> u32 {
-        if self.across { self.teams } else { 1 }
+        if self.across { self.per_workgroup } else { 1 }
     }
 
-    /// Joins each of `values` over the team, and gives every member the results. It holds barriers, and may not be
+    /// Joins each of `values` over the group, and gives every member the results. It holds barriers, and may not be
     /// called in a loop.
     pub(super) fn fold<'b>(self, cx: &Context<'b>, fold: Fold, values: &[Val<'b>]) -> Vec<Val<'b>> {
         if self.size == 1 {
@@ -105,7 +106,7 @@ impl Team {
         if let Some(warp) = cx.can.warp {
             return self.fold_by_warps(cx, fold, values, warp);
         }
-        if cx.can.subgroups && self.teams > 1 && self.spacing() <= 8 && values[0].ty().bits() == 32 {
+        if cx.can.subgroups && self.per_workgroup > 1 && self.spacing() <= 8 && values[0].ty().bits() == 32 {
             return self.fold_by_shuffles(cx, fold, values);
         }
         let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
@@ -114,7 +115,7 @@ impl Team {
         b.barrier();
 
         // WebGPU does not say which threads make up a subgroup, so each subgroup folds the whole array by itself.
-        if let (Some(op), true, 1, [value]) = (fold.subgroup_op(), cx.can.subgroups, self.teams, values) {
+        if let (Some(op), true, 1, [value]) = (fold.subgroup_op(), cx.can.subgroups, self.per_workgroup, values) {
             let [width, rank] = [Op::SubgroupSize, Op::SubgroupRank].map(|op| b.emit(op, Type::U32, &[]));
             let total = b.var(fold.identity(cx));
             b.repeat((width + (self.size - 1)) / width, |step| {
@@ -152,7 +153,7 @@ impl Team {
         let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
         let wholes = b.memory(Space::Workgroup(self.threads()), Type::U32);
         let left: Vec<Val<'b>> =
-            joined.iter().zip(values).map(|(&joined, &own)| is_whole.select(joined, own)).collect();
+            joined.iter().zip(values).map(|(&joined, &value)| is_whole.select(joined, value)).collect();
         shared.store(thread, &left);
         wholes.set(thread, is_whole.to(Type::U32));
         b.barrier();
@@ -172,7 +173,7 @@ impl Team {
         totals.iter().map(|total| total.get()).collect()
     }
 
-    /// Members that share a warp exchange their values directly. Only a team that spans warps needs memory.
+    /// Members that share a warp exchange their values directly. Only a group that spans warps needs memory.
     fn fold_by_warps<'b>(self, cx: &Context<'b>, fold: Fold, values: &[Val<'b>], warp: u32) -> Vec<Val<'b>> {
         let (b, lanes, together) = (cx.b, values.len() as u32, (warp / self.spacing()).clamp(1, self.size));
         let levels = 0..together.ilog2();
@@ -186,23 +187,24 @@ impl Team {
         shared.store(b.thread(), &values);
         b.barrier();
         let first = b.thread() - self.member(cx) * self.spacing();
-        let parts = (0..self.size).step_by(together as usize).map(|at| shared.load(first + at * self.spacing(), lanes));
-        parts.reduce(|x, y| x.into_iter().zip(y).map(|(x, y)| fold.join(x, y)).collect()).unwrap_or_default()
+        let partials =
+            (0..self.size).step_by(together as usize).map(|at| shared.load(first + at * self.spacing(), lanes));
+        partials.reduce(|x, y| x.into_iter().zip(y).map(|(x, y)| fold.join(x, y)).collect()).unwrap_or_default()
     }
 
-    /// The fold of `load(0)` to `load(count - 1)`, each of `lanes` values. Only `active` teams load. The work may be cut
-    /// into `parts`, of which this is number `part`.
+    /// The fold of `load(0)` to `load(count - 1)`, each of `lanes` values. Only `active` groups load. The work may be
+    /// cut into `splits`, of which this is number `split`.
     pub(super) fn accumulate<'b>(
         self,
         cx: &Context<'b>,
         (fold, lanes): (Fold, u32),
-        (count, part, parts): (&Dim, Val<'b>, u32),
+        (count, split, splits): (&Dim, Val<'b>, u32),
         active: Val<'b>,
         load: impl FnOnce(Val<'b>) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let totals: Vec<_> = (0..lanes).map(|_| cx.b.var(fold.identity(cx))).collect();
-        cx.b.repeat(&div_ceil(count, self.size * parts), |step| {
-            let at = step * (self.size * parts) + (part * self.size + self.member(cx));
+        cx.b.repeat(&div_ceil(count, self.size * splits), |step| {
+            let at = step * (self.size * splits) + (split * self.size + self.member(cx));
             cx.b.when(active & at.below(count), || {
                 totals.iter().zip(load(at)).for_each(|(total, x)| total.update(|total| fold.join(total, x)));
             });

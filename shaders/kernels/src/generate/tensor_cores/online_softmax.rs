@@ -1,6 +1,6 @@
-//! The running softmax of flash attention, for the 16 queries whose scores one matrix instruction holds.
+//! The online softmax of FlashAttention, for the 16 queries whose scores one matrix instruction holds.
 
-use super::{Kept, Sums};
+use super::{Accumulators, Kept};
 use crate::generate::attention::shift_for;
 use crate::ir::{Builder, Fragment, Mma, Val, Var};
 
@@ -10,19 +10,19 @@ pub(super) struct OnlineSoftmax<'b> {
     factor: f32,
     rows: Vec<Row<'b>>,
     /// The weighted values so far.
-    sums: Kept<'b>,
+    accumulators: Kept<'b>,
 }
 
 /// One of the rows that a thread holds parts of.
 struct Row<'b> {
     /// Which of the thread's values in each fragment lie in it.
     values: Vec<usize>,
-    peak: Var<'b>,
+    row_max: Var<'b>,
     /// This thread's share.
     total: Var<'b>,
 }
 
-pub(super) fn zero_sums(b: &Builder, mma: Mma, columns: u32) -> Vec<Sums<'_>> {
+pub(super) fn zero_accumulators(b: &Builder, mma: Mma, columns: u32) -> Vec<Accumulators<'_>> {
     vec![vec![b.f32(0.0); mma.fragments()[2].values() as usize]; (columns / mma.columns()) as usize]
 }
 
@@ -34,41 +34,42 @@ impl<'b> OnlineSoftmax<'b> {
             (0..layout.values()).filter(|&at| layout.of_value(at).0 == row).map(|at| at as usize).collect()
         };
         let held = (0..Mma::ROWS).map(values_in).filter(|values| !values.is_empty());
-        let rows = held.map(|values| Row { values, peak: b.var(b.f32(f32::NEG_INFINITY)), total: b.var(b.f32(0.0)) });
-        Self { layout, factor, rows: rows.collect(), sums: Kept::new(&zero_sums(b, mma, columns)) }
+        let rows =
+            held.map(|values| Row { values, row_max: b.var(b.f32(f32::NEG_INFINITY)), total: b.var(b.f32(0.0)) });
+        Self { layout, factor, rows: rows.collect(), accumulators: Kept::new(&zero_accumulators(b, mma, columns)) }
     }
 
-    /// Turns a block's scores into weights. Returns the sums so far, rescaled to the new peaks.
-    pub(super) fn weigh(&self, scores: &mut [Sums<'b>]) -> Vec<Sums<'b>> {
-        let mut sums = self.sums.get();
+    /// Turns a block's scores into weights. Returns the accumulators so far, rescaled to the new maxima.
+    pub(super) fn weigh(&self, scores: &mut [Accumulators<'b>]) -> Vec<Accumulators<'b>> {
+        let mut accumulators = self.accumulators.get();
         for row in &self.rows {
-            let old_peak = row.peak.get();
-            let peak = self.across_row(row.of(scores).fold(old_peak, |peak, score| peak.max(*score)), Val::max);
-            let shift = shift_for(peak);
-            // One fused multiply-add would miss zero at the peak by a rounding of it, which overflows for huge scores.
+            let old_max = row.row_max.get();
+            let row_max = self.across_row(row.of(scores).fold(old_max, |row_max, score| row_max.max(*score)), Val::max);
+            let shift = shift_for(row_max);
+            // One fused multiply-add would miss zero at the max by a rounding of it, which overflows for huge scores.
             let weight = |score: Val<'b>| ((score - shift) * self.factor).exp2();
-            let fade = weight(old_peak);
+            let rescale = weight(old_max);
             row.of(scores).for_each(|score| *score = weight(*score));
-            row.of(&mut sums).for_each(|sum| *sum = *sum * fade);
-            row.total.update(|total| row.of(scores).fold(total * fade, |total, weight| total + *weight));
-            row.peak.set(peak);
+            row.of(&mut accumulators).for_each(|acc| *acc = *acc * rescale);
+            row.total.update(|total| row.of(scores).fold(total * rescale, |total, weight| total + *weight));
+            row.row_max.set(row_max);
         }
-        sums
+        accumulators
     }
 
-    /// Takes back the sums, with the block's weighted values added.
-    pub(super) fn keep(&self, sums: &[Sums<'b>]) {
-        self.sums.set(sums);
+    /// Takes back the accumulators, with the block's weighted values added.
+    pub(super) fn keep(&self, accumulators: &[Accumulators<'b>]) {
+        self.accumulators.set(accumulators);
     }
 
     /// A row with no positive total gives `otherwise`.
-    pub(super) fn results(&self, otherwise: Val<'b>) -> Vec<Sums<'b>> {
-        let mut results = self.sums.get();
+    pub(super) fn results(&self, otherwise: Val<'b>) -> Vec<Accumulators<'b>> {
+        let mut results = self.accumulators.get();
         for row in &self.rows {
             let total = self.across_row(row.total.get(), |x, y| x + y);
             let is_defined = !total.is_nan() & total.above(0.0);
             let scale = total.builder.f32(1.0) / total;
-            row.of(&mut results).for_each(|sum| *sum = is_defined.select(*sum * scale, otherwise));
+            row.of(&mut results).for_each(|acc| *acc = is_defined.select(*acc * scale, otherwise));
         }
         results
     }
@@ -82,7 +83,7 @@ impl<'b> OnlineSoftmax<'b> {
 
 impl<'b> Row<'b> {
     /// The thread's values of this row.
-    fn of<'a>(&'a self, fragments: &'a mut [Sums<'b>]) -> impl Iterator<Item = &'a mut Val<'b>> {
+    fn of<'a>(&'a self, fragments: &'a mut [Accumulators<'b>]) -> impl Iterator<Item = &'a mut Val<'b>> {
         let numbered = fragments.iter_mut().flat_map(|fragment| fragment.iter_mut().enumerate());
         numbered.filter(|(at, _)| self.values.contains(at)).map(|(_, value)| value)
     }

@@ -1,14 +1,14 @@
-//! Kernels on matrix instructions, written once for every vendor from the layouts in `ir/mma.rs`.
+//! Kernels on tensor cores (AMD's matrix cores), written once for every vendor from the layouts in `ir/mma.rs`.
 //!
-//! They work in *pieces* of 16 rows by 8 words of depth, which are a whole number of any instruction's operands.
+//! They work in *pieces* of 16 rows by 8 words of K, which are a whole number of any instruction's operands.
 
 pub(super) mod attention;
-mod drain;
-mod feed;
+mod epilogue;
+pub(super) mod gemm;
 pub(super) mod hopper;
 mod online_softmax;
-mod panel;
-pub(super) mod product;
+mod shared_tile;
+mod tile_loader;
 
 use tensorweft_graph::DType;
 
@@ -18,11 +18,11 @@ use crate::library::dtypes::encode;
 const PIECE_ROWS: u32 = 16;
 const PIECE_WORDS: u32 = 8;
 
-/// A thread's words of one operand, over the whole depth of a piece.
+/// A thread's words of one operand, over the whole K of a piece.
 type Words<'b> = Vec<Val<'b>>;
 
-/// A thread's values of one instruction's sums.
-type Sums<'b> = Vec<Val<'b>>;
+/// A thread's values of one instruction's accumulators.
+type Accumulators<'b> = Vec<Val<'b>>;
 
 /// Fragments that last from one round of a loop to the next.
 struct Kept<'b>(Vec<Vec<Var<'b>>>);
@@ -41,17 +41,17 @@ impl<'b> Kept<'b> {
     }
 }
 
-/// The depth of a piece, in values.
-fn piece_depth(mma: Mma) -> u32 {
+/// The K of a piece, in values.
+fn piece_k(mma: Mma) -> u32 {
     PIECE_WORDS * mma.per_word()
 }
 
-/// The row and depth of each word that the first thread holds of a piece: operand by operand down the rows.
+/// The row and K of each word that the first thread holds of a piece: operand by operand down the rows.
 fn word_places(mma: Mma, fragment: Fragment) -> Vec<(u32, u32)> {
-    let (rows, depth) = fragment.shape();
+    let (rows, k) = fragment.shape();
     let mut places = Vec::new();
     for row in (0..PIECE_ROWS).step_by(rows as usize) {
-        for first in (0..piece_depth(mma)).step_by(depth as usize) {
+        for first in (0..piece_k(mma)).step_by(k as usize) {
             let words = (0..fragment.values()).step_by(mma.per_word() as usize).map(|value| fragment.of_value(value));
             places.extend(words.map(|place| (row + place.0, first + place.1)));
         }
@@ -59,13 +59,13 @@ fn word_places(mma: Mma, fragment: Fragment) -> Vec<(u32, u32)> {
     places
 }
 
-/// Adds the product of `left` with each of `rights` to the sums in the same place.
-fn multiply<'b>(mma: Mma, sums: &mut [Sums<'b>], left: &[Val<'b>], rights: &[Words<'b>]) {
+/// Adds the product of `left` with each of `rights` to the accumulators in the same place.
+fn multiply<'b>(mma: Mma, accumulators: &mut [Accumulators<'b>], left: &[Val<'b>], rights: &[Words<'b>]) {
     let [left_words, right_words] = mma.words();
-    for (part, left) in left.chunks(left_words).enumerate() {
-        for (sums, right) in sums.iter_mut().zip(rights) {
-            let right = &right[part * right_words..][..right_words];
-            *sums = left[0].builder.intrinsic(Intrinsic::Multiply(mma), &[left, right, sums].concat());
+    for (k_step, left) in left.chunks(left_words).enumerate() {
+        for (accumulators, right) in accumulators.iter_mut().zip(rights) {
+            let right = &right[k_step * right_words..][..right_words];
+            *accumulators = left[0].builder.intrinsic(Intrinsic::Multiply(mma), &[left, right, accumulators].concat());
         }
     }
 }

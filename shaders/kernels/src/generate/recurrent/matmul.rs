@@ -1,4 +1,4 @@
-//! One step's product. A thread takes four units of one gate over a slice of the depth, and the owner of each unit adds
+//! One step's matmul. A thread takes four units of one gate over a slice of K, and the owner of each unit adds
 //! the slices up from workgroup memory.
 
 use std::ops::Range;
@@ -19,15 +19,15 @@ fn slices(tiling: Tiling, gates: u32) -> u32 {
     (THREADS / (gates * tiling.width / 4)).min(MOST_SLICES).min(tiling.units.div_ceil(UNROLL))
 }
 
-/// The iterations of a thread's loop over the depth.
+/// The iterations of a thread's loop over K.
 pub(super) fn rounds(tiling: Tiling, gates: u32) -> u32 {
     tiling.units.div_ceil(slices(tiling, gates) * UNROLL)
 }
 
 impl<'b> Thread<'_, 'b> {
     /// The owner's sum for each of `gates`. `with_state` calls what it is given with the way to load the state.
-    /// A barrier must come between two products.
-    pub(super) fn product(&self, gates: Range<u32>, with_state: impl FnOnce(&dyn Fn(State<'_, 'b>))) -> Vec<Val<'b>> {
+    /// A barrier must come between two matmuls.
+    pub(super) fn matmul(&self, gates: Range<u32>, with_state: impl FnOnce(&dyn Fn(State<'_, 'b>))) -> Vec<Val<'b>> {
         let b = self.cx.b;
         let Tiling { units, width, rows } = self.tiling;
         let count = gates.len() as u32;
@@ -40,13 +40,13 @@ impl<'b> Thread<'_, 'b> {
         let sums: Vec<Var<'b>> = (0..4 * rows).map(|_| b.var(b.f32(0.0))).collect();
         let multiply = |state: State<'_, 'b>| {
             b.repeat(rounds(self.tiling, count), |round| {
-                for ahead in 0..UNROLL {
-                    let depth = (round * UNROLL + ahead) * slices + slice;
-                    let inside = if units.is_multiple_of(slices * UNROLL) { b.bool(true) } else { depth.below(units) };
-                    let depth = inside.select(depth, 0);
-                    let weights = self.weights(gate, depth, first);
+                for unrolled in 0..UNROLL {
+                    let k = (round * UNROLL + unrolled) * slices + slice;
+                    let inside = if units.is_multiple_of(slices * UNROLL) { b.bool(true) } else { k.below(units) };
+                    let k = inside.select(k, 0);
+                    let weights = self.weights(gate, k, first);
                     for (row, sums) in (0..).zip(sums.chunks(4)) {
-                        let x = state((self.first_row + row).min(&(self.batch() - 1)), depth);
+                        let x = state((self.first_row + row).min(&(self.batch() - 1)), k);
                         for (sum, &weight) in sums.iter().zip(&weights) {
                             sum.update(|sum| inside.select(x.mul_add(weight, sum), sum));
                         }
@@ -65,25 +65,25 @@ impl<'b> Thread<'_, 'b> {
 
         let totals: Vec<Var<'b>> = gates.map(|_| b.var(b.f32(0.0))).collect();
         b.when(self.is_owner, || {
-            let own = (self.row - self.first_row) * (4 * quads) + self.unit - self.first_unit;
+            let unit_offset = (self.row - self.first_row) * (4 * quads) + self.unit - self.first_unit;
             for (gate, total) in (0..).zip(&totals) {
-                let parts =
-                    (0..slices).map(|slice| self.partial_sums.get(own + (slice * rows * 4 * quads + gate * width)));
-                total.set(parts.reduce(|sum, part| sum + part).expect("there is a slice"));
+                let partials = (0..slices)
+                    .map(|slice| self.partial_sums.get(unit_offset + (slice * rows * 4 * quads + gate * width)));
+                total.set(partials.reduce(|sum, partial| sum + partial).expect("there is a slice"));
             }
         });
         totals.iter().map(|total| total.get()).collect()
     }
 
     /// Those of four units from `first`. Any past the last unit are arbitrary, and no owner reads their sums.
-    fn weights(&self, gate: Val<'b>, depth: Val<'b>, first: Val<'b>) -> Vec<Val<'b>> {
+    fn weights(&self, gate: Val<'b>, k: Val<'b>, first: Val<'b>) -> Vec<Val<'b>> {
         let weights = self.operands.weights;
         if is_vector(&weights.view, 3) {
-            let at = [self.direction, gate, depth, first];
+            let at = [self.direction, gate, k, first];
             let start = advance(self.cx.b.dim(&weights.view.offset), &at, &weights.view.strides);
             return self.cx.source(weights.buffer).load(start, 4);
         }
         let unit = |lane: u32| (first + lane).min(self.tiling.units - 1);
-        (0..4).map(|lane| self.load(weights, &[self.direction, gate, depth, unit(lane)])).collect()
+        (0..4).map(|lane| self.load(weights, &[self.direction, gate, k, unit(lane)])).collect()
     }
 }

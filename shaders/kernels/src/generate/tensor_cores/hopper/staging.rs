@@ -1,10 +1,10 @@
 //! A finished tile in workgroup memory, from which its epilogue runs a slice at a time. The results are rounded to the
-//! product's own dtype, in which they fit beside the pipeline's stages.
+//! GEMM's own dtype, in which they fit beside the pipeline's stages.
 
 use tensorweft_graph::DType;
 
 use super::{THREADS, WARP};
-use crate::generate::cores::{Sums, pack};
+use crate::generate::tensor_cores::{Accumulators, pack};
 use crate::ir::{Builder, Mem, Mma, Op, Type, Unit, Val};
 
 /// Words after each row, so that the eight rows which a warp stores together lie in different banks.
@@ -40,14 +40,15 @@ impl<'b> Staging<'b> {
         Mma::ROWS * self.columns / 4 / WARP
     }
 
-    pub(super) fn store(&self, sums: &[Sums<'b>]) {
+    pub(super) fn store(&self, accumulators: &[Accumulators<'b>]) {
         let layout = self.mma.fragments()[2];
-        let (own_row, own_column) = layout.of_lane(self.lane);
-        let own = self.start + own_row * pitch(self.columns) + own_column / 2;
-        for (first_column, fragment) in (0u32..).step_by(self.mma.columns() as usize).zip(sums) {
+        let (lane_row, lane_column) = layout.of_lane(self.lane);
+        let lane_start = self.start + lane_row * pitch(self.columns) + lane_column / 2;
+        for (first_column, fragment) in (0u32..).step_by(self.mma.columns() as usize).zip(accumulators) {
             for (value, pair) in (0..).step_by(2).zip(fragment.chunks(2)) {
                 let (row, column) = layout.of_value(value);
-                self.memory.set(own + (row * pitch(self.columns) + (first_column + column) / 2), pack(self.mma, pair));
+                self.memory
+                    .set(lane_start + (row * pitch(self.columns) + (first_column + column) / 2), pack(self.mma, pair));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The pipeline stages between the copy engine and `wgmma`: blocks 64 deep, each with a signal (an mbarrier).
+//! The pipeline stages between TMA and `wgmma`: blocks of 64 along K, each with an mbarrier.
 //!
 //! While one block is multiplied the warps meet at a barrier, which frees the block before it, and the first thread
 //! starts the copies that refill that stage. A *step* counts blocks from the start of the kernel.
@@ -8,18 +8,18 @@ use tensorweft_graph::DType;
 use super::operands::Side;
 use super::{ROWS, Tile};
 use crate::generate::context::Context;
-use crate::generate::cores::Sums;
-use crate::generate::gemm::Share;
+use crate::generate::gemm::WorkTile;
 use crate::generate::index::unravel;
+use crate::generate::tensor_cores::Accumulators;
 use crate::ir::{Builder, Hopper, Intrinsic, Mem, Space, Type, Val, Var};
 use crate::tensor_map::Mapped;
 
-pub(super) const DEPTH: u32 = Hopper::LINE;
+pub(super) const BLOCK_K: u32 = Hopper::LINE;
 const WARPGROUP: u32 = 128;
 const LINE_CHUNKS: u32 = 8;
 
 /// Of one instruction.
-const INSTRUCTION_DEPTH: u32 = 16;
+const INSTRUCTION_K: u32 = 16;
 
 /// Starts the copies of a step, if there is such a step.
 type Fetch<'a, 'b> = &'a dyn Fn(Val<'b>);
@@ -27,14 +27,14 @@ type Fetch<'a, 'b> = &'a dyn Fn(Val<'b>);
 pub(super) struct Pipeline<'b> {
     b: &'b Builder,
     pub(super) dtype: DType,
-    /// Of words. The stages come first, and the signals last.
+    /// Of words. The stages come first, and the mbarriers last.
     pub(super) memory: Mem<'b>,
-    first_signal: u32,
+    first_mbarrier: u32,
     stages: u32,
     tile: Tile,
     sides: [Side; 2],
     maps: [usize; 2],
-    sums: Mem<'b>,
+    accumulators: Mem<'b>,
     /// A thread whose wait has run out waits no more and starts no copy, but keeps meeting the others.
     on_time: Var<'b>,
     on_trial: bool,
@@ -49,22 +49,22 @@ impl<'b> Pipeline<'b> {
     /// The caller may use the first `words` of the memory, which include the stages.
     pub(super) fn new(cx: &Context<'b>, tile: Tile, stages: u32, words: u32) -> Self {
         let (b, sides) = (cx.b, Side::both(&cx.kernel.work).expect("the tile was chosen for these operands"));
-        let first_signal = words.max(Self::words(tile, stages)).div_ceil(4);
-        let memory = b.memory(Space::Workgroup(4 * (first_signal + stages)), Type::U32);
+        let first_mbarrier = words.max(Self::words(tile, stages)).div_ceil(4);
+        let memory = b.memory(Space::Workgroup(4 * (first_mbarrier + stages)), Type::U32);
         let maps = [0, 1].map(|at| {
-            let lines = if sides[at].transposed { DEPTH } else { tile.size()[at] };
+            let lines = if sides[at].transposed { BLOCK_K } else { tile.size()[at] };
             cx.map(Mapped { buffer: sides[at].buffer(), view: sides[at].view(), lines })
         });
         Self {
             b,
             dtype: cx.dtype(sides[0].buffer()),
             memory,
-            first_signal,
+            first_mbarrier,
             stages,
             tile,
             sides,
             maps,
-            sums: b.memory(Space::Private(tile.columns / 2), Type::F32),
+            accumulators: b.memory(Space::Private(tile.columns / 2), Type::F32),
             on_time: b.var(b.bool(true)),
             on_trial: cx.can.on_trial,
         }
@@ -84,75 +84,79 @@ impl<'b> Pipeline<'b> {
         step - self.laps(step) * self.stages
     }
 
-    fn signal(&self, step: Val<'b>) -> Val<'b> {
-        self.stage(step) + self.first_signal
+    fn mbarrier(&self, step: Val<'b>) -> Val<'b> {
+        self.stage(step) + self.first_mbarrier
     }
 
     /// The first chunk of each operand.
-    fn panels(&self, step: Val<'b>) -> [Val<'b>; 2] {
+    fn shared_tiles(&self, step: Val<'b>) -> [Val<'b>; 2] {
         [0, ROWS * LINE_CHUNKS].map(|start| self.stage(step) * stage_chunks(self.tile) + start)
     }
 
-    /// Readies the signals, and fills all stages but one.
+    /// Readies the mbarriers, and fills all stages but one.
     pub(super) fn start(&self, fetch: Fetch<'_, 'b>) {
         let (b, is_first) = (self.b, self.b.thread().equals(0));
         b.when(is_first, || {
-            (0..self.stages).for_each(|step| drop(self.run(Hopper::InitSignal, &[self.signal(b.u32(step))])));
-            self.run(Hopper::PublishSignals, &[]);
+            (0..self.stages).for_each(|step| drop(self.run(Hopper::InitMbarrier, &[self.mbarrier(b.u32(step))])));
+            self.run(Hopper::PublishMbarriers, &[]);
         });
         b.barrier();
         b.when(is_first, || (0..self.stages - 1).for_each(|step| fetch(b.u32(step))));
     }
 
-    /// Copies one `block` of a tile's depth into the stage of `step`.
-    pub(super) fn fetch(&self, step: Val<'b>, share: &Share<'b>, block: Val<'b>) {
-        let along = share.front + block * DEPTH;
-        let within_batch = unravel(share.batch, self.sides[0].batch_shape());
-        self.run(Hopper::ExpectBytes, &[self.signal(step), self.b.u32(16 * stage_chunks(self.tile))]);
-        for (at, (side, first)) in self.sides.iter().zip([share.top, share.side]).enumerate() {
+    /// Copies one `block` of a tile's K into the stage of `step`.
+    pub(super) fn fetch(&self, step: Val<'b>, work_tile: &WorkTile<'b>, block: Val<'b>) {
+        let along = work_tile.k_start + block * BLOCK_K;
+        let within_batch = unravel(work_tile.batch, self.sides[0].batch_shape());
+        self.run(Hopper::ExpectBytes, &[self.mbarrier(step), self.b.u32(16 * stage_chunks(self.tile))]);
+        for (at, (side, first)) in self.sides.iter().zip([work_tile.top, work_tile.side]).enumerate() {
             let boxes = if side.transposed { self.tile.size()[at] / Hopper::LINE } else { 1 };
             for row in (0..boxes).map(|number| number * Hopper::LINE) {
-                let mut operands = vec![self.panels(step)[at] + row * LINE_CHUNKS, self.signal(step)];
+                let mut operands = vec![self.shared_tiles(step)[at] + row * LINE_CHUNKS, self.mbarrier(step)];
                 operands.extend(if side.transposed { [first + row, along] } else { [along, first + row] });
                 operands.extend(side.axes[2..].iter().map(|&axis| within_batch[axis]));
-                self.run(Hopper::CopyBox(self.maps[at]), &operands);
+                self.run(Hopper::TmaLoad(self.maps[at]), &operands);
             }
         }
     }
 
-    pub(super) fn clear_sums(&self) {
-        (0..self.tile.columns / 2).for_each(|at| self.sums.set(self.b.u32(at), self.b.f32(0.0)));
+    pub(super) fn clear_accumulators(&self) {
+        (0..self.tile.columns / 2).for_each(|at| self.accumulators.set(self.b.u32(at), self.b.f32(0.0)));
     }
 
-    /// Starts the products of a step, and refills the stage of the one before. They are still running on return.
+    /// Starts the MMAs of a step, and refills the stage of the one before. They are still running on return.
     pub(super) fn multiply(&self, step: Val<'b>, fetch: Fetch<'_, 'b>) {
         let b = self.b;
         b.when(self.on_time.get(), || {
-            self.on_time.set(self.run(Hopper::AwaitSignal, &[self.signal(step), self.laps(step) % 2])[0]);
+            self.on_time.set(self.run(Hopper::AwaitMbarrier, &[self.mbarrier(step), self.laps(step) % 2])[0]);
         });
-        let [lefts, rights] = self.panels(step);
+        let [lefts, rights] = self.shared_tiles(step);
         let lefts = lefts + b.thread() / WARPGROUP * (Hopper::LINE * LINE_CHUNKS);
         let transposed = self.sides.each_ref().map(|side| side.transposed);
-        let multiply =
-            Hopper::Multiply { sums: self.sums.number(), dtype: self.dtype, columns: self.tile.columns, transposed };
-        // In chunks, from one instruction's operand to the next along the depth.
-        let strides = transposed.map(|across| INSTRUCTION_DEPTH * LINE_CHUNKS / if across { 1 } else { Hopper::LINE });
-        self.run(Hopper::BeginProducts, &[]);
-        for part in 0..DEPTH / INSTRUCTION_DEPTH {
-            self.run(multiply, &[lefts + part * strides[0], rights + part * strides[1]]);
+        let multiply = Hopper::Multiply {
+            accumulators: self.accumulators.number(),
+            dtype: self.dtype,
+            columns: self.tile.columns,
+            transposed,
+        };
+        // In chunks, from one instruction's operand to the next along K.
+        let strides = transposed.map(|across| INSTRUCTION_K * LINE_CHUNKS / if across { 1 } else { Hopper::LINE });
+        self.run(Hopper::WgmmaFence, &[]);
+        for k_step in 0..BLOCK_K / INSTRUCTION_K {
+            self.run(multiply, &[lefts + k_step * strides[0], rights + k_step * strides[1]]);
         }
-        self.run(Hopper::CommitProducts, &[]);
-        self.run(Hopper::AwaitProducts(1), &[]);
+        self.run(Hopper::WgmmaCommit, &[]);
+        self.run(Hopper::WgmmaWait(1), &[]);
         b.barrier();
         b.when(b.thread().equals(0) & self.on_time.get(), || fetch(step + (self.stages - 1)));
     }
 
-    /// Waits for the products, and gives this thread's fragments of the sums. If a wait has run out, the launch ends.
-    pub(super) fn sums(&self) -> Vec<Sums<'b>> {
+    /// Waits for the MMAs, and gives this thread's accumulators. If a wait has run out, the launch ends.
+    pub(super) fn accumulators(&self) -> Vec<Accumulators<'b>> {
         let b = self.b;
-        self.run(Hopper::AwaitProducts(0), &[]);
+        self.run(Hopper::WgmmaWait(0), &[]);
         b.when(!self.on_time.get() & b.bool(!self.on_trial), || drop(self.run(Hopper::Abort, &[])));
-        (0..self.tile.columns / 8).map(|at| self.sums.load(b.u32(at), 4)).collect()
+        (0..self.tile.columns / 8).map(|at| self.accumulators.load(b.u32(at), 4)).collect()
     }
 
     /// A lost device would leave nothing to fall back on, so a known-answer check that ran out of time gets NaN instead.

@@ -1,4 +1,4 @@
-//! The operands of a product as the copy engine reads them.
+//! The operands of a GEMM as TMA reads them.
 
 use tensorweft_compiler::{Access, BufferId, View, Work};
 use tensorweft_graph::{Dim, Window};
@@ -9,21 +9,21 @@ use crate::generate::index::{count, last, leading};
 pub(super) struct Side {
     /// A batch of matrices.
     access: Access,
-    /// Whether its lines run across the depth.
+    /// Whether its lines run across K.
     pub(super) transposed: bool,
     /// Its axes in the order of its tensor map. Those of the batch along which it repeats are left out.
     pub(super) axes: Vec<usize>,
 }
 
 impl Side {
-    /// `None` unless the work is a product of two strided matrices.
+    /// `None` unless the work is a matmul of two strided matrices.
     pub(super) fn both(work: &Work) -> Option<[Self; 2]> {
         let [left, right] = as_matmul(work)?;
         let batch = left.view.shape.len() - 2;
-        Some([(left, batch + 1, batch), (right, batch, batch + 1)].map(|(access, depth, rows)| {
+        Some([(left, batch + 1, batch), (right, batch, batch + 1)].map(|(access, k_axis, rows)| {
             let strides = &access.view.strides;
-            let transposed = strides[depth] != 1;
-            let matrix = if transposed { [rows, depth] } else { [depth, rows] };
+            let transposed = strides[k_axis] != 1;
+            let matrix = if transposed { [rows, k_axis] } else { [k_axis, rows] };
             let axes = matrix.into_iter().chain((0..batch).rev().filter(|&axis| strides[axis] != 0)).collect();
             Self { access, transposed, axes }
         }))
