@@ -1,7 +1,8 @@
-//! Sums between cards, through NCCL or through RCCL, which has the same entry points. Either is opened at run time.
+//! All-reduce between cards, through NCCL or through RCCL, which has the same entry points. Either is opened at run
+//! time.
 //!
-//! Sums have a queue of their own, so the card's main one goes on with the backward pass. The host orders the two: it
-//! queues a sum once the main queue has reached an event, and uses the result once the sum's queue has drained.
+//! All-reduces have a queue of their own, so the card's main one goes on with the backward pass. The host orders the
+//! two: it queues one once the main queue has reached an event, and uses the result once its queue has drained.
 
 #![allow(unsafe_code)]
 
@@ -184,8 +185,8 @@ impl Ring {
         self.library.gpu.link.await_with(|driver| unsafe { driver.drain(queue) })
     }
 
-    /// Ends the sums that wait on the card, behind which freeing its memory would wait for ever. If one is just being
-    /// queued, its own thread does this afterwards.
+    /// Ends the all-reduces that wait on the card, behind which freeing its memory would wait for ever. If one is just
+    /// being queued, its own thread does this afterwards.
     pub fn abort(&self) {
         self.aborted.store(true, Ordering::SeqCst);
         if let Some(communicator) = self.communicator.try_lock().ok().and_then(|mut live| live.take()) {

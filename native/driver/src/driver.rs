@@ -121,7 +121,7 @@ pub unsafe trait Driver: Send + Sync {
     /// Waits for all that has been queued.
     fn synchronize(&self) -> Result<()>;
 
-    /// The name of the vendor's library for sums between cards, and what to ask the loader for.
+    /// The name of the vendor's library for all-reduce between cards, and what to ask the loader for.
     fn collectives(&self) -> (&'static str, PathBuf);
 
     /// Runs `work` with the card current, as that library needs.

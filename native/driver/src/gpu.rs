@@ -33,7 +33,7 @@ pub(crate) struct Module {
 }
 
 /// The right to queue launches, which one run has at a time, since all use the same temporaries.
-pub(crate) struct Turn<'a> {
+pub(crate) struct ArenaLock<'a> {
     pub(crate) arena: Handle,
     _guard: LockGuard<'a, Option<Buffer>>,
 }
@@ -54,7 +54,7 @@ impl Gpu {
         })
     }
 
-    /// Not to be called during a [`Turn`].
+    /// Not to be called under an [`ArenaLock`].
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.link.healthy()?;
         after_out_of_memory(self.pool.allocate(bytes), || {
@@ -78,10 +78,10 @@ impl Gpu {
     }
 
     /// Waits for other runs to be queued, and grows the arena to at least `bytes`.
-    pub(crate) fn turn(&self, bytes: usize) -> Result<Turn<'_>> {
+    pub(crate) fn lock_arena(&self, bytes: usize) -> Result<ArenaLock<'_>> {
         let mut guard = lock(&self.arena);
         let arena = guard.take().filter(|arena| arena.len() >= bytes).map_or_else(|| self.pool.allocate(bytes), Ok)?;
-        Ok(Turn { arena: guard.insert(arena).address(), _guard: guard })
+        Ok(ArenaLock { arena: guard.insert(arena).address(), _guard: guard })
     }
 
     pub(crate) fn has_module(&self, source: &Arc<str>) -> bool {

@@ -16,7 +16,7 @@ use tensorweft_graph::{DType, Error, Result, Sizes};
 use tensorweft_kernels::{Dispatch, GpuPlan, Place, Schedule, TensorMap, byte_len, compile_side_by_side};
 
 use crate::data::GpuArray;
-use crate::gpu::{Gpu, Module, Turn};
+use crate::gpu::{ArenaLock, Gpu, Module};
 use crate::link::{Event, Owned};
 use crate::pool::{Buffer, pack};
 use crate::tables::Tables;
@@ -32,7 +32,7 @@ pub(crate) struct Weights {
 pub(crate) struct Instance {
     /// By the addresses of the arena, the inputs and the outputs. `None` after the first run with them.
     graphs: Mutex<Recent<Vec<Handle>, Option<Owned>>>,
-    steps: Vec<Step>,
+    launches: Vec<PreparedLaunch>,
     tables: Tables,
     gpu: Arc<Gpu>,
     weights: Arc<Weights>,
@@ -42,7 +42,7 @@ pub(crate) struct Instance {
     outputs: Vec<(DType, Vec<usize>)>,
 }
 
-struct Step {
+struct PreparedLaunch {
     module: Arc<Module>,
     groups: u32,
     threads: u32,
@@ -70,9 +70,9 @@ impl Instance {
             |dispatch| gpu.module(&dispatch.shader.source).is_ok(),
         );
         let tables = Tables::new(&gpu, &dispatches)?;
-        let step = |dispatch: Dispatch| {
+        let prepare = |dispatch: Dispatch| {
             let shader = &dispatch.shader;
-            Ok(Step {
+            Ok(PreparedLaunch {
                 module: gpu.module(&shader.source).map_err(|error| plan.locate(&dispatch, error))?,
                 groups: dispatch.groups(),
                 threads: shader.threads,
@@ -83,11 +83,11 @@ impl Instance {
                 places: dispatch.places,
             })
         };
-        let steps = dispatches.into_iter().map(step).collect::<Result<_>>()?;
+        let launches = dispatches.into_iter().map(prepare).collect::<Result<_>>()?;
         let (slots, arena_bytes) = pack(slots);
         Ok(Self {
             graphs: Recent::new(CACHED_GRAPHS).into(),
-            steps,
+            launches,
             tables,
             gpu,
             weights,
@@ -100,26 +100,26 @@ impl Instance {
 
     pub(crate) fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<GpuArray>> {
         let ends = self.ends(inputs)?;
-        let turn = self.gpu.turn(self.arena_bytes)?;
-        self.tables.write(&self.gpu, sizes, &turn)?;
-        if !self.replay(&ends, &turn)? {
-            self.launch(&self.calls(&ends, &turn))?;
+        let arena_lock = self.gpu.lock_arena(self.arena_bytes)?;
+        self.tables.write(&self.gpu, sizes, &arena_lock)?;
+        if !self.replay(&ends, &arena_lock)? {
+            self.launch(&self.calls(&ends, &arena_lock))?;
         }
         Ok(ends.outputs)
     }
 
     pub(crate) fn profile(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Duration>> {
         let ends = self.ends(inputs)?;
-        let events = (0..=self.steps.len()).map(|_| Event::new(&self.gpu.link)).collect::<Result<Vec<_>>>()?;
-        let turn = self.gpu.turn(self.arena_bytes)?;
-        self.tables.write(&self.gpu, sizes, &turn)?;
-        let calls = self.calls(&ends, &turn);
+        let events = (0..=self.launches.len()).map(|_| Event::new(&self.gpu.link)).collect::<Result<Vec<_>>>()?;
+        let arena_lock = self.gpu.lock_arena(self.arena_bytes)?;
+        self.tables.write(&self.gpu, sizes, &arena_lock)?;
+        let calls = self.calls(&ends, &arena_lock);
         events[0].mark()?;
         for (call, end) in calls.chunks(1).zip(&events[1..]) {
             self.launch(call)?;
             end.mark()?;
         }
-        drop(turn);
+        drop(arena_lock);
         events.windows(2).map(|pair| pair[1].since(&pair[0])).collect()
     }
 
@@ -146,21 +146,21 @@ impl Instance {
         Ok(Ends { inputs, outputs: self.outputs.iter().map(output).collect::<Result<_>>()?, _uploads: uploads })
     }
 
-    fn calls(&self, ends: &Ends, turn: &Turn<'_>) -> Vec<Call<'_>> {
+    fn calls(&self, ends: &Ends, arena_lock: &ArenaLock<'_>) -> Vec<Call<'_>> {
         let address = |place: &Place| match *place {
             Place::Input(position) => ends.inputs[&position],
             Place::Output(position) => ends.outputs[position].buffer.address(),
             Place::Weight(position) => self.weights.buffer.address().offset(self.weights.offsets[position]),
-            Place::Slot(position) => turn.arena.offset(self.slots[position]),
+            Place::Slot(position) => arena_lock.arena.offset(self.slots[position]),
         };
-        let calls = self.steps.iter().map(|step| Call {
-            function: step.module.function,
-            groups: step.groups,
-            threads: step.threads,
-            shared_bytes: step.shared_bytes,
-            buffers: step.places.iter().map(address).chain(step.table).map(|address| address.0 as u64).collect(),
-            words: &step.words,
-            maps: &step.maps,
+        let calls = self.launches.iter().map(|launch| Call {
+            function: launch.module.function,
+            groups: launch.groups,
+            threads: launch.threads,
+            shared_bytes: launch.shared_bytes,
+            buffers: launch.places.iter().map(address).chain(launch.table).map(|address| address.0 as u64).collect(),
+            words: &launch.words,
+            maps: &launch.maps,
         });
         calls.collect()
     }
@@ -173,20 +173,20 @@ impl Instance {
     }
 
     /// Queues the run as a graph, if it is warm.
-    fn replay(&self, ends: &Ends, turn: &Turn<'_>) -> Result<bool> {
-        if self.steps.len() < 2 || !self.gpu.graphs.load(Ordering::Relaxed) {
+    fn replay(&self, ends: &Ends, arena_lock: &ArenaLock<'_>) -> Result<bool> {
+        if self.launches.len() < 2 || !self.gpu.graphs.load(Ordering::Relaxed) {
             return Ok(false);
         }
         let inputs = self.inputs.iter().map(|(position, _)| ends.inputs[position]);
         let outputs = ends.outputs.iter().map(|output| output.buffer.address());
-        let addresses: Vec<Handle> = [turn.arena].into_iter().chain(inputs).chain(outputs).collect();
+        let addresses: Vec<Handle> = [arena_lock.arena].into_iter().chain(inputs).chain(outputs).collect();
         let mut graphs = lock(&self.graphs);
         let Some(graph) = graphs.get(&addresses) else {
             graphs.insert(addresses, None);
             return Ok(false);
         };
         if graph.is_none() {
-            *graph = self.record(ends, turn)?;
+            *graph = self.record(ends, arena_lock)?;
         }
         let Some(graph) = graph else { return Ok(false) };
         self.gpu.link.counters.add(Counter::Submits, 1);
@@ -195,9 +195,10 @@ impl Instance {
         self.gpu.link.call(|driver| unsafe { driver.launch_graph(graph.handle()) }).map(|()| true)
     }
 
-    fn record(&self, ends: &Ends, turn: &Turn<'_>) -> Result<Option<Owned>> {
-        // SAFETY: the calls follow the schedule, and the turn keeps other threads from recording.
-        let graph = self.gpu.link.own(Kind::Graph, |driver| unsafe { driver.record_graph(&self.calls(ends, turn)) });
+    fn record(&self, ends: &Ends, arena_lock: &ArenaLock<'_>) -> Result<Option<Owned>> {
+        // SAFETY: the calls follow the schedule, and the arena lock keeps other threads from recording.
+        let graph =
+            self.gpu.link.own(Kind::Graph, |driver| unsafe { driver.record_graph(&self.calls(ends, arena_lock)) });
         self.gpu.link.healthy()?;
         if let Err(error) = &graph {
             self.gpu.graphs.store(false, Ordering::Relaxed);

@@ -6,7 +6,7 @@ use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{Arguments, Dispatch};
 
 use crate::Handle;
-use crate::gpu::{Gpu, Turn};
+use crate::gpu::{ArenaLock, Gpu};
 use crate::pool::Buffer;
 
 /// What one launch loads, or each of several that are alike.
@@ -34,7 +34,7 @@ impl Tables {
         let mut tables = Vec::new();
         let mut bytes = 0;
         for table in dispatches.iter().filter(|dispatch| dispatch.arguments.varies()).map(Table::of) {
-            if tables.iter().all(|(own, _)| *own != table) {
+            if tables.iter().all(|(known, _)| *known != table) {
                 let offset = bytes;
                 bytes += table.arguments.table_bytes();
                 tables.push((table, offset));
@@ -47,12 +47,12 @@ impl Tables {
     /// `None` if the arguments of `dispatch` do not vary.
     pub(crate) fn address(&self, dispatch: &Dispatch) -> Option<Handle> {
         let wanted = Table::of(dispatch);
-        let (_, offset) = self.tables.iter().find(|(own, _)| *own == wanted)?;
+        let (_, offset) = self.tables.iter().find(|(known, _)| *known == wanted)?;
         Some(self.buffer.as_ref()?.address().offset(*offset))
     }
 
-    /// Fills the tables for the launches of this turn.
-    pub(crate) fn write(&self, gpu: &Gpu, sizes: &Sizes, _: &Turn<'_>) -> Result<()> {
+    /// Fills the tables for the launches that are queued under this lock.
+    pub(crate) fn write(&self, gpu: &Gpu, sizes: &Sizes, _: &ArenaLock<'_>) -> Result<()> {
         let Some(buffer) = &self.buffer else { return Ok(()) };
         let mut bytes = Vec::with_capacity(buffer.len());
         for (table, offset) in &self.tables {

@@ -23,7 +23,7 @@ fn best(advertised: &[CooperativeMatrixProperties], subgroup: u32, has_f16: bool
         advertised.iter().any(|it| ([it.m_size, it.n_size, it.k_size], it.ab_type, it.cr_type) == wanted)
     };
     let of_side = |side| Cooperative { side, subgroup, f16: has_f16 && takes(side, F16), f32: takes(side, F32) };
-    [16, 8].into_iter().map(of_side).find(|own| own.f16 || own.f32)
+    [16, 8].into_iter().map(of_side).find(|matrices| matrices.f16 || matrices.f32)
 }
 
 #[cfg(test)]

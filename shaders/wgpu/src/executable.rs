@@ -67,7 +67,7 @@ impl Executable for Loaded {
             let sizes = &*self.plan.schedule_sizes(sizes);
             if lock(&self.instances).get(sizes).is_none() {
                 self.plan.generate_in_steps(sizes).await?;
-                self.gpu.compile_ahead(&self.plan.schedule(sizes)?.dispatches).await?;
+                self.gpu.precompile(&self.plan.schedule(sizes)?.dispatches).await?;
                 self.instance(sizes)?;
             }
             self.gpu.keep_pace().await

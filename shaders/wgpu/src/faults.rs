@@ -25,10 +25,14 @@ pub(crate) struct Faults {
 impl Faults {
     pub(crate) fn watch(id: &str, device: &wgpu::Device) -> Self {
         let fatal = Arc::new(OnceLock::new());
-        let (own, slot) = (id.to_string(), fatal.clone());
-        device.set_device_lost_callback(move |_, reason| _ = slot.set(lost(&own, reason)));
-        let (own, slot) = (id.to_string(), fatal.clone());
-        device.on_uncaptured_error(Arc::new(move |error| _ = slot.set(lost(&own, translate(&own, &error).message()))));
+        let device_id = id.to_string();
+        let slot = fatal.clone();
+        device.set_device_lost_callback(move |_, reason| _ = slot.set(lost(&device_id, reason)));
+        let device_id = id.to_string();
+        let slot = fatal.clone();
+        device.on_uncaptured_error(Arc::new(move |error| {
+            _ = slot.set(lost(&device_id, translate(&device_id, &error).message()))
+        }));
         Self { id: id.into(), fatal, awaited: Mutex::default() }
     }
 
@@ -79,7 +83,7 @@ impl Faults {
     }
 
     /// Waits for the verdict on all work so far.
-    pub(crate) async fn settled(&self) -> Result<()> {
+    pub(crate) async fn await_verdicts(&self) -> Result<()> {
         let awaited = std::mem::take(&mut *lock(&self.awaited));
         for verdict in awaited {
             self.late(verdict.await);

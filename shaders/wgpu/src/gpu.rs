@@ -32,7 +32,7 @@ pub(crate) struct Gpu {
     pub(crate) counters: Counters,
     pub(crate) pool: Pool,
     #[cfg(target_family = "wasm")]
-    pub(crate) ahead: crate::ahead::Ahead,
+    pub(crate) async_compiler: crate::async_compiler::AsyncCompiler,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
     pub(crate) max_iterations: u64,
     faults: Faults,
@@ -51,7 +51,7 @@ impl Gpu {
             counters: Counters::default(),
             pool: Pool::default(),
             #[cfg(target_family = "wasm")]
-            ahead: Default::default(),
+            async_compiler: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
             batch: Mutex::default(),
             staged: AtomicUsize::new(0),
@@ -135,16 +135,16 @@ impl Gpu {
         let batch = &mut *lock(&self.batch);
         if batch.is_empty() || bytes.len() > BATCHED_UPLOAD_BYTES {
             self.flush(batch)?;
-            return self.write_ahead(batch, buffer, bytes);
+            return self.write_through_queue(batch, buffer, bytes);
         }
         let size = (bytes.len() as u64).next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
         let staging = self.buffer(buffer_bytes(bytes.len()), BufferUsages::COPY_SRC | BufferUsages::COPY_DST)?;
-        self.write_ahead(batch, &staging, bytes)?;
+        self.write_through_queue(batch, &staging, bytes)?;
         self.checked(|| batch.add_upload(&self.device, staging, buffer, size))
     }
 
     /// The queue's own write, which comes before the commands that wait.
-    fn write_ahead(&self, batch: &mut Batch, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+    fn write_through_queue(&self, batch: &mut Batch, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
         let mut last = [0; 4];
         last[..tail.len()].copy_from_slice(tail);
@@ -253,7 +253,7 @@ impl Gpu {
         self.queue.on_submitted_work_done(move || _ = sender.send(()));
         self.wait(None)?;
         done.await.map_err(|_| self.faults.lose("its work never finished"))?;
-        self.faults.settled().await
+        self.faults.await_verdicts().await
     }
 
     /// The first `len` bytes of `buffer`, after all the commands so far. Reads that are all asked for before the first
@@ -269,7 +269,7 @@ impl Gpu {
                     mapped.await
                 }
             };
-            self.faults.settled().await?;
+            self.faults.await_verdicts().await?;
             let view = mapped.ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..).ok());
             let bytes = view.ok_or_else(|| self.faults.lose("a result could not be read back"))?[..len].to_vec();
             staging.unmap();

@@ -22,7 +22,7 @@ pub const SUBMIT_BUDGET: u64 = 1 << 35;
 /// A caller that never reads its results waits once it is this many runs ahead of the device.
 pub(crate) const RUNS_IN_FLIGHT: usize = 4;
 
-/// For each step. Runs that feed each other alternate between two or three sets of buffers.
+/// For each dispatch call. Runs that feed each other alternate between two or three sets of buffers.
 const CACHED_BIND_GROUPS: usize = 4;
 
 pub(crate) struct Instance {
@@ -34,13 +34,13 @@ pub(crate) struct Instance {
     varying: Uniforms,
     inputs: Vec<(usize, usize)>,
     outputs: Vec<(DType, Vec<usize>)>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) calls: Vec<DispatchCall>,
     /// Held while a run is submitted. The queue works in order, so the next run may then use the same temporaries.
-    turn: Mutex<Turn>,
+    run_state: Mutex<RunState>,
 }
 
 #[derive(Default)]
-pub(crate) struct Turn {
+pub(crate) struct RunState {
     /// Where inputs that come from the host go, by position.
     uploads: HashMap<usize, Buffer>,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
@@ -48,8 +48,7 @@ pub(crate) struct Turn {
     bytes_read_back: u64,
 }
 
-/// One dispatch call.
-pub(crate) struct Step {
+pub(crate) struct DispatchCall {
     /// The position among the report's launches.
     pub(crate) launch: usize,
     pipeline: Pipeline,
@@ -82,8 +81,8 @@ impl Instance {
         let Schedule { dispatches, slots, inputs, outputs } = plan.schedule(sizes)?;
         let slots = slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;
         #[cfg(not(target_family = "wasm"))]
-        gpu.compile_ahead(&dispatches);
-        let mut steps = Vec::new();
+        gpu.precompile(&dispatches);
+        let mut calls = Vec::new();
         let mut fixed = Blocks::default();
         let mut varying = Blocks::default();
         for (launch, dispatch) in dispatches.iter().enumerate() {
@@ -98,9 +97,10 @@ impl Instance {
             let windows = gpu.windows(&dispatch.bytes).map_err(locate)?;
             let mut bindings = Vec::new();
             for ((&place, &bytes), &count) in dispatch.places.iter().zip(&dispatch.bytes).zip(&windows.counts) {
-                let step = if count == 1 { bytes } else { windows.bytes };
-                bindings
-                    .extend((0..count as u64).map(|window| (place, window * step, step.min(bytes - window * step))));
+                let stride = if count == 1 { bytes } else { windows.bytes };
+                bindings.extend(
+                    (0..count as u64).map(|window| (place, window * stride, stride.min(bytes - window * stride))),
+                );
             }
             let pipeline = gpu
                 .pipeline(
@@ -111,7 +111,7 @@ impl Instance {
                 .map_err(locate)?;
             for piece in dispatch.pieces(SUBMIT_BUDGET) {
                 let varies = dispatch.arguments.varies();
-                steps.push(Step {
+                calls.push(DispatchCall {
                     launch,
                     pipeline: pipeline.clone(),
                     bindings: bindings.clone(),
@@ -125,7 +125,18 @@ impl Instance {
         let fixed = Uniforms::new(&gpu, fixed)?;
         let fixed_grids = fixed.write(&gpu, sizes)?;
         let varying = Uniforms::new(&gpu, varying)?;
-        Ok(Self { gpu, weights, slots, fixed, fixed_grids, varying, inputs, outputs, steps, turn: Mutex::default() })
+        Ok(Self {
+            gpu,
+            weights,
+            slots,
+            fixed,
+            fixed_grids,
+            varying,
+            inputs,
+            outputs,
+            calls,
+            run_state: Mutex::default(),
+        })
     }
 
     /// The device memory that the instance may keep between runs.
@@ -134,36 +145,37 @@ impl Instance {
     }
 
     pub(crate) fn run(self: &Arc<Self>, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        let mut turn = lock(&self.turn);
+        let mut run_state = lock(&self.run_state);
         // A read waits for all that was submitted before it.
         let bytes_read_back = self.gpu.counters.read()[Counter::BytesReadBack];
-        if std::mem::replace(&mut turn.bytes_read_back, bytes_read_back) != bytes_read_back {
-            turn.in_flight.clear();
+        if std::mem::replace(&mut run_state.bytes_read_back, bytes_read_back) != bytes_read_back {
+            run_state.in_flight.clear();
         }
-        if turn.in_flight.len() == RUNS_IN_FLIGHT {
-            self.gpu.wait(turn.in_flight.pop_front())?;
+        if run_state.in_flight.len() == RUNS_IN_FLIGHT {
+            self.gpu.wait(run_state.in_flight.pop_front())?;
         }
-        let ends = self.ends(sizes, inputs, &mut turn)?;
-        let (mut left, mut last) = (&self.steps[..], None);
+        let ends = self.ends(sizes, inputs, &mut run_state)?;
+        let mut left = &self.calls[..];
+        let mut last = None;
         while !left.is_empty() {
             let mut total = 0u64;
-            let over = left.iter().position(|step| {
-                total = total.saturating_add(step.instructions);
+            let over = left.iter().position(|call| {
+                total = total.saturating_add(call.instructions);
                 total > SUBMIT_BUDGET
             });
             let batch;
             (batch, left) = left.split_at(over.unwrap_or(left.len()).max(1));
-            let instructions = batch.iter().map(|step| step.instructions).sum();
+            let instructions = batch.iter().map(|call| call.instructions).sum();
             let used = || Box::new((self.clone(), ends.clone())) as _;
             last = self.gpu.enqueue(instructions, used, |encoder| self.encode(encoder, batch, &ends, None))?;
         }
-        turn.in_flight.extend(last);
+        run_state.in_flight.extend(last);
         let outputs = ends.outputs.into_iter().zip(&self.outputs);
         Ok(outputs.map(|(buffer, (dtype, shape))| GpuArray::data(&self.gpu, buffer, *dtype, shape)).collect())
     }
 
     /// Brings the inputs and the varying arguments to the device, and finds buffers for the outputs.
-    pub(crate) fn ends(&self, sizes: &Sizes, inputs: &[Data], turn: &mut Turn) -> Result<Ends> {
+    pub(crate) fn ends(&self, sizes: &Sizes, inputs: &[Data], run_state: &mut RunState) -> Result<Ends> {
         let outputs = self.outputs.iter().map(|(dtype, shape)| self.gpu.storage(byte_len(*dtype, shape)));
         let mut ends = Ends {
             inputs: HashMap::new(),
@@ -178,9 +190,10 @@ impl Instance {
                     GpuArray::on(&self.gpu, &**data).ok_or_else(|| misfit("is on another device"))?.buffer.clone()
                 }
                 Data::Host(array) => {
-                    let buffer = turn.uploads.get(&position).cloned().map_or_else(|| self.gpu.storage(bytes), Ok)?;
+                    let buffer =
+                        run_state.uploads.get(&position).cloned().map_or_else(|| self.gpu.storage(bytes), Ok)?;
                     self.gpu.write(&buffer, array.bytes())?;
-                    turn.uploads.insert(position, buffer.clone());
+                    run_state.uploads.insert(position, buffer.clone());
                     buffer
                 }
             };
@@ -189,40 +202,40 @@ impl Instance {
         Ok(ends)
     }
 
-    /// Records `steps` as one pass.
+    /// Records `calls` as one pass.
     pub(crate) fn encode(
         &self,
         encoder: &mut wgpu::CommandEncoder,
-        steps: &[Step],
+        calls: &[DispatchCall],
         ends: &Ends,
         timestamp_writes: Option<wgpu::ComputePassTimestampWrites<'_>>,
     ) -> Result<()> {
         let encoded = self.gpu.checked(|| {
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            for step in steps {
-                let [width, rows] = if step.varies { &ends.varying_grids } else { &self.fixed_grids }[step.block];
+            for call in calls {
+                let [width, rows] = if call.varies { &ends.varying_grids } else { &self.fixed_grids }[call.block];
                 if width > 0 {
-                    pass.set_pipeline(&step.pipeline.compute);
-                    self.bind(&mut pass, step, ends);
+                    pass.set_pipeline(&call.pipeline.compute);
+                    self.bind(&mut pass, call, ends);
                     pass.dispatch_workgroups(width, rows, 1);
                 }
             }
         });
         if encoded.is_err() {
             // It may be a new bind group that failed.
-            steps.iter().for_each(|step| *lock(&step.bind_groups) = Recent::new(CACHED_BIND_GROUPS));
+            calls.iter().for_each(|call| *lock(&call.bind_groups) = Recent::new(CACHED_BIND_GROUPS));
         }
         encoded
     }
 
-    fn bind(&self, pass: &mut wgpu::ComputePass<'_>, step: &Step, ends: &Ends) {
-        let own = step.bindings.iter().filter(|(place, ..)| matches!(place, Place::Input(_) | Place::Output(_)));
-        let ids: Vec<u64> = own.map(|&(place, ..)| self.buffer(place, ends).id()).collect();
-        let mut cache = lock(&step.bind_groups);
+    fn bind(&self, pass: &mut wgpu::ComputePass<'_>, call: &DispatchCall, ends: &Ends) {
+        let per_run = call.bindings.iter().filter(|(place, ..)| matches!(place, Place::Input(_) | Place::Output(_)));
+        let ids: Vec<u64> = per_run.map(|&(place, ..)| self.buffer(place, ends).id()).collect();
+        let mut cache = lock(&call.bind_groups);
         if let Some(cached) = cache.get(&ids) {
             return pass.set_bind_group(0, &*cached, &[]);
         }
-        let bind_group = self.bind_group(step, ends);
+        let bind_group = self.bind_group(call, ends);
         pass.set_bind_group(0, &bind_group, &[]);
         cache.insert(ids, bind_group);
     }
@@ -236,15 +249,15 @@ impl Instance {
         }
     }
 
-    fn bind_group(&self, step: &Step, ends: &Ends) -> wgpu::BindGroup {
-        let arguments = if step.varies { &self.varying } else { &self.fixed }.binding(step.block);
-        let bindings = [arguments].into_iter().chain(step.bindings.iter().map(|&(place, offset, size)| {
+    fn bind_group(&self, call: &DispatchCall, ends: &Ends) -> wgpu::BindGroup {
+        let arguments = if call.varies { &self.varying } else { &self.fixed }.binding(call.block);
+        let bindings = [arguments].into_iter().chain(call.bindings.iter().map(|&(place, offset, size)| {
             wgpu::BufferBinding { buffer: self.buffer(place, ends), offset, size: wgpu::BufferSize::new(size) }
         }));
         let entry =
             |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) };
         let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();
-        let layout = &step.pipeline.layout;
+        let layout = &call.pipeline.layout;
         self.gpu.counters.add(Counter::BindGroups, 1);
         self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
     }

@@ -8,7 +8,7 @@
 
 mod adapter;
 #[cfg(target_family = "wasm")]
-mod ahead;
+mod async_compiler;
 mod backend;
 mod batch;
 mod buffer;

@@ -43,7 +43,7 @@ impl Gpu {
     /// Makes the pipelines that `dispatches` lack, on several threads. One whose tensors take several bindings has
     /// another text, and is left for later.
     #[cfg(not(target_family = "wasm"))]
-    pub(crate) fn compile_ahead(&self, dispatches: &[Dispatch]) {
+    pub(crate) fn precompile(&self, dispatches: &[Dispatch]) {
         let is_whole =
             |bytes: &[u64]| self.windows(bytes).is_ok_and(|windows| windows.counts.iter().all(|&count| count == 1));
         tensorweft_kernels::compile_side_by_side(
@@ -55,7 +55,7 @@ impl Gpu {
 
     /// Makes the pipelines that `dispatches` lack, while the browser goes on drawing.
     #[cfg(target_family = "wasm")]
-    pub(crate) async fn compile_ahead(&self, dispatches: &[Dispatch]) -> Result<()> {
+    pub(crate) async fn precompile(&self, dispatches: &[Dispatch]) -> Result<()> {
         let mut missing: Vec<(&Shader, usize)> = Vec::new();
         for dispatch in dispatches {
             let shader = &dispatch.shader;
@@ -64,10 +64,10 @@ impl Gpu {
                 missing.push((shader, dispatch.places.len()));
             }
         }
-        self.ahead.compile(&self.device, &missing).await;
+        self.async_compiler.compile(&self.device, &missing).await;
         for (shader, buffers) in missing {
             self.pipeline(shader, buffers, shader.outputs)?;
-            self.ahead.release(shader);
+            self.async_compiler.release(shader);
         }
         Ok(())
     }

@@ -8,33 +8,33 @@ use web_time::Instant;
 use wgpu::BufferUsages;
 
 use crate::gpu::Gpu;
-use crate::instance::{Ends, Instance, Step, Turn};
+use crate::instance::{DispatchCall, Ends, Instance, RunState};
 
 pub(crate) async fn profile(gpu: &Gpu, instance: &Instance, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Duration>> {
-    let ends = instance.ends(sizes, inputs, &mut Turn::default())?;
-    let mut times = vec![Duration::ZERO; instance.steps.last().map_or(0, |step| step.launch + 1)];
-    for steps in instance.steps.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2) {
+    let ends = instance.ends(sizes, inputs, &mut RunState::default())?;
+    let mut times = vec![Duration::ZERO; instance.calls.last().map_or(0, |call| call.launch + 1)];
+    for calls in instance.calls.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2) {
         let measured = match gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            true => by_timestamps(gpu, instance, steps, &ends).await?,
-            false => by_clock(gpu, instance, steps, &ends).await?,
+            true => by_timestamps(gpu, instance, calls, &ends).await?,
+            false => by_clock(gpu, instance, calls, &ends).await?,
         };
-        steps.iter().zip(measured).for_each(|(step, time)| times[step.launch] += time);
+        calls.iter().zip(measured).for_each(|(call, time)| times[call.launch] += time);
     }
     Ok(times)
 }
 
-async fn by_timestamps(gpu: &Gpu, instance: &Instance, steps: &[Step], ends: &Ends) -> Result<Vec<Duration>> {
-    let count = 2 * steps.len() as u32;
+async fn by_timestamps(gpu: &Gpu, instance: &Instance, calls: &[DispatchCall], ends: &Ends) -> Result<Vec<Duration>> {
+    let count = 2 * calls.len() as u32;
     let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
     let query_set = gpu.checked(|| gpu.device.create_query_set(&descriptor))?;
-    for (at, step) in (0..).zip(steps.chunks(1)) {
+    for (at, call) in (0..).zip(calls.chunks(1)) {
         let writes = wgpu::ComputePassTimestampWrites {
             query_set: &query_set,
             beginning_of_pass_write_index: Some(2 * at),
             end_of_pass_write_index: Some(2 * at + 1),
         };
         let mut encoder = gpu.encoder();
-        instance.encode(&mut encoder, step, ends, Some(writes))?;
+        instance.encode(&mut encoder, call, ends, Some(writes))?;
         gpu.submit(Some(encoder))?;
     }
     gpu.idle().await?;
@@ -50,13 +50,13 @@ async fn by_timestamps(gpu: &Gpu, instance: &Instance, steps: &[Step], ends: &En
     Ok(ticks.chunks(2).map(time).collect())
 }
 
-async fn by_clock(gpu: &Gpu, instance: &Instance, steps: &[Step], ends: &Ends) -> Result<Vec<Duration>> {
+async fn by_clock(gpu: &Gpu, instance: &Instance, calls: &[DispatchCall], ends: &Ends) -> Result<Vec<Duration>> {
     gpu.submit(None)?;
     gpu.idle().await?;
     let mut times = Vec::new();
-    for step in steps.chunks(1) {
+    for call in calls.chunks(1) {
         let mut encoder = gpu.encoder();
-        instance.encode(&mut encoder, step, ends, None)?;
+        instance.encode(&mut encoder, call, ends, None)?;
         let start = Instant::now();
         gpu.submit(Some(encoder))?;
         gpu.idle().await?;

@@ -35,7 +35,7 @@ impl Blocks {
     /// Returns the block's position. Those that vary are shared, so that a run has few to work out.
     pub(crate) fn add(&mut self, dispatch: &Dispatch, piece: Range<u32>) -> usize {
         let block = Block { arguments: dispatch.arguments.clone(), piece, planned: dispatch.groups() };
-        let same = if dispatch.arguments.varies() { self.0.iter().position(|own| *own == block) } else { None };
+        let same = if dispatch.arguments.varies() { self.0.iter().position(|known| *known == block) } else { None };
         same.unwrap_or_else(|| {
             self.0.push(block);
             self.0.len() - 1

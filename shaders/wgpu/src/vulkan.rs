@@ -40,7 +40,7 @@ mod platform {
         let (shared, device) = (adapter.shared_instance(), adapter.raw_physical_device());
         // SAFETY: the device belongs to this instance, which the adapter keeps alive.
         let memory = unsafe { shared.raw_instance().get_physical_device_memory_properties(device) };
-        let own =
+        let local_heaps =
             memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
 
         // wgpu drops the id of a card at bus 0, device 0, which is where Hyper-V puts every card.
@@ -53,7 +53,7 @@ mod platform {
             unsafe { shared.raw_instance().get_physical_device_properties2(device, &mut properties) };
             format!("{:04x}:{:02x}:{:02x}.{}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function)
         });
-        Some((own.map(|heap| heap.size).max()?, pci_id.filter(|id| id != "0000:00:00.0")))
+        Some((local_heaps.map(|heap| heap.size).max()?, pci_id.filter(|id| id != "0000:00:00.0")))
     }
 
     /// The multiprocessors or compute units, which only NVIDIA's and AMD's extensions tell.

@@ -1,4 +1,4 @@
-//! Has a browser compile shaders in the background.
+//! Async compilation: has a browser compile shaders in the background.
 //!
 //! wgpu only creates pipelines synchronously, which holds up the process that also draws the page. So the same
 //! pipelines are first asked for through the browser's own asynchronous call, and wgpu's are then found in its cache.
@@ -32,9 +32,9 @@ extern "C" {
 
 /// The compilations that have been started, by source. The browser's cache keeps a pipeline while its promise is here.
 #[derive(Default)]
-pub(crate) struct Ahead(RefCell<Recent<Arc<str>, Promise>>);
+pub(crate) struct AsyncCompiler(RefCell<Recent<Arc<str>, Promise>>);
 
-impl Ahead {
+impl AsyncCompiler {
     /// Waits for each shader, which binds that many storage buffers. A failure is not reported, since wgpu's call then
     /// meets it too.
     pub(crate) async fn compile(&self, device: &wgpu::Device, shaders: &[(&Shader, usize)]) {
