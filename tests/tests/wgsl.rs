@@ -67,7 +67,7 @@ fn check_family(family: &Family) -> Result<(), String> {
         // Those of Apple's GPUs and of NVIDIA's.
         let matrices = [8, 16].map(|side| Cooperative { side, subgroup: 32, f16: true, f32: side == 8 });
         let matrices = matrices.into_iter().filter(|_| family.name.starts_with("matrix_"));
-        let cooperating = matrices.map(|own| (WgslTarget { cooperative: Some(own), ..targets[3] }, true));
+        let cooperating = matrices.map(|shape| (WgslTarget { cooperative: Some(shape), ..targets[3] }, true));
         let plain = targets.into_iter().flat_map(|target| [(target, true), (target, false)]);
         for (target, fuse) in plain.chain(cooperating) {
             let program = compile(&case.graph, target, fuse);

@@ -16,7 +16,7 @@ use ash::vk;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The driver's figures for a shader, under its own names, such as `VGPRs`, `Spilled VGPRs` and `Latency`.
+/// The driver's metrics for a shader, under its own names, such as `VGPRs`, `Spilled VGPRs` and `Latency`.
 pub type Statistics = BTreeMap<String, u64>;
 
 /// RDNA 2, as in the Radeon RX 6800.

@@ -4,7 +4,7 @@ use tensorweft_cases::warm_difference;
 use tensorweft_graph::{DType, ErrorKind};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::standin::Scenario;
-use tensorweft_tests::{Case, HOPPER_PRODUCTS, hopper_case, kernel_names};
+use tensorweft_tests::{Case, HOPPER_GEMMS, hopper_case, kernel_names};
 
 use crate::faults::assert_fails;
 use crate::kernels::assert_right;
@@ -23,7 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         |name: &str, edit: &str, finding: &str| scenario(name, stops).with("EDIT", edit).finds("race").logs(finding, 1);
     vec![
         // With two cores, a persistent workgroup takes several tiles.
-        scenario("products", products).with("CORES", 2).never_logs("known-answer"),
+        scenario("gemms", gemms).with("CORES", 2).never_logs("known-answer"),
         scenario("graphs_keep_their_tensor_maps", replayed).with("TRACE", 1).logs(GRAPH_LAUNCH, 1),
         scenario("not_on_a_later_card", takes_mma).with("CARDS", "10.0").never_logs("known-answer"),
         scenario("not_with_an_old_driver", takes_mma).with("VERSION", 11_080).never_logs("known-answer"),
@@ -43,10 +43,10 @@ pub fn scenarios() -> Vec<Scenario> {
         wrong("mutants::another_stride", "0x40000040|0x40000040|0x40000020"),
         wrong("mutants::another_leading_offset", "0x2000000|0x2000000|0x1000000"),
         wrong("mutants::an_operand_not_transposed", "wgmma.mma_async|0, 1;|0, 0;"),
-        racy("mutants::the_last_products_not_awaited", "wait_group.sync.aligned 0|0|1", "before it was waited for"),
+        racy("mutants::the_last_wgmmas_not_awaited", "wait_group.sync.aligned 0|0|1", "before it was waited for"),
         racy("mutants::a_block_refilled_too_soon", "wait_group.sync.aligned 1|1|2", "may be reading it"),
         racy("mutants::too_few_bytes_expected", "expect_tx|49152|16384", "has not been waited for"),
-        racy("mutants::no_fence_before_products", "wgmma.fence|wgmma.fence.sync.aligned;|", "no wgmma.fence"),
+        racy("mutants::no_fence_before_wgmmas", "wgmma.fence|wgmma.fence.sync.aligned;|", "no wgmma.fence"),
         racy("mutants::no_proxy_fence", "fence.proxy|fence.proxy.async.shared::cta;|", "no proxy fence"),
     ]
 }
@@ -55,9 +55,9 @@ fn unit(case: &Case, device: &DeviceHandle) -> String {
     kernel_names(case, device)[0].rsplit_once('_').unwrap().0.into()
 }
 
-fn products() {
+fn gemms() {
     let device = device();
-    for number in 0..HOPPER_PRODUCTS.count {
+    for number in 0..HOPPER_GEMMS.count {
         let (case, is_meant) = hopper_case(number, &device);
         let generator = unit(&case, &device);
         assert!(generator.ends_with(if is_meant { "_wgmma" } else { "_mma" }), "{} takes {generator}", case.name);
@@ -88,7 +88,7 @@ fn falls_back() {
 }
 
 fn stops() {
-    let (device, case) = (device(), HOPPER_PRODUCTS.case(SPLIT));
+    let (device, case) = (device(), HOPPER_GEMMS.case(SPLIT));
     let outcome = Program::compile(case.graph.clone(), &device, true).and_then(|_| {
         let (case, _) = hopper_case(SPLIT, &device);
         run(&Program::compile(case.graph, &device, true)?, &case.inputs)

@@ -51,7 +51,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 pub fn case(family: &str, number: usize) -> Case {
-    GPU_FAMILIES.iter().find(|own| own.name == family).unwrap().case(number)
+    GPU_FAMILIES.iter().find(|known| known.name == family).unwrap().case(number)
 }
 
 pub fn uses_matrices(case: &Case, device: &DeviceHandle) -> bool {
@@ -74,9 +74,10 @@ fn run_family(family: &Family, card: usize) {
         let (known, mut is_meant) = (kinds.len(), false);
         kinds.extend(sources(&case, &device).into_iter().map(|(kind, source)| (kind, source.contains("mma.sync"))));
         if MATRIX_FAMILIES.contains(&family.name) {
-            let (dtype, depth) = (case.inputs[0].dtype(), case.inputs[0].shape()[2]);
-            // In f32, the panels of a wider head do not fit in shared memory.
-            let fits = family.name != "matrix_attention" || dtype != F32 || depth <= 64;
+            let dtype = case.inputs[0].dtype();
+            let head_size = case.inputs[0].shape()[2];
+            // In f32, the tiles of a wider head do not fit in shared memory.
+            let fits = family.name != "matrix_attention" || dtype != F32 || head_size <= 64;
             is_meant = on_matrices.contains(&dtype) && fits;
             assert_eq!(uses_matrices(&case, &device), is_meant, "whether {} uses matrix instructions", case.name);
         }

@@ -95,7 +95,7 @@ fn run(family: &Family, numbers: &[usize], card: usize) {
 }
 
 pub fn case(family: &str, number: usize) -> Case {
-    GPU_FAMILIES.iter().find(|own| own.name == family).unwrap().case(number)
+    GPU_FAMILIES.iter().find(|known| known.name == family).unwrap().case(number)
 }
 
 pub fn uses_matrices(case: &Case, device: &DeviceHandle) -> bool {

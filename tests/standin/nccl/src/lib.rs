@@ -1,7 +1,7 @@
 //! For tests: NCCL's entry points, for the stand-ins of CUDA and ROCm to export. Ranks meet through files.
 //!
-//! It is written from `nccl.h`, and shares no code with the product. As in NCCL, a sum is only queued on its stream, the
-//! card must be current when a communicator is made, and two ranks cannot share a card.
+//! It is written from `nccl.h`, and shares no code with the product. As in NCCL, an all-reduce is only queued on its
+//! stream, the card must be current when a communicator is made, and two ranks cannot share a card.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -58,11 +58,13 @@ impl Communicator {
     }
 
     /// Every rank's bytes; fewer, if the communicator is ended first.
-    fn exchange(&self, own: &[u8]) -> Vec<Vec<u8>> {
+    fn exchange(&self, contribution: &[u8]) -> Vec<Vec<u8>> {
         let round = self.rounds.fetch_add(1, Ordering::Relaxed);
         let path = |rank| self.folder.join(format!("{round}-{rank}"));
         let draft = path(self.rank).with_extension("draft");
-        fs::write(&draft, own).and_then(|()| fs::rename(draft, path(self.rank))).expect("the folder can be written");
+        fs::write(&draft, contribution)
+            .and_then(|()| fs::rename(draft, path(self.rank)))
+            .expect("the folder can be written");
         let stalls = fault().strip_prefix("stall-after-").is_some_and(|sums| round > sums.parse().expect("a number"));
         let wait = |rank| {
             while !self.ended.load(Ordering::Relaxed) {
@@ -81,8 +83,8 @@ impl Communicator {
         let all = self.exchange(floats);
         assert!(all.iter().all(|other| other.len() == floats.len()), "stand-in: the ranks sum different lengths");
         let right = fault() != "wrong-sums";
-        for (at, own) in floats.as_chunks_mut::<4>().0.iter_mut().enumerate().filter(|_| right) {
-            *own = all.iter().map(|other| f32::from_le_bytes(other.as_chunks().0[at])).sum::<f32>().to_le_bytes();
+        for (at, float) in floats.as_chunks_mut::<4>().0.iter_mut().enumerate().filter(|_| right) {
+            *float = all.iter().map(|other| f32::from_le_bytes(other.as_chunks().0[at])).sum::<f32>().to_le_bytes();
         }
     }
 }
@@ -97,8 +99,8 @@ pub struct Sum {
 
 pub static QUEUED: Mutex<Vec<Sum>> = Mutex::new(Vec::new());
 
-/// Does the sums of a stream that is waited for. `reach` lends a range of the card's memory as it is now, and is not held
-/// while other ranks are waited for.
+/// Does the all-reduces of a stream that is waited for. `reach` lends a range of the card's memory as it is now, and is
+/// not held while other ranks are waited for.
 pub fn drain(stream: usize, reach: impl Fn(usize, usize, &mut dyn FnMut(&mut [u8])) -> Option<()>) {
     let sums: Vec<Sum> = QUEUED.lock().expect("a panic aborts").extract_if(.., |sum| sum.stream == stream).collect();
     for Sum { communicator, address, bytes, .. } in sums {

@@ -27,11 +27,11 @@ pub enum Meeting {
     MfmaBf16,
     WmmaF16,
     WmmaBf16,
-    /// 16 deep, and 32.
+    /// With a K of 16, and of 32.
     MfmaI8,
-    MfmaI8Deep,
+    MfmaI8K32,
     WmmaI8,
-    /// 4 deep.
+    /// With a K of 4.
     MfmaF32,
 }
 

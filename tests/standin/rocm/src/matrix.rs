@@ -30,7 +30,7 @@ pub fn multiply(instruction: Meeting, lanes: &[[Words; 3]]) -> Result<Vec<Words>
     let [operand_at, result_at] = if is_mfma { MFMA } else { WMMA };
     match instruction {
         Meeting::MfmaI8 | Meeting::WmmaI8 => return Ok(multiply_bytes([operand_at, result_at], 16, lanes)),
-        Meeting::MfmaI8Deep => return Ok(multiply_bytes([|i, k| (16 * (k / 8) + i, k % 8), result_at], 32, lanes)),
+        Meeting::MfmaI8K32 => return Ok(multiply_bytes([|i, k| (16 * (k / 8) + i, k % 8), result_at], 32, lanes)),
         _ => {}
     }
     let flushes = current_card().is_ok_and(|card| card.gfx == "gfx90a");
@@ -61,15 +61,15 @@ pub fn multiply(instruction: Meeting, lanes: &[[Words; 3]]) -> Result<Vec<Words>
     Ok(results)
 }
 
-/// Of signed bytes, with sums that wrap.
-fn multiply_bytes([operand_at, result_at]: Layout, depth: usize, lanes: &[[Words; 3]]) -> Vec<Words> {
+/// Of signed bytes, with accumulators that wrap.
+fn multiply_bytes([operand_at, result_at]: Layout, shape_k: usize, lanes: &[[Words; 3]]) -> Vec<Words> {
     let byte = |operand: usize, (lane, position): Place| {
         i32::from((lanes[lane][operand][position / 4] >> (8 * (position % 4))) as i8)
     };
     let (mut results, transposed) = (vec![Words::default(); lanes.len()], SETTINGS.fault == Some(Fault::WrongMatrices));
     for (i, j) in (0..16).flat_map(|i| (0..16).map(move |j| (i, j))) {
         let (lane, register) = if transposed { result_at(j, i) } else { result_at(i, j) };
-        let products = (0..depth).map(|k| byte(0, operand_at(i, k)) * byte(1, operand_at(j, k)));
+        let products = (0..shape_k).map(|k| byte(0, operand_at(i, k)) * byte(1, operand_at(j, k)));
         results[lane][register] = products.fold(lanes[lane][2][register] as i32, i32::wrapping_add) as u32;
     }
     results

@@ -40,7 +40,7 @@ pub enum Fault {
     DroppedBarrier,
     /// `shifted-index`: the compiler adds one to the index of each store to a kernel's output.
     ShiftedIndex,
-    /// `wrong-matrices`: matrix instructions give their sums transposed.
+    /// `wrong-matrices`: matrix instructions give their accumulators transposed.
     WrongMatrices,
     /// `no-graphs`: streams cannot be captured.
     NoGraphs,

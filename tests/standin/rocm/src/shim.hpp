@@ -10,7 +10,7 @@ struct Thread {
   void (*access)(Thread*, void* address, unsigned long bytes, bool writes);
   void (*meet)(Thread*, unsigned meeting, void* site, unsigned (*words)[8]);
 };
-enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16, MFMA_I8, MFMA_I8_DEEP, WMMA_I8, MFMA_F32 };
+enum Meeting { BARRIER, SHUFFLE, MFMA_F16, MFMA_BF16, WMMA_F16, WMMA_BF16, MFMA_I8, MFMA_I8_K32, WMMA_I8, MFMA_F32 };
 static Thread* current;
 
 // Waits for other threads. The first row of `words` comes back as the result.
@@ -66,7 +66,7 @@ SHIM static int dot4(bool a_is_signed, int a, bool b_is_signed, int b, int sum, 
 #define __builtin_amdgcn_sdot4(a, b, sum, clamps) dot4(true, a, true, b, sum, clamps)
 #endif
 
-template <Meeting M, class Operand, class Sums> SHIM static Sums multiply(Operand a, Operand b, Sums c) {
+template <Meeting M, class Operand, class Accumulators> SHIM static Accumulators multiply(Operand a, Operand b, Accumulators c) {
   unsigned words[3][8] = {};
   __builtin_memcpy(words[0], &a, sizeof a);
   __builtin_memcpy(words[1], &b, sizeof b);
@@ -81,7 +81,7 @@ template <Meeting M, class Operand, class Sums> SHIM static Sums multiply(Operan
 #define __builtin_amdgcn_mfma_f32_16x16x16f16 mfma<MFMA_F16, Vector<_Float16, 4>, float>
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k mfma<MFMA_BF16, Vector<short, 4>, float>
 #define __builtin_amdgcn_mfma_i32_16x16x16i8 mfma<MFMA_I8, int, int>
-#define __builtin_amdgcn_mfma_i32_16x16x32_i8 mfma<MFMA_I8_DEEP, long, int>
+#define __builtin_amdgcn_mfma_i32_16x16x32_i8 mfma<MFMA_I8_K32, long, int>
 // The modifiers that broadcast between lanes are not imitated.
 template <Meeting M, class Operand, class T>
 SHIM static Vector<T, 4> mfma(Operand a, Operand b, Vector<T, 4> c, int cbsz, int abid, int blgp) {

@@ -63,8 +63,10 @@ impl Launch {
                 let expected = *first.get_or_insert(barrier);
                 if barrier != expected {
                     let stop = |at: usize| format!("waits at line {}", self.kernel.code[at].line);
-                    let [own, other] = [barrier, expected].map(|at| at.map_or("has exited".into(), stop));
-                    return Err(Finding::undefined(format!("divergent barrier: this warp {own}, and warp 0 {other}")));
+                    let [state, other] = [barrier, expected].map(|at| at.map_or("has exited".into(), stop));
+                    return Err(Finding::undefined(format!(
+                        "divergent barrier: this warp {state}, and warp 0 {other}"
+                    )));
                 }
             }
             if first.flatten().is_none() {

@@ -4,7 +4,7 @@ mod hopper;
 
 use std::collections::VecDeque;
 
-pub use self::hopper::{Products, Sums};
+pub use self::hopper::{Accumulators, Wgmmas};
 use super::races::Races;
 use super::{Faults, Finding, Heap, Kernel, Lanes, Launch, POISON, Proxy, TensorMap, Traffic, lanes};
 use crate::status::Status;
@@ -154,7 +154,7 @@ pub struct Memory<'a> {
     races: Races,
     pub proxy: Proxy,
     /// By warp.
-    pub products: Vec<Products>,
+    pub wgmmas: Vec<Wgmmas>,
     pub clock: u64,
     /// Each thread's, one after another.
     local: Vec<u8>,
@@ -180,7 +180,7 @@ impl<'a> Memory<'a> {
             races: Races::new(layout.bytes(), kernel.shared_granule),
             layout,
             proxy: Proxy::default(),
-            products: vec![Products::default(); threads.div_ceil(32)],
+            wgmmas: vec![Wgmmas::default(); threads.div_ceil(32)],
             clock: 0,
             local: vec![0; threads * kernel.local.bytes()],
             copies: vec![Copies::default(); threads],
@@ -208,7 +208,7 @@ impl<'a> Memory<'a> {
         self.copies.iter_mut().for_each(|copies| copies.pending.clear());
         self.races.start_block();
         self.proxy = Proxy::default();
-        self.products.fill(Products::default());
+        self.wgmmas.fill(Wgmmas::default());
     }
 
     pub fn pass_barrier(&mut self) {

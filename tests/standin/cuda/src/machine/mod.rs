@@ -15,7 +15,7 @@ use std::ops::RangeInclusive;
 
 pub use self::block::Launch;
 pub use self::heap::Heap;
-pub use self::memory::{Intent, Layout, Memory, Space, Sums};
+pub use self::memory::{Accumulators, Intent, Layout, Memory, Space};
 pub use self::proxy::Proxy;
 pub use self::registers::{CANONICAL_NAN, Lane, Lanes, POISON, Registers, Row, lanes};
 pub use self::tensor_map::{Axis, Encoded, TensorMap, swizzled};

@@ -30,7 +30,7 @@ enum Use {
         phase: u32,
         seen: u32,
     },
-    Product {
+    Wgmma {
         warp: usize,
         group: usize,
         done: bool,
@@ -38,7 +38,7 @@ enum Use {
 }
 
 impl Barrier {
-    fn settle(&mut self) {
+    fn advance_phase(&mut self) {
         if (self.pending, self.bytes) == (0, 0) {
             (self.pending, self.phase) = (self.arrivals, self.phase + 1);
         }
@@ -53,21 +53,21 @@ impl Proxy {
 
     /// Shared memory must outlast the copies to it.
     pub fn has_unawaited_copy(&self) -> bool {
-        self.uses.iter().any(|(_, own)| matches!(own, Use::Copy { seen: 0, .. }))
+        self.uses.iter().any(|(_, usage)| matches!(usage, Use::Copy { seen: 0, .. }))
     }
 
     /// What one warp has waited for, all have from now on.
     pub fn pass_barrier(&mut self) {
-        self.uses.retain(|(_, own)| matches!(own, Use::Copy { seen: 0, .. } | Use::Product { done: false, .. }));
+        self.uses.retain(|(_, usage)| matches!(usage, Use::Copy { seen: 0, .. } | Use::Wgmma { done: false, .. }));
     }
 
     pub fn check(&self, range: &Range<usize>, warp: usize, writes: bool) -> Result<(), String> {
-        for (_, own) in self.uses.iter().filter(|(used, _)| used.start < range.end && range.start < used.end) {
-            match *own {
+        for (_, usage) in self.uses.iter().filter(|(used, _)| used.start < range.end && range.start < used.end) {
+            match *usage {
                 Use::Copy { seen, .. } if writes || seen >> warp & 1 == 0 => {
                     return Err("a tensor copy to it has not been waited for".into());
                 }
-                Use::Product { warp, .. } if writes => return Err(format!("a wgmma of warp {warp} may be reading it")),
+                Use::Wgmma { warp, .. } if writes => return Err(format!("a wgmma of warp {warp} may be reading it")),
                 _ => {}
             }
         }
@@ -84,14 +84,16 @@ impl Proxy {
     }
 
     pub fn fence(&mut self, thread: usize) {
-        self.barriers.values_mut().for_each(|barrier| _ = barrier.unfenced.take_if(|own| *own == thread));
+        self.barriers
+            .values_mut()
+            .for_each(|barrier| _ = barrier.unfenced.take_if(|initialiser| *initialiser == thread));
     }
 
     pub fn arrive(&mut self, offset: usize, expected_bytes: u32) -> Result<(), String> {
         let barrier = self.barrier(offset)?;
         barrier.pending = barrier.pending.checked_sub(1).ok_or("its phase has had all of its arrivals")?;
         barrier.bytes += i64::from(expected_bytes);
-        barrier.settle();
+        barrier.advance_phase();
         Ok(())
     }
 
@@ -103,7 +105,7 @@ impl Proxy {
         }
         let phase = barrier.phase;
         barrier.bytes -= range.len() as i64;
-        barrier.settle();
+        barrier.advance_phase();
         self.uses.push((range, Use::Copy { barrier: offset, phase, seen: 0 }));
         Ok(())
     }
@@ -112,8 +114,8 @@ impl Proxy {
     pub fn try_wait(&mut self, offset: usize, parity: u32, warp: Option<usize>) -> Result<bool, String> {
         let current = self.barrier(offset)?.phase;
         let has_ended = current % 2 != parity;
-        for (_, own) in &mut self.uses {
-            if let (Use::Copy { barrier, phase, seen }, Some(warp)) = (own, warp)
+        for (_, usage) in &mut self.uses {
+            if let (Use::Copy { barrier, phase, seen }, Some(warp)) = (usage, warp)
                 && has_ended
                 && *barrier == offset
                 && *phase < current
@@ -124,15 +126,15 @@ impl Proxy {
         Ok(has_ended)
     }
 
-    pub fn start_product(&mut self, range: Range<usize>, warp: usize, group: usize) {
-        self.uses.push((range, Use::Product { warp, group, done: false }));
+    pub fn start_wgmma(&mut self, range: Range<usize>, warp: usize, group: usize) {
+        self.uses.push((range, Use::Wgmma { warp, group, done: false }));
     }
 
-    /// Ends a warp's products in the groups before `end`.
-    pub fn end_products(&mut self, own_warp: usize, end: usize) {
-        for (_, own) in &mut self.uses {
-            if let Use::Product { warp, group, done } = own {
-                *done |= *warp == own_warp && *group < end;
+    /// Ends a warp's `wgmma`s in the groups before `end`.
+    pub fn end_wgmmas(&mut self, waiting_warp: usize, end: usize) {
+        for (_, usage) in &mut self.uses {
+            if let Use::Wgmma { warp, group, done } = usage {
+                *done |= *warp == waiting_warp && *group < end;
             }
         }
     }

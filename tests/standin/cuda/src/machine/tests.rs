@@ -90,12 +90,16 @@ fn barriers_and_collectives_must_not_diverge() {
 #[test]
 fn an_asynchronous_copy_lands_at_its_wait() {
     let copy = "cp.async.ca.shared.global [%r1], [%d0], 4; cp.async.commit_group;";
-    let (own, other) = ("ld.shared.u32 %r2, [%r1];", "ld.shared.u32 %r2, [tile+8];");
-    gives(&format!("{copy} cp.async.wait_group 0; {own}"), |thread| thread);
+    let load_copied = "ld.shared.u32 %r2, [%r1];";
+    let other = "ld.shared.u32 %r2, [tile+8];";
+    gives(&format!("{copy} cp.async.wait_group 0; {load_copied}"), |thread| thread);
     gives(&format!("{copy} cp.async.commit_group; cp.async.wait_group 1; bar.sync 0; {other}"), |_| 2);
-    gives(&format!("cp.async.ca.shared.global [%r1], [%d0+4096], 4, 0; cp.async.wait_all; {own}"), |_| 0);
-    finds(&format!("{copy} cp.async.wait_group 1; bar.sync 0; {own}"), "has not been waited for");
-    finds(&format!("cp.async.ca.shared.global [%r1], [%d0], 4; cp.async.wait_group 0; {own}"), "not been waited for");
+    gives(&format!("cp.async.ca.shared.global [%r1], [%d0+4096], 4, 0; cp.async.wait_all; {load_copied}"), |_| 0);
+    finds(&format!("{copy} cp.async.wait_group 1; bar.sync 0; {load_copied}"), "has not been waited for");
+    finds(
+        &format!("cp.async.ca.shared.global [%r1], [%d0], 4; cp.async.wait_group 0; {load_copied}"),
+        "not been waited for",
+    );
     finds(&format!("{copy} bar.sync 0; cp.async.wait_group 0; {other}"), "with no barrier between");
 }
 
@@ -108,11 +112,11 @@ fn arithmetic_gives_the_canonical_nan() {
 #[test]
 fn a_module_keeps_to_its_target_and_version() {
     let refusal = |header: &str, body: &str| ptx::parse(&module(header, body)).err().unwrap_or_default();
-    let deep = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
+    let k16 = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
         {%r2, %r3, %r4, %r5}, {%r0, %r0, %r0, %r0}, {%r0, %r0}, {%r2, %r3, %r4, %r5};";
-    assert_eq!(refusal(".version 7.0 .target sm_80", deep), "");
+    assert_eq!(refusal(".version 7.0 .target sm_80", k16), "");
     for (header, body, expected) in [
-        (".version 7.0 .target sm_75", deep, "needs .target sm_80"),
+        (".version 7.0 .target sm_75", k16, "needs .target sm_80"),
         (".version 7.0 .target sm_75", "cp.async.wait_all;", "needs .target sm_80"),
         (".version 5.0 .target sm_61", "shfl.sync.idx.b32 %r2, %r0, 0, 31, -1;", "needs .version 6.0"),
         (".version 8.0 .target sm_90", "wgmma.fence.sync.aligned;", "needs .target sm_90a"),

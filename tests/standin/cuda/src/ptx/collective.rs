@@ -43,13 +43,15 @@ fn shuffle(d: &mut Decoder) -> Parsed<Action> {
         let (a, b, c) = (registers.read::<u32>(a), registers.read::<i32>(b), registers.read::<i32>(c));
         let (members, mut values) = (registers.read::<u32>(members), [POISON; 32]);
         for lane in lanes(active) {
-            let (named, own) = (members[lane], lane as i32);
+            let named = members[lane];
+            let lane_id = lane as i32;
             if named >> lane & 1 == 0 || named & memory.lanes_in_warp() & !active != 0 {
                 let problem = format!("divergent warp: the lanes {active:#010x} shuffle with the mask {named:#010x}");
                 return Err(Finding::undefined(problem));
             }
             let segment = c[lane] >> 8 & 31;
-            let from = source(own, b[lane] & 31, segment, (own & segment) | (c[lane] & 31 & !segment)).unwrap_or(own);
+            let from = source(lane_id, b[lane] & 31, segment, (lane_id & segment) | (c[lane] & 31 & !segment))
+                .unwrap_or(lane_id);
             if (named & active) >> from & 1 == 1 {
                 values[lane] = a[from as usize];
             }
@@ -84,15 +86,17 @@ fn load_matrices(d: &mut Decoder) -> Parsed<Action> {
 }
 
 /// A register of A holds four neighbours of one row, and one of B four of a column. A group of four lanes has 16.
-fn multiply_bytes(d: &mut Decoder, rows: usize, depth: usize) -> Parsed<Action> {
+fn multiply_bytes(d: &mut Decoder, rows: usize, shape_k: usize) -> Parsed<Action> {
     if [d.ty()?, d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name) != ["s32", "s8", "s8", "s32"] {
         return Err(d.unknown());
     }
     if rows == 16 {
         d.needs((7, 0), 80)?;
     }
-    let (results, a) = (d.destinations(rows / 4, Type::B32)?, d.sources(rows / 8 * depth / 16, Type::B32)?);
-    let (b, c) = (d.sources(depth / 16, Type::B32)?, d.sources(rows / 4, Type::B32)?);
+    let results = d.destinations(rows / 4, Type::B32)?;
+    let a = d.sources(rows / 8 * shape_k / 16, Type::B32)?;
+    let b = d.sources(shape_k / 16, Type::B32)?;
+    let c = d.sources(rows / 4, Type::B32)?;
     Ok(Action::effect(move |registers, memory, active| {
         whole_warp(active)?;
         let read = |rows: &[_]| rows.iter().map(|&row| registers.read::<u32>(row)).collect::<Vec<_>>();
@@ -105,7 +109,7 @@ fn multiply_bytes(d: &mut Decoder, rows: usize, depth: usize) -> Parsed<Action> 
             let sum = |lane: usize| {
                 let (row, column) = (lane / 4 + at / 2 * 8, lane % 4 * 2 + at % 2);
                 let left = |k: usize| byte(&a[k / 16 * (rows / 8) + row / 8], row % 8, k);
-                let products = (0..depth).map(|k| left(k) * byte(&b[k / 16], column, k ^ moved));
+                let products = (0..shape_k).map(|k| left(k) * byte(&b[k / 16], column, k ^ moved));
                 products.fold(c[at][lane] as i32, i32::wrapping_add)
             };
             registers.write(result, active, from_fn(sum));
@@ -119,7 +123,7 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
     if [d.one_of(&["row", "col"])?, d.one_of(&["row", "col"])?] != ["row", "col"] {
         return Err("the layouts must be .row.col".into());
     }
-    let depth = match shape {
+    let shape_k = match shape {
         "m8n8k16" => return multiply_bytes(d, 8, 16),
         "m16n8k32" => return multiply_bytes(d, 16, 32),
         "m16n8k8" => 8,
@@ -127,7 +131,7 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
     };
     // How many elements a register holds, and their values.
     let (packed, unpack): (usize, fn(u32) -> [f32; 2]) =
-        match ([d.ty()?, d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name), depth) {
+        match ([d.ty()?, d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name), shape_k) {
             (["f32", "f16", "f16", "f32"], _) => {
                 (2, |bits| [0, 16].map(|by| f16::from_bits((bits >> by) as u16).to_f32()))
             }
@@ -138,16 +142,20 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
             (["f32", "tf32", "tf32", "f32"], 8) => (1, |bits| [f32::from_bits(bits & !0x1fff), 0.0]),
             _ => return Err(d.unknown()),
         };
-    // The four lanes of a group hold this much of the depth in one register.
+    // The four lanes of a group hold this much of K in one register.
     let span = 4 * packed;
-    if depth > span {
+    if shape_k > span {
         d.needs((7, 0), 80)?;
     }
-    let (results, a) = (d.destinations(4, Type::F32)?, d.sources(2 * depth / span, Type::B32)?);
-    let (b, c) = (d.sources(depth / span, Type::B32)?, d.sources(4, Type::F32)?);
+    let results = d.destinations(4, Type::F32)?;
+    let a = d.sources(2 * shape_k / span, Type::B32)?;
+    let b = d.sources(shape_k / span, Type::B32)?;
+    let c = d.sources(4, Type::F32)?;
     Ok(Action::effect(move |registers, memory, active| {
         whole_warp(active)?;
-        let (mut left, mut right, mut sums) = ([[0f32; 16]; 16], [[0f32; 8]; 16], [[0f32; 8]; 16]);
+        let mut left = [[0f32; 16]; 16];
+        let mut right = [[0f32; 8]; 16];
+        let mut accumulators = [[0f32; 8]; 16];
         for lane in 0..32 {
             let (group, member) = (lane / 4, lane % 4);
             let elements = |row| unpack(registers.get(row, 32, lane) as u32).into_iter().take(packed);
@@ -162,19 +170,20 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
                 }
             }
             for (at, &row) in c.iter().enumerate() {
-                sums[group + at / 2 * 8][2 * member + at % 2] = f32::from_bits(registers.get(row, 32, lane) as u32);
+                accumulators[group + at / 2 * 8][2 * member + at % 2] =
+                    f32::from_bits(registers.get(row, 32, lane) as u32);
             }
         }
         if memory.faults.wrong_matrices {
             right.swap(1, 2);
         }
-        for (sums, left) in sums.iter_mut().zip(&left) {
-            for (left, right) in left.iter().zip(&right).take(depth) {
-                *sums = from_fn(|column| sums[column] + left * right[column]);
+        for (accumulators, left) in accumulators.iter_mut().zip(&left) {
+            for (left, right) in left.iter().zip(&right).take(shape_k) {
+                *accumulators = from_fn(|column| accumulators[column] + left * right[column]);
             }
         }
         for (at, &result) in results.iter().enumerate() {
-            let values: Lanes<f32> = from_fn(|lane| sums[lane / 4 + at / 2 * 8][lane % 4 * 2 + at % 2]);
+            let values: Lanes<f32> = from_fn(|lane| accumulators[lane / 4 + at / 2 * 8][lane % 4 * 2 + at % 2]);
             registers.write(result, active, values);
         }
         Ok(())

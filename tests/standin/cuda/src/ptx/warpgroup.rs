@@ -1,6 +1,6 @@
-//! `wgmma` on halves in shared memory, with sums in f32. Each warp computes its own 16 rows.
+//! `wgmma` on halves in shared memory, with accumulators in f32. Each warp computes its own 16 rows.
 //!
-//! The descriptor's fields, the canonical layouts and that of the sums are those of `mma_sm90_desc.hpp` and
+//! The descriptor's fields, the canonical layouts and that of the accumulators are those of `mma_sm90_desc.hpp` and
 //! `mma_traits_sm90_gmma.hpp` in NVIDIA's CUTLASS library.
 
 use half::{bf16, f16};
@@ -8,9 +8,9 @@ use half::{bf16, f16};
 use super::collective::whole_warp;
 use super::decoder::Decoder;
 use super::syntax::{Parsed, Type};
-use crate::machine::{Action, Finding, Lanes, Memory, POISON, Registers, Row, Sums, swizzled};
+use crate::machine::{Accumulators, Action, Finding, Lanes, Memory, POISON, Registers, Row, swizzled};
 
-const DEPTH: usize = 16;
+const K: usize = 16;
 
 pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     if !d.header.is_exact {
@@ -20,11 +20,11 @@ pub fn decode(d: &mut Decoder) -> Parsed<Action> {
     match d.one_of(&["mma_async", "fence", "commit_group", "wait_group"])? {
         "mma_async" => multiply(d),
         "fence" => Ok(together(|_, memory| {
-            memory.products[memory.warp].fenced = true;
+            memory.wgmmas[memory.warp].fenced = true;
             Ok(())
         })),
         "commit_group" => Ok(together(|_, memory| {
-            memory.products[memory.warp].committed_groups += 1;
+            memory.wgmmas[memory.warp].committed_groups += 1;
             Ok(())
         })),
         _ => d
@@ -41,22 +41,24 @@ fn together(run: impl Fn(&mut Registers, &mut Memory) -> Result<(), Finding> + S
 }
 
 fn wait(registers: &mut Registers, memory: &mut Memory, may_remain: usize) -> Result<(), Finding> {
-    let products = &mut memory.products[memory.warp];
-    let end = products.committed_groups.saturating_sub(may_remain);
-    memory.proxy.end_products(memory.warp, end);
-    for Sums { rows, values, .. } in products.in_flight.extract_if(.., |sums| sums.group < end) {
+    let wgmmas = &mut memory.wgmmas[memory.warp];
+    let end = wgmmas.committed_groups.saturating_sub(may_remain);
+    memory.proxy.end_wgmmas(memory.warp, end);
+    for Accumulators { rows, values, .. } in wgmmas.in_flight.extract_if(.., |accumulators| accumulators.group < end) {
         untouched(registers, &rows)?;
         rows.into_iter().zip(values).for_each(|(row, values)| registers.write(row, u32::MAX, values));
-        products.fenced = false;
+        wgmmas.fenced = false;
     }
     Ok(())
 }
 
-/// The registers of sums that are in flight hold poison, unless something has written them.
+/// The registers of accumulators that are in flight hold poison, unless something has written them.
 fn untouched(registers: &Registers, rows: &[Row]) -> Result<(), Finding> {
     match rows.iter().all(|&row| registers.read::<u32>(row) == [POISON; 32]) {
         true => Ok(()),
-        false => Err(Finding::undefined("race: the sums of a wgmma were written before it was waited for".into())),
+        false => {
+            Err(Finding::undefined("race: the accumulators of a wgmma were written before it was waited for".into()))
+        }
     }
 }
 
@@ -69,7 +71,7 @@ struct Matrix {
 }
 
 impl Matrix {
-    /// The whole depth of each of `rows` in turn.
+    /// The whole K of each of `rows` in turn.
     fn read(self, registers: &Registers, memory: &mut Memory, rows: std::ops::Range<u64>) -> Result<Vec<u16>, Finding> {
         let descriptors = registers.read::<u64>(self.descriptor);
         let descriptor = descriptors[0];
@@ -85,13 +87,13 @@ impl Matrix {
             false => row / 8 * stride + row % 8 * span + 2 * k,
             true => 2 * row / span * leading + 2 * row % span + k / 8 * stride + k % 8 * span,
         };
-        let addresses = rows.flat_map(|row| (0..DEPTH as u64).map(move |k| swizzled(start + offset(row, k), span)));
-        memory.read_for_product(&addresses.collect::<Vec<_>>())
+        let addresses = rows.flat_map(|row| (0..K as u64).map(move |k| swizzled(start + offset(row, k), span)));
+        memory.read_for_wgmma(&addresses.collect::<Vec<_>>())
     }
 }
 
 fn multiply(d: &mut Decoder) -> Parsed<Action> {
-    let columns = (8..=256).step_by(8).find(|columns| d.has(&format!("m64n{columns}k{DEPTH}")));
+    let columns = (8..=256).step_by(8).find(|columns| d.has(&format!("m64n{columns}k{K}")));
     let columns: usize = columns.ok_or_else(|| d.unknown())?;
     let widen: fn(u16) -> f32 = match [d.ty()?, d.ty()?, d.ty()?].map(|ty| ty.name) {
         ["f32", "f16", "f16"] => |bits| f16::from_bits(bits).to_f32(),
@@ -100,33 +102,39 @@ fn multiply(d: &mut Decoder) -> Parsed<Action> {
     };
     let (rows, a, b) = (d.destinations(columns / 2, Type::F32)?, d.source(Type::U64)?, d.source(Type::U64)?);
     let keeps = d.source(Type::PRED)?;
-    let [1, 1, turn_a @ (0 | 1), turn_b @ (0 | 1)] = [d.immediate()?, d.immediate()?, d.immediate()?, d.immediate()?]
+    let [1, 1, trans_a @ (0 | 1), trans_b @ (0 | 1)] = [d.immediate()?, d.immediate()?, d.immediate()?, d.immediate()?]
     else {
         return Err("expected scales of 1, and 0 or 1 for each transposition".into());
     };
-    let [a, b] = [(a, turn_a), (b, turn_b)].map(|(descriptor, turn)| Matrix { descriptor, transposed: turn == 1 });
+    let [a, b] = [(a, trans_a), (b, trans_b)].map(|(descriptor, trans)| Matrix { descriptor, transposed: trans == 1 });
     Ok(together(move |registers, memory| {
         let top = 16 * (memory.warp as u64 % 4);
         let (left, right) = (a.read(registers, memory, top..top + 16)?, b.read(registers, memory, 0..columns as u64)?);
         let [left, right] = [left, right].map(|halves| halves.into_iter().map(widen).collect::<Vec<f32>>());
-        let (keeps, products) = (registers.read::<bool>(keeps), &mut memory.products[memory.warp]);
-        let mut values: Vec<Lanes<f32>> = match products.in_flight.iter().position(|sums| sums.rows == rows) {
-            Some(at) => untouched(registers, &rows).map(|()| products.in_flight.remove(at).values)?,
-            None if products.fenced => {
-                let values = rows.iter().map(|&row| registers.read(row)).collect();
-                rows.iter().for_each(|&row| registers.write(row, u32::MAX, [POISON; 32]));
-                values
-            }
-            None => return Err(Finding::undefined("race: no wgmma.fence comes before the use of these sums".into())),
-        };
+        let keeps = registers.read::<bool>(keeps);
+        let wgmmas = &mut memory.wgmmas[memory.warp];
+        let mut values: Vec<Lanes<f32>> =
+            match wgmmas.in_flight.iter().position(|accumulators| accumulators.rows == rows) {
+                Some(at) => untouched(registers, &rows).map(|()| wgmmas.in_flight.remove(at).values)?,
+                None if wgmmas.fenced => {
+                    let values = rows.iter().map(|&row| registers.read(row)).collect();
+                    rows.iter().for_each(|&row| registers.write(row, u32::MAX, [POISON; 32]));
+                    values
+                }
+                None => {
+                    return Err(Finding::undefined(
+                        "race: no wgmma.fence comes before the use of these accumulators".into(),
+                    ));
+                }
+            };
         for (at, values) in values.iter_mut().enumerate() {
             for (lane, sum) in values.iter_mut().enumerate() {
                 let (row, column) = (lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2);
-                let terms = left[row * DEPTH..][..DEPTH].iter().zip(&right[column * DEPTH..][..DEPTH]);
+                let terms = left[row * K..][..K].iter().zip(&right[column * K..][..K]);
                 *sum = terms.fold(if keeps[lane] { *sum } else { 0.0 }, |sum, (x, y)| sum + x * y);
             }
         }
-        products.in_flight.push(Sums { rows: rows.clone(), values, group: products.committed_groups });
+        wgmmas.in_flight.push(Accumulators { rows: rows.clone(), values, group: wgmmas.committed_groups });
         Ok(())
     }))
 }

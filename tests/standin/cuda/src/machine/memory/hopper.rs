@@ -7,19 +7,19 @@ use crate::machine::{Finding, Lanes, Row, TensorMap, swizzled};
 
 /// One warp's `wgmma`s.
 #[derive(Clone, Default)]
-pub struct Products {
-    /// Whether a fence has come since the warp last had its sums.
+pub struct Wgmmas {
+    /// Whether a fence has come since the warp last had its accumulators.
     pub fenced: bool,
     pub committed_groups: usize,
     /// Their registers hold poison meanwhile.
-    pub in_flight: Vec<Sums>,
+    pub in_flight: Vec<Accumulators>,
 }
 
 #[derive(Clone)]
-pub struct Sums {
+pub struct Accumulators {
     pub rows: Vec<Row>,
     pub values: Vec<Lanes<f32>>,
-    /// Of the latest product that adds to them.
+    /// Of the latest `wgmma` that adds to them.
     pub group: usize,
 }
 
@@ -77,14 +77,14 @@ impl Memory<'_> {
     }
 
     /// The halves that a `wgmma` of the running warp reads at these addresses, of which it knows the low 18 bits.
-    pub fn read_for_product(&mut self, addresses: &[u64]) -> Result<Vec<u16>, Finding> {
+    pub fn read_for_wgmma(&mut self, addresses: &[u64]) -> Result<Vec<u16>, Finding> {
         let upper = self.layout.dynamic_address().unwrap_or(0) & !0x3_ffff;
         let (least, most) = addresses.iter().fold((u64::MAX, 0), |(least, most), &at| (at.min(least), at.max(most)));
         let range = self.claim(upper + (least & !15), upper + (most | 15) + 1, false)?;
         let bytes = &self.shared[range.clone()];
         let halves = addresses.iter().map(|&at| (at - (least & !15)) as usize);
         let halves = halves.map(|at| u16::from_le_bytes([bytes[at], bytes[at + 1]])).collect();
-        self.proxy.start_product(range, self.warp, self.products[self.warp].committed_groups);
+        self.proxy.start_wgmma(range, self.warp, self.wgmmas[self.warp].committed_groups);
         Ok(halves)
     }
 
