@@ -45,7 +45,7 @@ pub fn read_file(path: &Path) -> Result<Bytes> {
 pub fn read_beside(main: &Path, location: &Path) -> Result<Bytes> {
     let path = path_inside(main.parent().unwrap_or(main), location)?;
     if !path.is_file() {
-        return Err(Error::new(ErrorKind::Io, format!("cannot read {}: it is no plain file", path.display())));
+        return Err(Error::new(ErrorKind::Io, format!("cannot read {}: it is not a regular file", path.display())));
     }
     read_file(&path)
 }

@@ -58,7 +58,7 @@ impl BucketedProgram {
     fn run_pieces(&mut self, inputs: Vec<Data>, mut take: impl FnMut(&Data) -> Result<()>) -> Result<()> {
         let backend = &self.device.backend;
         let on_device = |data: Data| match &data {
-            Data::Device(own) if backend.holds(&**own) => Ok(data),
+            Data::Device(resident) if backend.holds(&**resident) => Ok(data),
             _ => backend.upload(&pollster::block_on(data.read())?),
         };
         match &mut self.form {
@@ -95,9 +95,10 @@ fn first_needs(plan: &Plan) -> Vec<usize> {
     let mut used: Vec<usize> = plan.buffers.iter().map(|buffer| output(&buffer.role)).collect();
     let (mut written, mut pieces) = (vec![last; used.len()], vec![0; plan.kernels.len()]);
     for (kernel, piece) in plan.kernels.iter().zip(&mut pieces).rev() {
-        let (reads, own) = (kernel.reads(), kernel.output.buffer.0);
-        *piece = reads.iter().map(|buffer| written[buffer.0]).fold(used[own], usize::min);
-        (used[own], written[own]) = (*piece, *piece);
+        let reads = kernel.reads();
+        let output = kernel.output.buffer.0;
+        *piece = reads.iter().map(|buffer| written[buffer.0]).fold(used[output], usize::min);
+        (used[output], written[output]) = (*piece, *piece);
         reads.iter().for_each(|buffer| used[buffer.0] = used[buffer.0].min(*piece));
     }
     pieces

@@ -13,8 +13,8 @@ const LEAST_OPERATIONS: f64 = 5e7;
 /// With more weights than this a model is not small, and is not compiled to find out.
 const MOST_SMALL_WEIGHTS: u64 = 32 << 20;
 /// Where control flow hides a run's work, these bound a small model instead.
-const MOST_SCRIPT_WEIGHTS: u64 = 4 << 20;
-const MOST_SCRIPT_INPUTS: f64 = 16384.0;
+const MOST_CONTROL_FLOW_WEIGHTS: u64 = 4 << 20;
+const MOST_CONTROL_FLOW_INPUTS: f64 = 16384.0;
 /// The rest of a GPU's memory goes to its driver, its display and a run's temporaries.
 const USABLE_MEMORY: f64 = 0.9;
 
@@ -87,8 +87,8 @@ impl Demand {
             return None;
         }
         let types = self.model.inputs().iter().map(|port| self.type_of(port)).collect::<Option<Vec<_>>>()?;
-        let facts: Vec<InputSpec> = types.iter().cloned().map(InputSpec::Type).collect();
-        if let Built::Graph(graph) = self.model.host_program().build(&facts).ok()? {
+        let specs: Vec<InputSpec> = types.iter().cloned().map(InputSpec::Type).collect();
+        if let Built::Graph(graph) = self.model.host_program().build(&specs).ok()? {
             let operations = operations(graph)? * if self.is_training { 3.0 } else { 1.0 };
             let run = if self.is_training { "step" } else { "run" };
             let sizes = if self.shapes.is_empty() { " at the usual sizes" } else { "" };
@@ -99,7 +99,7 @@ impl Demand {
         let elements =
             |ty: &TensorType| ty.shape.iter().filter_map(Dim::known).map(|size| size as f64).product::<f64>();
         let inputs: f64 = types.iter().map(elements).sum();
-        (self.weight_bytes <= MOST_SCRIPT_WEIGHTS && inputs <= MOST_SCRIPT_INPUTS)
+        (self.weight_bytes <= MOST_CONTROL_FLOW_WEIGHTS && inputs <= MOST_CONTROL_FLOW_INPUTS)
             .then(|| format!("it has small inputs and {} KiB of weights", self.weight_bytes.div_ceil(1 << 10)))
     }
 
@@ -119,7 +119,7 @@ impl Demand {
     }
 }
 
-/// The products' FLOPs, and one for each element that is stored.
+/// The matmuls' and convs' FLOPs, and one for each element that is stored.
 fn operations(graph: Graph) -> Option<f64> {
     let cpu = DeviceHandle::cpu().ok()?.backend;
     let mut total = 0.0;
@@ -143,7 +143,7 @@ pub fn usual_size(port: &Port, axis: usize) -> usize {
     let declared = port.shape.as_deref().unwrap_or_default();
     match declared {
         _ if is_batch(&declared[axis], axis) => 1,
-        // A language model starts with an empty cache.
+        // A language model starts with an empty KV cache.
         _ if port.name.starts_with("past") => 0,
         [_, _, _, last] if axis == 1 && !matches!(last.as_usize(), Some(1 | 3)) => 3,
         [_, _, _, _] => IMAGE_SIDE,

@@ -1,4 +1,4 @@
-//! The results of a part that are arithmetic on a few integers: conditions, counters and trip counts.
+//! The results of a subgraph that are arithmetic on a few integers: conditions, counters and trip counts.
 //!
 //! The host needs them to choose its next step. Where it has what they are made from, it works them out itself, and so
 //! does not wait for the device. Integer arithmetic is exact, so the answer is the device's own.
@@ -15,12 +15,13 @@ const MOST_ELEMENTS: usize = 64;
 pub(crate) struct HostValues {
     graph: Graph,
     /// By input of that graph.
-    sources: Vec<Source>,
-    /// By output of the part: its position among that graph's outputs, and the part's inputs that it depends on.
+    leaves: Vec<Leaf>,
+    /// By output of the subgraph: its position among that graph's outputs, and the subgraph's inputs that it depends
+    /// on.
     outputs: Vec<Option<(usize, Vec<usize>)>>,
 }
 
-enum Source {
+enum Leaf {
     Input(usize),
     Size(Dim),
 }
@@ -36,21 +37,21 @@ fn is_small(node: &Node) -> bool {
 }
 
 impl HostValues {
-    pub(crate) fn of(part: &Graph) -> Result<Self> {
-        let mut own = Self::default();
+    pub(crate) fn of(subgraph: &Graph) -> Result<Self> {
+        let mut host = Self::default();
         // Each small value's copy, and the inputs that it depends on.
         let mut copies: HashMap<Value, (Value, Vec<usize>)> = HashMap::new();
-        for (value, node) in part.nodes().filter(|(_, node)| is_small(node)) {
+        for (value, node) in subgraph.nodes().filter(|(_, node)| is_small(node)) {
             let operands: Option<Vec<_>> = node.inputs.iter().map(|input| copies.get(input)).collect();
             let Some(operands) = operands else { continue };
             let mut needed: Vec<usize> = operands.iter().flat_map(|(_, inputs)| inputs).copied().collect();
             let copy = match &node.op {
                 Op::Input(position) => {
                     needed.push(*position);
-                    own.source(Source::Input(*position), &node.ty)
+                    host.leaf(Leaf::Input(*position), &node.ty)
                 }
-                Op::Size(dim) => own.source(Source::Size(dim.clone()), &node.ty),
-                op => own.graph.push(op.clone(), &operands.iter().map(|(copy, _)| *copy).collect::<Vec<_>>())?,
+                Op::Size(dim) => host.leaf(Leaf::Size(dim.clone()), &node.ty),
+                op => host.graph.push(op.clone(), &operands.iter().map(|(copy, _)| *copy).collect::<Vec<_>>())?,
             };
             needed.sort_unstable();
             needed.dedup();
@@ -58,26 +59,26 @@ impl HostValues {
                 copies.insert(value, (copy, needed));
             }
         }
-        for output in &part.outputs {
+        for output in &subgraph.outputs {
             let found = copies.get(output);
-            own.outputs.push(found.map(|(_, needed)| (own.graph.outputs.len(), needed.clone())));
-            own.graph.outputs.extend(found.map(|(copy, _)| *copy));
+            host.outputs.push(found.map(|(_, needed)| (host.graph.outputs.len(), needed.clone())));
+            host.graph.outputs.extend(found.map(|(copy, _)| *copy));
         }
-        Ok(if own.graph.outputs.is_empty() { Self { outputs: own.outputs, ..Self::default() } } else { own })
+        Ok(if host.graph.outputs.is_empty() { Self { outputs: host.outputs, ..Self::default() } } else { host })
     }
 
-    fn source(&mut self, source: Source, ty: &TensorType) -> Value {
-        self.sources.push(source);
+    fn leaf(&mut self, leaf: Leaf, ty: &TensorType) -> Value {
+        self.leaves.push(leaf);
         self.graph.input(ty.clone())
     }
 
-    /// Each output of the part, if the host can tell it from these inputs.
+    /// Each output of the subgraph, if the host can tell it from these inputs.
     pub(crate) fn evaluate(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Option<Data>>> {
         let mut given = Vec::new();
-        for (source, &value) in self.sources.iter().zip(self.graph.inputs()) {
-            given.push(match source {
-                Source::Size(dim) => Array::scalar(DType::I64, dim.value_at(sizes)?),
-                Source::Input(position) => match &inputs[*position] {
+        for (leaf, &value) in self.leaves.iter().zip(self.graph.inputs()) {
+            given.push(match leaf {
+                Leaf::Size(dim) => Array::scalar(DType::I64, dim.value_at(sizes)?),
+                Leaf::Input(position) => match &inputs[*position] {
                     Data::Host(array) => array.clone(),
                     // What is made from these zeros is not used.
                     Data::Device(data) => {

@@ -36,16 +36,16 @@ pub(crate) async fn in_model_order(
         }
     }
     let (mut ordered, mut absent) = (Vec::new(), Vec::new());
-    for (port, mut own) in ports.iter().zip(elements) {
+    for (port, mut tensors) in ports.iter().zip(elements) {
         absent.extend(
-            (0..own.len())
-                .find(|position| !own.contains_key(position))
+            (0..tensors.len())
+                .find(|position| !tensors.contains_key(position))
                 .map(|gap| format!("{:?}", port.element_name(gap))),
         );
-        absent.extend((own.is_empty() && !port.optional && !port.sequence).then(|| format!("{:?}", port.name)));
-        ordered.push(match port.sequence && !(port.optional && own.is_empty()) {
-            true => Held::List(own.into_values().collect::<Vec<_>>().into()),
-            false => own.remove(&0).map_or(Held::Absent, Held::Tensor),
+        absent.extend((tensors.is_empty() && !port.optional && !port.sequence).then(|| format!("{:?}", port.name)));
+        ordered.push(match port.sequence && !(port.optional && tensors.is_empty()) {
+            true => Held::List(tensors.into_values().collect::<Vec<_>>().into()),
+            false => tensors.remove(&0).map_or(Held::Absent, Held::Tensor),
         });
     }
     match &absent[..] {
@@ -96,7 +96,8 @@ pub(crate) fn explain_refusal(given: &[(&Port, &[usize])]) -> String {
     let mut seen: Vec<(&Dim, &str, usize)> = Vec::new();
     for (port, shape) in given {
         for (dim, &size) in port.shape.iter().flatten().zip(*shape) {
-            if let Some((_, first, other)) = seen.iter().find(|(own, _, other)| *own == dim && *other != size) {
+            if let Some((_, first, other)) = seen.iter().find(|(seen_dim, _, other)| *seen_dim == dim && *other != size)
+            {
                 return format!("{dim} is {other} in input {first:?} but {size} in {:?}; make them equal", port.name);
             }
             seen.push((dim, &port.name, size));

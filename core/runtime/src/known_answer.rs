@@ -5,7 +5,7 @@ use tensorweft_graph::{Error, ErrorKind, Result};
 use crate::{DeviceHandle, Tensor, tensor};
 
 const ROWS: usize = 3;
-/// Long enough that the threads of a row must exchange their sums, and ragged for every team size.
+/// Long enough that the threads of a row must exchange their sums, and ragged for every size of reduction group.
 const COLUMNS: usize = 777;
 
 /// Sums the squares of small whole numbers, which is exact in any order.

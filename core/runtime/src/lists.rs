@@ -1,4 +1,4 @@
-//! What a script's slot can hold, and the ops on lists and on values that may be absent.
+//! What a host program's slot can hold, and the ops on lists and on values that may be absent.
 
 use std::sync::Arc;
 

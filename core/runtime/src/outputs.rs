@@ -11,7 +11,7 @@ pub struct Outputs(pub(crate) Vec<(String, Tensor)>);
 impl Outputs {
     /// The output called `name`, if the model has one.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, tensor)| tensor)
+        self.iter().find(|(key, _)| *key == name).map(|(_, tensor)| tensor)
     }
 
     /// Names and tensors, in the model's order.

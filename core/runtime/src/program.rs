@@ -18,7 +18,7 @@ pub struct Program {
     inputs: Vec<TensorType>,
     guards: Vec<Guard>,
     pub(crate) index_checks: IndexChecks,
-    /// Only the parts of a script on a GPU have them.
+    /// Only the subgraphs of a host program on a GPU have them.
     pub(crate) host_values: Option<Box<HostValues>>,
 }
 

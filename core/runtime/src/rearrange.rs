@@ -28,14 +28,15 @@ pub(crate) async fn join(parts: &[Data], axis: usize, new_axis: bool, device: &D
     };
     let (mut shape, mut copies, mut total) = (shape_of(&parts[0]), Vec::new(), 0usize);
     for source in parts {
-        let own = shape_of(source);
-        let fits = own.len() == shape.len() && (0..own.len()).all(|other| other == axis || own[other] == shape[other]);
+        let source_shape = shape_of(source);
+        let fits = source_shape.len() == shape.len()
+            && (0..source_shape.len()).all(|other| other == axis || source_shape[other] == shape[other]);
         if !fits || source.dtype() != parts[0].dtype() {
             let [first, other] = [&parts[0], source].map(|part| format!("{}{:?}", part.dtype(), part.shape()));
             return Err(Error::invalid(format!("{first} and {other} cannot be joined along axis {axis}")));
         }
-        copies.push(Copy { source, len: own[axis], from: 0, to: total, count: own[axis] });
-        total = total.saturating_add(own[axis]);
+        copies.push(Copy { source, len: source_shape[axis], from: 0, to: total, count: source_shape[axis] });
+        total = total.saturating_add(source_shape[axis]);
     }
     shape[axis] = total;
     assemble(&copies, &shape, axis, &shape, device).await

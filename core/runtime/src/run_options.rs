@@ -8,8 +8,8 @@ use tensorweft_graph::{Error, ErrorKind, Result};
 
 /// What can end a run early. The session stays usable after that.
 ///
-/// Both are checked at each turn of a loop, and on the CPU before each kernel. A kernel that has begun is finished, and
-/// so is what a GPU has been given.
+/// Both are checked at each iteration of a loop, and on the CPU before each kernel. A kernel that has begun is
+/// finished, and so is what a GPU has been given.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct RunOptions {

@@ -1,4 +1,4 @@
-//! One run of a script.
+//! One run of a host program.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub(crate) enum Purpose<'a> {
     WarmUp,
 }
 
-/// While it lives, the device may submit the runs of a script together. It ends even if the run is cancelled.
+/// While it lives, the device may submit the runs of a host program together. It ends even if the run is cancelled.
 pub(crate) struct OpenBatch<'a>(Option<&'a dyn Backend>);
 
 impl<'a> OpenBatch<'a> {
@@ -56,7 +56,7 @@ impl Drop for OpenBatch<'_> {
 
 pub(crate) struct Runner<'a> {
     pub(crate) session: &'a Session,
-    pub(crate) parts: &'a SubgraphPrograms,
+    pub(crate) subgraphs: &'a SubgraphPrograms,
     pub(crate) slots: &'a mut [Held],
     pub(crate) purpose: Purpose<'a>,
     pub(crate) check_cancelled: CancelCheck<'a>,
@@ -69,7 +69,7 @@ impl Runner<'_> {
     pub(crate) async fn steps(&mut self, steps: &[HostStep], last: bool) -> Result<()> {
         for (position, step) in steps.iter().enumerate() {
             let last = last && position + 1 == steps.len();
-            // A part can be cut thousands of times, each time in its last piece, so this does not recurse.
+            // A subgraph can be cut thousands of times, each time in its last piece, so this does not recurse.
             let mut pending: Vec<(Arc<[HostStep]>, usize)> =
                 self.step(step, last).await?.map(|steps| (steps, 0)).into_iter().collect();
             while let Some((steps, position)) = pending.pop() {
@@ -83,7 +83,7 @@ impl Runner<'_> {
 
     fn read(&self, slot: Option<Slot>) -> Held {
         match slot {
-            Some(RNG_KEY) => Held::Tensor(Data::Host(self.session.draw())),
+            Some(RNG_KEY) => Held::Tensor(Data::Host(self.session.next_rng_key())),
             Some(slot) => self.slots[slot].clone(),
             None => Held::Absent,
         }
@@ -95,22 +95,22 @@ impl Runner<'_> {
         let (inputs, located): (Vec<Held>, _) =
             (step.inputs.iter().map(|&slot| self.read(slot)).collect(), |error: Error| error.at(&step.label));
         let results = match &step.action {
-            Action::Subgraph(part) => {
+            Action::Subgraph(subgraph) => {
                 let inputs =
                     inputs.iter().map(|input| input.tensor().cloned()).collect::<Result<_>>().map_err(located)?;
-                return self.part(step, part, inputs, last).await;
+                return self.subgraph(step, subgraph, inputs, last).await;
             }
 
-            Action::HostOp(routine) => self.routine(step, routine, &inputs).await,
+            Action::HostOp(host_op) => self.host_op(step, host_op, &inputs).await,
             Action::List(op) => {
                 // Without its slot, a list that is read for the last time changes in place.
                 self.finish(step, Vec::new());
-                lists::apply(*op, inputs, &self.parts.device).await.map(|result| vec![result])
+                lists::apply(*op, inputs, &self.subgraphs.device).await.map(|result| vec![result])
             }
             Action::If(branches) => self.branch(branches, &inputs[0]).await,
-            Action::Loop(own) => {
-                let on_host = self.upload_invariants(&own.body).map_err(located)?;
-                let results = self.repeat(own, inputs).await;
+            Action::Loop(loop_op) => {
+                let on_host = self.upload_invariants(&loop_op.body).map_err(located)?;
+                let results = self.repeat(loop_op, inputs).await;
                 on_host.into_iter().for_each(|(slot, held)| self.slots[slot] = held);
                 results
             }
@@ -128,15 +128,15 @@ impl Runner<'_> {
         step.frees.iter().for_each(|&slot| self.slots[slot] = Held::Absent);
     }
 
-    async fn part(
+    async fn subgraph(
         &mut self,
         step: &HostStep,
-        part: &Arc<dyn Subgraph>,
+        subgraph: &Arc<dyn Subgraph>,
         inputs: Vec<Data>,
         last: bool,
     ) -> Result<Option<Arc<[HostStep]>>> {
         let (program, sizes) =
-            match self.parts.resolve(part, &inputs, |error| self.session.explain(error, self.slots)).await? {
+            match self.subgraphs.resolve(subgraph, &inputs, |error| self.session.explain(error, self.slots)).await? {
                 Resolved::Program(program, sizes) => (program, sizes),
                 Resolved::Steps(steps) => return Ok(Some(steps)),
             };
@@ -150,7 +150,7 @@ impl Runner<'_> {
             _ => Vec::new(),
         };
         if !known.is_empty() && known.iter().all(Option::is_some) {
-            return self.finish_part(step, &program, &sizes, known.into_iter().flatten().collect()).await;
+            return self.finish_subgraph(step, &program, &sizes, known.into_iter().flatten().collect()).await;
         }
         let timings = match &mut self.purpose {
             Purpose::WarmUp if last => return program.prepare(&sizes).await.map(|()| None),
@@ -158,19 +158,19 @@ impl Runner<'_> {
             Purpose::Timings(timings) => Some(&mut **timings),
 
             Purpose::Overview { overview, stand_in, seen } => {
-                let own = program.overview(&sizes)?;
-                overview.launches.extend(own.launches);
+                let added = program.overview(&sizes)?;
+                overview.launches.extend(added.launches);
                 if seen.insert(Arc::as_ptr(&program).addr()) {
-                    overview.host_ops.extend(own.host_ops);
-                    overview.peak_bytes += own.peak_bytes;
-                    overview.temporary_bytes += own.temporary_bytes;
+                    overview.host_ops.extend(added.host_ops);
+                    overview.peak_bytes += added.peak_bytes;
+                    overview.temporary_bytes += added.temporary_bytes;
                 }
                 if last {
                     return Ok(None);
                 }
-                if let &mut Some(parts) = stand_in {
+                if let &mut Some(subgraphs) = stand_in {
                     let mut runner =
-                        Runner { parts, slots: self.slots, purpose: Purpose::Results, unread: None, ..*self };
+                        Runner { subgraphs, slots: self.slots, purpose: Purpose::Results, unread: None, ..*self };
                     return Box::pin(runner.steps(std::slice::from_ref(step), false)).await.map(|()| None);
                 }
                 None
@@ -179,10 +179,10 @@ impl Runner<'_> {
         let outputs = program.run_while(&sizes, inputs, self.check_cancelled, timings).await?;
         known.resize(outputs.len(), None);
         let results = known.into_iter().zip(outputs).map(|(known, computed)| known.unwrap_or(computed));
-        self.finish_part(step, &program, &sizes, results.collect()).await
+        self.finish_subgraph(step, &program, &sizes, results.collect()).await
     }
 
-    async fn finish_part(
+    async fn finish_subgraph(
         &mut self,
         step: &HostStep,
         program: &Program,
@@ -200,11 +200,11 @@ impl Runner<'_> {
         Ok(None)
     }
 
-    async fn routine(&mut self, step: &HostStep, routine: &HostOp, inputs: &[Held]) -> Result<Vec<Held>> {
-        if !self.parts.device.is_cpu() {
+    async fn host_op(&mut self, step: &HostStep, host_op: &HostOp, inputs: &[Held]) -> Result<Vec<Held>> {
+        if !self.subgraphs.device.is_cpu() {
             match &mut self.purpose {
                 Purpose::Overview { overview, seen, .. } => {
-                    overview.host_ops.extend(seen.insert(Arc::as_ptr(routine).addr()).then(|| step.label.clone()))
+                    overview.host_ops.extend(seen.insert(Arc::as_ptr(host_op).addr()).then(|| step.label.clone()))
                 }
                 _ => self.session.announce_on_host(&step.label),
             }
@@ -213,7 +213,7 @@ impl Runner<'_> {
         for input in inputs {
             arrays.push(if let Held::Absent = input { None } else { Some(input.tensor()?.read().await?) });
         }
-        Ok(routine(&arrays)?.into_iter().map(|array| Held::Tensor(Data::Host(array))).collect())
+        Ok(host_op(&arrays)?.into_iter().map(|array| Held::Tensor(Data::Host(array))).collect())
     }
 
     async fn block(&mut self, block: &Block) -> Result<Vec<Held>> {
@@ -229,18 +229,19 @@ impl Runner<'_> {
         self.block(if condition.number().await? == Some(0) { no } else { yes }).await
     }
 
-    /// Moves to the device the float tensors that a loop's parts would upload at each iteration, such as the input
+    /// Moves to the device the float tensors that a loop's subgraphs would upload at each iteration, such as the input
     /// that it scans. Returns what their slots held.
     fn upload_invariants(&mut self, body: &Block) -> Result<Vec<(Slot, Held)>> {
         /// A smaller one may be a setting, whose value the host needs.
         const LEAST_ELEMENTS: usize = 65;
-        let device = &self.parts.device;
+        let device = &self.subgraphs.device;
         let mut replaced = Vec::new();
         if device.is_cpu() || matches!(self.purpose, Purpose::Overview { .. }) {
             return Ok(replaced);
         }
-        let reads = |by_parts: bool| {
-            let steps = body.steps.iter().filter(move |step| matches!(step.action, Action::Subgraph(_)) == by_parts);
+        let reads = |by_subgraphs: bool| {
+            let steps =
+                body.steps.iter().filter(move |step| matches!(step.action, Action::Subgraph(_)) == by_subgraphs);
             steps.flat_map(|step| step.inputs.iter().flatten().copied())
         };
         for slot in reads(true) {
@@ -256,21 +257,22 @@ impl Runner<'_> {
         Ok(replaced)
     }
 
-    async fn repeat(&mut self, own: &Loop, mut inputs: Vec<Held>) -> Result<Vec<Held>> {
+    async fn repeat(&mut self, loop_op: &Loop, mut inputs: Vec<Held>) -> Result<Vec<Held>> {
         inputs.resize(inputs.len().max(2), Held::Absent);
-        let (mut carried, mut stacks) = (inputs.split_off(2), vec![Vec::new(); own.empty_stacks.len()]);
-        let (turns, mut going) = (inputs[0].number().await?.unwrap_or(i64::MAX), inputs[1].number().await?);
+        let (mut carried, mut stacks) = (inputs.split_off(2), vec![Vec::new(); loop_op.empty_stacks.len()]);
+        let trip_count = inputs[0].number().await?.unwrap_or(i64::MAX);
+        let mut going = inputs[1].number().await?;
         let mut condition = Held::scalar(DType::Bool, 1);
-        for turn in 0..turns {
+        for iteration in 0..trip_count {
             if going == Some(0) {
                 break;
             }
             pause().await;
             (self.check_cancelled)()?;
-            let given = [Held::scalar(DType::I64, turn), condition].into_iter().chain(carried);
-            own.inputs.iter().zip(given).for_each(|(&slot, held)| self.slots[slot] = held);
-            carried = self.block(&own.body).await?;
-            let stacked = carried.split_off(own.inputs.len() - 1);
+            let given = [Held::scalar(DType::I64, iteration), condition].into_iter().chain(carried);
+            loop_op.inputs.iter().zip(given).for_each(|(&slot, held)| self.slots[slot] = held);
+            carried = self.block(&loop_op.body).await?;
+            let stacked = carried.split_off(loop_op.inputs.len() - 1);
             condition = carried.remove(0);
             if going.is_some() {
                 going = condition.number().await?;
@@ -282,13 +284,14 @@ impl Runner<'_> {
                 stack.push(element.tensor()?.clone());
             }
         }
-        own.inputs.iter().for_each(|&slot| self.slots[slot] = Held::Absent);
-        for (stack, empty) in stacks.iter().zip(&own.empty_stacks) {
-            let unknown =
-                || Error::invalid("it makes no turn, and its body does not declare the type of what it stacks");
+        loop_op.inputs.iter().for_each(|&slot| self.slots[slot] = Held::Absent);
+        for (stack, empty) in stacks.iter().zip(&loop_op.empty_stacks) {
+            let unknown = || {
+                Error::invalid("the loop ran zero iterations, and its body does not declare the type of what it stacks")
+            };
             carried.push(Held::Tensor(match &stack[..] {
                 [] => Data::Host(empty.clone().ok_or_else(unknown)?),
-                _ => join(stack, 0, true, &self.parts.device).await?,
+                _ => join(stack, 0, true, &self.subgraphs.device).await?,
             }));
         }
         Ok(carried)

@@ -25,8 +25,8 @@ use crate::{DeviceHandle, Outputs, Overview, Tensor, indices, lock, tensor};
 /// On native targets a session is `Send + Sync`, and several threads may run it at once.
 pub struct Session {
     model: Arc<dyn ModelDefinition>,
-    parts: SubgraphPrograms,
-    draws: AtomicU32,
+    subgraphs: SubgraphPrograms,
+    rng_counter: AtomicU32,
     zero_bad_indices: bool,
     /// Whether random ops without a seed act as if they had one.
     is_repeatable: bool,
@@ -44,19 +44,19 @@ pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle
     pause().await;
     let session = Session {
         model,
-        parts: SubgraphPrograms::new(device, fuse),
-        draws: 0.into(),
+        subgraphs: SubgraphPrograms::new(device, fuse),
+        rng_counter: 0.into(),
         zero_bad_indices: false,
         is_repeatable: false,
         announced: Mutex::default(),
     };
     let mut first = session.model.host_program().body.steps.first().cloned();
-    while let Some(HostStep { action: Action::Subgraph(part), inputs, .. }) = first {
-        let Some(facts) = inputs.iter().map(|&slot| session.input_at(slot)?.spec()).collect::<Option<Vec<InputSpec>>>()
+    while let Some(HostStep { action: Action::Subgraph(subgraph), inputs, .. }) = first {
+        let Some(specs) = inputs.iter().map(|&slot| session.input_at(slot)?.spec()).collect::<Option<Vec<InputSpec>>>()
         else {
             break;
         };
-        let steps = session.parts.declare(&part, facts).await.map_err(|error| {
+        let steps = session.subgraphs.declare(&subgraph, specs).await.map_err(|error| {
             let help = error.help().unwrap_or("the fault is in the model; download or export it again").to_owned();
             if error.kind() == ErrorKind::InvalidInput { error.with_help(help) } else { error }.at(session.model.name())
         })?;
@@ -77,7 +77,7 @@ pub fn repeatable(session: Session) -> Session {
 
 /// What a run on these inputs would do. Where that depends on what the model computes, it is run.
 pub async fn overview(session: &Session, inputs: &[(String, Tensor)]) -> Result<Overview> {
-    let (mut overview, device) = (Overview::default(), &session.parts.device);
+    let (mut overview, device) = (Overview::default(), &session.subgraphs.device);
     let stand_in = device
         .is_lost()
         .then(|| SubgraphPrograms::new(&DeviceHandle::new(device.host.clone(), device.host.clone()), true));
@@ -132,7 +132,10 @@ async fn run_while(
         }
     }
     Ok(Outputs(
-        named.into_iter().map(|(name, data)| (name, tensor::computed(data.clone(), &session.parts.device))).collect(),
+        named
+            .into_iter()
+            .map(|(name, data)| (name, tensor::computed(data.clone(), &session.subgraphs.device)))
+            .collect(),
     ))
 }
 
@@ -163,26 +166,26 @@ impl Session {
         pollster::block_on(run_with(self, inputs, options))
     }
 
-    /// Returns the script's slots.
+    /// Returns the host program's slots.
     async fn execute(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
         purpose: Purpose<'_>,
         check_cancelled: CancelCheck<'_>,
     ) -> Result<Vec<Held>> {
-        let script = self.model.host_program();
-        let mut slots = vec![Held::Absent; script.slots];
-        script
+        let program = self.model.host_program();
+        let mut slots = vec![Held::Absent; program.slots];
+        program
             .inputs
             .iter()
             .zip(in_model_order(&*self.model, inputs).await?)
             .for_each(|(&slot, held)| slots[slot] = held);
-        let is_one_part = matches!(script.body.steps[..], [HostStep { action: Action::Subgraph(_), .. }]);
-        let batch = (!is_one_part).then(|| OpenBatch::begin(&*self.parts.device.backend));
+        let is_one_subgraph = matches!(program.body.steps[..], [HostStep { action: Action::Subgraph(_), .. }]);
+        let batch = (!is_one_subgraph).then(|| OpenBatch::begin(&*self.subgraphs.device.backend));
         let unread = (!self.zero_bad_indices && !matches!(purpose, Purpose::WarmUp)).then(Vec::new);
         let mut runner =
-            Runner { session: self, parts: &self.parts, slots: &mut slots, purpose, check_cancelled, unread };
-        let ran = runner.steps(&script.body.steps, true).await;
+            Runner { session: self, subgraphs: &self.subgraphs, slots: &mut slots, purpose, check_cancelled, unread };
+        let ran = runner.steps(&program.body.steps, true).await;
         let submitted = batch.map_or(Ok(()), OpenBatch::end);
         // A bad index comes first, since its zeros may have led to the other error.
         let checked = indices::verify(runner.unread.unwrap_or_default()).await;
@@ -191,19 +194,19 @@ impl Session {
     }
 
     pub(crate) fn input_at(&self, slot: Option<Slot>) -> Option<&Port> {
-        Some(&self.model.inputs()[self.model.host_program().inputs.iter().position(|&own| Some(own) == slot)?])
+        Some(&self.model.inputs()[self.model.host_program().inputs.iter().position(|&input| Some(input) == slot)?])
     }
 
     /// What [`tensorweft_graph::RNG_KEY`] holds next.
-    pub(crate) fn draw(&self) -> Array {
-        let seeded = self.draws.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn next_rng_key(&self) -> Array {
+        let seeded = self.rng_counter.fetch_add(1, Ordering::Relaxed);
         let unseeded = if self.is_repeatable { seeded } else { fresh_seed() as u32 };
         Array::from_vec(vec![seeded, unseeded], &[2]).expect("there are two keys")
     }
 
     pub(crate) fn announce_on_host(&self, label: &str) {
         if lock(&self.announced).insert(label.into()) {
-            announce_on_host(&self.parts.device, label);
+            announce_on_host(&self.subgraphs.device, label);
         }
     }
 
@@ -221,6 +224,6 @@ impl Session {
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Session({} on {})", self.model.name(), self.parts.device.id())
+        write!(f, "Session({} on {})", self.model.name(), self.subgraphs.device.id())
     }
 }

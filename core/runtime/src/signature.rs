@@ -1,4 +1,4 @@
-//! What a program was built for: a fact about each input, whose symbols a run binds.
+//! What a program was built for: a spec for each input, whose symbols a run binds.
 
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Dim, InputSpec, Sizes, TensorType, dims};
@@ -14,22 +14,22 @@ pub(crate) fn exactly(given: &[Given]) -> Vec<InputSpec> {
     given.iter().map(|(data, value)| value.clone().map_or_else(|| type_of(data), InputSpec::Value)).collect()
 }
 
-/// The size of each symbol, if the facts hold of `given`.
-pub(crate) fn bind(facts: &[InputSpec], given: &[Given]) -> Option<Sizes> {
+/// The size of each symbol, if `given` meets the specs.
+pub(crate) fn bind(specs: &[InputSpec], given: &[Given]) -> Option<Sizes> {
     let mut sizes = Sizes::new();
     let mut unify = |dim: &Dim, size: i64| {
         let bound = dim.as_symbol().filter(|_| size >= 0).map(|name| *sizes.entry(name.clone()).or_insert(size));
         bound.or(dim.known()) == Some(size)
     };
-    let holds = facts.iter().zip(given).all(|(fact, (data, value))| match fact {
-        InputSpec::Value(own) => value.as_ref().is_some_and(|value| value.same_content(own)),
+    let holds = specs.iter().zip(given).all(|(spec, (data, value))| match spec {
+        InputSpec::Value(expected) => value.as_ref().is_some_and(|value| value.same_content(expected)),
         InputSpec::Type(ty) => {
             ty.dtype == data.dtype()
                 && ty.shape.len() == data.shape().len()
                 && ty.shape.iter().zip(data.shape()).all(|(dim, &size)| unify(dim, size as i64))
         }
-        InputSpec::Sizes(ty, own) => value.as_ref().is_some_and(|value| {
-            value.ty() == *ty && own.iter().zip(value.scalars()).all(|(dim, size)| unify(dim, size.as_int() as i64))
+        InputSpec::Sizes(ty, dims) => value.as_ref().is_some_and(|value| {
+            value.ty() == *ty && dims.iter().zip(value.scalars()).all(|(dim, size)| unify(dim, size.as_int() as i64))
         }),
     });
     holds.then_some(sizes)
@@ -45,7 +45,7 @@ pub(crate) fn generalised(earlier: &[InputSpec], exact: &[InputSpec]) -> Option<
                 return now.clone();
             }
             let change = (before.clone(), now.clone());
-            let number = changes.iter().position(|own| *own == change).unwrap_or_else(|| {
+            let number = changes.iter().position(|known| *known == change).unwrap_or_else(|| {
                 changes.push(change);
                 changes.len() - 1
             });
@@ -53,7 +53,7 @@ pub(crate) fn generalised(earlier: &[InputSpec], exact: &[InputSpec]) -> Option<
         });
         each.collect()
     };
-    let facts =
+    let specs =
         earlier.iter().zip(exact).map(|(before, now)| match (before, now, as_sizes(before).zip(as_sizes(now))) {
             (InputSpec::Type(before), InputSpec::Type(now), _) if before.shape.len() == now.shape.len() => {
                 InputSpec::Type(TensorType::new(now.dtype, merge(&before.shape, &now.shape)))
@@ -63,11 +63,11 @@ pub(crate) fn generalised(earlier: &[InputSpec], exact: &[InputSpec]) -> Option<
             }
             _ => now.clone(),
         });
-    Some(facts.collect()).filter(|_| !changes.is_empty())
+    Some(specs.collect()).filter(|_| !changes.is_empty())
 }
 
-fn as_sizes(fact: &InputSpec) -> Option<Vec<Dim>> {
-    match fact {
+fn as_sizes(spec: &InputSpec) -> Option<Vec<Dim>> {
+    match spec {
         InputSpec::Value(array) if array.dtype().is_integer() && array.len() <= MOST_SIZES => {
             array.scalars().map(|size| i64::try_from(size.as_int()).ok().map(Dim::from)).collect()
         }

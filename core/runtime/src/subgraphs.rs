@@ -1,8 +1,8 @@
-//! The programs of a model's parts.
+//! The programs of a model's subgraphs.
 //!
-//! One program, compiled over symbolic dims, normally serves every run. Where its guards fail, or a part's structure
-//! depends on an input's shape or value, the part is built again for those inputs. When that happens a second time,
-//! the sizes that changed become symbols, so that there is seldom a third.
+//! One program, compiled over symbolic dims, normally serves every run. Where its guards fail, or a subgraph's
+//! structure depends on an input's shape or value, the subgraph is built again for those inputs. When that happens a
+//! second time, the sizes that changed become symbols, so that there is seldom a third.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,7 @@ use crate::indices::IndexChecks;
 use crate::signature::{Given, bind, exactly, generalised};
 use crate::{DeviceHandle, Program, lock};
 
-/// Each program holds its own packed weights, so few are kept of a part that has many.
+/// Each program holds its own packed weights, so few are kept of a subgraph that has many.
 const HEAVY_BYTES: usize = 1 << 20;
 const HEAVY_VARIANTS: usize = 4;
 const LIGHT_VARIANTS: usize = 64;
@@ -23,12 +23,12 @@ const LIGHT_VARIANTS: usize = 64;
 pub(crate) struct SubgraphPrograms {
     pub(crate) device: DeviceHandle,
     fuse: bool,
-    /// By the part's address, which its entry keeps from being used again.
+    /// By the subgraph's address, which its entry keeps from being used again.
     entries: Mutex<HashMap<usize, Arc<Entry>>>,
 }
 
 struct Entry {
-    part: Arc<dyn Subgraph>,
+    subgraph: Arc<dyn Subgraph>,
     state: Mutex<State>,
 }
 
@@ -41,30 +41,30 @@ struct State {
     /// The inputs on whose values the structure is known to depend.
     structural: Vec<usize>,
     steps: Option<Arc<[HostStep]>>,
-    /// The last general facts that gave no program for the inputs at hand.
+    /// The last general specs that gave no program for the inputs at hand.
     refused: String,
 }
 
 struct Variant {
-    facts: Vec<InputSpec>,
+    specs: Vec<InputSpec>,
     program: Arc<Program>,
 }
 
 pub(crate) enum Resolved {
     Program(Arc<Program>, Sizes),
-    /// To be run in the part's place.
+    /// To be run in the subgraph's place.
     Steps(Arc<[HostStep]>),
 }
 
 impl State {
     fn find(&mut self, given: &[Given]) -> Option<Resolved> {
-        let fit = |own: &Variant| {
-            let sizes = bind(&own.facts, given).filter(|sizes| own.program.accepts(sizes))?;
-            Some(Resolved::Program(own.program.clone(), sizes))
+        let fit = |variant: &Variant| {
+            let sizes = bind(&variant.specs, given).filter(|sizes| variant.program.accepts(sizes))?;
+            Some(Resolved::Program(variant.program.clone(), sizes))
         };
         self.declared.as_ref().and_then(fit).or_else(|| {
             let Some((position, found)) =
-                self.variants.iter().enumerate().rev().find_map(|(position, own)| Some((position, fit(own)?)))
+                self.variants.iter().enumerate().rev().find_map(|(position, variant)| Some((position, fit(variant)?)))
             else {
                 return self.steps.clone().map(Resolved::Steps);
             };
@@ -79,22 +79,22 @@ impl SubgraphPrograms {
         Self { device: device.clone(), fuse, entries: Mutex::default() }
     }
 
-    fn entry(&self, part: &Arc<dyn Subgraph>) -> Arc<Entry> {
-        let new = || Arc::new(Entry { part: part.clone(), state: Mutex::default() });
-        lock(&self.entries).entry(Arc::as_ptr(part).addr()).or_insert_with(new).clone()
+    fn entry(&self, subgraph: &Arc<dyn Subgraph>) -> Arc<Entry> {
+        let new = || Arc::new(Entry { subgraph: subgraph.clone(), state: Mutex::default() });
+        lock(&self.entries).entry(Arc::as_ptr(subgraph).addr()).or_insert_with(new).clone()
     }
 
-    /// Compiles a part for its declared types, if those suffice. Returns the steps that stand for it, if some do.
+    /// Compiles a subgraph for its declared types, if those suffice. Returns the steps that stand for it, if some do.
     pub(crate) async fn declare(
         &self,
-        part: &Arc<dyn Subgraph>,
-        facts: Vec<InputSpec>,
+        subgraph: &Arc<dyn Subgraph>,
+        specs: Vec<InputSpec>,
     ) -> Result<Option<Arc<[HostStep]>>> {
-        let entry = self.entry(part);
-        match part.build(&facts)? {
+        let entry = self.entry(subgraph);
+        match subgraph.build(&specs)? {
             Built::Graph(graph) => {
                 let program = self.compile(graph).await?;
-                lock(&entry.state).declared = Some(Variant { facts, program });
+                lock(&entry.state).declared = Some(Variant { specs, program });
             }
             Built::Steps(steps) => lock(&entry.state).steps = Some(steps.into()),
             Built::NeedsShapes | Built::NeedsValues(_) => {}
@@ -105,11 +105,11 @@ impl SubgraphPrograms {
     /// No lock is held while compiling, so other threads keep running what is cached. `explain` gets the errors of builds.
     pub(crate) async fn resolve(
         &self,
-        part: &Arc<dyn Subgraph>,
+        subgraph: &Arc<dyn Subgraph>,
         inputs: &[Data],
         explain: impl Fn(Error) -> Error,
     ) -> Result<Resolved> {
-        let entry = self.entry(part);
+        let entry = self.entry(subgraph);
         loop {
             let (mut given, structural): (Vec<Given>, _) =
                 (inputs.iter().map(|data| (data, None)).collect(), lock(&entry.state).structural.clone());
@@ -120,10 +120,10 @@ impl SubgraphPrograms {
                 return Ok(found);
             }
             let exact = exactly(&given);
-            if let Some((facts, graph, sizes)) = entry.generalise(&exact, &given) {
-                return self.keep(&entry, facts, graph, sizes).await;
+            if let Some((specs, graph, sizes)) = entry.generalise(&exact, &given) {
+                return self.keep(&entry, specs, graph, sizes).await;
             }
-            match part.build(&exact).map_err(&explain)? {
+            match subgraph.build(&exact).map_err(&explain)? {
                 Built::Graph(graph) => return self.keep(&entry, exact, graph, Sizes::new()).await,
                 Built::Steps(steps) => _ = lock(&entry.state).steps.get_or_insert(steps.into()),
                 Built::NeedsValues(wanted) if wanted.iter().any(|input| !structural.contains(input)) => {
@@ -146,14 +146,14 @@ impl SubgraphPrograms {
         Ok(program.into())
     }
 
-    async fn keep(&self, entry: &Entry, facts: Vec<InputSpec>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
+    async fn keep(&self, entry: &Entry, specs: Vec<InputSpec>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
         let weights =
             graph.nodes().map(|(_, node)| if let Op::Constant(array) = &node.op { array.bytes().len() } else { 0 });
         let most = if weights.sum::<usize>() > HEAVY_BYTES { HEAVY_VARIANTS } else { LIGHT_VARIANTS };
         let program = self.compile(graph).await?;
         let variants = &mut lock(&entry.state).variants;
         variants.drain(..variants.len().saturating_sub(most - 1));
-        variants.push(Variant { facts, program: program.clone() });
+        variants.push(Variant { specs, program: program.clone() });
         Ok(Resolved::Program(program, sizes))
     }
 }
@@ -161,14 +161,14 @@ impl SubgraphPrograms {
 impl Entry {
     /// A graph for both `given` and the inputs of the latest variant, which it then replaces.
     fn generalise(&self, exact: &[InputSpec], given: &[Given]) -> Option<(Vec<InputSpec>, Graph, Sizes)> {
-        let facts = generalised(&lock(&self.state).variants.last()?.facts, exact)?;
-        let description = format!("{facts:?}");
+        let specs = generalised(&lock(&self.state).variants.last()?.specs, exact)?;
+        let description = format!("{specs:?}");
         (lock(&self.state).refused != description).then_some(())?;
-        let sizes = bind(&facts, given)?;
-        match self.part.build(&facts) {
+        let sizes = bind(&specs, given)?;
+        match self.subgraph.build(&specs) {
             Ok(Built::Graph(graph)) if graph.guards().iter().all(|guard| guard.holds(&sizes)) => {
                 lock(&self.state).variants.pop();
-                Some((facts, graph, sizes))
+                Some((specs, graph, sizes))
             }
             _ => {
                 lock(&self.state).refused = description;

@@ -19,12 +19,12 @@ struct Toy {
 }
 
 impl Subgraph for Toy {
-    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
+    fn build(&self, specs: &[InputSpec]) -> Result<Built> {
         self.builds.fetch_add(1, Ordering::Relaxed);
         let mut graph = Graph::new();
-        let inputs: Vec<Value> = facts.iter().map(|fact| graph.input(fact.ty())).collect();
-        let Some(y) = (self.body)(&mut graph, &inputs, facts)? else {
-            return Ok(Built::NeedsValues(vec![facts.len() - 1]));
+        let inputs: Vec<Value> = specs.iter().map(|spec| graph.input(spec.ty())).collect();
+        let Some(y) = (self.body)(&mut graph, &inputs, specs)? else {
+            return Ok(Built::NeedsValues(vec![specs.len() - 1]));
         };
         graph.outputs.push(y);
         Ok(Built::Graph(graph))
@@ -35,7 +35,7 @@ impl Subgraph for Toy {
 struct ToyModel {
     inputs: Vec<Port>,
     output: [Port; 1],
-    script: HostProgram,
+    program: HostProgram,
 }
 
 impl ModelDefinition for ToyModel {
@@ -52,7 +52,7 @@ impl ModelDefinition for ToyModel {
     }
 
     fn host_program(&self) -> &HostProgram {
-        &self.script
+        &self.program
     }
 }
 
@@ -62,8 +62,8 @@ fn open(inputs: &[(&str, DType, &str)], body: Body) -> (Session, Arc<Toy>) {
         Port::tensor(name, dtype, Some(dims.split_whitespace().map(dim).collect()))
     };
     let toy = Arc::new(Toy { body, builds: 0.into() });
-    let script = HostProgram::of(toy.clone(), inputs.len(), 1);
-    let model = ToyModel { inputs: inputs.iter().map(port).collect(), output: [port(&("y", DType::F32, ""))], script };
+    let program = HostProgram::of(toy.clone(), inputs.len(), 1);
+    let model = ToyModel { inputs: inputs.iter().map(port).collect(), output: [port(&("y", DType::F32, ""))], program };
     (session::new(Arc::new(model), &DeviceHandle::cpu().unwrap(), true).unwrap(), toy)
 }
 
@@ -115,8 +115,8 @@ fn sizes_that_keep_changing_become_symbols() {
 
 #[test]
 fn structure_may_depend_on_a_value() {
-    let (session, _) = open(&[("x", DType::F32, "6"), ("rows", DType::I64, "")], |graph, x, facts| {
-        let InputSpec::Value(rows) = &facts[1] else { return Ok(None) };
+    let (session, _) = open(&[("x", DType::F32, "6"), ("rows", DType::I64, "")], |graph, x, specs| {
+        let InputSpec::Value(rows) = &specs[1] else { return Ok(None) };
         let rows = rows.get(0).as_int() as i64;
         graph.reshape(x[0], &[rows.into(), (6 / rows).into()]).map(Some)
     });

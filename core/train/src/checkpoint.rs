@@ -14,7 +14,7 @@ use crate::trainer::Progress;
 const VERSION_KEY: &str = "tensorweft_checkpoint";
 const VERSION: &str = "2";
 const COUNTS: &str = "progress/counts";
-const FIGURES: &str = "progress/figures";
+const METRICS: &str = "progress/figures";
 const CHECKSUMS: &str = "progress/checksums";
 
 /// Of the training data, of the weights that imported models came with, and of the model's files. 0 is not known.
@@ -35,8 +35,8 @@ impl Trainer {
     /// The next `fit` counts the checkpoint's epochs among its own, and may be of other data.
     ///
     /// # Errors
-    /// If the file is no checkpoint, or is of another network or optimiser. The error lists the differences, and nothing
-    /// is changed.
+    /// If the file is not a checkpoint, or is of another network or optimiser. The error lists the differences, and
+    /// nothing is changed.
     #[cfg(not(target_family = "wasm"))]
     pub fn restore(&mut self, path: impl AsRef<std::path::Path>) -> Result<()> {
         self.restore_from(&tensorweft_formats::copy_of_file(path.as_ref())?)
@@ -46,9 +46,9 @@ impl Trainer {
     fn progress_arrays(&self) -> Result<[(String, Array); 3]> {
         let Progress { steps, updates, calm, scale, epochs, seen, examples, sums } = self.progress;
         let counts = Array::from_vec(vec![self.network.seed, steps, updates, calm, epochs, seen, examples], &[7])?;
-        let figures = Array::from_vec(vec![scale, sums[0], sums[1]], &[3])?;
+        let metrics = Array::from_vec(vec![scale, sums[0], sums[1]], &[3])?;
         let checksums = Array::from_vec(self.checksums.to_vec(), &[3])?;
-        Ok([(COUNTS.into(), counts), (FIGURES.into(), figures), (CHECKSUMS.into(), checksums)])
+        Ok([(COUNTS.into(), counts), (METRICS.into(), metrics), (CHECKSUMS.into(), checksums)])
     }
 
     #[doc(hidden)]
@@ -73,7 +73,7 @@ impl Trainer {
         self.load_checkpoint(file, &|_, _| Ok(()))?;
         self.epoch_count = EpochCount::default();
         #[cfg(not(target_family = "wasm"))]
-        self.own_checkpoint.take();
+        self.resumable_checkpoint.take();
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Trainer {
                 return Err(Error::unsupported(format!("it is a checkpoint of version {other:?}"))
                     .with_help("use the newer Tensorweft that wrote it"));
             }
-            None => return Err(damaged("it holds tensors, but is no checkpoint").with_help("load them as weights")),
+            None => return Err(damaged("it holds tensors, but is not a checkpoint").with_help("load them as weights")),
         }
         Ok(stored)
     }
@@ -119,7 +119,7 @@ impl Trainer {
             self.state().chain(progress.iter().map(|(name, data)| (name, data))).collect();
         let mut surplus: Vec<String> = stored
             .keys()
-            .filter(|&name| wanted.iter().all(|(own, _)| *own != name))
+            .filter(|&name| wanted.iter().all(|(key, _)| *key != name))
             .map(|name| format!("{name:?} is only in the checkpoint"))
             .collect();
         surplus.sort();
@@ -128,7 +128,7 @@ impl Trainer {
             [differences(wanted.into_iter(), &stored), surplus].concat(),
         )?;
         let (&[seed, steps, updates, calm, epochs, seen, examples], &[scale, loss, right]) =
-            (&stored[COUNTS].to_vec::<u64>()?[..], &stored[FIGURES].to_vec::<f64>()?[..])
+            (&stored[COUNTS].to_vec::<u64>()?[..], &stored[METRICS].to_vec::<f64>()?[..])
         else {
             unreachable!("their shapes were compared")
         };

@@ -74,10 +74,10 @@ fn with_open_batch(traces: &[Graph]) -> Option<Graph> {
     let (mut open, mut values) = (Graph::new(), Vec::new());
     for (((_, node), (_, b)), (_, c)) in first.nodes().zip(second.nodes()).zip(third.nodes()) {
         let mut ops = [node, b, c].map(|node| node.op.clone());
-        let [own, b_sizes, c_sizes] = ops.each_mut().map(sizes_in);
-        for ((own, b), c) in own.into_iter().zip(b_sizes).zip(c_sizes) {
-            *own = line([own, b, c])?;
-            (*b, *c) = (own.clone(), own.clone());
+        let [a_sizes, b_sizes, c_sizes] = ops.each_mut().map(sizes_in);
+        for ((a, b), c) in a_sizes.into_iter().zip(b_sizes).zip(c_sizes) {
+            *a = line([a, b, c])?;
+            (*b, *c) = (a.clone(), a.clone());
         }
         [(b, &ops[1]), (c, &ops[2])]
             .iter()

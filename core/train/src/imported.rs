@@ -37,8 +37,8 @@ impl Imported {
     pub fn new(model: Arc<OnnxModel>) -> Self {
         let form = |training| Ok(model.trainable(training)?.map_or_else(|| model.clone(), Arc::new));
         let (model, in_training) = match form(false) {
-            Ok(own) if Arc::ptr_eq(&own, &model) => (own, Ok(model)),
-            Ok(own) => (own, form(true)),
+            Ok(inference) if Arc::ptr_eq(&inference, &model) => (inference, Ok(model)),
+            Ok(inference) => (inference, form(true)),
             Err(error) => (model, Err(error)),
         };
         Self {
@@ -132,9 +132,9 @@ impl Imported {
         let mut types = Vec::new();
         for (input, port) in inputs.iter().zip(self.model.inputs()) {
             let (dtype, shape) = (input.dtype()?, input.shape()?);
-            let fits = port.shape.as_ref().is_none_or(|own| {
-                own.len() == shape.len()
-                    && own.iter().zip(shape).all(|(dim, &size)| dim.as_usize().is_none_or(|own| own == size))
+            let fits = port.shape.as_ref().is_none_or(|dims| {
+                dims.len() == shape.len()
+                    && dims.iter().zip(shape).all(|(dim, &size)| dim.as_usize().is_none_or(|known| known == size))
             });
             if !fits || (dtype != port.dtype && !(dtype.is_float() && port.dtype.is_float())) {
                 let wanted = port.shape.as_ref().map_or(String::new(), |shape| List(shape).to_string());
@@ -149,9 +149,10 @@ impl Imported {
             types.push(TensorType::new(port.dtype, dims(shape)));
         }
         let inputs: Vec<Tensor> = inputs.iter().zip(&types).map(|(input, ty)| input.cast(ty.dtype)).collect();
-        let (graph, key) = (self.graph((types, scope.precision(), scope.is_training()))?, scope.draw());
+        let graph = self.graph((types, scope.precision(), scope.is_training()))?;
+        let key = scope.next_rng_key();
         let operands: Vec<&Tensor> = inputs.iter().chain([&key]).chain(weights).collect();
-        let output = tensor::record(&operands, |own, operands| Ok(own.inline(&graph, operands)?[0]));
+        let output = tensor::record(&operands, |traced, operands| Ok(traced.inline(&graph, operands)?[0]));
         Ok(if self.logarithm { output.cast(DType::F32).maximum(f32::MIN_POSITIVE).log() } else { output })
     }
 }

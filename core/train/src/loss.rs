@@ -70,14 +70,18 @@ impl Loss {
                 Kind::Custom(function) => return Ok(function(output, target).reshape(&[])),
                 Kind::Classes { smoothing } => {
                     let (logs, classes) = (wide.log_softmax(-1), classes(output.shape()?)?);
-                    let own = if target.dtype()?.is_float() {
+                    let likelihood = if target.dtype()?.is_float() {
                         (&logs * alike()?).sum(&[-1])
                     } else {
                         let labels = labels(output, target)?;
                         let picked = labels.unsqueeze(-1).equal(Tensor::arange(classes)).select(&logs, 0).sum(&[-1]);
                         labels.maximum(0).minimum(classes as i64 - 1).equal(&labels).select(&picked, f32::NAN)
                     };
-                    -if *smoothing == 0.0 { own } else { own * (1.0 - smoothing) + logs.mean(&[-1]) * *smoothing }
+                    -if *smoothing == 0.0 {
+                        likelihood
+                    } else {
+                        likelihood * (1.0 - smoothing) + logs.mean(&[-1]) * *smoothing
+                    }
                 }
                 // `relu` and `abs` have no slope at zero, where the loss has one. So the largest exponent is a constant.
                 Kind::Binary => {
@@ -158,11 +162,11 @@ fn labels(output: &Tensor, target: &Tensor) -> Result<Tensor> {
 
 /// `target` under `shape`, from which it may differ by a last axis of size 1. Broadcasting would hide a mistake.
 fn shaped(target: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let own = target.shape()?;
-    if own == shape || own.strip_suffix(&[1]) == Some(shape) || shape.strip_suffix(&[1]) == Some(own) {
+    let actual = target.shape()?;
+    if actual == shape || actual.strip_suffix(&[1]) == Some(shape) || shape.strip_suffix(&[1]) == Some(actual) {
         return Ok(target.reshape(shape));
     }
-    Err(Error::invalid(format!("the target has shape {own:?}, and the loss needs {shape:?}"))
+    Err(Error::invalid(format!("the target has shape {actual:?}, and the loss needs {shape:?}"))
         .with_help("give labels as integers, and any other target in the shape of the output"))
 }
 

@@ -11,7 +11,7 @@ use tensorweft_runtime::tensor::{self, Trace};
 use tensorweft_runtime::{AsDevice, DeviceHandle, Tensor};
 
 use crate::Layer;
-use crate::scope::{Bound, Kind, Pass, distinct};
+use crate::scope::{BoundVariable, Kind, Pass, distinct};
 
 /// A message lists no more differences than this.
 const LISTED: usize = 12;
@@ -65,7 +65,7 @@ impl Network {
             output.shape()?;
             made.iter_mut().for_each(|variable| variable.is_used = false);
         }
-        for Bound { name, kind, value, renamed_from, imported, .. } in made {
+        for BoundVariable { name, kind, value, renamed_from, imported, .. } in made {
             network.imported_weights.extend(imported);
             network.variables.push(Variable {
                 name,
@@ -77,7 +77,7 @@ impl Network {
         Ok(network)
     }
 
-    /// Mixed precision: products and convs run in `F16` or `BF16`, while weights, norms, losses and updates stay f32.
+    /// Mixed precision: matmuls and convs run in `F16` or `BF16`, while weights, norms, losses and updates stay f32.
     /// With `F16`, training scales the loss. It pays on GPUs; the CPU only rounds to these types, and gains nothing.
     ///
     /// # Errors
@@ -197,16 +197,16 @@ impl Network {
     }
 
     /// The variables with these values.
-    pub(crate) fn bind(&self, values: impl IntoIterator<Item = Tensor>) -> Vec<Bound> {
+    pub(crate) fn bind(&self, values: impl IntoIterator<Item = Tensor>) -> Vec<BoundVariable> {
         self.variables
             .iter()
             .zip(values)
-            .map(|(own, value)| Bound {
-                name: own.name.clone(),
-                kind: own.kind,
+            .map(|(variable, value)| BoundVariable {
+                name: variable.name.clone(),
+                kind: variable.kind,
                 value,
                 next: None,
-                renamed_from: own.renamed_from.clone(),
+                renamed_from: variable.renamed_from.clone(),
                 imported: None,
                 is_used: false,
             })
@@ -214,7 +214,7 @@ impl Network {
     }
 
     /// A pass outside training.
-    pub(crate) fn pass(&self, inputs: Vec<Tensor>, variables: Vec<Bound>) -> Pass {
+    pub(crate) fn pass(&self, inputs: Vec<Tensor>, variables: Vec<BoundVariable>) -> Pass {
         let positions =
             variables.iter().map(|variable| variable.name.clone()).zip(0..).collect::<HashMap<_, _>>().into();
         Pass {
@@ -225,7 +225,7 @@ impl Network {
             creating: None,
             variables: variables.into(),
             positions,
-            draws: 0.into(),
+            rng_counter: 0.into(),
             located: false.into(),
         }
     }

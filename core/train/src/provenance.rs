@@ -30,7 +30,7 @@ impl Provenance {
 
     /// Refuses a checkpoint of another run, as far as both are known.
     pub fn admit(&self, checksums: Checksums, examples: u64) -> Result<()> {
-        let differs = |own: u64, stored: u64| own != 0 && stored != 0 && own != stored;
+        let differs = |current: u64, stored: u64| current != 0 && stored != 0 && current != stored;
         let refuse = |difference: &str| {
             Err(Error::invalid(format!("it is a checkpoint of {difference}"))
                 .with_help("give this run a checkpoint of its own, or delete that one to start afresh"))

@@ -34,7 +34,7 @@ pub(crate) enum Kind {
 
 /// A variable in one pass.
 #[derive(Clone)]
-pub(crate) struct Bound {
+pub(crate) struct BoundVariable {
     pub name: String,
     pub kind: Kind,
     pub value: Tensor,
@@ -55,16 +55,16 @@ pub(crate) struct Pass {
     pub key: Tensor,
     /// The seed of new variables, in the passes that may make them.
     pub creating: Option<u64>,
-    pub variables: RefCell<Vec<Bound>>,
+    pub variables: RefCell<Vec<BoundVariable>>,
     pub positions: RefCell<HashMap<String, usize>>,
-    pub draws: Cell<u32>,
+    pub rng_counter: Cell<u32>,
     /// Whether an error has been given the name of its layer.
     pub located: Cell<bool>,
 }
 
 impl Pass {
     /// The layer's output, in f32 if it is a half, and the variables as the pass leaves them.
-    pub fn run(self, layer: &dyn Layer) -> (Tensor, Vec<Bound>) {
+    pub fn run(self, layer: &dyn Layer) -> (Tensor, Vec<BoundVariable>) {
         let inputs = self.inputs[..].into();
         let scope = Scope { path: String::new(), pass: self.into(), inputs, claims: Rc::default(), owners: Vec::new() };
         let output = attempt(|| {
@@ -164,12 +164,12 @@ impl Scope {
 
     /// Random f32 numbers from 0 up to 1. They follow from the network's seed and the step, on any device.
     pub fn uniform(&self, shape: &[usize]) -> Tensor {
-        tensor::record(&[&self.draw()], |graph, key| graph.uniform(key[0].into(), &dims(shape)))
+        tensor::record(&[&self.next_rng_key()], |graph, key| graph.uniform(key[0].into(), &dims(shape)))
     }
 
     /// A u32 scalar that no other call gives.
-    pub(crate) fn draw(&self) -> Tensor {
-        let number = self.pass.draws.replace(self.pass.draws.get() + 1);
+    pub(crate) fn next_rng_key(&self) -> Tensor {
+        let number = self.pass.rng_counter.replace(self.pass.rng_counter.get() + 1);
         tensor::record(&[&self.pass.key], |graph, key| graph.scrambled(add(mul(key[0], 40_503.0), f64::from(number))))
     }
 
@@ -232,7 +232,7 @@ impl Scope {
                 let value = tensor::from_array(make(self.pass.creating.ok_or_else(late)?)?);
                 positions.insert(name.clone(), variables.len());
                 let renamed_from = (wanted != name).then_some(wanted);
-                variables.push(Bound {
+                variables.push(BoundVariable {
                     name: name.clone(),
                     kind,
                     value,

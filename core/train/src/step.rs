@@ -16,7 +16,7 @@ pub(crate) fn batch_of(inputs: &[&Tensor], target: &Tensor) -> Result<Batch> {
 
 pub(crate) struct Traced {
     /// It takes the variables, the optimiser's slots, the batch, a u32 key, and f32 numbers: the optimiser's three and the
-    /// loss's scale. It gives f32 figures, and then the next value of some of its inputs. The figures are the loss, the
+    /// loss's scale. It gives f32 metrics, and then the next value of some of its inputs. The metrics are the loss, the
     /// gradients' norm if that is needed, and the accuracy if there is one.
     pub graph: Graph,
     /// The positions of those inputs.
@@ -74,8 +74,9 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
     let (_, mut gradients) = value_and_grad(objective, &learning.iter().map(|&at| &held[at]).collect::<Vec<_>>());
     let (output, variables, value) = forward.expect("the objective was called");
 
-    let (mut figures, mut next) = (vec![value], Vec::new());
-    figures.extend(loss.accuracy(&output, target));
+    let mut metrics = vec![value];
+    let mut next = Vec::new();
+    metrics.extend(loss.accuracy(&output, target));
     for (at, variable) in variables.into_iter().enumerate().filter(|(_, variable)| variable.kind == Kind::State) {
         let Some(value) = variable.next else { continue };
         if value.shape()? != held[at].shape()? {
@@ -88,8 +89,8 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
         }
         next.push((at, value.cast(DType::F32)));
     }
-    between(&trace, &mut gradients, figures.iter_mut().chain(next.iter_mut().map(|(_, value)| value)).collect())?;
-    figures.insert(1, Tensor::full(0f32, &[]));
+    between(&trace, &mut gradients, metrics.iter_mut().chain(next.iter_mut().map(|(_, value)| value)).collect())?;
+    metrics.insert(1, Tensor::full(0f32, &[]));
     tensor::labelled("update", || {
         if scaled {
             gradients.iter_mut().for_each(|gradient| *gradient = &*gradient / &scale);
@@ -98,9 +99,9 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
             let square = |gradient: &Tensor| {
                 gradient.pow(2).sum(&(0..gradient.shape().map_or(0, <[_]>::len) as isize).collect::<Vec<_>>())
             };
-            figures[1] = gradients.iter().map(square).fold(figures[1].clone(), |sum, square| sum + square).sqrt();
+            metrics[1] = gradients.iter().map(square).fold(metrics[1].clone(), |sum, square| sum + square).sqrt();
         }
-        let shrink = optimizer.clip_norm.map(|most| (most / (&figures[1] + 1e-6)).minimum(1));
+        let shrink = optimizer.clip_norm.map(|most| (most / (&metrics[1] + 1e-6)).minimum(1));
         let (count, numbers) = (optimizer.slots().len(), [rate, corrected_rate, correction]);
         for (number, (&at, gradient)) in learning.iter().zip(gradients).enumerate() {
             let slots = network.variables.len() + number * count..network.variables.len() + (number + 1) * count;
@@ -113,13 +114,13 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
             )));
         }
     });
-    let figures: Vec<Tensor> = figures.iter().map(|figure| figure.reshape(&[1])).collect();
-    let figures = Tensor::concat(&figures.iter().collect::<Vec<_>>(), 0);
+    let metrics: Vec<Tensor> = metrics.iter().map(|metric| metric.reshape(&[1])).collect();
+    let metrics = Tensor::concat(&metrics.iter().collect::<Vec<_>>(), 0);
     Ok(Recorded {
         trace,
         inputs: [held, given, vec![key, numbers]].concat(),
         changed: next.iter().map(|(at, _)| *at).collect(),
-        outputs: [figures].into_iter().chain(next.into_iter().map(|(_, value)| value)).collect(),
+        outputs: [metrics].into_iter().chain(next.into_iter().map(|(_, value)| value)).collect(),
         output_shape: output.shape()?.to_vec(),
     })
 }

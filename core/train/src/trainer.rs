@@ -43,10 +43,10 @@ pub struct Trainer {
     pub(crate) checksums: Checksums,
     /// The checkpoint of the last `fit` that had one, if that trained to its end. The trainer is then no older than the file.
     #[cfg(not(target_family = "wasm"))]
-    pub(crate) own_checkpoint: Option<std::path::PathBuf>,
+    pub(crate) resumable_checkpoint: Option<std::path::PathBuf>,
     steps: Vec<Arc<Compiled>>,
     #[cfg(not(target_family = "wasm"))]
-    pub(crate) team: Option<crate::ranks::Team>,
+    pub(crate) data_parallel: Option<crate::ranks::DataParallel>,
 }
 
 struct Compiled {
@@ -96,10 +96,10 @@ impl Trainer {
             epoch_count: EpochCount::default(),
             checksums: Checksums::default(),
             #[cfg(not(target_family = "wasm"))]
-            own_checkpoint: None,
+            resumable_checkpoint: None,
             steps: Vec::new(),
             #[cfg(not(target_family = "wasm"))]
-            team: None,
+            data_parallel: None,
         })
     }
 
@@ -161,19 +161,19 @@ impl Trainer {
     /// Takes on the results of a step, unless it has overflowed or diverged.
     pub(crate) async fn accept(&mut self, changed: &[usize], results: Vec<Data>) -> Result<Metrics> {
         let mut results = results.into_iter();
-        let figures: Vec<f64> = results
+        let metrics: Vec<f64> = results
             .next()
-            .expect("the figures come first")
+            .expect("the metrics come first")
             .read()
             .await?
             .scalars()
-            .map(|figure| figure.as_f64())
+            .map(|metric| metric.as_f64())
             .collect();
         let (progress, scaled) = (&mut self.progress, self.network.precision == DType::F16);
-        if !figures[0].is_finite() {
-            return Err(diverged(progress.steps + 1, format!("the loss is {}", figures[0])));
+        if !metrics[0].is_finite() {
+            return Err(diverged(progress.steps + 1, format!("the loss is {}", metrics[0])));
         }
-        if figures[1].is_finite() {
+        if metrics[1].is_finite() {
             let mut held: Vec<&mut Data> = self
                 .network
                 .variables
@@ -187,10 +187,10 @@ impl Trainer {
         } else if scaled && progress.scale > 1.0 {
             (progress.scale, progress.calm) = (progress.scale / 2.0, 0);
         } else {
-            return Err(diverged(progress.steps + 1, format!("the norm of the gradients is {}", figures[1])));
+            return Err(diverged(progress.steps + 1, format!("the norm of the gradients is {}", metrics[1])));
         }
         progress.steps += 1;
-        Ok(Metrics { loss: figures[0], accuracy: figures.get(2).copied() })
+        Ok(Metrics { loss: metrics[0], accuracy: metrics.get(2).copied() })
     }
 
     /// Times each launch of a step, which changes nothing.
@@ -276,13 +276,13 @@ impl Trainer {
             pause().await;
             let (inputs, target) = data.batch(rows)?;
             let output = self.network.predict(&inputs.iter().collect::<Vec<_>>());
-            let figures: Vec<Tensor> =
+            let metrics: Vec<Tensor> =
                 [self.loss.of(&output, &target)].into_iter().chain(self.loss.accuracy(&output, &target)).collect();
-            tensor::compute_together(&figures.iter().collect::<Vec<_>>()).await?;
-            for (sum, figure) in sums.iter_mut().zip(&figures) {
-                *sum += tensor::to_array(figure).await?.get(0).as_f64() * rows.len() as f64;
+            tensor::compute_together(&metrics.iter().collect::<Vec<_>>()).await?;
+            for (sum, metric) in sums.iter_mut().zip(&metrics) {
+                *sum += tensor::to_array(metric).await?.get(0).as_f64() * rows.len() as f64;
             }
-            classes = figures.len() > 1;
+            classes = metrics.len() > 1;
         }
         Ok((sums, classes))
     }
@@ -321,20 +321,20 @@ impl Trainer {
     /// A step on the next of [`Trainer::remaining`]. Gives its metrics, and the epoch's so far.
     #[doc(hidden)]
     pub async fn advance(&mut self, data: &Dataset, (inputs, target): (Vec<Tensor>, Tensor)) -> Result<[Metrics; 2]> {
-        let own = self.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await?;
-        Ok([own, self.count_in(data, own, target.shape()?[0])])
+        let step_metrics = self.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await?;
+        Ok([step_metrics, self.count_in(data, step_metrics, target.shape()?[0])])
     }
 
     /// Adds a step on `count` examples to the epoch, and gives the epoch's metrics so far.
-    pub(crate) fn count_in(&mut self, data: &Dataset, own: Metrics, count: usize) -> Metrics {
+    pub(crate) fn count_in(&mut self, data: &Dataset, metrics: Metrics, count: usize) -> Metrics {
         let progress = &mut self.progress;
         (progress.seen, progress.examples) = (progress.seen + count as u64, data.len() as u64);
         progress
             .sums
             .iter_mut()
-            .zip([own.loss, own.accuracy.unwrap_or(0.0)])
+            .zip([metrics.loss, metrics.accuracy.unwrap_or(0.0)])
             .for_each(|(sum, mean)| *sum += mean * count as f64);
-        let so_far = means(progress.sums, progress.seen, own.accuracy.is_some());
+        let so_far = means(progress.sums, progress.seen, metrics.accuracy.is_some());
         if progress.seen == progress.examples {
             (progress.epochs, progress.seen, progress.sums) = (progress.epochs + 1, 0, [0.0; 2]);
         }

@@ -43,10 +43,10 @@ struct Matcher<'a> {
 impl Matcher<'_> {
     /// `y` and `x`, if `last` ends the formula.
     fn coordinates(&self, last: &Node) -> Option<[Slot; 2]> {
-        let [is_left, turned, slope] = self.operands((*last.outputs.first()?)?, "Where")?;
+        let [is_left, shifted, slope] = self.operands((*last.outputs.first()?)?, "Where")?;
         let [quotient] = self.operands(slope, "Atan")?;
         let [y, x] = self.operands(quotient, "Div")?;
-        let [is_above, plus_pi, minus_pi] = self.operands(turned, "Where")?;
+        let [is_above, plus_pi, minus_pi] = self.operands(shifted, "Where")?;
         let relates = |result: Slot, op_type: &str, operand: Slot, number: f64, tolerance: f64| {
             let [first, second] = self.operands(result, op_type)?;
             (first == operand && (self.number(second)? - number).abs() <= tolerance).then_some(())

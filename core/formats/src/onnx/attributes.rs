@@ -62,7 +62,7 @@ pub struct Attributes(pub Arc<[(String, Attribute)]>);
 
 impl Attributes {
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.0.iter().position(|(own, _)| own == name)
+        self.0.iter().position(|(key, _)| key == name)
     }
 
     pub fn optional<'a, T: FromAttribute<'a>>(&'a self, name: &str) -> Result<Option<T>> {

@@ -1,4 +1,4 @@
-//! Writes one node as several, for the ops that hold a loop or a host routine.
+//! Writes one node as several, for the ops that hold a loop or a host op.
 
 use std::sync::Arc;
 
@@ -89,11 +89,11 @@ impl Composer<'_> {
         Ok(body.results.clone())
     }
 
-    /// A loop of `turns`. `body` gets the turn and the carried values, and returns those to carry and then one to stack
-    /// for each of `stacked`. This returns the last carried values, and the stacks.
+    /// A loop of `trip_count` iterations. `body` gets the iteration and the carried values, and returns those to carry
+    /// and then one to stack for each of `stacked`. This returns the last carried values, and the stacks.
     pub fn repeat(
         &mut self,
-        turns: Slot,
+        trip_count: Slot,
         first: &[Slot],
         stacked: &[Option<Port>],
         body: impl FnOnce(&mut Self, Slot, &[Slot]) -> Result<Vec<Slot>>,
@@ -103,7 +103,8 @@ impl Composer<'_> {
         let declared = [&vec![None; 1 + first.len()], stacked].concat();
         let body = Body { inputs, nodes: std::mem::replace(&mut self.nodes, outer), results, declared };
         let outputs = self.fresh(first.len() + stacked.len());
-        let node = self.node.doing(Import::Loop, [vec![Some(turns), None], given(first)].concat(), given(&outputs));
+        let node =
+            self.node.doing(Import::Loop, [vec![Some(trip_count), None], given(first)].concat(), given(&outputs));
         self.nodes.push(Node { bodies: vec![("body".into(), Arc::new(body))], ..node });
         Ok(outputs)
     }

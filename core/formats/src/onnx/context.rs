@@ -21,7 +21,7 @@ pub struct Context<'a> {
     folder: &'a mut Folder,
     node: &'a Node,
     inputs: Vec<Option<Value>>,
-    draw: Option<Value>,
+    rng_key: Option<Value>,
     inputs_read: Vec<Cell<bool>>,
     attributes_read: Vec<Cell<bool>>,
 }
@@ -72,12 +72,12 @@ impl<'a> Context<'a> {
         folder: &'a mut Folder,
         node: &'a Node,
         inputs: Vec<Option<Value>>,
-        draw: Option<Value>,
+        rng_key: Option<Value>,
     ) -> ImportResult<Vec<Value>> {
         let opset = node.opset;
         let inputs_read = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
         let attributes_read = vec![Cell::new(false); node.attributes.0.len()];
-        let mut cx = Self { graph, opset, folder, node, inputs, draw, inputs_read, attributes_read };
+        let mut cx = Self { graph, opset, folder, node, inputs, rng_key, inputs_read, attributes_read };
         let outputs = node.import.run(&mut cx)?;
         if node.composed {
             return Ok(outputs);
@@ -123,8 +123,8 @@ impl<'a> Context<'a> {
     }
 
     /// For a random op: the keys of [`tensorweft_graph::RNG_KEY`], and a number that differs from node to node.
-    pub fn draw(&self) -> (Value, usize) {
-        (self.draw.expect("the table says that the op draws"), self.node.outputs.iter().flatten().sum())
+    pub fn rng_key(&self) -> (Value, usize) {
+        (self.rng_key.expect("the table says that the op is random"), self.node.outputs.iter().flatten().sum())
     }
 
     /// Accepts an attribute that has no bearing on the result, and any value of it.

@@ -29,8 +29,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(facts: &[InputSpec]) -> Self {
-        Self { sizes: SizeRules::new(facts), tabulated: 0, elements: Vec::new() }
+    pub fn new(specs: &[InputSpec]) -> Self {
+        Self { sizes: SizeRules::new(specs), tabulated: 0, elements: Vec::new() }
     }
 
     /// The elements of an integer tensor, if they are known without a guess or a long computation.

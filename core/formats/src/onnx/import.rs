@@ -37,14 +37,14 @@ pub enum Imported {
     CutBefore(usize),
 }
 
-pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], facts: &[InputSpec]) -> Result<Imported> {
-    if facts.len() != inputs.len() {
-        return Err(Error::invalid(format!("the model has {} inputs, not {}", inputs.len(), facts.len())));
+pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], specs: &[InputSpec]) -> Result<Imported> {
+    if specs.len() != inputs.len() {
+        return Err(Error::invalid(format!("the model has {} inputs, not {}", inputs.len(), specs.len())));
     }
-    let mut importer = Importer { slots, graph: Graph::new(), folder: Folder::new(facts), values: HashMap::new() };
-    for (&slot, fact) in inputs.iter().zip(facts) {
+    let mut importer = Importer { slots, graph: Graph::new(), folder: Folder::new(specs), values: HashMap::new() };
+    for (&slot, spec) in inputs.iter().zip(specs) {
         let graph = &mut importer.graph;
-        let value = match (graph.input(fact.ty()), fact) {
+        let value = match (graph.input(spec.ty()), spec) {
             (input, InputSpec::Type(_)) => input,
             (_, InputSpec::Value(array)) => graph.constant(array.clone()),
             (_, InputSpec::Sizes(ty, dims)) => as_data(graph, ty, dims)?,

@@ -1,8 +1,8 @@
 //! ONNX models.
 //!
 //! Loading (`parse`, `resolve`, `prepare`) checks the file, leaves its weights where they lie, and cuts it into `steps`.
-//! Each build of a part (`import`) then turns its nodes into graph ops through one table (`ops`), while `fold` works
-//! out the shape arithmetic.
+//! Each build of a subgraph (`import`) then turns its nodes into graph ops through one table (`ops`), while `fold`
+//! works out the shape arithmetic.
 
 mod atan2;
 mod attributes;
@@ -54,7 +54,7 @@ pub struct OnnxModel {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     op_counts: BTreeMap<String, usize>,
-    script: HostProgram,
+    program: HostProgram,
     body: Arc<Body>,
     slots: Arc<Slots>,
     file: Bytes,
@@ -89,7 +89,7 @@ impl OnnxModel {
         self.op_counts.clone()
     }
 
-    /// The model's script with every output of its main graph's nodes as a result, and what to call each.
+    /// The model's host program with every output of its main graph's nodes as a result, and what to call each.
     pub fn exposed(&self) -> Result<(HostProgram, Vec<String>)> {
         let made = self.body.nodes.iter().flat_map(|node| {
             node.outputs.iter().enumerate().filter_map(move |(position, &slot)| {
@@ -133,7 +133,7 @@ impl ModelDefinition for OnnxModel {
     }
 
     fn host_program(&self) -> &HostProgram {
-        &self.script
+        &self.program
     }
 }
 

@@ -136,7 +136,7 @@ impl Node {
     }
 
     pub fn body(&self, name: &str) -> Result<&Arc<Body>> {
-        let found = self.bodies.iter().find(|(own, _)| own == name);
+        let found = self.bodies.iter().find(|(key, _)| key == name);
         found.map(|(_, body)| body).ok_or_else(|| damaged(format!("attribute {name:?} is missing")))
     }
 
@@ -146,9 +146,9 @@ impl Node {
         reads.extend(matches!(self.import, Import::Random(_)).then_some(RNG_KEY));
         for (_, body) in &self.bodies {
             let made = body.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
-            let own: HashSet<Slot> = made.chain(&body.inputs).copied().collect();
+            let defined: HashSet<Slot> = made.chain(&body.inputs).copied().collect();
             let all = body.nodes.iter().flat_map(Node::reads).chain(body.results.iter().copied());
-            reads.extend(all.filter(|slot| !own.contains(slot)));
+            reads.extend(all.filter(|slot| !defined.contains(slot)));
         }
         reads
     }

@@ -41,8 +41,8 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
     let names: Vec<String> = body.results.iter().map(|&slot| slots.info[slot].name.clone()).collect();
 
     let (body, slots): (Arc<Body>, Arc<Slots>) = (prepare::prepare(body, &mut slots)?.into(), slots.into());
-    let script = steps::host_program(body.clone(), slots.clone())?;
-    let outputs = typed_outputs(&script, &inputs, names, &body.declared)?;
+    let program = steps::host_program(body.clone(), slots.clone())?;
+    let outputs = typed_outputs(&program, &inputs, names, &body.declared)?;
     Ok(OnnxModel {
         name: name.to_owned(),
         opset,
@@ -50,7 +50,7 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
         inputs,
         outputs,
         op_counts,
-        script,
+        program,
         body,
         slots,
         file: bytes.clone(),
@@ -63,7 +63,7 @@ fn untyped(kind: &str, name: &str) -> Error {
 
 /// Tools that expose a model's inner values often declare them by name alone; a build then tells their dtypes.
 fn typed_outputs(
-    script: &HostProgram,
+    program: &HostProgram,
     inputs: &[Port],
     names: Vec<String>,
     declared: &[Option<Port>],
@@ -71,7 +71,7 @@ fn typed_outputs(
     let Some(first) = declared.iter().position(Option::is_none) else {
         return Ok(declared.iter().flatten().cloned().collect());
     };
-    let built = inputs.iter().map(Port::spec).collect::<Option<Vec<InputSpec>>>().map(|facts| script.build(&facts));
+    let built = inputs.iter().map(Port::spec).collect::<Option<Vec<InputSpec>>>().map(|specs| program.build(&specs));
     let Some(Built::Graph(graph)) = built.transpose()? else { return Err(untyped("output", &names[first])) };
     let ports = names.into_iter().zip(declared).zip(&graph.outputs);
     Ok(ports

@@ -75,8 +75,8 @@ impl Preparer<'_> {
         }
 
         let carried = |body: &Body| node.inputs.iter().zip(body.inputs.clone()).skip(2).collect::<Vec<_>>();
-        for (&given, own) in node.bodies.iter().flat_map(|(_, body)| carried(body)) {
-            self.slots.info[own].irregular |= given.is_some_and(|given| self.slots.info[given].irregular);
+        for (&given, body_input) in node.bodies.iter().flat_map(|(_, body)| carried(body)) {
+            self.slots.info[body_input].irregular |= given.is_some_and(|given| self.slots.info[given].irregular);
         }
         for (_, body) in &mut node.bodies {
             *body = Arc::new(self.body(Arc::unwrap_or_clone(std::mem::take(body)))?);

@@ -240,7 +240,7 @@ impl<'a> Resolver<'a> {
         let row = ops::find(&domain, &op_type)?;
         let (mut attributes, mut bodies) = (Vec::new(), Vec::new());
         for Argument { name, value, scope: written } in arguments {
-            if attributes.iter().any(|(own, _)| *own == name) || bodies.iter().any(|(own, _)| *own == name) {
+            if attributes.iter().any(|(key, _)| *key == name) || bodies.iter().any(|(key, _)| *key == name) {
                 return Err(broken(format!("it has attribute {name:?} twice")));
             }
             if let Some(graph) = value.message(field::ATTRIBUTE_GRAPH)? {

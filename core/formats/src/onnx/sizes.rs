@@ -22,9 +22,9 @@ pub struct SizeRules {
 }
 
 impl SizeRules {
-    pub fn new(facts: &[InputSpec]) -> Self {
-        let values = |fact: &InputSpec| if let InputSpec::Sizes(_, dims) = fact { dims.clone() } else { Vec::new() };
-        let dims = facts.iter().flat_map(|fact| [fact.ty().shape, values(fact)].concat());
+    pub fn new(specs: &[InputSpec]) -> Self {
+        let values = |spec: &InputSpec| if let InputSpec::Sizes(_, dims) = spec { dims.clone() } else { Vec::new() };
+        let dims = specs.iter().flat_map(|spec| [spec.ty().shape, values(spec)].concat());
         Self { typical: dims.flat_map(|dim| dim.symbols()).map(|name| (name, TYPICAL_SIZE)).collect(), guessed: false }
     }
 

@@ -1,4 +1,5 @@
-//! Cuts a graph into the steps of a script: parts, which each become one graph, and what the host does between them.
+//! Cuts a graph into the steps of a host program: subgraphs, which each become one graph, and what the host does
+//! between them.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -17,14 +18,14 @@ use crate::diagnose::damaged;
 pub fn host_program(body: Arc<Body>, slots: Arc<Slots>) -> Result<HostProgram> {
     let (count, inputs, layout) = (slots.info.len(), body.inputs.clone(), Layout::new(body.clone(), slots));
     let mut block = layout.block()?;
-    // A model that is one part takes and gives what the model does, in that order.
+    // A model that is one subgraph takes and gives what the model does, in that order.
     if let [HostStep { action: Action::Subgraph(_), inputs: reads, .. }] = &block.steps[..]
         && reads.iter().flatten().all(|slot| inputs.contains(slot))
         && !inputs.iter().any(|&slot| layout.slots.info[slot].irregular)
     {
         block.steps = vec![HostStep {
             frees: Vec::new(),
-            ..layout.part_with(0..body.nodes.len(), inputs.clone(), body.results.clone())
+            ..layout.subgraph_with(0..body.nodes.len(), inputs.clone(), body.results.clone())
         }];
     }
     Ok(HostProgram { slots: count, inputs, body: block })
@@ -51,15 +52,15 @@ impl Layout {
     fn block(self: &Arc<Self>) -> Result<Block> {
         let (nodes, mut steps, mut start) = (&self.body.nodes, Vec::new(), 0);
         for position in (0..nodes.len()).filter(|&position| self.needs_host(&nodes[position])) {
-            steps.extend(self.part(start..position));
+            steps.extend(self.subgraph(start..position));
             steps.push(self.host_step(position)?);
             start = position + 1;
         }
-        steps.extend(self.part(start..nodes.len()));
+        steps.extend(self.subgraph(start..nodes.len()));
         Ok(Block { steps, results: self.body.results.clone() })
     }
 
-    /// An `If` over plain tensors stays in its part, whose import may be able to decide it.
+    /// An `If` over plain tensors stays in its subgraph, whose import may be able to decide it.
     fn needs_host(&self, node: &Node) -> bool {
         match node.import {
             Import::If => {
@@ -76,17 +77,17 @@ impl Layout {
     }
 
     /// `None` if nothing reads what the nodes make.
-    fn part(self: &Arc<Self>, range: Range<usize>) -> Option<HostStep> {
+    fn subgraph(self: &Arc<Self>, range: Range<usize>) -> Option<HostStep> {
         let (mut seen, mut inputs, mut outputs) = (HashSet::new(), Vec::new(), Vec::new());
         for node in &self.body.nodes[range.clone()] {
             inputs.extend(node.reads().into_iter().filter(|&slot| !self.slots.is_constant(slot) && seen.insert(slot)));
             seen.extend(node.outputs.iter().flatten());
             outputs.extend(node.outputs.iter().flatten().filter(|slot| self.last_use[slot] >= range.end));
         }
-        (!outputs.is_empty()).then(|| self.part_with(range, inputs, outputs))
+        (!outputs.is_empty()).then(|| self.subgraph_with(range, inputs, outputs))
     }
 
-    fn part_with(self: &Arc<Self>, range: Range<usize>, inputs: Vec<Slot>, outputs: Vec<Slot>) -> HostStep {
+    fn subgraph_with(self: &Arc<Self>, range: Range<usize>, inputs: Vec<Slot>, outputs: Vec<Slot>) -> HostStep {
         HostStep {
             inputs: given(&inputs),
             outputs: given(&outputs),
@@ -110,9 +111,9 @@ impl Layout {
     fn action(&self, node: &Node) -> Result<Action> {
         let block = |body: &Arc<Body>| Self::new(body.clone(), self.slots.clone()).block();
         Ok(match node.import {
-            Import::HostOp(inputs, routine) => {
+            Import::HostOp(inputs, host_op) => {
                 node.takes(inputs)?;
-                Action::HostOp(routine(&node.attributes)?)
+                Action::HostOp(host_op(&node.attributes)?)
             }
             Import::List(op) => {
                 let op = op(&node.attributes)?;
@@ -159,19 +160,19 @@ struct NodeRange {
 }
 
 impl Subgraph for NodeRange {
-    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
+    fn build(&self, specs: &[InputSpec]) -> Result<Built> {
         let (layout, Range { start, end }) = (&self.layout, self.range.clone());
         let cut =
-            match import::build(&layout.slots, &layout.body.nodes[start..end], [&self.inputs, &self.outputs], facts)? {
+            match import::build(&layout.slots, &layout.body.nodes[start..end], [&self.inputs, &self.outputs], specs)? {
                 Imported::Built(built) => return Ok(built),
                 Imported::CutBefore(position) => start + position,
             };
-        let mut steps: Vec<HostStep> = layout.part(start..cut).into_iter().collect();
+        let mut steps: Vec<HostStep> = layout.subgraph(start..cut).into_iter().collect();
         let branches = matches!(layout.body.nodes[cut].import, Import::If);
         if branches {
             steps.push(layout.host_step(cut)?);
         }
-        steps.extend(layout.part(cut + usize::from(branches)..end));
+        steps.extend(layout.subgraph(cut + usize::from(branches)..end));
         Ok(Built::Steps(steps))
     }
 }

@@ -93,8 +93,8 @@ pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
     stored_array(dtype, shape, bytes)
 }
 
-pub fn code(own: DType) -> i64 {
-    (1..).find(|&code| dtype(code).is_ok_and(|other| other == own)).expect("ONNX has every dtype")
+pub fn code(wanted: DType) -> i64 {
+    (1..).find(|&code| dtype(code).is_ok_and(|other| other == wanted)).expect("ONNX has every dtype")
 }
 
 /// A tensor without its elements.

@@ -56,7 +56,7 @@ impl OnnxModel {
     pub fn parameters(&self) -> Vec<(String, Array)> {
         let (mut read, mut settings, mut of_layers) = (HashSet::new(), HashSet::new(), HashSet::new());
         let matmuls = self.body.nodes.iter().filter(|node| node.op_type == "MatMul");
-        let products: HashSet<Slot> = matmuls.flat_map(|node| node.outputs.iter().flatten().copied()).collect();
+        let matmul_outputs: HashSet<Slot> = matmuls.flat_map(|node| node.outputs.iter().flatten().copied()).collect();
         let nodes = self.body.nodes.iter().chain(&self.slots.constant_nodes);
         let rooted: HashSet<Slot> =
             nodes.clone().filter(|node| node.op_type == "Sqrt").flat_map(|node| node.reads()).collect();
@@ -65,7 +65,7 @@ impl OnnxModel {
                 SETTINGS.iter().find(|(op, _)| *op == node.op_type).map_or(usize::MAX, |(_, first)| *first);
             settings.extend(node.inputs.iter().skip(first_setting).flatten().copied());
             if LAYERS.contains(&&node.op_type[..])
-                || (node.op_type == "Add" && node.reads().iter().any(|slot| products.contains(slot)))
+                || (node.op_type == "Add" && node.reads().iter().any(|slot| matmul_outputs.contains(slot)))
             {
                 of_layers.extend(node.reads());
             }
@@ -100,16 +100,16 @@ impl OnnxModel {
             .cloned()
             .chain([TensorType::new(DType::U32, Vec::new())])
             .chain(weights.iter().map(|(_, array)| array.ty()));
-        let facts: Vec<InputSpec> = types.map(InputSpec::Type).collect();
+        let specs: Vec<InputSpec> = types.map(InputSpec::Type).collect();
         let refused = |why: String| {
             Error::unsupported(format!("it cannot be trained: {why}"))
                 .with_help("export it without loops, or sizes that depend on values")
                 .at(&self.name)
         };
-        if let Some(step) = self.script.body.steps.iter().find(|step| !matches!(step.action, Action::Subgraph(_))) {
+        if let Some(step) = self.program.body.steps.iter().find(|step| !matches!(step.action, Action::Subgraph(_))) {
             return Err(refused(format!("{} has no gradient", step.label)));
         }
-        match import::build(&self.slots, &self.body.nodes, [&slots, &self.body.results], &facts)
+        match import::build(&self.slots, &self.body.nodes, [&slots, &self.body.results], &specs)
             .map_err(|error| error.at(&self.name))?
         {
             Imported::Built(Built::Graph(graph)) => Ok(graph),

@@ -130,9 +130,9 @@ pub fn replaced(
     mut change: impl FnMut(&Bytes) -> Result<Option<Writer>>,
 ) -> Result<Writer> {
     let (mut out, mut done) = (Writer::default(), 0);
-    for (own, payload, key_at) in Message::parse(bytes)?.0 {
+    for (field_number, payload, key_at) in Message::parse(bytes)?.0 {
         if let Payload::Bytes(payload) = payload
-            && own == number
+            && field_number == number
             && let Some(new) = change(&payload)?
         {
             out = out.raw(&bytes[done..key_at]).bytes(number, new);

@@ -101,7 +101,7 @@ impl Attrs {
         self.read(
             name,
             default.into().map(Ok),
-            |attr| if let Attr::Type(own) = attr { Some(own.clone()) } else { None },
+            |attr| if let Attr::Type(dtype) = attr { Some(dtype.clone()) } else { None },
         )?
     }
 

@@ -128,7 +128,7 @@ pub fn translate(name: &str, bytes: &Bytes, open: Open, options: &LoadOptions) -
     });
     bytes.release();
     // What the file is has been settled, so its first bytes have nothing to add.
-    translation.map(|own| Some(own.of(what))).map_err(|cause| explain(what, b"?", cause).at(name))
+    translation.map(|translated| Some(translated.of(what))).map_err(|cause| explain(what, b"?", cause).at(name))
 }
 
 /// The ops of a graph that are supported, apart from those of control flow and variables.

@@ -84,7 +84,7 @@ impl Header {
         }
         let descr = enclosed("descr", '\'', '\'').ok_or_else(|| malformed("descr"))?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let dtype = DType::ALL.iter().copied().find(|&dtype| type_code(dtype).is_some_and(|own| own == code));
+        let dtype = DType::ALL.iter().copied().find(|&dtype| type_code(dtype).is_some_and(|known| known == code));
         let dtype = dtype.ok_or_else(|| match code.chars().next() {
             Some('O') => refused("Python objects"),
             Some('U' | 'S') => refused("strings"),

@@ -65,7 +65,7 @@ pub fn encode(arrays: &[(String, Array)], note: Option<(&str, &str)>) -> Result<
         if name == "__metadata__" {
             return Err(Error::invalid(format!("safetensors reserves the name {name:?}")).with_help("write .npz"));
         }
-        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, own)| *own == array.dtype()) else {
+        let Some(&(dtype, _)) = DTYPES.iter().find(|(_, known)| *known == array.dtype()) else {
             return Err(Error::unsupported(format!(
                 "{name:?} is {}, which cannot be written as safetensors",
                 array.dtype()

@@ -106,8 +106,8 @@ pub fn load(file: Vec<u8>) -> Result<OnnxModel> {
 
 /// Builds for the declared types.
 pub fn build(model: &OnnxModel) -> Result<Built> {
-    let fact = |port: &tensorweft_graph::Port| TensorType::new(port.dtype, port.shape.clone().unwrap_or_default());
-    model.host_program().build(&model.inputs().iter().map(fact).map(InputSpec::Type).collect::<Vec<_>>())
+    let ty = |port: &tensorweft_graph::Port| TensorType::new(port.dtype, port.shape.clone().unwrap_or_default());
+    model.host_program().build(&model.inputs().iter().map(ty).map(InputSpec::Type).collect::<Vec<_>>())
 }
 
 pub fn graph(built: Result<Built>) -> Graph {
@@ -121,8 +121,8 @@ pub fn graph(built: Result<Built>) -> Graph {
 
 /// The first output, from a build with concrete shapes.
 pub fn run(model: &OnnxModel, inputs: &[Array]) -> Array {
-    let facts: Vec<InputSpec> = inputs.iter().map(|input| InputSpec::Type(input.ty())).collect();
-    reference::evaluate(&graph(model.host_program().build(&facts)), inputs).unwrap().remove(0)
+    let specs: Vec<InputSpec> = inputs.iter().map(|input| InputSpec::Type(input.ty())).collect();
+    reference::evaluate(&graph(model.host_program().build(&specs)), inputs).unwrap().remove(0)
 }
 
 /// 0, 1, 2 and so on.

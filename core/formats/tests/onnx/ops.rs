@@ -22,7 +22,7 @@ fn softmax_flattens_before_opset_13() {
 }
 
 #[test]
-fn gemm_with_default_factors_is_a_product_and_a_sum() {
+fn gemm_with_default_factors_is_a_matmul_and_a_sum() {
     let model = of_x("n 2").floats("w", &[1, 2], &[2.0, 3.0]).floats("b", &[1], &[10.0]);
     let model = model.node_with("y = Gemm x w b", &[int_attribute("transB", 1)]);
     let graph = graph(build(&model.load().unwrap()));
@@ -73,7 +73,7 @@ fn resizing_by_repetition_stays_symbolic() {
 }
 
 #[test]
-fn einsum_takes_diagonals_and_chains_products() {
+fn einsum_takes_diagonals_and_chains_matmuls() {
     let einsum = |line, equation| apply(of_x("2 2").node_with(line, &[text_attribute("equation", equation)]), &[2, 2]);
     assert_eq!(einsum("y = Einsum x", "ii"), [3.0]);
     assert_eq!(einsum("y = Einsum x", "ba"), [0.0, 2.0, 1.0, 3.0]);

@@ -1,7 +1,7 @@
 //! One step of a language model as a program that extends its KV cache in place, and samples the next token.
 //!
-//! All that changes from one token to the next is the token, a random number and the length of the past, so a GPU plans
-//! the step once for each capacity of the cache.
+//! All that changes from one token to the next is the token, a random number and the KV cache's length, so a GPU plans
+//! the step once for each capacity of the KV cache.
 
 use tensorweft_compiler::Varying;
 use tensorweft_graph::{
@@ -10,7 +10,7 @@ use tensorweft_graph::{
 
 use super::roles::{Role, Roles};
 use super::sampler::sample;
-use crate::indices::{self, Bound};
+use crate::indices::{self, IndexBound};
 use crate::{DeviceHandle, Program};
 
 pub(super) const NEW: &str = "new";
@@ -19,34 +19,35 @@ const CAPACITY: &str = "capacity";
 const LONGEST_PAST: &str = "longest past";
 
 /// The program takes the model's inputs and then the sampler's settings. It gives the token, its logits, and then anew
-/// each past that is not extended in place.
+/// each KV cache that is not updated in place.
 pub(super) struct Decoder {
     pub(super) program: Program,
     new: Dim,
     past: Dim,
-    /// By input: whether it is a cache with room to grow.
+    /// By input: whether it is a KV cache with room to grow.
     pub(super) in_place: Vec<bool>,
     /// Of the model's inputs, of which the program computes some itself.
-    pub(super) index_bounds: Vec<(usize, Bound)>,
+    pub(super) index_bounds: Vec<(usize, IndexBound)>,
 }
 
 pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
-    // A piece of a prompt is planned at its own sizes: its temporaries would be large at the cache's.
+    // A prefill chunk is planned at its own sizes: its temporaries would be large at the KV cache's capacity.
     let longest_past = if new == 1 { capacity - 1 } else { past };
     let sizes = [(NEW, new), (PAST, past), (CAPACITY, capacity), (LONGEST_PAST, longest_past)];
     sizes.map(|(name, size)| (name.into(), size as i64)).into()
 }
 
 impl Decoder {
-    /// `None` if the model is not one graph at these sizes, or a present is not the next past, as in a sliding window.
+    /// `None` if the model is not one graph at these sizes, or its KV cache does not grow by the new tokens, as with a
+    /// sliding window.
     pub(super) async fn compile(
         model: &dyn ModelDefinition,
         roles: &Roles,
         [new, past]: [Dim; 2],
         device: &DeviceHandle,
     ) -> Result<Option<Self>> {
-        let facts: Vec<InputSpec> = roles.inputs.iter().map(|(role, port)| role.spec(port, &new, &past)).collect();
-        let Built::Graph(graph) = model.host_program().build(&facts)? else { return Ok(None) };
+        let specs: Vec<InputSpec> = roles.inputs.iter().map(|(role, port)| role.spec(port, &new, &past)).collect();
+        let Built::Graph(graph) = model.host_program().build(&specs)? else { return Ok(None) };
         let follows = |(role, port): &(Role, _)| match *role {
             Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &new, &(&past + &new)),
             _ => true,
@@ -55,7 +56,7 @@ impl Decoder {
             return Ok(None);
         }
         let (graph, index_bounds) = indices::take_given(graph)?;
-        let (step, in_place) = with_caches(graph, roles, &past)?;
+        let (step, in_place) = with_kv_caches(graph, roles, &past)?;
         let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
         let program = Program::compile_varying(step, device, true, Some(varying)).await?.prepacked()?;
         Ok(Some(Self { program, new, past, in_place, index_bounds }))
@@ -67,9 +68,11 @@ impl Decoder {
     }
 }
 
-/// A present that is its past and something more becomes an update of a longer input, of which the past is the start.
-fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bool>)> {
-    let (mut step, mut inputs, mut caches) = (Graph::new(), Vec::new(), Vec::new());
+/// Preallocates each KV cache that the model only appends to, and updates it in place.
+fn with_kv_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bool>)> {
+    let mut step = Graph::new();
+    let mut inputs = Vec::new();
+    let mut kv_caches = Vec::new();
     for (&input, (role, _)) in graph.inputs().iter().zip(&roles.inputs) {
         let mut ty = graph.ty(input).clone();
         let appends = |present: Value, axis| {
@@ -84,7 +87,7 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
                 }
                 None => step.input(ty),
             });
-            caches.push(None);
+            kv_caches.push(None);
             continue;
         };
         let in_place = appends(graph.outputs[present], axis);
@@ -93,10 +96,10 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
         }
         let cache = step.input(ty);
         inputs.push(step.slice(cache, axis, Dim::ZERO, 1, past.clone())?);
-        caches.push(in_place.then_some((graph.outputs[present], cache, axis)));
+        kv_caches.push(in_place.then_some((graph.outputs[present], cache, axis)));
     }
     let outputs = graph.replay(&mut step, &inputs, |step, value, moved| {
-        let Some(&(_, cache, axis)) = caches.iter().flatten().find(|(present, ..)| *present == value) else {
+        let Some(&(_, cache, axis)) = kv_caches.iter().flatten().find(|(present, ..)| *present == value) else {
             return Ok(None);
         };
         let updated =
@@ -106,7 +109,7 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
     let logits = last_row(&mut step, outputs[roles.logits], 4)?;
     step.outputs = sample(&mut step, logits)?.into();
     let presents = || {
-        roles.inputs.iter().zip(&caches).filter_map(|((role, _), cache)| {
+        roles.inputs.iter().zip(&kv_caches).filter_map(|((role, _), cache)| {
             if let Role::Past { present, .. } = role { Some((outputs[*present], cache)) } else { None }
         })
     };
@@ -118,10 +121,10 @@ fn with_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bo
         let nothing = step.reshape(nothing, &[Dim::ZERO])?;
         step.outputs.push(nothing);
     }
-    Ok((step, caches.iter().map(Option::is_some).collect()))
+    Ok((step, kv_caches.iter().map(Option::is_some).collect()))
 }
 
-/// The last row of each matrix of `x`. It is taken before the product that makes it, if that lies within `depth` ops.
+/// The last row of each matrix of `x`. It is taken before the matmul that makes it, if that lies within `depth` ops.
 fn last_row(graph: &mut Graph, x: Value, depth: usize) -> Result<Value> {
     let node = graph.node(x).clone();
     let [.., rows, _] = &node.ty.shape[..] else { return Ok(x) };

@@ -18,17 +18,17 @@ use self::roles::{Role, Roles};
 use self::sampler::Sampler;
 use crate::{DeviceHandle, Overview, Program, Session, Tensor, lock, session, tensor};
 
-/// The tokens of a prompt that go in at once. It bounds the memory that a step takes.
-const CHUNK: usize = 256;
-/// The fewest tokens that a cache has room for.
+/// The tokens that one prefill step takes. It bounds the step's memory.
+const PREFILL_CHUNK: usize = 256;
+/// The fewest tokens that a KV cache has room for.
 const LEAST_CAPACITY: usize = 256;
 /// Each holds its own packed weights.
 const MOST_DECODERS: usize = 3;
 
 /// A language model, compiled for a device to continue sequences of token ids. Cloning is cheap.
 ///
-/// Its cache of keys and values stays on the device and is extended in place. Where a model does not allow that, a
-/// note on stderr says so. On native targets it is `Send + Sync`, and each text has a cache of its own.
+/// Its KV cache stays on the device and is updated in place. Where a model does not allow that, a
+/// note on stderr says so. On native targets it is `Send + Sync`, and each text has a KV cache of its own.
 #[derive(Clone)]
 pub struct TokenGenerator(Arc<Shared>);
 
@@ -42,7 +42,7 @@ struct Shared {
 enum Engine {
     /// The first is the most general, and the others are for sizes at which its guards fail.
     Decoders(Mutex<Vec<Arc<Decoder>>>),
-    /// For a model that is no single graph, or has no cache.
+    /// For a model that is not a single graph, or has no KV cache.
     Session(Session),
 }
 
@@ -50,18 +50,19 @@ pub async fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle) -> Resu
     pause().await;
     let (roles, name) = (Roles::of(&*model)?, model.name());
     let sizes = [if roles.one_at_a_time { Dim::ONE } else { Dim::symbol(NEW) }, Dim::symbol(PAST)];
-    let general = if roles.has_past() {
+    let general = if roles.has_kv_cache() {
         Decoder::compile(&*model, &roles, sizes, device).await.map_err(|error| error.at(name))?
     } else {
         None
     };
     let copied = |(position, (role, _)): (usize, &(Role, _))| {
-        matches!(role, Role::Past { time: Some(_), .. }) && !general.as_ref().is_some_and(|own| own.in_place[position])
+        matches!(role, Role::Past { time: Some(_), .. })
+            && !general.as_ref().is_some_and(|decoder| decoder.in_place[position])
     };
-    if !roles.has_past() {
-        note(format_args!("{name} takes no past keys and values, so each token runs the whole text again"));
+    if !roles.has_kv_cache() {
+        note(format_args!("{name} has no KV cache, so each token runs the whole text again"));
     } else if roles.inputs.iter().enumerate().any(copied) {
-        note(format_args!("{name} does more than append to its cache, so that is copied for each token"));
+        note(format_args!("{name} does more than append to its KV cache, so that is copied for each token"));
     }
     let engine = match general {
         Some(decoder) => Engine::Decoders(vec![Arc::new(decoder)].into()),
@@ -74,7 +75,7 @@ impl TokenGenerator {
     /// The tokens that follow `prompt`. Each is computed when the iterator is asked for it.
     ///
     /// # Errors
-    /// If the prompt is empty or an option is out of range, or if the device cannot hold the cache.
+    /// If the prompt is empty or an option is out of range, or if the device cannot hold the KV cache.
     pub fn generate(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Tokens> {
         let (Shared { roles, device, engine, .. }, sampler) = (&*self.0, options.sampler()?);
         if prompt.is_empty() {
@@ -82,18 +83,18 @@ impl TokenGenerator {
         }
         let longest = prompt.len().saturating_add(options.max_tokens);
         let capacity = capacity_for(longest);
-        let mut caches = Vec::new();
+        let mut kv_caches = Vec::new();
         let in_place = if let Engine::Decoders(decoders) = engine {
             lock(decoders)[0].in_place.clone()
         } else {
             vec![false; roles.inputs.len()]
         };
         for ((role, port), &in_place) in roles.inputs.iter().zip(&in_place) {
-            caches.push(match role {
+            kv_caches.push(match role {
                 _ if in_place => {
                     let shape = role.ty(port, &Dim::ZERO, &capacity.into()).shape_at(&Sizes::new());
                     let too_long = |error: Error| {
-                        error.at(format_args!("a cache of {longest} tokens")).with_help("ask for fewer tokens")
+                        error.at(format_args!("a KV cache of {longest} tokens")).with_help("ask for fewer tokens")
                     };
                     Some(shape.and_then(|shape| device.backend.allocate(port.dtype, &shape)).map_err(too_long)?)
                 }
@@ -107,7 +108,7 @@ impl TokenGenerator {
             seen: 0,
             longest,
             capacity,
-            caches,
+            kv_caches,
             in_place,
             sampler,
             sampling_program: None,
@@ -128,7 +129,7 @@ fn capacity_for(tokens: usize) -> usize {
 pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overview, Vec<(String, Array)>)> {
     let shared = &*generator.0;
     let length = past.saturating_add(1);
-    let (new, past) = if shared.roles.has_past() { (1, past) } else { (length, 0) };
+    let (new, past) = if shared.roles.has_kv_cache() { (1, past) } else { (length, 0) };
     let mut inputs = Vec::new();
     for (role, port) in &shared.roles.inputs {
         inputs.push((port.name.clone(), role.array(port, &vec![0; new], past)?));
@@ -138,9 +139,9 @@ pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overvi
             let sizes = decoder::sizes(new, past, capacity_for(length));
             shared.decoder(decoders, &sizes).await?.program.overview(&sizes)?
         }
-        Engine::Session(own) => {
+        Engine::Session(session) => {
             let tensors = inputs.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone())));
-            session::overview(own, &tensors.collect::<Vec<_>>()).await?
+            session::overview(session, &tensors.collect::<Vec<_>>()).await?
         }
     };
     Ok((overview, inputs))
@@ -150,13 +151,13 @@ pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overvi
 pub struct Tokens {
     shared: Arc<Shared>,
     text: Vec<u32>,
-    /// How much of the text is in the caches.
+    /// How much of the text is in the KV caches.
     seen: usize,
-    /// The length at which the text ends, and the room in the caches.
+    /// The length at which the text ends, and the room in the KV caches.
     longest: usize,
     capacity: usize,
     /// By input.
-    caches: Vec<Option<Data>>,
+    kv_caches: Vec<Option<Data>>,
     in_place: Vec<bool>,
     sampler: Sampler,
     /// For the logits of an [`Engine::Session`].
@@ -195,13 +196,13 @@ impl Tokens {
 
     async fn choose(&mut self) -> Result<u32> {
         let roles = &self.shared.roles;
-        let most = if !roles.has_past() {
+        let most = if !roles.has_kv_cache() {
             self.seen = 0;
             usize::MAX
         } else if roles.one_at_a_time {
             1
         } else {
-            CHUNK
+            PREFILL_CHUNK
         };
         loop {
             pause().await;
@@ -216,13 +217,13 @@ impl Tokens {
         }
     }
 
-    /// Takes in the text up to `end`, and gives the next token and its logits.
+    /// One prefill or decode step. Takes the text up to `end`, and gives the next token and its logits.
     async fn step(&mut self, end: usize) -> Result<[Data; 2]> {
         let shared = &*self.shared;
         let new = &self.text[self.seen..end];
         let settings = self.sampler.settings(end == self.text.len())?;
         let mut inputs = Vec::new();
-        for ((role, port), cache) in shared.roles.inputs.iter().zip(&self.caches) {
+        for ((role, port), cache) in shared.roles.inputs.iter().zip(&self.kv_caches) {
             inputs.push(match (cache, &shared.engine) {
                 (Some(cache), _) => cache.clone(),
                 (None, Engine::Decoders(_)) if role.is_computed() => {
@@ -232,7 +233,7 @@ impl Tokens {
             });
         }
         let renewed = self
-            .caches
+            .kv_caches
             .iter_mut()
             .zip(&self.in_place)
             .zip(&shared.roles.inputs)
@@ -258,18 +259,18 @@ impl Tokens {
                 renewed.zip(&outputs[2..]).for_each(|((cache, _), present)| *cache = Some(present.clone()));
                 Ok([outputs[0].clone(), outputs[1].clone()])
             }
-            Engine::Session(own) => {
+            Engine::Session(session) => {
                 let named = shared
                     .roles
                     .inputs
                     .iter()
                     .zip(inputs)
                     .map(|((_, port), data)| (&port.name, tensor::computed(data, &shared.device)));
-                let outputs = session::run(own, named).await?;
+                let outputs = session::run(session, named).await?;
                 let output = |position: usize| {
                     outputs
                         .get(&shared.model.outputs()[position].name)
-                        .ok_or_else(|| Error::invalid("an output is no tensor"))
+                        .ok_or_else(|| Error::invalid("an output is not a tensor"))
                 };
                 for (cache, present) in renewed {
                     *cache = Some(tensor::data(output(present)?).await?);
@@ -288,23 +289,25 @@ impl Tokens {
 
 impl Shared {
     async fn decoder(&self, decoders: &Mutex<Vec<Arc<Decoder>>>, sizes: &Sizes) -> Result<Arc<Decoder>> {
-        if let Some(found) = lock(decoders).iter().find(|own| own.accepts(sizes)) {
+        if let Some(found) = lock(decoders).iter().find(|decoder| decoder.accepts(sizes)) {
             return Ok(found.clone());
         }
         let (new, in_place) = (Dim::from(sizes[NEW]), lock(decoders)[0].in_place.clone());
         let pasts = (sizes[PAST] > 0).then(|| Dim::symbol(PAST)).into_iter().chain([sizes[PAST].into()]);
         for past in pasts {
             let compiled = Decoder::compile(&*self.model, &self.roles, [new.clone(), past], &self.device).await?;
-            if let Some(own) = compiled.filter(|own| own.accepts(sizes) && own.in_place == in_place).map(Arc::new) {
+            if let Some(decoder) =
+                compiled.filter(|decoder| decoder.accepts(sizes) && decoder.in_place == in_place).map(Arc::new)
+            {
                 let mut decoders = lock(decoders);
                 if decoders.len() == MOST_DECODERS {
                     decoders.remove(1);
                 }
-                decoders.push(own.clone());
-                return Ok(own);
+                decoders.push(decoder.clone());
+                return Ok(decoder);
             }
         }
-        Err(Error::unsupported(format!("it treats its cache another way after {} tokens", sizes[PAST]))
+        Err(Error::unsupported(format!("it treats its KV cache another way after {} tokens", sizes[PAST]))
             .with_help("ask for fewer tokens"))
     }
 }

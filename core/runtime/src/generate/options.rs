@@ -24,7 +24,7 @@ impl Default for GenerateOptions {
 }
 
 impl GenerateOptions {
-    /// The most tokens to make. The cache is given room for them and the prompt at the start, rounded up.
+    /// The most tokens to make. The KV cache is given room for them and the prompt at the start, rounded up.
     #[must_use]
     pub fn max_tokens(self, max_tokens: usize) -> Self {
         Self { max_tokens, ..self }

@@ -16,7 +16,8 @@ pub(super) enum Role {
     Zeros,
     /// A switch that is on, or a count of one.
     One,
-    /// What the output at this position was in the step before. It grows along `time`, if it has such an axis.
+    /// A KV cache: what the output at this position was in the step before. It grows along `time`, if it has such an
+    /// axis.
     Past {
         present: usize,
         time: Option<usize>,
@@ -26,7 +27,7 @@ pub(super) enum Role {
 pub(super) struct Roles {
     pub(super) inputs: Vec<(Role, Port)>,
     pub(super) logits: usize,
-    /// Whether the prompt has to go in token by token.
+    /// Whether prefill has to go token by token.
     pub(super) one_at_a_time: bool,
 }
 
@@ -66,21 +67,22 @@ impl Roles {
             .iter()
             .find(|(role, _)| *role == Role::Tokens)
             .ok_or_else(|| refuse("it has no input named \"input_ids\"".into()))?;
-        // The branch of a merged decoder that takes a past may have been traced without a causal mask.
+        // The branch of a merged decoder that takes a KV cache may have been traced without a causal mask.
         let one_at_a_time = tokens.shape.iter().flatten().last() == Some(&Dim::ONE)
             || inputs.iter().any(|(_, port)| port.name == "use_cache_branch");
         let logits = output_named("logits").ok_or_else(|| refuse("it has no output named \"logits\"".into()))?;
         let mut roles = Self { inputs, logits, one_at_a_time };
-        roles.settle_sizes(model, batch);
+        roles.infer_kv_cache_sizes(model, batch);
         Ok(roles)
     }
 
-    /// Some exports leave a cache's heads, or their size, open. What the import assumes of those says what they are.
-    fn settle_sizes(&mut self, model: &dyn ModelDefinition, batch: Option<&Dim>) {
-        let (mut facts, mut open) = (Vec::new(), Vec::new());
+    /// Some exports leave a KV cache's heads, or their size, open. What the import assumes of those says what they are.
+    fn infer_kv_cache_sizes(&mut self, model: &dyn ModelDefinition, batch: Option<&Dim>) {
+        let mut specs = Vec::new();
+        let mut open = Vec::new();
         for (position, (role, port)) in self.inputs.iter().enumerate() {
-            facts.push(role.spec(port, &Dim::ONE, &Dim::symbol(PAST)));
-            let (Role::Past { time, .. }, Some(InputSpec::Type(ty))) = (role, facts.last_mut()) else { continue };
+            specs.push(role.spec(port, &Dim::ONE, &Dim::symbol(PAST)));
+            let (Role::Past { time, .. }, Some(InputSpec::Type(ty))) = (role, specs.last_mut()) else { continue };
             for (axis, dim) in port.shape.iter().flatten().enumerate().skip(1) {
                 if dim.known().is_none() && Some(axis) != *time && Some(dim) != batch {
                     ty.shape[axis] = Dim::symbol(&format!("axis {axis} of {position}"));
@@ -88,7 +90,7 @@ impl Roles {
                 }
             }
         }
-        let Some(Ok(Built::Graph(graph))) = (!open.is_empty()).then(|| model.host_program().build(&facts)) else {
+        let Some(Ok(Built::Graph(graph))) = (!open.is_empty()).then(|| model.host_program().build(&specs)) else {
             return;
         };
         for (position, axis, symbol) in open {
@@ -100,7 +102,7 @@ impl Roles {
         }
     }
 
-    pub(super) fn has_past(&self) -> bool {
+    pub(super) fn has_kv_cache(&self) -> bool {
         self.inputs.iter().any(|(role, _)| matches!(role, Role::Past { .. }))
     }
 }
@@ -114,8 +116,8 @@ fn time_axis(past: &Port, present: &Port, batch: Option<&Dim>) -> Option<usize> 
         present
             .shape
             .as_ref()
-            .and_then(|own| own.get(axis))
-            .is_some_and(|own| own.known().is_some() || *own == shape[axis])
+            .and_then(|dims| dims.get(axis))
+            .is_some_and(|dim| dim.known().is_some() || *dim == shape[axis])
     };
     (0..shape.len())
         .filter(|&axis| shape[axis].known().is_none() && !is_batch(axis))
@@ -174,7 +176,7 @@ impl Role {
         }
     }
 
-    /// A past is all zeros.
+    /// A KV cache is all zeros.
     pub(super) fn array(self, port: &Port, tokens: &[u32], past: usize) -> Result<Array> {
         let shape = self.ty(port, &tokens.len().into(), &past.into()).shape_at(&Default::default())?;
         let element = |at: usize| {

@@ -94,9 +94,9 @@ mod tests {
             (plain().top_p(1e-9), [0, 1, 0, 0, 0]),
         ] {
             let drawn = tokens(options.clone(), &[0.1f32, 0.4, 0.0, 0.2, 0.3].map(f32::ln), DRAWS).unwrap();
-            for (token, own) in (0..).zip(odds) {
+            for (token, weight) in (0..).zip(odds) {
                 let share = drawn.iter().filter(|&&drawn| drawn == token).count() as f64 / DRAWS as f64;
-                let expected = f64::from(own) / f64::from(odds.iter().sum::<i32>());
+                let expected = f64::from(weight) / f64::from(odds.iter().sum::<i32>());
                 assert!((share - expected).abs() <= 0.02 * expected.sqrt(), "{options:?}: {share} are {token}");
             }
         }

@@ -23,7 +23,7 @@ const HELP: &str = if cfg!(target_family = "wasm") {
 };
 
 #[derive(Clone)]
-pub(crate) struct Bound {
+pub(crate) struct IndexBound {
     len: Dim,
     from_end: bool,
     node: Arc<str>,
@@ -33,15 +33,15 @@ pub(crate) struct Bound {
 #[derive(Default)]
 pub(crate) struct IndexChecks {
     /// With the input whose every element is an index.
-    given: Vec<(usize, Bound)>,
+    given: Vec<(usize, IndexBound)>,
     /// One for each element of the graph's last output.
-    computed: Arc<[Bound]>,
+    computed: Arc<[IndexBound]>,
 }
 
 /// A check that waits for data on a device.
 pub(crate) enum Unread {
-    Given(Data, Bound, Sizes),
-    Computed(Data, Arc<[Bound]>, Sizes),
+    Given(Data, IndexBound, Sizes),
+    Computed(Data, Arc<[IndexBound]>, Sizes),
 }
 
 impl IndexChecks {
@@ -87,7 +87,7 @@ impl IndexChecks {
 }
 
 /// Takes only the marks on inputs out of `graph`.
-pub(crate) fn take_given(graph: Graph) -> Result<(Graph, Vec<(usize, Bound)>)> {
+pub(crate) fn take_given(graph: Graph) -> Result<(Graph, Vec<(usize, IndexBound)>)> {
     let mut given = Vec::new();
     let graph = take_marks(graph, |new, mut indices, bound| {
         while let Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) | Op::Map(MapOp::Cast(DType::I32 | DType::I64)) =
@@ -103,7 +103,7 @@ pub(crate) fn take_given(graph: Graph) -> Result<(Graph, Vec<(usize, Bound)>)> {
 }
 
 /// Removes each mark for which `take` gives true.
-fn take_marks(graph: Graph, mut take: impl FnMut(&mut Graph, Value, Bound) -> Result<bool>) -> Result<Graph> {
+fn take_marks(graph: Graph, mut take: impl FnMut(&mut Graph, Value, IndexBound) -> Result<bool>) -> Result<Graph> {
     if !graph.nodes().any(|(_, node)| matches!(node.op, Op::InRange { .. })) {
         return Ok(graph);
     }
@@ -111,13 +111,13 @@ fn take_marks(graph: Graph, mut take: impl FnMut(&mut Graph, Value, Bound) -> Re
     graph.rewrite(|new, value, moved| {
         let Node { op: Op::InRange { len, from_end }, inputs, label, .. } = graph.node(value) else { return Ok(None) };
         let (indices, bound) =
-            (moved.get(inputs[0]), Bound { len: len.clone(), from_end: *from_end, node: label.clone() });
+            (moved.get(inputs[0]), IndexBound { len: len.clone(), from_end: *from_end, node: label.clone() });
         Ok((wants_zeros || take(new, indices, bound)?).then_some(indices))
     })
 }
 
 /// An i64 vector of one element: the greatest of the `indices` that are out of range, or [`ALL_FIT`].
-fn greatest_misfit(graph: &mut Graph, indices: Value, bound: &Bound) -> Result<Value> {
+fn greatest_misfit(graph: &mut Graph, indices: Value, bound: &IndexBound) -> Result<Value> {
     let indices = graph.cast(indices, DType::I64)?;
     let least = graph.push(Op::Size(bound.least()), &[])?;
     let len = graph.push(Op::Size(bound.len.clone()), &[])?;
@@ -151,7 +151,7 @@ pub(crate) async fn verify(unread: Vec<Unread>) -> Result<()> {
     Ok(())
 }
 
-impl Bound {
+impl IndexBound {
     fn least(&self) -> Dim {
         if self.from_end { -&self.len } else { Dim::ZERO }
     }

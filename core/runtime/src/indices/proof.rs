@@ -8,8 +8,9 @@ const DEPTH: usize = 8;
 pub(super) fn fits(graph: &Graph, indices: Value, len: &Dim, from_end: bool) -> bool {
     let least = if from_end { -len } else { Dim::ZERO };
     let is_room = |room: Dim| room.is_non_negative() || graph.guards().contains(&Guard::NonNegative(room));
-    let holds =
-        |side, limit: Dim| limits(graph, indices, side, DEPTH).iter().any(|own| is_room((&limit - own) * side as i64));
+    let holds = |side, limit: Dim| {
+        limits(graph, indices, side, DEPTH).iter().any(|bound| is_room((&limit - bound) * side as i64))
+    };
     holds(Side::Upper, len - 1) && holds(Side::Lower, least)
 }
 
@@ -42,11 +43,11 @@ fn limits(graph: &Graph, value: Value, side: Side, depth: usize) -> Vec<Dim> {
         Op::Map(MapOp::Max) if side == Side::Lower => [of(0), of(1)].concat(),
         Op::Map(MapOp::Min | MapOp::Max) => {
             let (first, second) = (of(0), of(1));
-            let covers = |own: &&Dim, others: &[Dim]| {
-                others.iter().any(|other| ((*own - other) * side as i64).is_non_negative())
+            let covers = |bound: &&Dim, others: &[Dim]| {
+                others.iter().any(|other| ((*bound - other) * side as i64).is_non_negative())
             };
-            let covering = first.iter().filter(|own| covers(own, &second));
-            covering.chain(second.iter().filter(|own| covers(own, &first))).cloned().collect()
+            let covering = first.iter().filter(|bound| covers(bound, &second));
+            covering.chain(second.iter().filter(|bound| covers(bound, &first))).cloned().collect()
         }
         Op::Map(MapOp::Add) => of(0).first().zip(of(1).first()).map(|(a, b)| a + b).into_iter().collect(),
         _ => Vec::new(),

@@ -184,14 +184,16 @@ impl Tensor {
     pub fn to(&self, device: &impl AsDevice) -> Self {
         let device = device.handle();
         match &self.0 {
-            Ok(inner) if !inner.device.as_ref().is_some_and(|own| Arc::ptr_eq(&own.backend, &device.backend)) => {
+            Ok(inner)
+                if !inner.device.as_ref().is_some_and(|current| Arc::ptr_eq(&current.backend, &device.backend)) =>
+            {
                 if inner.is_traced() {
                     return match &inner.device {
-                        None => self.apply(|_, x| Ok(x)).changed(|own| own.device = Some(device.clone())),
-                        Some(own) => failed(
+                        None => self.apply(|_, x| Ok(x)).changed(|moved| moved.device = Some(device.clone())),
+                        Some(current) => failed(
                             Error::invalid(format!(
                                 "a tensor that is being differentiated cannot move from {} to {}",
-                                own.id(),
+                                current.id(),
                                 device.id()
                             ))
                             .with_help("move it before the function"),

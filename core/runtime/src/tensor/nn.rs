@@ -132,13 +132,13 @@ impl Tensor {
     fn attend(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>, is_causal: bool) -> Tensor {
         let operands: Vec<&Tensor> = [self, keys, values].into_iter().chain(bias).collect();
         Self::record(&operands, |graph, x| {
-            let depth = self.shape()?.last().map_or(1, |&depth| depth.max(1));
+            let head_dim = self.shape()?.last().map_or(1, |&head_dim| head_dim.max(1));
             let mut band = None;
             if is_causal {
                 let rows = |x| graph.axis(x, -2).map(|axis| &graph.shape(x)[axis]);
                 band = Some(BandMask::causal(rows(x[1])? - rows(x[0])?));
             }
-            graph.banded_attention([x[0], x[1], x[2]], x.get(3).copied(), band, (depth as f32).sqrt().recip(), false)
+            graph.banded_attention([x[0], x[1], x[2]], x.get(3).copied(), band, (head_dim as f32).sqrt().recip(), false)
         })
     }
 

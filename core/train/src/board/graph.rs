@@ -61,7 +61,7 @@ fn shapes(ty: &TensorType) -> Writer {
         list,
         message().bytes(
             shape,
-            message().each(dim, ty.shape.iter().map(|own| message().int(size, own.known().unwrap_or(-1)))),
+            message().each(dim, ty.shape.iter().map(|extent| message().int(size, extent.known().unwrap_or(-1)))),
         ),
     )
 }

@@ -80,12 +80,13 @@ impl TensorBoard {
         let (low, high) = (finite().reduce(f64::min).unwrap_or(0.0), finite().reduce(f64::max).unwrap_or(0.0));
         let (width, mut counts) = ((high - low) / BUCKETS as f64, [0.0; BUCKETS]);
         finite().for_each(|value| counts[(((value - low) / width) as usize).min(BUCKETS - 1)] += 1.0);
-        let figures = [low, high, counts.iter().sum(), finite().sum(), finite().map(|value| value * value).sum()];
+        let statistics = [low, high, counts.iter().sum(), finite().sum(), finite().map(|value| value * value).sum()];
         let (limit, count) = (6, 7);
-        let buckets =
-            (1..).zip(counts).flat_map(|(number, own)| [(limit, low + width * f64::from(number)), (count, own)]);
+        let buckets = (1..)
+            .zip(counts)
+            .flat_map(|(number, in_bucket)| [(limit, low + width * f64::from(number)), (count, in_bucket)]);
         let histogram = (1..)
-            .zip(figures)
+            .zip(statistics)
             .chain(buckets)
             .fold(message(), |histogram, (field, value)| histogram.double(field, value));
         self.summary(tag, step, message().bytes(VALUE_HISTOGRAM, histogram))

@@ -110,8 +110,9 @@ pub(super) fn fractions(bytes: &[u8], shape: &[usize]) -> Result<Array> {
 pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Array> {
     let planes = |path: &&PathBuf| {
         let bytes = tensorweft_formats::copy_of_file(path)?;
-        let format = image::guess_format(&bytes)
-            .map_err(|_| Error::new(ErrorKind::InvalidFile, "is no image").with_help("remove it, or save it again"));
+        let format = image::guess_format(&bytes).map_err(|_| {
+            Error::new(ErrorKind::InvalidFile, "is not an image").with_help("remove it, or save it again")
+        });
         let image = format.and_then(|format| decode(&bytes, format)).map_err(|error| error.at(path.display()))?;
         // Cropped first, so that a thin image is not scaled to a vast one.
         let scale = (f64::from(image.width()) / f64::from(width)).min(f64::from(image.height()) / f64::from(height));
@@ -125,7 +126,7 @@ pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Ar
     let parts = thread::scope(|scope| {
         let workers: Vec<_> = paths
             .chunks(each)
-            .map(|own| scope.spawn(move || own.iter().map(planes).collect::<Result<Vec<_>>>()))
+            .map(|chunk| scope.spawn(move || chunk.iter().map(planes).collect::<Result<Vec<_>>>()))
             .collect();
         workers.into_iter().map(|worker| worker.join().expect("a decoder does not panic")).collect::<Result<Vec<_>>>()
     });

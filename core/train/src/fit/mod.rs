@@ -125,9 +125,9 @@ impl Fitting<'_> {
         }
     }
 
-    /// Whether any rank has been asked to stop. All fail if one has an error in `own`.
-    fn must_stop(&self, own: Result<()>) -> Result<bool> {
-        Ok(self.group.share("the next batch", own.map(|()| [(self.stop)().into()]))?.contains(&[1.0]))
+    /// Whether any rank has been asked to stop. All fail if one has an error in `outcome`.
+    fn must_stop(&self, outcome: Result<()>) -> Result<bool> {
+        Ok(self.group.share("the next batch", outcome.map(|()| [(self.stop)().into()]))?.contains(&[1.0]))
     }
 }
 
@@ -146,7 +146,7 @@ pub struct Epoch {
 impl Trainer {
     /// Trains on `data` in shuffled batches, which another thread reads ahead. Gives the epochs that this call finished.
     ///
-    /// Joined ranks all give the whole data, and each takes its part of every step. Rank 0 alone prints, logs, and
+    /// Joined ranks all give the whole data, and each takes its shard of every step. Rank 0 alone prints, logs, and
     /// reads and writes the checkpoint.
     ///
     /// # Errors
@@ -161,7 +161,8 @@ impl Trainer {
     /// [`Trainer::fit`], which asks `stop` before each batch and leaves signals alone. Once true, that must stay so.
     #[doc(hidden)]
     pub fn fit_until(&mut self, data: &Dataset, options: &FitOptions, stop: &dyn Fn() -> bool) -> Result<Vec<Epoch>> {
-        let group = self.team.as_ref().map_or_else(|| Arc::new(Group::alone()), |team| team.group.clone());
+        let group =
+            self.data_parallel.as_ref().map_or_else(|| Arc::new(Group::alone()), |parallel| parallel.group.clone());
         let mut fitting = Fitting { data, options, group: &group, stop, last_epoch: 0, log: Log::default() };
         self.begin(&mut fitting)?;
         let mut epochs = Vec::new();
@@ -188,7 +189,7 @@ impl Trainer {
         // A checkpoint may also hold the epochs of this program's later calls.
         self.end_epochs(if options.checkpoint.is_some() { fitting.last_epoch } else { self.epochs() });
         if options.checkpoint.is_some() && !epochs.is_empty() {
-            self.own_checkpoint = options.checkpoint.clone();
+            self.resumable_checkpoint = options.checkpoint.clone();
         }
         Ok(epochs)
     }
@@ -219,13 +220,13 @@ impl Trainer {
                     data.len(),
                     others.unwrap_or(0)
                 ),
-                "give every rank the whole data and the same options; each takes its own part",
+                "give every rank the whole data and the same options; each takes its own shard",
             )?;
         }
         group.lead("resuming", || {
             let provenance = Provenance::of(data, &self.network, &options.model_files)?;
             if let Some(path) = &options.checkpoint {
-                if path.exists() && options.checkpoint != self.own_checkpoint {
+                if path.exists() && options.checkpoint != self.resumable_checkpoint {
                     self.resume(path, &provenance, fitting)?;
                 }
                 prepare_folder(path)?;
@@ -238,7 +239,7 @@ impl Trainer {
         })?;
         self.follow_rank_zero(group)?;
         // If this call fails, the next goes back to the last good checkpoint.
-        self.own_checkpoint.take_if(|_| options.checkpoint.is_some());
+        self.resumable_checkpoint.take_if(|_| options.checkpoint.is_some());
         fitting.last_epoch = self.begin_epochs(options.epochs, options.checkpoint.is_some());
         if options.epochs > 0 && self.epochs() >= fitting.last_epoch {
             fitting.say(format_args!("no epoch is left, so the checkpoint's weights are the result"));
@@ -267,9 +268,9 @@ impl Trainer {
             let ((sender, batches), mut so_far, mut logged) = (mpsc::sync_channel(PREFETCHED), None, Ok(()));
             scope.spawn(move || {
                 rows.chunks(options.batch.saturating_mul(group.count)).try_for_each(|rows| {
-                    let own = &rows[shard(rows.len(), group.rank, group.count)];
-                    let batch = data.batch(if own.is_empty() { &rows[..1] } else { own });
-                    sender.send((batch, !own.is_empty(), rows.len())).ok()
+                    let local_rows = &rows[shard(rows.len(), group.rank, group.count)];
+                    let batch = data.batch(if local_rows.is_empty() { &rows[..1] } else { local_rows });
+                    sender.send((batch, !local_rows.is_empty(), rows.len())).ok()
                 })
             });
             for (batch, counts, examples) in batches {
@@ -282,25 +283,25 @@ impl Trainer {
                     return Err(self.interrupted(options));
                 }
                 let (inputs, target) = batch?;
-                let own = self.step_with_others(&inputs.iter().collect::<Vec<_>>(), &target, counts)?;
-                logged = fitting.log.step(steps + 1, own.loss, self.optimizer.rate.at(steps));
+                let step_metrics = self.step_with_others(&inputs.iter().collect::<Vec<_>>(), &target, counts)?;
+                logged = fitting.log.step(steps + 1, step_metrics.loss, self.optimizer.rate.at(steps));
                 seen += examples as u64;
-                progress.show(seen, *so_far.insert(self.count_in(data, own, examples)));
+                progress.show(seen, *so_far.insert(self.count_in(data, step_metrics, examples)));
             }
             group.agree("the last step", logged).map(|()| so_far.expect("an epoch has a step left"))
         })
     }
 
-    /// Each rank evaluates its part of `data`.
+    /// Each rank evaluates its shard of `data`.
     fn validate(&self, data: &Dataset, Fitting { options, group, stop, .. }: &Fitting) -> Result<Metrics> {
-        let own = block_on(self.sums_over(data, shard(data.len(), group.rank, group.count), options.batch, stop));
-        let own = own.map(|([loss, right], classes)| [loss, right, classes.into(), stop().into()]);
-        let all = group.share("validation", own)?;
+        let local = block_on(self.sums_over(data, shard(data.len(), group.rank, group.count), options.batch, stop));
+        let message = local.map(|([loss, right], classes)| [loss, right, classes.into(), stop().into()]);
+        let all = group.share("validation", message)?;
         if all.iter().any(|&[.., stopped]| stopped > 0.0) {
             group.lead("a checkpoint", || options.checkpoint.iter().try_for_each(|path| self.save(path)))?;
             return Err(self.interrupted(options));
         }
-        let [loss, right, classes] = [0, 1, 2].map(|at| all.iter().map(|own| own[at]).sum::<f64>());
+        let [loss, right, classes] = [0, 1, 2].map(|at| all.iter().map(|of_rank| of_rank[at]).sum::<f64>());
         match means([loss, right], data.len() as u64, classes > 0.0) {
             metrics if metrics.loss.is_finite() => Ok(metrics),
             Metrics { loss, .. } => Err(diverged(self.steps(), format!("the validation loss is {loss}"))),

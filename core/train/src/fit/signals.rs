@@ -43,10 +43,14 @@ mod unix {
         // SAFETY: all zeros is a valid `sigaction`, the pointers are to live values, and the handler only adds to an atomic.
         unsafe {
             if replaced.is_empty() {
-                let mut own: sigaction = std::mem::zeroed();
-                (own.sa_sigaction, own.sa_flags) = (note as extern "C" fn(c_int) as sighandler_t, SA_RESTART);
-                *replaced = vec![own; 2];
-                [SIGTERM, SIGINT].into_iter().zip(replaced).for_each(|(signal, old)| _ = sigaction(signal, &own, old));
+                let mut action: sigaction = std::mem::zeroed();
+                action.sa_sigaction = note as extern "C" fn(c_int) as sighandler_t;
+                action.sa_flags = SA_RESTART;
+                *replaced = vec![action; 2];
+                [SIGTERM, SIGINT]
+                    .into_iter()
+                    .zip(replaced)
+                    .for_each(|(signal, old)| _ = sigaction(signal, &action, old));
             } else if *count == 0 {
                 [SIGTERM, SIGINT]
                     .into_iter()

@@ -24,13 +24,13 @@ const KINDS: [ErrorKind; 8] = {
     [Io, InvalidFile, InvalidInput, Unsupported, DeviceUnavailable, OutOfMemory, Diverged, Interrupted]
 };
 
-type Job = Box<dyn FnOnce(&dyn Transport) + Send>;
+type Collective = Box<dyn FnOnce(&dyn Transport) + Send>;
 
 /// Every rank must make the same calls in the same order.
 pub struct Group {
     pub rank: usize,
     pub count: usize,
-    jobs: Option<mpsc::Sender<Job>>,
+    jobs: Option<mpsc::Sender<Collective>>,
     patience: Duration,
     /// Set once the ranks can no longer be in step.
     broken: OnceLock<Error>,
@@ -47,7 +47,7 @@ impl Group {
     }
 
     pub fn new(transport: impl Transport, rank: usize, count: usize) -> Result<Self> {
-        let (patience, (jobs, queue)) = (setting(TIMEOUT, DEFAULT_SECONDS)?, mpsc::channel::<Job>());
+        let (patience, (jobs, queue)) = (setting(TIMEOUT, DEFAULT_SECONDS)?, mpsc::channel::<Collective>());
         let serve = move || queue.into_iter().for_each(|job| job(&transport));
         std::thread::Builder::new().name("weft-ranks".into()).spawn(serve).map_err(|cause| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot start the thread that talks to other ranks: {cause}"))
@@ -94,18 +94,19 @@ impl Group {
         ticket.0.recv_timeout(self.patience).unwrap_or_else(silence).map_err(|error| self.break_off(error))
     }
 
-    pub(super) fn start_sum(&self, own: Array) -> Result<Ticket<Vec<f32>>> {
+    pub(super) fn start_sum(&self, bucket: Array) -> Result<Ticket<Vec<f32>>> {
         self.start(move |transport| {
-            let (own, mut sums) = (own.raw::<f32>(), vec![0.0; own.len()]);
-            own.chunks(CHUNK).zip(sums.chunks_mut(CHUNK)).try_for_each(|(own, sums)| transport.sum(own, sums))?;
+            let local = bucket.raw::<f32>();
+            let mut sums = vec![0.0; bucket.len()];
+            local.chunks(CHUNK).zip(sums.chunks_mut(CHUNK)).try_for_each(|(chunk, sums)| transport.sum(chunk, sums))?;
             Ok(sums)
         })
     }
 
     /// Each rank's bytes, which must be equally many.
-    fn gather(&self, own: Vec<u8>) -> Result<Vec<u8>> {
-        let mut all = vec![0; own.len() * self.count];
-        self.wait(self.start(move |transport| transport.gather(&own, &mut all).map(|()| all))?)
+    fn gather(&self, local: Vec<u8>) -> Result<Vec<u8>> {
+        let mut all = vec![0; local.len() * self.count];
+        self.wait(self.start(move |transport| transport.gather(&local, &mut all).map(|()| all))?)
     }
 
     /// The `bytes` of the rank `root`.
@@ -122,14 +123,14 @@ impl Group {
     }
 
     /// Each rank's numbers; or, on every rank, the error of the first that has one. `topic` says what they are about.
-    pub fn share<const N: usize>(&self, topic: &str, own: Result<[f64; N]>) -> Result<Vec<[f64; N]>> {
+    pub fn share<const N: usize>(&self, topic: &str, local: Result<[f64; N]>) -> Result<Vec<[f64; N]>> {
         const { assert!(N + 2 <= WORDS) };
         if self.count == 1 {
-            return own.map(|own| vec![own]);
+            return local.map(|values| vec![values]);
         }
         let (mark, mut words) = (crate::stream(0, topic).u32(..).into(), [0f64; WORDS]);
-        (words[0], words[1]) = (mark, own.is_err().into());
-        own.iter().for_each(|own| words[2..][..N].copy_from_slice(own));
+        (words[0], words[1]) = (mark, local.is_err().into());
+        local.iter().for_each(|values| words[2..][..N].copy_from_slice(values));
         let all = self.gather(words.map(f64::to_le_bytes).concat())?;
         let all: Vec<f64> = all.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect();
         let all = all.as_chunks::<WORDS>().0;
@@ -140,14 +141,14 @@ impl Group {
         let Some(first) = all.iter().position(|words| words[1] != 0.0) else {
             return Ok(all.iter().map(|words| std::array::from_fn(|at| words[2 + at])).collect());
         };
-        let error = decoded(&self.broadcast(own.err().map(encoded).unwrap_or_default(), first)?);
+        let error = decoded(&self.broadcast(local.err().map(encoded).unwrap_or_default(), first)?);
         self.failed_together.store(true, Ordering::Relaxed);
         Err(if all.iter().all(|words| words[1] != 0.0) { error } else { error.at(format_args!("rank {first}")) })
     }
 
-    /// `own`, if no rank has an error.
-    pub fn agree<T>(&self, topic: &str, own: Result<T>) -> Result<T> {
-        self.share(topic, own.as_ref().map(|_| []).map_err(Error::clone)).and(own)
+    /// `local`, if no rank has an error.
+    pub fn agree<T>(&self, topic: &str, local: Result<T>) -> Result<T> {
+        self.share(topic, local.as_ref().map(|_| []).map_err(Error::clone)).and(local)
     }
 
     /// Does `work` on rank 0 alone, and gives every rank its error.
@@ -156,17 +157,18 @@ impl Group {
     }
 
     /// Each rank's text.
-    pub fn texts(&self, own: &str) -> Result<Vec<String>> {
-        let longest = self.share("a text", Ok([own.len() as f64]))?.into_iter().fold(1.0, |most, [len]| len.max(most));
-        let mut padded = own.as_bytes().to_vec();
+    pub fn texts(&self, local: &str) -> Result<Vec<String>> {
+        let longest =
+            self.share("a text", Ok([local.len() as f64]))?.into_iter().fold(1.0, |most, [len]| len.max(most));
+        let mut padded = local.as_bytes().to_vec();
         padded.resize(longest as usize, 0);
         let all = if self.count == 1 { padded } else { self.gather(padded)? };
         Ok(all.chunks(longest as usize).map(|text| String::from_utf8_lossy(text).replace('\0', "")).collect())
     }
 
-    /// Refuses to go on unless every rank has the same `own`.
-    pub(crate) fn insist(&self, own: &str, help: &str) -> Result<()> {
-        let all = self.texts(own)?;
+    /// Refuses to go on unless every rank has the same `local`.
+    pub(crate) fn insist(&self, local: &str, help: &str) -> Result<()> {
+        let all = self.texts(local)?;
         let differs = |other| {
             Error::invalid(format!("the ranks differ: rank 0 has {}, and rank {other} has {}", all[0], all[other]))
                 .with_help(help)

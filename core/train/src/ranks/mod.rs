@@ -3,25 +3,25 @@
 //! This is internal. It knows neither MPI nor NCCL: those come as a [`Transport`] and a [`Fabric`].
 
 mod buckets;
+mod data_parallel;
 mod group;
-mod team;
 
 use std::ops::Range;
 
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Error, Result};
 
+pub(crate) use self::data_parallel::DataParallel;
 pub use self::group::Group;
-pub(crate) use self::team::Team;
 
 /// Collective calls on the host. They come from one thread, in the same order on every rank, with under 2³¹ elements.
 pub trait Transport: Send + 'static {
-    /// Fills `all` with each rank's `own`, in the order of the ranks.
-    fn gather(&self, own: &[u8], all: &mut [u8]) -> Result<()>;
+    /// Fills `all` with each rank's `local`, in the order of the ranks.
+    fn gather(&self, local: &[u8], all: &mut [u8]) -> Result<()>;
 
     fn broadcast(&self, bytes: &mut [u8], root: usize) -> Result<()>;
 
-    fn sum(&self, own: &[f32], sums: &mut [f32]) -> Result<()>;
+    fn sum(&self, local: &[f32], sums: &mut [f32]) -> Result<()>;
 }
 
 /// Adds up vectors of f32 from one device to another.

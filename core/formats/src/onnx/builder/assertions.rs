@@ -1,6 +1,6 @@
 //! Conditions that a run must meet.
 //!
-//! The host checks them, so they wait for the end of their body, where they cut no fused part in two.
+//! The host checks them, so they wait for the end of their body, where they cut no fused subgraph in two.
 
 use tensorweft_graph::{Array, DType};
 
@@ -41,8 +41,9 @@ impl Builder {
     /// made before the value `first`. `tf.debugging` puts each in a branch, which then has nothing left to do.
     pub(super) fn take_hoistable(&self, first: Id) -> Vec<Assertion> {
         let all = std::mem::take(&mut self.0.borrow_mut().assertions);
-        let (hoisted, kept) =
-            all.into_iter().partition(|own| own.condition < first || self.value(own.condition).as_number().is_some());
+        let (hoisted, kept) = all.into_iter().partition(|assertion| {
+            assertion.condition < first || self.value(assertion.condition).as_number().is_some()
+        });
         self.0.borrow_mut().assertions = kept;
         hoisted
     }
@@ -51,9 +52,9 @@ impl Builder {
     pub(super) fn assert_hoisted(&self, hoisted: Vec<Assertion>, condition: Value, truth: bool) {
         for assertion in hoisted {
             let skipped = if truth { condition.map("Not") } else { condition };
-            let own = self.value(assertion.condition);
+            let asserted = self.value(assertion.condition);
             // A constant is false here, and has ended with the arm.
-            let holds = if own.as_number().is_some() { skipped } else { skipped.with("Or", own) };
+            let holds = if asserted.as_number().is_some() { skipped } else { skipped.with("Or", asserted) };
             self.defer(Assertion { condition: holds.id, ..assertion });
         }
     }

@@ -80,12 +80,12 @@ impl Builder {
             .collect())
     }
 
-    /// A loop of at most `turns`, which starts if `going`; one of the two may be absent. `body` gets the turn and the
-    /// carried values, and gives whether to go on, the values to carry, and any to stack. This gives the last carried
-    /// values, and the stacks.
+    /// A loop of at most `trip_count` iterations, which starts if `going`; one of the two may be absent. `body` gets
+    /// the iteration and the carried values, and gives whether to go on, the values to carry, and any to stack. This
+    /// gives the last carried values, and the stacks.
     pub fn repeat<'a>(
         &'a self,
-        [turns, going]: [Value<'a>; 2],
+        [trip_count, going]: [Value<'a>; 2],
         first: &[Value<'a>],
         body: impl FnOnce(Value<'a>, &[Value<'a>]) -> Values<'a>,
     ) -> Values<'a> {
@@ -101,7 +101,7 @@ impl Builder {
         if body.results.len() <= first.len() {
             return Err(damaged("its body gives fewer values than it takes"));
         }
-        // The body was typed for the first turn. If one value changes its shape, any other may follow it later.
+        // The body was typed for the first iteration. If one value changes its shape, any other may follow it later.
         let keeps = |(start, &id): (&Value, &Id)| {
             let sizes = start.sizes().zip(self.value(id).sizes());
             sizes.is_none_or(|(old, new)| old.iter().zip(&new).all(|(old, new)| old.is_none() || old == new))
@@ -121,7 +121,7 @@ impl Builder {
             }
         };
         let types = body.results[1..].iter().enumerate().map(result).collect();
-        Ok(self.holder("Loop", ids(&[&[turns, going], first].concat()), types, vec![("body", body)]))
+        Ok(self.holder("Loop", ids(&[&[trip_count, going], first].concat()), types, vec![("body", body)]))
     }
 
     /// Replaces the values by `body` of them while `condition` of them holds. Only those at the positions `changing` are
@@ -140,8 +140,8 @@ impl Builder {
             all
         };
         let going = |all: &[Value<'a>]| Ok(condition(all)?.reshaped(&[]).cast(DType::Bool));
-        let last = self.repeat([self.absent(), going(first)?], &carried(first), |_, own| {
-            let next = body(&all(own))?;
+        let last = self.repeat([self.absent(), going(first)?], &carried(first), |_, state| {
+            let next = body(&all(state))?;
             if next.len() != first.len() {
                 return Err(damaged(format!("its body takes {} values, and gives {}", first.len(), next.len())));
             }

@@ -130,14 +130,12 @@ impl Encoder<'_> {
         self.port(&name, id, typed)
     }
 
-    /// The ports of a body have no types, as they may be sequences, and may change their shapes from turn to turn.
+    /// The ports of a body have no types, as they may be sequences, and may change their shapes between iterations.
     fn port(&self, name: &str, id: Id, typed: bool) -> Writer {
-        let own = self.state.values[id].typed;
+        let ty = self.state.values[id].typed;
         let size = |size: Option<usize>| size.map_or(message(), |size| message().int(1, size as i64));
         match typed {
-            true => {
-                ports::declaration(name, own.dtype, self.state.probe.sizes(own).map(|all| all.into_iter().map(size)))
-            }
+            true => ports::declaration(name, ty.dtype, self.state.probe.sizes(ty).map(|all| all.into_iter().map(size))),
             false => message().bytes(ports::NAME, name),
         }
     }

@@ -343,8 +343,8 @@ impl<'a> Draft<'a> {
         }
         let attributes = Attributes(attributes.into());
         let operands: Vec<_> = inputs.iter().map(|&id| (id != ABSENT).then(|| state.values[id].typed)).collect();
-        let draws = op.starts_with("Random") || op == "Multinomial";
-        let constant = !draws && inputs.iter().all(|&id| state.values[id].constant);
+        let is_random = op.starts_with("Random") || op == "Multinomial";
+        let constant = !is_random && inputs.iter().all(|&id| state.values[id].constant);
         let types = state.probe.results(&state.origin, op, &attributes, &operands, count);
         let outputs: Vec<Id> = types.into_iter().map(|typed| state.add(typed, constant)).collect();
         if let (&[only], []) = (&outputs[..], &attributes.0[..]) {

@@ -109,8 +109,10 @@ impl Probe {
                 _ => {}
             }
         }
-        let inputs: Vec<(DType, Option<Sizes>)> =
-            inputs.iter().map(|input| input.map_or((DType::F32, None), |own| (own.dtype, self.sizes(own)))).collect();
+        let inputs: Vec<(DType, Option<Sizes>)> = inputs
+            .iter()
+            .map(|input| input.map_or((DType::F32, None), |typed| (typed.dtype, self.sizes(typed))))
+            .collect();
         let sizes = outline(op, attributes, &inputs);
         (0..count).map(|output| self.declared(dtype_of(op, attributes, &inputs, output), sizes.clone())).collect()
     }

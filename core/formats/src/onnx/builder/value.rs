@@ -128,7 +128,7 @@ impl<'a> Value<'a> {
 
     /// The inputs of its node, if that is an `op` without attributes.
     pub fn made_by(self, op: &str) -> Option<Vec<Self>> {
-        let (_, inputs) = self.info(|info| info.maker.clone()).filter(|(own, _)| *own == op)?;
+        let (_, inputs) = self.info(|info| info.maker.clone()).filter(|(maker, _)| *maker == op)?;
         Some(inputs.iter().map(|&id| self.builder.value(id)).collect())
     }
 

@@ -71,8 +71,8 @@ pub(super) fn within_limit(model: Writer) -> Result<Vec<u8>> {
 
 fn port(name: &str, ty: &TensorType) -> Writer {
     let (size, symbol) = (1, 2);
-    let dims = ty.shape.iter().map(|own| {
-        own.known().map_or_else(|| message().bytes(symbol, own.to_string()), |known| message().int(size, known))
+    let dims = ty.shape.iter().map(|extent| {
+        extent.known().map_or_else(|| message().bytes(symbol, extent.to_string()), |known| message().int(size, known))
     });
     ports::declaration(name, ty.dtype, Some(dims))
 }

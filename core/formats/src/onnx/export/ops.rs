@@ -92,18 +92,19 @@ pub fn write(out: &mut Nodes, graph: &Graph, value: Value, name_of: &dyn Fn(Valu
             _ => out.add("GatherElements", &x, vec![int("axis", *axis as i64)]),
         },
         Op::StopGradient | Op::InRange { .. } => x[0].into(),
-        Op::Composite(own) => composite(out, own, dtype, shape, &x)?,
+        Op::Composite(kind) => composite(out, kind, dtype, shape, &x)?,
         Op::Input(_) | Op::Scan(_) | Op::Update { .. } => return Err(lacking()),
     })
 }
 
 /// The node's operands, less the broadcasts that ONNX makes by itself.
 fn without_broadcasts(graph: &Graph, value: Value) -> Vec<Value> {
-    let (node, stretched) = (graph.node(value), |x: Value| matches!(graph.node(x).op, Op::Broadcast(_)));
+    let node = graph.node(value);
+    let is_broadcast = |x: Value| matches!(graph.node(x).op, Op::Broadcast(_));
     let inner = if node.op == Op::Composite(Composite::MatMul) { 2 } else { 0 };
-    let implicit = (inner > 0 || matches!(node.op, Op::Map(_))) && !node.inputs.iter().all(|&x| stretched(x));
+    let implicit = (inner > 0 || matches!(node.op, Op::Map(_))) && !node.inputs.iter().all(|&x| is_broadcast(x));
     let plain = |&x: &Value| {
-        let small = Some(x).filter(|&x| implicit && stretched(x)).map(|x| graph.node(x).inputs[0]);
+        let small = Some(x).filter(|&x| implicit && is_broadcast(x)).map(|x| graph.node(x).inputs[0]);
         small.filter(|&small| graph.shape(small).ends_with(&graph.shape(x)[graph.rank(x) - inner..])).unwrap_or(x)
     };
     node.inputs.iter().map(plain).collect()
@@ -139,7 +140,7 @@ fn map(out: &mut Nodes, op: MapOp, dtype: DType, x: &[&str]) -> Option<String> {
 fn composite(out: &mut Nodes, composite: &Composite, dtype: DType, shape: &[Dim], x: &[&str]) -> Result<String> {
     let windowed = |out: &mut Nodes, op: &str, window: &Window, more: Option<Writer>| {
         let order: Vec<usize> = [0, shape.len() - 1].into_iter().chain(1..shape.len() - 1).collect();
-        let turned: Vec<String> = x.iter().map(|x| out.transpose(x, &order)).collect();
+        let transposed: Vec<String> = x.iter().map(|x| out.transpose(x, &order)).collect();
         let (before, after): (Vec<usize>, Vec<usize>) = window.pads.iter().copied().unzip();
         let attributes = [
             ints("kernel_shape", &window.size),
@@ -149,7 +150,7 @@ fn composite(out: &mut Nodes, composite: &Composite, dtype: DType, shape: &[Dim]
         ];
         let y = out.add(
             op,
-            &turned.iter().map(String::as_str).collect::<Vec<_>>(),
+            &transposed.iter().map(String::as_str).collect::<Vec<_>>(),
             attributes.into_iter().chain(more).collect(),
         );
         out.transpose(&y, &inverse_permutation(&order))

@@ -31,7 +31,7 @@ fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
         product *= if largest == column { pivot[column] } else { -pivot[column] };
         for row in below.iter_mut().filter(|_| pivot[column] != 0.0) {
             let factor = row[column] / pivot[column];
-            row.iter_mut().zip(&**pivot).skip(column).for_each(|(own, above)| *own -= factor * above);
+            row.iter_mut().zip(&**pivot).skip(column).for_each(|(entry, above)| *entry -= factor * above);
         }
     }
     product

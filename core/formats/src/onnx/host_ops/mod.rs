@@ -11,7 +11,7 @@ pub mod suppress;
 
 use tensorweft_graph::{Array, DType, Error, Result, Scalar, element_count, ensure_room};
 
-/// A routine takes a few words for each element of it, or for each row if those are empty.
+/// A host op takes a few words for each element of it, or for each row if those are empty.
 fn operand(inputs: &[Option<Array>], index: usize) -> Result<&Array> {
     let found = inputs.get(index).and_then(Option::as_ref);
     let array = found.ok_or_else(|| Error::invalid(format!("input {index} is missing")))?;

@@ -18,7 +18,7 @@ fn pooled<P: Fn(&[f64], usize) -> f64>(
     pooling: impl Fn([f64; 4], [usize; 2]) -> Result<P>,
 ) -> Result<Vec<Array>> {
     let &[images, channels, height @ (1..), width @ (1..)] = x.shape() else {
-        return Err(Error::invalid(format!("{} is no batch of images", x.ty())));
+        return Err(Error::invalid(format!("{} is not a batch of images", x.ty())));
     };
     let (pixels, shape) = (floats(x)?, [regions.len(), channels, bins[0], bins[1]]);
     let mut results = zeros(&shape)?;

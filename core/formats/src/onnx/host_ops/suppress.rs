@@ -8,10 +8,10 @@ use super::{operand, positions, single};
 use crate::onnx::attributes::Attributes;
 
 /// The low and the high edge, along each axis.
-type Bounds = [[f32; 2]; 2];
+type Corners = [[f32; 2]; 2];
 
-fn overlap(a: &Bounds, b: &Bounds) -> f32 {
-    let area = |[[top, bottom], [left, right]]: Bounds| (bottom - top).max(0.0) * (right - left).max(0.0);
+fn overlap(a: &Corners, b: &Corners) -> f32 {
+    let area = |[[top, bottom], [left, right]]: Corners| (bottom - top).max(0.0) * (right - left).max(0.0);
     let common = area([0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]));
     if common > 0.0 { common / (area(*a) + area(*b) - common) } else { 0.0 }
 }
@@ -31,7 +31,7 @@ pub fn non_maximum(attributes: &Attributes) -> Result<HostOp> {
             true => [[a - c / 2.0, a + c / 2.0], [b - d / 2.0, b + d / 2.0]],
             false => [[a.min(c), a.max(c)], [b.min(d), b.max(d)]],
         };
-        let boxes: Vec<Bounds> = boxes.to_vec::<f32>()?.as_chunks().0.iter().map(bounds).collect();
+        let boxes: Vec<Corners> = boxes.to_vec::<f32>()?.as_chunks().0.iter().map(bounds).collect();
 
         let mut chosen = Vec::new();
         for (row, scores) in scores.to_vec::<f32>()?.chunks(count.max(1)).enumerate() {

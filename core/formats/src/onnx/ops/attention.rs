@@ -29,8 +29,8 @@ pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> ImportResult<Value
 
 /// Keys or values, with each head repeated for the query heads that share it.
 pub fn for_each_head(cx: &mut Context, x: Value, heads: &Dim) -> ImportResult<Value> {
-    let [_, own, _, _] = cx.shape_of_rank(x)?;
-    repeat(cx, x, 1, &heads.div_floor(&own), Repeat::Each)
+    let [_, kv_heads, _, _] = cx.shape_of_rank(x)?;
+    repeat(cx, x, 1, &heads.div_floor(&kv_heads), Repeat::Each)
 }
 
 /// The attribute, or the usual scale for heads of this size.
@@ -145,9 +145,9 @@ pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
     let input = cx.input(0)?;
     let x = split_heads(cx, input, "num_heads")?;
     let size = cx.shape(x).swap_remove(3);
-    let turned = match cx.get("rotary_embedding_dim", 0i64)? {
+    let rotary_dim = match cx.get("rotary_embedding_dim", 0i64)? {
         0 => size.clone(),
-        turned => turned.into(),
+        rotary_dim => rotary_dim.into(),
     };
     let mut table = |index: usize| -> ImportResult<Value> {
         let mut table = cx.input(index)?;
@@ -158,19 +158,20 @@ pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
         Ok(table)
     };
     let tables = [table(1)?, table(2)?];
-    let y = rotated(cx, x, tables, turned, cx.get("interleaved", false)?)?;
+    let y = rotated(cx, x, tables, rotary_dim, cx.get("interleaved", false)?)?;
     join_heads(cx, y, input)
 }
 
-/// Turns the first `turned` elements of each head of `input`, by cosines and sines that are `[batch, sequence, pairs]`.
+/// Rotary embedding (RoPE): rotates the first `rotary_dim` elements of each head of `input`, by cosines and sines that
+/// are `[batch, sequence, pairs]`.
 pub fn rotated(
     cx: &mut Context,
     input: Value,
     tables: [Value; 2],
-    turned: Dim,
+    rotary_dim: Dim,
     interleaved: bool,
 ) -> ImportResult<Value> {
-    let (x, pairs) = (cx.widen(input)?, turned.div_floor(&2.into()));
+    let (x, pairs) = (cx.widen(input)?, rotary_dim.div_floor(&2.into()));
     let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
     let [cosines, sines] = tables.map(|table| -> ImportResult<Formula> {
         cx.shape_of_rank::<3>(table)?;
@@ -188,9 +189,9 @@ pub fn rotated(
         parts.push(cx.graph.unsqueeze(part, pair_axis)?);
     }
     let joined = cx.graph.concat(&parts, pair_axis)?;
-    let mut y = cx.graph.reshape(joined, &[batch, heads, sequence, turned.clone()])?;
-    if turned != size {
-        let rest = cx.graph.slice(x, 3, turned.clone(), 1, size - turned)?;
+    let mut y = cx.graph.reshape(joined, &[batch, heads, sequence, rotary_dim.clone()])?;
+    if rotary_dim != size {
+        let rest = cx.graph.slice(x, 3, rotary_dim.clone(), 1, size - rotary_dim)?;
         y = cx.graph.concat(&[y, rest], 3)?;
     }
     cx.narrow(y, input)

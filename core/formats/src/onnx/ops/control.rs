@@ -17,7 +17,7 @@ pub fn length(cx: &mut Context) -> ImportResult<Value> {
 }
 
 /// The first input at the position that the second names.
-pub fn at_turn(cx: &mut Context) -> ImportResult<Value> {
+pub fn at_iteration(cx: &mut Context) -> ImportResult<Value> {
     Ok(cx.graph.take(cx.input(0)?, cx.input(1)?, 0)?)
 }
 
@@ -51,8 +51,8 @@ pub fn scan(c: &mut Composer) -> Result<Vec<Slot>> {
     }
     let items = c.one(length, &inputs);
     c.repeat(items, &[], &vec![None; body.results.len()], |c, item, _| {
-        let own: Vec<Slot> = inputs.iter().map(|&x| c.one(at_turn, &[x, item])).collect();
-        scan_once(c, body, own.split_at(states))
+        let elements: Vec<Slot> = inputs.iter().map(|&x| c.one(at_iteration, &[x, item])).collect();
+        scan_once(c, body, elements.split_at(states))
     })
 }
 
@@ -76,9 +76,9 @@ fn scan_once(c: &mut Composer, body: &Body, (states, scanned): (&[Slot], &[Slot]
         };
     let directions = if c.node.opset < 9 { "directions" } else { "scan_input_directions" };
     let scanned = oriented(c, |cx| orient(cx, false), scanned, ["scan_input_axes", directions])?;
-    let turns = c.one(length, &scanned);
-    let results = c.repeat(turns, states, &body.declared[states.len()..], |c, turn, carried| {
-        let elements: Vec<Slot> = scanned.iter().map(|&x| c.one(at_turn, &[x, turn])).collect();
+    let trip_count = c.one(length, &scanned);
+    let results = c.repeat(trip_count, states, &body.declared[states.len()..], |c, iteration, carried| {
+        let elements: Vec<Slot> = scanned.iter().map(|&x| c.one(at_iteration, &[x, iteration])).collect();
         c.splice(body, &[carried, &elements].concat())
     })?;
     let (last, stacks) = results.split_at(states.len());
@@ -89,10 +89,10 @@ pub fn sequence_map(c: &mut Composer) -> Result<Vec<Slot>> {
     let (body, inputs) = (c.node.body("body")?, (0..c.node.inputs.len().max(1)).map(|index| c.input(index)));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let list = |c: &mut Composer, op, inputs: &[Slot]| c.add(Import::List(op), &given(inputs), 1)[0];
-    let turns = list(c, |_| Ok(ListOp::Length), &inputs[..1]);
+    let trip_count = list(c, |_| Ok(ListOp::Length), &inputs[..1]);
     let empty: Vec<Slot> = body.results.iter().map(|_| list(c, |_| Ok(ListOp::Collect), &[])).collect();
-    c.repeat(turns, &empty, &[], |c, turn, lists| {
-        let element = |&x: &Slot| if c.is_irregular(x) { list(c, |_| Ok(ListOp::At), &[x, turn]) } else { x };
+    c.repeat(trip_count, &empty, &[], |c, iteration, lists| {
+        let element = |&x: &Slot| if c.is_irregular(x) { list(c, |_| Ok(ListOp::At), &[x, iteration]) } else { x };
         let elements: Vec<Slot> = inputs.iter().map(element).collect();
         let results = c.splice(body, &elements)?;
         Ok(lists

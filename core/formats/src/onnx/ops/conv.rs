@@ -76,21 +76,22 @@ pub fn deformable(cx: &mut Context) -> ImportResult<Value> {
         Formula::from(cx.graph.scalar(dtype, 1)),
     )];
     for axis in 0..rank {
-        let own = cx
+        let offset = cx
             .graph
             .slice(offsets, 3 + rank, axis.into(), 1, Dim::ONE)
-            .and_then(|own| cx.graph.squeeze(own, &[3 + rank]))?;
+            .and_then(|sliced| cx.graph.squeeze(sliced, &[3 + rank]))?;
         let (tap, place, len) = (
-            cx.graph.iota_along(own, 3 + axis)?,
-            cx.graph.iota_along(own, 3 + rank + axis)?,
+            cx.graph.iota_along(offset, 3 + axis)?,
+            cx.graph.iota_along(offset, 3 + rank + axis)?,
             cx.size(&shape[axis + 2])?,
         );
         let regular = add(
             mul(tap, window.dilations[axis] as f64),
             sub(mul(place, window.strides[axis] as f64), window.pads[axis].0 as f64),
         );
-        let (below, part) = (cx.build(add(regular, cast(floor(own), DType::I64)))?, cx.build(sub(own, floor(own)))?);
-        let sides = [(Formula::from(below), sub(1.0, part)), (add(below, 1.0), part.into())];
+        let below = cx.build(add(regular, cast(floor(offset), DType::I64)))?;
+        let fraction = cx.build(sub(offset, floor(offset)))?;
+        let sides = [(Formula::from(below), sub(1.0, fraction)), (add(below, 1.0), fraction.into())];
         let further = corners.iter().flat_map(|(pixel, inside, weight)| {
             sides.iter().map(move |(at, share)| {
                 (add(mul(pixel, len), at), and(inside, and(less_equal(0.0, at), less(at, len))), mul(weight, share))
@@ -114,10 +115,10 @@ pub fn deformable(cx: &mut Context) -> ImportResult<Value> {
     if let Some(mask) = cx.optional(4) {
         total = mul(total, flat(cx, cast(mask, dtype))?);
     }
-    let (total, filters, depth) =
+    let (total, filters, k) =
         (cx.narrow(total, x)?, cx.shape(weights).swap_remove(0), shape[1].div_floor(&groups) * taps);
-    let columns = cx.graph.reshape(total, &[shape[0].clone(), groups.clone(), depth.clone(), places])?;
-    let rows = cx.graph.reshape(weights, &[groups.clone(), filters.div_floor(&groups), depth])?;
+    let columns = cx.graph.reshape(total, &[shape[0].clone(), groups.clone(), k.clone(), places])?;
+    let rows = cx.graph.reshape(weights, &[groups.clone(), filters.div_floor(&groups), k])?;
     let y = cx.graph.matmul(rows, columns)?;
     let y = cx.graph.reshape(y, &[&[shape[0].clone(), filters], &space[..]].concat())?;
     with_bias(cx, y, cx.optional(3))

@@ -1,4 +1,4 @@
-//! Einstein summation, as batched matrix products of the operands from left to right.
+//! Einstein summation, as batched matmuls of the operands from left to right.
 
 use super::prelude::*;
 
@@ -65,7 +65,7 @@ fn parse(equation: &str, ranks: &[usize]) -> Option<(Vec<Vec<Label>>, Vec<Label>
 impl Term {
     /// The axes that carry `labels`, in their order.
     fn axes(&self, labels: &[Label]) -> Vec<usize> {
-        labels.iter().filter_map(|label| self.labels.iter().position(|own| own == label)).collect()
+        labels.iter().filter_map(|label| self.labels.iter().position(|other| other == label)).collect()
     }
 
     fn sizes(&self, cx: &Context, labels: &[Label]) -> Vec<Dim> {
@@ -81,7 +81,7 @@ impl Term {
 fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> ImportResult<Term> {
     while let Some(second) = (0..labels.len()).find(|&axis| labels[..axis].contains(&labels[axis])) {
         let label = labels.remove(second);
-        let first = labels.iter().position(|own| *own == label).unwrap_or_default();
+        let first = labels.iter().position(|other| *other == label).unwrap_or_default();
         value = cx.graph.move_axis(value, second, first + 1)?;
         let mut shape = cx.shape(value);
         let size = shape.remove(first + 1);

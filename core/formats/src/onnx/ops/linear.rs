@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matmul and GEMM.
 
 use super::prelude::*;
 
@@ -6,7 +6,7 @@ pub fn matmul(cx: &mut Context) -> ImportResult<Value> {
     Ok(cx.graph.matmul(cx.input(0)?, cx.input(1)?)?)
 }
 
-/// A matrix, which the attribute `transposed` may turn.
+/// A matrix, which the attribute `transposed` may transpose.
 pub fn factor(cx: &mut Context, index: usize, transposed: &str) -> ImportResult<Value> {
     let x = cx.input(index)?;
     cx.shape_of_rank::<2>(x)?;

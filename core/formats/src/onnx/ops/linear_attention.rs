@@ -2,7 +2,7 @@
 
 use tensorweft_graph::Port;
 
-use super::control::{at_turn, length};
+use super::control::{at_iteration, length};
 use super::prelude::*;
 
 const STATE: usize = 3;
@@ -15,22 +15,26 @@ pub fn linear_attention(c: &mut Composer) -> Result<Vec<Slot>> {
     if [rule.contains("gated"), rule.contains("delta")] != [DECAY, RATE].map(|index| c.optional(index).is_some()) {
         return Err(Error::invalid(format!("the rule {rule:?} does not go with the decay and beta that are given")));
     }
-    let own: Vec<Option<Slot>> = (0..=RATE).map(|index| c.optional(index)).collect();
-    let started = c.add(Import::Many(start), &own, RATE + 1);
-    let turns = c.one(length, &started[..STATE]);
-    let results =
-        c.repeat(turns, &started[STATE..=STATE], &[Some(Port::tensor("", DType::F32, None))], |c, turn, state| {
+    let operands: Vec<Option<Slot>> = (0..=RATE).map(|index| c.optional(index)).collect();
+    let started = c.add(Import::Many(start), &operands, RATE + 1);
+    let trip_count = c.one(length, &started[..STATE]);
+    let results = c.repeat(
+        trip_count,
+        &started[STATE..=STATE],
+        &[Some(Port::tensor("", DType::F32, None))],
+        |c, iteration, state| {
             let now = |index: usize| {
                 if index == STATE {
                     Some(state[0])
                 } else {
-                    own[index].map(|_| c.one(at_turn, &[started[index], turn]))
+                    operands[index].map(|_| c.one(at_iteration, &[started[index], iteration]))
                 }
             };
             let inputs: Vec<Option<Slot>> = (0..=RATE).map(now).collect();
             Ok(c.add(Import::Many(step), &inputs, 2))
-        })?;
-    Ok(c.add(Import::Many(finish), &[own[0], own[STATE], Some(results[0]), Some(results[1])], 2))
+        },
+    )?;
+    Ok(c.add(Import::Many(finish), &[operands[0], operands[STATE], Some(results[0]), Some(results[1])], 2))
 }
 
 /// Each input in f32, as `[time, batch, heads, rows, columns]` that broadcast against the state as they are used.

@@ -3,7 +3,7 @@
 use tensorweft_graph::BandMask;
 
 use super::attention::{for_each_head, join_heads, rotated, split_heads};
-use super::integer::{product, rescaled};
+use super::integer::{integer_matmul, rescaled};
 use super::prelude::*;
 
 /// Here zero asks for the usual scale.
@@ -97,7 +97,7 @@ pub fn packed(cx: &mut Context) -> ImportResult<Vec<Value>> {
 
 /// The same with a projection of integers.
 pub fn quantised_packed(cx: &mut Context) -> ImportResult<Vec<Value>> {
-    let sums = product(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(6), cx.optional(7)])?;
+    let sums = integer_matmul(cx, [cx.input(0)?, cx.input(1)?], [cx.optional(6), cx.optional(7)])?;
     let projected = rescaled(cx, sums, [cx.input(3)?, cx.input(4)?]).and_then(|real| cx.narrow(real, cx.input(2)?))?;
     after_projection(cx, projected, [cx.optional(5), None, cx.optional(8)])
 }
@@ -155,7 +155,7 @@ pub fn multi_head(cx: &mut Context) -> ImportResult<Vec<Value>> {
     Ok(vec![masked(cx, qkv, [4, 5, 6].map(|index| cx.optional(index)))?, qkv[1], qkv[2]])
 }
 
-/// Turns `x`, whose heads are split, by the rows at `positions[batch, sequence]` of the tables from input `first` on.
+/// Rotates `x`, whose heads are split, by the rows at `positions[batch, sequence]` of the tables from input `first` on.
 fn rotated_at(cx: &mut Context, x: Value, positions: Value, first: usize, interleaved: &str) -> ImportResult<Value> {
     let [rows, pairs] = cx.shape_of_rank(cx.input(first)?)?;
     let positions = super::index::checked(cx, positions, &rows)?;
@@ -168,9 +168,9 @@ pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
     if cx.get("is_packed_batching", false)? || cx.get("scale", 1.0)? != 1.0 {
         return unsupported("is_packed_batching or a scale");
     }
-    let turned = cx.get("rotary_embedding_dim", 0i64)?;
-    if turned != 0 && !cx.graph.assume_equal(&turned.into(), &(&pairs * 2)) {
-        return invalid(format!("it turns {turned} elements, and its tables have {pairs} pairs"));
+    let rotary_dim = cx.get("rotary_embedding_dim", 0i64)?;
+    if rotary_dim != 0 && !cx.graph.assume_equal(&rotary_dim.into(), &(&pairs * 2)) {
+        return invalid(format!("it rotates {rotary_dim} elements, and its tables have {pairs} pairs"));
     }
     let x = match (cx.get("num_heads", 0i64)?, &cx.shape(input)[..]) {
         (0, [batch, sequence, width]) => {
@@ -208,7 +208,7 @@ pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let new_keys = cx.graph.shape(k)[2].clone();
     let shares_cache = new_keys == 0 && queries != 0;
     if shares_cache && !cx.graph.assume_at_most(&total, &held) {
-        return invalid(format!("it has no new keys, and its cache holds {held} of {total}"));
+        return invalid(format!("it has no new keys, and its KV cache holds {held} of {total}"));
     }
     if !shares_cache && !cx.graph.assume_equal(&new_keys, &queries) {
         return invalid(format!("it has {new_keys} new keys for {queries} queries"));
@@ -224,8 +224,8 @@ pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let rows = cx.build(add(rows, before))?;
 
     if cx.get("do_rotary", false)? {
-        let own = cx.graph.squeeze(rows, &[1, 3])?;
-        let positions = cx.optional(9).unwrap_or(own);
+        let row_positions = cx.graph.squeeze(rows, &[1, 3])?;
+        let positions = cx.optional(9).unwrap_or(row_positions);
         q = rotated_at(cx, q, positions, 7, "rotary_interleaved")?;
         if !shares_cache {
             k = rotated_at(cx, k, positions, 7, "rotary_interleaved")?;

@@ -51,7 +51,7 @@ pub enum Import {
     One(fn(&mut Context) -> ImportResult<Value>),
     /// Optional outputs may be left off the end.
     Many(fn(&mut Context) -> ImportResult<Vec<Value>>),
-    /// Likewise, and it may call [`Context::draw`].
+    /// Likewise, and it may call [`Context::rng_key`].
     Random(fn(&mut Context) -> ImportResult<Vec<Value>>),
     /// The output is another name for the input, whatever that holds.
     Identity,
@@ -75,7 +75,7 @@ impl Import {
             Self::Map(op) => Ok(vec![elementwise::map(cx, op)?]),
             Self::One(import) => Ok(vec![import(cx)?]),
             Self::Many(import) | Self::Random(import) => import(cx),
-            _ => unreachable!("a part holds no step of the host"),
+            _ => unreachable!("a subgraph holds no step of the host"),
         }
     }
 }
@@ -104,7 +104,7 @@ pub fn find(domain: &str, op_type: &str) -> Result<&'static Operator> {
     }
     let (wanted, prefix) =
         if is_standard(domain) { ("ai.onnx", String::new()) } else { (domain, format!("{domain}.")) };
-    let found = operators().find(|(own, op)| op.name == op_type && *own == wanted);
+    let found = operators().find(|(op_domain, op)| op.name == op_type && *op_domain == wanted);
     found.map(|(_, op)| op).ok_or_else(|| Error::unsupported(format!("op {}", (prefix + op_type).escape_debug())))
 }
 
@@ -112,7 +112,7 @@ impl Operator {
     /// Refuses an attribute that the op does not have, or a word or dtype that it does not know. `None` is a graph.
     pub(super) fn admit(&self, name: &str, value: Option<&Attribute>) -> Result<()> {
         let mut known = self.attributes.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
-        match (known.find(|(own, _)| *own == name), value) {
+        match (known.find(|(key, _)| *key == name), value) {
             (None, Some(_)) if name == index::FROM_END && matches!(self.name, "Gather" | "GatherND" | "ScatterND") => {
                 Ok(())
             }
@@ -121,7 +121,7 @@ impl Operator {
                 Err(Error::unsupported(format!("attribute {name:?} of {} with that type", self.name)))
             }
             (Some((_, words)), Some(Attribute::Text(word)))
-                if !words.is_empty() && !words.split('|').any(|own| own == word) =>
+                if !words.is_empty() && !words.split('|').any(|allowed| allowed == word) =>
             {
                 Err(Error::unsupported(format!("{name} {word:?} of {}", self.name)))
             }

@@ -96,11 +96,11 @@ pub fn batch(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (mut mean, mut variance, mut outputs) = (mean?, variance?, Vec::new());
     if training {
         let axes: Vec<usize> = (0..cx.graph.rank(x)).filter(|&axis| axis != 1).collect();
-        let own = <[Value; 2]>::from(moments(cx, x, &axes)?);
-        for ((running, own), index) in [&mut mean, &mut variance].into_iter().zip(own).zip(3..) {
-            let own = cx.graph.squeeze(own, &axes)?;
-            outputs.push(cx.narrow(add(mul(&*running, momentum), mul(own, 1.0 - momentum)), cx.input(index)?)?);
-            *running = own.into();
+        let batch_moments = <[Value; 2]>::from(moments(cx, x, &axes)?);
+        for ((running, moment), index) in [&mut mean, &mut variance].into_iter().zip(batch_moments).zip(3..) {
+            let squeezed = cx.graph.squeeze(moment, &axes)?;
+            outputs.push(cx.narrow(add(mul(&*running, momentum), mul(squeezed, 1.0 - momentum)), cx.input(index)?)?);
+            *running = squeezed.into();
         }
     }
     let factor = cx.build(div(scale?, sqrt(add(variance, epsilon(cx)?))))?;
@@ -110,7 +110,7 @@ pub fn batch(cx: &mut Context) -> ImportResult<Vec<Value>> {
     Ok(outputs)
 }
 
-/// Lines `parameter` up with axis 1 of `x`, and stretches it to the shape of `x`.
+/// Lines `parameter` up with axis 1 of `x`, and broadcasts it to the shape of `x`.
 pub fn per_channel(cx: &mut Context, parameter: Value, x: Value) -> ImportResult<Value> {
     let mut shape = cx.shape(parameter);
     shape.resize(shape.len().max(cx.graph.rank(x).saturating_sub(1)), Dim::ONE);

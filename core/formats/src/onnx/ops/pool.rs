@@ -49,9 +49,10 @@ pub fn max_pool(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let mut positions = cx.graph.move_axis(first, last, 1)?;
     if by_columns {
         let order: Vec<usize> = [0, 1].into_iter().chain((2..=last).rev()).collect();
-        let turned = cx.graph.reshape(numbers, &order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>())?;
+        let transposed =
+            cx.graph.reshape(numbers, &order.iter().map(|&axis| shape[axis].clone()).collect::<Vec<_>>())?;
         let column_major =
-            cx.graph.permute(turned, &order).and_then(|all| cx.graph.reshape(all, &cx.shape(numbers)))?;
+            cx.graph.permute(transposed, &order).and_then(|all| cx.graph.reshape(all, &cx.shape(numbers)))?;
         positions = cx.graph.take(column_major, positions, 0)?;
     }
     Ok(vec![y, positions])

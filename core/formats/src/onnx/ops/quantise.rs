@@ -33,8 +33,8 @@ fn with_parameters(
             *parameter = cx.graph.unsqueeze(*parameter, axis + 1)?;
         } else {
             let positions = cx.graph.push(Op::Iota(shape[axis].clone()), &[])?;
-            let own_block = cx.graph.map_scalar(MapOp::Div, positions, block)?;
-            *parameter = cx.graph.take(*parameter, own_block, axis)?;
+            let block_index = cx.graph.map_scalar(MapOp::Div, positions, block)?;
+            *parameter = cx.graph.take(*parameter, block_index, axis)?;
         }
         *parameter = cx.graph.broadcast(*parameter, &cx.shape(x))?;
     }
@@ -56,7 +56,7 @@ pub fn quantise(cx: &mut Context) -> ImportResult<Value> {
     }
     let precision = chosen(cx, "precision")?.unwrap_or(cx.graph.dtype(cx.input(1)?));
     let (precision, whole) = (if precision.is_float() { precision } else { DType::F32 }, dtype.unpacked().is_integer());
-    let levels = with_parameters(cx, x, |x, scale, zero| {
+    let quantised = with_parameters(cx, x, |x, scale, zero| {
         let steps = cast(div(cast(x, precision), cast(scale, precision)), DType::F32);
         match precision {
             _ if !whole => select(equal(zero, 0.0), &steps, add(&steps, zero)),
@@ -66,11 +66,11 @@ pub fn quantise(cx: &mut Context) -> ImportResult<Value> {
     })?;
     if !dtype.is_storage() {
         // A cast to an integer saturates.
-        return Ok(cx.graph.cast(levels, dtype)?);
+        return Ok(cx.graph.cast(quantised, dtype)?);
     }
     let count = f64::from(1 << dtype.bits());
     let lowest = if dtype.unpacked().is_signed() { -count / 2.0 } else { 0.0 };
-    let held = if whole { cx.build(min(max(levels, lowest), lowest + count - 1.0))? } else { levels };
+    let held = if whole { cx.build(min(max(quantised, lowest), lowest + count - 1.0))? } else { quantised };
     Ok(cx.graph.pack(held, dtype, Narrowing { saturate, ..Narrowing::default() })?)
 }
 

@@ -13,12 +13,12 @@ fn unit(cx: &mut Context, shape: &[Dim], stream: u32) -> ImportResult<Value> {
         Ok(seed) => seed.map(|seed| seed as u32),
         Err(_) => cx.attribute::<f64>("seed")?.map(|seed| (seed as f32).to_bits()),
     };
-    let (keys, node) = cx.draw();
+    let (keys, node) = cx.rng_key();
     // Training gives a single key, which follows from its own seed.
     let keys = cx.graph.broadcast(keys, &dims(&[2]))?;
-    let draw = cx.graph.slice(keys, 0, usize::from(seed.is_none()).into(), 1, Dim::ONE)?;
-    let draw = cx.graph.reshape(draw, &[])?;
-    let key = cx.graph.scrambled(add(mul(draw, 2.0), f64::from(stream)))?;
+    let run_key = cx.graph.slice(keys, 0, usize::from(seed.is_none()).into(), 1, Dim::ONE)?;
+    let run_key = cx.graph.reshape(run_key, &[])?;
+    let key = cx.graph.scrambled(add(mul(run_key, 2.0), f64::from(stream)))?;
     Ok(cx.graph.uniform(xor(key, f64::from(seed.unwrap_or(!(node as u32)))), shape)?)
 }
 

@@ -90,8 +90,8 @@ fn layer(cx: &mut Context, cell: Cell) -> ImportResult<Vec<Value>> {
     let mut lengths = None;
     if let Some(given) = cx.optional(LENGTHS) {
         let given = super::sequence::lengths_within(cx, given, &cx.shape(projected)[0])?;
-        let own = cx.graph.cast(given, DType::I32)?;
-        lengths = Some(cx.graph.broadcast(own, std::slice::from_ref(&batch))?);
+        let as_i32 = cx.graph.cast(given, DType::I32)?;
+        lengths = Some(cx.graph.broadcast(as_i32, std::slice::from_ref(&batch))?);
     }
     operands.extend(lengths);
 
@@ -112,8 +112,9 @@ fn layer(cx: &mut Context, cell: Cell) -> ImportResult<Vec<Value>> {
 /// An input that must have this shape, in the dtype of the computation.
 fn parameter(cx: &mut Context, index: usize, shape: &[Dim]) -> ImportResult<Value> {
     let x = cx.input(index)?;
-    let own = cx.shape(x);
-    if own.len() != shape.len() || !own.iter().zip(shape).all(|(own, wanted)| cx.graph.assume_equal(own, wanted)) {
+    let actual = cx.shape(x);
+    if actual.len() != shape.len() || !actual.iter().zip(shape).all(|(dim, wanted)| cx.graph.assume_equal(dim, wanted))
+    {
         return invalid(format!("input {index} is {}, where the shape {} is expected", cx.graph.ty(x), List(shape)));
     }
     cx.widen(x)
@@ -134,10 +135,12 @@ pub fn recurrence(cx: &Context, cell: Cell) -> ImportResult<Recurrence> {
     let named = named_activations(cx)?;
     let mut directions = Vec::new();
     for (number, &reverse) in reversed.iter().enumerate() {
-        let own = if named.is_empty() { Some(usual) } else { named.chunks_exact(usual.len()).nth(number) };
-        let Some(own) = own else { return invalid(format!("it needs {} activations a direction", usual.len())) };
+        let chosen = if named.is_empty() { Some(usual) } else { named.chunks_exact(usual.len()).nth(number) };
+        let Some(functions) = chosen else {
+            return invalid(format!("it needs {} activations a direction", usual.len()));
+        };
         let mut activations = [Activation::Tanh; 3];
-        activations[..own.len()].copy_from_slice(own);
+        activations[..functions.len()].copy_from_slice(functions);
         directions.push(Direction { reverse, activations });
     }
     let clip = cx.attribute::<f64>("clip")?.map(|limit| Real(limit as f32));

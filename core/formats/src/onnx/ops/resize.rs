@@ -64,8 +64,8 @@ impl Target {
     }
 }
 
-/// One axis of `from` elements, stretched to `exact`, of which the result has `to`.
-struct Stretch {
+/// One axis of `from` elements, resized to `exact`, of which the result has `to`.
+struct AxisScale {
     from: f64,
     exact: f64,
     to: f64,
@@ -119,10 +119,10 @@ pub fn resize(cx: &mut Context) -> ImportResult<Value> {
             (None, Target::Scale(scale)) => (from * scale, ((from * scale) as f32).floor().into()),
             (None, Target::Size(to)) => (known(&to)? as f64, known(&to)? as f64),
         };
-        let stretch = Stretch { from, exact, to, region };
-        y = resample(cx, y, axis, &method, &stretch)?;
+        let scaling = AxisScale { from, exact, to, region };
+        y = resample(cx, y, axis, &method, &scaling)?;
         if method.coordinates == Coordinates::Region {
-            let beyond = (0..to as usize).map(|at| !(0.0..=from - 1.0).contains(&method.source(&stretch, at as f64)));
+            let beyond = (0..to as usize).map(|at| !(0.0..=from - 1.0).contains(&method.source(&scaling, at as f64)));
             let lined_up = [vec![to as usize], vec![1; rank - axis - 1]].concat();
             outside.push(cx.graph.constant(Array::from_vec(beyond.collect(), &lined_up)?));
         }
@@ -169,30 +169,30 @@ fn common_scale(cx: &Context, sizes: &[Dim], targets: &[Target]) -> ImportResult
     Ok(scales.into_iter().reduce(pick))
 }
 
-fn resample(cx: &mut Context, x: Value, axis: usize, method: &Method, stretch: &Stretch) -> ImportResult<Value> {
-    if stretch.to == 0.0 {
+fn resample(cx: &mut Context, x: Value, axis: usize, method: &Method, scaling: &AxisScale) -> ImportResult<Value> {
+    if scaling.to == 0.0 {
         return Ok(cx.graph.slice(x, axis, Dim::ZERO, 1, Dim::ZERO)?);
     }
-    if stretch.from == 0.0 {
-        return invalid(format!("axis {axis} is empty, so it cannot be stretched"));
+    if scaling.from == 0.0 {
+        return invalid(format!("axis {axis} is empty, so it cannot be resized"));
     }
-    let count = method.tap_count(stretch);
-    if count > MAX_TAPS || !(1.0..=MAX_TABLE_ENTRIES).contains(&(count * stretch.to)) {
-        return unsupported(format_args!("resizing an axis from {} to {}", stretch.from, stretch.to));
+    let count = method.tap_count(scaling);
+    if count > MAX_TAPS || !(1.0..=MAX_TABLE_ENTRIES).contains(&(count * scaling.to)) {
+        return unsupported(format_args!("resizing an axis from {} to {}", scaling.from, scaling.to));
     }
-    let len = stretch.to as usize;
+    let len = scaling.to as usize;
     cx.tabulate(len * count as usize, 48)?;
-    let taps: Vec<(i64, f64)> = (0..len).flat_map(|at| method.taps(stretch, at as f64)).collect();
+    let taps: Vec<(i64, f64)> = (0..len).flat_map(|at| method.taps(scaling, at as f64)).collect();
     let mut lined_up = vec![1; cx.graph.rank(x) - axis];
     lined_up[0] = len;
 
     let mut total = None;
     for tap in 0..count as usize {
-        let own = || taps[tap..].iter().step_by(count as usize);
-        let positions = cx.graph.constant(Array::from_vec(own().map(|tap| tap.0).collect(), &[len])?);
+        let column = || taps[tap..].iter().step_by(count as usize);
+        let positions = cx.graph.constant(Array::from_vec(column().map(|tap| tap.0).collect(), &[len])?);
         let mut term = cx.graph.take(x, positions, axis)?;
         if count > 1.0 {
-            let weights = own().map(|tap| Scalar::Float(tap.1));
+            let weights = column().map(|tap| Scalar::Float(tap.1));
             let weights = cx.graph.constant(Array::from_scalars(cx.graph.dtype(x), &lined_up, weights)?);
             term = cx.build(mul(term, weights))?;
         }
@@ -250,19 +250,19 @@ impl Method {
     }
 
     /// How much the filter is widened.
-    fn blur(&self, stretch: &Stretch) -> f64 {
-        if self.antialias { (stretch.from / stretch.exact).max(1.0) } else { 1.0 }
+    fn blur(&self, scaling: &AxisScale) -> f64 {
+        if self.antialias { (scaling.from / scaling.exact).max(1.0) } else { 1.0 }
     }
 
-    fn tap_count(&self, stretch: &Stretch) -> f64 {
+    fn tap_count(&self, scaling: &AxisScale) -> f64 {
         match self.filter {
             Filter::Nearest(_) => 1.0,
-            Filter::Linear => 2.0 * self.blur(stretch).ceil(),
-            Filter::Cubic { .. } => 2.0 * (2.0 * self.blur(stretch)).ceil(),
+            Filter::Linear => 2.0 * self.blur(scaling).ceil(),
+            Filter::Cubic { .. } => 2.0 * (2.0 * self.blur(scaling)).ceil(),
         }
     }
 
-    fn source(&self, &Stretch { from, exact, to, region: [start, end] }: &Stretch, at: f64) -> f64 {
+    fn source(&self, &AxisScale { from, exact, to, region: [start, end] }: &AxisScale, at: f64) -> f64 {
         let centred = (at + 0.5) * from / exact - 0.5;
         match self.coordinates {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if to == 1.0 => 0.0,
@@ -277,11 +277,11 @@ impl Method {
     }
 
     /// The positions and weights that make up element `at` of the result.
-    fn taps(&self, stretch: &Stretch, at: f64) -> Vec<(i64, f64)> {
-        let (source, count) = (self.source(stretch, at), self.tap_count(stretch));
-        let inside = |position: f64| position.clamp(0.0, stretch.from - 1.0);
+    fn taps(&self, scaling: &AxisScale, at: f64) -> Vec<(i64, f64)> {
+        let (source, count) = (self.source(scaling, at), self.tap_count(scaling));
+        let inside = |position: f64| position.clamp(0.0, scaling.from - 1.0);
         let kernel = match self.filter {
-            Filter::Nearest(rounding) => return vec![(inside(rounding.apply(source, stretch)) as i64, 1.0)],
+            Filter::Nearest(rounding) => return vec![(inside(rounding.apply(source, scaling)) as i64, 1.0)],
             filter => move |distance| filter.weight(distance),
         };
         let tap = |tap: usize| {
@@ -289,7 +289,7 @@ impl Method {
             let excluded = self.exclude_outside && inside(position) != position;
             (
                 inside(position) as i64,
-                if excluded { 0.0 } else { kernel((position - source).abs() / self.blur(stretch)) },
+                if excluded { 0.0 } else { kernel((position - source).abs() / self.blur(scaling)) },
             )
         };
         let taps: Vec<(i64, f64)> = (0..count as usize).map(tap).collect();
@@ -309,13 +309,13 @@ impl Filter {
 }
 
 impl Rounding {
-    fn apply(self, source: f64, stretch: &Stretch) -> f64 {
+    fn apply(self, source: f64, scaling: &AxisScale) -> f64 {
         // A scale is an f32, so a position that misses a whole or a half by less than an f32 can tell was meant to hit.
         let source = f64::from((source + 0.5) as f32) - 0.5;
         match self {
             Self::HalfDown => (source - 0.5).ceil(),
             Self::HalfUp => (source + 0.5).floor(),
-            Self::Legacy if stretch.exact < stretch.from => source.ceil(),
+            Self::Legacy if scaling.exact < scaling.from => source.ceil(),
             Self::Down | Self::Legacy => source.floor(),
             Self::Up => source.ceil(),
         }

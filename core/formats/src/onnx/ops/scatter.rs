@@ -58,6 +58,6 @@ pub fn top_k(cx: &mut Context) -> ImportResult<Vec<Value>> {
     };
     cx.irrelevant("sorted");
     let axis = cx.axis(x, -1)?;
-    let positions = cx.graph.rank_along(x, axis, count, cx.get("largest", true)?)?;
+    let positions = cx.graph.top_k_along(x, axis, count, cx.get("largest", true)?)?;
     Ok(vec![cx.graph.push(Op::Gather { axis }, &[x, positions])?, positions])
 }

@@ -57,7 +57,7 @@ pub fn causal_conv(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (x, weights) = (cx.input(0)?, cx.input(1)?);
     let ([batch, channels, length], [_, _, taps]) = (cx.shape_of_rank(x)?, cx.shape_of_rank(weights)?);
     let (Ok(groups), Ok(size @ 1..)) = (known(&channels)?.try_into(), usize::try_from(known(&taps)?)) else {
-        return invalid(format!("{} is no kernel for {}", cx.graph.ty(weights), cx.graph.ty(x)));
+        return invalid(format!("{} is not a kernel for {}", cx.graph.ty(weights), cx.graph.ty(x)));
     };
     let (zero, kept) = (cx.graph.scalar(cx.graph.dtype(x), 0), taps - 1);
     let past = cx.graph.broadcast(cx.optional(3).unwrap_or(zero), &[batch, channels, kept.clone()])?;

@@ -6,7 +6,7 @@ use tensorweft_graph::{Array, Bytes, Scalar};
 
 use super::prelude::*;
 
-/// The most elements of a table that the import computes. A transform is a product with its matrix, which this allows
+/// The most elements of a table that the import computes. A transform is a matmul with its matrix, which this allows
 /// up to a length of 4,096, or 8,190 for a one-sided one.
 const MAX_TABLE: usize = 1 << 26;
 /// Of a transform, a window or a step, and of a list of bands.
@@ -37,7 +37,7 @@ fn positive_input(cx: &mut Context, what: &str, index: usize) -> ImportResult<us
 }
 
 /// The cosine and sine of `part / whole` of a turn, exact at the quarters.
-fn turn(part: usize, whole: usize) -> [f64; 2] {
+fn twiddle(part: usize, whole: usize) -> [f64; 2] {
     let (sine, cosine) = (TAU * part as f64 / whole as f64).sin_cos();
     if (4 * part).is_multiple_of(whole) { [cosine.round(), sine.round()] } else { [cosine, sine] }
 }
@@ -77,11 +77,12 @@ fn transform(cx: &mut Context, x: Value, length: usize, inverse: bool, onesided:
     let samples = samples.min(if to_real { half } else { length });
     let (bins, result_parts) = (if onesided && !inverse { half } else { length }, if to_real { 1 } else { 2 });
     let columns = bins * result_parts;
-    let (wide, turns): (_, Vec<[f64; 2]>) = (cx.widen(x)?, (0..length).map(|part| turn(part, length)).collect());
+    let wide = cx.widen(x)?;
+    let twiddles: Vec<[f64; 2]> = (0..length).map(|part| twiddle(part, length)).collect();
     let matrix = table(cx, cx.graph.dtype(wide), &[samples * parts, columns], |at| {
         let (row, column) = (at / columns, at % columns);
         let (sample, bin) = (row / parts, column / result_parts);
-        let [cosine, sine] = turns[sample * bin % length];
+        let [cosine, sine] = twiddles[sample * bin % length];
         let sine = if inverse { sine } else { -sine };
         // Each bin between the first and the middle also stands for its mirror image.
         let copies = if to_real && sample > 0 && 2 * sample < length { 2.0 } else { 1.0 };
@@ -136,7 +137,10 @@ pub fn mel_weights(cx: &mut Context) -> ImportResult<Value> {
     let (rate, bins) = (positive_input(cx, "sample_rate", 2)? as f64, length / 2 + 1);
     let (lowest, highest) = (cx.float(cx.input(3)?)?, cx.float(cx.input(4)?)?);
     if !(0.0 <= lowest && lowest <= highest && highest <= rate / 2.0) {
-        return invalid(format!("{lowest} to {highest} Hz is no range within the {} Hz of the spectrum", rate / 2.0));
+        return invalid(format!(
+            "{lowest} to {highest} Hz is not a range within the {} Hz of the spectrum",
+            rate / 2.0
+        ));
     }
     // Equal steps of mel are equal ratios of 700 + hertz.
     let ratio = (700.0 + highest) / (700.0 + lowest);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use tensorweft_graph::Result;
 
-use super::model::{Graph, Library, Node, Source};
+use super::model::{Graph, Library, Node, OutputRef};
 
 /// Calls that nest deeper are refused when they are translated.
 const MAX_DEPTH: usize = 48;
@@ -23,7 +23,7 @@ impl<'l> Assertions<'l> {
 
     /// Those of the nodes that `runs` marks which assert something, themselves or in a function. This leaves out any
     /// that concern a placeholder which is not given, as after a graph is cut.
-    pub fn among(&self, graph: &Graph, runs: &[bool], is_given: impl Fn(Source) -> bool) -> Result<Vec<usize>> {
+    pub fn among(&self, graph: &Graph, runs: &[bool], is_given: impl Fn(OutputRef) -> bool) -> Result<Vec<usize>> {
         let mut found = Vec::new();
         for (position, node) in graph.nodes.iter().enumerate() {
             if runs[position] && self.asserts(node, 0)? {

@@ -9,14 +9,14 @@ use std::rc::Rc;
 
 use tensorweft_graph::Result;
 
-use super::model::{Graph, Node, Source};
+use super::model::{Graph, Node, OutputRef};
 use crate::diagnose::damaged;
 use crate::tensorflow::call::unsupported;
 
 const MAX_GUARDS: usize = 48;
 
 /// The conditions, each with its truth, under which a value is computed.
-type Guards = Rc<BTreeSet<(Source, bool)>>;
+type Guards = Rc<BTreeSet<(OutputRef, bool)>>;
 
 #[derive(Default)]
 pub struct Frame {
@@ -26,8 +26,8 @@ pub struct Frame {
 
 pub struct Variable {
     pub merge: usize,
-    pub first: Source,
-    pub next: Source,
+    pub first: OutputRef,
+    pub next: OutputRef,
     /// Whether the next value is other than the last.
     pub changes: bool,
 }
@@ -37,14 +37,14 @@ pub struct Exit<'f> {
     pub name: &'f str,
     pub frame: &'f Frame,
     pub variable: usize,
-    pub condition: Source,
+    pub condition: OutputRef,
 }
 
 /// A Merge that ends a branch.
 pub struct Choice {
-    pub condition: Source,
+    pub condition: OutputRef,
     /// The values if it is false, and if it is true.
-    pub arms: [Source; 2],
+    pub arms: [OutputRef; 2],
 }
 
 pub struct Flow<'g> {
@@ -66,7 +66,7 @@ impl<'g> Flow<'g> {
         Ok(flow)
     }
 
-    fn maker(&self, source: Source) -> &'g Node {
+    fn maker(&self, source: OutputRef) -> &'g Node {
         &self.graph.nodes[source.node]
     }
 
@@ -76,7 +76,7 @@ impl<'g> Flow<'g> {
                 self.frames.entry(node.attrs.text("frame_name", None)?).or_default().enters.push(position);
             }
             let ("Merge", &[a, b]) = (&node.op[..], &node.inputs[..]) else { continue };
-            let is_loop = |[first, next]: &[Source; 2]| {
+            let is_loop = |[first, next]: &[OutputRef; 2]| {
                 self.maker(*first).op == "Enter" && self.maker(*next).op == "NextIteration"
             };
             let Some([first, next]) = [[a, b], [b, a]].into_iter().find(is_loop) else { continue };
@@ -91,7 +91,7 @@ impl<'g> Flow<'g> {
     }
 
     /// The node that a Switch passes on as `value`, and the Switch's condition.
-    fn switched(&self, value: Source) -> Option<(usize, Source)> {
+    fn switched(&self, value: OutputRef) -> Option<(usize, OutputRef)> {
         let switch = self.maker(self.graph.original(value));
         let ("Switch", &[data, condition]) = (&switch.op[..], &switch.inputs[..]) else { return None };
         Some((self.graph.original(data).node, self.graph.original(condition)))
@@ -108,15 +108,15 @@ impl<'g> Flow<'g> {
     }
 
     /// What a node is computed from, where a loop is one step from its Enters to its Exits.
-    fn sources(&self, node: usize) -> Vec<Source> {
-        let own = &self.graph.nodes[node];
-        match (&own.op[..], self.variables.get(&node)) {
+    fn sources(&self, node: usize) -> Vec<OutputRef> {
+        let definition = &self.graph.nodes[node];
+        match (&definition.op[..], self.variables.get(&node)) {
             ("Exit", _) => {
                 let enters = self.exit(node).map_or(&[][..], |exit| &exit.frame.enters);
-                enters.iter().map(|&node| Source { node, output: 0 }).collect()
+                enters.iter().map(|&node| OutputRef { node, output: 0 }).collect()
             }
             (_, Some(&(name, variable))) => vec![self.frames[name].variables[variable].first],
-            _ => own.inputs.clone(),
+            _ => definition.inputs.clone(),
         }
     }
 
@@ -125,35 +125,35 @@ impl<'g> Flow<'g> {
         let mut exits = 0;
         // Bounded, since a damaged file may have a cycle.
         for _ in 0..if self.frames.is_empty() { 0 } else { self.graph.nodes.len() } {
-            let own = &self.graph.nodes[node];
-            match &own.op[..] {
-                "Enter" if exits == 0 => return own.attrs.text("frame_name", None).ok(),
+            let definition = &self.graph.nodes[node];
+            match &definition.op[..] {
+                "Enter" if exits == 0 => return definition.attrs.text("frame_name", None).ok(),
                 "Enter" => exits -= 1,
                 "Exit" => exits += 1,
                 _ => {}
             }
-            node = self.sources(node).first().map(|source| source.node).or(own.after.first().copied())?;
+            node = self.sources(node).first().map(|source| source.node).or(definition.after.first().copied())?;
         }
         None
     }
 
     /// The conditions under which a node runs, each with its truth, from the outermost in.
-    pub fn conditions(&self, node: usize) -> Vec<(Source, bool)> {
+    pub fn conditions(&self, node: usize) -> Vec<(OutputRef, bool)> {
         let mut conditions: Vec<_> = self.guards.get(node).into_iter().flat_map(|all| all.iter().copied()).collect();
         conditions.sort_by_key(|&(condition, _)| self.guards_of(condition).len());
         conditions
     }
 
-    fn guards_of(&self, source: Source) -> Guards {
-        let own = self.guards.get(source.node).cloned().unwrap_or_default();
+    fn guards_of(&self, source: OutputRef) -> Guards {
+        let inherited = self.guards.get(source.node).cloned().unwrap_or_default();
         let ("Switch", &[_, condition]) = (&self.maker(source).op[..], &self.maker(source).inputs[..]) else {
-            return own;
+            return inherited;
         };
         let condition = self.graph.original(condition);
         if self.maker(condition).op == "LoopCond" {
-            return own;
+            return inherited;
         }
-        Rc::new(own.iter().copied().chain([(condition, source.output == 1)]).collect())
+        Rc::new(inherited.iter().copied().chain([(condition, source.output == 1)]).collect())
     }
 
     /// In dependency order, with a stack of its own, as graphs are deep.
@@ -174,27 +174,27 @@ impl<'g> Flow<'g> {
             let mut all: BTreeSet<_> = each
                 .iter()
                 .chain(after.iter().map(|&node| &self.guards[node]))
-                .flat_map(|own| own.iter().copied())
+                .flat_map(|guards| guards.iter().copied())
                 .collect();
             if let Some(Choice { condition, .. }) = self.choice(node) {
-                all.retain(|guard| guard.0 != condition || each.iter().all(|own| own.contains(guard)));
+                all.retain(|guard| guard.0 != condition || each.iter().all(|guards| guards.contains(guard)));
             }
             if all.len() > MAX_GUARDS {
                 return Err(damaged(format!("it is inside more than {MAX_GUARDS} branches")).at(self.graph.label(node)));
             }
-            self.guards[node] = each.into_iter().find(|own| **own == all).unwrap_or_else(|| Rc::new(all));
+            self.guards[node] = each.into_iter().find(|guards| **guards == all).unwrap_or_else(|| Rc::new(all));
         }
         Ok(())
     }
 
     fn choice(&self, node: usize) -> Option<Choice> {
-        let own = &self.graph.nodes[node];
-        let ("Merge", &[a, b]) = (&own.op[..], &own.inputs[..]) else { return None };
-        [[a, b], [b, a]].into_iter().filter(|_| !self.variables.contains_key(&node)).find_map(|[own, other]| {
-            let [guards, others] = [own, other].map(|source| self.guards_of(source));
+        let definition = &self.graph.nodes[node];
+        let ("Merge", &[a, b]) = (&definition.op[..], &definition.inputs[..]) else { return None };
+        [[a, b], [b, a]].into_iter().filter(|_| !self.variables.contains_key(&node)).find_map(|[arm, other]| {
+            let [guards, others] = [arm, other].map(|source| self.guards_of(source));
             let &(condition, truth) =
                 guards.difference(&others).find(|&&(condition, truth)| others.contains(&(condition, !truth)))?;
-            Some(Choice { condition, arms: if truth { [other, own] } else { [own, other] } })
+            Some(Choice { condition, arms: if truth { [other, arm] } else { [arm, other] } })
         })
     }
 
@@ -203,7 +203,7 @@ impl<'g> Flow<'g> {
     }
 
     /// What must be translated before the node. For a Merge that is all that its arms read from outside.
-    pub fn needs(&self, node: usize) -> Vec<Source> {
+    pub fn needs(&self, node: usize) -> Vec<OutputRef> {
         if self.graph.nodes[node].op == "Assert" {
             return self.graph.nodes[node].operands().to_vec();
         }

@@ -67,9 +67,9 @@ fn attr(kind: &str, value: &Json) -> Option<Attr> {
 pub fn attrs(node: &Json, tensor: impl Fn(&Json) -> Option<Attr>) -> Result<Attrs> {
     let given = entries(&node["attr"]).filter_map(|(key, value)| Some((key, entries(value).next()?)));
     let read = given.map(|(key, (kind, value))| {
-        let own = if kind == "tensor" { tensor(value) } else { attr(kind, value) };
+        let parsed = if kind == "tensor" { tensor(value) } else { attr(kind, value) };
         let invalid = || damaged(format!("node {:?}: attribute {key:?} is not valid", text(&node["name"])));
-        Ok((key.clone(), own.ok_or_else(invalid)?))
+        Ok((key.clone(), parsed.ok_or_else(invalid)?))
     });
     read.collect()
 }

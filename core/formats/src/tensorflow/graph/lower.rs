@@ -8,7 +8,7 @@ use tensorweft_graph::{Array, DType, Error, Result};
 use super::assertions::{self, Assertions};
 use super::effects::{changes_state, is_variable};
 use super::flow::{Exit, Flow};
-use super::model::{Graph, Library, Node, Source};
+use super::model::{Graph, Library, Node, OutputRef};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Value};
 use crate::tensorflow::call::{Attr, Call, unsupported};
@@ -42,7 +42,7 @@ enum Progress<'a> {
 struct Scope<'g, 'a> {
     graph: &'g Graph,
     flow: &'g Flow<'g>,
-    given: &'g HashMap<Source, Value<'a>>,
+    given: &'g HashMap<OutputRef, Value<'a>>,
     /// The nodes that may fail the run, each with the loop that it is in.
     asserting: &'g [(usize, Option<&'g str>)],
     nodes: Vec<Progress<'a>>,
@@ -55,8 +55,8 @@ impl<'a> Lowering<'a> {
     pub fn graph(
         &self,
         graph: &Graph,
-        given: HashMap<Source, Value<'a>>,
-        wanted: &[Source],
+        given: HashMap<OutputRef, Value<'a>>,
+        wanted: &[OutputRef],
         runs: &[bool],
     ) -> Values<'a> {
         self.builder.read_through(graph.nodes.len());
@@ -68,9 +68,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// The values that are `wanted` of a graph or of one of its loops, and then the assertions in that `frame`.
-    fn body(&self, scope: &mut Scope<'_, 'a>, wanted: &[Source], frame: Option<&str>) -> Values<'a> {
+    fn body(&self, scope: &mut Scope<'_, 'a>, wanted: &[OutputRef], frame: Option<&str>) -> Values<'a> {
         let results = self.values(scope, wanted)?;
-        for &(node, _) in scope.asserting.iter().filter(|&&(_, own)| own == frame) {
+        for &(node, _) in scope.asserting.iter().filter(|&&(_, its_frame)| its_frame == frame) {
             if matches!(scope.nodes[node], Progress::Waiting) {
                 let conditions = scope.flow.conditions(node);
                 self.builder.for_assertions(|| self.run_under(scope, node, &conditions))?;
@@ -80,9 +80,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// Translates a node for its assertions, which count only where all the `conditions` have their truth.
-    fn run_under(&self, scope: &mut Scope<'_, 'a>, node: usize, conditions: &[(Source, bool)]) -> Values<'a> {
+    fn run_under(&self, scope: &mut Scope<'_, 'a>, node: usize, conditions: &[(OutputRef, bool)]) -> Values<'a> {
         let Some((&(condition, wanted), inner)) = conditions.split_first() else {
-            return self.values(scope, &[Source { node, output: 0 }]).map(|_| Vec::new());
+            return self.values(scope, &[OutputRef { node, output: 0 }]).map(|_| Vec::new());
         };
         let condition = self.values(scope, &[condition])?[0];
         self.builder.read_through(scope.nodes.len());
@@ -92,9 +92,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// It keeps a stack of its own, as graphs are deep.
-    fn values(&self, scope: &mut Scope<'_, 'a>, wanted: &[Source]) -> Values<'a> {
+    fn values(&self, scope: &mut Scope<'_, 'a>, wanted: &[OutputRef]) -> Values<'a> {
         let (graph, given) = (scope.graph, scope.given);
-        let computed = |sources: &[Source]| {
+        let computed = |sources: &[OutputRef]| {
             sources
                 .iter()
                 .rev()
@@ -121,7 +121,7 @@ impl<'a> Lowering<'a> {
         wanted.iter().map(|&source| self.value(scope, source)).collect()
     }
 
-    fn value(&self, scope: &Scope<'_, 'a>, source: Source) -> Result<Value<'a>> {
+    fn value(&self, scope: &Scope<'_, 'a>, source: OutputRef) -> Result<Value<'a>> {
         let Node { name, op, .. } = &scope.graph.nodes[source.node];
         let found = match (scope.given.get(&source), &scope.nodes[source.node]) {
             (Some(&given), _) => Some(given),
@@ -206,7 +206,7 @@ impl<'a> Lowering<'a> {
                 inputs.len()
             )));
         }
-        let given = inputs.iter().enumerate().map(|(node, &value)| (Source { node, output: 0 }, value));
+        let given = inputs.iter().enumerate().map(|(node, &value)| (OutputRef { node, output: 0 }, value));
         self.graph(&function.graph, given.collect(), &function.results, &vec![true; function.graph.nodes.len()])
     }
 
@@ -248,17 +248,18 @@ impl<'a> Lowering<'a> {
     fn exit(&self, scope: &mut Scope<'_, 'a>, exit: &Exit) -> Values<'a> {
         if !scope.loops.contains_key(exit.name) {
             let variables = &exit.frame.variables;
-            let first = variables.iter().map(|own| self.value(scope, own.first)).collect::<Result<Vec<_>>>()?;
+            let first =
+                variables.iter().map(|variable| self.value(scope, variable.first)).collect::<Result<Vec<_>>>()?;
             let changing: Vec<usize> = (0..variables.len()).filter(|&position| variables[position].changes).collect();
             let inside = |all: &[Value<'a>]| {
                 let mut inner = scope.clone();
                 variables
                     .iter()
                     .zip(all)
-                    .for_each(|(own, &value)| inner.nodes[own.merge] = Progress::Done([value].into()));
+                    .for_each(|(variable, &value)| inner.nodes[variable.merge] = Progress::Done([value].into()));
                 inner
             };
-            let next: Vec<Source> = variables.iter().map(|own| own.next).collect();
+            let next: Vec<OutputRef> = variables.iter().map(|variable| variable.next).collect();
             let condition = |all: &[Value<'a>]| Ok(self.values(&mut inside(all), &[exit.condition])?[0]);
             let body = |all: &[Value<'a>]| self.body(&mut inside(all), &next, Some(exit.name));
             let last = self.builder.repeat_while(&first, &changing, &condition, &body)?;

@@ -26,7 +26,7 @@ pub struct Written {
 
 /// One result of a node.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Source {
+pub struct OutputRef {
     pub node: usize,
     pub output: usize,
 }
@@ -34,7 +34,7 @@ pub struct Source {
 pub struct Node {
     pub name: String,
     pub op: String,
-    pub inputs: Vec<Source>,
+    pub inputs: Vec<OutputRef>,
     /// The nodes that must run first, though it reads nothing of theirs.
     pub after: Vec<usize>,
     pub attrs: Attrs,
@@ -42,7 +42,7 @@ pub struct Node {
 
 impl Node {
     /// The inputs that its results depend on. The others of an `Assert` are for its message.
-    pub fn operands(&self) -> &[Source] {
+    pub fn operands(&self) -> &[OutputRef] {
         if self.op == "Assert" { &self.inputs[..self.inputs.len().min(1)] } else { &self.inputs }
     }
 }
@@ -56,7 +56,7 @@ impl Graph {
     pub fn new(written: Vec<Written>) -> Result<Self> {
         let mut graph = Self { nodes: Vec::new(), positions: HashMap::new() };
         let mut inputs = Vec::new();
-        for Written { name, op, inputs: own, attrs } in written {
+        for Written { name, op, inputs: input_names, attrs } in written {
             if graph.positions.insert(name.clone(), graph.nodes.len()).is_some() {
                 return Err(damaged(format!("two nodes are named {name:?}")));
             }
@@ -65,7 +65,7 @@ impl Graph {
                 op.strip_prefix("Ref").filter(|op| ["Enter", "Exit", "Identity", "Merge", "Switch"].contains(op));
             let op = plain.unwrap_or(&op).to_owned();
             graph.nodes.push(Node { name, op, inputs: Vec::new(), after: Vec::new(), attrs });
-            inputs.push(own);
+            inputs.push(input_names);
         }
         for (position, inputs) in inputs.into_iter().enumerate() {
             for input in inputs {
@@ -88,7 +88,7 @@ impl Graph {
         self.positions.get(name).copied()
     }
 
-    pub fn source(&self, tensor: &str) -> Result<Source> {
+    pub fn source(&self, tensor: &str) -> Result<OutputRef> {
         let unknown = || damaged(format!("no node gives {tensor:?}"));
         let (name, result, index) = match tensor.split(':').collect::<Vec<_>>()[..] {
             [name] => (name, None, "0"),
@@ -103,12 +103,12 @@ impl Graph {
             "Merge" => &["output"][..],
             op => ops::result_names(op),
         };
-        let named = names.iter().position(|&own| Some(own) == result);
-        Ok(Source { node, output: if names.is_empty() { index } else { named.unwrap_or(UNKNOWN_OUTPUT) } })
+        let named = names.iter().position(|&candidate| Some(candidate) == result);
+        Ok(OutputRef { node, output: if names.is_empty() { index } else { named.unwrap_or(UNKNOWN_OUTPUT) } })
     }
 
     /// What `source` is a copy of, or else itself.
-    pub fn original(&self, mut source: Source) -> Source {
+    pub fn original(&self, mut source: OutputRef) -> OutputRef {
         // Bounded, since a damaged file may have a cycle.
         for _ in 0..self.nodes.len() {
             match (&self.nodes[source.node].op[..], &self.nodes[source.node].inputs[..]) {
@@ -131,8 +131,8 @@ impl Graph {
     }
 
     /// Whether TensorFlow would run each node to compute `outputs`.
-    pub fn runs(&self, outputs: &[Source], is_given: impl Fn(Source) -> bool) -> Vec<bool> {
-        let computed = |sources: &[Source]| {
+    pub fn runs(&self, outputs: &[OutputRef], is_given: impl Fn(OutputRef) -> bool) -> Vec<bool> {
+        let computed = |sources: &[OutputRef]| {
             sources.iter().filter(|&&source| !is_given(source)).map(|source| source.node).collect::<Vec<_>>()
         };
         self.reach(computed(outputs), |node| {
@@ -144,7 +144,7 @@ impl Graph {
 pub struct Function {
     pub graph: Graph,
     pub parameters: usize,
-    pub results: Vec<Source>,
+    pub results: Vec<OutputRef>,
 }
 
 impl Function {

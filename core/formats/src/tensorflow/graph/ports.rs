@@ -7,7 +7,7 @@ use tensorweft_graph::{DType, Error, Result};
 use super::assertions::Assertions;
 use super::effects;
 use super::lower::{Lowering, Variables};
-use super::model::{Graph, Library, Node, Source};
+use super::model::{Graph, Library, Node, OutputRef};
 use crate::LoadOptions;
 use crate::onnx::builder::{Builder, Sizes};
 use crate::tensorflow::Translation;
@@ -27,7 +27,7 @@ const NO_OUTPUTS: &[&str] = &[
 
 pub struct Input {
     pub name: String,
-    pub source: Source,
+    pub source: OutputRef,
     pub dtype: Result<DType>,
     pub sizes: Option<Sizes>,
 }
@@ -35,7 +35,7 @@ pub struct Input {
 #[derive(Default)]
 pub struct Ports {
     pub inputs: Vec<Input>,
-    pub outputs: Vec<(String, Source)>,
+    pub outputs: Vec<(String, OutputRef)>,
 }
 
 /// TensorFlow's name for a tensor, without a last `:0`.
@@ -45,7 +45,7 @@ pub fn short(name: &str) -> String {
 
 impl Input {
     /// With the type that its node declares.
-    pub fn of(graph: &Graph, name: &str, source: Source) -> Result<Self> {
+    pub fn of(graph: &Graph, name: &str, source: OutputRef) -> Result<Self> {
         let Node { op, attrs, .. } = &graph.nodes[source.node];
         // A graph that decodes a file is given what the file holds.
         let decoded = match (&op[..], source.output) {
@@ -79,7 +79,7 @@ impl Ports {
             edges.for_each(|&node| read[node] = true);
             let gives = |node: &Node| !NO_OUTPUTS.contains(&&node.op[..]) && !effects::changes_state(&node.op);
             let ends = graph.nodes.iter().enumerate().filter(|&(position, node)| !read[position] && gives(node));
-            ends.map(|(node, own)| (own.name.clone(), Source { node, output: 0 })).collect::<Vec<_>>()
+            ends.map(|(node, definition)| (definition.name.clone(), OutputRef { node, output: 0 })).collect::<Vec<_>>()
         };
         let named = |name: &String| {
             graph.source(name).map_err(|_| {
@@ -97,17 +97,17 @@ impl Ports {
         for name in &options.inputs {
             self.inputs.push(Input::of(graph, name, named(name)?)?);
         }
-        let is_given = |inputs: &[Input], source: Source| inputs.iter().any(|input| input.source == source);
-        let computed = |sources: &mut dyn Iterator<Item = Source>| {
+        let is_given = |inputs: &[Input], source: OutputRef| inputs.iter().any(|input| input.source == source);
+        let computed = |sources: &mut dyn Iterator<Item = OutputRef>| {
             sources.filter(|&source| !is_given(&self.inputs, source)).map(|source| source.node).collect::<Vec<_>>()
         };
         let roots = computed(&mut self.outputs.iter().map(|&(_, source)| source));
         let needed = graph.reach(roots, |node| computed(&mut graph.nodes[node].inputs.iter().copied()));
         self.inputs.extend(declared.into_iter().filter(|input| needed[input.source.node]));
-        for (node, own) in graph.nodes.iter().enumerate() {
-            let source = Source { node, output: 0 };
-            if needed[node] && own.op == "Placeholder" && !is_given(&self.inputs, source) {
-                self.inputs.push(Input::of(graph, &own.name, source)?);
+        for (node, definition) in graph.nodes.iter().enumerate() {
+            let source = OutputRef { node, output: 0 };
+            if needed[node] && definition.op == "Placeholder" && !is_given(&self.inputs, source) {
+                self.inputs.push(Input::of(graph, &definition.name, source)?);
             }
         }
         Ok(self)
@@ -119,10 +119,10 @@ impl Ports {
             let input = builder.within("input", &name, || builder.input(&name, dtype?, sizes))?;
             given.insert(source, input.unwrap_or(builder.lacking()));
         }
-        let (names, sources): (Vec<String>, Vec<Source>) = self.outputs.into_iter().unzip();
+        let (names, sources): (Vec<String>, Vec<OutputRef>) = self.outputs.into_iter().unzip();
         let runs = graph.runs(&sources, |source| given.contains_key(&source));
         for (node, what) in effects::changes(builder, graph, library, &runs)? {
-            given.insert(Source { node, output: 0 }, builder.withhold(&graph.nodes[node].name, &what));
+            given.insert(OutputRef { node, output: 0 }, builder.withhold(&graph.nodes[node].name, &what));
         }
         let has_variables = graph.nodes.iter().any(|node| effects::is_variable(&node.op));
         let lowering = Lowering { builder, library, variables, has_variables, assertions: Assertions::new(library) };

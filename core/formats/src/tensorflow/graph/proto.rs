@@ -94,7 +94,7 @@ pub fn shape(stored: &Message) -> Result<Option<Sizes>> {
 
 /// That of a tensor, or of a checkpoint's entry.
 pub fn fixed_shape(tensor: &Message) -> Result<Vec<usize>> {
-    let sizes = tensor.message(TENSOR_SHAPE)?.map_or(Ok(Some(Vec::new())), |own| shape(&own))?;
+    let sizes = tensor.message(TENSOR_SHAPE)?.map_or(Ok(Some(Vec::new())), |message| shape(&message))?;
     sizes.and_then(|sizes| sizes.into_iter().collect()).ok_or_else(|| damaged("a tensor has an open shape"))
 }
 
@@ -135,18 +135,20 @@ fn values(stored: &Message, function: u64, growth: &Rc<Growth>) -> Result<Vec<At
     all.extend([stored.ints(ATTR_INT)?, stored.ints(ATTR_BOOL)?].concat().into_iter().map(Attr::Int));
     all.extend(stored.joined(ATTR_FLOAT)?.as_chunks().0.iter().map(|&word| Attr::Float(f32::from_le_bytes(word))));
     all.extend(stored.ints(ATTR_TYPE)?.into_iter().map(|code| Attr::Type(dtype(code))));
-    for own in stored.messages(ATTR_SHAPE)? {
-        all.push(Attr::Shape(shape(&own)?));
+    for message in stored.messages(ATTR_SHAPE)? {
+        all.push(Attr::Shape(shape(&message)?));
     }
-    for own in stored.messages(ATTR_TENSOR)? {
+    for message in stored.messages(ATTR_TENSOR)? {
         let growth = growth.clone();
-        all.push(match own.int(TENSOR_DTYPE)? {
-            Some(STRING) => Attr::List(own.blobs(TENSOR_STRINGS).map(|bytes| bytes.map(text)).collect::<Result<_>>()?),
-            _ => Attr::Tensor(Rc::new(move || tensor(&own, &growth))),
+        all.push(match message.int(TENSOR_DTYPE)? {
+            Some(STRING) => {
+                Attr::List(message.blobs(TENSOR_STRINGS).map(|bytes| bytes.map(text)).collect::<Result<_>>()?)
+            }
+            _ => Attr::Tensor(Rc::new(move || tensor(&message, &growth))),
         });
     }
-    for own in stored.messages(function)? {
-        all.push(Attr::Function(own.text(NAME)?));
+    for message in stored.messages(function)? {
+        all.push(Attr::Function(message.text(NAME)?));
     }
     Ok(all)
 }
@@ -168,8 +170,10 @@ pub fn node(stored: &Message, is_old: bool, growth: &Rc<Growth>) -> Result<Writt
 }
 
 fn function(stored: &Message, signature: &Message, growth: &Rc<Growth>) -> Result<Function> {
-    let names = |field| signature.messages(field)?.iter().map(|own| own.text(NAME)).collect::<Result<Vec<_>>>();
-    let nodes = stored.messages(FUNCTION_NODES)?.iter().map(|own| node(own, false, growth)).collect::<Result<_>>()?;
+    let names =
+        |field| signature.messages(field)?.iter().map(|argument| argument.text(NAME)).collect::<Result<Vec<_>>>();
+    let nodes =
+        stored.messages(FUNCTION_NODES)?.iter().map(|message| node(message, false, growth)).collect::<Result<_>>()?;
     let returned = stored.messages(FUNCTION_RETURNED)?;
     let returned =
         returned.iter().map(|entry| Ok((entry.text(KEY)?, entry.text(VALUE)?))).collect::<Result<Vec<_>>>()?;
@@ -177,14 +181,18 @@ fn function(stored: &Message, signature: &Message, growth: &Rc<Growth>) -> Resul
 }
 
 pub fn graph(stored: &Message) -> Result<(Graph, Library<'static>)> {
-    let version = stored.message(GRAPH_VERSIONS)?.map_or(Ok(None), |own| own.int(VERSION_PRODUCER))?;
+    let version = stored.message(GRAPH_VERSIONS)?.map_or(Ok(None), |versions| versions.int(VERSION_PRODUCER))?;
     let (is_old, growth) = (version.unwrap_or(0) <= LAST_WITHOUT_SCALARS, Rc::new(Growth::of(stored.size())));
-    let nodes = stored.messages(GRAPH_NODES)?.iter().map(|own| node(own, is_old, &growth)).collect::<Result<_>>()?;
+    let nodes =
+        stored.messages(GRAPH_NODES)?.iter().map(|message| node(message, is_old, &growth)).collect::<Result<_>>()?;
     let mut library = Library::default();
-    for own in stored.message(GRAPH_LIBRARY)?.map_or(Ok(Vec::new()), |own| own.messages(LIBRARY_FUNCTIONS))? {
-        let signature = own.message(FUNCTION_SIGNATURE)?.ok_or_else(|| damaged("a function has no signature"))?;
+    for definition in
+        stored.message(GRAPH_LIBRARY)?.map_or(Ok(Vec::new()), |message| message.messages(LIBRARY_FUNCTIONS))?
+    {
+        let signature =
+            definition.message(FUNCTION_SIGNATURE)?.ok_or_else(|| damaged("a function has no signature"))?;
         let growth = growth.clone();
-        library.add(signature.text(NAME)?, move || function(&own, &signature, &growth));
+        library.add(signature.text(NAME)?, move || function(&definition, &signature, &growth));
     }
     Ok((Graph::new(nodes)?, library))
 }

@@ -134,12 +134,13 @@ impl<'a> Args<'a> {
 
     /// Also one that is `None`.
     pub fn find(&self, position: usize, name: &str) -> Option<&Arg<'a>> {
-        let found = self.all.iter().find(|own| own.position == Some(position) || own.name == Some(name))?;
+        let found =
+            self.all.iter().find(|argument| argument.position == Some(position) || argument.name == Some(name))?;
         found.is_read.set(true);
         Some(&found.value)
     }
 
-    /// Python's `None` is no argument.
+    /// Python's `None` counts as an absent argument.
     pub fn get(&self, position: usize, name: &str) -> Option<&Arg<'a>> {
         self.find(position, name).filter(|arg| !arg.is_none())
     }
@@ -163,9 +164,12 @@ impl<'a> Args<'a> {
 
     /// Refuses those that no code has read, unless they are `None` or harmless.
     pub fn finish(&self, owner: &str, is_harmless: impl Fn(&str) -> bool) -> Result<()> {
-        let matters =
-            |own: &&Argument| !own.is_read.get() && !own.value.is_none() && !own.name.is_some_and(&is_harmless);
-        let label = |own: &Argument| own.name.map_or(format!("number {}", own.position.unwrap_or(0) + 1), String::from);
+        let matters = |argument: &&Argument| {
+            !argument.is_read.get() && !argument.value.is_none() && !argument.name.is_some_and(&is_harmless)
+        };
+        let label = |argument: &Argument| {
+            argument.name.map_or(format!("number {}", argument.position.unwrap_or(0) + 1), String::from)
+        };
         refuse_unread("argument", self.all.iter().filter(matters).map(label).collect(), owner)
     }
 }

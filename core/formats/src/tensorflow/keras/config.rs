@@ -64,7 +64,7 @@ impl<'a> Config<'a> {
     fn read<T>(self, key: &str, default: Option<T>, read: impl FnOnce(&'a Json) -> Option<T>) -> Result<T> {
         match self.get(key) {
             Json::Null => default.ok_or_else(|| damaged(format!("its setting {key:?} is missing"))),
-            own => read(own).ok_or_else(|| damaged(format!("its setting {key:?} is {own}, which is not valid"))),
+            json => read(json).ok_or_else(|| damaged(format!("its setting {key:?} is {json}, which is not valid"))),
         }
     }
 
@@ -90,11 +90,11 @@ impl<'a> Config<'a> {
 
     /// One number or a nest of lists, flattened.
     pub fn ints(self, key: &str, default: impl Into<Option<i64>>) -> Result<Vec<i64>> {
-        self.read(key, default.into().map(|only| vec![only]), |own| flatten(own).into_iter().map(small_int).collect())
+        self.read(key, default.into().map(|only| vec![only]), |json| flatten(json).into_iter().map(small_int).collect())
     }
 
     pub fn floats(self, key: &str, default: f64) -> Result<Vec<f32>> {
-        let read = |own| flatten(own).into_iter().map(|number| Some(number.as_f64()? as f32)).collect();
+        let read = |json| flatten(json).into_iter().map(|number| Some(number.as_f64()? as f32)).collect();
         self.read(key, Some(vec![default as f32]), read)
     }
 

@@ -19,14 +19,14 @@ impl<'a> Constant<'a> {
     /// `None` unless it is a number, a bool, or a whole array of them.
     pub fn of(arg: &Arg<'a>) -> Option<Self> {
         let rows: Vec<Self> = match *arg {
-            Arg::Plain(own @ (Json::Number(_) | Json::Bool(_))) => {
-                return Some(Self { shape: Vec::new(), elements: vec![own], declared: None });
+            Arg::Plain(json @ (Json::Number(_) | Json::Bool(_))) => {
+                return Some(Self { shape: Vec::new(), elements: vec![json], declared: None });
             }
-            Arg::Plain(own) if is_array(own) => {
-                let declared = Some(dtypes::named(&own["config"]["dtype"]).ok()?);
-                return Some(Self { declared, ..Self::of(&Arg::Plain(&own["config"]["value"]))? });
+            Arg::Plain(json) if is_array(json) => {
+                let declared = Some(dtypes::named(&json["config"]["dtype"]).ok()?);
+                return Some(Self { declared, ..Self::of(&Arg::Plain(&json["config"]["value"]))? });
             }
-            Arg::Plain(own) => own.as_array()?.iter().map(|row| Self::of(&Arg::Plain(row))).collect::<Option<_>>()?,
+            Arg::Plain(json) => json.as_array()?.iter().map(|row| Self::of(&Arg::Plain(row))).collect::<Option<_>>()?,
             // A list of arrays is as many operands.
             Arg::List(ref all) => all
                 .iter()
@@ -54,7 +54,7 @@ impl<'a> Constant<'a> {
             (Some(declared), _) if !declared.is_float() => declared,
             (Some(_), _) => DType::F32,
             (_, Some(Json::Bool(_))) => DType::Bool,
-            _ if self.elements.iter().any(|own| own.is_f64()) => DType::F32,
+            _ if self.elements.iter().any(|element| element.is_f64()) => DType::F32,
             _ => DType::I32,
         }
     }
@@ -69,7 +69,8 @@ impl<'a> Constant<'a> {
     }
 
     pub fn value<'b>(&self, builder: &'b Builder, dtype: DType) -> Result<Value<'b>> {
-        let scalars = self.elements.iter().map(|own| own.as_i64().map_or_else(|| real(own).into(), Into::into));
+        let scalars =
+            self.elements.iter().map(|element| element.as_i64().map_or_else(|| real(element).into(), Into::into));
         Ok(builder.constant(Array::from_scalars(dtype, &self.shape, scalars)?))
     }
 }

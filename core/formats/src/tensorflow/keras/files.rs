@@ -36,7 +36,7 @@ pub fn archive(bytes: &Bytes) -> Result<Translation> {
 }
 
 pub fn folder(config: &Bytes, open: Open) -> Result<Translation> {
-    let help = "the layers alone are no model; save the whole of it with model.save";
+    let help = "the layers alone are not a model; save the whole of it with model.save";
     from_parts(config, &open_part(open, "metadata.json", help)?, &open_part(open, WEIGHTS, help)?)
 }
 

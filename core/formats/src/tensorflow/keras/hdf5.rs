@@ -83,8 +83,9 @@ impl File {
             if prefix.len() > MAX_PATH {
                 return Err(unreadable("its groups do not end"));
             }
-            pending
-                .extend(groups.into_iter().map(|own| (path(own.name()) + "/", own)).filter(|(path, _)| wanted(path)));
+            pending.extend(
+                groups.into_iter().map(|child| (path(child.name()) + "/", child)).filter(|(path, _)| wanted(path)),
+            );
         }
         Ok(arrays)
     }
@@ -98,7 +99,11 @@ impl File {
             Datatype::FixedPoint { size: 4, byte_order, .. } => (DType::I32, byte_order),
             Datatype::FixedPoint { size: 8, byte_order, .. } => (DType::I64, byte_order),
             // Keras keeps bfloat16 as opaque pairs of bytes, and says so in an attribute.
-            _ if dataset.attribute("dtype").and_then(|own| own.read_string()).is_ok_and(|own| own == "bfloat16") => {
+            _ if dataset
+                .attribute("dtype")
+                .and_then(|attribute| attribute.read_string())
+                .is_ok_and(|name| name == "bfloat16") =>
+            {
                 (DType::BF16, ByteOrder::LittleEndian)
             }
             _ => {
@@ -111,8 +116,8 @@ impl File {
         self.growth.take(len as u64)?;
         let header = self.file.get_or_parse_header(dataset.address()).map_err(unreadable)?;
         let in_place = header.messages.iter().find_map(|message| {
-            let HdfMessage::DataLayout(own) = message else { return None };
-            let DataLayout::Contiguous { address, .. } = own.layout else { return None };
+            let HdfMessage::DataLayout(storage) = message else { return None };
+            let DataLayout::Contiguous { address, .. } = storage.layout else { return None };
             let start = usize::try_from(address).ok().filter(|_| order == ByteOrder::LittleEndian)?;
             self.bytes.slice(start..start.checked_add(len)?)
         });

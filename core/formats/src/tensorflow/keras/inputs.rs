@@ -59,7 +59,8 @@ pub fn given<'a>(builder: &'a Builder, model: &Json, args: &Args<'a>) -> Result<
     let Arg::Map(keys, _) = given else { return Ok(tensors) };
     // A model whose inputs are a list finds them in a dictionary by their names.
     let by_name = |(key, entry): &(String, &Json)| {
-        let position = keys.iter().position(|own| own == key).or(keys.iter().position(|own| *own == name(entry)));
+        let position =
+            keys.iter().position(|other| other == key).or(keys.iter().position(|other| *other == name(entry)));
         position.filter(|_| keys.len() == tensors.len()).map(|position| tensors[position])
     };
     Ok(network::inputs(model)?.iter().map(by_name).collect::<Option<_>>().unwrap_or(tensors))

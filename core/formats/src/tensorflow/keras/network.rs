@@ -15,7 +15,7 @@ use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Value};
 use crate::tensorflow::call::unsupported;
 
-/// In Keras 2, an operand of an op that is no tensor.
+/// In Keras 2, an operand of an op that is not a tensor.
 const CONSTANT: &str = "_CONSTANT_VALUE";
 
 pub fn class(layer: &Json) -> &str {
@@ -88,9 +88,12 @@ pub fn inputs(model: &Json) -> Result<Vec<(String, &Json)>> {
         let shaped = if is_model(first) { inputs(first)?.pop().map(|(_, entry)| entry) } else { None };
         return Ok(vec![(format!("{}{suffix}", name(first)), shaped.unwrap_or(first))]);
     }
-    let input = |(key, (own, ..)): (Option<&str>, Reference)| {
-        let layer = layers(model).iter().find(|layer| name(layer) == own);
-        Ok((key.unwrap_or(own).to_owned(), layer.ok_or_else(|| damaged(format!("it has no input layer {own:?}")))?))
+    let input = |(key, (layer_name, ..)): (Option<&str>, Reference)| {
+        let layer = layers(model).iter().find(|layer| name(layer) == layer_name);
+        Ok((
+            key.unwrap_or(layer_name).to_owned(),
+            layer.ok_or_else(|| damaged(format!("it has no input layer {layer_name:?}")))?,
+        ))
     };
     references(&model["config"]["input_layers"], None).into_iter().map(input).collect()
 }
@@ -102,7 +105,7 @@ pub fn output_names(model: &Json, count: usize) -> Vec<String> {
     }
     references(&model["config"]["output_layers"], None)
         .into_iter()
-        .map(|(key, (own, ..))| key.unwrap_or(own).to_owned())
+        .map(|(key, (layer_name, ..))| key.unwrap_or(layer_name).to_owned())
         .collect()
 }
 
@@ -199,9 +202,9 @@ impl<'a> Translator<'a> {
         }
         let mut made =
             Made { builder: self.builder, uses: all.iter().map(|entry| (name(entry), Vec::new())).collect() };
-        for (&(_, (own, ..)), tensor) in inputs.iter().zip(given) {
-            let entry = all.iter().find(|entry| name(entry) == own);
-            made.uses.insert(own, vec![vec![entry.map_or(Ok(tensor), |entry| self.input(entry, tensor))?]]);
+        for (&(_, (layer_name, ..)), tensor) in inputs.iter().zip(given) {
+            let entry = all.iter().find(|entry| name(entry) == layer_name);
+            made.uses.insert(layer_name, vec![vec![entry.map_or(Ok(tensor), |entry| self.input(entry, tensor))?]]);
         }
         // Keras 2 counts the making of a model as its first use, if it began with an input.
         let starts_late =
@@ -230,12 +233,12 @@ impl<'a> Translator<'a> {
                 return Err(damaged(format!("layer {:?} reads what no layer makes", name(&all[stuck]))));
             }
         }
-        let output = |(_, (own, node, output)): (_, Reference)| {
+        let output = |(_, (layer_name, node, output)): (_, Reference)| {
             // Keras 3 does so too, but only here, and only for a Functional model.
             let is_late = self.dialect != Dialect::Two
-                && all.iter().any(|entry| name(entry) == own && class(entry) == "Functional");
-            let found = made.tensor((own, node.saturating_sub(is_late.into()), output));
-            found.ok_or_else(|| damaged(format!("its output reads {own:?}, which makes no such tensor")))
+                && all.iter().any(|entry| name(entry) == layer_name && class(entry) == "Functional");
+            let found = made.tensor((layer_name, node.saturating_sub(is_late.into()), output));
+            found.ok_or_else(|| damaged(format!("its output reads {layer_name:?}, which makes no such tensor")))
         };
         outputs.into_iter().map(output).collect()
     }
@@ -245,7 +248,7 @@ fn reads_first_use(config: &Json, layer: &str) -> bool {
     let nodes = list(&config["layers"]).iter().map(|entry| &entry["inbound_nodes"]);
     let mut pending: Vec<&Json> = nodes.chain([&config["output_layers"]]).collect();
     while let Some(json) = pending.pop() {
-        if reference(json).is_some_and(|(own, node, _)| own == layer && node == 0) {
+        if reference(json).is_some_and(|(layer_name, node, _)| layer_name == layer && node == 0) {
             return true;
         }
         pending.extend(list(json).iter().chain(json.as_object().into_iter().flat_map(|all| all.values())));
@@ -273,8 +276,8 @@ impl<'a> Made<'a> {
     fn arg(&self, json: &'a Json) -> Option<Arg<'a>> {
         let history = if class(json) == "__keras_tensor__" { &json["config"]["keras_history"] } else { json };
         Some(match (reference(history), json) {
-            (Some(own), _) if self.uses.contains_key(own.0) || class(json) == "__keras_tensor__" => {
-                Arg::Tensor(self.tensor(own)?)
+            (Some(target), _) if self.uses.contains_key(target.0) || class(json) == "__keras_tensor__" => {
+                Arg::Tensor(self.tensor(target)?)
             }
             (_, Json::Array(all)) if all.len() > 2 && all[0] == CONSTANT => Arg::Plain(&all[2]),
             (_, Json::Array(all)) => Arg::List(all.iter().map(|inner| self.arg(inner)).collect::<Option<_>>()?),

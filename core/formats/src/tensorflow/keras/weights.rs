@@ -39,20 +39,20 @@ impl<'w> Weights<'w> {
         let layers = layers(model);
         let mut shares = vec![Self { entries: Vec::new(), ..*self }; layers.len()];
         let owners = if self.by_class { owners_by_class(layers) } else { owners_by_name(layers) };
-        let has_own = |name: &str| owners.get(name).is_some_and(|&(_, is_own)| is_own);
+        let is_layer = |name: &str| owners.get(name).is_some_and(|&(_, is_direct)| is_direct);
         for (path, array) in &self.entries {
             // A name of Keras 2 may have slashes in it.
             let owner = |start: usize| {
                 (start + 1..path.len().min(start + MAX_NAME_PARTS)).rev().find_map(|end| {
-                    let &(layer, is_own) = owners.get(&path[start..end].join("/"))?;
-                    Some((layer, if is_own { end } else { start }))
+                    let &(layer, is_direct) = owners.get(&path[start..end].join("/"))?;
+                    Some((layer, if is_direct { end } else { start }))
                 })
             };
             let found = match self.by_class {
                 true => owner(1).filter(|_| matches!(path[0], "layers" | "_layer_checkpoint_dependencies")),
                 // A path may open with the model's own name, which a layer further in may have too.
                 false => {
-                    let inner = owner(1).filter(|_| path[0] == name(model) && !has_own(path[0]));
+                    let inner = owner(1).filter(|_| path[0] == name(model) && !is_layer(path[0]));
                     inner.or_else(|| (0..path.len()).find_map(owner)).or_else(|| renumbered(path, &owners))
                 }
             };
@@ -92,7 +92,7 @@ impl<'w> Weights<'w> {
             let cell = &layer["config"].get("layer").unwrap_or(layer)["config"]["cell"];
             let cells = owners_by_class(list(&cell["config"]["cells"]));
             let place = |part: &&str| {
-                let listed = PARTS.iter().position(|own| *own == part.trim_start_matches('_'));
+                let listed = PARTS.iter().position(|known| *known == part.trim_start_matches('_'));
                 part.parse().ok().or(listed).or(cells.get(*part).map(|&(position, _)| position))
             };
             entries.sort_by_key(|(path, _)| path.iter().map(place).collect::<Vec<_>>());
@@ -110,7 +110,7 @@ impl<'w> Holders<'w> {
     pub fn shared_with(&self, layer: &'w Json) -> Option<&Weights<'w>> {
         let (namesakes, mark) = (self.0.get(&(class(layer), name(layer)))?, layer.get("shared_object_id")?);
         let only = |mark: Option<&Json>| {
-            let mut found = namesakes.iter().filter(|(own, _)| own.get("shared_object_id") == mark);
+            let mut found = namesakes.iter().filter(|(holder, _)| holder.get("shared_object_id") == mark);
             found.next().filter(|_| found.next().is_none())
         };
         only(Some(mark)).or_else(|| only(None)).map(|(_, weights)| weights)
@@ -138,7 +138,7 @@ fn owners_by_name(all: &[Json]) -> Owners {
         let mut pending = vec![layer];
         while let Some(outer) = pending.pop() {
             let inner = layers(outer).iter().chain(outer["config"].get("layer"));
-            inner.clone().for_each(|own| _ = owners.entry(name(own).to_owned()).or_insert((position, false)));
+            inner.clone().for_each(|nested| _ = owners.entry(name(nested).to_owned()).or_insert((position, false)));
             pending.extend(inner);
         }
     }
@@ -149,7 +149,7 @@ fn owners_by_name(all: &[Json]) -> Owners {
 /// TensorFlow 1 adds a number to the names of the weights of a layer that is built a second time.
 fn renumbered(path: &[&str], owners: &Owners) -> Option<(usize, usize)> {
     let (stem, _) = path.first()?.rsplit_once('_').filter(|(_, number)| number.parse::<u32>().is_ok())?;
-    owners.get(stem).map(|&(layer, is_own)| (layer, usize::from(is_own)))
+    owners.get(stem).map(|&(layer, is_direct)| (layer, usize::from(is_direct)))
 }
 
 /// A word starts at a capital that has a small letter on either side: `Conv2DTranspose` is `conv2d_transpose`.

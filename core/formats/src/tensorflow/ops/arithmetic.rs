@@ -104,14 +104,14 @@ pub fn fake_quantise<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let step = (high - low) / (last - first);
     let zero = ((-low / step + first).clip(first, last) + 0.5).map("Floor");
     let (bottom, top) = ((-zero + first) * step, (-zero + last) * step);
-    let levels = ((x.min(top).max(bottom) - bottom) * step.map("Reciprocal") + 0.5).map("Floor");
-    Ok((levels * step + bottom).unless(step.equal(0.0), 0.0))
+    let quantised = ((x.min(top).max(bottom) - bottom) * step.map("Reciprocal") + 0.5).map("Floor");
+    Ok((quantised * step + bottom).unless(step.equal(0.0), 0.0))
 }
 
 /// The weights that TensorFlow 1's tools pack into bytes.
 pub fn dequantise<'a>(c: &Call<'a>) -> Result<Value<'a>> {
-    let [levels, low, high] = c.operands()?;
-    let (step, first) = ((high - low) / 255.0, if levels.dtype().is_signed() { -128.0 } else { 0.0 });
+    let [quantised, low, high] = c.operands()?;
+    let (step, first) = ((high - low) / 255.0, if quantised.dtype().is_signed() { -128.0 } else { 0.0 });
     let low = match c.text("mode", "MIN_COMBINED")? {
         _ if c.int("axis", -1)? != -1 => return unsupported("Dequantize along an axis"),
         "MIN_COMBINED" => low,
@@ -120,7 +120,7 @@ pub fn dequantise<'a>(c: &Call<'a>) -> Result<Value<'a>> {
         }
         other => return unsupported(format!("mode {other:?} of Dequantize")),
     };
-    Ok(((levels.cast(DType::F32) - first) * step + low).cast(c.dtype("dtype", DType::F32)?))
+    Ok(((quantised.cast(DType::F32) - first) * step + low).cast(c.dtype("dtype", DType::F32)?))
 }
 
 pub fn reinterpret(x: Value, dtype: DType) -> Result<Value> {

@@ -34,16 +34,23 @@ pub fn suppress<'a>(c: &Call<'a>) -> Result<[Value<'a>; 3]> {
     Ok([lists[0], lists[1], count.cast(DType::I32)])
 }
 
-/// Each turn takes the best box, and lowers the others' scores by how much they overlap it.
+/// Each iteration takes the best box, and lowers the others' scores by how much they overlap it.
 fn softly<'a>([boxes, scores, most, overlap, least, sigma]: [Value<'a>; 6]) -> Result<Vec<Value<'a>>> {
-    let (builder, corners, turns) = (boxes.builder, boxes.split(1, 2), most.i64().reshaped(&[]).min(scores.len(0)));
+    let builder = boxes.builder;
+    let corners = boxes.split(1, 2);
+    let trip_count = most.i64().reshaped(&[]).min(scores.len(0));
     let (low, high) = (corners[0].min(corners[1]), corners[0].max(corners[1]));
     let area = |sides: Value<'a>| sides.max(0.0).reduce("ReduceProd", &[1], false);
     let (areas, counts) = (area(high - low), |scores: Value<'a>| scores.greater(least));
     let going = |scores| counts(scores).any(builder.ints(&[0]), false);
-    let first = [scores, builder.int(0).expand(turns.list()), scores.number(0.0).expand(turns.list()), builder.int(0)];
-    let last = builder.repeat([turns, going(scores)], &first, |turn, carried| {
-        let (scores, is_now) = (carried[0], turns.range().equal(turn));
+    let first = [
+        scores,
+        builder.int(0).expand(trip_count.list()),
+        scores.number(0.0).expand(trip_count.list()),
+        builder.int(0),
+    ];
+    let last = builder.repeat([trip_count, going(scores)], &first, |iteration, carried| {
+        let (scores, is_now) = (carried[0], trip_count.range().equal(iteration));
         let best = scores.node("ArgMax", &[]).int("keepdims", 0).one();
         let common = area(high.min(high.take(0, best)) - low.max(low.take(0, best)));
         let share = (common / (areas + areas.take(0, best) - common)).only_if(common.greater(0.0), 0.0);
@@ -51,7 +58,7 @@ fn softly<'a>([boxes, scores, most, overlap, least, sigma]: [Value<'a>; 6]) -> R
             counts(scores).with("And", share.less(overlap)).with("And", scores.len(0).range().equal(best).map("Not"));
         let next = (scores * (share * share * -0.5 / sigma).map("Exp")).only_if(stays, f64::NEG_INFINITY);
         let kept = [best.only_if(is_now, carried[1]), scores.take(0, best).only_if(is_now, carried[2])];
-        Ok(vec![going(next), next, kept[0], kept[1], turn + 1.0])
+        Ok(vec![going(next), next, kept[0], kept[1], iteration + 1.0])
     })?;
     Ok(last[1..3].iter().map(|list| list.take(0, last[3].range())).collect())
 }
@@ -88,8 +95,8 @@ pub fn combined<'a>(c: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let (limits, clips) = (Limits { of_a_class, in_all, overlap, score }, c.int("clip_boxes", 1)? != 0);
     let labels = scores.len(2).range().unsqueeze(&[1]);
     c.builder.repeat([scores.len(0), c.builder.absent()], &[], |image, _| {
-        let own = [boxes.take(0, image).permute(&[1, 0, 2]), scores.take(0, image).permute(&[1, 0]), labels];
-        let [boxes, scores, labels, count] = best(own, &limits);
+        let candidates = [boxes.take(0, image).permute(&[1, 0, 2]), scores.take(0, image).permute(&[1, 0]), labels];
+        let [boxes, scores, labels, count] = best(candidates, &limits);
         let boxes = if clips { boxes.clip(0.0, 1.0) } else { boxes };
         Ok(vec![c.builder.scalar(DType::Bool, 1.0), boxes, scores, labels, count.cast(DType::I32)])
     })

@@ -25,7 +25,7 @@ pub fn reserve<'a>(c: &Call<'a>) -> Result<Value<'a>> {
 
 pub fn array<'a>(c: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let sizes = |sizes: Vec<Option<usize>>| sizes.iter().map(|size| size.unwrap_or(0) as i64).collect::<Vec<_>>();
-    let element = c.shape("element_shape")?.map(|own| c.builder.ints(&sizes(own)));
+    let element = c.shape("element_shape")?.map(|declared| c.builder.ints(&sizes(declared)));
     let grows = c.builder.scalar(DType::Bool, c.flag("dynamic_size")?.into());
     Ok(vec![grows, unset(c.only()?, c.dtype("dtype", None)?, element)])
 }

@@ -1,4 +1,4 @@
-//! The loop of a recurrent layer. One product takes the inputs of all steps through their weights beforehand.
+//! The loop of a recurrent layer. One matmul takes the inputs of all steps through their weights beforehand.
 
 use super::movement::stack;
 use super::prelude::*;
@@ -10,7 +10,7 @@ const MAX_UNROLLED: i64 = 1024;
 pub type Cell<'c, 'a> = &'c dyn Fn(Value<'a>, &[Value<'a>]) -> Result<Vec<Value<'a>>>;
 
 #[derive(Clone, Copy)]
-pub struct Steps<'a> {
+pub struct TimeLoop<'a> {
     /// `[batch, time, .., gates]`.
     pub fed: Value<'a>,
     /// `[batch, time]`. A step where it is false leaves the states as they are, and repeats the last output.
@@ -25,7 +25,7 @@ pub struct Steps<'a> {
     pub unrolled: bool,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> TimeLoop<'a> {
     /// A state of zeros.
     pub fn zeros(&self, units: Value<'a>) -> Value<'a> {
         self.fed.number(0.0).expand(self.fed.builder.join(&[self.fed.len(0), self.fed.shape_of(2, -1), units]))
@@ -40,26 +40,26 @@ impl<'a> Steps<'a> {
         // With a mask the output can differ from the first state, and is carried after the states.
         let carried: Vec<Value> = first.iter().copied().chain(mask.map(|_| self.zeros(first[0].len(-1)))).collect();
         let output = if mask.is_some() { count } else { 0 };
-        let step = |turn, before: &[Value<'a>]| {
-            let mut after = cell(fed.take(1, turn), &before[..count])?;
-            if let Some(counts) = mask.map(|mask| mask.take(1, turn)) {
+        let step = |iteration, before: &[Value<'a>]| {
+            let mut after = cell(fed.take(1, iteration), &before[..count])?;
+            if let Some(counts) = mask.map(|mask| mask.take(1, iteration)) {
                 after.push(after[0].only_if(counts, if self.zero_masked { fed.number(0.0) } else { before[count] }));
                 (0..count).for_each(|state| after[state] = after[state].only_if(counts, before[state]));
             }
             Result::<_>::Ok(after)
         };
         let (every, mut results) = match self.fed.size(1).filter(|_| self.unrolled) {
-            Some(turns @ 1..=MAX_UNROLLED) => {
+            Some(trip_count @ 1..=MAX_UNROLLED) => {
                 let (mut outputs, mut states) = (Vec::new(), carried);
-                for turn in 0..turns {
-                    states = step(builder.int(turn), &states)?;
+                for iteration in 0..trip_count {
+                    states = step(builder.int(iteration), &states)?;
                     outputs.push(states[output]);
                 }
                 (self.every_output.then(|| stack(builder, &outputs, 1)), states)
             }
             _ => {
-                let results = builder.repeat([fed.len(1), builder.absent()], &carried, |turn, before| {
-                    let after = step(turn, before)?;
+                let results = builder.repeat([fed.len(1), builder.absent()], &carried, |iteration, before| {
+                    let after = step(iteration, before)?;
                     let stacked = self.every_output.then_some(after[output]);
                     Ok([builder.scalar(DType::Bool, 1.0)].into_iter().chain(after).chain(stacked).collect())
                 })?;

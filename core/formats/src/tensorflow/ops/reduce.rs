@@ -1,4 +1,4 @@
-//! Reductions, searches and matrix products.
+//! Reductions, searches and matmuls.
 
 use super::prelude::*;
 
@@ -29,13 +29,13 @@ pub fn unique<'a>(c: &Call<'a>) -> Result<Vec<Value<'a>>> {
     Ok(vec![found[0], found[2].cast(dtype), found[3].cast(dtype)])
 }
 
-pub fn product<'a>(c: &Call<'a>) -> Result<Value<'a>> {
-    let turned = |x: Value<'a>, name| c.flag(name).map(|turn| if turn { x.permute(&[1, 0]) } else { x });
+pub fn matmul<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let transposed = |x: Value<'a>, name| c.flag(name).map(|is_set| if is_set { x.permute(&[1, 0]) } else { x });
     let [a, b] = c.operands()?;
-    Ok(turned(a, "transpose_a")?.with("MatMul", turned(b, "transpose_b")?))
+    Ok(transposed(a, "transpose_a")?.with("MatMul", transposed(b, "transpose_b")?))
 }
 
-pub fn batch_product<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+pub fn batch_matmul<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let ([a, b], dtype) = (c.operands()?, c.inputs[0].dtype());
     let dtype = c.dtype("Tout", dtype)?;
     let factor = |x: Value<'a>, name| if c.flag(name)? { x.cast(dtype).move_axis(-1, -2) } else { Ok(x.cast(dtype)) };

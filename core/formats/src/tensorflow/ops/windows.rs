@@ -86,7 +86,7 @@ impl Window {
             _ => return None,
         };
         let end = |side: usize, axis| {
-            axes.iter().position(|&own| own == axis).and_then(|at| ends.get(side * axes.len() + at))
+            axes.iter().position(|&listed| listed == axis).and_then(|at| ends.get(side * axes.len() + at))
         };
         let pads =
             (0..2).flat_map(|side| self.axes().into_iter().map(move |axis| end(side, axis).copied().unwrap_or(0)));
@@ -104,14 +104,14 @@ impl Window {
     }
 
     pub fn convolve_groups<'a>(&self, x: Value<'a>, filter: Value<'a>, groups: i64) -> Result<Value<'a>> {
-        let (x, mut own) = self.absorbing(x).unwrap_or((x, self.clone()));
+        let (x, mut window) = self.absorbing(x).unwrap_or((x, self.clone()));
         // Other runtimes refuse automatic padding with dilation.
         if self.padding == Padding::Same && self.strides.iter().all(|&stride| stride == 1) {
             let spans = self.spans(filter)?;
             let fronts = spans.iter().map(|span| (span - 1) / 2);
-            own.padding = Padding::Explicit(fronts.chain(spans.iter().map(|span| span / 2)).collect());
+            window.padding = Padding::Explicit(fronts.chain(spans.iter().map(|span| span / 2)).collect());
         }
-        let conv = |x: Value<'a>| own.describe(x.node("Conv", &[filter])).ints("dilations", &self.dilations);
+        let conv = |x: Value<'a>| window.describe(x.node("Conv", &[filter])).ints("dilations", &self.dilations);
         Ok(self.around(x, |x| conv(x).int("group", groups).one()))
     }
 
@@ -144,12 +144,13 @@ impl Window {
     /// `op` is ONNX's. Padding takes no part in a mean.
     pub fn pool<'a>(&self, x: Value<'a>, op: &'static str, size: &[i64]) -> Value<'a> {
         // Zeros beside numbers that are not negative do not change a maximum, if no window holds zeros alone.
-        let is_idle = |(bare, own): &(Value, Self)| {
-            let narrow = matches!(&own.padding, Padding::Explicit(pads) if pads.iter().zip(size.iter().cycle()).all(|(pad, size)| pad < size));
+        let is_idle = |(bare, window): &(Value, Self)| {
+            let is_narrow = |pads: &[i64]| pads.iter().zip(size.iter().cycle()).all(|(pad, size)| pad < size);
+            let narrow = matches!(&window.padding, Padding::Explicit(pads) if is_narrow(pads));
             op == "MaxPool" && narrow && bare.made_by("Relu").is_some()
         };
-        let (x, own) = self.absorbing(x).filter(is_idle).unwrap_or((x, self.clone()));
-        own.around(x, |x| own.describe(x.node(op, &[])).ints("kernel_shape", size).one())
+        let (x, window) = self.absorbing(x).filter(is_idle).unwrap_or((x, self.clone()));
+        window.around(x, |x| window.describe(x.node(op, &[])).ints("kernel_shape", size).one())
     }
 
     /// Adds a number to each channel.
@@ -182,9 +183,9 @@ fn channels_first(c: &Call) -> Result<bool> {
 /// Of a list that has an entry for each axis, those of the spatial ones. The others must be `neutral`.
 fn spatial(c: &Call, all: &[i64], neutral: i64) -> Result<Vec<i64>> {
     match (all, channels_first(c)?) {
-        ([batch, channels, own @ ..], true) | ([batch, own @ .., channels], false) => {
+        ([batch, channels, spatial @ ..], true) | ([batch, spatial @ .., channels], false) => {
             let plain = [*batch, *channels] == [neutral; 2];
-            if plain { Ok(own.to_vec()) } else { unsupported("a window that spans the batch or the channels") }
+            if plain { Ok(spatial.to_vec()) } else { unsupported("a window that spans the batch or the channels") }
         }
         _ => Err(damaged(format!("{all:?} has no entry for each axis"))),
     }
@@ -258,10 +259,10 @@ pub fn add_bias<'a>(c: &Call<'a>, x: Value<'a>, bias: Value<'a>) -> Result<Value
     Ok(x + if channels_first(c)? { bias.unsqueeze(&(1..x.rank()? - 1).collect::<Vec<_>>()) } else { bias })
 }
 
-/// A product, and then the ops that an optimiser has merged into it, which take the further operands in turn.
-pub fn fused<'a>(c: &Call<'a>, product: fn(&Call<'a>) -> Result<Value<'a>>) -> Result<Value<'a>> {
+/// A matmul or conv, and then the ops that an optimiser has merged into it, which take the further operands in turn.
+pub fn fused<'a>(c: &Call<'a>, linear: fn(&Call<'a>) -> Result<Value<'a>>) -> Result<Value<'a>> {
     let (factors, further) = c.leading::<2>()?;
-    let (mut y, mut further) = (product(&Call { inputs: factors.to_vec(), ..c.clone() })?, further.iter().copied());
+    let (mut y, mut further) = (linear(&Call { inputs: factors.to_vec(), ..c.clone() })?, further.iter().copied());
     let slope = c.float("leakyrelu_alpha", 0.2)?;
     for op in c.texts("fused_ops")? {
         let mut next = || further.next().ok_or_else(|| damaged(format!("it has no operand for its {op}")));

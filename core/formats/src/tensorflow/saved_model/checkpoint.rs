@@ -64,7 +64,7 @@ impl<'o> Checkpoint<'o> {
         };
         shards.insert(shard, file.clone());
         let [offset, size] =
-            [number(ENTRY_OFFSET)?, number(ENTRY_SIZE)?].map(|own| usize::try_from(own).unwrap_or(usize::MAX));
+            [number(ENTRY_OFFSET)?, number(ENTRY_SIZE)?].map(|field| usize::try_from(field).unwrap_or(usize::MAX));
         let bytes = file.slice(offset..offset.saturating_add(size));
         let bytes = bytes
             .ok_or_else(|| damaged(format!("{path} is cut off after {} bytes", file.len())).with_help(COPY_AGAIN))?;

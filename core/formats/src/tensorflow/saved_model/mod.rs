@@ -10,7 +10,7 @@ use tensorweft_graph::{Bytes, Result};
 
 use self::checkpoint::Checkpoint;
 use super::call::unsupported;
-use super::graph::model::{Graph, Source};
+use super::graph::model::{Graph, OutputRef};
 use super::graph::ports::{Input, Ports};
 use super::graph::proto::{self, KEY, VALUE};
 use super::{Open, Translation, choose_signature};
@@ -73,7 +73,7 @@ fn entries(message: &Message, field: u64) -> Result<Vec<(String, Message)>> {
 }
 
 fn ports(graph: &Graph, signature: &Message) -> Result<Ports> {
-    let source = |name: &str, port: &Message| -> Result<Source> {
+    let source = |name: &str, port: &Message| -> Result<OutputRef> {
         match &port.text(PORT_TENSOR)?[..] {
             "" => unsupported(format!("{name:?} is a sparse or ragged tensor, which is not supported"))
                 .map_err(|error| error.with_help("save a signature of dense tensors")),

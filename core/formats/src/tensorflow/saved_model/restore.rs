@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tensorweft_graph::Result;
 
 use crate::diagnose::damaged;
-use crate::tensorflow::graph::model::{Graph, Library, Node, Source};
+use crate::tensorflow::graph::model::{Graph, Library, Node, OutputRef};
 
 /// Calls nest once or twice here, and a damaged file may have them go on for ever.
 const MAX_CALLS: usize = 4096;
@@ -20,7 +20,7 @@ pub struct Key {
 pub fn keys(graph: &Graph, library: &Library, restore: &str) -> Result<HashMap<String, Key>> {
     let (mut keys, mut calls) = (HashMap::new(), Vec::new());
     // `variable` gives the node of the main graph that a tensor of `graph` is.
-    let mut visit = |graph: &Graph, node: &Node, variable: &dyn Fn(Source) -> Option<usize>, calls: &mut Vec<_>| {
+    let mut visit = |graph: &Graph, node: &Node, variable: &dyn Fn(OutputRef) -> Option<usize>, calls: &mut Vec<_>| {
         match (&node.op[..], &node.inputs[..]) {
             ("Assign" | "AssignVariableOp", &[target, value]) => keys.extend(variable(target).zip(key(graph, value))),
             ("StatefulPartitionedCall", inputs) => {
@@ -53,11 +53,11 @@ pub fn keys(graph: &Graph, library: &Library, restore: &str) -> Result<HashMap<S
 }
 
 /// A RestoreV2 takes the file, a list of keys, and for each the part of it to read.
-fn key(graph: &Graph, value: Source) -> Option<Key> {
+fn key(graph: &Graph, value: OutputRef) -> Option<Key> {
     let value = graph.original(value);
     let reader = &graph.nodes[value.node];
     let ("RestoreV2", &[_, names, parts]) = (&reader.op[..], &reader.inputs[..]) else { return None };
     let entry =
-        |list: Source| graph.nodes[graph.original(list).node].attrs.texts("value").ok()?.get(value.output).copied();
+        |list: OutputRef| graph.nodes[graph.original(list).node].attrs.texts("value").ok()?.get(value.output).copied();
     Some(Key { name: entry(names)?.to_owned(), is_part: entry(parts).is_some_and(|part| !part.is_empty()) })
 }

@@ -43,14 +43,14 @@ fn block(file: &Bytes, pointer: &mut &[u8], growth: &Growth) -> Result<Vec<(Vec<
     let end = len.checked_sub(count.saturating_add(1).saturating_mul(4)).ok_or_else(invalid)?;
     let (mut rest, mut key, mut entries) = (&stored[..end], Vec::new(), Vec::new());
     while !rest.is_empty() {
-        let (shared, own, value_len) = (size(&mut rest)?, size(&mut rest)?, size(&mut rest)?);
-        if shared > key.len() || shared.saturating_add(own) > MAX_KEY_BYTES {
+        let (shared, unshared, value_len) = (size(&mut rest)?, size(&mut rest)?, size(&mut rest)?);
+        if shared > key.len() || shared.saturating_add(unshared) > MAX_KEY_BYTES {
             return Err(invalid());
         }
         // The index may name one block many times.
-        growth.take((shared + own + ENTRY_BYTES).saturating_add(value_len) as u64)?;
+        growth.take((shared + unshared + ENTRY_BYTES).saturating_add(value_len) as u64)?;
         key.truncate(shared);
-        key.extend(rest.split_off(..own).ok_or_else(invalid)?);
+        key.extend(rest.split_off(..unshared).ok_or_else(invalid)?);
         let at = end - rest.len();
         rest.split_off(..value_len).ok_or_else(invalid)?;
         entries.push((key.clone(), stored.slice(at..at + value_len).ok_or_else(invalid)?));

@@ -23,7 +23,7 @@ pub fn translate(model: &Json, weights: Named, options: &LoadOptions) -> Result<
     let (graph, mut library) = (Graph::new(nodes(&topology["node"], weights)?)?, Library::default());
     for function in list(&topology["library"]["function"]) {
         let signature = &function["signature"];
-        let names = |key| list(&signature[key]).iter().map(|own| text(&own["name"])).collect::<Vec<_>>();
+        let names = |key| list(&signature[key]).iter().map(|argument| text(&argument["name"])).collect::<Vec<_>>();
         library.add(text(&signature["name"]), move || {
             let returned: Vec<_> =
                 entries(&function["ret"]).map(|(name, tensor)| (name.clone(), text(tensor))).collect();
@@ -32,12 +32,13 @@ pub fn translate(model: &Json, weights: Named, options: &LoadOptions) -> Result<
     }
 
     let signature =
-        Some(&model["userDefinedMetadata"]["signature"]).filter(|own| own.is_object()).unwrap_or(&model["signature"]);
+        Some(&model["userDefinedMetadata"]["signature"]).filter(|json| json.is_object()).unwrap_or(&model["signature"]);
     let source = |name: &str, port: &Json| graph.source(port["name"].as_str().unwrap_or(name));
     let mut ports = Ports::default();
     for (name, port) in entries(&signature["inputs"]) {
         // The converter also lists what it has frozen since.
-        if let Some(source) = source(name, port).ok().filter(|own| graph.nodes[own.node].op.starts_with("Placeholder"))
+        if let Some(source) =
+            source(name, port).ok().filter(|found| graph.nodes[found.node].op.starts_with("Placeholder"))
         {
             ports.inputs.push(Input::of(&graph, name, source)?);
         }

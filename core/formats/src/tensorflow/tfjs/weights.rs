@@ -112,11 +112,11 @@ fn weight(entry: &Json, take: &mut dyn FnMut(usize) -> Result<Bytes>) -> Result<
             array.widened().filter(|_| dtype == DType::F32).ok_or_else(|| damaged("only floats can be halves"))?
         }
         (_, Some((scale, least))) => {
-            let levels = array
+            let quantised = array
                 .bytes()
                 .chunks(stored.size())
-                .map(|level| level.iter().rfold(0.0, |sum, &byte| sum * 256.0 + f64::from(byte)));
-            let values = levels.map(|level| level * scale + least);
+                .map(|value| value.iter().rfold(0.0, |sum, &byte| sum * 256.0 + f64::from(byte)));
+            let values = quantised.map(|value| value * scale + least);
             match dtype {
                 DType::F32 => Array::from_vec(values.map(|value| value as f32).collect(), array.shape())?,
                 _ => Array::from_scalars(dtype, array.shape(), values.map(|value| (value + 0.5).floor().into()))?,

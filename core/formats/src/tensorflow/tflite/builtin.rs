@@ -147,7 +147,7 @@ pub fn apply<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
             return ops::apply("StridedSlice", &with(vec![x, starts, ends, steps]));
         }
         _ => {
-            return match rows().find(|&(own, same)| own == name && !same.is_empty()) {
+            return match rows().find(|&(key, same)| key == name && !same.is_empty()) {
                 Some((_, same)) => ops::apply(same, &call),
                 None if name.starts_with("custom") => unsupported(name),
                 None => unsupported(format!("op {name}")),

@@ -23,8 +23,8 @@ pub fn invalid() -> Error {
 }
 
 fn word(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
-    let own = bytes.get(at..)?.get(..width).filter(|_| matches!(width, 1 | 2 | 4 | 8))?;
-    Some(own.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+    let field = bytes.get(at..)?.get(..width).filter(|_| matches!(width, 1 | 2 | 4 | 8))?;
+    Some(field.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
 }
 
 fn follow(bytes: &[u8], at: usize, width: usize) -> Option<usize> {
@@ -34,8 +34,9 @@ fn follow(bytes: &[u8], at: usize, width: usize) -> Option<usize> {
 /// Where the values of a root of this type start, and their width.
 fn root(bytes: &[u8], kind: u8) -> Option<(usize, usize)> {
     // A type's byte has the width of what the value points at in its low bits.
-    let (rest, &[own, width]) = bytes.split_last_chunk().filter(|(_, [own, _])| own >> 2 == kind)?;
-    Some((follow(bytes, rest.len().checked_sub(width.into())?, width.into())?, 1 << (own & 3)))
+    let (rest, &[packed_type, width]) =
+        bytes.split_last_chunk().filter(|(_, [packed_type, _])| packed_type >> 2 == kind)?;
+    Some((follow(bytes, rest.len().checked_sub(width.into())?, width.into())?, 1 << (packed_type & 3)))
 }
 
 /// Where a vector has the text at `position`. Both open with their lengths, and the types come after the vector.
@@ -43,12 +44,12 @@ pub fn text(bytes: &[u8], position: usize) -> Option<Range<usize>> {
     let length = |at: usize, width: usize| usize::try_from(word(bytes, at.checked_sub(width)?, width)?).ok();
     let (values, width) = root(bytes, VECTOR)?;
     let count = length(values, width).filter(|count| (position + 1..=MAX_ENTRIES).contains(count))?;
-    let kind = bytes.get(values + count * width + position).filter(|&own| own >> 2 == TEXT)?;
+    let kind = bytes.get(values + count * width + position).filter(|&packed_type| packed_type >> 2 == TEXT)?;
     let start = follow(bytes, values + position * width, width)?;
     Some(start..start.checked_add(length(start, 1 << (kind & 3))?)?)
 }
 
-/// The entries, with their values if those are numbers or bools. `None` if it is no map.
+/// The entries, with their values if those are numbers or bools. `None` if it is not a map.
 pub fn numbers(bytes: &[u8]) -> Option<HashMap<&[u8], Option<f64>>> {
     let (values, width) = root(bytes, MAP)?;
     // Before the values come the way to the keys, their width, and the count. After them come their types.

@@ -8,7 +8,7 @@ use super::flatbuffer::entry;
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::{Call, unsupported};
-use crate::tensorflow::ops::recurrent::{self, Steps};
+use crate::tensorflow::ops::recurrent::{self, TimeLoop};
 use crate::tensorflow::ops::windows::{Padding, Window};
 
 /// The fields are given from the first axis to the last, which is not their order in the file. Field 0 is the padding.
@@ -90,7 +90,7 @@ pub fn long_short_term<'a>(op: &Op<'a>) -> Result<Value<'a>> {
     let by_time = |x: Value<'a>| options.byte(3).map(|major| if major != 0 { x.permute(&[1, 0, 2]) } else { x });
     let [weights, recurrence] = [1, 5].map(|first| builder.concat(&inputs[first..first + 4], 0).permute(&[1, 0]));
     let fed = by_time(inputs[0])?.with("MatMul", weights) + builder.concat(&inputs[12..16], 0);
-    let steps = Steps { fed, mask: None, zero_masked: false, backwards: false, every_output: true, unrolled: false };
+    let steps = TimeLoop { fed, mask: None, zero_masked: false, backwards: false, every_output: true, unrolled: false };
     let (activation, limit) =
         (options.byte(0)?, Some(f64::from(options.number::<f32>(1)?)).filter(|&limit| limit > 0.0));
     let cell = |fed: Value<'a>, states: &[Value<'a>]| {

@@ -1,7 +1,7 @@
 //! TFLite files.
 //!
 //! An op on quantised tensors is its float form between a dequantisation and a quantisation, from which the compiler
-//! makes integer products.
+//! makes integer matmuls and convs.
 
 mod builtin;
 mod custom;
@@ -53,7 +53,7 @@ const SIGNATURE_GRAPH: usize = 4;
 const PORT_NAME: usize = 0;
 const PORT_TENSOR: usize = 1;
 
-/// These only move their first operand's elements, so levels stay levels.
+/// These only move their first operand's elements, so quantised values stay quantised.
 const MOVERS: &[&str] = &["EXPAND_DIMS", "GATHER", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE"];
 /// These take and give tensors as they are stored.
 const VERBATIM: &[&str] = &["CAST", "DENSIFY", "IF", "STABLEHLO_COMPOSITE", "WHILE"];
@@ -92,12 +92,12 @@ pub fn translate(file: &Bytes, options: &LoadOptions) -> Result<Translation> {
     let model =
         Model { builder, file, codes, graphs, buffers, growth: Growth::of(file.len()), weights: RefCell::default() };
     let signatures = root.tables(MODEL_SIGNATURES)?;
-    let names = signatures.iter().map(|own| own.text(SIGNATURE_NAME)).collect::<Result<Vec<_>>>()?;
+    let names = signatures.iter().map(|table| table.text(SIGNATURE_NAME)).collect::<Result<Vec<_>>>()?;
     let signature = match names.is_empty() && options.signature.is_none() {
         true => None,
         false => Some(signatures[choose_signature(&names.iter().map(String::as_str).collect::<Vec<_>>(), options)?]),
     };
-    let number = signature.map_or(Ok(0), |own| own.int(SIGNATURE_GRAPH))?;
+    let number = signature.map_or(Ok(0), |table| table.int(SIGNATURE_GRAPH))?;
     let graph = model.subgraph(number)?;
 
     let named = |field, indices: &[i32]| -> Result<Vec<(String, i32)>> {
@@ -107,7 +107,7 @@ pub fn translate(file: &Bytes, options: &LoadOptions) -> Result<Translation> {
         let ports =
             signature.tables(field)?.into_iter().map(|port| Ok((port.text(PORT_NAME)?, port.number(PORT_TENSOR)?)));
         let mut ports = ports.collect::<Result<Vec<_>>>()?;
-        ports.sort_by_key(|(_, index)| indices.iter().position(|own| own == index));
+        ports.sort_by_key(|(_, index)| indices.iter().position(|listed| listed == index));
         Ok(ports)
     };
     let mut values = HashMap::new();
@@ -124,12 +124,12 @@ pub fn translate(file: &Bytes, options: &LoadOptions) -> Result<Translation> {
 
 impl<'a> Model<'a> {
     fn subgraph(&self, number: i64) -> Result<Subgraph<'a>> {
-        let own = entry(&self.graphs, number, "subgraph")?;
+        let table = entry(&self.graphs, number, "subgraph")?;
         let graph = Subgraph {
-            tensors: own.tables(GRAPH_TENSORS)?.into_iter().map(Tensor).collect(),
-            inputs: own.numbers(GRAPH_INPUTS)?,
-            outputs: own.numbers(GRAPH_OUTPUTS)?,
-            ops: own.tables(GRAPH_OPS)?,
+            tensors: table.tables(GRAPH_TENSORS)?.into_iter().map(Tensor).collect(),
+            inputs: table.numbers(GRAPH_INPUTS)?,
+            outputs: table.numbers(GRAPH_OUTPUTS)?,
+            ops: table.tables(GRAPH_OPS)?,
         };
         self.builder.read_through(graph.tensors.len() + graph.inputs.len() + graph.outputs.len());
         Ok(graph)
@@ -164,7 +164,7 @@ impl<'a> Model<'a> {
         graph.outputs.iter().map(|&index| self.stored(number, graph, &values, index)).collect()
     }
 
-    /// A tensor as it is stored, which for a quantised one is its levels.
+    /// A tensor as it is stored, which for a quantised one is its quantised values.
     fn stored(&self, number: i64, graph: &Subgraph, values: &HashMap<i32, Value<'a>>, index: i32) -> Result<Value<'a>> {
         let known = values.get(&index).copied().or_else(|| self.weights.borrow().get(&(number, index)).copied());
         if let Some(value) = known {
@@ -198,7 +198,7 @@ impl<'a> Model<'a> {
         let indices = op.numbers::<i32>(OP_INPUTS)?;
         builder.read_through(indices.len());
         let outputs = op.numbers::<i32>(OP_OUTPUTS)?.into_iter().map(tensor).collect::<Result<Vec<_>>>()?;
-        let on_levels = match (indices.first(), &outputs[..]) {
+        let stays_quantised = match (indices.first(), &outputs[..]) {
             (Some(&first), [only]) if MOVERS.contains(&&name[..]) => {
                 tensor(first)?.quantisation()? == only.quantisation()?
             }
@@ -209,7 +209,7 @@ impl<'a> Model<'a> {
                 return Ok(builder.absent());
             }
             let value = stored(index)?;
-            match tensor(index)?.quantisation()?.filter(|_| !on_levels && !value.is_absent()) {
+            match tensor(index)?.quantisation()?.filter(|_| !stays_quantised && !value.is_absent()) {
                 Some(quantisation) => quantisation.real(value),
                 None => Ok(value),
             }
@@ -223,7 +223,8 @@ impl<'a> Model<'a> {
             return unsupported("uint8 weights in an op of floats");
         }
         let inputs = indices.iter().map(real).collect::<Result<Vec<_>>>()?;
-        let options = Some(op.table(OP_OPTIONS)?).filter(|own| own.is_present()).unwrap_or(op.table(OP_NEWER_OPTIONS)?);
+        let options =
+            Some(op.table(OP_OPTIONS)?).filter(|table| table.is_present()).unwrap_or(op.table(OP_NEWER_OPTIONS)?);
         let op = Op {
             builder,
             inputs,
@@ -249,7 +250,7 @@ impl<'a> Model<'a> {
         }
         let store = |(value, tensor): (Value<'a>, &Tensor)| match tensor.quantisation()? {
             _ if value.parts().is_some() || tensor.is_handle()? => Ok(value),
-            Some(quantisation) if !on_levels => quantisation.levels(value, tensor.dtype()?),
+            Some(quantisation) if !stays_quantised => quantisation.quantise(value, tensor.dtype()?),
             _ => Ok(value.cast(tensor.dtype()?)),
         };
         results.into_iter().zip(&op.outputs).map(store).collect()

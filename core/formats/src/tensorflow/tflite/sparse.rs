@@ -69,9 +69,10 @@ pub fn densify(layout: Table, shape: &[usize], size: usize, values: &[u8], growt
                 return Err(invalid());
             }
             for (offset, ends) in offsets.iter().zip(segments.windows(2)) {
-                let own = indices.get(ends[0]..ends[1]);
-                let own = own.filter(|own| own.len() <= count && own.iter().all(|&index| index < count));
-                next.extend(own.ok_or_else(invalid)?.iter().map(|index| offset + index * stride));
+                let segment = indices.get(ends[0]..ends[1]);
+                let checked =
+                    segment.filter(|segment| segment.len() <= count && segment.iter().all(|&index| index < count));
+                next.extend(checked.ok_or_else(invalid)?.iter().map(|index| offset + index * stride));
             }
         }
         offsets = next;

@@ -35,7 +35,7 @@ const INT4: u8 = 17;
 #[derive(Clone, Copy)]
 pub struct Tensor<'f>(pub Table<'f>);
 
-/// A level stands for `(level - zero) · scale`. There is one pair, or one for each position of `axis`.
+/// A quantised value `q` stands for `(q - zero) · scale`. There is one pair, or one for each position of `axis`.
 #[derive(PartialEq)]
 pub struct Quantisation {
     scales: Vec<f32>,
@@ -94,11 +94,11 @@ impl Tensor<'_> {
     }
 
     pub fn quantisation(self) -> Result<Option<Quantisation>> {
-        let own = self.0.table(QUANTISATION)?;
-        if own.byte(SCHEME)? != 0 {
+        let table = self.0.table(QUANTISATION)?;
+        if table.byte(SCHEME)? != 0 {
             return unsupported("quantisation by blocks or by a custom scheme");
         }
-        let (scales, mut zeros) = (own.numbers::<f32>(SCALES)?, own.numbers::<i64>(ZEROS)?);
+        let (scales, mut zeros) = (table.numbers::<f32>(SCALES)?, table.numbers::<i64>(ZEROS)?);
         if scales.iter().all(|&scale| scale == 0.0) || !self.dtype().is_ok_and(DType::is_integer) {
             return Ok(None);
         }
@@ -106,7 +106,7 @@ impl Tensor<'_> {
             zeros = vec![zeros.first().copied().unwrap_or(0); scales.len()];
         }
         // A vector of biases may have the axis of its filter.
-        let axis = if self.shape()?.len() == 1 { 0 } else { own.int(QUANTISED_AXIS)? };
+        let axis = if self.shape()?.len() == 1 { 0 } else { table.int(QUANTISED_AXIS)? };
         Ok(Some(Quantisation { scales, zeros, axis }))
     }
 
@@ -141,19 +141,19 @@ impl Quantisation {
         Ok([Array::from_vec(self.scales.clone(), &shape)?, zeros].map(|array| builder.constant(array)))
     }
 
-    pub fn real<'a>(&self, levels: Value<'a>) -> Result<Value<'a>> {
+    pub fn real<'a>(&self, quantised: Value<'a>) -> Result<Value<'a>> {
         // ONNX does not dequantise the 64-bit biases of a 16-bit model.
-        if levels.dtype() == DType::I64 {
-            let [scales, zeros] = self.parameters(levels.builder, DType::F32)?;
-            return Ok((levels.cast(DType::F32) - zeros) * scales);
+        if quantised.dtype() == DType::I64 {
+            let [scales, zeros] = self.parameters(quantised.builder, DType::F32)?;
+            return Ok((quantised.cast(DType::F32) - zeros) * scales);
         }
-        Ok(levels
-            .node("DequantizeLinear", &self.parameters(levels.builder, levels.dtype())?)
+        Ok(quantised
+            .node("DequantizeLinear", &self.parameters(quantised.builder, quantised.dtype())?)
             .int("axis", self.axis)
             .one())
     }
 
-    pub fn levels<'a>(&self, real: Value<'a>, dtype: DType) -> Result<Value<'a>> {
+    pub fn quantise<'a>(&self, real: Value<'a>, dtype: DType) -> Result<Value<'a>> {
         let parameters = self.parameters(real.builder, dtype)?;
         Ok(real.cast(DType::F32).node("QuantizeLinear", &parameters).int("axis", self.axis).one())
     }

@@ -79,7 +79,7 @@ impl<'a> Arguments<'_, 'a> {
     pub fn sizes(self, position: usize, keys: &[&str]) -> Result<Value<'a>> {
         Ok(match self.required(position, keys)? {
             Arg::List(all) if !all.is_empty() => {
-                self.0.builder.join(&all.iter().map(|own| self.typed(own, DType::I64)).collect::<Result<Vec<_>>>()?)
+                self.0.builder.join(&all.iter().map(|arg| self.typed(arg, DType::I64)).collect::<Result<Vec<_>>>()?)
             }
             whole => self.typed(&whole, DType::I64)?.list(),
         })
@@ -105,10 +105,10 @@ impl<'a> Arguments<'_, 'a> {
         let mut weak = DType::Bool;
         for arg in args {
             match Constant::of(arg) {
-                Some(own) if !self.0.is_three() || (scalars == Scalars::Weak && own.is_scalar_literal()) => {
-                    weak = promoted(weak, own.dtype());
+                Some(constant) if !self.0.is_three() || (scalars == Scalars::Weak && constant.is_scalar_literal()) => {
+                    weak = promoted(weak, constant.dtype());
                 }
-                Some(own) => strong = promoted(strong, own.dtype()),
+                Some(constant) => strong = promoted(strong, constant.dtype()),
                 None => strong = promoted(strong, arg.tensor(self.0.builder)?.value.dtype()),
             }
         }

@@ -81,9 +81,9 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let shares = weights(scores, mask, zero_masked);
 
     let (kernel, places) = (l.weight("attention_output/kernel")?, query.value.shape_of(0, -1));
-    let depth = kernel.len(0) * kernel.len(1);
-    let joined = shares.with("MatMul", values).permute(&[0, 2, 1, 3]).regroup(&[places, depth]);
-    let output = joined.with("MatMul", kernel.regroup(&[depth, open])).regroup(&[places, kernel.shape_of(2, END)]);
+    let width = kernel.len(0) * kernel.len(1);
+    let joined = shares.with("MatMul", values).permute(&[0, 2, 1, 3]).regroup(&[places, width]);
+    let output = joined.with("MatMul", kernel.regroup(&[width, open])).regroup(&[places, kernel.shape_of(2, END)]);
     results(l, Tensor { value: bias(output, "attention_output")?, mask: query.mask }, shares)
 }
 

@@ -24,8 +24,8 @@ pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
     // An input of lower rank gets its further axes after the batch.
     let rank = inputs.iter().filter_map(|input| input.value.rank().ok()).max().unwrap_or(0);
     for Tensor { value, .. } in &mut inputs {
-        let own = value.rank().ok().filter(|&own| own > 0).unwrap_or(rank);
-        *value = value.unsqueeze(&(1..=rank - own).collect::<Vec<_>>());
+        let value_rank = value.rank().ok().filter(|&known| known > 0).unwrap_or(rank);
+        *value = value.unsqueeze(&(1..=rank - value_rank).collect::<Vec<_>>());
     }
     let masks = inputs.iter().filter_map(|input| input.mask);
     let mask = match l.is_three() {
@@ -41,15 +41,15 @@ pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
         "Subtract" => values.skip(1).fold(first, |rest, x| rest - x),
         "Multiply" => {
             let factors =
-                inputs.iter().map(|input| counts(input).map_or(input.value, |own| input.value.only_if(own, 1.0)));
+                inputs.iter().map(|input| counts(input).map_or(input.value, |kept| input.value.only_if(kept, 1.0)));
             let product = factors.reduce(|product, x| product * x).unwrap_or(first);
-            counts(&Tensor { value: product, mask }).map_or(product, |own| product.only_if(own, 0.0))
+            counts(&Tensor { value: product, mask }).map_or(product, |kept| product.only_if(kept, 0.0))
         }
         _ => {
             let join = |(best, seen): (Value<'a>, Option<Value<'a>>), input: &Tensor<'a>| {
-                let x = counts(input).map_or(input.value, |own| input.value.only_if(own, best));
+                let x = counts(input).map_or(input.value, |kept| input.value.only_if(kept, best));
                 let best = seen.map_or(best, |seen| best.only_if(seen, x));
-                let seen = seen.zip(counts(input)).map(|(seen, own)| seen.with("Or", own));
+                let seen = seen.zip(counts(input)).map(|(seen, kept)| seen.with("Or", kept));
                 (if class == "Maximum" { best.max(x) } else { best.min(x) }, seen)
             };
             inputs[1..].iter().fold((first, counts(&inputs[0])), join).0

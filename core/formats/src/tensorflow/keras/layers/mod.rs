@@ -72,7 +72,7 @@ fn check_dtype(l: &Layer, results: &[Tensor]) -> Result<()> {
 
 fn layer<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let class = class(l.entry);
-    if NAMESAKES.iter().any(|&(own, setting)| own == class && !l.config.has(setting)) {
+    if NAMESAKES.iter().any(|&(namesake, setting)| namesake == class && !l.config.has(setting)) {
         return unsupported(format!("custom layer {class}"));
     }
     let keeping_mask = |value: Result<Value<'a>>| Ok(Tensor { value: value?, ..l.input()? });

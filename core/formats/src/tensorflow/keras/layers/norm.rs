@@ -53,7 +53,8 @@ pub fn layer<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     let x = l.x()?;
     let (axes, rank) = (axes(l, x)?, x.rank()?);
     let order: Vec<i64> = (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
-    let back: Vec<i64> = (0..rank).filter_map(|axis| Some(order.iter().position(|&own| own == axis)? as i64)).collect();
+    let back: Vec<i64> =
+        (0..rank).filter_map(|axis| Some(order.iter().position(|&moved| moved == axis)? as i64)).collect();
     scale_and_shift(l, standardised(l, x.permute(&order), rank - axes.len() as i64)?.permute(&back), &axes)
 }
 

@@ -72,7 +72,7 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
     let (builder, args) = (l.builder, Arguments(l));
     let find = |table: &'static str| {
         let mut rows = table.split(' ').map(|row| row.split_once('=').unwrap_or((row, row)));
-        rows.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, op)| op)
+        rows.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, op)| op)
     };
     let op = |op, inputs: &[Value<'a>], attrs: &[(&str, Attr)]| ops::apply(op, &Call::new(builder, inputs, attrs));
     let flag = |attr, keys: &[&str]| args.flag(keys).map(|truth| (attr, Attr::Int(truth.into())));
@@ -126,17 +126,19 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
             operands => return op("FloorDiv", &operands, &[]),
         },
         "matmul" => {
-            let turned = |attr, keys: [&str; 2]| {
+            let transposed = |attr, keys: [&str; 2]| {
                 Result::<_>::Ok((attr, Attr::Int((args.flag(&keys[..1])? | args.flag(&keys[1..])?).into())))
             };
-            let turns =
-                [turned("adj_x", ["transpose_a", "adjoint_a"])?, turned("adj_y", ["transpose_b", "adjoint_b"])?];
-            return op("BatchMatMulV2", &pair()?.map(|x| x.cast(product_dtype(l, x.dtype()))), &turns);
+            let transposes = [
+                transposed("adj_x", ["transpose_a", "adjoint_a"])?,
+                transposed("adj_y", ["transpose_b", "adjoint_b"])?,
+            ];
+            return op("BatchMatMulV2", &pair()?.map(|x| x.cast(matmul_dtype(l, x.dtype()))), &transposes);
         }
         "einsum" if l.is_three() => {
             let given = (0..l.args.positional_count()).map(|at| args.required(at, &["operand"]));
             let factors = args.promote(&given.collect::<Result<Vec<_>>>()?, Scalars::Strong)?;
-            let dtype = product_dtype(l, factors.first().map_or(DType::F32, |x| x.dtype()));
+            let dtype = matmul_dtype(l, factors.first().map_or(DType::F32, |x| x.dtype()));
             let factors: Vec<Value> = factors.iter().map(|x| x.cast(DType::F32)).collect();
             builder.node("Einsum", &factors).text("equation", l.config.text("subscripts", "")?).one().cast(dtype)
         }
@@ -256,7 +258,7 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
         }
         "getitem" => {
             let entries = match l.args.find(1, "key").or(l.args.find(1, "slice_spec")) {
-                Some(Arg::List(all)) => all.iter().map(|own| entry(l, own)).collect::<Result<Vec<_>>>()?,
+                Some(Arg::List(all)) => all.iter().map(|item| entry(l, item)).collect::<Result<Vec<_>>>()?,
                 only => vec![entry(l, only.unwrap_or(&Arg::Plain(&Json::Null)))?],
             };
             subscript(first()?, &entries)?
@@ -287,8 +289,8 @@ fn wanted_dtype(args: Arguments, x: Value) -> Result<DType> {
     }
 }
 
-/// Keras 3 widens the matrix products of signed bytes.
-fn product_dtype(l: &Layer, factors: DType) -> DType {
+/// Keras 3 widens the matmuls of signed bytes.
+fn matmul_dtype(l: &Layer, factors: DType) -> DType {
     if l.is_three() && factors == DType::I8 { DType::I32 } else { factors }
 }
 
@@ -328,13 +330,13 @@ fn split<'a>(args: Arguments<'_, 'a>, x: Value<'a>) -> Result<Vec<Value<'a>>> {
 
 fn entry<'a>(l: &Layer<'a>, arg: &Arg<'a>) -> Result<Subscript<'a>> {
     let refused = || unsupported("a subscript that is not made of numbers");
-    let Arg::Plain(own) = arg else { return refused() };
-    let slice = own.get("config").unwrap_or(own);
+    let Arg::Plain(json) = arg else { return refused() };
+    let slice = json.get("config").unwrap_or(json);
     let bounds = ["start", "stop", "step"].map(|key| &slice[key]);
-    Ok(match (own, own.as_i64()) {
+    Ok(match (json, json.as_i64()) {
         (Json::Null, _) => Subscript::NewAxis,
         (_, Some(index)) => Subscript::Index(l.builder.int(index)),
-        _ if class(own) == "__ellipsis__" => Subscript::Ellipsis,
+        _ if class(json) == "__ellipsis__" => Subscript::Ellipsis,
         _ if slice.get("start").is_some() && bounds.iter().all(|bound| bound.is_null() || bound.is_i64()) => {
             let [start, end, step] = bounds.map(Json::as_i64);
             let [start, end] = [start, end].map(|bound| bound.map(|bound| l.builder.int(bound)));

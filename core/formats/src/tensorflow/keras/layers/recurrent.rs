@@ -13,7 +13,7 @@ use crate::tensorflow::keras::config::Config;
 use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::keras::list;
 use crate::tensorflow::keras::network::{class, is_standard};
-use crate::tensorflow::ops::recurrent::{Steps, long_short_term};
+use crate::tensorflow::ops::recurrent::{TimeLoop, long_short_term};
 use crate::tensorflow::ops::windows::{Padding, Window};
 
 pub fn is_one_way(class: &str) -> bool {
@@ -50,22 +50,24 @@ pub fn one_way<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
 
 pub fn both_ways<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let ((x, first), forward) = (given(l)?, l.config.get("layer"));
-    let (config, backward) = (l.config_of(forward), Some(l.config.get("backward_layer")).filter(|own| own.is_object()));
+    let (config, backward) =
+        (l.config_of(forward), Some(l.config.get("backward_layer")).filter(|json| json.is_object()));
     // Keras sets these itself, or makes sure that they mirror those of the forward layer.
     for direction in [forward, backward.unwrap_or(forward)] {
         l.config_of(direction).ignore(&["go_backwards", "return_state", "zero_output_for_mask"]);
     }
     let (reversed, every_output) = (config.flag("go_backwards", false)?, config.flag("return_sequences", false)?);
     let (first, others) = first.split_at(first.len() / 2);
-    let (ahead, states) = run(l, forward, x, first, [reversed, every_output], "forward/")?;
-    let (behind, more) = run(l, backward.unwrap_or(forward), x, others, [!reversed, every_output], "backward/")?;
-    let behind = if every_output { behind.flip(1) } else { behind };
+    let (forward_output, states) = run(l, forward, x, first, [reversed, every_output], "forward/")?;
+    let (backward_output, more) =
+        run(l, backward.unwrap_or(forward), x, others, [!reversed, every_output], "backward/")?;
+    let backward_output = if every_output { backward_output.flip(1) } else { backward_output };
     let outputs = match l.config.text("merge_mode", "concat")? {
-        _ if l.config.is_none("merge_mode") => vec![ahead, behind],
-        "concat" => vec![l.builder.concat(&[ahead, behind], -1)],
-        "sum" => vec![ahead + behind],
-        "mul" => vec![ahead * behind],
-        "ave" => vec![(ahead + behind) / 2.0],
+        _ if l.config.is_none("merge_mode") => vec![forward_output, backward_output],
+        "concat" => vec![l.builder.concat(&[forward_output, backward_output], -1)],
+        "sum" => vec![forward_output + backward_output],
+        "mul" => vec![forward_output * backward_output],
+        "ave" => vec![(forward_output + backward_output) / 2.0],
         other => return unsupported(format!("merge mode {other:?}")),
     };
     results(l, config, outputs, x.mask, [states, more].concat())
@@ -91,7 +93,7 @@ fn run<'a>(
     let cell = if class(entry) == "RNN" { config.get("cell") } else { entry };
     let is_stack = class(cell) == "StackedRNNCells";
     let cells = if is_stack { list(l.config_of(cell).get("cells")) } else { std::slice::from_ref(cell) };
-    if let Some(custom) = [entry, cell].into_iter().chain(cells).find(|own| !is_standard(own)) {
+    if let Some(custom) = [entry, cell].into_iter().chain(cells).find(|json| !is_standard(json)) {
         return unsupported(format!("custom recurrent layer or cell {}", class(custom).escape_debug()));
     }
     // Keras 3 hands a layer the mask of its input only if that is its one tensor.
@@ -100,16 +102,16 @@ fn run<'a>(
     let given = first.len();
     let (unrolled, every_output) = (config.flag("unroll", false)?, config.flag("return_sequences", false)?);
     let (mut steps, mut states) =
-        (Steps { fed: x.real(), mask, zero_masked, backwards, every_output, unrolled }, Vec::new());
+        (TimeLoop { fed: x.real(), mask, zero_masked, backwards, every_output, unrolled }, Vec::new());
     // Each cell of a stack runs over all steps before the next does.
     for (position, cell) in cells.iter().enumerate() {
         let count = if class(cell).contains("LSTM") { 2 } else { 1 };
-        let own = first.split_off(..count);
+        let initial = first.split_off(..count);
         let prefix = if is_stack { format!("{prefix}cell_{position}/") } else { prefix.to_owned() };
         let every_output = every_output || position + 1 < cells.len();
-        let (output, last) = run_cell(l, cell, Steps { every_output, ..steps }, own, &prefix)?;
+        let (output, last) = run_cell(l, cell, TimeLoop { every_output, ..steps }, initial, &prefix)?;
         let mask = steps.mask.map(|mask| if steps.backwards { mask.flip(1) } else { mask });
-        steps = Steps { fed: output, mask, backwards: false, ..steps };
+        steps = TimeLoop { fed: output, mask, backwards: false, ..steps };
         states.extend(last);
     }
     if cells.is_empty() || (given != 0 && given != states.len()) {
@@ -122,7 +124,7 @@ fn run<'a>(
 fn run_cell<'a>(
     l: &Layer<'a>,
     cell: &'a Json,
-    steps: Steps<'a>,
+    steps: TimeLoop<'a>,
     first: Option<&[Value<'a>]>,
     prefix: &str,
 ) -> Result<(Value<'a>, Vec<Value<'a>>)> {
@@ -154,7 +156,7 @@ fn run_cell<'a>(
         }
         None => x.with("MatMul", kernel),
     };
-    let steps = Steps { fed: biased(sums, bias), ..steps };
+    let steps = TimeLoop { fed: biased(sums, bias), ..steps };
 
     let (units, count) = (recurrence.fixed_size(-2)?, if kind.contains("LSTM") { 2 } else { 1 });
     let first = first.map_or_else(|| vec![steps.zeros(l.builder.int(units)); count], Vec::from);

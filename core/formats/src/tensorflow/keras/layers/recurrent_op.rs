@@ -6,7 +6,7 @@ use super::activation::hard_sigmoid_slope;
 use crate::onnx::builder::Value;
 use crate::tensorflow::keras::config::Config;
 use crate::tensorflow::keras::layer::Layer;
-use crate::tensorflow::ops::recurrent::Steps;
+use crate::tensorflow::ops::recurrent::TimeLoop;
 
 pub struct RecurrentOp {
     name: &'static str,
@@ -18,7 +18,7 @@ pub struct RecurrentOp {
 
 impl RecurrentOp {
     /// `None` if the layer has to be a loop, or asks to be unrolled.
-    pub fn of(kind: &str, config: Config, steps: &Steps) -> Option<Self> {
+    pub fn of(kind: &str, config: Config, steps: &TimeLoop) -> Option<Self> {
         let (name, gates, keys): (_, &[usize], &[&str]) = match kind {
             _ if steps.mask.is_some() || steps.unrolled => return None,
             "SimpleRNN" => ("RNN", &[0], &["activation"]),
@@ -41,7 +41,7 @@ impl RecurrentOp {
     pub fn run<'a>(
         &self,
         l: &Layer<'a>,
-        steps: &Steps<'a>,
+        steps: &TimeLoop<'a>,
         weights: [Value<'a>; 2],
         biases: [Option<Value<'a>>; 2],
         first: Option<&[Value<'a>]>,

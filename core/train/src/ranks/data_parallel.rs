@@ -1,4 +1,4 @@
-//! A trainer's steps, taken together with those of other ranks.
+//! Data-parallel training: a trainer's steps, taken together with those of other ranks.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::{Metrics, Trainer, stream};
 
 const DEFAULT_BUCKET_BYTES: u64 = 25 << 20;
 
-pub(crate) struct Team {
+pub(crate) struct DataParallel {
     pub group: Arc<Group>,
     /// Without one, sums go through the host.
     fabric: Option<Box<dyn Fabric>>,
@@ -47,7 +47,7 @@ impl Trainer {
             "give every rank the same network, frozen weights, precision, optimiser and WEFT_BUCKET_BYTES",
         )?;
         self.follow_rank_zero(&group)?;
-        self.team = Some(Team { group, fabric, bucket_bytes, steps: Vec::new(), sent: Vec::new() });
+        self.data_parallel = Some(DataParallel { group, fabric, bucket_bytes, steps: Vec::new(), sent: Vec::new() });
         Ok(())
     }
 
@@ -59,15 +59,15 @@ impl Trainer {
     /// The bytes in each bucket that the latest step summed over the ranks.
     #[doc(hidden)]
     pub fn bucket_bytes(&self) -> &[usize] {
-        self.team.as_ref().map_or(&[], |team| &team.sent)
+        self.data_parallel.as_ref().map_or(&[], |parallel| &parallel.sent)
     }
 
     pub(crate) fn follow_rank_zero(&mut self, group: &Group) -> Result<()> {
         if group.count == 1 {
             return Ok(());
         }
-        let own = if group.rank == 0 { block_on(self.to_checkpoint()) } else { Ok(Vec::new()) };
-        let state = Bytes::new(group.broadcast(group.agree("sending the weights", own)?, 0)?);
+        let checkpoint = if group.rank == 0 { block_on(self.to_checkpoint()) } else { Ok(Vec::new()) };
+        let state = Bytes::new(group.broadcast(group.agree("sending the weights", checkpoint)?, 0)?);
         group.agree(
             "taking the weights",
             if group.rank == 0 { Ok(()) } else { self.load_checkpoint(&state, &|_, _| Ok(())) },
@@ -77,22 +77,22 @@ impl Trainer {
     /// One step on the batches of all ranks. A rank that has no examples left gives any batch, which `counts` for
     /// nothing.
     pub(crate) fn step_with_others(&mut self, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Metrics> {
-        let Some(mut team) = self.team.take() else { return block_on(self.step_async(inputs, target)) };
-        let results = team.step(self, inputs, target, counts);
-        let metrics = results.and_then(|results| block_on(self.accept(&team.steps[0].changed, results)));
-        self.team = Some(team);
+        let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(inputs, target)) };
+        let results = parallel.step(self, inputs, target, counts);
+        let metrics = results.and_then(|results| block_on(self.accept(&parallel.steps[0].changed, results)));
+        self.data_parallel = Some(parallel);
         metrics
     }
 }
 
-impl Team {
+impl DataParallel {
     fn step(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Vec<Data>> {
         let operands = self.prepare(trainer, inputs, target);
-        let own = operands.as_ref().map_err(Clone::clone).and_then(|_| {
+        let local = operands.as_ref().map_err(Clone::clone).and_then(|_| {
             let examples = target.shape()?.first().filter(|_| counts).map_or(f64::from(counts), |&rows| rows as f64);
             Ok([examples, trainer.steps() as f64])
         });
-        let all = self.group.share("a step", own)?;
+        let all = self.group.share("a step", local)?;
         if all.iter().any(|[_, steps]| *steps != all[0][1]) {
             self.group.insist(&format!("taken {} steps", trainer.steps()), "restore a checkpoint on every rank")?;
         }
@@ -106,7 +106,8 @@ impl Team {
 
     /// Brings the step for this batch to the front, and gives its operands.
     fn prepare(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<Data>> {
-        let (batch, device) = (step::batch_of(inputs, target)?, &trainer.network.device);
+        let batch = step::batch_of(inputs, target)?;
+        let device = &trainer.network.device;
         let compiled = match self.steps.iter().position(|step| step.batch == batch) {
             Some(position) => self.steps.remove(position),
             None => {
