@@ -7,7 +7,7 @@ import * as ort from "onnxruntime-web";
 import * as weft from "tensorweft";
 
 import { cases, FIXTURES, ISOLATED, WEB, withPage } from "../test/support.js";
-import { takeTurns } from "./turns.js";
+import { timeInterleaved } from "./interleaved.js";
 
 const TOKENS = 128;
 const { values, positionals } = parseArgs({
@@ -30,7 +30,10 @@ function inputsOf(name) {
 }
 
 function inNode(name) {
-  return takeTurns({ weft, ort }, readFileSync(`${FIXTURES}${name}/model.onnx`), inputsOf(name), { threads: 1, runs });
+  return timeInterleaved({ weft, ort }, readFileSync(`${FIXTURES}${name}/model.onnx`), inputsOf(name), {
+    threads: 1,
+    runs,
+  });
 }
 
 function inChromium(name, threads) {
@@ -39,7 +42,7 @@ function inChromium(name, threads) {
     const runtimes = { weft: await import("/dist/index.js"), ort: await import("/ort/ort.wasm.min.mjs") };
     runtimes.weft.configure({ threads: settings.threads });
     const bytes = new Uint8Array(await (await fetch(`/fixtures/${name}/model.onnx`)).arrayBuffer());
-    return (await import("/benches/turns.js")).takeTurns(runtimes, bytes, inputs, settings);
+    return (await import("/benches/interleaved.js")).timeInterleaved(runtimes, bytes, inputs, settings);
   };
   return withPage({ folders, headers: ISOLATED }, (page) =>
     page.evaluate(inPage, [name, inputsOf(name), { threads, runs }]),
@@ -56,14 +59,14 @@ console.log("| Model | In | Build | Run, ms | Peer | Speed | Load and first resu
 console.log(`${"|---".repeat(9)}|`);
 for (const [place, measure] of places) {
   for (const name of positionals.length ? positionals : ["resnet50", "minilm"]) {
-    const { device, ownMs, peerMs, speed, ownStartMs, peerStartMs, found, expected } = await measure(name);
+    const { device, weftMs, peerMs, speed, weftStartMs, peerStartMs, found, expected } = await measure(name);
     const { rtol, atol } = cases(name);
     const errors = expected.map((value, at) => Math.abs(found[at] - value));
     if (!errors.every((error, at) => error <= atol + rtol * Math.abs(expected[at])))
       throw new Error(`${name} is wrong`);
     const [run, start] = [
-      [ownMs, peerMs],
-      [ownStartMs, peerStartMs],
+      [weftMs, peerMs],
+      [weftStartMs, peerStartMs],
     ].map((pair) => pair.map(Math.round));
     const error = errors.reduce((a, b) => Math.max(a, b)).toExponential(0);
     console.log(`| ${[name, place, device, ...run, `${speed.toFixed(2)}×`, ...start, error].join(" | ")} |`);

@@ -69,7 +69,7 @@ export function arange(start: number, stop?: number, step = 1, ...extra: []): Te
   return scope(() => apply("arange", [], [length]).mul(step).add(first) as Tensor<"i64">);
 }
 
-interface Source {
+interface TensorContents {
   view: ArrayBufferView & { length: number };
   stored: DType;
   /** The dtype and shape, where the caller gives none. */
@@ -77,13 +77,13 @@ interface Source {
   shape: number[];
 }
 
-function fromView(view: Source["view"]): Source {
+function fromView(view: TensorContents["view"]): TensorContents {
   const stored = dtypeOf(view);
   if (!stored) throw invalid(`a tensor cannot be made of ${shown(view)}`, "give a typed array, such as a Float32Array");
   return { view, stored, dtype: stored, shape: [view.length] };
 }
 
-function fromNested(data: unknown, wanted: DType | undefined): Source {
+function fromNested(data: unknown, wanted: DType | undefined): TensorContents {
   const shape: number[] = [];
   let values = [data];
   while (Array.isArray(values[0])) {
@@ -113,7 +113,7 @@ function fromNested(data: unknown, wanted: DType | undefined): Source {
   return { view, stored: narrow ? "f32" : "f64", dtype: "f32", shape };
 }
 
-function fromBigInts(values: bigint[], dtype: "i64" | "u64", shape: number[]): Source {
+function fromBigInts(values: bigint[], dtype: "i64" | "u64", shape: number[]): TensorContents {
   const view = dtype === "i64" ? new BigInt64Array(values) : new BigUint64Array(values);
   const wrapped = values.find((value, at) => value !== view[at]);
   if (wrapped !== undefined) throw invalid(`${wrapped} is not a value of ${dtype}`, "give a dtype that holds it");

@@ -8,22 +8,22 @@ import type { Bench, Tensors, Trainer } from "./generated/simd.js";
 import { load } from "./load.js";
 import { perform } from "./tasks.js";
 
-export interface Job {
+export interface WorkloadSpec {
   workload: string;
   size: number;
   batch: number;
   precision: DType;
 }
 
-export interface JobFacts {
+export interface WorkloadInfo {
   inputShapes: Record<string, number[]>;
   /** What one run does. */
   unit: "flops" | "bytes";
   amount: number;
 }
 
-/** A job whose inputs are on a device. */
-export interface LoadedJob {
+/** A workload whose inputs are on a device. */
+export interface LoadedWorkload {
   /** Does the work `repeat` times, and waits for the device to finish. */
   run(repeat: number, signal?: AbortSignal): Promise<void>;
   /** Compares a sample of the latest result with the textbook formula. */
@@ -38,22 +38,27 @@ export async function workloads(): Promise<{ name: string; defaultSize: number }
   return listed.map(([name, defaultSize]) => ({ name, defaultSize }));
 }
 
-export async function describeJob({ workload, size, batch, precision }: Job): Promise<JobFacts> {
+export async function describeWorkload({ workload, size, batch, precision }: WorkloadSpec): Promise<WorkloadInfo> {
   await engine();
   return guard((wasm) => {
-    const job = new wasm.Job(workload, size, batch, precision);
-    const [inputs, [unit, amount]] = [job.inputs() as [string, number[]][], job.work() as [JobFacts["unit"], number]];
-    job.free();
+    const sized = new wasm.SizedWorkload(workload, size, batch, precision);
+    const inputs = sized.inputs() as [string, number[]][];
+    const [unit, amount] = sized.work() as [WorkloadInfo["unit"], number];
+    sized.free();
     return { inputShapes: Object.fromEntries(inputs), unit, amount };
   });
 }
 
-export async function loadJob(job: Job, device: DeviceId, signal?: AbortSignal): Promise<LoadedJob> {
+export async function loadWorkload(
+  spec: WorkloadSpec,
+  device: DeviceId,
+  signal?: AbortSignal,
+): Promise<LoadedWorkload> {
   const { handle } = await open(device);
   const bench = await perform<Bench>((wasm) => {
-    const own = new wasm.Job(job.workload, job.size, job.batch, job.precision);
-    const task = own.load(handle);
-    own.free();
+    const sized = new wasm.SizedWorkload(spec.workload, spec.size, spec.batch, spec.precision);
+    const task = sized.load(handle);
+    sized.free();
     return task;
   }, signal);
   return {
@@ -71,7 +76,7 @@ export async function loadJob(job: Job, device: DeviceId, signal?: AbortSignal):
  * inference, which gives the logits.
  */
 export async function loadResNet(
-  { size, batch, precision }: Job,
+  { size, batch, precision }: WorkloadSpec,
   train: boolean,
   device: DeviceId,
 ): Promise<{ run(): Promise<number[]>; dispose(): void }> {

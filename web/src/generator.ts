@@ -9,7 +9,7 @@ const DEFAULT_MAX_TOKENS = 256;
 
 /** By default the likeliest token is taken. A `temperature`, `topK` or `topP` turns sampling on. */
 export interface GenerateOptions {
-  /** 256 by default. The cache is given room for them and the prompt at the start. */
+  /** 256 by default. The KV cache is given room for them and the prompt at the start. */
   maxTokens?: number;
   /** Tokens that end the text, and are not part of it. */
   stopTokens?: readonly number[];
@@ -25,7 +25,7 @@ export interface GenerateOptions {
   signal?: AbortSignal;
 }
 
-/** A language model on a device, from `loadTokenGenerator`. Each text has a cache of its own, which stays on the device. */
+/** A language model on a device, from `loadTokenGenerator`. Each text has a KV cache of its own, which stays on the device. */
 export class TokenGenerator implements Disposable {
   /** Where it runs, and why. */
   readonly device: ModelDevice;
@@ -42,7 +42,7 @@ export class TokenGenerator implements Disposable {
     Object.freeze(this);
   }
 
-  /** The token ids that follow `prompt`, each computed when it is asked for. Leaving the loop frees the cache. */
+  /** The token ids that follow `prompt`, each computed when it is asked for. Leaving the loop frees the KV cache. */
   async *generate(
     prompt: readonly number[] | Uint32Array | Int32Array,
     options: GenerateOptions = {},

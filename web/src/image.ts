@@ -53,20 +53,21 @@ function byChannel(what: string, given: number | readonly number[]): Tensor {
 }
 
 function pixels(source: ImageSource, options: ImageOptions): Pick<ImageData, "data" | "width" | "height"> {
-  const [ownWidth, ownHeight] = sizeOf(source);
-  const width = whole("width", options.width ?? ownWidth, 1);
-  const height = whole("height", options.height ?? ownHeight, 1);
-  if ("data" in source && width === ownWidth && height === ownHeight) return source;
+  const [sourceWidth, sourceHeight] = sizeOf(source);
+  const width = whole("width", options.width ?? sourceWidth, 1);
+  const height = whole("height", options.height ?? sourceHeight, 1);
+  if ("data" in source && width === sourceWidth && height === sourceHeight) return source;
   if (typeof OffscreenCanvas === "undefined") {
     throw new TensorweftError("unsupported", "there is no canvas here to scale the image on", "scale it first");
   }
-  const scale = Math.min(ownWidth / width, ownHeight / height);
-  const [partWidth, partHeight] = options.fit === "crop" ? [width * scale, height * scale] : [ownWidth, ownHeight];
-  const [left, top] = [(ownWidth - partWidth) / 2, (ownHeight - partHeight) / 2];
+  const scale = Math.min(sourceWidth / width, sourceHeight / height);
+  const [cropWidth, cropHeight] =
+    options.fit === "crop" ? [width * scale, height * scale] : [sourceWidth, sourceHeight];
+  const [left, top] = [(sourceWidth - cropWidth) / 2, (sourceHeight - cropHeight) / 2];
   try {
     const context = canvas(width, height);
     context.imageSmoothingQuality = "high";
-    context.drawImage("data" in source ? drawn(source) : source, left, top, partWidth, partHeight, 0, 0, width, height);
+    context.drawImage("data" in source ? drawn(source) : source, left, top, cropWidth, cropHeight, 0, 0, width, height);
     return context.getImageData(0, 0, width, height);
   } catch (error) {
     const tainted = error instanceof Error && error.name === "SecurityError";

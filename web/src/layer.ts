@@ -85,8 +85,8 @@ export class Scope {
   /** @internal `apply`, on behalf of the layer numbered `owner`. */
   applyFor(owner: number | undefined, name: string, layer: Layer, inputs: Tensor[]): Tensor {
     const slots = slotsOf("the inputs", inputs);
-    return this.#tensor((own, wasm) =>
-      withLayer(wasm, layer, (handle) => withTensors(wasm, slots, (all) => own.apply(text(name), handle, all, owner))),
+    return this.#tensor((pass, wasm) =>
+      withLayer(wasm, layer, (handle) => withTensors(wasm, slots, (all) => pass.apply(text(name), handle, all, owner))),
     );
   }
 
@@ -111,18 +111,18 @@ export class Scope {
   /** One of the network's inputs, for a layer that needs more than one. */
   input(position: number, ...extra: []): Tensor {
     noMore("input", extra);
-    return this.#tensor((own) => own.input(whole("position", position, 0)));
+    return this.#tensor((pass) => pass.input(whole("position", position, 0)));
   }
 
   /** Random numbers from 0 up to 1, which follow from the seed and the step. */
   uniform(shape: readonly number[], ...extra: []): Tensor {
     noMore("uniform", extra);
-    return this.#tensor((own) => own.uniform(Uint32Array.from(wholes("shape", shape, 0))));
+    return this.#tensor((pass) => pass.uniform(Uint32Array.from(wholes("shape", shape, 0))));
   }
 
-  /** @internal Runs a layer of the module as this scope's own. */
+  /** @internal Runs a layer of the module as this scope's pass. */
   become(owner: number, layer: AnyLayer, x: Tensor): Tensor {
-    return this.#tensor((own) => own.forward(layer, slotOf("x", x).handle, owner));
+    return this.#tensor((pass) => pass.forward(layer, slotOf("x", x).handle, owner));
   }
 
   /** @internal */
@@ -132,12 +132,12 @@ export class Scope {
   }
 
   #variable(name: string, learns: boolean, shape: readonly number[], init: Init): Tensor {
-    return this.#tensor((own) =>
-      own.variable(text(name), learns, Uint32Array.from(wholes("shape", shape, 0)), ...initNumbers(init)),
+    return this.#tensor((pass) =>
+      pass.variable(text(name), learns, Uint32Array.from(wholes("shape", shape, 0)), ...initNumbers(init)),
     );
   }
 
-  #tensor(make: (own: Handle, wasm: Wasm) => TensorHandle): Tensor {
+  #tensor(make: (pass: Handle, wasm: Wasm) => TensorHandle): Tensor {
     return adopt(guard((wasm) => make(this.#open(), wasm)));
   }
 

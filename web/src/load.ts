@@ -166,16 +166,16 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
   let files: Files | undefined;
   try {
     const main = await hand(await asOnnx(nameOf(source), await bring(source), options, beside));
-    const own = (files = guard((wasm) => new wasm.Files(nameOf(source), main)));
+    const opened = (files = guard((wasm) => new wasm.Files(nameOf(source), main)));
     for (;;) {
-      const outcome = guard(() => own.parse() as Parsed | string);
+      const outcome = guard(() => opened.parse() as Parsed | string);
       if (typeof outcome !== "string") {
         // Only now, so that an error page or half a file is never kept.
         for (const [url, chunks] of downloaded) await store(url, chunks);
         return outcome;
       }
       const data = await hand(await beside(outcome));
-      guard(() => own.add(outcome, data));
+      guard(() => opened.add(outcome, data));
     }
   } catch (error) {
     if (!(error instanceof TensorweftError && error.kind === "invalid-file" && recalled.length)) throw error;

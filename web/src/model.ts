@@ -32,7 +32,7 @@ export interface ModelDevice extends DeviceInfo {
 
 /** What can end a run early. */
 export interface RunOptions {
-  /** Rejects the call, at the next turn of a loop; `AbortSignal.timeout` makes a time limit. Work that a device has begun is finished and thrown away. */
+  /** Rejects the call, at the next iteration of a loop; `AbortSignal.timeout` makes a time limit. Work that a device has begun is finished and thrown away. */
   signal?: AbortSignal;
 }
 

@@ -78,9 +78,9 @@ async function start(): Promise<Exports> {
   });
   // The zip library links wasm-bindgen, whose imports none of the exports above reach.
   const imports: Record<string, WebAssembly.ModuleImports> = {};
-  for (const own of WebAssembly.Module.imports(module)) {
-    (imports[own.module] ??= {})[own.name] = () => {
-      throw new WebAssembly.RuntimeError(`${own.name} was called`);
+  for (const entry of WebAssembly.Module.imports(module)) {
+    (imports[entry.module] ??= {})[entry.name] = () => {
+      throw new WebAssembly.RuntimeError(`${entry.name} was called`);
     };
   }
   return (await WebAssembly.instantiate(module, imports)).exports as unknown as Exports;

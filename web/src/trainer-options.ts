@@ -65,7 +65,7 @@ export interface TrainerOptions {
   device?: DeviceChoice;
   /** Decides the first weights, dropout and the order of the data. 0 by default. */
   seed?: number;
-  /** Of products and convs. With `f16` the loss is scaled. */
+  /** Of matmuls and convs. With `f16` the loss is scaled. */
   precision?: "f32" | "f16" | "bf16";
   /** Only the weights whose names start with one of these learn. */
   only?: readonly string[];

@@ -56,9 +56,9 @@ export interface FitOptions {
   signal?: AbortSignal;
 }
 
-type Figures = [number, number | undefined, ...(number | undefined)[]];
+type MetricsTuple = [number, number | undefined, ...(number | undefined)[]];
 
-function metricsOf([loss, accuracy]: Figures): Metrics {
+function metricsOf([loss, accuracy]: MetricsTuple): Metrics {
   return { loss, accuracy };
 }
 
@@ -72,14 +72,12 @@ export async function createTrainer(
   noMore("createTrainer", extra);
   const known = ["loss", "optimizer", "device", "seed", "precision", "only", "freeze"] as const;
   const { device = "auto", seed = 0, precision = "f32" } = settings("createTrainer", options, known);
-  const [slots, own] = [
-    slotsOf("the examples", examples),
-    [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const,
-  ];
+  const slots = slotsOf("the examples", examples);
+  const setup = [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const;
   const { handle, info, reason } = await open(device);
   const made = guard((wasm) =>
     withLayer(wasm, layer, (root) =>
-      withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...own, handle, settingsOf(wasm, options))),
+      withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...setup, handle, settingsOf(wasm, options))),
     ),
   );
   return new Trainer(made, { ...info, reason });
@@ -132,14 +130,14 @@ export class Trainer implements Disposable {
       const last = await perform<number>(() => this.#alive().begin_epochs(epochs));
       while (this.epochs < last) {
         const [number, rows] = [this.epochs + 1, await perform<number[]>(() => this.#alive().remaining(data))];
-        let soFar: Figures = [NaN, undefined];
+        let soFar: MetricsTuple = [NaN, undefined];
         for (let first = 0; first < rows.length; first += batch) {
           signal?.throwIfAborted();
-          const figures = await perform<Figures>(() =>
+          const values = await perform<MetricsTuple>(() =>
             this.#alive().advance(data, Uint32Array.from(rows.slice(first, first + batch))),
           );
-          soFar = figures.slice(2) as Figures;
-          await onStep?.(metricsOf(figures));
+          soFar = values.slice(2) as MetricsTuple;
+          await onStep?.(metricsOf(values));
           await breathe();
         }
         const epoch = {

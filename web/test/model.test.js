@@ -95,14 +95,16 @@ test("sequences go by name, an optional input may be left out, and 8-bit floats 
   );
   await model.warmUp();
   const outputs = await model.run({ "parts[0]": tensor([1, 2]), "parts[1]": tensor([3]), "parts[2]": tensor([1.3]) });
-  const found = await Promise.all(Object.entries(outputs).map(async ([name, own]) => [name, [...(await own.data())]]));
+  const found = await Promise.all(
+    Object.entries(outputs).map(async ([name, output]) => [name, [...(await output.data())]]),
+  );
   assert.deepEqual(Object.fromEntries(found), { "rest[0]": [1, 2], "rest[1]": [3], given: [0], last: [1.25] });
   assert.equal(outputs.last.dtype, "f8e5m2");
 });
 
 test("names are only names", () => assertRight("markup", `${FIXTURES}markup/model.onnx`));
 
-test("a file that is not there, or is no model, rejects with the cause", async () => {
+test("a file that is not there, or is not a model, rejects with the cause", async () => {
   await assertRejects(load(`${server.url}/absent.onnx?token=secret`), "io", /absent.onnx: the server answered 404/);
   await assertRejects(load(`${server.url}/page.onnx`), "invalid-file", /page.onnx: this is a web page/);
   await assertRejects(
@@ -203,7 +205,7 @@ test("a random op without a seed differs from process to process", () => {
 
 test("a time limit ends a loop that would never end, and the model stays usable", async () => {
   const model = await load(`${FIXTURES}loop/model.onnx`);
-  const endless = model.run({ turns: tensor(2n ** 62n) }, { signal: AbortSignal.timeout(50) });
+  const endless = model.run({ trips: tensor(2n ** 62n) }, { signal: AbortSignal.timeout(50) });
   await assert.rejects(endless, { name: "TimeoutError" });
-  assert.deepEqual([...(await (await model.run({ turns: tensor(3n) })).y.data())], [-1]);
+  assert.deepEqual([...(await (await model.run({ trips: tensor(3n) })).y.data())], [-1]);
 });

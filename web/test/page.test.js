@@ -167,12 +167,12 @@ describe("the benchmark page", { skip: noChromium }, () => {
       await page.getByLabel("tokens").fill("7");
       await page.getByLabel("Compare with onnxruntime-web").check();
       await press(page, "Run model");
-      const [peer, own] = await exported(page);
-      assert.deepEqual([peer.runtime, own.runtime], ["onnxruntime-web", undefined]);
-      assert.deepEqual([peer.input_shapes, own.input_shapes], [{ x: [1, 7, 8] }, { x: [1, 7, 8] }]);
+      const [peer, ours] = await exported(page);
+      assert.deepEqual([peer.runtime, ours.runtime], ["onnxruntime-web", undefined]);
+      assert.deepEqual([peer.input_shapes, ours.input_shapes], [{ x: [1, 7, 8] }, { x: [1, 7, 8] }]);
       assert.equal(peer.threads, Number(await page.getByLabel("wasm threads").inputValue()));
-      assert.equal(own.threads, peer.threads);
-      assert.deepEqual([own.check.passed, own.check.against], [true, "onnxruntime-web on wasm"]);
+      assert.equal(ours.threads, peer.threads);
+      assert.deepEqual([ours.check.passed, ours.check.against], [true, "onnxruntime-web on wasm"]);
     }));
 
   test("outputs that differ from onnxruntime-web's are a wrong result", () => {
@@ -276,13 +276,13 @@ describe("the benchmark page", { skip: noChromium }, () => {
       await keepOnly(page, ["matmul"]);
       await press(page, "Run workloads");
       assert.equal(await page.locator(".chart").count(), 1);
-      const [native, own] = await exported(page);
+      const [native, inBrowser] = await exported(page);
       assert.deepEqual(
-        Object.keys(native).filter((key) => !(key in own)),
+        Object.keys(native).filter((key) => !(key in inBrowser)),
         [],
       );
       const baseline = join(SCRATCH, "baseline.json");
-      writeFileSync(baseline, JSON.stringify([native, own]));
+      writeFileSync(baseline, JSON.stringify([native, inBrowser]));
       const { status, stdout, stderr } = await run(WEFT, [...bench, "--baseline", baseline, "--threshold", "1e9"]);
       assert.equal(status, 0, stderr);
       assert.ok(Math.abs(JSON.parse(stdout).baseline.median_ms / native.median_ms - 1) < 1e-9);

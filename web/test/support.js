@@ -59,7 +59,7 @@ export async function serve({ folders = {}, routes = {}, headers = {} } = {}) {
     queries.push(search);
     for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
     if (Object.hasOwn(routes, pathname)) return routes[pathname](request, response);
-    const [prefix, folder] = mounts.find(([own]) => pathname.startsWith(`${own}/`)) ?? [];
+    const [prefix, folder] = mounts.find(([mount]) => pathname.startsWith(`${mount}/`)) ?? [];
     if (folder) {
       request.url = request.url.slice(prefix.length);
       return sirv(folder, { dev: true })(request, response);

@@ -22,14 +22,14 @@ function* offered(types, module, prefix = "") {
   for (const exported of types.getExportsOfModule(module)) {
     const symbol = exported.flags & ts.SymbolFlags.Alias ? types.getAliasedSymbol(exported) : exported;
     const [name, [first]] = [prefix + exported.name, symbol.declarations];
-    const lacksComment = (own) => !own.getDocumentationComment(types).length;
+    const lacksComment = (symbol) => !symbol.getDocumentationComment(types).length;
     if (ts.isSourceFile(first)) {
       yield* offered(types, symbol, `${name}.`);
     } else if (ts.isClassDeclaration(first) || ts.isInterfaceDeclaration(first)) {
       yield [`${name}: ${printed(first).split(" {")[0]}`, lacksComment(symbol)];
       for (const member of types.getPropertiesOfType(types.getDeclaredTypeOfSymbol(symbol))) {
-        const own = member.declarations.filter((node) => node.getSourceFile().fileName.startsWith(`${WEB}dist`));
-        for (const node of own.filter((node) => !ts.isPrivateIdentifier(node.name))) {
+        const declared = member.declarations.filter((node) => node.getSourceFile().fileName.startsWith(`${WEB}dist`));
+        for (const node of declared.filter((node) => !ts.isPrivateIdentifier(node.name))) {
           const explainsItself = name === "Elements" || ts.isComputedPropertyName(node.name);
           yield [`${name}: ${printed(node)}`, lacksComment(member) && !explainsItself];
         }

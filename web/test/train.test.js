@@ -26,10 +26,10 @@ await ready();
 const points = Array.from({ length: 120 }, (_, at) => [Math.sin(at * at), Math.cos(3 * at)]);
 const labels = points.map(([a, b]) => Number(a * b > 0));
 const [x, y] = [tensor(points), tensor(labels, undefined, "i32")];
-const values = async (own) => [...(await own.data())];
+const values = async (result) => [...(await result.data())];
 
 function perceptron(options) {
-  const hidden = [layers.dense(16), layers.batchNorm(), (own) => own.relu(), layers.dropout(0.05)];
+  const hidden = [layers.dense(16), layers.batchNorm(), (input) => input.relu(), layers.dropout(0.05)];
   return createTrainer(layers.sequential(...hidden, layers.dense(2)), [x], {
     optimizer: { rate: { rate: 0.05, decay: "cosine", steps: 80 } },
     ...options,
@@ -38,12 +38,12 @@ function perceptron(options) {
 
 test("gradients nest and stop, and leave no tensor behind", async () => {
   const [at, before] = [tensor([1, 2]), memory().tensors];
-  const slope = (own) => grad((inner) => inner.pow(3).sum(), [own])[0];
+  const slope = (point) => grad((inner) => inner.pow(3).sum(), [point])[0];
   const { value, gradients } = valueAndGrad((a, b) => slope(a).mul(b.stopGradient()).sum(), [at, at]);
   await evalAll([value, ...gradients]);
   assert.deepEqual(await Promise.all([value, ...gradients].map(values)), [[27], [6, 24], [0, 0]]);
   assert.equal(memory().tensors, before + 3);
-  assert.throws(() => grad((own) => own, [at]), { message: /a gradient is of one number/ });
+  assert.throws(() => grad((input) => input, [at]), { message: /a gradient is of one number/ });
   assert.throws(() => grad(() => 3, [at]), { message: /the result of the function is 3/ });
 });
 
@@ -70,9 +70,9 @@ test("a loaded model is fine-tuned, alone or under a new layer", async () => {
   const first = await createTrainer(
     layers.sequential(
       layers.dense(16),
-      (own) => own.tanh(),
+      (input) => input.tanh(),
       layers.dense(2),
-      (own) => own.softmax(),
+      (input) => input.softmax(),
     ),
     [x],
   );
@@ -84,8 +84,8 @@ test("a loaded model is fine-tuned, alone or under a new layer", async () => {
   assert.ok((await values(output.sum(1))).every((total) => Math.abs(total - 1) < 1e-5));
   assert.deepEqual(await values(tuned.weights()["2.bias"]), [0, 0]);
 
-  const own = (input, here) => here.apply("base", layer, input).mul(here.weight("gain", [2], { constant: 1 }));
-  const stacked = await createTrainer(own, [x], { only: ["gain"], loss: (found) => found.pow(2).mean() });
+  const scaled = (input, here) => here.apply("base", layer, input).mul(here.weight("gain", [2], { constant: 1 }));
+  const stacked = await createTrainer(scaled, [x], { only: ["gain"], loss: (found) => found.pow(2).mean() });
   await stacked.step([x], y);
   assert.deepEqual(
     (await values(stacked.weights().gain)).map((gain) => gain.toFixed(4)),
@@ -109,7 +109,8 @@ test("a second fit trains more, and one that was aborted trains what is left", a
 });
 
 test("two layers on one scope have two sets of weights, and further inputs reach a layer", async () => {
-  const names = async (a, b) => Object.keys((await createTrainer((own, here) => b(a(own, here), here), [x])).weights());
+  const names = async (a, b) =>
+    Object.keys((await createTrainer((input, here) => b(a(input, here), here), [x])).weights());
   const dense = () => layers.dense(2, { bias: false });
   const one = dense();
   assert.deepEqual(await names(one, dense()), ["weight", "weight#2"]);
@@ -117,7 +118,7 @@ test("two layers on one scope have two sets of weights, and further inputs reach
   assert.deepEqual(await names(layers.sequential(dense()), layers.sequential(dense())), ["0.weight", "0.weight#2"]);
 
   const second = (_, here) => here.input(1).add(here.weight("zero", [], { constant: 0 }));
-  const trainer = await createTrainer((own, here) => here.apply("inner", second, own, own.neg()), [x]);
+  const trainer = await createTrainer((input, here) => here.apply("inner", second, input, input.neg()), [x]);
   assert.deepEqual(await values(trainer.predict([tensor([[1, 2]])])), [-1, -2]);
 });
 
@@ -142,7 +143,7 @@ test("bad input rejects with the cause, and the trainer goes on", async () => {
   await assert.rejects(perceptron({ optimizer: { name: "lion" } }), { message: /the optimizer is "lion"/ });
   await assert.rejects(
     createTrainer(
-      layers.sequential((own) => own.nothing()),
+      layers.sequential((input) => input.nothing()),
       [x],
     ),
     { message: /layer "0": a layer threw TypeError/ },

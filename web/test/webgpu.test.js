@@ -90,7 +90,7 @@ gpuTest("outputs stay on the GPU, feed the next run, and are freed on disposal",
       const model = await weft.load("/fixtures/layer/model.onnx", { device });
       let state = await weft.scope(() => weft.tensor(x.data, x.shape).to(device));
       reads = 0;
-      for (let turn = 0; turn < 3; turn++) {
+      for (let iteration = 0; iteration < 3; iteration++) {
         const { y, mean } = await model.run({ x: state });
         [state, mean].forEach((used) => used.dispose());
         state = y;

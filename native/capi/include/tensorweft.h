@@ -27,7 +27,7 @@ typedef struct WeftModel WeftModel;
 // An input or an output as a model declares it. It belongs to the model, and is not freed.
 typedef struct WeftPort WeftPort;
 
-// What can end a run early. Both are checked at each turn of a loop, and on the CPU before each kernel.
+// What can end a run early. Both are checked at each iteration of a loop, and on the CPU before each kernel.
 typedef struct WeftRunOptions WeftRunOptions;
 
 // An array that never changes. A model's output stays on its device until it is read, and can be another run's input.
@@ -108,10 +108,10 @@ WeftStatus weft_device_options_new(struct WeftDeviceOptions **options);
 // The threads that work on the CPU. By default they are all that the machine and its scheduler allow.
 WeftStatus weft_device_options_threads(struct WeftDeviceOptions *options, size_t threads);
 
-// Whether f32 products may round their operands to TF32, on CUDA from compute capability 8.0.
+// Whether f32 matmuls and convs may round their operands to TF32, on CUDA from compute capability 8.0.
 WeftStatus weft_device_options_tf32(struct WeftDeviceOptions *options, bool tf32);
 
-// Whether f32 products may round their operands to bf16, on a CPU that is faster so.
+// Whether f32 matmuls and convs may round their operands to bf16, on a CPU that is faster so.
 WeftStatus weft_device_options_bf16(struct WeftDeviceOptions *options, bool bf16);
 
 // This process's number among those that share the node's GPUs. A name without a number then means the GPU at that

@@ -38,21 +38,21 @@ unsafe fn change(options: *mut WeftDeviceOptions, setter: impl FnOnce(DeviceOpti
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_device_options_threads(options: *mut WeftDeviceOptions, threads: usize) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.threads(threads)) }
+    unsafe { change(options, |options| options.threads(threads)) }
 }
 
-/// Whether f32 products may round their operands to TF32, on CUDA from compute capability 8.0.
+/// Whether f32 matmuls and convs may round their operands to TF32, on CUDA from compute capability 8.0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_device_options_tf32(options: *mut WeftDeviceOptions, tf32: bool) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.tf32(tf32)) }
+    unsafe { change(options, |options| options.tf32(tf32)) }
 }
 
-/// Whether f32 products may round their operands to bf16, on a CPU that is faster so.
+/// Whether f32 matmuls and convs may round their operands to bf16, on a CPU that is faster so.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_device_options_bf16(options: *mut WeftDeviceOptions, bf16: bool) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.bf16(bf16)) }
+    unsafe { change(options, |options| options.bf16(bf16)) }
 }
 
 /// This process's number among those that share the node's GPUs. A name without a number then means the GPU at that
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn weft_device_options_local_rank(
     local_rank: usize,
 ) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.local_rank(local_rank)) }
+    unsafe { change(options, |options| options.local_rank(local_rank)) }
 }
 
 /// Requires CUDA, with at least this compute capability.
@@ -74,14 +74,14 @@ pub unsafe extern "C" fn weft_device_options_min_compute_capability(
     minor: u32,
 ) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.min_compute_capability(major, minor)) }
+    unsafe { change(options, |options| options.min_compute_capability(major, minor)) }
 }
 
 /// Requires a GPU with at least this much memory in all.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_device_options_min_memory(options: *mut WeftDeviceOptions, bytes: u64) -> WeftStatus {
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| own.min_memory(bytes)) }
+    unsafe { change(options, |options| options.min_memory(bytes)) }
 }
 
 /// Frees options. Devices that were opened with them stay as they are.

@@ -37,11 +37,11 @@ const ALL: [(WeftDType, DType); 13] = [
 ];
 
 pub(crate) fn from_number(number: WeftDType) -> Result<DType> {
-    let unknown = || Error::invalid(format!("{number} is no dtype")).with_help("give one such as WEFT_F32");
-    ALL.iter().find(|(own, _)| *own == number).map(|&(_, dtype)| dtype).ok_or_else(unknown)
+    let unknown = || Error::invalid(format!("{number} is not a dtype")).with_help("give one such as WEFT_F32");
+    ALL.iter().find(|(known, _)| *known == number).map(|&(_, dtype)| dtype).ok_or_else(unknown)
 }
 
 pub(crate) fn to_number(dtype: DType) -> Result<WeftDType> {
     let unknown = || Error::unsupported(format!("the C library has no {dtype}")).with_help("cast it within the model");
-    ALL.iter().find(|(_, own)| *own == dtype).map(|&(number, _)| number).ok_or_else(unknown)
+    ALL.iter().find(|(_, known)| *known == dtype).map(|&(number, _)| number).ok_or_else(unknown)
 }

@@ -165,8 +165,8 @@ pub unsafe extern "C" fn weft_port_shape(
         // SAFETY: the caller vouches for the pointers.
         let (shape, rank, port) =
             unsafe { (result("shape", shape, null())?, result("rank", rank, 0)?, given("port", port)?) };
-        if let Some(own) = &port.shape {
-            (*shape, *rank) = (own.as_ptr(), own.len());
+        if let Some(dims) = &port.shape {
+            (*shape, *rank) = (dims.as_ptr(), dims.len());
         }
         Ok(())
     })

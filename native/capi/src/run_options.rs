@@ -9,7 +9,7 @@ use tensorweft::{Error, Result, RunOptions};
 use crate::arguments::{changeable, free, handle, result};
 use crate::status::{WeftStatus, guarded};
 
-/// What can end a run early. Both are checked at each turn of a loop, and on the CPU before each kernel.
+/// What can end a run early. Both are checked at each iteration of a loop, and on the CPU before each kernel.
 pub struct WeftRunOptions(pub(crate) RunOptions);
 
 /// Makes options under which a run goes on to its end.
@@ -35,7 +35,7 @@ unsafe fn change(options: *mut WeftRunOptions, setter: impl FnOnce(RunOptions) -
 pub unsafe extern "C" fn weft_run_options_timeout(options: *mut WeftRunOptions, seconds: f64) -> WeftStatus {
     let refusal = |_| Error::invalid(format!("`seconds` is {seconds}")).with_help("give a finite time of 0 or more");
     // SAFETY: the caller vouches for the handle.
-    unsafe { change(options, |own| Ok(own.timeout(Duration::try_from_secs_f64(seconds).map_err(refusal)?))) }
+    unsafe { change(options, |options| Ok(options.timeout(Duration::try_from_secs_f64(seconds).map_err(refusal)?))) }
 }
 
 /// A run ends with `WEFT_INTERRUPTED` once `cancelled(context)` gives true. It is called often, on the thread of the
@@ -48,10 +48,10 @@ pub unsafe extern "C" fn weft_run_options_cancel_if(
 ) -> WeftStatus {
     // As a number, since a pointer may not pass between threads.
     let context = context.expose_provenance();
-    let setter = |own: RunOptions| {
+    let setter = |options: RunOptions| {
         let cancelled = cancelled.ok_or_else(|| Error::invalid("`cancelled` is null").with_help("give a function"))?;
         // SAFETY: the caller vouches for the function and its context, on any thread that runs with these options.
-        Ok(own.cancel_if(move || unsafe { cancelled(std::ptr::with_exposed_provenance_mut(context)) }))
+        Ok(options.cancel_if(move || unsafe { cancelled(std::ptr::with_exposed_provenance_mut(context)) }))
     };
     // SAFETY: the caller vouches for the handle.
     unsafe { change(options, setter) }

@@ -59,8 +59,8 @@ pub unsafe extern "C" fn weft_tensor_new(
 pub unsafe extern "C" fn weft_tensor_dtype(tensor: *const WeftTensor, dtype: *mut WeftDType) -> WeftStatus {
     guarded(|| {
         // SAFETY: the caller vouches for the pointers.
-        let (place, own) = unsafe { (result("dtype", dtype, 0)?, given("tensor", tensor)?) };
-        to_number(own.tensor.dtype()?).map(|number| *place = number)
+        let (place, handle) = unsafe { (result("dtype", dtype, 0)?, given("tensor", tensor)?) };
+        to_number(handle.tensor.dtype()?).map(|number| *place = number)
     })
 }
 
@@ -73,9 +73,9 @@ pub unsafe extern "C" fn weft_tensor_shape(
 ) -> WeftStatus {
     guarded(|| {
         // SAFETY: the caller vouches for the pointers.
-        let (shape, rank, own) =
+        let (shape, rank, handle) =
             unsafe { (result("shape", shape, null())?, result("rank", rank, 0)?, given("tensor", tensor)?) };
-        (*shape, *rank) = (own.shape.as_ptr(), own.shape.len());
+        (*shape, *rank) = (handle.shape.as_ptr(), handle.shape.len());
         Ok(())
     })
 }
@@ -89,8 +89,8 @@ fn bytes_of(tensor: &Tensor) -> Result<usize> {
 pub unsafe extern "C" fn weft_tensor_bytes(tensor: *const WeftTensor, bytes: *mut usize) -> WeftStatus {
     guarded(|| {
         // SAFETY: the caller vouches for the pointers.
-        let (place, own) = unsafe { (result("bytes", bytes, 0)?, given("tensor", tensor)?) };
-        bytes_of(&own.tensor).map(|bytes| *place = bytes)
+        let (place, handle) = unsafe { (result("bytes", bytes, 0)?, given("tensor", tensor)?) };
+        bytes_of(&handle.tensor).map(|bytes| *place = bytes)
     })
 }
 
@@ -106,16 +106,20 @@ pub unsafe extern "C" fn weft_tensor_read(
     guarded(|| {
         // SAFETY: the caller vouches for the handle.
         let (tensor, wanted) = (&unsafe { given("tensor", tensor) }?.tensor, from_number(dtype)?);
-        let (own, needed) = (tensor.dtype()?, bytes_of(tensor)?);
-        if own != wanted {
-            return Err(Error::invalid(format!("a tensor of {own} cannot be read as {wanted}"))
+        let actual = tensor.dtype()?;
+        let needed = bytes_of(tensor)?;
+        if actual != wanted {
+            return Err(Error::invalid(format!("a tensor of {actual} cannot be read as {wanted}"))
                 .with_help("ask weft_tensor_dtype for its dtype"));
         }
         let room = if buffer.is_null() { 0 } else { bytes };
         if room < needed {
             let has = if buffer.is_null() { "is null".into() } else { format!("has {bytes}") };
-            return Err(Error::invalid(format!("{own}{:?} takes {needed} bytes, and `buffer` {has}", tensor.shape()?))
-                .with_help("ask weft_tensor_bytes for the room that it needs"));
+            return Err(Error::invalid(format!(
+                "{actual}{:?} takes {needed} bytes, and `buffer` {has}",
+                tensor.shape()?
+            ))
+            .with_help("ask weft_tensor_bytes for the room that it needs"));
         }
         let array = pollster::block_on(to_array(tensor))?;
         // SAFETY: the caller vouches for the buffer, which has this much room.

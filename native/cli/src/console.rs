@@ -59,7 +59,7 @@ pub fn note(text: impl Display) {
 }
 
 /// A note of what may differ from rank to rank.
-pub fn own_note(text: impl Display) {
+pub fn rank_note(text: impl Display) {
     let rank = RANK.get().map_or(String::new(), |rank| format!("rank {rank}: "));
     write_stderr(format!("note: {rank}{}", plain(&text.to_string())));
 }

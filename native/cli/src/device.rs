@@ -75,7 +75,7 @@ impl DeviceArgs {
         let name = self.name();
         let device = Device::open_with(name, &options.tf32(self.tf32).bf16(self.bf16))?;
         if matches!(name, "auto" | "gpu") {
-            console::own_note(format_args!("using {device}: {}", device.reason()));
+            console::rank_note(format_args!("using {device}: {}", device.reason()));
         }
         if self.tf32 && !self.uses_tf32(&device) {
             console::note(format_args!("{device} has no TF32, so f32 stays f32"));
@@ -103,7 +103,7 @@ impl DeviceArgs {
         self.bf16 && device.info().id == "cpu" && device.info().features.iter().any(|feature| feature == "bf16")
     }
 
-    /// A type with the precision that f32 operands of products keep. TF32 has that of an f16.
+    /// A type with the precision that f32 operands of matmuls keep. TF32 has that of an f16.
     pub fn operands(&self, device: &Device) -> DType {
         match (self.uses_bf16(device), self.uses_tf32(device)) {
             (true, _) => DType::BF16,

@@ -82,20 +82,20 @@ impl Storage for Lent {
 
 /// The elements of `array`, whatever their order in memory. With `lend`, the tensor may read them where they are.
 pub fn to_tensor(array: &Bound<'_, PyUntypedArray>, lend: bool) -> PyResult<Result<Tensor>> {
-    let own = array.dtype();
+    let numpy_dtype = array.dtype();
     let converted = |name: &str| {
         let copy = array.call_method1("astype", (name, "C"))?;
         to_tensor(copy.cast()?, true)
     };
     let Some(&(dtype, _, name)) =
-        SHARED.iter().find(|(dtype, kind, _)| (*kind, dtype.size()) == (own.kind(), own.itemsize()))
+        SHARED.iter().find(|(dtype, kind, _)| (*kind, dtype.size()) == (numpy_dtype.kind(), numpy_dtype.itemsize()))
     else {
-        return Ok(match dtype_named(own.getattr("name")?.extract::<String>()?.as_str()) {
+        return Ok(match dtype_named(numpy_dtype.getattr("name")?.extract::<String>()?.as_str()) {
             Ok(dtype) => converted("float32")?.map(|wide| wide.cast(dtype)),
             Err(error) => Err(error),
         });
     };
-    if !array.is_c_contiguous() || own.is_native_byteorder() == Some(false) {
+    if !array.is_c_contiguous() || numpy_dtype.is_native_byteorder() == Some(false) {
         return converted(name);
     }
     let lent = Lent::of(array);

@@ -63,11 +63,16 @@ pub struct Request {
 impl Device {
     #[new]
     fn open(py: Python<'_>, request: Request) -> PyResult<Self> {
-        let options = DeviceOptions::default().tf32(request.tf32).bf16(request.bf16).local_rank(request.local_rank);
-        let options = request.threads.into_iter().fold(options, DeviceOptions::threads);
-        let options = request.min_memory.into_iter().fold(options, DeviceOptions::min_memory);
-        let options =
-            request.min_compute_capability.iter().fold(options, |own, &(x, y)| own.min_compute_capability(x, y));
+        let mut options = DeviceOptions::default().tf32(request.tf32).bf16(request.bf16).local_rank(request.local_rank);
+        if let Some(threads) = request.threads {
+            options = options.threads(threads);
+        }
+        if let Some(bytes) = request.min_memory {
+            options = options.min_memory(bytes);
+        }
+        if let Some((major, minor)) = request.min_compute_capability {
+            options = options.min_compute_capability(major, minor);
+        }
         let open = if request.proven { tensorweft::doctor::require } else { tensorweft::Device::open_with };
         here(py, async || open(&request.name, &options)).map(Self)
     }

@@ -40,7 +40,7 @@ fn record(op: &str, operands: &[&tensorweft::Tensor], numbers: &[isize], epsilon
         let negative = |_| Error::invalid(format!("{op} was given {numbers:?}")).with_help("give no negative number");
         numbers.iter().map(|&number| usize::try_from(number).map_err(negative)).collect::<Result<Vec<_>>>()
     };
-    let pool = || sizes().map(|own| PoolOptions::new(own[0]).stride(own[1]).padding(own[2]));
+    let pool = || sizes().map(|window| PoolOptions::new(window[0]).stride(window[1]).padding(window[2]));
     Ok(match (op, operands, numbers) {
         ("neg", &[x], []) => -x,
         ("abs", &[x], []) => x.abs(),
@@ -87,8 +87,11 @@ fn record(op: &str, operands: &[&tensorweft::Tensor], numbers: &[isize], epsilon
         ("max_pool", &[x], [_, _, _]) => x.max_pool(pool()?),
         ("avg_pool", &[x], [_, _, _]) => x.avg_pool(pool()?),
         ("conv", &[x, filters], [_, _, _, _]) => {
-            let own = sizes()?;
-            x.conv(filters, ConvOptions::default().stride(own[0]).padding(own[1]).dilation(own[2]).groups(own[3]))
+            let window = sizes()?;
+            x.conv(
+                filters,
+                ConvOptions::default().stride(window[0]).padding(window[1]).dilation(window[2]).groups(window[3]),
+            )
         }
         _ => return Err(Error::invalid(format!("{op} cannot take {} tensor(s) and {numbers:?}", operands.len()))),
     })

@@ -31,11 +31,11 @@ impl Ranks {
 struct Calls(Py<PyAny>);
 
 impl Calls {
-    /// Calls `method` with a copy of `own` and with `number`, and fills `result` from the array that it gives.
-    fn call<T: numpy::Element + Copy>(&self, method: &str, own: &[T], number: usize, result: &mut [T]) -> Result<()> {
+    /// Calls `method` with a copy of `local` and with `number`, and fills `result` from the array that it gives.
+    fn call<T: numpy::Element + Copy>(&self, method: &str, local: &[T], number: usize, result: &mut [T]) -> Result<()> {
         let outcome = Python::try_attach(|py| {
             let mut call = || -> PyResult<()> {
-                let given = self.0.bind(py).call_method1(method, (PyArray1::from_slice(py, own), number))?;
+                let given = self.0.bind(py).call_method1(method, (PyArray1::from_slice(py, local), number))?;
                 result.copy_from_slice(given.cast::<PyArray1<T>>()?.readonly().as_slice()?);
                 Ok(())
             };
@@ -49,16 +49,16 @@ impl Calls {
 }
 
 impl Transport for Calls {
-    fn gather(&self, own: &[u8], all: &mut [u8]) -> Result<()> {
-        self.call("gather", own, all.len(), all)
+    fn gather(&self, local: &[u8], all: &mut [u8]) -> Result<()> {
+        self.call("gather", local, all.len(), all)
     }
 
     fn broadcast(&self, bytes: &mut [u8], root: usize) -> Result<()> {
-        let own = bytes.to_vec();
-        self.call("broadcast", &own, root, bytes)
+        let local = bytes.to_vec();
+        self.call("broadcast", &local, root, bytes)
     }
 
-    fn sum(&self, own: &[f32], sums: &mut [f32]) -> Result<()> {
-        self.call("sum", own, sums.len(), sums)
+    fn sum(&self, local: &[f32], sums: &mut [f32]) -> Result<()> {
+        self.call("sum", local, sums.len(), sums)
     }
 }

@@ -55,18 +55,24 @@ pub struct Optimizer {
 }
 
 impl From<Optimizer> for train::Optimizer {
-    fn from(own: Optimizer) -> Self {
-        let rule = match &own.name[..] {
-            "sgd" => Self::sgd(own.rate),
-            "adamw" => Self::adamw(own.rate),
-            _ => Self::adam(own.rate),
+    fn from(given: Optimizer) -> Self {
+        let rule = match &given.name[..] {
+            "sgd" => Self::sgd(given.rate),
+            "adamw" => Self::adamw(given.rate),
+            _ => Self::adam(given.rate),
         };
-        let tuned = rule
-            .momentum(own.momentum)
-            .betas(own.betas.0, own.betas.1)
-            .epsilon(own.epsilon)
-            .weight_decay(own.weight_decay);
-        own.clip_value.into_iter().fold(own.clip_norm.into_iter().fold(tuned, Self::clip_norm), Self::clip_value)
+        let mut tuned = rule
+            .momentum(given.momentum)
+            .betas(given.betas.0, given.betas.1)
+            .epsilon(given.epsilon)
+            .weight_decay(given.weight_decay);
+        if let Some(norm) = given.clip_norm {
+            tuned = tuned.clip_norm(norm);
+        }
+        if let Some(value) = given.clip_value {
+            tuned = tuned.clip_value(value);
+        }
+        tuned
     }
 }
 

@@ -78,9 +78,9 @@ struct Fit {
     signals: Py<PyList>,
 }
 
-type Figures = (f64, Option<f64>);
+type MetricsTuple = (f64, Option<f64>);
 
-fn figures(metrics: Metrics) -> Figures {
+fn as_tuple(metrics: Metrics) -> MetricsTuple {
     (metrics.loss, metrics.accuracy)
 }
 
@@ -127,23 +127,39 @@ impl Trainer {
         self.0.set_rate(rate).or_raise()
     }
 
-    fn step(&mut self, py: Python<'_>, inputs: Vec<Tensor>, target: &Tensor) -> PyResult<Figures> {
-        py.detach(|| self.0.step(&borrowed(&inputs), &target.0)).map(figures).or_raise()
+    fn step(&mut self, py: Python<'_>, inputs: Vec<Tensor>, target: &Tensor) -> PyResult<MetricsTuple> {
+        py.detach(|| self.0.step(&borrowed(&inputs), &target.0)).map(as_tuple).or_raise()
     }
 
-    fn fit(&mut self, py: Python<'_>, data: &Dataset, own: Fit) -> PyResult<Vec<(u64, Figures, Option<Figures>)>> {
-        let options = FitOptions::default().epochs(own.epochs).batch(own.batch).checkpoint_every(own.checkpoint_every);
-        let options = own.validation.iter().fold(options, |options, data| options.validation(&data.0));
-        let options = own.checkpoint.into_iter().fold(options, FitOptions::checkpoint);
-        let options = own.tensorboard.into_iter().fold(options, FitOptions::tensorboard);
-        let options = if own.quiet { options.quiet() } else { options };
+    fn fit(
+        &mut self,
+        py: Python<'_>,
+        data: &Dataset,
+        request: Fit,
+    ) -> PyResult<Vec<(u64, MetricsTuple, Option<MetricsTuple>)>> {
+        let mut options = FitOptions::default()
+            .epochs(request.epochs)
+            .batch(request.batch)
+            .checkpoint_every(request.checkpoint_every);
+        if let Some(data) = &request.validation {
+            options = options.validation(&data.0);
+        }
+        if let Some(path) = request.checkpoint {
+            options = options.checkpoint(path);
+        }
+        if let Some(folder) = request.tensorboard {
+            options = options.tensorboard(folder);
+        }
+        if request.quiet {
+            options = options.quiet();
+        }
         let fit = || {
             // What a handler of the user's raises waits here until the checkpoint is saved.
             let raised = OnceCell::new();
             let stop = || {
                 raised.get().is_some()
                     || check_signals().map_err(|error| raised.set(error)).is_err()
-                    || Python::attach(|py| !own.signals.bind(py).is_empty())
+                    || Python::attach(|py| !request.signals.bind(py).is_empty())
             };
             self.0.fit_until(&data.0, &options, &stop).map_err(|error| match error.kind() {
                 ErrorKind::Interrupted => raised.into_inner().unwrap_or(error),
@@ -151,11 +167,11 @@ impl Trainer {
             })
         };
         let epochs = py.detach(fit).or_raise()?.into_iter();
-        Ok(epochs.map(|epoch| (epoch.number, figures(epoch.training), epoch.validation.map(figures))).collect())
+        Ok(epochs.map(|epoch| (epoch.number, as_tuple(epoch.training), epoch.validation.map(as_tuple))).collect())
     }
 
-    fn evaluate(&self, py: Python<'_>, data: &Dataset, batch: usize) -> PyResult<Figures> {
-        here(py, || self.0.evaluate_async(&data.0, batch)).map(figures)
+    fn evaluate(&self, py: Python<'_>, data: &Dataset, batch: usize) -> PyResult<MetricsTuple> {
+        here(py, || self.0.evaluate_async(&data.0, batch)).map(as_tuple)
     }
 
     fn predict(&self, inputs: Vec<Tensor>) -> PyResult<Tensor> {

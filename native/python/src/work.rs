@@ -21,11 +21,11 @@ const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 /// What a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-type Job = Box<dyn FnOnce() + Send>;
+type HelperTask = Box<dyn FnOnce() + Send>;
 
 thread_local! {
     /// This thread's idle helper, with the process that has it: a forked child has no threads but its own.
-    static HELPER: RefCell<Option<(u32, mpsc::Sender<Job>)>> = const { RefCell::new(None) };
+    static HELPER: RefCell<Option<(u32, mpsc::Sender<HelperTask>)>> = const { RefCell::new(None) };
 }
 
 /// Runs the handlers of the signals that have arrived.
@@ -91,8 +91,8 @@ pub fn aside<T: Send + 'static, F: Future<Output = Result<T>>>(
     py.detach(wait).or_raise()
 }
 
-fn start_helper() -> PyResult<mpsc::Sender<Job>> {
-    let (sender, jobs) = mpsc::channel::<Job>();
+fn start_helper() -> PyResult<mpsc::Sender<HelperTask>> {
+    let (sender, jobs) = mpsc::channel::<HelperTask>();
     let thread = std::thread::Builder::new().name("weft-python".into()).stack_size(STACK_BYTES);
     thread.spawn(move || jobs.into_iter().for_each(|job| job()))?;
     Ok(sender)

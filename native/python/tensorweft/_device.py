@@ -71,7 +71,7 @@ class Device:
 
     "auto" is what WEFT_DEVICE names, or else the best hardware GPU, or else the CPU; an integrated GPU must be faster
     than the CPU. `threads` work on the CPU, and are by default all that the scheduler allows. `tf32` and `bf16` let
-    f32 products round their operands. With `local_rank`, a name that has no number means the node's GPU at that
+    f32 matmuls round their operands. With `local_rank`, a name that has no number means the node's GPU at that
     position. Without, it means the first, except to a `Trainer` on several ranks.
     """
 
@@ -116,8 +116,8 @@ def _device_for(request: Request) -> Device:
 def as_device(device: Device | str, local_rank: int = 0) -> Device:
     if not isinstance(device, Device):
         return Device(device, local_rank=local_rank)
-    is_settled = local_rank == 0 or device._request.local_rank is not None
-    return device if is_settled else _device_for(device._request._replace(local_rank=local_rank))
+    is_chosen = local_rank == 0 or device._request.local_rank is not None
+    return device if is_chosen else _device_for(device._request._replace(local_rank=local_rank))
 
 
 def suited_to(model: _native.Model, automatic: Device) -> Device:

@@ -51,7 +51,7 @@ class Model:
         """The outputs by name, as new arrays. Those of a dtype that NumPy lacks, such as bf16, are float32.
 
         An array must have the input's dtype, may have any strides, and must not be changed during the run. After
-        `timeout` seconds the run ends with a "timed-out" error, at a loop's next turn or the CPU's next kernel.
+        `timeout` seconds the run ends with a "timed-out" error, at a loop's next iteration or the CPU's next kernel.
         """
         if not isinstance(inputs, (dict, Mapping)):
             names = ", ".join(f"{port.name!r}: ..." for port in self.inputs)

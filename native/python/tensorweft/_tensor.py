@@ -37,7 +37,9 @@ def from_numbers(numbers: object, dtype: str | None, what: str) -> _native.Tenso
     with np.errstate(invalid="ignore", over="ignore"):
         converted = array.astype(name)
     if converted.dtype.kind != "f" and (converted != array).any():
-        raise invalid(f"{what} holds {array[converted != array][0]}, which is no {dtype}", f"give values of {dtype}")
+        raise invalid(
+            f"{what} holds {array[converted != array][0]}, which is not a value of {dtype}", f"give values of {dtype}"
+        )
     return _native.Tensor(converted)
 
 

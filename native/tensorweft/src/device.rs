@@ -90,7 +90,8 @@ impl Device {
     /// # Errors
     /// As for [`Device::open`], or if the device does not meet the requirements.
     pub fn open_with(name: &str, options: &DeviceOptions) -> Result<Self> {
-        let open = |name: &str| Request::parse(name).and_then(|own| Self::choose(&Host::new(options)?, own, options));
+        let open =
+            |name: &str| Request::parse(name).and_then(|request| Self::choose(&Host::new(options)?, request, options));
         match std::env::var("WEFT_DEVICE") {
             Ok(set) if name == "auto" && !set.is_empty() => open(&set).map_err(|error| error.at("WEFT_DEVICE")),
             _ => open(name),

@@ -111,7 +111,7 @@ impl Model {
     /// Compiles a language model to generate tokens on `device`.
     ///
     /// # Errors
-    /// As for [`Model::compile`], or if the model is no decoder that takes `input_ids` and gives `logits`.
+    /// As for [`Model::compile`], or if the model is not a decoder that takes `input_ids` and gives `logits`.
     pub fn token_generator(&self, device: &Device) -> Result<TokenGenerator> {
         pollster::block_on(tensorweft_runtime::generate::new(self.0.clone(), device.handle()))
     }

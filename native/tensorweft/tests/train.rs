@@ -196,7 +196,7 @@ fn a_checkpoint_that_does_not_fit_lists_the_differences() {
     fs::write(&path, &whole[..whole.len() - 1]).unwrap();
     assert_eq!(other.restore(&path).unwrap_err().kind(), ErrorKind::InvalidFile);
     save_tensors(&path, network.weights()).unwrap();
-    assert_refused(other.restore(&path), "is no checkpoint");
+    assert_refused(other.restore(&path), "is not a checkpoint");
 }
 
 fn names(network: &Network) -> Vec<String> {
@@ -307,7 +307,7 @@ fn an_export_takes_any_batch_and_can_be_trained_on() {
         .unwrap();
     // These are still alike, and must not have become one.
     let names: Vec<String> = tuned.weights().into_iter().map(|(name, _)| name).collect();
-    assert!(["conv.bias", "norm.bias"].iter().all(|name| names.iter().any(|own| own == name)), "{names:?}");
+    assert!(["conv.bias", "norm.bias"].iter().all(|name| names.iter().any(|other| other == name)), "{names:?}");
     assert!(!names.iter().any(|name| name.contains("running")), "{names:?}");
     let (mut trainer, labels) =
         (Trainer::new(tuned, Loss::cross_entropy(), Optimizer::adam(0.1)).unwrap(), vector(&[2i64, 0, 1, 1, 0]));
@@ -347,7 +347,7 @@ fn data_comes_from_idx_files_and_folders_of_images() {
         (data.len(), data.classes().join(" "), floats(&x[0]), y.to_vec::<i64>().unwrap()),
         (2, "cat dog".into(), vec![1.0, 0.0, 0.2], vec![1])
     );
-    assert_refused(data.batch(&[0]), "broken.jpg: is no image");
+    assert_refused(data.batch(&[0]), "broken.jpg: is not an image");
 }
 
 /// `scripts/test full` downloads the weights.

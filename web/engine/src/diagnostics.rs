@@ -23,12 +23,12 @@ pub fn workloads() -> Array {
 
 /// A workload at one size.
 #[wasm_bindgen]
-pub struct Job(&'static Workload, Settings);
+pub struct SizedWorkload(&'static Workload, Settings);
 
 #[wasm_bindgen]
-impl Job {
+impl SizedWorkload {
     #[wasm_bindgen(constructor)]
-    pub fn new(name: &str, size: usize, batch: usize, dtype: &str) -> Throws<Job> {
+    pub fn new(name: &str, size: usize, batch: usize, dtype: &str) -> Throws<SizedWorkload> {
         let workload = Workload::named(name).ok_or_else(|| Error::invalid(format!("{name:?} is not a workload")))?;
         let settings = Settings { size: size.max(1), batch: batch.max(1), dtype: dtype_named(dtype)? };
         workload.validate(settings)?;

@@ -19,9 +19,17 @@ pub struct Sampling(GenerateOptions);
 impl Sampling {
     #[wasm_bindgen(constructor)]
     pub fn new(seed: u32, temperature: Option<f64>, top_k: Option<usize>, top_p: Option<f64>) -> Self {
-        let options =
-            temperature.into_iter().fold(GenerateOptions::default().seed(seed.into()), GenerateOptions::temperature);
-        Self(top_p.into_iter().fold(top_k.into_iter().fold(options, GenerateOptions::top_k), GenerateOptions::top_p))
+        let mut options = GenerateOptions::default().seed(seed.into());
+        if let Some(temperature) = temperature {
+            options = options.temperature(temperature);
+        }
+        if let Some(k) = top_k {
+            options = options.top_k(k);
+        }
+        if let Some(p) = top_p {
+            options = options.top_p(p);
+        }
+        Self(options)
     }
 }
 

@@ -22,7 +22,7 @@ thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
 /// Called once, before anything else.
 #[wasm_bindgen]
 pub fn start(host: Host) {
-    HOST.with(|own| _ = own.set(host));
+    HOST.with(|cell| _ = cell.set(host));
     tensorweft_compiler::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
 }
 

@@ -41,7 +41,7 @@ impl Files {
     /// The path of a file that must be added first, or else a `Parsed`.
     pub fn parse(&self) -> Throws<JsValue> {
         let wanted = RefCell::new(None);
-        let open = |path: &Path| match self.external.iter().find(|(own, _)| Path::new(own) == path) {
+        let open = |path: &Path| match self.external.iter().find(|(name, _)| Path::new(name) == path) {
             Some((_, bytes)) => Ok(bytes.clone()),
             None => {
                 wanted.replace(Some(path.display().to_string()));

@@ -87,7 +87,7 @@ struct Shared {
 #[wasm_bindgen]
 pub struct Data(Dataset);
 
-fn figures(all: &[Metrics]) -> Array {
+fn metrics_array(all: &[Metrics]) -> Array {
     all.iter().flat_map(|metrics| [JsValue::from(metrics.loss), metrics.accuracy.into()]).collect()
 }
 
@@ -144,15 +144,15 @@ impl Trainer {
         let batch = Tensors(batch.0.clone());
         self.task(async move |trainer| {
             let (all, last) = (batch.all(), batch.0.len() - 1);
-            Ok(figures(&[trainer.step_async(&all[..last], all[last]).await?]))
+            Ok(metrics_array(&[trainer.step_async(&all[..last], all[last]).await?]))
         })
     }
 
     /// Gives a `Data` that fits the network. The last of `all` is the targets.
     pub fn data(&self, all: &Tensors, batch: usize) -> Task {
-        let own = Tensors(all.0.clone());
+        let operands = Tensors(all.0.clone());
         self.task(async move |trainer| {
-            let (all, last) = (own.all(), own.0.len() - 1);
+            let (all, last) = (operands.all(), operands.0.len() - 1);
             let data = Dataset::new_async(&all[..last], all[last]).await?;
             trainer.check(&data, batch).map(|()| Data(data))
         })
@@ -179,12 +179,12 @@ impl Trainer {
     /// Gives the step's metrics, and the epoch's so far.
     pub fn advance(&self, data: &Data, rows: Vec<usize>) -> Task {
         let data = data.0.clone();
-        self.task(async move |trainer| Ok(figures(&trainer.advance(&data, data.batch(&rows)?).await?)))
+        self.task(async move |trainer| Ok(metrics_array(&trainer.advance(&data, data.batch(&rows)?).await?)))
     }
 
     pub fn evaluate(&self, data: &Data, batch: usize) -> Task {
         let data = data.0.clone();
-        self.task(async move |trainer| Ok(figures(&[trainer.evaluate_async(&data, batch).await?])))
+        self.task(async move |trainer| Ok(metrics_array(&[trainer.evaluate_async(&data, batch).await?])))
     }
 
     pub fn predict(&self, inputs: &Tensors) -> Throws<Tensor> {

@@ -20,9 +20,9 @@ function relativeError(found: HostTensor | undefined, expected: HostTensor): num
   const isFloat = expected.dtype.includes("f");
   let [difference, magnitude] = [0, 0];
   for (let at = 0; at < expected.data.length; at++) {
-    const [own, other] = [Number(found.data[at]), Number(expected.data[at])];
-    if (isFloat && Number.isFinite(own) && Number.isFinite(other)) {
-      difference = Math.max(difference, Math.abs(own - other));
+    const [actual, other] = [Number(found.data[at]), Number(expected.data[at])];
+    if (isFloat && Number.isFinite(actual) && Number.isFinite(other)) {
+      difference = Math.max(difference, Math.abs(actual - other));
       magnitude = Math.max(magnitude, Math.abs(other));
     } else if (!Object.is(found.data[at], expected.data[at])) return Infinity;
   }

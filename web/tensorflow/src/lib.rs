@@ -85,7 +85,7 @@ fn to_onnx(given: &[Bytes], wanted: &RefCell<Option<String>>) -> Result<Option<V
     let options = request["signature"].as_str().into_iter().fold(options, LoadOptions::signature);
     let open = |path: &Path| {
         let path = path.display().to_string();
-        let found = others.as_chunks().0.iter().find(|[own, _]| **own == *path.as_bytes());
+        let found = others.as_chunks().0.iter().find(|[other_path, _]| **other_path == *path.as_bytes());
         found.map(|[_, content]| content.clone()).ok_or_else(|| {
             wanted.borrow_mut().get_or_insert(path);
             Error::new(ErrorKind::Io, "it has not been fetched")
@@ -93,5 +93,5 @@ fn to_onnx(given: &[Bytes], wanted: &RefCell<Option<String>>) -> Result<Option<V
     };
     let name = request["name"].as_str().unwrap_or_default();
     let translation = tensorflow::translate(name, main, &open, &options)?;
-    translation.map(|own| own.to_onnx().map_err(|error| error.at(name))).transpose()
+    translation.map(|translated| translated.to_onnx().map_err(|error| error.at(name))).transpose()
 }

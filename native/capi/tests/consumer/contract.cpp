@@ -58,7 +58,7 @@ static WeftTensor *tensors() {
   REFUSED(weft_tensor_new(WEFT_F32, nullptr, 2, VALUES, 16, &tensor), "`shape` is null");
   REFUSED(weft_tensor_new(WEFT_F32, SHAPE, SIZE_MAX, VALUES, 16, &tensor), "real length");
   REFUSED(weft_tensor_new(WEFT_F32, negative, 2, VALUES, 16, &tensor), "[-1, 2]");
-  REFUSED(weft_tensor_new(99, SHAPE, 2, VALUES, 16, &tensor), "99 is no dtype");
+  REFUSED(weft_tensor_new(99, SHAPE, 2, VALUES, 16, &tensor), "99 is not a dtype");
   EXPECT(weft_tensor_new(WEFT_F32, huge, 2, VALUES, 16, &tensor) != WEFT_CRASHED && tensor == nullptr);
   WORKS(weft_tensor_new(WEFT_F32, empty, 2, nullptr, 0, &tensor));
   WORKS(weft_tensor_read(tensor, WEFT_F32, nullptr, 0));

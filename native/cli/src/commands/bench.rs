@@ -37,7 +37,7 @@ pub struct Subject {
     #[arg(help = format!("{}; or a workload: matmul, conv, attention, copy or nbody", crate::model::HELP))]
     model: PathBuf,
     #[command(flatten)]
-    part: crate::model::ModelArgs,
+    selection: crate::model::ModelArgs,
     /// Run steps of training: batch statistics, gradients, and SGD with momentum. For the built-in resnet50
     #[arg(long)]
     train: bool,
@@ -137,7 +137,7 @@ pub fn run_briefly(subject: Subject, device: &Device) -> Result<()> {
 pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
     let prepare = || Ok((Baseline::read(&args.baseline)?, open(args, ranks.map_or(0, Ranks::local_rank))?));
     let (baseline, (device, loaded)) = agreed(ranks, prepare())?;
-    let Measured { inputs, load_ms, times, counts, keys, lines: own_lines, right } =
+    let Measured { inputs, load_ms, times, counts, keys, lines: extra_lines, right } =
         measure(args, loaded, &device, ranks)?;
     let (first_run_ms, second_run_ms, times) = (times[0], times[1], &times[WARM_UP_RUNS..]);
     let (median_ms, mean_ms) = (median(times.to_vec()), times.iter().sum::<f64>() / times.len() as f64);
@@ -185,16 +185,16 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
             format!("last run:   {}", counts::text(counts)),
         ];
         let compared = comparison.iter().map(|comparison| format!("baseline:   {comparison}")).collect();
-        console::print(&[lines, compared, own_lines].concat())?;
+        console::print(&[lines, compared, extra_lines].concat())?;
     }
     Ok(right && compared?.is_none_or(|comparison| comparison.passed))
 }
 
-/// `own`, if no rank has an error.
-fn agreed<T>(ranks: Option<&Ranks>, own: Result<T>) -> Result<T> {
+/// `local`, if no rank has an error.
+fn agreed<T>(ranks: Option<&Ranks>, local: Result<T>) -> Result<T> {
     match ranks {
-        Some(ranks) => ranks.group().agree("loading", own),
-        None => own,
+        Some(ranks) => ranks.group().agree("loading", local),
+        None => local,
     }
 }
 

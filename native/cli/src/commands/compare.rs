@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
     #[command(flatten)]
-    part: model::ModelArgs,
+    selection: model::ModelArgs,
     /// The device whose values count as right
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     against: String,
@@ -47,7 +47,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 /// A model whose outputs are the values of its nodes.
 struct Exposed {
     model: Arc<OnnxModel>,
-    script: HostProgram,
+    program: HostProgram,
     outputs: Vec<Port>,
 }
 
@@ -65,7 +65,7 @@ impl ModelDefinition for Exposed {
     }
 
     fn host_program(&self) -> &HostProgram {
-        &self.script
+        &self.program
     }
 }
 
@@ -79,7 +79,7 @@ struct Divergence {
 /// Whether the devices agree.
 pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let devices = [args.device.open()?, args.device.open_reference(&args.against)?];
-    let model = args.part.open(&args.model)?;
+    let model = args.selection.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let run = |source: Arc<dyn ModelDefinition>| -> Result<[Outputs; 2]> {
         let on = |device: &Device| {
@@ -87,11 +87,11 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         };
         Ok([on(&devices[0])?, on(&devices[1])?])
     };
-    let (script, labels) = model.onnx.exposed()?;
+    let (program, labels) = model.onnx.exposed()?;
     // A run reads only the name of an output.
     let outputs = labels.into_iter().map(|label| Port::tensor(label, DType::F32, None)).collect();
     let mut comparer = Comparer { given: args.tolerance, share: 1e-3, compared: 0 };
-    let node = comparer.first(&run(Arc::new(Exposed { model: model.onnx.clone(), script, outputs }))?)?;
+    let node = comparer.first(&run(Arc::new(Exposed { model: model.onnx.clone(), program, outputs }))?)?;
     let compared = comparer.compared;
     // Keeping every value keeps nodes from being merged, so a fault in merging shows only here.
     let output = comparer.first(&run(model.onnx.clone())?)?;
@@ -99,10 +99,8 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let agree = node.is_none() && output.is_none();
     if json {
         let document = |found: &Option<Divergence>, key: &str| -> Value {
-            found
-                .as_ref()
-                .map(|own| json!({key: own.place, "max_error": own.error.map(json_number), "message": own.description}))
-                .into()
+            let Some(found) = found else { return Value::Null };
+            json!({key: found.place, "max_error": found.error.map(json_number), "message": found.description})
         };
         let report = json!({
             "model": args.model.to_string_lossy(),
@@ -149,14 +147,14 @@ impl Comparer {
     fn first(&mut self, [actual, expected]: &[Outputs; 2]) -> Result<Option<Divergence>> {
         let mut others = actual.iter();
         for (name, expected) in expected.iter() {
-            let Some((_, actual)) = others.next().filter(|(own, _)| *own == name) else {
+            let Some((_, actual)) = others.next().filter(|(key, _)| *key == name) else {
                 return Ok(Some(Divergence {
                     place: name.into(),
                     description: "the devices give different numbers of tensors".into(),
                     error: None,
                 }));
             };
-            let [actual, expected] = [actual, expected].map(|own| pollster::block_on(tensor::to_array(own)));
+            let [actual, expected] = [actual, expected].map(|output| pollster::block_on(tensor::to_array(output)));
             let (actual, expected) = (actual?, expected?);
             if let Some(description) = self.tolerance(&expected).difference(&actual, &expected) {
                 return Ok(Some(Divergence {

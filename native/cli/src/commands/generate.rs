@@ -61,10 +61,20 @@ struct Sampling {
 
 impl Sampling {
     fn options(&self) -> GenerateOptions {
-        let options = self.temperature.into_iter().fold(GenerateOptions::default(), GenerateOptions::temperature);
-        let options = self.top_k.into_iter().fold(options, GenerateOptions::top_k);
-        let options = self.top_p.into_iter().fold(options, GenerateOptions::top_p);
-        self.seed.into_iter().fold(options, GenerateOptions::seed)
+        let mut options = GenerateOptions::default();
+        if let Some(temperature) = self.temperature {
+            options = options.temperature(temperature);
+        }
+        if let Some(k) = self.top_k {
+            options = options.top_k(k);
+        }
+        if let Some(p) = self.top_p {
+            options = options.top_p(p);
+        }
+        if let Some(seed) = self.seed {
+            options = options.seed(seed);
+        }
+        options
     }
 }
 
@@ -157,7 +167,8 @@ fn prompt(args: &Args, model: &Model, settings: &Value, tokenizer: &mut Tokenize
         None => args.prompt.clone(),
     };
     let needs_special = template.is_none() && !laid_out;
-    let encoding = tokenizer.with(|own| own.with_padding(None).with_truncation(None)?.encode(text, needs_special))?;
+    let encoding =
+        tokenizer.with(|inner| inner.with_padding(None).with_truncation(None)?.encode(text, needs_special))?;
     Ok((encoding.get_ids().to_vec(), template.is_some()))
 }
 

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
     #[command(flatten)]
-    part: model::ModelArgs,
+    selection: model::ModelArgs,
     /// Show one step of training a classifier: forward, backward and update
     #[arg(long, conflicts_with = "generate")]
     train: bool,
@@ -152,7 +152,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
 
 /// The model, with its inputs unless it generates, and what the two ask of a device.
 fn load(args: &Args) -> Result<((Model, Option<Inputs>), Demand)> {
-    let model = args.part.open(&args.model)?;
+    let model = args.selection.open(&args.model)?;
     if args.generate {
         let demand = model.demand();
         return Ok(((model, None), demand));
@@ -195,7 +195,7 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
     let nodes = counted(ops.iter().map(|(_, count)| count).sum(), "node");
     let kernels = launch_counts(plan);
     let flops: f64 = plan.launches.iter().map(|launch| launch.flops as f64).sum();
-    let figures = [
+    let totals = [
         ["kernel launches".into(), plan.launches.len().to_string()],
         ["distinct kernels".into(), kernels.len().to_string()],
         ["host ops".into(), format!("{}  {}", plan.host_ops.len(), plan.host_ops.join(", "))],
@@ -211,7 +211,7 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
         vec!["ops:".into()],
         table(ops.into_iter().map(|(op, count)| [count.to_string(), op]), &[0]),
         vec![format!("plan for {device}, with {}:", inputs.describe())],
-        table(figures, &[]),
+        table(totals, &[]),
         vec!["launches of each kernel:".into()],
         table(kernels.into_iter().map(|(kernel, count)| [count.to_string(), kernel.into()]), &[0]),
         vec!["launches:".into()],

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(help = model::HELP)]
     model: PathBuf,
     #[command(flatten)]
-    part: model::ModelArgs,
+    selection: model::ModelArgs,
     /// Save the outputs under their names, as .npz or .safetensors, or a single one as .npy
     #[arg(long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
@@ -47,7 +47,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     let check_output = |ports: &[Port]| args.output.iter().try_for_each(|path| check_destination(path, ports));
     check_output(&[])?;
     let (device, (model, inputs)) = args.device.open_for_model(0, || {
-        let model = args.part.open(&args.model)?;
+        let model = args.selection.open(&args.model)?;
         check_output(model.onnx.outputs())?;
         overwrite::check(&overwrite::named("--output", &args.output), &args.inputs.files_with(&model)?)?;
         let inputs = args.inputs.gather(&model, None)?;

@@ -144,7 +144,7 @@ fn run<'a>(
 ) -> Result<(Vec<Outcome<'a>>, Option<Error>)> {
     let handle = device.handle();
     let operands = args.device.operands(device);
-    let runs_alone = |family: &&Family| ALONE.iter().any(|own| own.name == family.name);
+    let runs_alone = |family: &&Family| ALONE.iter().any(|alone| alone.name == family.name);
     let (alone, together): (Vec<&Family>, Vec<&Family>) = families.iter().copied().partition(runs_alone);
     let workers = args.device.threads()?.min(MOST_WORKERS);
     let shares_together = if together.is_empty() { 0 } else { SHARES_TOGETHER };
@@ -153,13 +153,13 @@ fn run<'a>(
         rounds::run(&together, share * shares_together, workers, |case| difference(case, handle, operands));
     for family in alone {
         let workers = if family.name == PRODUCTION_SIZES.name { workers.min(MOST_LARGE_CASES) } else { 1 };
-        let (own, lost_now) = rounds::run(&[family], share, workers, |case| match (&lost, handle.tuning()) {
+        let (of_family, lost_now) = rounds::run(&[family], share, workers, |case| match (&lost, handle.tuning()) {
             (Some(error), _) => Err(error.clone()),
             (None, Some(tuning)) if family.name == EVERY_TILE.name => tiles.with_every_tile(case, tuning),
             _ if family.name == PRODUCTION_SIZES.name => tiles.at_full_size(case),
             _ => warm_difference(case, handle, operands),
         });
-        outcomes.extend(own);
+        outcomes.extend(of_family);
         lost = lost.or(lost_now);
     }
     Ok((outcomes, lost))

@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(help = crate::model::HELP)]
     model: PathBuf,
     #[command(flatten)]
-    part: crate::model::ModelArgs,
+    selection: crate::model::ModelArgs,
     /// An .npz or .safetensors file of x_train, y_train, x_test and y_test
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
@@ -53,7 +53,7 @@ pub struct Args {
     /// The examples in a step, on each rank
     #[arg(long, value_name = "N", default_value = "32")]
     batch: NonZeroUsize,
-    /// The type in which products and convs run
+    /// The type in which matmuls and convs run
     #[arg(long, default_value = "f32")]
     precision: Precision,
     /// Decides the order of the examples
@@ -111,14 +111,18 @@ impl OptimizerArgs {
             Decay::Cosine => Schedule::cosine(rate, steps),
         }
         .warm_up(self.warm_up);
-        let optimizer = match self.optimizer {
+        let mut optimizer = match self.optimizer {
             Rule::Adam => Optimizer::adam(schedule),
             Rule::Adamw => Optimizer::adamw(schedule),
             Rule::Sgd => Optimizer::sgd(schedule).momentum(0.9),
         };
-        self.clip_norm
-            .into_iter()
-            .fold(self.weight_decay.into_iter().fold(optimizer, Optimizer::weight_decay), Optimizer::clip_norm)
+        if let Some(decay) = self.weight_decay {
+            optimizer = optimizer.weight_decay(decay);
+        }
+        if let Some(norm) = self.clip_norm {
+            optimizer = optimizer.clip_norm(norm);
+        }
+        optimizer
     }
 }
 
@@ -142,7 +146,7 @@ struct Prepared {
 
 fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
     let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), || {
-        let model = args.part.open(&args.model)?;
+        let model = args.selection.open(&args.model)?;
         overwrite::check(&args.written_files(), &model.belongings())?;
         let arrays = Arrays::read(&args.data, &model)?;
         let mut shapes = Vec::new();
@@ -173,14 +177,18 @@ pub fn execute(args: &Args, ranks: &Ranks, json: bool) -> Result<()> {
     group.lead("checking the paths", || check_paths(args, &checkpoint))?;
     let Prepared { mut trainer, device, train, test, model_files } = group.agree("loading", prepare(args, ranks))?;
     let exchange = ranks.join_and_tell(&mut trainer)?;
-    let options = FitOptions::default()
+    let mut options = FitOptions::default()
         .epochs(args.epochs)
         .batch(batch)
         .validation(&test)
         .model_files(model_files)
         .checkpoint_every(args.checkpoint_every.map_or(0, NonZeroU64::get));
-    let options =
-        args.logdir.iter().fold(checkpoint.iter().fold(options, FitOptions::checkpoint), FitOptions::tensorboard);
+    if let Some(path) = &checkpoint {
+        options = options.checkpoint(path);
+    }
+    if let Some(folder) = &args.logdir {
+        options = options.tensorboard(folder);
+    }
 
     let start = Instant::now();
     let epochs = trainer.fit(&train, &options)?;
@@ -227,7 +235,7 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
         args.logdir.as_deref().into_iter().chain(checkpoint.as_deref().and_then(Path::parent)).collect();
     for path in args.save.iter().chain(checkpoint) {
         let will_be_made =
-            |folder: &Path| !Path::new(".").join(folder).exists() && made.iter().any(|own| own.starts_with(folder));
+            |folder: &Path| !Path::new(".").join(folder).exists() && made.iter().any(|path| path.starts_with(folder));
         check_writable(path.ancestors().find(|part| !part.parent().is_some_and(will_be_made)).unwrap_or(path))?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `weft tune`: measures other tilings for the products of a model, and keeps those that are faster.
+//! `weft tune`: measures other tilings for the matmuls and convs of a model, and keeps those that are faster.
 
 mod search;
 
@@ -33,7 +33,7 @@ pub fn execute(Args { subject }: Args, json: bool) -> Result<bool> {
     let (mut products, mut file) = (Vec::new(), None);
     if let Some(tuning) = device.handle().tuning() {
         let path = tuned::path(device.info(), tf32)?;
-        let (ran, met) = tuning.products_of(|| bench::run_briefly(subject, &device));
+        let (ran, met) = tuning.gemms_of(|| bench::run_briefly(subject, &device));
         ran?;
         for (number, (name, product)) in (1..).zip(&met) {
             console::note(format_args!("{number} of {}: {name}", met.len()));

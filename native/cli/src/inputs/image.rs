@@ -66,11 +66,11 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
         let pixels = decode(bytes, *format)
             .and_then(|image| fit(image.into_rgb16(), &recipe))
             .map_err(|error| error.at(source))?;
-        let own = [pixels.height(), pixels.width()];
-        let [height, width] = *size.get_or_insert(own);
-        if own != [height, width] {
+        let actual = [pixels.height(), pixels.width()];
+        let [height, width] = *size.get_or_insert(actual);
+        if actual != [height, width] {
             let why = if layout.size.is_some() { &input } else { "the first of the batch has another size" };
-            return Err(Error::invalid(format!("{source} comes to {}x{}, but {why}", own[0], own[1]))
+            return Err(Error::invalid(format!("{source} comes to {}x{}, but {why}", actual[0], actual[1]))
                 .with_help(format!("add --resize {height}x{width}")));
         }
         values.extend(normalise(&pixels, &recipe, &layout));
@@ -113,9 +113,9 @@ fn normalise(pixels: &Pixels, recipe: &Recipe, layout: &Layout) -> Vec<f32> {
             1 => colour.iter().zip(LUMA).map(|(&level, weight)| f64::from(level) * weight).sum(),
             _ => f64::from(colour[channel]),
         };
-        let own = |values: &[f64]| values[channel % values.len()];
+        let of_channel = |values: &[f64]| values[channel % values.len()];
         // 65535 / 257 = 255, the range that rescale factors are written for.
-        ((level / 257.0 * recipe.rescale - own(&recipe.mean)) / own(&recipe.std)) as f32
+        ((level / 257.0 * recipe.rescale - of_channel(&recipe.mean)) / of_channel(&recipe.std)) as f32
     };
     let channels = || 0..layout.channels;
     match layout.channels_last {

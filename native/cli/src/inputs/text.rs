@@ -34,8 +34,9 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
     let fixed_length = ports[ids_input].shape.as_ref().and_then(|shape| shape.last()).and_then(Dim::as_usize);
     let (padding, truncation) = lengths(&tokenizer.inner, fixed_length, model)?;
     let limit = truncation.as_ref().map_or(0, |truncation| truncation.max_length);
-    let encodings = tokenizer
-        .with(|own| own.with_padding(Some(padding)).with_truncation(truncation)?.encode_batch(texts.to_vec(), true))?;
+    let encodings = tokenizer.with(|inner| {
+        inner.with_padding(Some(padding)).with_truncation(truncation)?.encode_batch(texts.to_vec(), true)
+    })?;
     let masks: Vec<Vec<bool>> =
         encodings.iter().map(|text| text.get_attention_mask().iter().map(|&mask| mask != 0).collect()).collect();
     for (number, (encoding, mask)) in (1..).zip(encodings.iter().zip(&masks)) {

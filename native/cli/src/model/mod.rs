@@ -43,8 +43,11 @@ pub struct ModelArgs {
 
 impl ModelArgs {
     pub fn open(&self, name: &Path) -> Result<Model> {
-        let options = LoadOptions::default().inputs(&self.graph_input).outputs(&self.graph_output);
-        Model::open_with(name, &self.signature.iter().fold(options, LoadOptions::signature))
+        let mut options = LoadOptions::default().inputs(&self.graph_input).outputs(&self.graph_output);
+        if let Some(signature) = &self.signature {
+            options = options.signature(signature);
+        }
+        Model::open_with(name, &options)
     }
 }
 

@@ -6,7 +6,7 @@ use crate::onnx::{F32, Graph, I64, dense};
 use crate::support::{Folder, assert_close};
 
 #[test]
-fn the_figures_come_from_exactly_the_runs_asked_for() {
+fn the_metrics_come_from_exactly_the_runs_asked_for() {
     let report = Folder::with_model(dense()).weft("bench . --runs 4 --threads 2 --batch 5 --json").exits(0).json();
     for (key, value) in
         [("version", json!(1)), ("device", json!("cpu")), ("software", json!(false)), ("threads", json!(2))]
@@ -17,9 +17,9 @@ fn the_figures_come_from_exactly_the_runs_asked_for() {
     let mut times: Vec<f64> = serde_json::from_value(report["times_ms"].clone()).unwrap();
     times.sort_by(f64::total_cmp);
     let [a, b, c, d] = times[..] else { panic!("{times:?}") };
-    let figure = |key: &str| report[key].as_f64().unwrap();
-    assert_close(&["min_ms", "median_ms", "mean_ms"].map(figure), &[a, (b + c) / 2.0, (a + b + c + d) / 4.0]);
-    assert!(a > 0.0 && figure("load_ms") > 0.0 && figure("first_run_ms") > 0.0);
+    let metric = |key: &str| report[key].as_f64().unwrap();
+    assert_close(&["min_ms", "median_ms", "mean_ms"].map(metric), &[a, (b + c) / 2.0, (a + b + c + d) / 4.0]);
+    assert!(a > 0.0 && metric("load_ms") > 0.0 && metric("first_run_ms") > 0.0);
 }
 
 #[test]
@@ -39,8 +39,8 @@ fn the_profile_counts_bytes_and_writes_a_trace() {
     let folder = Folder::with_model(graph.output("y", F32, "batch 3").model());
     let report =
         folder.weft("bench . --runs 1 --batch 10 --device cpu --profile --trace t.json --json").exits(0).json();
-    let product = report["profile"].as_array().unwrap().iter().find(|kernel| kernel["kernel"] == "matmul").unwrap();
-    assert_eq!((&product["bytes"], &product["weight_bytes"]), (&json!(4 * (20 + 6 + 30)), &json!(4 * 6)));
+    let matmul = report["profile"].as_array().unwrap().iter().find(|kernel| kernel["kernel"] == "matmul").unwrap();
+    assert_eq!((&matmul["bytes"], &matmul["weight_bytes"]), (&json!(4 * (20 + 6 + 30)), &json!(4 * 6)));
     let limit = |key: &str| report["limits"][key].as_f64().unwrap();
     let least_ms = (120.0 / limit("gflops_per_s")).max(24.0 / limit("gb_per_s")) / 1e6;
     assert!((limit("least_ms") / least_ms - 1.0).abs() < 1e-9, "{report}");

@@ -19,8 +19,8 @@ fn pair() -> Vec<u8> {
     png(RgbImage::from_raw(2, 1, vec![255, 0, 51, 102, 153, 204]).unwrap())
 }
 
-/// 32 wide and 16 high, black on the left and white on the right, to be shown turned a quarter clockwise.
-fn turned_jpeg() -> Vec<u8> {
+/// 32 wide and 16 high, black on the left and white on the right, to be shown rotated a quarter clockwise.
+fn rotated_jpeg() -> Vec<u8> {
     let image = GrayImage::from_fn(32, 16, |x, _| Luma([if x < 16 { 0 } else { 255 }]));
     let mut file = Vec::new();
     let mut encoder = JpegEncoder::new_with_quality(&mut file, 100);
@@ -95,9 +95,9 @@ fn grey_alpha_and_16_bit_images_form_a_batch() {
 }
 
 #[test]
-fn exif_turns_a_jpeg_upright() {
+fn exif_rotates_a_jpeg_upright() {
     let folder = folder(F32, "n 1 h w");
-    folder.write("photo.JPG", turned_jpeg());
+    folder.write("photo.JPG", rotated_jpeg());
     let (shape, values) = seen(&folder, "--input photo.JPG");
     assert_eq!(shape, [1, 1, 32, 16]);
     assert!(values[..256].iter().all(|&top| top < 0.02) && values[256..].iter().all(|&bottom| bottom > 0.98));
@@ -116,7 +116,7 @@ fn bad_images_and_settings_are_refused() {
     folder(F32, "n 784").weft("run . --input pair.PNG").refuses(&["is an image", "f32[n, 784]"]);
     let folder = folder(F32, "1 3 4 4");
     folder.write("cut.png", &pair()[..45]);
-    folder.write("cut.jpg", &turned_jpeg()[..turned_jpeg().len() - 6]);
+    folder.write("cut.jpg", &rotated_jpeg()[..rotated_jpeg().len() - 6]);
     folder.write("cat.gif", "GIF89a....");
     for (flags, cause) in [
         ("cut.png", "cut.png"),

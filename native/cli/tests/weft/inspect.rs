@@ -42,7 +42,7 @@ fn a_step_of_training_has_the_backward_pass_and_the_update() {
     for device in ["--device cpu", "--emit ptx --out k"] {
         let report = folder.weft(&format!("inspect . --train --batch 100 {device} --json")).exits(0).json();
         let launches = report["launches"].as_array().unwrap();
-        // The product and its weights' gradient.
+        // The matmul and its weights' gradient.
         let flops: u64 = launches.iter().map(|launch| launch["flops"].as_u64().unwrap()).sum();
         assert_eq!(flops, 2 * (2 * 100 * 2 * 3));
         assert!(launches.iter().any(|launch| launch["node"] == "update"), "{report}");

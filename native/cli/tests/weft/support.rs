@@ -48,7 +48,7 @@ impl Folder {
 
     /// The shape and values of an array in `out.npz`.
     pub fn saved<T: Element>(&self, name: &str) -> (Vec<usize>, Vec<T>) {
-        let (_, tensor) = load_tensors(self.path("out.npz")).unwrap().into_iter().find(|(own, _)| own == name).unwrap();
+        let (_, tensor) = load_tensors(self.path("out.npz")).unwrap().into_iter().find(|(key, _)| key == name).unwrap();
         (tensor.shape().unwrap().to_vec(), tensor.to_vec().unwrap())
     }
 }
@@ -103,8 +103,10 @@ impl Outcome {
 
 /// A `.npy` file. `shape` is a Python tuple.
 pub fn npy(dtype: u64, shape: &str, values: &[f64]) -> Vec<u8> {
-    let (_, code) =
-        [(F32, "<f4"), (F64, "<f8"), (I32, "<i4"), (I64, "<i8")].into_iter().find(|(own, _)| *own == dtype).unwrap();
+    let (_, code) = [(F32, "<f4"), (F64, "<f8"), (I32, "<i4"), (I64, "<i8")]
+        .into_iter()
+        .find(|(known, _)| *known == dtype)
+        .unwrap();
     let header = format!("{:117}\n", format!("{{'descr': '{code}', 'fortran_order': False, 'shape': {shape}, }}"));
     [&b"\x93NUMPY\x01\x00\x76\x00"[..], header.as_bytes(), &onnx::raw(dtype, values)].concat()
 }

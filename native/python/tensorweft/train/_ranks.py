@@ -18,18 +18,18 @@ class Calls:
         # On a copy, they cannot be taken for the user's own.
         self._comm = comm.Dup()
 
-    def gather(self, own: NDArray[np.uint8], length: int) -> NDArray[np.uint8]:
+    def gather(self, local: NDArray[np.uint8], length: int) -> NDArray[np.uint8]:
         gathered = np.empty(length, np.uint8)
-        self._comm.Allgather(own, gathered)
+        self._comm.Allgather(local, gathered)
         return gathered
 
-    def broadcast(self, own: NDArray[np.uint8], root: int) -> NDArray[np.uint8]:
-        self._comm.Bcast(own, root)
-        return own
+    def broadcast(self, local: NDArray[np.uint8], root: int) -> NDArray[np.uint8]:
+        self._comm.Bcast(local, root)
+        return local
 
-    def sum(self, own: NDArray[np.float32], length: int) -> NDArray[np.float32]:
+    def sum(self, local: NDArray[np.float32], length: int) -> NDArray[np.float32]:
         sums = np.empty(length, np.float32)
-        self._comm.Allreduce(own, sums)
+        self._comm.Allreduce(local, sums)
         return sums
 
 

@@ -78,9 +78,9 @@ def layer_handle(layer: Callable[..., Tensor]) -> _native.Layer:
     if isinstance(layer, BuiltIn) and type(layer).__call__ is BuiltIn.__call__:
         return layer._handle
     if not callable(layer) or isinstance(layer, type):
-        raise invalid(f"{layer!r} is no layer", "give one such as Flatten(), or a function of a tensor and a scope")
+        raise invalid(f"{layer!r} is not a layer", "give one such as Flatten(), or a function of a tensor and a scope")
     parameters = inspect.signature(layer).parameters.values()
-    needed = sum(own.default is own.empty and own.kind <= own.POSITIONAL_OR_KEYWORD for own in parameters)
+    needed = sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
 
     def forward(x: _native.Tensor, scope: _native.Scope) -> _native.Tensor:
         return returned("a layer", layer(wrap(x)) if needed == 1 else layer(wrap(x), Scope(scope)))

@@ -106,8 +106,14 @@ class Schedule:
 
 
 def schedule_of(rate: float | Schedule) -> tuple[str, float, int, float, int]:
-    own = rate if isinstance(rate, Schedule) else Schedule.constant(rate)
-    return own._decay, own._rate, whole("steps", own._steps), own._factor, whole("warm_up", own._warm_up)
+    schedule = rate if isinstance(rate, Schedule) else Schedule.constant(rate)
+    return (
+        schedule._decay,
+        schedule._rate,
+        whole("steps", schedule._steps),
+        schedule._factor,
+        whole("warm_up", schedule._warm_up),
+    )
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _loss_of(loss: Loss | Callable[[Tensor, Tensor], Tensor]) -> object:
     if isinstance(loss, Loss):
         return loss._name, loss._value
     if not callable(loss):
-        raise invalid(f"{loss!r} is no loss", "give one such as Loss.cross_entropy(), or a function of two tensors")
+        raise invalid(f"{loss!r} is not a loss", "give one such as Loss.cross_entropy(), or a function of two tensors")
     return lambda output, target: returned("the loss", loss(wrap(output), wrap(target)))
 
 
@@ -50,7 +50,7 @@ class Trainer:
     """Makes the weights that `layer` needs for batches like `examples`, on `device`, and trains them.
 
     `seed` decides the first weights, dropout and the order of the data. `precision` is "f32", "f16" or "bf16", for
-    products and convs. `only` and `freeze` choose the weights that learn, by the beginnings of their names.
+    matmuls and convs. `only` and `freeze` choose the weights that learn, by the beginnings of their names.
 
     With `comm`, a communicator of mpi4py, its ranks train one network from rank 0's weights. Each takes the GPU of its
     local rank, and all must make the same calls of `step` and `fit`.
@@ -73,19 +73,21 @@ class Trainer:
         comm: Any = None,
     ) -> None:
         if not isinstance(optimizer, Optimizer):
-            raise invalid(f"{optimizer!r} is no optimiser", "give one such as Optimizer.adam(1e-3)")
+            raise invalid(f"{optimizer!r} is not an optimiser", "give one such as Optimizer.adam(1e-3)")
         setup = {"loss": _loss_of(loss), "optimizer": optimizer._settings, "seed": whole("seed", seed)}
         setup |= {"precision": precision, "only": names(only), "freeze": names(freeze)}
         ranks = ranks_of(comm)
         self.device = as_device(device, ranks.local_rank())
-        self._own = _native.Trainer(layer_handle(layer), input_handles(examples), self.device._handle, ranks, setup)
+        self._native_trainer = _native.Trainer(
+            layer_handle(layer), input_handles(examples), self.device._handle, ranks, setup
+        )
         self._is_fitting = False
 
     @property
     def _handle(self) -> _native.Trainer:
         if self._is_fitting:
             raise invalid("the trainer is busy in fit", "wait for that to return; give it a checkpoint to save")
-        return self._own
+        return self._native_trainer
 
     @property
     def steps(self) -> int:
@@ -134,7 +136,10 @@ class Trainer:
                 finished = handle.fit(data_handle(data), options | {"signals": signals})
         finally:
             self._is_fitting = False
-        return [Epoch(number, Metrics(*own), Metrics(*other) if other else None) for number, own, other in finished]
+        return [
+            Epoch(number, Metrics(*training), Metrics(*validation) if validation else None)
+            for number, training, validation in finished
+        ]
 
     def evaluate(self, data: Dataset, *, batch: int = 32) -> Metrics:
         """The metrics of all of `data`, as the network is outside training."""

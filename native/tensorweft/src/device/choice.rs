@@ -1,4 +1,4 @@
-//! Which device a name and its requirements get, and why. An API is asked only when its turn comes.
+//! Which device a name and its requirements get, and why. An API is asked only when its index comes.
 
 use std::fmt;
 
@@ -78,7 +78,7 @@ fn named<M: Machine>(
     index: Option<usize>,
     options: &DeviceOptions,
 ) -> Result<Choice<M::Opened>> {
-    let routes = own_first(machine, machine.routes(api)?, options);
+    let routes = local_card_first(machine, machine.routes(api)?, options);
     let mut refusals = Vec::new();
     for route in routes.iter().filter(|route| index.is_none_or(|index| index == route.index)) {
         match eligible(machine, route, options) {
@@ -102,7 +102,7 @@ fn best_gpu<M: Machine>(machine: &M, options: &DeviceOptions, beside_cpu: bool) 
     let mut passed_over = Vec::new();
     for api in Api::GPUS.into_iter().filter(|&api| options.allows(api)) {
         let routes = machine.routes(api).map_err(|error| passed_over.push(error.at(api))).unwrap_or_default();
-        for route in own_first(machine, routes, options) {
+        for route in local_card_first(machine, routes, options) {
             let usable = match route.info.software {
                 true => Err(refusal(&route, "is a software adapter", SEE_DOCTOR)),
                 false => eligible(machine, &route, options),
@@ -152,11 +152,11 @@ fn better_than_cpu<M: Machine>(machine: &M, route: &Route, demand: Option<&Deman
 }
 
 /// `routes`, starting at the card of the local rank.
-fn own_first(machine: &impl Machine, mut routes: Vec<Route>, options: &DeviceOptions) -> Vec<Route> {
+fn local_card_first(machine: &impl Machine, mut routes: Vec<Route>, options: &DeviceOptions) -> Vec<Route> {
     if options.local_rank > 0 {
         let usable = |at: &usize| !routes[*at].info.software && eligible(machine, &routes[*at], options).is_ok();
         let cards: Vec<usize> = (0..routes.len()).filter(usable).collect();
-        routes.rotate_left(options.local_rank.checked_rem(cards.len()).map_or(0, |turn| cards[turn]));
+        routes.rotate_left(options.local_rank.checked_rem(cards.len()).map_or(0, |index| cards[index]));
     }
     routes
 }

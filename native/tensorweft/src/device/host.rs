@@ -117,9 +117,12 @@ fn card_route(api: Api, card: &Card, disabled: &Disabled) -> Route {
 }
 
 fn adapter_route(adapter: &Adapter, disabled: &Disabled) -> Route {
-    let own = features::of_adapter(adapter, disabled);
-    let features =
-        [("f16", own.f16), ("subgroups", own.subgroups), ("cooperative matrices", own.cooperative.is_some())];
+    let supported = features::of_adapter(adapter, disabled);
+    let features = [
+        ("f16", supported.f16),
+        ("subgroups", supported.subgroups),
+        ("cooperative matrices", supported.cooperative.is_some()),
+    ];
     let info = DeviceInfo {
         software: adapter.software,
         memory_bytes: adapter.memory_bytes,

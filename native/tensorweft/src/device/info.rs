@@ -48,19 +48,19 @@ impl DeviceInfo {
     /// With `details` made from the other fields.
     pub(super) fn described(self) -> Self {
         let capability = self.compute_capability.map(|(major, minor)| format!("compute capability {major}.{minor}"));
-        let facts = [
+        let details = [
             self.memory_bytes.map(mebibytes),
             capability.or(self.architecture.clone()),
             self.pci_id.as_ref().map(|id| format!("PCI {id}")),
             self.driver.clone(),
         ];
-        let facts: Vec<String> = facts.into_iter().flatten().chain(self.features.clone()).collect();
-        Self { details: facts.join(", "), ..self }
+        let details: Vec<String> = details.into_iter().flatten().chain(self.features.clone()).collect();
+        Self { details: details.join(", "), ..self }
     }
 
     /// Whether both are known to be one card.
     pub(super) fn is_same_card(&self, other: &Self) -> bool {
-        self.pci_id.as_ref().zip(other.pci_id.as_ref()).is_some_and(|(own, other)| own.eq_ignore_ascii_case(other))
+        self.pci_id.as_ref().zip(other.pci_id.as_ref()).is_some_and(|(id, other)| id.eq_ignore_ascii_case(other))
     }
 }
 

@@ -66,7 +66,7 @@ impl DeviceOptions {
 
     /// Whether f32 matmul and conv may round their operands to bf16, which keeps 7 of f32's 23 fraction bits. Sums stay
     /// f32. It is off by default. A CPU whose [features](crate::DeviceInfo::features) have `bf16` uses it for the
-    /// products that it makes faster, and other devices stay with f32.
+    /// matmuls and convs that it makes faster, and other devices stay with f32.
     #[must_use]
     pub fn bf16(self, bf16: bool) -> Self {
         Self { bf16, ..self }
@@ -130,11 +130,11 @@ impl DeviceOptions {
             return Some(format!("is not a {} GPU, which is required", if self.cuda { "CUDA" } else { "hardware" }));
         }
         if let Some((major, minor)) = self.compute_capability.filter(|&least| info.compute_capability < Some(least)) {
-            let own = info.compute_capability.map_or("unknown".into(), |(major, minor)| format!("{major}.{minor}"));
-            return Some(format!("has compute capability {own}, and {major}.{minor} is required"));
+            let actual = info.compute_capability.map_or("unknown".into(), |(major, minor)| format!("{major}.{minor}"));
+            return Some(format!("has compute capability {actual}, and {major}.{minor} is required"));
         }
         let least = self.memory_bytes.filter(|&least| info.memory_bytes < Some(least))?;
-        let own = info.memory_bytes.map_or("an unknown amount".into(), mebibytes);
-        Some(format!("has {own} of memory, and {} MiB is required", least.div_ceil(1 << 20)))
+        let actual = info.memory_bytes.map_or("an unknown amount".into(), mebibytes);
+        Some(format!("has {actual} of memory, and {} MiB is required", least.div_ceil(1 << 20)))
     }
 }

@@ -77,7 +77,7 @@ fn time_matmul(device: &DeviceHandle, side: usize) -> Result<f64> {
     let matrix = Tensor::from_vec(values, &[side, side])?.to(device).eval()?;
     let time = || {
         let start = Instant::now();
-        // A device works in order, so one element on the host means that the product is done.
+        // A device works in order, so one element on the host means that the matmul is done.
         matrix.matmul(&matrix).eval()?.reshape(&[side * side]).slice(0, ..1).to_vec::<f32>()?;
         Result::<_>::Ok(start.elapsed().as_secs_f64() * 1e3)
     };

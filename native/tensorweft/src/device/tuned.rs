@@ -30,7 +30,7 @@ pub fn path(info: &DeviceInfo, tf32: bool) -> Result<PathBuf> {
 
 /// A file that cannot be read costs only speed, so it gives a note and no error.
 pub(super) fn load(path: &Path, tuning: &Tuning) {
-    read(path).into_iter().for_each(|(product, tiling)| tuning.choose(&product, Some(tiling)));
+    read(path).into_iter().for_each(|(matmul, tiling)| tuning.choose(&matmul, Some(tiling)));
 }
 
 fn read(path: &Path) -> BTreeMap<String, Tiling> {
@@ -50,21 +50,21 @@ fn read(path: &Path) -> BTreeMap<String, Tiling> {
 fn parse(bytes: &[u8]) -> Result<BTreeMap<String, Tiling>, String> {
     let file: Value = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
     let tilings = file["tilings"].as_object().filter(|_| file["version"] == VERSION);
-    let entry = |(product, tiling): (&String, &Value)| Ok((product.clone(), tiling.as_str().unwrap_or("").parse()?));
+    let entry = |(matmul, tiling): (&String, &Value)| Ok((matmul.clone(), tiling.as_str().unwrap_or("").parse()?));
     tilings.ok_or_else(|| format!("it is not a file of version {VERSION}"))?.iter().map(entry).collect()
 }
 
-/// Adds one product's tiling to the file, or with `None` takes it out.
-pub fn save(path: &Path, info: &DeviceInfo, product: &str, tiling: Option<Tiling>) -> Result<()> {
+/// Adds one matmul's tiling to the file, or with `None` takes it out.
+pub fn save(path: &Path, info: &DeviceInfo, matmul: &str, tiling: Option<Tiling>) -> Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|cause| {
         io_error("make the folder of", path, &cause).with_help("set WEFT_CACHE_DIR to a folder that can be written")
     })?;
     // Jobs that tune at once would drop each other's entries. Where the file system has no locks, that is the worst.
-    let _turn = fs::File::create(path.with_extension("lock")).and_then(|file| file.lock().map(|()| file));
-    let mut tilings: BTreeMap<_, _> = read(path).into_iter().map(|(own, tiling)| (own, tiling.to_string())).collect();
+    let _lock = fs::File::create(path.with_extension("lock")).and_then(|file| file.lock().map(|()| file));
+    let mut tilings: BTreeMap<_, _> = read(path).into_iter().map(|(key, tiling)| (key, tiling.to_string())).collect();
     match tiling {
-        Some(tiling) => tilings.insert(product.into(), tiling.to_string()),
-        None => tilings.remove(product),
+        Some(tiling) => tilings.insert(matmul.into(), tiling.to_string()),
+        None => tilings.remove(matmul),
     };
     let file = json!({"version": VERSION, "device": info.name, "driver": info.driver, "tilings": tilings});
     write_file(path, |out| Ok(serde_json::to_writer_pretty(out, &file)?))
@@ -78,7 +78,7 @@ mod tests {
     fn jobs_that_tune_at_once_keep_each_other_s_entries() {
         let (folder, info) = (tempfile::tempdir().unwrap(), DeviceInfo::new("cuda:0".into(), "card".into()));
         let (path, tiling) = (folder.path().join("new/tilings.json"), "64x64/1".parse().unwrap());
-        let job = |job| (0..5).for_each(|own| save(&path, &info, &format!("{job} {own}"), Some(tiling)).unwrap());
+        let job = |job| (0..5).for_each(|entry| save(&path, &info, &format!("{job} {entry}"), Some(tiling)).unwrap());
         std::thread::scope(|scope| (0..4).for_each(|number| _ = scope.spawn(move || job(number))));
         assert_eq!(read(&path).len(), 20);
     }

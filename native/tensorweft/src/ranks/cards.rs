@@ -34,10 +34,11 @@ pub fn connect(group: &Group, device: &DeviceHandle) -> Result<(Option<Box<dyn F
 
 fn try_to_connect(group: &Group, device: &DeviceHandle) -> Result<(Cards, String)> {
     let (rank, count) = (group.rank, group.count);
-    let found = Array::from_vec(vec![1.0, rank as f32], &[2]).and_then(|own| device.upload(&own)).and_then(|trial| {
-        let other = || Err(Error::unsupported(format!("{} is reached through neither CUDA nor ROCm", device.id())));
-        Ok((Collectives::for_card_of(&trial).unwrap_or_else(other)?, trial))
-    });
+    let found =
+        Array::from_vec(vec![1.0, rank as f32], &[2]).and_then(|array| device.upload(&array)).and_then(|trial| {
+            let other = || Err(Error::unsupported(format!("{} is reached through neither CUDA nor ROCm", device.id())));
+            Ok((Collectives::for_card_of(&trial).unwrap_or_else(other)?, trial))
+        });
     let (library, trial) = group.agree("loading NCCL", found)?;
     let (name, names) = (library.name.clone(), group.texts(&library.name)?);
     let invitation = match names.iter().find(|other| **other != name) {
@@ -48,9 +49,9 @@ fn try_to_connect(group: &Group, device: &DeviceHandle) -> Result<(Cards, String
     let invitation = group.broadcast(group.agree("inviting the cards", invitation)?, 0)?;
     // On the group's thread, so that a rank which never comes is noticed.
     let ring = group.wait(group.start(move |_| Ok(library.connect(&invitation, rank, count)))?)?;
-    let own = ring.as_ref().ok().cloned();
+    let opened = ring.as_ref().ok().cloned();
     let checked = group.agree("connecting the cards", ring).and_then(|ring| check(group, &ring, &trial).map(|()| ring));
-    Ok((Cards(checked.inspect_err(|_| own.iter().for_each(|ring| ring.abort()))?), name))
+    Ok((Cards(checked.inspect_err(|_| opened.iter().for_each(|ring| ring.abort()))?), name))
 }
 
 /// A first sum, whose answer is known.

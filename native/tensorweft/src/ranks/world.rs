@@ -26,7 +26,8 @@ pub fn open() -> Result<Ranks> {
         return Err(Error::invalid("MPI has been ended, and cannot start again").with_help("call `finish` last"));
     }
     let universe = environment::initialize_with_threading(Threading::Serialized).map(|(universe, _)| universe);
-    let (own, world) = (World(universe.map(ManuallyDrop::new)), SimpleCommunicator::world());
+    let guard = World(universe.map(ManuallyDrop::new));
+    let world = SimpleCommunicator::world();
     if environment::threading_support() < Threading::Serialized {
         return Err(Error::unsupported("this MPI takes calls from the main thread alone")
             .with_help("use one that gives MPI_THREAD_SERIALIZED or more, and ask for that if you start it yourself"));
@@ -35,7 +36,7 @@ pub fn open() -> Result<Ranks> {
         1 => Ranks::alone(UNCONNECTED, RELAUNCH),
         count => Ranks::over(Calls, world.rank() as usize, count, world.split_shared(world.rank()).rank() as usize),
     };
-    Ok(Ranks { world: Some(own), ..ranks? })
+    Ok(Ranks { world: Some(guard), ..ranks? })
 }
 
 impl World {
@@ -51,8 +52,8 @@ impl World {
 struct Calls;
 
 impl Transport for Calls {
-    fn gather(&self, own: &[u8], all: &mut [u8]) -> Result<()> {
-        SimpleCommunicator::world().all_gather_into(own, all);
+    fn gather(&self, local: &[u8], all: &mut [u8]) -> Result<()> {
+        SimpleCommunicator::world().all_gather_into(local, all);
         Ok(())
     }
 
@@ -61,8 +62,8 @@ impl Transport for Calls {
         Ok(())
     }
 
-    fn sum(&self, own: &[f32], sums: &mut [f32]) -> Result<()> {
-        SimpleCommunicator::world().all_reduce_into(own, sums, SystemOperation::sum());
+    fn sum(&self, local: &[f32], sums: &mut [f32]) -> Result<()> {
+        SimpleCommunicator::world().all_reduce_into(local, sums, SystemOperation::sum());
         Ok(())
     }
 }

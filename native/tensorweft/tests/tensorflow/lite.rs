@@ -75,21 +75,21 @@ const FULLY_CONNECTED: i32 = 9;
 
 /// A dense layer of int8 with a scale for each unit, and a fused ReLU.
 fn quantised() -> Vec<u8> {
-    let levels = |scales: &[f32], zero: i64| {
+    let quantisation = |scales: &[f32], zero: i64| {
         [(4, Table(vec![(2, List(scales.len(), bytes_of(scales))), (3, List(1, zero.to_le_bytes().to_vec()))]))]
     };
     let tensors = vec![
-        tensor("x", I8, &[1, 2], 0, &levels(&[0.5], 1)),
-        tensor("weights", I8, &[2, 2], 1, &levels(&[1.0, 0.25], 0)),
-        tensor("bias", I32, &[2], 2, &levels(&[0.5, 0.125], 0)),
-        tensor("y", I8, &[1, 2], 0, &levels(&[0.25], -10)),
+        tensor("x", I8, &[1, 2], 0, &quantisation(&[0.5], 1)),
+        tensor("weights", I8, &[2, 2], 1, &quantisation(&[1.0, 0.25], 0)),
+        tensor("bias", I32, &[2], 2, &quantisation(&[0.5, 0.125], 0)),
+        tensor("y", I8, &[1, 2], 0, &quantisation(&[0.25], -10)),
     ];
     let buffers = [vec![1, 2, -4i8 as u8, 4], [2i32, 8].map(i32::to_le_bytes).concat()];
     file(tensors, &buffers, &[(FULLY_CONNECTED, &[0, 1, 2], 3, Table(vec![(0, Number(1))]))])
 }
 
 #[test]
-fn levels_go_through_their_scales_and_zero_points() {
+fn quantised_values_go_through_their_scales_and_zero_points() {
     // [4, 1] by [[1, 2], [-1, 1]], plus [1, 1], is [7, -2].
     let x = Tensor::from_vec(vec![9i8, 3], &[1, 2]).unwrap();
     assert_eq!(run(&Model::from_bytes(quantised()).unwrap(), ("x", x), "y").to_vec::<i8>().unwrap(), [18, -10]);

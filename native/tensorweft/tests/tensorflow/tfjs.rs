@@ -26,7 +26,7 @@ fn sequential(layers: &str) -> String {
 }
 
 #[test]
-fn a_fused_product_reads_packed_weights_from_shards() {
+fn a_fused_matmul_reads_packed_weights_from_shards() {
     // The attribute is "BiasAdd" and "Relu".
     let topology = r#"{"node": [
         {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": "DT_FLOAT"}}},
@@ -37,7 +37,7 @@ fn a_fused_product_reads_packed_weights_from_shards() {
     let weights = r#"
         {"name": "b", "shape": [2], "dtype": "float32", "quantization": {"dtype": "float16"}},
         {"name": "w", "shape": [1, 2], "dtype": "float32", "quantization": {"dtype": "uint8", "scale": 0.5, "min": -4}}"#;
-    // The halves 1 and 2, and the levels of 3 and -3.
+    // The halves 1 and 2, and the quantised values of 3 and -3.
     let folder = save(topology, weights, &[0x00, 0x3c, 0x00, 0x40, 14, 2]);
     let y = run(&Model::load(folder.path()).unwrap(), ("x", floats(&[2.0, 0.5], &[2, 1])), "y");
     assert_eq!(y.to_vec::<f32>().unwrap(), [7.0, 0.0, 2.5, 0.5]);

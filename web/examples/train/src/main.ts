@@ -11,7 +11,7 @@ const [status, toggle, save] = [find("status"), find<HTMLButtonElement>("toggle"
 async function start(): Promise<void> {
   const { points, labels } = spirals(480);
   const [x, y, plane] = [tensor(points), tensor(labels, undefined, "i32"), tensor(grid(50))];
-  const relu: Layer = (own) => own.relu();
+  const relu: Layer = (x) => x.relu();
   const network = layers.sequential(layers.dense(32), relu, layers.dense(32), relu, layers.dense(CLASSES));
   const device = (new URLSearchParams(location.search).get("device") ?? "auto") as DeviceChoice;
   const trainer = await createTrainer(network, [x], { device, optimizer: { name: "adam", rate: 0.01 } });

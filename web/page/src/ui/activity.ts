@@ -11,7 +11,7 @@ export type Perform = <Name extends keyof Tasks>(
   request: Tasks[Name]["request"],
 ) => Promise<Tasks[Name]["result"]>;
 
-export interface Step {
+export interface Activity {
   label: string;
   run(perform: Perform): Promise<void>;
 }
@@ -49,34 +49,34 @@ export function showProblem(subject: string, error: unknown): void {
   problems.append(item);
 }
 
-/** Runs the steps in turn, and then announces `summary`. One that fails does not stop the rest. */
-export async function runSteps(steps: Step[], summary: () => string): Promise<void> {
+/** Runs the activities in turn, and then announces `summary`. One that fails does not stop the rest. */
+export async function runActivities(activities: Activity[], summary: () => string): Promise<void> {
   if (running) return showProblem("Still running", "wait for it to finish, or cancel it");
   clearProblems();
-  if (!steps.length) return showProblem("Nothing to run", "tick at least one box in each group");
+  if (!activities.length) return showProblem("Nothing to run", "tick at least one box in each group");
   const { signal } = (running = new AbortController());
   const origin = document.activeElement;
   setBusy(true);
   // The control that had the focus is now disabled.
   if (controls.contains(origin)) cancel.focus({ preventScroll: true });
   let failures = 0;
-  for (const [done, step] of steps.entries()) {
+  for (const [done, activity] of activities.entries()) {
     const tell = (fraction: number, doing: string): void => {
-      progress.value = (done + fraction) / steps.length;
+      progress.value = (done + fraction) / activities.length;
       detail.textContent = doing;
     };
-    announce(steps.length > 1 ? `${step.label} (${done + 1} of ${steps.length})` : step.label);
+    announce(activities.length > 1 ? `${activity.label} (${done + 1} of ${activities.length})` : activity.label);
     tell(0, "");
     try {
-      await step.run((task, request) => inWorker({ task, request, threads: chosenThreads() }, signal, tell));
+      await activity.run((task, request) => inWorker({ task, request, threads: chosenThreads() }, signal, tell));
     } catch (error) {
       if (signal.aborted) break;
       failures++;
-      showProblem(step.label, error);
+      showProblem(activity.label, error);
     }
   }
   if (signal.aborted) announce("Cancelled.");
-  else if (failures === steps.length) announce("That did not work.");
+  else if (failures === activities.length) announce("That did not work.");
   else announce(failures ? `${summary()} ${counted(failures, "other")} could not run.` : summary());
   const hadFocus = document.activeElement === cancel;
   running = undefined;

@@ -45,8 +45,8 @@ export function placeOf(report: Report): string {
   // Only a model can be run by another runtime, so only there is ours named.
   const runtime = report.runtime ?? (measureOf(report).unit === "ms" && "Tensorweft");
   const api = device.split(":")[0] ?? "";
-  const own = api === "webgpu" ? "WebGPU" : api === "cpu" && browser ? "wasm" : (NATIVE_APIS.get(api) ?? api);
-  const place = software ? `${own} in software` : own;
+  const apiName = api === "webgpu" ? "WebGPU" : api === "cpu" && browser ? "wasm" : (NATIVE_APIS.get(api) ?? api);
+  const place = software ? `${apiName} in software` : apiName;
   return runtime ? `${runtime} · ${place}` : place;
 }
 

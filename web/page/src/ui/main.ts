@@ -1,6 +1,6 @@
 // Starts the page.
 
-import { runSteps, type Step } from "./activity.js";
+import { runActivities, type Activity } from "./activity.js";
 import { showDevices } from "./devices.js";
 import { find } from "./dom.js";
 import { onDrop } from "./files.js";
@@ -10,7 +10,7 @@ import { startSelftestForm } from "./selftest-form.js";
 import { onThreadsChange, showThreads } from "./settings.js";
 import { offerWorkloads, startWorkloadsForm } from "./workloads-form.js";
 
-const findDevices: Step = {
+const findDevices: Activity = {
   label: "Looking for devices",
   run: async (perform) => {
     const survey = await perform("survey", undefined).catch((error: unknown) => {
@@ -24,7 +24,7 @@ const findDevices: Step = {
 };
 
 function survey(): void {
-  void runSteps([findDevices], () => "Ready.");
+  void runActivities([findDevices], () => "Ready.");
 }
 
 startResults();

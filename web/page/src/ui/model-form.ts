@@ -6,7 +6,7 @@ import { compareOutputs } from "../agreement.js";
 import { shapesOf, usualSizes } from "../open-sizes.js";
 import type { HostTensor, InspectedModel, ModelRequest } from "../protocol.js";
 import type { Report } from "../report.js";
-import { runSteps, type Step } from "./activity.js";
+import { runActivities, type Activity } from "./activity.js";
 import { chosenDevices, titleOf } from "./devices.js";
 import { element, facts, find, onSubmit, ticked } from "./dom.js";
 import { onPick } from "./files.js";
@@ -27,7 +27,7 @@ export function startModelForm(): void {
 }
 
 export function openModel(files: File[]): void {
-  const step: Step = {
+  const activity: Activity = {
     label: `Opening ${files.map(({ name }) => name).join(", ")}`,
     run: async (perform) => {
       // Or a file that fails to open would seem to be the one that then runs.
@@ -35,7 +35,10 @@ export function openModel(files: File[]): void {
       show((opened = await perform("inspect", files)));
     },
   };
-  void runSteps([step], () => `The model is ready to run. It has ${counted(opened?.inputs.length ?? 0, "input")}.`);
+  void runActivities(
+    [activity],
+    () => `The model is ready to run. It has ${counted(opened?.inputs.length ?? 0, "input")}.`,
+  );
 }
 
 function show({ model, inputs }: InspectedModel): void {
@@ -70,8 +73,8 @@ function run(model: InspectedModel): void {
   if (ticked(form, "onnxruntime").length) runtimes.unshift("onnxruntime-web");
   const made: Report[] = [];
   let reference: { name: string; outputs: HostTensor[] } | undefined;
-  const steps = chosenDevices(form).flatMap((device) =>
-    runtimes.map((runtime): Step => {
+  const activities = chosenDevices(form).flatMap((device) =>
+    runtimes.map((runtime): Activity => {
       const name = `${runtime === "tensorweft" ? "Tensorweft" : runtime} on ${titleOf(device)}`;
       return {
         label: name,
@@ -85,5 +88,5 @@ function run(model: InspectedModel): void {
       };
     }),
   );
-  void runSteps(steps, () => summaryOf(made));
+  void runActivities(activities, () => summaryOf(made));
 }

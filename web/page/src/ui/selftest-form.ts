@@ -1,7 +1,7 @@
 // The form that runs the kernel self-test, and its results.
 
 import type { FamilyResult, SelftestReport } from "../protocol.js";
-import { runSteps, type Step } from "./activity.js";
+import { runActivities, type Activity } from "./activity.js";
 import { chosenDevices, titleOf } from "./devices.js";
 import { badge, element, facts, find, onSubmit } from "./dom.js";
 import { saveJson } from "./files.js";
@@ -20,12 +20,12 @@ export function startSelftestForm(): void {
 
 function run(): void {
   const seconds = find<HTMLInputElement>("#selftest-seconds").valueAsNumber;
-  const steps = chosenDevices(form).map((device): Step => ({
+  const activities = chosenDevices(form).map((device): Activity => ({
     label: `Self-test on ${titleOf(device)}`,
     run: async (perform) => show([...reports, await perform("selftest", { device, seconds })]),
   }));
   show([]);
-  void runSteps(steps, () => {
+  void runActivities(activities, () => {
     const cases = reports.reduce((sum, report) => sum + report.cases, 0);
     const failures = reports.flatMap(({ families }) => families.flatMap((family) => family.failures)).length;
     return `The self-test ran ${counted(cases, "case")}, and ${failures || "none"} failed.`;
@@ -48,8 +48,8 @@ function outcome({ device, software, failed, cases, cases_listed, families }: Se
     " ",
     skipped > 0 && badge(`${skipped} of ${families.length} families not reached`, "warn"),
   );
-  const failures = families.flatMap(({ name, failures: own }) =>
-    own.slice(0, FAILURES_SHOWN).map((text) => element("p", { class: "failure" }, `${name}, ${text}`)),
+  const failures = families.flatMap(({ name, failures: texts }) =>
+    texts.slice(0, FAILURES_SHOWN).map((text) => element("p", { class: "failure" }, `${name}, ${text}`)),
   );
   const tally = (family: FamilyResult): [string, string] => [
     family.name,

@@ -4,7 +4,7 @@ import type { DType } from "tensorweft";
 
 import { RESNETS, type Survey } from "../protocol.js";
 import type { Report } from "../report.js";
-import { runSteps, type Step } from "./activity.js";
+import { runActivities, type Activity } from "./activity.js";
 import { chosenDevices, titleOf } from "./devices.js";
 import { checkbox, find, onSubmit, ticked } from "./dom.js";
 import { addReports, summaryOf } from "./results.js";
@@ -33,8 +33,8 @@ function run(): void {
   const wanted = find<HTMLSelectElement>("#precision").value as DType;
   const chosen = offered.filter(({ name }) => ticked(form, "workload").includes(name));
   const made: Report[] = [];
-  const steps = chosen.flatMap((workload) =>
-    chosenDevices(form).map((device): Step => ({
+  const activities = chosen.flatMap((workload) =>
+    chosenDevices(form).map((device): Activity => ({
       label: `${workload.name} on ${titleOf(device)}`,
       run: async (perform) => {
         const precision = ONLY_F32.includes(workload.name) ? "f32" : wanted;
@@ -44,5 +44,5 @@ function run(): void {
       },
     })),
   );
-  void runSteps(steps, () => summaryOf(made));
+  void runActivities(activities, () => summaryOf(made));
 }

@@ -18,8 +18,8 @@ export async function measureResNet(
   const [batch, budgetMs] = [train ? TRAINING_BATCH : 1, seconds * 1000];
   for (const [at, size] of SIDES.entries()) {
     tell((0.4 * at) / SIDES.length, `trying ${size} pixels`);
-    const job = { workload: workload.name, size, batch, precision };
-    const [loadMs, network] = await timed(() => loadResNet(job, train, device.id));
+    const spec = { workload: workload.name, size, batch, precision };
+    const [loadMs, network] = await timed(() => loadResNet(spec, train, device.id));
     let first: number[] | undefined;
     const run = async (repeat: number): Promise<void> => {
       for (let done = 0; done < repeat; done++) {
@@ -35,7 +35,7 @@ export async function measureResNet(
     if (!runs) continue;
 
     tell(0.95, "checking the result");
-    const twin = device.id === "cpu" ? undefined : await loadResNet(job, train, "cpu");
+    const twin = device.id === "cpu" ? undefined : await loadResNet(spec, train, "cpu");
     const check = twin && compare(first ?? [], await twin.run(), precision === "f32" ? 1e-3 : 1e-1);
     const report = reportOf("resnet50", device, { loadMs, warmUps, ...runs });
     const rate = (batch * 1000) / report.median_ms;

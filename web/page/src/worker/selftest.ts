@@ -14,14 +14,14 @@ export async function selftest({ device, seconds }: Tasks["selftest"]["request"]
     cases_listed: count,
     failures: [],
   }));
-  const turns = results
+  const schedule = results
     .flatMap((family) => Array.from({ length: family.cases_listed }, (_, number) => ({ family, number })))
     .sort((a, b) => a.number - b.number);
   const start = performance.now();
   const elapsed = (): number => (performance.now() - start) / 1000;
-  for (const [done, { family, number }] of turns.entries()) {
+  for (const [done, { family, number }] of schedule.entries()) {
     if (done > 0 && elapsed() > seconds) break;
-    tell(Math.max(done / turns.length, elapsed() / seconds), family.name);
+    tell(Math.max(done / schedule.length, elapsed() / seconds), family.name);
     const failure = await failureOf(device.id, family.name, number);
     family.cases++;
     if (failure !== undefined) family.failures.push(`case ${number}: ${failure}`);
@@ -39,7 +39,7 @@ export async function selftest({ device, seconds }: Tasks["selftest"]["request"]
     passed: count("passed"),
     failed: count("failed"),
     cases: results.reduce((sum, { cases }) => sum + cases, 0),
-    cases_listed: turns.length,
+    cases_listed: schedule.length,
     families: results,
   };
 }

@@ -1,6 +1,12 @@
 // Measures a built-in workload, at the largest size that the device manages in the time given.
 
-import { describeJob, loadJob, type Job, type JobFacts, type LoadedJob } from "tensorweft/diagnostics";
+import {
+  describeWorkload,
+  loadWorkload,
+  type WorkloadSpec,
+  type WorkloadInfo,
+  type LoadedWorkload,
+} from "tensorweft/diagnostics";
 
 import type { Tell, WorkloadRequest } from "../protocol.js";
 import { jsonNumber, type Report } from "../report.js";
@@ -13,11 +19,11 @@ const RUNS_IN_BUDGET = 5;
 /** As in `weft bench`: waiting for a GPU can take as long as a fast kernel does. */
 const REPEAT_ON_A_GPU = 10;
 
-type Rung = Job & JobFacts;
+type Rung = WorkloadSpec & WorkloadInfo;
 
 interface Probe {
   rung: Rung;
-  job: LoadedJob;
+  loaded: LoadedWorkload;
   loadMs: number;
   warmUps: number[];
   /** One run, less the time that any wait for the device takes. */
@@ -27,12 +33,12 @@ interface Probe {
 export async function measureWorkload(request: WorkloadRequest, tell: Tell): Promise<Report> {
   const { device, seconds, precision } = request;
   const runBudgetMs = (seconds * 1000) / RUNS_IN_BUDGET;
-  const { rung, job, loadMs, warmUps, workMs } = await climb(request, runBudgetMs, tell);
+  const { rung, loaded, loadMs, warmUps, workMs } = await climb(request, runBudgetMs, tell);
   const onAGpu = device.id === "webgpu" && !device.software;
   const leastRepeat = onAGpu ? Math.max(1, Math.min(REPEAT_ON_A_GPU, Math.floor(runBudgetMs / workMs))) : 1;
-  const runs = await timeRuns((repeat) => job.run(repeat), leastRepeat, seconds * 1000, tell);
+  const runs = await timeRuns((repeat) => loaded.run(repeat), leastRepeat, seconds * 1000, tell);
   tell(0.95, "checking the result");
-  const check = await job.check();
+  const check = await loaded.check();
   const report = reportOf(rung.workload, device, { loadMs, warmUps, ...runs });
   const rate = rung.amount / report.median_ms / 1e6;
   return {
@@ -49,8 +55,8 @@ export async function measureWorkload(request: WorkloadRequest, tell: Tell): Pro
 /** Halves of the default size, smallest first. Devices of like speed thus end at the very same size. */
 async function ladder({ workload, precision }: WorkloadRequest): Promise<[Rung, ...Rung[]]> {
   const rungAt = async (size: number): Promise<Rung> => {
-    const job = { workload: workload.name, size, batch: 1, precision };
-    return { ...job, ...(await describeJob(job)) };
+    const spec = { workload: workload.name, size, batch: 1, precision };
+    return { ...spec, ...(await describeWorkload(spec)) };
   };
   const rungs: [Rung, ...Rung[]] = [await rungAt(workload.defaultSize)];
   while (rungs[0].amount > PROBE_AMOUNT && rungs[0].size > 1) rungs.unshift(await rungAt(rungs[0].size >> 1));
@@ -64,15 +70,15 @@ async function climb(request: WorkloadRequest, runBudgetMs: number, tell: Tell):
   let latencyMs = Infinity;
   const probe = async (rung: Rung, fraction: number): Promise<Probe> => {
     tell(0.4 * fraction, `trying size ${rung.size}`);
-    const [loadMs, job] = await timed(() => loadJob(rung, request.device.id));
-    const warmUps = await warmUp((repeat) => job.run(repeat), Infinity);
+    const [loadMs, loaded] = await timed(() => loadWorkload(rung, request.device.id));
+    const warmUps = await warmUp((repeat) => loaded.run(repeat), Infinity);
     latencyMs = Math.min(latencyMs, ...warmUps);
-    return { rung, job, loadMs, warmUps, workMs: Math.min(...warmUps) - latencyMs };
+    return { rung, loaded, loadMs, warmUps, workMs: Math.min(...warmUps) - latencyMs };
   };
   let reached = await probe(first, 0);
   for (const [at, next] of higher.entries()) {
     if (reached.workMs * (next.amount / reached.rung.amount) > runBudgetMs) break;
-    reached.job.dispose();
+    reached.loaded.dispose();
     reached = await probe(next, (at + 1) / (higher.length + 1));
   }
   return reached;

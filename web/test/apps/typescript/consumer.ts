@@ -2,12 +2,12 @@
 
 import { load, memory, tensor, TensorweftError, type ErrorKind, type Tensor } from "tensorweft";
 
-interface Job {
+interface RunRequest {
   source: string;
   input: { shape: number[]; data: number[] };
 }
 
-async function run({ source, input }: Job) {
+async function run({ source, input }: RunRequest) {
   using model = await load(source);
   using x: Tensor<"f32"> = tensor(input.data, input.shape);
   using outputs = await model.run({ x });
@@ -20,8 +20,8 @@ async function run({ source, input }: Job) {
   return { outputs: found, tensorsDuring: memory().tensors };
 }
 
-export async function runAndCount(job: Job) {
-  return { ...(await run(job)), tensorsAfter: memory().tensors };
+export async function runAndCount(request: RunRequest) {
+  return { ...(await run(request)), tensorsAfter: memory().tensors };
 }
 
 export function kindOf(error: unknown): ErrorKind | undefined {

@@ -21,7 +21,7 @@ pub fn load(args: &Args) -> Result<(Model, Inputs)> {
     let model = if built_in {
         Model::built_in(args.subject.workload.dtype())?
     } else {
-        args.subject.part.open(&args.subject.model)?
+        args.subject.selection.open(&args.subject.model)?
     };
     let inputs = args.subject.inputs.gather(&model, Some(&args.subject.shapes))?;
     Ok((model, inputs))

@@ -60,9 +60,9 @@ pub fn add(measured: &mut Measured, args: &Args, device: &Device, mut run: impl 
 
 /// Each kernel's arithmetic at the peak rate, or the reading of its weights from memory if that takes longer.
 fn least_ms(kernels: &[KernelTime], limits: &Limits) -> f64 {
-    let seconds = |own: &KernelTime| {
-        let peak = if own.kernel.starts_with("integer_") { limits.byte_ops } else { limits.flops };
-        (own.flops as f64 / peak).max(own.weight_bytes as f64 / limits.bytes)
+    let seconds = |time: &KernelTime| {
+        let peak = if time.kernel.starts_with("integer_") { limits.byte_ops } else { limits.flops };
+        (time.flops as f64 / peak).max(time.weight_bytes as f64 / limits.bytes)
     };
     kernels.iter().map(seconds).sum::<f64>() * 1e3
 }
@@ -80,7 +80,7 @@ fn kernel_times(runs: &[Run]) -> Vec<KernelTime> {
         group.ms += median(
             runs.iter()
                 .filter_map(|run| run.get(position))
-                .filter(|(own, _)| own.kernel == launch.kernel)
+                .filter(|(timed, _)| timed.kernel == launch.kernel)
                 .map(|(_, time)| ms(*time))
                 .collect(),
         );

@@ -43,7 +43,7 @@ pub fn write(
 }
 
 fn document(file: impl Write, suite: &str, cases: &[TestCase]) -> io::Result<()> {
-    let count = |tag| cases.iter().filter(|case| case.problem.as_ref().is_some_and(|(own, _)| *own == tag)).count();
+    let count = |tag| cases.iter().filter(|case| case.problem.as_ref().is_some_and(|(kind, _)| *kind == tag)).count();
     let counts = [
         ("tests", cases.len()),
         ("failures", count("failure")),

@@ -54,16 +54,16 @@ pub fn run<'a>(
     workers: usize,
     judge: impl Fn(&Case) -> Result<Option<String>> + Sync,
 ) -> (Vec<Outcome<'a>>, Option<Error>) {
-    let mut turns: Vec<(usize, usize)> =
+    let mut schedule: Vec<(usize, usize)> =
         families.iter().enumerate().flat_map(|(at, family)| (0..family.count).map(move |round| (round, at))).collect();
-    turns.sort_unstable();
+    schedule.sort_unstable();
     let new = |&family| Outcome { family, ran: 0, time: Duration::ZERO, failures: Vec::new() };
     let outcomes: Mutex<Vec<Outcome>> = Mutex::new(families.iter().map(new).collect());
     let (start, next, lost) = (Instant::now(), AtomicUsize::new(0), OnceLock::new());
     let due =
         |&&(round, _): &&(usize, usize)| lost.get().is_none() && (round < LEAST_ROUNDS || start.elapsed() < budget);
     let work = || {
-        while let Some(&(round, at)) = turns.get(next.fetch_add(1, Ordering::Relaxed)).filter(due) {
+        while let Some(&(round, at)) = schedule.get(next.fetch_add(1, Ordering::Relaxed)).filter(due) {
             let (case, began) = (families[at].case(round), Instant::now());
             let panicked = |_| Ok(Some(format!("{}: weft panicked, which is a fault in weft", case.name)));
             match panic::catch_unwind(AssertUnwindSafe(|| judge(&case))).unwrap_or_else(panicked) {

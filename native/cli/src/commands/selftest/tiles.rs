@@ -34,18 +34,18 @@ impl<'a> Tiles<'a> {
         self.judge(case, &self.launches(case)?, &expected)
     }
 
-    /// Runs the case's product with each tile that `weft tune` could choose. It changes the device's tuning meanwhile, so
-    /// nothing else may be running there.
+    /// Runs the case's matmul with each tile that `weft tune` could choose. It changes the device's tuning meanwhile,
+    /// so nothing else may be running there.
     pub fn with_every_tile(&self, case: &Case, tuning: &Tuning) -> Result<Option<String>> {
         let expected = reference::evaluate(&case.graph, &case.inputs)?;
-        let (usual, products) = tuning.products_of(|| self.launches(case));
+        let (usual, products) = tuning.gemms_of(|| self.launches(case));
         usual?;
         let (name, product) = products.first_key_value().expect("the case has a product");
         let tilings = tensorweft_kernels::candidates(&product.plan.kernels[0], &product.sizes)?;
         let tuned = tuning.chosen().remove(name);
         let try_each = || {
             let mut seen = BTreeSet::new();
-            for tiling in tilings.into_iter().filter(|tiling| tiling.parts == 1) {
+            for tiling in tilings.into_iter().filter(|tiling| tiling.split_k == 1) {
                 tuning.choose(name, Some(tiling));
                 let launches = self.launches(case)?;
                 let is_new = seen.insert(launches.iter().map(|launch| launch.kernel.clone()).collect::<Vec<_>>());

@@ -13,21 +13,21 @@ use crate::model::Model;
 pub struct Arrays {
     inputs: Vec<Tensor>,
     labels: Tensor,
-    part: &'static str,
+    split: &'static str,
 }
 
 impl Arrays {
     pub fn read(path: &Path, model: &Model) -> Result<[Self; 2]> {
         let (named, ports) = (load_tensors(path)?, model.onnx.inputs());
-        let read = |part: &'static str| {
+        let read = |split: &'static str| {
             let input = |port: &Port| {
-                let name = format!("{}_{part}", if ports.len() == 1 { "x" } else { &port.name });
+                let name = format!("{}_{split}", if ports.len() == 1 { "x" } else { &port.name });
                 converted(&array_named(&named, &name)?, &name, port)
             };
             Ok(Self {
                 inputs: ports.iter().map(input).collect::<Result<_>>()?,
-                labels: array_named(&named, &format!("y_{part}"))?,
-                part,
+                labels: array_named(&named, &format!("y_{split}"))?,
+                split,
             })
         };
         read("train").and_then(|train| Ok([train, read("test")?])).map_err(|error: Error| error.at(path.display()))
@@ -41,7 +41,7 @@ impl Arrays {
 
     /// For a model that gives `width` logits. Labels may be whole floats, and one-hot rows may be integers.
     pub fn dataset(self, width: usize) -> Result<Dataset> {
-        let (shape, name) = (self.labels.shape()?, format!("y_{}", self.part));
+        let (shape, name) = (self.labels.shape()?, format!("y_{}", self.split));
         let are_shares = width == 1 || shape.get(1..) == Some(&[width]);
         if let &[_, given @ (2..)] = shape
             && !are_shares
@@ -53,7 +53,7 @@ impl Arrays {
             && let Some(label) =
                 self.labels.cast(DType::F64).to_vec::<f64>()?.into_iter().find(|label| label.fract() != 0.0)
         {
-            return Err(Error::invalid(format!("{name} holds {label}, which is no label"))
+            return Err(Error::invalid(format!("{name} holds {label}, which is not a label"))
                 .with_help("number the classes from 0"));
         }
         let labels = self.labels.cast(if are_shares { DType::F32 } else { DType::I64 });
@@ -62,7 +62,7 @@ impl Arrays {
 }
 
 pub fn array_named(named: &[(String, Tensor)], name: &str) -> Result<Tensor> {
-    named.iter().find(|(own, _)| own == name).map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
+    named.iter().find(|(key, _)| key == name).map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
 Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name, _)| name).collect::<Vec<_>>()))
 .with_help("save x_train, y_train, x_test and y_test; for a model of several inputs, NAME_train and NAME_test in place of x")
 })

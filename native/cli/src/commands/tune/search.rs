@@ -1,4 +1,4 @@
-//! Finds the fastest tiling of one product.
+//! Finds the fastest tiling of one matmul or conv.
 //!
 //! Its operands are made so that every sum is exact in any order. A tiling must therefore give the very values of the
 //! usual one, which `weft selftest` holds to the reference.
@@ -9,7 +9,7 @@ use fastrand::Rng;
 use pollster::block_on;
 use tensorweft::{AsDevice, Device, Error, Result};
 use tensorweft_compiler::{
-    Access, Buffer, BufferId, Data, Executable, Expr, Kernel, Plan, Product, Role, Term, Tiling, Tuning, View, Work,
+    Access, Buffer, BufferId, Data, Executable, Expr, Kernel, Plan, Role, Term, Tiling, TunableGemm, Tuning, View, Work,
 };
 use tensorweft_graph::{Array, Dim, Scalar, TensorType};
 
@@ -35,11 +35,11 @@ struct Bench<'a> {
     device: &'a Device,
     tuning: &'a Tuning,
     name: &'a str,
-    product: &'a Product,
+    product: &'a TunableGemm,
     inputs: Vec<Data>,
 }
 
-pub fn search(device: &Device, tuning: &Tuning, name: &str, product: &Product) -> Result<Found> {
+pub fn search(device: &Device, tuning: &Tuning, name: &str, product: &TunableGemm) -> Result<Found> {
     let bench = Bench { device, tuning, name, product, inputs: operands(device, product)? };
     let once = bench.load(None, 1)?;
     let expected = bench.result(&*once)?;
@@ -95,7 +95,7 @@ impl Bench<'_> {
     }
 }
 
-/// The product several times over, with its first element as a second output that is cheap to wait for.
+/// The kernel several times over, with its first element as a second output that is cheap to wait for.
 fn repeated(plan: &Plan, repeats: usize) -> Plan {
     let (mut plan, product) = (plan.clone(), plan.kernels[0].clone());
     let (dtype, view) = (product.epilogue.dtype(), View::dense(&[Dim::ONE]));
@@ -108,8 +108,8 @@ fn repeated(plan: &Plan, repeats: usize) -> Plan {
     plan
 }
 
-/// Floats are halves within ±1, and levels have a bit in each of their pairs.
-fn operands(device: &Device, Product { plan, sizes }: &Product) -> Result<Vec<Data>> {
+/// Floats are halves within ±1, and quantised values have a bit in each of their pairs.
+fn operands(device: &Device, TunableGemm { plan, sizes }: &TunableGemm) -> Result<Vec<Data>> {
     let mut rng = Rng::with_seed(1);
     let operand = |Buffer { dtype, len, .. }: &Buffer| {
         let draw = |_| match dtype.is_float() {
