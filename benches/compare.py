@@ -83,16 +83,16 @@ class Contest:
         self.flags += ["--bf16"] if args.precision == "bf16" else []
         self.sides = [Samples() for _ in self.outputs]
 
-    def take_turns(self) -> None:
+    def run_interleaved(self) -> None:
         args, script = self.args, Path(__file__).with_name("peer.py")
         ours = [args.weft, "bench", *self.flags, "--runs", args.runs, "--json"]
         peers = [
             [sys.executable, script, peer, self.model, self.inputs, outputs, args.threads, args.runs, args.precision]
             for peer, outputs in zip(PEERS, self.outputs[1:])
         ]
-        turns = list(zip(self.sides, [ours, *peers]))
+        commands = list(zip(self.sides, [ours, *peers]))
         # Ours goes between the peers, so that it is as near in time to each.
-        for side, command in turns[1], turns[0], turns[2]:
+        for side, command in commands[1], commands[0], commands[2]:
             side.measure(*command)
         if args.precision == "bf16" and not self.sides[0].last_report["bf16"]:
             sys.exit("error: this processor has no bf16 instructions")
@@ -100,7 +100,7 @@ class Contest:
     def speed(self) -> float:
         """Beside the faster peer."""
         ours, *peers = self.sides
-        return min(median(theirs / own for theirs, own in zip(peer.run_ms, ours.run_ms)) for peer in peers)
+        return min(median(theirs / ours_ms for theirs, ours_ms in zip(peer.run_ms, ours.run_ms)) for peer in peers)
 
     def errors(self) -> list[float]:
         """The largest difference of each runtime's outputs from the reference. Ours must be within the tolerance.
@@ -149,7 +149,9 @@ def main() -> None:
     parser.add_argument("--weft", type=Path, required=True)
     parser.add_argument("--models-dir", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="of the operands of products")
+    parser.add_argument(
+        "--precision", choices=["f32", "bf16"], default="f32", help="of the operands of matmuls and convs"
+    )
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=7, help="turns that each runtime gets")
     parser.add_argument("--runs", type=int, default=20, help="timed runs in each turn")
@@ -158,15 +160,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         contests = [Contest(args.models_dir / name, args, Path(scratch)) for name in args.models]
         for contest in contests * args.rounds:
-            contest.take_turns()
+            contest.run_interleaved()
         limits = [contest.limits() for contest in contests]
-        rows = [contest.row(own) for contest, own in zip(contests, limits)]
+        rows = [contest.row(limit) for contest, limit in zip(contests, limits)]
     for cells in rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows):
         print(f"| {' | '.join(cells)} |")
     ours, *peers = (side.last_report for side in contests[0].sides)
     names = " / ".join(f"{name} {report['version']}" for name, report in zip(PEERS.values(), peers))
     flops, byte_ops, bandwidth = (
-        max(own[key] for own in limits) for key in ("gflops_per_s", "int8_gops_per_s", "gb_per_s")
+        max(limit[key] for limit in limits) for key in ("gflops_per_s", "int8_gops_per_s", "gb_per_s")
     )
     print(
         f"\nCells are Tensorweft / {names}. Speed is beside the faster peer; over 1× is ours ahead.",

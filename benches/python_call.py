@@ -46,9 +46,9 @@ def main() -> None:
     for name, (graph, shape) in MODELS.items():
         model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> case {graph}').SerializeToString()
         feed = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
-        own, peer = tensorweft.load(model, "cpu"), onnxruntime.InferenceSession(model)
-        np.testing.assert_array_equal(own.run(feed)["y"], peer.run(None, feed)[0])
-        times = [microseconds(call, args.calls) for call in (partial(own.run, feed), partial(peer.run, None, feed))]
+        ours, peer = tensorweft.load(model, "cpu"), onnxruntime.InferenceSession(model)
+        np.testing.assert_array_equal(ours.run(feed)["y"], peer.run(None, feed)[0])
+        times = [microseconds(call, args.calls) for call in (partial(ours.run, feed), partial(peer.run, None, feed))]
         print(f"| {name} | {times[0]:.1f} | {times[1]:.1f} |")
     print(f"\n{tensorweft.Device('cpu').info.name}. {args.wheel.name} has {args.wheel.stat().st_size / 1e6:.1f} MB.")
 

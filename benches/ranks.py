@@ -38,12 +38,12 @@ def main() -> None:
     ways = {"1 process": [one], f"{args.ranks} ranks": [ranks], f"{args.ranks} separate processes": [one] * args.ranks}
     rounds = [[run_together(commands) for commands in ways.values()] for _ in range(args.rounds)]
 
-    rates = [[sum(report["images_per_second"] for report in reports) for reports in turns] for turns in rounds]
+    rates = [[sum(report["images_per_second"] for report in reports) for reports in each_way] for each_way in rounds]
     print("| | Images a second | Beside 1 process | In each round |", "|---" * 4 + "|", sep="\n")
     for way, name in enumerate(ways):
-        ratios = [turns[way] / turns[0] for turns in rates]
+        ratios = [each_way[way] / each_way[0] for each_way in rates]
         each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-        print(f"| {name} | {median(turns[way] for turns in rates):.2f} | {median(ratios):.2f}× | {each} |")
+        print(f"| {name} | {median(each_way[way] for each_way in rates):.2f} | {median(ratios):.2f}× | {each} |")
     report = rounds[0][1][0]
     print(f"\n{report['device_name']}, batch {args.batch} on each; {report['gradient_exchange']}.")
     print(f"A step sums {report['bytes_per_step']} bytes, in buckets of {report['bucket_bytes']}.")

@@ -81,7 +81,7 @@ def contest(network: Network, args: argparse.Namespace, scratch: Path) -> str:
         theirs.measure(*peer, args.threads, args.runs, "f32")
     subprocess.run([args.weft, "run", *flags, "--output", found], check=True, capture_output=True)
     np.testing.assert_allclose(np.load(found)[f"x{network.layers}"], np.load(expected)["arr_0"], atol=1e-4)
-    speed = median(other / own for own, other in zip(ours.run_ms, theirs.run_ms))
+    speed = median(other / ours_ms for ours_ms, other in zip(ours.run_ms, theirs.run_ms))
     return f"| {network} | {median(ours.run_ms):.3f} / {median(theirs.run_ms):.3f} | {speed:.2f}× |"
 
 

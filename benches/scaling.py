@@ -33,8 +33,8 @@ def row(weft: Path, folder: Path, rounds: int, scratch: Path) -> str:
         shapes = [f"--shape={name}={','.join(map(str, (batch, *array.shape[1:])))}" for name, array in feed.items()]
         return int(measured(weft, "inspect", *flags[batch][0], *shapes)["temporary_bytes"])
 
-    turns = [(run_ms(1, 1), run_ms(2, 1), run_ms(2, BATCH)) for _ in range(rounds)]
-    speed, time = median(one / two for one, two, _ in turns), median(ten / two for _, two, ten in turns)
+    samples = [(run_ms(1, 1), run_ms(2, 1), run_ms(2, BATCH)) for _ in range(rounds)]
+    speed, time = median(one / two for one, two, _ in samples), median(ten / two for _, two, ten in samples)
     return f"| {folder.name} | {speed:.2f}× | {time:.1f}× | {activations(BATCH) / activations(1):.1f}× |"
 
 

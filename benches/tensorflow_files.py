@@ -31,7 +31,7 @@ class Contest:
         self.ours: list[float] = []
         self.theirs: list[float] = []
 
-    def take_turns(self, args: argparse.Namespace) -> None:
+    def run_interleaved(self, args: argparse.Namespace) -> None:
         model, inputs = self.folder / self.case["model"], self.folder / "input_0.npz"
         flags = ["--input", inputs, "--device", "cpu", "--threads", args.threads, "--runs", args.runs, "--json"]
         self.ours.append(median_ms(args.weft, "bench", model, *flags))
@@ -77,7 +77,7 @@ def main() -> None:
     if not contests:
         sys.exit(f"error: no case in {args.cases} matches {args.models}")
     for contest in contests * args.rounds:
-        contest.take_turns(args)
+        contest.run_interleaved(args)
     print("| Model | Peer | Tensorweft, ms | Peer, ms | Speed | Error |\n|---|---|---|---|---|---|")
     for contest in contests:
         times = f"{median(contest.ours):.2f} | {median(contest.theirs):.2f} | {contest.speed():.2f}×"

@@ -53,10 +53,10 @@ def main() -> None:
 
     print("| | Images a second | Tensorweft's speed | Peak MB | First losses |", "|---" * 5 + "|", sep="\n")
     for name in commands:
-        reports = [turns[name] for turns in rounds]
+        reports = [round_[name] for round_ in rounds]
         losses = reports[0]["losses"][:COMPARED_STEPS]
         np.testing.assert_allclose(rounds[0]["Tensorweft"]["losses"][:COMPARED_STEPS], losses, atol=TOLERANCE)
-        speed = median(rate(turns["Tensorweft"]) / rate(turns[name]) for turns in rounds)
+        speed = median(rate(round_["Tensorweft"]) / rate(round_[name]) for round_ in rounds)
         peak = max(report["peak_bytes"] for report in reports) / MEGABYTE
         shown = ", ".join(f"{loss:.4f}" for loss in losses)
         print(f"| {name} | {median(map(rate, reports)):.2f} | {speed:.2f}× | {peak:.0f} | {shown} |")

@@ -1,7 +1,7 @@
 //! The hot kernels, at shapes from real models: `cargo bench -p tensorweft-benches`.
 //!
 //! They run on the device that `WEFT_DEVICE` names, or the best one. Throughput is in floating-point operations for
-//! products, and in bytes for the rest.
+//! matmuls and convs, and in bytes for the rest.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use tensorweft::{AsDevice, Device};
@@ -16,7 +16,7 @@ fn kernels(criterion: &mut Criterion) {
         let run = Workload::compile(device.handle(), build).expect("the workload compiles");
         group.throughput(work).bench_function(name, |bencher| bencher.iter(|| run().expect("the workload runs")));
     };
-    let flops = |products: usize| Throughput::Elements(2 * products as u64);
+    let flops = |multiply_adds: usize| Throughput::Elements(2 * multiply_adds as u64);
     let bytes = |floats: usize| Throughput::Bytes(4 * floats as u64);
 
     for [m, k, n] in [[128, 384, 1536], [197, 3072, 768], [1024, 1024, 1024], [1, 2048, 1000]] {
@@ -39,10 +39,10 @@ fn kernels(criterion: &mut Criterion) {
         [3, 1, 56, 144, 144, 144],
     ];
     for [size, stride, side, channels, filters, groups] in convs {
-        let products = usize::pow(side / stride * size, 2) * channels / groups * filters;
+        let multiply_adds = usize::pow(side / stride * size, 2) * channels / groups * filters;
         measure(
             format!("conv {size}x{size} on {side}² {channels}→{filters} in {groups} groups"),
-            flops(products),
+            flops(multiply_adds),
             &|work| {
                 let (x, w) =
                     (work.input(&[1, side, side, channels])?, work.weights(&[filters, size, size, channels / groups])?);
@@ -51,11 +51,15 @@ fn kernels(criterion: &mut Criterion) {
         );
     }
 
-    for shape @ [heads, tokens, depth] in [[12, 128, 32], [12, 197, 64]] {
-        measure(format!("attention {heads}x{tokens}x{depth}"), flops(2 * heads * tokens * tokens * depth), &|work| {
-            let qkv = [work.input(&shape)?, work.input(&shape)?, work.input(&shape)?];
-            work.graph.attention(qkv, None, 0.125, false)
-        });
+    for shape @ [heads, tokens, head_dim] in [[12, 128, 32], [12, 197, 64]] {
+        measure(
+            format!("attention {heads}x{tokens}x{head_dim}"),
+            flops(2 * heads * tokens * tokens * head_dim),
+            &|work| {
+                let qkv = [work.input(&shape)?, work.input(&shape)?, work.input(&shape)?];
+                work.graph.attention(qkv, None, 0.125, false)
+            },
+        );
     }
 
     let softmax = Op::Composite(Composite::Softmax);

@@ -16,7 +16,7 @@ from .aims import (
     Benchmark,
     back_end,
 )
-from .report import FAILED, PASSED, Report, Step, Timing
+from .report import FAILED, PASSED, Report, RoundStep, Timing
 from .steps import Device, Round, Skip
 from .workers import EXPORTED, Exports, Peer
 
@@ -83,30 +83,36 @@ def find_devices(round_: Round, names: list[str]) -> list[Device]:
     """Those that are named, or else the hardware GPUs and the CPU. Each back end that is left out is recorded."""
 
     def ask(name: str, *arguments: str) -> Report:
-        step = Step(name, PASSED)
+        step = RoundStep(name, PASSED)
         return round_.attempt(step, partial(round_.run_weft, step, arguments)) or {}
 
     back_ends = ask("doctor", "doctor").get("backends", [])
     cards = {
-        own: card for card in ask("devices", "devices").get("devices", []) for own in (card["id"], *card["other_ids"])
+        device_id: card
+        for card in ask("devices", "devices").get("devices", [])
+        for device_id in (card["id"], *card["other_ids"])
     }
-    listed = {device["id"]: device for own in back_ends for device in own["devices"]}
+    listed = {device["id"]: device for entry in back_ends for device in entry["devices"]}
     if names:
         required = [ask(f"require {name}", "doctor", "--require", name) for name in names]
         ids = [report["requirement"]["device"] for report in required if report]
     else:
-        ids = [own for own, card in cards.items() if own != "cpu" and not card["software"]]
-        ids.sort(key=lambda own: GPU_BACK_ENDS.index(back_end(own)))
-    for own in back_ends:
-        if own["name"] in GPU_BACK_ENDS and own["name"] not in map(back_end, ids):
-            round_.results.absent[own["name"]] = own["reason"] or "it was not asked for"
-            remedy = f"; {own['help']}" if own["help"] else ""
-            round_.skip(f"all steps on {own['name']}", round_.results.absent[own["name"]] + remedy)
+        ids = [device_id for device_id, card in cards.items() if device_id != "cpu" and not card["software"]]
+        ids.sort(key=lambda device_id: GPU_BACK_ENDS.index(back_end(device_id)))
+    for entry in back_ends:
+        if entry["name"] in GPU_BACK_ENDS and entry["name"] not in map(back_end, ids):
+            round_.results.absent[entry["name"]] = entry["reason"] or "it was not asked for"
+            remedy = f"; {entry['help']}" if entry["help"] else ""
+            round_.skip(f"all steps on {entry['name']}", round_.results.absent[entry["name"]] + remedy)
     if not names and not ids:
-        round_.record(Step("find a GPU", FAILED, remark="there is none; to rehearse, give --quick --device cpu"))
+        round_.record(RoundStep("find a GPU", FAILED, remark="there is none; to rehearse, give --quick --device cpu"))
     elif not names:
         ids.append("cpu")
-    return [Device(own, cards[own], listed.get(own, cards[own])["features"]) for own in ids if own in cards]
+    return [
+        Device(device_id, cards[device_id], listed.get(device_id, cards[device_id])["features"])
+        for device_id in ids
+        if device_id in cards
+    ]
 
 
 class Plan:
@@ -119,7 +125,7 @@ class Plan:
         self.twins: dict[str, str] = {}
 
     def self_test(self, name: str, device: Device, seconds: int, *flags: str) -> None:
-        def run(step: Step) -> Report:
+        def run(step: RoundStep) -> Report:
             arguments = ["selftest", "--device", device.id, *flags, "--junit", self.round.file(step.title, ".xml")]
             budget = 0 if self.options.quick else seconds
             # A software adapter takes seconds to compile some shaders.
@@ -134,13 +140,13 @@ class Plan:
             return self.round.skip("compute-sanitizer", "it is not installed" if device else "there is no cuda device")
         families = [f"--family={name}" for name in ("matrix_products", "matrix_attention", "quantised_weights", "norm")]
         for check in ("memcheck", "racecheck", "synccheck"):
-            step = Step(f"compute-sanitizer {check}", PASSED, device.id, disabled=device.disabled)
+            step = RoundStep(f"compute-sanitizer {check}", PASSED, device.id, disabled=device.disabled)
             under = [tool, "--tool", check, "--error-exitcode=9", f"--log-file={self.round.file(step.title, '.txt')}"]
             arguments = ["selftest", "--device", device.id, "--seconds", 5, *families]
             self.round.attempt(step, partial(self.round.run_weft, step, arguments, 30, under))
 
     def check(self, name: str, device: Device) -> None:
-        def run(step: Step) -> None:
+        def run(step: RoundStep) -> None:
             real = self.options.real_models and self.options.real_models / name
             folder = real if real and real.is_dir() else self.exports.wait_for(name)
             step.remark = "real weights" if folder == real else "seeded weights"
@@ -168,10 +174,10 @@ class Plan:
                 raise (RuntimeError if back_end(device.card["id"]) in ("cuda", "rocm") else Skip)(problem)
             self.twins[device.id] = answer["device"]
 
-        self.round.attempt(Step("PyTorch beside", PASSED, device.id), ask)
+        self.round.attempt(RoundStep("PyTorch beside", PASSED, device.id), ask)
 
     def bench(self, benchmark: Benchmark, device: Device) -> None:
-        def run(step: Step) -> Timing:
+        def run(step: RoundStep) -> Timing:
             flags = (benchmark.quick_flags if self.options.quick else benchmark.flags).split()
             if "--tf32" in flags and "tf32" not in device.features:
                 raise Skip("the device has no TF32")
@@ -194,7 +200,8 @@ class Plan:
         timing = self.round.on_device(f"bench {benchmark.name}", device, run)
         if timing and benchmark.peer and device.id in self.twins:
             self.round.attempt(
-                Step(f"PyTorch {benchmark.name} beside", PASSED, device.id), partial(self.time_peer, benchmark, timing)
+                RoundStep(f"PyTorch {benchmark.name} beside", PASSED, device.id),
+                partial(self.time_peer, benchmark, timing),
             )
 
     def time_peer(self, benchmark: Benchmark, timing: Timing) -> None:

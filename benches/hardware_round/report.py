@@ -17,7 +17,7 @@ MOST_FILE_BYTES = 1 << 20
 
 
 @dataclass
-class Step:
+class RoundStep:
     # What was done, such as "selftest" or "bench matmul f16".
     name: str
     status: str
@@ -56,7 +56,7 @@ class Results:
         self.quick = quick
         self.start = start
         self.is_finished = False
-        self.steps: list[Step] = []
+        self.steps: list[RoundStep] = []
         self.timings: list[Timing] = []
         self.versions: dict[str, str] = {}
         # Why a back end takes no part.
@@ -91,8 +91,8 @@ class Results:
         return texts["summary.md"]
 
     def summary(self, seconds: float) -> str:
-        aims = [self.check_row(name, own) for own in CHECKED_BACK_ENDS for name in ["selftest", *checks()]]
-        aims += [self.speed_row(benchmark, own) for benchmark in BENCHMARKS for own in benchmark.aims]
+        aims = [self.check_row(name, api) for api in CHECKED_BACK_ENDS for name in ["selftest", *checks()]]
+        aims += [self.speed_row(benchmark, api) for benchmark in BENCHMARKS for api in benchmark.aims]
         skipped = [step for step in self.steps if step.status == SKIPPED]
         ran = [step for step in self.steps if step.status != SKIPPED]
         state = f"It took {seconds:.0f} s." if self.is_finished else f"It had not finished after {seconds:.0f} s."
@@ -115,27 +115,27 @@ class Results:
         ]
         return "\n\n".join(paragraphs) + "\n"
 
-    def steps_of(self, name: str, own: str) -> list[Step]:
-        return [step for step in self.steps if step.name == name and back_end(step.device) == own]
+    def steps_of(self, name: str, api: str) -> list[RoundStep]:
+        return [step for step in self.steps if step.name == name and back_end(step.device) == api]
 
-    def not_measured(self, name: str, own: str) -> str:
-        remarks = [step.remark or step.status for step in self.steps_of(name, own)]
-        return f"not measured: {remarks[-1] if remarks else self.absent.get(own, 'the round did not get to it')}"
+    def not_measured(self, name: str, api: str) -> str:
+        remarks = [step.remark or step.status for step in self.steps_of(name, api)]
+        return f"not measured: {remarks[-1] if remarks else self.absent.get(api, 'the round did not get to it')}"
 
-    def check_row(self, name: str, own: str) -> list[str]:
-        steps = [step for step in self.steps_of(name, own) if step.status in (PASSED, FAILED)]
+    def check_row(self, name: str, api: str) -> list[str]:
+        steps = [step for step in self.steps_of(name, api) if step.status in (PASSED, FAILED)]
         if not steps:
-            return [name, own, "passes", "", self.not_measured(name, own)]
+            return [name, api, "passes", "", self.not_measured(name, api)]
         found = "; ".join(f"{step.status} {without(step.disabled)}".strip() for step in steps)
         is_met = all(step.status == PASSED and not step.disabled for step in steps)
-        return [name, own, "passes", found, self.verdict(is_met)]
+        return [name, api, "passes", found, self.verdict(is_met)]
 
-    def speed_row(self, benchmark: Benchmark, own: str) -> list[str]:
-        aim = benchmark.aims[own]
-        row = [benchmark.name, own, f"{aim:g}× {'PyTorch' if benchmark.peer else 'the bandwidth of a copy'}"]
+    def speed_row(self, benchmark: Benchmark, api: str) -> list[str]:
+        aim = benchmark.aims[api]
+        row = [benchmark.name, api, f"{aim:g}× {'PyTorch' if benchmark.peer else 'the bandwidth of a copy'}"]
         timings = [timing for timing in self.timings if timing.name == benchmark.name]
-        if not (timing := next((timing for timing in timings if back_end(timing.device) == own), None)):
-            return [*row, "", self.not_measured(f"bench {benchmark.name}", own)]
+        if not (timing := next((timing for timing in timings if back_end(timing.device) == api), None)):
+            return [*row, "", self.not_measured(f"bench {benchmark.name}", api)]
         if timing.report["software"]:
             return [*row, "", "not measured: the adapter is software"]
         speed = timing.ratio if benchmark.peer else self.share_of_bandwidth(timing)
@@ -148,7 +148,7 @@ class Results:
 
     def share_of_bandwidth(self, timing: Timing) -> float | None:
         """Of the faster copy, weft's or PyTorch's."""
-        copy = next((own for own in self.timings if (own.name, own.device) == (COPY.name, timing.device)), None)
+        copy = next((other for other in self.timings if (other.name, other.device) == (COPY.name, timing.device)), None)
         if not copy or not copy.gb_per_s or not timing.gb_per_s:
             return None
         return timing.gb_per_s / (copy.gb_per_s / min(1.0, copy.ratio or 1.0))

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from .aims import back_end
 from .processes import Processes
-from .report import FAILED, NO_TIME, PASSED, SKIPPED, Report, Results, Step
+from .report import FAILED, NO_TIME, PASSED, SKIPPED, Report, Results, RoundStep
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Round:
     # Whether the steps from here on may go without time, and fail nothing.
     is_optional: bool = False
 
-    def record(self, step: Step) -> None:
+    def record(self, step: RoundStep) -> None:
         self.results.steps.append(step)
         print(f"{step.status:8}{step.seconds:5.0f} s  {step.title}  {step.remark}", file=sys.stderr, flush=True)
         # Past the deadline steps take no time, and the results are written once more at the end.
@@ -69,9 +69,9 @@ class Round:
             self.results.write()
 
     def skip(self, name: str, why: str, device: str = "") -> None:
-        self.record(Step(name, SKIPPED, device, remark=why))
+        self.record(RoundStep(name, SKIPPED, device, remark=why))
 
-    def attempt(self, step: Step, work: Callable[[], T]) -> T | None:
+    def attempt(self, step: RoundStep, work: Callable[[], T]) -> T | None:
         """Records `step` with the outcome of `work`, and gives its result if it passed."""
         start, result = time.monotonic(), None
         try:
@@ -91,7 +91,9 @@ class Round:
     def file(self, title: str, suffix: str) -> Path:
         return self.results.step_files / (re.sub(r"[^A-Za-z0-9_]+", "-", title) + suffix)
 
-    def run_weft(self, step: Step, arguments: Sequence[object], limit: float = 60, under: Sequence[str] = ()) -> Report:
+    def run_weft(
+        self, step: RoundStep, arguments: Sequence[object], limit: float = 60, under: Sequence[str] = ()
+    ) -> Report:
         """Its JSON report. It must exit with 0 within `limit` seconds."""
         report, log = self.file(step.title, ".json"), self.file(step.title, ".log")
         disabled = ",".join([os.environ.get("WEFT_DISABLE", ""), *step.disabled]).strip(",")
@@ -107,11 +109,11 @@ class Round:
         parsed: Report = json.loads(report.read_text())
         if parsed.get("failed_checks"):
             self.record(
-                Step(f"fast paths of {step.name}", FAILED, step.device, remark="; ".join(parsed["failed_checks"]))
+                RoundStep(f"fast paths of {step.name}", FAILED, step.device, remark="; ".join(parsed["failed_checks"]))
             )
         return parsed
 
-    def on_device(self, name: str, device: Device, work: Callable[[Step], T]) -> T | None:
+    def on_device(self, name: str, device: Device, work: Callable[[RoundStep], T]) -> T | None:
         """Attempts `work`. If that loses the device, tries it without each feature in turn, and then without all.
 
         What keeps the device alive stays off for its later steps.
@@ -119,7 +121,7 @@ class Round:
         suspects = device.suspects() if device.is_worth_retrying else []
         trials = [[], *([suspect] for suspect in suspects), *([suspects] if len(suspects) > 1 else [])]
         for features in trials:
-            step = Step(name, PASSED, device.id, disabled=device.disabled + features)
+            step = RoundStep(name, PASSED, device.id, disabled=device.disabled + features)
             result = self.attempt(step, lambda: work(step))
             if not step.remark.startswith(DeviceLost.__name__):
                 if step.status == PASSED:

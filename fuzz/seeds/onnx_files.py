@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests/python"))
 FAMILIES = {
     "test_control_flow": ["recurrent", "branches", "loops", "detections"],
     "test_microsoft": ["fused", "activated", "masks", "embeddings", "attention", "grouped_attention"],
-    "test_quantised": ["conversions", "integer_products", "pairs_around_floats", "blocks", "halves"],
+    "test_quantised": ["conversions", "integer_matmuls", "pairs_around_floats", "blocks", "halves"],
 }
 
 

@@ -62,18 +62,18 @@ def lite_part(whole: Any, output: int) -> bytes:
             ops.append(op)
     places = {old: new for new, old in enumerate(sorted(needed - {-1}))}
     for op in ops:
-        op.inputs, op.outputs = ([places.get(old, -1) for old in own] for own in (op.inputs, op.outputs))
+        op.inputs, op.outputs = ([places.get(old, -1) for old in indices] for indices in (op.inputs, op.outputs))
     graph.operators, graph.tensors = ops[::-1], [graph.tensors[old] for old in places]
     graph.inputs, graph.outputs = [places[old] for old in graph.inputs if old in places], [places[output]]
     model.signatureDefs = model.metadata = None
     buffers = [schema.BufferT()]
-    for tensor in (tensor for own in model.subgraphs for tensor in own.tensors):
+    for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
         buffer, tensor.buffer = model.buffers[tensor.buffer], 0
         if buffer.data is not None:
             tensor.buffer = len(buffers)
             buffers.append(buffer)
-    codes = sorted({op.opcodeIndex for own in model.subgraphs for op in own.operators or []})
-    for op in (op for own in model.subgraphs for op in own.operators or []):
+    codes = sorted({op.opcodeIndex for subgraph in model.subgraphs for op in subgraph.operators or []})
+    for op in (op for subgraph in model.subgraphs for op in subgraph.operators or []):
         op.opcodeIndex = codes.index(op.opcodeIndex)
     model.buffers, model.operatorCodes = buffers, [model.operatorCodes[code] for code in codes]
     builder = flatbuffers.Builder()
@@ -100,12 +100,12 @@ def repacked(file: Any, version: str) -> bytes:
     """With its arrays in deflated chunks, as h5repack leaves them."""
     with h5py.File(content := io.BytesIO(), "w", libver=version) as packed:
 
-        def add(name: str, own: Any) -> None:
-            if isinstance(own, h5py.Group):
-                packed.require_group(name).attrs.update(own.attrs)
+        def add(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Group):
+                packed.require_group(name).attrs.update(item.attrs)
             else:
                 packed.create_dataset(
-                    name, data=own[()], **({"compression": "gzip", "shuffle": True} if own.shape else {})
+                    name, data=item[()], **({"compression": "gzip", "shuffle": True} if item.shape else {})
                 )
 
         packed.attrs.update(file.attrs)
@@ -121,14 +121,14 @@ def layers(corpus: Path, path: Path) -> None:
             write(corpus / "keras", repacked(file, version))
         whole, stored = json.loads(file.attrs["model_config"]), file["model_weights"]
         config = whole["config"]
-        for output in (own for own in config.get("output_layers", []) if isinstance(own, list)):
+        for output in (entry for entry in config.get("output_layers", []) if isinstance(entry, list)):
             needed = set(texts([output, config["input_layers"]]))
             for layer in config["layers"][::-1] * 2:
                 needed.update(texts(layer["inbound_nodes"]) if layer["name"] in needed else [])
             kept = [layer for layer in config["layers"] if layer["name"] in needed]
             groups = {layer["name"]: stored[layer["name"]] for layer in kept if layer["name"] in stored}
             weights = {
-                f"{at}/{name}": own[name][()] for at, own in groups.items() for name in own.attrs["weight_names"]
+                f"{at}/{name}": group[name][()] for at, group in groups.items() for name in group.attrs["weight_names"]
             }
             part = whole | {"config": config | {"layers": kept, "output_layers": [output]}}
             tfjs(corpus / "keras", {"model_config": part, "keras_version": file.attrs["keras_version"]}, weights)

@@ -12,7 +12,7 @@ use tensorweft_runtime::DeviceHandle;
 
 /// In elements visited, for all the runs of one input.
 const WORK: i64 = 1 << 23;
-/// Each turn of a loop is a pause, and so is each program and each weight that is loaded.
+/// Each iteration of a loop is a pause, and so is each program and each weight that is loaded.
 const PAUSES: usize = 2000;
 
 static CPU: LazyLock<Arc<dyn Backend>> = LazyLock::new(|| {

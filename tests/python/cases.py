@@ -27,7 +27,7 @@ def normal(*shape):
     return RNG.normal(size=shape).astype(np.float32)
 
 
-def levels(dtype, *shape):
+def quantised(dtype, *shape):
     return RNG.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 

@@ -9,14 +9,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 WORDS = ["<end>", "<user>", "<bot>", *(f"w{number}" for number in range(61))]
 CACHES = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
 
-# Keys and values are joined to the past, and a bias is made of the mask and the positions.
+# Keys and values are joined to the KV cache, and a bias is made of the mask and the positions.
 JOINED = """
     q@ = Reshape(queries@, heads) k@ = Reshape(keys@, heads) v@ = Reshape(values@, heads)
     qt@ = Transpose<perm = [0, 2, 1, 3]>(q@) kt@ = Transpose<perm = [0, 2, 1, 3]>(k@)
     vt@ = Transpose<perm = [0, 2, 1, 3]>(v@)
     "present.@.key" = Concat<axis = 2>("past_key_values.@.key", kt@)
     "present.@.value" = Concat<axis = -2>("past_key_values.@.value", vt@)
-    turned@ = Transpose<perm = [0, 1, 3, 2]>("present.@.key") scores@ = MatMul(qt@, turned@)
+    transposed@ = Transpose<perm = [0, 1, 3, 2]>("present.@.key") scores@ = MatMul(qt@, transposed@)
     biased@ = Add(scores@, bias)
     weights@ = Softmax(biased@) mixed@ = MatMul(weights@, "present.@.value")
     back@ = Transpose<perm = [0, 2, 1, 3]>(mixed@) attended@ = Reshape(back@, flat)
@@ -26,7 +26,7 @@ BIAS = """
     seen = LessOrEqual(columns, rows)
     bias = Where(seen, nothing, masked)
 """
-# One op holds the cache, and its lengths come from the mask.
+# One op holds the KV cache, and its lengths come from the mask.
 GROUPED = """
     attended@, "present.@.key", "present.@.value" = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(
         queries@, keys@, values@, "past_key_values.@.key", "past_key_values.@.value", lasts, total)
@@ -59,9 +59,9 @@ def decoder(form):
     for layer in range(2):
         text = " queries@ = MatMul(x@, wq@) keys@ = MatMul(x@, wk@) values@ = MatMul(x@, wv@)" + attention
         body += f"{text} x{layer + 1} = Add(x@, attended@)".replace("@", str(layer))
-    caches = CACHES * (form != "uncached")
-    inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in caches)
-    outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in caches)
+    kv_caches = CACHES * (form != "uncached")
+    inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in kv_caches)
+    outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in kv_caches)
     ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs})"
     ports += f" => (float[b, new, 64] logits{outputs})"
     numbers = {
@@ -86,7 +86,7 @@ def save(folder, form):
 
 
 def greedy(form, prompt, count):
-    """Each token comes from a run over the whole text, with an empty cache."""
+    """Each token comes from a run over the whole text, with an empty KV cache."""
     session, text = onnx_runtime(decoder(form)), list(prompt)
     for _ in range(count):
         feed = {port.name: np.zeros((1, 2, 0, 16), np.float32) for port in session.get_inputs()}

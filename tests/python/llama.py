@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 LAYERS = 2
 WIDTH, HIDDEN, VOCABULARY, BLOCK = 64, 96, 64, 32
-# The depth and the columns of each projection.
+# K and N of each projection.
 PROJECTIONS = {
     "q": (WIDTH, WIDTH),
     "k": (WIDTH, 32),
@@ -65,9 +65,9 @@ BLOCKS = {"exported_llama": EXPORTED, "fused_llama": FUSED}
 
 
 def projection(name: str, x: str) -> str:
-    depth, columns = PROJECTIONS[name]
-    sizes = f"K = {depth}, N = {columns}, bits = 4, block_size = {BLOCK}"
-    return f" {name}@ = com.microsoft.MatMulNBits<{sizes}>({x}, {name}@_levels, {name}@_scales)"
+    k, n = PROJECTIONS[name]
+    sizes = f"K = {k}, N = {n}, bits = 4, block_size = {BLOCK}"
+    return f" {name}@ = com.microsoft.MatMulNBits<{sizes}>({x}, {name}@_quantised, {name}@_scales)"
 
 
 def layer(attention: str) -> str:
@@ -89,18 +89,18 @@ def layer(attention: str) -> str:
 def weights() -> dict[str, NDArray[Any]]:
     rng = np.random.default_rng(4)
     floats = {"words": rng.normal(size=(VOCABULARY, WIDTH)), "out": rng.normal(size=(WIDTH, VOCABULARY))}
-    levels = {}
+    quantised = {}
     for number in range(LAYERS):
         floats |= {f"{name}{number}_gain": rng.uniform(0.5, 1.5, WIDTH) for name in "xy"}
-        for name, (depth, columns) in PROJECTIONS.items():
-            blocks = depth // BLOCK
-            levels[f"{name}{number}_levels"] = rng.integers(0, 256, (columns, blocks, BLOCK // 2), np.uint8)
-            floats[f"{name}{number}_scales"] = rng.normal(size=columns * blocks) / 25
-            floats[f"{name}{number}_bias"] = rng.normal(size=columns) / 4
+        for name, (k, n) in PROJECTIONS.items():
+            blocks = k // BLOCK
+            quantised[f"{name}{number}_quantised"] = rng.integers(0, 256, (n, blocks, BLOCK // 2), np.uint8)
+            floats[f"{name}{number}_scales"] = rng.normal(size=n * blocks) / 25
+            floats[f"{name}{number}_bias"] = rng.normal(size=n) / 4
     frequencies = 100.0 ** -(np.arange(8) / 8)
     angles = np.outer(np.arange(512), frequencies)
     floats |= {"frequencies": frequencies, "cosines": np.cos(angles), "sines": np.sin(angles)}
-    return levels | {name: array.astype(np.float32) for name, array in floats.items()}
+    return quantised | {name: array.astype(np.float32) for name, array in floats.items()}
 
 
 def llama(form: str, masks: str) -> onnx.ModelProto:
@@ -108,9 +108,9 @@ def llama(form: str, masks: str) -> onnx.ModelProto:
     body = masks + ANGLES + " x0 = Gather(words, input_ids)"
     for number in range(LAYERS):
         body += f"{layer(BLOCKS[form])} x{number + 1} = Add(y@, down@)".replace("@", str(number))
-    caches = [f"{number}.{kind}" for number in range(LAYERS) for kind in ("key", "value")]
-    inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in caches)
-    outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in caches)
+    kv_caches = [f"{number}.{kind}" for number in range(LAYERS) for kind in ("key", "value")]
+    inputs = "".join(f', float[b, 2, past, 16] "past_key_values.{name}"' for name in kv_caches)
+    outputs = "".join(f', float[b, 2, all, 16] "present.{name}"' for name in kv_caches)
     ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs})"
     ports += f" => (float[b, new, {VOCABULARY}] logits{outputs})"
     floats = {"two": 2, "epsilon": 1e-5, "scale": 0.5, "nothing": 0, "masked": -3e38}

@@ -97,12 +97,12 @@ def minilm(folder: Path) -> None:
 
 def exported(folder: Path, source: Path) -> None:
     link(folder, "model.onnx", source / "model.onnx")
-    facts = json.loads((source / "source.json").read_text())
-    if "derived_from" in facts:
-        facts = json.loads((source.with_name(facts["derived_from"]) / "source.json").read_text())
-    if "greedy_ids" in facts:
-        prompt = Tokenizer.from_file(str(source / "tokenizer.json")).encode(facts["prompt"]).ids
-        (folder / "cases.json").write_text(json.dumps({"prompt": prompt, "tokens": facts["greedy_ids"]}))
+    info = json.loads((source / "source.json").read_text())
+    if "derived_from" in info:
+        info = json.loads((source.with_name(info["derived_from"]) / "source.json").read_text())
+    if "greedy_ids" in info:
+        prompt = Tokenizer.from_file(str(source / "tokenizer.json")).encode(info["prompt"]).ids
+        (folder / "cases.json").write_text(json.dumps({"prompt": prompt, "tokens": info["greedy_ids"]}))
         return
     data_sets = [map(onnx.load_tensor, sorted(path.glob("input_*.pb"))) for path in sorted(source.glob("test_data_*"))]
     feeds = [{tensor.name: numpy_helper.to_array(tensor) for tensor in tensors} for tensors in data_sets]
@@ -123,7 +123,7 @@ def main(root: Path, sources: list[Path]) -> None:
     )
     (root / "lists").mkdir(exist_ok=True)
     onnx.save(written(text, end=-1).model, root / "lists/model.onnx")
-    text = """(int64 turns) => (float y) { y = Loop(turns, "", one) <body = body (int64 i, bool go, float a)
+    text = """(int64 trips) => (float y) { y = Loop(trips, "", one) <body = body (int64 i, bool go, float a)
         => (bool on, float b) { on = Identity(go) b = Neg(a) }> }"""
     (root / "loop").mkdir(exist_ok=True)
     onnx.save(written(text, one=np.float32(1)).model, root / "loop/model.onnx")

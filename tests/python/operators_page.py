@@ -53,11 +53,13 @@ def page(ops, reports):
         alone = report["passed"] - report["passed_with_host_ops"]
         counts.append(f"| `{device}` | {report['passed']:,} | {alone:,} | {passed:,}, or {passed / len(plain):.1%} |")
     for domain in dict.fromkeys(op["domain"] for op in ops):
-        own = [op for op in ops if op["domain"] == domain]
+        in_domain = [op for op in ops if op["domain"] == domain]
         rows = "".join(
-            f"| {op['name']} | {', '.join(map(described, op['attributes']))} |\n" for op in own if op["attributes"]
+            f"| {op['name']} | {', '.join(map(described, op['attributes']))} |\n"
+            for op in in_domain
+            if op["attributes"]
         )
-        bare = ", ".join(op["name"] for op in own if not op["attributes"])
+        bare = ", ".join(op["name"] for op in in_domain if not op["attributes"])
         sections += (
             f"\n### {domain}\n\n"
             + f"Without attributes: {bare}.\n\n" * bool(bare)

@@ -28,12 +28,12 @@ if task == "agree":
     start = flat(alone)
     together.fit(Dataset(x, y), epochs=2, batch=16)
     alone.fit(Dataset(x, y), epochs=2, batch=32, quiet=True)
-    own = [slice(0, 5), slice(5, 32)][world.rank]
-    assert abs(together.step(x[own], y[own]).loss - alone.step(x[:32], y[:32]).loss) < 1e-4
+    shard = [slice(0, 5), slice(5, 32)][world.rank]
+    assert abs(together.step(x[shard], y[shard]).loss - alone.step(x[:32], y[:32]).loss) < 1e-4
     assert np.abs(flat(together) - flat(alone)).max() < 1e-4 < 0.1 < np.abs(flat(alone) - start).max()
 
     normed = trainer(world, BatchNorm(momentum=1), Dropout(0.5))
-    normed.step(x[own], y[own])
+    normed.step(x[shard], y[shard])
     np.testing.assert_allclose(normed.weights()["1.running_mean"], x[:32].mean(0).ravel(), atol=1e-5)
     np.testing.assert_array_equal(*world.allgather(flat(normed)))
 

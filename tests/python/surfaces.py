@@ -61,9 +61,9 @@ def python_item(name, item):
     if inspect.ismodule(item):
         yield name
     elif inspect.isclass(item):
-        own = [base for base in item.__mro__ if base.__module__.startswith("tensorweft")]
+        bases = [base for base in item.__mro__ if base.__module__.startswith("tensorweft")]
         yield line(f"{name}: class", item.__doc__)
-        for member, value in {key: value for base in reversed(own) for key, value in vars(base).items()}.items():
+        for member, value in {key: value for base in reversed(bases) for key, value in vars(base).items()}.items():
             is_special = member.endswith("__") and inspect.isfunction(value) and not dataclasses.is_dataclass(item)
             if is_special and "_native" in signature(value):
                 continue
@@ -71,7 +71,7 @@ def python_item(name, item):
                 yield line(f"{name}.{member}{signature(value)}")
             elif not member.startswith("_"):
                 yield from python_item(f"{name}.{member}", getattr(value, "__func__", value))
-        for base in own:
+        for base in bases:
             fields = inspect.get_annotations(base).items()
             yield from (line(f"{name}.{field}: {kind}") for field, kind in fields if not field.startswith("_"))
     elif isinstance(item, property | cached_property):

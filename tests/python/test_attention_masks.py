@@ -21,8 +21,8 @@ def exported(masking: str) -> Case:
     """`masking` makes `masked` of `scores`. The first item is padded on the left, so some queries see only padding."""
     ports = ", ".join(f"float[2, t, 8] {name}" for name in "qkv")
     text = f"""({ports}, bool[2, 1, t] kept) => (y) {{
-        turned = Transpose <perm = [0, 2, 1]> (k)
-        scores = MatMul(q, turned)
+        transposed = Transpose <perm = [0, 2, 1]> (k)
+        scores = MatMul(q, transposed)
         square = Shape <start = 1> (scores)
         {masking}
         weights = Softmax(masked)
@@ -39,12 +39,12 @@ def causal_masks() -> Iterator[Case]:
         causal = Where(seen, scores, lowest)
         padding = Where(kept, zero, lowest)
         masked = Add(causal, padding)""")
-    own = {"num_heads": 2, "domain": MICROSOFT}
-    yield op("MultiHeadAttention", *normal(3, 2, TOKENS, 32), live=range(3), unidirectional=1, **own)
+    attributes = {"num_heads": 2, "domain": MICROSOFT}
+    yield op("MultiHeadAttention", *normal(3, 2, TOKENS, 32), live=range(3), unidirectional=1, **attributes)
     lengths = [np.int32([TOKENS - 1]), np.int32(TOKENS)]
     operands = [normal(1, TOKENS, 32), *normal(2, 1, TOKENS, 16), *normal(2, 1, 1, 0, 16), *lengths]
     window = {"kv_num_heads": 1, "local_window_size": 20, "outputs": ("y", "keys", "values")}
-    yield op("GroupQueryAttention", *operands, live=range(5), **window, **own)
+    yield op("GroupQueryAttention", *operands, live=range(5), **window, **attributes)
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])

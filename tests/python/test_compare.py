@@ -18,7 +18,9 @@ def test_the_first_node_that_diverges_is_named(weft, tmp_path):
     onnx.save(written(text, w=np.ones((4096, 1), np.float32)).model, tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", np.random.default_rng(1).permutation(np.float32([1e9, 1, -1e9, 1] * 1024))[None])
     flags = [tmp_path, "--input", tmp_path / "x.npy"]
-    ours, theirs = (weft("run", *flags, "--device", own)["outputs"][0]["leading_values"][0] for own in ["wgpu", "cpu"])
+    ours, theirs = (
+        weft("run", *flags, "--device", device)["outputs"][0]["leading_values"][0] for device in ["wgpu", "cpu"]
+    )
     report = weft("compare", *flags, "--device", "wgpu", statuses=(1,))
     assert report["first_divergence"]["node"] == 'node "total" (MatMul), output "b"'
     assert (report["first_divergence"]["max_error"], report["values_compared"]) == (abs(ours - theirs), 1)

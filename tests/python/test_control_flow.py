@@ -16,8 +16,8 @@ def recurrent():
     ):
         ways, states = 1 + (direction == "bidirectional"), 1 + (name == "LSTM")
         weights = [normal(ways, gates * 6, 4) / 2, normal(ways, gates * 6, 6) / 2, normal(ways, gates * 12)]
-        own = {"hidden_size": 6, "direction": direction, "outputs": ["y", "h", "c"][: 1 + states]}
-        case = op(name, normal(5, 3, 4), *weights, **own)
+        attributes = {"hidden_size": 6, "direction": direction, "outputs": ["y", "h", "c"][: 1 + states]}
+        case = op(name, normal(5, 3, 4), *weights, **attributes)
         case.runs += [[normal(1, 3, 4)], [normal(9, 3, 4)]]
         yield case
         extra = {"RNN": {}, "GRU": {"linear_before_reset": 1}, "LSTM": {}}[name]
@@ -31,7 +31,7 @@ def recurrent():
             *peepholes,
             live=(0, 4, 5),
             clip=1.5,
-            **own,
+            **attributes,
             **extra,
         )
     activations = {
@@ -85,7 +85,7 @@ def branches():
 def loops():
     # What is carried grows, and the end depends on it.
     text = """(float[n] x, int64 most) => (float[m] y, float[t] sums) {
-        y, sums = Loop(most, start, x) <body = g (int64 turn, bool going, float[k] seen)
+        y, sums = Loop(most, start, x) <body = g (int64 iteration, bool going, float[k] seen)
             => (bool on, float[l] longer, float sum) {
             total = ReduceSum(seen)
             longer = Concat<axis = 0>(seen, total)
@@ -112,9 +112,9 @@ def loops():
         parts = SplitToSequence(x, sizes)
         count = SequenceLength(parts)
         none = SequenceEmpty()
-        means = Loop(count, start, none) <body = g (int64 turn, bool going, seq(float[2]) before)
+        means = Loop(count, start, none) <body = g (int64 iteration, bool going, seq(float[2]) before)
             => (bool on, seq(float[2]) after) {
-            part = SequenceAt(parts, turn)
+            part = SequenceAt(parts, iteration)
             mean = ReduceMean<keepdims = 0>(part, rows)
             after = SequenceInsert(before, mean)
             on = Identity(going)

@@ -25,7 +25,7 @@ def generate(*args):
 @pytest.mark.parametrize("form", FORMS)
 def test_greedy_tokens_are_those_of_onnx_runtime(weft, tmp_path, form, device):
     save(tmp_path, form)
-    # The long prompt goes in as two pieces.
+    # The long prompt is prefilled in two chunks.
     for prompt in [[7], [5, 9, 33], [3 + at * at % 61 for at in range(300)]]:
         report = weft("generate", tmp_path, "--prompt", spelt(prompt), "--max-tokens", 24, "--device", device)
         assert report["tokens"] == greedy(form, prompt, 24)
@@ -64,7 +64,7 @@ def test_a_decoder_layer_is_seven_launches(weft, tmp_path, form, target):
     report = weft("inspect", save(tmp_path, form), "--generate", "--emit", target, "--out", tmp_path / "kernels")
     kinds = [launch["kernel"].rsplit("_", 1)[0].removeprefix("quantised_") for launch in report["launches"]]
     # The last layer, which computes no mask or angles, and then the logits.
-    layer = ["gemv", "updates", "thin_attention", "attention_join", "gemv", "gemv", "gemv"]
+    layer = ["gemv", "updates", "flash_decoding", "attention_join", "gemv", "gemv", "gemv"]
     assert kinds[-9:] == [*layer, "gemv", "sample"]
     assert report["kernel_launches"] <= 7 * LAYERS + 14
     assert report["input_shapes"]["past_key_values.0.key"] == [1, 2, 31, 16]
@@ -76,7 +76,7 @@ def test_the_cpu_copies_no_cache(weft, tmp_path, form):
         report = weft("inspect", save(tmp_path, form), "--generate", "--past", past, "--device", "cpu")
         return sum(launch["bytes"] for launch in report["launches"] if launch["kernel"] != "attention")
 
-    # A mask grows with the past. One cache of one layer grows by 128 bytes a token.
+    # A mask grows with the length. One KV cache of one layer grows by 128 bytes a token.
     assert bytes_moved(201) - bytes_moved(1) < 200 * 128
 
 
@@ -132,7 +132,7 @@ def test_a_cache_may_lie_any_way_or_slide(weft, tmp_path, declared, axis, window
         {trim} total = ReduceSum<keepdims = 0>(present_0) whole = Cast<to = 7>(total) at = Mod(whole, count)
         row = Gather(table, at) logits = Reshape(row, out)"""
     heads = 2 if "heads" in declared else 1
-    numbers = {"shape": [-1 if own == axis else 1 for own in range(4)], "heads": [1, heads, 1, 1], "count": 61}
+    numbers = {"shape": [-1 if at == axis else 1 for at in range(4)], "heads": [1, heads, 1, 1], "count": 61}
     numbers |= {"first": [-window], "far": [2**63 - 1], "axis": [axis], "out": [1, 1, 64]}
     model = written(f"{ports} {{ {body} }}", table=np.eye(64, k=3, dtype=np.float32), **numbers).model
     onnx.save(model, save(tmp_path, "joined") / "model.onnx")

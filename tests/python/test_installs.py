@@ -37,9 +37,9 @@ def test_the_library_has_none_of_the_command_s_dependencies():
         tree = output("cargo", "tree", "--locked", "--edges=normal", "--prefix=none", "-p", package, folder=ROOT)
         return {line.split()[0] for line in tree.splitlines()}
 
-    own = {"clap", "clap_complete", "minijinja", "tensorweft-cases", "tokenizers", "ureq"}
-    assert own <= needs("tensorweft-cli")
-    assert not (own | {"cc", "mpi", "pyo3"}) & needs("tensorweft")
+    cli_only = {"clap", "clap_complete", "minijinja", "tensorweft-cases", "tokenizers", "ureq"}
+    assert cli_only <= needs("tensorweft-cli")
+    assert not (cli_only | {"cc", "mpi", "pyo3"}) & needs("tensorweft")
 
 
 @pytest.mark.full

@@ -19,7 +19,9 @@ HEADER = '<ir_version: 10, opset_import: ["": 21, "own": 1]>'
 
 def model(graph, *functions):
     heading = '<domain: "own", opset_import: ["": 21, "own": 1]>'
-    return onnx.parser.parse_model(f"{HEADER} case {graph}" + "".join(f" {heading} {own}" for own in functions))
+    return onnx.parser.parse_model(
+        f"{HEADER} case {graph}" + "".join(f" {heading} {function}" for function in functions)
+    )
 
 
 def filled(*shape):
@@ -32,9 +34,9 @@ def chain(count, node):
 
 
 def empty_weight(**fields):
-    own = model("() => (float[?] y) { y = Neg(w) }")
-    own.graph.initializer.append(TensorProto(name="w", data_type=TensorProto.FLOAT, **fields))
-    return own
+    proto = model("() => (float[?] y) { y = Neg(w) }")
+    proto.graph.initializer.append(TensorProto(name="w", data_type=TensorProto.FLOAT, **fields))
+    return proto
 
 
 def nested_branches(depth):
@@ -171,21 +173,21 @@ def test_a_model_is_refused(name, tmp_path):
 
 @pytest.mark.full
 def test_a_million_nodes_are_the_most(tmp_path):
-    own = doubling_calls("n")
-    del own.functions[:18]
-    own.graph.node[0].op_type = "f18"
-    onnx.save(own, path := tmp_path / "model.onnx")
+    proto = doubling_calls("n")
+    del proto.functions[:18]
+    proto.graph.node[0].op_type = "f18"
+    onnx.save(proto, path := tmp_path / "model.onnx")
     status, message = capped("bench", path)
     assert status == 2 and "limit of 1000000 nodes" in message, message
 
 
 def test_weights_in_a_pipe_are_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    own = empty_weight(
+    proto = empty_weight(
         dims=[1], data_location=TensorProto.EXTERNAL, external_data=[{"key": "location", "value": "pipe"}]
     )
-    (tmp_path / "model.onnx").write_bytes(encoded(own))
-    assert_refused("no plain file", "run", tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").write_bytes(encoded(proto))
+    assert_refused("not a regular file", "run", tmp_path / "model.onnx")
 
 
 def test_sizes_that_multiply_out_are_left_to_the_run(tmp_path):

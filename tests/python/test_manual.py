@@ -82,7 +82,7 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w-]", "", own.lower().replace(" ", "-")) for own in headings], target
+            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], target
 
 
 def test_bash_completes_commands_and_flags():

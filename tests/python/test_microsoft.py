@@ -1,12 +1,12 @@
-"""The ops of the domain com.microsoft that take floats, against ONNX Runtime, whose own they are."""
+"""The ops of the domain com.microsoft that take floats, against ONNX Runtime, which defines them."""
 
 import itertools
 
 import numpy as np
 import pytest
-from cases import MICROSOFT, RNG, assert_right, levels, normal, op
+from cases import MICROSOFT, RNG, assert_right, normal, op, quantised
 
-WITH_CACHE = ["y", "keys", "values"]
+WITH_KV_CACHE = ["y", "keys", "values"]
 
 
 def fused():
@@ -24,8 +24,10 @@ def fused():
 def activated():
     settings = {"Relu": [], "Tanh": [], "LeakyRelu": [0.2], "Clip": [-1.0, 2.0], "HardSigmoid": [0.3, 0.4]}
     for name, numbers in settings.items():
-        own = {"activation": name, "domain": MICROSOFT, **({"activation_params": numbers} if numbers else {})}
-        yield op("FusedConv", normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4), normal(2, 4, 3, 3), live=(0, 3), **own)
+        common = {"activation": name, "domain": MICROSOFT, **({"activation_params": numbers} if numbers else {})}
+        yield op(
+            "FusedConv", normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4), normal(2, 4, 3, 3), live=(0, 3), **common
+        )
     yield op(
         "FusedGemm",
         normal(2, 5),
@@ -36,9 +38,22 @@ def activated():
         domain=MICROSOFT,
     )
     # Small weights, since ONNX Runtime's sums of large ones saturate on some processors.
-    operands = levels(np.uint8, 2, 3, 8), levels(np.int8, 8, 24) // 4, normal(24), np.float32(0.01), normal(24) / 30
+    operands = (
+        quantised(np.uint8, 2, 3, 8),
+        quantised(np.int8, 8, 24) // 4,
+        normal(24),
+        np.float32(0.01),
+        normal(24) / 30,
+    )
     yield op("QAttention", *operands, np.int32([3, 2]), np.uint8(120), num_heads=2, live=(0, 5), domain=MICROSOFT)
-    sides = [levels(np.uint8, 9), np.float32(0.13), np.uint8(9), levels(np.uint8, 9), np.float32(0.21), np.uint8(70)]
+    sides = [
+        quantised(np.uint8, 9),
+        np.float32(0.13),
+        np.uint8(9),
+        quantised(np.uint8, 9),
+        np.float32(0.21),
+        np.uint8(70),
+    ]
     yield op("QLinearWhere", normal(9) > 0, *sides, np.float32(0.17), np.uint8(80), live=(0, 1, 4), domain=MICROSOFT)
 
 
@@ -75,8 +90,8 @@ def embeddings():
         domain=MICROSOFT,
     )
     for interleaved, positions in itertools.product([0, 1], [np.array([2]), RNG.integers(0, 9, (2, 5))]):
-        own = {"interleaved": interleaved, "live": (0, 1), "domain": MICROSOFT}
-        yield op("RotaryEmbedding", normal(2, 5, 24), positions, *normal(2, 9, 4), **own)
+        common = {"interleaved": interleaved, "live": (0, 1), "domain": MICROSOFT}
+        yield op("RotaryEmbedding", normal(2, 5, 24), positions, *normal(2, 9, 4), **common)
         yield op(
             "RotaryEmbedding",
             normal(2, 3, 5, 8),
@@ -84,17 +99,19 @@ def embeddings():
             *normal(2, 9, 2),
             rotary_embedding_dim=4,
             num_heads=3,
-            **own,
+            **common,
         )
 
 
 def attention():
-    own = {"num_heads": 2, "domain": MICROSOFT}
+    common = {"num_heads": 2, "domain": MICROSOFT}
     x, w, bias = normal(2, 5, 8), normal(8, 48) / 3, normal(48)
     padded = np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
     for mask in [None, np.int32([3, 5]), np.int32([4, 5, 1, 0]), padded, np.tril(np.ones((2, 5, 5), np.int32))]:
-        yield op("Attention", x, w, bias, mask, live=(0, 3), **own)
-    yield op("Attention", x, w, bias, None, None, normal(2, 2, 5, 5), qkv_hidden_sizes=[12, 12, 24], scale=0.5, **own)
+        yield op("Attention", x, w, bias, mask, live=(0, 3), **common)
+    yield op(
+        "Attention", x, w, bias, None, None, normal(2, 2, 5, 5), qkv_hidden_sizes=[12, 12, 24], scale=0.5, **common
+    )
     yield op(
         "Attention",
         x,
@@ -105,19 +122,19 @@ def attention():
         outputs=["y", "present"],
         unidirectional=1,
         live=(0, 4),
-        **own,
+        **common,
     )
     q, k, v = normal(2, 3, 16), normal(2, 5, 16), normal(2, 5, 16)
     for mask in [None, np.int32([3, 5]), padded]:
-        yield op("MultiHeadAttention", q, k, v, bias, mask, normal(1, 2, 3, 5), live=(0, 1, 2, 4), **own)
-    yield op("MultiHeadAttention", q, *normal(2, 2, 2, 5, 8), live=(0, 1, 2), **own)
+        yield op("MultiHeadAttention", q, k, v, bias, mask, normal(1, 2, 3, 5), live=(0, 1, 2, 4), **common)
+    yield op("MultiHeadAttention", q, *normal(2, 2, 2, 5, 8), live=(0, 1, 2), **common)
     for new in [1, 3]:
         cached = [*normal(3, 2, new, 16), None, None, None, *normal(2, 2, 2, 4, 8)]
-        yield op("MultiHeadAttention", *cached, outputs=WITH_CACHE, unidirectional=1, live=(0, 1, 2, 6, 7), **own)
+        yield op("MultiHeadAttention", *cached, outputs=WITH_KV_CACHE, unidirectional=1, live=(0, 1, 2, 6, 7), **common)
 
 
 def grouped_attention():
-    own = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
+    common = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
     settings = [
         {},
         {"do_rotary": 1},
@@ -136,8 +153,8 @@ def grouped_attention():
             *normal(2, batch, 2, past, 16),
             *lengths,
             *tables,
-            outputs=WITH_CACHE,
-            **own,
+            outputs=WITH_KV_CACHE,
+            **common,
             **extra,
         )
     yield op(
@@ -148,14 +165,14 @@ def grouped_attention():
         *normal(2, 1, 2, 3, 16),
         np.int32([3]),
         np.int32(4),
-        outputs=WITH_CACHE,
-        **own,
+        outputs=WITH_KV_CACHE,
+        **common,
     )
 
 
 def shared_cache():
     """GroupQueryAttention with no new keys."""
-    own = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
+    common = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": range(7)}
     settings = [{}, {"do_rotary": 1}, {"local_window_size": 2}]
     for extra, (queries, totals) in itertools.product(settings, [(1, [6, 4]), (3, [6]), (6, [6])]):
         batch = len(totals)
@@ -170,9 +187,9 @@ def shared_cache():
             *cache,
             *lengths,
             *tables,
-            **own,
+            **common,
             **extra,
-            outputs=WITH_CACHE,
+            outputs=WITH_KV_CACHE,
         )
 
 

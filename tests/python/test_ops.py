@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from cases import RNG, assert_right, levels, model_of, normal, op, write, written
+from cases import RNG, assert_right, model_of, normal, op, quantised, write, written
 from onnx import helper, numpy_helper
 
 
@@ -137,7 +137,7 @@ def searches():
 
 def integers():
     for dtype in [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]:
-        x, y = levels(dtype, 3, 9), levels(dtype, 9) | 1
+        x, y = quantised(dtype, 3, 9), quantised(dtype, 9) | 1
         for name in ["Add", "Sub", "Mul", "Mod", "Max", "Less", "BitwiseXor"]:
             yield op(name, x, y, live=(0, 1), by_standard=True)
 

@@ -80,7 +80,7 @@ def test_sixteen_bits_are_kept(place):
 
 @pytest.mark.parametrize("name", ["A.JPG", "A.PNG"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_turns_a_photo_upright(place, name, orientation):
+def test_exif_rotates_a_photo_upright(place, name, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     picture().save(place / name, exif=exif, quality=95, subsampling=0, progressive=True)

@@ -141,9 +141,9 @@ def test_a_forked_child_draws_random_numbers_of_its_own(tmp_path):
         signal.alarm(60)
         np.save(tmp_path / "child.npy", model.run({"x": normal(8)})["y"])
         os._exit(0)
-    own = model.run({"x": normal(8)})["y"]
+    in_parent = model.run({"x": normal(8)})["y"]
     os.waitpid(child, 0)
-    assert not np.array_equal(own, np.load(tmp_path / "child.npy"))
+    assert not np.array_equal(in_parent, np.load(tmp_path / "child.npy"))
 
 
 def test_threads_share_a_model_and_a_forked_child_can_run_it(net):
@@ -157,8 +157,8 @@ def test_threads_share_a_model_and_a_forked_child_can_run_it(net):
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 77
 
 
-ENDLESS = """(int64 turns, float[1] x) => (float[1] y) {
-    y = Loop(turns, "", x) <body = body (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+ENDLESS = """(int64 trips, float[1] x) => (float[1] y) {
+    y = Loop(trips, "", x) <body = body (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
         on = Identity(go) b = Neg(a)
     }>
 }"""
@@ -173,20 +173,20 @@ def press_ctrl_c():
 def test_ctrl_c_ends_a_run_that_would_never_end(known_to_be_short):
     model = load(ENDLESS)
     if known_to_be_short:
-        model.run({"turns": 1, "x": [1]})
+        model.run({"trips": 1, "x": [1]})
     with pytest.raises(KeyboardInterrupt):
         press_ctrl_c()
-        model.run({"turns": 1 << 62, "x": [1]})
-    assert model.run({"turns": 3, "x": [1]})["y"].tolist() == [-1]
+        model.run({"trips": 1 << 62, "x": [1]})
+    assert model.run({"trips": 3, "x": [1]})["y"].tolist() == [-1]
 
 
 def test_a_timeout_ends_a_run_that_would_never_end():
     model = load(ENDLESS)
     for timeout, kind in [(0.05, "timed-out"), (-1, "invalid-input"), (float("nan"), "invalid-input")]:
         with pytest.raises(tw.TensorweftError) as raised:
-            model.run({"turns": 1 << 62, "x": [1]}, timeout=timeout)
+            model.run({"trips": 1 << 62, "x": [1]}, timeout=timeout)
         assert raised.value.kind == kind
-    assert model.run({"turns": 3, "x": [1]}, timeout=600)["y"].tolist() == [-1]
+    assert model.run({"trips": 3, "x": [1]}, timeout=600)["y"].tolist() == [-1]
 
 
 def test_ctrl_c_does_not_wait_for_a_long_kernel():

@@ -38,8 +38,8 @@ def test_layers_learn_and_onnx_runtime_scores_the_export_the_same(tmp_path, arra
     assert [epoch.number for epoch in epochs] == [1, 2, 3, 4, 5, 6] and trainer.steps == 60
     assert epochs[-1].validation == trainer.evaluate(train.Dataset(*test)) and epochs[-1].validation.accuracy > 0.9
     trainer.export(tmp_path / "out.onnx")
-    own = np.mean(trainer.predict(test[0]).argmax().numpy() == test[1])
-    assert score(tmp_path / "out.onnx", *test) == own == pytest.approx(epochs[-1].validation.accuracy)
+    accuracy = np.mean(trainer.predict(test[0]).argmax().numpy() == test[1])
+    assert score(tmp_path / "out.onnx", *test) == accuracy == pytest.approx(epochs[-1].validation.accuracy)
     assert trainer.weights()["0.weight"].shape == (6, 1, 3, 3) and "0.bias" not in trainer.weights()
     assert list(tmp_path.glob("events.*"))
 
@@ -167,7 +167,7 @@ def test_mistakes_raise(arrays, monkeypatch):
         (lambda: trainer.step(x, y + 3), "has 3 classes"),
         (lambda: trainer.step(x * np.float32("nan"), y), "the loss is NaN"),
         (lambda: trainer.fit(x), "give Dataset"),
-        (lambda: train.Trainer(train.Flatten, x, device="cpu"), "is no layer"),
+        (lambda: train.Trainer(train.Flatten, x, device="cpu"), "is not a layer"),
         (lambda: train.Trainer(layers, x, device="cpu", comm="world"), "a communicator of mpi4py"),
     ]:
         with pytest.raises(tw.TensorweftError, match=words):
@@ -209,7 +209,7 @@ def test_a_signal_cuts_validation_short_and_the_epoch_is_saved(tmp_path, arrays,
             signal.raise_signal(sent)
         return layers(x, scope)
 
-    stopped, resumed = (train.Trainer(own, arrays[0], device="cpu") for own in (layer, layers))
+    stopped, resumed = (train.Trainer(network, arrays[0], device="cpu") for network in (layer, layers))
     trained.clear()
     with pytest.raises(raised):
         stopped.fit(data, epochs=3, batch=4, validation=data, checkpoint=tmp_path / "state", quiet=True)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from cases import MICROSOFT, RNG, assert_right, levels, normal, op, written
+from cases import MICROSOFT, RNG, assert_right, normal, op, quantised, written
 
 BYTES = [np.uint8, np.int8]
 INT4 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4)
@@ -18,38 +18,48 @@ def steps(*shape):
 
 def conversions():
     for dtype in [np.uint8, np.int8]:
-        scales, zeros = np.float32([0.5, 0.01, 2]), levels(dtype, 3)
+        scales, zeros = np.float32([0.5, 0.01, 2]), quantised(dtype, 3)
         yield op("QuantizeLinear", np.arange(-45, 45, dtype=np.float32).reshape(2, 3, 15) / 4, scales, zeros)
-        yield op("DequantizeLinear", levels(dtype, 2, 5, 3), scales, zeros, axis=-1)
-    yield op("DequantizeLinear", levels(np.int8, 2, 7), normal(2, 3), axis=1, block_size=3, opset=21)
+        yield op("DequantizeLinear", quantised(dtype, 2, 5, 3), scales, zeros, axis=-1)
+    yield op("DequantizeLinear", quantised(np.int8, 2, 7), normal(2, 3), axis=1, block_size=3, opset=21)
     for x in [normal(3, 50), np.zeros((2, 2), np.float32)]:
         yield op("DynamicQuantizeLinear", x, outputs=["y", "scale", "zero"])
-    # Sums past 2^24, which one f32 product would round.
-    high = [255 - levels(np.uint8, *shape) % 4 for shape in [(2, 3, 701), (701, 5)]]
-    yield op("MatMulInteger", *high, np.uint8(1), levels(np.uint8, 5) % 3)
+    # Sums past 2^24, which one f32 matmul would round.
+    high = [255 - quantised(np.uint8, *shape) % 4 for shape in [(2, 3, 701), (701, 5)]]
+    yield op("MatMulInteger", *high, np.uint8(1), quantised(np.uint8, 5) % 3)
 
 
-def integer_products():
+def integer_matmuls():
     for (a, b), (m, k, n) in itertools.product(itertools.product(BYTES, BYTES), [(1, 67, 35), (19, 130, 70)]):
-        yield op("MatMulInteger", levels(a, m, k), levels(b, k, n), levels(a), levels(b, n), by_standard=True)
+        yield op(
+            "MatMulInteger", quantised(a, m, k), quantised(b, k, n), quantised(a), quantised(b, n), by_standard=True
+        )
         # The evaluator rounds after it adds the zero point, so an odd one would break its ties the other way.
-        scales = [steps(), levels(a), levels(b, k, n), steps(), levels(b), np.float32(0.25), levels(a) // 2 * 2]
-        yield op("QLinearMatMul", levels(a, 2, m, k), *scales, by_standard=True, opset=21)
+        scales = [
+            steps(),
+            quantised(a),
+            quantised(b, k, n),
+            steps(),
+            quantised(b),
+            np.float32(0.25),
+            quantised(a) // 2 * 2,
+        ]
+        yield op("QLinearMatMul", quantised(a, 2, m, k), *scales, by_standard=True, opset=21)
     # Two such products overflow the 16 bits in which a processor without VNNI would add them.
     yield op("MatMulInteger", np.full((5, 64), 255, np.uint8), np.tile(np.int8([127, -128]), (64, 9)), by_standard=True)
-    yield op("MatMulInteger", levels(np.uint8, 4, 9), levels(np.int8, 9, 3), live=(0, 1), by_standard=True)
+    yield op("MatMulInteger", quantised(np.uint8, 4, 9), quantised(np.int8, 9, 3), live=(0, 1), by_standard=True)
     for dtype, (group, size, stride) in itertools.product(
         BYTES, [(1, 3, 1), (1, 1, 2), (1, 5, 2), (2, 3, 1), (6, 3, 2)]
     ):
-        x, w = levels(dtype, 2, 6, 9, 8), levels(np.int8, 18, 6 // group, size, size)
+        x, w = quantised(dtype, 2, 6, 9, 8), quantised(np.int8, 18, 6 // group, size, size)
         window = {"group": group, "strides": [stride] * 2, "pads": [size // 2] * 4, "by_standard": True}
-        yield op("ConvInteger", x, w, levels(dtype), levels(np.int8), **window)
+        yield op("ConvInteger", x, w, quantised(dtype), quantised(np.int8), **window)
         bias = RNG.integers(-9000, 9000, 18, np.int32)
         yield op(
             "QLinearConv",
             x,
             steps(),
-            levels(dtype),
+            quantised(dtype),
             w,
             steps(18),
             np.zeros(18, np.int8),
@@ -70,7 +80,7 @@ def pairs_around_floats():
             f"(float[n, 5, h, 7] x) => (float[n, 20, h, 7] y) {{ {body} }}",
             [normal(2, 5, 6, 7)],
             [normal(1, 5, 1, 7)],
-            w=levels(np.int8, 20, 5, 3, 3),
+            w=quantised(np.int8, 20, 5, 3, 3),
             ws=steps(20),
             **ends,
         )
@@ -79,14 +89,14 @@ def pairs_around_floats():
             f"(float[n, 50] x) => (float[n, 33] y) {{ {body} }}",
             [normal(7, 50)],
             [normal(1, 50)],
-            w=levels(dtype, 33, 50),
+            w=quantised(dtype, 33, 50),
             ws=steps(33),
-            wz=levels(dtype, 33),
+            wz=quantised(dtype, 33),
             **ends,
         )
     text = "(float[n, 3, 96] x) => (float[n, 3, 40] y)"
     text += " { b = DequantizeLinear<axis = 0, block_size = 32>(w, ws) y = MatMul(x, b) }"
-    for w in [levels(np.int8, 96, 40), RNG.integers(-8, 8, (96, 40)).astype(INT4)]:
+    for w in [quantised(np.int8, 96, 40), RNG.integers(-8, 8, (96, 40)).astype(INT4)]:
         yield written(text, [normal(5, 3, 96)], w=w, ws=steps(3, 40), atol=1e-4)
 
 
@@ -95,8 +105,8 @@ def blocks():
         [4, 8], [(64, 48, 32), (200, 19, 16), (300, 70, 128)], [False, True]
     ):
         count = -(-k // block)
-        zero = levels(np.uint8, n * -(-count * bits // 8)) if zeros else None
-        weights = [levels(np.uint8, n, count, block * bits // 8), normal(n * count) / 2**bits, zero, None, normal(n)]
+        zero = quantised(np.uint8, n * -(-count * bits // 8)) if zeros else None
+        weights = [quantised(np.uint8, n, count, block * bits // 8), normal(n * count) / 2**bits, zero, None, normal(n)]
         case = op(
             "MatMulNBits", normal(23, k), *weights, K=k, N=n, bits=bits, block_size=block, domain=MICROSOFT, atol=1e-4
         )
@@ -108,10 +118,10 @@ def blocks():
     )
     yield op(
         "GatherBlockQuantized",
-        levels(np.uint8, 9, 32),
+        quantised(np.uint8, 9, 32),
         [[8, 0]],
         steps(9, 2),
-        levels(np.uint8, 9, 1),
+        quantised(np.uint8, 9, 1),
         block_size=32,
         live=(1,),
         domain=MICROSOFT,
@@ -123,9 +133,9 @@ def halves():
         yield op("MatMul", normal(m, 70).astype(np.float16), (normal(70, 37) / 8).astype(np.float16), atol=2e-3)
         x, scales = normal(m, 96).astype(np.float16), steps(40 * 3).astype(np.float16)
         sizes = {"K": 96, "N": 40, "bits": 4, "block_size": 32}
-        yield op("MatMulNBits", x, levels(np.uint8, 40, 3, 16), scales, **sizes, domain=MICROSOFT, atol=2e-3)
+        yield op("MatMulNBits", x, quantised(np.uint8, 40, 3, 16), scales, **sizes, domain=MICROSOFT, atol=2e-3)
         text = "(float16[n, 96] x) => (float16[n, 40] y) { b = DequantizeLinear<axis = 1>(w, ws) y = MatMul(x, b) }"
-        case = written(text, [x], w=levels(np.int8, 96, 40), ws=scales[:40] / 16, atol=4e-3)
+        case = written(text, [x], w=quantised(np.int8, 96, 40), ws=scales[:40] / 16, atol=4e-3)
         case.by_standard = True
         yield case
 
@@ -135,7 +145,7 @@ def dynamic_layer(n):
     body = "q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z, wz) f = Cast<to = 1>(i)"
     body += " t = Mul(s, ws) y = Mul(f, t)"
     runs = [[normal(2, 9, 100)], [normal(1, 1, 100) + 3], [np.zeros((1, 7, 100), np.float32)]]
-    weights = {"w": levels(np.uint8, 100, 40) // 2, "wz": levels(np.uint8, *n) // 2, "ws": steps(*n)}
+    weights = {"w": quantised(np.uint8, 100, 40) // 2, "wz": quantised(np.uint8, *n) // 2, "ws": steps(*n)}
     return written(f"(float[b, n, 100] x) => (float[b, n, 40] y) {{ {body} }}", *runs, **weights)
 
 
@@ -145,10 +155,11 @@ def dynamic_layers():
 
 def of_onnx_runtime():
     """Weights have 7 bits, so that ONNX Runtime's own sums do not saturate."""
-    w, x = levels(np.int8, 40, 19) // 2, levels(np.uint8, 2, 3, 4, 40)
-    given, made, own = [np.float32(1 / 32), np.uint8(120)], [np.float32(1 / 16), np.uint8(100)], {"domain": MICROSOFT}
-    yield op("DynamicQuantizeMatMul", normal(2, 5, 40), w, steps(19), np.zeros(19, np.int8), normal(19), **own)
-    yield op("MatMulIntegerToFloat", x[0], w, steps(), steps(19), np.uint8(3), None, normal(19), **own)
+    w, x = quantised(np.int8, 40, 19) // 2, quantised(np.uint8, 2, 3, 4, 40)
+    given, made = [np.float32(1 / 32), np.uint8(120)], [np.float32(1 / 16), np.uint8(100)]
+    contrib = {"domain": MICROSOFT}
+    yield op("DynamicQuantizeMatMul", normal(2, 5, 40), w, steps(19), np.zeros(19, np.int8), normal(19), **contrib)
+    yield op("MatMulIntegerToFloat", x[0], w, steps(), steps(19), np.uint8(3), None, normal(19), **contrib)
     yield op(
         "QGemm",
         x[0, 0],
@@ -159,29 +170,36 @@ def of_onnx_runtime():
         RNG.integers(-999, 999, 19, np.int32),
         *made,
         transB=1,
-        **own,
+        **contrib,
     )
     for each in [(2,), (2, 24)]:
         matrices, parameters = (
-            [levels(np.int8, 2, n, 24) // 2 for n in (4, 6)],
+            [quantised(np.int8, 2, n, 24) // 2 for n in (4, 6)],
             [steps(*each), np.zeros(each, np.int8)] * 2,
         )
         cell = {"hidden_size": 6, "direction": "bidirectional", "outputs": ["y", "h", "c"]}
         yield op(
-            "DynamicQuantizeLSTM", normal(5, 1, 4), *matrices, normal(2, 48), *[None] * 4, *parameters, **cell, **own
+            "DynamicQuantizeLSTM",
+            normal(5, 1, 4),
+            *matrices,
+            normal(2, 48),
+            *[None] * 4,
+            *parameters,
+            **cell,
+            **contrib,
         )
     for name in ["QLinearAdd", "QLinearMul"]:
-        yield op(name, x, *given, levels(np.uint8, 40), np.float32(0.0213), np.uint8(7), *made, **own)
-    yield op("QLinearSigmoid", x, *given, np.float32(1 / 255), np.uint8(0), **own)
-    yield op("QLinearLeakyRelu", x, *given, *made, alpha=0.25, **own)
-    yield op("QLinearGlobalAveragePool", x, *given, np.float32(0.0071), np.uint8(100), channels_last=1, **own)
-    yield op("QLinearAveragePool", x, *given, np.float32(0.0371), np.uint8(100), kernel_shape=[3, 3], **own)
-    yield op("QLinearConcat", *made, x, *given, x, *made, axis=1, live=(2,), **own)
+        yield op(name, x, *given, quantised(np.uint8, 40), np.float32(0.0213), np.uint8(7), *made, **contrib)
+    yield op("QLinearSigmoid", x, *given, np.float32(1 / 255), np.uint8(0), **contrib)
+    yield op("QLinearLeakyRelu", x, *given, *made, alpha=0.25, **contrib)
+    yield op("QLinearGlobalAveragePool", x, *given, np.float32(0.0071), np.uint8(100), channels_last=1, **contrib)
+    yield op("QLinearAveragePool", x, *given, np.float32(0.0371), np.uint8(100), kernel_shape=[3, 3], **contrib)
+    yield op("QLinearConcat", *made, x, *given, x, *made, axis=1, live=(2,), **contrib)
 
 
 @pytest.mark.parametrize("place", ["cpu", "avx512", "avx2", "portable", "wgpu"])
 @pytest.mark.parametrize(
-    "family", [conversions, integer_products, pairs_around_floats, blocks, halves, dynamic_layers, of_onnx_runtime]
+    "family", [conversions, integer_matmuls, pairs_around_floats, blocks, halves, dynamic_layers, of_onnx_runtime]
 )
 def test_each_case_is_right(weft, folder, family, place):
     assert_right(weft, folder, family, place)
@@ -189,7 +207,7 @@ def test_each_case_is_right(weft, folder, family, place):
 
 def rounded_blocks():
     for m in [1, 3, 70]:
-        weights = [levels(np.uint8, 50, 4, 16), normal(50 * 4) / 16, levels(np.uint8, 50 * 2)]
+        weights = [quantised(np.uint8, 50, 4, 16), normal(50 * 4) / 16, quantised(np.uint8, 50 * 2)]
         sizes = {"K": 128, "N": 50, "bits": 4, "block_size": 32, "accuracy_level": 4}
         yield op("MatMulNBits", normal(m, 128), *weights, **sizes, domain=MICROSOFT, atol=1e-4)
 
@@ -216,7 +234,7 @@ def gpu_plan(weft, folder, case, *flags):
     ],
 )
 def test_the_unit_follows_the_models_precision(weft, tmp_path, dtype, level, rows, language, unit):
-    operands = [np.zeros((rows, 128), dtype), levels(np.uint8, 64, 4, 16), steps(64 * 4).astype(dtype)]
+    operands = [np.zeros((rows, 128), dtype), quantised(np.uint8, 64, 4, 16), steps(64 * 4).astype(dtype)]
     case = op("MatMulNBits", *operands, K=128, N=64, bits=4, block_size=32, accuracy_level=level, domain=MICROSOFT)
     plan = gpu_plan(weft, tmp_path, case, "--emit", language, "--shape", f"x0={rows},128")
     assert [launch["unit"] for launch in plan["launches"] if launch["flops"]] == [unit]
@@ -232,7 +250,7 @@ def test_a_dynamically_quantised_layer_is_three_launches(weft, tmp_path, languag
 def test_layers_that_differ_only_in_their_scales_share_a_shader(weft, tmp_path, language):
     layer = "x{1} = QLinearMatMul(x{0}, s{0}, z{0}, w{0}, ws, wz, s{1}, z{1})"
     weights = {f"s{at}": np.float32(0.01 + at / 70) for at in range(4)} | {f"z{at}": np.uint8(at) for at in range(4)}
-    weights |= {f"w{at}": levels(np.int8, 32, 32) for at in range(3)} | {"ws": steps(), "wz": np.int8(0)}
+    weights |= {f"w{at}": quantised(np.int8, 32, 32) for at in range(3)} | {"ws": steps(), "wz": np.int8(0)}
     body = " ".join(layer.format(at, at + 1) for at in range(3))
     case = written(f"(uint8[40, 32] x0) => (uint8[40, 32] x3) {{ {body} }}", **weights)
     kernels = [launch["kernel"] for launch in gpu_plan(weft, tmp_path, case, "--emit", language)["launches"]]

@@ -27,8 +27,8 @@ def scan() -> Case:
 def counted_loop() -> Case:
     """As PyTorch exports a `for`."""
     text = """(float[8] x) => (float[8] y) {
-        y = Loop(count, yes, x) <body = g (int64 turn, bool going, float[8] a) => (bool on, float[8] b) {
-            on = Identity(yes) number = Cast<to = 1>(turn) shift = Sin(number) sum = Add(a, shift) b = Tanh(sum)
+        y = Loop(count, yes, x) <body = g (int64 iteration, bool going, float[8] a) => (bool on, float[8] b) {
+            on = Identity(yes) number = Cast<to = 1>(iteration) shift = Sin(number) sum = Add(a, shift) b = Tanh(sum)
         }>
     }"""
     return written(text, [normal(8)], count=100, yes=True)
@@ -38,7 +38,7 @@ def while_loop() -> Case:
     """As TensorFlow writes one, with a counter among the carried values."""
     text = """(float[n, 8] x) => (int64 steps, float[8] y) {
         size = Shape<end = 1>(x) count = Squeeze(size) start = Less(zero, count)
-        steps, y = Loop("", start, zero, first) <body = g (int64 turn, bool going, int64 at, float[8] a)
+        steps, y = Loop("", start, zero, first) <body = g (int64 iteration, bool going, int64 at, float[8] a)
             => (bool on, int64 after, float[8] b) {
             row = Gather(x, at) sum = Add(a, row) b = Tanh(sum) after = Add(at, one) on = Less(after, count)
         }>

@@ -17,8 +17,10 @@ def tensors_of(path):
     start = 8 + int.from_bytes(content[:8], "little")
     dtypes = {"F32": "<f4", "F64": "<f8", "U64": "<u8"}
     return {
-        name: np.frombuffer(content[start:][slice(*own["data_offsets"])], dtypes[own["dtype"]]).reshape(own["shape"])
-        for name, own in json.loads(content[8:start]).items()
+        name: np.frombuffer(content[start:][slice(*entry["data_offsets"])], dtypes[entry["dtype"]]).reshape(
+            entry["shape"]
+        )
+        for name, entry in json.loads(content[8:start]).items()
         if name != "__metadata__"
     }
 
@@ -49,7 +51,7 @@ def test_benchmark_results_of_version_1_are_baselines(weft, tmp_path, monkeypatc
     for report, what in zip(stored, [["checkpoint-1/model.onnx"], ["matmul", "--size", 64]], strict=True):
         # A baseline holds for one kind of processor.
         here = {"device_name": weft("bench", *what, *flags)["device_name"]}
-        (tmp_path / "baseline.json").write_text(json.dumps([own | here for own in stored]))
+        (tmp_path / "baseline.json").write_text(json.dumps([entry | here for entry in stored]))
         found = weft("bench", *what, *flags, "--baseline", tmp_path / "baseline.json", statuses=(0, 1))
         assert found["baseline"]["median_ms"] == report["median_ms"]
         assert report.keys() <= found.keys()

@@ -25,7 +25,7 @@ ON_WGPU += [f"arguments/{name}" for name in ["edge_values", "narrow_integers_3_k
 DATA, ROWS = "tuning/classifier_keras/data.npz", ["rows_keras", "rows_saved"]
 # Of the largest value of an output.
 TOLERANCE = 5e-4
-# LiteRT rounds in fixed point and halves away from zero, so each layer can move a level by one.
+# LiteRT rounds in fixed point and halves away from zero, so each layer can move a quantised value by one.
 QUANTISATION_STEPS = 2
 pytestmark = pytest.mark.full
 
@@ -117,7 +117,7 @@ def test_fine_tuning_leaves_statistics_and_constants_alone(weft, name, tmp_path)
     assert kept.tobytes() in model.SerializeToString()
     if name in ["classifier_keras", "classifier_saved"]:
         _, longer = tuned(weft, name, tmp_path / "o.onnx", 2)
-        first, second = ({w.name: w.raw_data for w in own.graph.initializer} for own in (model, longer))
+        first, second = ({w.name: w.raw_data for w in proto.graph.initializer} for proto in (model, longer))
         statistics = [name for name in first if "moving_" in name]
         assert len(statistics) == 2 and all(first[name] == second[name] for name in statistics)
 

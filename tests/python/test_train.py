@@ -257,7 +257,7 @@ def test_nothing_spoils_the_last_good_checkpoint(weft, tmp_path, files):
     [
         ({"y_train": lambda y: np.append(y[1:], 3)}, "y_train: the target of example 299 is 3, but the network has 3"),
         ({"y_test": lambda y: y - 1}, "labels run from 0 to 2"),
-        ({"y_train": lambda y: y / 2}, "y_train holds 0.5, which is no label"),
+        ({"y_train": lambda y: y / 2}, "y_train holds 0.5, which is not a label"),
         ({"y_train": lambda y: np.eye(4)[y]}, "y_train has rows of 4, but the model has 3 classes"),
         ({"y_train": lambda y: np.zeros((300, 3))}, "row 0 of the targets add up to 0"),
         ({"y_train": lambda y: y[1:]}, "there are 299 targets"),

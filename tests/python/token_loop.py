@@ -20,6 +20,6 @@ def assert_warm_tokens_stay_on_the_device(generate: Callable[..., dict[str, Any]
         last = report["last_token_counts"]
         assert (last["plans"], last["buffers"], last["bind_groups"], last["graph_replays"]) == (0, 0, 0, replays)
         assert last["submits"] == (1 if replays else 2)
-        # One for the prompt, and one for all tokens.
+        # One for prefill, and one for all tokens.
         assert report["counts"]["plans"] == 2
         assert report["counts"]["bytes_read_back"] == 8 * TOKENS

@@ -1,9 +1,9 @@
 //! Every kernel family on the CPU, once for each instruction set. One that this processor lacks is skipped.
 
-#[path = "cpu/bands.rs"]
-mod bands;
-#[path = "cpu/products.rs"]
-mod products;
+#[path = "cpu/cross_layer_tiling.rs"]
+mod cross_layer_tiling;
+#[path = "cpu/gemm.rs"]
+mod gemm;
 #[path = "cpu/random.rs"]
 mod random;
 #[path = "cpu/winograd.rs"]
@@ -26,16 +26,24 @@ fn main() {
         };
         let (name, device) = (isa.to_string(), isa.is_available().then(|| open(false).unwrap()));
         trials.extend(tensorweft_tests::trials(&name, device.as_ref()));
-        trials.extend([&CHAINS, &products::LARGE_BYTES].map(|family| trial(&name, family, device.as_ref())));
-        trials.push(on(device.clone(), format!("{isa}::bands"), bands::bands_change_no_bit));
-        trials.push(on(device.clone(), format!("{isa}::bands_memory"), bands::an_inverted_bottleneck_is_never_stored));
+        trials.extend([&CHAINS, &gemm::LARGE_BYTES].map(|family| trial(&name, family, device.as_ref())));
+        trials.push(on(
+            device.clone(),
+            format!("{isa}::cross_layer_tiling"),
+            cross_layer_tiling::tiling_changes_no_bit,
+        ));
+        trials.push(on(
+            device.clone(),
+            format!("{isa}::cross_layer_tiling_memory"),
+            cross_layer_tiling::an_inverted_bottleneck_is_never_stored,
+        ));
         for (name, test) in winograd::TESTS {
             trials.push(on(device.clone(), format!("{isa}::winograd::{name}"), test));
         }
-        trials.push(on(device, format!("{isa}::packed_late"), products::weights_packed_late_give_the_same_bits));
+        trials.push(on(device, format!("{isa}::packed_late"), gemm::weights_packed_late_give_the_same_bits));
         if matches!(isa, Isa::Amx | Isa::Avx512) {
             let device = open(true).filter(|_| isa.has_bf16());
-            trials.push(on(device, format!("{isa}::bf16"), products::operands_are_rounded_to_bf16));
+            trials.push(on(device, format!("{isa}::bf16"), gemm::operands_are_rounded_to_bf16));
         }
     }
     trials.extend(random::trials(&sets));

@@ -1,4 +1,4 @@
-//! What the token loop asks of a device once it is warm: no new program, plan or shader, and no copy of the cache.
+//! What the token loop asks of a device once it is warm: no new program, plan or shader, and no copy of the KV cache.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -18,14 +18,15 @@ const WIDTH: usize = 64;
 
 /// One layer, whose two heads share their keys, which are its values too.
 struct Layer {
-    /// If so, each logit also gets a sum over the positions that are left of so many, which shrinks as the past grows.
+    /// If so, each logit also gets a sum over the positions that are left of so many, which shrinks as the KV cache
+    /// grows.
     positions: Option<usize>,
 }
 
 impl Subgraph for Layer {
-    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
+    fn build(&self, specs: &[InputSpec]) -> Result<Built> {
         let (mut graph, mut random) = (Graph::new(), fastrand::Rng::with_seed(1));
-        let [ids, past] = [0, 1].map(|input| graph.input(facts[input].ty()));
+        let [ids, past] = [0, 1].map(|input| graph.input(specs[input].ty()));
         let [table, out] = [[WORDS, WIDTH], [WIDTH, WORDS]].map(|shape| {
             graph.constant(Array::from_vec((0..WORDS * WIDTH).map(|_| random.f32() - 0.5).collect(), &shape).unwrap())
         });
@@ -206,12 +207,12 @@ fn threads_decode_texts_of_their_own(backend: Arc<dyn Backend>) {
     });
 }
 
-/// A plan at the cache's capacity would leave it too little room.
-fn a_tensor_may_shrink_as_the_past_grows(backend: Arc<dyn Backend>) {
+/// A plan at the KV cache's capacity would leave it too little room.
+fn a_tensor_may_shrink_as_the_kv_cache_grows(backend: Arc<dyn Backend>) {
     const POSITIONS: usize = 300;
     let (shifted, _) = open(backend, Some(POSITIONS));
     let (plain, _) = open(cpu(), None);
-    let [mut found, mut expected] = [shifted, plain].map(|own| own.generate(&[4], &sampled(3, 1)).unwrap());
+    let [mut found, mut expected] = [shifted, plain].map(|generator| generator.generate(&[4], &sampled(3, 1)).unwrap());
     assert!(found.next().unwrap().is_ok() && expected.next().unwrap().is_ok());
     let [found, expected] = [found, expected].map(|tokens| tokens.logits().unwrap().to_vec::<f32>().unwrap()[0]);
     let shift = (0..POSITIONS - 1).sum::<usize>() as f32;
@@ -227,7 +228,7 @@ fn main() {
     let on_gpus: [(&str, Test); 3] = [
         ("texts_of_other_lengths_share_a_plan", texts_of_other_lengths_share_a_plan),
         ("threads_decode_texts_of_their_own", threads_decode_texts_of_their_own),
-        ("a_tensor_may_shrink_as_the_past_grows", a_tensor_may_shrink_as_the_past_grows),
+        ("a_tensor_may_shrink_as_the_kv_cache_grows", a_tensor_may_shrink_as_the_kv_cache_grows),
     ];
     let mut trials = Vec::new();
     for (name, test) in anywhere {
@@ -240,9 +241,12 @@ fn main() {
         tensorweft_tests::expect_if_installed("lavapipe", block_on(tensorweft_wgpu::adapters()).into_iter().next());
     for (name, test) in anywhere.into_iter().chain(on_gpus) {
         // Each opens a device of its own, whose counters are then its own.
-        let own = adapter.clone();
-        let run =
-            move || own.map(|own| test(block_on(own.open(own.features)).unwrap())).ok_or("the device is absent".into());
+        let test_adapter = adapter.clone();
+        let run = move || {
+            test_adapter
+                .map(|adapter| test(block_on(adapter.open(adapter.features)).unwrap()))
+                .ok_or("the device is absent".into())
+        };
         trials.push(Trial::test(format!("wgpu::{name}"), run).with_ignored_flag(adapter.is_none()));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

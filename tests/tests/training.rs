@@ -171,7 +171,7 @@ fn main() {
     let cpu = DeviceHandle::cpu().unwrap();
     let adapters = block_on(tensorweft_wgpu::adapters());
     let wgpu = tensorweft_tests::expect_if_installed("lavapipe", adapters.first())
-        .map(|own| cpu.beside(block_on(own.open(own.features)).unwrap()));
+        .map(|adapter| cpu.beside(block_on(adapter.open(adapter.features)).unwrap()));
     macro_rules! named { ($($test:ident),*) => { [$((stringify!($test), $test as fn(&DeviceHandle))),*] }; }
     let tests = named![
         a_residual_net_follows_pytorch,
@@ -181,9 +181,9 @@ fn main() {
     ];
     let trials = [("cpu", Some(cpu)), ("wgpu", wgpu)].into_iter().flat_map(|(prefix, device)| {
         tests.map(|(name, test)| {
-            let own = device.clone();
+            let test_device = device.clone();
             Trial::test(format!("{prefix}::{name}"), move || {
-                own.as_ref().map(test).ok_or("the device is absent".into())
+                test_device.as_ref().map(test).ok_or("the device is absent".into())
             })
             .with_ignored_flag(device.is_none())
         })

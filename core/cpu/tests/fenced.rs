@@ -3,11 +3,11 @@
 
 extern crate tensorweft_cases as tensorweft_tests;
 
-#[path = "../../../tests/tests/cpu/bands.rs"]
+#[path = "../../../tests/tests/cpu/cross_layer_tiling.rs"]
 #[allow(dead_code)]
-mod bands;
-#[path = "../../../tests/tests/cpu/products.rs"]
-mod products;
+mod cross_layer_tiling;
+#[path = "../../../tests/tests/cpu/gemm.rs"]
+mod gemm;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use tensorweft_cases::{Builder, CHAINS, FAMILIES, Family, check};
@@ -60,7 +60,7 @@ fn the_byte_after_a_result_is_fenced(device: &DeviceHandle) -> Result<(), Failed
         safe fn __asan_address_is_poisoned(address: *const u8) -> i32;
     }
     let case = EDGES.case(2);
-    for result in products::run(&Program::compile(case.graph, device, true)?, &case.inputs)? {
+    for result in gemm::run(&Program::compile(case.graph, device, true)?, &case.inputs)? {
         let end = result.bytes().as_ptr_range().end;
         assert_eq!([end.wrapping_sub(1), end].map(|at| __asan_address_is_poisoned(at)), [0, 1]);
     }
@@ -76,14 +76,14 @@ fn main() {
                 test(&DeviceHandle::new(cpu.clone(), cpu))
             }))
         };
-        for family in FAMILIES.iter().chain([&CHAINS, &EDGES, &products::LARGE_BYTES]) {
+        for family in FAMILIES.iter().chain([&CHAINS, &EDGES, &gemm::LARGE_BYTES]) {
             add(family.name, false, Box::new(|device| Ok(family.cases().try_for_each(|case| check(&case, device))?)));
         }
         add("fences", false, Box::new(the_byte_after_a_result_is_fenced));
-        add("cross_layer_tiling", false, Box::new(bands::bands_change_no_bit));
-        add("packed_late", false, Box::new(products::weights_packed_late_give_the_same_bits));
+        add("cross_layer_tiling", false, Box::new(cross_layer_tiling::tiling_changes_no_bit));
+        add("packed_late", false, Box::new(gemm::weights_packed_late_give_the_same_bits));
         if isa.has_bf16() {
-            add("bf16", true, Box::new(products::operands_are_rounded_to_bf16));
+            add("bf16", true, Box::new(gemm::operands_are_rounded_to_bf16));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();

@@ -17,7 +17,7 @@ enum Payload {
 
 type Field = (u64, Payload);
 
-/// False if the file is no message. With a `donor`, the change is to take a field of that.
+/// False if the file is not a message. With a `donor`, the change is to take a field of that.
 pub fn mutate(file: &mut Vec<u8>, donor: Option<&[u8]>, random: &mut Rng) -> bool {
     let Some(mut root) = parse(file, 0) else { return false };
     let donor = donor.and_then(|donor| parse(donor, 0));
@@ -34,10 +34,10 @@ pub fn mutate(file: &mut Vec<u8>, donor: Option<&[u8]>, random: &mut Rng) -> boo
     });
     match (if foreign { random.u8(1..3) } else { random.u8(..10) }, &mut fields[at].1) {
         // A node or a port keeps the names that link it, which have the lowest numbers.
-        (_, Payload::Message(own)) if foreign && let Payload::Message(other) = &cousin.1 => {
+        (_, Payload::Message(fields)) if foreign && let Payload::Message(other) = &cousin.1 => {
             let kept: &[u64] = [&[1][..], &[1, 2], &[1, 3], &[8]][random.usize(..4)];
-            own.retain(|(number, _)| kept.contains(number));
-            own.extend(other.iter().filter(|(number, _)| !kept.contains(number)).cloned());
+            fields.retain(|(number, _)| kept.contains(number));
+            fields.extend(other.iter().filter(|(number, _)| !kept.contains(number)).cloned());
         }
         (0, _) => drop(fields.remove(at)),
         (1, _) => fields.insert(at, cousin),

@@ -35,8 +35,8 @@ def every_format(build, folder):
     assert np.abs(expected[0][0] - expected[1][0]).max() > 0.05 * np.abs(expected[0]).max()
     runs = lambda name: [({"x": x}, {name: y}) for x, y in zip(inputs, expected)]  # noqa: E731
     for kind in ["keras", "h5"]:
-        model.save((own := fresh(folder, f"_{kind}")) / f"model.{kind}")
-        record(own, f"model.{kind}", runs(model.output_names[0]))
+        model.save((case := fresh(folder, f"_{kind}")) / f"model.{kind}")
+        record(case, f"model.{kind}", runs(model.output_names[0]))
     model.export((saved := fresh(folder, "_saved")) / "model", verbose=False)
     record(saved, "model", runs("output_0"))
 
@@ -45,8 +45,8 @@ def every_format(build, folder):
     writing.frozen(fresh(folder, "_frozen"), function, [([x], [y]) for x, y in zip(inputs, expected)])
     # The converter needs a fixed batch to turn a loop's lists into tensors.
     fixed = [tf.TensorSpec(inputs[0].shape, spec.dtype, "x")]
-    model.export((own := fresh(folder, "_lite")) / "fixed", verbose=False, input_signature=fixed)
-    content = writing.convert(tf.lite.TFLiteConverter.from_saved_model(str(own / "fixed")))
+    model.export((case := fresh(folder, "_lite")) / "fixed", verbose=False, input_signature=fixed)
+    content = writing.convert(tf.lite.TFLiteConverter.from_saved_model(str(case / "fixed")))
     writing.lite(fresh(folder, "_lite"), content, [{"x": inputs[0]}])
 
 

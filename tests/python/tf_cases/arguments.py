@@ -181,17 +181,17 @@ def assertions(folder: Path) -> None:
     failures = {1: "at the top", 2: "in a branch", 3: "in a loop", 4: "of numbers", 6: "lookup"}
     for kind, model in [("saved", "model"), ("frozen", "model.pb"), ("frames", "model.pb")]:
         for value, words in failures.items():
-            own = fresh(folder, f"_{kind}_failing_{value}")
-            np.savez(own / "x.npz", x=np.float32([value, 7]))
-            record_refusal(own, f"../{folder.name}_{kind}/{model}", [words], ["--input", str(own / "x.npz")])
+            case = fresh(folder, f"_{kind}_failing_{value}")
+            np.savez(case / "x.npz", x=np.float32([value, 7]))
+            record_refusal(case, f"../{folder.name}_{kind}/{model}", [words], ["--input", str(case / "x.npz")])
 
 
 def in_training(folder: Path) -> None:
     x = keras.Input((3,))
     inner = keras.Sequential([keras.Input((3,)), keras.layers.Dropout(0.5)], name="inner")
     model = keras.Model(x, inner(x, training=True))
-    model.save((own := fresh(folder)) / "model.keras")
-    record_refusal(own, "model.keras", ['training=True: layer "inner"'])
+    model.save((case := fresh(folder)) / "model.keras")
+    record_refusal(case, "model.keras", ['training=True: layer "inner"'])
 
 
 MAKERS: dict[str, Callable[[Path], None]] = {maker.__name__: maker for maker in [edge_values, assertions, in_training]}

@@ -49,11 +49,11 @@ def version_1(folder):
         scores = tf.matmul(dropped, kernel, name="scores")
         v1.train.AdamOptimizer().minimize(tf.reduce_sum(scores))
         session.run(v1.global_variables_initializer())
-        own = fresh(folder)
-        v1.saved_model.simple_save(session, str(own / "model"), {"ids": given}, {"scores": scores})
-        assert len(list((own / "model/variables").glob("*.data-*"))) == 2
+        case = fresh(folder)
+        v1.saved_model.simple_save(session, str(case / "model"), {"ids": given}, {"scores": scores})
+        assert len(list((case / "model/variables").glob("*.data-*"))) == 2
         inner, result = session.run([hidden, scores], {given: ids})
-        record(own, "model", [({"ids": ids}, {"scores": result})])
+        record(case, "model", [({"ids": ids}, {"scores": result})])
         graph = v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["scores"])
         unfrozen = v1.graph_util.extract_sub_graph(session.graph_def, ["scores"])
     for suffix, run, options in [
@@ -61,10 +61,10 @@ def version_1(folder):
         ("_to_inner", ({"given": ids}, {"hidden": inner}), ["--graph-output", "hidden:0"]),
         ("_from_inner", ({"hidden": inner}, {"scores": result}), ["--graph-input", "hidden"]),
     ]:
-        ((own := fresh(folder, suffix)) / "model.pb").write_bytes(graph.SerializeToString())
-        record(own, "model.pb", [run], options)
-    ((own := fresh(folder, "_unfrozen")) / "model.pb").write_bytes(unfrozen.SerializeToString())
-    record_refusal(own, "model.pb", ["variable", "freeze"])
+        ((case := fresh(folder, suffix)) / "model.pb").write_bytes(graph.SerializeToString())
+        record(case, "model.pb", [run], options)
+    ((case := fresh(folder, "_unfrozen")) / "model.pb").write_bytes(unfrozen.SerializeToString())
+    record_refusal(case, "model.pb", ["variable", "freeze"])
 
 
 def signatures(folder):
@@ -92,12 +92,12 @@ def signatures(folder):
 
     functions = {"serving_default": repeated, "once": lambda x: {"z": layer(x)}, "counting": counting}
     spec = tf.TensorSpec([None, 4], name="x")
-    traced = {name: tf.function(own).get_concrete_function(spec) for name, own in functions.items()}
-    own = fresh(folder)
+    traced = {name: tf.function(function).get_concrete_function(spec) for name, function in functions.items()}
+    case = fresh(folder)
     traced["lacking"] = tf.function(lacking).get_concrete_function(spec)
-    tf.saved_model.save(module, own / "model", signatures=traced)
-    record(own, "model", [({"x": x}, traced["serving_default"](x))])
-    model = f"../{own.name}/model"
+    tf.saved_model.save(module, case / "model", signatures=traced)
+    record(case, "model", [({"x": x}, traced["serving_default"](x))])
+    model = f"../{case.name}/model"
     by_file = f"{model}/saved_model.pb"
     record(fresh(folder, "_named"), by_file, [({"x": x}, traced["once"](x))], ["--signature", "once"])
     record_refusal(fresh(folder, "_unknown"), model, ["twice", "once", "serving_default"], ["--signature", "twice"])

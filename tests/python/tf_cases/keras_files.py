@@ -28,16 +28,16 @@ def layers(group, version, folder):
             layer.finalize_state()
     pairs = [(run, results(model, run)) for run in runs]
     for kind in ["keras", "h5"]:
-        own = fresh(folder, f"_{kind}")
-        model.save(own / f"model.{kind}")
-        record(own, f"model.{kind}", pairs)
+        case = fresh(folder, f"_{kind}")
+        model.save(case / f"model.{kind}")
+        record(case, f"model.{kind}", pairs)
     if group in AS_GRAPHS:
         ports = [tf.TensorSpec(port.shape, port.dtype, name) for port, name in zip(model.inputs, runs[0])]
         serve = tf.function(lambda *given: results(model, dict(zip(runs[0], given))), input_signature=ports)
         # Keras 3 has no variables of TensorFlow's own for a save to find.
-        (module := tf.Module()).weights = [getattr(own, "_value", own) for own in model.variables]
-        tf.saved_model.save(model if version == "2" else module, (own := fresh(folder, "_saved")) / "model", serve)
-        record(own, "model", [(run, serve(*run.values())) for run in runs])
+        (module := tf.Module()).weights = [getattr(variable, "_value", variable) for variable in model.variables]
+        tf.saved_model.save(model if version == "2" else module, (case := fresh(folder, "_saved")) / "model", serve)
+        record(case, "model", [(run, serve(*run.values())) for run in runs])
 
 
 def refused(version, folder):
@@ -57,18 +57,18 @@ def refused(version, folder):
     parts = [nn.Lambda(lambda x: x + 1, name="plus_one"), Doubler(name="twice"), Dense(2, name="negated")]
     model = module.Sequential([module.Input((3,)), *parts, nn.Dense(2)])
     for kind in ["keras", "h5"]:
-        model.save((own := fresh(folder, f"_{kind}")) / f"model.{kind}")
-        record_refusal(own, f"model.{kind}", ["Lambda", "plus_one", "Doubler", "twice", "negated"])
-    model.save_weights((own := fresh(folder, "_weights")) / "model.weights.h5")
-    record_refusal(own, "model.weights.h5", ["weights but no"])
+        model.save((case := fresh(folder, f"_{kind}")) / f"model.{kind}")
+        record_refusal(case, f"model.{kind}", ["Lambda", "plus_one", "Doubler", "twice", "negated"])
+    model.save_weights((case := fresh(folder, "_weights")) / "model.weights.h5")
+    record_refusal(case, "model.weights.h5", ["weights but no"])
 
 
 def linked(folder):
     """Each group holds the next twice, so there are 2^40 paths to the arrays of the last."""
-    (own := fresh(folder) / "model").mkdir()
+    (case := fresh(folder) / "model").mkdir()
     for name in ["config.json", "metadata.json"]:
-        (own / name).write_text('{"class_name": "Sequential"}')
-    with h5py.File(own / "model.weights.h5", "w") as file:
+        (case / name).write_text('{"class_name": "Sequential"}')
+    with h5py.File(case / "model.weights.h5", "w") as file:
         group = file
         for _ in range(40):
             group["b"] = inner = group.create_group("a")

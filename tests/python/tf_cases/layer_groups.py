@@ -71,9 +71,11 @@ def vision(keras):
         "softmax_axis": nn.Softmax(1)(x),
     }
     if is_3(keras):
-        turned = {"data_format": "channels_first"}
+        channels_first = {"data_format": "channels_first"}
         results |= {
-            "conv_first": nn.MaxPooling2D(2, **turned)(nn.SeparableConv2D(4, 3, 2, "same", **turned)(first)),
+            "conv_first": nn.MaxPooling2D(2, **channels_first)(
+                nn.SeparableConv2D(4, 3, 2, "same", **channels_first)(first)
+            ),
             "rms_norm": nn.RMSNormalization()(x),
         }
     names = ["elu", "exponential", "gelu", "hard_sigmoid", "mish", "selu", "sigmoid", "softmax", "softplus", "softsign"]
@@ -138,15 +140,15 @@ def sequences(keras):
 
 def masks(keras):
     nn, ids = keras.layers, keras.Input((None,), dtype="int32", name="ids")
-    x, own, other = (nn.Dense(5)(nn.Embedding(20, 4, mask_zero=True)(ids)) for _ in range(3))
-    attended, pool = nn.MultiHeadAttention(2, 3)(own, own), nn.GlobalAveragePooling1D
+    x, query, other = (nn.Dense(5)(nn.Embedding(20, 4, mask_zero=True)(ids)) for _ in range(3))
+    attended, pool = nn.MultiHeadAttention(2, 3)(query, query), nn.GlobalAveragePooling1D
     results = {
         "last": nn.LSTM(3)(x),
         "every": nn.GRU(3, return_sequences=True)(x),
         "both_ways": nn.Bidirectional(nn.LSTM(2, return_sequences=True))(x),
         "attended": attended,
         "with_dropout": nn.MultiHeadAttention(2, 3, dropout=0.1)(other, other),
-        "pooled": pool()(nn.LayerNormalization()(nn.Add()([own, attended]))),
+        "pooled": pool()(nn.LayerNormalization()(nn.Add()([query, attended]))),
         "looked_up": pool()(nn.Attention()([x, x])),
         "each_step": pool()(nn.TimeDistributed(nn.Dense(2))(x)),
         "joined": pool()(nn.Concatenate()([x, nn.Multiply()([x, nn.Dense(5)(x)])])),

@@ -195,8 +195,10 @@ def images(x, m, k):
     owners = tf.abs(k[0]) % tf.shape(x)[0]
     all_boxes, all_scores = tf.sigmoid(tf.reshape(x, [-1, 45, 3, 4])), x[:, :, :5, :3]
     all_boxes = tf.concat([all_boxes[..., :2], all_boxes[..., :2] + all_boxes[..., 2:]], -1)
-    for name, own, padding in [("shared", all_boxes[:, :, :1], False), ("own", all_boxes, True)]:
-        best = tf.image.combined_non_max_suppression(own, tf.reshape(all_scores, [-1, 45, 3]), 4, 14, 0.3, 0.8, padding)
+    for name, given_boxes, padding in [("shared", all_boxes[:, :, :1], False), ("own", all_boxes, True)]:
+        best = tf.image.combined_non_max_suppression(
+            given_boxes, tf.reshape(all_scores, [-1, 45, 3]), 4, 14, 0.3, 0.8, padding
+        )
         results |= {f"tf_{name}_{field}": value for field, value in best._asdict().items()}
     return results | {
         "tf_doubled": tf.image.resize(tf.cast(x * 20, tf.int32), tf.shape(x)[1:3] * 2),
@@ -224,12 +226,12 @@ def sound(x, m, k):
 def control(x, m, k):
     weights, steps = tf.constant(normal(7, 7) / 3), tf.transpose(m, [1, 0, 2])
 
-    def turn(count, state):
+    def body(count, state):
         moved = tf.tanh(state @ weights)
         return count + 1, tf.cond(tf.equal(count % 2, 0), lambda: moved + m[:, 0], lambda: moved * 2)
 
     def outer(count, total):
-        inner = tf.while_loop(lambda at, _: at < count, lambda at, own: (at + 1, own + m[:, at]), [0, total])
+        inner = tf.while_loop(lambda at, _: at < count, lambda at, partial: (at + 1, partial + m[:, at]), [0, total])
         return count + 1, inner[1]
 
     def nested():
@@ -243,10 +245,10 @@ def control(x, m, k):
     return {
         "branch": pair[0] + pair[1],
         "branch_by_shape": tf.cond(tf.shape(m)[0] > 2, lambda: m[1], lambda: m[0] * 2),
-        "loop": tf.while_loop(lambda count, _: count < limit, turn, [0, m[:, 1]])[1],
+        "loop": tf.while_loop(lambda count, _: count < limit, body, [0, m[:, 1]])[1],
         "nested_loops": tf.while_loop(lambda count, _: count < 4, outer, [0, m[:, 1]])[1],
         "loop_in_branch": tf.cond(
-            k[0, 3] > 0, lambda: tf.while_loop(lambda count, _: count < 3, turn, [0, m[:, 2]])[1], lambda: m[:, 3]
+            k[0, 3] > 0, lambda: tf.while_loop(lambda count, _: count < 3, body, [0, m[:, 2]])[1], lambda: m[:, 3]
         ),
         "tf_scan": tf.scan(lambda state, step: tf.tanh(state @ weights + step), steps),
         "tf_map": tf.map_fn(lambda row: tf.reduce_sum(tf.transpose(row) @ row, 0), m),
@@ -259,7 +261,7 @@ def runs(group):
     if group is not control:
         return [inputs(2), inputs(3)]
     choices = [[1, 1, 3, 1, 0], [1, -1, 0, -1, 4], [-1, 1, 2, 1, -5], [-1, -1, 1, -1, 9]]
-    return [inputs(2 + at % 2) | {"k": np.int32([own] * (2 + at % 2))} for at, own in enumerate(choices)]
+    return [inputs(2 + at % 2) | {"k": np.int32([choice] * (2 + at % 2))} for at, choice in enumerate(choices)]
 
 
 GROUPS = [arithmetic, movement, reductions, windows, images, sound, control]

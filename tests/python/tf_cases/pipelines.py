@@ -44,8 +44,8 @@ def by_compiler(folder):
     """On a CPU, TensorFlow runs channels-first ops only through XLA."""
     runs = op_groups.runs(channels_first)
     function = tf.function(channels_first).get_concrete_function(**writing.specs(runs[0]))
-    tf.saved_model.save(tf.Module(), (own := fresh(folder)) / "model", signatures=function)
-    record(own, "model", [(run, tf.function(channels_first, jit_compile=True)(**run)) for run in runs])
+    tf.saved_model.save(tf.Module(), (case := fresh(folder)) / "model", signatures=function)
+    record(case, "model", [(run, tf.function(channels_first, jit_compile=True)(**run)) for run in runs])
 
 
 def chance(x, m, k):
@@ -163,8 +163,8 @@ def commands(folder):
         y = raw.Mfcc(spectrogram=powers, sample_rate=decoded.sample_rate, dct_coefficient_count=40, name="y")
         runs = [{"decoded": samples, "decoded:1": np.int32(rate)} for rate in (16000, 11025)]
         runs = [(run, {"y": session.run(y, dict(zip(decoded, run.values())))}) for run in runs]
-        ((own := fresh(folder)) / "model.pb").write_bytes(session.graph_def.SerializeToString())
-    record(own, "model.pb", runs, ["--graph-input", "decoded", "--graph-input", "decoded:1"])
+        ((case := fresh(folder)) / "model.pb").write_bytes(session.graph_def.SerializeToString())
+    record(case, "model.pb", runs, ["--graph-input", "decoded", "--graph-input", "decoded:1"])
 
 
 def first_inception(folder):
@@ -183,8 +183,8 @@ def first_inception(folder):
     with tf.Graph().as_default(), v1.Session() as session:
         tf.import_graph_def(graph, name="")
         expected = session.run({"plain": "plain:0", "scaled": "scaled:0"}, {"x:0": x})
-    ((own := fresh(folder)) / "model.pb").write_bytes(graph.SerializeToString())
-    record(own, "model.pb", [({"x": x}, expected)])
+    ((case := fresh(folder)) / "model.pb").write_bytes(graph.SerializeToString())
+    record(case, "model.pb", [({"x": x}, expected)])
 
 
 def in_lite(folder):

@@ -1,6 +1,6 @@
 """MobileNetV2 in 8 bits.
 
-A deep net magnifies one changed level, so LiteRT's own kernels end tens of steps apart. Each op is therefore held to
+A deep net magnifies one changed value, so LiteRT's own kernels end tens of steps apart. Each op is therefore held to
 LiteRT on LiteRT's own operands, and the whole net to the distance between two of its sets of kernels.
 """
 
@@ -52,9 +52,10 @@ def sever(model, graph):
 def widen_weights(model, graph):
     for tensor in graph.tensors:
         if tensor.type == schema.TensorType.INT8:
-            buffer, own = model.buffers[tensor.buffer], tensor.quantization
-            levels = np.moveaxis(buffer.data.view(np.int8).reshape(tensor.shape), own.quantizedDimension, -1)
-            values = np.moveaxis(levels * own.scale, -1, own.quantizedDimension)
+            buffer = model.buffers[tensor.buffer]
+            parameters = tensor.quantization
+            integers = np.moveaxis(buffer.data.view(np.int8).reshape(tensor.shape), parameters.quantizedDimension, -1)
+            values = np.moveaxis(integers * parameters.scale, -1, parameters.quantizedDimension)
             buffer.data = np.frombuffer(values.astype(np.float32).tobytes(), np.uint8)
             tensor.type, tensor.quantization = schema.TensorType.FLOAT32, None
 
@@ -71,21 +72,21 @@ def mobilenetv2(folder):
     # LiteRT also rounds such a model's activations, so the exact answer is its own for the same weights in f32.
     assert any(tensor["dtype"] == np.int8 for tensor in writing.interpreter(weights_only).get_tensor_details())
     (expected,) = results(edited(weights_only, widen_weights), {"t0": images[0]}, False).values()
-    ((own := fresh(folder, "_dynamic_range")) / "model.tflite").write_bytes(weights_only)
-    record(own, "model.tflite", [(samples[0], {"output_0": expected})])
+    ((case := fresh(folder, "_dynamic_range")) / "model.tflite").write_bytes(weights_only)
+    record(case, "model.tflite", [(samples[0], {"output_0": expected})])
 
     (port,) = writing.interpreter(whole).get_input_details()
-    x, severed = writing.as_levels(images[0], port), edited(whole, sever)
-    levels = {"t0": x} | results(edited(whole, give_every_result), {"t0": x}, True)
-    inputs = {port["name"]: levels[port["name"]] for port in writing.interpreter(severed).get_input_details()}
-    ((own := fresh(folder, "_each_op")) / "model.tflite").write_bytes(severed)
-    record(own, "model.tflite", [(inputs, results(severed, inputs, True))], quantised=True)
+    x, severed = writing.as_quantised(images[0], port), edited(whole, sever)
+    integers = {"t0": x} | results(edited(whole, give_every_result), {"t0": x}, True)
+    inputs = {port["name"]: integers[port["name"]] for port in writing.interpreter(severed).get_input_details()}
+    ((case := fresh(folder, "_each_op")) / "model.tflite").write_bytes(severed)
+    record(case, "model.tflite", [(inputs, results(severed, inputs, True))], quantised=True)
 
-    ((own := fresh(folder, "_int8")) / "model.tflite").write_bytes(whole)
-    np.savez(own / "input.npz", x=x)
+    ((case := fresh(folder, "_int8")) / "model.tflite").write_bytes(whole)
+    np.savez(case / "input.npz", x=x)
     kernels = {"reference": True, "default": False}
     peers = {name: writing.interpreter(whole, reference) for name, reference in kernels.items()}
-    np.savez(own / "peers.npz", **{name: peer.get_signature_runner()(x=x)["output_0"] for name, peer in peers.items()})
+    np.savez(case / "peers.npz", **{name: peer.get_signature_runner()(x=x)["output_0"] for name, peer in peers.items()})
 
 
 MAKERS = {"mobilenetv2": mobilenetv2}

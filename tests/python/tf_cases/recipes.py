@@ -211,7 +211,9 @@ def early_operations(keras):
     def layer(function, *shapes):
         with tf.Graph().as_default():
             op = function(*(tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes)).op
-        constants = {at: tf.get_static_value(own) for at, own in enumerate(op.inputs) if own.op.type == "Const"}
+        constants = {
+            at: tf.get_static_value(operand) for at, operand in enumerate(op.inputs) if operand.op.type == "Const"
+        }
         return wrapper(op.node_def.SerializeToString(), op.type, constants)
 
     x = keras.Input((4, 6, 2), name="x")
@@ -228,8 +230,8 @@ def namesake(folder):
             return inputs[0] * inputs[1]
 
     x = tf_keras.Input((3, 3))
-    tf_keras.Model(x, Attention(name="own")([x, x])).save((own := fresh(folder)) / "model.h5")
-    record_refusal(own, "model.h5", ["custom layer Attention", "own"])
+    tf_keras.Model(x, Attention(name="own")([x, x])).save((case := fresh(folder)) / "model.h5")
+    record_refusal(case, "model.h5", ["custom layer Attention", "own"])
 
 
 def trained(keras):
@@ -249,23 +251,23 @@ def files(recipe, module, kinds, folder):
     outputs = tf.nest.flatten(model(list(given.values()) if len(given) > 1 else given[next(iter(run))], training=False))
     names = getattr(model, "output_names", None) or [model.layers[-1].name]
     for kind in kinds:
-        own = fresh(folder, f"_{kind}")
+        case = fresh(folder, f"_{kind}")
         if kind == "saved":
-            model.export(own / "model", verbose=False)
-            loaded = tf.saved_model.load(own / "model")
-            record(own, "model", [(run, loaded.signatures["serving_default"](**given))])
+            model.export(case / "model", verbose=False)
+            loaded = tf.saved_model.load(case / "model")
+            record(case, "model", [(run, loaded.signatures["serving_default"](**given))])
         elif kind == "flex":
             ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
             converter = tf.lite.TFLiteConverter.from_keras_model(model)
             content = convert(converter, supported_ops=ops, _experimental_lower_tensor_list_ops=False)
             assert b"FlexTensorListStack" in content
-            (own / "model.tflite").write_bytes(content)
+            (case / "model.tflite").write_bytes(content)
             # LiteRT's package cannot run Flex ops, so the answer is Keras'.
             names = interpreter(content).get_signature_list()["serving_default"]["outputs"]
-            record(own, "model.tflite", [(run, dict(zip(names, outputs, strict=True)))])
+            record(case, "model.tflite", [(run, dict(zip(names, outputs, strict=True)))])
         else:
-            model.save(own / f"model.{kind}")
-            record(own, f"model.{kind}", [(run, dict(zip(names, outputs, strict=True)))])
+            model.save(case / f"model.{kind}")
+            record(case, f"model.{kind}", [(run, dict(zip(names, outputs, strict=True)))])
 
 
 def built_twice(folder):
@@ -276,8 +278,8 @@ def built_twice(folder):
         assert not copy.weights[0].name.startswith(tuple(f"{layer.name}/" for layer in copy.layers))
         model = named(tf_keras, x, {"y": copy(x)})
         model.set_weights([np.abs(normal(*weight.shape)) for weight in model.get_weights()])
-        model.save((own := fresh(folder)) / "model.h5")
-        record(own, "model.h5", [({"x": given}, {"y": model.predict(given)})])
+        model.save((case := fresh(folder)) / "model.h5")
+        record(case, "model.h5", [({"x": given}, {"y": model.predict(given)})])
 
 
 # The containers from Keras 2 and from Keras 3. Keras 2 cannot write a subscript's ellipsis into an archive, nor the

@@ -30,7 +30,9 @@ def peer(folder, task, inputs):
     subprocess.run(command, input=json.dumps(given), text=True, check=True)
     results = json.loads((folder / "results.json").read_text())
     (folder / "results.json").unlink()
-    outputs = {name: np.array(own["values"], own["dtype"]).reshape(own["shape"]) for name, own in results.items()}
+    outputs = {
+        name: np.array(result["values"], result["dtype"]).reshape(result["shape"]) for name, result in results.items()
+    }
     record(folder, "model.json", [(inputs, outputs)])
 
 
@@ -38,14 +40,14 @@ def human(folder):
     for path in sorted((modules(folder) / "@vladmandic/human/models").glob("*.json")):
         if "modelTopology" not in (model := json.loads(path.read_text())):
             continue
-        shutil.copy(path, (own := fresh(folder, f"_{path.stem}")) / "model.json")
-        shutil.copy(path.with_suffix(".bin"), own)
+        shutil.copy(path, (case := fresh(folder, f"_{path.stem}")) / "model.json")
+        shutil.copy(path.with_suffix(".bin"), case)
         (node,) = [node for node in model["modelTopology"]["node"] if node["op"] == "Placeholder"]
         sizes = (int(axis["size"]) for axis in node["attr"]["shape"]["shape"]["dim"])
         _, height, width, channels = (320 if size < 0 else size for size in sizes)
         dtype = DTYPES[node["attr"]["dtype"]["type"]]
         x = portrait(height, width, channels) / (255 if dtype == np.float32 else 1)
-        peer(own, "graph", {node["name"]: x.astype(dtype)})
+        peer(case, "graph", {node["name"]: x.astype(dtype)})
 
 
 def layers(folder):

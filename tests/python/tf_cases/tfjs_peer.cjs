@@ -53,9 +53,9 @@ function halfOf(value) {
 function pack(values, dtype) {
   if (dtype === "float32") return [values, undefined];
   if (dtype === "float16") return [Uint16Array.from(values, halfOf), { dtype }];
-  const [Levels, min] = [dtype === "uint8" ? Uint8Array : Uint16Array, Math.min(...values)];
-  const scale = (Math.max(...values) - min) / (256 ** Levels.BYTES_PER_ELEMENT - 1);
-  return [Levels.from(values, (value) => Math.round((value - min) / scale)), { dtype, min, scale }];
+  const [Quantised, min] = [dtype === "uint8" ? Uint8Array : Uint16Array, Math.min(...values)];
+  const scale = (Math.max(...values) - min) / (256 ** Quantised.BYTES_PER_ELEMENT - 1);
+  return [Quantised.from(values, (value) => Math.round((value - min) / scale)), { dtype, min, scale }];
 }
 
 async function write(model, packing) {
@@ -67,7 +67,7 @@ async function write(model, packing) {
   const save = async ({ modelTopology, weightSpecs, weightData, format }) => {
     const tensors = tf.io.decodeWeights(weightData, weightSpecs);
     const packed = weightSpecs.map(({ name }) => pack(tensors[name].dataSync(), packing));
-    const bytes = Buffer.concat(packed.map(([own]) => Buffer.from(own.buffer, own.byteOffset, own.byteLength)));
+    const bytes = Buffer.concat(packed.map(([view]) => Buffer.from(view.buffer, view.byteOffset, view.byteLength)));
     const paths = Array.from({ length: Math.ceil(bytes.length / SHARD_BYTES) }, (_, at) => `shard${at}.bin`);
     paths.forEach((name, at) => {
       fs.writeFileSync(path.join(folder, name), bytes.subarray(at * SHARD_BYTES, (at + 1) * SHARD_BYTES));

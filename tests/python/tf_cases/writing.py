@@ -44,7 +44,7 @@ def fresh(folder, suffix=""):
 
 
 def record(folder, model, runs, options=(), quantised=False):
-    """`runs` are pairs of named inputs and outputs. The outputs of a `quantised` model are levels."""
+    """`runs` are pairs of named inputs and outputs. The outputs of a `quantised` model are integers."""
     for number, pair in enumerate(runs):
         for kind, arrays in zip(["input", "output"], pair):
             np.savez(folder / f"{kind}_{number}.npz", **{name: np.asarray(x) for name, x in arrays.items()})
@@ -85,7 +85,7 @@ def frozen(folder, function, runs, lower_control_flow=True):
     function = convert_variables_to_constants_v2(function, lower_control_flow=lower_control_flow)
     (folder / "model.pb").write_bytes(function.graph.as_graph_def().SerializeToString())
     names = [[tensor.op.name for tensor in tensors] for tensors in (function.inputs, function.outputs)]
-    record(folder, "model.pb", [[dict(zip(own, arrays)) for own, arrays in zip(names, run)] for run in runs])
+    record(folder, "model.pb", [[dict(zip(keys, arrays)) for keys, arrays in zip(names, run)] for run in runs])
 
 
 def saved_model(folder, build, runs, module=None, open_batch=True):
@@ -117,14 +117,14 @@ def lite(folder, content, runs, quantised=False):
     pairs = []
     for run in runs:
         # A new one each time, as a recurrent op keeps its state from run to run.
-        own = interpreter(content, reference=quantised)
-        runner = own.get_signature_runner()
-        given = {name: as_levels(run[name], port) for name, port in runner.get_input_details().items()}
+        litert = interpreter(content, reference=quantised)
+        runner = litert.get_signature_runner()
+        given = {name: as_quantised(run[name], port) for name, port in runner.get_input_details().items()}
         pairs.append((given, runner(**given)))
     record(folder, "model.tflite", pairs, quantised=quantised)
 
 
-def as_levels(x, port):
+def as_quantised(x, port):
     scale, zero = port["quantization"]
     if not scale:
         return x

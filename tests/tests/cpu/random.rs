@@ -53,7 +53,7 @@ fn is_found_and_shrunk(device: &DeviceHandle, most_ops: usize) -> Result<(), Str
 }
 
 fn swap_operands(kernel: &mut Kernel) {
-    for step in kernel.epilogue.steps.iter_mut().filter(|_| kernel.work != Work::Map) {
+    for step in kernel.epilogue.nodes.iter_mut().filter(|_| kernel.work != Work::Map) {
         if let Term::Map(MapOp::Sub, operands) = &mut step.term {
             operands.reverse();
         }
@@ -62,7 +62,7 @@ fn swap_operands(kernel: &mut Kernel) {
 
 /// The two differ by less than 5e-4.
 fn use_the_other_gelu(kernel: &mut Kernel) {
-    for step in &mut kernel.epilogue.steps {
+    for step in &mut kernel.epilogue.nodes {
         if let Term::Map(op @ MapOp::GeluTanh, _) = &mut step.term {
             *op = MapOp::Gelu;
         }

@@ -5,7 +5,7 @@ use libtest_mimic::Failed;
 use tensorweft_graph::{Array, Composite, Graph, Op, Window};
 use tensorweft_runtime::{DeviceHandle, Program};
 
-use crate::products::run;
+use crate::gemm::run;
 
 type Test = fn(&DeviceHandle) -> Result<(), Failed>;
 

@@ -52,7 +52,7 @@ fn growth(runs: usize, run: impl Fn(usize, &mut Rng)) -> Option<String> {
     // Each measure follows the same round of shapes, so the caches then hold the same. Between the two, there are
     // shapes that were never seen.
     let measure = |rng: &mut Rng| {
-        (0..2 * SHAPES).for_each(|turn| run(SHAPES - turn % SHAPES, rng));
+        (0..2 * SHAPES).for_each(|iteration| run(SHAPES - iteration % SHAPES, rng));
         in_use()
     };
     // A pool keeps a block of each class of sizes.
@@ -61,9 +61,9 @@ fn growth(runs: usize, run: impl Fn(usize, &mut Rng)) -> Option<String> {
     (4 * SHAPES..runs).for_each(|_| run(rng.usize(1..=2 * SHAPES), &mut rng));
     let after = measure(&mut rng);
     let [heap, resident] = [0, 1].map(|at| after[at] as i64 - before[at] as i64);
-    let figures = format!("over {runs} runs the heap grew by {heap} bytes, and what is resident by {resident}");
-    println!("{figures}");
-    (heap > 32 << 10 || resident > 4 << 20).then_some(figures)
+    let growth = format!("over {runs} runs the heap grew by {heap} bytes, and what is resident by {resident}");
+    println!("{growth}");
+    (heap > 32 << 10 || resident > 4 << 20).then_some(growth)
 }
 
 fn stays_flat(form: Form, runs: usize, device: &DeviceHandle) {

@@ -45,11 +45,11 @@ fn model() -> Result<OnnxModel> {
     OnnxModel::from_bytes("small", Bytes::new(export(&graph, &["x".into()], &[], &["y".into()])?))
 }
 
-/// The model, with its one part watched.
+/// The model, with its one subgraph watched.
 struct Watched(OnnxModel, HostProgram);
 
-struct WatchedPart {
-    part: Arc<dyn Subgraph>,
+struct WatchedSubgraph {
+    subgraph: Arc<dyn Subgraph>,
     needs_shapes: bool,
     builds: Arc<AtomicUsize>,
 }
@@ -72,13 +72,13 @@ impl ModelDefinition for Watched {
     }
 }
 
-impl Subgraph for WatchedPart {
-    fn build(&self, facts: &[InputSpec]) -> Result<Built> {
-        if self.needs_shapes && facts[0].ty().known_shape().is_none() {
+impl Subgraph for WatchedSubgraph {
+    fn build(&self, specs: &[InputSpec]) -> Result<Built> {
+        if self.needs_shapes && specs[0].ty().known_shape().is_none() {
             return Ok(Built::NeedsShapes);
         }
         self.builds.fetch_add(1, Ordering::Relaxed);
-        self.part.build(facts)
+        self.subgraph.build(specs)
     }
 }
 
@@ -93,14 +93,14 @@ impl Inference {
             };
             return Self { run: Box::new(run), builds };
         }
-        let mut script = model().unwrap().host_program().clone();
-        let Action::Subgraph(part) = &mut script.body.steps[0].action else { panic!("the model is one part") };
-        *part = Arc::new(WatchedPart {
-            part: part.clone(),
+        let mut program = model().unwrap().host_program().clone();
+        let Action::Subgraph(subgraph) = &mut program.body.steps[0].action else { panic!("the model is one subgraph") };
+        *subgraph = Arc::new(WatchedSubgraph {
+            subgraph: subgraph.clone(),
             needs_shapes: form == Form::Specialised,
             builds: builds.clone(),
         });
-        let session = session::new(Arc::new(Watched(model().unwrap(), script)), device, true).unwrap();
+        let session = session::new(Arc::new(Watched(model().unwrap(), program)), device, true).unwrap();
         Self { run: Box::new(move |x| session.run([("x", x)]).unwrap()[0].clone()), builds }
     }
 

@@ -1,4 +1,4 @@
-//! What only the CPU's products do: pack weights late, round to bf16, and cut bytes into tiles of AMX.
+//! What only the CPU's GEMMs do: pack weights late, round to bf16, and cut bytes into tiles of AMX.
 
 use libtest_mimic::Failed;
 use pollster::block_on;
@@ -17,7 +17,7 @@ fn large_bytes(case: &mut Builder) -> Result<Vec<Value>> {
     let zeros = Array::from_vec(vec![(case.number % 2) as f32; n], &[1, n])?;
     let operands =
         [case.input(x), case.graph.constant(weights), case.graph.constant(zeros), case.graph.scalar(DType::F32, 7)];
-    Ok(vec![case.graph.push(Op::Composite(Composite::Integer { product: Box::new(Composite::MatMul) }), &operands)?])
+    Ok(vec![case.graph.push(Op::Composite(Composite::Integer { gemm: Box::new(Composite::MatMul) }), &operands)?])
 }
 
 fn integers(case: &mut Builder, shape: &[usize]) -> Result<Array> {

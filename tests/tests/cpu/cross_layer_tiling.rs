@@ -1,11 +1,11 @@
-//! Runs of layers that the CPU takes a band of rows at a time.
+//! Cross-layer tiling: runs of layers that the CPU takes a few rows at a time.
 
 use libtest_mimic::Failed;
 use tensorweft_graph::{Composite, DType, MapOp, NormKind, Op, PoolOp, Result, Sizes, Value, Window, dims};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::{Builder, Family, compare};
 
-use super::products::run;
+use super::gemm::run;
 
 fn constant(case: &mut Builder, shape: &[usize]) -> Value {
     let array = case.array(DType::F32, shape);
@@ -82,8 +82,8 @@ fn layers(case: &mut Builder) -> Result<Vec<Value>> {
     Ok(values.into_iter().skip(1).rev().collect())
 }
 
-/// A result that is an output exists whole, so with all of them no run goes by bands.
-pub fn bands_change_no_bit(device: &DeviceHandle) -> Result<(), Failed> {
+/// A result that is an output exists whole, so with all of them no run is tiled.
+pub fn tiling_changes_no_bit(device: &DeviceHandle) -> Result<(), Failed> {
     for case in (Family { name: "layers", count: 100, build: layers }).cases() {
         let whole = run(&Program::compile(case.graph.clone(), device, true)?, &case.inputs)?;
         for kept in [vec![0], vec![0, whole.len() / 2]] {
