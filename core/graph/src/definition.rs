@@ -1,6 +1,9 @@
 //! A model as a session sees it: a host program whose subgraphs can build their graphs, again if need be.
 
-use crate::{Array, DType, Dim, Graph, HostProgram, HostStep, Result, TensorType};
+use crate::{
+    Array, DType, Dim, Error, Graph, GraphRequest, HostProgram, HostStep, Parameter, ParametricGraph, Result,
+    TensorType,
+};
 
 /// A declared input or output.
 #[derive(Clone, Debug)]
@@ -90,4 +93,24 @@ pub trait ModelDefinition: Send + Sync {
     fn inputs(&self) -> &[Port];
     fn outputs(&self) -> &[Port];
     fn host_program(&self) -> &HostProgram;
+
+    /// What training may change, in the order in which [`ModelDefinition::parametric_graph`] takes it.
+    fn parameters(&self) -> Result<Vec<Parameter>> {
+        Ok(Vec::new())
+    }
+
+    /// The bytes of each stored tensor, whether it is a parameter or not.
+    fn weight_sizes(&self) -> Vec<usize> {
+        self.parameters().iter().flatten().map(|parameter| parameter.value.bytes().len()).collect()
+    }
+
+    /// The model as one graph of its inputs and its parameters.
+    fn parametric_graph(&self, _request: &GraphRequest) -> Result<ParametricGraph> {
+        Err(Error::unsupported("it cannot be trained").at(self.name()))
+    }
+
+    /// The model's ONNX file with a new value for each parameter, if it has a file.
+    fn file_with(&self, _values: &[Array]) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
 }

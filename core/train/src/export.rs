@@ -30,8 +30,10 @@ impl Network {
         for variable in &self.variables {
             weights.push((variable.name.clone(), variable.data.read().await?));
         }
-        if let Some(imported) = self.layer.as_imported() {
-            return imported.with_weights(weights).await;
+        if let Some(imported) = self.layer.as_imported()
+            && let Some(file) = imported.file_with(&weights).await?
+        {
+            return Ok(file);
         }
         let (network, mut traces) = (Self { precision, ..self.clone() }, Vec::new());
         for batch in BATCHES {

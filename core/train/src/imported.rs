@@ -1,11 +1,11 @@
-//! An ONNX model as a layer.
+//! A model as a layer.
 
 use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::{Recent, lock, passes};
-use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{
-    Array, Composite, DType, Error, Graph, List, MapOp, ModelDefinition, Op, Result, TensorType, Value, dims,
+    Array, Composite, DType, Error, Graph, GraphRequest, List, MapOp, ModelDefinition, Op, Parameter, Result,
+    TensorType, Value, dims,
 };
 use tensorweft_runtime::{Tensor, tensor};
 
@@ -20,10 +20,8 @@ const KEPT_GRAPHS: usize = 4;
 /// from, or those given to [`Scope::apply_with`]. Its batch norms keep their statistics. A model of a fixed batch size is run as many times as a batch needs.
 pub struct Imported {
     id: LayerId,
-    model: Arc<OnnxModel>,
-    /// The same with its dropout, unless the two could not be made.
-    in_training: Result<Arc<OnnxModel>>,
-    weights: Vec<(String, Array)>,
+    model: Arc<dyn ModelDefinition>,
+    parameters: Result<Vec<Parameter>>,
     logits: bool,
     logarithm: bool,
     graphs: Mutex<Recent<Shapes, Arc<Graph>>>,
@@ -34,18 +32,11 @@ type Shapes = (Vec<TensorType>, DType, bool);
 
 impl Imported {
     #[doc(hidden)]
-    pub fn new(model: Arc<OnnxModel>) -> Self {
-        let form = |training| Ok(model.trainable(training)?.map_or_else(|| model.clone(), Arc::new));
-        let (model, in_training) = match form(false) {
-            Ok(inference) if Arc::ptr_eq(&inference, &model) => (inference, Ok(model)),
-            Ok(inference) => (inference, form(true)),
-            Err(error) => (model, Err(error)),
-        };
+    pub fn new(model: Arc<dyn ModelDefinition>) -> Self {
         Self {
             id: LayerId::unique(),
-            weights: model.parameters(),
+            parameters: model.parameters(),
             model,
-            in_training,
             logits: false,
             logarithm: false,
             graphs: Recent::new(KEPT_GRAPHS).into(),
@@ -65,11 +56,17 @@ impl Imported {
         Self { logarithm: true, ..self }
     }
 
-    pub(crate) async fn with_weights(&self, mut weights: Vec<(String, Array)>) -> Result<Vec<u8>> {
-        for ((_, new), (_, old)) in weights.iter_mut().zip(&self.weights) {
-            *new = tensor::to_array(&tensor::from_array(new.clone()).cast(old.dtype())).await?;
+    fn parameters(&self) -> Result<&[Parameter]> {
+        self.parameters.as_deref().map_err(Error::clone)
+    }
+
+    /// The model's ONNX file with these values of its parameters, if it has a file.
+    pub(crate) async fn file_with(&self, weights: &[(String, Array)]) -> Result<Option<Vec<u8>>> {
+        let mut values = Vec::new();
+        for ((_, new), parameter) in weights.iter().zip(self.parameters()?) {
+            values.push(tensor::to_array(&tensor::from_array(new.clone()).cast(parameter.value.dtype())).await?);
         }
-        self.model.with_weights(&weights)
+        self.model.file_with(&values)
     }
 
     fn graph(&self, shapes: Shapes) -> Result<Arc<Graph>> {
@@ -77,10 +74,13 @@ impl Imported {
         if let Some(graph) = graphs.get(&shapes) {
             return Ok(graph.clone());
         }
-        let in_training = self.in_training.clone()?;
-        let mut graph = if shapes.2 { &in_training } else { &self.model }
-            .graph_of_weights(&shapes.0, &self.weights.iter().map(|(name, _)| &name[..]).collect::<Vec<_>>())?;
-        graph.outputs.truncate(1);
+        let request = GraphRequest {
+            inputs: shapes.0.clone(),
+            training: shapes.2,
+            outputs: self.model.outputs().iter().take(1).map(|port| port.name.clone()).collect(),
+            frozen: vec![false; self.parameters()?.len()],
+        };
+        let graph = self.model.parametric_graph(&request)?.graph;
         // Attention, norms and GELU have better gradients whole than in pieces.
         let graph = passes::raise(passes::simplify(graph)?)?;
         let squashed = Some(graph.under(graph.outputs[0])).filter(|&last| {
@@ -172,8 +172,9 @@ impl Layer for Imported {
         attempt(|| {
             let ports = self.model.inputs();
             let inputs = [std::slice::from_ref(x), self.other_inputs(x, scope)?].concat();
-            let weight = |(name, array): &(String, Array)| scope.imported_weight(name, array).cast(array.dtype());
-            let weights: Vec<Tensor> = self.weights.iter().map(weight).collect();
+            let weight =
+                |Parameter { name, value, .. }: &Parameter| scope.imported_weight(name, value).cast(value.dtype());
+            let weights: Vec<Tensor> = self.parameters()?.iter().map(weight).collect();
             let fixed = ports[0].shape.as_ref().and_then(|shape| shape.first()?.as_usize());
             let (Some(fixed @ 1..), &[batch @ (1..), ..]) = (fixed, x.shape()?) else {
                 return self.run(scope, &inputs, &weights);
@@ -198,6 +199,6 @@ impl Layer for Imported {
 
 impl std::fmt::Debug for Imported {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Imported({} weights)", self.weights.len())
+        write!(f, "Imported({} weights)", self.parameters().map_or(0, <[_]>::len))
     }
 }

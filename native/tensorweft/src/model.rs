@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::{Bytes, Dim, List, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
 
@@ -12,7 +11,7 @@ use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerato
 
 /// A model, read but not tied to a device. Cloning is cheap.
 #[derive(Clone)]
-pub struct Model(Arc<OnnxModel>);
+pub struct Model(Arc<dyn ModelDefinition>);
 
 /// How a model is compiled.
 #[derive(Clone, Debug)]

@@ -33,9 +33,11 @@ pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tensorweft_graph::{Bytes, HostProgram, ModelDefinition, Port, Result};
+use tensorweft_graph::{
+    Array, Bytes, GraphRequest, HostProgram, ModelDefinition, Parameter, ParameterKind, ParametricGraph, Port, Result,
+};
 
 pub use self::export::export;
 use self::external::ExternalFiles;
@@ -58,6 +60,8 @@ pub struct OnnxModel {
     body: Arc<Body>,
     slots: Arc<Slots>,
     file: Bytes,
+    /// Outside training, and in it.
+    trainable_forms: [OnceLock<Result<Option<Box<Self>>>>; 2],
 }
 
 impl OnnxModel {
@@ -134,6 +138,32 @@ impl ModelDefinition for OnnxModel {
 
     fn host_program(&self) -> &HostProgram {
         &self.program
+    }
+
+    fn parameters(&self) -> Result<Vec<Parameter>> {
+        let learned = self.trainable_form(false)?.learned().into_iter();
+        Ok(learned.map(|(name, value)| Parameter::new(name, value, ParameterKind::Learning)).collect())
+    }
+
+    /// Each is an initialiser or a `Constant` node.
+    fn weight_sizes(&self) -> Vec<usize> {
+        let arrays = (0..self.slots.info.len()).filter_map(|slot| self.slots.stored(slot));
+        arrays.map(|array| array.bytes().len()).collect()
+    }
+
+    fn parametric_graph(&self, request: &GraphRequest) -> Result<ParametricGraph> {
+        let parameters = self.parameters()?;
+        let names: Vec<&str> = parameters.iter().map(|parameter| &parameter.name[..]).collect();
+        let mut graph = self.trainable_form(request.training)?.graph_of_weights(&request.inputs, &names)?;
+        let ports = self.outputs.iter().zip(&graph.outputs);
+        graph.outputs =
+            ports.filter(|(port, _)| request.outputs.contains(&port.name)).map(|(_, &value)| value).collect();
+        Ok(ParametricGraph { graph, effects: Vec::new() })
+    }
+
+    fn file_with(&self, values: &[Array]) -> Result<Option<Vec<u8>>> {
+        let names = self.parameters()?.into_iter().map(|parameter| parameter.name);
+        self.trainable_form(false)?.with_weights(&names.zip(values.iter().cloned()).collect::<Vec<_>>()).map(Some)
     }
 }
 

@@ -54,6 +54,7 @@ pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxM
         body,
         slots,
         file: bytes.clone(),
+        trainable_forms: Default::default(),
     })
 }
 

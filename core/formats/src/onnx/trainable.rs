@@ -13,6 +13,12 @@ use super::{OnnxModel, export, ports, tensor};
 use crate::protobuf::Writer;
 
 impl OnnxModel {
+    pub(super) fn trainable_form(&self, training: bool) -> Result<&Self> {
+        let form =
+            self.trainable_forms[usize::from(training)].get_or_init(|| Ok(self.trainable(training)?.map(Box::new)));
+        Ok(form.as_ref().map_err(Clone::clone)?.as_deref().unwrap_or(self))
+    }
+
     /// The model with a weight of its own for each that was merged with an equal one, with batch norms that use their
     /// stored statistics, with no assertions, and outside `training` with no dropout. `None` if it is so already.
     pub fn trainable(&self, training: bool) -> Result<Option<Self>> {

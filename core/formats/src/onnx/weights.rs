@@ -46,14 +46,8 @@ impl OnnxModel {
         })
     }
 
-    /// The bytes of each weight, whether it is an initialiser or a `Constant` node.
-    pub fn weight_sizes(&self) -> Vec<usize> {
-        let arrays = (0..self.slots.info.len()).filter_map(|slot| self.slots.stored(slot));
-        arrays.map(|array| array.bytes().len()).collect()
-    }
-
     /// The float initialisers that were learned, as far as their use shows.
-    pub fn parameters(&self) -> Vec<(String, Array)> {
+    pub(super) fn learned(&self) -> Vec<(String, Array)> {
         let (mut read, mut settings, mut of_layers) = (HashSet::new(), HashSet::new(), HashSet::new());
         let matmuls = self.body.nodes.iter().filter(|node| node.op_type == "MatMul");
         let matmul_outputs: HashSet<Slot> = matmuls.flat_map(|node| node.outputs.iter().flatten().copied()).collect();

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use tensorweft::{DType, Error, ErrorKind, LoadOptions, Result, Session};
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_graph::Bytes;
+use tensorweft_graph::ModelDefinition;
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{AsDevice, DeviceHandle};
 use tensorweft_train::synthetic;
