@@ -56,6 +56,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
+    needs_known_size: bool,
 }
 
 impl Error {
@@ -67,7 +68,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     fn boxed(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Details { kind, message, help: None }))
+        Self(Box::new(Details { kind, message, help: None, needs_known_size: false }))
     }
 
     #[doc(hidden)]
@@ -78,6 +79,21 @@ impl Error {
     #[doc(hidden)]
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
+    }
+
+    /// For an op that needs the number that a symbolic `size` stands for.
+    #[doc(hidden)]
+    pub fn symbolic_size(what: &str, size: &dyn fmt::Display) -> Self {
+        let error = Self::unsupported(format!("{what} must be a fixed number, and is {size}"));
+        let mut error = error.with_help("give that axis a fixed size");
+        error.0.needs_known_size = true;
+        error
+    }
+
+    /// Whether a graph with concrete shapes would not have this error.
+    #[doc(hidden)]
+    pub fn needs_known_size(&self) -> bool {
+        self.0.needs_known_size
     }
 
     #[doc(hidden)]

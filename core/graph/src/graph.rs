@@ -9,6 +9,8 @@ use crate::{Array, DType, Dim, Error, Op, Result, Sizes, TensorType, ensure_room
 const MAX_NODES: usize = 1 << 22;
 /// About what one takes, with its shape and its entry among those that exist.
 const NODE_BYTES: usize = 400;
+/// Of all the tables that ops compute for one graph.
+const MAX_TABLE_ENTRIES: usize = 1 << 28;
 
 /// The result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -60,6 +62,7 @@ pub struct Graph {
     guarded: HashSet<Guard>,
     existing: HashMap<(Op, Vec<Value>), Value>,
     label: Arc<str>,
+    table_entries: usize,
 }
 
 impl Graph {
@@ -99,6 +102,17 @@ impl Graph {
             self.existing.insert(key, value);
             value
         })
+    }
+
+    /// Comes before an op computes a constant table of `len` entries, each of which takes `bytes` meanwhile.
+    pub fn reserve_table(&mut self, len: usize, bytes: usize) -> Result<()> {
+        self.table_entries = self.table_entries.saturating_add(len);
+        if self.table_entries > MAX_TABLE_ENTRIES {
+            let message =
+                format!("a model whose ops need tables of more than {MAX_TABLE_ENTRIES} entries is not supported");
+            return Err(Error::unsupported(message).with_help("use fewer or smaller transforms and resizes"));
+        }
+        ensure_room(len.saturating_mul(bytes))
     }
 
     fn append(&mut self, op: Op, inputs: Vec<Value>, ty: TensorType) -> Value {

@@ -3,16 +3,13 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
-use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, Scalar, TensorType, Value, ensure_room};
+use tensorweft_graph::formula::Formula;
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, Scalar, TensorType, Value};
 
 use super::attributes::FromAttribute;
 use super::fold::{Folder, as_data};
 use super::import::{ImportResult, Stop};
 use super::node::Node;
-use tensorweft_graph::formula::{Formula, cast};
-
-/// In one graph.
-const MAX_TABULATED: usize = 1 << 28;
 
 /// Notes which inputs and attributes the op asks for, so that none is ignored in silence.
 pub struct Context<'a> {
@@ -157,7 +154,7 @@ impl<'a> Context<'a> {
 
     /// The shape of an operand that must have `N` axes.
     pub fn shape_of_rank<const N: usize>(&self, x: Value) -> ImportResult<[Dim; N]> {
-        self.shape(x).try_into().or_else(|_| invalid(format!("{} must have {N} axes", self.graph.ty(x))))
+        Ok(tensorweft_ops::shape_of_rank(self.graph, x)?)
     }
 
     pub fn peek(&mut self, x: Value) -> Option<Vec<Dim>> {
@@ -221,15 +218,6 @@ impl<'a> Context<'a> {
         self.folder.sizes.guess(self.graph, a, b)
     }
 
-    /// Comes before the import computes a table of `len` entries, each of which takes `bytes` meanwhile.
-    pub fn tabulate(&mut self, len: usize, bytes: usize) -> ImportResult<()> {
-        self.folder.tabulated = self.folder.tabulated.saturating_add(len);
-        if self.folder.tabulated > MAX_TABULATED {
-            return unsupported(format_args!("a model whose ops need tables of more than {MAX_TABULATED} entries"));
-        }
-        Ok(ensure_room(len.saturating_mul(bytes))?)
-    }
-
     /// A dim as an i64 scalar.
     pub fn size(&mut self, dim: &Dim) -> ImportResult<Value> {
         Ok(as_data(self.graph, &TensorType::new(DType::I64, Vec::new()), std::slice::from_ref(dim))?)
@@ -255,12 +243,12 @@ impl<'a> Context<'a> {
 
     /// `x` in the dtype that a computation of several steps is carried out in.
     pub fn widen(&mut self, x: Value) -> ImportResult<Value> {
-        Ok(self.graph.cast(x, self.graph.dtype(x).accumulator())?)
+        Ok(tensorweft_ops::widen(self.graph, x)?)
     }
 
     /// Builds `formula`, and gives it the dtype of `like`.
     pub fn narrow(&mut self, formula: impl Into<Formula>, like: Value) -> ImportResult<Value> {
-        self.build(cast(formula, self.graph.dtype(like)))
+        Ok(tensorweft_ops::narrow(self.graph, formula.into(), like)?)
     }
 
     /// A formula of the first input, which rounds half floats only once.

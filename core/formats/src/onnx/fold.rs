@@ -22,15 +22,13 @@ const MAX_KNOWN_ELEMENTS: usize = 1 << 16;
 
 pub struct Folder {
     pub sizes: SizeRules,
-    /// The elements of the tables that ops have computed so far.
-    pub tabulated: usize,
     /// The row-major elements of each node visited so far, where they are known.
     elements: Vec<Option<Rc<[Dim]>>>,
 }
 
 impl Folder {
     pub fn new(specs: &[InputSpec]) -> Self {
-        Self { sizes: SizeRules::new(specs), tabulated: 0, elements: Vec::new() }
+        Self { sizes: SizeRules::new(specs), elements: Vec::new() }
     }
 
     /// The elements of an integer tensor, if they are known without a guess or a long computation.

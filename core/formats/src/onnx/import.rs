@@ -26,7 +26,7 @@ pub type ImportResult<T> = Result<T, Stop>;
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Failed(error)
+        if error.needs_known_size() { Self::NeedsShapes } else { Self::Failed(error) }
     }
 }
 

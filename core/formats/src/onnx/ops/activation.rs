@@ -104,6 +104,6 @@ pub fn softsign(cx: &mut Context) -> ImportResult<Value> {
 
 pub fn shrink(cx: &mut Context) -> ImportResult<Value> {
     let (x, bias, limit) = (cx.input(0)?, cx.get("bias", 0.0)?, cx.get("lambd", 0.5)?);
-    let real = super::reduce::as_float(cx, x)?;
+    let real = ops::as_float(cx.graph, x)?;
     cx.narrow(select(less(real, -limit), add(real, bias), select(less(limit, real), sub(real, bias), 0.0)), x)
 }

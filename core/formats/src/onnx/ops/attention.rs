@@ -3,7 +3,6 @@
 use tensorweft_graph::BandMask;
 
 use super::prelude::*;
-use super::shape::{Repeat, repeat};
 
 /// `x` as `[batch, heads, sequence, size]`. With three axes its heads are side by side, and `count` names how many.
 pub fn split_heads(cx: &mut Context, x: Value, count: &str) -> ImportResult<Value> {
@@ -30,7 +29,7 @@ pub fn join_heads(cx: &mut Context, x: Value, like: Value) -> ImportResult<Value
 /// Keys or values, with each head repeated for the query heads that share it.
 pub fn for_each_head(cx: &mut Context, x: Value, heads: &Dim) -> ImportResult<Value> {
     let [_, kv_heads, _, _] = cx.shape_of_rank(x)?;
-    repeat(cx, x, 1, &heads.div_floor(&kv_heads), Repeat::Each)
+    Ok(ops::repeat_interleave(cx.graph, x, 1, &heads.div_floor(&kv_heads))?)
 }
 
 /// The attribute, or the usual scale for heads of this size.
@@ -144,10 +143,9 @@ fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> ImportResult<Option<Value
 pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
     let input = cx.input(0)?;
     let x = split_heads(cx, input, "num_heads")?;
-    let size = cx.shape(x).swap_remove(3);
     let rotary_dim = match cx.get("rotary_embedding_dim", 0i64)? {
-        0 => size.clone(),
-        rotary_dim => rotary_dim.into(),
+        0 => None,
+        rotary_dim => Some(rotary_dim.into()),
     };
     let mut table = |index: usize| -> ImportResult<Value> {
         let mut table = cx.input(index)?;
@@ -158,41 +156,16 @@ pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {
         Ok(table)
     };
     let tables = [table(1)?, table(2)?];
-    let y = rotated(cx, x, tables, rotary_dim, cx.get("interleaved", false)?)?;
+    let options = ops::RopeOptions { interleaved: cx.get("interleaved", false)?, rotary_dim };
+    let y = rotated(cx, x, tables, &options)?;
     join_heads(cx, y, input)
 }
 
-/// Rotary embedding (RoPE): rotates the first `rotary_dim` elements of each head of `input`, by cosines and sines that
-/// are `[batch, sequence, pairs]`.
-pub fn rotated(
-    cx: &mut Context,
-    input: Value,
-    tables: [Value; 2],
-    rotary_dim: Dim,
-    interleaved: bool,
-) -> ImportResult<Value> {
-    let (x, pairs) = (cx.widen(input)?, rotary_dim.div_floor(&2.into()));
-    let [batch, heads, sequence, size] = cx.shape_of_rank(x)?;
-    let [cosines, sines] = tables.map(|table| -> ImportResult<Formula> {
-        cx.shape_of_rank::<3>(table)?;
-        Ok(cast(cx.graph.unsqueeze(table, 1)?, cx.graph.dtype(x)))
+/// RoPE of `x`, whose heads are split, by cosines and sines that are `[batch, sequence, pairs]`.
+pub fn rotated(cx: &mut Context, x: Value, tables: [Value; 2], options: &ops::RopeOptions) -> ImportResult<Value> {
+    let [cosines, sines] = tables.map(|table| {
+        ops::shape_of_rank::<3>(cx.graph, table)?;
+        cx.graph.unsqueeze(table, 1)
     });
-    let (cosines, sines) = (&cosines?, &sines?);
-
-    // A pair is two neighbours, or one element from each half.
-    let (offset, step, pair_axis) = if interleaved { (Dim::ONE, 2, 4) } else { (pairs.clone(), 1, 3) };
-    let first = cx.graph.slice(x, 3, Dim::ZERO, step, pairs.clone())?;
-    let second = cx.graph.slice(x, 3, offset, step, pairs)?;
-    let mut parts = Vec::new();
-    for part in [sub(mul(first, cosines), mul(second, sines)), add(mul(first, sines), mul(second, cosines))] {
-        let part = cx.build(part)?;
-        parts.push(cx.graph.unsqueeze(part, pair_axis)?);
-    }
-    let joined = cx.graph.concat(&parts, pair_axis)?;
-    let mut y = cx.graph.reshape(joined, &[batch, heads, sequence, rotary_dim.clone()])?;
-    if rotary_dim != size {
-        let rest = cx.graph.slice(x, 3, rotary_dim.clone(), 1, size - rotary_dim)?;
-        y = cx.graph.concat(&[y, rest], 3)?;
-    }
-    cx.narrow(y, input)
+    Ok(ops::rope(cx.graph, x, cosines?, sines?, options)?)
 }

@@ -29,3 +29,9 @@ pub fn scaled(cx: &mut Context, x: Value, factor: f64) -> ImportResult<Value> {
     }
     if factor == 1.0 { Ok(x) } else { cx.build(mul(x, factor)) }
 }
+
+pub fn einsum(cx: &mut Context) -> ImportResult<Value> {
+    let operands = cx.inputs()?;
+    let equation = cx.required("equation")?;
+    Ok(ops::einsum(cx.graph, equation, &operands)?)
+}

@@ -160,7 +160,8 @@ fn rotated_at(cx: &mut Context, x: Value, positions: Value, first: usize, interl
     let [rows, pairs] = cx.shape_of_rank(cx.input(first)?)?;
     let positions = super::index::checked(cx, positions, &rows)?;
     let tables = [cx.graph.take(cx.input(first)?, positions, 0)?, cx.graph.take(cx.input(first + 1)?, positions, 0)?];
-    rotated(cx, x, tables, pairs * 2, cx.get(interleaved, false)?)
+    let options = ops::RopeOptions { interleaved: cx.get(interleaved, false)?, rotary_dim: Some(pairs * 2) };
+    rotated(cx, x, tables, &options)
 }
 
 pub fn rotary_embedding(cx: &mut Context) -> ImportResult<Value> {

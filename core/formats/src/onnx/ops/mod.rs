@@ -6,7 +6,6 @@ mod attention;
 mod control;
 mod conv;
 mod create;
-mod einsum;
 mod elementwise;
 mod grid;
 mod index;
@@ -136,6 +135,7 @@ impl Operator {
 /// What every family uses.
 mod prelude {
     pub use tensorweft_graph::{DType, Dim, Error, List, MapOp, Op, ReduceOp, Result, Slot, Value};
+    pub use tensorweft_ops as ops;
 
     pub use super::Import;
     pub use crate::onnx::composer::{Composer, given};

@@ -1,6 +1,6 @@
-//! RNN, GRU and LSTM: one matmul takes the inputs of all steps through their weights, and one composite op does the rest.
+//! The attributes and inputs of RNN, GRU and LSTM.
 
-use tensorweft_graph::{Activation, Cell, Composite, Direction, Real, Recurrence};
+use tensorweft_graph::{Activation, Cell, Direction, Real, Recurrence};
 
 use super::prelude::*;
 
@@ -28,96 +28,34 @@ pub fn lstm_cell(cx: &Context) -> ImportResult<Cell> {
 }
 
 fn layer(cx: &mut Context, cell: Cell) -> ImportResult<Vec<Value>> {
-    let recurrence = recurrence(cx, cell)?;
-    let batch_first = cx.get("layout", false)?;
-    let given = cx.input(0)?;
-    let x = cx.graph.move_axis(given, batch_first.into(), 0)?;
-    let x = cx.widen(x)?;
-    let dtype = cx.graph.dtype(x);
-    let [time, batch, features] = cx.shape_of_rank(x)?;
-    if dtype == DType::F64 {
-        // No kernel takes it, so its steps are written out.
-        known(&time)?;
-    }
-    let [_, _, units] = cx.shape_of_rank(cx.input(RECURRENCE)?)?;
-    let units = Dim::from(cx.attribute::<i64>("hidden_size")?.map_or_else(|| known(&units), Ok)?);
-    let directions = Dim::from(recurrence.directions.len());
-    let gates = Dim::from(cell.gates());
-    let columns = &directions * &gates * &units;
-
-    let weights = parameter(cx, WEIGHTS, &[directions.clone(), &gates * &units, features.clone()])?;
-    let weights = cx.graph.reshape(weights, &[columns.clone(), features.clone()])?;
-    let weights = cx.graph.transpose(weights)?;
-    let rows = cx.graph.reshape(x, &[&time * &batch, features])?;
-    let mut projected = cx.graph.matmul(rows, weights)?;
-    let mut candidate_bias = cx.graph.full(dtype, 0, &[directions.clone(), units.clone()])?;
-    if cx.optional(BIASES).is_some() {
-        let both = parameter(cx, BIASES, &[directions.clone(), &gates * &units * 2])?;
-        let mut biases = cx.graph.slice(both, 1, &gates * &units, 1, &gates * &units)?;
-        if cell == (Cell::Gru { linear_before_reset: true }) {
-            let of_gates = cx.graph.slice(biases, 1, Dim::ZERO, 1, &units * 2)?;
-            let zeros = candidate_bias;
-            candidate_bias = cx.graph.slice(biases, 1, &units * 2, 1, units.clone())?;
-            biases = cx.graph.concat(&[of_gates, zeros], 1)?;
-        }
-        let of_inputs = cx.graph.slice(both, 1, Dim::ZERO, 1, &gates * &units)?;
-        let biases = cx.build(add(of_inputs, biases))?;
-        let biases = cx.graph.reshape(biases, &[columns])?;
-        projected = cx.build(add(projected, biases))?;
-    }
-    let projected =
-        cx.graph.reshape(projected, &[time, batch.clone(), directions.clone(), gates.clone(), units.clone()])?;
-
-    let matrices = parameter(cx, RECURRENCE, &[directions.clone(), &gates * &units, units.clone()])?;
-    let matrices = cx.graph.reshape(matrices, &[directions.clone(), gates, units.clone(), units.clone()])?;
-    let mut operands = vec![projected, cx.graph.transpose(matrices)?];
-    for index in (INITIAL_STATES..).take(cell.states()) {
-        let state = match cx.optional(index) {
-            Some(state) => cx.graph.move_axis(state, usize::from(!batch_first), 0)?,
-            None => cx.graph.scalar(dtype, 0),
-        };
-        let state = cx.widen(state)?;
-        operands.push(cx.graph.broadcast(state, &[batch.clone(), directions.clone(), units.clone()])?);
-    }
-    match cell {
-        Cell::Gru { linear_before_reset: true } => operands.push(candidate_bias),
-        Cell::Lstm { has_peepholes: true, .. } => {
-            let peepholes = parameter(cx, PEEPHOLES, &[directions.clone(), &units * 3])?;
-            operands.push(cx.graph.reshape(peepholes, &[directions, 3.into(), units])?);
-        }
-        _ => {}
-    }
-    let mut lengths = None;
-    if let Some(given) = cx.optional(LENGTHS) {
-        let given = super::sequence::lengths_within(cx, given, &cx.shape(projected)[0])?;
-        let as_i32 = cx.graph.cast(given, DType::I32)?;
-        lengths = Some(cx.graph.broadcast(as_i32, std::slice::from_ref(&batch))?);
-    }
-    operands.extend(lengths);
-
-    let mut results = cx.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
-    if let Some(lengths) = lengths {
-        let lengths = cx.graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE])?;
-        let now = cx.graph.iota_along(results[0], 0)?;
-        results[0] = cx.build(select(less(now, cast(lengths, DType::I64)), results[0], 0.0))?;
-    }
-    for result in &mut results {
-        let batch_axis = cx.graph.rank(*result) - 3;
-        let laid_out = cx.graph.move_axis(*result, batch_axis, if batch_first { 0 } else { batch_axis + 1 })?;
-        *result = cx.narrow(laid_out, given)?;
-    }
-    Ok(results)
+    let Recurrence { directions, clip, .. } = recurrence(cx, cell)?;
+    let options = ops::RecurrentOptions { cell, directions, clip, batch_first: cx.get("layout", false)? };
+    let of_lstm = |index| if matches!(cell, Cell::Lstm { .. }) { cx.optional(index) } else { None };
+    let inputs = ops::RecurrentInputs {
+        x: cx.input(0)?,
+        input_weights: cx.input(WEIGHTS)?,
+        recurrent_weights: cx.input(RECURRENCE)?,
+        biases: cx.optional(BIASES),
+        initial_hidden: cx.optional(INITIAL_STATES),
+        initial_cell: of_lstm(INITIAL_STATES + 1),
+        peepholes: of_lstm(PEEPHOLES),
+        lengths: cx.optional(LENGTHS),
+    };
+    let inputs = with_hidden_size(cx, inputs)?;
+    let outputs = ops::recurrent(cx.graph, &inputs, &options)?;
+    Ok([vec![outputs.sequence], outputs.final_states].concat())
 }
 
-/// An input that must have this shape, in the dtype of the computation.
-fn parameter(cx: &mut Context, index: usize, shape: &[Dim]) -> ImportResult<Value> {
-    let x = cx.input(index)?;
-    let actual = cx.shape(x);
-    if actual.len() != shape.len() || !actual.iter().zip(shape).all(|(dim, wanted)| cx.graph.assume_equal(dim, wanted))
-    {
-        return invalid(format!("input {index} is {}, where the shape {} is expected", cx.graph.ty(x), List(shape)));
+/// The attribute says how many units there are, even where the weights are an input of open shape.
+fn with_hidden_size(cx: &mut Context, inputs: ops::RecurrentInputs) -> ImportResult<ops::RecurrentInputs> {
+    let Some(declared) = cx.attribute::<i64>("hidden_size")? else { return Ok(inputs) };
+    let weights = inputs.recurrent_weights;
+    let [directions, rows, units] = cx.shape_of_rank(weights)?;
+    if !cx.graph.assume_equal(&units, &declared.into()) {
+        return invalid(format!("R is {}, for a hidden size of {declared}", cx.graph.ty(weights)));
     }
-    cx.widen(x)
+    let recurrent_weights = cx.graph.reshape(weights, &[directions, rows, declared.into()])?;
+    Ok(ops::RecurrentInputs { recurrent_weights, ..inputs })
 }
 
 /// What the node's attributes say.
@@ -127,11 +65,7 @@ pub fn recurrence(cx: &Context, cell: Cell) -> ImportResult<Recurrence> {
         "reverse" => &[true],
         _ => &[false],
     };
-    let usual: &[Activation] = match cell {
-        Cell::Rnn => &[Activation::Tanh],
-        Cell::Gru { .. } => &[Activation::Sigmoid, Activation::Tanh],
-        Cell::Lstm { .. } => &[Activation::Sigmoid, Activation::Tanh, Activation::Tanh],
-    };
+    let usual = ops::default_activations(cell);
     let named = named_activations(cx)?;
     let mut directions = Vec::new();
     for (number, &reverse) in reversed.iter().enumerate() {

@@ -23,11 +23,6 @@ pub fn sum(cx: &mut Context, terms: Formula, axes: &[usize]) -> ImportResult<Val
     Ok(cx.graph.reduce(ReduceOp::Sum, terms, axes)?)
 }
 
-/// `x` in a float type that holds its values, for ops that are defined on integers by way of real numbers.
-pub fn as_float(cx: &mut Context, x: Value) -> ImportResult<Value> {
-    if cx.graph.dtype(x).is_float() { cx.widen(x) } else { Ok(cx.graph.cast(x, DType::F64)?) }
-}
-
 pub fn plain(cx: &mut Context, op: ReduceOp) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| Ok(cx.graph.reduce(op, x, axes)?.into()))
 }
@@ -60,14 +55,14 @@ pub fn sum_square(cx: &mut Context) -> ImportResult<Value> {
 
 pub fn log_sum(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
-        let x = as_float(cx, x)?;
+        let x = ops::as_float(cx.graph, x)?;
         Ok(log(sum(cx, x.into(), axes)?))
     })
 }
 
 pub fn log_sum_exp(cx: &mut Context) -> ImportResult<Value> {
     over_axes(cx, |cx, x, axes| {
-        let x = as_float(cx, x)?;
+        let x = ops::as_float(cx.graph, x)?;
         let peak = cx.graph.reduce(ReduceOp::Max, x, axes)?;
         // Taking an infinite peak from itself would give NaN.
         let shift = select(less(abs(peak), f64::INFINITY), peak, 0.0);
@@ -75,9 +70,9 @@ pub fn log_sum_exp(cx: &mut Context) -> ImportResult<Value> {
     })
 }
 
-/// In the dtype of [`as_float`].
+/// In the dtype of [`ops::as_float`].
 pub fn lp_norm(cx: &mut Context, x: Value, axes: &[usize], p: usize) -> ImportResult<Formula> {
-    let x = as_float(cx, x)?;
+    let x = ops::as_float(cx.graph, x)?;
     Ok(lp_root(sum(cx, lp_power(x, p), axes)?, p))
 }
 

@@ -58,6 +58,7 @@ pub fn top_k(cx: &mut Context) -> ImportResult<Vec<Value>> {
     };
     cx.irrelevant("sorted");
     let axis = cx.axis(x, -1)?;
-    let positions = cx.graph.top_k_along(x, axis, count, cx.get("largest", true)?)?;
-    Ok(vec![cx.graph.push(Op::Gather { axis }, &[x, positions])?, positions])
+    let order = if cx.get("largest", true)? { ops::Order::Descending } else { ops::Order::Ascending };
+    let top = ops::top_k(cx.graph, x, axis, &count, order)?;
+    Ok(vec![top.values, top.indices])
 }

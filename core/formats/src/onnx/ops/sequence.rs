@@ -13,15 +13,11 @@ fn along(cx: &mut Context, values: Value, x: Value, axis: usize) -> ImportResult
     Ok(cx.graph.reshape(values, &shape)?)
 }
 
-/// `lengths`, of which one that is negative or past `time` fails the run.
-pub fn lengths_within(cx: &mut Context, lengths: Value, time: &Dim) -> ImportResult<Value> {
-    Ok(cx.graph.push(Op::InRange { len: time + 1, from_end: false }, &[lengths])?)
-}
-
 pub fn reverse(cx: &mut Context) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let axes = axes_of(cx.graph.rank(x), &[cx.get("batch_axis", 1)?, cx.get("time_axis", 0)?])?;
-    let lengths = lengths_within(cx, cx.input(1)?, &cx.shape(x)[axes[1]])?;
+    let (lengths, steps) = (cx.input(1)?, cx.shape(x).swap_remove(axes[1]));
+    let lengths = ops::lengths_within(cx.graph, lengths, &steps)?;
     let (lengths, time) = (along(cx, lengths, x, axes[0])?, cx.graph.iota_along(x, axes[1])?);
     let from = cx.build(select(less(time, lengths), sub(sub(lengths, 1.0), time), time))?;
     let from = cx.graph.broadcast(from, &cx.shape(x))?;
@@ -38,7 +34,7 @@ pub fn tensor_scatter(cx: &mut Context) -> ImportResult<Value> {
     let mut from = cx.graph.iota_along(past, axis)?;
     if let Some(starts) = cx.optional(2) {
         let is_linear = cx.get("mode", "linear")? == "linear";
-        let starts = if is_linear { lengths_within(cx, starts, &(&shape[axis] - &added))? } else { starts };
+        let starts = if is_linear { ops::lengths_within(cx.graph, starts, &(&shape[axis] - &added))? } else { starts };
         let starts = along(cx, starts, past, 0)?;
         from = cx.build(sub(from, starts))?;
     }

@@ -108,28 +108,9 @@ pub fn tile(cx: &mut Context) -> ImportResult<Value> {
         return invalid(format!("the repeats {} do not match the axes of {}", List(&repeats), cx.graph.ty(x)));
     }
     for (axis, times) in repeats.iter().enumerate() {
-        x = repeat(cx, x, axis, times, Repeat::Whole)?;
+        x = ops::tile(cx.graph, x, axis, times)?;
     }
     Ok(x)
-}
-
-pub enum Repeat {
-    /// `a b a b`.
-    Whole,
-    /// `a a b b`.
-    Each,
-}
-
-pub fn repeat(cx: &mut Context, x: Value, axis: usize, times: &Dim, how: Repeat) -> ImportResult<Value> {
-    if *times == 1 {
-        return Ok(x);
-    }
-    let (mut shape, copies) = (cx.shape(x), axis + usize::from(matches!(how, Repeat::Each)));
-    let spaced = cx.graph.unsqueeze(x, copies)?;
-    let repeated =
-        cx.graph.broadcast(spaced, &[&shape[..copies], std::slice::from_ref(times), &shape[copies..]].concat())?;
-    shape[axis] = &shape[axis] * times;
-    Ok(cx.graph.reshape(repeated, &shape)?)
 }
 
 pub fn depth_to_space(cx: &mut Context) -> ImportResult<Value> {

@@ -92,7 +92,7 @@ const STANDARD: &[Operator] = &[
     op("Div", "", Map(MapOp::Div)),
     op("Dropout", "ratio seed", Composed(random::dropout)),
     op("DynamicQuantizeLinear", "", Many(|cx| Ok(cx.graph.dynamic_quantise(cx.input(0)?)?.into()))),
-    op("Einsum", "equation", One(einsum::einsum)),
+    op("Einsum", "equation", One(linear::einsum)),
     op("Elu", "alpha", One(activation::elu)),
     op("Equal", "", Map(MapOp::Equal)),
     op("Erf", "", Map(MapOp::Erf)),

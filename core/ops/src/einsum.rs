@@ -1,6 +1,9 @@
 //! Einstein summation, as batched matmuls of the operands from left to right.
 
-use super::prelude::*;
+use tensorweft_graph::formula::mul;
+use tensorweft_graph::{Dim, Error, Graph, Op, ReduceOp, Result, Value};
+
+use crate::check::invalid;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
@@ -15,20 +18,23 @@ struct Term {
     labels: Vec<Label>,
 }
 
-pub fn einsum(cx: &mut Context) -> ImportResult<Value> {
-    let equation: String = cx.required::<&str>("equation")?.split_whitespace().collect();
-    let operands = cx.inputs()?;
-    let ranks: Vec<usize> = operands.iter().map(|&x| cx.graph.rank(x)).collect();
-    let Some((inputs, output)) = parse(&equation, &ranks) else {
-        return invalid(format!("the equation {equation:?} does not fit operands of ranks {ranks:?}"));
+/// NumPy's `einsum`, with `...` and an implicit output.
+pub fn einsum(graph: &mut Graph, equation: &str, operands: &[Value]) -> Result<Value> {
+    let compact: String = equation.split_whitespace().collect();
+    let ranks: Vec<usize> = operands.iter().map(|&x| graph.rank(x)).collect();
+    let Some((inputs, output)) = parse(&compact, &ranks) else {
+        let help =
+            "give each operand one letter an axis, as in \"ij,jk->ik\"; the output takes each of those at most once";
+        let message = format!("the equation {equation:?} does not fit operands of ranks {ranks:?}");
+        return Err(Error::invalid(message).with_help(help));
     };
-    let mut result = without_repeats(cx, Term { value: operands[0], labels: inputs[0].clone() })?;
+    let mut result = without_repeats(graph, Term { value: operands[0], labels: inputs[0].clone() })?;
     for next in 1..operands.len() {
-        let term = without_repeats(cx, Term { value: operands[next], labels: inputs[next].clone() })?;
-        result = contract(cx, result, term, &[&inputs[next + 1..].concat()[..], &output].concat())?;
+        let term = without_repeats(graph, Term { value: operands[next], labels: inputs[next].clone() })?;
+        result = contract(graph, result, term, &[&inputs[next + 1..].concat()[..], &output].concat())?;
     }
-    let result = summed(cx, result, &output)?;
-    Ok(cx.graph.permute(result.value, &result.axes(&output))?)
+    let result = summed(graph, result, &output)?;
+    graph.permute(result.value, &result.axes(&output))
 }
 
 /// The labels of each operand and of the result.
@@ -68,8 +74,8 @@ impl Term {
         labels.iter().filter_map(|label| self.labels.iter().position(|other| other == label)).collect()
     }
 
-    fn sizes(&self, cx: &Context, labels: &[Label]) -> Vec<Dim> {
-        self.axes(labels).into_iter().map(|axis| cx.graph.shape(self.value)[axis].clone()).collect()
+    fn sizes(&self, graph: &Graph, labels: &[Label]) -> Vec<Dim> {
+        self.axes(labels).into_iter().map(|axis| graph.shape(self.value)[axis].clone()).collect()
     }
 
     fn labels_where(&self, keep: impl Fn(&Label) -> bool) -> Vec<Label> {
@@ -78,49 +84,58 @@ impl Term {
 }
 
 /// Takes the diagonal of axes that share a label.
-fn without_repeats(cx: &mut Context, Term { mut value, mut labels }: Term) -> ImportResult<Term> {
+fn without_repeats(graph: &mut Graph, Term { mut value, mut labels }: Term) -> Result<Term> {
     while let Some(second) = (0..labels.len()).find(|&axis| labels[..axis].contains(&labels[axis])) {
         let label = labels.remove(second);
         let first = labels.iter().position(|other| *other == label).unwrap_or_default();
-        value = cx.graph.move_axis(value, second, first + 1)?;
-        let mut shape = cx.shape(value);
+        value = graph.move_axis(value, second, first + 1)?;
+        let mut shape = graph.shape(value).to_vec();
         let size = shape.remove(first + 1);
-        if !cx.graph.assume_equal(&size, &shape[first]) {
+        if !graph.assume_equal(&size, &shape[first]) {
             return invalid(format!("axes of sizes {} and {size} share a label", shape[first]));
         }
         shape[first] = &size * &size;
-        value = cx.graph.reshape(value, &shape)?;
-        value = cx.graph.slice(value, first, Dim::ZERO, known(&size)? + 1, size)?;
+        value = graph.reshape(value, &shape)?;
+        value = match size.known() {
+            Some(len) => graph.slice(value, first, Dim::ZERO, len + 1, size)?,
+            // A view's step has to be known.
+            None => {
+                let step = graph.push(Op::Size(&size + 1), &[])?;
+                let rows = graph.push(Op::Iota(size), &[])?;
+                let diagonal = graph.formula(mul(rows, step))?;
+                graph.take(value, diagonal, first)?
+            }
+        };
     }
     Ok(Term { value, labels })
 }
 
 /// Sums over every label that is not `kept`.
-fn summed(cx: &mut Context, term: Term, kept: &[Label]) -> ImportResult<Term> {
+fn summed(graph: &mut Graph, term: Term, kept: &[Label]) -> Result<Term> {
     let axes = term.axes(&term.labels_where(|label| !kept.contains(label)));
-    let sums = cx.graph.reduce(ReduceOp::Sum, term.value, &axes)?;
-    Ok(Term { value: cx.graph.squeeze(sums, &axes)?, labels: term.labels_where(|label| kept.contains(label)) })
+    let sums = graph.reduce(ReduceOp::Sum, term.value, &axes)?;
+    Ok(Term { value: graph.squeeze(sums, &axes)?, labels: term.labels_where(|label| kept.contains(label)) })
 }
 
-fn contract(cx: &mut Context, a: Term, b: Term, kept: &[Label]) -> ImportResult<Term> {
-    let a = summed(cx, a, &[kept, &b.labels].concat())?;
-    let b = summed(cx, b, &[kept, &a.labels].concat())?;
+fn contract(graph: &mut Graph, a: Term, b: Term, kept: &[Label]) -> Result<Term> {
+    let a = summed(graph, a, &[kept, &b.labels].concat())?;
+    let b = summed(graph, b, &[kept, &a.labels].concat())?;
     let batch = a.labels_where(|label| b.labels.contains(label) && kept.contains(label));
     let inner = a.labels_where(|label| !kept.contains(label));
     let rows = a.labels_where(|label| !b.labels.contains(label));
     let columns = b.labels_where(|label| !a.labels.contains(label));
 
-    let (row_sizes, column_sizes) = (a.sizes(cx, &rows), b.sizes(cx, &columns));
-    let inner_sizes = cx.graph.broadcast_shape(&a.sizes(cx, &inner), &b.sizes(cx, &inner))?;
-    let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Dim]; 2]| -> ImportResult<Value> {
-        let outer = term.sizes(cx, &batch);
-        let x = cx.graph.permute(term.value, &term.axes(&[&batch, labels[0], labels[1]].concat()))?;
-        let x = cx.graph.broadcast(x, &[&outer, sizes[0], sizes[1]].concat())?;
-        Ok(cx.graph.reshape(x, &[&outer[..], &sizes.map(|sizes| sizes.iter().product())].concat())?)
+    let (row_sizes, column_sizes) = (a.sizes(graph, &rows), b.sizes(graph, &columns));
+    let inner_sizes = graph.broadcast_shape(&a.sizes(graph, &inner), &b.sizes(graph, &inner))?;
+    let mut matrices = |term: &Term, labels: [&[Label]; 2], sizes: [&[Dim]; 2]| -> Result<Value> {
+        let outer = term.sizes(graph, &batch);
+        let x = graph.permute(term.value, &term.axes(&[&batch, labels[0], labels[1]].concat()))?;
+        let x = graph.broadcast(x, &[&outer, sizes[0], sizes[1]].concat())?;
+        graph.reshape(x, &[&outer[..], &sizes.map(|sizes| sizes.iter().product())].concat())
     };
     let left = matrices(&a, [&rows, &inner], [&row_sizes, &inner_sizes])?;
     let right = matrices(&b, [&inner, &columns], [&inner_sizes, &column_sizes])?;
-    let product = cx.graph.matmul(left, right)?;
-    let shape = [&cx.graph.shape(product)[..batch.len()], &row_sizes, &column_sizes].concat();
-    Ok(Term { value: cx.graph.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
+    let product = graph.matmul(left, right)?;
+    let shape = [&graph.shape(product)[..batch.len()], &row_sizes, &column_sizes].concat();
+    Ok(Term { value: graph.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
 }
