@@ -73,6 +73,15 @@ def test_an_index_goes_out_of_range_inside_a_loop(tmp_path, device):
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
+@pytest.mark.parametrize("op", ["Gather", "GatherND"])
+def test_nan_is_not_an_index(tmp_path, op, device):
+    text = f"(int64[n] ids) => (float[n, 2] y) {{ x = Cast<to = 1>(ids) r = Sqrt(x) at = Cast<to = 7>(r) {USES[op]} }}"
+    case = written(text, table=TABLE, last=[-1])
+    assert run(tmp_path, case, [0, 16], device).returncode == 0
+    assert "it is NaN," in run(tmp_path, case, [0, -1], device).stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
 def test_the_option_gives_zeros(weft, tmp_path, device):
     run(tmp_path, doubling(USES["Gather"]), [1, 3], device)
     flags = ["--input", tmp_path / "ids.npy", "--device", device]

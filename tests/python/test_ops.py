@@ -177,7 +177,33 @@ def habits():
     yield written(f"(float[n, 4] x0) => (float[n, 4] x2000) {{ {layers} }}", [normal(3, 4)], w=normal(4, 4) / 8)
 
 
+def written_order():
+    """Arithmetic after a conv or in a pool, which would change if it were regrouped or made of reciprocals."""
+    multiples, w = np.arange(1, 257, dtype=np.float32).reshape(1, 1, 16, 16), np.float32([1, 2, 3]).reshape(3, 1, 1, 1)
+    constants = {"c": 41, "tenth": 0.1, "big": 1.5 * 2**23, "half": 0.75 * 2**23, "small": 48}
+    constants = {name: np.float32(number) for name, number in constants.items()}
+    for factor, rest in [
+        (41, "q = Div(h, c) y = Floor(q)"),
+        (41, "s = Add(h, c) q = Div(s, c) t = Add(q, c) r = Relu(t) y = Cast<to = 6>(r)"),
+        (41, "q = Div(h, c) r = LeakyRelu(q) m = MaxPool<kernel_shape = [2, 2]>(r) y = Floor(m)"),
+        (41, "q = Div(h, c) y = GreaterOrEqual(q, whole)"),
+        (10, "p = Mul(h, tenth) y = Ceil(p)"),
+        (0.125, "s = Add(h, big) y = Sub(s, big)"),
+        (0.125, "s = Add(h, big) t = Sub(s, half) y = Sub(t, half)"),
+        (1e-7, "s = Add(h, small) t = Sub(s, small) y = Mul(t, big)"),
+    ]:
+        text = f"(float[n, 1, 16, 16] x) => (float[?, ?, ?, ?] y) {{ h = Conv(x, w) {rest} }}"
+        case = written(text, [multiples * np.float32(factor)], w=w, whole=multiples * w[None, :, 0], **constants)
+        case.model.graph.output[0].ClearField("type")
+        yield case
+    for size in [[11, 11], [1, 41]]:
+        text = "(float[1, n, 11, 41] x) => (float[1, n, ?, ?] y)"
+        text += f" {{ m = AveragePool<kernel_shape = {size}>(x) y = Floor(m) }}"
+        yield written(text, [np.tile(multiples.reshape(1, -1, 1, 1), (11, 41))])
+
+
 FAMILIES = [
+    written_order,
     arcs,
     grids,
     signals,
@@ -199,6 +225,16 @@ def test_each_case_is_right(weft, folder, family, device):
     # RoiAlign, and searches and scatters of open size.
     on_host = {windows: 1, searches: 5}.get(family, 0)
     assert_right(weft, folder, family, device, on_host)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+def test_a_whole_quotient_of_a_conv_is_given_out_exactly(weft, tmp_path, device):
+    text = "(float[1, 1, n] x) => (float[1, 1, n] y) { h = Conv(x, w) y = Div(h, c) }"
+    onnx.save(written(text, w=np.ones((1, 1, 1), np.float32), c=np.float32(41)).model, tmp_path / "model.onnx")
+    wholes = np.arange(256, dtype=np.float32)[None, None]
+    np.save(tmp_path / "x.npy", wholes * 41)
+    weft("run", tmp_path, "--input", tmp_path / "x.npy", "--device", device, "--output", tmp_path / "out.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["y"], wholes)
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])

@@ -16,7 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2] / ".cache/tensorflow"
 FAMILIES = ["applications", "arguments", "graphs", "keras_files", "lite", "older_keras", "pipelines", "quantised"]
-FAMILIES += ["recipes", "tfjs", "tuning"]
+FAMILIES += ["early_keras", "recipes", "tfjs", "tuning"]
 CASES = sorted(str(path.parent.relative_to(ROOT)) for path in ROOT.glob("*/*/case.json"))
 ON_WGPU = [f"applications/mobilenetv2_{kind}" for kind in ["saved", "frozen", "keras", "h5", "lite"]]
 ON_WGPU += ["applications/recurrent_saved", "lite/precisions_int8", "tfjs/human_blazeface", "tfjs/layers_text_uint8"]

@@ -3,7 +3,7 @@
 
 use expect_test::expect;
 use tensorweft_compiler::{passes, plan_for};
-use tensorweft_graph::MapOp::{Add, Div, Erf, Max, Mul, Pow, Sigmoid, Sqrt, Sub};
+use tensorweft_graph::MapOp::{Add, Div, Erf, Floor, Less, Max, Mul, Pow, Select, Sigmoid, Sqrt, Sub};
 use tensorweft_graph::{Array, DType, Dim, Graph, NormKind, ReduceOp, Result, TensorType, Value, Window};
 
 /// Dims from text such as `"batch 3 8"`.
@@ -75,6 +75,24 @@ fn batch_norm_folds_into_the_filter() {
         return %9
     "#]]
     .assert_eq(&optimised(graph).to_string());
+}
+
+#[test]
+fn a_batch_norm_that_divides_folds_unless_its_quotient_shows() {
+    let divides = |end: fn(&mut Graph, Value) -> Result<Value>| {
+        let graph = graph_of(|g| {
+            let (x, w, mean) = (input(g, "b 2 4 4"), counting(g, &[2, 2, 1, 1]), counting(g, &[2, 1, 1]));
+            let y = g.conv_channels_first(x, w, Window::new(&[1, 1]), 1)?;
+            let y = [Sub, Div].into_iter().try_fold(y, |y, op| g.map(op, &[y, mean]))?;
+            let (is_negative, leak) = (g.map_scalar(Less, y, 0)?, g.map_scalar(Mul, y, 0.1)?);
+            let y = g.map(Select, &[is_negative, leak, y])?;
+            end(g, y)
+        });
+        optimised(graph).to_string().contains("= div")
+    };
+    assert!(!divides(|g, y| g.matmul(y, y)));
+    assert!(divides(|_, y| Ok(y)));
+    assert!(divides(|g, y| g.map(Floor, &[y]).and_then(|y| g.matmul(y, y))));
 }
 
 #[test]

@@ -131,9 +131,39 @@ def narrow_integers(keras: ModuleType) -> Recipe:
     return model_of(keras, x, results), {"x": RNG.integers(0, 256, (2, 6, 8, 3), np.uint8)}
 
 
+def wide_numbers(keras: ModuleType) -> Recipe:
+    """Each result would lose all its digits in f32."""
+    nn, x = keras.layers, keras.Input((4, 3), dtype="float64", name="x")
+    ids = keras.Input((4, 3), dtype="int32", name="ids")
+    ops, wide, epoch = keras.ops if is_3(keras) else tf, {"dtype": "float64"}, 1_700_000_000
+    seconds, inner = x - epoch, keras.Input((4, 3), **wide)
+    results = {
+        "elapsed": x[:, 1:] - x[:, :1],
+        "cast": ops.cast(ids, "float64") - epoch,
+        "quotient": x / 2 - epoch / 2,
+        "root": ops.sqrt(x) - epoch**0.5,
+        "merged": nn.Subtract(**wide)([x, nn.Average(**wide)([x, x + 1])]),
+        "rescaled": nn.Rescaling(1.0, -epoch - 0.5, **wide)(x),
+        "normal": nn.Normalization(mean=epoch + 0.5, variance=4.0, **wide)(x),
+        "dense": (dense := nn.Dense(2, **wide))(x) - dense(x - seconds),
+        "conv": nn.BatchNormalization(**wide)(nn.Conv1D(2, 2, activation="gelu", **wide)(seconds)),
+        "recurrent": nn.LSTM(2, **wide)(nn.LayerNormalization(**wide)(seconds)),
+        "attended": nn.MultiHeadAttention(2, 2, **wide)(seconds / 9, seconds / 9),
+        "nested": keras.Model(inner, inner - epoch, **wide if is_3(keras) else {})(x),
+        "narrowed": nn.Dense(2)(nn.Flatten()(seconds)),
+        "flat": nn.Flatten()(seconds),
+        "rectified": nn.ReLU()(ids),
+        "capped": nn.ReLU(max_value=6)(ids - epoch),
+        "dot": nn.Dot(2)([ids % 900, ids % 900]),
+        "pooled": nn.MaxPooling1D()(ids),
+    }
+    given = epoch + RNG.integers(-9, 60, (2, 4, 3), np.int32)
+    return model_of(keras, [x, ids], results), {"x": given + 0.25, "ids": given}
+
+
 def edge_values(folder: Path) -> None:
     def build(x: tf.Tensor, y: tf.Tensor, places: tf.Tensor) -> Results:
-        wide = tf.cast(x, tf.float64)
+        wide, far = tf.cast(x, tf.float64), x[:4] * [1e25, 1e-25, 1, 1e37]
         lenient = {"indices": places, "bad_indices_policy": "IGNORE"}
         results = {
             "erfc": tf.math.erfc(x) * tf.exp(tf.square(tf.nn.relu(x))),
@@ -141,6 +171,11 @@ def edge_values(folder: Path) -> None:
             "gelu": tf.nn.gelu(x),
             "quotient": raw.TruncateDiv(x=x, y=0.7),
             "angle": tf.atan2(y[:, None], y),
+            "magnitude": tf.abs(tf.complex(far * 3, far * 4)) / far,
+            "ratio": tf.math.imag(tf.complex(far, far * 3) / tf.complex(far * 2, far)),
+            "segment_sums": tf.math.unsorted_segment_sum(tf.reshape(x[:8], [4, 2]), places[:, 0], 98),
+            "segment_peaks": tf.maximum(tf.math.unsorted_segment_max(x[:4], places[:, 0], 98), -9),
+            "no_segments": tf.math.unsorted_segment_sum(x[:4], -tf.abs(places[:, 0]), 0),
             "gathered": raw.GatherNd(params=x, **lenient),
             "scattered": raw.TensorScatterAdd(tensor=x, updates=x[:4], **lenient),
         }
@@ -186,6 +221,23 @@ def assertions(folder: Path) -> None:
             record_refusal(case, f"../{folder.name}_{kind}/{model}", [words], ["--input", str(case / "x.npz")])
 
 
+def bad_indices(folder: Path) -> None:
+    rows, image = tf.constant([1.0, 2.0]), tf.ones([2, 3, 3, 1])
+    uses = {
+        "sum": (lambda at: tf.math.unsorted_segment_sum(rows, at, 4), 4, "it is 4, but it must be from 0 to 3"),
+        "none": (lambda at: tf.math.unsorted_segment_max(rows, at, 0), 0, "out of range"),
+        "sorted": (lambda at: tf.math.segment_sum(rows, at), -1, "must be from 0"),
+        "sparse": (lambda at: tf.sparse.segment_sum(rows, at, [0, 0]), -1, "must be from 0"),
+        "counts": (lambda at: tf.math.bincount(at, minlength=3, maxlength=3), -1, "must not be negative"),
+        "crops": (lambda at: tf.image.crop_and_resize(image, [[0, 0, 1.0, 1]] * 2, at, [2, 2]), -1, "must be from 0"),
+    }
+    for name, (use, bad, words) in uses.items():
+        case, function = fresh(folder, f"_{name}"), tf.function(use, [tf.TensorSpec([2], tf.int32, "at")])
+        tf.saved_model.save(tf.Module(), case / "model", signatures=function)
+        np.savez(case / "at.npz", at=np.int32([bad, 0]))
+        record_refusal(case, "model", [words], ["--input", str(case / "at.npz")])
+
+
 def in_training(folder: Path) -> None:
     x = keras.Input((3,))
     inner = keras.Sequential([keras.Input((3,)), keras.layers.Dropout(0.5)], name="inner")
@@ -194,8 +246,10 @@ def in_training(folder: Path) -> None:
     record_refusal(case, "model.keras", ['training=True: layer "inner"'])
 
 
-MAKERS: dict[str, Callable[[Path], None]] = {maker.__name__: maker for maker in [edge_values, assertions, in_training]}
-for recipe in [constants, settings, given_masks, narrow_integers]:
+MAKERS: dict[str, Callable[[Path], None]] = {
+    maker.__name__: maker for maker in [edge_values, assertions, bad_indices, in_training]
+}
+for recipe in [constants, settings, given_masks, narrow_integers, wide_numbers]:
     MAKERS[f"{recipe.__name__}_3"] = partial(files, recipe, keras, ["keras", "h5"])
-for recipe in [constants, given_masks]:
+for recipe in [constants, given_masks, wide_numbers]:
     MAKERS[f"{recipe.__name__}_2"] = partial(files, recipe, tf_keras, ["h5"])

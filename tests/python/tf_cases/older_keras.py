@@ -1,18 +1,10 @@
 """The files of an earlier Keras 3, which treats masks otherwise and writes them into its configurations."""
 
 import importlib
-import subprocess
-import sys
-from pathlib import Path
 
-VERSION = "3.12.4"
-HOME = Path(__file__).parents[3] / f".cache/keras-{VERSION}"
+from keras_version import use_keras
 
-if not HOME.exists():
-    install = ["install", "--quiet", "--no-deps", "--no-compile", "--target", HOME, f"keras=={VERSION}"]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-sys.path.insert(0, str(HOME))
-assert importlib.import_module("keras").__version__ == VERSION
+use_keras("3.12.4")
 # Not the vision layers, since it cannot run channels-first ones on a CPU.
 GROUPS = ["masks_3", "refused_3", "sequences_3", "sequential_3", "structure_3"]
 MAKERS = {name: importlib.import_module("keras_files").MAKERS[name] for name in GROUPS}

@@ -1,14 +1,19 @@
 //! Folds per-channel scales and shifts, such as a batch norm at inference, into the conv before them.
+//!
+//! A chain stays as it is written where that would show: see [`exactness`], and [`cancels`].
 
 use std::collections::HashMap;
 
 use tensorweft_graph::{Array, Composite, DType, Graph, MapOp, Op, Result, Value};
 
+use super::exactness::{Exact, exactness};
 use super::pattern::{constant_under, same_view_of, view_of};
 
 /// A larger filter stays in its file, and its results are scaled, if so many terms make each that this costs nothing.
 const LARGEST_RESCALED: usize = 1 << 16;
 const LARGE_K: usize = 256;
+/// A shift has cancelled if this much less is left of it. It is large if adding it rounds away as much of a value near 1.
+const CANCELLATION: f64 = 64.0;
 
 /// A value that is `conv * scale + shift`, channel by channel, with its axes in `order`.
 #[derive(Clone)]
@@ -17,11 +22,14 @@ struct Affine {
     order: Vec<usize>,
     scale: Vec<f64>,
     shift: Vec<f64>,
+    /// The greatest magnitude that each shift has had, scaled as the shift has been since.
+    peak: Vec<f64>,
     maps: usize,
 }
 
 pub fn fold_affine(graph: Graph) -> Result<Graph> {
     let uses = graph.use_counts();
+    let exact = exactness(&graph);
     // Only the end of each chain stays in the table, so weights are scaled once.
     let mut ends: HashMap<Value, Affine> = HashMap::new();
     for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
@@ -29,6 +37,13 @@ pub fn fold_affine(graph: Graph) -> Result<Graph> {
             let longer = extend(&graph, ends.get(input)?, *input, value)?;
             ends.remove(input).and(Some(longer))
         });
+        let may_fold = match exact[value.index()] {
+            Exact::Nothing => true,
+            Exact::Quotients => node.op != Op::Map(MapOp::Div),
+            Exact::Everything => false,
+        };
+        // The whole chain is given up, as folding its start would change what its end rounds.
+        let extended = extended.filter(|affine| may_fold && !cancels(affine));
         ends.extend(extended.or_else(|| start(&graph, value)).map(|affine| (value, affine)));
     }
     graph.rewrite(|new, value, moved| {
@@ -55,6 +70,14 @@ pub fn fold_affine(graph: Graph) -> Result<Graph> {
     })
 }
 
+/// Whether a shift is taken away again, which rounds what it was added to. Among the many channels of a batch norm a
+/// few small shifts cancel by chance, and that does not count.
+fn cancels(affine: &Affine) -> bool {
+    let shifted = affine.shift.iter().zip(&affine.peak).filter(|(_, peak)| **peak > 0.0);
+    let cancelled = shifted.clone().filter(|(shift, peak)| shift.abs() * CANCELLATION < **peak);
+    cancelled.clone().any(|(_, peak)| *peak >= CANCELLATION) || 2 * cancelled.count() > shifted.count()
+}
+
 fn row(graph: &mut Graph, numbers: &[f64]) -> Result<Value> {
     Ok(graph.constant(Array::from_vec(numbers.iter().map(|&number| number as f32).collect(), &[numbers.len()])?))
 }
@@ -73,7 +96,8 @@ fn start(graph: &Graph, conv: Value) -> Option<Affine> {
     }
     let channels = filter(graph, node.inputs[1]).and(graph.shape(node.inputs[1])[0].as_usize())?;
     let order = (0..graph.rank(conv)).collect();
-    Some(Affine { conv, order, scale: vec![1.0; channels], shift: vec![0.0; channels], maps: 0 })
+    let zeros = vec![0.0; channels];
+    Some(Affine { conv, order, scale: vec![1.0; channels], shift: zeros.clone(), peak: zeros, maps: 0 })
 }
 
 /// The form of `value`, which reads `input`, whose form is `affine`.
@@ -91,16 +115,18 @@ fn extend(graph: &Graph, affine: &Affine, input: Value, value: Value) -> Option<
     };
     let channel_axis = affine.order.iter().position(|&axis| axis == affine.order.len() - 1)?;
     let mut next = Affine { maps: affine.maps + 1, ..affine.clone() };
-    for ((scale, shift), by) in next.scale.iter_mut().zip(&mut next.shift).zip(per_channel(graph, other, channel_axis)?)
-    {
-        (*scale, *shift) = match op {
-            MapOp::Add => (*scale, *shift + by),
-            MapOp::Sub => (*scale, *shift - by),
-            MapOp::Mul => (*scale * by, *shift * by),
-            _ => (*scale / by, *shift / by),
+    for (channel, by) in per_channel(graph, other, channel_axis)?.into_iter().enumerate() {
+        let (factor, summand) = match op {
+            MapOp::Add => (1.0, by),
+            MapOp::Sub => (1.0, -by),
+            MapOp::Mul => (by, 0.0),
+            _ => (by.recip(), 0.0),
         };
+        next.scale[channel] *= factor;
+        next.shift[channel] = next.shift[channel] * factor + summand;
+        next.peak[channel] = (next.peak[channel] * factor.abs()).max(next.shift[channel].abs());
     }
-    next.scale.iter().chain(&next.shift).all(|&number| (number as f32).is_finite()).then_some(next)
+    next.scale.iter().chain(&next.peak).all(|&number| (number as f32).is_finite()).then_some(next)
 }
 
 /// The numbers along `axis`, if `value` is a constant that varies along no other.

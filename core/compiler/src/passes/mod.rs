@@ -1,5 +1,6 @@
 //! Graph-to-graph passes. Each takes its graph by value, so that weights it replaces are freed at once.
 
+mod exactness;
 mod fold_affine;
 mod fold_constants;
 mod fuse_qkv;

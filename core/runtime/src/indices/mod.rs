@@ -13,6 +13,8 @@ use tensorweft_graph::{Array, DType, Dim, Error, Graph, MapOp, Node, Op, ReduceO
 
 /// What the extra output holds for indices that all fit.
 const ALL_FIT: i64 = i64::MIN;
+/// What it holds for an index that is the cast of a NaN, and so is 0.
+const NOT_A_NUMBER: i64 = ALL_FIT + 1;
 
 const HELP: &str = if cfg!(target_family = "wasm") {
     "check the inputs, and that token ids are from the model's own tokenizer; a model that relies on zeros there, as \
@@ -118,17 +120,38 @@ fn take_marks(graph: Graph, mut take: impl FnMut(&mut Graph, Value, IndexBound) 
 
 /// An i64 vector of one element: the greatest of the `indices` that are out of range, or [`ALL_FIT`].
 fn greatest_misfit(graph: &mut Graph, indices: Value, bound: &IndexBound) -> Result<Value> {
+    let were_nan = were_nan(graph, indices)?;
     let indices = graph.cast(indices, DType::I64)?;
     let least = graph.push(Op::Size(bound.least()), &[])?;
     let len = graph.push(Op::Size(bound.len.clone()), &[])?;
     let limits = [graph.map(MapOp::LessEqual, &[least, indices])?, graph.map(MapOp::Less, &[indices, len])?];
     let (fits, all_fit) = (graph.map(MapOp::And, &limits)?, graph.scalar(DType::I64, ALL_FIT));
-    let misfit = graph.map_scalar(MapOp::Max, indices, ALL_FIT + 1)?;
+    let misfit = graph.map_scalar(MapOp::Max, indices, NOT_A_NUMBER + 1)?;
     let mut misfits = graph.map(MapOp::Select, &[fits, all_fit, misfit])?;
+    if let Some(were_nan) = were_nan {
+        let not_a_number = graph.scalar(DType::I64, NOT_A_NUMBER);
+        misfits = graph.map(MapOp::Select, &[were_nan, not_a_number, misfits])?;
+    }
     if graph.ty(misfits).count() != 1 {
         misfits = graph.push(Op::Reduce { op: ReduceOp::Max, axes: (0..graph.rank(misfits)).collect() }, &[misfits])?;
     }
     graph.reshape(misfits, &[Dim::ONE])
+}
+
+/// Which of the `indices` were NaN, if they are floats that have been cast.
+fn were_nan(graph: &mut Graph, mut indices: Value) -> Result<Option<Value>> {
+    let mut views = Vec::new();
+    while !graph.dtype(indices).is_float() {
+        let node = graph.node(indices);
+        match &node.op {
+            Op::Map(MapOp::Cast(dtype)) if dtype.is_integer() => {}
+            view if view.is_view() => views.push(view.clone()),
+            _ => return Ok(None),
+        }
+        indices = node.inputs[0];
+    }
+    let is_nan = graph.map(MapOp::IsNan, &[indices])?;
+    views.into_iter().rev().try_fold(is_nan, |seen, view| graph.push(view, &[seen])).map(Some)
 }
 
 /// Reads what the checks wait for, and gives the error of the first that fails.
@@ -141,6 +164,7 @@ pub(crate) async fn verify(unread: Vec<Unread>) -> Result<()> {
                 let mut findings = findings.into_iter().zip(&*bounds);
                 if let Some((index, bound)) = findings.find(|(index, _)| *index != ALL_FIT) {
                     let len = bound.len.value_at(&sizes)?;
+                    let index: &dyn fmt::Display = if index == NOT_A_NUMBER { &"NaN" } else { &index };
                     return Err(
                         bound.locate(bound.misfit(format_args!("an index is out of range: it is {index}"), len))
                     );
@@ -162,7 +186,10 @@ impl IndexBound {
         let misfit = match indices.dtype() {
             DType::I64 => indices.raw::<i64>().iter().position(|index| !range.contains(index)),
             DType::I32 => indices.raw::<i32>().iter().position(|&index| !range.contains(&index.into())),
-            _ => indices.scalars().position(|index| !range.contains(&(index.as_f64() as i64))),
+            _ => indices
+                .scalars()
+                .map(|index| index.as_f64())
+                .position(|at| at.is_nan() || !range.contains(&(at as i64))),
         };
         let Some(position) = misfit else { return Ok(()) };
         let error = self.misfit(format_args!("element {position} is {}", indices.get(position)), range.end);

@@ -118,8 +118,10 @@ pub fn checked(cx: &mut Context, indices: Value, len: &Dim) -> ImportResult<Valu
 /// [`checked`], for an op that says itself whether an index may count from the end.
 pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> ImportResult<Value> {
     check_known(cx, indices, std::slice::from_ref(len))?;
-    let known = cx.graph.as_constant(indices).map(|array| array.scalars().all(|index| from_end || index.as_int() >= 0));
-    if known == Some(true) {
+    if let Some(index) = known_indices(cx, indices).into_iter().flatten().find(|&index| index < 0 && !from_end) {
+        return invalid(format!("an index is {index}, but it must be from 0 to {}", len - 1));
+    }
+    if cx.graph.as_constant(indices).is_some() {
         return Ok(indices);
     }
     let indices = cx.graph.push(Op::InRange { len: len.clone(), from_end }, &[indices])?;
@@ -129,6 +131,14 @@ pub fn in_range(cx: &mut Context, indices: Value, len: &Dim, from_end: bool) -> 
     // Where zeros are asked for, a negative index must miss too.
     let miss = cx.size_as(len, cx.graph.dtype(indices))?;
     cx.build(select(less(indices, 0.0), miss, indices))
+}
+
+/// Each of the `indices` that is a constant, or nothing if they cannot be told.
+fn known_indices(cx: &mut Context, indices: Value) -> Vec<Option<i64>> {
+    match cx.graph.as_constant(indices) {
+        Some(array) => array.scalars().map(|index| Some(index.as_int() as i64)).collect(),
+        None => cx.peek(indices).unwrap_or_default().iter().map(Dim::known).collect(),
+    }
 }
 
 /// Refuses constant indices that are out of range. They index axes of `sizes` in turn.
@@ -141,10 +151,7 @@ fn check_known(cx: &mut Context, indices: Value, sizes: &[Dim]) -> ImportResult<
     {
         return invalid(format!("it looks up {end} positions in a table of {size}"));
     }
-    let constants: Vec<Option<i64>> = match cx.graph.as_constant(indices) {
-        Some(array) => array.scalars().map(|index| Some(index.as_int() as i64)).collect(),
-        None => cx.peek(indices).unwrap_or_default().iter().map(Dim::known).collect(),
-    };
+    let constants = known_indices(cx, indices);
     // An index fits an axis longer than this.
     let reach = |index: i64| if index < 0 { !index } else { index };
     for (entry, size) in sizes.iter().enumerate() {

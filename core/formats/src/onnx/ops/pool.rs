@@ -86,7 +86,7 @@ pub fn average_pool(cx: &mut Context, x: Value) -> ImportResult<Value> {
         }
     }
     if window.pads.iter().all(|&pads| pads == (0, 0)) {
-        return cx.narrow(mul(sums, 1.0 / window.size.iter().product::<usize>() as f64), x);
+        return cx.narrow(div(sums, window.size.iter().product::<usize>() as f64), x);
     }
     let ones = cx.graph.full(cx.graph.dtype(wide), 1, &counted)?;
     let counts = cx.graph.pool_channels_first(PoolOp::Sum, ones, window)?;

@@ -25,12 +25,6 @@ impl<'a> From<Value<'a>> for Tensor<'a> {
     }
 }
 
-impl<'a> Tensor<'a> {
-    pub fn real(self) -> Value<'a> {
-        self.value.cast(DType::F32)
-    }
-}
-
 #[derive(Clone)]
 pub enum Arg<'a> {
     Tensor(Tensor<'a>),

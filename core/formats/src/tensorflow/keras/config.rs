@@ -93,9 +93,9 @@ impl<'a> Config<'a> {
         self.read(key, default.into().map(|only| vec![only]), |json| flatten(json).into_iter().map(small_int).collect())
     }
 
-    pub fn floats(self, key: &str, default: f64) -> Result<Vec<f32>> {
-        let read = |json| flatten(json).into_iter().map(|number| Some(number.as_f64()? as f32)).collect();
-        self.read(key, Some(vec![default as f32]), read)
+    pub fn floats(self, key: &str, default: f64) -> Result<Vec<f64>> {
+        let read = |json| flatten(json).into_iter().map(Json::as_f64).collect();
+        self.read(key, Some(vec![default]), read)
     }
 
     /// `count` numbers, or one for all.

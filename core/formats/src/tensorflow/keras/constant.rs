@@ -48,11 +48,11 @@ impl<'a> Constant<'a> {
         self.is_literal() && self.shape.is_empty()
     }
 
-    /// As `tf.constant` chooses it, with floats in f32.
+    /// As `tf.constant` chooses it, with halves in f32.
     pub fn dtype(&self) -> DType {
         match (self.declared, self.elements.first()) {
             (Some(declared), _) if !declared.is_float() => declared,
-            (Some(_), _) => DType::F32,
+            (Some(declared), _) => dtypes::real(declared),
             (_, Some(Json::Bool(_))) => DType::Bool,
             _ if self.elements.iter().any(|element| element.is_f64()) => DType::F32,
             _ => DType::I32,

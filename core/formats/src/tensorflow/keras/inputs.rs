@@ -33,10 +33,11 @@ pub fn conformed<'a>(config: Config, given: Tensor<'a>) -> Result<Tensor<'a>> {
     // A tensor that is dense stays so.
     config.ignore(&["ragged", "sparse"]);
     config.finish("InputLayer")?;
-    let mut value = given.value;
-    if !(dtype.is_float() && value.dtype().is_float()) {
-        value = value.cast(if dtype.is_float() { DType::F32 } else { dtype });
-    }
+    let mut value = match (dtype.is_float(), given.value.dtype().is_float()) {
+        (true, true) => dtypes::autocast(given.value, dtype),
+        (true, false) => given.value.cast(dtypes::real(dtype)),
+        (false, _) => given.value.cast(dtype),
+    };
     let mask = given.mask.filter(|_| value == given.value);
     if let Some((actual, declared)) = value.sizes().zip(declared) {
         if actual.len() == declared.len() + 1 && actual.last() == Some(&Some(1)) {

@@ -8,7 +8,7 @@ use tensorweft_graph::{Array, DType, Result};
 use super::call::{Args, NAMED, Tensor, only};
 use super::config::Config;
 use super::network::{self, Translator};
-use super::{Dialect, Weights};
+use super::{Dialect, Weights, dtypes};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Value};
 use crate::tensorflow::call::unsupported;
@@ -54,6 +54,11 @@ impl<'a> Layer<'a> {
         self.translator.dialect >= Dialect::Three { minor }
     }
 
+    /// Before Keras 3.4, a layer whose input is a list looks for a mask on the list itself, and finds none.
+    pub fn passes_masks_of_lists(&self) -> bool {
+        !self.is_three() || self.is_since(4)
+    }
+
     /// The settings of a part of it, which must all be read as its own must. The layer's dtype holds for its parts.
     pub fn config_of(&self, part: &'a Json) -> Config<'a> {
         self.parts.borrow_mut().push(part);
@@ -62,9 +67,30 @@ impl<'a> Layer<'a> {
         config
     }
 
+    /// The name of its dtype or its policy.
+    pub fn policy(&self) -> &'a str {
+        let policy = self.config.get("dtype");
+        policy.as_str().or(policy["config"]["name"].as_str()).unwrap_or("float32")
+    }
+
+    /// The floats that it computes with.
+    pub fn float(&self) -> DType {
+        if self.policy() == "float64" { DType::F64 } else { DType::F32 }
+    }
+
+    pub fn real(&self, x: Tensor<'a>) -> Value<'a> {
+        x.value.cast(self.float())
+    }
+
+    fn autocast(&self, x: Tensor<'a>) -> Tensor<'a> {
+        let takes_any = matches!(network::class(self.entry), "Embedding" | "TensorFlowOpLayer");
+        if takes_any { x } else { Tensor { value: dtypes::autocast(x.value, self.float()), ..x } }
+    }
+
     /// An argument that is a list of operands.
     pub fn tensors(&self, name: &str) -> Result<Vec<Tensor<'a>>> {
-        self.args.get(NAMED, name).map_or(Ok(Vec::new()), |arg| arg.tensors(self.builder))
+        let given = self.args.get(NAMED, name).map_or(Ok(Vec::new()), |arg| arg.tensors(self.builder))?;
+        Ok(given.into_iter().map(|x| self.autocast(x)).collect())
     }
 
     /// An argument that is one operand, other than the first.
@@ -87,7 +113,7 @@ impl<'a> Layer<'a> {
     }
 
     pub fn x(&self) -> Result<Value<'a>> {
-        self.input().map(Tensor::real)
+        self.input().map(|x| self.real(x))
     }
 
     /// The next of its weights. `role` goes into its name.
@@ -96,7 +122,7 @@ impl<'a> Layer<'a> {
         if !array.dtype().is_float() {
             return unsupported("a quantised layer");
         }
-        Ok(self.translator.weight(&format!("{}/{role}", network::name(self.entry)), array).cast(DType::F32))
+        Ok(self.translator.weight(&format!("{}/{role}", network::name(self.entry)), array).cast(self.float()))
     }
 
     pub fn next_array(&self, role: &str) -> Result<&'a Array> {

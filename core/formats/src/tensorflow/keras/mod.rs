@@ -1,7 +1,7 @@
 //! Keras models, of Keras 2 and 3 and of TF.js: a configuration in JSON, and weights.
 //!
 //! `network` follows the connections between layers, `layers` says what each does, and `files` opens the containers.
-//! A model is read as it predicts, and computes in f32. A setting or an argument that no code reads is refused.
+//! A model is read as it predicts, in f32 unless it asks for f64. A setting or an argument that no code reads is refused.
 
 mod call;
 mod config;

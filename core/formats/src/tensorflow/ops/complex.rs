@@ -17,6 +17,24 @@ pub fn unstacked(x: Value) -> Value {
     x.at(-1, 0).complex(x.at(-1, 1))
 }
 
+/// Parts whose squares would overflow or underflow are scaled, by a power of two, which loses nothing.
+pub fn magnitude<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, y] = parts(c)?;
+    let larger = x.map("Abs").max(y.map("Abs"));
+    let scale = x.number(1.0).unless(larger.greater(2f64.powi(60)), 2f64.powi(-70));
+    let scale = scale.unless(larger.less(2f64.powi(-50)), 2f64.powi(100));
+    let [x, y] = [x, y].map(|part| part * scale);
+    Ok((x * x + y * y).map("Sqrt") / scale)
+}
+
+/// The divisor is never squared, as that may overflow.
+fn quotient<'a>([a, b]: [Value<'a>; 2], [c, d]: [Value<'a>; 2]) -> (Value<'a>, Value<'a>) {
+    let larger = c.map("Abs").max(d.map("Abs"));
+    let [small_c, small_d] = [c, d].map(|part| part / larger);
+    let divisor = c * small_c + d * small_d;
+    ((a * small_c + b * small_d) / divisor, (b * small_c - a * small_d) / divisor)
+}
+
 pub fn phase<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     parts(c).map(|[x, y]| angle(y, x))
 }
@@ -39,7 +57,7 @@ pub fn arithmetic<'a>(op: &str, inputs: &[Value<'a>]) -> Option<Value<'a>> {
         ("Add" | "AddV2", &[[a, b], [c, d]]) => (a + c, b + d),
         ("Sub", &[[a, b], [c, d]]) => (a - c, b - d),
         ("Mul", &[[a, b], [c, d]]) => (a * c - b * d, a * d + b * c),
-        ("RealDiv", &[[a, b], [c, d]]) => ((a * c + b * d) / (c * c + d * d), (b * c - a * d) / (c * c + d * d)),
+        ("RealDiv", &[dividend, divisor]) => quotient(dividend, divisor),
         ("Exp", &[[a, b]]) => (a.map("Exp") * b.map("Cos"), a.map("Exp") * b.map("Sin")),
         ("Neg", &[[a, b]]) => (-a, -b),
         _ => return None,

@@ -2,6 +2,7 @@
 
 use std::f64::consts::PI;
 
+use super::index::look_up;
 use super::prelude::*;
 use crate::onnx::builder::Draft;
 
@@ -183,7 +184,7 @@ pub fn crop_and_resize<'a>(c: &Call<'a>) -> Result<Value<'a>> {
         (at.max(0.0).min(last), at.less(0.0).with("Or", at.greater(last)))
     });
     let pixel = |row: Value<'a>, column: Value<'a>| {
-        pixels.take(0, (owners.i64().unsqueeze(&[1, 2]) * image.len(1) + row.i64()) * image.len(2) + column.i64())
+        look_up(pixels, 0, (owners.i64().unsqueeze(&[1, 2]) * image.len(1) + row.i64()) * image.len(2) + column.i64())
     };
     let between = |at: Value<'a>, sample: &dyn Fn(Value<'a>) -> Value<'a>| {
         let low = sample(at.map("Floor"));

@@ -2,6 +2,7 @@
 //!
 //! A TensorArray's flow is the sequence, and its handle is whether it may grow.
 
+use super::index::look_up;
 use super::prelude::*;
 
 pub fn dtype(c: &Call) -> Result<DType> {
@@ -41,7 +42,7 @@ pub fn fill_array<'a>(c: &Call<'a>) -> Result<Value<'a>> {
 }
 
 pub fn item<'a>(list: Value<'a>, index: Value<'a>) -> Value<'a> {
-    list.rows_of().map_or_else(|| list.with("SequenceAt", index), |whole| whole.take(0, index))
+    list.rows_of().map_or_else(|| list.with("SequenceAt", index), |whole| look_up(whole, 0, index))
 }
 
 pub fn length(list: Value) -> Value {
@@ -76,5 +77,5 @@ pub fn set<'a>(list: Value<'a>, index: Value<'a>, item: Value<'a>, grows: Value<
 
 pub fn pop<'a>(c: &Call<'a>) -> Result<Vec<Value<'a>>> {
     let [list, _] = c.operands()?;
-    Ok(vec![list.map("SequenceErase"), item(list, c.builder.int(-1))])
+    Ok(vec![list.map("SequenceErase"), item(list, length(list) - 1.0)])
 }

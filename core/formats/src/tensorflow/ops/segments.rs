@@ -1,31 +1,41 @@
 //! Ops that collect rows by a number that each has.
 
-use super::index::scattered;
+use super::index::{look_up, scattered};
 use super::prelude::*;
 
-/// `reduction` is ScatterND's. The rows of a negative segment go to a spare one, which is cut off.
-fn collected<'a>([x, segments, count]: [Value<'a>; 3], reduction: &str) -> Result<Value<'a>> {
-    // What an empty segment gives. An integer takes its own type's extreme.
+/// What an empty segment gives. An integer takes its own type's extreme.
+fn neutral<'a>(x: Value<'a>, reduction: &str) -> Value<'a> {
     let largest = if x.dtype() == DType::F32 { f32::MAX.into() } else { f64::INFINITY };
-    let empty = match reduction {
+    x.number(match reduction {
         "max" => -largest,
         "min" => largest,
         _ => 0.0,
-    };
-    let (segments, count) = (segments.i64(), count.i64());
-    let first = x.number(empty).expand(x.builder.join(&[count + 1.0, x.shape_of(segments.rank()?, END)]));
-    let places = segments.unless(segments.less(0.0), count).unsqueeze(&[-1]);
-    Ok(scattered([first, places, x], reduction).slice(0, 0, -1, 1))
+    })
 }
 
+/// `reduction` is ScatterND's. A segment that is not among the `count` is an error.
+fn collected<'a>([x, segments, count]: [Value<'a>; 3], reduction: &str) -> Result<Value<'a>> {
+    let first = neutral(x, reduction).expand(x.builder.join(&[count, x.shape_of(segments.rank()?, END)]));
+    Ok(scattered([first, segments.unsqueeze(&[-1]), x], reduction))
+}
+
+/// The rows of a negative segment are left out: they become neutral, and join the first.
 pub fn unsorted<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {
-    collected(c.operands()?, reduction)
+    let [x, segments, count] = c.operands()?;
+    let (segments, count) = (segments.i64(), count.list());
+    let is_left_out = segments.less(0.0);
+    let ones = x.shape_of(segments.rank()?, END) * 0.0 + 1.0;
+    let rows = x.unless(is_left_out.regroup(&[segments.shape(), ones]), neutral(x, reduction));
+    // Without any segments they need a spare one, which no other row may reach.
+    let spare = count.equal(0.0).i64().reshaped(&[]);
+    let places = (segments + spare).unless(is_left_out, 0.0);
+    Ok(collected([rows, places, count + spare], reduction)?.node("Slice", &[c.builder.ints(&[0]), count]).one())
 }
 
 /// The segments end with the last that is named. With three operands, the second picks the rows.
 pub fn sorted<'a>(c: &Call<'a>, mean: bool) -> Result<Value<'a>> {
     let [x, segments] = match c.inputs[..] {
-        [x, rows, segments] => [x.take(0, rows), segments],
+        [x, rows, segments] => [look_up(x, 0, rows), segments],
         _ => c.operands()?,
     };
     let count = c.builder.join(&[segments, c.builder.int(-1)]).reduce("ReduceMax", &[0], false) + 1.0;
@@ -36,6 +46,8 @@ pub fn sorted<'a>(c: &Call<'a>, mean: bool) -> Result<Value<'a>> {
 /// For each number below a limit, the sum of the weights of the elements that equal it. Without weights each is 1.
 pub fn counts<'a>(c: &Call<'a>, by_row: bool) -> Result<Value<'a>> {
     let [x, limit, weights] = c.operands()?;
+    let has_negative = x.less(0.0).reshaped(&[-1]).any(c.builder.ints(&[0]), false);
+    c.builder.assert(has_negative.map("Not"), "the values that are counted must not be negative");
     let column = |x: Value<'a>| if by_row { x.unsqueeze(&[-1]) } else { x.reshaped(&[-1, 1]) };
     let binary = c.flag("binary_output")?;
     let each = if binary || weights.size(0) == Some(0) { weights.number(1.0) } else { column(weights) };

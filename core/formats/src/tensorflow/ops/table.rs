@@ -50,7 +50,7 @@ pub const OPS: &[(&str, Lower)] = &[
         Many(&["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"], boxes::combined),
     ),
     ("Complex", One(|c| binary(c, |real, imaginary| real.complex(imaginary)))),
-    ("ComplexAbs", One(|c| complex::parts(c).map(|[x, y]| (x * x + y * y).map("Sqrt")))),
+    ("ComplexAbs", One(complex::magnitude)),
     ("Concat", One(|c| c.leading().and_then(|([axis], parts)| Ok(c.builder.concat(parts, axis.fixed_int()?))))),
     ("ConcatV2", One(movement::concat)),
     ("Conj", One(|c| complex::parts(c).map(|[real, imaginary]| real.complex(-imaginary)))),

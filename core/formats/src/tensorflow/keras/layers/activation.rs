@@ -6,6 +6,7 @@ use tensorweft_graph::{DType, Result};
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::dtypes;
 use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::keras::network::{class, is_standard};
 use crate::tensorflow::ops::arithmetic::{gelu, leaky_relu};
@@ -13,9 +14,13 @@ use crate::tensorflow::ops::arithmetic::{gelu, leaky_relu};
 /// What takes the place of a masked score.
 const FAR_BELOW: f64 = -1e9;
 
-/// For functions that keep integers as they are. Floats are f32.
+pub fn real(x: Value) -> Value {
+    x.cast(dtypes::real(x.dtype()))
+}
+
+/// For functions that keep integers as they are.
 pub fn operand(x: Value) -> Value {
-    if x.dtype().is_float() { x.cast(DType::F32) } else { x }
+    if x.dtype().is_float() { real(x) } else { x }
 }
 
 /// Applies the function that `config` has under `key`.
@@ -38,7 +43,7 @@ pub fn of<'a>(l: &Layer<'a>, config: Config<'a>, key: &str, x: Value<'a>) -> Res
 }
 
 pub fn named<'a>(l: &Layer<'a>, name: &str, x: Value<'a>) -> Result<Value<'a>> {
-    let x = if matches!(name, "linear" | "relu" | "relu6") { operand(x) } else { x.cast(DType::F32) };
+    let x = if matches!(name, "linear" | "relu" | "relu6") { operand(x) } else { real(x) };
     Ok(match name {
         "linear" => x,
         "relu" if !x.dtype().is_float() => x.max(0.0),
@@ -74,19 +79,21 @@ pub fn layer<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
     match class {
         "PReLU" => Ok(l.x()?.with("PRelu", l.weight("alpha")?)),
         "Softmax" => masked_softmax(l),
-        _ => rectifier(class, l.config, l.x()?),
+        _ => rectifier(class, l.config, l.input()?.value),
     }
 }
 
 pub fn rectifier<'a>(class: &str, config: Config, x: Value<'a>) -> Result<Value<'a>> {
-    let x = x.cast(DType::F32);
+    let is_whole = x.dtype().is_integer() && class == "ReLU" && config.float("negative_slope", 0.0)? == 0.0;
+    let x = if is_whole { x } else { real(x) };
     Ok(match class {
         "ELU" => x.node("Elu", &[]).float("alpha", config.float("alpha", 1.0)?).one(),
         "LeakyReLU" => leaky_relu(x, config.float("negative_slope", config.float("alpha", 0.3)?)?),
         "ThresholdedReLU" => x.only_if(x.greater(config.float("theta", 1.0)?), 0.0),
         _ => {
             let (threshold, slope) = (config.float("threshold", 0.0)?, config.float("negative_slope", 0.0)?);
-            let above = if threshold == 0.0 { x.map("Relu") } else { x.only_if(x.greater(threshold), 0.0) };
+            let above =
+                if threshold == 0.0 && !is_whole { x.map("Relu") } else { x.only_if(x.greater(threshold), 0.0) };
             let above = if config.has("max_value") { above.clip(0.0, config.float("max_value", 0.0)?) } else { above };
             if slope == 0.0 { above } else { above + (x - threshold).min(0.0) * slope }
         }
@@ -116,7 +123,7 @@ fn masked_softmax<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     let Some(mask) = l.tensor("mask")?.map(|mask| mask.value).or(l.input()?.mask) else {
         return Ok(softmax("Softmax", x, &axes));
     };
-    let weights = mask.cast(DType::F32);
+    let weights = mask.cast(x.dtype());
     if mask.dtype() != DType::Bool && !selects {
         let shares = softmax("Softmax", x + (-weights + 1.0) * FAR_BELOW, &axes);
         return Ok(if l.is_three() { shares * weights } else { shares });

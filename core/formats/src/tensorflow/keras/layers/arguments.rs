@@ -99,8 +99,13 @@ impl<'a> Arguments<'_, 'a> {
         Ok(std::array::from_fn(|at| values[at]))
     }
 
-    /// In the dtype that they meet in. In Keras 2 every constant is weak, as its file does not give the dtype.
     pub fn promote(self, args: &[Arg<'a>], scalars: Scalars) -> Result<Vec<Value<'a>>> {
+        let dtype = self.common_dtype(args, scalars)?;
+        args.iter().map(|arg| self.typed(arg, dtype)).collect()
+    }
+
+    /// The dtype that they meet in. In Keras 2 every constant is weak, as its file does not give the dtype.
+    pub fn common_dtype(self, args: &[Arg<'a>], scalars: Scalars) -> Result<DType> {
         let mut strong = DType::Bool;
         let mut weak = DType::Bool;
         for arg in args {
@@ -112,8 +117,7 @@ impl<'a> Arguments<'_, 'a> {
                 None => strong = promoted(strong, arg.tensor(self.0.builder)?.value.dtype()),
             }
         }
-        let dtype = if strong == DType::Bool || weak.is_float() { promoted(strong, weak) } else { strong };
-        args.iter().map(|arg| self.typed(arg, dtype)).collect()
+        Ok(if strong == DType::Bool || weak.is_float() { promoted(strong, weak) } else { strong })
     }
 
     fn typed(self, arg: &Arg<'a>, dtype: DType) -> Result<Value<'a>> {

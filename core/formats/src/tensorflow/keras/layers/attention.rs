@@ -50,7 +50,7 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     // To [batch, head, position, feature], by a kernel of [in, head, feature].
     let project = |x: Tensor<'a>, role: &str| -> Result<Value<'a>> {
         let kernel = l.weight(&format!("{role}/kernel"))?;
-        let y = x.real().with("MatMul", kernel.regroup(&[kernel.len(0), open]));
+        let y = l.real(x).with("MatMul", kernel.regroup(&[kernel.len(0), open]));
         Ok(bias(y.regroup(&[y.len(0), open, kernel.shape_of(1, END)]), role)?.permute(&[0, 2, 1, 3]))
     };
     let (queries, keys, values) = (project(query, "query")?, project(key, "key")?, project(value, "value")?);
@@ -100,11 +100,11 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
     };
     let scale = l.config.flag("use_scale", additive)?.then(|| l.weight("scale")).transpose()?;
     let scaled = |x: Value<'a>| scale.map_or(x, |scale| x * scale);
-    let sums = || query.real().unsqueeze(&[-2]) + key.real().unsqueeze(&[-3]);
+    let sums = || l.real(query).unsqueeze(&[-2]) + l.real(key).unsqueeze(&[-3]);
     let scores = match l.config.text("score_mode", "dot")? {
         _ if additive => scaled(sums().map("Tanh")).reduce("ReduceSum", &[-1], false),
         "concat" => scaled(sums()).map("Tanh").reduce("ReduceSum", &[-1], false) * l.weight("concat_score_weight")?,
-        _ => scaled(query.real().with("MatMul", key.real().move_axis(-1, -2)?)),
+        _ => scaled(l.real(query).with("MatMul", l.real(key).move_axis(-1, -2)?)),
     };
     let is_causal = l.args.flag("use_causal_mask")? | l.config.flag("causal", false)?;
     let mask = all_of([
@@ -112,7 +112,7 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
         is_causal.then(|| causal(scores.len(-2), scores.len(-1))),
     ]);
     let shares = weights(scores, mask, l.is_three());
-    let output = shares.with("MatMul", value.real());
+    let output = shares.with("MatMul", l.real(value));
     let value = query_mask.map_or(output, |mask| output.only_if(mask.unsqueeze(&[-1]), 0.0));
-    results(l, Tensor { value, mask: query_mask }, shares)
+    results(l, Tensor { value, mask: query_mask.filter(|_| l.passes_masks_of_lists()) }, shares)
 }

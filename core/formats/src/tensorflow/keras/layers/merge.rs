@@ -3,10 +3,11 @@
 use tensorweft_graph::{DType, Result};
 
 use super::norm::unit;
+use super::operation::matmul_dtype;
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
 use crate::tensorflow::keras::call::Tensor;
-use crate::tensorflow::keras::dtypes::promoted;
+use crate::tensorflow::keras::dtypes::{promoted, real};
 use crate::tensorflow::keras::layer::Layer;
 
 /// In the dtype that they meet in.
@@ -16,7 +17,10 @@ fn operands<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         return Err(damaged("it is given nothing"));
     }
     let dtype = inputs.iter().map(|input| input.value.dtype()).fold(DType::Bool, promoted);
-    Ok(inputs.into_iter().map(|input| Tensor { value: input.value.cast(dtype), ..input }).collect())
+    let sees_masks = l.passes_masks_of_lists();
+    let operand =
+        |input: Tensor<'a>| Tensor { value: input.value.cast(dtype), mask: input.mask.filter(|_| sees_masks) };
+    Ok(inputs.into_iter().map(operand).collect())
 }
 
 pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
@@ -37,7 +41,7 @@ pub fn elementwise<'a>(l: &Layer<'a>, class: &str) -> Result<Tensor<'a>> {
     let (values, first) = (inputs.iter().map(|input| input.value), inputs[0].value);
     let value = match class {
         "Add" => values.skip(1).fold(first, |sum, x| sum + x),
-        "Average" => values.skip(1).fold(first, |sum, x| sum + x).cast(DType::F32) / inputs.len() as f64,
+        "Average" => values.skip(1).fold(first, |sum, x| sum + x).cast(real(first.dtype())) / inputs.len() as f64,
         "Subtract" => values.skip(1).fold(first, |rest, x| rest - x),
         "Multiply" => {
             let factors =
@@ -73,12 +77,13 @@ pub fn concatenate<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
 
 /// For each item of the batch, the sum over one axis of each input.
 pub fn dot<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
-    let ([a, b], axes) = match l.inputs()?[..] {
-        [a, b] => ([a.real(), b.real()], l.config.each("axes", 2, None)?),
-        _ => return Err(damaged("it takes two inputs")),
-    };
+    let [a, b] = operands(l)?[..] else { return Err(damaged("it takes two inputs")) };
+    let axes = l.config.each("axes", 2, None)?;
+    let normalises = l.config.flag("normalize", false)?;
+    let is_whole = a.value.dtype().is_integer() && !normalises;
+    let [a, b] = [a, b].map(|x| if is_whole { x.value.cast(matmul_dtype(l, x.value.dtype())) } else { l.real(x) });
     let factor = |x: Value<'a>, axis: i64| {
-        let x = if l.config.flag("normalize", false)? { unit(l, x, &[axis], 1e-14) } else { x }.move_axis(axis, -1)?;
+        let x = if normalises { unit(l, x, &[axis], 1e-14) } else { x }.move_axis(axis, -1)?;
         Result::<_>::Ok((x.regroup(&[x.len(0), l.builder.int(-1), x.len(-1)]), x.shape_of(1, -1)))
     };
     let ((rows, outer), (columns, inner)) = (factor(a, axes[0])?, factor(b, axes[1])?);

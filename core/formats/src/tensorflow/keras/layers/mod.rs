@@ -61,8 +61,7 @@ pub fn bind(entry: &Json, args: &mut Args) -> Result<()> {
 
 /// A layer whose own dtype is an integer casts floats to that, and here it would not. In Keras 2 only a few do so.
 fn check_dtype(l: &Layer, results: &[Tensor]) -> Result<()> {
-    let policy = l.config.get("dtype");
-    let name = policy.as_str().or(policy["config"]["name"].as_str()).unwrap_or("float32");
+    let name = l.policy();
     let casts = l.is_three() || matches!(class(l.entry), "CenterCrop" | "Normalization" | "Rescaling" | "Resizing");
     if casts && !name.contains("float") && results.iter().any(|result| result.value.dtype().is_float()) {
         return unsupported(format!("a layer of floats whose dtype is {}", name.escape_debug()));
@@ -125,7 +124,7 @@ fn of_application<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
         _ if !l.entry["module"].as_str().is_some_and(|module| module.contains(".applications.")) => {
             unsupported(format!("custom layer {class}"))
         }
-        ("CustomScaleLayer", [x, change]) => Ok(x.real() + change.real() * l.config.float("scale", 1.0)?),
+        ("CustomScaleLayer", [x, change]) => Ok(l.real(*x) + l.real(*change) * l.config.float("scale", 1.0)?),
         ("LayerScale", _) => Ok(l.x()? * l.weight("gamma")?),
         _ => l.x(),
     }

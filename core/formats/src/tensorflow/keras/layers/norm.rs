@@ -1,6 +1,6 @@
 //! Normalisations.
 
-use tensorweft_graph::Result;
+use tensorweft_graph::{DType, Result};
 
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
@@ -90,7 +90,9 @@ pub fn adapted<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
         if !l.config.has("mean") {
             return along(l.builder.constant(l.next_array(name)?.clone()).cast(x.dtype()), x, &axes);
         }
-        let given = l.builder.vector(l.config.floats(name, 0.0)?);
+        // Keras 3 makes f32 of them first, whatever the layer's dtype.
+        let written = if l.is_three() { DType::F32 } else { x.dtype() };
+        let given = l.builder.vector(l.config.floats(name, 0.0)?).cast(written).cast(x.dtype());
         if given.size(0) == Some(1) {
             Ok(given)
         } else {
@@ -107,9 +109,10 @@ pub fn adapted<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
 pub fn rescale<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     let setting = |name, default| match &l.config.floats(name, default)?[..] {
         [] => Err(damaged(format!("its {name} is empty"))),
-        &[only] => Ok(l.x()?.number(only.into())),
+        &[only] => Ok(l.builder.scalar(DType::F32, only)),
         _ if l.config.get(name)[0].is_array() => unsupported(format!("a {name} of several axes")),
-        each => Ok(l.builder.vector(each.to_vec())),
+        each => Ok(l.builder.vector(each.to_vec()).cast(DType::F32)),
     };
-    Ok(l.x()? * setting("scale", 1.0)? + setting("offset", 0.0)?)
+    // Keras makes f32 of them first, whatever the layer's dtype.
+    Ok(l.x()? * setting("scale", 1.0)?.cast(l.float()) + setting("offset", 0.0)?.cast(l.float()))
 }

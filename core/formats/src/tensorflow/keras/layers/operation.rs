@@ -77,7 +77,7 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
     let op = |op, inputs: &[Value<'a>], attrs: &[(&str, Attr)]| ops::apply(op, &Call::new(builder, inputs, attrs));
     let flag = |attr, keys: &[&str]| args.flag(keys).map(|truth| (attr, Attr::Int(truth.into())));
     let first = || args.first().map(|x| x.value);
-    let real = || first().map(|x| x.cast(DType::F32));
+    let real = || first().map(activation::real);
     let counted = |x: Value<'a>| if x.dtype() == DType::Bool { x.cast(DType::I32) } else { x };
     let pair = || args.operands([FIRST, SECOND], Scalars::Weak);
     let axis = |default: Option<i64>| args.int(1, AXIS, default);
@@ -101,7 +101,7 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
         let (same, dtype) = match (same, x.dtype()) {
             ("All", _) | ("Min", DType::Bool) => ("All", DType::Bool),
             ("Any", _) | ("Max", DType::Bool) => ("Any", DType::Bool),
-            ("Mean", _) if l.is_three() => (same, DType::F32),
+            ("Mean", dtype) if l.is_three() => (same, dtypes::real(dtype)),
             ("Prod" | "Sum", dtype) if l.is_three() => (same, dtypes::accumulated(dtype)),
             (_, dtype) => (same, dtype),
         };
@@ -115,7 +115,13 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
         "logicalnot" => first()?.cast(DType::Bool).map("Not"),
         "biasadd" if !args.text("data_format", "NHWC")?.starts_with("NC") => pair().map(|[x, bias]| x + bias)?,
         "divide" | "truediv" | "truedivide" => {
-            let [a, b] = [FIRST, SECOND].map(|(position, keys)| args.tensor(position, keys, DType::F32));
+            let [a, b] = [FIRST, SECOND].map(|(position, keys)| args.required(position, keys));
+            let dtype = match args.common_dtype(&[a?, b?], Scalars::Weak)? {
+                // As TensorFlow's own division has it.
+                DType::I32 | DType::I64 | DType::U32 if !l.is_three() => DType::F64,
+                other => dtypes::real(other),
+            };
+            let [a, b] = [FIRST, SECOND].map(|(position, keys)| args.tensor(position, keys, dtype));
             a? / b?
         }
         "floordivide" => match pair()? {
@@ -139,7 +145,7 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
             let given = (0..l.args.positional_count()).map(|at| args.required(at, &["operand"]));
             let factors = args.promote(&given.collect::<Result<Vec<_>>>()?, Scalars::Strong)?;
             let dtype = matmul_dtype(l, factors.first().map_or(DType::F32, |x| x.dtype()));
-            let factors: Vec<Value> = factors.iter().map(|x| x.cast(DType::F32)).collect();
+            let factors: Vec<Value> = factors.into_iter().map(activation::real).collect();
             builder.node("Einsum", &factors).text("equation", l.config.text("subscripts", "")?).one().cast(dtype)
         }
         "clip" | "clipbyvalue" => {
@@ -290,7 +296,7 @@ fn wanted_dtype(args: Arguments, x: Value) -> Result<DType> {
 }
 
 /// Keras 3 widens the matmuls of signed bytes.
-fn matmul_dtype(l: &Layer, factors: DType) -> DType {
+pub fn matmul_dtype(l: &Layer, factors: DType) -> DType {
     if l.is_three() && factors == DType::I8 { DType::I32 } else { factors }
 }
 

@@ -24,7 +24,7 @@ pub fn is_one_way(class: &str) -> bool {
 fn given<'a>(l: &Layer<'a>) -> Result<(Tensor<'a>, Vec<Value<'a>>)> {
     let all = [l.inputs()?, l.tensors("initial_state")?].concat();
     let (sequence, states) = all.split_first().ok_or_else(|| damaged("it is given nothing"))?;
-    Ok((l.masked(*sequence, "mask")?, states.iter().map(|state| state.real()).collect()))
+    Ok((l.masked(*sequence, "mask")?, states.iter().map(|state| l.real(*state)).collect()))
 }
 
 /// The outputs, with the mask if there is one for each step, and then the states if they are asked for.
@@ -102,7 +102,7 @@ fn run<'a>(
     let given = first.len();
     let (unrolled, every_output) = (config.flag("unroll", false)?, config.flag("return_sequences", false)?);
     let (mut steps, mut states) =
-        (TimeLoop { fed: x.real(), mask, zero_masked, backwards, every_output, unrolled }, Vec::new());
+        (TimeLoop { fed: l.real(x), mask, zero_masked, backwards, every_output, unrolled }, Vec::new());
     // Each cell of a stack runs over all steps before the next does.
     for (position, cell) in cells.iter().enumerate() {
         let count = if class(cell).contains("LSTM") { 2 } else { 1 };

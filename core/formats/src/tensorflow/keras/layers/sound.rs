@@ -28,7 +28,7 @@ pub fn mel<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     // TensorFlow makes only a window of even length periodic.
     let window = [vec![0.0; spare / 2], raised_cosine(used, used - used % 2, level), vec![0.0; spare.div_ceil(2)]];
     let edges = [builder.ints(&[whole / 2; 2]), builder.absent(), builder.ints(&[-1])];
-    let x = l.x()?.node("Pad", &edges).text("mode", "reflect").one();
+    let x = l.x()?.cast(DType::F32).node("Pad", &edges).text("mode", "reflect").one();
     let spectra = match (powers(x, window.concat(), setting("sequence_stride")?, whole), config.float("mag_exp", 2.0)?)
     {
         (powers, 2.0) => powers,
@@ -47,7 +47,7 @@ pub fn mel<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
         // Below the loudest of the whole batch.
         bands = bands.max(bands.reshaped(&[-1]).reduce("ReduceMax", &[0], false) - range);
     }
-    bands.move_axis(-1, -2)
+    bands.cast(l.float()).move_axis(-1, -2)
 }
 
 /// An STFTSpectrogram, whose transform is a conv with weights.

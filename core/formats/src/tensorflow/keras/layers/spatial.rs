@@ -28,7 +28,10 @@ pub fn apply<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
             if kind.0 == "AveragePooling" {
                 return Ok(window.pool(l.x()?, "AveragePool", &size));
             }
-            Ok(window.pool(l.x()?, "MaxPool", &size).cast(activation::operand(l.input()?.value).dtype()))
+            let x = activation::operand(l.input()?.value);
+            // Floats that hold every value.
+            let exact = if x.dtype().is_integer() && x.dtype().size() > 2 { DType::F64 } else { l.float() };
+            Ok(window.pool(x.cast(exact), "MaxPool", &size).cast(x.dtype()))
         }
         ("GlobalMaxPooling", "") => {
             Ok(activation::operand(l.input()?.value).reduce("ReduceMax", &axes, l.config.flag("keepdims", false)?))
@@ -151,9 +154,9 @@ pub fn resize<'a>(l: &Layer<'a>, images: Value<'a>, size: Value<'a>) -> Result<V
     l.config.without(&["pad_to_aspect_ratio"])?;
     let added: &[i64] = if images.rank()? == 3 { &[0] } else { &[] };
     let channels = if l.config.channels_first()? { 1 } else { 3 };
-    // Since Keras 3.6, integers stay integers.
-    let is_whole = l.is_since(6) && images.dtype().is_integer();
-    let mut x = if is_whole { images } else { images.cast(DType::F32) }.unsqueeze(added).move_axis(channels, 3)?;
+    // In Keras 3 integers stay integers: rounded since 3.6, and truncated before.
+    let is_whole = l.is_three() && images.dtype().is_integer();
+    let mut x = if is_whole { images } else { activation::real(images) }.unsqueeze(added).move_axis(channels, 3)?;
     if l.config.flag("crop_to_aspect_ratio", false)? {
         let whole = x.shape_of(1, 3);
         let kept = (whole.flip(0) * size / size.flip(0)).min(whole).max(1.0);
@@ -166,9 +169,9 @@ pub fn resize<'a>(l: &Layer<'a>, images: Value<'a>, size: Value<'a>) -> Result<V
     };
     if is_whole && y.dtype().is_float() {
         let [low, high] = [Scalar::lowest, Scalar::highest].map(|limit| limit(images.dtype()).as_f64());
-        y = y.map("Round").clip(low, high).cast(images.dtype());
+        y = if l.is_since(6) { y.map("Round") } else { y }.clip(low, high);
     }
-    Ok(y.move_axis(3, channels)?.squeeze(added))
+    Ok(y.cast(x.dtype()).move_axis(3, channels)?.squeeze(added))
 }
 
 /// Keras resizes an image that is too small, so its size has to be known.
