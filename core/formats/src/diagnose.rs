@@ -1,8 +1,8 @@
-//! Errors for files that are damaged, or are not what they were taken for.
+//! Errors for files that cannot be read, are damaged, or are not what they were taken for.
 
 use tensorweft_graph::{Error, ErrorKind};
 
-use crate::tensors;
+use crate::magic;
 
 pub fn damaged(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidFile, message)
@@ -32,11 +32,11 @@ fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
             ("a web page", "download the file itself rather than the page that shows it")
         }
         [0x80, 2..=5, ..] => ("a Python pickle, such as PyTorch saves", FROM_PYTORCH),
-        _ if tensors::is_pytorch(head) => ("a PyTorch file", FROM_PYTORCH),
+        _ if magic::is_pytorch(head) => ("a PyTorch file", FROM_PYTORCH),
         [b'P', b'K', 3, 4, ..] => ("a zip archive", "unpack it and give the file inside"),
         [0x1f, 0x8b, ..] => ("a gzip archive", "unpack it and give the file inside"),
-        _ if tensors::is_safetensors(head) => ("a safetensors file, which holds weights but no graph", TO_ONNX),
-        _ if tensors::is_npy(head) => ("a NumPy array", TO_ONNX),
+        _ if magic::is_safetensors(head) => ("a safetensors file, which holds weights but no graph", TO_ONNX),
+        _ if magic::is_npy(head) => ("a NumPy array", TO_ONNX),
         _ if head.starts_with(b"GGUF") => ("a GGUF file", TO_ONNX),
         _ if head.get(4..8) == Some(b"TFL3") => ("a TensorFlow Lite file", TO_ONNX),
         _ => return None,
@@ -47,4 +47,20 @@ fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
 #[cfg(any(feature = "translate", not(target_family = "wasm")))]
 pub fn if_unreadable(error: Error, help: &str) -> Error {
     if error.kind() == ErrorKind::Io { error.with_help(help) } else { error }
+}
+
+#[cfg(not(target_family = "wasm"))]
+pub fn io_error(verb: &str, path: &std::path::Path, cause: &std::io::Error) -> Error {
+    use std::io;
+
+    let error = Error::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()));
+    match cause.kind() {
+        io::ErrorKind::NotFound => error.with_help("check the path, and that each folder in it exists"),
+        io::ErrorKind::IsADirectory => error.with_help("name a file inside the folder"),
+        io::ErrorKind::PermissionDenied => error.with_help("check the permissions of the file and its folder"),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            error.with_help("free some space; what the file held before is unchanged")
+        }
+        _ => error,
+    }
 }

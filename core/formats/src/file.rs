@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tensorweft_graph::{Bytes, Error, ErrorKind, Result, ensure_room};
 
+use crate::diagnose::io_error;
 use crate::links::{is_hub_blob, path_inside};
 use crate::mapped::{map_copy, map_hub_blob};
 
@@ -94,17 +95,4 @@ fn places(path: &Path) -> (PathBuf, PathBuf, String) {
     // The name itself may be too long to add to.
     path.file_name().hash(&mut name);
     (path, folder, format!(".weft-{:016x}-", name.finish()))
-}
-
-pub fn io_error(verb: &str, path: &Path, cause: &io::Error) -> Error {
-    let error = Error::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()));
-    match cause.kind() {
-        io::ErrorKind::NotFound => error.with_help("check the path, and that each folder in it exists"),
-        io::ErrorKind::IsADirectory => error.with_help("name a file inside the folder"),
-        io::ErrorKind::PermissionDenied => error.with_help("check the permissions of the file and its folder"),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            error.with_help("free some space; what the file held before is unchanged")
-        }
-        _ => error,
-    }
 }

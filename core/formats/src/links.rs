@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tensorweft_graph::{Error, ErrorKind, Result};
 
-use crate::io_error;
+use crate::diagnose::io_error;
 
 /// Python's client leaves this in the folder of blobs that repositories share.
 const SHARED_BLOBS_MARKER: &str = ".huggingface-shared-blobs";

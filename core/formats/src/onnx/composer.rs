@@ -5,9 +5,8 @@ use std::sync::Arc;
 use tensorweft_graph::{Array, DType, Error, Port, Result, Slot, Value};
 
 use super::context::Context;
-use super::import::ImportResult;
-use super::node::{Body, Node, Slots};
-use super::ops::Import;
+use super::node::{Body, Import, Node, Slots};
+use super::stop::ImportResult;
 use crate::diagnose::damaged;
 
 /// Adds the nodes that stand for [`Composer::node`], and returns its outputs.

@@ -4,19 +4,25 @@ use std::cell::Cell;
 use std::fmt::Display;
 
 use tensorweft_graph::formula::Formula;
-use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, Scalar, TensorType, Value};
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, Scalar, Slot, TensorType, Value};
 
-use super::attributes::FromAttribute;
+use super::attributes::{Attributes, FromAttribute};
 use super::fold::{Folder, as_data};
-use super::import::{ImportResult, Stop};
-use super::node::Node;
+use super::stop::{ImportResult, Stop};
+
+/// What an op's import may read of its node.
+pub struct Signature<'a> {
+    pub opset: i64,
+    pub attributes: &'a Attributes,
+    pub outputs: &'a [Option<Slot>],
+}
 
 /// Notes which inputs and attributes the op asks for, so that none is ignored in silence.
 pub struct Context<'a> {
     pub graph: &'a mut Graph,
     pub opset: i64,
     folder: &'a mut Folder,
-    node: &'a Node,
+    node: Signature<'a>,
     inputs: Vec<Option<Value>>,
     rng_key: Option<Value>,
     inputs_read: Vec<Cell<bool>>,
@@ -63,29 +69,28 @@ pub fn axes_of(rank: usize, axes: &[i64]) -> ImportResult<Vec<usize>> {
 }
 
 impl<'a> Context<'a> {
-    /// Imports `node`, and returns its outputs.
-    pub fn import(
+    pub fn new(
         graph: &'a mut Graph,
         folder: &'a mut Folder,
-        node: &'a Node,
+        node: Signature<'a>,
         inputs: Vec<Option<Value>>,
         rng_key: Option<Value>,
-    ) -> ImportResult<Vec<Value>> {
-        let opset = node.opset;
+    ) -> Self {
         let inputs_read = inputs.iter().map(|input| Cell::new(input.is_none())).collect();
         let attributes_read = vec![Cell::new(false); node.attributes.0.len()];
-        let mut cx = Self { graph, opset, folder, node, inputs, rng_key, inputs_read, attributes_read };
-        let outputs = node.import.run(&mut cx)?;
-        if node.composed {
-            return Ok(outputs);
+        Self { graph, opset: node.opset, folder, node, inputs, rng_key, inputs_read, attributes_read }
+    }
+
+    /// Refuses an attribute or an input that the op did not ask for.
+    pub fn finish(self) -> ImportResult<()> {
+        let opset = self.opset;
+        if let Some(unread) = self.attributes_read.iter().position(|read| !read.get()) {
+            return unsupported(format_args!("attribute {:?} in opset {opset}", self.node.attributes.0[unread].0));
         }
-        if let Some(unread) = cx.attributes_read.iter().position(|read| !read.get()) {
-            return unsupported(format_args!("attribute {:?} in opset {opset}", node.attributes.0[unread].0));
-        }
-        if let Some(unread) = cx.inputs_read.iter().position(|read| !read.get()) {
+        if let Some(unread) = self.inputs_read.iter().position(|read| !read.get()) {
             return unsupported(format_args!("input {unread} in opset {opset}"));
         }
-        Ok(outputs)
+        Ok(())
     }
 
     /// Refuses the opsets in which the op meant something else.

@@ -11,8 +11,8 @@ use tensorweft_graph::{
     reference,
 };
 
-use super::import::{ImportResult, Stop};
 use super::sizes::{Mode, SizeRules};
+use super::stop::{ImportResult, Stop};
 
 /// Enough for any shape, or the pads of one.
 const MAX_FOLDED_ELEMENTS: usize = 64;

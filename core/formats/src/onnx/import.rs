@@ -5,30 +5,12 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Built, Dim, Error, Graph, InputSpec, RNG_KEY, Result, Slot, Value};
 
-use super::context::{Context, invalid};
+use super::context::invalid;
 use super::fold::{Folder, as_data};
-use super::node::{Body, Constant, Node, Slots};
-use super::ops::Import;
+use super::node::{Body, Constant, Import, Node, Slots};
+use super::ops;
+use super::stop::{ImportResult, Stop};
 use crate::diagnose::damaged;
-
-/// Why a build ended early.
-pub enum Stop {
-    Failed(Error),
-    NeedsShapes,
-    /// The values of these inputs. `computed` says that working out what is wanted from them is a device's job.
-    NeedsValues {
-        inputs: Vec<usize>,
-        computed: bool,
-    },
-}
-
-pub type ImportResult<T> = Result<T, Stop>;
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        if error.needs_known_size() { Self::NeedsShapes } else { Self::Failed(error) }
-    }
-}
 
 #[allow(clippy::large_enum_variant, reason = "as for `Built`")]
 pub enum Imported {
@@ -104,7 +86,7 @@ impl Importer<'_> {
         self.graph.set_label(&node.name[..]);
         let inputs: Vec<Option<Value>> = node.inputs.iter().map(|slot| slot.map(|slot| self.values[&slot])).collect();
         let Import::If = node.import else {
-            return Context::import(
+            return ops::import_node(
                 &mut self.graph,
                 &mut self.folder,
                 node,

@@ -3,6 +3,9 @@
 //! Loading (`parse`, `resolve`, `prepare`) checks the file, leaves its weights where they lie, and cuts it into `steps`.
 //! Each build of a subgraph (`import`) then turns its nodes into graph ops through one table (`ops`), while `fold`
 //! works out the shape arithmetic.
+//!
+//! Imports point down this list: `parse`; `resolve`, `prepare` and `steps`; `import`; `ops`; `composer`; `node`;
+//! `context`; `fold`; `stop`.
 
 mod atan2;
 mod attributes;
@@ -19,12 +22,14 @@ mod link;
 mod missing;
 mod node;
 mod ops;
+mod opset;
 mod parse;
 mod ports;
 mod prepare;
 mod resolve;
 mod sizes;
 mod steps;
+mod stop;
 mod tensor;
 mod trainable;
 mod values;
@@ -40,7 +45,6 @@ use tensorweft_graph::{
 };
 
 pub use self::export::export;
-use self::external::ExternalFiles;
 use self::node::{Body, Slots};
 #[cfg(feature = "translate")]
 pub(crate) use self::ops::FROM_END;
@@ -65,29 +69,6 @@ pub struct OnnxModel {
 }
 
 impl OnnxModel {
-    /// Reads the file, and any external data in its folder.
-    #[cfg(not(target_family = "wasm"))]
-    pub fn load(path: &std::path::Path) -> Result<Self> {
-        crate::load(path, &crate::LoadOptions::default())
-    }
-
-    /// Reads a model that has no external data. `name` is for messages.
-    pub fn from_bytes(name: &str, bytes: Bytes) -> Result<Self> {
-        Self::decode(name, &bytes, ExternalFiles::none())
-    }
-
-    /// Reads a model whose external data `open` gives, by its path from the model's folder.
-    pub fn from_parts(name: &str, bytes: &Bytes, open: &dyn Fn(&std::path::Path) -> Result<Bytes>) -> Result<Self> {
-        Self::decode(name, bytes, ExternalFiles::new(open))
-    }
-
-    fn decode(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<Self> {
-        let model = parse::model(name, bytes, external);
-        // Reading the headers between the weights makes the system map their neighbouring pages too.
-        bytes.release();
-        model.map_err(|cause| crate::diagnose::explain("an ONNX model", bytes, cause).at(name))
-    }
-
     /// How many nodes there are of each op type.
     pub fn op_counts(&self) -> BTreeMap<String, usize> {
         self.op_counts.clone()

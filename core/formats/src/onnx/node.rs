@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Error, Port, RNG_KEY, Result, Slot};
+use tensorweft_graph::{Array, Error, HostOp, ListOp, MapOp, Port, RNG_KEY, Result, Slot, Value};
 
 use super::attributes::Attributes;
-use super::ops::Import;
+use super::context::Context;
+use super::stop::ImportResult;
 use crate::diagnose::damaged;
 
 #[derive(Clone)]
@@ -24,6 +25,27 @@ pub struct Node {
     pub bodies: Vec<(String, Arc<Body>)>,
     /// Whether it is one of several that stand for a node of the file. They share its attributes.
     pub composed: bool,
+}
+
+/// How a node becomes graph ops or steps of the host.
+#[derive(Clone, Copy)]
+pub enum Import {
+    /// One map over the inputs.
+    Map(MapOp),
+    One(fn(&mut Context) -> ImportResult<Value>),
+    /// Optional outputs may be left off the end.
+    Many(fn(&mut Context) -> ImportResult<Vec<Value>>),
+    /// Likewise, and it may call [`Context::rng_key`].
+    Random(fn(&mut Context) -> ImportResult<Vec<Value>>),
+    /// The output is another name for the input, whatever that holds.
+    Identity,
+    /// It gives the several nodes that stand for this one.
+    Composed(fn(&mut Slots, &Node) -> Result<Vec<Node>>),
+    /// With the most inputs that it reads.
+    HostOp(usize, fn(&Attributes) -> Result<HostOp>),
+    List(fn(&Attributes) -> Result<ListOp>),
+    If,
+    Loop,
 }
 
 /// A graph. It may read the slots of the graphs around it.

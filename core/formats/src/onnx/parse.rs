@@ -6,20 +6,33 @@ use tensorweft_graph::{Built, Bytes, Error, HostProgram, InputSpec, Port, Result
 
 use super::external::ExternalFiles;
 use super::node::{Body, Slots};
+use super::opset::{NEWEST_OPSET, standard_opset};
 use super::resolve::Resolver;
+use super::resolve::field::{MODEL_FUNCTIONS, MODEL_GRAPH, MODEL_OPSETS};
 use super::wire::Message;
 use super::{OnnxModel, prepare, steps};
-use crate::diagnose::damaged;
+use crate::diagnose::{damaged, explain};
 
-const NEWEST_OPSET: i64 = 27;
+impl OnnxModel {
+    /// Reads a model that has no external data. `name` is for messages.
+    pub fn from_bytes(name: &str, bytes: Bytes) -> Result<Self> {
+        Self::decode(name, &bytes, ExternalFiles::none())
+    }
 
-pub const MODEL_GRAPH: u64 = 7;
-pub const MODEL_OPSETS: u64 = 8;
-const MODEL_FUNCTIONS: u64 = 25;
-const OPSET_DOMAIN: u64 = 1;
-pub const OPSET_VERSION: u64 = 2;
+    /// Reads a model whose external data `open` gives, by its path from the model's folder.
+    pub fn from_parts(name: &str, bytes: &Bytes, open: &dyn Fn(&std::path::Path) -> Result<Bytes>) -> Result<Self> {
+        Self::decode(name, bytes, ExternalFiles::new(open))
+    }
 
-pub fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxModel> {
+    fn decode(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<Self> {
+        let model = model(name, bytes, external);
+        // Reading the headers between the weights makes the system map their neighbouring pages too.
+        bytes.release();
+        model.map_err(|cause| explain("an ONNX model", bytes, cause).at(name))
+    }
+}
+
+fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxModel> {
     let file = Message::parse(bytes)?;
     let graph = file.message(MODEL_GRAPH)?.ok_or_else(|| damaged("it holds no graph"))?;
     let opsets = Some(file.messages(MODEL_OPSETS)?).filter(|opsets| !opsets.is_empty());
@@ -78,24 +91,4 @@ fn typed_outputs(
     Ok(ports
         .map(|((name, port), &value)| port.clone().unwrap_or_else(|| Port::tensor(name, graph.dtype(value), None)))
         .collect())
-}
-
-pub fn is_standard(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
-pub fn standard_opset(imports: &[Message]) -> Result<Option<i64>> {
-    let mut version = None;
-    for opset in imports {
-        if is_standard(&opset.text(OPSET_DOMAIN)?) {
-            version = version.max(opset.int(OPSET_VERSION)?);
-        }
-    }
-    match version {
-        Some(version) if !(1..=NEWEST_OPSET).contains(&version) => {
-            Err(Error::unsupported(format!("opset {version} is not supported"))
-                .with_help(format!("export the model for an opset from 7 to {NEWEST_OPSET}")))
-        }
-        _ => Ok(version),
-    }
 }

@@ -7,9 +7,7 @@ use std::sync::Arc;
 use tensorweft_graph::{ListOp, Result, Slot};
 
 use super::atan2;
-use super::composer::Composer;
-use super::node::{Body, Constant, Node, Slots};
-use super::ops::Import;
+use super::node::{Body, Constant, Import, Node, Slots};
 use crate::diagnose::damaged;
 
 pub fn prepare(body: Body, slots: &mut Slots) -> Result<Body> {
@@ -56,8 +54,8 @@ impl Preparer<'_> {
                 return Ok(());
             }
             (Import::Identity, ..) => return Err(damaged("it needs one input and one output")),
-            (Import::Composed(compose), ..) => {
-                let parts = Composer::expand(self.slots, &node, compose)?;
+            (Import::Composed(expand), ..) => {
+                let parts = expand(self.slots, &node)?;
                 return parts.into_iter().try_for_each(|part| self.add(part, nodes));
             }
             _ => {}

@@ -10,9 +10,9 @@ use super::attributes::{Attribute, Attributes};
 use super::external::ExternalFiles;
 use super::link::{broken, order};
 use super::missing::Missing;
-use super::node::{Body, Node, Slots};
-use super::ops::{self, Import};
-use super::parse::standard_opset;
+use super::node::{Body, Import, Node, Slots};
+use super::ops;
+use super::opset::standard_opset;
 use super::wire::Message;
 use super::{ports, tensor};
 use crate::diagnose::damaged;
@@ -25,6 +25,9 @@ const MAX_NODES: usize = 1_000_000;
 const MAX_UNFOLDED_BYTES: u64 = 1 << 28;
 
 pub mod field {
+    pub const MODEL_GRAPH: u64 = 7;
+    pub const MODEL_OPSETS: u64 = 8;
+    pub const MODEL_FUNCTIONS: u64 = 25;
     pub const GRAPH_NODES: u64 = 1;
     pub const GRAPH_WEIGHTS: u64 = 5;
     pub const GRAPH_INPUTS: u64 = 11;

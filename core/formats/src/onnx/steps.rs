@@ -11,8 +11,7 @@ use tensorweft_graph::{
 
 use super::composer::given;
 use super::import::{self, Imported};
-use super::node::{Body, Node, Slots};
-use super::ops::Import;
+use super::node::{Body, Import, Node, Slots};
 use crate::diagnose::damaged;
 
 pub fn host_program(body: Arc<Body>, slots: Arc<Slots>) -> Result<HostProgram> {

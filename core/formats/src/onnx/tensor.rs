@@ -6,7 +6,7 @@ use super::external::ExternalFiles;
 use super::wire::Message;
 use crate::diagnose::damaged;
 use crate::protobuf::{Writer, message};
-use crate::tensors::stored_array;
+use crate::stored::stored_array;
 
 const DIMS: u64 = 1;
 const DATA_TYPE: u64 = 2;

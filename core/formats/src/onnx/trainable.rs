@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use tensorweft_graph::{Array, Bytes, Result};
 
-use super::parse::MODEL_GRAPH;
 use super::resolve::field::{
-    ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_OUTPUTS, GRAPH_WEIGHTS, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OP_TYPE, NODE_OUTPUTS,
+    ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_OUTPUTS, GRAPH_WEIGHTS, MODEL_GRAPH, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OP_TYPE,
+    NODE_OUTPUTS,
 };
 use super::wire::{Message, replaced, without};
 use super::{OnnxModel, export, ports, tensor};

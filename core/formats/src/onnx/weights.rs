@@ -8,8 +8,7 @@ use tensorweft_graph::{
 
 use super::import::{self, Imported};
 use super::node::Constant;
-use super::parse::MODEL_GRAPH;
-use super::resolve::field::GRAPH_WEIGHTS;
+use super::resolve::field::{GRAPH_WEIGHTS, MODEL_GRAPH};
 use super::wire::{Message, replaced};
 use super::{OnnxModel, export, tensor};
 

@@ -28,8 +28,8 @@ use std::path::Path;
 
 use tensorweft_graph::{Bytes, Error, Result};
 
-use crate::LoadOptions;
 use crate::diagnose::{damaged, explain};
+use crate::load_options::LoadOptions;
 pub use crate::onnx::builder::Translation;
 use crate::onnx::wire::varint;
 

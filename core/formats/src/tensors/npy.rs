@@ -2,14 +2,9 @@
 
 use tensorweft_graph::{Array, Bytes, DType, Error, Graph, Result, element_count, ensure_room, reference};
 
-use super::stored_array;
 use crate::diagnose::damaged;
-
-const MAGIC: &[u8] = b"\x93NUMPY";
-
-pub fn is_npy(bytes: &[u8]) -> bool {
-    bytes.starts_with(MAGIC)
-}
+use crate::magic::NPY_MAGIC;
+use crate::stored::stored_array;
 
 /// NumPy's kind and size, such as `f4`.
 pub fn type_code(dtype: DType) -> Option<String> {
@@ -51,15 +46,16 @@ pub fn decode(bytes: &Bytes) -> Result<Array> {
 /// The header's text and what follows it.
 fn split(bytes: &Bytes) -> Result<(String, Bytes)> {
     let cut_off = || damaged("the npy header is cut off");
-    let (start, len): (usize, usize) = match *bytes.strip_prefix(MAGIC).ok_or_else(|| damaged("not an npy array"))? {
-        [1, 0, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
-        [major, minor, _, _, _, _, ..] => {
-            return Err(Error::unsupported(format!("npy version {major}.{minor} is not supported"))
-                .with_help("save the array in version 1.0, 2.0 or 3.0"));
-        }
-        _ => return Err(cut_off()),
-    };
+    let (start, len): (usize, usize) =
+        match *bytes.strip_prefix(NPY_MAGIC).ok_or_else(|| damaged("not an npy array"))? {
+            [1, 0, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
+            [2 | 3, 0, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+            [major, minor, _, _, _, _, ..] => {
+                return Err(Error::unsupported(format!("npy version {major}.{minor} is not supported"))
+                    .with_help("save the array in version 1.0, 2.0 or 3.0"));
+            }
+            _ => return Err(cut_off()),
+        };
     let end = start.saturating_add(len);
     let data = bytes.slice(end..bytes.len()).ok_or_else(cut_off)?;
     Ok((String::from_utf8_lossy(&bytes[start..end]).into_owned(), data))
@@ -119,5 +115,5 @@ pub fn header(array: &Array) -> Option<Vec<u8>> {
     // The elements start at a multiple of 64 bytes, after 10 bytes of preamble, the dict and a newline.
     let width = (dict.len() + 11).next_multiple_of(64) - 11;
     let text = format!("{dict:width$}\n");
-    Some([MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())
+    Some([NPY_MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())
 }

@@ -10,17 +10,6 @@ use super::npy;
 use crate::diagnose::damaged;
 use crate::growth::{Growth, unpack};
 
-pub fn is_zip(bytes: &[u8]) -> bool {
-    matches!(bytes, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
-}
-
-/// `torch.save` writes a zip archive that opens with a pickle.
-pub fn is_pytorch(bytes: &[u8]) -> bool {
-    let [b'P', b'K', 3, 4, ..] = bytes else { return false };
-    let Some(&[low, high]) = bytes.get(26..28) else { return false };
-    bytes.get(30..30 + usize::from(u16::from_le_bytes([low, high]))).is_some_and(|name| name.ends_with(b"/data.pkl"))
-}
-
 pub fn decode(bytes: &[u8]) -> Result<Vec<(Option<String>, Array)>> {
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
     // Entries may overlap, so it is their sum that counts.

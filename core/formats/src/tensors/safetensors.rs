@@ -3,11 +3,8 @@
 use safetensors::{Dtype, SafeTensors};
 use tensorweft_graph::{Array, Bytes, DType, Error, Result};
 
-use super::stored_array;
 use crate::diagnose::damaged;
-
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+use crate::stored::stored_array;
 
 const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::BOOL, DType::Bool),
@@ -27,10 +24,6 @@ const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::F8_E5M2, DType::F8E5M2),
     (Dtype::F8_E8M0, DType::F8E8M0),
 ];
-
-pub fn is_safetensors(bytes: &[u8]) -> bool {
-    matches!(bytes.split_first_chunk(), Some((&len, [b'{', ..])) if u64::from_le_bytes(len) <= MAX_HEADER_BYTES)
-}
 
 pub fn decode(bytes: &Bytes) -> Result<Vec<(Option<String>, Array)>> {
     let (header_len, metadata) = SafeTensors::read_metadata(bytes)

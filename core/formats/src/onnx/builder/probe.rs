@@ -7,11 +7,10 @@ use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, TensorType, Va
 
 use super::Sizes;
 use crate::onnx::attributes::Attributes;
-use crate::onnx::context::Context;
 use crate::onnx::fold::Folder;
-use crate::onnx::import::Stop;
-use crate::onnx::node::Node;
-use crate::onnx::ops::{self, Import};
+use crate::onnx::node::{Import, Node};
+use crate::onnx::ops;
+use crate::onnx::stop::Stop;
 
 #[derive(Clone, Copy)]
 pub struct Typed {
@@ -99,7 +98,7 @@ impl Probe {
         };
         let operands = inputs.iter().map(|input| input.map_or(Some(None), |typed| typed.value.map(Some))).collect();
         if let (Some(operands), Import::Map(_) | Import::One(_) | Import::Many(_)) = (operands, import) {
-            match Context::import(&mut self.graph, &mut self.folder, &node, operands, None) {
+            match ops::import_node(&mut self.graph, &mut self.folder, &node, operands, None) {
                 Ok(values)
                     if values.len() >= count && !values.iter().any(|&value| self.graph.ty(value).is_unwieldy()) =>
                 {

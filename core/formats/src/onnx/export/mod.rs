@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use tensorweft_graph::{Array, Error, Graph, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
-use super::parse::{MODEL_GRAPH, MODEL_OPSETS, OPSET_VERSION};
+use super::opset::OPSET_VERSION;
 use super::ports;
-use super::resolve::field::{GRAPH_INPUTS, GRAPH_OUTPUTS};
+use super::resolve::field::{GRAPH_INPUTS, GRAPH_OUTPUTS, MODEL_GRAPH, MODEL_OPSETS};
 use crate::protobuf::{Writer, message};
 
 const OPSET: i64 = 20;

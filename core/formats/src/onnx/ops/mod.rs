@@ -17,7 +17,9 @@ mod microsoft;
 mod microsoft_attention;
 mod microsoft_quantised;
 mod norm;
+mod operator;
 mod pool;
+mod prelude;
 mod quantise;
 mod quantised_lstm;
 mod random;
@@ -32,59 +34,42 @@ mod slice;
 mod table;
 mod window;
 
-use tensorweft_graph::{Error, HostOp, ListOp, MapOp, Result, Value};
+use tensorweft_graph::{Error, Graph, Result, Value};
 
 #[cfg(feature = "translate")]
 pub(crate) use self::index::FROM_END;
-use super::attributes::{Attribute, Attributes};
-use super::composer::Compose;
-use super::context::Context;
+pub use self::operator::Operator;
+use super::context::{Context, Signature};
+use super::fold::Folder;
 use super::host_ops::assertion;
-use super::import::ImportResult;
-use super::parse::is_standard;
-
-#[derive(Clone, Copy)]
-pub enum Import {
-    /// One map over the inputs.
-    Map(MapOp),
-    One(fn(&mut Context) -> ImportResult<Value>),
-    /// Optional outputs may be left off the end.
-    Many(fn(&mut Context) -> ImportResult<Vec<Value>>),
-    /// Likewise, and it may call [`Context::rng_key`].
-    Random(fn(&mut Context) -> ImportResult<Vec<Value>>),
-    /// The output is another name for the input, whatever that holds.
-    Identity,
-    Composed(Compose),
-    /// With the most inputs that it reads.
-    HostOp(usize, fn(&Attributes) -> Result<HostOp>),
-    List(fn(&Attributes) -> Result<ListOp>),
-    If,
-    Loop,
-}
+use super::node::{Import, Node};
+use super::opset::is_standard;
+use super::stop::ImportResult;
 
 /// No op of ONNX, but what a formula of them stands for.
 pub const ATAN2: Import = Import::One(arc::atan2);
 
-/// The attributes that are graphs.
-const GRAPHS: [&str; 5] = ["body", "then_branch", "else_branch", "score_mod", "prob_mod"];
-
-impl Import {
-    pub fn run(self, cx: &mut Context) -> ImportResult<Vec<Value>> {
-        match self {
-            Self::Map(op) => Ok(vec![elementwise::map(cx, op)?]),
-            Self::One(import) => Ok(vec![import(cx)?]),
-            Self::Many(import) | Self::Random(import) => import(cx),
-            _ => unreachable!("a subgraph holds no step of the host"),
-        }
+/// Adds the graph ops of `node`, and returns its outputs.
+pub fn import_node(
+    graph: &mut Graph,
+    folder: &mut Folder,
+    node: &Node,
+    inputs: Vec<Option<Value>>,
+    rng_key: Option<Value>,
+) -> ImportResult<Vec<Value>> {
+    let signature = Signature { opset: node.opset, attributes: &node.attributes, outputs: &node.outputs };
+    let mut cx = Context::new(graph, folder, signature, inputs, rng_key);
+    let outputs = match node.import {
+        Import::Map(op) => vec![elementwise::map(&mut cx, op)?],
+        Import::One(import) => vec![import(&mut cx)?],
+        Import::Many(import) | Import::Random(import) => import(&mut cx)?,
+        _ => unreachable!("a subgraph holds no step of the host"),
+    };
+    // The parts of a composed node share its attributes, so none reads them all.
+    if !node.composed {
+        cx.finish()?;
     }
-}
-
-/// An op that a model may use.
-pub struct Operator {
-    pub name: &'static str,
-    /// Between spaces. One that is a choice of words has them after it, as in `mode=edge|wrap`.
-    pub attributes: &'static str,
-    pub(super) import: Import,
+    Ok(outputs)
 }
 
 /// Every op, with its domain.
@@ -105,41 +90,4 @@ pub fn find(domain: &str, op_type: &str) -> Result<&'static Operator> {
         if is_standard(domain) { ("ai.onnx", String::new()) } else { (domain, format!("{domain}.")) };
     let found = operators().find(|(op_domain, op)| op.name == op_type && *op_domain == wanted);
     found.map(|(_, op)| op).ok_or_else(|| Error::unsupported(format!("op {}", (prefix + op_type).escape_debug())))
-}
-
-impl Operator {
-    /// Refuses an attribute that the op does not have, or a word or dtype that it does not know. `None` is a graph.
-    pub(super) fn admit(&self, name: &str, value: Option<&Attribute>) -> Result<()> {
-        let mut known = self.attributes.split_whitespace().map(|entry| entry.split_once('=').unwrap_or((entry, "")));
-        match (known.find(|(key, _)| *key == name), value) {
-            (None, Some(_)) if name == index::FROM_END && matches!(self.name, "Gather" | "GatherND" | "ScatterND") => {
-                Ok(())
-            }
-            (None, _) => Err(Error::unsupported(format!("attribute {name:?} of {}", self.name))),
-            _ if GRAPHS.contains(&name) != value.is_none() => {
-                Err(Error::unsupported(format!("attribute {name:?} of {} with that type", self.name)))
-            }
-            (Some((_, words)), Some(Attribute::Text(word)))
-                if !words.is_empty() && !words.split('|').any(|allowed| allowed == word) =>
-            {
-                Err(Error::unsupported(format!("{name} {word:?} of {}", self.name)))
-            }
-            (Some(("to" | "dtype" | "output_dtype", _)), Some(Attribute::Int(code @ 1..))) => {
-                super::tensor::dtype(*code).map(drop)
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-/// What every family uses.
-mod prelude {
-    pub use tensorweft_graph::{DType, Dim, Error, List, MapOp, Op, ReduceOp, Result, Slot, Value};
-    pub use tensorweft_ops as ops;
-
-    pub use super::Import;
-    pub use crate::onnx::composer::{Composer, given};
-    pub use crate::onnx::context::{Context, axes_of, axis_of, invalid, known, unsupported};
-    pub use crate::onnx::import::ImportResult;
-    pub use tensorweft_graph::formula::*;
 }

@@ -2,13 +2,26 @@
 
 use tensorweft_graph::{ListOp, NormKind};
 
-use super::Import::{Composed, HostOp, Identity, If, List, Loop, Many, Map, One, Random};
+use super::operator::Operator;
 use super::prelude::{MapOp, ReduceOp, add, less, mul, select, sigmoid};
-use super::*;
+use super::{
+    activation, arc, attention, control, conv, create, elementwise, grid, index, integer, linear, linear_attention,
+    loss, microsoft, microsoft_attention, microsoft_quantised, norm, pool, quantise, quantised_lstm, random, recurrent,
+    reduce, resize, scatter, sequence, shape, signal, slice,
+};
+use crate::onnx::composer::Composer;
 use crate::onnx::host_ops;
+use crate::onnx::node::Import::{self, Composed, HostOp, Identity, If, List, Loop, Many, Map, One, Random};
 
 const fn op(name: &'static str, attributes: &'static str, import: Import) -> Operator {
     Operator { name, attributes, import }
+}
+
+/// An op that a function over a [`Composer`] writes as several nodes.
+macro_rules! composed {
+    ($compose:path) => {
+        Composed(|slots, node| Composer::expand(slots, node, $compose))
+    };
 }
 
 pub const DOMAINS: [(&str, &[Operator]); 3] =
@@ -55,7 +68,7 @@ const STANDARD: &[Operator] = &[
     op("CenterCropPad", "axes", One(slice::center_crop_pad)),
     op("Clip", "max min", One(activation::clip)),
     op("Col2Im", "dilations pads strides", One(pool::col2im)),
-    op("Compress", "axis", Composed(index::compress)),
+    op("Compress", "axis", composed!(index::compress)),
     op("Concat", "axis", One(slice::concat)),
     op(
         "ConcatFromSequence",
@@ -90,7 +103,7 @@ const STANDARD: &[Operator] = &[
     op("DequantizeLinear", "axis block_size output_dtype", One(quantise::dequantise)),
     op("Det", "", HostOp(1, host_ops::determinant::determinant)),
     op("Div", "", Map(MapOp::Div)),
-    op("Dropout", "ratio seed", Composed(random::dropout)),
+    op("Dropout", "ratio seed", composed!(random::dropout)),
     op("DynamicQuantizeLinear", "", Many(|cx| Ok(cx.graph.dynamic_quantise(cx.input(0)?)?.into()))),
     op("Einsum", "equation", One(linear::einsum)),
     op("Elu", "alpha", One(activation::elu)),
@@ -147,7 +160,7 @@ const STANDARD: &[Operator] = &[
     op(
         "LinearAttention",
         "chunk_size kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta",
-        Composed(linear_attention::linear_attention),
+        composed!(linear_attention::linear_attention),
     ),
     op("Log", "", Map(MapOp::Log)),
     op("LogSoftmax", "axis", One(norm::log_softmax)),
@@ -236,7 +249,7 @@ const STANDARD: &[Operator] = &[
         "RoiAlign",
         "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height output_width \
          sampling_ratio spatial_scale",
-        Composed(grid::align_regions),
+        composed!(grid::align_regions),
     ),
     op("RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", One(attention::rotary_embedding)),
     op("Round", "", Map(MapOp::Round)),
@@ -245,7 +258,7 @@ const STANDARD: &[Operator] = &[
         "Scan",
         "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes \
          scan_output_directions",
-        Composed(control::scan),
+        composed!(control::scan),
     ),
     op("Scatter", "axis", One(scatter::elements)),
     op("ScatterElements", "axis reduction=none|add|mul|max|min", One(scatter::elements)),
@@ -257,7 +270,7 @@ const STANDARD: &[Operator] = &[
     op("SequenceErase", "", List(|_| Ok(ListOp::Erase))),
     op("SequenceInsert", "", List(|_| Ok(ListOp::Insert))),
     op("SequenceLength", "", List(|_| Ok(ListOp::Length))),
-    op("SequenceMap", "body", Composed(control::sequence_map)),
+    op("SequenceMap", "body", composed!(control::sequence_map)),
     op("Shape", "end start", One(shape::shape)),
     op("Shrink", "bias lambd", One(activation::shrink)),
     op("Sigmoid", "", Map(MapOp::Sigmoid)),
@@ -305,7 +318,7 @@ const STANDARD: &[Operator] = &[
 ];
 
 const PREVIEW: &[Operator] =
-    &[op("FlexAttention", "prob_mod scale score_mod softmax_precision", Composed(attention::flexible))];
+    &[op("FlexAttention", "prob_mod scale score_mod softmax_precision", composed!(attention::flexible))];
 
 const MICROSOFT: &[Operator] = &[
     op(
@@ -320,7 +333,7 @@ const MICROSOFT: &[Operator] = &[
         "DynamicQuantizeLSTM",
         "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size \
          input_forget",
-        Composed(quantised_lstm::lstm),
+        composed!(quantised_lstm::lstm),
     ),
     op("DynamicQuantizeMatMul", "", One(microsoft_quantised::dynamic_matmul)),
     op("EmbedLayerNormalization", "epsilon mask_index_type", Many(microsoft::embed_norm)),

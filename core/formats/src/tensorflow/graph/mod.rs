@@ -16,7 +16,7 @@ pub mod proto;
 use tensorweft_graph::{Bytes, Result};
 
 use super::Translation;
-use crate::LoadOptions;
+use crate::load_options::LoadOptions;
 use crate::onnx::wire::Message;
 
 /// A frozen graph.

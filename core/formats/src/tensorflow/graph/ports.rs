@@ -8,7 +8,7 @@ use super::assertions::Assertions;
 use super::effects;
 use super::lower::{Lowering, Variables};
 use super::model::{Graph, Library, Node, OutputRef};
-use crate::LoadOptions;
+use crate::load_options::LoadOptions;
 use crate::onnx::builder::{Builder, Sizes};
 use crate::tensorflow::Translation;
 

@@ -9,8 +9,8 @@ use crate::diagnose::damaged;
 use crate::growth::Growth;
 use crate::onnx::builder::Sizes;
 use crate::onnx::wire::Message;
+use crate::stored::stored_array;
 use crate::tensorflow::call::{Attr, Attrs, COMPLEX, unsupported};
-use crate::tensors::stored_array;
 
 const GRAPH_NODES: u64 = 1;
 const GRAPH_LIBRARY: u64 = 2;

@@ -10,8 +10,8 @@ use tensorweft_graph::{Array, Bytes, DType, Error, Result, element_count};
 
 use crate::diagnose::damaged;
 use crate::growth::Growth;
+use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
-use crate::tensors::stored_array;
 
 /// Links and lists can name one group or array any number of times, so each visit counts as unpacking this many bytes.
 const VISIT_BYTES: u64 = 1 << 14;

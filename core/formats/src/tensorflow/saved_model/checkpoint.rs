@@ -9,10 +9,10 @@ use super::restore::Key;
 use super::table;
 use crate::diagnose::damaged;
 use crate::onnx::wire::Message;
+use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::graph::proto::{self, TENSOR_DTYPE};
 use crate::tensorflow::{Open, open_part};
-use crate::tensors::stored_array;
 
 const INDEX: &str = "variables/variables.index";
 const COPY_AGAIN: &str = "copy or download the whole of the SavedModel's folder again";

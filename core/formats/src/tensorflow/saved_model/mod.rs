@@ -14,8 +14,8 @@ use super::graph::model::{Graph, OutputRef};
 use super::graph::ports::{Input, Ports};
 use super::graph::proto::{self, KEY, VALUE};
 use super::{Open, Translation, choose_signature};
-use crate::LoadOptions;
 use crate::diagnose::damaged;
+use crate::load_options::LoadOptions;
 use crate::onnx::wire::Message;
 
 const MODEL_GRAPHS: u64 = 2;

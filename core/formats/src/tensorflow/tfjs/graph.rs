@@ -8,8 +8,8 @@ use tensorweft_graph::{Array, DType, Result};
 
 use super::list;
 use super::weights::Named;
-use crate::LoadOptions;
 use crate::diagnose::damaged;
+use crate::load_options::LoadOptions;
 use crate::tensorflow::Translation;
 use crate::tensorflow::call::Attr;
 use crate::tensorflow::graph::json::{attrs, dtype, entries, text};

@@ -7,7 +7,7 @@ use tensorweft_graph::{Bytes, Result};
 
 use super::keras::{self, Dialect, Weights};
 use super::{Open, Translation, json, list, only_weights};
-use crate::LoadOptions;
+use crate::load_options::LoadOptions;
 
 pub fn translate(bytes: &Bytes, open: Open, options: &LoadOptions) -> Result<Translation> {
     let model = json(bytes)?;

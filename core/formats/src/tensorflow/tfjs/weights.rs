@@ -8,9 +8,9 @@ use tensorweft_graph::{Array, Bytes, DType, Result, element_count};
 
 use super::list;
 use crate::diagnose::{FETCH_AGAIN, damaged};
+use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::{Open, open_part};
-use crate::tensors::stored_array;
 
 /// An error in a weight's place names a dtype that is not supported, which matters only if the weight is used.
 pub type Named = Vec<(String, Result<Array>)>;

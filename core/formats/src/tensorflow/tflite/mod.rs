@@ -23,9 +23,9 @@ use self::options::Options;
 use self::tensor::Tensor;
 use super::call::unsupported;
 use super::{Translation, choose_signature};
-use crate::LoadOptions;
 use crate::diagnose::damaged;
 use crate::growth::Growth;
+use crate::load_options::LoadOptions;
 use crate::onnx::builder::{Builder, Value};
 
 const MODEL_CODES: usize = 1;

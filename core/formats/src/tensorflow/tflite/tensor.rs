@@ -7,8 +7,8 @@ use super::sparse;
 use crate::diagnose::damaged;
 use crate::growth::Growth;
 use crate::onnx::builder::{Builder, Sizes, Value};
+use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
-use crate::tensors::stored_array;
 
 const SHAPE: usize = 0;
 const TYPE: usize = 1;
