@@ -131,6 +131,9 @@ pub trait Executable: Shareable {
         Ok(())
     }
 
+    /// Frees any large temporaries that are kept for this plan alone, since it may not run again soon.
+    fn release_temporaries(&self) {}
+
     /// Starts a run. Runs may overlap, from several threads.
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 

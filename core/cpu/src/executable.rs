@@ -2,13 +2,15 @@
 
 #![allow(unsafe_code)]
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use lru::LruCache;
 use tensorweft_compiler::memory::{Arena, Liveness};
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{
-    CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Recent, Report, Role, lock,
+    CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Report, Role, lock,
 };
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
@@ -26,7 +28,7 @@ use crate::spare::Output;
 use crate::weights::{Weights, aligned};
 
 /// Sets of sizes whose bound kernels are kept. Binding again takes a small part of a run.
-const KEPT_INSTANCES: usize = 32;
+const KEPT_INSTANCES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 /// wasm's kernels are too slow to wait for memory, and its download is better small.
 const CROSS_LAYER_TILING: bool = !cfg!(target_family = "wasm");
 
@@ -46,7 +48,7 @@ struct Form<S> {
     /// The positions of the inputs that kernels write.
     updated: Vec<usize>,
     liveness: Liveness,
-    instances: Mutex<Recent<Sizes, Arc<Instance<S>>>>,
+    instances: Mutex<LruCache<Sizes, Arc<Instance<S>>>>,
 }
 
 /// The plan at one set of sizes.
@@ -104,7 +106,7 @@ impl<S: Simd> Loaded<S> {
             // In place, unless a run still has it, so that each original is freed as it is packed.
             let Form { simd, machine, plan, weights, instances, .. } = Arc::make_mut(form);
             *weights = at_once(Weights::pack(*simd, &machine.pool, plan, Some(weights)))?;
-            *instances = Recent::new(KEPT_INSTANCES).into();
+            *instances = LruCache::sparse(KEPT_INSTANCES).into();
         }
         Ok(form.clone())
     }
@@ -133,7 +135,7 @@ impl<S: Simd> Form<S> {
             updated,
             liveness: Liveness::of(&plan),
             plan,
-            instances: Recent::new(KEPT_INSTANCES).into(),
+            instances: LruCache::sparse(KEPT_INSTANCES).into(),
         }
     }
 
@@ -144,7 +146,7 @@ impl<S: Simd> Form<S> {
         }
         self.machine.counters.add(Counter::Plans, 1);
         let instance = Arc::new(self.bind(sizes)?);
-        instances.insert(sizes.clone(), instance.clone());
+        instances.put(sizes.clone(), instance.clone());
         Ok(instance)
     }
 

@@ -1,5 +1,6 @@
 //! An opened device, with what runs beside it.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::{Backend, Counts, Data, Executable, Limits, Plan, Tuning};
@@ -8,7 +9,7 @@ use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
 use crate::cache::ProgramCache;
 
 /// Distinct tensor expressions whose compiled form a device keeps.
-const CACHED_EXPRESSIONS: usize = 256;
+const CACHED_EXPRESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// The nodes and outputs of a graph.
 pub(crate) type Structure = (Vec<(Op, Vec<Value>, TensorType)>, Vec<Value>);

@@ -77,6 +77,11 @@ impl Program {
         self.stages.iter().try_for_each(|stage| stage.body.prepack()).map(|()| self)
     }
 
+    /// See [`Executable::release_temporaries`].
+    pub(crate) fn release_temporaries(&self) {
+        self.stages.iter().for_each(|stage| stage.body.release_temporaries());
+    }
+
     pub fn host_ops(&self) -> Vec<String> {
         self.stages.iter().flat_map(|stage| stage.host_ops.clone()).collect()
     }

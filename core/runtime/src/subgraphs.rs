@@ -8,17 +8,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Built, Error, Graph, HostStep, InputSpec, Op, Result, Sizes, Subgraph};
+use tensorweft_graph::{Built, Error, Graph, HostStep, InputSpec, Result, Sizes, Subgraph};
 
+use crate::cache::Variants;
 use crate::host_values::HostValues;
 use crate::indices::IndexChecks;
 use crate::signature::{Given, bind, exactly, generalised};
 use crate::{DeviceHandle, Program, lock};
 
-/// Each program holds its own packed weights, so few are kept of a subgraph that has many.
-const HEAVY_BYTES: usize = 1 << 20;
-const HEAVY_VARIANTS: usize = 4;
-const LIGHT_VARIANTS: usize = 64;
+/// So many of a subgraph's variants keep their temporaries on the device between runs.
+const WARM_VARIANTS: usize = 4;
 
 pub(crate) struct SubgraphPrograms {
     pub(crate) device: DeviceHandle,
@@ -36,8 +35,7 @@ struct Entry {
 struct State {
     /// For the types that the model declares.
     declared: Option<Variant>,
-    /// The most recently used is last.
-    variants: Vec<Variant>,
+    variants: Variants<Variant>,
     /// The inputs on whose values the structure is known to depend.
     structural: Vec<usize>,
     steps: Option<Arc<[HostStep]>>,
@@ -62,15 +60,19 @@ impl State {
             let sizes = bind(&variant.specs, given).filter(|sizes| variant.program.accepts(sizes))?;
             Some(Resolved::Program(variant.program.clone(), sizes))
         };
-        self.declared.as_ref().and_then(fit).or_else(|| {
-            let Some((position, found)) =
-                self.variants.iter().enumerate().rev().find_map(|(position, variant)| Some((position, fit(variant)?)))
-            else {
-                return self.steps.clone().map(Resolved::Steps);
-            };
-            self.variants[position..].rotate_left(1);
-            Some(found)
-        })
+        if let Some(found) = self.declared.as_ref().and_then(fit) {
+            return Some(found);
+        }
+        let found = self.variants.find(|variant| fit(variant));
+        self.release_cold_variant();
+        found.or_else(|| self.steps.clone().map(Resolved::Steps))
+    }
+
+    /// To be called whenever a variant has become the most recently used, which moves the others down by one.
+    fn release_cold_variant(&self) {
+        if let Some(cold) = self.variants.iter().nth(WARM_VARIANTS) {
+            cold.program.release_temporaries();
+        }
     }
 }
 
@@ -120,8 +122,14 @@ impl SubgraphPrograms {
                 return Ok(found);
             }
             let exact = exactly(&given);
-            if let Some((specs, graph, sizes)) = entry.generalise(&exact, &given) {
-                return self.keep(&entry, specs, graph, sizes).await;
+            let latest = lock(&entry.state).variants.iter().next().cloned();
+            if let Some(latest) = latest
+                && let Some((specs, graph, sizes)) = entry.generalise(&latest, &exact, &given)
+            {
+                let resolved = self.keep(&entry, specs, graph, sizes).await?;
+                // Only now, so that its weights stayed in the store for its successor.
+                lock(&entry.state).variants.remove(&latest);
+                return Ok(resolved);
             }
             match subgraph.build(&exact).map_err(&explain)? {
                 Built::Graph(graph) => return self.keep(&entry, exact, graph, Sizes::new()).await,
@@ -147,27 +155,28 @@ impl SubgraphPrograms {
     }
 
     async fn keep(&self, entry: &Entry, specs: Vec<InputSpec>, graph: Graph, sizes: Sizes) -> Result<Resolved> {
-        let weights =
-            graph.nodes().map(|(_, node)| if let Op::Constant(array) = &node.op { array.bytes().len() } else { 0 });
-        let most = if weights.sum::<usize>() > HEAVY_BYTES { HEAVY_VARIANTS } else { LIGHT_VARIANTS };
         let program = self.compile(graph).await?;
-        let variants = &mut lock(&entry.state).variants;
-        variants.drain(..variants.len().saturating_sub(most - 1));
-        variants.push(Variant { specs, program: program.clone() });
+        let state = &mut *lock(&entry.state);
+        state.variants.insert(Arc::new(Variant { specs, program: program.clone() }));
+        state.release_cold_variant();
         Ok(Resolved::Program(program, sizes))
     }
 }
 
 impl Entry {
-    /// A graph for both `given` and the inputs of the latest variant, which it then replaces.
-    fn generalise(&self, exact: &[InputSpec], given: &[Given]) -> Option<(Vec<InputSpec>, Graph, Sizes)> {
-        let specs = generalised(&lock(&self.state).variants.last()?.specs, exact)?;
+    /// A graph for both `given` and the inputs of the `latest` variant.
+    fn generalise(
+        &self,
+        latest: &Variant,
+        exact: &[InputSpec],
+        given: &[Given],
+    ) -> Option<(Vec<InputSpec>, Graph, Sizes)> {
+        let specs = generalised(&latest.specs, exact)?;
         let description = format!("{specs:?}");
         (lock(&self.state).refused != description).then_some(())?;
         let sizes = bind(&specs, given)?;
         match self.subgraph.build(&specs) {
             Ok(Built::Graph(graph)) if graph.guards().iter().all(|guard| guard.holds(&sizes)) => {
-                lock(&self.state).variants.pop();
                 Some((specs, graph, sizes))
             }
             _ => {

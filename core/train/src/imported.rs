@@ -1,8 +1,10 @@
 //! A model as a layer.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Recent, lock, passes};
+use lru::LruCache;
+use tensorweft_compiler::{lock, passes};
 use tensorweft_graph::{
     Array, Composite, DType, Error, Graph, GraphRequest, List, MapOp, ModelDefinition, Op, Parameter, Result,
     TensorType, Value, dims,
@@ -12,7 +14,7 @@ use tensorweft_runtime::{Tensor, tensor};
 use crate::{Layer, LayerId, Scope, attempt};
 
 /// The graphs that are kept, each for one shape of input.
-const KEPT_GRAPHS: usize = 4;
+const KEPT_GRAPHS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 /// A model's first output, as a layer whose weights are the model's float initialisers under their own names.
 ///
@@ -24,7 +26,7 @@ pub struct Imported {
     parameters: Result<Vec<Parameter>>,
     logits: bool,
     logarithm: bool,
-    graphs: Mutex<Recent<Shapes, Arc<Graph>>>,
+    graphs: Mutex<LruCache<Shapes, Arc<Graph>>>,
 }
 
 /// The inputs, the precision, and whether it is in training.
@@ -39,14 +41,14 @@ impl Imported {
             model,
             logits: false,
             logarithm: false,
-            graphs: Recent::new(KEPT_GRAPHS).into(),
+            graphs: LruCache::sparse(KEPT_GRAPHS).into(),
         }
     }
 
     /// Leaves out a last softmax or sigmoid, so that a loss gets logits. An export still has it.
     #[must_use]
     pub fn logits(self) -> Self {
-        Self { logits: true, graphs: Recent::new(KEPT_GRAPHS).into(), ..self }
+        Self { logits: true, graphs: LruCache::sparse(KEPT_GRAPHS).into(), ..self }
     }
 
     /// Takes the logarithm of the output, which is probabilities.
@@ -98,7 +100,7 @@ impl Imported {
                 _ => Ok(None),
             }
         })?);
-        graphs.insert(shapes, graph.clone());
+        graphs.put(shapes, graph.clone());
         Ok(graph)
     }
 

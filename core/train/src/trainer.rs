@@ -1,9 +1,11 @@
 //! A network that is being trained, with all that decides its next step.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
 
+use lru::LruCache;
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Array, DType, Error, ErrorKind, Result, Sizes};
@@ -16,7 +18,7 @@ use crate::step::{self, Batch};
 use crate::{Dataset, Loss, Network, Optimizer, Schedule, stream};
 
 /// The shapes of batch whose compiled step is kept.
-pub(crate) const KEPT_STEPS: usize = 8;
+pub(crate) const KEPT_STEPS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 const FIRST_SCALE: f64 = 65_536.0;
 /// The steps without an overflow after which the loss's scale doubles.
 const CALM_STEPS: u64 = 2000;
@@ -44,13 +46,12 @@ pub struct Trainer {
     /// The checkpoint of the last `fit` that had one, if that trained to its end. The trainer is then no older than the file.
     #[cfg(not(target_family = "wasm"))]
     pub(crate) resumable_checkpoint: Option<std::path::PathBuf>,
-    steps: Vec<Arc<Compiled>>,
+    steps: LruCache<Batch, Arc<Compiled>>,
     #[cfg(not(target_family = "wasm"))]
     pub(crate) data_parallel: Option<crate::ranks::DataParallel>,
 }
 
 struct Compiled {
-    batch: Batch,
     program: Program,
     changed: Vec<usize>,
     output_shape: Vec<usize>,
@@ -97,7 +98,7 @@ impl Trainer {
             checksums: Checksums::default(),
             #[cfg(not(target_family = "wasm"))]
             resumable_checkpoint: None,
-            steps: Vec::new(),
+            steps: LruCache::sparse(KEPT_STEPS),
             #[cfg(not(target_family = "wasm"))]
             data_parallel: None,
         })
@@ -209,20 +210,18 @@ impl Trainer {
 
     async fn prepare(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<(Arc<Compiled>, Vec<Data>)> {
         let batch = step::batch_of(inputs, target)?;
-        let compiled = match self.steps.iter().position(|step| step.batch == batch) {
-            Some(position) => self.steps.remove(position),
+        let compiled = match self.steps.get(&batch) {
+            Some(compiled) => compiled.clone(),
             None => {
                 let step::Traced { graph, changed, output_shape } = step::trace(self, &batch).await?;
                 Arc::new(Compiled {
-                    batch,
                     program: Program::compile_in_steps(graph, &self.network.device, true).await?,
                     changed,
                     output_shape,
                 })
             }
         };
-        self.steps.truncate(KEPT_STEPS - 1);
-        self.steps.insert(0, compiled.clone());
+        self.steps.put(batch, compiled.clone());
         self.loss.check(&compiled.output_shape, &tensor::to_array(target).await?)?;
         Ok((compiled, self.operands(inputs, target, 0).await?))
     }

@@ -14,7 +14,7 @@ use tensorweft_kernels::TensorMap;
 pub const ENTRY: &CStr = c"weft_main";
 
 /// An address, or one of the driver's opaque pointers. Both vendors allow any thread to use either.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Handle(pub usize);
 
 impl Handle {

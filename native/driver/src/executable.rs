@@ -1,9 +1,11 @@
 //! A plan whose weights are on the card.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tensorweft_compiler::{Counter, Data, Executable, Pending, Plan, Recent, Report};
+use lru::LruCache;
+use tensorweft_compiler::{Counter, Data, Executable, Pending, Plan, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Target, Weight};
 
@@ -13,13 +15,13 @@ use crate::instance::{Instance, Weights};
 use crate::lock;
 use crate::pool::pack;
 
-const CACHED_INSTANCES: usize = 32;
+const CACHED_INSTANCES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
     weights: Arc<Weights>,
-    instances: Mutex<Recent<Sizes, Arc<Instance>>>,
+    instances: Mutex<LruCache<Sizes, Arc<Instance>>>,
 }
 
 impl Loaded {
@@ -35,7 +37,7 @@ impl Loaded {
             weight.upload(|bytes| gpu.write(&buffer, offset, bytes))?;
         }
         let weights = Arc::new(Weights { buffer, offsets });
-        Ok(Self { gpu, plan, weights, instances: Recent::new(CACHED_INSTANCES).into() })
+        Ok(Self { gpu, plan, weights, instances: LruCache::sparse(CACHED_INSTANCES).into() })
     }
 
     pub(crate) fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
@@ -46,7 +48,7 @@ impl Loaded {
         }
         self.gpu.link.counters.add(Counter::Plans, 1);
         let instance = Arc::new(Instance::new(self.gpu.clone(), &self.plan, sizes, self.weights.clone())?);
-        instances.insert(sizes.clone(), instance.clone());
+        instances.put(sizes.clone(), instance.clone());
         Ok(instance)
     }
 }

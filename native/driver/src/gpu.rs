@@ -1,9 +1,11 @@
 //! An open card, with what all its plans share: memory, staging and modules.
 
+use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Counter, LockGuard, Recent, Tuning};
+use lru::LruCache;
+use tensorweft_compiler::{Counter, LockGuard, Tuning};
 use tensorweft_graph::Result;
 
 use crate::link::{Link, Owned};
@@ -12,7 +14,7 @@ use crate::staging::Staging;
 use crate::{Driver, Handle, Kind, lock};
 
 /// Beside those that a cached instance uses.
-const CACHED_MODULES: usize = 1024;
+const CACHED_MODULES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 pub(crate) struct Gpu {
     pub(crate) link: Arc<Link>,
@@ -24,7 +26,7 @@ pub(crate) struct Gpu {
     /// Apart, so that a thread that waits for a result does not hold up another's inputs.
     uploads: Mutex<Staging>,
     downloads: Mutex<Staging>,
-    modules: Mutex<Recent<Arc<str>, Arc<Module>>>,
+    modules: Mutex<LruCache<Arc<str>, Arc<Module>>>,
 }
 
 pub(crate) struct Module {
@@ -49,7 +51,7 @@ impl Gpu {
             arena: Mutex::default(),
             uploads: Staging::new(link.clone()).into(),
             downloads: Staging::new(link.clone()).into(),
-            modules: Recent::new(CACHED_MODULES).into(),
+            modules: LruCache::sparse(CACHED_MODULES).into(),
             link,
         })
     }
@@ -99,7 +101,7 @@ impl Gpu {
             Ok(module)
         })?;
         let module = Arc::new(Module { function, _code: code });
-        lock(&self.modules).insert(source.clone(), module.clone());
+        lock(&self.modules).put(source.clone(), module.clone());
         Ok(module)
     }
 }

@@ -7,11 +7,13 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tensorweft_compiler::{Counter, Data, Recent};
+use lru::LruCache;
+use tensorweft_compiler::{Counter, Data};
 use tensorweft_graph::{DType, Error, Result, Sizes};
 use tensorweft_kernels::{Dispatch, GpuPlan, Place, Schedule, TensorMap, byte_len, compile_side_by_side};
 
@@ -22,7 +24,7 @@ use crate::pool::{Buffer, pack};
 use crate::tables::Tables;
 use crate::{Call, Handle, Kind, lock, note};
 
-const CACHED_GRAPHS: usize = 8;
+const CACHED_GRAPHS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 pub(crate) struct Weights {
     pub(crate) buffer: Buffer,
@@ -31,7 +33,7 @@ pub(crate) struct Weights {
 
 pub(crate) struct Instance {
     /// By the addresses of the arena, the inputs and the outputs. `None` after the first run with them.
-    graphs: Mutex<Recent<Vec<Handle>, Option<Owned>>>,
+    graphs: Mutex<LruCache<Vec<Handle>, Option<Owned>>>,
     launches: Vec<PreparedLaunch>,
     tables: Tables,
     gpu: Arc<Gpu>,
@@ -86,7 +88,7 @@ impl Instance {
         let launches = dispatches.into_iter().map(prepare).collect::<Result<_>>()?;
         let (slots, arena_bytes) = pack(slots);
         Ok(Self {
-            graphs: Recent::new(CACHED_GRAPHS).into(),
+            graphs: LruCache::sparse(CACHED_GRAPHS).into(),
             launches,
             tables,
             gpu,
@@ -181,8 +183,8 @@ impl Instance {
         let outputs = ends.outputs.iter().map(|output| output.buffer.address());
         let addresses: Vec<Handle> = [arena_lock.arena].into_iter().chain(inputs).chain(outputs).collect();
         let mut graphs = lock(&self.graphs);
-        let Some(graph) = graphs.get(&addresses) else {
-            graphs.insert(addresses, None);
+        let Some(graph) = graphs.get_mut(&addresses) else {
+            graphs.put(addresses, None);
             return Ok(false);
         };
         if graph.is_none() {

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use js_sys::{Array, JSON, Object, Promise};
-use tensorweft_compiler::Recent;
+use lru::LruCache;
 use tensorweft_kernels::Shader;
 use wasm_bindgen::prelude::{JsCast, JsValue, wasm_bindgen};
 use wasm_bindgen_futures::JsFuture;
@@ -31,8 +31,14 @@ extern "C" {
 }
 
 /// The compilations that have been started, by source. The browser's cache keeps a pipeline while its promise is here.
-#[derive(Default)]
-pub(crate) struct AsyncCompiler(RefCell<Recent<Arc<str>, Promise>>);
+pub(crate) struct AsyncCompiler(RefCell<LruCache<Arc<str>, Promise>>);
+
+impl Default for AsyncCompiler {
+    fn default() -> Self {
+        // Bounded, since a call that is cancelled releases nothing.
+        Self(LruCache::sparse(MAX_PIPELINES).into())
+    }
+}
 
 impl AsyncCompiler {
     /// Waits for each shader, which binds that many storage buffers. A failure is not reported, since wgpu's call then
@@ -42,9 +48,7 @@ impl AsyncCompiler {
             let mut started = self.0.borrow_mut();
             started.get(&shader.source).cloned().or_else(|| {
                 let promise = start(device.as_webgpu()?.unchecked_ref(), shader, buffers)?;
-                started.insert(shader.source.clone(), promise.clone());
-                // A call that is cancelled releases nothing.
-                started.shrink_to(MAX_PIPELINES, |_| 1);
+                started.put(shader.source.clone(), promise.clone());
                 Some(promise)
             })
         };
@@ -52,7 +56,7 @@ impl AsyncCompiler {
     }
 
     pub(crate) fn release(&self, shader: &Shader) {
-        self.0.borrow_mut().remove(&shader.source);
+        self.0.borrow_mut().pop(&shader.source);
     }
 }
 

@@ -1,10 +1,12 @@
 //! A plan whose weights are on the device.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use lru::LruCache;
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Counter, Data, Executable, Pending, Recent, Report};
+use tensorweft_compiler::{Counter, Data, Executable, Pending, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Weight, WgslTarget};
 
@@ -13,16 +15,18 @@ use crate::gpu::Gpu;
 use crate::instance::Instance;
 use crate::{lock, profile};
 
-/// Beside the newest instance, at most this many are kept, with at most this much memory between them.
-const IDLE_INSTANCES: u64 = 15;
+const CACHED_INSTANCES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+/// The most memory that the instances beside the newest hold between them.
 const IDLE_BYTES: u64 = 256 << 20;
+/// The most that they hold for a plan that has not run lately.
+const COLD_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
     target: WgslTarget,
     weights: Arc<[Buffer]>,
-    instances: Mutex<Recent<Sizes, Arc<Instance>>>,
+    instances: Mutex<LruCache<Sizes, Arc<Instance>>>,
 }
 
 impl Drop for Loaded {
@@ -39,7 +43,7 @@ impl Loaded {
             pause().await;
             uploaded.push(weight.upload(|bytes| gpu.upload(bytes))?);
         }
-        Ok(Self { weights: uploaded.into(), gpu, plan, target, instances: Mutex::default() })
+        Ok(Self { weights: uploaded.into(), gpu, plan, target, instances: LruCache::sparse(CACHED_INSTANCES).into() })
     }
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
@@ -52,11 +56,17 @@ impl Loaded {
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
         }
-        instances.shrink_to(IDLE_INSTANCES, |_| 1);
-        instances.shrink_to(IDLE_BYTES, |instance| instance.bytes());
+        shrink_to(&mut instances, IDLE_BYTES);
         let instance = Arc::new(self.instantiate(sizes)?);
-        instances.insert(sizes.clone(), instance.clone());
+        instances.put(sizes.clone(), instance.clone());
         Ok(instance)
+    }
+}
+
+/// Drops the least recently used instances until the rest hold at most `bytes`.
+fn shrink_to(instances: &mut LruCache<Sizes, Arc<Instance>>, bytes: u64) {
+    while instances.iter().map(|(_, instance)| instance.bytes()).sum::<u64>() > bytes {
+        instances.pop_lru();
     }
 }
 
@@ -72,6 +82,10 @@ impl Executable for Loaded {
             }
             self.gpu.keep_pace().await
         })
+    }
+
+    fn release_temporaries(&self) {
+        shrink_to(&mut lock(&self.instances), COLD_BYTES);
     }
 
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {

@@ -2,9 +2,11 @@
 //! of a varying one, each run writes the few arguments that depend on it, and launches only the workgroups that it needs.
 
 use std::collections::{HashMap, VecDeque};
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{Counter, Data, Recent};
+use lru::LruCache;
+use tensorweft_compiler::{Counter, Data};
 use tensorweft_graph::{DType, Error, Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Place, Schedule, WgslTarget, byte_len};
 
@@ -23,7 +25,7 @@ pub const SUBMIT_BUDGET: u64 = 1 << 35;
 pub(crate) const RUNS_IN_FLIGHT: usize = 4;
 
 /// For each dispatch call. Runs that feed each other alternate between two or three sets of buffers.
-const CACHED_BIND_GROUPS: usize = 4;
+const CACHED_BIND_GROUPS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 pub(crate) struct Instance {
     gpu: Arc<Gpu>,
@@ -59,7 +61,7 @@ pub(crate) struct DispatchCall {
     varies: bool,
     instructions: u64,
     /// By the ids of the inputs and outputs that it binds, which may change from run to run.
-    bind_groups: Mutex<Recent<Vec<u64>, wgpu::BindGroup>>,
+    bind_groups: Mutex<LruCache<Vec<u64>, wgpu::BindGroup>>,
 }
 
 /// What belongs to one run.
@@ -118,7 +120,7 @@ impl Instance {
                     block: if varies { &mut varying } else { &mut fixed }.add(dispatch, piece.groups),
                     varies,
                     instructions: piece.instructions,
-                    bind_groups: Recent::new(CACHED_BIND_GROUPS).into(),
+                    bind_groups: LruCache::sparse(CACHED_BIND_GROUPS).into(),
                 });
             }
         }
@@ -223,7 +225,7 @@ impl Instance {
         });
         if encoded.is_err() {
             // It may be a new bind group that failed.
-            calls.iter().for_each(|call| *lock(&call.bind_groups) = Recent::new(CACHED_BIND_GROUPS));
+            calls.iter().for_each(|call| lock(&call.bind_groups).clear());
         }
         encoded
     }
@@ -233,11 +235,11 @@ impl Instance {
         let ids: Vec<u64> = per_run.map(|&(place, ..)| self.buffer(place, ends).id()).collect();
         let mut cache = lock(&call.bind_groups);
         if let Some(cached) = cache.get(&ids) {
-            return pass.set_bind_group(0, &*cached, &[]);
+            return pass.set_bind_group(0, cached, &[]);
         }
         let bind_group = self.bind_group(call, ends);
         pass.set_bind_group(0, &bind_group, &[]);
-        cache.insert(ids, bind_group);
+        cache.put(ids, bind_group);
     }
 
     fn buffer<'a>(&'a self, place: Place, ends: &'a Ends) -> &'a Buffer {

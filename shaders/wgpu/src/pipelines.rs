@@ -1,8 +1,9 @@
 //! Compiled shaders, shared by every plan on a device.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::Recent;
+use lru::LruCache;
 use tensorweft_graph::Result;
 use tensorweft_kernels::{Dispatch, Shader};
 
@@ -10,7 +11,7 @@ use crate::gpu::Gpu;
 use crate::lock;
 
 /// A plan holds on to the pipelines that it is using, so this bounds only those kept in case of reuse.
-pub(crate) const MAX_PIPELINES: u64 = 512;
+pub(crate) const MAX_PIPELINES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 #[derive(Clone)]
 pub(crate) struct Pipeline {
@@ -18,9 +19,14 @@ pub(crate) struct Pipeline {
     pub(crate) layout: wgpu::BindGroupLayout,
 }
 
-/// By name, which tells most apart quickly, and by source.
-#[derive(Default)]
-pub(crate) struct Pipelines(Mutex<Recent<(String, Arc<str>), Pipeline>>);
+/// By name and source.
+pub(crate) struct Pipelines(Mutex<LruCache<(String, Arc<str>), Pipeline>>);
+
+impl Default for Pipelines {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_PIPELINES).into())
+    }
+}
 
 impl Gpu {
     /// The pipeline of a shader that binds this many storage buffers, of which it writes the first `written`.
@@ -30,9 +36,7 @@ impl Gpu {
             return Ok(pipeline.clone());
         }
         let pipeline = self.checked(|| compile(&self.device, shader, buffers as u32, written as u32))?;
-        let mut cache = lock(&self.pipelines.0);
-        cache.insert(key, pipeline.clone());
-        cache.shrink_to(MAX_PIPELINES, |_| 1);
+        lock(&self.pipelines.0).put(key, pipeline.clone());
         Ok(pipeline)
     }
 

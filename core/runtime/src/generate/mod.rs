@@ -16,14 +16,13 @@ use tensorweft_graph::{Array, Dim, Error, ModelDefinition, Result, Sizes};
 use self::decoder::{Decoder, NEW, PAST};
 use self::roles::{Role, Roles};
 use self::sampler::Sampler;
+use crate::cache::Variants;
 use crate::{DeviceHandle, Overview, Program, Session, Tensor, lock, session, tensor};
 
 /// The tokens that one prefill step takes. It bounds the step's memory.
 const PREFILL_CHUNK: usize = 256;
 /// The fewest tokens that a KV cache has room for.
 const LEAST_CAPACITY: usize = 256;
-/// Each holds its own packed weights.
-const MOST_DECODERS: usize = 3;
 
 /// A language model, compiled for a device to continue sequences of token ids. Cloning is cheap.
 ///
@@ -40,10 +39,15 @@ struct Shared {
 }
 
 enum Engine {
-    /// The first is the most general, and the others are for sizes at which its guards fail.
-    Decoders(Mutex<Vec<Arc<Decoder>>>),
+    Decoders(Decoders),
     /// For a model that is not a single graph, or has no KV cache.
     Session(Session),
+}
+
+struct Decoders {
+    general: Arc<Decoder>,
+    /// For sizes at which its guards fail.
+    specialised: Mutex<Variants<Decoder>>,
 }
 
 pub async fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle) -> Result<TokenGenerator> {
@@ -65,7 +69,7 @@ pub async fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle) -> Resu
         note(format_args!("{name} does more than append to its KV cache, so that is copied for each token"));
     }
     let engine = match general {
-        Some(decoder) => Engine::Decoders(vec![Arc::new(decoder)].into()),
+        Some(decoder) => Engine::Decoders(Decoders { general: decoder.into(), specialised: Mutex::default() }),
         None => Engine::Session(session::new_in_steps(model.clone(), device, true).await?),
     };
     Ok(TokenGenerator(Arc::new(Shared { model, roles, device: device.clone(), engine })))
@@ -85,7 +89,7 @@ impl TokenGenerator {
         let capacity = capacity_for(longest);
         let mut kv_caches = Vec::new();
         let in_place = if let Engine::Decoders(decoders) = engine {
-            lock(decoders)[0].in_place.clone()
+            decoders.general.in_place.clone()
         } else {
             vec![false; roles.inputs.len()]
         };
@@ -288,22 +292,20 @@ impl Tokens {
 }
 
 impl Shared {
-    async fn decoder(&self, decoders: &Mutex<Vec<Arc<Decoder>>>, sizes: &Sizes) -> Result<Arc<Decoder>> {
-        if let Some(found) = lock(decoders).iter().find(|decoder| decoder.accepts(sizes)) {
-            return Ok(found.clone());
+    async fn decoder(&self, decoders: &Decoders, sizes: &Sizes) -> Result<Arc<Decoder>> {
+        let fit = |decoder: &Arc<Decoder>| decoder.accepts(sizes).then(|| decoder.clone());
+        if let Some(found) = fit(&decoders.general).or_else(|| lock(&decoders.specialised).find(fit)) {
+            return Ok(found);
         }
-        let (new, in_place) = (Dim::from(sizes[NEW]), lock(decoders)[0].in_place.clone());
+        let new = Dim::from(sizes[NEW]);
+        let in_place = &decoders.general.in_place;
         let pasts = (sizes[PAST] > 0).then(|| Dim::symbol(PAST)).into_iter().chain([sizes[PAST].into()]);
         for past in pasts {
             let compiled = Decoder::compile(&*self.model, &self.roles, [new.clone(), past], &self.device).await?;
             if let Some(decoder) =
-                compiled.filter(|decoder| decoder.accepts(sizes) && decoder.in_place == in_place).map(Arc::new)
+                compiled.filter(|decoder| decoder.accepts(sizes) && decoder.in_place == *in_place).map(Arc::new)
             {
-                let mut decoders = lock(decoders);
-                if decoders.len() == MOST_DECODERS {
-                    decoders.remove(1);
-                }
-                decoders.push(decoder.clone());
+                lock(&decoders.specialised).insert(decoder.clone());
                 return Ok(decoder);
             }
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lru::LruCache;
 use pollster::block_on;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Bytes, DType, Result};
@@ -20,18 +21,21 @@ pub(crate) struct DataParallel {
     /// Without one, sums go through the host.
     fabric: Option<Box<dyn Fabric>>,
     bucket_bytes: usize,
-    /// The latest first.
-    steps: Vec<Compiled>,
+    steps: LruCache<Batch, Compiled>,
     /// The bytes in each bucket of the latest step.
     sent: Vec<usize>,
 }
 
 struct Compiled {
-    batch: Batch,
     filling: BucketedProgram,
     update: Program,
     changed: Vec<usize>,
     output_shape: Vec<usize>,
+}
+
+/// The step that was prepared last.
+fn latest(steps: &mut LruCache<Batch, Compiled>) -> &mut Compiled {
+    steps.iter_mut().next().expect("a step is prepared before it is taken").1
 }
 
 impl Trainer {
@@ -47,7 +51,8 @@ impl Trainer {
             "give every rank the same network, frozen weights, precision, optimiser and WEFT_BUCKET_BYTES",
         )?;
         self.follow_rank_zero(&group)?;
-        self.data_parallel = Some(DataParallel { group, fabric, bucket_bytes, steps: Vec::new(), sent: Vec::new() });
+        self.data_parallel =
+            Some(DataParallel { group, fabric, bucket_bytes, steps: LruCache::sparse(KEPT_STEPS), sent: Vec::new() });
         Ok(())
     }
 
@@ -79,7 +84,7 @@ impl Trainer {
     pub(crate) fn step_with_others(&mut self, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Metrics> {
         let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(inputs, target)) };
         let results = parallel.step(self, inputs, target, counts);
-        let metrics = results.and_then(|results| block_on(self.accept(&parallel.steps[0].changed, results)));
+        let metrics = results.and_then(|results| block_on(self.accept(&latest(&mut parallel.steps).changed, results)));
         self.data_parallel = Some(parallel);
         metrics
     }
@@ -108,12 +113,11 @@ impl DataParallel {
     fn prepare(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<Data>> {
         let batch = step::batch_of(inputs, target)?;
         let device = &trainer.network.device;
-        let compiled = match self.steps.iter().position(|step| step.batch == batch) {
-            Some(position) => self.steps.remove(position),
+        let compiled = match self.steps.pop(&batch) {
+            Some(compiled) => compiled,
             None => {
                 let (filling, update) = buckets::trace(trainer, &batch, self.bucket_bytes)?;
                 Compiled {
-                    batch,
                     filling: BucketedProgram::compile(filling, device)?,
                     update: Program::compile(update.graph, device, true)?,
                     changed: update.changed,
@@ -121,10 +125,9 @@ impl DataParallel {
                 }
             }
         };
-        self.steps.truncate(KEPT_STEPS - 1);
-        self.steps.iter_mut().for_each(|other| other.filling.rest());
-        self.steps.insert(0, compiled);
-        trainer.loss.check(&self.steps[0].output_shape, &block_on(tensor::to_array(target))?)?;
+        self.steps.iter_mut().for_each(|(_, other)| other.filling.rest());
+        self.steps.put(batch, compiled);
+        trainer.loss.check(&latest(&mut self.steps).output_shape, &block_on(tensor::to_array(target))?)?;
         block_on(trainer.operands(inputs, target, self.group.rank))
     }
 
@@ -133,7 +136,7 @@ impl DataParallel {
         let (mut in_place, mut staged) = (Vec::new(), Vec::new());
         sent.clear();
         let inputs = operands.iter().cloned().chain([Data::Host(Array::scalar(DType::F32, share))]).collect();
-        steps[0].filling.run(inputs, |bucket| {
+        latest(steps).filling.run(inputs, |bucket| {
             sent.push(bucket.shape()[0] * DType::F32.size());
             match fabric {
                 Some(fabric) => {
@@ -151,6 +154,6 @@ impl DataParallel {
             let sums = group.wait(ticket)?;
             operands.push(device.upload(&Array::from_bytes(DType::F32, vec![sums.len()], Bytes::new(sums))?)?);
         }
-        block_on(steps[0].update.run(operands))
+        block_on(latest(steps).update.run(operands))
     }
 }
