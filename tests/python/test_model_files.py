@@ -50,7 +50,6 @@ def test_a_model_outlives_its_files(tmp_path, monkeypatch, device, external, sid
     for model, content in [(overwritten, b"\xff" * weight.nbytes), (cut, b"")]:
         for path in tmp_path.iterdir():
             path.write_bytes(content)
-        # The first run reads the weights where they lie, and the second packs them.
         for x in [normal(1, side), normal(3, side)]:
             np.testing.assert_allclose(model.run({"x": x})["y"], x @ weight, rtol=1e-3, atol=1e-3)
 

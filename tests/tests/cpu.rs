@@ -40,7 +40,7 @@ fn main() {
         for (name, test) in winograd::TESTS {
             trials.push(on(device.clone(), format!("{isa}::winograd::{name}"), test));
         }
-        trials.push(on(device, format!("{isa}::packed_late"), gemm::weights_packed_late_give_the_same_bits));
+        trials.push(on(device, format!("{isa}::packed_by_two_threads"), gemm::threads_may_pack_the_same_weights));
         if matches!(isa, Isa::Amx | Isa::Avx512) {
             let device = open(true).filter(|_| isa.has_bf16());
             trials.push(on(device, format!("{isa}::bf16"), gemm::operands_are_rounded_to_bf16));

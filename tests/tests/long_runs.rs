@@ -7,6 +7,8 @@ mod big_graphs;
 mod memory;
 #[path = "long_runs/threads.rs"]
 mod threads;
+#[path = "long_runs/weight_store.rs"]
+mod weight_store;
 #[path = "long_runs/work.rs"]
 mod work;
 
@@ -52,6 +54,6 @@ fn by_tier(quick: usize, full: usize) -> usize {
 }
 
 fn main() {
-    let groups = [big_graphs::scenarios, memory::scenarios, threads::scenarios];
+    let groups = [big_graphs::scenarios, memory::scenarios, threads::scenarios, weight_store::scenarios];
     CUDA.run_all(groups.into_iter().flat_map(|scenarios| scenarios()).collect());
 }

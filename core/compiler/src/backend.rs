@@ -52,7 +52,7 @@ pub trait Backend: Shareable {
         1 << 21
     }
 
-    /// Prepares kernels and takes in the weights.
+    /// Prepares kernels, and takes in the weights that its [`WeightStore`](crate::WeightStore) lacks.
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>>;
 
     /// [`Backend::load`], with a [pause](crate::steps::pause) now and then. It waits for nothing else.
@@ -124,11 +124,6 @@ pub trait Executable: Shareable {
     /// Does without blocking what a run at these sizes would otherwise block on, such as compiling its kernels.
     fn prepare<'a>(&'a self, _sizes: &'a Sizes) -> Pending<'a, ()> {
         Box::pin(async { Ok(()) })
-    }
-
-    /// Does now what would be put off until a second run shows that the plan is run often.
-    fn prepack(&self) -> Result<()> {
-        Ok(())
     }
 
     /// Frees any large temporaries that are kept for this plan alone, since it may not run again soon.

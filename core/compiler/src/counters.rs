@@ -16,11 +16,13 @@ pub enum Counter {
     Waits,
     BytesReadBack,
     GraphReplays,
+    /// Of weights that were not in the weight store, and so were packed or uploaded.
+    BytesPacked,
 }
 
 impl Counter {
     /// Each with its name in reports.
-    pub const ALL: [(Self, &str); 7] = [
+    pub const ALL: [(Self, &str); 8] = [
         (Self::Plans, "plans"),
         (Self::Buffers, "buffers"),
         (Self::BindGroups, "bind_groups"),
@@ -28,6 +30,7 @@ impl Counter {
         (Self::Waits, "waits"),
         (Self::BytesReadBack, "bytes_read_back"),
         (Self::GraphReplays, "graph_replays"),
+        (Self::BytesPacked, "bytes_packed"),
     ];
 }
 

@@ -27,6 +27,7 @@ mod traffic;
 mod tuning;
 mod varying;
 mod view;
+mod weight_store;
 
 pub use backend::{
     Backend, CancelCheck, ComputeUnit, Data, DeviceData, Executable, Launch, LaunchGrid, Limits, Pending, Placement,
@@ -42,6 +43,7 @@ pub use sync::{LockGuard, get_or_init, lock};
 pub use tuning::{Tiling, TunableGemm, Tuning};
 pub use varying::{UpperBounds, Varying};
 pub use view::View;
+pub use weight_store::{StoredWeight, WeightStore};
 
 use tensorweft_graph::{Graph, Result};
 
@@ -54,6 +56,7 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
     let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
+    let graph = passes::keep_half_weights(graph, device)?;
     let mut graph = passes::fold_packed_weights(passes::simplify(graph)?)?;
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;

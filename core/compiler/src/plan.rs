@@ -22,7 +22,7 @@ pub struct Buffer {
 pub enum Role {
     /// The input at this position. An update writes to it.
     Input(usize),
-    /// A weight. A back end that has copied it calls `release` on its bytes and drops it.
+    /// A weight. A back end calls `compute` on its bytes before it reads them, and `release` once it has a copy.
     Constant(Array),
     /// Lives within one run; see [`crate::memory`].
     Temporary,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
-use tensorweft_compiler::{Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan};
+use tensorweft_compiler::{
+    Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, WeightStore,
+};
 use tensorweft_graph::{Activations, Array, Composite, DType, Error, Op, Result, TensorType};
 
 use crate::executable::Loaded;
@@ -11,6 +13,7 @@ use crate::mutable::Mutable;
 use crate::pool::Pool;
 use crate::retained::Retained;
 use crate::simd::{Portable, Simd};
+use crate::weights::Packed;
 use crate::{Isa, Options};
 
 /// Opens the CPU. Its threads start with the first loop that needs them.
@@ -47,6 +50,7 @@ pub(crate) fn open<S: Simd>(simd: S, threads: usize) -> Arc<dyn Backend> {
             pool: Pool::new(threads),
             counters: Counters::default(),
             retained: Arc::default(),
+            weights: WeightStore::default(),
         }),
     })
 }
@@ -60,6 +64,7 @@ pub struct Machine {
     pub pool: Pool,
     pub counters: Counters,
     pub retained: Arc<Retained>,
+    pub weights: WeightStore<Packed>,
 }
 
 impl<S: Simd> Backend for Cpu<S> {

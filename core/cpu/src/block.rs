@@ -14,19 +14,16 @@ enum Backing {
         start: usize,
         len: usize,
     },
-    /// Huge pages take fewer faults to fill and fewer TLB entries to stream through.
     #[cfg(target_os = "linux")]
-    Mapped(memmap2::MmapMut),
+    Mapped(crate::huge_pages::Part),
 }
 
 impl Block {
     pub fn new(len: usize) -> Result<Self> {
         ensure_room(len)?;
         #[cfg(target_os = "linux")]
-        if len >= 2 << 20 && !crate::fences::ON {
-            let map = memmap2::MmapMut::map_anon(len).map_err(|_| out_of_memory(len))?;
-            _ = map.advise(memmap2::Advice::HugePage);
-            return Ok(Self(Backing::Mapped(map)));
+        if crate::huge_pages::suit(len) {
+            return Ok(Self(Backing::Mapped(crate::huge_pages::map(&[len])?.remove(0))));
         }
         let words: Vec<u64> = bytemuck::try_zeroed_vec(len / 8 + CACHE_LINE / 8).map_err(|()| out_of_memory(len))?;
         let start = words.as_ptr().addr().wrapping_neg() % CACHE_LINE;
@@ -34,11 +31,32 @@ impl Block {
         Ok(Self(Backing::Heap { start, words, len }))
     }
 
+    /// Blocks that share huge pages where they are too small to fill their own. Each is still freed by itself.
+    #[cfg(target_os = "linux")]
+    pub fn adjacent(lens: &[usize]) -> Result<Option<Vec<Self>>> {
+        let total = lens.iter().fold(0, |total: usize, &len| total.saturating_add(len));
+        ensure_room(total)?;
+        if !crate::huge_pages::suit(total) {
+            return Ok(None);
+        }
+        Ok(Some(crate::huge_pages::map(lens)?.into_iter().map(|part| Self(Backing::Mapped(part))).collect()))
+    }
+
+    /// There are no huge pages to share.
+    #[cfg(not(target_os = "linux"))]
+    pub fn adjacent(_: &[usize]) -> Result<Option<Vec<Self>>> {
+        Ok(None)
+    }
+
+    pub fn floats(&self) -> &[f32] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         match &mut self.0 {
             Backing::Heap { words, start, len } => &mut bytemuck::cast_slice_mut(words)[*start..][..*len],
             #[cfg(target_os = "linux")]
-            Backing::Mapped(map) => map,
+            Backing::Mapped(part) => part.bytes_mut(),
         }
     }
 }
@@ -48,7 +66,7 @@ impl Storage for Block {
         match &self.0 {
             Backing::Heap { words, start, len } => &bytemuck::cast_slice(words)[*start..][..*len],
             #[cfg(target_os = "linux")]
-            Backing::Mapped(map) => map,
+            Backing::Mapped(part) => part.bytes(),
         }
     }
 }

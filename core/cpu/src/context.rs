@@ -73,8 +73,6 @@ impl<'a, T: Pod> Shared<'a, T> {
 pub struct Context<'a, S> {
     pub simd: S,
     pub pool: &'a Pool,
-    /// The panels of all constant right-hand matrices.
-    pub packed: &'a [f32],
     /// Whether the output, and the work's input, are in this thread's cache, so that prefetching them is a waste.
     pub cached: [bool; 2],
     buffers: &'a [Shared<'a, u8>],
@@ -85,8 +83,8 @@ impl<'a, S> Context<'a, S> {
     /// # Safety
     /// `buffers[output]` is writable and overlaps no other buffer that the kernel reads, and nothing else writes any
     /// of them while the context lives.
-    pub unsafe fn new(simd: S, pool: &'a Pool, packed: &'a [f32], buffers: &'a [Shared<u8>], output: BufferId) -> Self {
-        Self { simd, pool, packed, cached: [false; 2], buffers, output }
+    pub unsafe fn new(simd: S, pool: &'a Pool, buffers: &'a [Shared<u8>], output: BufferId) -> Self {
+        Self { simd, pool, cached: [false; 2], buffers, output }
     }
 
     /// A buffer that the kernel reads.

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use lru::LruCache;
 use tensorweft_compiler::memory::{Arena, Liveness};
-use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{
     CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Report, Role, lock,
 };
@@ -33,14 +32,6 @@ const KEPT_INSTANCES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 const CROSS_LAYER_TILING: bool = !cfg!(target_family = "wasm");
 
 pub struct Loaded<S> {
-    /// The form in use, and whether a run has had it.
-    current: Mutex<(Arc<Form<S>>, bool)>,
-    /// Last, so that the heap is trimmed after the weights are freed.
-    lease: Lease,
-}
-
-/// The plan with its weights laid out one way.
-struct Form<S> {
     simd: S,
     machine: Arc<Machine>,
     plan: Plan,
@@ -49,6 +40,8 @@ struct Form<S> {
     updated: Vec<usize>,
     liveness: Liveness,
     instances: Mutex<LruCache<Sizes, Arc<Instance<S>>>>,
+    /// Last, so that the heap is trimmed after the weights are freed.
+    lease: Lease,
 }
 
 /// The plan at one set of sizes.
@@ -94,49 +87,21 @@ impl<'a> Held<'a> {
 }
 
 impl<S: Simd> Loaded<S> {
-    pub async fn new(simd: S, machine: Arc<Machine>, plan: Plan) -> Result<Self> {
-        let lease = Lease::new(machine.retained.clone());
-        Ok(Self { current: Mutex::new((Arc::new(Form::new(simd, machine, plan).await?), false)), lease })
-    }
-
-    /// Deferred weights are prepacked, unless this is the first call and that `may_wait`.
-    fn form(&self, may_wait: bool) -> Result<Arc<Form<S>>> {
-        let (form, used) = &mut *lock(&self.current);
-        if (std::mem::replace(used, true) || !may_wait) && form.weights.deferred {
-            // In place, unless a run still has it, so that each original is freed as it is packed.
-            let Form { simd, machine, plan, weights, instances, .. } = Arc::make_mut(form);
-            *weights = at_once(Weights::pack(*simd, &machine.pool, plan, Some(weights)))?;
-            *instances = LruCache::sparse(KEPT_INSTANCES).into();
-        }
-        Ok(form.clone())
-    }
-}
-
-impl<S: Simd> Clone for Form<S> {
-    fn clone(&self) -> Self {
-        Self::of(self.simd, self.machine.clone(), self.plan.clone(), self.weights.clone())
-    }
-}
-
-impl<S: Simd> Form<S> {
-    async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
-        let weights = Weights::pack(simd, &machine.pool, &mut plan, None).await?;
-        Ok(Self::of(simd, machine, plan, weights))
-    }
-
-    fn of(simd: S, machine: Arc<Machine>, plan: Plan, weights: Weights) -> Self {
+    pub async fn new(simd: S, machine: Arc<Machine>, mut plan: Plan) -> Result<Self> {
+        let weights = Weights::load(simd, &machine, &mut plan).await?;
         let written = plan.kernels.iter().map(|kernel| &plan.buffer(kernel.output.buffer).role);
         let updated =
             written.filter_map(|role| if let Role::Input(position) = role { Some(*position) } else { None }).collect();
-        Self {
+        Ok(Self {
             simd,
+            lease: Lease::new(machine.retained.clone()),
             machine,
             weights,
             updated,
             liveness: Liveness::of(&plan),
             plan,
             instances: LruCache::sparse(KEPT_INSTANCES).into(),
-        }
+        })
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance<S>>> {
@@ -189,7 +154,6 @@ impl<S: Simd> Form<S> {
     /// Lists the time of each kernel in `times`.
     fn execute(
         &self,
-        lease: &Lease,
         sizes: &Sizes,
         inputs: &[Data],
         check_cancelled: CancelCheck,
@@ -203,17 +167,15 @@ impl<S: Simd> Form<S> {
         let shapes = || self.plan.outputs.iter().zip(&instance.output_shapes);
         let len = |(ty, shape): (&TensorType, &Vec<usize>)| Ok(element_count(shape)? * ty.dtype.size());
         let lens = shapes().map(len).collect::<Result<Vec<_>>>()?;
-        let mut outputs = lease.outputs(&lens)?;
+        let mut outputs = self.lease.outputs(&lens)?;
         let written: Vec<Shared<u8>> = outputs.iter_mut().map(|output| Shared::new(output.bytes_mut())).collect();
 
         let apart = instance.buffer_bytes.iter().take_while(|_| fences::ON).map(|&len| Block::new(len));
         let mut apart = apart.collect::<Result<Vec<_>>>()?;
         let apart: Vec<Shared<u8>> = apart.iter_mut().map(|block| Shared::new(block.bytes_mut())).collect();
 
-        // Later runs do not need the room in which a first one packs weights.
-        let keep = !self.weights.deferred;
         let bytes = instance.arena.bytes.saturating_add(instance.workspace_bytes);
-        lease.with_arena(bytes, lens.iter().sum(), keep, |arena| {
+        self.lease.with_arena(bytes, lens.iter().sum(), |arena| {
             let (arena, workspace) = arena.split_at_mut(instance.arena.bytes);
             let (arena, workspace) =
                 (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..instance.workspace_bytes]));
@@ -227,29 +189,22 @@ impl<S: Simd> Form<S> {
             };
             let buffers: Vec<Shared<u8>> = (0..self.plan.buffers.len()).map(locate).collect();
             let pool = &self.machine.pool;
-            let packed = self.weights.floats();
             let mut tiled_runs = instance.tiled_runs.iter().peekable();
             let mut next = 0;
             while let Some((kernel, bound)) = self.plan.kernels.get(next).zip(instance.kernels.get(next)) {
                 check_cancelled()?;
                 if CROSS_LAYER_TILING && let Some(run) = tiled_runs.next_if(|run| run.kernels.start == next) {
                     // SAFETY: as below, where the memory plan has all these kernels as one step.
-                    unsafe { run.run(self.simd, pool, packed, &buffers, times.as_deref_mut()) };
+                    unsafe { run.run(self.simd, pool, &buffers, times.as_deref_mut()) };
                     next = run.kernels.end;
                     continue;
                 }
                 let timing = times.as_mut().map(|times| (times, Instant::now()));
                 // SAFETY: a kernel writes a temporary, an output or an updated input, which this run owns, and the memory
                 // plan keeps it apart from every buffer that is alive.
-                let context = unsafe { Context::new(self.simd, pool, packed, &buffers, kernel.output.buffer) };
+                let context = unsafe { Context::new(self.simd, pool, &buffers, kernel.output.buffer) };
                 bound.iter().filter(|_| fences::ON).for_each(|bound| fence(workspace, 0..bound.workspace()));
                 bound.iter().for_each(|bound| bound.run(&context, workspace));
-                if self.weights.deferred {
-                    let right = kernels::right_matrices(&kernel.work);
-                    right
-                        .and_then(|(right, _)| self.plan.constant(right.buffer))
-                        .inspect(|read| read.bytes().release());
-                }
                 timing.into_iter().for_each(|(times, start)| times.push(start.elapsed()));
                 next += 1;
             }
@@ -259,6 +214,22 @@ impl<S: Simd> Form<S> {
             Array::from_bytes(ty.dtype, shape.clone(), Bytes::new(block)).map(Data::Host)
         };
         shapes().zip(outputs).map(finish).collect()
+    }
+}
+
+impl<S: Simd> Executable for Loaded<S> {
+    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
+        self.run_while(sizes, inputs, &|| Ok(()))
+    }
+
+    fn run_while(&self, sizes: &Sizes, inputs: &[Data], check_cancelled: CancelCheck) -> Result<Vec<Data>> {
+        self.execute(sizes, inputs, check_cancelled, None)
+    }
+
+    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
+        let mut times = Vec::with_capacity(self.plan.kernels.len());
+        let outcome = self.execute(sizes, inputs, &|| Ok(()), Some(&mut times)).map(|_| times);
+        Box::pin(std::future::ready(outcome))
     }
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {
@@ -279,32 +250,5 @@ impl<S: Simd> Form<S> {
             temporary_bytes,
             peak_bytes: held + self.weights.byte_len + temporary_bytes,
         })
-    }
-}
-
-impl<S: Simd> Executable for Loaded<S> {
-    fn prepack(&self) -> Result<()> {
-        self.form(false).map(drop)
-    }
-
-    fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        self.run_while(sizes, inputs, &|| Ok(()))
-    }
-
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], check_cancelled: CancelCheck) -> Result<Vec<Data>> {
-        self.form(true)?.execute(&self.lease, sizes, inputs, check_cancelled, None)
-    }
-
-    fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
-        let outcome = self.form(false).and_then(|form| {
-            let mut times = Vec::with_capacity(form.plan.kernels.len());
-            form.execute(&self.lease, sizes, inputs, &|| Ok(()), Some(&mut times))?;
-            Ok(times)
-        });
-        Box::pin(std::future::ready(outcome))
-    }
-
-    fn report(&self, sizes: &Sizes) -> Result<Report> {
-        self.form(false)?.report(sizes)
     }
 }

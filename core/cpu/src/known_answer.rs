@@ -46,8 +46,6 @@ fn disagreement(on_trial: &dyn Backend, trusted: &dyn Backend) -> Option<String>
 
 fn run(backend: &dyn Backend, graph: &Graph, input: &Array) -> Result<Array> {
     let executable = backend.load(plan_for(graph, backend.max_buffers(), true))?;
-    // Only packed weights are sure to reach the tiles.
-    executable.prepack()?;
     at_once(executable.run(&Sizes::new(), &[Data::Host(input.clone())])?[0].read())
 }
 

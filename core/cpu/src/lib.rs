@@ -11,6 +11,8 @@ mod epilogue;
 mod executable;
 mod fences;
 mod gemm;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod interpreter;
 mod kernels;
 #[cfg(target_arch = "x86_64")]

@@ -133,23 +133,15 @@ impl Lease {
         self.retained.spares.outputs(lens, self.retained.clock.load(Relaxed))
     }
 
-    /// Lends at least `bytes` with arbitrary contents, for one run. A new arena is kept only with `keep`. The host must
-    /// also have room for the `output_bytes` that `work` is yet to touch.
-    pub fn with_arena<T>(
-        &self,
-        bytes: usize,
-        output_bytes: usize,
-        keep: bool,
-        work: impl FnOnce(&mut [u8]) -> T,
-    ) -> Result<T> {
+    /// Lends at least `bytes` with arbitrary contents, for one run. The host must also have room for
+    /// the `output_bytes` that `work` is yet to touch.
+    pub fn with_arena<T>(&self, bytes: usize, output_bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
         let retained = &self.retained;
         let total = bytes.saturating_add(output_bytes);
         if is_large(total) {
             self.used_much.store(true, Relaxed);
         }
-        let reused = retained.take_arena(bytes);
-        let keep = keep || reused.is_some();
-        let mut arena = match reused {
+        let mut arena = match retained.take_arena(bytes) {
             Some(arena) => arena,
             None => Arena { block: ensure_room(total).and_then(|()| Block::new(bytes))?, needed_at: 0 },
         };
@@ -161,7 +153,7 @@ impl Lease {
         }
         retained.spares.note_need(output_bytes, now);
         let mut idle = lock(&retained.arenas);
-        if keep && idle.len() < KEPT_ARENAS {
+        if idle.len() < KEPT_ARENAS {
             idle.push(arena);
         }
         drop(idle);
@@ -191,7 +183,7 @@ mod tests {
 
     fn run(lease: &Lease, bytes: usize) {
         let outputs = lease.outputs(&[bytes]).unwrap();
-        lease.with_arena(bytes, bytes, true, |_| ()).unwrap();
+        lease.with_arena(bytes, bytes, |_| ()).unwrap();
         drop(outputs);
     }
 

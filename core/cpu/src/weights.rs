@@ -1,17 +1,16 @@
-//! Takes in a plan's constants: prepacks the right-hand matrices once, and lets go of the originals.
-//!
-//! Faulting in fresh pages for the panels takes longer than a run does. So a first run may read large float weights
-//! where they lie, and pack them in cache as it goes.
+//! Takes in a plan's constants through the weight store: prepacks the right-hand matrices that it lacks, and lets go of
+//! the originals.
 
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Access, BufferId, Plan, Role, Term, Work};
-use tensorweft_graph::{Array, Bytes, Result, Sizes, Storage};
+use tensorweft_compiler::{Access, Counter, Plan, Role, StoredWeight, Term, Work};
+use tensorweft_graph::{Array, Bytes, Identity, Result, Sizes, Storage};
 
+use crate::backend::Machine;
 use crate::block::Block;
 use crate::context::{Shared, share, tasks_for};
 use crate::gemm::bytes::ByteWeights;
@@ -21,164 +20,192 @@ use crate::kernels::{right_matrices, winograd};
 use crate::pool::Pool;
 use crate::simd::Simd;
 
-/// Fewer floats than this are packed at once.
-const WORTH_DEFERRING: usize = 1 << 20;
-
-#[derive(Clone)]
 pub struct Weights {
-    block: Arc<Block>,
     /// By kernel: its second operand, if that was packed.
     pub packed: Vec<Option<Packed>>,
+    /// Of those that are packed.
     pub byte_len: usize,
-    /// Whether the float matrices are still to be packed.
-    pub deferred: bool,
+    /// Keeps them in the store.
+    _held: Held,
 }
 
+type Held = HashMap<Identity, Arc<StoredWeight<Packed>>>;
+
+/// A weight in the form in which kernels read it.
 #[derive(Clone)]
 pub enum Packed {
-    /// Panels that start here among [`Weights::floats`].
-    Floats(usize),
+    /// Panels.
+    Floats(Arc<Block>),
     QuantisedWeights(Arc<QuantisedWeights>),
     Bytes(Arc<ByteWeights>),
+    /// A constant that is read as a buffer, such as a bias or an embedding table.
+    AsItIs(Array),
 }
 
-/// One constant operand to lay out, in `units` of `unit_len` floats that threads can share.
+impl Packed {
+    fn byte_len(&self) -> usize {
+        match self {
+            Self::Floats(block) => block.bytes().len(),
+            Self::QuantisedWeights(weights) => weights.byte_len(),
+            Self::Bytes(weights) => weights.byte_len(),
+            Self::AsItIs(_) => 0,
+        }
+    }
+}
+
+/// Float matrices to lay out, in `units` of `unit_len` floats that threads can share.
 struct PrepackTask {
-    buffer: BufferId,
+    identity: Identity,
+    source: Array,
     panels: Panels,
     winograd: bool,
     units: usize,
     unit_len: usize,
-    start: usize,
 }
 
 impl PrepackTask {
-    fn run<S: Simd>(&self, simd: S, pool: &Pool, source: &[u8], packed: Shared<f32>) {
+    /// `None` unless the work multiplies by constant floats.
+    fn of<S: Simd>(plan: &Plan, work: &Work) -> Option<Self> {
+        let (access, batch_axes) = right_matrices(work).filter(|_| work == work.gemm())?;
+        let source = plan.constant(access.buffer)?.clone();
+        // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
+        let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
+        let winograd = winograd::suits(work);
+        let (units, unit_len) =
+            if winograd { winograd::filter_blocks::<S>(&panels) } else { (panels.count(), panels.panel_len()) };
+        let identity = Identity::of(&("panels", source.identity(), &access.view, batch_axes, winograd));
+        Some(Self { identity, source, panels, winograd, units, unit_len })
+    }
+
+    fn byte_len(&self) -> usize {
+        self.units.saturating_mul(self.unit_len).saturating_mul(size_of::<f32>())
+    }
+
+    fn run<S: Simd>(&self, simd: S, pool: &Pool, mut block: Block) -> Result<Packed> {
+        self.source.bytes().compute()?;
+        let source = &**self.source.bytes();
+        let packed = Shared::new(block.bytes_mut()).cast::<f32>();
         let tasks = tasks_for(self.units * self.unit_len, pool.threads()).min(self.units);
         pool.for_each(tasks, &|task| {
             let units = share(self.units, tasks, task);
-            // SAFETY: operands have their own parts of the block, and tasks their own units.
-            let out = unsafe {
-                packed.part(self.start + units.start * self.unit_len, units.len() * self.unit_len).as_mut_slice()
-            };
+            // SAFETY: tasks have disjoint units.
+            let out = unsafe { packed.part(units.start * self.unit_len, units.len() * self.unit_len).as_mut_slice() };
             match self.winograd {
                 true => winograd::pack_filter(simd, &self.panels, source, units, out),
                 false => self.panels.pack(simd, source, units, out),
             }
         });
+        self.source.bytes().release();
+        Ok(Packed::Floats(block.into()))
     }
 }
 
 impl Weights {
-    /// With the `earlier` weights of the same plan, it packs what those deferred, and leaves the plan whole if that fails.
-    pub async fn pack<S: Simd>(simd: S, pool: &Pool, plan: &mut Plan, earlier: Option<&Self>) -> Result<Self> {
-        let mut prepacks = Vec::new();
-        let mut placed = HashMap::new();
-        let mut total = 0usize;
-        let mut place = |work: &Work| {
-            let is_float_weight =
-                |(access, _): &(Access, usize)| work == work.gemm() && plan.constant(access.buffer).is_some();
-            let (access, batch_axes) = right_matrices(work).filter(is_float_weight)?;
-            // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
-            let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
-            let (buffer, winograd) = (access.buffer, winograd::suits(work));
-            Some(*placed.entry((access, batch_axes, winograd)).or_insert_with(|| {
-                let (units, unit_len) =
-                    if winograd { winograd::filter_blocks::<S>(&panels) } else { (panels.count(), panels.panel_len()) };
-                let start = total;
-                total = total.saturating_add(units.saturating_mul(unit_len));
-                prepacks.push(PrepackTask { buffer, panels, winograd, units, unit_len, start });
-                start
-            }))
-        };
-        let mut kinds: Vec<Option<Packed>> =
-            plan.kernels.iter().map(|kernel| place(&kernel.work).map(Packed::Floats)).collect();
-        let small_bytes = match earlier {
-            Some(earlier) => {
-                kinds.iter_mut().zip(&earlier.packed).for_each(|(kind, done)| *kind = kind.take().or(done.clone()));
-                earlier.byte_len
+    /// Leaves in the plan only the constants that kernels read as buffers.
+    pub async fn load<S: Simd>(simd: S, machine: &Machine, plan: &mut Plan) -> Result<Self> {
+        let mut held = Held::new();
+        let mut missing: Vec<PrepackTask> = Vec::new();
+        let mut identities = Vec::new();
+        let mut seen = HashSet::new();
+        for work in plan.kernels.iter().map(|kernel| &kernel.work) {
+            if work != work.gemm() {
+                pause().await;
+                identities.push(Some(load_quantised(simd, machine, plan, work, &mut held)?));
+                continue;
             }
-            None => pack_quantised(simd, pool, plan, &mut kinds).await?,
-        };
-        let mut reads = reads_at_run_time(plan, &kinds);
-        // wasm has no pages to fault in.
-        let deferred = !cfg!(target_family = "wasm") && earlier.is_none() && total >= WORTH_DEFERRING;
-        if deferred {
-            prepacks.drain(..).for_each(|prepack| reads[prepack.buffer.0] = reads[prepack.buffer.0].max(Read::AsBytes));
-            kinds.iter_mut().for_each(|kind| _ = kind.take_if(|kind| matches!(kind, Packed::Floats(_))));
-            total = 0;
+            let task = PrepackTask::of::<S>(plan, work);
+            identities.push(task.as_ref().map(|task| task.identity));
+            let Some(task) = task.filter(|task| seen.insert(task.identity)) else { continue };
+            match machine.weights.get(task.identity) {
+                Some(stored) => _ = held.insert(task.identity, stored),
+                None => missing.push(task),
+            }
         }
 
-        let mut block = Block::new(total.saturating_mul(size_of::<f32>()))?;
-        let packed = Shared::new(block.bytes_mut()).cast::<f32>();
-        let last_prepack: HashMap<BufferId, usize> = prepacks.iter().map(|prepack| prepack.buffer).zip(0..).collect();
-        for (position, prepack) in prepacks.iter().enumerate() {
-            let source = plan.constant(prepack.buffer).expect("only constants are packed").bytes();
-            pause().await;
-            prepack.run(simd, pool, source, packed);
-            source.release();
-            if last_prepack[&prepack.buffer] == position && reads[prepack.buffer.0] == Read::Never {
-                plan.buffers[prepack.buffer.0].role = Role::Unused;
-            }
-        }
+        // First, so that each original is freed as soon as it is packed.
+        let reads = reads_at_run_time(plan, &identities);
         for (buffer, read) in plan.buffers.iter_mut().zip(reads) {
             match (&mut buffer.role, read) {
-                (Role::Constant(array), Read::Loaded) => *array = aligned(array)?,
                 (Role::Constant(_), Read::Never) => buffer.role = Role::Unused,
+                (Role::Constant(array), _) => *array = load_buffer(machine, array, read, &mut held)?,
                 _ => {}
             }
         }
-        Ok(Self { byte_len: block.bytes().len() + small_bytes, block: block.into(), packed: kinds, deferred })
-    }
 
-    pub fn floats(&self) -> &[f32] {
-        bytemuck::cast_slice(self.block.bytes())
+        let lens: Vec<usize> = missing.iter().map(PrepackTask::byte_len).collect();
+        let mut blocks = Block::adjacent(&lens)?.unwrap_or_default().into_iter();
+        for task in missing {
+            pause().await;
+            let block = blocks.next().map_or_else(|| Block::new(task.byte_len()), Ok)?;
+            let packed = task.run(simd, &machine.pool, block)?;
+            held.insert(task.identity, store(machine, task.identity, packed));
+        }
+        Ok(Self {
+            packed: identities
+                .iter()
+                .map(|identity| identity.map(|identity| Packed::clone(&held[&identity])))
+                .collect(),
+            byte_len: held.values().map(|packed| packed.byte_len()).sum(),
+            _held: held,
+        })
     }
 }
 
-/// Fills in the weights of quantised kernels, and returns their size.
-async fn pack_quantised<S: Simd>(simd: S, pool: &Pool, plan: &Plan, packed: &mut [Option<Packed>]) -> Result<usize> {
-    let (mut done, mut bytes) = (HashMap::new(), 0);
-    for (work, packed) in
-        plan.kernels.iter().map(|kernel| &kernel.work).zip(packed).filter(|(work, _)| *work != work.gemm())
-    {
-        let quants = right_matrices(work).expect("the work is a GEMM").0;
-        let operands = work.operands();
-        let stored = |access: &Access| Stored::new(plan, access);
-        let run = match work.gemm() {
+fn store(machine: &Machine, identity: Identity, packed: Packed) -> Arc<StoredWeight<Packed>> {
+    machine.counters.add(Counter::BytesPacked, packed.byte_len());
+    machine.weights.insert(identity, packed)
+}
+
+/// Adds the weights of a quantised GEMM to `held`, and returns their identity.
+fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work, held: &mut Held) -> Result<Identity> {
+    let quants = right_matrices(work).expect("the work is a GEMM").0;
+    let zeros = work.operands()[2];
+    let describe = |access: &Access| Identity::of(&(plan.constant(access.buffer).map(Array::identity), &access.view));
+    let (identity, segment) = if let Work::Quantised { format, scales, .. } = work {
+        (Identity::of(&("quantised", [&quants, zeros, scales].map(describe), format)), 0)
+    } else {
+        let segment = match work.gemm() {
             Work::Conv { w, window, .. } => &w.view.shape[w.view.shape.len() - 1] * taps_in_segment(window, 1),
             _ => quants.view.shape[0].clone(),
         };
-        let (form, scales) = if let Work::Quantised { format, scales, .. } = work {
-            ([format.bits(), format.block()], Some(scales))
+        let segment = segment.size_at(&Sizes::new())?;
+        (Identity::of(&("bytes", [&quants, zeros].map(describe), segment)), segment)
+    };
+    let pack = || -> Result<Packed> {
+        let quants = Stored::new(plan, &quants)?;
+        let zeros = Stored::new(plan, zeros)?;
+        Ok(if let Work::Quantised { format, scales, .. } = work {
+            let operands = [quants, zeros, Stored::new(plan, scales)?];
+            let weights = QuantisedWeights::pack::<S>(&machine.pool, &operands, format.bits(), format.block())?;
+            Packed::QuantisedWeights(weights.into())
         } else {
-            ([8, run.size_at(&Sizes::new())?], None)
-        };
-        let key = (quants.clone(), operands[2], scales, form);
-        if !done.contains_key(&key) {
-            pause().await;
-            let prepacked = match scales {
-                Some(scales) => {
-                    let weights = QuantisedWeights::pack::<S>(
-                        pool,
-                        &[stored(&quants)?, stored(operands[2])?, stored(scales)?],
-                        form[0],
-                        form[1],
-                    )?;
-                    bytes += weights.byte_len();
-                    Packed::QuantisedWeights(weights.into())
-                }
-                None => {
-                    let weights = ByteWeights::pack(simd, pool, &[stored(&quants)?, stored(operands[2])?], form[1])?;
-                    bytes += weights.byte_len();
-                    Packed::Bytes(weights.into())
-                }
-            };
-            done.insert(key.clone(), prepacked);
-        }
-        *packed = Some(done[&key].clone());
-    }
-    Ok(bytes)
+            Packed::Bytes(ByteWeights::pack(simd, &machine.pool, &[quants, zeros], segment)?.into())
+        })
+    };
+    let stored = match machine.weights.get(identity) {
+        Some(stored) => stored,
+        None => store(machine, identity, pack()?),
+    };
+    held.insert(identity, stored);
+    Ok(identity)
+}
+
+/// Adds a constant that kernels read as a buffer to `held`, and returns the copy of it that programs share.
+fn load_buffer(machine: &Machine, array: &Array, read: Read, held: &mut Held) -> Result<Array> {
+    let identity = Identity::of(&("buffer", array.identity(), read));
+    let stored = machine.weights.get_or_make(identity, || {
+        array.bytes().compute()?;
+        Ok(Packed::AsItIs(match read {
+            // Another model may share it, and should not keep this one's file for that.
+            _ if array.bytes().len() <= Bytes::KNOWN_BY_CONTENT => copied(array)?,
+            Read::Loaded => aligned(array)?,
+            _ => array.clone(),
+        }))
+    })?;
+    let Packed::AsItIs(shared) = &**stored else { unreachable!("the identity is a buffer's") };
+    let shared = shared.reshaped(array.shape());
+    held.insert(identity, stored);
+    shared
 }
 
 /// `count` parts of `len` words, which threads share out and `fill`, and then `slack` zeros.
@@ -196,7 +223,7 @@ pub fn filled(
     Ok(block)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Read {
     Never,
     /// It stays in its file, aligned or not. Of a table, only the rows in use are ever paged in.
@@ -205,15 +232,15 @@ enum Read {
 }
 
 /// By buffer, given which kernels have their second operand packed.
-fn reads_at_run_time(plan: &Plan, packed: &[Option<Packed>]) -> Vec<Read> {
+fn reads_at_run_time(plan: &Plan, packed: &[Option<Identity>]) -> Vec<Read> {
     let mut reads = vec![Read::Never; plan.buffers.len()];
     for (kernel, packed) in plan.kernels.iter().zip(packed) {
         let operands = kernel.work.operands().into_iter().enumerate();
-        let taken = match packed {
-            None => 0..0,
-            Some(Packed::Floats(_)) => 1..2,
-            Some(Packed::Bytes(_)) => 1..3,
-            Some(Packed::QuantisedWeights(_)) => 1..4,
+        let taken = match kernel.work {
+            _ if packed.is_none() => 0..0,
+            Work::Quantised { .. } => 1..4,
+            Work::Integer { .. } => 1..3,
+            _ => 1..2,
         };
         let operands = operands.filter(|(position, _)| !taken.contains(position));
         let nodes = kernel.exprs().flat_map(|expr| &expr.nodes).filter_map(|node| match &node.term {
@@ -232,6 +259,10 @@ pub fn aligned(array: &Array) -> Result<Array> {
     if array.bytes().as_ptr().addr().is_multiple_of(array.dtype().size()) && !crate::fences::ON {
         return Ok(array.clone());
     }
+    copied(array)
+}
+
+fn copied(array: &Array) -> Result<Array> {
     let mut block = Block::new(array.bytes().len())?;
     block.bytes_mut().copy_from_slice(array.bytes());
     array.bytes().release();

@@ -8,10 +8,11 @@ use bytemuck::Pod;
 use half::slice::HalfFloatSliceExt;
 
 use crate::{
-    Bytes, DType, Element, Error, List, MAX_RANK, Result, Scalar, TensorType, dims, element_count, ensure_room,
+    Bytes, DType, Element, Error, Identity, List, MAX_RANK, Result, Scalar, TensorType, dims, element_count,
+    ensure_room,
 };
 
-/// Arrays up to this size compare by content, larger ones by address: comparing graphs must not read their weights.
+/// Arrays up to this size compare by content, larger ones by location: comparing graphs must not read their weights.
 const COMPARED_BYTES: usize = 512;
 
 /// A dense, row-major, little-endian array. Cloning shares the data.
@@ -97,6 +98,15 @@ impl Array {
         &self.bytes
     }
 
+    /// Of its dtype and its bytes, whatever its shape. It reads only those of a small array.
+    #[doc(hidden)]
+    pub fn identity(&self) -> Identity {
+        match self.bytes.len() {
+            0..=Bytes::KNOWN_BY_CONTENT => Identity::of(&("content", self.dtype, &*self.bytes)),
+            _ => Identity::of(&("location", self.dtype, self.bytes.location())),
+        }
+    }
+
     /// The same data under another shape.
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         Self::from_bytes(self.dtype, shape.to_vec(), self.bytes.clone())
@@ -137,7 +147,11 @@ impl PartialEq for Array {
     fn eq(&self, other: &Self) -> bool {
         match self.bytes.len() {
             0..=COMPARED_BYTES => self.same_content(other),
-            _ => self.dtype == other.dtype && self.shape == other.shape && self.bytes.as_ptr() == other.bytes.as_ptr(),
+            _ => {
+                self.dtype == other.dtype
+                    && self.shape == other.shape
+                    && self.bytes.location() == other.bytes.location()
+            }
         }
     }
 }
@@ -148,7 +162,7 @@ impl Hash for Array {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self.bytes.len() {
             0..=COMPARED_BYTES => self.bytes.hash(state),
-            _ => self.bytes.as_ptr().hash(state),
+            _ => self.bytes.location().hash(state),
         }
     }
 }

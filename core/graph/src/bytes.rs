@@ -5,12 +5,24 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::{Identity, Result};
+
 /// Something that owns bytes.
 pub trait Storage: Send + Sync {
     fn bytes(&self) -> &[u8];
 
     /// A hint that `range` will not be read soon. A mapped file gives its pages back; the bytes stay readable.
     fn release(&self, _range: Range<usize>) {}
+
+    /// Makes the bytes now, if they are made when first read. A read cannot report a lack of memory.
+    fn compute(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How many arrays in a row a read would have to compute.
+    fn pending_depth(&self) -> usize {
+        0
+    }
 }
 
 impl<T: Pod + Send + Sync> Storage for Vec<T> {
@@ -23,18 +35,57 @@ impl<T: Pod + Send + Sync> Storage for Vec<T> {
 #[derive(Clone)]
 pub struct Bytes {
     owner: Arc<dyn Storage>,
+    owner_identity: Identity,
     range: Range<usize>,
 }
 
 impl Bytes {
+    /// Up to this many are identified by their content, since hashing them costs next to nothing.
+    #[doc(hidden)]
+    pub const KNOWN_BY_CONTENT: usize = 16 << 10;
+
     pub fn new(owner: impl Storage + 'static) -> Self {
-        Self { range: 0..owner.bytes().len(), owner: Arc::new(owner) }
+        let len = owner.bytes().len();
+        Self::identified(owner, len, Identity::unique())
+    }
+
+    pub(crate) fn identified(owner: impl Storage + 'static, len: usize, identity: Identity) -> Self {
+        Self { owner: Arc::new(owner), owner_identity: identity, range: 0..len }
+    }
+
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
     }
 
     /// The part at `range`, or `None` if that lies outside.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
-        self.get(range.clone())?;
-        Some(Self { owner: self.owner.clone(), range: self.range.start + range.start..self.range.start + range.end })
+        (range.start <= range.end && range.end <= self.len()).then_some(())?;
+        Some(Self { range: self.range.start + range.start..self.range.start + range.end, ..self.clone() })
+    }
+
+    /// Which bytes of which owner these are.
+    pub(crate) fn location(&self) -> (Identity, &Range<usize>) {
+        (self.owner_identity, &self.range)
+    }
+
+    /// See [`Storage::compute`].
+    #[doc(hidden)]
+    pub fn compute(&self) -> Result<()> {
+        self.owner.compute()
+    }
+
+    /// Whether a read would have to compute them.
+    #[doc(hidden)]
+    pub fn is_pending(&self) -> bool {
+        self.pending_depth() > 0
+    }
+
+    pub(crate) fn pending_depth(&self) -> usize {
+        self.owner.pending_depth()
     }
 
     /// See [`Storage::release`].

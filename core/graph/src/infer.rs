@@ -180,6 +180,7 @@ impl Graph {
             WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } => quants.dtype == DType::U8,
             WeightFormat::Int8 { .. } => matches!(quants.dtype, DType::U8 | DType::I8),
             WeightFormat::F16 => quants.dtype == DType::F16,
+            WeightFormat::BF16 => quants.dtype == DType::BF16,
         };
         let whole_bytes = block > 0 && (block >= k || block.is_multiple_of(per_byte));
         check(is_stored_so && whole_bytes && k > 0, || "the quantised values are not u8 or i8 in whole blocks".into())?;

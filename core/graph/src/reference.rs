@@ -4,8 +4,8 @@
 //! rounded once.
 
 use crate::{
-    Array, Bytes, Composite, DType, Error, Graph, Op, ReduceOp, Result, Scalar, Sizes, TensorType, Value,
-    element_count, ensure_room,
+    Array, Bytes, Composite, DType, Error, Graph, Identity, Node, Op, ReduceOp, Result, Scalar, Sizes, TensorType,
+    Value, element_count, ensure_room,
 };
 
 /// In elements, and in passes over a graph's constants.
@@ -20,8 +20,45 @@ pub fn evaluate(graph: &Graph, inputs: &[Array]) -> Result<Vec<Array>> {
 /// The one output of a graph that has no inputs, unless that takes far more work than reading its constants does. A few
 /// nodes can ask for any amount.
 pub fn fold(graph: &Graph) -> Result<Array> {
-    let mut work = FOLDED_WORK + FOLDED_PASSES * graph.constant_elements();
-    Ok(evaluate_within(graph, &[], &mut work)?.remove(0))
+    Ok(evaluate_within(graph, &[], &mut folding_allowance(graph))?.remove(0))
+}
+
+/// [`fold`], as an [`Array::derived`] from the graph's constants. It is computed now only if that might fail.
+pub fn fold_lazily(graph: Graph) -> Result<Array> {
+    let mut sources = Vec::new();
+    let mut structure = Vec::new();
+    for (value, node) in graph.nodes() {
+        let constant = graph.as_constant(value);
+        sources.extend(constant.cloned());
+        structure.push((constant.is_none().then_some(&node.op), &node.inputs, &node.ty));
+    }
+    let method = Identity::of(&("fold", structure, &graph.outputs));
+    let work = graph.nodes().try_fold(0u64, |work, (_, node)| work.checked_add(certain_work(node)?));
+    let cannot_fail = graph.guards().is_empty() && work.is_some_and(|work| work <= folding_allowance(&graph));
+
+    let ty = graph.ty(graph.outputs[0]).clone();
+    let make = move || Ok(fold(&graph)?.bytes().clone());
+    let folded = Array::derived(ty.dtype, &ty.shape_at(&Sizes::new())?, sources, method, make)?;
+    if !cannot_fail {
+        folded.bytes().compute()?;
+    }
+    Ok(folded)
+}
+
+fn folding_allowance(graph: &Graph) -> u64 {
+    FOLDED_WORK + FOLDED_PASSES * graph.constant_elements()
+}
+
+/// No less than evaluating the node takes, if nothing else can keep that from succeeding.
+fn certain_work(node: &Node) -> Option<u64> {
+    match &node.op {
+        Op::Slice { start, .. } if start.known().is_some() => {}
+        Op::Constant(_) | Op::Iota(_) | Op::Map(_) | Op::Concat { .. } => {}
+        Op::Reshape(_) | Op::Permute(_) | Op::Broadcast(_) => {}
+        _ => return None,
+    }
+    let count = element_count(&node.ty.known_shape()?).ok()?;
+    (count as u64).checked_mul(1 + node.inputs.len() as u64 / 16)
 }
 
 /// `work` is the number of elements that may still be computed.
@@ -77,7 +114,7 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
     ensure_room(count.saturating_mul(dtype.size() * each.min(1)))?;
     match op {
         Op::Input(_) => unreachable!("inputs are given, not computed"),
-        Op::Constant(array) => Ok(array.clone()),
+        Op::Constant(array) => array.bytes().compute().map(|()| array.clone()),
         Op::Size(dim) => Ok(Array::scalar(dtype, dim.value_at(sizes)?)),
         Op::Iota(_) => Array::from_scalars(dtype, &shape, (0..count as i64).map(Scalar::from)),
         Op::Map(op) => {

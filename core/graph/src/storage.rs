@@ -1,7 +1,7 @@
 //! The storage types. To every device their elements are bytes, and casts to and from them are composed here.
 
 use crate::MapOp::{Add, And, Equal, IsNan, Less, Min, Mul, Or, Round, Select, ShiftRight};
-use crate::{Array, Bytes, DType, Graph, MapOp, Result, Scalar, Value};
+use crate::{Array, Bytes, DType, Graph, Identity, MapOp, Result, Scalar, Value};
 
 /// How a cast to an 8-bit float treats what it cannot hold.
 #[derive(Clone, Copy)]
@@ -122,7 +122,11 @@ impl Graph {
             return Ok(x);
         }
         if let Some(array) = self.as_constant(x) {
-            return Ok(self.constant(array.unpacked()));
+            let codes = array.clone();
+            let make = move || Ok(codes.unpacked().bytes().clone());
+            let method = Identity::of(&"unpack");
+            let values = Array::derived(array.dtype().unpacked(), array.shape(), vec![array.clone()], method, make)?;
+            return Ok(self.constant(values));
         }
         let (table, codes) = (self.constant(self.dtype(x).table()), self.bitcast(x, DType::U8)?);
         let codes = self.cast(codes, DType::I32)?;

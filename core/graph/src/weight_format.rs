@@ -12,6 +12,8 @@ pub enum WeightFormat {
     Int8 { block: usize },
     /// An f16 each, with one block. Only the CPU keeps weights so; a GPU multiplies halves as they are.
     F16,
+    /// A bf16 each, likewise.
+    BF16,
 }
 
 impl WeightFormat {
@@ -34,7 +36,7 @@ impl WeightFormat {
             Self::Uint2 { .. } => 2,
             Self::Uint4 { .. } => 4,
             Self::Int8 { .. } => 8,
-            Self::F16 => 16,
+            Self::F16 | Self::BF16 => 16,
         }
     }
 
@@ -46,7 +48,7 @@ impl WeightFormat {
     pub fn block(self) -> usize {
         match self {
             Self::Uint2 { block } | Self::Uint4 { block } | Self::Int8 { block } => block,
-            Self::F16 => usize::MAX,
+            Self::F16 | Self::BF16 => usize::MAX,
         }
     }
 }

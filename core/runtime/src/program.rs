@@ -72,11 +72,6 @@ impl Program {
         Ok(program)
     }
 
-    /// For a program that is sure to run many times: see [`Executable::prepack`].
-    pub(crate) fn prepacked(self) -> Result<Self> {
-        self.stages.iter().try_for_each(|stage| stage.body.prepack()).map(|()| self)
-    }
-
     /// See [`Executable::release_temporaries`].
     pub(crate) fn release_temporaries(&self) {
         self.stages.iter().for_each(|stage| stage.body.release_temporaries());

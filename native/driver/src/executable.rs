@@ -11,16 +11,16 @@ use tensorweft_kernels::{GpuPlan, Target, Weight};
 
 use crate::data::GpuArray;
 use crate::gpu::Gpu;
-use crate::instance::{Instance, Weights};
+use crate::instance::Instance;
 use crate::lock;
-use crate::pool::pack;
+use crate::weights::{self, Weights};
 
 const CACHED_INSTANCES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
-    weights: Arc<Weights>,
+    weights: Weights,
     instances: Mutex<LruCache<Sizes, Arc<Instance>>>,
 }
 
@@ -31,12 +31,7 @@ impl Loaded {
     }
 
     pub(crate) fn upload(gpu: Arc<Gpu>, plan: GpuPlan, weights: Vec<Weight>) -> Result<Self> {
-        let (offsets, bytes) = pack(weights.iter().map(Weight::byte_len));
-        let buffer = gpu.allocate(bytes)?;
-        for (weight, &offset) in weights.into_iter().zip(&offsets) {
-            weight.upload(|bytes| gpu.write(&buffer, offset, bytes))?;
-        }
-        let weights = Arc::new(Weights { buffer, offsets });
+        let weights = weights::upload(&gpu, weights)?;
         Ok(Self { gpu, plan, weights, instances: LruCache::sparse(CACHED_INSTANCES).into() })
     }
 

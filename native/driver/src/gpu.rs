@@ -1,16 +1,17 @@
-//! An open card, with what all its plans share: memory, staging and modules.
+//! An open card, with what all its plans share: weights, memory, staging and modules.
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
-use tensorweft_compiler::{Counter, LockGuard, Tuning};
+use tensorweft_compiler::{Counter, LockGuard, Tuning, WeightStore};
 use tensorweft_graph::Result;
 
 use crate::link::{Link, Owned};
 use crate::pool::{Buffer, Pool, after_out_of_memory};
 use crate::staging::Staging;
+use crate::weights::Uploaded;
 use crate::{Driver, Handle, Kind, lock};
 
 /// Beside those that a cached instance uses.
@@ -21,6 +22,7 @@ pub(crate) struct Gpu {
     /// Cleared if the driver fails to make one.
     pub(crate) graphs: AtomicBool,
     pub(crate) tuning: Arc<Tuning>,
+    pub(crate) weights: WeightStore<Uploaded>,
     pool: Arc<Pool>,
     arena: Mutex<Option<Buffer>>,
     /// Apart, so that a thread that waits for a result does not hold up another's inputs.
@@ -47,6 +49,7 @@ impl Gpu {
         Ok(Self {
             graphs,
             tuning: Arc::default(),
+            weights: WeightStore::default(),
             pool: Pool::new(link.clone())?,
             arena: Mutex::default(),
             uploads: Staging::new(link.clone()).into(),

@@ -22,14 +22,10 @@ use crate::gpu::{ArenaLock, Gpu, Module};
 use crate::link::{Event, Owned};
 use crate::pool::{Buffer, pack};
 use crate::tables::Tables;
+use crate::weights::Weights;
 use crate::{Call, Handle, Kind, lock, note};
 
 const CACHED_GRAPHS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
-
-pub(crate) struct Weights {
-    pub(crate) buffer: Buffer,
-    pub(crate) offsets: Vec<usize>,
-}
 
 pub(crate) struct Instance {
     /// By the addresses of the arena, the inputs and the outputs. `None` after the first run with them.
@@ -37,7 +33,7 @@ pub(crate) struct Instance {
     launches: Vec<PreparedLaunch>,
     tables: Tables,
     gpu: Arc<Gpu>,
-    weights: Arc<Weights>,
+    weights: Weights,
     slots: Vec<usize>,
     arena_bytes: usize,
     inputs: Vec<(usize, usize)>,
@@ -64,7 +60,7 @@ struct Ends {
 }
 
 impl Instance {
-    pub(crate) fn new(gpu: Arc<Gpu>, plan: &GpuPlan, sizes: &Sizes, weights: Arc<Weights>) -> Result<Self> {
+    pub(crate) fn new(gpu: Arc<Gpu>, plan: &GpuPlan, sizes: &Sizes, weights: Weights) -> Result<Self> {
         let Schedule { dispatches, slots, inputs, outputs } = plan.schedule(sizes)?;
         compile_side_by_side(
             &dispatches,
@@ -152,7 +148,7 @@ impl Instance {
         let address = |place: &Place| match *place {
             Place::Input(position) => ends.inputs[&position],
             Place::Output(position) => ends.outputs[position].buffer.address(),
-            Place::Weight(position) => self.weights.buffer.address().offset(self.weights.offsets[position]),
+            Place::Weight(position) => self.weights[position].address(),
             Place::Slot(position) => arena_lock.arena.offset(self.slots[position]),
         };
         let calls = self.launches.iter().map(|launch| Call {

@@ -19,6 +19,7 @@ pub mod machine;
 mod pool;
 mod staging;
 mod tables;
+mod weights;
 
 pub use backend::backend;
 pub use card::{Card, OpenOptions, text_in};

@@ -10,9 +10,8 @@ use tensorweft_compiler::{Counter, Data, Executable, Pending, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Weight, WgslTarget};
 
-use crate::buffer::Buffer;
 use crate::gpu::Gpu;
-use crate::instance::Instance;
+use crate::instance::{Instance, Weights};
 use crate::{lock, profile};
 
 const CACHED_INSTANCES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
@@ -25,7 +24,7 @@ pub(crate) struct Loaded {
     gpu: Arc<Gpu>,
     plan: GpuPlan,
     target: WgslTarget,
-    weights: Arc<[Buffer]>,
+    weights: Weights,
     instances: Mutex<LruCache<Sizes, Arc<Instance>>>,
 }
 
@@ -41,7 +40,10 @@ impl Loaded {
         let mut uploaded = Vec::new();
         for weight in weights {
             pause().await;
-            uploaded.push(weight.upload(|bytes| gpu.upload(bytes))?);
+            uploaded.push(gpu.weights.get_or_make(weight.identity(), || {
+                gpu.counters.add(Counter::BytesPacked, weight.byte_len());
+                weight.upload(|bytes| gpu.upload(bytes))
+            })?);
         }
         Ok(Self { weights: uploaded.into(), gpu, plan, target, instances: LruCache::sparse(CACHED_INSTANCES).into() })
     }

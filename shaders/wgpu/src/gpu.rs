@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures_channel::oneshot;
-use tensorweft_compiler::{Counter, Counters, Tuning};
+use tensorweft_compiler::{Counter, Counters, Tuning, WeightStore};
 use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::{Windows, buffer_bytes};
 use wgpu::BufferUsages;
@@ -31,6 +31,7 @@ pub(crate) struct Gpu {
     pub(crate) tuning: Arc<Tuning>,
     pub(crate) counters: Counters,
     pub(crate) pool: Pool,
+    pub(crate) weights: WeightStore<Buffer>,
     #[cfg(target_family = "wasm")]
     pub(crate) async_compiler: crate::async_compiler::AsyncCompiler,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
@@ -50,6 +51,7 @@ impl Gpu {
             tuning: Arc::default(),
             counters: Counters::default(),
             pool: Pool::default(),
+            weights: WeightStore::default(),
             #[cfg(target_family = "wasm")]
             async_compiler: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
-use tensorweft_compiler::{Counter, Data};
+use tensorweft_compiler::{Counter, Data, StoredWeight};
 use tensorweft_graph::{DType, Error, Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Place, Schedule, WgslTarget, byte_len};
 
@@ -27,9 +27,12 @@ pub(crate) const RUNS_IN_FLIGHT: usize = 4;
 /// For each dispatch call. Runs that feed each other alternate between two or three sets of buffers.
 const CACHED_BIND_GROUPS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
+/// By their positions in the plan.
+pub(crate) type Weights = Arc<[Arc<StoredWeight<Buffer>>]>;
+
 pub(crate) struct Instance {
     gpu: Arc<Gpu>,
-    weights: Arc<[Buffer]>,
+    weights: Weights,
     slots: Vec<Buffer>,
     fixed: Uniforms,
     fixed_grids: Vec<[u32; 2]>,
@@ -78,7 +81,7 @@ impl Instance {
         plan: &GpuPlan,
         sizes: &Sizes,
         target: WgslTarget,
-        weights: Arc<[Buffer]>,
+        weights: Weights,
     ) -> Result<Self> {
         let Schedule { dispatches, slots, inputs, outputs } = plan.schedule(sizes)?;
         let slots = slots.iter().map(|&bytes| gpu.storage(bytes)).collect::<Result<_>>()?;

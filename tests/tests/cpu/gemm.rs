@@ -1,4 +1,4 @@
-//! What only the CPU's GEMMs do: pack weights late, round to bf16, and cut bytes into tiles of AMX.
+//! What only the CPU's GEMMs do: pack weights, round to bf16, and cut bytes into tiles of AMX.
 
 use libtest_mimic::Failed;
 use pollster::block_on;
@@ -35,7 +35,7 @@ pub fn run(program: &Program, inputs: &[Array]) -> Result<Vec<Array>> {
     outputs.iter().map(|output| block_on(output.read())).collect()
 }
 
-pub fn weights_packed_late_give_the_same_bits(device: &DeviceHandle) -> Result<(), Failed> {
+pub fn threads_may_pack_the_same_weights(device: &DeviceHandle) -> Result<(), Failed> {
     fn build(case: &mut Builder) -> Result<Vec<Value>> {
         let (x, row) = (case.dense(DType::F32, &dims(&[1, 16, 16, 32])), case.dense(DType::F32, &dims(&[1, 1000])));
         let mut outputs = large_bytes(case)?;
@@ -48,19 +48,15 @@ pub fn weights_packed_late_give_the_same_bits(device: &DeviceHandle) -> Result<(
         outputs.push(case.graph.matmul(row, matrix)?);
         Ok(outputs)
     }
-    let case = Family { name: "packed_late", count: 1, build }.case(0);
-    let program = Program::compile(case.graph.clone(), device, true)?;
-    let first = run(&program, &case.inputs)?;
-    for (found, expected) in first.iter().zip(reference::evaluate(&case.graph, &case.inputs)?) {
-        compare(found, &expected, 1e-5, 1000f64.sqrt())?;
-    }
-    // Two threads, so that one may pack while the other's first run goes on.
-    let shared = Program::compile(case.graph.clone(), device, true)?;
-    let both = std::thread::scope(|scope| {
-        [(); 2].map(|()| scope.spawn(|| run(&shared, &case.inputs))).map(|thread| thread.join().unwrap())
-    });
-    for later in both.into_iter().chain([(); 2].map(|()| run(&program, &case.inputs))) {
-        assert!(later?.iter().zip(&first).all(|(later, first)| later.bytes()[..] == first.bytes()[..]));
+    let case = Family { name: "packed_by_two_threads", count: 1, build }.case(0);
+    let compile_and_run = || run(&Program::compile(case.graph.clone(), device, true)?, &case.inputs);
+    let both =
+        std::thread::scope(|scope| [(); 2].map(|()| scope.spawn(compile_and_run)).map(|thread| thread.join().unwrap()));
+    let expected = reference::evaluate(&case.graph, &case.inputs)?;
+    for outputs in both {
+        for (found, expected) in outputs?.iter().zip(&expected) {
+            compare(found, expected, 1e-5, 1000f64.sqrt())?;
+        }
     }
     Ok(())
 }

@@ -90,8 +90,8 @@ fn a_damaged_cache_is_rebuilt() {
 
 fn out_of_memory() {
     let program = program(&device());
-    // The input takes 640 KiB and the weights one block, which leaves no room for the output.
-    let reason = "rocm:0: out of memory: asked for 655360 bytes (0.6 MiB), with 392960 bytes (0.4 MiB) free";
+    // The input takes 640 KiB, which leaves no room for the output.
+    let reason = "rocm:0: out of memory: asked for 655360 bytes (0.6 MiB), with 393216 bytes (0.4 MiB) free";
     assert_fails(run(&program, &[counting(0, 160 << 10)]), ErrorKind::OutOfMemory, reason);
     // These leave idle blocks, which the last run needs to have back.
     [15_000, 7_000, 120 << 10].into_iter().for_each(|len| assert_runs(&program, 3, len));

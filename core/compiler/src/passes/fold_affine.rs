@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, Composite, DType, Graph, MapOp, Op, Result, Value};
+use tensorweft_graph::{Array, Bytes, Composite, DType, Graph, Identity, MapOp, Op, Result, Value};
 
 use super::exactness::{Exact, exactness};
 use super::pattern::{constant_under, same_view_of, view_of};
@@ -140,10 +140,14 @@ fn per_channel(graph: &Graph, value: Value, axis: usize) -> Option<Vec<f64>> {
 }
 
 fn scale_runs(filter: &Array, run: usize, scales: &[f64]) -> Result<Array> {
-    let mut values = filter.raw::<f32>().into_owned();
-    filter.bytes().release();
-    for (row, &scale) in values.chunks_exact_mut(run).zip(scales.iter().cycle()) {
-        row.iter_mut().for_each(|value| *value = (f64::from(*value) * scale) as f32);
-    }
-    Array::from_vec(values, filter.shape())
+    let method = Identity::of(&("scale runs", run, bytemuck::cast_slice::<f64, u8>(scales)));
+    let source = filter.clone();
+    let scales = scales.to_vec();
+    Array::derived(DType::F32, filter.shape(), vec![filter.clone()], method, move || {
+        let mut values = source.raw::<f32>().into_owned();
+        for (row, &scale) in values.chunks_exact_mut(run).zip(scales.iter().cycle()) {
+            row.iter_mut().for_each(|value| *value = (f64::from(*value) * scale) as f32);
+        }
+        Ok(Bytes::new(values))
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tensorweft_graph::{DType, Graph, MapOp, Op, Result, Value, reference};
+use tensorweft_graph::{Array, DType, Graph, Identity, MapOp, Op, Result, Value, reference};
 
 use super::pattern::{constant_under, packed_operands, same_view_of};
 use crate::extract::extract;
@@ -23,10 +23,10 @@ pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Va
     let Some(sources) = sources.filter(|sources| !sources.is_empty()) else { return Ok(value) };
     if let (Op::Map(MapOp::Cast(DType::F32)), [source]) = (&node.op, &sources[..])
         && node.ty.count().as_usize().is_some_and(|count| count >= source.len() && count > SMALL)
-        && let Some(wide) = source.widened()
+        && matches!(source.dtype(), DType::F16 | DType::BF16)
     {
-        source.bytes().release();
-        let (view, wide) = (node.inputs[0], graph.constant(wide));
+        let view = node.inputs[0];
+        let wide = graph.constant(widened(source)?);
         return same_view_of(graph, view, wide);
     }
     let limit = sources.iter().map(|array| array.len()).sum::<usize>().max(SMALL);
@@ -34,11 +34,20 @@ pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Va
     let subgraph = alone(graph, value)?;
     let modest = subgraph.nodes().all(|(_, node)| node.ty.count().as_usize().is_some_and(|count| count <= limit));
     // Sizes alone do not make a subgraph static: a slice can start at a symbolic position, and then it is left alone.
-    let Some(Ok(folded)) = (modest && *left > 0).then(|| reference::fold(&subgraph)) else { return Ok(value) };
+    let Some(Ok(folded)) = (modest && *left > 0).then(|| reference::fold_lazily(subgraph)) else { return Ok(value) };
+    if folded.len() <= SMALL {
+        // So that it can be found to be uniform.
+        folded.bytes().compute()?;
+    }
     *left = left.saturating_sub(folded.len() as u64);
-    sources.iter().for_each(|array| array.bytes().release());
     let constant = graph.constant(folded);
     uniform(graph, constant)
+}
+
+fn widened(halves: &Array) -> Result<Array> {
+    let source = halves.clone();
+    let make = move || Ok(source.widened().expect("they are halves").bytes().clone());
+    Array::derived(DType::F32, halves.shape(), vec![halves.clone()], Identity::of(&"widen"), make)
 }
 
 /// Folds what quantised GEMMs take in at load, however large it is: packed zero points grow when they are unpacked.
@@ -55,7 +64,7 @@ pub fn fold_packed_weights(graph: Graph) -> Result<Graph> {
         if !unfolded.contains(&value) {
             return Ok(None);
         }
-        Ok(reference::fold(&alone(&graph, value)?).ok().map(|array| new.constant(array)))
+        Ok(reference::fold_lazily(alone(&graph, value)?).ok().map(|array| new.constant(array)))
     })
 }
 
@@ -68,7 +77,8 @@ fn alone(graph: &Graph, value: Value) -> Result<Graph> {
 
 /// A small constant whose elements are all alike, as a broadcast scalar.
 pub(super) fn uniform(graph: &mut Graph, constant: Value) -> Result<Value> {
-    let Some(array) = graph.as_constant(constant).filter(|array| (2..=SMALL).contains(&array.len())) else {
+    let is_cheap_to_read = |array: &&Array| (2..=SMALL).contains(&array.len()) && !array.bytes().is_pending();
+    let Some(array) = graph.as_constant(constant).filter(is_cheap_to_read) else {
         return Ok(constant);
     };
     let size = array.dtype().size();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, Bytes, Composite, DType, Graph, MapOp, Node, Op, Result, Value};
+use tensorweft_graph::{Array, Bytes, Composite, DType, Graph, Identity, MapOp, Node, Op, Result, Value};
 
 use super::pattern::{constant_under, either_way, view_of};
 
@@ -15,8 +15,8 @@ const MOST_WIDENING: usize = 4;
 
 /// A matrix within a constant.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Matrix<'a> {
-    array: &'a Array,
+struct Matrix {
+    array: Array,
     rows: usize,
     columns: usize,
     offset: usize,
@@ -27,7 +27,7 @@ struct Matrix<'a> {
 struct Projection<'a> {
     result: Value,
     /// The weights, and for quantised ones their zero points and scales.
-    operands: Vec<Matrix<'a>>,
+    operands: Vec<Matrix>,
     bias: Option<&'a Array>,
     columns: usize,
 }
@@ -101,7 +101,7 @@ fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Projection<'_>>> {
         }
         let operands: Option<Vec<Matrix>> = node.inputs[1..].iter().map(|&x| Matrix::of(graph, x)).collect();
         let Some(operands) = operands.filter(|operands| operands[0].is_whole()) else { continue };
-        let Matrix { array, columns, strides, .. } = operands[0];
+        let Matrix { ref array, columns, strides, .. } = operands[0];
         let key = Siblings {
             op: &node.op,
             rows: node.inputs[0],
@@ -114,10 +114,10 @@ fn siblings(graph: &Graph) -> HashMap<Siblings<'_>, Vec<Projection<'_>>> {
     groups
 }
 
-impl<'a> Matrix<'a> {
+impl Matrix {
     /// The last two axes of `value`, if it is a view of a constant that only repeats along the others.
-    fn of(graph: &'a Graph, value: Value) -> Option<Self> {
-        let array = constant_under(graph, value)?;
+    fn of(graph: &Graph, value: Value) -> Option<Self> {
+        let array = constant_under(graph, value)?.clone();
         let view = view_of(graph, value)?;
         let ([.., rows, columns], [outer @ .., down, across]) = (&view.shape[..], &view.strides[..]) else {
             return None;
@@ -171,23 +171,31 @@ fn are_worth_merging(graph: &Graph, key: &Siblings, projections: &[Projection]) 
 
 /// The matrices side by side, stored as the first is.
 fn join(graph: &mut Graph, matrices: &[Matrix]) -> Result<Value> {
-    let Matrix { array: first, rows, strides, .. } = matrices[0];
+    let Matrix { array: ref first, rows, strides, .. } = matrices[0];
     let columns: usize = matrices.iter().map(|matrix| matrix.columns).sum();
     if matrices.iter().all(|matrix| matrix.array.len() == 1 && matrix.array.bytes()[..] == first.bytes()[..]) {
         return graph.full(first.dtype(), first.get(0), &[rows.into(), columns.into()]);
     }
     let is_transposed = strides[0] == 1;
-    let mut bytes = Vec::with_capacity(rows * columns * first.dtype().size());
-    if is_transposed {
-        for matrix in matrices {
-            (0..matrix.columns).for_each(|column| matrix.copy_line(column, true, &mut bytes));
+    let shape = if is_transposed { [columns, rows] } else { [rows, columns] };
+    let sources = matrices.iter().map(|matrix| matrix.array.clone()).collect();
+    let views: Vec<_> =
+        matrices.iter().map(|matrix| (matrix.rows, matrix.columns, matrix.offset, matrix.strides)).collect();
+    let method = Identity::of(&("join", views));
+    let len = rows * columns * first.dtype().size();
+    let matrices = matrices.to_vec();
+    let joined = Array::derived(first.dtype(), &shape, sources, method, move || {
+        let mut bytes = Vec::with_capacity(len);
+        if is_transposed {
+            for matrix in &matrices {
+                (0..matrix.columns).for_each(|column| matrix.copy_line(column, true, &mut bytes));
+            }
+        } else {
+            (0..rows).for_each(|row| matrices.iter().for_each(|matrix| matrix.copy_line(row, false, &mut bytes)));
         }
-    } else {
-        (0..rows).for_each(|row| matrices.iter().for_each(|matrix| matrix.copy_line(row, false, &mut bytes)));
-    }
-    matrices.iter().for_each(|matrix| matrix.array.bytes().release());
-    let shape = if is_transposed { vec![columns, rows] } else { vec![rows, columns] };
-    let joined = graph.constant(Array::from_bytes(first.dtype(), shape, Bytes::new(bytes))?);
+        Ok(Bytes::new(bytes))
+    })?;
+    let joined = graph.constant(joined);
     if is_transposed { graph.transpose(joined) } else { Ok(joined) }
 }
 

@@ -1,8 +1,9 @@
 //! Rewrites the composite ops that a device has no kernel for.
 
-use tensorweft_graph::{Composite, DType, Dim, Graph, Node, Op, ReduceOp, Result, Value, WeightFormat};
+use tensorweft_graph::{Composite, DType, Graph, Node, Op, ReduceOp, Result};
 
-use super::pattern::{before_broadcast, constant_under, packed_operands, view_of};
+use super::half_weights::with_half_weights;
+use super::pattern::{is_weight, packed_operands};
 use crate::partition::placement;
 use crate::{Backend, Placement};
 
@@ -45,25 +46,4 @@ pub fn legalise(mut graph: Graph, device: &dyn Backend) -> Result<Graph> {
         })?;
     }
     Ok(graph)
-}
-
-fn is_weight(graph: &Graph, value: Value) -> bool {
-    constant_under(graph, value).is_some() && view_of(graph, value).is_some_and(|view| view.offset.known().is_some())
-}
-
-/// The f32 matmul, as a matrix, if `weights` is one constant matrix of f16. That then keeps its size in memory.
-fn with_half_weights(graph: &mut Graph, x: Value, weights: Value) -> Result<Option<Value>> {
-    let (weights, last) = (before_broadcast(graph, weights), graph.rank(x) - 1);
-    let shape =
-        graph.ty(weights).known_shape().filter(|_| graph.dtype(weights) == DType::F16 && is_weight(graph, weights));
-    let Some(&[ref batch @ .., k @ (2..), n @ (2..)]) = shape.as_deref() else { return Ok(None) };
-    if batch.iter().any(|&size| size != 1) {
-        return Ok(None);
-    }
-    let rows = graph
-        .cast(x, DType::F32)
-        .and_then(|x| graph.reshape(x, &[graph.shape(x)[..last].iter().product(), k.into()]))?;
-    let [zeros, ones] = [0, 1].map(|number| graph.full(DType::F32, number, &[Dim::ONE, n.into()]));
-    let operands = [rows, graph.reshape(weights, &[k.into(), n.into()])?, zeros?, ones?];
-    graph.push(Op::Composite(Composite::MatMul.quantised(WeightFormat::F16)), &operands).map(Some)
 }

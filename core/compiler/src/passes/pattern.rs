@@ -79,3 +79,8 @@ pub(super) fn scaled(graph: &Graph, value: Value) -> Option<(Value, f64)> {
         .find_map(|[x, factor]| Some((x, splat(graph, factor)?)))
         .or_else(|| map_of(graph, value, MapOp::Div).and_then(|[x, divisor]| Some((x, 1.0 / splat(graph, divisor)?))))
 }
+
+/// Whether `value` is a view of a constant that a back end can pack before it knows any size.
+pub(super) fn is_weight(graph: &Graph, value: Value) -> bool {
+    constant_under(graph, value).is_some() && view_of(graph, value).is_some_and(|view| view.offset.known().is_some())
+}

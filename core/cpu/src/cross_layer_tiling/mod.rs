@@ -122,14 +122,7 @@ impl<S: Simd> TiledRun<S> {
     /// # Safety
     /// The buffers that the kernels write are writable and overlap no other that they touch, and nothing else writes
     /// any of those meanwhile.
-    pub unsafe fn run(
-        &self,
-        simd: S,
-        pool: &Pool,
-        packed: &[f32],
-        buffers: &[Shared<u8>],
-        times: Option<&mut Vec<Duration>>,
-    ) {
+    pub unsafe fn run(&self, simd: S, pool: &Pool, buffers: &[Shared<u8>], times: Option<&mut Vec<Duration>>) {
         thread_local!(static ROOM: RefCell<Floats> = RefCell::default());
         let Schedule { images, tasks, private_bytes } = &self.schedule;
         let start = times.is_some().then(Instant::now);
@@ -153,7 +146,7 @@ impl<S: Simd> TiledRun<S> {
                     let slots: ArrayVec<_, MOST_SLOTS> = call.places.iter().map(locate).collect();
                     // SAFETY: private buffers lie apart. Of a shared one that the run writes, a task touches only its
                     // own rows, and the caller vouches for the rest.
-                    let mut context = unsafe { Context::new(simd, &self.alone, packed, &slots, BufferId(OUTPUT)) };
+                    let mut context = unsafe { Context::new(simd, &self.alone, &slots, BufferId(OUTPUT)) };
                     context.cached =
                         [OUTPUT, INPUT].map(|slot| matches!(call.places.get(slot), Some(Place::Private(_))));
                     self.bound[&(call.member, call.cut)].run(&context, workspace);

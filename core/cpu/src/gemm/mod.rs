@@ -21,6 +21,7 @@ pub use quantised::QuantisedWeights;
 pub use stored::Stored;
 use tensorweft_compiler::BufferId;
 
+use crate::block::Block;
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::interpreter::Tile;
@@ -32,8 +33,8 @@ const MAX_SHARED: usize = 1 << 24;
 
 /// Where panels come from.
 pub enum Right {
-    /// They were prepacked at load, and start here.
-    Packed(usize),
+    /// They were prepacked at load.
+    Packed(Arc<Block>),
     /// They are packed from this buffer: once in the workspace if many rows use them, and else by each task.
     Buffer(BufferId),
     /// Each task makes its own from these.
@@ -42,9 +43,14 @@ pub enum Right {
 
 impl Right {
     /// All the panels of float matrices: those from load, or else packed into `room` now.
-    pub fn all_panels<'a, S: Simd>(&self, context: &Context<'a, S>, panels: &Panels, room: &'a mut [f32]) -> &'a [f32] {
+    pub fn all_panels<'a, S: Simd>(
+        &'a self,
+        context: &Context<'a, S>,
+        panels: &Panels,
+        room: &'a mut [f32],
+    ) -> &'a [f32] {
         match self {
-            Self::Packed(start) => &context.packed[*start..],
+            Self::Packed(block) => block.floats(),
             Self::Buffer(buffer) => {
                 let room = &mut room[..panels.len()];
                 context.fill_parts(room, panels.panel_len(), |panel_range, out| {

@@ -23,6 +23,7 @@ pub struct QuantisedWeights {
     pub k: usize,
     pub columns: usize,
     bits: usize,
+    is_bf16: bool,
     block: usize,
     zero: Option<f32>,
     panel_len: usize,
@@ -71,7 +72,7 @@ impl QuantisedWeights {
                 }
             }
         })?;
-        Ok(Self { words, k, columns, bits, block, zero, panel_len })
+        Ok(Self { words, k, columns, bits, is_bf16: quants.dtype() == DType::BF16, block, zero, panel_len })
     }
 
     pub fn byte_len(&self) -> usize {
@@ -96,14 +97,20 @@ impl QuantisedWeights {
     fn walk<S: Simd>(&self, simd: S, panel: usize, visitor: impl Visitor<S>) {
         let words = &bytemuck::cast_slice(self.words.bytes())[panel * self.panel_len..][..self.panel_len];
         match self.bits {
-            2 => self.walk_fields::<S, 2>(simd, words, visitor),
-            4 => self.walk_fields::<S, 4>(simd, words, visitor),
-            8 => self.walk_fields::<S, 8>(simd, words, visitor),
-            _ => self.walk_fields::<S, HALF>(simd, words, visitor),
+            2 => self.walk_fields::<S, 2, false>(simd, words, visitor),
+            4 => self.walk_fields::<S, 4, false>(simd, words, visitor),
+            8 => self.walk_fields::<S, 8, false>(simd, words, visitor),
+            _ if self.is_bf16 => self.walk_fields::<S, HALF, true>(simd, words, visitor),
+            _ => self.walk_fields::<S, HALF, false>(simd, words, visitor),
         }
     }
 
-    fn walk_fields<S: Simd, const BITS: usize>(&self, simd: S, mut words: &[f32], mut visitor: impl Visitor<S>) {
+    fn walk_fields<S: Simd, const BITS: usize, const BF16: bool>(
+        &self,
+        simd: S,
+        mut words: &[f32],
+        mut visitor: impl Visitor<S>,
+    ) {
         simd.run(
             #[inline(always)]
             move || {
@@ -122,7 +129,7 @@ impl QuantisedWeights {
                                 visitor.row(
                                     simd,
                                     first + field,
-                                    quants::<S, BITS>(simd, row, field, zeros),
+                                    quants::<S, BITS, BF16>(simd, row, field, zeros),
                                     &scales,
                                     &mut acc,
                                 );
@@ -132,7 +139,7 @@ impl QuantisedWeights {
                                 visitor.row(
                                     simd,
                                     first + field,
-                                    quants::<S, BITS>(simd, row, field, zeros),
+                                    quants::<S, BITS, BF16>(simd, row, field, zeros),
                                     &scales,
                                     &mut acc,
                                 );
@@ -170,10 +177,18 @@ fn next_row<'a, S: Simd>(simd: S, words: &mut &'a [f32]) -> &'a [f32] {
 
 /// One field of each word of `row`, less `zeros`.
 #[inline(always)]
-fn quants<S: Simd, const BITS: usize>(simd: S, row: &[f32], field: usize, mut zeros: Row<S>) -> Row<S> {
+fn quants<S: Simd, const BITS: usize, const BF16: bool>(
+    simd: S,
+    row: &[f32],
+    field: usize,
+    mut zeros: Row<S>,
+) -> Row<S> {
     for (vector, quant) in zeros[..S::TILE_VECTORS].iter_mut().enumerate() {
         let stored = match BITS {
-            HALF => simd.read_halves(&bytemuck::cast_slice(row)[field * S::PANEL + vector * S::LANES..]),
+            HALF => {
+                let halves = &bytemuck::cast_slice(row)[field * S::PANEL + vector * S::LANES..];
+                if BF16 { simd.read_bf16(halves) } else { simd.read_halves(halves) }
+            }
             _ => simd.word_to_float(simd.field(
                 simd.read(&row[vector * S::LANES..][..S::LANES]),
                 (field * BITS) as u32,

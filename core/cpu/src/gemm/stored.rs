@@ -18,10 +18,9 @@ pub struct Stored {
 impl Stored {
     /// The last axis of `access` is the columns, and the others number the rows.
     pub fn new(plan: &Plan, access: &Access) -> Result<Self> {
-        let (array, view) = (
-            plan.constant(access.buffer).expect("legalisation saw to that").clone(),
-            Strided::new(&access.view, &Sizes::new())?,
-        );
+        let array = plan.constant(access.buffer).expect("legalisation saw to that").clone();
+        array.bytes().compute()?;
+        let view = Strided::new(&access.view, &Sizes::new())?;
         Ok(Self {
             array,
             starts: (0..view.row_count()).map(|row| view.at(row, 0)).collect(),

@@ -70,7 +70,7 @@ pub fn bind<S: Simd>(
         let (access, batch_axes) = right_matrices(&kernel.work).expect("the work is a GEMM");
         let panels = || Panels::new::<S>(&access.view, batch_axes, sizes);
         Ok(match packed {
-            Some(Packed::Floats(start)) => (panels()?, Right::Packed(*start)),
+            Some(Packed::Floats(block)) => (panels()?, Right::Packed(block.clone())),
             Some(Packed::QuantisedWeights(quants)) => (
                 Panels::new::<S>(&View::dense(&dims(&[quants.k, quants.columns])), 0, sizes)?,
                 Right::QuantisedWeights(quants.clone()),

@@ -156,6 +156,16 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.read(&floats)
     }
 
+    /// The first `LANES` of `halves`, which are bf16.
+    #[inline(always)]
+    fn read_bf16(self, halves: &[u16]) -> Self::Vector {
+        let mut floats = [0.0; 16];
+        for (float, &half) in floats.iter_mut().zip(&halves[..Self::LANES]) {
+            *float = f32::from_bits(u32::from(half) << 16);
+        }
+        self.read(&floats)
+    }
+
     /// Loads the first `count` lanes, and zeros the rest.
     ///
     /// # Safety

@@ -58,7 +58,7 @@ impl Decoder {
         let (graph, index_bounds) = indices::take_given(graph)?;
         let (step, in_place) = with_kv_caches(graph, roles, &past)?;
         let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
-        let program = Program::compile_varying(step, device, true, Some(varying)).await?.prepacked()?;
+        let program = Program::compile_varying(step, device, true, Some(varying)).await?;
         Ok(Some(Self { program, new, past, in_place, index_bounds }))
     }
 

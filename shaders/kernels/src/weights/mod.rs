@@ -6,16 +6,18 @@ pub(crate) mod packed;
 use std::collections::HashMap;
 
 use tensorweft_compiler::{Access, Buffer, BufferId, Expr, Plan, Role, View, Work};
-use tensorweft_graph::{Array, Bytes, DType, Dim};
+use tensorweft_graph::{Array, Bytes, DType, Dim, Identity, Result};
 
 /// The contents of one constant buffer. No copy is made before [`Weight::upload`].
 pub struct Weight {
+    identity: Identity,
     source: Array,
     dtype: DType,
     len: usize,
     make: Box<dyn FnOnce(&Array) -> Bytes>,
 }
 
+#[derive(Hash)]
 struct Layout {
     /// The size of each axis and its stride in the source, outermost first.
     outer: Vec<(usize, isize)>,
@@ -25,19 +27,38 @@ struct Layout {
 
 impl Weight {
     fn plain(source: Array) -> Self {
-        Self::made(&source, source.dtype(), source.len(), |source| source.bytes().clone())
+        Self::made(&source, Identity::of(&"plain"), source.dtype(), source.len(), |source| source.bytes().clone())
     }
 
-    /// `len` elements of `dtype`, which `make` will make from `source`.
-    fn made(source: &Array, dtype: DType, len: usize, make: impl FnOnce(&Array) -> Bytes + 'static) -> Self {
-        Self { source: source.clone(), dtype, len, make: Box::new(make) }
+    /// `len` elements of `dtype`, which `make` will make from `source` by the `method` that is identified.
+    fn made(
+        source: &Array,
+        method: Identity,
+        dtype: DType,
+        len: usize,
+        make: impl FnOnce(&Array) -> Bytes + 'static,
+    ) -> Self {
+        let identity = Identity::of(&(method, source.identity()));
+        Self { identity, source: source.clone(), dtype, len, make: Box::new(make) }
     }
 
     fn laid_out(source: &Array, layout: Layout) -> Self {
-        Self::made(source, source.dtype(), layout.len(), move |source| match source.dtype().size() {
-            2 => Bytes::new(layout.apply(&source.raw::<u16>())),
-            _ => Bytes::new(layout.apply(&source.raw::<u32>())),
+        Self::made(source, Identity::of(&("laid out", &layout)), source.dtype(), layout.len(), move |source| {
+            match source.dtype().size() {
+                2 => Bytes::new(layout.apply(&source.raw::<u16>())),
+                _ => Bytes::new(layout.apply(&source.raw::<u32>())),
+            }
         })
+    }
+
+    /// Its key in a weight store.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// Whether any other model that has the same numbers shares it.
+    pub fn is_known_by_content(&self) -> bool {
+        self.source.bytes().len() <= Bytes::KNOWN_BY_CONTENT
     }
 
     pub fn byte_len(&self) -> usize {
@@ -45,7 +66,8 @@ impl Weight {
     }
 
     /// Hands the bytes to `copy`, and then lets go of them and of their source.
-    pub fn upload<T>(self, copy: impl FnOnce(&[u8]) -> T) -> T {
+    pub fn upload<T>(self, copy: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        self.source.bytes().compute()?;
         let copied = copy(&(self.make)(&self.source));
         self.source.bytes().release();
         copied

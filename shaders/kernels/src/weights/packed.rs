@@ -11,7 +11,7 @@
 //! | of bytes | signed | u32 `[1, n]` sums of the columns, and unless all are 0 a second row of zero points |
 
 use tensorweft_compiler::{Access, View, Work};
-use tensorweft_graph::{Activations, Array, Bytes, DType, Dim, WeightFormat, dims};
+use tensorweft_graph::{Activations, Array, Bytes, DType, Dim, Identity, WeightFormat, dims};
 
 use super::Weight;
 
@@ -56,7 +56,7 @@ fn stored_axes(work: &Work) -> (Vec<Axis>, Axis) {
 }
 
 /// The graph's weights as a matrix of bytes.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 struct Stored {
     rows: Vec<Axis>,
     columns: Axis,
@@ -127,13 +127,19 @@ pub(super) fn pack(work: &Work, quantised: &Array, zeros: &Array) -> [(Weight, V
     let zero_points = zero_points(operands[2], zeros, sign_shift);
     let second = match is_integer(work) {
         true => column_table(stored.clone(), quantised, &zero_points),
-        false => compact(zero_points, &operands[2].view.shape),
+        false => {
+            let (array, view) = compact(zero_points, &operands[2].view.shape);
+            let method = Identity::of(&("zero points", &operands[2].view, is_flipped));
+            (Weight::made(zeros, method, array.dtype(), array.len(), move |_| array.bytes().clone()), view)
+        }
     };
 
     let bits = format(work).bits();
     let len = words_view(work).count().as_usize().expect("weights have known views");
-    let words =
-        Weight::made(quantised, DType::U32, len, move |source| Bytes::new(stored.pack(source.bytes(), bits, len)));
+    let method = Identity::of(&("words", &stored, bits, len));
+    let words = Weight::made(quantised, method, DType::U32, len, move |source| {
+        Bytes::new(stored.pack(source.bytes(), bits, len))
+    });
     [(words, View::dense(&operands[1].view.shape)), second]
 }
 
@@ -154,11 +160,12 @@ fn column_table(stored: Stored, quantised: &Array, zero_points: &[f32]) -> (Weig
         zero_points.iter().cycle().take(if is_symmetric { 0 } else { pitch }).map(|&zero| zero as i32).collect();
     let view = View::dense(&dims(&[if is_symmetric { 1 } else { 2 }, pitch]));
     let len = pitch + second_row.len();
+    let method = Identity::of(&("column table", &stored, &second_row));
     let table = move |source: &Array| Bytes::new([stored.column_sums(source.bytes()), second_row].concat());
-    (Weight::made(quantised, DType::U32, len, table), view)
+    (Weight::made(quantised, method, DType::U32, len, table), view)
 }
 
-fn compact(mut zero_points: Vec<f32>, shape: &[Dim]) -> (Weight, View) {
+fn compact(mut zero_points: Vec<f32>, shape: &[Dim]) -> (Array, View) {
     let n = shape[1].as_usize().expect("weights have known views");
     let mut view = View::dense(&[Dim::ONE, Dim::ONE]).broadcast(shape);
     if zero_points.iter().all(|zero| zero.to_bits() == zero_points[0].to_bits()) {
@@ -173,5 +180,5 @@ fn compact(mut zero_points: Vec<f32>, shape: &[Dim]) -> (Weight, View) {
         true => Array::from_vec(zero_points.into_iter().map(|zero| zero as u8).collect(), &[len]),
         false => Array::from_vec(zero_points, &[len]),
     };
-    (Weight::plain(array.expect("the length fits")), view)
+    (array.expect("the length fits"), view)
 }

@@ -157,7 +157,7 @@ impl<S: Simd> Bound<S> for Sliding {
             Fold::Pool(PoolOp::Sum) => (&[], Self::slide::<S, SUM>),
             Fold::Pool(PoolOp::Max) => (&[], Self::slide::<S, MAX>),
             Fold::Weighted((_, Right::QuantisedWeights(_))) => unreachable!("a quantised conv has one group"),
-            Fold::Weighted((_, Right::Packed(start))) => (&context.packed[*start..], Self::slide::<S, WEIGHTED>),
+            Fold::Weighted((_, Right::Packed(block))) => (block.floats(), Self::slide::<S, WEIGHTED>),
             Fold::Weighted((panels, Right::Buffer(buffer))) => {
                 panels.pack(context.simd, context.read(*buffer), 0..panels.count(), workspace);
                 (workspace, Self::slide::<S, WEIGHTED>)

@@ -329,7 +329,7 @@ impl<S: Simd> Bound<S> for Winograd {
         let (admitted, rest) = rest.split_at_mut(ROUND_PATCHES);
         let (room, measures) = rest.split_at_mut(self.filter_room::<S>());
         let filter = match &self.right {
-            (_, Right::Packed(start)) => &context.packed[*start..],
+            (_, Right::Packed(block)) => block.floats(),
             (panels, Right::Buffer(buffer)) => {
                 context.fill_parts(room, filter_blocks::<S>(panels).1, |blocks, out| {
                     pack_filter(context.simd, panels, context.read(*buffer), blocks, out)
