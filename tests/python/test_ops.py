@@ -84,6 +84,35 @@ def resizes():
     yield op("Resize", normal(1, 2, 3, 4, 2), None, np.float32([1, 1, 2, 1.5, 2]), mode="linear")
 
 
+def open_images():
+    """One model takes several image sizes."""
+    runs = [[normal(1, 2, *size)] for size in [(8, 12), (5, 7), (2, 3), (22, 4)]]
+
+    def case(nodes, opset=19, **weights):
+        return written(f"(float[1, 2, h, w] x) => (float[] y) {{ {nodes} }}", *runs, opset=opset, **weights)
+
+    roundings = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+    modes = [f'nearest_mode = "{rounding}"' for rounding in roundings] + ['mode = "linear"', 'mode = "cubic"']
+    for transform in ["half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]:
+        modes.append(f'mode = "linear", coordinate_transformation_mode = "{transform}"')
+    for settings in modes:
+        yield case(f"y = Resize<{settings}>(x, , , sizes)", sizes=np.int64([1, 2, 16, 2]))
+        yield case(f"y = Resize<{settings}>(x, , scales)", scales=np.float32([1, 1, 0.5, 2.5]))
+    scales = np.float32([1, 1, 0.5, 1.5])
+    for settings in ['"cubic", exclude_outside = 1', '"linear", antialias = 1, exclude_outside = 1']:
+        yield case(f"y = Resize<mode = {settings}>(x, , scales)", scales=scales)
+    yield case("y = Resize(x, scales)", opset=10, scales=scales)
+    for mode in ["nearest", "linear"]:
+        halved = "p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) sizes = Shape(x)"
+        yield case(f'{halved} y = Resize<mode = "{mode}">(p, , , sizes)')
+    for padding, size in [("SAME_UPPER", 2), ("SAME_UPPER", 3), ("SAME_LOWER", 3), ("SAME_LOWER", 5)]:
+        settings = f'auto_pad = "{padding}", kernel_shape = [{size}, {size}], strides = [2, 2]'
+        yield case(f"y = Conv<{settings}>(x, k)", k=normal(3, 2, size, size))
+        yield case(f"y = MaxPool<{settings}>(x)")
+        for included in [0, 1]:
+            yield case(f"y = AveragePool<{settings}, count_include_pad = {included}>(x)")
+
+
 def windows():
     for rank in [1, 2, 3]:
         x, each = normal(2, 4, *[7, 6, 5][:rank]), lambda *values: list(values[:rank])
@@ -211,6 +240,7 @@ FAMILIES = [
     rearrangements,
     functions,
     resizes,
+    open_images,
     windows,
     searches,
     integers,

@@ -83,3 +83,28 @@ fn bad_arguments_are_explained() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+/// ONNX Runtime is the oracle of both forms, in `test_ops.py`. This adds the ties, at which its f32 positions stray.
+#[test]
+fn a_symbolic_resize_agrees_with_the_tables_of_a_known_size() {
+    use ops::Coordinates::*;
+    use ops::Filter::{Cubic, Linear, Nearest};
+    use ops::Rounding::*;
+    let filters = [Nearest(HalfDown), Nearest(HalfUp), Nearest(Down), Nearest(Up), Linear, Cubic { a: -0.5 }];
+    let all_coordinates = [HalfPixel, HalfPixelSymmetric, PytorchHalfPixel, AlignCorners, Asymmetric, Shifted];
+    let sizes = [1, 6].map(|size| ResizeTarget::Size(size.into()));
+    let targets = [&sizes[..], &[0.5, 1.25].map(ResizeTarget::Scale)].concat();
+    for (filter, coordinates) in filters.into_iter().flat_map(|filter| all_coordinates.map(|each| (filter, each))) {
+        let options = ResizeOptions { filter, coordinates, ..Default::default() };
+        for (target, len) in targets.iter().flat_map(|target| [2, 3, 9, 23].map(|len| (target, len))) {
+            let input: Vec<f32> = (0..len).map(|at| (at * at % 17) as f32).collect();
+            let [symbolic, known] = ["n", &len.to_string()].map(|size| {
+                let (mut graph, x) = graph_of(&[size]);
+                let resized = ops::resize(&mut graph, x, &[ResizeAxis::new(0, target.clone())], &options).unwrap();
+                run(&mut graph, resized, &input, &[len])
+            });
+            let agree = symbolic.len() == known.len() && symbolic.iter().zip(&known).all(|(a, b)| (a - b).abs() < 1e-4);
+            assert!(agree, "{options:?} from {len} to {target:?}: {symbolic:?} and {known:?}");
+        }
+    }
+}

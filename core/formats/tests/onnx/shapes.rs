@@ -1,7 +1,7 @@
 //! Shape arithmetic: symbolic where it can be, and exact where it is not.
 
 use tensorweft_graph::{
-    Array, Built, DType, Dim, ErrorKind, InputSpec, ModelDefinition, Op, Sizes, TensorType, reference,
+    Array, Built, DType, Dim, ErrorKind, Graph, InputSpec, ModelDefinition, Op, Sizes, TensorType, reference,
 };
 
 use crate::model::*;
@@ -141,4 +141,33 @@ fn a_constant_index_is_a_slice_and_must_be_in_range() {
         let expected = format!("node \"make_y\" (Gather): index {index} is out of range for an axis of size 3");
         assert_eq!((error.kind(), error.message()), (ErrorKind::InvalidInput, &expected[..]));
     }
+}
+
+fn holds_at(graph: &Graph, height: i64) -> bool {
+    graph.guards().iter().all(|guard| guard.holds(&Sizes::from([("h".into(), height)])))
+}
+
+#[test]
+fn one_graph_serves_each_image_size_under_resize_and_same_padding() {
+    let image = Model::default().input("x", F32, "1 1 h").output("y", F32);
+    let linear = [text_attribute("mode", "linear")];
+    let resized = image.clone().ints("sizes", &[3], &[1, 1, 24]).node_with("y = Resize x _ _ sizes", &linear);
+    let resized = graph(build(&resized.load().unwrap()));
+    assert!((1..100).all(|height| holds_at(&resized, height)));
+
+    let same = [text_attribute("auto_pad", "SAME_UPPER"), ints_attribute("strides", &[2])];
+    let conv = image.floats("k", &[1, 1, 3], &[1.0, 10.0, 100.0]).node_with("y = Conv x k", &same);
+    let conv = graph(build(&conv.load().unwrap()));
+    assert!((1..100).all(|height| holds_at(&conv, height) == (height % 2 == 0)));
+    assert_eq!(values::<f32>(&reference::evaluate(&conv, &[counting(&[1, 1, 4])]).unwrap()[0]), [210.0, 32.0]);
+}
+
+#[test]
+fn the_resize_of_a_feature_pyramid_is_a_view() {
+    let halving = [ints_attribute("kernel_shape", &[2]), ints_attribute("strides", &[2])];
+    let model = Model::default().input("x", F32, "1 1 h").node_with("half = MaxPool x", &halving);
+    let model = model.node("sizes = Shape x").node("y = Resize half _ _ sizes").output("y", F32);
+    let graph = graph(build(&model.load().unwrap()));
+    assert!(!graph.nodes().any(|(_, node)| matches!(node.op, Op::Gather { .. })));
+    assert!(holds_at(&graph, 8) && !holds_at(&graph, 9));
 }

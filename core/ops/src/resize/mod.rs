@@ -1,6 +1,7 @@
 //! Resampling. Each axis is resized in turn, as a weighted sum of gathers, one for each tap of the filter.
 
 mod options;
+mod symbolic;
 mod tables;
 mod tap;
 
@@ -8,6 +9,7 @@ use tensorweft_graph::formula::{round, select};
 use tensorweft_graph::{DType, Dim, Graph, Result, Value};
 
 pub use self::options::{AspectRatio, Coordinates, Filter, ResizeAxis, ResizeOptions, ResizeTarget, Rounding};
+use self::symbolic::SymbolicScale;
 use self::tables::AxisScale;
 use self::tap::{lined_up, weighted_sum};
 use crate::check::{axis_size, invalid, known};
@@ -15,6 +17,9 @@ use crate::precision::{as_float, narrow};
 use crate::repeat::repeat_interleave;
 
 /// Resizes the given axes of `x`. Integers that are interpolated are rounded to the nearest.
+///
+/// Sizes may be symbolic, except with a region of interest, a kept aspect ratio, antialiasing to a target size, or a
+/// scale that is not a multiple of 1/1024.
 pub fn resize(graph: &mut Graph, x: Value, axes: &[ResizeAxis], options: &ResizeOptions) -> Result<Value> {
     check(graph, x, axes, options)?;
     let shape = graph.shape(x).to_vec();
@@ -30,7 +35,12 @@ pub fn resize(graph: &mut Graph, x: Value, axes: &[ResizeAxis], options: &Resize
     let mut axes: Vec<&ResizeAxis> = axes.iter().collect();
     let grows = |entry: &&ResizeAxis| match &entry.target {
         ResizeTarget::Scale(scale) => *scale >= 1.0,
-        ResizeTarget::Size(to) => to.estimate() >= shape[entry.axis].estimate(),
+        ResizeTarget::Size(to) => match (shape[entry.axis].known(), to.known()) {
+            // An open size is an image's, and a fixed one is that of a network's input or features.
+            (Some(_), None) => true,
+            (None, Some(_)) => false,
+            _ => to.estimate() >= shape[entry.axis].estimate(),
+        },
     };
     // An outer axis is the cheaper to resize, as it moves whole rows. So it gets the larger tensor.
     if axes.iter().all(grows) {
@@ -46,6 +56,13 @@ pub fn resize(graph: &mut Graph, x: Value, axes: &[ResizeAxis], options: &Resize
         };
         if let Some(times) = times.filter(|times| *times == 1 || repeats_elements(options)) {
             y = repeat_interleave(graph, y, axis, &times)?;
+            continue;
+        }
+        if common_scale.is_none()
+            && let Some(scale) = SymbolicScale::new(graph, size, target, options)
+        {
+            let taps = scale.taps(graph, graph.dtype(y), options)?;
+            y = weighted_sum(graph, y, axis, &taps)?;
             continue;
         }
         let scale = AxisScale::new(size, target, common_scale, region)?;

@@ -3,14 +3,11 @@
 use tensorweft_graph::{Array, DType, Dim, Error, Graph, Result, Scalar, Value};
 
 use super::options::{Coordinates, Filter, ResizeOptions, ResizeTarget, Rounding};
-use super::tap::Tap;
+use super::tap::{MAX_TAPS, Tap, blur, tap_count};
 use crate::check::known;
 
 /// Bounds the tables of positions and weights for one axis.
 const MAX_TABLE_ENTRIES: f64 = (1 << 24) as f64;
-
-/// Each tap is a gather of its own.
-const MAX_TAPS: f64 = 4096.0;
 
 /// About what one entry takes while the tables are made.
 const ENTRY_BYTES: usize = 48;
@@ -41,7 +38,7 @@ impl AxisScale {
 
     /// With weights in `dtype`.
     pub fn taps(&self, graph: &mut Graph, dtype: DType, options: &ResizeOptions) -> Result<Vec<Tap>> {
-        let count = self.tap_count(options);
+        let count = tap_count(options.filter, blur(options, self.from / self.exact));
         if count > MAX_TAPS || !(1.0..=MAX_TABLE_ENTRIES).contains(&(count * self.to)) {
             let message = format!("resizing an axis from {} to {} is not supported", self.from, self.to);
             return Err(Error::unsupported(message).with_help("resize in several steps, or to a smaller size"));
@@ -70,19 +67,6 @@ impl AxisScale {
         Ok(graph.constant(Array::from_vec((0..len).map(is_outside).collect(), &[len])?))
     }
 
-    /// How much the filter is widened.
-    fn blur(&self, options: &ResizeOptions) -> f64 {
-        if options.antialias { (self.from / self.exact).max(1.0) } else { 1.0 }
-    }
-
-    fn tap_count(&self, options: &ResizeOptions) -> f64 {
-        match options.filter {
-            Filter::Nearest(_) => 1.0,
-            Filter::Linear => 2.0 * self.blur(options).ceil(),
-            Filter::Cubic { .. } => 2.0 * (2.0 * self.blur(options)).ceil(),
-        }
-    }
-
     fn source(&self, coordinates: Coordinates, at: f64) -> f64 {
         let Self { from, exact, to, region: [start, end] } = *self;
         let centred = (at + 0.5) * from / exact - 0.5;
@@ -105,11 +89,12 @@ impl AxisScale {
         if let Filter::Nearest(rounding) = options.filter {
             return vec![(inside(self.nearest(rounding, source)) as i64, 1.0)];
         }
-        let count = self.tap_count(options);
+        let blur = blur(options, self.from / self.exact);
+        let count = tap_count(options.filter, blur);
         let entry = |tap: usize| {
             let position = source.floor() + 1.0 - count / 2.0 + tap as f64;
             let excluded = options.exclude_outside && inside(position) != position;
-            let distance = (position - source).abs() / self.blur(options);
+            let distance = (position - source).abs() / blur;
             (inside(position) as i64, if excluded { 0.0 } else { weight(options.filter, distance) })
         };
         let entries: Vec<(i64, f64)> = (0..count as usize).map(entry).collect();

@@ -3,11 +3,29 @@
 use tensorweft_graph::formula::{add, mul};
 use tensorweft_graph::{Dim, Graph, Result, Value};
 
+use super::options::{Filter, ResizeOptions};
+
+/// Each tap is a gather of its own.
+pub const MAX_TAPS: f64 = 4096.0;
+
 /// Vectors, with an entry for each position of the result.
 pub struct Tap {
     pub positions: Value,
     /// A filter's only tap needs none.
     pub weights: Option<Value>,
+}
+
+/// How much the filter is widened, where the input is `shrinkage` times as long as the result.
+pub fn blur(options: &ResizeOptions, shrinkage: f64) -> f64 {
+    if options.antialias { shrinkage.max(1.0) } else { 1.0 }
+}
+
+pub fn tap_count(filter: Filter, blur: f64) -> f64 {
+    match filter {
+        Filter::Nearest(_) => 1.0,
+        Filter::Linear => 2.0 * blur.ceil(),
+        Filter::Cubic { .. } => 2.0 * (2.0 * blur).ceil(),
+    }
 }
 
 pub fn weighted_sum(graph: &mut Graph, x: Value, axis: usize, taps: &[Tap]) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::reduce::{lp_power, lp_root};
 use super::window::{Padding, declared_window, span, spatial_rank, window};
 
 /// A pool's window, and its pads before `ceil_mode` extended them.
-fn pool_window(cx: &Context, x: Value) -> ImportResult<(Window, Vec<(usize, usize)>)> {
+fn pool_window(cx: &mut Context, x: Value) -> ImportResult<(Window, Vec<(usize, usize)>)> {
     let (mut window, padding) = window(cx, x, cx.required("kernel_shape")?)?;
     let declared = window.pads.clone();
     if cx.get("ceil_mode", false)? && padding == Padding::Explicit {

@@ -1,5 +1,6 @@
 //! The attributes and inputs of Resize.
 
+use tensorweft_graph::Sizes;
 use tensorweft_ops::{AspectRatio, Coordinates, Filter, ResizeAxis, ResizeOptions, ResizeTarget, Rounding};
 
 use super::prelude::*;
@@ -25,7 +26,27 @@ pub fn resize(cx: &mut Context) -> ImportResult<Value> {
             axis.region = [starts[number], ends[number]];
         }
     }
+    for ResizeAxis { axis, target, .. } in &mut axes {
+        if let ResizeTarget::Size(to) = target {
+            *to = as_multiple(cx, &cx.shape(x)[*axis], to, options.filter);
+        }
+    }
     Ok(ops::resize(cx.graph, x, &axes, &options)?)
+}
+
+/// A feature pyramid resizes each level to the size of the next, such as `h / 32` to `h / 16`. Where that is a whole
+/// multiple at round sizes, this builds on it, since the resize is then a view and takes no kernel.
+fn as_multiple(cx: &mut Context, from: &Dim, to: &Dim, filter: Filter) -> Dim {
+    const ROUND_SIZE: i64 = 1 << 10;
+    let round_sizes: Sizes = from.symbols().into_iter().map(|name| (name, ROUND_SIZE)).collect();
+    let at_round_sizes = |size: &Dim| size.known().is_none().then(|| size.eval(&round_sizes))?;
+    let times = match (at_round_sizes(from), at_round_sizes(to)) {
+        (Some(from @ 1..), Some(to @ 1..)) if to % from == 0 => to / from,
+        _ => return to.clone(),
+    };
+    let multiple = from * times;
+    let is_view = times == 1 || matches!(filter, Filter::Nearest(_));
+    if is_view && cx.assume(to, &multiple, true) && cx.assume(&multiple, to, true) { multiple } else { to.clone() }
 }
 
 fn targets(cx: &mut Context) -> ImportResult<Vec<ResizeTarget>> {

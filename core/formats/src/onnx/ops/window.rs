@@ -69,17 +69,32 @@ pub fn halves(total: i64, upper: bool) -> (i64, i64) {
 }
 
 /// The window over `x`, with automatic padding worked out.
-pub fn window(cx: &Context, x: Value, size: &[i64]) -> ImportResult<(Window, Padding)> {
+pub fn window(cx: &mut Context, x: Value, size: &[i64]) -> ImportResult<(Window, Padding)> {
     let (mut window, padding) = declared_window(cx, spatial_rank(cx, x)?, size)?;
     if let Padding::Same { upper } = padding {
-        for (axis, len) in cx.graph.shape(x)[2..].iter().enumerate() {
-            let stride = window.strides[axis] as i64;
-            let tail = if stride == 1 || window.size[axis] == 1 { 1 } else { (known(len)? - 1).rem_euclid(stride) + 1 };
-            let (before, after) = halves((span(&window, axis) - tail).max(0), upper);
-            window.pads[axis] = (before as usize, after as usize);
+        for (axis, len) in cx.shape(x)[2..].iter().enumerate() {
+            window.pads[axis] = same_pads(cx, len, span(&window, axis), window.strides[axis] as i64, upper)?;
         }
     }
     Ok((window, padding))
+}
+
+/// They depend on how far `len` is past a multiple of the stride. A symbolic one is assumed to be such a multiple.
+fn same_pads(cx: &mut Context, len: &Dim, span: i64, stride: i64, upper: bool) -> ImportResult<(usize, usize)> {
+    let is_guessed = len.known().is_none() && stride > 1 && span > 1;
+    // How many elements there are from the start of the last window on, were there no padding before.
+    let tail = match () {
+        () if stride == 1 || span == 1 => 1,
+        () if is_guessed && cx.assume(len, &(len.div_floor(&stride.into()) * stride), true) => stride,
+        () => (known(len)? - 1).rem_euclid(stride) + 1,
+    };
+    let total = (span - tail).max(0);
+    let (before, mut after) = halves(total, upper);
+    if is_guessed && total > 0 {
+        // No window reaches the added padding. With it, windows of every span give the same dim, and so can fuse.
+        after = span - 1 - before;
+    }
+    Ok((before as usize, after as usize))
 }
 
 pub fn kernel_shape(cx: &Context, weights: Value) -> ImportResult<Vec<i64>> {
