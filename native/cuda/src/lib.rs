@@ -4,8 +4,8 @@
 //! ops. It is internal: its API is outside the compatibility promise.
 
 mod api;
+mod binding;
 mod cards;
-mod context;
 mod diagnosis;
 mod tensor_map;
 
@@ -17,7 +17,6 @@ use tensorweft_graph::Result;
 use tensorweft_kernels::{PtxTarget, Target};
 
 pub use crate::cards::cards;
-use crate::context::Context;
 use crate::diagnosis::{OLDEST_CAPABILITY, Symptom};
 
 /// Opens one of [`cards`] as `cuda:N`.
@@ -29,6 +28,6 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     let matrix = !cards::lacks_tensor_cores(&card.name, (major, minor));
     let wgmma = card.features.iter().any(|feature| feature == cards::WGMMA);
     let target = PtxTarget { sm: major * 10 + minor, matrix, tf32: options.tf32, wgmma, cores: card.cores };
-    let context = Context::open(card.ordinal)?;
+    let context = binding::open(card.ordinal)?;
     tensorweft_driver::backend(format!("cuda:{}", card.ordinal), context, Target::Ptx(target), &options.disabled)
 }

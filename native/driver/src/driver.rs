@@ -1,4 +1,4 @@
-//! What a vendor's binding must provide.
+//! What the executor asks of an open card.
 
 #![allow(unsafe_code)]
 

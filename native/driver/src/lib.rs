@@ -1,4 +1,4 @@
-//! Runs plans through a vendor's driver. A back end is a [`Driver`], which is a binding and no more.
+//! Runs plans through a vendor's driver. A back end is a [`Binding`], which names the vendor's calls and no more.
 //!
 //! All of a card's work goes into one queue, in order. So memory can be handed out again as soon as its last use has
 //! been queued, and one arena serves the temporaries of every run.
@@ -7,8 +7,10 @@
 //! outside the compatibility promise.
 
 mod backend;
+mod binding;
 mod card;
 mod collective;
+mod context;
 mod data;
 mod driver;
 mod executable;
@@ -22,8 +24,10 @@ mod tables;
 mod weights;
 
 pub use backend::backend;
+pub use binding::{Binding, Request};
 pub use card::{Card, OpenOptions, text_in};
 pub use collective::{Collectives, Ring};
+pub use context::Context;
 pub use driver::{Call, Direction, Driver, ENTRY, Failure, Handle, Kind};
 
 pub use tensorweft_compiler::{lock, note};

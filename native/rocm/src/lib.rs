@@ -5,11 +5,11 @@
 //! ops. It is internal: its API is outside the compatibility promise.
 
 mod api;
+mod binding;
 mod cache;
 mod cards;
 mod comgr;
 mod compiler;
-mod context;
 mod diagnosis;
 mod library;
 
@@ -24,7 +24,6 @@ use tensorweft_kernels::Target;
 use crate::api::Api;
 pub use crate::cards::cards;
 use crate::compiler::Compiler;
-use crate::context::Context;
 use crate::diagnosis::Symptom;
 
 static IN_USE: AtomicBool = AtomicBool::new(false);
@@ -40,6 +39,6 @@ pub fn open(card: &Card, options: &OpenOptions) -> Result<Arc<dyn Backend>> {
     let (api, ordinal) = (Api::get()?, card.ordinal as i32);
     IN_USE.store(true, Ordering::Relaxed);
     let target = cards::target(api, ordinal, &card.architecture).map_err(Symptom::from)?;
-    let context = Context::open(api, ordinal, Compiler::new(api, &target.gfx, target.wave)?)?;
+    let context = binding::open(api, ordinal, Compiler::new(api, &target.gfx, target.wave)?)?;
     tensorweft_driver::backend(format!("rocm:{ordinal}"), context, Target::Hip(target), &options.disabled)
 }
