@@ -14,6 +14,7 @@ mod epochs;
 mod export;
 #[cfg(not(target_family = "wasm"))]
 mod fit;
+mod frozen;
 mod imported;
 mod init;
 mod layers;

@@ -13,6 +13,7 @@ use tensorweft_runtime::{DeviceHandle, Overview, Program, Tensor, tensor};
 
 use crate::checkpoint::Checksums;
 use crate::epochs::EpochCount;
+use crate::frozen::{self, Constants};
 use crate::scope::Kind;
 use crate::step::{self, Batch};
 use crate::{Dataset, Loss, Network, Optimizer, Schedule, stream};
@@ -53,6 +54,7 @@ pub struct Trainer {
 
 struct Compiled {
     program: Program,
+    constants: Constants,
     changed: Vec<usize>,
     output_shape: Vec<usize>,
 }
@@ -210,11 +212,13 @@ impl Trainer {
 
     async fn prepare(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<(Arc<Compiled>, Vec<Data>)> {
         let batch = step::batch_of(inputs, target)?;
-        let compiled = match self.steps.get(&batch) {
+        let compiled = match self.steps.get(&batch).filter(|step| step.constants.are_current(&self.network)) {
             Some(compiled) => compiled.clone(),
             None => {
                 let step::Traced { graph, changed, output_shape } = step::trace(self, &batch).await?;
+                let (graph, constants) = frozen::bind(graph, &self.network, &changed)?;
                 Arc::new(Compiled {
+                    constants,
                     program: Program::compile_in_steps(graph, &self.network.device, true).await?,
                     changed,
                     output_shape,

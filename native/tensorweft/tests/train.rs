@@ -144,6 +144,51 @@ fn frozen_weights_and_their_statistics_stay() {
 }
 
 #[test]
+fn frozen_weights_are_packed_once_and_again_when_they_are_restored() {
+    use tensorweft_compiler::Counter;
+    use tensorweft_runtime::AsDevice;
+
+    const WIDTH: usize = 128;
+    // With a thread count of its own, so that no other test counts on it.
+    let device = Device::open_with("cpu", &tensorweft::DeviceOptions::default().threads(1)).unwrap();
+    let packed = || device.handle().counts()[Counter::BytesPacked] as usize;
+    let (x, y) = (wave(&[6, WIDTH]), vector(&[0i64, 1, 1, 0, 1, 0]));
+    let trainer = |seed: u64, learning: &str| {
+        let layers = Sequential::new().then(Dense::new(WIDTH)).then(Dense::new(2));
+        let network = Network::new(layers, &[&x], seed, &device).unwrap();
+        Trainer::new(
+            network.freeze("").unwrap().unfreeze(learning).unwrap(),
+            Loss::cross_entropy(),
+            Optimizer::sgd(0.1),
+        )
+        .unwrap()
+    };
+    let assert_step_uses_its_weights = |trainer: &mut Trainer| {
+        let expected = trainer.evaluate(&Dataset::new(&[&x], &y).unwrap(), 6).unwrap().loss;
+        let found = trainer.step(&[&x], &y).unwrap().loss;
+        assert!((found - expected).abs() < 1e-5, "{found} instead of {expected}");
+    };
+
+    let mut head = trainer(0, "1.");
+    assert_step_uses_its_weights(&mut head);
+    assert_eq!(packed(), 4 * WIDTH * WIDTH);
+    assert_step_uses_its_weights(&mut head);
+    head.step(&[&x.slice(0, ..3)], &y.slice(0, ..3)).unwrap();
+    assert_eq!(packed(), 4 * WIDTH * WIDTH);
+
+    let folder = tempfile::tempdir().unwrap();
+    let checkpoint = folder.path().join("other.safetensors");
+    trainer(1, "1.").save(&checkpoint).unwrap();
+    head.restore(&checkpoint).unwrap();
+    assert_step_uses_its_weights(&mut head);
+    assert_eq!(packed(), 2 * 4 * WIDTH * WIDTH);
+
+    // The backward pass goes through the frozen layer, which is then not packed twice over.
+    assert_step_uses_its_weights(&mut trainer(0, "0."));
+    assert_eq!(packed(), 2 * 4 * WIDTH * WIDTH);
+}
+
+#[test]
 fn bad_data_is_refused_before_the_first_step() {
     let (mut trainer, options) = (linear(3, Optimizer::sgd(0.1)), FitOptions::default().batch(2).quiet());
     let data = |width: usize, labels: &[i64]| Dataset::new(&[&wave(&[4, width])], &vector(labels));

@@ -9,6 +9,7 @@ use tensorweft_graph::{Array, Bytes, DType, Result};
 use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program, Tensor, tensor};
 
 use super::{Fabric, Group, buckets, setting};
+use crate::frozen::{self, Constants};
 use crate::scope::Kind;
 use crate::step::{self, Batch};
 use crate::trainer::KEPT_STEPS;
@@ -28,6 +29,7 @@ pub(crate) struct DataParallel {
 
 struct Compiled {
     filling: BucketedProgram,
+    constants: Constants,
     update: Program,
     changed: Vec<usize>,
     output_shape: Vec<usize>,
@@ -113,11 +115,13 @@ impl DataParallel {
     fn prepare(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<Data>> {
         let batch = step::batch_of(inputs, target)?;
         let device = &trainer.network.device;
-        let compiled = match self.steps.pop(&batch) {
+        let compiled = match self.steps.pop(&batch).filter(|step| step.constants.are_current(&trainer.network)) {
             Some(compiled) => compiled,
             None => {
                 let (filling, update) = buckets::trace(trainer, &batch, self.bucket_bytes)?;
+                let (filling, constants) = frozen::bind(filling, &trainer.network, &update.changed)?;
                 Compiled {
+                    constants,
                     filling: BucketedProgram::compile(filling, device)?,
                     update: Program::compile(update.graph, device, true)?,
                     changed: update.changed,
