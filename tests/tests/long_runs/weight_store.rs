@@ -3,13 +3,14 @@
 use pollster::block_on;
 use tensorweft_compiler::{Counter, Data, Role, compile};
 use tensorweft_graph::{
-    Activations, Array, Composite, DType, Graph, MapOp, Op, Result, Value, WeightFormat, Window, dims, reference,
+    Activations, Array, Composite, DType, Dim, Graph, MapOp, Op, Result, Value, WeightFormat, Window, dims, reference,
 };
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::standin::Scenario;
 use tensorweft_tests::{Builder, Case, Family, compare};
 
 use crate::Device;
+use crate::work::{Form, Inference};
 
 /// Large enough that no matrix is known by its content, or folded as it is compiled.
 const K: usize = 288;
@@ -32,6 +33,7 @@ pub fn scenarios() -> Vec<Scenario> {
     for device in Device::ALL {
         scenarios.push(device.scenario("weights_are_packed_once", weights_are_packed_once));
         scenarios.push(device.scenario("other_weights_are_told_apart", other_weights_are_told_apart));
+        scenarios.push(device.scenario("variants_share_weights", variants_share_weights));
     }
     scenarios.push(Device::Cpu.scenario("half_weights_stay_16_bits", half_weights_stay_16_bits));
     scenarios.push(Scenario::new("derived_weights_are_not_computed_by_the_compiler", derived_weights_wait));
@@ -41,7 +43,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn rows(case: &mut Builder) -> Value {
     let x = case.array(DType::F32, &[2, K]);
     case.magnitude = (K as f64).sqrt();
-    case.input_as(&[tensorweft_graph::Dim::symbol("rows"), K.into()], x)
+    case.input_as(&[Dim::symbol("rows"), K.into()], x)
 }
 
 fn weight(case: &mut Builder, dtype: DType, shape: &[usize]) -> Value {
@@ -170,6 +172,20 @@ fn other_weights_are_told_apart(device: &DeviceHandle) {
             programs.push(program);
         }
     }
+}
+
+/// The model is compiled again for each number of rows.
+fn variants_share_weights(device: &DeviceHandle) {
+    let inference = Inference::new(Form::Specialised, device);
+    let mut rng = fastrand::Rng::with_seed(1);
+    inference.check(2, &mut rng);
+    let packed = device.counts()[Counter::BytesPacked];
+    for _ in 0..2 {
+        (2..12).for_each(|rows| inference.check(rows, &mut rng));
+    }
+    assert!(packed > 0);
+    assert_eq!(device.counts()[Counter::BytesPacked], packed);
+    assert_eq!(inference.builds(), 10);
 }
 
 fn half_weights_stay_16_bits(device: &DeviceHandle) {
