@@ -13,9 +13,10 @@ world, data = MPI.COMM_WORLD, np.load(path)
 x, y = data["x_train"], data["y_train"]
 
 
-def trainer(comm, *first, seed=0):
+def trainer(comm, *first, seed=0, freeze=()):
     layers = Sequential(Flatten(), *first, Dense(16), tw.Tensor.tanh, Dense(3))
-    return Trainer(layers, x[:1], optimizer=Optimizer.sgd(0.1, momentum=0.9), device="cpu", seed=seed, comm=comm)
+    optimizer = Optimizer.sgd(0.1, momentum=0.9)
+    return Trainer(layers, x[:1], optimizer=optimizer, device="cpu", seed=seed, freeze=freeze, comm=comm)
 
 
 def flat(trained):
@@ -31,6 +32,12 @@ if task == "agree":
     shard = [slice(0, 5), slice(5, 32)][world.rank]
     assert abs(together.step(x[shard], y[shard]).loss - alone.step(x[:32], y[:32]).loss) < 1e-4
     assert np.abs(flat(together) - flat(alone)).max() < 1e-4 < 0.1 < np.abs(flat(alone) - start).max()
+
+    # A frozen first layer is a constant of the step, and must be rank 0's too.
+    together, alone = trainer(world, seed=world.rank, freeze=["1."]), trainer(MPI.COMM_SELF, freeze=["1."])
+    for _ in range(2):
+        assert abs(together.step(x[shard], y[shard]).loss - alone.step(x[:32], y[:32]).loss) < 1e-4
+    assert np.abs(flat(together) - flat(alone)).max() < 1e-4
 
     normed = trainer(world, BatchNorm(momentum=1), Dropout(0.5))
     normed.step(x[shard], y[shard])
