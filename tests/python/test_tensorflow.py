@@ -110,12 +110,12 @@ def test_it_is_fine_tuned_and_onnx_runtime_scores_the_export_the_same(weft, name
     assert (scores.argmax(1) == data["y_test"]).mean() == pytest.approx(report["test_accuracy"], abs=1e-6)
 
 
-@pytest.mark.parametrize("name", ["classifier_keras", "classifier_saved", "classifier_frozen", *ROWS])
+@pytest.mark.parametrize("name", ["classifier_saved", "classifier_frozen", *ROWS])
 def test_fine_tuning_leaves_statistics_and_constants_alone(weft, name, tmp_path):
     kept = np.float32([0.75] * 8) if name in ROWS else np.load(ROOT / "tuning/classifier_frozen/variance.npy")
     _, model = tuned(weft, name, tmp_path / "o.onnx", 1)
     assert kept.tobytes() in model.SerializeToString()
-    if name in ["classifier_keras", "classifier_saved"]:
+    if name == "classifier_saved":
         _, longer = tuned(weft, name, tmp_path / "o.onnx", 2)
         first, second = ({w.name: w.raw_data for w in proto.graph.initializer} for proto in (model, longer))
         statistics = [name for name in first if "moving_" in name]

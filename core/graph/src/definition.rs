@@ -104,6 +104,11 @@ pub trait ModelDefinition: Send + Sync {
         self.parameters().iter().flatten().map(|parameter| parameter.value.bytes().len()).collect()
     }
 
+    /// The names of the values that [`ModelDefinition::parametric_graph`] can give.
+    fn value_names(&self) -> Vec<String> {
+        self.outputs().iter().map(|port| port.name.clone()).collect()
+    }
+
     /// The model as one graph of its inputs and its parameters.
     fn parametric_graph(&self, _request: &GraphRequest) -> Result<ParametricGraph> {
         Err(Error::unsupported("it cannot be trained").at(self.name()))

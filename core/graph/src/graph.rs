@@ -190,6 +190,11 @@ impl Graph {
         room.is_non_negative() || (!(-&room - 1).is_non_negative() && self.guard(Guard::NonNegative(room)))
     }
 
+    /// Builds on all that `other` does.
+    pub fn assume_guards_of(&mut self, other: &Graph) {
+        other.guards.iter().for_each(|guard| _ = self.guard(guard.clone()));
+    }
+
     fn guard(&mut self, guard: Guard) -> bool {
         if self.guarded.insert(guard.clone()) {
             self.guards.push(guard);
@@ -231,7 +236,7 @@ impl Graph {
         mut rule: impl FnMut(&mut Graph, Value, &Moved) -> Result<Option<Value>>,
     ) -> Result<Vec<Value>> {
         let uses = self.use_counts();
-        self.guards.iter().for_each(|guard| _ = into.guard(guard.clone()));
+        into.assume_guards_of(self);
         let mut moved = Moved(vec![None; self.nodes.len()]);
         for (value, node) in self.nodes().filter(|(value, _)| uses[value.index()] > 0) {
             into.label = node.label.clone();

@@ -8,11 +8,16 @@ pub struct Parameter {
     pub name: String,
     pub value: Array,
     pub kind: ParameterKind,
+    /// Its name in the checkpoints of earlier releases, if they have it.
+    pub former_name: Option<String>,
+    /// Whether nothing in its name says which part of the model it belongs to.
+    pub is_anonymous: bool,
 }
 
 impl Parameter {
     pub fn new(name: impl Into<String>, value: Array, kind: ParameterKind) -> Self {
-        Self { name: name.into(), value, kind }
+        let name = name.into();
+        Self { former_name: Some(name.clone()), name, value, kind, is_anonymous: false }
     }
 }
 
@@ -25,7 +30,7 @@ pub enum ParameterKind {
 }
 
 /// Which form of a model to build.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GraphRequest {
     /// One for each of the model's inputs.
     pub inputs: Vec<TensorType>,
@@ -51,4 +56,6 @@ pub enum Effect {
     Update(usize),
     /// It is a scalar that is added to the loss: once for a parameter that it regularises, or else for each call.
     Penalty(Option<usize>),
+    /// It is this parameter within its bounds, and is made from no other input. It is applied after each update.
+    Constraint(usize),
 }

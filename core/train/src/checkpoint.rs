@@ -113,7 +113,10 @@ impl Trainer {
 
     /// Takes on a checkpoint, if `admit` takes its checksums and number of examples. On an error nothing is changed.
     pub(crate) fn load_checkpoint(&mut self, file: &Bytes, admit: &dyn Fn(Checksums, u64) -> Result<()>) -> Result<()> {
-        let stored = self.decode(file)?;
+        let mut stored = self.decode(file)?;
+        let slots: Vec<String> = self.optimizer.slots().iter().map(|slot| format!("optimizer/{slot}/")).collect();
+        self.network.rename_former(&mut stored, &[&slots[..], &[String::new()]].concat());
+        self.network.complete_checkpoint(&mut stored, &slots)?;
         let progress = self.progress_arrays()?.map(|(name, array)| (name, Data::Host(array)));
         let wanted: Vec<(&String, &Data)> =
             self.state().chain(progress.iter().map(|(name, data)| (name, data))).collect();

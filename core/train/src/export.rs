@@ -16,12 +16,14 @@ impl Network {
     /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its first
     /// size is open, unless the layers' ops depend on it; then it is the example's.
     ///
+    /// The weights of a model over 2 GiB go beside it as external data, in a file of its name with `.data` added.
+    ///
     /// # Errors
-    /// If an op has no ONNX form, the file would pass 2 GiB, or it cannot be written.
+    /// If an op has no ONNX form, or a file cannot be written.
     #[cfg(not(target_family = "wasm"))]
     pub fn export(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
         let bytes = pollster::block_on(self.to_onnx(DType::F32))?;
-        tensorweft_formats::write_file(path.as_ref(), |file| std::io::Write::write_all(file, &bytes))
+        onnx::save(path.as_ref(), bytes, onnx::MAX_FILE_BYTES)
     }
 
     #[doc(hidden)]
@@ -59,7 +61,7 @@ impl Network {
         let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
         let weights: Vec<Tensor> =
             self.variables.iter().map(|each| trace.placeholder(each.data.dtype(), each.data.shape())).collect();
-        let (output, _) = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer);
+        let output = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).output;
         trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await
     }
 }

@@ -11,10 +11,11 @@ use tensorweft_runtime::tensor::{self, Trace};
 use tensorweft_runtime::{AsDevice, DeviceHandle, Tensor};
 
 use crate::Layer;
-use crate::scope::{BoundVariable, Kind, Pass, distinct};
+use crate::imported::origin::{Origin, note_choice};
+use crate::scope::{BoundVariable, Kind, Outcome, Pass, distinct};
 
 /// A message lists no more differences than this.
-const LISTED: usize = 12;
+pub(crate) const LISTED: usize = 12;
 
 /// A layer and its weights, which stay on one device. Cloning is cheap, and gives a copy that training leaves alone.
 #[derive(Clone)]
@@ -26,8 +27,6 @@ pub struct Network {
     pub(crate) seed: u64,
     /// The dtype and shape of each.
     pub(crate) examples: Vec<(DType, Vec<usize>)>,
-    /// The weights that imported models came with.
-    pub(crate) imported_weights: Vec<Array>,
 }
 
 #[derive(Clone)]
@@ -37,6 +36,7 @@ pub(crate) struct Variable {
     pub data: Data,
     /// The name that its layer asked for, if another layer had that.
     pub renamed_from: Option<String>,
+    pub origin: Option<Origin>,
 }
 
 impl Network {
@@ -55,22 +55,21 @@ impl Network {
             precision: DType::F32,
             seed,
             examples,
-            imported_weights: Vec::new(),
         };
         let (trace, mut made) = (Trace::default(), Vec::new());
         for training in [true, false] {
             let inputs = network.examples.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
-            let output;
-            (output, made) = Pass { creating: Some(seed), training, ..network.pass(inputs, made) }.run(&*network.layer);
-            output.shape()?;
+            let outcome = Pass { creating: Some(seed), training, ..network.pass(inputs, made) }.run(&*network.layer);
+            outcome.output.shape()?;
+            made = outcome.variables;
             made.iter_mut().for_each(|variable| variable.is_used = false);
         }
-        for BoundVariable { name, kind, value, renamed_from, imported, .. } in made {
-            network.imported_weights.extend(imported);
+        for BoundVariable { name, kind, value, renamed_from, origin, .. } in made {
             network.variables.push(Variable {
                 name,
                 kind,
                 renamed_from,
+                origin,
                 data: network.device.upload(&at_once(tensor::to_array(&value))?)?,
             });
         }
@@ -108,6 +107,7 @@ impl Network {
     }
 
     fn with_kind(mut self, prefix: &str, kind: Kind) -> Result<Self> {
+        note_choice(&mut self.variables, prefix, kind);
         let weights = self.variables.iter_mut().filter(|variable| variable.kind != Kind::State);
         let (named, others): (Vec<_>, Vec<_>) = weights.partition(|weight| weight.name.starts_with(prefix));
         if named.is_empty() {
@@ -122,11 +122,14 @@ impl Network {
 
     /// The output for a batch, as it is outside training. It is lazy, and carries any error.
     pub fn predict(&self, inputs: &[&Tensor]) -> Tensor {
-        crate::attempt(|| {
-            self.check_inputs(inputs)?;
-            let inputs = inputs.iter().map(|input| distinct(&input.to(&self.device))).collect();
-            Ok(self.pass(inputs, self.bind(self.weights().into_iter().map(|(_, value)| value))).run(&*self.layer).0)
-        })
+        crate::attempt(|| Ok(self.outcome(inputs)?.output))
+    }
+
+    /// Of a pass outside training.
+    pub(crate) fn outcome(&self, inputs: &[&Tensor]) -> Result<Outcome> {
+        self.check_inputs(inputs)?;
+        let inputs = inputs.iter().map(|input| distinct(&input.to(&self.device))).collect();
+        Ok(self.pass(inputs, self.bind(self.weights().into_iter().map(|(_, value)| value))).run(&*self.layer))
     }
 
     /// The weights and the layers' states by name, in the order in which the layers use them.
@@ -165,6 +168,7 @@ impl Network {
                 },
             );
         }
+        self.rename_former(&mut arrays, &[String::new()]);
         let wanted = self.variables.iter().map(|variable| (&variable.name, &variable.data));
         refuse("the weights do not fit the network", differences(wanted, &arrays))?;
         let data = self
@@ -207,7 +211,8 @@ impl Network {
                 value,
                 next: None,
                 renamed_from: variable.renamed_from.clone(),
-                imported: None,
+                origin: None,
+                constraint: None,
                 is_used: false,
             })
             .collect()
@@ -225,6 +230,7 @@ impl Network {
             creating: None,
             variables: variables.into(),
             positions,
+            penalties: Vec::new().into(),
             rng_counter: 0.into(),
             located: false.into(),
         }

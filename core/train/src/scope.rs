@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use tensorweft_compiler::steps::at_once;
+pub(crate) use tensorweft_graph::ParameterKind as Kind;
 use tensorweft_graph::formula::{add, mul};
-use tensorweft_graph::{Array, DType, Error, Result, dims};
+use tensorweft_graph::{Array, DType, Error, Graph, Parameter, Result, dims};
 use tensorweft_runtime::{Tensor, tensor};
 
+use crate::imported::origin::{Choice, Origin};
 use crate::ownership::{Claims, LayerId};
-use crate::{Init, Layer, attempt, stream};
+use crate::{Init, Layer, Loss, attempt, stream};
 
 /// A layer's place in a network. Weights are named by the path of the layers around them, as `layer1.0.conv1.weight`.
 #[derive(Clone)]
@@ -24,14 +26,6 @@ pub struct Scope {
     owners: Vec<(LayerId, Rc<Claims>)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
-    Learning,
-    Frozen,
-    /// A layer sets it, as batch norm does its running mean.
-    State,
-}
-
 /// A variable in one pass.
 #[derive(Clone)]
 pub(crate) struct BoundVariable {
@@ -41,8 +35,10 @@ pub(crate) struct BoundVariable {
     pub next: Option<Tensor>,
     /// The name that its layer asked for, if another layer had that.
     pub renamed_from: Option<String>,
-    /// In the pass that makes it, the value that an imported model has for it.
-    pub imported: Option<Array>,
+    /// In the pass that makes it, where it comes from, if from a model.
+    pub origin: Option<Origin>,
+    /// What is applied to it after each update.
+    pub constraint: Option<Rc<Graph>>,
     pub is_used: bool,
 }
 
@@ -57,14 +53,31 @@ pub(crate) struct Pass {
     pub creating: Option<u64>,
     pub variables: RefCell<Vec<BoundVariable>>,
     pub positions: RefCell<HashMap<String, usize>>,
+    /// What is added to the loss, each with the weight that it regularises, if it is of one.
+    pub penalties: RefCell<Vec<(Option<String>, Tensor)>>,
     pub rng_counter: Cell<u32>,
     /// Whether an error has been given the name of its layer.
     pub located: Cell<bool>,
 }
 
+/// What a pass leaves.
+pub(crate) struct Outcome {
+    /// In f32 if the layer gives a half.
+    pub output: Tensor,
+    pub variables: Vec<BoundVariable>,
+    penalties: Vec<(Option<String>, Tensor)>,
+}
+
+impl Outcome {
+    /// The f32 loss of the output, with the penalties.
+    pub fn loss(&self, loss: &Loss, target: &Tensor) -> Tensor {
+        let value = loss.of(&self.output, target).cast(DType::F32);
+        self.penalties.iter().fold(value, |sum, (_, penalty)| sum + penalty.cast(DType::F32))
+    }
+}
+
 impl Pass {
-    /// The layer's output, in f32 if it is a half, and the variables as the pass leaves them.
-    pub fn run(self, layer: &dyn Layer) -> (Tensor, Vec<BoundVariable>) {
+    pub fn run(self, layer: &dyn Layer) -> Outcome {
         let inputs = self.inputs[..].into();
         let scope = Scope { path: String::new(), pass: self.into(), inputs, claims: Rc::default(), owners: Vec::new() };
         let output = attempt(|| {
@@ -73,7 +86,7 @@ impl Pass {
             scope.pass.check_renamed()?;
             Ok(if dtype.is_float() { y.cast(dtype.accumulator()) } else { y })
         });
-        (output, scope.pass.variables.take())
+        Outcome { output, variables: scope.pass.variables.take(), penalties: scope.pass.penalties.take() }
     }
 
     /// Layers on one scope are told apart by their order. If one is left out, the next would take its weights.
@@ -140,7 +153,7 @@ impl Scope {
 
     /// The value that a state has after this step of training. Outside of one, it does nothing.
     pub fn set_state(&self, name: &str, value: &Tensor) {
-        if let Some(&position) = self.pass.positions.borrow().get(&self.variable_name(name)) {
+        if let Some(position) = self.position_of(name) {
             self.pass.variables.borrow_mut()[position].next = Some(value.stop_gradient());
         }
     }
@@ -178,11 +191,31 @@ impl Scope {
     }
 
     pub(crate) fn is_frozen(&self, name: &str) -> bool {
-        self.pass
-            .positions
-            .borrow()
-            .get(&self.variable_name(name))
-            .is_some_and(|&position| self.pass.variables.borrow()[position].kind == Kind::Frozen)
+        self.kind_of(name) == Some(Kind::Frozen)
+    }
+
+    /// `None` if the variable has not been made.
+    pub(crate) fn kind_of(&self, name: &str) -> Option<Kind> {
+        Some(self.pass.variables.borrow()[self.position_of(name)?].kind)
+    }
+
+    /// Adds the scalar `value` to the loss. That of a `weight` counts once, however often its layer is called.
+    pub(crate) fn add_penalty(&self, weight: Option<&str>, value: &Tensor) {
+        let weight = weight.map(|name| self.variable_name(name));
+        let mut penalties = self.pass.penalties.borrow_mut();
+        if weight.is_none() || penalties.iter().all(|(other, _)| *other != weight) {
+            penalties.push((weight, value.clone()));
+        }
+    }
+
+    pub(crate) fn constrain(&self, name: &str, constraint: Graph) {
+        if let Some(position) = self.position_of(name) {
+            self.pass.variables.borrow_mut()[position].constraint = Some(constraint.into());
+        }
+    }
+
+    fn position_of(&self, name: &str) -> Option<usize> {
+        self.pass.positions.borrow().get(&self.variable_name(name)).copied()
     }
 
     fn path_to(&self, name: &str) -> String {
@@ -205,10 +238,11 @@ impl Scope {
         self.variable(name, kind, shape, None, |seed| init.draw(shape, stream(seed, self.variable_name(name))))
     }
 
-    /// A weight that starts as an imported model's `array`, in f32.
-    pub(crate) fn imported_weight(&self, name: &str, array: &Array) -> Tensor {
-        let widen = |_| at_once(tensor::to_array(&tensor::from_array(array.clone()).cast(DType::F32)));
-        self.variable(name, Kind::Learning, array.shape(), Some(array), widen)
+    /// A variable that starts as a model's `parameter`, in f32. A state has the value that this pass last gave it.
+    pub(crate) fn imported(&self, parameter: &Parameter) -> Tensor {
+        let Parameter { name, value, kind, .. } = parameter;
+        let first = self.variable(name, *kind, value.shape(), Some(parameter), |_| widened(value));
+        self.position_of(name).and_then(|position| self.pass.variables.borrow()[position].next.clone()).unwrap_or(first)
     }
 
     fn variable(
@@ -216,7 +250,7 @@ impl Scope {
         name: &str,
         kind: Kind,
         shape: &[usize],
-        imported: Option<&Array>,
+        imported: Option<&Parameter>,
         make: impl FnOnce(u64) -> Result<Array>,
     ) -> Tensor {
         let wanted = self.path_to(name);
@@ -238,7 +272,12 @@ impl Scope {
                     value,
                     next: None,
                     renamed_from,
-                    imported: imported.cloned(),
+                    origin: imported.map(|parameter| Origin {
+                        parameter: parameter.clone(),
+                        scope: self.path_to(""),
+                        choice: Choice::Clear,
+                    }),
+                    constraint: None,
                     is_used: false,
                 });
             }
@@ -256,6 +295,10 @@ impl Scope {
             Ok(value.clone())
         })
     }
+}
+
+pub(crate) fn widened(array: &Array) -> Result<Array> {
+    at_once(tensor::to_array(&tensor::from_array(array.clone()).cast(DType::F32)))
 }
 
 /// A new tensor with the value of `x`.

@@ -65,10 +65,10 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
     let objective = |weights: &[Tensor]| {
         let mut variables = network.bind(held.iter().cloned());
         learning.iter().zip(weights).for_each(|(&at, weight)| variables[at].value = weight.clone());
-        let (output, variables) =
+        let outcome =
             Pass { training: true, key: key.clone(), ..network.pass(inputs.to_vec(), variables) }.run(&*network.layer);
-        let value = tensor::labelled("loss", || loss.of(&output, target).cast(DType::F32));
-        forward = Some((output, variables, value.clone()));
+        let value = tensor::labelled("loss", || outcome.loss(loss, target));
+        forward = Some((outcome.output, outcome.variables, value.clone()));
         if scaled { value * &scale } else { value }
     };
     let (_, mut gradients) = value_and_grad(objective, &learning.iter().map(|&at| &held[at]).collect::<Vec<_>>());
@@ -77,8 +77,8 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
     let mut metrics = vec![value];
     let mut next = Vec::new();
     metrics.extend(loss.accuracy(&output, target));
-    for (at, variable) in variables.into_iter().enumerate().filter(|(_, variable)| variable.kind == Kind::State) {
-        let Some(value) = variable.next else { continue };
+    for (at, variable) in variables.iter().enumerate().filter(|(_, variable)| variable.kind == Kind::State) {
+        let Some(value) = &variable.next else { continue };
         if value.shape()? != held[at].shape()? {
             return Err(Error::invalid(format!(
                 "the state {:?} has shape {:?}, and is set to {:?}",
@@ -106,12 +106,11 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
         for (number, (&at, gradient)) in learning.iter().zip(gradients).enumerate() {
             let slots = network.variables.len() + number * count..network.variables.len() + (number + 1) * count;
             let gradient = shrink.iter().fold(gradient, |gradient, shrink| gradient * shrink);
-            next.extend([at].into_iter().chain(slots.clone()).zip(optimizer.update(
-                &held[at],
-                gradient,
-                &held[slots],
-                &numbers,
-            )));
+            let mut updated = optimizer.update(&held[at], gradient, &held[slots.clone()], &numbers);
+            if let Some(constraint) = &variables[at].constraint {
+                updated[0] = constrained(&updated[0], constraint);
+            }
+            next.extend([at].into_iter().chain(slots).zip(updated));
         }
     });
     let metrics: Vec<Tensor> = metrics.iter().map(|metric| metric.reshape(&[1])).collect();
@@ -123,4 +122,10 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
         outputs: [metrics].into_iter().chain(next.into_iter().map(|(_, value)| value)).collect(),
         output_shape: output.shape()?.to_vec(),
     })
+}
+
+/// `constraint` works in the dtype that the weight has in its model.
+fn constrained(weight: &Tensor, constraint: &Graph) -> Tensor {
+    let narrow = weight.cast(constraint.dtype(constraint.inputs()[0]));
+    tensor::record(&[&narrow], |graph, operands| Ok(graph.inline(constraint, operands)?[0])).cast(DType::F32)
 }

@@ -77,9 +77,11 @@ impl Trainer {
     /// Starts at step 0.
     ///
     /// # Errors
-    /// If a setting is out of range, the network has no weight that is not frozen, or the device is full.
+    /// If a setting is out of range, the network has no weight that is not frozen, it is not clear which weights of an
+    /// imported model are frozen, or the device is full.
     pub fn new(network: Network, loss: Loss, optimizer: Optimizer) -> Result<Self> {
         optimizer.check()?;
+        network.check_choices()?;
         let (mut learning, mut slots) =
             (network.variables.iter().filter(|variable| variable.kind == Kind::Learning).peekable(), Vec::new());
         learning.peek().ok_or_else(|| {
@@ -278,9 +280,9 @@ impl Trainer {
             }
             pause().await;
             let (inputs, target) = data.batch(rows)?;
-            let output = self.network.predict(&inputs.iter().collect::<Vec<_>>());
-            let metrics: Vec<Tensor> =
-                [self.loss.of(&output, &target)].into_iter().chain(self.loss.accuracy(&output, &target)).collect();
+            let outcome = self.network.outcome(&inputs.iter().collect::<Vec<_>>())?;
+            let accuracy = self.loss.accuracy(&outcome.output, &target);
+            let metrics: Vec<Tensor> = [outcome.loss(&self.loss, &target)].into_iter().chain(accuracy).collect();
             tensor::compute_together(&metrics.iter().collect::<Vec<_>>()).await?;
             for (sum, metric) in sums.iter_mut().zip(&metrics) {
                 *sum += tensor::to_array(metric).await?.get(0).as_f64() * rows.len() as f64;

@@ -22,6 +22,10 @@ impl Layer {
     pub fn of(layer: impl train::Layer + 'static) -> Self {
         Self(Arc::new(layer))
     }
+
+    fn imported(&self) -> Imported {
+        self.0.as_imported().expect("only the package's Imported calls this").clone()
+    }
 }
 
 impl train::Layer for Layer {
@@ -51,6 +55,22 @@ impl Layer {
                 }))
             })
         })
+    }
+
+    fn value_names(&self) -> Vec<String> {
+        self.imported().value_names()
+    }
+
+    fn cut(&self, names: Vec<String>) -> PyResult<Self> {
+        self.imported().cut(&names.iter().map(String::as_str).collect::<Vec<_>>()).map(Self::of).or_raise()
+    }
+
+    fn attach(&self, name: &str, pattern: &str, layer: Self) -> Self {
+        Self::of(self.imported().attach(name, pattern, layer))
+    }
+
+    fn inference_mode(&self) -> Self {
+        Self::of(self.imported().inference_mode())
     }
 
     #[staticmethod]
@@ -137,6 +157,10 @@ impl Scope {
     /// Runs `layer` with its weights in this scope itself.
     fn forward(&self, layer: &Layer, x: &Tensor) -> PyResult<Tensor> {
         Tensor::checked(layer.0.forward(&x.0, self.open()?))
+    }
+
+    fn forward_all(&self, layer: &Layer, inputs: Vec<Tensor>) -> PyResult<Vec<Tensor>> {
+        layer.imported().forward_all(&borrowed(&inputs), self.open()?).into_iter().map(Tensor::checked).collect()
     }
 
     fn weight(&self, name: &str, shape: Vec<usize>, init: Init) -> PyResult<Tensor> {

@@ -18,6 +18,7 @@ const INTS: u64 = 8;
 const TEXTS: u64 = 9;
 pub const KIND: u64 = 20;
 
+#[derive(Clone)]
 pub enum Attribute {
     Float(f32),
     Int(i64),

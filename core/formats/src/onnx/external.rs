@@ -12,6 +12,14 @@ use crate::diagnose::damaged;
 const KEY: u64 = 1;
 const VALUE: u64 = 2;
 
+/// The tensor `header`, with its elements in the file at `location`.
+#[cfg(any(feature = "translate", not(target_family = "wasm")))]
+pub fn refer(header: crate::protobuf::Writer, location: &str, offset: usize, len: usize) -> crate::protobuf::Writer {
+    let entries = [("location", location.to_owned()), ("offset", offset.to_string()), ("length", len.to_string())];
+    let entries = entries.map(|(key, value)| crate::protobuf::message().bytes(KEY, key).bytes(VALUE, value));
+    header.each(super::tensor::EXTERNAL_DATA, entries).int(super::tensor::DATA_LOCATION, 1)
+}
+
 /// Opens a file, given its path from the model's folder.
 type Open<'a> = &'a dyn Fn(&Path) -> Result<Bytes>;
 

@@ -21,27 +21,29 @@ mod import;
 mod link;
 mod missing;
 mod node;
+mod notes;
 mod ops;
 mod opset;
 mod parse;
 mod ports;
 mod prepare;
 mod resolve;
+#[cfg(not(target_family = "wasm"))]
+mod save;
 mod sizes;
 mod steps;
 mod stop;
 mod tensor;
-mod trainable;
+mod training;
 mod values;
-mod weights;
 pub(crate) mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_graph::{
-    Array, Bytes, GraphRequest, HostProgram, ModelDefinition, Parameter, ParameterKind, ParametricGraph, Port, Result,
+    Array, Bytes, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
 };
 
 pub use self::export::export;
@@ -49,7 +51,10 @@ use self::node::{Body, Slots};
 #[cfg(feature = "translate")]
 pub(crate) use self::ops::FROM_END;
 pub use self::ops::{Operator, operators};
+#[cfg(not(target_family = "wasm"))]
+pub use self::save::{MAX_FILE_BYTES, data_path, save};
 pub(crate) use self::tensor::decode_tensor;
+use self::training::{Source, Trainable};
 pub use self::values::decode_value;
 
 /// A checked ONNX model, all of whose ops and dtypes are supported.
@@ -64,8 +69,8 @@ pub struct OnnxModel {
     body: Arc<Body>,
     slots: Arc<Slots>,
     file: Bytes,
-    /// Outside training, and in it.
-    trainable_forms: [OnceLock<Result<Option<Box<Self>>>>; 2],
+    source: Source,
+    trainable: OnceLock<Result<Trainable>>,
 }
 
 impl OnnxModel {
@@ -122,8 +127,7 @@ impl ModelDefinition for OnnxModel {
     }
 
     fn parameters(&self) -> Result<Vec<Parameter>> {
-        let learned = self.trainable_form(false)?.learned().into_iter();
-        Ok(learned.map(|(name, value)| Parameter::new(name, value, ParameterKind::Learning)).collect())
+        Ok(self.trainable()?.parameters().to_vec())
     }
 
     /// Each is an initialiser or a `Constant` node.
@@ -132,19 +136,21 @@ impl ModelDefinition for OnnxModel {
         arrays.map(|array| array.bytes().len()).collect()
     }
 
+    fn value_names(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        self.named_values()
+            .into_iter()
+            .map(|(name, _)| name.to_owned())
+            .filter(|name| seen.insert(name.clone()))
+            .collect()
+    }
+
     fn parametric_graph(&self, request: &GraphRequest) -> Result<ParametricGraph> {
-        let parameters = self.parameters()?;
-        let names: Vec<&str> = parameters.iter().map(|parameter| &parameter.name[..]).collect();
-        let mut graph = self.trainable_form(request.training)?.graph_of_weights(&request.inputs, &names)?;
-        let ports = self.outputs.iter().zip(&graph.outputs);
-        graph.outputs =
-            ports.filter(|(port, _)| request.outputs.contains(&port.name)).map(|(_, &value)| value).collect();
-        Ok(ParametricGraph { graph, effects: Vec::new() })
+        self.graph_of_parameters(request).map_err(|error| error.at(&self.name))
     }
 
     fn file_with(&self, values: &[Array]) -> Result<Option<Vec<u8>>> {
-        let names = self.parameters()?.into_iter().map(|parameter| parameter.name);
-        self.trainable_form(false)?.with_weights(&names.zip(values.iter().cloned()).collect::<Vec<_>>()).map(Some)
+        self.write_with(values).map(Some)
     }
 }
 

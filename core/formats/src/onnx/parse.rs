@@ -5,12 +5,14 @@ use std::sync::Arc;
 use tensorweft_graph::{Built, Bytes, Error, HostProgram, InputSpec, Port, Result, ensure_countable};
 
 use super::external::ExternalFiles;
+use super::link::order;
 use super::node::{Body, Slots};
 use super::opset::{NEWEST_OPSET, standard_opset};
 use super::resolve::Resolver;
 use super::resolve::field::{MODEL_FUNCTIONS, MODEL_GRAPH, MODEL_OPSETS};
+use super::training::Source;
 use super::wire::Message;
-use super::{OnnxModel, prepare, steps};
+use super::{OnnxModel, notes, prepare, steps};
 use crate::diagnose::{damaged, explain};
 
 impl OnnxModel {
@@ -39,7 +41,9 @@ fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxModel
     // A model that names only other domains has no node of its own that the number matters to.
     let opset = standard_opset(&opsets.ok_or_else(|| damaged("it names no opset"))?)?.unwrap_or(NEWEST_OPSET);
     let mut resolver = Resolver::new(file.messages(MODEL_FUNCTIONS)?, external, bytes.len())?;
-    let (body, inputs) = resolver.main(&graph, opset)?;
+    let (body, inputs, notes) = resolver.main(&graph, notes::graph_in(&file)?, opset)?;
+    let source = Source { body: body.clone(), slot_count: resolver.slots.info.len(), notes };
+    let body = Body { nodes: order(body.nodes)?, ..body };
     let Resolver { mut slots, missing, op_counts, .. } = resolver;
     missing.into_result()?;
     if body.results.is_empty() {
@@ -67,7 +71,8 @@ fn model(name: &str, bytes: &Bytes, external: ExternalFiles) -> Result<OnnxModel
         body,
         slots,
         file: bytes.clone(),
-        trainable_forms: Default::default(),
+        source,
+        trainable: Default::default(),
     })
 }
 

@@ -11,6 +11,7 @@ use super::external::ExternalFiles;
 use super::link::{broken, order};
 use super::missing::Missing;
 use super::node::{Body, Import, Node, Slots};
+use super::notes::{self, Note, Notes};
 use super::ops;
 use super::opset::standard_opset;
 use super::wire::Message;
@@ -126,15 +127,36 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// The model's graph, and the declaration of each of its inputs.
-    pub fn main(&mut self, graph: &Message, opset: i64) -> Result<(Body, Vec<Option<Port>>)> {
-        self.graph(
-            graph,
-            Scope { names: HashMap::new(), around: None, arguments: Rc::new([]), opset, prefix: String::new() },
-        )
+    /// The model's graph with its nodes in the file's order, the declaration of each of its inputs, and what the graph
+    /// `training` notes of it.
+    pub fn main(
+        &mut self,
+        graph: &Message,
+        training: Option<Message>,
+        opset: i64,
+    ) -> Result<(Body, Vec<Option<Port>>, Notes)> {
+        let scope = Scope { names: HashMap::new(), around: None, arguments: Rc::new([]), opset, prefix: String::new() };
+        let (body, inputs, scope) = self.graph(graph, scope)?;
+        let notes = training.map(|training| self.notes(&training, scope.inner())).transpose()?;
+        Ok((body, inputs, notes.unwrap_or_default()))
     }
 
-    fn graph(&mut self, graph: &Message, mut scope: Scope) -> Result<(Body, Vec<Option<Port>>)> {
+    fn notes(&mut self, graph: &Message, scope: Scope) -> Result<Notes> {
+        let is_note = |node: &Message| node.text(field::NODE_DOMAIN).is_ok_and(|domain| domain == notes::DOMAIN);
+        let (all, ops): (Vec<_>, Vec<_>) = graph.messages(field::GRAPH_NODES)?.into_iter().partition(is_note);
+        let op_counts = self.op_counts.clone();
+        let mut nodes = Vec::new();
+        let scope = self.nodes(&ops, scope, &mut nodes)?;
+        self.op_counts = op_counts;
+        let all = all.iter().map(|note| {
+            let operands: Vec<_> =
+                note.texts(field::NODE_INPUTS)?.iter().map(|name| scope.find(name).flatten()).collect();
+            Note::new(&note.text(field::NODE_OP_TYPE)?, note.text(field::NODE_NAME)?, &operands)
+        });
+        Ok(Notes { all: all.collect::<Result<_>>()?, nodes })
+    }
+
+    fn graph(&mut self, graph: &Message, mut scope: Scope) -> Result<(Body, Vec<Option<Port>>, Rc<Scope>)> {
         for weight in graph.messages(field::GRAPH_WEIGHTS)? {
             let name = weight.text(tensor::NAME)?;
             let array = self.missing.note("weight", &name, tensor::array(&weight, &mut self.external))?;
@@ -170,7 +192,7 @@ impl<'a> Resolver<'a> {
                 .push(scope.find(&name).flatten().ok_or_else(|| broken(format!("nothing defines output {name:?}")))?);
             body.declared.push(self.missing.note("output", &name, ports::port(&output))?.flatten());
         }
-        Ok((Body { nodes: order(body.nodes)?, ..body }, inputs))
+        Ok((body, inputs, scope))
     }
 
     /// Nodes may come in any order, so all outputs get their slots first.
@@ -248,7 +270,8 @@ impl<'a> Resolver<'a> {
             }
             if let Some(graph) = value.message(field::ATTRIBUTE_GRAPH)? {
                 row.admit(&name, None)?;
-                bodies.push((name, Arc::new(self.graph(&graph, written.as_ref().unwrap_or(scope).inner())?.0)));
+                let (body, ..) = self.graph(&graph, written.as_ref().unwrap_or(scope).inner())?;
+                bodies.push((name, Arc::new(Body { nodes: order(body.nodes)?, ..body })));
             } else {
                 let value = Attribute::read(&name, &value, &mut self.external)?;
                 row.admit(&name, Some(&value))?;
@@ -290,7 +313,17 @@ impl<'a> Resolver<'a> {
         scope.arguments = arguments.into();
         scope.opset = standard_opset(&function.messages(field::FUNCTION_OPSETS)?)?.unwrap_or(scope.opset);
         for (position, name) in parameters.into_iter().enumerate() {
-            scope.define(name, inputs.get(position).copied().flatten())?;
+            let mut input = inputs.get(position).copied().flatten();
+            // The call reads a weight once, however often its nodes do, so training can give the call a weight of its own.
+            if input
+                .and_then(|slot| self.slots.stored(slot))
+                .is_some_and(|array| array.dtype().is_float() && array.len() > 1)
+            {
+                let argument = self.slots.add(&format!("{}{name}", scope.prefix), None);
+                into.push(Node::plain(&scope.prefix, Import::Identity, input, argument));
+                input = Some(argument);
+            }
+            scope.define(name, input)?;
         }
         let scope = self.nodes(&function.messages(field::FUNCTION_NODES)?, scope, into)?;
         for (name, &output) in results.iter().zip(outputs) {

@@ -123,25 +123,6 @@ impl Message {
     }
 }
 
-/// The message with each of its submessages `number` changed, and all else as it is.
-pub fn replaced(
-    bytes: &Bytes,
-    number: u64,
-    mut change: impl FnMut(&Bytes) -> Result<Option<Writer>>,
-) -> Result<Writer> {
-    let (mut out, mut done) = (Writer::default(), 0);
-    for (field_number, payload, key_at) in Message::parse(bytes)?.0 {
-        if let Payload::Bytes(payload) = payload
-            && field_number == number
-            && let Some(new) = change(&payload)?
-        {
-            out = out.raw(&bytes[done..key_at]).bytes(number, new);
-            done = payload.as_ptr().addr() - bytes.as_ptr().addr() + payload.len();
-        }
-    }
-    Ok(out.raw(&bytes[done..]))
-}
-
 /// The message without its fields of these `numbers`.
 pub fn without(bytes: &Bytes, numbers: &[u64]) -> Result<Writer> {
     let fields = Message::parse(bytes)?.0;

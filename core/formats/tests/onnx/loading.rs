@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_formats::onnx::{self, OnnxModel};
 use tensorweft_formats::tensors;
 use tensorweft_graph::{Bytes, DType, Error, ErrorKind, ModelDefinition};
 
@@ -214,4 +214,24 @@ fn a_changed_byte_never_causes_a_panic() {
         built += usize::from(load(file).and_then(|model| build(&model)).is_ok());
     }
     assert!((100..4000).contains(&built), "{built} builds succeeded, so the changes miss either the reader or the ops");
+}
+
+#[test]
+fn a_model_past_the_limit_is_saved_with_external_data() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("m.onnx");
+    let ramp = |step: f32| (0..300).map(|at| at as f32 * step).collect::<Vec<_>>();
+    let model = Model::default().input("x", F32, "300").output("y", F32);
+    let model = model.floats("a", &[300], &ramp(2.0)).floats("small", &[1], &[0.5]).floats("b", &[300], &ramp(4.0));
+    let file = model.node("p = Add x a").node("q = Add p small").node("y = Add q b").file(17);
+
+    onnx::save(&path, file.clone(), file.len()).unwrap();
+    assert!(fs::read(&path).unwrap() == file && !onnx::data_path(&path).exists());
+    assert_eq!(onnx::save(&path, file.clone(), 100).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert!(fs::read(&path).unwrap() == file && !onnx::data_path(&path).exists());
+
+    onnx::save(&path, file, 1000).unwrap();
+    assert!(path.metadata().unwrap().len() <= 1000 && folder.path().join("m.onnx.data").exists());
+    let sums = run(&OnnxModel::load(&path).unwrap(), &[counting(&[300])]);
+    assert_eq!(values::<f32>(&sums), ramp(7.0).iter().map(|sum| sum + 0.5).collect::<Vec<_>>());
 }

@@ -137,6 +137,19 @@ pub fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> 
     Tensor::record(operands, build)
 }
 
+/// The tensors that `build` makes of `operands`, which share one graph.
+pub fn record_all(
+    operands: &[&Tensor],
+    build: impl FnOnce(&mut Graph, &[Value]) -> Result<Vec<Value>>,
+) -> Result<Vec<Tensor>> {
+    let operands = operands.iter().map(|operand| operand.inner().cloned()).collect::<Result<Vec<_>>>()?;
+    let mut graph = Graph::new();
+    graph.set_label(trace::label());
+    let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
+    graph.outputs = build(&mut graph, &inputs)?;
+    Tensor::outputs_of(graph, &operands)
+}
+
 /// A tensor over data that is on `device`.
 pub fn computed(data: Data, device: &DeviceHandle) -> Tensor {
     Tensor::with_state(data.dtype(), data.shape().to_vec(), Some(device.clone()), State::Ready(data))

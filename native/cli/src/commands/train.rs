@@ -132,7 +132,14 @@ impl Args {
     }
 
     fn written_files(&self) -> Vec<Named> {
-        [overwrite::named("--save", &self.save), overwrite::named("the checkpoint", &self.checkpoint())].concat()
+        // A model over 2 GiB is saved with its weights beside it.
+        let data = self.save.as_deref().map(tensorweft_formats::onnx::data_path);
+        [
+            overwrite::named("--save", &self.save),
+            overwrite::named("--save", &data),
+            overwrite::named("the checkpoint", &self.checkpoint()),
+        ]
+        .concat()
     }
 }
 

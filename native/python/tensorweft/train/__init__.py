@@ -1,6 +1,7 @@
 """Training: layers, losses, optimisers, data and checkpoints, on one device or on the ranks of an MPI job."""
 
 from ._data import Dataset
+from ._imported import Imported, load_layer
 from ._layers import (
     BatchNorm,
     Conv,
@@ -13,7 +14,6 @@ from ._layers import (
     ResNet50,
     SelfAttention,
     Sequential,
-    load_layer,
 )
 from ._scope import Layer, Scope
 from ._settings import Init, Loss, Optimizer, Schedule
@@ -29,6 +29,7 @@ __all__ = [
     "Epoch",
     "Flatten",
     "GlobalAvgPool",
+    "Imported",
     "Init",
     "Layer",
     "LayerNorm",

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from .. import _native
 from .._errors import whole
-from .._model import Source, read
 from .._tensor import Tensor, handle_of, wrap
 from ._scope import BuiltIn, Layer, Scope, layer_handle
 from ._settings import Init
@@ -110,15 +108,3 @@ class ResNet50(BuiltIn):
 
     def __init__(self, classes: int = 1000) -> None:
         super().__init__(_native.Layer.resnet50(whole("classes", classes)))
-
-
-def load_layer(
-    source: Source,
-    *,
-    logits: bool = False,
-    signature: str | None = None,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-) -> Layer:
-    """A model that `load` reads, as a layer to train. `logits` leaves out its last softmax or sigmoid."""
-    return BuiltIn(read(source, signature, inputs, outputs).layer(logits))

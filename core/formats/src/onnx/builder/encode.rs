@@ -8,10 +8,11 @@ use tensorweft_graph::{Array, Bytes, Result};
 use super::{ABSENT, Body, Id, Node, State};
 use crate::diagnose::damaged;
 use crate::onnx::attributes::{Attribute, KIND};
-use crate::onnx::export::{file_of, within_limit};
+use crate::onnx::export::file_of;
 use crate::onnx::host_ops::assertion;
+use crate::onnx::notes::{self, MODEL_TRAINING, TRAINING_GRAPH};
 use crate::onnx::resolve::field::*;
-use crate::onnx::{OnnxModel, ports, tensor};
+use crate::onnx::{OnnxModel, external, ports, tensor};
 use crate::protobuf::{Writer, message};
 
 pub const OPSET: i64 = 21;
@@ -67,18 +68,17 @@ impl Translation {
         let mut weights = Vec::new();
         for (number, (id, array)) in state.weights.iter().enumerate() {
             if writer.needed.contains(id) {
-                let (name, place) = (writer.name(*id), message().bytes(1, "location").bytes(2, number.to_string()));
+                let name = writer.name(*id);
                 weights.push(match refers(array) {
-                    true => {
-                        tensor::header(&name, array).bytes(tensor::EXTERNAL_DATA, place).int(tensor::DATA_LOCATION, 1)
-                    }
+                    true => external::refer(tensor::header(&name, array), &number.to_string(), 0, array.bytes().len()),
                     false => tensor::encode(&name, array),
                 });
             }
         }
         let results = names.into_iter().zip(self.outputs.iter().map(|&(_, id)| id)).collect();
         let graph = writer.graph(&state.nodes, inputs, results, true).each(GRAPH_WEIGHTS, weights);
-        within_limit(file_of(graph, IR_VERSION, writer.opset))
+        let training = (!state.notes.is_empty()).then(|| message().bytes(TRAINING_GRAPH, writer.training_graph()));
+        Ok(file_of(graph, IR_VERSION, writer.opset).each(MODEL_TRAINING, training).0)
     }
 }
 
@@ -151,6 +151,26 @@ impl Encoder<'_> {
             let copy =
                 message().bytes(NODE_INPUTS, self.name(id)).bytes(NODE_OUTPUTS, &name).bytes(NODE_OP_TYPE, "Identity");
             graph = graph.bytes(GRAPH_NODES, copy).bytes(GRAPH_OUTPUTS, self.port(&name, id, typed));
+        }
+        graph
+    }
+
+    /// The notes on what the main graph has, after the nodes that only they need.
+    fn training_graph(&mut self) -> Writer {
+        let state = self.state;
+        let unwritten: Vec<&Node> = state.nodes.iter().filter(|node| !self.is_needed(node)).collect();
+        let kept: Vec<_> = state.notes.iter().filter(|note| self.needed.contains(&note.operands[0])).collect();
+        self.need(&state.nodes, kept.iter().flat_map(|note| note.operands.iter().copied()));
+        let mut graph = message().bytes(GRAPH_NAME, notes::DOMAIN);
+        for node in unwritten {
+            if self.is_needed(node) {
+                graph = graph.bytes(GRAPH_NODES, self.node(node));
+            }
+        }
+        for note in kept {
+            let node = message().bytes(NODE_DOMAIN, notes::DOMAIN).bytes(NODE_OP_TYPE, note.kind.op_type());
+            let operands = note.operands.iter().map(|&id| self.name(id));
+            graph = graph.bytes(GRAPH_NODES, node.bytes(NODE_NAME, &note.text).each(NODE_INPUTS, operands));
         }
         graph
     }

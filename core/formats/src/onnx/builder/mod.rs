@@ -13,6 +13,7 @@ mod assertions;
 mod control;
 mod encode;
 mod probe;
+mod training;
 mod value;
 
 use std::cell::RefCell;
@@ -24,6 +25,8 @@ use tensorweft_graph::{Array, DType, Error, ErrorKind, MAX_RANK, Result};
 use self::assertions::Assertion;
 pub use self::encode::Translation;
 use self::probe::{Probe, Typed};
+use self::training::Note;
+pub use self::training::NoteKind;
 pub use self::value::{END, Value};
 use super::attributes::{Attribute, Attributes};
 use super::host_ops::assertion;
@@ -100,6 +103,7 @@ struct State {
     /// Those of the innermost body that is being built.
     nodes: Vec<Node>,
     assertions: Vec<Assertion>,
+    notes: Vec<Note>,
     /// The nodes whose assertions rest on what is lacking.
     unchecked: Vec<String>,
     weights: Vec<(Id, Array)>,

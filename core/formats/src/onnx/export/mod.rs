@@ -5,7 +5,7 @@ mod ops;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, Error, Graph, Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, Graph, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
 use super::opset::OPSET_VERSION;
@@ -53,20 +53,13 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
         .bytes(GRAPH_NAME, "network")
         .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
         .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
-    within_limit(file_of(body, IR_VERSION, OPSET))
+    Ok(file_of(body, IR_VERSION, OPSET).0)
 }
 
 pub(super) fn file_of(graph: Writer, ir_version: i64, opset: i64) -> Writer {
     let model =
         message().int(MODEL_IR_VERSION, ir_version).bytes(MODEL_PRODUCER, "tensorweft").bytes(MODEL_GRAPH, graph);
     model.bytes(MODEL_OPSETS, message().int(OPSET_VERSION, opset))
-}
-
-pub(super) fn within_limit(model: Writer) -> Result<Vec<u8>> {
-    if i32::try_from(model.0.len()).is_err() {
-        return Err(Error::unsupported("an ONNX file holds at most 2 GiB").with_help("save the weights as safetensors"));
-    }
-    Ok(model.0)
 }
 
 fn port(name: &str, ty: &TensorType) -> Writer {

@@ -34,6 +34,11 @@ impl<'a> Config<'a> {
         value
     }
 
+    /// For settings that only training reads, which are harmless to a prediction whether they are known or not.
+    pub fn unread(self) -> &'a Json {
+        self.json
+    }
+
     /// Whether it is written out as `None`, which for a few settings is not their default.
     pub fn is_none(self, key: &str) -> bool {
         self.json.get(key).is_some_and(Json::is_null)

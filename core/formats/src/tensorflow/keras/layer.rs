@@ -8,9 +8,9 @@ use tensorweft_graph::{Array, DType, Result};
 use super::call::{Args, NAMED, Tensor, only};
 use super::config::Config;
 use super::network::{self, Translator};
-use super::{Dialect, Weights, dtypes};
+use super::{Dialect, Weights, bounds, dtypes};
 use crate::diagnose::damaged;
-use crate::onnx::builder::{Builder, Value};
+use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
 
 pub struct Layer<'a> {
@@ -116,13 +116,37 @@ impl<'a> Layer<'a> {
         self.input().map(|x| self.real(x))
     }
 
+    /// Whether it may act otherwise in training than in a prediction.
+    pub fn is_training(&self) -> bool {
+        !self.translator.mode.get().always_predicts
+    }
+
     /// The next of its weights. `role` goes into its name.
     pub fn weight(&self, role: &str) -> Result<Value<'a>> {
+        Ok(self.stored(self.config, role)?.cast(self.float()))
+    }
+
+    /// The next of its weights as the file has it. `config` is that of the layer, or of the cell that has the weight.
+    pub fn stored(&self, config: Config, role: &str) -> Result<Value<'a>> {
         let array = self.next_array(role)?;
         if !array.dtype().is_float() {
             return unsupported("a quantised layer");
         }
-        Ok(self.translator.weight(&format!("{}/{role}", network::name(self.entry)), array).cast(self.float()))
+        let kind = match role {
+            "moving_mean" | "moving_variance" => NoteKind::State,
+            _ if self.translator.mode.get().is_frozen || *config.get("trainable") == false => NoteKind::Frozen,
+            _ => NoteKind::Learning,
+        };
+        let setting = match role.rsplit('/').next().unwrap_or(role) {
+            "depthwise_kernel" => "depthwise",
+            "pointwise_kernel" => "pointwise",
+            "recurrent_kernel" => "recurrent",
+            other => other,
+        };
+        Ok(self.translator.weight(&format!("{}/{role}", network::name(self.entry)), array, |weight| {
+            self.builder.note(kind, "", &[weight]);
+            bounds::note_weight(weight, config.unread(), setting);
+        }))
     }
 
     pub fn next_array(&self, role: &str) -> Result<&'a Array> {
@@ -135,7 +159,7 @@ impl<'a> Layer<'a> {
 
     /// The next weight, unless `setting` is off, which it is not by default.
     pub fn weight_if(&self, config: Config, setting: &str, role: &str) -> Result<Option<Value<'a>>> {
-        config.flag(setting, true)?.then(|| self.weight(role)).transpose()
+        config.flag(setting, true)?.then(|| Ok(self.stored(config, role)?.cast(self.float()))).transpose()
     }
 
     /// Hands all its weights on to the layer that it wraps.

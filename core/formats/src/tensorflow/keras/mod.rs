@@ -1,8 +1,9 @@
 //! Keras models, of Keras 2 and 3 and of TF.js: a configuration in JSON, and weights.
 //!
 //! `network` follows the connections between layers, `layers` says what each does, and `files` opens the containers.
-//! A model is read as it predicts, in f32 unless it asks for f64. A setting or an argument that no code reads is refused.
+//! A model is read as it predicts, with notes on how it trains, in f32 unless it asks for f64. A setting or an argument that no code reads is refused.
 
+mod bounds;
 mod call;
 mod config;
 mod constant;
@@ -20,7 +21,7 @@ mod weights;
 use serde_json::Value as Json;
 use tensorweft_graph::Result;
 
-use self::call::Tensor;
+use self::call::{Args, Tensor};
 use self::network::Translator;
 pub use self::weights::Weights;
 use super::call::unsupported;
@@ -72,7 +73,7 @@ pub fn translate(mut model: Json, weights: &Weights, dialect: Dialect) -> Result
         };
         inputs.push(Tensor::from(builder.within("input", &name, declare)?.unwrap_or(builder.lacking())));
     }
-    let results = translator.model(&model, weights, inputs)?;
+    let results = translator.inside(&model, &Args::of(Vec::new()), || translator.model(&model, weights, inputs))?;
     builder.within("model", network::name(&model), || translator.finish_model(&model))?;
     let outputs =
         network::output_names(&model, results.len()).into_iter().zip(results.iter().map(|result| result.value));

@@ -1,18 +1,18 @@
 //! Sequential and Functional models: which layer reads what.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
 use tensorweft_graph::{Array, Result};
 
-use super::call::{Arg, Args, Tensor};
+use super::call::{Arg, Args, NAMED, Tensor};
 use super::config::{Config, Reads};
 use super::layer::Layer;
 use super::weights::Holders;
-use super::{Dialect, Weights, inputs, layers, list};
+use super::{Dialect, Weights, bounds, inputs, layers, list};
 use crate::diagnose::damaged;
-use crate::onnx::builder::{Builder, Value};
+use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
 
 /// In Keras 2, an operand of an op that is not a tensor.
@@ -115,7 +115,18 @@ pub struct Translator<'a> {
     pub holders: Holders<'a>,
     /// By the address of its array, so that a layer that is used twice has its weights once.
     weights: RefCell<HashMap<*const Array, Value<'a>>>,
+    /// Each state, and its value after the uses of its layer so far.
+    latest_values: RefCell<Vec<[Value<'a>; 2]>>,
     reads: Reads,
+    pub mode: Cell<Mode>,
+}
+
+/// What the layers and models around a layer decide of its training.
+#[derive(Clone, Copy, Default)]
+pub struct Mode {
+    pub is_frozen: bool,
+    /// Whether one is called with `training=False`.
+    pub always_predicts: bool,
 }
 
 /// The outputs of each use of each layer, by its name. Those of a layer that is not supported are empty.
@@ -126,15 +137,54 @@ struct Made<'a> {
 
 impl<'a> Translator<'a> {
     pub fn new(builder: &'a Builder, dialect: Dialect, holders: Holders<'a>) -> Self {
-        Self { builder, dialect, holders, weights: RefCell::default(), reads: Reads::default() }
+        Self {
+            builder,
+            dialect,
+            holders,
+            weights: RefCell::default(),
+            latest_values: RefCell::default(),
+            reads: Reads::default(),
+            mode: Cell::default(),
+        }
     }
 
     pub fn config(&'a self, entry: &'a Json) -> Config<'a> {
         Config::of(entry, &self.reads)
     }
 
-    pub fn weight(&self, name: &str, array: &Array) -> Value<'a> {
-        *self.weights.borrow_mut().entry(array).or_insert_with(|| self.builder.weight(name, array.clone()))
+    /// `describe` gets it the first time.
+    pub fn weight(&self, name: &str, array: &Array, describe: impl FnOnce(Value<'a>)) -> Value<'a> {
+        *self.weights.borrow_mut().entry(array).or_insert_with(|| {
+            let weight = self.builder.weight(name, array.clone());
+            describe(weight);
+            weight
+        })
+    }
+
+    pub fn latest_value(&self, state: Value<'a>) -> Value<'a> {
+        self.latest_values.borrow().iter().rfind(|[known, _]| *known == state).map_or(state, |&[_, value]| value)
+    }
+
+    pub fn set_latest_value(&self, state: Value<'a>, value: Value<'a>) {
+        self.latest_values.borrow_mut().push([state, value]);
+    }
+
+    /// Does `work` in the mode that the layer or model `entry` has when it is called with the bound `args`.
+    pub fn inside<T>(&self, entry: &Json, args: &Args, work: impl FnOnce() -> T) -> T {
+        let outer = self.mode.get();
+        // In Keras 3, a layer that is unfrozen learns inside a model that is frozen.
+        let freezes = entry["config"]["trainable"] == false && (self.dialect == Dialect::Two || !is_model(entry));
+        // Before 3.16, Keras 3 writes `training=False` for the layers whose default that is, and `fit` overrides it.
+        let is_deliberate = !(Dialect::Three { minor: 0 }..Dialect::Three { minor: 16 }).contains(&self.dialect)
+            || is_model(entry)
+            || class(entry) == "BatchNormalization";
+        let predicts =
+            is_deliberate && args.get(NAMED, "training").is_some() && matches!(args.flag("training"), Ok(false));
+        self.mode
+            .set(Mode { is_frozen: outer.is_frozen || freezes, always_predicts: outer.always_predicts || predicts });
+        let result = work();
+        self.mode.set(outer);
+        result
     }
 
     /// Gives nothing for what is not supported.
@@ -145,7 +195,7 @@ impl<'a> Translator<'a> {
                 let given = inputs::given(self.builder, entry, &args)?;
                 args.finish(class(entry), |_| false)?;
                 self.finish_model(entry)?;
-                return self.model(entry, weights, given);
+                return self.inside(entry, &args, || self.model(entry, weights, given));
             }
             self.builder.count(class(entry));
             match class(entry) {
@@ -154,7 +204,12 @@ impl<'a> Translator<'a> {
                 _ => layers::apply(Layer::new(self, entry, weights, args)),
             }
         });
-        results.map(Option::unwrap_or_default)
+        let results = results?.unwrap_or_default();
+        results.iter().for_each(|result| bounds::note_activity(result.value, entry));
+        if let Some(first) = results.first() {
+            self.builder.note(NoteKind::Layer, name(entry), &[first.value]);
+        }
+        Ok(results)
     }
 
     /// Refuses any setting of a model but its structure, and a dtype, which each of its layers has for itself.

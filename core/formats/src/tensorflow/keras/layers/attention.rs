@@ -2,6 +2,7 @@
 
 use tensorweft_graph::{DType, MASKED, Result};
 
+use super::noise;
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
@@ -24,6 +25,10 @@ fn weights<'a>(scores: Value<'a>, mask: Option<Value<'a>>, zero_masked: bool) ->
     let masked = mask.map_or(scores, |mask| scores.only_if(mask, f64::from(MASKED)));
     let weights = masked.node("Softmax", &[]).int("axis", -1).one();
     mask.filter(|_| zero_masked).map_or(weights, |mask| weights.only_if(mask, 0.0))
+}
+
+fn dropped<'a>(l: &Layer<'a>, shares: Value<'a>) -> Result<Value<'a>> {
+    Ok(noise::dropout(l, shares, l.config.float("dropout", 0.0)?, shares.shape()))
 }
 
 fn results<'a>(l: &Layer<'a>, output: Tensor<'a>, shares: Value<'a>) -> Result<Vec<Tensor<'a>>> {
@@ -82,7 +87,7 @@ pub fn multi_head<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
 
     let (kernel, places) = (l.weight("attention_output/kernel")?, query.value.shape_of(0, -1));
     let width = kernel.len(0) * kernel.len(1);
-    let joined = shares.with("MatMul", values).permute(&[0, 2, 1, 3]).regroup(&[places, width]);
+    let joined = dropped(l, shares)?.with("MatMul", values).permute(&[0, 2, 1, 3]).regroup(&[places, width]);
     let output = joined.with("MatMul", kernel.regroup(&[width, open])).regroup(&[places, kernel.shape_of(2, END)]);
     results(l, Tensor { value: bias(output, "attention_output")?, mask: query.mask }, shares)
 }
@@ -111,7 +116,7 @@ pub fn single<'a>(l: &Layer<'a>, additive: bool) -> Result<Vec<Tensor<'a>>> {
         value_mask.map(|mask| mask.unsqueeze(&[-2])),
         is_causal.then(|| causal(scores.len(-2), scores.len(-1))),
     ]);
-    let shares = weights(scores, mask, l.is_three());
+    let shares = dropped(l, weights(scores, mask, l.is_three()))?;
     let output = shares.with("MatMul", l.real(value));
     let value = query_mask.map_or(output, |mask| output.only_if(mask.unsqueeze(&[-1]), 0.0));
     results(l, Tensor { value, mask: query_mask.filter(|_| l.passes_masks_of_lists()) }, shares)

@@ -1,9 +1,10 @@
-//! What each of Keras' standard layers does when the model predicts.
+//! What each of Keras' standard layers does.
 
 mod activation;
 mod arguments;
 mod attention;
 mod merge;
+mod noise;
 mod norm;
 mod operation;
 mod recurrent;
@@ -33,7 +34,7 @@ pub fn apply(mut l: Layer) -> Result<Vec<Tensor>> {
         operation::apply(&l)?
     } else {
         bind(l.entry, &mut l.args)?;
-        let results = layer(&l)?;
+        let results = l.translator.inside(l.entry, &l.args, || layer(&l))?;
         check_dtype(&l, &results)?;
         l.args.finish(class(l.entry), |_| false)?;
         results
@@ -112,7 +113,8 @@ fn layer<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         "Identity" => l.input()?,
         _ if training::is_idle(class) => {
             l.config.ignore_all();
-            if class.starts_with("Rand") { l.x()?.into() } else { l.input()? }
+            let x = if class.starts_with("Rand") { l.x()?.into() } else { l.input()? };
+            Tensor { value: noise::apply(l, x.value), ..x }
         }
         _ => spatial::apply(l, class)?.into(),
     }])
@@ -126,7 +128,7 @@ fn of_application<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
         }
         ("CustomScaleLayer", [x, change]) => Ok(l.real(*x) + l.real(*change) * l.config.float("scale", 1.0)?),
         ("LayerScale", _) => Ok(l.x()? * l.weight("gamma")?),
-        _ => l.x(),
+        _ => Ok(noise::apply(l, l.x()?)),
     }
 }
 

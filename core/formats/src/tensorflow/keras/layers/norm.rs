@@ -3,8 +3,9 @@
 use tensorweft_graph::{DType, Result};
 
 use crate::diagnose::damaged;
-use crate::onnx::builder::{END, Value};
+use crate::onnx::builder::{END, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::keras::bounds::EPSILON;
 use crate::tensorflow::keras::layer::Layer;
 
 /// The layer's axes of `x`, in order.
@@ -34,12 +35,69 @@ pub fn batch<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     l.config.without(&["renorm"])?;
     let x = l.x()?;
     let [axis] = axes(l, x)?[..] else { return unsupported("a batch norm of several axes") };
-    let [gamma, beta] = [l.weight_if(l.config, "scale", "gamma")?, l.weight_if(l.config, "center", "beta")?];
-    let (mean, variance) = (l.weight("moving_mean")?, l.weight("moving_variance")?);
-    let filled = |number| mean.number(number).expand(mean.shape());
-    let operands = [gamma.unwrap_or_else(|| filled(1.0)), beta.unwrap_or_else(|| filled(0.0)), mean, variance];
-    let norm = x.move_axis(axis, 1)?.node("BatchNormalization", &operands);
-    norm.float("epsilon", l.config.float("epsilon", 1e-3)?).one().move_axis(1, axis)
+    let learned = |setting, role| l.config.flag(setting, true)?.then(|| l.stored(l.config, role)).transpose();
+    let gamma = learned("scale", "gamma")?;
+    let beta = learned("center", "beta")?;
+    let moving = [l.stored(l.config, "moving_mean")?, l.stored(l.config, "moving_variance")?];
+    let [mean, variance] = moving.map(|statistic| statistic.cast(x.dtype()));
+    let or_filled = |weight: Option<Value<'a>>, number| {
+        weight.map_or_else(|| mean.number(number).expand(mean.shape()), |weight| weight.cast(x.dtype()))
+    };
+    let scale = or_filled(gamma, 1.0);
+    let shift = or_filled(beta, 0.0);
+    let epsilon = l.config.float("epsilon", 1e-3)?;
+    let norm = x.move_axis(axis, 1)?.node("BatchNormalization", &[scale, shift, mean, variance]);
+    let y = norm.float("epsilon", epsilon).one().move_axis(1, axis)?;
+
+    // It keeps its statistics for as long as its weights are frozen.
+    let gate = gamma.or(beta);
+    if !l.is_training() || (gate.is_none() && l.translator.mode.get().is_frozen) {
+        return Ok(y);
+    }
+    let batch = BatchStatistics::of(l, x, axis)?;
+    let momentum = l.config.float("momentum", 0.99)?;
+    for (old, new) in moving.into_iter().zip([batch.mean, batch.variance_to_keep(l, x)?]) {
+        let latest = l.translator.latest_value(old).cast(x.dtype());
+        let next = latest * momentum + new.reshaped(&[-1]) * (1.0 - momentum);
+        l.translator.set_latest_value(old, next);
+        l.builder.note(NoteKind::Update, "", &[old, next].into_iter().chain(gate).collect::<Vec<_>>());
+    }
+    let factor = along(scale, x, &[axis])? / (batch.variance + epsilon).map("Sqrt");
+    let y = y.or_in_training((x - batch.mean) * factor + along(shift, x, &[axis])?, gate);
+    if l.config.has("virtual_batch_size") {
+        y.refuse_training("a virtual batch size");
+    }
+    Ok(y)
+}
+
+/// Of each channel, over the steps that no mask hides. They broadcast against the input.
+struct BatchStatistics<'a> {
+    mean: Value<'a>,
+    variance: Value<'a>,
+}
+
+impl<'a> BatchStatistics<'a> {
+    fn of(l: &Layer<'a>, x: Value<'a>, axis: i64) -> Result<Self> {
+        let others: Vec<i64> = (0..x.rank()?).filter(|&other| other != axis).collect();
+        let mask = l.input()?.mask.map(|mask| mask.unsqueeze(&[-1]).expand(x.shape()));
+        let sum = |terms: Value<'a>| terms.reduce("ReduceSum", &others, true);
+        let average = |terms: Value<'a>| match mask {
+            Some(mask) => sum(terms.only_if(mask, 0.0)) / (sum(mask.cast(x.dtype())) + EPSILON),
+            None => terms.reduce("ReduceMean", &others, true),
+        };
+        let mean = average(x);
+        let centred = x - mean;
+        Ok(Self { mean, variance: average(centred * centred) })
+    }
+
+    /// The fused kernel that Keras 2 uses for images gives the unbiased variance.
+    fn variance_to_keep(&self, l: &Layer<'a>, x: Value<'a>) -> Result<Value<'a>> {
+        if l.is_three() || !matches!(x.rank()?, 4 | 5) {
+            return Ok(self.variance);
+        }
+        let count = (x.map("Size") / self.mean.map("Size")).cast(x.dtype());
+        Ok(self.variance * (count / (count - 1.0).max(1.0)))
+    }
 }
 
 /// Over the axes from `first` on.

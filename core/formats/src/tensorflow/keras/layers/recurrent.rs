@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 use tensorweft_graph::Result;
 
 use super::recurrent_op::RecurrentOp;
-use super::{activation, spatial};
+use super::{activation, noise, spatial};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
@@ -128,7 +128,15 @@ fn run_cell<'a>(
     first: Option<&[Value<'a>]>,
     prefix: &str,
 ) -> Result<(Value<'a>, Vec<Value<'a>>)> {
-    let (kind, config, x) = (class(cell).trim_end_matches("Cell"), l.config_of(cell), steps.fed);
+    let kind = class(cell).trim_end_matches("Cell");
+    let config = l.config_of(cell);
+    // All steps of a sequence drop the same features.
+    let one_step = l.builder.join(&[steps.fed.len(0), l.builder.int(1), steps.fed.shape_of(2, END)]);
+    let mut x = noise::dropout(l, steps.fed, config.float("dropout", 0.0)?, one_step);
+    if l.is_training() && config.float("recurrent_dropout", 0.0)? > 0.0 {
+        x = x.refusing_training("recurrent dropout");
+    }
+    let steps = TimeLoop { fed: x, ..steps };
     let windows = match (1..=3).find(|rank| kind == format!("ConvLSTM{rank}D")) {
         Some(_) if config.channels_first()? => return unsupported("a ConvLSTM that is channels-first"),
         Some(rank) => {
@@ -137,7 +145,8 @@ fn run_cell<'a>(
         None if matches!(kind, "GRU" | "LSTM" | "SimpleRNN") => None,
         None => return unsupported(format!("recurrent cell {}", class(cell).escape_debug())),
     };
-    let (kernel, recurrence) = (l.weight(&format!("{prefix}kernel"))?, l.weight(&format!("{prefix}recurrent_kernel"))?);
+    let kernel = l.stored(config, &format!("{prefix}kernel"))?.cast(l.float());
+    let recurrence = l.stored(config, &format!("{prefix}recurrent_kernel"))?.cast(l.float());
     let resets_after = kind == "GRU" && config.flag("reset_after", false)?;
     // Such a GRU has a second row of biases, for the last output.
     let (bias, second_bias) = match l.weight_if(config, "use_bias", &format!("{prefix}bias"))? {

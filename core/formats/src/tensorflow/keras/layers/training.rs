@@ -1,4 +1,4 @@
-//! Layers that act otherwise in training. A model is read as it predicts.
+//! Which layers act otherwise in training.
 
 use serde_json::Value as Json;
 

@@ -1,0 +1,83 @@
+//! Writes a trained model as its own file: with the new weights, and the nodes as the `passes` leave them for a run.
+
+use std::collections::HashMap;
+
+use tensorweft_graph::{Array, Bytes, Result};
+
+use super::passes::copy_name;
+use crate::onnx::host_ops::assertion;
+use crate::onnx::resolve::field::{
+    ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, MODEL_GRAPH, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OP_TYPE, NODE_OUTPUTS,
+};
+use crate::onnx::wire::{Message, without};
+use crate::onnx::{OnnxModel, tensor};
+use crate::protobuf::Writer;
+
+impl OnnxModel {
+    /// `values` has one for each parameter. External data goes inside the file, however large that makes it.
+    pub(in crate::onnx) fn write_with(&self, values: &[Array]) -> Result<Vec<u8>> {
+        let trainable = self.trainable()?;
+        let trained: HashMap<_, _> = trainable.parameter_slots.iter().copied().zip(values).collect();
+        let old = Message::parse(&self.file)?;
+        let graph_bytes = old.bytes(MODEL_GRAPH)?.expect("the model was loaded");
+        let old_graph = Message::parse(graph_bytes)?;
+
+        let name_of = |slot: &usize| &trainable.slots.info[*slot].name[..];
+        let copies: Vec<&str> = trainable.copies.iter().map(name_of).collect();
+        let mut read_counts = HashMap::new();
+        let mut graph = without(graph_bytes, &[GRAPH_NODES, GRAPH_WEIGHTS])?;
+        for node in old_graph.blobs(GRAPH_NODES) {
+            graph = graph.each(GRAPH_NODES, for_a_run(node?, &copies, &mut read_counts)?);
+        }
+        for (stored, (slot, name, array)) in old_graph.blobs(GRAPH_WEIGHTS).zip(self.initialisers()) {
+            let stored = stored?;
+            let is_external = Message::parse(stored)?.int(tensor::DATA_LOCATION)? == Some(1);
+            graph = match trained.get(&slot).copied().or(is_external.then_some(array)) {
+                Some(array) => graph.bytes(GRAPH_WEIGHTS, tensor::encode(name, array)),
+                None => graph.bytes(GRAPH_WEIGHTS, &stored[..]),
+            };
+        }
+        for slot in &trainable.copies {
+            let array = trained.get(slot).copied().or(trainable.slots.stored(*slot));
+            graph = graph.each(GRAPH_WEIGHTS, array.map(|array| tensor::encode(name_of(slot), array)));
+        }
+        let file = Bytes::new(without(&self.file, &[MODEL_GRAPH])?.bytes(MODEL_GRAPH, graph).0);
+        // This fails if a node or a subgraph has external data of its own.
+        Self::from_bytes(&self.name, file.clone()).map(|_| file.to_vec())
+    }
+}
+
+/// `None` if the node is left out.
+fn for_a_run(bytes: &Bytes, copies: &[&str], read_counts: &mut HashMap<String, usize>) -> Result<Option<Writer>> {
+    let node = Message::parse(bytes)?;
+    let op_type = node.text(NODE_OP_TYPE)?;
+    let mut inputs = node.texts(NODE_INPUTS)?;
+    let mut outputs = node.texts(NODE_OUTPUTS)?;
+    match (&op_type[..], &outputs[..]) {
+        (assertion::OP, _) => return Ok(None),
+        ("Identity", [output]) if copies.contains(&&output[..]) => return Ok(None),
+        _ => {}
+    }
+    for input in &mut inputs {
+        let count = read_counts.entry(input.clone()).or_default();
+        *count += 1;
+        let copy = copy_name(input, *count);
+        if copies.contains(&&copy[..]) {
+            *input = copy;
+        }
+    }
+    let is_batch_norm = op_type == "BatchNormalization";
+    if is_batch_norm {
+        outputs.truncate(1);
+    } else if op_type == "Dropout" {
+        inputs.truncate(2);
+    }
+    let mut new = without(bytes, &[NODE_INPUTS, NODE_OUTPUTS, NODE_ATTRIBUTES])?;
+    for attribute in node.blobs(NODE_ATTRIBUTES) {
+        let attribute = attribute?;
+        if !is_batch_norm || Message::parse(attribute)?.text(ATTRIBUTE_NAME)? != "training_mode" {
+            new = new.bytes(NODE_ATTRIBUTES, &attribute[..]);
+        }
+    }
+    Ok(Some(new.each(NODE_INPUTS, &inputs).each(NODE_OUTPUTS, &outputs)))
+}

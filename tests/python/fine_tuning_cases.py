@@ -1,0 +1,98 @@
+"""Small models and data that test_fine_tuning.py shares with the scripts that train them in Keras and PyTorch."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+STEPS, BATCH, RATE = 5, 6, 0.05
+SEQUENCE, UNITS, TARGETS = (5, 3), 4, 2
+# A Keras class, its settings, and the shape of each of its weights.
+LayerSpec = tuple[str, dict[str, Any], dict[str, tuple[int, ...]]]
+
+
+def noise(name: str, *shape: int) -> np.ndarray:
+    """Within ±0.5, or around 1 for a scale or a variance."""
+    values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-0.5, 0.5, shape)
+    return np.float32(values + name.endswith(("gamma", "variance")))
+
+
+def batch(step: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return noise(f"x{step}", BATCH, *shape) * 4 + 1, noise(f"y{step}", BATCH, TARGETS)
+
+
+def setting(kind: str, **config: Any) -> dict[str, Any]:
+    return {"class_name": kind, "config": config}
+
+
+def dense(name: str, features: int, units: int, **config: Any) -> LayerSpec:
+    return "Dense", {"name": name, "units": units, **config}, {"kernel": (features, units), "bias": (units,)}
+
+
+def norm(name: str, channels: int, **config: Any) -> LayerSpec:
+    roles = ["gamma", "beta", "moving_mean", "moving_variance"]
+    return "BatchNormalization", {"name": name, "momentum": 0.8, **config}, dict.fromkeys(roles, (channels,))
+
+
+def recurrent(kind: str, gates: int, bias: tuple[int, ...], **config: Any) -> list[LayerSpec]:
+    config |= {"name": "cell", "units": UNITS, "activation": "tanh", "recurrent_activation": "sigmoid"}
+    weights = {"kernel": (SEQUENCE[1], gates * UNITS), "recurrent_kernel": (UNITS, gates * UNITS), "bias": bias}
+    return [(kind, config, weights), dense("head", UNITS, TARGETS)]
+
+
+L2, L1L2 = setting("L2", l2=0.1), setting("L1L2", l1=0.02, l2=0.05)
+ONE_FILTER = {"name": "conv", "filters": 1, "kernel_size": [2, 2], "activation": "tanh", "kernel_regularizer": L2}
+MAX_NORM = setting("MaxNorm", max_value=0.5, axis=0)
+# The shape of an example, and the layers.
+KERAS: dict[str, tuple[tuple[int, ...], list[LayerSpec]]] = {
+    "norms": (
+        (3, 3, 2),
+        [
+            norm("first", 2),
+            ("Conv2D", ONE_FILTER, {"kernel": (2, 2, 2, 1), "bias": (1,)}),
+            ("Flatten", {"name": "flatten"}, {}),
+            dense("frozen", 4, 3, trainable=False, kernel_regularizer=L2),
+            norm("frozen_norm", 3, trainable=False),
+            dense("hidden", 3, 3, activation="tanh", kernel_constraint=MAX_NORM, activity_regularizer=L1L2),
+            norm("last", 3),
+            dense("head", 3, TARGETS, kernel_regularizer=L1L2, bias_constraint=setting("NonNeg")),
+        ],
+    ),
+    "lstm": (SEQUENCE, recurrent("LSTM", 4, (4 * UNITS,), recurrent_regularizer=L2)),
+    "gru": (SEQUENCE, recurrent("GRU", 3, (2, 3 * UNITS), reset_after=True)),
+}
+
+
+def first_weights(layers: list[LayerSpec]) -> dict[str, np.ndarray]:
+    named = {f"{config['name']}/{role}": shape for _, config, roles in layers for role, shape in roles.items()}
+    return {name: noise(name, *shape) for name, shape in named.items()}
+
+
+def write_layers(folder: Path, shape: tuple[int, ...], layers: list[LayerSpec], size: int | None = None) -> Path:
+    """A Sequential model in TF.js' format, which needs no Keras to write. `size` fixes its batch."""
+    weights, first = first_weights(layers), setting("InputLayer", name="x", batch_shape=[size, *shape])
+    listed = [first, *(setting(kind, **config) for kind, config, _ in layers)]
+    topology = {"keras_version": "3.16.0", "model_config": setting("Sequential", name="model", layers=listed)}
+    entries = [{"name": name, "shape": value.shape, "dtype": "float32"} for name, value in weights.items()]
+    manifest = [{"paths": ["weights.bin"], "weights": entries}]
+    (folder / "weights.bin").write_bytes(b"".join(value.tobytes() for value in weights.values()))
+    (folder / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
+    return folder
+
+
+def torch_weights(gates: int) -> dict[str, np.ndarray]:
+    """Of a recurrent layer and a linear one, in PyTorch's names and layout."""
+    rows = gates * UNITS
+    shapes = {"cell.weight_ih_l0": (rows, SEQUENCE[1]), "cell.weight_hh_l0": (rows, UNITS)}
+    shapes |= {"cell.bias_ih_l0": (rows,), "cell.bias_hh_l0": (rows,)}
+    shapes |= {"head.weight": (TARGETS, UNITS), "head.bias": (TARGETS,)}
+    return {name: noise(name, *shape) for name, shape in shapes.items()}
+
+
+def print_report(report: dict[str, Any]) -> None:
+    def rounded(values: Any) -> Any:
+        return [float(f"{value:.7g}") for value in np.ravel(values)]
+
+    print("{\n" + ",\n".join(f'  "{name}": {json.dumps(rounded(values))}' for name, values in report.items()) + "\n}")
