@@ -135,6 +135,27 @@ def test_what_another_client_cached_wrongly_is_never_used(hub, user):
     user.assert_blobs_are_right()
 
 
+def test_a_plain_copy_that_was_found_wrong_is_not_used_when_it_cannot_be_fetched_again(hub, user):
+    user.gets(1)
+    (copy,) = user.cache.glob(f"*/snapshots/*/{FILES[1]}")
+    copy.resolve().unlink()
+    copy.unlink()
+    copy.write_bytes(release(2)[FILES[1]])
+    hub.faults = {FILES[1]: [403] * ALWAYS}
+    assert user.run().returncode != 0
+    assert "model.data is damaged in the cache" in user.run(HF_HUB_OFFLINE="1").stderr
+    hub.faults = {}
+    user.gets(1)
+
+
+@pytest.mark.parametrize("fault", [429, 503])
+def test_a_busy_hub_is_asked_again_though_an_older_commit_is_cached(hub, user, fault):
+    user.gets(1)
+    hub.push(release(2))
+    hub.faults = {"listing": [fault]}
+    user.gets(2)
+
+
 def test_offline_no_other_file_stands_in_for_one_that_was_never_fetched(hub, user):
     hub.push(release(1) | {"onnx/small.onnx": release(1)[FILES[0]]})
     user.gets(1, "/onnx/small.onnx")

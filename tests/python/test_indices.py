@@ -93,6 +93,6 @@ def test_python_has_the_option():
     import tensorweft as tw
 
     model, inputs = doubling(USES["Gather"]).model.SerializeToString(), {"ids": np.array([1, 3])}
-    with pytest.raises(tw.Error, match="zero_bad_indices"):
+    with pytest.raises(tw.TensorweftError, match="zero_bad_indices"):
         tw.load(model, "cpu").run(inputs)
     assert tw.load(model, "cpu", zero_bad_indices=True).run(inputs)["y"].tolist() == [[5, 6], [0, 0]]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from cases import normal, written
+from cases import normal, op, write, written
 from installed import absent
 from tokenizers import Tokenizer, models
 
@@ -71,6 +71,7 @@ def save_text_model(folder: Path) -> None:
     "folder, place, is_followed",
     [
         ("model", "model/{inner}/store", True),
+        ("model", "model/store", True),
         ("model", "model-private", False),
         ("models--a--b/snapshots/0c", "models--a--b/blobs", True),
         ("models--a--b/snapshots/0c", "models--a--other/blobs", False),
@@ -85,6 +86,16 @@ def test_links_are_followed_within_the_folder_or_the_repository(tmp_path, name, 
         assert done.returncode == 0 and "8.0" in done.stdout, done.stderr
     else:
         assert done.returncode == 2 and "outside the model's folder" in done.stderr and "hard link" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["test_data_set_0/output_0.pb", "test_data_set_0", "data.json"])
+def test_check_follows_no_link_out_of_its_case(weft, tmp_path, name):
+    write(case := tmp_path / "case", op("Neg", normal(2)))
+    link(case / name, case / "store/kept")
+    assert weft("check", case, "--device", "cpu")["passed"] == 1
+    link(case / "store", tmp_path / "private")
+    (report,) = weft("check", case, "--device", "cpu", statuses=[2])["cases"]
+    assert "outside the model's folder" in report["message"]
 
 
 def test_a_link_to_a_folder_does_not_lead_out_either(tmp_path):

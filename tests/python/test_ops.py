@@ -268,6 +268,14 @@ def test_a_whole_quotient_of_a_conv_is_given_out_exactly(weft, tmp_path, device)
 
 
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
+def test_the_formula_that_pytorch_exports_for_logsigmoid_is_finite(weft, tmp_path, device):
+    onnx.save(written("(float[n] x) => (float[n] y) { s = Sigmoid(x) y = Log(s) }").model, tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", x := np.float32([-np.inf, -1e30, -200, -90, -1, 0, 3, 30, np.inf]))
+    weft("run", tmp_path, "--input", tmp_path / "x.npy", "--device", device, "--output", tmp_path / "out.npz")
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], -np.logaddexp(0, -np.float64(x)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
 @pytest.mark.parametrize("dtype, name", [(np.float32, "float"), (np.float16, "float16")])
 def test_the_formula_that_pytorch_exports_for_atan2_is_atan2(weft, tmp_path, device, dtype, name):
     text = f"""({name}[n, 1] y, {name}[n] x) => ({name}[n, n] angle, {name}[n, n] lookalike) {{

@@ -26,6 +26,8 @@ def files(tmp_path, monkeypatch):
     os.link("x.npy", "hard.npy")
     Path("soft.npz").symlink_to("data.npz")
     Path("alias").symlink_to("net/onnx")
+    Path("board").mkdir()
+    Path("board/events.out.tfevents.1").write_text("an earlier run")
     Path("dangling").symlink_to("logs/checkpoint.safetensors")
 
 
@@ -52,6 +54,7 @@ def contents():
         (f"{TRAIN} --checkpoint alias/out --save net/onnx/out", "the checkpoint"),
         (f"{TRAIN} --logdir logs --save dangling", "the checkpoint"),
         (f"{TRAIN} --logdir out/logs --checkpoint state --save out", "--logdir"),
+        (f"{TRAIN} --logdir board --save board/events.out.tfevents.1", "a TensorBoard log"),
         (f"{TRACE} net/config.json", "a side file of the model"),
         (f"{TRACE} ./baseline.json --baseline baseline.json", "--baseline"),
         ("bench resnet50 --train --data data.npz --profile --trace soft.npz", "--data"),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,31 @@ for number in range(30):
 os._exit(0)
 """
 
+GPU_FORK = """
+import gc, os, signal, sys
+import numpy as np, tensorweft as tw
+
+path, device = sys.argv[1:]
+model, x = tw.load(path, device), np.ones((2, 8), np.float32)
+model.run({"x": x})
+held = (tw.tensor(x).to(device) + 1).eval()
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    reopen = lambda: tw.Device(device, tf32=True)
+    for use in [lambda: model.run({"x": x}), held.numpy, lambda: (held * 2).numpy(), reopen]:
+        try:
+            use()
+            os._exit(1)
+        except tw.TensorweftError as error:
+            assert "forked" in str(error) and "spawn" in str(error), error
+    del model, held, use
+    gc.collect()
+    assert (tw.load(path, "cpu").run({"x": x})["y"] == 1).all()
+    sys.exit(0)
+assert os.waitpid(child, 0)[1] == 0
+assert (model.run({"x": x})["y"] == 1).all() and (held.numpy() == 2).all()
+"""
+
 MEMORY = """
 import resource, sys, time
 import numpy as np, tensorweft as tw
@@ -52,9 +78,15 @@ def resident():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
 
 def run(rows):
-    model.run({"x": np.ones((rows, 16), np.float32)})
+    x = np.ones((rows, 16), np.float32)
+    if sys.argv[2] == "tensors":
+        wide = tw.tensor(x).to(device) @ tw.tensor(np.ones((16, 512), np.float32)).to(device)
+        (wide.softmax(0) + wide).numpy()
+    else:
+        model.run({"x": x})
 
-model = tw.load(sys.argv[1], "cpu")
+device = sys.argv[3]
+model = tw.load(sys.argv[1], device)
 for _ in range(3):
     run(1)
 start = resident()
@@ -72,9 +104,9 @@ assert resident() <= start + 20, (start, resident())
 """
 
 
-def succeeds(program: str, *arguments: object) -> None:
+def succeeds(program: str, *arguments: object, env: Mapping[str, str] = os.environ) -> None:
     command = [sys.executable, "-c", program, *map(str, arguments)]
-    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": PACKAGE}, capture_output=True, timeout=300)
+    done = subprocess.run(command, env={**env, "PYTHONPATH": PACKAGE}, capture_output=True, timeout=300)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
@@ -90,8 +122,19 @@ def test_a_child_forked_beside_a_busy_thread_can_compute(tmp_path):
     succeeds(FORKS, tmp_path / "model.onnx")
 
 
-@pytest.mark.parametrize("then", ["deleted", "small", "idle"])
-def test_the_memory_of_a_large_request_goes_back(tmp_path, then):
+@pytest.mark.parametrize("device", ["wgpu", "cuda"])
+def test_a_forked_child_is_refused_its_parent_s_gpu(weft, standin_environment, tmp_path, device):
+    save_slow_to_bind(path := tmp_path / "model.onnx")
+    if device == "wgpu":
+        weft("inspect", path, "--device", device)
+    succeeds(GPU_FORK, path, device, env=standin_environment() if device == "cuda" else os.environ)
+
+
+@pytest.mark.parametrize(
+    "device, then", [("cpu", "deleted"), ("cpu", "small"), ("cpu", "idle"), ("wgpu", "idle"), ("wgpu", "tensors")]
+)
+def test_the_memory_of_a_large_request_goes_back(weft, tmp_path, device, then):
     text = "(float[n, 16] x) => (y) { h = MatMul(x, w) s = Softmax <axis = 0> (h) y = Add(s, h) }"
     onnx.save(written(text, w=normal(16, 512)).model, tmp_path / "model.onnx")
-    succeeds(MEMORY, tmp_path / "model.onnx", then)
+    weft("inspect", tmp_path / "model.onnx", "--device", device)
+    succeeds(MEMORY, tmp_path / "model.onnx", then, device)

@@ -102,6 +102,25 @@ def test_two_layers_on_one_scope_have_two_sets_of_weights():
     assert len(chain(train.BatchNorm(), train.BatchNorm())[1]) == 8
 
 
+def test_objects_of_a_user_s_class_on_one_scope_have_weights_of_their_own():
+    def gain(scope):
+        return scope.weight("gain", [], train.Init.constant(2))
+
+    class Gained:
+        def __call__(self, x, scope):
+            return scope.apply("dense", lambda x, inner: x * gain(inner), x) * gain(scope) * gain(scope)
+
+    def names(a, b):
+        return list(train.Trainer(lambda x, scope: b(a(x, scope), scope), np.float32([[1, 2]]), device="cpu").weights())
+
+    def function(x, scope):
+        return x * gain(scope)
+
+    assert names(Gained(), Gained()) == ["dense.gain", "gain", "dense.gain#2", "gain#2"]
+    assert names(same := Gained(), same) == ["dense.gain", "gain"]
+    assert names(function, function) == ["gain"]
+
+
 def test_layers_that_shared_weights_in_a_checkpoint_of_version_1_each_get_a_copy(tmp_path):
     x, a, b, path = np.float32([[1, -2], [3, 0.5]]), train.Dense(2), train.Dense(2), tmp_path / "state"
     old = train.Trainer(lambda x, scope: a(a(x, scope), scope), x, device="cpu")

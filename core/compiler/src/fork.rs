@@ -4,6 +4,8 @@
 
 use std::marker::PhantomData;
 
+use tensorweft_graph::{Error, ErrorKind, Result};
+
 /// While one lives, no other thread can fork. They may nest. Its holder must not wait for a thread that may fork, and
 /// so not for Python's GIL.
 pub struct ForkGuard(PhantomData<*const ()>);
@@ -29,6 +31,41 @@ pub fn generation() -> usize {
     return gate::generation();
     #[cfg(not(unix))]
     0
+}
+
+/// The process that something was made in, as against its forked children.
+#[derive(Clone, Copy)]
+pub struct Process(usize);
+
+impl Process {
+    pub fn current() -> Self {
+        Self(generation())
+    }
+
+    #[inline]
+    pub fn is_current(self) -> bool {
+        !cfg!(unix) || self.0 == generation()
+    }
+
+    /// Refuses a child the GPU that this process opened: the driver's threads are gone there, and a call may never return.
+    #[inline]
+    pub fn check_gpu(self, device: &str) -> Result<()> {
+        if self.is_current() {
+            return Ok(());
+        }
+        let message = format!("{device} cannot be used in a process that was forked after its driver was opened");
+        Err(Error::new(ErrorKind::DeviceUnavailable, message).with_help(
+            "fork before the GPU is first used, start the child afresh (in Python, with multiprocessing's \"spawn\"), \
+             or use the cpu device there",
+        ))
+    }
+
+    /// In a child, keeps `shared` from ever being dropped, as that would call the parent's driver.
+    pub fn leak_in_child<T: Clone>(self, shared: &T) {
+        if !self.is_current() {
+            std::mem::forget(shared.clone());
+        }
+    }
 }
 
 #[cfg(unix)]

@@ -21,6 +21,7 @@ mod order;
 mod partition;
 pub mod passes;
 mod plan;
+pub mod retention;
 pub mod steps;
 mod sync;
 mod traffic;

@@ -5,10 +5,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use tensorweft_compiler::{fork, lock};
+use tensorweft_compiler::lock;
+use tensorweft_compiler::retention::{Ageing, MAX_AGE, Timer, is_large, justifies, start_timer, trim_heap};
 use tensorweft_graph::{Result, Storage, ensure_room};
 
 use crate::block::Block;
@@ -16,20 +16,6 @@ use crate::spare::{Output, Spares};
 
 /// Idle arenas that are kept. More runs than this at once allocate their own.
 const KEPT_ARENAS: usize = 8;
-/// Memory ages by one with each run, and is freed at this age.
-const MAX_AGE: usize = 16;
-/// It also ages by one in this time.
-const TICK: Duration = Duration::from_millis(125);
-
-/// wasm's memory never shrinks.
-fn is_large(bytes: usize) -> bool {
-    !cfg!(target_family = "wasm") && bytes >= 16 << 20
-}
-
-/// Whether a run that needs this much is a reason to keep what is `held`.
-pub fn justifies(needed: usize, held: usize) -> bool {
-    !is_large(held) || needed >= held / 4
-}
 
 #[derive(Default)]
 pub struct Retained {
@@ -37,8 +23,7 @@ pub struct Retained {
     spares: Spares,
     /// Counts runs and ticks.
     clock: AtomicUsize,
-    /// The fork generation in which a thread is ticking.
-    timer: Mutex<Option<usize>>,
+    timer: Timer,
 }
 
 struct Arena {
@@ -81,39 +66,17 @@ impl Retained {
         }
         holds_large_arena || is_large(self.spares.capacity())
     }
-
-    /// Ages what is large even if no run follows. The thread ends when nothing large is left.
-    fn start_timer(self: &Arc<Self>) {
-        let mut timer = lock(&self.timer);
-        let generation = Some(fork::generation());
-        if *timer != generation {
-            let retained = Arc::downgrade(self);
-            let thread = std::thread::Builder::new().name("weft-memory".into());
-            *timer = thread.spawn(move || tick(&retained)).ok().and(generation);
-        }
-    }
 }
 
-fn tick(retained: &Weak<Retained>) {
-    loop {
-        std::thread::sleep(TICK);
-        let Some(retained) = retained.upgrade() else { return };
-        let mut timer = lock(&retained.timer);
-        retained.clock.fetch_add(1, Relaxed);
-        if !retained.release(MAX_AGE) {
-            *timer = None;
-            return;
-        }
+/// Memory also ages by one with each run.
+impl Ageing for Retained {
+    fn timer(&self) -> &Timer {
+        &self.timer
     }
-}
 
-/// glibc keeps freed blocks of up to 32 MiB, such as the copies of inputs, until it is asked for them.
-#[allow(unsafe_code)]
-fn trim_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it has no preconditions, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
+    fn tick(&self) -> bool {
+        self.clock.fetch_add(1, Relaxed);
+        self.release(MAX_AGE)
     }
 }
 
@@ -158,7 +121,7 @@ impl Lease {
         }
         drop(idle);
         if !cfg!(target_family = "wasm") && retained.release(MAX_AGE) {
-            retained.start_timer();
+            start_timer(retained);
         }
         Ok(result)
     }
@@ -175,7 +138,9 @@ impl Drop for Lease {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
+    use std::time::{Duration, Instant};
+
+    use tensorweft_compiler::retention::TICK;
 
     use super::*;
 

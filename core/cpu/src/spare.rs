@@ -4,10 +4,10 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use tensorweft_compiler::lock;
+use tensorweft_compiler::retention::justifies;
 use tensorweft_graph::{Result, Storage, ensure_room};
 
 use crate::block::Block;
-use crate::retained::justifies;
 
 /// The allocator itself reuses smaller ones. wasm has no pages to fault in.
 fn worth_keeping(len: usize) -> bool {

@@ -41,10 +41,9 @@ pub fn read_file(path: &Path) -> Result<Bytes> {
     Ok(content)
 }
 
-/// A file that the model at `main` names by its `location` in their folder. It may not be a device or a pipe, which need
-/// never end.
-pub fn read_beside(main: &Path, location: &Path) -> Result<Bytes> {
-    let path = path_inside(main.parent().unwrap_or(main), location)?;
+/// A file that a model names by its `location` in `folder`. It may not be a device or a pipe, which need never end.
+pub fn read_inside(folder: &Path, location: &Path) -> Result<Bytes> {
+    let path = path_inside(folder, location)?;
     if !path.is_file() {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: it is not a regular file", path.display())));
     }

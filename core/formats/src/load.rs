@@ -21,14 +21,15 @@ pub fn main_name(has: impl Fn(&str) -> bool) -> Option<&'static str> {
 /// Reads a file, or the main one of a folder, and those beside it that hold its weights.
 #[cfg(not(target_family = "wasm"))]
 pub fn load(path: &Path, options: &LoadOptions) -> Result<OnnxModel> {
-    load_with_files(path, options, &|_| Ok(())).map(|(model, _)| model)
+    load_with_files(path, None, options, &|_| Ok(())).map(|(model, _)| model)
 }
 
 /// Also gives the path of each file that it read, the main one first. Before it reads another, it calls `fetch` with
-/// its path from their folder.
+/// its path from their folder. Links may lead anywhere in `named_folder`, which is above `path`.
 #[cfg(not(target_family = "wasm"))]
 pub fn load_with_files(
     path: &Path,
+    named_folder: Option<&Path>,
     options: &LoadOptions,
     fetch: &dyn Fn(&Path) -> Result<()>,
 ) -> Result<(OnnxModel, Vec<PathBuf>)> {
@@ -39,9 +40,14 @@ pub fn load_with_files(
     let name = path.display().to_string();
     let bytes = crate::file::read_file(path)?;
     let files = std::cell::RefCell::new(vec![path.clone()]);
+    let beside = path.parent().unwrap_or(path);
+    let named = named_folder.and_then(|folder| Some((folder, beside.strip_prefix(folder).ok()?)));
+    let (folder, subfolder) = named.unwrap_or((beside, Path::new("")));
     let open = |location: &Path| {
         fetch(location)?;
-        crate::file::read_beside(path, location).inspect(|_| files.borrow_mut().push(path.with_file_name(location)))
+        let content = crate::file::read_inside(folder, &subfolder.join(location))?;
+        files.borrow_mut().push(path.with_file_name(location));
+        Ok(content)
     };
     #[cfg(feature = "translate")]
     if let Some(translation) = crate::tensorflow::translate(&name, &bytes, &open, options)? {

@@ -85,20 +85,20 @@ impl Trainer {
             stored.into_iter().map(|(name, array)| (name.unwrap_or_default(), array)).collect();
         match safetensors::note(file, VERSION_KEY).as_deref() {
             Some(VERSION) => {}
-            Some("1") => self.migrate_from_version_1(&mut stored)?,
+            // It has no checksums.
+            Some("1") => _ = stored.insert(CHECKSUMS.into(), Array::from_vec(vec![0u64; 3], &[3])?),
             Some(other) => {
                 return Err(Error::unsupported(format!("it is a checkpoint of version {other:?}"))
                     .with_help("use the newer Tensorweft that wrote it"));
             }
             None => return Err(damaged("it holds tensors, but is not a checkpoint").with_help("load them as weights")),
         }
+        self.copy_shared_weights(&mut stored);
         Ok(stored)
     }
 
-    /// Version 1 has no checksums. It also has one set of weights for layers that were called on one scope, so each of
-    /// those starts from a copy.
-    fn migrate_from_version_1(&self, stored: &mut HashMap<String, Array>) -> Result<()> {
-        stored.insert(CHECKSUMS.into(), Array::from_vec(vec![0u64; 3], &[3])?);
+    /// An older checkpoint has one set of weights for layers that were called on one scope. Each starts from a copy.
+    fn copy_shared_weights(&self, stored: &mut HashMap<String, Array>) {
         for variable in &self.network.variables {
             let Some(shared) = &variable.renamed_from else { continue };
             let slots = self.optimizer.slots().iter().map(|slot| format!("optimizer/{slot}/"));
@@ -108,7 +108,6 @@ impl Trainer {
                 }
             }
         }
-        Ok(())
     }
 
     /// Takes on a checkpoint, if `admit` takes its checksums and number of examples. On an error nothing is changed.

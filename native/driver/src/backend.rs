@@ -44,6 +44,7 @@ impl Backend for DriverBackend {
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
+        self.gpu.link.healthy()?;
         let target = self.checks.target_for(&plan, &|plan, weights, inputs| {
             Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(&Sizes::new(), inputs)?[0]
                 .to_host()

@@ -36,6 +36,7 @@ impl Loaded {
     }
 
     pub(crate) fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
+        self.gpu.link.healthy()?;
         let sizes = &*self.plan.schedule_sizes(sizes);
         let mut instances = lock(&self.instances);
         if let Some(instance) = instances.get(sizes) {

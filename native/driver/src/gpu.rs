@@ -1,10 +1,12 @@
 //! An open card, with what all its plans share: weights, memory, staging and modules.
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
+use tensorweft_compiler::retention::{Ageing, MAX_AGE, Timer, is_large, justifies, start_timer};
 use tensorweft_compiler::{Counter, LockGuard, Tuning, WeightStore};
 use tensorweft_graph::Result;
 
@@ -25,6 +27,9 @@ pub(crate) struct Gpu {
     pub(crate) weights: WeightStore<Uploaded>,
     pool: Arc<Pool>,
     arena: Mutex<Option<Buffer>>,
+    /// The ticks since a run needed an arena of its size.
+    arena_age: AtomicUsize,
+    timer: Timer,
     /// Apart, so that a thread that waits for a result does not hold up another's inputs.
     uploads: Mutex<Staging>,
     downloads: Mutex<Staging>,
@@ -42,6 +47,30 @@ pub(crate) struct ArenaLock<'a> {
     _guard: LockGuard<'a, Option<Buffer>>,
 }
 
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.link.opener.leak_in_child(&self.link);
+    }
+}
+
+impl Ageing for Gpu {
+    fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    fn tick(&self) -> bool {
+        let mut arena = lock(&self.arena);
+        let is_old = self.arena_age.fetch_add(1, Relaxed) >= MAX_AGE;
+        if !is_old {
+            return arena.as_ref().is_some_and(|arena| is_large(arena.len()));
+        }
+        let stale = arena.take_if(|arena| is_large(arena.len()));
+        drop(arena);
+        stale.into_iter().for_each(Buffer::free);
+        false
+    }
+}
+
 impl Gpu {
     pub(crate) fn new(id: String, driver: Box<dyn Driver>) -> Result<Self> {
         let graphs = driver.has_graphs().into();
@@ -52,6 +81,8 @@ impl Gpu {
             weights: WeightStore::default(),
             pool: Pool::new(link.clone())?,
             arena: Mutex::default(),
+            arena_age: AtomicUsize::new(0),
+            timer: Timer::default(),
             uploads: Staging::new(link.clone()).into(),
             downloads: Staging::new(link.clone()).into(),
             modules: LruCache::sparse(CACHED_MODULES).into(),
@@ -83,9 +114,13 @@ impl Gpu {
     }
 
     /// Waits for other runs to be queued, and grows the arena to at least `bytes`.
-    pub(crate) fn lock_arena(&self, bytes: usize) -> Result<ArenaLock<'_>> {
+    pub(crate) fn lock_arena(self: &Arc<Self>, bytes: usize) -> Result<ArenaLock<'_>> {
         let mut guard = lock(&self.arena);
         let arena = guard.take().filter(|arena| arena.len() >= bytes).map_or_else(|| self.pool.allocate(bytes), Ok)?;
+        if is_large(arena.len()) && justifies(bytes, arena.len()) {
+            self.arena_age.store(0, Relaxed);
+            start_timer(self);
+        }
         Ok(ArenaLock { arena: guard.insert(arena).address(), _guard: guard })
     }
 

@@ -5,6 +5,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tensorweft_compiler::fork::Process;
 use tensorweft_compiler::{Counter, Counters};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
@@ -13,16 +14,18 @@ use crate::{Driver, Failure, Handle, Kind};
 pub(crate) struct Link {
     pub(crate) id: String,
     pub(crate) counters: Counters,
+    pub(crate) opener: Process,
     driver: Box<dyn Driver>,
     lost: OnceLock<Error>,
 }
 
 impl Link {
     pub(crate) fn new(id: String, driver: Box<dyn Driver>) -> Arc<Self> {
-        Arc::new(Self { id, counters: Counters::default(), driver, lost: OnceLock::new() })
+        Arc::new(Self { id, counters: Counters::default(), opener: Process::current(), driver, lost: OnceLock::new() })
     }
 
     pub(crate) fn healthy(&self) -> Result<()> {
+        self.opener.check_gpu(&self.id)?;
         self.lost.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
@@ -68,6 +71,9 @@ impl Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
+        if !self.link.opener.is_current() {
+            return;
+        }
         _ = self.link.await_with(|driver| driver.synchronize());
         // SAFETY: this is the handle's one owner, and the queue has drained or will never run again.
         unsafe { self.link.driver.release(self.kind, self.handle) }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use tensorweft_compiler::retention::{Ageing, MAX_AGE, Timer, is_large, start_timer};
 use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::buffer_bytes;
 
@@ -21,11 +22,14 @@ pub(crate) struct Pool {
     idle_bytes: usize,
     /// The longest idle first.
     idle: Mutex<VecDeque<Block>>,
+    timer: Timer,
 }
 
 struct Block {
     memory: Owned,
     bytes: usize,
+    /// The ticks for which it has been idle.
+    age: usize,
 }
 
 /// Goes back to the pool on drop. Work that is already queued may still use it, since its next user queues later.
@@ -55,7 +59,7 @@ fn size_class(bytes: usize) -> usize {
 impl Pool {
     pub(crate) fn new(link: Arc<Link>) -> Result<Arc<Self>> {
         let (_, total) = link.call(|driver| driver.memory())?;
-        Ok(Arc::new(Self { link, idle_bytes: total / IDLE_PARTS, idle: Mutex::default() }))
+        Ok(Arc::new(Self { link, idle_bytes: total / IDLE_PARTS, idle: Mutex::default(), timer: Timer::default() }))
     }
 
     /// A buffer for `len` bytes of data.
@@ -63,7 +67,7 @@ impl Pool {
         let bytes = size_class(buffer_bytes(len) as usize);
         let block = match self.reuse(bytes) {
             Some(block) => block,
-            None => Block { memory: self.fresh(bytes, len)?, bytes },
+            None => Block { memory: self.fresh(bytes, len)?, bytes, age: 0 },
         };
         Ok(Buffer { pool: self.clone(), address: block.memory.handle(), len, block: Some(block) })
     }
@@ -92,16 +96,38 @@ impl Pool {
         Ok(Failure::OutOfMemory.error(format!("asked for {asked}, with {free} free of {total}")).at(&self.link.id))
     }
 
-    fn give_back(&self, block: Block) {
+    fn give_back(self: &Arc<Self>, block: Block) {
         if block.bytes > self.idle_bytes {
             return;
         }
         let mut idle = lock(&self.idle);
-        idle.push_back(block);
+        if is_large(block.bytes) {
+            start_timer(self);
+        }
+        idle.push_back(Block { age: 0, ..block });
         let mut bytes: usize = idle.iter().map(|block| block.bytes).sum();
         while idle.len() > IDLE_BLOCKS || bytes > self.idle_bytes {
             bytes -= idle.pop_front().map_or(0, |block| block.bytes);
         }
+    }
+}
+
+impl Ageing for Pool {
+    fn timer(&self) -> &Timer {
+        &self.timer
+    }
+
+    fn tick(&self) -> bool {
+        let mut idle = lock(&self.idle);
+        idle.iter_mut().for_each(|block| block.age += 1);
+        let (stale, kept): (VecDeque<_>, _) =
+            idle.drain(..).partition(|block| is_large(block.bytes) && block.age >= MAX_AGE);
+        *idle = kept;
+        let holds_more = idle.iter().any(|block| is_large(block.bytes));
+        // Freeing waits for the queue, which must not hold up other threads.
+        drop(idle);
+        drop(stale);
+        holds_more
     }
 }
 
@@ -116,6 +142,11 @@ pub(crate) fn after_out_of_memory<T>(outcome: Result<T>, next: impl FnOnce() -> 
 impl Buffer {
     pub(crate) fn address(&self) -> Handle {
         self.address
+    }
+
+    /// Gives its memory to the driver, and not to the pool.
+    pub(crate) fn free(mut self) {
+        self.block = None;
     }
 
     /// The bytes that were asked for.

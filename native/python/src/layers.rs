@@ -137,17 +137,18 @@ impl Scope {
         let late = || Error::invalid("a scope was used after its layer had returned").with_help("use each call's own");
         self.0.as_ref().ok_or_else(late).or_raise()
     }
+
+    /// `owner` numbers the layer object that is calling, if one is.
+    fn owned_by(&self, owner: Option<u64>) -> PyResult<train::Scope> {
+        let scope = self.open()?;
+        Ok(owner.map_or_else(|| scope.clone(), |owner| scope.owned_by(LayerId::foreign(owner))))
+    }
 }
 
 #[pymethods]
 impl Scope {
-    /// `owner` numbers the layer of the package's own on whose behalf this is called.
-    #[pyo3(signature = (name, layer, inputs, owner = None))]
     fn apply(&self, name: &str, layer: &Layer, inputs: Vec<Tensor>, owner: Option<u64>) -> PyResult<Tensor> {
-        let mut scope = self.open()?.clone();
-        if let Some(owner) = owner {
-            scope = scope.owned_by(LayerId::foreign(owner));
-        }
+        let scope = self.owned_by(owner)?;
         Tensor::checked(match &borrowed(&inputs)[..] {
             [x] => scope.apply(name, layer, x),
             several => scope.apply_with(name, layer, several),
@@ -163,16 +164,16 @@ impl Scope {
         layer.imported().forward_all(&borrowed(&inputs), self.open()?).into_iter().map(Tensor::checked).collect()
     }
 
-    fn weight(&self, name: &str, shape: Vec<usize>, init: Init) -> PyResult<Tensor> {
-        Tensor::checked(self.open()?.weight(name, &shape, init.into()))
+    fn weight(&self, name: &str, shape: Vec<usize>, init: Init, owner: Option<u64>) -> PyResult<Tensor> {
+        Tensor::checked(self.owned_by(owner)?.weight(name, &shape, init.into()))
     }
 
-    fn state(&self, name: &str, shape: Vec<usize>, init: Init) -> PyResult<Tensor> {
-        Tensor::checked(self.open()?.state(name, &shape, init.into()))
+    fn state(&self, name: &str, shape: Vec<usize>, init: Init, owner: Option<u64>) -> PyResult<Tensor> {
+        Tensor::checked(self.owned_by(owner)?.state(name, &shape, init.into()))
     }
 
-    fn set_state(&self, name: &str, value: &Tensor) -> PyResult<()> {
-        self.open().map(|scope| scope.set_state(name, &value.0))
+    fn set_state(&self, name: &str, value: &Tensor, owner: Option<u64>) -> PyResult<()> {
+        self.owned_by(owner).map(|scope| scope.set_state(name, &value.0))
     }
 
     fn input(&self, position: usize) -> PyResult<Tensor> {

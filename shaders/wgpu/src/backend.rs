@@ -31,6 +31,12 @@ impl WgpuBackend {
     }
 }
 
+impl Drop for WgpuBackend {
+    fn drop(&mut self) {
+        self.gpu.opener().leak_in_child(&self.gpu);
+    }
+}
+
 impl Backend for WgpuBackend {
     fn id(&self) -> String {
         self.gpu.id.clone()
@@ -50,6 +56,7 @@ impl Backend for WgpuBackend {
 
     fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
         Box::pin(async {
+            self.gpu.check_process()?;
             let target = self.target_for(&plan)?;
             let (plan, weights) = GpuPlan::new(plan, target, self.gpu.tuning.clone());
             Ok(Box::new(Loaded::new(self.gpu.clone(), plan, weights, self.target).await?) as _)

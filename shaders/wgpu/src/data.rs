@@ -31,7 +31,10 @@ impl GpuArray {
 
 impl Drop for GpuArray {
     fn drop(&mut self) {
-        self.gpu.pool.give_back(self.buffer.clone());
+        match self.gpu.opener().is_current() {
+            true => self.gpu.give_back(self.buffer.clone()),
+            false => std::mem::forget((self.gpu.clone(), self.buffer.clone())),
+        }
     }
 }
 

@@ -1,16 +1,18 @@
 //! A plan whose weights are on the device.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
+use tensorweft_compiler::retention::is_large;
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Counter, Data, Executable, Pending, Report};
 use tensorweft_graph::{Result, Sizes};
 use tensorweft_kernels::{GpuPlan, Weight, WgslTarget};
 
 use crate::gpu::Gpu;
+use crate::idle::Instances;
 use crate::instance::{Instance, Weights};
 use crate::{lock, profile};
 
@@ -25,13 +27,16 @@ pub(crate) struct Loaded {
     plan: GpuPlan,
     target: WgslTarget,
     weights: Weights,
-    instances: Mutex<LruCache<Sizes, Arc<Instance>>>,
+    instances: Arc<Instances>,
 }
 
 impl Drop for Loaded {
     /// There may be no later submit to age the buffers of this program's outputs.
     fn drop(&mut self) {
-        self.gpu.pool.free_large();
+        match self.gpu.opener().is_current() {
+            true => self.gpu.pool.free_large(),
+            false => std::mem::forget((self.gpu.clone(), self.weights.clone(), self.instances.clone())),
+        }
     }
 }
 
@@ -45,15 +50,18 @@ impl Loaded {
                 weight.upload(|bytes| gpu.upload(bytes))
             })?);
         }
-        Ok(Self { weights: uploaded.into(), gpu, plan, target, instances: LruCache::sparse(CACHED_INSTANCES).into() })
+        let instances = Arc::new(LruCache::sparse(CACHED_INSTANCES).into());
+        Ok(Self { weights: uploaded.into(), gpu, plan, target, instances })
     }
 
     fn instantiate(&self, sizes: &Sizes) -> Result<Instance> {
+        self.gpu.check_process()?;
         self.gpu.counters.add(Counter::Plans, 1);
         Instance::new(self.gpu.clone(), &self.plan, sizes, self.target, self.weights.clone())
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance>> {
+        self.gpu.check_process()?;
         let mut instances = lock(&self.instances);
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
@@ -61,6 +69,9 @@ impl Loaded {
         shrink_to(&mut instances, IDLE_BYTES);
         let instance = Arc::new(self.instantiate(sizes)?);
         instances.put(sizes.clone(), instance.clone());
+        if is_large(instance.bytes() as usize) {
+            self.gpu.watch(&self.instances);
+        }
         Ok(instance)
     }
 }
@@ -87,7 +98,9 @@ impl Executable for Loaded {
     }
 
     fn release_temporaries(&self) {
-        shrink_to(&mut lock(&self.instances), COLD_BYTES);
+        if self.gpu.opener().is_current() {
+            shrink_to(&mut lock(&self.instances), COLD_BYTES);
+        }
     }
 
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {

@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
+use tensorweft_compiler::fork::Process;
 use tensorweft_graph::{Error, ErrorKind, Result};
 use wgpu::ErrorFilter;
 
@@ -18,6 +19,7 @@ impl<T: Future<Output = Option<wgpu::Error>> + wgpu::WasmNotSend> Verdict for T 
 
 pub(crate) struct Faults {
     id: String,
+    pub(crate) opener: Process,
     fatal: Arc<OnceLock<Error>>,
     awaited: Mutex<Vec<Pin<Box<dyn Verdict>>>>,
 }
@@ -33,10 +35,11 @@ impl Faults {
         device.on_uncaptured_error(Arc::new(move |error| {
             _ = slot.set(lost(&device_id, translate(&device_id, &error).message()))
         }));
-        Self { id: id.into(), fatal, awaited: Mutex::default() }
+        Self { id: id.into(), opener: Process::current(), fatal, awaited: Mutex::default() }
     }
 
     pub(crate) fn healthy(&self) -> Result<()> {
+        self.opener.check_gpu(&self.id)?;
         self.fatal.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
@@ -46,6 +49,7 @@ impl Faults {
     }
 
     pub(crate) fn poll(&self, device: &wgpu::Device, how: wgpu::PollType) -> Result<()> {
+        self.opener.check_gpu(&self.id)?;
         // wgpu has no error for a device that is lost during a poll, and panics instead.
         let polled = catch_unwind(AssertUnwindSafe(|| device.poll(how)));
         polled.map_err(|_| self.lose("its driver failed"))?.map(drop).map_err(|error| self.lose(error))

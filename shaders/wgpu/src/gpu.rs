@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures_channel::oneshot;
+use tensorweft_compiler::fork::Process;
+use tensorweft_compiler::retention::start_timer;
 use tensorweft_compiler::{Counter, Counters, Tuning, WeightStore};
 use tensorweft_graph::{Error, ErrorKind, Result};
 use tensorweft_kernels::{Windows, buffer_bytes};
@@ -12,6 +14,7 @@ use wgpu::BufferUsages;
 use crate::batch::{Batch, Used};
 use crate::buffer::Buffer;
 use crate::faults::Faults;
+use crate::idle::IdleWatch;
 use crate::pipelines::Pipelines;
 use crate::pool::Pool;
 use crate::{IN_BROWSER, lock};
@@ -32,6 +35,7 @@ pub(crate) struct Gpu {
     pub(crate) counters: Counters,
     pub(crate) pool: Pool,
     pub(crate) weights: WeightStore<Buffer>,
+    pub(crate) idle_watch: IdleWatch,
     #[cfg(target_family = "wasm")]
     pub(crate) async_compiler: crate::async_compiler::AsyncCompiler,
     /// How often one thread may loop. Past it, lavapipe ends every loop early and says nothing.
@@ -52,6 +56,7 @@ impl Gpu {
             counters: Counters::default(),
             pool: Pool::default(),
             weights: WeightStore::default(),
+            idle_watch: IdleWatch::default(),
             #[cfg(target_family = "wasm")]
             async_compiler: Default::default(),
             max_iterations: if device.adapter_info().name.contains("llvmpipe") { 65_535 } else { u64::MAX },
@@ -64,6 +69,20 @@ impl Gpu {
         }
     }
 
+    pub(crate) fn opener(&self) -> Process {
+        self.faults.opener
+    }
+
+    /// Fails in a forked child.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.opener().check_gpu(&self.id)
+    }
+
+    /// Has wgpu free the buffers that were destroyed while work used them.
+    pub(crate) fn collect(&self) {
+        _ = self.faults.poll(&self.device, wgpu::PollType::Poll);
+    }
+
     /// Runs `work`, and fails if a wgpu call in it did.
     pub(crate) fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         self.faults.checked(&self.device, work)
@@ -71,12 +90,21 @@ impl Gpu {
 
     /// A buffer with any contents.
     pub(crate) fn buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
+        self.check_process()?;
         if let Some(buffer) = self.pool.take(size, usage) {
             return self.faults.healthy().map(|()| buffer);
         }
         match self.allocate(size, usage) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.pool.clear() => self.allocate(size, usage),
             outcome => outcome,
+        }
+    }
+
+    /// Keeps `buffer` for reuse.
+    pub(crate) fn give_back(self: &Arc<Self>, buffer: Buffer) {
+        self.pool.give_back(buffer);
+        if !IN_BROWSER && self.pool.holds_much() {
+            start_timer(self);
         }
     }
 
@@ -194,6 +222,7 @@ impl Gpu {
         if batch.is_empty() {
             return Ok(());
         }
+        self.check_process()?;
         let submitted = self.submit_with(batch, None)?;
         batch.overdue(submitted).map_or(Ok(()), |earlier| self.wait(Some(earlier)))
     }
@@ -232,7 +261,10 @@ impl Gpu {
     pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
         self.counters.add(Counter::Waits, 1);
         if !IN_BROWSER {
-            self.faults.poll(&self.device, wgpu::PollType::Wait { submission_index, timeout: None })?;
+            self.idle_watch.waiters.fetch_add(1, Ordering::Relaxed);
+            let waited = self.faults.poll(&self.device, wgpu::PollType::Wait { submission_index, timeout: None });
+            self.idle_watch.waiters.fetch_sub(1, Ordering::Relaxed);
+            waited?;
         }
         self.faults.healthy()
     }
@@ -260,7 +292,11 @@ impl Gpu {
 
     /// The first `len` bytes of `buffer`, after all the commands so far. Reads that are all asked for before the first
     /// is awaited share a submit and a wait.
-    pub(crate) fn read(&self, buffer: &Buffer, len: usize) -> impl Future<Output = Result<Vec<u8>>> + use<'_> {
+    pub(crate) fn read(
+        self: &Arc<Self>,
+        buffer: &Buffer,
+        len: usize,
+    ) -> impl Future<Output = Result<Vec<u8>>> + use<'_> {
         let started = self.start_read(buffer, len);
         async move {
             let (staging, mut mapped) = started?;
@@ -275,7 +311,7 @@ impl Gpu {
             let view = mapped.ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..).ok());
             let bytes = view.ok_or_else(|| self.faults.lose("a result could not be read back"))?[..len].to_vec();
             staging.unmap();
-            self.pool.give_back(staging);
+            self.give_back(staging);
             Ok(bytes)
         }
     }

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
@@ -40,6 +41,8 @@ pub(crate) struct Instance {
     inputs: Vec<(usize, usize)>,
     outputs: Vec<(DType, Vec<usize>)>,
     pub(crate) calls: Vec<DispatchCall>,
+    /// The ticks since its last run.
+    pub(crate) age: AtomicUsize,
     /// Held while a run is submitted. The queue works in order, so the next run may then use the same temporaries.
     run_state: Mutex<RunState>,
 }
@@ -140,6 +143,7 @@ impl Instance {
             inputs,
             outputs,
             calls,
+            age: AtomicUsize::new(0),
             run_state: Mutex::default(),
         })
     }
@@ -150,6 +154,7 @@ impl Instance {
     }
 
     pub(crate) fn run(self: &Arc<Self>, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
+        self.age.store(0, Ordering::Relaxed);
         let mut run_state = lock(&self.run_state);
         // A read waits for all that was submitted before it.
         let bytes_read_back = self.gpu.counters.read()[Counter::BytesReadBack];

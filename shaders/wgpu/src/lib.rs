@@ -17,6 +17,7 @@ mod data;
 mod executable;
 mod faults;
 mod gpu;
+mod idle;
 mod instance;
 mod pipelines;
 mod pool;

@@ -1,5 +1,6 @@
 //! Times each launch of a run: by the device's timestamps where it has them, else by the host's clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::Data;
@@ -10,7 +11,12 @@ use wgpu::BufferUsages;
 use crate::gpu::Gpu;
 use crate::instance::{DispatchCall, Ends, Instance, RunState};
 
-pub(crate) async fn profile(gpu: &Gpu, instance: &Instance, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Duration>> {
+pub(crate) async fn profile(
+    gpu: &Arc<Gpu>,
+    instance: &Instance,
+    sizes: &Sizes,
+    inputs: &[Data],
+) -> Result<Vec<Duration>> {
     let ends = instance.ends(sizes, inputs, &mut RunState::default())?;
     let mut times = vec![Duration::ZERO; instance.calls.last().map_or(0, |call| call.launch + 1)];
     for calls in instance.calls.chunks(wgpu::QUERY_SET_MAX_QUERIES as usize / 2) {
@@ -23,7 +29,12 @@ pub(crate) async fn profile(gpu: &Gpu, instance: &Instance, sizes: &Sizes, input
     Ok(times)
 }
 
-async fn by_timestamps(gpu: &Gpu, instance: &Instance, calls: &[DispatchCall], ends: &Ends) -> Result<Vec<Duration>> {
+async fn by_timestamps(
+    gpu: &Arc<Gpu>,
+    instance: &Instance,
+    calls: &[DispatchCall],
+    ends: &Ends,
+) -> Result<Vec<Duration>> {
     let count = 2 * calls.len() as u32;
     let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
     let query_set = gpu.checked(|| gpu.device.create_query_set(&descriptor))?;
@@ -50,7 +61,7 @@ async fn by_timestamps(gpu: &Gpu, instance: &Instance, calls: &[DispatchCall], e
     Ok(ticks.chunks(2).map(time).collect())
 }
 
-async fn by_clock(gpu: &Gpu, instance: &Instance, calls: &[DispatchCall], ends: &Ends) -> Result<Vec<Duration>> {
+async fn by_clock(gpu: &Arc<Gpu>, instance: &Instance, calls: &[DispatchCall], ends: &Ends) -> Result<Vec<Duration>> {
     gpu.submit(None)?;
     gpu.idle().await?;
     let mut times = Vec::new();

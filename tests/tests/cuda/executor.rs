@@ -1,7 +1,8 @@
 //! What lasts from run to run: graphs, pooled memory, and arrays left on the card.
 
 use pollster::block_on;
-use tensorweft_compiler::{Data, plan_for};
+use tensorweft_compiler::retention::{LARGE_BYTES, MAX_AGE, TICK};
+use tensorweft_compiler::{Counter, Data, plan_for};
 use tensorweft_graph::{Array, DType, Dim, Graph, MapOp, ReduceOp, Sizes, TensorType};
 use tensorweft_runtime::{DeviceHandle, Program};
 use tensorweft_tests::standin::Scenario;
@@ -18,6 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario("threads_share_a_program", threads_share_a_program).logs(GRAPH_LAUNCH, 1),
         scenario("unread_outputs_feed_later_runs", unread_outputs_feed_later_runs),
         scenario("large_arrays_pass_through_the_pinned_ring", large_arrays_pass_through_the_pinned_ring),
+        scenario("large_idle_memory_goes_back", large_idle_memory_goes_back),
         scenario("the_profile_times_each_launch", the_profile_times_each_launch),
         scenario("two_cards_hand_arrays_over", two_cards_hand_arrays_over).with("CARDS", TWO_CARDS),
     ]
@@ -108,4 +110,20 @@ fn two_cards_hand_arrays_over() {
         data = block_on(program.run(vec![data])).unwrap().remove(0);
     }
     assert_eq!(block_on(data.read()).unwrap().to_vec::<i32>().unwrap(), [729; 2]);
+}
+
+fn large_idle_memory_goes_back() {
+    let backend = backend(0, false).unwrap();
+    let allocates = || {
+        let before = backend.counts()[Counter::Buffers];
+        backend.allocate(DType::U8, &[LARGE_BYTES]).unwrap();
+        backend.counts()[Counter::Buffers] > before
+    };
+    // The first few also pin staging memory.
+    assert!((0..8).any(|_| !allocates()));
+    // A busy machine's timer may be late.
+    assert!([2, 8].into_iter().any(|patience| {
+        std::thread::sleep(TICK * MAX_AGE as u32 * patience);
+        allocates()
+    }));
 }

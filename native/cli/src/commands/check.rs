@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tensorweft::{Device, Error, ErrorKind, Result};
-use tensorweft_formats::{onnx, read_file, tensors};
+use tensorweft_formats::{onnx, path_inside, read_file, tensors};
 use tensorweft_graph::{Array, ModelDefinition, Port};
 use tensorweft_runtime::{session, tensor};
 
@@ -16,6 +16,7 @@ use crate::model::{Model, entries, read_json};
 use crate::tolerance::Tolerance;
 
 const DATA_SET: &str = "test_data_set_";
+const TOLERANCE_FILE: &str = "data.json";
 const LAYOUT: &str = "a case is a folder with model.onnx and test_data_set_N/{input_N.pb, output_N.pb}";
 
 #[derive(clap::Args)]
@@ -159,15 +160,17 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
     if data_sets.is_empty() {
         return Err(Error::invalid(format!("{} has no {DATA_SET}N folder", folder.display())).with_help(LAYOUT));
     }
-    let tolerance = tolerance(&folder.join("data.json"))?;
+    let tolerance = tolerance(folder)?;
     let model = Model::open(folder)?;
     let session = model.compile(device, fuse)?;
     let mut ran = Ran { data_sets: data_sets.len(), ..Ran::default() };
     for data_set in &data_sets {
-        let (inputs, name) =
-            (read_arrays(data_set, "input", model.onnx.inputs())?, data_set.file_name().unwrap_or_default().display());
+        let (inputs, name) = (
+            read_arrays(folder, data_set, "input", model.onnx.inputs())?,
+            data_set.file_name().unwrap_or_default().display(),
+        );
         let inputs: Vec<_> = inputs.into_iter().map(|(name, array)| (name, tensor::from_array(array))).collect();
-        let expected = read_arrays(data_set, "output", model.onnx.outputs())?;
+        let expected = read_arrays(folder, data_set, "output", model.onnx.outputs())?;
         let outputs = run_to_host(&session, &inputs).map_err(|error| error.at(&name))?;
         let [given, wanted] =
             [&outputs, &expected].map(|arrays| arrays.iter().map(|(name, _)| name).collect::<Vec<_>>());
@@ -186,8 +189,10 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
     Ok(ran)
 }
 
-fn tolerance(path: &Path) -> Result<Tolerance> {
-    let tolerance = if path.exists() { read_json(path)? } else { Tolerance::default() };
+fn tolerance(case: &Path) -> Result<Tolerance> {
+    let path = case.join(TOLERANCE_FILE);
+    let tolerance =
+        if path.exists() { read_json(&path_inside(case, Path::new(TOLERANCE_FILE))?)? } else { Tolerance::default() };
     if tolerance.rtol < 0.0 || tolerance.atol < 0.0 {
         return Err(Error::invalid(format!("{} has a negative tolerance", path.display()))
             .with_help("make rtol and atol zero or more"));
@@ -196,7 +201,7 @@ fn tolerance(path: &Path) -> Result<Tolerance> {
 }
 
 /// The value of each port, from `input_N.pb` or `output_N.pb`, under the names that a run uses.
-fn read_arrays(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Array)>> {
+fn read_arrays(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Array)>> {
     let files = numbered(data_set, &format!("{kind}_"), ".pb")?;
     if files.len() != ports.len() {
         let (found, declared) = (counted(files.len(), kind), ports.len());
@@ -205,6 +210,7 @@ fn read_arrays(data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(Strin
     }
     let mut arrays = Vec::new();
     for (file, port) in files.iter().zip(ports) {
+        path_inside(case, file.strip_prefix(case).unwrap_or(file))?;
         match port.sequence || port.optional {
             true => {
                 arrays.extend(onnx::decode_value(&read_file(file)?, port).map_err(|error| error.at(file.display()))?)

@@ -235,7 +235,13 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
             Error::invalid("--checkpoint-every has no file to save to").with_help("add --checkpoint or --logdir")
         );
     }
-    let kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
+    let mut kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
+    if let Some(folder) = &args.logdir {
+        let names = crate::model::entries(folder).unwrap_or_default().into_iter();
+        kept.extend(
+            names.filter(|name| name.contains("tfevents")).map(|name| ("a TensorBoard log", folder.join(name))),
+        );
+    }
     overwrite::check(&args.written_files(), &kept)?;
     // Training makes these folders, so the nearest one that exists is tried in their place.
     let made: Vec<&Path> =

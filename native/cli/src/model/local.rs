@@ -32,7 +32,8 @@ pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
     }
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
     let beside = path.parent().unwrap_or(&path);
-    Model::load(&path, options, Folders([beside.to_owned()].into_iter().chain(above_onnx_folder(beside)).collect()))
+    let folders = Folders([beside.to_owned()].into_iter().chain(above_onnx_folder(beside)).collect());
+    Model::load(&path, name.is_dir().then_some(name), options, folders)
 }
 
 /// A model in a folder named `onnx` has its side files in the one above.

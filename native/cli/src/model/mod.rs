@@ -97,7 +97,12 @@ impl Model {
         Ok(Self { onnx, load_time: start.elapsed(), files: Vec::new(), home: Box::new(local::Folders(Vec::new())) })
     }
 
-    fn load(path: &Path, options: &LoadOptions, home: impl Home + 'static) -> Result<Self> {
+    fn load(
+        path: &Path,
+        named_folder: Option<&Path>,
+        options: &LoadOptions,
+        home: impl Home + 'static,
+    ) -> Result<Self> {
         let start = Instant::now();
         let fetch_time = Cell::new(Duration::ZERO);
         // The loader would advise on a missing file, where the download is what failed.
@@ -108,7 +113,7 @@ impl Model {
             fetch_time.update(|time| time + start.elapsed());
             fetched
         };
-        let loaded = tensorweft_formats::load_with_files(path, options, &fetch);
+        let loaded = tensorweft_formats::load_with_files(path, named_folder, options, &fetch);
         let (onnx, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
         let load_time = start.elapsed().saturating_sub(fetch_time.get());
         Ok(Self { onnx: Arc::new(onnx), load_time, files, home: Box::new(home) })

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-
 from .. import _native
 from .._errors import whole
-from .._tensor import Tensor, handle_of, wrap
-from ._scope import BuiltIn, Layer, Scope, layer_handle
+from .._tensor import Tensor
+from ._scope import BuiltIn, Layer, Scope
 from ._settings import Init
-
-_NUMBERS = itertools.count()
 
 
 class Sequential:
@@ -18,11 +14,10 @@ class Sequential:
 
     def __init__(self, *layers: Layer) -> None:
         self._layers = layers
-        self._number = next(_NUMBERS)
 
     def __call__(self, x: Tensor, scope: Scope) -> Tensor:
         for position, layer in enumerate(self._layers):
-            x = wrap(scope._handle.apply(str(position), layer_handle(layer), [handle_of(x)], self._number))
+            x = scope.apply(str(position), layer, x)
         return x
 
 

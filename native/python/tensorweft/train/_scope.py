@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Union
 
 from .. import _native
@@ -17,29 +19,49 @@ Layer = Union[Callable[[Tensor, "Scope"], Tensor], Callable[[Tensor], Tensor]]
 
 
 class Scope:
-    """A layer's place in a network. Weights are named by the path of the layers around them, as "layer1.0.weight"."""
+    """A layer's place in a network. Weights are named by the path of the layers around them, as "layer1.0.weight".
+
+    Each object whose methods use one scope has names of its own: where another has taken "w", it gets "w#2".
+    """
 
     def __init__(self, handle: _native.Scope) -> None:
         self._handle = handle
+        # The frames of the layer lie within this one.
+        self._outer_frame = id(sys._getframe(1))
+        # They are kept, so that no other takes their ids.
+        self._callers: list[object] = []
+
+    def _caller(self) -> int | None:
+        """The id of the innermost object in the layer whose method is running."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and id(frame) != self._outer_frame:
+            code = frame.f_code
+            caller = frame.f_locals.get("self") if code.co_argcount and code.co_varnames[0] == "self" else None
+            if caller is not None and not isinstance(caller, Scope):
+                self._callers.append(caller)
+                return id(caller)
+            frame = frame.f_back
+        return None
 
     def apply(self, name: str, layer: Layer, x: Tensor, *others: Tensor) -> Tensor:
         """Runs `layer` with its weights under `name`. The same name again shares them.
 
         With `others`, such as a mask, `x` and they stand in for the network's inputs within the layer.
         """
-        return wrap(self._handle.apply(name, layer_handle(layer), [handle_of(each) for each in (x, *others)]))
+        inputs = [handle_of(each) for each in (x, *others)]
+        return wrap(self._handle.apply(name, layer_handle(layer), inputs, self._caller()))
 
     def weight(self, name: str, shape: Sequence[int], init: Init) -> Tensor:
         """An f32 weight that is learned. It is made with the trainer."""
-        return wrap(self._handle.weight(name, _sizes(shape), init))
+        return wrap(self._handle.weight(name, _sizes(shape), init, self._caller()))
 
     def state(self, name: str, shape: Sequence[int], init: Init) -> Tensor:
         """An f32 tensor that is saved with the weights, and that only `set_state` changes."""
-        return wrap(self._handle.state(name, _sizes(shape), init))
+        return wrap(self._handle.state(name, _sizes(shape), init, self._caller()))
 
     def set_state(self, name: str, value: Tensor) -> None:
         """The value that a state has after this step of training."""
-        self._handle.set_state(name, handle_of(value))
+        self._handle.set_state(name, handle_of(value), self._caller())
 
     def input(self, position: int) -> Tensor:
         """One of the network's inputs, for a layer that needs more than one."""

@@ -1,9 +1,10 @@
 //! The machine that this process runs on. Each GPU library is loaded when first asked for, and not before.
 
 use std::cell::LazyCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tensorweft_compiler::Backend;
+use tensorweft_compiler::fork::Process;
+use tensorweft_compiler::{Backend, get_or_init};
 use tensorweft_driver::{Card, OpenOptions};
 use tensorweft_kernels::Disabled;
 use tensorweft_runtime::DeviceHandle;
@@ -13,6 +14,12 @@ use super::machine::{AMD, Api, Machine, NVIDIA, Route};
 use super::race::{self, Race};
 use super::{DeviceInfo, DeviceOptions, features, vulkan};
 use crate::Result;
+
+/// The process in which an API's driver was started. CUDA and ROCm start when they list their cards.
+fn starter(api: Api) -> &'static OnceLock<Process> {
+    static STARTERS: [OnceLock<Process>; 4] = [const { OnceLock::new() }; 4];
+    &STARTERS[api as usize]
+}
 
 pub struct Host {
     cpu: Arc<dyn Backend>,
@@ -55,11 +62,13 @@ impl Machine for Host {
     type Opened = DeviceHandle;
 
     fn routes(&self, api: Api) -> Result<Vec<Route>> {
+        starter(api).get().map_or(Ok(()), |process| process.check_gpu(&api.to_string()))?;
         let disabled = &self.options.disabled;
         match api {
             Api::Cpu => Ok(vec![Route::new(api, 0, 0, self.cpu_info.clone())]),
             Api::Cuda | Api::Rocm => {
                 let mut cards: Vec<&Card> = self.cards(api)?.iter().collect();
+                get_or_init(starter(api), Process::current);
                 cards.sort_by_key(|card| card.integrated);
                 Ok(cards.into_iter().map(|card| card_route(api, card, disabled)).collect())
             }
@@ -78,6 +87,7 @@ impl Machine for Host {
             Api::Cuda => tensorweft_cuda::open(self.card(route)?, &self.options)?,
             Api::Rocm => tensorweft_rocm::open(self.card(route)?, &self.options)?,
             Api::Wgpu => {
+                get_or_init(starter(Api::Wgpu), Process::current);
                 let adapter = &self.wgpu[route.index];
                 pollster::block_on(adapter.open(features::of_adapter(adapter, &self.options.disabled)))?
             }

@@ -89,6 +89,18 @@ pub fn softplus(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(log_1p_exp)
 }
 
+/// PyTorch exports `logsigmoid` as the logarithm of a sigmoid, which underflows where that function does not.
+pub fn logarithm(cx: &mut Context) -> ImportResult<Value> {
+    let operand = cx.input(0)?;
+    let node = cx.graph.node(operand);
+    let (Op::Map(MapOp::Sigmoid), &[x]) = (&node.op, &node.inputs[..]) else {
+        return super::elementwise::map(cx, MapOp::Log);
+    };
+    let wide = cx.widen(x)?;
+    let negated = cx.build(neg(wide))?;
+    cx.narrow(neg(log_1p_exp(negated)), x)
+}
+
 pub fn mish(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(x, tanh(log_1p_exp(x))))
 }

@@ -162,7 +162,7 @@ const STANDARD: &[Operator] = &[
         "chunk_size kv_num_heads q_num_heads scale update_rule=linear|gated|delta|gated_delta",
         composed!(linear_attention::linear_attention),
     ),
-    op("Log", "", Map(MapOp::Log)),
+    op("Log", "", One(activation::logarithm)),
     op("LogSoftmax", "axis", One(norm::log_softmax)),
     op("Loop", "body", Loop),
     op("LpNormalization", "axis p", One(norm::lp)),

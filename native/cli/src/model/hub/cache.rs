@@ -4,7 +4,7 @@
 //! models--OWNER--REPO/blobs/HASH              content; HASH.incomplete while it arrives
 //!                     snapshots/COMMIT/FILE   a link to a blob
 //!                     refs/REVISION           the commit of a branch or a tag
-//!                     .weft/                  ours alone: listings, each revision's past commits, and verified blobs
+//!                     .weft/                  ours alone: listings, each revision's past commits, and what was verified
 //! .locks/models--OWNER--REPO/HASH.lock
 //! ```
 
@@ -15,7 +15,7 @@ use std::time::UNIX_EPOCH;
 
 use tensorweft::Result;
 
-use super::client::Listing;
+use super::client::{Listing, Metadata};
 use super::hash::has_hash;
 use super::name::is_hash;
 use crate::console::{io_error, note};
@@ -51,6 +51,10 @@ impl Cache {
 
     fn listing_path(&self, commit: &str) -> PathBuf {
         self.folder.join(".weft/listings").join(commit)
+    }
+
+    fn expectation_path(&self, commit: &str, file: &str) -> PathBuf {
+        self.folder.join(".weft/expected").join(commit).join(file)
     }
 
     fn ref_path(&self, revision: &str) -> PathBuf {
@@ -109,13 +113,30 @@ impl Cache {
             _ if !path.is_file() => Entry::Absent,
             Some(hash) if self.is_verified(&path, hash) => Entry::Intact,
             Some(_) => Entry::Damaged,
-            None => Entry::Unnamed,
+            None => match serde_json::from_str(&read_or_empty(&self.expectation_path(commit, file))) {
+                Ok(expected) if !self.matches(&path, &expected) => Entry::Damaged,
+                _ => Entry::Unnamed,
+            },
         }
+    }
+
+    /// Keeps what a snapshot's file should have been, so that a wrong copy is known without the hub too. If that cannot
+    /// be written, the copy is removed.
+    pub fn note_mismatch(&self, commit: &str, file: &str, expected: &Metadata) {
+        let path = self.snapshot(commit).join(file);
+        let text = serde_json::to_string(expected).expect("it holds a string and a number");
+        if path.is_file() && write_if_different(&self.expectation_path(commit, file), &text).is_err() {
+            _ = fs::remove_file(path);
+        }
+    }
+
+    pub fn matches(&self, path: &Path, Metadata { etag, size }: &Metadata) -> bool {
+        path.metadata().is_ok_and(|found| found.len() == *size) && (!is_hash(etag) || self.is_verified(path, etag))
     }
 
     /// Whether the file has this hash. Not every client checks what it caches, so each is hashed once, and again if its
     /// size or time changes.
-    pub fn is_verified(&self, path: &Path, hash: &str) -> bool {
+    fn is_verified(&self, path: &Path, hash: &str) -> bool {
         let Ok(found) = path.metadata() else { return false };
         let modified = found.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         let stamp = format!("{} {}", found.len(), modified.as_nanos());

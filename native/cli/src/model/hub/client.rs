@@ -25,6 +25,7 @@ pub struct Listing {
     pub files: Vec<String>,
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Metadata {
     /// The name of the file's blob. The hub makes it the hash of the content.
     pub etag: String,

@@ -35,6 +35,7 @@ pub fn download(client: &Client, cache: &Cache, commit: &str, file: &str, name: 
     if download.is_right(&cache.snapshot(commit).join(file)) {
         return Ok(());
     }
+    cache.note_mismatch(commit, file, &download.metadata);
     if !download.is_right(&cache.blob(&etag)) {
         if !is_hash(&etag) {
             note(format_args!("the server gives no hash for {name}, so only its size is checked"));
@@ -46,9 +47,7 @@ pub fn download(client: &Client, cache: &Cache, commit: &str, file: &str, name: 
 
 impl Download<'_> {
     fn is_right(&self, path: &Path) -> bool {
-        let Metadata { etag, size } = &self.metadata;
-        path.metadata().is_ok_and(|found| found.len() == *size)
-            && (!is_hash(etag) || self.cache.is_verified(path, etag))
+        self.cache.matches(path, &self.metadata)
     }
 
     fn received(&self) -> u64 {

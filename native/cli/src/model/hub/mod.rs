@@ -100,10 +100,10 @@ fn list(name: &Name, is_cached: bool) -> Result<Listing> {
         return Err(Error::new(ErrorKind::Io, format!("{place} is not fetched, as HF_HUB_OFFLINE is set"))
             .with_help("the model is not in the cache; run once without HF_HUB_OFFLINE"));
     }
-    let client = Client::new(&name.repository, is_cached.then_some(PATIENCE));
+    let list = |deadline| Client::new(&name.repository, deadline).list(&name.revision);
     match is_cached {
-        true => client.list(&name.revision).map_err(|failure| failure.explain(&place)),
-        false => retry::with_retries(&place, || client.list(&name.revision)),
+        true => retry::while_busy(&place, PATIENCE, |left| list(Some(left))),
+        false => retry::with_retries(&place, || list(None)),
     }
 }
 
@@ -161,7 +161,7 @@ impl Snapshot {
     }
 
     fn load(self: &Rc<Self>, options: &LoadOptions) -> Result<Model> {
-        Model::load(&self.file(&self.model)?, options, self.clone())
+        Model::load(&self.file(&self.model)?, None, options, self.clone())
     }
 
     /// The path of a listed file, which has been verified.

@@ -1,7 +1,7 @@
 //! Which failures of a request are tried again, and how often.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tensorweft::{Error, ErrorKind, Result};
 
@@ -72,18 +72,22 @@ impl<'a> Retries<'a> {
 
     /// Waits before the next attempt, or gives up.
     pub fn after(&mut self, failure: &Failure) -> Result<()> {
-        let backoff = FIRST_WAIT * (1 << self.spent);
+        let wait = self.wait_after(failure);
         let error = failure.explain(self.name);
         self.spent += failure.cost();
         if self.spent >= BUDGET {
             return Err(error);
         }
         note(format_args!("{}; trying again", error.message()));
-        std::thread::sleep(match failure {
-            Failure::Busy(_, Some(asked)) => LONGEST_WAIT.min(*asked),
-            _ => backoff,
-        });
+        std::thread::sleep(wait);
         Ok(())
+    }
+
+    fn wait_after(&self, failure: &Failure) -> Duration {
+        match failure {
+            Failure::Busy(_, Some(asked)) => LONGEST_WAIT.min(*asked),
+            _ => FIRST_WAIT * (1 << self.spent),
+        }
     }
 
     /// For when a download has got further than ever.
@@ -98,6 +102,21 @@ pub fn with_retries<T>(name: &str, attempt: impl Fn() -> Result<T, Failure>) -> 
         match attempt() {
             Ok(answer) => return Ok(answer),
             Err(failure) => retries.after(&failure)?,
+        }
+    }
+}
+
+/// For a request that can be done without. It is tried again only if the hub is busy, and only within `patience`.
+/// `attempt` is given the time that is left.
+pub fn while_busy<T>(name: &str, patience: Duration, attempt: impl Fn(Duration) -> Result<T, Failure>) -> Result<T> {
+    let start = Instant::now();
+    let left = || patience.saturating_sub(start.elapsed());
+    let mut retries = Retries::new(name);
+    loop {
+        match attempt(left()) {
+            Ok(answer) => return Ok(answer),
+            Err(failure @ Failure::Busy(..)) if retries.wait_after(&failure) < left() => retries.after(&failure)?,
+            Err(failure) => return Err(failure.explain(name)),
         }
     }
 }
