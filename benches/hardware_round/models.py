@@ -71,10 +71,10 @@ def rounded(tensor: Any, dtype: Any) -> Any:
     return tensor.to(dtype) if tensor.is_floating_point() else tensor
 
 
-def export(name: str, dtype: Any, folder: Path, quick: bool) -> None:
+def export(name: str, dtype: Any, folder: Path, quick: bool, batches: Sequence[int] = BATCHES) -> None:
     """The expected outputs are PyTorch's own, on the CPU and in f32."""
     model, peaks = seeded_model(name, quick), []
-    for number, batch in enumerate(BATCHES):
+    for number, batch in enumerate(batches):
         inputs = [rounded(tensor, dtype) for tensor in seeded_inputs(name, quick, batch).values()]
         expected = model(*(rounded(tensor, torch.float32) for tensor in inputs)).to(dtype)
         peaks.append(float(expected.abs().max()))
@@ -107,10 +107,14 @@ def real_recipes() -> Any:
 
 
 def resnet50_qdq(folder: Path, quick: bool) -> None:
+    base = "resnet50"
+    if quick:
+        # Only over a full image does the last pool average out the noise of rounding, in ONNX Runtime too.
+        base = "resnet50_full_size"
+        folder.with_name(base).mkdir()
+        export("resnet50", torch.float32, folder.with_name(base), quick=False, batches=BATCHES[:1])
     recipes = real_recipes()
-    # The last pool averages out the noise of rounding, by the square root of its pixels.
-    tolerance = ROUNDED * (SIDE / QUICK_SIDE if quick else 1)
-    recipes.derived("resnet50", ("seeded", ""), recipes.to_qdq, tolerance, folder)
+    recipes.derived(base, ("seeded", ""), recipes.to_qdq, ROUNDED, folder)
 
 
 def minilm_int8(folder: Path, _: bool) -> None:

@@ -26,6 +26,14 @@ BIAS = """
     seen = LessOrEqual(columns, rows)
     bias = Where(seen, nothing, masked)
 """
+# transformers looks each key up in the mask, by coordinates that provably fit.
+GATHERED_MASK = """
+    counted = Range(origin, length, one) keys_at = Unsqueeze(counted, last) coordinates = Shape(keys_at)
+    rows_at = Expand(origin, coordinates) pairs = Concat<axis = -1>(rows_at, keys_at) kept = GatherND(attention_mask, pairs)
+    columns = CumSum<exclusive = 1>(kept, origin) rows = Unsqueeze(position_ids, last)
+    seen = LessOrEqual(columns, rows)
+    bias = Where(seen, nothing, masked)
+"""
 # One op holds the KV cache, and its lengths come from the mask.
 GROUPED = """
     attended@, "present.@.key", "present.@.value" = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(
@@ -44,7 +52,7 @@ FORMS = [*PLAIN, *BLOCKS]
 
 def decoder(form):
     if form in BLOCKS:
-        return llama(form, BIAS + LENGTHS)
+        return llama(form, LENGTHS + GATHERED_MASK)
     rng, (head, attention) = np.random.default_rng(3), PLAIN[form]
     shapes = {
         "words": (64, 32),

@@ -114,7 +114,7 @@ def llama(form: str, masks: str) -> onnx.ModelProto:
     ports = f"(int64[b, new] input_ids, int64[b, all] attention_mask, int64[b, new] position_ids{inputs})"
     ports += f" => (float[b, new, {VOCABULARY}] logits{outputs})"
     floats = {"two": 2, "epsilon": 1e-5, "scale": 0.5, "nothing": 0, "masked": -3e38}
-    indices = {"one": 1, "last": [-1], "start": [0], "half": [8], "far": [2**63 - 1], "third": [2]}
+    indices = {"origin": 0, "one": 1, "last": [-1], "start": [0], "half": [8], "far": [2**63 - 1], "third": [2]}
     shapes = {"heads": [0, 0, -1, 16], "twice": [1, 1, 2, 1, 1], "all_heads": [1, 4, -1, 16], "joined": [0, 0, -1]}
     shapes |= {"matrices": [4, -1, 16], "transposed": [1, 4, 16, -1]}
     numbers = {name: np.float32(number) for name, number in floats.items()} | indices | shapes

@@ -16,7 +16,9 @@ def test_the_first_node_that_diverges_is_named(weft, tmp_path):
     """The devices add in different orders, so they lose different small terms beside the large ones."""
     text = "(float[1, 4096] x) => (float[1, 1] y) { [flip] a = Neg(x) [total] b = MatMul(a, w) [last] y = Abs(b) }"
     onnx.save(written(text, w=np.ones((4096, 1), np.float32)).model, tmp_path / "model.onnx")
-    np.save(tmp_path / "x.npy", np.random.default_rng(1).permutation(np.float32([1e9, 1, -1e9, 1] * 1024))[None])
+    rng = np.random.default_rng(1)
+    terms = np.float32(rng.normal(size=2048) * 10.0 ** rng.integers(0, 9, 2048))
+    np.save(tmp_path / "x.npy", rng.permutation(np.concatenate([terms, -terms]))[None])
     flags = [tmp_path, "--input", tmp_path / "x.npy"]
     ours, theirs = (
         weft("run", *flags, "--device", device)["outputs"][0]["leading_values"][0] for device in ["wgpu", "cpu"]

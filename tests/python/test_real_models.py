@@ -37,6 +37,28 @@ def test_wgpu_plan_is_small(weft, name):
     assert plan["kernel_launches"] <= 64 and plan["distinct_kernels"] <= 32 and plan["host_ops"] == 0
 
 
+def test_quantised_models_take_few_launches_and_shaders(weft):
+    assert weft("inspect", MODELS / "minilm_int8", "--device", "wgpu")["kernel_launches"] <= 100
+    assert weft("inspect", MODELS / "resnet50_qdq", "--device", "wgpu")["distinct_kernels"] <= 34
+
+
+@pytest.mark.parametrize("name", ["minilm_int8", "resnet50_qdq"])
+def test_quantised_gemms_take_matrix_or_dot_instructions(weft, name, tmp_path):
+    launches = weft("inspect", MODELS / name, "--emit", "ptx", "--out", tmp_path)["launches"]
+    # A model's own f32 attention stays f32.
+    gemms = [launch for launch in launches if not launch["kernel"].startswith("attention")]
+    fast = sum(launch["flops"] for launch in gemms if launch["unit"] in ("mma", "dot"))
+    assert fast >= 0.95 * sum(launch["flops"] for launch in gemms)
+
+
+def test_a_token_stays_on_the_device(weft):
+    model = MODELS / "smollm2_q4"
+    assert weft("inspect", model, "--generate", "--device", "wgpu")["kernel_launches"] <= 260
+    report = weft("generate", model, "--raw", "--prompt", "One, two,", "--max-tokens", 4, "--device", "wgpu")
+    last = report["last_token_counts"]
+    assert [last[key] for key in ("plans", "buffers", "bind_groups", "waits", "bytes_read_back")] == [0, 0, 0, 1, 8]
+
+
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
 @pytest.mark.parametrize("name", ["smollm2", "smollm2_q4"])
 def test_the_chat_model_answers(weft, name, device):

@@ -17,6 +17,7 @@ const LEFT_OUT: &[&str] = &[
     "integer_products",
     "long_reduce",
     "cache_updates",
+    "sample",
 ];
 
 /// ONNX Runtime lacks many ops for other dtypes, and treats empty tensors its own way.

@@ -22,7 +22,7 @@ enum Side {
 
 /// Dims, each of which no element of `value` goes past on this side. There are several since not all dims compare.
 fn limits(graph: &Graph, value: Value, side: Side, depth: usize) -> Vec<Dim> {
-    let node = graph.node(graph.under(value));
+    let node = graph.node(origin(graph, value));
     if depth == 0 || !matches!(node.ty.dtype, DType::I32 | DType::I64) {
         return Vec::new();
     }
@@ -52,4 +52,28 @@ fn limits(graph: &Graph, value: Value, side: Side, depth: usize) -> Vec<Dim> {
         Op::Map(MapOp::Add) => of(0).first().zip(of(1).first()).map(|(a, b)| a + b).into_iter().collect(),
         _ => Vec::new(),
     }
+}
+
+/// What holds all elements of `value`. Exporters stack coordinates for a GatherND, which takes them apart again.
+fn origin(graph: &Graph, mut value: Value) -> Value {
+    while graph.node(value).op.is_view() {
+        value = sliced_part(graph, value).unwrap_or(graph.node(value).inputs[0]);
+    }
+    value
+}
+
+/// The operand of a concatenation that `slice` takes back out.
+fn sliced_part(graph: &Graph, slice: Value) -> Option<Value> {
+    let Op::Slice { axis, start, step: 1, len } = &graph.node(slice).op else { return None };
+    let joined = graph.node(graph.node(slice).inputs[0]);
+    if joined.op != (Op::Concat { axis: *axis }) {
+        return None;
+    }
+    let mut first = Dim::ZERO;
+    joined.inputs.iter().copied().find(|&part| {
+        let part_len = &graph.shape(part)[*axis];
+        let is_taken = first == *start && part_len == len;
+        first = &first + part_len;
+        is_taken
+    })
 }
