@@ -141,12 +141,27 @@ def test_making_and_reading(tmp_path):
     assert_alike(tw.load_tensors(tmp_path / "both.npz")["x"], X)
 
 
+def test_the_composed_ops_are_numpys(device):
+    x, window = normal(2, 24), np.float32(np.hanning(8))
+    on = tw.tensor(x).to(device)
+    assert_alike(on.sort(), np.sort(x))
+    assert_alike(on.argsort(0), np.argsort(x, 0))
+    assert_alike(on.top_k(3), -np.sort(-x)[:, :3])
+    assert_alike(on.arg_top_k(3), np.argsort(-x)[:, :3])
+    assert_alike(tw.einsum("ij,kj->ki", on, x * 2), np.einsum("ij,kj->ki", x, x * 2))
+    assert_alike(on.slice(-1, -5).permute(-1, 0), x[:, -5:].T)
+    spectra = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x, 8, 1)[:, ::4] * window)
+    assert_alike(on.stft(window, 4), np.float32(np.stack([spectra.real, spectra.imag], -1)))
+    places = (np.arange(7) + 0.5) * 24 / 7 - 0.5
+    assert_alike(on.resize(7), np.float32([np.interp(places, np.arange(24), row) for row in x]))
+
+
 @pytest.mark.parametrize(
     "call, words",
     [
         (lambda x: x + tw.arange(4), "i64"),
         (lambda x: x @ x, "[3, 4]"),
-        (lambda x: x.reshape(5, -1), "[5, 2]"),
+        (lambda x: x.reshape(5, -1), "[3, 4] cannot become [5, -1]"),
         (lambda x: x.reshape(-1, -1), "negative"),
         (lambda x: x.sum(2), "axis"),
         (lambda x: x.cast("f31"), "cannot hold f31"),

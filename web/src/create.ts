@@ -5,8 +5,9 @@ import { dtypeOf, type DType, type Elements } from "./dtypes.js";
 import { isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import { scope } from "./scope.js";
+import { Size, sizeMaker } from "./size.js";
 import { Slot } from "./slot.js";
-import { apply, Tensor } from "./tensor.js";
+import { Tensor } from "./tensor.js";
 
 type Nested<T> = T | readonly Nested<T>[];
 
@@ -50,7 +51,7 @@ export function tensor(data: TensorData, shape?: readonly number[], dtype?: DTyp
 /** A tensor whose every element is `value`. */
 export function full<D extends DType = "f32">(
   value: number | bigint | boolean,
-  shape: readonly number[],
+  shape: readonly (number | Size)[],
   dtype?: D,
   ...extra: []
 ): Tensor<D> {
@@ -58,15 +59,20 @@ export function full<D extends DType = "f32">(
   return scope(() => tensor(value, [], dtype ?? ("f32" as D)).broadcastTo(shape));
 }
 
-/** The whole numbers from `start` up to `stop`, and without it, as in NumPy. With one number, those from 0 up to it. */
-export function arange(start: number, stop?: number, step = 1, ...extra: []): Tensor<"i64"> {
+/** The whole numbers from `start` up to `stop`, and without it, as in NumPy. With one number or size, those from 0 up to it. */
+export function arange(start: number | Size, stop?: number, step = 1, ...extra: []): Tensor<"i64"> {
   noMore("arange", extra);
+  const upTo = (length: number | Size): Tensor<"i64"> => {
+    const make = sizeMaker("the length", length);
+    return new Tensor(new Slot((wasm) => wasm.arange(make(wasm))));
+  };
+  if (start instanceof Size && stop === undefined && step === 1) return upTo(start);
   const first = stop === undefined ? 0 : whole("start", start);
   const end = whole("stop", stop === undefined ? start : stop);
   if (whole("step", step) === 0) throw invalid("step is 0", "give a step that leads from start to stop");
   const length = whole("the length", Math.max(0, Math.ceil((end - first) / step)), 0);
-  if (first === 0 && step === 1) return apply("arange", [], [length]);
-  return scope(() => apply("arange", [], [length]).mul(step).add(first) as Tensor<"i64">);
+  if (first === 0 && step === 1) return upTo(length);
+  return scope(() => upTo(length).mul(step).add(first) as Tensor<"i64">);
 }
 
 interface TensorContents {

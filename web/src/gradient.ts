@@ -5,9 +5,9 @@ import { guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
 import type { Tensor as Handle } from "./generated/simd.js";
 import { scope } from "./scope.js";
-import { Slot, withTensors } from "./slot.js";
+import { Slot, slotOf, withTensors } from "./slot.js";
 import { perform } from "./tasks.js";
-import { slotOf, Tensor } from "./tensor.js";
+import { Tensor } from "./tensor.js";
 
 /** @internal */
 export function adopt(handle: Handle): Tensor {

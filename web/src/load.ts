@@ -2,6 +2,7 @@
 
 import { forget, isCacheable, recall, store } from "./cache.js";
 import { noMore, record, settings } from "./checks.js";
+import { linkTraining } from "./chunks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
@@ -52,11 +53,31 @@ export async function load(
 ): Promise<Model> {
   noMore("load", extra);
   const { zeroBadIndices = false, ...rest } = settings("load", options, ["device", ...READING, "zeroBadIndices"]);
-  return loadAs("load", source, rest, async (parsed, handle, device) => {
-    const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
-    const compiled = await perform<Handle>(() => parsed.compile(handle, zeroBadIndices), options.signal);
-    return new Model(compiled, device, inputs, outputs);
+  return loadAs("load", source, rest, (parsed, handle, device) => {
+    return compiledModel(parsed, handle, device, zeroBadIndices, options.signal);
   });
+}
+
+/** @internal */
+export async function compiledModel(
+  parsed: Parsed,
+  handle: Device,
+  device: ModelDevice,
+  zeroBadIndices: boolean,
+  signal?: AbortSignal,
+): Promise<Model> {
+  const [inputs, outputs] = guard(() => [ports(parsed.inputs()), ports(parsed.outputs())] as const);
+  const compiled = await perform<Handle>(() => parsed.compile(handle, zeroBadIndices), signal);
+  return new Model(compiled, device, inputs, outputs);
+}
+
+/** @internal */
+export async function deviceFor(model: Parsed, choice: DeviceChoice): Promise<[Device, ModelDevice]> {
+  const { id, limits } = (await open(choice)).info;
+  const mayStay = choice === "auto" && id === "webgpu";
+  const objection = mayStay ? guard(() => model.objection_to_gpu(limits.maxBufferSize)) : undefined;
+  const { handle, info, reason } = await open(choice, objection);
+  return [handle, { ...info, reason }];
 }
 
 /** Like `load`, for a language model that takes `input_ids` and gives `logits`. */
@@ -82,11 +103,12 @@ export async function loadLayer(
 ): Promise<Layer> {
   noMore("loadLayer", extra);
   const { logits = false, ...rest } = settings("loadLayer", options, ["logits", ...READING]);
-  return loadAs("loadLayer", source, { ...rest, device: "cpu" }, (parsed) => {
+  return loadAs("loadLayer", source, { ...rest, device: "cpu" }, async (parsed) => {
+    await linkTraining();
     const handle = guard((wasm) => wasm.AnyLayer.imported(parsed, logits));
     const layer = numbered((x, scope, owner) => scope.become(owner, handle, x));
     imported.set(layer, handle);
-    return Promise.resolve(layer);
+    return layer;
   });
 }
 
@@ -118,12 +140,9 @@ async function loadAs<T>(
   let parsed: Parsed | undefined;
   try {
     const model = (parsed = await parse(source, { ...options, signal: failed.signal }));
-    const { id, limits } = (await abortable(opening, signal)).info;
-    const mayStay = choice === "auto" && id === "webgpu";
-    const objection = mayStay ? guard(() => model.objection_to_gpu(limits.maxBufferSize)) : undefined;
+    await abortable(opening, signal);
     // Opened again, now that the model is known, and in case the device was lost during a long download.
-    const { handle, info, reason } = await abortable(open(choice, objection), signal);
-    return await compile(model, handle, { ...info, reason });
+    return await compile(model, ...(await abortable(deviceFor(model, choice), signal)));
   } finally {
     signal?.removeEventListener("abort", passOn);
     free(parsed);

@@ -2,13 +2,13 @@ import { noMore, record, settings, wholes } from "./checks.js";
 import { full } from "./create.js";
 import type { DeviceInfo } from "./devices.js";
 import type { DType } from "./dtypes.js";
-import { free } from "./engine.js";
+import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import type { Model as Handle, Tensor as TensorHandle } from "./generated/simd.js";
-import { Slot, withTensors } from "./slot.js";
+import { Slot, slotOf, withTensors } from "./slot.js";
 import { perform } from "./tasks.js";
 import { scope } from "./scope.js";
-import { slotOf, Tensor } from "./tensor.js";
+import { Tensor } from "./tensor.js";
 
 /** An input or output, as the model declares it. */
 export interface Port {
@@ -42,7 +42,7 @@ export type Outputs = Record<string, Tensor> & Disposable;
 /** What `warmUp` takes an open size for, after the first axis: enough for the kernels that whole sequences get. */
 const TYPICAL_SIZE = 32;
 
-/** A model on a device, from `load`. It takes any batch size or sequence length that it declares. */
+/** A model on a device, from `load` or `jit`. It takes any batch size or sequence length that it declares. */
 export class Model implements Disposable {
   /** Where it runs, and why. */
   readonly device: ModelDevice;
@@ -106,6 +106,20 @@ export class Model implements Disposable {
       const slots = slotsOf(Object.fromEntries(zeros));
       return perform((wasm) => withTensors(wasm, slots, (all) => handle.warm_up(all)), signal);
     });
+  }
+
+  /** Puts the model's state back to zeros, and empties its KV cache. Only a model from `jit` has any. */
+  reset(...extra: []): void {
+    noMore("reset", extra);
+    const handle = this.#alive();
+    guard(() => handle.reset());
+  }
+
+  /** The model as an ONNX file. A KV cache `X` becomes the input `past_key_values.X` and the output `present.X`. */
+  export(...extra: []): Uint8Array<ArrayBuffer> {
+    noMore("export", extra);
+    const handle = this.#alive();
+    return guard(() => handle.export() as Uint8Array<ArrayBuffer>);
   }
 
   /** Frees the weights, once the runs that have begun are done. Outputs stay valid. */

@@ -2,7 +2,7 @@
 
 import type { Wasm } from "./builds.js";
 import { free, guard, isRunning, whenRunning } from "./engine.js";
-import { invalid } from "./errors.js";
+import { invalid, shown } from "./errors.js";
 import type { Tensor as Handle, Tensors } from "./generated/simd.js";
 
 // Safari and older browsers lack the symbol. This is the stand-in that compilers of `using` look for.
@@ -51,4 +51,17 @@ export function withTensors<T>(wasm: Wasm, slots: readonly [string, Slot][], use
   } finally {
     free(tensors);
   }
+}
+
+const slots = new WeakMap<object, Slot>();
+
+export function attach(tensor: object, slot: Slot): void {
+  slots.set(tensor, slot);
+}
+
+export function slotOf(what: string, tensor: unknown): Slot {
+  const slot = slots.get(tensor as object);
+  if (!slot) throw invalid(`${what} is ${shown(tensor)}`, "make a tensor with tensor(data, shape)");
+  if (slot.disposed) throw invalid(`${what} has been disposed of`, "dispose of it after its last use");
+  return slot;
 }

@@ -1,4 +1,5 @@
 import { noMore, record, settings, whole } from "./checks.js";
+import { linkTraining } from "./chunks.js";
 import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
@@ -6,9 +7,9 @@ import type { Data, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } f
 import { adopt, slotsOf } from "./gradient.js";
 import { withLayer, type Layer } from "./layer.js";
 import type { ModelDevice } from "./model.js";
-import { withTensors, type Slot } from "./slot.js";
+import { slotOf, withTensors, type Slot } from "./slot.js";
 import { perform, upload } from "./tasks.js";
-import { slotOf, type Tensor } from "./tensor.js";
+import { type Tensor } from "./tensor.js";
 import { oneOf, settingsOf, type TrainerOptions } from "./trainer-options.js";
 import { breathe } from "./waking.js";
 
@@ -74,7 +75,7 @@ export async function createTrainer(
   const { device = "auto", seed = 0, precision = "f32" } = settings("createTrainer", options, known);
   const slots = slotsOf("the examples", examples);
   const setup = [whole("seed", seed, 0), oneOf("precision", precision, ["f32", "f16", "bf16"])] as const;
-  const { handle, info, reason } = await open(device);
+  const [{ handle, info, reason }] = await Promise.all([open(device), linkTraining()]);
   const made = guard((wasm) =>
     withLayer(wasm, layer, (root) =>
       withTensors(wasm, slots, (all) => new wasm.Trainer(root, all, ...setup, handle, settingsOf(wasm, options))),

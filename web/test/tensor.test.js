@@ -11,6 +11,7 @@ import {
   arange,
   concat,
   configure,
+  einsum,
   full,
   imageTensor,
   memory,
@@ -89,11 +90,20 @@ test("each op gives its own answer", async () => {
     [x.cast("i32"), [3], [-1, 0, 2]],
     [m.transpose(), [3, 2], [0, 3, 1, 4, 2, 5]],
     [m.unsqueeze(0).permute([2, 0, 1]).squeeze(1), [3, 2], [0, 3, 1, 4, 2, 5]],
+    [m.permute([-1, 0]), [3, 2], [0, 3, 1, 4, 2, 5]],
     [m.slice(1, 1), [2, 2], [1, 2, 4, 5]],
     [m.slice(-1, -9, -1), [2, 2], [0, 1, 3, 4]],
     [m.slice(0, 2, 1), [0, 3], []],
     [m.take(1, tensor([2n, -3n])), [2, 2], [2, 0, 5, 3]],
     [concat([m, eye], 1), [2, 5], [0, 1, 2, 1, 0, 3, 4, 5, 0, 1]],
+    [einsum("ij,ij->i", [m, m]), [2], [5, 50]],
+    [x.neg().sort(), [3], [-2.5, -0.5, 1.5]],
+    [x.neg().argsort(), [3], [2n, 1n, 0n]],
+    [m.topK(1), [2, 1], [2, 5]],
+    [m.argTopK(1, 0), [1, 3], [1n, 1n, 1n]],
+    [tensor([1, 2]).rope(tensor([0]), tensor([1])), [2], [-2, 1]],
+    [tensor([0, 4]).resize([4]), [4], [0, 1, 3, 4]],
+    [tensor([[1, 2, 4]]).stft(full(1, [2]), 1), [1, 2, 2, 2], [3, 0, -1, 0, 6, 0, -2, 0]],
     [m.sum(), [], [15]],
     [m.sum([]), [2, 3], [0, 1, 2, 3, 4, 5]],
     [m.mean(0), [3], [1.5, 2.5, 3.5]],
@@ -145,8 +155,8 @@ test("arange takes a start, a stop and a step", async () => {
 });
 
 test("no call drops an argument", async () => {
-  const { layers, Model, Tensor, TokenGenerator, Trainer } = everything;
-  const members = [Model, Tensor, TokenGenerator, Trainer].map((each) => each.prototype);
+  const { layers, Model, Tensor, TokenGenerator, Tracer, Trainer } = everything;
+  const members = [Model, Tensor, Object.getPrototypeOf(Tensor), TokenGenerator, Tracer, Trainer].map((each) => each.prototype);
   const surplus = [...Array(8), "surplus"];
   for (const owner of [everything, layers, ...members]) {
     for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {
@@ -208,7 +218,7 @@ test("what would be coerced is refused", () => {
   assertRefused(() => full(0, [2 ** 20, 2 ** 20]), /past the limit/);
   assertRefused(() => x.sum(0, true), /does not take the argument true/);
   assertRefused(() => x.transpose([0]), /use permute/);
-  assertRefused(() => x.maxPool(2, 1), /options of a pool is 1/);
+  assertRefused(() => x.maxPool(2, 1), /options of maxPool is 1/);
   assertRefused(() => x.conv(x, x), /options of conv/);
   assertRefused(() => x.conv(x, { strides: 2 }), /no option "strides"/);
   assertRefused(() => x.add(2n ** 60n), /past 2⁵³/);

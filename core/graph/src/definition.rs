@@ -67,6 +67,16 @@ impl InputSpec {
     }
 }
 
+/// How a state changes from one run to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Replaced,
+    /// It is appended to along this axis.
+    KvCache {
+        axis: usize,
+    },
+}
+
 /// How far a build got.
 #[allow(clippy::large_enum_variant, reason = "there is one at a time, and it is nearly always the graph")]
 pub enum Built {
@@ -117,5 +127,20 @@ pub trait ModelDefinition: Send + Sync {
     /// The model's ONNX file with a new value for each parameter, if it has a file.
     fn file_with(&self, _values: &[Array]) -> Result<Option<Vec<u8>>> {
         Ok(None)
+    }
+
+    /// One for each of the last inputs, which a session takes from as many last outputs of its previous run.
+    fn states(&self) -> &[State] {
+        &[]
+    }
+
+    /// The inputs that a session's caller gives.
+    fn given_inputs(&self) -> &[Port] {
+        &self.inputs()[..self.inputs().len() - self.states().len()]
+    }
+
+    /// The outputs that a session's caller gets.
+    fn returned_outputs(&self) -> &[Port] {
+        &self.outputs()[..self.outputs().len() - self.states().len()]
     }
 }

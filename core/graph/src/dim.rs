@@ -32,6 +32,20 @@ enum Factor {
     Quotient(Dim, Dim),
 }
 
+/// One step of [`Dim::fold`].
+pub enum DimPart<'a, T> {
+    Number(i64),
+    Symbol(&'a Arc<str>),
+    Sum(T, T),
+    Product(T, T),
+    /// Rounded down. `is_natural` says that neither operand can be negative.
+    Quotient {
+        dividend: T,
+        divisor: T,
+        is_natural: bool,
+    },
+}
+
 impl Dim {
     pub const ZERO: Dim = Dim(Repr::Known(0));
     pub const ONE: Dim = Dim(Repr::Known(1));
@@ -129,6 +143,56 @@ impl Dim {
         }
         self.div_exact(divisor)
             .unwrap_or_else(|| Self::from_terms([(vec![Factor::Quotient(self.clone(), divisor.clone())], 1)]))
+    }
+
+    /// Builds the dim up again, from the leaves, out of whatever `join` makes.
+    pub fn fold<T>(&self, join: &mut dyn FnMut(DimPart<T>) -> T) -> T {
+        let mut sum = None;
+        for (factors, coefficient) in self.terms() {
+            let mut product = (coefficient != 1 || factors.is_empty()).then(|| join(DimPart::Number(coefficient)));
+            for factor in &factors {
+                let part = match factor {
+                    Factor::Symbol(name) => DimPart::Symbol(name),
+                    Factor::Quotient(a, b) => DimPart::Quotient {
+                        dividend: a.fold(join),
+                        divisor: b.fold(join),
+                        is_natural: a.is_non_negative() && b.is_non_negative(),
+                    },
+                };
+                let factor = join(part);
+                product = Some(match product {
+                    Some(product) => join(DimPart::Product(product, factor)),
+                    None => factor,
+                });
+            }
+            sum = match (sum, product) {
+                (Some(sum), Some(product)) => Some(join(DimPart::Sum(sum, product))),
+                (sum, product) => sum.or(product),
+            };
+        }
+        sum.unwrap_or_else(|| join(DimPart::Number(0)))
+    }
+
+    /// With each of these symbols replaced.
+    pub fn substitute(&self, bound: &BTreeMap<Arc<str>, Dim>) -> Dim {
+        if self.known().is_some() {
+            return self.clone();
+        }
+        self.fold(&mut |part: DimPart<Dim>| match part {
+            DimPart::Number(number) => number.into(),
+            DimPart::Symbol(name) => bound.get(name).cloned().unwrap_or_else(|| Dim::symbol(name)),
+            DimPart::Sum(a, b) => a + b,
+            DimPart::Product(a, b) => a * b,
+            DimPart::Quotient { dividend, divisor, .. } => dividend.div_floor(&divisor),
+        })
+    }
+
+    /// The terms that are added, and those that are subtracted.
+    pub(crate) fn by_sign(&self) -> (Dim, Dim) {
+        let mut terms = self.terms();
+        terms.retain(|_, coefficient| *coefficient > 0);
+        let added = Self::from_terms(terms);
+        (added.clone(), added - self)
     }
 
     /// The value once its symbols have sizes, or `None` if one has not.

@@ -1,6 +1,7 @@
 //! An opened device, with what runs beside it.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::{Backend, Counts, Data, Executable, Limits, Plan, Tuning};
@@ -20,11 +21,17 @@ pub struct DeviceHandle {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) host: Arc<dyn Backend>,
     pub(crate) expressions: Arc<ProgramCache<Structure>>,
+    pub(crate) compilations: Arc<AtomicUsize>,
 }
 
 impl DeviceHandle {
     pub fn new(backend: Arc<dyn Backend>, host: Arc<dyn Backend>) -> Self {
-        Self { backend, host, expressions: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)) }
+        Self {
+            backend,
+            host,
+            expressions: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)),
+            compilations: Arc::default(),
+        }
     }
 
     /// The CPU with its default settings, shared by the process. Tensors that were never moved are computed here.
@@ -69,6 +76,11 @@ impl DeviceHandle {
     /// See [`Backend::counts`].
     pub fn counts(&self) -> Counts {
         self.backend.counts()
+    }
+
+    /// How many programs have been compiled for the device.
+    pub fn compilations(&self) -> usize {
+        self.compilations.load(Ordering::Relaxed)
     }
 
     /// See [`Backend::load`].

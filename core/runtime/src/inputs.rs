@@ -13,7 +13,7 @@ pub(crate) async fn in_model_order(
     model: &dyn ModelDefinition,
     given: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
 ) -> Result<Vec<Held>> {
-    let ports = model.inputs();
+    let ports = model.given_inputs();
     let listed = |error: Error| {
         let described: Vec<String> = ports.iter().map(describe).collect();
         error.with_help(format!(

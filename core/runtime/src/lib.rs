@@ -17,7 +17,9 @@ pub mod generate;
 mod host_values;
 mod indices;
 mod inputs;
+pub mod jit;
 mod known_answer;
+mod kv_cache;
 mod lists;
 mod outputs;
 mod program;
@@ -27,6 +29,7 @@ mod run_options;
 mod runner;
 pub mod session;
 mod signature;
+mod stateful;
 mod subgraphs;
 pub mod tensor;
 
@@ -40,6 +43,6 @@ pub use program::{Overview, Program};
 #[cfg(not(target_family = "wasm"))]
 pub use run_options::RunOptions;
 pub use session::Session;
-pub use tensor::{ConvOptions, Operand, PoolOptions, Tensor, grad, value_and_grad};
+pub use tensor::{ConvOptions, Operand, PoolOptions, Size, Tensor, grad, value_and_grad};
 
 use tensorweft_compiler::lock;

@@ -1,6 +1,7 @@
 //! A graph, compiled and loaded on a device.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
@@ -55,6 +56,7 @@ impl Program {
         varying: Option<Varying>,
     ) -> Result<Self> {
         pause().await;
+        device.compilations.fetch_add(1, Ordering::Relaxed);
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
         let guards = graph.guards().to_vec();
         let (graph, index_checks) = IndexChecks::take_from(graph)?;
@@ -96,6 +98,12 @@ impl Program {
 
     pub(crate) fn accepts(&self, sizes: &Sizes) -> bool {
         self.guards.iter().all(|guard| guard.holds(sizes))
+    }
+
+    /// For a program that cannot be built again for other sizes.
+    pub(crate) fn ensure_accepts(&self, sizes: &Sizes) -> Result<()> {
+        let broken = self.guards.iter().find(|guard| !guard.holds(sizes));
+        broken.map_or(Ok(()), |guard| Err(guard.broken(|symbol| sizes.get(symbol).map(|&size| size.into()))))
     }
 
     /// Runs on inputs of the graph's types, wherever they are.

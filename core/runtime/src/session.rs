@@ -17,6 +17,7 @@ use crate::inputs::{explain_refusal, in_model_order};
 use crate::lists::Held;
 use crate::program::announce_on_host;
 use crate::runner::{OpenBatch, Purpose, Runner};
+use crate::stateful::Stateful;
 use crate::subgraphs::SubgraphPrograms;
 use crate::{DeviceHandle, Outputs, Overview, Tensor, indices, lock, tensor};
 
@@ -26,6 +27,8 @@ use crate::{DeviceHandle, Outputs, Overview, Tensor, indices, lock, tensor};
 pub struct Session {
     model: Arc<dyn ModelDefinition>,
     subgraphs: SubgraphPrograms,
+    /// For a model that has state, in place of its subgraphs' programs.
+    stateful: Option<Stateful>,
     rng_counter: AtomicU32,
     zero_bad_indices: bool,
     /// Whether random ops without a seed act as if they had one.
@@ -42,15 +45,20 @@ pub fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle, fuse: bool) -
 /// [`new`], with pauses.
 pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle, fuse: bool) -> Result<Session> {
     pause().await;
+    let stateful = match model.states() {
+        [] => None,
+        _ => Some(Stateful::compile(&*model, device, fuse).await.map_err(|error| error.at(model.name()))?),
+    };
     let session = Session {
         model,
+        stateful,
         subgraphs: SubgraphPrograms::new(device, fuse),
         rng_counter: 0.into(),
         zero_bad_indices: false,
         is_repeatable: false,
         announced: Mutex::default(),
     };
-    let mut first = session.model.host_program().body.steps.first().cloned();
+    let mut first = session.model.host_program().body.steps.first().filter(|_| session.stateful.is_none()).cloned();
     while let Some(HostStep { action: Action::Subgraph(subgraph), inputs, .. }) = first {
         let Some(specs) = inputs.iter().map(|&slot| session.input_at(slot)?.spec()).collect::<Option<Vec<InputSpec>>>()
         else {
@@ -68,6 +76,10 @@ pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle
 /// With `zero`, an index out of range gives zeros instead of an error, and a scatter leaves its update out.
 pub fn zeroing_bad_indices(session: Session, zero: bool) -> Session {
     Session { zero_bad_indices: zero, ..session }
+}
+
+pub fn model(session: &Session) -> &dyn ModelDefinition {
+    &*session.model
 }
 
 /// Makes all random ops give the same series in each such session, so that devices can be compared.
@@ -166,6 +178,14 @@ impl Session {
         pollster::block_on(run_with(self, inputs, options))
     }
 
+    /// Puts the model's state back to zeros, and empties its KV cache. Only a model from `jit` has any.
+    ///
+    /// # Errors
+    /// If a run is using it.
+    pub fn reset(&self) -> Result<()> {
+        self.stateful.as_ref().map_or(Ok(()), Stateful::reset)
+    }
+
     /// Returns the host program's slots.
     async fn execute(
         &self,
@@ -180,6 +200,16 @@ impl Session {
             .iter()
             .zip(in_model_order(&*self.model, inputs).await?)
             .for_each(|(&slot, held)| slots[slot] = held);
+        if let Some(stateful) = &self.stateful {
+            // Nothing but a real run may change the state.
+            if matches!(purpose, Purpose::Results) {
+                let given = program.inputs.iter().filter_map(|&slot| slots[slot].tensor().ok().cloned()).collect();
+                let outputs = stateful.run(given, !self.zero_bad_indices, check_cancelled).await;
+                let outputs = outputs.map_err(|error| error.at(self.model.name()))?;
+                program.body.results.iter().zip(outputs).for_each(|(&slot, data)| slots[slot] = Held::Tensor(data));
+            }
+            return Ok(slots);
+        }
         let is_one_subgraph = matches!(program.body.steps[..], [HostStep { action: Action::Subgraph(_), .. }]);
         let batch = (!is_one_subgraph).then(|| OpenBatch::begin(&*self.subgraphs.device.backend));
         let unread = (!self.zero_bad_indices && !matches!(purpose, Purpose::WarmUp)).then(Vec::new);

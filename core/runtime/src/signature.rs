@@ -17,10 +17,7 @@ pub(crate) fn exactly(given: &[Given]) -> Vec<InputSpec> {
 /// The size of each symbol, if `given` meets the specs.
 pub(crate) fn bind(specs: &[InputSpec], given: &[Given]) -> Option<Sizes> {
     let mut sizes = Sizes::new();
-    let mut unify = |dim: &Dim, size: i64| {
-        let bound = dim.as_symbol().filter(|_| size >= 0).map(|name| *sizes.entry(name.clone()).or_insert(size));
-        bound.or(dim.known()) == Some(size)
-    };
+    let mut unify = |dim: &Dim, size: i64| unify(&mut sizes, dim, size);
     let holds = specs.iter().zip(given).all(|(spec, (data, value))| match spec {
         InputSpec::Value(expected) => value.as_ref().is_some_and(|value| value.same_content(expected)),
         InputSpec::Type(ty) => {
@@ -33,6 +30,26 @@ pub(crate) fn bind(specs: &[InputSpec], given: &[Given]) -> Option<Sizes> {
         }),
     });
     holds.then_some(sizes)
+}
+
+/// [`bind`] for specs that are all types.
+pub(crate) fn bind_types(specs: &[InputSpec], given: &[TensorType]) -> Option<Sizes> {
+    let mut sizes = Sizes::new();
+    let holds = specs.iter().map(InputSpec::ty).zip(given).all(|(ty, given)| {
+        ty.dtype == given.dtype
+            && ty.shape.len() == given.shape.len()
+            && ty
+                .shape
+                .iter()
+                .zip(&given.shape)
+                .all(|(dim, size)| size.known().is_some_and(|size| unify(&mut sizes, dim, size)))
+    });
+    holds.then_some(sizes)
+}
+
+fn unify(sizes: &mut Sizes, dim: &Dim, size: i64) -> bool {
+    let bound = dim.as_symbol().filter(|_| size >= 0).map(|name| *sizes.entry(name.clone()).or_insert(size));
+    bound.or(dim.known()) == Some(size)
 }
 
 /// `exact`, with a symbol for each size that was another in `earlier`. Sizes that changed alike share one.

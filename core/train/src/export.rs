@@ -1,20 +1,21 @@
 //! A network as an ONNX file.
 
+use tensorweft_compiler::note;
 use tensorweft_formats::onnx;
-use tensorweft_graph::{Composite, DType, Dim, Graph, Op, Result, TensorType};
+use tensorweft_graph::{DType, Dim, Graph, Guard, Result, Sizes, TensorType, dims};
 use tensorweft_runtime::Tensor;
-use tensorweft_runtime::tensor::Trace;
+use tensorweft_runtime::tensor::{Trace, with_example_sizes};
 
 use crate::Network;
 
-/// A tensor's sizes are numbers. So the network is traced at these batches, to see how each size follows the batch.
-const BATCHES: [usize; 3] = [37, 41, 47];
+const BATCH: &str = "batch";
+const SEQUENCE: &str = "sequence";
 
 impl Network {
     /// Writes the network, with its weights and in f32, as an ONNX file. The file is replaced atomically.
     ///
-    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its first
-    /// size is open, unless the layers' ops depend on it; then it is the example's.
+    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its batch
+    /// is open, and so is the length of tokens, unless a layer goes by that size's number; it is then the example's.
     ///
     /// The weights of a model over 2 GiB go beside it as external data, in a file of its name with `.data` added.
     ///
@@ -37,79 +38,75 @@ impl Network {
         {
             return Ok(file);
         }
-        let (network, mut traces) = (Self { precision, ..self.clone() }, Vec::new());
-        for batch in BATCHES {
-            traces.extend(network.graph(Some(batch)).await);
-        }
-        let graph = match with_open_batch(&traces) {
-            Some(graph) => graph,
-            None => network.graph(None).await?,
-        };
+        let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
         let inputs: Vec<String> =
             (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect();
         onnx::export(&graph, &inputs, &weights, &["output".into()])
     }
 
-    /// Its inputs are the network's, and then the variables.
-    pub(crate) async fn graph(&self, batch: Option<usize>) -> Result<Graph> {
-        let trace = Trace::default();
-        let input = |(dtype, shape): &(DType, Vec<usize>)| {
-            let mut shape = shape.clone();
-            shape.iter_mut().zip(batch).for_each(|(size, batch)| *size = batch);
-            trace.placeholder(*dtype, &shape)
+    async fn most_open_graph(&self) -> Result<Graph> {
+        let has_tokens = self.tokens().is_some();
+        for symbols in [&[BATCH, SEQUENCE][..], &[BATCH]].into_iter().skip(usize::from(!has_tokens)) {
+            if let Some(graph) = self.graph_over(symbols).await {
+                return Ok(graph);
+            }
+        }
+        note(format_args!("a layer goes by the number of examples in a batch, so the export takes only that many"));
+        self.graph().await
+    }
+
+    /// The length of the first input that is `[batch, tokens]` integers.
+    fn tokens(&self) -> Option<usize> {
+        self.examples.iter().find(|(dtype, shape)| dtype.is_integer() && shape.len() == 2).map(|(_, shape)| shape[1])
+    }
+
+    /// `None` unless the layers take any size for these symbols.
+    async fn graph_over(&self, symbols: &[&str]) -> Option<Graph> {
+        let batch = *self.examples.first()?.1.first()?;
+        let numbers = |more: usize| -> Sizes {
+            [(BATCH, batch), (SEQUENCE, self.tokens().unwrap_or(0))]
+                .map(|(name, size)| (name.into(), (size + more) as i64))
+                .into()
         };
-        let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
+        let (graph, assumed) = self.traced(symbols, numbers(0)).await.ok()?;
+        let is_pinned = |guard: &Guard| matches!(guard, Guard::Zero(_)) || !guard.holds(&numbers(0));
+        if graph.guards().iter().any(is_pinned) {
+            return None;
+        }
+        // `Tensor::shape` gives all of a tensor's sizes, of which most layers use only the fixed ones.
+        if !assumed.is_empty() {
+            let (other, _) = self.traced(symbols, numbers(1)).await.ok()?;
+            let nodes = |graph: &Graph| {
+                graph.nodes().map(|(_, node)| (node.op.clone(), node.inputs.clone())).collect::<Vec<_>>()
+            };
+            (nodes(&graph) == nodes(&other) && graph.outputs == other.outputs).then_some(())?;
+        }
+        Some(graph)
+    }
+
+    /// At the examples' shapes. Its inputs are the network's, and then the variables.
+    pub(crate) async fn graph(&self) -> Result<Graph> {
+        Ok(self.traced(&[], Sizes::new()).await?.0)
+    }
+
+    /// Also gives what the layers assumed by reading a symbol as its number in `numbers`.
+    async fn traced(&self, symbols: &[&str], numbers: Sizes) -> Result<(Graph, Vec<Guard>)> {
+        let trace = Trace::default();
+        let input = |(dtype, example): &(DType, Vec<usize>)| {
+            let mut shape = dims(example);
+            let is_sequence = example.len() == 2 && Some(example[1]) == self.tokens();
+            let open = shape.iter_mut().zip(symbols).take(if is_sequence { 2 } else { 1 });
+            open.for_each(|(size, symbol)| *size = Dim::symbol(symbol));
+            trace.symbolic(TensorType::new(*dtype, shape), None)
+        };
         let weights: Vec<Tensor> =
             self.variables.iter().map(|each| trace.placeholder(each.data.dtype(), each.data.shape())).collect();
-        let output = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).output;
-        trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await
-    }
-}
-
-/// The one graph that is each of the `traces` at its batch, if there is one.
-fn with_open_batch(traces: &[Graph]) -> Option<Graph> {
-    let [first, second, third] = traces else { return None };
-    let line = |sizes: [&Dim; 3]| {
-        let ([a, b, c], [x, y, z]) = (sizes.map(|size| size.known()), BATCHES.map(|batch| batch as i64));
-        let slope = (b? - a?) / (y - x);
-        (b? == a? + slope * (y - x) && c? == a? + slope * (z - x))
-            .then_some(Dim::symbol("batch") * slope + (a? - slope * x))
-    };
-    let (mut open, mut values) = (Graph::new(), Vec::new());
-    for (((_, node), (_, b)), (_, c)) in first.nodes().zip(second.nodes()).zip(third.nodes()) {
-        let mut ops = [node, b, c].map(|node| node.op.clone());
-        let [a_sizes, b_sizes, c_sizes] = ops.each_mut().map(sizes_in);
-        for ((a, b), c) in a_sizes.into_iter().zip(b_sizes).zip(c_sizes) {
-            *a = line([a, b, c])?;
-            (*b, *c) = (a.clone(), a.clone());
-        }
-        [(b, &ops[1]), (c, &ops[2])]
-            .iter()
-            .all(|(other, op)| other.inputs == node.inputs && **op == ops[0])
-            .then_some(())?;
-        open.set_label(node.label.clone());
-        let [op, ..] = ops;
-        values.push(match op {
-            Op::Input(_) => {
-                let shape = (0..node.ty.shape.len()).map(|axis| line([node, b, c].map(|node| &node.ty.shape[axis])));
-                open.input(TensorType::new(node.ty.dtype, shape.collect::<Option<_>>()?))
-            }
-            op => open.push(op, &node.inputs.iter().map(|input| values[input.index()]).collect::<Vec<_>>()).ok()?,
+        let ((inputs, output), assumed) = with_example_sizes(numbers, || {
+            let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
+            let output = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).output;
+            (inputs, output)
         });
-    }
-    (first.outputs == second.outputs && first.outputs == third.outputs && open.guards().is_empty()).then_some(())?;
-    open.outputs = first.outputs.iter().map(|output| values[output.index()]).collect();
-    Some(open)
-}
-
-fn sizes_in(op: &mut Op) -> Vec<&mut Dim> {
-    match op {
-        Op::Size(size) | Op::Iota(size) | Op::Composite(Composite::TopK { count: size, .. }) => vec![size],
-        Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter_mut().collect(),
-        Op::Slice { start, len, .. } => vec![start, len],
-        Op::Composite(Composite::Attention { band: Some(band), .. }) => {
-            band.first.iter_mut().chain(&mut band.last).collect()
-        }
-        _ => Vec::new(),
+        let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await?;
+        Ok((graph, assumed))
     }
 }

@@ -108,12 +108,12 @@ impl Pass {
 impl Scope {
     /// Runs `layer` with its weights under `name`. The same name again shares them.
     pub fn apply(&self, name: &str, layer: &(impl Layer + ?Sized), x: &Tensor) -> Tensor {
-        if x.shape().is_err() {
+        if x.dtype().is_err() {
             return x.clone();
         }
         let inner = self.child(name);
         let y = tensor::labelled(&inner.path, || layer.forward(x, &inner));
-        match y.shape() {
+        match y.dtype() {
             Err(error) if !self.pass.located.replace(true) => {
                 tensor::failed(error.at(format_args!("layer {:?}", inner.path)))
             }

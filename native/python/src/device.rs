@@ -1,9 +1,11 @@
 //! Devices.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use tensorweft::{DeviceInfo, DeviceOptions};
+use tensorweft::{AsDevice, DeviceInfo, DeviceOptions};
+use tensorweft_compiler::Counter;
 
 use crate::model::Model;
 use crate::work::{aside, here};
@@ -90,6 +92,13 @@ impl Device {
 
     fn info(&self) -> Info {
         self.0.info().clone().into()
+    }
+
+    /// What the device has done since it was opened.
+    fn counts(&self) -> HashMap<&'static str, u64> {
+        let handle = self.0.handle();
+        let counts = Counter::ALL.map(|(counter, name)| (name, handle.counts()[counter]));
+        counts.into_iter().chain([("compilations", handle.compilations() as u64)]).collect()
     }
 
     fn reason(&self) -> &str {

@@ -44,7 +44,7 @@ impl Layer {
     #[new]
     fn new(function: Py<PyAny>) -> Self {
         Self::of(move |x: &tensorweft::Tensor, scope: &train::Scope| {
-            if x.shape().is_err() {
+            if x.dtype().is_err() {
                 return x.clone();
             }
             Python::attach(|py| {

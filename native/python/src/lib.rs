@@ -6,11 +6,13 @@
 mod arrays;
 mod device;
 mod errors;
+mod jit;
 mod layers;
 mod model;
 mod ops;
 mod ranks;
 mod settings;
+mod size;
 mod tensor;
 mod train;
 mod work;
@@ -25,13 +27,17 @@ mod _native {
     use crate::device::{Device, devices};
     use crate::errors::OrRaise;
     #[pymodule_export]
+    use crate::jit::{Jitted, Tracer};
+    #[pymodule_export]
     use crate::layers::{Layer, Scope};
     #[pymodule_export]
     use crate::model::{Model, Session};
     #[pymodule_export]
-    use crate::ops::{apply, binary};
+    use crate::ops::{apply, concat, einsum};
     #[pymodule_export]
     use crate::ranks::Ranks;
+    #[pymodule_export]
+    use crate::size::Size;
     #[pymodule_export]
     use crate::tensor::{Tensor, eval_all, load_tensors, save_tensors, value_and_grad};
     #[pymodule_export]

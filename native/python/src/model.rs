@@ -63,6 +63,10 @@ impl Model {
         Ok(Session { session: session.into(), short_below: 0.into() })
     }
 
+    fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.export(path)).or_raise()
+    }
+
     fn layer(&self, logits: bool) -> Layer {
         Layer::of(if logits { self.0.layer().logits() } else { self.0.layer() })
     }
@@ -77,6 +81,10 @@ pub struct Session {
 
 #[pymethods]
 impl Session {
+    fn reset(&self) -> PyResult<()> {
+        self.session.reset().or_raise()
+    }
+
     /// Each input is an array or a tensor's handle.
     fn run<'py>(
         &self,

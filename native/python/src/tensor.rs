@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use tensorweft::Error;
-use tensorweft_graph::{Scalar, dims};
+use tensorweft_graph::Scalar;
 use tensorweft_runtime::tensor;
 
 use crate::arrays;
 use crate::device::Device;
 use crate::errors::{OrRaise, carried};
+use crate::size::{SizeLike, sizes_of};
 use crate::work::aside;
 
 #[pyclass(frozen, from_py_object)]
@@ -34,7 +35,7 @@ impl Number {
 
 impl Tensor {
     pub fn checked(made: tensorweft::Tensor) -> PyResult<Self> {
-        made.shape().or_raise()?;
+        made.dtype().or_raise()?;
         Ok(Self(made))
     }
 
@@ -58,26 +59,26 @@ impl Tensor {
     }
 
     #[staticmethod]
-    fn full(value: Number, shape: Vec<usize>, dtype: &str) -> PyResult<Self> {
+    fn full(value: Number, shape: Vec<SizeLike>, dtype: &str) -> PyResult<Self> {
         let value = value.scalar();
-        Self::checked(tensor::record(&[], |graph, _| {
+        let scalar = tensor::record(&[], |graph, _| {
             let dtype = arrays::dtype_named(dtype)?;
             if !dtype.is_float() && !dtype.is_storage() && value.cast(dtype).as_f64() != value.as_f64() {
                 return Err(Error::invalid(format!("{value} is not a value of {dtype}, the tensor's dtype"))
                     .with_help("cast the tensor to a dtype that holds it"));
             }
-            let scalar = graph.scalar(dtype, value);
-            graph.broadcast(scalar, &dims(&shape))
-        }))
+            Ok(graph.scalar(dtype, value))
+        });
+        Self::checked(scalar.expand(&sizes_of(shape)))
     }
 
     #[staticmethod]
-    fn arange(len: usize) -> PyResult<Self> {
-        Self::checked(tensorweft::Tensor::arange(len))
+    fn arange(len: SizeLike) -> PyResult<Self> {
+        Self::checked(tensorweft::Tensor::arange(len.size()))
     }
 
-    fn shape(&self) -> PyResult<&[usize]> {
-        self.0.shape().or_raise()
+    fn shape(&self) -> PyResult<Vec<SizeLike>> {
+        Ok(self.0.sizes().or_raise()?.into_iter().map(SizeLike::from).collect())
     }
 
     fn dtype(&self) -> PyResult<String> {

@@ -10,7 +10,12 @@ from numpy.typing import DTypeLike
 
 from . import _native
 from ._errors import invalid, whole
+from ._size import Size, integer
 from ._tensor import Tensor, TensorLike, dtype_name, handle_of, wrap
+
+
+def _counted(name: str, size: int | Size) -> int | _native.Size:
+    return integer(size if isinstance(size, Size) else whole(name, size))
 
 
 def tensor(data: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -21,19 +26,24 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     return made.cast(dtype) if hasattr(data, "dtype") else made
 
 
-def full(value: float, shape: Sequence[int], dtype: DTypeLike = "f32") -> Tensor:
+def full(value: float, shape: Sequence[int | Size], dtype: DTypeLike = "f32") -> Tensor:
     """A tensor whose every element is `value`."""
-    return wrap(_native.Tensor.full(value, [whole("a size", size) for size in shape], dtype_name(dtype)))
+    return wrap(_native.Tensor.full(value, [_counted("a size", size) for size in shape], dtype_name(dtype)))
 
 
-def arange(length: int) -> Tensor:
+def arange(length: int | Size) -> Tensor:
     """The i64 vector 0, 1, ..., length - 1."""
-    return wrap(_native.Tensor.arange(whole("length", length)))
+    return wrap(_native.Tensor.arange(_counted("length", length)))
 
 
 def concat(parts: Iterable[TensorLike], axis: int = 0) -> Tensor:
     """Joins `parts` along an existing axis."""
-    return wrap(_native.apply("concat", [handle_of(part) for part in parts], [axis]))
+    return wrap(_native.concat([handle_of(part) for part in parts], axis))
+
+
+def einsum(equation: str, *operands: TensorLike) -> Tensor:
+    """NumPy's `einsum`, such as "bij,bjk->bik"."""
+    return wrap(_native.einsum(equation, [handle_of(operand) for operand in operands]))
 
 
 def eval_all(tensors: Iterable[Tensor]) -> None:

@@ -32,7 +32,7 @@ class Port:
 
 
 class Model:
-    """A model on a device, from `load`. It takes any sizes that the model allows, and threads may run it at once."""
+    """A model on a device, from `load` or `jit`. It takes any sizes that the model allows, and threads may run it at once."""
 
     device: Device
     inputs: list[Port]
@@ -45,6 +45,7 @@ class Model:
             [Port(name, dtype, None if shape is None else tuple(shape), *kinds) for name, dtype, shape, *kinds in side]
             for side in source.ports()
         )
+        self._source = source
         self._session = source.compile(device._handle, zero_bad_indices)
 
     def run(self, inputs: Mapping[str, TensorLike], *, timeout: float | None = None) -> dict[str, NDArray[Any]]:
@@ -60,6 +61,14 @@ class Model:
             {name: value if type(value) is np.ndarray else self._input(name, value) for name, value in inputs.items()},
             timeout,
         )
+
+    def reset(self) -> None:
+        """Puts the model's state back to zeros, and empties its KV cache. Only a model from `jit` has any."""
+        self._session.reset()
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as an ONNX file. A KV cache X becomes `past_key_values.X` and `present.X`."""
+        self._source.export(os.fspath(path))
 
     def _input(self, name: str, value: TensorLike) -> NDArray[Any] | _native.Tensor:
         if isinstance(value, Tensor):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
@@ -12,9 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _native
 from ._device import Device, as_device
-from ._errors import invalid, whole
+from ._errors import invalid
+from ._ops import Ops
+from ._size import Listed, Size, size_from
 
-TensorLike = Union["Tensor", ArrayLike]
+TensorLike = Union["Tensor", ArrayLike, Size]
 Axes = Union[int, Sequence[int], None]
 
 _NUMPY_NAMES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)}
@@ -47,6 +47,8 @@ def handle_of(value: TensorLike, dtype: str | None = None) -> _native.Tensor:
     """Plain numbers take `dtype`, and an array keeps its own."""
     if isinstance(value, Tensor):
         return value._handle
+    if isinstance(value, Size):
+        return _native.apply("add", [_native.Tensor.full(0, [], dtype or "i64"), value._handle])
     if dtype and isinstance(value, (int, float)):
         return _native.Tensor.full(value, [], dtype)
     return _native.Tensor(np.asarray(value)) if hasattr(value, "dtype") else from_numbers(value, dtype, "a tensor")
@@ -58,12 +60,19 @@ def wrap(handle: _native.Tensor) -> Tensor:
     return made
 
 
-def _listed(given: tuple[int | Sequence[int], ...]) -> list[int]:
-    """From either `f(2, 3)` or `f((2, 3))`."""
-    return [operator.index(number) for part in given for number in np.atleast_1d(part).tolist()]
+def _passed(argument: Any, among: Sequence[Any]) -> object:
+    if isinstance(argument, (Tensor, Size)):
+        return argument._handle
+    if argument is None or isinstance(argument, (int, float, Listed, _native.Size)):
+        return argument
+    if hasattr(argument, "dtype"):
+        return handle_of(argument)
+    # A list of numbers takes the dtype of the last operand that has one, other than a mask.
+    dtypes = (dtype_name(other.dtype) for other in reversed(among) if hasattr(other, "dtype"))
+    return from_numbers(argument, next((dtype for dtype in dtypes if dtype != "bool"), None), "a tensor")
 
 
-class Tensor:
+class Tensor(Ops):
     """An n-dimensional array on some device, from `tensor`, `full`, `arange` or an op. It never changes.
 
     Ops only record what to compute, and raise at once if their operands do not fit. Reading a value runs the whole
@@ -82,8 +91,8 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The size of each axis."""
-        return tuple(self._handle.shape())
+        """The size of each axis. Inside `jit`, one that may vary is a `Size`."""
+        return tuple(map(size_from, self._handle.shape()))
 
     @property
     def ndim(self) -> int:
@@ -121,218 +130,11 @@ class Tensor:
         """Floats become integers by dropping their fraction and saturating; integers wrap."""
         return wrap(self._handle.cast(dtype_name(dtype)))
 
-    def _op(self, op: str, *others: TensorLike, numbers: Sequence[int] = (), epsilon: float = 0.0) -> Tensor:
-        operands = [self._handle, *(handle_of(other, self.dtype) for other in others)]
-        return wrap(_native.apply(op, operands, numbers, epsilon))
+    def _apply(self, op: str, *arguments: object) -> Tensor:
+        return wrap(_native.apply(op, [_passed(argument, arguments) for argument in arguments]))
 
-    def _operand(self, other: TensorLike) -> _native.Tensor | float:
-        return other if isinstance(other, (int, float)) else handle_of(other, self.dtype)
-
-    def _binary(self, op: str, other: TensorLike) -> Tensor:
-        return wrap(_native.binary(op, self._handle, self._operand(other)))
-
-    def _reflected(self, op: str, other: TensorLike) -> Tensor:
-        return wrap(_native.binary(op, self._operand(other), self._handle))
-
-    def _reduced(self, op: str, axes: Axes) -> Tensor:
-        return self._op(op, numbers=range(self.ndim) if axes is None else _listed((axes,)))
-
-    def abs(self) -> Tensor:
-        """The absolute value."""
-        return self._op("abs")
-
-    def floor(self) -> Tensor:
-        """The next whole number down."""
-        return self._op("floor")
-
-    def ceil(self) -> Tensor:
-        """The next whole number up."""
-        return self._op("ceil")
-
-    def round(self) -> Tensor:
-        """Halves go to the even number."""
-        return self._op("round")
-
-    def sqrt(self) -> Tensor:
-        """The square root."""
-        return self._op("sqrt")
-
-    def exp(self) -> Tensor:
-        """e to the power of each element."""
-        return self._op("exp")
-
-    def log(self) -> Tensor:
-        """The natural logarithm."""
-        return self._op("log")
-
-    def sin(self) -> Tensor:
-        """The sine."""
-        return self._op("sin")
-
-    def cos(self) -> Tensor:
-        """The cosine."""
-        return self._op("cos")
-
-    def tanh(self) -> Tensor:
-        """The hyperbolic tangent."""
-        return self._op("tanh")
-
-    def erf(self) -> Tensor:
-        """The error function."""
-        return self._op("erf")
-
-    def sigmoid(self) -> Tensor:
-        """1 / (1 + exp(-x))."""
-        return self._op("sigmoid")
-
-    def gelu(self) -> Tensor:
-        """In its exact form, with `erf`."""
-        return self._op("gelu")
-
-    def relu(self) -> Tensor:
-        """max(x, 0)."""
-        return self._op("relu")
-
-    def is_nan(self) -> Tensor:
-        """True where an element is NaN."""
-        return self._op("is_nan")
-
-    def transpose(self) -> Tensor:
-        """Swaps the last two axes."""
-        return self._op("transpose")
-
-    def stop_gradient(self) -> Tensor:
-        """The same values, which `grad` takes for constants."""
-        return self._op("stop_gradient")
-
-    def pow(self, other: TensorLike) -> Tensor:
-        """Each element to a power."""
-        return self._binary("pow", other)
-
-    def minimum(self, other: TensorLike) -> Tensor:
-        """The lesser of each pair; NaN wins."""
-        return self._binary("minimum", other)
-
-    def maximum(self, other: TensorLike) -> Tensor:
-        """The greater of each pair; NaN wins."""
-        return self._binary("maximum", other)
-
-    def equal(self, other: TensorLike) -> Tensor:
-        """True where the elements are equal."""
-        return self._binary("equal", other)
-
-    def less(self, other: TensorLike) -> Tensor:
-        """True where this tensor's element is the lesser."""
-        return self._binary("less", other)
-
-    def matmul(self, other: TensorLike) -> Tensor:
-        """As NumPy's: vectors are promoted, and batch axes broadcast."""
-        return self._op("matmul", other)
-
-    def greater(self, other: TensorLike) -> Tensor:
-        """True where this tensor's element is the greater."""
-        return self._reflected("less", other)
-
-    def sum(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all. Integers and bools are summed in 64 bits."""
-        return self._reduced("sum", axes)
-
-    def mean(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all. Integers and bools give floats."""
-        return self._reduced("mean", axes)
-
-    def min(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all."""
-        return self._reduced("min", axes)
-
-    def max(self, axes: Axes = None) -> Tensor:
-        """Over `axes`, which are removed; by default, over all."""
-        return self._reduced("max", axes)
-
-    def argmax(self, axis: int = -1) -> Tensor:
-        """The i64 position of the first greatest element along `axis`, which is removed."""
-        return self._op("argmax", numbers=[axis])
-
-    def cumsum(self, axis: int = -1) -> Tensor:
-        """The running sum along `axis`. Integers and bools are summed in 64 bits."""
-        return self._op("cumsum", numbers=[axis])
-
-    def softmax(self, axis: int = -1) -> Tensor:
-        """exp(x) over its sum along `axis`."""
-        return self._op("softmax", numbers=[axis])
-
-    def log_softmax(self, axis: int = -1) -> Tensor:
-        """The logarithm of `softmax`, which stays finite where that would round to zero."""
-        return self._op("log_softmax", numbers=[axis])
-
-    def unsqueeze(self, axis: int) -> Tensor:
-        """Inserts an axis of size 1."""
-        return self._op("unsqueeze", numbers=[axis])
-
-    def squeeze(self, axis: int) -> Tensor:
-        """Removes an axis of size 1."""
-        return self._op("squeeze", numbers=[axis])
-
-    def layer_norm(self, epsilon: float = 1e-5) -> Tensor:
-        """Along the last axis, with no scale or shift."""
-        return self._op("layer_norm", epsilon=epsilon)
-
-    def rms_norm(self, epsilon: float = 1e-5) -> Tensor:
-        """Along the last axis, with no scale or shift."""
-        return self._op("rms_norm", epsilon=epsilon)
-
-    def max_pool(self, size: int, *, stride: int | None = None, padding: int = 0) -> Tensor:
-        """Over [batch, channels, space..]. Windows lie side by side by default, and padding never wins."""
-        return self._op("max_pool", numbers=[size, size if stride is None else stride, padding])
-
-    def avg_pool(self, size: int, *, stride: int | None = None, padding: int = 0) -> Tensor:
-        """As `max_pool`, but padding counts as zeros."""
-        return self._op("avg_pool", numbers=[size, size if stride is None else stride, padding])
-
-    def conv(
-        self, filters: TensorLike, *, stride: int = 1, padding: int = 0, dilation: int = 1, groups: int = 1
-    ) -> Tensor:
-        """Convolves [batch, channels, space..] with filters [out_channels, channels / groups, window..]."""
-        return self._op("conv", filters, numbers=[stride, padding, dilation, groups])
-
-    def attention(self, keys: TensorLike, values: TensorLike, bias: TensorLike | None = None) -> Tensor:
-        """softmax(self @ keys.transpose() / sqrt(depth) + bias) @ values."""
-        return self._op("attention", keys, values, *([] if bias is None else [bias]))
-
-    def causal_attention(self, keys: TensorLike, values: TensorLike, bias: TensorLike | None = None) -> Tensor:
-        """`attention` in which no query sees a later key. The last query lines up with the last key."""
-        return self._op("causal_attention", keys, values, *([] if bias is None else [bias]))
-
-    def select(self, yes: TensorLike, no: TensorLike) -> Tensor:
-        """`yes` where this bool tensor is true, and `no` elsewhere."""
-        # An array decides the dtype, and among plain numbers a float does.
-        dtype = handle_of(max(yes, no, key=lambda side: (hasattr(side, "dtype"), isinstance(side, float)))).dtype()
-        return self._op("select", wrap(handle_of(yes, dtype)), wrap(handle_of(no, dtype)))
-
-    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        """The same elements in row-major order. One size may be -1, for what is left."""
-        sizes = _listed(shape)
-        if sizes.count(-1) == 1 and math.prod(sizes) < 0:
-            sizes[sizes.index(-1)] = math.prod(self.shape) // -math.prod(sizes)
-        return self._op("reshape", numbers=sizes)
-
-    def permute(self, *order: int | Sequence[int]) -> Tensor:
-        """Axis i of the result is axis `order[i]` of this tensor."""
-        return self._op("permute", numbers=[axis + self.ndim if axis < 0 else axis for axis in _listed(order)])
-
-    def broadcast_to(self, *shape: int | Sequence[int]) -> Tensor:
-        """Repeats axes of size 1, and adds leading axes, to reach `shape`."""
-        return self._op("broadcast_to", numbers=_listed(shape))
-
-    def slice(self, axis: int, start: int, end: int | None = None) -> Tensor:
-        """The positions from `start` up to `end` of one axis."""
-        if end is None:
-            end = self.shape[axis] if -self.ndim <= axis < self.ndim else start
-        return self._op("slice", numbers=[axis, whole("start", start), whole("end", end)])
-
-    def take(self, axis: int, indices: TensorLike) -> Tensor:
-        """Picks positions of one axis. A negative index counts from the end, and one out of range is an error."""
-        return self._op("take", wrap(handle_of(indices)), numbers=[axis])
+    def _indices(self, indices: TensorLike) -> Tensor:
+        return wrap(handle_of(indices))
 
     def __getitem__(self, key: Any) -> Tensor:
         """By integers, slices, None and `...`, as in NumPy. For an array of positions there is `take`."""
@@ -347,58 +149,65 @@ class Tensor:
             elif part is None:
                 result, axis = result.unsqueeze(axis), axis + 1
             elif isinstance(part, slice):
-                result, axis = result._picked(axis, range(result.shape[axis])[part]), axis + 1
-            elif isinstance(part, (int, np.integer)) and not isinstance(part, bool):
-                position = range(result.shape[axis])[part]
-                result = result.slice(axis, position, position + 1).squeeze(axis)
+                result, axis = result._picked(axis, part), axis + 1
+            elif isinstance(part, (int, np.integer, Size)) and not isinstance(part, bool):
+                result = result._at(axis, part)
             else:
                 raise TypeError(f"a tensor cannot be indexed by a {type(part).__name__}; use take or select")
         return result
 
-    def _picked(self, axis: int, positions: range) -> Tensor:
-        if positions.step == 1:
-            return self.slice(axis, positions.start, positions.start + len(positions))
-        return self.take(axis, np.array(positions, np.int64))
+    def _picked(self, axis: int, part: slice) -> Tensor:
+        if part.step in (None, 1):
+            return self.slice(axis, 0 if part.start is None else part.start, part.stop)
+        return self.take(axis, np.array(range(self.shape[axis])[part], np.int64))
+
+    def _at(self, axis: int, index: Any) -> Tensor:
+        length: Any = self.shape[axis]
+        if isinstance(length, Size) or isinstance(index, Size):
+            position = index if isinstance(index, Size) or index >= 0 else length + index
+        else:
+            position = range(length)[index]
+        return self.slice(axis, position, position + 1).squeeze(axis)
 
     def __add__(self, other: TensorLike) -> Tensor:
-        return self._binary("add", other)
+        return self.add(other)
 
     def __radd__(self, other: TensorLike) -> Tensor:
-        return self._reflected("add", other)
+        return self._apply("add", other, self)
 
     def __sub__(self, other: TensorLike) -> Tensor:
-        return self._binary("sub", other)
+        return self.sub(other)
 
     def __rsub__(self, other: TensorLike) -> Tensor:
-        return self._reflected("sub", other)
+        return self._apply("sub", other, self)
 
     def __mul__(self, other: TensorLike) -> Tensor:
-        return self._binary("mul", other)
+        return self.mul(other)
 
     def __rmul__(self, other: TensorLike) -> Tensor:
-        return self._reflected("mul", other)
+        return self._apply("mul", other, self)
 
     def __truediv__(self, other: TensorLike) -> Tensor:
         """True division. Integers of up to 16 bits give f32, and wider ones f64."""
-        return self._binary("div", other)
+        return self.div(other)
 
     def __rtruediv__(self, other: TensorLike) -> Tensor:
-        return self._reflected("div", other)
+        return self._apply("div", other, self)
 
     def __pow__(self, other: TensorLike) -> Tensor:
-        return self._binary("pow", other)
+        return self.pow(other)
 
     def __rpow__(self, other: TensorLike) -> Tensor:
-        return self._reflected("pow", other)
+        return self._apply("pow", other, self)
 
     def __matmul__(self, other: TensorLike) -> Tensor:
-        return self._op("matmul", other)
+        return self.matmul(other)
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
-        return wrap(handle_of(other, self.dtype)).matmul(self)
+        return self._apply("matmul", other, self)
 
     def __neg__(self) -> Tensor:
-        return self._op("neg")
+        return self.neg()
 
     def __abs__(self) -> Tensor:
         return self.abs()
@@ -419,7 +228,7 @@ class Tensor:
         return NotImplemented if other is None else self.equal(other)
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return NotImplemented if other is None else self.equal(other).select(False, True)
+        return NotImplemented if other is None else self.equal(other).equal(False)
 
     def __hash__(self) -> int:
         return id(self)

@@ -31,6 +31,7 @@
 
 mod device;
 mod files;
+mod jit;
 mod model;
 mod ranks;
 pub mod train;
@@ -40,12 +41,14 @@ pub use device::{Device, DeviceInfo, DeviceOptions};
 pub use device::{doctor, tuned};
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};
+pub use jit::jit;
 pub use model::{CompileOptions, Model, Port};
 pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
+pub use tensorweft_runtime::jit::Tracer;
 pub use tensorweft_runtime::{
-    AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, RunOptions, Session, Tensor, TokenGenerator,
-    Tokens, grad, value_and_grad,
+    AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, RunOptions, Session, Size, Tensor,
+    TokenGenerator, Tokens, grad, sizes, value_and_grad,
 };
 
 #[cfg(doctest)]

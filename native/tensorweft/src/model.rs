@@ -9,7 +9,7 @@ use tensorweft_runtime::demand::Demand;
 
 use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerator};
 
-/// A model, read but not tied to a device. Cloning is cheap.
+/// A model, read from a file or traced by [`jit`](crate::jit), and not tied to a device. Cloning is cheap.
 #[derive(Clone)]
 pub struct Model(Arc<dyn ModelDefinition>);
 
@@ -70,14 +70,29 @@ impl Model {
         Ok(Self(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
     }
 
+    #[doc(hidden)]
+    pub fn of(definition: Arc<dyn ModelDefinition>) -> Self {
+        Self(definition)
+    }
+
+    /// Writes the model as an ONNX file, which is replaced atomically. A KV cache `X` becomes the input
+    /// `past_key_values.X` and the output `present.X`; any other state, `past.X` and `present.X`.
+    ///
+    /// # Errors
+    /// If an op has no ONNX form, or the file cannot be written.
+    pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
+        let bytes = tensorweft_formats::onnx::export_model(&*self.0)?;
+        tensorweft_formats::write_file(path.as_ref(), |file| std::io::Write::write_all(file, &bytes))
+    }
+
     /// What a run must be given, in the model's order.
     pub fn inputs(&self) -> Vec<Port> {
-        self.0.inputs().iter().cloned().map(Port).collect()
+        self.0.given_inputs().iter().cloned().map(Port).collect()
     }
 
     /// What a run gives, in the model's order.
     pub fn outputs(&self) -> Vec<Port> {
-        self.0.outputs().iter().cloned().map(Port).collect()
+        self.0.returned_outputs().iter().cloned().map(Port).collect()
     }
 
     /// Optimises the model and moves its weights to `device`.

@@ -54,16 +54,16 @@ impl Files {
 }
 
 #[wasm_bindgen]
-pub struct Parsed(pub(crate) Arc<OnnxModel>);
+pub struct Parsed(pub(crate) Arc<dyn ModelDefinition>);
 
 #[wasm_bindgen]
 impl Parsed {
     pub fn inputs(&self) -> Array {
-        self.0.inputs().iter().map(describe).collect()
+        self.0.given_inputs().iter().map(describe).collect()
     }
 
     pub fn outputs(&self) -> Array {
-        self.0.outputs().iter().map(describe).collect()
+        self.0.returned_outputs().iter().map(describe).collect()
     }
 
     /// Why the CPU suits the model better than a GPU whose buffers have this limit, if it does.
@@ -116,6 +116,15 @@ impl Model {
                 outputs.iter().map(|(name, tensor)| Ok(Array::of2(&name.into(), &Tensor::new(tensor.clone())?.into())));
             tensors.collect::<Result<Array, Error>>()
         })
+    }
+
+    pub fn reset(&self) -> Throws<()> {
+        Ok(self.0.reset()?)
+    }
+
+    /// The bytes of its ONNX file.
+    pub fn export(&self) -> Throws<Vec<u8>> {
+        Ok(tensorweft_formats::onnx::export_model(session::model(&self.0))?)
     }
 
     pub fn warm_up(&self, inputs: &Tensors) -> Task {

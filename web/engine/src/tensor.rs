@@ -11,6 +11,7 @@ use wasm_bindgen::prelude::*;
 use crate::device::Device;
 use crate::host::Throws;
 use crate::memory::Upload;
+use crate::size::Size;
 use crate::task::Task;
 
 thread_local!(static LIVE: Cell<usize> = const { Cell::new(0) });
@@ -26,7 +27,7 @@ pub struct Tensor(pub(crate) runtime::Tensor);
 
 impl Tensor {
     pub(crate) fn new(inner: runtime::Tensor) -> Result<Self> {
-        inner.shape()?;
+        inner.dtype()?;
         LIVE.set(LIVE.get() + 1);
         Ok(Self(inner))
     }
@@ -56,8 +57,13 @@ impl Tensor {
         Ok(Self::new(if converts { tensor::from_array(at_once(tensor::to_array(&made.cast(dtype)))?) } else { made })?)
     }
 
-    pub fn shape(&self) -> Throws<Vec<usize>> {
-        Ok(self.0.shape()?.to_vec())
+    /// With -1 for a size that is a symbol.
+    pub fn shape(&self) -> Throws<Vec<i32>> {
+        Ok(self.0.sizes()?.iter().map(|size| size.known().unwrap_or(-1) as i32).collect())
+    }
+
+    pub fn size(&self, axis: isize) -> Throws<Size> {
+        Ok(Size(self.0.size(axis)?))
     }
 
     pub fn dtype(&self) -> Throws<String> {
@@ -99,7 +105,7 @@ impl Tensor {
     }
 }
 
-/// The operands of an op, or the inputs of a run. The bindings cannot lend an array of handles.
+/// The parts of a concatenation, or the inputs of a run. The bindings cannot lend an array of handles.
 #[wasm_bindgen]
 #[derive(Default)]
 pub struct Tensors(pub(crate) Vec<(String, runtime::Tensor)>);

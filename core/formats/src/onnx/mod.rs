@@ -46,7 +46,7 @@ use tensorweft_graph::{
     Array, Bytes, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
 };
 
-pub use self::export::export;
+pub use self::export::{export, export_model};
 use self::node::{Body, Slots};
 #[cfg(feature = "translate")]
 pub(crate) use self::ops::FROM_END;

@@ -3,7 +3,6 @@
 //! All that changes from one token to the next is the token, a random number and the KV cache's length, so a GPU plans
 //! the step once for each capacity of the KV cache.
 
-use tensorweft_compiler::Varying;
 use tensorweft_graph::{
     Built, Composite, Dim, Graph, InputSpec, ModelDefinition, Op, Result, Sizes, TensorType, Value,
 };
@@ -11,12 +10,10 @@ use tensorweft_graph::{
 use super::roles::{Role, Roles};
 use super::sampler::sample;
 use crate::indices::{self, IndexBound};
+use crate::kv_cache::{self, Append, PAST};
 use crate::{DeviceHandle, Program};
 
 pub(super) const NEW: &str = "new";
-pub(super) const PAST: &str = "past";
-const CAPACITY: &str = "capacity";
-const LONGEST_PAST: &str = "longest past";
 
 /// The program takes the model's inputs and then the sampler's settings. It gives the token, its logits, and then anew
 /// each KV cache that is not updated in place.
@@ -31,10 +28,9 @@ pub(super) struct Decoder {
 }
 
 pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
-    // A prefill chunk is planned at its own sizes: its temporaries would be large at the KV cache's capacity.
-    let longest_past = if new == 1 { capacity - 1 } else { past };
-    let sizes = [(NEW, new), (PAST, past), (CAPACITY, capacity), (LONGEST_PAST, longest_past)];
-    sizes.map(|(name, size)| (name.into(), size as i64)).into()
+    let mut sizes = kv_cache::sizes(new, past, capacity);
+    sizes.insert(NEW.into(), new as i64);
+    sizes
 }
 
 impl Decoder {
@@ -57,8 +53,7 @@ impl Decoder {
         }
         let (graph, index_bounds) = indices::take_given(graph)?;
         let (step, in_place) = with_kv_caches(graph, roles, &past)?;
-        let varying = Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() };
-        let program = Program::compile_varying(step, device, true, Some(varying)).await?;
+        let program = Program::compile_varying(step, device, true, Some(kv_cache::varying())).await?;
         Ok(Some(Self { program, new, past, in_place, index_bounds }))
     }
 
@@ -70,58 +65,36 @@ impl Decoder {
 
 /// Preallocates each KV cache that the model only appends to, and updates it in place.
 fn with_kv_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bool>)> {
+    let mut appends = Vec::new();
+    for (input, (role, _)) in roles.inputs.iter().enumerate() {
+        if let Role::Past { present, time: Some(axis) } = *role {
+            appends.extend(Some(Append { input, output: present, axis }).filter(|append| append.is_in(&graph)));
+        }
+    }
+    let graph = kv_cache::update_in_place(&graph, &appends)?;
     let mut step = Graph::new();
     let mut inputs = Vec::new();
-    let mut kv_caches = Vec::new();
     for (&input, (role, _)) in graph.inputs().iter().zip(&roles.inputs) {
-        let mut ty = graph.ty(input).clone();
-        let appends = |present: Value, axis| {
-            matches!(&graph.node(present).inputs[..], &[first, _] if first == input)
-                && graph.node(present).op == Op::Concat { axis }
-        };
-        let &Role::Past { present, time: Some(axis) } = role else {
-            inputs.push(match role.computed(&mut step, &ty, past)? {
-                Some(computed) => {
-                    step.input(TensorType::new(ty.dtype, vec![Dim::ZERO]));
-                    computed
-                }
-                None => step.input(ty),
-            });
-            kv_caches.push(None);
-            continue;
-        };
-        let in_place = appends(graph.outputs[present], axis);
-        if in_place {
-            ty.shape[axis] = Dim::symbol(CAPACITY);
-        }
-        let cache = step.input(ty);
-        inputs.push(step.slice(cache, axis, Dim::ZERO, 1, past.clone())?);
-        kv_caches.push(in_place.then_some((graph.outputs[present], cache, axis)));
+        let ty = graph.ty(input).clone();
+        inputs.push(match role.computed(&mut step, &ty, past)? {
+            Some(computed) => {
+                step.input(TensorType::new(ty.dtype, vec![Dim::ZERO]));
+                computed
+            }
+            None => step.input(ty),
+        });
     }
-    let outputs = graph.replay(&mut step, &inputs, |step, value, moved| {
-        let Some(&(_, cache, axis)) = kv_caches.iter().flatten().find(|(present, ..)| *present == value) else {
-            return Ok(None);
-        };
-        let updated =
-            step.push(Op::Update { axis, start: past.clone() }, &[cache, moved.get(graph.node(value).inputs[1])])?;
-        step.slice(updated, axis, Dim::ZERO, 1, graph.shape(value)[axis].clone()).map(Some)
-    })?;
+    let outputs = step.inline(&graph, &inputs)?;
     let logits = last_row(&mut step, outputs[roles.logits], 4)?;
     step.outputs = sample(&mut step, logits)?.into();
-    let presents = || {
-        roles.inputs.iter().zip(&kv_caches).filter_map(|((role, _), cache)| {
-            if let Role::Past { present, .. } = role { Some((outputs[*present], cache)) } else { None }
-        })
-    };
-    step.outputs.extend(presents().filter(|(_, cache)| cache.is_none()).map(|(present, _)| present));
-    // An update that nothing reads in this step would be dropped.
-    let uses = step.use_counts();
-    for (present, _) in presents().filter(|(present, _)| uses[present.index()] == 0) {
-        let nothing = step.slice(present, 0, Dim::ZERO, 1, Dim::ZERO)?;
-        let nothing = step.reshape(nothing, &[Dim::ZERO])?;
-        step.outputs.push(nothing);
+    let in_place: Vec<bool> = (0..inputs.len()).map(|at| appends.iter().any(|append| append.input == at)).collect();
+    for ((role, _), in_place) in roles.inputs.iter().zip(&in_place) {
+        if let (Role::Past { present, .. }, false) = (role, in_place) {
+            step.outputs.push(outputs[*present]);
+        }
     }
-    Ok((step, kv_caches.iter().map(Option::is_some).collect()))
+    kv_cache::keep_updates(&mut step, appends.iter().map(|append| outputs[append.output]))?;
+    Ok((step, in_place))
 }
 
 /// The last row of each matrix of `x`. It is taken before the matmul that makes it, if that lies within `depth` ops.

@@ -13,16 +13,15 @@ use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, note};
 use tensorweft_graph::{Array, Dim, Error, ModelDefinition, Result, Sizes};
 
-use self::decoder::{Decoder, NEW, PAST};
+use self::decoder::{Decoder, NEW};
 use self::roles::{Role, Roles};
 use self::sampler::Sampler;
 use crate::cache::Variants;
+use crate::kv_cache::{PAST, capacity_for};
 use crate::{DeviceHandle, Overview, Program, Session, Tensor, lock, session, tensor};
 
 /// The tokens that one prefill step takes. It bounds the step's memory.
 const PREFILL_CHUNK: usize = 256;
-/// The fewest tokens that a KV cache has room for.
-const LEAST_CAPACITY: usize = 256;
 
 /// A language model, compiled for a device to continue sequences of token ids. Cloning is cheap.
 ///
@@ -121,12 +120,6 @@ impl TokenGenerator {
             ended: false,
         })
     }
-}
-
-/// Room for at least this many tokens. There are four sizes for each doubling, so that texts share their plans.
-fn capacity_for(tokens: usize) -> usize {
-    let step = (1 << tokens.ilog2().saturating_sub(2)).max(LEAST_CAPACITY);
-    tokens.checked_next_multiple_of(step).unwrap_or(tokens)
 }
 
 /// What decoding one token after `past` others would do, and the model's inputs for that.

@@ -5,7 +5,7 @@ use tensorweft_graph::{
     Value, dims,
 };
 
-use super::decoder::PAST;
+use crate::kv_cache::PAST;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {

@@ -27,7 +27,7 @@ pub async fn data(tensor: &Tensor) -> Result<Data> {
             State::Pending(recipe, operands) => (recipe, operands),
         };
         let (graph, leaves) = match recipe {
-            Recipe::Placeholder => return Err(unreadable()),
+            Recipe::Placeholder => return Err(unreadable(&next)),
             Recipe::Compute(..) => {
                 join(std::slice::from_ref(&next), |_| false).map(|(graph, leaves)| (Some(graph), leaves))?
             }
@@ -68,12 +68,19 @@ pub async fn compute_together(tensors: &[&Tensor]) -> Result<()> {
 }
 
 fn readable(tensor: &Tensor) -> Result<&Arc<Inner>> {
-    tensor.inner().and_then(|inner| if inner.is_traced() { Err(unreadable()) } else { Ok(inner) })
+    tensor.inner().and_then(|inner| if super::is_traced(tensor) { Err(unreadable(inner)) } else { Ok(inner) })
 }
 
-fn unreadable() -> Error {
-    Error::invalid("a tensor cannot be read inside the function that is differentiated, or inside a layer")
-        .with_help("read it afterwards; inside `grad`, a tensor from `stop_gradient` can be read")
+fn unreadable(tensor: &Inner) -> Error {
+    let place = super::trace::label();
+    let place = if place.is_empty() {
+        "a function that is traced or differentiated".into()
+    } else {
+        format!("layer {place:?}")
+    };
+    Error::invalid(format!("a tensor of {} cannot be read inside {place}, where it has no value", tensor.ty())).with_help(
+        "return it and read it afterwards, or choose by it with `select`; inside `grad`, a tensor from `stop_gradient` can be read",
+    )
 }
 
 fn ready(tensor: &Inner) -> Option<Data> {

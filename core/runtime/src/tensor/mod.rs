@@ -1,11 +1,14 @@
 //! The lazy tensor: ops record graph fragments, and reading a value compiles and runs them.
 
+mod composed;
+pub mod declarations;
 mod evaluate;
 mod gradient;
 mod nn;
 mod operators;
 mod ops;
-pub mod promotion;
+mod promotion;
+mod size;
 mod trace;
 
 use std::fmt;
@@ -16,8 +19,10 @@ pub use evaluate::{compute_together, data};
 pub use gradient::{grad, value_and_grad};
 pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;
+pub(crate) use size::dims_of;
+pub use size::{Size, with_example_sizes};
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, DType, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
+use tensorweft_graph::{Array, DType, Dim, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
 pub use trace::{Trace, dependencies, labelled};
 
 use crate::{AsDevice, DeviceHandle};
@@ -35,7 +40,7 @@ pub struct Tensor(Result<Arc<Inner>>);
 
 struct Inner {
     dtype: DType,
-    shape: Vec<usize>,
+    shape: Shape,
     /// `None` follows the other operands of an op.
     device: Option<DeviceHandle>,
     state: Mutex<State>,
@@ -43,6 +48,26 @@ struct Inner {
     born: u64,
     /// The outermost [`Trace`] that it depends on. While that lives, it cannot be read.
     trace: Weak<u64>,
+}
+
+#[derive(Clone)]
+enum Shape {
+    Known(Vec<usize>),
+    /// With its numbers in the call that is being traced, if there is one.
+    Symbolic {
+        dims: Vec<Dim>,
+        example: Option<Vec<usize>>,
+    },
+}
+
+impl Shape {
+    fn of(ty: &TensorType) -> Result<Self> {
+        if ty.shape.iter().all(|dim| dim.known().is_some()) {
+            return ty.shape_at(&Sizes::new()).map(Self::Known);
+        }
+        let example = ty.shape.iter().map(|dim| size::example_of(dim)?.try_into().ok()).collect();
+        Ok(Self::Symbolic { dims: ty.shape.clone(), example })
+    }
 }
 
 #[derive(Clone)]
@@ -72,7 +97,10 @@ impl Inner {
     }
 
     fn ty(&self) -> TensorType {
-        TensorType::new(self.dtype, dims(&self.shape))
+        match &self.shape {
+            Shape::Known(shape) => TensorType::new(self.dtype, dims(shape)),
+            Shape::Symbolic { dims, .. } => TensorType::new(self.dtype, dims.clone()),
+        }
     }
 
     fn take_operands(&mut self) -> Vec<Arc<Inner>> {
@@ -95,7 +123,7 @@ impl Drop for Inner {
 
 /// A tensor over an array on the host.
 pub fn from_array(array: Array) -> Tensor {
-    Tensor::with_state(array.dtype(), array.shape().to_vec(), None, State::Ready(Data::Host(array)))
+    Tensor::with_state(array.dtype(), Shape::Known(array.shape().to_vec()), None, State::Ready(Data::Host(array)))
 }
 
 /// The tensor's elements on the host, computing them if need be.
@@ -120,6 +148,21 @@ pub async fn to_arrays(tensors: &[Tensor]) -> Result<Vec<Array>> {
 /// Where the tensor is, or will be computed.
 pub fn device_id(tensor: &Tensor) -> String {
     tensor.0.as_ref().ok().and_then(|inner| inner.device.as_ref()).map_or("cpu".into(), DeviceHandle::id)
+}
+
+/// The device that it was moved to, if any.
+pub(crate) fn device_of(tensor: &Tensor) -> Option<DeviceHandle> {
+    tensor.0.as_ref().ok()?.device.clone()
+}
+
+/// Its dtype and shape, which inside a trace may have symbols.
+pub fn ty(tensor: &Tensor) -> Result<TensorType> {
+    Ok(tensor.inner()?.ty())
+}
+
+/// Whether it belongs to a trace that is going on, and so has no value.
+pub fn is_traced(tensor: &Tensor) -> bool {
+    tensor.inner().is_ok_and(|inner| inner.is_traced() || matches!(inner.shape, Shape::Symbolic { .. }))
 }
 
 /// The tensor's elements, if they are on the host already.
@@ -152,7 +195,7 @@ pub fn record_all(
 
 /// A tensor over data that is on `device`.
 pub fn computed(data: Data, device: &DeviceHandle) -> Tensor {
-    Tensor::with_state(data.dtype(), data.shape().to_vec(), Some(device.clone()), State::Ready(data))
+    Tensor::with_state(data.dtype(), Shape::Known(data.shape().to_vec()), Some(device.clone()), State::Ready(data))
 }
 
 impl Tensor {
@@ -173,16 +216,40 @@ impl Tensor {
     }
 
     /// The i64 vector `0, 1, …, len - 1`.
-    pub fn arange(len: usize) -> Self {
-        Self::record(&[], |graph, _| graph.push(Op::Iota(len.into()), &[]))
+    pub fn arange(len: impl Into<Size>) -> Self {
+        Self::record(&[], |graph, _| graph.push(Op::Iota(len.into().0), &[]))
     }
 
     /// The size of each axis. Nothing is computed.
     ///
     /// # Errors
-    /// If an op that led to this tensor was refused.
+    /// If an op that led to this tensor was refused; or inside `jit`, if a size is a symbol. [`Tensor::sizes`] has those.
     pub fn shape(&self) -> Result<&[usize]> {
-        Ok(&self.inner()?.shape)
+        match &self.inner()?.shape {
+            Shape::Known(shape) => Ok(shape),
+            Shape::Symbolic { dims, example } => {
+                dims.iter().try_for_each(|dim| size::assume(dim).map(drop))?;
+                example.as_deref().ok_or_else(|| Error::invalid("a tensor is used outside its trace"))
+            }
+        }
+    }
+
+    /// The size of each axis, which inside `jit` may be a symbol.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused.
+    pub fn sizes(&self) -> Result<Vec<Size>> {
+        Ok(self.inner()?.ty().shape.into_iter().map(Size).collect())
+    }
+
+    /// The size of one axis, which inside `jit` may be a symbol.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused, or it has no such axis.
+    pub fn size(&self, axis: isize) -> Result<Size> {
+        let ty = self.inner()?.ty();
+        let position = if axis < 0 { ty.shape.len().wrapping_add_signed(axis) } else { axis as usize };
+        ty.shape.get(position).cloned().map(Size).ok_or_else(|| Error::invalid(format!("{ty} has no axis {axis}")))
     }
 
     /// The type of the elements. Nothing is computed.
@@ -205,7 +272,7 @@ impl Tensor {
                         None => self.apply(|_, x| Ok(x)).changed(|moved| moved.device = Some(device.clone())),
                         Some(current) => failed(
                             Error::invalid(format!(
-                                "a tensor that is being differentiated cannot move from {} to {}",
+                                "a tensor that is being traced or differentiated cannot move from {} to {}",
                                 current.id(),
                                 device.id()
                             ))
@@ -251,11 +318,11 @@ impl Tensor {
         self.0.as_ref().map_err(Error::clone)
     }
 
-    fn with_state(dtype: DType, shape: Vec<usize>, device: Option<DeviceHandle>, state: State) -> Self {
+    fn with_state(dtype: DType, shape: Shape, device: Option<DeviceHandle>, state: State) -> Self {
         Self::traced(dtype, shape, device, state, Weak::new())
     }
 
-    fn traced(dtype: DType, shape: Vec<usize>, device: Option<DeviceHandle>, state: State, trace: Weak<u64>) -> Self {
+    fn traced(dtype: DType, shape: Shape, device: Option<DeviceHandle>, state: State, trace: Weak<u64>) -> Self {
         Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state), born: trace::next_number(), trace })))
     }
 
@@ -273,7 +340,7 @@ impl Tensor {
         let (trace, operands) = (trace::outermost(operands), Arc::new(operands.to_vec()));
         let tensor = |(position, &output): (usize, &Value)| {
             let state = State::Pending(Recipe::Compute(graph.clone(), position), operands.clone());
-            let shape = graph.ty(output).shape_at(&Sizes::new())?;
+            let shape = Shape::of(graph.ty(output))?;
             Ok(Self::traced(graph.dtype(output), shape, device.clone(), state, trace.clone()))
         };
         graph.outputs.iter().enumerate().map(tensor).collect()

@@ -1,8 +1,8 @@
 //! The ops of neural networks, each of which has a tuned kernel.
 
-use tensorweft_graph::{BandMask, Graph, MapOp, NormKind, PoolOp, Window};
+use tensorweft_graph::{BandMask, Graph, MapOp, NormKind, PoolOp, Result, Window};
 
-use super::Tensor;
+use super::{Size, Tensor};
 
 /// How [`Tensor::conv`] slides its filters. Each setting holds for every spatial axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Tensor {
     fn attend(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>, is_causal: bool) -> Tensor {
         let operands: Vec<&Tensor> = [self, keys, values].into_iter().chain(bias).collect();
         Self::record(&operands, |graph, x| {
-            let head_dim = self.shape()?.last().map_or(1, |&head_dim| head_dim.max(1));
+            let head_dim = self.size(-1)?.value()?.max(1);
             let mut band = None;
             if is_causal {
                 let rows = |x| graph.axis(x, -2).map(|axis| &graph.shape(x)[axis]);
@@ -145,7 +145,8 @@ impl Tensor {
     /// Convolves `[batch, channels, space..]` with `filters[out_channels, channels / groups, window..]`.
     pub fn conv(&self, filters: &Tensor, options: ConvOptions) -> Tensor {
         Self::record(&[self, filters], |graph, x| {
-            let window = options.window(filters.shape()?.get(2..).unwrap_or_default());
+            let size = filters.sizes()?.iter().skip(2).map(Size::value).collect::<Result<Vec<_>>>()?;
+            let window = options.window(&size);
             graph.conv_channels_first(x[0], x[1], window, options.groups)
         })
     }

@@ -2,31 +2,38 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use tensorweft_graph::{DType, Error, MapOp, Scalar};
+use tensorweft_graph::{DType, Dim, Error, MapOp, Op, Scalar};
 
-use super::{Tensor, failed};
+use super::{Size, Tensor, failed};
 
-/// The other side of an elementwise op: a tensor, or a number, which takes the tensor's dtype.
+/// The other side of an elementwise op: a tensor, or a number or a size, which takes the tensor's dtype.
 #[derive(Clone, Debug)]
-pub struct Operand(Side);
+pub struct Operand(pub(super) Side);
 
 #[derive(Clone, Debug)]
-enum Side {
+pub(super) enum Side {
     Tensor(Tensor),
     Number(Scalar),
+    Symbolic(Dim),
 }
 
 impl Operand {
     pub(super) fn beside(self, other: &Tensor) -> Tensor {
+        other.dtype().map_or_else(failed, |dtype| self.or_of(dtype))
+    }
+
+    /// The tensor that it is, or else one of `dtype`.
+    pub(super) fn or_of(self, dtype: DType) -> Tensor {
         match self.0 {
             Side::Tensor(tensor) => tensor,
-            Side::Number(number) => other.dtype().map_or_else(failed, |dtype| scalar(number, dtype)),
+            Side::Number(number) => scalar(number, dtype),
+            Side::Symbolic(dim) => Tensor::record(&[], |graph, _| graph.push(Op::Size(dim), &[])).cast(dtype),
         }
     }
 }
 
 /// `number` as a tensor of no axes. A float dtype may round it, and any other must hold it.
-pub(super) fn scalar(number: Scalar, dtype: DType) -> Tensor {
+fn scalar(number: Scalar, dtype: DType) -> Tensor {
     Tensor::record(&[], |graph, _| {
         if !dtype.is_float() && number.cast(dtype).as_f64() != number.as_f64() {
             return Err(Error::invalid(format!("{number} is not a value of {dtype}, the tensor's dtype"))
@@ -45,6 +52,18 @@ impl From<Tensor> for Operand {
 impl From<&Tensor> for Operand {
     fn from(tensor: &Tensor) -> Self {
         tensor.clone().into()
+    }
+}
+
+impl From<Size> for Operand {
+    fn from(size: Size) -> Self {
+        size.known().map_or(Self(Side::Symbolic(size.0)), Self::from)
+    }
+}
+
+impl From<&Size> for Operand {
+    fn from(size: &Size) -> Self {
+        size.clone().into()
     }
 }
 

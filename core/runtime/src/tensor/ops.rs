@@ -2,9 +2,9 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use tensorweft_graph::{DType, Dim, Error, Graph, MapOp, ReduceOp, Result, Value, dims};
+use tensorweft_graph::{DType, Dim, Error, Graph, List, MapOp, ReduceOp, Result, Value, dims};
 
-use super::{Operand, Tensor};
+use super::{Operand, Size, Tensor, dims_of};
 
 macro_rules! unary {
     ($($(#[$doc:meta])* $name:ident => $op:ident,)*) => {$(
@@ -117,6 +117,45 @@ impl Tensor {
     /// The same elements, in row-major order, under another shape.
     pub fn reshape(&self, shape: &[usize]) -> Tensor {
         self.apply(|graph, x| graph.reshape(x, &dims(shape)))
+    }
+
+    /// [`Tensor::reshape`] to sizes that may be symbols. One may be -1, for what is left.
+    pub fn view(&self, shape: &[Size]) -> Tensor {
+        self.apply(|graph, x| {
+            let mut wanted = dims_of(shape);
+            let is_open = |dim: &Dim| dim.known().is_some_and(|size| size < 0);
+            if let Some(axis) = wanted.iter().position(is_open) {
+                let refusal = || {
+                    Error::invalid(format!("shape {} cannot become {}", List(graph.shape(x)), List(shape)))
+                        .with_help("keep the number of elements, and give no negative size but one -1")
+                };
+                if wanted[axis] != -1 || wanted[axis + 1..].iter().any(is_open) {
+                    return Err(refusal());
+                }
+                let given = -&wanted.iter().product::<Dim>();
+                let count = graph.ty(x).count();
+                let is_known = count.known().is_some() && given.known().is_some();
+                wanted[axis] = match count.div_exact(&given) {
+                    None if is_known => return Err(refusal()),
+                    quotient => quotient.unwrap_or_else(|| count.div_floor(&given)),
+                };
+            }
+            graph.reshape(x, &wanted)
+        })
+    }
+
+    /// [`Tensor::broadcast_to`] sizes that may be symbols.
+    pub fn expand(&self, shape: &[Size]) -> Tensor {
+        self.apply(|graph, x| graph.broadcast(x, &dims_of(shape)))
+    }
+
+    /// `len` positions of one axis from `start` on. Both may be symbols.
+    pub fn narrow(&self, axis: isize, start: impl Into<Size>, len: impl Into<Size>) -> Tensor {
+        let (start, len) = (start.into().0, len.into().0);
+        self.along(axis, |graph, x, axis| match graph.assume_at_most(&Dim::ZERO, &len) {
+            true => graph.slice(x, axis, start, 1, len),
+            false => Err(Error::invalid(format!("a slice cannot have {len} positions"))),
+        })
     }
 
     /// Axis `i` of the result is axis `order[i]` of this tensor.

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use tensorweft_graph::{DType, Graph, Result};
+use tensorweft_graph::{DType, Graph, Result, TensorType, dims};
 
 use super::evaluate::join;
-use super::{Inner, Recipe, State, Tensor, to_array};
+use super::{Inner, Recipe, Shape, State, Tensor, failed, to_array};
+use crate::DeviceHandle;
 
 thread_local!(static LABEL: RefCell<Arc<str>> = RefCell::default());
 
@@ -24,12 +25,18 @@ impl Default for Trace {
 impl Trace {
     /// A tensor that has no value.
     pub fn placeholder(&self, dtype: DType, shape: &[usize]) -> Tensor {
-        self.follow(Tensor::with_state(
-            dtype,
-            shape.to_vec(),
-            None,
-            State::Pending(Recipe::Placeholder, Arc::default()),
-        ))
+        self.symbolic(TensorType::new(dtype, dims(shape)), None)
+    }
+
+    /// A placeholder whose sizes may be symbols.
+    pub fn symbolic(&self, ty: TensorType, device: Option<DeviceHandle>) -> Tensor {
+        let state = State::Pending(Recipe::Placeholder, Arc::default());
+        Shape::of(&ty).map_or_else(failed, |shape| self.follow(Tensor::with_state(ty.dtype, shape, device, state)))
+    }
+
+    /// Whether `tensor` depends on a trace that began before this one.
+    pub(crate) fn is_inside_that_of(&self, tensor: &Tensor) -> bool {
+        tensor.inner().ok().and_then(|inner| inner.trace.upgrade()).is_some_and(|outermost| outermost < self.0)
     }
 
     /// Takes on a new tensor, unless an outer trace has it.

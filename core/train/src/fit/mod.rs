@@ -200,8 +200,7 @@ impl Trainer {
         let sets = [("the training data", Some(data)), ("the validation data", options.validation.as_ref())];
         let checked = sets.into_iter().try_for_each(|(name, data)| {
             let check = |data| {
-                self.check(data, options.batch)
-                    .and_then(|()| indices::check(&block_on(self.network.graph(None))?, data))
+                self.check(data, options.batch).and_then(|()| indices::check(&block_on(self.network.graph())?, data))
             };
             data.into_iter().try_for_each(check).map_err(|error| error.at(name))
         });

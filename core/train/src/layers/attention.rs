@@ -1,7 +1,7 @@
 //! Attention of a sequence to itself.
 
 use tensorweft_graph::Error;
-use tensorweft_runtime::Tensor;
+use tensorweft_runtime::{Tensor, sizes};
 
 use super::{Dense, Layer};
 use crate::{LayerId, Scope, attempt};
@@ -38,9 +38,12 @@ impl Layer for SelfAttention {
     fn forward(&self, x: &Tensor, scope: &Scope) -> Tensor {
         let scope = &scope.owned_by(self.id);
         attempt(|| {
-            let (batch, tokens, width) = match *x.shape()? {
-                [batch, tokens, width] if width.checked_rem(self.heads) == Some(0) => (batch, tokens, width),
-                ref shape => {
+            let shape = x.sizes()?;
+            let (batch, tokens, width) = match &shape[..] {
+                [batch, tokens, width] if width.value()?.checked_rem(self.heads) == Some(0) => {
+                    (batch, tokens, width.value()?)
+                }
+                _ => {
                     return Err(Error::invalid(format!(
                         "its input has shape {shape:?}, and it takes [batch, tokens, a multiple of {}]",
                         self.heads
@@ -50,22 +53,22 @@ impl Layer for SelfAttention {
             let [query, key, value] = ["query", "key", "value"].map(|name| {
                 scope
                     .apply(name, &Dense::new(width), x)
-                    .reshape(&[batch, tokens, self.heads, width / self.heads])
+                    .view(&sizes![batch, tokens, self.heads, width / self.heads])
                     .permute(&[0, 2, 1, 3])
             });
             let places = Tensor::arange(tokens);
             // A token always sees itself, so that no row is all masked.
             let padding = self.mask.map(|position| {
-                places
-                    .unsqueeze(1)
-                    .equal(&places)
-                    .select(&Tensor::full(false, &[]), scope.input(position).equal(0).reshape(&[batch, 1, 1, tokens]))
+                places.unsqueeze(1).equal(&places).select(
+                    &Tensor::full(false, &[]),
+                    scope.input(position).equal(0).view(&sizes![batch, 1, 1, tokens]),
+                )
             });
             let bias =
                 padding.map(|hidden| hidden.select(&Tensor::full(f32::NEG_INFINITY, &[]), 0).cast(scope.precision()));
             let attend = if self.causal { Tensor::causal_attention } else { Tensor::attention };
             let mixed =
-                attend(&query, &key, &value, bias.as_ref()).permute(&[0, 2, 1, 3]).reshape(&[batch, tokens, width]);
+                attend(&query, &key, &value, bias.as_ref()).permute(&[0, 2, 1, 3]).view(&sizes![batch, tokens, width]);
             Ok(scope.apply("output", &Dense::new(width), &mixed))
         })
     }

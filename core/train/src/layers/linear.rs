@@ -45,7 +45,7 @@ impl Layer for Dense {
         let scope = &scope.owned_by(self.id);
         attempt(|| {
             let (shape, dtype) = (shape_of(x, 1, "[.., features]")?, scope.precision());
-            let weight = scope.weight("weight", &[self.units, shape[shape.len() - 1]], self.init);
+            let weight = scope.weight("weight", &[self.units, shape[shape.len() - 1].value()?], self.init);
             let y = x.cast(dtype).matmul(&weight.cast(dtype).transpose());
             Ok(if self.bias { y + scope.weight("bias", &[self.units], Init::Constant(0.0)).cast(dtype) } else { y })
         })
@@ -108,7 +108,7 @@ impl Layer for Conv {
         attempt(|| {
             let (shape, dtype) = (shape_of(x, 3, IMAGES)?, scope.precision());
             let filters =
-                [vec![self.filters, shape[1] / self.groups.max(1)], vec![self.size; shape.len() - 2]].concat();
+                [vec![self.filters, shape[1].value()? / self.groups.max(1)], vec![self.size; shape.len() - 2]].concat();
             let y = x.cast(dtype).conv(&scope.weight("weight", &filters, self.init).cast(dtype), self.options);
             Ok(if self.bias {
                 y + super::norm::by_channel(
@@ -122,7 +122,7 @@ impl Layer for Conv {
     }
 }
 
-/// A row of `weight` for each integer. As in [`Tensor::take`], one that is out of range gives zeros.
+/// A row of `weight` for each integer. As in [`Tensor::take`], one that is out of range is an error.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Embedding {

@@ -6,7 +6,7 @@ mod norm;
 
 use tensorweft_compiler::Shareable;
 use tensorweft_graph::{Error, Result};
-use tensorweft_runtime::Tensor;
+use tensorweft_runtime::{Size, Tensor};
 
 pub use self::attention::SelfAttention;
 pub use self::linear::{Conv, Dense, Embedding};
@@ -77,7 +77,11 @@ pub struct Flatten;
 
 impl Layer for Flatten {
     fn forward(&self, x: &Tensor, _: &Scope) -> Tensor {
-        attempt(|| shape_of(x, 1, "[batch, ..]").map(|shape| x.reshape(&[shape[0], shape[1..].iter().product()])))
+        attempt(|| {
+            let shape = shape_of(x, 1, "[batch, ..]")?;
+            let features = shape[1..].iter().fold(Size::from(1), |count, size| count * size);
+            Ok(x.view(&[shape[0].clone(), features]))
+        })
     }
 }
 
@@ -117,8 +121,8 @@ impl Layer for Dropout {
 const IMAGES: &str = "[batch, channels, space..]";
 
 /// The shape of `x`, which must have `rank` axes at least, as `wanted` shows.
-fn shape_of<'a>(x: &'a Tensor, rank: usize, wanted: &str) -> Result<&'a [usize]> {
-    match x.shape()? {
+fn shape_of(x: &Tensor, rank: usize, wanted: &str) -> Result<Vec<Size>> {
+    match x.sizes()? {
         shape if shape.len() < rank => {
             Err(Error::invalid(format!("its input has shape {shape:?}, and it takes {wanted}"))
                 .with_help("add the missing axes"))

@@ -50,10 +50,11 @@ impl Layer for BatchNorm {
         let scope = &scope.owned_by(self.id);
         attempt(|| {
             let shape = shape_of(x, 2, "[batch, channels, ..]")?;
-            let ([scale, shift], along) =
-                (scale_and_shift(scope, shape[1]), |vector: &Tensor| by_channel(vector, shape.len()));
+            let channels = shape[1].value()?;
+            let [scale, shift] = scale_and_shift(scope, channels);
+            let along = |vector: &Tensor| by_channel(vector, shape.len());
             let running = [("running_mean", 0.0), ("running_var", 1.0)]
-                .map(|(name, value)| scope.state(name, &shape[1..2], Init::Constant(value)));
+                .map(|(name, value)| scope.state(name, &[channels], Init::Constant(value)));
             let (mut wide, [mut offset, mut variance]) = (x.cast(DType::F32), running.clone());
             if scope.is_training() && !scope.is_frozen("weight") {
                 let axes: Vec<isize> = (0..shape.len() as isize).filter(|&axis| axis != 1).collect();
@@ -62,7 +63,7 @@ impl Layer for BatchNorm {
                 let mean = wide.mean(&axes);
                 (wide, offset) = (&wide - along(&mean.stop_gradient()), &mean - mean.stop_gradient());
                 variance = (&wide * &wide).mean(&axes) - &offset * &offset;
-                let count = shape.iter().product::<usize>() as f64 / shape[1] as f64;
+                let count = x.shape()?.iter().product::<usize>() as f64 / channels as f64;
                 let unbiased = &variance * (count / (count - 1.0).max(1.0));
                 for ((name, old), new) in ["running_mean", "running_var"].into_iter().zip(running).zip([mean, unbiased])
                 {
@@ -101,7 +102,7 @@ impl Layer for LayerNorm {
         let scope = &scope.owned_by(self.id);
         attempt(|| {
             let shape = shape_of(x, 1, "[.., features]")?;
-            let [scale, shift] = scale_and_shift(scope, shape[shape.len() - 1]);
+            let [scale, shift] = scale_and_shift(scope, shape[shape.len() - 1].value()?);
             Ok((x.cast(DType::F32).layer_norm(self.epsilon) * scale + shift).cast(x.dtype()?))
         })
     }

@@ -5,7 +5,7 @@ mod ops;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, Graph, Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, DType, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
 use super::opset::OPSET_VERSION;
@@ -20,7 +20,7 @@ const MODEL_PRODUCER: u64 = 2;
 const GRAPH_NAME: u64 = 2;
 
 /// `inputs` and `outputs` are names, and the graph's further inputs are the `weights`: as constants, equal ones would be
-/// one. The one symbol, if there is any, must be the first size of the first input, and every size linear in it.
+/// one. Each symbol must be the size of some input's axis.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
     let mut graph = graph.clone();
     while graph
@@ -34,7 +34,7 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
             _ => Ok(None),
         })?;
     }
-    let (mut nodes, mut names) = (Nodes::new(inputs, outputs), HashMap::<Value, String>::new());
+    let (mut nodes, mut names) = (Nodes::new(&graph, inputs, outputs), HashMap::<Value, String>::new());
     let weights = weights.iter().map(|(name, array)| nodes.constant(name, array.clone()));
     let given: Vec<String> = inputs.iter().cloned().chain(weights).collect();
     for (value, node) in graph.nodes() {
@@ -54,6 +54,31 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
         .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
         .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
     Ok(file_of(body, IR_VERSION, OPSET).0)
+}
+
+/// The model's own file if it has one, and else its graph. State becomes inputs and outputs.
+pub fn export_model(model: &dyn ModelDefinition) -> Result<Vec<u8>> {
+    let parameters = model.parameters()?;
+    let values: Vec<Array> = parameters.iter().map(|parameter| parameter.value.clone()).collect();
+    if let Some(file) = model.file_with(&values)? {
+        return Ok(file);
+    }
+    let [inputs, outputs]: [Vec<String>; 2] =
+        [model.inputs(), model.outputs()].map(|ports| ports.iter().map(|port| port.name.clone()).collect());
+    let request = GraphRequest {
+        inputs: model.inputs().iter().filter_map(|port| Some(port.spec()?.ty())).collect(),
+        training: false,
+        outputs: outputs.clone(),
+        frozen: vec![true; parameters.len()],
+    };
+    let keyed = model.parametric_graph(&request)?.graph;
+    let mut graph = Graph::new();
+    let mut operands: Vec<Value> = request.inputs.into_iter().map(|ty| graph.input(ty)).collect();
+    operands.push(graph.scalar(DType::U32, 0));
+    operands.extend(values.iter().map(|value| graph.input(value.ty())));
+    graph.outputs = graph.inline(&keyed, &operands)?;
+    let weights: Vec<(String, Array)> = parameters.into_iter().map(|each| (each.name, each.value)).collect();
+    export(&graph, &inputs, &weights, &outputs)
 }
 
 pub(super) fn file_of(graph: Writer, ir_version: i64, opset: i64) -> Writer {

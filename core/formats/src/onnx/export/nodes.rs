@@ -1,8 +1,9 @@
 //! The nodes and initialisers of a graph that is being written.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use tensorweft_graph::{Array, Dim, Error, Result, Sizes};
+use tensorweft_graph::{Array, Dim, DimPart, Error, Graph, Result};
 
 use crate::onnx::resolve::field::{
     ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, NODE_ATTRIBUTES, NODE_INPUTS, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUTS,
@@ -41,14 +42,24 @@ pub struct Nodes {
     taken: HashSet<String>,
     /// What each transposed value is a permutation of, so that those around convs cancel.
     transposed: HashMap<String, (String, Vec<usize>)>,
-    first_input: String,
+    /// The input and the axis that has each symbol as its size.
+    axes: HashMap<Arc<str>, (String, i64)>,
+    /// The vector of one element that holds each dim.
+    dims: HashMap<Dim, String>,
 }
 
 impl Nodes {
-    pub fn new(inputs: &[String], outputs: &[String]) -> Self {
-        let (taken, first_input) =
-            (inputs.iter().chain(outputs).cloned().collect(), inputs.first().cloned().unwrap_or_default());
-        Self { nodes: Vec::new(), weights: Vec::new(), taken, transposed: HashMap::new(), first_input }
+    /// `inputs` are the names of the first of `graph`'s.
+    pub fn new(graph: &Graph, inputs: &[String], outputs: &[String]) -> Self {
+        let mut axes = HashMap::new();
+        for (name, &input) in inputs.iter().zip(graph.inputs()) {
+            for (axis, symbol) in (0..).zip(graph.shape(input)).filter_map(|(axis, dim)| Some((axis, dim.as_symbol()?)))
+            {
+                axes.entry(symbol.clone()).or_insert((name.clone(), axis));
+            }
+        }
+        let taken = inputs.iter().chain(outputs).cloned().collect();
+        Self { nodes: Vec::new(), weights: Vec::new(), taken, transposed: HashMap::new(), axes, dims: HashMap::new() }
     }
 
     fn fresh(&mut self, wanted: &str) -> String {
@@ -89,24 +100,43 @@ impl Nodes {
 
     /// An i64 vector of `dims`.
     pub fn sizes(&mut self, dims: &[Dim]) -> Result<String> {
-        let at = |size: i64| {
-            dims.iter()
-                .map(|dim| dim.value_at(&dim.symbols().into_iter().map(|name| (name, size)).collect::<Sizes>()))
-                .collect::<Result<Vec<i64>>>()
-        };
-        let (base, one) = (at(0)?, at(1)?);
-        let slope: Vec<i64> = one.iter().zip(&base).map(|(one, base)| one - base).collect();
-        if at(1000)?.iter().zip(&base).zip(&slope).any(|((far, base), slope)| *far != base + 1000 * slope) {
-            return Err(Error::unsupported("a size that is not linear in the batch cannot be exported"));
+        if let Some(numbers) = dims.iter().map(Dim::known).collect::<Option<Vec<i64>>>() {
+            return Ok(self.numbers(&numbers));
         }
-        let fixed = self.numbers(&base);
-        if base == one {
-            return Ok(fixed);
+        let parts = dims.iter().map(|dim| self.size(dim)).collect::<Result<Vec<_>>>()?;
+        Ok(match &parts[..] {
+            [only] => only.clone(),
+            _ => self.add("Concat", &parts.iter().map(String::as_str).collect::<Vec<_>>(), vec![int("axis", 0)]),
+        })
+    }
+
+    fn size(&mut self, dim: &Dim) -> Result<String> {
+        if let Some(name) = self.dims.get(dim) {
+            return Ok(name.clone());
         }
-        let (slope, batch) =
-            (self.numbers(&slope), self.add("Shape", &[&self.first_input.clone()], vec![int("end", 1)]));
-        let open = self.add("Mul", &[&batch, &slope], Vec::new());
-        Ok(self.add("Add", &[&open, &fixed], Vec::new()))
+        let name = dim.fold(&mut |part: DimPart<Result<String>>| {
+            Ok(match part {
+                DimPart::Number(number) => self.numbers(&[number]),
+                DimPart::Symbol(symbol) => {
+                    let unknown = || Error::unsupported(format!("the size {symbol} is that of no input's axis"));
+                    let (input, axis) = self.axes.get(symbol).ok_or_else(unknown)?.clone();
+                    self.add("Shape", &[&input], vec![int("start", axis), int("end", axis + 1)])
+                }
+                DimPart::Sum(a, b) => self.add("Add", &[&a?, &b?], Vec::new()),
+                DimPart::Product(a, b) => self.add("Mul", &[&a?, &b?], Vec::new()),
+                DimPart::Quotient { dividend, divisor, is_natural } => {
+                    let (mut dividend, divisor) = (dividend?, divisor?);
+                    // ONNX's Div rounds toward zero, and its Mod has the divisor's sign.
+                    if !is_natural {
+                        let remainder = self.add("Mod", &[&dividend, &divisor], Vec::new());
+                        dividend = self.add("Sub", &[&dividend, &remainder], Vec::new());
+                    }
+                    self.add("Div", &[&dividend, &divisor], Vec::new())
+                }
+            })
+        })?;
+        self.dims.insert(dim.clone(), name.clone());
+        Ok(name)
     }
 
     pub fn transpose(&mut self, x: &str, order: &[usize]) -> String {

@@ -1,0 +1,100 @@
+//! A function that is traced when it is called. Sizes that change from call to call become symbols.
+
+use std::sync::{Arc, Mutex};
+
+use tensorweft_compiler::Data;
+use tensorweft_graph::{Guard, InputSpec, Result, Sizes, TensorType};
+
+use crate::cache::Variants;
+use crate::signature::{bind_types, generalised};
+use crate::tensor::{self, Trace, with_example_sizes};
+use crate::{DeviceHandle, Program, Tensor, lock};
+
+/// The traces of one function.
+#[derive(Default)]
+pub struct Jitted(Mutex<Variants<Traced>>);
+
+/// One trace, compiled.
+pub struct Traced {
+    specs: Vec<InputSpec>,
+    argument_devices: Vec<String>,
+    device: DeviceHandle,
+    program: Program,
+    /// What the function gave beside its results, for its language to put them back together.
+    pub layout: usize,
+}
+
+impl Jitted {
+    /// The trace that serves `arguments`, for which `function` is called if there is none yet. `None` if they or its
+    /// results belong to an outer trace, which has to see the function's ops.
+    pub async fn traced(
+        &self,
+        arguments: &[Tensor],
+        mut function: impl FnMut(&[Tensor]) -> Result<(Vec<Tensor>, usize)>,
+    ) -> Result<Option<Arc<Traced>>> {
+        if arguments.iter().any(tensor::is_traced) {
+            return Ok(None);
+        }
+        let types = arguments.iter().map(tensor::ty).collect::<Result<Vec<TensorType>>>()?;
+        let fits = |traced: &Traced| {
+            traced.argument_devices.iter().cloned().eq(arguments.iter().map(tensor::device_id))
+                && bind_types(&traced.specs, &types).is_some_and(|sizes| traced.program.accepts(&sizes))
+        };
+        if let Some(found) = lock(&self.0).find(|traced| fits(traced).then(|| traced.clone())) {
+            return Ok(Some(found));
+        }
+        let exact: Vec<InputSpec> = types.iter().cloned().map(InputSpec::Type).collect();
+        let general = lock(&self.0).iter().next().and_then(|latest| generalised(&latest.specs, &exact));
+        let mut traced = None;
+        if let Some(specs) = general
+            && let Some(sizes) = bind_types(&specs, &types)
+        {
+            // An error that is not due to the symbols comes again.
+            traced = trace_at(specs, sizes, arguments, &mut function).await.ok().flatten().filter(fits);
+        }
+        if traced.is_none() {
+            traced = trace_at(exact, Sizes::new(), arguments, &mut function).await?;
+        }
+        Ok(traced.map(Arc::new).inspect(|traced| lock(&self.0).insert(traced.clone())))
+    }
+}
+
+async fn trace_at(
+    specs: Vec<InputSpec>,
+    sizes: Sizes,
+    arguments: &[Tensor],
+    function: &mut dyn FnMut(&[Tensor]) -> Result<(Vec<Tensor>, usize)>,
+) -> Result<Option<Traced>> {
+    let trace = Trace::default();
+    let mut placeholders = Vec::new();
+    let (returned, assumed) = with_example_sizes(sizes, || {
+        let placeholder = |(spec, argument): (&InputSpec, _)| trace.symbolic(spec.ty(), tensor::device_of(argument));
+        placeholders.extend(specs.iter().zip(arguments).map(placeholder));
+        function(&placeholders)
+    });
+    let (results, layout) = returned?;
+    if results.iter().any(|result| trace.is_inside_that_of(result)) {
+        return Ok(None);
+    }
+    let device = results.iter().chain(arguments).find_map(tensor::device_of).map_or_else(DeviceHandle::cpu, Ok)?;
+    let mut graph = trace.graph(&placeholders.iter().collect::<Vec<_>>(), &results.iter().collect::<Vec<_>>()).await?;
+    for guard in assumed {
+        if let Guard::Zero(difference) = guard {
+            _ = graph.assume_equal(&difference, &0.into());
+        }
+    }
+    let program = Program::compile_in_steps(graph, &device, true).await?;
+    let argument_devices = arguments.iter().map(tensor::device_id).collect();
+    Ok(Some(Traced { specs, argument_devices, device, program, layout }))
+}
+
+impl Traced {
+    pub async fn run(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut inputs: Vec<Data> = Vec::new();
+        for argument in arguments {
+            inputs.push(tensor::data(argument).await?);
+        }
+        let outputs = self.program.run(inputs).await?;
+        Ok(outputs.into_iter().map(|data| tensor::computed(data, &self.device)).collect())
+    }
+}

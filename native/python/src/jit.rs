@@ -1,0 +1,101 @@
+//! Traced functions: those that are called, and those that become models.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use tensorweft::Error;
+use tensorweft_runtime::jit;
+
+use crate::arrays::dtype_named;
+use crate::errors::{OrRaise, carried};
+use crate::model::Model;
+use crate::size::{SizeLike, sizes_of};
+use crate::tensor::Tensor;
+use crate::work::{aside, here};
+
+#[pyclass(frozen)]
+#[derive(Default)]
+pub struct Jitted(jit::Jitted);
+
+#[pymethods]
+impl Jitted {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// `function` gives its results and their layout. So does this, unless the function has to be called directly.
+    fn call(
+        &self,
+        py: Python<'_>,
+        function: Py<PyAny>,
+        arguments: Vec<Tensor>,
+    ) -> PyResult<Option<(Vec<Tensor>, usize)>> {
+        let arguments: Vec<tensorweft::Tensor> = arguments.into_iter().map(|argument| argument.0).collect();
+        let call = |placeholders: &[tensorweft::Tensor]| {
+            let handles: Vec<Tensor> = placeholders.iter().cloned().map(Tensor).collect();
+            let returned = Python::attach(|py| function.call1(py, (handles,))?.extract::<(Vec<Tensor>, usize)>(py));
+            let (results, layout) = returned.map_err(carried)?;
+            Ok((results.into_iter().map(|result| result.0).collect(), layout))
+        };
+        let Some(traced) = here(py, || self.0.traced(&arguments, call))? else { return Ok(None) };
+        let layout = traced.layout;
+        let results = aside(py, move || async move { traced.run(&arguments).await })?;
+        Ok(Some((results.into_iter().map(Tensor).collect(), layout)))
+    }
+}
+
+/// Empty once it has made its model.
+#[pyclass(unsendable)]
+pub struct Tracer(Option<jit::Tracer>);
+
+fn finished() -> Error {
+    Error::invalid("a tracer was used after its function had returned").with_help("use each trace's own")
+}
+
+impl Tracer {
+    fn open(&self) -> PyResult<&jit::Tracer> {
+        self.0.as_ref().ok_or_else(finished).or_raise()
+    }
+}
+
+#[pymethods]
+impl Tracer {
+    #[new]
+    fn new() -> Self {
+        Self(Some(jit::Tracer::default()))
+    }
+
+    fn input(&self, name: &str, dtype: &str, shape: Vec<SizeLike>) -> PyResult<Tensor> {
+        Tensor::checked(self.open()?.input(name, dtype_named(dtype).or_raise()?, &sizes_of(shape)))
+    }
+
+    fn output(&self, name: &str, value: &Tensor) -> PyResult<()> {
+        self.open().map(|tracer| tracer.output(name, &value.0))
+    }
+
+    fn parameter(&self, name: &str, value: &Tensor) -> PyResult<Tensor> {
+        Tensor::checked(self.open()?.parameter(name, &value.0))
+    }
+
+    fn state(&self, name: &str, dtype: &str, shape: Vec<SizeLike>) -> PyResult<Tensor> {
+        Tensor::checked(self.open()?.state(name, dtype_named(dtype).or_raise()?, &sizes_of(shape)))
+    }
+
+    fn set_state(&self, name: &str, value: &Tensor) -> PyResult<()> {
+        self.open().map(|tracer| tracer.set_state(name, &value.0))
+    }
+
+    fn kv_cache(&self, name: &str, new: &Tensor, axis: isize) -> PyResult<Tensor> {
+        Tensor::checked(self.open()?.kv_cache(name, &new.0, axis))
+    }
+
+    fn kv_length(&self) -> PyResult<SizeLike> {
+        Ok(self.open()?.kv_length().into())
+    }
+
+    fn finish(&mut self, py: Python<'_>) -> PyResult<Model> {
+        let tracer = self.0.take().ok_or_else(finished).or_raise()?;
+        Ok(Model(tensorweft::Model::of(Arc::new(aside(py, move || jit::finish(tracer))?))))
+    }
+}

@@ -1,0 +1,154 @@
+"""`jit`: functions that are called, and functions that become models."""
+
+import numpy as np
+import onnx
+import pytest
+from cases import normal, onnx_runtime
+from test_python_tensors import device  # noqa: F401
+
+tw = pytest.importorskip("tensorweft")
+from llama_by_hand import HEAD_DIM, KV_HEADS, SAMPLED, TEXT, llama  # noqa: E402
+
+# What llama_by_hand.py prints.
+PYTORCH_LOGITS = [
+    [-0.36608, 0.49575, 1.24726, -1.54099],
+    [1.20145, 0.83494, 1.23759, 0.9397],
+    [0.52364, -2.12037, 0.28877, -1.10436],
+    [0.39717, -0.47282, 1.25335, -0.62119],
+    [-0.71363, -1.72174, 0.43517, -2.62341],
+]
+IDS = {"input_ids": ("i64", ["batch", "tokens"])}
+CPU = tw.Device("cpu")
+
+
+def counted(on, name):
+    return on._handle.counts()[name]
+
+
+def test_a_decoder_compiles_once_and_keeps_its_kv_cache_in_place(device):  # noqa: F811
+    on = device
+    before = counted(on, "compilations")
+    model = tw.jit(llama).model(IDS, on)
+    assert [port.name for port in model.inputs + model.outputs] == ["input_ids", "logits"]
+    logits = [model.run({"input_ids": [TEXT[:12]]})["logits"]]
+    plans = counted(on, "plans")
+    logits += [model.run({"input_ids": [[token]]})["logits"] for token in TEXT[12:212]]
+    assert counted(on, "compilations") == before + 1
+    # The CPU binds its kernels for each length.
+    assert on.id == "cpu" or counted(on, "plans") == plans + 1
+    # This outgrows the cache.
+    logits.append(model.run({"input_ids": [TEXT[212:]]})["logits"])
+    np.testing.assert_allclose(np.concatenate(logits, 1)[0, SAMPLED, :4], PYTORCH_LOGITS, atol=1e-4)
+
+    with pytest.raises(tw.TensorweftError, match="keep the batch size"):
+        model.run({"input_ids": [[1], [2]]})
+    model.reset()
+    with pytest.raises(tw.TensorweftError, match="is 50"):
+        model.run({"input_ids": [[3, 50]]})
+    again = model.run({"input_ids": [TEXT[:12]] * 2})["logits"]
+    np.testing.assert_allclose(again[1], logits[0][0], atol=1e-5)
+
+
+def test_the_decoder_exports_with_open_batch_and_length(tmp_path):
+    tw.jit(llama).model(IDS, CPU).export(tmp_path / "model.onnx")
+    exported = onnx.load(tmp_path / "model.onnx")
+    onnx.checker.check_model(exported, full_check=True)
+    assert "model.layers.1.mlp.up_proj.weight" in [weight.name for weight in exported.graph.initializer]
+    caches = [port.name for port in exported.graph.input[1:]]
+    assert caches[:2] == ["past_key_values.0.key", "past_key_values.0.value"]
+    session, ours = onnx_runtime(exported), tw.load(tmp_path / "model.onnx", CPU)
+    past = [np.zeros((3, KV_HEADS, 1, 0, HEAD_DIM), np.float32)] * len(caches)
+    for tokens, expected in [(TEXT[:12], PYTORCH_LOGITS[1]), (TEXT[12:13], PYTORCH_LOGITS[2])]:
+        feed = {"input_ids": np.array([tokens] * 3), **dict(zip(caches, past))}
+        logits, *past = session.run(None, feed)
+        np.testing.assert_allclose(logits[2, -1, :4], expected, atol=1e-4)
+        np.testing.assert_allclose(ours.run(feed)["logits"], logits, atol=1e-4)
+
+
+def test_state_is_carried_from_run_to_run(device):  # noqa: F811
+    def running_total(x):
+        trace = tw.tracer()
+        total = trace.state("total", "f32", ["batch"])
+        trace.set_state("total", total + x.sum(1))
+        return {"before": total, "mean": x.sum(1) / x.shape[1]}
+
+    model = tw.jit(running_total).model({"x": ("f32", ["batch", "width"])}, device)
+    runs = [model.run({"x": np.full((2, width), 2, np.float32)}) for width in (3, 5, 1)]
+    assert [run["before"].tolist() for run in runs] == [[0, 0], [6, 6], [16, 16]]
+    assert runs[1]["mean"].tolist() == [2, 2]
+
+
+def test_what_a_trace_assumed_is_checked_at_each_run():
+    table = np.arange(8, dtype=np.float32)
+    inputs = {"x": ("f32", ["n"]), "y": ("f32", ["m"])}
+    model = tw.jit(lambda x, y: x + y + tw.tensor(table)[: x.shape[0]]).model(inputs, CPU)
+    assert model.run({"x": table[:3], "y": table[:3]})["output"].tolist() == [0, 3, 6]
+    with pytest.raises(tw.TensorweftError, match="assumed that n is at most 8, and n is 9"):
+        model.run({"x": [0.0] * 9, "y": [0.0] * 9})
+    with pytest.raises(tw.TensorweftError, match="assumed that m equals n, and m is 1, and n is 3"):
+        model.run({"x": table[:3], "y": table[:1]})
+
+
+@pytest.mark.parametrize(
+    "function, words",
+    [
+        (lambda x: x if x.sum() > 0 else -x, r"bool\[\] cannot be read inside a function that is traced[^$]*`select`"),
+        (lambda x: x if x.shape[0] > 2 else -x, "the size n is a symbol"),
+        (lambda x: tw.arange(tw.Size("m")), '"m" is that of no input'),
+        (lambda x: x * tw.tracer().kv_length, '"past" is that of no input'),
+        (lambda x: tw.tracer().set_state("absent", x) or x, 'no state "absent"'),
+        (lambda x: [tw.tracer().parameter("w", 1.0) for _ in "ab"], "declared twice"),
+        (lambda x: tw.tracer().kv_cache("a", x, 0) + tw.tracer().kv_cache("b", x[:1], 0), "grows by 1, unlike"),
+        (lambda x: {"y": 1}, "is a int"),
+    ],
+)
+def test_a_trace_is_refused_with_its_cause(function, words):
+    with pytest.raises(tw.TensorweftError, match=words):
+        tw.jit(function).model({"x": ("f32", ["n"])}, CPU)
+
+
+def test_a_called_function_is_traced_twice_for_all_sizes(device):  # noqa: F811
+    traces = []
+
+    @tw.jit
+    def layer(weights, x, scale=1):
+        traces.append(x.shape)
+        y = (x.reshape(x.shape[0], -1) @ weights["w"] + weights["b"]).relu()
+        return {"last": y[-1] * scale, "rest": (y[1:].sum(0) / y.shape[0], "fixed")}
+
+    weights = {"w": normal(6, 4), "b": normal(4)}
+    for rows in (2, 2, 5, 9, 1, 3):
+        x = normal(rows, 2, 3)
+        y = np.maximum(x.reshape(rows, 6) @ weights["w"] + weights["b"], 0)
+        found = layer(weights, tw.tensor(x).to(device), scale=2)
+        np.testing.assert_allclose(found["last"].numpy(), 2 * y[-1], atol=1e-5)
+        np.testing.assert_allclose(found["rest"][0].numpy(), y[1:].sum(0) / rows, atol=1e-5)
+        assert found["rest"][1] == "fixed" and found["last"].device == tw.tensor(x).to(device).device
+    assert len(traces) == 2 and isinstance(traces[1][0], tw.Size)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if len(x) > 3 else x,
+        lambda x: sum(x[row] for row in range(x.shape[0])),
+        lambda x: x[:4],
+        lambda x: x[2:-1],
+        lambda x: x[::2] / (x.shape[0] / 2),
+        lambda x: x + x[: x.shape[0] // 2].sum() + x.shape[0] % 3,
+    ],
+)
+def test_a_called_function_gives_numpys_answer_at_every_size(function):
+    jitted = tw.jit(function)
+    for length in (5, 6, 7, 2, 1, 4, 6):
+        x = np.arange(length, dtype=np.float32) + 1
+        np.testing.assert_allclose(jitted(x).numpy(), function(x), rtol=1e-6)
+
+
+def test_gradients_pass_through_a_jitted_function_and_into_what_it_closes_over():
+    x = np.float32([1, 2])
+    square = tw.jit(lambda x: (x * x).sum())
+    assert square(x).item() == 5 and tw.grad(square, [x])[0].numpy().tolist() == [2, 4]
+    assert tw.grad(lambda w: tw.jit(lambda x: (x * w).sum())(x), [x])[0].numpy().tolist() == [1, 2]
+    slope = tw.jit(lambda x: tw.grad(lambda x: (x**3).sum(), [x])[0])
+    assert [slope(np.ones(size, np.float32)).numpy().tolist() for size in (1, 2, 3)] == [[3], [3, 3], [3, 3, 3]]
