@@ -21,6 +21,6 @@ buildSync({
   minifyWhitespace: true,
 });
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.types.json"], { stdio: "inherit" });
-for (const name of ["simd", "relaxed", "threads", "tensorflow"])
-  copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);
+const chunks = ["simd", "relaxed", "threads"].flatMap((build) => [build, `${build}-training`, `${build}-diagnostics`]);
+for (const name of [...chunks, "tensorflow"]) copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);
 for (const name of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${name}`, `dist/${name}`);

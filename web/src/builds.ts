@@ -43,13 +43,14 @@ export interface Instance {
   wasm: Wasm;
   module: WebAssembly.Module;
   memory: WebAssembly.Memory;
+  exports: WebAssembly.ModuleImports;
 }
 
 export async function instantiate(name: BuildName, folder: URL | undefined): Promise<Instance> {
   const { bindings, url } = BUILDS[name];
   return withModule(name, url, folder, async (module) => {
-    const { memory } = await bindings.default({ module_or_path: module });
-    return { wasm: bindings as unknown as Wasm, module, memory };
+    const exports = await bindings.default({ module_or_path: module });
+    return { wasm: bindings as unknown as Wasm, module, memory: exports.memory, exports: exports as unknown as WebAssembly.ModuleImports };
   });
 }
 

@@ -1,5 +1,6 @@
 // The built-in workloads and the kernel cases, for the benchmark page and the tests. Not part of the package's API.
 
+import { linkChunk, linkTraining, type ChunkUrls } from "./chunks.js";
 import { tensor } from "./create.js";
 import { open, type DeviceId } from "./devices.js";
 import type { DType } from "./dtypes.js";
@@ -7,6 +8,16 @@ import { engine, free, guard } from "./engine.js";
 import type { Bench, Tensors, Trainer } from "./generated/simd.js";
 import { load } from "./load.js";
 import { perform } from "./tasks.js";
+
+const DIAGNOSTICS: ChunkUrls = {
+  simd: () => new URL("./simd-diagnostics.wasm", import.meta.url),
+  relaxed: () => new URL("./relaxed-diagnostics.wasm", import.meta.url),
+  threads: () => new URL("./threads-diagnostics.wasm", import.meta.url),
+};
+
+async function link(): Promise<void> {
+  await Promise.all([linkTraining(), linkChunk("diagnostics", DIAGNOSTICS)]);
+}
 
 export interface WorkloadSpec {
   workload: string;
@@ -33,13 +44,13 @@ export interface LoadedWorkload {
 
 /** The workloads of `weft bench`. */
 export async function workloads(): Promise<{ name: string; defaultSize: number }[]> {
-  await engine();
+  await link();
   const listed = guard((wasm) => wasm.workloads() as [string, number][]);
   return listed.map(([name, defaultSize]) => ({ name, defaultSize }));
 }
 
 export async function describeWorkload({ workload, size, batch, precision }: WorkloadSpec): Promise<WorkloadInfo> {
-  await engine();
+  await link();
   return guard((wasm) => {
     const sized = new wasm.SizedWorkload(workload, size, batch, precision);
     const inputs = sized.inputs() as [string, number[]][];
@@ -54,6 +65,7 @@ export async function loadWorkload(
   device: DeviceId,
   signal?: AbortSignal,
 ): Promise<LoadedWorkload> {
+  await link();
   const { handle } = await open(device);
   const bench = await perform<Bench>((wasm) => {
     const sized = new wasm.SizedWorkload(spec.workload, spec.size, spec.batch, spec.precision);
@@ -80,6 +92,7 @@ export async function loadResNet(
   train: boolean,
   device: DeviceId,
 ): Promise<{ run(): Promise<number[]>; dispose(): void }> {
+  await link();
   const { handle } = await open(device);
   if (train) {
     const [trainer, data] = guard((wasm) => wasm.resnet_training(batch, size, precision, handle) as [Trainer, Tensors]);
@@ -104,6 +117,7 @@ export async function loadResNet(
 
 /** The families of kernel cases that `weft selftest` has for such a device. */
 export async function families(device: DeviceId): Promise<{ name: string; count: number }[]> {
+  await link();
   const { handle } = await open(device);
   return guard((wasm) => wasm.families(handle) as [string, number][]).map(([name, count]) => ({ name, count }));
 }
@@ -115,6 +129,7 @@ export async function checkCase(
   number: number,
   signal?: AbortSignal,
 ): Promise<string | undefined> {
+  await link();
   const { handle } = await open(device);
   return perform((wasm) => wasm.check_case(handle, family, number), signal);
 }

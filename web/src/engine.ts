@@ -32,6 +32,8 @@ export interface MemoryUse {
 export interface Engine {
   wasm: Wasm;
   memory: WebAssembly.Memory;
+  /** What a further chunk imports. */
+  exports: WebAssembly.ModuleImports;
   build: BuildName;
   threads: number;
   /** Why there are fewer threads than were wanted. */
@@ -92,7 +94,7 @@ async function start(): Promise<Engine> {
   const wanted = wantedThreads ?? Math.min(cores, DEFAULT_THREADS);
   const { name, alone } = chooseBuild(wanted);
   const instance = await instantiate(name, wasmFolder);
-  const { wasm, memory } = instance;
+  const { wasm, memory, exports } = instance;
   wasm.start({
     wake: wakeAll,
     notice: (text: string) => {
@@ -103,7 +105,7 @@ async function start(): Promise<Engine> {
   const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
   const refused =
     name === "threads" && threads < wanted ? "helper threads did not start; they need Workers from blob: URLs" : alone;
-  running = { wasm, memory, build: name, threads, alone: refused };
+  running = { wasm, memory, exports, build: name, threads, alone: refused };
   for (const work of queued.splice(0)) work(wasm);
   return running;
 }

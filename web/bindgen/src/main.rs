@@ -1,7 +1,9 @@
-//! Writes a module's JavaScript bindings. The generator must match the `wasm-bindgen` crate exactly, so it is a
-//! dependency here rather than a tool to install.
+//! Writes a module's JavaScript bindings, and splits it. The generator must match the `wasm-bindgen` crate exactly, so
+//! it is a dependency here rather than a tool to install.
 
+mod module;
 mod order;
+mod split;
 
 use wasm_bindgen_cli_support::Bindgen;
 
@@ -12,6 +14,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).out_name(name).web(true)?.typescript(true).omit_default_module_path(true);
     bindgen.generate(folder)?;
-    let bound = format!("{folder}/{name}_bg.wasm");
-    Ok(std::fs::write(&bound, order::with_ordered_names(&std::fs::read(&bound)?)?)?)
+    let bound = std::fs::read(format!("{folder}/{name}_bg.wasm"))?;
+    let module = module::Module::read(&bound)?;
+    let split = split::Split::of(&module);
+    std::fs::write(format!("{folder}/{name}_bg.wasm"), split.write(0))?;
+    for (number, chunk) in (1..).zip(split::CHUNKS) {
+        std::fs::write(format!("{folder}/{name}-{}_bg.wasm", chunk.name), split.write(number))?;
+    }
+    Ok(())
 }

@@ -1,9 +1,9 @@
 //! Puts functions that are alike side by side. gzip looks back only 32 KiB, so that makes a module 3% smaller.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
-use wasm_encoder::{Module, NameMap, NameSection, RawSection};
-use wasmparser::{Parser, Payload, TypeRef};
+use wasm_encoder::{NameMap, NameSection};
 
 /// Functions are compared by their runs of this many bytes.
 const SHINGLE: usize = 6;
@@ -12,35 +12,17 @@ const COMMON: usize = 400;
 /// A function's pull on what follows halves over this many bytes.
 const HALF_LIFE: f32 = 4000.0;
 
-/// The module with each function named by its place in the new order, for `wasm-opt --reorder-functions-by-name`.
-pub fn with_ordered_names(module: &[u8]) -> wasmparser::Result<Vec<u8>> {
-    let mut renamed = Module::new();
-    let mut imported = 0;
-    let mut bodies = Vec::new();
-    for payload in Parser::new(0).parse_all(module) {
-        let payload = payload?;
-        match &payload {
-            Payload::CustomSection(section) if section.name() == "name" => continue,
-            Payload::CodeSectionEntry(body) => bodies.push(body.as_bytes()),
-            Payload::ImportSection(imports) => {
-                for import in imports.clone().into_imports() {
-                    imported += u32::from(matches!(import?.ty, TypeRef::Func(_)));
-                }
-            }
-            _ => {}
-        }
-        if let Some((id, range)) = payload.as_section() {
-            renamed.section(&RawSection { id, data: &module[range] });
-        }
-    }
+/// Names each function that has a body by its place in the new order, for `wasm-opt --reorder-functions-by-name`.
+pub fn names(bodies: &[Option<Cow<[u8]>>]) -> NameSection {
+    let defined = (0..).zip(bodies).filter_map(|(index, body)| Some((index, body.as_deref()?)));
+    let (indices, bodies): (Vec<u32>, Vec<&[u8]>) = defined.filter(|(_, body)| body.len() > SHINGLE).unzip();
     let mut names = NameMap::new();
-    for (index, place) in (imported..).zip(places(&bodies)) {
+    for (index, place) in indices.into_iter().zip(places(&bodies)) {
         names.append(index, &format!("f{place:06}"));
     }
     let mut section = NameSection::new();
     section.functions(&names);
-    renamed.section(&section);
-    Ok(renamed.finish())
+    section
 }
 
 /// Greedily follows each function with the one that shares most with those before it.

@@ -1,0 +1,231 @@
+//! Moves what most pages never call into chunks, which are further modules that are fetched on demand.
+//!
+//! A function goes to the first chunk that reaches it. Every module keeps all function indices, so bodies are copied as
+//! they are. Another chunk's function is a stub that calls through one shared table, and wasm-opt drops those unused.
+
+use std::borrow::Cow;
+
+use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
+use wasm_encoder::{
+    CodeSection, ConstExpr, CustomSection, ElementSection, Elements, Encode, ExportKind, ExportSection,
+    FunctionSection, ImportSection, RawSection, RefType, Section, SectionId, TableSection, TableType,
+};
+
+use crate::module::Module;
+use crate::order;
+
+pub struct Chunk {
+    pub name: &'static str,
+    /// How the names of its exports start. JavaScript loads the chunk before it calls one.
+    exports: &'static [&'static str],
+    /// What is in the name of a function that only those exports can come to call through a pointer.
+    paths: &'static [&'static str],
+}
+
+/// Each needs those before it.
+pub const CHUNKS: [Chunk; 2] = [
+    Chunk {
+        name: "training",
+        exports: &["anylayer_", "scope_", "settings_", "trainer_"],
+        paths: &["tensorweft_train", "tensorweft_web::train::", "::layers::AnyLayer"],
+    },
+    Chunk {
+        name: "diagnostics",
+        exports: &["bench_", "check_case", "families", "resnet_", "sizedworkload_", "workloads"],
+        paths: &["tensorweft_cases", "tensorweft_workloads", "tensorweft_web::diagnostics::"],
+    },
+];
+
+/// The main module is chunk 0, and the others count from 1.
+pub struct Split<'a> {
+    module: &'a Module<'a>,
+    /// By function: its chunk, and its place in the shared table if another chunk calls it.
+    owners: Vec<usize>,
+    slots: Vec<Option<u32>>,
+    slot_count: u32,
+}
+
+/// Takes out the hashes that follow crates' names, as in `core[1a2b]::fmt`.
+fn without_hashes(name: &str) -> String {
+    let mut parts = name.split('[');
+    let first = parts.next().unwrap_or_default();
+    parts.fold(first.into(), |path, part| path + part.split_once(']').map_or(part, |(_, rest)| rest))
+}
+
+impl<'a> Split<'a> {
+    pub fn of(module: &'a Module<'a>) -> Self {
+        let chunk_where = |has: &dyn Fn(&Chunk) -> bool| CHUNKS.iter().rposition(has).map_or(0, |at| at + 1);
+        let mut roots = Vec::new();
+        for (name, function) in module.exported_functions() {
+            roots.push((chunk_where(&|chunk| chunk.exports.iter().any(|start| name.starts_with(start))), function));
+        }
+        for &function in &module.indirect {
+            let name = without_hashes(module.functions[function as usize].name);
+            roots.push((chunk_where(&|chunk| chunk.paths.iter().any(|path| name.contains(path))), function));
+        }
+        roots.sort();
+        let mut owners = vec![None; module.functions.len()];
+        for &(chunk, root) in &roots {
+            let mut pending = vec![root];
+            while let Some(index) = pending.pop() {
+                let function = &module.functions[index as usize];
+                if owners[index as usize].is_none() {
+                    owners[index as usize] = Some(if function.body.is_some() { chunk } else { 0 });
+                    pending.extend(&function.callees);
+                }
+            }
+        }
+        let owners: Vec<usize> = owners.into_iter().map(Option::unwrap_or_default).collect();
+
+        // All roots are entered from the main module.
+        let calls = module.functions.iter().zip(&owners);
+        let calls = calls.flat_map(|(function, &owner)| function.callees.iter().map(move |&callee| (owner, callee)));
+        let mut is_shared = vec![false; owners.len()];
+        for (caller, callee) in roots.iter().map(|&(_, root)| (0, root)).chain(calls) {
+            is_shared[callee as usize] |= owners[callee as usize] != caller;
+        }
+        let mut slots = vec![None; owners.len()];
+        let mut slot_count = 0;
+        for chunk in 0..=CHUNKS.len() {
+            for function in (0..owners.len()).filter(|&function| is_shared[function] && owners[function] == chunk) {
+                slots[function] = Some(slot_count);
+                slot_count += 1;
+            }
+        }
+        Self { module, owners, slots, slot_count }
+    }
+
+    /// The module of one chunk. A later one imports the exports of the main one, as `main`.
+    pub fn write(&self, chunk: usize) -> Vec<u8> {
+        let mut out = wasm_encoder::Module::new();
+        let bodies = self.bodies(chunk);
+        let mut code = CodeSection::new();
+        bodies.iter().flatten().for_each(|body| _ = code.raw(body));
+        for &(id, data) in &self.module.sections {
+            let is = |section: SectionId| id == u8::from(section);
+            match chunk {
+                _ if is(SectionId::Code) => _ = out.section(&code),
+                _ if is(SectionId::Type) => _ = out.section(&RawSection { id, data }),
+                0 if is(SectionId::Table) => {
+                    _ = out.section(&extended(data, TableSection::new().table(self.shared_table())))
+                }
+                0 if is(SectionId::Export) => _ = out.section(&extended(data, &self.exports())),
+                0 if is(SectionId::Element) => _ = out.section(&extended(data, &self.elements(chunk))),
+                0 => _ = out.section(&RawSection { id, data }),
+                _ if is(SectionId::Function) => {
+                    let mut types = FunctionSection::new();
+                    self.module.functions.iter().for_each(|function| _ = types.function(function.ty));
+                    out.section(&self.imports()).section(&types).section(&self.elements(chunk));
+                }
+                _ => {}
+            }
+        }
+        out.section(&order::names(&bodies));
+        if let Some((name, data)) = self.module.features {
+            out.section(&CustomSection { name: name.into(), data: data.into() });
+        }
+        out.finish()
+    }
+
+    /// By function; `None` for an import.
+    fn bodies(&self, chunk: usize) -> Vec<Option<Cow<'a, [u8]>>> {
+        let body = |(index, function): (usize, &crate::module::Function<'a>)| {
+            if self.owners[index] == chunk {
+                return function.body.map(Cow::Borrowed);
+            }
+            let mut stub = wasm_encoder::Function::new([]);
+            let mut code = stub.instructions();
+            if let Some(slot) = self.slots[index] {
+                (0..self.module.parameter_counts[function.ty as usize]).for_each(|local| _ = code.local_get(local));
+                code.i32_const(slot as i32).call_indirect(self.module.tables.len() as u32, function.ty);
+            } else {
+                code.unreachable();
+            }
+            code.end();
+            Some(stub.into_raw_body().into())
+        };
+        self.module.functions.iter().enumerate().map(body).collect()
+    }
+
+    fn shared_table(&self) -> TableType {
+        let size = self.slot_count.into();
+        TableType { element_type: RefType::FUNCREF, table64: false, minimum: size, maximum: Some(size), shared: false }
+    }
+
+    /// What the chunk puts into the shared table.
+    fn elements(&self, chunk: usize) -> ElementSection {
+        let shared = (0..).zip(&self.slots).filter(|&(function, _)| self.owners[function as usize] == chunk);
+        let (functions, slots): (Vec<u32>, Vec<u32>) =
+            shared.filter_map(|(function, slot)| Some((function, (*slot)?))).unzip();
+        let first = ConstExpr::i32_const(slots.first().map_or(0, |&slot| slot as i32));
+        let mut section = ElementSection::new();
+        section.active(Some(self.module.tables.len() as u32), &first, Elements::Functions(functions.into()));
+        section
+    }
+
+    fn exports(&self) -> ExportSection {
+        let module = self.module;
+        let kinds = [
+            (ExportKind::Table, "table", module.tables.len() + 1),
+            (ExportKind::Memory, "memory", module.memories.len()),
+            (ExportKind::Global, "global", module.globals.len()),
+        ];
+        let mut section = ExportSection::new();
+        for (kind, word, count) in kinds {
+            (0..count as u32).for_each(|index| _ = section.export(&format!("{word}{index}"), kind, index));
+        }
+        section
+    }
+
+    fn imports(&self) -> ImportSection {
+        let mut section = ImportSection::new();
+        let mut same = RoundtripReencoder;
+        let tables = self.module.tables.iter().map(|&table| same.table_type(table).expect("it was valid"));
+        for (index, table) in tables.chain([self.shared_table()]).enumerate() {
+            section.import("main", &format!("table{index}"), table);
+        }
+        for (index, &memory) in self.module.memories.iter().enumerate() {
+            section.import("main", &format!("memory{index}"), same.memory_type(memory).expect("it was valid"));
+        }
+        for (index, &global) in self.module.globals.iter().enumerate() {
+            section.import("main", &format!("global{index}"), same.global_type(global).expect("it was valid"));
+        }
+        section
+    }
+}
+
+/// A section's entries, followed by those of another of its kind.
+struct Extended {
+    id: u8,
+    content: Vec<u8>,
+}
+
+fn extended(content: &[u8], more: &impl Section) -> Extended {
+    let number = |bytes: &mut &[u8]| {
+        let mut reader = wasmparser::BinaryReader::new(bytes, 0);
+        let number = reader.read_var_u32().expect("it was valid");
+        *bytes = &bytes[reader.current_position()..];
+        number
+    };
+    let mut encoded = Vec::new();
+    more.encode(&mut encoded);
+    let (mut first, mut second) = (content, &encoded[..]);
+    // The encoded one starts with its length.
+    number(&mut second);
+    let mut content = Vec::new();
+    (number(&mut first) + number(&mut second)).encode(&mut content);
+    content.extend([first, second].concat());
+    Extended { id: more.id(), content }
+}
+
+impl Encode for Extended {
+    fn encode(&self, sink: &mut Vec<u8>) {
+        self.content.encode(sink);
+    }
+}
+
+impl Section for Extended {
+    fn id(&self) -> u8 {
+        self.id
+    }
+}
