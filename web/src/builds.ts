@@ -50,7 +50,12 @@ export async function instantiate(name: BuildName, folder: URL | undefined): Pro
   const { bindings, url } = BUILDS[name];
   return withModule(name, url, folder, async (module) => {
     const exports = await bindings.default({ module_or_path: module });
-    return { wasm: bindings as unknown as Wasm, module, memory: exports.memory, exports: exports as unknown as WebAssembly.ModuleImports };
+    return {
+      wasm: bindings as unknown as Wasm,
+      module,
+      memory: exports.memory,
+      exports: exports as unknown as WebAssembly.ModuleImports,
+    };
   });
 }
 

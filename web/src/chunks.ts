@@ -19,7 +19,9 @@ export async function linkChunk(name: string, urls: ChunkUrls): Promise<void> {
   const { build, exports } = await engine();
   const linked =
     linking.get(name) ??
-    fetchConfigured(`${build}-${name}`, urls[build]).then((module) => WebAssembly.instantiate(module, { main: exports }));
+    fetchConfigured(`${build}-${name}`, urls[build]).then((module) =>
+      WebAssembly.instantiate(module, { main: exports }),
+    );
   linking.set(name, linked);
   await linked.catch((error: unknown) => {
     linking.delete(name);

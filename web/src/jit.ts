@@ -22,7 +22,9 @@ function named(name: unknown): string {
 function declared(shape: unknown): MakeSize[] {
   if (!Array.isArray(shape)) throw invalid(`shape is ${shown(shape)}`, "give an array of numbers and names");
   return Array.from(shape, (size: unknown, axis): MakeSize => {
-    return typeof size === "string" ? (wasm): ReturnType<MakeSize> => wasm.Size.named(size) : sizeMaker(`shape[${axis}]`, size);
+    return typeof size === "string"
+      ? (wasm): ReturnType<MakeSize> => wasm.Size.named(size)
+      : sizeMaker(`shape[${axis}]`, size);
   });
 }
 

@@ -3,7 +3,7 @@
 import { noMore, number, settings, whole } from "./checks.js";
 import { free, guard } from "./engine.js";
 import { initNumbers, numbered, type Init, type Layer } from "./layer.js";
-import type { ConvOptions } from "./tensor.js";
+import type { ConvOptions } from "./ops.js";
 
 /** The weights of a dense layer or a conv. */
 export interface WeightOptions {

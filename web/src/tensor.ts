@@ -150,7 +150,10 @@ export function concat<D extends DType>(parts: readonly Tensor<D>[], axis = 0, .
 export function einsum<D extends DType>(equation: string, operands: readonly Tensor<D>[], ...extra: []): Tensor<D> {
   noMore("einsum", extra);
   if (typeof equation !== "string" || !Array.isArray(operands))
-    throw invalid(`einsum was given ${shown(equation)} and ${shown(operands)}`, "give a string and an array of tensors");
+    throw invalid(
+      `einsum was given ${shown(equation)} and ${shown(operands)}`,
+      "give a string and an array of tensors",
+    );
   const slots = operands.map((operand): [string, Slot] => ["", slotOf("an operand of einsum", operand)]);
   return new Tensor(new Slot((wasm) => withTensors(wasm, slots, (tensors) => wasm.einsum(equation, tensors))));
 }

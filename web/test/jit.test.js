@@ -9,7 +9,13 @@ import { arange, full, jit, load, memory, scope, tensor } from "tensorweft";
 function runningMean(trace) {
   const x = trace.input("x", "f32", ["batch", "tokens", 1]);
   const seen = trace.kvCache("x", x.mul(trace.parameter("gain", tensor([2]))), 1);
-  trace.output("mean", x.mul(0).causalAttention(seen, seen).reshape([x.size(0), -1]));
+  trace.output(
+    "mean",
+    x
+      .mul(0)
+      .causalAttention(seen, seen)
+      .reshape([x.size(0), -1]),
+  );
   trace.output("position", arange(x.size(1)).add(trace.kvLength));
   const runs = trace.state("runs", "i32", []);
   trace.setState("runs", runs.add(1));
@@ -37,7 +43,11 @@ test("a traced model keeps its state from run to run", async () => {
   assert.deepEqual(await step(1), { mean: [10], position: [1], runs: [1] });
 
   const exported = await load(model.export(), { device: "cpu" });
-  const given = () => ({ x: full(1, [1, 1, 1]), "past_key_values.x": full(18, [1, 1, 1]), "past.runs": full(1, [], "i32") });
+  const given = () => ({
+    x: full(1, [1, 1, 1]),
+    "past_key_values.x": full(18, [1, 1, 1]),
+    "past.runs": full(1, [], "i32"),
+  });
   const outputs = await run(exported, given);
   assert.deepEqual([outputs.mean, outputs["present.x"], outputs["present.runs"]], [[10], [18, 2], [2]]);
 });

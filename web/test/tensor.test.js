@@ -156,7 +156,9 @@ test("arange takes a start, a stop and a step", async () => {
 
 test("no call drops an argument", async () => {
   const { layers, Model, Tensor, TokenGenerator, Tracer, Trainer } = everything;
-  const members = [Model, Tensor, Object.getPrototypeOf(Tensor), TokenGenerator, Tracer, Trainer].map((each) => each.prototype);
+  const members = [Model, Tensor, Object.getPrototypeOf(Tensor), TokenGenerator, Tracer, Trainer].map(
+    (each) => each.prototype,
+  );
   const surplus = [...Array(8), "surplus"];
   for (const owner of [everything, layers, ...members]) {
     for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {

@@ -74,7 +74,7 @@ impl Tensor {
 
     #[staticmethod]
     fn arange(len: SizeLike) -> PyResult<Self> {
-        Self::checked(tensorweft::Tensor::arange(len.size()))
+        Self::checked(tensorweft::Tensor::iota(len.size()))
     }
 
     fn shape(&self) -> PyResult<Vec<SizeLike>> {

@@ -57,7 +57,7 @@ fn named(method: &str, result: Result<runtime::Tensor>) -> Result<Tensor> {
 
 #[wasm_bindgen]
 pub fn arange(len: Size) -> Throws<Tensor> {
-    Ok(named("arange", Ok(runtime::Tensor::arange(len.0)))?)
+    Ok(named("arange", Ok(runtime::Tensor::iota(len.0)))?)
 }
 
 #[wasm_bindgen]

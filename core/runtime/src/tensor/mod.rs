@@ -216,7 +216,12 @@ impl Tensor {
     }
 
     /// The i64 vector `0, 1, …, len - 1`.
-    pub fn arange(len: impl Into<Size>) -> Self {
+    pub fn arange(len: usize) -> Self {
+        Self::iota(len)
+    }
+
+    /// [`Tensor::arange`] of a length that may be a symbol.
+    pub fn iota(len: impl Into<Size>) -> Self {
         Self::record(&[], |graph, _| graph.push(Op::Iota(len.into().0), &[]))
     }
 

@@ -56,7 +56,7 @@ impl Layer for SelfAttention {
                     .view(&sizes![batch, tokens, self.heads, width / self.heads])
                     .permute(&[0, 2, 1, 3])
             });
-            let places = Tensor::arange(tokens);
+            let places = Tensor::iota(tokens);
             // A token always sees itself, so that no row is all masked.
             let padding = self.mask.map(|position| {
                 places.unsqueeze(1).equal(&places).select(
