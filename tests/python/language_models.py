@@ -29,7 +29,8 @@ BIAS = """
 # transformers looks each key up in the mask, by coordinates that provably fit.
 GATHERED_MASK = """
     counted = Range(origin, length, one) keys_at = Unsqueeze(counted, last) coordinates = Shape(keys_at)
-    rows_at = Expand(origin, coordinates) pairs = Concat<axis = -1>(rows_at, keys_at) kept = GatherND(attention_mask, pairs)
+    rows_at = Expand(origin, coordinates) pairs = Concat<axis = -1>(rows_at, keys_at)
+    kept = GatherND(attention_mask, pairs)
     columns = CumSum<exclusive = 1>(kept, origin) rows = Unsqueeze(position_ids, last)
     seen = LessOrEqual(columns, rows)
     bias = Where(seen, nothing, masked)

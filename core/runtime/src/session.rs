@@ -28,7 +28,7 @@ pub struct Session {
     model: Arc<dyn ModelDefinition>,
     subgraphs: SubgraphPrograms,
     /// For a model that has state, in place of its subgraphs' programs.
-    stateful: Option<Stateful>,
+    stateful: Option<Box<Stateful>>,
     rng_counter: AtomicU32,
     zero_bad_indices: bool,
     /// Whether random ops without a seed act as if they had one.
@@ -47,7 +47,7 @@ pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle
     pause().await;
     let stateful = match model.states() {
         [] => None,
-        _ => Some(Stateful::compile(&*model, device, fuse).await.map_err(|error| error.at(model.name()))?),
+        _ => Some(Stateful::compile(&*model, device, fuse).await.map_err(|error| error.at(model.name()))?.into()),
     };
     let session = Session {
         model,
@@ -183,7 +183,7 @@ impl Session {
     /// # Errors
     /// If a run is using it.
     pub fn reset(&self) -> Result<()> {
-        self.stateful.as_ref().map_or(Ok(()), Stateful::reset)
+        self.stateful.as_deref().map_or(Ok(()), Stateful::reset)
     }
 
     /// Returns the host program's slots.

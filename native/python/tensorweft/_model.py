@@ -32,7 +32,7 @@ class Port:
 
 
 class Model:
-    """A model on a device, from `load` or `jit`. It takes any sizes that the model allows, and threads may run it at once."""
+    """A model on a device, from `load` or `jit`. It takes any sizes that it allows, and threads may share it."""
 
     device: Device
     inputs: list[Port]

@@ -24,13 +24,16 @@ pub struct Traced {
     pub layout: usize,
 }
 
+/// A function's results, and their layout.
+type Returned = Result<(Vec<Tensor>, usize)>;
+
 impl Jitted {
     /// The trace that serves `arguments`, for which `function` is called if there is none yet. `None` if they or its
     /// results belong to an outer trace, which has to see the function's ops.
     pub async fn traced(
         &self,
         arguments: &[Tensor],
-        mut function: impl FnMut(&[Tensor]) -> Result<(Vec<Tensor>, usize)>,
+        mut function: impl FnMut(&[Tensor]) -> Returned,
     ) -> Result<Option<Arc<Traced>>> {
         if arguments.iter().any(tensor::is_traced) {
             return Ok(None);
@@ -63,7 +66,7 @@ async fn trace_at(
     specs: Vec<InputSpec>,
     sizes: Sizes,
     arguments: &[Tensor],
-    function: &mut dyn FnMut(&[Tensor]) -> Result<(Vec<Tensor>, usize)>,
+    function: &mut dyn FnMut(&[Tensor]) -> Returned,
 ) -> Result<Option<Traced>> {
     let trace = Trace::default();
     let mut placeholders = Vec::new();
