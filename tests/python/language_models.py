@@ -52,8 +52,10 @@ FORMS = [*PLAIN, *BLOCKS]
 
 
 def decoder(form):
+    if form == "gathered_mask":
+        return llama("exported_llama", LENGTHS + GATHERED_MASK)
     if form in BLOCKS:
-        return llama(form, LENGTHS + GATHERED_MASK)
+        return llama(form, BIAS + LENGTHS)
     rng, (head, attention) = np.random.default_rng(3), PLAIN[form]
     shapes = {
         "words": (64, 32),

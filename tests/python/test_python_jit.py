@@ -65,6 +65,23 @@ def test_the_decoder_exports_with_open_batch_and_length(tmp_path):
         np.testing.assert_allclose(ours.run(feed)["logits"], logits, atol=1e-4)
 
 
+def test_an_imported_encoder_with_a_new_head_exports_with_open_batch_and_length(tmp_path):
+    def encoder(ids, mask):
+        x = tw.tracer().parameter("words", normal(9, 4)).take(0, ids) + tw.tensor(normal(16, 4))[: ids.shape[1]]
+        return x.attention(x, x, (mask.cast("f32")[:, None] - 1) * 1e9)
+
+    tokens = ("i64", ["rows", "length"])
+    tw.jit(encoder).model({"ids": tokens, "mask": tokens}, CPU).export(tmp_path / "encoder.onnx")
+    layers = [tw.train.load_layer(tmp_path / "encoder.onnx"), tw.train.SelfAttention(2), lambda x: x.mean(1)]
+    examples = [np.ones((2, 5), np.int64)] * 2
+    trainer = tw.train.Trainer(tw.train.Sequential(*layers, tw.train.Dense(3)), examples, device="cpu")
+    trainer.export(tmp_path / "whole.onnx")
+    ids = np.arange(21).reshape(3, 7) % 9
+    feed = {"input": ids, "input_1": np.int64(ids < 7)}
+    (found,) = onnx_runtime(onnx.load(tmp_path / "whole.onnx")).run(None, feed)
+    np.testing.assert_allclose(found, trainer.predict(list(feed.values())).numpy(), atol=1e-5)
+
+
 def test_state_is_carried_from_run_to_run(device):  # noqa: F811
     def running_total(x):
         trace = tw.tracer()

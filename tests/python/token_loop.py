@@ -6,7 +6,7 @@ from typing import Any
 
 from language_models import WORDS, greedy, save
 
-FORM = "exported_llama"
+FORM = "gathered_mask"
 # Attention takes 128 keys a workgroup, so its grid grows within these tokens.
 PROMPT, TOKENS = [3 + at * at % 61 for at in range(123)], 8
 

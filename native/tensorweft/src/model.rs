@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use tensorweft_formats::onnx;
 use tensorweft_graph::{Bytes, Dim, List, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
 
@@ -81,8 +82,8 @@ impl Model {
     /// # Errors
     /// If an op has no ONNX form, or the file cannot be written.
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
-        let bytes = tensorweft_formats::onnx::export_model(&*self.0)?;
-        tensorweft_formats::write_file(path.as_ref(), |file| std::io::Write::write_all(file, &bytes))
+        let bytes = onnx::export_model(&*self.0)?;
+        onnx::save(path.as_ref(), bytes, onnx::MAX_FILE_BYTES)
     }
 
     /// What a run must be given, in the model's order.

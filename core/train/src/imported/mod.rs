@@ -11,7 +11,7 @@ use lru::LruCache;
 use tensorweft_compiler::lock;
 use tensorweft_graph::{
     Array, DType, Effect, Error, Graph, GraphRequest, List, ModelDefinition, Parameter, ParametricGraph, Result,
-    TensorType, dims,
+    TensorType,
 };
 use tensorweft_runtime::{Tensor, tensor};
 
@@ -206,14 +206,10 @@ impl Imported {
         let free_axes = usize::from(self.fixed_batch().is_some());
         let mut types = Vec::new();
         for (input, port) in inputs.iter().zip(ports) {
-            let (dtype, shape) = (input.dtype()?, input.shape()?);
+            let TensorType { dtype, shape } = tensor::ty(input)?;
             let fits = port.shape.as_ref().is_none_or(|dims| {
                 dims.len() == shape.len()
-                    && dims
-                        .iter()
-                        .zip(shape)
-                        .skip(free_axes)
-                        .all(|(dim, &size)| dim.as_usize().is_none_or(|known| known == size))
+                    && dims.iter().zip(&shape).skip(free_axes).all(|(dim, size)| dim.known().is_none() || dim == size)
             });
             if !fits || (dtype != port.dtype && !(dtype.is_float() && port.dtype.is_float())) {
                 let wanted = port.shape.as_ref().map_or(String::new(), |shape| List(shape).to_string());
@@ -225,7 +221,7 @@ impl Imported {
                 ))
                 .with_help("cast, reshape or transpose the data"));
             }
-            types.push(TensorType::new(port.dtype, dims(shape)));
+            types.push(TensorType::new(port.dtype, shape));
         }
         Ok(types)
     }
@@ -237,7 +233,12 @@ impl Imported {
     fn run(&self, inputs: &[Tensor], outputs: &[String], scope: &Scope) -> Result<Vec<Tensor>> {
         let scope = &scope.owned_by(self.id);
         let mut types = self.input_types(inputs)?;
-        let batch = types[0].shape.first().and_then(|size| size.as_usize()).unwrap_or(0);
+        let batch = match types[0].shape.first() {
+            Some(size) if size.known().is_none() && self.fixed_batch().is_some() => {
+                return Err(Error::unsupported(format!("{} has a fixed batch size", self.model.name())));
+            }
+            size => size.and_then(|size| size.as_usize()).unwrap_or(0),
+        };
         let Some(fixed) = self.fixed_batch().filter(|&fixed| fixed != batch && batch > 0) else {
             return self.run_once(inputs, outputs, scope);
         };
@@ -335,8 +336,8 @@ impl Attachment {
     fn apply(&self, weight: &str, x: &Tensor, y: &Tensor, scope: &Scope) -> Result<Tensor> {
         let name = format!("{}.{weight}", self.name);
         let result = scope.apply_with(&name, &*self.layer, &[&x.cast(DType::F32), &y.cast(DType::F32)]);
-        if result.shape()? != y.shape()? {
-            let message = format!("layer {name:?} gives {:?}, and its matmul gives {:?}", result.shape()?, y.shape()?);
+        if result.sizes()? != y.sizes()? {
+            let message = format!("layer {name:?} gives {:?}, and its matmul gives {:?}", result.sizes()?, y.sizes()?);
             return Err(Error::invalid(message).with_help("add its result to scope.input(1)"));
         }
         Ok(result.cast(y.dtype()?))
