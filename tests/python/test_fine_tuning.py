@@ -341,5 +341,5 @@ def test_the_recorded_steps_are_those_of_pytorch_whose_own_exports_are_frozen_by
         layer, x = train.load_layer(tmp_path / f"dynamo_{dynamo}.onnx"), batch(0, SEQUENCE)[0]
         (head,) = changed_by_a_step(trainer_of(layer, x, freeze=["body."]), SEQUENCE)
         assert head.startswith("head.")
-        for module, count in {"body.stem.0.0.": 2, "body.layers.1.": 1, "body.block.self_attn.": 4}.items():
+        for module, count in {"body.stem.0.0.": 2, "body.layers.1.": 1, "body.block.norm2.": 2}.items():
             assert len(changed_by_a_step(trainer_of(layer, x, only=[module]), SEQUENCE)) == count

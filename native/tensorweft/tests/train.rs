@@ -364,6 +364,39 @@ fn an_export_takes_any_batch_and_can_be_trained_on() {
 }
 
 #[test]
+fn a_model_is_cut_and_a_layer_on_its_matmul_learns_alone() {
+    fn lora(x: &Tensor, scope: &Scope) -> Tensor {
+        let y = scope.input(1);
+        let width = |x: &Tensor| x.shape().map_or(0, |shape| shape[shape.len() - 1]);
+        let down = scope.weight("down", &[width(x), 2], Init::Normal(0.5));
+        let up = scope.weight("up", &[2, width(&y)], Init::Constant(0.0));
+        y + x.matmul(&down).matmul(&up)
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model.onnx");
+    let x = wave(&[2, 3]);
+    let layers = Sequential::new().then(Dense::new(4)).map(Tensor::tanh).then(Dense::new(1));
+    let original = Network::new(layers, &[&x], 0, &cpu()).unwrap();
+    original.export(&path).unwrap();
+    let [(_, weight), (_, bias), ..] = &original.weights()[..] else { panic!("it has two layers") };
+    let hidden = (x.matmul(&weight.permute(&[1, 0])) + bias).tanh();
+
+    let layer = Model::load(&path).unwrap().layer();
+    let name = layer.value_names().into_iter().find(|name| name.contains("Tanh")).unwrap();
+    let adapted = layer.cut(&[&name]).unwrap().attach("lora", "0.weight", lora);
+    let network = Network::new(adapted, &[&x], 0, &cpu()).unwrap().freeze("0.").unwrap();
+    assert_close(&network.predict(&[&x]), &floats(&hidden));
+    let names: Vec<String> = network.weights().into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["0.weight", "0.bias", "lora.0.weight.down", "lora.0.weight.up"]);
+
+    let target = &hidden * 0.5;
+    let mut trainer = Trainer::new(network, Loss::mean_squared_error(), Optimizer::adam(0.02)).unwrap();
+    let losses: Vec<f64> = (0..200).map(|_| trainer.step(&[&x], &target).unwrap().loss).collect();
+    assert!(losses[199] < losses[0] / 100.0, "{losses:?}");
+    assert_eq!(floats(&trainer.network().weights()[0].1), floats(weight));
+}
+
+#[test]
 fn data_comes_from_idx_files_and_folders_of_images() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name: &str| folder.path().join(name);

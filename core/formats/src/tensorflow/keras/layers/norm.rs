@@ -169,7 +169,7 @@ pub fn rescale<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
         [] => Err(damaged(format!("its {name} is empty"))),
         &[only] => Ok(l.builder.scalar(DType::F32, only)),
         _ if l.config.get(name)[0].is_array() => unsupported(format!("a {name} of several axes")),
-        each => Ok(l.builder.vector(each.to_vec()).cast(DType::F32)),
+        each => Ok(l.builder.vector(each.iter().map(|&number| number as f32).collect())),
     };
     // Keras makes f32 of them first, whatever the layer's dtype.
     Ok(l.x()? * setting("scale", 1.0)?.cast(l.float()) + setting("offset", 0.0)?.cast(l.float()))
