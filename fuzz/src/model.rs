@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tensorweft_formats::onnx::{OnnxModel, decode_value};
 use tensorweft_formats::{LoadOptions, tensorflow};
-use tensorweft_graph::{Array, Bytes, Port, Result, Scalar, ModelDefinition, element_count};
+use tensorweft_graph::{Array, Bytes, ModelDefinition, Port, Result, Scalar, element_count};
 use tensorweft_runtime::{session, tensor};
 
 use crate::budget;

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from classifiers import weights_of
+from fine_tuning_cases import noise
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -43,6 +44,43 @@ def test_a_checkpoint_resumes(weft, tmp_path, version):
     for name, expected in weights_of(old / "resumed.onnx").items():
         np.testing.assert_allclose(weights_of(saved)[name], expected, atol=1e-5)
         assert not np.allclose(stored[name], expected, atol=1e-2)
+
+
+def write_shared_layer(folder):
+    """A Keras model in TF.js' format that calls one layer twice. Its bias starts at zero."""
+
+    def layer(kind, name, *sources, **config):
+        calls = [[[source, call, 0, {}]] for source, call in sources]
+        return {"class_name": kind, "name": name, "config": {"name": name, **config}, "inbound_nodes": calls}
+
+    layers = [
+        layer("InputLayer", "x", batch_input_shape=[None, 4]),
+        layer("Dense", "shared", ("x", 0), ("shared", 0), units=4, activation="tanh"),
+        layer("Dense", "head", ("shared", 1), units=3),
+    ]
+    graph = {"name": "model", "layers": layers, "input_layers": [["x", 0, 0]], "output_layers": [["head", 0, 0]]}
+    weights = {"shared/kernel": noise("shared", 4, 4), "shared/bias": np.zeros(4, np.float32)}
+    weights |= {"head/kernel": noise("head", 4, 3), "head/bias": noise("bias", 3)}
+    entries = [{"name": name, "shape": value.shape, "dtype": "float32"} for name, value in weights.items()]
+    topology = {"keras_version": "2.15.0", "model_config": {"class_name": "Functional", "config": graph}}
+    manifest = [{"paths": ["weights.bin"], "weights": entries}]
+    (folder / "weights.bin").write_bytes(b"".join(value.tobytes() for value in weights.values()))
+    (folder / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
+    return folder
+
+
+def test_a_checkpoint_with_more_weights_than_its_keras_file_resumes(weft, tmp_path):
+    """It is of 2 epochs, with a bias for each call of the shared layer. `resumed.onnx` is that run after 4."""
+    old, checkpoint, saved = STORED / "checkpoint-1-keras", tmp_path / "checkpoint", tmp_path / "saved.onnx"
+    shutil.copy(old / "checkpoint.safetensors", checkpoint)
+    flags = [write_shared_layer(tmp_path) / "model.json", "--data", STORED / "checkpoint-1/data.npz", "--batch", 4]
+    flags += ["--lr", 0.05, "--device", "cpu", "--checkpoint", checkpoint, "--save", saved]
+    for epochs in (3, 4):
+        assert [epoch["epoch"] for epoch in weft("train", *flags, "--epochs", epochs)["history"]] == [epochs]
+    expected = weights_of(old / "resumed.onnx")
+    assert not np.allclose(expected["shared/bias"], expected["shared/bias#2"], atol=1e-2)
+    for name, value in expected.items():
+        np.testing.assert_allclose(weights_of(saved)[name], value, atol=1e-5)
 
 
 def test_benchmark_results_of_version_1_are_baselines(weft, tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 //! A model as a session sees it: a host program whose subgraphs can build their graphs, again if need be.
 
+use std::sync::Arc;
+
 use crate::{
     Array, DType, Dim, Error, Graph, GraphRequest, HostProgram, HostStep, Parameter, ParametricGraph, Result,
     TensorType,
@@ -127,6 +129,11 @@ pub trait ModelDefinition: Send + Sync {
     /// The model's ONNX file with a new value for each parameter, if it has a file.
     fn file_with(&self, _values: &[Array]) -> Result<Option<Vec<u8>>> {
         Ok(None)
+    }
+
+    /// The model with its parameters guessed from their use, if its file declares them. Checkpoints of version 1 are of that.
+    fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {
+        None
     }
 
     /// One for each of the last inputs, which a session takes from as many last outputs of its previous run.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorweft_compiler::Data;
+use tensorweft_compiler::{Data, note};
 use tensorweft_formats::tensors::safetensors;
 use tensorweft_graph::{Array, Bytes, Error, ErrorKind, Result};
 
@@ -112,6 +112,26 @@ impl Trainer {
 
     /// Takes on a checkpoint, if `admit` takes its checksums and number of examples. On an error nothing is changed.
     pub(crate) fn load_checkpoint(&mut self, file: &Bytes, admit: &dyn Fn(Checksums, u64) -> Result<()>) -> Result<()> {
+        let Err(error) = self.load_fitting_checkpoint(file, admit) else { return Ok(()) };
+        let Some(mut guessed) = self.in_guessed_form(file) else { return Err(error) };
+        guessed.load_fitting_checkpoint(file, admit).map_err(|_| error)?;
+        note(format_args!(
+            "the checkpoint has weights that its Keras file does not, so the network keeps the form that it was saved in"
+        ));
+        self.take_over(guessed);
+        Ok(())
+    }
+
+    fn in_guessed_form(&self, file: &Bytes) -> Option<Self> {
+        let stored = self.decode(file).ok()?;
+        let slot = self.optimizer.slots().first();
+        let learned = |name: &str| {
+            stored.contains_key(name).then_some(stored.contains_key(&format!("optimizer/{}/{name}", slot?)))
+        };
+        Self::new(self.network.with_guessed_parameters(learned)?, self.loss.clone(), self.optimizer).ok()
+    }
+
+    fn load_fitting_checkpoint(&mut self, file: &Bytes, admit: &dyn Fn(Checksums, u64) -> Result<()>) -> Result<()> {
         let mut stored = self.decode(file)?;
         let slots: Vec<String> = self.optimizer.slots().iter().map(|slot| format!("optimizer/{slot}/")).collect();
         self.network.rename_former(&mut stored, &[&slots[..], &[String::new()]].concat());

@@ -33,10 +33,11 @@ impl Network {
         for variable in &self.variables {
             weights.push((variable.name.clone(), variable.data.read().await?));
         }
-        if let Some(imported) = self.layer.as_imported()
-            && let Some(file) = imported.file_with(&weights).await?
-        {
-            return Ok(file);
+        if let Some(imported) = self.layer.as_imported() {
+            let guessed = self.guesses_parameters.then(|| imported.with_guessed_parameters()).flatten();
+            if let Some(file) = guessed.as_ref().unwrap_or(imported).file_with(&weights).await? {
+                return Ok(file);
+            }
         }
         let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
         let inputs: Vec<String> =
@@ -63,19 +64,22 @@ impl Network {
     /// `None` unless the layers take any size for these symbols.
     async fn graph_over(&self, symbols: &[&str]) -> Option<Graph> {
         let batch = *self.examples.first()?.1.first()?;
-        let numbers = |more: usize| -> Sizes {
+        let numbers = |change: fn(usize) -> usize| -> Sizes {
             [(BATCH, batch), (SEQUENCE, self.tokens().unwrap_or(0))]
-                .map(|(name, size)| (name.into(), (size + more) as i64))
+                .map(|(name, size)| (name.into(), change(size) as i64))
                 .into()
         };
-        let (graph, assumed) = self.traced(symbols, numbers(0)).await.ok()?;
-        let is_pinned = |guard: &Guard| matches!(guard, Guard::Zero(_)) || !guard.holds(&numbers(0));
+        // A size of 1 fits any axis of a reshape, and one past the example's may exceed a table of positions.
+        let first = numbers(|size| size.max(2));
+        let second = numbers(|size| if size > 2 { size - 1 } else { 3 });
+        let (graph, assumed) = self.traced(symbols, first.clone()).await.ok()?;
+        let is_pinned = |guard: &Guard| matches!(guard, Guard::Zero(_)) || !guard.holds(&first);
         if graph.guards().iter().any(is_pinned) {
             return None;
         }
         // `Tensor::shape` gives all of a tensor's sizes, of which most layers use only the fixed ones.
         if !assumed.is_empty() {
-            let (other, _) = self.traced(symbols, numbers(1)).await.ok()?;
+            let (other, _) = self.traced(symbols, second).await.ok()?;
             let nodes = |graph: &Graph| {
                 graph.nodes().map(|(_, node)| (node.op.clone(), node.inputs.clone())).collect::<Vec<_>>()
             };

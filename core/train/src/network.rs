@@ -25,6 +25,8 @@ pub struct Network {
     pub(crate) device: DeviceHandle,
     pub(crate) precision: DType,
     pub(crate) seed: u64,
+    /// Whether it has the form of a checkpoint of version 1, in which no model's parameters are declared.
+    pub(crate) guesses_parameters: bool,
     /// The dtype and shape of each.
     pub(crate) examples: Vec<(DType, Vec<usize>)>,
 }
@@ -48,32 +50,34 @@ impl Network {
     pub fn new(layer: impl Layer + 'static, examples: &[&Tensor], seed: u64, device: &impl AsDevice) -> Result<Self> {
         let examples =
             examples.iter().map(|example| Ok((example.dtype()?, example.shape()?.to_vec()))).collect::<Result<_>>()?;
-        let mut network = Self {
+        let network = Self {
             layer: Arc::new(layer),
             variables: Vec::new(),
             device: device.handle().clone(),
             precision: DType::F32,
             seed,
+            guesses_parameters: false,
             examples,
         };
-        let (trace, mut made) = (Trace::default(), Vec::new());
+        network.with_new_variables()
+    }
+
+    pub(crate) fn with_new_variables(mut self) -> Result<Self> {
+        let trace = Trace::default();
+        let mut made = Vec::new();
         for training in [true, false] {
-            let inputs = network.examples.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
-            let outcome = Pass { creating: Some(seed), training, ..network.pass(inputs, made) }.run(&*network.layer);
+            let inputs = self.examples.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
+            let outcome = Pass { creating: Some(self.seed), training, ..self.pass(inputs, made) }.run(&*self.layer);
             outcome.output.shape()?;
             made = outcome.variables;
             made.iter_mut().for_each(|variable| variable.is_used = false);
         }
+        self.variables.clear();
         for BoundVariable { name, kind, value, renamed_from, origin, .. } in made {
-            network.variables.push(Variable {
-                name,
-                kind,
-                renamed_from,
-                origin,
-                data: network.device.upload(&at_once(tensor::to_array(&value))?)?,
-            });
+            let data = self.device.upload(&at_once(tensor::to_array(&value))?)?;
+            self.variables.push(Variable { name, kind, data, renamed_from, origin });
         }
-        Ok(network)
+        Ok(self)
     }
 
     /// Mixed precision: matmuls and convs run in `F16` or `BF16`, while weights, norms, losses and updates stay f32.
@@ -225,6 +229,7 @@ impl Network {
         Pass {
             training: false,
             precision: self.precision,
+            guesses_parameters: self.guesses_parameters,
             inputs,
             key: Tensor::full(0u32, &[]),
             creating: None,

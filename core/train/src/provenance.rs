@@ -23,7 +23,8 @@ impl Provenance {
     pub fn of(data: &Dataset, network: &Network, model_files: &[PathBuf]) -> Result<Self> {
         // Only those count that checkpoints have always had, so that an older one is still of the same model.
         let parameters = network.variables.iter().filter_map(|variable| Some(&variable.origin.as_ref()?.parameter));
-        let weights = parameters.filter(|each| each.former_name.is_some()).map(|each| of_array(&each.value)).collect();
+        let counted = parameters.filter(|each| each.former_name.is_some() && !network.guesses_parameters);
+        let weights = counted.map(|each| of_array(&each.value)).collect();
         // A pipe cannot be read a second time.
         let files =
             model_files.iter().filter(|path| path.is_file()).map(|path| of_file(path)).collect::<Result<_>>()?;

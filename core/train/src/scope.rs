@@ -46,6 +46,7 @@ pub(crate) struct BoundVariable {
 pub(crate) struct Pass {
     pub training: bool,
     pub precision: DType,
+    pub guesses_parameters: bool,
     pub inputs: Vec<Tensor>,
     /// A u32 scalar that changes with each step.
     pub key: Tensor,
@@ -184,6 +185,10 @@ impl Scope {
     pub(crate) fn next_rng_key(&self) -> Tensor {
         let number = self.pass.rng_counter.replace(self.pass.rng_counter.get() + 1);
         tensor::record(&[&self.pass.key], |graph, key| graph.scrambled(add(mul(key[0], 40_503.0), f64::from(number))))
+    }
+
+    pub(crate) fn guesses_parameters(&self) -> bool {
+        self.pass.guesses_parameters
     }
 
     pub(crate) fn inputs(&self) -> &[Tensor] {

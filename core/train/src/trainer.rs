@@ -108,6 +108,19 @@ impl Trainer {
         })
     }
 
+    /// Goes on from the network, the optimiser's state and the progress of `other`.
+    pub(crate) fn take_over(&mut self, other: Self) {
+        self.network = other.network;
+        self.slots = other.slots;
+        self.progress = other.progress;
+        self.checksums = other.checksums;
+        self.steps.clear();
+        #[cfg(not(target_family = "wasm"))]
+        if let Some(parallel) = &mut self.data_parallel {
+            parallel.forget_steps();
+        }
+    }
+
     /// The network, with its weights as they are now.
     pub fn network(&self) -> &Network {
         &self.network

@@ -318,6 +318,24 @@ fn the_rate_can_be_changed_between_steps() {
 }
 
 #[test]
+fn an_export_keeps_its_sizes_open_through_reshapes_to_numbers() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("net.onnx");
+    let layer = |ids: &Tensor, scope: &Scope| {
+        let &[batch, tokens] = ids.shape().unwrap() else { panic!("it has two axes") };
+        let rows = scope.weight("table", &[5, 6], Init::Normal(1.0)).take(0, ids).reshape(&[batch * tokens, 6]);
+        scope.apply("head", &Dense::new(4), &rows).reshape(&[batch, tokens, 2, 2]).softmax(-1)
+    };
+    let ids = |batch: usize, tokens: usize| Tensor::arange(batch * tokens).minimum(4i64).reshape(&[batch, tokens]);
+    for (batch, tokens) in [(1, 1), (2, 2), (3, 6)] {
+        let network = Network::new(layer, &[&ids(batch, tokens)], 0, &cpu()).unwrap();
+        network.export(&path).unwrap();
+        let outputs = Model::load(&path).unwrap().compile(&cpu()).unwrap().run([("input", &ids(5, 3))]).unwrap();
+        assert_close(&outputs["output"], &floats(&network.predict(&[&ids(5, 3)])));
+    }
+}
+
+#[test]
 fn an_export_takes_any_batch_and_can_be_trained_on() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("net.onnx");

@@ -152,6 +152,23 @@ impl ModelDefinition for OnnxModel {
     fn file_with(&self, values: &[Array]) -> Result<Option<Vec<u8>>> {
         self.write_with(values).map(Some)
     }
+
+    fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {
+        let source = self.source.without_notes()?;
+        Some(Arc::new(Self {
+            name: self.name.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            op_counts: self.op_counts.clone(),
+            program: self.program.clone(),
+            body: self.body.clone(),
+            slots: self.slots.clone(),
+            file: self.file.clone(),
+            source,
+            trainable: OnceLock::new(),
+            ..*self
+        }))
+    }
 }
 
 impl std::fmt::Debug for OnnxModel {

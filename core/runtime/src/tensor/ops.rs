@@ -4,6 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use tensorweft_graph::{DType, Dim, Error, Graph, List, MapOp, ReduceOp, Result, Value, dims};
 
+use super::size::keeping_symbols;
 use super::{Operand, Size, Tensor, dims_of};
 
 macro_rules! unary {
@@ -116,7 +117,10 @@ impl Tensor {
 
     /// The same elements, in row-major order, under another shape.
     pub fn reshape(&self, shape: &[usize]) -> Tensor {
-        self.apply(|graph, x| graph.reshape(x, &dims(shape)))
+        self.apply(|graph, x| {
+            let wanted = keeping_symbols(graph.shape(x), dims(shape));
+            graph.reshape(x, &wanted)
+        })
     }
 
     /// [`Tensor::reshape`] to sizes that may be symbols. One may be -1, for what is left.
@@ -139,6 +143,8 @@ impl Tensor {
                     None if is_known => return Err(refusal()),
                     quotient => quotient.unwrap_or_else(|| count.div_floor(&given)),
                 };
+            } else {
+                wanted = keeping_symbols(graph.shape(x), wanted);
             }
             graph.reshape(x, &wanted)
         })

@@ -50,6 +50,49 @@ pub(super) fn assume(dim: &Dim) -> Result<i64> {
     Ok(value)
 }
 
+/// `numbers` as a new shape for `shape`, whose symbols are each put into the axis that their example's elements go to.
+/// That holds for the example, and is assumed of it alone.
+pub(super) fn keeping_symbols(shape: &[Dim], numbers: Vec<Dim>) -> Vec<Dim> {
+    match with_symbols(shape, &numbers) {
+        Some(symbolic) if shape.iter().all(|dim| assume(dim).is_ok()) => symbolic,
+        _ => numbers,
+    }
+}
+
+fn with_symbols(shape: &[Dim], numbers: &[Dim]) -> Option<Vec<Dim>> {
+    let positive = |dim: &Dim| dim.known().filter(|&size| size > 0);
+    let sizes: Vec<i64> = numbers.iter().map(positive).collect::<Option<_>>()?;
+    let mut result = numbers.to_vec();
+    let mut elements = 1i64;
+    for factor in shape.iter().flat_map(factors) {
+        let example = example_of(&factor).filter(|&example| example > 0)?;
+        elements = elements.checked_mul(example)?;
+        if factor.known().is_none() {
+            let mut prefixes = sizes.iter().scan(1i64, |product, &size| {
+                *product = product.checked_mul(size)?;
+                Some(*product)
+            });
+            let axis = prefixes.position(|prefix| prefix % elements == 0)?;
+            result[axis] = result[axis].div_exact(&example.into())? * factor;
+        }
+    }
+    Some(result)
+}
+
+/// The symbols that divide `dim`, and then what is left.
+fn factors(dim: &Dim) -> Vec<Dim> {
+    let mut rest = dim.clone();
+    let mut factors = Vec::new();
+    for symbol in dim.symbols().iter().map(|name| Dim::symbol(name)) {
+        if let Some(quotient) = rest.div_exact(&symbol) {
+            rest = quotient;
+            factors.push(symbol);
+        }
+    }
+    factors.push(rest);
+    factors
+}
+
 impl Size {
     /// The number, unless it depends on a symbol.
     pub fn known(&self) -> Option<i64> {

@@ -5,7 +5,7 @@ mod passes;
 mod replay;
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use lru::LruCache;
 use tensorweft_compiler::lock;
@@ -39,6 +39,7 @@ pub struct Imported {
     logits: bool,
     logarithm: bool,
     graphs: Arc<Mutex<LruCache<Form, Arc<ParametricGraph>>>>,
+    guessed: Arc<OnceLock<Option<Imported>>>,
 }
 
 #[derive(Clone)]
@@ -68,7 +69,15 @@ impl Imported {
             logits: false,
             logarithm: false,
             graphs: Arc::new(LruCache::sparse(KEPT_GRAPHS).into()),
+            guessed: Arc::default(),
         }
+    }
+
+    /// This layer with its model's parameters guessed, if they are declared.
+    pub(crate) fn with_guessed_parameters(&self) -> Option<Self> {
+        let guessed = self.guessed.get_or_init(|| self.model.with_guessed_parameters().map(Self::new));
+        let Self { model, parameters, graphs, guessed, .. } = guessed.clone()?;
+        Some(Self { model, parameters, graphs, guessed, ..self.clone() })
     }
 
     /// Leaves out a last softmax or sigmoid, so that a loss gets logits. An export of the model's own file still has it.
@@ -231,6 +240,11 @@ impl Imported {
     }
 
     fn run(&self, inputs: &[Tensor], outputs: &[String], scope: &Scope) -> Result<Vec<Tensor>> {
+        if scope.guesses_parameters()
+            && let Some(guessed) = self.with_guessed_parameters()
+        {
+            return guessed.run(inputs, outputs, scope);
+        }
         let scope = &scope.owned_by(self.id);
         let mut types = self.input_types(inputs)?;
         let batch = match types[0].shape.first() {

@@ -59,6 +59,25 @@ impl Network {
             .with_help("freeze or unfreeze those by their names too, or export it with do_constant_folding=False"))
     }
 
+    /// The network as version 1 of checkpoints has it, with a weight of its own for each use of one that starts uniform.
+    /// `learned` says whether a weight learned, where that is known. `None` if that form has no weight that this one lacks.
+    pub(crate) fn with_guessed_parameters(&self, learned: impl Fn(&str) -> Option<bool>) -> Option<Self> {
+        let is_declared = |variable: &Variable| variable.origin.is_some();
+        if self.guesses_parameters || !self.variables.iter().any(is_declared) {
+            return None;
+        }
+        let mut guessed = Self { guesses_parameters: true, ..self.clone() }.with_new_variables().ok()?;
+        let kinds: HashMap<&str, Kind> = self.variables.iter().map(|each| (&each.name[..], each.kind)).collect();
+        let has_more = guessed.variables.iter().any(|variable| !kinds.contains_key(&variable.name[..]));
+        for variable in guessed.variables.iter_mut().filter(|variable| variable.kind != Kind::State) {
+            let original = variable.name.rsplit_once('#').map_or(&variable.name[..], |(name, _)| name);
+            let kind = kinds.get(&variable.name[..]).or(kinds.get(original));
+            let learns = learned(&variable.name).unwrap_or(kind.is_none_or(|&kind| kind == Kind::Learning));
+            variable.kind = if learns { Kind::Learning } else { Kind::Frozen };
+        }
+        has_more.then_some(guessed)
+    }
+
     /// Gives the tensors of an earlier release the names that they have now. A name is a prefix and then a variable's.
     pub(crate) fn rename_former(&self, stored: &mut HashMap<String, Array>, prefixes: &[String]) {
         for variable in &self.variables {

@@ -93,6 +93,10 @@ impl Trainer {
 }
 
 impl DataParallel {
+    pub fn forget_steps(&mut self) {
+        self.steps.clear();
+    }
+
     fn step(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Vec<Data>> {
         let operands = self.prepare(trainer, inputs, target);
         let local = operands.as_ref().map_err(Clone::clone).and_then(|_| {

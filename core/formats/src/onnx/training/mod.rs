@@ -30,6 +30,14 @@ pub struct Source {
     pub notes: Notes,
 }
 
+impl Source {
+    /// `None` if it has none.
+    pub fn without_notes(&self) -> Option<Self> {
+        let notes = (!self.notes.all.is_empty()).then(Notes::default)?;
+        Some(Self { body: self.body.clone(), slot_count: self.slot_count, notes })
+    }
+}
+
 /// What every graph of a model's parameters starts from.
 pub struct Trainable {
     /// In dependency order.

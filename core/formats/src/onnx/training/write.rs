@@ -6,6 +6,7 @@ use tensorweft_graph::{Array, Bytes, Result};
 
 use super::passes::copy_name;
 use crate::onnx::host_ops::assertion;
+use crate::onnx::notes::{self, MODEL_TRAINING};
 use crate::onnx::resolve::field::{
     ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, MODEL_GRAPH, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OP_TYPE, NODE_OUTPUTS,
 };
@@ -41,7 +42,10 @@ impl OnnxModel {
             let array = trained.get(slot).copied().or(trainable.slots.stored(*slot));
             graph = graph.each(GRAPH_WEIGHTS, array.map(|array| tensor::encode(name_of(slot), array)));
         }
-        let file = Bytes::new(without(&self.file, &[MODEL_GRAPH])?.bytes(MODEL_GRAPH, graph).0);
+        // Notes that are not in use do not know of the copies.
+        let has_unused_notes = self.source.notes.all.is_empty() && notes::graph_in(&old)?.is_some();
+        let left_out: &[_] = if has_unused_notes { &[MODEL_GRAPH, MODEL_TRAINING] } else { &[MODEL_GRAPH] };
+        let file = Bytes::new(without(&self.file, left_out)?.bytes(MODEL_GRAPH, graph).0);
         // This fails if a node or a subgraph has external data of its own.
         Self::from_bytes(&self.name, file.clone()).map(|_| file.to_vec())
     }
