@@ -45,6 +45,12 @@ def recurrent(kind: str, gates: int, bias: tuple[int, ...], **config: Any) -> li
 L2, L1L2 = setting("L2", l2=0.1), setting("L1L2", l1=0.02, l2=0.05)
 ONE_FILTER = {"name": "conv", "filters": 1, "kernel_size": [2, 2], "activation": "tanh", "kernel_regularizer": L2}
 MAX_NORM = setting("MaxNorm", max_value=0.5, axis=0)
+# About a fifth of the steps have no feature above the threshold, and are masked.
+MASKING: list[LayerSpec] = [
+    ("ReLU", {"name": "threshold", "threshold": 1.4}, {}),
+    ("Masking", {"name": "masking"}, {}),
+    dense("projection", SEQUENCE[1], SEQUENCE[1]),
+]
 # The shape of an example, and the layers.
 KERAS: dict[str, tuple[tuple[int, ...], list[LayerSpec]]] = {
     "norms": (
@@ -62,6 +68,8 @@ KERAS: dict[str, tuple[tuple[int, ...], list[LayerSpec]]] = {
     ),
     "lstm": (SEQUENCE, recurrent("LSTM", 4, (4 * UNITS,), recurrent_regularizer=L2)),
     "gru": (SEQUENCE, recurrent("GRU", 3, (2, 3 * UNITS), reset_after=True)),
+    "masked_lstm": (SEQUENCE, [*MASKING, *recurrent("LSTM", 4, (4 * UNITS,))]),
+    "masked_gru": (SEQUENCE, [*MASKING, *recurrent("GRU", 3, (2, 3 * UNITS), reset_after=True, go_backwards=True)]),
 }
 
 

@@ -44,6 +44,8 @@ def main(folder: str | None = None) -> None:
             weight.assign(noise(key, *weight.shape))
         if folder:
             model.save(Path(folder) / f"{name}.keras")
+            if name == "masked_lstm":
+                model.export(Path(folder) / name, verbose=False)
         model.compile(keras.optimizers.SGD(RATE), "mse")
         losses = []
         for step in range(STEPS + 1):

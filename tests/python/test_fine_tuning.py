@@ -331,6 +331,9 @@ def test_the_recorded_steps_are_those_of_keras_whose_own_files_train_the_same(tm
     assert found == {name: pytest.approx(values, **CLOSE) for name, values in IN_KERAS.items()}
     for name, shape in ({name: shape for name, (shape, _) in KERAS.items()} | {"functional": SEQUENCE}).items():
         assert_trains_as_keras(name, tmp_path / f"{name}.keras", shape)
+    saved = trainer_of(train.load_layer(tmp_path / "masked_lstm"), batch(0, SEQUENCE)[0])
+    assert losses_of(saved, SEQUENCE) == pytest.approx(IN_KERAS["masked_lstm"], **CLOSE)
+    assert_exports(saved, tmp_path / "saved.onnx", [batch(0, SEQUENCE)[0]])
 
 
 @pytest.mark.full

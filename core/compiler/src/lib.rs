@@ -1,7 +1,7 @@
 //! Turns a graph into plans: lists of fused kernels over buffers, which a back end makes runnable.
 //!
 //! ```text
-//! graph ─ keep quantised ─ simplify ─ raise ─ fold affine ─ fuse QKV ─ legalise ─ partition ─ lower (layout) ─ fuse ─ order ─ plan
+//! graph ─ unroll ─ keep quantised ─ simplify ─ raise ─ fold affine ─ fuse QKV ─ legalise ─ partition ─ lower (layout) ─ fuse ─ order ─ plan
 //! ```
 //!
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
@@ -56,6 +56,7 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Optimises `graph` and cuts it into stages, one unless some op must run on `host`.
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
+    let graph = graph.unroll_loops()?;
     let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
     let graph = passes::keep_half_weights(graph, device)?;
     let mut graph = passes::fold_packed_weights(passes::simplify(graph)?)?;

@@ -188,6 +188,7 @@ impl Lowering<'_> {
                 operands.extend(inputs[1..].iter().map(|&operand| self.weight(operand)));
                 Work::Recurrent { recurrence, operands }
             }
+            Composite::ScanLoop { .. } => unreachable!("loops are unrolled first"),
             Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
             Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
             Composite::FilterGradient { window, groups, split_k } => {

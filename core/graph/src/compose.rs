@@ -17,6 +17,10 @@ impl Graph {
         self.broadcast(scalar, shape)
     }
 
+    pub fn zeros_like(&mut self, x: Value) -> Result<Value> {
+        self.full(self.dtype(x), 0, &Vec::from(self.shape(x)))
+    }
+
     /// Resolves an axis of `x` that may count from the end.
     pub fn axis(&self, x: Value, axis: i64) -> Result<usize> {
         let rank = self.rank(x) as i64;
@@ -174,6 +178,18 @@ impl Graph {
     pub fn slice(&mut self, x: Value, axis: usize, start: Dim, step: i64, len: Dim) -> Result<Value> {
         let whole = start == 0 && step == 1 && self.shape(x).get(axis) == Some(&len);
         if whole { Ok(x) } else { self.push(Op::Slice { axis, start, step, len }, &[x]) }
+    }
+
+    /// `x` at one position of an axis, which goes.
+    pub fn entry(&mut self, x: Value, axis: usize, position: usize) -> Result<Value> {
+        let part = self.slice(x, axis, position.into(), 1, Dim::ONE)?;
+        self.squeeze(part, &[axis])
+    }
+
+    /// Joins `entries` along a new axis.
+    pub fn stack(&mut self, entries: &[Value], axis: usize) -> Result<Value> {
+        let parts = entries.iter().map(|&entry| self.unsqueeze(entry, axis)).collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, axis)
     }
 
     /// Reverses one axis.

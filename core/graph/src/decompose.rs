@@ -13,12 +13,15 @@ const MAX_WRITTEN_TAPS: usize = 1 << 12;
 impl Graph {
     /// Builds `composite` over `operands`, which must fit it, from primitives and simpler composite ops.
     pub fn decompose(&mut self, composite: &Composite, operands: &[Value]) -> Result<Value> {
+        if let Composite::ScanLoop { scan, result } = composite {
+            return Ok(self.unroll_loop(scan, operands, &mut Default::default())?[*result]);
+        }
         let dtype = self.dtype(operands[0]);
         match (composite, operands) {
             (Composite::Scatter { join }, &[data, indices, updates]) => {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
-            (Composite::Recurrent(recurrence), _) => return self.unroll(recurrence, operands),
+            (Composite::Recurrent(recurrence), _) => return self.unroll_recurrent(recurrence, operands),
             (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
             (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, quants, zeros, scales]) => {

@@ -1,37 +1,54 @@
-//! A recurrent layer with its time steps written out. This is its oracle and its gradient, and serves f64.
+//! A recurrent layer as a loop for each direction. This is its oracle and its gradient, and serves f64.
 
 use crate::formula::*;
-use crate::{Cell, Dim, Error, Graph, Recurrence, RecurrentOperands, Result, Value};
+use crate::scan_loop::LoopBuilder;
+use crate::{Cell, Graph, LoopInput, Op, Recurrence, RecurrentOperands, Result, Value};
 
 impl Graph {
-    pub(crate) fn unroll(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
-        let operands = recurrence.operands(operands).expect("the graph checked the operands");
-        let time = self.shape(*operands.projected)[0].as_usize();
-        let time = time.ok_or_else(|| Error::unsupported("a recurrent layer of open length cannot be unrolled"))?;
+    /// With its time steps written out.
+    pub(crate) fn unroll_recurrent(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
+        let mut layer = Graph::new();
+        let inputs: Vec<Value> = operands.iter().map(|&operand| layer.input(self.ty(operand).clone())).collect();
+        layer.outputs = vec![layer.recurrent_as_loops(recurrence, &inputs)?];
+        Ok(self.inline(&layer.unroll_loops()?, operands)?[0])
+    }
+
+    pub(crate) fn recurrent_as_loops(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
         // By result, its part for each direction.
-        let mut parts = vec![Vec::new(); 1 + operands.initial.len()];
-        for (direction, settings) in recurrence.directions.iter().enumerate() {
-            let mut states = Vec::new();
-            for &initial in operands.initial {
-                states.push(self.entry(initial, 1, direction)?);
-            }
-            let no_steps = self.broadcast(states[0], &[&[Dim::ZERO], self.shape(states[0])].concat())?;
-            let mut history = vec![no_steps; time.max(1)];
-            for step in 0..time {
-                let now = if settings.reverse { time - 1 - step } else { step };
-                states = self.recurrent_step(recurrence, &operands, direction, now, &states)?;
-                history[now] = self.unsqueeze(states[0], 0)?;
-            }
-            states.insert(0, self.concat(&history, 0)?);
-            for (parts, result) in parts.iter_mut().zip(states) {
-                parts.push(self.unsqueeze(result, self.rank(result) - 1)?);
+        let mut parts = vec![Vec::new(); 1 + recurrence.cell.states()];
+        for direction in 0..recurrence.directions.len() {
+            let mut results = self.recurrent_loop(recurrence, operands, direction)?;
+            results.rotate_right(1);
+            for (parts, result) in parts.iter_mut().zip(results) {
+                parts.push(result);
             }
         }
         let mut results = Vec::new();
         for parts in parts {
-            results.push(self.concat(&parts, self.rank(parts[0]) - 2)?);
+            results.push(self.stack(&parts, self.rank(parts[0]) - 1)?);
         }
         self.pack_results(&results)
+    }
+
+    /// The final states of one direction, and then its hidden state after each time step.
+    fn recurrent_loop(&mut self, recurrence: &Recurrence, all: &[Value], direction: usize) -> Result<Vec<Value>> {
+        let given = recurrence.operands(all).expect("the graph checked the operands");
+        let time = self.shape(*given.projected)[0].clone();
+        let mut scan = LoopBuilder::default();
+        let mut states = Vec::new();
+        for &initial in given.initial {
+            let initial = self.entry(initial, 1, direction)?;
+            states.push(scan.input(self, LoopInput::Carried, initial));
+        }
+        let projected = self.entry(*given.projected, 2, direction)?;
+        let projected = scan.input(self, LoopInput::Scanned, projected);
+        let times = self.push(Op::Iota(time.clone()), &[])?;
+        let now = scan.input(self, LoopInput::Scanned, times);
+        let captured: Vec<Value> = all.iter().map(|&operand| scan.input(self, LoopInput::Captured, operand)).collect();
+        let captured = recurrence.operands(&captured).expect("the graph checked the operands");
+        let mut outputs = scan.body.recurrent_step(recurrence, &captured, direction, projected, now, &states)?;
+        outputs.push(outputs[0]);
+        scan.finish(self, outputs, time, recurrence.directions[direction].reverse)
     }
 
     /// The states after time step `now`.
@@ -40,11 +57,10 @@ impl Graph {
         recurrence: &Recurrence,
         operands: &RecurrentOperands<Value>,
         direction: usize,
-        now: usize,
+        projected: Value,
+        now: Value,
         states: &[Value],
     ) -> Result<Vec<Value>> {
-        let projected = self.entry(*operands.projected, 0, now)?;
-        let projected = self.entry(projected, 1, direction)?;
         let weights = self.entry(*operands.weights, 0, direction)?;
         let matmul = |graph: &mut Self, state: Value, gate: usize| {
             let matrix = graph.entry(weights, 0, gate)?;
@@ -83,16 +99,10 @@ impl Graph {
         let mut built = Vec::new();
         for (mut next, &last) in next.into_iter().zip(states) {
             if let Some(&lengths) = operands.lengths {
-                next = select(less(now as f64, self.unsqueeze(lengths, 1)?), next, last);
+                next = select(less(cast(now, self.dtype(lengths)), self.unsqueeze(lengths, 1)?), next, last);
             }
             built.push(self.formula(next)?);
         }
         Ok(built)
-    }
-
-    /// `x` at one position of an axis, which goes.
-    fn entry(&mut self, x: Value, axis: usize, position: usize) -> Result<Value> {
-        let part = self.slice(x, axis, position.into(), 1, Dim::ONE)?;
-        self.squeeze(part, &[axis])
     }
 }

@@ -111,6 +111,7 @@ impl Graph {
                 self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
             }
             (Op::Composite(Composite::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
+            (Op::Composite(Composite::ScanLoop { scan, result }), _) => scan.result_type(self, types, *result),
             (Op::Composite(Composite::TopK { count, .. }), [x]) => {
                 has_axis(x, 0)?;
                 check_reduction(ReduceOp::Max, x.dtype)?;

@@ -31,10 +31,12 @@ pub mod reference;
 mod results;
 mod room;
 mod scalar;
+mod scan_loop;
 mod specialise;
 mod storage;
 mod transposed_conv;
 mod types;
+mod unroll;
 mod weight_format;
 
 pub use array::Array;
@@ -54,6 +56,8 @@ pub use parameters::{Effect, GraphRequest, Parameter, ParameterKind, ParametricG
 pub use recurrent::{Activation, Cell, Direction, Recurrence, RecurrentOperands};
 pub use room::{ensure_room, ensure_room_to_grow, out_of_memory};
 pub use scalar::Scalar;
+pub use scan_loop::{LoopInput, ScanLoop};
 pub use storage::Narrowing;
 pub use types::{List, MAX_RANK, TensorType, dims, element_count, ensure_countable, inverse_permutation};
+pub use unroll::MAX_TRIP_COUNT;
 pub use weight_format::{Activations, WeightFormat};

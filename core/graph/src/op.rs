@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
-use crate::{Activations, Array, BandMask, DType, Dim, Recurrence, WeightFormat};
+use crate::{Activations, Array, BandMask, DType, Dim, Recurrence, ScanLoop, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +98,8 @@ pub enum Composite {
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
     /// `[time, batch, directions, units]`, and then each final state.
     Recurrent(Recurrence),
+    /// One result of a [loop](crate::Graph::push_loop). It has no kernel: the compiler unrolls it.
+    ScanLoop { scan: Arc<ScanLoop>, result: usize },
     /// The i64 `[rows, 1]` token that is drawn from each row of f32 `logits[rows, n]`, or -1 if their greatest is not
     /// finite. A row of f32 `settings[rows, 4]` holds the inverse of the temperature, top-k, top-p, and a random number
     /// in (0, 1]. The token is the first at which the running probability, among those that top-k and then top-p keep,
@@ -360,6 +363,7 @@ impl fmt::Display for Op {
                 band.iter().try_for_each(|band| write!(f, " {band}"))
             }
             Self::Composite(Composite::Norm { kind, epsilon }) => write!(f, " {kind:?} epsilon={epsilon:?}"),
+            Self::Composite(Composite::ScanLoop { scan, result }) => write!(f, " ({scan:?}) result={result}"),
             _ => Ok(()),
         }
     }

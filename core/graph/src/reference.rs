@@ -173,6 +173,13 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
         Op::Composite(Composite::Scatter { join }) => scatter(*join, operands),
         Op::Composite(Composite::TopK { descending, .. }) => top_k(&operands[0], *descending, &shape),
         Op::Composite(Composite::MatMul) if dtype.is_float() => matmul(&operands[0], &operands[1], &shape),
+        Op::Composite(Composite::ScanLoop { scan, result }) => {
+            let bound = sizes.iter().map(|(symbol, &size)| (symbol.clone(), size.into())).collect();
+            let mut graph = Graph::new();
+            let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
+            graph.outputs = vec![graph.push_loop(&scan.substitute(&bound)?, &inputs)?[*result]];
+            Ok(evaluate_within(&graph.unroll_loops()?, operands, work)?.remove(0))
+        }
         Op::Composite(composite) => {
             let mut graph = Graph::new();
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();

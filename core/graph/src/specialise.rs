@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::{Composite, Dim, Error, Graph, Guard, Op, Result, Value};
+use crate::{Composite, Dim, Error, Graph, Guard, Op, Result, ScanLoop, Value};
+
+/// The size that each symbol takes.
+type Bound = BTreeMap<Arc<str>, Dim>;
 
 impl Graph {
     /// Like [`Graph::inline`], but each symbol in an input of `other` takes the size that `inputs` have there.
@@ -28,10 +31,14 @@ impl Graph {
                 return Err(Error::invalid(format!("{declared} is {expected} in one input and {given} in another")));
             }
         }
+        self.inline_substituted(other, inputs, &bound)
+    }
+
+    fn inline_substituted(&mut self, other: &Graph, inputs: &[Value], bound: &Bound) -> Result<Vec<Value>> {
         for guard in other.guards() {
             let may_hold = match guard {
-                Guard::Zero(dim) => self.assume_equal(&dim.substitute(&bound), &Dim::ZERO),
-                Guard::NonNegative(dim) => self.assume_at_most(&Dim::ZERO, &dim.substitute(&bound)),
+                Guard::Zero(dim) => self.assume_equal(&dim.substitute(bound), &Dim::ZERO),
+                Guard::NonNegative(dim) => self.assume_at_most(&Dim::ZERO, &dim.substitute(bound)),
             };
             if !may_hold {
                 return Err(guard.broken(|symbol| bound.get(symbol).cloned()));
@@ -45,7 +52,10 @@ impl Graph {
         for (value, node) in other.nodes().filter(|(value, _)| uses[value.index()] > 0) {
             self.set_label(node.label.clone());
             let mut op = node.op.clone();
-            op.dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(&bound));
+            op.dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(bound));
+            if let Op::Composite(Composite::ScanLoop { scan, .. }) = &mut op {
+                *scan = Arc::new(scan.substitute(bound)?);
+            }
             let operands = of(&moved, &node.inputs);
             let new = match op {
                 Op::Input(position) => Ok(inputs[position]),
@@ -65,8 +75,27 @@ impl Graph {
             let mut op = node.op.clone();
             symbols.extend(op.dims_mut().into_iter().flat_map(|dim| dim.symbols()));
             symbols.extend(node.ty.shape.iter().flat_map(Dim::symbols));
+            if let Some((scan, _)) = node.as_loop() {
+                symbols.extend(scan.trip_count.symbols());
+                symbols.extend(scan.body.symbols());
+            }
         }
         symbols
+    }
+}
+
+impl ScanLoop {
+    pub(crate) fn substitute(&self, bound: &Bound) -> Result<Self> {
+        let mut body = Graph::new();
+        let mut inputs = Vec::new();
+        for &input in self.body.inputs() {
+            let mut ty = self.body.ty(input).clone();
+            ty.shape.iter_mut().for_each(|dim| *dim = dim.substitute(bound));
+            inputs.push(body.input(ty));
+        }
+        body.outputs = body.inline_substituted(&self.body, &inputs, bound)?;
+        let trip_count = self.trip_count.substitute(bound);
+        Ok(Self { body, inputs: self.inputs.clone(), trip_count, reverse: self.reverse })
     }
 }
 

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use tensorweft_graph::MapOp::*;
 use tensorweft_graph::reference::evaluate;
 use tensorweft_graph::{
-    Activation, Array, BandMask, Cell, Composite, DType, Direction, Graph, MapOp, NormKind, Op, PoolOp, Real,
-    Recurrence, ReduceOp, Result, Value, Window, dims,
+    Activation, Array, BandMask, Cell, Composite, DType, Direction, Graph, LoopInput, MapOp, NormKind, Op, PoolOp,
+    Real, Recurrence, ReduceOp, Result, ScanLoop, Value, Window, dims,
 };
 
 const STEP: f64 = 1e-6;
@@ -304,4 +304,68 @@ fn recurrent_layers() {
             graph.push(Op::Composite(Composite::Recurrent(recurrence)), &[x, &[lengths]].concat())
         });
     }
+}
+
+/// A loop over `[hidden, memory, xs, weights]` that also carries an integer, and takes rows of `xs` by its iteration.
+fn gated_loop(graph: &mut Graph, x: &[Value], reverse: bool) -> Result<Vec<Value>> {
+    use LoopInput::*;
+    let trip_count = graph.shape(x[2])[0].clone();
+    let count = graph.scalar(DType::I64, 0);
+    let iterations = graph.push(Op::Iota(trip_count.clone()), &[])?;
+    let mut body = Graph::new();
+    let [hidden, memory, counted, iteration, xs, weights] =
+        [x[0], x[1], count, count, x[2], x[3]].map(|like| body.input(graph.ty(like).clone()));
+    let row = body.take(xs, iteration, 0)?;
+    let squared = body.map(Mul, &[weights, weights])?;
+    let recalled = body.matmul(memory, squared)?;
+    let sum = body.map(Add, &[recalled, row])?;
+    let factor = body.cast(counted, DType::F64)?;
+    let scaled = body.map(Mul, &[sum, factor])?;
+    let next_hidden = body.map(Tanh, &[sum])?;
+    body.outputs = vec![next_hidden, hidden, body.map_scalar(Add, counted, 1)?, scaled, next_hidden];
+    let inputs = vec![Carried, Carried, Carried, Scanned, Captured, Captured];
+    graph.push_loop(&ScanLoop { body, inputs, trip_count, reverse }, &[x[0], x[1], count, iterations, x[2], x[3]])
+}
+
+#[test]
+fn loops() {
+    for (trip_count, reverse) in [(4, false), (3, true), (1, false)] {
+        let shapes: [&[usize]; 4] = [&[2], &[2], &[trip_count, 2], &[2, 2]];
+        for results in [&[0][..], &[1], &[3], &[0, 1, 3, 4]] {
+            check(&shapes, |graph, x| {
+                let all = gated_loop(graph, x, reverse)?;
+                results.iter().try_fold(x[0], |sum, &result| graph.map(Add, &[sum, all[result]]))
+            });
+        }
+    }
+}
+
+#[test]
+fn a_loop_of_open_length_has_a_gradient_of_fixed_size() {
+    let mut graph = Graph::new();
+    let shapes = [dims(&[1]), dims(&[1]), vec![tensorweft_graph::Dim::symbol("t"), 1.into()], dims(&[1, 1])];
+    let inputs = shapes.map(|shape| graph.input(tensorweft_graph::TensorType::new(DType::F64, shape)));
+    let scaled = gated_loop(&mut graph, &inputs, false).unwrap()[3];
+    let ones = graph.full(DType::F64, 1, &Vec::from(graph.shape(scaled))).unwrap();
+    let of_xs = graph.gradients(scaled, ones, &inputs).unwrap()[2].unwrap();
+    for len in [0, 1, 5] {
+        // With weights of zero, output `i` is `i * xs[i]`.
+        let filled = |value: f64, shape: &[usize]| Array::from_vec(vec![value; shape[0]], shape).unwrap();
+        let arrays = [filled(1.0, &[1]), filled(1.0, &[1]), filled(3.0, &[len, 1]), filled(0.0, &[1, 1])];
+        let times = |factor: f64| (0..len).map(|i| i as f64 * factor).collect::<Vec<_>>();
+        assert_eq!(run(&graph, &[scaled, of_xs], &arrays), [times(3.0), times(1.0)]);
+    }
+}
+
+#[test]
+fn entries_that_are_read_one_at_a_time() {
+    check(&[&[5, 2]], |graph, x| {
+        let mut entries = vec![graph.entry(x[0], 0, 1)?, graph.entry(x[0], 0, 3)?];
+        for position in [2, 3, -1, 7] {
+            let index = graph.scalar(DType::I64, position);
+            entries.push(graph.take(x[0], index, 0)?);
+        }
+        entries.push(graph.entry(x[0], 1, 1)?);
+        graph.concat(&entries, 0)
+    });
 }

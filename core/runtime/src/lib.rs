@@ -43,6 +43,6 @@ pub use program::{Overview, Program};
 #[cfg(not(target_family = "wasm"))]
 pub use run_options::RunOptions;
 pub use session::Session;
-pub use tensor::{ConvOptions, Operand, PoolOptions, Size, Tensor, grad, value_and_grad};
+pub use tensor::{ConvOptions, Operand, PoolOptions, Size, Tensor, grad, scan, value_and_grad};
 
 use tensorweft_compiler::lock;

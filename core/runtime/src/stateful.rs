@@ -45,7 +45,8 @@ impl Stateful {
     pub(crate) async fn compile(model: &dyn ModelDefinition, device: &DeviceHandle, fuse: bool) -> Result<Self> {
         let mut specs: Vec<InputSpec> = model.inputs().iter().filter_map(Port::spec).collect();
         let Built::Graph(graph) = model.host_program().build(&specs)? else {
-            return Err(Error::unsupported("a model that has state must be one graph"));
+            return Err(Error::unsupported("a model that has state must be one graph")
+                .with_help("if it has a scan, give that a fixed length"));
         };
         let given = model.given_inputs().len();
         let results = model.returned_outputs().len();

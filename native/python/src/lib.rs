@@ -39,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use crate::size::Size;
     #[pymodule_export]
-    use crate::tensor::{Tensor, eval_all, load_tensors, save_tensors, value_and_grad};
+    use crate::tensor::{Tensor, eval_all, load_tensors, save_tensors, scan, value_and_grad};
     #[pymodule_export]
     use crate::train::{Dataset, Trainer};
 

@@ -121,6 +121,24 @@ pub fn value_and_grad(function: &Bound<'_, PyAny>, at: Vec<Tensor>) -> PyResult<
     Ok((Tensor::checked(value)?, gradients.into_iter().map(Tensor::checked).collect::<PyResult<_>>()?))
 }
 
+/// Carried values, and outputs.
+type Scanned = (Vec<Tensor>, Vec<Tensor>);
+
+#[pyfunction]
+pub fn scan(step: &Bound<'_, PyAny>, init: Vec<Tensor>, xs: Vec<Tensor>) -> PyResult<Scanned> {
+    let handles = |tensors: &[tensorweft::Tensor]| tensors.iter().cloned().map(Tensor).collect::<Vec<_>>();
+    let tensors = |handles: Vec<Tensor>| handles.into_iter().map(|handle| handle.0).collect();
+    let call = |carry: &[tensorweft::Tensor], entries: &[tensorweft::Tensor]| match step
+        .call1((handles(carry), handles(entries)))
+        .and_then(|result| result.extract::<Scanned>())
+    {
+        Ok((next, outputs)) => (tensors(next), tensors(outputs)),
+        Err(raised) => (vec![tensor::failed(carried(raised))], Vec::new()),
+    };
+    let (last, stacks) = tensorweft::scan(call, &borrowed(&init), &borrowed(&xs)).or_raise()?;
+    Ok((handles(&last), handles(&stacks)))
+}
+
 #[pyfunction]
 pub fn load_tensors(py: Python<'_>, path: PathBuf) -> PyResult<Vec<(String, Tensor)>> {
     let named = aside(py, move || async move { tensorweft::load_tensors(path) })?;

@@ -11,6 +11,7 @@ from ._errors import TensorweftError
 from ._functions import arange, concat, einsum, eval_all, full, grad, load_tensors, save_tensors, tensor, value_and_grad
 from ._jit import Jitted, Tracer, jit, tracer
 from ._model import Model, Port, load
+from ._scan import scan
 from ._size import Size
 from ._tensor import Tensor
 
@@ -38,6 +39,7 @@ __all__ = [
     "load_tensors",
     "require",
     "save_tensors",
+    "scan",
     "tensor",
     "tracer",
     "train",

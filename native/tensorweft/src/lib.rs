@@ -48,7 +48,7 @@ pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
 pub use tensorweft_runtime::jit::Tracer;
 pub use tensorweft_runtime::{
     AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, RunOptions, Session, Size, Tensor,
-    TokenGenerator, Tokens, grad, sizes, value_and_grad,
+    TokenGenerator, Tokens, grad, scan, sizes, value_and_grad,
 };
 
 #[cfg(doctest)]

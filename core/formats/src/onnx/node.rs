@@ -175,3 +175,13 @@ impl Node {
         reads
     }
 }
+
+/// `nodes`, and those of their bodies at any depth.
+pub fn nested(nodes: &[Node]) -> Vec<&Node> {
+    let mut all = Vec::new();
+    for node in nodes {
+        all.push(node);
+        node.bodies.iter().for_each(|(_, body)| all.extend(nested(&body.nodes)));
+    }
+    all
+}

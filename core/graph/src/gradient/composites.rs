@@ -27,7 +27,7 @@ impl Back<'_> {
             (Composite::Pool { op, window }, _) => {
                 graph.push(Op::Composite(Composite::PoolGradient { op: *op, window: window.clone() }), &[x[0], g])
             }
-            (Composite::PoolGradient { .. }, 0) => self.zeros_like(x[0]),
+            (Composite::PoolGradient { .. }, 0) => graph.zeros_like(x[0]),
             (Composite::PoolGradient { op: PoolOp::Sum, window }, _) => {
                 graph.push(Op::Composite(Composite::Pool { op: PoolOp::Sum, window: window.clone() }), &[g])
             }
@@ -40,8 +40,8 @@ impl Back<'_> {
             (Composite::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
             (Composite::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
             (Composite::Scatter { join: None }, 0) => {
-                let zeros = self.zeros_like(x[2])?;
-                self.graph.scatter([g, x[1], zeros], 1, None)
+                let zeros = graph.zeros_like(x[2])?;
+                graph.scatter([g, x[1], zeros], 1, None)
             }
             // Of the updates at one place, only the last counts.
             (Composite::Scatter { join: None }, _) => {
@@ -52,6 +52,7 @@ impl Back<'_> {
                 let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
                 graph.formula(select(equal(winner?, update_order), share?, 0.0))
             }
+            (Composite::Recurrent(recurrence), _) => self.through(|graph, x| graph.recurrent_as_loops(recurrence, x)),
             _ => self.through(|graph, x| graph.decompose(composite, x)),
         }
     }

@@ -49,7 +49,8 @@ pub(crate) enum Unread {
 impl IndexChecks {
     /// Takes the marks out of `graph`, which may get one more output.
     pub(crate) fn take_from(graph: Graph) -> Result<(Graph, Self)> {
-        let (graph, given) = take_given(graph)?;
+        // The body of a loop may have marks too.
+        let (graph, given) = take_given(graph.unroll_loops()?)?;
         let (mut bounds, mut findings) = (Vec::new(), Vec::new());
         let mut graph = take_marks(graph, |new, indices, bound| {
             if !proof::fits(new, indices, &bound.len, bound.from_end) {

@@ -41,7 +41,7 @@ impl Subgraph for Body {
         let mut operands: Vec<Value> = specs.iter().map(|spec| graph.input(spec.ty())).collect();
         operands.extend(self.parameters.iter().map(|(_, value)| graph.constant(value.clone())));
         graph.outputs = graph.inline_specialised(&self.graph, &operands)?;
-        Ok(Built::Graph(graph))
+        Ok(if graph.has_open_loop() { Built::NeedsShapes } else { Built::Graph(graph) })
     }
 }
 

@@ -8,6 +8,7 @@ mod nn;
 mod operators;
 mod ops;
 mod promotion;
+mod scan;
 mod size;
 mod trace;
 
@@ -19,6 +20,7 @@ pub use evaluate::{compute_together, data};
 pub use gradient::{grad, value_and_grad};
 pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;
+pub use scan::scan;
 pub(crate) use size::dims_of;
 pub use size::{Size, with_example_sizes};
 use tensorweft_compiler::Data;

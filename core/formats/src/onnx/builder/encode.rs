@@ -130,7 +130,7 @@ impl Encoder<'_> {
         self.port(&name, id, typed)
     }
 
-    /// The ports of a body have no types, as they may be sequences, and may change their shapes between iterations.
+    /// Most ports of a body have no types, as they may be sequences, and may change their shapes between iterations.
     fn port(&self, name: &str, id: Id, typed: bool) -> Writer {
         let ty = self.state.values[id].typed;
         let size = |size: Option<usize>| size.map_or(message(), |size| message().int(1, size as i64));
@@ -176,7 +176,8 @@ impl Encoder<'_> {
     }
 
     fn body(&mut self, body: &Body) -> Writer {
-        let inputs = body.inputs.iter().map(|&id| self.input(id, false)).collect();
+        // ONNX Runtime wants the types of a loop's iteration and condition, which are its first two inputs.
+        let inputs = body.inputs.iter().enumerate().map(|(position, &id)| self.input(id, position < 2)).collect();
         let results = body.results.iter().map(|&id| (self.unique("result"), id)).collect();
         self.graph(&body.nodes, inputs, results, false)
     }

@@ -22,7 +22,7 @@ const GRAPH_NAME: u64 = 2;
 /// `inputs` and `outputs` are names, and the graph's further inputs are the `weights`: as constants, equal ones would be
 /// one. Each symbol must be the size of some input's axis.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
-    let mut graph = graph.clone();
+    let mut graph = graph.clone().unroll_loops()?;
     while graph
         .nodes()
         .any(|(_, node)| matches!(&node.op, Op::Composite(composite) if !ops::has_op(composite, node.ty.dtype)))

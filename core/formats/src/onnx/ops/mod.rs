@@ -36,7 +36,6 @@ mod window;
 
 use tensorweft_graph::{Error, Graph, Result, Value};
 
-#[cfg(feature = "translate")]
 pub(crate) use self::index::FROM_END;
 pub use self::operator::Operator;
 use super::context::{Context, Signature};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tensorweft_graph::Slot;
 
-use crate::onnx::node::{Node, Slots};
+use crate::onnx::node::{Node, Slots, nested};
 
 /// Ops whose inputs from a position on are settings or statistics.
 const SETTINGS: &[(&str, usize)] = &[
@@ -33,9 +33,10 @@ const MASK: f64 = 1e4;
 /// The float `weights` that were learned, as far as their use by the prepared `nodes` shows.
 pub fn learned(nodes: &[Node], slots: &Slots, weights: &[Slot]) -> HashSet<Slot> {
     let (mut read, mut settings, mut of_layers) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let nodes = nested(nodes);
     let matmuls = nodes.iter().filter(|node| node.op_type == "MatMul");
     let matmul_outputs: HashSet<Slot> = matmuls.flat_map(|node| node.outputs.iter().flatten().copied()).collect();
-    let nodes = nodes.iter().chain(&slots.constant_nodes);
+    let nodes = nodes.iter().copied().chain(&slots.constant_nodes);
     let rooted: HashSet<Slot> =
         nodes.clone().filter(|node| node.op_type == "Sqrt").flat_map(|node| node.reads()).collect();
     for node in nodes {
@@ -70,7 +71,7 @@ pub fn learned(nodes: &[Node], slots: &Slots, weights: &[Slot]) -> HashSet<Slot>
 pub fn conv_biases(nodes: &[Node], slots: &Slots) -> HashSet<Slot> {
     let mut convolved = HashSet::new();
     let mut biases = HashSet::new();
-    for node in nodes {
+    for node in nested(nodes) {
         let reads_conv = node.inputs.first().is_some_and(|input| convolved.contains(input));
         match (&node.op_type[..], &node.inputs[..]) {
             ("Conv" | "ConvTranspose", [_, _]) => convolved.extend(node.outputs.iter().copied()),

@@ -12,13 +12,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    Action, Array, Built, DType, Effect, Error, Graph, GraphRequest, InputSpec, Parameter, ParameterKind,
-    ParametricGraph, RNG_KEY, Result, Slot, TensorType,
+    Array, Built, DType, Effect, Error, Graph, GraphRequest, InputSpec, Parameter, ParameterKind, ParametricGraph,
+    RNG_KEY, Result, Slot, TensorType,
 };
 
-use super::import::{self, Imported};
+use super::import::{self, Imported, untrainable};
 use super::link::order;
-use super::node::{Body, Constant, Node, SlotInfo, Slots};
+use super::node::{Body, Constant, Import, Node, SlotInfo, Slots, nested};
 use super::notes::{Note, NoteKind, Notes};
 use super::{OnnxModel, prepare, steps};
 
@@ -205,13 +205,10 @@ impl Trainable {
         let mut slots = unprepared(&self.slots, self.slots.info.len());
         let body = Arc::new(prepare::prepare(body, &mut slots)?);
         let slots = Arc::new(slots);
-        let refused = |why: String| {
-            Error::unsupported(format!("it cannot be trained: {why}"))
-                .with_help("export it without loops, or sizes that depend on values")
-        };
-        let program = steps::host_program(body.clone(), slots.clone())?;
-        if let Some(step) = program.body.steps.iter().find(|step| !matches!(step.action, Action::Subgraph(_))) {
-            return Err(refused(format!("{} has no gradient", step.label)));
+        // This checks that each loop and op on lists fits its operands.
+        steps::host_program(body.clone(), slots.clone())?;
+        if let Some(node) = nested(&body.nodes).into_iter().find(|node| matches!(node.import, Import::HostOp(..))) {
+            return Err(untrainable(format!("{} has no gradient", node.label())));
         }
 
         let given = [&body.inputs[..], &[RNG_KEY], &self.parameter_slots].concat();
@@ -221,12 +218,12 @@ impl Trainable {
         match import::build(&slots, &body.nodes, [&given, &body.results], &specs)? {
             Imported::Built(Built::Graph(graph)) => Ok(graph),
             Imported::Built(Built::NeedsValues(needed)) if !needed.is_empty() => {
-                Err(refused(format!("a size depends on the values of {:?}", slots.info[given[needed[0]]].name)))
+                Err(untrainable(format!("a size depends on the values of {:?}", slots.info[given[needed[0]]].name)))
             }
             Imported::CutBefore(position) => {
-                Err(refused(format!("{} depends on computed values", body.nodes[position].label())))
+                Err(untrainable(format!("{} depends on computed values", body.nodes[position].label())))
             }
-            Imported::Built(_) => Err(refused("its sizes cannot be worked out".into())),
+            Imported::Built(_) => Err(untrainable("its sizes cannot be worked out")),
         }
     }
 }

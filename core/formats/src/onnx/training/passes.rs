@@ -1,6 +1,7 @@
 //! Passes over a model's nodes that undo what exporters do to it, and that turn on what only training does.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use tensorweft_graph::{Array, RNG_KEY, Result, Slot};
 
@@ -55,6 +56,9 @@ fn is_uniform(array: &Array) -> bool {
 /// A step of training is one graph, which the host does not interrupt.
 pub fn remove_assertions(nodes: &mut Vec<Node>) {
     nodes.retain(|node| node.op_type != assertion::OP);
+    for (_, body) in nodes.iter_mut().flat_map(|node| &mut node.bodies) {
+        remove_assertions(&mut Arc::make_mut(body).nodes);
+    }
 }
 
 pub fn use_stored_statistics(nodes: &mut [Node]) {

@@ -7,8 +7,10 @@ use tensorweft_graph::{Array, Bytes, Result};
 use super::passes::copy_name;
 use crate::onnx::host_ops::assertion;
 use crate::onnx::notes::{self, MODEL_TRAINING};
+use crate::onnx::ops::FROM_END;
 use crate::onnx::resolve::field::{
-    ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, MODEL_GRAPH, NODE_ATTRIBUTES, NODE_INPUTS, NODE_OP_TYPE, NODE_OUTPUTS,
+    ATTRIBUTE_GRAPH, ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, MODEL_GRAPH, NODE_ATTRIBUTES, NODE_INPUTS,
+    NODE_OP_TYPE, NODE_OUTPUTS,
 };
 use crate::onnx::wire::{Message, without};
 use crate::onnx::{OnnxModel, tensor};
@@ -76,12 +78,37 @@ fn for_a_run(bytes: &Bytes, copies: &[&str], read_counts: &mut HashMap<String, u
     } else if op_type == "Dropout" {
         inputs.truncate(2);
     }
-    let mut new = without(bytes, &[NODE_INPUTS, NODE_OUTPUTS, NODE_ATTRIBUTES])?;
-    for attribute in node.blobs(NODE_ATTRIBUTES) {
-        let attribute = attribute?;
-        if !is_batch_norm || Message::parse(attribute)?.text(ATTRIBUTE_NAME)? != "training_mode" {
-            new = new.bytes(NODE_ATTRIBUTES, &attribute[..]);
+    let left_out = if is_batch_norm { "training_mode" } else { FROM_END };
+    let new =
+        with_standard_attributes(without(bytes, &[NODE_INPUTS, NODE_OUTPUTS, NODE_ATTRIBUTES])?, &node, left_out)?;
+    Ok(Some(new.each(NODE_INPUTS, &inputs).each(NODE_OUTPUTS, &outputs)))
+}
+
+/// Gives `new` the attributes of `node`, but for the one `left_out`.
+fn with_standard_attributes(mut new: Writer, node: &Message, left_out: &str) -> Result<Writer> {
+    for bytes in node.blobs(NODE_ATTRIBUTES) {
+        let bytes = bytes?;
+        let attribute = Message::parse(bytes)?;
+        if let Some(body) = attribute.bytes(ATTRIBUTE_GRAPH)? {
+            let rest = without(bytes, &[ATTRIBUTE_GRAPH])?;
+            new = new.bytes(NODE_ATTRIBUTES, rest.bytes(ATTRIBUTE_GRAPH, standard_body(body)?));
+        } else if attribute.text(ATTRIBUTE_NAME)? != left_out {
+            new = new.bytes(NODE_ATTRIBUTES, &bytes[..]);
         }
     }
-    Ok(Some(new.each(NODE_INPUTS, &inputs).each(NODE_OUTPUTS, &outputs)))
+    Ok(new)
+}
+
+/// The body of a loop or a branch, without the op and the attribute that only translations have.
+fn standard_body(body: &Bytes) -> Result<Writer> {
+    let mut new = without(body, &[GRAPH_NODES])?;
+    for bytes in Message::parse(body)?.blobs(GRAPH_NODES) {
+        let bytes = bytes?;
+        let node = Message::parse(bytes)?;
+        if node.text(NODE_OP_TYPE)? != assertion::OP {
+            let rest = without(bytes, &[NODE_ATTRIBUTES])?;
+            new = new.bytes(GRAPH_NODES, with_standard_attributes(rest, &node, FROM_END)?);
+        }
+    }
+    Ok(new)
 }

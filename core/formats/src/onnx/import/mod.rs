@@ -1,4 +1,9 @@
 //! One build of the graph of some nodes.
+//!
+//! For a run, the host takes the loops and the ops on lists. Training needs one graph, and so hands them over too.
+
+mod lists;
+mod loops;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,7 +28,14 @@ pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], spe
     if specs.len() != inputs.len() {
         return Err(Error::invalid(format!("the model has {} inputs, not {}", inputs.len(), specs.len())));
     }
-    let mut importer = Importer { slots, graph: Graph::new(), folder: Folder::new(specs), values: HashMap::new() };
+    let mut importer = Importer {
+        slots,
+        graph: Graph::new(),
+        folder: Folder::new(specs),
+        values: HashMap::new(),
+        lists: HashMap::new(),
+        unrolled_iterations: 0,
+    };
     for (&slot, spec) in inputs.iter().zip(specs) {
         let graph = &mut importer.graph;
         let value = match (graph.input(spec.ty()), spec) {
@@ -45,7 +57,7 @@ pub fn build(slots: &Slots, nodes: &[Node], [inputs, outputs]: [&[Slot]; 2], spe
             Stop::NeedsShapes => Imported::Built(Built::NeedsShapes),
         });
     }
-    let outputs: Vec<Value> = outputs.iter().map(|slot| importer.values[slot]).collect();
+    let outputs = outputs.iter().map(|&slot| importer.tensor(slot)).collect::<Result<Vec<_>>>()?;
     importer.folder.finish(&mut importer.graph, &outputs).map(|graph| Imported::Built(Built::Graph(graph)))
 }
 
@@ -64,37 +76,89 @@ struct Importer<'a> {
     graph: Graph,
     folder: Folder,
     values: HashMap<Slot, Value>,
+    lists: HashMap<Slot, Vec<Value>>,
+    /// Of all loops together.
+    unrolled_iterations: usize,
+}
+
+/// What a slot holds.
+#[derive(Clone)]
+enum Held {
+    Tensor(Value),
+    List(Vec<Value>),
+}
+
+/// For what only a host program can do.
+pub fn untrainable(why: impl std::fmt::Display) -> Error {
+    Error::unsupported(format!("it cannot be trained: {why}"))
+        .with_help("export it without sizes, branches or numbers of iterations that depend on values")
 }
 
 impl Importer<'_> {
+    fn tensor(&self, slot: Slot) -> Result<Value> {
+        let misfit = || Error::invalid(format!("{:?} is a sequence, where a tensor is expected", self.name(slot)));
+        self.values.get(&slot).copied().ok_or_else(misfit)
+    }
+
+    fn name(&self, slot: Slot) -> &str {
+        &self.slots.info[slot].name
+    }
+
+    fn held(&self, slot: Slot) -> Held {
+        self.lists.get(&slot).map_or_else(|| Held::Tensor(self.values[&slot]), |list| Held::List(list.clone()))
+    }
+
+    fn hold(&mut self, slot: Slot, held: Held) {
+        match held {
+            Held::Tensor(value) => {
+                self.lists.remove(&slot);
+                self.values.insert(slot, value);
+            }
+            Held::List(list) => {
+                self.values.remove(&slot);
+                self.lists.insert(slot, list);
+            }
+        }
+    }
+
     fn node(&mut self, node: &Node) -> ImportResult<()> {
-        self.constants(node)?;
+        self.constants(node.inputs.iter().flatten().copied().collect())?;
         let located = |stop| if let Stop::Failed(error) = stop { Stop::Failed(node.locate(error)) } else { stop };
         let results = self.results(node).map_err(located)?;
         if let Some(slot) = node.outputs.iter().skip(results.len()).flatten().next() {
             let error = Error::unsupported(format!("its output {:?} is not supported", self.slots.info[*slot].name));
             return Err(node.locate(error.with_help("export the model without that output")).into());
         }
-        if results.iter().any(|&result| self.graph.ty(result).is_unwieldy()) {
+        if results.iter().any(|result| matches!(result, &Held::Tensor(value) if self.graph.ty(value).is_unwieldy())) {
             return Err(Stop::NeedsShapes);
         }
-        self.values.extend(node.outputs.iter().zip(results).filter_map(|(&slot, value)| Some((slot?, value))));
+        for (slot, result) in node.outputs.iter().zip(results) {
+            if let Some(slot) = *slot {
+                self.hold(slot, result);
+            }
+        }
         Ok(())
     }
 
-    fn results(&mut self, node: &Node) -> ImportResult<Vec<Value>> {
+    fn results(&mut self, node: &Node) -> ImportResult<Vec<Held>> {
         self.graph.set_label(&node.name[..]);
-        let inputs: Vec<Option<Value>> = node.inputs.iter().map(|slot| slot.map(|slot| self.values[&slot])).collect();
-        let Import::If = node.import else {
-            return ops::import_node(
-                &mut self.graph,
-                &mut self.folder,
-                node,
-                inputs,
-                self.values.get(&RNG_KEY).copied(),
-            );
-        };
-        let (branches, condition) = (branches(node)?, inputs[0].expect("it has a condition"));
+        match node.import {
+            Import::If => self.branch(node),
+            Import::Loop => self.repeat(node),
+            Import::List(op) => Ok(vec![self.list_op(op(&node.attributes)?, node)?]),
+            _ => {
+                let inputs = node.inputs.iter().map(|slot| slot.map(|slot| self.tensor(slot)).transpose());
+                let inputs = inputs.collect::<Result<_>>()?;
+                let rng_key = self.values.get(&RNG_KEY).copied();
+                let results = ops::import_node(&mut self.graph, &mut self.folder, node, inputs, rng_key)?;
+                Ok(results.into_iter().map(Held::Tensor).collect())
+            }
+        }
+    }
+
+    fn branch(&mut self, node: &Node) -> ImportResult<Vec<Held>> {
+        let branches = branches(node)?;
+        let condition = self.tensor(node.inputs[0].expect("it has a condition"))?;
         let taken = match self.folder.dims(&mut self.graph, condition) {
             Err(Stop::NeedsShapes) => return Err(Stop::NeedsValues { inputs: Vec::new(), computed: true }),
             dims => match &dims?[..] {
@@ -102,14 +166,17 @@ impl Importer<'_> {
                 _ => return invalid(format!("its condition is {}, and must be one value", self.graph.ty(condition))),
             },
         };
-        taken.nodes.iter().try_for_each(|inner| self.node(inner))?;
-        Ok(taken.results.iter().map(|slot| self.values[slot]).collect())
+        self.inline(taken)
     }
 
-    /// Imports the constants that `node` reads, and all that they are made from.
-    fn constants(&mut self, node: &Node) -> ImportResult<()> {
+    fn inline(&mut self, body: &Body) -> ImportResult<Vec<Held>> {
+        body.nodes.iter().try_for_each(|inner| self.node(inner))?;
+        Ok(body.results.iter().map(|&slot| self.held(slot)).collect())
+    }
+
+    /// Imports the constants among the `pending` slots, and all that they are made from.
+    fn constants(&mut self, mut pending: Vec<Slot>) -> ImportResult<()> {
         let (slots, mut makers) = (self.slots, BTreeSet::new());
-        let mut pending: Vec<Slot> = node.inputs.iter().flatten().copied().collect();
         while let Some(slot) = pending.pop() {
             match &slots.info[slot].constant {
                 _ if self.values.contains_key(&slot) => {}

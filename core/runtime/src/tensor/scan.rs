@@ -1,0 +1,63 @@
+//! A loop over the first axis of tensors, whose body is traced once.
+
+use std::sync::Arc;
+
+use tensorweft_graph::{Error, LoopInput, Result, ScanLoop};
+
+use super::evaluate::join;
+use super::{Tensor, Trace, device_of, record_all, ty};
+
+/// Runs `step` over the first axis of `xs`, as JAX's `scan` does. Returns the last carried values, and the outputs of
+/// all steps, stacked along a new first axis.
+///
+/// `step` gets the carried values, which start as `init`, and one entry of each of `xs`. It gives the next carried
+/// values, in the same dtypes and shapes, and its outputs. It is called once, and cannot read what it is given.
+/// Gradients reach `init`, `xs` and any other tensor that it uses. For a counted loop, scan [`Tensor::arange`].
+///
+/// # Errors
+/// If `xs` is empty or its lengths differ, if the carried values change their types, or if an op was refused.
+pub fn scan(
+    step: impl FnOnce(&[Tensor], &[Tensor]) -> (Vec<Tensor>, Vec<Tensor>),
+    init: &[&Tensor],
+    xs: &[&Tensor],
+) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+    let Some(first) = xs.first() else {
+        return Err(Error::invalid("a scan needs a tensor to scan").with_help("for a counted loop, scan an arange"));
+    };
+    let trip_count = first.size(0).map_err(|error| error.at("scan"))?.0;
+    let trace = Trace::default();
+    let mut placeholders = Vec::new();
+    for value in init {
+        placeholders.push(trace.symbolic(ty(value)?, device_of(value)));
+    }
+    for x in xs {
+        x.size(0).map_err(|error| error.at("scan"))?;
+        let mut entry = ty(x)?;
+        entry.shape.remove(0);
+        placeholders.push(trace.symbolic(entry, device_of(x)));
+    }
+    let start = super::trace::next_number();
+    let (carried, entries) = placeholders.split_at(init.len());
+    let (next, outputs) = step(carried, entries);
+    drop(trace);
+
+    let all = placeholders.iter().chain(&next).chain(&outputs);
+    let roots = all.map(|tensor| tensor.inner().cloned()).collect::<Result<Vec<Arc<_>>>>()?;
+    if next.len() != init.len() {
+        let message = format!("a scan starts with {} carried values, and its step gives {}", init.len(), next.len());
+        return Err(Error::invalid(message).with_help("return one for each"));
+    }
+    // The placeholders are the first roots, and so the first inputs.
+    let (mut body, leaves) = join(&roots, |tensor| tensor.born < start)?;
+    body.outputs.drain(..placeholders.len());
+    let captured: Vec<Tensor> = leaves.into_iter().skip(placeholders.len()).map(|leaf| Tensor(Ok(leaf))).collect();
+
+    let mut inputs = vec![LoopInput::Carried; init.len()];
+    inputs.resize(placeholders.len(), LoopInput::Scanned);
+    inputs.resize(body.inputs().len(), LoopInput::Captured);
+    let scan = ScanLoop { body, inputs, trip_count, reverse: false };
+    let operands: Vec<&Tensor> = init.iter().chain(xs).copied().chain(&captured).collect();
+    let mut last = record_all(&operands, |graph, operands| graph.push_loop(&scan, operands))?;
+    let stacks = last.split_off(init.len());
+    Ok((last, stacks))
+}
