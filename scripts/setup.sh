@@ -119,6 +119,20 @@ wasm_cargo() {
   PATH="$toolchain/bin:$PATH" CARGO_TARGET_DIR=$WASM_TARGET_DIR CARGO_BUILD_TARGET=$target cargo "$@"
 }
 
+# The Rust web app, built by conda-forge's wasm-pack. Without micromamba, its tests report a skip.
+need_rust_app() {
+  command -v micromamba >/dev/null || return 0
+  local tools=$CACHE/wasm-pack bindgen
+  [[ -x $tools/bin/wasm-pack ]] || micromamba create --quiet -y -p "$tools" -c conda-forge wasm-pack=0.14.0
+  # The command must have the crate's version.
+  bindgen=$(cargo pkgid --locked wasm-bindgen)
+  cargo install --quiet --debug --bin wasm-bindgen --root "$tools" "wasm-bindgen-cli@${bindgen##*@}"
+  wasm_cargo --version >/dev/null
+  PATH="$tools/bin:$CACHE/wasm-toolchain/bin:$PATH" CARGO_TARGET_DIR=$(realpath -m "$WASM_TARGET_DIR") \
+    wasm-pack build web/examples/rust --dev --target web --mode no-install
+  record wasm-pack
+}
+
 # Runs cargo for 64-bit ARM, and what it builds under qemu. Without apt and micromamba, it reports a skip.
 arm_cargo() {
   local target=aarch64-unknown-linux-gnu toolchain="$CACHE/arm-toolchain"

@@ -35,7 +35,7 @@ fn run(folder: &Folder) -> Result<()> {
         }
     }
     let inputs = inputs.into_iter().map(|(name, array)| (name, tensor::from_array(array)));
-    budget::finish(session::run(&session, inputs)).map(drop)
+    budget::finish(session.run_async(inputs)).map(drop)
 }
 
 fn made_up(port: &Port) -> Result<Array> {

@@ -5,8 +5,8 @@ import { tensor } from "./create.js";
 import { open, type DeviceId } from "./devices.js";
 import type { DType } from "./dtypes.js";
 import { engine, free, guard } from "./engine.js";
-import type { Bench, Tensors, Trainer } from "./generated/simd.js";
-import { load } from "./load.js";
+import type { Bench, Parsed, Tensors, Trainer } from "./generated/simd.js";
+import { compiledModel, deviceFor } from "./load.js";
 import { perform } from "./tasks.js";
 
 const DIAGNOSTICS: ChunkUrls = {
@@ -101,9 +101,10 @@ export async function loadResNet(
       dispose: () => [trainer, data].forEach(free),
     };
   }
-  const model = await load(await perform<Uint8Array<ArrayBuffer>>((wasm) => wasm.resnet_file(size, precision)), {
-    device,
-  });
+  const parsed = await perform<Parsed>((wasm) => wasm.resnet_model(size, precision));
+  const model = await deviceFor(parsed, device)
+    .then(([opened, info]) => compiledModel(parsed, opened, info, false))
+    .finally(() => free(parsed));
   const input = tensor(
     Float32Array.from({ length: batch * 3 * size * size }, (_, at) => Math.sin(at)),
     [batch, 3, size, size],

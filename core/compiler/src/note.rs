@@ -9,6 +9,8 @@ use crate::fork::ForkGuard;
 static LISTENER: OnceLock<fn(&str)> = OnceLock::new();
 
 /// Sends notes to `listener` instead of stderr, which a browser does not have. The first listener stays.
+///
+/// A note tells of what is no error, such as a download or a slower way that is taken.
 pub fn redirect_notes(listener: fn(&str)) {
     _ = LISTENER.set(listener);
 }

@@ -110,14 +110,6 @@ pub async fn profile(session: &Session, inputs: &[(String, Tensor)]) -> Result<V
     Ok(timings)
 }
 
-/// [`Session::run`] without blocking.
-pub async fn run(
-    session: &Session,
-    inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
-) -> Result<Outputs> {
-    run_while(session, inputs, &|| Ok(())).await
-}
-
 /// [`Session::run_with`] without blocking.
 #[cfg(not(target_family = "wasm"))]
 pub async fn run_with(
@@ -162,7 +154,18 @@ impl Session {
     /// fails. A model that computes indices is waited for, to learn whether they fit.
     #[cfg(not(target_family = "wasm"))]
     pub fn run<N: AsRef<str>, T: Into<Tensor>>(&self, inputs: impl IntoIterator<Item = (N, T)>) -> Result<Outputs> {
-        pollster::block_on(run(self, inputs))
+        pollster::block_on(self.run_async(inputs))
+    }
+
+    /// [`Session::run`] without blocking. Dropping the future cancels what has not begun.
+    ///
+    /// # Errors
+    /// As for [`Session::run`].
+    pub async fn run_async<N: AsRef<str>, T: Into<Tensor>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, T)>,
+    ) -> Result<Outputs> {
+        run_while(self, inputs, &|| Ok(())).await
     }
 
     /// [`Session::run`] with a time limit, or a way to cancel it.

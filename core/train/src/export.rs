@@ -1,13 +1,15 @@
-//! A network as an ONNX file.
+//! A network as a model, and as an ONNX file.
 
 use tensorweft_compiler::note;
 use tensorweft_formats::onnx;
-use tensorweft_graph::{DType, Dim, Graph, Guard, Result, Sizes, TensorType, dims};
+use tensorweft_graph::{DType, Dim, Graph, Guard, Port, Result, Sizes, TensorType, dims};
 use tensorweft_runtime::Tensor;
+use tensorweft_runtime::jit::TracedModel;
 use tensorweft_runtime::tensor::{Trace, with_example_sizes};
 
 use crate::Network;
 
+const OUTPUT: &str = "output";
 const BATCH: &str = "batch";
 const SEQUENCE: &str = "sequence";
 
@@ -40,9 +42,25 @@ impl Network {
             }
         }
         let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
-        let inputs: Vec<String> =
-            (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect();
-        onnx::export(&graph, &inputs, &weights, &["output".into()])
+        onnx::export(&graph, &self.input_names(), &weights, &[OUTPUT.into()])
+    }
+
+    /// What `Model::from_network` holds: the same kind of model as `jit` makes.
+    #[doc(hidden)]
+    pub async fn to_model(&self) -> Result<TracedModel> {
+        let graph = self.most_open_graph().await?;
+        let mut parameters = Vec::new();
+        for variable in &self.variables {
+            parameters.push((variable.name.clone(), variable.data.read().await?, variable.kind));
+        }
+        let port = |name: &str, value| Port::tensor(name, graph.dtype(value), Some(graph.ty(value).shape.clone()));
+        let inputs = self.input_names().iter().zip(graph.inputs()).map(|(name, &input)| port(name, input)).collect();
+        let outputs = vec![port(OUTPUT, graph.outputs[0])];
+        Ok(TracedModel::new(graph, inputs, outputs, parameters, Vec::new()).named("the network"))
+    }
+
+    fn input_names(&self) -> Vec<String> {
+        (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect()
     }
 
     async fn most_open_graph(&self) -> Result<Graph> {

@@ -1,6 +1,7 @@
 //! The built-in ResNet-50 with seeded weights and made-up data, for benchmarks.
 
 use tensorweft_graph::{Array, DType, Error, Result};
+use tensorweft_runtime::jit::TracedModel;
 use tensorweft_runtime::{DeviceHandle, Tensor, tensor};
 
 use crate::{Init, Loss, Network, Optimizer, ResNet50, Trainer, stream};
@@ -18,6 +19,11 @@ pub fn network(side: usize, device: &DeviceHandle) -> Result<Network> {
         variable.data = device.upload(&Init::Constant(0.2).draw(variable.data.shape(), stream(0, ""))?)?;
     }
     Ok(network)
+}
+
+/// For inference, with an open batch.
+pub async fn model(side: usize, precision: DType) -> Result<TracedModel> {
+    Ok(network(side, &DeviceHandle::cpu()?)?.with_precision(precision)?.to_model().await?.named(NAME))
 }
 
 /// A trainer by SGD with momentum, and one batch of images and labels. The images are on its device.

@@ -1,20 +1,32 @@
 //! The probe: lists devices, and opens the one that a name and its requirements ask for.
 //!
-//! `host` alone touches drivers. `machine` and `choice` are pure functions of what it lists.
+//! `host` alone touches drivers. `machine` and `choice` are pure functions of what it lists. On wasm32, `browser` takes
+//! the place of all three.
 
+#[cfg(target_family = "wasm")]
+pub(crate) mod browser;
+#[cfg(not(target_family = "wasm"))]
 mod choice;
+#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod doctor;
+#[cfg(not(target_family = "wasm"))]
 mod features;
+#[cfg(not(target_family = "wasm"))]
 mod host;
 mod info;
+#[cfg(not(target_family = "wasm"))]
 mod machine;
 mod options;
+#[cfg(not(target_family = "wasm"))]
 mod race;
-#[cfg(test)]
+mod request;
+#[cfg(all(test, not(target_family = "wasm")))]
 mod tests;
+#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod tuned;
+#[cfg(not(target_family = "wasm"))]
 mod vulkan;
 
 use std::fmt;
@@ -22,10 +34,11 @@ use std::fmt;
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_runtime::demand::{Capacity, Demand};
 
-use self::choice::Request;
+#[cfg(not(target_family = "wasm"))]
 use self::host::Host;
 pub use self::info::DeviceInfo;
 pub use self::options::DeviceOptions;
+use self::request::Request;
 use crate::Result;
 
 /// Somewhere to compute: the CPU or a GPU. Cloning is cheap, and clones are the same device. Open a GPU once and
@@ -55,6 +68,7 @@ impl Device {
     ///
     /// # Errors
     /// If `WEFT_DEVICE` names a device that is absent.
+    #[cfg(not(target_family = "wasm"))]
     pub fn auto() -> Result<Self> {
         Self::auto_with(&DeviceOptions::default())
     }
@@ -63,6 +77,7 @@ impl Device {
     ///
     /// # Errors
     /// As for [`Device::auto`], or if no device meets the requirements.
+    #[cfg(not(target_family = "wasm"))]
     pub fn auto_with(options: &DeviceOptions) -> Result<Self> {
         Self::open_with("auto", options)
     }
@@ -72,6 +87,9 @@ impl Device {
     /// # Errors
     /// If `WEFT_THREADS` or `WEFT_CPU_ISA` has a value that cannot be used.
     pub fn cpu() -> Result<Self> {
+        #[cfg(target_family = "wasm")]
+        return browser::cpu(&DeviceOptions::default());
+        #[cfg(not(target_family = "wasm"))]
         Self::open("cpu")
     }
 
@@ -81,6 +99,7 @@ impl Device {
     /// # Errors
     /// [`DeviceUnavailable`](crate::ErrorKind::DeviceUnavailable), with the reason and the remedy, if the device is
     /// absent. Another is never used in its place.
+    #[cfg(not(target_family = "wasm"))]
     pub fn open(name: &str) -> Result<Self> {
         Self::open_with(name, &DeviceOptions::default())
     }
@@ -89,6 +108,7 @@ impl Device {
     ///
     /// # Errors
     /// As for [`Device::open`], or if the device does not meet the requirements.
+    #[cfg(not(target_family = "wasm"))]
     pub fn open_with(name: &str, options: &DeviceOptions) -> Result<Self> {
         let open =
             |name: &str| Request::parse(name).and_then(|request| Self::choose(&Host::new(options)?, request, options));
@@ -98,11 +118,39 @@ impl Device {
         }
     }
 
+    /// [`Device::auto`] for async code. In a browser it takes WebGPU if that is a hardware GPU, and else the CPU.
+    ///
+    /// # Errors
+    /// As for [`Device::auto`].
+    pub async fn auto_async() -> Result<Self> {
+        Self::open_async("auto").await
+    }
+
+    /// [`Device::open`] for async code. A browser has `cpu` and `wgpu`, which is WebGPU.
+    ///
+    /// # Errors
+    /// As for [`Device::open`].
+    pub async fn open_async(name: &str) -> Result<Self> {
+        Self::open_with_async(name, &DeviceOptions::default()).await
+    }
+
+    /// [`Device::open_async`] with options. Native drivers have only blocking calls, so there it ends in its first poll.
+    ///
+    /// # Errors
+    /// As for [`Device::open_with`].
+    pub async fn open_with_async(name: &str, options: &DeviceOptions) -> Result<Self> {
+        #[cfg(target_family = "wasm")]
+        return browser::open(Request::parse(name)?, options).await;
+        #[cfg(not(target_family = "wasm"))]
+        Self::open_with(name, options)
+    }
+
     /// Every device: the CPU, then the GPUs, best first. A card that two APIs reach is listed once, and one that
     /// `CUDA_VISIBLE_DEVICES` or its AMD equivalents hide is left out.
     ///
     /// # Errors
     /// As for [`Device::cpu`].
+    #[cfg(not(target_family = "wasm"))]
     pub fn list() -> Result<Vec<DeviceInfo>> {
         Ok(machine::list(&Host::new(&DeviceOptions::default())?))
     }
@@ -123,6 +171,7 @@ impl Device {
         self.optional_capacity.is_some_and(|capacity| demand.objection(capacity).is_some())
     }
 
+    #[cfg(not(target_family = "wasm"))]
     fn choose(host: &Host, request: Request, options: &DeviceOptions) -> Result<Self> {
         let choice::Choice { opened, info, reason, optional_capacity } = choice::choose(host, request, options)?;
         if let Some(tuning) = opened.tuning()

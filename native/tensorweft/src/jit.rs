@@ -25,8 +25,17 @@ use crate::{Model, Result, Tracer};
 ///
 /// # Errors
 /// If `function` fails, an op or a declaration is refused, or the function reads a traced tensor's value.
+#[cfg(not(target_family = "wasm"))]
 pub fn jit(function: impl FnOnce(&Tracer) -> Result<()>) -> Result<Model> {
+    pollster::block_on(jit_async(function))
+}
+
+/// [`jit`] without blocking, while parameters and constants are read from their devices.
+///
+/// # Errors
+/// As for [`jit`].
+pub async fn jit_async(function: impl FnOnce(&Tracer) -> Result<()>) -> Result<Model> {
     let tracer = Tracer::default();
     function(&tracer)?;
-    Ok(Model::of(Arc::new(pollster::block_on(tensorweft_runtime::jit::finish(tracer))?)))
+    Ok(Model::of(Arc::new(tensorweft_runtime::jit::finish(tracer).await?)))
 }

@@ -25,30 +25,46 @@
 //! # Ok::<(), tensorweft::Error>(())
 //! ```
 //!
+//! On wasm32 nothing may block, so what waits has only its `_async` form there, and there are no files.
+//!
 //! This crate chooses devices and joins the internal crates; it holds no kernels and no passes.
 
 #![warn(missing_docs)]
+// In a browser a device belongs to one thread, and the same code still shares it by `Arc`.
+#![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
 
 mod device;
+#[cfg(not(target_family = "wasm"))]
 mod files;
 mod jit;
 mod model;
+#[cfg(not(target_family = "wasm"))]
 mod ranks;
 pub mod train;
 
+#[cfg(target_family = "wasm")]
+#[doc(hidden)]
+pub use device::browser::open_webgpu;
 pub use device::{Device, DeviceInfo, DeviceOptions};
+#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub use device::{doctor, tuned};
+#[cfg(not(target_family = "wasm"))]
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};
+#[cfg(not(target_family = "wasm"))]
 pub use jit::jit;
+pub use jit::jit_async;
 pub use model::{CompileOptions, Model, Port};
+pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
+#[cfg(not(target_family = "wasm"))]
+pub use tensorweft_runtime::RunOptions;
 pub use tensorweft_runtime::jit::Tracer;
 pub use tensorweft_runtime::{
-    AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, RunOptions, Session, Size, Tensor,
-    TokenGenerator, Tokens, grad, scan, sizes, value_and_grad,
+    AsDevice, ConvOptions, GenerateOptions, Operand, Outputs, PoolOptions, Session, Size, Tensor, TokenGenerator,
+    Tokens, grad, scan, sizes, value_and_grad,
 };
 
 #[cfg(doctest)]

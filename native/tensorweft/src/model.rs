@@ -1,13 +1,18 @@
 //! A model that has been read, and not yet compiled.
 
 use std::fmt;
+#[cfg(not(target_family = "wasm"))]
 use std::path::Path;
 use std::sync::Arc;
 
+use tensorweft_compiler::steps::at_once;
+#[cfg(not(target_family = "wasm"))]
 use tensorweft_formats::onnx;
 use tensorweft_graph::{Bytes, Dim, List, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
+use tensorweft_runtime::{generate, session};
 
+use crate::train::{Imported, Network};
 use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerator};
 
 /// A model, read from a file or traced by [`jit`](crate::jit), and not tied to a device. Cloning is cheap.
@@ -51,6 +56,7 @@ impl Model {
     ///
     /// # Errors
     /// If the file is missing or damaged, or uses ops that are not supported; the error lists them all.
+    #[cfg(not(target_family = "wasm"))]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &LoadOptions::default())
     }
@@ -59,6 +65,7 @@ impl Model {
     ///
     /// # Errors
     /// As for [`Model::load`], or if the model has no such signature or tensor.
+    #[cfg(not(target_family = "wasm"))]
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         Ok(Self(Arc::new(tensorweft_formats::load(path.as_ref(), options)?)))
     }
@@ -71,6 +78,36 @@ impl Model {
         Ok(Self(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
     }
 
+    /// A network as it is outside training, with its present weights as the parameters. The ports are `input`, `input_1`
+    /// and so on, and `output`. The batch and the length of tokens are open, as in an export.
+    ///
+    /// ```
+    /// use tensorweft::train::{Dense, Network};
+    /// use tensorweft::{Device, Model, Tensor};
+    ///
+    /// let device = Device::cpu()?;
+    /// let network = Network::new(Dense::new(3), &[&Tensor::full(0f32, &[1, 4])], 0, &device)?;
+    /// let x = Tensor::full(1f32, &[5, 4]);
+    /// let outputs = Model::from_network(&network)?.compile(&device)?.run([("input", &x)])?;
+    /// assert_eq!(outputs["output"].shape()?, [5, 3]);
+    /// # Ok::<(), tensorweft::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the weights cannot be read from their device.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn from_network(network: &Network) -> Result<Self> {
+        pollster::block_on(Self::from_network_async(network))
+    }
+
+    /// [`Model::from_network`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Model::from_network`].
+    pub async fn from_network_async(network: &Network) -> Result<Self> {
+        Ok(Self::of(Arc::new(network.to_model().await?)))
+    }
+
     #[doc(hidden)]
     pub fn of(definition: Arc<dyn ModelDefinition>) -> Self {
         Self(definition)
@@ -81,6 +118,7 @@ impl Model {
     ///
     /// # Errors
     /// If an op has no ONNX form, or the file cannot be written.
+    #[cfg(not(target_family = "wasm"))]
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
         let bytes = onnx::export_model(&*self.0)?;
         onnx::save(path.as_ref(), bytes, onnx::MAX_FILE_BYTES)
@@ -109,8 +147,24 @@ impl Model {
     /// # Errors
     /// As for [`Model::compile`].
     pub fn compile_with(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
-        let session = tensorweft_runtime::session::new(self.0.clone(), device.handle(), options.fuse)?;
-        Ok(tensorweft_runtime::session::zeroing_bad_indices(session, options.zero_bad_indices))
+        at_once(self.compile_with_async(device, options))
+    }
+
+    /// [`Model::compile`], which yields to the executor between its steps.
+    ///
+    /// # Errors
+    /// As for [`Model::compile`].
+    pub async fn compile_async(&self, device: &Device) -> Result<Session> {
+        self.compile_with_async(device, &CompileOptions::default()).await
+    }
+
+    /// [`Model::compile_async`] with options.
+    ///
+    /// # Errors
+    /// As for [`Model::compile`].
+    pub async fn compile_with_async(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
+        let session = session::new_in_steps(self.0.clone(), device.handle(), options.fuse).await?;
+        Ok(session::zeroing_bad_indices(session, options.zero_bad_indices))
     }
 
     #[doc(hidden)]
@@ -119,16 +173,25 @@ impl Model {
     }
 
     /// The model as a layer, to train its weights or to build on.
-    pub fn layer(&self) -> crate::train::Imported {
-        crate::train::Imported::new(self.0.clone())
+    pub fn layer(&self) -> Imported {
+        Imported::new(self.0.clone())
     }
 
     /// Compiles a language model to generate tokens on `device`.
     ///
     /// # Errors
     /// As for [`Model::compile`], or if the model is not a decoder that takes `input_ids` and gives `logits`.
+    #[cfg(not(target_family = "wasm"))]
     pub fn token_generator(&self, device: &Device) -> Result<TokenGenerator> {
-        pollster::block_on(tensorweft_runtime::generate::new(self.0.clone(), device.handle()))
+        pollster::block_on(self.token_generator_async(device))
+    }
+
+    /// [`Model::token_generator`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Model::token_generator`].
+    pub async fn token_generator_async(&self, device: &Device) -> Result<TokenGenerator> {
+        generate::new(self.0.clone(), device.handle()).await
     }
 }
 

@@ -2,9 +2,11 @@
 
 pub use tensorweft_compiler::Shareable;
 pub use tensorweft_train::{
-    BatchNorm, Conv, Dataset, Dense, Dropout, Embedding, Epoch, FitOptions, Flatten, GlobalAvgPool, Imported, Init,
-    Layer, LayerNorm, Loss, Metrics, Network, Optimizer, ResNet50, Schedule, Scope, SelfAttention, Sequential,
-    TensorBoard, Trainer,
+    BatchNorm, Conv, Dataset, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer, LayerNorm,
+    Loss, Metrics, Network, Optimizer, ResNet50, Schedule, Scope, SelfAttention, Sequential, Trainer,
 };
+#[cfg(not(target_family = "wasm"))]
+pub use tensorweft_train::{Epoch, FitOptions, TensorBoard};
 
+#[cfg(not(target_family = "wasm"))]
 pub use crate::ranks::Ranks;

@@ -1,6 +1,5 @@
 //! The CPU with its helper threads, and the browser's GPU.
 
-use tensorweft_graph::{Error, ErrorKind};
 use tensorweft_runtime::DeviceHandle;
 use wasm_bindgen::prelude::*;
 
@@ -18,14 +17,7 @@ impl Device {
 
     /// Gives a `Device` that has passed a known-answer check.
     pub fn webgpu() -> Task {
-        Task::new(async {
-            let adapter = tensorweft_wgpu::adapters().await.into_iter().next();
-            let adapter = adapter
-                .ok_or_else(|| Error::new(ErrorKind::DeviceUnavailable, "the browser gave no WebGPU adapter"))?;
-            let device = DeviceHandle::cpu()?.beside(adapter.open(adapter.features).await?);
-            tensorweft_runtime::check_known_answer(&device).await?;
-            Ok(Self(device))
-        })
+        Task::new(async { tensorweft::open_webgpu().await.map(Self) })
     }
 
     /// Whether it has failed for good, and must be opened again.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tensorweft_runtime::{self as runtime, GenerateOptions, TokenGenerator, generate};
+use tensorweft::{GenerateOptions, TokenGenerator};
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
@@ -49,7 +49,7 @@ impl Generator {
 
 /// A task holds the text while it works, so one that is cancelled ends it.
 #[wasm_bindgen]
-pub struct Tokens(Rc<Cell<Option<runtime::Tokens>>>);
+pub struct Tokens(Rc<Cell<Option<tensorweft::Tokens>>>);
 
 #[wasm_bindgen]
 impl Tokens {
@@ -58,7 +58,7 @@ impl Tokens {
         let place = self.0.clone();
         Task::new(async move {
             let Some(mut tokens) = place.take() else { return Ok(None) };
-            let token = generate::next(&mut tokens).await?;
+            let token = tokens.next_async().await?;
             place.set(Some(tokens));
             Ok(token)
         })

@@ -23,7 +23,7 @@ thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
 #[wasm_bindgen]
 pub fn start(host: Host) {
     HOST.with(|cell| _ = cell.set(host));
-    tensorweft_compiler::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
+    tensorweft::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
 }
 
 /// A helper thread has no host.

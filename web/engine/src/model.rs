@@ -111,7 +111,7 @@ impl Model {
         let (session, inputs) = (self.0.clone(), inputs.0.clone());
         Task::new(async move {
             tensorweft_compiler::steps::pause().await;
-            let outputs = session::run(&session, inputs).await?;
+            let outputs = session.run_async(inputs).await?;
             let tensors =
                 outputs.iter().map(|(name, tensor)| Ok(Array::of2(&name.into(), &Tensor::new(tensor.clone())?.into())));
             tensors.collect::<Result<Array, Error>>()

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use js_sys::{Array, Function, Uint8Array};
 use tensorweft_graph::{Bytes, DType, Error, Result};
@@ -12,6 +13,7 @@ use crate::device::Device;
 use crate::host::Throws;
 use crate::layers::{AnyLayer, call};
 use crate::memory::Upload;
+use crate::model::Parsed;
 use crate::task::Task;
 use crate::tensor::{Tensor, Tensors, dtype_named};
 
@@ -221,13 +223,10 @@ impl Trainer {
     }
 }
 
-/// The built-in ResNet-50, as an ONNX file.
+/// Gives the built-in ResNet-50 as a `Parsed`.
 #[wasm_bindgen]
-pub fn resnet_file(side: usize, precision: String) -> Task {
-    Task::new(async move {
-        let network = synthetic::network(side, &tensorweft_runtime::DeviceHandle::cpu()?)?;
-        Ok(Uint8Array::from(&network.to_onnx(dtype_named(&precision)?).await?[..]))
-    })
+pub fn resnet_model(side: usize, precision: String) -> Task {
+    Task::new(async move { Ok(Parsed(Arc::new(synthetic::model(side, dtype_named(&precision)?).await?))) })
 }
 
 /// Its `Trainer`, and the `Tensors` of one batch.

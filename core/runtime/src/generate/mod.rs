@@ -164,27 +164,30 @@ pub struct Tokens {
     ended: bool,
 }
 
-/// [`Iterator::next`] without blocking.
-pub async fn next(tokens: &mut Tokens) -> Result<Option<u32>> {
-    if std::mem::replace(&mut tokens.ended, true) || tokens.text.len() == tokens.longest {
-        return Ok(None);
-    }
-    let token = tokens.choose().await.map_err(|error| error.at(tokens.shared.model.name()))?;
-    tokens.text.push(token);
-    tokens.ended = tokens.stop_tokens.contains(&token);
-    Ok((!tokens.ended).then_some(token))
-}
-
 #[cfg(not(target_family = "wasm"))]
 impl Iterator for Tokens {
     type Item = Result<u32>;
 
     fn next(&mut self) -> Option<Result<u32>> {
-        pollster::block_on(next(self)).transpose()
+        pollster::block_on(self.next_async()).transpose()
     }
 }
 
 impl Tokens {
+    /// The next token, or `None` at the end: what the iterator gives, without blocking.
+    ///
+    /// # Errors
+    /// If the device fails, or the model refuses the self.
+    pub async fn next_async(&mut self) -> Result<Option<u32>> {
+        if std::mem::replace(&mut self.ended, true) || self.text.len() == self.longest {
+            return Ok(None);
+        }
+        let token = self.choose().await.map_err(|error| error.at(self.shared.model.name()))?;
+        self.text.push(token);
+        self.ended = self.stop_tokens.contains(&token);
+        Ok((!self.ended).then_some(token))
+    }
+
     /// The logits from which the latest token was chosen, in f32, before the temperature. They stay on the device
     /// unless the tensor is read. `None` before the first token.
     pub fn logits(&self) -> Option<Tensor> {
@@ -263,7 +266,7 @@ impl Tokens {
                     .iter()
                     .zip(inputs)
                     .map(|((_, port), data)| (&port.name, tensor::computed(data, &shared.device)));
-                let outputs = session::run(session, named).await?;
+                let outputs = session.run_async(named).await?;
                 let output = |position: usize| {
                     outputs
                         .get(&shared.model.outputs()[position].name)

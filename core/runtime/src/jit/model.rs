@@ -8,6 +8,7 @@ use tensorweft_graph::{
 };
 
 pub struct TracedModel {
+    name: &'static str,
     body: Arc<Body>,
     program: HostProgram,
     inputs: Vec<Port>,
@@ -18,20 +19,27 @@ pub struct TracedModel {
 struct Body {
     /// It takes the model's inputs, and then the parameters.
     graph: Graph,
-    parameters: Vec<(String, Array)>,
+    parameters: Vec<(String, Array, ParameterKind)>,
 }
 
 impl TracedModel {
-    pub(super) fn new(
+    /// `graph` takes `inputs`, and then `parameters`.
+    pub fn new(
         graph: Graph,
         inputs: Vec<Port>,
         outputs: Vec<Port>,
-        parameters: Vec<(String, Array)>,
+        parameters: Vec<(String, Array, ParameterKind)>,
         states: Vec<State>,
     ) -> Self {
         let body = Arc::new(Body { graph, parameters });
         let program = HostProgram::of(body.clone(), inputs.len(), outputs.len());
-        Self { body, program, inputs, outputs, states }
+        Self { name: "the traced model", body, program, inputs, outputs, states }
+    }
+
+    /// With another name in messages.
+    #[must_use]
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
     }
 }
 
@@ -39,7 +47,7 @@ impl Subgraph for Body {
     fn build(&self, specs: &[InputSpec]) -> Result<Built> {
         let mut graph = Graph::new();
         let mut operands: Vec<Value> = specs.iter().map(|spec| graph.input(spec.ty())).collect();
-        operands.extend(self.parameters.iter().map(|(_, value)| graph.constant(value.clone())));
+        operands.extend(self.parameters.iter().map(|(_, value, _)| graph.constant(value.clone())));
         graph.outputs = graph.inline_specialised(&self.graph, &operands)?;
         Ok(if graph.has_open_loop() { Built::NeedsShapes } else { Built::Graph(graph) })
     }
@@ -47,7 +55,7 @@ impl Subgraph for Body {
 
 impl ModelDefinition for TracedModel {
     fn name(&self) -> &str {
-        "the traced model"
+        self.name
     }
 
     fn inputs(&self) -> &[Port] {
@@ -67,14 +75,20 @@ impl ModelDefinition for TracedModel {
     }
 
     fn parameters(&self) -> Result<Vec<Parameter>> {
-        let floats = self.body.parameters.iter().filter(|(_, value)| value.dtype().is_float());
-        Ok(floats.map(|(name, value)| Parameter::new(name, value.clone(), ParameterKind::Learning)).collect())
+        let floats = self.body.parameters.iter().filter(|(_, value, _)| value.dtype().is_float());
+        Ok(floats.map(|(name, value, kind)| Parameter::new(name, value.clone(), *kind)).collect())
     }
 
     fn weight_sizes(&self) -> Vec<usize> {
         let graph = &self.body.graph;
         let constants = graph.nodes().filter_map(|(value, _)| graph.as_constant(value));
-        self.body.parameters.iter().map(|(_, value)| value).chain(constants).map(|array| array.bytes().len()).collect()
+        self.body
+            .parameters
+            .iter()
+            .map(|(_, value, _)| value)
+            .chain(constants)
+            .map(|array| array.bytes().len())
+            .collect()
     }
 
     fn parametric_graph(&self, request: &GraphRequest) -> Result<ParametricGraph> {
@@ -82,7 +96,7 @@ impl ModelDefinition for TracedModel {
         let mut operands: Vec<Value> = request.inputs.iter().map(|ty| graph.input(ty.clone())).collect();
         // A traced function has no random ops to take the key.
         graph.input(TensorType::new(DType::U32, Vec::new()));
-        for (_, value) in &self.body.parameters {
+        for (_, value, _) in &self.body.parameters {
             operands.push(if value.dtype().is_float() {
                 graph.input(value.ty())
             } else {

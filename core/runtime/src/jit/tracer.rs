@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use tensorweft_graph::{DType, Dim, Error, Port, Result, State, TensorType};
+use tensorweft_graph::{DType, Dim, Error, ParameterKind, Port, Result, State, TensorType};
 
 use super::TracedModel;
 use crate::kv_cache::PAST;
@@ -188,6 +188,7 @@ pub async fn finish(tracer: Tracer) -> Result<TracedModel> {
         values.push((
             parameter.name.clone(),
             value.map_err(|error| error.at(format_args!("parameter {:?}", parameter.name)))?,
+            ParameterKind::Learning,
         ));
     }
     let placeholders = inputs.iter().map(|(_, input)| input).chain(parameters.iter().map(|each| &each.placeholder));

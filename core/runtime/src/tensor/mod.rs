@@ -300,7 +300,15 @@ impl Tensor {
     /// If an op that led to this tensor was refused, or the device fails.
     #[cfg(not(target_family = "wasm"))]
     pub fn eval(&self) -> Result<Self> {
-        pollster::block_on(data(self)).map(|_| self.clone())
+        pollster::block_on(self.eval_async())
+    }
+
+    /// [`Tensor::eval`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Tensor::eval`].
+    pub async fn eval_async(&self) -> Result<Self> {
+        data(self).await.map(|_| self.clone())
     }
 
     /// [`Tensor::eval`] for several tensors in one run, so that what they share, as gradients do, is computed once.
@@ -309,7 +317,15 @@ impl Tensor {
     /// As for [`Tensor::eval`].
     #[cfg(not(target_family = "wasm"))]
     pub fn eval_all<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
-        pollster::block_on(compute_together(&tensors.into_iter().collect::<Vec<_>>()))
+        pollster::block_on(Self::eval_all_async(tensors))
+    }
+
+    /// [`Tensor::eval_all`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Tensor::eval`].
+    pub async fn eval_all_async<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        compute_together(&tensors.into_iter().collect::<Vec<_>>()).await
     }
 
     /// Computes the tensor and copies its elements to the host, in row-major order.
@@ -318,7 +334,15 @@ impl Tensor {
     /// As for [`Tensor::eval`], or if `T` is not the tensor's dtype.
     #[cfg(not(target_family = "wasm"))]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        pollster::block_on(to_array(self))?.to_vec()
+        pollster::block_on(self.to_vec_async())
+    }
+
+    /// [`Tensor::to_vec`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Tensor::to_vec`].
+    pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
+        to_array(self).await?.to_vec()
     }
 
     fn inner(&self) -> Result<&Arc<Inner>> {

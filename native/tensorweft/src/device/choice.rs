@@ -1,56 +1,17 @@
 //! Which device a name and its requirements get, and why. An API is asked only when its index comes.
 
-use std::fmt;
-
 use tensorweft_runtime::demand::{Capacity, Demand};
 
-use super::machine::{Api, Machine, Route, unavailable, visible};
+use super::machine::{Machine, Route, visible};
 use super::race::Race;
+use super::request::{Api, Request, unavailable};
 use super::{DeviceInfo, DeviceOptions};
 use crate::{Error, Result};
 
-const NAMES: &str = "a device is auto, cpu, gpu, wgpu[:N], cuda[:N] or rocm[:N]";
 const SEE_DEVICES: &str = "choose a device that `weft devices` lists";
 const SEE_DOCTOR: &str = "`weft doctor` gives the remedy for each back end";
 const ASK_FOR_GPU: &str = "the device `gpu` takes one all the same";
 const BEST: &str = "it is the best usable GPU";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
-    Auto,
-    Gpu,
-    Named(Api, Option<usize>),
-}
-
-impl Request {
-    pub fn parse(name: &str) -> Result<Self> {
-        let unknown = || Error::invalid(format!("{name:?} is not the name of a device")).with_help(NAMES);
-        let (family, index) = match name.split_once(':') {
-            Some((family, index)) => (family, Some(index.parse().map_err(|_| unknown())?)),
-            None => (name, None),
-        };
-        match (family, index) {
-            ("auto", None) => Ok(Self::Auto),
-            ("gpu", None) => Ok(Self::Gpu),
-            ("cpu", None) => Ok(Self::Named(Api::Cpu, None)),
-            ("cuda", _) => Ok(Self::Named(Api::Cuda, index)),
-            ("rocm", _) => Ok(Self::Named(Api::Rocm, index)),
-            ("wgpu", _) => Ok(Self::Named(Api::Wgpu, index)),
-            _ => Err(unknown()),
-        }
-    }
-}
-
-impl fmt::Display for Request {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Auto => f.write_str("auto"),
-            Self::Gpu => f.write_str("gpu"),
-            Self::Named(api, None) => api.fmt(f),
-            Self::Named(api, Some(index)) => write!(f, "{api}:{index}"),
-        }
-    }
-}
 
 pub struct Choice<T> {
     pub opened: T,

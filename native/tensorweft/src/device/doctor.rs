@@ -1,8 +1,9 @@
 //! What `weft doctor` reports. It is internal, and outside the compatibility promise.
 
-use super::choice::{Request, eligible, proven};
+use super::choice::{eligible, proven};
 use super::host::Host;
-use super::machine::{Api, Machine, Route};
+use super::machine::{Machine, Route};
+use super::request::{Api, Request};
 use super::{Device, DeviceInfo, DeviceOptions, vulkan};
 use crate::{AsDevice, Error, Result};
 

@@ -10,8 +10,9 @@ use tensorweft_kernels::Disabled;
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_wgpu::Adapter;
 
-use super::machine::{AMD, Api, Machine, NVIDIA, Route};
+use super::machine::{AMD, Machine, NVIDIA, Route};
 use super::race::{self, Race};
+use super::request::Api;
 use super::{DeviceInfo, DeviceOptions, features, vulkan};
 use crate::Result;
 
@@ -127,23 +128,10 @@ fn card_route(api: Api, card: &Card, disabled: &Disabled) -> Route {
 }
 
 fn adapter_route(adapter: &Adapter, disabled: &Disabled) -> Route {
-    let supported = features::of_adapter(adapter, disabled);
-    let features = [
-        ("f16", supported.f16),
-        ("subgroups", supported.subgroups),
-        ("cooperative matrices", supported.cooperative.is_some()),
-    ];
-    let info = DeviceInfo {
-        software: adapter.software,
-        memory_bytes: adapter.memory_bytes,
-        pci_id: adapter.pci_id.clone(),
-        driver: Some(format!("{} {}", adapter.api, adapter.driver).trim_end().into()),
-        features: features.into_iter().filter(|(_, has)| *has).map(|(name, _)| name.into()).collect(),
-        ..DeviceInfo::new(format!("wgpu:{}", adapter.index), adapter.name.clone())
-    };
+    let info = DeviceInfo::of_adapter(adapter, features::of_adapter(adapter, disabled));
     Route {
         integrated: adapter.integrated,
         max_tensor_bytes: Some(adapter.max_tensor_bytes),
-        ..Route::new(Api::Wgpu, adapter.index, adapter.vendor, info.described())
+        ..Route::new(Api::Wgpu, adapter.index, adapter.vendor, info)
     }
 }

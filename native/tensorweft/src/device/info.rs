@@ -1,5 +1,8 @@
 //! What is known of a device.
 
+use tensorweft_kernels::WgslTarget;
+use tensorweft_wgpu::Adapter;
+
 /// A device that this machine has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -45,6 +48,24 @@ impl DeviceInfo {
         }
     }
 
+    /// With the features that kernels may use.
+    pub(super) fn of_adapter(adapter: &Adapter, supported: WgslTarget) -> Self {
+        let features = [
+            ("f16", supported.f16),
+            ("subgroups", supported.subgroups),
+            ("cooperative matrices", supported.cooperative.is_some()),
+        ];
+        let info = Self {
+            software: adapter.software,
+            memory_bytes: adapter.memory_bytes,
+            pci_id: adapter.pci_id.clone(),
+            driver: Some(format!("{} {}", adapter.api, adapter.driver).trim_end().into()),
+            features: features.into_iter().filter(|(_, has)| *has).map(|(name, _)| name.into()).collect(),
+            ..Self::new(format!("wgpu:{}", adapter.index), adapter.name.clone())
+        };
+        info.described()
+    }
+
     /// With `details` made from the other fields.
     pub(super) fn described(self) -> Self {
         let capability = self.compute_capability.map(|(major, minor)| format!("compute capability {major}.{minor}"));
@@ -59,6 +80,7 @@ impl DeviceInfo {
     }
 
     /// Whether both are known to be one card.
+    #[cfg(not(target_family = "wasm"))]
     pub(super) fn is_same_card(&self, other: &Self) -> bool {
         self.pci_id.as_ref().zip(other.pci_id.as_ref()).is_some_and(|(id, other)| id.eq_ignore_ascii_case(other))
     }

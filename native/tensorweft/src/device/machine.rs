@@ -1,12 +1,11 @@
 //! A machine as its APIs list it, and which of those devices may be shown and used.
 
-use std::fmt;
-
 use tensorweft_runtime::demand::Capacity;
 
 use super::DeviceInfo;
 use super::race::Race;
-use crate::{Error, ErrorKind, Result};
+use super::request::{Api, unavailable};
+use crate::Result;
 
 pub const NVIDIA: u32 = 0x10de;
 pub const AMD: u32 = 0x1002;
@@ -17,28 +16,9 @@ const MASKS: [(u32, Api, &[&str]); 2] = [
     (AMD, Api::Rocm, &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    Cpu,
-    Cuda,
-    Rocm,
-    Wgpu,
-}
-
 impl Api {
     /// Best first.
     pub const GPUS: [Self; 3] = [Self::Cuda, Self::Rocm, Self::Wgpu];
-}
-
-impl fmt::Display for Api {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cpu => "cpu",
-            Self::Cuda => "cuda",
-            Self::Rocm => "rocm",
-            Self::Wgpu => "wgpu",
-        })
-    }
 }
 
 /// A device as one API sees it.
@@ -82,10 +62,6 @@ pub trait Machine {
     fn race(&self, route: &Route, opened: &Self::Opened) -> Result<Race>;
 
     fn earlier_race(&self, route: &Route) -> Option<Race>;
-}
-
-pub fn unavailable(message: impl Into<String>, help: impl Into<String>) -> Error {
-    Error::new(ErrorKind::DeviceUnavailable, message).with_help(help)
 }
 
 /// Refuses a card that the user has hidden, in words that follow its name.

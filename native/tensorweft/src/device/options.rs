@@ -8,7 +8,7 @@ use tensorweft_runtime::demand::Demand;
 
 use super::DeviceInfo;
 use super::info::mebibytes;
-use super::machine::Api;
+use super::request::Api;
 use crate::Model;
 
 /// How a device is opened, and what it must be.
@@ -24,6 +24,7 @@ use crate::Model;
 /// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
+#[cfg_attr(target_family = "wasm", expect(dead_code, reason = "a browser has no use for the first four"))]
 pub struct DeviceOptions {
     pub(super) threads: Option<usize>,
     pub(super) tf32: bool,

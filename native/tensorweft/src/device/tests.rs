@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 
-use super::choice::{Request, choose};
-use super::machine::{AMD, Api, Machine, NVIDIA, Route, list, unavailable};
+use super::choice::choose;
+use super::machine::{AMD, Machine, NVIDIA, Route, list};
 use super::race::Race;
+use super::request::{Api, Request, unavailable};
 use super::{DeviceInfo, DeviceOptions};
 use crate::{ErrorKind, Result};
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tensorweft_wgpu::Loader;
 
-use super::machine::unavailable;
+use super::request::unavailable;
 use crate::Error;
 
 const INSTALL_DRIVER: &str = "install the GPU's Vulkan driver: mesa-vulkan-drivers for AMD and Intel, or NVIDIA's own. \
