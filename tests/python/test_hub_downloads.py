@@ -3,12 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from cases import written
+from conftest import PACKAGE
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from mock_hub import REPOSITORY, Hub, etag
 
@@ -37,10 +39,13 @@ class User:
         np.save(folder / "x.npy", np.zeros((1, 64), np.float32))
 
     def run(self, name: str = "", **variables: str) -> subprocess.CompletedProcess[str]:
+        command = [os.environ["WEFT"], "run", f"hf:{REPOSITORY}{name}", "--input", "x.npy", "--output", "y.npy"]
+        return self.execute(command, **variables)
+
+    def execute(self, command: list[str], **variables: str) -> subprocess.CompletedProcess[str]:
         env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": self.hub.url, "HF_HOME": str(self.folder), "HF_HUB_CACHE": str(self.cache)}
         env |= {"NO_PROXY": "127.0.0.1", "WEFT_DEVICE": "cpu", **variables}
-        command = [os.environ["WEFT"], "run", f"hf:{REPOSITORY}{name}", "--input", "x.npy", "--output", "y.npy"]
         return subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True, timeout=120)
 
     def gets(self, number: int, name: str = "", **variables: str) -> str:
@@ -68,6 +73,15 @@ def hub():
 @pytest.fixture
 def user(hub, tmp_path):
     return User(hub, tmp_path)
+
+
+@pytest.mark.skipif(not Path(PACKAGE).exists(), reason="scripts/test has not built the Python package")
+def test_python_loads_a_hub_name_and_then_finds_it_offline(user):
+    script = f"import tensorweft; print(tensorweft.load('hf:{REPOSITORY}').run({{'x': [[0.0] * 64]}})['y'].mean())"
+    for offline in ["0", "1"]:
+        done = user.execute([sys.executable, "-c", script], PYTHONPATH=PACKAGE, HF_HUB_OFFLINE=offline)
+        assert done.stdout == "11.0\n", done.stderr
+    user.assert_blobs_are_right()
 
 
 @pytest.mark.parametrize("fault", [429, 503, "cut", "short", "long", "flipped"])

@@ -17,7 +17,7 @@ pub fn report_as_a_lost_device() {
 extern "C" fn handle(_: c_int) {
     // SAFETY: the pointer and the length are the message's.
     unsafe {
-        if tensorweft_rocm::is_in_use() {
+        if tensorweft::internal::devices::is_rocm_in_use() {
             libc::write(STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
             libc::_exit(crate::NO_DEVICE.into());
         }

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::Value;
+use tensorweft::internal::arrays::Scalar;
 use tensorweft::{Error, ErrorKind, Result};
-use tensorweft_graph::Scalar;
 
 /// Set in a job of several ranks.
 static RANK: OnceLock<usize> = OnceLock::new();

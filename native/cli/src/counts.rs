@@ -1,7 +1,7 @@
 //! A device's counters, as `bench` and `generate` show them.
 
 use serde_json::Value;
-use tensorweft_compiler::{Counter, Counts};
+use tensorweft::internal::devices::{Counter, Counts};
 
 pub fn json(counts: Counts) -> Value {
     Counter::ALL.into_iter().map(|(counter, name)| (name, counts[counter])).collect()

@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tensorweft::internal::devices::{CpuOptions, Demand};
 use tensorweft::{DType, Device, DeviceOptions, Result};
-use tensorweft_runtime::demand::Demand;
 
 use crate::console;
 
@@ -113,7 +113,7 @@ impl DeviceArgs {
     }
 
     pub fn threads(&self) -> Result<usize> {
-        let options = tensorweft_cpu::Options { threads: self.threads.map(NonZeroUsize::get), ..Default::default() };
+        let options = CpuOptions { threads: self.threads.map(NonZeroUsize::get), ..Default::default() };
         Ok(options.resolve()?.1)
     }
 }

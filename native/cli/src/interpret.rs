@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tensorweft_graph::Array;
+use tensorweft::internal::arrays::Array;
 
 const TOP: usize = 5;
 

@@ -106,7 +106,7 @@ fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     abort::report_as_a_lost_device();
     let Cli { command, json, timeout } = Cli::parse();
-    tensorweft_compiler::redirect_notes(|text| console::rank_note(text));
+    tensorweft::redirect_notes(|text| console::rank_note(text));
     timeout.into_iter().for_each(timeout::exit_after);
     let agreed = match command {
         Command::Devices => devices::execute(json).map(|()| true),

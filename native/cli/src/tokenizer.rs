@@ -4,10 +4,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tensorweft::{Error, ErrorKind, Result};
-use tensorweft_graph::ModelDefinition;
+use tensorweft::{Error, ErrorKind, Model, Result};
 
-use crate::model::{Model, read_json};
+use crate::model::read_json;
 
 pub struct Tokenizer {
     pub inner: tokenizers::Tokenizer,
@@ -20,7 +19,7 @@ impl Tokenizer {
         let path = match path {
             Some(path) => path.to_owned(),
             None => model.side_file("tokenizer.json")?.ok_or_else(|| {
-                Error::invalid(format!("{flag} needs a tokenizer.json, and {} comes without one", model.onnx.name()))
+                Error::invalid(format!("{flag} needs a tokenizer.json, and {} comes without one", model.name()))
                     .with_help("put it beside the model, or name it with --tokenizer FILE")
             })?,
         };

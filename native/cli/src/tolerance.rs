@@ -1,7 +1,7 @@
 //! Whether an output is the expected one.
 
 use serde::Deserialize;
-use tensorweft_graph::{Array, Scalar};
+use tensorweft::internal::arrays::{Array, Scalar};
 
 /// A float is right if it is within `atol + rtol * |expected|`.
 #[derive(Clone, Copy, Deserialize)]

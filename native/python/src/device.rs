@@ -75,7 +75,7 @@ impl Device {
         if let Some((major, minor)) = request.min_compute_capability {
             options = options.min_compute_capability(major, minor);
         }
-        let open = if request.proven { tensorweft::doctor::require } else { tensorweft::Device::open_with };
+        let open = if request.proven { tensorweft::internal::doctor::require } else { tensorweft::Device::open_with };
         here(py, async || open(&request.name, &options)).map(Self)
     }
 

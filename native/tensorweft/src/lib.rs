@@ -36,6 +36,9 @@
 mod device;
 #[cfg(not(target_family = "wasm"))]
 mod files;
+#[cfg(not(target_family = "wasm"))]
+#[doc(hidden)]
+pub mod internal;
 mod jit;
 mod model;
 #[cfg(not(target_family = "wasm"))]
@@ -46,9 +49,6 @@ pub mod train;
 #[doc(hidden)]
 pub use device::browser::open_webgpu;
 pub use device::{Device, DeviceInfo, DeviceOptions};
-#[cfg(not(target_family = "wasm"))]
-#[doc(hidden)]
-pub use device::{doctor, tuned};
 #[cfg(not(target_family = "wasm"))]
 pub use files::{load_tensors, save_tensors};
 pub use half::{bf16, f16};

@@ -1,23 +1,40 @@
 //! A model that has been read, and not yet compiled.
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod belongings;
+#[cfg(all(feature = "hub", not(target_family = "wasm")))]
+mod hub;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod local;
+mod port;
+#[cfg(not(target_family = "wasm"))]
+mod source;
+
 use std::fmt;
 #[cfg(not(target_family = "wasm"))]
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
 #[cfg(not(target_family = "wasm"))]
 use tensorweft_formats::onnx;
-use tensorweft_graph::{Bytes, Dim, List, ModelDefinition};
+use tensorweft_graph::{Bytes, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{generate, session};
 
+pub use self::port::Port;
+#[cfg(not(target_family = "wasm"))]
+use self::source::Source;
 use crate::train::{Imported, Network};
-use crate::{AsDevice, DType, Device, LoadOptions, Result, Session, TokenGenerator};
+use crate::{AsDevice, Device, LoadOptions, Result, Session, TokenGenerator};
 
 /// A model, read from a file or traced by [`jit`](crate::jit), and not tied to a device. Cloning is cheap.
 #[derive(Clone)]
-pub struct Model(Arc<dyn ModelDefinition>);
+pub struct Model {
+    pub(crate) definition: Arc<dyn ModelDefinition>,
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) source: Option<Arc<Source>>,
+}
 
 /// How a model is compiled.
 #[derive(Clone, Debug)]
@@ -54,6 +71,9 @@ impl Model {
     /// tells which it is. Once loaded, the model does not depend on its files, except for the blobs of the Hugging Face
     /// cache, which never change.
     ///
+    /// Another folder means its `model.onnx`, else `onnx/model.onnx`, else its only model. With the Cargo feature `hub`,
+    /// `hf:OWNER/REPO[@REVISION][/FILE]` makes the same choice on the Hugging Face hub, and downloads into its cache.
+    ///
     /// # Errors
     /// If the file is missing or damaged, or uses ops that are not supported; the error lists them all.
     #[cfg(not(target_family = "wasm"))]
@@ -67,7 +87,8 @@ impl Model {
     /// As for [`Model::load`], or if the model has no such signature or tensor.
     #[cfg(not(target_family = "wasm"))]
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Ok(Self(Arc::new(tensorweft_formats::load(path.as_ref(), options)?)))
+        let source = Source::open(path.as_ref(), options)?;
+        Ok(Self { definition: source.onnx.clone(), source: Some(source.into()) })
     }
 
     /// Reads a model that is one file.
@@ -75,7 +96,7 @@ impl Model {
     /// # Errors
     /// As for [`Model::load`].
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        Ok(Self(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
+        Ok(Self::of(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
     }
 
     /// A network as it is outside training, with its present weights as the parameters. The ports are `input`, `input_1`
@@ -110,7 +131,11 @@ impl Model {
 
     #[doc(hidden)]
     pub fn of(definition: Arc<dyn ModelDefinition>) -> Self {
-        Self(definition)
+        Self {
+            definition,
+            #[cfg(not(target_family = "wasm"))]
+            source: None,
+        }
     }
 
     /// Writes the model as an ONNX file, which is replaced atomically. A KV cache `X` becomes the input
@@ -120,18 +145,39 @@ impl Model {
     /// If an op has no ONNX form, or the file cannot be written.
     #[cfg(not(target_family = "wasm"))]
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
-        let bytes = onnx::export_model(&*self.0)?;
+        let bytes = onnx::export_model(&*self.definition)?;
         onnx::save(path.as_ref(), bytes, onnx::MAX_FILE_BYTES)
+    }
+
+    /// What messages call the model: its file's path, if it has one.
+    pub fn name(&self) -> &str {
+        self.definition.name()
+    }
+
+    /// The files that the model was read from: the main one, and then those of its weights.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn files(&self) -> &[PathBuf] {
+        self.source.as_ref().map_or(&[], |source| &source.files)
+    }
+
+    /// The path of a file that comes with the model, such as `tokenizer.json` or `config.json`, if there is one. It lies
+    /// beside the model, or above a folder named `onnx`. From the hub it is downloaded now, from the model's commit.
+    ///
+    /// # Errors
+    /// If the download fails, or the file is a link that leads out of the model's folder.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        self.source.as_ref().map_or(Ok(None), |source| source.home.side_file(name))
     }
 
     /// What a run must be given, in the model's order.
     pub fn inputs(&self) -> Vec<Port> {
-        self.0.given_inputs().iter().cloned().map(Port).collect()
+        self.definition.given_inputs().iter().cloned().map(Port).collect()
     }
 
     /// What a run gives, in the model's order.
     pub fn outputs(&self) -> Vec<Port> {
-        self.0.returned_outputs().iter().cloned().map(Port).collect()
+        self.definition.returned_outputs().iter().cloned().map(Port).collect()
     }
 
     /// Optimises the model and moves its weights to `device`.
@@ -163,18 +209,18 @@ impl Model {
     /// # Errors
     /// As for [`Model::compile`].
     pub async fn compile_with_async(&self, device: &Device, options: &CompileOptions) -> Result<Session> {
-        let session = session::new_in_steps(self.0.clone(), device.handle(), options.fuse).await?;
+        let session = session::new_in_steps(self.definition.clone(), device.handle(), options.fuse).await?;
         Ok(session::zeroing_bad_indices(session, options.zero_bad_indices))
     }
 
     #[doc(hidden)]
     pub fn demand(&self) -> Demand {
-        Demand::new(self.0.clone(), &self.0.weight_sizes())
+        Demand::new(self.definition.clone(), &self.definition.weight_sizes())
     }
 
     /// The model as a layer, to train its weights or to build on.
     pub fn layer(&self) -> Imported {
-        Imported::new(self.0.clone())
+        Imported::new(self.definition.clone())
     }
 
     /// Compiles a language model to generate tokens on `device`.
@@ -191,50 +237,12 @@ impl Model {
     /// # Errors
     /// As for [`Model::token_generator`].
     pub async fn token_generator_async(&self, device: &Device) -> Result<TokenGenerator> {
-        generate::new(self.0.clone(), device.handle()).await
+        generate::new(self.definition.clone(), device.handle()).await
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Model({})", self.0.name())
-    }
-}
-
-/// An input or output as a model declares it. It displays as `pixel_values: f32[batch, 3, 224, 224]`.
-#[derive(Clone, Debug)]
-pub struct Port(tensorweft_graph::Port);
-
-impl Port {
-    /// The name by which a run takes or gives it.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// The type of its elements.
-    pub fn dtype(&self) -> DType {
-        self.0.dtype
-    }
-
-    /// Whether it is any number of such tensors, which a run takes or gives as `name[0]`, `name[1]` and so on.
-    pub fn is_sequence(&self) -> bool {
-        self.0.sequence
-    }
-
-    /// Whether a run may do without it.
-    pub fn is_optional(&self) -> bool {
-        self.0.optional
-    }
-
-    /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
-    pub fn shape(&self) -> Option<Vec<Option<usize>>> {
-        Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}{}", self.0.name, self.0.kind(), self.0.dtype)?;
-        self.0.shape.iter().try_for_each(|shape| List(shape).fmt(f))
+        write!(f, "Model({})", self.definition.name())
     }
 }

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tensorweft::internal::devices::Counts;
+use tensorweft::internal::kernels::Workload;
 use tensorweft::train::Ranks;
-use tensorweft::{AsDevice, Device, Result};
-use tensorweft_compiler::Counts;
-use tensorweft_workloads::Workload;
+use tensorweft::{AsDevice, Device, Model, Result};
 
 use self::baseline::{Baseline, BaselineArgs};
 use self::workload::WorkloadArgs;
@@ -23,7 +23,6 @@ use crate::console::{self, counted};
 use crate::counts;
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs, ShapeArgs};
-use crate::model::Model;
 use crate::overwrite;
 
 /// Raised when a key of the JSON report changes its meaning or goes away.

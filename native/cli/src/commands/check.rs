@@ -4,15 +4,16 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::{Device, Error, ErrorKind, Result};
-use tensorweft_formats::{onnx, path_inside, read_file, tensors};
-use tensorweft_graph::{Array, ModelDefinition, Port};
-use tensorweft_runtime::{session, tensor};
+use tensorweft::internal::arrays::{Array, from_array};
+use tensorweft::internal::files::{decode_value, entries, path_inside, read_file};
+use tensorweft::internal::models::declared;
+use tensorweft::internal::plans::overview;
+use tensorweft::{CompileOptions, Device, Error, ErrorKind, Port, Result};
 
 use super::run_to_host;
 use crate::console::{self, counted, note};
 use crate::device::{DeviceArgs, with_device_keys};
-use crate::model::{Model, entries, read_json};
+use crate::model::read_json;
 use crate::tolerance::Tolerance;
 
 const DATA_SET: &str = "test_data_set_";
@@ -161,16 +162,16 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
         return Err(Error::invalid(format!("{} has no {DATA_SET}N folder", folder.display())).with_help(LAYOUT));
     }
     let tolerance = tolerance(folder)?;
-    let model = Model::open(folder)?;
-    let session = model.compile(device, fuse)?;
+    let model = crate::model::open(folder)?;
+    let session = model.compile_with(device, &CompileOptions::default().fuse(fuse))?;
     let mut ran = Ran { data_sets: data_sets.len(), ..Ran::default() };
     for data_set in &data_sets {
         let (inputs, name) = (
-            read_arrays(folder, data_set, "input", model.onnx.inputs())?,
+            read_arrays(folder, data_set, "input", &model.inputs())?,
             data_set.file_name().unwrap_or_default().display(),
         );
-        let inputs: Vec<_> = inputs.into_iter().map(|(name, array)| (name, tensor::from_array(array))).collect();
-        let expected = read_arrays(folder, data_set, "output", model.onnx.outputs())?;
+        let inputs: Vec<_> = inputs.into_iter().map(|(name, array)| (name, from_array(array))).collect();
+        let expected = read_arrays(folder, data_set, "output", &model.outputs())?;
         let outputs = run_to_host(&session, &inputs).map_err(|error| error.at(&name))?;
         let [given, wanted] =
             [&outputs, &expected].map(|arrays| arrays.iter().map(|(name, _)| name).collect::<Vec<_>>());
@@ -181,7 +182,7 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
                 tolerance.difference(actual, expected).map(|what| format!("{name}, output {output:?}: {what}")),
             );
         }
-        let host_ops = pollster::block_on(session::overview(&session, &inputs))?.host_ops;
+        let host_ops = pollster::block_on(overview(&session, &inputs))?.host_ops;
         if host_ops.len() > ran.host_ops.len() {
             ran.host_ops = host_ops;
         }
@@ -211,11 +212,14 @@ fn read_arrays(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Resu
     let mut arrays = Vec::new();
     for (file, port) in files.iter().zip(ports) {
         path_inside(case, file.strip_prefix(case).unwrap_or(file))?;
-        match port.sequence || port.optional {
-            true => {
-                arrays.extend(onnx::decode_value(&read_file(file)?, port).map_err(|error| error.at(file.display()))?)
-            }
-            false => arrays.extend(tensors::read(file)?.into_iter().map(|(_, array)| (port.name.clone(), array))),
+        match port.is_sequence() || port.is_optional() {
+            true => arrays
+                .extend(decode_value(&read_file(file)?, declared(port)).map_err(|error| error.at(file.display()))?),
+            false => arrays.extend(
+                tensorweft::internal::files::read_arrays(file)?
+                    .into_iter()
+                    .map(|(_, array)| (port.name().to_owned(), array)),
+            ),
         }
     }
     Ok(arrays)

@@ -1,13 +1,11 @@
 //! `weft compare`: runs a model on two devices with every node's values kept, and finds the first that differ.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tensorweft::{AsDevice, DType, Device, Outputs, Result};
-use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Array, HostProgram, ModelDefinition, Port};
-use tensorweft_runtime::{session, tensor};
+use tensorweft::internal::arrays::{Array, to_array};
+use tensorweft::internal::models::{exposed, repeatable};
+use tensorweft::{DType, Device, Model, Outputs, Result};
 
 use crate::console::{self, counted, json_number};
 use crate::device::{DeviceArgs, with_device_keys};
@@ -44,31 +42,6 @@ fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..f64::INFINITY).contains(share)).ok_or("give zero or more, such as 1e-4")
 }
 
-/// A model whose outputs are the values of its nodes.
-struct Exposed {
-    model: Arc<OnnxModel>,
-    program: HostProgram,
-    outputs: Vec<Port>,
-}
-
-impl ModelDefinition for Exposed {
-    fn name(&self) -> &str {
-        self.model.name()
-    }
-
-    fn inputs(&self) -> &[Port] {
-        self.model.inputs()
-    }
-
-    fn outputs(&self) -> &[Port] {
-        &self.outputs
-    }
-
-    fn host_program(&self) -> &HostProgram {
-        &self.program
-    }
-}
-
 struct Divergence {
     place: String,
     description: String,
@@ -81,20 +54,15 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let devices = [args.device.open()?, args.device.open_reference(&args.against)?];
     let model = args.selection.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
-    let run = |source: Arc<dyn ModelDefinition>| -> Result<[Outputs; 2]> {
-        let on = |device: &Device| {
-            session::new(source.clone(), device.handle(), true).map(session::repeatable)?.run(inputs.tensors())
-        };
+    let run = |model: &Model| -> Result<[Outputs; 2]> {
+        let on = |device: &Device| model.compile(device).map(repeatable)?.run(inputs.tensors());
         Ok([on(&devices[0])?, on(&devices[1])?])
     };
-    let (program, labels) = model.onnx.exposed()?;
-    // A run reads only the name of an output.
-    let outputs = labels.into_iter().map(|label| Port::tensor(label, DType::F32, None)).collect();
     let mut comparer = Comparer { given: args.tolerance, share: 1e-3, compared: 0 };
-    let node = comparer.first(&run(Arc::new(Exposed { model: model.onnx.clone(), program, outputs }))?)?;
+    let node = comparer.first(&run(&exposed(&model)?)?)?;
     let compared = comparer.compared;
     // Keeping every value keeps nodes from being merged, so a fault in merging shows only here.
-    let output = comparer.first(&run(model.onnx.clone())?)?;
+    let output = comparer.first(&run(&model)?)?;
 
     let agree = node.is_none() && output.is_none();
     if json {
@@ -154,7 +122,7 @@ impl Comparer {
                     error: None,
                 }));
             };
-            let [actual, expected] = [actual, expected].map(|output| pollster::block_on(tensor::to_array(output)));
+            let [actual, expected] = [actual, expected].map(|output| pollster::block_on(to_array(output)));
             let (actual, expected) = (actual?, expected?);
             if let Some(description) = self.tolerance(&expected).difference(&actual, &expected) {
                 return Ok(Some(Divergence {

@@ -1,7 +1,8 @@
 //! `weft doctor`.
 
 use serde_json::{Value, json};
-use tensorweft::doctor::{self, Finding};
+use tensorweft::internal::devices::CpuOptions;
+use tensorweft::internal::doctor::{self, Finding};
 use tensorweft::{DeviceOptions, Error, ErrorKind, Result};
 
 use super::devices;
@@ -32,7 +33,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         required => required,
     };
     let (findings, auto) = doctor::examine()?;
-    let settings = tensorweft_cpu::Options::default();
+    let settings = CpuOptions::default();
     let ((_, threads), decided_by, mpi) = (settings.resolve()?, settings.threads_decided_by(), cfg!(feature = "mpi"));
     if json {
         let requirement = required.as_ref().map(|required| {

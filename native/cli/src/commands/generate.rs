@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tensorweft::{AsDevice, Error, GenerateOptions, Result};
-use tensorweft_runtime::generate;
+use tensorweft::internal::models::load_time;
+use tensorweft::{AsDevice, Error, GenerateOptions, Model, Result};
 
 use super::bench::{caveat, median, ms};
 use crate::console::{self, counted, note};
 use crate::device::{DeviceArgs, with_device_keys};
-use crate::model::{self, Model};
+use crate::model::{self, side_json};
 use crate::tokenizer::{Tokenizer, named_token};
 use crate::{counts, cpu_time};
 
@@ -80,20 +80,20 @@ impl Sampling {
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
     let (device, model) = args.device.open_for_model(0, || {
-        let model = Model::open(&args.model)?;
+        let model = model::open(&args.model)?;
         let demand = model.demand();
         Ok((model, demand))
     })?;
     let mut tokenizer = Tokenizer::open(args.tokenizer.as_deref(), &model, "--prompt")?;
-    let side = |name| model.side_json::<Value>(name).map(Option::unwrap_or_default);
+    let side = |name| side_json::<Value>(&model, name).map(Option::unwrap_or_default);
     let (config, settings) = (side("config.json")?, side("tokenizer_config.json")?);
     let (prompt, is_chat) = prompt(args, &model, &settings, &mut tokenizer)?;
     let max_tokens = room(args.max_tokens.get(), prompt.len(), &config)?;
     let stops = stop_tokens([&config, &side("generation_config.json")?], &settings, &tokenizer);
 
     let start = Instant::now();
-    let generator = pollster::block_on(generate::new(model.onnx.clone(), device.handle()))?;
-    let (load_ms, start) = (ms(model.load_time + start.elapsed()), Instant::now());
+    let generator = model.token_generator(&device)?;
+    let (load_ms, start) = (ms(load_time(&model) + start.elapsed()), Instant::now());
     let after_load = device.handle().counts();
     let mut steps = generator.generate(&prompt, &args.sampling.options().max_tokens(max_tokens).stop_tokens(stops))?;
     let mut piece_of = tokenizer.pieces();

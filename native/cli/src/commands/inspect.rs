@@ -9,16 +9,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::{AsDevice, Error, Result};
-use tensorweft_graph::{Dim, ModelDefinition, Port};
-use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget, offline};
-use tensorweft_runtime::demand::Demand;
-use tensorweft_runtime::{DeviceHandle, Overview, generate, session};
+use tensorweft::internal::devices::{Demand, DeviceHandle, HipTarget, PtxTarget, Target, WgslTarget, offline};
+use tensorweft::internal::models::{Dim, as_onnx, compile, declared, token_generator};
+use tensorweft::internal::plans::{Overview, overview, token_overview};
+use tensorweft::{AsDevice, Error, Model, Port, Result};
 
 use crate::console::{self, counted, io_error, note, table};
 use crate::device::DeviceArgs;
-use crate::inputs::{InputArgs, Inputs, ShapeArgs, declared_type};
-use crate::model::{self, Model};
+use crate::inputs::{InputArgs, Inputs, ShapeArgs};
+use crate::model;
 use crate::overwrite::{self, Named};
 
 #[derive(clap::Args)]
@@ -115,8 +114,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         }
         Some(language) => {
             let (target, text) = language.target(args.target.as_deref(), args.device.tf32)?;
-            let host = tensorweft_cpu::backend(&Default::default())?;
-            (DeviceHandle::new(offline(target), host), language.name().into(), text, load(args)?.0)
+            (offline(target)?, language.name().into(), text, load(args)?.0)
         }
     };
     let (plan, inputs) = match inputs {
@@ -128,15 +126,24 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         Some((language, folder)) => Some(emit(&plan, language, folder, &args.inputs.files_with(&model)?)?),
         None => None,
     };
+    let onnx = as_onnx(&model)?;
     if !json {
-        return console::print(&lines(&model, &inputs, &plan, &device_text));
+        let format = onnx.translated_from().map_or(format!("ONNX opset {}", onnx.opset()), String::from);
+        return console::print(&lines(
+            &model,
+            &format,
+            onnx.op_counts().into_iter().collect(),
+            &inputs,
+            &plan,
+            &device_text,
+        ));
     }
     console::print_json(&json!({
         "model": args.model.to_string_lossy(),
-        "opset": model.onnx.opset(),
-        "inputs": model.onnx.inputs().iter().map(port_json).collect::<Value>(),
-        "outputs": model.onnx.outputs().iter().map(port_json).collect::<Value>(),
-        "ops": model.onnx.op_counts(),
+        "opset": onnx.opset(),
+        "inputs": model.inputs().iter().map(port_json).collect::<Value>(),
+        "outputs": model.outputs().iter().map(port_json).collect::<Value>(),
+        "ops": onnx.op_counts(),
         "device": device_id,
         "input_shapes": inputs.shapes_json(),
         "kernel_launches": plan.launches.len(),
@@ -163,7 +170,7 @@ fn load(args: &Args) -> Result<((Model, Option<Inputs>), Demand)> {
 }
 
 fn run_plan(model: &Model, inputs: &Inputs, device: &DeviceHandle) -> Result<Overview> {
-    pollster::block_on(session::overview(&model.compile(device, true)?, &inputs.tensors()))
+    pollster::block_on(overview(&compile(model, device)?, &inputs.tensors()))
 }
 
 fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {
@@ -171,15 +178,15 @@ fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Over
         return Err(Error::invalid("--generate takes no inputs, --shape or --batch")
             .with_help("it shows one token of one text; --past N sets how many came before"));
     }
-    let generator = pollster::block_on(generate::new(model.onnx.clone(), device))?;
-    let (plan, arrays) = pollster::block_on(generate::overview(&generator, args.past.into()))?;
+    let generator = token_generator(model, device)?;
+    let (plan, arrays) = pollster::block_on(token_overview(&generator, args.past.into()))?;
     Ok((plan, Inputs { arrays, captions: Vec::new(), token_masks: Vec::new() }))
 }
 
 fn port_json(port: &Port) -> Value {
     let dim = |dim: &Dim| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
-    let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Value>());
-    json!({"name": port.name, "dtype": port.dtype.to_string(), "shape": shape, "is_sequence": port.sequence, "is_optional": port.optional})
+    let shape = declared(port).shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Value>());
+    json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": shape, "is_sequence": port.is_sequence(), "is_optional": port.is_optional()})
 }
 
 fn launch_counts(plan: &Overview) -> BTreeMap<&str, usize> {
@@ -188,9 +195,15 @@ fn launch_counts(plan: &Overview) -> BTreeMap<&str, usize> {
     counts
 }
 
-fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<String> {
-    let ports = |ports: &[Port]| table(ports.iter().map(|port| [port.name.clone(), declared_type(port)]), &[]);
-    let mut ops: Vec<(String, usize)> = model.onnx.op_counts().into_iter().collect();
+fn lines(
+    model: &Model,
+    format: &str,
+    mut ops: Vec<(String, usize)>,
+    inputs: &Inputs,
+    plan: &Overview,
+    device: &str,
+) -> Vec<String> {
+    let ports = |ports: &[Port]| table(ports.iter().map(|port| [port.name().to_owned(), port.type_name()]), &[]);
     ops.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let nodes = counted(ops.iter().map(|(_, count)| count).sum(), "node");
     let kernels = launch_counts(plan);
@@ -202,12 +215,11 @@ fn lines(model: &Model, inputs: &Inputs, plan: &Overview, device: &str) -> Vec<S
         ["peak memory".into(), format!("{:.1} MB", plan.peak_bytes as f64 / 1e6)],
         ["arithmetic".into(), format!("{:.2} GFLOP", flops / 1e9)],
     ];
-    let format = model.onnx.translated_from().map_or(format!("ONNX opset {}", model.onnx.opset()), String::from);
     [
-        vec![format!("{}: {format}, {nodes}", model.onnx.name()), "inputs:".into()],
-        ports(model.onnx.inputs()),
+        vec![format!("{}: {format}, {nodes}", model.name()), "inputs:".into()],
+        ports(&model.inputs()),
         vec!["outputs:".into()],
-        ports(model.onnx.outputs()),
+        ports(&model.outputs()),
         vec!["ops:".into()],
         table(ops.into_iter().map(|(op, count)| [count.to_string(), op]), &[0]),
         vec![format!("plan for {device}, with {}:", inputs.describe())],
@@ -233,7 +245,7 @@ fn emit(plan: &Overview, language: Language, folder: &Path, read: &[Named]) -> R
         io_error("write to", folder, &cause).with_help("give --out a folder that may be written to")
     })?;
     for (name, source) in &sources {
-        tensorweft_formats::write_file(&folder.join(name), |file| file.write_all(source.as_bytes()))?;
+        tensorweft::internal::files::write_file(&folder.join(name), |file| file.write_all(source.as_bytes()))?;
     }
     note(format_args!("wrote {} to {}", counted(sources.len(), "kernel"), folder.display()));
     Ok(sources.into_keys().collect())

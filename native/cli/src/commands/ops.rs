@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tensorweft::Result;
-use tensorweft_formats::onnx::{Operator, operators};
+use tensorweft::internal::models::{Operator, operators};
 
 use crate::console::{print, print_json, table};
 

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::{DType, Error, Result};
-use tensorweft_formats::tensors;
-use tensorweft_graph::{Array, ModelDefinition, Port, Scalar};
+use tensorweft::internal::arrays::{Array, Scalar};
+use tensorweft::internal::files::write_arrays;
+use tensorweft::{DType, Error, Model, Port, Result};
 
 use super::run_to_host;
 use crate::console::{self, io_error, json_number, note, table};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs};
 use crate::interpret::{self, Classes, Label};
-use crate::model::{self, Model};
+use crate::model::{self, side_json};
 use crate::overwrite;
 
 /// How many values of an output a report has.
@@ -48,15 +48,15 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     check_output(&[])?;
     let (device, (model, inputs)) = args.device.open_for_model(0, || {
         let model = args.selection.open(&args.model)?;
-        check_output(model.onnx.outputs())?;
+        check_output(&model.outputs())?;
         overwrite::check(&overwrite::named("--output", &args.output), &args.inputs.files_with(&model)?)?;
         let inputs = args.inputs.gather(&model, None)?;
         let demand = inputs.demand_of(&model);
         Ok(((model, inputs), demand))
     })?;
-    let outputs = run_to_host(&model.compile(&device, true)?, &inputs.tensors())?;
+    let outputs = run_to_host(&model.compile(&device)?, &inputs.tensors())?;
     if let Some(path) = &args.output {
-        tensors::write(path, &outputs)?;
+        write_arrays(path, &outputs)?;
         note(format_args!("wrote {}", path.display()));
     }
 
@@ -76,7 +76,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
 /// The outputs stand without their labels, so a bad `config.json` does not fail the run.
 fn classes(model: &Model) -> Classes {
     let classes =
-        model.side_json("config.json").inspect_err(|error| note(format_args!("no labels: {}", error.message())));
+        side_json(model, "config.json").inspect_err(|error| note(format_args!("no labels: {}", error.message())));
     classes.ok().flatten().unwrap_or_default()
 }
 
@@ -88,7 +88,7 @@ fn check_destination(path: &Path, outputs: &[Port]) -> Result<()> {
     }
     match &path.extension().unwrap_or_default().to_string_lossy().to_lowercase()[..] {
         "npy" if outputs.len() > 1 => return refuse("the model has several outputs", "write .npz or .safetensors"),
-        "npy" | "npz" if outputs.iter().any(|port| port.dtype == DType::BF16) => {
+        "npy" | "npz" if outputs.iter().any(|port| port.dtype() == DType::BF16) => {
             return refuse("an output is bf16, which NumPy lacks", "write .safetensors");
         }
         "npy" | "npz" | "safetensors" => {}

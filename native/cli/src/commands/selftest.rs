@@ -2,20 +2,18 @@
 
 mod junit;
 mod rounds;
-mod tiles;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
-use tensorweft::{AsDevice, Device, Error, Result};
-use tensorweft_cases::{
-    EVERY_TILE, FAMILIES, Family, GPU_FAMILIES, PRODUCTION_SIZES, WARM_RUNS, difference, warm_difference,
+use tensorweft::internal::kernels::{
+    EVERY_TILE, FAMILIES, Family, GPU_FAMILIES, PRODUCTION_SIZES, Tiles, WARM_RUNS, difference, warm_difference,
 };
+use tensorweft::{AsDevice, Device, Error, Result};
 
 use self::rounds::{Outcome, Status};
-use self::tiles::Tiles;
 use crate::console::{self, counted, table};
 use crate::device::{DeviceArgs, with_device_keys};
 

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tensorweft::train::{Dataset, Epoch, FitOptions, Imported, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
-use tensorweft::{DType, Device, Error, Result, Tensor};
-use tensorweft_graph::ModelDefinition;
+use tensorweft::internal::files::{data_path, entries};
+use tensorweft::train::{Dataset, Epoch, FitOptions, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
+use tensorweft::{DType, Device, Error, Model, Result, Tensor};
 
 use self::data::Arrays;
 pub use self::data::array_named;
 use crate::console::{self, io_error, json_number};
 use crate::device::{DeviceArgs, Precision, with_device_keys};
-use crate::model::Model;
+use crate::model::belongings;
 use crate::overwrite::{self, Named};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -133,7 +133,7 @@ impl Args {
 
     fn written_files(&self) -> Vec<Named> {
         // A model over 2 GiB is saved with its weights beside it.
-        let data = self.save.as_deref().map(tensorweft_formats::onnx::data_path);
+        let data = self.save.as_deref().map(data_path);
         [
             overwrite::named("--save", &self.save),
             overwrite::named("--save", &data),
@@ -154,11 +154,11 @@ struct Prepared {
 fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
     let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), || {
         let model = args.selection.open(&args.model)?;
-        overwrite::check(&args.written_files(), &model.belongings())?;
+        overwrite::check(&args.written_files(), &belongings(&model))?;
         let arrays = Arrays::read(&args.data, &model)?;
         let mut shapes = Vec::new();
-        for (port, batch) in model.onnx.inputs().iter().zip(arrays[0].first_inputs(args.batch.get())?) {
-            shapes.push((port.name.clone(), batch.shape()?.to_vec()));
+        for (port, batch) in model.inputs().iter().zip(arrays[0].first_inputs(args.batch.get())?) {
+            shapes.push((port.name().to_owned(), batch.shape()?.to_vec()));
         }
         let demand = model.demand().with_shapes(shapes).in_training();
         Ok(((model, arrays), demand))
@@ -175,7 +175,7 @@ fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
     [("x_train and y_train", &train), ("x_test and y_test", &test)]
         .iter()
         .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
-    Ok(Prepared { trainer, device, train, test, model_files: model.files })
+    Ok(Prepared { trainer, device, train, test, model_files: model.files().to_vec() })
 }
 
 pub fn execute(args: &Args, ranks: &Ranks, json: bool) -> Result<()> {
@@ -237,7 +237,7 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
     }
     let mut kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
     if let Some(folder) = &args.logdir {
-        let names = crate::model::entries(folder).unwrap_or_default().into_iter();
+        let names = entries(folder).unwrap_or_default().into_iter();
         kept.extend(
             names.filter(|name| name.contains("tfevents")).map(|name| ("a TensorBoard log", folder.join(name))),
         );
@@ -265,7 +265,7 @@ fn check_writable(path: &Path) -> Result<()> {
 fn classifier(args: &Args, model: &Model, train: &Arrays, device: &Device) -> Result<(Network, usize)> {
     let examples = train.first_inputs(args.batch.get())?;
     let examples: Vec<&Tensor> = examples.iter().collect();
-    let layer = || Imported::new(model.onnx.clone()).logits();
+    let layer = || model.layer().logits();
     let mut network = Network::new(layer(), &examples, args.seed, device)?;
     let output = network.predict(&examples);
     let width = class_count(&args.model, &output, examples[0].shape()?[0])?;

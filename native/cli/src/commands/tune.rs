@@ -1,10 +1,10 @@
 //! `weft tune`: measures other tilings for the matmuls and convs of a model, and keeps those that are faster.
 
-mod search;
-
 use serde::Serialize;
 use serde_json::json;
-use tensorweft::{AsDevice, Device, Result, tuned};
+use tensorweft::internal::kernels::search;
+use tensorweft::internal::tuned;
+use tensorweft::{AsDevice, Device, Result};
 
 use super::bench::{self, Subject, caveat};
 use crate::console::{self, counted, table};
@@ -37,7 +37,7 @@ pub fn execute(Args { subject }: Args, json: bool) -> Result<bool> {
         ran?;
         for (number, (name, product)) in (1..).zip(&met) {
             console::note(format_args!("{number} of {}: {name}", met.len()));
-            let found = search::search(&device, tuning, name, product).map_err(|error| error.at(name))?;
+            let found = search(&device, tuning, name, product).map_err(|error| error.at(name))?;
             // Each is saved at once, so that a search that is stopped keeps what it has found.
             tuned::save(&path, device.info(), name, found.tiling)?;
             products.push(Tuned {

@@ -1,12 +1,12 @@
 //! Forgives the widths that NumPy picks by itself: f64 for floats, and i64 or, on Windows, i32 for integers.
 
-use tensorweft::{DType, Error, Result};
-use tensorweft_graph::{Array, Port};
+use tensorweft::internal::arrays::Array;
+use tensorweft::{DType, Error, Port, Result};
 
 use crate::console::note;
 
 pub fn to_declared_dtype(array: &Array, port: &Port, source: &str) -> Result<Array> {
-    let (name, given, wanted) = (&port.name, array.dtype(), port.dtype);
+    let (name, given, wanted) = (port.name(), array.dtype(), port.dtype());
     match (given, wanted) {
         _ if given == wanted => return Ok(array.clone()),
         (DType::F64, DType::F32) | (DType::I32, DType::I64) | (DType::I64, DType::I32) => {}

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use image::ImageFormat;
-use tensorweft::{Error, Result};
-use tensorweft_formats::{copy_of_file, tensors};
-use tensorweft_graph::{Array, Bytes, ModelDefinition};
+use tensorweft::internal::arrays::{Array, Bytes};
+use tensorweft::internal::files::{copy_of_file, decode_arrays};
+use tensorweft::{Error, Model, Result};
 
 use super::position_of;
-use crate::model::Model;
 
 pub struct Item {
     /// The position of the input that it is named for.
@@ -40,14 +39,14 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
         return Ok(vec![item(input, Content::Image(bytes, format))]);
     }
     // The other image formats have signatures so short that a tensor file can begin with one.
-    let mut arrays = tensors::decode(&source, bytes).map_err(|error| match format {
+    let mut arrays = decode_arrays(&source, bytes).map_err(|error| match format {
         Some(format) => Error::unsupported(format!("{source} is an image of the format {format:?}"))
             .with_help("convert it to PNG or JPEG"),
         None => error,
     })?;
 
-    let ports = model.onnx.inputs();
-    let named_for = |name: &Option<String>| ports.iter().position(|port| Some(&port.name) == name.as_ref());
+    let ports = &model.inputs();
+    let named_for = |name: &Option<String>| ports.iter().position(|port| Some(port.name()) == name.as_deref());
     match (input, arrays.len()) {
         (_, 0) => Err(Error::invalid(format!("{source} holds no arrays")).with_help("save the inputs into it")),
         (_, 1) => {
@@ -62,8 +61,11 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
             Some(found) => Ok(vec![item(Some(input), Content::Array(arrays.remove(found).1))]),
             None => {
                 let names: Vec<String> = arrays.into_iter().filter_map(|(name, _)| name).collect();
-                Err(Error::invalid(format!("{source} holds several arrays, and none is named {:?}", ports[input].name))
-                    .with_help(format!("it holds {names:?}; save the one that is meant on its own")))
+                Err(Error::invalid(format!(
+                    "{source} holds several arrays, and none is named {:?}",
+                    ports[input].name()
+                ))
+                .with_help(format!("it holds {names:?}; save the one that is meant on its own")))
             }
         },
         (None, _) => {

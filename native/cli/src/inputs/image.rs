@@ -1,14 +1,12 @@
 //! Lays images out as a model's input.
 
 use image::{ImageBuffer, Rgb, imageops};
-use tensorweft::{DType, Error, Result};
-use tensorweft_formats::image::{check_size, decode};
-use tensorweft_graph::{Array, Dim, Port, Scalar};
+use tensorweft::internal::arrays::{Array, Scalar};
+use tensorweft::internal::files::{check_image_size, decode_image};
+use tensorweft::{DType, Error, Model, Port, Result};
 
-use super::declared_type;
 use super::files::{Content, Item};
 use super::recipe::{ImageArgs, Recipe, Size};
-use crate::model::Model;
 
 /// The weights by which Pillow makes grey, and so by which most models' training images were made.
 const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
@@ -27,9 +25,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    fn of(port: &Port) -> Option<Self> {
-        (port.dtype.is_float() || port.dtype == DType::U8).then_some(())?;
-        let declared = port.shape.as_ref().map_or(vec![None; 4], |shape| shape.iter().map(Dim::as_usize).collect());
+    fn of(dtype: DType, shape: Option<Vec<Option<usize>>>) -> Option<Self> {
+        (dtype.is_float() || dtype == DType::U8).then_some(())?;
+        let declared = shape.unwrap_or(vec![None; 4]);
         let ([_, first, middle, last] | [first, middle, last]) = declared[..] else { return None };
         let (channels, channels_last) = match (first, last) {
             (Some(3), _) => (3, false),
@@ -41,19 +39,19 @@ impl Layout {
         };
         let sides = if channels_last { [first, middle] } else { [middle, last] };
         let [height, width] = sides.map(|side| u32::try_from(side?).ok());
-        let (size, raw_bytes) = (height.zip(width).map(Size::from), port.dtype == DType::U8);
+        let (size, raw_bytes) = (height.zip(width).map(Size::from), dtype == DType::U8);
         Some(Self { channels, size, raw_bytes, channels_last, batched: declared.len() == 4 })
     }
 }
 
 /// The array for `port` that holds these images.
 pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> Result<Array> {
-    let input = format!("input {:?} is {}", port.name, declared_type(port));
-    let layout = Layout::of(port).ok_or_else(|| {
+    let input = format!("input {:?} is {}", port.name(), port.type_name());
+    let layout = Layout::of(port.dtype(), port.shape()).ok_or_else(|| {
         Error::invalid(format!("{} is an image, but {input}", images[0].source))
             .with_help("an image needs a float or u8 input with 1 or 3 channels; give other data as .npy")
     })?;
-    let fixed_count = port.shape.as_ref().and_then(|shape| if layout.batched { shape[0].as_usize() } else { Some(1) });
+    let fixed_count = port.shape().and_then(|shape| if layout.batched { shape[0] } else { Some(1) });
     if let Some(count) = fixed_count.filter(|&count| count != images.len()) {
         return Err(Error::invalid(format!("{input}, which holds {count} image(s), not {}", images.len()))
             .with_help("give that many, or export the model with an open batch size"));
@@ -63,7 +61,7 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
     let (mut size, mut values) = (layout.size, Vec::new());
     for Item { source, content, .. } in images {
         let Content::Image(bytes, format) = content else { continue };
-        let pixels = decode(bytes, *format)
+        let pixels = decode_image(bytes, *format)
             .and_then(|image| fit(image.into_rgb16(), &recipe))
             .map_err(|error| error.at(source))?;
         let actual = [pixels.height(), pixels.width()];
@@ -81,19 +79,19 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
         false => [images.len(), layout.channels, height, width],
     };
     let values = values.into_iter().map(|value| Scalar::from(if layout.raw_bytes { value.round() } else { value }));
-    Array::from_scalars(port.dtype, &shape[usize::from(!layout.batched)..], values)
+    Array::from_scalars(port.dtype(), &shape[usize::from(!layout.batched)..], values)
 }
 
 fn fit(mut pixels: Pixels, recipe: &Recipe) -> Result<Pixels> {
     if let Some(resize) = recipe.resize {
         let [height, width] = resize.apply([pixels.height(), pixels.width()]);
-        check_size([height, width])?;
+        check_image_size([height, width])?;
         // Rows are resized first, at the old width.
-        check_size([height, pixels.width()])?;
+        check_image_size([height, pixels.width()])?;
         pixels = imageops::resize(&pixels, width, height, recipe.filter);
     }
     let Some([height, width]) = recipe.crop else { return Ok(pixels) };
-    check_size([height, width])?;
+    check_image_size([height, width])?;
     let offset = |side: u32, kept: u32| {
         let half = f64::from(side.checked_sub(kept)?) / 2.0;
         Some(if recipe.even_margin { half.round_ties_even() } else { half } as u32)
@@ -130,8 +128,7 @@ mod tests {
     use super::*;
 
     fn layout(shape: &[i64]) -> Option<Layout> {
-        let dim = |&size: &i64| if size < 0 { Dim::symbol("n") } else { size.into() };
-        Layout::of(&Port::tensor("x", DType::F32, Some(shape.iter().map(dim).collect())))
+        Layout::of(DType::F32, Some(shape.iter().map(|&size| usize::try_from(size).ok()).collect()))
     }
 
     fn grey_row(levels: &[u16]) -> Pixels {

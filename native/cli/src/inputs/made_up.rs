@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
-use tensorweft::{DType, Error, Result};
-use tensorweft_graph::{Array, Bytes, ModelDefinition, Port, Scalar, element_count, ensure_room};
-use tensorweft_runtime::demand::{is_batch, usual_size};
+use tensorweft::internal::arrays::{Array, Bytes, Scalar, element_count, ensure_room};
+use tensorweft::internal::models::{declared, is_batch, usual_size};
+use tensorweft::{DType, Error, Model, Port, Result};
 
-use super::{declared_type, given_twice, list_inputs, position_of};
+use super::{given_twice, list_inputs, position_of};
 use crate::console::note;
-use crate::model::Model;
 
 const SEED: u64 = 1;
 /// Of all made-up inputs together: where a flag asks for a size, and where the model alone does.
@@ -39,10 +38,10 @@ fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {
 impl ShapeArgs {
     /// Completes `given`, which has one place for each input.
     pub fn fill(&self, model: &Model, given: Vec<Option<Array>>) -> Result<Vec<Array>> {
-        let ports = model.onnx.inputs();
+        let ports = &model.inputs();
         let mut stated: Vec<Option<&[usize]>> = given.iter().map(|array| array.as_ref().map(Array::shape)).collect();
         for (name, shape) in &self.shape {
-            let input = match (name, ports) {
+            let input = match (name, &ports[..]) {
                 (Some(name), _) => position_of(name, model)?,
                 (None, [_]) => 0,
                 (None, _) => {
@@ -58,8 +57,8 @@ impl ShapeArgs {
         let most = if self.shape.is_empty() && self.batch.is_none() { MAX_GIB_DECLARED } else { MAX_GIB_ASKED };
         let mut total = 0;
         for ((port, shape), _) in ports.iter().zip(&shapes).zip(&given).filter(|(_, array)| array.is_none()) {
-            let locate = |error: Error| error.at(format_args!("input {:?}", port.name));
-            total += element_count(shape).map_err(locate)? as u64 * port.dtype.size() as u64;
+            let locate = |error: Error| error.at(format_args!("input {:?}", port.name()));
+            total += element_count(shape).map_err(locate)? as u64 * port.dtype().size() as u64;
             if total > most << 30 {
                 let error = Error::invalid(format!("shape {shape:?} is past the limit of {most} GiB for made-up data"));
                 return Err(locate(error.with_help("choose a smaller shape or batch, or give the data with --input")));
@@ -76,7 +75,7 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
     // The open axes of the stated inputs, by symbol, and by place for exporters that give each axis its own symbol.
     let (mut by_symbol, mut by_place) = (HashMap::new(), HashMap::new());
     for (port, shape) in ports.iter().zip(stated).filter_map(|(port, shape)| Some((port, (*shape)?))) {
-        for (axis, (dim, &size)) in port.shape.iter().flatten().zip(shape).enumerate() {
+        for (axis, (dim, &size)) in declared(port).shape.iter().flatten().zip(shape).enumerate() {
             if dim.as_symbol().is_some() {
                 by_symbol.insert(dim, size);
                 by_place.insert((shape.len(), axis), size);
@@ -89,15 +88,15 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
             shapes.push(shape.to_vec());
             continue;
         }
-        let declared = port.shape.as_ref().ok_or_else(|| {
-            Error::invalid(format!("the model declares no shape for input {:?}", port.name))
-                .with_help(format!("give one, as in --shape {}=1x3x224x224", port.name))
+        let dims = declared(port).shape.as_ref().ok_or_else(|| {
+            Error::invalid(format!("the model declares no shape for input {:?}", port.name()))
+                .with_help(format!("give one, as in --shape {}=1x3x224x224", port.name()))
         })?;
         let mut shape = Vec::new();
-        for (axis, dim) in declared.iter().enumerate() {
-            let implied = by_place.get(&(declared.len(), axis)).copied().or(batch.filter(|_| is_batch(dim, axis)));
+        for (axis, dim) in dims.iter().enumerate() {
+            let implied = by_place.get(&(dims.len(), axis)).copied().or(batch.filter(|_| is_batch(dim, axis)));
             let assume = || {
-                let size = usual_size(port, axis);
+                let size = usual_size(declared(port), axis);
                 assumed.push(format!("{dim} = {size}"));
                 size
             };
@@ -120,24 +119,25 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
 /// A time that is reported for another batch than was asked for would mislead.
 fn check_batch(ports: &[Port], shapes: &[Vec<usize>], batch: usize) -> Result<()> {
     let has_batch = |(port, shape): (&Port, &Vec<usize>)| {
-        let named = port.shape.iter().flatten().position(|dim| dim.to_string().to_lowercase().contains("batch"));
+        let named =
+            declared(port).shape.iter().flatten().position(|dim| dim.to_string().to_lowercase().contains("batch"));
         shape.get(named.unwrap_or(0)) == Some(&batch)
     };
     if ports.iter().zip(shapes).any(has_batch) {
         return Ok(());
     }
     let described =
-        ports.iter().zip(shapes).map(|(port, shape)| format!("{:?} {} is {shape:?}", port.name, declared_type(port)));
+        ports.iter().zip(shapes).map(|(port, shape)| format!("{:?} {} is {shape:?}", port.name(), port.type_name()));
     Err(Error::invalid(format!("--batch {batch} fits no input: {}", described.collect::<Vec<_>>().join(", ")))
         .with_help("leave out --batch; it sizes a leading axis that the model and the other flags leave open"))
 }
 
 fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Array> {
-    let locate = |error: Error| error.at(format_args!("input {:?}", port.name));
+    let locate = |error: Error| error.at(format_args!("input {:?}", port.name()));
     let count = element_count(shape).map_err(locate)?;
-    let name = port.name.to_lowercase();
+    let name = port.name().to_lowercase();
     let (is_mask, is_type, is_position) = (name.contains("mask"), name.contains("type"), name.contains("position"));
-    let value = |at: usize| match port.dtype {
+    let value = |at: usize| match port.dtype() {
         _ if is_mask => Scalar::Int(1),
         dtype if dtype.is_float() => Scalar::Float(random.f64() * 2.0 - 1.0),
         _ if is_type => Scalar::Int(0),
@@ -148,10 +148,10 @@ fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Arra
     };
     // Whole rows repeat, so that positions stay right.
     let row = shape.last().map_or(1, |&len| len.clamp(1, MAX_FRESH));
-    let (fresh, len) = (count.min(MAX_FRESH / row * row), count * port.dtype.size());
+    let (fresh, len) = (count.min(MAX_FRESH / row * row), count * port.dtype().size());
     ensure_room(len).map_err(locate)?;
-    let fresh = Array::from_scalars(port.dtype, &[fresh], (0..fresh).map(value))?;
+    let fresh = Array::from_scalars(port.dtype(), &[fresh], (0..fresh).map(value))?;
     let mut bytes = fresh.bytes().repeat(count.div_ceil(fresh.len().max(1)));
     bytes.truncate(len);
-    Array::from_bytes(port.dtype, shape.to_vec(), Bytes::new(bytes)).map_err(locate)
+    Array::from_bytes(port.dtype(), shape.to_vec(), Bytes::new(bytes)).map_err(locate)
 }

@@ -12,16 +12,15 @@ mod text;
 
 use std::path::PathBuf;
 
-use tensorweft::{Error, Result, Tensor};
-use tensorweft_graph::{Array, List, ModelDefinition, Port};
-use tensorweft_runtime::demand::Demand;
-use tensorweft_runtime::tensor;
+use tensorweft::internal::arrays::{Array, from_array};
+use tensorweft::internal::devices::Demand;
+use tensorweft::{Error, Model, Port, Result, Tensor};
 
 use self::files::{Content, Item};
 pub use self::made_up::ShapeArgs;
 use self::recipe::ImageArgs;
 use crate::console::counted;
-use crate::model::Model;
+use crate::model::belongings;
 use crate::overwrite::{self, Named};
 
 #[derive(clap::Args)]
@@ -52,7 +51,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn tensors(&self) -> Vec<(String, Tensor)> {
-        self.arrays.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone()))).collect()
+        self.arrays.iter().map(|(name, array)| (name.clone(), from_array(array.clone()))).collect()
     }
 
     /// What runs of `model` on these inputs ask of a device.
@@ -79,7 +78,7 @@ impl InputArgs {
 
     /// The files that these flags name, and those of `model`.
     pub fn files_with(&self, model: &Model) -> Result<Vec<Named>> {
-        let mut named = [model.belongings(), overwrite::named("--tokenizer", &self.tokenizer)].concat();
+        let mut named = [belongings(model), overwrite::named("--tokenizer", &self.tokenizer)].concat();
         for argument in &self.input {
             named.push(("--input", files::split(argument, model)?.1.into()));
         }
@@ -88,7 +87,7 @@ impl InputArgs {
 
     /// Without `shapes`, every input must be given.
     pub fn gather(&self, model: &Model, shapes: Option<&ShapeArgs>) -> Result<Inputs> {
-        let ports = model.onnx.inputs();
+        let ports = &model.inputs();
         let mut assigned: Vec<Vec<Item>> = ports.iter().map(|_| Vec::new()).collect();
         let mut unnamed = Vec::new();
         for argument in &self.input {
@@ -111,7 +110,7 @@ impl InputArgs {
         }
 
         let free: Vec<usize> = (0..ports.len()).filter(|&at| assigned[at].is_empty() && arrays[at].is_none()).collect();
-        let one_batch = matches!(free[..], [only] if ports[only].sequence || unnamed.iter().all(Item::is_image));
+        let one_batch = matches!(free[..], [only] if ports[only].is_sequence() || unnamed.iter().all(Item::is_image));
         for (position, item) in unnamed.into_iter().enumerate() {
             let surplus = || {
                 let has = counted(ports.len(), "input");
@@ -126,7 +125,7 @@ impl InputArgs {
         for (((port, items), array), later) in ports.iter().zip(&assigned).zip(&mut arrays).zip(&mut later_elements) {
             match &items[..] {
                 [] => {}
-                _ if port.sequence => {
+                _ if port.is_sequence() => {
                     *later = items.iter().map(|item| self.element(item, port, model)).collect::<Result<_>>()?;
                     *array = Some(later.remove(0));
                 }
@@ -153,7 +152,7 @@ impl InputArgs {
             None => require_all(ports, arrays)?,
         };
         let named = ports.iter().zip(arrays).zip(later_elements).flat_map(|((port, first), later)| {
-            let name = |position| if port.sequence { port.element_name(position) } else { port.name.clone() };
+            let name = |position| if port.is_sequence() { port.element_name(position) } else { port.name().to_owned() };
             (0..).map(name).zip(first.into_iter().chain(later))
         });
         Ok(Inputs { arrays: named.collect(), captions, token_masks })
@@ -168,8 +167,8 @@ impl InputArgs {
 }
 
 fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Option<Array>>> {
-    let absent = ports.iter().zip(&arrays).filter(|(port, array)| array.is_none() && !port.optional);
-    match &absent.map(|(port, _)| format!("{:?}", port.name)).collect::<Vec<_>>()[..] {
+    let absent = ports.iter().zip(&arrays).filter(|(port, array)| array.is_none() && !port.is_optional());
+    match &absent.map(|(port, _)| format!("{:?}", port.name())).collect::<Vec<_>>()[..] {
         [] => Ok(arrays),
         absent => Err(Error::invalid(format!("nothing is given for input {}", absent.join(" and ")))
             .with_help(format!("use --input [NAME=]FILE or --text TEXT; {}", list_inputs(ports)))),
@@ -177,28 +176,18 @@ fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Option<
 }
 
 fn position_of(name: &str, model: &Model) -> Result<usize> {
-    let ports = model.onnx.inputs();
-    ports.iter().position(|port| port.name == name).ok_or_else(|| {
-        Error::invalid(format!("{} has no input named {name:?}", model.onnx.name())).with_help(list_inputs(ports))
+    let ports = &model.inputs();
+    ports.iter().position(|port| port.name() == name).ok_or_else(|| {
+        Error::invalid(format!("{} has no input named {name:?}", model.name())).with_help(list_inputs(ports))
     })
 }
 
 fn given_twice(port: &Port, first: &str, second: &str) -> Error {
-    Error::invalid(format!("input {:?} is given twice, by {first} and by {second}", port.name))
+    Error::invalid(format!("input {:?} is given twice, by {first} and by {second}", port.name()))
         .with_help("give each input once")
 }
 
 fn list_inputs(ports: &[Port]) -> String {
-    let described: Vec<String> = ports.iter().map(|port| format!("{:?} {}", port.name, declared_type(port))).collect();
+    let described: Vec<String> = ports.iter().map(|port| format!("{:?} {}", port.name(), port.type_name())).collect();
     format!("the model's inputs are {}", if ports.is_empty() { "none".into() } else { described.join(", ") })
-}
-
-/// Such as `f32[batch, 3, 224, 224]`.
-pub fn declared_type(port: &Port) -> String {
-    format!(
-        "{}{}{}",
-        port.kind(),
-        port.dtype,
-        port.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string())
-    )
 }

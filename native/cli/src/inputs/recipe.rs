@@ -5,11 +5,10 @@ mod side_files;
 use std::fmt;
 
 use image::imageops::FilterType;
-use tensorweft::{Error, Result};
+use tensorweft::{Error, Model, Result};
 
 use super::image::Layout;
 use crate::console::note;
-use crate::model::Model;
 
 const IMAGENET_MEAN: [f64; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f64; 3] = [0.229, 0.224, 0.225];

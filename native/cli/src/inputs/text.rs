@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use serde_json::Value;
-use tensorweft::{Error, Result};
-use tensorweft_graph::{Array, Dim, ModelDefinition, Port, Scalar};
+use tensorweft::internal::arrays::{Array, Scalar};
+use tensorweft::{Error, Model, Port, Result};
 use tokenizers::{Encoding, PaddingParams, PaddingStrategy, PostProcessor, TruncationParams};
 
 use super::list_inputs;
 use crate::console::note;
-use crate::model::Model;
+use crate::model::side_json;
 use crate::tokenizer::{Tokenizer, named_token};
 
 /// The longest fixed length that is padded to. Tokenizers that have no limit store 1e30.
@@ -24,14 +24,14 @@ pub struct Tokens {
 }
 
 pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Result<Tokens> {
-    let ports = model.onnx.inputs();
-    let sole_integers = matches!(ports, [only] if only.dtype.is_integer()).then_some(0);
-    let ids_input = ports.iter().position(|port| port.name == "input_ids").or(sole_integers).ok_or_else(|| {
-        Error::invalid(format!("{} takes no text: it has no input named \"input_ids\"", model.onnx.name()))
+    let ports = &model.inputs();
+    let sole_integers = matches!(&ports[..], [only] if only.dtype().is_integer()).then_some(0);
+    let ids_input = ports.iter().position(|port| port.name() == "input_ids").or(sole_integers).ok_or_else(|| {
+        Error::invalid(format!("{} takes no text: it has no input named \"input_ids\"", model.name()))
             .with_help(format!("use --input; {}", list_inputs(ports)))
     })?;
     let mut tokenizer = Tokenizer::open(tokenizer, model, "--text")?;
-    let fixed_length = ports[ids_input].shape.as_ref().and_then(|shape| shape.last()).and_then(Dim::as_usize);
+    let fixed_length = ports[ids_input].shape().and_then(|shape| *shape.last()?);
     let (padding, truncation) = lengths(&tokenizer.inner, fixed_length, model)?;
     let limit = truncation.as_ref().map_or(0, |truncation| truncation.max_length);
     let encodings = tokenizer.with(|inner| {
@@ -47,14 +47,14 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
             note(format_args!("text {number} is too long for the model, and was truncated to {limit} tokens"));
         }
     }
-    if masks.iter().flatten().any(|&real| !real) && !ports.iter().any(|port| port.name == "attention_mask") {
+    if masks.iter().flatten().any(|&real| !real) && !ports.iter().any(|port| port.name() == "attention_mask") {
         note("the model takes no attention_mask, so padding may change its results");
     }
     let array = |(position, port): (usize, &Port)| {
-        let role = if position == ids_input { "input_ids" } else { &port.name };
+        let role = if position == ids_input { "input_ids" } else { port.name() };
         let rows = encodings.iter().map(|encoding| row(role, encoding)).collect::<Option<Vec<_>>>()?;
         let values = rows.concat().into_iter().map(|value| Scalar::Int(value.into()));
-        Some(Array::from_scalars(port.dtype, &[rows.len(), masks[0].len()], values))
+        Some(Array::from_scalars(port.dtype(), &[rows.len(), masks[0].len()], values))
     };
     let arrays = ports.iter().enumerate().map(array).map(Option::transpose).collect::<Result<_>>()?;
     Ok(Tokens { arrays, ids_input, masks })
@@ -82,7 +82,7 @@ fn lengths(
 ) -> Result<(PaddingParams, Option<TruncationParams>)> {
     let ignored = |error: &Error| note(format_args!("going on without its lengths: {}", error.message()));
     let [config, settings]: [Value; 2] = ["config.json", "tokenizer_config.json"]
-        .map(|name| model.side_json(name).inspect_err(ignored).ok().flatten().unwrap_or_default());
+        .map(|name| side_json(model, name).inspect_err(ignored).ok().flatten().unwrap_or_default());
 
     let pad_token = named_token(&settings["pad_token"]);
     let pad_id = pad_token.and_then(|token| tokenizer.token_to_id(token));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tensorweft_cases::{FAMILIES, GPU_FAMILIES, WARM_RUNS};
+use tensorweft::internal::kernels::{FAMILIES, GPU_FAMILIES, WARM_RUNS};
 
 use crate::support::Folder;
 

@@ -50,7 +50,7 @@ impl<'a> Baseline<'a> {
             Error::new(ErrorKind::InvalidFile, format!("{} is not a baseline: {cause}", path.display()))
                 .with_help(HOW_TO_MAKE)
         };
-        let bytes = tensorweft_formats::read_file(path)?;
+        let bytes = tensorweft::internal::files::read_file(path)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let mut reports = Vec::new();
         for document in serde_json::Deserializer::from_slice(text).into_iter::<Value>() {

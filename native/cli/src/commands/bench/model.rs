@@ -3,14 +3,12 @@
 use std::time::Instant;
 
 use serde_json::json;
-use tensorweft::{Device, Error, Result};
-
-use tensorweft_runtime::session;
+use tensorweft::internal::{models, plans};
+use tensorweft::{Device, Error, Model, Result};
 
 use super::{Args, Measured, ms, profile, time_runs};
 use crate::commands::run_to_host;
 use crate::inputs::Inputs;
-use crate::model::Model;
 
 pub fn load(args: &Args) -> Result<(Model, Inputs)> {
     let built_in = crate::model::is_built_in(&args.subject.model);
@@ -19,7 +17,7 @@ pub fn load(args: &Args) -> Result<(Model, Inputs)> {
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
     let model = if built_in {
-        Model::built_in(args.subject.workload.dtype())?
+        models::built_in(args.subject.workload.dtype())?
     } else {
         args.subject.selection.open(&args.subject.model)?
     };
@@ -31,8 +29,8 @@ pub fn measure(args: &Args, (model, inputs): (Model, Inputs), device: &Device) -
     let tensors = inputs.tensors();
 
     let start = Instant::now();
-    let session = model.compile(device, true)?;
-    let load_ms = ms(model.load_time + start.elapsed());
+    let session = model.compile(device)?;
+    let load_ms = ms(models::load_time(&model) + start.elapsed());
     let (times, counts) = time_runs(args, device, || run_to_host(&session, &tensors).map(drop))?;
     let mut measured = Measured {
         inputs: inputs.describe(),
@@ -43,7 +41,7 @@ pub fn measure(args: &Args, (model, inputs): (Model, Inputs), device: &Device) -
         lines: Vec::new(),
         right: true,
     };
-    profile::add(&mut measured, args, device, || pollster::block_on(session::profile(&session, &tensors)))?;
+    profile::add(&mut measured, args, device, || pollster::block_on(plans::profile(&session, &tensors)))?;
     if crate::model::is_built_in(&args.subject.model) {
         measured.count_images(inputs.arrays[0].1.shape()[0], args, device);
     }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
+use tensorweft::internal::devices::Limits;
+use tensorweft::internal::plans::Launch;
 use tensorweft::{AsDevice, Device, Result};
-use tensorweft_compiler::{Launch, Limits};
 
 use super::{Args, Measured, median, ms, trace};
 use crate::console::table;

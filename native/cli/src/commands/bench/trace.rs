@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tensorweft::Result;
-use tensorweft_compiler::Launch;
+use tensorweft::internal::plans::Launch;
 
 /// Only durations are measured, so launches are laid end to end.
 pub fn write(path: &Path, device: &str, run: &[(Launch, Duration)]) -> Result<()> {
@@ -24,5 +24,7 @@ pub fn write(path: &Path, device: &str, run: &[(Launch, Duration)]) -> Result<()
         }));
         start += *time;
     }
-    tensorweft_formats::write_file(path, |file| Ok(serde_json::to_writer(file, &json!({"traceEvents": events}))?))
+    tensorweft::internal::files::write_file(path, |file| {
+        Ok(serde_json::to_writer(file, &json!({"traceEvents": events}))?)
+    })
 }

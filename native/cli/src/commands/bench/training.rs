@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use pollster::block_on;
 use serde_json::json;
+use tensorweft::internal::resnet::{self, NAME, SIDE, shard};
 use tensorweft::train::{Ranks, Trainer};
 use tensorweft::{AsDevice, DType, Device, Error, Result, Tensor, load_tensors};
-use tensorweft_train::ranks::shard;
-use tensorweft_train::synthetic::{self, NAME, SIDE};
 
 use super::{Args, Measured, agreed, ms, profile, time_runs};
 use crate::commands::train::array_named;
@@ -65,7 +64,7 @@ fn prepare(args: &Args, device: &Device, rank: usize, ranks: usize) -> Result<(T
             .with_help("`weft train --json` reports the time that any other model takes"));
     }
     let batch = args.subject.shapes.batch.map_or(1, NonZeroUsize::get);
-    let (trainer, images, labels) = synthetic::training(batch, SIDE, args.subject.workload.dtype(), device.handle())?;
+    let (trainer, images, labels) = resnet::training(batch, SIDE, args.subject.workload.dtype(), device.handle())?;
     let Some(path) = &args.subject.data else { return Ok((trainer, [images, labels], batch * ranks)) };
     let named = load_tensors(path)?;
     let (images, labels) = (array_named(&named, "x_train")?, array_named(&named, "y_train")?);

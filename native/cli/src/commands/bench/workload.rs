@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use pollster::block_on;
 use serde_json::{Value, json};
+use tensorweft::internal::kernels::{Resident, Settings, Work, Workload};
 use tensorweft::{AsDevice, DType, Device, Error, Result};
-use tensorweft_workloads::{Resident, Settings, Work, Workload};
 
 use super::{Args, Measured, WARM_UP_RUNS, caveat, median, ms, time_runs};
 use crate::console::{json_number, note};

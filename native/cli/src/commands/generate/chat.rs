@@ -7,9 +7,8 @@ use minijinja::{Environment, ErrorKind as Fault};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft::{Error, ErrorKind, Model, Result};
 
-use crate::model::Model;
 use crate::tokenizer::named_token;
 
 /// Real templates take some hundred instructions for one turn.

@@ -1,7 +1,7 @@
 //! What each launch of a plan costs, and how it is spread over a GPU.
 
 use serde_json::{Value, json};
-use tensorweft_compiler::Launch;
+use tensorweft::internal::plans::Launch;
 
 use crate::console::table;
 

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use pollster::block_on;
-use tensorweft::train::{Imported, Network, Optimizer, Trainer};
-use tensorweft::{DType, Result, Tensor};
-use tensorweft_runtime::{DeviceHandle, Overview};
-use tensorweft_train::synthetic;
+use tensorweft::internal::devices::DeviceHandle;
+use tensorweft::internal::plans::Overview;
+use tensorweft::internal::resnet;
+use tensorweft::train::{Network, Optimizer, Trainer};
+use tensorweft::{DType, Model, Result, Tensor};
 
 use crate::commands::train::{class_count, loss_for};
 use crate::inputs::Inputs;
-use crate::model::{Model, is_built_in};
+use crate::model::is_built_in;
 
 /// The built-in model's step is that of `weft bench --train`, and another's that of `weft train` with its defaults.
 /// The weights stay on the host, since `device` may be one that only prints kernels.
@@ -20,10 +21,10 @@ pub fn overview(name: &Path, model: &Model, inputs: &Inputs, device: &DeviceHand
     let examples: Vec<&Tensor> = tensors.iter().map(|(_, tensor)| tensor).collect();
     let batch = inputs.arrays.first().and_then(|(_, array)| array.shape().first().copied()).unwrap_or(1);
     if is_built_in(name) {
-        let (trainer, _, labels) = synthetic::training(batch, synthetic::SIDE, DType::F32, &host)?;
+        let (trainer, _, labels) = resnet::training(batch, resnet::SIDE, DType::F32, &host)?;
         return block_on(trainer.overview(&examples, &labels, device));
     }
-    let network = Network::new(Imported::new(model.onnx.clone()).logits(), &examples, 0, &host)?;
+    let network = Network::new(model.layer().logits(), &examples, 0, &host)?;
     let classes = class_count(name, &network.predict(&examples), batch)?;
     let labels = Tensor::full(0f32, &[batch]).cast(if classes == 1 { DType::F32 } else { DType::I64 });
     let trainer = Trainer::new(network, loss_for(classes), Optimizer::adam(1e-3))?;

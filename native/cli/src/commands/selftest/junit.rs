@@ -39,7 +39,7 @@ pub fn write(
     let problem = (!failed_checks.is_empty()).then(|| ("failure", failed_checks.join("\n")));
     let checks = problem.is_some().then_some(TestCase { name: "known_answers", seconds: 0.0, problem });
     let cases: Vec<TestCase> = outcomes.iter().map(of_family).chain(checks).chain(error.map(of_error)).collect();
-    tensorweft_formats::write_file(path, |file| document(file, &plain(suite), &cases))
+    tensorweft::internal::files::write_file(path, |file| document(file, &plain(suite), &cases))
 }
 
 fn document(file: impl Write, suite: &str, cases: &[TestCase]) -> io::Result<()> {

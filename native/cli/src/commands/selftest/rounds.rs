@@ -6,8 +6,8 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tensorweft::internal::kernels::{Case, Family};
 use tensorweft::{Error, Result};
-use tensorweft_cases::{Case, Family};
 
 /// An even case has known dims, and an odd one symbolic dims.
 const LEAST_ROUNDS: usize = 2;
@@ -86,7 +86,7 @@ pub fn run<'a>(
 #[cfg(test)]
 mod tests {
     use tensorweft::ErrorKind;
-    use tensorweft_cases::FAMILIES;
+    use tensorweft::internal::kernels::FAMILIES;
 
     use super::Status::{Failed, Passed, Skipped};
     use super::*;

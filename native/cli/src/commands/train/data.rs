@@ -3,11 +3,9 @@
 use std::path::Path;
 
 use tensorweft::train::Dataset;
-use tensorweft::{DType, Error, Result, Tensor, load_tensors};
-use tensorweft_graph::{ModelDefinition, Port};
+use tensorweft::{DType, Error, Model, Port, Result, Tensor, load_tensors};
 
 use crate::console::note;
-use crate::model::Model;
 
 /// The training examples, or those of the test.
 pub struct Arrays {
@@ -18,10 +16,10 @@ pub struct Arrays {
 
 impl Arrays {
     pub fn read(path: &Path, model: &Model) -> Result<[Self; 2]> {
-        let (named, ports) = (load_tensors(path)?, model.onnx.inputs());
+        let (named, ports) = (load_tensors(path)?, model.inputs());
         let read = |split: &'static str| {
             let input = |port: &Port| {
-                let name = format!("{}_{split}", if ports.len() == 1 { "x" } else { &port.name });
+                let name = format!("{}_{split}", if ports.len() == 1 { "x" } else { port.name() });
                 converted(&array_named(&named, &name)?, &name, port)
             };
             Ok(Self {
@@ -69,9 +67,9 @@ Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name,
 }
 
 fn converted(x: &Tensor, name: &str, port: &Port) -> Result<Tensor> {
-    let (given, wanted) = (x.dtype()?, port.dtype);
+    let (given, wanted) = (x.dtype()?, port.dtype());
     if given.is_float() && !wanted.is_float() {
-        return Err(Error::invalid(format!("{name} is {given}, but input {:?} is {wanted}", port.name))
+        return Err(Error::invalid(format!("{name} is {given}, but input {:?} is {wanted}", port.name()))
             .with_help(format!("convert it to {wanted} before saving it")));
     }
     if given == wanted {

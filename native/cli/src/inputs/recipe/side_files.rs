@@ -6,11 +6,11 @@ use std::fmt;
 use image::imageops::FilterType;
 use serde::Deserialize;
 use serde_json::Value;
-use tensorweft::{Error, Result};
+use tensorweft::{Error, Model, Result};
 
 use super::{IMAGENET_CROP, IMAGENET_MEAN, IMAGENET_STD, Recipe, Resize, Size};
 use crate::console::note;
-use crate::model::Model;
+use crate::model::side_json;
 
 /// The families of transformers' processors for which a size of one number is the shortest edge, not a square.
 const KEEP_ASPECT: [&str; 7] = ["CLIP", "Bit", "MobileNet", "MobileViT", "Detr", "Yolos", "ConvNext"];
@@ -28,9 +28,9 @@ const OTHER_STEPS: [&str; 7] = [
 
 /// The model's recipe, if it has one, and the file that it is from.
 pub fn recipe(model: &Model) -> Result<Option<(Recipe, &'static str)>> {
-    let (recipe, file) = if let Some(config) = model.side_json::<Processor>("preprocessor_config.json")? {
+    let (recipe, file) = if let Some(config) = side_json::<Processor>(model, "preprocessor_config.json")? {
         (config.recipe(), "preprocessor_config.json")
-    } else if let Some(TimmConfig { pretrained_cfg: Some(config) }) = model.side_json("config.json")? {
+    } else if let Some(TimmConfig { pretrained_cfg: Some(config) }) = side_json(model, "config.json")? {
         (config.recipe(), "config.json")
     } else {
         return Ok(None);

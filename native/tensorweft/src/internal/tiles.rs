@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use tensorweft::{DType, Result};
 use tensorweft_cases::{Case, difference_from};
 use tensorweft_compiler::{Data, Launch, Tuning, lock};
 use tensorweft_graph::{Array, reference};
 use tensorweft_runtime::{DeviceHandle, Program};
+
+use crate::{DType, Result};
 
 pub struct Tiles<'a> {
     device: &'a DeviceHandle,

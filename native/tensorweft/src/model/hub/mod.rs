@@ -13,17 +13,17 @@ mod retry;
 mod settings;
 
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tensorweft::{Error, ErrorKind, LoadOptions, Result};
+use tensorweft_compiler::note;
 
 use self::cache::{Cache, Entry};
 use self::client::{Client, Listing};
 use self::name::Name;
-use super::{Home, Model, choose, is_onnx, is_whole};
-use crate::console::note;
+use super::source::{Home, Source, choose, is_onnx, is_whole};
+use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// How long a model that is in the cache waits for the hub to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -41,10 +41,10 @@ struct Snapshot {
 }
 
 /// Opens `OWNER/REPO[@REVISION][/FILE]`.
-pub fn open(name: &str, options: &LoadOptions) -> Result<Model> {
+pub fn open(name: &str, options: &LoadOptions) -> Result<Source> {
     let name = Name::parse(name)?;
     let cached = Snapshot::cached(&name);
-    let mut failure = match open_online(&name, cached.first().map(Rc::as_ref), options) {
+    let mut failure = match open_online(&name, cached.first().map(Arc::as_ref), options) {
         Err(error) if error.kind() == ErrorKind::Io => error,
         opened => return opened,
     };
@@ -64,7 +64,7 @@ pub fn open(name: &str, options: &LoadOptions) -> Result<Model> {
     Err(failure)
 }
 
-fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) -> Result<Model> {
+fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) -> Result<Source> {
     let listing = list(name, cached.is_some())?;
     let model = model_among(name, &listing.files)?;
     let mut cache = Cache::new(&settings::cache_folder(), &name.repository);
@@ -79,7 +79,7 @@ fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) ->
         cache.ensure_writable()?;
     }
     let client = Some(Client::new(&name.repository, None));
-    let snapshot = Rc::new(Snapshot { place: name.place(), cache, client, listing, model, _scratch: scratch });
+    let snapshot = Arc::new(Snapshot { place: name.place(), cache, client, listing, model, _scratch: scratch });
     let model = snapshot.load(options)?;
 
     // The revision moves on only when the new commit can do all that the old one could.
@@ -140,11 +140,11 @@ fn folder_of(file: &str) -> &str {
 
 impl Snapshot {
     /// The revision's commits whose model is in the cache, the latest first.
-    fn cached(name: &Name) -> Vec<Rc<Self>> {
+    fn cached(name: &Name) -> Vec<Arc<Self>> {
         let cache = || Cache::new(&settings::cache_folder(), &name.repository);
         let snapshot = |listing: Listing| {
             let model = model_among(name, &listing.files).ok()?;
-            Some(Rc::new(Self { place: name.place(), cache: cache(), client: None, listing, model, _scratch: None }))
+            Some(Arc::new(Self { place: name.place(), cache: cache(), client: None, listing, model, _scratch: None }))
         };
         let snapshots = cache().listings(&name.revision).into_iter().filter_map(snapshot);
         snapshots.filter(|snapshot| snapshot.is_cached(&snapshot.model)).collect()
@@ -160,8 +160,8 @@ impl Snapshot {
         self.listing.files.iter().filter(move |file| is_near(file) && is_text(file) && self.is_cached(file))
     }
 
-    fn load(self: &Rc<Self>, options: &LoadOptions) -> Result<Model> {
-        Model::load(&self.file(&self.model)?, None, options, self.clone())
+    fn load(self: &Arc<Self>, options: &LoadOptions) -> Result<Source> {
+        Source::load(&self.file(&self.model)?, None, options, self.clone())
     }
 
     /// The path of a listed file, which has been verified.
@@ -186,7 +186,7 @@ impl Snapshot {
     }
 }
 
-impl Home for Rc<Snapshot> {
+impl Home for Arc<Snapshot> {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
         match self.listed(&format!("{}{name}", folder_of(&self.model)))? {
             None => self.listed(name),

@@ -7,13 +7,12 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use pollster::block_on;
-use tensorweft::{AsDevice, Device, Error, Result};
 use tensorweft_compiler::{
     Access, Buffer, BufferId, Data, Executable, Expr, Kernel, Plan, Role, Term, Tiling, TunableGemm, Tuning, View, Work,
 };
 use tensorweft_graph::{Array, Dim, Scalar, TensorType};
 
-use crate::commands::bench::{median, ms};
+use crate::{AsDevice, Device, Error, Result};
 
 /// A smaller gain is lost in the noise.
 const LEAST_GAIN: f64 = 0.05;
@@ -88,10 +87,13 @@ impl Bench<'_> {
         const WARM_UP_RUNS: usize = 2;
         let run = |_| {
             let start = Instant::now();
-            block_on(loaded.run(&self.product.sizes, &self.inputs)?[1].read()).map(|_| ms(start.elapsed()))
+            block_on(loaded.run(&self.product.sizes, &self.inputs)?[1].read())
+                .map(|_| start.elapsed().as_secs_f64() * 1e3)
         };
-        let times = (0..WARM_UP_RUNS + TIMED_RUNS).map(run).collect::<Result<Vec<_>, Error>>()?;
-        Ok(median(times[WARM_UP_RUNS..].to_vec()))
+        let mut times = (0..WARM_UP_RUNS + TIMED_RUNS).map(run).collect::<Result<Vec<_>, Error>>()?;
+        let warm = &mut times[WARM_UP_RUNS..];
+        warm.sort_by(f64::total_cmp);
+        Ok(warm[TIMED_RUNS / 2])
     }
 }
 

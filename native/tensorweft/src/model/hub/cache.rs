@@ -13,12 +13,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use tensorweft::Result;
+use tensorweft_compiler::note;
+use tensorweft_formats::io_error;
 
 use super::client::{Listing, Metadata};
 use super::hash::has_hash;
 use super::name::is_hash;
-use crate::console::{io_error, note};
+use crate::Result;
 
 pub struct Cache {
     folder: PathBuf,

@@ -1,7 +1,8 @@
 //! The name of a model on the hub.
 
 use percent_encoding::percent_decode_str;
-use tensorweft::{Error, Result};
+
+use crate::{Error, Result};
 
 /// A file's name may hold an `@` too, which is told from a revision by these endings.
 const MODEL_ENDINGS: [&str; 7] = [".onnx", ".tflite", ".keras", ".h5", ".pb", ".pbtxt", ".json"];

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 
-use crate::console::note;
+use tensorweft_compiler::note;
 
 /// Between the lines that stand in for a bar where there is no terminal.
 const SECONDS_A_LINE: u64 = 30;

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft_compiler::note;
 
-use crate::console::note;
+use crate::{Error, ErrorKind, Result};
 
 /// What the failures of one request may cost in all.
 const BUDGET: u32 = 6;

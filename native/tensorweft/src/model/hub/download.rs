@@ -4,14 +4,15 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use tensorweft::Result;
+use tensorweft_compiler::note;
+use tensorweft_formats::io_error;
 
 use super::cache::Cache;
 use super::client::{Client, Metadata};
 use super::name::is_hash;
 use super::progress::Progress;
 use super::retry::{Failure, Retries, with_retries};
-use crate::console::{io_error, note};
+use crate::Result;
 
 const CHUNK_BYTES: usize = 256 << 10;
 

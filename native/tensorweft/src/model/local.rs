@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tensorweft::{Error, ErrorKind, LoadOptions, Result};
-use tensorweft_formats::{main_name, path_inside};
+use tensorweft_formats::{io_error, main_name, path_inside};
 
-use super::{Home, Model, choose, is_onnx, is_whole};
-use crate::console::io_error;
+use super::source::{Home, Source, choose, is_onnx, is_whole};
+use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// The folders that may hold side files, nearest first. Each lies in the next.
-pub struct Folders(pub Vec<PathBuf>);
+struct Folders(Vec<PathBuf>);
 
 impl Home for Folders {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
@@ -23,7 +22,7 @@ impl Home for Folders {
     }
 }
 
-pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
+pub fn open(name: &Path, options: &LoadOptions) -> Result<Source> {
     if matches!(name.try_exists(), Ok(false)) {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: there is no such file", name.display()))
             .with_help(
@@ -33,7 +32,7 @@ pub fn open(name: &Path, options: &LoadOptions) -> Result<Model> {
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
     let beside = path.parent().unwrap_or(&path);
     let folders = Folders([beside.to_owned()].into_iter().chain(above_onnx_folder(beside)).collect());
-    Model::load(&path, name.is_dir().then_some(name), options, folders)
+    Source::load(&path, name.is_dir().then_some(name), options, folders)
 }
 
 /// A model in a folder named `onnx` has its side files in the one above.

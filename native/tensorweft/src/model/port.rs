@@ -1,0 +1,56 @@
+//! What a model declares of its inputs and outputs.
+
+use std::fmt;
+
+use tensorweft_graph::{Dim, List};
+
+use crate::DType;
+
+/// An input or output as a model declares it. It displays as `pixel_values: f32[batch, 3, 224, 224]`.
+#[derive(Clone, Debug)]
+pub struct Port(pub(crate) tensorweft_graph::Port);
+
+impl Port {
+    /// The name by which a run takes or gives it.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// Whether it is any number of such tensors, which a run takes or gives as `name[0]`, `name[1]` and so on.
+    pub fn is_sequence(&self) -> bool {
+        self.0.sequence
+    }
+
+    /// Whether a run may do without it.
+    pub fn is_optional(&self) -> bool {
+        self.0.optional
+    }
+
+    /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
+    pub fn shape(&self) -> Option<Vec<Option<usize>>> {
+        Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
+    }
+
+    /// Its type in words, with the names of open sizes, such as `f32[batch, 3, 224, 224]`.
+    pub fn type_name(&self) -> String {
+        let shape = self.0.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string());
+        format!("{}{}{shape}", self.0.kind(), self.0.dtype)
+    }
+
+    /// The name by which a run takes or gives an element of a sequence.
+    pub fn element_name(&self, position: usize) -> String {
+        self.0.element_name(position)
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}{}", self.0.name, self.0.kind(), self.0.dtype)?;
+        self.0.shape.iter().try_for_each(|shape| List(shape).fmt(f))
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds the model that a path or an `hf:` name means, and the side files that describe it.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tensorweft_formats::onnx::OnnxModel;
+
+use crate::{Error, LoadOptions, Result};
+
+/// Where a folder or repository keeps its main model.
+const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
+
+/// A model that was read from files.
+pub struct Source {
+    pub onnx: Arc<OnnxModel>,
+    /// How long it took to open the file, downloads aside.
+    pub load_time: Duration,
+    /// Those that it was read from, the main one first.
+    pub files: Vec<PathBuf>,
+    pub(super) home: Box<dyn Home>,
+}
+
+/// The place that a model came from.
+pub(super) trait Home: Send + Sync {
+    /// The file of this name that belongs to the model, fetched if need be.
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>>;
+
+    /// Makes sure of a file of weights, given its path from the model's folder.
+    fn fetch(&self, _location: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Source {
+    pub(super) fn open(name: &Path, options: &LoadOptions) -> Result<Self> {
+        match name.to_str().and_then(|name| name.strip_prefix("hf:")) {
+            #[cfg(feature = "hub")]
+            Some(name) => super::hub::open(name, options),
+            #[cfg(not(feature = "hub"))]
+            Some(_) => Err(Error::unsupported("this build cannot download models")
+                .with_help("give the path of a downloaded model, or build with the Cargo feature `hub`")),
+            None => super::local::open(name, options),
+        }
+    }
+
+    pub(super) fn load(
+        path: &Path,
+        named_folder: Option<&Path>,
+        options: &LoadOptions,
+        home: impl Home + 'static,
+    ) -> Result<Self> {
+        let start = Instant::now();
+        let fetch_time = Cell::new(Duration::ZERO);
+        // The loader would advise on a missing file, where the download is what failed.
+        let fetch_error = Cell::new(None);
+        let fetch = |location: &Path| {
+            let start = Instant::now();
+            let fetched = home.fetch(location).inspect_err(|error| fetch_error.set(Some(error.clone())));
+            fetch_time.update(|time| time + start.elapsed());
+            fetched
+        };
+        let loaded = tensorweft_formats::load_with_files(path, named_folder, options, &fetch);
+        let (onnx, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
+        let load_time = start.elapsed().saturating_sub(fetch_time.get());
+        Ok(Self { onnx: Arc::new(onnx), load_time, files, home: Box::new(home) })
+    }
+}
+
+/// The main model among the files of `place`, a folder or a repository.
+pub(super) fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
+    let models: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_onnx(file)).collect();
+    let usual = USUAL_NAMES.iter().find_map(|usual| models.iter().find(|model| model.eq_ignore_ascii_case(usual)));
+    match (usual, &models[..]) {
+        (Some(model), _) | (None, [model]) => Ok(model),
+        (None, []) => Err(Error::invalid(format!("{place} holds no .onnx file")).with_help(
+            "name one that has an ONNX export, or make one with `optimum-cli export onnx` or torch.onnx.export",
+        )),
+        (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", models.join(", ")))
+            .with_help(format!("name one, as in {}/{first}", place.trim_end_matches('/')))),
+    }
+}
+
+pub(super) fn is_onnx(file: &str) -> bool {
+    Path::new(file).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+/// Whether it is a TFLite or Keras model. Transformers keeps weights alone in its `tf_model.h5`.
+pub(super) fn is_whole(file: &str) -> bool {
+    let ends = |endings: &[&str]| endings.iter().any(|ending| file.to_lowercase().ends_with(ending));
+    ends(&[".tflite", ".keras", ".h5"]) && !ends(&[".weights.h5", "tf_model.h5"])
+}
