@@ -34,7 +34,7 @@ fn a_folder_gives_its_model_and_the_nearest_side_file() -> Result<()> {
 #[test]
 fn a_network_becomes_a_model_with_an_open_batch_and_its_weights_names() -> Result<()> {
     let device = Device::cpu()?;
-    let layers = Sequential::new().then("dense", Dense::new(1)).then("norm", BatchNorm::default());
+    let layers = Sequential::new().then(Dense::new(1)).then(BatchNorm::default());
     let example = Tensor::full(0f32, &[1, 2]);
     let mut network = Network::new(layers, &[&example], 0, &device)?;
     let weights = network.weights().into_iter().map(|(name, weight)| {

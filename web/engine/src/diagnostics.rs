@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use js_sys::Array;
+use tensorweft::{DType, Error, Result, Tensor};
 use tensorweft_cases::{FAMILIES, Family, GPU_FAMILIES};
-use tensorweft_graph::{DType, Error, Result};
-use tensorweft_runtime::Tensor;
 use tensorweft_workloads::{Resident, Settings, WORKLOADS, Work, Workload};
 use wasm_bindgen::prelude::*;
 

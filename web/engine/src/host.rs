@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use tensorweft_graph::Error;
+use tensorweft::Error;
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]

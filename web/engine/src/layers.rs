@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use js_sys::{Array, Function};
-use tensorweft_graph::{Error, Result};
+use tensorweft::{Error, Result};
 use tensorweft_runtime::{self as runtime, tensor::failed};
 use tensorweft_train::{
     self as train, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer, LayerId,

@@ -7,7 +7,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use js_sys::Uint8Array;
-use tensorweft_graph::{Bytes, Error, ErrorKind};
+use tensorweft::{Error, ErrorKind};
+use tensorweft_graph::Bytes;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use js_sys::Array;
+use tensorweft::{Error, ErrorKind, Session};
 use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Bytes, Dim, Error, ErrorKind, ModelDefinition, Port};
+use tensorweft_graph::{Bytes, Dim, ModelDefinition, Port};
 use tensorweft_runtime::demand::{Capacity, Demand};
-use tensorweft_runtime::{Session, generate, session};
+use tensorweft_runtime::{generate, session};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;

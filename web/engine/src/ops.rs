@@ -1,6 +1,7 @@
 //! The ops of tensors, by their names in Rust.
 
-use tensorweft_graph::{Error, Result, Scalar};
+use tensorweft::{Error, Result};
+use tensorweft_graph::Scalar;
 use tensorweft_runtime as runtime;
 use tensorweft_runtime::tensor::declarations::{self, Argument};
 use wasm_bindgen::prelude::*;

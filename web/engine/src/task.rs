@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use tensorweft::Result;
 use tensorweft_compiler::Pending;
-use tensorweft_graph::Result;
 use wasm_bindgen::prelude::*;
 
 use crate::host::{Host, Throws, with_host};

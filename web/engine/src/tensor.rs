@@ -3,8 +3,9 @@
 use std::cell::Cell;
 
 use js_sys::Uint8Array;
+use tensorweft::{DType, Error, Result};
 use tensorweft_compiler::steps::at_once;
-use tensorweft_graph::{Array, DType, Error, Result, Scalar};
+use tensorweft_graph::{Array, Scalar};
 use tensorweft_runtime::{self as runtime, tensor};
 use wasm_bindgen::prelude::*;
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use js_sys::{Array, Function, Uint8Array};
-use tensorweft_graph::{Bytes, DType, Error, Result};
+use tensorweft::{DType, Error, Result};
+use tensorweft_graph::Bytes;
 use tensorweft_train::{self as train, Dataset, Loss, Metrics, Network, Optimizer, Schedule, synthetic};
 use wasm_bindgen::prelude::*;
 
