@@ -2,7 +2,9 @@
 
 use std::ops::Index;
 
-use crate::Tensor;
+use tensorweft_graph::Result;
+
+use crate::{Tensor, tensor};
 
 /// A model's outputs, in the model's order. Index by name or by position.
 #[derive(Clone, Debug)]
@@ -17,6 +19,26 @@ impl Outputs {
     /// Names and tensors, in the model's order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
         self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// Brings them all to the host, with one wait for the device. Those that are there already are not copied. Like
+    /// tensors that were never moved, they then belong to no device.
+    ///
+    /// # Errors
+    /// If the device fails.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn into_host(self) -> Result<Self> {
+        pollster::block_on(self.into_host_async())
+    }
+
+    /// [`Outputs::into_host`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Outputs::into_host`].
+    pub async fn into_host_async(self) -> Result<Self> {
+        let (names, tensors): (Vec<String>, Vec<Tensor>) = self.0.into_iter().unzip();
+        let arrays = tensor::to_arrays(&tensors).await?;
+        Ok(Self(names.into_iter().zip(arrays.into_iter().map(tensor::from_array)).collect()))
     }
 }
 

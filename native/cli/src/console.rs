@@ -6,8 +6,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::Value;
-use tensorweft::internal::arrays::Scalar;
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft::{Error, ErrorKind, Result, Scalar, Tensor};
 
 /// Set in a job of several ranks.
 static RANK: OnceLock<usize> = OnceLock::new();
@@ -106,6 +105,11 @@ pub fn json_number(value: impl Into<Scalar>) -> Value {
         Scalar::Float(value) => value.into(),
         Scalar::Int(value) => i64::try_from(value).map_or((value as u64).into(), Value::from),
     }
+}
+
+/// Such as `f32[1, 1000]`.
+pub fn type_name(tensor: &Tensor) -> Result<String> {
+    Ok(format!("{}{:?}", tensor.dtype()?, tensor.shape()?))
 }
 
 /// `1 text` or `2 texts`.

@@ -1,10 +1,8 @@
 //! The flags that choose a device.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tensorweft::internal::devices::{CpuOptions, Demand};
 use tensorweft::{DType, Device, DeviceOptions, Result};
 
 use crate::console;
@@ -53,18 +51,19 @@ impl DeviceArgs {
         self.open_with(self.options().local_rank(local_rank))
     }
 
-    /// The device for a model that `load` gives, with its demand. `auto` waits to know the model. Any other device
-    /// is opened first, so that its absence costs no download.
+    /// The device for a model that `load` gives, and adds to the options. `auto` waits to know the model. Any other
+    /// device is opened first, so that its absence costs no download.
     pub fn open_for_model<T>(
         &self,
         local_rank: usize,
-        load: impl FnOnce() -> Result<(T, Demand)>,
+        load: impl FnOnce(DeviceOptions) -> Result<(DeviceOptions, T)>,
     ) -> Result<(Device, T)> {
+        let options = self.options().local_rank(local_rank);
         if self.name() != "auto" {
-            return Ok((self.open_for(local_rank)?, load()?.0));
+            return Ok((self.open_with(options.clone())?, load(options)?.1));
         }
-        let (loaded, demand) = load()?;
-        Ok((self.open_with(self.options().local_rank(local_rank).for_demand(Arc::new(demand)))?, loaded))
+        let (options, loaded) = load(options)?;
+        Ok((self.open_with(options)?, loaded))
     }
 
     fn name(&self) -> &str {
@@ -113,8 +112,7 @@ impl DeviceArgs {
     }
 
     pub fn threads(&self) -> Result<usize> {
-        let options = CpuOptions { threads: self.threads.map(NonZeroUsize::get), ..Default::default() };
-        Ok(options.resolve()?.1)
+        self.options().thread_count()
     }
 }
 

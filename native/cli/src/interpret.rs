@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use tensorweft::internal::arrays::Array;
+use tensorweft::{DType, Scalar, Tensor};
 
 const TOP: usize = 5;
 
@@ -22,14 +22,14 @@ pub struct Label<'a> {
 
 impl Classes {
     /// Whether `output` has the form of class scores, whatever the classes.
-    pub fn may_fit(output: &Array) -> bool {
-        output.dtype().is_float() && !output.is_empty() && matches!(output.shape(), [_] | [_, _] | [_, _, 1, 1])
+    pub fn may_fit(output: &Tensor) -> bool {
+        matches!(shape_of_floats(output), Some([_] | [_, _] | [_, _, 1, 1]))
     }
 
     /// The likeliest labels of each item, if `output` has one score for each label.
-    pub fn top(&self, output: &Array) -> Option<Vec<Vec<Label<'_>>>> {
+    pub fn top(&self, output: &Tensor) -> Option<Vec<Vec<Label<'_>>>> {
         let labels = self.id2label.as_ref().filter(|_| Self::may_fit(output))?;
-        let classes = *output.shape().get(1).unwrap_or(&output.len());
+        let (&[classes] | &[_, classes, ..]) = shape_of_floats(output)? else { return None };
         if !labels.keys().copied().eq(0..classes) || self.problem_type.as_deref() == Some("regression") {
             return None;
         }
@@ -42,7 +42,7 @@ impl Classes {
             top.truncate(TOP);
             top
         };
-        Some(floats(output).chunks(classes).map(top).collect())
+        Some(floats(output)?.chunks(classes).map(top).collect())
     }
 }
 
@@ -60,10 +60,9 @@ fn probabilities(scores: &[f64], independent: bool) -> Vec<f64> {
 }
 
 /// The cosine of each pair of texts, if `output` holds an embedding for each of their tokens. Padding is left out.
-pub fn similarity(name: &str, output: &Array, masks: &[Vec<bool>]) -> Option<Vec<Vec<f64>>> {
-    let &[texts, tokens, width] = output.shape() else { return None };
-    let embeddings = output.dtype().is_float() && !output.is_empty() && !name.contains("logits");
-    if !embeddings || texts < 2 || texts != masks.len() || tokens != masks[0].len() {
+pub fn similarity(name: &str, output: &Tensor, masks: &[Vec<bool>]) -> Option<Vec<Vec<f64>>> {
+    let &[texts, tokens, width] = shape_of_floats(output)? else { return None };
+    if name.contains("logits") || texts < 2 || texts != masks.len() || tokens != masks[0].len() {
         return None;
     }
     // The sum points the same way as the mean.
@@ -75,7 +74,7 @@ pub fn similarity(name: &str, output: &Array, masks: &[Vec<bool>]) -> Option<Vec
         let length = dot(&sum, &sum).sqrt();
         sum.into_iter().map(|value| value / length).collect()
     };
-    let directions: Vec<Vec<f64>> = floats(output).chunks(tokens * width).zip(masks).map(direction).collect();
+    let directions: Vec<Vec<f64>> = floats(output)?.chunks(tokens * width).zip(masks).map(direction).collect();
     Some(directions.iter().map(|a| directions.iter().map(|b| dot(a, b).clamp(-1.0, 1.0)).collect()).collect())
 }
 
@@ -83,6 +82,11 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-fn floats(array: &Array) -> Vec<f64> {
-    array.scalars().map(|value| value.as_f64()).collect()
+/// `None` for other dtypes, and if it has no elements.
+fn shape_of_floats(output: &Tensor) -> Option<&[usize]> {
+    output.shape().ok().filter(|shape| !shape.contains(&0) && output.dtype().is_ok_and(DType::is_float))
+}
+
+fn floats(output: &Tensor) -> Option<Vec<f64>> {
+    Some(output.scalars().ok()?.map(Scalar::as_f64).collect())
 }

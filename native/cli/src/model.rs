@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use tensorweft::internal::{files, models, resnet};
-use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result};
+use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result, read_file};
 
 use crate::overwrite::{self, Named};
+
+const BUILT_IN: &str = "resnet50";
 
 /// The help of the MODEL argument.
 pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
@@ -42,7 +43,7 @@ pub fn open(name: &Path) -> Result<Model> {
 
 fn open_with(name: &Path, options: &LoadOptions) -> Result<Model> {
     if is_built_in(name) && *options == LoadOptions::default() {
-        return models::built_in(DType::F32);
+        return Model::resnet50(DType::F32);
     }
     Model::load_with(name, options)
 }
@@ -53,7 +54,7 @@ pub fn belongings(model: &Model) -> Vec<Named> {
     [
         overwrite::named("the model", [main]),
         overwrite::named("the model's weights", weights),
-        overwrite::named("a side file of the model", &files::side_files_on_disk(main)),
+        overwrite::named("a side file of the model", &model.side_files_on_disk()),
     ]
     .concat()
 }
@@ -64,11 +65,11 @@ pub fn side_json<T: DeserializeOwned>(model: &Model, name: &str) -> Result<Optio
 
 /// A file or a folder of that name comes first.
 pub fn is_built_in(name: &Path) -> bool {
-    name.as_os_str() == resnet::NAME && !name.exists()
+    name.as_os_str() == BUILT_IN && !name.exists()
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = files::copy_of_file(path)?;
+    let bytes = read_file(path)?;
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|cause| {
         Error::new(ErrorKind::InvalidFile, format!("cannot use {}: {cause}", path.display()))
             .with_help("correct the file, which must be JSON in UTF-8, or download it again")

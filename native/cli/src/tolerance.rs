@@ -1,7 +1,9 @@
 //! Whether an output is the expected one.
 
 use serde::Deserialize;
-use tensorweft::internal::arrays::{Array, Scalar};
+use tensorweft::{Result, Scalar, Tensor};
+
+use crate::console::type_name;
 
 /// A float is right if it is within `atol + rtol * |expected|`.
 #[derive(Clone, Copy, Deserialize)]
@@ -33,27 +35,25 @@ impl Tolerance {
     }
 
     /// What is wrong with `actual`, if anything.
-    pub fn difference(self, actual: &Array, expected: &Array) -> Option<String> {
-        if actual.ty() != expected.ty() {
-            return Some(format!("got {}, expected {}", actual.ty(), expected.ty()));
+    pub fn difference(self, actual: &Tensor, expected: &Tensor) -> Result<Option<String>> {
+        let types = [type_name(actual)?, type_name(expected)?];
+        if types[0] != types[1] {
+            return Ok(Some(format!("got {}, expected {}", types[0], types[1])));
         }
-        let (actual, expected) = (actual.unpacked(), expected.unpacked());
-        let pairs = actual.scalars().zip(expected.scalars()).enumerate();
-        let wrong = pairs.filter_map(|(at, (actual, expected))| Some((at, self.excess(actual, expected)?, 1)));
-        let (at, _, count) = wrong.reduce(|worst, next| {
-            if next.1 > worst.1 { (next.0, next.1, worst.2 + 1) } else { (worst.0, worst.1, worst.2 + 1) }
-        })?;
-        let allowed = match actual.dtype().is_float() {
-            true => format!(" (rtol {:?}, atol {:?})", self.rtol as f32, self.atol as f32),
-            false => String::new(),
+        let pairs = actual.scalars()?.zip(expected.scalars()?).enumerate();
+        let len = pairs.len();
+        let mut count = 0;
+        let wrong = pairs.filter_map(|(at, (got, wanted))| Some((self.excess(got, wanted)?, at, got, wanted)));
+        let worst = wrong.inspect(|_| count += 1).reduce(|worst, next| if next.0 > worst.0 { next } else { worst });
+        let Some((_, at, got, wanted)) = worst else { return Ok(None) };
+        let allowed = match got {
+            Scalar::Float(_) => format!(" (rtol {:?}, atol {:?})", self.rtol as f32, self.atol as f32),
+            Scalar::Int(_) => String::new(),
         };
-        Some(format!(
-            "{count} of {} elements differ; the worst is at {:?}: got {}, expected {}{allowed}",
-            actual.len(),
-            coordinates(at, actual.shape()),
-            actual.get(at),
-            expected.get(at),
-        ))
+        let place = coordinates(at, actual.shape()?);
+        Ok(Some(format!(
+            "{count} of {len} elements differ; the worst is at {place:?}: got {got}, expected {wanted}{allowed}"
+        )))
     }
 }
 

@@ -7,6 +7,7 @@
 pub(crate) mod browser;
 #[cfg(not(target_family = "wasm"))]
 mod choice;
+mod counts;
 #[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod doctor;
@@ -34,6 +35,7 @@ use std::fmt;
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_runtime::demand::{Capacity, Demand};
 
+pub use self::counts::Counts;
 #[cfg(not(target_family = "wasm"))]
 use self::host::Host;
 pub use self::info::DeviceInfo;
@@ -163,6 +165,11 @@ impl Device {
     /// Why this device was chosen, and why any better one was passed over. It is for people.
     pub fn reason(&self) -> &str {
         &self.reason
+    }
+
+    /// What the device has done since it was opened, on all threads.
+    pub fn counts(&self) -> Counts {
+        Counts(self.handle.counts())
     }
 
     /// Whether `auto` chose this GPU, and would have chosen otherwise had it known of the model.

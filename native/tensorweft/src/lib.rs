@@ -37,28 +37,34 @@ mod device;
 #[cfg(not(target_family = "wasm"))]
 mod files;
 #[cfg(not(target_family = "wasm"))]
+mod image;
+#[cfg(not(target_family = "wasm"))]
 #[doc(hidden)]
 pub mod internal;
 mod jit;
 mod model;
+mod onnx_ops;
 #[cfg(not(target_family = "wasm"))]
 mod ranks;
 pub mod train;
 
+#[cfg(not(target_family = "wasm"))]
+pub use self::image::{Filter, Image};
 #[cfg(target_family = "wasm")]
 #[doc(hidden)]
 pub use device::browser::open_webgpu;
-pub use device::{Device, DeviceInfo, DeviceOptions};
+pub use device::{Counts, Device, DeviceInfo, DeviceOptions};
 #[cfg(not(target_family = "wasm"))]
-pub use files::{load_tensors, save_tensors};
+pub use files::{decode_tensors, external_data_path, load_tensors, read_file, save_tensors};
 pub use half::{bf16, f16};
 #[cfg(not(target_family = "wasm"))]
 pub use jit::jit;
 pub use jit::jit_async;
 pub use model::{CompileOptions, Model, Port};
+pub use onnx_ops::{OnnxOp, onnx_ops};
 pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;
-pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result};
+pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result, Scalar};
 #[cfg(not(target_family = "wasm"))]
 pub use tensorweft_runtime::RunOptions;
 pub use tensorweft_runtime::jit::Tracer;

@@ -1,7 +1,7 @@
 //! A model that has been read, and not yet compiled.
 
 #[cfg(not(target_family = "wasm"))]
-pub(crate) mod belongings;
+mod belongings;
 #[cfg(all(feature = "hub", not(target_family = "wasm")))]
 mod hub;
 #[cfg(not(target_family = "wasm"))]
@@ -14,6 +14,8 @@ use std::fmt;
 #[cfg(not(target_family = "wasm"))]
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+#[cfg(not(target_family = "wasm"))]
+use std::time::Duration;
 
 use tensorweft_compiler::steps::at_once;
 #[cfg(not(target_family = "wasm"))]
@@ -21,6 +23,8 @@ use tensorweft_formats::onnx;
 use tensorweft_graph::{Bytes, ModelDefinition};
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{generate, session};
+#[cfg(not(target_family = "wasm"))]
+use tensorweft_train::synthetic;
 
 pub use self::port::Port;
 #[cfg(not(target_family = "wasm"))]
@@ -129,6 +133,16 @@ impl Model {
         Ok(Self::of(Arc::new(network.to_model().await?)))
     }
 
+    /// ResNet-50 with seeded weights, whose convs run in `precision`: a model to time without a download. Its `input` is
+    /// `f32[batch, 3, 224, 224]`.
+    ///
+    /// # Errors
+    /// Unless `precision` is f32, f16 or bf16.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn resnet50(precision: crate::DType) -> Result<Self> {
+        Ok(Self::of(Arc::new(pollster::block_on(synthetic::model(synthetic::SIDE, precision))?)))
+    }
+
     #[doc(hidden)]
     pub fn of(definition: Arc<dyn ModelDefinition>) -> Self {
         Self {
@@ -168,6 +182,18 @@ impl Model {
     #[cfg(not(target_family = "wasm"))]
     pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
         self.source.as_ref().map_or(Ok(None), |source| source.home.side_file(name))
+    }
+
+    /// The usual side files that lie with the model now, whether or not they have been asked for. Nothing is downloaded.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn side_files_on_disk(&self) -> Vec<PathBuf> {
+        self.files().first().map_or_else(Vec::new, |main| belongings::side_files_on_disk(main))
+    }
+
+    /// How long it took to read the model's files, downloads aside.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn load_time(&self) -> Duration {
+        self.source.as_ref().map_or(Duration::ZERO, |source| source.load_time)
     }
 
     /// What a run must be given, in the model's order.

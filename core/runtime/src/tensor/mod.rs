@@ -8,6 +8,7 @@ mod nn;
 mod operators;
 mod ops;
 mod promotion;
+mod scalars;
 mod scan;
 mod size;
 mod trace;

@@ -12,10 +12,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tensorweft::internal::devices::Counts;
-use tensorweft::internal::kernels::Workload;
 use tensorweft::train::Ranks;
-use tensorweft::{AsDevice, Device, Model, Result};
+use tensorweft::{Counts, Device, Model, Result};
 
 use self::baseline::{Baseline, BaselineArgs};
 use self::workload::WorkloadArgs;
@@ -106,20 +104,19 @@ fn open(args: &Args, local_rank: usize) -> Result<(Device, Option<(Model, Inputs
     let read =
         [overwrite::named("--data", &args.subject.data), overwrite::named("--baseline", &args.baseline.baseline)];
     overwrite::check(&written, &read.concat())?;
-    if args.subject.train || args.subject.model.to_str().and_then(Workload::named).is_some() {
+    if args.subject.train || workload::named(&args.subject.model).is_some() {
         return Ok((args.subject.device.open_for(local_rank)?, None));
     }
-    args.subject.device.open_for_model(local_rank, || {
+    args.subject.device.open_for_model(local_rank, |options| {
         let (model, inputs) = model::load(args)?;
         overwrite::check(&written, &args.subject.inputs.files_with(&model)?)?;
-        let demand = inputs.demand_of(&model);
-        Ok((Some((model, inputs)), demand))
+        Ok((options.for_runs(&model, &inputs.tensors), Some((model, inputs))))
     })
 }
 
 /// A model that is not `loaded` yet is loaded here.
 fn measure(args: &Args, loaded: Option<(Model, Inputs)>, device: &Device, ranks: Option<&Ranks>) -> Result<Measured> {
-    match args.subject.model.to_str().and_then(Workload::named) {
+    match workload::named(&args.subject.model) {
         _ if args.subject.train => training::measure(args, device, ranks),
         Some(workload) => workload::measure(workload, args, device),
         None => model::measure(args, loaded.map_or_else(|| model::load(args), Ok)?, device),
@@ -149,8 +146,6 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
         "threads": threads,
         "tf32": args.subject.device.uses_tf32(&device),
         "bf16": args.subject.device.uses_bf16(&device),
-        "failed_checks": device.handle().failed_checks(),
-        "tuned_products": device.handle().tuning().map_or(0, |tuning| tuning.chosen().len()),
         "load_ms": load_ms,
         "first_run_ms": first_run_ms,
         "second_run_ms": second_run_ms,
@@ -162,6 +157,7 @@ pub fn execute(args: &Args, ranks: Option<&Ranks>, json: bool) -> Result<bool> {
         "times_ms": times,
         "counts": counts::json(counts),
     });
+    profile::add_kernel_choices(&mut report, &device);
     keys.as_object().into_iter().flatten().for_each(|(key, value)| report[key] = value.clone());
     let mut report = with_device_keys(report, &device);
     let baseline = baseline.filter(|_| ranks.is_none_or(|ranks| ranks.rank() == 0));
@@ -202,12 +198,12 @@ fn time_runs(args: &Args, device: &Device, mut run: impl FnMut() -> Result<()>) 
     let mut times = Vec::new();
     let mut before = Counts::default();
     for _ in 0..args.runs.get().saturating_add(WARM_UP_RUNS) {
-        before = device.handle().counts();
+        before = device.counts();
         let start = Instant::now();
         run()?;
         times.push(ms(start.elapsed()));
     }
-    Ok((times, device.handle().counts() - before))
+    Ok((times, device.counts() - before))
 }
 
 pub fn caveat(device: &Device) -> &'static str {

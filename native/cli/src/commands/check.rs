@@ -4,11 +4,10 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::internal::arrays::{Array, from_array};
-use tensorweft::internal::files::{decode_value, entries, path_inside, read_file};
-use tensorweft::internal::models::declared;
+use tensorweft::internal::files::{entries, path_inside};
+use tensorweft::internal::models::decode_value;
 use tensorweft::internal::plans::overview;
-use tensorweft::{CompileOptions, Device, Error, ErrorKind, Port, Result};
+use tensorweft::{CompileOptions, Device, Error, ErrorKind, Port, Result, Tensor, load_tensors, read_file};
 
 use super::run_to_host;
 use crate::console::{self, counted, note};
@@ -167,19 +166,18 @@ fn run_case(folder: &Path, device: &Device, fuse: bool) -> Result<Ran> {
     let mut ran = Ran { data_sets: data_sets.len(), ..Ran::default() };
     for data_set in &data_sets {
         let (inputs, name) = (
-            read_arrays(folder, data_set, "input", &model.inputs())?,
+            read_tensors(folder, data_set, "input", &model.inputs())?,
             data_set.file_name().unwrap_or_default().display(),
         );
-        let inputs: Vec<_> = inputs.into_iter().map(|(name, array)| (name, from_array(array))).collect();
-        let expected = read_arrays(folder, data_set, "output", &model.outputs())?;
+        let expected = read_tensors(folder, data_set, "output", &model.outputs())?;
         let outputs = run_to_host(&session, &inputs).map_err(|error| error.at(&name))?;
-        let [given, wanted] =
-            [&outputs, &expected].map(|arrays| arrays.iter().map(|(name, _)| name).collect::<Vec<_>>());
+        let given: Vec<&str> = outputs.iter().map(|(name, _)| name).collect();
+        let wanted: Vec<&str> = expected.iter().map(|(name, _)| &name[..]).collect();
         ran.differences
             .extend((given != wanted).then(|| format!("{name}: got the outputs {given:?}, expected {wanted:?}")));
         for ((output, actual), (_, expected)) in outputs.iter().zip(&expected) {
             ran.differences.extend(
-                tolerance.difference(actual, expected).map(|what| format!("{name}, output {output:?}: {what}")),
+                tolerance.difference(actual, expected)?.map(|what| format!("{name}, output {output:?}: {what}")),
             );
         }
         let host_ops = pollster::block_on(overview(&session, &inputs))?.host_ops;
@@ -202,27 +200,24 @@ fn tolerance(case: &Path) -> Result<Tolerance> {
 }
 
 /// The value of each port, from `input_N.pb` or `output_N.pb`, under the names that a run uses.
-fn read_arrays(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Array)>> {
+fn read_tensors(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Tensor)>> {
     let files = numbered(data_set, &format!("{kind}_"), ".pb")?;
     if files.len() != ports.len() {
         let (found, declared) = (counted(files.len(), kind), ports.len());
         return Err(Error::invalid(format!("{} holds {found}, but the model has {declared}", data_set.display()))
             .with_help(LAYOUT));
     }
-    let mut arrays = Vec::new();
+    let mut tensors = Vec::new();
     for (file, port) in files.iter().zip(ports) {
         path_inside(case, file.strip_prefix(case).unwrap_or(file))?;
         match port.is_sequence() || port.is_optional() {
-            true => arrays
-                .extend(decode_value(&read_file(file)?, declared(port)).map_err(|error| error.at(file.display()))?),
-            false => arrays.extend(
-                tensorweft::internal::files::read_arrays(file)?
-                    .into_iter()
-                    .map(|(_, array)| (port.name().to_owned(), array)),
-            ),
+            true => tensors.extend(decode_value(read_file(file)?, port).map_err(|error| error.at(file.display()))?),
+            false => {
+                tensors.extend(load_tensors(file)?.into_iter().map(|(_, tensor)| (port.name().to_owned(), tensor)))
+            }
         }
     }
-    Ok(arrays)
+    Ok(tensors)
 }
 
 /// The entries called `prefix`, a number and `suffix`, in the order of their numbers.

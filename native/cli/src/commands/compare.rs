@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tensorweft::internal::arrays::{Array, to_array};
-use tensorweft::internal::models::{exposed, repeatable};
-use tensorweft::{DType, Device, Model, Outputs, Result};
+use tensorweft::internal::models::{exposed, on_host, repeatable};
+use tensorweft::{DType, Device, Model, Outputs, Result, Tensor};
 
-use crate::console::{self, counted, json_number};
+use crate::console::{self, counted, json_number, type_name};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, ShapeArgs};
 use crate::model;
@@ -55,7 +54,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
     let model = args.selection.open(&args.model)?;
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
     let run = |model: &Model| -> Result<[Outputs; 2]> {
-        let on = |device: &Device| model.compile(device).map(repeatable)?.run(inputs.tensors());
+        let on = |device: &Device| model.compile(device).map(repeatable)?.run(inputs.tensors.clone());
         Ok([on(&devices[0])?, on(&devices[1])?])
     };
     let mut comparer = Comparer { given: args.tolerance, share: 1e-3, compared: 0 };
@@ -73,7 +72,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         let report = json!({
             "model": args.model.to_string_lossy(),
             "against": devices[1].info().id,
-            "input_shapes": inputs.shapes_json(),
+            "input_shapes": inputs.shapes_json()?,
             "agree": agree,
             "values_compared": compared,
             "first_divergence": document(&node, "node"),
@@ -81,7 +80,7 @@ pub fn execute(args: &Args, json: bool) -> Result<bool> {
         });
         return console::print_json(&with_device_keys(report, &devices[0])).map(|()| agree);
     }
-    let mut lines = vec![format!("{} against {}, with {}", devices[0], devices[1], inputs.describe())];
+    let mut lines = vec![format!("{} against {}, with {}", devices[0], devices[1], inputs.describe()?)];
     let describe = |heading: String, found: &Divergence| {
         let error = found.error.map(|error| format!("  the greatest error is {error:.3e}"));
         [heading, format!("  {}", found.description)].into_iter().chain(error).collect()
@@ -122,13 +121,12 @@ impl Comparer {
                     error: None,
                 }));
             };
-            let [actual, expected] = [actual, expected].map(|output| pollster::block_on(to_array(output)));
-            let (actual, expected) = (actual?, expected?);
-            if let Some(description) = self.tolerance(&expected).difference(&actual, &expected) {
+            let (actual, expected) = (on_host(actual)?, on_host(expected)?);
+            if let Some(description) = self.tolerance(&expected)?.difference(&actual, &expected)? {
                 return Ok(Some(Divergence {
                     place: name.into(),
                     description,
-                    error: greatest_error(&actual, &expected),
+                    error: greatest_error(&actual, &expected)?,
                 }));
             }
             self.compared += 1;
@@ -140,26 +138,28 @@ impl Comparer {
         }))
     }
 
-    fn tolerance(&mut self, expected: &Array) -> Tolerance {
-        match expected.dtype() {
+    fn tolerance(&mut self, expected: &Tensor) -> Result<Tolerance> {
+        match expected.dtype()? {
             DType::F16 => self.share = self.share.max(3e-2),
             DType::BF16 => self.share = 2e-1,
             _ => {}
         }
-        let (rtol, expected) = (self.given.unwrap_or(self.share), expected.unpacked());
-        let sizes = expected.scalars().map(|value| value.as_f64().abs()).filter(|&size| size < STANDS_FOR_INFINITY);
+        let rtol = self.given.unwrap_or(self.share);
+        let sizes = expected.scalars()?.map(|value| value.as_f64().abs()).filter(|&size| size < STANDS_FOR_INFINITY);
         let (sum, count) = sizes.fold((0.0, 0.0f64), |(sum, count), size| (sum + size, count + 1.0));
-        Tolerance { rtol, atol: rtol * sum / count.max(1.0) }
+        Ok(Tolerance { rtol, atol: rtol * sum / count.max(1.0) })
     }
 }
 
-fn greatest_error(actual: &Array, expected: &Array) -> Option<f64> {
+fn greatest_error(actual: &Tensor, expected: &Tensor) -> Result<Option<f64>> {
     let error = |(actual, expected): (f64, f64)| match (actual.is_nan(), expected.is_nan()) {
         (false, false) if actual != expected => (actual - expected).abs(),
         (a, b) if a == b => 0.0,
         _ => f64::INFINITY,
     };
-    let (a, b) = (actual.unpacked(), expected.unpacked());
-    (a.ty() == b.ty())
-        .then(|| a.scalars().zip(b.scalars()).map(|(a, b)| error((a.as_f64(), b.as_f64()))).fold(0.0, f64::max))
+    if type_name(actual)? != type_name(expected)? {
+        return Ok(None);
+    }
+    let pairs = actual.scalars()?.zip(expected.scalars()?);
+    Ok(Some(pairs.map(|(a, b)| error((a.as_f64(), b.as_f64()))).fold(0.0, f64::max)))
 }

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tensorweft::internal::models::load_time;
-use tensorweft::{AsDevice, Error, GenerateOptions, Model, Result};
+use tensorweft::{Error, GenerateOptions, Model, Result};
 
 use super::bench::{caveat, median, ms};
 use crate::console::{self, counted, note};
@@ -79,10 +78,9 @@ impl Sampling {
 }
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
-    let (device, model) = args.device.open_for_model(0, || {
+    let (device, model) = args.device.open_for_model(0, |options| {
         let model = model::open(&args.model)?;
-        let demand = model.demand();
-        Ok((model, demand))
+        Ok((options.for_model(&model), model))
     })?;
     let mut tokenizer = Tokenizer::open(args.tokenizer.as_deref(), &model, "--prompt")?;
     let side = |name| side_json::<Value>(&model, name).map(Option::unwrap_or_default);
@@ -93,8 +91,8 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
 
     let start = Instant::now();
     let generator = model.token_generator(&device)?;
-    let (load_ms, start) = (ms(load_time(&model) + start.elapsed()), Instant::now());
-    let after_load = device.handle().counts();
+    let (load_ms, start) = (ms(model.load_time() + start.elapsed()), Instant::now());
+    let after_load = device.counts();
     let mut steps = generator.generate(&prompt, &args.sampling.options().max_tokens(max_tokens).stop_tokens(stops))?;
     let mut piece_of = tokenizer.pieces();
     if !is_chat {
@@ -105,7 +103,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     let mut before_last = after_load;
     let mut cpu_times = Vec::new();
     while tokens.len() < max_tokens {
-        before_last = device.handle().counts();
+        before_last = device.counts();
         let cpu_before = cpu_time::of_this_thread().filter(|_| !tokens.is_empty());
         let token = steps.next().transpose()?;
         cpu_times.extend(cpu_before.zip(cpu_time::of_this_thread()).map(|(before, after)| ms(after - before)));
@@ -119,7 +117,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         tokens.push(token);
     }
 
-    let at_end = device.handle().counts();
+    let at_end = device.counts();
     let tokens_per_second = match times[..] {
         [first, .., last] => (times.len() - 1) as f64 / (last - first) * 1e3,
         _ => 1e3 / times[0],

@@ -9,10 +9,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::internal::devices::{Demand, DeviceHandle, HipTarget, PtxTarget, Target, WgslTarget, offline};
-use tensorweft::internal::models::{Dim, as_onnx, compile, declared, token_generator};
-use tensorweft::internal::plans::{Overview, overview, token_overview};
-use tensorweft::{AsDevice, Error, Model, Port, Result};
+use tensorweft::internal::devices::{DeviceHandle, HipTarget, PtxTarget, Target, WgslTarget, offline};
+use tensorweft::internal::models::{as_onnx, compile, token_overview};
+use tensorweft::internal::plans::{Overview, overview};
+use tensorweft::{AsDevice, DeviceOptions, Error, Model, Port, Result, Size};
 
 use crate::console::{self, counted, io_error, note, table};
 use crate::device::DeviceArgs;
@@ -109,12 +109,12 @@ impl Language {
 pub fn execute(args: &Args, json: bool) -> Result<()> {
     let (device, device_id, device_text, (model, inputs)) = match args.emit {
         None => {
-            let (device, loaded) = args.device.open_for_model(0, || load(args))?;
+            let (device, loaded) = args.device.open_for_model(0, |options| load(args, options))?;
             (device.handle().clone(), device.info().id.clone(), device.to_string(), loaded)
         }
         Some(language) => {
             let (target, text) = language.target(args.target.as_deref(), args.device.tf32)?;
-            (offline(target)?, language.name().into(), text, load(args)?.0)
+            (offline(target)?, language.name().into(), text, load(args, DeviceOptions::default())?.1)
         }
     };
     let (plan, inputs) = match inputs {
@@ -133,7 +133,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
             &model,
             &format,
             onnx.op_counts().into_iter().collect(),
-            &inputs,
+            &inputs.describe()?,
             &plan,
             &device_text,
         ));
@@ -145,7 +145,7 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         "outputs": model.outputs().iter().map(port_json).collect::<Value>(),
         "ops": onnx.op_counts(),
         "device": device_id,
-        "input_shapes": inputs.shapes_json(),
+        "input_shapes": inputs.shapes_json()?,
         "kernel_launches": plan.launches.len(),
         "distinct_kernels": launch_counts(&plan).len(),
         "host_ops": plan.host_ops.len(),
@@ -157,20 +157,22 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     }))
 }
 
-/// The model, with its inputs unless it generates, and what the two ask of a device.
-fn load(args: &Args) -> Result<((Model, Option<Inputs>), Demand)> {
+/// The model, with its inputs unless it generates, and the options of a device for the two.
+fn load(args: &Args, options: DeviceOptions) -> Result<(DeviceOptions, (Model, Option<Inputs>))> {
     let model = args.selection.open(&args.model)?;
     if args.generate {
-        let demand = model.demand();
-        return Ok(((model, None), demand));
+        return Ok((options.for_model(&model), (model, None)));
     }
     let inputs = args.inputs.gather(&model, Some(&args.shapes))?;
-    let demand = inputs.demand_of(&model);
-    Ok(((model, Some(inputs)), if args.train { demand.in_training() } else { demand }))
+    let options = match args.train {
+        true => options.for_training(&model, &inputs.tensors),
+        false => options.for_runs(&model, &inputs.tensors),
+    };
+    Ok((options, (model, Some(inputs))))
 }
 
 fn run_plan(model: &Model, inputs: &Inputs, device: &DeviceHandle) -> Result<Overview> {
-    pollster::block_on(overview(&compile(model, device)?, &inputs.tensors()))
+    pollster::block_on(overview(&compile(model, device)?, &inputs.tensors))
 }
 
 fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Overview, Inputs)> {
@@ -178,14 +180,13 @@ fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Over
         return Err(Error::invalid("--generate takes no inputs, --shape or --batch")
             .with_help("it shows one token of one text; --past N sets how many came before"));
     }
-    let generator = token_generator(model, device)?;
-    let (plan, arrays) = pollster::block_on(token_overview(&generator, args.past.into()))?;
-    Ok((plan, Inputs { arrays, captions: Vec::new(), token_masks: Vec::new() }))
+    let (plan, tensors) = token_overview(model, device, args.past.into())?;
+    Ok((plan, Inputs { tensors, captions: Vec::new(), token_masks: Vec::new() }))
 }
 
 fn port_json(port: &Port) -> Value {
-    let dim = |dim: &Dim| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
-    let shape = declared(port).shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Value>());
+    let dim = |dim: &Size| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
+    let shape = port.sizes().map(|shape| shape.iter().map(dim).collect::<Value>());
     json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": shape, "is_sequence": port.is_sequence(), "is_optional": port.is_optional()})
 }
 
@@ -199,7 +200,7 @@ fn lines(
     model: &Model,
     format: &str,
     mut ops: Vec<(String, usize)>,
-    inputs: &Inputs,
+    inputs: &str,
     plan: &Overview,
     device: &str,
 ) -> Vec<String> {
@@ -222,7 +223,7 @@ fn lines(
         ports(&model.outputs()),
         vec!["ops:".into()],
         table(ops.into_iter().map(|(op, count)| [count.to_string(), op]), &[0]),
-        vec![format!("plan for {device}, with {}:", inputs.describe())],
+        vec![format!("plan for {device}, with {inputs}:")],
         table(totals, &[]),
         vec!["launches of each kernel:".into()],
         table(kernels.into_iter().map(|(kernel, count)| [count.to_string(), kernel.into()]), &[0]),

@@ -14,12 +14,9 @@ pub mod selftest;
 pub mod train;
 pub mod tune;
 
-use tensorweft::internal::arrays::{Array, to_arrays};
-use tensorweft::{Result, Session, Tensor};
+use tensorweft::{Outputs, Result, Session, Tensor};
 
 /// Runs once, and brings the outputs to the host.
-fn run_to_host(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<(String, Array)>> {
-    let outputs = session.run(inputs.iter().map(|(name, input)| (name, input)))?;
-    let (names, tensors): (Vec<String>, Vec<Tensor>) = outputs.into_iter().unzip();
-    Ok(names.into_iter().zip(pollster::block_on(to_arrays(&tensors))?).collect())
+fn run_to_host(session: &Session, inputs: &[(String, Tensor)]) -> Result<Outputs> {
+    session.run(inputs.iter().map(|(name, input)| (name, input)))?.into_host()
 }

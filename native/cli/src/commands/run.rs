@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::internal::arrays::{Array, Scalar};
-use tensorweft::internal::files::write_arrays;
-use tensorweft::{DType, Error, Model, Port, Result};
+use tensorweft::{DType, Error, Model, Outputs, Port, Result, Scalar, Tensor, save_tensors};
 
 use super::run_to_host;
-use crate::console::{self, io_error, json_number, note, table};
+use crate::console::{self, io_error, json_number, note, table, type_name};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs};
 use crate::interpret::{self, Classes, Label};
@@ -35,7 +33,7 @@ pub struct Args {
 
 struct Findings<'a> {
     inputs: &'a Inputs,
-    outputs: &'a [(String, Array)],
+    outputs: &'a Outputs,
     /// An output's name, and the top labels of each item.
     labels: Option<(&'a str, Vec<Vec<Label<'a>>>)>,
     /// An output's name, and the cosine of each pair of texts.
@@ -46,30 +44,29 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     // Before a download or a long run, and again once the outputs are known.
     let check_output = |ports: &[Port]| args.output.iter().try_for_each(|path| check_destination(path, ports));
     check_output(&[])?;
-    let (device, (model, inputs)) = args.device.open_for_model(0, || {
+    let (device, (model, inputs)) = args.device.open_for_model(0, |options| {
         let model = args.selection.open(&args.model)?;
         check_output(&model.outputs())?;
         overwrite::check(&overwrite::named("--output", &args.output), &args.inputs.files_with(&model)?)?;
         let inputs = args.inputs.gather(&model, None)?;
-        let demand = inputs.demand_of(&model);
-        Ok(((model, inputs), demand))
+        Ok((options.for_runs(&model, &inputs.tensors), (model, inputs)))
     })?;
-    let outputs = run_to_host(&model.compile(&device)?, &inputs.tensors())?;
+    let outputs = run_to_host(&model.compile(&device)?, &inputs.tensors)?;
     if let Some(path) = &args.output {
-        write_arrays(path, &outputs)?;
+        save_tensors(path, outputs.iter())?;
         note(format_args!("wrote {}", path.display()));
     }
 
     let classes =
         if outputs.iter().any(|(_, output)| Classes::may_fit(output)) { classes(&model) } else { Classes::default() };
-    let labels = outputs.iter().find_map(|(name, output)| Some((&name[..], classes.top(output)?)));
+    let labels = outputs.iter().find_map(|(name, output)| Some((name, classes.top(output)?)));
     let similarity = outputs
         .iter()
-        .find_map(|(name, output)| Some((&name[..], interpret::similarity(name, output, &inputs.token_masks)?)));
+        .find_map(|(name, output)| Some((name, interpret::similarity(name, output, &inputs.token_masks)?)));
     let findings = Findings { inputs: &inputs, outputs: &outputs, labels, similarity };
     match json {
-        true => console::print_json(&with_device_keys(findings.document(&args.model), &device)),
-        false => console::print(&[vec![format!("device: {device}")], findings.lines()].concat()),
+        true => console::print_json(&with_device_keys(findings.document(&args.model)?, &device)),
+        false => console::print(&[vec![format!("device: {device}")], findings.lines()?].concat()),
     }
 }
 
@@ -100,16 +97,17 @@ fn check_destination(path: &Path, outputs: &[Port]) -> Result<()> {
 }
 
 impl Findings<'_> {
-    fn document(&self, model: &Path) -> Value {
-        let output = |(name, array): &(String, Array)| {
-            let values: Value = array.unpacked().scalars().take(LEADING_VALUES).map(json_number).collect();
-            json!({"name": name, "dtype": array.dtype().to_string(), "shape": array.shape(), "leading_values": values})
+    fn document(&self, model: &Path) -> Result<Value> {
+        let output = |(name, output): (&str, &Tensor)| {
+            let values: Value = output.scalars()?.take(LEADING_VALUES).map(json_number).collect();
+            let dtype = output.dtype()?.to_string();
+            Ok(json!({"name": name, "dtype": dtype, "shape": output.shape()?, "leading_values": values}))
         };
         let label = |l: &Label| json!({"index": l.index, "label": l.name, "probability": json_number(l.probability)});
-        json!({
+        Ok(json!({
             "model": model.to_string_lossy(),
-            "input_shapes": self.inputs.shapes_json(),
-            "outputs": self.outputs.iter().map(output).collect::<Value>(),
+            "input_shapes": self.inputs.shapes_json()?,
+            "outputs": self.outputs.iter().map(output).collect::<Result<Value>>()?,
             "labels": self.labels.as_ref().map(|(name, items)| json!({
                 "output": name,
                 "top": items.iter().map(|top| top.iter().map(label).collect::<Value>()).collect::<Value>(),
@@ -118,15 +116,16 @@ impl Findings<'_> {
                 "output": name,
                 "cosine": rows.iter().map(|row| row.iter().map(|&x| json_number(x)).collect::<Value>()).collect::<Value>(),
             })),
-        })
+        }))
     }
 
-    fn lines(&self) -> Vec<String> {
+    fn lines(&self) -> Result<Vec<String>> {
         let mut lines = Vec::new();
-        for (name, array) in self.outputs {
-            let values: Vec<String> = array.unpacked().scalars().take(LEADING_VALUES).map(short).collect();
-            let more = if array.len() > LEADING_VALUES { ", ..." } else { "" };
-            lines.extend([format!("{name}: {}", array.ty()), format!("  [{}{more}]", values.join(", "))]);
+        for (name, output) in self.outputs.iter() {
+            let values = output.scalars()?;
+            let more = if values.len() > LEADING_VALUES { ", ..." } else { "" };
+            let values: Vec<String> = values.take(LEADING_VALUES).map(short).collect();
+            lines.extend([format!("{name}: {}", type_name(output)?), format!("  [{}{more}]", values.join(", "))]);
         }
         let caption = |item: usize, count: usize| match &self.inputs.captions {
             captions if captions.len() == count => format!("\"{}\"", abridged(&captions[item])),
@@ -148,7 +147,7 @@ impl Findings<'_> {
                 &[0],
             ));
         }
-        lines
+        Ok(lines)
     }
 }
 

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tensorweft::internal::files::{data_path, entries};
 use tensorweft::train::{Dataset, Epoch, FitOptions, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
-use tensorweft::{DType, Device, Error, Model, Result, Tensor};
+use tensorweft::{DType, Device, Error, Model, Result, Tensor, external_data_path};
 
 use self::data::Arrays;
 pub use self::data::array_named;
@@ -133,7 +132,7 @@ impl Args {
 
     fn written_files(&self) -> Vec<Named> {
         // A model over 2 GiB is saved with its weights beside it.
-        let data = self.save.as_deref().map(data_path);
+        let data = self.save.as_deref().map(external_data_path);
         [
             overwrite::named("--save", &self.save),
             overwrite::named("--save", &data),
@@ -152,16 +151,13 @@ struct Prepared {
 }
 
 fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
-    let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), || {
+    let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), |options| {
         let model = args.selection.open(&args.model)?;
         overwrite::check(&args.written_files(), &belongings(&model))?;
         let arrays = Arrays::read(&args.data, &model)?;
-        let mut shapes = Vec::new();
-        for (port, batch) in model.inputs().iter().zip(arrays[0].first_inputs(args.batch.get())?) {
-            shapes.push((port.name().to_owned(), batch.shape()?.to_vec()));
-        }
-        let demand = model.demand().with_shapes(shapes).in_training();
-        Ok(((model, arrays), demand))
+        let names = model.inputs().into_iter().map(|port| port.name().to_owned());
+        let batch: Vec<_> = names.zip(arrays[0].first_inputs(args.batch.get())?).collect();
+        Ok((options.for_training(&model, &batch), (model, arrays)))
     })?;
     let (network, width) = classifier(args, &model, &train, &device)?;
     let in_file = |error: Error| error.at(args.data.display());
@@ -237,10 +233,9 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
     }
     let mut kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
     if let Some(folder) = &args.logdir {
-        let names = entries(folder).unwrap_or_default().into_iter();
-        kept.extend(
-            names.filter(|name| name.contains("tfevents")).map(|name| ("a TensorBoard log", folder.join(name))),
-        );
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let logs = entries.filter(|entry| entry.file_name().to_string_lossy().contains("tfevents"));
+        kept.extend(logs.map(|log| ("a TensorBoard log", log.path())));
     }
     overwrite::check(&args.written_files(), &kept)?;
     // Training makes these folders, so the nearest one that exists is tried in their place.

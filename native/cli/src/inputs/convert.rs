@@ -1,14 +1,13 @@
 //! Forgives the widths that NumPy picks by itself: f64 for floats, and i64 or, on Windows, i32 for integers.
 
-use tensorweft::internal::arrays::Array;
-use tensorweft::{DType, Error, Port, Result};
+use tensorweft::{DType, Error, Port, Result, Tensor};
 
 use crate::console::note;
 
-pub fn to_declared_dtype(array: &Array, port: &Port, source: &str) -> Result<Array> {
-    let (name, given, wanted) = (port.name(), array.dtype(), port.dtype());
+pub fn to_declared_dtype(tensor: &Tensor, port: &Port, source: &str) -> Result<Tensor> {
+    let (name, given, wanted) = (port.name(), tensor.dtype()?, port.dtype());
     match (given, wanted) {
-        _ if given == wanted => return Ok(array.clone()),
+        _ if given == wanted => return Ok(tensor.clone()),
         (DType::F64, DType::F32) | (DType::I32, DType::I64) | (DType::I64, DType::I32) => {}
         _ => {
             return Err(Error::invalid(format!(
@@ -17,7 +16,7 @@ pub fn to_declared_dtype(array: &Array, port: &Port, source: &str) -> Result<Arr
             .with_help(format!("convert it to {wanted} before saving it")));
         }
     }
-    let lost = array.scalars().find(|value| match wanted.is_float() {
+    let lost = tensor.scalars()?.find(|value| match wanted.is_float() {
         true => value.as_f64().is_finite() && value.cast(wanted).as_f64().is_infinite(),
         false => value.cast(wanted) != *value,
     });
@@ -26,5 +25,5 @@ pub fn to_declared_dtype(array: &Array, port: &Port, source: &str) -> Result<Arr
             .with_help(format!("keep the values within the range of {wanted}")));
     }
     note(format_args!("converted {source} from {given} to {wanted} for input {name:?}"));
-    Array::from_scalars(wanted, array.shape(), array.scalars())
+    Tensor::from_scalars(tensor.scalars()?, wanted, tensor.shape()?)
 }

@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use image::ImageFormat;
-use tensorweft::internal::arrays::{Array, Bytes};
-use tensorweft::internal::files::{copy_of_file, decode_arrays};
-use tensorweft::{Error, Model, Result};
+use tensorweft::{Error, Model, Result, Tensor, decode_tensors, read_file};
 
 use super::position_of;
 
@@ -18,9 +16,9 @@ pub struct Item {
 }
 
 pub enum Content {
-    Array(Array),
+    Tensor(Tensor),
     /// Still encoded, so that a batch holds one full-size photo at a time.
-    Image(Bytes, ImageFormat),
+    Image(Vec<u8>),
 }
 
 impl Item {
@@ -33,34 +31,34 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
     let (input, path) = split(argument, model)?;
     let source = path.display().to_string();
     let item = |input, content| Item { input, source: source.clone(), content };
-    let bytes = copy_of_file(path)?;
+    let bytes = read_file(path)?;
     let format = image::guess_format(&bytes).ok();
-    if let Some(format @ (ImageFormat::Png | ImageFormat::Jpeg)) = format {
-        return Ok(vec![item(input, Content::Image(bytes, format))]);
+    if let Some(ImageFormat::Png | ImageFormat::Jpeg) = format {
+        return Ok(vec![item(input, Content::Image(bytes))]);
     }
     // The other image formats have signatures so short that a tensor file can begin with one.
-    let mut arrays = decode_arrays(&source, bytes).map_err(|error| match format {
+    let mut tensors = decode_tensors(&source, bytes).map_err(|error| match format {
         Some(format) => Error::unsupported(format!("{source} is an image of the format {format:?}"))
             .with_help("convert it to PNG or JPEG"),
         None => error,
     })?;
 
     let ports = &model.inputs();
-    let named_for = |name: &Option<String>| ports.iter().position(|port| Some(port.name()) == name.as_deref());
-    match (input, arrays.len()) {
+    let named_for = |name: &str| ports.iter().position(|port| !name.is_empty() && port.name() == name);
+    match (input, tensors.len()) {
         (_, 0) => Err(Error::invalid(format!("{source} holds no arrays")).with_help("save the inputs into it")),
         (_, 1) => {
-            let (name, array) = arrays.remove(0);
-            let misnamed = |name: &&str| !name.is_empty() && !name.starts_with("arr_") && ports.len() > 1;
-            if let (None, Some(name)) = (input.or(named_for(&name)), name.as_deref().filter(misnamed)) {
+            let (name, tensor) = tensors.remove(0);
+            let input = input.or(named_for(&name));
+            if input.is_none() && !name.is_empty() && !name.starts_with("arr_") && ports.len() > 1 {
                 crate::console::note(format_args!("no input is named {name:?}, so {source} goes to the next free one"));
             }
-            Ok(vec![item(input.or(named_for(&name)), Content::Array(array))])
+            Ok(vec![item(input, Content::Tensor(tensor))])
         }
-        (Some(input), _) => match arrays.iter().position(|(name, _)| named_for(name) == Some(input)) {
-            Some(found) => Ok(vec![item(Some(input), Content::Array(arrays.remove(found).1))]),
+        (Some(input), _) => match tensors.iter().position(|(name, _)| named_for(name) == Some(input)) {
+            Some(found) => Ok(vec![item(Some(input), Content::Tensor(tensors.remove(found).1))]),
             None => {
-                let names: Vec<String> = arrays.into_iter().filter_map(|(name, _)| name).collect();
+                let names: Vec<String> = tensors.into_iter().map(|(name, _)| name).collect();
                 Err(Error::invalid(format!(
                     "{source} holds several arrays, and none is named {:?}",
                     ports[input].name()
@@ -69,15 +67,15 @@ pub fn read(argument: &Path, model: &Model) -> Result<Vec<Item>> {
             }
         },
         (None, _) => {
-            let place = |(name, array): (Option<String>, Array)| {
-                let input = match name.as_deref().unwrap_or_default() {
+            let place = |(name, tensor): (String, Tensor)| {
+                let input = match &name[..] {
                     // NumPy's names for arrays that were saved without one.
                     text if text.starts_with("arr_") => named_for(&name),
                     text => Some(position_of(text, model).map_err(|error| error.at(&source))?),
                 };
-                Ok(item(input, Content::Array(array)))
+                Ok(item(input, Content::Tensor(tensor)))
             };
-            arrays.into_iter().map(place).collect()
+            tensors.into_iter().map(place).collect()
         }
     }
 }

@@ -1,17 +1,12 @@
 //! Lays images out as a model's input.
 
-use image::{ImageBuffer, Rgb, imageops};
-use tensorweft::internal::arrays::{Array, Scalar};
-use tensorweft::internal::files::{check_image_size, decode_image};
-use tensorweft::{DType, Error, Model, Port, Result};
+use tensorweft::{DType, Error, Image, Model, Port, Result, Tensor};
 
 use super::files::{Content, Item};
 use super::recipe::{ImageArgs, Recipe, Size};
 
 /// The weights by which Pillow makes grey, and so by which most models' training images were made.
 const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
-
-type Pixels = ImageBuffer<Rgb<u16>, Vec<u16>>;
 
 /// What a model's declaration says of the images that it takes.
 pub struct Layout {
@@ -44,8 +39,8 @@ impl Layout {
     }
 }
 
-/// The array for `port` that holds these images.
-pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> Result<Array> {
+/// The tensor for `port` that holds these images.
+pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> Result<Tensor> {
     let input = format!("input {:?} is {}", port.name(), port.type_name());
     let layout = Layout::of(port.dtype(), port.shape()).ok_or_else(|| {
         Error::invalid(format!("{} is an image, but {input}", images[0].source))
@@ -60,52 +55,46 @@ pub fn batch(images: &[Item], port: &Port, flags: &ImageArgs, model: &Model) -> 
 
     let (mut size, mut values) = (layout.size, Vec::new());
     for Item { source, content, .. } in images {
-        let Content::Image(bytes, format) = content else { continue };
-        let pixels = decode_image(bytes, *format)
-            .and_then(|image| fit(image.into_rgb16(), &recipe))
-            .map_err(|error| error.at(source))?;
-        let actual = [pixels.height(), pixels.width()];
+        let Content::Image(bytes) = content else { continue };
+        let image = Image::decode(bytes).and_then(|image| fit(image, &recipe)).map_err(|error| error.at(source))?;
+        let actual = image.size();
         let [height, width] = *size.get_or_insert(actual);
         if actual != [height, width] {
             let why = if layout.size.is_some() { &input } else { "the first of the batch has another size" };
             return Err(Error::invalid(format!("{source} comes to {}x{}, but {why}", actual[0], actual[1]))
                 .with_help(format!("add --resize {height}x{width}")));
         }
-        values.extend(normalise(&pixels, &recipe, &layout));
+        values.extend(normalise(&image, &recipe, &layout));
     }
     let [height, width] = size.unwrap_or_default().map(|side| side as usize);
     let shape = match layout.channels_last {
         true => [images.len(), height, width, layout.channels],
         false => [images.len(), layout.channels, height, width],
     };
-    let values = values.into_iter().map(|value| Scalar::from(if layout.raw_bytes { value.round() } else { value }));
-    Array::from_scalars(port.dtype(), &shape[usize::from(!layout.batched)..], values)
+    let values = values.into_iter().map(|value| if layout.raw_bytes { value.round() } else { value });
+    Tensor::from_scalars(values, port.dtype(), &shape[usize::from(!layout.batched)..])
 }
 
-fn fit(mut pixels: Pixels, recipe: &Recipe) -> Result<Pixels> {
+fn fit(mut image: Image, recipe: &Recipe) -> Result<Image> {
     if let Some(resize) = recipe.resize {
-        let [height, width] = resize.apply([pixels.height(), pixels.width()]);
-        check_image_size([height, width])?;
-        // Rows are resized first, at the old width.
-        check_image_size([height, pixels.width()])?;
-        pixels = imageops::resize(&pixels, width, height, recipe.filter);
+        image = image.resize(resize.apply(image.size()), recipe.filter)?;
     }
-    let Some([height, width]) = recipe.crop else { return Ok(pixels) };
-    check_image_size([height, width])?;
+    let Some([height, width]) = recipe.crop else { return Ok(image) };
+    let [rows, columns] = image.size();
     let offset = |side: u32, kept: u32| {
         let half = f64::from(side.checked_sub(kept)?) / 2.0;
         Some(if recipe.even_margin { half.round_ties_even() } else { half } as u32)
     };
-    let (top, left) = offset(pixels.height(), height).zip(offset(pixels.width(), width)).ok_or_else(|| {
-        Error::invalid(format!("a crop of {height}x{width} does not fit in {}x{}", pixels.height(), pixels.width()))
+    let (top, left) = offset(rows, height).zip(offset(columns, width)).ok_or_else(|| {
+        Error::invalid(format!("a crop of {height}x{width} does not fit in {rows}x{columns}"))
             .with_help("use a larger --resize or a smaller --crop")
     })?;
-    Ok(imageops::crop_imm(&pixels, left, top, width, height).to_image())
+    image.crop([top, left], [height, width])
 }
 
 /// The values in the layout's order.
-fn normalise(pixels: &Pixels, recipe: &Recipe, layout: &Layout) -> Vec<f32> {
-    let value = |Rgb(colour): &Rgb<u16>, channel: usize| {
+fn normalise(image: &Image, recipe: &Recipe, layout: &Layout) -> Vec<f32> {
+    let value = |colour: &[u16; 3], channel: usize| {
         let channel = if recipe.bgr { layout.channels - 1 - channel } else { channel };
         let level = match layout.channels {
             1 => colour.iter().zip(LUMA).map(|(&level, weight)| f64::from(level) * weight).sum(),
@@ -115,10 +104,11 @@ fn normalise(pixels: &Pixels, recipe: &Recipe, layout: &Layout) -> Vec<f32> {
         // 65535 / 257 = 255, the range that rescale factors are written for.
         ((level / 257.0 * recipe.rescale - of_channel(&recipe.mean)) / of_channel(&recipe.std)) as f32
     };
+    let (pixels, _) = image.samples().as_chunks();
     let channels = || 0..layout.channels;
     match layout.channels_last {
-        true => pixels.pixels().flat_map(|pixel| channels().map(move |channel| value(pixel, channel))).collect(),
-        false => channels().flat_map(|channel| pixels.pixels().map(move |pixel| value(pixel, channel))).collect(),
+        true => pixels.iter().flat_map(|pixel| channels().map(move |channel| value(pixel, channel))).collect(),
+        false => channels().flat_map(|channel| pixels.iter().map(move |pixel| value(pixel, channel))).collect(),
     }
 }
 
@@ -131,8 +121,8 @@ mod tests {
         Layout::of(DType::F32, Some(shape.iter().map(|&size| usize::try_from(size).ok()).collect()))
     }
 
-    fn grey_row(levels: &[u16]) -> Pixels {
-        Pixels::from_fn(levels.len() as u32, 1, |x, _| Rgb([levels[x as usize]; 3]))
+    fn grey_row(levels: &[u16]) -> Image {
+        Image::from_samples(levels.iter().flat_map(|&level| [level; 3]).collect(), [1, levels.len() as u32]).unwrap()
     }
 
     #[test]
@@ -165,7 +155,7 @@ mod tests {
     #[test]
     fn channels_are_normalised_before_they_are_flipped() {
         let recipe = Recipe { rescale: 1.0, mean: vec![1.0, 2.0, 3.0], std: vec![2.0], bgr: true, ..Recipe::default() };
-        let pixel = Pixels::from_pixel(1, 1, Rgb([11 * 257, 22 * 257, 33 * 257]));
+        let pixel = Image::from_samples(vec![11 * 257, 22 * 257, 33 * 257], [1, 1]).unwrap();
         assert_eq!(normalise(&pixel, &recipe, &layout(&[1, 3, 1, 1]).unwrap()), [15.0, 10.0, 5.0]);
     }
 }

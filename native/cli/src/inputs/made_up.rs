@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
-use tensorweft::internal::arrays::{Array, Bytes, Scalar, element_count, ensure_room};
-use tensorweft::internal::models::{declared, is_batch, usual_size};
-use tensorweft::{DType, Error, Model, Port, Result};
+use tensorweft::{DType, Error, Model, Port, Result, Scalar, Tensor};
 
 use super::{given_twice, list_inputs, position_of};
 use crate::console::note;
@@ -37,9 +35,10 @@ fn parse_shape(text: &str) -> Result<(Option<String>, Vec<usize>), String> {
 
 impl ShapeArgs {
     /// Completes `given`, which has one place for each input.
-    pub fn fill(&self, model: &Model, given: Vec<Option<Array>>) -> Result<Vec<Array>> {
+    pub fn fill(&self, model: &Model, given: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
         let ports = &model.inputs();
-        let mut stated: Vec<Option<&[usize]>> = given.iter().map(|array| array.as_ref().map(Array::shape)).collect();
+        let stated = given.iter().map(|tensor| tensor.as_ref().map(Tensor::shape).transpose());
+        let mut stated = stated.collect::<Result<Vec<_>>>()?;
         for (name, shape) in &self.shape {
             let input = match (name, &ports[..]) {
                 (Some(name), _) => position_of(name, model)?,
@@ -55,18 +54,20 @@ impl ShapeArgs {
         }
         let shapes = complete(ports, &stated, self.batch.map(NonZeroUsize::get))?;
         let most = if self.shape.is_empty() && self.batch.is_none() { MAX_GIB_DECLARED } else { MAX_GIB_ASKED };
-        let mut total = 0;
-        for ((port, shape), _) in ports.iter().zip(&shapes).zip(&given).filter(|(_, array)| array.is_none()) {
+        let mut total = 0u64;
+        for ((port, shape), _) in ports.iter().zip(&shapes).zip(&given).filter(|(_, tensor)| tensor.is_none()) {
             let locate = |error: Error| error.at(format_args!("input {:?}", port.name()));
-            total += element_count(shape).map_err(locate)? as u64 * port.dtype().size() as u64;
+            total = total.saturating_add((element_count(shape) as u64).saturating_mul(port.dtype().size() as u64));
             if total > most << 30 {
+                // No flag helps a shape that no tensor can have. This allocates nothing.
+                Tensor::full(false, shape).shape().map_err(locate)?;
                 let error = Error::invalid(format!("shape {shape:?} is past the limit of {most} GiB for made-up data"));
                 return Err(locate(error.with_help("choose a smaller shape or batch, or give the data with --input")));
             }
         }
         let mut random = fastrand::Rng::with_seed(SEED);
         let inputs = ports.iter().zip(given).zip(shapes);
-        inputs.map(|((port, array), shape)| array.map_or_else(|| data(port, &shape, &mut random), Ok)).collect()
+        inputs.map(|((port, tensor), shape)| tensor.map_or_else(|| data(port, &shape, &mut random), Ok)).collect()
     }
 }
 
@@ -75,8 +76,8 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
     // The open axes of the stated inputs, by symbol, and by place for exporters that give each axis its own symbol.
     let (mut by_symbol, mut by_place) = (HashMap::new(), HashMap::new());
     for (port, shape) in ports.iter().zip(stated).filter_map(|(port, shape)| Some((port, (*shape)?))) {
-        for (axis, (dim, &size)) in declared(port).shape.iter().flatten().zip(shape).enumerate() {
-            if dim.as_symbol().is_some() {
+        for (axis, (dim, &size)) in port.sizes().into_iter().flatten().zip(shape).enumerate() {
+            if dim.known().is_none() {
                 by_symbol.insert(dim, size);
                 by_place.insert((shape.len(), axis), size);
             }
@@ -88,22 +89,22 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
             shapes.push(shape.to_vec());
             continue;
         }
-        let dims = declared(port).shape.as_ref().ok_or_else(|| {
+        let (dims, usual) = port.sizes().zip(port.usual_shape()).ok_or_else(|| {
             Error::invalid(format!("the model declares no shape for input {:?}", port.name()))
                 .with_help(format!("give one, as in --shape {}=1x3x224x224", port.name()))
         })?;
         let mut shape = Vec::new();
         for (axis, dim) in dims.iter().enumerate() {
-            let implied = by_place.get(&(dims.len(), axis)).copied().or(batch.filter(|_| is_batch(dim, axis)));
+            let implied = by_place.get(&(dims.len(), axis)).copied().or(batch.filter(|_| port.is_batch_axis(axis)));
             let assume = || {
-                let size = usual_size(declared(port), axis);
+                let size = usual[axis];
                 assumed.push(format!("{dim} = {size}"));
                 size
             };
-            shape.push(
-                dim.as_usize()
-                    .unwrap_or_else(|| *by_symbol.entry(dim).or_insert_with(|| implied.unwrap_or_else(assume))),
-            );
+            shape.push(match dim.known() {
+                Some(_) => usual[axis],
+                None => *by_symbol.entry(dim.clone()).or_insert_with(|| implied.unwrap_or_else(assume)),
+            });
         }
         shapes.push(shape);
     }
@@ -119,8 +120,7 @@ fn complete(ports: &[Port], stated: &[Option<&[usize]>], batch: Option<usize>) -
 /// A time that is reported for another batch than was asked for would mislead.
 fn check_batch(ports: &[Port], shapes: &[Vec<usize>], batch: usize) -> Result<()> {
     let has_batch = |(port, shape): (&Port, &Vec<usize>)| {
-        let named =
-            declared(port).shape.iter().flatten().position(|dim| dim.to_string().to_lowercase().contains("batch"));
+        let named = port.sizes().iter().flatten().position(|dim| dim.to_string().to_lowercase().contains("batch"));
         shape.get(named.unwrap_or(0)) == Some(&batch)
     };
     if ports.iter().zip(shapes).any(has_batch) {
@@ -132,9 +132,9 @@ fn check_batch(ports: &[Port], shapes: &[Vec<usize>], batch: usize) -> Result<()
         .with_help("leave out --batch; it sizes a leading axis that the model and the other flags leave open"))
 }
 
-fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Array> {
+fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Tensor> {
     let locate = |error: Error| error.at(format_args!("input {:?}", port.name()));
-    let count = element_count(shape).map_err(locate)?;
+    let count = element_count(shape);
     let name = port.name().to_lowercase();
     let (is_mask, is_type, is_position) = (name.contains("mask"), name.contains("type"), name.contains("position"));
     let value = |at: usize| match port.dtype() {
@@ -148,10 +148,22 @@ fn data(port: &Port, shape: &[usize], random: &mut fastrand::Rng) -> Result<Arra
     };
     // Whole rows repeat, so that positions stay right.
     let row = shape.last().map_or(1, |&len| len.clamp(1, MAX_FRESH));
-    let (fresh, len) = (count.min(MAX_FRESH / row * row), count * port.dtype().size());
-    ensure_room(len).map_err(locate)?;
-    let fresh = Array::from_scalars(port.dtype(), &[fresh], (0..fresh).map(value))?;
-    let mut bytes = fresh.bytes().repeat(count.div_ceil(fresh.len().max(1)));
-    bytes.truncate(len);
-    Array::from_bytes(port.dtype(), shape.to_vec(), Bytes::new(bytes)).map_err(locate)
+    let fresh_len = count.min(MAX_FRESH / row * row);
+    let fresh_shape = if fresh_len == count { shape } else { &[fresh_len] };
+    let fresh = Tensor::from_scalars((0..fresh_len).map(value), port.dtype(), fresh_shape).map_err(locate)?;
+    let whole = if fresh_len == count { fresh } else { repeated(&fresh, fresh_len, count).reshape(shape) };
+    whole.eval().map_err(locate)
+}
+
+/// A vector of `count` elements, from copies of one of `len`.
+fn repeated(vector: &Tensor, len: usize, count: usize) -> Tensor {
+    let mut parts = vec![vector; count / len];
+    let rest = vector.narrow(0, 0, count % len);
+    parts.push(&rest);
+    Tensor::concat(&parts, 0)
+}
+
+/// It saturates, so that a vast shape is refused for its size.
+fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &size| count.saturating_mul(size))
 }

@@ -1,4 +1,4 @@
-//! Turns the input flags into one array for each input of a model.
+//! Turns the input flags into one tensor for each input of a model.
 //!
 //! Files with a name take their inputs first, then `--text`, then files without a name in the model's order. What is
 //! left is made up, or is an error.
@@ -12,14 +12,12 @@ mod text;
 
 use std::path::PathBuf;
 
-use tensorweft::internal::arrays::{Array, from_array};
-use tensorweft::internal::devices::Demand;
 use tensorweft::{Error, Model, Port, Result, Tensor};
 
 use self::files::{Content, Item};
 pub use self::made_up::ShapeArgs;
 use self::recipe::ImageArgs;
-use crate::console::counted;
+use crate::console::{counted, type_name};
 use crate::model::belongings;
 use crate::overwrite::{self, Named};
 
@@ -42,7 +40,7 @@ pub struct InputArgs {
 
 pub struct Inputs {
     /// In the model's order.
-    pub arrays: Vec<(String, Array)>,
+    pub tensors: Vec<(String, Tensor)>,
     /// What each item of the batch is, where that is known: a text, or an image's path.
     pub captions: Vec<String>,
     /// For each text, which positions hold its tokens rather than padding.
@@ -50,24 +48,15 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn tensors(&self) -> Vec<(String, Tensor)> {
-        self.arrays.iter().map(|(name, array)| (name.clone(), from_array(array.clone()))).collect()
-    }
-
-    /// What runs of `model` on these inputs ask of a device.
-    pub fn demand_of(&self, model: &Model) -> Demand {
-        let shapes = self.arrays.iter().map(|(name, array)| (name.clone(), array.shape().to_vec()));
-        model.demand().with_shapes(shapes.collect())
-    }
-
     /// The shape of each input, by name.
-    pub fn shapes_json(&self) -> serde_json::Value {
-        self.arrays.iter().map(|(name, array)| (name.clone(), array.shape())).collect()
+    pub fn shapes_json(&self) -> Result<serde_json::Value> {
+        self.tensors.iter().map(|(name, tensor)| Ok((name.clone(), tensor.shape()?))).collect()
     }
 
-    pub fn describe(&self) -> String {
-        let described: Vec<String> = self.arrays.iter().map(|(name, array)| format!("{name} {}", array.ty())).collect();
-        if described.is_empty() { "no inputs".into() } else { described.join(", ") }
+    pub fn describe(&self) -> Result<String> {
+        let described = self.tensors.iter().map(|(name, tensor)| Ok(format!("{name} {}", type_name(tensor)?)));
+        let described = described.collect::<Result<Vec<_>>>()?;
+        Ok(if described.is_empty() { "no inputs".into() } else { described.join(", ") })
     }
 }
 
@@ -99,17 +88,18 @@ impl InputArgs {
             }
         }
 
-        let mut arrays: Vec<Option<Array>> = vec![None; ports.len()];
+        let mut tensors: Vec<Option<Tensor>> = vec![None; ports.len()];
         let (mut captions, mut token_masks) = (Vec::new(), Vec::new());
         if !self.text.is_empty() {
             let tokens = text::tokenise(&self.text, self.tokenizer.as_deref(), model)?;
             if !assigned[tokens.ids_input].is_empty() {
                 return Err(given_twice(&ports[tokens.ids_input], "--text", &assigned[tokens.ids_input][0].source));
             }
-            (arrays, captions, token_masks) = (tokens.arrays, self.text.clone(), tokens.masks);
+            (tensors, captions, token_masks) = (tokens.tensors, self.text.clone(), tokens.masks);
         }
 
-        let free: Vec<usize> = (0..ports.len()).filter(|&at| assigned[at].is_empty() && arrays[at].is_none()).collect();
+        let free: Vec<usize> =
+            (0..ports.len()).filter(|&at| assigned[at].is_empty() && tensors[at].is_none()).collect();
         let one_batch = matches!(free[..], [only] if ports[only].is_sequence() || unnamed.iter().all(Item::is_image));
         for (position, item) in unnamed.into_iter().enumerate() {
             let surplus = || {
@@ -122,22 +112,22 @@ impl InputArgs {
         }
 
         let mut later_elements = vec![Vec::new(); ports.len()];
-        for (((port, items), array), later) in ports.iter().zip(&assigned).zip(&mut arrays).zip(&mut later_elements) {
+        for (((port, items), tensor), later) in ports.iter().zip(&assigned).zip(&mut tensors).zip(&mut later_elements) {
             match &items[..] {
                 [] => {}
                 _ if port.is_sequence() => {
                     *later = items.iter().map(|item| self.element(item, port, model)).collect::<Result<_>>()?;
-                    *array = Some(later.remove(0));
+                    *tensor = Some(later.remove(0));
                 }
 
-                [Item { content: Content::Array(given), source, .. }] => {
-                    *array = Some(convert::to_declared_dtype(given, port, source)?);
+                [Item { content: Content::Tensor(given), source, .. }] => {
+                    *tensor = Some(convert::to_declared_dtype(given, port, source)?);
                 }
                 [first, second, ..] if !items.iter().all(Item::is_image) => {
                     return Err(given_twice(port, &first.source, &second.source));
                 }
                 images => {
-                    *array = Some(image::batch(images, port, &self.image, model)?);
+                    *tensor = Some(image::batch(images, port, &self.image, model)?);
                     captions = images.iter().map(|image| image.source.clone()).collect();
                 }
             }
@@ -147,29 +137,29 @@ impl InputArgs {
                 .with_help("give a PNG or JPEG with --input; arrays are used as they are"));
         }
 
-        let arrays = match shapes {
-            Some(shapes) => shapes.fill(model, arrays)?.into_iter().map(Some).collect(),
-            None => require_all(ports, arrays)?,
+        let tensors = match shapes {
+            Some(shapes) => shapes.fill(model, tensors)?.into_iter().map(Some).collect(),
+            None => require_all(ports, tensors)?,
         };
-        let named = ports.iter().zip(arrays).zip(later_elements).flat_map(|((port, first), later)| {
+        let named = ports.iter().zip(tensors).zip(later_elements).flat_map(|((port, first), later)| {
             let name = |position| if port.is_sequence() { port.element_name(position) } else { port.name().to_owned() };
             (0..).map(name).zip(first.into_iter().chain(later))
         });
-        Ok(Inputs { arrays: named.collect(), captions, token_masks })
+        Ok(Inputs { tensors: named.collect(), captions, token_masks })
     }
 
-    fn element(&self, item: &Item, port: &Port, model: &Model) -> Result<Array> {
+    fn element(&self, item: &Item, port: &Port, model: &Model) -> Result<Tensor> {
         match &item.content {
-            Content::Array(given) => convert::to_declared_dtype(given, port, &item.source),
+            Content::Tensor(given) => convert::to_declared_dtype(given, port, &item.source),
             Content::Image(..) => image::batch(std::slice::from_ref(item), port, &self.image, model),
         }
     }
 }
 
-fn require_all(ports: &[Port], arrays: Vec<Option<Array>>) -> Result<Vec<Option<Array>>> {
-    let absent = ports.iter().zip(&arrays).filter(|(port, array)| array.is_none() && !port.is_optional());
+fn require_all(ports: &[Port], tensors: Vec<Option<Tensor>>) -> Result<Vec<Option<Tensor>>> {
+    let absent = ports.iter().zip(&tensors).filter(|(port, tensor)| tensor.is_none() && !port.is_optional());
     match &absent.map(|(port, _)| format!("{:?}", port.name())).collect::<Vec<_>>()[..] {
-        [] => Ok(arrays),
+        [] => Ok(tensors),
         absent => Err(Error::invalid(format!("nothing is given for input {}", absent.join(" and ")))
             .with_help(format!("use --input [NAME=]FILE or --text TEXT; {}", list_inputs(ports)))),
     }

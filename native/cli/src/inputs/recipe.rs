@@ -4,8 +4,7 @@ mod side_files;
 
 use std::fmt;
 
-use image::imageops::FilterType;
-use tensorweft::{Error, Model, Result};
+use tensorweft::{Error, Filter, Model, Result};
 
 use super::image::Layout;
 use crate::console::note;
@@ -91,7 +90,7 @@ impl Resize {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     pub resize: Option<Resize>,
-    pub filter: FilterType,
+    pub filter: Filter,
     pub crop: Option<Size>,
     /// Where a crop's margin is odd, torchvision rounds its half to even and transformers rounds it down.
     pub even_margin: bool,
@@ -106,7 +105,7 @@ impl Default for Recipe {
     fn default() -> Self {
         Self {
             resize: None,
-            filter: FilterType::Triangle,
+            filter: Filter::Bilinear,
             crop: None,
             even_margin: false,
             rescale: 1.0 / 255.0,

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use tensorweft::internal::arrays::{Array, Scalar};
-use tensorweft::{Error, Model, Port, Result};
+use tensorweft::{Error, Model, Port, Result, Tensor};
 use tokenizers::{Encoding, PaddingParams, PaddingStrategy, PostProcessor, TruncationParams};
 
 use super::list_inputs;
@@ -17,7 +16,7 @@ const MAX_TOKENS: usize = 1 << 24;
 
 pub struct Tokens {
     /// One for each input of the model; `None` where that is not made from text.
-    pub arrays: Vec<Option<Array>>,
+    pub tensors: Vec<Option<Tensor>>,
     /// The position of the input that takes the token ids.
     pub ids_input: usize,
     pub masks: Vec<Vec<bool>>,
@@ -50,14 +49,14 @@ pub fn tokenise(texts: &[String], tokenizer: Option<&Path>, model: &Model) -> Re
     if masks.iter().flatten().any(|&real| !real) && !ports.iter().any(|port| port.name() == "attention_mask") {
         note("the model takes no attention_mask, so padding may change its results");
     }
-    let array = |(position, port): (usize, &Port)| {
+    let tensor = |(position, port): (usize, &Port)| {
         let role = if position == ids_input { "input_ids" } else { port.name() };
         let rows = encodings.iter().map(|encoding| row(role, encoding)).collect::<Option<Vec<_>>>()?;
-        let values = rows.concat().into_iter().map(|value| Scalar::Int(value.into()));
-        Some(Array::from_scalars(port.dtype(), &[rows.len(), masks[0].len()], values))
+        let values = rows.concat().into_iter().map(i64::from);
+        Some(Tensor::from_scalars(values, port.dtype(), &[rows.len(), masks[0].len()]))
     };
-    let arrays = ports.iter().enumerate().map(array).map(Option::transpose).collect::<Result<_>>()?;
-    Ok(Tokens { arrays, ids_input, masks })
+    let tensors = ports.iter().enumerate().map(tensor).map(Option::transpose).collect::<Result<_>>()?;
+    Ok(Tokens { tensors, ids_input, masks })
 }
 
 /// One text's part of the input called `role`, if text fills that.

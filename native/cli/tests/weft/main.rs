@@ -10,6 +10,7 @@ mod hub;
 mod images;
 mod inspect;
 mod onnx;
+mod public_api;
 mod run;
 mod selftest;
 mod support;

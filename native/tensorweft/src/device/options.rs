@@ -9,7 +9,9 @@ use tensorweft_runtime::demand::Demand;
 use super::DeviceInfo;
 use super::info::mebibytes;
 use super::request::Api;
-use crate::Model;
+#[cfg(not(target_family = "wasm"))]
+use crate::Result;
+use crate::{Model, Tensor};
 
 /// How a device is opened, and what it must be.
 ///
@@ -58,6 +60,16 @@ impl DeviceOptions {
         Self { threads: Some(threads), ..self }
     }
 
+    /// How many threads that comes to.
+    ///
+    /// # Errors
+    /// As for [`Device::cpu`](crate::Device::cpu).
+    #[cfg(not(target_family = "wasm"))]
+    pub fn thread_count(&self) -> Result<usize> {
+        let (_, threads) = tensorweft_cpu::Options { threads: self.threads, ..Default::default() }.resolve()?;
+        Ok(threads)
+    }
+
     /// Whether f32 matmul, conv and attention may round their operands to TF32, which keeps 10 of f32's 23 fraction
     /// bits. It is off by default. CUDA uses it from compute capability 8.0, and other devices stay with f32.
     #[must_use]
@@ -85,6 +97,18 @@ impl DeviceOptions {
     #[must_use]
     pub fn for_model(self, model: &Model) -> Self {
         self.for_demand(Arc::new(model.demand()))
+    }
+
+    /// [`DeviceOptions::for_model`], for runs on inputs that have the shapes of these. None of them is computed.
+    #[must_use]
+    pub fn for_runs(self, model: &Model, inputs: &[(impl AsRef<str>, Tensor)]) -> Self {
+        self.for_demand(Arc::new(model.demand().with_shapes(shapes(inputs))))
+    }
+
+    /// [`DeviceOptions::for_runs`] for steps of training, which take more work and memory.
+    #[must_use]
+    pub fn for_training(self, model: &Model, inputs: &[(impl AsRef<str>, Tensor)]) -> Self {
+        self.for_demand(Arc::new(model.demand().with_shapes(shapes(inputs)).in_training()))
     }
 
     #[doc(hidden)]
@@ -138,4 +162,9 @@ impl DeviceOptions {
         let actual = info.memory_bytes.map_or("an unknown amount".into(), mebibytes);
         Some(format!("has {actual} of memory, and {} MiB is required", least.div_ceil(1 << 20)))
     }
+}
+
+/// A tensor that carries an error is left out; its run will report it.
+fn shapes(inputs: &[(impl AsRef<str>, Tensor)]) -> Vec<(String, Vec<usize>)> {
+    inputs.iter().filter_map(|(name, input)| Some((name.as_ref().to_owned(), input.shape().ok()?.to_vec()))).collect()
 }

@@ -1,4 +1,4 @@
-//! What `weft` needs beyond the public API, to look inside models, plans and devices. It may change in any release.
+//! What `weft`'s diagnostics need to look inside models, plans and devices. It may change in any release.
 //!
 //! Each item is here by name. What users would want too belongs in the public API instead.
 
@@ -12,32 +12,20 @@ mod tiles;
 
 pub use crate::device::{doctor, tuned};
 
-/// Values on the host, of any dtype.
-pub mod arrays {
-    pub use tensorweft_graph::{Array, Bytes, Scalar, element_count, ensure_room};
-    pub use tensorweft_runtime::tensor::{from_array, to_array, to_arrays};
-}
-
-/// Reading and writing with the library's limits and errors.
+/// The files of `check`'s cases, and the reports and sources that diagnostics write.
 pub mod files {
-    #[cfg(feature = "diagnostics")]
-    pub use tensorweft_formats::image::{check_size as check_image_size, decode as decode_image};
-    pub use tensorweft_formats::onnx::{data_path, decode_value};
-    pub use tensorweft_formats::tensors::{decode as decode_arrays, read as read_arrays, write as write_arrays};
-    pub use tensorweft_formats::{copy_of_file, path_inside, read_file, write_file};
+    pub use tensorweft_formats::{path_inside, write_file};
 
-    pub use crate::model::belongings::side_files_on_disk;
     pub use crate::model::local::entries;
 }
 
-/// Devices below `Device`, and what a model asks of one.
+/// Devices below `Device`.
 pub mod devices {
-    pub use tensorweft_compiler::{Counter, Counts, Limits};
+    pub use tensorweft_compiler::Limits;
     pub use tensorweft_cpu::Options as CpuOptions;
     pub use tensorweft_kernels::{HipTarget, PtxTarget, Target, WgslTarget};
     pub use tensorweft_rocm::is_in_use as is_rocm_in_use;
     pub use tensorweft_runtime::DeviceHandle;
-    pub use tensorweft_runtime::demand::Demand;
 
     /// A device that plans and prints kernels for `target`, and runs none.
     pub fn offline(target: Target) -> crate::Result<DeviceHandle> {
@@ -49,7 +37,6 @@ pub mod devices {
 pub mod plans {
     pub use tensorweft_compiler::Launch;
     pub use tensorweft_runtime::Overview;
-    pub use tensorweft_runtime::generate::overview as token_overview;
     pub use tensorweft_runtime::session::{overview, profile};
 }
 

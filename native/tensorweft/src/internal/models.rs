@@ -1,42 +1,33 @@
 //! The insides of a model.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tensorweft_formats::onnx::{self, OnnxModel};
-pub use tensorweft_formats::onnx::{Operator, operators};
-pub use tensorweft_graph::Dim;
-use tensorweft_graph::{Bytes, HostProgram, ModelDefinition, Port};
-pub use tensorweft_runtime::demand::{is_batch, usual_size};
+use tensorweft_graph::{Array, Bytes, HostProgram, ModelDefinition, Port};
 pub use tensorweft_runtime::session::repeatable;
-use tensorweft_runtime::{DeviceHandle, generate, session};
-use tensorweft_train::synthetic;
+use tensorweft_runtime::{DeviceHandle, Overview, generate, session, tensor};
 
-use crate::{DType, Model, Result, Session, TokenGenerator};
+use crate::{DType, Model, Result, Session, Tensor};
 
-/// ResNet-50 with seeded weights.
-pub fn built_in(precision: DType) -> Result<Model> {
-    Ok(Model::of(Arc::new(pollster::block_on(synthetic::model(synthetic::SIDE, precision))?)))
+/// The tensors in an ONNX `SequenceProto` or `OptionalProto`, each under the name that a run takes or gives it by.
+pub fn decode_value(bytes: Vec<u8>, port: &crate::Port) -> Result<Vec<(String, Tensor)>> {
+    onnx::decode_value(&Bytes::new(bytes), &port.0).map(tensors)
 }
 
-/// How long it took to read the model's files, downloads aside.
-pub fn load_time(model: &Model) -> Duration {
-    model.source.as_ref().map_or(Duration::ZERO, |source| source.load_time)
+/// What decoding one token after `past` others would do, and the model's inputs for that.
+pub fn token_overview(model: &Model, device: &DeviceHandle, past: usize) -> Result<(Overview, Vec<(String, Tensor)>)> {
+    let generator = pollster::block_on(generate::new(model.definition.clone(), device))?;
+    let (overview, inputs) = pollster::block_on(generate::overview(&generator, past))?;
+    Ok((overview, tensors(inputs)))
 }
 
-/// The port with its symbolic dims.
-pub fn declared(port: &crate::Port) -> &Port {
-    &port.0
+fn tensors(arrays: Vec<(String, Array)>) -> Vec<(String, Tensor)> {
+    arrays.into_iter().map(|(name, array)| (name, tensor::from_array(array))).collect()
 }
 
 /// [`Model::compile`] for any device, even one that only prints kernels.
 pub fn compile(model: &Model, device: &DeviceHandle) -> Result<Session> {
     session::new(model.definition.clone(), device, true)
-}
-
-/// [`Model::token_generator`] likewise.
-pub fn token_generator(model: &Model, device: &DeviceHandle) -> Result<TokenGenerator> {
-    pollster::block_on(generate::new(model.definition.clone(), device))
 }
 
 /// The model as ONNX nodes: those of its file, or else of its export.
@@ -54,6 +45,11 @@ pub fn exposed(model: &Model) -> Result<Model> {
     // A run reads only the name of an output.
     let outputs = labels.into_iter().map(|label| Port::tensor(label, DType::F32, None)).collect();
     Ok(Model::of(Arc::new(Exposed { model, program, outputs })))
+}
+
+/// One of those values, read once. All of them together might not fit the host.
+pub fn on_host(value: &Tensor) -> Result<Tensor> {
+    pollster::block_on(tensor::to_array(value)).map(tensor::from_array)
 }
 
 struct Exposed {

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use tensorweft_graph::{Dim, List};
+use tensorweft_runtime::demand::{is_batch, usual_size};
 
-use crate::DType;
+use crate::{DType, Size};
 
 /// An input or output as a model declares it. It displays as `pixel_values: f32[batch, 3, 224, 224]`.
 #[derive(Clone, Debug)]
@@ -34,6 +35,23 @@ impl Port {
     /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
     pub fn shape(&self) -> Option<Vec<Option<usize>>> {
         Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
+    }
+
+    /// [`Port::shape`] with a symbol for each size that may vary. Axes that share one have the same size in a run.
+    pub fn sizes(&self) -> Option<Vec<Size>> {
+        Some(self.0.shape.as_ref()?.iter().cloned().map(Size::of).collect())
+    }
+
+    /// The shape that `auto` assumes of an input. An open batch is 1, the side of an image 224, a KV cache empty, and any
+    /// other length 128.
+    pub fn usual_shape(&self) -> Option<Vec<usize>> {
+        let size = |(axis, dim): (usize, &Dim)| dim.as_usize().unwrap_or_else(|| usual_size(&self.0, axis));
+        Some(self.0.shape.as_ref()?.iter().enumerate().map(size).collect())
+    }
+
+    /// Whether the axis is taken for the batch: it is the first, or is named so.
+    pub fn is_batch_axis(&self, axis: usize) -> bool {
+        self.0.shape.as_ref().and_then(|shape| shape.get(axis)).is_some_and(|dim| is_batch(dim, axis))
     }
 
     /// Its type in words, with the names of open sizes, such as `f32[batch, 3, 224, 224]`.

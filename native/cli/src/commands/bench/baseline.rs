@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::Value;
-use tensorweft::{Error, ErrorKind, Result};
+use tensorweft::{Error, ErrorKind, Result, read_file};
 
 use super::REPORT_VERSION;
 
@@ -50,7 +50,7 @@ impl<'a> Baseline<'a> {
             Error::new(ErrorKind::InvalidFile, format!("{} is not a baseline: {cause}", path.display()))
                 .with_help(HOW_TO_MAKE)
         };
-        let bytes = tensorweft::internal::files::read_file(path)?;
+        let bytes = read_file(path)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let mut reports = Vec::new();
         for document in serde_json::Deserializer::from_slice(text).into_iter::<Value>() {

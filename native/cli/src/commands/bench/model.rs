@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use serde_json::json;
-use tensorweft::internal::{models, plans};
 use tensorweft::{Device, Error, Model, Result};
 
 use super::{Args, Measured, ms, profile, time_runs};
@@ -17,7 +16,7 @@ pub fn load(args: &Args) -> Result<(Model, Inputs)> {
             .with_help("a model runs in its own precision, and takes its sizes from --shape and --batch"));
     }
     let model = if built_in {
-        models::built_in(args.subject.workload.dtype())?
+        Model::resnet50(args.subject.workload.dtype())?
     } else {
         args.subject.selection.open(&args.subject.model)?
     };
@@ -26,24 +25,22 @@ pub fn load(args: &Args) -> Result<(Model, Inputs)> {
 }
 
 pub fn measure(args: &Args, (model, inputs): (Model, Inputs), device: &Device) -> Result<Measured> {
-    let tensors = inputs.tensors();
-
     let start = Instant::now();
     let session = model.compile(device)?;
-    let load_ms = ms(models::load_time(&model) + start.elapsed());
-    let (times, counts) = time_runs(args, device, || run_to_host(&session, &tensors).map(drop))?;
+    let load_ms = ms(model.load_time() + start.elapsed());
+    let (times, counts) = time_runs(args, device, || run_to_host(&session, &inputs.tensors).map(drop))?;
     let mut measured = Measured {
-        inputs: inputs.describe(),
+        inputs: inputs.describe()?,
         load_ms,
         times,
         counts,
-        keys: json!({"input_shapes": inputs.shapes_json()}),
+        keys: json!({"input_shapes": inputs.shapes_json()?}),
         lines: Vec::new(),
         right: true,
     };
-    profile::add(&mut measured, args, device, || pollster::block_on(plans::profile(&session, &tensors)))?;
+    profile::add(&mut measured, args, device, || profile::of_run(&session, &inputs.tensors))?;
     if crate::model::is_built_in(&args.subject.model) {
-        measured.count_images(inputs.arrays[0].1.shape()[0], args, device);
+        measured.count_images(inputs.tensors[0].1.shape()?[0], args, device);
     }
     Ok(measured)
 }

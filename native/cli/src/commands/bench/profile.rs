@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tensorweft::internal::devices::Limits;
-use tensorweft::internal::plans::Launch;
-use tensorweft::{AsDevice, Device, Result};
+use tensorweft::internal::plans::{self, Launch};
+use tensorweft::{AsDevice, Device, Result, Session, Tensor};
 
 use super::{Args, Measured, median, ms, trace};
 use crate::console::table;
@@ -32,6 +32,16 @@ struct KernelTime {
 }
 
 type Run = Vec<(Launch, Duration)>;
+
+pub fn of_run(session: &Session, inputs: &[(String, Tensor)]) -> Result<Run> {
+    pollster::block_on(plans::profile(session, inputs))
+}
+
+/// Adds what decided the device's choice of kernels to a JSON `report`.
+pub fn add_kernel_choices(report: &mut Value, device: &Device) {
+    report["failed_checks"] = json!(device.handle().failed_checks());
+    report["tuned_products"] = json!(device.handle().tuning().map_or(0, |tuning| tuning.chosen().len()));
+}
 
 /// Adds the profile to `measured`, if one is asked for.
 pub fn add(measured: &mut Measured, args: &Args, device: &Device, mut run: impl FnMut() -> Result<Run>) -> Result<()> {

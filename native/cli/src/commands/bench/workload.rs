@@ -1,6 +1,7 @@
 //! Times a built-in workload, whose data stays on the device, and checks its result.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::time::Instant;
 
 use pollster::block_on;
@@ -39,6 +40,10 @@ impl WorkloadArgs {
     pub fn dtype(&self) -> DType {
         self.precision.map_or(DType::F32, DType::from)
     }
+}
+
+pub fn named(name: &Path) -> Option<&'static Workload> {
+    name.to_str().and_then(Workload::named)
 }
 
 pub fn measure(workload: &'static Workload, args: &Args, device: &Device) -> Result<Measured> {

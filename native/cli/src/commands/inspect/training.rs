@@ -17,9 +17,8 @@ use crate::model::is_built_in;
 /// The weights stay on the host, since `device` may be one that only prints kernels.
 pub fn overview(name: &Path, model: &Model, inputs: &Inputs, device: &DeviceHandle) -> Result<Overview> {
     let host = DeviceHandle::cpu()?;
-    let tensors = inputs.tensors();
-    let examples: Vec<&Tensor> = tensors.iter().map(|(_, tensor)| tensor).collect();
-    let batch = inputs.arrays.first().and_then(|(_, array)| array.shape().first().copied()).unwrap_or(1);
+    let examples: Vec<&Tensor> = inputs.tensors.iter().map(|(_, tensor)| tensor).collect();
+    let batch = examples.first().and_then(|example| example.shape().ok()?.first().copied()).unwrap_or(1);
     if is_built_in(name) {
         let (trainer, _, labels) = resnet::training(batch, resnet::SIDE, DType::F32, &host)?;
         return block_on(trainer.overview(&examples, &labels, device));

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use image::imageops::FilterType;
 use serde::Deserialize;
 use serde_json::Value;
-use tensorweft::{Error, Model, Result};
+use tensorweft::{Error, Filter, Model, Result};
 
 use super::{IMAGENET_CROP, IMAGENET_MEAN, IMAGENET_STD, Recipe, Resize, Size};
 use crate::console::note;
@@ -100,10 +99,10 @@ impl Processor {
         }
         // Pillow's numbers.
         let filter = match self.resample.unwrap_or(2) {
-            0 => FilterType::Nearest,
-            1 => FilterType::Lanczos3,
-            2 => FilterType::Triangle,
-            3 => FilterType::CatmullRom,
+            0 => Filter::Nearest,
+            1 => Filter::Lanczos,
+            2 => Filter::Bilinear,
+            3 => Filter::Bicubic,
             other => return Err(unsupported(format_args!("resample {other}"))),
         };
         let numbers = |stored, neutral| match (self.do_normalize, stored) {
@@ -156,10 +155,10 @@ impl Timm {
             other => return Err(unsupported(format_args!("crop_mode {other:?}"))),
         };
         let filter = match self.interpolation.as_deref().unwrap_or("bicubic") {
-            "nearest" => FilterType::Nearest,
-            "lanczos" => FilterType::Lanczos3,
-            "bilinear" => FilterType::Triangle,
-            "bicubic" => FilterType::CatmullRom,
+            "nearest" => Filter::Nearest,
+            "lanczos" => Filter::Lanczos,
+            "bilinear" => Filter::Bilinear,
+            "bicubic" => Filter::Bicubic,
             other => return Err(unsupported(format_args!("interpolation {other:?}"))),
         };
         Ok(Recipe {
