@@ -9,6 +9,9 @@ use tensorweft_graph::{Bytes, Error, ErrorKind, Result};
 use super::wire::Message;
 use crate::diagnose::damaged;
 
+/// The fields of a tensor that say where its elements are.
+pub const EXTERNAL_DATA: u64 = 13;
+pub const DATA_LOCATION: u64 = 14;
 const KEY: u64 = 1;
 const VALUE: u64 = 2;
 
@@ -17,7 +20,7 @@ const VALUE: u64 = 2;
 pub fn refer(header: crate::protobuf::Writer, location: &str, offset: usize, len: usize) -> crate::protobuf::Writer {
     let entries = [("location", location.to_owned()), ("offset", offset.to_string()), ("length", len.to_string())];
     let entries = entries.map(|(key, value)| crate::protobuf::message().bytes(KEY, key).bytes(VALUE, value));
-    header.each(super::tensor::EXTERNAL_DATA, entries).int(super::tensor::DATA_LOCATION, 1)
+    header.each(EXTERNAL_DATA, entries).int(DATA_LOCATION, 1)
 }
 
 /// Opens a file, given its path from the model's folder.

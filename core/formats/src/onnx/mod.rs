@@ -43,7 +43,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_graph::{
-    Array, Bytes, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
+    Array, Bytes, Error, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
 };
 
 pub use self::export::{export, export_model};
@@ -54,7 +54,7 @@ pub use self::ops::{Operator, operators};
 #[cfg(not(target_family = "wasm"))]
 pub use self::save::{MAX_FILE_BYTES, data_path, save};
 pub(crate) use self::tensor::decode_tensor;
-use self::training::{Source, Trainable};
+use self::training::{Parsed, Source, Trainable};
 pub use self::values::decode_value;
 
 /// A checked ONNX model, all of whose ops and dtypes are supported.
@@ -107,6 +107,21 @@ impl OnnxModel {
     pub fn opset(&self) -> i64 {
         self.opset
     }
+
+    fn parsed(&self) -> Parsed<'_> {
+        Parsed {
+            file: &self.file,
+            source: &self.source,
+            slots: &self.slots,
+            is_translated: self.translated_from.is_some(),
+        }
+    }
+
+    fn trainable(&self) -> Result<&Trainable> {
+        let trainable =
+            self.trainable.get_or_init(|| Trainable::of(self.parsed()).map_err(|error| error.at(&self.name)));
+        trainable.as_ref().map_err(Error::clone)
+    }
 }
 
 impl ModelDefinition for OnnxModel {
@@ -138,7 +153,8 @@ impl ModelDefinition for OnnxModel {
 
     fn value_names(&self) -> Vec<String> {
         let mut seen = HashSet::new();
-        self.named_values()
+        self.parsed()
+            .named_values()
             .into_iter()
             .map(|(name, _)| name.to_owned())
             .filter(|name| seen.insert(name.clone()))
@@ -146,11 +162,13 @@ impl ModelDefinition for OnnxModel {
     }
 
     fn parametric_graph(&self, request: &GraphRequest) -> Result<ParametricGraph> {
-        self.graph_of_parameters(request).map_err(|error| error.at(&self.name))
+        self.parsed().graph_of_parameters(self.trainable()?, request).map_err(|error| error.at(&self.name))
     }
 
     fn file_with(&self, values: &[Array]) -> Result<Option<Vec<u8>>> {
-        self.write_with(values).map(Some)
+        let file = Bytes::new(self.parsed().write_with(self.trainable()?, values)?);
+        // This fails if a node or a subgraph has external data of its own.
+        Self::from_bytes(&self.name, file.clone()).map(|_| Some(file.to_vec()))
     }
 
     fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {

@@ -47,7 +47,7 @@ pub fn save(path: &Path, model: Vec<u8>, max_bytes: usize) -> Result<()> {
             graph = graph.bytes(GRAPH_WEIGHTS, &weight[..]);
             continue;
         };
-        let header = without(weight, &[tensor::RAW_DATA, tensor::DATA_LOCATION])?;
+        let header = without(weight, &[tensor::RAW_DATA, external::DATA_LOCATION])?;
         graph = graph.bytes(GRAPH_WEIGHTS, external::refer(header, location, offset, data.len()));
         offset += data.len().next_multiple_of(ALIGNMENT);
         parts.push(data.clone());

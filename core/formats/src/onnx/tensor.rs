@@ -2,7 +2,7 @@
 
 use tensorweft_graph::{Array, Bytes, DType, Error, Result, element_count, ensure_room};
 
-use super::external::ExternalFiles;
+use super::external::{DATA_LOCATION, EXTERNAL_DATA, ExternalFiles};
 use super::wire::Message;
 use crate::diagnose::damaged;
 use crate::protobuf::{Writer, message};
@@ -18,8 +18,6 @@ pub const NAME: u64 = 8;
 pub const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
-pub const EXTERNAL_DATA: u64 = 13;
-pub const DATA_LOCATION: u64 = 14;
 
 /// The dtype with this code. An unsupported one gives an error whose message is a noun phrase, for lists.
 pub fn dtype(code: i64) -> Result<DType> {

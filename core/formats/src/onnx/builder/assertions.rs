@@ -4,14 +4,10 @@
 
 use tensorweft_graph::{Array, DType};
 
-use super::{Builder, Id, LACKING, Value};
+use super::nodes::{Builder, Value};
+use super::state::{Assertion, Id, LACKING, Node};
+use crate::onnx::attributes::{Attribute, Attributes};
 use crate::onnx::host_ops::assertion;
-
-pub struct Assertion {
-    origin: String,
-    pub condition: Id,
-    message: String,
-}
 
 impl Builder {
     /// Fails a run with `message` unless the bool scalar `condition` is true.
@@ -67,11 +63,11 @@ impl Builder {
             let typed = state.probe.constant(Array::scalar(DType::Bool, true));
             let output = state.add(typed, false);
             state.values[output].origin = origin;
-            state.nodes.push(super::Node {
+            state.nodes.push(Node {
                 op: assertion::OP,
                 inputs: vec![condition],
                 outputs: vec![output],
-                attributes: super::Attributes([("message".to_owned(), super::Attribute::Text(message))].into()),
+                attributes: Attributes([("message".to_owned(), Attribute::Text(message))].into()),
                 bodies: Vec::new(),
             });
         }

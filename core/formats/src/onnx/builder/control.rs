@@ -2,8 +2,9 @@
 
 use tensorweft_graph::{DType, Result};
 
+use super::nodes::{Builder, Value};
 use super::probe::Typed;
-use super::{Body, Builder, Id, Node, Value};
+use super::state::{Body, Id, Node};
 use crate::diagnose::damaged;
 
 type Values<'a> = Result<Vec<Value<'a>>>;

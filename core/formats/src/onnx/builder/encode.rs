@@ -5,7 +5,8 @@ use std::path::Path;
 
 use tensorweft_graph::{Array, Bytes, Result};
 
-use super::{ABSENT, Body, Id, Node, State};
+use super::probe::OPSET;
+use super::state::{ABSENT, Body, Id, Node, State};
 use crate::diagnose::damaged;
 use crate::onnx::attributes::{Attribute, KIND};
 use crate::onnx::export::file_of;
@@ -15,7 +16,6 @@ use crate::onnx::resolve::field::*;
 use crate::onnx::{OnnxModel, external, ports, tensor};
 use crate::protobuf::{Writer, message};
 
-pub const OPSET: i64 = 21;
 /// That of BitCast and CumProd, which only a model that has them takes.
 const LATER_OPSET: i64 = 26;
 const IR_VERSION: i64 = 10;

@@ -5,12 +5,16 @@
 
 use tensorweft_graph::{Array, DType, Dim, Error, Graph, MAX_RANK, TensorType, Value};
 
-use super::Sizes;
 use crate::onnx::attributes::Attributes;
 use crate::onnx::fold::Folder;
 use crate::onnx::node::{Import, Node};
 use crate::onnx::ops;
 use crate::onnx::stop::Stop;
+
+pub const OPSET: i64 = 21;
+
+/// The size of each axis, `None` where it is open.
+pub type Sizes = Vec<Option<usize>>;
 
 #[derive(Clone, Copy)]
 pub struct Typed {
@@ -90,7 +94,7 @@ impl Probe {
         let import = ops::find("", op).expect("translators use standard ops").import;
         let node = Node {
             op_type: op.to_owned(),
-            opset: super::encode::OPSET,
+            opset: OPSET,
             outputs: vec![Some(0); count],
             attributes: attributes.clone(),
             composed: false,

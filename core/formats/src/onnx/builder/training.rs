@@ -1,14 +1,8 @@
 //! Notes on how the model trains. The nodes that only they need stay out of the model's graph.
 
-use super::{Builder, Id, LACKING, Value};
-pub use crate::onnx::notes::NoteKind;
-
-pub struct Note {
-    pub kind: NoteKind,
-    pub text: String,
-    /// The subject, and perhaps a value and a gate.
-    pub operands: Vec<Id>,
-}
+use super::nodes::{Builder, Value};
+use super::state::{Id, LACKING, Note};
+use crate::onnx::notes::NoteKind;
 
 impl Builder {
     pub fn note(&self, kind: NoteKind, text: &str, operands: &[Value]) {

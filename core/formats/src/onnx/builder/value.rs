@@ -1,20 +1,15 @@
-//! A value of the model that is being built, and the ops that translators use most.
+//! What is known of a value, and the ops that translators use most.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use tensorweft_graph::{DType, Error, Result};
 
-use super::probe::Typed;
-use super::{ABSENT, Builder, Draft, Id, Info, LACKING, NO_OPERAND, Sizes};
+use super::nodes::{Builder, Draft, Value};
+use super::probe::{Sizes, Typed};
+use super::state::{ABSENT, Info, LACKING, NO_OPERAND};
 
 /// The end of a slice that runs to the end of its axis.
 pub const END: i64 = i64::MAX;
-
-#[derive(Clone, Copy)]
-pub struct Value<'a> {
-    pub builder: &'a Builder,
-    pub(super) id: Id,
-}
 
 impl PartialEq for Value<'_> {
     fn eq(&self, other: &Self) -> bool {

@@ -12,15 +12,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    Array, Built, DType, Effect, Error, Graph, GraphRequest, InputSpec, Parameter, ParameterKind, ParametricGraph,
-    RNG_KEY, Result, Slot, TensorType,
+    Array, Built, Bytes, DType, Effect, Error, Graph, GraphRequest, InputSpec, Parameter, ParameterKind,
+    ParametricGraph, RNG_KEY, Result, Slot, TensorType,
 };
 
 use super::import::{self, Imported, untrainable};
 use super::link::order;
 use super::node::{Body, Constant, Import, Node, SlotInfo, Slots, nested};
 use super::notes::{Note, NoteKind, Notes};
-use super::{OnnxModel, prepare, steps};
+use super::{prepare, steps};
 
 /// The main graph before it is prepared for runs.
 pub struct Source {
@@ -36,6 +36,15 @@ impl Source {
         let notes = (!self.notes.all.is_empty()).then(Notes::default)?;
         Some(Self { body: self.body.clone(), slot_count: self.slot_count, notes })
     }
+}
+
+/// What training reads of a loaded model.
+#[derive(Clone, Copy)]
+pub struct Parsed<'m> {
+    pub file: &'m Bytes,
+    pub source: &'m Source,
+    pub slots: &'m Slots,
+    pub is_translated: bool,
 }
 
 /// What every graph of a model's parameters starts from.
@@ -64,9 +73,9 @@ fn unprepared(slots: &Slots, count: usize) -> Slots {
 }
 
 impl Trainable {
-    fn of(model: &OnnxModel) -> Result<Self> {
-        let Source { body, slot_count, notes } = &model.source;
-        let mut slots = unprepared(&model.slots, *slot_count);
+    pub fn of(model: Parsed) -> Result<Self> {
+        let Source { body, slot_count, notes } = model.source;
+        let mut slots = unprepared(model.slots, *slot_count);
         let mut weights: Vec<Slot> =
             model.initialisers().filter(|(.., array)| array.dtype().is_float()).map(|(slot, ..)| slot).collect();
         let declared: HashMap<Slot, ParameterKind> = notes.all.iter().filter_map(declaration).collect();
@@ -89,13 +98,13 @@ impl Trainable {
         };
         weights.retain(|slot| kind_of(slot).is_some());
 
-        let is_made_up = |slot: &Slot| model.translated_from.is_none() && modules::is_made_up(&slots.info[*slot].name);
+        let is_made_up = |slot: &Slot| !model.is_translated && modules::is_made_up(&slots.info[*slot].name);
         let made_up: Vec<Slot> = weights.iter().copied().filter(is_made_up).collect();
         let name_of = |slot: &Slot| &slots.info[*slot].name[..];
         let originals: HashSet<&str> = copies.iter().filter_map(|copy| passes::original_name(name_of(copy))).collect();
         let is_merged = |slot: &Slot| originals.contains(passes::original_name(name_of(slot)).unwrap_or(name_of(slot)));
         let merged: Vec<Slot> = weights.iter().copied().filter(is_merged).collect();
-        let prefixes = modules::prefixes(&model.file, &nodes, &slots, &made_up, &merged)?;
+        let prefixes = modules::prefixes(model.file, &nodes, &slots, &made_up, &merged)?;
         let parameter = |slot: &Slot| {
             let stored_name = &slots.info[*slot].name;
             let prefix = prefixes.get(slot);
@@ -126,14 +135,9 @@ fn declaration(note: &Note) -> Option<(Slot, ParameterKind)> {
     Some((note.subject, kind))
 }
 
-impl OnnxModel {
-    pub(super) fn trainable(&self) -> Result<&Trainable> {
-        let trainable = self.trainable.get_or_init(|| Trainable::of(self).map_err(|error| error.at(&self.name)));
-        trainable.as_ref().map_err(Error::clone)
-    }
-
+impl<'m> Parsed<'m> {
     /// The main graph's initialisers, which have the first slots.
-    fn initialisers(&self) -> impl Iterator<Item = (Slot, &str, &Array)> {
+    fn initialisers(self) -> impl Iterator<Item = (Slot, &'m str, &'m Array)> {
         self.slots.info.iter().enumerate().skip(RNG_KEY + 1).map_while(|(slot, info)| match &info.constant {
             Some(Constant::Array(array)) => Some((slot, &info.name[..], array)),
             _ => None,
@@ -141,8 +145,8 @@ impl OnnxModel {
     }
 
     /// The model's outputs, those of its layers, and those of its nodes. Of two with one name, the first counts.
-    pub(super) fn named_values(&self) -> Vec<(&str, Slot)> {
-        let Source { body, notes, .. } = &self.source;
+    pub fn named_values(self) -> Vec<(&'m str, Slot)> {
+        let Source { body, notes, .. } = self.source;
         let named = |&slot: &Slot| (&self.slots.info[slot].name[..], slot);
         let layers = notes.all.iter().filter(|note| note.kind == NoteKind::Layer);
         let mut values: Vec<(&str, Slot)> = body.results.iter().map(named).collect();
@@ -151,8 +155,7 @@ impl OnnxModel {
         values
     }
 
-    pub(super) fn graph_of_parameters(&self, request: &GraphRequest) -> Result<ParametricGraph> {
-        let trainable = self.trainable()?;
+    pub fn graph_of_parameters(self, trainable: &Trainable, request: &GraphRequest) -> Result<ParametricGraph> {
         let values = self.named_values();
         let find = |wanted: &String| {
             let found = values.iter().find(|(name, _)| name == wanted);

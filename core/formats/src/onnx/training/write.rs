@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tensorweft_graph::{Array, Bytes, Result};
 
 use super::passes::copy_name;
+use super::{Parsed, Trainable};
 use crate::onnx::host_ops::assertion;
 use crate::onnx::notes::{self, MODEL_TRAINING};
 use crate::onnx::ops::FROM_END;
@@ -13,15 +14,14 @@ use crate::onnx::resolve::field::{
     NODE_OP_TYPE, NODE_OUTPUTS,
 };
 use crate::onnx::wire::{Message, without};
-use crate::onnx::{OnnxModel, tensor};
+use crate::onnx::{external, tensor};
 use crate::protobuf::Writer;
 
-impl OnnxModel {
+impl Parsed<'_> {
     /// `values` has one for each parameter. External data goes inside the file, however large that makes it.
-    pub(in crate::onnx) fn write_with(&self, values: &[Array]) -> Result<Vec<u8>> {
-        let trainable = self.trainable()?;
+    pub fn write_with(&self, trainable: &Trainable, values: &[Array]) -> Result<Vec<u8>> {
         let trained: HashMap<_, _> = trainable.parameter_slots.iter().copied().zip(values).collect();
-        let old = Message::parse(&self.file)?;
+        let old = Message::parse(self.file)?;
         let graph_bytes = old.bytes(MODEL_GRAPH)?.expect("the model was loaded");
         let old_graph = Message::parse(graph_bytes)?;
 
@@ -34,7 +34,7 @@ impl OnnxModel {
         }
         for (stored, (slot, name, array)) in old_graph.blobs(GRAPH_WEIGHTS).zip(self.initialisers()) {
             let stored = stored?;
-            let is_external = Message::parse(stored)?.int(tensor::DATA_LOCATION)? == Some(1);
+            let is_external = Message::parse(stored)?.int(external::DATA_LOCATION)? == Some(1);
             graph = match trained.get(&slot).copied().or(is_external.then_some(array)) {
                 Some(array) => graph.bytes(GRAPH_WEIGHTS, tensor::encode(name, array)),
                 None => graph.bytes(GRAPH_WEIGHTS, &stored[..]),
@@ -47,9 +47,7 @@ impl OnnxModel {
         // Notes that are not in use do not know of the copies.
         let has_unused_notes = self.source.notes.all.is_empty() && notes::graph_in(&old)?.is_some();
         let left_out: &[_] = if has_unused_notes { &[MODEL_GRAPH, MODEL_TRAINING] } else { &[MODEL_GRAPH] };
-        let file = Bytes::new(without(&self.file, left_out)?.bytes(MODEL_GRAPH, graph).0);
-        // This fails if a node or a subgraph has external data of its own.
-        Self::from_bytes(&self.name, file.clone()).map(|_| file.to_vec())
+        Ok(without(self.file, left_out)?.bytes(MODEL_GRAPH, graph).0)
     }
 }
 

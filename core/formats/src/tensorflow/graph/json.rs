@@ -8,7 +8,7 @@ use super::proto;
 use crate::diagnose::damaged;
 use crate::onnx::builder::Sizes;
 use crate::tensorflow::call::{Attr, Attrs, unsupported};
-use crate::tensorflow::list;
+use crate::tensorflow::files::list;
 
 pub fn text(json: &Json) -> String {
     json.as_str().unwrap_or_default().to_owned()

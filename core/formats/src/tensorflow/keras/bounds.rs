@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::network::{class, is_standard};
+use super::entry::{class, is_standard};
 use crate::onnx::builder::{NoteKind, Value};
 
 /// Keras' `backend.epsilon()`.

@@ -43,6 +43,17 @@ impl<'a> Arg<'a> {
         }
     }
 
+    /// `None` unless it is a number, a bool, or a whole array of them.
+    pub fn constant(&self) -> Option<Constant<'a>> {
+        match self {
+            Self::Plain(json) => Constant::of(json),
+            Self::List(all) => {
+                Constant::stacked(all.iter().map(|row| row.constant().filter(Constant::is_row)).collect::<Option<_>>()?)
+            }
+            Self::Tensor(_) | Self::Map(..) => None,
+        }
+    }
+
     /// Python's `None`, or a list of nothing else.
     fn is_none(&self) -> bool {
         match self {
@@ -55,7 +66,7 @@ impl<'a> Arg<'a> {
     pub fn tensors(&self, builder: &'a Builder) -> Result<Vec<Tensor<'a>>> {
         let mut tensors = Vec::new();
         for entry in self.entries() {
-            match (entry, Constant::of(entry)) {
+            match (entry, entry.constant()) {
                 (Self::Tensor(tensor), _) => tensors.push(*tensor),
                 (_, Some(constant)) => tensors.push(constant.value(builder, constant.dtype())?.into()),
                 (Self::Plain(Json::Null), _) => {}
@@ -70,7 +81,7 @@ impl<'a> Arg<'a> {
 
     /// As one operand.
     pub fn tensor(&self, builder: &'a Builder) -> Result<Tensor<'a>> {
-        match Constant::of(self) {
+        match self.constant() {
             Some(constant) => constant.value(builder, constant.dtype()).map(Tensor::from),
             None => only(self.tensors(builder)?),
         }
@@ -169,7 +180,7 @@ impl<'a> Args<'a> {
 }
 
 pub fn truth(arg: &Arg, name: &str) -> Result<bool> {
-    match Constant::of(arg).and_then(|constant| constant.number()) {
+    match arg.constant().and_then(|constant| constant.number()) {
         Some(number) => Ok(number != 0.0),
         None => unsupported(format!("a computed {name}")),
     }

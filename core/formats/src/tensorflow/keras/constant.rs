@@ -3,9 +3,8 @@
 use serde_json::Value as Json;
 use tensorweft_graph::{Array, DType, Result};
 
-use super::call::Arg;
 use super::dtypes;
-use super::network::class;
+use super::entry::class;
 use crate::onnx::builder::{Builder, Value};
 
 pub struct Constant<'a> {
@@ -17,23 +16,24 @@ pub struct Constant<'a> {
 
 impl<'a> Constant<'a> {
     /// `None` unless it is a number, a bool, or a whole array of them.
-    pub fn of(arg: &Arg<'a>) -> Option<Self> {
-        let rows: Vec<Self> = match *arg {
-            Arg::Plain(json @ (Json::Number(_) | Json::Bool(_))) => {
-                return Some(Self { shape: Vec::new(), elements: vec![json], declared: None });
-            }
-            Arg::Plain(json) if is_array(json) => {
+    pub fn of(json: &'a Json) -> Option<Self> {
+        match json {
+            Json::Number(_) | Json::Bool(_) => Some(Self { shape: Vec::new(), elements: vec![json], declared: None }),
+            _ if is_array(json) => {
                 let declared = Some(dtypes::named(&json["config"]["dtype"]).ok()?);
-                return Some(Self { declared, ..Self::of(&Arg::Plain(&json["config"]["value"]))? });
+                Some(Self { declared, ..Self::of(&json["config"]["value"])? })
             }
-            Arg::Plain(json) => json.as_array()?.iter().map(|row| Self::of(&Arg::Plain(row))).collect::<Option<_>>()?,
-            // A list of arrays is as many operands.
-            Arg::List(ref all) => all
-                .iter()
-                .map(|row| Self::of(row).filter(|row| row.is_literal() || row.shape.is_empty()))
-                .collect::<Option<_>>()?,
-            Arg::Tensor(_) | Arg::Map(..) => return None,
-        };
+            _ => Self::stacked(json.as_array()?.iter().map(Self::of).collect::<Option<_>>()?),
+        }
+    }
+
+    /// Whether it may be an entry of a list that is one constant. A list of arrays is as many operands.
+    pub fn is_row(&self) -> bool {
+        self.is_literal() || self.shape.is_empty()
+    }
+
+    /// `None` unless the rows have one shape.
+    pub fn stacked(rows: Vec<Self>) -> Option<Self> {
         let inner = rows.first().map_or(&[][..], |row| &row.shape);
         let shape = rows.iter().all(|row| row.shape == inner).then(|| [&[rows.len()], inner].concat())?;
         Some(Self { shape, elements: rows.into_iter().flat_map(|row| row.elements).collect(), declared: None })

@@ -9,7 +9,8 @@ use super::hdf5::{self, File, unreadable};
 use super::{Dialect, Weights, translate};
 use crate::diagnose::damaged;
 use crate::growth::{Growth, unpack};
-use crate::tensorflow::{Open, Translation, json, only_weights, open_part};
+use crate::tensorflow::Translation;
+use crate::tensorflow::files::{Open, json, only_weights, open_part};
 
 const WEIGHTS: &str = "model.weights.h5";
 

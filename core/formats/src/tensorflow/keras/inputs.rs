@@ -5,11 +5,12 @@ use tensorweft_graph::{DType, Result};
 
 use super::call::{Arg, Args, NAMED, Tensor};
 use super::config::Config;
-use super::network::{self, name};
-use super::{dtypes, list};
+use super::dtypes;
+use super::entry::{self, name};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, Sizes};
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::files::list;
 
 pub fn sizes(shape: &Json) -> Option<Sizes> {
     Some(shape.as_array()?.iter().map(|size| size.as_u64()?.try_into().ok()).collect())
@@ -64,5 +65,5 @@ pub fn given<'a>(builder: &'a Builder, model: &Json, args: &Args<'a>) -> Result<
             keys.iter().position(|other| other == key).or(keys.iter().position(|other| *other == name(entry)));
         position.filter(|_| keys.len() == tensors.len()).map(|position| tensors[position])
     };
-    Ok(network::inputs(model)?.iter().map(by_name).collect::<Option<_>>().unwrap_or(tensors))
+    Ok(entry::inputs(model)?.iter().map(by_name).collect::<Option<_>>().unwrap_or(tensors))
 }

@@ -7,11 +7,17 @@ use tensorweft_graph::{Array, DType, Result};
 
 use super::call::{Args, NAMED, Tensor, only};
 use super::config::Config;
-use super::network::{self, Translator};
-use super::{Dialect, Weights, bounds, dtypes};
+use super::dialect::Dialect;
+use super::entry;
+use super::translator::Translator;
+use super::weights::Weights;
+use super::{bounds, dtypes};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
+
+/// Translates a layer or a model.
+type Apply<'a> = fn(&'a Translator<'a>, &'a Json, &Weights<'a>, Args<'a>) -> Result<Vec<Tensor<'a>>>;
 
 pub struct Layer<'a> {
     pub translator: &'a Translator<'a>,
@@ -24,10 +30,17 @@ pub struct Layer<'a> {
     taken: Cell<usize>,
     /// The cells, layers and activations in it whose settings have been opened.
     parts: RefCell<Vec<&'a Json>>,
+    apply: Apply<'a>,
 }
 
 impl<'a> Layer<'a> {
-    pub fn new(translator: &'a Translator<'a>, entry: &'a Json, weights: &Weights<'a>, args: Args<'a>) -> Self {
+    pub fn new(
+        translator: &'a Translator<'a>,
+        entry: &'a Json,
+        weights: &Weights<'a>,
+        args: Args<'a>,
+        apply: Apply<'a>,
+    ) -> Self {
         let mut arrays = weights.in_order(entry);
         if arrays.is_empty() {
             arrays = translator.holders.shared_with(entry).map_or(arrays, |shared| shared.in_order(entry));
@@ -42,6 +55,7 @@ impl<'a> Layer<'a> {
             arrays,
             taken: Cell::new(0),
             parts: RefCell::default(),
+            apply,
         }
     }
 
@@ -83,7 +97,7 @@ impl<'a> Layer<'a> {
     }
 
     fn autocast(&self, x: Tensor<'a>) -> Tensor<'a> {
-        let takes_any = matches!(network::class(self.entry), "Embedding" | "TensorFlowOpLayer");
+        let takes_any = matches!(entry::class(self.entry), "Embedding" | "TensorFlowOpLayer");
         if takes_any { x } else { Tensor { value: dtypes::autocast(x.value, self.float()), ..x } }
     }
 
@@ -143,7 +157,7 @@ impl<'a> Layer<'a> {
             "recurrent_kernel" => "recurrent",
             other => other,
         };
-        Ok(self.translator.weight(&format!("{}/{role}", network::name(self.entry)), array, |weight| {
+        Ok(self.translator.weight(&format!("{}/{role}", entry::name(self.entry)), array, |weight| {
             self.builder.note(kind, "", &[weight]);
             bounds::note_weight(weight, config.unread(), setting);
         }))
@@ -162,18 +176,18 @@ impl<'a> Layer<'a> {
         config.flag(setting, true)?.then(|| Ok(self.stored(config, role)?.cast(self.float()))).transpose()
     }
 
-    /// Hands all its weights on to the layer that it wraps.
-    pub fn wrapped_weights(&self) -> Weights<'a> {
+    /// Applies the layer or model that it wraps, which gets all its weights.
+    pub fn apply_wrapped(&self, wrapped: &'a Json, args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
         self.taken.set(self.arrays.len());
-        self.weights.wrapped()
+        (self.apply)(self.translator, wrapped, &self.weights.wrapped(), args)
     }
 
     /// A setting or a weight that is left over shows a form of the layer that is not known here.
     pub fn finish(&self) -> Result<()> {
-        let class = network::class(self.entry);
+        let class = entry::class(self.entry);
         self.config.finish(class)?;
         for part in self.parts.take() {
-            self.translator.config(part).finish(network::class(part))?;
+            self.translator.config(part).finish(entry::class(part))?;
         }
         match self.arrays.len() {
             count if count == self.taken.get() => Ok(()),

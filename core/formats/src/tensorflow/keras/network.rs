@@ -1,133 +1,24 @@
 //! Sequential and Functional models: which layer reads what.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
-use tensorweft_graph::{Array, Result};
+use tensorweft_graph::Result;
 
-use super::call::{Arg, Args, NAMED, Tensor};
-use super::config::{Config, Reads};
+use super::call::{Arg, Args, Tensor};
+use super::dialect::Dialect;
+use super::entry::{Reference, class, is_chain, is_model, is_standard, layers, name, reference, references};
 use super::layer::Layer;
-use super::weights::Holders;
-use super::{Dialect, Weights, bounds, inputs, layers, list};
+use super::translator::Translator;
+use super::weights::Weights;
+use super::{bounds, inputs, layers};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::files::list;
 
 /// In Keras 2, an operand of an op that is not a tensor.
 const CONSTANT: &str = "_CONSTANT_VALUE";
-
-pub fn class(layer: &Json) -> &str {
-    match layer["class_name"].as_str().unwrap_or_default() {
-        // Earlier archives have this alias, and the class's own name in the paths of its weights.
-        "GroupQueryAttention" => "GroupedQueryAttention",
-        class => class,
-    }
-}
-
-pub fn name(layer: &Json) -> &str {
-    layer["name"].as_str().or(layer["config"]["name"].as_str()).unwrap_or_default()
-}
-
-/// The oldest Sequential models have the list alone.
-pub fn layers(model: &Json) -> &[Json] {
-    list(model["config"].get("layers").unwrap_or(&model["config"]))
-}
-
-/// Whether the class is Keras' own. An `.h5` file names no module, and puts a package before a registered class.
-pub fn is_standard(object: &Json) -> bool {
-    let package = object.get("module").map(|module| module.as_str().and_then(|module| module.split('.').next()));
-    matches!(package, None | Some(Some("keras" | "tf_keras" | "tensorflow"))) && !class(object).contains('>')
-}
-
-/// Whether each of its layers reads the one before.
-fn is_chain(model: &Json) -> bool {
-    matches!(class(model), "Pipeline" | "Sequential")
-}
-
-pub fn is_model(layer: &Json) -> bool {
-    (is_chain(layer) || matches!(class(layer), "Functional" | "Model")) && is_standard(layer)
-}
-
-/// Keras 3 also lists plain operations, some of which have the names of layers, but which have no such settings.
-pub fn is_layer(layer: &Json) -> bool {
-    // A spatial dropout writes only its own.
-    layer["config"].get("trainable").is_some()
-        || class(layer).starts_with("SpatialDropout")
-        || is_model(layer)
-        || !list(&layer["inbound_nodes"]).iter().any(Json::is_object)
-}
-
-/// A layer's name, which of its uses, and which output of that.
-type Reference<'j> = (&'j str, usize, usize);
-
-fn reference(json: &Json) -> Option<Reference<'_>> {
-    let [name, node, output, ..] = list(json) else { return None };
-    Some((name.as_str()?, node.as_u64()? as usize, output.as_u64()? as usize))
-}
-
-/// Those in a nest of lists and dictionaries, in Keras' order, each with its key if it has one.
-fn references<'j>(json: &'j Json, key: Option<&'j str>) -> Vec<(Option<&'j str>, Reference<'j>)> {
-    match (reference(json), json) {
-        (Some(only), _) => vec![(key, only)],
-        (_, Json::Object(all)) => {
-            let mut entries: Vec<_> = all.iter().collect();
-            entries.sort_by_key(|(key, _)| *key);
-            entries.into_iter().flat_map(|(key, inner)| references(inner, Some(key))).collect()
-        }
-        _ => list(json).iter().flat_map(|inner| references(inner, key)).collect(),
-    }
-}
-
-/// The name of each input, and the layer that declares it.
-pub fn inputs(model: &Json) -> Result<Vec<(String, &Json)>> {
-    if class(model) == "Sequential" {
-        let first = layers(model).first().ok_or_else(|| damaged("it has no layers"))?;
-        let suffix = if class(first) == "InputLayer" { "" } else { "_input" };
-        let shaped = if is_model(first) { inputs(first)?.pop().map(|(_, entry)| entry) } else { None };
-        return Ok(vec![(format!("{}{suffix}", name(first)), shaped.unwrap_or(first))]);
-    }
-    let input = |(key, (layer_name, ..)): (Option<&str>, Reference)| {
-        let layer = layers(model).iter().find(|layer| name(layer) == layer_name);
-        Ok((
-            key.unwrap_or(layer_name).to_owned(),
-            layer.ok_or_else(|| damaged(format!("it has no input layer {layer_name:?}")))?,
-        ))
-    };
-    references(&model["config"]["input_layers"], None).into_iter().map(input).collect()
-}
-
-/// A name that several share gets a number later.
-pub fn output_names(model: &Json, count: usize) -> Vec<String> {
-    if class(model) == "Sequential" {
-        return vec![layers(model).last().map_or("", name).to_owned(); count];
-    }
-    references(&model["config"]["output_layers"], None)
-        .into_iter()
-        .map(|(key, (layer_name, ..))| key.unwrap_or(layer_name).to_owned())
-        .collect()
-}
-
-pub struct Translator<'a> {
-    pub builder: &'a Builder,
-    pub dialect: Dialect,
-    pub holders: Holders<'a>,
-    /// By the address of its array, so that a layer that is used twice has its weights once.
-    weights: RefCell<HashMap<*const Array, Value<'a>>>,
-    /// Each state, and its value after the uses of its layer so far.
-    latest_values: RefCell<Vec<[Value<'a>; 2]>>,
-    reads: Reads,
-    pub mode: Cell<Mode>,
-}
-
-/// What the layers and models around a layer decide of its training.
-#[derive(Clone, Copy, Default)]
-pub struct Mode {
-    pub is_frozen: bool,
-    /// Whether one is called with `training=False`.
-    pub always_predicts: bool,
-}
 
 /// The outputs of each use of each layer, by its name. Those of a layer that is not supported are empty.
 struct Made<'a> {
@@ -136,57 +27,6 @@ struct Made<'a> {
 }
 
 impl<'a> Translator<'a> {
-    pub fn new(builder: &'a Builder, dialect: Dialect, holders: Holders<'a>) -> Self {
-        Self {
-            builder,
-            dialect,
-            holders,
-            weights: RefCell::default(),
-            latest_values: RefCell::default(),
-            reads: Reads::default(),
-            mode: Cell::default(),
-        }
-    }
-
-    pub fn config(&'a self, entry: &'a Json) -> Config<'a> {
-        Config::of(entry, &self.reads)
-    }
-
-    /// `describe` gets it the first time.
-    pub fn weight(&self, name: &str, array: &Array, describe: impl FnOnce(Value<'a>)) -> Value<'a> {
-        *self.weights.borrow_mut().entry(array).or_insert_with(|| {
-            let weight = self.builder.weight(name, array.clone());
-            describe(weight);
-            weight
-        })
-    }
-
-    pub fn latest_value(&self, state: Value<'a>) -> Value<'a> {
-        self.latest_values.borrow().iter().rfind(|[known, _]| *known == state).map_or(state, |&[_, value]| value)
-    }
-
-    pub fn set_latest_value(&self, state: Value<'a>, value: Value<'a>) {
-        self.latest_values.borrow_mut().push([state, value]);
-    }
-
-    /// Does `work` in the mode that the layer or model `entry` has when it is called with the bound `args`.
-    pub fn inside<T>(&self, entry: &Json, args: &Args, work: impl FnOnce() -> T) -> T {
-        let outer = self.mode.get();
-        // In Keras 3, a layer that is unfrozen learns inside a model that is frozen.
-        let freezes = entry["config"]["trainable"] == false && (self.dialect == Dialect::Two || !is_model(entry));
-        // Before 3.16, Keras 3 writes `training=False` for the layers whose default that is, and `fit` overrides it.
-        let is_deliberate = !(Dialect::Three { minor: 0 }..Dialect::Three { minor: 16 }).contains(&self.dialect)
-            || is_model(entry)
-            || class(entry) == "BatchNormalization";
-        let predicts =
-            is_deliberate && args.get(NAMED, "training").is_some() && matches!(args.flag("training"), Ok(false));
-        self.mode
-            .set(Mode { is_frozen: outer.is_frozen || freezes, always_predicts: outer.always_predicts || predicts });
-        let result = work();
-        self.mode.set(outer);
-        result
-    }
-
     /// Gives nothing for what is not supported.
     pub fn apply(&'a self, entry: &'a Json, weights: &Weights<'a>, mut args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
         let results = self.builder.within("layer", name(entry), || {
@@ -201,7 +41,7 @@ impl<'a> Translator<'a> {
             match class(entry) {
                 "Lambda" => unsupported("a Lambda layer, whose Python code is never run"),
                 class if !is_standard(entry) => unsupported(format!("custom layer {}", class.escape_debug())),
-                _ => layers::apply(Layer::new(self, entry, weights, args)),
+                _ => layers::apply(Layer::new(self, entry, weights, args, Self::apply)),
             }
         });
         let results = results?.unwrap_or_default();

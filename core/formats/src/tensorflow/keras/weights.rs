@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 use tensorweft_graph::Array;
 
-use super::list;
-use super::network::{class, is_layer, is_model, layers, name};
+use super::entry::{class, is_layer, is_model, layers, name};
+use crate::tensorflow::files::list;
 
 /// The parts of a layer that have weights, in the order in which the layer lists them.
 const PARTS: &[&str] =

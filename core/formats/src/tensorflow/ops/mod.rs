@@ -9,6 +9,7 @@ pub mod image;
 pub mod index;
 mod lists;
 pub mod movement;
+mod prelude;
 mod random;
 pub mod recurrent;
 mod reduce;
@@ -18,17 +19,7 @@ mod table;
 pub mod windows;
 
 use self::prelude::*;
-
-#[derive(Clone, Copy)]
-enum Lower {
-    /// The ONNX op of this name, with so many operands.
-    Same(&'static str, usize),
-    One(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
-    /// It only rearranges its first operand, which may be complex.
-    Moves(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
-    /// With the names that a function's nodes know its results by, unless they are one list.
-    Many(&'static [&'static str], for<'a> fn(&Call<'a>) -> Result<Vec<Value<'a>>>),
-}
+use self::table::Lower;
 
 fn find(op: &str) -> Option<Lower> {
     table::OPS.iter().find(|(names, _)| names.split(' ').any(|name| name == op)).map(|&(_, lower)| lower)
@@ -71,13 +62,4 @@ pub fn apply<'a>(op: &str, call: &Call<'a>) -> Result<Vec<Value<'a>>> {
         },
         Some(Lower::One(lower)) => lower(call)?,
     }])
-}
-
-/// What every family uses.
-mod prelude {
-    pub use tensorweft_graph::{DType, Error, Result};
-
-    pub use crate::diagnose::damaged;
-    pub use crate::onnx::builder::{END, Value};
-    pub use crate::tensorflow::call::{Call, unsupported};
 }

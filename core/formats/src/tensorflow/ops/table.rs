@@ -1,11 +1,22 @@
 //! The table of ops. To add one, write its function in the file of its family and give it a row.
 
-use super::Lower::{self, Many, Moves, One, Same};
+use self::Lower::{Many, Moves, One, Same};
 use super::arithmetic::{binary, unary};
 use super::prelude::*;
 use super::{
     arithmetic, boxes, checks, complex, erfc, image, index, lists, movement, random, reduce, segments, signal, windows,
 };
+
+#[derive(Clone, Copy)]
+pub enum Lower {
+    /// The ONNX op of this name, with so many operands.
+    Same(&'static str, usize),
+    One(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
+    /// It only rearranges its first operand, which may be complex.
+    Moves(for<'a> fn(&Call<'a>) -> Result<Value<'a>>),
+    /// With the names that a function's nodes know its results by, unless they are one list.
+    Many(&'static [&'static str], for<'a> fn(&Call<'a>) -> Result<Vec<Value<'a>>>),
+}
 
 /// Names of one meaning share a row.
 pub const OPS: &[(&str, Lower)] = &[

@@ -11,8 +11,8 @@ use crate::diagnose::damaged;
 use crate::onnx::wire::Message;
 use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::files::{Open, open_part};
 use crate::tensorflow::graph::proto::{self, TENSOR_DTYPE};
-use crate::tensorflow::{Open, open_part};
 
 const INDEX: &str = "variables/variables.index";
 const COPY_AGAIN: &str = "copy or download the whole of the SavedModel's folder again";

@@ -9,14 +9,15 @@ use std::cell::LazyCell;
 use tensorweft_graph::{Bytes, Result};
 
 use self::checkpoint::Checkpoint;
+use super::Translation;
 use super::call::unsupported;
 use super::graph::model::{Graph, OutputRef};
 use super::graph::ports::{Input, Ports};
 use super::graph::proto::{self, KEY, VALUE};
-use super::{Open, Translation, choose_signature};
 use crate::diagnose::damaged;
 use crate::load_options::LoadOptions;
 use crate::onnx::wire::Message;
+use crate::tensorflow::files::{Open, choose_signature};
 
 const MODEL_GRAPHS: u64 = 2;
 const META_INFO: u64 = 1;

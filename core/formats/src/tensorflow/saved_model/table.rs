@@ -7,7 +7,7 @@ use tensorweft_graph::{Bytes, Error, Result};
 use crate::diagnose::damaged;
 use crate::growth::Growth;
 use crate::onnx::wire::varint;
-use crate::tensorflow::TABLE;
+use crate::tensorflow::files::TABLE;
 
 const FOOTER_BYTES: usize = 48;
 const ENTRY_BYTES: usize = size_of::<(Vec<u8>, Bytes)>();

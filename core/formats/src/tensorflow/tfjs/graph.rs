@@ -6,12 +6,12 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 use tensorweft_graph::{Array, DType, Result};
 
-use super::list;
 use super::weights::Named;
 use crate::diagnose::damaged;
 use crate::load_options::LoadOptions;
 use crate::tensorflow::Translation;
 use crate::tensorflow::call::Attr;
+use crate::tensorflow::files::list;
 use crate::tensorflow::graph::json::{attrs, dtype, entries, text};
 use crate::tensorflow::graph::model::{Function, Graph, Library, Written};
 use crate::tensorflow::graph::ports::{Input, Ports, short};

@@ -5,9 +5,10 @@ mod weights;
 
 use tensorweft_graph::{Bytes, Result};
 
+use super::Translation;
 use super::keras::{self, Dialect, Weights};
-use super::{Open, Translation, json, list, only_weights};
 use crate::load_options::LoadOptions;
+use crate::tensorflow::files::{Open, json, only_weights};
 
 pub fn translate(bytes: &Bytes, open: Open, options: &LoadOptions) -> Result<Translation> {
     let model = json(bytes)?;

@@ -6,11 +6,11 @@ use std::path::{Component, Path};
 use serde_json::Value as Json;
 use tensorweft_graph::{Array, Bytes, DType, Result, element_count};
 
-use super::list;
 use crate::diagnose::{FETCH_AGAIN, damaged};
 use crate::stored::stored_array;
 use crate::tensorflow::call::unsupported;
-use crate::tensorflow::{Open, open_part};
+use crate::tensorflow::files::list;
+use crate::tensorflow::files::{Open, open_part};
 
 /// An error in a weight's place names a dtype that is not supported, which matters only if the weight is used.
 pub type Named = Vec<(String, Result<Array>)>;

@@ -3,7 +3,9 @@
 use tensorweft_graph::{DType, Result};
 
 use super::flatbuffer::entry;
-use super::{Op, custom, detection, layers};
+use super::layers::{self, activated};
+use super::op::Op;
+use super::{custom, detection};
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::{Attr, Call, unsupported};
@@ -154,18 +156,6 @@ pub fn apply<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
             };
         }
     }])
-}
-
-/// Applies an op's fused activation.
-pub fn activated(x: Value, code: u8) -> Result<Value> {
-    Ok(match code {
-        0 => x,
-        1 => x.map("Relu"),
-        2 => x.clip(-1.0, 1.0),
-        3 => x.clip(0.0, 6.0),
-        4 => x.map("Tanh"),
-        _ => return unsupported(format!("fused activation {code}")),
-    })
 }
 
 /// An operand if that is a vector of i32, and else an option, in which old files write a scalar's shape as `[0]`.

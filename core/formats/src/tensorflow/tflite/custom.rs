@@ -2,7 +2,8 @@
 
 use tensorweft_graph::Result;
 
-use super::{Op, flexbuffer};
+use super::flexbuffer;
+use super::op::Op;
 use crate::diagnose::damaged;
 use crate::growth::Growth;
 use crate::onnx::builder::Value;

@@ -2,7 +2,8 @@
 
 use tensorweft_graph::{DType, Result};
 
-use super::{Op, custom};
+use super::custom;
+use super::op::Op;
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::{Attr, Call, unsupported};

@@ -2,14 +2,25 @@
 
 use tensorweft_graph::Result;
 
-use super::Op;
-use super::builtin::activated;
 use super::flatbuffer::entry;
+use super::op::Op;
 use crate::diagnose::damaged;
 use crate::onnx::builder::Value;
 use crate::tensorflow::call::{Call, unsupported};
 use crate::tensorflow::ops::recurrent::{self, TimeLoop};
 use crate::tensorflow::ops::windows::{Padding, Window};
+
+/// Applies an op's fused activation.
+pub fn activated(x: Value, code: u8) -> Result<Value> {
+    Ok(match code {
+        0 => x,
+        1 => x.map("Relu"),
+        2 => x.clip(-1.0, 1.0),
+        3 => x.clip(0.0, 6.0),
+        4 => x.map("Tanh"),
+        _ => return unsupported(format!("fused activation {code}")),
+    })
+}
 
 /// The fields are given from the first axis to the last, which is not their order in the file. Field 0 is the padding.
 fn window(op: &Op, strides: &[usize], dilations: &[usize]) -> Result<Window> {

@@ -9,6 +9,7 @@ mod detection;
 mod flatbuffer;
 mod flexbuffer;
 mod layers;
+mod op;
 mod options;
 mod sparse;
 mod tensor;
@@ -19,14 +20,16 @@ use std::collections::HashMap;
 use tensorweft_graph::{Bytes, DType, Result};
 
 use self::flatbuffer::{Table, entry};
+use self::op::Op;
 use self::options::Options;
 use self::tensor::Tensor;
+use super::Translation;
 use super::call::unsupported;
-use super::{Translation, choose_signature};
 use crate::diagnose::damaged;
 use crate::growth::Growth;
 use crate::load_options::LoadOptions;
 use crate::onnx::builder::{Builder, Value};
+use crate::tensorflow::files::choose_signature;
 
 const MODEL_CODES: usize = 1;
 const MODEL_GRAPHS: usize = 2;
@@ -74,16 +77,6 @@ struct Model<'a> {
     growth: Growth,
     /// By subgraph and tensor.
     weights: RefCell<HashMap<(i64, i32), Value<'a>>>,
-}
-
-/// One op, as the function that translates it sees it.
-struct Op<'a> {
-    builder: &'a Builder,
-    /// Real numbers. One that is left out is absent.
-    inputs: Vec<Value<'a>>,
-    options: Options<'a>,
-    custom_options: Bytes,
-    outputs: Vec<Tensor<'a>>,
 }
 
 pub fn translate(file: &Bytes, options: &LoadOptions) -> Result<Translation> {

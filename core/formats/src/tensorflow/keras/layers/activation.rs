@@ -7,8 +7,8 @@ use crate::onnx::builder::Value;
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::keras::config::Config;
 use crate::tensorflow::keras::dtypes;
+use crate::tensorflow::keras::entry::{class, is_standard};
 use crate::tensorflow::keras::layer::Layer;
-use crate::tensorflow::keras::network::{class, is_standard};
 use crate::tensorflow::ops::arithmetic::{gelu, leaky_relu};
 
 /// What takes the place of a masked score.

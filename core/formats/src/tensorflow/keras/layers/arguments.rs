@@ -62,7 +62,7 @@ impl<'a> Arguments<'_, 'a> {
 
     fn constant<T>(self, position: usize, keys: &[&str], read: fn(&Constant<'a>) -> Option<T>) -> Result<Option<T>> {
         let Some(arg) = self.get(position, keys) else { return Ok(None) };
-        match Constant::of(&arg).as_ref().and_then(read) {
+        match arg.constant().as_ref().and_then(read) {
             None => unsupported(format!("a computed {}", keys[0])),
             found => Ok(found),
         }
@@ -109,7 +109,7 @@ impl<'a> Arguments<'_, 'a> {
         let mut strong = DType::Bool;
         let mut weak = DType::Bool;
         for arg in args {
-            match Constant::of(arg) {
+            match arg.constant() {
                 Some(constant) if !self.0.is_three() || (scalars == Scalars::Weak && constant.is_scalar_literal()) => {
                     weak = promoted(weak, constant.dtype());
                 }
@@ -121,7 +121,7 @@ impl<'a> Arguments<'_, 'a> {
     }
 
     fn typed(self, arg: &Arg<'a>, dtype: DType) -> Result<Value<'a>> {
-        match (arg, Constant::of(arg)) {
+        match (arg, arg.constant()) {
             (Arg::Tensor(x), _) => Ok(x.value.cast(dtype)),
             (_, Some(constant)) => constant.value(self.0.builder, dtype),
             _ => unsupported("an operand that is neither a tensor nor an array of numbers"),

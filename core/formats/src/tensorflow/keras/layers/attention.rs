@@ -7,8 +7,8 @@ use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::keras::call::{Tensor, only};
+use crate::tensorflow::keras::entry::class;
 use crate::tensorflow::keras::layer::Layer;
-use crate::tensorflow::keras::network::class;
 
 /// `[queries, keys]`: whether the key is not after the query.
 fn causal<'a>(queries: Value<'a>, keys: Value<'a>) -> Value<'a> {

@@ -17,11 +17,12 @@ use serde_json::Value as Json;
 use tensorweft_graph::{DType, Result};
 
 use super::call::{Args, Tensor};
+use super::entry::{class, is_layer};
 use super::layer::Layer;
-use super::network::{class, is_layer};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::files::list;
 use crate::tensorflow::ops::index::look_up;
 
 /// Users wrote their own layers of these names before Keras had them, and an `.h5` file does not say whose a class is.
@@ -168,7 +169,7 @@ fn rearrange<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
         "RepeatVector" => x.unsqueeze(&[1]).expand(builder.ints(&[1, l.config.int("n", None)?, 1])),
         _ => {
             // TF.js writes an open size as null.
-            let sizes = super::list(l.config.get("target_shape")).iter().map(|size| size.as_i64().unwrap_or(-1));
+            let sizes = list(l.config.get("target_shape")).iter().map(|size| size.as_i64().unwrap_or(-1));
             x.regroup(&[x.len(0), builder.ints(&sizes.collect::<Vec<_>>())])
         }
     })
@@ -184,7 +185,7 @@ fn each_step<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let apart = |y: Value<'a>| y.regroup(&[x.shape_of(0, 2), y.shape_of(1, END)]);
     let within_steps = mask.filter(|mask| mask.rank().is_ok_and(|rank| rank > 2));
     let given = Args::of(vec![Tensor { value: joined(x), mask: within_steps.map(joined) }]);
-    let results = l.translator.apply(inner, &l.wrapped_weights(), given)?.into_iter().map(|y| {
+    let results = l.apply_wrapped(inner, given)?.into_iter().map(|y| {
         let of_steps = mask.map(|mask| match within_steps {
             Some(_) => {
                 mask.cast(DType::Bool).regroup(&[x.shape_of(0, 2), l.builder.int(-1)]).any(l.builder.ints(&[2]), false)

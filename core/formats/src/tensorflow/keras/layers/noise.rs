@@ -3,9 +3,9 @@
 use tensorweft_graph::Result;
 
 use crate::onnx::builder::Value;
+use crate::tensorflow::files::list;
+use crate::tensorflow::keras::entry::class;
 use crate::tensorflow::keras::layer::Layer;
-use crate::tensorflow::keras::list;
-use crate::tensorflow::keras::network::class;
 
 /// What SELU tends to for low inputs, and what alpha dropout puts in place of a dropped one.
 const SELU_FLOOR: f64 = -1.673_263_242_354_377_2 * 1.050_700_987_355_480_5;

@@ -8,11 +8,11 @@ use super::{activation, noise, spatial};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
+use crate::tensorflow::files::list;
 use crate::tensorflow::keras::call::Tensor;
 use crate::tensorflow::keras::config::Config;
+use crate::tensorflow::keras::entry::{class, is_standard};
 use crate::tensorflow::keras::layer::Layer;
-use crate::tensorflow::keras::list;
-use crate::tensorflow::keras::network::{class, is_standard};
 use crate::tensorflow::ops::recurrent::{TimeLoop, long_short_term};
 use crate::tensorflow::ops::windows::{Padding, Window};
 

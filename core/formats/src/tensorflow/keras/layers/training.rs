@@ -2,8 +2,8 @@
 
 use serde_json::Value as Json;
 
-use crate::tensorflow::keras::list;
-use crate::tensorflow::keras::network::{class, layers};
+use crate::tensorflow::files::list;
+use crate::tensorflow::keras::entry::{class, layers};
 
 /// These act only in training. Those that are named `Rand…` drop a mask, and the others keep it.
 const IDLE: &str = "\
