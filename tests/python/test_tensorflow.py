@@ -122,6 +122,16 @@ def test_fine_tuning_leaves_statistics_and_constants_alone(weft, name, tmp_path)
         assert len(statistics) == 2 and all(first[name] == second[name] for name in statistics)
 
 
+@pytest.mark.parametrize("kind", ["keras", "module", "version_1"])
+def test_a_saved_model_trains_the_variables_that_tensorflow_would(weft, kind, tmp_path):
+    _, model = tuned(weft, f"declared_{kind}", tmp_path / "o.onnx", 1)
+    trained = [onnx.numpy_helper.to_array(weight).tobytes() for weight in model.graph.initializer]
+    learning, fixed = (np.load(ROOT / f"tuning/declared_{kind}/{name}.npz") for name in ("learning", "fixed"))
+    assert len(trained) == len(learning) + len(fixed)
+    assert [value.tobytes() in trained for value in learning.values()] == [False] * len(learning)
+    assert [value.tobytes() in trained for value in fixed.values()] == [True] * len(fixed)
+
+
 class Hub(http.server.BaseHTTPRequestHandler):
     """Serves its server's `folder` as the repository team/net."""
 

@@ -116,7 +116,7 @@ impl Trainer {
         let Some(mut guessed) = self.in_guessed_form(file) else { return Err(error) };
         guessed.load_fitting_checkpoint(file, admit).map_err(|_| error)?;
         note(format_args!(
-            "the checkpoint has weights that its Keras file does not, so the network keeps the form that it was saved in"
+            "the checkpoint has weights that its model's file does not, so the network keeps the form that it was saved in"
         ));
         self.take_over(guessed);
         Ok(())

@@ -47,4 +47,44 @@ def rows(folder):
     record(case, "model", [({"x": x}, {"output_0": model(x)})])
 
 
-MAKERS = {"classifier": classifier, "rows": rows}
+def record_learning(case, x, scores, variables):
+    """`variables` are pairs of a first value, and whether TensorFlow trains it."""
+    record(case, "model", [({"x": x}, {"output_0": scores})])
+    for name, learns in [("learning", True), ("fixed", False)]:
+        np.savez(case / f"{name}.npz", *[np.asarray(value) for value, trained in variables if trained == learns])
+
+
+def declared(folder):
+    """Variables whose use misleads: a single number and a divisor that learn, and matrices that do not."""
+    keras.utils.set_random_seed(8)
+    nn, (x, _) = keras.layers, stripes(2)
+    layers = [nn.Flatten(), nn.Dense(8, name="base"), nn.BatchNormalization(), nn.Dense(3, name="head")]
+    model = keras.Sequential([keras.Input((8, 8, 1), name="x"), *layers])
+    model.set_weights([np.abs(normal(*weight.shape)) / 9 + 0.1 for weight in model.weights])
+    model.get_layer("base").trainable = False
+    model.export((case := fresh(folder, "_keras")) / "model", verbose=False)
+    learning = {id(weight) for weight in model.trainable_weights}
+    record_learning(case, x, model(x), [(weight, id(weight) in learning) for weight in model.weights])
+
+    first = [(normal(64, 3), False), (normal(3), True), (np.abs(normal(3)) + 1, True), (np.float32(1.25), True)]
+
+    def scores(x, matrix, centre, spread, temperature):
+        return (tf.reshape(x, [-1, 64]) @ matrix - centre) / spread * temperature
+
+    module = tf.Module()
+    module.parts = {f"a.b/{at}": tf.Variable(value, trainable=learns) for at, (value, learns) in enumerate(first)}
+    function = tf.function(lambda x: scores(x, *module.parts.values())).get_concrete_function(**writing.specs({"x": x}))
+    tf.saved_model.save(module, (case := fresh(folder, "_module")) / "model", signatures=function)
+    record_learning(case, x, function(x), first)
+
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        given = v1.placeholder(tf.float32, [None, 8, 8, 1])
+        result = scores(given, *[v1.Variable(value, trainable=learns) for value, learns in first])
+        session.run(v1.global_variables_initializer())
+        case = fresh(folder, "_version_1")
+        v1.saved_model.simple_save(session, str(case / "model"), {"x": given}, {"output_0": result})
+        record_learning(case, x, session.run(result, {given: x}), first)
+
+
+MAKERS = {"classifier": classifier, "declared": declared, "rows": rows}

@@ -94,7 +94,7 @@ impl Network {
         }
     }
 
-    /// Earlier releases left some parameters as the file has them, and trained those that a Keras file freezes.
+    /// Earlier releases left some parameters as the file has them, and trained those that a file does not let learn.
     /// `slots` are the prefixes of the optimiser's tensors.
     pub(crate) fn complete_checkpoint(&self, stored: &mut HashMap<String, Array>, slots: &[String]) -> Result<()> {
         for variable in &self.variables {
@@ -106,7 +106,7 @@ impl Network {
                     let zeros = Array::from_vec(vec![0f32; parameter.value.len()], parameter.value.shape())?;
                     stored.extend(slot_names.map(|name| (name, zeros.clone())));
                 }
-            } else if parameter.kind == Kind::Frozen && variable.kind == Kind::Frozen {
+            } else if parameter.kind != Kind::Learning && variable.kind == parameter.kind {
                 slot_names.for_each(|name| _ = stored.remove(&name));
             }
         }

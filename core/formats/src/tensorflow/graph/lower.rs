@@ -10,12 +10,21 @@ use super::effects::{changes_state, is_variable};
 use super::flow::{Exit, Flow};
 use super::model::{Graph, Library, Node, OutputRef};
 use crate::diagnose::damaged;
-use crate::onnx::builder::{Builder, Value};
+use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::{Attr, Call, unsupported};
 use crate::tensorflow::ops;
 
-/// The value of the variable whose node has this name, if the model holds it.
-pub type Variables<'v> = &'v dyn Fn(&str) -> Result<Option<Array>>;
+/// How the names of the statistics of Keras' norms end.
+const STATISTICS: [&str; 4] = ["moving_mean", "moving_variance", "/mean", "/variance"];
+
+pub struct Variable {
+    pub value: Array,
+    /// `None` if the file does not say.
+    pub is_trainable: Option<bool>,
+}
+
+/// The variable whose node has this name, if the model holds it.
+pub type Variables<'v> = &'v dyn Fn(&str) -> Result<Option<Variable>>;
 
 type Values<'a> = Result<Vec<Value<'a>>>;
 
@@ -167,7 +176,7 @@ impl<'a> Lowering<'a> {
             "Const" if self.has_variables => builder.constant(c.tensor("value")?),
             "Const" => builder.weight(&node.name, c.tensor("value")?),
             op if is_variable(op) => match (self.variables)(&node.name)? {
-                Some(array) => builder.weight(weight_name(&node.name), array),
+                Some(variable) => self.variable(&node.name, variable),
                 None => {
                     return unsupported(
                         "a variable whose value is not in the file (freeze the graph, or give its SavedModel)",
@@ -195,6 +204,20 @@ impl<'a> Lowering<'a> {
             op if changes_state(op) => builder.lacking(),
             op => return ops::apply(op, c),
         }])
+    }
+
+    /// A statistic is a state, so that unfreezing its layer does not make it learn.
+    fn variable(&self, node: &str, Variable { value, is_trainable }: Variable) -> Value<'a> {
+        let kind = is_trainable.filter(|_| value.dtype().is_float()).map(|is_trainable| match is_trainable {
+            true => NoteKind::Learning,
+            false if STATISTICS.iter().any(|ending| unnumbered(node).ends_with(ending)) => NoteKind::State,
+            false => NoteKind::Frozen,
+        });
+        let weight = self.builder.weight(weight_name(node), value);
+        if let Some(kind) = kind {
+            self.builder.note(kind, "", &[weight]);
+        }
+        weight
     }
 
     fn call(&self, name: &str, inputs: &[Value<'a>]) -> Values<'a> {
@@ -271,6 +294,10 @@ impl<'a> Lowering<'a> {
 
 /// Training knows a batch norm's statistics by the ends of their names, to which an export may have added a number.
 fn weight_name(node: &str) -> &str {
-    let stem = node.trim_end_matches(|letter: char| letter.is_ascii_digit()).trim_end_matches('_');
+    let stem = unnumbered(node);
     if stem.ends_with("moving_mean") || stem.ends_with("moving_variance") { stem } else { node }
+}
+
+fn unnumbered(node: &str) -> &str {
+    node.trim_end_matches(|letter: char| letter.is_ascii_digit()).trim_end_matches('_')
 }

@@ -15,6 +15,7 @@ pub mod proto;
 
 use tensorweft_graph::{Bytes, Result};
 
+pub use self::lower::Variable;
 use super::Translation;
 use crate::load_options::LoadOptions;
 use crate::onnx::wire::Message;

@@ -3,14 +3,17 @@
 mod checkpoint;
 mod restore;
 mod table;
+mod trainable;
 
 use std::cell::LazyCell;
 
 use tensorweft_graph::{Bytes, Result};
 
 use self::checkpoint::Checkpoint;
+use self::trainable::Trainable;
 use super::Translation;
 use super::call::unsupported;
+use super::graph::Variable;
 use super::graph::model::{Graph, OutputRef};
 use super::graph::ports::{Input, Ports};
 use super::graph::proto::{self, KEY, VALUE};
@@ -43,8 +46,12 @@ pub fn translate(bytes: &Bytes, open: Open, options: &LoadOptions) -> Result<Tra
     let saver = meta.message(META_SAVER)?.map(|saver| saver.text(SAVER_RESTORE)).transpose()?;
     let keys = saver.map(|restore| restore::keys(&graph, &library, &restore)).transpose()?.unwrap_or_default();
     let checkpoint = LazyCell::new(|| Checkpoint::open(open));
-    let variable =
-        |node: &str| keys.get(node).map(|key| checkpoint.as_ref().map_err(Clone::clone)?.read(key)).transpose();
+    let trainable = Trainable::of(&meta)?;
+    let variable = |node: &str| {
+        let Some(key) = keys.get(node) else { return Ok(None) };
+        let value = checkpoint.as_ref().map_err(Clone::clone)?.read(key)?;
+        Ok(Some(Variable { value, is_trainable: trainable.as_ref().map(|all| all.includes(node, &key.name)) }))
+    };
     ports.translate(&graph, &library, &variable)
 }
 
