@@ -140,8 +140,9 @@ fn a_small_net_learns_and_a_resumed_run_has_the_same_bits(device: &DeviceHandle)
     assert!(whole.evaluate(&data, 64).unwrap().accuracy > Some(0.93), "{history:?}");
 
     broken.fit(&data, &options.clone().epochs(3)).unwrap();
-    for rows in broken.remaining(&data).unwrap().chunks(32).take(2) {
-        block_on(broken.advance(&data, data.batch(rows).unwrap())).unwrap();
+    let mut fourth_epoch = EpochLoop::begin(&mut broken, data.clone(), None, 1, 32, false);
+    for _ in 0..2 {
+        block_on(fourth_epoch.advance(&mut broken, &mut LocalRunner)).unwrap();
     }
     broken.save(&path).unwrap();
     let mut resumed = perceptron(2, device);

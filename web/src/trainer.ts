@@ -3,7 +3,7 @@ import { linkTraining } from "./chunks.js";
 import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Data, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
+import type { Data, Fit, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
 import { adopt, slotsOf } from "./gradient.js";
 import { withLayer, type Layer } from "./layer.js";
 import type { ModelDevice } from "./model.js";
@@ -57,7 +57,13 @@ export interface FitOptions {
   signal?: AbortSignal;
 }
 
-type MetricsTuple = [number, number | undefined, ...(number | undefined)[]];
+type MetricsTuple = [loss: number, accuracy: number | undefined];
+
+/** What the module's loop over epochs has done. */
+type FitEvent =
+  | ["step", MetricsTuple]
+  | ["epoch", training: MetricsTuple, number: number, validation: MetricsTuple | undefined]
+  | ["stopped" | "end"];
 
 function metricsOf([loss, accuracy]: MetricsTuple): Metrics {
   return { loss, accuracy };
@@ -125,35 +131,31 @@ export class Trainer implements Disposable {
     whole("epochs", epochs, 0);
     const history: Epoch[] = [];
     const data = await this.#data(inputs, targets, batch);
-    let heldOut: Data | undefined;
+    let fit: Fit | undefined;
     try {
-      heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
-      const last = await perform<number>(() => this.#alive().begin_epochs(epochs));
-      while (this.epochs < last) {
-        const [number, rows] = [this.epochs + 1, await perform<number[]>(() => this.#alive().remaining(data))];
-        let soFar: MetricsTuple = [NaN, undefined];
-        for (let first = 0; first < rows.length; first += batch) {
-          signal?.throwIfAborted();
-          const values = await perform<MetricsTuple>(() =>
-            this.#alive().advance(data, Uint32Array.from(rows.slice(first, first + batch))),
-          );
-          soFar = values.slice(2) as MetricsTuple;
-          await onStep?.(metricsOf(values));
+      const heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
+      const begun = (fit = await perform<Fit>(() => this.#alive().begin_fit(data, heldOut, epochs, batch)));
+      for (;;) {
+        const event = await perform<FitEvent>(() => this.#alive().advance(begun, signal?.aborted ?? false));
+        if (event[0] === "step") {
+          await onStep?.(metricsOf(event[1]));
           await breathe();
+        } else if (event[0] === "epoch") {
+          const epoch = {
+            number: event[2],
+            training: metricsOf(event[1]),
+            validation: event[3] && metricsOf(event[3]),
+          };
+          history.push(epoch);
+          await onEpoch?.(epoch);
+        } else {
+          if (event[0] === "stopped") signal?.throwIfAborted();
+          return history;
         }
-        const epoch = {
-          number,
-          training: metricsOf(soFar),
-          validation: heldOut && (await this.#evaluate(heldOut, batch)),
-        };
-        history.push(epoch);
-        await onEpoch?.(epoch);
       }
-      await perform(() => this.#alive().end_epochs());
-      return history;
     } finally {
       free(data);
-      free(heldOut);
+      free(fit);
     }
   }
 
@@ -168,7 +170,7 @@ export class Trainer implements Disposable {
     const { batch = DEFAULT_BATCH } = settings("evaluate", options, ["batch"]);
     const data = await this.#data(inputs, targets, batch);
     try {
-      return await this.#evaluate(data, batch);
+      return metricsOf(await perform(() => this.#alive().evaluate(data, batch)));
     } finally {
       free(data);
     }
@@ -232,10 +234,6 @@ export class Trainer implements Disposable {
 
   #data(inputs: readonly Tensor[], targets: Tensor, batch: number): Promise<Data> {
     return this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.data(all, whole("batch", batch, 1)));
-  }
-
-  async #evaluate(data: Data, batch: number): Promise<Metrics> {
-    return metricsOf(await perform(() => this.#alive().evaluate(data, batch)));
   }
 
   #perform<T>(slots: [string, Slot][], begin: (handle: Handle, all: Tensors) => Task): Promise<T> {

@@ -1,9 +1,15 @@
-//! The epoch at which a call of `fit` ends.
+//! The loop over epochs, which every language's `fit` drives: where it ends, its shuffled batches, and their metrics.
 //!
 //! Each call counts from where the one before it ended, and not from a checkpoint. So a program that is killed and run
 //! again ends where an unbroken run does, however many calls it makes.
 
-use crate::Trainer;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tensorweft_graph::{Error, Result};
+
+use crate::trainer::{Progress, means};
+use crate::{Dataset, Metrics, Trainer, stream};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct EpochCount {
@@ -13,22 +19,183 @@ pub(crate) struct EpochCount {
     unfinished: Option<u64>,
 }
 
-impl Trainer {
-    /// The number of the last epoch of a call that asks for `epochs`. A call that was cut short is finished by the same
-    /// call again, or by one that has a checkpoint.
-    #[doc(hidden)]
-    pub fn begin_epochs(&mut self, epochs: u64, has_checkpoint: bool) -> u64 {
-        let count = &mut self.epoch_count;
-        if !has_checkpoint && count.unfinished.is_some_and(|asked| asked != epochs) {
-            count.start = self.progress.epochs;
-        }
-        count.unfinished = Some(epochs);
-        count.start.saturating_add(epochs)
+/// What an epoch came to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// Counted from 1.
+    pub number: u64,
+    /// The mean over its steps.
+    pub training: Metrics,
+    /// At its end.
+    pub validation: Option<Metrics>,
+}
+
+/// What [`EpochLoop::advance`] has done.
+pub enum EpochEvent {
+    Step {
+        metrics: Metrics,
+        /// The epoch's examples so far, and their mean.
+        seen: u64,
+        so_far: Metrics,
+    },
+    Epoch(Epoch),
+}
+
+/// The rows of each step that is left in an epoch.
+#[derive(Clone)]
+pub struct Batches {
+    order: Arc<[usize]>,
+    left: Range<usize>,
+    batch: usize,
+}
+
+impl Iterator for Batches {
+    type Item = Vec<usize>;
+
+    fn next(&mut self) -> Option<Vec<usize>> {
+        let start = self.left.start;
+        self.left.start += self.batch.min(self.left.len());
+        (start < self.left.start).then(|| self.order[start..self.left.start].to_vec())
+    }
+}
+
+/// How a step and a validation are computed. By default that is on the calling thread, and on one rank.
+#[allow(async_fn_in_trait)]
+pub trait StepRunner {
+    /// Sees an epoch's batches before its first step, to read them ahead.
+    fn begin_epoch(&mut self, _trainer: &Trainer, batches: Result<Batches>) -> Result<Batches> {
+        batches
     }
 
-    /// Ends that call. The next counts from `epoch`.
-    #[doc(hidden)]
-    pub fn end_epochs(&mut self, epoch: u64) {
-        self.epoch_count = EpochCount { start: epoch, unfinished: None };
+    async fn step(&mut self, trainer: &mut Trainer, data: &Dataset, rows: &[usize]) -> Result<Metrics> {
+        let (inputs, target) = data.batch(rows)?;
+        trainer.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await
     }
+
+    /// Follows the epoch's last step.
+    fn end_epoch(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn validate(&mut self, trainer: &Trainer, data: &Dataset, batch: usize) -> Result<Metrics> {
+        trainer.evaluate_async(data, batch).await
+    }
+}
+
+/// The [`StepRunner`] that has only the defaults.
+pub struct LocalRunner;
+
+impl StepRunner for LocalRunner {}
+
+/// One call of `fit`. It gives the trainer back after each step, so its caller may log, save, draw or stop.
+pub struct EpochLoop {
+    data: Dataset,
+    validation: Option<Dataset>,
+    batch: usize,
+    last_epoch: u64,
+    has_checkpoint: bool,
+    current: Option<CurrentEpoch>,
+}
+
+struct CurrentEpoch {
+    number: u64,
+    batches: Batches,
+    so_far: Option<Metrics>,
+}
+
+impl EpochLoop {
+    /// `batch` is the examples of a step on all ranks together, and [`Trainer::check`] has passed the data. A call that
+    /// was cut short is finished by the same call again, or by one that has a checkpoint.
+    pub fn begin(
+        trainer: &mut Trainer,
+        data: Dataset,
+        validation: Option<Dataset>,
+        epochs: u64,
+        batch: usize,
+        has_checkpoint: bool,
+    ) -> Self {
+        let count = &mut trainer.epoch_count;
+        if !has_checkpoint && count.unfinished.is_some_and(|asked| asked != epochs) {
+            count.start = trainer.progress.epochs;
+        }
+        count.unfinished = Some(epochs);
+        Self { data, validation, batch, last_epoch: count.start.saturating_add(epochs), has_checkpoint, current: None }
+    }
+
+    pub fn last_epoch(&self) -> u64 {
+        self.last_epoch
+    }
+
+    /// Whether the next [`EpochLoop::advance`] takes a step.
+    pub fn is_before_step(&self, trainer: &Trainer) -> bool {
+        match &self.current {
+            Some(epoch) => !epoch.batches.left.is_empty(),
+            None => trainer.epochs() < self.last_epoch,
+        }
+    }
+
+    /// Takes the next step, or ends the epoch. `None` once the last has ended. After an error the loop is of no use.
+    pub async fn advance(&mut self, trainer: &mut Trainer, runner: &mut impl StepRunner) -> Result<Option<EpochEvent>> {
+        let mut epoch = match self.current.take() {
+            Some(epoch) => epoch,
+            None if trainer.epochs() >= self.last_epoch => return Ok(None),
+            None => {
+                let batches = runner.begin_epoch(trainer, self.shuffled(trainer))?;
+                CurrentEpoch { number: trainer.epochs() + 1, batches, so_far: None }
+            }
+        };
+        if let Some(rows) = epoch.batches.next() {
+            let metrics = runner.step(trainer, &self.data, &rows).await?;
+            let seen = trainer.progress.seen + rows.len() as u64;
+            let so_far = count_step(&mut trainer.progress, metrics, rows.len(), self.data.len());
+            self.current = Some(CurrentEpoch { so_far: Some(so_far), ..epoch });
+            return Ok(Some(EpochEvent::Step { metrics, seen, so_far }));
+        }
+        runner.end_epoch()?;
+        let validation = match &self.validation {
+            Some(data) => Some(runner.validate(trainer, data, self.batch).await?),
+            None => None,
+        };
+        let training = epoch.so_far.expect("an epoch has a step left");
+        Ok(Some(EpochEvent::Epoch(Epoch { number: epoch.number, training, validation })))
+    }
+
+    /// Ends the call, so that the next counts from here.
+    pub fn finish(&self, trainer: &mut Trainer) {
+        // A checkpoint may also hold the epochs of this program's later calls.
+        let start = if self.has_checkpoint { self.last_epoch } else { trainer.epochs() };
+        trainer.epoch_count = EpochCount { start, unfinished: None };
+    }
+
+    /// The rest of this epoch's examples, in its own shuffled order.
+    fn shuffled(&self, trainer: &Trainer) -> Result<Batches> {
+        let Progress { epochs, seen, examples, .. } = trainer.progress;
+        let count = self.data.len();
+        if seen > 0 && examples != count as u64 {
+            let message = format!("epoch {} began with {examples} examples, and the data has {count}", epochs + 1);
+            return Err(Error::invalid(message).with_help("go on with the same data"));
+        }
+        let mut order: Vec<usize> = (0..count).collect();
+        let mut rng = stream(trainer.network.seed, format!("epoch {epochs}"));
+        // Drawn as u64, so that the order is the same where a usize has 32 bits.
+        (1..count).for_each(|last| order.swap(last, rng.u64(..=last as u64) as usize));
+        Ok(Batches { order: order.into(), left: seen as usize..count, batch: self.batch })
+    }
+}
+
+/// Adds a step on `count` of the epoch's `examples`, and gives the epoch's metrics so far.
+fn count_step(progress: &mut Progress, metrics: Metrics, count: usize, examples: usize) -> Metrics {
+    progress.seen += count as u64;
+    progress.examples = examples as u64;
+    for (sum, mean) in progress.sums.iter_mut().zip([metrics.loss, metrics.accuracy.unwrap_or(0.0)]) {
+        *sum += mean * count as f64;
+    }
+    let so_far = means(progress.sums, progress.seen, metrics.accuracy.is_some());
+    if progress.seen == progress.examples {
+        progress.epochs += 1;
+        progress.seen = 0;
+        progress.sums = [0.0; 2];
+    }
+    so_far
 }

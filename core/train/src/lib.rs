@@ -36,8 +36,9 @@ mod trainer;
 #[cfg(not(target_family = "wasm"))]
 pub use board::TensorBoard;
 pub use data::Dataset;
+pub use epochs::{Batches, Epoch, EpochEvent, EpochLoop, LocalRunner, StepRunner};
 #[cfg(not(target_family = "wasm"))]
-pub use fit::{Epoch, FitOptions};
+pub use fit::FitOptions;
 pub use imported::Imported;
 pub use init::Init;
 pub use layers::{

@@ -316,48 +316,6 @@ impl Trainer {
         self.loss.of(&output, &target).shape()?;
         self.loss.check(output.shape()?, data.targets())
     }
-
-    /// The rest of this epoch's examples, in its own shuffled order.
-    #[doc(hidden)]
-    pub fn remaining(&self, data: &Dataset) -> Result<Vec<usize>> {
-        let Progress { epochs, seen, examples, .. } = self.progress;
-        if seen > 0 && examples != data.len() as u64 {
-            return Err(Error::invalid(format!(
-                "epoch {} began with {examples} examples, and the data has {}",
-                epochs + 1,
-                data.len()
-            ))
-            .with_help("go on with the same data"));
-        }
-        let (mut order, mut rng): (Vec<usize>, _) =
-            ((0..data.len()).collect(), stream(self.network.seed, format!("epoch {epochs}")));
-        // Drawn as u64, so that the order is the same where a usize has 32 bits.
-        (1..order.len()).for_each(|last| order.swap(last, rng.u64(..=last as u64) as usize));
-        Ok(order.split_off(seen as usize))
-    }
-
-    /// A step on the next of [`Trainer::remaining`]. Gives its metrics, and the epoch's so far.
-    #[doc(hidden)]
-    pub async fn advance(&mut self, data: &Dataset, (inputs, target): (Vec<Tensor>, Tensor)) -> Result<[Metrics; 2]> {
-        let step_metrics = self.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await?;
-        Ok([step_metrics, self.count_in(data, step_metrics, target.shape()?[0])])
-    }
-
-    /// Adds a step on `count` examples to the epoch, and gives the epoch's metrics so far.
-    pub(crate) fn count_in(&mut self, data: &Dataset, metrics: Metrics, count: usize) -> Metrics {
-        let progress = &mut self.progress;
-        (progress.seen, progress.examples) = (progress.seen + count as u64, data.len() as u64);
-        progress
-            .sums
-            .iter_mut()
-            .zip([metrics.loss, metrics.accuracy.unwrap_or(0.0)])
-            .for_each(|(sum, mean)| *sum += mean * count as f64);
-        let so_far = means(progress.sums, progress.seen, metrics.accuracy.is_some());
-        if progress.seen == progress.examples {
-            (progress.epochs, progress.seen, progress.sums) = (progress.epochs + 1, 0, [0.0; 2]);
-        }
-        so_far
-    }
 }
 
 pub(crate) fn diverged(step: u64, what: String) -> Error {

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use js_sys::{Array, Function, Uint8Array};
 use tensorweft::{DType, Error, Result};
 use tensorweft_graph::Bytes;
-use tensorweft_train::{self as train, Dataset, Loss, Metrics, Network, Optimizer, Schedule, synthetic};
+use tensorweft_train::{
+    self as train, Dataset, EpochEvent, EpochLoop, LocalRunner, Loss, Metrics, Network, Optimizer, Schedule, synthetic,
+};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -90,8 +92,12 @@ struct Shared {
 #[wasm_bindgen]
 pub struct Data(Dataset);
 
-fn metrics_array(all: &[Metrics]) -> Array {
-    all.iter().flat_map(|metrics| [JsValue::from(metrics.loss), metrics.accuracy.into()]).collect()
+/// One call of `fit`. A task takes the loop while it works.
+#[wasm_bindgen]
+pub struct Fit(Rc<Cell<Option<EpochLoop>>>);
+
+fn metrics_array(metrics: Metrics) -> Array {
+    Array::of2(&metrics.loss.into(), &metrics.accuracy.into())
 }
 
 impl Trainer {
@@ -147,7 +153,7 @@ impl Trainer {
         let batch = Tensors(batch.0.clone());
         self.task(async move |trainer| {
             let (all, last) = (batch.all(), batch.0.len() - 1);
-            Ok(metrics_array(&[trainer.step_async(&all[..last], all[last]).await?]))
+            Ok(metrics_array(trainer.step_async(&all[..last], all[last]).await?))
         })
     }
 
@@ -161,33 +167,46 @@ impl Trainer {
         })
     }
 
-    /// Gives the number of the last epoch of a `fit` that asks for `epochs`.
-    pub fn begin_epochs(&self, epochs: u32) -> Task {
-        self.task(async move |trainer| Ok(trainer.begin_epochs(epochs.into(), false) as f64))
-    }
-
-    pub fn end_epochs(&self) -> Task {
-        self.task(async |trainer| {
-            trainer.end_epochs(trainer.epochs());
-            Ok(JsValue::UNDEFINED)
+    /// Gives a `Fit`.
+    pub fn begin_fit(&self, data: &Data, validation: Option<Data>, epochs: u32, batch: usize) -> Task {
+        let data = data.0.clone();
+        let validation = validation.map(|data| data.0);
+        self.task(async move |trainer| {
+            let epoch_loop = EpochLoop::begin(trainer, data, validation, epochs.into(), batch, false);
+            Ok(Fit(Rc::new(Some(epoch_loop).into())))
         })
     }
 
-    /// Gives the rest of this epoch's examples, in order.
-    pub fn remaining(&self, data: &Data) -> Task {
-        let data = data.0.clone();
-        self.task(async move |trainer| Ok(trainer.remaining(&data)?.into_iter().map(JsValue::from).collect::<Array>()))
-    }
-
-    /// Gives the step's metrics, and the epoch's so far.
-    pub fn advance(&self, data: &Data, rows: Vec<usize>) -> Task {
-        let data = data.0.clone();
-        self.task(async move |trainer| Ok(metrics_array(&trainer.advance(&data, data.batch(&rows)?).await?)))
+    /// Gives `["step", metrics]`, `["epoch", training, number, validation]`, or `["end"]`. If it is to `stop`, it gives
+    /// `["stopped"]` in place of a step.
+    pub fn advance(&self, fit: &Fit, stop: bool) -> Task {
+        let place = fit.0.clone();
+        self.task(async move |trainer| {
+            let mut epoch_loop = place.take().expect("a fit ends at its first error");
+            if stop && epoch_loop.is_before_step(trainer) {
+                return Ok(Array::of1(&"stopped".into()));
+            }
+            let event = match epoch_loop.advance(trainer, &mut LocalRunner).await? {
+                Some(EpochEvent::Step { metrics, .. }) => Array::of2(&"step".into(), &metrics_array(metrics)),
+                Some(EpochEvent::Epoch(epoch)) => Array::of4(
+                    &"epoch".into(),
+                    &metrics_array(epoch.training),
+                    &(epoch.number as f64).into(),
+                    &epoch.validation.map(metrics_array).into(),
+                ),
+                None => {
+                    epoch_loop.finish(trainer);
+                    Array::of1(&"end".into())
+                }
+            };
+            place.set(Some(epoch_loop));
+            Ok(event)
+        })
     }
 
     pub fn evaluate(&self, data: &Data, batch: usize) -> Task {
         let data = data.0.clone();
-        self.task(async move |trainer| Ok(metrics_array(&[trainer.evaluate_async(&data, batch).await?])))
+        self.task(async move |trainer| Ok(metrics_array(trainer.evaluate_async(&data, batch).await?)))
     }
 
     pub fn predict(&self, inputs: &Tensors) -> Throws<Tensor> {

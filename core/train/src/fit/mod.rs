@@ -1,29 +1,25 @@
-//! The loop over epochs, with its progress bar, logs and checkpoints.
+//! The native `fit`: the loop over epochs with ranks, a progress bar, logs and checkpoints.
 
 mod indices;
 mod log;
 mod progress;
+mod runner;
 mod signals;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::sync::Arc;
 
 use pollster::block_on;
 use tensorweft_formats::{copy_of_file, io_error};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
 use self::log::Log;
-use self::progress::Progress;
+use self::runner::Runner;
 use self::signals::StopRequests;
 use crate::provenance::Provenance;
-use crate::ranks::{Group, shard};
-use crate::trainer::{diverged, means};
-use crate::{Dataset, Metrics, Trainer, stream};
-
-/// The batches that are read ahead of the step.
-const PREFETCHED: usize = 2;
+use crate::ranks::Group;
+use crate::{Dataset, Epoch, EpochEvent, EpochLoop, Trainer, stream};
 
 /// How [`Trainer::fit`] runs.
 #[derive(Clone, Debug)]
@@ -129,18 +125,10 @@ impl Fitting<'_> {
     fn must_stop(&self, outcome: Result<()>) -> Result<bool> {
         Ok(self.group.share("the next batch", outcome.map(|()| [(self.stop)().into()]))?.contains(&[1.0]))
     }
-}
 
-/// What an epoch came to.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Epoch {
-    /// Counted from 1.
-    pub number: u64,
-    /// The mean over its steps.
-    pub training: Metrics,
-    /// At its end.
-    pub validation: Option<Metrics>,
+    fn save(&self, trainer: &Trainer) -> Result<()> {
+        self.group.lead("a checkpoint", || self.options.checkpoint.iter().try_for_each(|path| trainer.save(path)))
+    }
 }
 
 impl Trainer {
@@ -164,38 +152,44 @@ impl Trainer {
         let group =
             self.data_parallel.as_ref().map_or_else(|| Arc::new(Group::alone()), |parallel| parallel.group.clone());
         let mut fitting = Fitting { data, options, group: &group, stop, last_epoch: 0, log: Log::default() };
-        self.begin(&mut fitting)?;
+        let mut epoch_loop = self.begin(&mut fitting)?;
         let mut epochs = Vec::new();
-        while self.epochs() < fitting.last_epoch {
-            let (number, start) = (self.epochs() + 1, Instant::now());
-            let training = self.finish_epoch(&mut fitting)?;
-            let validation = options.validation.as_ref().map(|data| self.validate(data, &fitting)).transpose()?;
-            let epoch = Epoch { number, training, validation };
-            group.lead("the end of an epoch", || {
-                let logged = fitting.log.epoch(self, &epoch);
-                options.checkpoint.iter().try_for_each(|path| self.save(path)).and(logged)
-            })?;
-            let validation = validation.map_or(String::new(), |metrics| format!("; validation {metrics}"));
-            fitting.say(format_args!(
-                "epoch {number}/{}: {training}{validation} ({:.1} s)",
-                fitting.last_epoch,
-                start.elapsed().as_secs_f64()
-            ));
-            epochs.push(epoch);
-        }
-        if fitting.must_stop(Ok(()))? {
-            return Err(self.interrupted(options));
-        }
-        // A checkpoint may also hold the epochs of this program's later calls.
-        self.end_epochs(if options.checkpoint.is_some() { fitting.last_epoch } else { self.epochs() });
+        std::thread::scope(|threads| {
+            let mut runner = Runner::new(fitting, threads);
+            while let Some(event) = block_on(epoch_loop.advance(self, &mut runner))? {
+                match event {
+                    EpochEvent::Step { seen, so_far, .. } => runner.progress.show(seen, so_far),
+                    EpochEvent::Epoch(epoch) => {
+                        self.record(&epoch, &mut runner)?;
+                        epochs.push(epoch);
+                    }
+                }
+            }
+            if runner.fitting.must_stop(Ok(()))? { Err(self.interrupted(options)) } else { Ok(()) }
+        })?;
+        epoch_loop.finish(self);
         if options.checkpoint.is_some() && !epochs.is_empty() {
             self.resumable_checkpoint = options.checkpoint.clone();
         }
         Ok(epochs)
     }
 
+    /// Logs, saves and prints an epoch that has ended.
+    fn record(&self, epoch: &Epoch, runner: &mut Runner) -> Result<()> {
+        let Fitting { options, group, last_epoch, .. } = runner.fitting;
+        group.lead("the end of an epoch", || {
+            let logged = runner.fitting.log.epoch(self, epoch);
+            options.checkpoint.iter().try_for_each(|path| self.save(path)).and(logged)
+        })?;
+        let Epoch { number, training, validation } = epoch;
+        let validation = validation.map_or(String::new(), |metrics| format!("; validation {metrics}"));
+        let seconds = runner.epoch_start.elapsed().as_secs_f64();
+        runner.fitting.say(format_args!("epoch {number}/{last_epoch}: {training}{validation} ({seconds:.1} s)"));
+        Ok(())
+    }
+
     /// Checks the data, resumes, and opens the log.
-    fn begin(&mut self, fitting: &mut Fitting) -> Result<()> {
+    fn begin(&mut self, fitting: &mut Fitting) -> Result<EpochLoop> {
         let Fitting { data, options, group, .. } = *fitting;
         let sets = [("the training data", Some(data)), ("the validation data", options.validation.as_ref())];
         let checked = sets.into_iter().try_for_each(|(name, data)| {
@@ -239,11 +233,15 @@ impl Trainer {
         self.follow_rank_zero(group)?;
         // If this call fails, the next goes back to the last good checkpoint.
         self.resumable_checkpoint.take_if(|_| options.checkpoint.is_some());
-        fitting.last_epoch = self.begin_epochs(options.epochs, options.checkpoint.is_some());
+        let batch = options.batch.saturating_mul(group.count);
+        let has_checkpoint = options.checkpoint.is_some();
+        let epoch_loop =
+            EpochLoop::begin(self, data.clone(), options.validation.clone(), options.epochs, batch, has_checkpoint);
+        fitting.last_epoch = epoch_loop.last_epoch();
         if options.epochs > 0 && self.epochs() >= fitting.last_epoch {
             fitting.say(format_args!("no epoch is left, so the checkpoint's weights are the result"));
         }
-        Ok(())
+        Ok(epoch_loop)
     }
 
     fn resume(&mut self, path: &Path, provenance: &Provenance, fitting: &Fitting) -> Result<()> {
@@ -255,56 +253,6 @@ impl Trainer {
             self.steps()
         ));
         Ok(())
-    }
-
-    fn finish_epoch(&mut self, fitting: &mut Fitting) -> Result<Metrics> {
-        let Fitting { data, options, group, .. } = *fitting;
-        let rows = group.agree("the start of an epoch", self.remaining(data))?;
-        let (title, mut seen) = (format!("epoch {}/{}", self.epochs() + 1, fitting.last_epoch), self.progress.seen);
-        let mut progress =
-            if fitting.speaks() { Progress::new(title, seen, data.len() as u64) } else { Progress::Hidden };
-        std::thread::scope(|scope| {
-            let ((sender, batches), mut so_far, mut logged) = (mpsc::sync_channel(PREFETCHED), None, Ok(()));
-            scope.spawn(move || {
-                rows.chunks(options.batch.saturating_mul(group.count)).try_for_each(|rows| {
-                    let local_rows = &rows[shard(rows.len(), group.rank, group.count)];
-                    let batch = data.batch(if local_rows.is_empty() { &rows[..1] } else { local_rows });
-                    sender.send((batch, !local_rows.is_empty(), rows.len())).ok()
-                })
-            });
-            for (batch, counts, examples) in batches {
-                let stopping = fitting.must_stop(logged.and(batch.as_ref().map(drop).map_err(Error::clone)))?;
-                let steps = self.steps();
-                if stopping || (so_far.is_some() && steps.checked_rem(options.checkpoint_steps) == Some(0)) {
-                    group.lead("a checkpoint", || options.checkpoint.iter().try_for_each(|path| self.save(path)))?;
-                }
-                if stopping {
-                    return Err(self.interrupted(options));
-                }
-                let (inputs, target) = batch?;
-                let step_metrics = self.step_with_others(&inputs.iter().collect::<Vec<_>>(), &target, counts)?;
-                logged = fitting.log.step(steps + 1, step_metrics.loss, self.optimizer.rate.at(steps));
-                seen += examples as u64;
-                progress.show(seen, *so_far.insert(self.count_in(data, step_metrics, examples)));
-            }
-            group.agree("the last step", logged).map(|()| so_far.expect("an epoch has a step left"))
-        })
-    }
-
-    /// Each rank evaluates its shard of `data`.
-    fn validate(&self, data: &Dataset, Fitting { options, group, stop, .. }: &Fitting) -> Result<Metrics> {
-        let local = block_on(self.sums_over(data, shard(data.len(), group.rank, group.count), options.batch, stop));
-        let message = local.map(|([loss, right], classes)| [loss, right, classes.into(), stop().into()]);
-        let all = group.share("validation", message)?;
-        if all.iter().any(|&[.., stopped]| stopped > 0.0) {
-            group.lead("a checkpoint", || options.checkpoint.iter().try_for_each(|path| self.save(path)))?;
-            return Err(self.interrupted(options));
-        }
-        let [loss, right, classes] = [0, 1, 2].map(|at| all.iter().map(|of_rank| of_rank[at]).sum::<f64>());
-        match means([loss, right], data.len() as u64, classes > 0.0) {
-            metrics if metrics.loss.is_finite() => Ok(metrics),
-            Metrics { loss, .. } => Err(diverged(self.steps(), format!("the validation loss is {loss}"))),
-        }
     }
 
     fn interrupted(&self, options: &FitOptions) -> Error {
