@@ -16,6 +16,7 @@ export type { Init, Layer, Scope } from "./layer.js";
 export { load, loadTokenGenerator, loadLayer, type LoadOptions } from "./load.js";
 export { Model, type ModelDevice, type Outputs, type Port, type RunOptions } from "./model.js";
 export type * from "./ops.js";
+export { scan, type ScanOptions, type TensorTree } from "./scan.js";
 export { scope } from "./scope.js";
 export { Size } from "./size.js";
 export type { ModelSource, Progress } from "./sources.js";

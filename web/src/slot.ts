@@ -41,10 +41,15 @@ export class Slot {
   }
 }
 
-export function withTensors<T>(wasm: Wasm, slots: readonly [string, Slot][], use: (tensors: Tensors) => T): T {
+export function tensorsOf(wasm: Wasm, slots: readonly [string, Slot][]): Tensors {
   const handles = slots.map(([name, slot]) => [name, slot.handle] as const);
   const tensors = new wasm.Tensors();
   for (const [name, handle] of handles) tensors.push(name, handle);
+  return tensors;
+}
+
+export function withTensors<T>(wasm: Wasm, slots: readonly [string, Slot][], use: (tensors: Tensors) => T): T {
+  const tensors = tensorsOf(wasm, slots);
   try {
     // Guarded here, so that after a trap nothing is freed.
     return guard(() => use(tensors));

@@ -21,7 +21,7 @@ pub use evaluate::{compute_together, data};
 pub use gradient::{grad, value_and_grad};
 pub use nn::{ConvOptions, PoolOptions};
 pub use operators::Operand;
-pub use scan::scan;
+pub use scan::{scan, try_scan};
 pub(crate) use size::dims_of;
 pub use size::{Size, with_example_sizes};
 use tensorweft_compiler::Data;

@@ -21,6 +21,16 @@ pub fn scan(
     init: &[&Tensor],
     xs: &[&Tensor],
 ) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
+    try_scan(|carried, entries| Ok(step(carried, entries)), init, xs, false)
+}
+
+/// [`scan`] with a step that may fail. In `reverse` it starts at the last entry, and each output has its entry's place.
+pub fn try_scan(
+    step: impl FnOnce(&[Tensor], &[Tensor]) -> Result<(Vec<Tensor>, Vec<Tensor>)>,
+    init: &[&Tensor],
+    xs: &[&Tensor],
+    reverse: bool,
+) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
     let Some(first) = xs.first() else {
         return Err(Error::invalid("a scan needs a tensor to scan").with_help("for a counted loop, scan an arange"));
     };
@@ -38,7 +48,7 @@ pub fn scan(
     }
     let start = super::trace::next_number();
     let (carried, entries) = placeholders.split_at(init.len());
-    let (next, outputs) = step(carried, entries);
+    let (next, outputs) = step(carried, entries)?;
     drop(trace);
 
     let all = placeholders.iter().chain(&next).chain(&outputs);
@@ -55,7 +65,7 @@ pub fn scan(
     let mut inputs = vec![LoopInput::Carried; init.len()];
     inputs.resize(placeholders.len(), LoopInput::Scanned);
     inputs.resize(body.inputs().len(), LoopInput::Captured);
-    let scan = ScanLoop { body, inputs, trip_count, reverse: false };
+    let scan = ScanLoop { body, inputs, trip_count, reverse };
     let operands: Vec<&Tensor> = init.iter().chain(xs).copied().chain(&captured).collect();
     let mut last = record_all(&operands, |graph, operands| graph.push_loop(&scan, operands))?;
     let stacks = last.split_off(init.len());

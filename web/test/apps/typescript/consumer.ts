@@ -1,6 +1,6 @@
 // Its tsconfig.json names neither the DOM nor Symbol.dispose: the package's types must bring what they need.
 
-import { load, memory, tensor, TensorweftError, type ErrorKind, type Tensor } from "tensorweft";
+import { load, memory, scan, tensor, TensorweftError, type ErrorKind, type Tensor } from "tensorweft";
 
 interface RunRequest {
   source: string;
@@ -34,6 +34,15 @@ export async function mistakes(): Promise<Float32Array> {
   const model = await load("model.onnx", { device: "cuda" });
   // @ts-expect-error An array is not a tensor.
   await model.run({ x: [1, 2] });
+  const [{ total }, [doubled]] = scan(
+    (carry, x) => [carry, [x.add(x)]],
+    { total: tensor(0, [], "i32") },
+    tensor([1], [1], "f64"),
+  );
+  // @ts-expect-error A scan keeps the dtype of its carry.
+  (await total.data()) satisfies Float32Array;
+  // @ts-expect-error And of its outputs.
+  (await doubled.data()) satisfies Float32Array;
   // @ts-expect-error Positions are bigints.
   return tensor([1, 2]).argmax().data();
 }
