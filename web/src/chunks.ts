@@ -29,7 +29,7 @@ export async function linkChunk(name: string, urls: ChunkUrls): Promise<void> {
   });
 }
 
-/** @internal */
+/** @internal That chunk also has tracing and export. */
 export function linkTraining(): Promise<void> {
   return linkChunk("training", TRAINING);
 }

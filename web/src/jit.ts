@@ -1,9 +1,10 @@
 // A model from a function of tensors.
 
 import { knownDType, noMore, settings, whole } from "./checks.js";
+import { linkTraining } from "./chunks.js";
 import { checkChoice, type DeviceChoice } from "./devices.js";
 import type { DType } from "./dtypes.js";
-import { engine, free, guard } from "./engine.js";
+import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import type { Parsed, Tracer as Handle } from "./generated/simd.js";
 import { compiledModel, deviceFor } from "./load.js";
@@ -100,7 +101,7 @@ export async function jit(
   const { device: choice = "auto" } = settings("jit", options, ["device"]);
   if (typeof work !== "function") throw invalid(`jit was given ${shown(work)}`, "give a function");
   checkChoice(choice);
-  await engine();
+  await linkTraining();
   let handle: Handle | undefined = guard((wasm) => new wasm.Tracer());
   const open = (): Handle => {
     if (!handle) throw invalid("a tracer was used after its function had returned", "use each trace's own");

@@ -1,4 +1,5 @@
 import { noMore, record, settings, wholes } from "./checks.js";
+import { linkTraining } from "./chunks.js";
 import { full } from "./create.js";
 import type { DeviceInfo } from "./devices.js";
 import type { DType } from "./dtypes.js";
@@ -116,10 +117,16 @@ export class Model implements Disposable {
   }
 
   /** The model as an ONNX file. A KV cache `X` becomes the input `past_key_values.X` and the output `present.X`. */
-  export(...extra: []): Uint8Array<ArrayBuffer> {
+  async export(...extra: []): Promise<Uint8Array<ArrayBuffer>> {
     noMore("export", extra);
     const handle = this.#alive();
-    return guard(() => handle.export() as Uint8Array<ArrayBuffer>);
+    const definition = guard(() => handle.definition());
+    try {
+      await linkTraining();
+      return guard(() => definition.export() as Uint8Array<ArrayBuffer>);
+    } finally {
+      free(definition);
+    }
   }
 
   /** Frees the weights, once the runs that have begun are done. Outputs stay valid. */

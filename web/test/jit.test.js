@@ -42,7 +42,7 @@ test("a traced model keeps its state from run to run", async () => {
   assert.deepEqual(await step(9), { mean: [18], position: [0], runs: [0] });
   assert.deepEqual(await step(1), { mean: [10], position: [1], runs: [1] });
 
-  const exported = await load(model.export(), { device: "cpu" });
+  const exported = await load(await model.export(), { device: "cpu" });
   const given = () => ({
     x: full(1, [1, 1, 1]),
     "past_key_values.x": full(18, [1, 1, 1]),

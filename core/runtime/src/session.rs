@@ -78,8 +78,8 @@ pub fn zeroing_bad_indices(session: Session, zero: bool) -> Session {
     Session { zero_bad_indices: zero, ..session }
 }
 
-pub fn model(session: &Session) -> &dyn ModelDefinition {
-    &*session.model
+pub fn model(session: &Session) -> &Arc<dyn ModelDefinition> {
+    &session.model
 }
 
 /// Makes all random ops give the same series in each such session, so that devices can be compared.

@@ -26,8 +26,22 @@ pub struct Chunk {
 pub const CHUNKS: [Chunk; 2] = [
     Chunk {
         name: "training",
-        exports: &["anylayer_", "scope_", "settings_", "trainer_"],
-        paths: &["tensorweft_train", "tensorweft_web::train::", "::layers::AnyLayer"],
+        // With tracing and export, which also take a model's parameters.
+        exports: &["anylayer_", "parsed_export", "scope_", "settings_", "tracer_", "trainer_"],
+        paths: &[
+            "tensorweft_train",
+            "tensorweft_web::train::",
+            "::layers::AnyLayer",
+            "tensorweft_web::jit::",
+            "tensorweft_runtime::jit::",
+            "::onnx::export::",
+            "::onnx::training::",
+            "ModelDefinition>::parameters",
+            "ModelDefinition>::parametric_graph",
+            "ModelDefinition>::value_names",
+            "ModelDefinition>::file_with",
+            "ModelDefinition>::with_guessed_parameters",
+        ],
     },
     Chunk {
         name: "diagnostics",

@@ -73,6 +73,11 @@ impl Parsed {
         Demand::new(self.0.clone(), &self.0.weight_sizes()).objection(capacity)
     }
 
+    /// The bytes of its ONNX file.
+    pub fn export(&self) -> Throws<Vec<u8>> {
+        Ok(tensorweft_formats::onnx::export_model(&*self.0)?)
+    }
+
     /// Gives a `Model`.
     pub fn compile(&self, device: &Device, zero_bad_indices: bool) -> Task {
         let (source, device) = (self.0.clone(), device.0.clone());
@@ -123,9 +128,8 @@ impl Model {
         Ok(self.0.reset()?)
     }
 
-    /// The bytes of its ONNX file.
-    pub fn export(&self) -> Throws<Vec<u8>> {
-        Ok(tensorweft_formats::onnx::export_model(session::model(&self.0))?)
+    pub fn definition(&self) -> Parsed {
+        Parsed(session::model(&self.0).clone())
     }
 
     pub fn warm_up(&self, inputs: &Tensors) -> Task {
