@@ -41,7 +41,7 @@ export function tensor(data: TensorData, shape?: readonly number[], dtype?: DTyp
   const given = viewOf(buffer, byteOffset, byteLength);
   const bytes = isRunning() ? given : given.slice();
   const slot = new Slot((wasm) => {
-    const upload = new wasm.Upload(bytes.length);
+    const upload = new wasm.Upload(bytes.length, false);
     upload.append(bytes);
     return wasm.Tensor.from_bytes(upload, source.stored, Uint32Array.from(known.shape), known.dtype);
   });

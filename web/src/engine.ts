@@ -26,6 +26,8 @@ export interface MemoryUse {
   readonly cpuBytes: number;
   /** In the buffers that WebGPU has been asked for. */
   readonly gpuBytes: number;
+  /** Of models' files, in JavaScript's buffers. A program that is compiled later may need to read a weight again. */
+  readonly fileBytes: number;
 }
 
 /** @internal */
@@ -76,8 +78,13 @@ export async function ready(...extra: []): Promise<void> {
 /** Counts what is alive, to find a leak by. */
 export function memory(...extra: []): MemoryUse {
   noMore("memory", extra);
-  if (!running) return { tensors: 0, cpuBytes: 0, gpuBytes: 0 };
-  return guard((wasm) => ({ tensors: wasm.live_tensors(), cpuBytes: wasm.cpu_bytes(), gpuBytes: wasm.gpu_bytes() }));
+  if (!running) return { tensors: 0, cpuBytes: 0, gpuBytes: 0, fileBytes: 0 };
+  return guard((wasm) => ({
+    tensors: wasm.live_tensors(),
+    cpuBytes: wasm.cpu_bytes(),
+    gpuBytes: wasm.gpu_bytes(),
+    fileBytes: wasm.file_bytes(),
+  }));
 }
 
 /** @internal A start that failed is tried again by the next call. */

@@ -137,9 +137,11 @@ async function loadAs<T>(
   opening.catch((error: unknown) => failed.abort(error));
   const passOn = (): void => failed.abort(signal?.reason);
   signal?.addEventListener("abort", passOn);
+  // Training reads weights as they are, so a file outside wasm would be a second copy of them.
+  const staysOutside = call !== "loadLayer";
   let parsed: Parsed | undefined;
   try {
-    const model = (parsed = await parse(source, { ...options, signal: failed.signal }));
+    const model = (parsed = await parse(source, { ...options, signal: failed.signal }, staysOutside));
     await abortable(opening, signal);
     // Opened again, now that the model is known, and in case the device was lost during a long download.
     return await compile(model, ...(await abortable(deviceFor(model, choice), signal)));
@@ -160,7 +162,7 @@ function ports(described: unknown[]): Port[] {
   return (described as Parameters<typeof port>[0][]).map(port);
 }
 
-async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed> {
+async function parse(source: ModelSource, options: LoadOptions, staysOutside: boolean): Promise<Parsed> {
   const { cache, signal } = options;
   const downloaded: [URL, Chunks][] = [];
   const recalled: URL[] = [];
@@ -179,7 +181,7 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
   const beside = (path: string): Promise<Chunks> => bring(externalSource(source, path, options));
   const hand = async (chunks: Chunks): Promise<Upload> => {
     await abortable(engine(), signal);
-    return upload(chunks, signal);
+    return upload(chunks, signal, staysOutside);
   };
 
   let files: Files | undefined;
@@ -203,7 +205,7 @@ async function parse(source: ModelSource, options: LoadOptions): Promise<Parsed>
   }
   // What was kept is damaged.
   await Promise.all(recalled.map(forget));
-  return parse(source, { ...options, cache: "reload" });
+  return parse(source, { ...options, cache: "reload" }, staysOutside);
 }
 
 /** Any bytes pass for weights, and many servers answer for an absent file with their app's page. */

@@ -3,11 +3,12 @@
 import type { Wasm } from "./builds.js";
 import { viewOf } from "./checks.js";
 import { engine, free, guard, whenRunning } from "./engine.js";
+import { causeOf, TensorweftError } from "./errors.js";
 import type { Task, Upload } from "./generated/simd.js";
 import { abortable, breathe, nextWake, wakeAll } from "./waking.js";
 
-/** Copied between two chances for the page to draw. */
-const PIECE_BYTES = 4 << 20;
+/** Copied between two chances for the page to draw. A file outside wasm is also given back in such pieces. */
+const PIECE_BYTES = 1 << 20;
 
 /** `begin` keeps its place among the calls around it, so what it uses may be disposed of as soon as this returns. */
 export async function perform<T>(begin: (wasm: Wasm) => Task, signal?: AbortSignal): Promise<T> {
@@ -35,13 +36,29 @@ export async function perform<T>(begin: (wasm: Wasm) => Task, signal?: AbortSign
   }
 }
 
-/** Copies a file into the module's memory. */
-export async function upload(chunks: readonly Uint8Array[], signal: AbortSignal | undefined): Promise<Upload> {
-  const target = guard((wasm) => new wasm.Upload(chunks.reduce((sum, chunk) => sum + chunk.length, 0)));
+function copyOf(piece: Uint8Array): Uint8Array {
+  try {
+    return new Uint8Array(piece);
+  } catch (error) {
+    const help = "dispose of what is not used";
+    throw new TensorweftError("out-of-memory", `there is no room for the file: ${causeOf(error)}`, help, error);
+  }
+}
+
+/** Copies a file into the module's memory, or, if it `staysOutside`, into buffers from which the module reads parts. */
+export async function upload(
+  chunks: readonly Uint8Array[],
+  signal: AbortSignal | undefined,
+  staysOutside = false,
+): Promise<Upload> {
+  const length = chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+  const target = guard((wasm) => new wasm.Upload(length, staysOutside));
   try {
     for (const chunk of chunks) {
       for (let at = 0; at < chunk.length; at += PIECE_BYTES) {
-        guard(() => target.append(chunk.subarray(at, at + PIECE_BYTES)));
+        const view = chunk.subarray(at, at + PIECE_BYTES);
+        const piece = staysOutside ? copyOf(view) : view;
+        guard(() => target.append(piece));
         await breathe();
         signal?.throwIfAborted();
       }

@@ -152,16 +152,19 @@ test("progress is reported, and an abort ends a load at any stage without a leak
   await assert.rejects(load(`${server.url}/stalled.onnx`, { signal: stalled.signal, onProgress: stop }), reason);
   await assert.rejects(load(LAYER, { signal: AbortSignal.abort() }), { name: "AbortError" });
 
-  const [before, minilm] = [memory().cpuBytes, readFileSync(`${FIXTURES}minilm/model.onnx`)];
+  const [before, minilm] = [memory(), readFileSync(`${FIXTURES}minilm/model.onnx`)];
   // Once while the file is copied in, and once while its weights are packed.
-  for (const taken of [1, minilm.length + 20e6]) {
+  for (const [count, taken] of [
+    ["fileBytes", 1],
+    ["cpuBytes", 60e6],
+  ]) {
     const controller = new AbortController();
-    const watch = setInterval(() => memory().cpuBytes > before + taken && controller.abort(reason));
+    const watch = setInterval(() => memory()[count] > before[count] + taken && controller.abort(reason));
     await assert.rejects(
       load(minilm, { signal: controller.signal }).finally(() => clearInterval(watch)),
       reason,
     );
-    assert.ok(memory().cpuBytes - before < 1e5);
+    assert.ok(memory().cpuBytes - before.cpuBytes < 1e5 && memory().fileBytes <= before.fileBytes);
   }
 });
 

@@ -195,12 +195,14 @@ fn load_buffer(machine: &Machine, array: &Array, read: Read, held: &mut Held) ->
     let identity = Identity::of(&("buffer", array.identity(), read));
     let stored = machine.weights.get_or_make(identity, || {
         array.bytes().compute()?;
-        Ok(Packed::AsItIs(match read {
+        let kept = match read {
             // Another model may share it, and should not keep this one's file for that.
             _ if array.bytes().len() <= Bytes::KNOWN_BY_CONTENT => copied(array)?,
             Read::Loaded => aligned(array)?,
             _ => array.clone(),
-        }))
+        };
+        kept.bytes().keep();
+        Ok(Packed::AsItIs(kept))
     })?;
     let Packed::AsItIs(shared) = &**stored else { unreachable!("the identity is a buffer's") };
     let shared = shared.reshaped(array.shape());

@@ -8,6 +8,9 @@ pub fn damaged(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidFile, message)
 }
 
+/// How many of a file's first bytes [`explain`] looks at.
+pub const RECOGNISED_BY: usize = 256;
+
 /// Explains why `bytes` could not be read as `expected`, naming what they are instead where that shows.
 pub fn explain(expected: &str, bytes: &[u8], cause: Error) -> Error {
     if cause.kind() != ErrorKind::InvalidFile || cause.help().is_some() {
@@ -24,7 +27,7 @@ pub const FETCH_AGAIN: &str = "check that this is the right file; if it was cut 
 fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     const FROM_PYTORCH: &str = "export a model with torch.onnx.export, and save tensors as .npz or .safetensors";
     const TO_ONNX: &str = "give the model's .onnx file, exporting one if need be";
-    let head = &bytes[..bytes.len().min(256)];
+    let head = &bytes[..bytes.len().min(RECOGNISED_BY)];
     Some(match head {
         [] => ("an empty file", "download or save it again"),
         _ if head.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "fetch it with `git lfs pull`"),

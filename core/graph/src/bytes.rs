@@ -1,4 +1,4 @@
-//! Shared, read-only bytes, whether they live on the heap or in a mapped file.
+//! Shared, read-only bytes, whether they live on the heap, in a mapped file or outside this program's memory.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -10,6 +10,19 @@ use crate::{Identity, Result};
 /// Something that owns bytes.
 pub trait Storage: Send + Sync {
     fn bytes(&self) -> &[u8];
+
+    /// A part of them. A [`Storage::window`] counts as its whole file does.
+    fn bytes_at(&self, range: Range<usize>) -> &[u8] {
+        &self.bytes()[range]
+    }
+
+    /// The storage of a new window on `range`, if it is not to share this one.
+    fn window(&self, _range: Range<usize>) -> Option<Arc<dyn Storage>> {
+        None
+    }
+
+    /// A hint that the bytes will be read for as long as their model lives, so that no other copy is needed.
+    fn keep(&self) {}
 
     /// A hint that `range` will not be read soon. A mapped file gives its pages back; the bytes stay readable.
     fn release(&self, _range: Range<usize>) {}
@@ -32,7 +45,6 @@ impl<T: Pod + Send + Sync> Storage for Vec<T> {
 }
 
 /// A window on a [`Storage`]. Cloning and slicing copy nothing. No alignment is promised.
-#[derive(Clone)]
 pub struct Bytes {
     owner: Arc<dyn Storage>,
     owner_identity: Identity,
@@ -64,7 +76,18 @@ impl Bytes {
     /// The part at `range`, or `None` if that lies outside.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         (range.start <= range.end && range.end <= self.len()).then_some(())?;
-        Some(Self { range: self.range.start + range.start..self.range.start + range.end, ..self.clone() })
+        Some(self.window(self.range.start + range.start..self.range.start + range.end))
+    }
+
+    /// Up to `len` bytes from `start`, which is not past the end. Reading them reads no others.
+    #[doc(hidden)]
+    pub fn peek(&self, start: usize, len: usize) -> Self {
+        self.slice(start..self.len().min(start.saturating_add(len))).expect("it starts inside")
+    }
+
+    fn window(&self, range: Range<usize>) -> Self {
+        let owner = self.owner.window(range.clone()).unwrap_or_else(|| self.owner.clone());
+        Self { owner, owner_identity: self.owner_identity, range }
     }
 
     /// Which bytes of which owner these are.
@@ -88,9 +111,21 @@ impl Bytes {
         self.owner.pending_depth()
     }
 
+    /// See [`Storage::keep`].
+    #[doc(hidden)]
+    pub fn keep(&self) {
+        self.owner.keep();
+    }
+
     /// See [`Storage::release`].
     pub fn release(&self) {
         self.owner.release(self.range.clone());
+    }
+}
+
+impl Clone for Bytes {
+    fn clone(&self) -> Self {
+        self.window(self.range.clone())
     }
 }
 
@@ -98,6 +133,6 @@ impl Deref for Bytes {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.owner.bytes()[self.range.clone()]
+        self.owner.bytes_at(self.range.clone())
     }
 }

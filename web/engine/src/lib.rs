@@ -13,6 +13,7 @@ mod layers;
 mod memory;
 mod model;
 mod ops;
+mod outside;
 mod scan;
 mod size;
 mod task;

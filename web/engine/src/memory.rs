@@ -12,34 +12,46 @@ use tensorweft_graph::Bytes;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
+use crate::outside::{self, OutsideFile};
 
 /// Room for a file or a tensor. Unlike an argument that the bindings copy in, one that does not fit is an error.
 #[wasm_bindgen]
-pub struct Upload(Vec<u8>);
+pub struct Upload(Place);
+
+enum Place {
+    Inside(Vec<u8>),
+    Outside(OutsideFile),
+}
 
 #[wasm_bindgen]
 impl Upload {
+    /// If it `stays_outside` the module's memory, it keeps the chunks that it is given, which must be copies.
     #[wasm_bindgen(constructor)]
-    pub fn new(len: f64) -> Throws<Upload> {
+    pub fn new(len: f64, stays_outside: bool) -> Throws<Upload> {
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len as usize).map_err(|_| {
-            Error::new(ErrorKind::OutOfMemory, format!("there is no room for {} MiB", len as u64 >> 20)).with_help(
-                "wasm holds under 2 GiB in one file or tensor, and 4 GiB in all; dispose of what is not used",
-            )
-        })?;
-        Ok(Self(bytes))
+        let fits = if stays_outside { len <= isize::MAX as f64 } else { bytes.try_reserve_exact(len as usize).is_ok() };
+        if !fits {
+            let help = "wasm holds under 2 GiB in one file or tensor, and 4 GiB in all; dispose of what is not used";
+            let message = format!("there is no room for {} MiB", len as u64 >> 20);
+            return Err(Error::new(ErrorKind::OutOfMemory, message).with_help(help).into());
+        }
+        Ok(Self(if stays_outside { Place::Outside(OutsideFile::new()) } else { Place::Inside(bytes) }))
     }
 
-    pub fn append(&mut self, chunk: &Uint8Array) {
-        let start = self.0.len();
-        self.0.resize(start + chunk.length() as usize, 0);
-        chunk.copy_to(&mut self.0[start..]);
+    pub fn append(&mut self, chunk: Uint8Array) {
+        match &mut self.0 {
+            Place::Inside(bytes) => outside::append(bytes, &chunk),
+            Place::Outside(file) => file.append(chunk),
+        }
     }
 }
 
 impl From<Upload> for Bytes {
     fn from(upload: Upload) -> Self {
-        Self::new(upload.0)
+        match upload.0 {
+            Place::Inside(bytes) => Self::new(bytes),
+            Place::Outside(file) => file.into_bytes(),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use super::resolve::field::{MODEL_FUNCTIONS, MODEL_GRAPH, MODEL_OPSETS};
 use super::training::Source;
 use super::wire::Message;
 use super::{OnnxModel, notes, prepare, steps};
-use crate::diagnose::{damaged, explain};
+use crate::diagnose::{RECOGNISED_BY, damaged, explain};
 
 impl OnnxModel {
     /// Reads a model that has no external data. `name` is for messages.
@@ -30,7 +30,7 @@ impl OnnxModel {
         let model = model(name, bytes, external);
         // Reading the headers between the weights makes the system map their neighbouring pages too.
         bytes.release();
-        model.map_err(|cause| explain("an ONNX model", bytes, cause).at(name))
+        model.map_err(|cause| explain("an ONNX model", &bytes.peek(0, RECOGNISED_BY), cause).at(name))
     }
 }
 

@@ -104,11 +104,13 @@ pub fn header(name: &str, array: &Array) -> Writer {
 pub fn encode(name: &str, array: &Array) -> Writer {
     let (per_byte, bits) = ((8 / array.dtype().bits()).max(1), array.dtype().bits());
     let header = header(name, array);
+    // What a clone reads of a remote file does not stay in memory.
+    let bytes = array.bytes().clone();
     if per_byte == 1 {
-        return header.bytes(RAW_DATA, &array.bytes()[..]);
+        return header.bytes(RAW_DATA, &bytes[..]);
     }
     let byte = |fields: &[u8]| fields.iter().rfold(0, |byte, field| byte << bits | field);
-    header.bytes(RAW_DATA, array.bytes().chunks(per_byte).map(byte).collect::<Vec<u8>>())
+    header.bytes(RAW_DATA, bytes.chunks(per_byte).map(byte).collect::<Vec<u8>>())
 }
 
 /// A file that holds one tensor.

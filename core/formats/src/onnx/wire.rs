@@ -5,6 +5,9 @@ use tensorweft_graph::{Bytes, Error, Result, ensure_room_to_grow};
 use crate::diagnose::damaged;
 use crate::protobuf::Writer;
 
+/// A key and a length or a number, of up to ten bytes each.
+const LONGEST_HEADER: usize = 20;
+
 #[derive(Clone)]
 enum Payload {
     Varint(u64),
@@ -21,14 +24,18 @@ type Field = (u64, Payload, usize);
 
 impl Message {
     pub fn parse(bytes: &Bytes) -> Result<Self> {
-        let mut rest: &[u8] = bytes;
         let mut fields = Vec::new();
-        while !rest.is_empty() {
+        let mut at = 0;
+        while at < bytes.len() {
             ensure_room_to_grow(fields.len(), size_of::<Field>())?;
-            let (at, key) = (bytes.len() - rest.len(), varint(&mut rest)?);
+            // Only the headers are read, so that a remote file's weights stay where they are.
+            let header = bytes.peek(at, LONGEST_HEADER);
+            let mut rest: &[u8] = &header;
+            let key = varint(&mut rest)?;
             let len = match (key >> 3, key & 7) {
                 (number @ 1.., 0) => {
                     fields.push((number, Payload::Varint(varint(&mut rest)?), at));
+                    at += header.len() - rest.len();
                     continue;
                 }
                 (1.., 1) => 8,
@@ -36,12 +43,12 @@ impl Message {
                 (1.., 5) => 4,
                 _ => return Err(malformed()),
             };
-            let start = bytes.len() - rest.len();
-            let payload = bytes
-                .slice(start..start.saturating_add(len))
-                .ok_or_else(|| damaged(format!("it is cut off: a part of {len} bytes has only {} left", rest.len())))?;
+            let start = at + header.len() - rest.len();
+            let payload = bytes.slice(start..start.saturating_add(len)).ok_or_else(|| {
+                damaged(format!("it is cut off: a part of {len} bytes has only {} left", bytes.len() - start))
+            })?;
             fields.push((key >> 3, Payload::Bytes(payload), at));
-            rest = &rest[len..];
+            at = start + len;
         }
         Ok(Self(fields))
     }
@@ -128,7 +135,7 @@ pub fn without(bytes: &Bytes, numbers: &[u64]) -> Result<Writer> {
     let fields = Message::parse(bytes)?.0;
     let ends = fields.iter().skip(1).map(|field| field.2).chain([bytes.len()]);
     let kept = fields.iter().zip(ends).filter(|(field, _)| !numbers.contains(&field.0));
-    Ok(kept.fold(Writer::default(), |out, (field, end)| out.raw(&bytes[field.2..end])))
+    Ok(kept.fold(Writer::default(), |out, (field, end)| out.raw(&bytes.peek(field.2, end - field.2))))
 }
 
 pub fn varint(rest: &mut &[u8]) -> Result<u64> {

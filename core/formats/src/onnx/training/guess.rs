@@ -61,7 +61,8 @@ pub fn learned(nodes: &[Node], slots: &Slots, weights: &[Slot]) -> HashSet<Slot>
             && read.contains(slot)
             && !settings.contains(slot)
             && !STATISTICS.iter().any(|ending| slots.info[*slot].name.ends_with(ending))
-            && (of_layers.contains(slot) || array.scalars().all(|value| value.as_f64().abs() < MASK))
+            // What a clone reads of a remote file does not stay in memory.
+            && (of_layers.contains(slot) || array.clone().scalars().all(|value| value.as_f64().abs() < MASK))
     };
     weights.iter().copied().filter(is_learned).collect()
 }
