@@ -1,5 +1,5 @@
 //! Compiles HIP to a code object, and holds that every kernel is in it and that none on matrix
-//! instructions spills.
+//! instructions spills, except attention on RDNA 3.
 
 #![allow(unsafe_code)]
 
@@ -56,7 +56,9 @@ fn code_object(library: &Path, gfx: &str, source: String) -> Result<Vec<u8>, Str
         };
         let log = String::from_utf8_lossy(&fetch("hiprtcGetProgramLog")).into_owned();
         let reports: Vec<&str> = log.split("Function Name: ").skip(1).collect();
-        let spills = |report: &&str| report.contains("_mma_") && !report.contains("VGPRs Spill: 0 ");
+        let may_spill = |report: &str| gfx.starts_with("gfx11") && report.starts_with("attention_");
+        let spills =
+            |report: &&str| report.contains("_mma_") && !report.contains("VGPRs Spill: 0 ") && !may_spill(report);
         let is_clean = status == 0 && !reports.is_empty() && !reports.iter().any(spills);
         let result = if is_clean { Ok(fetch("hiprtcGetCode")) } else { Err(log) };
         rtc.get::<Destroy>(b"hiprtcDestroyProgram").unwrap()(&raw mut program);

@@ -100,6 +100,11 @@ impl Mma {
         [0, 1].map(|side| (self.fragments()[side].values() / self.per_word()) as usize)
     }
 
+    /// Whether both halves of a warp hold the operands, which so take twice the registers.
+    pub fn repeats_operands(self) -> bool {
+        self.unit == Unit::Wmma
+    }
+
     /// Whether the target has [`super::Intrinsic::LoadMatrices`], which gives these operands.
     pub fn loads_matrices(self) -> bool {
         matches!(self.unit, Unit::Turing | Unit::Ampere)

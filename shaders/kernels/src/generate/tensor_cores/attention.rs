@@ -75,7 +75,8 @@ impl Blocks {
         let width = head(operands[2])? as u32;
         let moves_chunks =
             |x: &&Access| TileLoader::new(cx, mma, &Strided::new(cx, x, cx.b.u32(0)), false).moves_chunks();
-        let most_keys = if cx.can.async_copies || head_size.max(width) <= 64 { 64 } else { 32 };
+        let is_narrow = head_size.max(width) <= 64 && !mma.repeats_operands();
+        let most_keys = if cx.can.async_copies || is_narrow { 64 } else { 32 };
         // The larger tile leaves no registers for operands on their way, for a bias, or for a wider head.
         let has_registers = cx.can.async_copies && mma.per_word() == 2 && !has_bias && head_size.max(width) <= 64;
         let tile = if has_registers { cx.form.attention } else { Tile::SMALLEST };

@@ -73,7 +73,11 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     operands: impl Fn(Val<'b>) -> Operands<'a, 'b>,
 ) -> Grid {
     let (b, any) = (cx.b, operands(cx.b.u32(0)));
-    let tile = if loaders(cx, mma, &any).iter().all(TileLoader::is_light) { tile } else { tile.for_gathers() };
+    let is_conv = matches!(cx.kernel.work.gemm(), Work::Conv { .. });
+    // A conv's coordinates do not fit beside such operands.
+    let is_crowded = is_conv && mma.repeats_operands();
+    let is_light = loaders(cx, mma, &any).iter().all(TileLoader::is_light);
+    let tile = if is_light && !is_crowded { tile } else { tile.for_gathers() };
     let WorkTile { batch, top, side, k_start, k_len, groups } = problem.work_tile(cx, tile.m, tile.n);
     let operands = operands(batch);
     let loaders = loaders(cx, mma, &operands);
@@ -82,7 +86,7 @@ pub(in crate::generate) fn generate<'a, 'b: 'a>(
     // padding a fill of zero points.
     let any_async = loaders.iter().any(TileLoader::is_async);
     let row_summer = cx.int8.get().and_then(|int8| Some((int8, int8.row_summer()?)));
-    let fills_padding = cx.int8.get().is_some() && matches!(cx.kernel.work.gemm(), Work::Conv { .. });
+    let fills_padding = cx.int8.get().is_some() && is_conv;
     let is_roomy = loaders.iter().all(TileLoader::is_async) && row_summer.is_none() && !fills_padding;
     let across = if tile.n == TILE_128X128.n && mma.warp() == 32 && !is_roomy { 4 } else { 2 };
     let warp = b.thread() / mma.warp();

@@ -1,0 +1,1 @@
+"""The models of the wide benchmark, with seeded weights."""
