@@ -61,9 +61,8 @@ def test_out_of_memory_names_both_sizes(on_standin, tmp_path):
     model = tmp_path / "relu.onnx"
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
     onnx.save(onnx.parser.parse_model(text), model)
-    # The weights take one block of 256 bytes, though there are none.
     done = on_standin("bench", model, "--shape", "x=524288", "--device", "cuda", memory=1 << 20, status=2)
-    assert "asked for 2097152 bytes (2.0 MiB), with 1048320 bytes (1.0 MiB) free" in done.stderr
+    assert "asked for 2097152 bytes (2.0 MiB), with 1048576 bytes (1.0 MiB) free" in done.stderr
 
 
 def test_a_card_lost_in_mid_run_exits_3(on_standin):

@@ -117,6 +117,11 @@ def test_it_shares_a_process_with_others_in_any_order(tmp_path, order):
 
 def test_the_readme_s_whole_examples_run(tmp_path):
     blocks = [part.split("```")[0] for part in (ROOT / "native/python/README.md").read_text().split("```python\n")[1:]]
-    tensors, training = (block for block in blocks if "assert " in block)
-    output(sys.executable, "-c", tensors + training, folder=tmp_path, PYTHONPATH=PACKAGE)
+    output(
+        sys.executable,
+        "-c",
+        "".join(block for block in blocks if "assert " in block),
+        folder=tmp_path,
+        PYTHONPATH=PACKAGE,
+    )
     assert (tmp_path / "digits.onnx").exists()

@@ -18,10 +18,10 @@ const [MARKUP] = Object.keys(cases("markup").cases[0].inputs);
 
 /** A device whose every result is wrong, put in front of the real module at `real`. */
 const faultyDiagnostics = (real) => `
-  import { loadJob as load } from "${real}";
+  import { loadWorkload as load } from "${real}";
   export * from "${real}";
   export const checkCase = async (device, family, number) => (number ? undefined : "element 3 differs");
-  export const loadJob = async (...given) => ({
+  export const loadWorkload = async (...given) => ({
     ...(await load(...given)),
     check: async () => ({ passed: false, error: NaN, tolerance: 1e-4 }),
   });`;

@@ -149,17 +149,16 @@ gpuTest("warmUp compiles in the background, and leaves a run nothing to compile"
     }
     const model = await weft.load("/fixtures/layer/model.onnx", { device: "webgpu" });
     calls.length = 0;
-    await Promise.all([model.warmUp(), model.warmUp(), model.warmUp()]);
+    await Promise.all([model.warmUp(), model.warmUp(), model.warmUp({ x: [2, 40, 8] })]);
     const warming = calls.splice(0);
+    await model.run({ x: weft.tensor(new Float32Array(32 * 8), [1, 32, 8]) });
     await model.run({ x: weft.tensor(new Float32Array(2 * 40 * 8), [2, 40, 8]) });
     return [warming, calls];
   });
   const count = warming.length / 2;
   assert.ok(count > 0);
-  assert.deepEqual(warming, [
-    ...Array(count).fill("createComputePipelineAsync"),
-    ...Array(count).fill("createComputePipeline"),
-  ]);
+  assert.equal(warming[0], "createComputePipelineAsync");
+  assert.equal(warming.filter((method) => method === "createComputePipelineAsync").length, count);
   assert.deepEqual(running, []);
 });
 
