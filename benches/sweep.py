@@ -59,7 +59,8 @@ def median_seconds(run: Callable[[], object], budget: float) -> float:
 def agrees(found: Any, expected: Any) -> bool:
     if found.shape != expected.shape or found.dtype != expected.dtype:
         return False
-    tolerance = TOLERANCES.get(expected.dtype.name, 0) * float(np.abs(expected).max(initial=0))
+    largest = np.abs(expected).max(initial=0, where=np.isfinite(expected))
+    tolerance = TOLERANCES.get(expected.dtype.name, 0) * float(largest)
     return bool(np.allclose(found, expected, rtol=0, atol=tolerance))
 
 

@@ -132,7 +132,7 @@ class Cases:
         image = self.draw(self.image)
         yield from (Case(op, "float32", [image], {"blocksize": 2}) for op in ["DepthToSpace", "SpaceToDepth"])
         yield Case("Add", "float32 transposed", [self.draw(self.matrix), Permuted(self.draw(self.matrix), (1, 0))])
-        yield Case("OneHot", "float32", [self.indices((side,)), Constant(side), Constant(np.float32([0, 1]))])
+        yield Case("OneHot", "float32", [self.indices((side,)), Constant(side), Constant(np.array([0, 1], "float32"))])
 
     def searches(self) -> Iterator[Case]:
         side = self.side
@@ -146,7 +146,7 @@ class Cases:
         yield Case("Unique", "int64", [self.draw((side * side // 16,), "int64")])
         corners = self.draw((1, 4 * side, 2), low=0, high=100)
         boxes = np.concatenate([corners, corners + 10], 2)
-        limits = [Constant([100]), Constant(np.float32([0.5]))]
+        limits = [Constant([100]), Constant(np.array([0.5], "float32"))]
         yield Case("NonMaxSuppression", "float32", [boxes, self.draw((1, 4, 4 * side)), *limits])
 
     def products(self) -> Iterator[Case]:
@@ -194,7 +194,7 @@ class Cases:
         for layout, image in layouts.items():
             for mode in "nearest", "linear", "cubic":
                 for scale in 2, 0.75:
-                    scales = Constant(np.float32([1, 1, scale, scale]))
+                    scales = Constant(np.array([1, 1, scale, scale], "float32"))
                     yield Case("Resize", f"{mode} by {scale}{layout}", [image, None, scales], {"mode": mode})
                 grid = self.draw((1, height, width, 2), low=-1.1, high=1.1)
                 yield Case("GridSample", f"{mode}{layout}", [image, grid], {"mode": mode})

@@ -40,6 +40,7 @@ def errors_of(folder: Path, results: list[Path]) -> list[float]:
     """How far each is from ONNX Runtime without its optimisations, as a share of the largest output."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
     expected = ort.InferenceSession(folder / "model.onnx", options).run(None, dict(np.load(folder / "inputs.npz")))
 
     def error(path: Path) -> float:
@@ -73,7 +74,8 @@ def contest(folder: Path, args: argparse.Namespace, scratch: Path) -> Outcome:
     if not errors[0] <= max(TOLERANCES[entry["precision"]], 2 * min(errors[1:])):
         sys.exit(f"error: the outputs of {folder.name} are off by {errors[0]:.1e} of the largest")
     speed = min(median(np.divide(peer.run_ms, sides[0].run_ms)) for peer in sides[1:])
-    return Outcome(folder.name, entry["kind"], entry["held_out"], [median(side.run_ms) for side in sides], errors, speed)
+    run_ms = [median(side.run_ms) for side in sides]
+    return Outcome(folder.name, entry["kind"], entry["held_out"], run_ms, errors, speed)
 
 
 def main() -> None:

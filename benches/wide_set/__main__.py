@@ -64,8 +64,9 @@ def export(folder: Path, entry: Entry, is_held_out: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model = as_if_trained(entry.build(), entry)
     x = draw_input(entry)
-    torch.onnx.export(model, (x,), folder / "model.onnx", input_names=["x"], opset_version=18, dynamo=False)
-    convert(folder / "model.onnx", entry)
+    path = folder / "model.onnx"
+    torch.onnx.export(model, (x,), path, input_names=["x"], opset_version=18, dynamo=entry.dynamo, external_data=False)
+    convert(path, entry)
     np.savez(folder / "inputs.npz", x=x.numpy())
     facts = {"kind": entry.kind, "precision": entry.precision, "held_out": is_held_out}
     (folder / "entry.json").write_text(json.dumps(facts))

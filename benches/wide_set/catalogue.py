@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import timm
 import transformers as hf
@@ -24,6 +24,8 @@ class Entry:
     precision: Precision = "f32"
     # If set, the input is ids below this.
     vocabulary: int = 0
+    # PyTorch's newer exporter is slower, but the older one cannot take decoders.
+    dynamo: bool = False
 
 
 def image(name: str, batch: int = 1, side: int = 224, precision: Precision = "f32") -> Entry:
@@ -43,10 +45,10 @@ def text(family: str, shape: tuple[int, int], precision: Precision = "f32", **se
         config = hf.AutoConfig.for_model(family, vocab_size=8000, use_cache=False, **settings)
         return first_output((hf.T5EncoderModel if family == "t5" else hf.AutoModel.from_config)(config))
 
-    return Entry("text", build, shape, precision, vocabulary=8000)
+    return Entry("text", build, shape, precision, vocabulary=8000, dynamo=family == "llama")
 
 
-def layers(count: int, width: int) -> dict[str, int]:
+def layers(count: int, width: int) -> dict[str, Any]:
     sizes = {"num_hidden_layers": count, "hidden_size": width, "intermediate_size": 4 * width}
     return sizes | {"num_attention_heads": width // 64}
 
