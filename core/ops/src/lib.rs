@@ -9,6 +9,7 @@
 
 mod check;
 mod einsum;
+mod fft;
 mod nms;
 mod precision;
 mod recurrent;
@@ -17,6 +18,7 @@ mod resize;
 mod rope;
 mod signal;
 mod sort;
+mod table;
 
 pub use check::{lengths_within, shape_of_rank};
 pub use einsum::einsum;

@@ -5,14 +5,15 @@
 use std::f64::consts::TAU;
 
 use tensorweft_graph::formula::{add, cast, div, mul};
-use tensorweft_graph::{Array, Bytes, DType, Dim, Error, Graph, Op, Result, Scalar, Value};
+use tensorweft_graph::{DType, Dim, Graph, Op, Result, Value};
 
 use crate::check::{axis_size, invalid, known, shape_of_rank};
+use crate::fft::{Fft, twiddle};
 use crate::precision::{narrow, widen};
+use crate::table::table;
 
-/// The most elements of a table. A transform is a matmul with its matrix, which this allows up to a length of 4,096, or
-/// 8,190 for a one-sided one.
-const MAX_TABLE: usize = 1 << 26;
+/// The most elements of the matrix of a transform that is one matmul. Past that an FFT is quicker.
+const MAX_MATRIX: usize = 1 << 19;
 /// Of a transform, a window or a step, and of a list of bands.
 const MAX_LENGTH: usize = 1 << 20;
 
@@ -123,36 +124,66 @@ impl Transform {
             return invalid(format!("this transform takes {described}, not {parts}"));
         }
         let parts = parts as usize;
-        let half = length / 2 + 1;
-        let to_real = inverse && onesided;
-        let samples = samples.min(if to_real { half } else { length });
-        let bins = if onesided && !inverse { half } else { length };
-        let result_parts = if to_real { 1 } else { 2 };
-        let columns = bins * result_parts;
+        let samples = samples.min(if self.is_to_real() { length / 2 + 1 } else { length });
+        let [bins, result_parts] = self.result_shape();
 
         let wide = widen(graph, x)?;
-        let twiddles: Vec<[f64; 2]> = (0..length).map(|part| twiddle(part, length)).collect();
-        let matrix = table(graph, graph.dtype(wide), &[samples * parts, columns], |at| {
-            let (row, column) = (at / columns, at % columns);
-            let (sample, bin) = (row / parts, column / result_parts);
-            let [cosine, sine] = twiddles[sample * bin % length];
-            let sine = if inverse { sine } else { -sine };
-            // Each bin between the first and the middle also stands for its mirror image.
-            let copies = if to_real && sample > 0 && 2 * sample < length { 2.0 } else { 1.0 };
-            [[cosine, sine], [-sine, cosine]][row % parts][column % result_parts] * copies
-        })?;
         let used = graph.slice(wide, outer.len(), Dim::ZERO, 1, samples.into())?;
-        let rows = graph.reshape(used, &[outer.iter().product(), (samples * parts).into()])?;
-        let sums = graph.matmul(rows, matrix)?;
+        let rows = graph.reshape(used, &[outer.iter().product(), samples.into(), parts.into()])?;
+        let sums = match (samples * parts).saturating_mul(bins * result_parts) <= MAX_MATRIX {
+            true => self.by_matmul(graph, rows, samples, parts)?,
+            false => self.by_fft(graph, rows, samples, parts)?,
+        };
         let result = narrow(graph, if inverse { div(sums, length as f64) } else { sums.into() }, x)?;
         graph.reshape(result, &[outer, &[bins.into(), result_parts.into()]].concat())
     }
-}
 
-/// The cosine and sine of `part / whole` of a turn, exact at the quarters.
-fn twiddle(part: usize, whole: usize) -> [f64; 2] {
-    let (sine, cosine) = (TAU * part as f64 / whole as f64).sin_cos();
-    if (4 * part).is_multiple_of(whole) { [cosine.round(), sine.round()] } else { [cosine, sine] }
+    fn is_to_real(&self) -> bool {
+        self.inverse && self.onesided
+    }
+
+    /// Its bins and their parts.
+    fn result_shape(&self) -> [usize; 2] {
+        let bins = if self.onesided && !self.inverse { self.length / 2 + 1 } else { self.length };
+        [bins, if self.is_to_real() { 1 } else { 2 }]
+    }
+
+    /// In a one-sided spectrum, each bin between the first and the middle also stands for its mirror image.
+    fn copies(&self, sample: usize) -> f64 {
+        if self.is_to_real() && sample > 0 && 2 * sample < self.length { 2.0 } else { 1.0 }
+    }
+
+    /// `x` is `[rows, samples, parts]`, here and in the next.
+    fn by_matmul(&self, graph: &mut Graph, x: Value, samples: usize, parts: usize) -> Result<Value> {
+        let [bins, result_parts] = self.result_shape();
+        let columns = bins * result_parts;
+        let twiddles: Vec<[f64; 2]> = (0..self.length).map(|part| twiddle(part, self.length)).collect();
+        let matrix = table(graph, graph.dtype(x), &[samples * parts, columns], |at| {
+            let (row, column) = (at / columns, at % columns);
+            let (sample, bin) = (row / parts, column / result_parts);
+            let [cosine, sine] = twiddles[sample * bin % self.length];
+            let sine = if self.inverse { sine } else { -sine };
+            [[cosine, sine], [-sine, cosine]][row % parts][column % result_parts] * self.copies(sample)
+        })?;
+        let rows = graph.reshape(x, &[graph.shape(x)[0].clone(), (samples * parts).into()])?;
+        graph.matmul(rows, matrix)
+    }
+
+    fn by_fft(&self, graph: &mut Graph, x: Value, samples: usize, parts: usize) -> Result<Value> {
+        let mut signal = graph.transpose(x)?;
+        if self.is_to_real() {
+            let copies = table(graph, graph.dtype(x), &[samples], |sample| self.copies(sample))?;
+            signal = graph.formula(mul(signal, copies))?;
+        }
+        let zero = graph.scalar(graph.dtype(x), 0);
+        signal = graph.pad(signal, 2, Dim::ZERO, (self.length - samples).into(), zero)?;
+        signal = graph.pad(signal, 1, Dim::ZERO, (2 - parts).into(), zero)?;
+        let spectra = Fft { length: self.length, inverse: self.inverse }.apply(graph, signal)?;
+        let [bins, result_parts] = self.result_shape();
+        let kept = graph.slice(spectra, 2, Dim::ZERO, 1, bins.into())?;
+        let kept = graph.slice(kept, 1, Dim::ZERO, 1, result_parts.into())?;
+        graph.transpose(kept)
+    }
 }
 
 /// The sum of `terms[k] · cos(k · angle)` over one turn; Hann's terms are `[0.5, -0.5]`. A `periodic` window stops one
@@ -187,22 +218,6 @@ pub fn mel_weights(graph: &mut Graph, options: &MelOptions, dtype: DType) -> Res
         let slope = if bin < peak { (bin - left) / (peak - left) } else { (right - bin) / (right - peak) };
         if bin == peak { 1.0 } else { slope.max(0.0) }
     })
-}
-
-fn table(graph: &mut Graph, dtype: DType, shape: &[usize], element: impl Fn(usize) -> f64) -> Result<Value> {
-    let len = shape.iter().try_fold(1usize, |len, &size| len.checked_mul(size)).filter(|&len| len <= MAX_TABLE);
-    let Some(len) = len else {
-        let message = format!("a table of {shape:?}, past {MAX_TABLE} elements, is not supported");
-        return Err(Error::unsupported(message).with_help("use a shorter transform"));
-    };
-    graph.reserve_table(len, dtype.size())?;
-    let array = match dtype {
-        DType::F32 => {
-            Array::from_bytes(dtype, shape.to_vec(), Bytes::new(Vec::from_iter((0..len).map(|at| element(at) as f32))))
-        }
-        _ => Array::from_scalars(dtype, shape, (0..len).map(element).map(Scalar::from)),
-    };
-    Ok(graph.constant(array?))
 }
 
 fn positive(what: &str, size: &Dim) -> Result<usize> {
