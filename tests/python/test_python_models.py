@@ -250,3 +250,16 @@ def test_the_backend_s_other_calls(net):
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA:99") and backend.is_compatible(model)
     model.graph.node[0].op_type = "Unheard"
     assert not backend.is_compatible(model)
+
+
+def test_a_large_output_is_not_copied_and_is_the_caller_s_alone():
+    text = "(int32[n] x) => (int32[n] y, int32[n] same) { y = Neg(x) same = Identity(x) }"
+    model = tw.load(written(text).model.SerializeToString(), "cpu")
+    x = np.arange(100_000, dtype=np.int32)
+    first = model.run({"x": x})
+    assert not first["y"].flags.owndata
+    first["y"] += 1
+    first["same"][:] = 0
+    second = model.run({"x": x + 5})
+    del model
+    assert (first["y"] == 1 - np.arange(100_000)).all() and (second["y"] == -x - 5).all() and x[7] == 7

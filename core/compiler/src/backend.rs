@@ -5,7 +5,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tensorweft_graph::{Array, Bytes, DType, Error, ErrorKind, Op, Result, Sizes, TensorType, element_count};
+use tensorweft_graph::{
+    Array, Bytes, DType, Dim, Error, ErrorKind, Op, Result, Sizes, TensorType, Window, element_count,
+};
 
 use crate::{Counts, Kernel, Plan, Tuning};
 
@@ -63,6 +65,11 @@ pub trait Backend: Shareable {
     /// Whether fewer launches are worth a copy of some weights at load.
     fn launches_are_costly(&self) -> bool {
         true
+    }
+
+    /// Whether Winograd's method takes a conv of one group over a channels-last `x`.
+    fn has_winograd_for(&self, _x: &[Dim], _filters: &Dim, _window: &Window) -> bool {
+        false
     }
 
     /// Moves an array to the device.

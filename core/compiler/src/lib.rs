@@ -7,6 +7,7 @@
 //! This crate knows no particular device. It is internal: its API is outside the compatibility promise.
 
 mod backend;
+mod concats;
 mod counters;
 mod expr;
 mod extract;
@@ -63,7 +64,8 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;
         graph = passes::group_queries(passes::fold_affine(graph)?)?;
-        graph = passes::fuse_rotary(graph)?;
+        graph = passes::decompose_channel_norms(passes::fuse_rotary(graph)?)?;
+        graph = passes::make_convs_planar(graph, device)?;
         if device.launches_are_costly() {
             graph = passes::fuse_qkv(graph)?;
         }

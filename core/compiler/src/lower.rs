@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
 
-use crate::layout::memory_order;
+use crate::concats::GrowingConcats;
+use crate::layout::{leads_to_outputs, memory_order};
 use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, RowOp, Term, View, Work};
 
 /// Where a value's elements come from.
@@ -47,6 +48,9 @@ struct Lowering<'a> {
     plan: Plan,
     placed: HashMap<Value, Placed>,
     dense_copies: HashMap<Value, Access>,
+    growing_concats: GrowingConcats,
+    /// By the longest of each: their buffer, and the order of its axes.
+    concat_buffers: HashMap<Value, (Access, Vec<usize>)>,
     label: Arc<str>,
 }
 
@@ -56,12 +60,15 @@ pub(crate) fn lower(graph: &Graph) -> Plan {
         plan: Plan::default(),
         placed: HashMap::new(),
         dense_copies: HashMap::new(),
+        growing_concats: GrowingConcats::of(graph),
+        concat_buffers: HashMap::new(),
         label: "".into(),
     };
     let uses = graph.use_counts();
+    let leads_to_outputs = leads_to_outputs(graph);
     for (value, node) in graph.nodes().filter(|(value, _)| uses[value.index()] > 0) {
         lowering.label = node.label.clone();
-        let placed = lowering.node(node);
+        let placed = lowering.node(value, node, leads_to_outputs[value.index()]);
         lowering.placed.insert(value, placed);
     }
     for (position, &output) in graph.outputs.iter().enumerate() {
@@ -76,7 +83,7 @@ fn permuted(shape: &[Dim], order: &[usize]) -> Vec<Dim> {
 }
 
 impl Lowering<'_> {
-    fn node(&mut self, node: &Node) -> Placed {
+    fn node(&mut self, value: Value, node: &Node, leads_to_outputs: bool) -> Placed {
         let (dtype, shape) = (node.ty.dtype, &node.ty.shape[..]);
         let operands: Vec<Placed> = node.inputs.iter().map(|input| self.placed[input].clone()).collect();
         let whole = |origin| Placed { origin, dtype, view: View::dense(shape) };
@@ -107,10 +114,10 @@ impl Lowering<'_> {
                 let (stride, len) = (data.view.strides[*axis].clone(), data.view.shape[*axis].clone());
                 // The result lies as the data does, unless that is a table whose rows the indices arrange.
                 let is_alike = (0..shape.len()).all(|other| other == *axis || data.view.shape[other] == shape[other]);
-                let order = memory_order(
-                    shape.len(),
-                    Some(&data.view).filter(|_| is_alike && self.plan.constant(data.buffer).is_none()),
-                );
+                // An image that is enlarged for an output is transposed while it is still small.
+                let enlarges_output = leads_to_outputs && shape[*axis].estimate() > len.estimate();
+                let follows_data = is_alike && !enlarges_output && self.plan.constant(data.buffer).is_none();
+                let order = memory_order(shape.len(), Some(&data.view).filter(|_| follows_data));
                 let view = data.view.slice(*axis, &Dim::ZERO, 1, &Dim::ONE).broadcast(shape).permute(&order);
                 let mut expr = operands[1].expr(shape, &order);
                 expr.add(dtype, Term::Gather { base: Access { view, ..data }, index: 0, stride, len });
@@ -125,7 +132,7 @@ impl Lowering<'_> {
                 let work = Work::Reduce { op: *op, source, shape: over, kept: kept.len() };
                 self.emit(work, Expr::of(dtype, Term::Result), shape, &order)
             }
-            Op::Concat { axis } => self.concat(&operands, *axis, shape),
+            Op::Concat { axis } => self.concat(value, &operands, *axis),
             Op::Update { axis, start } => {
                 let (whole, part) = (self.stored(node.inputs[0]), &operands[1]);
                 let view = whole.view.slice(*axis, start, 1, &part.view.shape[*axis]);
@@ -238,16 +245,28 @@ impl Lowering<'_> {
     }
 
     /// One copy a part, each of which fusion can fold into the kernel that makes the part.
-    fn concat(&mut self, parts: &[Placed], axis: usize, shape: &[Dim]) -> Placed {
-        let order = memory_order(shape.len(), parts.iter().map(|part| &part.view));
-        let (dtype, mut start) = (parts[0].dtype, Dim::ZERO);
-        let buffer = self.buffer(dtype, shape, Role::Temporary);
-        let view = View::dense(&permuted(shape, &order)).permute(&inverse_permutation(&order));
-        for part in parts {
+    fn concat(&mut self, value: Value, parts: &[Placed], axis: usize) -> Placed {
+        let graph = self.graph;
+        let dtype = graph.dtype(value);
+        let longest = self.growing_concats.longest(value);
+        let (mut start, stored) = match self.growing_concats.start_of(value) {
+            Some((shorter, covered)) => (graph.shape(shorter)[axis].clone(), covered),
+            None => {
+                let shape = graph.shape(longest);
+                let order = memory_order(shape.len(), parts.iter().map(|part| &part.view));
+                let buffer = self.buffer(dtype, shape, Role::Temporary);
+                let view = View::dense(&permuted(shape, &order)).permute(&inverse_permutation(&order));
+                self.concat_buffers.insert(longest, (Access { buffer, view }, order));
+                (Dim::ZERO, 0)
+            }
+        };
+        let (Access { buffer, view }, order) = self.concat_buffers[&longest].clone();
+        for part in &parts[stored..] {
             let place = view.slice(axis, &start, 1, &part.view.shape[axis]);
             self.store(Work::Map, part.expr(&place.shape, &order), Access { buffer, view: place.permute(&order) });
             start = start + &part.view.shape[axis];
         }
+        let view = view.slice(axis, &Dim::ZERO, 1, &graph.shape(value)[axis]);
         Placed { origin: Origin::Buffer(buffer), dtype, view }
     }
 

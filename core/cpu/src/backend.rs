@@ -6,7 +6,7 @@ use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{
     Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, WeightStore,
 };
-use tensorweft_graph::{Activations, Array, Composite, DType, Error, Op, Result, TensorType};
+use tensorweft_graph::{Activations, Array, Composite, DType, Dim, Error, Op, Result, TensorType, Window};
 
 use crate::executable::Loaded;
 use crate::mutable::Mutable;
@@ -82,6 +82,7 @@ impl<S: Simd> Backend for Cpu<S> {
             }
             (Op::Composite(Composite::Sample), _) => Placement::Native,
             (Op::Composite(_), DType::F16 | DType::BF16) => Placement::Widened,
+            (Op::Composite(Composite::MatMul), _) => Placement::Native,
             (Op::Composite(_), dtype) if dtype != DType::F32 => Placement::Decomposed,
             _ => Placement::Native,
         }
@@ -95,6 +96,10 @@ impl<S: Simd> Backend for Cpu<S> {
     // Cross-layer tiling already takes Q, K and V through one loop, and QKV fusion was no faster.
     fn launches_are_costly(&self) -> bool {
         false
+    }
+
+    fn has_winograd_for(&self, x: &[Dim], filters: &Dim, window: &Window) -> bool {
+        crate::kernels::winograd::pays(x, filters, window)
     }
 
     fn max_buffers(&self) -> usize {

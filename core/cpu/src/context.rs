@@ -160,6 +160,8 @@ pub struct Scratch {
     /// For a second formula that alternates with the first.
     pub spare_registers: Registers,
     pub floats: Floats,
+    /// For what a task keeps while it takes the others again and again.
+    pub spare_floats: Floats,
     pub words: Vec<u64>,
 }
 

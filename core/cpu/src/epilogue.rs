@@ -1,8 +1,8 @@
 //! The epilogue of kernels that hold their results in vector registers.
 //!
 //! Its usual beginning is applied right there: a scale, a bias, a residual, a clamp, a hard swish or a leaky ReLU, the
-//! gradient of a ReLU, and a last residual. If nothing is left, tiles go straight to the output; otherwise they go to
-//! scratch memory, and the interpreter does the rest while they are in cache.
+//! gradient of a ReLU, and a last residual. If nothing is left but a function such as SiLU, tiles go straight to the
+//! output; otherwise they go to scratch memory, and the interpreter does the rest while they are in cache.
 
 #![allow(unsafe_code)]
 
@@ -14,6 +14,7 @@ use tensorweft_graph::{DType, MapOp, Result, Sizes};
 
 use crate::context::{Context, Shared, chunks};
 use crate::interpreter::{Registers, Sink, Tile};
+use crate::math::Function;
 use crate::simd::Simd;
 use crate::strided::Strided;
 
@@ -30,6 +31,8 @@ pub struct Epilogue {
     slopes: Option<Slopes>,
     /// A matrix to add after all that.
     last_addend: Option<(BufferId, Strided)>,
+    /// What is then applied to the output in place.
+    function: Option<Function>,
     rest: Sink,
     /// The output's row stride, if nothing is left to do but store.
     direct: Option<usize>,
@@ -105,10 +108,17 @@ impl Epilogue {
         {
             (current, last_addend) = (next, Some(found));
         }
+        let mut function = None;
+        if let Some((next, found)) = function_of(expr, current)
+            && next == expr.nodes.len() - 1
+            && Strided::new(&kernel.output.view, sizes)?.row_major_stride().is_some()
+        {
+            (current, function) = (next, Some(found));
+        }
         let rest = Sink::new(&expr.resumed_from(current), &kernel.output.view, sizes)?;
         let direct = rest.view.row_major_stride().filter(|_| current == expr.nodes.len() - 1);
         debug_assert_eq!(expr.nodes[current].dtype, DType::F32);
-        Ok(Self { factor, addends, low, high, swish, gate, slopes, last_addend, rest, direct })
+        Ok(Self { factor, addends, low, high, swish, gate, slopes, last_addend, function, rest, direct })
     }
 
     /// The scratch floats that [`Epilogue::produce`] needs for a tile of `len` positions.
@@ -156,6 +166,14 @@ impl Epilogue {
         target.goes_on = self.swish.is_some() || target.slopes.or(target.gate).or(target.last_addend).is_some();
         (target.low, target.high, target.swish) = (self.low, self.high, self.swish);
         compute(&target);
+        if let Some((function, stride)) = self.function.zip(self.direct) {
+            let (count, len) = if stride == columns { (1, tile.len()) } else { (rows, columns) };
+            let first = self.rest.view.at(tile.rows.start, tile.columns.start) as usize;
+            for start in (0..count).map(|row| first + row * stride) {
+                // SAFETY: the tile is this task's, and the target is done with it.
+                function.map(context.simd, None, unsafe { context.output().part(start, len).as_mut_slice() });
+            }
+        }
         if self.direct.is_none() {
             self.rest.store(context, tile, &scratch[..tile.len()], registers);
         }
@@ -177,6 +195,19 @@ pub fn only_use(expr: &Expr, value: usize) -> Option<(usize, MapOp, &Term)> {
 fn number(term: &Term) -> Option<f32> {
     let Term::Literal(bits) = term else { return None };
     Some(f32::from_bits(*bits as u32)).filter(|number| !number.is_nan())
+}
+
+/// The position of a function of node `value` alone, if that is its one use.
+fn function_of(expr: &Expr, value: usize) -> Option<(usize, Function)> {
+    let users = |used: usize| (0..expr.nodes.len()).filter(move |&at| expr.nodes[at].term.operands().contains(&used));
+    let op_of = |at: usize| if let Term::Map(op, _) = expr.nodes[at].term { Some(op) } else { None };
+    match users(value).collect::<Vec<_>>()[..] {
+        [user] => Some((user, Function::of(op_of(user)?)?)),
+        [gate, product] if [gate, product].map(op_of) == [MapOp::Sigmoid, MapOp::Mul].map(Some) => {
+            users(gate).eq([product]).then_some((product, Function::Silu))
+        }
+        _ => None,
+    }
 }
 
 /// The position and form of a hard swish, if that is the one use of node `value`.
@@ -283,6 +314,12 @@ impl<'a> Target<'a> {
             last_addend: None,
             borrow: PhantomData,
         }
+    }
+
+    /// Values are multiplied and then added to, by column.
+    pub fn scaled(self, factors: &'a [f32], addends: &'a [f32]) -> Self {
+        assert!(self.columns <= factors.len().min(addends.len()));
+        Self { factor: Some((factors.as_ptr(), 0)), addends: [Some((addends.as_ptr(), 0)), None], ..self }
     }
 
     /// The same matrix, for partial sums, before the last slice of K.

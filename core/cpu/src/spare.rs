@@ -90,6 +90,10 @@ impl Storage for Output {
     fn bytes(&self) -> &[u8] {
         self.block.as_ref().map_or(&[], Block::bytes)
     }
+
+    fn bytes_to_change(&mut self) -> Option<&mut [u8]> {
+        Some(self.bytes_mut())
+    }
 }
 
 impl Drop for Output {

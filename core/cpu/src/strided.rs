@@ -53,15 +53,29 @@ impl Strided {
     }
 
     /// `rows` in runs that are evenly spaced: the number in each, where its `column` starts, and its stride. So a walk
-    /// divides only when an outer axis moves.
+    /// divides only when an axis outside the last two moves.
     #[inline]
     pub fn runs(&self, mut rows: Range<usize>, column: usize) -> impl Iterator<Item = (usize, isize, isize)> {
         let (size, stride) = self.rows.last().copied().unwrap_or((1, 0));
+        let (outer_size, outer_stride) = self.rows.len().checked_sub(2).map_or((1, 0), |axis| self.rows[axis]);
+        // Where the next run starts, and how many follow on from there without a division.
+        let (mut next, mut following) = (0, 0);
         std::iter::from_fn(move || {
             let first = rows.clone().next()?;
-            let count = rows.len().min(size - first % size);
+            let mut skipped = 0;
+            if following == 0 {
+                // Most views have one row axis.
+                let run = if first < size { 0 } else { first / size };
+                skipped = first - run * size;
+                following = if run < outer_size { outer_size - run } else { outer_size - run % outer_size };
+                next = self.at(first, column) - skipped as isize * stride;
+            }
+            let count = rows.len().min(size - skipped);
+            let start = next + skipped as isize * stride;
             rows.start += count;
-            Some((count, self.at(first, column), stride))
+            next += outer_stride;
+            following -= 1;
+            Some((count, start, stride))
         })
     }
 
@@ -85,6 +99,11 @@ impl Strided {
                 }
             }
         }
+    }
+
+    /// Whether neighbouring rows adjoin in memory and neighbouring columns do not.
+    pub fn is_transposed(&self) -> bool {
+        self.column_stride.abs() > 1 && self.rows.last().is_some_and(|&(_, stride)| stride == 1)
     }
 
     /// The step from each row to the next, if it is always the same.

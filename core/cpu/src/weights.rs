@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Access, Counter, Plan, Role, StoredWeight, Term, Work};
-use tensorweft_graph::{Array, Bytes, Identity, Result, Sizes, Storage};
+use tensorweft_graph::{Array, Bytes, DType, Identity, Result, Sizes, Storage};
 
 use crate::backend::Machine;
 use crate::block::Block;
@@ -16,7 +16,7 @@ use crate::context::{Shared, share, tasks_for};
 use crate::gemm::bytes::ByteWeights;
 use crate::gemm::{Panels, QuantisedWeights, Stored};
 use crate::kernels::windows::taps_in_segment;
-use crate::kernels::{right_matrices, winograd};
+use crate::kernels::{right_matrices, sliding, winograd};
 use crate::pool::Pool;
 use crate::simd::Simd;
 
@@ -67,7 +67,7 @@ impl PrepackTask {
     /// `None` unless the work multiplies by constant floats.
     fn of<S: Simd>(plan: &Plan, work: &Work) -> Option<Self> {
         let (access, batch_axes) = right_matrices(work).filter(|_| work == work.gemm())?;
-        let source = plan.constant(access.buffer)?.clone();
+        let source = plan.constant(access.buffer).filter(|source| source.dtype() == DType::F32)?.clone();
         // Sizes are not known yet, so a matrix whose view needs them is packed at run time.
         let panels = Panels::new::<S>(&access.view, batch_axes, &Sizes::new()).ok()?;
         let winograd = winograd::suits(work);
@@ -111,6 +111,10 @@ impl Weights {
             if work != work.gemm() {
                 pause().await;
                 identities.push(Some(load_quantised(simd, machine, plan, work, &mut held)?));
+                continue;
+            }
+            if let Some(size) = sliding::narrow_group_size::<S>(work) {
+                identities.push(load_rotated::<S>(machine, plan, work, size, &mut held)?);
                 continue;
             }
             let task = PrepackTask::of::<S>(plan, work);
@@ -161,6 +165,7 @@ fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work,
     let quants = right_matrices(work).expect("the work is a GEMM").0;
     let zeros = work.operands()[2];
     let describe = |access: &Access| Identity::of(&(plan.constant(access.buffer).map(Array::identity), &access.view));
+    let is_depthwise = matches!(work.gemm(), Work::Conv { groups: 2.., .. });
     let (identity, segment) = if let Work::Quantised { format, scales, .. } = work {
         (Identity::of(&("quantised", [&quants, zeros, scales].map(describe), format)), 0)
     } else {
@@ -169,7 +174,7 @@ fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work,
             _ => quants.view.shape[0].clone(),
         };
         let segment = segment.size_at(&Sizes::new())?;
-        (Identity::of(&("bytes", [&quants, zeros].map(describe), segment)), segment)
+        (Identity::of(&("bytes", [&quants, zeros].map(describe), segment, is_depthwise)), segment)
     };
     let pack = || -> Result<Packed> {
         let quants = Stored::new(plan, &quants)?;
@@ -178,6 +183,8 @@ fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work,
             let operands = [quants, zeros, Stored::new(plan, scales)?];
             let weights = QuantisedWeights::pack::<S>(&machine.pool, &operands, format.bits(), format.block())?;
             Packed::QuantisedWeights(weights.into())
+        } else if is_depthwise {
+            Packed::Floats(sliding::centred_filter::<S>(&quants, &zeros)?.into())
         } else {
             Packed::Bytes(ByteWeights::pack(simd, &machine.pool, &[quants, zeros], segment)?.into())
         })
@@ -188,6 +195,30 @@ fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work,
     };
     held.insert(identity, stored);
     Ok(identity)
+}
+
+/// Adds the filter of a conv in narrow groups of `size` to `held`, and returns its identity, if it is constant.
+fn load_rotated<S: Simd>(
+    machine: &Machine,
+    plan: &Plan,
+    work: &Work,
+    size: usize,
+    held: &mut Held,
+) -> Result<Option<Identity>> {
+    let Work::Conv { w, window, .. } = work else { unreachable!("the work is a conv") };
+    let Some(source) = plan.constant(w.buffer).filter(|_| w.view.offset.known().is_some()) else { return Ok(None) };
+    let identity = Identity::of(&("rotated", source.identity(), &w.view));
+    let stored = match machine.weights.get(identity) {
+        Some(stored) => stored,
+        None => {
+            let order: Vec<usize> = (1..w.view.shape.len()).chain([0]).collect();
+            let filter = Stored::new(plan, &Access { view: w.view.permute(&order), ..*w })?;
+            let panels = sliding::rotated_filter::<S>(&filter, size, window.size[window.size.len() - 1])?;
+            store(machine, identity, Packed::Floats(panels.into()))
+        }
+    };
+    held.insert(identity, stored);
+    Ok(Some(identity))
 }
 
 /// Adds a constant that kernels read as a buffer to `held`, and returns the copy of it that programs share.

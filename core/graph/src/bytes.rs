@@ -24,6 +24,11 @@ pub trait Storage: Send + Sync {
     /// A hint that the bytes will be read for as long as their model lives, so that no other copy is needed.
     fn keep(&self) {}
 
+    /// `None` unless the bytes are its own to change.
+    fn bytes_to_change(&mut self) -> Option<&mut [u8]> {
+        None
+    }
+
     /// A hint that `range` will not be read soon. A mapped file gives its pages back; the bytes stay readable.
     fn release(&self, _range: Range<usize>) {}
 
@@ -88,6 +93,14 @@ impl Bytes {
     fn window(&self, range: Range<usize>) -> Self {
         let owner = self.owner.window(range.clone()).unwrap_or_else(|| self.owner.clone());
         Self { owner, owner_identity: self.owner_identity, range }
+    }
+
+    /// `None` if anything else can see them.
+    #[doc(hidden)]
+    pub fn unshared(&mut self) -> Option<&mut [u8]> {
+        let bytes = Arc::get_mut(&mut self.owner)?.bytes_to_change()?;
+        self.owner_identity = Identity::unique();
+        Some(&mut bytes[self.range.clone()])
     }
 
     /// Which bytes of which owner these are.

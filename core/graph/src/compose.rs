@@ -127,20 +127,22 @@ impl Graph {
 
     /// The i64 position of the first (or `last`) extreme along `axis`, which stays with size 1. NaN is an extreme.
     pub fn arg_extreme(&mut self, extreme: ReduceOp, x: Value, axis: usize, last: bool) -> Result<Value> {
-        let best = self.reduce(extreme, x, &[axis])?;
-        if !self.assume_at_most(&Dim::ONE, &self.shape(x)[axis].clone()) {
+        let len = self.shape(x)[self.axis(x, axis as i64)?].clone();
+        if !self.assume_at_most(&Dim::ONE, &len) {
             return Err(Error::invalid(format!("axis {axis} of {} is empty, so it has no extreme", self.ty(x))));
         }
-        let mut hit = self.map(MapOp::Equal, &[x, best])?;
-        if self.dtype(x).is_float() {
-            let nan = self.map(MapOp::IsNan, &[x])?;
-            hit = self.map(MapOp::Or, &[hit, nan])?;
+        let mut keys = if self.dtype(x) == DType::Bool { self.cast(x, DType::U8)? } else { x };
+        if extreme == ReduceOp::Min {
+            // Either reverses the order without overflow, and NaN stays the greatest.
+            keys = self.map(if self.dtype(keys).is_float() { MapOp::Neg } else { MapOp::Not }, &[keys])?;
         }
-        let pick = if last { ReduceOp::Max } else { ReduceOp::Min };
-        let positions = self.iota_along(x, axis)?;
-        let miss = self.scalar(DType::I64, pick.identity(DType::I64));
-        let candidates = self.map(MapOp::Select, &[hit, positions, miss])?;
-        self.reduce(pick, candidates, &[axis])
+        if !last {
+            return self.top_k_along(keys, axis, Dim::ONE, true);
+        }
+        let flipped = self.flip(keys, axis)?;
+        let from_end = self.top_k_along(flipped, axis, Dim::ONE, true)?;
+        let end = self.push(Op::Size(len - 1), &[])?;
+        self.map(MapOp::Sub, &[end, from_end])
     }
 
     /// The positions along one axis of `x`, shaped to broadcast against it.

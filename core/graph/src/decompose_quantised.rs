@@ -81,6 +81,11 @@ impl Graph {
             Composite::Conv { window, .. } => (last, window.size.iter().product()),
             _ => (0, 1),
         };
+        if matches!(gemm, Composite::Conv { groups: 2.., .. }) {
+            let weights = self.dequantised(gemm, [quants, zeros, ones], WeightFormat::PER_COLUMN)?;
+            let sums = self.push(Op::Composite(gemm.clone()), &[x, weights])?;
+            return self.cast(sums, DType::I32);
+        }
         if taps > EXACT_K {
             let weights = self.dequantised(gemm, [quants, zeros, ones], WeightFormat::PER_COLUMN)?;
             let operands = [self.cast(x, DType::I32)?, self.cast(weights, DType::I32)?];

@@ -1,9 +1,25 @@
-//! Scatter as comparisons of every pair. That is quadratic, but needs no atomics and has no order to depend on.
+//! Scatter and argmax as comparisons and reductions. For scatter that is quadratic, but needs no atomics and has no
+//! order to depend on.
 
-use crate::MapOp::{Add, Equal, Less, Select};
+use crate::MapOp::{Add, Equal, IsNan, Less, Or, Select};
 use crate::{DType, Graph, Op, ReduceOp, Result, Value};
 
 impl Graph {
+    /// The first position along the last axis that holds its greatest element, or NaN.
+    pub(crate) fn arg_max_by_search(&mut self, x: Value) -> Result<Value> {
+        let last = self.rank(x) - 1;
+        let best = self.reduce(ReduceOp::Max, x, &[last])?;
+        let mut hit = self.map(Equal, &[x, best])?;
+        if self.dtype(x).is_float() {
+            let nan = self.map(IsNan, &[x])?;
+            hit = self.map(Or, &[hit, nan])?;
+        }
+        let positions = self.iota_along(x, last)?;
+        let miss = self.scalar(DType::I64, i64::MAX);
+        let candidates = self.map(Select, &[hit, positions, miss])?;
+        self.reduce(ReduceOp::Min, candidates, &[last])
+    }
+
     /// Each place of the result looks through all the updates of its line.
     pub(crate) fn scatter_by_search(
         &mut self,

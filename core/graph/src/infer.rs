@@ -169,10 +169,14 @@ impl Graph {
         format: WeightFormat,
     ) -> Checked<Vec<Dim>> {
         let shape = quants.known_shape().unwrap_or_default();
+        let is_integer = !x.dtype.is_float();
         let (block, per_byte) = (format.block(), format.per_element());
         let (weights, k, n) = match (gemm, &shape[..]) {
             (Composite::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
             (Composite::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
+                (shape.clone(), rest.iter().product(), *n)
+            }
+            (Composite::Conv { .. }, [n, rest @ ..]) if is_integer && gemm.is_exact_depthwise(&shape) => {
                 (shape.clone(), rest.iter().product(), *n)
             }
             _ => return Err("the weights do not fit the matmul or conv".into()),

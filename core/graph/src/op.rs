@@ -110,11 +110,19 @@ pub enum Composite {
     /// `[blocks, n]`, with a row for each block of K. For a half `x`, weights may be rounded to its dtype.
     Quantised { gemm: Box<Composite>, format: WeightFormat, activations: Activations },
     /// The exact i32 `gemm` of `x - zero` and `quants - zeros`, for operands `x`, `quants`, `zeros` and `zero`. The
-    /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar.
+    /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar. A conv may also be
+    /// [depthwise](Composite::is_exact_depthwise).
     Integer { gemm: Box<Composite> },
 }
 
 impl Composite {
+    /// Whether this is a depthwise conv, for a `filter` of this shape, whose sums of 8-bit products f32 holds exactly.
+    pub fn is_exact_depthwise(&self, filter: &[usize]) -> bool {
+        let (Self::Conv { groups, window }, [filters, rest @ ..]) = (self, filter) else { return false };
+        let taps: usize = window.size.iter().product();
+        *groups > 1 && groups == filters && rest.iter().product::<usize>() == taps && taps <= crate::EXACT_K
+    }
+
     /// This GEMM with weights in `format`, and its activations as they are.
     pub fn quantised(self, format: WeightFormat) -> Self {
         Self::Quantised { gemm: Box::new(self), format, activations: Activations::Float }

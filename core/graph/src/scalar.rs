@@ -10,7 +10,9 @@ use crate::{DType, MapOp, ReduceOp};
 /// An element, widened without loss. Bools are the integers 0 and 1, and an element of a storage type is its byte.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar {
+    /// Of any float dtype.
     Float(f64),
+    /// Of any other.
     Int(i128),
 }
 
@@ -19,6 +21,7 @@ use Scalar::{Float, Int};
 impl Scalar {
     /// Reads the low `dtype.size()` bytes of `bits`.
     #[inline]
+    #[doc(hidden)]
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
         let unused = 64 - 8 * dtype.size() as u32;
         match dtype {
@@ -34,6 +37,7 @@ impl Scalar {
 
     /// The stored form after a [`Scalar::cast`], in the low `dtype.size()` bytes.
     #[inline]
+    #[doc(hidden)]
     pub fn to_bits(self, dtype: DType) -> u64 {
         let single = || match self {
             Float(value) => value as f32,
@@ -56,10 +60,12 @@ impl Scalar {
     /// saturating, and NaN becomes zero. Anything but zero is true.
     #[inline]
     #[must_use]
+    #[doc(hidden)]
     pub fn cast(self, dtype: DType) -> Self {
         Self::from_bits(dtype, self.to_bits(dtype))
     }
 
+    /// The nearest f64.
     #[inline]
     pub fn as_f64(self) -> f64 {
         // Inlined, this slow conversion would be made for floats too, to save a branch.
@@ -74,6 +80,7 @@ impl Scalar {
     }
 
     #[inline]
+    #[doc(hidden)]
     pub fn as_int(self) -> i128 {
         // Inlined, it is also run on the padding of an integer, which valgrind reports to the C library's users.
         #[inline(never)]
@@ -87,12 +94,14 @@ impl Scalar {
     }
 
     #[inline]
+    #[doc(hidden)]
     pub fn is_true(self) -> bool {
         self != Int(0) && self != Float(0.0)
     }
 
     /// A total order of two elements of one dtype, in which NaN is the greatest and the zeros are equal.
     #[inline]
+    #[doc(hidden)]
     pub fn order(self, other: Self) -> std::cmp::Ordering {
         match (self, other) {
             (Float(a), Float(b)) => a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan())),
@@ -101,6 +110,7 @@ impl Scalar {
     }
 
     /// The least value of a dtype; for floats, minus infinity.
+    #[doc(hidden)]
     pub fn lowest(dtype: DType) -> Self {
         match dtype {
             _ if dtype.is_float() => Float(f64::NEG_INFINITY),
@@ -110,6 +120,7 @@ impl Scalar {
     }
 
     /// The greatest value of a dtype; for floats, infinity.
+    #[doc(hidden)]
     pub fn highest(dtype: DType) -> Self {
         match dtype {
             DType::Bool => Int(1),

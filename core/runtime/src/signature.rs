@@ -1,7 +1,7 @@
 //! What a program was built for: a spec for each input, whose symbols a run binds.
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, Dim, InputSpec, Sizes, TensorType, dims};
+use tensorweft_graph::{Array, Bytes, Dim, InputSpec, Sizes, TensorType, dims};
 
 /// Longer lists of integers are data rather than shapes.
 const MOST_SIZES: usize = 64;
@@ -11,7 +11,12 @@ pub(crate) type Given<'a> = (&'a Data, Option<Array>);
 
 pub(crate) fn exactly(given: &[Given]) -> Vec<InputSpec> {
     let type_of = |data: &Data| InputSpec::Type(TensorType::new(data.dtype(), dims(data.shape())));
-    given.iter().map(|(data, value)| value.clone().map_or_else(|| type_of(data), InputSpec::Value)).collect()
+    // A spec outlives the run, after which the caller may change the memory that it lent.
+    let copy_of = |value: &Array| {
+        let copy = Array::from_bytes(value.dtype(), value.shape().to_vec(), Bytes::new(value.bytes().to_vec()));
+        InputSpec::Value(copy.expect("it has the same size"))
+    };
+    given.iter().map(|(data, value)| value.as_ref().map_or_else(|| type_of(data), copy_of)).collect()
 }
 
 /// The size of each symbol, if `given` meets the specs.

@@ -2,8 +2,9 @@
 
 #![allow(unsafe_code)]
 
+use numpy::ndarray::ArrayViewMut1;
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use tensorweft::{DType, Error, ErrorKind, Result, Tensor};
@@ -43,8 +44,7 @@ const FOREIGN: [(DType, &str); 11] = [
     (DType::F8E8M0, "float8_e8m0fnu"),
 ];
 
-/// A session may keep an input that decides a shape, and those are few numbers, or integers. So only large arrays of
-/// floats are read where they lie.
+/// Smaller arrays are quicker to copy than to share.
 const LEAST_LENT_BYTES: usize = 16 << 10;
 
 /// By its name here or in NumPy.
@@ -99,7 +99,7 @@ pub fn to_tensor(array: &Bound<'_, PyUntypedArray>, lend: bool) -> PyResult<Resu
         return converted(name);
     }
     let lent = Lent::of(array);
-    let bytes = match lend && dtype.is_float() && lent.len >= LEAST_LENT_BYTES {
+    let bytes = match lend && dtype != DType::Bool && lent.len >= LEAST_LENT_BYTES {
         true => Ok(Bytes::new(lent)),
         false => copied(lent.bytes(), dtype),
     };
@@ -122,13 +122,31 @@ pub fn readable(x: &Tensor) -> Tensor {
     if x.dtype().is_ok_and(|dtype| dtype == DType::BF16 || dtype.is_storage()) { x.cast(DType::F32) } else { x.clone() }
 }
 
-/// A new array, which its caller may change. `array` is of a [`readable`] tensor.
-pub fn to_numpy<'py>(py: Python<'py>, array: &Array) -> PyResult<Bound<'py, PyUntypedArray>> {
+/// Keeps the memory of a NumPy array.
+#[pyclass(frozen)]
+struct Owner {
+    _bytes: Bytes,
+}
+
+/// A new array, which its caller may change. `array` is of a [`readable`] tensor. If it is large, and nothing else can
+/// see its memory, that is not copied.
+pub fn to_numpy<'py>(py: Python<'py>, array: Array) -> PyResult<Bound<'py, PyUntypedArray>> {
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let shared = SHARED.iter().find(|(dtype, ..)| *dtype == array.dtype());
     let (.., name) = shared.ok_or_else(|| Error::unsupported(format!("NumPy has no {}", array.dtype()))).or_raise()?;
-    let made = EMPTY.import(py, "numpy", "empty")?.call1((array.shape(), *name))?.cast_into::<PyUntypedArray>()?;
-    let (into, from) = (Lent::of(&made), array.bytes());
+    let shape = array.shape().to_vec();
+    let mut bytes = array.bytes().clone();
+    drop(array);
+    if let Some(memory) = bytes.unshared().filter(|memory| memory.len() >= LEAST_LENT_BYTES) {
+        let (len, start) = (memory.len(), memory.as_mut_ptr());
+        let owner = Bound::new(py, Owner { _bytes: bytes })?.into_any();
+        // SAFETY: the owner keeps the memory where it is, and never reads or changes it.
+        let buffer = unsafe { PyArray1::borrow_from_array(&ArrayViewMut1::from_shape_ptr(len, start), owner) };
+        return Ok(NDARRAY.import(py, "numpy", "ndarray")?.call1((shape, *name, buffer))?.cast_into()?);
+    }
+    let made = EMPTY.import(py, "numpy", "empty")?.call1((shape, *name))?.cast_into::<PyUntypedArray>()?;
+    let (into, from) = (Lent::of(&made), &bytes);
     assert_eq!(into.len, from.len());
     // SAFETY: the new array has as many bytes, and nothing else refers to it yet.
     unsafe { from.as_ptr().copy_to_nonoverlapping(std::ptr::with_exposed_provenance_mut(into.address), into.len) };

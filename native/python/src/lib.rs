@@ -52,7 +52,7 @@ mod _native {
     fn fill_lazy_values(module: &Bound<'_, PyModule>) -> PyResult<()> {
         let py = module.py();
         py.get_type::<pyo3::panic::PanicException>();
-        let array = arrays::to_numpy(py, &Array::scalar(DType::F32, 0))?;
+        let array = arrays::to_numpy(py, Array::scalar(DType::F32, 0))?;
         arrays::to_tensor(&array, false)?.map(drop).or_raise()
     }
 }

@@ -122,7 +122,7 @@ impl Session {
             self.short_below.fetch_max(elements + 1, Ordering::Relaxed);
         }
         let outputs = PyDict::new(py);
-        arrays?.iter().try_for_each(|(name, array)| outputs.set_item(name, arrays::to_numpy(py, array)?))?;
+        arrays?.into_iter().try_for_each(|(name, array)| outputs.set_item(name, arrays::to_numpy(py, array)?))?;
         Ok(outputs)
     }
 }

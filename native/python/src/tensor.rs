@@ -103,7 +103,7 @@ impl Tensor {
             Some(array) => array,
             None => aside(py, move || async move { tensor::to_array(&x).await })?,
         };
-        arrays::to_numpy(py, &array)
+        arrays::to_numpy(py, array)
     }
 }
 

@@ -15,6 +15,7 @@ const LEFT_OUT: &[&str] = &[
     "masked_garbage",
     "storage_types",
     "integer_products",
+    "integer_depthwise",
     "long_reduce",
     "cache_updates",
     "sample",

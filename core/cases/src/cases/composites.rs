@@ -87,9 +87,45 @@ pub fn large_conv(case: &mut Builder) -> Result<Vec<Value>> {
 /// Wide 3×3 convs of unit stride, which the CPU computes by Winograd's method.
 pub fn wide_conv(case: &mut Builder) -> Result<Vec<Value>> {
     let pads = [0; 2].map(|_| (case.rng.usize(..3), case.rng.usize(..3))).to_vec();
-    let space = if case.number % 8 == 6 { vec![90, 87] } else { vec![case.rng.usize(15..19), case.rng.usize(15..22)] };
-    let sizes = if space[0] > 20 { [1, 32, 32] } else { [1, case.rng.usize(32..50), case.rng.usize(32..72)] };
+    let space = if case.number % 8 == 6 { vec![90, 87] } else { vec![case.rng.usize(23..25), case.rng.usize(23..26)] };
+    let sizes = if space[0] > 30 { [1, 32, 32] } else { [1, case.rng.usize(32..50), case.rng.usize(32..72)] };
     convolve(case, DType::F32, (Window { pads, ..Window::new(&[3, 3]) }, space), sizes)
+}
+
+/// Groups that are narrower than a vector.
+pub fn grouped_conv(case: &mut Builder) -> Result<Vec<Value>> {
+    let size = [2, 4, 4][case.number % 3];
+    let groups = case.rng.usize(2..20);
+    let window = match case.number % 2 {
+        0 => (Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) }, vec![4, case.rng.usize(8..16)]),
+        _ => window(case),
+    };
+    convolve(case, DType::F32, window, [groups, size, size])
+}
+
+/// Many taps lie in the padding, for some rows of the output or for all.
+pub fn padded_conv(case: &mut Builder) -> Result<Vec<Value>> {
+    let dilations = vec![case.pick(&[1, 5, 13, 40]), case.pick(&[1, 5, 40])];
+    let extra = if case.one_in(3) { 9 } else { 0 };
+    let pads = dilations.iter().map(|&dilation| (dilation + extra, dilation)).collect();
+    let strides = vec![case.pick(&[1, 1, 2]), 1];
+    let window = Window { dilations, pads, strides, ..Window::new(&[3, 3]) };
+    let space = vec![case.rng.usize(6..14), case.rng.usize(4..9)];
+    let sizes = [case.pick(&[1, 1, 2]), case.pick(&[7, 70, 200]), case.pick(&[5, 20])];
+    convolve(case, DType::F32, (window, space), sizes)
+}
+
+/// Constant 3-D filters over frames that Winograd's method takes.
+pub fn video_conv(case: &mut Builder) -> Result<Vec<Value>> {
+    let depth = [3, 1][case.number % 2];
+    let window = Window { pads: vec![(depth / 2, depth / 2), (1, 1), (1, 1)], ..Window::new(&[depth, 3, 3]) };
+    let channels = 36 / depth;
+    let x = case.dense(DType::F32, &dims(&[1, 4, 11, 10, channels]));
+    let w = case.array(DType::F32, &[33, channels, depth, 3, 3]);
+    let w = case.graph.constant(w);
+    let w = case.graph.move_axis(w, 1, 4)?;
+    summed(case, 9 * 36);
+    case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, w]).and_then(|x| epilogue(case, x))
 }
 
 pub fn depthwise(case: &mut Builder) -> Result<Vec<Value>> {

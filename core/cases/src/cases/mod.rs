@@ -10,6 +10,7 @@ mod exact;
 mod folds;
 mod gpu;
 mod graphs;
+mod layouts;
 mod movement;
 mod packed;
 mod quantised;
@@ -41,6 +42,10 @@ families! {
     movement::views * 50,
     movement::concat * 40,
     movement::gather * 40,
+    layouts::transposes * 24,
+    layouts::channel_norms * 12,
+    layouts::dense_blocks * 8,
+    layouts::column_scans * 4,
     folds::reduce * 80,
     folds::long_reduce * 8,
     folds::scan * 24,
@@ -51,6 +56,9 @@ families! {
     composites::conv * 70,
     composites::large_conv * 8,
     composites::wide_conv * 8,
+    composites::grouped_conv * 18,
+    composites::padded_conv * 8,
+    composites::video_conv * 2,
     composites::depthwise * 30,
     composites::pool * 36,
     composites::attention * 40,
@@ -58,6 +66,7 @@ families! {
     band_masks::exported_masks * 28,
     quantised::quantised_weights * 36,
     quantised::integer_products * 36,
+    quantised::integer_depthwise * 12,
     quantised::integer_regions * 6,
     quantised::storage_types * 10,
     quantised::requantised_ties * 4,

@@ -85,7 +85,30 @@ pub fn integer_regions(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn integer_products(case: &mut Builder) -> Result<Vec<Value>> {
-    let (gemm, [shape, stored], [_, n]) = gemm(case);
+    let (gemm, shapes, [_, n]) = gemm(case);
+    integer_product(case, gemm, shapes, n)
+}
+
+pub fn integer_depthwise(case: &mut Builder) -> Result<Vec<Value>> {
+    let size = case.pick(&[3, 3, 5]);
+    let channels = case.rng.usize(2..90);
+    let window = Window {
+        strides: vec![case.pick(&[1, 1, 2]); 2],
+        dilations: vec![case.pick(&[1, 1, 2]); 2],
+        pads: vec![(size - 1, size / 2); 2],
+        ..Window::new(&[size; 2])
+    };
+    let x = vec![case.rng.usize(1..3), case.rng.usize(4..9), case.rng.usize(4..18), channels];
+    let gemm = Composite::Conv { window, groups: channels };
+    integer_product(case, gemm, [x, vec![channels, size, size, 1]], channels)
+}
+
+fn integer_product(
+    case: &mut Builder,
+    gemm: Composite,
+    [shape, stored]: [Vec<usize>; 2],
+    n: usize,
+) -> Result<Vec<Value>> {
     let [x_dtype, weight_dtype] = [(); 2].map(|()| case.pick(&[DType::U8, DType::I8]));
     let x = quants(case, x_dtype, &shape)?;
     let weights = quants(case, weight_dtype, &stored)?;

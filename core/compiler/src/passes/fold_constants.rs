@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tensorweft_graph::{Array, DType, Graph, Identity, MapOp, Op, Result, Value, reference};
+use tensorweft_graph::{Array, Bytes, DType, Graph, Identity, MapOp, Op, Result, Value, reference};
 
-use super::pattern::{constant_under, packed_operands, same_view_of};
+use super::pattern::{constant_under, packed_operands, same_view_of, view_of};
 use crate::extract::extract;
 
 /// A result this small is folded even if it is larger than the constants it comes from.
@@ -16,7 +16,7 @@ pub(super) fn allowance(graph: &Graph) -> u64 {
 }
 
 /// `value`, which is no view, as a constant, if its operands are views of constants and folding would not bloat them.
-/// Views themselves are never folded: a back end reads a weight through its view when it packs it.
+/// Views that strides can express are never folded: a back end reads a weight through its view when it packs it.
 pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Value> {
     let node = graph.node(value);
     let sources: Option<Vec<_>> = node.inputs.iter().map(|&input| constant_under(graph, input).cloned()).collect();
@@ -42,6 +42,42 @@ pub(super) fn fold(graph: &mut Graph, value: Value, left: &mut u64) -> Result<Va
     *left = left.saturating_sub(folded.len() as u64);
     let constant = graph.constant(folded);
     uniform(graph, constant)
+}
+
+/// A reshape of a constant that strides cannot express, as a constant, so that no run has to copy it.
+pub(super) fn fold_copy(graph: &mut Graph, value: Value) -> Result<Value> {
+    let rearranged = || {
+        let node = graph.node(value);
+        let source = constant_under(graph, value).filter(|_| matches!(node.op, Op::Reshape(_)))?.clone();
+        let view = view_of(graph, node.inputs[0]).filter(|view| view.reshape(&node.ty.shape).is_none())?;
+        let axes = view.shape.iter().zip(&view.strides).map(|(size, stride)| size.as_usize().zip(stride.known()));
+        let axes: Vec<(usize, i64)> = axes.collect::<Option<_>>()?;
+        let shape = node.ty.known_shape()?;
+        let first = view.offset.known()?;
+        let count = node.ty.count().as_usize().filter(|count| (1..=source.len()).contains(count))?;
+        let method = Identity::of(&("copy", &view));
+        Some(Array::derived(source.dtype(), &shape, vec![source.clone()], method, move || {
+            let mut bytes = Vec::with_capacity(count * source.dtype().size());
+            append_elements(source.bytes(), source.dtype().size(), first, &axes, &mut bytes);
+            Ok(Bytes::new(bytes))
+        }))
+    };
+    rearranged().map_or(Ok(value), |array| Ok(graph.constant(array?)))
+}
+
+/// Of `size` bytes each, from element `first` on, along `axes` that are each a size and a stride.
+fn append_elements(source: &[u8], size: usize, first: i64, axes: &[(usize, i64)], out: &mut Vec<u8>) {
+    let places = |count: usize, stride: i64| (0..count as i64).map(move |step| first + step * stride);
+    match *axes {
+        [] => out.extend_from_slice(&source[first as usize * size..][..size]),
+        [(count, stride)] if size == 4 => {
+            let words = source.as_chunks::<4>().0;
+            places(count, stride).for_each(|at| out.extend_from_slice(&words[at as usize]));
+        }
+        [(count, stride), ref inner @ ..] => {
+            places(count, stride).for_each(|at| append_elements(source, size, at, inner, out))
+        }
+    }
 }
 
 fn widened(halves: &Array) -> Result<Array> {

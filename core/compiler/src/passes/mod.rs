@@ -1,5 +1,6 @@
 //! Graph-to-graph passes. Each takes its graph by value, so that weights it replaces are freed at once.
 
+mod channel_norms;
 mod exactness;
 mod fold_affine;
 mod fold_constants;
@@ -9,6 +10,7 @@ mod group_queries;
 mod half_weights;
 mod legalise;
 mod pattern;
+mod planar_convs;
 mod raise;
 mod raise_attention;
 mod raise_band;
@@ -19,6 +21,7 @@ mod raise_quantised;
 mod simplify;
 mod split_k;
 
+pub use channel_norms::decompose_channel_norms;
 pub use fold_affine::fold_affine;
 pub use fold_constants::fold_packed_weights;
 pub use fuse_qkv::fuse_qkv;
@@ -26,6 +29,7 @@ pub use fuse_rotary::fuse_rotary;
 pub use group_queries::group_queries;
 pub use half_weights::keep_half_weights;
 pub use legalise::legalise;
+pub use planar_convs::make_convs_planar;
 pub use raise::raise;
 pub use raise_band::raise_band;
 pub use raise_dynamic::raise_dynamic;

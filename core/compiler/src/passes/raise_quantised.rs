@@ -19,9 +19,13 @@ struct Dequantised {
 pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Composite(gemm @ (Composite::MatMul | Composite::Conv { groups: 1, .. })) = &node.op else {
+        let Op::Composite(gemm @ (Composite::MatMul | Composite::Conv { .. })) = &node.op else {
             return Ok(None);
         };
+        let is_grouped = matches!(gemm, Composite::Conv { groups: 2.., .. });
+        if is_grouped && !gemm.is_exact_depthwise(&graph.ty(node.inputs[1]).known_shape().unwrap_or_default()) {
+            return Ok(None);
+        }
         let (mut x, mut weights) = (moved.get(node.inputs[0]), moved.get(node.inputs[1]));
         // Weights that are dequantised to halves are made in f32, and rounded.
         if let Some([wide]) = map_of(new, new.under(weights), MapOp::Cast(node.ty.dtype))
@@ -57,6 +61,7 @@ pub fn raise_quantised(graph: Graph, device: &dyn Backend) -> Result<Graph> {
                 let factors = new.map(MapOp::Mul, &[scales, scale?])?;
                 new.map(MapOp::Mul, &[acc, factors])?
             }
+            None if is_grouped => return Ok(None),
             None => {
                 new.push(Op::Composite(gemm.quantised(WeightFormat::Int8 { block })), &[x, quants, zeros, scales])?
             }

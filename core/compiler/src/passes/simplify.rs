@@ -2,7 +2,7 @@
 
 use tensorweft_graph::{Dim, Graph, MapOp, Op, Result, Value};
 
-use super::fold_constants::{allowance, fold, uniform};
+use super::fold_constants::{allowance, fold, fold_copy, uniform};
 use super::pattern::{before_broadcast, constant_under, splat};
 use crate::View;
 
@@ -38,7 +38,8 @@ fn view(graph: &mut Graph, value: Value) -> Result<Value> {
         return graph.permute(origin, &order);
     }
     match (&node.op, &operand.op) {
-        (Op::Reshape(_), Op::Reshape(_)) => graph.reshape(operand.inputs[0], &shape),
+        (Op::Reshape(_), Op::Reshape(_)) => graph.reshape(operand.inputs[0], &shape).and_then(|x| fold_copy(graph, x)),
+        (Op::Reshape(_), _) => fold_copy(graph, value),
         (Op::Broadcast(_), Op::Broadcast(_)) => graph.broadcast(operand.inputs[0], &shape),
         _ => Ok(value),
     }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::micro::{self, KSlice, STREAMS, Tiles, UNROLL};
+use super::micro::{self, KSlice, NARROW_TILE_ROWS, STREAMS, Tiles, UNROLL};
 use crate::context::share;
 use crate::epilogue::Target;
 use crate::simd::Simd;
@@ -37,8 +37,19 @@ impl Left<'_> {
 
 /// Fills `target` with `left` times the matrix whose `panels` are given.
 pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) {
+    multiply_needed(simd, left, panels, target, &|_| true);
+}
+
+/// Likewise, but segments that are not needed hold zeros and may be left out. At least one is needed.
+pub fn multiply_needed<S: Simd>(
+    simd: S,
+    left: &Left,
+    panels: &[f32],
+    target: &Target,
+    is_needed: &dyn Fn(usize) -> bool,
+) {
     let k = left.segments.len() * left.run;
-    let tiles = left.rows.len().div_ceil(S::TILE_ROWS);
+    let tiles = left.rows.len().div_ceil(if target.columns <= S::LANES { NARROW_TILE_ROWS } else { S::TILE_ROWS });
     let panel_len = k * S::PANEL;
     let panel_count = target.columns.div_ceil(S::PANEL);
     let whole = target.columns / S::PANEL;
@@ -52,12 +63,18 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
     let (height, taller) = (left.rows.len() / tiles, left.rows.len() % tiles);
     let partial = target.partial();
     let by_rows = k <= SMALL_K;
-    let mut done = 0;
+    let last_needed = (0..left.segments.len()).rfind(|&segment| is_needed(segment)).unwrap_or(0);
+    let mut accumulate = false;
     for slice in 0..groups * run_slices {
-        let segments = &left.segments[share(left.segments.len(), groups, slice / run_slices)];
+        // The slices are the same whatever is left out, so the sums are too.
+        let mut needed = share(left.segments.len(), groups, slice / run_slices).filter(|&segment| is_needed(segment));
+        let Some(first) = needed.next() else { continue };
+        let end = needed.next_back().unwrap_or(first) + 1;
+        let segments = &left.segments[first..end];
         let run = share(left.run, run_slices, slice % run_slices);
         let slice_k = segments.len() * run.len();
-        let last = slice + 1 == groups * run_slices;
+        let done = first * left.run + run.start;
+        let last = end > last_needed && run.end == left.run;
         let k_slice = KSlice {
             left: left.data.as_ptr().wrapping_add(run.start),
             rows: left.rows,
@@ -67,9 +84,9 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
             panel_len,
             // The tiles of one panel share the prefetching of the panel that comes after them.
             prefetch_down: (slice_k * S::PANEL).div_ceil(tiles),
-            prefetch_step: (UNROLL * S::PANEL).div_ceil(tiles).min(S::PANEL.div_ceil(32) * 16),
+            prefetch_step: (UNROLL * S::PANEL).div_ceil(tiles).min(3 * micro::prefetched_lines::<S>() * 16),
             target: if last { target } else { &partial },
-            accumulate: slice > 0,
+            accumulate,
         };
         let sweep = |panel_range: Range<usize>, next: usize| {
             let width = S::PANEL.min(target.columns - panel_range.start * S::PANEL);
@@ -101,6 +118,6 @@ pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) 
                 sweep(panel..panel + 1, next);
             }
         }
-        done += slice_k;
+        accumulate = true;
     }
 }

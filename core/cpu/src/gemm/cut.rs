@@ -15,6 +15,8 @@ pub const COMPUTE_BOUND_ROWS: usize = 64;
 pub enum Grain {
     /// Any rows will do.
     Fine,
+    /// Each block of rows expands the weights anew, so there are as few as will keep the threads busy.
+    Columns,
     /// Rows go in multiples of this. Each task lays out its operands anew, so tasks are few.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Squares(usize),
@@ -32,7 +34,8 @@ pub fn for_each_block<S: Simd>(
     context.for_each(batches * row_blocks * column_blocks, |task, scratch| {
         let (batch, block) = (task / (row_blocks * column_blocks), task % (row_blocks * column_blocks));
         // Neighbouring tasks, which one thread takes, share the larger operand.
-        let (row_block, column_block) = match shares_rows([height, width], context.pool.threads()) {
+        let by_rows = !matches!(grain, Grain::Columns) && shares_rows([height, width], context.pool.threads());
+        let (row_block, column_block) = match by_rows {
             true => (block / column_blocks, block % column_blocks),
             false => (block % row_blocks, block / row_blocks),
         };
@@ -55,6 +58,11 @@ fn blocks<S: Simd>(grain: Grain, [batches, height, width, k]: [usize; 4], thread
     let fewest_columns = width.div_ceil(MAX_COLUMNS);
     let (wanted, fewest_rows, tile_rows) = match grain {
         Grain::Fine => (tasks_for(cost, threads), height.div_ceil(MAX_ROWS), S::TILE_ROWS),
+        Grain::Columns => {
+            let tasks = tasks_for(cost, threads);
+            let rows = height.div_ceil(MAX_ROWS).max(tasks.min(threads).div_ceil(batches * panels)).min(height);
+            return [rows, tasks.div_ceil(batches * rows).clamp(fewest_columns, panels)];
+        }
         Grain::Squares(side) => {
             let fewest_rows = height.div_ceil(MAX_ROWS / side * side);
             let even = (batches * fewest_rows * fewest_columns).next_multiple_of(threads);

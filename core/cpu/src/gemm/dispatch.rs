@@ -2,7 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::bf16::{Bf16, SIDE};
-use super::{Grain, Left, multiply};
+use super::block::multiply_needed;
+use super::{Grain, Left};
 use crate::epilogue::Target;
 use crate::simd::Simd;
 
@@ -40,12 +41,19 @@ impl<S: Simd> GemmDispatch<S> {
         0
     }
 
-    /// Fills `target` with `left` times the matrix whose `panels` are given.
-    pub fn multiply(self, left: &Left, panels: &[f32], target: &Target, _scratch: &mut [f32]) {
+    /// As [`multiply_needed`].
+    pub fn multiply(
+        self,
+        left: &Left,
+        panels: &[f32],
+        target: &Target,
+        is_needed: &dyn Fn(usize) -> bool,
+        _scratch: &mut [f32],
+    ) {
         #[cfg(target_arch = "x86_64")]
         if let Some(bf16) = self.bf16 {
             return bf16.multiply(left, panels, target, _scratch);
         }
-        multiply(self.simd, left, panels, target);
+        multiply_needed(self.simd, left, panels, target, is_needed);
     }
 }

@@ -11,9 +11,16 @@ use crate::epilogue::Target;
 use crate::simd::Simd;
 
 pub const UNROLL: usize = 4;
+/// The rows of a tile that is one vector wide: enough accumulators to hide their latency.
+pub const NARROW_TILE_ROWS: usize = if cfg!(target_family = "wasm") { 4 } else { 8 };
 pub const STREAMS: usize = 4;
 /// How far ahead of each stream its floats are prefetched.
 const GEMV_PREFETCH_DISTANCE: usize = 256;
+
+/// In every [`UNROLL`] steps. Where few tiles share a panel, each prefetches three times as many.
+pub const fn prefetched_lines<S: Simd>() -> usize {
+    S::PANEL.div_ceil(32)
+}
 
 /// What the calls over one slice of K share.
 pub struct KSlice<'a> {
@@ -46,7 +53,7 @@ pub struct Tiles {
 ///
 /// # Safety
 /// `k_slice` is valid for the reads described, the tiles lie within the target, and each is at least one by one and at
-/// most `S::TILE_ROWS` by `S::PANEL`.
+/// most `S::TILE_ROWS` by `S::PANEL`, or [`NARROW_TILE_ROWS`] by a vector.
 #[inline(always)]
 pub unsafe fn multiply<S: Simd>(simd: S, k_slice: &KSlice, tiles: &Tiles, [rows, columns]: [usize; 2]) {
     macro_rules! choose {
@@ -57,6 +64,8 @@ pub unsafe fn multiply<S: Simd>(simd: S, k_slice: &KSlice, tiles: &Tiles, [rows,
                 ($m, 3) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 2 } => sweep::<S, $m, 3>,
                 ($m, 4) if const { S::TILE_ROWS >= $m && S::TILE_VECTORS > 3 } => sweep::<S, $m, 4>,
             )*
+                (7, 1) if const { NARROW_TILE_ROWS >= 7 } => sweep::<S, 7, 1>,
+                (8, 1) if const { NARROW_TILE_ROWS >= 8 } => sweep::<S, 8, 1>,
                 _ => unreachable!("the block fits a tile"),
             }
         };
@@ -155,6 +164,7 @@ unsafe fn sum<S: Simd, const M: usize, const V: usize>(
     mut prefetch_at: *const f32,
 ) -> [[S::Vector; V]; M] {
     let mut acc = [[simd.splat(0.0); V]; M];
+    let prefetch_step = k_slice.prefetch_step;
     for &segment in k_slice.segments {
         let mut offset = segment;
         let end = segment + k_slice.run;
@@ -176,10 +186,16 @@ unsafe fn sum<S: Simd, const M: usize, const V: usize>(
             };
         }
         while S::UNROLLS && offset + UNROLL <= end {
-            for line in 0..S::PANEL.div_ceil(32) {
+            let lines = prefetched_lines::<S>();
+            for line in 0..lines {
                 simd.prefetch(prefetch_at.wrapping_add(line * 16));
             }
-            prefetch_at = prefetch_at.wrapping_add(k_slice.prefetch_step);
+            if prefetch_step > lines * 16 {
+                for line in lines..3 * lines {
+                    simd.prefetch(prefetch_at.wrapping_add(line * 16));
+                }
+            }
+            prefetch_at = prefetch_at.wrapping_add(prefetch_step);
             advance!(0);
             advance!(1);
             advance!(2);

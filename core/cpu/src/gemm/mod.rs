@@ -25,6 +25,7 @@ use crate::block::Block;
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::interpreter::Tile;
+use crate::kernels::windows::TapReach;
 use crate::simd::Simd;
 use crate::strided::Strided;
 
@@ -72,6 +73,8 @@ pub struct Gemm {
     pub epilogue: Epilogue,
     /// Whether the batch's results lie side by side, as a conv's groups do, rather than one below another.
     pub side_by_side: bool,
+    /// Of a conv whose windows reach into its padding.
+    pub reach: Option<TapReach>,
 }
 
 impl Gemm {
@@ -88,9 +91,13 @@ impl Gemm {
         let height = self.left.row_count() / panels.batches;
         let dispatch =
             GemmDispatch::choose(context.simd, height, panels.columns(), self.segments.len(), self.left.columns);
+        let grain = match (dispatch.grain(), &self.right) {
+            (Grain::Fine, Right::QuantisedWeights(_)) => Grain::Columns,
+            (grain, _) => grain,
+        };
         for_each_block(
             context,
-            dispatch.grain(),
+            grain,
             [panels.batches, height, panels.columns(), panels.k],
             |batch, rows, panel_range, scratch| {
                 let columns = panel_range.start * S::PANEL..panels.columns().min(panel_range.end * S::PANEL);
@@ -131,8 +138,10 @@ impl Gemm {
                         packed
                     }
                 };
+                let needed = self.reach.as_ref().and_then(|reach| reach.needed_by(rows));
+                let is_needed = |segment: usize| needed.as_ref().is_none_or(|needed| needed[segment]);
                 epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                    dispatch.multiply(&left, packed, target, room);
+                    dispatch.multiply(&left, packed, target, &is_needed, room);
                 });
             },
         );

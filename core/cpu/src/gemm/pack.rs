@@ -6,7 +6,7 @@ use tensorweft_compiler::View;
 use tensorweft_graph::{Result, Sizes, ensure_room};
 
 use crate::context::chunks;
-use crate::simd::Simd;
+use crate::simd::{Simd, transposed};
 use crate::strided::{Strided, sizes_of};
 
 /// Rows that are transposed at a time: their share of a panel stays in the first-level cache.
@@ -122,13 +122,7 @@ fn transpose<S: Simd>(simd: S, source: &[[u8; 4]], start: isize, stride: isize, 
             .copy_from_slice(&source[(start + run as isize * stride) as usize..][..S::LANES]);
         *vector = simd.read(&floats);
     }
-    for _ in 0..S::LANES.ilog2() {
-        let before = square;
-        for pair in 0..S::LANES / 2 {
-            [square[2 * pair], square[2 * pair + 1]] = simd.interleave(before[pair], before[pair + S::LANES / 2]);
-        }
-    }
-    for (row, &vector) in square[..S::LANES].iter().enumerate() {
+    for (row, &vector) in transposed(simd, square)[..S::LANES].iter().enumerate() {
         simd.write(&mut out[row * S::PANEL..][..S::LANES], vector);
     }
 }

@@ -5,7 +5,7 @@
 
 use arrayvec::ArrayVec;
 use tensorweft_compiler::{Expr, MAX_EXPR_NODES, Term};
-use tensorweft_graph::{DType, MapOp};
+use tensorweft_graph::{DType, MapOp, Scalar};
 
 use super::{Pieces, Values};
 use crate::simd::Simd;
@@ -43,6 +43,7 @@ pub(super) enum Action {
     /// `x` where `y` is positive, and else zero.
     Gate,
     Round,
+    ToHalf,
     ToU8,
     ToI8,
 }
@@ -68,10 +69,10 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
         true => (y, vec![(backward, Node(x))]),
         false => (x, vec![(forward, Node(y))]),
     };
-    let bound =
-        |node: usize| matches!(expr.nodes[node].term, Term::Literal(bits) if !f32::from_bits(bits as u32).is_nan());
+    let is_number = |bits: u64| !Scalar::from_bits(dtype, bits).as_f64().is_nan();
+    let bound = |node: usize| matches!(expr.nodes[node].term, Term::Literal(bits) if is_number(bits));
     let unused = Number(0.0);
-    Some(match (op, &operands[..]) {
+    let (first, mut links) = match (op, &operands[..]) {
         (MapOp::Cast(DType::U8), &[x]) => (x, vec![(ToU8, unused)]),
         (MapOp::Cast(DType::I8), &[x]) => (x, vec![(ToI8, unused)]),
         (MapOp::Less, &[x, y]) => {
@@ -79,7 +80,7 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
             links.push((Admit, Number(1.0)));
             (first, links)
         }
-        _ if dtype != DType::F32 => return None,
+        _ if !matches!(dtype, DType::F32 | DType::F16) => return None,
         (MapOp::Cast(_), &[x]) => (x, Vec::new()),
         (MapOp::Neg, &[x]) => (x, vec![(Mul, Number(-1.0))]),
         (MapOp::Round, &[x]) => (x, vec![(Round, unused)]),
@@ -93,7 +94,11 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
         (MapOp::Quantise, &[x, scale, zero]) => (x, vec![(Div, Node(scale)), (Round, unused), (Add, Node(zero))]),
         (MapOp::Dequantise, &[x, scale, zero]) => (x, vec![(Sub, Node(zero)), (Mul, Node(scale))]),
         _ => return None,
-    })
+    };
+    if dtype == DType::F16 && !matches!(op, MapOp::Neg | MapOp::Max | MapOp::Min | MapOp::Select) {
+        links.push((ToHalf, unused));
+    }
+    Some((first, links))
 }
 
 /// A [`LinkInput`], for the length of one block.
@@ -229,6 +234,7 @@ unsafe fn strip<S: Simd, const V: usize>(simd: S, links: &[(Action, Operand)], a
                 Action::Admit => each!(|x, y| simd.gated(x, y)),
                 Action::Gate => each!(|x, y| simd.gated(y, x)),
                 Action::Round => each!(|x| simd.round(x)),
+                Action::ToHalf => each!(|x| simd.round_to_half(x)),
                 Action::ToU8 => each!(|x| simd.trunc(simd.min(simd.max(x, zero), simd.splat(255.0)))),
                 // In two halves, of which each turns NaN into zero, and their sum a negative zero.
                 Action::ToI8 => each!(|x| {

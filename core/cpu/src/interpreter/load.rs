@@ -3,15 +3,15 @@
 use bytemuck::Pod;
 use half::bf16;
 use tensorweft_compiler::BufferId;
-use tensorweft_graph::{DType, Scalar};
+use tensorweft_graph::DType;
 
 use super::{Register, Tile, Values};
 use crate::context::Context;
-use crate::simd::Simd;
+use crate::simd::{Simd, transpose};
 use crate::strided::Strided;
 
 /// Rows shorter than this are walked down their columns instead.
-const SHORT_ROW: usize = 8;
+pub(super) const SHORT_ROW: usize = 8;
 /// From here on the compiler's own loop, which takes a while to start, is the quickest.
 const LONG_ROW: usize = 128;
 
@@ -38,6 +38,24 @@ pub(super) fn load<'a, S: Simd>(
     match (dtype, contiguous(view, tile), &mut register) {
         (DType::F32, Some(start), _) => return Values::Narrow(&context.read(buffer)[start..][..tile.len()]),
         (_, Some(start), _) if dtype.size() == 8 => return Values::Wide(&context.read(buffer)[start..][..tile.len()]),
+        (DType::F32, _, Register::Narrow(out)) if suits_transpose(view, tile) => transpose_in(
+            context.simd,
+            context.read(buffer),
+            view,
+            tile,
+            out,
+            #[inline(always)]
+            |simd, floats| simd.read(floats),
+        ),
+        (DType::F16, _, Register::Narrow(out)) if suits_transpose(view, tile) => transpose_in(
+            context.simd,
+            context.read(buffer),
+            view,
+            tile,
+            out,
+            #[inline(always)]
+            |simd, halves| read_some_halves(simd, halves),
+        ),
         (DType::F32, _, Register::Narrow(out)) => convert!(out, |x: f32| x),
         (DType::F16, _, Register::Narrow(out)) => convert!(out, |x: u16| crate::math::from_half(x)),
         (DType::BF16, _, Register::Narrow(out)) => convert!(out, |x: bf16| x.to_f32()),
@@ -53,6 +71,47 @@ pub(super) fn load<'a, S: Simd>(
         (_, _, Register::Wide(out)) => convert!(out, |x: u64| x),
     }
     register.filled()
+}
+
+pub(super) fn suits_transpose(view: &Strided, tile: &Tile) -> bool {
+    view.is_transposed() && tile.rows.len().min(tile.columns.len()) >= SHORT_ROW
+}
+
+#[inline(always)]
+fn read_some_halves<S: Simd>(simd: S, halves: &[u16]) -> S::Vector {
+    if halves.len() == S::LANES {
+        return simd.read_halves(halves);
+    }
+    let mut padded = [0; 16];
+    padded[..halves.len()].copy_from_slice(halves);
+    simd.read_halves(&padded)
+}
+
+fn transpose_in<S: Simd, T>(
+    simd: S,
+    from: &[T],
+    view: &Strided,
+    tile: &Tile,
+    mut rest: &mut [f32],
+    read: impl Fn(S, &[T]) -> S::Vector,
+) {
+    let width = tile.columns.len();
+    simd.run(
+        #[inline(always)]
+        || {
+            for (count, start, _) in view.runs(tile.rows.clone(), tile.columns.start) {
+                let out = rest.split_off_mut(..count * width).expect("the register holds the tile");
+                transpose(
+                    simd,
+                    [width, count],
+                    #[inline(always)]
+                    |column, rows| read(simd, &from[(start + column as isize * view.column_stride) as usize..][rows]),
+                    #[inline(always)]
+                    |row, columns, vector| simd.write(&mut out[row * width..][columns], vector),
+                );
+            }
+        },
+    );
 }
 
 fn copy_in<S: Simd, T: Pod, R: Copy>(
@@ -84,6 +143,7 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
                 for (out, row) in out.chunks_exact_mut(width).zip(0..) {
                     let start = start + row * stride;
                     match view.column_stride {
+                        0 if width >= LONG_ROW => out.fill(walk(start, 0, 0)),
                         0 => in_eights(out, |_| [walk(start, 0, 0); SHORT_ROW]),
                         1 if width < LONG_ROW => {
                             let row = &from[start as usize..][..width];
@@ -91,6 +151,11 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
                         }
                         1 => {
                             out.iter_mut().zip(&from[start as usize..][..width]).for_each(|(out, &x)| *out = convert(x))
+                        }
+                        2 => {
+                            let (pairs, last) = from[start as usize..][..2 * width - 1].as_chunks::<2>();
+                            out.iter_mut().zip(pairs).for_each(|(out, pair)| *out = convert(pair[0]));
+                            out[width - 1] = convert(last[0]);
                         }
                         stride => {
                             out.iter_mut().enumerate().for_each(|(column, out)| *out = walk(start, stride, column))
@@ -104,7 +169,7 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
 
 /// Fills a row that is not short with the `eight` values from each position. The last of them may overlap those before.
 #[inline(always)]
-fn in_eights<R>(out: &mut [R], eight: impl Fn(usize) -> [R; SHORT_ROW]) {
+pub(super) fn in_eights<R>(out: &mut [R], eight: impl Fn(usize) -> [R; SHORT_ROW]) {
     let (mut at, last) = (0, out.len() - SHORT_ROW);
     loop {
         *out[at..].first_chunk_mut().expect("it is as long") = eight(at);
@@ -115,104 +180,20 @@ fn in_eights<R>(out: &mut [R], eight: impl Fn(usize) -> [R; SHORT_ROW]) {
     }
 }
 
-pub(super) fn index<'a>(view: &Strided, tile: &Tile, register: Register<'a>) -> Values<'a> {
+pub(super) fn index<'a, S: Simd>(simd: S, view: &Strided, tile: &Tile, register: Register<'a>) -> Values<'a> {
     let Register::Wide(out) = register else { unreachable!("an index is an i64") };
-    for (row, out) in tile.rows.clone().zip(out.chunks_exact_mut(tile.columns.len())) {
-        let start = view.at(row, tile.columns.start);
-        out.iter_mut().zip(0..).for_each(|(out, column)| *out = (start + column * view.column_stride) as u64);
-    }
-    Values::Wide(out)
-}
-
-/// What a gather reads from. It may be unaligned: a large table stays in its file.
-pub(super) struct Table<'a> {
-    pub bytes: &'a [u8],
-    pub dtype: DType,
-    pub stride: isize,
-    pub len: i64,
-}
-
-impl Table<'_> {
-    /// There is an index for each position of the tile, or one for each row.
-    pub fn gather<'a, S: Simd>(
-        &self,
-        simd: S,
-        base: &Strided,
-        indices: &[u64],
-        tile: &Tile,
-        mut register: Register<'a>,
-    ) -> Values<'a> {
-        let (width, size) = (tile.columns.len(), self.dtype.size());
-        let by_row = indices.len() < tile.len();
-        let within = |index: u64| {
-            let index = if (index as i64) < 0 { index as i64 + self.len } else { index as i64 };
-            (0..self.len).contains(&index).then(|| index as isize * self.stride)
-        };
-        if let (true, DType::F32, 1, SHORT_ROW.., Register::Narrow(out)) =
-            (by_row, self.dtype, base.column_stride, width, &mut register)
-        {
-            let (table, mut rows) = (self.bytes.as_chunks::<4>().0, out.chunks_exact_mut(width).zip(indices));
-            simd.run(
-                #[inline(always)]
-                || {
-                    for (count, start, stride) in base.runs(tile.rows.clone(), tile.columns.start) {
-                        for (row, (out, &index)) in (0..count as isize).zip(&mut rows) {
-                            match within(index)
-                                .map(|further| &table[(start + row * stride + further) as usize..][..width])
-                            {
-                                Some(row) => in_eights(out, |at| {
-                                    bytemuck::cast::<[[u8; 4]; SHORT_ROW], _>(
-                                        *row[at..].first_chunk().expect("it is as long"),
-                                    )
-                                }),
-                                None => out.fill(0.0),
-                            }
-                        }
-                    }
-                },
-            );
-            return register.filled();
-        }
-        for (row, first) in tile.rows.clone().zip((0..).step_by(width)) {
-            let start = base.at(row, tile.columns.start);
-            let indices = if by_row { &indices[first / width..][..1] } else { &indices[first..][..width] };
-            let locate = |column: usize| {
-                let further = within(indices[if by_row { 0 } else { column }])?;
-                Some((start + column as isize * base.column_stride + further) as usize * size)
-            };
-            let one_row =
-                base.column_stride == 1 && indices.iter().fold(0, |other, index| other | (index ^ indices[0])) == 0;
-            if let (true, Some(at), Register::Narrow(out)) = (one_row, locate(0), &mut register)
-                && widen(simd, self.dtype, &self.bytes[at..][..width * size], &mut out[first..][..width])
-            {
-                continue;
-            }
-            for column in 0..width {
-                let mut word = [0; 8];
-                locate(column).into_iter().for_each(|at| word[..size].copy_from_slice(&self.bytes[at..][..size]));
-                register.set(self.dtype, first + column, Scalar::from_bits(self.dtype, u64::from_le_bytes(word)));
-            }
-        }
-        register.filled()
-    }
-}
-
-/// Reads a row of a table. Returns false for a dtype that has no loop here.
-fn widen<S: Simd>(simd: S, dtype: DType, bytes: &[u8], out: &mut [f32]) -> bool {
     simd.run(
         #[inline(always)]
         || {
-            match dtype {
-                DType::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
-                DType::F16 => out
-                    .iter_mut()
-                    .zip(bytes.as_chunks().0)
-                    .for_each(|(out, &x)| *out = crate::math::from_half(u16::from_le_bytes(x))),
-                DType::U8 => out.iter_mut().zip(bytes).for_each(|(out, &x)| *out = x.into()),
-                DType::I8 => out.iter_mut().zip(bytes).for_each(|(out, &x)| *out = (x as i8).into()),
-                _ => return false,
+            for (row, out) in tile.rows.clone().zip(out.chunks_exact_mut(tile.columns.len())) {
+                let step = view.column_stride;
+                let mut index = view.at(row, tile.columns.start);
+                for out in out {
+                    *out = index as u64;
+                    index = index.wrapping_add(step);
+                }
             }
-            true
         },
-    )
+    );
+    Values::Wide(out)
 }

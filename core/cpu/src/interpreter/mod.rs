@@ -4,6 +4,7 @@
 //! Values are *narrow* (f32, and f16, bf16 and bool held as f32) or *wide* (integers extended to 64 bits, and f64).
 
 mod chain;
+mod gather;
 mod load;
 mod narrow;
 mod prefetch;
@@ -17,16 +18,19 @@ use arrayvec::ArrayVec;
 pub use sink::Sink;
 use tensorweft_compiler::{BufferId, Expr, MAX_EXPR_NODES};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
-pub use wide::{from_word, to_word};
+pub use wide::{from_word, to_word, wrapper};
 
 use self::prefetch::Prefetcher;
 use self::translate::{Instruction, Operation, translate};
-use crate::context::{Context, Floats};
+use crate::context::{Context, Floats, chunks};
 use crate::simd::Simd;
 use crate::strided::Strided;
 
 /// Elements in a register.
 pub const BLOCK: usize = 1024;
+
+/// The rows of a tile in which an operand is transposed: one cache line of each of its columns.
+pub const BAND: usize = 16;
 
 pub fn is_narrow(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16 | DType::Bool)
@@ -51,6 +55,17 @@ impl Tile {
             rows: rows.start + piece.rows.start..rows.start + piece.rows.end,
             columns: columns.start + piece.columns.start..columns.start + piece.columns.end,
         })
+    }
+
+    /// The tile in pieces of [`BAND`] rows that fit a register, down one strip of columns after another.
+    pub fn bands(&self) -> impl Iterator<Item = Tile> + use<> {
+        let rows = self.rows.clone();
+        let width = BLOCK / rows.len().clamp(1, BAND).next_power_of_two();
+        let height = (BLOCK / self.columns.len().clamp(1, width) / BAND).max(1) * BAND;
+        let strip = move |columns: Range<usize>| {
+            chunks(rows.clone(), height).map(move |rows| Tile { rows, columns: columns.clone() })
+        };
+        chunks(self.columns.clone(), width).flat_map(strip)
     }
 
     /// Register-sized tiles that cover, in order, the row-major `positions` of a matrix with `width` columns.
@@ -87,7 +102,7 @@ impl<'a> Values<'a> {
         values
     }
 
-    fn wide(self) -> &'a [u64] {
+    pub fn wide(self) -> &'a [u64] {
         let Self::Wide(words) = self else { unreachable!("the dtype is wide") };
         words
     }
@@ -184,6 +199,11 @@ impl Formula {
         self.nodes[self.nodes.len() - 1].dtype
     }
 
+    /// Whether it loads something that is best read in [`Tile::bands`].
+    pub fn is_transposed(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(&node.operation, Operation::Load(_, view) if view.is_transposed()))
+    }
+
     /// The work for one element, as [`Context::for_ranges`] counts it.
     pub fn cost(&self) -> usize {
         self.nodes.len() + 4 * self.wide_nodes
@@ -220,6 +240,8 @@ impl Formula {
         let key = (self.nodes.as_ptr().addr(), tile.rows.len(), tile.columns.clone());
         let primed =
             registers.primed.as_ref().is_some_and(|last| last.0 == key.0 && last.1 >= key.1 && last.2 == key.2);
+        let has_literals =
+            registers.primed.as_ref().is_some_and(|last| last.0 == key.0 && last.1 * last.2.len() >= tile.len());
         if !primed {
             registers.primed = Some(key);
         }
@@ -248,7 +270,7 @@ impl Formula {
             }
             let mut out = out.take_if(|_| values.len() + 1 == self.nodes.len());
             let value = match operation {
-                Operation::Literal(_) if primed => register.filled(),
+                Operation::Literal(_) if has_literals => register.filled(),
                 Operation::Load(_, view)
                     if primed && view.row_stride() == Some(0) && load::contiguous(view, tile).is_none() =>
                 {
@@ -262,11 +284,12 @@ impl Formula {
                 Operation::Literal(value) => {
                     match &mut register {
                         Register::Narrow(out) => simd.run(|| out.fill(value.as_f64() as f32)),
-                        Register::Wide(out) => out.fill(to_word(*dtype, *value)),
+                        Register::Wide(out) => simd.run(|| out.fill(to_word(*dtype, *value))),
                     }
                     register.filled()
                 }
-                Operation::Index(view) => load::index(view, tile, register),
+                Operation::Index(view) if primed && view.row_stride() == Some(0) => register.filled(),
+                Operation::Index(view) => load::index(simd, view, tile, register),
                 Operation::Same(earlier) => values[*earlier],
                 Operation::Chained => unreachable!("its chain does it"),
                 Operation::Chain(chain) => {
@@ -298,7 +321,8 @@ impl Formula {
                     }
                 }
                 Operation::Gather { buffer, base, index, stride, len } => {
-                    let table = load::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
+                    let table =
+                        gather::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
                     table.gather(simd, base, values[*index].wide(), tile, register)
                 }
             };
@@ -318,6 +342,35 @@ impl Formula {
                 Some(&context.read(*buffer)[view.at(row, 0) as usize..][..view.columns])
             }
             _ => None,
+        }
+    }
+
+    /// A tile's values from its first on, and the distance between its rows, if they need only be read where they lie.
+    pub fn matrix<'a, S>(&self, context: &Context<'a, S>, tile: &Tile) -> Option<(&'a [f32], usize)> {
+        let [Instruction { dtype: DType::F32, operation: Operation::Load(buffer, view), .. }] = &self.nodes[..] else {
+            return None;
+        };
+        let (count, start, stride) = view.runs(tile.rows.clone(), tile.columns.start).next()?;
+        let is_plain = view.column_stride == 1 && count == tile.rows.len() && stride > 0;
+        is_plain.then(|| (&context.read(*buffer)[start as usize..], stride as usize))
+    }
+
+    /// Fills `out` with the narrow values of whole `rows`, which are `width` long.
+    pub fn fill_rows<S: Simd>(
+        &self,
+        context: &Context<S>,
+        rows: Range<usize>,
+        width: usize,
+        out: &mut [f32],
+        registers: &mut Registers,
+    ) {
+        if rows.len() == 1 || !self.is_transposed() {
+            return self.fill(context, rows.start * width, width, out, registers);
+        }
+        for tile in (Tile { rows: rows.clone(), columns: 0..width }).bands() {
+            let out_rows = out.chunks_exact_mut(width).skip(tile.rows.start - rows.start).take(tile.rows.len());
+            let mut pieces = out_rows.map(|row| &mut row[tile.columns.clone()]);
+            self.evaluate_in(context, &tile, None, registers, Some(&mut pieces));
         }
     }
 
@@ -362,4 +415,24 @@ fn apply<'a, S: Simd>(simd: S, op: MapOp, dtypes: [DType; 2], args: &[Values], m
         wide::apply_by_definition(op, dtypes, args, &mut out);
     }
     out.filled()
+}
+
+/// Replaces with the `exact` result each of `out` whose operands a vectorised formula does not hold for.
+#[inline(always)]
+fn mend<S: Simd, T: Copy, R>(
+    simd: S,
+    [xs, ys]: [&[T]; 2],
+    out: &mut [R],
+    holds: impl Fn(T, T) -> bool,
+    exact: impl Fn(T, T) -> R,
+) {
+    let all_hold = simd.run(
+        #[inline(always)]
+        || xs.iter().zip(ys).fold(true, |all, (&x, &y)| all & holds(x, y)),
+    );
+    for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys).take_while(|_| !all_hold) {
+        if !holds(x, y) {
+            *out = exact(x, y);
+        }
+    }
 }

@@ -1,11 +1,10 @@
 //! Maps over f32 registers.
 
-use half::{bf16, f16};
 use tensorweft_graph::{DType, MapOp};
 
-use super::Values;
-use crate::math;
-use crate::simd::{Quad, Simd};
+use super::{Values, mend};
+use crate::math::{self, Function, double};
+use crate::simd::Simd;
 
 /// Returns false for an op that has no loop here.
 pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], out: &mut [f32]) -> bool {
@@ -22,21 +21,11 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
             })
         };
     }
-    macro_rules! function {
-        ($name:ident) => {
-            simd.run(
-                #[inline(always)]
-                || {
-                    Quad::map(
-                        simd,
-                        Some(xs),
-                        out,
-                        #[inline(always)]
-                        |x| math::$name(x),
-                    )
-                },
-            )
-        };
+    macro_rules! in_f64 {
+        ($name:ident in $domain:ident, $exact:path) => {{
+            each!(|x in xs| double::$name::<false>(x.into()) as f32);
+            mend(simd, [xs, xs], out, |x, _| double::$domain(x.into()), |x, _| $exact(x));
+        }};
     }
     let truth = |holds: bool| if holds { 1.0 } else { 0.0 };
     match op {
@@ -47,15 +36,12 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         MapOp::Ceil => each!(|x in xs| x.ceil()),
         MapOp::Round => each!(|x in xs| x.round_ties_even()),
         MapOp::Sqrt => each!(|x in xs| x.sqrt()),
-        MapOp::Exp => function!(exp),
-        MapOp::Log => each!(|x in xs| x.ln()),
-        MapOp::Sin => each!(|x in xs| x.sin()),
-        MapOp::Cos => each!(|x in xs| x.cos()),
-        MapOp::Tanh => function!(tanh),
-        MapOp::Erf => function!(erf),
-        MapOp::Sigmoid => function!(sigmoid),
-        MapOp::Gelu => function!(gelu),
-        MapOp::GeluTanh => function!(gelu_tanh),
+        MapOp::Log => in_f64!(log in in_log_domain, f32::ln),
+        MapOp::Sin => in_f64!(sin in in_sine_domain, f32::sin),
+        MapOp::Cos => in_f64!(cos in in_sine_domain, f32::cos),
+        MapOp::Exp | MapOp::Erf | MapOp::Tanh | MapOp::Sigmoid | MapOp::Gelu | MapOp::GeluTanh => {
+            Function::of(op).expect("it is one of them").map(simd, Some(xs), out)
+        }
         MapOp::IsNan => each!(|x in xs| truth(x.is_nan())),
         MapOp::Not => each!(|x in xs| 1.0 - x),
         MapOp::Cast(DType::Bool) => each!(|x in xs| truth(x != 0.0)),
@@ -69,7 +55,12 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
         MapOp::Mul | MapOp::And => each!(|x in xs, y in ys| x * y),
         MapOp::Div => each!(|x in xs, y in ys| x / y),
         MapOp::Rem => each!(|x in xs, y in ys| x % y),
-        MapOp::Pow => each!(|x in xs, y in ys| x.powf(y)),
+        MapOp::Pow => {
+            let log_of_power = |x: f32, y: f32| f64::from(y) * double::log::<false>(x.into());
+            // Past these bounds, an f32 is zero or infinite.
+            each!(|x in xs, y in ys| double::exp::<false>(log_of_power(x, y).clamp(-200.0, 200.0)) as f32);
+            mend(simd, [xs, ys], out, |x, y| double::in_log_domain(x.into()) & y.is_finite(), f32::powf);
+        }
         MapOp::Min => each!(|x in xs, y in ys| math::min(x, y)),
         MapOp::Max | MapOp::Or => each!(|x in xs, y in ys| math::max(x, y)),
         MapOp::Xor => each!(|x in xs, y in ys| truth(x != y)),
@@ -85,8 +76,14 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, dtype: DType, args: &[Values], 
     }
     // Each node rounds to its dtype, so that fusing changes no value.
     match dtype {
-        DType::F16 => out.iter_mut().for_each(|value| *value = f16::from_f32(*value).into()),
-        DType::BF16 => out.iter_mut().for_each(|value| *value = bf16::from_f32(*value).into()),
+        DType::F16 => simd.run(
+            #[inline(always)]
+            || out.chunks_mut(S::LANES).for_each(|lanes| simd.write(lanes, simd.round_to_half(simd.read(lanes)))),
+        ),
+        DType::BF16 => simd.run(
+            #[inline(always)]
+            || out.iter_mut().for_each(|value| *value = math::round_to_bf16(*value)),
+        ),
         _ => {}
     }
     true

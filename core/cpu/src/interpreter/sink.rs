@@ -5,14 +5,13 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use half::{bf16, f16};
 use tensorweft_compiler::{Expr, View};
 use tensorweft_graph::{DType, Result, Sizes};
 
-use super::load::contiguous;
-use super::{Formula, Registers, Tile, Values, translate};
+use super::load::{SHORT_ROW, contiguous, in_eights, suits_transpose};
+use super::{BLOCK, Formula, Registers, Tile, Values, translate};
 use crate::context::{Context, Shared};
-use crate::simd::Simd;
+use crate::simd::{Simd, transpose};
 use crate::strided::Strided;
 
 /// The last node writes rows of this length straight to the output, and shorter ones through its register.
@@ -32,6 +31,11 @@ impl Sink {
         self.view.row_count() * self.view.columns
     }
 
+    /// Whether it is best stored in [`Tile::bands`].
+    pub fn is_transposed(&self) -> bool {
+        self.view.is_transposed() || self.formula.is_transposed()
+    }
+
     /// Prefetches the memory that a tile will be stored in.
     #[inline]
     pub fn prefetch<S: Simd>(&self, context: &Context<S>, tile: &Tile) {
@@ -42,7 +46,23 @@ impl Sink {
 
     /// Stores a tile of any size. No two tasks of a kernel may store the same position.
     pub fn store<S: Simd>(&self, context: &Context<S>, tile: &Tile, results: &[f32], registers: &mut Registers) {
-        self.store_blocks(context, tile.blocks(), Some(Values::Narrow(results)), registers);
+        let width = tile.columns.len();
+        if tile.len() <= BLOCK || tile.rows.len() == 1 || !self.is_transposed() {
+            return self.store_blocks(context, tile.blocks(), Some(Values::Narrow(results)), registers);
+        }
+        let mut dense = [0.0; BLOCK];
+        for band in tile.bands() {
+            let rows = results.chunks_exact(width).skip(band.rows.start - tile.rows.start);
+            for (out, row) in dense[..band.len()].chunks_exact_mut(band.columns.len()).zip(rows) {
+                out.copy_from_slice(&row[band.columns.start - tile.columns.start..][..out.len()]);
+            }
+            self.store_blocks(context, std::iter::once(band), Some(Values::Narrow(&dense)), registers);
+        }
+    }
+
+    /// Stores a tile of a kernel that is only a map, where something in it is transposed.
+    pub fn store_bands<S: Simd>(&self, context: &Context<S>, tile: &Tile, registers: &mut Registers) {
+        tile.bands().for_each(|band| self.store_blocks(context, std::iter::once(band), None, registers));
     }
 
     /// Likewise, for integers.
@@ -94,9 +114,14 @@ impl Sink {
     fn write<S: Simd>(&self, context: &Context<S>, tile: &Tile, values: Values) {
         let dtype = self.formula.dtype();
         match (values, dtype, dtype.size()) {
+            (Values::Narrow(values), DType::F32, _) if suits_transpose(&self.view, tile) => {
+                self.transpose_out(context, tile, values)
+            }
             (Values::Narrow(values), DType::F32, _) => self.copy_out(context, tile, values, |x| x),
-            (Values::Narrow(values), DType::F16, _) => self.copy_out(context, tile, values, f16::from_f32),
-            (Values::Narrow(values), DType::BF16, _) => self.copy_out(context, tile, values, bf16::from_f32),
+            (Values::Narrow(values), DType::F16, _) => self.copy_out(context, tile, values, crate::math::to_half),
+            (Values::Narrow(values), DType::BF16, _) => {
+                self.copy_out(context, tile, values, |x| (x.to_bits() >> 16) as u16)
+            }
             // Adding this leaves a small integer in the low bits.
             (Values::Narrow(values), DType::U8 | DType::I8, _) => {
                 self.copy_out(context, tile, values, |x| (x + (3 << 22) as f32).to_bits() as u8)
@@ -109,6 +134,32 @@ impl Sink {
         }
     }
 
+    fn transpose_out<S: Simd>(&self, context: &Context<S>, tile: &Tile, mut rest: &[f32]) {
+        let simd = context.simd;
+        let output: Shared<f32> = context.output();
+        let width = tile.columns.len();
+        simd.run(
+            #[inline(always)]
+            || {
+                for (count, start, _) in self.view.runs(tile.rows.clone(), tile.columns.start) {
+                    let values = rest.split_off(..count * width).expect("the register holds the tile");
+                    transpose(
+                        simd,
+                        [count, width],
+                        #[inline(always)]
+                        |row, columns| simd.read(&values[row * width..][columns]),
+                        #[inline(always)]
+                        |column, rows, vector| {
+                            let first = (start + column as isize * self.view.column_stride) as usize + rows.start;
+                            // SAFETY: an output view reaches each element from one position, which belongs to one task.
+                            simd.write(unsafe { output.part(first, rows.len()).as_mut_slice() }, vector);
+                        },
+                    );
+                }
+            },
+        );
+    }
+
     fn copy_out<S: Simd, R: Copy, T: Pod>(
         &self,
         context: &Context<S>,
@@ -119,16 +170,25 @@ impl Sink {
         let output: Shared<T> = context.output();
         // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
         let place = |start: isize, len: usize| unsafe { output.part(start as usize, len).as_mut_slice() };
-        let run = if contiguous(&self.view, tile).is_some() { tile.len() } else { tile.columns.len() };
+        let width = if contiguous(&self.view, tile).is_some() { tile.len() } else { tile.columns.len() };
+        let mut rows = values[..tile.len()].chunks_exact(width);
         context.simd.run(
             #[inline(always)]
             || {
-                for (row, values) in tile.rows.clone().zip(values.chunks_exact(run)) {
-                    let start = self.view.at(row, tile.columns.start);
-                    match self.view.column_stride {
-                        1 => place(start, run).iter_mut().zip(values).for_each(|(out, &x)| *out = convert(x)),
-                        stride => {
-                            values.iter().zip(0..).for_each(|(&x, at)| place(start + at * stride, 1)[0] = convert(x))
+                for (count, first, row_stride) in self.view.runs(tile.rows.clone(), tile.columns.start) {
+                    for (row, values) in (0..count as isize).zip(&mut rows) {
+                        let start = first + row * row_stride;
+                        match self.view.column_stride {
+                            1 if (SHORT_ROW..LONG_ROW).contains(&width) => {
+                                let eight =
+                                    |at: usize| values[at..].first_chunk().expect("it is as long").map(&convert);
+                                in_eights(place(start, width), eight)
+                            }
+                            1 => place(start, width).iter_mut().zip(values).for_each(|(out, &x)| *out = convert(x)),
+                            stride => values
+                                .iter()
+                                .zip(0..)
+                                .for_each(|(&x, at)| place(start + at * stride, 1)[0] = convert(x)),
                         }
                     }
                 }

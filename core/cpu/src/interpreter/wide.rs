@@ -1,8 +1,9 @@
-//! Maps that involve integers or f64. The ones that masks and indices need have loops; the rest go one at a time.
+//! Maps that involve integers or f64.
 
 use tensorweft_graph::{DType, MapOp, Scalar};
 
-use super::{Register, Values};
+use super::{Register, Values, mend};
+use crate::math::double;
 use crate::simd::Simd;
 
 /// A wide value as it is held in a register.
@@ -16,55 +17,186 @@ pub fn from_word(dtype: DType, word: u64) -> Scalar {
     Scalar::from_bits(dtype, word)
 }
 
+/// Takes an integer to the word of the one in `dtype` that has its low bits.
+#[inline(always)]
+pub fn wrapper(dtype: DType) -> impl Fn(i64) -> u64 + Copy {
+    let mask = u64::MAX >> (64 - 8 * dtype.size());
+    let sign = if dtype.is_signed() { mask / 2 + 1 } else { 0 };
+    move |value| ((value as u64 & mask) ^ sign).wrapping_sub(sign)
+}
+
+#[inline(always)]
+fn fill<S: Simd, T: Copy, R>(simd: S, [xs, ys]: [&[T]; 2], out: &mut [R], function: impl Fn(T, T) -> R + Copy) {
+    simd.run(
+        #[inline(always)]
+        move || {
+            // A copy, whose numbers stay in registers while results are stored.
+            let function = function;
+            for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys) {
+                *out = function(x, y);
+            }
+        },
+    );
+}
+
 /// Returns false for an op that has no loop here.
 pub(super) fn apply<S: Simd>(simd: S, op: MapOp, [from, to]: [DType; 2], args: &[Values], out: &mut Register) -> bool {
-    macro_rules! each {
-        ($out:ident, |$x:ident, $y:ident| $body:expr) => {{
-            let (xs, ys) = (args[0].wide(), args[args.len() - 1].wide());
+    match (op, args, out) {
+        (MapOp::Select, &[Values::Narrow(takes), Values::Wide(yeses), Values::Wide(noes)], Register::Wide(out)) => {
             simd.run(
                 #[inline(always)]
                 || {
-                    for ((out, &$x), &$y) in $out.iter_mut().zip(xs).zip(ys) {
-                        let ($x, $y) = ($x as i64, $y as i64);
-                        *out = $body;
+                    for (((out, &take), &yes), &no) in out.iter_mut().zip(takes).zip(yeses).zip(noes) {
+                        let mask = u64::from(take != 0.0).wrapping_neg();
+                        *out = yes & mask | no & !mask;
                     }
                 },
-            )
-        }};
+            );
+            true
+        }
+        (MapOp::Cast(_), &[Values::Narrow(xs)], Register::Wide(out)) => cast_float(simd, xs, to, out),
+        (_, &[Values::Wide(xs), ..], out) => {
+            let ys = args[args.len() - 1].wide();
+            match from {
+                DType::F64 => on_doubles(simd, op, [xs, ys].map(bytemuck::cast_slice), to, out),
+                // Every other integer type fits an i64.
+                _ => from.is_integer() && from != DType::U64 && on_integers(simd, op, [xs, ys], to, out),
+            }
+        }
+        _ => false,
     }
-    if let (MapOp::Select, Register::Wide(out)) = (op, &mut *out) {
-        let choices = args[0].narrow().iter().zip(args[1].wide()).zip(args[2].wide());
-        out.iter_mut().zip(choices).for_each(|(out, ((&take, &yes), &no))| *out = if take != 0.0 { yes } else { no });
+}
+
+fn cast_float<S: Simd, T: Copy + Into<f64>>(simd: S, xs: &[T], to: DType, out: &mut [u64]) -> bool {
+    if to == DType::F64 {
+        fill(simd, [xs, xs], out, |x, _| x.into().to_bits());
         return true;
     }
-    if let (Values::Narrow(xs), Register::Wide(out), DType::I32 | DType::I64, MapOp::Cast(_)) =
-        (args[0], &mut *out, to, op)
-    {
-        let whole = |x: f32| if to == DType::I32 { i64::from(x as i32) } else { x as i64 };
-        out.iter_mut().zip(xs).for_each(|(out, &x)| *out = whole(x) as u64);
-        return true;
-    }
-    // Every other integer type fits an i64.
-    if !from.is_integer() || from == DType::U64 {
+    if !to.is_integer() {
         return false;
     }
-    let unused = 64 - 8 * to.size() as u32;
-    let wrap = |value: i64| {
-        if to.is_signed() { (value << unused >> unused) as u64 } else { (value as u64) << unused >> unused }
+    // The language's own conversion does not vectorise. A sum with this leaves a small integer in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    const SMALL: f64 = (1u64 << 51) as f64;
+    let [low, high] = [Scalar::lowest(to), Scalar::highest(to)].map(Scalar::as_f64);
+    fill(
+        simd,
+        [xs, xs],
+        out,
+        #[inline(always)]
+        move |x, _| {
+            let x: f64 = x.into();
+            let whole = if x < low {
+                low
+            } else if x > high {
+                high
+            } else if x.is_nan() {
+                0.0
+            } else {
+                x
+            }
+            .trunc();
+            (whole + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits())
+        },
+    );
+    let exact = |x: T, _| to_word(to, Scalar::from(x.into()).cast(to));
+    mend(simd, [xs, xs], out, |x, _| x.into().abs() < SMALL, exact);
+    true
+}
+
+fn on_doubles<S: Simd>(simd: S, op: MapOp, args: [&[f64]; 2], to: DType, out: &mut Register) -> bool {
+    let out: &mut [f64] = match (op, out) {
+        (MapOp::Cast(_), Register::Wide(out)) => return cast_float(simd, args[0], to, out),
+        (_, Register::Wide(out)) => bytemuck::cast_slice_mut(out),
+        (_, Register::Narrow(out)) => {
+            match op {
+                MapOp::Cast(DType::F32) => fill(simd, args, out, |x, _| x as f32),
+                MapOp::Cast(DType::F16) => fill(simd, args, out, |x, _| crate::math::round_to_half(x as f32)),
+                MapOp::Cast(DType::Bool) => fill(simd, args, out, |x, _| f32::from(x != 0.0)),
+                MapOp::IsNan => fill(simd, args, out, |x, _| f32::from(x.is_nan())),
+                MapOp::Equal => fill(simd, args, out, |x, y| f32::from(x == y)),
+                MapOp::Less => fill(simd, args, out, |x, y| f32::from(x < y)),
+                MapOp::LessEqual => fill(simd, args, out, |x, y| f32::from(x <= y)),
+                _ => return false,
+            }
+            return true;
+        }
     };
+    macro_rules! series {
+        (|$x:ident| $body:expr, $domain:ident) => {{
+            fill(
+                simd,
+                args,
+                out,
+                #[inline(always)]
+                |$x, _| $body,
+            );
+            mend(simd, args, out, |x, _| double::$domain(x), |x, _| op.apply(to, &[x.into()]).as_f64());
+        }};
+    }
+    match op {
+        MapOp::Neg => fill(simd, args, out, |x, _| -x),
+        MapOp::Abs => fill(simd, args, out, |x, _| x.abs()),
+        MapOp::Sign => fill(simd, args, out, |x, _| if x == 0.0 { 0.0 } else { x.signum() }),
+        MapOp::Floor => fill(simd, args, out, |x, _| x.floor()),
+        MapOp::Ceil => fill(simd, args, out, |x, _| x.ceil()),
+        MapOp::Round => fill(simd, args, out, |x, _| x.round_ties_even()),
+        MapOp::Sqrt => fill(simd, args, out, |x, _| x.sqrt()),
+        MapOp::Add => fill(simd, args, out, |x, y| x + y),
+        MapOp::Sub => fill(simd, args, out, |x, y| x - y),
+        MapOp::Mul => fill(simd, args, out, |x, y| x * y),
+        MapOp::Div => fill(simd, args, out, |x, y| x / y),
+        MapOp::Min => fill(simd, args, out, |x, y| if x < y || x.is_nan() { x } else { y }),
+        MapOp::Max => fill(simd, args, out, |x, y| if x > y || x.is_nan() { x } else { y }),
+        MapOp::Exp => series!(|x| double::exp::<true>(x), in_exp_domain),
+        MapOp::Sigmoid => series!(|x| 1.0 / (1.0 + double::exp::<true>(-x)), in_exp_domain),
+        MapOp::Log => series!(|x| double::log::<true>(x), in_log_domain),
+        MapOp::Sin => series!(|x| double::sin::<true>(x), in_sine_domain),
+        MapOp::Cos => series!(|x| double::cos::<true>(x), in_sine_domain),
+        MapOp::Tanh => series!(|x| double::tanh(x), in_tanh_domain),
+        MapOp::Pow => fill(simd, args, out, f64::powf),
+        MapOp::Rem => fill(simd, args, out, |x, y| x % y),
+        _ => return false,
+    }
+    true
+}
+
+fn on_integers<S: Simd>(simd: S, op: MapOp, args: [&[u64]; 2], to: DType, out: &mut Register) -> bool {
+    let args: [&[i64]; 2] = args.map(bytemuck::cast_slice);
+    let wrap = wrapper(to);
+    macro_rules! each {
+        ($out:ident, |$x:pat_param, $y:pat_param| $body:expr) => {
+            fill(
+                simd,
+                args,
+                $out,
+                #[inline(always)]
+                move |$x, $y| $body,
+            )
+        };
+    }
     match (op, out) {
-        (MapOp::Cast(DType::F32), Register::Narrow(out)) => each!(out, |x, _y| x as f32),
-        (MapOp::Cast(DType::Bool), Register::Narrow(out)) => each!(out, |x, _y| f32::from(x != 0)),
+        (MapOp::Cast(DType::F32), Register::Narrow(out)) => each!(out, |x, _| x as f32),
+        (MapOp::Cast(DType::F16), Register::Narrow(out)) => each!(out, |x, _| crate::math::round_to_half(x as f32)),
+        (MapOp::Cast(DType::Bool), Register::Narrow(out)) => each!(out, |x, _| f32::from(x != 0)),
         (MapOp::Equal, Register::Narrow(out)) => each!(out, |x, y| f32::from(x == y)),
         (MapOp::Less, Register::Narrow(out)) => each!(out, |x, y| f32::from(x < y)),
         (MapOp::LessEqual, Register::Narrow(out)) => each!(out, |x, y| f32::from(x <= y)),
-        (MapOp::Cast(_), Register::Wide(out)) if to.is_integer() => each!(out, |x, _y| wrap(x)),
+        (MapOp::Cast(DType::F64), Register::Wide(out)) => each!(out, |x, _| (x as f64).to_bits()),
+        (MapOp::Cast(_), Register::Wide(out)) if to.is_integer() => each!(out, |x, _| wrap(x)),
+        (MapOp::Neg, Register::Wide(out)) => each!(out, |x, _| wrap(x.wrapping_neg())),
+        (MapOp::Abs, Register::Wide(out)) => each!(out, |x, _| wrap(x.wrapping_abs())),
+        (MapOp::Sign, Register::Wide(out)) => each!(out, |x, _| x.signum() as u64),
+        (MapOp::Not, Register::Wide(out)) => each!(out, |x, _| wrap(!x)),
         (MapOp::Add, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_add(y))),
         (MapOp::Sub, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_sub(y))),
         (MapOp::Mul, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_mul(y))),
+        (MapOp::Div, Register::Wide(out)) => each!(out, |x, y| if y == 0 { 0 } else { wrap(x.wrapping_div(y)) }),
+        (MapOp::Rem, Register::Wide(out)) => each!(out, |x, y| x.checked_rem(y).unwrap_or(0) as u64),
         (MapOp::And, Register::Wide(out)) => each!(out, |x, y| (x & y) as u64),
         (MapOp::Or, Register::Wide(out)) => each!(out, |x, y| (x | y) as u64),
         (MapOp::Xor, Register::Wide(out)) => each!(out, |x, y| (x ^ y) as u64),
+        (MapOp::ShiftLeft, Register::Wide(out)) => each!(out, |x, y| if (y as u64) < 64 { wrap(x << y) } else { 0 }),
         (MapOp::ShiftRight, Register::Wide(out)) => each!(out, |x, y| (x >> (y as u64).min(63)) as u64),
         (MapOp::Min, Register::Wide(out)) => each!(out, |x, y| x.min(y) as u64),
         (MapOp::Max, Register::Wide(out)) => each!(out, |x, y| x.max(y) as u64),

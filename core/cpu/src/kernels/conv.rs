@@ -4,7 +4,7 @@ use tensorweft_compiler::{Access, BufferId, View};
 use tensorweft_graph::{Dim, Result, Sizes, Window};
 
 use super::Bound;
-use super::windows::{Border, windows};
+use super::windows::{Border, TapReach, windows};
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Gemm, Panels, Right};
@@ -39,7 +39,9 @@ impl Conv {
         sizes: &Sizes,
     ) -> Result<Self> {
         let (left, segments, border) = windows(x, window, panels.batches, sizes)?;
-        Ok(Self { gemm: Gemm { left, segments, panels, right, epilogue, side_by_side: true }, input: x.buffer, border })
+        let reach = TapReach::new(x, window, panels.batches, sizes)?;
+        let gemm = Gemm { left, segments, panels, right, epilogue, side_by_side: true, reach };
+        Ok(Self { gemm, input: x.buffer, border })
     }
 }
 

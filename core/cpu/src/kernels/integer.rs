@@ -4,17 +4,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tensorweft_compiler::{Access, BufferId, Expr, Kernel, Term, View, Work};
-use tensorweft_graph::{DType, MapOp, Result, Sizes, Window};
+use tensorweft_compiler::{Access, Kernel, View, Work};
+use tensorweft_graph::{DType, Result, Sizes, Window};
 
 use super::Bound;
-use super::requantise::Requantise;
+use super::integer_ends::{ByteInput, IntegerEpilogue};
 use super::windows::{Border, windows};
 use crate::context::{Context, Scratch, Shared, chunks, share};
-use crate::epilogue::only_use;
 use crate::gemm::bytes::{ByteWeights, Finish, Left, STRIP, Unit};
 use crate::gemm::{MAX_COLUMNS, for_each_block};
-use crate::interpreter::{Formula, Sink, Tile};
+use crate::interpreter::Tile;
 use crate::simd::Simd;
 use crate::strided::Strided;
 
@@ -23,20 +22,12 @@ const GROUP_BYTES: usize = 128 << 10;
 
 pub struct Integer {
     weights: Arc<ByteWeights>,
-    input: BufferId,
-    /// What makes the input's zero point unsigned, and what makes its bytes so.
-    shift: u8,
-    flip: u8,
-    zero: (BufferId, usize),
+    input: ByteInput,
     left: Strided,
     segments: Vec<usize>,
     /// How the input is copied, if it is signed or padded, or its rows end within a word.
     copy: Option<Border>,
-    /// If the accumulators become floats at once: their factor and their addend, by column.
-    affine: Option<[Formula; 2]>,
-    rest: Sink,
-    /// A quicker way to do the rest, if there is one.
-    requantise: Option<Requantise>,
+    epilogue: IntegerEpilogue,
     /// The output's row stride, if nothing is left to do but store.
     direct: Option<usize>,
 }
@@ -59,26 +50,11 @@ impl Integer {
                 (x.buffer, windows(&line, &Window::new(&[1]), 1, sizes)?)
             }
         };
-        let (shift, (affine, rest)) = (if dtype == DType::I8 { 0x80 } else { 0 }, split(&kernel.epilogue));
-        let flip = if shifted[input.0] { 0 } else { shift };
-        let copies = flip != 0 || !border.is_empty() || !left.columns.is_multiple_of(4);
-        let affine = affine.map(|terms| terms.map(|term| Formula::new(&Expr::of(DType::F32, term), sizes)));
-        let sink = Sink::new(&rest, &kernel.output.view, sizes)?;
-        Ok(Self {
-            requantise: Requantise::new(&rest, &kernel.output.view, sizes)?
-                .map(|requantise| requantise.with_u8_shift(kernel.output.buffer, shifted)),
-            direct: sink.view.row_major_stride().filter(|_| affine.is_some() && rest.nodes.len() == 1),
-            weights,
-            input,
-            shift,
-            flip,
-            zero: (zero.buffer, zero.view.offset.size_at(sizes)?),
-            left,
-            segments,
-            copy: copies.then_some(border),
-            affine: affine.map(|[factor, addend]| Ok([factor?, addend?])).transpose()?,
-            rest: sink,
-        })
+        let input = ByteInput::new(input, dtype, zero, shifted, sizes)?;
+        let copies = input.flip != 0 || !border.is_empty() || !left.columns.is_multiple_of(4);
+        let epilogue = IntegerEpilogue::new(kernel, shifted, sizes)?;
+        let direct = epilogue.rest.view.row_major_stride().filter(|_| epilogue.is_only_affine);
+        Ok(Self { weights, input, left, segments, copy: copies.then_some(border), epilogue, direct })
     }
 
     fn block<S: Simd>(
@@ -101,9 +77,8 @@ impl Integer {
         let [factors, addends, results, room] =
             scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS, unit.scratch_len(rows.len())]);
         let mut task = unit.begin(room);
-        for (formula, out) in self.affine.iter().flatten().zip([&mut *factors, &mut *addends]) {
-            formula.fill(context, first, weights.columns, &mut out[..end - first], &mut scratch.registers);
-        }
+        let epilogue = &self.epilogue;
+        let is_affine = epilogue.fill_affine(context, first..end, [factors, addends], &mut scratch.registers);
         let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
         for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
             let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
@@ -122,12 +97,12 @@ impl Integer {
                     let finish = Finish {
                         offsets: &offsets[column - first..],
                         outer: off_centre.then(|| [&deficits[..], &weights.zeros[column..]]),
-                        affine: self.affine.is_some().then(|| [&factors[column - first..], &addends[column - first..]]),
+                        affine: is_affine.then(|| [&factors[column - first..], &addends[column - first..]]),
                     };
                     let out = match self.direct {
                         Some(stride) => {
                             let len = (rows.len() - 1) * stride + S::PANEL.min(end - column);
-                            (context.output().part(self.rest.view.at(rows.start, column) as usize, len), stride)
+                            (context.output().part(epilogue.rest.view.at(rows.start, column) as usize, len), stride)
                         }
                         None => (Shared::new(&mut results[column - columns.start..]), columns.len()),
                     };
@@ -136,25 +111,13 @@ impl Integer {
                         rows: rows.start + prefetch_rows.start..rows.start + prefetch_rows.end,
                         columns: columns.clone(),
                     };
-                    self.rest.prefetch(context, &coming);
-                    self.requantise.iter().for_each(|requantise| requantise.prefetch(context, &coming));
+                    epilogue.prefetch(context, &coming);
                     gemm.multiply(panel, &finish, out);
                 }
-                if self.direct.is_some() {
-                    continue;
+                if self.direct.is_none() {
+                    let tile = Tile { rows, columns: columns.clone() };
+                    epilogue.store(context, &tile, results, &mut scratch.words, &mut scratch.registers);
                 }
-                let tile = Tile { rows, columns: columns.clone() };
-                if let Some(requantise) = &self.requantise {
-                    requantise.store(context, &tile, results);
-                    continue;
-                }
-                if self.affine.is_some() {
-                    self.rest.store(context, &tile, results, &mut scratch.registers);
-                    continue;
-                }
-                scratch.words.clear();
-                scratch.words.extend(results[..tile.len()].iter().map(|sum| sum.to_bits() as i32 as u64));
-                self.rest.store_wide(context, &tile, &scratch.words, &mut scratch.registers);
             }
         }
     }
@@ -177,37 +140,14 @@ impl Integer {
     }
 }
 
-/// The factor and addend of the floats that `epilogue` first makes of its accumulators, if any, and what is left of it.
-pub fn split(epilogue: &Expr) -> (Option<[Term; 2]>, Expr) {
-    let acc = epilogue.nodes.iter().position(|node| node.term == Term::Result).expect("it has a result");
-    let users: Vec<usize> =
-        (0..epilogue.nodes.len()).filter(|&user| epilogue.nodes[user].term.operands().contains(&acc)).collect();
-    let mut done = match users[..] {
-        [user] if matches!(epilogue.nodes[user].term, Term::Map(MapOp::Cast(DType::F32), _)) => user,
-        _ => return (None, epilogue.clone()),
-    };
-    let by_column = |term: &Term| match term {
-        Term::Load(access) => access.view.strides.iter().rev().skip(1).all(|stride| *stride == 0),
-        _ => matches!(term, Term::Literal(_)),
-    };
-    let terms = [(MapOp::Mul, 1f32), (MapOp::Add, -0.0)].map(|(wanted, neutral)| match only_use(epilogue, done) {
-        Some((next, op, other)) if op == wanted && by_column(other) => {
-            done = next;
-            other.clone()
-        }
-        _ => Term::Literal(neutral.to_bits().into()),
-    });
-    (Some(terms), epilogue.resumed_from(done))
-}
-
 impl<S: Simd> Bound<S> for Integer {
     fn workspace(&self) -> usize {
         self.copy.as_ref().map_or(0, |border| border.padded_len() / 4 + 2)
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let (zero, flip) = (context.read::<f32>(self.zero.0)[self.zero.1], self.flip);
-        let (zero, mut data) = (i32::from(zero as i16) + i32::from(self.shift), context.read::<u8>(self.input));
+        let (zero, flip) = (self.input.zero(context), self.input.flip);
+        let mut data = context.read::<u8>(self.input.buffer);
         if let Some(border) = &self.copy {
             let copy = bytemuck::cast_slice_mut(workspace);
             border.surround(context, data, zero as u8, copy, |x| x ^ flip);

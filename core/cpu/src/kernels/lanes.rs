@@ -2,6 +2,7 @@
 
 use tensorweft_graph::{NormKind, ReduceOp};
 
+use super::reduce::join;
 use crate::math;
 use crate::simd::{Quad, Simd};
 
@@ -105,9 +106,94 @@ fn across<S: Simd>(simd: S, mut vector: S::Vector, join: impl Fn(S::Vector, S::V
 pub fn reduce<S: Simd>(simd: S, op: ReduceOp, row: &[f32]) -> f64 {
     match op {
         ReduceOp::Sum | ReduceOp::Mean => sum(simd, row, |x| x),
-        ReduceOp::Product => row.iter().map(|&x| f64::from(x)).product(),
+        ReduceOp::Product => {
+            let (whole, tail) = row.as_chunks::<PARTIALS>();
+            let mut partials = [1.0; PARTIALS];
+            for chunk in whole {
+                partials.iter_mut().zip(chunk).for_each(|(partial, &x)| *partial *= f64::from(x));
+            }
+            partials[..whole.len().min(1) * PARTIALS].iter().copied().chain(tail.iter().map(|&x| x.into())).product()
+        }
         ReduceOp::Min => (-greatest(simd, row, -1.0)).into(),
         ReduceOp::Max => greatest(simd, row, 1.0).into(),
+    }
+}
+
+/// Joins the rows of `values`, which are as long as `totals` and `stride` apart, to those. It makes its own call of [`Simd::run`].
+pub fn fold_rows<S: Simd>(simd: S, op: ReduceOp, totals: &mut [f64], values: &[f32], stride: usize) {
+    macro_rules! by {
+        ($op:ident, $join:ident) => {
+            simd.run(
+                #[inline(always)]
+                || {
+                    fold_columns(
+                        simd,
+                        ReduceOp::$op,
+                        totals,
+                        values,
+                        stride,
+                        #[inline(always)]
+                        |a, b| simd.$join(a, b),
+                    )
+                },
+            )
+        };
+    }
+    match op {
+        ReduceOp::Sum | ReduceOp::Mean if values.len() > totals.len() => by!(Sum, add),
+        ReduceOp::Max if values.len() > totals.len() => by!(Max, max_or_nan),
+        _ => simd.run(
+            #[inline(always)]
+            || {
+                for row in (0..=values.len() - totals.len()).step_by(stride).map(|start| &values[start..]) {
+                    let pairs = totals.iter_mut().zip(row);
+                    match op {
+                        ReduceOp::Sum | ReduceOp::Mean => pairs.for_each(|(total, &x)| *total += f64::from(x)),
+                        ReduceOp::Product => pairs.for_each(|(total, &x)| *total *= f64::from(x)),
+                        ReduceOp::Min => pairs.for_each(|(total, &x)| *total = join(ReduceOp::Min, *total, x.into())),
+                        ReduceOp::Max => pairs.for_each(|(total, &x)| *total = join(ReduceOp::Max, *total, x.into())),
+                    }
+                }
+            },
+        ),
+    }
+}
+
+/// The rows, which are few, are joined in f32 first.
+#[inline(always)]
+fn fold_columns<S: Simd>(
+    simd: S,
+    op: ReduceOp,
+    totals: &mut [f64],
+    values: &[f32],
+    stride: usize,
+    join_vectors: impl Fn(S::Vector, S::Vector) -> S::Vector,
+) {
+    let later_rows = (stride..=values.len() - totals.len()).step_by(stride);
+    let mut first = 0;
+    while first < totals.len() {
+        let mut lanes = [0.0; 64];
+        let width = if first + Quad::<S>::LEN <= totals.len() {
+            let mut partial = Quad::read(simd, &values[first..][..Quad::<S>::LEN]);
+            for start in later_rows.clone() {
+                let row = Quad::read(simd, &values[start + first..][..Quad::<S>::LEN]);
+                for (partial, vector) in partial.vectors.iter_mut().zip(row.vectors) {
+                    *partial = join_vectors(*partial, vector);
+                }
+            }
+            partial.write(&mut lanes);
+            Quad::<S>::LEN
+        } else {
+            let width = S::LANES.min(totals.len() - first);
+            let mut partial = simd.read(&values[first..][..width]);
+            for start in later_rows.clone() {
+                partial = join_vectors(partial, simd.read(&values[start + first..][..width]));
+            }
+            simd.write(&mut lanes, partial);
+            width
+        };
+        totals[first..][..width].iter_mut().zip(&lanes).for_each(|(total, &x)| *total = join(op, *total, x.into()));
+        first += width;
     }
 }
 
@@ -127,7 +213,15 @@ pub fn exponentiate<S: Simd>(simd: S, rows: &mut [f32], width: usize, scales: &m
             |a, b| simd.max(a, b),
         );
     }
-    for (row, &peak) in rows.chunks_exact_mut(width).zip(&*scales) {
+    // Short rows would leave most lanes empty, so they are taken as one.
+    let is_short = width < 2 * Quad::<S>::LEN && !width.is_multiple_of(Quad::<S>::LEN);
+    if is_short {
+        for (row, peak) in rows.chunks_exact_mut(width).zip(&mut *scales) {
+            let shift = simd.splat(std::mem::take(peak));
+            row.chunks_mut(S::LANES).for_each(|lanes| simd.write(lanes, simd.sub(simd.read(lanes), shift)));
+        }
+    }
+    for (row, &peak) in rows.chunks_exact_mut(if is_short { rows.len() } else { width }).zip(&*scales) {
         Quad::map(
             simd,
             None,

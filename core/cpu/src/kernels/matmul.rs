@@ -30,7 +30,7 @@ impl MatMul {
         if left.column_stride != 1 {
             (left, copy) = (Strided::new(&View::dense(&a.view.shape), sizes)?, Some(loader(a, sizes)?));
         }
-        let gemm = Gemm { left, segments: vec![0], panels, right, epilogue, side_by_side: false };
+        let gemm = Gemm { left, segments: vec![0], panels, right, epilogue, side_by_side: false, reach: None };
         Ok(Self { gemm, left: a.buffer, copy })
     }
 }

@@ -1,10 +1,13 @@
 //! One file a kind of work. Binding a kernel to a run's sizes does all its shape arithmetic, once.
 
 mod attention;
+mod column_scan;
 mod conv;
+mod copy;
 mod filter_gradient;
 mod flash_decoding;
 mod integer;
+mod integer_ends;
 mod lanes;
 mod map;
 mod matmul;
@@ -17,14 +20,17 @@ pub mod s8_to_u8;
 mod sample;
 mod scatter;
 mod scoring;
-mod sliding;
+pub mod sliding;
 mod top_k;
+mod wide_folds;
+mod wide_matmul;
 pub mod windows;
 pub mod winograd;
 
-use tensorweft_compiler::{Access, Kernel, Plan, View, Work};
-use tensorweft_graph::{Dim, Result, Sizes, dims, ensure_room};
+use tensorweft_compiler::{Access, Kernel, Plan, RowOp, View, Work};
+use tensorweft_graph::{DType, Dim, Result, Sizes, dims, ensure_room};
 
+use self::integer_ends::{ByteInput, IntegerEpilogue};
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Panels, Right};
@@ -82,12 +88,35 @@ pub fn bind<S: Simd>(
         let dtype = plan.buffer(gemm.operands()[0].buffer).dtype;
         return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, shifted, weights.clone(), sizes)?)));
     }
+    if let (Work::Integer { zero, .. }, Work::Conv { x, window, .. }, Some(Packed::Floats(filter))) =
+        (&kernel.work, kernel.work.gemm(), packed)
+    {
+        let input = ByteInput::new(x.buffer, plan.buffer(x.buffer).dtype, zero, shifted, sizes)?;
+        let epilogue = IntegerEpilogue::new(kernel, shifted, sizes)?;
+        return Ok(Some(Box::new(sliding::ByteDepthwise::new(x, window, input, filter.clone(), epilogue, sizes)?)));
+    }
+    if let (Work::Conv { x, window, .. }, Some(Packed::Floats(filter))) = (&kernel.work, packed)
+        && let Some(size) = sliding::narrow_group_size::<S>(&kernel.work)
+    {
+        return Ok(Some(Box::new(sliding::NarrowGroups::new(x, window, size, filter.clone(), epilogue()?, sizes)?)));
+    }
+    if let Work::Rows { op: RowOp::Scan(op), source, .. } = &kernel.work
+        && let Some(scan) = column_scan::ColumnScan::new(*op, source, kernel, sizes)?
+    {
+        return Ok(Some(Box::new(scan)));
+    }
     Ok(Some(match kernel.work.gemm() {
-        Work::Map => Box::new(map::Map(sink()?)),
+        Work::Map => match copy::RowCopy::new(kernel, sizes)? {
+            Some(copy) => Box::new(copy),
+            None => Box::new(map::Map::new(kernel, sizes)?),
+        },
         Work::Reduce { op, source, shape, kept } => {
             Box::new(reduce::Reduce::new(*op, source, shape, *kept, sink()?, sizes)?)
         }
         Work::Rows { op, source, .. } => Box::new(rows::Rows::new(*op, source, sink()?, sizes)?),
+        Work::MatMul { a, b } if plan.buffer(b.buffer).dtype != DType::F32 && packed.is_none() => {
+            Box::new(wide_matmul::WideMatMul::new([a, b], plan.buffer(a.buffer).dtype, sink()?, sizes)?)
+        }
         Work::MatMul { a, .. } => Box::new(matmul::MatMul::new(a, right()?, epilogue()?, sizes)?),
         Work::Conv { x, w, window, groups } if conv::is_depthwise(w, *groups) => {
             Box::new(sliding::Sliding::new(x, window, sliding::Fold::Weighted(right()?), epilogue()?, sizes)?)

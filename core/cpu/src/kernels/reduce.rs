@@ -8,18 +8,20 @@
 
 use std::ops::Range;
 
-use tensorweft_compiler::Expr;
-use tensorweft_graph::{DType, Dim, ReduceOp, Result, Scalar, Sizes};
+use tensorweft_compiler::{Expr, Term};
+use tensorweft_graph::{DType, Dim, ReduceOp, Result, Sizes};
 
-use super::{Bound, lanes};
+use super::{Bound, lanes, wide_folds};
 use crate::context::{Context, Shared, chunks};
-use crate::interpreter::{BLOCK, Formula, Registers, Sink, Tile, Values, from_word, is_narrow, to_word};
+use crate::interpreter::{BLOCK, Formula, Registers, Sink, Tile, Values, is_narrow, to_word};
 use crate::simd::Simd;
 use crate::strided::sizes_of;
 
 const STRETCH: usize = 1 << 15;
 /// Results that are accumulated side by side.
 const ACROSS: usize = BLOCK;
+/// The most rows of them that are summed in f32 first.
+const F32_TERMS: usize = 32;
 /// The fewest rows of them in a stretch.
 const MIN_ROWS: usize = 256;
 
@@ -49,8 +51,13 @@ pub fn join(op: ReduceOp, a: f64, b: f64) -> f64 {
 impl Reduce {
     pub fn new(op: ReduceOp, source: &Expr, shape: &[Dim], kept: usize, sink: Sink, sizes: &Sizes) -> Result<Self> {
         let shape = sizes_of(shape, sizes)?;
-        let contiguous_along = |axis: usize| source.accesses().filter(|access| access.view.strides[axis] == 1).count();
-        let across = is_narrow(source.dtype()) && contiguous_along(kept - 1) > contiguous_along(shape.len() - 1);
+        // A gather's table counts for more than its indices.
+        let weight = |term: &Term| if matches!(term, Term::Gather { .. }) { 2 } else { 1 };
+        let contiguous_along = |axis: usize| {
+            let is_contiguous = |term: &&Term| term.access().is_some_and(|access| access.view.strides[axis] == 1);
+            source.nodes.iter().map(|node| &node.term).filter(is_contiguous).map(weight).sum::<usize>()
+        };
+        let across = contiguous_along(kept - 1) > contiguous_along(shape.len() - 1);
         let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| across && axis == kept - 1);
         let source = source.with_views(|view| Some(view.permute(&order))).expect("any view can be permuted");
@@ -67,11 +74,8 @@ impl Reduce {
         to_word(self.partial_dtype(), self.op.identity(self.source.dtype()))
     }
 
-    fn combine(&self, a: u64, b: Scalar) -> u64 {
-        match self.partial_dtype() {
-            DType::F64 => join(self.op, f64::from_bits(a), b.as_f64()).to_bits(),
-            dtype => to_word(dtype, self.op.combiner().apply(dtype, &[from_word(dtype, a), b])),
-        }
+    fn combine(&self, total: u64, part: f64) -> u64 {
+        join(self.op, f64::from_bits(total), part).to_bits()
     }
 
     /// Folds the source's `positions` into `totals`, each of which takes `len` of them.
@@ -92,7 +96,7 @@ impl Reduce {
                 #[inline(always)]
                 || lanes::reduce(context.simd, self.op, values),
             );
-            *total = self.combine(*total, extreme.into());
+            *total = self.combine(*total, extreme);
             return;
         }
         let mut done = 0;
@@ -105,10 +109,11 @@ impl Reduce {
                         let (total, end) = (&mut totals[done / len], tile.len().min(at + len - done % len));
                         *total = match values {
                             Values::Narrow(values) => {
-                                self.combine(*total, lanes::reduce(context.simd, self.op, &values[at..end]).into())
+                                self.combine(*total, lanes::reduce(context.simd, self.op, &values[at..end]))
                             }
-                            wide => (at..end)
-                                .fold(*total, |total, at| self.combine(total, wide.get(self.source.dtype(), at))),
+                            Values::Wide(words) => {
+                                wide_folds::fold(context.simd, self.op, self.source.dtype(), *total, &words[at..end])
+                            }
                         };
                         (done, at) = (done + end - at, end);
                     }
@@ -127,22 +132,27 @@ impl Reduce {
         registers: &mut Registers,
     ) {
         let (outer, first) = (results.start / self.width, results.start % self.width);
-        let totals: &mut [f64] = bytemuck::cast_slice_mut(totals);
-        for rows in chunks(outer * self.len + terms.start..outer * self.len + terms.end, BLOCK / results.len()) {
-            let values =
-                self.source.evaluate(context, &Tile { rows, columns: first..first + results.len() }, None, registers);
-            context.simd.run(
-                #[inline(always)]
-                || {
-                    for row in values.narrow().chunks_exact(totals.len()) {
-                        let pairs = totals.iter_mut().zip(row);
-                        match self.op {
-                            ReduceOp::Sum | ReduceOp::Mean => pairs.for_each(|(total, &x)| *total += f64::from(x)),
-                            op => pairs.for_each(|(total, &x)| *total = join(op, *total, x.into())),
-                        }
-                    }
-                },
-            );
+        let whole = Tile {
+            rows: outer * self.len + terms.start..outer * self.len + terms.end,
+            columns: first..first + results.len(),
+        };
+        if let Some((values, stride)) = self.source.matrix(context, &whole) {
+            for rows in chunks(0..whole.rows.len(), F32_TERMS) {
+                let values = &values[rows.start * stride..(rows.end - 1) * stride + results.len()];
+                lanes::fold_rows(context.simd, self.op, bytemuck::cast_slice_mut(totals), values, stride);
+            }
+            return;
+        }
+        // The same rows are summed together however the columns are shared out.
+        let together = (BLOCK / self.width.min(ACROSS)).min(F32_TERMS);
+        for rows in chunks(whole.rows, together) {
+            let tile = Tile { rows, columns: first..first + results.len() };
+            match self.source.evaluate(context, &tile, None, registers) {
+                Values::Narrow(values) => {
+                    lanes::fold_rows(context.simd, self.op, bytemuck::cast_slice_mut(totals), values, results.len())
+                }
+                Values::Wide(words) => wide_folds::fold_rows(context.simd, self.op, self.source.dtype(), totals, words),
+            }
         }
     }
 
@@ -150,6 +160,7 @@ impl Reduce {
         if self.op == ReduceOp::Mean {
             bytemuck::cast_slice_mut::<u64, f64>(totals).iter_mut().for_each(|total| *total /= self.len as f64);
         }
+        wide_folds::wrap(self.partial_dtype(), totals);
         let mut narrow = [0.0; ACROSS];
         narrow.iter_mut().zip(&*totals).for_each(|(out, &total)| *out = f64::from_bits(total) as f32);
         let values = if is_narrow(self.source.dtype()) { Values::Narrow(&narrow) } else { Values::Wide(totals) };
@@ -228,9 +239,8 @@ impl<S: Simd> Bound<S> for Reduce {
                 totals.fill(self.identity());
                 if stretches > 1 {
                     for parts in partials.chunks_exact(results) {
-                        for (total, &part) in totals.iter_mut().zip(&parts[batch.clone()]) {
-                            *total = self.combine(*total, from_word(self.partial_dtype(), part));
-                        }
+                        let parts = &parts[batch.clone()];
+                        wide_folds::fold_rows(context.simd, self.op, self.partial_dtype(), totals, parts);
                     }
                 } else if self.across {
                     self.fold_across(context, batch.clone(), 0..self.len, totals, &mut scratch.registers);

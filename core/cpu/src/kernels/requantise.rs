@@ -121,8 +121,14 @@ impl Requantise {
         results: &[f32],
         words: impl Fn(Quad<S>, &[u8]) -> Quad<S> + Copy,
     ) {
-        let (simd, output, width) = (context.simd, context.output::<u8>(), tile.columns.len());
+        let simd = context.simd;
+        let output = context.output::<u8>();
         let sum = self.sum.as_ref().map(|sum| (&sum.view, context.read::<u8>(sum.buffer)));
+        // Rows that adjoin are one, which has only one ragged end.
+        let adjoin = |view: &Strided| view.row_major_stride() == Some(tile.columns.len());
+        let is_one_row = adjoin(&self.output) && sum.is_none_or(|(view, _)| adjoin(view));
+        let width = if is_one_row { tile.len() } else { tile.columns.len() };
+        let results = &results[..tile.len()];
         simd.run(
             #[inline(always)]
             || {

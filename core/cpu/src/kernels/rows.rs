@@ -5,10 +5,13 @@ use std::ops::Range;
 use tensorweft_compiler::{Expr, RowOp};
 use tensorweft_graph::{DType, ReduceOp, Result, Sizes};
 
-use super::{Bound, lanes};
+use super::{Bound, lanes, wide_folds};
 use crate::context::{Context, Scratch, chunks};
-use crate::interpreter::{BLOCK, Formula, Sink, Tile, Values, is_narrow, to_word};
+use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values, is_narrow};
 use crate::simd::Simd;
+
+/// Past this, a band of rows would take too much scratch memory.
+const MAX_BANDED_WIDTH: usize = 1 << 14;
 
 pub struct Rows {
     op: RowOp,
@@ -25,8 +28,8 @@ impl Rows {
         let (simd, width) = (context.simd, self.sink.view.columns);
         let rows = positions.start / width..positions.end / width;
         let [values, scales] = scratch.floats.take([positions.len(), rows.len()]);
-        self.sink.prefetch(context, &Tile { rows, columns: 0..width.min(BLOCK) });
-        self.source.fill(context, positions.start, width, values, &mut scratch.spare_registers);
+        self.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width.min(BLOCK) });
+        self.source.fill_rows(context, rows.clone(), width, values, &mut scratch.spare_registers);
         simd.run(
             #[inline(always)]
             || {
@@ -40,6 +43,13 @@ impl Rows {
                             row.iter_mut().for_each(|x| *x *= scale);
                         }
                         RowOp::Norm { kind, epsilon } => lanes::normalise(simd, kind, epsilon.0, row),
+                        RowOp::Scan(ReduceOp::Sum) => {
+                            let mut running = 0.0;
+                            for x in row {
+                                running += f64::from(*x);
+                                *x = running as f32;
+                            }
+                        }
                         RowOp::Scan(op) => {
                             let mut running = op.identity(DType::F64).as_f64();
                             for x in row {
@@ -51,21 +61,17 @@ impl Rows {
                 }
             },
         );
-        self.sink.store_range(context, positions, Some(Values::Narrow(values)), &mut scratch.registers);
+        self.sink.store(context, &Tile { rows, columns: 0..width }, values, &mut scratch.registers);
     }
 
     fn wide_scan<S: Simd>(&self, context: &Context<S>, op: ReduceOp, positions: Range<usize>, scratch: &mut Scratch) {
         let (dtype, width, words) = (self.source.dtype(), self.sink.view.columns, &mut scratch.words);
-        let mut running = op.identity(dtype);
         words.clear();
         for tile in Tile::covering(positions.clone(), width) {
-            let values = self.source.evaluate(context, &tile, None, &mut scratch.registers);
-            for index in 0..tile.len() {
-                let before = if words.len() % width == 0 { op.identity(dtype) } else { running };
-                running = op.combiner().apply(dtype, &[before, values.get(dtype, index)]);
-                words.push(to_word(dtype, running));
-            }
+            words.extend_from_slice(self.source.evaluate(context, &tile, None, &mut scratch.registers).wide());
         }
+        wide_folds::scan(context.simd, op, dtype, words, width);
+        wide_folds::wrap(dtype, words);
         self.sink.store_range(context, positions, Some(Values::Wide(words)), &mut scratch.registers);
     }
 }
@@ -73,8 +79,12 @@ impl Rows {
 impl<S: Simd> Bound<S> for Rows {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let width = self.sink.view.columns;
-        context.for_ranges(self.sink.view.row_count(), width * 2, |rows, scratch| {
-            for rows in chunks(rows, (BLOCK / width).max(1)) {
+        let is_transposed = self.source.is_transposed() || self.sink.is_transposed();
+        let band = if is_transposed && width <= MAX_BANDED_WIDTH { BAND } else { 1 };
+        let height = self.sink.view.row_count();
+        context.for_ranges(height.div_ceil(band), band * width * 2, |bands, scratch| {
+            let rows = bands.start * band..height.min(bands.end * band);
+            for rows in chunks(rows, (BLOCK / width / band).max(1) * band) {
                 let positions = rows.start * width..rows.end * width;
                 match self.op {
                     RowOp::Scan(op) if !is_narrow(self.source.dtype()) => {

@@ -4,7 +4,7 @@
 use tensorweft_compiler::{Kernel, Plan, Role, Work};
 use tensorweft_graph::{DType, Result, Sizes};
 
-use super::integer::split;
+use super::integer_ends::split;
 use super::requantise::Requantise;
 
 /// By buffer.

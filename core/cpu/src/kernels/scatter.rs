@@ -9,16 +9,37 @@ use tensorweft_graph::{DType, ReduceOp, Result, Scalar, Sizes};
 use super::Bound;
 use crate::context::Context;
 use crate::simd::Simd;
-use crate::strided::{Strided, sizes_of};
+use crate::strided::sizes_of;
 
 pub struct Scatter {
-    indices: (BufferId, Strided),
-    updates: (BufferId, Strided),
+    indices: Operand,
+    updates: Operand,
     /// Of the indices.
     shape: Vec<usize>,
     len: usize,
     dtype: DType,
     join: Option<ReduceOp>,
+}
+
+struct Operand {
+    buffer: BufferId,
+    offset: isize,
+    strides: [isize; 3],
+}
+
+impl Operand {
+    fn new(access: &Access, sizes: &Sizes) -> Result<Self> {
+        let stride = |axis: usize| access.view.strides[axis].value_at(sizes).map(|stride| stride as isize);
+        let offset = access.view.offset.value_at(sizes)? as isize;
+        Ok(Self { buffer: access.buffer, offset, strides: [stride(0)?, stride(1)?, stride(2)?] })
+    }
+
+    #[inline(always)]
+    fn at(&self, outer: usize, row: usize, column: usize) -> usize {
+        let [outer_stride, row_stride, column_stride] = self.strides;
+        (self.offset + outer as isize * outer_stride + row as isize * row_stride + column as isize * column_stride)
+            as usize
+    }
 }
 
 impl Scatter {
@@ -29,10 +50,9 @@ impl Scatter {
         join: Option<ReduceOp>,
         sizes: &Sizes,
     ) -> Result<Self> {
-        let bind = |access: &Access| Strided::new(&access.view, sizes).map(|view| (access.buffer, view));
         Ok(Self {
-            indices: bind(indices)?,
-            updates: bind(updates)?,
+            indices: Operand::new(indices, sizes)?,
+            updates: Operand::new(updates, sizes)?,
             shape: sizes_of(&indices.view.shape, sizes)?,
             len,
             dtype,
@@ -40,17 +60,22 @@ impl Scatter {
         })
     }
 
+    /// Whether one index places a whole contiguous row of the updates.
+    fn goes_by_rows(&self) -> bool {
+        self.indices.strides[2] == 0 && self.updates.strides[2] == 1
+    }
+
     /// An embedding's gradient.
     fn add_rows<S: Simd>(&self, context: &Context<S>) {
-        let (indices, updates) = (context.read::<i64>(self.indices.0), context.read::<f32>(self.updates.0));
+        let (indices, updates) = (context.read::<i64>(self.indices.buffer), context.read::<f32>(self.updates.buffer));
         self.for_rows(context, |outer, row, columns| {
-            let Some(start) = self.place(outer, indices[self.indices.1.at(row, 0) as usize], columns.start) else {
+            let Some(start) = self.place(outer, indices[self.indices.at(outer, row, 0)], columns.start) else {
                 return;
             };
             // SAFETY: the columns are lines of this task.
             let sums = unsafe { context.output::<f32>().part(start, columns.len()).as_mut_slice() };
             sums.iter_mut()
-                .zip(&updates[self.updates.1.at(row, columns.start) as usize..])
+                .zip(&updates[self.updates.at(outer, row, columns.start)..])
                 .for_each(|(sum, update)| *sum += update);
         });
     }
@@ -61,7 +86,7 @@ impl Scatter {
         context.for_ranges(self.shape[0] * inner, count, |lines, _| {
             for outer in lines.start / inner..lines.end.div_ceil(inner) {
                 let columns = lines.start.saturating_sub(outer * inner)..inner.min(lines.end - outer * inner);
-                (outer * count..(outer + 1) * count).for_each(|row| visit(outer, row, columns.clone()));
+                (0..count).for_each(|row| visit(outer, row, columns.clone()));
             }
         });
     }
@@ -75,15 +100,25 @@ impl Scatter {
     where
         [u8; N]: bytemuck::Pod,
     {
-        let (indices, updates) = (context.read::<i64>(self.indices.0), context.read::<[u8; N]>(self.updates.0));
+        let (indices, updates) =
+            (context.read::<i64>(self.indices.buffer), context.read::<[u8; N]>(self.updates.buffer));
         let output = context.output::<[u8; N]>();
         let value = |bytes: [u8; N]| {
             Scalar::from_bits(self.dtype, bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
         };
+        let copies_rows = self.goes_by_rows() && self.join.is_none();
         self.for_rows(context, |outer, row, columns| {
+            if copies_rows {
+                if let Some(start) = self.place(outer, indices[self.indices.at(outer, row, 0)], columns.start) {
+                    let row = &updates[self.updates.at(outer, row, columns.start)..][..columns.len()];
+                    // SAFETY: the columns are lines of this task.
+                    unsafe { output.part(start, row.len()).as_mut_slice() }.copy_from_slice(row);
+                }
+                return;
+            }
             for column in columns {
-                let update = updates[self.updates.1.at(row, column) as usize];
-                let Some(place) = self.place(outer, indices[self.indices.1.at(row, column) as usize], column) else {
+                let update = updates[self.updates.at(outer, row, column)];
+                let Some(place) = self.place(outer, indices[self.indices.at(outer, row, column)], column) else {
                     continue;
                 };
                 // SAFETY: the place lies on a line of this range.
@@ -99,8 +134,7 @@ impl Scatter {
 
 impl<S: Simd> Bound<S> for Scatter {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
-        let by_rows = self.indices.1.column_stride == 0 && self.updates.1.column_stride == 1;
-        if by_rows && (self.dtype, self.join) == (DType::F32, Some(ReduceOp::Sum)) {
+        if self.goes_by_rows() && (self.dtype, self.join) == (DType::F32, Some(ReduceOp::Sum)) {
             return self.add_rows(context);
         }
         match self.dtype.size() {

@@ -1,12 +1,17 @@
-//! The positions of the least or greatest elements of each row: a selection, and a sort of what it keeps.
+//! The positions of the least or greatest elements of each row. Elements become integer keys, of which the least are
+//! wanted, and a stretch with none below the bound so far is passed over at the speed of vectors.
 
-use tensorweft_graph::Scalar;
+use tensorweft_graph::DType;
 
 use super::Bound;
-use crate::context::Context;
-use crate::interpreter::{Formula, Sink, Tile, Values};
-use crate::selection::sort_least;
+use crate::context::{Context, chunks};
+use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values};
 use crate::simd::Simd;
+
+/// Keys that are compared with the bound at once.
+const STRETCH: usize = 32;
+/// Up to this many are kept in order as they come.
+const FEW: usize = 16;
 
 pub struct TopK {
     pub source: Formula,
@@ -15,40 +20,135 @@ pub struct TopK {
     pub sink: Sink,
 }
 
-/// An integer in the order of [`Scalar::order`].
-fn key(value: Scalar) -> i128 {
-    match value {
-        Scalar::Int(whole) => whole,
-        Scalar::Float(x) if x.is_nan() => i64::MAX.into(),
-        Scalar::Float(x) => i128::from(x.abs().to_bits()) * if x < 0.0 { -1 } else { 1 },
+/// The least keys of a row so far, each above its position.
+#[derive(Clone, Default)]
+struct Selection {
+    kept: Vec<u128>,
+    /// A later key has to be below this.
+    bound: Option<u64>,
+}
+
+impl Selection {
+    /// `keys` are those from position `first` on.
+    #[inline(always)]
+    fn offer(&mut self, keys: &[u64], first: usize, count: usize) {
+        if count == 1 {
+            let least = keys.iter().copied().fold(u64::MAX, u64::min);
+            if self.bound.is_none_or(|bound| least < bound) {
+                self.kept.clear();
+                self.kept.push((first + position_of(least, keys)) as u128);
+                self.bound = Some(least);
+            }
+            return;
+        }
+        for (stretch, first) in keys.chunks(STRETCH).zip((first..).step_by(STRETCH)) {
+            if self.bound.is_none_or(|bound| stretch.iter().fold(false, |any, &key| any | (key < bound))) {
+                self.admit(stretch, first, count);
+            }
+        }
+    }
+
+    fn admit(&mut self, keys: &[u64], first: usize, count: usize) {
+        for (&key, position) in keys.iter().zip(first..) {
+            if self.bound.is_some_and(|bound| key >= bound) {
+                continue;
+            }
+            let entry = u128::from(key) << 64 | position as u128;
+            self.kept.push(entry);
+            if count <= FEW {
+                let mut at = self.kept.len() - 1;
+                while at > 0 && self.kept[at - 1] > entry {
+                    self.kept.swap(at - 1, at);
+                    at -= 1;
+                }
+            } else if self.kept.len() == 2 * count {
+                self.kept.select_nth_unstable(count - 1);
+            } else {
+                continue;
+            }
+            self.kept.truncate(count);
+            self.bound = self.kept.get(count - 1).map(|last| (last >> 64) as u64);
+        }
+    }
+
+    /// Appends the positions in order, and starts afresh.
+    fn finish(&mut self, count: usize, positions: &mut Vec<u64>) {
+        if count > FEW {
+            self.kept.sort_unstable();
+        }
+        positions.extend(self.kept.drain(..).take(count).map(|entry| entry as u64));
+        self.bound = None;
+    }
+}
+
+/// The first of a key that is there.
+#[inline(always)]
+fn position_of(key: u64, keys: &[u64]) -> usize {
+    let matches =
+        |stretch: &[u64]| (0..).zip(stretch).fold(0u32, |mask, (at, &other)| mask | u32::from(other == key) << at);
+    let mut first = 0;
+    for stretch in keys.chunks(STRETCH) {
+        match matches(stretch) {
+            0 => first += STRETCH,
+            mask => return first + mask.trailing_zeros() as usize,
+        }
+    }
+    unreachable!("the key is there")
+}
+
+impl TopK {
+    /// In the order of [`tensorweft_graph::Scalar::order`], or its reverse.
+    #[inline(always)]
+    fn write_keys(&self, values: Values, keys: &mut [u64]) {
+        const SIGN: u64 = 1 << 63;
+        let reverse = if self.descending { u64::MAX } else { 0 };
+        let of_float = |x: f64| {
+            // The sum makes the zeros equal.
+            let bits = (x + 0.0).to_bits();
+            (if x.is_nan() { u64::MAX } else { bits ^ ((bits as i64 >> 63) as u64 | SIGN) }) ^ reverse
+        };
+        match (values, self.source.dtype()) {
+            (Values::Narrow(xs), _) => keys.iter_mut().zip(xs).for_each(|(key, &x)| *key = of_float(x.into())),
+            (Values::Wide(words), DType::F64) => {
+                keys.iter_mut().zip(words).for_each(|(key, &word)| *key = of_float(f64::from_bits(word)))
+            }
+            (Values::Wide(words), dtype) => {
+                let flip = if dtype == DType::U64 { reverse } else { reverse ^ SIGN };
+                keys.iter_mut().zip(words).for_each(|(key, &word)| *key = word ^ flip)
+            }
+        }
     }
 }
 
 impl<S: Simd> Bound<S> for TopK {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
-        let (count, sign) = (self.sink.view.columns, if self.descending { -1 } else { 1 });
-        context.for_ranges(self.sink.view.row_count(), 16 * self.width, |rows, scratch| {
-            let mut keys: Vec<(i128, u64)> = Vec::with_capacity(self.width);
-            for row in rows {
-                keys.clear();
-                for tile in Tile::covering(row * self.width..(row + 1) * self.width, self.width) {
-                    let values = self.source.evaluate(context, &tile, None, &mut scratch.registers);
-                    keys.extend(
-                        tile.columns
-                            .clone()
-                            .enumerate()
-                            .map(|(at, column)| (sign * key(values.get(self.source.dtype(), at)), column as u64)),
+        let count = self.sink.view.columns;
+        let height = self.sink.view.row_count();
+        let band = if self.source.is_transposed() && count <= BLOCK { BAND } else { 1 };
+        let together = (BLOCK / self.width / band).max(1) * band;
+        context.for_ranges(height.div_ceil(band), band * (2 * self.width + 32 * count), |bands, scratch| {
+            let rows = bands.start * band..height.min(bands.end * band);
+            let mut selections = vec![Selection::default(); together.min(rows.len())];
+            let mut keys = [0; BLOCK];
+            for rows in chunks(rows, together) {
+                for columns in chunks(0..self.width, BLOCK / rows.len()) {
+                    let tile = Tile { rows: rows.clone(), columns };
+                    let values = self.source.evaluate(context, &tile, None, &mut scratch.spare_registers);
+                    context.simd.run(
+                        #[inline(always)]
+                        || {
+                            let keys = &mut keys[..tile.len()];
+                            self.write_keys(values, keys);
+                            for (selection, keys) in selections.iter_mut().zip(keys.chunks_exact(tile.columns.len())) {
+                                selection.offer(keys, tile.columns.start, count);
+                            }
+                        },
                     );
                 }
-                sort_least(&mut keys, count, Ord::cmp);
                 scratch.words.clear();
-                scratch.words.extend(keys.iter().map(|&(_, position)| position));
-                self.sink.store_range(
-                    context,
-                    row * count..(row + 1) * count,
-                    Some(Values::Wide(&scratch.words)),
-                    &mut scratch.registers,
-                );
+                selections[..rows.len()].iter_mut().for_each(|selection| selection.finish(count, &mut scratch.words));
+                let positions = Some(Values::Wide(&scratch.words));
+                self.sink.store_range(context, rows.start * count..rows.end * count, positions, &mut scratch.registers);
             }
         });
     }

@@ -11,6 +11,7 @@ mod arm;
 #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod native;
 mod quad;
+mod transpose;
 #[cfg(target_feature = "simd128")]
 mod wasm;
 #[cfg(target_arch = "x86_64")]
@@ -21,6 +22,7 @@ pub use amx::{Amx, TILE, Tiles};
 #[cfg(target_arch = "aarch64")]
 pub use arm::Neon;
 pub use quad::Quad;
+pub use transpose::{transpose, transposed};
 #[cfg(target_feature = "simd128")]
 pub use wasm::Simd128;
 #[cfg(target_arch = "x86_64")]
@@ -156,6 +158,27 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.read(&floats)
     }
 
+    /// `a * b + c`, where pairs of lanes hold the bits of f64s, as `a` does.
+    #[inline(always)]
+    fn mul_add_doubles(self, a: u64, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        on_pairs(self, b, c, |b, c| (f64::from_bits(a) * f64::from_bits(b) + f64::from_bits(c)).to_bits())
+    }
+
+    /// Likewise for integers of 64 bits, wrapping.
+    #[inline(always)]
+    fn mul_add_longs(self, a: u64, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        on_pairs(self, b, c, |b, c| a.wrapping_mul(b).wrapping_add(c))
+    }
+
+    /// The nearest f16 to each lane.
+    #[inline(always)]
+    fn round_to_half(self, a: Self::Vector) -> Self::Vector {
+        let mut floats = [0.0; 16];
+        self.write(&mut floats, a);
+        floats[..Self::LANES].iter_mut().for_each(|float| *float = crate::math::round_to_half(*float));
+        self.read(&floats)
+    }
+
     /// The first `LANES` of `halves`, which are bf16.
     #[inline(always)]
     fn read_bf16(self, halves: &[u16]) -> Self::Vector {
@@ -211,6 +234,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
         // SAFETY: the count is within the slice.
         unsafe { self.store(to.as_mut_ptr(), value, to.len().min(Self::LANES)) }
     }
+}
+
+#[inline(always)]
+fn on_pairs<S: Simd>(simd: S, a: S::Vector, b: S::Vector, function: impl Fn(u64, u64) -> u64) -> S::Vector {
+    let [mut firsts, mut seconds] = [[0u64; 8]; 2];
+    simd.write(bytemuck::cast_slice_mut(&mut firsts), a);
+    simd.write(bytemuck::cast_slice_mut(&mut seconds), b);
+    for pair in 0..S::LANES / 2 {
+        firsts[pair] = function(firsts[pair], seconds[pair]);
+    }
+    simd.read(bytemuck::cast_slice(&firsts))
 }
 
 /// Arrays, which the compiler maps to the target's baseline vectors.

@@ -99,6 +99,8 @@ impl Simd for Avx2 {
             cast(_mm256_add_epi32(cast(acc), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
         read_halves(halves: &[u16]) => _mm256_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
+        round_to_half(a: __m256) => _mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
+        mul_add_doubles(a: u64, b: __m256, c: __m256) => cast(_mm256_fmadd_pd(_mm256_set1_pd(f64::from_bits(a)), cast(b), cast(c)));
         max(a: __m256, b: __m256) => _mm256_max_ps(a, b);
         min(a: __m256, b: __m256) => _mm256_min_ps(a, b);
         max_or_nan(a: __m256, b: __m256) => _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, b));
@@ -238,6 +240,11 @@ impl Simd for Avx512 {
             cast(_mm512_add_epi32(cast(acc), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
         };
         read_halves(halves: &[u16]) => _mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
+        round_to_half(a: __m512) => _mm512_cvtph_ps(_mm512_cvtps_ph::<NEAREST>(a));
+        mul_add_doubles(a: u64, b: __m512, c: __m512) => cast(_mm512_fmadd_pd(_mm512_set1_pd(f64::from_bits(a)), cast(b), cast(c)));
+        mul_add_longs(a: u64, b: __m512, c: __m512) => {
+            cast(_mm512_add_epi64(_mm512_mullo_epi64(_mm512_set1_epi64(a as i64), cast(b)), cast(c)))
+        };
         max(a: __m512, b: __m512) => _mm512_max_ps(a, b);
         min(a: __m512, b: __m512) => _mm512_min_ps(a, b);
         max_or_nan(a: __m512, b: __m512) => _mm512_mask_max_ps(a, _mm512_cmp_ps_mask::<_CMP_ORD_Q>(a, a), a, b);

@@ -71,6 +71,10 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
             Placement::Native
         }
         Op::Composite(Composite::Scatter { .. }) => by_search(&result.shape, &operands[1].shape[1]),
+        Op::Composite(Composite::Integer { gemm }) if matches!(**gemm, Composite::Conv { groups: 2.., .. }) => {
+            Placement::Decomposed
+        }
+        Op::Composite(Composite::TopK { count, descending: true }) if *count == 1 => Placement::Decomposed,
         Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,
         Op::Composite(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Composite(Composite::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,

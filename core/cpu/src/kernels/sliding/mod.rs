@@ -3,14 +3,21 @@
 
 #![allow(unsafe_code)]
 
+mod bytes;
+mod grouped;
+mod ring;
 mod walk;
+
+use std::ops::Range;
 
 use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{PoolOp, Result, Sizes, Window};
 
+pub use self::bytes::{ByteDepthwise, centred_filter};
+pub use self::grouped::{NarrowGroups, narrow_group_size, rotated_filter};
 use self::walk::{Run, STRIP, Walk, runs};
 use super::Bound;
-use crate::context::{Context, chunks, share};
+use crate::context::{Context, Scratch, chunks, share};
 use crate::epilogue::{Epilogue, Target};
 use crate::gemm::{Panels, Right, shares_rows};
 use crate::interpreter::Tile;
@@ -25,6 +32,9 @@ const CHANNEL_UNIT: usize = 64;
 /// Results that are finished together, where the interpreter has part of the epilogue.
 const BATCH: usize = 4096;
 
+/// Enough to pay for filling a ring.
+const RING_TASK_LINES: usize = 16;
+
 pub enum Fold {
     Pool(PoolOp),
     /// The filter, as one matrix of taps by channels.
@@ -33,6 +43,13 @@ pub enum Fold {
 
 pub struct Sliding {
     input: BufferId,
+    windows: Windows,
+    fold: Fold,
+    epilogue: Epilogue,
+}
+
+/// Where the windows lie in the input.
+struct Windows {
     /// `[n, space.., c]`.
     shape: Vec<usize>,
     positions: Vec<usize>,
@@ -40,8 +57,8 @@ pub struct Sliding {
     /// The taps along all spatial axes but the last.
     outer_taps: Vec<Vec<usize>>,
     runs: Vec<Run>,
-    fold: Fold,
-    epilogue: Epilogue,
+    /// The forms in which each line is read, each with weights of its own.
+    forms: usize,
 }
 
 /// What the positions along one line of the output share.
@@ -57,7 +74,7 @@ struct Line<'a> {
     coming: (*const f32, usize),
 }
 
-type Slide<S> = fn(&Sliding, S, &Line, usize);
+type Slide<S> = fn(&Windows, S, &Line, usize);
 
 const SUM: u8 = 0;
 const MAX: u8 = 1;
@@ -65,12 +82,30 @@ const WEIGHTED: u8 = 2;
 
 impl Sliding {
     pub fn new(x: &Access, window: &Window, fold: Fold, epilogue: Epilogue, sizes: &Sizes) -> Result<Self> {
+        Ok(Self { input: x.buffer, windows: Windows::new(x, window, sizes)?, fold, epilogue })
+    }
+}
+
+impl Windows {
+    fn new(x: &Access, window: &Window, sizes: &Sizes) -> Result<Self> {
         let (shape, rank) = (sizes_of(&x.view.shape, sizes)?, window.size.len());
         let positions = (0..rank).map(|axis| window.positions(axis, &x.view.shape[axis + 1]).size_at(sizes));
         let positions: Vec<usize> = positions.collect::<Result<_>>()?;
         let outer_taps = Window::new(&window.size[..rank - 1]).taps();
         let runs = runs(window, shape[rank], positions[rank - 1]);
-        Ok(Self { input: x.buffer, shape, positions, window: window.clone(), outer_taps, runs, fold, epilogue })
+        Ok(Self { shape, positions, window: window.clone(), outer_taps, runs, forms: 1 })
+    }
+
+    /// Shares out the output's lines among few tasks, for kernels whose tasks start with an empty [`ring::Ring`].
+    fn for_line_ranges<S: Simd>(&self, context: &Context<S>, body: impl Fn(Range<usize>, &mut Scratch) + Sync) {
+        let (width, outer) = self.positions.split_last().expect("a window has an axis");
+        let lines = self.shape[0] * outer.iter().product::<usize>();
+        let terms = self.window.size.iter().product::<usize>() * self.forms;
+        let cost = (lines * width * self.shape[self.shape.len() - 1]).saturating_mul(terms) / 4;
+        let threads = context.pool.threads();
+        let each = if lines / threads >= 2 * RING_TASK_LINES { 2 } else { 1 };
+        let tasks = context.tasks_for(cost).min(each * threads).min(lines);
+        context.for_each(tasks, |task, scratch| body(share(lines, tasks, task), scratch));
     }
 
     /// Where tap `tap` of position `position` falls along a spatial axis, if that is inside the input.
@@ -112,7 +147,7 @@ impl Sliding {
             channels,
             len,
             stride: self.window.strides[last].min(MAX_PREFETCH_STRIDE),
-            panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len(),
+            panel_len: S::PANEL * self.window.size[last] * self.outer_taps.len() * self.forms,
         };
         assert!(line.channel.is_multiple_of(S::PANEL) && line.channel + columns <= channels);
         assert!(line.sources.iter().all(|source| source[0] as usize + len <= line.input.len()));
@@ -154,19 +189,20 @@ impl<S: Simd> Bound<S> for Sliding {
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
         let (weights, slide): (&[f32], Slide<S>) = match &self.fold {
-            Fold::Pool(PoolOp::Sum) => (&[], Self::slide::<S, SUM>),
-            Fold::Pool(PoolOp::Max) => (&[], Self::slide::<S, MAX>),
+            Fold::Pool(PoolOp::Sum) => (&[], Windows::slide::<S, SUM>),
+            Fold::Pool(PoolOp::Max) => (&[], Windows::slide::<S, MAX>),
             Fold::Weighted((_, Right::QuantisedWeights(_))) => unreachable!("a quantised conv has one group"),
-            Fold::Weighted((_, Right::Packed(block))) => (block.floats(), Self::slide::<S, WEIGHTED>),
+            Fold::Weighted((_, Right::Packed(block))) => (block.floats(), Windows::slide::<S, WEIGHTED>),
             Fold::Weighted((panels, Right::Buffer(buffer))) => {
                 panels.pack(context.simd, context.read(*buffer), 0..panels.count(), workspace);
-                (workspace, Self::slide::<S, WEIGHTED>)
+                (workspace, Windows::slide::<S, WEIGHTED>)
             }
         };
-        let (last, input) = (self.positions.len() - 1, context.read::<f32>(self.input));
-        let (width, channels) = (self.positions[last], self.shape[last + 2]);
-        let lines = self.shape[0] * self.positions[..last].iter().product::<usize>();
-        let cost = (width * channels).saturating_mul(self.outer_taps.len() * self.window.size[last]) / 4;
+        let windows = &self.windows;
+        let (last, input) = (windows.positions.len() - 1, context.read::<f32>(self.input));
+        let (width, channels) = (windows.positions[last], windows.shape[last + 2]);
+        let lines = windows.shape[0] * windows.positions[..last].iter().product::<usize>();
+        let cost = (width * channels).saturating_mul(windows.outer_taps.len() * windows.window.size[last]) / 4;
         // The GEMM before may have given each thread its own columns, and they are still in its cache.
         let units = channels.div_ceil(CHANNEL_UNIT);
         let parts = if shares_rows([lines * width, channels], context.pool.threads()) {
@@ -174,16 +210,16 @@ impl<S: Simd> Bound<S> for Sliding {
         } else {
             context.pool.threads().min(units)
         };
-        let len = self.shape[last + 1] * channels;
+        let len = windows.shape[last + 1] * channels;
         let coming = if last == 1 && cfg!(target_arch = "x86_64") && !context.cached[1] {
-            self.window.strides[0].min(MAX_PREFETCH_STRIDE)
+            windows.window.strides[0].min(MAX_PREFETCH_STRIDE)
         } else {
             0
         };
         context.for_ranges(parts * lines, (cost / parts).max(1), |items, scratch| {
             for (unit_range, line) in items.map(|item| (share(units, parts, item / lines), item % lines)) {
                 let columns = unit_range.start * CHANNEL_UNIT..channels.min(unit_range.end * CHANNEL_UNIT);
-                self.find_sources(line, &mut scratch.words);
+                windows.find_sources(line, &mut scratch.words);
                 let sources: &[[u64; 2]] = scratch.words.as_chunks().0;
                 let coming =
                     (input.as_ptr().wrapping_add(sources.last().map_or(0, |source| source[0] as usize) + len), coming);
@@ -194,7 +230,7 @@ impl<S: Simd> Bound<S> for Sliding {
                     let [results] = scratch.floats.take([self.epilogue.scratch_len(tile.len())]);
                     self.epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
                         let line = Line { input, weights, sources, target, channel: columns.start, coming };
-                        slide(self, context.simd, &line, span.start);
+                        slide(windows, context.simd, &line, span.start);
                     });
                 }
             }

@@ -14,15 +14,18 @@ pub struct FilterBlock<'a> {
     pub points: &'a [f32],
     pub taps: &'a [f32],
     pub gains: &'a [f32],
+    /// Its filters, in whole vectors.
+    pub width: usize,
 }
 
 impl<'a> FilterBlock<'a> {
-    pub fn of<S: Simd>(filter: &'a [f32], channels: usize, block: usize) -> Self {
+    pub fn of<S: Simd>(filter: &'a [f32], channels: usize, filters: usize, block: usize) -> Self {
         let plane = channels * block_width::<S>();
         let len = block_len::<S>(channels);
         let (points, rest) = filter[block * len..][..len].split_at(POINTS * plane);
         let (taps, gains) = rest.split_at(TAPS * plane);
-        Self { points, taps, gains }
+        let width = block_width::<S>().min(filters - block * block_width::<S>()).next_multiple_of(S::LANES);
+        Self { points, taps, gains, width }
     }
 }
 

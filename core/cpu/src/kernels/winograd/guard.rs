@@ -17,8 +17,10 @@ const MAX_PIXEL: f32 = 1e24;
 const FILTER_MAGNITUDES: std::ops::Range<f32> = 1e-30..1e9;
 /// The least part of a filter's magnitude that each tap must have, since a window's nine pixels all count alike.
 const MIN_TAP_SHARE: f32 = 1.0 / 256.0;
-/// If no weight of a filter has any of these bits, it may be whole or fixed-point, and its direct sums exact.
-const LOW_BITS: u32 = 0xff;
+/// A filter may be whole or fixed-point, and its direct sums exact, if no weight has more than so many significant bits,
+/// or if all lie within so many places.
+const FEW_BITS: u32 = 8;
+const FEW_PLACES: f32 = 16.0;
 /// The widest panel of any instruction set.
 const MAX_PANEL: usize = 64;
 
@@ -125,6 +127,8 @@ fn inverse_magnitudes<S: Simd>(panel: &[f32]) -> Option<[f32; MAX_PANEL]> {
     let mut totals = [0f32; MAX_PANEL];
     let mut lightest_taps = [f32::INFINITY; MAX_PANEL];
     let mut all_bits = [0u32; MAX_PANEL];
+    let mut largest = [0f32; MAX_PANEL];
+    let mut last_places = [f32::INFINITY; MAX_PANEL];
     // Bit 0 for a negative weight, and bit 1 for a positive one.
     let mut signs = [0u32; MAX_PANEL];
     for tap in panel.chunks_exact(panel.len() / TAPS) {
@@ -133,6 +137,9 @@ fn inverse_magnitudes<S: Simd>(panel: &[f32]) -> Option<[f32; MAX_PANEL]> {
             for (filter, &weight) in weights.iter().enumerate() {
                 sums[filter] += weight.abs();
                 all_bits[filter] |= weight.to_bits();
+                largest[filter] = if weight.abs() > largest[filter] { weight.abs() } else { largest[filter] };
+                let place = last_place(weight);
+                last_places[filter] = if place < last_places[filter] { place } else { last_places[filter] };
                 signs[filter] |= u32::from(weight < 0.0) | u32::from(weight > 0.0) << 1;
             }
         }
@@ -145,11 +152,20 @@ fn inverse_magnitudes<S: Simd>(panel: &[f32]) -> Option<[f32; MAX_PANEL]> {
     for filter in (0..S::PANEL).filter(|&filter| totals[filter] != 0.0) {
         let is_ordinary = FILTER_MAGNITUDES.contains(&totals[filter])
             && lightest_taps[filter] >= MIN_TAP_SHARE * totals[filter]
-            && all_bits[filter] & LOW_BITS != 0
+            && all_bits[filter] & ((1 << (24 - FEW_BITS)) - 1) != 0
+            && largest[filter] >= last_places[filter] * FEW_PLACES.exp2()
             && signs[filter] == 0b11;
         scales[filter] = is_ordinary.then(|| totals[filter].recip())?;
     }
     Some(scales)
+}
+
+/// What the lowest set bit of a weight is worth, or infinity for zero.
+#[inline(always)]
+fn last_place(weight: f32) -> f32 {
+    let bits = weight.abs().to_bits();
+    let without_it = if bits & 0x7f_ffff == 0 { 0 } else { bits & bits.wrapping_sub(1) };
+    if bits == 0 { f32::INFINITY } else { weight.abs() - f32::from_bits(without_it) }
 }
 
 /// Whether a patch passes, given [`Gains::measure`] of its pixels, and how many of its rows and columns of outputs exist.

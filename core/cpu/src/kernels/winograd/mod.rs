@@ -13,7 +13,7 @@ mod transform;
 use std::ops::Range;
 
 use tensorweft_compiler::{Access, BufferId, Work};
-use tensorweft_graph::{Result, Sizes, Window};
+use tensorweft_graph::{Dim, Result, Sizes, Window};
 
 use self::filter::FilterBlock;
 pub use self::filter::{filter_blocks, pack_filter};
@@ -32,7 +32,9 @@ const TAPS: usize = 9;
 /// Of one patch.
 const OUTPUTS: usize = 16;
 /// The most patches in a task. Their products at all points stay in the second-level cache.
-const TASK_PATCHES: usize = 30;
+const TASK_PATCHES: usize = 32;
+/// With fewer, reading the filter outweighs the products.
+const FEWEST_PATCHES: usize = 16;
 /// The most patches that are transformed before any are multiplied, which bounds the workspace.
 const ROUND_PATCHES: usize = 16 * TASK_PATCHES;
 /// Between the points' matrices, so that they do not fall into the same cache sets.
@@ -43,15 +45,20 @@ const fn block_width<S: Simd>() -> usize {
     if S::PANEL > 32 { S::PANEL } else { 32 }
 }
 
-/// Whether Winograd pays. With few channels the transforms outweigh the saving, and with few patches, reading a
-/// filter that has grown fourfold does.
 pub fn suits(work: &Work) -> bool {
-    let Work::Conv { x, w, window, groups: 1 } = work else { return false };
-    let patches = |axis: usize| (window.positions(axis, &x.view.shape[axis + 1]).estimate().max(0) as u64).div_ceil(4);
-    let wide = |axis: usize| w.view.shape[axis].estimate() >= 32;
-    let plain = window.size == [3, 3] && window.strides == [1, 1] && window.dilations == [1, 1];
-    let images = x.view.shape[0].as_usize().unwrap_or(1) as u64;
-    plain && wide(0) && wide(3) && patches(0).saturating_mul(patches(1)).saturating_mul(images) >= 16
+    matches!(work, Work::Conv { x, w, window, groups: 1 } if pays(&x.view.shape, &w.view.shape[0], window))
+}
+
+/// With few channels the transforms outweigh the saving. With few patches, reading a filter that has grown fourfold
+/// does, and with few filters too there would be only one task.
+pub fn pays(x: &[Dim], filters: &Dim, window: &Window) -> bool {
+    if window.size != [3, 3] || window.strides != [1, 1] || window.dilations != [1, 1] {
+        return false;
+    }
+    let along = |axis: usize| (window.positions(axis, &x[axis + 1]).estimate().max(0) as u64).div_ceil(4);
+    let patches = along(0).saturating_mul(along(1)).saturating_mul(x[0].as_usize().unwrap_or(1) as u64);
+    let fewest_patches = FEWEST_PATCHES as u64 * if filters.estimate() > 64 { 1 } else { 2 };
+    filters.estimate() >= 32 && x[3].estimate() >= 32 && patches >= fewest_patches
 }
 
 pub struct Winograd {
@@ -78,6 +85,8 @@ struct Round<'a> {
     admitted: &'a [f32],
     /// Each point's matrix, with a row for each patch of the round. Only those of admitted patches are filled.
     points: &'a [f32],
+    /// The distance between those matrices.
+    plane: usize,
 }
 
 impl Winograd {
@@ -102,9 +111,13 @@ impl Winograd {
         })
     }
 
-    /// The distance between the points' matrices in the workspace.
-    fn plane(&self) -> usize {
-        self.patches.min(ROUND_PATCHES) * self.channels.next_multiple_of(16) + GAP
+    /// The distance between the points' matrices, for a round of so many patches.
+    fn plane(&self, patches: usize) -> usize {
+        patches * self.channels.next_multiple_of(16) + GAP
+    }
+
+    fn shared_plane(&self) -> usize {
+        self.plane(self.patches.min(ROUND_PATCHES))
     }
 
     /// The floats that [`Winograd::measure`] needs.
@@ -142,7 +155,7 @@ impl Winograd {
         let (gains, measures) = room.split_at_mut(guard::gains_len(self.channels));
         let mut gains = Gains::of_no_filter(gains);
         for block in 0..self.filters.div_ceil(block_width::<S>()) {
-            gains.include(FilterBlock::of::<S>(filter, self.channels, block).gains);
+            gains.include(FilterBlock::of::<S>(filter, self.channels, self.filters, block).gains);
         }
         let input: &[f32] = context.read(self.input);
         let measures = measures[..2 * self.input_pixels].as_chunks_mut().0;
@@ -169,10 +182,9 @@ impl Winograd {
         zeros: &[f32],
         sources: &[Option<usize>; POINTS],
         row: usize,
-        points: Shared<f32>,
+        (points, plane): (Shared<f32>, usize),
     ) {
         let channels = self.channels;
-        let plane = self.plane();
         let pixels: [*const f32; POINTS] = std::array::from_fn(|place| {
             sources[place].map_or(zeros, |pixel| &input[pixel * channels..])[..channels].as_ptr()
         });
@@ -198,6 +210,28 @@ impl Winograd {
         );
     }
 
+    /// Gives each of `patches` a verdict, and transforms those that the guard admits into rows from `first_row` on.
+    fn spread_admitted<S: Simd>(
+        &self,
+        context: &Context<S>,
+        measures: &[[f32; 2]],
+        (patches, first_row): (Range<usize>, usize),
+        verdicts: &mut [f32],
+        points: (Shared<f32>, usize),
+        scratch: &mut Scratch,
+    ) {
+        let [zeros] = scratch.floats.take([self.channels]);
+        zeros.fill(0.0);
+        for ((patch, row), verdict) in patches.zip(first_row..).zip(verdicts) {
+            let sources = self.sources(patch);
+            let is_admitted = self.admits(patch, &sources, measures);
+            *verdict = is_admitted.into();
+            if is_admitted {
+                self.spread(context.simd, context.read(self.input), zeros, &sources, row, points);
+            }
+        }
+    }
+
     /// Fills `pixels`, which is four lines of the outputs of `rows`, with those of the admitted patches.
     fn multiply_admitted<S: Simd>(
         &self,
@@ -208,7 +242,7 @@ impl Winograd {
         products: &mut [f32],
         pixels: &mut [f32],
     ) {
-        let width = block_width::<S>();
+        let width = filter.width;
         let mut starts = [0; TASK_PATCHES];
         let mut first_outputs = [0; TASK_PATCHES];
         let mut count = 0;
@@ -222,9 +256,9 @@ impl Winograd {
         }
         let plane = count * width + GAP;
         for (point, products) in products.chunks_exact_mut(plane).take(POINTS).enumerate() {
-            let data = &round.points[point * self.plane()..];
+            let data = &round.points[point * round.plane..];
             let left = Left { data, rows: &starts[..count], segments: &[0], run: self.channels };
-            let panels = &filter.points[point * self.channels * width..];
+            let panels = &filter.points[point * self.channels * block_width::<S>()..];
             multiply(simd, &left, panels, &Target::plain(products, count, width, width));
         }
         let line = pixels.len() / 4;
@@ -269,7 +303,7 @@ impl Winograd {
         }
         let windows: [usize; OUTPUTS] = std::array::from_fn(|output| (output / 4 * 6 + output % 4) * channels);
         let left = Left { data: copy, rows: &windows, segments: &[0, 6 * channels, 12 * channels], run: 3 * channels };
-        let width = block_width::<S>();
+        let width = filter.width;
         multiply(simd, &left, filter.taps, &Target::plain(acc, OUTPUTS, width, width));
     }
 
@@ -283,7 +317,9 @@ impl Winograd {
         scratch: &mut Scratch,
     ) {
         let simd = context.simd;
-        let width = block_width::<S>();
+        let filter = FilterBlock::of::<S>(round.filter, self.channels, self.filters, block);
+        let width = filter.width;
+        let first_filter = block * block_width::<S>();
         let line = rows.len() * 4 * width;
         let [products, pixels, copy, results] = scratch.floats.take([
             POINTS * (rows.len() * width + GAP),
@@ -291,7 +327,6 @@ impl Winograd {
             POINTS * self.channels,
             self.epilogue.scratch_len(line),
         ]);
-        let filter = FilterBlock::of::<S>(round.filter, self.channels, block);
         self.multiply_admitted(simd, round, &filter, rows.clone(), products, pixels);
         for row in rows.clone().filter(|&row| round.admitted[row] == 0.0) {
             self.multiply_directly(simd, round.input, &filter, round.first_patch + row, copy, products);
@@ -309,7 +344,7 @@ impl Winograd {
             for y in top..self.output[0].min(top + 4) {
                 let first = (image * self.output[0] + y) * self.output[1] + left;
                 let rows = first..first + (4 * (end - patch)).min(self.output[1] - left);
-                let tile = Tile { rows, columns: block * width..self.filters.min((block + 1) * width) };
+                let tile = Tile { rows, columns: first_filter..self.filters.min(first_filter + width) };
                 let run = &pixels[(y - top) * line + (patch - patches.start) * 4 * width..];
                 self.epilogue
                     .produce(context, &tile, results, &mut scratch.registers, |target| target.fill(simd, run, width));
@@ -321,11 +356,11 @@ impl Winograd {
 
 impl<S: Simd> Bound<S> for Winograd {
     fn workspace(&self) -> usize {
-        POINTS * self.plane() + ROUND_PATCHES + self.measures_len() + self.filter_room::<S>()
+        POINTS * self.shared_plane() + ROUND_PATCHES + self.measures_len() + self.filter_room::<S>()
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let (points, rest) = workspace.split_at_mut(POINTS * self.plane());
+        let (points, rest) = workspace.split_at_mut(POINTS * self.shared_plane());
         let (admitted, rest) = rest.split_at_mut(ROUND_PATCHES);
         let (room, measures) = rest.split_at_mut(self.filter_room::<S>());
         let filter = match &self.right {
@@ -340,27 +375,35 @@ impl<S: Simd> Bound<S> for Winograd {
         };
         let measures = self.measure(context, filter, measures);
         let input = context.read(self.input);
+        let blocks = self.filters.div_ceil(block_width::<S>());
+        let groups = self.patches.div_ceil(TASK_PATCHES).next_multiple_of(context.pool.threads());
+        // If each thread has enough patches, it keeps their points in its own cache, and waits for no other.
+        if self.patches / groups >= FEWEST_PATCHES {
+            return context.for_each(groups, |group, scratch| {
+                let patches = share(self.patches, groups, group);
+                let plane = self.plane(patches.len());
+                let mut room = std::mem::take(&mut scratch.spare_floats);
+                let [points, admitted] = room.take([POINTS * plane, patches.len()]);
+                let task_points = (Shared::new(points), plane);
+                self.spread_admitted(context, measures, (patches.clone(), 0), admitted, task_points, scratch);
+                let round = Round { input, filter, first_patch: patches.start, admitted, points, plane };
+                (0..blocks).for_each(|block| self.finish(context, &round, 0..patches.len(), block, scratch));
+                scratch.spare_floats = room;
+            });
+        }
+        let plane = self.shared_plane();
         let rounds = self.patches.div_ceil(ROUND_PATCHES);
         for patches in (0..rounds).map(|round| share(self.patches, rounds, round)) {
-            let shared_points = Shared::new(points);
+            let shared_points = (Shared::new(points), plane);
             let verdicts = Shared::new(admitted);
             context.for_ranges(patches.len(), POINTS * self.channels, |rows, scratch| {
-                let [zeros] = scratch.floats.take([self.channels]);
-                zeros.fill(0.0);
                 // SAFETY: the ranges are disjoint.
                 let verdicts = unsafe { verdicts.part(rows.start, rows.len()).as_mut_slice() };
-                for (row, verdict) in rows.zip(verdicts) {
-                    let sources = self.sources(patches.start + row);
-                    let is_admitted = self.admits(patches.start + row, &sources, measures);
-                    *verdict = is_admitted.into();
-                    if is_admitted {
-                        self.spread(context.simd, input, zeros, &sources, row, shared_points);
-                    }
-                }
+                let part = (patches.start + rows.start..patches.start + rows.end, rows.start);
+                self.spread_admitted(context, measures, part, verdicts, shared_points, scratch);
             });
-            let round = Round { input, filter, first_patch: patches.start, admitted, points };
+            let round = Round { input, filter, first_patch: patches.start, admitted, points, plane };
             let groups = patches.len().div_ceil(TASK_PATCHES);
-            let blocks = self.filters.div_ceil(block_width::<S>());
             context.for_each(groups * blocks, |task, scratch| {
                 // Neighbouring tasks, which one thread takes, share the larger operand.
                 let (group, block) = match patches.len() >= self.filters {

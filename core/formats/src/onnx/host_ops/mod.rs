@@ -30,14 +30,15 @@ fn single(inputs: &[Option<Array>], index: usize) -> Result<Option<Scalar>> {
 }
 
 fn floats(array: &Array) -> Result<Vec<f64>> {
-    match array.dtype().is_float() {
-        true => Ok(array.scalars().map(Scalar::as_f64).collect()),
-        false => Err(Error::invalid(format!("an operand is {}, where floats are expected", array.ty()))),
+    match array.dtype() {
+        DType::F32 => Ok(array.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect()),
+        dtype if dtype.is_float() => Ok(array.scalars().map(Scalar::as_f64).collect()),
+        _ => Err(Error::invalid(format!("an operand is {}, where floats are expected", array.ty()))),
     }
 }
 
 fn positions(values: impl IntoIterator<Item = usize>, shape: &[usize]) -> Result<Array> {
-    Array::from_scalars(DType::I64, shape, values.into_iter().map(|value| Scalar::from(value as i64)))
+    Array::from_vec(values.into_iter().map(|value| value as i64).collect(), shape)
 }
 
 /// Zeros to fill a result of this shape, whose size a file may have made up.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Bytes, Error, HostOp, Result};
+use tensorweft_graph::{Array, Bytes, Error, HostOp, Result, Scalar};
 
 use super::{operand, positions};
 use crate::onnx::attributes::Attributes;
@@ -33,14 +33,13 @@ pub fn unique(attributes: &Attributes) -> Result<HostOp> {
         let axis = axis.rem_euclid(rank) as usize;
         let (outer, len, inner): (usize, _, usize) =
             (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product());
-        let slice =
-            |at: usize| (0..outer * inner).map(move |index| x.get((index / inner * len + at) * inner + index % inner));
+        // Slice after slice.
+        let places = (0..len).flat_map(|at| (0..outer).map(move |line| (line * len + at) * inner));
+        let elements: Vec<Scalar> = places.flat_map(|start| start..start + inner).map(|at| x.get(at)).collect();
+        let slice = |at: usize| &elements[at * outer * inner..][..outer * inner];
         let compare = |&a: &usize, &b: &usize| {
-            slice(a)
-                .zip(slice(b))
-                .map(|(a, b)| a.order(b))
-                .find(|order| order.is_ne())
-                .unwrap_or(std::cmp::Ordering::Equal)
+            let mut orders = slice(a).iter().zip(slice(b)).map(|(a, &b)| a.order(b));
+            orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
         };
         let mut order: Vec<usize> = (0..len).collect();
         order.sort_by(compare);

@@ -122,10 +122,11 @@ fn convolve(cx: &mut Context, [x, weights]: [Value; 2], [zero, zeros]: [Option<V
     let ((window, _), groups) = (window(cx, x, &kernel_shape(cx, weights)?)?, cx.get("group", 1usize)?);
     let (zero, shape) = (parameter(cx, zero)?, cx.shape(weights));
     let k = known(&shape[1..].iter().product())?;
-    if groups == 1 && k > 0 {
+    let conv = Composite::Conv { window: window.clone(), groups };
+    if (groups == 1 && k > 0) || conv.is_exact_depthwise(&cx.graph.ty(weights).known_shape().unwrap_or_default()) {
         let zeros = parameter(cx, zeros)?;
         let zeros = cx.graph.broadcast(zeros, &[Dim::ONE, known(&shape[0])?.into()])?;
-        let composite = Composite::Integer { gemm: Box::new(Composite::Conv { window, groups }) };
+        let composite = Composite::Integer { gemm: Box::new(conv) };
         return Ok(cx.graph.channels_last(composite, &[x, weights, zeros, zero])?);
     }
     let (zeros, dtype) =

@@ -2,8 +2,14 @@
 //!
 //! Coefficients are minimax fits. The tests hold each function to the bound in its comment.
 
+pub mod double;
+mod halves;
+
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use tensorweft_graph::MapOp;
+
+pub use self::halves::{from_half, round_to_bf16, round_to_half, to_half};
 use crate::simd::{Quad, Simd};
 
 /// `c[0] + c[1]·x + …`.
@@ -71,6 +77,61 @@ pub fn gelu_tanh<S: Simd>(x: Quad<S>) -> Quad<S> {
     x / (exp(x * (x * x).mul_add(-SCALE * 0.044715, -SCALE)) + 1.0)
 }
 
+/// The functions that take a pass of their own.
+#[derive(Clone, Copy)]
+pub enum Function {
+    Exp,
+    Erf,
+    Tanh,
+    Sigmoid,
+    Silu,
+    Gelu,
+    GeluTanh,
+}
+
+impl Function {
+    pub fn of(op: MapOp) -> Option<Self> {
+        Some(match op {
+            MapOp::Exp => Self::Exp,
+            MapOp::Erf => Self::Erf,
+            MapOp::Tanh => Self::Tanh,
+            MapOp::Sigmoid => Self::Sigmoid,
+            MapOp::Gelu => Self::Gelu,
+            MapOp::GeluTanh => Self::GeluTanh,
+            _ => return None,
+        })
+    }
+
+    /// Fills `out` with the function of `from`, or of what it holds itself.
+    pub fn map<S: Simd>(self, simd: S, from: Option<&[f32]>, out: &mut [f32]) {
+        macro_rules! by {
+            (|$x:ident| $body:expr) => {
+                simd.run(
+                    #[inline(always)]
+                    || {
+                        Quad::map(
+                            simd,
+                            from,
+                            out,
+                            #[inline(always)]
+                            |$x| $body,
+                        )
+                    },
+                )
+            };
+        }
+        match self {
+            Self::Exp => by!(|x| exp(x)),
+            Self::Erf => by!(|x| erf(x)),
+            Self::Tanh => by!(|x| tanh(x)),
+            Self::Sigmoid => by!(|x| sigmoid(x)),
+            Self::Silu => by!(|x| x * sigmoid(x)),
+            Self::Gelu => by!(|x| gelu(x)),
+            Self::GeluTanh => by!(|x| gelu_tanh(x)),
+        }
+    }
+}
+
 /// NaN if either is.
 #[inline(always)]
 pub fn max(a: f32, b: f32) -> f32 {
@@ -83,18 +144,9 @@ pub fn min(a: f32, b: f32) -> f32 {
     if a < b || a.is_nan() { a } else { b }
 }
 
-/// The f16 with these bits.
-#[inline(always)]
-pub fn from_half(half: u16) -> f32 {
-    let (size, sign) = (u32::from(half & 0x7fff), u32::from(half & 0x8000) << 16);
-    let normal = (size << 13) + if size < 0x7c00 { 0x3800_0000 } else { 0x7000_0000 };
-    let subnormal = (size as i32 as f32 / (1 << 24) as f32).to_bits();
-    f32::from_bits(if size < 0x400 { subnormal } else { normal } | sign)
-}
-
 #[cfg(test)]
 mod tests {
-    use tensorweft_graph::{DType, MapOp, Scalar};
+    use tensorweft_graph::{DType, Scalar};
 
     use super::*;
 
