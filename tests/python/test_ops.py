@@ -98,6 +98,8 @@ def open_images():
     for settings in modes:
         yield case(f"y = Resize<{settings}>(x, , , sizes)", sizes=np.int64([1, 2, 16, 2]))
         yield case(f"y = Resize<{settings}>(x, , scales)", scales=np.float32([1, 1, 0.5, 2.5]))
+    for mode in ["linear", "cubic"]:
+        yield case(f'y = Resize<mode = "{mode}">(x, , scales)', scales=np.float32([1, 1, 0.9, 1.2]))
     scales = np.float32([1, 1, 0.5, 1.5])
     for settings in ['"cubic", exclude_outside = 1', '"linear", antialias = 1, exclude_outside = 1']:
         yield case(f"y = Resize<mode = {settings}>(x, , scales)", scales=scales)

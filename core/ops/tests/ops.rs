@@ -108,3 +108,20 @@ fn a_symbolic_resize_agrees_with_the_tables_of_a_known_size() {
         }
     }
 }
+
+#[test]
+fn a_decimal_scale_stays_symbolic_only_where_it_gives_the_sizes_of_f32() {
+    let mut symbolic = Vec::new();
+    for hundredths in 1..400 {
+        let scale = hundredths as f32 / 100.0;
+        let (mut graph, x) = graph_of(&["n"]);
+        let axis = ResizeAxis::new(0, ResizeTarget::Scale(scale.into()));
+        let Ok(resized) = ops::resize(&mut graph, x, &[axis], &ResizeOptions::default()) else { continue };
+        symbolic.push(hundredths);
+        for len in 1..3000 {
+            let found = graph.shape(resized)[0].eval(&[("n".into(), len)].into());
+            assert_eq!(found, Some((len as f32 * scale) as i64), "{len} by {scale}");
+        }
+    }
+    assert!([30, 70, 90, 110, 120].iter().all(|common| symbolic.contains(common)), "{symbolic:?}");
+}

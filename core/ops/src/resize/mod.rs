@@ -19,7 +19,7 @@ use crate::repeat::repeat_interleave;
 /// Resizes the given axes of `x`. Integers that are interpolated are rounded to the nearest.
 ///
 /// Sizes may be symbolic, except with a region of interest, a kept aspect ratio, antialiasing to a target size, or a
-/// scale that is not a multiple of 1/1024.
+/// scale that is no simple fraction. For the nearest element, that has to be a multiple of 1/1024.
 pub fn resize(graph: &mut Graph, x: Value, axes: &[ResizeAxis], options: &ResizeOptions) -> Result<Value> {
     check(graph, x, axes, options)?;
     let shape = graph.shape(x).to_vec();

@@ -7,8 +7,8 @@ use tensorweft_graph::{DType, Dim, Graph, Op, ReduceOp, Result, Value};
 use super::options::{Coordinates, Filter, ResizeOptions, ResizeTarget, Rounding};
 use super::tap::{MAX_TAPS, Tap, blur, tap_count};
 
-/// A scale must be a whole multiple of one over this. Any other is rounded, and so is its product with a size.
-const SCALE_DENOMINATOR: i64 = 1 << 10;
+/// Of a scale, as a fraction.
+const MAX_DENOMINATOR: i64 = 1 << 10;
 
 /// Up to here, an f32 holds each whole number.
 const EXACT_IN_F32: i64 = 1 << 24;
@@ -37,7 +37,7 @@ impl SymbolicScale {
         let (to, step, per) = match *target {
             ResizeTarget::Size(ref to) => (to.clone(), from.clone(), to.clone()),
             ResizeTarget::Scale(scale) => {
-                let (numerator, denominator) = as_fraction(scale)?;
+                let (numerator, denominator) = as_fraction(scale, options)?;
                 ((from * numerator).div_floor(&denominator.into()), denominator.into(), numerator.into())
             }
         };
@@ -50,8 +50,10 @@ impl SymbolicScale {
             Filter::Linear | Filter::Cubic { .. } if options.antialias => blur(options, shrinkage?),
             _ => 1.0,
         };
-        let is_exact =
-            matches!(target, ResizeTarget::Size(_)) || graph.assume_at_most(&(from * &per), &EXACT_IN_F32.into());
+        // A rounded scale must not carry the product past the next whole number.
+        let is_rounded = step.known().is_some_and(|denominator| denominator.count_ones() > 1);
+        let most = if is_rounded { EXACT_IN_F32 / 4 } else { EXACT_IN_F32 };
+        let is_exact = matches!(target, ResizeTarget::Size(_)) || graph.assume_at_most(&(from * &per), &most.into());
         let is_filled = graph.assume_at_most(&Dim::ONE, from) && graph.assume_at_most(&Dim::ONE, &to);
         let fits = is_exact && is_filled && tap_count(options.filter, blur) <= MAX_TAPS;
         fits.then(|| Self { from: from.clone(), to, step, per, blur })
@@ -157,12 +159,21 @@ impl Line {
     }
 }
 
-/// The numerator and the denominator, in lowest terms.
-fn as_fraction(scale: f64) -> Option<(i64, i64)> {
-    let multiple = scale * SCALE_DENOMINATOR as f64;
-    let numerator = (multiple.fract() == 0.0 && multiple <= EXACT_IN_F32 as f64).then_some(multiple as i64)?;
-    let common = numerator.trailing_zeros().min(SCALE_DENOMINATOR.trailing_zeros());
-    Some((numerator >> common, SCALE_DENOMINATOR >> common))
+/// The numerator and the denominator, in lowest terms. A scale such as 0.9 is only near its fraction. That will do if
+/// it gives the same sizes in f32, and no choice of an element hangs on the difference.
+fn as_fraction(scale: f64, options: &ResizeOptions) -> Option<(i64, i64)> {
+    let is_smooth = !matches!(options.filter, Filter::Nearest(_)) && !options.antialias && !options.exclude_outside;
+    // A product that is whole rounds back to itself from this far below.
+    let near = -0.5 / EXACT_IN_F32 as f64..=1.0 / EXACT_IN_F32 as f64;
+    (1..=MAX_DENOMINATOR).find_map(|denominator| {
+        let multiple = scale * denominator as f64;
+        let numerator = multiple.round();
+        let fits = match denominator.count_ones() {
+            1 => multiple == numerator,
+            _ => is_smooth && near.contains(&(multiple / numerator - 1.0)),
+        };
+        (fits && (1.0..=EXACT_IN_F32 as f64).contains(&numerator)).then_some((numerator as i64, denominator))
+    })
 }
 
 fn size(graph: &mut Graph, size: &Dim) -> Result<Value> {
