@@ -263,3 +263,24 @@ def test_a_large_output_is_not_copied_and_is_the_caller_s_alone():
     second = model.run({"x": x + 5})
     del model
     assert (first["y"] == 1 - np.arange(100_000)).all() and (second["y"] == -x - 5).all() and x[7] == 7
+
+
+def test_threads_change_no_result():
+    rng = np.random.default_rng(0)
+    weights = rng.standard_normal((24, 24, 3, 3), np.float32)
+    weights[0, 0, 0, 0] = np.inf
+    text = """(float[32, 64, 7, 7] a, double[32, 64, 7, 7] b, float[1, 24, 33, 33] x)
+        => (float[] s, double[] t, float[] y) { s = ReduceSum(a, axes)  t = ReduceSum(b, axes)
+        y = Conv<dilations = [12, 12], pads = [12, 12, 12, 12]>(x, w) }"""
+    model = written(text, axes=np.int64([0, 2, 3]), w=weights).model
+    b = rng.standard_normal((32, 64, 7, 7))
+    feed = {"a": np.float32(b), "b": b, "x": rng.standard_normal((1, 24, 33, 33), np.float32)}
+    one, *others = (tw.load(model.SerializeToString(), tw.Device("cpu", threads=n)).run(feed) for n in (1, 2, 3))
+    np.testing.assert_equal(others, [one, one])
+    np.testing.assert_array_equal(np.isnan(one["y"]), np.isnan(onnx_runtime(model).run(["y"], feed)[0]))
+
+
+def test_a_product_is_taken_in_order():
+    text = "(double[n] x) => (double[] y, float[] z) { y = ReduceProd(x) f = Cast<to = 1>(x) z = ReduceProd(f) }"
+    found = tw.load(written(text).model.SerializeToString(), "cpu").run({"x": np.tile([2.0**40, 2.0**-40], 512)})
+    assert (found["y"].item(), found["z"].item()) == (1, 1)

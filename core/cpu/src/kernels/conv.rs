@@ -39,7 +39,14 @@ impl Conv {
         sizes: &Sizes,
     ) -> Result<Self> {
         let (left, segments, border) = windows(x, window, panels.batches, sizes)?;
-        let reach = TapReach::new(x, window, panels.batches, sizes)?;
+        // A task has few whole frames, or few lines beside a dilation. Zero times an infinite weight is not zero.
+        let may_skip = window.size.len() > 2 || window.dilations.iter().any(|&dilation| dilation > 1);
+        let reach = match &right {
+            Right::Packed(block) if may_skip && block.floats().iter().fold(true, |all, x| all & x.is_finite()) => {
+                TapReach::new(x, window, panels.batches, sizes)?
+            }
+            _ => None,
+        };
         let gemm = Gemm { left, segments, panels, right, epilogue, side_by_side: true, reach };
         Ok(Self { gemm, input: x.buffer, border })
     }

@@ -106,14 +106,7 @@ fn across<S: Simd>(simd: S, mut vector: S::Vector, join: impl Fn(S::Vector, S::V
 pub fn reduce<S: Simd>(simd: S, op: ReduceOp, row: &[f32]) -> f64 {
     match op {
         ReduceOp::Sum | ReduceOp::Mean => sum(simd, row, |x| x),
-        ReduceOp::Product => {
-            let (whole, tail) = row.as_chunks::<PARTIALS>();
-            let mut partials = [1.0; PARTIALS];
-            for chunk in whole {
-                partials.iter_mut().zip(chunk).for_each(|(partial, &x)| *partial *= f64::from(x));
-            }
-            partials[..whole.len().min(1) * PARTIALS].iter().copied().chain(tail.iter().map(|&x| x.into())).product()
-        }
+        ReduceOp::Product => row.iter().map(|&x| f64::from(x)).product(),
         ReduceOp::Min => (-greatest(simd, row, -1.0)).into(),
         ReduceOp::Max => greatest(simd, row, 1.0).into(),
     }

@@ -1,5 +1,6 @@
 //! Reductions. The source is walked in the order in which it lies in memory: along the folded axes, or, where
-//! neighbouring results have neighbouring elements, across many results at once. Floats are summed in f64.
+//! neighbouring results have neighbouring elements, across many results at once. Floats are summed in f64, after
+//! short stretches in f32.
 //!
 //! A long fold is cut into stretches of a fixed length, so threads can share it and the result does not depend on how
 //! many there are.
@@ -100,7 +101,9 @@ impl Reduce {
             return;
         }
         let mut done = 0;
-        for tile in Tile::covering(positions, self.width) {
+        // Tiles start where results do, so a result is cut at the same places whichever task has it.
+        let groups = chunks(positions, len.max(1) * (BLOCK / len.max(1)).max(1));
+        for tile in groups.flat_map(|group| Tile::covering(group, self.width)) {
             let (values, mut at) = (self.source.evaluate(context, &tile, None, registers), 0);
             context.simd.run(
                 #[inline(always)]

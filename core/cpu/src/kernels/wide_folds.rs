@@ -52,6 +52,10 @@ pub fn fold_rows<S: Simd>(simd: S, op: ReduceOp, dtype: DType, totals: &mut [u64
 
 /// Joins all of `words` to `total`.
 pub fn fold<S: Simd>(simd: S, op: ReduceOp, dtype: DType, total: u64, words: &[u64]) -> u64 {
+    // In another order it could overflow.
+    if (op, dtype) == (ReduceOp::Product, DType::F64) {
+        return words.iter().fold(f64::from_bits(total), |product, &word| product * f64::from_bits(word)).to_bits();
+    }
     with_join!(simd, op, dtype, |join| {
         let (whole, tail) = words.as_chunks::<PARTIALS>();
         let mut total = total;

@@ -101,7 +101,7 @@ pub fn cos<const FULL: bool>(x: f64) -> f64 {
 fn sine_from<const FULL: bool>(x: f64, half_turns: f64, flips: u64) -> f64 {
     let r = x - half_turns * PI[0] - half_turns * PI[1] - half_turns * PI[2];
     let sine = r * series(-(r * r), if FULL { 11 } else { 7 }, |n| INVERSE_FACTORIALS[2 * n + 1]);
-    f64::from_bits(sine.to_bits() ^ flips << 63)
+    f64::from_bits(sine.clamp(-1.0, 1.0).to_bits() ^ flips << 63)
 }
 
 #[cfg(test)]
@@ -125,6 +125,7 @@ mod tests {
         for x in xs.iter().copied().filter(|&x| in_tanh_domain(x)) {
             assert!((tanh(x) - x.tanh()).abs() <= 1e-15 * x.tanh().abs(), "tanh of {x:e}");
         }
+        assert!((0..20_000).all(|n| cos::<true>(f64::from(n) * 1e-11) <= 1.0));
         for (number, ([full, short, exact], is_in_domain)) in cases.into_iter().enumerate() {
             for x in xs.iter().copied().filter(|&x| is_in_domain(x)) {
                 assert!((full(x) - exact(x)).abs() <= 5e-16 * exact(x).abs(), "function {number} of {x:e}");
