@@ -142,7 +142,7 @@ ROWS = np.float32([[1, 2], [3, 4], [5, 6]])
 MISUSES = {
     "nothing to scan": lambda: tw.scan(lambda c, x: (c, x), 0.0),
     "has no axis 0": lambda: tw.scan(lambda c, x: (c, x), 0.0, 1.0),
-    r"f32\[3, 2\] must be|i64\[4\] must be": lambda: tw.scan(lambda c, x: (c, x), 0.0, ROWS, length=4),
+    "the lengths 3 and 4": lambda: tw.scan(lambda c, x: (c, x), 0.0, ROWS, length=4),
     r"is f32\[\] before a step, and f32\[2\] after": lambda: tw.scan(lambda c, x: (c + x, x), 0.0, ROWS),
     "not laid out as": lambda: tw.scan(lambda c, x: ((c, c), x), 0.0, ROWS),
     "gave a Tensor": lambda: tw.scan(lambda c, x: c, 0.0, ROWS),

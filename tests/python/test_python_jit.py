@@ -40,7 +40,7 @@ def test_a_decoder_compiles_once_and_keeps_its_kv_cache_in_place(device):  # noq
     logits.append(model.run({"input_ids": [TEXT[212:]]})["logits"])
     np.testing.assert_allclose(np.concatenate(logits, 1)[0, SAMPLED, :4], PYTORCH_LOGITS, atol=1e-4)
 
-    with pytest.raises(tw.TensorweftError, match="keep the batch size"):
+    with pytest.raises(tw.TensorweftError, match=rf'KV cache "0.key" has shape \[1, {KV_HEADS}, 1, {len(TEXT)}, '):
         model.run({"input_ids": [[1], [2]]})
     model.reset()
     with pytest.raises(tw.TensorweftError, match="is 50"):
@@ -82,6 +82,100 @@ def test_an_imported_encoder_with_a_new_head_exports_with_open_batch_and_length(
     np.testing.assert_allclose(found, trainer.predict(list(feed.values())).numpy(), atol=1e-5)
 
 
+def exported(function, inputs, folder):
+    """The export in ONNX Runtime and in our runtime, as functions from a feed to the outputs."""
+    tw.jit(function).model(inputs, CPU).export(folder / "model.onnx")
+    file = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(file, full_check=True)
+    theirs, ours = onnx_runtime(file), tw.load(folder / "model.onnx", CPU)
+    return lambda feed: theirs.run(None, feed), lambda feed: list(ours.run(feed).values())
+
+
+@pytest.mark.parametrize(
+    "function, fitting, broken, assumed",
+    [
+        (lambda x: x[-3:], [3, 4, 40], [2, 1, 0], "3 is at most n"),
+        (lambda x: x[-5:-1], [5, 6, 40], [4, 1], "5 is at most n"),
+        (lambda x: x[:4] * 2, [4, 5, 40], [3, 0], "4 is at most n"),
+        (lambda x: x[:1] + (tw.arange(8)[: x.shape[0]].sum().cast("f32") * 0), [8, 2, 1], [9, 40], "n is at most 8"),
+        (lambda x: x + np.float32([1, 2, 3]), [3], [1], "(3 equals n|n equals 3)"),
+    ],
+)
+def test_an_export_fails_at_sizes_that_break_what_the_trace_assumed(function, fitting, broken, assumed, tmp_path):
+    for run in exported(function, {"x": ("f32", ["n"])}, tmp_path):
+        compilations = set()
+        for x in map(normal, fitting):
+            expected = function(tw.tensor(x)).numpy()
+            before = counted(CPU, "compilations")
+            np.testing.assert_array_equal(run({"x": x})[0], expected)
+            compilations.add(counted(CPU, "compilations") - before)
+        assert compilations == {0}
+        for x in map(normal, broken):
+            with pytest.raises(Exception, match=f"the trace assumed that {assumed}"):
+                run({"x": x})
+
+
+def test_an_export_keeps_each_name_for_one_value(tmp_path):
+    inputs, x = {"x": ("f32", ["n"])}, np.float32([1, 2, 3])
+
+    def passed_through(x):
+        return {"x": x, "tail": x[-2:] * tw.tracer().parameter("x", 2.0) + tw.tracer().parameter("tail", 1.0)}
+
+    for run in exported(passed_through, inputs, tmp_path):
+        assert [output.tolist() for output in run({"x": x})] == [[1, 2, 3], [5, 7]]
+    for name, words in [("x", '"x" names both an input and'), ("", "has an empty name")]:
+        with pytest.raises(tw.TensorweftError, match=words):
+            exported(lambda x, name=name: {name: x * 2}, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("part", np.s_[::-1, ::2, 1::3, ::-2, -2::-1, 3:0:-2, :-4:-1, :-1:-1, 1:-1:2])
+def test_a_slice_with_a_step_takes_a_symbolic_length(part, tmp_path):
+    inputs = {"x": ("f32", ["n"])}
+    model = tw.jit(lambda x: x[part]).model(inputs, CPU)
+    runs = [lambda feed: [model.run(feed)["output"]], *exported(lambda x: x[part], inputs, tmp_path)]
+    for x in map(normal, (4, 5, 9)):
+        assert [run({"x": x})[0].tolist() for run in runs] == [x[part].tolist()] * 3
+
+
+def test_a_slice_with_a_step_is_numpys():
+    ends = [None, *range(-5, 6)]
+    x = np.arange(3)
+    for part in [slice(start, stop, step) for start in ends for stop in ends for step in (-2, -1, 2)]:
+        assert tw.tensor(x)[part].numpy().tolist() == x[part].tolist(), part
+
+
+def test_a_reversed_scan_takes_a_symbolic_length():
+    model = tw.jit(lambda x: tw.scan(lambda c, a: (c + a, c + a), 0.0, x, reverse=True)[1])
+    model = model.model({"x": ("f32", ["n"])}, CPU)
+    assert [model.run({"x": x})["output"].tolist() for x in ([1, 2, 3], [4, 1])] == [[6, 5, 3], [5, 1]]
+
+
+def test_a_tensor_that_outlives_its_trace_says_so():
+    kept = []
+    tw.jit(lambda x: kept.append(x) or x)(normal(3))
+    with pytest.raises(tw.TensorweftError, match="from a function that `jit` traces is used outside it"):
+        (kept[0] + 1).numpy()
+
+
+def test_a_method_becomes_a_model_and_that_model_trains():
+    class Line:
+        slope = np.float32([[1]])
+
+        @tw.jit
+        def forward(self, x):
+            return x @ tw.tracer().parameter("slope", self.slope)
+
+    model = Line().forward.model({"x": ("f32", ["batch", 1])}, CPU)
+    x = np.float32([[1], [2]])
+    optimizer = tw.train.Optimizer.sgd(0.1)
+    loss = tw.train.Loss.mean_squared_error()
+    trainer = tw.train.Trainer(tw.train.load_layer(model), x, loss=loss, optimizer=optimizer, device="cpu")
+    trainer.step(x, 3 * x)
+    # The gradient of the mean of (slope * x - 3 * x)² is 2 * (1 - 3) * 2.5.
+    np.testing.assert_allclose(trainer.predict(x).numpy(), 2 * x, rtol=1e-6)
+    assert model.run({"x": x})["output"].tolist() == x.tolist()
+
+
 def test_state_is_carried_from_run_to_run(device):  # noqa: F811
     def running_total(x):
         trace = tw.tracer()
@@ -106,10 +200,25 @@ def test_what_a_trace_assumed_is_checked_at_each_run():
         model.run({"x": table[:3], "y": table[:1]})
 
 
+def set_state_in_a_scan(x):
+    trace = tw.tracer()
+    first = trace.state("h", "f32", [])
+    return tw.scan(lambda c, a: (trace.set_state("h", c + x.sum()) or c + a, None), first, np.float32([1, 2]))[0]
+
+
 @pytest.mark.parametrize(
     "function, words",
     [
-        (lambda x: x if x.sum() > 0 else -x, r"bool\[\] cannot be read inside a function that is traced[^$]*`select`"),
+        (
+            lambda x: x if x.sum() > 0 else -x,
+            r"bool\[\] cannot be read inside a function that `jit` traces[^$]*`select`",
+        ),
+        (lambda x: x * x.stop_gradient().sum().item(), "cannot be read inside a function that `jit` traces"),
+        (lambda x: tw.scan(lambda c, a: (c + a.item(), None), 0.0, x), "inside the step of a `scan`"),
+        (set_state_in_a_scan, r'state "h": a tensor of f32\[\] from the step of a `scan` is used outside it'),
+        (lambda x: {"present.h": tw.tracer().state("h", "f32", [])}, '"present.h" is needed for the state "h"'),
+        (lambda x: x.reshape(1, 1, -1).permute(-4, 0, 1), r"\[-4, 0, 1\] is not an order of 3 axes"),
+        (lambda x: tw.scan(lambda c, a: (c, a), x, np.ones(3), length=4), "a scan is given the lengths 3 and 4"),
         (lambda x: x if x.shape[0] > 2 else -x, "the size n is a symbol"),
         (lambda x: tw.arange(tw.Size("m")), '"m" is that of no input'),
         (lambda x: x * tw.tracer().kv_length, '"past" is that of no input'),

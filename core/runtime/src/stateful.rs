@@ -17,6 +17,8 @@ pub(crate) struct Stateful {
     specs: Vec<InputSpec>,
     /// Each state with its type, in which a KV cache has the size [`kv_cache::CAPACITY`].
     states: Vec<(State, TensorType)>,
+    /// The input that each state is.
+    state_ports: Vec<String>,
     /// The tokens that a run adds to each KV cache.
     growth: Dim,
     results: usize,
@@ -70,7 +72,8 @@ impl Stateful {
         let varying = (!appends.is_empty()).then(kv_cache::varying);
         let program = Program::compile_varying(step, device, fuse, varying).await?;
         let values = Mutex::new(Some(Values::default()));
-        Ok(Self { program, device: device.clone(), specs, states, growth, results, values })
+        let state_ports = model.inputs()[given..].iter().map(|port| port.name.clone()).collect();
+        Ok(Self { program, device: device.clone(), specs, states, state_ports, growth, results, values })
     }
 
     fn borrow(&self) -> Result<Borrowed<'_>> {
@@ -136,13 +139,24 @@ impl Stateful {
                 State::KvCache { axis } if !(0..shape.len()).any(|other| other != axis && differs(other)) => {
                     self.grown(old, axis, &shape).await?
                 }
-                _ => {
-                    let message = format!("a state has shape {:?}, and these inputs need {shape:?}", old.shape());
-                    return Err(Error::invalid(message).with_help("keep the batch size, or reset the state first"));
-                }
+                _ => return Err(self.misfit(number, old.shape().to_vec(), shape, values.past)),
             });
         }
         Ok(fitted)
+    }
+
+    fn misfit(&self, number: usize, mut held: Vec<usize>, mut needed: Vec<usize>, past: usize) -> Error {
+        let port = &self.state_ports[number];
+        let name = port.split_once('.').map_or(port.as_str(), |(_, name)| name);
+        let mut kind = "state";
+        // The capacity is no size that the caller knows.
+        if let State::KvCache { axis } = self.states[number].0 {
+            kind = "KV cache";
+            held[axis] = past;
+            needed[axis] = past;
+        }
+        Error::invalid(format!("the {kind} {name:?} has shape {held:?}, and these inputs need {needed:?}"))
+            .with_help("keep the batch size, or reset the state first")
     }
 
     async fn grown(&self, old: &Data, axis: usize, shape: &[usize]) -> Result<Data> {

@@ -125,17 +125,15 @@ pub fn value_and_grad(function: &Bound<'_, PyAny>, at: Vec<Tensor>) -> PyResult<
 type Scanned = (Vec<Tensor>, Vec<Tensor>);
 
 #[pyfunction]
-pub fn scan(step: &Bound<'_, PyAny>, init: Vec<Tensor>, xs: Vec<Tensor>) -> PyResult<Scanned> {
+pub fn scan(step: &Bound<'_, PyAny>, init: Vec<Tensor>, xs: Vec<Tensor>, reverse: bool) -> PyResult<Scanned> {
     let handles = |tensors: &[tensorweft::Tensor]| tensors.iter().cloned().map(Tensor).collect::<Vec<_>>();
     let tensors = |handles: Vec<Tensor>| handles.into_iter().map(|handle| handle.0).collect();
-    let call = |carry: &[tensorweft::Tensor], entries: &[tensorweft::Tensor]| match step
-        .call1((handles(carry), handles(entries)))
-        .and_then(|result| result.extract::<Scanned>())
-    {
-        Ok((next, outputs)) => (tensors(next), tensors(outputs)),
-        Err(raised) => (vec![tensor::failed(carried(raised))], Vec::new()),
+    let call = |carry: &[tensorweft::Tensor], entries: &[tensorweft::Tensor]| {
+        let returned = step.call1((handles(carry), handles(entries))).and_then(|result| result.extract::<Scanned>());
+        let (next, outputs) = returned.map_err(carried)?;
+        Ok((tensors(next), tensors(outputs)))
     };
-    let (last, stacks) = tensorweft::scan(call, &borrowed(&init), &borrowed(&xs)).or_raise()?;
+    let (last, stacks) = tensor::try_scan(call, &borrowed(&init), &borrowed(&xs), reverse).or_raise()?;
     Ok((handles(&last), handles(&stacks)))
 }
 

@@ -104,7 +104,7 @@ class Jitted:
         return self._traces(layout_of((positional, named), tensors)).run(tensors)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def model(
         self, inputs: Mapping[str, tuple[DTypeLike, Sequence[int | str]]], device: Device | str = "auto"
@@ -132,11 +132,29 @@ class Jitted:
         return Model(source, suited_to(source, opened) if device == "auto" else opened)
 
 
+class _Method:
+    """A method from `jit`, bound to its object. Its calls share the traces of the class's function."""
+
+    def __init__(self, unbound: Jitted, instance: object) -> None:
+        self._unbound = unbound
+        self._instance = instance
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        return self._unbound(self._instance, *positional, **named)
+
+    def model(
+        self, inputs: Mapping[str, tuple[DTypeLike, Sequence[int | str]]], device: Device | str = "auto"
+    ) -> Model:
+        """As `Jitted.model`."""
+        return Jitted(functools.partial(self._unbound._function, self._instance)).model(inputs, device)
+
+
 def jit(function: Callable[..., Any]) -> Jitted:
     """`function`, traced when it is called, and then run as one compiled program on the device of its tensors.
 
     It takes and gives tensors and arrays, alone or within tuples, lists and dicts. A size that changes from one call
     to the next becomes a symbol, so further sizes compile nothing. Any other argument, such as a Python number, is
     part of the trace, and so are the tensors that the function closes over. It cannot read the values of its tensors.
+    An object is known by its hash, so the trace is reused even if its attributes have changed.
     """
     return Jitted(function)

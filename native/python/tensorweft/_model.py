@@ -67,7 +67,10 @@ class Model:
         self._session.reset()
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model as an ONNX file. A KV cache X becomes `past_key_values.X` and `present.X`."""
+        """Writes the model as an ONNX file. A state X has the ports `past.X` and `present.X`.
+
+        For a KV cache they are `past_key_values.X` and `present.X`.
+        """
         self._source.export(os.fspath(path))
 
     def _input(self, name: str, value: TensorLike) -> NDArray[Any] | _native.Tensor:
@@ -87,12 +90,12 @@ def names(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def read(source: Source, signature: str | None, inputs: Sequence[str], outputs: Sequence[str]) -> _native.Model:
-    if not isinstance(source, bytes):
+def read(source: Source | Model, signature: str | None, inputs: Sequence[str], outputs: Sequence[str]) -> _native.Model:
+    if not isinstance(source, (bytes, Model)):
         return _native.Model.load(os.fspath(source), signature, names(inputs), names(outputs))
     if signature or inputs or outputs:
-        raise invalid("a part of a model cannot be chosen from bytes", "give the file's path")
-    return _native.Model.from_bytes(source)
+        raise invalid("a part of a model cannot be chosen from bytes or a Model", "give the file's path")
+    return source._source if isinstance(source, Model) else _native.Model.from_bytes(source)
 
 
 def load(

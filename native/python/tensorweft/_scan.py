@@ -32,10 +32,6 @@ def _flattened(value: object) -> tuple[Layout, list[_native.Tensor]]:
     return layout, [handle_of(each) for each in tensors]
 
 
-def _flipped(handles: list[_native.Tensor]) -> list[_native.Tensor]:
-    return [handle_of(wrap(handle)[::-1]) for handle in handles]
-
-
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -72,5 +68,5 @@ def scan(
         y_layouts.append(y_layout)
         return following, outputs
 
-    last, stacks = _native.scan(traced, first, _flipped(scanned) if reverse else scanned)
-    return carry_layout.filled(map(wrap, last)), y_layouts[0].filled(map(wrap, _flipped(stacks) if reverse else stacks))
+    last, stacks = _native.scan(traced, first, scanned, reverse)
+    return carry_layout.filled(map(wrap, last)), y_layouts[0].filled(map(wrap, stacks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Union
 
@@ -12,7 +13,7 @@ from . import _native
 from ._device import Device, as_device
 from ._errors import invalid
 from ._ops import Ops
-from ._size import Listed, Size, size_from
+from ._size import Listed, Size, integer, size_from
 
 TensorLike = Union["Tensor", ArrayLike, Size]
 Axes = Union[int, Sequence[int], None]
@@ -157,9 +158,26 @@ class Tensor(Ops):
         return result
 
     def _picked(self, axis: int, part: slice) -> Tensor:
-        if part.step in (None, 1):
-            return self.slice(axis, 0 if part.start is None else part.start, part.stop)
-        return self.take(axis, np.array(range(self.shape[axis])[part], np.int64))
+        step = 1 if part.step is None else operator.index(part.step)
+        if step > 0:
+            within = self.slice(axis, 0 if part.start is None else part.start, part.stop)
+        elif step < 0:
+            # The same positions going up. After -1 comes the end of the axis, not 0.
+            start = -1 if part.start is None else operator.index(part.start)
+            stop = None if part.stop is None else operator.index(part.stop)
+            low = 0 if stop is None else self.shape[axis] if stop == -1 else stop + 1
+            within = self.slice(axis, low, None if start == -1 else start + 1)
+        else:
+            raise ValueError("slice step cannot be zero")
+        return within if step == 1 else within._strided(axis, step)
+
+    def _strided(self, axis: int, step: int) -> Tensor:
+        length: Any = self.shape[axis]
+        if not isinstance(length, Size):
+            return self.take(axis, np.array(range(length)[::step], np.int64))
+        count = (length + abs(step) - 1) // abs(step)
+        offsets = wrap(_native.Tensor.arange(integer(count))) * step
+        return self.take(axis, offsets if step > 0 else offsets + (length - 1))
 
     def _at(self, axis: int, index: Any) -> Tensor:
         length: Any = self.shape[axis]

@@ -69,7 +69,8 @@ fn what_has_no_gradient_is_refused() {
     assert_refused(grad(|x| x[0].sum(&[0]), &[&vector(&[1i32])])[0].shape(), "no gradient of or for i32");
     drop(grad(
         |x| {
-            assert_refused(x[0].exp().eval(), "cannot be read inside");
+            assert_refused(x[0].exp().eval(), "cannot be read inside a function that `grad` differentiates");
+            assert_refused(x[0].to_vec::<f32>(), &format!("{}:{}:", file!(), line!()));
             x[0].sum(&[0])
         },
         &[&x],

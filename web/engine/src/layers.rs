@@ -77,9 +77,9 @@ impl AnyLayer {
     }
 
     /// `numbers` are its settings, which the caller has checked.
-    pub fn built_in(name: &str, numbers: &[f64]) -> Self {
+    pub fn built_in(name: &str, numbers: &[f64]) -> Throws<Self> {
         let (size, on) = (|at: usize| numbers[at] as usize, |at: usize| numbers[at] != 0.0);
-        match name {
+        Ok(match name {
             "dense" => {
                 let layer = Dense::new(size(3)).init(init(numbers[0], numbers[1]));
                 any(if on(2) { layer } else { layer.without_bias() })
@@ -107,8 +107,8 @@ impl AnyLayer {
             "flatten" => any(Flatten),
             "globalAvgPool" => any(GlobalAvgPool),
             "resnet50" => any(ResNet50::new(size(0))),
-            _ => unreachable!("there is no layer {name}"),
-        }
+            _ => return Err(Error::invalid(format!("there is no layer {name}")).into()),
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use tensorweft_graph::{Guard, InputSpec, Result, Sizes, TensorType};
 
 use crate::cache::Variants;
 use crate::signature::{bind_types, generalised};
-use crate::tensor::{self, Trace, with_example_sizes};
+use crate::tensor::{self, Trace, TraceKind, with_example_sizes};
 use crate::{DeviceHandle, Program, Tensor, lock};
 
 /// The traces of one function.
@@ -68,7 +68,7 @@ async fn trace_at(
     arguments: &[Tensor],
     function: &mut dyn FnMut(&[Tensor]) -> Returned,
 ) -> Result<Option<Traced>> {
-    let trace = Trace::default();
+    let trace = Trace::new(TraceKind::Jit);
     let mut placeholders = Vec::new();
     let (returned, assumed) = with_example_sizes(sizes, || {
         let placeholder = |(spec, argument): (&InputSpec, _)| trace.symbolic(spec.ty(), tensor::device_of(argument));

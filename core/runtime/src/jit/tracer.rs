@@ -7,16 +7,21 @@ use tensorweft_graph::{DType, Dim, Error, ParameterKind, Port, Result, State, Te
 
 use super::TracedModel;
 use crate::kv_cache::PAST;
-use crate::tensor::{self, Trace, dims_of};
+use crate::tensor::{self, Trace, TraceKind, dims_of};
 use crate::{Size, Tensor};
 
 /// What `jit` hands a function, to declare a model with. Tensors that come from it have no values.
 ///
 /// A declaration that is refused gives a tensor that carries the error, and `jit` returns it.
-#[derive(Default)]
 pub struct Tracer {
     trace: Trace,
     declared: RefCell<Declared>,
+}
+
+impl Default for Tracer {
+    fn default() -> Self {
+        Self { trace: Trace::new(TraceKind::Jit), declared: RefCell::default() }
+    }
 }
 
 #[derive(Default)]
@@ -170,6 +175,7 @@ pub async fn finish(tracer: Tracer) -> Result<TracedModel> {
     if outputs.is_empty() {
         return Err(Error::invalid("the traced function has no output").with_help("declare one with `output`"));
     }
+    let returned = outputs.len();
     let mut symbols = Vec::new();
     for (_, input) in &inputs {
         symbols.extend(input.sizes()?.iter().flat_map(|size| size.0.symbols()));
@@ -179,8 +185,16 @@ pub async fn finish(tracer: Tracer) -> Result<TracedModel> {
         let is_kv_cache = state.kind != State::Replaced;
         symbols.extend(is_kv_cache.then(|| PAST.into()));
         let prefix = if is_kv_cache { "past_key_values" } else { "past" };
-        inputs.push((format!("{prefix}.{}", state.name), state.placeholder.clone()));
-        outputs.push((format!("present.{}", state.name), state.next.clone()));
+        for (ports, prefix, value) in
+            [(&mut inputs, prefix, &state.placeholder), (&mut outputs, "present", &state.next)]
+        {
+            let port = format!("{prefix}.{}", state.name);
+            if ports.iter().any(|(other, _)| *other == port) {
+                return Err(Error::invalid(format!("the name {port:?} is needed for the state {:?}", state.name))
+                    .with_help("give that input or output, or the state, another name"));
+            }
+            ports.push((port, value.clone()));
+        }
     }
     let mut values = Vec::new();
     for parameter in &parameters {
@@ -193,7 +207,15 @@ pub async fn finish(tracer: Tracer) -> Result<TracedModel> {
     }
     let placeholders = inputs.iter().map(|(_, input)| input).chain(parameters.iter().map(|each| &each.placeholder));
     let results: Vec<&Tensor> = outputs.iter().map(|(_, output)| output).collect();
-    let graph = tracer.trace.graph(&placeholders.collect::<Vec<_>>(), &results).await?;
+    let graph = tracer.trace.graph(&placeholders.collect::<Vec<_>>(), &results).await;
+    let graph = graph.map_err(|error| {
+        let leak = results.iter().enumerate().find_map(|(position, result)| Some((position, tensor::leak_in(result)?)));
+        match leak {
+            Some((position, leak)) if position < returned => leak.at(format_args!("output {:?}", outputs[position].0)),
+            Some((position, leak)) => leak.at(format_args!("state {:?}", states[position - returned].name)),
+            None => error,
+        }
+    })?;
     if let Some(unbound) = graph.symbols().into_iter().find(|symbol| !symbols.contains(symbol)) {
         return Err(Error::invalid(format!("the size {unbound:?} is that of no input's axis and no KV cache"))
             .with_help("take sizes from the inputs"));

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Data, Varying};
-use tensorweft_graph::{Error, Graph, Result, Value};
+use tensorweft_graph::{Graph, Result, Value};
 
+use super::unreadable::{readable, unreadable};
 use super::{Inner, Recipe, State, Tensor, common_device};
 use crate::{DeviceHandle, Program};
 
@@ -27,7 +28,7 @@ pub async fn data(tensor: &Tensor) -> Result<Data> {
             State::Pending(recipe, operands) => (recipe, operands),
         };
         let (graph, leaves) = match recipe {
-            Recipe::Placeholder => return Err(unreadable(&next)),
+            Recipe::Placeholder(_) => return Err(unreadable(&next)),
             Recipe::Compute(..) => {
                 join(std::slice::from_ref(&next), |_| false).map(|(graph, leaves)| (Some(graph), leaves))?
             }
@@ -65,22 +66,6 @@ pub async fn compute_together(tensors: &[&Tensor]) -> Result<()> {
         data(tensor).await?;
     }
     Ok(())
-}
-
-fn readable(tensor: &Tensor) -> Result<&Arc<Inner>> {
-    tensor.inner().and_then(|inner| if super::is_traced(tensor) { Err(unreadable(inner)) } else { Ok(inner) })
-}
-
-fn unreadable(tensor: &Inner) -> Error {
-    let place = super::trace::label();
-    let place = if place.is_empty() {
-        "a function that is traced or differentiated".into()
-    } else {
-        format!("layer {place:?}")
-    };
-    Error::invalid(format!("a tensor of {} cannot be read inside {place}, where it has no value", tensor.ty())).with_help(
-        "return it and read it afterwards, or choose by it with `select`; inside `grad`, a tensor from `stop_gradient` can be read",
-    )
 }
 
 fn ready(tensor: &Inner) -> Option<Data> {

@@ -5,7 +5,7 @@ use std::sync::Weak;
 use tensorweft_graph::{Error, Op, Result};
 
 use super::evaluate::join;
-use super::{Tensor, Trace, failed};
+use super::{Tensor, Trace, TraceKind, failed};
 
 /// The gradients of `function`, which gives one number, with respect to each tensor of `at`.
 ///
@@ -19,7 +19,7 @@ pub fn grad(function: impl FnOnce(&[Tensor]) -> Tensor, at: &[&Tensor]) -> Vec<T
 /// They are lazy like any tensors, and carry any error. [`Tensor::eval_all`] computes them in one pass. The function
 /// may take gradients itself. It cannot read the tensors that it is given, or what it makes of them.
 pub fn value_and_grad(function: impl FnOnce(&[Tensor]) -> Tensor, at: &[&Tensor]) -> (Tensor, Vec<Tensor>) {
-    let trace = Trace::default();
+    let trace = Trace::new(TraceKind::Gradient);
     let followed: Vec<Tensor> = at.iter().map(|x| trace.follow(x.apply(|_, x| Ok(x)))).collect();
     let start = super::trace::next_number();
     let value = function(&followed);

@@ -12,6 +12,7 @@ mod scalars;
 mod scan;
 mod size;
 mod trace;
+mod unreadable;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -26,7 +27,10 @@ pub(crate) use size::dims_of;
 pub use size::{Size, with_example_sizes};
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, DType, Dim, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
+use trace::TraceId;
+pub(crate) use trace::TraceKind;
 pub use trace::{Trace, dependencies, labelled};
+pub(crate) use unreadable::leak_in;
 
 use crate::{AsDevice, DeviceHandle};
 
@@ -50,7 +54,7 @@ struct Inner {
     /// Tensors and traces are numbered as they are made.
     born: u64,
     /// The outermost [`Trace`] that it depends on. While that lives, it cannot be read.
-    trace: Weak<u64>,
+    trace: Weak<TraceId>,
 }
 
 #[derive(Clone)]
@@ -85,7 +89,7 @@ enum Recipe {
     /// One output of a graph. Tensors that share the graph have the same operands.
     Compute(Arc<Graph>, usize),
     /// It stands for an input of a trace, and has no value.
-    Placeholder,
+    Placeholder(TraceKind),
     /// The one operand, brought over from another device.
     Move,
 }
@@ -300,7 +304,9 @@ impl Tensor {
     /// # Errors
     /// If an op that led to this tensor was refused, or the device fails.
     #[cfg(not(target_family = "wasm"))]
+    #[track_caller]
     pub fn eval(&self) -> Result<Self> {
+        unreadable::check_at_caller(self)?;
         pollster::block_on(self.eval_async())
     }
 
@@ -317,7 +323,12 @@ impl Tensor {
     /// # Errors
     /// As for [`Tensor::eval`].
     #[cfg(not(target_family = "wasm"))]
+    #[track_caller]
     pub fn eval_all<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        let tensors: Vec<&Tensor> = tensors.into_iter().collect();
+        for tensor in &tensors {
+            unreadable::check_at_caller(tensor)?;
+        }
         pollster::block_on(Self::eval_all_async(tensors))
     }
 
@@ -334,7 +345,9 @@ impl Tensor {
     /// # Errors
     /// As for [`Tensor::eval`], or if `T` is not the tensor's dtype.
     #[cfg(not(target_family = "wasm"))]
+    #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        unreadable::check_at_caller(self)?;
         pollster::block_on(self.to_vec_async())
     }
 
@@ -354,7 +367,7 @@ impl Tensor {
         Self::traced(dtype, shape, device, state, Weak::new())
     }
 
-    fn traced(dtype: DType, shape: Shape, device: Option<DeviceHandle>, state: State, trace: Weak<u64>) -> Self {
+    fn traced(dtype: DType, shape: Shape, device: Option<DeviceHandle>, state: State, trace: Weak<TraceId>) -> Self {
         Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state), born: trace::next_number(), trace })))
     }
 

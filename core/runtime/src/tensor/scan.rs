@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensorweft_graph::{Error, LoopInput, Result, ScanLoop};
 
 use super::evaluate::join;
-use super::{Tensor, Trace, device_of, record_all, ty};
+use super::{Tensor, Trace, TraceKind, device_of, record_all, ty};
 
 /// Runs `step` over the first axis of `xs`, as JAX's `scan` does. Returns the last carried values, and the outputs of
 /// all steps, stacked along a new first axis.
@@ -35,13 +35,17 @@ pub fn try_scan(
         return Err(Error::invalid("a scan needs a tensor to scan").with_help("for a counted loop, scan an arange"));
     };
     let trip_count = first.size(0).map_err(|error| error.at("scan"))?.0;
-    let trace = Trace::default();
+    let trace = Trace::new(TraceKind::Scan);
     let mut placeholders = Vec::new();
     for value in init {
         placeholders.push(trace.symbolic(ty(value)?, device_of(value)));
     }
     for x in xs {
-        x.size(0).map_err(|error| error.at("scan"))?;
+        let length = x.size(0).map_err(|error| error.at("scan"))?.0;
+        if (&length - &trip_count).known().is_some_and(|difference| difference != 0) {
+            return Err(Error::invalid(format!("a scan is given the lengths {trip_count} and {length}"))
+                .with_help("give all scanned tensors the same first axis, which a `length` must equal too"));
+        }
         let mut entry = ty(x)?;
         entry.shape.remove(0);
         placeholders.push(trace.symbolic(entry, device_of(x)));

@@ -14,15 +14,35 @@ use crate::DeviceHandle;
 thread_local!(static LABEL: RefCell<Arc<str>> = RefCell::default());
 
 /// While it lives, what depends on its tensors keeps its history, and so cannot be read.
-pub struct Trace(Arc<u64>);
+pub struct Trace(Arc<TraceId>);
+
+/// An outer trace is less than those within it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TraceId {
+    number: u64,
+    pub(super) kind: TraceKind,
+}
+
+/// Whose code is being traced, for messages.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum TraceKind {
+    Jit,
+    Gradient,
+    Scan,
+    Network,
+}
 
 impl Default for Trace {
     fn default() -> Self {
-        Self(Arc::new(next_number()))
+        Self::new(TraceKind::Network)
     }
 }
 
 impl Trace {
+    pub(crate) fn new(kind: TraceKind) -> Self {
+        Self(Arc::new(TraceId { number: next_number(), kind }))
+    }
+
     /// A tensor that has no value.
     pub fn placeholder(&self, dtype: DType, shape: &[usize]) -> Tensor {
         self.symbolic(TensorType::new(dtype, dims(shape)), None)
@@ -30,7 +50,7 @@ impl Trace {
 
     /// A placeholder whose sizes may be symbols.
     pub fn symbolic(&self, ty: TensorType, device: Option<DeviceHandle>) -> Tensor {
-        let state = State::Pending(Recipe::Placeholder, Arc::default());
+        let state = State::Pending(Recipe::Placeholder(self.0.kind), Arc::default());
         Shape::of(&ty).map_or_else(failed, |shape| self.follow(Tensor::with_state(ty.dtype, shape, device, state)))
     }
 
@@ -104,6 +124,6 @@ pub(super) fn next_number() -> u64 {
     MADE.fetch_add(1, Ordering::Relaxed)
 }
 
-pub(super) fn outermost(operands: &[Arc<Inner>]) -> Weak<u64> {
+pub(super) fn outermost(operands: &[Arc<Inner>]) -> Weak<TraceId> {
     operands.iter().filter_map(|operand| operand.trace.upgrade()).min().as_ref().map_or_else(Weak::new, Arc::downgrade)
 }

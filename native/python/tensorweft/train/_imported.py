@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._model import Source, read
+from .._model import Model, Source, read
 from .._tensor import Tensor, handle_of, wrap
 from ._scope import BuiltIn, Layer, Scope, layer_handle
 
@@ -38,12 +38,12 @@ class Imported(BuiltIn):
 
 
 def load_layer(
-    source: Source,
+    source: Source | Model,
     *,
     logits: bool = False,
     signature: str | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
 ) -> Imported:
-    """A model that `load` reads, as a layer to train. `logits` leaves out its last softmax or sigmoid."""
+    """A `Model`, or what `load` reads, as a layer to train. `logits` leaves out its last softmax or sigmoid."""
     return Imported(read(source, signature, inputs, outputs).layer(logits))

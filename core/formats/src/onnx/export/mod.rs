@@ -1,11 +1,12 @@
 //! Writes a graph as an ONNX model of standard ops.
 
+mod guards;
 mod nodes;
 mod ops;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, DType, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, DType, Error, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value};
 
 use self::nodes::Nodes;
 use super::opset::OPSET_VERSION;
@@ -20,7 +21,7 @@ const MODEL_PRODUCER: u64 = 2;
 const GRAPH_NAME: u64 = 2;
 
 /// `inputs` and `outputs` are names, and the graph's further inputs are the `weights`: as constants, equal ones would be
-/// one. Each symbol must be the size of some input's axis.
+/// one. Each symbol must be the size of some input's axis. The file fails at sizes that break the graph's guards.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
     let mut graph = graph.clone().unroll_loops()?;
     while graph
@@ -34,9 +35,11 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
             _ => Ok(None),
         })?;
     }
+    check_port_names(&graph, inputs, outputs)?;
     let (mut nodes, mut names) = (Nodes::new(&graph, inputs, outputs), HashMap::<Value, String>::new());
     let weights = weights.iter().map(|(name, array)| nodes.constant(name, array.clone()));
     let given: Vec<String> = inputs.iter().cloned().chain(weights).collect();
+    let checked_zero = guards::checked_zero(&mut nodes, graph.guards())?;
     for (value, node) in graph.nodes() {
         let name = match node.op {
             Op::Input(position) => given[position].clone(),
@@ -45,15 +48,40 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
         };
         names.insert(value, name);
     }
+    let mut results = Vec::new();
+    for (output, name) in graph.outputs.iter().zip(outputs) {
+        let value = &names[output];
+        results.push(match &checked_zero {
+            Some(zero) if value != name => guards::after_checks(&mut nodes, value, zero),
+            _ => value.clone(),
+        });
+    }
     let declared = |values: &[Value], names: &[String]| {
         values.iter().zip(names).map(|(&value, name)| port(name, graph.ty(value))).collect::<Vec<_>>()
     };
     let body = nodes
-        .finish(graph.outputs.iter().map(|output| &names[output]).zip(outputs))
+        .finish(results.iter().zip(outputs))
         .bytes(GRAPH_NAME, "network")
         .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
         .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
     Ok(file_of(body, IR_VERSION, OPSET).0)
+}
+
+/// In ONNX a name stands for one value, and the empty name for an operand that is left out.
+fn check_port_names(graph: &Graph, inputs: &[String], outputs: &[String]) -> Result<()> {
+    let ports: Vec<(&String, &Value)> =
+        inputs.iter().zip(graph.inputs()).chain(outputs.iter().zip(&graph.outputs)).collect();
+    for (position, &(name, value)) in ports.iter().enumerate() {
+        if name.is_empty() {
+            return Err(Error::invalid("an input or an output has an empty name, which ONNX does not allow")
+                .with_help("give it a name"));
+        }
+        if ports[..position].iter().any(|&(other, other_value)| other == name && other_value != value) {
+            let message = format!("{name:?} names both an input and another value's output, which ONNX does not allow");
+            return Err(Error::invalid(message).with_help("give the output another name"));
+        }
+    }
+    Ok(())
 }
 
 /// The model's own file if it has one, and else its graph. State becomes inputs and outputs.

@@ -75,17 +75,24 @@ impl Nodes {
     pub fn add_several(&mut self, op: &str, inputs: &[&str], attributes: Vec<Writer>, count: usize) -> String {
         let outputs: Vec<String> = (0..count).map(|_| self.fresh(op)).collect();
         let last = outputs[count - 1].clone();
-        self.nodes.push(Node {
-            op: op.into(),
-            inputs: inputs.iter().map(|&input| input.into()).collect(),
-            outputs,
-            attributes,
-        });
+        self.push(op, inputs, outputs, attributes);
         last
     }
 
     pub fn add(&mut self, op: &str, inputs: &[&str], attributes: Vec<Writer>) -> String {
         self.add_several(op, inputs, attributes, 1)
+    }
+
+    /// A node whose name a runtime shows if it fails.
+    pub fn add_named(&mut self, name: &str, op: &str, inputs: &[&str]) -> String {
+        let output = self.fresh(name);
+        self.push(op, inputs, vec![output.clone()], Vec::new());
+        output
+    }
+
+    fn push(&mut self, op: &str, inputs: &[&str], outputs: Vec<String>, attributes: Vec<Writer>) {
+        let inputs = inputs.iter().map(|&input| input.into()).collect();
+        self.nodes.push(Node { op: op.into(), inputs, outputs, attributes });
     }
 
     pub fn constant(&mut self, name: &str, array: Array) -> String {
@@ -156,12 +163,9 @@ impl Nodes {
     pub fn finish<'a>(mut self, results: impl Iterator<Item = (&'a String, &'a String)>) -> Writer {
         let mut needed = HashSet::new();
         for (value, name) in results {
-            self.nodes.push(Node {
-                op: "Identity".into(),
-                inputs: vec![value.clone()],
-                outputs: vec![name.clone()],
-                attributes: Vec::new(),
-            });
+            if value != name {
+                self.push("Identity", &[value], vec![name.clone()], Vec::new());
+            }
             needed.insert(name);
         }
         let mut written = Vec::new();

@@ -24,6 +24,10 @@ pub fn constant(cx: &mut Context) -> ImportResult<Value> {
 
 pub fn constant_of_shape(cx: &mut Context) -> ImportResult<Value> {
     let shape = cx.dims(cx.input(0)?)?;
+    // This holds even if only the result's size is read, which is how an export checks its guards.
+    if let Some(size) = shape.iter().find(|size| !cx.graph.assume_at_most(&Dim::ZERO, size)) {
+        return invalid(format!("the size {size} is negative"));
+    }
     let fill = cx.attribute::<&Array>("value")?.map_or(Ok(Array::scalar(DType::F32, 0)), |fill| fill.reshaped(&[]))?;
     let fill = cx.graph.constant(fill);
     Ok(cx.graph.broadcast(fill, &shape)?)

@@ -187,7 +187,7 @@ declare! {
     /// The same elements, in row-major order, under another shape. One size may be -1, for what is left.
     reshape(x: Tensor, shape: Vec<Size>) -> Same { x.view(&shape) }
     /// Axis `i` of the result is axis `order[i]` of this tensor.
-    permute(x: Tensor, order: Order) -> Same { x.permute(&order.of_rank(x.sizes()?.len())) }
+    permute(x: Tensor, order: Order) -> Same { x.permute(&order.of_rank(x.sizes()?.len())?) }
     /// Swaps the last two axes.
     transpose(x: Tensor) -> Same or USE_PERMUTE { x.transpose() }
     /// Repeats axes of size 1, and adds leading axes, to reach `shape`.

@@ -42,10 +42,15 @@ pub(super) struct Axes(pub(super) Vec<isize>);
 pub(super) struct Order(Vec<isize>);
 
 impl Order {
-    /// An axis that is out of range stays so, for the op to refuse.
-    pub(super) fn of_rank(&self, rank: usize) -> Vec<usize> {
-        let resolved = |&axis: &isize| if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
-        self.0.iter().map(|axis| resolved(axis).unwrap_or(rank)).collect()
+    /// It is checked here, so that an error shows the axes as they were given.
+    pub(super) fn of_rank(&self, rank: usize) -> Result<Vec<usize>> {
+        let resolved = |&axis: &isize| if axis < 0 { rank.wrapping_add_signed(axis) } else { axis as usize };
+        let order: Vec<usize> = self.0.iter().map(resolved).collect();
+        if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
+            return Err(Error::invalid(format!("permute: {:?} is not an order of {rank} axes", self.0))
+                .with_help("give each axis once; a negative one counts from the end"));
+        }
+        Ok(order)
     }
 }
 
