@@ -73,9 +73,47 @@ KERAS: dict[str, tuple[tuple[int, ...], list[LayerSpec]]] = {
 }
 
 
+def entry(layer: LayerSpec) -> dict[str, Any]:
+    kind, config, _ = layer
+    return setting(kind, **config) | {"module": "keras" if kind == "Sequential" else "keras.layers"}
+
+
+def each_step(layer: LayerSpec, name: str = "steps") -> LayerSpec:
+    return "TimeDistributed", {"name": name, "layer": entry(layer)}, layer[2]
+
+
+def chain(*layers: LayerSpec) -> LayerSpec:
+    weights = {name: value.shape for name, value in first_weights(list(layers)).items()}
+    return "Sequential", {"name": "chain", "layers": [entry(layer) for layer in layers]}, weights
+
+
+def both_ways(**config: Any) -> LayerSpec:
+    layer = recurrent("LSTM", 4, (4 * UNITS,), **config)[0]
+    weights = {f"{way}/{role}": shape for way in ["forward", "backward"] for role, shape in layer[2].items()}
+    return "Bidirectional", {"name": "both", "layer": entry(layer)}, weights
+
+
+def with_head(features: int, *layers: LayerSpec) -> list[LayerSpec]:
+    return [*layers, ("Flatten", {"name": "flatten"}, {}), dense("head", features, TARGETS)]
+
+
 def first_weights(layers: list[LayerSpec]) -> dict[str, np.ndarray]:
     named = {f"{config['name']}/{role}": shape for _, config, roles in layers for role, shape in roles.items()}
     return {name: noise(name, *shape) for name, shape in named.items()}
+
+
+ACTIVE = dense("active", 3, 3, activity_regularizer=L1L2)
+# As `KERAS`. Their last loss shows the weights and statistics.
+WRAPPERS: dict[str, tuple[tuple[int, ...], list[LayerSpec]]] = {
+    "norm_of_steps": (SEQUENCE, with_head(15, dense("first", 3, 3), each_step(norm("norm", 3)))),
+    "norm_of_masked_steps": (SEQUENCE, with_head(15, *MASKING, each_step(norm("norm", 3)))),
+    "norm_of_frames": ((2, 3, 2), with_head(12, each_step(norm("norm", 3, axis=1)))),
+    "norm_of_steps_of_steps": ((2, 2, 3), with_head(12, each_step(each_step(norm("norm", 3), "inner")))),
+    "activity_of_steps": (SEQUENCE, with_head(15, each_step(ACTIVE))),
+    "model_of_steps": (SEQUENCE, with_head(15, each_step(chain(ACTIVE, norm("norm", 3))))),
+    "activity_both_ways": (SEQUENCE, with_head(8, both_ways(activity_regularizer=L2))),
+    "sequences_both_ways": (SEQUENCE, with_head(40, both_ways(activity_regularizer=L2, return_sequences=True))),
+}
 
 
 def write_layers(folder: Path, shape: tuple[int, ...], layers: list[LayerSpec], size: int | None = None) -> Path:

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import keras
-from fine_tuning_cases import KERAS, RATE, SEQUENCE, STEPS, TARGETS, batch, noise, print_report
+from fine_tuning_cases import KERAS, RATE, SEQUENCE, STEPS, TARGETS, WRAPPERS, batch, first_weights, noise, print_report
 
 nn = keras.layers
 
 
 def sequential(name: str) -> keras.Model:
-    shape, layers = KERAS[name]
+    shape, layers = (KERAS | WRAPPERS)[name]
     return keras.Sequential([keras.Input(shape), *(getattr(nn, kind).from_config(dict(c)) for kind, c, _ in layers)])
 
 
@@ -29,6 +29,23 @@ def functional() -> keras.Model:
     return keras.Model(x, nn.Dense(TARGETS, name="head", kernel_constraint="unit_norm")(y))
 
 
+def with_unused_states() -> keras.Model:
+    """Only its first state is read, and its activity regulariser counts all three results."""
+    x = keras.Input(SEQUENCE)
+    cell = nn.LSTM(3, return_sequences=True, return_state=True, activity_regularizer="l2", name="cell")
+    return keras.Model(x, nn.Dense(TARGETS, name="head")(cell(x)[1]))
+
+
+def losses(model: keras.Model) -> list[float]:
+    model.compile(keras.optimizers.SGD(RATE), "mse")
+    found = []
+    for step in range(STEPS + 1):
+        model.reset_metrics()
+        run = model.train_on_batch if step < STEPS else model.test_on_batch
+        found.append(run(*batch(step, model.input_shape[1:])))
+    return found
+
+
 def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
     found = {}
     for layer in model.layers:
@@ -39,21 +56,22 @@ def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
 
 def main(folder: str | None = None) -> None:
     report = {}
-    for name, model in ({name: sequential(name) for name in KERAS} | {"functional": functional()}).items():
+    models = {name: sequential(name) for name in KERAS} | {"functional": functional(), "states": with_unused_states()}
+    for name, model in models.items():
         for key, weight in named_weights(model).items():
             weight.assign(noise(key, *weight.shape))
         if folder:
             model.save(Path(folder) / f"{name}.keras")
             if name == "masked_lstm":
                 model.export(Path(folder) / name, verbose=False)
-        model.compile(keras.optimizers.SGD(RATE), "mse")
-        losses = []
-        for step in range(STEPS + 1):
-            model.reset_metrics()
-            run = model.train_on_batch if step < STEPS else model.test_on_batch
-            losses.append(run(*batch(step, model.input_shape[1:])))
-        report[name] = losses
+        report[name] = losses(model)
         report |= {f"{name} {key}": weight.numpy() for key, weight in named_weights(model).items()}
+    for name, (_, layers) in WRAPPERS.items():
+        model = sequential(name)
+        model.set_weights(list(first_weights(layers).values()))
+        if folder:
+            model.save(Path(folder) / f"{name}.keras")
+        report[name] = losses(model)
     print_report(report)
 
 

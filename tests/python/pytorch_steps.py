@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
-from fine_tuning_cases import RATE, SEQUENCE, STEPS, TARGETS, UNITS, batch, print_report, torch_weights
+from fine_tuning_cases import RATE, SEQUENCE, STEPS, TARGETS, UNITS, batch, noise, print_report, torch_weights
 from torch import nn
 
 
@@ -40,8 +40,33 @@ class Nested(nn.Module):
         return self.head(self.body(x)).mean(1)
 
 
-def losses(model: nn.Module, gates: int) -> list[float]:
+class Tables(nn.Module):
+    """It has buffers, positions and states for an exporter to fold, and modules in a container that is never called."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        steps, features = SEQUENCE
+        parts = {"stem": nn.Linear(features, features), "places": nn.Embedding(steps, features)}
+        self.body = nn.ModuleDict(parts | {"cell": nn.GRU(features, UNITS, batch_first=True, bias=False)})
+        self.head = nn.Linear(UNITS, TARGETS)
+        self.register_buffer("table", torch.tensor(noise("table", *SEQUENCE)))
+        self.register_buffer("causal", torch.ones(steps + 1, steps + 1).tril())
+        self.load_state_dict({name: torch.tensor(noise(name, *p.shape)) for name, p in self.named_parameters()}, False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        places = torch.arange(SEQUENCE[0])
+        x = self.body["stem"](x) + self.table + self.body["places"](places) + places.float()[:, None].sin()
+        x = torch.cat([torch.ones_like(x[:, :1]), self.get_buffer("causal")[1:, 1:] @ x / 4], 1)
+        return self.head(self.body["cell"](x)[0][:, -1])
+
+
+def recurrent(cell: type[nn.RNNBase], gates: int) -> nn.Module:
+    model = Recurrent(cell)
     model.load_state_dict({name: torch.tensor(value) for name, value in torch_weights(gates).items()})
+    return model
+
+
+def losses(model: nn.Module) -> list[float]:
     optimizer, found = torch.optim.SGD(model.parameters(), RATE), []
     for step in range(STEPS + 1):
         x, y = map(torch.tensor, batch(step, SEQUENCE))
@@ -54,10 +79,13 @@ def losses(model: nn.Module, gates: int) -> list[float]:
 
 
 def main(folder: str | None = None) -> None:
-    print_report({"LSTM": losses(Recurrent(nn.LSTM), 4), "GRU": losses(Recurrent(nn.GRU), 3)})
+    print_report(
+        {"LSTM": losses(recurrent(nn.LSTM, 4)), "GRU": losses(recurrent(nn.GRU, 3)), "tables": losses(Tables())}
+    )
     for dynamo in [False, True] if folder else []:
         example, path = torch.tensor(batch(0, SEQUENCE)[0]), Path(folder) / f"dynamo_{dynamo}.onnx"
         torch.onnx.export(Nested().eval(), (example,), path, dynamo=dynamo, verbose=False)
+        torch.onnx.export(Tables().eval(), (example,), path.with_stem(f"tables_{dynamo}"), dynamo=dynamo, verbose=False)
 
 
 if __name__ == "__main__":

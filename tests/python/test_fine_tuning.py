@@ -16,6 +16,7 @@ from fine_tuning_cases import (
     STEPS,
     TARGETS,
     UNITS,
+    WRAPPERS,
     batch,
     dense,
     first_weights,
@@ -87,6 +88,14 @@ def test_a_keras_model_gets_keras_losses_and_weights(name, size, tmp_path):
     assert_exports(trainer, tmp_path / "out.onnx", [batch(0, shape)[0][:size]])
     again = trainer_of(train.load_layer(tmp_path / "out.onnx"), batch(0, shape)[0])
     assert losses_of(again, shape) == losses_of(trainer, shape)
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_keras_wrapper_gets_keras_losses(name, tmp_path):
+    shape, layers = WRAPPERS[name]
+    trainer = trainer_of(train.load_layer(write_layers(tmp_path, shape, layers)), batch(0, shape)[0])
+    assert losses_of(trainer, shape) == pytest.approx(IN_KERAS[name], **CLOSE)
+    assert_exports(trainer, tmp_path / "out.onnx", [batch(0, shape)[0]])
 
 
 def test_a_keras_batch_norm_keeps_its_statistics_while_it_is_frozen_or_predicts(tmp_path):
@@ -163,8 +172,9 @@ def test_what_keras_would_train_otherwise_is_refused_and_still_runs(tmp_path):
         trainer_of(train.load_layer(tmp_path), x)
 
 
-@pytest.mark.parametrize(("op", "order"), [("LSTM", [0, 3, 1, 2]), ("GRU", [1, 0, 2])])
-def test_an_onnx_recurrent_layer_follows_pytorchs_losses(op, order):
+def recurrent_model(op, state=None, expanded=False):
+    """`state` names the zeros that it starts from, which are stored for the whole batch or `expanded` to it."""
+    order = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}[op]
     weights = torch_weights(len(order))
 
     def gates(name):
@@ -172,13 +182,59 @@ def test_an_onnx_recurrent_layer_follows_pytorchs_losses(op, order):
 
     stored = {"w": gates("weight_ih"), "r": gates("weight_hh"), "b": np.hstack([gates("bias_ih"), gates("bias_hh")])}
     stored |= {"head": weights["head.weight"], "bias": weights["head.bias"], "first": np.int64([0])}
-    text = f"""(float[batch, time, {SEQUENCE[1]}] x) => (float[batch, {TARGETS}] y) {{
+    if state:
+        stored[state] = np.zeros((1, 1 if expanded else BATCH, UNITS), np.float32)
+    stored["sizes"] = np.int64([1, BATCH, UNITS])
+    states = f", , {', '.join(['start' if expanded else state] * (2 if op == 'LSTM' else 1))}" if state else ""
+    size = BATCH if state else "batch"
+    text = f"""(float[{size}, time, {SEQUENCE[1]}] x) => (float[{size}, {TARGETS}] y) {{
+        {f"start = Expand({state}, sizes)" * expanded}
         steps = Transpose<perm = [1, 0, 2]>(x)
-        all, last = {op}<hidden_size = {UNITS}{", linear_before_reset = 1" * (op == "GRU")}>(steps, w, r, b)
+        all, last = {op}<hidden_size = {UNITS}{", linear_before_reset = 1" * (op == "GRU")}>(steps, w, r, b{states})
         state = Squeeze(last, first)
         y = Gemm<transB = 1>(state, head, bias) }}"""
-    trainer = trainer_of(train.load_layer(model_of(text, stored).SerializeToString()), batch(0, SEQUENCE)[0])
+    return model_of(text, stored).SerializeToString()
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+@pytest.mark.parametrize(("state", "expanded"), [(None, False), ("val_16", False), ("val_16", True)])
+def test_an_onnx_recurrent_layer_follows_pytorchs_losses(op, state, expanded):
+    trainer = trainer_of(train.load_layer(recurrent_model(op, state, expanded)), batch(0, SEQUENCE)[0], only=[""])
     assert losses_of(trainer, SEQUENCE) == pytest.approx(IN_PYTORCH[op], **CLOSE)
+
+
+def test_an_initial_state_with_a_parameters_name_learns():
+    trainer = trainer_of(train.load_layer(recurrent_model("GRU", "h0", True)), batch(0, SEQUENCE)[0])
+    assert "h0" in changed_by_a_step(trainer, SEQUENCE)
+
+
+def test_a_checkpoint_in_which_a_constant_learned_opens_with_that_value(tmp_path):
+    x, path = batch(0, SEQUENCE)[0], tmp_path / "checkpoint"
+    layers = [train.load_layer(recurrent_model("LSTM", state)) for state in ["h0", "val_16"]]
+    first, second = (trainer_of(layer, x, momentum=0.9) for layer in layers)
+    losses_of(first, SEQUENCE)
+    first.save(path)
+    rewrite_checkpoint(path, lambda name: name.replace("h0", "val_16"))
+    second.restore(path)
+    assert weights_of(second)["val_16#2"].any()
+    np.testing.assert_array_equal(second.predict(x).numpy(), first.predict(x).numpy())
+    assert changed_by_a_step(second, SEQUENCE) == {"w", "r", "b", "head", "bias"}
+    assert_exports(second, tmp_path / "out.onnx", [x])
+
+
+def test_only_what_pytorch_records_as_parameters_or_folds_from_them_learns():
+    text = """(float[batch, 2] x) => (float[batch, 2] y) {
+        a = Add(x, table)  b = Mul(a, alias)  c = Add(b, sin)  d = Add(c, embedding)  y = Mul(d, gain) }"""
+    model = model_of(text, {name: noise(name, 2) for name in ["table", "alias", "sin", "embedding", "gain"]})
+    targets = {"gain": "PARAMETER", "places.weight": "PARAMETER", "table": "BUFFER", "causal": "BUFFER"}
+    signature = "\n".join(f"input: {kind} target={name!r}" for name, kind in targets.items())
+    helper.set_metadata_props(model.graph, {"pkg.torch.export.ExportedProgram.graph_signature": signature})
+    for name, sources in {"alias": ["causal"], "sin": ["arange"], "embedding": ["arange", "places.weight"]}.items():
+        value = model.graph.value_info.add(name=name)
+        helper.set_metadata_props(value, {"pkg.onnxscript.optimizer.folded_from": str(sources)})
+    layer, x = train.load_layer(model.SerializeToString()), batch(0, (2,))[0]
+    assert changed_by_a_step(trainer_of(layer, x), (2,)) == {"gain", "places.embedding"}
+    assert changed_by_a_step(trainer_of(layer, x, freeze=["places."]), (2,)) == {"gain"}
 
 
 def test_the_bias_of_a_conv_with_one_filter_learns_where_it_is_added_afterwards():
@@ -224,6 +280,47 @@ def test_a_prefix_that_may_include_a_weight_without_a_name_is_refused_until_that
         trainer_of(layer, x, freeze=["body."])
     trainer = trainer_of(layer, x, only=["", "onnx::MatMul_2"], freeze=["body.", "onnx::MatMul_0"])
     assert changed_by_a_step(trainer, (3,)) == {"onnx::MatMul_2"}
+
+
+def layer_of_paths(weights):
+    """A chain of nodes with these names, each of which reads one weight: a matrix if its name is a number."""
+    nodes, stored = [], {}
+    for at, (path, weight) in enumerate(weights.items()):
+        is_matrix = isinstance(weight, int)
+        name = f"onnx::MatMul_{weight}" if is_matrix else weight
+        stored[name] = noise(name, 2, 2) if is_matrix else noise(name, 2)
+        nodes.append(helper.make_node("MatMul" if is_matrix else "Mul", [f"v{at}", name], [f"v{at + 1}"], path))
+    model = model_of(f"(float[batch, 2] v0) => (float[batch, 2] v{len(nodes)}) {{}}", stored)
+    model.graph.node.extend(nodes)
+    return train.load_layer(model.SerializeToString())
+
+
+def learning(layer, **options):
+    return changed_by_a_step(trainer_of(layer, batch(0, (2,))[0], **options), (2,))
+
+
+def test_a_container_that_is_never_called_is_found_from_the_named_weights():
+    paths = {"/h.0/norm/Mul": "transformer.h.0.norm.weight", "/h.0/mlp/mlp.0/MatMul": 0, "/head/Mul": "head.gain"}
+    layer = layer_of_paths(paths | {"/head/fc/MatMul": 1})
+    assert learning(layer, freeze=["transformer."]) == {"head.gain", "head.fc.onnx::MatMul_1"}
+    assert learning(layer, only=["transformer.h.0.mlp."]) == {"transformer.h.0.mlp.0.onnx::MatMul_0"}
+
+
+def test_a_weight_that_may_be_in_such_a_container_is_refused_until_it_is_named():
+    layer = layer_of_paths({"/body/wte/Mul": "body.parts.wte.weight", "/body/proj/MatMul": 0, "/head/MatMul": 1})
+    head, projection = "head.onnx::MatMul_1", "body.proj.onnx::MatMul_0"
+    for options in [{"freeze": ["body.parts."]}, {"only": ["body.parts."]}, {"only": ["body."], "freeze": ["body.pa"]}]:
+        with pytest.raises(tw.TensorweftError, match=rf'whether "body.pa.*" includes .*\["{projection}"\]'):
+            learning(layer, **options)
+    assert learning(layer, freeze=["body."]) == {head}
+    assert learning(layer, freeze=["body.parts.", "body.proj."]) == {head}
+    assert learning(layer, only=["", "body.proj."], freeze=["body.parts."]) == {head, projection}
+
+
+def test_a_weight_that_may_be_of_a_modules_second_call_is_refused():
+    layer = layer_of_paths({"/fc/MatMul": 0, "/fc_1/MatMul": 1, "/head/MatMul": 2})
+    with pytest.raises(tw.TensorweftError, match=r'whether "fc." includes .*"fc_1.onnx::MatMul_1"'):
+        learning(layer, freeze=["fc."])
 
 
 def rewrite_checkpoint(path: Path, rename):
@@ -331,6 +428,10 @@ def test_the_recorded_steps_are_those_of_keras_whose_own_files_train_the_same(tm
     assert found == {name: pytest.approx(values, **CLOSE) for name, values in IN_KERAS.items()}
     for name, shape in ({name: shape for name, (shape, _) in KERAS.items()} | {"functional": SEQUENCE}).items():
         assert_trains_as_keras(name, tmp_path / f"{name}.keras", shape)
+    assert_trains_as_keras("states", tmp_path / "states.keras", SEQUENCE)
+    for name, (shape, _) in WRAPPERS.items():
+        trainer = trainer_of(train.load_layer(tmp_path / f"{name}.keras"), batch(0, shape)[0])
+        assert losses_of(trainer, shape) == pytest.approx(IN_KERAS[name], **CLOSE)
     saved = trainer_of(train.load_layer(tmp_path / "masked_lstm"), batch(0, SEQUENCE)[0])
     assert losses_of(saved, SEQUENCE) == pytest.approx(IN_KERAS["masked_lstm"], **CLOSE)
     assert_exports(saved, tmp_path / "saved.onnx", [batch(0, SEQUENCE)[0]])
@@ -346,3 +447,8 @@ def test_the_recorded_steps_are_those_of_pytorch_whose_own_exports_are_frozen_by
         assert head.startswith("head.")
         for module, count in {"body.stem.0.0.": 2, "body.layers.1.": 1, "body.block.norm2.": 2}.items():
             assert len(changed_by_a_step(trainer_of(layer, x, only=[module]), SEQUENCE)) == count
+    layer = train.load_layer(tmp_path / "tables_True.onnx")
+    assert losses_of(trainer_of(layer, x), SEQUENCE) == pytest.approx(IN_PYTORCH["tables"], **CLOSE)
+    assert changed_by_a_step(trainer_of(layer, x, freeze=["body."]), SEQUENCE) == {"head.weight", "head.bias"}
+    with pytest.raises(tw.TensorweftError, match=r'whether "body." includes .*"cell.onnx::GRU'):
+        trainer_of(train.load_layer(tmp_path / "tables_False.onnx"), x, freeze=["body."])

@@ -83,6 +83,24 @@ def test_a_checkpoint_with_more_weights_than_its_keras_file_resumes(weft, tmp_pa
         np.testing.assert_allclose(weights_of(saved)[name], value, atol=1e-5)
 
 
+def test_a_checkpoint_in_which_constants_learned_resumes_with_their_values(weft, tmp_path):
+    """It is of 2 epochs of a PyTorch export, whose buffer `table` and folded positions `sin` learned then."""
+    old, checkpoint, saved = STORED / "checkpoint-1-constants", tmp_path / "checkpoint", tmp_path / "saved.onnx"
+    shutil.copy(old / "checkpoint.safetensors", checkpoint)
+    flags = [old / "model.onnx", "--data", STORED / "checkpoint-1/data.npz", "--batch", 4, "--lr", 0.05]
+    flags += ["--device", "cpu", "--checkpoint", checkpoint, "--save", saved]
+    stored, first = tensors_of(checkpoint), weights_of(old / "model.onnx")
+
+    def unchanged():
+        return {name for name, value in weights_of(saved).items() if name in stored and (value == stored[name]).all()}
+
+    assert not any(np.allclose(stored[name], first[name]) for name in ["table", "sin"])
+    assert weft("train", *flags, "--epochs", 2)["steps"] == 6
+    assert unchanged() == {"table", "sin", "fc.weight", "fc.bias"}
+    assert [epoch["epoch"] for epoch in weft("train", *flags, "--epochs", 3)["history"]] == [3]
+    assert unchanged() == {"table", "sin"}
+
+
 def test_benchmark_results_of_version_1_are_baselines(weft, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED)
     stored, flags = json.loads(Path("bench-1.json").read_text()), ["--device", "cpu", "--threads", 1, "--runs", 3]

@@ -12,12 +12,14 @@ pub struct Parameter {
     pub former_name: Option<String>,
     /// Whether nothing in its name says which part of the model it belongs to.
     pub is_anonymous: bool,
+    /// The other names that it may have had where the model was made, if the file leaves its module in doubt.
+    pub possible_names: Vec<String>,
 }
 
 impl Parameter {
     pub fn new(name: impl Into<String>, value: Array, kind: ParameterKind) -> Self {
         let name = name.into();
-        Self { former_name: Some(name.clone()), name, value, kind, is_anonymous: false }
+        Self { former_name: Some(name.clone()), name, value, kind, is_anonymous: false, possible_names: Vec::new() }
     }
 }
 
@@ -25,7 +27,7 @@ impl Parameter {
 pub enum ParameterKind {
     Learning,
     Frozen,
-    /// The model sets it, as batch norm does its running mean.
+    /// It never learns. The model may set it, as batch norm does its running mean.
     State,
 }
 

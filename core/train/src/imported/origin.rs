@@ -16,7 +16,7 @@ pub(crate) struct Origin {
     pub choice: Choice,
 }
 
-/// Whether it is clear that an anonymous weight is to learn, or not to.
+/// Whether it is clear that a weight whose module is in doubt is to learn, or not to.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Choice {
     Clear,
@@ -33,16 +33,20 @@ pub(crate) fn note_choice(variables: &mut [Variable], prefix: &str, kind: Kind) 
         variable.name.starts_with(prefix) && variable.origin.as_ref().is_some_and(is_inside)
     };
     let chooses_module = variables.iter().any(is_chosen_module);
-    for variable in variables {
-        let Some(origin) = variable.origin.as_mut().filter(|origin| origin.parameter.is_anonymous) else { continue };
+    for variable in variables.iter_mut().filter(|variable| variable.kind != Kind::State) {
+        let Some(Origin { parameter, scope, choice }) = &mut variable.origin else { continue };
+        let inner_prefix = prefix.strip_prefix(&scope[..]).unwrap_or_default();
+        let mut in_other_modules = parameter.possible_names.iter().map(|name| name.starts_with(inner_prefix));
         if variable.name.starts_with(prefix) {
-            origin.choice = if prefix.len() > origin.scope.len() { Choice::Named } else { Choice::Clear };
-        } else if chooses_module
-            && prefix.starts_with(&origin.scope)
+            let is_singled_out =
+                if parameter.is_anonymous { !inner_prefix.is_empty() } else { in_other_modules.any(|inside| !inside) };
+            *choice = if is_singled_out { Choice::Named } else { Choice::Clear };
+        } else if !inner_prefix.is_empty()
+            && (if parameter.is_anonymous { chooses_module } else { in_other_modules.any(|inside| inside) })
             && variable.kind != kind
-            && origin.choice != Choice::Named
+            && *choice != Choice::Named
         {
-            origin.choice = Choice::Doubtful(prefix.to_owned());
+            *choice = Choice::Doubtful(prefix.to_owned());
         }
     }
 }

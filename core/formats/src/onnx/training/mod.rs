@@ -3,9 +3,12 @@
 //! The `passes` change the file's nodes, which are then prepared and imported as for a run. A translated file has `notes`
 //! that name its parameters and say what training does; of any other the parameters are a `guess`.
 
+mod constants;
 mod guess;
 mod modules;
 mod passes;
+mod paths;
+mod records;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -16,6 +19,7 @@ use tensorweft_graph::{
     ParametricGraph, RNG_KEY, Result, Slot, TensorType,
 };
 
+use self::records::Records;
 use super::import::{self, Imported, untrainable};
 use super::link::order;
 use super::node::{Body, Constant, Import, Node, SlotInfo, Slots, nested};
@@ -92,28 +96,37 @@ impl Trainable {
         let prepared = prepare::prepare(Body { nodes: nodes.clone(), ..Body::default() }, &mut prepared_slots)?;
         let guessed = guess::learned(&prepared.nodes, &prepared_slots, &weights);
         let biases = guess::conv_biases(&prepared.nodes, &prepared_slots);
+        let records = if model.is_translated { Records::default() } else { Records::of(model.file)? };
+        let constants = constants::among(&weights, &nodes, &slots, &records);
         let kind_of = |slot: &Slot| match declared.is_empty() {
+            // As a state it never learns, and still takes the value that a checkpoint has for it.
+            true if constants.contains(slot) => guessed.contains(slot).then_some(ParameterKind::State),
             true => (guessed.contains(slot) || biases.contains(slot)).then_some(ParameterKind::Learning),
             false => declared.get(slot).copied(),
         };
         weights.retain(|slot| kind_of(slot).is_some());
 
-        let is_made_up = |slot: &Slot| !model.is_translated && modules::is_made_up(&slots.info[*slot].name);
-        let made_up: Vec<Slot> = weights.iter().copied().filter(is_made_up).collect();
         let name_of = |slot: &Slot| &slots.info[*slot].name[..];
+        let original_of = |slot: &Slot| passes::original_name(name_of(slot)).unwrap_or(name_of(slot));
+        let is_made_up = |slot: &Slot| {
+            !model.is_translated && (modules::is_made_up(name_of(slot)) || records.is_folded(original_of(slot)))
+        };
+        let made_up: Vec<Slot> = weights.iter().copied().filter(is_made_up).collect();
         let originals: HashSet<&str> = copies.iter().filter_map(|copy| passes::original_name(name_of(copy))).collect();
-        let is_merged = |slot: &Slot| originals.contains(passes::original_name(name_of(slot)).unwrap_or(name_of(slot)));
+        let is_merged = |slot: &Slot| originals.contains(original_of(slot));
         let merged: Vec<Slot> = weights.iter().copied().filter(is_merged).collect();
-        let prefixes = modules::prefixes(model.file, &nodes, &slots, &made_up, &merged)?;
+        let prefixes = modules::prefixes(&records, &nodes, &slots, &made_up, &merged);
         let parameter = |slot: &Slot| {
             let stored_name = &slots.info[*slot].name;
             let prefix = prefixes.get(slot);
+            let others = prefix.iter().flat_map(|prefix| &prefix.others);
             Some(Parameter {
-                name: format!("{}{stored_name}", prefix.map_or("", String::as_str)),
+                name: format!("{}{stored_name}", prefix.map_or("", |prefix| &prefix.likeliest)),
                 value: slots.stored(*slot)?.clone(),
                 kind: kind_of(slot)?,
                 former_name: guessed.contains(slot).then(|| stored_name.clone()),
                 is_anonymous: prefix.is_none() && is_made_up(slot),
+                possible_names: others.map(|prefix| format!("{prefix}{stored_name}")).collect(),
             })
         };
         let parameters = weights.iter().filter_map(parameter).collect();
@@ -172,8 +185,11 @@ impl<'m> Parsed<'m> {
         let notes: Vec<&Note> = self.source.notes.all.iter().filter(holds).collect();
 
         let mut effects = Vec::new();
+        let mut penalties = HashSet::new();
         for note in &notes {
             effects.push(match (note.kind, positions.get(&note.subject).copied()) {
+                // A layer's penalty is noted for each of its outputs, of which any may be the one in use.
+                (NoteKind::Penalty, None) if !penalties.insert((&note.text, note.value)) => continue,
                 (NoteKind::Penalty, parameter) => Effect::Penalty(parameter),
                 (NoteKind::Constraint, Some(parameter)) => Effect::Constraint(parameter),
                 (NoteKind::Update, Some(state)) if request.training => Effect::Update(state),

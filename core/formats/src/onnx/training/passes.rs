@@ -49,7 +49,12 @@ pub fn original_name(copy: &str) -> Option<&str> {
     copy.rsplit_once('#').map(|(weight, _)| weight)
 }
 
-fn is_uniform(array: &Array) -> bool {
+/// The first node that reads each slot.
+pub fn first_readers(nodes: &[Node]) -> HashMap<Slot, &Node> {
+    nodes.iter().rev().flat_map(|node| node.inputs.iter().flatten().map(move |&slot| (slot, node))).collect()
+}
+
+pub fn is_uniform(array: &Array) -> bool {
     array.len() > 1 && array.scalars().all(|value| value.as_f64() == array.get(0).as_f64())
 }
 

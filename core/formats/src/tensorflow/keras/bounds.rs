@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::entry::{class, is_standard};
+use super::entry::{class, is_standard, name};
 use crate::onnx::builder::{NoteKind, Value};
 
 /// Keras' `backend.epsilon()`.
@@ -16,17 +16,23 @@ pub fn note_weight(weight: Value, config: &Json, role: &str) {
     note(NoteKind::Constraint, "constraint", constraint, weight, constrained(constraint, weight));
 }
 
-/// Notes the penalty on a layer's `output`, which is a mean over the batch.
-pub fn note_activity(output: Value, layer: &Json) {
-    let (regulariser, total) = match class(layer) {
-        "ActivityRegularization" => (layer, Some(l1_l2(&layer["config"], output))),
-        _ => {
-            let regulariser = &layer["config"]["activity_regularizer"];
-            (regulariser, penalty(regulariser, output))
-        }
+/// Notes the penalty on all of a layer's `outputs`, which is a mean over the batch. If each example has several `steps`
+/// that are joined to the batch, it is a sum over those.
+pub fn note_activity<'a>(outputs: &[Value<'a>], layer: &Json, steps: Option<Value<'a>>) {
+    let is_regulariser = class(layer) == "ActivityRegularization";
+    let regulariser = if is_regulariser { layer } else { &layer["config"]["activity_regularizer"] };
+    let mean = |&output: &Value<'a>| {
+        let total = if is_regulariser { l1_l2(&layer["config"], output) } else { penalty(regulariser, output)? };
+        let examples = steps.map_or(output.len(0), |steps| output.len(0) / steps);
+        Some(total / examples.cast(total.dtype()))
     };
-    let mean = total.map(|total| total / output.len(0).cast(total.dtype()));
-    note(NoteKind::Penalty, "regulariser", regulariser, output, mean);
+    let total = outputs.iter().filter_map(mean).reduce(|total, mean| total + mean);
+    for &output in outputs {
+        match total {
+            Some(total) => output.builder.note(NoteKind::Penalty, name(layer), &[output, total]),
+            None => note(NoteKind::Penalty, "regulariser", regulariser, output, None),
+        }
+    }
 }
 
 /// `value` is `None` if the `setting` is null, or of a class that is not known.

@@ -11,7 +11,7 @@ use super::entry::{Reference, class, is_chain, is_model, is_standard, layers, na
 use super::layer::Layer;
 use super::translator::Translator;
 use super::weights::Weights;
-use super::{bounds, inputs, layers};
+use super::{inputs, layers};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{Builder, NoteKind, Value};
 use crate::tensorflow::call::unsupported;
@@ -28,7 +28,18 @@ struct Made<'a> {
 
 impl<'a> Translator<'a> {
     /// Gives nothing for what is not supported.
-    pub fn apply(&'a self, entry: &'a Json, weights: &Weights<'a>, mut args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
+    pub fn apply(&'a self, entry: &'a Json, weights: &Weights<'a>, args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
+        let results = self.call(entry, weights, args)?;
+        self.note_activity(&results.iter().map(|result| result.value).collect::<Vec<_>>(), entry);
+        Ok(results)
+    }
+
+    /// Keras 3's TimeDistributed goes straight to the `call` of what it wraps, past its activity regulariser.
+    fn apply_wrapped(&'a self, entry: &'a Json, weights: &Weights<'a>, args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
+        if self.dialect == Dialect::Two { self.apply(entry, weights, args) } else { self.call(entry, weights, args) }
+    }
+
+    fn call(&'a self, entry: &'a Json, weights: &Weights<'a>, mut args: Args<'a>) -> Result<Vec<Tensor<'a>>> {
         let results = self.builder.within("layer", name(entry), || {
             if is_model(entry) {
                 layers::bind(entry, &mut args)?;
@@ -41,11 +52,10 @@ impl<'a> Translator<'a> {
             match class(entry) {
                 "Lambda" => unsupported("a Lambda layer, whose Python code is never run"),
                 class if !is_standard(entry) => unsupported(format!("custom layer {}", class.escape_debug())),
-                _ => layers::apply(Layer::new(self, entry, weights, args, Self::apply)),
+                _ => layers::apply(Layer::new(self, entry, weights, args, Self::apply_wrapped)),
             }
         });
         let results = results?.unwrap_or_default();
-        results.iter().for_each(|result| bounds::note_activity(result.value, entry));
         if let Some(first) = results.first() {
             self.builder.note(NoteKind::Layer, name(entry), &[first.value]);
         }

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use serde_json::Value as Json;
 use tensorweft_graph::Array;
 
+use super::bounds;
 use super::call::{Args, NAMED};
 use super::config::{Config, Reads};
 use super::dialect::Dialect;
@@ -23,6 +24,16 @@ pub struct Translator<'a> {
     latest_values: RefCell<Vec<[Value<'a>; 2]>>,
     reads: Reads,
     pub mode: Cell<Mode>,
+    steps: Cell<Option<Steps<'a>>>,
+}
+
+/// The steps that are joined to the batch here, while Keras calls the layer once for each.
+#[derive(Clone, Copy)]
+struct Steps<'a> {
+    /// Of one example.
+    count: Value<'a>,
+    /// How many of the `latest_values` are from before the first step.
+    earlier_updates: usize,
 }
 
 /// What the layers and models around a layer decide of its training.
@@ -43,6 +54,7 @@ impl<'a> Translator<'a> {
             latest_values: RefCell::default(),
             reads: Reads::default(),
             mode: Cell::default(),
+            steps: Cell::default(),
         }
     }
 
@@ -65,6 +77,32 @@ impl<'a> Translator<'a> {
 
     pub fn set_latest_value(&self, state: Value<'a>, value: Value<'a>) {
         self.latest_values.borrow_mut().push([state, value]);
+    }
+
+    /// Does `work` on a batch that has `count` rows for each example, which training must treat as separate calls.
+    pub fn in_steps<T>(&self, count: Value<'a>, work: impl FnOnce() -> T) -> T {
+        let outer = self.steps.get();
+        self.steps.set(Some(match outer {
+            Some(outer) => Steps { count: outer.count * count, ..outer },
+            None => Steps { count, earlier_updates: self.latest_values.borrow().len() },
+        }));
+        let result = work();
+        self.steps.set(outer);
+        result
+    }
+
+    /// Inside [`Translator::in_steps`].
+    pub fn step_count(&self) -> Option<Value<'a>> {
+        self.steps.get().map(|steps| steps.count)
+    }
+
+    pub fn is_updated_in_this_step(&self, state: Value<'a>) -> bool {
+        let updates = self.latest_values.borrow();
+        self.steps.get().is_some_and(|steps| updates[steps.earlier_updates..].iter().any(|[known, _]| *known == state))
+    }
+
+    pub fn note_activity(&self, outputs: &[Value<'a>], layer: &Json) {
+        bounds::note_activity(outputs, layer, self.step_count());
     }
 
     /// Does `work` in the mode that the layer or model `entry` has when it is called with the bound `args`.

@@ -175,7 +175,7 @@ fn rearrange<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
     })
 }
 
-/// The steps join the batch.
+/// The steps join the batch, as in Keras 2. Keras 3 calls the layer for each, which differs only in training.
 fn each_step<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let (Tensor { value: x, mask }, inner) = (l.input()?, l.config.get("layer"));
     if !inner.is_object() {
@@ -184,8 +184,12 @@ fn each_step<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let joined = |x: Value<'a>| x.regroup(&[x.len(0) * x.len(1), x.shape_of(2, END)]);
     let apart = |y: Value<'a>| y.regroup(&[x.shape_of(0, 2), y.shape_of(1, END)]);
     let within_steps = mask.filter(|mask| mask.rank().is_ok_and(|rank| rank > 2));
-    let given = Args::of(vec![Tensor { value: joined(x), mask: within_steps.map(joined) }]);
-    let results = l.apply_wrapped(inner, given)?.into_iter().map(|y| {
+    // In Keras 3, a batch norm of vectors leaves a masked step out of its statistics.
+    let masks_rows = l.is_three() && x.rank().is_ok_and(|rank| rank == 3) && training::has_batch_norm(inner);
+    let inner_mask = within_steps.or(mask.filter(|_| masks_rows));
+    let apply = || l.apply_wrapped(inner, Args::of(vec![Tensor { value: joined(x), mask: inner_mask.map(joined) }]));
+    let results = if l.is_three() { l.translator.in_steps(x.len(1), apply) } else { apply() };
+    let results = results?.into_iter().map(|y| {
         let of_steps = mask.map(|mask| match within_steps {
             Some(_) => {
                 mask.cast(DType::Bool).regroup(&[x.shape_of(0, 2), l.builder.int(-1)]).any(l.builder.ints(&[2]), false)

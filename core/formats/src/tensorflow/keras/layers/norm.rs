@@ -56,30 +56,55 @@ pub fn batch<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
     }
     let batch = BatchStatistics::of(l, x, axis)?;
     let momentum = l.config.float("momentum", 0.99)?;
+    let is_shared_within_step = l.translator.is_updated_in_this_step(moving[0]);
     for (old, new) in moving.into_iter().zip([batch.mean, batch.variance_to_keep(l, x)?]) {
         let latest = l.translator.latest_value(old).cast(x.dtype());
-        let next = latest * momentum + new.reshaped(&[-1]) * (1.0 - momentum);
+        let next = moving_average(latest, new, momentum, l.translator.step_count());
         l.translator.set_latest_value(old, next);
         l.builder.note(NoteKind::Update, "", &[old, next].into_iter().chain(gate).collect::<Vec<_>>());
     }
     let factor = along(scale, x, &[axis])? / (batch.variance + epsilon).map("Sqrt");
-    let y = y.or_in_training((x - batch.mean) * factor + along(shift, x, &[axis])?, gate);
+    let mut normal = batch.centred * factor + along(shift, x, &[axis])?;
+    if l.translator.step_count().is_some() {
+        normal = normal.reshape(x.shape());
+    }
+    let y = y.or_in_training(normal, gate);
+    if is_shared_within_step {
+        y.refuse_training("a batch norm that one TimeDistributed model calls twice");
+    }
     if l.config.has("virtual_batch_size") {
         y.refuse_training("a virtual batch size");
     }
     Ok(y)
 }
 
-/// Of each channel, over the steps that no mask hides. They broadcast against the input.
+/// The average `old` after an update by `new`, or by each of its `steps` in turn.
+fn moving_average<'a>(old: Value<'a>, new: Value<'a>, momentum: f64, steps: Option<Value<'a>>) -> Value<'a> {
+    let Some(steps) = steps else { return old * momentum + new.reshaped(&[-1]) * (1.0 - momentum) };
+    let decay = |updates: Value<'a>| old.number(momentum).with("Pow", updates.cast(old.dtype()));
+    let shares = decay(steps.range().flip(0)).unsqueeze(&[1]) * (1.0 - momentum);
+    old * decay(steps) + (new.regroup(&[steps, old.len(0)]) * shares).reduce("ReduceSum", &[0], false)
+}
+
+/// Of each channel, over the positions that no mask hides. Where Keras calls the layer for each step, each has its
+/// own, and the steps are a second axis of all three.
 struct BatchStatistics<'a> {
+    /// The input less the mean.
+    centred: Value<'a>,
     mean: Value<'a>,
     variance: Value<'a>,
 }
 
 impl<'a> BatchStatistics<'a> {
-    fn of(l: &Layer<'a>, x: Value<'a>, axis: i64) -> Result<Self> {
-        let others: Vec<i64> = (0..x.rank()?).filter(|&other| other != axis).collect();
-        let mask = l.input()?.mask.map(|mask| mask.unsqueeze(&[-1]).expand(x.shape()));
+    fn of(l: &Layer<'a>, mut x: Value<'a>, axis: i64) -> Result<Self> {
+        let mut others: Vec<i64> = (0..x.rank()?).filter(|&other| other != axis).collect();
+        let mut mask = l.input()?.mask.map(|mask| mask.unsqueeze(&[-1]).expand(x.shape()));
+        if let Some(steps) = l.translator.step_count() {
+            let sizes = [x.len(0) / steps, steps, x.shape_of(1, END)];
+            x = x.regroup(&sizes);
+            mask = mask.map(|mask| mask.regroup(&sizes));
+            others.iter_mut().filter(|other| **other > 0).for_each(|other| *other += 1);
+        }
         let sum = |terms: Value<'a>| terms.reduce("ReduceSum", &others, true);
         let average = |terms: Value<'a>| match mask {
             Some(mask) => sum(terms.only_if(mask, 0.0)) / (sum(mask.cast(x.dtype())) + EPSILON),
@@ -87,7 +112,7 @@ impl<'a> BatchStatistics<'a> {
         };
         let mean = average(x);
         let centred = x - mean;
-        Ok(Self { mean, variance: average(centred * centred) })
+        Ok(Self { centred, mean, variance: average(centred * centred) })
     }
 
     /// The fused kernel that Keras 2 uses for images gives the unbiased variance.

@@ -61,6 +61,13 @@ pub fn both_ways<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
     let (forward_output, states) = run(l, forward, x, first, [reversed, every_output], "forward/")?;
     let (backward_output, more) =
         run(l, backward.unwrap_or(forward), x, others, [!reversed, every_output], "backward/")?;
+    let with_states = config.flag("return_state", false)?;
+    for (direction, output, states) in
+        [(forward, forward_output, &states), (backward.unwrap_or(forward), backward_output, &more)]
+    {
+        let states = if with_states { &states[..] } else { &[] };
+        l.translator.note_activity(&[&[output], states].concat(), direction);
+    }
     let backward_output = if every_output { backward_output.flip(1) } else { backward_output };
     let outputs = match l.config.text("merge_mode", "concat")? {
         _ if l.config.is_none("merge_mode") => vec![forward_output, backward_output],

@@ -21,13 +21,21 @@ pub fn is_idle(class: &str) -> bool {
 pub fn matters(entry: &Json) -> bool {
     let config = &entry["config"];
     let drops = ["dropout", "recurrent_dropout"].iter().any(|key| config[key].as_f64().is_some_and(|rate| rate > 0.0));
-    let wrapped = ["layer", "backward_layer", "cell"].iter().filter_map(|key| config.get(key));
     match class(entry) {
         "ActivityRegularization" => false,
         "BatchNormalization" => config["trainable"] != false,
         "BatchNormalizationV1" | "StochasticDepth" => true,
-        class => {
-            is_idle(class) || drops || layers(entry).iter().chain(list(&config["cells"])).chain(wrapped).any(matters)
-        }
+        class => is_idle(class) || drops || parts(entry).any(matters),
     }
+}
+
+pub fn has_batch_norm(entry: &Json) -> bool {
+    class(entry) == "BatchNormalization" || parts(entry).any(has_batch_norm)
+}
+
+/// The layers and cells directly in a layer or a model.
+fn parts(entry: &Json) -> impl Iterator<Item = &Json> {
+    let config = &entry["config"];
+    let wrapped = ["layer", "backward_layer", "cell"].into_iter().filter_map(|key| config.get(key));
+    layers(entry).iter().chain(list(&config["cells"])).chain(wrapped)
 }
