@@ -95,6 +95,27 @@ pub trait Backend: Shareable {
     /// Whether this device's executables can read `data` where it is.
     fn holds(&self, data: &dyn DeviceData) -> bool;
 
+    /// Where `data` lies, on a device whose memory other libraries can use.
+    fn address_of(&self, _data: &dyn DeviceData) -> Option<usize> {
+        None
+    }
+
+    /// Another library's dense array, which `owner` keeps alive, if this device's kernels can read it at `address`.
+    fn adopt(
+        &self,
+        _address: usize,
+        _dtype: DType,
+        _shape: &[usize],
+        _owner: Box<dyn Any + Send + Sync>,
+    ) -> Option<Data> {
+        None
+    }
+
+    /// Waits for all that any library has queued on the device.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The fast paths that have failed their known-answer check so far, and are not used. Each is a sentence.
     fn failed_checks(&self) -> Vec<String> {
         Vec::new()

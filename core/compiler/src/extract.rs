@@ -6,7 +6,7 @@ use tensorweft_graph::{Graph, Result, Value};
 
 /// `moved` has what is there already, and `given` may stand in for any other value. A graph can be deeper than the
 /// stack, so this does not recurse.
-pub(crate) fn extract(
+pub fn extract(
     graph: &Graph,
     root: Value,
     into: &mut Graph,

@@ -37,6 +37,7 @@ pub use backend::{
 };
 pub use counters::{Counter, Counters, Counts};
 pub use expr::{Access, Expr, ExprNode, MAX_EXPR_NODES, Term};
+pub use extract::extract;
 pub use kernel::{Kernel, RowOp, Work};
 pub use note::{note, redirect_notes};
 pub use partition::Stage;

@@ -94,6 +94,7 @@ impl Lowering<'_> {
             Op::Iota(_) => whole(Origin::Index),
             Op::Size(dim) => whole(Origin::Index).with(View { offset: dim.clone(), ..View::dense(shape) }),
             Op::StopGradient | Op::InRange { .. } => operands[0].clone(),
+            Op::Call { .. } => unreachable!("the runtime cuts a graph at its calls"),
             Op::Permute(order) => operands[0].with(operands[0].view.permute(order)),
             Op::Broadcast(_) => operands[0].with(operands[0].view.broadcast(shape)),
             Op::Slice { axis, start, step, len } => operands[0].with(operands[0].view.slice(*axis, start, *step, len)),

@@ -3,8 +3,8 @@
 
 use crate::infer::replaced;
 use crate::{
-    Array, BandMask, Composite, DType, Dim, Error, Graph, List, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, Result,
-    Scalar, Value, Window, inverse_permutation,
+    Array, BandMask, Composite, DType, Dim, Error, Graph, List, MapOp, Misuse, NormKind, Op, PoolOp, Real, ReduceOp,
+    Result, Scalar, Value, Window, inverse_permutation,
 };
 
 impl Graph {
@@ -32,7 +32,7 @@ impl Graph {
     }
 
     fn no_axis(&self, x: Value, axis: i64) -> Error {
-        Error::invalid(format!("{} has no axis {axis}", self.ty(x)))
+        Error::misused(Misuse::Axis, format!("{} has no axis {axis}", self.ty(x)))
     }
 
     pub fn reshape(&mut self, x: Value, shape: &[Dim]) -> Result<Value> {
@@ -97,10 +97,17 @@ impl Graph {
         let mut shape = Vec::new();
         for &operand in operands {
             let other = self.shape(operand).to_vec();
-            shape = self.broadcast_shape(&shape, &other).map_err(|error| error.at(Op::Map(op).name()))?;
+            shape = self
+                .broadcast_shape(&shape, &other)
+                .map_err(|error| error.at(self.described(&Op::Map(op).name(), operands)))?;
         }
         let operands = operands.iter().map(|&x| self.broadcast(x, &shape)).collect::<Result<Vec<_>>>()?;
         self.push(Op::Map(op), &operands)
+    }
+
+    /// An op with its operands' types, for messages.
+    pub fn described(&self, op: &str, operands: &[Value]) -> String {
+        format!("{op} of {}", operands.iter().map(|&x| self.ty(x).to_string()).collect::<Vec<_>>().join(" and "))
     }
 
     /// `op(x, scalar)`, with the scalar in the dtype of `x`.
@@ -274,7 +281,9 @@ impl Graph {
                 self.squeeze(matmul, &[self.rank(matmul) - 1])
             }
             ([a_batch @ .., m, k], [b_batch @ .., rows, n]) => {
-                let batch = self.broadcast_shape(a_batch, b_batch).map_err(|error| error.at("matmul"))?;
+                let batch = self
+                    .broadcast_shape(a_batch, b_batch)
+                    .map_err(|error| error.at(self.described("matmul", &[a, b])))?;
                 let a = self.broadcast(a, &[&batch[..], &[m.clone(), k.clone()]].concat())?;
                 let b = self.broadcast(b, &[&batch[..], &[rows.clone(), n.clone()]].concat())?;
                 self.push(Op::Composite(Composite::MatMul), &[a, b])
@@ -331,9 +340,8 @@ impl Graph {
     pub fn channels_last(&mut self, composite: Composite, operands: &[Value]) -> Result<Value> {
         let rank = self.rank(operands[0]);
         if rank < 3 || operands.iter().take(2).any(|&x| self.rank(x) != rank) {
-            let types = operands.iter().map(|&x| self.ty(x).to_string()).collect::<Vec<_>>().join(" and ");
-            let name = Op::Composite(composite).name();
-            return Err(Error::invalid(format!("{name} of {types}: each needs batch, channel and spatial axes")));
+            let op = self.described(&Op::Composite(composite).name(), operands);
+            return Err(Error::invalid(format!("{op}: each needs batch, channel and spatial axes")));
         }
         let order: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
         let mut operands = operands.to_vec();

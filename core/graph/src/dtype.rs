@@ -35,7 +35,7 @@ pub enum DType {
     F32,
     /// `f64`.
     F64,
-    /// A 2-bit unsigned integer. This and all that follow are [storage types](DType::is_storage).
+    /// A 2-bit unsigned integer. This and all that follow, up to the complex types, are [storage types](DType::is_storage).
     U2,
     /// A 2-bit signed integer.
     I2,
@@ -55,6 +55,10 @@ pub enum DType {
     F8E5M2FnUz,
     /// A power of two, as the scales of microscaling formats are.
     F8E8M0,
+    /// A complex number of two `f32`s. Only tensor code has complex numbers; a model's ports do not.
+    C64,
+    /// A complex number of two `f64`s.
+    C128,
 }
 
 impl DType {
@@ -64,19 +68,29 @@ impl DType {
         &[U2, I2, U4, I4, F4E2M1, F8E4M3Fn, F8E4M3FnUz, F8E5M2, F8E5M2FnUz, F8E8M0]
     };
 
-    /// All but the storage types.
+    #[doc(hidden)]
+    pub const COMPLEX: &[DType] = &[Self::C64, Self::C128];
+
+    /// All but the storage types and the complex ones.
     #[doc(hidden)]
     pub const ALL: &[DType] = {
         use DType::*;
         &[Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, BF16, F32, F64]
     };
 
+    /// The type that is displayed as `name`.
+    #[doc(hidden)]
+    pub fn named(name: &str) -> Option<DType> {
+        [Self::ALL, Self::COMPLEX, Self::STORAGE].concat().into_iter().find(|dtype| dtype.to_string() == name)
+    }
+
     /// Bytes per element.
     pub const fn size(self) -> usize {
         match self {
             Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 => 8,
+            Self::U64 | Self::I64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
             _ => 1,
         }
     }
@@ -84,7 +98,22 @@ impl DType {
     /// Whether this type of 8 bits or fewer is only for keeping values: they can be rearranged and cast, and take no
     /// arithmetic. Each takes a byte. Such a type is none of float, integer and signed.
     pub const fn is_storage(self) -> bool {
-        self as u8 > Self::F64 as u8
+        self as u8 > Self::F64 as u8 && !self.is_complex()
+    }
+
+    /// Whether this is a complex type. Such a type is none of float, integer and signed.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// The type of a complex number's parts. Any other type is its own.
+    #[must_use]
+    pub const fn real(self) -> DType {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            other => other,
+        }
     }
 
     /// Whether this is a floating-point type.
@@ -94,7 +123,7 @@ impl DType {
 
     /// Whether this is an integer type, signed or not. `Bool` is not.
     pub const fn is_integer(self) -> bool {
-        !self.is_float() && !self.is_storage() && !matches!(self, Self::Bool)
+        self as u8 >= Self::U8 as u8 && self as u8 <= Self::I64 as u8
     }
 
     /// Whether the type has negative values.

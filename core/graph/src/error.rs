@@ -46,6 +46,18 @@ impl fmt::Display for ErrorKind {
     }
 }
 
+/// What is wrong with an input, where a language has an exception for that.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misuse {
+    Axis,
+    DType,
+    Index,
+    Overflow,
+    /// A matrix has no such factorisation.
+    Matrix,
+}
+
 /// A failure, with its cause and, where there is one, its remedy.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
@@ -56,6 +68,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
+    misuse: Option<Misuse>,
     needs_known_size: bool,
 }
 
@@ -68,7 +81,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     fn boxed(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Details { kind, message, help: None, needs_known_size: false }))
+        Self(Box::new(Details { kind, message, help: None, misuse: None, needs_known_size: false }))
     }
 
     #[doc(hidden)]
@@ -79,6 +92,23 @@ impl Error {
     #[doc(hidden)]
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
+    }
+
+    #[doc(hidden)]
+    pub fn misused(misuse: Misuse, message: impl Into<String>) -> Self {
+        Self::invalid(message).due_to(Some(misuse))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn due_to(mut self, misuse: Option<Misuse>) -> Self {
+        self.0.misuse = misuse;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn misuse(&self) -> Option<Misuse> {
+        self.0.misuse
     }
 
     /// For an op that needs the number that a symbolic `size` stands for.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{Array, DType, Dim, Error, Op, Result, Sizes, TensorType, ensure_room};
@@ -251,6 +252,29 @@ impl Graph {
     }
 }
 
+/// Graphs are equal if their nodes and outputs are, whatever their labels.
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.outputs == other.outputs
+            && self.nodes.iter().map(Node::structure).eq(other.nodes.iter().map(Node::structure))
+    }
+}
+
+impl Eq for Graph {}
+
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.outputs.hash(state);
+        self.nodes.iter().for_each(|node| node.structure().hash(state));
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} nodes", self.nodes.len())
+    }
+}
+
 /// Where the nodes of an old graph went in the new one.
 pub struct Moved(Vec<Option<Value>>);
 
@@ -265,6 +289,10 @@ impl Moved {
 }
 
 impl Node {
+    fn structure(&self) -> (&Op, &[Value], &TensorType) {
+        (&self.op, &self.inputs, &self.ty)
+    }
+
     /// Says in an error which node of the model it belongs to.
     pub fn locate(&self, error: Error) -> Error {
         if self.label.is_empty() { error } else { error.at(format_args!("node {:?}", self.label)) }

@@ -2,27 +2,45 @@
 
 use crate::results::packed_shape;
 use crate::{
-    Activations, Composite, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Op, Recurrence, ReduceOp, Result,
+    Activations, Composite, DType, Dim, Error, Graph, List, MAX_RANK, MapOp, Misuse, Op, Recurrence, ReduceOp, Result,
     TensorType, Value, WeightFormat, Window, element_count, ensure_countable,
 };
 
 /// The reason that operands do not fit.
-type Checked<T> = Result<T, String>;
+struct Misfit(String, Option<Misuse>);
+
+impl<T: Into<String>> From<T> for Misfit {
+    fn from(reason: T) -> Self {
+        Self(reason.into(), None)
+    }
+}
+
+type Checked<T> = Result<T, Misfit>;
 
 /// No real window comes near this many taps; a larger one is a damaged file.
 const MAX_WINDOW_TAPS: usize = 1 << 20;
 
 fn check(holds: bool, reason: impl FnOnce() -> String) -> Checked<()> {
-    if holds { Ok(()) } else { Err(reason()) }
+    if holds { Ok(()) } else { Err(reason().into()) }
+}
+
+fn check_dtype(holds: bool, reason: impl FnOnce() -> String) -> Checked<()> {
+    if holds { Ok(()) } else { Err(Misfit(reason(), Some(Misuse::DType))) }
 }
 
 impl Graph {
     pub(crate) fn infer(&mut self, op: &Op, inputs: &[Value]) -> Result<TensorType> {
         let types: Vec<TensorType> = inputs.iter().map(|&input| self.ty(input).clone()).collect();
-        let ty = self.result_type(op, &types).and_then(|ty| self.check_result(ty)).map_err(|reason| {
-            let operands = types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(" and ");
-            Error::invalid(format!("{}{}{operands}: {reason}", op.name(), if types.is_empty() { "" } else { " of " }))
-        })?;
+        let ty =
+            self.result_type(op, &types).and_then(|ty| self.check_result(ty)).map_err(|Misfit(reason, misuse)| {
+                let operands = types.iter().map(TensorType::to_string).collect::<Vec<_>>().join(" and ");
+                Error::invalid(format!(
+                    "{}{}{operands}: {reason}",
+                    op.name(),
+                    if types.is_empty() { "" } else { " of " }
+                ))
+                .due_to(misuse)
+            })?;
         ensure_countable(&ty.shape).map(|()| ty)
     }
 
@@ -91,7 +109,7 @@ impl Graph {
             }
             (Op::Gather { axis }, [data, indices]) => {
                 has_axis(data, *axis)?;
-                check(matches!(indices.dtype, DType::I32 | DType::I64), || "indices must be i32 or i64".into())?;
+                check_dtype(matches!(indices.dtype, DType::I32 | DType::I64), || "indices must be i32 or i64".into())?;
                 self.same_but_for(&data.shape, &indices.shape, Some(*axis))?;
                 like(data, indices.shape.clone())
             }
@@ -111,7 +129,8 @@ impl Graph {
                 self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
             }
             (Op::Composite(Composite::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
-            (Op::Composite(Composite::ScanLoop { scan, result }), _) => scan.result_type(self, types, *result),
+            (Op::Composite(Composite::ScanLoop { scan, result }), _) => Ok(scan.result_type(self, types, *result)?),
+            (Op::Call { callee, result }, _) => Ok(callee.result_type(self, types, *result)?),
             (Op::Composite(Composite::TopK { count, .. }), [x]) => {
                 has_axis(x, 0)?;
                 check_reduction(ReduceOp::Max, x.dtype)?;
@@ -143,20 +162,22 @@ impl Graph {
                 same_dtype(types)?;
                 let integers = matches!(composite, Composite::MatMul | Composite::Conv { .. } | Composite::Pool { .. });
                 let defined = first.dtype.is_float() || (integers && first.dtype.is_integer());
-                check(defined, || format!("it is not defined for {}", first.dtype))?;
+                check_dtype(defined, || format!("it is not defined for {}", first.dtype))?;
                 let shapes: Vec<&[Dim]> = types.iter().map(|x| &x.shape[..]).collect();
                 like(first, self.composite_shape(composite, &shapes)?)
             }
-            _ => Err(format!("it cannot take {} operands", types.len())),
+            _ => Err(format!("it cannot take {} operands", types.len()).into()),
         }
     }
 
     fn map_type(&mut self, op: MapOp, types: &[TensorType]) -> Checked<TensorType> {
         let values = if op == MapOp::Select { &types[1..] } else { types };
-        check(op != MapOp::Select || types[0].dtype == DType::Bool, || "the condition must be bool".into())?;
+        check_dtype(op != MapOp::Select || types[0].dtype == DType::Bool, || "the condition must be bool".into())?;
         same_dtype(values)?;
         types.iter().try_for_each(|other| self.same_but_for(&types[0].shape, &other.shape, None))?;
-        let dtype = op.result(values[0].dtype).ok_or_else(|| format!("it is not defined for {}", values[0].dtype))?;
+        let dtype = op
+            .result(values[0].dtype)
+            .ok_or_else(|| Misfit(format!("it is not defined for {}", values[0].dtype), Some(Misuse::DType)))?;
         Ok(TensorType::new(dtype, types[0].shape.clone()))
     }
 
@@ -300,12 +321,12 @@ impl Graph {
 }
 
 fn same_dtype(types: &[TensorType]) -> Checked<()> {
-    check(types.iter().all(|x| x.dtype == types[0].dtype), || "the dtypes differ; cast one to the other".into())
+    check_dtype(types.iter().all(|x| x.dtype == types[0].dtype), || "the dtypes differ; cast one to the other".into())
 }
 
 fn check_reduction(op: ReduceOp, dtype: DType) -> Checked<()> {
     let defined = op.combiner().result(dtype).is_some() && (op != ReduceOp::Mean || dtype.is_float());
-    check(defined, || format!("{op:?} is not defined for {dtype}"))
+    check_dtype(defined, || format!("{op:?} is not defined for {dtype}"))
 }
 
 pub(crate) fn replaced(shape: &[Dim], axis: usize, dim: Dim) -> Vec<Dim> {

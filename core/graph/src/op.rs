@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Activations, Array, BandMask, DType, Dim, Recurrence, ScanLoop, WeightFormat};
+use crate::{Activations, Array, BandMask, Callee, DType, Dim, Recurrence, ScanLoop, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +60,11 @@ pub enum Op {
     /// Its operand, which differentiation takes for a constant.
     StopGradient,
     Composite(Composite),
+    /// One result of a [call](crate::Graph::push_call).
+    Call {
+        callee: Arc<Callee>,
+        result: usize,
+    },
 }
 
 /// An op with tuned kernels. Its meaning is its decomposition into primitives ([`crate::Graph::decompose`]).
@@ -204,7 +209,7 @@ impl MapOp {
             Bitcast { from, to } => (from == dtype && from.size() == to.size()).then_some(to),
             Select => Some(dtype),
             _ if dtype.is_storage() => None,
-            Cast(to) => (!to.is_storage()).then_some(to),
+            Cast(to) => (!to.is_storage() && !to.is_complex()).then_some(to),
             Quantise | Dequantise => (dtype == DType::F32).then_some(dtype),
             Min | Max => Some(dtype),
             Equal | Less | LessEqual => Some(DType::Bool),
@@ -331,6 +336,14 @@ impl fmt::Debug for Real {
 }
 
 impl Op {
+    /// Whether its value is its first operand's, so that it runs nothing.
+    pub fn is_mark(&self) -> bool {
+        match self {
+            Self::Call { callee, .. } => matches!(**callee, Callee::CustomGradient { .. }),
+            other => matches!(other, Self::StopGradient | Self::InRange { .. }),
+        }
+    }
+
     /// Whether the op only rearranges its one operand, and so folds into an index expression.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::Reshape(_) | Self::Permute(_) | Self::Broadcast(_) | Self::Slice { .. })
@@ -341,6 +354,7 @@ impl Op {
         let debug = match self {
             Self::Map(op) => format!("{op:?}"),
             Self::Composite(composite) => format!("{composite:?}"),
+            Self::Call { callee, .. } => return callee.name().into(),
             other => format!("{other:?}"),
         };
         debug.split([' ', '(']).next().unwrap_or_default().to_lowercase()

@@ -136,6 +136,8 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
             Array::from_scalars(dtype, &shape, operands[0].scalars().enumerate().map(step))
         }
         Op::Reshape(_) | Op::StopGradient | Op::InRange { .. } => operands[0].reshaped(&shape),
+        Op::Call { .. } if op.is_mark() => Ok(operands[0].clone()),
+        Op::Call { .. } => Err(Error::unsupported(format!("only a run can compute {op}"))),
         Op::Permute(order) => rearrange(operands, &shape, |at, from| {
             order.iter().zip(at).for_each(|(&axis, &position)| from[axis] = position);
             Some(0)

@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{Composite, DType, Dim, Error, Graph, MapOp, Node, Op, Result, TensorType, Value};
@@ -22,6 +21,7 @@ pub enum LoopInput {
 }
 
 /// Its results are the last carried values, and then each further output of the body, stacked along a new first axis.
+#[derive(PartialEq, Eq, Hash)]
 pub struct ScanLoop {
     pub body: Graph,
     /// One for each input of the body.
@@ -34,14 +34,6 @@ pub struct ScanLoop {
 impl ScanLoop {
     pub fn carried_count(&self) -> usize {
         self.inputs.iter().take_while(|&&input| input == LoopInput::Carried).count()
-    }
-
-    fn settings(&self) -> (&[LoopInput], &Dim, bool, &[Value]) {
-        (&self.inputs, &self.trip_count, self.reverse, &self.body.outputs)
-    }
-
-    fn structure(&self) -> impl Iterator<Item = (&Op, &[Value], &TensorType)> {
-        self.body.nodes().map(|(_, node)| (&node.op, &node.inputs[..], &node.ty))
     }
 
     fn stacked(&self, entry: &TensorType) -> TensorType {
@@ -60,20 +52,15 @@ impl ScanLoop {
             return Err(format!("its body takes {} values", inputs.len()));
         }
         graph.assume_guards_of(body);
-        let mut is_same = |a: &TensorType, b: &TensorType| {
-            a.dtype == b.dtype
-                && a.shape.len() == b.shape.len()
-                && a.shape.iter().zip(&b.shape).all(|(a, b)| graph.assume_equal(a, b))
-        };
         for (position, (operand, &input)) in operands.iter().zip(body.inputs()).enumerate() {
             let taken = body.ty(input);
             let expected = if inputs[position] == LoopInput::Scanned { self.stacked(taken) } else { taken.clone() };
-            if !is_same(operand, &expected) {
+            if !graph.assume_same_type(operand, &expected) {
                 return Err(format!("{operand} must be {expected}"));
             }
             if inputs[position] == LoopInput::Carried {
                 let next = body.ty(body.outputs[position]);
-                if !is_same(taken, next) {
+                if !graph.assume_same_type(taken, next) {
                     return Err(format!("carried value {position} is {taken} before a step, and {next} after it"));
                 }
             }
@@ -82,21 +69,6 @@ impl ScanLoop {
             true => operands[result].clone(),
             false => self.stacked(body.ty(body.outputs[result])),
         })
-    }
-}
-
-impl PartialEq for ScanLoop {
-    fn eq(&self, other: &Self) -> bool {
-        self.settings() == other.settings() && self.structure().eq(other.structure())
-    }
-}
-
-impl Eq for ScanLoop {}
-
-impl Hash for ScanLoop {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.settings().hash(state);
-        self.structure().for_each(|node| node.hash(state));
     }
 }
 

@@ -56,6 +56,9 @@ impl Graph {
             if let Op::Composite(Composite::ScanLoop { scan, .. }) = &mut op {
                 *scan = Arc::new(scan.substitute(bound)?);
             }
+            if let Op::Call { callee, .. } = &mut op {
+                *callee = Arc::new(callee.with_graphs(|graph| graph.substitute(bound))?);
+            }
             let operands = of(&moved, &node.inputs);
             let new = match op {
                 Op::Input(position) => Ok(inputs[position]),
@@ -66,6 +69,18 @@ impl Graph {
             moved[value.index()] = Some(new.map_err(|error| node.locate(error))?);
         }
         Ok(of(&moved, &other.outputs))
+    }
+
+    fn substitute(&self, bound: &Bound) -> Result<Self> {
+        let mut new = Graph::new();
+        let mut inputs = Vec::new();
+        for &input in self.inputs() {
+            let mut ty = self.ty(input).clone();
+            ty.shape.iter_mut().for_each(|dim| *dim = dim.substitute(bound));
+            inputs.push(new.input(ty));
+        }
+        new.outputs = new.inline_substituted(self, &inputs, bound)?;
+        Ok(new)
     }
 
     /// The symbols of all its nodes.
@@ -79,6 +94,9 @@ impl Graph {
                 symbols.extend(scan.trip_count.symbols());
                 symbols.extend(scan.body.symbols());
             }
+            if let Op::Call { callee, .. } = &node.op {
+                symbols.extend(callee.graphs().into_iter().flat_map(Graph::symbols));
+            }
         }
         symbols
     }
@@ -86,16 +104,8 @@ impl Graph {
 
 impl ScanLoop {
     pub(crate) fn substitute(&self, bound: &Bound) -> Result<Self> {
-        let mut body = Graph::new();
-        let mut inputs = Vec::new();
-        for &input in self.body.inputs() {
-            let mut ty = self.body.ty(input).clone();
-            ty.shape.iter_mut().for_each(|dim| *dim = dim.substitute(bound));
-            inputs.push(body.input(ty));
-        }
-        body.outputs = body.inline_substituted(&self.body, &inputs, bound)?;
         let trip_count = self.trip_count.substitute(bound);
-        Ok(Self { body, inputs: self.inputs.clone(), trip_count, reverse: self.reverse })
+        Ok(Self { body: self.body.substitute(bound)?, inputs: self.inputs.clone(), trip_count, reverse: self.reverse })
     }
 }
 
@@ -116,7 +126,8 @@ impl Guard {
 }
 
 impl Op {
-    fn dims_mut(&mut self) -> Vec<&mut Dim> {
+    /// Those among its attributes, apart from any inner graph.
+    pub fn dims_mut(&mut self) -> Vec<&mut Dim> {
         match self {
             Self::Size(dim)
             | Self::Iota(dim)

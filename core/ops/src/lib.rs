@@ -8,10 +8,15 @@
 //! This crate knows nothing of file formats or languages. It is internal: its API is outside the compatibility promise.
 
 mod check;
+mod complex;
+mod distinct;
 mod einsum;
 mod fft;
+pub mod math;
 mod nms;
+mod pad;
 mod precision;
+pub mod random;
 mod recurrent;
 mod repeat;
 mod resize;
@@ -21,12 +26,15 @@ mod sort;
 mod table;
 
 pub use check::{lengths_within, shape_of_rank};
+pub use complex::Complex;
+pub use distinct::{Distinct, distinct, nonzero, nonzero_positions, sort_keys};
 pub use einsum::einsum;
 pub use nms::{BoxFormat, NmsOptions, non_max_suppression};
+pub use pad::{Border, pad_from_inside};
 pub use precision::{as_float, narrow, widen};
 pub use recurrent::{RecurrentInputs, RecurrentOptions, RecurrentOutputs, default_activations, recurrent};
 pub use repeat::{repeat_interleave, tile};
 pub use resize::{AspectRatio, Coordinates, Filter, ResizeAxis, ResizeOptions, ResizeTarget, Rounding, resize};
 pub use rope::{RopeOptions, rope};
 pub use signal::{DftOptions, MelOptions, StftOptions, cosine_window, dft, mel_weights, stft};
-pub use sort::{Order, Sorted, sort, top_k};
+pub use sort::{Order, Sorted, search_sorted, sort, top_k};

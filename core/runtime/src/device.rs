@@ -5,22 +5,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::{Backend, Counts, Data, Executable, Limits, Plan, Tuning};
-use tensorweft_graph::{Array, DType, Op, Result, TensorType, Value};
+use tensorweft_graph::{Array, DType, Graph, Result};
 
 use crate::cache::ProgramCache;
+use crate::tensor::ExpressionCache;
 
-/// Distinct tensor expressions whose compiled form a device keeps.
+/// Distinct tensor expressions, and other graphs, whose compiled form a device keeps.
 const CACHED_EXPRESSIONS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-
-/// The nodes and outputs of a graph.
-pub(crate) type Structure = (Vec<(Op, Vec<Value>, TensorType)>, Vec<Value>);
 
 /// A back end, the CPU back end for the ops that it lacks, and its compiled tensor expressions.
 #[derive(Clone)]
 pub struct DeviceHandle {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) host: Arc<dyn Backend>,
-    pub(crate) expressions: Arc<ProgramCache<Structure>>,
+    pub(crate) expressions: Arc<ExpressionCache>,
+    pub(crate) programs: Arc<ProgramCache<Graph>>,
     pub(crate) compilations: Arc<AtomicUsize>,
 }
 
@@ -29,7 +28,8 @@ impl DeviceHandle {
         Self {
             backend,
             host,
-            expressions: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)),
+            expressions: Arc::new(ExpressionCache::new(CACHED_EXPRESSIONS)),
+            programs: Arc::new(ProgramCache::new(CACHED_EXPRESSIONS)),
             compilations: Arc::default(),
         }
     }
@@ -96,6 +96,11 @@ impl DeviceHandle {
     /// See [`Backend::limits`].
     pub fn limits(&self) -> Result<Option<Limits>> {
         self.backend.limits()
+    }
+
+    /// For sharing its memory with other libraries.
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
     }
 
     pub(crate) fn is_cpu(&self) -> bool {

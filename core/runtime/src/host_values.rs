@@ -28,7 +28,7 @@ enum Leaf {
 
 fn is_small(node: &Node) -> bool {
     let is_plain = match &node.op {
-        Op::Composite(_) | Op::Update { .. } => false,
+        Op::Composite(_) | Op::Update { .. } | Op::Call { .. } => false,
         Op::Slice { start, .. } => start.known().is_some(),
         _ => true,
     };

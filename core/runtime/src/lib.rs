@@ -10,9 +10,11 @@
 #[cfg(not(target_family = "wasm"))]
 mod bucketed;
 mod cache;
+mod calls;
 pub mod demand;
 mod device;
 mod entropy;
+pub mod factorise;
 pub mod generate;
 mod host_values;
 mod indices;
@@ -43,6 +45,9 @@ pub use program::{Overview, Program};
 #[cfg(not(target_family = "wasm"))]
 pub use run_options::RunOptions;
 pub use session::Session;
-pub use tensor::{ConvOptions, Operand, PoolOptions, Size, Tensor, grad, scan, value_and_grad};
+pub use tensor::{
+    ConvOptions, Index, Interpolation, Join, Operand, PadMode, Padding, PerAxis, PoolOptions, Size, Tensor, Unique,
+    cond, custom_gradient, fft, grad, linalg, random, scan, value_and_grad, vmap, while_loop,
+};
 
 use tensorweft_compiler::lock;

@@ -9,12 +9,15 @@ use tensorweft_compiler::{Backend, CancelCheck, Data, Executable, Launch, Stage,
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
+use crate::calls::{CallSequence, is_call};
 use crate::host_values::HostValues;
 use crate::indices::{self, IndexChecks};
 
 /// Serves every input shape that [`Program::sizes_for`] accepts.
 pub struct Program {
     stages: Vec<Stage<Box<dyn Executable>>>,
+    /// In place of stages, for a graph that has calls.
+    calls: Option<CallSequence>,
     device: Arc<dyn Backend>,
     inputs: Vec<TensorType>,
     guards: Vec<Guard>,
@@ -60,15 +63,24 @@ impl Program {
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
         let guards = graph.guards().to_vec();
         let (graph, index_checks) = IndexChecks::take_from(graph)?;
-        let plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?;
+        let mut calls = None;
+        let mut plans = Vec::new();
+        let has_calls = graph.nodes().any(|(_, node)| is_call(&node.op));
+        match has_calls {
+            true => calls = Some(CallSequence::compile(&graph, device, fuse).await?),
+            false => plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?,
+        }
         let mut stages = Vec::new();
         for Stage { mut body, inputs, on_host, host_ops } in plans {
             body.varying.clone_from(&varying);
             let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
             stages.push(Stage { body, inputs, on_host, host_ops });
         }
-        let program = Self { stages, device: device.backend.clone(), inputs, guards, index_checks, host_values: None };
-        if let host_ops @ [_, ..] = &program.host_ops()[..] {
+        let program =
+            Self { stages, calls, device: device.backend.clone(), inputs, guards, index_checks, host_values: None };
+        if let host_ops @ [_, ..] = &program.host_ops()[..]
+            && !device.is_cpu()
+        {
             announce_on_host(device, &host_ops.join(", "));
         }
         Ok(program)
@@ -80,7 +92,8 @@ impl Program {
     }
 
     pub fn host_ops(&self) -> Vec<String> {
-        self.stages.iter().flat_map(|stage| stage.host_ops.clone()).collect()
+        let factorisations = self.calls.iter().flat_map(CallSequence::factorisations);
+        self.stages.iter().flat_map(|stage| stage.host_ops.clone()).chain(factorisations).collect()
     }
 
     /// The size of each symbol, if inputs of these shapes fit the program and its guards.
@@ -128,9 +141,18 @@ impl Program {
     }
 
     pub(crate) async fn run_at(&self, sizes: &Sizes, inputs: Vec<Data>) -> Result<Vec<Data>> {
+        self.run_checked(sizes, inputs, &|| Ok(())).await
+    }
+
+    pub(crate) async fn run_checked(
+        &self,
+        sizes: &Sizes,
+        inputs: Vec<Data>,
+        check_cancelled: CancelCheck<'_>,
+    ) -> Result<Vec<Data>> {
         let mut unread = Vec::new();
         self.index_checks.check_inputs(&inputs, sizes, |_| None, &mut unread)?;
-        let mut outputs = self.run_while(sizes, inputs, &|| Ok(()), None).await?;
+        let mut outputs = self.run_while(sizes, inputs, check_cancelled, None).await?;
         unread.extend(self.index_checks.take_findings(&mut outputs, sizes));
         indices::verify(unread).await.map(|()| outputs)
     }
@@ -143,6 +165,9 @@ impl Program {
         check_cancelled: CancelCheck<'_>,
         mut timings: Option<&mut Vec<(Launch, Duration)>>,
     ) -> Result<Vec<Data>> {
+        if let Some(calls) = &self.calls {
+            return Box::pin(calls.run(sizes, slots, check_cancelled)).await;
+        }
         self.prepare(sizes).await?;
         let mut first_output = 0;
         for stage in &self.stages {
@@ -167,7 +192,8 @@ impl Program {
 
     pub fn overview(&self, sizes: &Sizes) -> Result<Overview> {
         let mut overview = Overview { host_ops: self.host_ops(), ..Overview::default() };
-        for stage in self.stages.iter().filter(|stage| !stage.on_host) {
+        let programs = self.calls.iter().flat_map(CallSequence::programs).chain([self]);
+        for stage in programs.flat_map(|program| &program.stages).filter(|stage| !stage.on_host) {
             let report = stage.body.report(sizes)?;
             overview.launches.extend(report.launches);
             overview.peak_bytes += report.peak_bytes;

@@ -6,6 +6,25 @@ mod bindings {
 
     const WIDTH: usize = 116;
 
+    /// What a parameter is for. Those that many ops have are described once.
+    pub fn described(parameter: &tensorweft_runtime::tensor::declarations::ParameterDeclaration) -> &'static str {
+        match (parameter.doc.trim(), parameter.name) {
+            ("", "keepdims") => "Whether the axes that are reduced stay, with size 1.",
+            ("", "dtype") => "The dtype of the result.",
+            ("", "correction") => "What is taken from the number of elements to give the divisor; 1 for a sample.",
+            ("", "include_initial") => "Whether the result starts with the total of no elements.",
+            ("", "descending") => "Whether the greatest comes first.",
+            ("", "stable") => "Equal elements keep their order, whatever this says.",
+            ("", "decimals") => "The digits after the point that are kept.",
+            ("", "rtol") => "The share of the greatest singular value up to which one counts as zero.",
+            ("", "norm") => "Which direction is divided by the number of samples.",
+            ("", "low") => "The least value.",
+            ("", "high") => "The bound that is left out.",
+            ("", name) => panic!("the option {name} has no doc comment"),
+            (doc, _) => doc,
+        }
+    }
+
     /// The words of a doc comment, in lines that fit after `indent` columns.
     pub fn wrapped(doc: &str, indent: usize) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
@@ -23,12 +42,10 @@ use std::path::Path;
 
 #[test]
 fn the_generated_methods_are_current() {
-    let files = [
-        ("native/python/tensorweft/_ops.py", bindings::python::module()),
-        ("web/src/ops.ts", bindings::typescript::module()),
-    ];
+    let files =
+        bindings::python::modules().into_iter().chain([("web/src/ops.ts".into(), bindings::typescript::module())]);
     for (file, text) in files {
-        let path = Path::new("../..").join(file);
+        let path = Path::new("../..").join(&file);
         if std::env::var_os("WEFT_UPDATE_DOCS").is_some() {
             std::fs::write(&path, &text).unwrap();
         }

@@ -1,10 +1,11 @@
 //! The card as the compiler sees it.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Placement, Plan, Tuning};
-use tensorweft_graph::{Array, Op, Result, Sizes, TensorType};
+use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
 use tensorweft_kernels::{Checks, Disabled, Feature, MAX_BUFFERS, Target, placement};
 
 use crate::Driver;
@@ -58,6 +59,19 @@ impl Backend for DriverBackend {
 
     fn holds(&self, data: &dyn DeviceData) -> bool {
         GpuArray::on(&self.gpu, data).is_some()
+    }
+
+    fn address_of(&self, data: &dyn DeviceData) -> Option<usize> {
+        GpuArray::on(&self.gpu, data).map(|array| array.buffer.address().pointer::<u8>().expose_provenance())
+    }
+
+    fn adopt(&self, address: usize, dtype: DType, shape: &[usize], owner: Box<dyn Any + Send + Sync>) -> Option<Data> {
+        let buffer = self.gpu.pool.foreign(address, shape.iter().product::<usize>() * dtype.size(), owner)?;
+        Some(GpuArray::new(&self.gpu, buffer, dtype, shape).into_data())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.gpu.link.call(|driver| driver.synchronize())
     }
 
     fn counts(&self) -> Counts {

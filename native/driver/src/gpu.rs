@@ -25,7 +25,7 @@ pub(crate) struct Gpu {
     pub(crate) graphs: AtomicBool,
     pub(crate) tuning: Arc<Tuning>,
     pub(crate) weights: WeightStore<Uploaded>,
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
     arena: Mutex<Option<Buffer>>,
     /// The ticks since a run needed an arena of its size.
     arena_age: AtomicUsize,

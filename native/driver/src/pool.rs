@@ -1,5 +1,6 @@
 //! Device memory. Drivers are slow to allocate, and wait for the queue when they free, so blocks are used again.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -38,6 +39,8 @@ pub(crate) struct Buffer {
     address: Handle,
     len: usize,
     block: Option<Block>,
+    /// What keeps the memory, if it is another library's.
+    _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// Where tensors of these sizes lie side by side in one buffer, and that buffer's size.
@@ -69,7 +72,19 @@ impl Pool {
             Some(block) => block,
             None => Block { memory: self.fresh(bytes, len)?, bytes, age: 0 },
         };
-        Ok(Buffer { pool: self.clone(), address: block.memory.handle(), len, block: Some(block) })
+        Ok(Buffer { pool: self.clone(), address: block.memory.handle(), len, block: Some(block), _owner: None })
+    }
+
+    /// `None` unless kernels can read it. Their last vector may pass its end, but not the end of its page.
+    pub(crate) fn foreign(
+        self: &Arc<Self>,
+        address: usize,
+        len: usize,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Option<Buffer> {
+        (len > 0 && address.is_multiple_of(ALIGNMENT)).then_some(())?;
+        let address = Handle::of(std::ptr::with_exposed_provenance::<u8>(address));
+        Some(Buffer { pool: self.clone(), address, len, block: None, _owner: Some(owner) })
     }
 
     /// Takes the lowest address, so that a run that is repeated gets the same ones, and can replay its graph.

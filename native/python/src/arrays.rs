@@ -4,17 +4,18 @@
 
 use numpy::ndarray::ArrayViewMut1;
 use numpy::npyffi::_PyArray_GET_ITEM_DATA;
-use numpy::{PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
 use tensorweft::{DType, Error, ErrorKind, Result, Tensor};
-use tensorweft_graph::{Array, Bytes, Storage};
+use tensorweft_graph::{Array, Bytes, Misuse, Storage};
 use tensorweft_runtime::tensor;
 
 use crate::errors::OrRaise;
 
 /// With NumPy's kind and name.
-const SHARED: [(DType, u8, &str); 12] = [
+const SHARED: [(DType, u8, &str); 14] = [
     (DType::F32, b'f', "float32"),
     (DType::I64, b'i', "int64"),
     (DType::F16, b'f', "float16"),
@@ -27,6 +28,8 @@ const SHARED: [(DType, u8, &str); 12] = [
     (DType::U16, b'u', "uint16"),
     (DType::U32, b'u', "uint32"),
     (DType::U64, b'u', "uint64"),
+    (DType::C64, b'c', "complex64"),
+    (DType::C128, b'c', "complex128"),
 ];
 
 /// Those that NumPy lacks, by their names in `ml_dtypes`. They travel as f32, which holds all their values.
@@ -51,7 +54,7 @@ const LEAST_LENT_BYTES: usize = 16 << 10;
 pub fn dtype_named(name: &str) -> Result<DType> {
     let mut known = SHARED.iter().map(|&(dtype, _, other)| (dtype, other)).chain(FOREIGN);
     known.find(|(dtype, other)| *other == name || dtype.to_string() == name).map(|(dtype, _)| dtype).ok_or_else(|| {
-        Error::invalid(format!("a tensor cannot hold {name}"))
+        Error::misused(Misuse::DType, format!("a tensor cannot hold {name}"))
             .with_help("use bool, a float such as f32, or an integer such as i64")
     })
 }
@@ -103,7 +106,9 @@ pub fn to_tensor(array: &Bound<'_, PyUntypedArray>, lend: bool) -> PyResult<Resu
         true => Ok(Bytes::new(lent)),
         false => copied(lent.bytes(), dtype),
     };
-    Ok(bytes.and_then(|bytes| Array::from_bytes(dtype, array.shape().into(), bytes)).map(tensor::from_array))
+    let shape = array.shape().iter().copied().chain(dtype.is_complex().then_some(2)).collect();
+    let stored = bytes.and_then(|bytes| Array::from_bytes(dtype.real(), shape, bytes)).map(tensor::from_array);
+    Ok(stored.map(|stored| if dtype.is_complex() { stored.view_as_complex() } else { stored }))
 }
 
 fn copied(bytes: &[u8], dtype: DType) -> Result<Bytes> {
@@ -131,11 +136,21 @@ struct Owner {
 /// A new array, which its caller may change. `array` is of a [`readable`] tensor. If it is large, and nothing else can
 /// see its memory, that is not copied.
 pub fn to_numpy<'py>(py: Python<'py>, array: Array) -> PyResult<Bound<'py, PyUntypedArray>> {
+    to_numpy_as(py, array, false)
+}
+
+/// [`to_numpy`], where a last axis may hold the parts of complex numbers.
+pub fn to_numpy_as<'py>(py: Python<'py>, array: Array, is_complex: bool) -> PyResult<Bound<'py, PyUntypedArray>> {
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     static NDARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let shared = SHARED.iter().find(|(dtype, ..)| *dtype == array.dtype());
-    let (.., name) = shared.ok_or_else(|| Error::unsupported(format!("NumPy has no {}", array.dtype()))).or_raise()?;
-    let shape = array.shape().to_vec();
+    static DESCRIPTIONS: PyOnceLock<Vec<Py<PyArrayDescr>>> = PyOnceLock::new();
+    let describe = |&(.., name): &(DType, u8, &str)| PyArrayDescr::new(py, name).map(Bound::unbind);
+    let descriptions = DESCRIPTIONS.get_or_try_init(py, || SHARED.iter().map(describe).collect::<PyResult<_>>())?;
+    let shared =
+        SHARED.iter().position(|(dtype, ..)| (dtype.real(), dtype.is_complex()) == (array.dtype(), is_complex));
+    let description = &descriptions
+        [shared.ok_or_else(|| Error::unsupported(format!("NumPy has no {}", array.dtype()))).or_raise()?];
+    let shape = PyTuple::new(py, &array.shape()[..array.shape().len() - usize::from(is_complex)])?;
     let mut bytes = array.bytes().clone();
     drop(array);
     if let Some(memory) = bytes.unshared().filter(|memory| memory.len() >= LEAST_LENT_BYTES) {
@@ -143,9 +158,9 @@ pub fn to_numpy<'py>(py: Python<'py>, array: Array) -> PyResult<Bound<'py, PyUnt
         let owner = Bound::new(py, Owner { _bytes: bytes })?.into_any();
         // SAFETY: the owner keeps the memory where it is, and never reads or changes it.
         let buffer = unsafe { PyArray1::borrow_from_array(&ArrayViewMut1::from_shape_ptr(len, start), owner) };
-        return Ok(NDARRAY.import(py, "numpy", "ndarray")?.call1((shape, *name, buffer))?.cast_into()?);
+        return Ok(NDARRAY.import(py, "numpy", "ndarray")?.call1((shape, description, buffer))?.cast_into()?);
     }
-    let made = EMPTY.import(py, "numpy", "empty")?.call1((shape, *name))?.cast_into::<PyUntypedArray>()?;
+    let made = EMPTY.import(py, "numpy", "empty")?.call1((shape, description))?.cast_into::<PyUntypedArray>()?;
     let (into, from) = (Lent::of(&made), &bytes);
     assert_eq!(into.len, from.len());
     // SAFETY: the new array has as many bytes, and nothing else refers to it yet.

@@ -32,8 +32,9 @@ pub fn exception(error: Error) -> PyErr {
     }
     let kind = error.kind().to_string();
     Python::attach(|py| {
-        let class = py.import("tensorweft._errors").and_then(|module| module.getattr("TensorweftError"));
-        let made = class.and_then(|class| class.call1((kind, error.message(), error.help())));
+        let make = py.import("tensorweft._errors").and_then(|module| module.getattr("failure"));
+        let misuse = error.misuse().map(|misuse| format!("{misuse:?}"));
+        let made = make.and_then(|make| make.call1((kind, error.message(), error.help(), misuse)));
         made.map_or_else(|failure| failure, PyErr::from_value)
     })
 }

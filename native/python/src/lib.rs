@@ -5,6 +5,7 @@
 
 mod arrays;
 mod device;
+mod dlpack;
 mod errors;
 mod jit;
 mod layers;
@@ -15,6 +16,7 @@ mod settings;
 mod size;
 mod tensor;
 mod train;
+mod transforms;
 mod work;
 
 #[pyo3::pymodule]
@@ -25,6 +27,8 @@ mod _native {
     use crate::arrays;
     #[pymodule_export]
     use crate::device::{Device, devices};
+    #[pymodule_export]
+    use crate::dlpack::{from_dlpack, to_dlpack};
     use crate::errors::OrRaise;
     #[pymodule_export]
     use crate::jit::{Jitted, Tracer};
@@ -33,15 +37,17 @@ mod _native {
     #[pymodule_export]
     use crate::model::{Model, Session};
     #[pymodule_export]
-    use crate::ops::{apply, concat, einsum};
+    use crate::ops::{apply, apply_several, common_dtype, index, nonzero, register, repeat_each, unique};
     #[pymodule_export]
     use crate::ranks::Ranks;
     #[pymodule_export]
     use crate::size::Size;
     #[pymodule_export]
-    use crate::tensor::{Tensor, eval_all, load_tensors, save_tensors, scan, value_and_grad};
+    use crate::tensor::{Tensor, eval_all, load_tensors, save_tensors};
     #[pymodule_export]
     use crate::train::{Dataset, Trainer};
+    #[pymodule_export]
+    use crate::transforms::{cond, custom_gradient, scan, value_and_grad, vmap, while_loop};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,18 +1,17 @@
-//! Tensors: making, reading and differentiating them. An op's error is raised at once, so no handle carries one.
+//! Tensors: making and reading them. An op's error is raised at once, so no handle carries one.
 
 use std::path::PathBuf;
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use tensorweft::Error;
 use tensorweft_graph::Scalar;
 use tensorweft_runtime::tensor;
 
 use crate::arrays;
 use crate::device::Device;
 use crate::errors::{OrRaise, carried};
-use crate::size::{SizeLike, sizes_of};
-use crate::work::aside;
+use crate::size::SizeLike;
+use crate::work::{aside, here};
 
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
@@ -36,7 +35,18 @@ impl Number {
 impl Tensor {
     pub fn checked(made: tensorweft::Tensor) -> PyResult<Self> {
         made.dtype().or_raise()?;
+        if tensor::is_due(&made) {
+            Python::attach(|py| compute(py, vec![made.clone()]))?;
+        }
         Ok(Self(made))
+    }
+
+    pub fn all_checked(made: Vec<tensorweft::Tensor>) -> PyResult<Vec<Self>> {
+        let due: Vec<_> = made.iter().filter(|each| tensor::is_due(each)).cloned().collect();
+        if !due.is_empty() {
+            Python::attach(|py| compute(py, due))?;
+        }
+        made.into_iter().map(Self::checked).collect()
     }
 
     /// What a function of the user's gave, or else a tensor that carries its exception.
@@ -56,20 +66,6 @@ impl Tensor {
     #[new]
     fn new(array: &Bound<'_, PyUntypedArray>) -> PyResult<Self> {
         arrays::to_tensor(array, false)?.or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    fn full(value: Number, shape: Vec<SizeLike>, dtype: &str) -> PyResult<Self> {
-        let value = value.scalar();
-        let scalar = tensor::record(&[], |graph, _| {
-            let dtype = arrays::dtype_named(dtype)?;
-            if !dtype.is_float() && !dtype.is_storage() && value.cast(dtype).as_f64() != value.as_f64() {
-                return Err(Error::invalid(format!("{value} is not a value of {dtype}, the tensor's dtype"))
-                    .with_help("cast the tensor to a dtype that holds it"));
-            }
-            Ok(graph.scalar(dtype, value))
-        });
-        Self::checked(scalar.expand(&sizes_of(shape)))
     }
 
     #[staticmethod]
@@ -97,44 +93,37 @@ impl Tensor {
         Self::checked(self.0.to(&device.0))
     }
 
-    fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
-        let x = arrays::readable(&self.0);
-        let array = match tensor::on_host(&x) {
-            Some(array) => array,
-            None => aside(py, move || async move { tensor::to_array(&x).await })?,
-        };
-        arrays::to_numpy(py, array)
+    /// The same value, apart from any memory that another library may change.
+    fn detached(&self) -> PyResult<Self> {
+        Self::checked(tensor::detached(&self.0))
     }
+
+    fn is_traced(&self) -> bool {
+        tensor::is_traced(&self.0)
+    }
+
+    /// Unless it `may_be_used_again`, it gives up its memory where that saves a copy.
+    fn numpy<'py>(&self, py: Python<'py>, may_be_used_again: bool) -> PyResult<Bound<'py, PyUntypedArray>> {
+        let x = arrays::readable(&self.0);
+        let is_complex = x.dtype().or_raise()?.is_complex();
+        let is_quick = tensor::is_quick(&x);
+        let read = move || async move {
+            let data = if may_be_used_again { tensor::stored_data(&x).await } else { tensor::take_data(&x).await };
+            data?.read().await
+        };
+        arrays::to_numpy_as(py, if is_quick { here(py, read) } else { aside(py, read) }?, is_complex)
+    }
+}
+
+fn compute(py: Python<'_>, tensors: Vec<tensorweft::Tensor>) -> PyResult<()> {
+    let is_quick = tensors.iter().all(tensor::is_quick);
+    let work = move || async move { tensor::compute_together(&Vec::from_iter(&tensors)).await };
+    if is_quick { here(py, work) } else { aside(py, work) }
 }
 
 #[pyfunction]
 pub fn eval_all(py: Python<'_>, tensors: Vec<Tensor>) -> PyResult<()> {
-    aside(py, move || async move { tensor::compute_together(&borrowed(&tensors)).await })
-}
-
-#[pyfunction]
-pub fn value_and_grad(function: &Bound<'_, PyAny>, at: Vec<Tensor>) -> PyResult<(Tensor, Vec<Tensor>)> {
-    let call = |followed: &[tensorweft::Tensor]| {
-        Tensor::returned(function.call1((followed.iter().cloned().map(Tensor).collect::<Vec<_>>(),)))
-    };
-    let (value, gradients) = tensorweft::value_and_grad(call, &borrowed(&at));
-    Ok((Tensor::checked(value)?, gradients.into_iter().map(Tensor::checked).collect::<PyResult<_>>()?))
-}
-
-/// Carried values, and outputs.
-type Scanned = (Vec<Tensor>, Vec<Tensor>);
-
-#[pyfunction]
-pub fn scan(step: &Bound<'_, PyAny>, init: Vec<Tensor>, xs: Vec<Tensor>, reverse: bool) -> PyResult<Scanned> {
-    let handles = |tensors: &[tensorweft::Tensor]| tensors.iter().cloned().map(Tensor).collect::<Vec<_>>();
-    let tensors = |handles: Vec<Tensor>| handles.into_iter().map(|handle| handle.0).collect();
-    let call = |carry: &[tensorweft::Tensor], entries: &[tensorweft::Tensor]| {
-        let returned = step.call1((handles(carry), handles(entries))).and_then(|result| result.extract::<Scanned>());
-        let (next, outputs) = returned.map_err(carried)?;
-        Ok((tensors(next), tensors(outputs)))
-    };
-    let (last, stacks) = tensor::try_scan(call, &borrowed(&init), &borrowed(&xs), reverse).or_raise()?;
-    Ok((handles(&last), handles(&stacks)))
+    compute(py, tensors.into_iter().map(|handle| handle.0).collect())
 }
 
 #[pyfunction]

@@ -47,7 +47,7 @@ impl Arguments {
 
     /// `method` is the op's name in TypeScript.
     pub fn apply(self, op: &str, method: &str) -> Throws<Tensor> {
-        Ok(named(method, declarations::apply(op, self.0))?)
+        Ok(named(method, declarations::apply(op, self.0).map(|mut results| results.remove(0)))?)
     }
 }
 

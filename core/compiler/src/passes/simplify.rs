@@ -20,7 +20,7 @@ fn add(graph: &mut Graph, op: &Op, operands: &[Value], left: &mut u64) -> Result
     match op {
         Op::Constant(_) => uniform(graph, value),
         _ if op.is_view() => view(graph, value),
-        Op::StopGradient | Op::InRange { .. } => Ok(operands[0]),
+        _ if op.is_mark() => Ok(operands[0]),
         Op::Map(op) => map(graph, *op, value, left),
         _ => fold(graph, value, left),
     }
@@ -40,6 +40,16 @@ fn view(graph: &mut Graph, value: Value) -> Result<Value> {
     match (&node.op, &operand.op) {
         (Op::Reshape(_), Op::Reshape(_)) => graph.reshape(operand.inputs[0], &shape).and_then(|x| fold_copy(graph, x)),
         (Op::Reshape(_), _) => fold_copy(graph, value),
+        (Op::Slice { axis, start, step: 1, len }, Op::Concat { axis: joined }) if axis == joined => {
+            let mut offset = Dim::ZERO;
+            let is_the_part = |part: &&Value| {
+                let part_len = &graph.shape(**part)[*axis];
+                let next = &offset + part_len;
+                std::mem::replace(&mut offset, next) == *start && part_len == len
+            };
+            // A long stack would make this quadratic.
+            Ok(*operand.inputs.iter().take(4).find(is_the_part).unwrap_or(&value))
+        }
         (Op::Broadcast(_), Op::Broadcast(_)) => graph.broadcast(operand.inputs[0], &shape),
         _ => Ok(value),
     }

@@ -218,7 +218,7 @@ impl Folder {
                     at[*axis] = chosen.rem_euclid(len) as usize;
                     element(0, &at)
                 }
-                Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Composite(_) => None,
+                Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Composite(_) | Op::Call { .. } => None,
             }
         };
         match op {

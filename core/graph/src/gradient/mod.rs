@@ -1,6 +1,7 @@
 //! Reverse-mode differentiation, from graph to graph. The result is made of the same ops, so it can be differentiated
 //! again, and it is fused and planned together with the forward pass.
 
+mod calls;
 mod composites;
 mod entries;
 mod maps;
@@ -65,6 +66,7 @@ impl Graph {
                 let share = match &node.op {
                     Op::Map(op) => back.map(*op),
                     Op::Composite(composite) => back.composite(composite).map(Some),
+                    Op::Call { callee, result } => back.call(callee, *result),
                     op => back.primitive(op, &starts).map(Some),
                 };
                 let Some(gradient) = share.map_err(|error| node.locate(error))? else { continue };

@@ -76,6 +76,7 @@ impl Back<'_> {
             | Op::StopGradient
             | Op::InRange { .. }
             | Op::Map(_)
+            | Op::Call { .. }
             | Op::Composite(_) => unreachable!("{op} has no rule here"),
         }
     }

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, DType, Dim, Error, Graph, MapOp, Node, Op, ReduceOp, Result, Sizes, Value};
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, MapOp, Misuse, Node, Op, ReduceOp, Result, Sizes, Value};
 
 /// What the extra output holds for indices that all fit.
 const ALL_FIT: i64 = i64::MIN;
@@ -205,7 +205,7 @@ impl IndexBound {
             true => format!("{finding}, but it indexes an axis of size {len}"),
             false => format!("{finding}, but it must be from 0 to {}", len - 1),
         };
-        Error::invalid(cause).with_help(HELP)
+        Error::misused(Misuse::Index, cause).with_help(HELP)
     }
 
     fn locate(&self, error: Error) -> Error {

@@ -20,6 +20,8 @@ pub struct Traced {
     argument_devices: Vec<String>,
     device: DeviceHandle,
     program: Program,
+    /// By result.
+    is_complex: Vec<bool>,
     /// What the function gave beside its results, for its language to put them back together.
     pub layout: usize,
 }
@@ -88,16 +90,21 @@ async fn trace_at(
     }
     let program = Program::compile_in_steps(graph, &device, true).await?;
     let argument_devices = arguments.iter().map(tensor::device_id).collect();
-    Ok(Some(Traced { specs, argument_devices, device, program, layout }))
+    let is_complex = results.iter().map(Tensor::is_complex).collect();
+    Ok(Some(Traced { specs, argument_devices, device, program, is_complex, layout }))
 }
 
 impl Traced {
     pub async fn run(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut inputs: Vec<Data> = Vec::new();
         for argument in arguments {
-            inputs.push(tensor::data(argument).await?);
+            inputs.push(tensor::stored_data(argument).await?);
         }
         let outputs = self.program.run(inputs).await?;
-        Ok(outputs.into_iter().map(|data| tensor::computed(data, &self.device)).collect())
+        let result = |(data, &is_complex): (Data, &bool)| {
+            let stored = tensor::computed(data, &self.device);
+            if is_complex { stored.view_as_complex() } else { stored }
+        };
+        Ok(outputs.into_iter().zip(&self.is_complex).map(result).collect())
     }
 }

@@ -172,6 +172,13 @@ impl Declared {
 pub async fn finish(tracer: Tracer) -> Result<TracedModel> {
     let Declared { mut inputs, mut outputs, parameters, states, error } = tracer.declared.into_inner();
     error.map_or(Ok(()), Err)?;
+    let all_ports = inputs.iter().chain(&outputs).map(|(name, value)| (name, value));
+    for (name, value) in all_ports.chain(states.iter().map(|state| (&state.name, &state.next))) {
+        if tensor::ty(value)? != tensor::stored_ty(value)? {
+            return Err(Error::invalid(format!("{name:?} is complex, and a model's ports and states are real"))
+                .with_help("give it a last axis for its two parts, with `view_as_real` and `view_as_complex`"));
+        }
+    }
     if outputs.is_empty() {
         return Err(Error::invalid("the traced function has no output").with_help("declare one with `output`"));
     }

@@ -1,36 +1,25 @@
 //! The ops that `tensorweft-ops` composes, for the importers too.
 
 use tensorweft_graph::{Dim, Error, Graph, Result, Value};
-use tensorweft_ops::{self as ops, Order, ResizeAxis, ResizeOptions, ResizeTarget, RopeOptions, StftOptions};
+use tensorweft_ops::{
+    self as ops, Coordinates, Filter, ResizeAxis, ResizeOptions, ResizeTarget, RopeOptions, Rounding, StftOptions,
+};
 
 use super::{Size, Tensor};
 
+/// How [`Tensor::resize_with`] finds a value between pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// The pixel whose centre is nearest.
+    Nearest,
+    /// From two pixels along each axis.
+    Linear,
+    /// From four, as Pillow and `tf.image.resize` do.
+    Cubic,
+}
+
 impl Tensor {
-    /// NumPy's `einsum`, such as `"bij,bjk->bik"`.
-    pub fn einsum(equation: &str, operands: &[&Tensor]) -> Tensor {
-        Self::record(operands, |graph, operands| ops::einsum(graph, equation, operands))
-    }
-
-    /// The elements along `axis` in rising order, with NaN last.
-    pub fn sort(&self, axis: isize) -> Tensor {
-        self.along(axis, |graph, x, axis| Ok(ops::sort(graph, x, axis, Order::Ascending)?.values))
-    }
-
-    /// The i64 positions that [`Tensor::sort`] takes its elements from. Equal elements keep their order.
-    pub fn argsort(&self, axis: isize) -> Tensor {
-        self.along(axis, |graph, x, axis| Ok(ops::sort(graph, x, axis, Order::Ascending)?.indices))
-    }
-
-    /// The `k` greatest elements along `axis`, the greatest first. NaN is greater than any number.
-    pub fn top_k(&self, k: impl Into<Size>, axis: isize) -> Tensor {
-        self.along(axis, |graph, x, axis| Ok(ops::top_k(graph, x, axis, &k.into().0, Order::Descending)?.values))
-    }
-
-    /// The i64 positions of [`Tensor::top_k`].
-    pub fn arg_top_k(&self, k: impl Into<Size>, axis: isize) -> Tensor {
-        self.along(axis, |graph, x, axis| Ok(ops::top_k(graph, x, axis, &k.into().0, Order::Descending)?.indices))
-    }
-
     /// Rotary position embedding as in Llama: each element of the last axis' first half turns with its partner in the
     /// second. `cosines` and `sines` have an entry for each pair.
     pub fn rope(&self, cosines: &Tensor, sines: &Tensor) -> Tensor {
@@ -39,7 +28,26 @@ impl Tensor {
 
     /// Interpolates the last axes linearly to `sizes`, with the pixels' outer edges aligned and no antialiasing.
     pub fn resize(&self, sizes: &[Size]) -> Tensor {
-        self.apply(|graph, x| ops::resize(graph, x, &last_axes(graph, x, sizes)?, &ResizeOptions::default()))
+        self.resize_with(sizes, Interpolation::Linear, false)
+    }
+
+    /// [`Tensor::resize`] by any method. With `antialias`, an axis that shrinks takes all of its pixels into account.
+    pub fn resize_with(&self, sizes: &[Size], method: Interpolation, antialias: bool) -> Tensor {
+        let filter = match method {
+            Interpolation::Nearest => Filter::Nearest(Rounding::HalfUp),
+            Interpolation::Linear => Filter::Linear,
+            Interpolation::Cubic => Filter::Cubic { a: -0.5 },
+        };
+        let antialias = antialias && method != Interpolation::Nearest;
+        let exclude_outside = antialias || method == Interpolation::Cubic;
+        let options = ResizeOptions {
+            filter,
+            antialias,
+            exclude_outside,
+            coordinates: Coordinates::HalfPixel,
+            ..Default::default()
+        };
+        self.apply(|graph, x| ops::resize(graph, x, &last_axes(graph, x, sizes)?, &options))
     }
 
     /// The one-sided short-time Fourier transform of `[batch, samples]`, which is not padded. The result is

@@ -1,121 +1,150 @@
-//! Joins a tensor's recorded fragments into one graph, and runs it.
+//! Gives tensors their values.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Data, Varying};
-use tensorweft_graph::{Graph, Result, Value};
+use tensorweft_graph::{Array, Graph, Result};
 
+use super::expression::Expression;
+use super::record::{MAX_DEPTH, refuse_complex};
 use super::unreadable::{readable, unreadable};
-use super::{Inner, Recipe, State, Tensor, common_device};
+use super::{Inner, State, Tensor, common_device, is_traced};
 use crate::{DeviceHandle, Program};
 
-/// The tensor's value on its device, computing it if need be.
+/// What the CPU does in a few milliseconds.
+const QUICK_WORK: u64 = 1 << 25;
+
+/// The tensor's value on its device, computing it if need be. It may not be complex.
 pub async fn data(tensor: &Tensor) -> Result<Data> {
-    // What waits on a move from another device goes back on the stack, beneath that move.
-    let mut waiting = vec![readable(tensor)?.clone()];
-    loop {
-        let next = waiting[waiting.len() - 1].clone();
-        let state = next.state().clone();
-        let (recipe, operands) = match state {
-            State::Ready(data) if waiting.len() == 1 => return Ok(data),
-            State::Ready(_) => {
-                waiting.pop();
-                continue;
-            }
-            State::Pending(recipe, operands) => (recipe, operands),
-        };
-        let (graph, leaves) = match recipe {
-            Recipe::Placeholder(_) => return Err(unreadable(&next)),
-            Recipe::Compute(..) => {
-                join(std::slice::from_ref(&next), |_| false).map(|(graph, leaves)| (Some(graph), leaves))?
-            }
-            Recipe::Move => (None, operands.to_vec()),
-        };
-        let Some(inputs) = leaves.iter().map(|leaf| ready(leaf)).collect::<Option<Vec<Data>>>() else {
-            waiting.extend(leaves);
-            continue;
-        };
-        let device = next.device.clone().map_or_else(DeviceHandle::cpu, Ok)?;
-        let data = match graph {
-            Some(graph) => compiled(graph, &device, None)?.run(inputs).await?.remove(0),
-            None => device.backend.upload(&inputs[0].read().await?)?,
-        };
-        *next.state() = State::Ready(data);
+    refuse_complex(&[tensor])?;
+    stored_data(tensor).await
+}
+
+/// [`data`], where a complex tensor has a last axis for its parts.
+pub async fn stored_data(tensor: &Tensor) -> Result<Data> {
+    let inner = readable(tensor)?;
+    if let Some(data) = ready(inner) {
+        return Ok(data);
     }
+    compute(vec![inner.clone()]).await?;
+    Ok(ready(inner).expect("it has been computed"))
+}
+
+/// [`stored_data`] for a tensor that is unlikely to be used again. It does not keep a value that is computed now, so
+/// that the caller may have the memory to itself.
+pub async fn take_data(tensor: &Tensor) -> Result<Data> {
+    let inner = readable(tensor)?;
+    let earlier = inner.application().filter(|application| application.results.get().is_none() && !is_due(tensor));
+    let data = stored_data(tensor).await?;
+    if let Some(application) = earlier {
+        *inner.state() = State::Pending(application, 0);
+    }
+    Ok(data)
 }
 
 /// Computes `tensors`, which are on one device, with one program.
 pub async fn compute_together(tensors: &[&Tensor]) -> Result<()> {
-    let mut roots = tensors.iter().map(|tensor| readable(tensor).cloned()).collect::<Result<Vec<_>>>()?;
-    roots.retain(|root| matches!(*root.state(), State::Pending(Recipe::Compute(..), _)));
-    if !roots.is_empty() {
-        let (device, (graph, leaves)) =
-            (common_device(&roots)?.map_or_else(DeviceHandle::cpu, Ok)?, join(&roots, |_| false)?);
-        let mut inputs = Vec::new();
-        for leaf in leaves {
-            inputs.push(data(&Tensor(Ok(leaf))).await?);
+    compute(tensors.iter().map(|tensor| readable(tensor).cloned()).collect::<Result<_>>()?).await
+}
+
+/// Whether it is best computed now: it ends a long chain, reads memory that may change, or may fail for its values.
+pub fn is_due(tensor: &Tensor) -> bool {
+    let Ok(inner) = tensor.inner() else { return false };
+    let is_due = matches!(&*inner.state(), State::Pending(application, _)
+        if !application.is_abstract && application.depth >= MAX_DEPTH);
+    is_due && !is_traced(tensor)
+}
+
+/// Whether it is sure to be computed and read before anyone would want to interrupt that.
+pub fn is_quick(tensor: &Tensor) -> bool {
+    let Ok(inner) = tensor.inner() else { return true };
+    let work = match &*inner.state() {
+        State::Pending(application, _) => application.work,
+        State::Moved(_) => u64::MAX,
+        _ => 0,
+    };
+    work <= QUICK_WORK && inner.device.as_ref().is_none_or(DeviceHandle::is_cpu)
+}
+
+fn ready(tensor: &Inner) -> Option<Data> {
+    if let State::Ready(data) = &*tensor.state() { Some(data.clone()) } else { None }
+}
+
+async fn compute(wanted: Vec<Arc<Inner>>) -> Result<()> {
+    // A group that waits for others goes back on the stack, beneath them. The flag says whether it is new work, which
+    // should keep what earlier runs went through.
+    let mut groups = vec![(wanted, true)];
+    while let Some((mut roots, is_new)) = groups.pop() {
+        roots.retain(|root| !matches!(*root.state(), State::Ready(_)));
+        if let Some(position) = roots.iter().position(|root| root.application().is_none()) {
+            let root = roots[position].clone();
+            groups.push((roots, is_new));
+            groups.extend(settle(&root).await?.map(|source| (vec![source], true)));
+            continue;
         }
-        for (root, data) in roots.iter().zip(compiled(graph, &device, None)?.run(inputs).await?) {
-            *root.state() = State::Ready(data);
+        if roots.is_empty() {
+            continue;
         }
-    }
-    for tensor in tensors {
-        data(tensor).await?;
+        let device = common_device(&roots)?.map_or_else(DeviceHandle::cpu, Ok)?;
+        // A traced tensor has to keep its history.
+        let may_keep = |tensor: &Inner| !tensor.is_traced() && (tensor.device.is_some() || device.is_cpu());
+        add_siblings(&mut roots, is_new, &may_keep);
+        let is_repeat =
+            |root: &Arc<Inner>| root.application().is_some_and(|each| each.was_computed.load(Ordering::Relaxed));
+        match Expression::of(&roots, &may_keep, is_new && !roots.iter().all(is_repeat)) {
+            Ok(mut expression) => {
+                let results = expression.run(&device).await?;
+                expression.applications.iter().for_each(|each| each.was_computed.store(true, Ordering::Relaxed));
+                for (root, data) in roots.iter().zip(results) {
+                    *root.state() = State::Ready(data);
+                }
+            }
+            Err(first) => {
+                groups.push((roots, is_new));
+                groups.push((first.together, false));
+                groups.extend(first.singly.into_iter().map(|tensor| (vec![tensor], true)));
+            }
+        }
     }
     Ok(())
 }
 
-fn ready(tensor: &Inner) -> Option<Data> {
-    match &*tensor.state() {
-        State::Ready(data) => Some(data.clone()),
-        State::Pending(..) => None,
-    }
+/// Gives its value to a tensor that no op makes; or gives the tensor that it waits for.
+async fn settle(tensor: &Arc<Inner>) -> Result<Option<Arc<Inner>>> {
+    let state = tensor.state().clone();
+    let data = match state {
+        State::Number(number) => Data::Host(Array::scalar(tensor.dtype, number)),
+        State::Moved(source) => {
+            let Some(data) = ready(&source) else { return Ok(Some(source)) };
+            tensor.device.clone().map_or_else(DeviceHandle::cpu, Ok)?.backend.upload(&data.read().await?)?
+        }
+        State::Placeholder(_) => return Err(unreadable(tensor)),
+        State::Ready(_) | State::Pending(..) => return Ok(None),
+    };
+    *tensor.state() = State::Ready(data);
+    Ok(None)
 }
 
-/// The graph of `roots`, and the tensors that are its inputs: those that have values, and those at which to `stop`.
-/// Values are inputs rather than constants, so that the same expression over new data compiles nothing.
-pub(super) fn join(roots: &[Arc<Inner>], stop: impl Fn(&Inner) -> bool) -> Result<(Graph, Vec<Arc<Inner>>)> {
-    let (mut graph, mut leaves) = (Graph::new(), Vec::new());
-    // Each entry keeps its tensor or its fragment alive, so that no address is used twice.
-    let mut joined: HashMap<*const Inner, (Value, Arc<Inner>)> = HashMap::new();
-    let mut inlined: HashMap<*const Graph, (Vec<Value>, Arc<Graph>)> = HashMap::new();
-    let mut stack: Vec<_> = roots.iter().rev().cloned().collect();
-    while let Some(tensor) = stack.pop() {
-        if joined.contains_key(&Arc::as_ptr(&tensor)) {
+/// The other results of an op come with the same run if it is the host's, or if it is computed a second time.
+fn add_siblings(roots: &mut Vec<Arc<Inner>>, is_new: bool, may_keep: &dyn Fn(&Inner) -> bool) {
+    let mut done = Vec::new();
+    for position in 0..roots.len() {
+        let Some(application) = roots[position].application() else { continue };
+        let Some(results) = application.results.get().filter(|_| !done.contains(&Arc::as_ptr(&application))) else {
             continue;
-        }
-        let state = tensor.state().clone();
-        let value = if let State::Pending(Recipe::Compute(fragment, output), operands) = state
-            && !stop(&tensor)
-        {
-            match inlined.entry(Arc::as_ptr(&fragment)) {
-                Entry::Occupied(done) => done.get().0[output],
-                Entry::Vacant(place) => {
-                    let value_of = |operand| joined.get(&Arc::as_ptr(operand)).map(|(value, _)| *value);
-                    let Some(inputs) = operands.iter().map(value_of).collect::<Option<Vec<_>>>() else {
-                        stack.push(tensor);
-                        stack.extend_from_slice(&operands);
-                        continue;
-                    };
-                    place.insert((graph.inline(&fragment, &inputs)?, fragment)).0[output]
-                }
-            }
-        } else {
-            leaves.push(tensor.clone());
-            graph.input(tensor.ty())
         };
-        joined.insert(Arc::as_ptr(&tensor), (value, tensor));
+        done.push(Arc::as_ptr(&application));
+        if !is_new || application.fragment.has_call || application.was_computed.load(Ordering::Relaxed) {
+            let is_missing = |result: &Arc<Inner>| !roots.iter().any(|root| Arc::ptr_eq(root, result));
+            let waiting = results.iter().filter_map(Weak::upgrade).filter(|result| result.application().is_some());
+            let missing: Vec<_> = waiting.filter(|result| may_keep(result) && is_missing(result)).collect();
+            roots.extend(missing);
+        }
     }
-    graph.outputs = roots.iter().map(|root| joined[&Arc::as_ptr(root)].0).collect();
-    Ok((graph, leaves))
 }
 
 pub(crate) fn compiled(graph: Graph, device: &DeviceHandle, varying: Option<Varying>) -> Result<Arc<Program>> {
-    let nodes = graph.nodes().map(|(_, node)| (node.op.clone(), node.inputs.clone(), node.ty.clone())).collect();
-    device
-        .expressions
-        .get_or((nodes, graph.outputs.clone()), || at_once(Program::compile_varying(graph, device, true, varying)))
+    device.programs.get_or(graph.clone(), || at_once(Program::compile_varying(graph, device, true, varying)))
 }

@@ -1,36 +1,65 @@
 //! The lazy tensor: ops record graph fragments, and reading a value compiles and runs them.
 
+mod complex;
 mod composed;
+mod control;
+mod create;
 pub mod declarations;
+mod elementwise;
 mod evaluate;
+mod expression;
+pub mod fft;
+mod fragment;
 mod gradient;
+mod index;
+mod join;
+pub mod linalg;
+mod movement;
 mod nn;
 mod operators;
-mod ops;
-mod promotion;
+mod products;
+pub mod promotion;
+pub mod random;
+mod record;
+mod reductions;
 mod scalars;
 mod scan;
+mod scatter;
+mod search;
 mod size;
 mod trace;
 mod unreadable;
+mod variants;
+mod vmap;
+mod window;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+pub use composed::Interpolation;
+pub use control::{cond, try_cond, try_while_loop, while_loop};
 pub(crate) use evaluate::compiled;
-pub use evaluate::{compute_together, data};
-pub use gradient::{grad, value_and_grad};
-pub use nn::{ConvOptions, PoolOptions};
+pub use evaluate::{compute_together, data, is_due, is_quick, stored_data, take_data};
+pub use gradient::{custom_gradient, grad, try_custom_gradient, try_value_and_grad, value_and_grad};
+pub use index::Index;
+pub use movement::PadMode;
 pub use operators::Operand;
+use record::Application;
+pub use record::{record, record_all};
 pub use scan::{scan, try_scan};
+pub use scatter::Join;
+pub use search::Unique;
 pub(crate) use size::dims_of;
 pub use size::{Size, with_example_sizes};
 use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, DType, Dim, Element, Error, Graph, Op, Result, Sizes, TensorType, Value, dims};
+use tensorweft_graph::{Array, DType, Dim, Element, Error, Misuse, Result, Scalar, Sizes, TensorType, dims};
 use trace::TraceId;
 pub(crate) use trace::TraceKind;
 pub use trace::{Trace, dependencies, labelled};
 pub(crate) use unreadable::leak_in;
+pub(crate) use variants::ExpressionCache;
+pub use vmap::{try_vmap, vmap};
+pub use window::{ConvOptions, Padding, PerAxis, PoolOptions};
 
 use crate::{AsDevice, DeviceHandle};
 
@@ -55,6 +84,8 @@ struct Inner {
     born: u64,
     /// The outermost [`Trace`] that it depends on. While that lives, it cannot be read.
     trace: Weak<TraceId>,
+    /// Whether another library may change its memory.
+    is_lent: bool,
 }
 
 #[derive(Clone)]
@@ -77,21 +108,18 @@ impl Shape {
     }
 }
 
+/// Graphs and devices hold a complex tensor as real numbers, with a last axis for its two parts.
 #[derive(Clone)]
 enum State {
     Ready(Data),
-    /// To be made from these operands. The gradients of many weights share one list.
-    Pending(Recipe, Arc<Vec<Arc<Inner>>>),
-}
-
-#[derive(Clone)]
-enum Recipe {
-    /// One output of a graph. Tensors that share the graph have the same operands.
-    Compute(Arc<Graph>, usize),
+    /// One result of an op.
+    Pending(Arc<Application>, usize),
+    /// One element, which a program has as a constant until it changes.
+    Number(Scalar),
+    /// To be brought over from another device.
+    Moved(Arc<Inner>),
     /// It stands for an input of a trace, and has no value.
     Placeholder(TraceKind),
-    /// The one operand, brought over from another device.
-    Move,
 }
 
 impl Inner {
@@ -110,10 +138,21 @@ impl Inner {
         }
     }
 
+    /// The type that a graph sees.
+    fn stored_ty(&self) -> TensorType {
+        let TensorType { dtype, mut shape } = self.ty();
+        shape.extend(dtype.is_complex().then(|| 2.into()));
+        TensorType::new(dtype.real(), shape)
+    }
+
     fn take_operands(&mut self) -> Vec<Arc<Inner>> {
-        match self.state.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            State::Pending(_, operands) => Arc::get_mut(operands).map(std::mem::take).unwrap_or_default(),
-            State::Ready(_) => Vec::new(),
+        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
+        match std::mem::replace(state, State::Number(Scalar::Int(0))) {
+            State::Pending(application, _) => {
+                Arc::into_inner(application).map(|last| last.operands).unwrap_or_default()
+            }
+            State::Moved(source) => vec![source],
+            _ => Vec::new(),
         }
     }
 }
@@ -131,6 +170,17 @@ impl Drop for Inner {
 /// A tensor over an array on the host.
 pub fn from_array(array: Array) -> Tensor {
     Tensor::with_state(array.dtype(), Shape::Known(array.shape().to_vec()), None, State::Ready(Data::Host(array)))
+}
+
+/// A tensor over memory that another library may change. Its caller computes what is made of it when [`is_due`] says so.
+pub fn lent(data: Data, device: Option<&DeviceHandle>) -> Tensor {
+    Tensor::with_state(data.dtype(), Shape::Known(data.shape().to_vec()), device.cloned(), State::Ready(data))
+        .changed(|inner| inner.is_lent = true)
+}
+
+/// A tensor with the same value, which changes to any memory that was lent no longer reach once it is computed.
+pub fn detached(tensor: &Tensor) -> Tensor {
+    if tensor.inner().is_ok_and(|inner| inner.is_lent) { tensor.identity() } else { tensor.clone() }
 }
 
 /// The tensor's elements on the host, computing them if need be.
@@ -158,7 +208,7 @@ pub fn device_id(tensor: &Tensor) -> String {
 }
 
 /// The device that it was moved to, if any.
-pub(crate) fn device_of(tensor: &Tensor) -> Option<DeviceHandle> {
+pub fn device_of(tensor: &Tensor) -> Option<DeviceHandle> {
     tensor.0.as_ref().ok()?.device.clone()
 }
 
@@ -167,37 +217,25 @@ pub fn ty(tensor: &Tensor) -> Result<TensorType> {
     Ok(tensor.inner()?.ty())
 }
 
+/// The type that a graph sees.
+pub(crate) fn stored_ty(tensor: &Tensor) -> Result<TensorType> {
+    Ok(tensor.inner()?.stored_ty())
+}
+
 /// Whether it belongs to a trace that is going on, and so has no value.
 pub fn is_traced(tensor: &Tensor) -> bool {
     tensor.inner().is_ok_and(|inner| inner.is_traced() || matches!(inner.shape, Shape::Symbolic { .. }))
 }
 
-/// The tensor's elements, if they are on the host already.
+/// The elements of a tensor that is not complex, if they are on the host already.
 pub fn on_host(tensor: &Tensor) -> Option<Array> {
-    if let State::Ready(Data::Host(array)) = &*tensor.0.as_ref().ok()?.state() { Some(array.clone()) } else { None }
+    let inner = tensor.0.as_ref().ok().filter(|inner| !inner.dtype.is_complex())?;
+    if let State::Ready(Data::Host(array)) = &*inner.state() { Some(array.clone()) } else { None }
 }
 
 /// A tensor that carries `error`.
 pub fn failed(error: Error) -> Tensor {
     Tensor(Err(error))
-}
-
-/// The tensor that `build` makes of `operands`.
-pub fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Tensor {
-    Tensor::record(operands, build)
-}
-
-/// The tensors that `build` makes of `operands`, which share one graph.
-pub fn record_all(
-    operands: &[&Tensor],
-    build: impl FnOnce(&mut Graph, &[Value]) -> Result<Vec<Value>>,
-) -> Result<Vec<Tensor>> {
-    let operands = operands.iter().map(|operand| operand.inner().cloned()).collect::<Result<Vec<_>>>()?;
-    let mut graph = Graph::new();
-    graph.set_label(trace::label());
-    let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-    graph.outputs = build(&mut graph, &inputs)?;
-    Tensor::outputs_of(graph, &operands)
 }
 
 /// A tensor over data that is on `device`.
@@ -212,24 +250,6 @@ impl Tensor {
     /// If their number is not the product of `shape`.
     pub fn from_vec<T: Element>(values: Vec<T>, shape: &[usize]) -> Result<Self> {
         Array::from_vec(values, shape).map(from_array)
-    }
-
-    /// A tensor whose every element is `value`.
-    pub fn full<T: Element>(value: T, shape: &[usize]) -> Self {
-        Self::record(&[], |graph, _| {
-            let scalar = graph.constant(Array::from_vec(vec![value], &[])?);
-            graph.broadcast(scalar, &dims(shape))
-        })
-    }
-
-    /// The i64 vector `0, 1, …, len - 1`.
-    pub fn arange(len: usize) -> Self {
-        Self::iota(len)
-    }
-
-    /// [`Tensor::arange`] of a length that may be a symbol.
-    pub fn iota(len: impl Into<Size>) -> Self {
-        Self::record(&[], |graph, _| graph.push(Op::Iota(len.into().0), &[]))
     }
 
     /// The size of each axis. Nothing is computed.
@@ -254,14 +274,35 @@ impl Tensor {
         Ok(self.inner()?.ty().shape.into_iter().map(Size).collect())
     }
 
+    /// The number of axes.
+    ///
+    /// # Errors
+    /// If an op that led to this tensor was refused.
+    pub fn rank(&self) -> Result<usize> {
+        Ok(match &self.inner()?.shape {
+            Shape::Known(shape) => shape.len(),
+            Shape::Symbolic { dims, .. } => dims.len(),
+        })
+    }
+
+    /// Resolves an axis that may count from the end.
+    fn axis(&self, axis: isize) -> Result<usize> {
+        let rank = self.rank()?;
+        let position = if axis < 0 { rank.wrapping_add_signed(axis) } else { axis as usize };
+        if position < rank {
+            Ok(position)
+        } else {
+            Err(Error::misused(Misuse::Axis, format!("{} has no axis {axis}", ty(self)?)))
+        }
+    }
+
     /// The size of one axis, which inside `jit` may be a symbol.
     ///
     /// # Errors
     /// If an op that led to this tensor was refused, or it has no such axis.
     pub fn size(&self, axis: isize) -> Result<Size> {
-        let ty = self.inner()?.ty();
-        let position = if axis < 0 { ty.shape.len().wrapping_add_signed(axis) } else { axis as usize };
-        ty.shape.get(position).cloned().map(Size).ok_or_else(|| Error::invalid(format!("{ty} has no axis {axis}")))
+        let axis = self.axis(axis)?;
+        Ok(Size(self.inner()?.ty().shape.swap_remove(axis)))
     }
 
     /// The type of the elements. Nothing is computed.
@@ -281,7 +322,7 @@ impl Tensor {
             {
                 if inner.is_traced() {
                     return match &inner.device {
-                        None => self.apply(|_, x| Ok(x)).changed(|moved| moved.device = Some(device.clone())),
+                        None => self.identity().changed(|moved| moved.device = Some(device.clone())),
                         Some(current) => failed(
                             Error::invalid(format!(
                                 "a tensor that is being traced or differentiated cannot move from {} to {}",
@@ -292,8 +333,8 @@ impl Tensor {
                         ),
                     };
                 }
-                let moved = State::Pending(Recipe::Move, vec![inner.clone()].into());
-                Self::with_state(inner.dtype, inner.shape.clone(), Some(device.clone()), moved)
+                Self::with_state(inner.dtype, inner.shape.clone(), Some(device.clone()), State::Moved(inner.clone()))
+                    .changed(|moved| moved.is_lent = inner.is_lent)
             }
             _ => self.clone(),
         }
@@ -315,7 +356,7 @@ impl Tensor {
     /// # Errors
     /// As for [`Tensor::eval`].
     pub async fn eval_async(&self) -> Result<Self> {
-        data(self).await.map(|_| self.clone())
+        compute_together(&[self]).await.map(|()| self.clone())
     }
 
     /// [`Tensor::eval`] for several tensors in one run, so that what they share, as gradients do, is computed once.
@@ -368,7 +409,15 @@ impl Tensor {
     }
 
     fn traced(dtype: DType, shape: Shape, device: Option<DeviceHandle>, state: State, trace: Weak<TraceId>) -> Self {
-        Self(Ok(Arc::new(Inner { dtype, shape, device, state: Mutex::new(state), born: trace::next_number(), trace })))
+        Self(Ok(Arc::new(Inner {
+            dtype,
+            shape,
+            device,
+            state: Mutex::new(state),
+            born: trace::next_number(),
+            trace,
+            is_lent: false,
+        })))
     }
 
     /// Changes a tensor that has just been made.
@@ -377,32 +426,6 @@ impl Tensor {
             change(Arc::get_mut(inner).expect("nothing else holds it yet"));
         }
         self
-    }
-
-    /// One tensor for each output of `graph`.
-    fn outputs_of(graph: Graph, operands: &[Arc<Inner>]) -> Result<Vec<Self>> {
-        let (device, graph) = (common_device(operands)?, Arc::new(graph));
-        let (trace, operands) = (trace::outermost(operands), Arc::new(operands.to_vec()));
-        let tensor = |(position, &output): (usize, &Value)| {
-            let state = State::Pending(Recipe::Compute(graph.clone(), position), operands.clone());
-            let shape = Shape::of(graph.ty(output))?;
-            Ok(Self::traced(graph.dtype(output), shape, device.clone(), state, trace.clone()))
-        };
-        graph.outputs.iter().enumerate().map(tensor).collect()
-    }
-
-    /// The tensor that `build` makes of `operands`.
-    fn record(operands: &[&Tensor], build: impl FnOnce(&mut Graph, &[Value]) -> Result<Value>) -> Self {
-        let recorded = || {
-            let operands = operands.iter().map(|operand| operand.inner().cloned()).collect::<Result<Vec<_>>>()?;
-            let mut graph = Graph::new();
-            graph.set_label(trace::label());
-            let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-            let output = build(&mut graph, &inputs)?;
-            graph.outputs.push(output);
-            Self::outputs_of(graph, &operands)?.remove(0).0
-        };
-        Self(recorded())
     }
 }
 

@@ -1,99 +1,10 @@
 //! The ops of neural networks, each of which has a tuned kernel.
 
-use tensorweft_graph::{BandMask, Graph, MapOp, NormKind, PoolOp, Result, Window};
+use tensorweft_graph::{BandMask, Dim, Error, Graph, MapOp, NormKind, PoolOp, Result};
 
-use super::{Size, Tensor};
-
-/// How [`Tensor::conv`] slides its filters. Each setting holds for every spatial axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ConvOptions {
-    stride: usize,
-    padding: usize,
-    dilation: usize,
-    groups: usize,
-}
-
-impl Default for ConvOptions {
-    /// Unit steps, no padding, one group.
-    fn default() -> Self {
-        Self { stride: 1, padding: 0, dilation: 1, groups: 1 }
-    }
-}
-
-impl ConvOptions {
-    /// The step between windows.
-    #[must_use]
-    pub fn stride(self, stride: usize) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// The zeros added at both ends.
-    #[must_use]
-    pub fn padding(self, padding: usize) -> Self {
-        Self { padding, ..self }
-    }
-
-    /// The step between a filter's taps.
-    #[must_use]
-    pub fn dilation(self, dilation: usize) -> Self {
-        Self { dilation, ..self }
-    }
-
-    /// The number of groups into which the channels are split; all of them, for a depthwise conv.
-    #[must_use]
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    fn window(&self, size: &[usize]) -> Window {
-        let (rank, pads) = (size.len(), (self.padding, self.padding));
-        Window {
-            size: size.to_vec(),
-            strides: vec![self.stride; rank],
-            dilations: vec![self.dilation; rank],
-            pads: vec![pads; rank],
-        }
-    }
-}
-
-/// The window of [`Tensor::max_pool`] and [`Tensor::avg_pool`]. Each setting holds for every spatial axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PoolOptions {
-    size: usize,
-    steps: ConvOptions,
-}
-
-impl PoolOptions {
-    /// Windows of `size`, side by side, with no padding.
-    pub fn new(size: usize) -> Self {
-        Self { size, steps: ConvOptions::default().stride(size) }
-    }
-
-    /// The step between windows.
-    #[must_use]
-    pub fn stride(self, stride: usize) -> Self {
-        Self { steps: self.steps.stride(stride), ..self }
-    }
-
-    /// How far windows reach past both ends.
-    #[must_use]
-    pub fn padding(self, padding: usize) -> Self {
-        Self { steps: self.steps.padding(padding), ..self }
-    }
-
-    fn window(&self, rank: usize) -> Window {
-        self.steps.window(&vec![self.size; rank.saturating_sub(2)])
-    }
-}
+use super::{ConvOptions, Padding, PoolOptions, Size, Tensor};
 
 impl Tensor {
-    /// The matrix product, as NumPy's `matmul`: vectors are promoted, and batch axes broadcast.
-    pub fn matmul(&self, other: &Tensor) -> Tensor {
-        Self::record(&[self, other], |graph, x| graph.matmul(x[0], x[1]))
-    }
-
     /// `eˣ / Σ eˣ` along `axis`.
     pub fn softmax(&self, axis: isize) -> Tensor {
         self.along(axis, Graph::softmax)
@@ -145,25 +56,75 @@ impl Tensor {
     /// Convolves `[batch, channels, space..]` with `filters[out_channels, channels / groups, window..]`.
     pub fn conv(&self, filters: &Tensor, options: ConvOptions) -> Tensor {
         Self::record(&[self, filters], |graph, x| {
-            let size = filters.sizes()?.iter().skip(2).map(Size::value).collect::<Result<Vec<_>>>()?;
-            let window = options.window(&size);
+            let window = options.window(&filters.window_size()?, &self.space()?)?;
             graph.conv_channels_first(x[0], x[1], window, options.groups)
         })
     }
 
-    /// The greatest element of each window over `[batch, channels, space..]`. Padding never wins.
-    pub fn max_pool(&self, options: PoolOptions) -> Tensor {
-        self.apply(|graph, x| graph.pool_channels_first(PoolOp::Max, x, options.window(graph.rank(x))))
+    /// The transpose of [`Tensor::conv`], with `filters[channels, out_channels / groups, window..]`. Its padding is cut
+    /// from the result, and [`Padding::Same`] leaves each axis its size times its stride.
+    pub fn conv_transpose(&self, filters: &Tensor, options: ConvOptions) -> Tensor {
+        Self::record(&[self, filters], |graph, x| {
+            let size = filters.window_size()?;
+            let rank = size.len();
+            if rank == 0 || graph.rank(x[0]) != rank + 2 || options.groups == 0 {
+                let op = graph.described("conv_transpose", x);
+                return Err(Error::invalid(format!(
+                    "{op}: each needs two axes and the same spatial ones, in some groups"
+                )));
+            }
+            let mut window = options.window(&size, &[])?;
+            let mut space = Vec::new();
+            for (axis, (len, extra)) in
+                self.space()?.into_iter().zip(options.output_padding.for_axes("output padding", rank)?).enumerate()
+            {
+                let stride = window.strides[axis];
+                let whole = (&len.0 - 1) * stride + window.span(axis) + extra;
+                if options.padding == Padding::Same {
+                    window.pads[axis].0 = (window.span(axis) - stride).as_usize().unwrap_or(0) / 2;
+                }
+                let (before, after) = window.pads[axis];
+                space.push(if options.padding == Padding::Same {
+                    len.0 * stride + extra
+                } else {
+                    whole - before - after
+                });
+            }
+            let [y, w] = [x[0], x[1]].map(|each| graph.move_axis(each, 1, rank + 1));
+            let result = graph.conv_transposed(y?, w?, &window, options.groups, &space)?;
+            graph.move_axis(result, rank + 1, 1)
+        })
     }
 
-    /// The mean of each window over `[batch, channels, space..]`. Padding counts as zeros.
+    /// The sizes after the batch and the channels.
+    fn space(&self) -> Result<Vec<Size>> {
+        Ok(self.sizes()?.into_iter().skip(2).collect())
+    }
+
+    fn window_size(&self) -> Result<Vec<usize>> {
+        self.space()?.iter().map(Size::value).collect()
+    }
+
+    /// The greatest element of each window over `[batch, channels, space..]`. Padding never wins.
+    pub fn max_pool(&self, options: PoolOptions) -> Tensor {
+        self.apply(|graph, x| graph.pool_channels_first(PoolOp::Max, x, options.window(&self.space()?)?))
+    }
+
+    /// The mean of each window over `[batch, channels, space..]`. Padding counts as zeros, but [`Padding::Same`] does not
+    /// count, as in TensorFlow.
     pub fn avg_pool(&self, options: PoolOptions) -> Tensor {
         self.apply(|graph, x| {
-            let (dtype, window) = (graph.dtype(x), options.window(graph.rank(x)));
+            let (dtype, window) = (graph.dtype(x), options.window(&self.space()?)?);
             let taps: f64 = window.size.iter().map(|&size| size as f64).product();
             let wide = graph.cast(x, dtype.accumulator())?;
-            let sums = graph.pool_channels_first(PoolOp::Sum, wide, window)?;
-            let means = graph.map_scalar(MapOp::Div, sums, taps)?;
+            let sums = graph.pool_channels_first(PoolOp::Sum, wide, window.clone())?;
+            let mut counts = graph.scalar(dtype.accumulator(), taps);
+            if options.steps.padding == Padding::Same {
+                let ones =
+                    graph.full(dtype.accumulator(), 1, &[&[Dim::ONE, Dim::ONE], &graph.shape(x)[2..]].concat())?;
+                counts = graph.pool_channels_first(PoolOp::Sum, ones, window)?;
+            }
+            let means = graph.map(MapOp::Div, &[sums, counts])?;
             graph.cast(means, dtype)
         })
     }

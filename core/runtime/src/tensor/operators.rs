@@ -1,10 +1,10 @@
-//! `+ - * /` between tensors and numbers.
+//! Operators between tensors and numbers.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
-use tensorweft_graph::{DType, Dim, Error, MapOp, Op, Scalar};
+use tensorweft_graph::{DType, Dim, Error, MapOp, Misuse, Op, Scalar};
 
-use super::{Size, Tensor, failed};
+use super::{Shape, Size, State, Tensor, failed};
 
 /// The other side of an elementwise op: a tensor, or a number or a size, which takes the tensor's dtype.
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub struct Operand(pub(super) Side);
 pub(super) enum Side {
     Tensor(Tensor),
     Number(Scalar),
+    Complex([f64; 2]),
     Symbolic(Dim),
 }
 
@@ -27,6 +28,10 @@ impl Operand {
         match self.0 {
             Side::Tensor(tensor) => tensor,
             Side::Number(number) => scalar(number, dtype),
+            Side::Complex(parts) if dtype.is_complex() => Tensor::complex_number(parts, dtype),
+            Side::Complex(_) => {
+                failed(Error::misused(Misuse::DType, format!("a complex number is not a value of {dtype}")))
+            }
             Side::Symbolic(dim) => Tensor::record(&[], |graph, _| graph.push(Op::Size(dim), &[])).cast(dtype),
         }
     }
@@ -34,13 +39,27 @@ impl Operand {
 
 /// `number` as a tensor of no axes. A float dtype may round it, and any other must hold it.
 fn scalar(number: Scalar, dtype: DType) -> Tensor {
-    Tensor::record(&[], |graph, _| {
-        if !dtype.is_float() && number.cast(dtype).as_f64() != number.as_f64() {
-            return Err(Error::invalid(format!("{number} is not a value of {dtype}, the tensor's dtype"))
-                .with_help("cast the tensor to a dtype that holds it"));
-        }
-        Ok(graph.scalar(dtype, number))
-    })
+    if dtype.is_complex() {
+        return Tensor::complex_number([number.as_f64(), 0.0], dtype);
+    }
+    if dtype.is_storage() {
+        return scalar(number, dtype.unpacked()).cast(dtype);
+    }
+    let held = number.cast(dtype);
+    let is_held = if let Scalar::Int(_) = number { held == number } else { held.as_f64() == number.as_f64() };
+    if !dtype.is_float() && !is_held {
+        return failed(
+            Error::misused(Misuse::Overflow, format!("{number} is not a value of {dtype}, the tensor's dtype"))
+                .with_help("cast the tensor to a dtype that holds it"),
+        );
+    }
+    Tensor::with_state(dtype, Shape::Known(Vec::new()), None, State::Number(held))
+}
+
+impl From<Scalar> for Operand {
+    fn from(number: Scalar) -> Self {
+        Self(Side::Number(number))
+    }
 }
 
 impl From<Tensor> for Operand {
@@ -79,14 +98,33 @@ macro_rules! numbers {
 
 numbers!(f32, f64, i32, i64);
 
+macro_rules! bitwise {
+    ($tensor:ty: $($trait:ident $method:ident $op:ident),*) => {$(
+        impl<T: Into<Operand>> $trait<T> for $tensor {
+            type Output = Tensor;
+            fn $method(self, other: T) -> Tensor {
+                Tensor::map(MapOp::$op, stringify!($method), &[&self, &other.into().beside(&self)])
+            }
+        }
+    )*};
+}
+
 macro_rules! operators {
     ($tensor:ty) => {
-        operators!($tensor: Add add, Sub sub, Mul mul, Div div);
+        operators!($tensor: Add add, Sub sub, Mul mul, Div div, Rem rem);
+        bitwise!($tensor: BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRight);
 
         impl Neg for $tensor {
             type Output = Tensor;
             fn neg(self) -> Tensor {
-                Tensor::map(MapOp::Neg, &[&self])
+                Tensor::map(MapOp::Neg, "neg", &[&self])
+            }
+        }
+
+        impl Not for $tensor {
+            type Output = Tensor;
+            fn not(self) -> Tensor {
+                Tensor::map(MapOp::Not, "not", &[&self])
             }
         }
     };
@@ -94,7 +132,7 @@ macro_rules! operators {
         impl<T: Into<Operand>> $op<T> for $tensor {
             type Output = Tensor;
             fn $method(self, other: T) -> Tensor {
-                Tensor::map(MapOp::$op, &[&self, &other.into().beside(&self)])
+                Tensor::map(MapOp::$op, stringify!($method), &[&self, &other.into().beside(&self)])
             }
         }
 
@@ -102,7 +140,7 @@ macro_rules! operators {
         impl $op<$tensor> for f64 {
             type Output = Tensor;
             fn $method(self, tensor: $tensor) -> Tensor {
-                Tensor::map(MapOp::$op, &[&Operand::from(self).beside(&tensor), &tensor])
+                Tensor::map(MapOp::$op, stringify!($method), &[&Operand::from(self).beside(&tensor), &tensor])
             }
         }
     )*};

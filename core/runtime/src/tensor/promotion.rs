@@ -1,110 +1,120 @@
-//! NumPy's type promotion, for the Python and TypeScript packages: true division, widened sums, and plain numbers.
+//! NumPy's type promotion, for the Python and TypeScript packages.
 //!
-//! It differs in one point. Where NumPy makes f64 of 8- and 16-bit integers, this makes f32, which holds them exactly
-//! and which every GPU has.
+//! It differs in one point. Where NumPy makes f16 or f64 of bools and of 8- and 16-bit integers alone, this makes f32,
+//! which holds them exactly and which every GPU has.
 
-use tensorweft_graph::{DType, Dim, Error, MapOp, Result, Scalar};
+use tensorweft_graph::{DType, Error, Misuse, Result, Scalar};
 
+use super::complex::complex_for;
 use super::operators::Side;
-use super::{Operand, Size, Tensor, failed, ty};
+use super::{Operand, Tensor};
 
-/// `op` of the two, of which at least one is a tensor.
-pub(super) fn binary(op: MapOp, left: Operand, right: Operand) -> Result<Tensor> {
-    let (x, other, tensor_is_first) = match (left.0, right.0) {
-        (Side::Tensor(x), Side::Tensor(y)) if op == MapOp::Div => return divide(&x, &y),
-        (Side::Tensor(x), Side::Tensor(y)) => return Ok(Tensor::map(op, &[&x, &y])),
-        (Side::Tensor(x), other) => (x, other, true),
-        (other, Side::Tensor(x)) => (x, other, false),
-        _ => return Err(Error::invalid("neither operand is a tensor")),
-    };
-    let mut dtype = x.dtype()?;
-    if is_integral(dtype) {
-        if op == MapOp::Div || matches!(other, Side::Number(Scalar::Float(_))) {
-            dtype = float_for(dtype);
-        } else if let Side::Number(number) = other {
-            let is_negative = number.as_f64() < 0.0;
-            if matches!(op, MapOp::Equal | MapOp::Less) && number.cast(dtype) != number {
-                // The number lies beyond one end of the dtype's range, so every element gives the same answer.
-                return Ok(filled_like(&x, op == MapOp::Less && is_negative != tensor_is_first));
-            }
-            if op == MapOp::Pow && is_negative && tensor_is_first {
-                return Err(Error::invalid(format!("{dtype} cannot be raised to the power {number}"))
-                    .with_help("cast the tensor to a float dtype"));
-            }
+/// The least dtype that holds the values of both, or comes nearest.
+pub fn common_dtype(a: DType, b: DType) -> Result<DType> {
+    let (low, high) = (a.min(b), a.max(b));
+    Ok(match (low, high) {
+        _ if a == b => a,
+        _ if a.is_storage() || b.is_storage() => {
+            return Err(
+                Error::misused(Misuse::DType, format!("{a} and {b} do not mix")).with_help("cast one to the other")
+            );
         }
-    }
-    let x = x.cast(dtype);
-    let other = Operand(other).or_of(dtype);
-    Ok(Tensor::map(op, &if tensor_is_first { [&x, &other] } else { [&other, &x] }))
+        (DType::Bool, _) => high,
+        _ if high.is_complex() => complex_for(common_dtype(low.real(), high.real())?),
+        (DType::F16, DType::BF16) => DType::F32,
+        _ if low.is_float() => high,
+        _ if high.is_float() && low.size() == 1 => high,
+        _ if high.is_float() => high.max(float_for(low)),
+        _ if a.is_signed() == b.is_signed() || (high.is_signed() && high.size() > low.size()) => high,
+        _ => match high.size() {
+            1 => DType::I16,
+            2 => DType::I32,
+            4 => DType::I64,
+            _ => DType::F64,
+        },
+    })
 }
 
-/// A tensor decides the dtype, and among plain numbers a float does.
-pub(super) fn select(condition: &Tensor, yes: Operand, no: Operand) -> Result<Tensor> {
-    let dtype = match (&yes.0, &no.0) {
-        (Side::Tensor(x), _) | (_, Side::Tensor(x)) => x.dtype()?,
-        (Side::Number(Scalar::Float(_)), _) | (_, Side::Number(Scalar::Float(_))) => DType::F32,
-        _ => DType::I64,
-    };
-    Ok(condition.select(&yes.or_of(dtype), no))
-}
-
-/// Integers and bools are summed in 64 bits.
-pub(super) fn sum(x: &Tensor, axes: &[isize]) -> Tensor {
-    widened(x).sum(axes)
-}
-
-/// Integers and bools are summed in 64 bits.
-pub(super) fn cumsum(x: &Tensor, axis: isize) -> Tensor {
-    widened(x).cumsum(axis)
-}
-
-/// The mean of integers or bools is a float.
-pub(super) fn mean(x: &Tensor, axes: &[isize]) -> Tensor {
-    let of_integers = |dtype: DType| {
-        if float_for(dtype) == DType::F64 {
-            return Ok(x.cast(DType::F64).mean(axes));
-        }
-        // A sum in f32 would not be exact.
-        let total = sum(x, axes);
-        let count = axes.iter().map(|&axis| Ok(x.size(axis)?.0)).product::<Result<Dim>>()?;
-        Ok(total.cast(DType::F32) / Size(count))
-    };
-    match x.dtype() {
-        Ok(dtype) if is_integral(dtype) => of_integers(dtype).unwrap_or_else(failed),
-        _ => x.mean(axes),
-    }
-}
-
-/// Integers divide whatever their dtypes, so that `x / x.sum()` and `x / x.mean()` work.
-fn divide(x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let dtype = match (x.dtype()?, y.dtype()?) {
-        (left, right) if is_integral(left) && is_integral(right) => float_for(left).max(float_for(right)),
-        (float, other) | (other, float) if float.is_float() && is_integral(other) => float.accumulator(),
-        _ => return Ok(x / y),
-    };
-    Ok(x.cast(dtype) / y.cast(dtype))
-}
-
-fn is_integral(dtype: DType) -> bool {
+pub(super) fn is_integral(dtype: DType) -> bool {
     dtype.is_integer() || dtype == DType::Bool
 }
 
-fn float_for(integral: DType) -> DType {
-    if integral.size() <= 2 { DType::F32 } else { DType::F64 }
-}
-
-fn widened(x: &Tensor) -> Tensor {
-    match x.dtype() {
-        Ok(dtype) if dtype.is_integer() && !dtype.is_signed() => x.cast(DType::U64),
-        Ok(dtype) if is_integral(dtype) => x.cast(DType::I64),
-        _ => x.clone(),
+/// The dtype in which a function of real numbers is taken of `dtype`.
+pub(super) fn float_for(dtype: DType) -> DType {
+    match dtype.size() {
+        _ if !is_integral(dtype) => dtype,
+        1 | 2 => DType::F32,
+        _ => DType::F64,
     }
 }
 
-/// Bools of the shape of `x`, on its device.
-fn filled_like(x: &Tensor, value: bool) -> Tensor {
-    x.apply(|graph, _| {
-        let scalar = graph.scalar(DType::Bool, value);
-        graph.broadcast(scalar, &ty(x)?.shape)
-    })
+/// The dtype in which `dtype` is summed or multiplied up.
+pub(super) fn accumulated(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_integer() && !dtype.is_signed() => DType::U64,
+        _ if is_integral(dtype) => DType::I64,
+        _ => dtype,
+    }
+}
+
+/// The dtype of an op on `operands`. A plain number counts only if it is of a higher kind than every tensor.
+pub(super) fn result_dtype(operands: &[&Operand]) -> Result<DType> {
+    let mut of_tensors = None;
+    for operand in operands {
+        if let Side::Tensor(x) = &operand.0 {
+            of_tensors = Some(common_dtype(of_tensors.unwrap_or(x.dtype()?), x.dtype()?)?);
+        }
+    }
+    let with_number = |dtype: DType, operand: &&Operand| match operand.0 {
+        Side::Complex(_) => complex_for(float_for(dtype)),
+        Side::Number(Scalar::Float(_)) => float_for(dtype),
+        _ => dtype,
+    };
+    let is_whole = |operand: &&Operand| matches!(operand.0, Side::Number(Scalar::Int(_)) | Side::Symbolic(_));
+    let dtype = operands.iter().fold(of_tensors.unwrap_or(DType::Bool), with_number);
+    Ok(if dtype == DType::Bool && operands.iter().any(is_whole) { DType::I64 } else { dtype })
+}
+
+impl Operand {
+    pub(super) fn into_dtype(self, dtype: DType) -> Tensor {
+        self.or_of(dtype).cast(dtype)
+    }
+}
+
+/// Both in the dtype that `adjust` makes of their common one.
+pub(super) fn promoted(x: Operand, y: Operand, adjust: fn(DType) -> DType) -> Result<[Tensor; 2]> {
+    let dtype = adjust(result_dtype(&[&x, &y])?);
+    Ok([x.into_dtype(dtype), y.into_dtype(dtype)])
+}
+
+/// All in their common dtype.
+pub(super) fn all_promoted(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+    let operands: Vec<Operand> = tensors.iter().map(Operand::from).collect();
+    let dtype = result_dtype(&Vec::from_iter(&operands))?;
+    Ok(tensors.iter().map(|tensor| tensor.cast(dtype)).collect())
+}
+
+/// `compare` of the two, which is exact also for integers that no dtype holds both of.
+pub(super) fn compared(x: Operand, y: Operand, compare: fn(&Tensor, &Tensor) -> Tensor) -> Result<Tensor> {
+    let dtype = result_dtype(&[&x, &y])?;
+    let is_beyond = |operand: &Operand| matches!(operand.0, Side::Number(number @ Scalar::Int(_)) if dtype.is_integer() && number.cast(dtype) != number);
+    if is_beyond(&x) || is_beyond(&y) {
+        // The number lies beyond one end of the dtype's range, so every element compares as zero does.
+        let [x, y] = [x, y].map(|operand| match operand.0 {
+            Side::Tensor(tensor) => tensor.cast(DType::I8).full_like(0),
+            Side::Number(number) => Operand::from(number.as_f64().signum()).or_of(DType::I8),
+            other => Operand(other).or_of(DType::I8),
+        });
+        return Ok(compare(&x, &y));
+    }
+    if let (Side::Tensor(a), Side::Tensor(b)) = (&x.0, &y.0)
+        && dtype == DType::F64
+        && a.dtype()?.is_integer()
+        && b.dtype()?.is_integer()
+    {
+        let [a_sign, b_sign] = [a, b].map(|whole| -whole.less(0).cast(DType::I8));
+        let as_unsigned = compare(&a.cast(DType::U64), &b.cast(DType::U64));
+        return Ok(a_sign.equal(&b_sign).select(&as_unsigned, compare(&a_sign, &b_sign)));
+    }
+    Ok(compare(&x.into_dtype(dtype), &y.into_dtype(dtype)))
 }

@@ -1,11 +1,11 @@
 //! A loop over the first axis of tensors, whose body is traced once.
 
-use std::sync::Arc;
-
 use tensorweft_graph::{Error, LoopInput, Result, ScanLoop};
 
-use super::evaluate::join;
-use super::{Tensor, Trace, TraceKind, device_of, record_all, ty};
+use super::complex::stored_for_each;
+use super::join::Body;
+use super::record::record_stored;
+use super::{Tensor, TraceKind};
 
 /// Runs `step` over the first axis of `xs`, as JAX's `scan` does. Returns the last carried values, and the outputs of
 /// all steps, stacked along a new first axis.
@@ -35,10 +35,9 @@ pub fn try_scan(
         return Err(Error::invalid("a scan needs a tensor to scan").with_help("for a counted loop, scan an arange"));
     };
     let trip_count = first.size(0).map_err(|error| error.at("scan"))?.0;
-    let trace = Trace::new(TraceKind::Scan);
-    let mut placeholders = Vec::new();
+    let mut body = Body::new(TraceKind::Transform("scan"));
     for value in init {
-        placeholders.push(trace.symbolic(ty(value)?, device_of(value)));
+        body.takes(value, 0)?;
     }
     for x in xs {
         let length = x.size(0).map_err(|error| error.at("scan"))?.0;
@@ -46,32 +45,24 @@ pub fn try_scan(
             return Err(Error::invalid(format!("a scan is given the lengths {trip_count} and {length}"))
                 .with_help("give all scanned tensors the same first axis, which a `length` must equal too"));
         }
-        let mut entry = ty(x)?;
-        entry.shape.remove(0);
-        placeholders.push(trace.symbolic(entry, device_of(x)));
+        body.takes(x, 1)?;
     }
-    let start = super::trace::next_number();
-    let (carried, entries) = placeholders.split_at(init.len());
-    let (next, outputs) = step(carried, entries)?;
-    drop(trace);
-
-    let all = placeholders.iter().chain(&next).chain(&outputs);
-    let roots = all.map(|tensor| tensor.inner().cloned()).collect::<Result<Vec<Arc<_>>>>()?;
+    let (carried, entries) = body.placeholders.split_at(init.len());
+    let (mut next, outputs) = step(carried, entries)?;
     if next.len() != init.len() {
         let message = format!("a scan starts with {} carried values, and its step gives {}", init.len(), next.len());
         return Err(Error::invalid(message).with_help("return one for each"));
     }
-    // The placeholders are the first roots, and so the first inputs.
-    let (mut body, leaves) = join(&roots, |tensor| tensor.born < start)?;
-    body.outputs.drain(..placeholders.len());
-    let captured: Vec<Tensor> = leaves.into_iter().skip(placeholders.len()).map(|leaf| Tensor(Ok(leaf))).collect();
+    next.extend(outputs);
+    let (body, captured) = body.finish(&next)?;
 
     let mut inputs = vec![LoopInput::Carried; init.len()];
-    inputs.resize(placeholders.len(), LoopInput::Scanned);
+    inputs.resize(init.len() + xs.len(), LoopInput::Scanned);
     inputs.resize(body.inputs().len(), LoopInput::Captured);
     let scan = ScanLoop { body, inputs, trip_count, reverse };
     let operands: Vec<&Tensor> = init.iter().chain(xs).copied().chain(&captured).collect();
-    let mut last = record_all(&operands, |graph, operands| graph.push_loop(&scan, operands))?;
+    let mut last =
+        stored_for_each(record_stored(&operands, |graph, operands| graph.push_loop(&scan, operands))?, &next);
     let stacks = last.split_off(init.len());
     Ok((last, stacks))
 }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 
 use tensorweft_graph::{DType, Graph, Result, TensorType, dims};
 
-use super::evaluate::join;
-use super::{Inner, Recipe, Shape, State, Tensor, failed, to_array};
+use super::join::join;
+use super::{Inner, Shape, State, Tensor, failed, stored_data};
 use crate::DeviceHandle;
 
 thread_local!(static LABEL: RefCell<Arc<str>> = RefCell::default());
@@ -28,7 +28,8 @@ pub(super) struct TraceId {
 pub(crate) enum TraceKind {
     Jit,
     Gradient,
-    Scan,
+    /// The function of a `scan`, a `while_loop`, a `cond` or a `vmap`, by that name.
+    Transform(&'static str),
     Network,
 }
 
@@ -50,7 +51,7 @@ impl Trace {
 
     /// A placeholder whose sizes may be symbols.
     pub fn symbolic(&self, ty: TensorType, device: Option<DeviceHandle>) -> Tensor {
-        let state = State::Pending(Recipe::Placeholder(self.0.kind), Arc::default());
+        let state = State::Placeholder(self.0.kind);
         Shape::of(&ty).map_or_else(failed, |shape| self.follow(Tensor::with_state(ty.dtype, shape, device, state)))
     }
 
@@ -71,16 +72,16 @@ impl Trace {
     /// The graph from `placeholders` to `outputs`. Any other tensor that they are made from becomes a constant.
     pub async fn graph(&self, placeholders: &[&Tensor], outputs: &[&Tensor]) -> Result<Graph> {
         let roots = outputs.iter().map(|output| output.inner().cloned()).collect::<Result<Vec<_>>>()?;
-        let ((joined, leaves), mut graph) = (join(&roots, |_| false)?, Graph::new());
+        let ((joined, leaves), mut graph) = (join(&roots, &|_| false)?, Graph::new());
         let mut inputs = HashMap::new();
         for placeholder in placeholders {
-            inputs.insert(placeholder.inner()?.born, graph.input(placeholder.inner()?.ty()));
+            inputs.insert(placeholder.inner()?.born, graph.input(placeholder.inner()?.stored_ty()));
         }
         let mut operands = Vec::new();
         for leaf in leaves {
             operands.push(match inputs.get(&leaf.born) {
                 Some(&input) => input,
-                None => graph.constant(to_array(&Tensor(Ok(leaf))).await?),
+                None => graph.constant(stored_data(&Tensor(Ok(leaf))).await?.read().await?),
             });
         }
         graph.outputs = graph.inline(&joined, &operands)?;
@@ -97,10 +98,12 @@ pub fn dependencies(x: &Tensor, inputs: &[Tensor]) -> Result<Vec<usize>> {
     }
     let mut pending = vec![x.inner()?.clone()];
     while let Some(inner) = pending.pop() {
-        if reached.insert(inner.born, true).is_none()
-            && let State::Pending(_, operands) = &*inner.state()
-        {
-            pending.extend(operands.iter().cloned());
+        if reached.insert(inner.born, true).is_none() {
+            match &*inner.state() {
+                State::Pending(application, _) => pending.extend(application.operands.iter().cloned()),
+                State::Moved(source) => pending.push(source.clone()),
+                _ => {}
+            }
         }
     }
     let is_reached = |input: &Tensor| input.inner().is_ok_and(|inner| reached[&inner.born]);

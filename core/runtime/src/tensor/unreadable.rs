@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Error, Result};
 
-use super::evaluate::join;
-use super::{Inner, Recipe, State, Tensor, TraceKind, is_traced, trace};
+use super::join::join;
+use super::{Inner, State, Tensor, TraceKind, is_traced, trace};
 
 impl TraceKind {
-    fn place(self) -> &'static str {
+    fn place(self) -> String {
         match self {
-            Self::Jit => "a function that `jit` traces",
-            Self::Gradient => "a function that `grad` differentiates",
-            Self::Scan => "the step of a `scan`",
-            Self::Network => "a layer or a loss",
+            Self::Jit => "a function that `jit` traces".into(),
+            Self::Gradient => "a function that `grad` differentiates".into(),
+            Self::Transform("scan") => "the step of a `scan`".into(),
+            Self::Transform(name) => format!("a function of `{name}`"),
+            Self::Network => "a layer or a loss".into(),
         }
     }
 
@@ -21,14 +22,16 @@ impl TraceKind {
         match self {
             Self::Jit => "to branch, compute both sides and choose with `select`; to see it, return it as an output",
             Self::Gradient => "to branch, compute both sides and choose with `select`; or read its `stop_gradient`",
-            Self::Scan => "to branch, compute both sides and choose with `select`; to see it, make it a step's output",
+            Self::Transform(_) => {
+                "to branch, compute both sides and choose with `select`; to see it, make it an output"
+            }
             Self::Network => "to branch, compute both sides and choose with `select`; to see it, `predict` it",
         }
     }
 
     fn instead_of_leaking(self) -> &'static str {
         match self {
-            Self::Scan => "return it from the step, and use what `scan` gives; set state after the scan",
+            Self::Transform("scan") => "return it from the step, and use what `scan` gives; set state after the scan",
             _ => "return it from the function, and use the result",
         }
     }
@@ -55,7 +58,7 @@ pub(super) fn unreadable(tensor: &Arc<Inner>) -> Error {
     let kind = tensor.trace.upgrade().map(|trace| trace.kind);
     let kind = kind.or(placeholders.first().map(|(_, kind)| *kind)).unwrap_or(TraceKind::Jit);
     let layer = trace::label();
-    let place = if layer.is_empty() { kind.place().into() } else { format!("layer {layer:?}") };
+    let place = if layer.is_empty() { kind.place() } else { format!("layer {layer:?}") };
     Error::invalid(format!("a tensor of {} cannot be read inside {place}, where it has no value", tensor.ty()))
         .with_help(kind.instead_of_reading())
 }
@@ -73,9 +76,9 @@ fn leak_among(placeholders: &[(Arc<Inner>, TraceKind)]) -> Option<Error> {
 }
 
 fn placeholders_of(tensor: &Arc<Inner>) -> Vec<(Arc<Inner>, TraceKind)> {
-    let leaves = join(std::slice::from_ref(tensor), |_| false).map_or(Vec::new(), |(_, leaves)| leaves);
+    let leaves = join(std::slice::from_ref(tensor), &|_| false).map_or(Vec::new(), |(_, leaves)| leaves);
     let with_kind = |leaf: &Arc<Inner>| match *leaf.state() {
-        State::Pending(Recipe::Placeholder(kind), _) => Some((leaf.clone(), kind)),
+        State::Placeholder(kind) => Some((leaf.clone(), kind)),
         _ => None,
     };
     leaves.iter().filter_map(with_kind).collect()

@@ -93,7 +93,8 @@ pub fn write(out: &mut Nodes, graph: &Graph, value: Value, name_of: &dyn Fn(Valu
         },
         Op::StopGradient | Op::InRange { .. } => x[0].into(),
         Op::Composite(kind) => composite(out, kind, dtype, shape, &x)?,
-        Op::Input(_) | Op::Scan(_) | Op::Update { .. } => return Err(lacking()),
+        Op::Call { .. } if node.op.is_mark() => x[0].into(),
+        Op::Input(_) | Op::Scan(_) | Op::Update { .. } | Op::Call { .. } => return Err(lacking()),
     })
 }
 

@@ -37,10 +37,6 @@ fn floats(array: &Array) -> Result<Vec<f64>> {
     }
 }
 
-fn positions(values: impl IntoIterator<Item = usize>, shape: &[usize]) -> Result<Array> {
-    Array::from_vec(values.into_iter().map(|value| value as i64).collect(), shape)
-}
-
 /// Zeros to fill a result of this shape, whose size a file may have made up.
 fn zeros(shape: &[usize]) -> Result<Vec<f64>> {
     let count = element_count(shape)?;

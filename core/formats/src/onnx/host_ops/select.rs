@@ -2,23 +2,14 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Bytes, Error, HostOp, Result, Scalar};
+use tensorweft_graph::{Array, Bytes, Error, HostOp, Result};
+use tensorweft_ops::{Distinct, distinct, nonzero, sort_keys};
 
-use super::{operand, positions};
+use super::operand;
 use crate::onnx::attributes::Attributes;
 
 pub fn non_zero(_: &Attributes) -> Result<HostOp> {
-    Ok(Arc::new(|inputs| {
-        let x = operand(inputs, 0)?.unpacked();
-        let found: Vec<usize> = (0..x.len()).filter(|&at| x.get(at).is_true()).collect();
-        // A scalar counts as a vector of one.
-        let shape = if x.shape().is_empty() { &[1] } else { x.shape() };
-        let along = |axis: usize| {
-            let stride: usize = shape[axis + 1..].iter().product();
-            found.iter().map(move |at| at / stride % shape[axis])
-        };
-        Ok(vec![positions((0..shape.len()).flat_map(along), &[shape.len(), found.len()])?])
-    }))
+    Ok(Arc::new(|inputs| Ok(vec![nonzero(operand(inputs, 0)?)?])))
 }
 
 pub fn unique(attributes: &Attributes) -> Result<HostOp> {
@@ -33,32 +24,42 @@ pub fn unique(attributes: &Attributes) -> Result<HostOp> {
         let axis = axis.rem_euclid(rank) as usize;
         let (outer, len, inner): (usize, _, usize) =
             (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product());
-        // Slice after slice.
-        let places = (0..len).flat_map(|at| (0..outer).map(move |line| (line * len + at) * inner));
-        let elements: Vec<Scalar> = places.flat_map(|start| start..start + inner).map(|at| x.get(at)).collect();
-        let slice = |at: usize| &elements[at * outer * inner..][..outer * inner];
-        let compare = |&a: &usize, &b: &usize| {
-            let mut orders = slice(a).iter().zip(slice(b)).map(|(a, &b)| a.order(b));
-            orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
-        };
-        let mut order: Vec<usize> = (0..len).collect();
-        order.sort_by(compare);
-        let mut groups: Vec<&[usize]> = order.chunk_by(|a, b| compare(a, b).is_eq()).collect();
-        if !sorted {
-            groups.sort_by_key(|group| group[0]);
+        let mut keys = sort_keys(x);
+        if outer > 1 {
+            // Slice after slice.
+            let starts = (0..len).flat_map(|at| (0..outer).map(move |line| (line * len + at) * inner));
+            keys = starts.flat_map(|start| &keys[start..][..inner]).copied().collect();
         }
-        let mut inverse = vec![0; len];
-        (0..).zip(&groups).for_each(|(number, group)| group.iter().for_each(|&at| inverse[at] = number));
-
-        let (run, count) = (inner * x.dtype().size(), [groups.len()]);
-        let kept = (0..outer)
-            .flat_map(|line| groups.iter().flat_map(move |group| &x.bytes()[(line * len + group[0]) * run..][..run]));
-        shape[axis] = groups.len();
+        let mut found = distinct(&keys, len, false);
+        if !sorted {
+            found = in_order_of_appearance(found);
+        }
+        let Distinct { firsts, counts, inverse } = found;
+        let run = inner * x.dtype().size();
+        let slice = |line: usize, at: i64| &x.bytes()[(line * len + at as usize) * run..][..run];
+        let kept: Vec<u8> =
+            (0..outer).flat_map(|line| firsts.iter().flat_map(move |&at| slice(line, at))).copied().collect();
+        let count = firsts.len();
+        shape[axis] = count;
         Ok(vec![
-            Array::from_bytes(x.dtype(), shape, Bytes::new(kept.copied().collect::<Vec<u8>>()))?,
-            positions(groups.iter().map(|group| group[0]), &count)?,
-            positions(inverse, &[len])?,
-            positions(groups.iter().map(|group| group.len()), &count)?,
+            Array::from_bytes(x.dtype(), shape, Bytes::new(kept))?,
+            Array::from_vec(firsts, &[count])?,
+            Array::from_vec(inverse, &[len])?,
+            Array::from_vec(counts, &[count])?,
         ])
     }))
+}
+
+fn in_order_of_appearance(sorted: Distinct) -> Distinct {
+    let mut found = Distinct::default();
+    let mut numbers = vec![0; sorted.firsts.len()];
+    for (item, position) in sorted.inverse.iter().map(|&item| item as usize).zip(0..) {
+        if sorted.firsts[item] == position {
+            numbers[item] = found.firsts.len() as i64;
+            found.firsts.push(position);
+            found.counts.push(sorted.counts[item]);
+        }
+        found.inverse.push(numbers[item]);
+    }
+    found
 }

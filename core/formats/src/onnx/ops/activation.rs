@@ -1,6 +1,8 @@
 //! Activation functions. Where two pieces meet, the one that is chosen has the slope that PyTorch gives.
 
-use super::elementwise::{log_1p, magnitude, map};
+use tensorweft_ops::math::{finite_log1p, magnitude};
+
+use super::elementwise::map;
 use super::prelude::*;
 
 pub fn relu(cx: &mut Context) -> ImportResult<Value> {
@@ -107,7 +109,7 @@ pub fn mish(cx: &mut Context) -> ImportResult<Value> {
 
 /// `log(1 + exp(x))`, in a form that cannot overflow.
 fn log_1p_exp(x: Value) -> Formula {
-    add(select(less(x, 0.0), 0.0, x), log_1p(exp(neg(magnitude(x)))))
+    add(select(less(x, 0.0), 0.0, x), finite_log1p(&exp(-magnitude(&x.into()))))
 }
 
 pub fn softsign(cx: &mut Context) -> ImportResult<Value> {

@@ -1,13 +1,9 @@
 //! Arithmetic, comparisons and casts.
 
-use std::f64::consts::LN_2;
-
 use tensorweft_graph::Narrowing;
+use tensorweft_ops::math::{Math, elementwise, floor_mod};
 
 use super::prelude::*;
-
-/// Past this, `x² ± 1` is `x²` in any float type.
-const HUGE: f64 = 1e9;
 
 pub fn map(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
     let operands = (0..op.arity()).map(|index| cx.input(index)).collect::<ImportResult<Vec<_>>>()?;
@@ -47,12 +43,6 @@ pub fn power(cx: &mut Context) -> ImportResult<Value> {
 pub fn modulo(cx: &mut Context) -> ImportResult<Value> {
     let (x, y) = (cx.input(0)?, cx.input(1)?);
     cx.build(if cx.get("fmod", false)? { rem(x, y) } else { floor_mod(x, y) })
-}
-
-/// The remainder that has the sign of the divisor.
-pub fn floor_mod(x: Value, y: Value) -> Formula {
-    let rest = rem(x, y);
-    select(less(mul(&rest, sign(y)), 0.0), add(&rest, y), &rest)
 }
 
 pub fn bit_shift(cx: &mut Context) -> ImportResult<Value> {
@@ -117,56 +107,13 @@ pub fn reciprocal(cx: &mut Context) -> ImportResult<Value> {
     cx.build(div(1.0, cx.input(0)?))
 }
 
-pub fn tan(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(|x| div(sin(x), cos(x)))
+pub fn function(cx: &mut Context, function: fn(&Math, &Formula) -> Formula) -> ImportResult<Value> {
+    let x = cx.input(0)?;
+    Ok(elementwise(cx.graph, &[x], &|math, x| function(math, &x[0]))?)
 }
 
-pub fn cosh(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(hyperbolic_cosine)
-}
-
-/// A difference of exponentials would lose every digit near zero.
-pub fn sinh(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(|x| mul(tanh(x), hyperbolic_cosine(x)))
-}
-
-/// Goes through `exp(|x| / 2)`, which does not overflow before the result does.
-fn hyperbolic_cosine(x: Value) -> Formula {
-    let root = exp(mul(abs(x), 0.5));
-    add(mul(mul(&root, 0.5), &root), div(div(0.5, &root), &root))
-}
-
-pub fn asinh(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(|x| {
-        let (size, square) = (magnitude(x), mul(x, x));
-        let small = log_1p(add(&size, div(&square, add(sqrt(add(&square, 1.0)), 1.0))));
-        with_sign_of(x, select(less(HUGE, &size), add(log(&size), LN_2), small))
-    })
-}
-
-pub fn acosh(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(|x| {
-        let excess = sub(x, 1.0);
-        select(less(HUGE, x), add(log(x), LN_2), log_1p(add(&excess, mul(sqrt(&excess), sqrt(add(x, 1.0))))))
-    })
-}
-
-pub fn atanh(cx: &mut Context) -> ImportResult<Value> {
-    cx.formula(|x| mul(sub(log_1p(x.into()), log_1p(neg(x))), 0.5))
-}
-
-/// `|x|`, but with the slope 1 at zero, where a function that is computed from it may be smooth.
-pub fn magnitude(x: Value) -> Formula {
-    with_sign_of(x, x.into())
-}
-
-/// `size`, negated where `x` is negative.
-pub fn with_sign_of(x: Value, size: Formula) -> Formula {
-    select(less(x, 0.0), neg(&size), &size)
-}
-
-/// `log(1 + x)` for a finite `x`. The factor undoes the rounding of the sum, which would swamp a small `x`.
-pub fn log_1p(x: Formula) -> Formula {
-    let sum = add(&x, 1.0);
-    select(equal(&sum, 1.0), &x, mul(log(&sum), div(&x, sub(&sum, 1.0))))
+/// Of `y` and `x`.
+pub fn atan2(cx: &mut Context) -> ImportResult<Value> {
+    let operands = [cx.input(0)?, cx.input(1)?];
+    Ok(elementwise(cx.graph, &operands, &|math, point| math.atan2(&point[0], &point[1]))?)
 }

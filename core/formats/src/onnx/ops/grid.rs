@@ -1,6 +1,7 @@
 //! Sampling an image at given coordinates, which run from -1 to 1 and name the last spatial axis first.
 
-use super::elementwise::floor_mod;
+use tensorweft_ops::math::floor_mod;
+
 use super::prelude::*;
 
 /// Each is a gather of its own. This allows cubic interpolation in four dimensions.

@@ -9,7 +9,7 @@ use super::prelude::*;
 pub fn gelu(cx: &mut Context, op: MapOp) -> ImportResult<Value> {
     let x = cx.input(0)?;
     let biased = cx.optional(1).map_or(x.into(), |bias| add(x, bias));
-    cx.build(Formula::Map(op, vec![biased]))
+    cx.build(Formula::map(op, vec![biased]))
 }
 
 pub fn quick_gelu(cx: &mut Context) -> ImportResult<Value> {

@@ -1,7 +1,6 @@
 //! How each op becomes graph ops or steps of the host: a file for each family, and the `table` of them all.
 
 mod activation;
-mod arc;
 mod attention;
 mod control;
 mod conv;
@@ -46,7 +45,7 @@ use super::opset::is_standard;
 use super::stop::ImportResult;
 
 /// No op of ONNX, but what a formula of them stands for.
-pub const ATAN2: Import = Import::One(arc::atan2);
+pub const ATAN2: Import = Import::One(elementwise::atan2);
 
 /// Adds the graph ops of `node`, and returns its outputs.
 pub fn import_node(

@@ -2,7 +2,8 @@
 
 use tensorweft_graph::Window;
 
-use super::elementwise::floor_mod;
+use tensorweft_ops::math::floor_mod;
+
 use super::norm::per_channel;
 use super::prelude::*;
 

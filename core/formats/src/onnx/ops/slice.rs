@@ -1,8 +1,8 @@
 //! Ops that cut axes, join them or extend them.
 
 use tensorweft_graph::List;
+use tensorweft_ops::Border;
 
-use super::elementwise::floor_mod;
 use super::prelude::*;
 
 /// Exporters write "to the end" as a large number, though not always the largest.
@@ -84,10 +84,14 @@ pub fn concat(cx: &mut Context) -> ImportResult<Value> {
 
 pub fn pad(cx: &mut Context) -> ImportResult<Value> {
     let mut x = cx.input(0)?;
-    let (rank, mode) = (cx.graph.rank(x), cx.get("mode", "constant")?);
-    if !matches!(mode, "constant" | "edge" | "reflect" | "wrap") {
-        return unsupported(format_args!("mode {mode:?}"));
-    }
+    let rank = cx.graph.rank(x);
+    let border = match cx.get("mode", "constant")? {
+        "constant" => None,
+        "edge" => Some(Border::Edge),
+        "reflect" => Some(Border::Reflect),
+        "wrap" => Some(Border::Wrap),
+        mode => return unsupported(format_args!("mode {mode:?}")),
+    };
     let Some(pads) = cx.dims_from("pads", 1)? else { return invalid("the pads are missing") };
     let fill = match cx.optional(2).filter(|&fill| cx.graph.ty(fill).count() != 0) {
         Some(fill) => cx.graph.reshape(fill, &[])?,
@@ -99,10 +103,10 @@ pub fn pad(cx: &mut Context) -> ImportResult<Value> {
     }
     for (entry, axis) in axes_of(rank, &axes)?.into_iter().enumerate() {
         let (cropped, [before, after]) = crop(cx, x, axis, [&pads[entry], &pads[entry + axes.len()]])?;
-        x = match mode {
+        x = match border {
             _ if before == 0 && after == 0 => cropped,
-            "constant" => cx.graph.pad(cropped, axis, before, after, fill)?,
-            _ => pad_from_inside(cx, cropped, axis, &before, &after, mode)?,
+            None => cx.graph.pad(cropped, axis, before, after, fill)?,
+            Some(border) => ops::pad_from_inside(cx.graph, cropped, axis, [&before, &after], border)?,
         };
     }
     Ok(x)
@@ -116,36 +120,6 @@ pub fn crop(cx: &mut Context, x: Value, axis: usize, pads: [&Dim; 2]) -> ImportR
     Ok((cx.graph.slice(x, axis, front, 1, len)?, added))
 }
 
-fn pad_from_inside(
-    cx: &mut Context,
-    x: Value,
-    axis: usize,
-    before: &Dim,
-    after: &Dim,
-    mode: &str,
-) -> ImportResult<Value> {
-    let size = cx.graph.shape(x)[axis].clone();
-    if !cx.graph.assume_at_most(&Dim::ONE, &size) {
-        return invalid(format!(
-            "axis {axis} of {} is empty, so mode {mode:?} has nothing to pad with",
-            cx.graph.ty(x)
-        ));
-    }
-    let (positions, before) = (cx.graph.push(Op::Iota(before + &size + after), &[])?, cx.size(before)?);
-    let (positions, len, last) = (cx.build(sub(positions, before))?, cx.size(&size)?, cx.size(&(&size - 1))?);
-    let sources = cx.build(match mode {
-        "edge" => min(max(positions, 0.0), last),
-        "wrap" => floor_mod(positions, len),
-        _ => {
-            let period = max(add(last, last), 1.0);
-            let phase = rem(abs(positions), &period);
-            min(&phase, sub(&period, &phase))
-        }
-    })?;
-    Ok(cx.graph.take(x, sources, axis)?)
-}
-
-/// Reverses one axis.
 pub fn center_crop_pad(cx: &mut Context) -> ImportResult<Value> {
     let (mut x, sizes) = (cx.input(0)?, cx.dims(cx.input(1)?)?);
     let (rank, zero) = (cx.graph.rank(x), cx.graph.scalar(cx.graph.dtype(x), 0));

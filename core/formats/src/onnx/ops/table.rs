@@ -2,11 +2,13 @@
 
 use tensorweft_graph::{ListOp, NormKind};
 
+use tensorweft_ops::math::Math;
+
 use super::operator::Operator;
 use super::prelude::{MapOp, ReduceOp, add, less, mul, select, sigmoid};
 use super::{
-    activation, arc, attention, control, conv, create, elementwise, grid, index, integer, linear, linear_attention,
-    loss, microsoft, microsoft_attention, microsoft_quantised, norm, pool, quantise, quantised_lstm, random, recurrent,
+    activation, attention, control, conv, create, elementwise, grid, index, integer, linear, linear_attention, loss,
+    microsoft, microsoft_attention, microsoft_quantised, norm, pool, quantise, quantised_lstm, random, recurrent,
     reduce, resize, scatter, sequence, shape, signal, slice,
 };
 use crate::onnx::composer::Composer;
@@ -29,17 +31,17 @@ pub const DOMAINS: [(&str, &[Operator]); 3] =
 
 const STANDARD: &[Operator] = &[
     op("Abs", "", Map(MapOp::Abs)),
-    op("Acos", "", One(arc::acos)),
-    op("Acosh", "", One(elementwise::acosh)),
+    op("Acos", "", One(|cx| elementwise::function(cx, Math::acos))),
+    op("Acosh", "", One(|cx| elementwise::function(cx, Math::acosh))),
     op("Add", "", Map(MapOp::Add)),
     op("AffineGrid", "align_corners", One(grid::affine)),
     op("And", "", Map(MapOp::And)),
     op("ArgMax", "axis keepdims select_last_index", One(|cx| reduce::arg_extreme(cx, ReduceOp::Max))),
     op("ArgMin", "axis keepdims select_last_index", One(|cx| reduce::arg_extreme(cx, ReduceOp::Min))),
-    op("Asin", "", One(arc::asin)),
-    op("Asinh", "", One(elementwise::asinh)),
-    op("Atan", "", One(arc::atan)),
-    op("Atanh", "", One(elementwise::atanh)),
+    op("Asin", "", One(|cx| elementwise::function(cx, Math::asin))),
+    op("Asinh", "", One(|cx| elementwise::function(cx, Math::asinh))),
+    op("Atan", "", One(|cx| elementwise::function(cx, Math::atan))),
+    op("Atanh", "", One(|cx| elementwise::function(cx, Math::atanh))),
     op(
         "Attention",
         "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
@@ -94,7 +96,7 @@ const STANDARD: &[Operator] = &[
         One(conv::conv_transpose),
     ),
     op("Cos", "", Map(MapOp::Cos)),
-    op("Cosh", "", One(elementwise::cosh)),
+    op("Cosh", "", One(|cx| elementwise::function(cx, Math::cosh))),
     op("CumProd", "exclusive reverse", One(|cx| reduce::cumulative(cx, ReduceOp::Product))),
     op("CumSum", "exclusive reverse", One(|cx| reduce::cumulative(cx, ReduceOp::Sum))),
     op("DFT", "axis inverse onesided", One(signal::dft)),
@@ -277,7 +279,7 @@ const STANDARD: &[Operator] = &[
     op("Sign", "", Map(MapOp::Sign)),
     op("SimplifiedLayerNormalization", "axis epsilon stash_type", One(norm::rms)),
     op("Sin", "", Map(MapOp::Sin)),
-    op("Sinh", "", One(elementwise::sinh)),
+    op("Sinh", "", One(|cx| elementwise::function(cx, Math::sinh))),
     op("Size", "", One(shape::size)),
     op("Slice", "axes ends starts", One(slice::slice)),
     op("Softmax", "axis", One(|cx| norm::softmax(cx, cx.input(0)?))),
@@ -296,7 +298,7 @@ const STANDARD: &[Operator] = &[
     op("Sub", "", Map(MapOp::Sub)),
     op("Sum", "", One(|cx| elementwise::variadic(cx, MapOp::Add))),
     op("Swish", "alpha", One(activation::swish)),
-    op("Tan", "", One(elementwise::tan)),
+    op("Tan", "", One(|cx| elementwise::function(cx, Math::tan))),
     op("Tanh", "", Map(MapOp::Tanh)),
     op("TensorScatter", "axis mode=linear|circular", One(sequence::tensor_scatter)),
     op(

@@ -1,0 +1,1 @@
+"""What is generated from the declarations of the ops."""
