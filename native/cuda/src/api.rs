@@ -92,6 +92,7 @@ entry_points! {
     );
     cuStreamCreate(*mut CUstream, c_uint);
     cuStreamSynchronize(CUstream);
+    cuCtxSynchronize();
     cuStreamDestroy_v2(CUstream);
     cuStreamBeginCapture_v2(CUstream, CUstreamCaptureMode);
     cuStreamEndCapture(CUstream, *mut CUgraph);

@@ -110,6 +110,7 @@ unsafe impl Binding for Cuda {
                 }
                 Request::Launch { call, stream } => launch(api, call, stream),
                 Request::CreateStream => call!(api, cuStreamCreate(out.cast(), NON_BLOCKING)),
+                Request::SynchronizeCard => call!(api, cuCtxSynchronize()),
                 Request::Synchronize { stream } => call!(api, cuStreamSynchronize(stream.pointer())),
                 Request::BeginCapture { stream } => call!(api, cuStreamBeginCapture_v2(stream.pointer(), RELAXED)),
                 Request::EndCapture { stream } => call!(api, cuStreamEndCapture(stream.pointer(), out.cast())),

@@ -62,7 +62,7 @@ impl Backend for DriverBackend {
     }
 
     fn address_of(&self, data: &dyn DeviceData) -> Option<usize> {
-        GpuArray::on(&self.gpu, data).map(|array| array.buffer.address().pointer::<u8>().expose_provenance())
+        GpuArray::on(&self.gpu, data).map(|array| array.buffer.address().0)
     }
 
     fn adopt(&self, address: usize, dtype: DType, shape: &[usize], owner: Box<dyn Any + Send + Sync>) -> Option<Data> {
@@ -71,7 +71,7 @@ impl Backend for DriverBackend {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.gpu.link.call(|driver| driver.synchronize())
+        self.gpu.link.call(|driver| driver.synchronize_card())
     }
 
     fn counts(&self) -> Counts {

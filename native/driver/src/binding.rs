@@ -46,6 +46,8 @@ pub enum Request<'a> {
     Synchronize {
         stream: Handle,
     },
+    /// All streams of all libraries.
+    SynchronizeCard,
     /// In relaxed mode.
     BeginCapture {
         stream: Handle,

@@ -114,6 +114,11 @@ unsafe impl<B: Binding> Driver for Context<B> {
         unsafe { self.drain(self.queue) }
     }
 
+    fn synchronize_card(&self) -> Result<()> {
+        // SAFETY: it takes no handle.
+        unsafe { self.perform(Request::SynchronizeCard) }
+    }
+
     fn collectives(&self) -> (&'static str, PathBuf) {
         self.binding.collectives()
     }

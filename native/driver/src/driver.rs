@@ -121,6 +121,9 @@ pub unsafe trait Driver: Send + Sync {
     /// Waits for all that has been queued.
     fn synchronize(&self) -> Result<()>;
 
+    /// Waits for other libraries' queues too.
+    fn synchronize_card(&self) -> Result<()>;
+
     /// The name of the vendor's library for all-reduce between cards, and what to ask the loader for.
     fn collectives(&self) -> (&'static str, PathBuf);
 

@@ -83,8 +83,7 @@ impl Pool {
         owner: Box<dyn Any + Send + Sync>,
     ) -> Option<Buffer> {
         (len > 0 && address.is_multiple_of(ALIGNMENT)).then_some(())?;
-        let address = Handle::of(std::ptr::with_exposed_provenance::<u8>(address));
-        Some(Buffer { pool: self.clone(), address, len, block: None, _owner: Some(owner) })
+        Some(Buffer { pool: self.clone(), address: Handle(address), len, block: None, _owner: Some(owner) })
     }
 
     /// Takes the lowest address, so that a run that is repeated gets the same ones, and can replay its graph.

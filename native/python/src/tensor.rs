@@ -98,10 +98,6 @@ impl Tensor {
         Self::checked(tensor::detached(&self.0))
     }
 
-    fn is_traced(&self) -> bool {
-        tensor::is_traced(&self.0)
-    }
-
     /// Unless it `may_be_used_again`, it gives up its memory where that saves a copy.
     fn numpy<'py>(&self, py: Python<'py>, may_be_used_again: bool) -> PyResult<Bound<'py, PyUntypedArray>> {
         let x = arrays::readable(&self.0);

@@ -1,6 +1,11 @@
-"""The one exception."""
+"""The exceptions."""
 
 from __future__ import annotations
+
+import numpy as np
+
+# NumPy 1.25 moved it.
+_AxisError = getattr(np, "exceptions", np).AxisError
 
 
 class TensorweftError(Exception):
@@ -16,7 +21,7 @@ class TensorweftError(Exception):
     help: str | None
 
     def __init__(self, kind: str, message: str, help: str | None = None) -> None:
-        super().__init__(kind, message, help)
+        Exception.__init__(self, kind, message, help)
         self.kind = kind
         self.message = message
         self.help = help
@@ -25,8 +30,48 @@ class TensorweftError(Exception):
         return self.message if self.help is None else f"{self.message}\n  help: {self.help}"
 
 
-def invalid(message: str, help: str) -> TensorweftError:
-    return TensorweftError("invalid-input", message, help)
+class InvalidValueError(TensorweftError, ValueError):
+    """A shape or a value does not fit."""
+
+
+class InvalidDTypeError(TensorweftError, TypeError):
+    """A dtype does not fit."""
+
+
+class InvalidIndexError(TensorweftError, IndexError):
+    """An index is out of range, or is of the wrong kind."""
+
+
+class InvalidAxisError(TensorweftError, _AxisError):  # type: ignore[misc,valid-type]
+    """A tensor has no such axis."""
+
+
+class NumberOverflowError(TensorweftError, OverflowError):
+    """A dtype cannot hold a number."""
+
+
+class LinAlgError(TensorweftError, np.linalg.LinAlgError):
+    """A matrix has no such factorisation."""
+
+
+_BY_MISUSE: dict[str | None, type[TensorweftError]] = {
+    "Axis": InvalidAxisError,
+    "DType": InvalidDTypeError,
+    "Index": InvalidIndexError,
+    "Matrix": LinAlgError,
+    "Overflow": NumberOverflowError,
+}
+
+
+def failure(kind: str, message: str, help: str | None, misuse: str | None = None) -> TensorweftError:
+    """Bad input is also the exception that NumPy raises for it."""
+    if kind != "invalid-input":
+        return TensorweftError(kind, message, help)
+    return _BY_MISUSE.get(misuse, InvalidValueError)(kind, message, help)
+
+
+def invalid(message: str, help: str, misuse: str | None = None) -> TensorweftError:
+    return failure("invalid-input", message, help, misuse)
 
 
 def whole(name: str, value: int) -> int:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from . import _native
 from ._device import Device, as_device, suited_to
 from ._errors import invalid
-from ._tensor import Tensor, TensorLike, from_numbers
+from ._tensor import Tensor, TensorLike
+from ._apply import from_numbers
 
 Source = Union[str, "os.PathLike[str]", bytes]
 

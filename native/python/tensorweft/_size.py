@@ -113,10 +113,10 @@ def integer(value: Any) -> int | _native.Size:
     return value._handle if isinstance(value, Size) else operator.index(value)
 
 
-class Listed(list["int | _native.Size"]):
+class Listed(tuple["int | _native.Size", ...]):
     """Sizes or axes, where a plain list would be a tensor's elements."""
 
 
 def listed(given: Iterable[int | Size | Sequence[int | Size]]) -> Listed:
     """From either `f(2, 3)` or `f((2, 3))`."""
-    return Listed(integer(each) for part in given for each in (part if np.iterable(part) else [part]))
+    return Listed(integer(each) for part in given for each in ([part] if type(part) is int or not np.iterable(part) else part))

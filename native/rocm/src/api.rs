@@ -64,6 +64,7 @@ entry_points! {
         ) -> Code;
         hipStreamCreateWithFlags(*mut Opaque, c_uint) -> Code;
         hipStreamSynchronize(Opaque) -> Code;
+        hipDeviceSynchronize() -> Code;
         hipStreamDestroy(Opaque) -> Code;
         hipStreamBeginCapture(Opaque, c_int) -> Code;
         hipStreamEndCapture(Opaque, *mut Opaque) -> Code;

@@ -96,6 +96,7 @@ unsafe impl Binding for Rocm {
                 }
                 Request::Launch { call, stream } => launch(api, call, stream),
                 Request::CreateStream => call!(api, hipStreamCreateWithFlags(out, STREAM_NON_BLOCKING)),
+                Request::SynchronizeCard => call!(api, hipDeviceSynchronize()),
                 Request::Synchronize { stream } => call!(api, hipStreamSynchronize(stream.pointer())),
                 Request::BeginCapture { stream } => {
                     call!(api, hipStreamBeginCapture(stream.pointer(), CAPTURE_MODE_RELAXED))

@@ -35,6 +35,11 @@ pub extern "C" fn hipStreamSynchronize(stream: usize) -> Status {
     })
 }
 
+#[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceSynchronize() -> Status {
+    call("hipDeviceSynchronize", |state| state.advance(state.queue.len()))
+}
+
 exports! {
     fn hipMemGetInfo(state, free: &mut usize, total: &mut usize) {
         (*free, *total) = (SETTINGS.memory_bytes - state.memory.used(), SETTINGS.memory_bytes);

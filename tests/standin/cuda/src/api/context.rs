@@ -96,6 +96,10 @@ impl<T> Table<T> {
         self.items.get_mut(&handle).ok_or_else(stale)
     }
 
+    pub fn handles(&self) -> Vec<Handle> {
+        self.items.keys().copied().collect()
+    }
+
     pub fn remove(&mut self, handle: Handle) -> Outcome {
         self.get(handle)?;
         self.items.remove(&handle);

@@ -30,6 +30,10 @@ entry_points! {
         with_current(|context| drain(context, stream))
     }
 
+    fn cuCtxSynchronize() {
+        with_current(|context| context.streams.handles().into_iter().try_for_each(|stream| drain(context, stream)))
+    }
+
     fn cuStreamDestroy_v2(stream: Handle) {
         with_current(|context| drain(context, stream).and_then(|()| context.streams.remove(stream)))
     }

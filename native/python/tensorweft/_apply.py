@@ -1,0 +1,128 @@
+"""From Python's values to the arguments of an op, and from its results to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native
+from ._dtypes import DType, as_dtype, bfloat16, complex64, float32, int64
+from ._errors import invalid
+from ._size import Listed, Size, listed
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor, TensorLike
+
+_tensor_class: type[Tensor]
+_new = object.__new__
+_record = _native.apply
+
+
+def register(tensor_class: type[Tensor]) -> None:
+    global _tensor_class
+    _tensor_class = tensor_class
+    _native.register(tensor_class, _converted)
+
+
+def wrap(handle: _native.Tensor) -> Tensor:
+    made = _new(_tensor_class)
+    made._handle = handle
+    return made
+
+
+def apply(op: str, *arguments: object) -> Tensor:
+    made = _new(_tensor_class)
+    made._handle = _record(op, arguments)
+    return made
+
+
+def apply_several(op: str, *arguments: object) -> tuple[Tensor, ...]:
+    return tuple(map(wrap, _native.apply_several(op, arguments)))
+
+
+def _holds_tensors(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return bool(value) and any(map(_holds_tensors, value if len(value) < 100 else (value[0], value[-1])))
+    return isinstance(value, (_tensor_class, Size))
+
+
+def from_numbers(numbers: Any, dtype: str | None, what: str) -> _native.Tensor:
+    """Python's numbers, or nested lists of them or of tensors. Without a dtype, floats are f32 and integers i64."""
+    if _holds_tensors(numbers):
+        stacked = _record("stack", (Tensors(handle_of(entry, dtype) for entry in numbers), 0))
+        return stacked.cast(dtype) if dtype else stacked
+    try:
+        array = np.asarray(numbers)
+    except ValueError as error:
+        raise invalid(f"{what} is not regular: {error}", "give lists of equal lengths") from error
+    wanted = as_dtype(dtype) if dtype else {"f": float32, "c": complex64}.get(array.dtype.kind)
+    if wanted and wanted.kind in "iu" and array.dtype.kind == "f":
+        # NumPy makes floats of integers that have no common dtype.
+        array = np.asarray(numbers, object)
+    elif wanted and wanted.kind in "fc" and array.dtype.kind == "O":
+        array = array.astype(np.float64)
+    elif array.dtype.kind not in "biufc" or (wanted and wanted.kind != "c" and array.dtype.kind == "c"):
+        raise invalid(f"{what} is a {type(numbers).__name__} that holds {array.dtype}", "give an array of numbers", "DType")
+    if wanted is None:
+        return _native.Tensor(array)
+    if wanted == bfloat16 or wanted.kind == "V":
+        return _native.Tensor(array).cast(wanted)
+    if wanted.kind in "iu" and array.size:
+        limits = np.iinfo(wanted.name)
+        with np.errstate(invalid="ignore"):
+            misfits = array[(array < limits.min) | (array > limits.max) | (array % 1 != 0)]
+        if misfits.size:
+            message = f"{what} holds {misfits[0]}, which is not a value of {wanted}"
+            raise invalid(message, f"give values of {wanted}", "Overflow")
+    with np.errstate(over="ignore"):
+        return _native.Tensor(array.astype(wanted.name))
+
+
+def handle_of(value: TensorLike, dtype: str | None = None) -> _native.Tensor:
+    """Plain numbers take `dtype`, and an array keeps its own."""
+    if isinstance(value, _tensor_class):
+        return value._handle
+    if isinstance(value, Size):
+        return _record("filled", (Listed(), value._handle, dtype or int64))
+    return _native.Tensor(np.asarray(value)) if hasattr(value, "dtype") else from_numbers(value, dtype, "a tensor")
+
+
+class Tensors(list[_native.Tensor]):
+    """Several tensors, where a plain list would be one tensor's elements."""
+
+
+def _converted(argument: Any, among: Sequence[Any]) -> object:
+    if isinstance(argument, Size):
+        return argument._handle
+    if isinstance(argument, (Listed, Tensors)):
+        return argument
+    made = handle_of(argument)
+    if hasattr(argument, "dtype"):
+        return made
+    # A list of numbers takes the dtype of the last operand that has one, other than a mask, unless it is of a higher kind.
+    dtypes = (as_dtype(other.dtype) for other in reversed(among) if hasattr(other, "dtype"))
+    dtype = next((dtype for dtype in dtypes if dtype.kind != "b"), None)
+    ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
+    is_held = dtype and ranks[as_dtype(made.dtype()).kind] <= ranks[dtype.kind]
+    return from_numbers(argument, dtype, "a tensor") if is_held else made
+
+
+def as_tensors(values: Iterable[TensorLike]) -> Tensors:
+    return Tensors(map(handle_of, values))
+
+
+def as_indices(indices: TensorLike) -> _native.Tensor:
+    is_empty_list = isinstance(indices, (list, tuple, range)) and not np.size(indices)
+    return handle_of(indices, int64 if is_empty_list else None)
+
+
+def dtype_or_none(dtype: DTypeLike | None) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)
+
+
+def counts(given: Any) -> object:
+    """One number, or numbers or pairs of them as one list; or a word."""
+    return given if isinstance(given, str) else listed(given if np.iterable(given) else [given])
