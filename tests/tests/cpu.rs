@@ -10,7 +10,7 @@ mod random;
 mod winograd;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use tensorweft_cases::CHAINS;
+use tensorweft_cases::CPU_FAMILIES;
 use tensorweft_cpu::{Isa, Options, backend};
 use tensorweft_runtime::DeviceHandle;
 use tensorweft_tests::trial;
@@ -26,7 +26,9 @@ fn main() {
         };
         let (name, device) = (isa.to_string(), isa.is_available().then(|| open(false).unwrap()));
         trials.extend(tensorweft_tests::trials(&name, device.as_ref()));
-        trials.extend([&CHAINS, &gemm::LARGE_BYTES].map(|family| trial(&name, family, device.as_ref())));
+        trials.extend(
+            CPU_FAMILIES.iter().chain([&gemm::LARGE_BYTES]).map(|family| trial(&name, family, device.as_ref())),
+        );
         trials.push(on(
             device.clone(),
             format!("{isa}::cross_layer_tiling"),

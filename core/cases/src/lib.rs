@@ -9,6 +9,6 @@ mod check;
 mod warm;
 
 pub use case::{Builder, Case, Family};
-pub use cases::{BAND_SPELLINGS, CHAINS, EVERY_TILE, FAMILIES, GPU_FAMILIES, PRODUCTION_SIZES};
+pub use cases::{BAND_SPELLINGS, CPU_FAMILIES, EVERY_TILE, FAMILIES, GPU_FAMILIES, PRODUCTION_SIZES};
 pub use check::{check, compare, difference, difference_from, pending_difference};
 pub use warm::{WARM_RUNS, warm_difference};

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use tensorweft_graph::{Dim, Graph, Op, Value};
+use tensorweft_graph::{Dim, Graph, Op, Value, inverse_permutation};
 
 use crate::View;
 
@@ -24,6 +24,22 @@ pub(crate) fn memory_order<'a>(rank: usize, operands: impl IntoIterator<Item = &
         places.into_iter().zip(axes).for_each(|(place, axis)| order[place] = axis);
     }
     order
+}
+
+/// For a reshape to an image `[n, c, space..]` that needs a copy, as a channel shuffle does: an order for that copy in
+/// which channels stay innermost. `None` if they are not.
+pub(crate) fn channels_last_order(view: &View, image: &[Dim]) -> Option<Vec<usize>> {
+    let [batch, _, space @ ..] = image else { return None };
+    let rank = view.shape.len();
+    let pixels: Dim = space.iter().product();
+    let end = (2..rank).find(|&axis| view.shape[axis..].iter().product::<Dim>() == pixels)?;
+    let innermost = memory_order(rank, [view]).into_iter().rfind(|&axis| view.shape[axis] != 1)?;
+    if space.len() < 2 || pixels == 1 || view.shape[0] != *batch || !(1..end).contains(&innermost) {
+        return None;
+    }
+    let order: Vec<usize> = [0].into_iter().chain(end..rank).chain(1..end).collect();
+    let copy = View::dense(&view.permute(&order).shape).permute(&inverse_permutation(&order));
+    copy.reshape(image).map(|_| order)
 }
 
 /// The axis of `value` that lowering will put innermost, as far as the graph shows. `None` for a scalar.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
 
 use crate::concats::GrowingConcats;
-use crate::layout::{leads_to_outputs, memory_order};
+use crate::layout::{channels_last_order, leads_to_outputs, memory_order};
 use crate::{Access, Buffer, BufferId, Expr, Kernel, Plan, Role, RowOp, Term, View, Work};
 
 /// Where a value's elements come from.
@@ -99,7 +99,14 @@ impl Lowering<'_> {
             Op::Slice { axis, start, step, len } => operands[0].with(operands[0].view.slice(*axis, start, *step, len)),
             Op::Reshape(_) => match operands[0].view.reshape(shape) {
                 Some(view) => operands[0].with(view),
-                None => whole(Origin::Buffer(self.dense(node.inputs[0]).buffer)),
+                None => match channels_last_order(&operands[0].view, shape).filter(|_| !leads_to_outputs) {
+                    Some(order) => {
+                        let from = &operands[0].view.shape;
+                        let copy = self.emit(Work::Map, operands[0].expr(from, &order), from, &order);
+                        copy.with(copy.view.reshape(shape).expect("the order was chosen for this"))
+                    }
+                    None => whole(Origin::Buffer(self.dense(node.inputs[0]).buffer)),
+                },
             },
             Op::Map(op) => {
                 let order = memory_order(shape.len(), operands.iter().map(|operand| &operand.view));

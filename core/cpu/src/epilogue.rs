@@ -93,6 +93,7 @@ impl Epilogue {
         }
         let columns = Strided::new(&kernel.output.view, sizes)?.columns;
         if let Some((next, slope)) = leak_of(expr, current)
+            && let slope = &expr.nodes[slope].term
             && let Some(found) = (matrix(slope).map(|(buffer, view)| Slopes::Matrix(buffer, view)))
                 .or_else(|| Some(Slopes::Alike(vec![number(slope).filter(|_| columns <= MOST_ALIKE)?; columns])))
         {
@@ -226,8 +227,8 @@ fn swish_of(expr: &Expr, value: usize) -> Option<(usize, Swish)> {
     matches!(only_use(expr, current), Some((next, MapOp::Mul, _)) if next == product).then_some((product, swish))
 }
 
-/// The position of a leaky ReLU, by `value < 0` or `0 < value`, and its slope, if that is the one use of node `value`.
-fn leak_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
+/// The positions of a leaky ReLU, by `value < 0` or `0 < value`, and of its slope, if that is the one use of node `value`.
+pub fn leak_of(expr: &Expr, value: usize) -> Option<(usize, usize)> {
     let users = |used: usize| (0..expr.nodes.len()).filter(move |&at| expr.nodes[at].term.operands().contains(&used));
     let [_, _, choice] = users(value).collect::<Vec<_>>()[..] else { return None };
     let term = |at: usize| &expr.nodes[at].term;
@@ -240,7 +241,7 @@ fn leak_of(expr: &Expr, value: usize) -> Option<(usize, &Term)> {
     };
     let [scaled, slope] = if factors[0] == value { [factors[0], factors[1]] } else { [factors[1], factors[0]] };
     let plain = [other, scaled, sides[tested]] == [value; 3] && *term(sides[1 - tested]) == Term::Literal(0);
-    (plain && users(test).chain(users(product)).count() == 2).then(|| (choice, term(slope)))
+    (plain && users(test).chain(users(product)).count() == 2).then_some((choice, slope))
 }
 
 /// The position of `0 < load ? value : 0` and its load, if that is the one use of node `value`.

@@ -34,3 +34,6 @@ mod weights;
 
 pub use backend::backend;
 pub use options::{Isa, Options, processor_name};
+
+/// Whether to have the kernels that are only faster than a general one. wasm's download is better small.
+const SPECIALISES: bool = !cfg!(target_family = "wasm");

@@ -91,9 +91,11 @@ impl Strided {
     #[inline]
     pub fn each_line(&self, start: *const u8, size: usize, tile: &Tile, visit: impl Fn(*const f32)) {
         if cfg!(target_arch = "x86_64") && self.column_stride == 1 {
-            for row in tile.rows.clone() {
+            let adjoin = self.row_major_stride() == Some(tile.columns.len());
+            let (rows, len) = if adjoin { (1, tile.len()) } else { (tile.rows.len(), tile.columns.len()) };
+            for row in tile.rows.clone().take(rows) {
                 let (first, mut at) = (start.wrapping_add(self.at(row, tile.columns.start) as usize * size), 0);
-                while at < tile.columns.len() * size {
+                while at < len * size {
                     visit(first.wrapping_add(at).cast());
                     at += CACHE_LINE;
                 }
@@ -101,9 +103,19 @@ impl Strided {
         }
     }
 
+    /// Whether all its elements lie one after another.
+    pub fn is_contiguous(&self) -> bool {
+        self.column_stride == 1 && (self.rows.is_empty() || self.row_major_stride() == Some(self.columns))
+    }
+
     /// Whether neighbouring rows adjoin in memory and neighbouring columns do not.
     pub fn is_transposed(&self) -> bool {
         self.column_stride.abs() > 1 && self.rows.last().is_some_and(|&(_, stride)| stride == 1)
+    }
+
+    /// The most rows in one of [`Strided::runs`].
+    pub fn longest_run(&self) -> usize {
+        self.rows.last().map_or(1, |&(size, _)| size)
     }
 
     /// The step from each row to the next, if it is always the same.

@@ -10,7 +10,7 @@ mod cross_layer_tiling;
 mod gemm;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use tensorweft_cases::{Builder, CHAINS, FAMILIES, Family, check};
+use tensorweft_cases::{Builder, CPU_FAMILIES, FAMILIES, Family, check};
 use tensorweft_cpu::{Isa, Options, backend};
 use tensorweft_graph::{Array, Composite, DType, MapOp, Op, PoolOp, Result, Value, Window, dims};
 use tensorweft_runtime::{DeviceHandle, Program};
@@ -76,7 +76,7 @@ fn main() {
                 test(&DeviceHandle::new(cpu.clone(), cpu))
             }))
         };
-        for family in FAMILIES.iter().chain([&CHAINS, &EDGES, &gemm::LARGE_BYTES]) {
+        for family in FAMILIES.iter().chain(CPU_FAMILIES).chain([&EDGES, &gemm::LARGE_BYTES]) {
             add(family.name, false, Box::new(|device| Ok(family.cases().try_for_each(|case| check(&case, device))?)));
         }
         add("fences", false, Box::new(the_byte_after_a_result_is_fenced));

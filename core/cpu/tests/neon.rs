@@ -1,7 +1,7 @@
 //! Every kernel family with NEON. This stands apart from the other devices' tests so that it builds for ARM without them.
 
 use libtest_mimic::{Arguments, Trial};
-use tensorweft_cases::{CHAINS, FAMILIES, Family, check};
+use tensorweft_cases::{CPU_FAMILIES, FAMILIES, Family, check};
 use tensorweft_cpu::{Isa, Options, backend};
 use tensorweft_runtime::DeviceHandle;
 
@@ -14,5 +14,5 @@ fn main() {
         };
         Trial::test(family.name, run).with_ignored_flag(!Isa::Neon.is_available())
     };
-    libtest_mimic::run(&Arguments::from_args(), FAMILIES.iter().chain([&CHAINS]).map(trial).collect()).exit();
+    libtest_mimic::run(&Arguments::from_args(), FAMILIES.iter().chain(CPU_FAMILIES).map(trial).collect()).exit();
 }

@@ -1,6 +1,9 @@
 //! Non-maximum suppression (NMS). The size of its result depends on values, so the host runs it, on arrays.
 
-use tensorweft_graph::{Array, Result, Scalar};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tensorweft_graph::{Array, Result};
 
 use crate::check::invalid;
 
@@ -59,20 +62,35 @@ pub fn non_max_suppression(boxes: &Array, scores: &Array, options: &NmsOptions) 
 
 fn kept_boxes(boxes: &[Edges], scores: &[f32], options: &NmsOptions) -> Vec<usize> {
     let is_candidate = |&index: &usize| options.score_threshold.is_none_or(|least| scores[index] > least);
-    let mut candidates: Vec<usize> = (0..scores.len()).filter(is_candidate).collect();
-    candidates.sort_by(|&a, &b| Scalar::from(scores[b]).order(scores[a].into()));
+    // A heap, since few may be wanted. Of equal scores the first comes first.
+    let ranked = |index: usize| (rank_of(scores[index]), Reverse(index));
+    let mut candidates: BinaryHeap<_> = (0..scores.len()).filter(is_candidate).map(ranked).collect();
     let mut kept: Vec<usize> = Vec::new();
-    for index in candidates {
-        let is_apart = |&better: &usize| iou(&boxes[index], &boxes[better]) <= options.iou_threshold;
-        if kept.len() < options.max_boxes && kept.iter().all(is_apart) {
+    while kept.len() < options.max_boxes
+        && let Some((_, Reverse(index))) = candidates.pop()
+    {
+        if kept.iter().all(|&better| iou(&boxes[index], &boxes[better]) <= options.iou_threshold) {
             kept.push(index);
         }
     }
     kept
 }
 
+/// An integer in the order of scores, in which the zeros are equal and NaN is the greatest.
+fn rank_of(score: f32) -> i32 {
+    let magnitude = score.abs().to_bits() as i32;
+    match score {
+        _ if score.is_nan() => i32::MAX,
+        ..0.0 => -magnitude,
+        _ => magnitude,
+    }
+}
+
 fn iou(a: &Edges, b: &Edges) -> f32 {
     let area = |[[top, bottom], [left, right]]: Edges| (bottom - top).max(0.0) * (right - left).max(0.0);
+    if (0..2).fold(false, |is_apart, axis| is_apart | (a[axis][1] <= b[axis][0]) | (b[axis][1] <= a[axis][0])) {
+        return 0.0;
+    }
     let common = area([0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]));
     if common > 0.0 { common / (area(*a) + area(*b) - common) } else { 0.0 }
 }

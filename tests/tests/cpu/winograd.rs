@@ -150,7 +150,10 @@ fn whole_numbers_stay_whole(device: &DeviceHandle) -> Result<(), Failed> {
 
 /// One filter of ones sends the whole conv to the direct kernel, which rounds otherwise.
 fn ordinary_data_is_not_summed_directly(device: &DeviceHandle) -> Result<(), Failed> {
+    // The last filter is as faint as some in f16 models are, and so has few bits.
+    let underflowed = |w: f32| (w * 1e3).round() / (1 << 24) as f32;
     let conv = Conv::seeded().with_image(|_, _, x| x.max(0.0));
+    let conv = conv.with_weights(|filter, _, _, w| if filter == FILTERS - 1 { underflowed(w) } else { w });
     conv.check(device, "a ReLU's outputs", TOLERANCE)?;
     let found = conv.run(device, true)?;
     let direct = conv.with_weights(|filter, _, _, w| if filter == 0 { 1.0 } else { w }).run(device, true)?;

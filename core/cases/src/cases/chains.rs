@@ -2,13 +2,11 @@
 
 use tensorweft_graph::{Array, DType, MapOp, Result, Scalar, Value};
 
-use crate::{Builder, Family};
+use crate::Builder;
 
-/// These amplify any error, so they need a device that rounds each node as the reference does.
-pub const CHAINS: Family = Family { name: "chains", count: 300, build: chains };
-
-/// Quick nodes that share their values, on awkward numbers.
-fn chains(case: &mut Builder) -> Result<Vec<Value>> {
+/// Quick nodes that share their values, on awkward numbers. These amplify any error, so they need a device that rounds
+/// each node as the reference does.
+pub fn chains(case: &mut Builder) -> Result<Vec<Value>> {
     use MapOp::*;
     let awkward = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, 0.5, -1.5, 2.5, -0.25, 127.5, -128.5, 255.5];
     let (rows, columns) = (case.rng.usize(1..9), case.rng.usize(1..200));

@@ -7,12 +7,12 @@ use tensorweft_graph::formula;
 
 use crate::Builder;
 
-const OPS: &[MapOp] = &[
+pub const OPS: &[MapOp] = &[
     Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, Gelu, GeluTanh, IsNan, Not, Add,
     Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight, Equal, Less, LessEqual,
 ];
 
-fn edges(dtype: DType) -> Array {
+pub fn edges(dtype: DType) -> Array {
     let mut values = vec![Scalar::lowest(dtype), Scalar::highest(dtype)];
     if dtype.is_float() {
         values.extend(

@@ -1,6 +1,6 @@
 //! Work that goes across the order of memory, at sizes past one tile.
 
-use tensorweft_graph::{Composite, DType, MapOp, NormKind, Op, ReduceOp, Result, Value, Window, dims};
+use tensorweft_graph::{Composite, DType, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims};
 
 use super::elementwise::{epilogue, partner};
 use crate::Builder;
@@ -85,4 +85,19 @@ pub fn column_scans(case: &mut Builder) -> Result<Vec<Value>> {
     let op = case.pick(&[ReduceOp::Sum, ReduceOp::Sum, ReduceOp::Max]);
     case.magnitude = 3.0;
     case.graph.scan(op, x, 1).and_then(|x| epilogue(case, x))
+}
+
+/// The channels of a channels-last image are shuffled, and half of them pooled.
+pub fn channel_shuffles(case: &mut Builder) -> Result<Vec<Value>> {
+    let groups = [2, 3, 4, 8][case.number % 4];
+    let members = case.rng.usize(2..40);
+    let stored = [2, case.rng.usize(3..7), case.rng.usize(3..7), groups * members];
+    let x = case.dense(DType::F32, &case.dims(&stored, 2));
+    let x = case.graph.permute(x, &[0, 3, 1, 2])?;
+    let image = case.graph.shape(x).to_vec();
+    let grouped = case.graph.reshape(x, &[&image[..1], &dims(&[groups, members]), &image[2..]].concat())?;
+    let swapped = case.graph.permute(grouped, &[0, 2, 1, 3, 4])?;
+    let shuffled = case.graph.reshape(swapped, &image)?;
+    let half = case.graph.slice(shuffled, 1, 1.into(), 1, (groups * members / 2).into())?;
+    Ok(vec![case.graph.pool_channels_first(PoolOp::Max, half, Window::new(&[2, 2]))?])
 }

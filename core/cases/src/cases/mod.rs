@@ -4,6 +4,7 @@ mod backward;
 mod band_masks;
 mod chains;
 mod composites;
+mod cpu;
 mod decoder;
 mod elementwise;
 mod exact;
@@ -22,7 +23,7 @@ mod tensor_cores;
 mod tiled;
 
 pub use self::band_masks::BAND_SPELLINGS;
-pub use self::chains::CHAINS;
+pub use self::cpu::CPU_FAMILIES;
 pub use self::gpu::GPU_FAMILIES;
 pub use self::tiled::{EVERY_TILE, PRODUCTION_SIZES};
 use crate::Family;
@@ -45,6 +46,7 @@ families! {
     layouts::transposes * 24,
     layouts::channel_norms * 12,
     layouts::dense_blocks * 8,
+    layouts::channel_shuffles * 4,
     layouts::column_scans * 4,
     folds::reduce * 80,
     folds::long_reduce * 8,

@@ -35,9 +35,17 @@ impl Left<'_> {
     }
 }
 
+/// The packed weights that the next task expands. They are prefetched in place of panels that are in cache already.
+#[derive(Clone, Copy)]
+pub struct Upcoming {
+    pub words: *const f32,
+    /// The weights in each word.
+    pub density: usize,
+}
+
 /// Fills `target` with `left` times the matrix whose `panels` are given.
 pub fn multiply<S: Simd>(simd: S, left: &Left, panels: &[f32], target: &Target) {
-    multiply_needed(simd, left, panels, target, &|_| true);
+    multiply_needed(simd, left, panels, target, &|_| true, None);
 }
 
 /// Likewise, but segments that are not needed hold zeros and may be left out. At least one is needed.
@@ -47,7 +55,9 @@ pub fn multiply_needed<S: Simd>(
     panels: &[f32],
     target: &Target,
     is_needed: &dyn Fn(usize) -> bool,
+    upcoming: Option<Upcoming>,
 ) {
+    let density = upcoming.map_or(1, |upcoming| upcoming.density);
     let k = left.segments.len() * left.run;
     let tiles = left.rows.len().div_ceil(if target.columns <= S::LANES { NARROW_TILE_ROWS } else { S::TILE_ROWS });
     let panel_len = k * S::PANEL;
@@ -83,15 +93,21 @@ pub fn multiply_needed<S: Simd>(
             panels: panels.as_ptr().wrapping_add(done * S::PANEL),
             panel_len,
             // The tiles of one panel share the prefetching of the panel that comes after them.
-            prefetch_down: (slice_k * S::PANEL).div_ceil(tiles),
-            prefetch_step: (UNROLL * S::PANEL).div_ceil(tiles).min(3 * micro::prefetched_lines::<S>() * 16),
+            prefetch_down: (slice_k * S::PANEL).div_ceil(tiles * density),
+            prefetch_step: (UNROLL * S::PANEL).div_ceil(tiles * density).min(3 * micro::prefetched_lines::<S>() * 16),
             target: if last { target } else { &partial },
             accumulate,
         };
         let sweep = |panel_range: Range<usize>, next: usize| {
             let width = S::PANEL.min(target.columns - panel_range.start * S::PANEL);
+            let next = match upcoming {
+                Some(Upcoming { words, .. }) => {
+                    words.wrapping_add((panel_range.start * panel_len + done * S::PANEL) / density)
+                }
+                None => panels.as_ptr().wrapping_add(next),
+            };
             for (first, count, height) in [(0, taller, height + 1), (taller, tiles - taller, height)] {
-                let prefetch_at = panels.as_ptr().wrapping_add(next + first * k_slice.prefetch_down);
+                let prefetch_at = next.wrapping_add(first * k_slice.prefetch_down);
                 let tiles = Tiles { top: first * (height + 1), count, panels: panel_range.clone(), prefetch_at };
                 if count > 0 {
                     // SAFETY: the check above covers every row, segment and panel, and tiles partition the target.

@@ -2,7 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::bf16::{Bf16, SIDE};
-use super::block::multiply_needed;
+use super::block::{Upcoming, multiply_needed};
 use super::{Grain, Left};
 use crate::epilogue::Target;
 use crate::simd::Simd;
@@ -48,12 +48,13 @@ impl<S: Simd> GemmDispatch<S> {
         panels: &[f32],
         target: &Target,
         is_needed: &dyn Fn(usize) -> bool,
+        upcoming: Option<Upcoming>,
         _scratch: &mut [f32],
     ) {
         #[cfg(target_arch = "x86_64")]
         if let Some(bf16) = self.bf16 {
             return bf16.multiply(left, panels, target, _scratch);
         }
-        multiply_needed(self.simd, left, panels, target, is_needed);
+        multiply_needed(self.simd, left, panels, target, is_needed, upcoming);
     }
 }

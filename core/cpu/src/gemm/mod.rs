@@ -126,6 +126,10 @@ impl Gemm {
                 let packing = if ready.is_some() { 0 } else { len };
                 let [results, packed, room] =
                     scratch.floats.take([epilogue.scratch_len(tile.len()), packing, dispatch.scratch_len(rows.len())]);
+                let upcoming = match &self.right {
+                    Right::QuantisedWeights(quants) => Some(quants.upcoming(panel_range.end)),
+                    _ => None,
+                };
                 let packed = match (ready, &self.right) {
                     (Some(all), _) => &all[first * panels.panel_len()..][..len],
                     (_, Right::Packed(_)) => unreachable!("they are ready"),
@@ -141,7 +145,7 @@ impl Gemm {
                 let needed = self.reach.as_ref().and_then(|reach| reach.needed_by(rows));
                 let is_needed = |segment: usize| needed.as_ref().is_none_or(|needed| needed[segment]);
                 epilogue.produce(context, &tile, results, &mut scratch.registers, |target| {
-                    dispatch.multiply(&left, packed, target, &is_needed, room);
+                    dispatch.multiply(&left, packed, target, &is_needed, upcoming, room);
                 });
             },
         );

@@ -8,6 +8,7 @@ use std::ops::Range;
 use tensorweft_graph::{DType, Result, Storage};
 
 use super::Stored;
+use super::block::Upcoming;
 use crate::block::Block;
 use crate::context::chunks;
 use crate::pool::Pool;
@@ -77,6 +78,11 @@ impl QuantisedWeights {
 
     pub fn byte_len(&self) -> usize {
         self.words.bytes().len()
+    }
+
+    /// Those from `panel` on, which need not exist.
+    pub(super) fn upcoming(&self, panel: usize) -> Upcoming {
+        Upcoming { words: self.words.floats().as_ptr().wrapping_add(panel * self.panel_len), density: 32 / self.bits }
     }
 
     /// Writes `panels` as floats.

@@ -8,6 +8,7 @@ use tensorweft_compiler::{Expr, MAX_EXPR_NODES, Term};
 use tensorweft_graph::{DType, MapOp, Scalar};
 
 use super::{Pieces, Values};
+use crate::epilogue::leak_of;
 use crate::simd::Simd;
 
 /// Vectors in a strip: enough to hide the latency of a node, and the cost of choosing it.
@@ -42,6 +43,8 @@ pub(super) enum Action {
     Admit,
     /// `x` where `y` is positive, and else zero.
     Gate,
+    /// `x · y` where `x` is negative.
+    Leak,
     Round,
     ToHalf,
     ToU8,
@@ -91,6 +94,10 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
         (MapOp::Max, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtLeast, Node(y))]),
         (MapOp::Min, &[x, y] | &[y, x]) if bound(y) => (x, vec![(AtMost, Node(y))]),
         (MapOp::Select, &[take, x, zero]) if expr.nodes[zero].term == Term::Literal(0) => either(take, x, Admit, Gate),
+        (MapOp::Select, &[_, yes, no]) if dtype == DType::F32 => {
+            let leak = |x: usize| leak_of(expr, x).filter(|found| found.0 == position).map(|(_, slope)| (x, slope));
+            leak(yes).or_else(|| leak(no)).map(|(x, slope)| (x, vec![(Leak, Node(slope))]))?
+        }
         (MapOp::Quantise, &[x, scale, zero]) => (x, vec![(Div, Node(scale)), (Round, unused), (Add, Node(zero))]),
         (MapOp::Dequantise, &[x, scale, zero]) => (x, vec![(Sub, Node(zero)), (Mul, Node(scale))]),
         _ => return None,
@@ -99,6 +106,22 @@ pub(super) fn actions(expr: &Expr, position: usize, held: Option<usize>) -> Opti
         links.push((ToHalf, unused));
     }
     Some((first, links))
+}
+
+/// `members` without those that a later one's action does along with its own.
+fn needed(expr: &Expr, members: &[usize]) -> Vec<usize> {
+    let mut is_read = vec![false; expr.nodes.len()];
+    is_read[members[members.len() - 1]] = true;
+    for &member in members.iter().rev() {
+        let Some((first, links)) = actions(expr, member, None).filter(|_| is_read[member]) else { continue };
+        is_read[first] = true;
+        for (_, input) in links {
+            if let LinkInput::Node(node) = input {
+                is_read[node] = true;
+            }
+        }
+    }
+    members.iter().copied().filter(|&member| is_read[member]).collect()
 }
 
 /// A [`LinkInput`], for the length of one block.
@@ -113,6 +136,7 @@ impl Chain {
     /// `members` are nodes that have [`actions`], in order. Only the last is read by other nodes.
     pub fn new(expr: &Expr, members: &[usize], uniform: &[bool]) -> Self {
         let (mut links, mut saved, mut held) = (Vec::new(), Vec::new(), None);
+        let members = &needed(expr, members);
         let mut by_member = Vec::new();
         for &member in members {
             let (first, rest) = actions(expr, member, held).expect("it was chosen for this");
@@ -141,14 +165,16 @@ impl Chain {
         self.slots * SLOT
     }
 
-    /// `values` are those of the earlier nodes, at `len` positions.
+    /// `values` are those of the earlier nodes, at `len` positions or at one that stands for all.
     pub fn run<S: Simd>(&self, simd: S, values: &[Values], room: &mut [f32], len: usize, pieces: Pieces) {
         let room = room[..self.room()].as_mut_ptr();
         let mut links = ArrayVec::<(Action, Operand), MAX_LINKS>::new();
         for &(action, input) in &self.links {
             let operand = match input {
-                LinkInput::Node(node) => Operand::Memory(values[node].narrow()[..len].as_ptr(), usize::MAX),
-                LinkInput::Uniform(node) => Operand::Number(values[node].narrow()[0]),
+                LinkInput::Node(node) if values[node].narrow().len() > 1 => {
+                    Operand::Memory(values[node].narrow()[..len].as_ptr(), usize::MAX)
+                }
+                LinkInput::Node(node) | LinkInput::Uniform(node) => Operand::Number(values[node].narrow()[0]),
                 LinkInput::Number(number) => Operand::Number(number),
                 LinkInput::Slot(slot) => Operand::Memory(room.wrapping_add(slot * SLOT), 0),
             };
@@ -233,6 +259,7 @@ unsafe fn strip<S: Simd, const V: usize>(simd: S, links: &[(Action, Operand)], a
                 Action::AtMost => each!(|x, y| simd.min(y, x)),
                 Action::Admit => each!(|x, y| simd.gated(x, y)),
                 Action::Gate => each!(|x, y| simd.gated(y, x)),
+                Action::Leak => each!(|x, y| simd.if_less(x, zero, simd.mul(x, y), x)),
                 Action::Round => each!(|x| simd.round(x)),
                 Action::ToHalf => each!(|x| simd.round_to_half(x)),
                 Action::ToU8 => each!(|x| simd.trunc(simd.min(simd.max(x, zero), simd.splat(255.0)))),

@@ -1,15 +1,18 @@
 //! Brings the elements that a tile's indices choose into a register.
 
+use std::hint::select_unpredictable;
+
 use tensorweft_graph::DType;
 
-use super::load::{SHORT_ROW, in_eights};
+use super::load::{LONG_ROW, SHORT_ROW, in_eights};
 use super::{Register, Tile, Values, wrapper};
+use crate::SPECIALISES;
 use crate::simd::Simd;
 use crate::strided::Strided;
 
 /// What a gather reads from. It may be unaligned: a large table stays in its file.
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a> {
+pub struct Table<'a> {
     pub bytes: &'a [u8],
     pub dtype: DType,
     pub stride: isize,
@@ -18,7 +21,7 @@ pub(super) struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// There is an index for each position of the tile, or one for each row.
-    pub fn gather<S: Simd>(
+    pub(super) fn gather<S: Simd>(
         &self,
         simd: S,
         base: &Strided,
@@ -57,12 +60,25 @@ impl<'a> Table<'a> {
 
     /// `None` if it is out of range.
     #[inline(always)]
-    fn offset_of(&self, index: u64) -> Option<isize> {
-        let index = index.wrapping_add((index as i64 >> 63 & self.len) as u64);
+    pub fn offset_of(&self, index: u64) -> Option<isize> {
+        let index = self.counted_from_start(index);
         (index < self.len as u64).then(|| index as isize * self.stride)
     }
 
-    fn copy_in<S: Simd, const N: usize, R: Copy + Default>(
+    #[inline(always)]
+    fn counted_from_start(&self, index: u64) -> u64 {
+        index.wrapping_add((index as i64 >> 63 & self.len) as u64)
+    }
+
+    /// Whether all are in range, and none counts from the end.
+    #[inline(always)]
+    fn holds_all(&self, indices: &[u64]) -> bool {
+        let last = self.len as u64 - 1;
+        indices.iter().fold(0, |signs, &index| signs | index | last.wrapping_sub(index)) >> 63 == 0
+    }
+
+    /// Fills `out` with a tile of elements of `N` bytes. Indices are as for [`Table::gather`].
+    pub fn copy_in<S: Simd, const N: usize, R: Copy + Default>(
         &self,
         simd: S,
         base: &Strided,
@@ -71,6 +87,9 @@ impl<'a> Table<'a> {
         out: &mut [R],
         convert: impl Fn([u8; N]) -> R,
     ) {
+        if self.len == 0 {
+            return out.fill(R::default());
+        }
         let table = self.bytes.as_chunks::<N>().0;
         let width = tile.columns.len();
         let step = base.column_stride;
@@ -87,6 +106,10 @@ impl<'a> Table<'a> {
                         let is_row = indices.len() == 1 || (step == 1 && indices.iter().all(|&x| x == indices[0]));
                         match (is_row, this.offset_of(indices[0])) {
                             (true, None) => out.fill(R::default()),
+                            (true, Some(further)) if SPECIALISES && step == 1 && width >= LONG_ROW => {
+                                let row = &table[(start + further) as usize..][..width];
+                                out.iter_mut().zip(row).for_each(|(out, &x)| *out = convert(x));
+                            }
                             (true, Some(further)) if step == 1 && width >= SHORT_ROW => {
                                 let row = &table[(start + further) as usize..][..width];
                                 in_eights(out, |at| row[at..].first_chunk().expect("it is as long").map(&convert));
@@ -96,12 +119,18 @@ impl<'a> Table<'a> {
                                     *out = convert(table[(start + further + column * step) as usize]);
                                 }
                             }
+                            (false, _) if SPECIALISES && (step, this.stride) == (0, 1) && this.holds_all(indices) => {
+                                let line = &table[start as usize..];
+                                out.iter_mut().zip(indices).for_each(|(out, &at)| *out = convert(line[at as usize]));
+                            }
                             (false, _) => {
+                                // Without a branch, since samples may fall outside an image at random.
                                 for ((out, &index), column) in out.iter_mut().zip(indices).zip(0..) {
-                                    *out = match this.offset_of(index) {
-                                        Some(further) => convert(table[(start + further + column * step) as usize]),
-                                        None => R::default(),
-                                    };
+                                    let index = this.counted_from_start(index);
+                                    let is_inside = index < this.len as u64;
+                                    let further = select_unpredictable(is_inside, index, 0) as isize * this.stride;
+                                    let element = convert(table[(start + further + column * step) as usize]);
+                                    *out = select_unpredictable(is_inside, element, R::default());
                                 }
                             }
                         }

@@ -6,6 +6,7 @@ use tensorweft_compiler::BufferId;
 use tensorweft_graph::DType;
 
 use super::{Register, Tile, Values};
+use crate::SPECIALISES;
 use crate::context::Context;
 use crate::simd::{Simd, transpose};
 use crate::strided::Strided;
@@ -13,10 +14,10 @@ use crate::strided::Strided;
 /// Rows shorter than this are walked down their columns instead.
 pub(super) const SHORT_ROW: usize = 8;
 /// From here on the compiler's own loop, which takes a while to start, is the quickest.
-const LONG_ROW: usize = 128;
+pub(super) const LONG_ROW: usize = 128;
 
 /// Where a tile starts, if its elements lie one after another.
-pub(super) fn contiguous(view: &Strided, tile: &Tile) -> Option<usize> {
+pub fn contiguous(view: &Strided, tile: &Tile) -> Option<usize> {
     let rows_adjoin = tile.rows.len() == 1 || view.row_major_stride() == Some(tile.columns.len());
     (view.column_stride == 1 && rows_adjoin).then(|| view.at(tile.rows.start, tile.columns.start) as usize)
 }
@@ -54,8 +55,38 @@ pub(super) fn load<'a, S: Simd>(
             tile,
             out,
             #[inline(always)]
-            |simd, halves| read_some_halves(simd, halves),
+            |simd, halves| {
+                padded(
+                    simd,
+                    halves,
+                    #[inline(always)]
+                    |halves| simd.read_halves(halves),
+                )
+            },
         ),
+        (DType::U8 | DType::I8, _, Register::Narrow(out)) if SPECIALISES && suits_transpose(view, tile) => {
+            let flip = if dtype == DType::I8 { 0x80 } else { 0 };
+            transpose_in(
+                context.simd,
+                context.read(buffer),
+                view,
+                tile,
+                out,
+                #[inline(always)]
+                |simd, bytes| {
+                    let words = padded(
+                        simd,
+                        bytes,
+                        #[inline(always)]
+                        |bytes| simd.read_bytes(bytes, flip),
+                    );
+                    simd.sub(simd.word_to_float(words), simd.splat(flip.into()))
+                },
+            )
+        }
+        (DType::F16, Some(start), Register::Narrow(out)) if SPECIALISES => {
+            widen_halves(context.simd, &context.read(buffer)[start..][..out.len()], out)
+        }
         (DType::F32, _, Register::Narrow(out)) => convert!(out, |x: f32| x),
         (DType::F16, _, Register::Narrow(out)) => convert!(out, |x: u16| crate::math::from_half(x)),
         (DType::BF16, _, Register::Narrow(out)) => convert!(out, |x: bf16| x.to_f32()),
@@ -74,17 +105,31 @@ pub(super) fn load<'a, S: Simd>(
 }
 
 pub(super) fn suits_transpose(view: &Strided, tile: &Tile) -> bool {
-    view.is_transposed() && tile.rows.len().min(tile.columns.len()) >= SHORT_ROW
+    view.is_transposed() && tile.rows.len().min(view.longest_run()).min(tile.columns.len()) >= SHORT_ROW
 }
 
+/// `read` takes a whole vector's worth.
 #[inline(always)]
-fn read_some_halves<S: Simd>(simd: S, halves: &[u16]) -> S::Vector {
-    if halves.len() == S::LANES {
-        return simd.read_halves(halves);
+fn padded<S: Simd, T: Pod>(_: S, some: &[T], read: impl Fn(&[T]) -> S::Vector) -> S::Vector {
+    if some.len() == S::LANES {
+        return read(some);
     }
-    let mut padded = [0; 16];
-    padded[..halves.len()].copy_from_slice(halves);
-    simd.read_halves(&padded)
+    let mut padded = [T::zeroed(); 16];
+    padded[..some.len()].copy_from_slice(some);
+    read(&padded)
+}
+
+fn widen_halves<S: Simd>(simd: S, halves: &[u16], out: &mut [f32]) {
+    simd.run(
+        #[inline(always)]
+        || {
+            let (whole, rest) = out.split_at_mut(halves.len() / S::LANES * S::LANES);
+            for (out, halves) in whole.chunks_exact_mut(S::LANES).zip(halves.chunks_exact(S::LANES)) {
+                simd.write(out, simd.read_halves(halves));
+            }
+            rest.iter_mut().zip(&halves[whole.len()..]).for_each(|(out, &x)| *out = crate::math::from_half(x));
+        },
+    );
 }
 
 fn transpose_in<S: Simd, T>(
@@ -114,7 +159,8 @@ fn transpose_in<S: Simd, T>(
     );
 }
 
-fn copy_in<S: Simd, T: Pod, R: Copy>(
+/// Fills `out` with a tile of `from`, under any view.
+pub fn copy_in<S: Simd, T: Pod, R: Copy>(
     simd: S,
     from: &[T],
     view: &Strided,
@@ -131,6 +177,17 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
                 let out = rest.split_off_mut(..count * width).expect("the register holds the tile");
                 // One long row is quicker than many short ones.
                 let width = if stride == view.column_stride * width as isize { out.len() } else { width };
+                // A pixel's few channels have loops of their own.
+                let has_shuffles = const { SPECIALISES && size_of::<R>() <= 4 };
+                if has_shuffles && stride == 1 && (2..=4).contains(&width) {
+                    let column = |at: usize| &from[(start + at as isize * view.column_stride) as usize..];
+                    match width {
+                        2 => interleave::<2, _, _>(std::array::from_fn(column), out, &convert),
+                        3 => interleave::<3, _, _>(std::array::from_fn(column), out, &convert),
+                        _ => interleave::<4, _, _>(std::array::from_fn(column), out, &convert),
+                    }
+                    continue;
+                }
                 if width < SHORT_ROW {
                     for column in 0..width {
                         let start = start + column as isize * view.column_stride;
@@ -152,11 +209,9 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
                         1 => {
                             out.iter_mut().zip(&from[start as usize..][..width]).for_each(|(out, &x)| *out = convert(x))
                         }
-                        2 => {
-                            let (pairs, last) = from[start as usize..][..2 * width - 1].as_chunks::<2>();
-                            out.iter_mut().zip(pairs).for_each(|(out, pair)| *out = convert(pair[0]));
-                            out[width - 1] = convert(last[0]);
-                        }
+                        2 => take_every::<2, _, _>(&from[start as usize..], out, &convert),
+                        3 if has_shuffles => take_every::<3, _, _>(&from[start as usize..], out, &convert),
+                        4 if has_shuffles => take_every::<4, _, _>(&from[start as usize..], out, &convert),
                         stride => {
                             out.iter_mut().enumerate().for_each(|(column, out)| *out = walk(start, stride, column))
                         }
@@ -165,6 +220,27 @@ fn copy_in<S: Simd, T: Pod, R: Copy>(
             }
         },
     );
+}
+
+#[inline(always)]
+fn interleave<const N: usize, T: Copy, R>(mut columns: [&[T]; N], out: &mut [R], convert: impl Fn(T) -> R) {
+    let rows = out.as_chunks_mut::<N>().0;
+    let count = rows.len();
+    for column in &mut columns {
+        *column = &column[..count];
+    }
+    for row in 0..count {
+        for column in 0..N {
+            rows[row][column] = convert(columns[column][row]);
+        }
+    }
+}
+
+#[inline(always)]
+fn take_every<const N: usize, T: Copy, R>(from: &[T], out: &mut [R], convert: impl Fn(T) -> R) {
+    let (groups, last) = from[..N * (out.len() - 1) + 1].as_chunks::<N>();
+    out.iter_mut().zip(groups).for_each(|(out, group)| *out = convert(group[0]));
+    out[groups.len()] = convert(last[0]);
 }
 
 /// Fills a row that is not short with the `eight` values from each position. The last of them may overlap those before.

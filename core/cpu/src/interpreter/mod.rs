@@ -5,6 +5,7 @@
 
 mod chain;
 mod gather;
+mod integer;
 mod load;
 mod narrow;
 mod prefetch;
@@ -15,6 +16,9 @@ mod wide;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
+pub use gather::Table;
+pub use integer::{Integer, compare};
+pub use load::{contiguous, copy_in};
 pub use sink::Sink;
 use tensorweft_compiler::{BufferId, Expr, MAX_EXPR_NODES};
 use tensorweft_graph::{DType, MapOp, Result, Scalar, Sizes};
@@ -69,9 +73,14 @@ impl Tile {
     }
 
     /// Register-sized tiles that cover, in order, the row-major `positions` of a matrix with `width` columns.
-    pub fn covering(mut positions: Range<usize>, width: usize) -> impl Iterator<Item = Tile> {
+    pub fn covering(positions: Range<usize>, width: usize) -> impl Iterator<Item = Tile> {
+        Self::covering_with(BLOCK, positions, width)
+    }
+
+    /// Likewise, with tiles of up to `most` positions.
+    pub fn covering_with(most: usize, mut positions: Range<usize>, width: usize) -> impl Iterator<Item = Tile> {
         std::iter::from_fn(move || {
-            let room = Some(positions.len().min(BLOCK)).filter(|&room| room > 0)?;
+            let room = Some(positions.len().min(most)).filter(|&room| room > 0)?;
             let (row, column) = (positions.start / width, positions.start % width);
             let tile = match column == 0 && room >= width {
                 true => Tile { rows: row..row + room / width, columns: 0..width },
@@ -119,6 +128,14 @@ impl<'a> Values<'a> {
 
 /// Where the values of a tile go, in order.
 type Pieces<'a, 'b> = &'a mut dyn Iterator<Item = &'b mut [f32]>;
+
+/// Where the last node's values go instead of its register.
+enum Destination<'a, 'b, 'c> {
+    Register,
+    Narrow(Pieces<'b, 'c>),
+    /// Only if [`Formula::ends_in_map`].
+    Wide(&'a mut [u64]),
+}
 
 /// The register that a node fills.
 enum Register<'a> {
@@ -199,6 +216,22 @@ impl Formula {
         self.nodes[self.nodes.len() - 1].dtype
     }
 
+    fn ends_in_map(&self) -> bool {
+        matches!(self.nodes[self.nodes.len() - 1].operation, Operation::Map(..))
+    }
+
+    /// Whether it is one pass over single numbers, and over one row of operands that are read where they lie.
+    fn needs_no_register(&self) -> bool {
+        let (last, earlier) = self.nodes.split_last().expect("it has a node");
+        let lies_ready = |node: &Instruction| match &node.operation {
+            Operation::Load(_, view) if view.column_stride == 1 && view.row_count() == 1 => {
+                node.dtype == DType::F32 || node.dtype.size() == 8
+            }
+            operation => node.single || matches!(operation, Operation::Chained),
+        };
+        last.is_pass() && earlier.iter().all(lies_ready)
+    }
+
     /// Whether it loads something that is best read in [`Tile::bands`].
     pub fn is_transposed(&self) -> bool {
         self.nodes.iter().any(|node| matches!(&node.operation, Operation::Load(_, view) if view.is_transposed()))
@@ -217,18 +250,23 @@ impl Formula {
         results: Option<Values<'a>>,
         registers: &'a mut Registers,
     ) -> Values<'a> {
-        self.evaluate_in(context, tile, results, registers, None)
+        self.evaluate_in(context, tile, results, registers, Destination::Register)
     }
 
-    /// With `out`, the values are narrow, and go there instead of being returned.
+    /// Values that go to narrow pieces are not returned.
     fn evaluate_in<'a, S: Simd>(
         &self,
         context: &Context<'a, S>,
         tile: &Tile,
         results: Option<Values<'a>>,
         registers: &'a mut Registers,
-        mut out: Option<Pieces>,
+        destination: Destination<'a, '_, '_>,
     ) -> Values<'a> {
+        let (mut out, mut wide_out) = match destination {
+            Destination::Register => (None, None),
+            Destination::Narrow(pieces) => (Some(pieces), None),
+            Destination::Wide(words) => (None, Some(words)),
+        };
         let (simd, corner) = (context.simd, Tile { rows: 0..1, columns: 0..1 });
         let edge = Tile { rows: tile.rows.clone(), columns: 0..1 };
         // Registers are a cache line further apart than they need be, so that they do not share sets.
@@ -255,20 +293,23 @@ impl Formula {
             }
             let tile = if node.single {
                 &corner
-            } else if node.by_row {
+            } else if node.by_row || (node.is_chained_column && tile.rows.len() == 1) {
                 &edge
             } else {
                 tile
             };
+            let is_last = values.len() + 1 == self.nodes.len();
+            // A tile is larger only if no register is used.
+            let len = tile.len().min(BLOCK);
             let register = match node.narrow {
-                true => narrow.next().map(|register| Register::Narrow(&mut register[..tile.len()])),
-                false => wide.next().map(|register| Register::Wide(&mut register[..tile.len()])),
+                true => narrow.next().map(|register| Register::Narrow(&mut register[..len])),
+                false => wide_out.take_if(|_| is_last).or_else(|| Some(&mut wide.next()?[..len])).map(Register::Wide),
             };
             let mut register = register.expect("there is a register for each step");
             if node.is_pass() {
                 prefetcher.advance(simd);
             }
-            let mut out = out.take_if(|_| values.len() + 1 == self.nodes.len());
+            let mut out = out.take_if(|_| is_last);
             let value = match operation {
                 Operation::Literal(_) if has_literals => register.filled(),
                 Operation::Load(_, view)
@@ -321,8 +362,7 @@ impl Formula {
                     }
                 }
                 Operation::Gather { buffer, base, index, stride, len } => {
-                    let table =
-                        gather::Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
+                    let table = Table { bytes: context.read(*buffer), dtype: *dtype, stride: *stride, len: *len };
                     table.gather(simd, base, values[*index].wide(), tile, register)
                 }
             };
@@ -370,7 +410,7 @@ impl Formula {
         for tile in (Tile { rows: rows.clone(), columns: 0..width }).bands() {
             let out_rows = out.chunks_exact_mut(width).skip(tile.rows.start - rows.start).take(tile.rows.len());
             let mut pieces = out_rows.map(|row| &mut row[tile.columns.clone()]);
-            self.evaluate_in(context, &tile, None, registers, Some(&mut pieces));
+            self.evaluate_in(context, &tile, None, registers, Destination::Narrow(&mut pieces));
         }
     }
 
@@ -390,7 +430,7 @@ impl Formula {
                 &tile,
                 None,
                 registers,
-                Some(&mut std::iter::once(&mut out[done..][..tile.len()])),
+                Destination::Narrow(&mut std::iter::once(&mut out[done..][..tile.len()])),
             );
             done += tile.len();
         }
@@ -415,6 +455,20 @@ fn apply<'a, S: Simd>(simd: S, op: MapOp, dtypes: [DType; 2], args: &[Values], m
         wide::apply_by_definition(op, dtypes, args, &mut out);
     }
     out.filled()
+}
+
+#[inline(always)]
+pub fn fill<S: Simd, T: Copy, R>(simd: S, [xs, ys]: [&[T]; 2], out: &mut [R], function: impl Fn(T, T) -> R + Copy) {
+    simd.run(
+        #[inline(always)]
+        move || {
+            // A copy, whose numbers stay in registers while results are stored.
+            let function = function;
+            for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys) {
+                *out = function(x, y);
+            }
+        },
+    );
 }
 
 /// Replaces with the `exact` result each of `out` whose operands a vectorised formula does not hold for.

@@ -5,11 +5,12 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use tensorweft_compiler::{Expr, View};
+use tensorweft_compiler::{Expr, Term, View};
 use tensorweft_graph::{DType, Result, Sizes};
 
 use super::load::{SHORT_ROW, contiguous, in_eights, suits_transpose};
-use super::{BLOCK, Formula, Registers, Tile, Values, translate};
+use super::{BLOCK, Destination, Formula, Prefetcher, Registers, Tile, Values, translate};
+use crate::SPECIALISES;
 use crate::context::{Context, Shared};
 use crate::simd::{Simd, transpose};
 use crate::strided::Strided;
@@ -17,14 +18,28 @@ use crate::strided::Strided;
 /// The last node writes rows of this length straight to the output, and shorter ones through its register.
 const LONG_ROW: usize = 64;
 
+/// Some ops go over their results again, so these still fit a cache.
+const LONG_BLOCK: usize = 16 * BLOCK;
+
 pub struct Sink {
     pub formula: Formula,
     pub view: Strided,
+    /// The most positions that are evaluated at once.
+    block: usize,
+    /// Whether the output is large, and there are passes during which its memory can arrive.
+    prefetches_output: bool,
 }
 
 impl Sink {
     pub fn new(epilogue: &Expr, output: &View, sizes: &Sizes) -> Result<Self> {
-        Ok(Self { formula: Formula::of(translate(epilogue, sizes, true)?), view: Strided::new(output, sizes)? })
+        let formula = Formula::of(translate(epilogue, sizes, true)?);
+        let view = Strided::new(output, sizes)?;
+        let is_direct = formula.dtype() == DType::F32 || formula.dtype().size() == 8;
+        let is_one_run = view.row_count() == 1 && view.column_stride == 1;
+        let block = if is_direct && is_one_run && formula.needs_no_register() { LONG_BLOCK } else { BLOCK };
+        let is_map = epilogue.nodes.iter().all(|node| node.term != Term::Result);
+        let prefetches_output = is_map && formula.passes > 1 && Prefetcher::suits(&view);
+        Ok(Self { formula, view, block, prefetches_output })
     }
 
     pub fn len(&self) -> usize {
@@ -78,7 +93,7 @@ impl Sink {
         results: Option<Values>,
         registers: &mut Registers,
     ) {
-        self.store_blocks(context, Tile::covering(range, self.view.columns), results, registers);
+        self.store_blocks(context, Tile::covering_with(self.block, range, self.view.columns), results, registers);
     }
 
     fn store_blocks<S: Simd>(
@@ -98,12 +113,20 @@ impl Sink {
                 }
                 None => (0, 0),
             };
+            if self.prefetches_output && !context.cached[0] {
+                self.prefetch(context, &tile);
+            }
             if rows > 0 && self.formula.dtype() == DType::F32 {
                 let (output, starts) =
                     (context.output(), (0..rows).map(|row| self.view.at(tile.rows.start + row, tile.columns.start)));
                 // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
                 let mut pieces = starts.map(|start| unsafe { output.part(start as usize, run).as_mut_slice() });
-                self.formula.evaluate_in(context, &tile, results, registers, Some(&mut pieces));
+                self.formula.evaluate_in(context, &tile, results, registers, Destination::Narrow(&mut pieces));
+            } else if rows == 1 && self.formula.dtype().size() == 8 && self.formula.ends_in_map() {
+                let start = self.view.at(tile.rows.start, tile.columns.start) as usize;
+                // SAFETY: as above.
+                let words = unsafe { context.output().part(start, run).as_mut_slice() };
+                self.formula.evaluate_in(context, &tile, results, registers, Destination::Wide(words));
             } else {
                 self.write(context, &tile, self.formula.evaluate(context, &tile, results, registers));
             }
@@ -114,10 +137,28 @@ impl Sink {
     fn write<S: Simd>(&self, context: &Context<S>, tile: &Tile, values: Values) {
         let dtype = self.formula.dtype();
         match (values, dtype, dtype.size()) {
-            (Values::Narrow(values), DType::F32, _) if suits_transpose(&self.view, tile) => {
-                self.transpose_out(context, tile, values)
-            }
+            (Values::Narrow(values), DType::F32, _) if suits_transpose(&self.view, tile) => self.transpose_out(
+                context,
+                tile,
+                values,
+                #[inline(always)]
+                |simd, out, vector| simd.write(out, vector),
+            ),
+            (Values::Narrow(values), DType::F16, _) if SPECIALISES && suits_transpose(&self.view, tile) => self
+                .transpose_out(
+                    context,
+                    tile,
+                    values,
+                    #[inline(always)]
+                    |simd, out, vector| write_some_halves(simd, out, vector),
+                ),
             (Values::Narrow(values), DType::F32, _) => self.copy_out(context, tile, values, |x| x),
+            (Values::Narrow(values), DType::F16, _) if SPECIALISES && contiguous(&self.view, tile).is_some() => {
+                let start = self.view.at(tile.rows.start, tile.columns.start) as usize;
+                // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
+                let out = unsafe { context.output().part(start, tile.len()).as_mut_slice() };
+                narrow_to_halves(context.simd, &values[..tile.len()], out)
+            }
             (Values::Narrow(values), DType::F16, _) => self.copy_out(context, tile, values, crate::math::to_half),
             (Values::Narrow(values), DType::BF16, _) => {
                 self.copy_out(context, tile, values, |x| (x.to_bits() >> 16) as u16)
@@ -134,9 +175,15 @@ impl Sink {
         }
     }
 
-    fn transpose_out<S: Simd>(&self, context: &Context<S>, tile: &Tile, mut rest: &[f32]) {
+    fn transpose_out<S: Simd, T: Pod>(
+        &self,
+        context: &Context<S>,
+        tile: &Tile,
+        mut rest: &[f32],
+        write: impl Fn(S, &mut [T], S::Vector),
+    ) {
         let simd = context.simd;
-        let output: Shared<f32> = context.output();
+        let output: Shared<T> = context.output();
         let width = tile.columns.len();
         simd.run(
             #[inline(always)]
@@ -152,7 +199,7 @@ impl Sink {
                         |column, rows, vector| {
                             let first = (start + column as isize * self.view.column_stride) as usize + rows.start;
                             // SAFETY: an output view reaches each element from one position, which belongs to one task.
-                            simd.write(unsafe { output.part(first, rows.len()).as_mut_slice() }, vector);
+                            write(simd, unsafe { output.part(first, rows.len()).as_mut_slice() }, vector);
                         },
                     );
                 }
@@ -195,4 +242,28 @@ impl Sink {
             },
         );
     }
+}
+
+/// Writes as many lanes as `out` has.
+#[inline(always)]
+fn write_some_halves<S: Simd>(simd: S, out: &mut [u16], vector: S::Vector) {
+    if out.len() == S::LANES {
+        return simd.write_halves(out, vector);
+    }
+    let mut padded = [0; 16];
+    simd.write_halves(&mut padded, vector);
+    out.copy_from_slice(&padded[..out.len()]);
+}
+
+fn narrow_to_halves<S: Simd>(simd: S, values: &[f32], out: &mut [u16]) {
+    simd.run(
+        #[inline(always)]
+        || {
+            let (whole, rest) = out.split_at_mut(values.len() / S::LANES * S::LANES);
+            for (out, lanes) in whole.chunks_exact_mut(S::LANES).zip(values.chunks_exact(S::LANES)) {
+                simd.write_halves(out, simd.read(lanes));
+            }
+            rest.iter_mut().zip(&values[whole.len()..]).for_each(|(out, &x)| *out = crate::math::to_half(x));
+        },
+    );
 }

@@ -16,6 +16,8 @@ pub(super) struct Instruction {
     pub single: bool,
     /// Whether it is the indices of whole rows, and only its first column is read.
     pub by_row: bool,
+    /// Whether it is the same along each row and only chains read it, so that a tile of one row needs one number.
+    pub is_chained_column: bool,
 }
 
 impl Instruction {
@@ -89,6 +91,7 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
             && users(position).all(|user| matches!(expr.nodes[user].term, Term::Gather { .. }));
         nodes.push(Instruction {
             by_row,
+            is_chained_column: false,
             dtype: node.dtype,
             operation,
             narrow: passing || is_narrow(node.dtype),
@@ -106,6 +109,9 @@ pub(super) fn translate(expr: &Expr, sizes: &Sizes, stored: bool) -> Result<Vec<
         }
         let reads_first = |user: usize| nodes[user].single || ends[user].is_some();
         nodes[position].single = position < last && uniform[position] && users(position).all(reads_first);
+        nodes[position].is_chained_column = position < last
+            && matches!(&nodes[position].operation, Operation::Load(_, view) if view.column_stride == 0)
+            && users(position).all(|user| ends[user].is_some());
     }
     for (position, node) in nodes.iter_mut().enumerate() {
         if ends[position] == Some(position) {

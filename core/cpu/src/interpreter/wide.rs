@@ -2,8 +2,10 @@
 
 use tensorweft_graph::{DType, MapOp, Scalar};
 
-use super::{Register, Values, mend};
-use crate::math::double;
+use super::{Integer, Register, Values, compare, fill, mend};
+use crate::SPECIALISES;
+use crate::math::double::{self, ROUNDER};
+use crate::math::{round_to_bf16, round_to_half};
 use crate::simd::Simd;
 
 /// A wide value as it is held in a register.
@@ -25,20 +27,6 @@ pub fn wrapper(dtype: DType) -> impl Fn(i64) -> u64 + Copy {
     move |value| ((value as u64 & mask) ^ sign).wrapping_sub(sign)
 }
 
-#[inline(always)]
-fn fill<S: Simd, T: Copy, R>(simd: S, [xs, ys]: [&[T]; 2], out: &mut [R], function: impl Fn(T, T) -> R + Copy) {
-    simd.run(
-        #[inline(always)]
-        move || {
-            // A copy, whose numbers stay in registers while results are stored.
-            let function = function;
-            for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys) {
-                *out = function(x, y);
-            }
-        },
-    );
-}
-
 /// Returns false for an op that has no loop here.
 pub(super) fn apply<S: Simd>(simd: S, op: MapOp, [from, to]: [DType; 2], args: &[Values], out: &mut Register) -> bool {
     match (op, args, out) {
@@ -55,15 +43,43 @@ pub(super) fn apply<S: Simd>(simd: S, op: MapOp, [from, to]: [DType; 2], args: &
             true
         }
         (MapOp::Cast(_), &[Values::Narrow(xs)], Register::Wide(out)) => cast_float(simd, xs, to, out),
+        (MapOp::Bitcast { .. }, &[Values::Narrow(xs)], Register::Wide(out)) if SPECIALISES && from == DType::F32 => {
+            let wrap = wrapper(to);
+            fill(simd, [xs, xs], out, move |x, _| wrap(x.to_bits().into()));
+            true
+        }
+        (MapOp::Bitcast { .. }, &[Values::Wide(xs)], Register::Narrow(out)) if SPECIALISES && to == DType::F32 => {
+            fill(simd, [xs, xs], out, |x, _| f32::from_bits(x as u32));
+            true
+        }
+        (_, &[Values::Wide(xs), ..], Register::Wide(out)) if only_wraps(op, from) => {
+            let wrap = wrapper(to);
+            fill(simd, [xs, xs], out, move |x, _| wrap(x as i64));
+            true
+        }
         (_, &[Values::Wide(xs), ..], out) => {
             let ys = args[args.len() - 1].wide();
             match from {
                 DType::F64 => on_doubles(simd, op, [xs, ys].map(bytemuck::cast_slice), to, out),
+                DType::U64 => SPECIALISES && on_integers(simd, op, [xs, ys], out, |x| x, |x| (x as f32, x as f64)),
                 // Every other integer type fits an i64.
-                _ => from.is_integer() && from != DType::U64 && on_integers(simd, op, [xs, ys], to, out),
+                _ => {
+                    let args: [&[i64]; 2] = [xs, ys].map(bytemuck::cast_slice);
+                    let wrap = wrapper(to);
+                    from.is_integer()
+                        && on_integers(simd, op, args, out, move |x| wrap(x) as i64, |x| (x as f32, x as f64))
+                }
             }
         }
         _ => false,
+    }
+}
+
+/// Whether an op between wide dtypes keeps the low bits of its operand.
+fn only_wraps(op: MapOp, from: DType) -> bool {
+    match op {
+        MapOp::Cast(to) => from.is_integer() && to.is_integer(),
+        op => matches!(op, MapOp::Bitcast { .. }),
     }
 }
 
@@ -75,8 +91,7 @@ fn cast_float<S: Simd, T: Copy + Into<f64>>(simd: S, xs: &[T], to: DType, out: &
     if !to.is_integer() {
         return false;
     }
-    // The language's own conversion does not vectorise. A sum with this leaves a small integer in the low bits.
-    const ROUNDER: f64 = (3u64 << 51) as f64;
+    // The language's own conversion does not vectorise. A sum with the rounder leaves a small integer in the low bits.
     const SMALL: f64 = (1u64 << 51) as f64;
     let [low, high] = [Scalar::lowest(to), Scalar::highest(to)].map(Scalar::as_f64);
     fill(
@@ -111,7 +126,8 @@ fn on_doubles<S: Simd>(simd: S, op: MapOp, args: [&[f64]; 2], to: DType, out: &m
         (_, Register::Narrow(out)) => {
             match op {
                 MapOp::Cast(DType::F32) => fill(simd, args, out, |x, _| x as f32),
-                MapOp::Cast(DType::F16) => fill(simd, args, out, |x, _| crate::math::round_to_half(x as f32)),
+                MapOp::Cast(DType::F16) => fill(simd, args, out, |x, _| round_to_half(x as f32)),
+                MapOp::Cast(DType::BF16) if SPECIALISES => fill(simd, args, out, |x, _| round_to_bf16(x as f32)),
                 MapOp::Cast(DType::Bool) => fill(simd, args, out, |x, _| f32::from(x != 0.0)),
                 MapOp::IsNan => fill(simd, args, out, |x, _| f32::from(x.is_nan())),
                 MapOp::Equal => fill(simd, args, out, |x, y| f32::from(x == y)),
@@ -154,6 +170,16 @@ fn on_doubles<S: Simd>(simd: S, op: MapOp, args: [&[f64]; 2], to: DType, out: &m
         MapOp::Sin => series!(|x| double::sin::<true>(x), in_sine_domain),
         MapOp::Cos => series!(|x| double::cos::<true>(x), in_sine_domain),
         MapOp::Tanh => series!(|x| double::tanh(x), in_tanh_domain),
+        MapOp::Erf if SPECIALISES => {
+            let table = &**double::ERF_TABLE;
+            fill(
+                simd,
+                args,
+                out,
+                #[inline(always)]
+                move |x, _| double::erf(x, table),
+            )
+        }
         MapOp::Pow => fill(simd, args, out, f64::powf),
         MapOp::Rem => fill(simd, args, out, |x, y| x % y),
         _ => return false,
@@ -161,46 +187,26 @@ fn on_doubles<S: Simd>(simd: S, op: MapOp, args: [&[f64]; 2], to: DType, out: &m
     true
 }
 
-fn on_integers<S: Simd>(simd: S, op: MapOp, args: [&[u64]; 2], to: DType, out: &mut Register) -> bool {
-    let args: [&[i64]; 2] = args.map(bytemuck::cast_slice);
-    let wrap = wrapper(to);
-    macro_rules! each {
-        ($out:ident, |$x:pat_param, $y:pat_param| $body:expr) => {
-            fill(
-                simd,
-                args,
-                $out,
-                #[inline(always)]
-                move |$x, $y| $body,
-            )
-        };
-    }
+/// `floats` gives the nearest of each kind.
+fn on_integers<S: Simd, T: Integer>(
+    simd: S,
+    op: MapOp,
+    args: [&[T]; 2],
+    out: &mut Register,
+    wrap: impl Fn(T) -> T + Copy,
+    floats: impl Fn(T) -> (f32, f64) + Copy,
+) -> bool {
     match (op, out) {
-        (MapOp::Cast(DType::F32), Register::Narrow(out)) => each!(out, |x, _| x as f32),
-        (MapOp::Cast(DType::F16), Register::Narrow(out)) => each!(out, |x, _| crate::math::round_to_half(x as f32)),
-        (MapOp::Cast(DType::Bool), Register::Narrow(out)) => each!(out, |x, _| f32::from(x != 0)),
-        (MapOp::Equal, Register::Narrow(out)) => each!(out, |x, y| f32::from(x == y)),
-        (MapOp::Less, Register::Narrow(out)) => each!(out, |x, y| f32::from(x < y)),
-        (MapOp::LessEqual, Register::Narrow(out)) => each!(out, |x, y| f32::from(x <= y)),
-        (MapOp::Cast(DType::F64), Register::Wide(out)) => each!(out, |x, _| (x as f64).to_bits()),
-        (MapOp::Cast(_), Register::Wide(out)) if to.is_integer() => each!(out, |x, _| wrap(x)),
-        (MapOp::Neg, Register::Wide(out)) => each!(out, |x, _| wrap(x.wrapping_neg())),
-        (MapOp::Abs, Register::Wide(out)) => each!(out, |x, _| wrap(x.wrapping_abs())),
-        (MapOp::Sign, Register::Wide(out)) => each!(out, |x, _| x.signum() as u64),
-        (MapOp::Not, Register::Wide(out)) => each!(out, |x, _| wrap(!x)),
-        (MapOp::Add, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_add(y))),
-        (MapOp::Sub, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_sub(y))),
-        (MapOp::Mul, Register::Wide(out)) => each!(out, |x, y| wrap(x.wrapping_mul(y))),
-        (MapOp::Div, Register::Wide(out)) => each!(out, |x, y| if y == 0 { 0 } else { wrap(x.wrapping_div(y)) }),
-        (MapOp::Rem, Register::Wide(out)) => each!(out, |x, y| x.checked_rem(y).unwrap_or(0) as u64),
-        (MapOp::And, Register::Wide(out)) => each!(out, |x, y| (x & y) as u64),
-        (MapOp::Or, Register::Wide(out)) => each!(out, |x, y| (x | y) as u64),
-        (MapOp::Xor, Register::Wide(out)) => each!(out, |x, y| (x ^ y) as u64),
-        (MapOp::ShiftLeft, Register::Wide(out)) => each!(out, |x, y| if (y as u64) < 64 { wrap(x << y) } else { 0 }),
-        (MapOp::ShiftRight, Register::Wide(out)) => each!(out, |x, y| (x >> (y as u64).min(63)) as u64),
-        (MapOp::Min, Register::Wide(out)) => each!(out, |x, y| x.min(y) as u64),
-        (MapOp::Max, Register::Wide(out)) => each!(out, |x, y| x.max(y) as u64),
-        _ => return false,
+        (MapOp::Cast(DType::F32), Register::Narrow(out)) => fill(simd, args, out, move |x, _| floats(x).0),
+        (MapOp::Cast(DType::F16), Register::Narrow(out)) => {
+            fill(simd, args, out, move |x, _| round_to_half(floats(x).0))
+        }
+        (MapOp::Cast(DType::BF16), Register::Narrow(out)) if SPECIALISES => {
+            fill(simd, args, out, move |x, _| round_to_bf16(floats(x).0))
+        }
+        (MapOp::Cast(DType::F64), Register::Wide(out)) => fill(simd, args, out, move |x, _| floats(x).1.to_bits()),
+        (_, Register::Narrow(out)) => return compare(simd, op, args, out),
+        (_, Register::Wide(out)) => return T::map(simd, op, args, bytemuck::cast_slice_mut(out), wrap),
     }
     true
 }

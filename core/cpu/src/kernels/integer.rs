@@ -11,7 +11,7 @@ use super::Bound;
 use super::integer_ends::{ByteInput, IntegerEpilogue};
 use super::windows::{Border, windows};
 use crate::context::{Context, Scratch, Shared, chunks, share};
-use crate::gemm::bytes::{ByteWeights, Finish, Left, STRIP, Unit};
+use crate::gemm::bytes::{ByteWeights, Finish, Left, STRIP, STRIP_RESULTS, Unit};
 use crate::gemm::{MAX_COLUMNS, for_each_block};
 use crate::interpreter::Tile;
 use crate::simd::Simd;
@@ -75,16 +75,17 @@ impl Integer {
             .for_each(|(offset, total)| *offset = total.wrapping_mul(restored - zero));
         let unit = Unit::choose(context.simd, weights, self.left.row_count());
         let [factors, addends, results, room] =
-            scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP * MAX_COLUMNS, unit.scratch_len(rows.len())]);
+            scratch.floats.take([MAX_COLUMNS, MAX_COLUMNS, STRIP_RESULTS, unit.scratch_len(rows.len())]);
         let mut task = unit.begin(room);
         let epilogue = &self.epilogue;
         let is_affine = epilogue.fill_affine(context, first..end, [factors, addends], &mut scratch.registers);
         let off_centre = weights.zeros[first..end].iter().any(|&zero| zero != 0);
+        let mut starts = [0; STRIP];
+        let mut deficits = [0; STRIP];
         for group in chunks(panels, (GROUP_BYTES / (4 * weights.rows * S::PANEL)).max(1)) {
             let columns = group.start * S::PANEL..end.min(group.end * S::PANEL);
             let prefetcher = &unit.prefetcher(group.end, rows.len());
-            for (strip, rows) in chunks(rows.clone(), unit.strip()).enumerate() {
-                let (mut starts, mut deficits) = ([0; STRIP], [0; STRIP]);
+            for (strip, rows) in chunks(rows.clone(), unit.strip(columns.len())).enumerate() {
                 self.left.row_starts(rows.start, &mut starts[..rows.len()]);
                 let left = Left::new(data, &starts[..rows.len()], &self.segments, prefetcher);
                 if off_centre {

@@ -6,8 +6,10 @@ mod conv;
 mod copy;
 mod filter_gradient;
 mod flash_decoding;
+mod gather;
 mod integer;
 mod integer_ends;
+mod integer_map;
 mod lanes;
 mod map;
 mod matmul;
@@ -20,7 +22,9 @@ pub mod s8_to_u8;
 mod sample;
 mod scatter;
 mod scoring;
+mod short_rows;
 pub mod sliding;
+mod sort;
 mod top_k;
 mod wide_folds;
 mod wide_matmul;
@@ -31,6 +35,7 @@ use tensorweft_compiler::{Access, Kernel, Plan, RowOp, View, Work};
 use tensorweft_graph::{DType, Dim, Result, Sizes, dims, ensure_room};
 
 use self::integer_ends::{ByteInput, IntegerEpilogue};
+use crate::SPECIALISES;
 use crate::context::Context;
 use crate::epilogue::Epilogue;
 use crate::gemm::{Panels, Right};
@@ -106,10 +111,7 @@ pub fn bind<S: Simd>(
         return Ok(Some(Box::new(scan)));
     }
     Ok(Some(match kernel.work.gemm() {
-        Work::Map => match copy::RowCopy::new(kernel, sizes)? {
-            Some(copy) => Box::new(copy),
-            None => Box::new(map::Map::new(kernel, sizes)?),
-        },
+        Work::Map => bind_map(kernel, sizes)?,
         Work::Reduce { op, source, shape, kept } => {
             Box::new(reduce::Reduce::new(*op, source, shape, *kept, sink()?, sizes)?)
         }
@@ -169,6 +171,21 @@ pub fn bind<S: Simd>(
         }
         Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a GEMM is a matmul or a conv"),
     }))
+}
+
+fn bind_map<S: Simd>(kernel: &Kernel, sizes: &Sizes) -> Result<Box<dyn Bound<S>>> {
+    if let Some(copy) = copy::RowCopy::new(kernel, sizes)? {
+        return Ok(Box::new(copy));
+    }
+    if SPECIALISES {
+        if let Some(gather) = gather::Gather::new(kernel, sizes)? {
+            return Ok(Box::new(gather));
+        }
+        if let Some(map) = integer_map::IntegerMap::new(kernel, sizes)? {
+            return Ok(Box::new(map));
+        }
+    }
+    Ok(Box::new(map::Map::new(kernel, sizes)?))
 }
 
 /// The work's second operand as [`Panels::new`] takes it, if the work multiplies by it.

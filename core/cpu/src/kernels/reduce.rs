@@ -19,12 +19,18 @@ use crate::simd::Simd;
 use crate::strided::sizes_of;
 
 const STRETCH: usize = 1 << 15;
+/// Shorter rows are found quicker a block at a time.
+const LONG_ROW: usize = 128;
 /// Results that are accumulated side by side.
 const ACROSS: usize = BLOCK;
 /// The most rows of them that are summed in f32 first.
 const F32_TERMS: usize = 32;
 /// The fewest rows of them in a stretch.
 const MIN_ROWS: usize = 256;
+/// Tasks share a fold of few rows by columns, so a block has only so many of those.
+const SHORT_FOLD_STRIP: usize = 128;
+/// The floats in four of the widest vectors.
+const ABREAST: usize = 64;
 
 pub struct Reduce {
     op: ReduceOp,
@@ -100,6 +106,22 @@ impl Reduce {
             *total = self.combine(*total, extreme);
             return;
         }
+        // Nor need a whole row that fits one.
+        if crate::SPECIALISES
+            && (LONG_ROW..=BLOCK).contains(&len)
+            && len == self.width
+            && self.source.row(context, 0).is_some()
+        {
+            return context.simd.run(
+                #[inline(always)]
+                || {
+                    for (total, row) in totals.iter_mut().zip(positions.start / len..) {
+                        let values = self.source.row(context, row).expect("all rows lie alike");
+                        *total = self.combine(*total, lanes::reduce(context.simd, self.op, values));
+                    }
+                },
+            );
+        }
         let mut done = 0;
         // Tiles start where results do, so a result is cut at the same places whichever task has it.
         let groups = chunks(positions, len.max(1) * (BLOCK / len.max(1)).max(1));
@@ -147,15 +169,34 @@ impl Reduce {
             return;
         }
         // The same rows are summed together however the columns are shared out.
-        let together = (BLOCK / self.width.min(ACROSS)).min(F32_TERMS);
-        for rows in chunks(whole.rows, together) {
-            let tile = Tile { rows, columns: first..first + results.len() };
-            match self.source.evaluate(context, &tile, None, registers) {
-                Values::Narrow(values) => {
-                    lanes::fold_rows(context.simd, self.op, bytemuck::cast_slice_mut(totals), values, results.len())
-                }
-                Values::Wide(words) => wide_folds::fold_rows(context.simd, self.op, self.source.dtype(), totals, words),
+        let strip = self.width.min(if self.len <= MIN_ROWS { SHORT_FOLD_STRIP } else { ACROSS });
+        // Several narrow rows fill the vectors together, each with partial results of its own. A product keeps its order.
+        let may_reorder = self.op != ReduceOp::Product && is_narrow(self.source.dtype());
+        let abreast = if may_reorder { (ABREAST / strip).max(1) } else { 1 };
+        let together = (BLOCK / strip / abreast).min(F32_TERMS) * abreast;
+        let fold = |totals: &mut [u64], values: &[f32]| {
+            let stride = totals.len();
+            if !values.is_empty() {
+                lanes::fold_rows(context.simd, self.op, bytemuck::cast_slice_mut(totals), values, stride);
             }
+        };
+        for (columns, totals) in chunks(whole.columns, strip).zip(totals.chunks_mut(strip)) {
+            let partials = &mut [self.identity(); ABREAST][..if abreast > 1 { abreast * columns.len() } else { 0 }];
+            for rows in chunks(whole.rows.clone(), together) {
+                let tile = Tile { rows, columns: columns.clone() };
+                match self.source.evaluate(context, &tile, None, registers) {
+                    Values::Narrow(values) if abreast > 1 => {
+                        let (groups, rest) = values.split_at(values.len() / partials.len() * partials.len());
+                        fold(partials, groups);
+                        fold(totals, rest);
+                    }
+                    Values::Narrow(values) => fold(totals, values),
+                    Values::Wide(words) => {
+                        wide_folds::fold_rows(context.simd, self.op, self.source.dtype(), totals, words)
+                    }
+                }
+            }
+            wide_folds::fold_rows(context.simd, self.op, self.partial_dtype(), totals, partials);
         }
     }
 

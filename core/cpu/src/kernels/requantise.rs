@@ -89,6 +89,14 @@ impl Requantise {
         let first = self.first;
         let offset = (3 << 22) as f32 + if self.shifted { 128.0 } else { 0.0 };
         match self.sum {
+            // The lower bound already takes NaN to the byte zero, and adding an even number rounds ties as they should go.
+            None if S::ROUNDS_ONCE && first.low == -first.zero && first.zero % 2.0 == 0.0 => self.each_quad(
+                context,
+                tile,
+                results,
+                #[inline(always)]
+                move |x, _| first.bounded_quotient(x) + (first.zero + offset),
+            ),
             None => self.each_quad(
                 context,
                 tile,
@@ -169,10 +177,16 @@ impl Quantiser {
         if !S::ROUNDS_ONCE {
             return (x / self.scale).round().max(self.low).min(self.high);
         }
-        // One correction by the exact remainder gives the very quotient, several times sooner than a division does.
+        self.bounded_quotient(x).round()
+    }
+
+    /// Needs [`Simd::ROUNDS_ONCE`]. One correction by the exact remainder gives the very quotient, several times sooner
+    /// than a division does.
+    #[inline(always)]
+    fn bounded_quotient<S: Simd>(self, x: Quad<S>) -> Quad<S> {
         let x = x.max(self.low * self.scale).min(self.high * self.scale);
         let near = x * self.inverse;
-        near.mul_add(-self.scale, x).mul_add(self.inverse, near).round()
+        near.mul_add(-self.scale, x).mul_add(self.inverse, near)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tensorweft_compiler::{Expr, RowOp};
 use tensorweft_graph::{DType, ReduceOp, Result, Sizes};
 
-use super::{Bound, lanes, wide_folds};
+use super::{Bound, lanes, short_rows, wide_folds};
 use crate::context::{Context, Scratch, chunks};
 use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values, is_narrow};
 use crate::simd::Simd;
@@ -27,9 +27,21 @@ impl Rows {
     fn narrow<S: Simd>(&self, context: &Context<S>, positions: Range<usize>, scratch: &mut Scratch) {
         let (simd, width) = (context.simd, self.sink.view.columns);
         let rows = positions.start / width..positions.end / width;
-        let [values, scales] = scratch.floats.take([positions.len(), rows.len()]);
+        let is_short = short_rows::suit(self.op, width);
+        let [values, room] =
+            scratch.floats.take([positions.len(), if is_short { short_rows::ROOM } else { rows.len() }]);
         self.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width.min(BLOCK) });
         self.source.fill_rows(context, rows.clone(), width, values, &mut scratch.spare_registers);
+        match is_short {
+            true => short_rows::transform(simd, self.op, values, width, room),
+            false => self.transform(simd, values, room),
+        }
+        self.sink.store(context, &Tile { rows, columns: 0..width }, values, &mut scratch.registers);
+    }
+
+    /// `scales` has room for a number for each row.
+    fn transform<S: Simd>(&self, simd: S, values: &mut [f32], scales: &mut [f32]) {
+        let width = self.sink.view.columns;
         simd.run(
             #[inline(always)]
             || {
@@ -61,7 +73,6 @@ impl Rows {
                 }
             },
         );
-        self.sink.store(context, &Tile { rows, columns: 0..width }, values, &mut scratch.registers);
     }
 
     fn wide_scan<S: Simd>(&self, context: &Context<S>, op: ReduceOp, positions: Range<usize>, scratch: &mut Scratch) {
@@ -80,7 +91,8 @@ impl<S: Simd> Bound<S> for Rows {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
         let width = self.sink.view.columns;
         let is_transposed = self.source.is_transposed() || self.sink.is_transposed();
-        let band = if is_transposed && width <= MAX_BANDED_WIDTH { BAND } else { 1 };
+        let is_banded = (is_transposed && width <= MAX_BANDED_WIDTH) || short_rows::suit(self.op, width);
+        let band = if is_banded { BAND } else { 1 };
         let height = self.sink.view.row_count();
         context.for_ranges(height.div_ceil(band), band * width * 2, |bands, scratch| {
             let rows = bands.start * band..height.min(bands.end * band);

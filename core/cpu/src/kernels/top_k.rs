@@ -1,10 +1,15 @@
 //! The positions of the least or greatest elements of each row. Elements become integer keys, of which the least are
 //! wanted, and a stretch with none below the bound so far is passed over at the speed of vectors.
 
+#![allow(unsafe_code)]
+
+use bytemuck::cast_slice_mut;
 use tensorweft_graph::DType;
 
 use super::Bound;
-use crate::context::{Context, chunks};
+use super::sort::{Entry, entry, key_of, sort, sort_long_row};
+use crate::SPECIALISES;
+use crate::context::{Context, Floats, Shared, chunks};
 use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values};
 use crate::simd::Simd;
 
@@ -12,6 +17,9 @@ use crate::simd::Simd;
 const STRETCH: usize = 32;
 /// Up to this many are kept in order as they come.
 const FEW: usize = 16;
+/// From this length on, threads share the sort of a row, if at least one in so many of its elements is wanted.
+const LONG_ROW: usize = 1 << 15;
+const SORTED_SHARE: usize = 32;
 
 pub struct TopK {
     pub source: Formula,
@@ -23,7 +31,7 @@ pub struct TopK {
 /// The least keys of a row so far, each above its position.
 #[derive(Clone, Default)]
 struct Selection {
-    kept: Vec<u128>,
+    kept: Vec<Entry>,
     /// A later key has to be below this.
     bound: Option<u64>,
 }
@@ -41,6 +49,9 @@ impl Selection {
             }
             return;
         }
+        if count > FEW && self.bound.is_none() && self.kept.len() + keys.len() < 2 * count {
+            return self.kept.extend(keys.iter().zip(first..).map(|(&key, position)| entry(key, position)));
+        }
         for (stretch, first) in keys.chunks(STRETCH).zip((first..).step_by(STRETCH)) {
             if self.bound.is_none_or(|bound| stretch.iter().fold(false, |any, &key| any | (key < bound))) {
                 self.admit(stretch, first, count);
@@ -53,7 +64,7 @@ impl Selection {
             if self.bound.is_some_and(|bound| key >= bound) {
                 continue;
             }
-            let entry = u128::from(key) << 64 | position as u128;
+            let entry = entry(key, position);
             self.kept.push(entry);
             if count <= FEW {
                 let mut at = self.kept.len() - 1;
@@ -67,13 +78,16 @@ impl Selection {
                 continue;
             }
             self.kept.truncate(count);
-            self.bound = self.kept.get(count - 1).map(|last| (last >> 64) as u64);
+            self.bound = self.kept.get(count - 1).copied().map(key_of);
         }
     }
 
     /// Appends the positions in order, and starts afresh.
-    fn finish(&mut self, count: usize, positions: &mut Vec<u64>) {
-        if count > FEW {
+    fn finish(&mut self, count: usize, positions: &mut Vec<u64>, room: &mut Floats) {
+        if count > FEW && SPECIALISES {
+            let [spare] = room.take([size_of_val(&self.kept[..]) / size_of::<f32>()]);
+            sort(&mut self.kept, cast_slice_mut(spare));
+        } else if count > FEW {
             self.kept.sort_unstable();
         }
         positions.extend(self.kept.drain(..).take(count).map(|entry| entry as u64));
@@ -102,15 +116,19 @@ impl TopK {
     fn write_keys(&self, values: Values, keys: &mut [u64]) {
         const SIGN: u64 = 1 << 63;
         let reverse = if self.descending { u64::MAX } else { 0 };
-        let of_float = |x: f64| {
+        let of_double = |x: f64| {
             // The sum makes the zeros equal.
             let bits = (x + 0.0).to_bits();
             (if x.is_nan() { u64::MAX } else { bits ^ ((bits as i64 >> 63) as u64 | SIGN) }) ^ reverse
         };
+        let of_single = |x: f32| {
+            let bits = (x + 0.0).to_bits();
+            u64::from(if x.is_nan() { u32::MAX } else { bits ^ ((bits as i32 >> 31) as u32 | 1 << 31) }) ^ reverse
+        };
         match (values, self.source.dtype()) {
-            (Values::Narrow(xs), _) => keys.iter_mut().zip(xs).for_each(|(key, &x)| *key = of_float(x.into())),
+            (Values::Narrow(xs), _) => keys.iter_mut().zip(xs).for_each(|(key, &x)| *key = of_single(x)),
             (Values::Wide(words), DType::F64) => {
-                keys.iter_mut().zip(words).for_each(|(key, &word)| *key = of_float(f64::from_bits(word)))
+                keys.iter_mut().zip(words).for_each(|(key, &word)| *key = of_double(f64::from_bits(word)))
             }
             (Values::Wide(words), dtype) => {
                 let flip = if dtype == DType::U64 { reverse } else { reverse ^ SIGN };
@@ -118,12 +136,50 @@ impl TopK {
             }
         }
     }
+
+    fn sorts_long_rows(&self) -> bool {
+        SPECIALISES && self.width >= LONG_ROW && self.sink.view.columns >= self.width / SORTED_SHARE
+    }
+
+    fn sort_row<S: Simd>(&self, context: &Context<S>, row: usize, workspace: &mut [f32]) {
+        let (entries, keys) = workspace.split_at_mut(self.width * size_of::<Entry>() / size_of::<f32>());
+        let keys: &mut [u64] = cast_slice_mut(keys);
+        let shared = Shared::new(keys);
+        context.for_ranges(self.width, self.source.cost() + 1, |columns, scratch| {
+            for columns in chunks(columns, BLOCK) {
+                // SAFETY: the ranges are disjoint.
+                let keys = unsafe { shared.part(columns.start, columns.len()).as_mut_slice() };
+                let tile = Tile { rows: row..row + 1, columns };
+                let values = self.source.evaluate(context, &tile, None, &mut scratch.registers);
+                context.simd.run(
+                    #[inline(always)]
+                    || self.write_keys(values, keys),
+                );
+            }
+        });
+        let count = self.sink.view.columns;
+        sort_long_row(context, keys, cast_slice_mut(entries), count, |rank, sorted, scratch| {
+            scratch.words.clear();
+            scratch.words.extend(sorted.iter().map(|&entry| entry as u64));
+            let first = row * count + rank;
+            let positions = Some(Values::Wide(&scratch.words));
+            self.sink.store_range(context, first..first + sorted.len(), positions, &mut scratch.registers);
+        });
+    }
 }
 
 impl<S: Simd> Bound<S> for TopK {
-    fn run(&self, context: &Context<S>, _: &mut [f32]) {
+    fn workspace(&self) -> usize {
+        if self.sorts_long_rows() { self.width * (size_of::<Entry>() + size_of::<u64>()) / size_of::<f32>() } else { 0 }
+    }
+
+    fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
         let count = self.sink.view.columns;
         let height = self.sink.view.row_count();
+        if self.sorts_long_rows() {
+            let workspace = &mut workspace[..Bound::<S>::workspace(self)];
+            return (0..height).for_each(|row| self.sort_row(context, row, workspace));
+        }
         let band = if self.source.is_transposed() && count <= BLOCK { BAND } else { 1 };
         let together = (BLOCK / self.width / band).max(1) * band;
         context.for_ranges(height.div_ceil(band), band * (2 * self.width + 32 * count), |bands, scratch| {
@@ -146,7 +202,9 @@ impl<S: Simd> Bound<S> for TopK {
                     );
                 }
                 scratch.words.clear();
-                selections[..rows.len()].iter_mut().for_each(|selection| selection.finish(count, &mut scratch.words));
+                selections[..rows.len()]
+                    .iter_mut()
+                    .for_each(|selection| selection.finish(count, &mut scratch.words, &mut scratch.floats));
                 let positions = Some(Values::Wide(&scratch.words));
                 self.sink.store_range(context, rows.start * count..rows.end * count, positions, &mut scratch.registers);
             }

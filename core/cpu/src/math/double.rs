@@ -4,10 +4,13 @@
 //! They are Taylor series. With `FULL` the relative error is under 5e-16. Without, there are only enough terms for a
 //! result that is rounded to f32.
 
-use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::sync::LazyLock;
+
+use tensorweft_graph::{DType, MapOp};
 
 /// Adding this leaves the nearest integer in the low bits.
-const ROUNDER: f64 = (3u64 << 51) as f64;
+pub const ROUNDER: f64 = (3u64 << 51) as f64;
 /// Constants in parts, of which all but the last are short enough that their products with an exponent are exact.
 const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
 const PI: [f64; 3] = [3.141_592_653_468_251_2, 1.215_420_101_260_793_2e-10, 4.044_532_497_591_901e-21];
@@ -60,6 +63,40 @@ pub fn tanh(x: f64) -> f64 {
     let near_zero = twice * series(twice, 17, |n| INVERSE_FACTORIALS[n + 1]);
     let exp_minus_one = if twice < 0.7 { near_zero } else { exp::<true>(twice) - 1.0 };
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
+}
+
+/// The points in each unit about which erf is expanded, and the size from which it rounds to one.
+const ERF_POINTS: usize = 64;
+const ERF_REACH: usize = 6;
+
+/// The value and the slope of erf at each of its points.
+pub type ErfTable = [[f64; 2]; (ERF_POINTS * ERF_REACH).next_power_of_two()];
+
+pub static ERF_TABLE: LazyLock<Box<ErfTable>> = LazyLock::new(|| {
+    Box::new(std::array::from_fn(|point| {
+        let x = point as f64 / ERF_POINTS as f64;
+        [MapOp::Erf.apply(DType::F64, &[x.into()]).as_f64(), FRAC_2_SQRT_PI * (-x * x).exp()]
+    }))
+});
+
+/// For any `x`. Relative error under 1e-15.
+#[inline(always)]
+pub fn erf(x: f64, table: &ErfTable) -> f64 {
+    let size = if x.abs() > ERF_REACH as f64 { ERF_REACH as f64 } else { x.abs() };
+    let shifted = size * ERF_POINTS as f64 + ROUNDER;
+    let point = (shifted - ROUNDER) / ERF_POINTS as f64;
+    let step = size - point;
+    let [value, slope] = table[shifted.to_bits() as usize % table.len()];
+    // The derivatives are the slope times Hermite's polynomials, of alternating sign.
+    let mut hermite = [0.0, 1.0];
+    let mut power = step;
+    let mut sum = 0.0;
+    for n in 1..8 {
+        hermite = [hermite[1], -2.0 * point * hermite[1] - (2 * (n - 1)) as f64 * hermite[0]];
+        power *= step;
+        sum += hermite[1] * (power * INVERSE_FACTORIALS[n + 1]);
+    }
+    (value + slope * (step + sum)).copysign(x)
 }
 
 #[inline(always)]
@@ -124,6 +161,10 @@ mod tests {
         xs.extend((-300_000..300_000).step_by(7).map(|n| f64::from(n) * std::f64::consts::FRAC_PI_2));
         for x in xs.iter().copied().filter(|&x| in_tanh_domain(x)) {
             assert!((tanh(x) - x.tanh()).abs() <= 1e-15 * x.tanh().abs(), "tanh of {x:e}");
+        }
+        for x in xs.iter().copied().chain((0..100_000).map(|n| f64::from(n) * 7e-5)).filter(|x| x.is_normal()) {
+            let exact = MapOp::Erf.apply(DType::F64, &[x.into()]).as_f64();
+            assert!((erf(x, &ERF_TABLE) - exact).abs() <= 1e-15 * exact.abs(), "erf of {x:e}");
         }
         assert!((0..20_000).all(|n| cos::<true>(f64::from(n) * 1e-11) <= 1.0));
         for (number, ([full, short, exact], is_in_domain)) in cases.into_iter().enumerate() {

@@ -158,6 +158,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
         self.read(&floats)
     }
 
+    /// Writes the first `LANES` of `halves`. Each lane is an f16 already.
+    #[inline(always)]
+    fn write_halves(self, halves: &mut [u16], a: Self::Vector) {
+        let mut floats = [0.0; 16];
+        self.write(&mut floats, a);
+        halves[..Self::LANES].iter_mut().zip(floats).for_each(|(half, float)| *half = crate::math::to_half(float));
+    }
+
     /// `a * b + c`, where pairs of lanes hold the bits of f64s, as `a` does.
     #[inline(always)]
     fn mul_add_doubles(self, a: u64, b: Self::Vector, c: Self::Vector) -> Self::Vector {

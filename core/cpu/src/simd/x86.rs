@@ -116,6 +116,13 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn write_halves(self, halves: &mut [u16], a: __m256) {
+        // SAFETY: `self` proves that the processor has the instruction.
+        let packed = unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a) };
+        halves[..Self::LANES].copy_from_slice(cast_slice(&[packed]));
+    }
+
+    #[inline(always)]
     fn write_bytes(self, bytes: &mut [u8], words: [__m256; 4]) {
         let [a, b, c, d] = low_bytes(self, words);
         // SAFETY: `self` proves that the processor has the instructions.
@@ -260,6 +267,13 @@ impl Simd for Avx512 {
                 _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(8)), b),
             ]
         }
+    }
+
+    #[inline(always)]
+    fn write_halves(self, halves: &mut [u16], a: __m512) {
+        // SAFETY: `self` proves that the processor has the instruction.
+        let packed = unsafe { _mm512_cvtps_ph::<NEAREST>(a) };
+        halves[..Self::LANES].copy_from_slice(cast_slice(&[packed]));
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 mod proof;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tensorweft_compiler::Data;
@@ -176,6 +177,15 @@ pub(crate) async fn verify(unread: Vec<Unread>) -> Result<()> {
     Ok(())
 }
 
+fn first_misfit<T: Copy + Into<i64>>(indices: &[T], range: &Range<i64>) -> Option<usize> {
+    // One of these is negative for an index that is out of range. Without a comparison, any processor vectorises it.
+    let margins = |index: i64| index.wrapping_sub(range.start) | (range.end - 1).wrapping_sub(index);
+    if indices.iter().fold(0, |signs, &index| signs | margins(index.into())) >= 0 {
+        return None;
+    }
+    indices.iter().position(|&index| !range.contains(&index.into()))
+}
+
 impl IndexBound {
     fn least(&self) -> Dim {
         if self.from_end { -&self.len } else { Dim::ZERO }
@@ -185,8 +195,8 @@ impl IndexBound {
     pub(crate) fn check(&self, indices: &Array, sizes: &Sizes, input: Option<&str>) -> Result<()> {
         let range = self.least().value_at(sizes)?..self.len.value_at(sizes)?;
         let misfit = match indices.dtype() {
-            DType::I64 => indices.raw::<i64>().iter().position(|index| !range.contains(index)),
-            DType::I32 => indices.raw::<i32>().iter().position(|&index| !range.contains(&index.into())),
+            DType::I64 => first_misfit(&indices.raw::<i64>(), &range),
+            DType::I32 => first_misfit(&indices.raw::<i32>(), &range),
             _ => indices
                 .scalars()
                 .map(|index| index.as_f64())

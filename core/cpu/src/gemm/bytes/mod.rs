@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 use tensorweft_graph::{DType, Result, Storage};
 
 pub use self::micro::Finish;
-pub use self::unit::{STRIP, Unit};
+pub use self::unit::{STRIP, STRIP_RESULTS, Unit};
 use super::Stored;
 use crate::block::Block;
 use crate::context::{Shared, chunks};

@@ -4,13 +4,16 @@
 use super::tiled;
 use super::{ByteWeights, Finish, Left, Prefetcher};
 use crate::context::Shared;
-use crate::gemm::Grain;
+use crate::gemm::{Grain, MAX_COLUMNS};
 use crate::simd::Simd;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Amx, Avx512, Tiles};
 
-/// The most rows whose results are finished together, while they are in the first-level cache.
-pub const STRIP: usize = 32;
+/// The most rows, and the most results, that are finished together while they are in the first-level cache.
+pub const STRIP: usize = 96;
+pub const STRIP_RESULTS: usize = 32 * MAX_COLUMNS;
+
+const SMALL_K_WORDS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Unit<'a, S> {
@@ -55,13 +58,17 @@ impl<'a, S: Simd> Unit<'a, S> {
         Grain::Fine
     }
 
-    /// The rows in a strip.
-    pub fn strip(self) -> usize {
+    /// The rows in a strip of so many columns. Where K is small, a short strip would be mostly overhead.
+    pub fn strip(self, columns: usize) -> usize {
         if let Grain::Squares(side) = self.grain() {
-            side
-        } else {
-            24usize.next_multiple_of(super::micro::tile_rows(self.simd))
+            return side;
         }
+        let tile = super::micro::tile_rows(self.simd);
+        let fewest = 24usize.next_multiple_of(tile);
+        if self.weights.rows > SMALL_K_WORDS {
+            return fewest;
+        }
+        (24 * MAX_COLUMNS / columns).min(STRIP).max(fewest) / tile * tile
     }
 
     /// The floats that [`Unit::begin`] needs for so many rows.

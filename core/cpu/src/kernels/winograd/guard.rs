@@ -21,6 +21,8 @@ const MIN_TAP_SHARE: f32 = 1.0 / 256.0;
 /// or if all lie within so many places.
 const FEW_BITS: u32 = 8;
 const FEW_PLACES: f32 = 16.0;
+/// A filter that reaches down to the least f16 has lost its bits to underflow, as the faint ones of f16 models have.
+const LEAST_HALF: f32 = 1.0 / (1 << 24) as f32;
 /// The widest panel of any instruction set.
 const MAX_PANEL: usize = 64;
 
@@ -150,10 +152,11 @@ fn inverse_magnitudes<S: Simd>(panel: &[f32]) -> Option<[f32; MAX_PANEL]> {
     }
     let mut scales = [0.0; MAX_PANEL];
     for filter in (0..S::PANEL).filter(|&filter| totals[filter] != 0.0) {
+        let has_few_bits = all_bits[filter] & ((1 << (24 - FEW_BITS)) - 1) == 0
+            || largest[filter] < last_places[filter] * FEW_PLACES.exp2();
         let is_ordinary = FILTER_MAGNITUDES.contains(&totals[filter])
             && lightest_taps[filter] >= MIN_TAP_SHARE * totals[filter]
-            && all_bits[filter] & ((1 << (24 - FEW_BITS)) - 1) != 0
-            && largest[filter] >= last_places[filter] * FEW_PLACES.exp2()
+            && (!has_few_bits || last_places[filter] == LEAST_HALF)
             && signs[filter] == 0b11;
         scales[filter] = is_ordinary.then(|| totals[filter].recip())?;
     }

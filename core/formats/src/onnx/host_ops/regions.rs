@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_graph::{Array, Error, HostOp, Result, Scalar, ensure_room};
+use tensorweft_graph::{Array, DType, Error, HostOp, Result, Scalar, ensure_room};
 
 use super::{floats, operand, zeros};
 use crate::onnx::attributes::Attributes;
@@ -10,8 +10,25 @@ use crate::onnx::attributes::Attributes;
 /// Along one axis of a bin. A region that needs more is far larger than any image.
 const MAX_SAMPLES: f64 = 1024.0;
 
+/// One channel of an image. That of an f32 image is read where it lies, since regions may cover little of it.
+#[derive(Clone, Copy)]
+enum Plane<'a> {
+    Single(&'a [[u8; 4]]),
+    Double(&'a [f64]),
+}
+
+impl Plane<'_> {
+    #[inline(always)]
+    fn at(self, pixel: usize) -> f64 {
+        match self {
+            Self::Single(pixels) => f32::from_le_bytes(pixels[pixel]).into(),
+            Self::Double(pixels) => pixels[pixel],
+        }
+    }
+}
+
 /// Pools each region of each channel with what `pooling` makes of the region's image number and corners.
-fn pooled<P: Fn(&[f64], usize) -> f64>(
+fn pooled<P: Fn(Plane, [usize; 2]) -> f64>(
     x: &Array,
     regions: Vec<(f64, [f64; 4])>,
     bins: [usize; 2],
@@ -20,7 +37,12 @@ fn pooled<P: Fn(&[f64], usize) -> f64>(
     let &[images, channels, height @ (1..), width @ (1..)] = x.shape() else {
         return Err(Error::invalid(format!("{} is not a batch of images", x.ty())));
     };
-    let (pixels, shape) = (floats(x)?, [regions.len(), channels, bins[0], bins[1]]);
+    let widened = if x.dtype() == DType::F32 { None } else { Some(floats(x)?) };
+    let plane = |number: usize| match &widened {
+        Some(pixels) => Plane::Double(&pixels[number * height * width..]),
+        None => Plane::Single(&x.bytes().as_chunks().0[number * height * width..]),
+    };
+    let shape = [regions.len(), channels, bins[0], bins[1]];
     let mut results = zeros(&shape)?;
     for ((image, corners), results) in
         regions.into_iter().zip(results.chunks_mut((channels * bins[0] * bins[1]).max(1)))
@@ -28,11 +50,16 @@ fn pooled<P: Fn(&[f64], usize) -> f64>(
         if !(0.0..images as f64).contains(&image) {
             return Err(Error::invalid(format!("a region is of image {image}, and the batch has {images}")));
         }
-        let (pool, planes) =
-            (pooling(corners, [height, width])?, pixels.chunks(height * width).skip(image as usize * channels));
-        for (plane, results) in planes.zip(results.chunks_mut(bins[0] * bins[1])) {
-            results.iter_mut().enumerate().for_each(|(bin, result)| *result = pool(plane, bin));
+        let pool = pooling(corners, [height, width])?;
+        for (channel, results) in results.chunks_mut(bins[0] * bins[1]).enumerate() {
+            let plane = plane(image as usize * channels + channel);
+            for (row, results) in results.chunks_mut(bins[1]).enumerate() {
+                results.iter_mut().enumerate().for_each(|(column, result)| *result = pool(plane, [row, column]));
+            }
         }
+    }
+    if x.dtype() == DType::F32 {
+        return Ok(vec![Array::from_vec(results.iter().map(|&result| result as f32).collect(), &shape)?]);
     }
     Ok(vec![Array::from_scalars(x.dtype(), &shape, results.into_iter().map(Scalar::from))?])
 }
@@ -62,14 +89,18 @@ pub fn align(attributes: &Attributes) -> Result<HostOp> {
                 samples(start, extent / bins[axis] as f64, bins[axis], ratio, sizes[axis])
             });
             let (down, across) = (down?, across?);
-            Ok(move |plane: &[f64], bin: usize| {
-                let (rows, columns) = (&down[bin / bins[1]], &across[bin % bins[1]]);
-                let terms =
-                    rows.iter().flat_map(|(y, a)| columns.iter().map(move |(x, b)| plane[y * sizes[1] + x] * a * b));
-                match averages {
-                    true => terms.sum::<f64>() / (rows.len() * columns.len() / 4).max(1) as f64,
-                    false => terms.reduce(f64::max).unwrap_or(0.0),
+            Ok(move |plane: Plane, [row, column]: [usize; 2]| {
+                let rows = &down[row];
+                let columns = &across[column];
+                if averages {
+                    let line =
+                        |y: usize| columns.iter().map(|(x, weight)| plane.at(y * sizes[1] + x) * weight).sum::<f64>();
+                    let sum = rows.iter().fold(0.0, |sum, &(y, weight)| sum + line(y) * weight);
+                    return sum / (rows.len() * columns.len() / 4).max(1) as f64;
                 }
+                let terms =
+                    rows.iter().flat_map(|(y, a)| columns.iter().map(move |(x, b)| plane.at(y * sizes[1] + x) * a * b));
+                terms.reduce(f64::max).unwrap_or(0.0)
             })
         })
     }))
@@ -117,9 +148,9 @@ pub fn max_pool(attributes: &Attributes) -> Result<HostOp> {
                 let [from, to] = [(bin as f32 * extent).floor(), ((bin + 1) as f32 * extent).ceil()];
                 ((start + from) as usize).min(sizes[axis])..((start + to) as usize).min(sizes[axis])
             };
-            Ok(move |plane: &[f64], bin: usize| {
-                let row = |y: usize| span(1, left, right, bin % bins[1]).map(move |x| plane[y * sizes[1] + x]);
-                span(0, top, bottom, bin / bins[1]).flat_map(row).reduce(f64::max).unwrap_or(0.0)
+            Ok(move |plane: Plane, [row, column]: [usize; 2]| {
+                let line = |y: usize| span(1, left, right, column).map(move |x| plane.at(y * sizes[1] + x));
+                span(0, top, bottom, row).flat_map(line).reduce(f64::max).unwrap_or(0.0)
             })
         })
     }))
