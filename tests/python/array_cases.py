@@ -33,7 +33,9 @@ def draw(rng, shape, dtype, low, high):
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     if dtype.kind in "iu":
-        return np.asarray(rng.integers(max(int(low), 0) if dtype.kind == "u" else int(low), int(high) + 1, shape), dtype)
+        return np.asarray(
+            rng.integers(max(int(low), 0) if dtype.kind == "u" else int(low), int(high) + 1, shape), dtype
+        )
     parts = rng.uniform(low, high, (2, *shape))
     return np.asarray(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0], dtype)
 
@@ -51,7 +53,7 @@ def calls(dtypes, *shapes, expressions, **settings):
     shapes = shapes or ((3, 4, 5),)
     parameters = ", ".join("abc"[: len(shapes)])
     lines = [line.strip() for line in expressions.strip().splitlines()]
-    return [Case(line, eval(f"lambda xp, {parameters}: {line}"), dtypes, shapes, **settings) for line in lines]
+    return [Case(line, eval(f"lambda xp, {parameters}: ({line})"), dtypes, shapes, **settings) for line in lines]
 
 
 PAIR = (3, 1, 5), (4, 5)

@@ -53,7 +53,9 @@ def test_a_function_is_numpys(device, case):
 
 
 @pytest.mark.parametrize(
-    "case", [case for case in CASES if case.is_differentiable and "float64" in case.dtypes], ids=lambda case: case.name[:50]
+    "case",
+    [case for case in CASES if case.is_differentiable and "float64" in case.dtypes],
+    ids=lambda case: case.name[:50],
 )
 def test_its_gradient_is_numpys_finite_difference(device, case):
     def total(xp, *operands):
@@ -72,7 +74,7 @@ def test_its_gradient_is_numpys_finite_difference(device, case):
         assert terms.sum() == pytest.approx((ahead - behind) / 2e-7, abs=tolerance * (1 + np.abs(terms).sum()))
 
 
-@pytest.mark.parametrize("name", "tan asin atan sinh asinh atanh expm1 log1p".split())
+@pytest.mark.parametrize("name", ["tan", "asin", "atan", "sinh", "asinh", "atanh", "expm1", "log1p"])
 def test_a_function_keeps_its_digits_and_its_slope_near_zero(device, name):
     x = np.float32([0, -0.0, 1e-30, -1e-12, 1e-6, -1e-3])
     on = tw.asarray(x, device=device)
@@ -94,7 +96,11 @@ def test_whole_answers_are_exact(dtype):
 @pytest.mark.parametrize("first", DTYPES)
 def test_dtypes_mix_as_in_numpy(first):
     for second in DTYPES:
-        assert (tw.ones(1, first) * tw.ones(1, second)).dtype == tw.result_type(first, second) == np.result_type(first, second)
+        assert (
+            (tw.ones(1, first) * tw.ones(1, second)).dtype
+            == tw.result_type(first, second)
+            == np.result_type(first, second)
+        )
     for number in True, 2, 2.0, 2j:
         expected = (np.ones(1, first) * number).dtype
         if expected.kind in "fc" and np.dtype(first).kind in "biu" and np.dtype(first).itemsize <= 2:
@@ -261,7 +267,10 @@ del x, foreign
 assert (shared + 1).sum().item() == 64 * 64
 """
     done = subprocess.run(
-        [sys.executable, "-c", program], env=standin_environment() | {"PYTHONPATH": PACKAGE}, capture_output=True, text=True
+        [sys.executable, "-c", program],
+        env=standin_environment() | {"PYTHONPATH": PACKAGE},
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, "stand-in: " in done.stderr) == (0, False), done.stderr
 

@@ -159,7 +159,6 @@ def test_the_composed_ops_are_numpys(device):
 @pytest.mark.parametrize(
     "call, words",
     [
-        (lambda x: x + tw.arange(4), "i64"),
         (lambda x: x @ x, "[3, 4]"),
         (lambda x: x.reshape(5, -1), "[3, 4] cannot become [5, -1]"),
         (lambda x: x.reshape(-1, -1), "negative"),
@@ -167,7 +166,6 @@ def test_the_composed_ops_are_numpys(device):
         (lambda x: x.cast("f31"), "cannot hold f31"),
         (lambda x: x.cast("u8") + 300, "300 is not a value of u8"),
         (lambda x: x.cast("i32") ** -1, "cannot be raised to the power -1"),
-        (lambda x: x / x.cast("f64"), "f64"),
         (lambda x: tw.tensor([300], "u8"), "holds 300"),
         (lambda x: tw.tensor(["a"]), "give an array of numbers"),
         (lambda x: tw.grad(lambda x: x, [x]), "a gradient is of one number"),

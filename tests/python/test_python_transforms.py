@@ -45,7 +45,9 @@ def test_vmap_inside_jit_is_a_loop_of_numpy(case):
 
 def test_vmap_takes_axes_for_nested_arguments(device):
     x, w = normal(3, 5), normal(3)
-    mapped = tw.vmap(lambda pair, scale: {"y": pair["x"] * pair["w"] * scale}, in_axes=({"x": 1, "w": None}, None), out_axes=-1)
+    mapped = tw.vmap(
+        lambda pair, scale: {"y": pair["x"] * pair["w"] * scale}, in_axes=({"x": 1, "w": None}, None), out_axes=-1
+    )
     close(mapped({"x": tw.asarray(x, device=device), "w": w}, 2)["y"], 2 * x * w[:, None])
     close(tw.vmap(tw.vmap(tw.multiply, (None, 0)), (0, None))(w, x[0]), np.outer(w, x[0]))
 
@@ -85,7 +87,9 @@ def test_grad_takes_nested_arguments_and_gives_auxiliary_results(device):
 
 
 def test_cond_chooses_and_hides_the_other_gradient(device):
-    root_or_zero = tw.jit(tw.value_and_grad(lambda x: tw.cond(x.sum() > 0, lambda x: x.sqrt().sum(), lambda x: 0 * x.sum(), x)))
+    root_or_zero = tw.jit(
+        tw.value_and_grad(lambda x: tw.cond(x.sum() > 0, lambda x: x.sqrt().sum(), lambda x: 0 * x.sum(), x))
+    )
     for x, value, slope in (4.0, 2, 0.25), (-4.0, 0, 0):
         assert [each.item() for each in root_or_zero(tw.asarray([x], device=device))] == [value, slope]
     with pytest.raises(ValueError, match="one branch"):
@@ -126,20 +130,42 @@ def test_a_custom_gradient_is_used_in_every_transform(device):
 @pytest.mark.parametrize(
     "ours, op_type, attributes",
     [
-        (lambda x: x.conv(FILTERS, stride=(2, 3), padding="same", groups=2), "Conv", {"auto_pad": "SAME_UPPER", "strides": [2, 3]}),
-        (lambda x: x.conv(FILTERS, padding=[(2, 0), (1, 3)], dilation=(1, 2), groups=2), "Conv", {"pads": [2, 1, 0, 3], "dilations": [1, 2]}),
-        (lambda x: x.conv_transpose(FILTERS, stride=2, padding="same", groups=2), "ConvTranspose", {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+        (
+            lambda x: x.conv(FILTERS, stride=(2, 3), padding="same", groups=2),
+            "Conv",
+            {"auto_pad": "SAME_UPPER", "strides": [2, 3]},
+        ),
+        (
+            lambda x: x.conv(FILTERS, padding=[(2, 0), (1, 3)], dilation=(1, 2), groups=2),
+            "Conv",
+            {"pads": [2, 1, 0, 3], "dilations": [1, 2]},
+        ),
+        (
+            lambda x: x.conv_transpose(FILTERS, stride=2, padding="same", groups=2),
+            "ConvTranspose",
+            {"auto_pad": "SAME_UPPER", "strides": [2, 2]},
+        ),
         (
             lambda x: x.conv_transpose(FILTERS, stride=(3, 2), padding=(1, 0), output_padding=(2, 1), groups=2),
             "ConvTranspose",
             {"pads": [1, 0, 1, 0], "strides": [3, 2], "output_padding": [2, 1]},
         ),
-        (lambda x: x.max_pool((2, 3), padding="same"), "MaxPool", {"auto_pad": "SAME_UPPER", "kernel_shape": [2, 3], "strides": [2, 3]}),
-        (lambda x: x.avg_pool(3, stride=2, padding="same"), "AveragePool", {"auto_pad": "SAME_UPPER", "kernel_shape": [3, 3], "strides": [2, 2]}),
+        (
+            lambda x: x.max_pool((2, 3), padding="same"),
+            "MaxPool",
+            {"auto_pad": "SAME_UPPER", "kernel_shape": [2, 3], "strides": [2, 3]},
+        ),
+        (
+            lambda x: x.avg_pool(3, stride=2, padding="same"),
+            "AveragePool",
+            {"auto_pad": "SAME_UPPER", "kernel_shape": [3, 3], "strides": [2, 2]},
+        ),
     ],
 )
 def test_windows_are_onnx_runtimes(device, ours, op_type, attributes):
-    case = op(op_type, IMAGES, FILTERS, group=2, **attributes) if "Conv" in op_type else op(op_type, IMAGES, **attributes)
+    case = (
+        op(op_type, IMAGES, FILTERS, group=2, **attributes) if "Conv" in op_type else op(op_type, IMAGES, **attributes)
+    )
     close(ours(tw.asarray(IMAGES, device=device)), onnx_runtime(case.model).run(None, {"x0": IMAGES})[0])
 
 

@@ -1,6 +1,6 @@
 //! From a graph to an unfused plan: views become strides, and every other op becomes a kernel.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorweft_graph::{Array, Composite, DType, Dim, Graph, Node, Op, Scalar, Value, inverse_permutation};
@@ -48,6 +48,8 @@ struct Lowering<'a> {
     plan: Plan,
     placed: HashMap<Value, Placed>,
     dense_copies: HashMap<Value, Access>,
+    /// What a GEMM makes, with its epilogue.
+    follows_gemm: HashSet<Value>,
     growing_concats: GrowingConcats,
     /// By the longest of each: their buffer, and the order of its axes.
     concat_buffers: HashMap<Value, (Access, Vec<usize>)>,
@@ -60,6 +62,7 @@ pub(crate) fn lower(graph: &Graph) -> Plan {
         plan: Plan::default(),
         placed: HashMap::new(),
         dense_copies: HashMap::new(),
+        follows_gemm: HashSet::new(),
         growing_concats: GrowingConcats::of(graph),
         concat_buffers: HashMap::new(),
         label: "".into(),
@@ -70,6 +73,17 @@ pub(crate) fn lower(graph: &Graph) -> Plan {
         lowering.label = node.label.clone();
         let placed = lowering.node(value, node, leads_to_outputs[value.index()]);
         lowering.placed.insert(value, placed);
+        let follows_gemm = match node.op {
+            Op::Composite(Composite::MatMul | Composite::Conv { .. } | Composite::Quantised { .. }) => true,
+            Op::Map(_) | Op::Reshape(_) | Op::Permute(_) => {
+                node.inputs.iter().any(|input| lowering.follows_gemm.contains(input))
+            }
+            _ => false,
+        };
+        // Only a result with one reader is an epilogue's.
+        if follows_gemm && uses[value.index()] == 1 {
+            lowering.follows_gemm.insert(value);
+        }
     }
     for (position, &output) in graph.outputs.iter().enumerate() {
         lowering.label = graph.node(output).label.clone();
@@ -110,7 +124,9 @@ impl Lowering<'_> {
                 },
             },
             Op::Map(op) => {
-                let order = memory_order(shape.len(), operands.iter().map(|operand| &operand.view));
+                // A GEMM stores its own layout far faster than any other, and a residual stream then keeps that.
+                let (of_gemms, others): (Vec<_>, Vec<_>) = node.inputs.iter().zip(&operands).partition(|(x, _)| self.follows_gemm.contains(x));
+                let order = memory_order(shape.len(), of_gemms.iter().chain(&others).map(|(_, operand)| &operand.view));
                 let mut expr = Expr::default();
                 let nodes = operands.iter().map(|x| expr.add(x.dtype, x.expr(shape, &order).nodes.remove(0).term));
                 let term = Term::Map(*op, nodes.collect());

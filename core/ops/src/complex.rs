@@ -114,8 +114,7 @@ impl Complex {
         let length = exp(&self.re);
         let angle = self.definite_angle();
         let sine = sin(select(less(&self.re, 0.0), &angle, &self.im));
-        let is_undefined = equal(&length, 0.0) & is_nan(&sine);
-        Self::new(&length * cos(angle), select(is_undefined, f64::NAN, vanishing(&length, &sine)))
+        Self::new(&length * cos(angle), select(is_nan(&sine), &sine, vanishing(&length, &sine)))
     }
 
     pub fn expm1(&self, math: &Math) -> Self {
@@ -173,7 +172,7 @@ impl Complex {
         let moderate = Self::new(vanishing(&sine, &scale), vanishing(&tangent, &reciprocal));
         let remnant = sin(im * 2.0) * exp(abs(re) * -2.0) * 2.0;
         let saturated = Self::new(sign(re), select(is_inf(re), math.copysign(&math.number(0.0), im), remnant));
-        Self::select(&less(SATURATED, abs(re)), &saturated, &moderate)
+        Self::select(&(less(SATURATED, abs(re)) & (is_inf(re) | is_finite(im))), &saturated, &moderate)
     }
 
     pub fn sin(&self, math: &Math) -> Self {

@@ -102,7 +102,9 @@ pub fn to_tensor(array: &Bound<'_, PyUntypedArray>, lend: bool) -> PyResult<Resu
         return converted(name);
     }
     let lent = Lent::of(array);
-    let bytes = match lend && dtype != DType::Bool && lent.len >= LEAST_LENT_BYTES {
+    // NumPy takes any byte but zero for true.
+    let is_plain = || dtype != DType::Bool || lent.bytes().iter().fold(0, |all, byte| all | byte) <= 1;
+    let bytes = match lend && lent.len >= LEAST_LENT_BYTES && is_plain() {
         true => Ok(Bytes::new(lent)),
         false => copied(lent.bytes(), dtype),
     };

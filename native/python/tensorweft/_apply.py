@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from . import _native
-from ._dtypes import DType, as_dtype, bfloat16, complex64, float32, int64
+from ._dtypes import DTypeLike, as_dtype, bfloat16, complex64, float32, int64, short_name
 from ._errors import invalid
 from ._size import Listed, Size, listed
 
@@ -49,11 +48,11 @@ def _holds_tensors(value: object) -> bool:
     return isinstance(value, (_tensor_class, Size))
 
 
-def from_numbers(numbers: Any, dtype: str | None, what: str) -> _native.Tensor:
+def from_numbers(numbers: Any, dtype: DTypeLike | None, what: str) -> _native.Tensor:
     """Python's numbers, or nested lists of them or of tensors. Without a dtype, floats are f32 and integers i64."""
     if _holds_tensors(numbers):
         stacked = _record("stack", (Tensors(handle_of(entry, dtype) for entry in numbers), 0))
-        return stacked.cast(dtype) if dtype else stacked
+        return stacked.cast(short_name(dtype)) if dtype else stacked
     try:
         array = np.asarray(numbers)
     except ValueError as error:
@@ -65,11 +64,13 @@ def from_numbers(numbers: Any, dtype: str | None, what: str) -> _native.Tensor:
     elif wanted and wanted.kind in "fc" and array.dtype.kind == "O":
         array = array.astype(np.float64)
     elif array.dtype.kind not in "biufc" or (wanted and wanted.kind != "c" and array.dtype.kind == "c"):
-        raise invalid(f"{what} is a {type(numbers).__name__} that holds {array.dtype}", "give an array of numbers", "DType")
+        raise invalid(
+            f"{what} is a {type(numbers).__name__} that holds {array.dtype}", "give an array of numbers", "DType"
+        )
     if wanted is None:
         return _native.Tensor(array)
     if wanted == bfloat16 or wanted.kind == "V":
-        return _native.Tensor(array).cast(wanted)
+        return _native.Tensor(array).cast(wanted.short_name)
     if wanted.kind in "iu" and array.size:
         limits = np.iinfo(wanted.name)
         with np.errstate(invalid="ignore"):
@@ -81,12 +82,12 @@ def from_numbers(numbers: Any, dtype: str | None, what: str) -> _native.Tensor:
         return _native.Tensor(array.astype(wanted.name))
 
 
-def handle_of(value: TensorLike, dtype: str | None = None) -> _native.Tensor:
+def handle_of(value: TensorLike, dtype: DTypeLike | None = None) -> _native.Tensor:
     """Plain numbers take `dtype`, and an array keeps its own."""
     if isinstance(value, _tensor_class):
         return value._handle
     if isinstance(value, Size):
-        return _record("filled", (Listed(), value._handle, dtype or int64))
+        return _record("filled", (Listed(), value._handle, short_name(dtype or int64)))
     return _native.Tensor(np.asarray(value)) if hasattr(value, "dtype") else from_numbers(value, dtype, "a tensor")
 
 
@@ -119,8 +120,8 @@ def as_indices(indices: TensorLike) -> _native.Tensor:
     return handle_of(indices, int64 if is_empty_list else None)
 
 
-def dtype_or_none(dtype: DTypeLike | None) -> DType | None:
-    return None if dtype is None else as_dtype(dtype)
+def dtype_or_none(dtype: DTypeLike | None) -> str | None:
+    return None if dtype is None else short_name(dtype)
 
 
 def counts(given: Any) -> object:

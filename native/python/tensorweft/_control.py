@@ -48,7 +48,9 @@ def scan(
         result = step(carry_layout.around(rest), x_layout.around(rest))
         if not isinstance(result, tuple) or len(result) != 2:
             raise invalid(f"the step of a scan gave a {type(result).__name__}", "return a pair, (carry, y)")
-        following = _laid_out(result[0], carry_layout, "the step of a scan gave a carry that is not laid out as `init` is")
+        following = _laid_out(
+            result[0], carry_layout, "the step of a scan gave a carry that is not laid out as `init` is"
+        )
         y_layout, outputs = flattened(result[1])
         y_layouts.append(y_layout)
         return following + outputs
@@ -71,7 +73,9 @@ def cond(pred: TensorLike, true_fun: Callable[..., Any], false_fun: Callable[...
         return results
 
     def if_false(given: Handles) -> Handles:
-        return _laid_out(false_fun(*layout.around(given)), layouts[0], "the branches of a cond are laid out differently")
+        return _laid_out(
+            false_fun(*layout.around(given)), layouts[0], "the branches of a cond are laid out differently"
+        )
 
     results = _native.cond(handle_of(pred), if_true, if_false, handles)
     return layouts[0].around(results)

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, Union
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from . import _dtypes, _native
 from ._apply import apply, apply_several, as_tensors, dtype_or_none, handle_of, wrap
 from ._device import Device
 from ._dlpack import from_dlpack
-from ._dtypes import as_dtype, complex64, float32, float64, int64
+from ._dtypes import DType, DTypeLike, as_dtype, complex64, float32, float64, int64, short_name
 from ._errors import invalid, whole
 from ._size import Size, integer, listed
 from ._tensor import Tensor, TensorLike
@@ -33,16 +32,16 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     return wrap(made.cast(wanted) if wanted else made)
 
 
-def asarray(
-    obj: Any, /, *, dtype: DTypeLike | None = None, device: Place = None, copy: bool | None = None
-) -> Tensor:
+def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: Place = None, copy: bool | None = None) -> Tensor:
     """`tensor`, but a tensor is its own result if it can be. With `copy=False`, an array is shared as by `from_dlpack`."""
     if isinstance(obj, (bytes, bytearray, memoryview)) or hasattr(obj, "buffer_info"):
         obj = np.asarray(memoryview(obj))
     is_foreign = hasattr(obj, "__dlpack__") and not isinstance(obj, (Tensor, np.ndarray))
     if is_foreign or (copy is False and isinstance(obj, np.ndarray)):
         obj = from_dlpack(obj, copy=copy is not False)
-    is_as_wanted = isinstance(obj, Tensor) and dtype_or_none(dtype) in (None, obj.dtype) and device in (None, obj.device)
+    is_as_wanted = (
+        isinstance(obj, Tensor) and dtype_or_none(dtype) in (None, obj.dtype) and device in (None, obj.device)
+    )
     if is_as_wanted and not copy:
         return obj  # type: ignore[no-any-return]
     if copy is False:
@@ -61,7 +60,7 @@ def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: Pla
 
 
 def _filled(shape: Shape, value: Any, dtype: DTypeLike | None, device: Place) -> Tensor:
-    return placed(apply("filled", listed([shape]), value, as_dtype(float32 if dtype is None else dtype)), device)
+    return placed(apply("filled", listed([shape]), value, short_name(float32 if dtype is None else dtype)), device)
 
 
 def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, *, device: Place = None) -> Tensor:
@@ -71,7 +70,7 @@ def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, *, device:
     """
     if isinstance(fill_value, (list, tuple)) and not np.iterable(shape):
         return _filled(fill_value, shape, dtype, device)
-    by_kind: dict[type, str] = {bool: _dtypes.bool, int: int64, Size: int64, complex: complex64}
+    by_kind: dict[type, DType] = {bool: _dtypes.bool, int: int64, Size: int64, complex: complex64}
     natural = getattr(fill_value, "dtype", by_kind.get(type(fill_value), float32))
     return _filled(shape, fill_value, natural if dtype is None else dtype, device)
 
@@ -122,7 +121,7 @@ def arange(
         raise invalid("the step of arange is 0", "give a step that leads from start to stop")
     if any(isinstance(each, float) for each in (start, stop, step)):
         count = max(math.ceil((stop - start) / step), 0)
-        wanted = as_dtype(float32 if dtype is None else dtype)
+        wanted = short_name(float32 if dtype is None else dtype)
         return placed(apply("linspace", float(start), start + count * float(step), count, False, wanted), device)
     count = (stop - start + step - (1 if step > 0 else -1)) // step
     numbers = wrap(_native.Tensor.arange(integer(count if isinstance(count, Size) else max(count, 0))))
@@ -149,9 +148,11 @@ def linspace(
 ) -> Tensor:
     """`num` numbers in equal steps from `start` to `stop`, which is left out unless it is the `endpoint`."""
     is_complex = isinstance(start, complex) or isinstance(stop, complex)
-    wanted = as_dtype((complex64 if is_complex else float32) if dtype is None else dtype)
+    wanted = short_name((complex64 if is_complex else float32) if dtype is None else dtype)
     if not is_complex:
-        return placed(apply("linspace", float(start.real), float(stop.real), whole("num", num), bool(endpoint), wanted), device)
+        return placed(
+            apply("linspace", float(start.real), float(stop.real), whole("num", num), bool(endpoint), wanted), device
+        )
     real = linspace(start.real, stop.real, num, dtype=float64, endpoint=endpoint)
     imaginary = linspace(start.imag, stop.imag, num, dtype=float64, endpoint=endpoint)
     return placed(apply("complex", real, imaginary).cast(wanted), device)
@@ -168,7 +169,9 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on diagonal `k`, which counts upward from the main one."""
     columns = None if n_cols is None else integer(n_cols)
-    return placed(apply("eye", integer(n_rows), columns, integer(k), as_dtype(float32 if dtype is None else dtype)), device)
+    return placed(
+        apply("eye", integer(n_rows), columns, integer(k), short_name(float32 if dtype is None else dtype)), device
+    )
 
 
 def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:

@@ -26,7 +26,9 @@ def _at(function: Callable[..., Any], at: Sequence[Any], has_aux: bool) -> tuple
         result = function(*layout.around(followed))
         if has_aux:
             if not isinstance(result, (tuple, list)) or len(result) != 2:
-                raise invalid(f"the function gave a {type(result).__name__}", "with has_aux, return a pair, (value, aux)")
+                raise invalid(
+                    f"the function gave a {type(result).__name__}", "with has_aux, return a pair, (value, aux)"
+                )
             result, extra = result
             aux.append(extra)
         return [returned("the function", result)]
@@ -69,7 +71,9 @@ def value_and_grad(
     return differentiated
 
 
-def grad(function: Callable[..., Any], at: Any = None, *, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Any:
+def grad(
+    function: Callable[..., Any], at: Any = None, *, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Any:
     """The gradients of `value_and_grad`; with `has_aux`, in a pair with the function's second result."""
 
     def without_value(pair: tuple[Any, Any]) -> Any:
@@ -96,7 +100,9 @@ def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> 
         def forward(given: Handles) -> tuple[Handles, Callable[[Handles], Handles]]:
             result = function(*layout.around(given), **named)
             if not isinstance(result, tuple) or len(result) != 2 or not callable(result[1]):
-                raise invalid(f"the function gave a {type(result).__name__}", "return a pair, (value, gradient function)")
+                raise invalid(
+                    f"the function gave a {type(result).__name__}", "return a pair, (value, gradient function)"
+                )
             value, gradient_function = result
             value_layout, values = flattened(value)
             value_layouts.append(value_layout)

@@ -7,15 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from . import _native
+from ._apply import handle_of, wrap
 from ._device import Device, as_device, suited_to
+from ._dtypes import DTypeLike, short_name
 from ._errors import invalid
 from ._model import Model
 from ._size import Size, integer, size_from
-from ._apply import handle_of, wrap
-from ._dtypes import as_dtype
 from ._tensor import Tensor, TensorLike
 from ._trees import Layout, layout_of
 
@@ -40,7 +38,7 @@ class Tracer:
 
     def state(self, name: str, dtype: DTypeLike, shape: Sequence[int | str | Size]) -> Tensor:
         """A tensor that the model keeps from one run to the next. It starts as zeros."""
-        return wrap(self._handle.state(name, as_dtype(dtype), _declared(shape)))
+        return wrap(self._handle.state(name, short_name(dtype), _declared(shape)))
 
     def set_state(self, name: str, value: Tensor) -> None:
         """The value that a state has in the next run."""
@@ -118,7 +116,7 @@ class Jitted:
         """
         handle = _native.Tracer()
         arguments = {
-            name: wrap(handle.input(name, as_dtype(dtype), _declared(shape)))
+            name: wrap(handle.input(name, short_name(dtype), _declared(shape)))
             for name, (dtype, shape) in inputs.items()
         }
         outer = _tracer.set(Tracer(handle))

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from ._apply import from_numbers
 from ._device import Device, as_device, suited_to
 from ._errors import invalid
 from ._tensor import Tensor, TensorLike
-from ._apply import from_numbers
 
 Source = Union[str, "os.PathLike[str]", bytes]
 

@@ -119,4 +119,6 @@ class Listed(tuple["int | _native.Size", ...]):
 
 def listed(given: Iterable[int | Size | Sequence[int | Size]]) -> Listed:
     """From either `f(2, 3)` or `f((2, 3))`."""
-    return Listed(integer(each) for part in given for each in ([part] if type(part) is int or not np.iterable(part) else part))
+    return Listed(
+        integer(each) for part in given for each in ([part] if type(part) is int or not np.iterable(part) else part)
+    )

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from . import _native
 from ._apply import apply, apply_several, as_indices, as_tensors, wrap
 from ._creation import Shape, asarray
+from ._dtypes import DTypeLike
 from ._errors import invalid
 from ._ops.functions import concat, stack
 from ._size import integer

@@ -10,12 +10,12 @@ from types import ModuleType
 from typing import Any, Union
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from . import _dlpack, _native
 from ._apply import apply, as_indices, handle_of, register, wrap
 from ._device import Device, as_device
-from ._dtypes import DType, as_dtype
+from ._dtypes import DType, DTypeLike, as_dtype, short_name
 from ._errors import TensorweftError, invalid
 from ._indexing import parts_of
 from ._operators import Operators
@@ -126,7 +126,7 @@ class Tensor(Operators, Ops):
 
     def cast(self, dtype: DTypeLike) -> Tensor:
         """Floats become integers by dropping their fraction and saturating; integers wrap."""
-        return wrap(self._handle.cast(as_dtype(dtype)))
+        return wrap(self._handle.cast(short_name(dtype)))
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
         """`cast`; without `copy`, a tensor that has the dtype is its own result."""
@@ -138,11 +138,11 @@ class Tensor(Operators, Ops):
         """Swaps the last two axes; or with `axes`, puts them in that order."""
         return self.permute(*axes) if axes else self.mT
 
-    def var(self, axis: Axes = None, *, correction: float = 0.0, ddof: float = 0.0, keepdims: bool = False) -> Tensor:  # type: ignore[override]
+    def var(self, axis: Axes = None, *, correction: float = 0.0, ddof: float = 0.0, keepdims: bool = False) -> Tensor:
         """The variance over `axis`, or several, or all. `correction`, or NumPy's `ddof`, is taken from the divisor."""
         return super().var(axis, correction=correction or ddof, keepdims=keepdims)
 
-    def std(self, axis: Axes = None, *, correction: float = 0.0, ddof: float = 0.0, keepdims: bool = False) -> Tensor:  # type: ignore[override]
+    def std(self, axis: Axes = None, *, correction: float = 0.0, ddof: float = 0.0, keepdims: bool = False) -> Tensor:
         """The square root of `var`."""
         return super().std(axis, correction=correction or ddof, keepdims=keepdims)
 
@@ -153,7 +153,7 @@ class Tensor(Operators, Ops):
             return self * right
         return self @ right if right.ndim < 3 else self.tensordot(right, -1, -2)
 
-    def repeat(self, repeats: TensorLike, axis: int | None = None) -> Tensor:  # type: ignore[override]
+    def repeat(self, repeats: TensorLike, axis: int | None = None) -> Tensor:
         """Repeats each element along `axis`, or of the flattened tensor. A tensor of `repeats` is read at once."""
         if isinstance(repeats, (int, np.integer, Size)):
             return super().repeat(repeats, axis)  # type: ignore[arg-type]
@@ -178,7 +178,7 @@ class Tensor(Operators, Ops):
         parts = parts_of(key)
         dtype = self.dtype
         is_fraction = isinstance(value, float) and dtype.kind in "biu"
-        values = handle_of(value, "f64" if is_fraction else dtype).cast(dtype)
+        values = handle_of(value, "f64" if is_fraction else dtype).cast(dtype.short_name)
         self._handle = _assigned(self._handle, (parts,), values)
         root, path = getattr(self, "_source", (lambda: None, ()))
         if (source := root()) is not None:
@@ -218,7 +218,7 @@ class Tensor(Operators, Ops):
     def __contains__(self, value: TensorLike) -> bool:
         return bool((self == value).any())
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor's elements cannot be had without a copy; numpy.from_dlpack gives a view to read")
         return np.asarray(self._handle.numpy(True), dtype)
@@ -262,7 +262,9 @@ class Tensor(Operators, Ops):
         if elements is None or not elements.size:
             return f"<Tensor {self.dtype}{list(self.shape)} on {self.device}>"
         shape = f", shape={self.shape}" if elements.size > np.get_printoptions()["threshold"] else ""
-        return f"Tensor({np.array2string(elements, separator=', ', prefix='Tensor(')}{shape}, dtype={self.dtype}{place})"
+        return (
+            f"Tensor({np.array2string(elements, separator=', ', prefix='Tensor(')}{shape}, dtype={self.dtype}{place})"
+        )
 
     def __str__(self) -> str:
         elements = self._elements()

@@ -22,7 +22,9 @@ def _axes(given: Any, layout: Layout, name: str) -> Iterator[int | None]:
         given = [given[key] for key in layout.fixed if key in given]
     each = given if isinstance(given, (tuple, list)) else [given] * len(layout.parts)
     if len(each) != len(layout.parts) or isinstance(given, dict):
-        raise invalid(f"{name} has {given!r} for a value of {len(layout.parts)} parts", "give one axis or None for each")
+        raise invalid(
+            f"{name} has {given!r} for a value of {len(layout.parts)} parts", "give one axis or None for each"
+        )
     for axis, part in zip(each, layout.parts):
         yield from _axes(axis, part, name)
 
@@ -48,7 +50,9 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             layouts.append(result_layout)
             return results
 
-        stacks = _native.vmap(traced, [x.moveaxis(axis, 0)._handle for x, axis in zip(tensors, axes) if axis is not None])
+        stacks = _native.vmap(
+            traced, [x.moveaxis(axis, 0)._handle for x, axis in zip(tensors, axes) if axis is not None]
+        )
         moves = zip(map(wrap, stacks), _axes(out_axes, layouts[0], "out_axes"))
         return layouts[0].filled(stack[0] if axis is None else stack.moveaxis(0, axis) for stack, axis in moves)
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from ._creation import Place, Shape, asarray, placed
+from ._dtypes import DTypeLike
 from ._ops import random as _generated
 from ._ops.random import *  # noqa: F403
 from ._standard import broadcast_shapes

@@ -19,8 +19,7 @@ from .._apply import apply, apply_several, as_indices, as_tensors, counts, dtype
 from .._size import Size, integer, listed
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
+    from .._dtypes import DTypeLike
     from .._tensor import Axes, Tensor, TensorLike
 "#;
 

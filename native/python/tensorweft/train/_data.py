@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Union
 
 from .. import _native
+from .._apply import handle_of, wrap
 from .._errors import invalid, whole
 from .._tensor import Tensor, TensorLike
-from .._apply import handle_of, wrap
 
 Inputs = Union[TensorLike, Sequence[TensorLike]]
 """One array, or a list of arrays for a network of several inputs."""

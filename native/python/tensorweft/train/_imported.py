@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._apply import handle_of, wrap
 from .._model import Model, Source, read
 from .._tensor import Tensor
-from .._apply import handle_of, wrap
 from ._scope import BuiltIn, Layer, Scope, layer_handle
 
 

@@ -9,10 +9,10 @@ from types import FrameType
 from typing import Union
 
 from .. import _native
+from .._apply import handle_of, wrap
 from .._errors import invalid, whole
 from .._functions import returned
 from .._tensor import Tensor
-from .._apply import handle_of, wrap
 from ._settings import Init
 
 Layer = Union[Callable[[Tensor, "Scope"], Tensor], Callable[[Tensor], Tensor]]

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _native
+from .._apply import handle_of, wrap
 from .._device import Device, as_device
 from .._errors import invalid, whole
 from .._functions import returned
 from .._model import names
 from .._tensor import Tensor, TensorLike
-from .._apply import handle_of, wrap
 from ._data import Dataset, Inputs, data_handle, input_handles
 from ._ranks import ranks_of
 from ._scope import Layer, layer_handle
