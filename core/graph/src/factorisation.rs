@@ -30,6 +30,22 @@ pub enum Vectors {
 }
 
 impl Factorisation {
+    /// A position here names one between wasm modules.
+    pub const ALL: [Self; 12] = [
+        Self::Cholesky,
+        Self::Solve,
+        Self::Determinant,
+        Self::Qr { complete: false },
+        Self::Qr { complete: true },
+        Self::Svd(Vectors::None),
+        Self::Svd(Vectors::Thin),
+        Self::Svd(Vectors::Full),
+        Self::Eigh { vectors: false },
+        Self::Eigh { vectors: true },
+        Self::Eig { vectors: false },
+        Self::Eig { vectors: true },
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Cholesky => "cholesky",
