@@ -21,6 +21,7 @@ buildSync({
   minifyWhitespace: true,
 });
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.types.json"], { stdio: "inherit" });
-const chunks = ["simd", "relaxed", "threads"].flatMap((build) => [build, `${build}-training`, `${build}-diagnostics`]);
-for (const name of [...chunks, "tensorflow"]) copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);
+const chunksOf = (build) => [build, ...["webgpu", "training", "diagnostics"].map((chunk) => `${build}-${chunk}`)];
+for (const name of [...["simd", "relaxed", "threads"].flatMap(chunksOf), "tensorflow", "linalg"])
+  copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);
 for (const name of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${name}`, `dist/${name}`);

@@ -10,6 +10,15 @@ export function number(what: string, value: unknown): number {
   return value;
 }
 
+export function truth(what: string, value: unknown): boolean {
+  if (typeof value !== "boolean") throw invalid(`${what} is ${shown(value)}`, "give true or false");
+  return value;
+}
+
+export function callable(call: string, value: unknown): void {
+  if (typeof value !== "function") throw invalid(`${call} was given ${shown(value)}`, "give a function");
+}
+
 export function whole(what: string, value: unknown, least = -LARGEST): number {
   if (typeof value !== "number" || !Number.isInteger(value) || value < least || value > LARGEST) {
     const range = least === -LARGEST ? "" : ` from ${least} to ${LARGEST}`;

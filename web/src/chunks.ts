@@ -1,10 +1,16 @@
 // The parts of the wasm that are fetched when they are first needed.
 
 import type { BuildName } from "./builds.js";
-import { engine, fetchConfigured } from "./engine.js";
+import { chosenBuild, engine, fetchConfigured } from "./engine.js";
 
 /** @internal Each URL is written out in the one form that bundlers recognise. */
 export type ChunkUrls = Record<BuildName, () => URL>;
+
+const WEBGPU: ChunkUrls = {
+  simd: () => new URL("./simd-webgpu.wasm", import.meta.url),
+  relaxed: () => new URL("./relaxed-webgpu.wasm", import.meta.url),
+  threads: () => new URL("./threads-webgpu.wasm", import.meta.url),
+};
 
 const TRAINING: ChunkUrls = {
   simd: () => new URL("./simd-training.wasm", import.meta.url),
@@ -12,21 +18,31 @@ const TRAINING: ChunkUrls = {
   threads: () => new URL("./threads-training.wasm", import.meta.url),
 };
 
-const linking = new Map<string, Promise<unknown>>();
+const linking = new Map<string, Promise<void>>();
+
+/** If the main module is still to come, the chunk is fetched beside it. */
+async function link(name: string, urls: ChunkUrls): Promise<void> {
+  const build = chosenBuild().name;
+  const [started, fetched] = [engine(), fetchConfigured(`${build}-${name}`, urls[build])];
+  // If both fail, the main module's error is the one to show.
+  fetched.catch(() => undefined);
+  const { exports } = await started;
+  await WebAssembly.instantiate(await fetched, { main: exports });
+}
 
 /** @internal A fetch that failed is tried again by the next call. */
 export async function linkChunk(name: string, urls: ChunkUrls): Promise<void> {
-  const { build, exports } = await engine();
-  const linked =
-    linking.get(name) ??
-    fetchConfigured(`${build}-${name}`, urls[build]).then((module) =>
-      WebAssembly.instantiate(module, { main: exports }),
-    );
+  const linked = linking.get(name) ?? link(name, urls);
   linking.set(name, linked);
   await linked.catch((error: unknown) => {
     linking.delete(name);
     throw error;
   });
+}
+
+/** @internal That chunk has the back end and its shader generator. */
+export function linkWebGpu(): Promise<void> {
+  return linkChunk("webgpu", WEBGPU);
 }
 
 /** @internal That chunk also has tracing and export. */

@@ -1,7 +1,7 @@
 // Tensors from JavaScript's own arrays.
 
 import { knownDType, noMore, viewOf, whole, wholes } from "./checks.js";
-import { dtypeOf, type DType, type Elements } from "./dtypes.js";
+import { dtypeOf, PARTS, type DType, type Elements } from "./dtypes.js";
 import { isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import { scope } from "./scope.js";
@@ -14,19 +14,33 @@ type Nested<T> = T | readonly Nested<T>[];
 /** A typed array; or a number, bigint or boolean, alone or in arrays of any depth. */
 export type TensorData = Elements[DType] | Uint8ClampedArray | Nested<number> | Nested<bigint> | Nested<boolean>;
 
+type Native = `${"u" | "i"}${8 | 16 | 32 | 64}` | "f32" | "f64";
+
+/** The dtype of a typed array. */
+type DTypeOf<Data> = Data extends Uint8ClampedArray
+  ? "u8"
+  : { [D in Native]: Data extends Elements[D] ? D : never }[Native];
+
 const MAX_RANK = 16;
 
 /**
  * A tensor with a copy of `data`, in row-major order. The shape is by default that of `data`. The dtype is by default
  * that of a typed array; numbers are `f32`, bigints `i64` and booleans `bool`. A value that an integer dtype cannot
- * hold is an error.
+ * hold is an error. A complex number is two values, the real part first.
  */
 export function tensor<D extends DType>(data: TensorData, shape: readonly number[] | undefined, dtype: D): Tensor<D>;
 export function tensor(data: Float32Array | Nested<number>, shape?: readonly number[]): Tensor<"f32">;
 export function tensor(data: BigInt64Array | Nested<bigint>, shape?: readonly number[]): Tensor<"i64">;
+export function tensor(data: Nested<boolean>, shape?: readonly number[]): Tensor<"bool">;
+export function tensor<Data extends Elements[DType] | Uint8ClampedArray>(
+  data: Data,
+  shape?: readonly number[],
+): Tensor<DTypeOf<Data>>;
 export function tensor(data: TensorData, shape?: readonly number[]): Tensor;
 export function tensor(data: TensorData, shape?: readonly number[], dtype?: DType, ...extra: []): Tensor {
   noMore("tensor", extra);
+  const part = dtype && PARTS[knownDType(dtype)];
+  if (part) return scope(() => fromParts(data, shape, part));
   const source = ArrayBuffer.isView(data) ? fromView(data) : fromNested(data, dtype);
   const known = {
     shape: Object.freeze(shape === undefined ? source.shape : wholes("shape", shape, 0)),
@@ -48,6 +62,12 @@ export function tensor(data: TensorData, shape?: readonly number[], dtype?: DTyp
   return new Tensor(slot, known);
 }
 
+/** A typed array is a vector by default, and nested arrays end in pairs. */
+function fromParts(data: TensorData, shape: readonly number[] | undefined, dtype: DType): Tensor {
+  const parts = tensor(data, shape && [...wholes("shape", shape, 0), 2], dtype);
+  return (!shape && ArrayBuffer.isView(data) ? parts.reshape([-1, 2]) : parts).viewAsComplex();
+}
+
 /** A tensor whose every element is `value`. */
 export function full<D extends DType = "f32">(
   value: number | bigint | boolean,
@@ -56,7 +76,31 @@ export function full<D extends DType = "f32">(
   ...extra: []
 ): Tensor<D> {
   noMore("full", extra);
-  return scope(() => tensor(value, [], dtype ?? ("f32" as D)).broadcastTo(shape));
+  const wanted = knownDType(dtype ?? ("f32" as D));
+  return scope(() => {
+    const element = tensor(value, [], PARTS[wanted] ?? wanted);
+    return (PARTS[wanted] ? element.cast(wanted) : (element as Tensor<D>)).broadcastTo(shape);
+  });
+}
+
+/** A tensor of zeros. */
+export function zeros<D extends DType = "f32">(
+  shape: readonly (number | Size)[],
+  dtype?: D,
+  ...extra: []
+): Tensor<NoInfer<D>> {
+  noMore("zeros", extra);
+  return full(0, shape, dtype);
+}
+
+/** A tensor of ones. */
+export function ones<D extends DType = "f32">(
+  shape: readonly (number | Size)[],
+  dtype?: D,
+  ...extra: []
+): Tensor<NoInfer<D>> {
+  noMore("ones", extra);
+  return full(1, shape, dtype);
 }
 
 /** The whole numbers from `start` up to `stop`, and without it, as in NumPy. With one number or size, those from 0 up to it. */

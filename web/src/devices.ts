@@ -1,6 +1,7 @@
 // What can run a model here, and the choice between them.
 
 import { noMore } from "./checks.js";
+import { linkWebGpu } from "./chunks.js";
 import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import type { Device } from "./generated/simd.js";
@@ -51,7 +52,19 @@ export function checkChoice(choice: unknown): void {
 /** @internal A named device is never replaced by another. With an `objection` to the GPU, `auto` is the CPU. */
 export async function open(choice: DeviceChoice, objection?: string): Promise<Opened & { reason: string }> {
   checkChoice(choice);
-  const started = await engine();
+  // Side by side, so that the GPU's chunk is fetched while the runtime starts.
+  const starting = engine();
+  const choosing = choose(choice, objection, starting);
+  choosing.catch(() => undefined);
+  await starting;
+  return choosing;
+}
+
+async function choose(
+  choice: DeviceChoice,
+  objection: string | undefined,
+  starting: Promise<Engine>,
+): Promise<Opened & { reason: string }> {
   let reason = "it was asked for";
   if (choice === "gpu") {
     const { software, name } = await findAdapter();
@@ -69,6 +82,7 @@ export async function open(choice: DeviceChoice, objection?: string): Promise<Op
       reason = causeOf(error);
     }
   }
+  const started = await starting;
   cpu ??= { handle: guard((wasm) => wasm.Device.cpu()), info: describeCpu(started) };
   return { ...cpu, reason: started.alone ? `${reason} (${started.alone})` : reason };
 }
@@ -85,6 +99,7 @@ async function openGpu(): Promise<Opened> {
   gpu = (async (): Promise<Opened> => {
     try {
       const info = await findAdapter();
+      await linkWebGpu();
       return { info, handle: await perform<Device>((wasm) => wasm.Device.webgpu()).catch(blame(info)) };
     } catch (error) {
       gpu = undefined;

@@ -1,4 +1,9 @@
-/** The array that `data()` gives for each dtype. Bools are 0 or 1, and halves and the storage types are widened. */
+import type { Promotions } from "./promotion.js";
+
+/**
+ * The array that `data()` gives for each dtype. Bools are 0 or 1, halves and the storage types are widened, and each
+ * complex number is its real and then its imaginary part.
+ */
 export interface Elements {
   bool: Uint8Array;
   u8: Uint8Array;
@@ -13,6 +18,8 @@ export interface Elements {
   bf16: Float32Array;
   f32: Float32Array;
   f64: Float64Array;
+  c64: Float32Array;
+  c128: Float64Array;
   u2: Float32Array;
   i2: Float32Array;
   u4: Float32Array;
@@ -41,15 +48,57 @@ export type Widened<D extends DType> = Replaced<"u8" | "u16" | "u32", "u64">[Rep
   "i64"
 >[D]];
 
-/** The dtype of arithmetic with `Other`. A number that is not whole makes floats of integers. */
-export type Promoted<D extends DType, Other> =
-  (Other extends number ? (`${Other}` extends `${bigint}` ? never : Floating<D>) : never) | D;
+/** The dtype of a complex number's parts. Any other is itself. */
+export type Real<D extends DType> = Replaced<"c128", "f64">[Replaced<"c64", "f32">[D]];
 
-type Mixed<D extends DType> = Replaced<Narrow | Wide, "f32" | "f64">[Replaced<"f16" | "bf16", "f32">[D]];
+/** The complex dtype that holds `D`. */
+export type Complex<D extends DType> = { [E in DType]: E extends Wide | "f64" | "c128" ? "c128" : "c64" }[D];
 
-/** The dtype of a division by `Other`. Two tensors of which one holds integers may differ in their dtypes. */
-export type Quotient<D extends DType, Other> =
-  Floating<D> | (Other extends { dtype: infer E } ? ([E] extends [D] ? never : Mixed<D>) : never);
+type WithWhole<D extends DType> = Replaced<"bool", "i64">[D];
+
+type WithNumber<D extends DType, N extends number> = number extends N
+  ? WithWhole<D> | Floating<D>
+  : `${N}` extends `${bigint}`
+    ? WithWhole<D>
+    : Floating<D>;
+
+/**
+ * The dtype of arithmetic with `Other`, as in NumPy. A number that is not whole makes floats of integers. A tensor
+ * whose dtype the types do not know is taken to have `D`.
+ */
+export type Promoted<D extends DType, Other> = Other extends { readonly dtype: infer E extends DType }
+  ? DType extends E
+    ? D
+    : Promotions[D][E]
+  : Other extends number
+    ? WithNumber<D, Other>
+    : WithWhole<D>;
+
+/** The dtype of a division by `Other`. */
+export type Quotient<D extends DType, Other> = Floating<Promoted<D, Other>>;
+
+/** The dtype of a choice between two operands. Two numbers give `f32`. */
+export type Chosen<First, Second> = First extends { readonly dtype: infer D extends DType }
+  ? Promoted<D, Second>
+  : Second extends { readonly dtype: infer D extends DType }
+    ? Promoted<D, First>
+    : [First, Second] extends [number, number]
+      ? "f32"
+      : Promoted<"bool", First> | Promoted<"bool", Second>;
+
+/** One element, as `item()` and `array()` give it. */
+export type Item<D extends DType> = {
+  [E in DType]: E extends "bool"
+    ? boolean
+    : E extends "i64" | "u64"
+      ? bigint
+      : E extends "c64" | "c128"
+        ? [real: number, imaginary: number]
+        : number;
+}[D];
+
+/** @internal The dtype of each complex one's parts. */
+export const PARTS: Partial<Record<DType, DType>> = { c64: "f32", c128: "f64" };
 
 /** @internal Each array's own dtype comes before the others that it serves. */
 export const ARRAYS: { [D in DType]: { new (from: ArrayBuffer | number): Elements[D]; name: string } } = {
@@ -63,6 +112,8 @@ export const ARRAYS: { [D in DType]: { new (from: ArrayBuffer | number): Element
   i64: BigInt64Array,
   f32: Float32Array,
   f64: Float64Array,
+  c64: Float32Array,
+  c128: Float64Array,
   bool: Uint8Array,
   f16: Float32Array,
   bf16: Float32Array,

@@ -3,6 +3,7 @@
 import { fetchModule, chooseBuild, instantiate, type BuildName, type Wasm } from "./builds.js";
 import { noMore, settings } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
+import { factorise } from "./factorise.js";
 import { resolveUrl } from "./sources.js";
 import { startHelpers } from "./threads.js";
 import { wakeAll } from "./waking.js";
@@ -96,10 +97,15 @@ export function engine(): Promise<Engine> {
   return starting;
 }
 
-async function start(): Promise<Engine> {
+/** @internal It is known before the runtime has started. */
+export function chosenBuild(): ReturnType<typeof chooseBuild> & { wanted: number } {
   const cores = typeof navigator === "undefined" ? 1 : navigator.hardwareConcurrency || 1;
   const wanted = wantedThreads ?? Math.min(cores, DEFAULT_THREADS);
-  const { name, alone } = chooseBuild(wanted);
+  return { ...chooseBuild(wanted), wanted };
+}
+
+async function start(): Promise<Engine> {
+  const { name, alone, wanted } = chosenBuild();
   const instance = await instantiate(name, wasmFolder);
   const { wasm, memory, exports } = instance;
   wasm.start({
@@ -108,6 +114,7 @@ async function start(): Promise<Engine> {
       console.warn(`tensorweft: ${text}`);
     },
     error: (kind: ErrorKind, message: string, help?: string) => new TensorweftError(kind, message, help),
+    factorise,
   });
   const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
   const refused =

@@ -1,6 +1,6 @@
 // A model from a function of tensors.
 
-import { knownDType, noMore, settings, whole } from "./checks.js";
+import { callable, knownDType, noMore, settings, whole } from "./checks.js";
 import { linkTraining } from "./chunks.js";
 import { checkChoice, type DeviceChoice } from "./devices.js";
 import type { DType } from "./dtypes.js";
@@ -99,7 +99,7 @@ export async function jit(
 ): Promise<Model> {
   noMore("jit", extra);
   const { device: choice = "auto" } = settings("jit", options, ["device"]);
-  if (typeof work !== "function") throw invalid(`jit was given ${shown(work)}`, "give a function");
+  callable("jit", work);
   checkChoice(choice);
   await linkTraining();
   let handle: Handle | undefined = guard((wasm) => new wasm.Tracer());

@@ -6,9 +6,9 @@ import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import type { AnyLayer, Scope as Handle, Tensor as TensorHandle } from "./generated/simd.js";
-import { adopt, callback, slotsOf } from "./gradient.js";
 import { slotOf, withTensors } from "./slot.js";
-import { type Tensor } from "./tensor.js";
+import { adopt, type Tensor } from "./tensor.js";
+import { callback, slotsOf } from "./tracing.js";
 
 /** Records ops on `x`, which it cannot read. It is called when a step is compiled, not in each step. */
 export type Layer = (x: Tensor, scope: Scope) => Tensor;

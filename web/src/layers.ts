@@ -3,7 +3,6 @@
 import { noMore, number, settings, whole } from "./checks.js";
 import { free, guard } from "./engine.js";
 import { initNumbers, numbered, type Init, type Layer } from "./layer.js";
-import type { ConvOptions } from "./ops.js";
 
 /** The weights of a dense layer or a conv. */
 export interface WeightOptions {
@@ -11,6 +10,18 @@ export interface WeightOptions {
   bias?: boolean;
   /** `glorotUniform` by default. */
   init?: Init;
+}
+
+/** Each number holds for every spatial axis. */
+export interface ConvLayerOptions extends WeightOptions {
+  /** The step between windows. The default is 1. */
+  stride?: number;
+  /** The zeros added at both ends. The default is 0. */
+  padding?: number;
+  /** The step between a filter's taps. The default is 1. */
+  dilation?: number;
+  /** The number of groups into which the channels are split. The default is 1. */
+  groups?: number;
 }
 
 function builtIn(name: string, numbers: number[] = []): Layer {
@@ -43,7 +54,7 @@ export function dense(units: number, options: WeightOptions = {}, ...extra: []):
 }
 
 /** Convolves `[batch, channels, space..]` with filters of `size` along each spatial axis. */
-export function conv(filters: number, size: number, options: ConvOptions & WeightOptions = {}, ...extra: []): Layer {
+export function conv(filters: number, size: number, options: ConvLayerOptions = {}, ...extra: []): Layer {
   noMore("conv", extra);
   const known = ["bias", "init", "stride", "padding", "dilation", "groups"] as const;
   const {

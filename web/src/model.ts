@@ -37,8 +37,14 @@ export interface RunOptions {
   signal?: AbortSignal;
 }
 
-/** A run's results by name. They stay on the device until they are read. `[Symbol.dispose]()`, which `using` calls, disposes of them all. */
-export type Outputs = Record<string, Tensor> & Disposable;
+/**
+ * A run's results by name. They stay on the device until they are read. `[Symbol.dispose]()`, which `using` calls,
+ * disposes of them all. The types cannot see a model's file, so they take an output for `f32` unless `DTypes` names it.
+ */
+export type Outputs<DTypes extends Record<string, DType> = Record<never, DType>> = {
+  [Name in keyof DTypes]: Tensor<DTypes[Name]>;
+} & Record<string, Tensor<"f32">> &
+  Disposable;
 
 /** What `warmUp` takes an open size for, after the first axis: enough for the kernels that whole sequences get. */
 const TYPICAL_SIZE = 32;
@@ -67,8 +73,12 @@ export class Model implements Disposable {
     Object.freeze(this);
   }
 
-  /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. */
-  async run(inputs: Readonly<Record<string, Tensor>>, options: RunOptions = {}, ...extra: []): Promise<Outputs> {
+  /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. `run<{ ids: "i64" }>` types an output that is not `f32`. */
+  async run<DTypes extends Record<string, DType> = Record<never, DType>>(
+    inputs: Readonly<Record<string, Tensor>>,
+    options: RunOptions = {},
+    ...extra: []
+  ): Promise<Outputs<DTypes>> {
     noMore("run", extra);
     const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
@@ -79,7 +89,7 @@ export class Model implements Disposable {
     const named = results.map(([name, result]) => [name, new Tensor(new Slot(() => result))] as const);
     const outputs = Object.fromEntries(named);
     const dispose = (): void => named.forEach(([, tensor]) => tensor.dispose());
-    return Object.defineProperty(outputs, Symbol.dispose, { value: dispose }) as Outputs;
+    return Object.defineProperty(outputs, Symbol.dispose, { value: dispose }) as Outputs<DTypes>;
   }
 
   /**

@@ -1,5 +1,4 @@
-import { isPlainObject, noMore } from "./checks.js";
-import { invalid, shown } from "./errors.js";
+import { callable, isPlainObject, noMore } from "./checks.js";
 
 interface Owned {
   dispose(): void;
@@ -20,7 +19,7 @@ export function track(tensor: Owned): void {
  */
 export function scope<T>(work: () => T, ...extra: []): T {
   noMore("scope", extra);
-  if (typeof work !== "function") throw invalid(`scope was given ${shown(work)}`, "give a function");
+  callable("scope", work);
   const made: Owned[] = [];
   let result: T | undefined;
   scopes.push(made);

@@ -1,8 +1,8 @@
 // Turns TensorFlow's files into ONNX, with a wasm module that is fetched when the first such model is loaded.
 
-import { fetchConfigured } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import type { Chunks } from "./sources.js";
+import { standalone } from "./standalone.js";
 import { abortable, breathe } from "./waking.js";
 import type { LoadOptions } from "./load.js";
 
@@ -21,7 +21,8 @@ interface Exports {
 
 type Answer = Chunks | { other: string | [ErrorKind, string, string | null] | null };
 
-let compiling: Promise<WebAssembly.Module> | undefined;
+// The URL is written out in the one form that bundlers recognise.
+const start = standalone<Exports>("tensorflow", () => new URL("./tensorflow.wasm", import.meta.url));
 
 /** By its first bytes. It may be wrong in saying yes. */
 function mayBeTensorFlow(chunks: Chunks): boolean {
@@ -66,24 +67,6 @@ export async function asOnnx(
   }
   if (signature === undefined && !inputs?.length && !outputs?.length) return main;
   throw invalid(`${name} is in none of TensorFlow's formats`, "leave out signature, inputs and outputs");
-}
-
-/** A fetch that failed is tried again by the next load. */
-async function start(): Promise<Exports> {
-  // The URL is written out in the one form that bundlers recognise.
-  compiling ??= fetchConfigured("tensorflow", () => new URL("./tensorflow.wasm", import.meta.url));
-  const module = await compiling.catch((error: unknown) => {
-    compiling = undefined;
-    throw error;
-  });
-  // The zip library links wasm-bindgen, whose imports none of the exports above reach.
-  const imports: Record<string, WebAssembly.ModuleImports> = {};
-  for (const entry of WebAssembly.Module.imports(module)) {
-    (imports[entry.module] ??= {})[entry.name] = () => {
-      throw new WebAssembly.RuntimeError(`${entry.name} was called`);
-    };
-  }
-  return (await WebAssembly.instantiate(module, imports)).exports as unknown as Exports;
 }
 
 function encoded(text: string): Chunks {

@@ -4,12 +4,12 @@ import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
 import type { Data, Fit, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
-import { adopt, slotsOf } from "./gradient.js";
 import { withLayer, type Layer } from "./layer.js";
 import type { ModelDevice } from "./model.js";
 import { slotOf, withTensors, type Slot } from "./slot.js";
 import { perform, upload } from "./tasks.js";
-import { type Tensor } from "./tensor.js";
+import { adopt, type Tensor } from "./tensor.js";
+import { slotsOf } from "./tracing.js";
 import { oneOf, settingsOf, type TrainerOptions } from "./trainer-options.js";
 import { breathe } from "./waking.js";
 

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { arange, full, jit, load, memory, scope, tensor } from "tensorweft";
+import { arange, eye, full, jit, linalg, load, memory, scope, tensor } from "tensorweft";
 
 /** Each token gives the mean of all so far, and its position. */
 function runningMean(trace) {
@@ -27,6 +27,15 @@ async function run(model, inputs) {
   const read = async ([name, output]) => [name, [...(await output.data())].map(Number)];
   return Object.fromEntries(await Promise.all(Object.entries(outputs).map(read)).finally(outputs[Symbol.dispose]));
 }
+
+// This one must come first, so that the run has to wait for the factorisations' module.
+test("a traced model may factorise its inputs and its constants", async () => {
+  const model = await jit((trace) => {
+    const inverse = linalg.inv(eye(2).mul(4));
+    trace.output("y", linalg.solve(inverse, trace.input("x", "f32", [2])));
+  });
+  assert.deepEqual(await (await model.run({ x: tensor([1, 2]) })).y.array(), [4, 8]);
+});
 
 test("a traced model keeps its state from run to run", async () => {
   const model = await jit(runningMean, { device: "cpu" });

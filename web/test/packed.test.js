@@ -66,7 +66,9 @@ test("the tarball holds the code, types and licences, and nothing of this machin
     "simd.wasm",
     "relaxed.wasm",
     "threads.wasm",
+    "relaxed-webgpu.wasm",
     "tensorflow.wasm",
+    "linalg.wasm",
     "LICENSE-MIT",
     "LICENSE-APACHE",
   ];

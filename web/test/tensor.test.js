@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { inspect } from "node:util";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
@@ -14,7 +15,9 @@ import {
   einsum,
   full,
   imageTensor,
+  linalg,
   memory,
+  random,
   ready,
   scope,
   tensor,
@@ -46,12 +49,16 @@ test("tensors work before the runtime has started", async () => {
     .add(2.5)
     .relu();
   const misfit = x.add(tensor([1, 2, 3]));
+  const put = y.indexPut([0, [1]], 7).slice([0, 1]);
+  const { sign } = linalg.slogdet(full(-2, [1, 1]));
   source.fill(0);
   assert.deepEqual([x.shape, x.dtype], [[1, 2], "f32"]);
   assert.throws(() => y.shape, /await ready\(\)/);
   x.dispose();
   await assertHolds(y, [1, 3], [0.5, 0.5, 0.5]);
-  await assert.rejects(misfit.data(), /add: .*\[1, 2\].*\[3\]/);
+  await assertHolds(put, [1, 2], [7, 0.5]);
+  await assertHolds(sign, [], [-1]);
+  await assert.rejects(misfit.data(), /add of f32\[1, 2\] and f32\[3\]/);
   assertRefused(() => configure({ threads: 1 }), /after the runtime started/);
 });
 
@@ -91,7 +98,7 @@ test("each op gives its own answer", async () => {
     [m.transpose(), [3, 2], [0, 3, 1, 4, 2, 5]],
     [m.unsqueeze(0).permute([2, 0, 1]).squeeze(1), [3, 2], [0, 3, 1, 4, 2, 5]],
     [m.permute([-1, 0]), [3, 2], [0, 3, 1, 4, 2, 5]],
-    [m.slice(1, 1), [2, 2], [1, 2, 4, 5]],
+    [m.slice(1, 1, 9), [2, 2], [1, 2, 4, 5]],
     [m.slice(-1, -9, -1), [2, 2], [0, 1, 3, 4]],
     [m.slice(0, 2, 1), [0, 3], []],
     [m.take(1, tensor([2n, -3n])), [2, 2], [2, 0, 5, 3]],
@@ -111,7 +118,7 @@ test("each op gives its own answer", async () => {
     [m.max([0, 1]), [], [5]],
     [m.argmax(), [2], [2n, 2n]],
     [m.cumsum(0), [2, 3], [0, 1, 2, 3, 5, 7]],
-    [m.slice(0, 1).softmax(), [1, 3], [0.090031, 0.244728, 0.665241]],
+    [m.slice(0, 1, 2).softmax(), [1, 3], [0.090031, 0.244728, 0.665241]],
     [x.layerNorm(0), [3], [-1.224745, 0, 1.224745]],
     [tensor([3, 4]).rmsNorm(0), [2], [0.848528, 1.131371]],
     [eye.attention(eye, eye), [2, 2], [0.669762, 0.330238, 0.330238, 0.669762]],
@@ -155,12 +162,12 @@ test("arange takes a start, a stop and a step", async () => {
 });
 
 test("no call drops an argument", async () => {
-  const { layers, Model, Tensor, TokenGenerator, Tracer, Trainer } = everything;
+  const { fft, layers, linalg, random, Model, Tensor, TokenGenerator, Tracer, Trainer } = everything;
   const members = [Model, Tensor, Object.getPrototypeOf(Tensor), TokenGenerator, Tracer, Trainer].map(
     (each) => each.prototype,
   );
   const surplus = [...Array(8), "surplus"];
-  for (const owner of [everything, layers, ...members]) {
+  for (const owner of [everything, fft, layers, linalg, random, ...members]) {
     for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(owner))) {
       // `sequential` takes any number of layers.
       if (typeof value !== "function" || /^([A-Z]|constructor$|sequential$)/.test(name)) continue;
@@ -196,6 +203,95 @@ test("data keeps its dtype and every bit", async () => {
   assert.deepEqual(tensor([[[], []]]).shape, [1, 2, 0]);
 });
 
+test("array and item give plain values", async () => {
+  const rows = [
+    [1, 2, 3],
+    [4, 5, 6],
+  ];
+  assert.deepEqual(await tensor(rows).array(), rows);
+  assert.deepEqual(await tensor(rows, undefined, "f16").sum().array(), 21);
+  assert.deepEqual(await tensor([[true], [false]]).array(), [[true], [false]]);
+  assert.deepEqual(await tensor([[], []]).array(), [[], []]);
+  assert.deepEqual(await tensor([[1, 2]], undefined, "c64").array(), [[1, 2]]);
+  assert.deepEqual(
+    await scope(() =>
+      tensor([[1, 2]], undefined, "c64")
+        .conj()
+        .item(),
+    ),
+    [1, -2],
+  );
+  assert.equal(await tensor([[2n ** 60n]]).item(), 2n ** 60n);
+  await assert.rejects(tensor(rows).item(), /f32\[2, 3\] does not have exactly one element/);
+});
+
+test("a tensor prints its dtype, shape and device", () => {
+  const x = full(1, [2, 3], "i32").div(2);
+  assert.equal(inspect({ x }), "{ x: Tensor(f64[2, 3] on cpu) }");
+  assert.equal(`${x}`, "Tensor(f64[2, 3] on cpu)");
+  // A browser's console shows these.
+  assert.deepEqual(Object.values(x), ["f64[2, 3]"]);
+  x.dispose();
+  assert.equal(inspect(x), "Tensor(disposed of)");
+});
+
+test("random tensors follow from their keys, and have their distributions", async () => {
+  const count = 20_000;
+  const [first, second] = random.split(random.key(7)).unstack();
+  const draw = (key) => random.normal(key, [4]).data();
+  assert.deepEqual(await draw(7), await draw(random.key(7n)));
+  assert.notDeepEqual(await draw(first), await draw(second));
+  // The means and variances are the distributions' own.
+  for (const [samples, mean, variance] of [
+    [random.uniform(1, [count], { low: 2, high: 4 }), 3, 1 / 3],
+    [random.normal(2, [count], { dtype: "f64" }), 0, 1],
+    [random.truncatedNormal(3, [count]), 0, 0.7737],
+    [random.exponential(4, [count]), 1, 1],
+    [random.randint(5, [count], -1, 2), 0, 2 / 3],
+    [random.bernoulli(6, 0.25, [count]), 0.25, 0.1875],
+    [random.categorical(7, tensor([1, 3]).log(), [count]), 0.75, 0.1875],
+  ]) {
+    assert.ok(Math.abs((await samples.mean().item()) - mean) < 4 * Math.sqrt(variance / count), `${mean}`);
+    assert.ok(Math.abs((await samples.var().item()) / variance - 1) < 0.08, `${variance}`);
+  }
+  assert.deepEqual(await random.permutation(8, 4).sort().array(), [0n, 1n, 2n, 3n]);
+});
+
+test("a slice, an index or a padding that could be misread is refused", async () => {
+  const m = full(1, [2, 3]);
+  const image = full(1, [1, 1, 4, 4]);
+  assertRefused(() => m.slice(0, 1), /Infinity.*slice\(\[begin\], \[size\]\)/);
+  assertRefused(() => m.slice(1), /without an end/);
+  assertRefused(() => m.slice([1, 0], [2, 1]), /does not fit f32\[2, 3\]/);
+  assertRefused(() => m.slice([0, 0, 0]), /does not fit/);
+  assertRefused(() => m.slice([-1]), /begin\[0\] is -1/);
+  assertRefused(() => m.index(0), /give an array/);
+  assertRefused(() => m.index([0], 1), /in one array/);
+  assertRefused(() => m.index([2]), /index 2 is out of bounds/);
+  assertRefused(() => m.index(["1:x"]), /index\[0\] is "1:x"/);
+  assertRefused(() => m.index([{ end: 1 }]), /no option "end"/);
+  assertRefused(() => m.index([[0.5]]), /index\[0\]\[0\] is 0.5/);
+  assertRefused(() => m.index([tensor([0])]), /indices are integers/);
+  assertRefused(() => m.index([m.greater(0)]), /booleanMask/);
+  assertRefused(() => m.cast("i32").indexPut([0], 0.5), /0.5 is not a value of i32/);
+  assertRefused(() => m.indexPut([0], 1, { reduce: "add" }), /use one of .*sum/);
+  assertRefused(() => m.pad([1, 1, 2, 2]), /a pair/);
+  assertRefused(() => m.pad(1, "zeros"), /give one of/);
+  assertRefused(() => image.maxPool(2, { padding: [[0, 1]] }), /one entry for each axis/);
+  assertRefused(() => m.sum(0, { keepDims: 1 }), /true or false/);
+  assertRefused(() => tensor([1, 2, 3], undefined, "c64"), /f32\[3\]/);
+  await assert.rejects(m.booleanMask(m), /give bools/);
+  await assert.rejects(m.booleanMask(full(true, [3], "bool")), /does not fit/);
+});
+
+test("a matrix without a factorisation is an error, and the next one is solved", async () => {
+  await assert.rejects(linalg.cholesky(full(-1, [2, 2])).data(), {
+    kind: "invalid-input",
+    message: /cholesky.*positive definite/,
+  });
+  await assertHolds(linalg.inv(full(4, [1, 1])), [1, 1], [0.25]);
+});
+
 test("what would be coerced is refused", () => {
   const x = tensor([1, 2, 3]);
   assertRefused(() => tensor([1, 2, 3], [2, 2]), /holds 4 values, but 3/);
@@ -211,14 +307,14 @@ test("what would be coerced is refused", () => {
   assertRefused(() => tensor(Uint8Array.of(2), [1], "bool"), /2 is not a value of bool/);
   assertRefused(() => tensor([2n ** 63n]), /not a value of i64/);
   assertRefused(() => tensor([1], [0.5, 2]), /shape\[0\] is 0.5/);
-  assertRefused(() => x.add(x.cast("i32")), /f32.*i32/);
+  assertRefused(() => x.add(x.cast("i4")), /f32 and i4 do not mix/);
   assertRefused(() => x.add([1, 2, 3]), /operand of add is a value of type Array/);
   assertRefused(() => x.reshape([-1, 2]), /cannot become/);
-  assertRefused(() => x.slice(1, 0), /axis 1/);
+  assertRefused(() => x.slice(1, 0, 1), /axis 1/);
   assertRefused(() => x.sum(NaN), /NaN/);
   assertRefused(() => x.reshape([1, 1, 3]).maxPool(0), /maxPool/);
   assertRefused(() => full(0, [2 ** 20, 2 ** 20]), /past the limit/);
-  assertRefused(() => x.sum(0, true), /does not take the argument true/);
+  assertRefused(() => x.sum(0, true), /options of sum is true.*keepDims/s);
   assertRefused(() => x.transpose([0]), /use permute/);
   assertRefused(() => x.maxPool(2, 1), /options of maxPool is 1/);
   assertRefused(() => x.conv(x, x), /options of conv/);

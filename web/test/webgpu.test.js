@@ -11,7 +11,7 @@ const QUICK_CASES = 2;
 /** A test on a page whose globals are `weft`, the helpers of in-page.js, and `gpuDevices`, which the page has opened. */
 function gpuTest(name, use, { skip = false, headers } = {}) {
   test(name, { skip: noChromium || skip }, (context) =>
-    withPage({ webgpu: true, folders: { "/test": `${WEB}test` }, headers }, async (page) => {
+    withPage({ webgpu: true, folders: { "/test": `${WEB}test` }, headers }, async (page, server) => {
       const hasAdapter = await page.evaluate(async () => {
         Object.assign(globalThis, await import("/test/in-page.js"), {
           weft: await import("/dist/index.js"),
@@ -25,7 +25,7 @@ function gpuTest(name, use, { skip = false, headers } = {}) {
         };
         return true;
       });
-      return hasAdapter ? use(page) : context.skip(absent("this Chromium has no WebGPU adapter", "chromium"));
+      return hasAdapter ? use(page, server) : context.skip(absent("this Chromium has no WebGPU adapter", "chromium"));
     }),
   );
 }
@@ -39,6 +39,41 @@ async function assertRight(page, name) {
 
 gpuTest("minilm is right", (page) => assertRight(page, "minilm"));
 gpuTest("the build with threads reaches the GPU too", (page) => assertRight(page, "layer"), { headers: ISOLATED });
+
+const wasmFiles = (server) => server.requests.filter((path) => path.endsWith(".wasm"));
+
+gpuTest("the GPU's chunk and the factorisations are fetched when they are first needed", async (page, server) => {
+  await page.evaluate(() => weft.tensor([1]).to("cpu"));
+  const [main, ...others] = wasmFiles(server);
+  assert.deepEqual(others, []);
+  const found = await page.evaluate(async () => {
+    const x = await weft.tensor([2, 1, 0, 4], [2, 2]).to("webgpu");
+    const picked = await x.booleanMask(x.greater(1));
+    const inverse = weft.linalg.inv(x).mul(8);
+    return [picked.device, await picked.array(), inverse.device, [...(await inverse.data())]];
+  });
+  assert.deepEqual(found, ["webgpu", [2, 4], "webgpu", [4, -1, 0, 2]]);
+  assert.deepEqual(wasmFiles(server), [main, main.replace(".wasm", "-webgpu.wasm"), "/dist/linalg.wasm"]);
+});
+
+gpuTest("the GPU's chunk does not wait for the main module, and a failed fetch is tried again", async (page) => {
+  const chunkAsked = page.waitForRequest(/-webgpu\.wasm$/);
+  await page.route(/\/(simd|relaxed)\.wasm$/, (route) => chunkAsked.then(() => route.continue()));
+  for (const file of [/-webgpu\.wasm$/, /linalg\.wasm$/]) {
+    await page.route(file, (route) => route.fulfill({ status: 503 }), { times: 1 });
+  }
+  const [failures, determinant] = await page.evaluate(async () => {
+    const work = async () => weft.linalg.det(await weft.tensor([[3]]).to("webgpu")).item();
+    return [[await rejection(work()), await rejection(work())], await work()];
+  });
+  assert.deepEqual(
+    failures.map(({ kind }) => kind),
+    ["io", "io"],
+  );
+  assert.match(failures[0].message, /webgpu.wasm: the server answered 503.*wasmFolder/s);
+  assert.match(failures[1].message, /linalg.wasm: the server answered 503.*wasmFolder/s);
+  assert.equal(determinant, 3);
+});
 
 gpuTest("auto takes the adapter unless it is software or the model is small", async (page) => {
   const [[, adapter], chosen, small, large] = await page.evaluate(async () => {
@@ -167,7 +202,7 @@ gpuTest("a lost device rejects pending calls, and the model can be loaded again"
     const model = await weft.load("/fixtures/layer/model.onnx", { device: "webgpu" });
     const x = weft.tensor(new Float32Array(16), [1, 2, 8]);
     const { y } = await model.run({ x });
-    const pending = [rejection(y.data()), rejection(model.run({ x: y.slice(1, 1) }).then(({ mean }) => mean.data()))];
+    const pending = [rejection(y.data()), rejection(model.run({ x: y.slice([0, 1]) }).then(({ mean }) => mean.data()))];
     gpuDevices[0].destroy();
     return [...(await Promise.all(pending)), await rejection(model.run({ x })), await rejection(model.warmUp())];
   });

@@ -42,8 +42,7 @@ use std::path::Path;
 
 #[test]
 fn the_generated_methods_are_current() {
-    let files =
-        bindings::python::modules().into_iter().chain([("web/src/ops.ts".into(), bindings::typescript::module())]);
+    let files = bindings::python::modules().into_iter().chain(bindings::typescript::modules());
     for (file, text) in files {
         let path = Path::new("../..").join(&file);
         if std::env::var_os("WEFT_UPDATE_DOCS").is_some() {

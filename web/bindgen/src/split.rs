@@ -1,7 +1,8 @@
 //! Moves what most pages never call into chunks, which are further modules that are fetched on demand.
 //!
-//! A function goes to the first chunk that reaches it. Every module keeps all function indices, so bodies are copied as
-//! they are. Another chunk's function is a stub that calls through one shared table, and wasm-opt drops those unused.
+//! A function goes to the chunk that all which reach it need, and failing that to the main module. Every module keeps
+//! all function indices, so bodies are copied as they are. Another chunk's function is a stub that calls through one
+//! shared table, and wasm-opt drops those unused.
 
 use std::borrow::Cow;
 
@@ -16,16 +17,24 @@ use crate::order;
 
 pub struct Chunk {
     pub name: &'static str,
+    /// The chunks that JavaScript loads with it.
+    needs: &'static [&'static str],
     /// How the names of its exports start. JavaScript loads the chunk before it calls one.
     exports: &'static [&'static str],
     /// What is in the name of a function that only those exports can come to call through a pointer.
     paths: &'static [&'static str],
 }
 
-/// Each needs those before it.
-pub const CHUNKS: [Chunk; 2] = [
+pub const CHUNKS: [Chunk; 3] = [
+    Chunk {
+        name: "webgpu",
+        needs: &[],
+        exports: &["device_webgpu"],
+        paths: &["wgpu::", "wgpu_types::", "tensorweft_kernels::", "::device::Device>::webgpu"],
+    },
     Chunk {
         name: "training",
+        needs: &[],
         // With tracing and export, which also take a model's parameters.
         exports: &["anylayer_", "parsed_export", "scope_", "settings_", "tracer_", "trainer_"],
         paths: &[
@@ -45,6 +54,7 @@ pub const CHUNKS: [Chunk; 2] = [
     },
     Chunk {
         name: "diagnostics",
+        needs: &["training"],
         exports: &["bench_", "check_case", "families", "resnet_", "sizedworkload_", "workloads"],
         paths: &["tensorweft_cases", "tensorweft_workloads", "tensorweft_web::diagnostics::"],
     },
@@ -66,6 +76,14 @@ fn without_hashes(name: &str) -> String {
     parts.fold(first.into(), |path, part| path + part.split_once(']').map_or(part, |(_, rest)| rest))
 }
 
+/// Where a function goes. `users` says of each chunk whether it reaches the function.
+fn owner_for(users: &[bool]) -> usize {
+    let using = || (1..).zip(&CHUNKS).filter(|&(number, _)| users[number]);
+    let serves_all =
+        |owner: &Chunk| using().all(|(_, user)| user.name == owner.name || user.needs.contains(&owner.name));
+    using().find(|(_, owner)| !users[0] && serves_all(owner)).map_or(0, |(number, _)| number)
+}
+
 impl<'a> Split<'a> {
     pub fn of(module: &'a Module<'a>) -> Self {
         let chunk_where = |has: &dyn Fn(&Chunk) -> bool| CHUNKS.iter().rposition(has).map_or(0, |at| at + 1);
@@ -77,19 +95,18 @@ impl<'a> Split<'a> {
             let name = without_hashes(module.functions[function as usize].name);
             roots.push((chunk_where(&|chunk| chunk.paths.iter().any(|path| name.contains(path))), function));
         }
-        roots.sort();
-        let mut owners = vec![None; module.functions.len()];
+        let mut users = vec![[false; CHUNKS.len() + 1]; module.functions.len()];
         for &(chunk, root) in &roots {
             let mut pending = vec![root];
             while let Some(index) = pending.pop() {
-                let function = &module.functions[index as usize];
-                if owners[index as usize].is_none() {
-                    owners[index as usize] = Some(if function.body.is_some() { chunk } else { 0 });
-                    pending.extend(&function.callees);
+                if !std::mem::replace(&mut users[index as usize][chunk], true) {
+                    pending.extend(&module.functions[index as usize].callees);
                 }
             }
         }
-        let owners: Vec<usize> = owners.into_iter().map(Option::unwrap_or_default).collect();
+        let defined = module.functions.iter().map(|function| function.body.is_some());
+        let owners: Vec<usize> =
+            defined.zip(&users).map(|(is_defined, users)| if is_defined { owner_for(users) } else { 0 }).collect();
 
         // All roots are entered from the main module.
         let calls = module.functions.iter().zip(&owners);

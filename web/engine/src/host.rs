@@ -2,8 +2,11 @@
 
 use std::cell::OnceCell;
 
+use js_sys::Float64Array;
 use tensorweft::Error;
 use wasm_bindgen::prelude::*;
+
+use crate::factorise::{self, Factorising};
 
 #[wasm_bindgen]
 extern "C" {
@@ -15,6 +18,9 @@ extern "C" {
     fn notice(host: &Host, text: &str);
     #[wasm_bindgen(method)]
     fn error(host: &Host, kind: &str, message: &str, help: Option<&str>) -> JsValue;
+    /// The arguments are those of `web/linalg`.
+    #[wasm_bindgen(method)]
+    pub fn factorise(host: &Host, method: usize, is_complex: bool, operands: Float64Array) -> Factorising;
 }
 
 thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
@@ -24,6 +30,7 @@ thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
 pub fn start(host: Host) {
     HOST.with(|cell| _ = cell.set(host));
     tensorweft::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
+    tensorweft_runtime::factorise::set_factoriser(factorise::on_host);
 }
 
 /// A helper thread has no host.

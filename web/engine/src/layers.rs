@@ -1,4 +1,4 @@
-//! Functions of tensors that JavaScript gives: layers, losses, and what `grad` differentiates.
+//! Functions of tensors that JavaScript gives: layers and losses.
 
 use std::sync::Arc;
 
@@ -25,14 +25,6 @@ pub fn call(function: &Function, tensors: &[&runtime::Tensor], extra: JsValue) -
         Tensor::try_from_js_value(returned).map_err(|text| Error::invalid(text.as_string().unwrap_or_default()))
     };
     result().map_or_else(failed, |handle| handle.0.clone())
-}
-
-/// Gives the value, and then each gradient.
-#[wasm_bindgen]
-pub fn value_and_grad(function: &Function, at: &Tensors) -> Throws<Vec<Tensor>> {
-    let (value, gradients) =
-        runtime::value_and_grad(|x| call(function, &x.iter().collect::<Vec<_>>(), JsValue::UNDEFINED), &at.all());
-    Ok([value].into_iter().chain(gradients).map(Tensor::new).collect::<Result<_>>()?)
 }
 
 #[wasm_bindgen]

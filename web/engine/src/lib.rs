@@ -6,16 +6,18 @@
 
 mod device;
 mod diagnostics;
+mod factorise;
 mod generate;
 mod host;
+mod index;
 mod jit;
 mod layers;
 mod memory;
 mod model;
 mod ops;
 mod outside;
-mod scan;
 mod size;
 mod task;
 mod tensor;
 mod train;
+mod transforms;

@@ -8,7 +8,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
 use crate::size::{Size, Sizes};
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::{Tensor, Tensors, handles};
 
 /// Those of one op. The bindings cannot lend an array of handles.
 #[wasm_bindgen]
@@ -30,11 +30,27 @@ impl Arguments {
         self.0.push(Argument::Tensor(tensor.0.clone()));
     }
 
+    pub fn tensors(&mut self, tensors: Tensors) {
+        self.0.push(Argument::Tensors(tensors.all().into_iter().cloned().collect()));
+    }
+
     /// JavaScript writes 2 and 2.0 alike, so unless there are floats before it, a whole number is an integer.
     pub fn number(&mut self, number: f64) {
-        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(x) if x.dtype().is_ok_and(|dtype| dtype.is_float()));
-        let is_integer = number.fract() == 0.0 && !self.0.iter().any(is_float);
+        let is_float = |argument: &Argument| matches!(argument, Argument::Tensor(x) if x.dtype().is_ok_and(|dtype| dtype.real().is_float()));
+        let is_integer = number.fract() == 0.0 && number.abs() <= u64::MAX as f64 && !self.0.iter().any(is_float);
         self.0.push(Argument::Number(if is_integer { Scalar::Int(number as i128) } else { Scalar::Float(number) }));
+    }
+
+    pub fn float(&mut self, number: f64) {
+        self.0.push(Argument::Number(Scalar::Float(number)));
+    }
+
+    pub fn flag(&mut self, truth: bool) {
+        self.0.push(Argument::Flag(truth));
+    }
+
+    pub fn text(&mut self, text: String) {
+        self.0.push(Argument::Text(text));
     }
 
     pub fn size(&mut self, size: Size) {
@@ -45,28 +61,17 @@ impl Arguments {
         self.0.push(Argument::List(sizes.0));
     }
 
-    /// `method` is the op's name in TypeScript.
-    pub fn apply(self, op: &str, method: &str) -> Throws<Tensor> {
-        Ok(named(method, declarations::apply(op, self.0).map(|mut results| results.remove(0)))?)
+    /// `call` is the op's name in TypeScript.
+    pub fn apply(self, op: &str, call: &str) -> Throws<Vec<Tensor>> {
+        Ok(named(call, declarations::apply(op, self.0).and_then(handles))?)
     }
 }
 
-fn named(method: &str, result: Result<runtime::Tensor>) -> Result<Tensor> {
-    let located = |error: Error| if error.message().starts_with(method) { error } else { error.at(method) };
-    result.and_then(Tensor::new).map_err(located)
+pub(crate) fn named<T>(call: &str, result: Result<T>) -> Result<T> {
+    result.map_err(|error: Error| if error.message().starts_with(call) { error } else { error.at(call) })
 }
 
 #[wasm_bindgen]
 pub fn arange(len: Size) -> Throws<Tensor> {
-    Ok(named("arange", Ok(runtime::Tensor::iota(len.0)))?)
-}
-
-#[wasm_bindgen]
-pub fn concat(parts: &Tensors, axis: isize) -> Throws<Tensor> {
-    Ok(named("concat", Ok(runtime::Tensor::concat(&parts.all(), axis)))?)
-}
-
-#[wasm_bindgen]
-pub fn einsum(equation: &str, operands: &Tensors) -> Throws<Tensor> {
-    Ok(named("einsum", Ok(runtime::Tensor::einsum(equation, &operands.all())))?)
+    Ok(named("arange", Tensor::new(runtime::Tensor::iota(len.0)))?)
 }

@@ -34,6 +34,10 @@ impl Tensor {
     }
 }
 
+pub(crate) fn handles(tensors: Vec<runtime::Tensor>) -> Result<Vec<Tensor>> {
+    tensors.into_iter().map(Tensor::new).collect()
+}
+
 impl Drop for Tensor {
     fn drop(&mut self) {
         LIVE.set(LIVE.get() - 1);
@@ -56,6 +60,11 @@ impl Tensor {
         let (converts, made) = (array.dtype() != dtype, tensor::from_array(array));
         // Converted now, so that the source's dtype never reaches a GPU.
         Ok(Self::new(if converts { tensor::from_array(at_once(tensor::to_array(&made.cast(dtype)))?) } else { made })?)
+    }
+
+    /// Its dtype and shape, as in messages.
+    pub fn text(&self) -> Throws<String> {
+        Ok(tensor::ty(&self.0)?.to_string())
     }
 
     /// With -1 for a size that is a symbol.
@@ -90,14 +99,14 @@ impl Tensor {
 
     pub fn eval(&self) -> Task {
         let inner = self.0.clone();
-        Task::new(async move { tensor::data(&inner).await.map(|_| JsValue::UNDEFINED) })
+        Task::new(async move { tensor::stored_data(&inner).await.map(|_| JsValue::UNDEFINED) })
     }
 
-    /// Gives the elements' bytes, with halves and storage types widened to f32.
+    /// Gives the elements' bytes, with halves and storage types widened to f32, and complex parts interleaved.
     pub fn read(&self) -> Task {
         let inner = self.0.clone();
         Task::new(async move {
-            let mut array = tensor::to_array(&inner).await?;
+            let mut array = tensor::stored_data(&inner).await?.read().await?;
             if matches!(array.dtype(), DType::F16 | DType::BF16) || array.dtype().is_storage() {
                 array = tensor::to_array(&tensor::from_array(array).cast(DType::F32)).await?;
             }
@@ -136,9 +145,9 @@ impl Tensors {
 }
 
 pub(crate) fn dtype_named(name: &str) -> Result<DType> {
-    let all = || DType::ALL.iter().chain(DType::STORAGE);
-    all().copied().find(|dtype| dtype.to_string() == name).ok_or_else(|| {
-        let names: Vec<String> = all().map(DType::to_string).collect();
+    DType::named(name).ok_or_else(|| {
+        let names: Vec<String> =
+            DType::ALL.iter().chain(DType::COMPLEX).chain(DType::STORAGE).map(DType::to_string).collect();
         Error::invalid(format!("{name:?} is not a dtype")).with_help(format!("use one of {}", names.join(", ")))
     })
 }
