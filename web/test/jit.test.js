@@ -34,7 +34,10 @@ test("a traced model may factorise its inputs and its constants", async () => {
     const inverse = linalg.inv(eye(2).mul(4));
     trace.output("y", linalg.solve(inverse, trace.input("x", "f32", [2])));
   });
-  assert.deepEqual(await (await model.run({ x: tensor([1, 2]) })).y.array(), [4, 8]);
+  const { y } = await scope(() => model.run({ x: tensor([1, 2]) }));
+  assert.deepEqual(await y.array(), [4, 8]);
+  y.dispose();
+  model.dispose();
 });
 
 test("a traced model keeps its state from run to run", async () => {
