@@ -125,7 +125,8 @@ impl Lowering<'_> {
             },
             Op::Map(op) => {
                 // A GEMM stores its own layout far faster than any other, and a residual stream then keeps that.
-                let (of_gemms, others): (Vec<_>, Vec<_>) = node.inputs.iter().zip(&operands).partition(|(x, _)| self.follows_gemm.contains(x));
+                let (of_gemms, others): (Vec<_>, Vec<_>) =
+                    node.inputs.iter().zip(&operands).partition(|(x, _)| self.follows_gemm.contains(x));
                 let order = memory_order(shape.len(), of_gemms.iter().chain(&others).map(|(_, operand)| &operand.view));
                 let mut expr = Expr::default();
                 let nodes = operands.iter().map(|x| expr.add(x.dtype, x.expr(shape, &order).nodes.remove(0).term));

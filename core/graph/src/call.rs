@@ -12,10 +12,10 @@ pub enum Callee {
     Factorise { method: Factorisation, is_complex: bool },
     /// Both graphs take all operands. While `condition` gives true, the outputs of `body` replace the first operands,
     /// which in the end are the results.
-    While { condition: Graph, body: Graph },
+    While { condition: Box<Graph>, body: Box<Graph> },
     /// Its first operand, whose gradient goes to the next ones as `backward` says: that takes the gradient and all
     /// operands, and has an output for each. The `closed_over` operands after those must need no gradient.
-    CustomGradient { backward: Graph, closed_over: usize },
+    CustomGradient { backward: Box<Graph>, closed_over: usize },
 }
 
 impl Callee {
@@ -46,9 +46,11 @@ impl Callee {
     pub(crate) fn with_graphs(&self, change: impl Fn(&Graph) -> Result<Graph>) -> Result<Self> {
         Ok(match self {
             Self::Factorise { .. } => self.clone(),
-            Self::While { condition, body } => Self::While { condition: change(condition)?, body: change(body)? },
+            Self::While { condition, body } => {
+                Self::While { condition: change(condition)?.into(), body: change(body)?.into() }
+            }
             Self::CustomGradient { backward, closed_over } => {
-                Self::CustomGradient { backward: change(backward)?, closed_over: *closed_over }
+                Self::CustomGradient { backward: change(backward)?.into(), closed_over: *closed_over }
             }
         })
     }

@@ -120,8 +120,8 @@ impl Cutter<'_> {
                 (CallStep::Factorise { method: *method, is_complex: *is_complex, results }, callee.result_count())
             }
             Callee::While { condition, body } => {
-                let condition = self.program(condition.clone()).await?;
-                (CallStep::While { condition, body: self.program(body.clone()).await? }, operands.len())
+                let condition = self.program(Graph::clone(condition)).await?;
+                (CallStep::While { condition, body: self.program(Graph::clone(body)).await? }, operands.len())
             }
             Callee::CustomGradient { .. } => unreachable!("it runs nothing"),
         };

@@ -27,7 +27,7 @@ Axes = Union[int, Sequence[int], None]
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 # The references to `self` in a method of a tensor that has no name: the call's own, and that of `getrefcount`.
-_UNNAMED_REFERENCES = 3
+_UNNAMED_REFERENCES = 2
 
 
 class Tensor(Operators, Ops):

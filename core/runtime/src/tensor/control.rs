@@ -89,7 +89,8 @@ pub fn try_while_loop(
     let mut body = condition.clone();
     body.outputs = condition.outputs.split_off(1);
     let operands: Vec<&Tensor> = init.iter().copied().chain(&captured).collect();
-    let last =
-        record_stored(&operands, |graph, operands| graph.push_call(Callee::While { condition, body }, operands))?;
+    let last = record_stored(&operands, |graph, operands| {
+        graph.push_call(Callee::While { condition: condition.into(), body: body.into() }, operands)
+    })?;
     Ok(stored_for_each(last, &outputs[1..]))
 }

@@ -116,7 +116,10 @@ pub fn try_custom_gradient<Backward: FnOnce(&[Tensor]) -> Result<Vec<Tensor>>>(
             inputs[position] = taken[0];
             inputs.extend(&taken[taken.len() - saved.len()..]);
             backward.outputs = backward.inline(&all_backward, &inputs)?;
-            graph.push_call(Callee::CustomGradient { backward, closed_over: closed_over.len() }, operands)
+            graph.push_call(
+                Callee::CustomGradient { backward: backward.into(), closed_over: closed_over.len() },
+                operands,
+            )
         });
         Ok(results?.swap_remove(0).stored_for(value))
     };
