@@ -129,7 +129,9 @@ def main() -> None:
     for library in LIBRARIES * args.rounds:
         command = [sys.executable, *sys.argv, "--library", library]
         turns[library].append(pickle.loads(subprocess.check_output(command, env=os.environ | threads)))
-    seconds = {line: [median(turn[line][0] for turn in turns[each]) for each in LIBRARIES] for line in turns["numpy"][0]}
+    seconds = {
+        line: [median(turn[line][0] for turn in turns[each]) for each in LIBRARIES] for line in turns["numpy"][0]
+    }
     for line, (_, expected) in turns["numpy"][0].items():
         found = turns["tensorweft"][0][line][1]
         if found.shape != expected.shape or np.abs(found * 1.0 - expected).max() > 1e-4 * np.abs(expected).max():
@@ -139,7 +141,9 @@ def main() -> None:
         speeds = {line: np.divide(seconds[line], seconds[line][1])[::2] for line in group.strip().splitlines()}
         print(f"\n| {title} | ms | Beside NumPy | Beside PyTorch |\n|---|---|---|---|")
         for line in sorted(speeds, key=lambda line: speeds[line][0]):
-            print(f"| `{line.split(' | ')[0]}` | {seconds.pop(line)[1] * 1e3:.2f} | {speeds[line][0]:.2f}× | {speeds[line][1]:.2f}× |")
+            print(
+                f"| `{line.split(' | ')[0]}` | {seconds.pop(line)[1] * 1e3:.2f} | {speeds[line][0]:.2f}× | {speeds[line][1]:.2f}× |"
+            )
         means = [geometric_mean(column) for column in zip(*speeds.values())]
         print(f"\nThe geometric means are {means[0]:.2f}× NumPy and {means[1]:.2f}× PyTorch.")
     for name, (numpy, ours, torch) in seconds.items():

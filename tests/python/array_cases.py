@@ -144,6 +144,7 @@ CASES = [
         a @ b, xp.matmul(b[:, 0], a.mT), xp.dot(a, b)
         xp.tensordot(a, b, axes=1), xp.tensordot(a, b, axes=([1, 2], [1, 0]))
         xp.vecdot(a, b.T), xp.outer(a[0, 0], b[0]), xp.linalg.cross(a.mT, b)
+        xp.einsum("bij,bij->bi", a, a), xp.einsum("bij,kl->ikbl", a, b)
         xp.einsum("bij,jk->kb", a, b), xp.linalg.matrix_power(a @ b, 3)
         """,
     ),
@@ -181,6 +182,10 @@ CASES = [
         xp.fft.fftshift(a), xp.fft.ifftshift(a, axes=2)
         """,
     ),
-    *calls(FLOATS, (3, 6, 5), expressions="xp.fft.rfft(a, n=9), xp.fft.rfftn(a), xp.fft.ihfft(a), xp.fft.rfft2(a)"),
+    *calls(
+        FLOATS,
+        (3, 6, 5),
+        expressions="xp.fft.rfft(a, n=9), xp.fft.rfft(a, n=2000), xp.fft.rfftn(a), xp.fft.ihfft(a), xp.fft.rfft2(a)",
+    ),
     *calls(COMPLEX, expressions="xp.angle(a)"),
 ]

@@ -204,6 +204,8 @@ def test_the_methods_keep_their_axis_and_the_functions_flatten():
         (lambda x: x[x[0] > 0], IndexError, "mask"),
         (lambda x: x[x], IndexError, "integers"),
         (lambda x: x.cast("u8") + 256, OverflowError, "256"),
+        (lambda x: x.flatten()[None, None, None].max_pool(1, padding=[[0, 1]]), ValueError, "has 2"),
+        (lambda x: tw.pad(x.flatten()[None], [1, 1, 2, 2]), ValueError, "pair"),
         (lambda x: bool(x), ValueError, "any"),
         (lambda x: tw.linalg.inv(tw.ones((2, 2))), np.linalg.LinAlgError, "singular"),
         (lambda x: tw.linalg.cholesky(-tw.eye(2)), np.linalg.LinAlgError, "positive definite"),

@@ -129,8 +129,15 @@ pub enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RowOp {
     Softmax,
-    Norm { kind: NormKind, epsilon: Real },
+    Norm {
+        kind: NormKind,
+        epsilon: Real,
+    },
     Scan(ReduceOp),
+    /// Only the CPU has it.
+    Sort {
+        descending: bool,
+    },
 }
 
 impl Work {
@@ -191,6 +198,7 @@ impl Work {
             Self::Rows { op: RowOp::Softmax, .. } => "softmax",
             Self::Rows { op: RowOp::Norm { .. }, .. } => "norm",
             Self::Rows { op: RowOp::Scan(_), .. } => "scan",
+            Self::Rows { op: RowOp::Sort { .. }, .. } => "sort",
             Self::MatMul { .. } => "matmul",
             Self::Conv { .. } => "conv",
             Self::Pool { .. } => "pool",

@@ -172,6 +172,9 @@ impl Lowering<'_> {
     fn composite(&mut self, composite: &Composite, node: &Node) -> Placed {
         let inputs = &node.inputs;
         let work = match composite.clone() {
+            Composite::Sort { descending } => {
+                return self.rows(RowOp::Sort { descending }, &self.placed[&inputs[0]].clone());
+            }
             Composite::Softmax => return self.rows(RowOp::Softmax, &self.placed[&inputs[0]].clone()),
             Composite::Norm { kind, epsilon } => {
                 return self.rows(RowOp::Norm { kind, epsilon }, &self.placed[&inputs[0]].clone());

@@ -80,6 +80,7 @@ impl<S: Simd> Backend for Cpu<S> {
             (Op::Composite(Composite::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => {
                 Placement::Decomposed
             }
+            (Op::Composite(Composite::Sort { .. }), _) if !crate::SPECIALISES => Placement::Decomposed,
             (Op::Composite(Composite::Sample), _) => Placement::Native,
             (Op::Composite(_), DType::F16 | DType::BF16) => Placement::Widened,
             (Op::Composite(Composite::MatMul), _) => Placement::Native,

@@ -88,7 +88,7 @@ impl Batcher<'_> {
             Op::Permute(order) => *order = [0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect(),
             Op::Slice { axis, .. } | Op::Concat { axis } | Op::Gather { axis } => *axis += 1,
             Op::Map(_) | Op::Scan(_) | Op::StopGradient | Op::InRange { .. } => {}
-            Op::Composite(MatMul | Attention { .. } | Softmax | Norm { .. } | TopK { .. }) => {}
+            Op::Composite(MatMul | Attention { .. } | Softmax | Norm { .. } | TopK { .. } | Sort { .. }) => {}
             Op::Composite(Pool { .. } | PoolGradient { .. } | Scatter { .. }) => {
                 return self.merged_with_first_axis(node, operands, operands.len());
             }

@@ -261,6 +261,10 @@ impl Graph {
         self.reshape(scattered, &Vec::from(self.shape(operands[0])))
     }
 
+    pub fn sort_along(&mut self, x: Value, axis: usize, descending: bool) -> Result<Value> {
+        self.along(Op::Composite(Composite::Sort { descending }), x, axis)
+    }
+
     /// The positions of the first `count` elements along `axis`, in the order of [`Composite::TopK`].
     pub fn top_k_along(&mut self, x: Value, axis: usize, count: Dim, descending: bool) -> Result<Value> {
         self.along(Op::Composite(Composite::TopK { count, descending }), x, axis)

@@ -24,6 +24,11 @@ impl Graph {
             (Composite::Recurrent(recurrence), _) => return self.unroll_recurrent(recurrence, operands),
             (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Composite::TopK { count, descending: true }, &[x]) if *count == 1 => return self.arg_max_by_search(x),
+            (Composite::Sort { descending }, &[x]) => {
+                let axis = self.rank(x) - 1;
+                let positions = self.top_k_along(x, axis, self.shape(x)[axis].clone(), *descending)?;
+                return self.push(Op::Gather { axis }, &[x, positions]);
+            }
             (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
             (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, quants, zeros, scales]) => {
                 return self.dynamic_quantised_matmul([x, quants, zeros, scales]);

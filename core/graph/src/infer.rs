@@ -131,6 +131,10 @@ impl Graph {
             (Op::Composite(Composite::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
             (Op::Composite(Composite::ScanLoop { scan, result }), _) => Ok(scan.result_type(self, types, *result)?),
             (Op::Call { callee, result }, _) => Ok(callee.result_type(self, types, *result)?),
+            (Op::Composite(Composite::Sort { .. }), [x]) => {
+                has_axis(x, 0)?;
+                check_reduction(ReduceOp::Max, x.dtype).map(|()| x.clone())
+            }
             (Op::Composite(Composite::TopK { count, .. }), [x]) => {
                 has_axis(x, 0)?;
                 check_reduction(ReduceOp::Max, x.dtype)?;

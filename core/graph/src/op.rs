@@ -99,6 +99,8 @@ pub enum Composite {
     /// The i64 positions of the `count` least, or greatest, elements along the last axis, in order. NaN is greater than
     /// any number, and equal elements keep their order.
     TopK { count: Dim, descending: bool },
+    /// The elements along the last axis, in the order of a `TopK` of them all.
+    Sort { descending: bool },
     /// An RNN, GRU or LSTM over whole sequences, for [`RecurrentOperands`](crate::RecurrentOperands). It has
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
     /// `[time, batch, directions, units]`, and then each final state.

@@ -1,7 +1,7 @@
 //! Einstein summation, as batched matmuls of the operands from left to right.
 
 use tensorweft_graph::formula::mul;
-use tensorweft_graph::{Dim, Error, Graph, Op, ReduceOp, Result, Value};
+use tensorweft_graph::{DType, Dim, Error, Graph, Op, ReduceOp, Result, Value};
 
 use crate::check::invalid;
 
@@ -135,7 +135,18 @@ fn contract(graph: &mut Graph, a: Term, b: Term, kept: &[Label]) -> Result<Term>
     };
     let left = matrices(&a, [&rows, &inner], [&row_sizes, &inner_sizes])?;
     let right = matrices(&b, [&inner, &columns], [&inner_sizes, &column_sizes])?;
-    let product = graph.matmul(left, right)?;
+    let last = graph.rank(left) - 1;
+    let is_half = matches!(graph.dtype(left), DType::F16 | DType::BF16);
+    let product = if inner.is_empty() {
+        graph.formula(mul(left, right))?
+    } else if rows.is_empty() && columns.is_empty() && !is_half {
+        // A GEMM's tile would hold one result. Halves go there all the same, where their products are not rounded.
+        let right = graph.transpose(right)?;
+        let products = graph.formula(mul(left, right))?;
+        graph.reduce(ReduceOp::Sum, products, &[last])?
+    } else {
+        graph.matmul(left, right)?
+    };
     let shape = [&graph.shape(product)[..batch.len()], &row_sizes, &column_sizes].concat();
     Ok(Term { value: graph.reshape(product, &shape)?, labels: [batch, rows, columns].concat() })
 }

@@ -6,7 +6,7 @@
 use std::f64::consts::TAU;
 
 use tensorweft_graph::formula::{add, mul};
-use tensorweft_graph::{Dim, Graph, Result, Value, dims};
+use tensorweft_graph::{Dim, Graph, Op, Result, Value, dims};
 
 use crate::table::table;
 
@@ -43,6 +43,25 @@ impl Fft {
                 graph.matmul(rows, matrix).and_then(|spectra| graph.reshape(spectra, &shape))
             }
         }
+    }
+
+    /// The first `length / 2 + 1` bins of real `[rows, length]`, whose even and odd samples go through one transform of
+    /// half the length.
+    pub fn of_reals(self, graph: &mut Graph, x: Value) -> Result<Value> {
+        let half = self.length / 2;
+        let pairs = graph.reshape(x, &[graph.shape(x)[0].clone(), half.into(), 2.into()])?;
+        let packed = graph.transpose(pairs)?;
+        let spectra = Self { length: half, ..self }.apply(graph, packed)?;
+        let first = graph.slice(spectra, 2, Dim::ZERO, 1, Dim::ONE)?;
+        let periodic = graph.push(Op::Concat { axis: 2 }, &[spectra, first])?;
+        let mirrored = graph.flip(periodic, 2)?;
+        let signs = table(graph, graph.dtype(x), &[2, 1], |part| [1.0, -1.0][part])?;
+        let conjugate = graph.formula(mul(mirrored, signs))?;
+        // (1 ∓ i · root) / 2
+        let weight = |bin: usize, sign: f64| [0.5 + sign * self.root(bin)[1] / 2.0, -sign * self.root(bin)[0] / 2.0];
+        let direct = times(graph, periodic, half + 1, |bin| weight(bin, 1.0))?;
+        let reflected = times(graph, conjugate, half + 1, |bin| weight(bin, -1.0))?;
+        graph.formula(add(direct, reflected))
     }
 
     fn root(self, power: usize) -> Complex {

@@ -177,8 +177,13 @@ impl Transform {
         }
         let zero = graph.scalar(graph.dtype(x), 0);
         signal = graph.pad(signal, 2, Dim::ZERO, (self.length - samples).into(), zero)?;
+        let fft = Fft { length: self.length, inverse: self.inverse };
+        if self.onesided && !self.inverse && parts == 1 && self.length.is_multiple_of(2) {
+            let reals = graph.squeeze(signal, &[1])?;
+            return fft.of_reals(graph, reals).and_then(|spectra| graph.transpose(spectra));
+        }
         signal = graph.pad(signal, 1, Dim::ZERO, (2 - parts).into(), zero)?;
-        let spectra = Fft { length: self.length, inverse: self.inverse }.apply(graph, signal)?;
+        let spectra = fft.apply(graph, signal)?;
         let [bins, result_parts] = self.result_shape();
         let kept = graph.slice(spectra, 2, Dim::ZERO, 1, bins.into())?;
         let kept = graph.slice(kept, 1, Dim::ZERO, 1, result_parts.into())?;

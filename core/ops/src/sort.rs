@@ -28,9 +28,9 @@ pub fn top_k(graph: &mut Graph, x: Value, axis: usize, k: &Dim, order: Order) ->
     Ok(Sorted { values, indices })
 }
 
-pub fn sort(graph: &mut Graph, x: Value, axis: usize, order: Order) -> Result<Sorted> {
-    let size = axis_size(graph, x, axis)?;
-    top_k(graph, x, axis, &size, order)
+pub fn sort(graph: &mut Graph, x: Value, axis: usize, order: Order) -> Result<Value> {
+    axis_size(graph, x, axis)?;
+    graph.sort_along(x, axis, order == Order::Descending)
 }
 
 /// The i64 positions at which `values` would go into the vector `sorted`: before its equal elements, or `after` them.

@@ -25,9 +25,11 @@ fn refusal<T>(result: Result<T>) -> String {
 #[test]
 fn sort_is_stable_along_a_symbolic_axis() {
     let (mut graph, x) = graph_of(&["n"]);
-    let sorted = ops::sort(&mut graph, x, 0, Order::Ascending).unwrap();
+    let length = graph.shape(x)[0].clone();
+    let sorted = ops::top_k(&mut graph, x, 0, &length, Order::Ascending).unwrap();
+    let values = ops::sort(&mut graph, x, 0, Order::Ascending).unwrap();
     let input = [3.0, 1.0, 3.0, -2.0];
-    assert_eq!(run(&mut graph, sorted.values, &input, &[4]), [-2.0, 1.0, 3.0, 3.0]);
+    assert_eq!(run(&mut graph, values, &input, &[4]), [-2.0, 1.0, 3.0, 3.0]);
     assert_eq!(run(&mut graph, sorted.indices, &input, &[4]), [3.0, 1.0, 0.0, 2.0]);
 }
 

@@ -208,13 +208,12 @@ impl<M: Managed> Drop for Imported<M> {
 
 impl<M: Managed> Storage for Imported<M> {
     fn bytes(&self) -> &[u8] {
+        if self.len == 0 {
+            return &[];
+        }
         // SAFETY: the producer keeps this much at the address until the deleter is called. That nothing writes to it
         // during a run is a documented condition.
-        if self.len == 0 {
-            &[]
-        } else {
-            unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len) }
-        }
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len) }
     }
 }
 

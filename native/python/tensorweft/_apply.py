@@ -124,6 +124,21 @@ def dtype_or_none(dtype: DTypeLike | None) -> str | None:
     return None if dtype is None else short_name(dtype)
 
 
-def counts(given: Any) -> object:
-    """One number, or numbers or pairs of them as one list; or a word."""
-    return given if isinstance(given, str) else listed(given if np.iterable(given) else [given])
+def _ends_of_each(entries: Iterable[Any]) -> Listed:
+    """Two numbers for each axis, from one or two."""
+    pairs = [list(entry) if np.iterable(entry) else [entry] for entry in entries]
+    if any(len(pair) not in (1, 2) for pair in pairs):
+        raise invalid(f"{pairs} is not a padding", "give one number or a pair for each axis")
+    return listed([pair[0], pair[-1]] for pair in pairs)
+
+
+def as_padding(given: Any) -> object:
+    """A word, one number, or an entry for each axis."""
+    if isinstance(given, str):
+        return given
+    return _ends_of_each(given) if np.iterable(given) else listed([given])
+
+
+def as_widths(given: Any) -> Listed:
+    """As NumPy's `pad` takes them."""
+    return _ends_of_each(given if np.iterable(given) and any(map(np.iterable, given)) else [given])

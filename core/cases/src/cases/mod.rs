@@ -77,6 +77,7 @@ families! {
     searches::scatter * 20,
     searches::rank * 16,
     searches::top_k * 8,
+    searches::sort * 12,
     recurrent::recurrent * 24,
     recurrent::wide_recurrent * 6,
     sampling::sample * 10,

@@ -1,4 +1,4 @@
-//! Scatters and TopK.
+//! Scatters, TopK and sorts.
 
 use tensorweft_graph::{Array, Composite, DType, Op, ReduceOp, Result, Scalar, Value};
 
@@ -46,4 +46,20 @@ pub fn top_k(case: &mut Builder) -> Result<Vec<Value>> {
     let positions = case.graph.top_k_along(x, 1, count.clone(), true)?;
     let least = case.graph.top_k_along(x, 1, count, false)?;
     Ok(vec![positions, case.graph.push(Op::Gather { axis: 1 }, &[x, least])?])
+}
+
+/// Rows of less than a vector, of one tile and of several, most of them with neither NaN nor a negative zero.
+pub fn sort(case: &mut Builder) -> Result<Vec<Value>> {
+    let dtype = case.pick(&[DType::F32, DType::F32, DType::F32, DType::F16, DType::I32]);
+    let (rows, len) = (case.size(4), case.size([15, 100, 1000, 14_000][case.number % 4]));
+    let mut edges = vec![Scalar::lowest(dtype), Scalar::highest(dtype), 0.into()];
+    if dtype.is_float() && case.one_in(4) {
+        edges.extend([-0.0, f64::NAN].map(Scalar::Float));
+    }
+    let drawn = case.array(dtype, &[rows, len]);
+    let values: Vec<Scalar> =
+        drawn.scalars().map(|value| if case.one_in(20) { case.pick(&edges) } else { value }).collect();
+    let shape = case.dims(&[rows, len], 2);
+    let x = case.input_as(&shape, Array::from_scalars(dtype, &[rows, len], values)?);
+    Ok(vec![case.graph.sort_along(x, 1, case.rng.bool())?])
 }

@@ -33,7 +33,9 @@ pub(super) fn exactness(graph: &Graph) -> Vec<Exact> {
             Op::Map(Cast(dtype)) if !dtype.is_float() => Exact::Everything,
             Op::Map(Less | LessEqual | Sign | Quantise) => Exact::Quotients,
             Op::Map(Exp | Log | Sin | Cos | Tanh | Erf | Sigmoid | Gelu | GeluTanh | IsNan) => Exact::Nothing,
-            Op::Composite(Composite::Pool { .. } | Composite::Scatter { .. } | Composite::TopK { .. }) => passed,
+            Op::Composite(
+                Composite::Pool { .. } | Composite::Scatter { .. } | Composite::TopK { .. } | Composite::Sort { .. },
+            ) => passed,
             Op::Composite(_) => Exact::Nothing,
             _ => passed,
         };

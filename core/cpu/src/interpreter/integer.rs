@@ -51,10 +51,12 @@ macro_rules! integers {
                 /// Vectors divide only floats, and f64 is exact for up to 32 bits.
                 #[inline(always)]
                 fn quotient(x: $integer, y: $integer) -> $integer {
-                    match <$integer>::BITS {
-                        64 => x.wrapping_div(y),
-                        _ => ((x as f64 / y as f64).trunc() + ROUNDER).to_bits() as $integer,
-                    }
+                    let rounded = (x as f64 / y as f64).trunc() + ROUNDER;
+                    rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as $integer
+                }
+                #[inline(always)]
+                fn are_short(numbers: &[$integer]) -> bool {
+                    numbers.iter().fold(true, |all, &x| all & (x == x as i32 as $integer) & ((x as i32).is_negative() == is_negative(x)))
                 }
                 #[inline(always)]
                 fn power(mut base: $integer, exponent: $integer) -> $integer {
@@ -72,7 +74,12 @@ macro_rules! integers {
                     power
                 }
                 let is_shift = |count: Self| (count as u64) < Self::BITS.into();
+                let is_long_division = Self::BITS == 64
+                    && matches!(op, MapOp::Div | MapOp::Rem)
+                    && !(crate::SPECIALISES && simd.run(#[inline(always)] || are_short(args[0]) & are_short(args[1])));
                 match op {
+                    MapOp::Div if is_long_division => fill(simd, args, out, |x, y| if y == 0 { 0 } else { x.wrapping_div(y) }),
+                    MapOp::Rem if is_long_division => fill(simd, args, out, |x, y| if y == 0 { 0 } else { x.wrapping_rem(y) }),
                     MapOp::Neg => fill(simd, args, out, move |x, _| wrap(x.wrapping_neg())),
                     MapOp::Abs => fill(simd, args, out, move |x, _| if is_negative(x) { wrap(x.wrapping_neg()) } else { x }),
                     MapOp::Sign => fill(simd, args, out, |x, _| if is_negative(x) { !0 } else { x.min(1) }),

@@ -1,6 +1,7 @@
 //! One file a kind of work. Binding a kernel to a run's sizes does all its shape arithmetic, once.
 
 mod attention;
+mod bitonic;
 mod column_scan;
 mod conv;
 mod copy;
@@ -66,6 +67,7 @@ pub fn bind<S: Simd>(
     }
     // A broadcast row can be far longer than any buffer, and a task that takes room for it cannot report an error.
     let row = match &kernel.work {
+        Work::Rows { op: RowOp::Sort { .. }, shape, .. } => &shape[shape.len() - 1] * 12,
         Work::Rows { shape, .. } => &shape[shape.len() - 1] * 4,
         Work::TopK { shape, .. } => &shape[shape.len() - 1] * 40,
         Work::Sample { logits, .. } => &logits.view.shape[1] * 24,

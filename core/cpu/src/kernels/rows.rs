@@ -1,11 +1,11 @@
-//! Softmax, norms and scans: a few rows at a time are evaluated into scratch memory, transformed there, and stored.
+//! Softmax, norms, scans and sorts: a few rows at a time are evaluated into scratch memory, transformed there, and stored.
 
 use std::ops::Range;
 
 use tensorweft_compiler::{Expr, RowOp};
 use tensorweft_graph::{DType, ReduceOp, Result, Sizes};
 
-use super::{Bound, lanes, short_rows, wide_folds};
+use super::{Bound, bitonic, lanes, short_rows, wide_folds};
 use crate::context::{Context, Scratch, chunks};
 use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values, is_narrow};
 use crate::simd::Simd;
@@ -28,13 +28,20 @@ impl Rows {
         let (simd, width) = (context.simd, self.sink.view.columns);
         let rows = positions.start / width..positions.end / width;
         let is_short = short_rows::suit(self.op, width);
-        let [values, room] =
-            scratch.floats.take([positions.len(), if is_short { short_rows::ROOM } else { rows.len() }]);
+        let room = match self.op {
+            RowOp::Sort { .. } => bitonic::room(width),
+            _ if is_short => short_rows::ROOM,
+            _ => rows.len(),
+        };
+        let [values, room] = scratch.floats.take([positions.len(), room]);
         self.sink.prefetch(context, &Tile { rows: rows.clone(), columns: 0..width.min(BLOCK) });
         self.source.fill_rows(context, rows.clone(), width, values, &mut scratch.spare_registers);
-        match is_short {
-            true => short_rows::transform(simd, self.op, values, width, room),
-            false => self.transform(simd, values, room),
+        match self.op {
+            RowOp::Sort { descending } if crate::SPECIALISES => {
+                values.chunks_exact_mut(width).for_each(|row| bitonic::sort_row(simd, row, descending, room))
+            }
+            _ if is_short => short_rows::transform(simd, self.op, values, width, room),
+            _ => self.transform(simd, values, room),
         }
         self.sink.store(context, &Tile { rows, columns: 0..width }, values, &mut scratch.registers);
     }
@@ -55,6 +62,7 @@ impl Rows {
                             row.iter_mut().for_each(|x| *x *= scale);
                         }
                         RowOp::Norm { kind, epsilon } => lanes::normalise(simd, kind, epsilon.0, row),
+                        RowOp::Sort { .. } => unreachable!("it has its own function"),
                         RowOp::Scan(ReduceOp::Sum) => {
                             let mut running = 0.0;
                             for x in row {

@@ -11,7 +11,7 @@ use crate::simd::{Quad, Simd, transpose};
 const MAX_WIDTH: usize = 112;
 
 pub fn suit(op: RowOp, width: usize) -> bool {
-    crate::SPECIALISES && width <= MAX_WIDTH && !matches!(op, RowOp::Scan(_))
+    crate::SPECIALISES && width <= MAX_WIDTH && matches!(op, RowOp::Softmax | RowOp::Norm { .. })
 }
 
 /// The floats of working memory that [`transform`] needs.

@@ -41,13 +41,7 @@ impl Selection {
     #[inline(always)]
     fn offer(&mut self, keys: &[u64], first: usize, count: usize) {
         if count == 1 {
-            let least = keys.iter().copied().fold(u64::MAX, u64::min);
-            if self.bound.is_none_or(|bound| least < bound) {
-                self.kept.clear();
-                self.kept.push((first + position_of(least, keys)) as u128);
-                self.bound = Some(least);
-            }
-            return;
+            return self.offer_least(keys, first, |key| key);
         }
         if count > FEW && self.bound.is_none() && self.kept.len() + keys.len() < 2 * count {
             return self.kept.extend(keys.iter().zip(first..).map(|(&key, position)| entry(key, position)));
@@ -56,6 +50,17 @@ impl Selection {
             if self.bound.is_none_or(|bound| stretch.iter().fold(false, |any, &key| any | (key < bound))) {
                 self.admit(stretch, first, count);
             }
+        }
+    }
+
+    /// Where one is wanted.
+    #[inline(always)]
+    fn offer_least<T: Copy, K: Copy + Ord + Into<u64>>(&mut self, items: &[T], first: usize, key: impl Fn(T) -> K) {
+        let least = items.iter().fold(key(items[0]), |least, &item| least.min(key(item)));
+        if self.bound.is_none_or(|bound| least.into() < bound) {
+            self.kept.clear();
+            self.kept.push((first + position_of(items, |item| key(item) == least)) as u128);
+            self.bound = Some(least.into());
         }
     }
 
@@ -95,19 +100,17 @@ impl Selection {
     }
 }
 
-/// The first of a key that is there.
+/// The first of the items that are wanted, of which there is one.
 #[inline(always)]
-fn position_of(key: u64, keys: &[u64]) -> usize {
-    let matches =
-        |stretch: &[u64]| (0..).zip(stretch).fold(0u32, |mask, (at, &other)| mask | u32::from(other == key) << at);
+fn position_of<T: Copy>(items: &[T], is_wanted: impl Fn(T) -> bool) -> usize {
     let mut first = 0;
-    for stretch in keys.chunks(STRETCH) {
-        match matches(stretch) {
-            0 => first += STRETCH,
-            mask => return first + mask.trailing_zeros() as usize,
+    for stretch in items.chunks(STRETCH) {
+        if stretch.iter().fold(false, |any, &item| any | is_wanted(item)) {
+            break;
         }
+        first += STRETCH;
     }
-    unreachable!("the key is there")
+    first + items[first..].iter().position(|&item| is_wanted(item)).expect("one is wanted")
 }
 
 impl TopK {
@@ -121,10 +124,7 @@ impl TopK {
             let bits = (x + 0.0).to_bits();
             (if x.is_nan() { u64::MAX } else { bits ^ ((bits as i64 >> 63) as u64 | SIGN) }) ^ reverse
         };
-        let of_single = |x: f32| {
-            let bits = (x + 0.0).to_bits();
-            u64::from(if x.is_nan() { u32::MAX } else { bits ^ ((bits as i32 >> 31) as u32 | 1 << 31) }) ^ reverse
-        };
+        let of_single = |x: f32| u64::from(self.key_of_single(x));
         match (values, self.source.dtype()) {
             (Values::Narrow(xs), _) => keys.iter_mut().zip(xs).for_each(|(key, &x)| *key = of_single(x)),
             (Values::Wide(words), DType::F64) => {
@@ -135,6 +135,13 @@ impl TopK {
                 keys.iter_mut().zip(words).for_each(|(key, &word)| *key = word ^ flip)
             }
         }
+    }
+
+    #[inline(always)]
+    fn key_of_single(&self, x: f32) -> u32 {
+        let bits = (x + 0.0).to_bits();
+        let rising = if x.is_nan() { u32::MAX } else { bits ^ ((bits as i32 >> 31) as u32 | 1 << 31) };
+        rising ^ if self.descending { u32::MAX } else { 0 }
     }
 
     fn sorts_long_rows(&self) -> bool {
@@ -193,6 +200,12 @@ impl<S: Simd> Bound<S> for TopK {
                     context.simd.run(
                         #[inline(always)]
                         || {
+                            if let (Values::Narrow(xs), 1, true) = (values, count, SPECIALISES) {
+                                for (selection, xs) in selections.iter_mut().zip(xs.chunks_exact(tile.columns.len())) {
+                                    selection.offer_least(xs, tile.columns.start, |x| self.key_of_single(x));
+                                }
+                                return;
+                            }
                             let keys = &mut keys[..tile.len()];
                             self.write_keys(values, keys);
                             for (selection, keys) in selections.iter_mut().zip(keys.chunks_exact(tile.columns.len())) {

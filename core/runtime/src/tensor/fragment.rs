@@ -73,9 +73,9 @@ impl Fragment {
 }
 
 fn takes_any_sizes(op: &Op) -> bool {
-    use Composite::{MatMul, Norm, Softmax, TopK};
+    use Composite::{MatMul, Norm, Softmax, Sort, TopK};
     match op {
-        Op::Composite(composite) => matches!(composite, MatMul | Softmax | Norm { .. } | TopK { .. }),
+        Op::Composite(composite) => matches!(composite, MatMul | Softmax | Norm { .. } | TopK { .. } | Sort { .. }),
         other => !matches!(other, Op::Call { .. }),
     }
 }

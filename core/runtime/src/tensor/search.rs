@@ -32,7 +32,11 @@ impl Tensor {
 
     /// The elements along `axis` in rising order, with NaN last.
     pub fn sort(&self, axis: isize) -> Tensor {
-        self.sorted(axis, None, Order::Ascending, |sorted| sorted.values)
+        self.sort_in(Order::Ascending, axis)
+    }
+
+    pub(super) fn sort_in(&self, order: Order, axis: isize) -> Tensor {
+        self.along(axis, |graph: &mut Graph, x, axis| ops::sort(graph, x, axis, order))
     }
 
     /// The i64 positions that [`Tensor::sort`] takes its elements from. Equal elements keep their order.

@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .._apply import apply, apply_several, as_indices, as_tensors, counts, dtype_or_none
+from .._apply import apply, apply_several, as_indices, as_padding, as_tensors, as_widths, dtype_or_none
 from .._size import Size, integer, listed
 
 if TYPE_CHECKING:
@@ -136,7 +136,8 @@ fn passed(parameter: &ParameterDeclaration, is_spread: bool) -> String {
         Kind::Flag => format!("bool({name})"),
         Kind::Shape | Kind::Order if is_spread => format!("listed({name})"),
         Kind::Axes | Kind::Shape | Kind::Order | Kind::PerAxis => format!("listed([{name}])"),
-        Kind::Padding | Kind::Widths => format!("counts({name})"),
+        Kind::Padding => format!("as_padding({name})"),
+        Kind::Widths => format!("as_widths({name})"),
     };
     if parameter.is_optional { format!("None if {name} is None else {converted}") } else { converted }
 }

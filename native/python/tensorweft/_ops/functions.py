@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .._apply import apply, apply_several, as_indices, as_tensors, counts, dtype_or_none
+from .._apply import apply, apply_several, as_indices, as_padding, as_tensors, as_widths, dtype_or_none
 from .._size import Size, integer, listed
 
 if TYPE_CHECKING:
@@ -593,7 +593,7 @@ def pad(x: TensorLike, pad_width: int | Sequence[int | Sequence[int | Size]], mo
 
     constant_values: What a constant border holds.
     """
-    return apply("pad", x, counts(pad_width), mode, constant_values)
+    return apply("pad", x, as_widths(pad_width), mode, constant_values)
 
 
 def tril(x: TensorLike, k: int = 0) -> Tensor:
@@ -728,7 +728,7 @@ def conv(x: TensorLike, filters: TensorLike, *, stride: int | Sequence[int] = 1,
     dilation: The step between a filter's taps.
     groups: The number of groups into which the channels are split.
     """
-    return apply("conv", x, filters, listed([stride]), counts(padding), listed([dilation]), integer(groups))
+    return apply("conv", x, filters, listed([stride]), as_padding(padding), listed([dilation]), integer(groups))
 
 
 def conv_transpose(x: TensorLike, filters: TensorLike, *, stride: int | Sequence[int] = 1, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
@@ -740,7 +740,7 @@ def conv_transpose(x: TensorLike, filters: TensorLike, *, stride: int | Sequence
     dilation: The step between a filter's taps.
     groups: The number of groups into which the channels are split.
     """
-    return apply("conv_transpose", x, filters, listed([stride]), counts(padding), listed([output_padding]), listed([dilation]), integer(groups))
+    return apply("conv_transpose", x, filters, listed([stride]), as_padding(padding), listed([output_padding]), listed([dilation]), integer(groups))
 
 
 def max_pool(x: TensorLike, size: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0) -> Tensor:
@@ -749,7 +749,7 @@ def max_pool(x: TensorLike, size: int | Sequence[int], *, stride: int | Sequence
     stride: The step between windows; their size by default.
     padding: How far windows reach past the ends, or "same".
     """
-    return apply("max_pool", x, listed([size]), None if stride is None else listed([stride]), counts(padding))
+    return apply("max_pool", x, listed([size]), None if stride is None else listed([stride]), as_padding(padding))
 
 
 def avg_pool(x: TensorLike, size: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0) -> Tensor:
@@ -759,7 +759,7 @@ def avg_pool(x: TensorLike, size: int | Sequence[int], *, stride: int | Sequence
     stride: The step between windows; their size by default.
     padding: How far windows reach past the ends, or "same".
     """
-    return apply("avg_pool", x, listed([size]), None if stride is None else listed([stride]), counts(padding))
+    return apply("avg_pool", x, listed([size]), None if stride is None else listed([stride]), as_padding(padding))
 
 
 def real(x: TensorLike) -> Tensor:

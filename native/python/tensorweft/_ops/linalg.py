@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .._apply import apply, apply_several, as_indices, as_tensors, counts, dtype_or_none
+from .._apply import apply, apply_several, as_indices, as_padding, as_tensors, as_widths, dtype_or_none
 from .._size import Size, integer, listed
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from .._apply import apply, apply_several, as_indices, as_tensors, counts, dtype_or_none
+from .._apply import apply, apply_several, as_indices, as_padding, as_tensors, as_widths, dtype_or_none
 from .._size import Size, integer, listed
 
 if TYPE_CHECKING:
@@ -533,7 +533,7 @@ class Ops:
 
         constant_values: What a constant border holds.
         """
-        return apply("pad", self, counts(pad_width), mode, constant_values)
+        return apply("pad", self, as_widths(pad_width), mode, constant_values)
 
     def tril(self, k: int = 0) -> Tensor:
         """Each matrix with zeros above diagonal `k`, which counts upward from the main one."""
@@ -665,7 +665,7 @@ class Ops:
         dilation: The step between a filter's taps.
         groups: The number of groups into which the channels are split.
         """
-        return apply("conv", self, filters, listed([stride]), counts(padding), listed([dilation]), integer(groups))
+        return apply("conv", self, filters, listed([stride]), as_padding(padding), listed([dilation]), integer(groups))
 
     def conv_transpose(self, filters: TensorLike, *, stride: int | Sequence[int] = 1, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0, output_padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
         """The transpose of `conv`, with `filters[channels, out channels / groups, window..]`.
@@ -676,7 +676,7 @@ class Ops:
         dilation: The step between a filter's taps.
         groups: The number of groups into which the channels are split.
         """
-        return apply("conv_transpose", self, filters, listed([stride]), counts(padding), listed([output_padding]), listed([dilation]), integer(groups))
+        return apply("conv_transpose", self, filters, listed([stride]), as_padding(padding), listed([output_padding]), listed([dilation]), integer(groups))
 
     def max_pool(self, size: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0) -> Tensor:
         """The greatest element of each window of `size` over `[batch, channels, space..]`. Padding never wins.
@@ -684,7 +684,7 @@ class Ops:
         stride: The step between windows; their size by default.
         padding: How far windows reach past the ends, or "same".
         """
-        return apply("max_pool", self, listed([size]), None if stride is None else listed([stride]), counts(padding))
+        return apply("max_pool", self, listed([size]), None if stride is None else listed([stride]), as_padding(padding))
 
     def avg_pool(self, size: int | Sequence[int], *, stride: int | Sequence[int] | None = None, padding: int | Sequence[int | Sequence[int]] | Literal["same", "valid"] = 0) -> Tensor:
         """The mean of each window of `size` over `[batch, channels, space..]`. Padding counts as zeros, but
@@ -693,4 +693,4 @@ class Ops:
         stride: The step between windows; their size by default.
         padding: How far windows reach past the ends, or "same".
         """
-        return apply("avg_pool", self, listed([size]), None if stride is None else listed([stride]), counts(padding))
+        return apply("avg_pool", self, listed([size]), None if stride is None else listed([stride]), as_padding(padding))

@@ -74,6 +74,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
         Op::Composite(Composite::Integer { gemm }) if matches!(**gemm, Composite::Conv { groups: 2.., .. }) => {
             Placement::Decomposed
         }
+        Op::Composite(Composite::Sort { .. }) => Placement::Decomposed,
         Op::Composite(Composite::TopK { count, descending: true }) if *count == 1 => Placement::Decomposed,
         Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,
         Op::Composite(_) if !result.dtype.is_float() => Placement::Decomposed,
@@ -169,6 +170,7 @@ fn work(cx: &Context<'_>) -> Grid {
         Work::Rows { op: RowOp::Norm { kind, epsilon }, source, shape } => {
             norm::generate(cx, source, shape, *kind, epsilon.0)
         }
+        Work::Rows { op: RowOp::Sort { .. }, .. } => unreachable!("a sort is decomposed"),
         Work::Rows { op: RowOp::Scan(op), source, shape } => scan::generate(cx, source, shape, *op),
         Work::MatMul { a, b } if cx.form.is_gemv() => match cx.form.route {
             Some(route) => quantised::gemv::generate(cx, route, a),

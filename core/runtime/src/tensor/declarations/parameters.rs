@@ -70,7 +70,13 @@ impl GivenPadding {
             Self::Widths(widths) if widths.len() == 2 * rank => {
                 Padding::Explicit(Vec::from_iter(widths.chunks(2).map(|pair| (pair[0], pair[1])))[..].into())
             }
-            Self::Widths(widths) => widths[..].into(),
+            Self::Widths(widths) => {
+                return Err(Error::invalid(format!(
+                    "the padding is for {} axes, and the window has {rank}",
+                    widths.len() / 2
+                ))
+                .with_help("give one entry for each axis after the batch and the channels"));
+            }
         })
     }
 }

@@ -74,7 +74,7 @@ declare! {
     /// The elements along `axis` in rising order, with NaN last.
     sort(x: Tensor, axis: Option<isize> = -1; SortOptions { descending: bool = false, stable: bool = true }) -> Same {
         let ((x, axis), _always) = (or_flat(x, axis), stable);
-        if descending { x.top_k(x.size(axis)?, axis) } else { x.sort(axis) }
+        if descending { x.sort_in(tensorweft_ops::Order::Descending, axis) } else { x.sort(axis) }
     }
     /// The positions that sorting takes its elements from. Equal elements keep their order.
     argsort(x: Tensor, axis: Option<isize> = -1; SortOptions { descending: bool = false, stable: bool = true }) -> I64 {
