@@ -888,4 +888,32 @@ export abstract class TensorOps<D extends DType> {
     const { stride, padding = 0 } = settings("avgPool", options, ["stride", "padding"]);
     return apply("avg_pool", "avgPool", [pass.tensor("avgPool", this), pass.oneOrSeveral("size", size), stride === undefined ? pass.absent : pass.oneOrSeveral("stride", stride), pass.padding(padding, this)]);
   }
+
+  /**
+   * An LSTM over `[batch, time, features]`. As in Keras, `kernel` is `[features, 4 * units]`, `recurrentKernel`
+   * is `[units, 4 * units]`, and the gates are input, forget, candidate and output. It gives the hidden state
+   * after each step, as `[batch, time, units]`, and the final states.
+   */
+  lstm(kernel: Tensor, recurrentKernel: Tensor, bias?: Tensor, options: Options.LstmOptions = {}, ...extra: []): { outputs: Tensor<Floating<D>>; hidden: Tensor<Floating<D>>; cell: Tensor<Floating<D>> } {
+    noMore("lstm", extra);
+    const { initialHidden, initialCell, mask, reverse = false, activation = "tanh", recurrentActivation = "sigmoid" } = settings("lstm", options, ["initialHidden", "initialCell", "mask", "reverse", "activation", "recurrentActivation"]);
+    return applyNamed("lstm", "lstm", [pass.tensor("lstm", this), pass.tensor("lstm", kernel), pass.tensor("lstm", recurrentKernel), bias === undefined ? pass.absent : pass.tensor("lstm", bias), initialHidden === undefined ? pass.absent : pass.operand("lstm", initialHidden), initialCell === undefined ? pass.absent : pass.operand("lstm", initialCell), mask === undefined ? pass.absent : pass.operand("lstm", mask), pass.flag("reverse", reverse), pass.text("activation", activation), pass.text("recurrentActivation", recurrentActivation)], ["outputs", "hidden", "cell"]);
+  }
+
+  /**
+   * As `lstm`, for a GRU, whose three gates are update, reset and candidate. `bias` is `[3 * units]`, or `[2, 3
+   * * units]` for that of the input and that of the hidden state.
+   */
+  gru(kernel: Tensor, recurrentKernel: Tensor, bias?: Tensor, options: Options.GruOptions = {}, ...extra: []): { outputs: Tensor<Floating<D>>; hidden: Tensor<Floating<D>> } {
+    noMore("gru", extra);
+    const { initialHidden, mask, reverse = false, activation = "tanh", recurrentActivation = "sigmoid", resetAfter = true } = settings("gru", options, ["initialHidden", "mask", "reverse", "activation", "recurrentActivation", "resetAfter"]);
+    return applyNamed("gru", "gru", [pass.tensor("gru", this), pass.tensor("gru", kernel), pass.tensor("gru", recurrentKernel), bias === undefined ? pass.absent : pass.tensor("gru", bias), initialHidden === undefined ? pass.absent : pass.operand("gru", initialHidden), mask === undefined ? pass.absent : pass.operand("gru", mask), pass.flag("reverse", reverse), pass.text("activation", activation), pass.text("recurrentActivation", recurrentActivation), pass.flag("resetAfter", resetAfter)], ["outputs", "hidden"]);
+  }
+
+  /** As `lstm`, for the cell `activation(x @ kernel + hidden @ recurrentKernel + bias)`. */
+  rnn(kernel: Tensor, recurrentKernel: Tensor, bias?: Tensor, options: Options.RnnOptions = {}, ...extra: []): { outputs: Tensor<Floating<D>>; hidden: Tensor<Floating<D>> } {
+    noMore("rnn", extra);
+    const { initialHidden, mask, reverse = false, activation = "tanh" } = settings("rnn", options, ["initialHidden", "mask", "reverse", "activation"]);
+    return applyNamed("rnn", "rnn", [pass.tensor("rnn", this), pass.tensor("rnn", kernel), pass.tensor("rnn", recurrentKernel), bias === undefined ? pass.absent : pass.tensor("rnn", bias), initialHidden === undefined ? pass.absent : pass.operand("rnn", initialHidden), mask === undefined ? pass.absent : pass.operand("rnn", mask), pass.flag("reverse", reverse), pass.text("activation", activation)], ["outputs", "hidden"]);
+  }
 }

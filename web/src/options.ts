@@ -76,11 +76,43 @@ export interface GridOptions {
 }
 
 /** The options of an op. */
+export interface GruOptions {
+  /** The hidden state before the first step, `[batch, units]`; zeros by default. */
+  initialHidden?: Operand;
+  /** `[batch, time]`. A step where it is false keeps the states, and gives the hidden one. */
+  mask?: Operand;
+  /** Whether the last step is taken first. The outputs stay in the order of the input. The default is false. */
+  reverse?: boolean;
+  /** That of the candidate. The default is "tanh". */
+  activation?: "tanh" | "sigmoid" | "hard_sigmoid" | "relu" | "linear";
+  /** That of the gates. The default is "sigmoid". */
+  recurrentActivation?: "tanh" | "sigmoid" | "hard_sigmoid" | "relu" | "linear";
+  /** Whether the reset gate is applied after the matmul. The default is true. */
+  resetAfter?: boolean;
+}
+
+/** The options of an op. */
 export interface LinspaceOptions<T extends DType = DType> {
   /** Whether `stop` is the last of them, or is left out. The default is true. */
   endpoint?: boolean;
   /** The dtype of the result. The default is "f32". */
   dtype?: T;
+}
+
+/** The options of an op. */
+export interface LstmOptions {
+  /** The hidden state before the first step, `[batch, units]`; zeros by default. */
+  initialHidden?: Operand;
+  /** The cell state before the first step; zeros by default. */
+  initialCell?: Operand;
+  /** `[batch, time]`. A step where it is false keeps the states, and gives the hidden one. */
+  mask?: Operand;
+  /** Whether the last step is taken first. The outputs stay in the order of the input. The default is false. */
+  reverse?: boolean;
+  /** That of the candidate and of the cell state. The default is "tanh". */
+  activation?: "tanh" | "sigmoid" | "hard_sigmoid" | "relu" | "linear";
+  /** That of the gates. The default is "sigmoid". */
+  recurrentActivation?: "tanh" | "sigmoid" | "hard_sigmoid" | "relu" | "linear";
 }
 
 /** The options of an op. */
@@ -132,6 +164,18 @@ export interface ResizeOptions {
   method?: "nearest" | "linear" | "cubic";
   /** Whether an axis that shrinks takes all of its pixels into account. The default is false. */
   antialias?: boolean;
+}
+
+/** The options of an op. */
+export interface RnnOptions {
+  /** The hidden state before the first step, `[batch, units]`; zeros by default. */
+  initialHidden?: Operand;
+  /** `[batch, time]`. A step where it is false keeps the states, and gives the hidden one. */
+  mask?: Operand;
+  /** Whether the last step is taken first. The outputs stay in the order of the input. The default is false. */
+  reverse?: boolean;
+  /** What is applied to the sum. The default is "tanh". */
+  activation?: "tanh" | "sigmoid" | "hard_sigmoid" | "relu" | "linear";
 }
 
 /** The options of an op. */

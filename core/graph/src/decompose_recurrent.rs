@@ -2,7 +2,7 @@
 
 use crate::formula::*;
 use crate::scan_loop::LoopBuilder;
-use crate::{Cell, Graph, LoopInput, Op, Recurrence, RecurrentOperands, Result, Value};
+use crate::{Cell, Graph, LoopInput, Recurrence, RecurrentOperands, Result, Value};
 
 impl Graph {
     /// With its time steps written out.
@@ -42,23 +42,22 @@ impl Graph {
         }
         let projected = self.entry(*given.projected, 2, direction)?;
         let projected = scan.input(self, LoopInput::Scanned, projected);
-        let times = self.push(Op::Iota(time.clone()), &[])?;
-        let now = scan.input(self, LoopInput::Scanned, times);
+        let mask = given.mask.map(|&mask| scan.input(self, LoopInput::Scanned, mask));
         let captured: Vec<Value> = all.iter().map(|&operand| scan.input(self, LoopInput::Captured, operand)).collect();
         let captured = recurrence.operands(&captured).expect("the graph checked the operands");
-        let mut outputs = scan.body.recurrent_step(recurrence, &captured, direction, projected, now, &states)?;
+        let mut outputs = scan.body.recurrent_step(recurrence, &captured, direction, projected, mask, &states)?;
         outputs.push(outputs[0]);
         scan.finish(self, outputs, time, recurrence.directions[direction].reverse)
     }
 
-    /// The states after time step `now`.
+    /// The states after one time step.
     fn recurrent_step(
         &mut self,
         recurrence: &Recurrence,
         operands: &RecurrentOperands<Value>,
         direction: usize,
         projected: Value,
-        now: Value,
+        mask: Option<Value>,
         states: &[Value],
     ) -> Result<Vec<Value>> {
         let weights = self.entry(*operands.weights, 0, direction)?;
@@ -98,8 +97,8 @@ impl Graph {
         };
         let mut built = Vec::new();
         for (mut next, &last) in next.into_iter().zip(states) {
-            if let Some(&lengths) = operands.lengths {
-                next = select(less(cast(now, self.dtype(lengths)), self.unsqueeze(lengths, 1)?), next, last);
+            if let Some(mask) = mask {
+                next = select(equal(self.unsqueeze(mask, 1)?, 0.0), last, next);
             }
             built.push(self.formula(next)?);
         }

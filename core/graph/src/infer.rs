@@ -290,7 +290,7 @@ impl Graph {
         }
         expect(operands.candidate_bias, *dtype, &[directions, units])?;
         expect(operands.peepholes, *dtype, &[directions, &3.into(), units])?;
-        expect(operands.lengths, DType::I32, &[batch])?;
+        expect(operands.mask, DType::I32, &[time, batch])?;
         Ok(TensorType::new(*dtype, packed_shape(&recurrence.result_shapes(shape))))
     }
 

@@ -11,7 +11,7 @@ pub struct Recurrence {
     pub directions: Vec<Direction>,
     /// Bounds the magnitude of each gate's sum, before its activation.
     pub clip: Option<Real>,
-    pub has_lengths: bool,
+    pub has_mask: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +54,7 @@ pub enum Activation {
     HardSigmoid(Real, Real),
 }
 
-/// In their order. All but `lengths` are f32, or all f64, and the number of units is known.
+/// In their order. All but `mask` are f32, or all f64, and the number of units is known.
 pub struct RecurrentOperands<'a, T> {
     /// `[time, batch, directions, gates, units]`: what the input and the biases add to each gate's sum.
     pub projected: &'a T,
@@ -66,8 +66,8 @@ pub struct RecurrentOperands<'a, T> {
     pub candidate_bias: Option<&'a T>,
     /// `[directions, 3, units]`, for the input, output and forget gates.
     pub peepholes: Option<&'a T>,
-    /// i32 `[batch]`. Time steps from a sequence's length on leave its states as they are.
-    pub lengths: Option<&'a T>,
+    /// i32 `[time, batch]`. A step where it is zero leaves the sequence's states as they are.
+    pub mask: Option<&'a T>,
 }
 
 impl Cell {
@@ -96,8 +96,8 @@ impl Recurrence {
         let mut next_if = |wanted: bool| if wanted { rest.next().map(Some) } else { Some(None) };
         let candidate_bias = next_if(self.cell == Cell::Gru { linear_before_reset: true })?;
         let peepholes = next_if(matches!(self.cell, Cell::Lstm { has_peepholes: true, .. }))?;
-        let lengths = next_if(self.has_lengths)?;
-        let operands = RecurrentOperands { projected, weights, initial, candidate_bias, peepholes, lengths };
+        let mask = next_if(self.has_mask)?;
+        let operands = RecurrentOperands { projected, weights, initial, candidate_bias, peepholes, mask };
         rest.next().is_none().then_some(operands)
     }
 

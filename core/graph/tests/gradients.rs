@@ -297,11 +297,11 @@ fn recurrent_layers() {
     let activations = [Activation::Sigmoid, Activation::Tanh, Activation::Tanh];
     for cell in [Cell::RESET_FIRST_GRU, Cell::Lstm { has_peepholes: false, input_forget: false }] {
         let directions = vec![Direction { reverse: true, activations }];
-        let recurrence = Recurrence { cell, directions, clip: None, has_lengths: true };
+        let recurrence = Recurrence { cell, directions, clip: None, has_mask: true };
         let shapes: [&[usize]; 4] = [&[2, 2, 1, cell.gates(), 2], &[1, cell.gates(), 2, 2], &[2, 1, 2], &[2, 1, 2]];
         check(&shapes[..2 + cell.states()], |graph, x| {
-            let lengths = graph.constant(Array::from_vec(vec![2, 1], &[2])?);
-            graph.push(Op::Composite(Composite::Recurrent(recurrence)), &[x, &[lengths]].concat())
+            let mask = graph.constant(Array::from_vec(vec![1, 1, 1, 0], &[2, 2])?);
+            graph.push(Op::Composite(Composite::Recurrent(recurrence)), &[x, &[mask]].concat())
         });
     }
 }

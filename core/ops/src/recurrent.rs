@@ -1,9 +1,9 @@
 //! RNN, GRU and LSTM layers: one matmul takes the inputs of all time steps through their weights, and one composite op
 //! does the rest.
 
-use tensorweft_graph::formula::{add, cast, less, select};
+use tensorweft_graph::formula::{add, and, cast, less, select};
 use tensorweft_graph::{
-    Activation, Cell, Composite, DType, Dim, Direction, Graph, List, Real, Recurrence, Result, Value,
+    Activation, Cell, Composite, DType, Dim, Direction, Graph, List, Op, Real, Recurrence, Result, Value,
 };
 
 use crate::check::{invalid, known, lengths_within, shape_of_rank};
@@ -28,6 +28,8 @@ pub struct RecurrentInputs {
     pub peepholes: Option<Value>,
     /// `[batch]`. Past its length, a sequence keeps its states, and its outputs are zero.
     pub lengths: Option<Value>,
+    /// `[time, batch]`. A step where it is zero keeps the states, and its output is the hidden state as it is.
+    pub mask: Option<Value>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +39,7 @@ pub struct RecurrentOptions {
     pub directions: Vec<Direction>,
     /// Bounds the magnitude of each gate's sum.
     pub clip: Option<Real>,
-    /// Whether the batch is the first axis of `x`, the states and the outputs.
+    /// Whether the batch is the first axis of `x`, the mask, the states and the outputs.
     pub batch_first: bool,
 }
 
@@ -72,6 +74,9 @@ pub fn recurrent(graph: &mut Graph, inputs: &RecurrentInputs, options: &Recurren
     let x = graph.move_axis(inputs.x, batch_first.into(), 0)?;
     let x = widen(graph, x)?;
     let dtype = graph.dtype(x);
+    if !dtype.is_float() {
+        return invalid(format!("a recurrent layer takes floats, and its input is {}", graph.ty(inputs.x)));
+    }
     let [time, batch, _] = shape_of_rank(graph, x)?;
     if dtype == DType::F64 {
         // No kernel takes it, so its steps are written out.
@@ -101,21 +106,26 @@ pub fn recurrent(graph: &mut Graph, inputs: &RecurrentInputs, options: &Recurren
         let peepholes = parameter(graph, "peepholes", peepholes, &[directions.clone(), units * 3])?;
         operands.push(graph.reshape(peepholes, &[directions.clone(), 3.into(), units.clone()])?);
     }
-    let mut lengths = None;
-    if let Some(given) = inputs.lengths {
-        let given = lengths_within(graph, given, &time)?;
-        let as_i32 = graph.cast(given, DType::I32)?;
-        lengths = Some(graph.broadcast(as_i32, std::slice::from_ref(&batch)).map_err(|error| error.at("the lengths"))?);
+    let steps = [time, batch];
+    let is_within = inputs.lengths.map(|lengths| steps_within(graph, lengths, &steps)).transpose()?;
+    let mut is_live = is_within;
+    if let Some(mask) = inputs.mask {
+        shape_of_rank::<2>(graph, mask)?;
+        let mask = graph.move_axis(mask, batch_first.into(), 0)?;
+        let is_set = cast(mask, DType::Bool);
+        is_live = Some(graph.formula(is_within.map_or(is_set.clone(), |is_within| and(is_within, is_set)))?);
     }
-    operands.extend(lengths);
+    if let Some(is_live) = is_live {
+        let as_i32 = graph.cast(is_live, DType::I32)?;
+        operands.push(graph.broadcast(as_i32, &steps).map_err(|error| error.at("the mask"))?);
+    }
 
     let recurrence =
-        Recurrence { cell, directions: options.directions.clone(), clip: options.clip, has_lengths: lengths.is_some() };
+        Recurrence { cell, directions: options.directions.clone(), clip: options.clip, has_mask: is_live.is_some() };
     let mut results = graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
-    if let Some(lengths) = lengths {
-        let lengths = graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE])?;
-        let now = graph.iota_along(results[0], 0)?;
-        results[0] = graph.formula(select(less(now, cast(lengths, DType::I64)), results[0], 0.0))?;
+    if let Some(is_within) = is_within {
+        let is_within = graph.reshape(is_within, &[&steps[..], &[Dim::ONE, Dim::ONE]].concat())?;
+        results[0] = graph.formula(select(is_within, results[0], 0.0))?;
     }
     for result in &mut results {
         let batch_axis = graph.rank(*result) - 3;
@@ -124,6 +134,15 @@ pub fn recurrent(graph: &mut Graph, inputs: &RecurrentInputs, options: &Recurren
     }
     let sequence = results.remove(0);
     Ok(RecurrentOutputs { sequence, final_states: results })
+}
+
+/// Whether each of `[time, batch]` is before the end of its sequence.
+fn steps_within(graph: &mut Graph, lengths: Value, [time, batch]: &[Dim; 2]) -> Result<Value> {
+    let lengths = lengths_within(graph, lengths, time)?;
+    let lengths = graph.broadcast(lengths, std::slice::from_ref(batch)).map_err(|error| error.at("the lengths"))?;
+    let times = graph.push(Op::Iota(time.clone()), &[])?;
+    let times = graph.unsqueeze(times, 1)?;
+    graph.formula(less(cast(times, DType::I32), cast(lengths, DType::I32)))
 }
 
 fn check_operands(inputs: &RecurrentInputs, options: &RecurrentOptions) -> Result<()> {

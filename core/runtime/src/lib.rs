@@ -46,8 +46,9 @@ pub use program::{Overview, Program};
 pub use run_options::RunOptions;
 pub use session::Session;
 pub use tensor::{
-    ConvOptions, Index, Interpolation, Join, Operand, PadMode, Padding, PerAxis, PoolOptions, Size, Tensor, Unique,
-    cond, custom_gradient, fft, grad, linalg, random, scan, value_and_grad, vmap, while_loop,
+    CellActivation, ConvOptions, Index, Interpolation, Join, Operand, PadMode, Padding, PerAxis, PoolOptions,
+    RecurrentOptions, Size, Tensor, Unique, cond, custom_gradient, fft, grad, linalg, random, scan, value_and_grad,
+    vmap, while_loop,
 };
 
 use tensorweft_compiler::lock;

@@ -20,6 +20,9 @@ mod bindings {
             ("", "norm") => "Which direction is divided by the number of samples.",
             ("", "low") => "The least value.",
             ("", "high") => "The bound that is left out.",
+            ("", "initial_hidden") => "The hidden state before the first step, `[batch, units]`; zeros by default.",
+            ("", "mask") => "`[batch, time]`. A step where it is false keeps the states, and gives the hidden one.",
+            ("", "reverse") => "Whether the last step is taken first. The outputs stay in the order of the input.",
             ("", name) => panic!("the option {name} has no doc comment"),
             (doc, _) => doc,
         }

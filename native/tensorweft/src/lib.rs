@@ -69,9 +69,9 @@ pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result, Scalar};
 pub use tensorweft_runtime::RunOptions;
 pub use tensorweft_runtime::jit::Tracer;
 pub use tensorweft_runtime::{
-    AsDevice, ConvOptions, GenerateOptions, Index, Interpolation, Join, Operand, Outputs, PadMode, Padding, PerAxis,
-    PoolOptions, Session, Size, Tensor, TokenGenerator, Tokens, Unique, cond, custom_gradient, fft, grad, index,
-    linalg, random, scan, sizes, value_and_grad, vmap, while_loop,
+    AsDevice, CellActivation, ConvOptions, GenerateOptions, Index, Interpolation, Join, Operand, Outputs, PadMode,
+    Padding, PerAxis, PoolOptions, RecurrentOptions, Session, Size, Tensor, TokenGenerator, Tokens, Unique, cond,
+    custom_gradient, fft, grad, index, linalg, random, scan, sizes, value_and_grad, vmap, while_loop,
 };
 
 #[cfg(doctest)]

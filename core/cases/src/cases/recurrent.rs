@@ -40,7 +40,7 @@ fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [us
     let reversed = case.pick(&[&[false][..], &[true], &[false, true]]);
     let directions = reversed.iter().map(|&reverse| Direction { reverse, activations: activations(case) }).collect();
     let recurrence =
-        Recurrence { cell, directions, clip: case.one_in(3).then_some(Real(0.7)), has_lengths: case.one_in(2) };
+        Recurrence { cell, directions, clip: case.one_in(3).then_some(Real(0.7)), has_mask: case.one_in(2) };
     let direction_count = reversed.len();
     let open = if dtype == DType::F32 { 2 } else { 0 };
     let shape = case.dims(&[time, batch, direction_count, cell.gates(), units], open);
@@ -60,9 +60,9 @@ fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [us
         }
         _ => {}
     }
-    if recurrence.has_lengths {
-        let lengths: Vec<i32> = (0..batch).map(|_| case.rng.i32(-1..=time as i32 + 1)).collect();
-        operands.push(case.input_as(&state[..1], Array::from_vec(lengths, &[batch])?));
+    if recurrence.has_mask {
+        let mask: Vec<i32> = (0..time * batch).map(|_| case.rng.i32(-1..=1)).collect();
+        operands.push(case.input_as(&shape[..2], Array::from_vec(mask, &[time, batch])?));
     }
     case.magnitude = 2.0;
     let mut results = case.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;

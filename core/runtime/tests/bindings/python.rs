@@ -27,17 +27,25 @@ if TYPE_CHECKING:
 pub fn modules() -> Vec<(String, String)> {
     let within = |namespaces: &'static [Namespace]| declarations().filter(move |op| namespaces.contains(&op.namespace));
     let methods: String = within(&[Namespace::Method]).map(|op| definition(op, None)).collect();
+    let of_methods = || within(&[Namespace::Method]).filter(|op| matches!(op.result, ResultType::Named(_)));
+    let classes: String = of_methods().map(result_class).collect();
+    let class_names = Vec::from_iter(of_methods().map(class_name)).join(", ");
     let functions = |namespaces| {
         let ops = || within(namespaces).filter_map(|op| Some((op, op.python_function?)));
         let names: Vec<&str> = ops().map(|(_, name)| name).collect();
         let all = wrapped(&format!("{names:?}"), 10).join("\n    ");
         ops().fold(format!("\n__all__ = {all}\n"), |text, (op, name)| {
-            text + &result_class(op) + &definition(op, Some(name))
+            let class = if op.namespace == Namespace::Method { String::new() } else { result_class(op) };
+            text + &class + &definition(op, Some(name))
         })
     };
     let modules = [
-        ("methods", "The ops of a tensor", format!("\n\nclass Ops:\n    __slots__ = ()\n{methods}")),
-        ("functions", "The ops as functions", functions(&[Namespace::Method, Namespace::Function])),
+        ("methods", "The ops of a tensor", format!("{classes}\n\nclass Ops:\n    __slots__ = ()\n{methods}")),
+        (
+            "functions",
+            "The ops as functions",
+            format!("\nfrom .methods import {class_names}\n") + &functions(&[Namespace::Method, Namespace::Function]),
+        ),
         ("linalg", "Linear algebra", functions(&[Namespace::Linalg])),
         ("fft", "Fourier transforms", functions(&[Namespace::Fft])),
         ("random", "Random tensors", functions(&[Namespace::Random])),

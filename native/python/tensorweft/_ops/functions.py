@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from .._dtypes import DTypeLike
     from .._tensor import Axes, Tensor, TensorLike
 
+from .methods import LstmResult, GruResult, RnnResult
+
 __all__ = ["negative", "positive", "abs", "sign", "signbit", "floor", "ceil", "trunc", "round", "square",
     "reciprocal", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin",
     "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "sigmoid", "gelu", "relu",
@@ -28,8 +30,8 @@ __all__ = ["negative", "positive", "abs", "sign", "signbit", "floor", "ceil", "t
     "swapaxes", "broadcast_to", "expand_dims", "squeeze", "flip", "roll", "tile", "unstack", "pad", "tril",
     "triu", "diff", "take_along_axis", "scatter", "segment_sum", "segment_max", "segment_min", "one_hot",
     "matmul", "vecdot", "softmax", "log_softmax", "layer_norm", "rms_norm", "attention", "causal_attention",
-    "rope", "stft", "resize", "conv", "conv_transpose", "max_pool", "avg_pool", "real", "imag", "concat",
-    "stack"]
+    "rope", "stft", "resize", "conv", "conv_transpose", "max_pool", "avg_pool", "lstm", "gru", "rnn", "real",
+    "imag", "concat", "stack"]
 
 
 def negative(x: TensorLike) -> Tensor:
@@ -760,6 +762,46 @@ def avg_pool(x: TensorLike, size: int | Sequence[int], *, stride: int | Sequence
     padding: How far windows reach past the ends, or "same".
     """
     return apply("avg_pool", x, listed([size]), None if stride is None else listed([stride]), counts(padding))
+
+
+def lstm(x: TensorLike, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, initial_cell: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh", recurrent_activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "sigmoid") -> LstmResult:
+    """An LSTM over `[batch, time, features]`. As in Keras, `kernel` is `[features, 4 * units]`,
+    `recurrent_kernel` is `[units, 4 * units]`, and the gates are input, forget, candidate and output. It
+    gives the hidden state after each step, as `[batch, time, units]`, and the final states.
+
+    initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+    initial_cell: The cell state before the first step; zeros by default.
+    mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+    reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+    activation: That of the candidate and of the cell state.
+    recurrent_activation: That of the gates.
+    """
+    return LstmResult(*apply_several("lstm", x, kernel, recurrent_kernel, bias, initial_hidden, initial_cell, mask, bool(reverse), activation, recurrent_activation))
+
+
+def gru(x: TensorLike, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh", recurrent_activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "sigmoid", reset_after: bool = True) -> GruResult:
+    """As `lstm`, for a GRU, whose three gates are update, reset and candidate. `bias` is `[3 * units]`, or
+    `[2, 3 * units]` for that of the input and that of the hidden state.
+
+    initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+    mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+    reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+    activation: That of the candidate.
+    recurrent_activation: That of the gates.
+    reset_after: Whether the reset gate is applied after the matmul.
+    """
+    return GruResult(*apply_several("gru", x, kernel, recurrent_kernel, bias, initial_hidden, mask, bool(reverse), activation, recurrent_activation, bool(reset_after)))
+
+
+def rnn(x: TensorLike, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh") -> RnnResult:
+    """As `lstm`, for the cell `activation(x @ kernel + hidden @ recurrent_kernel + bias)`.
+
+    initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+    mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+    reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+    activation: What is applied to the sum.
+    """
+    return RnnResult(*apply_several("rnn", x, kernel, recurrent_kernel, bias, initial_hidden, mask, bool(reverse), activation))
 
 
 def real(x: TensorLike) -> Tensor:

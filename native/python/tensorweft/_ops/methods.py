@@ -16,6 +16,28 @@ if TYPE_CHECKING:
     from .._tensor import Axes, Tensor, TensorLike
 
 
+class LstmResult(NamedTuple):
+    """What `lstm` gives."""
+
+    outputs: Tensor
+    hidden: Tensor
+    cell: Tensor
+
+
+class GruResult(NamedTuple):
+    """What `gru` gives."""
+
+    outputs: Tensor
+    hidden: Tensor
+
+
+class RnnResult(NamedTuple):
+    """What `rnn` gives."""
+
+    outputs: Tensor
+    hidden: Tensor
+
+
 class Ops:
     __slots__ = ()
 
@@ -694,3 +716,40 @@ class Ops:
         padding: How far windows reach past the ends, or "same".
         """
         return apply("avg_pool", self, listed([size]), None if stride is None else listed([stride]), counts(padding))
+
+    def lstm(self, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, initial_cell: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh", recurrent_activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "sigmoid") -> LstmResult:
+        """An LSTM over `[batch, time, features]`. As in Keras, `kernel` is `[features, 4 * units]`,
+        `recurrent_kernel` is `[units, 4 * units]`, and the gates are input, forget, candidate and output. It
+        gives the hidden state after each step, as `[batch, time, units]`, and the final states.
+
+        initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+        initial_cell: The cell state before the first step; zeros by default.
+        mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+        reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+        activation: That of the candidate and of the cell state.
+        recurrent_activation: That of the gates.
+        """
+        return LstmResult(*apply_several("lstm", self, kernel, recurrent_kernel, bias, initial_hidden, initial_cell, mask, bool(reverse), activation, recurrent_activation))
+
+    def gru(self, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh", recurrent_activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "sigmoid", reset_after: bool = True) -> GruResult:
+        """As `lstm`, for a GRU, whose three gates are update, reset and candidate. `bias` is `[3 * units]`, or
+        `[2, 3 * units]` for that of the input and that of the hidden state.
+
+        initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+        mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+        reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+        activation: That of the candidate.
+        recurrent_activation: That of the gates.
+        reset_after: Whether the reset gate is applied after the matmul.
+        """
+        return GruResult(*apply_several("gru", self, kernel, recurrent_kernel, bias, initial_hidden, mask, bool(reverse), activation, recurrent_activation, bool(reset_after)))
+
+    def rnn(self, kernel: TensorLike, recurrent_kernel: TensorLike, bias: TensorLike | None = None, *, initial_hidden: TensorLike | None = None, mask: TensorLike | None = None, reverse: bool = False, activation: Literal["tanh", "sigmoid", "hard_sigmoid", "relu", "linear"] = "tanh") -> RnnResult:
+        """As `lstm`, for the cell `activation(x @ kernel + hidden @ recurrent_kernel + bias)`.
+
+        initial_hidden: The hidden state before the first step, `[batch, units]`; zeros by default.
+        mask: `[batch, time]`. A step where it is false keeps the states, and gives the hidden one.
+        reverse: Whether the last step is taken first. The outputs stay in the order of the input.
+        activation: What is applied to the sum.
+        """
+        return RnnResult(*apply_several("rnn", self, kernel, recurrent_kernel, bias, initial_hidden, mask, bool(reverse), activation))

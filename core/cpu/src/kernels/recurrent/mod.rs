@@ -165,8 +165,8 @@ impl Recurrent {
         for step in 0..*time {
             let now = if direction.reverse { time - 1 - step } else { step };
             let is_live = |row: usize| {
-                let Some((buffer, view)) = operands.lengths else { return true };
-                (now as i64) < context.read::<i32>(*buffer)[view.at(0, row) as usize].into()
+                let Some((buffer, view)) = operands.mask else { return true };
+                context.read::<i32>(*buffer)[view.at(now, row) as usize] != 0
             };
             let each_row = |acc: &mut [f32], visit: RowVisitor| {
                 for (task_row, row) in task.rows.clone().enumerate().filter(|&(_, row)| is_live(row)) {

@@ -40,6 +40,7 @@ fn layer(cx: &mut Context, cell: Cell) -> ImportResult<Vec<Value>> {
         initial_cell: of_lstm(INITIAL_STATES + 1),
         peepholes: of_lstm(PEEPHOLES),
         lengths: cx.optional(LENGTHS),
+        mask: None,
     };
     let inputs = with_hidden_size(cx, inputs)?;
     let outputs = ops::recurrent(cx.graph, &inputs, &options)?;
@@ -78,7 +79,7 @@ pub fn recurrence(cx: &Context, cell: Cell) -> ImportResult<Recurrence> {
         directions.push(Direction { reverse, activations });
     }
     let clip = cx.attribute::<f64>("clip")?.map(|limit| Real(limit as f32));
-    Ok(Recurrence { cell, directions, clip, has_lengths: cx.optional(LENGTHS).is_some() })
+    Ok(Recurrence { cell, directions, clip, has_mask: cx.optional(LENGTHS).is_some() })
 }
 
 /// Each takes the next alpha and beta only if it has such a parameter.

@@ -144,6 +144,7 @@ mod movement;
 mod nn;
 mod parameters;
 mod random;
+mod recurrent;
 mod reductions;
 
 type Recorder = fn(&mut Arguments) -> Result<Vec<Tensor>>;
@@ -184,7 +185,7 @@ macro_rules! families {
     };
 }
 
-families!(elementwise, reductions, movement, nn, functions, linalg, fft, random);
+families!(elementwise, reductions, movement, nn, recurrent, functions, linalg, fft, random);
 
 fn or_all(axes: Option<Axes>, x: &Tensor) -> Vec<isize> {
     axes.map_or_else(|| x.all_axes(), |axes| axes.0)

@@ -3,7 +3,9 @@
 use tensorweft_graph::{DType, Error, Misuse, Result, Scalar};
 
 use crate::tensor::operators::Side;
-use crate::tensor::{Interpolation, Join, Operand, PadMode, Padding, PerAxis, Size, Tensor, fft, linalg, promotion};
+use crate::tensor::{
+    CellActivation, Interpolation, Join, Operand, PadMode, Padding, PerAxis, Size, Tensor, fft, linalg, promotion,
+};
 
 /// A value as a package passes it.
 pub enum Argument {
@@ -241,6 +243,13 @@ choices! {
         "reflect" => Self(Some(PadMode::Reflect)),
         "symmetric" => Self(Some(PadMode::Symmetric)),
         "wrap" => Self(Some(PadMode::Wrap))
+    }
+    CellActivation {
+        "tanh" => Self::Tanh,
+        "sigmoid" => Self::Sigmoid,
+        "hard_sigmoid" => Self::HardSigmoid,
+        "relu" => Self::Relu,
+        "linear" => Self::Linear
     }
     fft::Norm { "backward" => Self::Backward, "ortho" => Self::Ortho, "forward" => Self::Forward }
     Interpolation { "nearest" => Self::Nearest, "linear" => Self::Linear, "cubic" => Self::Cubic }

@@ -202,7 +202,6 @@ pub(super) fn generate(cx: &Context<'_>) -> Grid {
     let states: Vec<Var<'_>> = (0..cell.states()).map(|state| thread.resume(state)).collect();
     let shared = thread.tiling.has_whole_state().then(|| b.memory(Space::Workgroup(thread.tiling.width), Type::F32));
     let gates = Gates::new(&thread);
-    let length = thread.operands.lengths.map(|lengths| thread.load(lengths, &[thread.row]));
 
     b.repeat(b.argument(Argument::Steps), |iteration| {
         let step = b.argument(Argument::FirstStep) + iteration;
@@ -231,8 +230,7 @@ pub(super) fn generate(cx: &Context<'_>) -> Grid {
             Cell::Gru { .. } => vec![gates.gru(&inputs, &matmul(0..3), hidden)],
             Cell::Lstm { .. } => gates.lstm(&inputs, &matmul(0..4), states[1].get()).into(),
         };
-        // A negative length has its top bit set.
-        let is_live = length.map_or(b.bool(true), |length| time.below(length) & length.below(1 << 31));
+        let is_live = thread.operands.mask.map_or(b.bool(true), |mask| thread.load(mask, &[time, thread.row]).above(0));
         for (state, next) in states.iter().zip(next) {
             state.update(|last| is_live.select(next, last));
         }
