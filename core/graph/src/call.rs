@@ -2,6 +2,8 @@
 //!
 //! As with a scan, a call has one node for each result, and those share the callee and the operands.
 
+use std::any::Any;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{DType, Factorisation, Graph, Op, Result, TensorType, Value};
@@ -16,6 +18,26 @@ pub enum Callee {
     /// Its first operand, whose gradient goes to the next ones as `backward` says: that takes the gradient and all
     /// operands, and has an output for each. The `closed_over` operands after those must need no gradient.
     CustomGradient { backward: Box<Graph>, closed_over: usize },
+    /// The sum of its one operand over the ranks of a job.
+    AllReduce(Communicator),
+}
+
+/// What the runtime sums with. Each is equal to itself alone.
+#[derive(Clone, Debug)]
+pub struct Communicator(pub Arc<dyn Any + Send + Sync>);
+
+impl PartialEq for Communicator {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Communicator {}
+
+impl Hash for Communicator {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).addr().hash(state);
+    }
 }
 
 impl Callee {
@@ -24,6 +46,7 @@ impl Callee {
             Self::Factorise { method, .. } => method.name(),
             Self::While { .. } => "while_loop",
             Self::CustomGradient { .. } => "custom_gradient",
+            Self::AllReduce(_) => "all_reduce",
         }
     }
 
@@ -31,13 +54,13 @@ impl Callee {
         match self {
             Self::Factorise { method, .. } => method.result_count(),
             Self::While { body, .. } => body.outputs.len(),
-            Self::CustomGradient { .. } => 1,
+            Self::CustomGradient { .. } | Self::AllReduce(_) => 1,
         }
     }
 
     pub(crate) fn graphs(&self) -> Vec<&Graph> {
         match self {
-            Self::Factorise { .. } => Vec::new(),
+            Self::Factorise { .. } | Self::AllReduce(_) => Vec::new(),
             Self::While { condition, body } => vec![condition, body],
             Self::CustomGradient { backward, .. } => vec![backward],
         }
@@ -45,7 +68,7 @@ impl Callee {
 
     pub(crate) fn with_graphs(&self, change: impl Fn(&Graph) -> Result<Graph>) -> Result<Self> {
         Ok(match self {
-            Self::Factorise { .. } => self.clone(),
+            Self::Factorise { .. } | Self::AllReduce(_) => self.clone(),
             Self::While { condition, body } => {
                 Self::While { condition: change(condition)?.into(), body: change(body)?.into() }
             }
@@ -64,6 +87,7 @@ impl Callee {
     ) -> Result<TensorType, String> {
         self.graphs().into_iter().for_each(|inner| graph.assume_guards_of(inner));
         match self {
+            Self::AllReduce(_) => Ok(operands[0].clone()),
             Self::Factorise { method, is_complex } => {
                 Ok(method.result_types(graph, operands, *is_complex)?.swap_remove(result))
             }

@@ -46,7 +46,7 @@ mod weight_format;
 pub use array::Array;
 pub use band::BandMask;
 pub use bytes::{Bytes, Storage};
-pub use call::Callee;
+pub use call::{Callee, Communicator};
 pub use decompose_quantised::EXACT_K;
 pub use decompose_sample::SAMPLE_SETTINGS;
 pub use definition::{Built, InputSpec, ModelDefinition, Port, State, Subgraph};

@@ -59,8 +59,8 @@ impl Fft {
         let conjugate = graph.formula(mul(mirrored, signs))?;
         // (1 ∓ i · root) / 2
         let weight = |bin: usize, sign: f64| [0.5 + sign * self.root(bin)[1] / 2.0, -sign * self.root(bin)[0] / 2.0];
-        let direct = times(graph, periodic, half + 1, |bin| weight(bin, 1.0))?;
-        let reflected = times(graph, conjugate, half + 1, |bin| weight(bin, -1.0))?;
+        let direct = times(graph, periodic, &[half + 1], |bin| weight(bin, 1.0))?;
+        let reflected = times(graph, conjugate, &[half + 1], |bin| weight(bin, -1.0))?;
         graph.formula(add(direct, reflected))
     }
 
@@ -74,8 +74,7 @@ impl Fft {
         let length = self.length;
         table(graph, graph.dtype(like), &[2 * length, 2 * length], |at| {
             let (row, column) = (at / (2 * length), at % (2 * length));
-            let [cosine, sine] = self.root((row % length) * (column % length));
-            [[cosine, -sine], [sine, cosine]][row / length][column / length]
+            rotation(self.root((row % length) * (column % length)))[row / length][column / length]
         })
     }
 
@@ -86,17 +85,38 @@ impl Fft {
 
         let columns = graph.reshape(x, &each_row(&[2 * radix, rest]))?;
         let matrix = Self { length: radix, ..self }.matrix(graph, x)?;
+        // Each bin's two parts are put side by side, as a shorter signal.
+        let matrix = graph.reshape(matrix, &dims(&[2, radix, 2 * radix]))?;
+        let matrix = graph.permute(matrix, &[1, 0, 2])?;
+        let matrix = graph.reshape(matrix, &dims(&[2 * radix, 2 * radix]))?;
         let partial = graph.matmul(matrix, columns)?;
-        let partial = graph.reshape(partial, &each_row(&[2, self.length]))?;
-        let turned = times(graph, partial, self.length, |at| self.root(at / rest * (at % rest)))?;
-
-        let turned = graph.reshape(turned, &each_row(&[2, radix, rest]))?;
-        let shorter = graph.permute(turned, &[0, 2, 1, 3])?;
-        let shorter = graph.reshape(shorter, &[&rows * radix, 2.into(), rest.into()])?;
-        let spectra = Self { length: rest, ..self }.apply(graph, shorter)?;
+        let partial = graph.reshape(partial, &each_row(&[radix, 2, rest]))?;
+        let spectra = if rest <= RADIX {
+            self.last_stage(graph, partial, radix)?
+        } else {
+            let turned = times(graph, partial, &[radix, rest], |at| self.root(at / rest * (at % rest)))?;
+            let shorter = graph.reshape(turned, &[&rows * radix, 2.into(), rest.into()])?;
+            Self { length: rest, ..self }.apply(graph, shorter)?
+        };
         let spectra = graph.reshape(spectra, &each_row(&[radix, 2, rest]))?;
         let in_order = graph.permute(spectra, &[0, 2, 3, 1])?;
         graph.reshape(in_order, &each_row(&[2, self.length]))
+    }
+
+    /// Transforms `[rows, radix, 2, rest]` by a matrix for each of `radix`, which has its twiddle factors in it.
+    fn last_stage(self, graph: &mut Graph, x: Value, radix: usize) -> Result<Value> {
+        let rest = self.length / radix;
+        let side = 2 * rest;
+        let roots: Vec<Complex> = (0..self.length).map(|power| self.root(power)).collect();
+        let matrices = table(graph, graph.dtype(x), &[radix, side, side], |at| {
+            let (matrix, row, column) = (at / (side * side), at / side % side, at % side);
+            let bin = matrix + radix * (column % rest);
+            rotation(roots[row % rest * bin % self.length])[column / rest][row / rest]
+        })?;
+        let signals = graph.reshape(x, &[graph.shape(x)[0].clone(), radix.into(), side.into()])?;
+        let signals = graph.permute(signals, &[1, 0, 2])?;
+        let spectra = graph.matmul(signals, matrices)?;
+        graph.permute(spectra, &[1, 0, 2])
     }
 
     /// A convolution with a chirp, by transforms of a power of two.
@@ -112,23 +132,32 @@ impl Fft {
         let response = spectrum_of(&(0..padded_length).map(filter).collect::<Vec<_>>());
 
         let zero = graph.scalar(graph.dtype(x), 0);
-        let chirped = times(graph, x, length, chirp)?;
+        let chirped = times(graph, x, &[length], chirp)?;
         let padded = graph.pad(chirped, 2, Dim::ZERO, (padded_length - length).into(), zero)?;
         let spectra = Self { length: padded_length, inverse: false }.apply(graph, padded)?;
-        let filtered = times(graph, spectra, padded_length, |at| response[at].map(|part| part / padded_length as f64))?;
+        let filtered =
+            times(graph, spectra, &[padded_length], |at| response[at].map(|part| part / padded_length as f64))?;
         let convolved = Self { length: padded_length, inverse: true }.apply(graph, filtered)?;
         let kept = graph.slice(convolved, 2, Dim::ZERO, 1, length.into())?;
-        times(graph, kept, length, chirp)
+        times(graph, kept, &[length], chirp)
     }
 }
 
-/// Multiplies each of a signal's `length` samples with its `factor`.
-fn times(graph: &mut Graph, x: Value, length: usize, factor: impl Fn(usize) -> Complex) -> Result<Value> {
-    let factors: Vec<Complex> = (0..length).map(factor).collect();
-    let reals = table(graph, graph.dtype(x), &[length], |at| factors[at][0])?;
-    let signs = [-1.0, 1.0];
-    let imaginaries = table(graph, graph.dtype(x), &[2, length], |at| signs[at / length] * factors[at % length][1])?;
-    let swapped = graph.flip(x, 1)?;
+/// The matrix that multiplies a column of two parts by this number.
+fn rotation([cosine, sine]: Complex) -> [[f64; 2]; 2] {
+    [[cosine, -sine], [sine, cosine]]
+}
+
+/// Multiplies each sample with its `factor`. The factors are a row, or a row for each signal along the axis before the
+/// parts.
+fn times(graph: &mut Graph, x: Value, shape: &[usize], factor: impl Fn(usize) -> Complex) -> Result<Value> {
+    let factors: Vec<Complex> = (0..shape.iter().product()).map(factor).collect();
+    let (signals, length) = (&shape[..shape.len() - 1], shape[shape.len() - 1]);
+    let reals = table(graph, graph.dtype(x), &[signals, &[1, length]].concat(), |at| factors[at][0])?;
+    let imaginaries = table(graph, graph.dtype(x), &[signals, &[2, length]].concat(), |at| {
+        [-1.0, 1.0][at / length % 2] * factors[at / (2 * length) * length + at % length][1]
+    })?;
+    let swapped = graph.flip(x, graph.rank(x) - 2)?;
     graph.formula(add(mul(x, reals), mul(swapped, imaginaries)))
 }
 

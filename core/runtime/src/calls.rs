@@ -18,7 +18,11 @@ enum CallStep {
     Run(Program),
     Factorise { method: Factorisation, is_complex: bool, results: Vec<TensorType> },
     While { condition: Program, body: Program },
+    AllReduce(Arc<Summation>),
 }
+
+/// Sums a vector over the ranks. It may overwrite what it is given.
+pub struct Summation(pub Box<dyn Fn(Data) -> Result<Data> + Send + Sync>);
 
 pub(crate) fn is_call(op: &Op) -> bool {
     matches!(op, Op::Call { .. }) && !op.is_mark()
@@ -83,6 +87,7 @@ impl CallSequence {
                     let shapes = results.iter().map(|ty| ty.shape_at(sizes)).collect::<Result<Vec<_>>>()?;
                     factorise(*method, *is_complex, &inputs, &shapes).await?
                 }
+                CallStep::AllReduce(summation) => vec![summation.0(inputs.remove(0))?],
                 CallStep::While { condition, body } => {
                     while condition.run_checked(sizes, inputs.clone(), check_cancelled).await?[0]
                         .read()
@@ -122,6 +127,9 @@ impl Cutter<'_> {
             Callee::While { condition, body } => {
                 let condition = self.program(Graph::clone(condition)).await?;
                 (CallStep::While { condition, body: self.program(Graph::clone(body)).await? }, operands.len())
+            }
+            Callee::AllReduce(communicator) => {
+                (CallStep::AllReduce(communicator.0.clone().downcast().expect("only `all_reduce` makes one")), 1)
             }
             Callee::CustomGradient { .. } => unreachable!("it runs nothing"),
         };

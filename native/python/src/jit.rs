@@ -1,6 +1,8 @@
 //! Traced functions: those that are called, and those that become models.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use tensorweft::Error;
@@ -15,7 +17,13 @@ use crate::work::{aside, here};
 
 #[pyclass(frozen)]
 #[derive(Default)]
-pub struct Jitted(jit::Jitted);
+pub struct Jitted {
+    traces: jit::Jitted,
+    /// The elements of the largest call that was quick. Up to that, a call is spared the way to another thread.
+    quick_elements: AtomicUsize,
+}
+
+const QUICK: Duration = Duration::from_millis(250);
 
 #[pymethods]
 impl Jitted {
@@ -38,9 +46,21 @@ impl Jitted {
             let (results, layout) = returned.map_err(carried)?;
             Ok((results.into_iter().map(|result| result.0).collect(), layout))
         };
-        let Some(traced) = here(py, || self.0.traced(&arguments, call))? else { return Ok(None) };
+        let Some(traced) = here(py, || self.traces.traced(&arguments, call))? else { return Ok(None) };
         let layout = traced.layout;
-        let results = aside(py, move || async move { traced.run(&arguments).await })?;
+        let elements = 1 + arguments
+            .iter()
+            .flat_map(tensorweft::Tensor::shape)
+            .map(|shape| shape.iter().product::<usize>())
+            .sum::<usize>();
+        let is_quick = elements <= self.quick_elements.load(Ordering::Relaxed);
+        let start = Instant::now();
+        let run = move || async move { traced.run(&arguments).await };
+        let results = if is_quick { here(py, run) } else { aside(py, run) }?;
+        match start.elapsed() < QUICK {
+            true => self.quick_elements.fetch_max(elements, Ordering::Relaxed),
+            false => self.quick_elements.fetch_min(elements - 1, Ordering::Relaxed),
+        };
         Ok(Some((results.into_iter().map(Tensor).collect(), layout)))
     }
 }

@@ -4,6 +4,7 @@
 //! library.
 
 mod arrays;
+mod board;
 mod device;
 mod dlpack;
 mod errors;
@@ -26,6 +27,8 @@ mod _native {
 
     use crate::arrays;
     #[pymodule_export]
+    use crate::board::TensorBoard;
+    #[pymodule_export]
     use crate::device::{Device, devices};
     #[pymodule_export]
     use crate::dlpack::{from_dlpack, to_dlpack};
@@ -39,7 +42,7 @@ mod _native {
     #[pymodule_export]
     use crate::ops::{apply, apply_several, common_dtype, index, nonzero, register, repeat_each, unique};
     #[pymodule_export]
-    use crate::ranks::Ranks;
+    use crate::ranks::{AllReduce, Ranks};
     #[pymodule_export]
     use crate::size::Size;
     #[pymodule_export]

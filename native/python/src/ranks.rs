@@ -1,11 +1,16 @@
 //! Ranks that talk through mpi4py, so that the wheel works with whatever MPI that was built against.
 
+use std::sync::Arc;
+
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
-use tensorweft::{Error, ErrorKind, Result, train};
+use tensorweft::{AsDevice, Error, ErrorKind, Result, train};
+use tensorweft_runtime::tensor;
 use tensorweft_train::ranks::Transport;
 
+use crate::device::Device;
 use crate::errors::OrRaise;
+use crate::tensor::Tensor;
 
 #[pyclass(frozen)]
 pub struct Ranks(pub train::Ranks);
@@ -25,6 +30,34 @@ impl Ranks {
 
     fn local_rank(&self) -> usize {
         self.0.local_rank()
+    }
+
+    fn rank(&self) -> usize {
+        self.0.rank()
+    }
+
+    fn count(&self) -> usize {
+        self.0.count()
+    }
+
+    /// The bytes of rank `root`. `topic` must be the same on all.
+    fn broadcast(&self, py: Python<'_>, topic: &str, bytes: &[u8], root: usize) -> PyResult<Vec<u8>> {
+        let group = self.0.group();
+        py.detach(|| group.agree(topic, Ok(())).and_then(|()| group.broadcast(bytes.to_vec(), root))).or_raise()
+    }
+
+    fn all_reduce(&self, py: Python<'_>, device: &Device) -> PyResult<AllReduce> {
+        py.detach(|| self.0.summation(device.0.handle())).or_raise().map(|sum| AllReduce(sum.into()))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct AllReduce(Arc<tensor::Summation>);
+
+#[pymethods]
+impl AllReduce {
+    fn sum(&self, vector: &Tensor) -> PyResult<Tensor> {
+        Tensor::checked(tensor::all_reduce(&vector.0, &self.0))
     }
 }
 

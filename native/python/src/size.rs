@@ -59,6 +59,10 @@ impl Size {
         self.0.signed_value().or_raise()
     }
 
+    fn is_negative(&self) -> PyResult<bool> {
+        self.0.is_negative().or_raise()
+    }
+
     fn text(&self) -> String {
         self.0.to_string()
     }

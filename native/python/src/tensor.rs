@@ -85,6 +85,10 @@ impl Tensor {
         tensor::device_id(&self.0)
     }
 
+    fn is_traced(&self) -> bool {
+        tensor::is_traced(&self.0)
+    }
+
     fn cast(&self, dtype: &str) -> PyResult<Self> {
         Self::checked(self.0.cast(arrays::dtype_named(dtype).or_raise()?))
     }

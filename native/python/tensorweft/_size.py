@@ -14,8 +14,8 @@ from . import _native
 class Size:
     """What `shape` has inside `jit` for an axis that may vary. Ops take it wherever they take a size or a number.
 
-    `+`, `-`, `*`, `//` and `%` with whole numbers give further sizes. Anything else needs its number. A function that
-    is called is then traced again for each number, and one that is made a model is refused.
+    `+`, `-`, `*`, `//` and `%` with whole numbers give further sizes. A comparison needs its answer, and anything else
+    its number. A function that is called is traced again when that changes, and one that is made a model is refused.
     """
 
     __slots__ = ("_handle",)
@@ -74,31 +74,43 @@ class Size:
     def __index__(self) -> int:
         return self._handle.value()
 
+    def _exceeds(self, other: Any, by: int) -> Any:
+        """Whether it is at least `by` more than `other`. The trace then serves all sizes that give the same answer."""
+        if isinstance(other, (float, np.floating)):
+            return int(self) > other if by else int(self) >= other
+        if not isinstance(other, (Size, int, np.integer)):
+            return NotImplemented
+        excess = self - other - by
+        return not excess._handle.is_negative() if isinstance(excess, Size) else excess >= 0
+
     def __bool__(self) -> bool:
-        return bool(int(self))
+        return bool(self != 0)
 
     def __eq__(self, other: Any) -> Any:
-        if isinstance(other, Size) and self._handle == other._handle:
-            return True
-        return int(self) == other if isinstance(other, (Size, int, float, np.number)) else NotImplemented
+        at_least = self._exceeds(other, 0)
+        return at_least if at_least is NotImplemented else at_least and not self._exceeds(other, 1)
 
     def __lt__(self, other: Any) -> Any:
-        return int(self) < other
+        return _opposite(self._exceeds(other, 0))
 
     def __le__(self, other: Any) -> Any:
-        return int(self) <= other
+        return _opposite(self._exceeds(other, 1))
 
     def __gt__(self, other: Any) -> Any:
-        return int(self) > other
+        return self._exceeds(other, 1)
 
     def __ge__(self, other: Any) -> Any:
-        return int(self) >= other
+        return self._exceeds(other, 0)
 
     def __hash__(self) -> int:
         return hash(int(self))
 
     def __repr__(self) -> str:
         return self._handle.text()
+
+
+def _opposite(answer: Any) -> Any:
+    return answer if answer is NotImplemented else not answer
 
 
 def size_from(handle: int | _native.Size) -> Any:

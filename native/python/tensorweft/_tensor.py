@@ -16,7 +16,7 @@ from . import _dlpack, _native
 from ._apply import apply, as_indices, handle_of, register, wrap
 from ._device import Device, as_device
 from ._dtypes import DType, DTypeLike, as_dtype, short_name
-from ._errors import TensorweftError, invalid
+from ._errors import invalid
 from ._indexing import parts_of
 from ._operators import Operators
 from ._ops.methods import Ops
@@ -275,12 +275,7 @@ class Tensor(Operators, Ops):
 
     def _elements(self) -> NDArray[Any] | None:
         """`None` inside a trace, where it has none."""
-        try:
-            return self._handle.numpy(True)
-        except TensorweftError as error:
-            if "has no value" in error.message:
-                return None
-            raise
+        return None if self._handle.is_traced() else self._handle.numpy(True)
 
 
 def _assigned(whole: _native.Tensor, path: Sequence[list[object]], values: _native.Tensor) -> _native.Tensor:

@@ -8,7 +8,9 @@ mod world;
 use std::fmt;
 use std::sync::Arc;
 
-use tensorweft_train::ranks::{Group, Transport};
+use tensorweft_runtime::DeviceHandle;
+use tensorweft_runtime::tensor::Summation;
+use tensorweft_train::ranks::{self, Fabric, Group, Transport};
 
 use crate::Result;
 use crate::train::Trainer;
@@ -101,16 +103,26 @@ impl Ranks {
         if self.count() == 1 {
             return Ok("gradients stay in the one process".into());
         }
-        let (fabric, way) = cards::connect(&self.group, trainer.device())?;
-        let mut devices = self.group.texts(&trainer.device().id())?;
+        let (fabric, way) = self.connect(trainer.device())?;
         trainer.join(self.group.clone(), fabric)?;
+        Ok(way)
+    }
+
+    #[doc(hidden)]
+    pub fn summation(&self, device: &DeviceHandle) -> Result<Summation> {
+        Ok(ranks::summation(self.group.clone(), self.connect(device)?.0, device.clone()))
+    }
+
+    fn connect(&self, device: &DeviceHandle) -> Result<(Option<Box<dyn Fabric>>, String)> {
+        let (fabric, way) = cards::connect(&self.group, device)?;
+        let mut devices = self.group.texts(&device.id())?;
         if self.rank() == 0 {
             devices.sort();
             let devices = devices.chunk_by(PartialEq::eq).map(|same| format!("{} on {}", same.len(), same[0]));
             let devices = devices.collect::<Vec<_>>().join(", ");
             tensorweft_compiler::note(format_args!("{} ranks ({devices}); {way}", self.count()));
         }
-        Ok(way)
+        Ok((fabric, way))
     }
 
     /// Ends MPI, which waits for the other ranks. A rank that exits without this, as on an error, ends the whole job.

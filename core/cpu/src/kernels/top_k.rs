@@ -4,10 +4,10 @@
 #![allow(unsafe_code)]
 
 use bytemuck::cast_slice_mut;
-use tensorweft_graph::DType;
+use tensorweft_graph::{DType, ReduceOp};
 
-use super::Bound;
 use super::sort::{Entry, entry, key_of, sort, sort_long_row};
+use super::{Bound, lanes};
 use crate::SPECIALISES;
 use crate::context::{Context, Floats, Shared, chunks};
 use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values};
@@ -41,7 +41,8 @@ impl Selection {
     #[inline(always)]
     fn offer(&mut self, keys: &[u64], first: usize, count: usize) {
         if count == 1 {
-            return self.offer_least(keys, first, |key| key);
+            let least = keys.iter().copied().fold(u64::MAX, u64::min);
+            return self.offer_least(least, || first + position_of(keys, |key| key == least));
         }
         if count > FEW && self.bound.is_none() && self.kept.len() + keys.len() < 2 * count {
             return self.kept.extend(keys.iter().zip(first..).map(|(&key, position)| entry(key, position)));
@@ -55,12 +56,11 @@ impl Selection {
 
     /// Where one is wanted.
     #[inline(always)]
-    fn offer_least<T: Copy, K: Copy + Ord + Into<u64>>(&mut self, items: &[T], first: usize, key: impl Fn(T) -> K) {
-        let least = items.iter().fold(key(items[0]), |least, &item| least.min(key(item)));
-        if self.bound.is_none_or(|bound| least.into() < bound) {
+    fn offer_least(&mut self, key: u64, position: impl FnOnce() -> usize) {
+        if self.bound.is_none_or(|bound| key < bound) {
             self.kept.clear();
-            self.kept.push((first + position_of(items, |item| key(item) == least)) as u128);
-            self.bound = Some(least.into());
+            self.kept.push(position() as u128);
+            self.bound = Some(key);
         }
     }
 
@@ -200,9 +200,18 @@ impl<S: Simd> Bound<S> for TopK {
                     context.simd.run(
                         #[inline(always)]
                         || {
-                            if let (Values::Narrow(xs), 1, true) = (values, count, SPECIALISES) {
+                            if let Values::Narrow(xs) = values
+                                && count == 1
+                                && self.descending
+                                && SPECIALISES
+                            {
                                 for (selection, xs) in selections.iter_mut().zip(xs.chunks_exact(tile.columns.len())) {
-                                    selection.offer_least(xs, tile.columns.start, |x| self.key_of_single(x));
+                                    let greatest = lanes::reduce(context.simd, ReduceOp::Max, xs) as f32;
+                                    selection.offer_least(
+                                        self.key_of_single(greatest).into(),
+                                        #[inline(always)]
+                                        || tile.columns.start + position_of(xs, |x| (x == greatest) | x.is_nan()),
+                                    );
                                 }
                                 return;
                             }

@@ -10,6 +10,7 @@ impl Back<'_> {
             Callee::Factorise { method: Factorisation::Determinant, .. } if result == 1 => Ok(None),
             Callee::Factorise { method, is_complex: false } => self.factorisation(*method, result).map(Some),
             Callee::Factorise { method, .. } => Err(lacking(&format!("{} of a complex matrix", method.name()))),
+            Callee::AllReduce(_) => Err(lacking("a sum over the ranks")),
             Callee::While { .. } => Err(lacking("while_loop").with_help("use `scan`, whose number of steps is known")),
             Callee::CustomGradient { backward, closed_over } => match self.position.checked_sub(1) {
                 Some(argument) if argument < backward.outputs.len() => {

@@ -84,9 +84,10 @@ async fn trace_at(
     let device = results.iter().chain(arguments).find_map(tensor::device_of).map_or_else(DeviceHandle::cpu, Ok)?;
     let mut graph = trace.graph(&placeholders.iter().collect::<Vec<_>>(), &results.iter().collect::<Vec<_>>()).await?;
     for guard in assumed {
-        if let Guard::Zero(difference) = guard {
-            _ = graph.assume_equal(&difference, &0.into());
-        }
+        _ = match guard {
+            Guard::Zero(difference) => graph.assume_equal(&difference, &0.into()),
+            Guard::NonNegative(difference) => graph.assume_at_most(&0.into(), &difference),
+        };
     }
     let program = Program::compile_in_steps(graph, &device, true).await?;
     let argument_devices = arguments.iter().map(tensor::device_id).collect();

@@ -1,11 +1,14 @@
-//! Branches and loops that depend on values, and so can be traced.
+//! Branches and loops that depend on values, and so can be traced; and sums over ranks.
 
-use tensorweft_graph::{Callee, DType, Error, Result};
+use std::sync::Arc;
+
+use tensorweft_graph::{Callee, Communicator, DType, Error, Result};
 
 use super::complex::stored_for_each;
 use super::join::Body;
 use super::record::record_stored;
 use super::{Tensor, TraceKind, ty};
+use crate::calls::Summation;
 
 /// What `yes` gives for `operands` if `condition` is true, and else what `no` does.
 ///
@@ -93,4 +96,10 @@ pub fn try_while_loop(
         graph.push_call(Callee::While { condition: condition.into(), body: body.into() }, operands)
     })?;
     Ok(stored_for_each(last, &outputs[1..]))
+}
+
+/// `vector` must be computed for this call alone.
+pub fn all_reduce(vector: &Tensor, summation: &Arc<Summation>) -> Tensor {
+    let callee = Callee::AllReduce(Communicator(summation.clone()));
+    Tensor::record(&[vector], |graph, operands| Ok(graph.push_call(callee, operands)?[0]))
 }

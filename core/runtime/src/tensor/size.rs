@@ -113,6 +113,17 @@ impl Size {
         assume(&self.0)
     }
 
+    /// Assumes only the answer, and not the number.
+    #[doc(hidden)]
+    pub fn is_negative(&self) -> Result<bool> {
+        let Some(value) = example_of(&self.0) else { return assume(&self.0).map(i64::is_negative) };
+        if self.0.known().is_none() {
+            let bound = if value < 0 { &self.0 * -1 - 1 } else { self.0.clone() };
+            EXAMPLES.with_borrow_mut(|examples| examples.assumed.push(Guard::NonNegative(bound)));
+        }
+        Ok(value < 0)
+    }
+
     #[doc(hidden)]
     pub fn of(dim: Dim) -> Self {
         Self(dim)

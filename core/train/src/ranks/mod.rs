@@ -2,6 +2,7 @@
 //!
 //! This is internal. It knows neither MPI nor NCCL: those come as a [`Transport`] and a [`Fabric`].
 
+mod all_reduce;
 mod buckets;
 mod data_parallel;
 mod group;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Error, Result};
 
+pub use self::all_reduce::summation;
 pub(crate) use self::data_parallel::DataParallel;
 pub use self::group::Group;
 
