@@ -1,8 +1,14 @@
 """Tiny decoders with seeded weights, in the forms that exporters give them, and ONNX Runtime's greedy tokens."""
 
+import json
+import os
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import onnx
 from cases import onnx_runtime, written
+from installed import absent
 from llama import BLOCKS, llama
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -108,3 +114,13 @@ def greedy(form, prompt, count):
         }
         text.append(int(session.run(["logits"], feed)[0][0, -1].argmax()))
     return text[len(prompt) :]
+
+
+def generate_tokens(model, device, requests, encoder=None):
+    """The answers of the Rust token loop, through tests/src/bin/generate_tokens.rs. An error is its message."""
+    command = [Path(os.environ["WEFT"]).with_name("generate_tokens"), model, device, *filter(None, [encoder])]
+    done = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
+    if device == "wgpu" and "is not available" in done.stderr:
+        absent("lavapipe", done.stderr)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

@@ -25,7 +25,7 @@ pub mod tensors;
 #[cfg(not(target_family = "wasm"))]
 pub use diagnose::io_error;
 #[cfg(not(target_family = "wasm"))]
-pub use file::{copy_of_file, read_file, remove_unfinished, write_file};
+pub use file::{copy_of_file, read_file, read_inside, remove_unfinished, write_file};
 #[cfg(not(target_family = "wasm"))]
 pub use links::path_inside;
 pub use load::from_bytes;

@@ -34,7 +34,8 @@ impl LoadOptions {
     }
 
     /// Refuses the choices that a `format` does not offer.
-    pub(crate) fn admit(&self, format: &str, signatures: bool, tensors: bool) -> Result<()> {
+    #[doc(hidden)]
+    pub fn admit(&self, format: &str, signatures: bool, tensors: bool) -> Result<()> {
         if self.signature.is_some() && !signatures {
             return Err(Error::invalid(format!("a signature is named, but {format} has none"))
                 .with_help("name a signature only for a SavedModel or a TFLite file"));

@@ -98,6 +98,14 @@ pub trait Subgraph: Send + Sync {
     fn build(&self, specs: &[InputSpec]) -> Result<Built>;
 }
 
+/// What a model generates text with.
+pub struct GenerationParts {
+    /// It gives `last_hidden_state`, which the decoder takes as `encoder_hidden_states`.
+    pub encoder: Option<Arc<dyn ModelDefinition>>,
+    /// It has a KV cache, and takes texts that are padded on the left.
+    pub decoder: Arc<dyn ModelDefinition>,
+}
+
 /// A model.
 pub trait ModelDefinition: Send + Sync {
     /// What to call the model in messages, such as its file's name.
@@ -134,6 +142,11 @@ pub trait ModelDefinition: Send + Sync {
     /// The model with its parameters guessed from their use, if its file declares them. Checkpoints of version 1 are of that.
     fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {
         None
+    }
+
+    /// What the token loop runs in this model's place, if it has such parts.
+    fn generation_parts(&self) -> Result<Option<GenerationParts>> {
+        Ok(None)
     }
 
     /// One for each of the last inputs, which a session takes from as many last outputs of its previous run.

@@ -49,7 +49,7 @@ pub use bytes::{Bytes, Storage};
 pub use call::Callee;
 pub use decompose_quantised::EXACT_K;
 pub use decompose_sample::SAMPLE_SETTINGS;
-pub use definition::{Built, InputSpec, ModelDefinition, Port, State, Subgraph};
+pub use definition::{Built, GenerationParts, InputSpec, ModelDefinition, Port, State, Subgraph};
 pub use dim::{Dim, DimPart, Sizes};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Misuse, Result};

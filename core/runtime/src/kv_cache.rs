@@ -1,7 +1,9 @@
 //! Turns a graph that appends to its KV cache into one that updates a preallocated cache in place.
 
-use tensorweft_compiler::Varying;
-use tensorweft_graph::{Dim, Graph, Op, Result, Sizes, Value};
+use tensorweft_compiler::{Data, Varying};
+use tensorweft_graph::{Dim, Graph, Op, Result, Sizes, TensorType, Value};
+
+use crate::{DeviceHandle, tensor};
 
 /// The symbol for the tokens that a cache holds.
 pub(crate) const PAST: &str = "past";
@@ -82,4 +84,18 @@ pub(crate) fn keep_updates(step: &mut Graph, updated: impl Iterator<Item = Value
         step.outputs.push(nothing);
     }
     Ok(())
+}
+
+/// A new cache of `shape`, which starts along `axis` with all of `old`.
+pub(crate) async fn grown(old: &Data, axis: usize, shape: &[usize], device: &DeviceHandle) -> Result<Data> {
+    let mut copy = Graph::new();
+    let operands = ["larger", "smaller"].map(|length| {
+        let size = |at: usize| if at == axis { Dim::symbol(length) } else { shape[at].into() };
+        copy.input(TensorType::new(old.dtype(), (0..shape.len()).map(size).collect()))
+    });
+    let updated = copy.push(Op::Update { axis, start: Dim::ZERO }, &operands)?;
+    keep_updates(&mut copy, [updated].into_iter())?;
+    let larger = device.backend.allocate(old.dtype(), shape)?;
+    tensor::compiled(copy, device, None)?.run(vec![larger.clone(), old.clone()]).await?;
+    Ok(larger)
 }

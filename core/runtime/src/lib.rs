@@ -38,7 +38,7 @@ pub mod tensor;
 #[cfg(not(target_family = "wasm"))]
 pub use bucketed::BucketedProgram;
 pub use device::{AsDevice, DeviceHandle};
-pub use generate::{GenerateOptions, TokenGenerator, Tokens};
+pub use generate::{EarlyStopping, GenerateOptions, Generated, TokenGenerator, Tokens};
 pub use known_answer::check_known_answer;
 pub use outputs::Outputs;
 pub use program::{Overview, Program};
@@ -46,9 +46,9 @@ pub use program::{Overview, Program};
 pub use run_options::RunOptions;
 pub use session::Session;
 pub use tensor::{
-    CellActivation, ConvOptions, Index, Interpolation, Join, Operand, PadMode, Padding, PerAxis, PoolOptions,
-    RecurrentOptions, Size, Tensor, Unique, cond, custom_gradient, fft, grad, linalg, random, scan, value_and_grad,
-    vmap, while_loop,
+    AttentionOptions, CellActivation, ConvOptions, Index, Interpolation, Join, Operand, PadMode, Padding, PerAxis,
+    PoolOptions, RecurrentOptions, Size, Tensor, Unique, cond, custom_gradient, fft, grad, linalg, random, scan,
+    value_and_grad, vmap, while_loop,
 };
 
 use tensorweft_compiler::lock;

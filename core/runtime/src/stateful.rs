@@ -3,13 +3,11 @@
 use std::sync::Mutex;
 
 use tensorweft_compiler::{CancelCheck, Data};
-use tensorweft_graph::{
-    Built, Dim, Error, Graph, InputSpec, ModelDefinition, Op, Port, Result, Sizes, State, TensorType,
-};
+use tensorweft_graph::{Built, Dim, Error, InputSpec, ModelDefinition, Port, Result, Sizes, State, TensorType};
 
 use crate::kv_cache::{self, Append, PAST};
 use crate::signature::bind;
-use crate::{DeviceHandle, Program, indices, lock, tensor};
+use crate::{DeviceHandle, Program, indices, lock};
 
 pub(crate) struct Stateful {
     program: Program,
@@ -137,7 +135,7 @@ impl Stateful {
             fitted.push(match *state {
                 _ if old.shape() == shape => old.clone(),
                 State::KvCache { axis } if !(0..shape.len()).any(|other| other != axis && differs(other)) => {
-                    self.grown(old, axis, &shape).await?
+                    kv_cache::grown(old, axis, &shape, &self.device).await?
                 }
                 _ => return Err(self.misfit(number, old.shape().to_vec(), shape, values.past)),
             });
@@ -157,18 +155,5 @@ impl Stateful {
         }
         Error::invalid(format!("the {kind} {name:?} has shape {held:?}, and these inputs need {needed:?}"))
             .with_help("keep the batch size, or reset the state first")
-    }
-
-    async fn grown(&self, old: &Data, axis: usize, shape: &[usize]) -> Result<Data> {
-        let mut copy = Graph::new();
-        let operands = ["larger", "smaller"].map(|length| {
-            let size = |at: usize| if at == axis { Dim::symbol(length) } else { shape[at].into() };
-            copy.input(TensorType::new(old.dtype(), (0..shape.len()).map(size).collect()))
-        });
-        let updated = copy.push(Op::Update { axis, start: Dim::ZERO }, &operands)?;
-        kv_cache::keep_updates(&mut copy, [updated].into_iter())?;
-        let larger = self.device.backend.allocate(old.dtype(), shape)?;
-        tensor::compiled(copy, &self.device, None)?.run(vec![larger.clone(), old.clone()]).await?;
-        Ok(larger)
     }
 }

@@ -11,7 +11,8 @@ const BUILT_IN: &str = "resnet50";
 
 /// The help of the MODEL argument.
 pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
-                        holds one, hf:OWNER/REPO[@REVISION][/FILE], or the built-in resnet50";
+                        holds one or config.json and safetensors, hf:OWNER/REPO[@REVISION][/FILE], or the \
+                        built-in resnet50";
 
 /// Which part of one of TensorFlow's files is the model.
 #[derive(clap::Args)]

@@ -66,12 +66,15 @@ pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result, Scalar};
 #[cfg(not(target_family = "wasm"))]
+pub use tensorweft_models::Head;
+#[cfg(not(target_family = "wasm"))]
 pub use tensorweft_runtime::RunOptions;
 pub use tensorweft_runtime::jit::Tracer;
 pub use tensorweft_runtime::{
-    AsDevice, CellActivation, ConvOptions, GenerateOptions, Index, Interpolation, Join, Operand, Outputs, PadMode,
-    Padding, PerAxis, PoolOptions, RecurrentOptions, Session, Size, Tensor, TokenGenerator, Tokens, Unique, cond,
-    custom_gradient, fft, grad, index, linalg, random, scan, sizes, value_and_grad, vmap, while_loop,
+    AsDevice, AttentionOptions, CellActivation, ConvOptions, EarlyStopping, GenerateOptions, Generated, Index,
+    Interpolation, Join, Operand, Outputs, PadMode, Padding, PerAxis, PoolOptions, RecurrentOptions, Session, Size,
+    Tensor, TokenGenerator, Tokens, Unique, cond, custom_gradient, fft, grad, index, linalg, random, scan, sizes,
+    value_and_grad, vmap, while_loop,
 };
 
 #[cfg(doctest)]

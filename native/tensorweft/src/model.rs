@@ -8,7 +8,9 @@ mod hub;
 pub(crate) mod local;
 mod port;
 #[cfg(not(target_family = "wasm"))]
-mod source;
+mod pretrained;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod source;
 
 use std::fmt;
 #[cfg(not(target_family = "wasm"))]
@@ -28,7 +30,9 @@ use tensorweft_train::synthetic;
 
 pub use self::port::Port;
 #[cfg(not(target_family = "wasm"))]
-use self::source::Source;
+use self::pretrained::Checkpoint;
+#[cfg(not(target_family = "wasm"))]
+use self::source::{Content, Source};
 use crate::train::{Imported, Network};
 use crate::{AsDevice, Device, LoadOptions, Result, Session, TokenGenerator};
 
@@ -38,6 +42,8 @@ pub struct Model {
     pub(crate) definition: Arc<dyn ModelDefinition>,
     #[cfg(not(target_family = "wasm"))]
     pub(crate) source: Option<Arc<Source>>,
+    #[cfg(not(target_family = "wasm"))]
+    checkpoint: Option<Arc<Checkpoint>>,
 }
 
 /// How a model is compiled.
@@ -75,7 +81,8 @@ impl Model {
     /// tells which it is. Once loaded, the model does not depend on its files, except for the blobs of the Hugging Face
     /// cache, which never change.
     ///
-    /// Another folder means its `model.onnx`, else `onnx/model.onnx`, else its only model. With the Cargo feature `hub`,
+    /// Another folder means its `model.onnx`, else `onnx/model.onnx`, else its only ONNX file, else the checkpoint of
+    /// transformers that it holds as `config.json` and safetensors, else its only model. With the Cargo feature `hub`,
     /// `hf:OWNER/REPO[@REVISION][/FILE]` makes the same choice on the Hugging Face hub, and downloads into its cache.
     ///
     /// # Errors
@@ -91,8 +98,12 @@ impl Model {
     /// As for [`Model::load`], or if the model has no such signature or tensor.
     #[cfg(not(target_family = "wasm"))]
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let source = Source::open(path.as_ref(), options)?;
-        Ok(Self { definition: source.onnx.clone(), source: Some(source.into()) })
+        let source = Arc::new(Source::open(path.as_ref(), options)?);
+        let model = match &source.content {
+            Content::Onnx(onnx) => Self::of(onnx.clone()),
+            Content::Pretrained(pretrained) => Checkpoint::new(pretrained.clone(), path.as_ref()).into_model()?,
+        };
+        Ok(Self { source: Some(source), ..model })
     }
 
     /// Reads a model that is one file.
@@ -149,6 +160,8 @@ impl Model {
             definition,
             #[cfg(not(target_family = "wasm"))]
             source: None,
+            #[cfg(not(target_family = "wasm"))]
+            checkpoint: None,
         }
     }
 
@@ -252,7 +265,8 @@ impl Model {
     /// Compiles a language model to generate tokens on `device`.
     ///
     /// # Errors
-    /// As for [`Model::compile`], or if the model is not a decoder that takes `input_ids` and gives `logits`.
+    /// As for [`Model::compile`], or if the model is neither a decoder that takes `input_ids` and gives `logits`, nor
+    /// a checkpoint with an encoder and a decoder.
     #[cfg(not(target_family = "wasm"))]
     pub fn token_generator(&self, device: &Device) -> Result<TokenGenerator> {
         pollster::block_on(self.token_generator_async(device))
@@ -264,6 +278,23 @@ impl Model {
     /// As for [`Model::token_generator`].
     pub async fn token_generator_async(&self, device: &Device) -> Result<TokenGenerator> {
         generate::new(self.definition.clone(), device.handle()).await
+    }
+
+    /// [`Model::token_generator`] for a decoder whose `encoder` is another file, as in Optimum's exports.
+    ///
+    /// # Errors
+    /// As for [`Model::token_generator`], or if the decoder does not take `encoder_hidden_states`.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn token_generator_with(&self, encoder: &Model, device: &Device) -> Result<TokenGenerator> {
+        pollster::block_on(self.token_generator_with_async(encoder, device))
+    }
+
+    /// [`Model::token_generator_with`] without blocking.
+    ///
+    /// # Errors
+    /// As for [`Model::token_generator_with`].
+    pub async fn token_generator_with_async(&self, encoder: &Model, device: &Device) -> Result<TokenGenerator> {
+        generate::with_encoder(encoder.definition.clone(), self.definition.clone(), device.handle()).await
     }
 }
 

@@ -4,32 +4,36 @@
 //! the step once for each capacity of the KV cache.
 
 use tensorweft_graph::{
-    Built, Composite, Dim, Graph, InputSpec, ModelDefinition, Op, Result, Sizes, TensorType, Value,
+    Built, Composite, DType, Dim, Graph, InputSpec, ModelDefinition, Op, Result, Sizes, TensorType, Value,
 };
 
-use super::roles::{Role, Roles};
+use super::prelude;
+use super::roles::{Extent, Role, Roles, Step};
 use super::sampler::sample;
 use crate::indices::{self, IndexBound};
 use crate::kv_cache::{self, Append, PAST};
 use crate::{DeviceHandle, Program};
 
 pub(super) const NEW: &str = "new";
+pub(super) const BATCH: &str = "texts";
 
-/// The program takes the model's inputs and then the sampler's settings. It gives the token, its logits, and then anew
-/// each KV cache that is not updated in place.
+/// The program takes the model's inputs, the padding of each text if there may be some, the sampler's settings, and the
+/// prelude's results. It gives the tokens, their logits, and then anew each KV cache that is not updated in place.
 pub(super) struct Decoder {
     pub(super) program: Program,
-    new: Dim,
-    past: Dim,
+    /// What follows from the constant inputs alone, given those.
+    pub(super) prelude: Option<Program>,
+    extent: Extent,
     /// By input: whether it is a KV cache with room to grow.
     pub(super) in_place: Vec<bool>,
     /// Of the model's inputs, of which the program computes some itself.
     pub(super) index_bounds: Vec<(usize, IndexBound)>,
 }
 
-pub(super) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
-    let mut sizes = kv_cache::sizes(new, past, capacity);
-    sizes.insert(NEW.into(), new as i64);
+pub(super) fn sizes(step: &Step, capacity: usize) -> Sizes {
+    let mut sizes = kv_cache::sizes(step.new_tokens(), step.past, capacity);
+    sizes.insert(NEW.into(), step.new_tokens() as i64);
+    sizes.insert(BATCH.into(), step.padding.len() as i64);
     sizes
 }
 
@@ -39,54 +43,70 @@ impl Decoder {
     pub(super) async fn compile(
         model: &dyn ModelDefinition,
         roles: &Roles,
-        [new, past]: [Dim; 2],
+        extent: Extent,
         device: &DeviceHandle,
     ) -> Result<Option<Self>> {
-        let specs: Vec<InputSpec> = roles.inputs.iter().map(|(role, port)| role.spec(port, &new, &past)).collect();
+        let specs: Vec<InputSpec> = roles.inputs.iter().map(|(role, port)| role.spec(port, &extent)).collect();
         let Built::Graph(graph) = model.host_program().build(&specs)? else { return Ok(None) };
+        let after = Extent { past: &extent.past + &extent.new, ..extent.clone() };
         let follows = |(role, port): &(Role, _)| match *role {
-            Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &new, &(&past + &new)),
+            Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &after),
             _ => true,
         };
         if !roles.inputs.iter().all(follows) {
             return Ok(None);
         }
         let (graph, index_bounds) = indices::take_given(graph)?;
-        let (step, in_place) = with_kv_caches(graph, roles, &past)?;
+        let (step, in_place) = with_kv_caches(graph, roles, &extent)?;
+        let is_constant = |input: usize| matches!(roles.inputs.get(input), Some((Role::Constant { .. }, _)));
+        let (step, prelude) = prelude::split(step, &is_constant)?;
+        let prelude = match prelude {
+            Some(graph) => Some(Program::compile_in_steps(graph, device, true).await?),
+            None => None,
+        };
         let program = Program::compile_varying(step, device, true, Some(kv_cache::varying())).await?;
-        Ok(Some(Self { program, new, past, in_place, index_bounds }))
+        Ok(Some(Self { program, prelude, extent, in_place, index_bounds }))
     }
 
-    pub(super) fn accepts(&self, sizes: &Sizes) -> bool {
-        [(&self.new, NEW), (&self.past, PAST)].iter().all(|(dim, name)| dim.eval(sizes) == sizes.get(*name).copied())
+    pub(super) fn accepts(&self, sizes: &Sizes, is_padded: bool) -> bool {
+        let Extent { batch, new, past, .. } = &self.extent;
+        [(batch, BATCH), (new, NEW), (past, PAST)]
+            .iter()
+            .all(|(dim, name)| dim.eval(sizes) == sizes.get(*name).copied())
+            && is_padded == self.extent.is_padded
             && self.program.accepts(sizes)
     }
 }
 
 /// Preallocates each KV cache that the model only appends to, and updates it in place.
-fn with_kv_caches(graph: Graph, roles: &Roles, past: &Dim) -> Result<(Graph, Vec<bool>)> {
+fn with_kv_caches(graph: Graph, roles: &Roles, extent: &Extent) -> Result<(Graph, Vec<bool>)> {
     let mut appends = Vec::new();
     for (input, (role, _)) in roles.inputs.iter().enumerate() {
-        if let Role::Past { present, time: Some(axis) } = *role {
+        if let Role::Past { present, time: Some(axis), .. } = *role {
             appends.extend(Some(Append { input, output: present, axis }).filter(|append| append.is_in(&graph)));
         }
     }
     let graph = kv_cache::update_in_place(&graph, &appends)?;
     let mut step = Graph::new();
+    let types = graph.inputs().iter().map(|&input| graph.ty(input)).zip(&roles.inputs);
     let mut inputs = Vec::new();
-    for (&input, (role, _)) in graph.inputs().iter().zip(&roles.inputs) {
-        let ty = graph.ty(input).clone();
-        inputs.push(match role.computed(&mut step, &ty, past)? {
-            Some(computed) => {
-                step.input(TensorType::new(ty.dtype, vec![Dim::ZERO]));
-                computed
-            }
-            None => step.input(ty),
-        });
+    for (ty, (role, _)) in types.clone() {
+        inputs.push(step.input(if role.is_computed() {
+            TensorType::new(ty.dtype, vec![Dim::ZERO])
+        } else {
+            ty.clone()
+        }));
+    }
+    let padding =
+        extent.is_padded.then(|| step.input(TensorType::new(DType::I64, vec![extent.batch.clone(), Dim::ONE])));
+    for (input, (ty, (role, _))) in inputs.iter_mut().zip(types) {
+        if role.is_computed() {
+            *input = role.computed(&mut step, ty, &extent.past, padding)?;
+        }
     }
     let outputs = step.inline(&graph, &inputs)?;
     let logits = last_row(&mut step, outputs[roles.logits], 4)?;
-    step.outputs = sample(&mut step, logits)?.into();
+    step.outputs = sample(&mut step, logits, &extent.batch)?.into();
     let in_place: Vec<bool> = (0..inputs.len()).map(|at| appends.iter().any(|append| append.input == at)).collect();
     for ((role, _), in_place) in roles.inputs.iter().zip(&in_place) {
         if let (Role::Past { present, .. }, false) = (role, in_place) {

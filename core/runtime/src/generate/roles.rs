@@ -1,5 +1,6 @@
 //! What each input of a language model is for, which exporters say only by its name.
 
+use tensorweft_graph::formula::{add, max, sub};
 use tensorweft_graph::{
     Array, Built, Dim, Error, Graph, Guard, InputSpec, MapOp, ModelDefinition, Op, Port, Result, Scalar, TensorType,
     Value, dims,
@@ -17,11 +18,57 @@ pub(super) enum Role {
     /// A switch that is on, or a count of one.
     One,
     /// A KV cache: what the output at this position was in the step before. It grows along `time`, if it has such an
-    /// axis.
+    /// axis, and has a row for each text along `row`.
     Past {
         present: usize,
         time: Option<usize>,
+        row: Option<usize>,
     },
+    /// The same in every step, as what an encoder gave is. A merged decoder takes the keys and values of its
+    /// cross-attention so, and gives them in a first step as the output at `present`.
+    Constant {
+        present: Option<usize>,
+    },
+}
+
+/// The sizes of the steps that a decoder is compiled for.
+#[derive(Clone)]
+pub(super) struct Extent {
+    pub(super) batch: Dim,
+    pub(super) new: Dim,
+    pub(super) past: Dim,
+    /// Whether texts may begin with padding.
+    pub(super) is_padded: bool,
+}
+
+impl Extent {
+    pub(super) fn of_one_text(new: Dim, past: Dim) -> Self {
+        Self { batch: Dim::ONE, new, past, is_padded: false }
+    }
+}
+
+/// What one step takes in.
+pub(super) struct Step<'a> {
+    /// The new ones of each text, one text after another.
+    pub(super) tokens: &'a [u32],
+    pub(super) past: usize,
+    /// By text: how many of its first tokens are padding.
+    pub(super) padding: &'a [usize],
+}
+
+impl Step<'_> {
+    pub(super) fn new_tokens(&self) -> usize {
+        self.tokens.len() / self.padding.len()
+    }
+
+    pub(super) fn is_padded(&self) -> bool {
+        self.padding.iter().any(|&count| count > 0)
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        let batch = self.padding.len().into();
+        Extent { batch, new: self.new_tokens().into(), past: self.past.into(), is_padded: self.is_padded() }
+    }
 }
 
 pub(super) struct Roles {
@@ -29,6 +76,8 @@ pub(super) struct Roles {
     pub(super) logits: usize,
     /// Whether prefill has to go token by token.
     pub(super) one_at_a_time: bool,
+    /// Whether it takes several texts at once.
+    pub(super) has_batch: bool,
 }
 
 impl Roles {
@@ -50,6 +99,9 @@ impl Roles {
                 "position_ids" | "cache_position" => Role::Positions,
                 "token_type_ids" => Role::Zeros,
                 "use_cache_branch" | "num_logits_to_keep" => Role::One,
+                "encoder_hidden_states" | "encoder_attention_mask" if port.shape.is_some() => {
+                    Role::Constant { present: None }
+                }
                 name if name == "input_ids" || (model.inputs().len() == 1 && port.dtype.is_integer()) => Role::Tokens,
                 name if name.starts_with("past") && port.shape.is_some() => {
                     let named = ["past_key_values", "past"]
@@ -57,7 +109,13 @@ impl Roles {
                         .find_map(|prefix| output_named(&name.replacen(prefix, "present", 1)));
                     let present =
                         named.or(presents.next()).ok_or_else(|| refuse(format!("no output goes with {name:?}")))?;
-                    Role::Past { present, time: time_axis(port, &model.outputs()[present], batch) }
+                    match name.contains(".encoder.") {
+                        true => Role::Constant { present: Some(present) },
+                        false => {
+                            let row = batch_axis(port, batch);
+                            Role::Past { present, time: time_axis(port, &model.outputs()[present], row), row }
+                        }
+                    }
                 }
                 name => return Err(refuse(format!("it needs the input {name:?}"))),
             };
@@ -71,7 +129,14 @@ impl Roles {
         let one_at_a_time = tokens.shape.iter().flatten().last() == Some(&Dim::ONE)
             || inputs.iter().any(|(_, port)| port.name == "use_cache_branch");
         let logits = output_named("logits").ok_or_else(|| refuse("it has no output named \"logits\"".into()))?;
-        let mut roles = Self { inputs, logits, one_at_a_time };
+        let has_batch = tokens.shape.as_ref().is_some_and(|shape| shape.len() == 2 && shape[0].known().is_none())
+            && inputs.iter().all(|(role, port)| match role {
+                Role::Past { row, .. } => {
+                    row.zip(port.shape.as_ref()).is_some_and(|(row, shape)| shape[row].known().is_none())
+                }
+                _ => true,
+            });
+        let mut roles = Self { inputs, logits, one_at_a_time, has_batch };
         roles.infer_kv_cache_sizes(model, batch);
         Ok(roles)
     }
@@ -81,7 +146,7 @@ impl Roles {
         let mut specs = Vec::new();
         let mut open = Vec::new();
         for (position, (role, port)) in self.inputs.iter().enumerate() {
-            specs.push(role.spec(port, &Dim::ONE, &Dim::symbol(PAST)));
+            specs.push(role.spec(port, &Extent::of_one_text(Dim::ONE, Dim::symbol(PAST))));
             let (Role::Past { time, .. }, Some(InputSpec::Type(ty))) = (role, specs.last_mut()) else { continue };
             for (axis, dim) in port.shape.iter().flatten().enumerate().skip(1) {
                 if dim.known().is_none() && Some(axis) != *time && Some(dim) != batch {
@@ -102,16 +167,25 @@ impl Roles {
         }
     }
 
+    /// The inputs that are the same in every step.
+    pub(super) fn constants(&self) -> impl Iterator<Item = &(Role, Port)> {
+        self.inputs.iter().filter(|(role, _)| matches!(role, Role::Constant { .. }))
+    }
+
     pub(super) fn has_kv_cache(&self) -> bool {
         self.inputs.iter().any(|(role, _)| matches!(role, Role::Past { .. }))
     }
 }
 
+/// The axis that has the size of the tokens' `batch`, or else the first.
+fn batch_axis(past: &Port, batch: Option<&Dim>) -> Option<usize> {
+    let shape = past.shape.as_ref().filter(|shape| !shape.is_empty())?;
+    Some(shape.iter().position(|dim| Some(dim) == batch).unwrap_or(0))
+}
+
 /// The open axis that is not the batch. Of several, one whose name the present changes comes first, and then the usual ones.
-fn time_axis(past: &Port, present: &Port, batch: Option<&Dim>) -> Option<usize> {
+fn time_axis(past: &Port, present: &Port, row: Option<usize>) -> Option<usize> {
     let shape = past.shape.as_ref()?;
-    let is_batch =
-        |axis: usize| batch.filter(|batch| shape.contains(batch)).map_or(axis == 0, |batch| shape[axis] == *batch);
     let stays = |axis: usize| {
         present
             .shape
@@ -120,36 +194,42 @@ fn time_axis(past: &Port, present: &Port, batch: Option<&Dim>) -> Option<usize> 
             .is_some_and(|dim| dim.known().is_some() || *dim == shape[axis])
     };
     (0..shape.len())
-        .filter(|&axis| shape[axis].known().is_none() && !is_batch(axis))
+        .filter(|&axis| shape[axis].known().is_none() && Some(axis) != row)
         .min_by_key(|&axis| (stays(axis), axis + 2 != shape.len(), axis + 1 != shape.len()))
 }
 
 impl Role {
-    /// For a batch of one, `new` tokens and `past` earlier ones.
-    pub(super) fn ty(self, port: &Port, new: &Dim, past: &Dim) -> TensorType {
-        let row = |len: Dim| {
-            [vec![Dim::ONE; port.shape.as_ref().map_or(1, |shape| shape.len().saturating_sub(1))], vec![len]].concat()
+    pub(super) fn ty(self, port: &Port, extent: &Extent) -> TensorType {
+        let Extent { batch, new, past, .. } = extent;
+        let rows = |len: Dim| {
+            let mut shape = vec![Dim::ONE; port.shape.as_ref().map_or(1, |shape| shape.len().saturating_sub(1))];
+            shape.iter_mut().take(1).for_each(|size| *size = batch.clone());
+            [shape, vec![len]].concat()
         };
-        let declared = |time: Option<usize>| {
-            port.shape.iter().flatten().enumerate().map(move |(axis, dim)| match dim.known() {
-                None if Some(axis) == time => past.clone(),
-                size => size.unwrap_or(1).into(),
-            })
+        let declared = |open: &dyn Fn(usize, &Dim) -> Dim| {
+            let size = |(axis, dim): (usize, &Dim)| dim.known().map_or_else(|| open(axis, dim), Dim::from);
+            port.shape.iter().flatten().enumerate().map(size).collect()
         };
-        TensorType::new(
-            port.dtype,
-            match self {
-                Self::Tokens | Self::Positions | Self::Zeros => row(new.clone()),
-                Self::Mask => row(past + new),
-                Self::One => declared(None).collect(),
-                Self::Past { time, .. } => declared(time).collect(),
-            },
-        )
+        let shape = match self {
+            Self::Tokens | Self::Positions | Self::Zeros => rows(new.clone()),
+            Self::Mask => rows(past + new),
+            Self::One => declared(&|_, _| Dim::ONE),
+            Self::Past { time, row, .. } => declared(&|axis, _| match Some(axis) {
+                axis if axis == time => past.clone(),
+                axis if axis == row => batch.clone(),
+                _ => Dim::ONE,
+            }),
+            Self::Constant { .. } => {
+                declared(&|axis, dim| if axis == 0 { batch.clone() } else { Dim::symbol(&format!("constant {dim}")) })
+            }
+        };
+        TensorType::new(port.dtype, shape)
     }
 
-    pub(super) fn spec(self, port: &Port, new: &Dim, past: &Dim) -> InputSpec {
-        let ty = self.ty(port, new, past);
+    pub(super) fn spec(self, port: &Port, extent: &Extent) -> InputSpec {
+        let ty = self.ty(port, extent);
         match self {
+            Self::Mask if extent.is_padded => InputSpec::Type(ty),
             Self::Mask | Self::One => InputSpec::Sizes(ty, dims(&[1])),
             _ => InputSpec::Type(ty),
         }
@@ -157,34 +237,48 @@ impl Role {
 
     /// Whether a decoder computes this input itself, and takes an empty one in its place.
     pub(super) fn is_computed(self) -> bool {
-        !matches!(self, Self::Tokens | Self::Past { .. })
+        !matches!(self, Self::Tokens | Self::Past { .. } | Self::Constant { .. })
     }
 
-    /// The values of [`Role::array`], for a role that [is computed](Role::is_computed).
-    pub(super) fn computed(self, graph: &mut Graph, ty: &TensorType, past: &Dim) -> Result<Option<Value>> {
-        match self {
-            Self::Tokens | Self::Past { .. } => Ok(None),
-            Self::Mask | Self::One => graph.full(ty.dtype, 1, &ty.shape).map(Some),
-            Self::Zeros => graph.full(ty.dtype, 0, &ty.shape).map(Some),
-            Self::Positions => {
-                let steps = graph.push(Op::Iota(ty.count()), &[])?;
-                let first = graph.push(Op::Size(past.clone()), &[])?;
-                let positions = graph.map(MapOp::Add, &[steps, first])?;
-                let positions = graph.cast(positions, ty.dtype)?;
-                graph.reshape(positions, &ty.shape).map(Some)
+    /// The values of [`Role::array`], for a role that [is computed](Role::is_computed). `padding` is `[batch, 1]`.
+    pub(super) fn computed(
+        self,
+        graph: &mut Graph,
+        ty: &TensorType,
+        past: &Dim,
+        padding: Option<Value>,
+    ) -> Result<Value> {
+        let counted = |graph: &mut Graph| graph.push(Op::Iota(ty.shape[ty.shape.len() - 1].clone()), &[]);
+        let value = match (self, padding) {
+            (Self::Mask, Some(padding)) => {
+                let places = counted(graph)?;
+                graph.map(MapOp::LessEqual, &[padding, places])?
             }
-        }
+            (Self::Positions, _) => {
+                let places = add(counted(graph)?, graph.push(Op::Size(past.clone()), &[])?);
+                graph.formula(match padding {
+                    Some(padding) => max(sub(places, padding), 0.0),
+                    None => places,
+                })?
+            }
+            _ => return graph.full(ty.dtype, i32::from(self != Self::Zeros), &ty.shape),
+        };
+        let value = graph.cast(value, ty.dtype)?;
+        graph.broadcast(value, &ty.shape)
     }
 
     /// A KV cache is all zeros.
-    pub(super) fn array(self, port: &Port, tokens: &[u32], past: usize) -> Result<Array> {
-        let shape = self.ty(port, &tokens.len().into(), &past.into()).shape_at(&Default::default())?;
+    pub(super) fn array(self, port: &Port, step: &Step) -> Result<Array> {
+        let shape = self.ty(port, &step.extent()).shape_at(&Default::default())?;
+        let columns = shape.last().copied().unwrap_or(1);
         let element = |at: usize| {
+            let column = at % columns;
             Scalar::Int(match self {
-                Self::Tokens => tokens[at].into(),
-                Self::Positions => (past + at) as i128,
-                Self::Mask | Self::One => 1,
-                Self::Zeros | Self::Past { .. } => 0,
+                Self::Tokens => step.tokens[at].into(),
+                Self::Positions => (step.past + column).saturating_sub(step.padding[at / columns]) as i128,
+                Self::Mask => (column >= step.padding[at / columns]).into(),
+                Self::One => 1,
+                Self::Zeros | Self::Past { .. } | Self::Constant { .. } => 0,
             })
         };
         Array::from_scalars(port.dtype, &shape, (0..shape.iter().product()).map(element))

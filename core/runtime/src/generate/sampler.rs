@@ -1,13 +1,11 @@
 //! Chooses each token on the device that has the logits.
 
 use tensorweft_compiler::Data;
-use tensorweft_graph::{
-    Array, Composite, DType, Dim, Error, Graph, Op, Result, SAMPLE_SETTINGS, TensorType, Value, dims,
-};
+use tensorweft_graph::{Array, Composite, DType, Dim, Error, Graph, Op, Result, SAMPLE_SETTINGS, TensorType, Value};
 
-use crate::{DeviceHandle, Program};
+use crate::{DeviceHandle, tensor};
 
-/// The settings of one text, and its random numbers.
+/// The settings of sampling, and its random numbers.
 pub(super) struct Sampler {
     pub(super) inverse_temperature: f32,
     /// 1 takes the likeliest token.
@@ -17,47 +15,68 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    /// The input that [`sample`] adds to a graph. It holds the next random number, or with `!draws` any.
-    pub(super) fn settings(&mut self, draws: bool) -> Result<Data> {
-        let draw = if draws { 1.0 - self.random.f64() } else { 1.0 };
-        let settings = vec![self.inverse_temperature, self.top_k, self.top_p, draw as f32];
-        Array::from_vec(settings, &[1, SAMPLE_SETTINGS]).map(Data::Host)
+    /// The input that [`sample`] adds to a graph. It holds the next random number for each text. With `!draws` it takes
+    /// the likeliest token, which costs least.
+    pub(super) fn settings(&mut self, texts: usize, draws: bool) -> Result<Data> {
+        let row = |_| match draws {
+            true => [self.inverse_temperature, self.top_k, self.top_p, (1.0 - self.random.f64()) as f32],
+            false => [1.0; SAMPLE_SETTINGS],
+        };
+        Array::from_vec((0..texts).flat_map(row).collect(), &[texts, SAMPLE_SETTINGS]).map(Data::Host)
     }
 }
 
-/// The token that is sampled from the last row of `logits`, and that row in f32. The settings are a new last input.
-pub(super) fn sample(graph: &mut Graph, logits: Value) -> Result<[Value; 2]> {
+/// The token that is sampled from the last row of each text's `logits`, and those rows in f32, one after another. The
+/// settings are a new last input.
+pub(super) fn sample(graph: &mut Graph, logits: Value, batch: &Dim) -> Result<[Value; 2]> {
     let Some((vocabulary, leading)) = graph.shape(logits).split_last() else {
         return Err(Error::invalid("its logits are a single number"));
     };
     let vocabulary = vocabulary.clone();
-    let rows: Dim = leading.iter().product();
-    let matrix = graph.reshape(logits, &[rows.clone(), vocabulary.clone()])?;
-    let row = graph.slice(matrix, 0, rows - 1, 1, Dim::ONE)?;
-    let row = graph.cast(row, DType::F32)?;
-    let settings = graph.input(TensorType::new(DType::F32, dims(&[1, SAMPLE_SETTINGS])));
-    let token = graph.push(Op::Composite(Composite::Sample), &[row, settings])?;
-    Ok([token, graph.reshape(row, &[vocabulary])?])
+    let rows: Dim = leading.iter().skip(usize::from(*batch != 1)).product();
+    let matrices = graph.reshape(logits, &[batch.clone(), rows.clone(), vocabulary.clone()])?;
+    let last = graph.slice(matrices, 1, rows - 1, 1, Dim::ONE)?;
+    let last = graph.reshape(last, &[batch.clone(), vocabulary.clone()])?;
+    let last = graph.cast(last, DType::F32)?;
+    let settings = graph.input(TensorType::new(DType::F32, vec![batch.clone(), SAMPLE_SETTINGS.into()]));
+    let tokens = graph.push(Op::Composite(Composite::Sample), &[last, settings])?;
+    Ok([tokens, graph.reshape(last, &[batch * vocabulary])?])
 }
 
-/// [`sample`] alone, for logits of this dtype and rank.
-pub(super) fn program(dtype: DType, rank: usize, device: &DeviceHandle) -> Result<Program> {
+/// [`sample`] alone.
+pub(super) async fn sample_from(logits: Data, settings: Data, device: &DeviceHandle) -> Result<[Data; 2]> {
     let mut graph = Graph::new();
-    let shape = (0..rank).map(|axis| Dim::symbol(&format!("axis {axis}"))).collect();
-    let logits = graph.input(TensorType::new(dtype, shape));
-    graph.outputs = sample(&mut graph, logits)?.into();
-    Program::compile(graph, device, true)
+    let shape: Vec<Dim> = (0..logits.shape().len()).map(|axis| Dim::symbol(&format!("axis {axis}"))).collect();
+    let batch = shape.first().filter(|_| settings.shape()[0] > 1).cloned().unwrap_or(Dim::ONE);
+    let input = graph.input(TensorType::new(logits.dtype(), shape));
+    graph.outputs = sample(&mut graph, input, &batch)?.into();
+    let outputs = tensor::compiled(graph, device, None)?.run(vec![logits, settings]).await?;
+    Ok([outputs[0].clone(), outputs[1].clone()])
 }
 
-/// Reads a sampled token. The logits are read only to say why there is none.
-pub(super) async fn read_token(token: &Data, logits: &Data) -> Result<u32> {
-    if let Ok(token) = token.read().await?.get(0).as_int().try_into() {
-        return Ok(token);
+/// Reads sampled tokens. The logits are read only to say why there is none.
+pub(super) async fn read_tokens([tokens, logits]: &[Data; 2]) -> Result<Vec<u32>> {
+    let tokens = tokens.read().await?;
+    let mut read = Vec::new();
+    for text in 0..tokens.len() {
+        let Ok(token) = tokens.get(text).as_int().try_into() else {
+            let logits = logits.read().await?;
+            let vocabulary = logits.len() / tokens.len();
+            return Err(not_finite(peak(&logits.raw()[text * vocabulary..][..vocabulary])));
+        };
+        read.push(token);
     }
-    let greater = |peak: f32, &logit: &f32| if logit > peak || logit.is_nan() { logit } else { peak };
-    let peak = logits.read().await?.raw::<f32>().iter().fold(f32::NEG_INFINITY, greater);
-    Err(Error::invalid(format!("its greatest logit is {peak}"))
-        .with_help("`weft compare` finds where a device goes wrong; if none does, use an export of higher precision"))
+    Ok(read)
+}
+
+/// The greatest logit, or NaN if there is one.
+pub(super) fn peak(logits: &[f32]) -> f32 {
+    logits.iter().fold(f32::NEG_INFINITY, |peak, &logit| if logit > peak || logit.is_nan() { logit } else { peak })
+}
+
+pub(super) fn not_finite(peak: f32) -> Error {
+    Error::invalid(format!("its greatest logit is {peak}"))
+        .with_help("`weft compare` finds where a device goes wrong; if none does, use an export of higher precision")
 }
 
 #[cfg(test)]
@@ -68,12 +87,12 @@ mod tests {
     use crate::GenerateOptions;
 
     fn tokens(options: GenerateOptions, logits: &[f32], count: usize) -> Result<Vec<u32>> {
-        let program = program(DType::F32, 1, &DeviceHandle::cpu()?)?;
+        let device = DeviceHandle::cpu()?;
         let logits = Data::Host(Array::from_vec(logits.to_vec(), &[logits.len()])?);
         let mut sampler = options.seed(1).sampler()?;
         let choose = |_| {
-            let outputs = block_on(program.run(vec![logits.clone(), sampler.settings(true)?]))?;
-            block_on(read_token(&outputs[0], &outputs[1]))
+            let outputs = block_on(sample_from(logits.clone(), sampler.settings(1, true)?, &device))?;
+            Ok(block_on(read_tokens(&outputs))?[0])
         };
         (0..count).map(choose).collect()
     }

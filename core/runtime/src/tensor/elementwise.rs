@@ -101,6 +101,8 @@ impl Tensor {
         sigmoid => Sigmoid,
         /// GELU in its exact form, with `erf`.
         gelu => Gelu,
+        /// GELU as GPT-2 and Gemma approximate it, with `tanh`.
+        gelu_tanh => GeluTanh,
     }
 
     functions! {

@@ -44,6 +44,7 @@ pub use evaluate::{compute_together, data, is_due, is_quick, stored_data, take_d
 pub use gradient::{custom_gradient, grad, try_custom_gradient, try_value_and_grad, value_and_grad};
 pub use index::Index;
 pub use movement::PadMode;
+pub use nn::AttentionOptions;
 pub use operators::Operand;
 use record::Application;
 pub use record::{record, record_all};

@@ -4,6 +4,36 @@ use tensorweft_graph::{BandMask, Dim, Error, Graph, MapOp, NormKind, PoolOp, Res
 
 use super::{ConvOptions, Padding, PoolOptions, Size, Tensor};
 
+/// Which keys a query of [`Tensor::attention_with`] sees, and how scores are scaled. The last query lines up with the
+/// last key.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct AttentionOptions {
+    scale: Option<f32>,
+    is_causal: bool,
+    window: Option<usize>,
+}
+
+impl AttentionOptions {
+    /// What scores are multiplied by, in place of `1 / √d`.
+    #[must_use]
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Whether later keys are hidden.
+    #[must_use]
+    pub fn causal(self, is_causal: bool) -> Self {
+        Self { is_causal, ..self }
+    }
+
+    /// Hides the keys that are more than `distance` positions away.
+    #[must_use]
+    pub fn window(self, distance: usize) -> Self {
+        Self { window: Some(distance), ..self }
+    }
+}
+
 impl Tensor {
     /// `eˣ / Σ eˣ` along `axis`.
     pub fn softmax(&self, axis: isize) -> Tensor {
@@ -31,25 +61,40 @@ impl Tensor {
     /// `softmax(self · keysᵀ / √d + bias) · values`, for queries `[.., m, d]`, keys `[.., n, d]`, values `[.., n, e]`
     /// and a bias that broadcasts to `[.., m, n]`.
     pub fn attention(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>) -> Tensor {
-        self.attend(keys, values, bias, false)
+        self.attention_with(keys, values, bias, AttentionOptions::default())
     }
 
     /// [`Tensor::attention`] in which no query sees a later key. The last query lines up with the last key, as it does
     /// after a KV cache. The hidden keys are skipped, which is about half of the work.
     pub fn causal_attention(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>) -> Tensor {
-        self.attend(keys, values, bias, true)
+        self.attention_with(keys, values, bias, AttentionOptions::default().causal(true))
     }
 
-    fn attend(&self, keys: &Tensor, values: &Tensor, bias: Option<&Tensor>, is_causal: bool) -> Tensor {
+    /// [`Tensor::attention`] with a scale, a causal mask or a sliding window. Hidden keys are skipped.
+    pub fn attention_with(
+        &self,
+        keys: &Tensor,
+        values: &Tensor,
+        bias: Option<&Tensor>,
+        options: AttentionOptions,
+    ) -> Tensor {
+        let AttentionOptions { scale, is_causal, window } = options;
         let operands: Vec<&Tensor> = [self, keys, values].into_iter().chain(bias).collect();
         Self::record(&operands, |graph, x| {
-            let head_dim = self.size(-1)?.value()?.max(1);
+            let scale = match scale {
+                Some(scale) => scale,
+                None => (self.size(-1)?.value()?.max(1) as f32).sqrt().recip(),
+            };
             let mut band = None;
-            if is_causal {
+            if is_causal || window.is_some() {
                 let rows = |x| graph.axis(x, -2).map(|axis| &graph.shape(x)[axis]);
-                band = Some(BandMask::causal(rows(x[1])? - rows(x[0])?));
+                let past = rows(x[1])? - rows(x[0])?;
+                let distance = window.map(|distance| distance.min(i32::MAX as usize));
+                let first = distance.map(|distance| &past - distance);
+                let ahead = distance.filter(|_| !is_causal).unwrap_or(0);
+                band = Some(BandMask { first, ..BandMask::causal(past + ahead) });
             }
-            graph.banded_attention([x[0], x[1], x[2]], x.get(3).copied(), band, (head_dim as f32).sqrt().recip(), false)
+            graph.banded_attention([x[0], x[1], x[2]], x.get(3).copied(), band, scale, false)
         })
     }
 

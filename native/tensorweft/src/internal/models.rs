@@ -7,6 +7,7 @@ use tensorweft_graph::{Array, Bytes, HostProgram, ModelDefinition, Port};
 pub use tensorweft_runtime::session::repeatable;
 use tensorweft_runtime::{DeviceHandle, Overview, generate, session, tensor};
 
+use crate::model::source::Content;
 use crate::{DType, Model, Result, Session, Tensor};
 
 /// The tensors in an ONNX `SequenceProto` or `OptionalProto`, each under the name that a run takes or gives it by.
@@ -32,9 +33,9 @@ pub fn compile(model: &Model, device: &DeviceHandle) -> Result<Session> {
 
 /// The model as ONNX nodes: those of its file, or else of its export.
 pub fn as_onnx(model: &Model) -> Result<Arc<OnnxModel>> {
-    match &model.source {
-        Some(source) => Ok(source.onnx.clone()),
-        None => Ok(OnnxModel::from_bytes(model.name(), Bytes::new(onnx::export_model(&*model.definition)?))?.into()),
+    match model.source.as_ref().map(|source| &source.content) {
+        Some(Content::Onnx(onnx)) => Ok(onnx.clone()),
+        _ => Ok(OnnxModel::from_bytes(model.name(), Bytes::new(onnx::export_model(&*model.definition)?))?.into()),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::local::{above_onnx_folder, entries};
 
 /// What Hugging Face, Keras and TensorFlow keep beside a model.
-const SIDE_FILES: [&str; 14] = [
+pub const SIDE_FILES: [&str; 16] = [
     "added_tokens.json",
     "chat_template.jinja",
     "config.json",
@@ -15,11 +15,13 @@ const SIDE_FILES: [&str; 14] = [
     "merges.txt",
     "metadata.json",
     "preprocessor_config.json",
+    "processor_config.json",
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
     "vocab.json",
+    "vocab.txt",
 ];
 /// The folders of a SavedModel.
 const SIDE_FOLDERS: [&str; 2] = ["assets", "variables"];

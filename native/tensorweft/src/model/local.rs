@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use tensorweft_formats::{io_error, main_name, path_inside};
 
-use super::source::{Home, Source, choose, is_onnx, is_whole};
+use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// The folders that may hold side files, nearest first. Each lies in the next.
@@ -48,11 +48,11 @@ fn in_folder(folder: &Path) -> Result<PathBuf> {
     if folder.join("onnx").is_dir() {
         files.extend(entries(&folder.join("onnx"))?.iter().map(|name| format!("onnx/{name}")));
     }
-    // An ONNX file comes before TensorFlow's.
+    // An ONNX file and safetensors come before TensorFlow's.
     let whole: Vec<&String> = files.iter().filter(|file| is_whole(file)).collect();
     let only = <[_; 1]>::try_from(whole).ok().map(|[file]| file.as_str());
     let file = match main_name(|name| folder.join(name).is_file()).or(only) {
-        Some(file) if !files.iter().any(|file| is_onnx(file)) => file,
+        Some(file) if !files.iter().any(|file| is_onnx(file)) && !has_checkpoint(&files) => file,
         _ => choose(&folder.display().to_string(), &files)?,
     };
     path_inside(folder, Path::new(file))

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tensorweft_formats::onnx::OnnxModel;
+use tensorweft_models::{CONFIG_FILE, INDEX_FILE, Pretrained, WEIGHTS_FILE, no_safetensors};
 
+use super::pretrained;
 use crate::{Error, LoadOptions, Result};
 
 /// Where a folder or repository keeps its main model.
@@ -14,12 +16,17 @@ const USUAL_NAMES: [&str; 2] = ["model.onnx", "onnx/model.onnx"];
 
 /// A model that was read from files.
 pub struct Source {
-    pub onnx: Arc<OnnxModel>,
+    pub content: Content,
     /// How long it took to open the file, downloads aside.
     pub load_time: Duration,
     /// Those that it was read from, the main one first.
     pub files: Vec<PathBuf>,
     pub(super) home: Box<dyn Home>,
+}
+
+pub enum Content {
+    Onnx(Arc<OnnxModel>),
+    Pretrained(Pretrained),
 }
 
 /// The place that a model came from.
@@ -61,10 +68,14 @@ impl Source {
             fetch_time.update(|time| time + start.elapsed());
             fetched
         };
-        let loaded = tensorweft_formats::load_with_files(path, named_folder, options, &fetch);
-        let (onnx, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
+        let loaded = match pretrained::is_checkpoint(path) {
+            true => pretrained::read(path, options, &fetch).map(|(model, files)| (Content::Pretrained(model), files)),
+            false => tensorweft_formats::load_with_files(path, named_folder, options, &fetch)
+                .map(|(model, files)| (Content::Onnx(model.into()), files)),
+        };
+        let (content, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
         let load_time = start.elapsed().saturating_sub(fetch_time.get());
-        Ok(Self { onnx: Arc::new(onnx), load_time, files, home: Box::new(home) })
+        Ok(Self { content, load_time, files, home: Box::new(home) })
     }
 }
 
@@ -74,12 +85,21 @@ pub(super) fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
     let usual = USUAL_NAMES.iter().find_map(|usual| models.iter().find(|model| model.eq_ignore_ascii_case(usual)));
     match (usual, &models[..]) {
         (Some(model), _) | (None, [model]) => Ok(model),
-        (None, []) => Err(Error::invalid(format!("{place} holds no .onnx file")).with_help(
-            "name one that has an ONNX export, or make one with `optimum-cli export onnx` or torch.onnx.export",
-        )),
+        _ if has_checkpoint(files) => Ok(CONFIG_FILE),
+        (None, []) if files.iter().any(|file| file == CONFIG_FILE) => Err(no_safetensors().at(place)),
+        (None, []) => Err(Error::invalid(format!("{place} holds no .onnx file, and no {CONFIG_FILE} for safetensors"))
+            .with_help(
+                "name one that has an ONNX export, or make one with `optimum-cli export onnx` or torch.onnx.export",
+            )),
         (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", models.join(", ")))
             .with_help(format!("name one, as in {}/{first}", place.trim_end_matches('/')))),
     }
+}
+
+/// Whether they hold a checkpoint of transformers in safetensors.
+pub(super) fn has_checkpoint(files: &[String]) -> bool {
+    let has = |name: &str| files.iter().any(|file| file == name);
+    has(CONFIG_FILE) && (has(WEIGHTS_FILE) || has(INDEX_FILE))
 }
 
 pub(super) fn is_onnx(file: &str) -> bool {

@@ -22,7 +22,7 @@ use tensorweft_compiler::note;
 use self::cache::{Cache, Entry};
 use self::client::{Client, Listing};
 use self::name::Name;
-use super::source::{Home, Source, choose, is_onnx, is_whole};
+use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// How long a model that is in the cache waits for the hub to answer.
@@ -121,11 +121,11 @@ fn model_among(name: &Name, files: &[String]) -> Result<String> {
     }
 }
 
-/// As in a folder, an ONNX file comes before TensorFlow's.
+/// As in a folder, an ONNX file and safetensors come before TensorFlow's.
 fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
     let whole: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_whole(file)).collect();
     match (tensorweft_formats::main_name(|name| files.iter().any(|file| file == name)), &whole[..]) {
-        _ if files.iter().any(|file| is_onnx(file)) => choose(place, files),
+        _ if files.iter().any(|file| is_onnx(file)) || has_checkpoint(files) => choose(place, files),
         (Some(main), _) | (None, &[main]) => Ok(main),
         (None, []) => choose(place, files),
         (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", whole.join(", ")))

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use crate::{Error, Result};
 
 /// A file's name may hold an `@` too, which is told from a revision by these endings.
-const MODEL_ENDINGS: [&str; 7] = [".onnx", ".tflite", ".keras", ".h5", ".pb", ".pbtxt", ".json"];
+const MODEL_ENDINGS: [&str; 8] = [".onnx", ".tflite", ".keras", ".h5", ".pb", ".pbtxt", ".json", ".safetensors"];
 pub const MAIN_BRANCH: &str = "main";
 
 #[derive(Debug, PartialEq)]
