@@ -174,7 +174,7 @@ fn as_epilogue(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel
 /// A map, applied to the producer's results before they are stored. That also joins two maps of which the first cannot
 /// be inlined, because its views need axes that the second has merged.
 fn in_producer_shape(producer: &Kernel, consumer: &Kernel, len: &Dim) -> Option<Kernel> {
-    if matches!(producer.work, Work::Recurrent { .. }) || consumer.work != Work::Map {
+    if producer.work.refuses_epilogue() || consumer.work != Work::Map {
         return None;
     }
     let Access { buffer, view: written } = &producer.output;

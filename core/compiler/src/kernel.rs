@@ -124,6 +124,11 @@ pub enum Work {
         recurrence: Recurrence,
         operands: Vec<Access>,
     },
+    /// Likewise, but its first operand may start anywhere in its buffer.
+    RecurrentGradient {
+        recurrence: Recurrence,
+        operands: Vec<Access>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,7 +170,7 @@ impl Work {
                 [gemm.operands(), vec![zeros, last]].concat()
             }
             Self::Scatter { indices, updates, .. } => vec![indices, updates],
-            Self::Recurrent { operands, .. } => operands.iter().collect(),
+            Self::Recurrent { operands, .. } | Self::RecurrentGradient { operands, .. } => operands.iter().collect(),
             Self::Sample { logits, settings } => vec![logits, settings],
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
@@ -181,6 +186,11 @@ impl Work {
             Self::Quantised { gemm, .. } | Self::Integer { gemm, .. } => gemm,
             _ => self,
         }
+    }
+
+    /// Whether it stores its results by itself, so that no map can follow it in its kernel.
+    pub(crate) fn refuses_epilogue(&self) -> bool {
+        matches!(self, Self::Recurrent { .. } | Self::RecurrentGradient { .. })
     }
 
     /// A short identifier for the kind of work.
@@ -201,6 +211,7 @@ impl Work {
             Self::Sample { .. } => "sample",
             Self::TopK { .. } => "top_k",
             Self::Recurrent { .. } => "recurrent",
+            Self::RecurrentGradient { .. } => "recurrent_gradient",
             Self::Quantised { gemm, .. } if gemm.name() == "conv" => "quantised_conv",
             Self::Quantised { .. } => "quantised_matmul",
             Self::Integer { gemm, .. } if gemm.name() == "conv" => "integer_conv",
@@ -241,7 +252,9 @@ impl Kernel {
                 (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *split_k)) * 2
             }
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
-            Work::Recurrent { operands, .. } => operands[0].view.count() * from_end(&operands[0], 1) * 2,
+            Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => {
+                operands[0].view.shape[..2].iter().product::<Dim>() * operands[1].view.count() * 2
+            }
             _ => Dim::ZERO,
         }
     }
@@ -261,7 +274,9 @@ impl Kernel {
             }
             Work::Attention { q, band: Some(band), .. } => format!(" {} {band}", List(&q.view.shape)),
             Work::Attention { q: x, .. } | Work::Sample { logits: x, .. } => format!(" {}", List(&x.view.shape)),
-            Work::Recurrent { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
+            Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => {
+                format!(" {}", List(&operands[0].view.shape))
+            }
             Work::Reduce { shape, .. } | Work::Rows { shape, .. } | Work::TopK { shape, .. } => {
                 format!(" {}", List(shape))
             }

@@ -61,7 +61,7 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
     let graph = graph.unroll_loops()?;
     let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
     let graph = passes::keep_half_weights(graph, device)?;
-    let mut graph = passes::fold_packed_weights(passes::simplify(graph)?)?;
+    let mut graph = passes::share_tapes(passes::fold_packed_weights(passes::simplify(graph)?)?)?;
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;
         graph = passes::group_queries(passes::fold_affine(graph)?)?;

@@ -220,6 +220,15 @@ impl Lowering<'_> {
                 operands.extend(inputs[1..].iter().map(|&operand| self.weight(operand)));
                 Work::Recurrent { recurrence, operands }
             }
+            Composite::RecurrentGradient(recurrence) => {
+                let mut operands = vec![self.contiguous(inputs[0]), self.weight(inputs[1])];
+                // Each step reads all the weights, and a GPU needs their rows whole for that.
+                if self.plan.constant(operands[1].buffer).is_none() {
+                    operands[1] = self.dense(inputs[1]);
+                }
+                operands.extend(inputs[2..].iter().map(|&operand| self.weight(operand)));
+                Work::RecurrentGradient { recurrence, operands }
+            }
             Composite::ScanLoop { .. } => unreachable!("loops are unrolled first"),
             Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
             Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
@@ -332,6 +341,14 @@ impl Lowering<'_> {
                 self.dense_copies.insert(value, copy.clone());
                 copy
             }
+        }
+    }
+
+    /// The value in row-major order, from anywhere in a buffer.
+    fn contiguous(&mut self, value: Value) -> Access {
+        match self.placed[&value].term() {
+            Term::Load(access) if (View { offset: Dim::ZERO, ..access.view.clone() }).is_dense() => access,
+            _ => self.dense(value),
         }
     }
 

@@ -21,7 +21,12 @@ impl Graph {
             (Composite::Scatter { join }, &[data, indices, updates]) => {
                 return self.scatter_by_search([data, indices, updates], *join);
             }
-            (Composite::Recurrent(recurrence), _) => return self.unroll_recurrent(recurrence, operands),
+            (Composite::Recurrent(recurrence), _) => {
+                return self.unrolled(operands, &|graph, x| graph.recurrent_as_loops(recurrence, x));
+            }
+            (Composite::RecurrentGradient(recurrence), _) => {
+                return self.unrolled(operands, &|graph, x| graph.recurrent_gradient_as_loops(recurrence, x));
+            }
             (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Composite::TopK { count, descending: true }, &[x]) if *count == 1 => return self.arg_max_by_search(x),
             (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),

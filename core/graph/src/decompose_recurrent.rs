@@ -1,36 +1,54 @@
-//! A recurrent layer as a loop for each direction. This is its oracle and its gradient, and serves f64.
+//! A recurrent layer as a loop for each direction. This is its oracle, serves f64, and gives a rare cell its gradient.
 
 use crate::formula::*;
 use crate::scan_loop::LoopBuilder;
 use crate::{Cell, Graph, LoopInput, Recurrence, RecurrentOperands, Result, Value};
 
 impl Graph {
-    /// With its time steps written out.
-    pub(crate) fn unroll_recurrent(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
+    /// What `as_loops` makes of `operands`, with its time steps written out.
+    pub(crate) fn unrolled(
+        &mut self,
+        operands: &[Value],
+        as_loops: &dyn Fn(&mut Graph, &[Value]) -> Result<Value>,
+    ) -> Result<Value> {
         let mut layer = Graph::new();
         let inputs: Vec<Value> = operands.iter().map(|&operand| layer.input(self.ty(operand).clone())).collect();
-        layer.outputs = vec![layer.recurrent_as_loops(recurrence, &inputs)?];
+        layer.outputs = vec![as_loops(&mut layer, &inputs)?];
         Ok(self.inline(&layer.unroll_loops()?, operands)?[0])
     }
 
     pub(crate) fn recurrent_as_loops(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
-        // By result, its part for each direction.
-        let mut parts = vec![Vec::new(); 1 + recurrence.cell.states()];
+        let mut by_direction = Vec::new();
         for direction in 0..recurrence.directions.len() {
             let mut results = self.recurrent_loop(recurrence, operands, direction)?;
-            results.rotate_right(1);
-            for (parts, result) in parts.iter_mut().zip(results) {
-                parts.push(result);
-            }
+            results[..=recurrence.cell.states()].rotate_right(1);
+            by_direction.push(results);
         }
+        self.pack_directions(recurrence, &by_direction)
+    }
+
+    /// The value of a layer or of its gradient. The states come second, and all other results have a time axis.
+    pub(crate) fn pack_directions(&mut self, recurrence: &Recurrence, by_direction: &[Vec<Value>]) -> Result<Value> {
         let mut results = Vec::new();
-        for parts in parts {
-            results.push(self.stack(&parts, self.rank(parts[0]) - 1)?);
+        for position in 0..by_direction[0].len() {
+            let parts: Vec<Value> = by_direction.iter().map(|results| results[position]).collect();
+            let is_state = (1..=recurrence.cell.states()).contains(&position);
+            results.push(self.stack(&parts, if is_state { 1 } else { 2 })?);
         }
         self.pack_results(&results)
     }
 
-    /// The final states of one direction, and then its hidden state after each time step.
+    /// `live`, but `masked` for the sequences whose entry of one step's `mask` is zero.
+    pub(crate) fn unless_masked(&mut self, mask: Option<Value>, live: Formula, masked: Formula) -> Result<Value> {
+        let live = self.formula(live)?;
+        let Some(mut mask) = mask else { return Ok(live) };
+        while self.rank(mask) < self.rank(live) {
+            mask = self.unsqueeze(mask, 1)?;
+        }
+        self.formula(select(equal(mask, 0.0), masked, live))
+    }
+
+    /// The final states of one direction, and then its hidden state after each time step and its tape.
     fn recurrent_loop(&mut self, recurrence: &Recurrence, all: &[Value], direction: usize) -> Result<Vec<Value>> {
         let given = recurrence.operands(all).expect("the graph checked the operands");
         let time = self.shape(*given.projected)[0].clone();
@@ -46,11 +64,11 @@ impl Graph {
         let captured: Vec<Value> = all.iter().map(|&operand| scan.input(self, LoopInput::Captured, operand)).collect();
         let captured = recurrence.operands(&captured).expect("the graph checked the operands");
         let mut outputs = scan.body.recurrent_step(recurrence, &captured, direction, projected, mask, &states)?;
-        outputs.push(outputs[0]);
+        outputs.insert(states.len(), outputs[0]);
         scan.finish(self, outputs, time, recurrence.directions[direction].reverse)
     }
 
-    /// The states after one time step.
+    /// The states after one time step, and its tape if it records one.
     fn recurrent_step(
         &mut self,
         recurrence: &Recurrence,
@@ -70,19 +88,24 @@ impl Graph {
         for gate in 0..recurrence.cell.gates() {
             sums.push(add(self.entry(projected, 1, gate)?, matmul(self, hidden, gate)?));
         }
-        let next = match recurrence.cell {
-            Cell::Rnn => vec![recurrence.gate(direction, 0, sums.remove(0))],
+        let (next, taped): (Vec<Formula>, Vec<Formula>) = match recurrence.cell {
+            Cell::Rnn => {
+                let output = recurrence.gate(direction, 0, sums.remove(0));
+                (vec![output.clone()], vec![output, hidden.into()])
+            }
             Cell::Gru { .. } => {
                 let update = recurrence.gate(direction, 0, sums[0].clone());
                 let reset = recurrence.gate(direction, 0, sums[1].clone());
-                let recalled = if let Some(&bias) = operands.candidate_bias {
-                    mul(reset, add(matmul(self, hidden, 2)?, self.entry(bias, 0, direction)?))
+                let (recalled, scaled) = if let Some(&bias) = operands.candidate_bias {
+                    let recalled = add(matmul(self, hidden, 2)?, self.entry(bias, 0, direction)?);
+                    (recalled.clone(), mul(&reset, recalled))
                 } else {
-                    let kept = self.formula(mul(reset, hidden))?;
-                    matmul(self, kept, 2)?.into()
+                    let kept = self.formula(mul(&reset, hidden))?;
+                    (hidden.into(), matmul(self, kept, 2)?.into())
                 };
-                let candidate = recurrence.gate(direction, 1, add(self.entry(projected, 1, 2)?, recalled));
-                vec![add(mul(sub(1.0, &update), candidate), mul(update, hidden))]
+                let candidate = recurrence.gate(direction, 1, add(self.entry(projected, 1, 2)?, scaled));
+                let next = add(mul(sub(1.0, &update), &candidate), mul(&update, hidden));
+                (vec![next], vec![update, reset, candidate, hidden.into(), recalled])
             }
             Cell::Lstm { .. } => {
                 let mut peepholes = Vec::new();
@@ -92,15 +115,19 @@ impl Graph {
                         peepholes.push(self.entry(weights, 0, gate)?.into());
                     }
                 }
-                recurrence.lstm_step(direction, &sums, states[1].into(), &peepholes).into()
+                let (next, [input, output, forget, candidate, squashed]) =
+                    recurrence.lstm_gates(direction, &sums, states[1].into(), &peepholes);
+                (next.into(), vec![input, output, forget, candidate, hidden.into(), states[1].into(), squashed])
             }
         };
         let mut built = Vec::new();
-        for (mut next, &last) in next.into_iter().zip(states) {
-            if let Some(mask) = mask {
-                next = select(equal(self.unsqueeze(mask, 1)?, 0.0), last, next);
-            }
-            built.push(self.formula(next)?);
+        for (next, &last) in next.into_iter().zip(states) {
+            built.push(self.unless_masked(mask, next, last.into())?);
+        }
+        if recurrence.records_tape {
+            let planes = taped.into_iter().map(|plane| self.formula(plane)).collect::<Result<Vec<_>>>()?;
+            let tape = self.stack(&planes, 1)?;
+            built.push(self.unless_masked(mask, tape.into(), 0.0.into())?);
         }
         Ok(built)
     }

@@ -129,6 +129,9 @@ impl Graph {
                 self.same_but_for(&indices.shape, &updates.shape, None).map(|()| data.clone())
             }
             (Op::Composite(Composite::Recurrent(recurrence)), _) => self.recurrent_type(recurrence, types),
+            (Op::Composite(Composite::RecurrentGradient(recurrence)), _) => {
+                self.recurrent_gradient_type(recurrence, types)
+            }
             (Op::Composite(Composite::ScanLoop { scan, result }), _) => Ok(scan.result_type(self, types, *result)?),
             (Op::Call { callee, result }, _) => Ok(callee.result_type(self, types, *result)?),
             (Op::Composite(Composite::TopK { count, .. }), [x]) => {
@@ -278,11 +281,9 @@ impl Graph {
         check(matches!(recurrence.directions.len(), 1 | 2), || "it has one direction or two".into())?;
         let directions = &Dim::from(recurrence.directions.len());
         let gates = &Dim::from(recurrence.cell.gates());
-        let mut expect = |operand: Option<&TensorType>, dtype: DType, shape: &[&Dim]| {
-            let Some(operand) = operand else { return Ok(()) };
-            check(operand.dtype == dtype, || format!("{operand} must be {dtype}"))?;
-            self.same_but_for(&operand.shape, &shape.iter().copied().cloned().collect::<Vec<_>>(), None)
-        };
+        let can_record = Recurrence { records_tape: false, ..recurrence.clone() }.has_gradient_op();
+        check(can_record || !recurrence.records_tape, || "such a cell has no tape".into())?;
+        let mut expect = |operand, dtype, shape: &[&Dim]| self.expect_type(operand, dtype, shape);
         expect(Some(operands.projected), *dtype, &[time, batch, directions, gates, units])?;
         expect(Some(operands.weights), *dtype, &[directions, gates, units, units])?;
         for state in operands.initial {
@@ -292,6 +293,30 @@ impl Graph {
         expect(operands.peepholes, *dtype, &[directions, &3.into(), units])?;
         expect(operands.mask, DType::I32, &[time, batch])?;
         Ok(TensorType::new(*dtype, packed_shape(&recurrence.result_shapes(shape))))
+    }
+
+    fn recurrent_gradient_type(&mut self, recurrence: &Recurrence, types: &[TensorType]) -> Checked<TensorType> {
+        let operands = recurrence.gradient_operands(types).ok_or("the number of operands is wrong")?;
+        let TensorType { dtype, shape } = operands.tape;
+        let [time, batch, _, _, units] = &shape[..] else { return Err("the tape needs five axes".into()) };
+        check(recurrence.has_gradient_op() && units.known().is_some(), || "it is not defined".into())?;
+        let directions = &Dim::from(recurrence.directions.len());
+        let mut expect = |operand, dtype, shape: &[&Dim]| self.expect_type(operand, dtype, shape);
+        expect(Some(operands.tape), *dtype, &[time, batch, directions, &recurrence.cell.taped().into(), units])?;
+        let width = units * recurrence.cell.gates();
+        expect(Some(operands.transposed_weights), *dtype, &[directions, &Dim::ONE, &width, units])?;
+        expect(Some(operands.of_outputs), *dtype, &[time, batch, directions, units])?;
+        for of_state in operands.of_final {
+            expect(Some(of_state), *dtype, &[batch, directions, units])?;
+        }
+        expect(operands.mask, DType::I32, &[time, batch])?;
+        Ok(TensorType::new(*dtype, packed_shape(&recurrence.gradient_shapes(shape))))
+    }
+
+    fn expect_type(&mut self, operand: Option<&TensorType>, dtype: DType, shape: &[&Dim]) -> Checked<()> {
+        let Some(operand) = operand else { return Ok(()) };
+        check(operand.dtype == dtype, || format!("{operand} must be {dtype}"))?;
+        self.same_but_for(&operand.shape, &shape.iter().copied().cloned().collect::<Vec<_>>(), None)
     }
 
     fn same_but_for(&mut self, a: &[Dim], b: &[Dim], free: Option<usize>) -> Checked<()> {

@@ -12,6 +12,7 @@ mod compose;
 mod decompose;
 mod decompose_quantised;
 mod decompose_recurrent;
+mod decompose_recurrent_gradient;
 mod decompose_sample;
 mod decompose_search;
 mod definition;
@@ -59,7 +60,7 @@ pub use host_program::{Action, Block, HostOp, HostProgram, HostStep, ListOp, Loo
 pub use identity::Identity;
 pub use op::{Composite, MASKED, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, SCATTER_STEPS, Window};
 pub use parameters::{Effect, GraphRequest, Parameter, ParameterKind, ParametricGraph};
-pub use recurrent::{Activation, Cell, Direction, Recurrence, RecurrentOperands};
+pub use recurrent::{Activation, Cell, Direction, Recurrence, RecurrentGradientOperands, RecurrentOperands};
 pub use remote::RemoteFile;
 pub use room::{ensure_room, ensure_room_to_grow, out_of_memory};
 pub use scalar::Scalar;

@@ -101,8 +101,12 @@ pub enum Composite {
     TopK { count: Dim, descending: bool },
     /// An RNN, GRU or LSTM over whole sequences, for [`RecurrentOperands`](crate::RecurrentOperands). It has
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
-    /// `[time, batch, directions, units]`, and then each final state.
+    /// `[time, batch, directions, units]`, and then each final state. One that records a tape has that last.
     Recurrent(Recurrence),
+    /// Takes the gradients of a recurrent layer's results back through time, for
+    /// [`RecurrentGradientOperands`](crate::RecurrentGradientOperands). Its results are the gradient of the projected
+    /// input, and then that of each initial state.
+    RecurrentGradient(Recurrence),
     /// One result of a [loop](crate::Graph::push_loop). It has no kernel: the compiler unrolls it.
     ScanLoop { scan: Arc<ScanLoop>, result: usize },
     /// The i64 `[rows, 1]` token that is drawn from each row of f32 `logits[rows, n]`, or -1 if their greatest is not

@@ -2,7 +2,8 @@
 //! Both follow ONNX's RNN, GRU and LSTM.
 
 use crate::formula::*;
-use crate::{Dim, Real};
+use crate::infer::replaced;
+use crate::{Dim, Real, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Recurrence {
@@ -12,6 +13,9 @@ pub struct Recurrence {
     /// Bounds the magnitude of each gate's sum, before its activation.
     pub clip: Option<Real>,
     pub has_mask: bool,
+    /// Whether it also gives what its gradient needs of each step: `[time, batch, directions, Cell::taped, units]`,
+    /// with zeros for a masked step.
+    pub records_tape: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,6 +74,17 @@ pub struct RecurrentOperands<'a, T> {
     pub mask: Option<&'a T>,
 }
 
+/// In their order. All but `mask` have the dtype of the layer.
+pub struct RecurrentGradientOperands<'a, T> {
+    pub tape: &'a T,
+    /// `[directions, 1, gates · units, units]`: each gate's matrix, transposed.
+    pub transposed_weights: &'a T,
+    /// The gradients of the layer's results.
+    pub of_outputs: &'a T,
+    pub of_final: &'a [T],
+    pub mask: Option<&'a T>,
+}
+
 impl Cell {
     /// A GRU whose step is two matmuls, of which the second needs the result of the first.
     pub const RESET_FIRST_GRU: Self = Self::Gru { linear_before_reset: false };
@@ -79,6 +94,16 @@ impl Cell {
             Self::Rnn => 1,
             Self::Gru { .. } => 3,
             Self::Lstm { .. } => 4,
+        }
+    }
+
+    /// The values that the tape has of each unit. They are its activated gates and the hidden state before the step.
+    /// Then a GRU has what its reset gate scales, and an LSTM its last cell state and the activation of the new one.
+    pub fn taped(self) -> usize {
+        match self {
+            Self::Rnn => 2,
+            Self::Gru { .. } => 5,
+            Self::Lstm { .. } => 7,
         }
     }
 
@@ -101,11 +126,41 @@ impl Recurrence {
         rest.next().is_none().then_some(operands)
     }
 
+    pub fn gradient_operands<'a, T>(&self, all: &'a [T]) -> Option<RecurrentGradientOperands<'a, T>> {
+        let [tape, transposed_weights, of_outputs, rest @ ..] = all else { return None };
+        let (of_final, mask) = rest.split_at_checked(self.cell.states())?;
+        let operands = RecurrentGradientOperands { tape, transposed_weights, of_outputs, of_final, mask: mask.first() };
+        (mask.len() == usize::from(self.has_mask)).then_some(operands)
+    }
+
+    /// Whether its gradient is a [`Composite::RecurrentGradient`](crate::Composite::RecurrentGradient). Any other's is
+    /// that of its loops.
+    pub fn has_gradient_op(&self) -> bool {
+        use Activation::*;
+        let is_usual =
+            |activation: &Activation| matches!(activation, Sigmoid | Tanh | Relu | HardSigmoid(..) | Affine(..));
+        let is_plain = match self.cell {
+            Cell::Rnn => true,
+            Cell::Gru { linear_before_reset } => linear_before_reset,
+            Cell::Lstm { has_peepholes, input_forget } => !has_peepholes && !input_forget,
+        };
+        let mut activations = self.directions.iter().flat_map(|direction| &direction.activations);
+        is_plain && self.clip.is_none() && !self.records_tape && activations.all(is_usual)
+    }
+
+    /// Those of its gradient, given the shape of the tape.
+    pub(crate) fn gradient_shapes(&self, tape: &[Dim]) -> Vec<Vec<Dim>> {
+        let mut shapes = vec![[&tape[1..3], &tape[4..]].concat(); self.cell.states()];
+        shapes.insert(0, replaced(tape, 3, self.cell.gates().into()));
+        shapes
+    }
+
     /// Given the shape of [`RecurrentOperands::projected`].
     pub(crate) fn result_shapes(&self, projected: &[Dim]) -> Vec<Vec<Dim>> {
         let history = [&projected[..3], &projected[4..]].concat();
         let mut shapes = vec![history[1..].to_vec(); self.cell.states()];
         shapes.insert(0, history);
+        shapes.extend(self.records_tape.then(|| replaced(projected, 3, self.cell.taped().into())));
         shapes
     }
 
@@ -120,6 +175,17 @@ impl Recurrence {
 
     /// An LSTM's next hidden state and cell state, from the sum of each gate and the last cell state.
     pub fn lstm_step(&self, direction: usize, sums: &[Formula], state: Formula, peepholes: &[Formula]) -> [Formula; 2] {
+        self.lstm_gates(direction, sums, state, peepholes).0
+    }
+
+    /// The same, with the activated gates and the activation of the cell state.
+    pub(crate) fn lstm_gates(
+        &self,
+        direction: usize,
+        sums: &[Formula],
+        state: Formula,
+        peepholes: &[Formula],
+    ) -> ([Formula; 2], [Formula; 5]) {
         let gate = |number: usize, seen: &Formula| {
             let sum =
                 peepholes.get(number).map_or(sums[number].clone(), |weight| add(&sums[number], mul(weight, seen)));
@@ -131,13 +197,26 @@ impl Recurrence {
             _ => gate(2, &state),
         };
         let candidate = self.gate(direction, 1, sums[3].clone());
-        let state = add(mul(forget, state), mul(input, candidate));
-        let hidden = mul(gate(1, &state), self.directions[direction].activations[2].of(state.clone()));
-        [hidden, state]
+        let state = add(mul(&forget, state), mul(&input, &candidate));
+        let output = gate(1, &state);
+        let squashed = self.directions[direction].activations[2].of(state.clone());
+        ([mul(&output, &squashed), state], [input, output, forget, candidate, squashed])
     }
 }
 
 impl Activation {
+    /// From the gradient `g` of its result `y` to that of its operand, for one that a gradient op takes.
+    pub(crate) fn back(self, y: Value, g: Formula) -> Formula {
+        match self {
+            Self::Sigmoid => mul(g, mul(y, sub(1.0, y))),
+            Self::Tanh => mul(g, sub(1.0, mul(y, y))),
+            Self::Relu => select(less(0.0, y), g, 0.0),
+            Self::HardSigmoid(Real(alpha), _) => select(and(less(0.0, y), less(y, 1.0)), mul(g, f64::from(alpha)), 0.0),
+            Self::Affine(Real(alpha), _) => mul(g, f64::from(alpha)),
+            other => unreachable!("{other:?} has no gradient op"),
+        }
+    }
+
     fn of(self, x: Formula) -> Formula {
         let number = |parameter: Real| f64::from(parameter.0);
         match self {

@@ -7,13 +7,22 @@ impl Graph {
     /// Adds a composite op, and gives each of its results.
     pub fn push_with_results(&mut self, composite: Composite, operands: &[Value]) -> Result<Vec<Value>> {
         let packed = self.push(Op::Composite(composite.clone()), operands)?;
-        let Composite::Recurrent(recurrence) = composite else { return Ok(vec![packed]) };
+        let first = self.shape(operands[0]);
+        let shapes = match composite {
+            Composite::Recurrent(recurrence) => recurrence.result_shapes(first),
+            Composite::RecurrentGradient(recurrence) => recurrence.gradient_shapes(first),
+            _ => return Ok(vec![packed]),
+        };
+        self.unpack_results(packed, &shapes)
+    }
+
+    pub(crate) fn unpack_results(&mut self, packed: Value, shapes: &[Vec<Dim>]) -> Result<Vec<Value>> {
         let mut start = Dim::ZERO;
         let mut results = Vec::new();
-        for shape in recurrence.result_shapes(self.shape(operands[0])) {
+        for shape in shapes {
             let len: Dim = shape.iter().product();
             let part = self.slice(packed, 0, start.clone(), 1, len.clone())?;
-            results.push(self.reshape(part, &shape)?);
+            results.push(self.reshape(part, shape)?);
             start = start + len;
         }
         Ok(results)

@@ -295,11 +295,21 @@ fn ops_of_f32() {
 #[test]
 fn recurrent_layers() {
     let activations = [Activation::Sigmoid, Activation::Tanh, Activation::Tanh];
-    for cell in [Cell::RESET_FIRST_GRU, Cell::Lstm { has_peepholes: false, input_forget: false }] {
+    for cell in [
+        Cell::Rnn,
+        Cell::RESET_FIRST_GRU,
+        Cell::Gru { linear_before_reset: true },
+        Cell::Lstm { has_peepholes: false, input_forget: false },
+    ] {
         let directions = vec![Direction { reverse: true, activations }];
-        let recurrence = Recurrence { cell, directions, clip: None, has_mask: true };
-        let shapes: [&[usize]; 4] = [&[2, 2, 1, cell.gates(), 2], &[1, cell.gates(), 2, 2], &[2, 1, 2], &[2, 1, 2]];
-        check(&shapes[..2 + cell.states()], |graph, x| {
+        let recurrence = Recurrence { cell, directions, clip: None, has_mask: true, records_tape: false };
+        let fourth: Option<&[usize]> = match cell {
+            Cell::Lstm { .. } => Some(&[2, 1, 2]),
+            Cell::Gru { linear_before_reset: true } => Some(&[1, 2]),
+            _ => None,
+        };
+        let shapes: [&[usize]; 3] = [&[2, 2, 1, cell.gates(), 2], &[1, cell.gates(), 2, 2], &[2, 1, 2]];
+        check(&Vec::from_iter(shapes.into_iter().chain(fourth)), |graph, x| {
             let mask = graph.constant(Array::from_vec(vec![1, 1, 1, 0], &[2, 2])?);
             graph.push(Op::Composite(Composite::Recurrent(recurrence)), &[x, &[mask]].concat())
         });

@@ -120,8 +120,13 @@ pub fn recurrent(graph: &mut Graph, inputs: &RecurrentInputs, options: &Recurren
         operands.push(graph.broadcast(as_i32, &steps).map_err(|error| error.at("the mask"))?);
     }
 
-    let recurrence =
-        Recurrence { cell, directions: options.directions.clone(), clip: options.clip, has_mask: is_live.is_some() };
+    let recurrence = Recurrence {
+        cell,
+        directions: options.directions.clone(),
+        clip: options.clip,
+        has_mask: is_live.is_some(),
+        records_tape: false,
+    };
     let mut results = graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
     if let Some(is_within) = is_within {
         let is_within = graph.reshape(is_within, &[&steps[..], &[Dim::ONE, Dim::ONE]].concat())?;

@@ -7,7 +7,7 @@ use super::elementwise::epilogue;
 use crate::Builder;
 
 /// Adds the gradients of `y`, under a random one of its own, for `inputs`.
-fn gradients(case: &mut Builder, y: Value, inputs: &[Value]) -> Result<Vec<Value>> {
+pub(super) fn gradients(case: &mut Builder, y: Value, inputs: &[Value]) -> Result<Vec<Value>> {
     let ty = case.graph.ty(y).clone();
     let seed = case.dense(ty.dtype, &ty.shape);
     Ok(case.graph.gradients(y, seed, inputs)?.into_iter().flatten().collect())

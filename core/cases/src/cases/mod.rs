@@ -79,6 +79,7 @@ families! {
     searches::top_k * 8,
     recurrent::recurrent * 24,
     recurrent::wide_recurrent * 6,
+    recurrent::recurrent_gradients * 14,
     sampling::sample * 10,
     backward::conv_gradients * 30,
     backward::large_conv_gradients * 3,

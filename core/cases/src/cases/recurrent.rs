@@ -1,9 +1,10 @@
 //! RNN, GRU and LSTM layers.
 
 use tensorweft_graph::{
-    Activation, Array, Cell, Composite, DType, Dim, Direction, MapOp, Real, Recurrence, Result, Value, dims,
+    Activation, Array, Cell, Composite, DType, Dim, Direction, MapOp, Op, Real, Recurrence, Result, Value, dims,
 };
 
+use super::backward::gradients;
 use crate::Builder;
 
 const CELLS: [Cell; 6] = [
@@ -36,12 +37,45 @@ pub fn wide_recurrent(case: &mut Builder) -> Result<Vec<Value>> {
     layer(case, cell, DType::F32, sizes)
 }
 
-fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [usize; 3]) -> Result<Vec<Value>> {
+/// Of each cell that has a gradient op, narrow and wide, with the layer's results.
+pub fn recurrent_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    use Activation::{Affine, HardSigmoid, Relu, Sigmoid, Tanh};
+    let cell = [CELLS[0], CELLS[1], CELLS[3]][case.number % 3];
+    let sizes = if case.number % 16 < 2 { [2, 2, 260] } else { [case.size(5), case.size(4), case.size(40).max(1)] };
+    let rare = [HardSigmoid(Real(0.2), Real(0.5)), Relu, Affine(Real(0.4), Real(0.3))];
+    let mut direction = |reverse| Direction { reverse, activations: case.pick(&[[Sigmoid, Tanh, Tanh], rare]) };
+    let mut directions = vec![direction(false), direction(true)];
+    if case.one_in(2) {
+        directions.remove(case.rng.usize(..2));
+    }
+    let recurrence = Recurrence { cell, directions, clip: None, has_mask: case.one_in(2), records_tape: false };
+    let operands = operands(case, &recurrence, DType::F32, sizes)?;
+    let inputs = case.graph.inputs().to_vec();
+    let packed = case.graph.push(Op::Composite(Composite::Recurrent(recurrence)), &operands)?;
+    case.magnitude = 4.0 * (sizes[0] * sizes[1]).max(1) as f64;
+    Ok([vec![packed], gradients(case, packed, &inputs)?].concat())
+}
+
+fn layer(case: &mut Builder, cell: Cell, dtype: DType, sizes: [usize; 3]) -> Result<Vec<Value>> {
     let reversed = case.pick(&[&[false][..], &[true], &[false, true]]);
     let directions = reversed.iter().map(|&reverse| Direction { reverse, activations: activations(case) }).collect();
-    let recurrence =
-        Recurrence { cell, directions, clip: case.one_in(3).then_some(Real(0.7)), has_mask: case.one_in(2) };
-    let direction_count = reversed.len();
+    let recurrence = Recurrence {
+        cell,
+        directions,
+        clip: case.one_in(3).then_some(Real(0.7)),
+        has_mask: case.one_in(2),
+        records_tape: false,
+    };
+    let operands = operands(case, &recurrence, dtype, sizes)?;
+    case.magnitude = 2.0;
+    let mut results = case.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
+    results[0] = case.graph.map(MapOp::Neg, &results[..1])?;
+    Ok(results)
+}
+
+fn operands(case: &mut Builder, recurrence: &Recurrence, dtype: DType, sizes: [usize; 3]) -> Result<Vec<Value>> {
+    let [time, batch, units] = sizes;
+    let (cell, direction_count) = (recurrence.cell, recurrence.directions.len());
     let open = if dtype == DType::F32 { 2 } else { 0 };
     let shape = case.dims(&[time, batch, direction_count, cell.gates(), units], open);
     let state: Vec<Dim> = [1, 2, 4].map(|axis| shape[axis].clone()).into();
@@ -64,10 +98,7 @@ fn layer(case: &mut Builder, cell: Cell, dtype: DType, [time, batch, units]: [us
         let mask: Vec<i32> = (0..time * batch).map(|_| case.rng.i32(-1..=1)).collect();
         operands.push(case.input_as(&shape[..2], Array::from_vec(mask, &[time, batch])?));
     }
-    case.magnitude = 2.0;
-    let mut results = case.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
-    results[0] = case.graph.map(MapOp::Neg, &results[..1])?;
-    Ok(results)
+    Ok(operands)
 }
 
 /// Of the size that trained ones have, so that the steps do not magnify rounding errors. Stored either way round.

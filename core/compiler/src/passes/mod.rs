@@ -18,6 +18,7 @@ mod raise_dynamic;
 mod raise_gelu;
 mod raise_norm;
 mod raise_quantised;
+mod share_tapes;
 mod simplify;
 mod split_k;
 
@@ -34,5 +35,6 @@ pub use raise::raise;
 pub use raise_band::raise_band;
 pub use raise_dynamic::raise_dynamic;
 pub use raise_quantised::raise_quantised;
+pub use share_tapes::share_tapes;
 pub use simplify::simplify;
 pub use split_k::split_k;

@@ -167,7 +167,12 @@ pub fn bind<S: Simd>(
             sink: sink()?,
         }),
         Work::Recurrent { recurrence, operands } => {
-            Box::new(recurrent::Recurrent::new::<S>(recurrence, operands, right()?, sizes)?)
+            let steps = recurrent::Steps::new::<S>(operands, right()?, sizes)?;
+            Box::new(recurrent::Recurrent { recurrence: recurrence.clone(), steps })
+        }
+        Work::RecurrentGradient { recurrence, operands } => {
+            let steps = recurrent::Steps::new::<S>(operands, right()?, sizes)?;
+            Box::new(recurrent::RecurrentGradient { recurrence: recurrence.clone(), steps })
         }
         Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a GEMM is a matmul or a conv"),
     }))
@@ -194,6 +199,7 @@ pub fn right_matrices(work: &Work) -> Option<(Access, usize)> {
         Work::MatMul { b, .. } => Some((b.clone(), b.view.shape.len() - 2)),
         Work::Conv { w, groups, .. } => Some((conv::filter_matrices(w, *groups), 1)),
         Work::Recurrent { recurrence, operands } => Some((recurrent::matrices(recurrence.cell, &operands[1]), 2)),
+        Work::RecurrentGradient { operands, .. } => Some((operands[1].clone(), 2)),
         _ => None,
     }
 }

@@ -52,7 +52,10 @@ impl Back<'_> {
                 let [winner, share] = [winners, g].map(|whole| graph.push(Op::Gather { axis: 1 }, &[whole, x[1]]));
                 graph.formula(select(equal(winner?, update_order), share?, 0.0))
             }
-            (Composite::Recurrent(recurrence), _) => self.through(|graph, x| graph.recurrent_as_loops(recurrence, x)),
+            (Composite::Recurrent(recurrence), _) => self.recurrent(recurrence),
+            (Composite::RecurrentGradient(recurrence), _) => {
+                self.through(|graph, x| graph.recurrent_gradient_as_loops(recurrence, x))
+            }
             _ => self.through(|graph, x| graph.decompose(composite, x)),
         }
     }
@@ -141,7 +144,7 @@ fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Result<Value> 
     graph.reduce(op, terms, &[graph.rank(terms) - 1])
 }
 
-fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, groups: usize) -> Result<Value> {
+pub(super) fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, groups: usize) -> Result<Value> {
     let (last, dtype) = (graph.rank(x) - 1, graph.dtype(x));
     if groups == 1 || [x, g].iter().any(|&each| graph.shape(each)[last] != groups as i64) {
         let sums = graph

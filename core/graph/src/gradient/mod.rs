@@ -8,6 +8,7 @@ mod maps;
 mod masked;
 mod norms;
 mod primitives;
+mod recurrent;
 mod scan_loop;
 
 use std::collections::HashMap;

@@ -51,7 +51,7 @@ impl Form {
             Work::TopK { source, shape, .. } => {
                 return Ok(Self { top_k: Some(TopK::choose(kernel, source, shape, sizes)?), ..Self::GENERAL });
             }
-            Work::Recurrent { .. } => return Ok(Self::GENERAL),
+            Work::Recurrent { .. } | Work::RecurrentGradient { .. } => return Ok(Self::GENERAL),
             _ => {}
         }
         let algorithm = match kernel.work.gemm() {

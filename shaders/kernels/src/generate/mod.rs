@@ -198,6 +198,7 @@ fn work(cx: &Context<'_>) -> Grid {
             }
         }
         Work::Recurrent { .. } => recurrent::generate(cx),
+        Work::RecurrentGradient { operands, .. } => recurrent::gradient::generate(cx, operands),
         other => unreachable!("{} is not placed on a GPU", other.name()),
     }
 }

@@ -206,7 +206,7 @@ fn right_operand(work: &mut Work) -> Option<(&mut Access, usize)> {
     match work {
         Work::MatMul { a, b } => Some((b, a.view.shape.len() - 1)),
         Work::Conv { w, .. } => Some((w, 0)),
-        Work::Recurrent { operands, .. } => Some((&mut operands[1], 3)),
+        Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => Some((&mut operands[1], 3)),
         Work::Quantised { scales, .. } => Some((scales, 1)),
         _ => None,
     }

@@ -17,10 +17,23 @@ pub struct Gates<'a, S> {
     pub constants: &'a [f32],
 }
 
+/// A sequence's part of the tape at one step. It is empty if none is recorded.
+pub struct Tape<'a>(pub &'a mut [f32]);
+
+impl Tape<'_> {
+    fn record(&mut self, plane: usize, values: &[f32]) {
+        if !self.0.is_empty() {
+            self.0[plane * values.len()..][..values.len()].copy_from_slice(values);
+        }
+    }
+}
+
 impl<S: Simd> Gates<'_, S> {
     /// A whole step of a cell that needs one GEMM, whose results are `acc`. `inputs` are the projected ones.
-    pub fn step(&self, acc: &mut [f32], inputs: &[f32], hidden: &mut [f32], state: &mut [f32]) {
+    pub fn step(&self, acc: &mut [f32], inputs: &[f32], [hidden, state]: [&mut [f32]; 2], mut tape: Tape) {
         let Self { simd, units, stride, .. } = *self;
+        let gate_count = self.recurrence.cell.gates();
+        tape.record(gate_count, hidden);
         match self.recurrence.cell {
             Cell::Rnn => {
                 self.add_inputs(acc, inputs);
@@ -32,6 +45,7 @@ impl<S: Simd> Gates<'_, S> {
                 self.gate(0, &mut acc[..stride + units]);
                 let (reset, candidate) = acc[stride..].split_at_mut(stride);
                 add(simd, candidate, &self.constants[..units]);
+                tape.record(4, &candidate[..units]);
                 combine(simd, &mut candidate[..units], reset, &inputs[2 * units..], |sum, reset, input| {
                     sum * reset + input
                 });
@@ -58,14 +72,17 @@ impl<S: Simd> Gates<'_, S> {
                 if input_forget {
                     forget.iter_mut().zip(&*input).for_each(|(forget, input)| *forget = 1.0 - input);
                 }
-                scale(simd, candidate, input);
-                combine(simd, state, forget, candidate, |state, forget, added| state * forget + added);
+                tape.record(5, state);
+                product(simd, hidden, candidate, input);
+                combine(simd, state, forget, hidden, |state, forget, added| state * forget + added);
                 peep(1, output, state);
                 hidden.copy_from_slice(state);
                 activate(simd, self.direction.activations[2], hidden);
+                tape.record(6, hidden);
                 scale(simd, hidden, output);
             }
         }
+        (0..gate_count).for_each(|gate| tape.record(gate, &acc[gate * stride..][..units]));
     }
 
     /// Opens a GRU's update and reset gates, and scales `hidden` by the second.
@@ -103,13 +120,18 @@ pub fn add<S: Simd>(simd: S, out: &mut [f32], terms: &[f32]) {
 }
 
 #[inline(never)]
-fn scale<S: Simd>(simd: S, out: &mut [f32], factors: &[f32]) {
+pub fn scale<S: Simd>(simd: S, out: &mut [f32], factors: &[f32]) {
     combine(simd, out, factors, factors, |x, factor, _| x * factor);
+}
+
+#[inline(never)]
+pub fn product<S: Simd>(simd: S, out: &mut [f32], a: &[f32], b: &[f32]) {
+    combine(simd, out, a, b, |_, a, b| a * b);
 }
 
 /// Goes as far as the shortest slice.
 #[inline(always)]
-fn combine<S: Simd>(simd: S, out: &mut [f32], a: &[f32], b: &[f32], function: impl Fn(f32, f32, f32) -> f32) {
+pub fn combine<S: Simd>(simd: S, out: &mut [f32], a: &[f32], b: &[f32], function: impl Fn(f32, f32, f32) -> f32) {
     simd.run(
         #[inline(always)]
         || {

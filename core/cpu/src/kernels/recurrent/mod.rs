@@ -1,46 +1,28 @@
 //! RNN, GRU and LSTM over whole sequences. Each step multiplies the hidden states by packed weights, and then takes
-//! each row of accumulators through the gates while it is in cache.
-//!
-//! Directions and sequences are independent, so threads share those out and never meet. Where there are too few for a
-//! large cell, threads share out the columns of each step's GEMM instead.
+//! each row of accumulators through the gates while it is in cache. A masked step costs no arithmetic.
 
 #![allow(unsafe_code)]
 
 mod gates;
+mod gradient;
+mod steps;
 
 use std::ops::Range;
 
-use tensorweft_compiler::{Access, BufferId};
-use tensorweft_graph::{Cell, Dim, Recurrence, Result, Sizes};
+use tensorweft_compiler::Access;
+use tensorweft_graph::{Cell, Dim, Recurrence};
 
-use self::gates::{Gates, add};
+use self::gates::{Gates, Tape, add};
+pub use self::gradient::RecurrentGradient;
+pub use self::steps::Steps;
+use self::steps::{Task, copy_row};
 use super::Bound;
-use crate::context::{Context, Scratch, Shared, share};
-use crate::epilogue::Target;
-use crate::gemm::{Left, Panels, Right, multiply};
+use crate::context::{Context, Scratch};
 use crate::simd::Simd;
-use crate::strided::{Strided, sizes_of};
-
-/// The sequences that one task takes through their steps together.
-const MOST_ROWS: usize = 48;
-/// With fewer multiply-adds than this, a thread's share of a step is over before the threads have met.
-const LEAST_SHARE: usize = 1 << 16;
-/// The weights that stay in a core's second-level cache from one step to the next.
-const CACHED_WEIGHTS: usize = 1 << 18;
-/// Larger ones are read this many panels at a time, which a single row takes in one pass.
-const PIECE_PANELS: usize = 4;
 
 pub struct Recurrent {
-    recurrence: Recurrence,
-    operands: Vec<(BufferId, Strided)>,
-    panels: Panels,
-    right: Right,
-    time: usize,
-    batch: usize,
-    units: usize,
-    /// The distance between gates in a row of accumulators, and between rows.
-    gate_stride: usize,
-    row_stride: usize,
+    pub recurrence: Recurrence,
+    pub steps: Steps,
 }
 
 /// The weights as `[directions, matrices, k, columns]`. The gates are one matrix if one GEMM serves them all.
@@ -51,96 +33,22 @@ pub fn matrices(cell: Cell, weights: &Access) -> Access {
     Access { view, ..*weights }
 }
 
-/// Takes a sequence's accumulators, its projected inputs, and its place among the task's states.
-type RowVisitor<'a> = &'a mut dyn FnMut(&mut [f32], &[f32], Range<usize>);
-
-/// One direction of some sequences.
-struct Task<'a> {
-    direction: usize,
-    rows: Range<usize>,
-    panels: &'a [f32],
-    /// The threads that share each GEMM.
-    shares: usize,
-}
+/// Takes a sequence's accumulators, its projected inputs, its place among the task's states, and its tape.
+type RowVisitor<'a> = &'a mut dyn FnMut(&mut [f32], &[f32], Range<usize>, Tape);
 
 impl Recurrent {
-    pub fn new<S: Simd>(
-        recurrence: &Recurrence,
-        operands: &[Access],
-        (panels, right): (Panels, Right),
-        sizes: &Sizes,
-    ) -> Result<Self> {
-        let [time, batch, directions, _, units] = sizes_of(&operands[0].view.shape, sizes)?[..] else {
-            unreachable!("the projected input has five axes")
-        };
-        let mut bound = Vec::new();
-        for operand in operands {
-            bound.push((operand.buffer, Strided::new(&operand.view, sizes)?));
-        }
-        let matrices = panels.batches / directions;
-        let padded = panels.per_matrix() * S::PANEL;
-        let gate_stride = if matrices == 1 { units } else { padded };
-        let recurrence = recurrence.clone();
-        Ok(Self {
-            recurrence,
-            operands: bound,
-            panels,
-            right,
-            time,
-            batch,
-            units,
-            gate_stride,
-            row_stride: matrices * padded,
-        })
-    }
-
-    /// Fills the columns of `acc` that belong to `gates`, for each row of `states`.
-    fn gemm<S: Simd>(
-        &self,
-        context: &Context<S>,
-        task: &Task,
-        step: usize,
-        states: &[f32],
-        gates: Range<usize>,
-        acc: &mut [f32],
-    ) {
-        let mut starts = [0; MOST_ROWS];
-        let starts = &mut starts[..task.rows.len()];
-        starts.iter_mut().enumerate().for_each(|(row, start)| *start = row * self.units);
-        let left = Left { data: states, rows: starts, segments: &[0], run: self.units };
-        let first = gates.start * self.gate_stride / S::PANEL;
-        let end = (gates.end - 1) * self.gate_stride + self.units;
-        let count = end.div_ceil(S::PANEL) - first;
-        let shares = task.shares.min(count);
-        let acc = Shared::new(acc);
-        context.pool.for_each(shares, &|part| {
-            let panel_range = share(count, shares, part);
-            let is_cached = panel_range.len() * self.panels.panel_len() <= CACHED_WEIGHTS / 2;
-            let pieces = if is_cached { 1 } else { panel_range.len().div_ceil(PIECE_PANELS) };
-            for number in 0..pieces {
-                // Every other step starts with the panels that the last one left in cache.
-                let piece = if step.is_multiple_of(2) { number } else { pieces - 1 - number };
-                let start = first + panel_range.start + piece * PIECE_PANELS;
-                let stop = if piece + 1 == pieces { first + panel_range.end } else { start + PIECE_PANELS };
-                let columns = start * S::PANEL..end.min(stop * S::PANEL);
-                // SAFETY: each part has panels, and so columns, of its own.
-                let target = unsafe { Target::columns_of(acc, left.rows.len(), columns, self.row_stride) };
-                multiply(context.simd, &left, &task.panels[start * self.panels.panel_len()..], &target);
-            }
-        });
-    }
-
     fn run_task<S: Simd>(&self, context: &Context<S>, task: &Task, scratch: &mut Scratch) {
-        let Self { recurrence, units, time, batch, .. } = self;
-        let (units, cell, directions) = (*units, recurrence.cell, recurrence.directions.len());
-        let operands = recurrence.operands(&self.operands).expect("the graph checked the operands");
+        let Self { recurrence, steps } = self;
+        let Steps { time, units, gate_stride, row_stride, .. } = *steps;
+        let cell = recurrence.cell;
+        let operands = recurrence.operands(&steps.operands).expect("the graph checked the operands");
         let states = task.rows.len() * units;
         let [hidden, other, acc, constants] =
-            scratch.floats.take([states, states, task.rows.len() * self.row_stride, 3 * units]);
+            scratch.floats.take([states, states, task.rows.len() * row_stride, 3 * units]);
         // A GRU has no cell state, and keeps its reset hidden state there.
         for (state, initial) in [&mut *hidden, &mut *other].into_iter().zip(operands.initial) {
-            for (row, state) in task.rows.clone().zip(state.chunks_exact_mut(units)) {
-                copy_row(context, initial, row * directions + task.direction, state);
+            for (row, state) in state.chunks_exact_mut(units).enumerate() {
+                copy_row(context, initial, steps.place(task, 0, row), state);
             }
         }
         if let Some(bias) = operands.candidate_bias {
@@ -152,43 +60,47 @@ impl Recurrent {
             }
         }
         let direction = &recurrence.directions[task.direction];
-        let gates = Gates { simd: context.simd, recurrence, direction, units, stride: self.gate_stride, constants };
+        let gates = Gates { simd: context.simd, recurrence, direction, units, stride: gate_stride, constants };
         let projected = context.read::<f32>(operands.projected.0);
-        let place = |now: usize, row: usize| (now * batch + row) * directions + task.direction;
+        // SAFETY: it is asked only for the places of this direction of these sequences, which are the task's.
+        let result = |start: usize, len: usize| unsafe { context.output::<f32>().part(start, len).as_mut_slice() };
         let store = |now: usize, state: &[f32]| {
-            for (row, state) in task.rows.clone().zip(state.chunks_exact(units)) {
-                // SAFETY: this direction of these sequences is the task's own.
-                unsafe { context.output().part(place(now, row) * units, units).as_mut_slice() }.copy_from_slice(state);
+            for (row, state) in state.chunks_exact(units).enumerate() {
+                result(steps.place(task, now, row) * units, units).copy_from_slice(state);
             }
         };
+        let tape_start = (time + cell.states()) * steps.batch * steps.directions * units;
+        let tape_len = if recurrence.records_tape { cell.taped() * units } else { 0 };
+        let tape = |now: usize, row: usize| result(tape_start + steps.place(task, now, row) * tape_len, tape_len);
 
-        for step in 0..*time {
+        for step in 0..time {
             let now = if direction.reverse { time - 1 - step } else { step };
-            let is_live = |row: usize| {
-                let Some((buffer, view)) = operands.mask else { return true };
-                context.read::<i32>(*buffer)[view.at(now, row) as usize] != 0
-            };
+            let live = steps.live_rows(context, task, operands.mask, now);
             let each_row = |acc: &mut [f32], visit: RowVisitor| {
-                for (task_row, row) in task.rows.clone().enumerate().filter(|&(_, row)| is_live(row)) {
-                    let inputs = &projected[place(now, row) * cell.gates() * units..][..cell.gates() * units];
-                    visit(&mut acc[task_row * self.row_stride..], inputs, task_row * units..(task_row + 1) * units);
+                let width = cell.gates() * units;
+                for (&row, acc) in live.rows().iter().zip(acc.chunks_exact_mut(row_stride)) {
+                    let inputs = &projected[steps.place(task, now, row) * width..][..width];
+                    visit(acc, inputs, row * units..(row + 1) * units, Tape(tape(now, row)));
                 }
             };
             if cell == Cell::RESET_FIRST_GRU {
-                // Rows that have ended are multiplied too, and must not hold slow subnormals.
                 other.copy_from_slice(hidden);
-                self.gemm(context, task, step, hidden, 0..2, acc);
-                each_row(acc, &mut |acc, inputs, state_range| gates.reset(acc, inputs, &mut other[state_range]));
-                self.gemm(context, task, step, other, 2..3, acc);
-                each_row(acc, &mut |acc, inputs, state_range| {
-                    add(context.simd, &mut acc[2 * self.gate_stride..], &inputs[2 * units..]);
+                steps.gemm(context, task, step, (hidden, &live), 0..2, acc);
+                each_row(acc, &mut |acc, inputs, state_range, _| gates.reset(acc, inputs, &mut other[state_range]));
+                steps.gemm(context, task, step, (other, &live), 2..3, acc);
+                each_row(acc, &mut |acc, inputs, state_range, _| {
+                    add(context.simd, &mut acc[2 * gate_stride..], &inputs[2 * units..]);
                     gates.interpolate(acc, &mut hidden[state_range]);
                 });
             } else {
-                self.gemm(context, task, step, hidden, 0..cell.gates(), acc);
-                each_row(acc, &mut |acc, inputs, state_range| {
-                    gates.step(acc, inputs, &mut hidden[state_range.clone()], &mut other[state_range])
+                steps.gemm(context, task, step, (hidden, &live), 0..cell.gates(), acc);
+                each_row(acc, &mut |acc, inputs, state_range, tape| {
+                    gates.step(acc, inputs, [&mut hidden[state_range.clone()], &mut other[state_range]], tape)
                 });
+            }
+            if recurrence.records_tape {
+                let masked = (0..task.rows.len()).filter(|row| live.rows().binary_search(row).is_err());
+                masked.for_each(|row| tape(now, row).fill(0.0));
             }
             store(now, hidden);
         }
@@ -198,47 +110,12 @@ impl Recurrent {
     }
 }
 
-fn copy_row<S: Simd>(context: &Context<S>, (buffer, view): &(BufferId, Strided), row: usize, out: &mut [f32]) {
-    let data = context.read::<f32>(*buffer);
-    let start = view.at(row, 0);
-    for (column, out) in out.iter_mut().enumerate() {
-        *out = data[(start + column as isize * view.column_stride) as usize];
-    }
-}
-
 impl<S: Simd> Bound<S> for Recurrent {
     fn workspace(&self) -> usize {
-        if matches!(self.right, Right::Buffer(_)) { self.panels.len() } else { 0 }
+        self.steps.workspace()
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let panels = self.right.all_panels(context, &self.panels, workspace);
-        let directions = self.recurrence.directions.len();
-        let threads = context.pool.threads();
-        let weights = self.panels.len() / directions;
-        let sequences = directions * self.batch;
-
-        let shares = (weights.saturating_mul(self.batch.min(MOST_ROWS)) / LEAST_SHARE).min(threads);
-        // Weights that do not stay in cache should be read for a whole tile of rows at once.
-        let rows_wanted = if weights > CACHED_WEIGHTS { S::TILE_ROWS } else { 1 };
-        let by_columns = shares > sequences.div_ceil(rows_wanted);
-        let worthwhile = context.tasks_for((weights / S::LANES).saturating_mul(self.time * sequences)).min(threads);
-        let wanted = if by_columns { 1 } else { worthwhile.div_ceil(directions).min(self.batch) };
-        let blocks = self.batch.div_ceil(MOST_ROWS).next_multiple_of(wanted);
-
-        let tasks = directions * blocks;
-        let runs = if by_columns || worthwhile == 1 { 1 } else { tasks };
-        context.for_each(runs, |run, scratch| {
-            for number in share(tasks, runs, run) {
-                let direction = number / blocks;
-                let task = Task {
-                    direction,
-                    rows: share(self.batch, blocks, number % blocks),
-                    panels: &panels[direction * weights..][..weights],
-                    shares: if by_columns { shares } else { 1 },
-                };
-                self.run_task(context, &task, scratch);
-            }
-        });
+        self.steps.for_each_task(context, workspace, &|task, scratch| self.run_task(context, task, scratch));
     }
 }

@@ -79,7 +79,7 @@ pub fn recurrence(cx: &Context, cell: Cell) -> ImportResult<Recurrence> {
         directions.push(Direction { reverse, activations });
     }
     let clip = cx.attribute::<f64>("clip")?.map(|limit| Real(limit as f32));
-    Ok(Recurrence { cell, directions, clip, has_mask: cx.optional(LENGTHS).is_some() })
+    Ok(Recurrence { cell, directions, clip, has_mask: cx.optional(LENGTHS).is_some(), records_tape: false })
 }
 
 /// Each takes the next alpha and beta only if it has such a parameter.

@@ -16,12 +16,12 @@ const MOST_SLICES: u32 = 32;
 type State<'s, 'b> = &'s dyn Fn(Val<'b>, Val<'b>) -> Val<'b>;
 
 fn slices(tiling: Tiling, gates: u32) -> u32 {
-    (THREADS / (gates * tiling.width / 4)).min(MOST_SLICES).min(tiling.units.div_ceil(UNROLL))
+    (THREADS / (gates * tiling.width / 4)).min(MOST_SLICES).min(tiling.k.div_ceil(UNROLL))
 }
 
 /// The iterations of a thread's loop over K.
 pub(super) fn rounds(tiling: Tiling, gates: u32) -> u32 {
-    tiling.units.div_ceil(slices(tiling, gates) * UNROLL)
+    tiling.k.div_ceil(slices(tiling, gates) * UNROLL)
 }
 
 impl<'b> Thread<'_, 'b> {
@@ -29,7 +29,7 @@ impl<'b> Thread<'_, 'b> {
     /// A barrier must come between two matmuls.
     pub(super) fn matmul(&self, gates: Range<u32>, with_state: impl FnOnce(&dyn Fn(State<'_, 'b>))) -> Vec<Val<'b>> {
         let b = self.cx.b;
-        let Tiling { units, width, rows } = self.tiling;
+        let Tiling { units, k: k_len, width, rows } = self.tiling;
         let count = gates.len() as u32;
         let quads = count * width / 4;
         let slices = slices(self.tiling, count);
@@ -42,7 +42,7 @@ impl<'b> Thread<'_, 'b> {
             b.repeat(rounds(self.tiling, count), |round| {
                 for unrolled in 0..UNROLL {
                     let k = (round * UNROLL + unrolled) * slices + slice;
-                    let inside = if units.is_multiple_of(slices * UNROLL) { b.bool(true) } else { k.below(units) };
+                    let inside = if k_len.is_multiple_of(slices * UNROLL) { b.bool(true) } else { k.below(k_len) };
                     let k = inside.select(k, 0);
                     let weights = self.weights(gate, k, first);
                     for (row, sums) in (0..).zip(sums.chunks(4)) {
@@ -77,7 +77,7 @@ impl<'b> Thread<'_, 'b> {
 
     /// Those of four units from `first`. Any past the last unit are arbitrary, and no owner reads their sums.
     fn weights(&self, gate: Val<'b>, k: Val<'b>, first: Val<'b>) -> Vec<Val<'b>> {
-        let weights = self.operands.weights;
+        let weights = &self.operands[1];
         if is_vector(&weights.view, 3) {
             let at = [self.direction, gate, k, first];
             let start = advance(self.cx.b.dim(&weights.view.offset), &at, &weights.view.strides);
