@@ -105,3 +105,21 @@ def test_an_operand_of_the_wrong_shape_is_named(position, shape, message):
     operands[position] = normal(*shape)
     with pytest.raises(tw.TensorweftError, match=message):
         at_once("lstm", {}, *map(tw.asarray, operands))
+
+
+@pytest.mark.parametrize("kind", GATES)
+def test_a_gradient_is_traced_once_for_all_lengths(device, kind):
+    traces = []
+    function = with_gradients(at_once, kind, {})
+    compiled = tw.jit(lambda *operands: traces.append(None) or function(*operands))
+    for time in (4, 6, 9, 12000):
+        operands = operands_of(kind, 2, time, 5)
+        found = compiled(*(tw.asarray(each, device=device) for each in operands))
+        if time == 9:
+            expected = with_gradients(by_steps, kind, {})(*map(tw.asarray, operands))
+        else:
+            # A GPU takes the longest in several launches.
+            expected = function(*map(tw.asarray, operands))
+        for result, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(result, wanted, rtol=1e-3, atol=1e-4 * np.abs(wanted).max())
+    assert len(traces) <= 2

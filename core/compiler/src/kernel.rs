@@ -87,6 +87,14 @@ pub enum Work {
         zero_nan: bool,
         band: Option<BandMask>,
     },
+    /// The operands are the queries, the keys, the values, attention's result and its gradient. It has no epilogue.
+    AttentionGradient {
+        operands: Box<[Access; 5]>,
+        bias: Option<Access>,
+        scale: Real,
+        zero_nan: bool,
+        band: Option<BandMask>,
+    },
     /// `gemm` is a matmul or a conv whose second operand is quantised. All but its first operand are constants.
     Quantised {
         gemm: Box<Work>,
@@ -177,6 +185,7 @@ impl Work {
             Self::Pool { x, .. } => vec![x],
             Self::FilterGradient { x, gradient, .. } | Self::PoolGradient { x, gradient, .. } => vec![x, gradient],
             Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
+            Self::AttentionGradient { operands, bias, .. } => operands.iter().chain(bias).collect(),
         }
     }
 
@@ -190,7 +199,7 @@ impl Work {
 
     /// Whether it stores its results by itself, so that no map can follow it in its kernel.
     pub(crate) fn refuses_epilogue(&self) -> bool {
-        matches!(self, Self::Recurrent { .. } | Self::RecurrentGradient { .. })
+        matches!(self, Self::Recurrent { .. } | Self::RecurrentGradient { .. } | Self::AttentionGradient { .. })
     }
 
     /// A short identifier for the kind of work.
@@ -207,6 +216,7 @@ impl Work {
             Self::FilterGradient { .. } => "filter_gradient",
             Self::PoolGradient { .. } => "pool_gradient",
             Self::Attention { .. } => "attention",
+            Self::AttentionGradient { .. } => "attention_gradient",
             Self::Scatter { .. } => "scatter",
             Self::Sample { .. } => "sample",
             Self::TopK { .. } => "top_k",
@@ -252,6 +262,10 @@ impl Kernel {
                 (results * gradient.view.count()).div_floor(&(from_end(gradient, 1) * *split_k)) * 2
             }
             Work::Attention { q, k, .. } => (results + q.view.count()) * from_end(k, 2) * 2,
+            Work::AttentionGradient { operands, .. } => {
+                let [q, k, _, y, _] = &**operands;
+                (q.view.count() * 3 + y.view.count() * 2) * from_end(k, 2) * 2
+            }
             Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => {
                 operands[0].view.shape[..2].iter().product::<Dim>() * operands[1].view.count() * 2
             }
@@ -273,6 +287,7 @@ impl Kernel {
                 format!(" {window} {}", List(&x.view.shape))
             }
             Work::Attention { q, band: Some(band), .. } => format!(" {} {band}", List(&q.view.shape)),
+            Work::AttentionGradient { operands, .. } => format!(" {}", List(&operands[0].view.shape)),
             Work::Attention { q: x, .. } | Work::Sample { logits: x, .. } => format!(" {}", List(&x.view.shape)),
             Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => {
                 format!(" {}", List(&operands[0].view.shape))

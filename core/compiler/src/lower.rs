@@ -252,6 +252,11 @@ impl Lowering<'_> {
             Composite::PoolGradient { op, window } => {
                 Work::PoolGradient { x: self.dense(inputs[0]), gradient: self.dense(inputs[1]), op, window }
             }
+            Composite::AttentionGradient { scale, zero_nan, band } => {
+                let operands = Box::new([0, 1, 2, 3, 4].map(|operand| self.stored(inputs[operand])));
+                let bias = inputs.get(5).map(|&bias| self.stored(bias));
+                Work::AttentionGradient { operands, bias, scale, zero_nan, band }
+            }
             Composite::Attention { scale, zero_nan, band } => {
                 let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
                 Work::Attention { q, k, v, bias: inputs.get(3).map(|&bias| self.stored(bias)), scale, zero_nan, band }

@@ -323,6 +323,11 @@ impl<'a> Target<'a> {
         Self { factor: Some((factors.as_ptr(), 0)), addends: [Some((addends.as_ptr(), 0)), None], ..self }
     }
 
+    /// Values are added to those that are there. K must be short enough for one slice.
+    pub fn added_to(self) -> Self {
+        Self { addends: [Some((self.start.cast_const(), self.stride)), None], ..self }
+    }
+
     /// The same matrix, for partial sums, before the last slice of K.
     pub fn partial(&self) -> Self {
         Self { destination: self.destination, ..Self::at((self.start, self.stride), self.rows, self.columns) }

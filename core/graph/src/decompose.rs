@@ -2,6 +2,7 @@
 
 use crate::MapOp::{Add, Div, Exp, Mul, Sqrt, Sub};
 use crate::formula::{add, is_nan, less, select};
+use crate::gradient::Scoring;
 use crate::{
     Activations, Composite, DType, Dim, Error, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Scalar, Value,
     Window, element_count,
@@ -68,6 +69,11 @@ impl Graph {
                 let bias = self.whole_bias([x, wide[1]], wide.get(3).copied(), band.as_ref())?;
                 let weights = self.attention_weights([x, wide[1]], bias, scale.0, *zero_nan)?;
                 self.matmul(weights, wide[2])?
+            }
+            Composite::AttentionGradient { scale, zero_nan, band } => {
+                let scoring = Scoring { scale: *scale, zero_nan: *zero_nan, band: band.as_ref() };
+                let gradients = self.attention_gradients(scoring, &wide)?;
+                self.pack_results(&gradients[..3])?
             }
             Composite::Softmax => {
                 let peak = self.reduce(ReduceOp::Max, x, &[last])?;

@@ -266,6 +266,12 @@ impl Graph {
                 bias.iter().try_for_each(|bias| self.same_but_for(bias, &matrix(m, n), None))?;
                 Ok(matrix(m, e))
             }
+            (Composite::AttentionGradient { scale, zero_nan, .. }, [q, k, v, y, g, bias @ ..]) => {
+                let attention = Composite::Attention { scale: *scale, zero_nan: *zero_nan, band: None };
+                let result = self.composite_shape(&attention, &[&[*q, k, v], bias].concat())?;
+                [y, g].iter().try_for_each(|shape| self.same_but_for(shape, &result, None))?;
+                Ok(packed_shape(&[q.to_vec(), k.to_vec(), v.to_vec()]))
+            }
             (Composite::Softmax | Composite::Norm { .. }, [x @ [.., _]]) => Ok(x.to_vec()),
             _ => Err("the operands have too few axes, or their number is wrong".into()),
         }

@@ -88,6 +88,9 @@ pub enum Composite {
     /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros. A `band` makes it
     /// causal, or gives it a sliding window.
     Attention { scale: Real, zero_nan: bool, band: Option<BandMask> },
+    /// The gradients of attention's `q`, `k` and `v`, as [several results](crate::Graph::push_with_results). Its
+    /// operands are those three, attention's result, the gradient of that, and the optional bias.
+    AttentionGradient { scale: Real, zero_nan: bool, band: Option<BandMask> },
     /// Along the last axis.
     Softmax,
     /// Along the last axis, without scale and shift, which are maps.
@@ -384,7 +387,9 @@ impl fmt::Display for Op {
             Self::Composite(Composite::Pool { op, window } | Composite::PoolGradient { op, window }) => {
                 write!(f, " {op:?} {window}")
             }
-            Self::Composite(Composite::Attention { scale, zero_nan, band }) => {
+            Self::Composite(
+                Composite::Attention { scale, zero_nan, band } | Composite::AttentionGradient { scale, zero_nan, band },
+            ) => {
                 write!(f, " scale={scale:?} zero_nan={zero_nan}")?;
                 band.iter().try_for_each(|band| write!(f, " {band}"))
             }

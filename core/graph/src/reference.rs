@@ -190,7 +190,9 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
             let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
             let wide = wide.collect::<Result<Vec<_>>>()?;
             let mut composite = composite.clone();
-            if let Composite::Attention { band: Some(band), .. } = &mut composite {
+            if let Composite::Attention { band: Some(band), .. }
+            | Composite::AttentionGradient { band: Some(band), .. } = &mut composite
+            {
                 *band = band.at(sizes)?;
             }
             let result = graph.decompose(&composite, &wide)?;

@@ -11,6 +11,7 @@ impl Graph {
         let shapes = match composite {
             Composite::Recurrent(recurrence) => recurrence.result_shapes(first),
             Composite::RecurrentGradient(recurrence) => recurrence.gradient_shapes(first),
+            Composite::AttentionGradient { .. } => operands[..3].iter().map(|&x| self.shape(x).to_vec()).collect(),
             _ => return Ok(vec![packed]),
         };
         self.unpack_results(packed, &shapes)

@@ -136,9 +136,9 @@ impl Op {
             | Self::Composite(Composite::TopK { count: dim, .. }) => vec![dim],
             Self::Reshape(shape) | Self::Broadcast(shape) => shape.iter_mut().collect(),
             Self::Slice { start, len, .. } => vec![start, len],
-            Self::Composite(Composite::Attention { band: Some(band), .. }) => {
-                band.first.iter_mut().chain(&mut band.last).collect()
-            }
+            Self::Composite(
+                Composite::Attention { band: Some(band), .. } | Composite::AttentionGradient { band: Some(band), .. },
+            ) => band.first.iter_mut().chain(&mut band.last).collect(),
             _ => Vec::new(),
         }
     }

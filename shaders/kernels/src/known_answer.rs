@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use tensorweft_compiler::{Data, Kernel, Plan, Tiling, Tuning, Work, lock, note, plan_for};
 use tensorweft_graph::{
-    Activations, Array, Composite, DType, Error, ErrorKind, Graph, Op, Result, Scalar, Sizes, Value, Window, reference,
+    Activations, Array, Composite, DType, Error, ErrorKind, Graph, Op, Real, Result, Scalar, Sizes, Value, Window,
+    reference,
 };
 
 use crate::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target, Weight, WgslTarget};
@@ -41,6 +42,7 @@ enum PathKind {
     Conv,
     FilterGradient,
     Attention,
+    AttentionGradient,
     Quantised(Activations),
     Integer,
 }
@@ -132,6 +134,7 @@ impl Path {
             Work::Conv { x, .. } => (PathKind::Conv, x),
             Work::FilterGradient { x, .. } => (PathKind::FilterGradient, x),
             Work::Attention { q, .. } => (PathKind::Attention, q),
+            Work::AttentionGradient { operands, .. } => (PathKind::AttentionGradient, &operands[0]),
             Work::Integer { .. } | Work::Quantised { activations: Activations::Uint8ByTensor, .. } => {
                 return Some(Self { kind: PathKind::Integer, dtype: DType::I8 });
             }
@@ -171,6 +174,7 @@ impl Path {
             PathKind::Conv => case(conv).map(|case| vec![case]),
             PathKind::FilterGradient => case(filter_gradient).map(|case| vec![case]),
             PathKind::Attention => case(attention).map(|case| vec![case]),
+            PathKind::AttentionGradient => case(attention_gradient).map(|case| vec![case]),
         }
     }
 }
@@ -213,6 +217,13 @@ fn filter_gradient(case: &mut Case) -> Result<Value> {
 fn attention(case: &mut Case) -> Result<Value> {
     let qkv = [case.input(&[40, 32])?, case.input(&[72, 32])?, case.input(&[72, 32])?];
     case.graph.attention(qkv, None, 1.0, false)
+}
+
+/// The scale keeps the weights, and so their rounding errors, small.
+fn attention_gradient(case: &mut Case) -> Result<Value> {
+    let operands = [40, 72, 72, 40, 40].into_iter().map(|rows| case.input(&[rows, 32])).collect::<Result<Vec<_>>>()?;
+    case.graph
+        .push(Op::Composite(Composite::AttentionGradient { scale: Real(0.5), zero_nan: false, band: None }), &operands)
 }
 
 struct Case {

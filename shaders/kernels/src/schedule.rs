@@ -120,6 +120,10 @@ impl GpuPlan {
             };
             let first = dispatches.len();
             for compiled in launches.iter() {
+                // Of a kernel with several results, one launch may have none.
+                if compiled.arguments.groups(sizes)? == 0 {
+                    continue;
+                }
                 let cost = compiled.program.cost(&compiled.arguments.words(sizes)?);
                 dispatches.push(Dispatch {
                     shader: compiled.shader.clone(),

@@ -10,12 +10,13 @@ use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, cores_for, every_ti
 use crate::{device, math, open, sources};
 
 /// Their cases take f16, bf16 and f32 in turn, or else bytes, and each is meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 7] = [
+pub const MATRIX_FAMILIES: [&str; 8] = [
     "matrix_products",
     "matrix_convs",
     "matrix_filter_gradients",
     "matrix_attention",
     "matrix_band_attention",
+    "matrix_attention_gradients",
     "matrix_dequantised",
     "matrix_bytes",
 ];
@@ -77,7 +78,7 @@ fn run_family(family: &Family, card: usize) {
             let dtype = case.inputs[0].dtype();
             let head_size = case.inputs[0].shape()[2];
             // In f32, the tiles of a wider head do not fit in shared memory.
-            let fits = family.name != "matrix_attention" || dtype != F32 || head_size <= 64;
+            let fits = !family.name.starts_with("matrix_attention") || dtype != F32 || head_size <= 64;
             is_meant = on_matrices.contains(&dtype) && fits;
             assert_eq!(uses_matrices(&case, &device), is_meant, "whether {} uses matrix instructions", case.name);
         }

@@ -8,12 +8,13 @@ use tensorweft_tests::{Case, FAMILIES, Family, GPU_FAMILIES, check};
 use crate::device;
 
 /// Their cases take f16, bf16 and f32 in turn, or else bytes, and all but f32 are meant for matrix instructions.
-pub const MATRIX_FAMILIES: [&str; 7] = [
+pub const MATRIX_FAMILIES: [&str; 8] = [
     "matrix_products",
     "matrix_convs",
     "matrix_filter_gradients",
     "matrix_attention",
     "matrix_band_attention",
+    "matrix_attention_gradients",
     "matrix_dequantised",
     "matrix_bytes",
 ];

@@ -2,7 +2,7 @@
 
 use tensorweft_graph::{Composite, DType, Dim, MapOp, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window, dims};
 
-use super::composites::{summed, window};
+use super::composites::{attention_alone, summed, window};
 use super::elementwise::epilogue;
 use crate::Builder;
 
@@ -66,6 +66,25 @@ pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     case.graph
         .push(Op::Composite(Composite::PoolGradient { op, window }), &[x, gradient])
         .and_then(|x| epilogue(case, x))
+}
+
+/// Of operands of any layout and size, under biases and masks.
+pub fn attention_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let y = attention_alone(case)?;
+    Ok(vec![gradients_of_attention(case, y)?])
+}
+
+/// The three gradients of the attention `y`, as one value.
+pub(super) fn gradients_of_attention(case: &mut Builder, y: Value) -> Result<Value> {
+    let node = case.graph.node(y).clone();
+    let Op::Composite(Composite::Attention { scale, zero_nan, band }) = node.op else {
+        unreachable!("it is attention")
+    };
+    let seed = case.dense(node.ty.dtype, &node.ty.shape);
+    // A key's gradient is a sum over all the queries that attend to it.
+    case.magnitude = 8.0;
+    let operands = [&node.inputs[..3], &[y, seed], &node.inputs[3..]].concat();
+    case.graph.push(Op::Composite(Composite::AttentionGradient { scale, zero_nan, band }), &operands)
 }
 
 /// Shared and batched matmuls, attention, norms, softmax, embeddings, and statistics by channel.

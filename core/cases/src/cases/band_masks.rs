@@ -3,6 +3,7 @@
 use tensorweft_graph::formula::{add, and, cast, equal, less, less_equal, mul, not, or, select, sub};
 use tensorweft_graph::{Array, BandMask, DType, Dim, Op, Real, Result, Scalar, Value};
 
+use super::backward::gradients_of_attention;
 use crate::Builder;
 
 /// `[2, 1, keys]`, which hides the first keys of one item and the last keys of the other.
@@ -19,6 +20,15 @@ fn operands(case: &mut Builder, dtype: DType, [queries, keys]: [&Dim; 2], head_d
 
 /// Bands of every kind, among them empty ones and those that leave some queries without a key.
 pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
+    Ok(vec![band_attention_alone(case)?])
+}
+
+pub fn band_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let y = band_attention_alone(case)?;
+    Ok(vec![gradients_of_attention(case, y)?])
+}
+
+fn band_attention_alone(case: &mut Builder) -> Result<Value> {
     let sizes = [[70, 70], [1, 150], [35, 140], [100, 40], [3, 300]];
     let [queries, keys] = sizes[case.number % sizes.len()].map(|size| case.dim(size, true));
     let dtype = if case.one_in(4) { DType::F16 } else { DType::F32 };
@@ -39,7 +49,7 @@ pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
         _ => Some(padding(case, dtype, &keys, [0.0, band.fill.0.into()])?),
     };
     let (scale, zero_nan) = (case.pick(&[1.0, 1.0, -1.0]), case.rng.bool());
-    Ok(vec![case.graph.banded_attention(qkv, bias, Some(band), scale, zero_nan)?])
+    case.graph.banded_attention(qkv, bias, Some(band), scale, zero_nan)
 }
 
 /// How many of [`exported_masks`]' spellings are bands. The rest are near misses.

@@ -152,6 +152,10 @@ pub fn pool(case: &mut Builder) -> Result<Vec<Value>> {
 }
 
 pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
+    attention_alone(case).and_then(|x| epilogue(case, x))
+}
+
+pub(super) fn attention_alone(case: &mut Builder) -> Result<Value> {
     let (dtype, batch, most) = (case.float(), case.shape(0..=2, 3), case.pick(&[4, 40, 40, 140]));
     let (m, n) = (case.size(most), case.size(most));
     let head_dim = case.pick(&[1, 5, 8, 32, 64, 80]);
@@ -171,6 +175,5 @@ pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
             Some(case.input_as(&case.dims(&shape, 2), mask))
         }
     };
-    let x = case.graph.attention(qkv, bias, 3.0 / (head_dim as f32).sqrt(), zero_nan)?;
-    epilogue(case, x)
+    case.graph.attention(qkv, bias, 3.0 / (head_dim as f32).sqrt(), zero_nan)
 }

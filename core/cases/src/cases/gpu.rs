@@ -23,6 +23,7 @@ pub const GPU_FAMILIES: &[Family] = &[
     Family { name: "matrix_filter_gradients", count: 6, build: backward::matrix_filter_gradients },
     Family { name: "matrix_attention", count: 9, build: tensor_cores::attention },
     Family { name: "matrix_band_attention", count: 15, build: tensor_cores::band_attention },
+    Family { name: "matrix_attention_gradients", count: 12, build: tensor_cores::attention_gradients },
     Family { name: "matrix_dequantised", count: 12, build: packed::matrix_dequantised },
     Family { name: "matrix_bytes", count: 6, build: packed::matrix_bytes },
     Family { name: "deep_packed", count: 3, build: packed::large_k_packed },

@@ -1,7 +1,7 @@
 //! RNN, GRU and LSTM layers.
 
 use tensorweft_graph::{
-    Activation, Array, Cell, Composite, DType, Dim, Direction, MapOp, Op, Real, Recurrence, Result, Value, dims,
+    Activation, Array, Cell, Composite, DType, Dim, Direction, MapOp, Real, Recurrence, Result, Value, dims,
 };
 
 use super::backward::gradients;
@@ -51,9 +51,15 @@ pub fn recurrent_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let recurrence = Recurrence { cell, directions, clip: None, has_mask: case.one_in(2), records_tape: false };
     let operands = operands(case, &recurrence, DType::F32, sizes)?;
     let inputs = case.graph.inputs().to_vec();
-    let packed = case.graph.push(Op::Composite(Composite::Recurrent(recurrence)), &operands)?;
+    let mut results = case.graph.push_with_results(Composite::Recurrent(recurrence), &operands)?;
+    // The final states reach each output, so that every result has a gradient.
+    let mut total = results[0];
+    for &state in &results[1..] {
+        total = case.graph.map(MapOp::Add, &[total, state])?;
+    }
     case.magnitude = 4.0 * (sizes[0] * sizes[1]).max(1) as f64;
-    Ok([vec![packed], gradients(case, packed, &inputs)?].concat())
+    results.extend(gradients(case, total, &inputs)?);
+    Ok(results)
 }
 
 fn layer(case: &mut Builder, cell: Cell, dtype: DType, sizes: [usize; 3]) -> Result<Vec<Value>> {

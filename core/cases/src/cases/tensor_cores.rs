@@ -2,6 +2,7 @@
 
 use tensorweft_graph::{BandMask, Composite, DType, Dim, MapOp, Op, Real, Result, Value, Window, dims};
 
+use super::backward::gradients_of_attention;
 use super::band_masks::padding;
 use super::folds::mask;
 use super::gpu::matrix;
@@ -53,6 +54,17 @@ pub fn convs(case: &mut Builder) -> Result<Vec<Value>> {
 
 /// Heads of several sizes over several blocks of keys: with a mask, with none, and with keys stored by columns.
 pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
+    attention_alone(case).and_then(|x| finish(case, x, 1))
+}
+
+/// Those of [`attention`], and then those of [`band_attention`].
+pub fn attention_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let y = if case.number < 9 { attention_alone(case)? } else { band_attention_alone(case)? };
+    let gradients = gradients_of_attention(case, y)?;
+    Ok(vec![if case.graph.dtype(y) == DType::F32 { case.graph.cast(gradients, DType::F16)? } else { gradients }])
+}
+
+fn attention_alone(case: &mut Builder) -> Result<Value> {
     let kinds = [[70, 150, 64, 64], [20, 70, 128, 128], [33, 72, 24, 40]];
     let (dtype, round) = dtype_and_round(case);
     let [m, n, head_dim, width] = kinds[round % kinds.len()];
@@ -66,12 +78,15 @@ pub fn attention(case: &mut Builder) -> Result<Vec<Value>> {
     let v = case.dense(dtype, &[&dims(&[2]), &rows[1..], &dims(&[width])].concat());
     let mask = mask(case, dtype, &[m, n], f64::NEG_INFINITY)?;
     let bias = (round % kinds.len() == 0).then(|| case.input_as(&rows, mask));
-    let x = case.graph.attention([q, k, v], bias, 6.0 / (head_dim as f32).sqrt(), false)?;
-    finish(case, x, 1)
+    case.graph.attention([q, k, v], bias, 6.0 / (head_dim as f32).sqrt(), false)
 }
 
 /// Bands over whole, ragged and skipped blocks. On a device with one core, the first two take the larger tile.
 pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
+    band_attention_alone(case).and_then(|x| finish(case, x, 1))
+}
+
+fn band_attention_alone(case: &mut Builder) -> Result<Value> {
     let kinds = [[100, 230, 64], [120, 400, 32], [40, 330, 64], [150, 150, 32], [130, 200, 32]];
     let (dtype, round) = dtype_and_round(case);
     let [m, n, head_dim] = kinds[round % kinds.len()];
@@ -90,6 +105,5 @@ pub fn band_attention(case: &mut Builder) -> Result<Vec<Value>> {
         // The first queries see no key at all.
         _ => (BandMask { fill: Real(f32::MIN), ..BandMask::causal((-5).into()).with_window(40) }, None),
     };
-    let x = case.graph.banded_attention(qkv, bias, Some(band), 6.0 / (head_dim as f32).sqrt(), false)?;
-    finish(case, x, 1)
+    case.graph.banded_attention(qkv, bias, Some(band), 6.0 / (head_dim as f32).sqrt(), false)
 }

@@ -1,6 +1,7 @@
 //! One file a kind of work. Binding a kernel to a run's sizes does all its shape arithmetic, once.
 
 mod attention;
+mod attention_gradient;
 mod column_scan;
 mod conv;
 mod copy;
@@ -71,6 +72,10 @@ pub fn bind<S: Simd>(
         Work::Sample { logits, .. } => &logits.view.shape[1] * 24,
         Work::Attention { q, k, .. } => {
             (&k.view.shape[k.view.shape.len() - 2] + &q.view.shape[q.view.shape.len() - 1]) * 256
+        }
+        Work::AttentionGradient { operands, .. } => {
+            let [.., keys, head_dim] = &operands[1].view.shape[..] else { unreachable!("keys have two axes") };
+            (keys + head_dim) * 1024
         }
         _ => Dim::ZERO,
     };
@@ -145,6 +150,12 @@ pub fn bind<S: Simd>(
                 true => Box::new(flash_decoding::FlashDecoding::new([q, k, v], scoring, sizes)?),
                 false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
             }
+        }
+        Work::AttentionGradient { operands, bias, scale, zero_nan, band } => {
+            let [q, k, ..] = &**operands;
+            let scoring =
+                scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
+            Box::new(attention_gradient::AttentionGradient::new::<S>(operands, scoring, sizes)?)
         }
         Work::Sample { logits, settings } => Box::new(sample::Sample {
             logits: logits.buffer,

@@ -26,7 +26,7 @@ pub struct Scoring {
     /// The queries and the keys of one head.
     height: usize,
     tokens: usize,
-    scale: f32,
+    pub scale: f32,
     zero_nan: bool,
     pub sink: Sink,
 }
@@ -162,14 +162,28 @@ impl Scoring {
         [scores, bias, scales]: [&mut [f32]; 3],
         registers: &mut Registers,
     ) {
+        self.mask(context, first..first + scales.len(), keys.clone(), [scores, bias], registers);
+        self.exponentiate(context.simd, scores, pitch_for(keys.len()), scales);
+    }
+
+    /// Applies the bias and the band to the scores of `rows` for `keys`.
+    pub fn mask<S: Simd>(
+        &self,
+        context: &Context<S>,
+        rows: Range<usize>,
+        keys: Range<usize>,
+        [scores, bias]: [&mut [f32]; 2],
+        registers: &mut Registers,
+    ) {
+        let first = rows.start;
         let (simd, tokens, pitch) = (context.simd, self.tokens, pitch_for(keys.len()));
         if let Some(formula) = self.bias.as_ref().filter(|formula| formula.row(context, first).is_none()) {
-            formula.fill(context, first * tokens, tokens, &mut bias[..scales.len() * tokens], registers);
+            formula.fill(context, first * tokens, tokens, &mut bias[..rows.len() * tokens], registers);
         }
         simd.run(
             #[inline(always)]
             || {
-                for (row, scores) in scores.chunks_exact_mut(pitch).take(scales.len()).enumerate() {
+                for (row, scores) in scores.chunks_exact_mut(pitch).take(rows.len()).enumerate() {
                     let bias = self.bias.as_ref().map(|formula| {
                         &formula.row(context, first + row).unwrap_or_else(|| &bias[row * tokens..])[keys.clone()]
                     });
@@ -184,9 +198,18 @@ impl Scoring {
                     }
                     scores[keys.len()..].fill(f32::NEG_INFINITY);
                 }
+            },
+        );
+    }
+
+    /// Turns as many rows of masked scores as there are `scales` into weights.
+    pub fn exponentiate<S: Simd>(&self, simd: S, scores: &mut [f32], pitch: usize, scales: &mut [f32]) {
+        simd.run(
+            #[inline(always)]
+            || {
                 lanes::exponentiate(simd, scores, pitch, scales);
                 for (scores, scale) in scores.chunks_exact_mut(pitch).zip(scales) {
-                    if tokens == 0 || (self.zero_nan && scale.is_nan()) {
+                    if self.tokens == 0 || (self.zero_nan && scale.is_nan()) {
                         scores.fill(0.0);
                         *scale = 1.0;
                     }

@@ -1,9 +1,9 @@
 //! The gradients of composite ops, made of composite ops wherever a GEMM or a window is involved. Any other is that of
 //! the composite op's decomposition.
 
-use super::Back;
+use super::{Back, Scoring};
 use crate::formula::*;
-use crate::{BandMask, Composite, DType, Dim, Graph, MASKED, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
+use crate::{Composite, DType, Dim, Graph, NormKind, Op, PoolOp, ReduceOp, Result, Value, Window};
 
 impl Back<'_> {
     pub(super) fn composite(&mut self, composite: &Composite) -> Result<Value> {
@@ -36,7 +36,9 @@ impl Back<'_> {
                 graph.formula(mul(y, sub(g, expected)))
             }
             (Composite::Norm { kind, epsilon }, _) => self.norm(*kind, epsilon.0),
-            (Composite::Attention { scale, zero_nan, band }, _) => self.attention(scale.0, *zero_nan, band.as_ref()),
+            (Composite::Attention { scale, zero_nan, band }, _) => {
+                self.attention(Scoring { scale: *scale, zero_nan: *zero_nan, band: band.as_ref() })
+            }
             (Composite::Scatter { join: Some(ReduceOp::Sum) }, 0) => Ok(g),
             (Composite::Scatter { join: Some(ReduceOp::Sum) }, _) => graph.push(Op::Gather { axis: 1 }, &[g, x[1]]),
             (Composite::Scatter { join: None }, 0) => {
@@ -102,44 +104,9 @@ impl Back<'_> {
         let variance = along_rows(graph, ReduceOp::Mean, mul(&centred, &centred))?;
         graph.formula(cast(mul(sub(g, mul(y, along)), div(1.0, sqrt(add(variance, f64::from(epsilon))))), dtype))
     }
-
-    /// The weights are computed again rather than kept, so only one layer's are in memory at a time.
-    fn attention(&mut self, scale: f32, zero_nan: bool, band: Option<&BandMask>) -> Result<Value> {
-        let (dtype, graph, x) = (self.graph.dtype(self.y), &mut *self.graph, self.x);
-        let wide = dtype.accumulator();
-        let bias = graph.whole_bias([x[0], x[1]], x.get(3).copied(), band)?;
-        let weights = graph.attention_weights([x[0], x[1]], bias, scale, zero_nan)?;
-        let matmul = |graph: &mut Graph, left: Formula, transposed: bool, right: Value| {
-            let left = graph.formula(cast(left, dtype))?;
-            let left = if transposed { graph.transpose(left)? } else { left };
-            graph.matmul(left, right)
-        };
-        if self.position == 2 {
-            return matmul(graph, weights.into(), true, self.g);
-        }
-        // The sum over a row of weights and their gradients equals this shorter one.
-        let expected = along_rows(graph, ReduceOp::Sum, mul(cast(self.g, wide), cast(self.y, wide)))?;
-        let of_weights = graph.transpose(x[2]).and_then(|values| graph.matmul(self.g, values))?;
-        let of_scores = mul(weights, sub(cast(of_weights, wide), expected));
-        let of_qk = match bias {
-            Some(bias) => select(less(f64::from(MASKED), bias), mul(&of_scores, f64::from(scale)), 0.0),
-            None => mul(&of_scores, f64::from(scale)),
-        };
-        match self.position {
-            0 => matmul(graph, of_qk, false, x[1]),
-            1 => matmul(graph, of_qk, true, x[0]),
-            _ => {
-                let of_bias = match band.filter(|band| !band.is_added) {
-                    Some(band) => select(graph.within_band([x[0], x[1]], band)?, of_scores, 0.0),
-                    None => of_scores,
-                };
-                graph.formula(cast(of_bias, dtype))
-            }
-        }
-    }
 }
 
-fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Result<Value> {
+pub(super) fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Result<Value> {
     let terms = graph.formula(terms)?;
     graph.reduce(op, terms, &[graph.rank(terms) - 1])
 }

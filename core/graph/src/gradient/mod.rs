@@ -1,6 +1,7 @@
 //! Reverse-mode differentiation, from graph to graph. The result is made of the same ops, so it can be differentiated
 //! again, and it is fused and planned together with the forward pass.
 
+mod attention;
 mod calls;
 mod composites;
 mod entries;
@@ -13,6 +14,7 @@ mod scan_loop;
 
 use std::collections::HashMap;
 
+pub(crate) use self::attention::Scoring;
 use self::entries::Entries;
 use self::masked::{Branch, Masked};
 use crate::{Dim, Error, Graph, MapOp, Node, Op, Result, Value};
@@ -62,8 +64,15 @@ impl Graph {
             }
             let starts = self.starts_of_parts(y);
             for position in (0..node.inputs.len()).rev().filter(|&position| varies[node.inputs[position].index()]) {
-                let mut back =
-                    Back { graph: self, x: &node.inputs, position, to: node.inputs[position], y, g: g.gradient };
+                let mut back = Back {
+                    graph: self,
+                    x: &node.inputs,
+                    position,
+                    to: node.inputs[position],
+                    y,
+                    g: g.gradient,
+                    varies: &varies,
+                };
                 let share = match &node.op {
                     Op::Map(op) => back.map(*op),
                     Op::Composite(composite) => back.composite(composite).map(Some),
@@ -151,6 +160,8 @@ struct Back<'a> {
     /// The node, and its gradient.
     y: Value,
     g: Value,
+    /// By node: whether a gradient is wanted of it.
+    varies: &'a [bool],
 }
 
 impl Back<'_> {

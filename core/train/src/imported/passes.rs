@@ -1,7 +1,8 @@
 //! What becomes of a model's graph before it is part of a network.
 
 use tensorweft_compiler::passes;
-use tensorweft_graph::{Composite, DType, Graph, MapOp, Op, Result, Value};
+use tensorweft_graph::formula::{and, less, select};
+use tensorweft_graph::{BandMask, Composite, DType, Graph, MapOp, Op, Result, Value};
 
 /// With `logits`, the first output loses its last softmax or sigmoid.
 pub fn prepare(graph: Graph, precision: DType, logits: bool) -> Result<Graph> {
@@ -18,15 +19,26 @@ pub fn prepare(graph: Graph, precision: DType, logits: bool) -> Result<Graph> {
 fn with_precision(graph: &Graph, precision: DType) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        if !matches!(node.op, Op::Composite(Composite::MatMul | Composite::Conv { .. })) || node.ty.dtype != DType::F32
-        {
+        let is_gemm =
+            matches!(node.op, Op::Composite(Composite::MatMul | Composite::Conv { .. } | Composite::Attention { .. }));
+        if !is_gemm || node.ty.dtype != DType::F32 || precision == DType::F32 {
             return Ok(None);
+        }
+        let mut operands = moved.all(&node.inputs);
+        if let Some(bias) = operands.get_mut(3) {
+            *bias = under_views(new, *bias, &|graph, bias| kept_finite(graph, bias, precision))?;
         }
         // A weight that a batch shares is cast once, and stays one matrix.
         let narrow = |x| under_views(new, x, &|graph, x| graph.cast(x, precision));
-        let operands = moved.all(&node.inputs).into_iter().map(narrow).collect::<Result<Vec<_>>>()?;
+        let operands = operands.into_iter().map(narrow).collect::<Result<Vec<_>>>()?;
         new.push(node.op.clone(), &operands).and_then(|y| new.cast(y, DType::F32)).map(Some)
     })
+}
+
+/// A finite mask must stay so in a narrower type, or a query whose keys are all padding would get NaN.
+fn kept_finite(graph: &mut Graph, bias: Value, precision: DType) -> Result<Value> {
+    let lowest = if precision == DType::F16 { f64::from(BandMask::HIGHEST_FILL) } else { -2f64.powi(127) };
+    graph.formula(select(and(less(bias, lowest), less(f64::NEG_INFINITY, bias)), lowest, bias))
 }
 
 /// The view `x`, of what `change` makes of the value under it.

@@ -15,7 +15,7 @@ use tensorweft::internal::plans::{Overview, overview};
 use tensorweft::{AsDevice, DeviceOptions, Error, Model, Port, Result, Size};
 
 use crate::console::{self, counted, io_error, note, table};
-use crate::device::DeviceArgs;
+use crate::device::{DeviceArgs, Precision};
 use crate::inputs::{InputArgs, Inputs, ShapeArgs};
 use crate::model;
 use crate::overwrite::{self, Named};
@@ -29,6 +29,9 @@ pub struct Args {
     /// Show one step of training a classifier: forward, backward and update
     #[arg(long, conflicts_with = "generate")]
     train: bool,
+    /// The dtype of that step's matmuls and convs
+    #[arg(long, default_value = "f32", requires = "train")]
+    precision: Precision,
     /// Write one source file for each distinct kernel, and show that plan. No device is needed or opened
     #[arg(long, value_name = "LANGUAGE", requires = "out")]
     emit: Option<Language>,
@@ -119,7 +122,9 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     };
     let (plan, inputs) = match inputs {
         None => token_plan(args, &model, &device)?,
-        Some(inputs) if args.train => (training::overview(&args.model, &model, &inputs, &device)?, inputs),
+        Some(inputs) if args.train => {
+            (training::overview(&args.model, &model, &inputs, args.precision.into(), &device)?, inputs)
+        }
         Some(inputs) => (run_plan(&model, &inputs, &device)?, inputs),
     };
     let files = match args.emit.zip(args.out.as_ref()) {

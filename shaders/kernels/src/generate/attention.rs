@@ -16,12 +16,12 @@ use super::gemm::accumulate;
 use super::index::{count, div_ceil, last, leading};
 use super::masking::Masking;
 use super::matrix::{Staged, Strided};
-use crate::ir::{Builder, Space, Type, Val, Var};
+use crate::ir::{Builder, Mem, Space, Type, Val, Var};
 
-const BLOCK: u32 = 32;
-const ACROSS: u32 = BLOCK / 4;
+pub(super) const BLOCK: u32 = 32;
+pub(super) const ACROSS: u32 = BLOCK / 4;
 const DOWN: u32 = 16;
-const THREADS: u32 = ACROSS * DOWN;
+pub(super) const THREADS: u32 = ACROSS * DOWN;
 
 /// The widest value whose accumulators fit in registers.
 const MAX_VALUE_SIZE: usize = 256;
@@ -36,19 +36,192 @@ pub(super) fn shift_for(row_max: Val<'_>) -> Val<'_> {
     (!row_max.bits().equals(f32::NEG_INFINITY.to_bits())).select(row_max, 0.0)
 }
 
+/// Whether a query's weights have a total to be divided by.
+pub(super) fn is_defined(total: Val<'_>) -> Val<'_> {
+    !total.is_nan() & total.above(0.0)
+}
+
 /// The result for a query whose weights over the `n` keys have no positive total.
 pub(super) fn without_keys<'b>(b: &'b Builder, n: &Dim, zero_nan: bool) -> Val<'b> {
     (b.bool(zero_nan) | b.dim(n).equals(0)).select(b.f32(0.0), f32::NAN)
 }
 
-/// What a thread keeps for one query.
-struct Query<'b> {
-    /// Within the workgroup's block.
-    row: Val<'b>,
-    row_max: Var<'b>,
+/// A thread's four values in each of its two rows of a block.
+type Held<'b> = [Vec<Val<'b>>; 2];
+
+/// For each of a thread's rows, a vector in each block of columns.
+pub(super) type Accumulators<'b> = [Vec<Vec<Var<'b>>>; 2];
+
+/// What a thread keeps of one row's online softmax.
+pub(super) struct Softmax<'b> {
+    pub(super) row_max: Var<'b>,
+    /// This thread's share.
     total: Var<'b>,
-    /// A vector for each block of the value's columns.
-    accumulators: Vec<Vec<Var<'b>>>,
+}
+
+/// A workgroup's memory, and the steps that attention and its gradients are made of.
+pub(super) struct Blocks<'b> {
+    b: &'b Builder,
+    x: Val<'b>,
+    /// The thread's two, within the block.
+    pub(super) rows: [Val<'b>; 2],
+    left: Staged<'b>,
+    /// Keys and values alternate in it.
+    right: Staged<'b>,
+    weights: Staged<'b>,
+    shares: Mem<'b>,
+}
+
+fn stage<'b>(block: Staged<'b>, matrix: &Strided<'b>, row: Val<'b>, column: Val<'b>) {
+    block.put(block.fetch(matrix, row, column, THREADS), THREADS);
+}
+
+impl<'b> Blocks<'b> {
+    pub(super) fn new(b: &'b Builder) -> Self {
+        let [left, right, weights] = [(); 3].map(|()| {
+            let memory = b.memory(Space::Workgroup(BLOCK * (BLOCK + 4)), Type::F32);
+            Staged { memory, start: b.u32(0), quads: ACROSS, pitch: ACROSS + 1, rows: BLOCK }
+        });
+        let y = b.thread() / ACROSS;
+        let shares = b.memory(Space::Workgroup(BLOCK * ACROSS), Type::F32);
+        Self { b, x: b.thread() % ACROSS, rows: [y, y + DOWN], left, right, weights, shares }
+    }
+
+    /// Lane `i` of a thread's values lies in column `x + 8i`, so that neighbouring threads read neighbouring keys.
+    pub(super) fn column(&self, lane: u32) -> Val<'b> {
+        self.x + lane * ACROSS
+    }
+
+    fn zeros(&self) -> Vec<Var<'b>> {
+        (0..4).map(|_| self.b.var(self.b.f32(0.0))).collect()
+    }
+
+    pub(super) fn accumulators(&self, columns: &Dim) -> Accumulators<'b> {
+        let blocks = columns.as_usize().unwrap_or(0).div_ceil(BLOCK as usize);
+        [(); 2].map(|()| (0..blocks).map(|_| self.zeros()).collect())
+    }
+
+    pub(super) fn softmaxes(&self) -> [Softmax<'b>; 2] {
+        let b = self.b;
+        [(); 2].map(|()| Softmax { row_max: b.var(b.f32(f32::NEG_INFINITY)), total: b.var(b.f32(0.0)) })
+    }
+
+    /// `new` gets the position of a value among the thread's, its row and its column in the block, and the value.
+    pub(super) fn each(
+        &self,
+        held: &Held<'b>,
+        new: impl Fn([usize; 2], Val<'b>, Val<'b>, Val<'b>) -> Val<'b>,
+    ) -> Held<'b> {
+        let value = |at: usize, lane: usize| new([at, lane], self.rows[at], self.column(lane as u32), held[at][lane]);
+        [0, 1].map(|at| (0..4).map(|lane| value(at, lane)).collect())
+    }
+
+    /// The dot products of a block of rows of one matrix with a block of another, each given with its first row. The
+    /// left one is `None` if it is staged already.
+    pub(super) fn dots(
+        &self,
+        left: Option<(&Strided<'b>, Val<'b>)>,
+        right: (&Strided<'b>, Val<'b>),
+        k: &Dim,
+    ) -> Held<'b> {
+        let b = self.b;
+        let dots = [self.zeros(), self.zeros()];
+        b.repeat(&div_ceil(k, BLOCK), |block| {
+            if let Some((matrix, top)) = left {
+                stage(self.left, matrix, top, block * BLOCK);
+            }
+            stage(self.right, right.0, right.1, block * BLOCK);
+            b.barrier();
+            b.repeat(ACROSS, |quad| {
+                let rights = [0, 1, 2, 3].map(|lane| self.right.get(self.column(lane), quad));
+                let transposed = [0, 1, 2, 3].map(|at| rights.iter().map(|right| right[at]).collect());
+                for (&row, dots) in self.rows.iter().zip(&dots) {
+                    accumulate(dots, &self.left.get(row, quad), &transposed);
+                }
+            });
+            b.barrier();
+        });
+        dots.map(|dots| dots.iter().map(|dot| dot.get()).collect())
+    }
+
+    fn all_shares(&self, row: Val<'b>) -> impl Iterator<Item = Val<'b>> {
+        (0..ACROSS).map(move |at| self.shares.get(row * ACROSS + at))
+    }
+
+    /// The weights of a block's `scores` under the new maxima, to which the `sums` so far are rescaled.
+    pub(super) fn weigh(&self, softmaxes: &[Softmax<'b>; 2], scores: &Held<'b>, sums: &Accumulators<'b>) -> Held<'b> {
+        for (&row, scores) in self.rows.iter().zip(scores) {
+            let thread_max = scores[1..].iter().fold(scores[0], |row_max, &score| row_max.max(score));
+            self.shares.set(row * ACROSS + self.x, thread_max);
+        }
+        self.b.barrier();
+        [0, 1].map(|at| {
+            let softmax = &softmaxes[at];
+            let row_max = self.all_shares(self.rows[at]).fold(softmax.row_max.get(), Val::max);
+            let shift = shift_for(row_max);
+            let weigh = |score: Val<'b>| ((score - shift) * LOG2_E).exp2();
+            let rescale = weigh(softmax.row_max.get());
+            let weights: Vec<Val<'b>> = scores[at].iter().copied().map(weigh).collect();
+            softmax.row_max.set(row_max);
+            softmax.total.update(|total| weights.iter().fold(total * rescale, |total, &weight| total + weight));
+            sums[at].iter().flatten().for_each(|sum| sum.update(|sum| sum * rescale));
+            weights
+        })
+    }
+
+    /// Adds `weights` times the block of rows of a matrix from `first` on.
+    pub(super) fn add_weighted(
+        &self,
+        weights: &Held<'b>,
+        (matrix, first): (&Strided<'b>, Val<'b>),
+        sums: &Accumulators<'b>,
+    ) {
+        let b = self.b;
+        self.rows.iter().zip(weights).for_each(|(&row, weights)| self.weights.set(row, self.x, weights));
+        for block in 0..sums[0].len() {
+            stage(self.right, matrix, first, b.u32(block as u32 * BLOCK));
+            b.barrier();
+            b.repeat(ACROSS, |quad| {
+                let values = [0, 1, 2, 3].map(|lane| self.right.get(quad + lane * ACROSS, self.x));
+                for (&row, sums) in self.rows.iter().zip(sums) {
+                    accumulate(&sums[block], &self.weights.get(row, quad), &values);
+                }
+            });
+            b.barrier();
+        }
+    }
+
+    /// Of the weights of each of the thread's rows.
+    pub(super) fn totals(&self, softmaxes: &[Softmax<'b>; 2]) -> [Val<'b>; 2] {
+        for (&row, softmax) in self.rows.iter().zip(softmaxes) {
+            self.shares.set(row * ACROSS + self.x, softmax.total.get());
+        }
+        self.b.barrier();
+        self.rows.map(|row| self.all_shares(row).fold(self.b.f32(0.0), |total, share| total + share))
+    }
+
+    /// Gives `store` a row, a column and four results from there. Each is `result` of its row's number and its sum.
+    pub(super) fn finish(
+        &self,
+        sums: &Accumulators<'b>,
+        result: impl Fn(usize, Val<'b>) -> Val<'b>,
+        store: impl FnOnce(Val<'b>, Val<'b>, &[Val<'b>]),
+    ) {
+        let (b, blocks) = (self.b, sums[0].len() as u32);
+        if blocks == 0 {
+            return;
+        }
+        // Through an array, so that the epilogue is written once.
+        let results = b.memory(Space::Private(2 * blocks * 4), Type::F32);
+        for (at, sums) in sums.iter().enumerate() {
+            for (place, sums) in (at as u32 * blocks..).zip(sums) {
+                results.store(b.u32(place), &Vec::from_iter(sums.iter().map(|sum| result(at, sum.get()))));
+            }
+        }
+        b.repeat(2 * blocks, |at| {
+            store(self.rows[0] + at / blocks * DOWN, at % blocks * BLOCK + self.x * 4, &results.load(at, 4));
+        });
+    }
 }
 
 pub(super) fn generate<'b>(
@@ -61,112 +234,33 @@ pub(super) fn generate<'b>(
     let [batch @ .., m, d] = &q.view.shape[..] else { unreachable!("queries have two axes") };
     let (b, n, e) = (cx.b, last(leading(&v.view.shape)), last(&v.view.shape));
     let row_blocks = div_ceil(m, BLOCK);
-    let head_blocks = div_ceil(d, BLOCK);
-    let value_blocks = e.as_usize().unwrap_or(0).div_ceil(BLOCK as usize) as u32;
     let (head, top) = (b.group() / &row_blocks, b.group() % &row_blocks * BLOCK);
     let [q, k, v] = [q, k, v].map(|access| Strided::new(cx, access, head));
     let masking = Masking::new(cx, bias, head);
-    let (x, y) = (b.thread() % ACROSS, b.thread() / ACROSS);
+    let blocks = Blocks::new(b);
+    let softmaxes = blocks.softmaxes();
+    let sums = blocks.accumulators(e);
 
-    let block = || {
-        let memory = b.memory(Space::Workgroup(BLOCK * (BLOCK + 4)), Type::F32);
-        Staged { memory, start: b.u32(0), quads: ACROSS, pitch: ACROSS + 1, rows: BLOCK }
-    };
-    // Keys and values alternate in one block.
-    let (query_block, key_block, weight_block) = (block(), block(), block());
-    let stage = |block: Staged<'b>, matrix: &Strided<'b>, row: Val<'b>, column: Val<'b>| {
-        block.put(block.fetch(matrix, row, column, THREADS), THREADS);
-    };
-    let shares = b.memory(Space::Workgroup(BLOCK * ACROSS), Type::F32);
-    let all_shares = |row: Val<'b>| (0..ACROSS).map(move |at| shares.get(row * ACROSS + at));
-    let zeros = || (0..4).map(|_| b.var(b.f32(0.0))).collect::<Vec<_>>();
-    let queries = [y, y + DOWN].map(|row| Query {
-        row,
-        row_max: b.var(b.f32(f32::NEG_INFINITY)),
-        total: b.var(b.f32(0.0)),
-        accumulators: (0..value_blocks).map(|_| zeros()).collect(),
-    });
-
-    let queries_stay = head_blocks == 1;
+    let queries_stay = div_ceil(d, BLOCK) == 1;
     if queries_stay {
-        stage(query_block, &q, top, b.u32(0));
+        stage(blocks.left, &q, top, b.u32(0));
     }
-    let attend = |first_key: Val<'b>| {
-        // Lane `i` of a thread's scores belongs to key `x + 8i`, so that neighbouring threads read neighbouring keys.
-        let key = |x: Val<'b>, lane: u32| x + lane * ACROSS;
-        let qk = [zeros(), zeros()];
-        b.repeat(&head_blocks, |head_block| {
-            if !queries_stay {
-                stage(query_block, &q, top, head_block * BLOCK);
-            }
-            stage(key_block, &k, first_key, head_block * BLOCK);
-            b.barrier();
-            b.repeat(ACROSS, |quad| {
-                let keys = [0, 1, 2, 3].map(|lane| key_block.get(key(x, lane), quad));
-                let transposed = [0, 1, 2, 3].map(|at| keys.iter().map(|key| key[at]).collect());
-                for (query, qk) in queries.iter().zip(&qk) {
-                    accumulate(qk, &query_block.get(query.row, quad), &transposed);
-                }
-            });
-            b.barrier();
-        });
-
-        let scores = [0, 1].map(|at| {
-            let row = queries[at].row;
-            let score =
-                |(lane, dot): (u32, &Var<'b>)| masking.apply(dot.get() * scale, top + row, first_key + key(x, lane));
-            let scores: Vec<Val<'b>> = (0..).zip(&qk[at]).map(score).collect();
-            shares.set(row * ACROSS + x, scores[1..].iter().fold(scores[0], |row_max, &score| row_max.max(score)));
-            scores
-        });
-        b.barrier();
-        for (query, scores) in queries.iter().zip(scores) {
-            let row_max = all_shares(query.row).fold(query.row_max.get(), Val::max);
-            let shift = shift_for(row_max);
-            let weigh = |score: Val<'b>| ((score - shift) * LOG2_E).exp2();
-            let rescale = weigh(query.row_max.get());
-            let weights: Vec<Val<'b>> = scores.into_iter().map(weigh).collect();
-            query.row_max.set(row_max);
-            query.total.update(|total| weights.iter().fold(total * rescale, |total, &weight| total + weight));
-            query.accumulators.iter().flatten().for_each(|sum| sum.update(|sum| sum * rescale));
-            weight_block.set(query.row, x, &weights);
-        }
-        for at in 0..value_blocks {
-            stage(key_block, &v, first_key, b.u32(at * BLOCK));
-            b.barrier();
-            b.repeat(ACROSS, |quad| {
-                let values = [0, 1, 2, 3].map(|lane| key_block.get(key(quad, lane), x));
-                for query in &queries {
-                    accumulate(&query.accumulators[at as usize], &weight_block.get(query.row, quad), &values);
-                }
-            });
-            b.barrier();
-        }
-    };
     // The loop goes over all blocks, so that its count is an argument, from which an executor bounds the work.
     let needed = masking.needed_keys(top, BLOCK);
     b.repeat(&div_ceil(n, BLOCK), |step| {
-        let first_key = step * BLOCK;
-        b.when(masking.needs_block(&needed, first_key, BLOCK), || attend(first_key));
+        let first = step * BLOCK;
+        b.when(masking.needs_block(&needed, first, BLOCK), || {
+            let dots = blocks.dots((!queries_stay).then_some((&q, top)), (&k, first), d);
+            let scores = blocks.each(&dots, |_, row, key, dot| masking.apply(dot * scale, top + row, first + key));
+            blocks.add_weighted(&blocks.weigh(&softmaxes, &scores, &sums), (&v, first), &sums);
+        });
     });
 
-    queries.iter().for_each(|query| shares.set(query.row * ACROSS + x, query.total.get()));
-    b.barrier();
-    // Through an array, so that the epilogue is written once.
-    let results = b.memory(Space::Private(2 * value_blocks * 4), Type::F32);
-    for (first, query) in [0, value_blocks].into_iter().zip(&queries) {
-        let total = all_shares(query.row).fold(b.f32(0.0), |total, share| total + share);
-        let defined = !total.is_nan() & total.above(0.0);
-        let otherwise = without_keys(b, n, zero_nan);
-        for (at, accumulators) in (first..).zip(&query.accumulators) {
-            let quad: Vec<Val<'b>> =
-                accumulators.iter().map(|sum| defined.select(sum.get() / total, otherwise)).collect();
-            results.store(b.u32(at), &quad);
-        }
-    }
-    b.repeat(2 * value_blocks, |at| {
-        let (row, column) = (top + y + at / value_blocks * DOWN, at % value_blocks * BLOCK + x * 4);
-        b.when(row.below(m), || cx.finish_quad(head * m + row, b.u32(0), column, e, &results.load(at, 4)));
+    let totals = blocks.totals(&softmaxes);
+    let otherwise = without_keys(b, n, zero_nan);
+    let result = |at: usize, sum: Val<'b>| is_defined(totals[at]).select(sum / totals[at], otherwise);
+    blocks.finish(&sums, result, |row, column, quad| {
+        b.when((top + row).below(m), || cx.finish_quad(head * m + top + row, b.u32(0), column, e, quad));
     });
     cx.tile.set(Some([BLOCK, BLOCK]));
     Grid { name: "attention", threads: THREADS, groups: count(batch) * row_blocks }

@@ -7,7 +7,7 @@ use super::index::count;
 use super::quantised::{Route, prepared_bytes};
 use super::tiling::{GemmConfig, attention_tile, gemm_dims, usual_split_k};
 use super::top_k::TopK;
-use super::{MAX_BUFFERS, flash_decoding, gemv, recurrent, reduce, tensor_cores};
+use super::{MAX_BUFFERS, attention_gradient, flash_decoding, gemv, recurrent, reduce, tensor_cores};
 use crate::target::Abilities;
 
 /// The most partial results that a kernel leaves for its second launch. Past that it has work enough for any GPU.
@@ -51,7 +51,9 @@ impl Form {
             Work::TopK { source, shape, .. } => {
                 return Ok(Self { top_k: Some(TopK::choose(kernel, source, shape, sizes)?), ..Self::GENERAL });
             }
-            Work::Recurrent { .. } | Work::RecurrentGradient { .. } => return Ok(Self::GENERAL),
+            Work::Recurrent { .. } | Work::RecurrentGradient { .. } | Work::AttentionGradient { .. } => {
+                return Ok(Self::GENERAL);
+            }
             _ => {}
         }
         let algorithm = match kernel.work.gemm() {
@@ -119,6 +121,7 @@ impl Form {
             Work::Attention { q, v, .. } if self.algorithm == Algorithm::FlashDecoding => {
                 flash_decoding::partials(q, v).map(|shape| count(&shape))
             }
+            Work::AttentionGradient { operands, .. } => Some(attention_gradient::scratch_len(&operands[0])),
             Work::TopK { shape, .. } => self.top_k?.scratch_words(shape),
             Work::Recurrent { recurrence, operands } => recurrent::reset_states(recurrence, operands),
             _ => (self.split_k > 1).then(|| count(kernel.shape()) * self.split_k as usize),

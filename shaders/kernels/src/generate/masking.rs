@@ -40,7 +40,11 @@ impl<'b> BlockOrder<'b> {
 
 impl<'b> Masking<'b> {
     pub(super) fn new(cx: &Context<'b>, bias: Option<&Access>, head: Val<'b>) -> Self {
-        let Work::Attention { q, k, band, .. } = &cx.kernel.work else { unreachable!("the kernel is attention") };
+        let (q, k, band) = match &cx.kernel.work {
+            Work::Attention { q, k, band, .. } => (q, k, band),
+            Work::AttentionGradient { operands, band, .. } => (&operands[0], &operands[1], band),
+            _ => unreachable!("the kernel is attention"),
+        };
         Self {
             b: cx.b,
             bias: bias.map(|access| Strided::new(cx, access, head)),

@@ -4,6 +4,7 @@
 //! any.
 
 mod attention;
+mod attention_gradient;
 mod context;
 mod conv;
 mod cooperative;
@@ -38,6 +39,7 @@ mod window;
 use tensorweft_compiler::{Access, Buffer, BufferId, Kernel, Placement, RowOp, Work};
 use tensorweft_graph::{Composite, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
+use self::attention_gradient::Pass;
 use self::context::Context;
 use self::form::Algorithm;
 pub(crate) use self::form::Form;
@@ -78,6 +80,11 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
         Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,
         Op::Composite(_) if !result.dtype.is_float() => Placement::Decomposed,
         Op::Composite(Composite::Attention { .. }) if !attention::covers(&result.shape) => Placement::Decomposed,
+        Op::Composite(Composite::AttentionGradient { .. })
+            if !operands[..3].iter().all(|x| attention::covers(&x.shape)) =>
+        {
+            Placement::Decomposed
+        }
         _ => Placement::Native,
     }
 }
@@ -139,6 +146,9 @@ pub(crate) fn generate(kernel: &Kernel, form: Form, buffers: &[Buffer], can: &Ab
                 None => vec![launch(kernel, &work)],
             }
         }
+        Work::AttentionGradient { .. } => [Pass::Queries, Pass::KeysAndValues]
+            .map(|pass| launch(kernel, &|cx| attention_gradient::generate(cx, pass)))
+            .into(),
         Work::TopK { source, shape, descending } => {
             let top_k = form.top_k.expect("its form has its launches");
             let sort = launch(&top_k.kernel_for(kernel, 0), &|cx| top_k.sort(cx, source, shape, *descending));

@@ -100,6 +100,12 @@ impl Mma {
         [0, 1].map(|side| (self.fragments()[side].values() / self.per_word()) as usize)
     }
 
+    /// Whether its accumulators lie as its left operand does, so that they can be one without leaving their registers.
+    pub fn chains(self) -> bool {
+        let [left, _, accumulators] = self.fragments();
+        left.lane == accumulators.lane
+    }
+
     /// Whether both halves of a warp hold the operands, which so take twice the registers.
     pub fn repeats_operands(self) -> bool {
         self.unit == Unit::Wmma

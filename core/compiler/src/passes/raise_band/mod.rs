@@ -19,8 +19,10 @@ use super::pattern::{either_way, same_view_of};
 
 /// Expects a simplified graph.
 pub fn raise_band(graph: Graph) -> Result<Graph> {
-    let takes_a_band = |op: &Op, operands: &[Value]| {
-        matches!(op, Op::Composite(Composite::Attention { band: None, .. })) && operands.len() == 4
+    let takes_a_band = |op: &Op, operands: &[Value]| match op {
+        Op::Composite(Composite::Attention { band: None, .. }) => operands.len() == 4,
+        Op::Composite(Composite::AttentionGradient { band: None, .. }) => operands.len() == 6,
+        _ => false,
     };
     if !graph.nodes().any(|(_, node)| takes_a_band(&node.op, &node.inputs)) {
         return Ok(graph);
@@ -29,18 +31,25 @@ pub fn raise_band(graph: Graph) -> Result<Graph> {
     let (mut found, mut tables) = (HashMap::new(), Tables::default());
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
-        let Op::Composite(Composite::Attention { scale, zero_nan, .. }) = node.op else { return Ok(None) };
         if !takes_a_band(&node.op, &node.inputs) {
             return Ok(None);
         }
-        let operands = moved.all(&node.inputs);
-        let split = match found.get(&operands[3]) {
+        let mut operands = moved.all(&node.inputs);
+        let whole = operands.pop().expect("the bias is the last");
+        let split = match found.get(&whole) {
             Some(known) => Option::clone(known),
-            None => split(new, &mut tables, operands[3])?,
+            None => split(new, &mut tables, whole)?,
         };
-        found.insert(operands[3], split.clone());
-        let Some((band, bias)) = split else { return Ok(None) };
-        new.banded_attention([operands[0], operands[1], operands[2]], bias, Some(band), scale.0, zero_nan).map(Some)
+        found.insert(whole, split.clone());
+        let Some((found_band, bias)) = split else { return Ok(None) };
+        let mut op = node.op.clone();
+        if let Op::Composite(Composite::Attention { band, .. } | Composite::AttentionGradient { band, .. }) = &mut op {
+            *band = Some(found_band);
+        }
+        if let Some(bias) = bias {
+            operands.push(new.broadcast(bias, &Vec::from(new.shape(whole)))?);
+        }
+        new.push(op, &operands).map(Some)
     })
 }
 

@@ -28,10 +28,10 @@ use crate::ir::{Intrinsic, Mma, Space, Type, Val};
 use crate::library::dtypes::narrow;
 use crate::target::NATIVE_SHARED_BYTES;
 
-const WARPS: u32 = 4;
+pub(super) const WARPS: u32 = 4;
 
 /// The widest head whose accumulators fit in registers beside the scores.
-const MAX_HEAD: usize = 128;
+pub(super) const MAX_HEAD: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::generate) struct Tile {
@@ -62,7 +62,7 @@ pub(in crate::generate) struct Blocks {
 }
 
 /// A shared-memory tile's side for this many rows or values.
-fn padded(size: u32) -> u32 {
+pub(super) fn padded(size: u32) -> u32 {
     size.next_power_of_two().max(32)
 }
 
@@ -84,14 +84,9 @@ impl Blocks {
         choices.find(|blocks| 4 * blocks.words() <= NATIVE_SHARED_BYTES).filter(|_| operands.iter().all(moves_chunks))
     }
 
-    fn weights_stay(self) -> bool {
-        let [left, _, accumulators] = self.mma.fragments();
-        left.lane == accumulators.lane
-    }
-
     /// The rows and K of the shared-memory tiles for queries, keys, values and weights.
     fn shared_tiles(self) -> [(u32, u32); 4] {
-        let weights = if self.weights_stay() { 0 } else { self.keys };
+        let weights = if self.mma.chains() { 0 } else { self.keys };
         [
             (self.tile.queries(), padded(self.head_size)),
             (self.keys, padded(self.head_size)),
@@ -132,7 +127,7 @@ impl<'b> Matrix<'b> for Interior<'_, 'b> {
 }
 
 /// A piece of the weights as a left operand, for an instruction whose accumulators lie the same way.
-fn as_operand<'b>(mma: Mma, weights: &[Accumulators<'b>], piece: u32) -> Words<'b> {
+pub(super) fn as_operand<'b>(mma: Mma, weights: &[Accumulators<'b>], piece: u32) -> Words<'b> {
     let [left, _, accumulators] = mma.fragments();
     let word = |(row, k): (u32, u32)| {
         let key = piece * piece_k(mma) + k;
@@ -224,7 +219,7 @@ pub(in crate::generate) fn generate<'b>(
             });
             accumulators.push(softmax.weigh(scores));
             change_each(mma, scores, |row, column, weight| {
-                if !blocks.weights_stay() {
+                if !mma.chains() {
                     // Storing rounds to f16, and reading rounds to TF32.
                     let stored = if mma.dtype == DType::BF16 { narrow(weight, mma.dtype) } else { weight };
                     weight_tile.set((warp_top + first_row, lane_row + row), lane_key + column, stored);
@@ -236,7 +231,7 @@ pub(in crate::generate) fn generate<'b>(
         meet();
         let next_keys = start(k, key_tile, order.block(step + 1) * keys, zero);
         for piece in 0..keys / piece_k(mma) {
-            let weights = match blocks.weights_stay() {
+            let weights = match mma.chains() {
                 true => scores.iter().map(|weights| as_operand(mma, weights, piece)).collect(),
                 false => weight_tile.read(left, warp_top, tile.warp_rows, piece),
             };
@@ -265,7 +260,11 @@ pub(in crate::generate) fn generate<'b>(
 }
 
 /// Replaces each of a thread's values. `new` gets its row and column, relative to the thread's first, and the value.
-fn change_each<'b>(mma: Mma, fragments: &mut [Accumulators<'b>], new: impl Fn(u32, u32, Val<'b>) -> Val<'b>) {
+pub(super) fn change_each<'b>(
+    mma: Mma,
+    fragments: &mut [Accumulators<'b>],
+    new: impl Fn(u32, u32, Val<'b>) -> Val<'b>,
+) {
     for (first_column, fragment) in (0..).step_by(mma.columns() as usize).zip(fragments) {
         for (at, value) in (0..).zip(fragment) {
             let (row, column) = mma.fragments()[2].of_value(at);

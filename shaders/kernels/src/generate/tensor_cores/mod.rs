@@ -3,6 +3,7 @@
 //! They work in *pieces* of 16 rows by 8 words of K, which are a whole number of any instruction's operands.
 
 pub(super) mod attention;
+pub(super) mod attention_gradient;
 mod epilogue;
 pub(super) mod gemm;
 pub(super) mod hopper;

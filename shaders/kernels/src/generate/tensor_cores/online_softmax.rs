@@ -74,6 +74,17 @@ impl<'b> OnlineSoftmax<'b> {
         results
     }
 
+    /// The rows that a thread holds parts of, counted from its first.
+    pub(super) fn held_rows(&self) -> Vec<u32> {
+        self.rows.iter().map(|row| self.layout.of_value(row.values[0] as u32).0).collect()
+    }
+
+    /// The accumulators as they are, and the max and the total of each of the [`OnlineSoftmax::held_rows`].
+    pub(super) fn into_sums(self) -> (Vec<Accumulators<'b>>, Vec<[Val<'b>; 2]>) {
+        let statistics = |row: &Row<'b>| [row.row_max.get(), self.across_row(row.total.get(), |x, y| x + y)];
+        (self.accumulators.get(), self.rows.iter().map(statistics).collect())
+    }
+
     /// Joins `x` over the threads that hold parts of the same rows.
     fn across_row(&self, x: Val<'b>, join: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
         let bits = (0u32..).zip(self.layout.lane).filter(|(_, step)| step.1 != 0);
