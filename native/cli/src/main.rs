@@ -16,7 +16,6 @@ mod model;
 mod overwrite;
 mod ranks;
 mod timeout;
-mod tokenizer;
 mod tolerance;
 
 use std::process::ExitCode;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result, read_file};
+use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result, Tokenizer, read_file};
 
 use crate::overwrite::{self, Named};
 
@@ -60,8 +60,9 @@ pub fn belongings(model: &Model) -> Vec<Named> {
     .concat()
 }
 
-pub fn side_json<T: DeserializeOwned>(model: &Model, name: &str) -> Result<Option<T>> {
-    model.side_file(name)?.map(|path| read_json(&path)).transpose()
+/// The one at `path`, or else the model's.
+pub fn tokenizer(path: Option<&Path>, model: &Model) -> Result<Tokenizer> {
+    path.map_or_else(|| Tokenizer::for_model(model), |path| Tokenizer::from_file(path, model))
 }
 
 /// A file or a folder of that name comes first.

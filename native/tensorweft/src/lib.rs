@@ -46,6 +46,8 @@ mod model;
 mod onnx_ops;
 #[cfg(not(target_family = "wasm"))]
 mod ranks;
+#[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
+mod tasks;
 pub mod train;
 
 #[cfg(not(target_family = "wasm"))]
@@ -62,6 +64,8 @@ pub use jit::jit;
 pub use jit::jit_async;
 pub use model::{CompileOptions, Model, Port};
 pub use onnx_ops::{OnnxOp, onnx_ops};
+#[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
+pub use tasks::{GenerationConfig, ImageProcessor, Label, Labels, Pooling, Task, TokenBatch, Tokenizer, Value};
 pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result, Scalar};

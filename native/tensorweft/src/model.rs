@@ -203,6 +203,13 @@ impl Model {
         self.files().first().map_or_else(Vec::new, |main| belongings::side_files_on_disk(main))
     }
 
+    /// Whether the model itself makes probabilities of this output.
+    #[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
+    pub(crate) fn ends_in_activation(&self, output: &str) -> bool {
+        let content = self.source.as_ref().map(|source| &source.content);
+        matches!(content, Some(Content::Onnx(onnx)) if onnx.ends_in_activation(output))
+    }
+
     /// How long it took to read the model's files, downloads aside.
     #[cfg(not(target_family = "wasm"))]
     pub fn load_time(&self) -> Duration {

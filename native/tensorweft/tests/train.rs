@@ -444,7 +444,7 @@ fn data_comes_from_idx_files_and_folders_of_images() {
         (data.len(), data.classes().join(" "), floats(&x[0]), y.to_vec::<i64>().unwrap()),
         (2, "cat dog".into(), vec![1.0, 0.0, 0.2], vec![1])
     );
-    assert_refused(data.batch(&[0]), "broken.jpg: is not an image");
+    assert_refused(data.batch(&[0]), "broken.jpg: it is not a PNG or JPEG image");
 }
 
 /// `scripts/test full` downloads the weights.

@@ -103,6 +103,23 @@ impl OnnxModel {
         self.translated_from
     }
 
+    /// Whether an output is the result of a sigmoid or a softmax, however it is shaped afterwards.
+    pub fn ends_in_activation(&self, output: &str) -> bool {
+        let position = self.outputs.iter().position(|port| port.name == output);
+        let mut slot = position.and_then(|position| self.body.results.get(position).copied());
+        for node in self.body.nodes.iter().rev() {
+            if slot.is_some() && node.outputs.first() == Some(&slot) {
+                match &node.op_type[..] {
+                    "Sigmoid" | "Softmax" => return true,
+                    "Cast" | "DequantizeLinear" | "Flatten" | "Identity" | "QuantizeLinear" | "Reshape" | "Squeeze"
+                    | "Unsqueeze" => slot = node.inputs.first().copied().flatten(),
+                    _ => return false,
+                }
+            }
+        }
+        false
+    }
+
     /// The version of the standard operator set.
     pub fn opset(&self) -> i64 {
         self.opset

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use image::ImageFormat;
-use image::imageops::FilterType;
-use tensorweft_formats::image::{check_size, decode};
+use tensorweft_formats::image::{Filter, Pixels, check_size};
 use tensorweft_formats::tensors::idx;
 use tensorweft_formats::{io_error, read_file};
-use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
+use tensorweft_graph::{Array, DType, Error, Result};
 
 use super::{Column, Dataset};
 use crate::checksum::Checksum;
@@ -110,17 +109,14 @@ pub(super) fn fractions(bytes: &[u8], shape: &[usize]) -> Result<Array> {
 pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Array> {
     let planes = |path: &&PathBuf| {
         let bytes = tensorweft_formats::copy_of_file(path)?;
-        let format = image::guess_format(&bytes).map_err(|_| {
-            Error::new(ErrorKind::InvalidFile, "is not an image").with_help("remove it, or save it again")
-        });
-        let image = format.and_then(|format| decode(&bytes, format)).map_err(|error| error.at(path.display()))?;
+        let image = Pixels::decode(&bytes).map_err(|error| error.at(path.display()))?;
         // Cropped first, so that a thin image is not scaled to a vast one.
-        let scale = (f64::from(image.width()) / f64::from(width)).min(f64::from(image.height()) / f64::from(height));
-        let [across, down] = [(width, image.width()), (height, image.height())]
+        let [rows, columns] = image.size();
+        let scale = (f64::from(columns) / f64::from(width)).min(f64::from(rows) / f64::from(height));
+        let [down, across] = [(height, rows), (width, columns)]
             .map(|(side, most)| ((f64::from(side) * scale).round() as u32).clamp(1, most));
-        let middle = image.crop_imm((image.width() - across) / 2, (image.height() - down) / 2, across, down);
-        let pixels = middle.resize_exact(width, height, FilterType::Triangle).into_rgb8();
-        Ok((0..3).flat_map(|channel| pixels.pixels().map(move |pixel| pixel[channel])).collect::<Vec<u8>>())
+        let middle = image.crop([(rows - down) / 2, (columns - across) / 2], [down, across])?;
+        Ok(middle.resize([height, width], Filter::Bilinear)?.planes(|_, level| level / 255.0))
     };
     let each = paths.len().div_ceil(thread::available_parallelism().map_or(1, NonZeroUsize::get)).max(1);
     let parts = thread::scope(|scope| {
@@ -130,5 +126,5 @@ pub(super) fn images(paths: &[&PathBuf], [height, width]: [u32; 2]) -> Result<Ar
             .collect();
         workers.into_iter().map(|worker| worker.join().expect("a decoder does not panic")).collect::<Result<Vec<_>>>()
     });
-    fractions(&parts?.concat().concat(), &[paths.len(), 3, height as usize, width as usize])
+    Array::from_vec(parts?.concat().concat(), &[paths.len(), 3, height as usize, width as usize])
 }

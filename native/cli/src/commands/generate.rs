@@ -1,20 +1,16 @@
 //! `weft generate`.
 
-mod chat;
-
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use serde_json::{Value, json};
-use tensorweft::{Error, GenerateOptions, Model, Result};
+use serde_json::json;
+use tensorweft::{Error, GenerateOptions, GenerationConfig, Result, Tokenizer, Value};
 
 use super::bench::{caveat, median, ms};
 use crate::console::{self, counted, note};
 use crate::device::{DeviceArgs, with_device_keys};
-use crate::model::{self, side_json};
-use crate::tokenizer::{Tokenizer, named_token};
-use crate::{counts, cpu_time};
+use crate::{counts, cpu_time, model};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,8 +55,7 @@ struct Sampling {
 }
 
 impl Sampling {
-    fn options(&self) -> GenerateOptions {
-        let mut options = GenerateOptions::default();
+    fn over(&self, mut options: GenerateOptions) -> GenerateOptions {
         if let Some(temperature) = self.temperature {
             options = options.temperature(temperature);
         }
@@ -82,18 +77,19 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         let model = model::open(&args.model)?;
         Ok((options.for_model(&model), model))
     })?;
-    let mut tokenizer = Tokenizer::open(args.tokenizer.as_deref(), &model, "--prompt")?;
-    let side = |name| side_json::<Value>(&model, name).map(Option::unwrap_or_default);
-    let (config, settings) = (side("config.json")?, side("tokenizer_config.json")?);
-    let (prompt, is_chat) = prompt(args, &model, &settings, &mut tokenizer)?;
-    let max_tokens = room(args.max_tokens.get(), prompt.len(), &config)?;
-    let stops = stop_tokens([&config, &side("generation_config.json")?], &settings, &tokenizer);
+    let tokenizer = model::tokenizer(args.tokenizer.as_deref(), &model)?;
+    let (prompt, is_chat) = prompt(args, &tokenizer)?;
+    let (options, max_tokens) =
+        GenerationConfig::for_model(&model, &tokenizer)?.options(prompt.len(), args.max_tokens.get())?;
+    if max_tokens < args.max_tokens.get() {
+        note(format_args!("the model has room for only {} after this prompt", counted(max_tokens, "token")));
+    }
 
     let start = Instant::now();
     let generator = model.token_generator(&device)?;
     let (load_ms, start) = (ms(model.load_time() + start.elapsed()), Instant::now());
     let after_load = device.counts();
-    let mut steps = generator.generate(&prompt, &args.sampling.options().max_tokens(max_tokens).stop_tokens(stops))?;
+    let mut steps = generator.generate(&prompt, &args.sampling.over(options))?;
     let mut piece_of = tokenizer.pieces();
     if !is_chat {
         // Whether a token begins with a space can depend on those before it.
@@ -149,50 +145,28 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
 }
 
 /// The prompt's tokens, and whether the chat template laid them out.
-fn prompt(args: &Args, model: &Model, settings: &Value, tokenizer: &mut Tokenizer) -> Result<(Vec<u32>, bool)> {
-    let added = tokenizer.inner.get_added_tokens_decoder();
-    let laid_out = added.values().any(|token| token.special && args.prompt.starts_with(&token.content));
-    let mut template = if args.raw { None } else { chat::template(model, settings)? };
-    if laid_out && args.system.is_none() && template.take().is_some() {
+fn prompt(args: &Args, tokenizer: &Tokenizer) -> Result<(Vec<u32>, bool)> {
+    let bare = tokenizer.encode_bare(&args.prompt)?;
+    let is_laid_out = bare.first().is_some_and(|&first| tokenizer.is_special(first));
+    let mut is_chat = !args.raw && tokenizer.has_chat_template()?;
+    if is_chat && is_laid_out && args.system.is_none() {
         note("the prompt begins with a special token, so it is taken as it is, without the chat template");
+        is_chat = false;
     }
-    let text = match &template {
-        Some(template) => chat::render(template, settings, args.system.as_deref(), &args.prompt)?,
-        None if args.system.is_some() => {
-            return Err(Error::invalid("the model has no chat template, and so no place for --system")
-                .with_help("put that text at the start of --prompt"));
-        }
-        None => args.prompt.clone(),
-    };
-    let needs_special = template.is_none() && !laid_out;
-    let encoding =
-        tokenizer.with(|inner| inner.with_padding(None).with_truncation(None)?.encode(text, needs_special))?;
-    Ok((encoding.get_ids().to_vec(), template.is_some()))
-}
-
-/// As many of `wanted` tokens as the model has positions for.
-fn room(wanted: usize, prompt: usize, config: &Value) -> Result<usize> {
-    let Some(positions) = config["max_position_embeddings"].as_u64().or(config["n_positions"].as_u64()) else {
-        return Ok(wanted);
-    };
-    match usize::try_from(positions).unwrap_or(usize::MAX).saturating_sub(prompt) {
-        0 => Err(Error::invalid(format!(
-            "the prompt has {prompt} tokens, and the model has room for {positions} in all"
-        ))
-        .with_help("shorten the prompt")),
-        left if left < wanted => {
-            note(format_args!("the model has room for only {} after this prompt", counted(left, "token")));
-            Ok(left)
-        }
-        _ => Ok(wanted),
+    if is_chat {
+        let turns = args.system.iter().map(|text| ("system", text)).chain([("user", &args.prompt)]);
+        let message =
+            |(role, text): (&str, &String)| Value::map([("role", role.into()), ("content", text.clone().into())]);
+        let text = tokenizer.chat(&turns.map(message).collect(), true).map_err(|error| {
+            error.with_help("leave out --system if it allows none, or lay the prompt out yourself and add --raw")
+        })?;
+        return Ok((tokenizer.encode_bare(&text)?, true));
     }
-}
-
-fn stop_tokens(configs: [&Value; 2], settings: &Value, tokenizer: &Tokenizer) -> Vec<u32> {
-    let listed = configs
-        .map(|config| &config["eos_token_id"])
-        .into_iter()
-        .flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
-    let named = named_token(&settings["eos_token"]).and_then(|token| tokenizer.inner.token_to_id(token));
-    listed.filter_map(|id| id.as_u64()?.try_into().ok()).chain(named).collect()
+    if args.system.is_some() {
+        return Err(Error::invalid("the model has no chat template, and so no place for --system")
+            .with_help("put that text at the start of --prompt"));
+    }
+    // A prompt that begins with the token that the tokenizer puts first does not get a second.
+    let whole = tokenizer.encode(&args.prompt)?;
+    Ok((if is_laid_out && whole.first() == bare.first() { bare } else { whole }, false))
 }

@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tensorweft::{DType, Error, Model, Outputs, Port, Result, Scalar, Tensor, save_tensors};
+use tensorweft::{DType, Error, Label, Labels, Outputs, Pooling, Port, Result, Scalar, Tensor, save_tensors};
 
 use super::run_to_host;
 use crate::console::{self, io_error, json_number, note, table, type_name};
 use crate::device::{DeviceArgs, with_device_keys};
 use crate::inputs::{InputArgs, Inputs};
-use crate::interpret::{self, Classes, Label};
-use crate::model::{self, side_json};
-use crate::overwrite;
+use crate::{interpret, model, overwrite};
 
 /// How many values of an output a report has.
 const LEADING_VALUES: usize = 8;
@@ -35,9 +33,9 @@ struct Findings<'a> {
     inputs: &'a Inputs,
     outputs: &'a Outputs,
     /// An output's name, and the top labels of each item.
-    labels: Option<(&'a str, Vec<Vec<Label<'a>>>)>,
-    /// An output's name, and the cosine of each pair of texts.
-    similarity: Option<(&'a str, Vec<Vec<f64>>)>,
+    labels: Option<(&'a str, Vec<Vec<Label>>)>,
+    /// An output's name, its pooling, and the cosine of each pair of texts.
+    similarity: Option<(&'a str, Pooling, Vec<Vec<f64>>)>,
 }
 
 pub fn execute(args: &Args, json: bool) -> Result<()> {
@@ -57,12 +55,18 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         note(format_args!("wrote {}", path.display()));
     }
 
-    let classes =
-        if outputs.iter().any(|(_, output)| Classes::may_fit(output)) { classes(&model) } else { Classes::default() };
-    let labels = outputs.iter().find_map(|(name, output)| Some((name, classes.top(output)?)));
-    let similarity = outputs
-        .iter()
-        .find_map(|(name, output)| Some((name, interpret::similarity(name, output, &inputs.token_masks)?)));
+    // The outputs stand without these, so a bad side file does not fail the run.
+    let has_scores = outputs.iter().any(|(_, output)| interpret::may_be_scores(output));
+    let labels = has_scores.then(|| unless_failed("labels", Labels::for_model(&model))).flatten().and_then(|labels| {
+        outputs.iter().find_map(|(name, output)| Some((name, interpret::top_labels(&labels, name, output)?)))
+    });
+    let masks = &inputs.token_masks;
+    let embeddings = outputs.iter().find(|(name, output)| interpret::is_token_embeddings(name, output, masks));
+    let similarity = embeddings.and_then(|(name, output)| {
+        let pooling = unless_failed("similarity", Pooling::for_model(&model))?;
+        let cosines = unless_failed("similarity", interpret::similarity(&pooling, output, masks))?;
+        Some((name, pooling, cosines))
+    });
     let findings = Findings { inputs: &inputs, outputs: &outputs, labels, similarity };
     match json {
         true => console::print_json(&with_device_keys(findings.document(&args.model)?, &device)),
@@ -70,11 +74,8 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     }
 }
 
-/// The outputs stand without their labels, so a bad `config.json` does not fail the run.
-fn classes(model: &Model) -> Classes {
-    let classes =
-        side_json(model, "config.json").inspect_err(|error| note(format_args!("no labels: {}", error.message())));
-    classes.ok().flatten().unwrap_or_default()
+fn unless_failed<T>(what: &str, found: Result<T>) -> Option<T> {
+    found.inspect_err(|error| note(format_args!("no {what}: {}", error.message()))).ok()
 }
 
 fn check_destination(path: &Path, outputs: &[Port]) -> Result<()> {
@@ -112,7 +113,7 @@ impl Findings<'_> {
                 "output": name,
                 "top": items.iter().map(|top| top.iter().map(label).collect::<Value>()).collect::<Value>(),
             })),
-            "similarity": self.similarity.as_ref().map(|(name, rows)| json!({
+            "similarity": self.similarity.as_ref().map(|(name, _, rows)| json!({
                 "output": name,
                 "cosine": rows.iter().map(|row| row.iter().map(|&x| json_number(x)).collect::<Value>()).collect::<Value>(),
             })),
@@ -134,12 +135,14 @@ impl Findings<'_> {
         if let Some((_, items)) = &self.labels {
             for (item, top) in items.iter().enumerate() {
                 lines.extend([String::new(), format!("top labels of {}:", caption(item, items.len()))]);
-                lines
-                    .extend(table(top.iter().map(|l| [format!("{:.1}%", l.probability * 100.0), l.name.into()]), &[0]));
+                lines.extend(table(
+                    top.iter().map(|l| [format!("{:.1}%", l.probability * 100.0), l.name.clone()]),
+                    &[0],
+                ));
             }
         }
-        if let Some((name, rows)) = &self.similarity {
-            lines.extend([String::new(), format!("cosine similarity of the texts ({name}, mean-pooled):")]);
+        if let Some((name, pooling, rows)) = &self.similarity {
+            lines.extend([String::new(), format!("cosine similarity of the texts ({name}, {pooling}-pooled):")]);
             let count = rows.len();
             let pairs = (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b)));
             lines.extend(table(

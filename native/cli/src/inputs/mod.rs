@@ -7,7 +7,6 @@ mod convert;
 mod files;
 mod image;
 mod made_up;
-mod recipe;
 mod text;
 
 use std::path::PathBuf;
@@ -15,8 +14,8 @@ use std::path::PathBuf;
 use tensorweft::{Error, Model, Port, Result, Tensor};
 
 use self::files::{Content, Item};
+use self::image::ImageArgs;
 pub use self::made_up::ShapeArgs;
-use self::recipe::ImageArgs;
 use crate::console::{counted, type_name};
 use crate::model::belongings;
 use crate::overwrite::{self, Named};
@@ -31,6 +30,9 @@ pub struct InputArgs {
     /// A text to tokenise; repeat it for a batch
     #[arg(long, allow_hyphen_values = true)]
     text: Vec<String>,
+    /// The second text of a pair, as a reranker takes; one for each --text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, requires = "text")]
+    text_pair: Vec<String>,
     /// The tokenizer for --text [default: the model's tokenizer.json]
     #[arg(long, value_name = "FILE", requires = "text")]
     tokenizer: Option<PathBuf>,
@@ -91,7 +93,7 @@ impl InputArgs {
         let mut tensors: Vec<Option<Tensor>> = vec![None; ports.len()];
         let (mut captions, mut token_masks) = (Vec::new(), Vec::new());
         if !self.text.is_empty() {
-            let tokens = text::tokenise(&self.text, self.tokenizer.as_deref(), model)?;
+            let tokens = text::tokenise(&self.text, &self.text_pair, self.tokenizer.as_deref(), model)?;
             if !assigned[tokens.ids_input].is_empty() {
                 return Err(given_twice(&ports[tokens.ids_input], "--text", &assigned[tokens.ids_input][0].source));
             }

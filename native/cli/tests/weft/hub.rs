@@ -103,3 +103,23 @@ fn names_that_lead_to_no_model_get_a_remedy() {
         folder.weft(&format!("inspect {name}")).refuses(&["hf:OWNER/REPO"]);
     }
 }
+
+#[test]
+fn a_model_in_a_subfolder_has_that_folders_side_files() {
+    let model = || crate::onnx::echo(&[("input_ids", I64, "batch tokens")]);
+    let limit = |key: &str, tokens: usize| json!({key: tokens}).to_string().into_bytes();
+    let hub = serve(vec![
+        ("config.json", limit("n_positions", 2)),
+        ("tokenizer_config.json", limit("model_max_length", 3)),
+        ("tokenizer.json", tokenizer().into_bytes()),
+        ("fp16/model.onnx", model()),
+        ("other/onnx/model.onnx", model()),
+        ("other/config.json", limit("n_positions", 4)),
+        ("other/tokenizer.json", tokenizer().into_bytes()),
+    ]);
+    let folder = Folder::new();
+    for (file, tokens) in [("fp16/model.onnx", 2), ("other/onnx/model.onnx", 4)] {
+        let outcome = online(&folder, &hub, &format!("run hf:team/net/{file} --json --text {}", "east~".repeat(9)));
+        assert_eq!(outcome.exits(0).json()["input_shapes"]["input_ids"], json!([1, tokens]));
+    }
+}

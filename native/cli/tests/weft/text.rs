@@ -45,7 +45,7 @@ fn texts_are_padded_to_the_longest_and_fill_the_declared_inputs() {
     assert_eq!(folder.saved::<i64>("out_input_ids"), (vec![2, 3], vec![0, 2, 1, 0, 1, 3]));
     assert_eq!(folder.saved::<i32>("out_attention_mask").1, [1, 1, 1, 1, 1, 0]);
     assert_eq!(folder.saved::<i64>("out_token_type_ids").1, [0; 6]);
-    assert_eq!(folder.saved::<i64>("out_position_ids").1, [0, 1, 2, 0, 1, 2]);
+    assert_eq!(folder.saved::<i64>("out_position_ids").1, [0, 1, 2, 0, 1, 0]);
 }
 
 #[test]
@@ -93,10 +93,10 @@ fn text_needs_a_tokenizer_and_a_model_that_takes_it() {
 }
 
 #[test]
-fn a_tokenizer_that_does_not_hold_together_is_refused_and_a_bad_config_is_passed_over() {
+fn a_tokenizer_that_does_not_hold_together_is_refused_and_pythons_json_is_read() {
     let folder = folder(echo(&[("input_ids", I64, "batch tokens")]));
-    folder.write("config.json", r#"{"limit": Infinity}"#);
-    folder.weft("run . --text east").exits(0).logs(&["config.json"]);
+    folder.write("config.json", r#"{"limit": Infinity, "max_position_embeddings": 3.0}"#);
+    folder.weft("run . --text east~east~east").exits(0).logs(&["truncated to 3"]);
     let no_charsmap = r#"{"normalizer": {"type": "Precompiled", "precompiled_charsmap": null},"#;
     for text in [
         r#"{"decoder": {"type": "WordPi"#.into(),

@@ -5,17 +5,22 @@ use std::path::{Path, PathBuf};
 use super::local::{above_onnx_folder, entries};
 
 /// What Hugging Face, Keras and TensorFlow keep beside a model.
-pub const SIDE_FILES: [&str; 16] = [
+pub const SIDE_FILES: [&str; 21] = [
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
     "config.json",
+    "config_sentence_transformers.json",
     "fingerprint.pb",
+    "genai_config.json",
     "generation_config.json",
     "keras_metadata.pb",
     "merges.txt",
     "metadata.json",
+    "modules.json",
     "preprocessor_config.json",
     "processor_config.json",
+    "sentence_bert_config.json",
     "special_tokens_map.json",
     "tokenizer.json",
     "tokenizer.model",

@@ -154,9 +154,19 @@ impl Snapshot {
         self.cache.snapshot(&self.listing.commit).join(file).is_file()
     }
 
+    /// The model's folder and those above it, up to the first that has a `config.json`: what lies further up describes
+    /// another model. A folder named `onnx` always belongs to the one above.
+    fn side_folders(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(folder_of(&self.model)), |folder| {
+            let bare = folder.strip_suffix('/')?;
+            let is_export = bare[folder_of(bare).len()..].eq_ignore_ascii_case("onnx");
+            (is_export || !self.listing.files.contains(&format!("{folder}config.json"))).then(|| folder_of(bare))
+        })
+    }
+
     fn cached_side_files(&self) -> impl Iterator<Item = &String> {
-        let is_near = |file: &str| ["", folder_of(&self.model)].contains(&folder_of(file));
-        let is_text = |file: &str| file.ends_with(".json") || file.ends_with(".jinja");
+        let is_near = |file: &str| self.side_folders().any(|folder| file.starts_with(folder));
+        let is_text = |file: &str| [".json", ".jinja", ".txt"].iter().any(|ending| file.ends_with(ending));
         self.listing.files.iter().filter(move |file| is_near(file) && is_text(file) && self.is_cached(file))
     }
 
@@ -188,10 +198,9 @@ impl Snapshot {
 
 impl Home for Arc<Snapshot> {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        match self.listed(&format!("{}{name}", folder_of(&self.model)))? {
-            None => self.listed(name),
-            nearest => Ok(nearest),
-        }
+        let found =
+            self.side_folders().map(|folder| format!("{folder}{name}")).find(|file| self.listing.files.contains(file));
+        found.map(|file| self.file(&file)).transpose()
     }
 
     fn fetch(&self, location: &Path) -> Result<()> {
