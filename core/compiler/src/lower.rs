@@ -223,6 +223,15 @@ impl Lowering<'_> {
                 operands.extend(inputs[1..].iter().map(|&operand| self.weight(operand)));
                 Work::Recurrent { recurrence, operands }
             }
+            Composite::RecurrentGradient(recurrence) => {
+                let mut operands = vec![self.contiguous(inputs[0]), self.weight(inputs[1])];
+                // Each step reads all the weights, and a GPU needs their rows whole for that.
+                if self.plan.constant(operands[1].buffer).is_none() {
+                    operands[1] = self.dense(inputs[1]);
+                }
+                operands.extend(inputs[2..].iter().map(|&operand| self.weight(operand)));
+                Work::RecurrentGradient { recurrence, operands }
+            }
             Composite::ScanLoop { .. } => unreachable!("loops are unrolled first"),
             Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
             Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
@@ -245,6 +254,11 @@ impl Lowering<'_> {
             }
             Composite::PoolGradient { op, window } => {
                 Work::PoolGradient { x: self.dense(inputs[0]), gradient: self.dense(inputs[1]), op, window }
+            }
+            Composite::AttentionGradient { scale, zero_nan, band } => {
+                let operands = Box::new([0, 1, 2, 3, 4].map(|operand| self.stored(inputs[operand])));
+                let bias = inputs.get(5).map(|&bias| self.stored(bias));
+                Work::AttentionGradient { operands, bias, scale, zero_nan, band }
             }
             Composite::Attention { scale, zero_nan, band } => {
                 let [q, k, v] = [0, 1, 2].map(|operand| self.stored(inputs[operand]));
@@ -335,6 +349,14 @@ impl Lowering<'_> {
                 self.dense_copies.insert(value, copy.clone());
                 copy
             }
+        }
+    }
+
+    /// The value in row-major order, from anywhere in a buffer.
+    fn contiguous(&mut self, value: Value) -> Access {
+        match self.placed[&value].term() {
+            Term::Load(access) if (View { offset: Dim::ZERO, ..access.view.clone() }).is_dense() => access,
+            _ => self.dense(value),
         }
     }
 

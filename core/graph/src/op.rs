@@ -88,6 +88,9 @@ pub enum Composite {
     /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros. A `band` makes it
     /// causal, or gives it a sliding window.
     Attention { scale: Real, zero_nan: bool, band: Option<BandMask> },
+    /// The gradients of attention's `q`, `k` and `v`, as [several results](crate::Graph::push_with_results). Its
+    /// operands are those three, attention's result, the gradient of that, and the optional bias.
+    AttentionGradient { scale: Real, zero_nan: bool, band: Option<BandMask> },
     /// Along the last axis.
     Softmax,
     /// Along the last axis, without scale and shift, which are maps.
@@ -103,8 +106,12 @@ pub enum Composite {
     Sort { descending: bool },
     /// An RNN, GRU or LSTM over whole sequences, for [`RecurrentOperands`](crate::RecurrentOperands). It has
     /// [several results](crate::Graph::push_with_results): the hidden state after each time step, as
-    /// `[time, batch, directions, units]`, and then each final state.
+    /// `[time, batch, directions, units]`, and then each final state. One that records a tape has that last.
     Recurrent(Recurrence),
+    /// Takes the gradients of a recurrent layer's results back through time, for
+    /// [`RecurrentGradientOperands`](crate::RecurrentGradientOperands). Its results are the gradient of the projected
+    /// input, and then that of each initial state.
+    RecurrentGradient(Recurrence),
     /// One result of a [loop](crate::Graph::push_loop). It has no kernel: the compiler unrolls it.
     ScanLoop { scan: Arc<ScanLoop>, result: usize },
     /// The i64 `[rows, 1]` token that is drawn from each row of f32 `logits[rows, n]`, or -1 if their greatest is not
@@ -382,7 +389,9 @@ impl fmt::Display for Op {
             Self::Composite(Composite::Pool { op, window } | Composite::PoolGradient { op, window }) => {
                 write!(f, " {op:?} {window}")
             }
-            Self::Composite(Composite::Attention { scale, zero_nan, band }) => {
+            Self::Composite(
+                Composite::Attention { scale, zero_nan, band } | Composite::AttentionGradient { scale, zero_nan, band },
+            ) => {
                 write!(f, " scale={scale:?} zero_nan={zero_nan}")?;
                 band.iter().try_for_each(|band| write!(f, " {band}"))
             }

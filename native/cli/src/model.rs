@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result, read_file};
+use tensorweft::{DType, Error, ErrorKind, LoadOptions, Model, Result, Tokenizer, read_file};
 
 use crate::overwrite::{self, Named};
 
@@ -11,7 +11,8 @@ const BUILT_IN: &str = "resnet50";
 
 /// The help of the MODEL argument.
 pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
-                        holds one, hf:OWNER/REPO[@REVISION][/FILE], or the built-in resnet50";
+                        holds one or config.json and safetensors, hf:OWNER/REPO[@REVISION][/FILE], or the \
+                        built-in resnet50";
 
 /// Which part of one of TensorFlow's files is the model.
 #[derive(clap::Args)]
@@ -59,8 +60,9 @@ pub fn belongings(model: &Model) -> Vec<Named> {
     .concat()
 }
 
-pub fn side_json<T: DeserializeOwned>(model: &Model, name: &str) -> Result<Option<T>> {
-    model.side_file(name)?.map(|path| read_json(&path)).transpose()
+/// The one at `path`, or else the model's.
+pub fn tokenizer(path: Option<&Path>, model: &Model) -> Result<Tokenizer> {
+    path.map_or_else(|| Tokenizer::for_model(model), |path| Tokenizer::from_file(path, model))
 }
 
 /// A file or a folder of that name comes first.

@@ -1,6 +1,7 @@
 //! One file a kind of work. Binding a kernel to a run's sizes does all its shape arithmetic, once.
 
 mod attention;
+mod attention_gradient;
 mod bitonic;
 mod column_scan;
 mod conv;
@@ -73,6 +74,10 @@ pub fn bind<S: Simd>(
         Work::Sample { logits, .. } => &logits.view.shape[1] * 24,
         Work::Attention { q, k, .. } => {
             (&k.view.shape[k.view.shape.len() - 2] + &q.view.shape[q.view.shape.len() - 1]) * 256
+        }
+        Work::AttentionGradient { operands, .. } => {
+            let [.., keys, head_dim] = &operands[1].view.shape[..] else { unreachable!("keys have two axes") };
+            (keys + head_dim) * 1024
         }
         _ => Dim::ZERO,
     };
@@ -148,6 +153,12 @@ pub fn bind<S: Simd>(
                 false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
             }
         }
+        Work::AttentionGradient { operands, bias, scale, zero_nan, band } => {
+            let [q, k, ..] = &**operands;
+            let scoring =
+                scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
+            Box::new(attention_gradient::AttentionGradient::new::<S>(operands, scoring, sizes)?)
+        }
         Work::Sample { logits, settings } => Box::new(sample::Sample {
             logits: logits.buffer,
             settings: settings.buffer,
@@ -169,7 +180,12 @@ pub fn bind<S: Simd>(
             sink: sink()?,
         }),
         Work::Recurrent { recurrence, operands } => {
-            Box::new(recurrent::Recurrent::new::<S>(recurrence, operands, right()?, sizes)?)
+            let steps = recurrent::Steps::new::<S>(operands, right()?, sizes)?;
+            Box::new(recurrent::Recurrent { recurrence: recurrence.clone(), steps })
+        }
+        Work::RecurrentGradient { recurrence, operands } => {
+            let steps = recurrent::Steps::new::<S>(operands, right()?, sizes)?;
+            Box::new(recurrent::RecurrentGradient { recurrence: recurrence.clone(), steps })
         }
         Work::Quantised { .. } | Work::Integer { .. } => unreachable!("a GEMM is a matmul or a conv"),
     }))
@@ -196,6 +212,7 @@ pub fn right_matrices(work: &Work) -> Option<(Access, usize)> {
         Work::MatMul { b, .. } => Some((b.clone(), b.view.shape.len() - 2)),
         Work::Conv { w, groups, .. } => Some((conv::filter_matrices(w, *groups), 1)),
         Work::Recurrent { recurrence, operands } => Some((recurrent::matrices(recurrence.cell, &operands[1]), 2)),
+        Work::RecurrentGradient { operands, .. } => Some((operands[1].clone(), 2)),
         _ => None,
     }
 }

@@ -22,7 +22,7 @@ use tensorweft_compiler::note;
 use self::cache::{Cache, Entry};
 use self::client::{Client, Listing};
 use self::name::Name;
-use super::source::{Home, Source, choose, is_onnx, is_whole};
+use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// How long a model that is in the cache waits for the hub to answer.
@@ -121,11 +121,11 @@ fn model_among(name: &Name, files: &[String]) -> Result<String> {
     }
 }
 
-/// As in a folder, an ONNX file comes before TensorFlow's.
+/// As in a folder, an ONNX file and safetensors come before TensorFlow's.
 fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
     let whole: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_whole(file)).collect();
     match (tensorweft_formats::main_name(|name| files.iter().any(|file| file == name)), &whole[..]) {
-        _ if files.iter().any(|file| is_onnx(file)) => choose(place, files),
+        _ if files.iter().any(|file| is_onnx(file)) || has_checkpoint(files) => choose(place, files),
         (Some(main), _) | (None, &[main]) => Ok(main),
         (None, []) => choose(place, files),
         (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", whole.join(", ")))
@@ -154,9 +154,19 @@ impl Snapshot {
         self.cache.snapshot(&self.listing.commit).join(file).is_file()
     }
 
+    /// The model's folder and those above it, up to the first that has a `config.json`: what lies further up describes
+    /// another model. A folder named `onnx` always belongs to the one above.
+    fn side_folders(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(folder_of(&self.model)), |folder| {
+            let bare = folder.strip_suffix('/')?;
+            let is_export = bare[folder_of(bare).len()..].eq_ignore_ascii_case("onnx");
+            (is_export || !self.listing.files.contains(&format!("{folder}config.json"))).then(|| folder_of(bare))
+        })
+    }
+
     fn cached_side_files(&self) -> impl Iterator<Item = &String> {
-        let is_near = |file: &str| ["", folder_of(&self.model)].contains(&folder_of(file));
-        let is_text = |file: &str| file.ends_with(".json") || file.ends_with(".jinja");
+        let is_near = |file: &str| self.side_folders().any(|folder| file.starts_with(folder));
+        let is_text = |file: &str| [".json", ".jinja", ".txt"].iter().any(|ending| file.ends_with(ending));
         self.listing.files.iter().filter(move |file| is_near(file) && is_text(file) && self.is_cached(file))
     }
 
@@ -188,10 +198,9 @@ impl Snapshot {
 
 impl Home for Arc<Snapshot> {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        match self.listed(&format!("{}{name}", folder_of(&self.model)))? {
-            None => self.listed(name),
-            nearest => Ok(nearest),
-        }
+        let found =
+            self.side_folders().map(|folder| format!("{folder}{name}")).find(|file| self.listing.files.contains(file));
+        found.map(|file| self.file(&file)).transpose()
     }
 
     fn fetch(&self, location: &Path) -> Result<()> {
