@@ -32,6 +32,12 @@ BIAS = """
     seen = LessOrEqual(columns, rows)
     bias = Where(seen, nothing, masked)
 """
+# The same for a batch of any size.
+BATCHED_BIAS = """
+    counted = CumSum<exclusive = 1>(attention_mask, one) second = Constant<value_ints = [1]>()
+    columns = Unsqueeze(counted, second) rows = Unsqueeze(position_ids, last) seen = LessOrEqual(columns, rows)
+    for_all_heads = Unsqueeze(seen, second) bias = Where(for_all_heads, nothing, masked)
+"""
 # transformers looks each key up in the mask, by coordinates that provably fit.
 GATHERED_MASK = """
     counted = Range(origin, length, one) keys_at = Unsqueeze(counted, last) coordinates = Shape(keys_at)
@@ -55,6 +61,7 @@ UNCACHED = """
 """
 PLAIN = {"joined": (BIAS, JOINED), "grouped": (LENGTHS, GROUPED), "uncached": ("", UNCACHED)}
 FORMS = [*PLAIN, *BLOCKS]
+PLAIN["batched"] = (BATCHED_BIAS, JOINED)
 
 
 def decoder(form):

@@ -1,12 +1,15 @@
-"""Each family of safetensors models, and the token loop, against transformers."""
+"""Each family of safetensors models, the token loop and fine-tuning, against transformers and peft."""
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorweft as tw
 from language_models import generate_tokens
+from tensorweft.train import Lora, Loss, Optimizer, Pretrained, Trainer
 from test_peers_training import CACHE, HERE, output_of
 from transformers_cases import REAL, SEEDED, generates
 
@@ -47,3 +50,75 @@ def test_generated_tokens(cases, case, device):
     for request, texts in zip(requests, generate_tokens(model_of(cases, case), device, requests)):
         expected = [text | {"score": pytest.approx(text["score"], abs=1e-3)} for text in request["expected"]]
         assert texts == expected, request["options"]
+
+
+def test_a_merged_onnx_decoder_gives_the_same_tokens(cases):
+    requests = json.loads((cases / "openai/whisper-tiny/requests.json").read_text())
+    decoder, encoder = (
+        f"hf:Xenova/whisper-tiny/onnx/{name}.onnx" for name in ("decoder_model_merged", "encoder_model")
+    )
+    for request, texts in zip(requests, generate_tokens(decoder, "cpu", requests, encoder)):
+        assert [text["tokens"] for text in texts] == [text["tokens"] for text in request["expected"]]
+
+
+def without_dropout(source, folder):
+    """No two libraries drop the same elements."""
+    config = json.loads((shutil.copytree(source, folder) / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {key: 0.0 for key in config if "drop" in key}))
+    return folder
+
+
+# The checkpoint, the class that it is trained as, and its adapters.
+TUNINGS = [
+    ("BertForMaskedLM", "BertForSequenceClassification", None),
+    ("BertForMaskedLM", "BertForSequenceClassification", Lora(4, dropout=0.0)),
+    ("RobertaModel", "RobertaForSequenceClassification", Lora(2, targets=["query", "output.dense"])),
+    ("DistilBertModel", "DistilBertForSequenceClassification", Lora(4)),
+    ("ModernBertModel", "ModernBertForSequenceClassification", None),
+    ("BartModel", "BartForSequenceClassification", None),
+    ("GPT2LMHeadModel", "GPT2LMHeadModel", Lora(4, targets=["c_attn", "c_proj"])),
+    ("GPT2LMHeadModel", "GPT2LMHeadModel", None),
+    ("LlamaForCausalLM-bfloat16", "LlamaForCausalLM", Lora(4, alpha=16)),
+    ("Qwen3ForCausalLM", "Qwen3ForSequenceClassification", Lora(4)),
+    ("Gemma3ForCausalLM", "Gemma3ForCausalLM", None),
+    ("ViTModel", "ViTForImageClassification", Lora(4, targets=["query", "dense"])),
+    ("Dinov2Model", "Dinov2ForImageClassification", Lora(4)),
+    ("ResNetModel", "ResNetForImageClassification", None),
+]
+TUNED = [(*tuning, "cpu") for tuning in TUNINGS] + [(*TUNINGS[8], "wgpu")]
+TUNED += [("HuggingFaceTB/SmolLM2-135M-Instruct", "LlamaForCausalLM", Lora(8, alpha=16), "cpu")]
+
+
+@pytest.mark.parametrize(("case", "kind", "lora", "device"), TUNED)
+def test_fine_tuning(cases, tmp_path, case, kind, lora, device):
+    steps, rate = 5, 0.02
+    source = model_of(cases, case) if case in REAL else without_dropout(cases / case, tmp_path / "base")
+    batch = dict(np.load(cases / case / "inputs.npz"))
+    inputs = list(batch.values())
+    if "Classification" in kind:
+        head = "image-classification" if "Image" in kind else "sequence-classification"
+        model, loss = Pretrained(source, head, labels=["a", "b", "c"], lora=lora), Loss.cross_entropy()
+        batch["labels"] = np.array([2, 0])
+    else:
+        model, loss = Pretrained(source, lora=lora), Loss.next_token()
+        batch["labels"] = np.where(batch["attention_mask"], batch["input_ids"], -100)
+    np.savez(tmp_path / "batch.npz", **batch)
+    trainer = Trainer(model, inputs, loss=loss, optimizer=Optimizer.sgd(rate, momentum=0.9), device=device)
+
+    def save(name):
+        model.save(tmp_path / name, trainer.weights())
+        if lora:
+            model.save_adapter(tmp_path / name / "adapter", trainer.weights())
+
+    save("first")
+    losses = [trainer.step(inputs, batch["labels"]).loss for _ in range(steps)]
+    save("trained")
+
+    script = [HERE / "peft_steps.py", tmp_path, kind, str(steps), str(rate)]
+    assert losses == pytest.approx(json.loads(output_of(CACHE / "export-venv/bin/python", *script)), rel=1e-3, abs=1e-4)
+    assert losses[-1] < losses[0]
+    ours = trainer.predict(inputs).numpy()
+    kept = batch["attention_mask"] == 1 if ours.ndim == 3 else ...
+    reloaded = tw.load(tmp_path / "trained", device).run({name: batch[name] for name in batch if name != "labels"})
+    for name, logits in (dict(np.load(tmp_path / "logits.npz")) | reloaded).items():
+        np.testing.assert_allclose(ours[kept], logits[kept], atol=1e-3 * np.abs(ours).max(), err_msg=name)

@@ -8,6 +8,8 @@ pub struct Parameter {
     pub name: String,
     pub value: Array,
     pub kind: ParameterKind,
+    /// Whether it can never learn, as the base under LoRA. A network then reads it where it lies, in its dtype.
+    pub is_constant: bool,
     /// Its name in the checkpoints of earlier releases, if they have it.
     pub former_name: Option<String>,
     /// Whether nothing in its name says which part of the model it belongs to.
@@ -19,7 +21,15 @@ pub struct Parameter {
 impl Parameter {
     pub fn new(name: impl Into<String>, value: Array, kind: ParameterKind) -> Self {
         let name = name.into();
-        Self { former_name: Some(name.clone()), name, value, kind, is_anonymous: false, possible_names: Vec::new() }
+        Self {
+            former_name: Some(name.clone()),
+            name,
+            value,
+            kind,
+            is_constant: false,
+            is_anonymous: false,
+            possible_names: Vec::new(),
+        }
     }
 }
 

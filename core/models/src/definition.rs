@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    DType, Effect, GenerationParts, Graph, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph,
-    Port, Result, State, TensorType,
+    DType, Effect, GenerationParts, Graph, GraphRequest, HostProgram, ModelDefinition, Parameter, ParameterKind,
+    ParametricGraph, Port, Result, State, TensorType,
 };
 
 use crate::builder::{Mode, Traced, trace};
@@ -54,7 +54,10 @@ impl ModelDefinition for Definition {
 
     fn parameters(&self) -> Result<Vec<Parameter>> {
         let mut parameters = self.traced.model.parameters()?;
-        parameters.iter_mut().for_each(|parameter| parameter.kind = self.traced.kinds[&parameter.name]);
+        for parameter in &mut parameters {
+            parameter.kind = self.traced.kinds[&parameter.name];
+            parameter.is_constant = parameter.kind == ParameterKind::Frozen;
+        }
         Ok(parameters)
     }
 

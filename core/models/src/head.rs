@@ -1,5 +1,9 @@
 //! What a model is asked to compute.
 
+use std::str::FromStr;
+
+use tensorweft_graph::{Error, Result};
+
 /// What follows a model's body, as the class in transformers says. It decides the inputs and outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -51,6 +55,19 @@ const CLASS_ENDINGS: [(&str, Head); 16] = [
     ("Model", Head::Base),
     ("ForPreTraining", Head::Base),
 ];
+
+impl FromStr for Head {
+    type Err = Error;
+
+    /// Its name in any case, with or without dashes, as in `sequence-classification`.
+    fn from_str(name: &str) -> Result<Self> {
+        let is_named = |head: &Self| format!("{head:?}").eq_ignore_ascii_case(&name.replace(['-', '_'], ""));
+        CLASS_ENDINGS.into_iter().map(|(_, head)| head).find(is_named).ok_or_else(|| {
+            Error::invalid(format!("there is no head {name:?}"))
+                .with_help("give one such as base, sequence-classification, token-classification or causal-lm")
+        })
+    }
+}
 
 impl Head {
     /// The heads that a class of this name may have, the likeliest first.

@@ -59,14 +59,20 @@ impl Pretrained {
         })?;
         let mut weights = BTreeMap::new();
         let mut whole_modules = BTreeSet::new();
-        let parameters = self.model(head)?.parameters()?;
+        let definition = Definition::new(self.clone(), head)?;
+        let parameters = definition.parameters()?;
         for parameter in parameters.iter().filter(|parameter| parameter.kind == ParameterKind::Learning) {
             let name = &parameter.name;
             if !name.contains(".lora_") {
                 let within = name.strip_prefix(self.prefix(head)).unwrap_or(name);
                 whole_modules.extend(within.split('.').next());
             }
-            weights.insert(format!("base_model.model.{name}"), parameter.value.clone());
+            weights.insert(format!("base_model.model.{}", self.name_in_peft(name)?), parameter.value.clone());
+        }
+        let mut targets = lora.targets.clone();
+        if !self.family.renamed_on_load.is_empty() {
+            targets =
+                definition.traced.adapted_layers().map(|layer| self.name_in_peft(layer)).collect::<Result<_>>()?;
         }
         let task = match head {
             Head::CausalLm => Some("CAUSAL_LM"),
@@ -81,13 +87,21 @@ impl Pretrained {
             "r": lora.rank,
             "lora_alpha": lora.alpha,
             "lora_dropout": lora.dropout,
-            "target_modules": lora.targets,
+            "target_modules": targets,
             "modules_to_save": (!whole_modules.is_empty()).then_some(whole_modules),
             "fan_in_fan_out": self.family.has_transposed_weights,
             "bias": "none",
             "inference_mode": true,
         });
         Ok([("adapter_config.json", pretty(&config)), ("adapter_model.safetensors", encode(weights)?)])
+    }
+
+    fn name_in_peft(&self, name: &str) -> Result<String> {
+        self.family.renamed_on_load.iter().try_fold(name.to_owned(), |name, &(old, new)| match new {
+            "" if name.contains(old) => Err(Error::unsupported(format!("peft has no layer {old:?} to adapt"))
+                .with_help("save the whole model, which has the adapters merged in")),
+            _ => Ok(name.replace(old, new)),
+        })
     }
 }
 

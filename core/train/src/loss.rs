@@ -8,6 +8,9 @@ use tensorweft_runtime::Tensor;
 
 use crate::attempt;
 
+/// The label of a token that does not count, as in transformers.
+const IGNORED: i64 = -100;
+
 /// How far a network's output is from its target, as a mean over the batch.
 #[derive(Clone)]
 pub struct Loss(Kind);
@@ -15,6 +18,7 @@ pub struct Loss(Kind);
 #[derive(Clone)]
 enum Kind {
     Classes { smoothing: f32 },
+    NextToken,
     Binary,
     Squared,
     Absolute,
@@ -34,6 +38,12 @@ impl Loss {
     /// [`Loss::cross_entropy`] with a share of each target spread evenly over all classes.
     pub fn smoothed_cross_entropy(smoothing: f32) -> Self {
         Self(Kind::Classes { smoothing })
+    }
+
+    /// A language model's cross-entropy, of logits `[batch, tokens, vocabulary]` for the token after each. The target is the
+    /// tokens themselves, with -100 for those that do not count, such as padding. The mean is over those that do.
+    pub fn next_token() -> Self {
+        Self(Kind::NextToken)
     }
 
     /// Of the sigmoid of each logit, against targets from 0 to 1.
@@ -68,14 +78,14 @@ impl Loss {
             let alike = || Result::<_>::Ok(shaped(target, output.shape()?)?.cast(wide.dtype()?));
             let each = match &self.0 {
                 Kind::Custom(function) => return Ok(function(output, target).reshape(&[])),
+                Kind::NextToken => return next_token(&wide, &labels(output, target)?),
                 Kind::Classes { smoothing } => {
-                    let (logs, classes) = (wide.log_softmax(-1), classes(output.shape()?)?);
+                    let logs = wide.log_softmax(-1);
+                    classes(output.shape()?)?;
                     let likelihood = if target.dtype()?.is_float() {
                         (&logs * alike()?).sum(&[-1])
                     } else {
-                        let labels = labels(output, target)?;
-                        let picked = labels.unsqueeze(-1).equal(Tensor::arange(classes)).select(&logs, 0).sum(&[-1]);
-                        labels.maximum(0).minimum(classes as i64 - 1).equal(&labels).select(&picked, f32::NAN)
+                        at_labels(&logs, &labels(output, target)?)?
                     };
                     -if *smoothing == 0.0 {
                         likelihood
@@ -116,16 +126,22 @@ impl Loss {
     /// Refuses the targets that an output of this shape cannot meet.
     pub(crate) fn check(&self, output: &[usize], targets: &Array) -> Result<()> {
         let (most, wanted) = match self.0 {
-            Kind::Classes { .. } if !targets.dtype().is_float() => {
+            Kind::NextToken if targets.dtype().is_float() => {
+                return Err(
+                    Error::invalid("the targets are floats, and not tokens").with_help("give the ids, as integers")
+                );
+            }
+            Kind::Classes { .. } | Kind::NextToken if !targets.dtype().is_float() => {
                 let classes = classes(output)?;
                 (classes - 1, format!("the network has {classes} classes, so labels run from 0 to {}", classes - 1))
             }
             Kind::Classes { .. } | Kind::Binary => (1, "a probability runs from 0 to 1".into()),
             _ => return Ok(()),
         };
-        let Some((at, value)) =
-            targets.scalars().enumerate().find(|(_, value)| !(0.0..=most as f64).contains(&value.as_f64()))
-        else {
+        let fits = |value: f64| {
+            (0.0..=most as f64).contains(&value) || (matches!(self.0, Kind::NextToken) && value == IGNORED as f64)
+        };
+        let Some((at, value)) = targets.scalars().enumerate().find(|(_, value)| !fits(value.as_f64())) else {
             return if matches!(self.0, Kind::Classes { .. }) && targets.dtype().is_float() {
                 check_sums(targets)
             } else {
@@ -136,6 +152,28 @@ impl Loss {
         Err(Error::invalid(format!("the target of example {example} is {value}, but {wanted}"))
             .with_help("correct the labels, or give the network an output for each class"))
     }
+}
+
+/// The element of each row that its label names, or NaN for a label that is out of range.
+fn at_labels(logs: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    let classes = classes(logs.shape()?)?;
+    let picked = labels.unsqueeze(-1).equal(Tensor::arange(classes)).select(logs, 0).sum(&[-1]);
+    Ok(labels.maximum(0).minimum(classes as i64 - 1).equal(labels).select(&picked, f32::NAN))
+}
+
+/// The labels are shifted rather than the logits, which are large.
+fn next_token(logits: &Tensor, tokens: &Tensor) -> Result<Tensor> {
+    let &[batch, (1..)] = tokens.shape()? else {
+        return Err(Error::invalid(format!(
+            "the output has shape {:?}, and is not a language model's",
+            logits.shape()?
+        ))
+        .with_help("give logits of [batch, tokens, vocabulary]"));
+    };
+    let labels = Tensor::concat(&[&tokens.slice(1, 1..), &Tensor::full(IGNORED, &[batch, 1])], 1);
+    let counts = labels.not_equal(IGNORED);
+    let likelihood = counts.select(&at_labels(&logits.log_softmax(-1), &counts.select(&labels, 0))?, 0);
+    Ok(-likelihood.sum(&[0, 1]) / counts.cast(logits.dtype()?).sum(&[0, 1]).maximum(1))
 }
 
 /// Rows of zeros would give a loss of zero, and teach nothing.

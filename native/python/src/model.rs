@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use tensorweft::train::Lora;
 use tensorweft::{CompileOptions, Error, LoadOptions, Port, RunOptions};
 use tensorweft_runtime::{session, tensor};
 
@@ -65,6 +66,33 @@ impl Model {
 
     fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.export(path)).or_raise()
+    }
+
+    /// With `labels`, the head is a new one.
+    fn with_head(&self, head: &str, labels: Option<Vec<String>>, seed: u64) -> PyResult<Self> {
+        let changed = head.parse().and_then(|head| match labels {
+            Some(labels) => self.0.with_new_head(head, &labels, seed),
+            None => self.0.with_head(head),
+        });
+        changed.map(Self).or_raise()
+    }
+
+    fn with_lora(&self, rank: usize, alpha: f64, dropout: f64, targets: Vec<String>, seed: u64) -> PyResult<Self> {
+        self.0.with_lora(&Lora::new(rank).alpha(alpha).dropout(dropout).targets(targets), seed).map(Self).or_raise()
+    }
+
+    fn save_pretrained(
+        &self,
+        py: Python<'_>,
+        folder: PathBuf,
+        weights: Vec<(String, Tensor)>,
+        only_adapter: bool,
+    ) -> PyResult<()> {
+        let model = self.0.clone();
+        aside(py, move || async move {
+            let trained = model.with_weights(weights.into_iter().map(|(name, value)| (name, value.0)))?;
+            if only_adapter { trained.save_adapter(folder) } else { trained.save_pretrained(folder) }
+        })
     }
 
     fn layer(&self, logits: bool) -> Layer {

@@ -89,6 +89,7 @@ impl From<Loss> for train::Loss {
                 "binary_cross_entropy" => Self::binary_cross_entropy(),
                 "mean_squared_error" => Self::mean_squared_error(),
                 "mean_absolute_error" => Self::mean_absolute_error(),
+                "next_token" => Self::next_token(),
                 "huber" => Self::huber(number),
                 _ => Self::smoothed_cross_entropy(number),
             },

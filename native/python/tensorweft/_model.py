@@ -110,7 +110,8 @@ def load(
 ) -> Model:
     """Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model.
 
-    It may also be a folder that holds one of those, or "hf:OWNER/REPO[@REVISION][/FILE]" on the Hugging Face hub.
+    It may also be a folder that holds one of those or a checkpoint of transformers (config.json and safetensors), or
+    "hf:OWNER/REPO[@REVISION][/FILE]" on the Hugging Face hub.
 
     The model does not depend on its files afterwards. `signature` chooses one of a SavedModel or a TFLite file;
     `inputs` and `outputs` choose tensors of a frozen graph.

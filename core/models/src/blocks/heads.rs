@@ -3,6 +3,7 @@
 use tensorweft_graph::{DType, Result};
 use tensorweft_runtime::Tensor;
 
+use super::inputs::Text;
 use crate::Head;
 use crate::builder::Builder;
 use crate::module::Module;
@@ -60,14 +61,16 @@ pub(crate) fn vocabulary_bias(module: &Module, [shared, of_layer]: [&str; 2]) ->
 pub(crate) fn on_decoder(
     builder: &Builder,
     states: &Tensor,
-    ids: &Tensor,
+    text: &Text,
     logits: impl FnOnce() -> Result<Tensor>,
 ) -> Result<()> {
     match builder.head {
         Head::CausalLm => builder.output("logits", &logits()?),
         Head::SequenceClassification => {
             let padding = builder.config.get("pad_token_id").and_then(|id| id.as_i64()).unwrap_or(-1);
-            let last = last_token_where(states, &ids.not_equal(padding))?;
+            let is_token =
+                text.mask.iter().fold(text.ids.not_equal(padding), |is_token, mask| is_token & mask.not_equal(0));
+            let last = last_token_where(states, &is_token)?;
             builder.output("logits", &builder.top().classifier("score", &last, false));
         }
         _ => builder.output("last_hidden_state", states),

@@ -17,6 +17,7 @@ pub(super) const BART: Family = Family {
     prefixes: &["model."],
     heads: &[Head::Base, Head::Seq2Seq, Head::Encoder, Head::SequenceClassification],
     lora_targets: &["q_proj", "v_proj"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

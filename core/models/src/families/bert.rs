@@ -16,6 +16,7 @@ pub(super) const BERT: Family = Family {
     prefixes: &["bert."],
     heads: TEXT_ENCODER_HEADS,
     lora_targets: &["query", "value"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

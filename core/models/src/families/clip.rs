@@ -16,6 +16,7 @@ pub(super) const CLIP: Family = Family {
     prefixes: &[],
     heads: &[Head::Base, Head::TextTower, Head::VisionTower],
     lora_targets: &["q_proj", "v_proj"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

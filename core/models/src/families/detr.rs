@@ -13,8 +13,14 @@ use crate::blocks::{Layer, LayerNames, inputs, padding_bias};
 use crate::builder::Builder;
 use crate::config::Config;
 
-pub(super) const DETR: Family =
-    Family { model_type: "detr", class: "Detr", heads: &[Head::Base, Head::ObjectDetection], build, ..BART };
+pub(super) const DETR: Family = Family {
+    model_type: "detr",
+    class: "Detr",
+    heads: &[Head::Base, Head::ObjectDetection],
+    renamed_on_load: &[("out_proj", "o_proj"), ("fc1", "mlp.fc1"), ("fc2", "mlp.fc2")],
+    build,
+    ..BART
+};
 
 const DEFAULTS: Defaults = Defaults { heads: 8, activation: "relu", dropout: 0.1 };
 

@@ -9,8 +9,21 @@ use crate::Head;
 use crate::blocks::{Activation, Layer, Mlp, heads, inputs};
 use crate::builder::Builder;
 
-pub(super) const DINOV2: Family =
-    Family { model_type: "dinov2", class: "Dinov2", prefixes: &["dinov2."], build, ..VIT };
+pub(super) const DINOV2: Family = Family {
+    model_type: "dinov2",
+    class: "Dinov2",
+    prefixes: &["dinov2."],
+    renamed_on_load: &[
+        ("attention.query", "q_proj"),
+        ("attention.key", "k_proj"),
+        ("attention.value", "v_proj"),
+        ("attention.output.dense", "attention.o_proj"),
+        ("weights_in", ""),
+        ("weights_out", "down_proj"),
+    ],
+    build,
+    ..VIT
+};
 
 /// The parameter of PyTorch's cubic convolution. Pillow's, which `Tensor::resize_with` has, is -0.5.
 const CUBIC: f64 = -0.75;

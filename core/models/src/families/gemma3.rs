@@ -71,7 +71,7 @@ fn build(builder: &Builder) -> Result<()> {
         x = &x + norm("post_feedforward_layernorm", &mlp.gated(layer, MLP, &norm("pre_feedforward_layernorm", &x)));
     }
     let states = body.rms_norm("norm", &x, epsilon, NORM_OFFSET);
-    heads::on_decoder(builder, &states, &text.ids, || {
+    heads::on_decoder(builder, &states, &text, || {
         let embedding = body.weight("embed_tokens.weight");
         let logits = heads::output_embedding(&builder.top(), "lm_head", &embedding, true)?.project(&states);
         Ok(match config.optional_number("final_logit_softcapping")? {

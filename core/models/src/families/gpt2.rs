@@ -13,6 +13,7 @@ pub(super) const GPT2: Family = Family {
     prefixes: &["transformer."],
     heads: DECODER_HEADS,
     lora_targets: &["c_attn"],
+    renamed_on_load: &[],
     has_transposed_weights: true,
     build,
 };
@@ -46,7 +47,7 @@ fn build(builder: &Builder) -> Result<()> {
         })?;
     }
     let states = body.layer_norm("ln_f", &x, epsilon);
-    heads::on_decoder(builder, &states, &text.ids, || {
+    heads::on_decoder(builder, &states, &text, || {
         Ok(heads::output_embedding(&builder.top(), "lm_head", &body.weight("wte.weight"), true)?.project(&states))
     })
 }

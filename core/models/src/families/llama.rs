@@ -14,6 +14,7 @@ pub(super) const LLAMA: Family = Family {
     prefixes: &["model."],
     heads: DECODER_HEADS,
     lora_targets: &["q_proj", "v_proj"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build: |builder| build(builder, &llama(builder.config)?),
 };
@@ -103,7 +104,7 @@ fn build(builder: &Builder, variant: &Variant) -> Result<()> {
         x = &x + mlp.gated(layer, MLP, &norm("post_attention_layernorm", &x));
     }
     let states = body.rms_norm("norm", &x, epsilon, 0.0);
-    heads::on_decoder(builder, &states, &text.ids, || {
+    heads::on_decoder(builder, &states, &text, || {
         let embedding = body.weight("embed_tokens.weight");
         Ok(heads::output_embedding(&builder.top(), "lm_head", &embedding, false)?.project(&states))
     })

@@ -33,6 +33,9 @@ pub(crate) struct Family {
     pub(crate) heads: &'static [Head],
     /// The layers that LoRA adapts by default.
     pub(crate) lora_targets: &'static [&'static str],
+    /// Parts of layers' names that transformers replaces, in turn, as it loads them. peft goes by the new names. An empty
+    /// one means that the layer is taken apart.
+    pub(crate) renamed_on_load: &'static [(&'static str, &'static str)],
     /// Whether the weights of linear layers are `[inputs, outputs]`.
     pub(crate) has_transposed_weights: bool,
     /// Declares the model with the builder's head, which is one of `heads`.

@@ -16,6 +16,7 @@ pub(super) const RESNET: Family = Family {
     prefixes: &["resnet."],
     heads: IMAGE_HEADS,
     lora_targets: &[],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

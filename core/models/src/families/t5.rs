@@ -17,6 +17,7 @@ pub(super) const T5: Family = Family {
     prefixes: &[],
     heads: &[Head::Base, Head::Seq2Seq, Head::Encoder],
     lora_targets: &["q", "v"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

@@ -14,6 +14,15 @@ pub(super) const VIT: Family = Family {
     prefixes: &["vit."],
     heads: IMAGE_HEADS,
     lora_targets: &["query", "value"],
+    renamed_on_load: &[
+        ("encoder.layer.", "layers."),
+        ("attention.query", "q_proj"),
+        ("attention.key", "k_proj"),
+        ("attention.value", "v_proj"),
+        ("attention.output.dense", "attention.o_proj"),
+        ("intermediate.dense", "mlp.fc1"),
+        ("output.dense", "mlp.fc2"),
+    ],
     has_transposed_weights: false,
     build,
 };

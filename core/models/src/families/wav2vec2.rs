@@ -14,6 +14,7 @@ pub(super) const WAV2VEC2: Family = Family {
     prefixes: &["wav2vec2."],
     heads: &[Head::Base, Head::Ctc],
     lora_targets: &["q_proj", "v_proj"],
+    renamed_on_load: &[],
     has_transposed_weights: false,
     build,
 };

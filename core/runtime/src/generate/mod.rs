@@ -183,6 +183,10 @@ impl Shared {
                 return Ok(decoder);
             }
         }
+        if sizes[BATCH] > 1 && sizes[PAST] == 0 {
+            return Err(Error::unsupported(format!("it does not take {} texts at once", sizes[BATCH]))
+                .with_help("give one prompt at a time, with one beam"));
+        }
         Err(Error::unsupported(format!("it treats its KV cache another way after {} tokens", sizes[PAST]))
             .with_help("ask for fewer tokens"))
     }

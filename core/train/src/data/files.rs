@@ -63,7 +63,13 @@ impl Dataset {
             targets: Array::from_vec(labels, &[paths.len()])?,
             inputs: vec![Column::Images(paths.into(), size)],
             classes,
+            maps: Vec::new(),
         })
+    }
+
+    /// The file of each example, for an image folder; else nothing.
+    pub fn image_files(&self) -> &[PathBuf] {
+        if let [Column::Images(paths, _)] = &self.inputs[..] { paths } else { &[] }
     }
 
     /// Images count by their names and lengths, since reading them all would take as long as an epoch.

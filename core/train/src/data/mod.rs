@@ -3,6 +3,9 @@
 #[cfg(not(target_family = "wasm"))]
 mod files;
 
+use std::fmt;
+use std::sync::Arc;
+
 use tensorweft_graph::{Array, Bytes, Error, Result};
 use tensorweft_runtime::{Tensor, tensor};
 
@@ -12,6 +15,20 @@ pub struct Dataset {
     inputs: Vec<Column>,
     targets: Array,
     classes: Vec<String>,
+    /// Applied to each batch, in turn.
+    maps: Vec<BatchMap>,
+}
+
+type Batch = (Vec<Tensor>, Tensor);
+type MapFunction = dyn Fn(Vec<Tensor>, Tensor) -> Result<Batch> + Send + Sync;
+
+#[derive(Clone)]
+struct BatchMap(Arc<MapFunction>);
+
+impl fmt::Debug for BatchMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("BatchMap")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -22,7 +39,7 @@ enum Column {
     Pixels(Array),
     /// Files, and the height and width that they are brought to.
     #[cfg(not(target_family = "wasm"))]
-    Images(std::sync::Arc<[std::path::PathBuf]>, [u32; 2]),
+    Images(Arc<[std::path::PathBuf]>, [u32; 2]),
 }
 
 impl Dataset {
@@ -55,7 +72,18 @@ impl Dataset {
             ))
             .with_help("give one target for each example, along the first axis"));
         }
-        Ok(Self { inputs: inputs.into_iter().map(column).collect(), targets, classes: Vec::new() })
+        Ok(Self { inputs: inputs.into_iter().map(column).collect(), targets, classes: Vec::new(), maps: Vec::new() })
+    }
+
+    /// Passes the inputs and the target of each batch through `map`, such as to pad texts or to decode files. A checkpoint
+    /// tells other data only by what it was before that.
+    #[must_use]
+    pub fn map(
+        mut self,
+        map: impl Fn(Vec<Tensor>, Tensor) -> Result<(Vec<Tensor>, Tensor)> + Send + Sync + 'static,
+    ) -> Self {
+        self.maps.push(BatchMap(Arc::new(map)));
+        self
     }
 
     /// The number of examples, which is never 0.
@@ -89,13 +117,18 @@ impl Dataset {
             }
         };
         let inputs = self.inputs.iter().map(|column| input(column).map(tensor::from_array));
-        Ok((inputs.collect::<Result<_>>()?, tensor::from_array(picked(&self.targets, rows)?)))
+        let batch = (inputs.collect::<Result<_>>()?, tensor::from_array(picked(&self.targets, rows)?));
+        self.maps.iter().try_fold(batch, |(inputs, target), map| map.0(inputs, target))
     }
 
     /// An input, if it is held as the network takes it.
     #[cfg(not(target_family = "wasm"))]
     pub(crate) fn array(&self, position: usize) -> Option<&Array> {
-        if let Column::Plain(array) = self.inputs.get(position)? { Some(array) } else { None }
+        if let Column::Plain(array) = self.inputs.get(position).filter(|_| self.maps.is_empty())? {
+            Some(array)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn targets(&self) -> &Array {

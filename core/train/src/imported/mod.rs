@@ -297,7 +297,10 @@ impl Imported {
         let use_counts = graph.use_counts();
         for (parameter, input) in parameters.iter().zip(&graph.inputs()[first_parameter..]) {
             let is_kept = self.cut.is_none() || use_counts[input.index()] > 0;
-            operands.push(is_kept.then(|| scope.imported(parameter).cast(parameter.value.dtype())));
+            operands.push(is_kept.then(|| match parameter.is_constant {
+                true => tensor::from_array(parameter.value.clone()),
+                false => scope.imported(parameter).cast(parameter.value.dtype()),
+            }));
         }
         let mut replay = Replay::new(graph, operands);
         self.run_attachments(&mut replay, graph, first_parameter, scope)?;

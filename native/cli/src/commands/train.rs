@@ -1,23 +1,32 @@
-//! `weft train`: fits a classifier's weights to the arrays of a file.
+//! `weft train`: fits a model's weights to arrays, to a table of texts, or to a folder of images.
 
 mod data;
+mod examples;
+mod labels;
+mod table;
+mod texts;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tensorweft::train::{Dataset, Epoch, FitOptions, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
+use tensorweft::train::{Dataset, Epoch, FitOptions, Lora, Loss, Network, Optimizer, Ranks, Schedule, Trainer};
 use tensorweft::{DType, Device, Error, Model, Result, Tensor, external_data_path};
 
 use self::data::Arrays;
 pub use self::data::array_named;
+use self::examples::Examples;
+use self::texts::TextArgs;
 use crate::console::{self, io_error, json_number};
 use crate::device::{DeviceArgs, Precision, with_device_keys};
 use crate::model::belongings;
 use crate::overwrite::{self, Named};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
+/// Within the folder of `--save`.
+const SAVED_FILES: [&str; 2] = ["config.json", "model.safetensors"];
+const ADAPTER_FOLDER: &str = "adapter";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,14 +34,18 @@ pub struct Args {
     model: PathBuf,
     #[command(flatten)]
     selection: crate::model::ModelArgs,
-    /// An .npz or .safetensors file of x_train, y_train, x_test and y_test
-    #[arg(long, value_name = "FILE")]
+    /// An .npz or .safetensors file of x_train, y_train, x_test and y_test; a CSV or JSON Lines file of texts; or a
+    /// folder that has a folder of images for each class
+    #[arg(long, value_name = "PATH")]
     data: PathBuf,
+    /// The texts or images to test on [default: a tenth of --data]
+    #[arg(long, value_name = "PATH")]
+    test_data: Option<PathBuf>,
     /// Passes over the training data, with those of a checkpoint
     #[arg(long, value_name = "N", default_value = "1")]
     epochs: u64,
-    /// Write the trained model here, as ONNX
-    #[arg(long, value_name = "FILE")]
+    /// Write the trained model here, as ONNX. One from safetensors becomes such a folder, unless this ends in .onnx
+    #[arg(long, value_name = "PATH")]
     save: Option<PathBuf>,
     /// A folder for TensorBoard's log and for the checkpoint
     #[arg(long, value_name = "DIR")]
@@ -55,13 +68,42 @@ pub struct Args {
     /// The type in which matmuls and convs run
     #[arg(long, default_value = "f32")]
     precision: Precision,
-    /// Decides the order of the examples
+    /// Decides the order of the examples, and new weights
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
+    #[command(flatten)]
+    texts: TextArgs,
+    #[command(flatten)]
+    lora: LoraArgs,
     #[command(flatten)]
     optimizer: OptimizerArgs,
     #[command(flatten)]
     device: DeviceArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "LoRA, for a model from safetensors")]
+struct LoraArgs {
+    /// Freeze the model, and train adapters of this rank
+    #[arg(long, value_name = "RANK")]
+    lora: Option<usize>,
+    /// The adapters' results are multiplied by this over the rank [default: 8]
+    #[arg(long, value_name = "X", requires = "lora")]
+    lora_alpha: Option<f64>,
+    /// The linear layers to adapt, by the ends of their names; repeat it [default: attention's queries and values]
+    #[arg(long, value_name = "NAME", requires = "lora")]
+    lora_target: Vec<String>,
+}
+
+impl LoraArgs {
+    fn apply(&self, model: Model, seed: u64) -> Result<Model> {
+        let Some(rank) = self.lora else { return Ok(model) };
+        let mut lora = Lora::new(rank).targets(&self.lora_target);
+        if let Some(alpha) = self.lora_alpha {
+            lora = lora.alpha(alpha);
+        }
+        model.with_lora(&lora, seed)
+    }
 }
 
 #[derive(clap::Args)]
@@ -70,9 +112,9 @@ struct OptimizerArgs {
     /// The rule that updates the weights; sgd has a momentum of 0.9
     #[arg(long, default_value = "adam")]
     optimizer: Rule,
-    /// The learning rate
-    #[arg(long, visible_alias = "lr", value_name = "RATE", default_value = "0.001")]
-    learning_rate: f64,
+    /// The learning rate [default: 0.001; 0.00005 for a model from safetensors, without --lora]
+    #[arg(long, visible_alias = "lr", value_name = "RATE")]
+    learning_rate: Option<f64>,
     /// How the rate falls to zero over the epochs
     #[arg(long, default_value = "constant")]
     schedule: Decay,
@@ -102,8 +144,10 @@ enum Decay {
 }
 
 impl OptimizerArgs {
-    fn build(&self, steps: u64) -> Optimizer {
-        let (rate, steps) = (self.learning_rate, steps.saturating_sub(self.warm_up));
+    /// At the usual rate, a model that `is_pretrained` would lose what it knows.
+    fn build(&self, steps: u64, is_pretrained: bool) -> Optimizer {
+        let rate = self.learning_rate.unwrap_or(if is_pretrained { 5e-5 } else { 1e-3 });
+        let steps = steps.saturating_sub(self.warm_up);
         let schedule = match self.schedule {
             Decay::Constant => Schedule::constant(rate),
             Decay::Linear => Schedule::linear(rate, steps),
@@ -130,10 +174,19 @@ impl Args {
         self.checkpoint.clone().or(self.logdir.as_ref().map(|folder| folder.join(CHECKPOINT)))
     }
 
+    /// The folder to save a checkpoint of transformers into, if that is what `--save` means.
+    fn save_folder(&self, model: &Model) -> Option<&Path> {
+        let is_onnx = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+        self.save.as_deref().filter(|path| model.head().is_some() && !is_onnx(path))
+    }
+
     fn written_files(&self) -> Vec<Named> {
         // A model over 2 GiB is saved with its weights beside it.
         let data = self.save.as_deref().map(external_data_path);
+        let in_folder = self.save.iter().filter(|path| path.is_dir());
+        let in_folder: Vec<_> = in_folder.flat_map(|folder| SAVED_FILES.map(|name| folder.join(name))).collect();
         [
+            overwrite::named("--save", &in_folder),
             overwrite::named("--save", &self.save),
             overwrite::named("--save", &data),
             overwrite::named("the checkpoint", &self.checkpoint()),
@@ -147,44 +200,99 @@ struct Prepared {
     device: Device,
     train: Dataset,
     test: Dataset,
-    model_files: Vec<PathBuf>,
+    model: Model,
+}
+
+enum Data {
+    Arrays([Arrays; 2]),
+    Examples([Dataset; 2], Option<Loss>),
+}
+
+/// Also gives the model with the head that the data needs.
+fn read_data(args: &Args, model: Model) -> Result<(Model, Data)> {
+    let test_data = args.test_data.as_deref();
+    let is_table = !args.data.is_dir() && table::is_table(&args.data);
+    if !is_table && args.texts.are_given() {
+        return Err(Error::invalid(format!("{} is not a table of texts", args.data.display()))
+            .with_help("leave out the flags for texts, or give a .csv, .tsv or .jsonl file"));
+    }
+    let Examples { model, train, test, loss } = if is_table {
+        args.texts.examples(&model, &args.data, test_data, args.seed)?
+    } else if args.data.is_dir() {
+        examples::of_images(&model, &args.data, test_data, args.seed)?
+    } else if test_data.is_some() {
+        return Err(Error::invalid("--test-data is for texts and images").with_help("put x_test and y_test in --data"));
+    } else {
+        return Arrays::read(&args.data, &model).map(|arrays| (model, Data::Arrays(arrays)));
+    };
+    Ok((model, Data::Examples([train, test], loss)))
 }
 
 fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
-    let (device, (model, [train, test])) = args.device.open_for_model(ranks.local_rank(), |options| {
+    let batch = args.batch.get();
+    let (device, (model, data, first_inputs)) = args.device.open_for_model(ranks.local_rank(), |options| {
         let model = args.selection.open(&args.model)?;
         overwrite::check(&args.written_files(), &belongings(&model))?;
-        let arrays = Arrays::read(&args.data, &model)?;
+        check_kind_of_save(args, &model)?;
+        let (model, data) = read_data(args, model)?;
+        let model = args.lora.apply(model, args.seed)?;
+        let first_inputs = match &data {
+            Data::Arrays([train, _]) => train.first_inputs(batch)?,
+            Data::Examples([train, _], _) => train.batch(&(0..batch.min(train.len())).collect::<Vec<_>>())?.0,
+        };
         let names = model.inputs().into_iter().map(|port| port.name().to_owned());
-        let batch: Vec<_> = names.zip(arrays[0].first_inputs(args.batch.get())?).collect();
-        Ok((options.for_training(&model, &batch), (model, arrays)))
+        let named: Vec<_> = names.zip(first_inputs.clone()).collect();
+        Ok((options.for_training(&model, &named), (model, data, first_inputs)))
     })?;
-    let (network, width) = classifier(args, &model, &train, &device)?;
+    let first_inputs: Vec<&Tensor> = first_inputs.iter().collect();
     let in_file = |error: Error| error.at(args.data.display());
-    let [train, test] = [train, test].map(|arrays| arrays.dataset(width).map_err(in_file));
-    let (train, test): (Dataset, Dataset) = (train?, test?);
+    let (network, loss, [train, test], names) = match data {
+        Data::Arrays(arrays) => {
+            let (network, width) = classifier(args, &model, &first_inputs, &device)?;
+            let [train, test] = arrays.map(|arrays| arrays.dataset(width).map_err(in_file));
+            (network, loss_for(width), [train?, test?], ["x_train and y_train", "x_test and y_test"])
+        }
+        Data::Examples(datasets, loss) => {
+            let (network, loss) = match loss {
+                Some(loss) => (Network::new(model.layer(), &first_inputs, args.seed, &device)?, loss),
+                None => classifier(args, &model, &first_inputs, &device)
+                    .map(|(network, width)| (network, loss_for(width)))?,
+            };
+            (network, loss, datasets, ["the training data", "the test data"])
+        }
+    };
 
-    let batch = args.batch.get();
     let steps = train.len().div_ceil(batch.saturating_mul(ranks.count()));
-    let optimizer = args.optimizer.build(args.epochs.saturating_mul(steps as u64));
-    let trainer = Trainer::new(network, loss_for(width), optimizer).map_err(|error| error.at(args.model.display()))?;
-    [("x_train and y_train", &train), ("x_test and y_test", &test)]
-        .iter()
-        .try_for_each(|(name, data)| trainer.check(data, batch).map_err(|error| in_file(error.at(name))))?;
-    Ok(Prepared { trainer, device, train, test, model_files: model.files().to_vec() })
+    let is_pretrained = model.head().is_some() && args.lora.lora.is_none();
+    let optimizer = args.optimizer.build(args.epochs.saturating_mul(steps as u64), is_pretrained);
+    let trainer =
+        Trainer::new(as_chosen(args, network)?, loss, optimizer).map_err(|error| error.at(args.model.display()))?;
+    for (name, data) in names.iter().zip([&train, &test]) {
+        trainer.check(data, batch).map_err(|error| in_file(error.at(name)))?;
+    }
+    Ok(Prepared { trainer, device, train, test, model })
+}
+
+fn save(args: &Args, model: &Model, network: &Network) -> Result<()> {
+    let Some(folder) = args.save_folder(model) else {
+        return args.save.iter().try_for_each(|path| network.export(path));
+    };
+    let trained = model.with_weights(network.weights())?;
+    trained.save_pretrained(folder)?;
+    if args.lora.lora.is_some() { trained.save_adapter(folder.join(ADAPTER_FOLDER)) } else { Ok(()) }
 }
 
 pub fn execute(args: &Args, ranks: &Ranks, json: bool) -> Result<()> {
     let (group, batch) = (ranks.group(), args.batch.get());
     let checkpoint = args.checkpoint();
     group.lead("checking the paths", || check_paths(args, &checkpoint))?;
-    let Prepared { mut trainer, device, train, test, model_files } = group.agree("loading", prepare(args, ranks))?;
+    let Prepared { mut trainer, device, train, test, model } = group.agree("loading", prepare(args, ranks))?;
     let exchange = ranks.join_and_tell(&mut trainer)?;
     let mut options = FitOptions::default()
         .epochs(args.epochs)
         .batch(batch)
         .validation(&test)
-        .model_files(model_files)
+        .model_files(model.files().to_vec())
         .checkpoint_every(args.checkpoint_every.map_or(0, NonZeroU64::get));
     if let Some(path) = &checkpoint {
         options = options.checkpoint(path);
@@ -197,7 +305,7 @@ pub fn execute(args: &Args, ranks: &Ranks, json: bool) -> Result<()> {
     let epochs = trainer.fit(&train, &options)?;
     let seconds = start.elapsed().as_secs_f64();
     let result = epochs.last().and_then(|epoch| epoch.validation).map_or_else(|| trainer.evaluate(&test, batch), Ok)?;
-    group.lead("saving the model", || args.save.iter().try_for_each(|path| trainer.network().export(path)))?;
+    group.lead("saving the model", || save(args, &model, trainer.network()))?;
     if !json {
         let saved = args.save.iter().map(|path| format!("wrote {}", path.display()));
         return console::print(&[format!("test {result}")].into_iter().chain(saved).collect::<Vec<_>>());
@@ -231,7 +339,12 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
             Error::invalid("--checkpoint-every has no file to save to").with_help("add --checkpoint or --logdir")
         );
     }
-    let mut kept = [overwrite::named("--data", [&args.data]), overwrite::named("--logdir", &args.logdir)].concat();
+    let mut kept = [
+        overwrite::named("--data", [&args.data]),
+        overwrite::named("--test-data", &args.test_data),
+        overwrite::named("--logdir", &args.logdir),
+    ]
+    .concat();
     if let Some(folder) = &args.logdir {
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let logs = entries.filter(|entry| entry.file_name().to_string_lossy().contains("tfevents"));
@@ -241,12 +354,23 @@ fn check_paths(args: &Args, checkpoint: &Option<PathBuf>) -> Result<()> {
     // Training makes these folders, so the nearest one that exists is tried in their place.
     let made: Vec<&Path> =
         args.logdir.as_deref().into_iter().chain(checkpoint.as_deref().and_then(Path::parent)).collect();
-    for path in args.save.iter().chain(checkpoint) {
+    // Whether a folder may be saved into shows once the model is open.
+    let within = args.save.as_ref().map(|path| if path.is_dir() { path.join(SAVED_FILES[0]) } else { path.clone() });
+    for path in within.iter().chain(checkpoint) {
         let will_be_made =
             |folder: &Path| !Path::new(".").join(folder).exists() && made.iter().any(|path| path.starts_with(folder));
         check_writable(path.ancestors().find(|part| !part.parent().is_some_and(will_be_made)).unwrap_or(path))?;
     }
     Ok(())
+}
+
+fn check_kind_of_save(args: &Args, model: &Model) -> Result<()> {
+    match (args.save_folder(model), &args.save) {
+        (Some(folder), _) if folder.is_file() => Err(Error::invalid(format!("--save {} is a file", folder.display()))
+            .with_help("name a folder for the safetensors, or an .onnx file")),
+        (None, Some(path)) if path.is_dir() => check_writable(path),
+        _ => Ok(()),
+    }
 }
 
 fn check_writable(path: &Path) -> Result<()> {
@@ -257,23 +381,29 @@ fn check_writable(path: &Path) -> Result<()> {
 }
 
 /// The model as a network that gives logits, and how many it gives for an example.
-fn classifier(args: &Args, model: &Model, train: &Arrays, device: &Device) -> Result<(Network, usize)> {
-    let examples = train.first_inputs(args.batch.get())?;
-    let examples: Vec<&Tensor> = examples.iter().collect();
+fn classifier(args: &Args, model: &Model, examples: &[&Tensor], device: &Device) -> Result<(Network, usize)> {
     let layer = || model.layer().logits();
-    let mut network = Network::new(layer(), &examples, args.seed, device)?;
-    let output = network.predict(&examples);
+    let mut network = Network::new(layer(), examples, args.seed, device)?;
+    let output = network.predict(examples);
     let width = class_count(&args.model, &output, examples[0].shape()?[0])?;
     let is_distribution =
         |row: &[f32]| row.iter().all(|&share| share >= 0.0) && (row.iter().sum::<f32>() - 1.0).abs() < 1e-3;
-    if width > 1 && output.cast(DType::F32).to_vec::<f32>()?.chunks(width).all(is_distribution) {
-        network = Network::new(layer().logarithm(), &examples, args.seed, device)?;
+    if width > 1
+        && model.head().is_none()
+        && output.cast(DType::F32).to_vec::<f32>()?.chunks(width).all(is_distribution)
+    {
+        network = Network::new(layer().logarithm(), examples, args.seed, device)?;
     }
+    Ok((network, width))
+}
+
+/// With the weights that learn, and the precision, as the flags say.
+fn as_chosen(args: &Args, mut network: Network) -> Result<Network> {
     if !args.only.is_empty() {
         network = args.only.iter().try_fold(network.freeze("")?, |network, prefix| network.unfreeze(prefix))?;
     }
     let network = args.freeze.iter().try_fold(network, |network, prefix| network.freeze(prefix))?;
-    Ok((network.with_precision(args.precision.into())?, width))
+    network.with_precision(args.precision.into())
 }
 
 /// The logits that a classifier gives for each example of a batch.

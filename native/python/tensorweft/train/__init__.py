@@ -15,6 +15,7 @@ from ._layers import (
     SelfAttention,
     Sequential,
 )
+from ._pretrained import Lora, Pretrained
 from ._scope import Layer, Scope
 from ._settings import Init, Loss, Optimizer, Schedule
 from ._trainer import Epoch, Metrics, Trainer
@@ -33,9 +34,11 @@ __all__ = [
     "Init",
     "Layer",
     "LayerNorm",
+    "Lora",
     "Loss",
     "Metrics",
     "Optimizer",
+    "Pretrained",
     "ResNet50",
     "Scope",
     "Schedule",

@@ -64,6 +64,11 @@ class Loss:
         return Loss("mean_squared_error")
 
     @staticmethod
+    def next_token() -> Loss:
+        """A language model's cross-entropy. The target is the tokens themselves, with -100 for those to leave out."""
+        return Loss("next_token")
+
+    @staticmethod
     def mean_absolute_error() -> Loss:
         """Of the differences between the output and the target."""
         return Loss("mean_absolute_error")

@@ -128,6 +128,13 @@ impl Tokenizer {
         self.inner.max_length
     }
 
+    /// Makes [`Tokenizer::batch`] truncate to another length.
+    #[must_use]
+    pub fn with_max_length(mut self, max_length: usize) -> Self {
+        self.inner.max_length = Some(max_length);
+        self
+    }
+
     /// Whether the model has a chat template.
     ///
     /// # Errors

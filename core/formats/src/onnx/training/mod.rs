@@ -121,6 +121,7 @@ impl Trainable {
             let prefix = prefixes.get(slot);
             let others = prefix.iter().flat_map(|prefix| &prefix.others);
             Some(Parameter {
+                is_constant: false,
                 name: format!("{}{stored_name}", prefix.map_or("", |prefix| &prefix.likeliest)),
                 value: slots.stored(*slot)?.clone(),
                 kind: kind_of(slot)?,
