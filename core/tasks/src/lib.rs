@@ -18,7 +18,7 @@ pub mod text;
 mod value;
 
 pub use files::{Files, Pending};
-pub use model::{Generator, Head, Host, Network, ONNX_DECODERS, ONNX_ENCODERS, Surroundings, onnx_paths};
+pub use model::{Generator, Head, Host, Network, ONNX_DECODERS, ONNX_ENCODERS, Surroundings, onnx_paths, onnx_variant};
 pub use pipelines::{Pipeline, Pooling, pooling_of};
 pub use settings::Settings;
 pub use task::Task;

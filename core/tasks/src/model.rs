@@ -41,6 +41,12 @@ pub fn onnx_paths(names: &[&str], variant: &str) -> Vec<String> {
     names.iter().flat_map(|name| ["", "onnx/"].map(|folder| format!("{folder}{name}{variant}.onnx"))).collect()
 }
 
+/// The variant of a file that is a part of an export.
+pub fn onnx_variant(file: &str) -> Option<&str> {
+    let stem = file.strip_suffix(".onnx")?;
+    ONNX_DECODERS.iter().chain(ONNX_ENCODERS).find_map(|name| stem.strip_prefix(name))
+}
+
 pub trait Host: Files {
     fn network(&self, head: Head) -> Pending<'_, Box<dyn Network>>;
 

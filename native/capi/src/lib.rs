@@ -11,6 +11,7 @@ mod arguments;
 mod device;
 mod dtype;
 mod model;
+mod pipeline;
 mod run_options;
 mod status;
 mod tensor;

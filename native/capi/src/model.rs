@@ -43,7 +43,8 @@ impl WeftModel {
 }
 
 /// Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model, and compiles
-/// it. The model does not depend on its files afterwards.
+/// it. `path` may also be a folder of safetensors, or hf:OWNER/REPO[@REVISION][/FILE] on the Hugging Face hub. The model
+/// does not depend on its files afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_model_load(
     path: *const c_char,

@@ -25,7 +25,7 @@ pub fn print(lines: &[String]) -> Result<()> {
     write_stdout(&lines.iter().map(|line| plain(line) + "\n").collect::<String>()).map(drop)
 }
 
-pub fn print_json(document: &Value) -> Result<()> {
+pub fn print_json(document: &impl Display) -> Result<()> {
     write_stdout(&format!("{document:#}\n")).map(drop)
 }
 

@@ -25,7 +25,7 @@ use clap::{Parser, Subcommand};
 use tensorweft::{ErrorKind, Result};
 
 use crate::commands::{
-    bench, check, compare, completions, devices, doctor, generate, inspect, ops, run, selftest, train, tune,
+    bench, check, compare, completions, devices, doctor, generate, inspect, ops, pipeline, run, selftest, train, tune,
 };
 
 const COMPARISON_FAILED: u8 = 1;
@@ -36,6 +36,7 @@ const INTERRUPTED: u8 = 143;
 
 const AFTER_HELP: &str = "\
 Examples:
+  weft pipeline automatic-speech-recognition openai/whisper-tiny talk.wav
   weft run hf:Xenova/all-MiniLM-L6-v2 --text \"A cat sleeps.\" --text \"A kitten naps.\"
   weft run resnet50.onnx --input cat.jpg --output logits.npz
   weft generate smollm2/ --prompt \"What is the capital of France?\"
@@ -68,6 +69,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Hold every kind of kernel on a device to the reference
     Selftest(selftest::Args),
+    /// Get an answer from a text, a picture or a recording, with a model from the Hugging Face hub or a folder
+    Pipeline(pipeline::Args),
     /// Run a model once and show its outputs
     Run(run::Args),
     /// Continue a text with a language model, or get a chat model's answer
@@ -111,6 +114,7 @@ fn main() -> ExitCode {
         Command::Devices => devices::execute(json).map(|()| true),
         Command::Doctor(args) => doctor::execute(&args, json).map(|()| true),
         Command::Selftest(args) => selftest::execute(&args, json),
+        Command::Pipeline(args) => pipeline::execute(&args, json).map(|()| true),
         Command::Run(args) => run::execute(&args, json).map(|()| true),
         Command::Inspect(args) => inspect::execute(&args, json).map(|()| true),
         Command::Generate(args) => generate::execute(&args, json).map(|()| true),

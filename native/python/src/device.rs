@@ -81,13 +81,8 @@ impl Device {
 
     /// What `auto` takes for this model, if it is not this device, which `auto` took without knowing of it.
     fn instead_for(&self, py: Python<'_>, model: &Model) -> PyResult<Option<Self>> {
-        let (device, demand) = (self.0.clone(), Arc::new(model.0.demand()));
-        aside(py, move || async move {
-            if !device.is_unsuited_to(&demand) {
-                return Ok(None);
-            }
-            Ok(Some(Self(tensorweft::Device::auto_with(&DeviceOptions::default().for_demand(demand))?)))
-        })
+        let (device, model) = (self.0.clone(), model.0.clone());
+        aside(py, move || async move { Ok(suited(&device, &model)?.map(Self)) })
     }
 
     fn info(&self) -> Info {
@@ -104,6 +99,16 @@ impl Device {
     fn reason(&self) -> &str {
         self.0.reason()
     }
+}
+
+/// What `auto` takes for a model that the device it took before does not suit.
+pub fn suited(
+    automatic: &tensorweft::Device,
+    model: &tensorweft::Model,
+) -> tensorweft::Result<Option<tensorweft::Device>> {
+    let demand = Arc::new(model.demand());
+    let is_unsuited = automatic.is_unsuited_to(&demand);
+    is_unsuited.then(|| tensorweft::Device::auto_with(&DeviceOptions::default().for_demand(demand))).transpose()
 }
 
 #[pyfunction]

@@ -12,6 +12,7 @@ mod jit;
 mod layers;
 mod model;
 mod ops;
+mod pipeline;
 mod ranks;
 mod settings;
 mod size;
@@ -41,6 +42,8 @@ mod _native {
     use crate::model::{Model, Session};
     #[pymodule_export]
     use crate::ops::{apply, apply_several, common_dtype, index, nonzero, register, repeat_each, unique};
+    #[pymodule_export]
+    use crate::pipeline::Pipeline;
     #[pymodule_export]
     use crate::ranks::{AllReduce, Ranks};
     #[pymodule_export]

@@ -1,5 +1,6 @@
 """A tensor runtime for the CPU and any GPU.
 
+answer = tensorweft.pipeline("automatic-speech-recognition", "openai/whisper-tiny")("talk.wav")
 outputs = tensorweft.load("resnet50.onnx").run({"pixel_values": pixels})
 
 This module is also the namespace of the Python array API standard, with `linalg`, `fft` and `random`.
@@ -59,6 +60,7 @@ from ._gradients import custom_gradient, grad, value_and_grad
 from ._inspection import __array_namespace_info__ as __array_namespace_info__
 from ._jit import Jitted, Tracer, jit, tracer
 from ._model import Model, Port, load
+from ._pipeline import Pipeline, pipeline
 from ._ops import functions as _generated
 from ._ops.functions import *  # noqa: F403
 from ._ops.linalg import outer
@@ -112,6 +114,7 @@ __all__ = [
     "DeviceInfo",
     "Jitted",
     "Model",
+    "Pipeline",
     "Port",
     "Size",
     "Tensor",
@@ -179,6 +182,7 @@ __all__ = [
     "ones_like",
     "outer",
     "pi",
+    "pipeline",
     "random",
     "repeat",
     "require",

@@ -122,8 +122,11 @@ def as_device(device: Device | str, local_rank: int = 0) -> Device:
 
 def suited_to(model: _native.Model, automatic: Device) -> Device:
     """What "auto" means for this model, given what it means without one."""
-    if not (found := automatic._handle.instead_for(model)):
-        return automatic
+    found = automatic._handle.instead_for(model)
+    return adopted(found) if found else automatic
+
+
+def adopted(found: _native.Device) -> Device:
     device = object.__new__(Device)
     device._request = Request(found.info()["id"])
     device._handle, device._reason = _shared(found, device._request), found.reason()

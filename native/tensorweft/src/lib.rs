@@ -65,7 +65,9 @@ pub use jit::jit_async;
 pub use model::{CompileOptions, Model, Port};
 pub use onnx_ops::{OnnxOp, onnx_ops};
 #[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
-pub use tasks::{GenerationConfig, ImageProcessor, Label, Labels, Pooling, Task, TokenBatch, Tokenizer, Value};
+pub use tasks::{
+    GenerationConfig, ImageProcessor, Label, Labels, Pipeline, Pooling, Task, TokenBatch, Tokenizer, Value, pipeline,
+};
 pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;
 pub use tensorweft_graph::{DType, Element, Error, ErrorKind, Result, Scalar};

@@ -9,6 +9,8 @@ pub(crate) mod local;
 mod port;
 #[cfg(not(target_family = "wasm"))]
 mod pretrained;
+#[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
+pub(crate) mod repository;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod source;
 
@@ -98,12 +100,16 @@ impl Model {
     /// As for [`Model::load`], or if the model has no such signature or tensor.
     #[cfg(not(target_family = "wasm"))]
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let source = Arc::new(Source::open(path.as_ref(), options)?);
+        Self::from_source(Source::open(path.as_ref(), options)?, path.as_ref())
+    }
+
+    #[cfg(not(target_family = "wasm"))]
+    fn from_source(source: Source, name: &Path) -> Result<Self> {
         let model = match &source.content {
             Content::Onnx(onnx) => Self::of(onnx.clone()),
-            Content::Pretrained(pretrained) => Checkpoint::new(pretrained.clone(), path.as_ref()).into_model()?,
+            Content::Pretrained(pretrained) => Checkpoint::new(pretrained.clone(), name).into_model()?,
         };
-        Ok(Self { source: Some(source), ..model })
+        Ok(Self { source: Some(source.into()), ..model })
     }
 
     /// Reads a model that is one file.

@@ -16,6 +16,7 @@ pub struct Tokens {
     chooser: Chooser,
     logits: Option<Data>,
     ended: bool,
+    stop_token: Option<u32>,
 }
 
 impl TokenGenerator {
@@ -26,7 +27,7 @@ impl TokenGenerator {
     pub fn generate(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Tokens> {
         let chooser = streaming_chooser(prompt, options)?;
         let texts = Texts::new(&self.shared, self.constants_for(1)?.cloned(), &[prompt], options.max_tokens)?;
-        Ok(Tokens { texts, chooser, logits: None, ended: false })
+        Ok(Tokens { texts, chooser, logits: None, ended: false, stop_token: None })
     }
 }
 
@@ -64,6 +65,7 @@ impl Tokens {
         let (tokens, logits) = chosen.map_err(|error| error.at(self.texts.shared.model.name()))?;
         self.logits = Some(logits);
         if self.chooser.options.stop_tokens.contains(&tokens[0]) {
+            self.stop_token = Some(tokens[0]);
             return Ok(None);
         }
         self.texts.push(&tokens);
@@ -88,6 +90,7 @@ impl Tokens {
         self.chooser = chooser;
         self.logits = None;
         self.ended = false;
+        self.stop_token = None;
         Ok(())
     }
 
@@ -97,6 +100,11 @@ impl Tokens {
     /// If an option is out of range.
     pub fn append(&mut self, tokens: &[u32], options: &GenerateOptions) -> Result<()> {
         self.resume(&[self.texts.text(0), tokens].concat(), options)
+    }
+
+    /// The stop token that ended the text, if one did.
+    pub fn stop_token(&self) -> Option<u32> {
+        self.stop_token
     }
 
     /// How many tokens of the text the KV cache holds.

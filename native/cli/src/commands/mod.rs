@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod generate;
 pub mod inspect;
 pub mod ops;
+pub mod pipeline;
 pub mod run;
 pub mod selftest;
 pub mod train;

@@ -22,17 +22,70 @@ impl Home for Folders {
     }
 }
 
-pub fn open(name: &Path, options: &LoadOptions) -> Result<Source> {
+impl Folders {
+    fn beside(folder: &Path) -> Self {
+        Self([folder.to_owned()].into_iter().chain(above_onnx_folder(folder)).collect())
+    }
+}
+
+fn ensure_exists(name: &Path) -> Result<()> {
     if matches!(name.try_exists(), Ok(false)) {
         return Err(Error::new(ErrorKind::Io, format!("cannot read {}: there is no such file", name.display()))
             .with_help(
                 "check the path; a model is a file, a folder that holds one, or hf:OWNER/REPO[@REVISION][/FILE]",
             ));
     }
+    Ok(())
+}
+
+pub fn open(name: &Path, options: &LoadOptions) -> Result<Source> {
+    ensure_exists(name)?;
     let path = if name.is_dir() { in_folder(name)? } else { name.to_owned() };
-    let beside = path.parent().unwrap_or(&path);
-    let folders = Folders([beside.to_owned()].into_iter().chain(above_onnx_folder(beside)).collect());
+    let folders = Folders::beside(path.parent().unwrap_or(&path));
     Source::load(&path, name.is_dir().then_some(name), options, folders)
+}
+
+/// A folder, or that of a model's file.
+#[cfg(feature = "pipelines")]
+pub struct Folder {
+    given: PathBuf,
+    name: String,
+    folder: PathBuf,
+}
+
+#[cfg(feature = "pipelines")]
+impl Folder {
+    pub fn new(given: &Path) -> Result<Self> {
+        ensure_exists(given)?;
+        let folder = given.parent().filter(|_| !given.is_dir()).unwrap_or(given).into();
+        Ok(Self { given: given.into(), name: given.display().to_string(), folder })
+    }
+}
+
+#[cfg(feature = "pipelines")]
+impl super::repository::Repository for Folder {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn named_file(&self) -> Option<&str> {
+        self.given.file_name().filter(|_| self.given != self.folder)?.to_str()
+    }
+
+    fn has(&self, file: &str) -> bool {
+        self.folder.join(file).is_file()
+    }
+
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        Folders::beside(&self.folder).side_file(name)
+    }
+
+    fn source(&self, file: Option<&str>) -> Result<Source> {
+        let options = &LoadOptions::default();
+        let Some(file) = file else { return open(&self.given, options) };
+        let path = path_inside(&self.folder, Path::new(file))?;
+        Source::load(&path, Some(&self.folder), options, Folders::beside(&self.folder))
+    }
 }
 
 /// A model in a folder named `onnx` has its side files in the one above.

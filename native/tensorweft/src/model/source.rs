@@ -46,8 +46,7 @@ impl Source {
             #[cfg(feature = "hub")]
             Some(name) => super::hub::open(name, options),
             #[cfg(not(feature = "hub"))]
-            Some(_) => Err(Error::unsupported("this build cannot download models")
-                .with_help("give the path of a downloaded model, or build with the Cargo feature `hub`")),
+            Some(_) => Err(no_hub()),
             None => super::local::open(name, options),
         }
     }
@@ -77,6 +76,12 @@ impl Source {
         let load_time = start.elapsed().saturating_sub(fetch_time.get());
         Ok(Self { content, load_time, files, home: Box::new(home) })
     }
+}
+
+#[cfg(not(feature = "hub"))]
+pub(super) fn no_hub() -> Error {
+    Error::unsupported("this build cannot download models")
+        .with_help("give the path of a downloaded model, or build with the Cargo feature `hub`")
 }
 
 /// The main model among the files of `place`, a folder or a repository.

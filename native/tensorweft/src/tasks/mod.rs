@@ -1,8 +1,10 @@
 //! Pipelines, and the tokenizer, the image processor and the rest that they are made of, over a model's side files.
 
 mod generation;
+mod host;
 mod image_processor;
 mod labels;
+mod pipeline;
 mod pooling;
 mod tokenizer;
 
@@ -13,6 +15,7 @@ pub use tensorweft_tasks::{Task, Value};
 pub use self::generation::GenerationConfig;
 pub use self::image_processor::ImageProcessor;
 pub use self::labels::{Label, Labels};
+pub use self::pipeline::{Pipeline, pipeline};
 pub use self::pooling::Pooling;
 pub use self::tokenizer::{TokenBatch, Tokenizer};
 use crate::{Image, Model};

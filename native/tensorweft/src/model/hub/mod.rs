@@ -9,6 +9,8 @@ mod download;
 mod hash;
 mod name;
 mod progress;
+#[cfg(feature = "pipelines")]
+mod repository;
 mod retry;
 mod settings;
 
@@ -22,6 +24,8 @@ use tensorweft_compiler::note;
 use self::cache::{Cache, Entry};
 use self::client::{Client, Listing};
 use self::name::Name;
+#[cfg(feature = "pipelines")]
+pub use self::repository::with_repository;
 use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
@@ -42,15 +46,23 @@ struct Snapshot {
 
 /// Opens `OWNER/REPO[@REVISION][/FILE]`.
 pub fn open(name: &str, options: &LoadOptions) -> Result<Source> {
-    let name = Name::parse(name)?;
-    let cached = Snapshot::cached(&name);
-    let mut failure = match open_online(&name, cached.first().map(Arc::as_ref), options) {
+    with_snapshot(&Name::parse(name)?, model_among, &|snapshot| snapshot.load(&snapshot.model, options))
+}
+
+/// Picks the file that a name stands for, given all that the repository has.
+type Choice = fn(&Name, &[String]) -> Result<String>;
+type Work<'a, T> = &'a dyn Fn(&Arc<Snapshot>) -> Result<T>;
+
+/// Does `work` with the latest commit, or else with one in the cache.
+fn with_snapshot<T>(name: &Name, choice: Choice, work: Work<'_, T>) -> Result<T> {
+    let cached = Snapshot::cached(name, choice);
+    let mut failure = match open_online(name, choice, cached.first().map(Arc::as_ref), work) {
         Err(error) if error.kind() == ErrorKind::Io => error,
         opened => return opened,
     };
     let why = failure.message().to_owned();
     for snapshot in cached {
-        match snapshot.load(options) {
+        match work(&snapshot) {
             Ok(model) => {
                 let path = snapshot.cache.snapshot(&snapshot.listing.commit).join(&snapshot.model);
                 note(format_args!("{why}; using the cached {}", path.display()));
@@ -64,9 +76,9 @@ pub fn open(name: &str, options: &LoadOptions) -> Result<Source> {
     Err(failure)
 }
 
-fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) -> Result<Source> {
+fn open_online<T>(name: &Name, choice: Choice, cached: Option<&Snapshot>, work: Work<'_, T>) -> Result<T> {
     let listing = list(name, cached.is_some())?;
-    let model = model_among(name, &listing.files)?;
+    let model = choice(name, &listing.files)?;
     let mut cache = Cache::new(&settings::cache_folder(), &name.repository);
     let mut scratch = None;
     if let Err(error) = cache.ensure_writable() {
@@ -80,7 +92,7 @@ fn open_online(name: &Name, cached: Option<&Snapshot>, options: &LoadOptions) ->
     }
     let client = Some(Client::new(&name.repository, None));
     let snapshot = Arc::new(Snapshot { place: name.place(), cache, client, listing, model, _scratch: scratch });
-    let model = snapshot.load(options)?;
+    let model = work(&snapshot)?;
 
     // The revision moves on only when the new commit can do all that the old one could.
     if let Some(old) = cached.filter(|old| old.listing.commit != snapshot.listing.commit) {
@@ -112,6 +124,10 @@ fn model_among(name: &Name, files: &[String]) -> Result<String> {
     match &name.file {
         None => main_model(&place, files).map(str::to_owned),
         Some(file) if files.contains(file) => Ok(file.clone()),
+        Some(folder) if !inside(&format!("{folder}/"), files).is_empty() => {
+            let files = inside(&format!("{folder}/"), files);
+            main_model(&format!("{place}/{folder}"), &files).map(|file| format!("{folder}/{file}"))
+        }
         Some(file) => {
             let models: Vec<&str> =
                 files.iter().map(String::as_str).filter(|file| is_onnx(file) || is_whole(file)).collect();
@@ -133,6 +149,11 @@ fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
     }
 }
 
+/// The files under a folder, by their paths from it.
+fn inside(folder: &str, files: &[String]) -> Vec<String> {
+    files.iter().filter_map(|file| file.strip_prefix(folder)).map(String::from).collect()
+}
+
 /// Empty, or ending in a slash.
 fn folder_of(file: &str) -> &str {
     file.trim_end_matches(|letter| letter != '/')
@@ -140,10 +161,10 @@ fn folder_of(file: &str) -> &str {
 
 impl Snapshot {
     /// The revision's commits whose model is in the cache, the latest first.
-    fn cached(name: &Name) -> Vec<Arc<Self>> {
+    fn cached(name: &Name, choice: Choice) -> Vec<Arc<Self>> {
         let cache = || Cache::new(&settings::cache_folder(), &name.repository);
         let snapshot = |listing: Listing| {
-            let model = model_among(name, &listing.files).ok()?;
+            let model = choice(name, &listing.files).ok()?;
             Some(Arc::new(Self { place: name.place(), cache: cache(), client: None, listing, model, _scratch: None }))
         };
         let snapshots = cache().listings(&name.revision).into_iter().filter_map(snapshot);
@@ -170,8 +191,9 @@ impl Snapshot {
         self.listing.files.iter().filter(move |file| is_near(file) && is_text(file) && self.is_cached(file))
     }
 
-    fn load(self: &Arc<Self>, options: &LoadOptions) -> Result<Source> {
-        Source::load(&self.file(&self.model)?, None, options, self.clone())
+    fn load(self: &Arc<Self>, model: &str, options: &LoadOptions) -> Result<Source> {
+        let home = Fetched { snapshot: self.clone(), folder: folder_of(model).into() };
+        Source::load(&self.file(model)?, None, options, home)
     }
 
     /// The path of a listed file, which has been verified.
@@ -194,18 +216,27 @@ impl Snapshot {
     fn listed(&self, file: &str) -> Result<Option<PathBuf>> {
         self.listing.files.iter().any(|listed| listed == file).then(|| self.file(file)).transpose()
     }
+
+    fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let mut candidates = self.side_folders().map(|folder| format!("{folder}{name}"));
+        candidates.find(|file| self.listing.files.contains(file)).map(|file| self.file(&file)).transpose()
+    }
 }
 
-impl Home for Arc<Snapshot> {
+/// Where a model that has been loaded came from.
+struct Fetched {
+    snapshot: Arc<Snapshot>,
+    folder: String,
+}
+
+impl Home for Fetched {
     fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        let found =
-            self.side_folders().map(|folder| format!("{folder}{name}")).find(|file| self.listing.files.contains(file));
-        found.map(|file| self.file(&file)).transpose()
+        self.snapshot.side_file(name)
     }
 
     fn fetch(&self, location: &Path) -> Result<()> {
         let parts = location.components().filter(|part| *part != Component::CurDir);
         let parts: Vec<_> = parts.map(|part| part.as_os_str().to_string_lossy()).collect();
-        self.listed(&format!("{}{}", folder_of(&self.model), parts.join("/"))).map(drop)
+        self.snapshot.listed(&format!("{}{}", self.folder, parts.join("/"))).map(drop)
     }
 }
