@@ -141,9 +141,8 @@ def main() -> None:
         speeds = {line: np.divide(seconds[line], seconds[line][1])[::2] for line in group.strip().splitlines()}
         print(f"\n| {title} | ms | Beside NumPy | Beside PyTorch |\n|---|---|---|---|")
         for line in sorted(speeds, key=lambda line: speeds[line][0]):
-            print(
-                f"| `{line.split(' | ')[0]}` | {seconds.pop(line)[1] * 1e3:.2f} | {speeds[line][0]:.2f}× | {speeds[line][1]:.2f}× |"
-            )
+            ratios = " | ".join(f"{speed:.2f}×" for speed in speeds[line])
+            print(f"| `{line.split(' | ')[0]}` | {seconds.pop(line)[1] * 1e3:.2f} | {ratios} |")
         means = [geometric_mean(column) for column in zip(*speeds.values())]
         print(f"\nThe geometric means are {means[0]:.2f}× NumPy and {means[1]:.2f}× PyTorch.")
     for name, (numpy, ours, torch) in seconds.items():

@@ -71,7 +71,11 @@ def main() -> None:
         ]
         rows[f"| `{name}` | {cells[0]} | {speed:.2f}× | {cells[1]} | {cells[2]} |"] = speed
         print(list(rows)[-1], file=sys.stderr)
-    print("| Tensorweft / TensorFlow / JAX | A step, ms | Speed | The first two steps, s | Peak MB |", "|---" * 5 + "|", sep="\n")
+    print(
+        "| Tensorweft / TensorFlow / JAX | A step, ms | Speed | The first two steps, s | Peak MB |",
+        "|---" * 5 + "|",
+        sep="\n",
+    )
     print(*sorted(rows, key=rows.__getitem__), sep="\n")
     print(f"\nThe geometric mean is {geometric_mean(rows.values()):.2f}× the faster peer.")
 

@@ -64,7 +64,9 @@ def separable_convnet(noise: float, scale: int) -> Program:
     for filters in (64 // scale, 128 // scale):
         branch = x
         for _ in range(2):
-            branch = layers.BatchNormalization()(layers.SeparableConv2D(filters, 3, padding="same")(layers.ReLU()(branch)))
+            branch = layers.BatchNormalization()(
+                layers.SeparableConv2D(filters, 3, padding="same")(layers.ReLU()(branch))
+            )
         x = layers.add([layers.MaxPooling2D(3, 2, "same")(branch), layers.Conv2D(filters, 1, 2)(x)])
     outputs = layers.Dense(10, activation="softmax")(layers.Dropout(0.25 * noise)(layers.GlobalAveragePooling2D()(x)))
     return Program(classifier(keras.Model(inputs, outputs)), 32 // scale, images(side, side, 3))
@@ -86,7 +88,9 @@ def unet(noise: float, scale: int) -> Program:
     for filters in (32, 16):
         x = block(layers.concatenate([layers.Conv2DTranspose(filters // scale, 3, 2, "same")(x), skips.pop()]), filters)
     model = classifier(keras.Model(inputs, layers.Conv2D(3, 1, activation="softmax")(x)))
-    return Program(model, 16 // scale, lambda rng, n: (images(side, side, 3)(rng, n)[0], rng.integers(0, 3, (n, side, side))))
+    return Program(
+        model, 16 // scale, lambda rng, n: (images(side, side, 3)(rng, n)[0], rng.integers(0, 3, (n, side, side)))
+    )
 
 
 def bidirectional_lstm(noise: float, scale: int) -> Program:
@@ -101,9 +105,14 @@ def bidirectional_lstm(noise: float, scale: int) -> Program:
 def gru_tagger(noise: float, scale: int) -> Program:
     length = 64 // scale
     stack = [keras.Input((None,), dtype="int32"), layers.Embedding(2000, 64 // scale, mask_zero=True)]
-    stack += [layers.GRU(128 // scale, return_sequences=True, dropout=0.2 * noise), layers.Dense(17, activation="softmax")]
+    stack += [
+        layers.GRU(128 // scale, return_sequences=True, dropout=0.2 * noise),
+        layers.Dense(17, activation="softmax"),
+    ]
     model = classifier(keras.Sequential(stack), "rmsprop")
-    return Program(model, 64 // scale, lambda rng, n: (sentences(rng, n, length, 2000), rng.integers(0, 17, (n, length))))
+    return Program(
+        model, 64 // scale, lambda rng, n: (sentences(rng, n, length, 2000), rng.integers(0, 17, (n, length)))
+    )
 
 
 class TokensAndPositions(layers.Layer):

@@ -1,4 +1,4 @@
-"""Calls that NumPy and the package both take, for test_python_arrays.py. Each is a function of `xp` and its operands."""
+"""Calls that both NumPy and we take, for test_python_arrays.py. Each is a function of `xp` and its operands."""
 
 import zlib
 from dataclasses import dataclass
@@ -130,7 +130,8 @@ CASES = [
         **STEPS,
         expressions="""
         xp.argmax(a), xp.argmin(a, axis=1, keepdims=True), xp.argsort(a, axis=1, stable=True)
-        xp.all(a, axis=0), xp.any(a > 2, axis=(1, 2)), xp.count_nonzero(a, axis=1), *xp.nonzero(a > 0), xp.argwhere(a > 1)
+        xp.all(a, axis=0), xp.any(a > 2, axis=(1, 2)), xp.count_nonzero(a, axis=1)
+        *xp.nonzero(a > 0), xp.argwhere(a > 1)
         [xp.searchsorted(xp.sort(a[0, 0]), a, side=side) for side in ("left", "right")]
         xp.isin(a, a[0]), xp.isin(a, a[0, 0], invert=True), xp.isclose(a, a[:1])
         xp.zeros_like(a), xp.ones_like(a, dtype=xp.int8), xp.full_like(a, 7), xp.astype(a > 0, xp.float32)

@@ -1,6 +1,6 @@
 """Prints what Keras gives on its present back end: the first losses of small programs, and of single layers.
 
-    KERAS_BACKEND=tensorflow python keras_cases.py > keras_tensorflow.json
+KERAS_BACKEND=tensorflow python keras_cases.py > keras_tensorflow.json
 """
 
 import json
@@ -39,7 +39,10 @@ LAYERS = {
     "layer norm": (IMAGE, lambda: layers.LayerNormalization((1, 3))),
     "batch norm": (SEQUENCE, lambda: layers.BatchNormalization(axis=1)),
     "masked lstm": (SEQUENCE, lambda: masked(layers.LSTM(3, return_sequences=True, go_backwards=True))),
-    "masked gru": (SEQUENCE, lambda: masked(layers.Bidirectional(layers.GRU(3, return_sequences=True, reset_after=False)))),
+    "masked gru": (
+        SEQUENCE,
+        lambda: masked(layers.Bidirectional(layers.GRU(3, return_sequences=True, reset_after=False))),
+    ),
     "masked rnn": (SEQUENCE, lambda: masked(layers.SimpleRNN(3, return_sequences=True))),
     "other gates": (SEQUENCE, lambda: masked(layers.LSTM(3, recurrent_activation="hard_sigmoid"))),
     "causal attention": (SEQUENCE, lambda: self_attention(layers.MultiHeadAttention(2, 4), use_causal_mask=True)),
@@ -67,7 +70,9 @@ def losses_around(shape, layer, optimizer):
         x *= rng.random((4, shape[0], 1)) < 0.6
     y = rng.standard_normal((4, *model.output_shape[1:]), np.float32)
     model.compile(optimizer, "mse")
-    return model.fit(x, y, epochs=STEPS, sample_weight=rng.random(y.shape[:-1]), shuffle=False, verbose=0).history["loss"]
+    return model.fit(x, y, epochs=STEPS, sample_weight=rng.random(y.shape[:-1]), shuffle=False, verbose=0).history[
+        "loss"
+    ]
 
 
 def losses(name):

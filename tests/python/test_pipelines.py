@@ -58,7 +58,11 @@ def test_a_picture_may_come_in_any_form():
 
 @pytest.mark.parametrize(
     "recording",
-    [SAMPLES / "speech.flac", SAMPLES / "speech.mp3", {"raw": np.stack([SPEECH.repeat(3)] * 2), "sampling_rate": 48000}],
+    [
+        SAMPLES / "speech.flac",
+        SAMPLES / "speech.mp3",
+        {"raw": np.stack([SPEECH.repeat(3)] * 2), "sampling_rate": 48000},
+    ],
     ids=["FLAC", "MP3", "stereo"],
 )
 def test_a_recording_may_come_in_any_form(recording):

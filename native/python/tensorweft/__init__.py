@@ -60,10 +60,10 @@ from ._gradients import custom_gradient, grad, value_and_grad
 from ._inspection import __array_namespace_info__ as __array_namespace_info__
 from ._jit import Jitted, Tracer, jit, tracer
 from ._model import Model, Port, load
-from ._pipeline import Pipeline, pipeline
 from ._ops import functions as _generated
 from ._ops.functions import *  # noqa: F403
 from ._ops.linalg import outer
+from ._pipeline import Pipeline, pipeline
 from ._size import Size
 from ._standard import (
     allclose,

@@ -103,7 +103,7 @@ def _converted(argument: Any, among: Sequence[Any]) -> object:
     made = handle_of(argument)
     if hasattr(argument, "dtype"):
         return made
-    # A list of numbers takes the dtype of the last operand that has one, other than a mask, unless it is of a higher kind.
+    # A list of numbers takes the dtype of the last typed operand, other than a mask, unless it is of a higher kind.
     dtypes = (as_dtype(other.dtype) for other in reversed(among) if hasattr(other, "dtype"))
     dtype = next((dtype for dtype in dtypes if dtype.kind != "b"), None)
     ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}

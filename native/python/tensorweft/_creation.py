@@ -33,7 +33,7 @@ def tensor(data: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 
 def asarray(obj: Any, /, *, dtype: DTypeLike | None = None, device: Place = None, copy: bool | None = None) -> Tensor:
-    """`tensor`, but a tensor is its own result if it can be. With `copy=False`, an array is shared as by `from_dlpack`."""
+    """`tensor`, but a tensor is its own result if it can be. `copy=False` shares an array, as does `from_dlpack`."""
     if isinstance(obj, (bytes, bytearray, memoryview)) or hasattr(obj, "buffer_info"):
         obj = np.asarray(memoryview(obj))
     is_foreign = hasattr(obj, "__dlpack__") and not isinstance(obj, (Tensor, np.ndarray))

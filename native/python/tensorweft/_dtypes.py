@@ -123,7 +123,7 @@ def can_cast(from_: Any, to: Any, /) -> builtins.bool:
 
 
 def isdtype(dtype: Any, kind: Any) -> builtins.bool:
-    """Whether `dtype` is a dtype, or is of a kind such as "integral" or "real floating", or is any of a tuple of those."""
+    """Whether `dtype` is a dtype, or of a kind such as "integral" or "real floating", or any in a tuple of those."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str) and kind in _KINDS:

@@ -30,7 +30,7 @@ def _axes(given: Any, layout: Layout, name: str) -> Iterator[int | None]:
 
 
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
-    """JAX's `vmap`: `function` for each entry along `in_axes` of its arguments, with the results stacked along `out_axes`.
+    """JAX's `vmap`: `function` for each entry along `in_axes` of its arguments, with results stacked along `out_axes`.
 
     `in_axes` is one axis, or one for each positional argument, where None leaves that whole. `function` is called once,
     and cannot read what it is given.

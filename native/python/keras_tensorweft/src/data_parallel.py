@@ -183,7 +183,9 @@ def _is_saved_by_rank_zero(path: str) -> bool:
     deadline = time.monotonic() + float(os.environ.get("WEFT_RANK_TIMEOUT", 600))
     while not job().comm.iprobe(0):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"rank {job().rank} waits for rank 0 to save {path}; save on all ranks, or on rank 0 alone")
+            raise TimeoutError(
+                f"rank {job().rank} waits for rank 0 to save {path}; save on all ranks, or on rank 0 alone"
+            )
         time.sleep(_POLL_SECONDS)
     return bool(job().comm.recv(source=0) == path)
 

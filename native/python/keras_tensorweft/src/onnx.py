@@ -16,7 +16,11 @@ from .variable import Frame
 
 
 def export_onnx(
-    model: Any, filepath: Any, verbose: bool | None = None, input_signature: Any = None, opset_version: int | None = None
+    model: Any,
+    filepath: Any,
+    verbose: bool | None = None,
+    input_signature: Any = None,
+    opset_version: int | None = None,
 ) -> None:
     from keras.src.export.export_utils import get_input_signature, make_input_spec
 

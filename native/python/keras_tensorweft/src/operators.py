@@ -54,7 +54,9 @@ def install() -> None:
     for name, member in inspect.getmembers(Tensor):
         if inspect.isfunction(member) and name not in vars(Array) and (name[0] != "_" or name in _INHERITED):
             setattr(Array, name, _method(member))
-    members: dict[str, Any] = {name: property(_method(getattr(Tensor, name).fget)) for name in ("T", "mT", "real", "imag")}
+    members: dict[str, Any] = {
+        name: property(_method(getattr(Tensor, name).fget)) for name in ("T", "mT", "real", "imag")
+    }
     members |= {f"__{name}__": _operator(op) for name, op in (_REFLECTED | _COMPARISONS).items()}
     members |= {f"__r{name}__": _operator(op, is_reflected=True) for name, op in _REFLECTED.items()}
     members |= {"sum": _method(reductions.sum), "mean": _method(reductions.mean), "astype": _method(tensor)}

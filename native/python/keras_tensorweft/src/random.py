@@ -72,7 +72,7 @@ def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -
 
 def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
     x = tensor(x)
-    return x.take(axis, tw.random.permutation(_key(seed), x.shape[axis]))  # type: ignore[no-any-return]
+    return x.take(axis, tw.random.permutation(_key(seed), x.shape[axis]))
 
 
 def _log_gamma(key: Tensor, alpha: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from tensorweft import _native
 from .array import tensor
 
 
-class TensorBoard(Callback):  # type: ignore[misc]
+class TensorBoard(Callback):
     """Takes the place of `keras.callbacks.TensorBoard`, and has its folders, `train` and `validation`, and its tags.
 
     `histogram_freq` is the epochs between histograms of the weights. `update_freq` is "epoch", "batch", or the batches

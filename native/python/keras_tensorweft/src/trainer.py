@@ -37,7 +37,7 @@ def _callback_list(model: Any, given: Any, verbose: Any, iterator: Any, epochs: 
     return callbacks_module.CallbackList(given, add_progbar=verbose != 0, model=model, **options)
 
 
-class Trainer(BaseTrainer):  # type: ignore[misc]
+class Trainer(BaseTrainer):
     def __init__(self) -> None:
         super().__init__()
         hooks.install()
@@ -89,7 +89,9 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         variables = list(self.metrics_variables) if kind != "predict" else []
         if kind == "train" or self._is_fitting:
             layers = [layer for layer in self._flatten_layers() if layer.trainable]
-            variables += [each for layer in layers for each in layer._trainable_variables + layer._non_trainable_variables]
+            variables += [
+                each for layer in layers for each in layer._trainable_variables + layer._non_trainable_variables
+            ]
         if kind == "train":
             variables += [each for optimizer in steps.optimizers_of(self) for each in optimizer.variables]
             variables += [seeds.state for layer in self._flatten_layers() for seeds in layer._seed_generators]
@@ -128,7 +130,7 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         self._symbolic_build(iterator=iterator)
         iterator.reset()
 
-    @traceback_utils.filter_traceback  # type: ignore[untyped-decorator]
+    @traceback_utils.filter_traceback
     def fit(
         self,
         x: Any = None,
@@ -161,7 +163,9 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         callbacks = _callback_list(self, callbacks, verbose, iterator, epochs, add_history=True)
         validation = None
         if validation_data is not None:
-            validation = dict(zip(("x", "y", "sample_weight"), data_adapter_utils.unpack_x_y_sample_weight(validation_data)))
+            validation = dict(
+                zip(("x", "y", "sample_weight"), data_adapter_utils.unpack_x_y_sample_weight(validation_data))
+            )
             validation["batch_size"] = validation_batch_size or batch_size
 
         self.stop_training = False
@@ -204,10 +208,12 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         if self._eval_epoch_iterator is None:
             self._eval_epoch_iterator = self._iterator(**data, steps_per_epoch=step_count)
         # Through `evaluate`, which a model may override.
-        logs = self.evaluate(**data, steps=step_count, callbacks=callbacks, return_dict=True, _use_cached_eval_dataset=True)
+        logs = self.evaluate(
+            **data, steps=step_count, callbacks=callbacks, return_dict=True, _use_cached_eval_dataset=True
+        )
         return {f"val_{name}": value for name, value in logs.items()}
 
-    @traceback_utils.filter_traceback  # type: ignore[untyped-decorator]
+    @traceback_utils.filter_traceback
     def evaluate(
         self,
         x: Any = None,
@@ -243,9 +249,14 @@ class Trainer(BaseTrainer):  # type: ignore[misc]
         callbacks.on_test_end(logs)
         return self._as_asked(logs, return_dict)
 
-    @traceback_utils.filter_traceback  # type: ignore[untyped-decorator]
+    @traceback_utils.filter_traceback
     def predict(
-        self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: int | None = None, callbacks: Any = None
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
     ) -> Any:
         iterator = self._iterator(x=x, batch_size=batch_size, steps_per_epoch=steps)
         callbacks = _callback_list(self, callbacks, verbose, iterator)

@@ -44,7 +44,7 @@ def current_frame() -> Frame | None:
     return _frame.get()
 
 
-class Variable(KerasVariable):  # type: ignore[misc]
+class Variable(KerasVariable):
     stored: Array | None
 
     @property

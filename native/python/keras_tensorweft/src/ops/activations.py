@@ -34,7 +34,7 @@ def tanh(x: Any) -> Tensor:
 
 def tanh_shrink(x: Any) -> Tensor:
     x = floats(x)
-    return x - x.tanh()  # type: ignore[no-any-return]
+    return x - x.tanh()
 
 
 def softplus(x: Any) -> Tensor:
@@ -47,12 +47,12 @@ def log_sigmoid(x: Any) -> Tensor:
 
 def softsign(x: Any) -> Tensor:
     x = floats(x)
-    return x / (1 + abs(x))  # type: ignore[no-any-return]
+    return x / (1 + abs(x))
 
 
 def soft_shrink(x: Any, threshold: float = 0.5) -> Tensor:
     x = floats(x)
-    return x - x.clip(-threshold, threshold)  # type: ignore[no-any-return]
+    return x - x.clip(-threshold, threshold)
 
 
 def hard_shrink(x: Any, threshold: float = 0.5) -> Tensor:
@@ -67,7 +67,7 @@ def sparse_plus(x: Any) -> Tensor:
 
 def silu(x: Any) -> Tensor:
     x = floats(x)
-    return x * x.sigmoid()  # type: ignore[no-any-return]
+    return x * x.sigmoid()
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
@@ -104,8 +104,8 @@ def celu(x: Any, alpha: float = 1.0) -> Tensor:
 def gelu(x: Any, approximate: bool = True) -> Tensor:
     x = floats(x)
     if not approximate:
-        return x.gelu()  # type: ignore[no-any-return]
-    return x * (2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).sigmoid()  # type: ignore[no-any-return]
+        return x.gelu()
+    return x * (2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).sigmoid()
 
 
 def glu(x: Any, axis: int = -1) -> Tensor:
@@ -126,7 +126,7 @@ def _over(name: str, x: Any, axis: Any) -> Tensor:
     x = floats(x)
     axes = list(range(x.ndim)) if axis is None else [axis] if isinstance(axis, int) else list(axis)
     if len(axes) == 1:
-        return getattr(x, name)(axes[0])  # type: ignore[no-any-return]
+        return getattr(x, name)(axes[0])
     last = list(range(-len(axes), 0))
     moved = x.moveaxis(axes, last)
     result: Tensor = getattr(moved.reshape(*moved.shape[: x.ndim - len(axes)], -1), name)(-1)
@@ -146,4 +146,4 @@ def sparsemax(x: Any, axis: int = -1) -> Tensor:
     ordered = x.sort(descending=True)
     thresholds = (ordered.cumsum() - 1) / tw.arange(1, x.shape[-1] + 1).cast(x.dtype)
     support = (ordered > thresholds).sum(-1, keepdims=True)
-    return (x - thresholds.take_along_axis((support - 1).maximum(0))).relu().moveaxis(-1, axis)  # type: ignore[no-any-return]
+    return (x - thresholds.take_along_axis((support - 1).maximum(0))).relu().moveaxis(-1, axis)

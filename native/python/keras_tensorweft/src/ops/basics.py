@@ -26,7 +26,7 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: bool | None = None, rag
         x = x.value
     # The same object keeps its mask.
     is_as_wanted = isinstance(x, Array) and (dtype is None or standardize_dtype(dtype) == x.dtype.name)
-    return x if is_as_wanted else tensor(x, dtype)  # type: ignore[no-any-return]
+    return x if is_as_wanted else tensor(x, dtype)
 
 
 def convert_to_numpy(x: Any) -> NDArray[Any]:
@@ -108,7 +108,9 @@ def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
     updates = tensor(updates, x.dtype)
     starts = _starts(x, start_indices)
     if not any(isinstance(start, Tensor) for start in starts):
-        x[tuple(builtins.slice(start, start + length or None) for start, length in zip(starts, updates.shape))] = updates
+        x[tuple(builtins.slice(start, start + length or None) for start, length in zip(starts, updates.shape))] = (
+            updates
+        )
         return x
     is_inside = tw.asarray(True)
     for axis, (start, length) in enumerate(zip(starts, updates.shape)):

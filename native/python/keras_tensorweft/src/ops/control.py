@@ -38,7 +38,7 @@ def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> 
         no = false_fn()
     pred = pred.reshape(())
     for key, variable in (if_true.written | if_false.written).items():
-        values = [frame.values[key] if key in frame.written else variable._value for frame in (if_true, if_false)]
+        values: Any = [frame.values[key] if key in frame.written else variable._value for frame in (if_true, if_false)]
         variable._direct_assign(tw.where(pred, *values))
 
     def chosen(a: Any, b: Any) -> Any:
@@ -46,7 +46,9 @@ def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> 
             return None
         a, b = tensor(a), tensor(b)
         if a.shape != b.shape:
-            raise ValueError(f"the branches of a compiled cond give the shapes {a.shape} and {b.shape}; make them equal")
+            raise ValueError(
+                f"the branches of a compiled cond give the shapes {a.shape} and {b.shape}; make them equal"
+            )
         return tw.where(pred, a, b.cast(a.dtype))
 
     return None if yes is None or no is None else tree.map_structure(chosen, yes, no)

@@ -67,8 +67,8 @@ def _beam_search(logarithms: NDArray[Any], width: int, blank: int) -> list[tuple
                 ways.append(((*prefix, label), 1, (in_blank if prefix[-1:] == (label,) else either) + row[label]))
             for key, ending, logarithm in ways:
                 following[key][ending] = np.logaddexp(following[key][ending], logarithm)
-        beams = dict(sorted(following.items(), key=lambda beam: -np.logaddexp(*beam[1]))[:width])
-    return [(prefix, float(np.logaddexp(*endings))) for prefix, endings in beams.items()]
+        beams = dict(sorted(following.items(), key=lambda beam: -np.logaddexp.reduce(beam[1]))[:width])
+    return [(prefix, float(np.logaddexp.reduce(endings))) for prefix, endings in beams.items()]
 
 
 def ctc_decode(

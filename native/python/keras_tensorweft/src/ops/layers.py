@@ -50,7 +50,7 @@ def batch_normalization(
     # Centred on a constant, the gradient takes two sums over the batch, and not three.
     centre = mean.stop_gradient()
     shift = offset - (mean - centre) * factor if mean._handle.is_traced() else offset.broadcast_to(mean.shape)
-    return (x - centre.reshape(shape)) * factor.reshape(shape) + shift.reshape(shape)  # type: ignore[no-any-return]
+    return (x - centre.reshape(shape)) * factor.reshape(shape) + shift.reshape(shape)
 
 
 def _normalised(name: str, x: Any, axis: Any, epsilon: float, scale: Any, offset: Any) -> Tensor:

@@ -35,7 +35,7 @@ def categorical_crossentropy(target: Any, output: Any, from_logits: bool = False
     _check_shapes(target, tensor(output))
     if not target.ndim:
         raise ValueError("Arguments `target` and `output` must be at least rank 1. Received: target.shape=()")
-    return -(target * _log_probabilities(output, from_logits, axis)).sum(axis)  # type: ignore[no-any-return]
+    return -(target * _log_probabilities(output, from_logits, axis)).sum(axis)
 
 
 def sparse_categorical_crossentropy(target: Any, output: Any, from_logits: bool = False, axis: int = -1) -> Tensor:
@@ -65,7 +65,7 @@ def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> 
     if from_logits:
         return (-scores).logaddexp(0) * target + scores.logaddexp(0) * (1 - target)
     scores = scores.clip(config.epsilon(), 1 - config.epsilon())
-    return -(target * scores.log() + (1 - target) * (-scores).log1p())  # type: ignore[no-any-return]
+    return -(target * scores.log() + (1 - target) * (-scores).log1p())
 
 
 def psnr(x1: Any, x2: Any, max_val: Any) -> Tensor:

@@ -45,7 +45,9 @@ def pinv(x: Any, rcond: Any = None) -> Tensor:
 
 def qr(x: Any, mode: Any = "reduced") -> tuple[Tensor, ...]:
     if mode not in ("reduced", "complete"):
-        raise ValueError(f"`mode` argument value not supported. Expected one of {{'reduced', 'complete'}}. Received: {mode}")
+        raise ValueError(
+            f"`mode` argument value not supported. Expected one of {{'reduced', 'complete'}}. Received: {mode}"
+        )
     return tuple(linalg.qr(floats(x), mode))
 
 

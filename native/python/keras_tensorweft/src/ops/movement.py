@@ -63,7 +63,9 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
     x = tensor(x)
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
-    for places, each in zip(*normalize_shift_and_axis(shift, axis)) if not isinstance(shift, Tensor) else [(shift, axis)]:
+    for places, each in (
+        zip(*normalize_shift_and_axis(shift, axis)) if not isinstance(shift, Tensor) else [(shift, axis)]
+    ):
         if isinstance(places, Tensor) and is_traced(places):
             x = x.take(each, (tw.arange(x.shape[each]) - tensor(places)) % x.shape[each])
         else:
@@ -155,7 +157,7 @@ def triu(x: Any, k: int = 0) -> Tensor:
 
 def _as_matrix(x: Any) -> Tensor:
     x = tensor(x)
-    return x.broadcast_to(x.size, x.size) if x.ndim == 1 else x  # type: ignore[no-any-return]
+    return x.broadcast_to(x.size, x.size) if x.ndim == 1 else x
 
 
 def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:

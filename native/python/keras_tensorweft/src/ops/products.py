@@ -64,8 +64,8 @@ def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
     a, b = (x.moveaxis(source, -1) for x, source in zip(promoted(x1, x2), (axisa, axisb)))
     if {a.shape[-1], b.shape[-1]} - {2, 3}:
         raise ValueError(f"Dimension must be either 2 or 3 for cross product. Received: {a.shape} and {b.shape}")
-    in_space = [x.pad([(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in (a, b)]
-    product = tw.linalg.cross(*tw.broadcast_arrays(*in_space))
+    first, second = tw.broadcast_arrays(*(x.pad([(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in (a, b)))
+    product = tw.linalg.cross(first, second)
     return product[..., 2] if a.shape[-1] == b.shape[-1] == 2 else product.moveaxis(-1, axisc)
 
 

@@ -93,7 +93,7 @@ def average(x: Any, axis: Any = None, weights: Any = None) -> Tensor:
 
 def _running(x: Any, dtype: Any) -> Tensor:
     x = tensor(x, dtype)
-    return x.cast("int32") if x.dtype == "bool" else x  # type: ignore[no-any-return]
+    return x.cast("int32") if x.dtype == "bool" else x
 
 
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
@@ -121,7 +121,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     if x is not None:
         x = tensor(x, y.dtype)
         dx = (x if x.ndim == 1 else x.moveaxis(axis, -1)).diff()
-    return ((y[..., 1:] + y[..., :-1]) * tensor(dx, y.dtype) / 2).sum(-1)  # type: ignore[no-any-return]
+    return ((y[..., 1:] + y[..., :-1]) * tensor(dx, y.dtype) / 2).sum(-1)
 
 
 def quantile(x: Any, q: Any, axis: Any = None, method: str = "linear", keepdims: bool = False) -> Tensor:

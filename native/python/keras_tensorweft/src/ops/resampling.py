@@ -39,7 +39,9 @@ _FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def _check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in choices:
-        raise ValueError(f"Invalid value for argument `{name}`. Expected of one {set(choices)}. Received: {name}={value}")
+        raise ValueError(
+            f"Invalid value for argument `{name}`. Expected of one {set(choices)}. Received: {name}={value}"
+        )
 
 
 def _filtered(x: Tensor, axis: int, size: int, scale: Any, shift: Any, method: str, antialias: bool) -> Tensor:
@@ -73,7 +75,10 @@ def _to_aspect_ratio(x: Tensor, height: int, width: int, crops: bool, fill_value
             start = (old - max(new, 1)) // 2
             x = x.slice(axis, start, start + max(new, 1))
         elif not crops and new > old:
-            x = x.pad([((new - old) // 2 if at == axis else 0,) for at in range(4)], constant_values=tensor(fill_value, x.dtype))
+            x = x.pad(
+                [((new - old) // 2 if at == axis else 0,) for at in range(4)],
+                constant_values=tensor(fill_value, x.dtype),
+            )
     return x
 
 
@@ -136,7 +141,9 @@ def _sampled(x: Tensor, coordinates: list[Tensor], order: int, fill_mode: str, f
         each = each.cast(pixels.dtype)
         low = each.floor() if order else (abs(each) + 0.5).floor().copysign(each)
         index = low.cast("int32")
-        neighbours.append([(index, 1 - (each - low)), (index + 1, each - low)] if order else [(index, tw.ones_like(low))])
+        neighbours.append(
+            [(index, 1 - (each - low)), (index + 1, each - low)] if order else [(index, tw.ones_like(low))]
+        )
     total = tw.zeros((), pixels.dtype)
     for corner in itertools.product(*neighbours):
         row = tw.arange(x.shape[0], dtype="int32").reshape(-1, *[1] * (coordinates[0].ndim - 1))
@@ -198,7 +205,9 @@ def affine_transform(
 
 def compute_homography_matrix(start_points: Any, end_points: Any) -> Tensor:
     """The transforms that take each of four end points to its start point."""
-    starts, ends = tw.broadcast_arrays(*(single(tensor(points)).reshape(-1, 4, 2) for points in (start_points, end_points)))
+    starts, ends = tw.broadcast_arrays(
+        *(single(tensor(points)).reshape(-1, 4, 2) for points in (start_points, end_points))
+    )
     sources = ends.pad([(0, 0), (0, 0), (0, 1)], constant_values=1)
     blank = tw.zeros_like(sources)
     across = tw.concat([sources, blank, -starts[..., :1] * ends], -1)
@@ -220,7 +229,9 @@ def perspective_transform(
     shapes = {"start_points": tensor(start_points).shape, "end_points": tensor(end_points).shape}
     for name, shape in shapes.items():
         if len(shape) not in (2, 3) or shape[-2:] != (4, 2):
-            raise ValueError(f"Invalid {name} shape: expected (4,2) for a single image or (N,4,2) for a batch. Received: {shape}")
+            raise ValueError(
+                f"Invalid {name} shape: expected (4,2) for a single image or (N,4,2) for a batch. Received: {shape}"
+            )
     if shapes["start_points"] != shapes["end_points"]:
         raise ValueError(f"start_points and end_points must have the same shape. Received: {shapes}")
     transform = compute_homography_matrix(start_points, end_points)

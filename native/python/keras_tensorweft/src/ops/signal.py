@@ -57,7 +57,7 @@ def _positions(frames: int, length: int, stride: int) -> Tensor:
 def extract_sequences(x: Any, sequence_length: int, sequence_stride: int) -> Tensor:
     x = tensor(x)
     frames = max((x.shape[-1] - sequence_length) // sequence_stride + 1, 0)
-    return x.take(-1, _positions(frames, sequence_length, sequence_stride))  # type: ignore[no-any-return]
+    return x.take(-1, _positions(frames, sequence_length, sequence_stride))
 
 
 def _window(window: Any, length: int, dtype: tw.DType) -> Tensor:
@@ -65,7 +65,9 @@ def _window(window: Any, length: int, dtype: tw.DType) -> Tensor:
         return tw.ones(length, dtype)
     if isinstance(window, str):
         if window not in ("hann", "hamming"):
-            raise ValueError(f'If a string is passed to `window`, it must be one of `"hann"`, `"hamming"`. Received: {window}')
+            raise ValueError(
+                f'If a string is passed to `window`, it must be one of `"hann"`, `"hamming"`. Received: {window}'
+            )
         window = (np.hanning if window == "hann" else np.hamming)(length + 1)[:-1]
     taper = tensor(window, dtype)
     if taper.shape != (length,):

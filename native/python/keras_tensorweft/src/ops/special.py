@@ -100,7 +100,7 @@ def top_k(x: Any, k: Any, sorted: bool = True, is_stable: bool = True) -> tuple[
 def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
     predictions = tensor(predictions)
     score = predictions.take_along_axis(tensor(targets, "int32")[..., None])
-    return ((predictions > score).sum(-1) < k) & ~score[..., 0].is_nan()  # type: ignore[no-any-return]
+    return ((predictions > score).sum(-1) < k) & ~score[..., 0].is_nan()
 
 
 def _segment_op(join: Any, neutral: Callable[[tw.DType], float]) -> Callable[..., Tensor]:
@@ -112,7 +112,7 @@ def _segment_op(join: Any, neutral: Callable[[tw.DType], float]) -> Callable[...
         # As Keras has it, an id out of range is left out; it goes to a spare segment.
         ids = tw.where((ids < 0) | (ids >= count), count, ids).reshape(-1, *[1] * len(inner))
         empty = tw.full((count + 1, *inner), neutral(data.dtype), data.dtype)
-        return empty.scatter(ids.broadcast_to(data.shape), data, 0, reduce=join)[:count]  # type: ignore[no-any-return]
+        return empty.scatter(ids.broadcast_to(data.shape), data, 0, reduce=join)[:count]
 
     return reduce
 

@@ -30,8 +30,12 @@ def _padding(padding: str) -> Any:
     return padding.lower()
 
 
-def max_pool(inputs: Any, pool_size: Any, strides: Any = None, padding: str = "valid", data_format: Any = None) -> Tensor:
-    return _channels_first(lambda x: x.max_pool(pool_size, stride=strides, padding=_padding(padding)), inputs, data_format)
+def max_pool(
+    inputs: Any, pool_size: Any, strides: Any = None, padding: str = "valid", data_format: Any = None
+) -> Tensor:
+    return _channels_first(
+        lambda x: x.max_pool(pool_size, stride=strides, padding=_padding(padding)), inputs, data_format
+    )
 
 
 def average_pool(
@@ -126,7 +130,9 @@ def conv_transpose(
     extras = [(0, max(after - reach, 0)) for reach, (_, after) in zip(reaches, borders)]
 
     def transposed(x: Tensor) -> Tensor:
-        result = x.conv_transpose(kernel.moveaxis((-1, -2), (0, 1)), stride=strides, padding=cuts, dilation=dilation_rate)
+        result = x.conv_transpose(
+            kernel.moveaxis((-1, -2), (0, 1)), stride=strides, padding=cuts, dilation=dilation_rate
+        )
         return result.pad([(0, 0), (0, 0), *extras]) if any(after for _, after in extras) else result
 
     return _channels_first(transposed, inputs, data_format)
@@ -153,7 +159,7 @@ def fold(x: Any, output_size: Any, kernel_size: Any, dilation: Any = 1, padding:
     sizes = [height + 2 * top, width + 2 * left]
     positions = _patch_positions(sizes, kernel_size, dilation, stride).flatten()
     sums = x.reshape(x.shape[0], -1, positions.size).moveaxis(-1, 0).segment_sum(positions, math.prod(sizes))
-    return sums.moveaxis(0, -1).reshape(x.shape[0], -1, *sizes)[..., top : top + height, left : left + width]  # type: ignore[no-any-return]
+    return sums.moveaxis(0, -1).reshape(x.shape[0], -1, *sizes)[..., top : top + height, left : left + width]
 
 
 def depth_to_space(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
@@ -161,10 +167,10 @@ def depth_to_space(x: Any, block_size: int, data_format: str = "channels_last") 
     if standardize_data_format(data_format) == "channels_last":
         batch, height, width, _ = x.shape
         blocks = x.reshape(batch, height, width, block_size, block_size, -1).swapaxes(2, 3)
-        return blocks.reshape(batch, height * block_size, width * block_size, -1)  # type: ignore[no-any-return]
+        return blocks.reshape(batch, height * block_size, width * block_size, -1)
     batch, _, height, width = x.shape
     blocks = x.reshape(batch, -1, block_size, block_size, height, width).permute(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, -1, height * block_size, width * block_size)  # type: ignore[no-any-return]
+    return blocks.reshape(batch, -1, height * block_size, width * block_size)
 
 
 def space_to_depth(x: Any, block_size: int, data_format: str = "channels_last") -> Tensor:
@@ -172,7 +178,7 @@ def space_to_depth(x: Any, block_size: int, data_format: str = "channels_last") 
     if standardize_data_format(data_format) == "channels_last":
         batch, height, width = x.shape[0], x.shape[1] // block_size, x.shape[2] // block_size
         blocks = x.reshape(batch, height, block_size, width, block_size, -1).swapaxes(2, 3)
-        return blocks.reshape(batch, height, width, -1)  # type: ignore[no-any-return]
+        return blocks.reshape(batch, height, width, -1)
     batch, height, width = x.shape[0], x.shape[2] // block_size, x.shape[3] // block_size
     blocks = x.reshape(batch, -1, height, block_size, width, block_size).permute(0, 1, 3, 5, 2, 4)
-    return blocks.reshape(batch, -1, height, width)  # type: ignore[no-any-return]
+    return blocks.reshape(batch, -1, height, width)
