@@ -232,9 +232,19 @@ class Losses(keras.callbacks.Callback):
         self.values.append(float(logs["loss"]))
 
 
+def with_dense_gradients(optimizer: Any) -> None:
+    """TensorFlow squares an embedding's gradient before it adds up the rows of a repeated token, unlike JAX and us."""
+    import tensorflow as tf
+
+    apply = optimizer.apply
+    optimizer.apply = lambda gradients, weights: apply([tf.convert_to_tensor(each) for each in gradients], weights)
+
+
 def first_losses(name: str, scale: int, steps: int) -> list[float]:
     model, batch, data = PROGRAMS[name](0, scale)
     seed_weights(model)
+    if keras.config.backend() == "tensorflow":
+        with_dense_gradients(model.optimizer)
     losses = Losses()
     model.fit(*data(np.random.default_rng(1), batch * steps), batch, shuffle=False, callbacks=[losses], verbose=0)
     return losses.values

@@ -22,9 +22,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "keras_tensorflow.json").read_text())
 HOME = tempfile.TemporaryDirectory()
-SETTINGS = {"KERAS_ALLOW_UNOFFICIAL_BACKEND": "1", "KERAS_BACKEND": "tensorweft", "KERAS_HOME": HOME.name}
+SETTINGS = {"KERAS_BACKEND": "tensorweft", "KERAS_HOME": HOME.name}
 
 tw = pytest.importorskip("tensorweft")
+# Keras reads this one again later.
+os.environ["KERAS_ALLOW_UNOFFICIAL_BACKEND"] = "1"
 with mock.patch.dict(os.environ, SETTINGS):
     import keras
     import keras_cases
@@ -182,7 +184,9 @@ def test_predictions_follow_the_weights():
 
 
 def test_onnx_runtime_runs_an_export_at_any_batch_and_length(tmp_path):
-    stack = [layers.Embedding(30, 8), layers.Conv1D(8, 3, padding="same"), layers.GRU(5), layers.Dense(2)]
+    stack = [layers.Embedding(30, 8, mask_zero=True), layers.Bidirectional(layers.GRU(5, return_sequences=True))]
+    stack += [layers.LSTM(4, return_sequences=True), layers.SimpleRNN(3, return_sequences=True)]
+    stack += [layers.Conv1D(2, 3), layers.GlobalMaxPooling1D()]
     model = keras.Sequential([keras.Input((None,), dtype="int32"), *stack])
     model(np.zeros((1, 4), np.int32))
     model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
@@ -195,12 +199,15 @@ def test_onnx_runtime_runs_an_export_at_any_batch_and_length(tmp_path):
 
 @pytest.mark.parametrize("name", ["transformer", "bidirectional_lstm"])
 def test_new_lengths_compile_nothing(name):
-    model, batch, data = keras_cases.keras_programs.PROGRAMS[name](1, keras_cases.SCALE)
-    x, y = data(np.random.default_rng(0), batch)
+    # A CPU with an option is opened apart, and so has counts of its own.
+    device = tw.Device("cpu", threads=2)
     counts = []
-    for length in (5, 7, 9, 6, 11):
-        model.train_on_batch(x[:, :length], y)
-        counts.append(keras_tensorweft.device()._handle.counts()["compilations"])
+    with keras.device(device):
+        model, batch, data = keras_cases.keras_programs.PROGRAMS[name](1, keras_cases.SCALE)
+        x, y = data(np.random.default_rng(0), batch)
+        for length in (5, 7, 9, 6, 11):
+            model.train_on_batch(x[:, :length], y)
+            counts.append(device._handle.counts()["compilations"])
     assert counts[0] < counts[1] == counts[-1]
 
 

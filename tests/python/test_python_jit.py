@@ -150,6 +150,22 @@ def test_a_reversed_scan_takes_a_symbolic_length():
     assert [model.run({"x": x})["output"].tolist() for x in ([1, 2, 3], [4, 1])] == [[6, 5, 3], [5, 1]]
 
 
+def test_an_export_keeps_a_scan_s_length_open(tmp_path):
+    def sums(x):
+        return tw.scan(lambda c, row: (c + row, c * x.shape[0] + row.softmax()), tw.zeros(2), x, reverse=True)[1]
+
+    for run in exported(sums, {"x": ("f32", ["n", 2])}, tmp_path):
+        for x in (normal(1, 2), normal(5, 2)):
+            later = np.cumsum(x[::-1], 0)[::-1] - x
+            expected = later * len(x) + np.exp(x) / np.exp(x).sum(1, keepdims=True)
+            np.testing.assert_allclose(run({"x": x})[0], expected, atol=1e-5)
+
+
+def test_a_traced_function_takes_what_stop_gradient_gives():
+    doubled = tw.jit(lambda x: x * 2)
+    assert tw.jit(lambda x: doubled(x.stop_gradient()))(np.float32([1, 2])).tolist() == [2, 4]
+
+
 def test_a_tensor_that_outlives_its_trace_says_so():
     kept = []
     tw.jit(lambda x: kept.append(x) or x)(normal(3))

@@ -17,7 +17,7 @@ impl Graph {
         Ok(self.inline(&layer.unroll_loops()?, operands)?[0])
     }
 
-    pub(crate) fn recurrent_as_loops(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
+    pub fn recurrent_as_loops(&mut self, recurrence: &Recurrence, operands: &[Value]) -> Result<Value> {
         let mut by_direction = Vec::new();
         for direction in 0..recurrence.directions.len() {
             let mut results = self.recurrent_loop(recurrence, operands, direction)?;

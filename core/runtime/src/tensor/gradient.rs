@@ -7,7 +7,7 @@ use tensorweft_graph::{Callee, Error, Misuse, Op, Result};
 use super::complex::stored_for_each;
 use super::join::{Body, join};
 use super::record::{inners, outputs_of, record_stored};
-use super::{Tensor, Trace, TraceKind, failed, trace};
+use super::{State, Tensor, Trace, TraceKind, failed, trace};
 
 /// The gradients of `function`, which gives one number, with respect to each tensor of `at`.
 ///
@@ -130,6 +130,11 @@ impl Tensor {
     /// The same values, which [`grad`] takes for constants.
     pub fn stop_gradient(&self) -> Tensor {
         let stopped = Self::record_as(("stop_gradient", &[]), &[self], &|graph, x| graph.push(Op::StopGradient, x));
-        stopped.stored_for(self).changed(|inner| inner.trace = Weak::new())
+        stopped.stored_for(self).changed(|inner| {
+            // What is made from a placeholder still has no value.
+            if !matches!(&*inner.state(), State::Pending(application, _) if application.is_abstract) {
+                inner.trace = Weak::new();
+            }
+        })
     }
 }

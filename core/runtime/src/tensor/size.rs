@@ -40,7 +40,9 @@ pub(super) fn example_of(dim: &Dim) -> Option<i64> {
 
 pub(super) fn assume(dim: &Dim) -> Result<i64> {
     let value = example_of(dim).ok_or_else(|| {
-        Error::invalid(format!("the size {dim} is a symbol in this trace, so it is not a number")).with_help(
+        let symbols = dim.symbols();
+        let symbol = symbols.first().map_or("", |symbol| symbol);
+        Error::invalid(format!("the size {symbol} is a symbol in this trace, so it is not a number")).with_help(
             "compute with the size itself, which ops take; or give that axis a number where the input is declared",
         )
     })?;

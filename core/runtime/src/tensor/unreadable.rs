@@ -54,7 +54,6 @@ pub(super) fn unreadable(tensor: &Arc<Inner>) -> Error {
     if let Some(leak) = leak_among(&placeholders) {
         return leak;
     }
-    // `stop_gradient` forgets its trace, but still has no value if it is made from a placeholder.
     let kind = tensor.trace.upgrade().map(|trace| trace.kind);
     let kind = kind.or(placeholders.first().map(|(_, kind)| *kind)).unwrap_or(TraceKind::Jit);
     let layer = trace::label();

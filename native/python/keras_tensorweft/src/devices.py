@@ -29,14 +29,14 @@ def device() -> tw.Device:
 
 
 @functools.lru_cache(32)
-def _is_cpu(chosen: tw.Device) -> bool:
-    return chosen.id == "cpu"
+def _is_plain_cpu(chosen: tw.Device) -> bool:
+    return chosen.id == "cpu" and chosen._request.threads is None and not chosen._request.bf16
 
 
 def placed(x: tw.Tensor) -> tw.Tensor:
     """On the CPU it is left unplaced, and so follows the tensors that it meets."""
     chosen = device()
-    return x if _is_cpu(chosen) or x.device != "cpu" else x.to(chosen)
+    return x if _is_plain_cpu(chosen) or x.device != "cpu" else x.to(chosen)
 
 
 @contextlib.contextmanager

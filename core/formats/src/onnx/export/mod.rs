@@ -1,12 +1,15 @@
 //! Writes a graph as an ONNX model of standard ops.
 
 mod guards;
+mod loops;
 mod nodes;
 mod ops;
 
 use std::collections::HashMap;
 
-use tensorweft_graph::{Array, DType, Error, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value};
+use tensorweft_graph::{
+    Array, Composite, DType, Error, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value,
+};
 
 use self::nodes::Nodes;
 use super::opset::OPSET_VERSION;
@@ -23,34 +26,14 @@ const GRAPH_NAME: u64 = 2;
 /// `inputs` and `outputs` are names, and the graph's further inputs are the `weights`: as constants, equal ones would be
 /// one. Each symbol must be the size of some input's axis. The file fails at sizes that break the graph's guards.
 pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], outputs: &[String]) -> Result<Vec<u8>> {
-    let mut graph = graph.clone().unroll_loops()?;
-    while graph
-        .nodes()
-        .any(|(_, node)| matches!(&node.op, Op::Composite(composite) if !ops::has_op(composite, node.ty.dtype)))
-    {
-        graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
-            Op::Composite(composite) if !ops::has_op(composite, graph.dtype(value)) => {
-                new.decompose(composite, &moved.all(&graph.node(value).inputs)).map(Some)
-            }
-            _ => Ok(None),
-        })?;
-    }
+    let graph = with_standard_ops(if graph.has_open_loop() { graph.clone() } else { graph.clone().unroll_loops()? })?;
     check_port_names(&graph, inputs, outputs)?;
-    let (mut nodes, mut names) = (Nodes::new(&graph, inputs, outputs), HashMap::<Value, String>::new());
+    let mut nodes = Nodes::new(&graph, inputs, outputs);
     let weights = weights.iter().map(|(name, array)| nodes.constant(name, array.clone()));
     let given: Vec<String> = inputs.iter().cloned().chain(weights).collect();
     let checked_zero = guards::checked_zero(&mut nodes, graph.guards())?;
-    for (value, node) in graph.nodes() {
-        let name = match node.op {
-            Op::Input(position) => given[position].clone(),
-            _ => ops::write(&mut nodes, &graph, value, &|operand| names[&operand].clone())
-                .map_err(|error| node.locate(error))?,
-        };
-        names.insert(value, name);
-    }
     let mut results = Vec::new();
-    for (output, name) in graph.outputs.iter().zip(outputs) {
-        let value = &names[output];
+    for (value, name) in write_graph(&mut nodes, &graph, &given)?.iter().zip(outputs) {
         results.push(match &checked_zero {
             Some(zero) if value != name => guards::after_checks(&mut nodes, value, zero),
             _ => value.clone(),
@@ -65,6 +48,47 @@ pub fn export(graph: &Graph, inputs: &[String], weights: &[(String, Array)], out
         .each(GRAPH_INPUTS, declared(graph.inputs(), inputs))
         .each(GRAPH_OUTPUTS, declared(&graph.outputs, outputs));
     Ok(file_of(body, IR_VERSION, OPSET).0)
+}
+
+/// Keeps each loop, whose body is left to `loops::write`.
+fn with_standard_ops(mut graph: Graph) -> Result<Graph> {
+    while graph
+        .nodes()
+        .any(|(_, node)| matches!(&node.op, Op::Composite(composite) if !ops::has_op(composite, node.ty.dtype)))
+    {
+        graph = graph.rewrite(|new, value, moved| match &graph.node(value).op {
+            Op::Composite(Composite::Recurrent(recurrence)) => {
+                new.recurrent_as_loops(recurrence, &moved.all(&graph.node(value).inputs)).map(Some)
+            }
+            Op::Composite(composite) if !ops::has_op(composite, graph.dtype(value)) => {
+                new.decompose(composite, &moved.all(&graph.node(value).inputs)).map(Some)
+            }
+            _ => Ok(None),
+        })?;
+    }
+    Ok(graph)
+}
+
+/// Returns the names of the graph's outputs, given those of its inputs.
+fn write_graph(nodes: &mut Nodes, graph: &Graph, inputs: &[String]) -> Result<Vec<String>> {
+    let mut names = HashMap::<Value, String>::new();
+    let mut written_loops = HashMap::new();
+    for (value, node) in graph.nodes() {
+        let name = if let Op::Input(position) = node.op {
+            inputs[position].clone()
+        } else if let Some((scan, result)) = node.as_loop() {
+            let key = (scan, &node.inputs);
+            if !written_loops.contains_key(&key) {
+                let operands: Vec<String> = node.inputs.iter().map(|operand| names[operand].clone()).collect();
+                written_loops.insert(key, loops::write(nodes, scan, &operands)?);
+            }
+            written_loops[&key][result].clone()
+        } else {
+            ops::write(nodes, graph, value, &|operand| names[&operand].clone()).map_err(|error| node.locate(error))?
+        };
+        names.insert(value, name);
+    }
+    Ok(graph.outputs.iter().map(|output| names[output].clone()).collect())
 }
 
 /// In ONNX a name stands for one value, and the empty name for an operand that is left out.

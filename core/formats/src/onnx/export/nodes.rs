@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tensorweft_graph::{Array, Dim, DimPart, Error, Graph, Result};
 
 use crate::onnx::resolve::field::{
-    ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, NODE_ATTRIBUTES, NODE_INPUTS, NODE_NAME, NODE_OP_TYPE, NODE_OUTPUTS,
+    ATTRIBUTE_GRAPH, ATTRIBUTE_NAME, GRAPH_NODES, GRAPH_WEIGHTS, NODE_ATTRIBUTES, NODE_INPUTS, NODE_NAME, NODE_OP_TYPE,
+    NODE_OUTPUTS,
 };
 use crate::onnx::tensor;
 use crate::protobuf::{Writer, message};
@@ -34,6 +35,15 @@ struct Node {
     inputs: Vec<String>,
     outputs: Vec<String>,
     attributes: Vec<Writer>,
+    /// What its body reads.
+    captured: Vec<String>,
+}
+
+/// The state of an enclosing graph, while a body is written. Initialisers all belong to the outermost.
+pub struct Scope {
+    nodes: Vec<Node>,
+    transposed: HashMap<String, (String, Vec<usize>)>,
+    dims: HashMap<Dim, String>,
 }
 
 pub struct Nodes {
@@ -62,7 +72,7 @@ impl Nodes {
         Self { nodes: Vec::new(), weights: Vec::new(), taken, transposed: HashMap::new(), axes, dims: HashMap::new() }
     }
 
-    fn fresh(&mut self, wanted: &str) -> String {
+    pub fn fresh(&mut self, wanted: &str) -> String {
         let numbered = (self.taken.len()..).map(|number| format!("{wanted}_{number}"));
         [wanted.to_owned()]
             .into_iter()
@@ -92,7 +102,28 @@ impl Nodes {
 
     fn push(&mut self, op: &str, inputs: &[&str], outputs: Vec<String>, attributes: Vec<Writer>) {
         let inputs = inputs.iter().map(|&input| input.into()).collect();
-        self.nodes.push(Node { op: op.into(), inputs, outputs, attributes });
+        self.nodes.push(Node { op: op.into(), inputs, outputs, attributes, captured: Vec::new() });
+    }
+
+    pub fn open_scope(&mut self) -> Scope {
+        Scope { nodes: std::mem::take(&mut self.nodes), transposed: self.transposed.clone(), dims: self.dims.clone() }
+    }
+
+    /// The nodes since `open_scope` that `results` need, and the names that those read.
+    pub fn close_scope(&mut self, outer: Scope, results: &[String]) -> (Writer, Vec<String>) {
+        let body = std::mem::replace(&mut self.nodes, outer.nodes);
+        self.transposed = outer.transposed;
+        self.dims = outer.dims;
+        let mut needed = results.iter().collect();
+        (live(&body, &mut needed), needed.into_iter().cloned().collect())
+    }
+
+    pub fn add_loop(&mut self, inputs: Vec<String>, body: Writer, captured: Vec<String>, count: usize) -> Vec<String> {
+        let outputs: Vec<String> = (0..count).map(|_| self.fresh("Loop")).collect();
+        let attributes =
+            vec![message().bytes(ATTRIBUTE_NAME, "body").bytes(ATTRIBUTE_GRAPH, body).int(ATTRIBUTE_TYPE, 5)];
+        self.nodes.push(Node { op: "Loop".into(), inputs, outputs: outputs.clone(), attributes, captured });
+        outputs
     }
 
     pub fn constant(&mut self, name: &str, array: Array) -> String {
@@ -168,25 +199,31 @@ impl Nodes {
             }
             needed.insert(name);
         }
-        let mut written = Vec::new();
-        for Node { op, inputs, outputs, attributes } in self.nodes.iter().rev() {
-            if outputs.iter().any(|output| needed.contains(output)) {
-                needed.extend(inputs);
-                written.push(
-                    message()
-                        .each(NODE_INPUTS, inputs)
-                        .each(NODE_OUTPUTS, outputs)
-                        .bytes(NODE_NAME, &outputs[0])
-                        .bytes(NODE_OP_TYPE, op)
-                        .each(NODE_ATTRIBUTES, attributes),
-                );
-            }
-        }
+        let nodes = live(&self.nodes, &mut needed);
         let weights = self
             .weights
             .iter()
             .filter(|(name, _)| needed.contains(name))
             .map(|(name, array)| tensor::encode(name, array));
-        message().each(GRAPH_NODES, written.iter().rev()).each(GRAPH_WEIGHTS, weights)
+        nodes.each(GRAPH_WEIGHTS, weights)
     }
+}
+
+/// A graph of those `nodes` that make what is `needed`, to which it adds what they read.
+fn live<'a>(nodes: &'a [Node], needed: &mut HashSet<&'a String>) -> Writer {
+    let mut written = Vec::new();
+    for Node { op, inputs, outputs, attributes, captured } in nodes.iter().rev() {
+        if outputs.iter().any(|output| needed.contains(output)) {
+            needed.extend(inputs.iter().chain(captured));
+            written.push(
+                message()
+                    .each(NODE_INPUTS, inputs)
+                    .each(NODE_OUTPUTS, outputs)
+                    .bytes(NODE_NAME, &outputs[0])
+                    .bytes(NODE_OP_TYPE, op)
+                    .each(NODE_ATTRIBUTES, attributes),
+            );
+        }
+    }
+    message().each(GRAPH_NODES, written.iter().rev())
 }

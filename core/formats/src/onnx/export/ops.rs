@@ -17,6 +17,8 @@ pub fn has_op(composite: &Composite, dtype: DType) -> bool {
         Composite::Pool { window, .. } => {
             window.pads.iter().zip(&window.size).all(|(pads, &size)| pads.0.max(pads.1) < size)
         }
+        // A stack of no entries would have no shape.
+        Composite::ScanLoop { scan, .. } => scan.trip_count != 0,
         Composite::Norm { kind, .. } => *kind == NormKind::Layer,
         _ => matches!(
             composite,

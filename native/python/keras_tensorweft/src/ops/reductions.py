@@ -43,7 +43,7 @@ def std(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 def _extreme(name: str, x: Any, axis: Any, keepdims: bool, initial: Any) -> Tensor:
     x = tensor(x)
-    if 0 in [x.shape[each] for each in _axes(x, axis)]:
+    if 0 in [size for each in _axes(x, axis) if isinstance(size := x.shape[each], int)]:
         if initial is None:
             raise ValueError(f"Cannot compute the {name} of an empty tensor.")
         return tensor(initial, x.dtype).broadcast_to(x.sum(axis, keepdims=keepdims).shape)

@@ -77,7 +77,7 @@ def conv(
                 f"Received input channels {x.shape[1]} and kernel in_channels {filters.shape[1]}."
             )
         spans = [(size - 1) * rate + 1 for size, rate in zip(filters.shape[2:], _each(dilation_rate, x.ndim - 2))]
-        if _padding(padding) == "valid" and any(size < span for size, span in zip(x.shape[2:], spans)):
+        if _padding(padding) == "valid" and any(isinstance(n, int) and n < span for n, span in zip(x.shape[2:], spans)):
             raise ValueError(
                 "The convolution operation resulted in an empty output. "
                 f"The input's sizes are {x.shape[2:]}, and the kernel spans {spans}."
