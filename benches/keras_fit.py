@@ -2,6 +2,7 @@
 
 The back ends take turns, each in a fresh process. From the same weights and with randomness off, their losses are
 compared first. A time is that of a whole warm call of `fit`, with its default arguments, divided by its steps.
+Its last batch is a partial one, as in most data sets.
 """
 
 import argparse
@@ -27,7 +28,7 @@ def measure(name: str, seconds: float, compares: bool) -> dict[str, Any]:
     model, batch, data = keras_programs.PROGRAMS[name](1, 1)
 
     def fit(steps: int) -> float:
-        x, y = data(np.random.default_rng(0), batch * steps)
+        x, y = data(np.random.default_rng(0), batch * steps - 1)
         start = time.perf_counter()
         model.fit(x, y, batch, verbose=0)
         return (time.perf_counter() - start) / steps
@@ -47,6 +48,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2, help="the cores that each may use")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each back end gets")
     parser.add_argument("--seconds", type=float, default=1.0, help="of each timed call")
+    parser.add_argument("--peers", nargs=2, metavar="PYTHON", help="with only TensorFlow, and with only JAX")
     parser.add_argument("--measure", choices=["compare", "time"], help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -56,7 +58,8 @@ def main() -> None:
     from keras_programs import TUTORIALS
 
     def turn(name: str, back_end: str, kind: str) -> Any:
-        command = [sys.executable, __file__, name, "--seconds", str(args.seconds), "--measure", kind]
+        python = dict(zip(BACK_ENDS, [sys.executable, *args.peers]))[back_end]
+        command = [python, __file__, name, "--seconds", str(args.seconds), "--measure", kind]
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"KERAS_BACKEND": back_end})
         return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else sys.exit(done.stderr)
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -129,6 +130,31 @@ def test_settings_of_compile_change_no_loss(options, plain_losses):
     np.testing.assert_allclose(fitted(perceptron(**options), *points()), plain_losses, rtol=1e-5)
 
 
+def test_augmentation_is_compiled_and_gives_the_losses_of_eager_steps(recwarn):
+    def losses(**options):
+        augmentation = [layers.RandomRotation(0.2, seed=1), layers.RandomZoom(0.2, seed=2), layers.RandomCrop(5, 5, 3)]
+        model = keras.Sequential([keras.Input((8, 8, 2)), *augmentation, layers.Flatten(), layers.Dense(6)])
+        keras_cases.keras_programs.seed_weights(model)
+        model.compile("sgd", "mse", **options)
+        return fitted(model, np.random.default_rng(1).random((96, 8, 8, 2)), points()[0])
+
+    np.testing.assert_allclose(losses(), losses(run_eagerly=True), rtol=1e-5)
+    assert not [each for each in recwarn if "op by op" in str(each.message)]
+
+
+def test_a_layer_that_reads_its_input_runs_op_by_op_and_says_so():
+    class Reading(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.supports_jit = False
+
+        def call(self, x):
+            return ops.convert_to_tensor(np.asarray(x) * 2)
+
+    with pytest.warns(UserWarning, match="op by op"):
+        assert keras.Sequential([Reading()]).predict(np.ones((1, 2)), verbose=0).tolist() == [[2, 2]]
+
+
 def test_class_weights_weigh_the_loss():
     (x, y), model, weights = points(), perceptron(), np.float32([0.5, 2, 3])
     chances = np.asarray(model(x, training=True))[np.arange(len(y)), y]
@@ -236,6 +262,11 @@ def test_the_device_is_named_once_and_the_variable_is_obeyed():
     assert python("-c", program, WEFT_DEVICE="cpu").stderr.count("tensorweft: Keras runs on cpu") == 1
     refused = python("-c", program, WEFT_DEVICE="cuda:7")
     assert refused.returncode == 1 and "cuda:7" in refused.stderr
+
+
+def test_a_profile_lists_the_slowest_kernels():
+    program = "import keras, numpy as np; keras.Sequential([keras.layers.Dense(64)]).predict(np.ones((96, 64)))"
+    assert re.search(r"kernels take .* ms\n.* GFLOP/s .*matmul", python("-c", program, WEFT_PROFILE="1").stderr)
 
 
 @mpi_jobs.needs_open_mpi

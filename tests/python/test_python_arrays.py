@@ -307,3 +307,10 @@ def test_a_generator_repeats_by_its_seed():
     assert [first, second, order] == drawn(tw.random.default_rng(3)) != drawn(tw.random.default_rng())
     assert first != second
     assert order != sorted(order) == list(range(20))
+
+
+def test_bernoulli_is_a_uniform_number_below_its_probability(device):
+    key, uniform = tw.asarray(5, device=device), tw.random.uniform(5, (40, 7)).numpy()
+    for chances in (np.float32(0.3), np.float32([-1, 0, np.nan, uniform[0, 3], 1e-9, 1, 2])):
+        found = tw.random.bernoulli(key, tw.asarray(chances, device=device), (40, 7))
+        assert found.tolist() == (uniform < chances).tolist()

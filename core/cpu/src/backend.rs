@@ -72,7 +72,7 @@ impl<S: Simd> Backend for Cpu<S> {
         "cpu".into()
     }
 
-    fn placement(&self, op: &Op, _: &[&TensorType], result: &TensorType) -> Placement {
+    fn placement(&self, op: &Op, operands: &[&TensorType], result: &TensorType) -> Placement {
         match (op, result.dtype) {
             (Op::Composite(Composite::Scatter { .. } | Composite::TopK { .. } | Composite::Integer { .. }), _) => {
                 Placement::Native
@@ -81,6 +81,9 @@ impl<S: Simd> Backend for Cpu<S> {
                 Placement::Decomposed
             }
             (Op::Composite(Composite::Sort { .. }), _) if !crate::SPECIALISES => Placement::Decomposed,
+            (Op::Composite(composite), _) if !crate::SPECIALISES && composite.is_depthwise_gradient(operands) => {
+                Placement::Decomposed
+            }
             (Op::Composite(Composite::Sample), _) => Placement::Native,
             (Op::Composite(_), DType::F16 | DType::BF16) => Placement::Widened,
             (Op::Composite(Composite::MatMul), _) => Placement::Native,

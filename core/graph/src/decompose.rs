@@ -11,6 +11,14 @@ use crate::{
 /// Each is a few nodes of its own.
 const MAX_WRITTEN_TAPS: usize = 1 << 12;
 
+impl Composite {
+    /// Whether it is the gradient of a filter that has a group for each channel of both `operands`.
+    pub fn is_depthwise_gradient(&self, operands: &[&crate::TensorType]) -> bool {
+        let Self::FilterGradient { groups: groups @ 2.., .. } = self else { return false };
+        operands.iter().all(|ty| ty.shape.last().is_some_and(|channels| *channels == *groups as i64))
+    }
+}
+
 impl Graph {
     /// Builds `composite` over `operands`, which must fit it, from primitives and simpler composite ops.
     pub fn decompose(&mut self, composite: &Composite, operands: &[Value]) -> Result<Value> {
@@ -34,6 +42,11 @@ impl Graph {
                 let axis = self.rank(x) - 1;
                 let positions = self.top_k_along(x, axis, self.shape(x)[axis].clone(), *descending)?;
                 return self.push(Op::Gather { axis }, &[x, positions]);
+            }
+            (Composite::FilterGradient { window, split_k: 1, .. }, &[x, gradient])
+                if composite.is_depthwise_gradient(&[self.ty(x), self.ty(gradient)]) =>
+            {
+                return self.depthwise_gradient_by_taps([x, gradient], window);
             }
             (Composite::TopK { .. }, _) => return Err(Error::unsupported("a top-k needs a kernel of its own")),
             (Composite::Quantised { activations: Activations::Uint8ByTensor, .. }, &[x, quants, zeros, scales]) => {
@@ -152,6 +165,22 @@ impl Graph {
             taps.push(seen);
         }
         Ok(taps)
+    }
+
+    /// A depthwise filter has no channels to make a GEMM of: each tap is one fused reduction.
+    fn depthwise_gradient_by_taps(&mut self, [x, gradient]: [Value; 2], window: &Window) -> Result<Value> {
+        let last = self.rank(x) - 1;
+        let dtype = self.dtype(x);
+        let channels = self.shape(x)[last].clone();
+        let mut taps = Vec::new();
+        for seen in self.taps(x, window, 0.into())? {
+            let factors = [self.cast(gradient, dtype.accumulator())?, self.cast(seen, dtype.accumulator())?];
+            let terms = self.map(Mul, &factors)?;
+            let sums = self.reduce(ReduceOp::Sum, terms, &(0..last).collect::<Vec<_>>())?;
+            taps.push(self.reshape(sums, &[channels.clone(), Dim::ONE])?);
+        }
+        let sums = self.concat(&taps, 1).and_then(|sums| self.cast(sums, dtype))?;
+        self.reshape(sums, &[vec![Dim::ONE, channels], crate::dims(&window.size), vec![Dim::ONE]].concat())
     }
 
     fn filter_gradient_as_matmul(

@@ -82,6 +82,14 @@ pub fn uniform(graph: &mut Graph, key: Value, shape: &[Dim], dtype: DType) -> Re
     cast(fractions(graph, key, FIRST, shape, dtype)?, dtype).build(graph)
 }
 
+/// Whether [`uniform`] is below the f32 `probability`. Comparing its bits keeps the whole hash in integer registers.
+pub fn bernoulli(graph: &mut Graph, key: Value, shape: &[Dim], probability: Value) -> Result<Value> {
+    let bound = ceil(select(less(0.0, probability), min(probability, 1.0), 0.0) * 2f64.powi(24));
+    let bound = graph.formula(cast(bound, DType::U32))?;
+    let bound = graph.broadcast(bound, shape)?;
+    less(shift_right(bits(graph, key, FIRST, shape)?, 8.0), bound).build(graph)
+}
+
 /// With the mean 1.
 pub fn exponential(graph: &mut Graph, key: Value, shape: &[Dim], dtype: DType) -> Result<Value> {
     cast(abs(log(sub(1.0, fractions(graph, key, FIRST, shape, dtype.accumulator())?))), dtype).build(graph)

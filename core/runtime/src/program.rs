@@ -126,10 +126,11 @@ impl Program {
         self.run_at(&sizes, inputs).await
     }
 
-    /// Runs a program that has no symbols, and times each launch.
+    /// Runs it, and times each launch.
     pub async fn profile(&self, inputs: Vec<Data>) -> Result<Vec<(Launch, Duration)>> {
+        let sizes = self.sizes_for(inputs.iter().map(Data::shape)).unwrap_or_default();
         let mut timings = Vec::new();
-        self.run_while(&Sizes::new(), inputs, &|| Ok(()), Some(&mut timings)).await.map(|_| timings)
+        self.run_while(&sizes, inputs, &|| Ok(()), Some(&mut timings)).await.map(|_| timings)
     }
 
     /// Compiles what a run at these sizes needs, where the device can do that without blocking.

@@ -63,6 +63,18 @@ impl Jitted {
         };
         Ok(Some((results.into_iter().map(Tensor).collect(), layout)))
     }
+
+    /// The summary, the seconds, the flops and the bytes of each launch, for arguments that it has been called with.
+    fn profile(&self, py: Python<'_>, arguments: Vec<Tensor>) -> PyResult<Vec<(String, f64, u64, u64)>> {
+        let arguments: Vec<tensorweft::Tensor> = arguments.into_iter().map(|argument| argument.0).collect();
+        let untraced = || Error::invalid("no trace serves these arguments").with_help("call the function first");
+        let timings = here(py, || async {
+            let traced = self.traces.traced(&arguments, |_| Err(untraced())).await?;
+            traced.ok_or_else(untraced)?.profile(&arguments).await
+        })?;
+        let rows = timings.into_iter();
+        Ok(rows.map(|(launch, time)| (launch.summary, time.as_secs_f64(), launch.flops, launch.bytes)).collect())
+    }
 }
 
 /// Empty once it has made its model.

@@ -55,6 +55,18 @@ pub fn large_conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     conv_of(case, DType::F32, (window, vec![space; 2]), sizes)
 }
 
+/// Filters' gradients by each of the CPU's tiles: depthwise, of few filters, and of few channels. Half have split-K.
+pub fn narrow_conv_gradients(case: &mut Builder) -> Result<Vec<Value>> {
+    let size = case.pick(&[1, 3, 3, 5]);
+    let sizes = match case.number % 3 {
+        0 => [2, case.pick(&[16, 37]), 1, 1],
+        1 => [2, 1, case.pick(&[16, 21]), case.rng.usize(1..5)],
+        _ => [2, 1, case.pick(&[1, 3, 8, 13]), case.pick(&[9, 32, 70])],
+    };
+    let window = Window { pads: vec![(size / 2, size / 2); 2], ..Window::new(&[size; 2]) };
+    conv_of(case, DType::F32, (window, vec![[16, 5][case.number / 3 % 2]; 2]), sizes)
+}
+
 /// The inputs are whole numbers, so that windows have ties.
 pub fn pool_gradients(case: &mut Builder) -> Result<Vec<Value>> {
     let (dtype, (window, space), op) = (float(case), window(case), case.pick(&[PoolOp::Max, PoolOp::Max, PoolOp::Sum]));

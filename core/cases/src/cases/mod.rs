@@ -85,6 +85,7 @@ families! {
     sampling::sample * 10,
     backward::conv_gradients * 30,
     backward::large_conv_gradients * 3,
+    backward::narrow_conv_gradients * 12,
     backward::pool_gradients * 20,
     backward::attention_gradients * 14,
     backward::layer_gradients * 21,

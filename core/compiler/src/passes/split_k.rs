@@ -3,7 +3,8 @@
 
 use tensorweft_graph::{Composite, Dim, Graph, Op, ReduceOp, Result};
 
-use crate::Backend;
+use crate::partition::placement;
+use crate::{Backend, Placement};
 
 /// Shorter splits would spend more on their results than on their sums.
 const SHORTEST: usize = 256;
@@ -12,6 +13,9 @@ pub fn split_k(graph: Graph, device: &dyn Backend) -> Result<Graph> {
     graph.rewrite(|new, value, moved| {
         let node = graph.node(value);
         let Op::Composite(Composite::FilterGradient { window, groups, split_k: 1 }) = &node.op else { return Ok(None) };
+        if placement(&graph, node, device) == Placement::Decomposed {
+            return Ok(None);
+        }
         let terms: Dim = graph.shape(node.inputs[1]).iter().rev().skip(1).product();
         let (Some(terms), Some(results @ 1..)) = (terms.as_usize(), node.ty.count().as_usize()) else {
             return Ok(None);

@@ -29,6 +29,8 @@ pub struct IntegerMap {
 enum Operation {
     Load(BufferId, Strided),
     Literal(u64),
+    /// The low 32 bits of each element's number.
+    Index(Strided),
     Map(MapOp, Vec<usize>),
 }
 
@@ -36,26 +38,35 @@ impl IntegerMap {
     /// `None` for any other map, for a mere copy, or if something is transposed or the output has gaps.
     pub fn new(kernel: &Kernel, sizes: &Sizes) -> Result<Option<Self>> {
         let expr = &kernel.epilogue;
-        let mut integers = expr.nodes.iter().map(|node| node.dtype).filter(|&dtype| dtype != DType::Bool);
+        // An index that is only ever cast to u32, as a random number's counter is, is made in that dtype.
+        let is_index = |position: usize| matches!(expr.nodes[position].term, Term::Index(_));
+        let needs_wide_index = |term: &Term| match term {
+            Term::Map(op, operands) => *op != MapOp::Cast(DType::U32) && operands.iter().any(|&each| is_index(each)),
+            _ => false,
+        };
+        if expr.nodes.iter().any(|node| needs_wide_index(&node.term)) {
+            return Ok(None);
+        }
+        let dtype_of = |position: usize| if is_index(position) { DType::U32 } else { expr.nodes[position].dtype };
+        let mut integers = (0..expr.nodes.len()).map(dtype_of).filter(|&dtype| dtype != DType::Bool);
         let dtype = integers.next().unwrap_or(DType::U8);
         let has_kernel = matches!(dtype, DType::U8 | DType::I8 | DType::U32 | DType::I32);
         if !has_kernel || integers.any(|other| other != dtype) || expr.nodes.len() == 1 {
             return Ok(None);
         }
         let mut nodes = Vec::new();
-        for node in &expr.nodes {
+        for (position, node) in expr.nodes.iter().enumerate() {
             let operation = match &node.term {
                 Term::Load(access) => match Strided::new(&access.view, sizes)? {
                     view if view.is_transposed() => return Ok(None),
                     view => Operation::Load(access.buffer, view),
                 },
                 Term::Literal(bits) => Operation::Literal(*bits),
-                Term::Map(MapOp::Bitcast { .. }, _) | Term::Result | Term::Index(_) | Term::Gather { .. } => {
-                    return Ok(None);
-                }
+                Term::Index(view) => Operation::Index(Strided::new(view, sizes)?),
+                Term::Map(MapOp::Bitcast { .. }, _) | Term::Result | Term::Gather { .. } => return Ok(None),
                 Term::Map(op, operands) => Operation::Map(*op, operands.clone()),
             };
-            nodes.push((node.dtype, operation));
+            nodes.push((dtype_of(position), operation));
         }
         let output = Strided::new(&kernel.output.view, sizes)?;
         Ok(output.is_contiguous().then_some(Self { nodes, dtype, output }))
@@ -85,6 +96,7 @@ impl IntegerMap {
                 };
                 match operation {
                     Operation::Literal(_) => {}
+                    Operation::Index(view) => number(context.simd, view, &tile, cast_slice_mut(register)),
                     Operation::Load(buffer, view) => {
                         values.push(load(context, context.read(*buffer), view, *dtype, &tile, register));
                         continue;
@@ -108,6 +120,21 @@ impl IntegerMap {
             }
         }
     }
+}
+
+fn number<S: Simd>(simd: S, view: &Strided, tile: &Tile, out: &mut [u32]) {
+    simd.run(
+        #[inline(always)]
+        || {
+            for (row, out) in tile.rows.clone().zip(out.chunks_exact_mut(tile.columns.len())) {
+                let mut next = view.at(row, tile.columns.start) as u32;
+                for out in out {
+                    *out = next;
+                    next = next.wrapping_add(view.column_stride as u32);
+                }
+            }
+        },
+    );
 }
 
 /// A bool becomes 0 or 1, whatever its byte.

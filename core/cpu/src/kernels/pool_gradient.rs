@@ -7,12 +7,12 @@ use tensorweft_compiler::{Access, BufferId};
 use tensorweft_graph::{PoolOp, Result, Sizes, Window};
 
 use super::Bound;
-use crate::context::{Context, Scratch};
+use crate::context::{Context, Scratch, chunks};
 use crate::interpreter::{Sink, Tile};
 use crate::simd::Simd;
 use crate::strided::sizes_of;
 
-const CHANNELS: usize = 32;
+const CHANNELS: usize = 64;
 
 pub struct PoolGradient {
     input: BufferId,
@@ -42,6 +42,36 @@ impl PoolGradient {
         Ok(Self { input: x.buffer, gradient: gradient.buffer, op, shape, pixels, taps: taps.len(), sink })
     }
 
+    /// Adds a vector of one window's gradient to its pixels' sums. `input` and `sums` come with their pixels' strides.
+    #[inline(always)]
+    fn spread<S: Simd>(
+        &self,
+        simd: S,
+        pixels: &[Option<u32>],
+        shares: &[f32],
+        (input, input_stride): (&[f32], usize),
+        (sums, sum_stride): (&mut [f32], usize),
+    ) {
+        let share = simd.read(shares);
+        let zero = simd.splat(0.0);
+        let mut best = simd.splat(f32::NEG_INFINITY);
+        let mut winner = zero;
+        for (tap, pixel) in (0..).zip(pixels) {
+            let (Some(pixel), PoolOp::Max) = (*pixel, self.op) else { continue };
+            let x = simd.read(&input[pixel as usize * input_stride..][..shares.len()]);
+            let tap = simd.splat(tap as f32);
+            winner = simd.if_nan(x, simd.if_nan(best, winner, tap), simd.if_less(best, x, tap, winner));
+            best = simd.max_or_nan(best, x);
+        }
+        for (tap, pixel) in (0..).zip(pixels) {
+            let Some(pixel) = *pixel else { continue };
+            let distance = simd.abs(simd.sub(winner, simd.splat(tap as f32)));
+            let part = if self.op == PoolOp::Sum { share } else { simd.if_less(zero, distance, zero, share) };
+            let sum = &mut sums[pixel as usize * sum_stride..][..shares.len()];
+            simd.write(sum, simd.add(simd.read(sum), part));
+        }
+    }
+
     fn image<S: Simd>(&self, context: &Context<S>, image: usize, channel_range: Range<usize>, scratch: &mut Scratch) {
         let channels = self.shape[self.shape.len() - 1];
         let len = self.shape[1..self.shape.len() - 1].iter().product::<usize>();
@@ -51,28 +81,18 @@ impl PoolGradient {
             [image * self.pixels.len() / self.taps * channels + channel_range.start..];
         let [sums] = scratch.floats.take([len * width]);
         sums.fill(0.0);
-        context.simd.run(
+        let simd = context.simd;
+        simd.run(
             #[inline(always)]
             || {
                 for (position, pixels) in self.pixels.chunks_exact(self.taps).enumerate() {
-                    let inside = || (0u32..).zip(pixels).filter_map(|(tap, pixel)| Some((tap, (*pixel)? as usize)));
-                    let (mut best, mut winner) = ([f32::NEG_INFINITY; CHANNELS], [0; CHANNELS]);
-                    let everywhere = self.op == PoolOp::Sum;
-                    for (tap, pixel) in inside().filter(|_| !everywhere) {
-                        for ((best, winner), &x) in
-                            best.iter_mut().zip(&mut winner).zip(&input[pixel * channels..][..width])
-                        {
-                            let wins = (x > *best) | (x.is_nan() & !best.is_nan());
-                            (*best, *winner) = if wins { (x, tap) } else { (*best, *winner) };
-                        }
-                    }
-                    for (tap, pixel) in inside() {
-                        for ((sum, &winner), &share) in sums[pixel * width..][..width]
-                            .iter_mut()
-                            .zip(&winner)
-                            .zip(&gradient[position * channels..][..width])
-                        {
-                            *sum += if everywhere | (winner == tap) { share } else { 0.0 };
+                    for lanes in chunks(0..width, S::LANES) {
+                        let shares = &gradient[position * channels..][lanes.clone()];
+                        let (input, sums) = (&input[lanes.start..], &mut sums[lanes.start..]);
+                        // Two calls, so that the usual one has a constant length.
+                        match shares.get(..S::LANES) {
+                            Some(shares) => self.spread(simd, pixels, shares, (input, channels), (sums, width)),
+                            None => self.spread(simd, pixels, shares, (input, channels), (sums, width)),
                         }
                     }
                 }

@@ -112,19 +112,7 @@ pub(super) fn along_rows(graph: &mut Graph, op: ReduceOp, terms: Formula) -> Res
 }
 
 pub(super) fn filter_gradient(graph: &mut Graph, x: Value, g: Value, window: &Window, groups: usize) -> Result<Value> {
-    let (last, dtype) = (graph.rank(x) - 1, graph.dtype(x));
-    if groups == 1 || [x, g].iter().any(|&each| graph.shape(each)[last] != groups as i64) {
-        let sums = graph
-            .push(Op::Composite(Composite::FilterGradient { window: window.clone(), groups, split_k: 1 }), &[x, g])?;
-        return graph.squeeze(sums, &[0]);
-    }
-    // A depthwise filter has no channels to make a GEMM of: each tap is one fused reduction.
-    let mut taps = Vec::new();
-    for seen in graph.taps(x, window, 0.into())? {
-        let terms = graph.formula(mul(cast(g, dtype.accumulator()), cast(seen, dtype.accumulator())))?;
-        let sums = graph.reduce(ReduceOp::Sum, terms, &(0..last).collect::<Vec<_>>())?;
-        taps.push(graph.reshape(sums, &[groups.into(), Dim::ONE])?);
-    }
-    let sums = graph.concat(&taps, 1).and_then(|sums| graph.cast(sums, dtype))?;
-    graph.reshape(sums, &crate::dims(&[&[groups], &window.size[..], &[1]].concat()))
+    let op = Composite::FilterGradient { window: window.clone(), groups, split_k: 1 };
+    let sums = graph.push(Op::Composite(op), &[x, g])?;
+    graph.squeeze(sums, &[0])
 }

@@ -1,8 +1,9 @@
 //! A function that is traced when it is called. Sizes that change from call to call become symbols.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tensorweft_compiler::Data;
+use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Guard, InputSpec, Result, Sizes, TensorType};
 
 use crate::cache::Variants;
@@ -17,6 +18,8 @@ pub struct Jitted(Mutex<Variants<Traced>>);
 /// One trace, compiled.
 pub struct Traced {
     specs: Vec<InputSpec>,
+    /// Whether it has no symbols.
+    is_exact: bool,
     argument_devices: Vec<String>,
     device: DeviceHandle,
     program: Program,
@@ -45,8 +48,12 @@ impl Jitted {
             traced.argument_devices.iter().cloned().eq(arguments.iter().map(tensor::device_id))
                 && bind_types(&traced.specs, &types).is_some_and(|sizes| traced.program.accepts(&sizes))
         };
-        if let Some(found) = lock(&self.0).find(|traced| fits(traced).then(|| traced.clone())) {
-            return Ok(Some(found));
+        // A program for these very sizes is the faster, since only fixed sizes get split-K.
+        for wanted in [true, false] {
+            let found = |traced: &Arc<Traced>| (traced.is_exact == wanted && fits(traced)).then(|| traced.clone());
+            if let Some(found) = lock(&self.0).find(found) {
+                return Ok(Some(found));
+            }
         }
         let exact: Vec<InputSpec> = types.iter().cloned().map(InputSpec::Type).collect();
         let general = lock(&self.0).iter().next().and_then(|latest| generalised(&latest.specs, &exact));
@@ -71,6 +78,7 @@ async fn trace_at(
     function: &mut dyn FnMut(&[Tensor]) -> Returned,
 ) -> Result<Option<Traced>> {
     let trace = Trace::new(TraceKind::Jit);
+    let is_exact = sizes.is_empty();
     let mut placeholders = Vec::new();
     let (returned, assumed) = with_example_sizes(sizes, || {
         let placeholder = |(spec, argument): (&InputSpec, _)| trace.symbolic(spec.ty(), tensor::device_of(argument));
@@ -92,16 +100,25 @@ async fn trace_at(
     let program = Program::compile_in_steps(graph, &device, true).await?;
     let argument_devices = arguments.iter().map(tensor::device_id).collect();
     let is_complex = results.iter().map(Tensor::is_complex).collect();
-    Ok(Some(Traced { specs, argument_devices, device, program, is_complex, layout }))
+    Ok(Some(Traced { specs, is_exact, argument_devices, device, program, is_complex, layout }))
+}
+
+async fn inputs_of(arguments: &[Tensor]) -> Result<Vec<Data>> {
+    let mut inputs = Vec::new();
+    for argument in arguments {
+        inputs.push(tensor::stored_data(argument).await?);
+    }
+    Ok(inputs)
 }
 
 impl Traced {
+    /// Times each launch of a run, whose results are dropped.
+    pub async fn profile(&self, arguments: &[Tensor]) -> Result<Vec<(Launch, Duration)>> {
+        self.program.profile(inputs_of(arguments).await?).await
+    }
+
     pub async fn run(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-        let mut inputs: Vec<Data> = Vec::new();
-        for argument in arguments {
-            inputs.push(tensor::stored_data(argument).await?);
-        }
-        let outputs = self.program.run(inputs).await?;
+        let outputs = self.program.run(inputs_of(arguments).await?).await?;
         let result = |(data, &is_complex): (Data, &bool)| {
             let stored = tensor::computed(data, &self.device);
             if is_complex { stored.view_as_complex() } else { stored }

@@ -57,10 +57,14 @@ pub fn integers(seed: impl Into<Operand>, shape: &[Size], low: i64, high: i64) -
 
 /// Bools that are true with a `probability`, which broadcasts to `shape`.
 pub fn bernoulli(seed: impl Into<Operand>, shape: &[Size], probability: impl Into<Operand>) -> Tensor {
-    let probability = probability.into().or_of(DType::F32).expand(shape);
+    let probability = probability.into().or_of(DType::F32);
     Tensor::attempt(|| {
         let dtype = probability.dtype()?.accumulator();
-        Ok(uniform(seed, shape, dtype).less(probability.cast(dtype)))
+        let probability = probability.cast(dtype);
+        if dtype != DType::F32 {
+            return Ok(uniform(seed, shape, dtype).less(probability.expand(shape)));
+        }
+        Ok(Tensor::record(&[&key(seed), &probability], |graph, x| ops::bernoulli(graph, x[0], &dims_of(shape), x[1])))
     })
 }
 

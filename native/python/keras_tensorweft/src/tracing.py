@@ -7,6 +7,7 @@ it is an input, and if the function assigns it, an output too.
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ from keras.src.backend.common.stateless_scope import in_stateless_scope
 from tensorweft import Tensor, _native
 from tensorweft._trees import Layout, layout_of
 
+from . import profile
 from .array import Array, array_of, as_array, on_host
 from .variable import Frame, Variable, current_frame
 
@@ -36,6 +38,7 @@ class _Traces:
     handle: _native.Jitted = field(default_factory=_native.Jitted)
     results: list[tuple[Layout, list[Variable]]] = field(default_factory=list)
     """What each returns, and the variables that it assigns."""
+    calls: int = 0
 
 
 def _argument(value: Any) -> Any:
@@ -107,11 +110,38 @@ class Compiled:
         ran = traces.handle.call(functools.partial(self._trace, layout, traces), state + handles)
         if ran is None:
             return self._call(layout, handles)
+        traces.calls += 1
+        if profile.ROWS and traces.calls == profile.PROFILED_CALL:
+            profile.show(traces.handle, state + handles)
         result_layout, written = traces.results[ran[1]]
         outputs = map(array_of, ran[0])
         for variable, value in zip(written, outputs):
             variable.stored = value
         return result_layout.filled(outputs)
+
+
+def eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*as_arguments(arguments))
+
+
+class CompiledIfPossible:
+    """For a function that may hand its tensors to another library, as Keras' lookup layers do to TensorFlow."""
+
+    def __init__(self, compiled: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self._compiled: Callable[..., Any] | None = compiled
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            return eagerly(self._function, *arguments)
+        try:
+            return self._compiled(*arguments)
+        except (TypeError, ValueError) as error:
+            # No variable has changed. An error that is not due to tracing comes again.
+            result = eagerly(self._function, *arguments)
+            self._compiled = None
+            warnings.warn(f"a layer cannot be compiled, so steps run op by op, which is slower: {error}", stacklevel=2)
+            return result
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -77,6 +77,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
             Placement::Decomposed
         }
         Op::Composite(Composite::Sort { .. }) => Placement::Decomposed,
+        Op::Composite(composite) if composite.is_depthwise_gradient(operands) => Placement::Decomposed,
         Op::Composite(Composite::TopK { count, descending: true }) if *count == 1 => Placement::Decomposed,
         Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,
         Op::Composite(_) if !result.dtype.is_float() => Placement::Decomposed,

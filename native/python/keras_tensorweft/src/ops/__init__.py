@@ -32,6 +32,7 @@ core = Namespace("core", basics, control)
 image = Namespace("image", colours, resampling)
 linalg = Namespace("linalg", matrices)
 math = Namespace("math", signal, special)
+vars(math)["_get_complex_tensor_from_tuple"] = math.as_complex
 nn = Namespace("nn", activations, ctc, layers, losses, windows)
 numpy = Namespace("numpy", arithmetic, creation, elementwise, movement, products, reductions, searching)
 

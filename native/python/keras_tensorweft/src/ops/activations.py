@@ -110,7 +110,7 @@ def gelu(x: Any, approximate: bool = True) -> Tensor:
 
 def glu(x: Any, axis: int = -1) -> Tensor:
     x = floats(x)
-    if x.shape[axis] % 2:
+    if x.moveaxis(axis, -1).shape[-1] % 2:
         raise ValueError(f"axis size must be divisible by 2. Received: x.shape={x.shape} with axis={axis}")
     values, gates = tw.split(x, 2, axis)
     return values * gates.sigmoid()

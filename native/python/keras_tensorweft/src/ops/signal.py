@@ -15,7 +15,7 @@ from ..array import single, tensor
 Parts = tuple[Tensor, Tensor]
 
 
-def _complex(x: Any) -> Tensor:
+def as_complex(x: Any) -> Tensor:
     if not isinstance(x, (tuple, list)) or len(x) != 2:
         raise ValueError(f"Input `x` should be a tuple of two tensors - real and imaginary. Received: x={x}")
     real, imaginary = map(tensor, x)
@@ -30,7 +30,7 @@ def _complex(x: Any) -> Tensor:
 
 
 def _transform(op: Callable[[Tensor], Tensor]) -> Callable[[Any], Parts]:
-    return lambda x: _parts(op(_complex(x)))
+    return lambda x: _parts(op(as_complex(x)))
 
 
 def _parts(x: Tensor) -> Parts:
@@ -47,7 +47,7 @@ def rfft(x: Any, fft_length: int | None = None) -> Parts:
 
 
 def irfft(x: Any, fft_length: int | None = None) -> Tensor:
-    return tw.fft.irfft(_complex(x), fft_length)
+    return tw.fft.irfft(as_complex(x), fft_length)
 
 
 def _positions(frames: int, length: int, stride: int) -> Tensor:
@@ -68,7 +68,7 @@ def _window(window: Any, length: int, dtype: tw.DType) -> Tensor:
             raise ValueError(
                 f'If a string is passed to `window`, it must be one of `"hann"`, `"hamming"`. Received: {window}'
             )
-        window = (np.hanning if window == "hann" else np.hamming)(length + 1)[:-1]
+        window = (np.hanning if window == "hann" else np.hamming)(length + 1)[:-1] if length > 1 else [1.0]
     taper = tensor(window, dtype)
     if taper.shape != (length,):
         raise ValueError(f"The shape of `window` must be equal to [sequence_length]. Received: {taper.shape}")

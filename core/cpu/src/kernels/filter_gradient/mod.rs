@@ -3,7 +3,11 @@
 //!
 //! A task holds a block of filters by taps and channels. It takes the positions a slice at a time: their gradients are
 //! copied side by side, and their windows into panels, so that the micro-kernel reads both from the cache.
+//! Narrower shapes, for which that copy would cost as much as the GEMM, have kernels of their own.
 #![allow(unsafe_code)]
+
+mod in_place;
+mod lanewise;
 
 use std::ops::Range;
 
@@ -34,6 +38,7 @@ pub struct FilterGradient {
     positions: usize,
     /// Of one group.
     filters: usize,
+    channels: usize,
     sink: Sink,
 }
 
@@ -59,6 +64,7 @@ impl FilterGradient {
             split_k,
             positions,
             filters,
+            channels: x.view.shape[x.view.shape.len() - 1].size_at(sizes)? / groups,
             sink,
         })
     }
@@ -183,6 +189,27 @@ fn accumulate_tile<S: Simd>(simd: S, left: &[f32], panel: &[f32], acc: &mut [f32
     }
 }
 
+/// Asks for what the next slice reads, a part with each tile of this one.
+struct Prefetch<'a>(std::slice::Chunks<'a, f32>);
+
+impl<'a> Prefetch<'a> {
+    const LINE: usize = 16;
+    /// More at once would stall the tile.
+    const MOST_LINES: usize = 64;
+
+    #[inline(always)]
+    fn new(values: &'a [f32], start: usize, len: usize, steps: usize) -> Self {
+        let ahead = &values[start.min(values.len())..values.len().min(start + len)];
+        let lines = len.div_ceil(steps * Self::LINE).clamp(1, Self::MOST_LINES);
+        Self(ahead.chunks(lines * Self::LINE))
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&mut self, simd: S) {
+        self.0.next().unwrap_or_default().iter().step_by(Self::LINE).for_each(|line| simd.prefetch(line));
+    }
+}
+
 #[inline(always)]
 fn copy<S: Simd>(simd: S, from: &[f32], to: &mut [f32]) {
     let whole = from.len() / S::LANES * S::LANES;
@@ -200,8 +227,14 @@ impl<S: Simd> Bound<S> for FilterGradient {
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]) {
-        let (input, panels) =
-            (self.border.padded(context, context.read(self.input), workspace), self.width().div_ceil(S::PANEL));
+        let input = self.border.padded(context, context.read(self.input), workspace);
+        if crate::SPECIALISES && lanewise::suits::<S>(self) {
+            return lanewise::run(self, context, input);
+        }
+        if crate::SPECIALISES && in_place::suits::<S>(self) {
+            return in_place::run(self, context, input);
+        }
+        let panels = self.width().div_ceil(S::PANEL);
         let (down, across) = (self.filters.div_ceil(MAX_ROWS), self.width().div_ceil(MAX_COLUMNS));
         context.for_each(self.split_k * self.groups * down * across, |task, scratch| {
             let gemm = task / (down * across);
