@@ -133,7 +133,7 @@ def test_settings_of_compile_change_no_loss(options, plain_losses):
 def test_augmentation_is_compiled_and_gives_the_losses_of_eager_steps(recwarn):
     def losses(**options):
         augmentation = [layers.RandomRotation(0.2, seed=1), layers.RandomZoom(0.2, seed=2), layers.RandomCrop(5, 5, 3)]
-        model = keras.Sequential([keras.Input((8, 8, 2)), *augmentation, layers.Flatten(), layers.Dense(6)])
+        model = keras.Sequential([keras.Input((8, 8, 2)), *augmentation, layers.GlobalMaxPooling2D(), layers.Dense(6)])
         keras_cases.keras_programs.seed_weights(model)
         model.compile("sgd", "mse", **options)
         return fitted(model, np.random.default_rng(1).random((96, 8, 8, 2)), points()[0])
@@ -249,6 +249,11 @@ def test_tensorboard_reads_the_callback_s_logs(tmp_path):
 def test_a_missing_op_is_named():
     with pytest.raises(NotImplementedError, match="linalg.no_such_op"):
         keras.src.backend.ops.linalg.no_such_op  # noqa: B018
+
+
+def test_an_error_inside_a_layer_keeps_its_type_and_its_message():
+    with pytest.raises(ValueError, match=r"f32\[2, 3\].*f32\[4\]"):
+        layers.Lambda(lambda x: x + ops.ones(4))(np.ones((2, 3)))
 
 
 def test_a_label_out_of_range_is_an_error():

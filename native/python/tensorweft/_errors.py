@@ -20,11 +20,12 @@ class TensorweftError(Exception):
     message: str
     help: str | None
 
-    def __init__(self, kind: str, message: str, help: str | None = None) -> None:
-        Exception.__init__(self, kind, message, help)
+    def __init__(self, message: str, help: str | None = None, kind: str = "invalid-input") -> None:
         self.kind = kind
         self.message = message
         self.help = help
+        # Keras and PyTorch's loaders raise an exception again as its type, with their own text around this one.
+        Exception.__init__(self, str(self))
 
     def __str__(self) -> str:
         return self.message if self.help is None else f"{self.message}\n  help: {self.help}"
@@ -66,8 +67,8 @@ _BY_MISUSE: dict[str | None, type[TensorweftError]] = {
 def failure(kind: str, message: str, help: str | None, misuse: str | None = None) -> TensorweftError:
     """Bad input is also the exception that NumPy raises for it."""
     if kind != "invalid-input":
-        return TensorweftError(kind, message, help)
-    return _BY_MISUSE.get(misuse, InvalidValueError)(kind, message, help)
+        return TensorweftError(message, help, kind)
+    return _BY_MISUSE.get(misuse, InvalidValueError)(message, help)
 
 
 def invalid(message: str, help: str, misuse: str | None = None) -> TensorweftError:

@@ -45,7 +45,7 @@ def ranks_of(comm: Any) -> _native.Ranks:
         return _native.Ranks.alone("MPI has not connected them", remedy)
     if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
         remedy = "leave mpi4py.rc.thread_level as it is, and use an MPI that gives MPI_THREAD_SERIALIZED or more"
-        raise TensorweftError("unsupported", "this MPI takes calls from the main thread alone", remedy)
+        raise TensorweftError("this MPI takes calls from the main thread alone", remedy, "unsupported")
     node = comm.Split_type(MPI.COMM_TYPE_SHARED, comm.rank)
     local_rank = node.rank
     node.Free()
