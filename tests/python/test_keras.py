@@ -132,7 +132,7 @@ def test_settings_of_compile_change_no_loss(options, plain_losses):
 
 def test_augmentation_is_compiled_and_gives_the_losses_of_eager_steps(recwarn):
     def losses(**options):
-        augmentation = [layers.RandomRotation(0.2, seed=1), layers.RandomZoom(0.2, seed=2), layers.RandomCrop(5, 5, 3)]
+        augmentation = [layers.RandomRotation(0.2, seed=1), layers.RandomZoom(0.2, seed=2), layers.RandomFlip(seed=3)]
         model = keras.Sequential([keras.Input((8, 8, 2)), *augmentation, layers.GlobalMaxPooling2D(), layers.Dense(6)])
         keras_cases.keras_programs.seed_weights(model)
         model.compile("sgd", "mse", **options)
@@ -144,10 +144,6 @@ def test_augmentation_is_compiled_and_gives_the_losses_of_eager_steps(recwarn):
 
 def test_a_layer_that_reads_its_input_runs_op_by_op_and_says_so():
     class Reading(layers.Layer):
-        def __init__(self):
-            super().__init__()
-            self.supports_jit = False
-
         def call(self, x):
             return ops.convert_to_tensor(np.asarray(x) * 2)
 

@@ -124,24 +124,24 @@ def eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*as_arguments(arguments))
 
 
-class CompiledIfPossible:
-    """For a function that may hand its tensors to another library, as Keras' lookup layers do to TensorFlow."""
+class CompiledIfPossible(Compiled):
+    """For a function that may read its tensors, as RandomCrop does, or hand them to TensorFlow, as lookup layers do."""
 
-    def __init__(self, compiled: Callable[..., Any], function: Callable[..., Any]) -> None:
-        self._compiled: Callable[..., Any] | None = compiled
-        self._function = function
+    _is_eager = False
 
-    def __call__(self, *arguments: Any) -> Any:
-        if self._compiled is None:
-            return eagerly(self._function, *arguments)
-        try:
-            return self._compiled(*arguments)
-        except (TypeError, ValueError) as error:
-            # No variable has changed. An error that is not due to tracing comes again.
-            result = eagerly(self._function, *arguments)
-            self._compiled = None
-            warnings.warn(f"a layer cannot be compiled, so steps run op by op, which is slower: {error}", stacklevel=2)
-            return result
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if not self._is_eager:
+            try:
+                return super().__call__(*arguments)
+            except ValueError as error:
+                if "where it has no value" not in str(error):
+                    raise
+                # No variable has changed yet.
+                self._is_eager = True
+                warnings.warn(
+                    f"this model cannot be compiled, so it runs op by op, which is slower. {error}", stacklevel=2
+                )
+        return eagerly(self._function, *arguments)
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:

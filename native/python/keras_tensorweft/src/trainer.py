@@ -21,7 +21,7 @@ from keras.src.utils.python_utils import pythonify_logs
 from . import data_parallel, hooks, steps
 from .gradients import value_and_grad
 from .ops.basics import convert_to_numpy
-from .tracing import Compiled, CompiledIfPossible, as_arguments, eagerly
+from .tracing import CompiledIfPossible, as_arguments, eagerly
 from .variable import Variable
 
 
@@ -102,12 +102,9 @@ class Trainer(BaseTrainer):
         if len(inspect.signature(step).parameters) == 2:
             step = functools.partial(steps.with_state, self, kind, step)
         run = data_parallel.shared(self, step) if kind == "train" else step
-        compiled: Callable[..., Any] = Compiled(run, functools.partial(self._changing, kind))
+        compiled: Callable[..., Any] = CompiledIfPossible(run, functools.partial(self._changing, kind))
         if self.run_eagerly:
             compiled = functools.partial(eagerly, run)
-        elif not all(layer.supports_jit for layer in self._flatten_layers()):
-            # Most such layers are beyond XLA alone.
-            compiled = CompiledIfPossible(compiled, run)
         return data_parallel.sharded(compiled) if kind == "train" else compiled
 
     def make_train_function(self, force: bool = False) -> Any:
