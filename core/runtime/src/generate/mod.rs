@@ -8,6 +8,7 @@ mod batch;
 mod beams;
 mod chooser;
 mod constants;
+mod conversation;
 mod decoder;
 mod filters;
 mod options;
@@ -21,6 +22,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub use batch::Generated;
+pub use conversation::Conversation;
 pub use options::{EarlyStopping, GenerateOptions};
 use tensorweft_compiler::note;
 use tensorweft_compiler::steps::pause;

@@ -1,11 +1,10 @@
 //! Finds, compiles and runs the models that a pipeline asks for.
 
 use std::cell::OnceCell;
-use std::sync::Mutex;
 
-use tensorweft_compiler::lock;
 use tensorweft_compiler::steps::pause;
 use tensorweft_graph::{Array, Bytes, Port};
+use tensorweft_runtime::generate::Conversation;
 use tensorweft_runtime::tensor;
 use tensorweft_tasks::generation::Decoding;
 use tensorweft_tasks::{
@@ -14,7 +13,7 @@ use tensorweft_tasks::{
 
 use super::generation::options;
 use crate::model::repository::Repository;
-use crate::{Device, Error, ErrorKind, Model, Result, Session, Tensor, TokenGenerator, Tokens};
+use crate::{Device, Error, ErrorKind, Model, Result, Session, Tensor};
 
 pub struct Loader<'a> {
     repository: &'a dyn Repository,
@@ -113,7 +112,7 @@ impl Host for Loader<'_> {
             };
             let ports = encoder.as_ref().unwrap_or(&decoder).definition.given_inputs().iter();
             let encoder_inputs = ports.filter(|port| !port.name.starts_with("decoder_")).cloned().collect();
-            Ok(Box::new(Decoder { generator, encoder_inputs, latest: Mutex::default() }) as _)
+            Ok(Box::new(Decoder { conversation: Conversation::new(generator), encoder_inputs }) as _)
         })
     }
 }
@@ -168,29 +167,8 @@ impl Network for Compiled {
 }
 
 struct Decoder {
-    generator: TokenGenerator,
+    conversation: Conversation,
     encoder_inputs: Vec<Port>,
-    /// The last text, whose KV cache a chat's next turn starts from. A call takes it for as long as it runs.
-    latest: Mutex<Option<Tokens>>,
-}
-
-impl Decoder {
-    async fn continue_one(&self, prompt: &[u32], decoding: &Decoding) -> Result<Vec<u32>> {
-        let options = options(decoding);
-        let latest = lock(&self.latest).take();
-        let mut text = match latest {
-            Some(mut text) => text.resume(prompt, &options).map(|()| text)?,
-            None => self.generator.generate(prompt, &options)?,
-        };
-        let mut tokens = Vec::new();
-        while let Some(token) = text.next_async().await? {
-            tokens.push(token);
-        }
-        tokens.extend(text.stop_token());
-        let replaced = lock(&self.latest).replace(text);
-        drop(replaced);
-        Ok(tokens)
-    }
 }
 
 impl Generator for Decoder {
@@ -200,18 +178,12 @@ impl Generator for Decoder {
 
     fn encode(&self, inputs: Vec<(String, Array)>) -> Pending<'_, Box<dyn Generator>> {
         Box::pin(async move {
-            let generator = self.generator.encode_async(tensors(inputs)).await?;
-            Ok(Box::new(Self { generator, encoder_inputs: Vec::new(), latest: Mutex::default() }) as _)
+            let generator = self.conversation.generator.encode_async(tensors(inputs)).await?;
+            Ok(Box::new(Self { conversation: Conversation::new(generator), encoder_inputs: Vec::new() }) as _)
         })
     }
 
     fn generate<'a>(&'a self, prompts: &'a [Vec<u32>], decoding: &'a Decoding) -> Pending<'a, Vec<Vec<u32>>> {
-        Box::pin(async move {
-            if let ([prompt], None) = (prompts, decoding.beams) {
-                return Ok(vec![self.continue_one(prompt, decoding).await?]);
-            }
-            let texts = self.generator.generate_batch_async(prompts, &options(decoding)).await?;
-            Ok(texts.into_iter().map(|text| text.tokens.into_iter().chain(text.stop_token).collect()).collect())
-        })
+        Box::pin(async move { self.conversation.generate(prompts, &options(decoding)).await })
     }
 }
