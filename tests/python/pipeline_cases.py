@@ -13,7 +13,7 @@ CAT = str(SAMPLES / "cat.png")
 with wave.open(str(SAMPLES / "speech.wav")) as recording:
     SPEECH = np.frombuffer(recording.readframes(recording.getnframes()), "<i2") / np.float32(32768)
 # Over 30 seconds, with pauses that differ, so that a window ends within a sentence.
-LONG_SPEECH = np.concatenate([np.pad(SPEECH, (0, 16000 * pause)) for pause in (6, 9, 3, 1, 0)])
+LONG_SPEECH = np.concatenate([np.pad(SPEECH, (0, 16000 * pause)) for pause in (2, 3, 2, 1, 3, 0)])
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 SENTIMENT, NER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "dslim/bert-base-NER"
@@ -47,6 +47,9 @@ QUICK = {
     "picture": ("image-classification", RESNET, CAT, {}),
     "speech": (ASR, WHISPER, SPEECH, {"return_timestamps": True, "return_language": True}),
 }
+# One for each of texts, pictures and sound, as the interfaces that take files and JSON are given them.
+FROM_FILES = {name: QUICK[name] for name in ("reranking", "picture")}
+FROM_FILES["speech"] = (ASR, WHISPER, str(SAMPLES / "speech.wav"), QUICK["speech"][3])
 CASES = QUICK | {
     "sentiment": ("sentiment-analysis", SENTIMENT, "I love it.", {}),
     "all labels": ("text-classification", SENTIMENT, TEXTS, {"top_k": None}),

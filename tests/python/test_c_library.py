@@ -1,5 +1,6 @@
 """The C library as it is installed: from C through pkg-config, and from C++ through CMake, both under valgrind."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -13,11 +14,15 @@ import pytest
 from cases import written
 from huggingface_hub import hf_hub_download
 from installed import needs
+from pipeline_cases import FROM_FILES
 from test_hub_model import REPO
+from test_pipelines import RECORDED, close
 from test_python_processes import save_slow_to_bind
+from tiny_checkpoints import WIDTH, bert
 
 CAPI = Path(__file__).parents[2] / "native/capi"
 TOOLS = ["cc", "c++", "cmake", "pkg-config", "valgrind"]
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 VALGRIND = [
     "valgrind",
     "--quiet",
@@ -48,8 +53,7 @@ def prefix(folder):
 )
 def test_the_example_embeds_a_sentence_as_onnx_runtime_does(prefix, tmp_path, package, checker):
     flags = output("pkg-config", "--cflags", "--libs", package, PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig")).split()
-    strict = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-    output("cc", *strict, CAPI / "examples/embed.c", *flags, "-o", tmp_path / "embed")
+    output("cc", *STRICT, CAPI / "examples/embed.c", *flags, "-o", tmp_path / "embed")
     assert ("libtensorweft.so.0" in output("ldd", tmp_path / "embed")) == (package == "tensorweft")
 
     model, tokens = hf_hub_download(REPO, "onnx/model.onnx"), np.array([[101, 7592, 2088, 102]])
@@ -57,6 +61,28 @@ def test_the_example_embeds_a_sentence_as_onnx_runtime_does(prefix, tmp_path, pa
     feed = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
     (states,) = onnxruntime.InferenceSession(model).run(None, feed)
     np.testing.assert_allclose(np.array(found.split(), float), states[0].mean(0), rtol=1e-3, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def answer(prefix, folder):
+    flags = output("pkg-config", "--cflags", "--libs", "tensorweft", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
+    output("cc", *STRICT, CAPI / "examples/answer.c", *flags.split(), "-o", folder / "answer")
+    return folder / "answer"
+
+
+@pytest.mark.parametrize("name", FROM_FILES)
+def test_a_pipeline_gives_the_result_of_transformers(answer, name):
+    task, model, inputs, options = FROM_FILES[name]
+    assert json.loads(output(answer, task, model, json.dumps(inputs), json.dumps(options))) == close(RECORDED[name])
+
+
+def test_a_pipeline_leaks_nothing_and_names_what_is_not_json(answer, tmp_path):
+    command = [answer, "feature-extraction", bert(tmp_path)]
+    # Rust keeps a handle for a thread that has waited, which valgrind takes for possibly lost.
+    checker = [*VALGRIND, "--errors-for-leak-kinds=definite,indirect"]
+    assert np.shape(json.loads(output(*checker, *command, '"good film"'))) == (1, 4, WIDTH)
+    done = subprocess.run([*command, "good film"], capture_output=True, text=True)
+    assert done.returncode == 1 and "`inputs`" in done.stderr
 
 
 def test_bad_input_from_cpp_is_a_status(prefix, tmp_path):

@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 import tensorweft as tw
 from language_models import generate_tokens
+from pipeline_cases import CAT
+from side_file_cases import processor, write_json
 from tensorweft.train import Lora, Loss, Optimizer, Pretrained, Trainer
 from test_peers_training import CACHE, HERE, output_of
+from test_pipelines import close
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers_cases import REAL, SEEDED, generates
 
 pytestmark = pytest.mark.full
@@ -59,6 +63,24 @@ def test_a_merged_onnx_decoder_gives_the_same_tokens(cases):
     )
     for request, texts in zip(requests, generate_tokens(decoder, "cpu", requests, encoder)):
         assert [text["tokens"] for text in texts] == [text["tokens"] for text in request["expected"]]
+
+
+def test_clip_ranks_labels_for_a_picture(cases, tmp_path):
+    folder = shutil.copytree(cases / "CLIPModel", tmp_path / "clip")
+    words = ["<s>", "<pad>", "<unk>", "This", "is", "a", "photo", "of", ".", "cat", "dog", "red", "car"]
+    vocabulary = {word: number for number, word in enumerate(words)} | {"</s>": 59}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 59)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<pad>"}}
+    write_json(folder, settings | processor("CLIP", size=24, crop_size=24))
+
+    task, labels = "zero-shot-image-classification", ["cat", "red car", "dog"]
+    call = f"transformers.pipeline({task!r}, {str(folder)!r})({CAT!r}, candidate_labels={labels})"
+    script = f"import json, transformers; print(json.dumps({call}))"
+    expected = json.loads(output_of(CACHE / "export-venv/bin/python", "-c", script))
+    assert tw.pipeline(task, folder, "cpu")(CAT, labels) == close(expected)
 
 
 def without_dropout(source, folder):

@@ -11,6 +11,7 @@ from cases import written
 from language_models import FORMS, WORDS, greedy, save
 from llama import BLOCKS, LAYERS
 from token_loop import assert_warm_tokens_stay_on_the_device
+from tokenizers import Tokenizer, processors
 
 
 def spelt(tokens):
@@ -49,6 +50,44 @@ def test_a_chat_model_gets_its_template_and_stops_at_its_end(weft, tmp_path):
         report = weft("generate", tmp_path, *flags, "--device", "cpu")
         assert (report["tokens"], report["ended"]) == (expected[: expected.index(expected[5])], True)
     assert weft("generate", tmp_path, "--prompt", "w6", "--raw", "--device", "cpu")["prompt_tokens"] == 1
+
+
+@pytest.mark.parametrize(
+    "name, section", [("generation_config.json", None), ("genai_config.json", "model"), ("config.json", "text_config")]
+)
+def test_an_end_token_is_found_in_each_file(weft, tmp_path, name, section):
+    expected = greedy("joined", [7, 8], 8)
+    ends = {"eos_token_id": [expected[5]]}
+    (save(tmp_path, "joined") / name).write_text(json.dumps({section: ends} if section else ends))
+    report = weft("generate", tmp_path, "--prompt", "w4 w5", "--device", "cpu")
+    assert (report["tokens"], report["ended"]) == (expected[: expected.index(expected[5])], True)
+
+
+def test_the_generation_config_s_filters_apply(weft, tmp_path):
+    def text(**settings):
+        (save(tmp_path, "joined") / "generation_config.json").write_text(json.dumps(settings))
+        return [7, 8, *weft("generate", tmp_path, "--prompt", "w4 w5", "--max-tokens", 20, "--device", "cpu")["tokens"]]
+
+    def repeats(tokens, size):
+        ngrams = list(zip(*(tokens[start:] for start in range(size))))
+        return len(set(ngrams)) < len(ngrams)
+
+    plain = [7, 8, *greedy("joined", [7, 8], 20)]
+    assert repeats(plain, 1) and not repeats(text(no_repeat_ngram_size=1), 1)
+    assert not repeats(text(repetition_penalty=1e6), 1)
+    assert plain[-1] not in text(suppress_tokens=[plain[-1]])[2:]
+    (tmp_path / "generation_config.json").write_text('{"guidance_scale": 2}')
+    assert "guidance_scale" in generate(tmp_path, "--prompt", "w4").stderr
+
+
+@pytest.mark.parametrize("prompt, tokens", [("w4", [0, 7]), ("<user>w4", [0, 1, 7]), ("<end>w4", [0, 7])])
+def test_a_raw_prompt_has_one_bos(weft, tmp_path, prompt, tokens):
+    path = str(save(tmp_path, "joined") / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.post_processor = processors.TemplateProcessing("<end> $A", special_tokens=[("<end>", 0)])
+    tokenizer.save(path)
+    report = weft("generate", tmp_path, "--prompt", prompt, "--raw", "--max-tokens", 6, "--device", "cpu")
+    assert (report["prompt_tokens"], report["tokens"]) == (len(tokens), greedy("joined", tokens, 6))
 
 
 def test_a_seed_repeats_a_sample(weft, tmp_path):

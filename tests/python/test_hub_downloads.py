@@ -91,6 +91,13 @@ def test_a_fault_that_passes_is_retried(hub, user, fault):
     user.assert_blobs_are_right()
 
 
+@pytest.mark.parametrize("refused, status", [("listing", 401), ("config.json", 403)])
+def test_a_gated_model_says_how_to_give_a_token(hub, user, refused, status):
+    hub.faults = {refused: [status] * ALWAYS}
+    done = user.execute([os.environ["WEFT"], "pipeline", "text-classification", REPOSITORY, "A text."])
+    assert done.returncode == 2 and "accept its terms and set HF_TOKEN" in done.stderr, done.stderr
+
+
 @pytest.mark.parametrize("fault", [403, 503, "flipped"])
 @pytest.mark.parametrize("name", FILES[:2])
 def test_a_fault_that_stays_is_an_error_and_leaves_nothing_behind(hub, user, name, fault):

@@ -1,4 +1,4 @@
-"""The README's first command, against ONNX Runtime and the Python tokenizer."""
+"""`weft run` on a model from the hub, against ONNX Runtime and the Python tokenizer."""
 
 import numpy as np
 import onnxruntime as ort

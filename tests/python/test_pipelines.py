@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import tensorweft
 from PIL import Image
 from pipeline_cases import ASR, CASES, CAT, SAMPLES, SPEECH, summary
+from test_manual import output
 from test_real_models import MODELS
 
 HERE = Path(__file__).parent
@@ -50,6 +52,17 @@ def test_an_onnx_export_embeds_as_its_checkpoint_does():
     assert embeddings.dtype == np.float32 and summary(embeddings) == close(RECORDED["embeddings"])
 
 
+def test_numpy_is_the_only_package_that_is_imported():
+    script = """import json, sys
+before = set(sys.modules)
+import tensorweft
+for task, model, inputs, options in json.loads(sys.argv[1]):
+    tensorweft.pipeline(task, model, "cpu")(inputs, **options)
+print(*sorted({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"""
+    calls = json.dumps([cases.FROM_FILES[name] for name in ("reranking", "picture")])
+    assert output(sys.executable, "-c", script, calls).split() == ["numpy", "tensorweft"]
+
+
 def test_a_picture_may_come_in_any_form():
     image = Image.open(CAT)
     forms = [Path(CAT).read_bytes(), image.convert("RGBA"), np.asarray(image).transpose(2, 0, 1)]
@@ -57,17 +70,17 @@ def test_a_picture_may_come_in_any_form():
 
 
 @pytest.mark.parametrize(
-    "recording",
+    "recording, text",
     [
-        SAMPLES / "speech.flac",
-        SAMPLES / "speech.mp3",
-        {"raw": np.stack([SPEECH.repeat(3)] * 2), "sampling_rate": 48000},
+        (SAMPLES / "speech.flac", RECORDED["speech"]["text"]),
+        # In FFmpeg's decoding of this file, transformers too hears the first word.
+        (SAMPLES / "speech.mp3", " The weather is fine today. We can walk to the station."),
+        ({"raw": np.stack([SPEECH.repeat(3)] * 2), "sampling_rate": 48000}, RECORDED["speech"]["text"]),
     ],
     ids=["FLAC", "MP3", "stereo"],
 )
-def test_a_recording_may_come_in_any_form(recording):
-    heard = pipeline(ASR, cases.WHISPER)(recording, num_beams=1)["text"]
-    assert heard.lower().replace(",", ".") == RECORDED["speech"]["text"].lower().replace(",", ".")
+def test_a_recording_may_come_in_any_form(recording, text):
+    assert pipeline(ASR, cases.WHISPER)(recording, num_beams=1) == {"text": text}
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,11 @@ import numpy as np
 import onnx
 import pytest
 import side_file_cases as cases
+import tensorweft
+from cases import written
 from onnx import TensorProto, helper
 from test_real_models import MODELS
+from tiny_checkpoints import WORDS
 
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "side_files.json").read_text())
@@ -84,6 +87,30 @@ def test_an_activation_is_applied_once(weft, tmp_path, op, config, expected):
     np.save(tmp_path / "x.npy", np.log(np.float32([[1 / 3, 3]])))
     best = weft("run", tmp_path, "--input", tmp_path / "x.npy", "--device", "cpu")["labels"]["top"][0][0]
     assert (best["label"], best["probability"]) == ("yes", pytest.approx(expected))
+
+
+def test_sentences_are_cut_and_pooled_as_their_modules_say(weft, tmp_path):
+    table = np.random.default_rng(0).normal(size=(len(WORDS), 8)).astype(np.float32)
+    # Each token's vector is the sum of its own and those after it, so the first has all that the model saw.
+    text = """(int64[n, t] input_ids) => (float[n, t, 8] last_hidden_state) {
+        own = Gather(table, input_ids) last_hidden_state = CumSum<reverse = 1>(own, axis) }"""
+    onnx.save(written(text, table=table, axis=1).model, tmp_path / "model.onnx")
+    (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    files = {
+        "config.json": {"model_type": "bert"},
+        "modules.json": [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules],
+        "sentence_bert_config.json": {"max_seq_length": 4},
+        "1_Pooling/config.json": {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
+    }
+    cases.write_json(tmp_path, files)
+    texts = ["very good film", "the bad cafe"]
+    kept = [["[CLS]", *text.split()[:2], "[SEP]"] for text in texts]
+    first, second = expected = [table[[WORDS.index(word) for word in words]].sum(0) for words in kept]
+    report = weft("run", tmp_path, "--text", texts[0], "--text", texts[1], "--device", "cpu")
+    cosine = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+    assert report["similarity"]["cosine"][0][1] == pytest.approx(cosine, abs=1e-6)
+    np.testing.assert_allclose(tensorweft.pipeline("sentence-embedding", tmp_path, "cpu")(texts), expected, atol=1e-6)
 
 
 @pytest.mark.full
