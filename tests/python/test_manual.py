@@ -1,8 +1,10 @@
 """The README's examples run as they are written; web/test has the one in JavaScript. Rust's doc tests have docs/."""
 
+import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +15,7 @@ import pytest
 from cases import written
 from conftest import PACKAGE
 from manual import ROOT, blocks, small_resnet
+from pipeline_cases import SAMPLES
 
 BUILT = Path(PACKAGE).parent
 PAGES = ["README.md", "web/README.md", "native/python/README.md"]
@@ -27,10 +30,10 @@ def output(*command, folder=None):
     return done.stdout
 
 
-def test_the_first_command_compares_its_sentences():
+def test_the_first_command_answers_its_question():
     (line,) = (block for block in blocks("README.md", "sh") if block.startswith("cargo run --release -- "))
     printed = output(os.environ["WEFT"], *shlex.split(line.split(" -- ")[1]))
-    assert re.search(r'cosine similarity.*\n +0\.\d+ +"A man is', printed)
+    assert printed == "The capital of France is Paris.\n"
 
 
 def rust_output(example, folder):
@@ -58,6 +61,18 @@ def test_the_library_s_example_generates_tokens(tmp_path):
     onnx.save(written(text, **weights).model, tmp_path / "smollm2/model.onnx")
     (example,) = (block for block in blocks("docs/library.md", "rust") if "token_generator" in block)
     assert rust_output(example, tmp_path) == "242 202 162 122 82 42 "
+
+
+@needs_the_rest
+def test_the_rust_example_of_pipelines(tmp_path):
+    shutil.copy(SAMPLES / "cat.png", tmp_path)
+    shutil.copy(SAMPLES / "speech.wav", tmp_path / "talk.wav")
+    recorded = json.loads(SAMPLES.with_name("pipelines.json").read_text())
+    example, *_ = blocks("docs/pipelines.md", "rust")
+    score, label, heard = rust_output(example, tmp_path).splitlines()
+    assert float(score) == pytest.approx(recorded["one pair"]["score"], abs=1e-5)
+    assert json.loads(label) == recorded["picture"][0]["label"]
+    assert json.loads(heard) == recorded["plain speech"][0]["text"]
 
 
 @needs_the_rest

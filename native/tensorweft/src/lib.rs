@@ -88,6 +88,10 @@ pub use tensorweft_runtime::{
 struct ManualExamples;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/pipelines.md")]
+struct PipelineExamples;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/training.md")]
 struct TrainingExamples;
 
