@@ -24,6 +24,10 @@ typedef struct WeftDeviceOptions WeftDeviceOptions;
 // A model, compiled for a device. It takes any batch size or sequence length that the model allows.
 typedef struct WeftModel WeftModel;
 
+// A model with its tokenizer or processor, for one task. Its inputs, options and results are those of transformers'
+// pipeline of the same name.
+typedef struct WeftPipeline WeftPipeline;
+
 // An input or an output as a model declares it. It belongs to the model, and is not freed.
 typedef struct WeftPort WeftPort;
 
@@ -146,7 +150,8 @@ WeftStatus weft_device_reason(const struct WeftDevice *device, const char **text
 void weft_device_free(struct WeftDevice *device);
 
 // Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model, and compiles
-// it. The model does not depend on its files afterwards.
+// it. `path` may also be a folder of safetensors, or hf:OWNER/REPO[@REVISION][/FILE] on the Hugging Face hub. The model
+// does not depend on its files afterwards.
 WeftStatus weft_model_load(const char *path, const struct WeftDevice *device, struct WeftModel **model);
 
 // The same for a model that is one file, of which `data` holds the content. It is copied.
@@ -204,6 +209,22 @@ WeftStatus weft_model_run_with(const struct WeftModel *model,
 
 // Frees a model and its ports. Its outputs stay valid.
 void weft_model_free(struct WeftModel *model);
+
+// `task` is a name such as "text-classification". `model` is a folder, a model's file, or OWNER/REPO on the Hugging
+// Face hub.
+WeftStatus weft_pipeline_load(const char *task,
+                              const char *model,
+                              const struct WeftDevice *device,
+                              struct WeftPipeline **pipeline);
+
+// `inputs` is JSON: one input, such as a text or the path of a picture or a recording, or a list of them. `options` is
+// a JSON object, or null. The result is JSON, for `weft_text_free`.
+WeftStatus weft_pipeline_run(const struct WeftPipeline *pipeline, const char *inputs, const char *options, char **json);
+
+void weft_pipeline_free(struct WeftPipeline *pipeline);
+
+// Frees the result of `weft_pipeline_run`.
+void weft_text_free(char *text);
 
 // Makes options under which a run goes on to its end.
 WeftStatus weft_run_options_new(struct WeftRunOptions **options);

@@ -205,7 +205,7 @@ struct Prepared {
 
 enum Data {
     Arrays([Arrays; 2]),
-    Examples([Dataset; 2], Option<Loss>),
+    Examples(Box<[Dataset; 2]>, Option<Loss>),
 }
 
 /// Also gives the model with the head that the data needs.
@@ -225,7 +225,7 @@ fn read_data(args: &Args, model: Model) -> Result<(Model, Data)> {
     } else {
         return Arrays::read(&args.data, &model).map(|arrays| (model, Data::Arrays(arrays)));
     };
-    Ok((model, Data::Examples([train, test], loss)))
+    Ok((model, Data::Examples(Box::new([train, test]), loss)))
 }
 
 fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
@@ -238,7 +238,10 @@ fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
         let model = args.lora.apply(model, args.seed)?;
         let first_inputs = match &data {
             Data::Arrays([train, _]) => train.first_inputs(batch)?,
-            Data::Examples([train, _], _) => train.batch(&(0..batch.min(train.len())).collect::<Vec<_>>())?.0,
+            Data::Examples(datasets, _) => {
+                let [train, _] = &**datasets;
+                train.batch(&(0..batch.min(train.len())).collect::<Vec<_>>())?.0
+            }
         };
         let names = model.inputs().into_iter().map(|port| port.name().to_owned());
         let named: Vec<_> = names.zip(first_inputs.clone()).collect();
@@ -258,7 +261,7 @@ fn prepare(args: &Args, ranks: &Ranks) -> Result<Prepared> {
                 None => classifier(args, &model, &first_inputs, &device)
                     .map(|(network, width)| (network, loss_for(width)))?,
             };
-            (network, loss, datasets, ["the training data", "the test data"])
+            (network, loss, *datasets, ["the training data", "the test data"])
         }
     };
 
