@@ -9,6 +9,7 @@ mod files;
 pub mod generation;
 pub mod image;
 mod json;
+mod medium;
 mod model;
 mod pipelines;
 pub mod scores;
@@ -18,6 +19,7 @@ pub mod text;
 mod value;
 
 pub use files::{Files, Pending};
+pub use medium::Medium;
 pub use model::{Generator, Head, Host, Network, ONNX_DECODERS, ONNX_ENCODERS, Surroundings, onnx_paths, onnx_variant};
 pub use pipelines::{Pipeline, Pooling, pooling_of};
 pub use settings::Settings;

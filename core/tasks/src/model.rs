@@ -3,7 +3,7 @@
 use tensorweft_graph::{Array, DType, Dim, Error, Port, Result, Scalar};
 
 use crate::generation::Decoding;
-use crate::{Files, Pending, Value};
+use crate::{Files, Medium, Pending, Value};
 
 /// What a task needs on top of a model's body. An ONNX file has the one that it was exported with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +55,11 @@ pub trait Host: Files {
 
 /// What a call may need of the world.
 pub trait Surroundings {
-    /// The content of the picture or the recording that an input names.
-    fn read<'a>(&'a self, location: &'a str) -> Pending<'a, Vec<u8>>;
+    /// What [`Medium::decode`] makes of the picture or the recording that an input names.
+    fn open<'a>(&'a self, location: &'a str, medium: Medium) -> Pending<'a, Value>;
+
+    /// The same for an input that is a file's content.
+    fn decode<'a>(&'a self, file: &'a [u8], medium: Medium) -> Pending<'a, Value>;
 
     /// In seconds from 1970, on the local clock.
     fn local_time(&self) -> i64;

@@ -8,6 +8,7 @@ mod resample;
 use tensorweft_graph::{Error, Result};
 
 pub use self::chunks::{Chunk, Chunking};
+pub use self::decode::decode;
 pub use self::mel::LogMel;
 use crate::Value;
 use crate::settings::Setting;
@@ -15,10 +16,9 @@ use crate::settings::Setting;
 /// The highest sampling rate that is taken, in Hz.
 const MAX_RATE: usize = 768_000;
 
-/// One channel at `rate`, from a file's content, from samples at that rate, or from `{raw, sampling_rate}`.
+/// One channel at `rate`, from samples at that rate, or from `{raw, sampling_rate}`.
 pub fn samples(input: &Value, rate: usize) -> Result<Vec<f32>> {
     let (samples, given_rate) = match input {
-        Value::Bytes(bytes) => decode::decode(bytes)?,
         Value::Map(_) => {
             let raw = input.get("raw").or(input.get("array"));
             let (raw, given_rate) = raw.zip(usize::read(&input["sampling_rate"])).ok_or_else(|| not_sound(input))?;

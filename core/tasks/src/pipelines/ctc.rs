@@ -10,7 +10,7 @@ use crate::model::floats_as;
 use crate::scores::argmax;
 use crate::settings::{Setting, Settings};
 use crate::text::{clean_up, named_token};
-use crate::{Files, Head, Host, Network, Surroundings, Value, audio};
+use crate::{Files, Head, Host, Medium, Network, Surroundings, Value, audio};
 
 /// Attention over a longer recording would take gigabytes, so it is cut into chunks unless the call says how.
 const LONGEST_WHOLE_SECONDS: usize = 120;
@@ -84,7 +84,8 @@ impl Ctc {
         let inputs = Inputs::recordings(inputs);
         let mut results = Vec::new();
         for input in inputs.items {
-            let samples = with_content(input, world, |content| audio::samples(content, self.rate)).await?;
+            let samples =
+                with_content(input, Medium::Sound, world, |content| audio::samples(content, self.rate)).await?;
             let chunking = match samples.len() > LONGEST_WHOLE_SECONDS * self.rate {
                 true => Chunking::read(options, Some(DEFAULT_CHUNK_SECONDS), self.rate, self.samples_per_frame)?,
                 false => chunking,

@@ -30,7 +30,7 @@ use self::text_generation::TextGenerator;
 use self::text2text::TextRewriter;
 use self::whisper::Whisper;
 use crate::settings::Settings;
-use crate::{Host, Surroundings, Task, Value};
+use crate::{Host, Medium, Surroundings, Task, Value};
 
 pub struct Pipeline {
     task: Task,
@@ -165,10 +165,16 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// Does `work` with an input, or with the content of the file that it names.
-async fn with_content<T>(input: &Value, world: &dyn Surroundings, work: impl FnOnce(&Value) -> Result<T>) -> Result<T> {
+/// Does `work` with an input, or with the decoded content of the file that it is or names.
+async fn with_content<T>(
+    input: &Value,
+    medium: Medium,
+    world: &dyn Surroundings,
+    work: impl FnOnce(&Value) -> Result<T>,
+) -> Result<T> {
     let content = match input {
-        Value::Text(location) => Cow::Owned(Value::Bytes(world.read(location).await?)),
+        Value::Text(location) => Cow::Owned(world.open(location, medium).await?),
+        Value::Bytes(file) => Cow::Owned(world.decode(file, medium).await?),
         _ => Cow::Borrowed(input),
     };
     work(&content).map_err(|error| if let Value::Text(location) = input { error.at(location) } else { error })

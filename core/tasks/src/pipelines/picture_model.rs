@@ -1,14 +1,12 @@
 //! An image processor and the network that it feeds.
 
-use std::borrow::Cow;
-
 use tensorweft_formats::image::Pixels;
 use tensorweft_graph::{Array, Dim, Error, Result, Scalar};
 
 use super::with_content;
 use crate::image::{Batch, Layout, ProcessorFiles, Recipe, Size, class_name};
 use crate::model::Floats;
-use crate::{Head, Host, Network, Surroundings, Value};
+use crate::{Head, Host, Medium, Network, Surroundings, Value};
 
 /// More pixels than this in a batch make a run no faster for each.
 const BATCH_PIXELS: usize = 8 * 224 * 224;
@@ -62,9 +60,9 @@ impl PictureModel {
             if let Some(input) = input {
                 let prepare = |content: &Value| {
                     let image = picture(content)?;
-                    Ok((self.recipe.fit(&image)?, image.size()))
+                    Ok((self.recipe.fit(image)?, image.size()))
                 };
-                next = Some(with_content(input, world, prepare).await?);
+                next = Some(with_content(input, Medium::Picture, world, prepare).await?);
             }
             let joins = |first: &Pixels| {
                 let [height, width] = first.size().map(|side| side as usize);
@@ -111,10 +109,9 @@ impl PictureModel {
     }
 }
 
-fn picture(content: &Value) -> Result<Cow<'_, Pixels>> {
+fn picture(content: &Value) -> Result<&Pixels> {
     match content {
-        Value::Pixels(pixels) => Ok(Cow::Borrowed(pixels)),
-        Value::Bytes(bytes) => Pixels::decode(bytes).map(Cow::Owned),
+        Value::Pixels(pixels) => Ok(pixels),
         _ => Err(Error::invalid(format!("{} is not a picture", content.shown()))
             .with_help("give a PNG or JPEG file, or pixels of 8 bits as [height, width, 3]")),
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pollster::block_on;
-use tensorweft_tasks::{Pending, Surroundings, Task, Value};
+use tensorweft_tasks::{Medium, Pending, Surroundings, Task, Value};
 
 use super::host::Loader;
 use super::local_time;
@@ -113,14 +113,18 @@ impl fmt::Debug for Pipeline {
 struct ThisMachine;
 
 impl Surroundings for ThisMachine {
-    fn read<'a>(&'a self, location: &'a str) -> Pending<'a, Vec<u8>> {
+    fn open<'a>(&'a self, location: &'a str, medium: Medium) -> Pending<'a, Value> {
         Box::pin(async move {
             if ["http://", "https://", "data:"].iter().any(|scheme| location.starts_with(scheme)) {
                 return Err(Error::unsupported("an input is a URL, and those are not fetched")
                     .with_help("download it, and give its path or its bytes"));
             }
-            crate::read_file(location)
+            medium.decode(&crate::read_file(location)?, Some(location))
         })
+    }
+
+    fn decode<'a>(&'a self, file: &'a [u8], medium: Medium) -> Pending<'a, Value> {
+        Box::pin(async move { medium.decode(file, None) })
     }
 
     fn local_time(&self) -> i64 {

@@ -16,7 +16,7 @@ use crate::generation::{Decoding, Generation, GenerationConfig, Layers, allow_on
 use crate::model::floats_as;
 use crate::settings::{Setting, Settings};
 use crate::text::Tokenizer;
-use crate::{Files, Generator, Host, Surroundings, Value};
+use crate::{Files, Generator, Host, Medium, Surroundings, Value};
 
 /// The encoder halves the frames, and a timestamp counts what is left.
 const FRAMES_PER_STEP: usize = 2;
@@ -74,7 +74,8 @@ impl Whisper {
         let seconds = |samples: usize| samples as f64 / self.mel.rate as f64;
         let mut results = Vec::new();
         for input in inputs.items {
-            let samples = with_content(input, world, |content| audio::samples(content, self.mel.rate)).await?;
+            let samples =
+                with_content(input, Medium::Sound, world, |content| audio::samples(content, self.mel.rate)).await?;
             let mut windows = Vec::new();
             match chunking {
                 None => windows = self.listen(&samples, &request).await?,
