@@ -14,6 +14,7 @@ import language_models
 import numpy as np
 import onnx
 import onnxruntime as ort
+import side_file_cases
 from cases import written
 from huggingface_hub import hf_hub_download
 from manual import small_resnet
@@ -95,6 +96,27 @@ def minilm(folder: Path) -> None:
     write_cases(folder, feeds, atol=1e-4)
 
 
+def pipelines(root: Path) -> None:
+    """Laid out as the hub serves them. What transformers gives for them is in pipelines.json and side_files.json."""
+    side_files = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    whisper = ["generation_config.json", "preprocessor_config.json"]
+    whisper += [f"onnx/{name}.onnx" for name in ("encoder_model", "decoder_model_merged")]
+    for repository, files in {MINILM: ["onnx/model.onnx"], "Xenova/whisper-tiny": whisper}.items():
+        for file in side_files + files:
+            path = root / "hub" / repository / "resolve/main" / file
+            link(path.parent, path.name, Path(hf_hub_download(repository, file)))
+
+    # Its features are the digest of its input.
+    shape = json.loads(Path(__file__).with_name("side_files.json").read_text())["old CLIP"]["shape"]
+    text = f"""(float[n, {", ".join(map(str, shape))}] pixel_values) => (float[n, 2] y) {{
+        x = Flatten(pixel_values) y = MatMul(x, w) }}"""
+    weights = np.float32(side_file_cases.projections(int(np.prod(shape))).T)
+    (root / "digest").mkdir(exist_ok=True)
+    onnx.save(written(text, w=weights).model, root / "digest/model.onnx")
+    side_file_cases.write_json(root / "digest", side_file_cases.PROCESSORS["old CLIP"])
+    side_file_cases.picture().save(root / "digest/noise.png")
+
+
 def exported(folder: Path, source: Path) -> None:
     link(folder, "model.onnx", source / "model.onnx")
     info = json.loads((source / "source.json").read_text())
@@ -132,6 +154,7 @@ def main(root: Path, sources: list[Path]) -> None:
     answer = {"prompt": [5, 9, 33], "tokens": language_models.greedy("joined", [5, 9, 33], 24)}
     (language_models.save(root / "decoder", "joined") / "cases.json").write_text(json.dumps(answer))
     minilm(root / "minilm")
+    pipelines(root)
     for source in sources:
         exported(root / source.name, source)
 

@@ -85,9 +85,13 @@ def picture():
     return Image.fromarray(np.random.default_rng(0).integers(0, 256, (97, 131, 3), np.uint8))
 
 
+def projections(size):
+    return np.random.default_rng(0).uniform(-1, 1, (2, size)) / np.sqrt(size)
+
+
 def digest(values):
     """Random projections, which one level in a hundredth of the pixels moves by 1e-3."""
-    weights = np.random.default_rng(0).uniform(-1, 1, (2, values.size)) / np.sqrt(values.size)
+    weights = projections(values.size)
     return {"shape": list(values.shape[-3:]), "projections": (weights @ values.ravel()).round(6).tolist()}
 
 

@@ -21,7 +21,10 @@ buildSync({
   minifyWhitespace: true,
 });
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.types.json"], { stdio: "inherit" });
-const chunksOf = (build) => [build, ...["webgpu", "training", "diagnostics"].map((chunk) => `${build}-${chunk}`)];
-for (const name of [...["simd", "relaxed", "threads"].flatMap(chunksOf), "tensorflow", "linalg"])
+const chunksOf = (build) => [
+  build,
+  ...["webgpu", "training", "decoding", "diagnostics"].map((chunk) => `${build}-${chunk}`),
+];
+for (const name of [...["simd", "relaxed", "threads"].flatMap(chunksOf), "tensorflow", "linalg", "tasks", "decoders"])
   copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);
 for (const name of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../${name}`, `dist/${name}`);

@@ -18,6 +18,12 @@ const TRAINING: ChunkUrls = {
   threads: () => new URL("./threads-training.wasm", import.meta.url),
 };
 
+const DECODING: ChunkUrls = {
+  simd: () => new URL("./simd-decoding.wasm", import.meta.url),
+  relaxed: () => new URL("./relaxed-decoding.wasm", import.meta.url),
+  threads: () => new URL("./threads-decoding.wasm", import.meta.url),
+};
+
 const linking = new Map<string, Promise<void>>();
 
 /** If the main module is still to come, the chunk is fetched beside it. */
@@ -48,4 +54,9 @@ export function linkWebGpu(): Promise<void> {
 /** @internal That chunk also has tracing and export. */
 export function linkTraining(): Promise<void> {
   return linkChunk("training", TRAINING);
+}
+
+/** @internal That chunk has what pipelines add to the token loop: encoders, batches and beams. */
+export function linkDecoding(): Promise<void> {
+  return linkChunk("decoding", DECODING);
 }

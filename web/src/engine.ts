@@ -4,6 +4,8 @@ import { fetchModule, chooseBuild, instantiate, type BuildName, type Wasm } from
 import { noMore, settings } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import { factorise } from "./factorise.js";
+import { hubSettings } from "./hub.js";
+import { filterLogits } from "./logits-filters.js";
 import { resolveUrl } from "./sources.js";
 import { startHelpers } from "./threads.js";
 import { wakeAll } from "./waking.js";
@@ -17,6 +19,10 @@ export interface Configuration {
   threads?: number;
   /** Where the package's `.wasm` files are served, if that is not where a bundler or the package puts them. */
   wasmFolder?: string | URL;
+  /** The Hugging Face hub, or a mirror of it. In Node it is by default `HF_ENDPOINT`, if that is set. */
+  hubUrl?: string | URL;
+  /** For a private or gated model on the hub. In Node it is by default `HF_TOKEN`. */
+  hubToken?: string;
 }
 
 /** What is alive now. Bytes include the caches that make later runs fast, which have caps. */
@@ -54,14 +60,14 @@ const queued: ((wasm: Wasm) => void)[] = [];
 export function configure(configuration: Configuration, ...extra: []): void {
   noMore("configure", extra);
   if (starting) throw invalid("configure was called after the runtime started", "call it before any other function");
-  const { threads = wantedThreads, wasmFolder: folder } = settings("configure", configuration, [
-    "threads",
-    "wasmFolder",
-  ]);
+  const known = ["threads", "wasmFolder", "hubUrl", "hubToken"] as const;
+  const { threads = wantedThreads, wasmFolder: folder, hubUrl, hubToken } = settings("configure", configuration, known);
   if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1 && threads <= MAX_THREADS)) {
     throw invalid(`threads is ${shown(threads)}`, `give a whole number from 1 to ${MAX_THREADS}`);
   }
   wantedThreads = threads;
+  if (hubUrl !== undefined) hubSettings.url = resolveUrl(hubUrl).href;
+  if (hubToken !== undefined) hubSettings.token = hubToken;
   if (folder !== undefined) wasmFolder = resolveUrl(String(folder).replace(/\/?$/, "/"));
 }
 
@@ -115,6 +121,7 @@ async function start(): Promise<Engine> {
     },
     error: (kind: ErrorKind, message: string, help?: string) => new TensorweftError(kind, message, help),
     factorise,
+    filterLogits,
   });
   const threads = 1 + (name === "threads" ? await startHelpers(instance, wanted - 1) : 0);
   const refused =

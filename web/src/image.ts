@@ -52,7 +52,8 @@ function byChannel(what: string, given: number | readonly number[]): Tensor {
   return tensor(values);
 }
 
-function pixels(source: ImageSource, options: ImageOptions): Pick<ImageData, "data" | "width" | "height"> {
+/** @internal */
+export function pixels(source: ImageSource, options: ImageOptions): Pick<ImageData, "data" | "width" | "height"> {
   const [sourceWidth, sourceHeight] = sizeOf(source);
   const width = whole("width", options.width ?? sourceWidth, 1);
   const height = whole("height", options.height ?? sourceHeight, 1);

@@ -23,6 +23,8 @@ export { load, loadTokenGenerator, loadLayer, type LoadOptions } from "./load.js
 export { Model, type ModelDevice, type Outputs, type Port, type RunOptions } from "./model.js";
 export type * from "./ops.js";
 export type * from "./options.js";
+export { pipeline, type CallOptions, type Pipeline, type PipelineInput, type PipelineOptions } from "./pipeline.js";
+export type { Entity, Features, PipelineResults, Scored } from "./pipeline-results.js";
 export * as random from "./random.js";
 export { scan, type ScanOptions } from "./scan.js";
 export { scope } from "./scope.js";

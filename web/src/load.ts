@@ -6,8 +6,10 @@ import { linkTraining } from "./chunks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
+import { firstModel } from "./folder.js";
 import type { Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
 import { TokenGenerator } from "./generator.js";
+import { hubUrl, isHubName } from "./hub.js";
 import { imported, numbered, type Layer } from "./layer.js";
 import { Model, type ModelDevice, type Port } from "./model.js";
 import { nameOf, read, urlOf, type Chunks, type ModelSource, type Progress } from "./sources.js";
@@ -112,7 +114,8 @@ export async function loadLayer(
   });
 }
 
-async function loadAs<T>(
+/** @internal */
+export async function loadAs<T>(
   call: string,
   source: ModelSource,
   options: LoadOptions,
@@ -139,9 +142,10 @@ async function loadAs<T>(
   signal?.addEventListener("abort", passOn);
   // Training reads weights as they are, so a file outside wasm would be a second copy of them.
   const staysOutside = call !== "loadLayer";
+  const reading = { ...options, signal: failed.signal };
   let parsed: Parsed | undefined;
   try {
-    const model = (parsed = await parse(source, { ...options, signal: failed.signal }, staysOutside));
+    const model = (parsed = await parse(await fileOf(source, reading), reading, staysOutside));
     await abortable(opening, signal);
     // Opened again, now that the model is known, and in case the device was lost during a long download.
     return await compile(model, ...(await abortable(deviceFor(model, choice), signal)));
@@ -151,7 +155,8 @@ async function loadAs<T>(
   }
 }
 
-function ports(described: unknown[]): Port[] {
+/** @internal */
+export function ports(described: unknown[]): Port[] {
   const port = ([name, dtype, shape, isSequence, isOptional]: [
     string,
     Port["dtype"],
@@ -160,6 +165,13 @@ function ports(described: unknown[]): Port[] {
     boolean,
   ]): Port => Object.freeze({ name, dtype, shape: Object.freeze(shape), isSequence, isOptional });
   return (described as Parameters<typeof port>[0][]).map(port);
+}
+
+/** A repository on the hub stands for its main ONNX file. */
+async function fileOf(source: ModelSource, options: LoadOptions): Promise<ModelSource> {
+  if (!isHubName(source)) return source;
+  const url = hubUrl(source);
+  return url.pathname.endsWith("/") ? firstModel(url, ["model.onnx", "onnx/model.onnx"], options) : url;
 }
 
 async function parse(source: ModelSource, options: LoadOptions, staysOutside: boolean): Promise<Parsed> {

@@ -4,6 +4,9 @@ export const platform: {
   entryUrl?: string;
   fileUrl?: (path: string) => URL;
   readFile?: (url: URL) => Promise<Uint8Array<ArrayBuffer>>;
+  isFile?: (url: URL) => Promise<boolean>;
+  isFolder?: (url: URL) => Promise<boolean>;
+  environment?: Readonly<Record<string, string | undefined>>;
   /** Calls back in a later task. A message port would keep Node from exiting. */
   defer?: (callback: () => void) => void;
 } = {};

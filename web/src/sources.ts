@@ -2,9 +2,10 @@
 
 import { viewOf } from "./checks.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
+import { hubHeaders, isOnHub } from "./hub.js";
 import { platform } from "./platform.js";
 
-/** A URL, or in Node a path; a `File` or other `Blob`; or bytes, which must be left alone until `load` settles. */
+/** A URL, `hf:OWNER/REPO[@REVISION][/FILE]`, or in Node a path; a `File` or other `Blob`; or bytes, which must be left alone until `load` settles. */
 export type ModelSource = string | URL | ArrayBuffer | ArrayBufferView | Blob;
 
 /** How far the reading of a file has come. */
@@ -81,17 +82,25 @@ async function readFile(url: URL, file: string): Promise<Uint8Array<ArrayBuffer>
   }
 }
 
-async function download(url: URL, file: string, reading: Reading, init: RequestInit): Promise<Chunks> {
-  const response = await fetch(url, { ...init, signal: reading.signal ?? null }).catch((error: unknown) => {
-    reading.signal?.throwIfAborted();
+/** @internal An answer that is not a success is an error, unless its status is among those `allowed`. */
+export async function request(url: URL, init: RequestInit, allowed: readonly number[] = []): Promise<Response> {
+  const file = nameOf(url);
+  const response = await fetch(url, { ...init, headers: hubHeaders(url) }).catch((error: unknown) => {
+    init.signal?.throwIfAborted();
     const help = "check the URL and the connection; a server of another origin must allow this one by CORS";
     throw new TensorweftError("io", `cannot fetch ${file}: ${causeOf(error)}`, help, error);
   });
-  if (!response.ok) {
-    void response.body?.cancel().catch(() => undefined);
-    const message = `cannot fetch ${file}: the server answered ${response.status} ${response.statusText}`.trim();
-    throw new TensorweftError("io", message, "check the URL, and that the server gives out this file");
-  }
+  if (response.ok || allowed.includes(response.status)) return response;
+  void response.body?.cancel().catch(() => undefined);
+  const message = `cannot fetch ${file}: the server answered ${response.status} ${response.statusText}`.trim();
+  const help = isOnHub(url)
+    ? "check the spelling; for a private or gated model, accept its terms and call configure({ hubToken })"
+    : "check the URL, and that the server gives out this file";
+  throw new TensorweftError("io", message, help);
+}
+
+async function download(url: URL, file: string, reading: Reading, init: RequestInit): Promise<Chunks> {
+  const response = await request(url, { ...init, signal: reading.signal ?? null });
   // The length of a compressed answer is not that of the file.
   const length = response.headers.has("content-encoding") ? 0 : Number(response.headers.get("content-length"));
   return response.body ? drain(response.body, file, length || undefined, reading) : [];

@@ -69,6 +69,9 @@ test("the tarball holds the code, types and licences, and nothing of this machin
     "relaxed-webgpu.wasm",
     "tensorflow.wasm",
     "linalg.wasm",
+    "tasks.wasm",
+    "decoders.wasm",
+    "relaxed-decoding.wasm",
     "LICENSE-MIT",
     "LICENSE-APACHE",
   ];

@@ -25,7 +25,7 @@ pub struct Chunk {
     paths: &'static [&'static str],
 }
 
-pub const CHUNKS: [Chunk; 3] = [
+pub const CHUNKS: [Chunk; 4] = [
     Chunk {
         name: "webgpu",
         needs: &[],
@@ -52,6 +52,7 @@ pub const CHUNKS: [Chunk; 3] = [
             "ModelDefinition>::with_guessed_parameters",
         ],
     },
+    Chunk { name: "decoding", needs: &[], exports: &["decoder_"], paths: &["tensorweft_web::decoding::"] },
     Chunk {
         name: "diagnostics",
         needs: &["training"],

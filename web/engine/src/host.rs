@@ -18,6 +18,8 @@ extern "C" {
     fn notice(host: &Host, text: &str);
     #[wasm_bindgen(method)]
     fn error(host: &Host, kind: &str, message: &str, help: Option<&str>) -> JsValue;
+    #[wasm_bindgen(method, js_name = filterLogits)]
+    pub fn filter_logits(host: &Host, filter: usize, row: usize, tokens: &[u32], logits: &mut [f32]);
     /// The arguments are those of `web/linalg`.
     #[wasm_bindgen(method)]
     pub fn factorise(host: &Host, method: usize, is_complex: bool, operands: Float64Array) -> Factorising;
