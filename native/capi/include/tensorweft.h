@@ -221,6 +221,7 @@ WeftStatus weft_pipeline_load(const char *task,
 // a JSON object, or null. The result is JSON, for `weft_text_free`.
 WeftStatus weft_pipeline_run(const struct WeftPipeline *pipeline, const char *inputs, const char *options, char **json);
 
+// Frees a pipeline. Its results stay valid.
 void weft_pipeline_free(struct WeftPipeline *pipeline);
 
 // Frees the result of `weft_pipeline_run`.

@@ -60,6 +60,7 @@ pub unsafe extern "C" fn weft_pipeline_run(
     })
 }
 
+/// Frees a pipeline. Its results stay valid.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weft_pipeline_free(pipeline: *mut WeftPipeline) {
     // SAFETY: the caller gives back a handle, once.
