@@ -99,7 +99,9 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
             let square = |gradient: &Tensor| {
                 gradient.pow(2).sum(&(0..gradient.shape().map_or(0, <[_]>::len) as isize).collect::<Vec<_>>())
             };
-            metrics[1] = gradients.iter().map(square).fold(metrics[1].clone(), |sum, square| sum + square).sqrt();
+            // Side by side the sums are independent, and so share launches.
+            let squares: Vec<Tensor> = gradients.iter().map(|gradient| square(gradient).unsqueeze(0)).collect();
+            metrics[1] = Tensor::concat(&squares.iter().collect::<Vec<_>>(), 0).sum(&[0]).sqrt();
         }
         let shrink = optimizer.clip_norm.map(|most| (most / (&metrics[1] + 1e-6)).minimum(1));
         let (count, numbers) = (optimizer.slots().len(), [rate, corrected_rate, correction]);

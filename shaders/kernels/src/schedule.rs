@@ -16,8 +16,8 @@ use tensorweft_graph::{DType, Dim, Error, Result, Sizes};
 
 use self::compile::{Compiled, Forms};
 pub use self::dispatch::{Dispatch, Piece, Place, Schedule, Shader};
-use crate::generate::{self, Form, SCRATCH_BUFFERS};
-use crate::launch_fusion::LaunchFusion;
+use crate::generate::{self, Cluster, Form, SCRATCH_BUFFERS};
+use crate::launch_fusion::{Batch, LaunchFusion};
 use crate::target::Abilities;
 use crate::{Target, Weight, weights};
 
@@ -51,8 +51,9 @@ pub struct GpuPlan {
 /// One kernel, or several that share a launch.
 struct Group {
     kernels: Range<usize>,
-    /// Of the last. `None` for a kernel that stores nothing.
-    form: Option<Form>,
+    /// The size of each of the scratch buffers that it uses.
+    scratch: [Option<usize>; 2],
+    /// There are none for a kernel that stores nothing.
     launches: Arc<[Compiled]>,
 }
 
@@ -60,11 +61,13 @@ impl GpuPlan {
     /// Also returns the weights, which the plan does not keep.
     pub fn new(mut plan: Plan, target: Target, tuning: Arc<Tuning>) -> (Self, Vec<Weight>) {
         let (ids, weights): (Vec<BufferId>, Vec<Weight>) = weights::extract(&mut plan).into_iter().unzip();
+        let can = target.abilities();
+        let fusion = LaunchFusion::of(&mut plan, &can);
         let plan = Self {
-            can: target.abilities(),
+            can,
             target,
             tuning,
-            fusion: LaunchFusion::of(&plan),
+            fusion,
             bounds: UpperBounds::of(&plan),
             weights: ids.into_iter().zip(0..).collect(),
             weight_bytes: weights.iter().map(|weight| buffer_bytes(weight.byte_len())).sum(),
@@ -109,10 +112,8 @@ impl GpuPlan {
             Err(_) => slots.slot_of[id.0].map_or_else(|| Place::Weight(self.weights[id]), Place::Slot),
         };
         let (mut dispatches, mut scratch_bytes) = (Vec::new(), [None; 2]);
-        for Group { kernels, form, launches } in groups {
-            let Some(form) = form else { continue };
+        for Group { kernels, scratch: kernel_scratch, launches } in groups {
             let kernel = &self.plan.kernels[kernels.end - 1];
-            let kernel_scratch = form.scratch_bytes(kernel, sizes)?;
             scratch_bytes = [0, 1].map(|number| scratch_bytes[number].max(kernel_scratch[number]));
             let bytes = |id: &BufferId| match as_scratch(id).ok_or_else(|| self.plan.buffer(*id)) {
                 Ok(number) => Ok(buffer_bytes(kernel_scratch[number].unwrap_or(0))),
@@ -182,13 +183,40 @@ impl GpuPlan {
             for kernel in &self.plan.kernels[kernels.clone()] {
                 form = self.form(kernel, sizes)?;
             }
-            let launches = form.map(|form| self.launches(kernels.clone(), form)).unwrap_or_default();
-            Ok(Group { kernels, form, launches })
+            let Some(form) = form else { return Ok(Group { kernels, scratch: [None; 2], launches: Arc::default() }) };
+            if let Some(batch) = self.fusion.batch(&self.plan, &kernels) {
+                return self.batch_group(kernels, &batch, sizes);
+            }
+            let (buffers, all) = (&self.plan.buffers, &self.plan.kernels[kernels.clone()]);
+            let launches = self.launches(&kernels, form, &|| match all {
+                [producer, gemv] => {
+                    Vec::from_iter(generate::generate_with_prologue([producer, gemv], form, buffers, &self.can))
+                }
+                _ => generate::generate(&all[0], form, buffers, &self.can),
+            });
+            Ok(Group { scratch: form.scratch_bytes(&all[all.len() - 1], sizes)?, kernels, launches })
         };
         match group(self.fusion.group(&self.plan, first, sizes)?)? {
             fused if fused.kernels.len() > 1 && fused.launches.is_empty() => group(first..first + 1),
             found => Ok(found),
         }
+    }
+
+    fn batch_group(&self, kernels: Range<usize>, batch: &Batch, sizes: &Sizes) -> Result<Group> {
+        let mut rest = &self.plan.kernels[kernels.clone()];
+        let mut clusters = Vec::new();
+        for &len in &batch.clusters {
+            let mut cluster =
+                Cluster { kernels: rest.split_off(..len).expect("they are the batch's"), is_split: false };
+            for kernel in cluster.kernels {
+                cluster.is_split |= generate::splits_cluster(kernel, sizes)?;
+            }
+            clusters.push(cluster);
+        }
+        let scratch_bytes = (clusters.iter().map(Cluster::scratch_words).sum::<Dim>() * 4).size_at(sizes)?;
+        let generate = || generate::generate_batch(&clusters, &batch.internal, &self.plan.buffers, &self.can);
+        let launches = self.launches(&kernels, Form::of_batch(scratch_bytes > 0), &generate);
+        Ok(Group { kernels, scratch: [Some(scratch_bytes).filter(|&bytes| bytes > 0), None], launches })
     }
 
     /// `None` for a kernel that stores nothing at these sizes.

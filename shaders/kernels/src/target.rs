@@ -101,6 +101,11 @@ impl Abilities {
         !IN_BROWSER && self.wgmma
     }
 
+    /// The buffers that one launch may bind. CUDA and ROCm pass each as a pointer, in 4 KB of arguments.
+    pub(crate) fn launch_buffers(&self) -> usize {
+        if self.warp.is_some() { 128 } else { crate::MAX_BUFFERS }
+    }
+
     pub(crate) fn cores(&self) -> u32 {
         const USUAL_CORES: u32 = 128;
         self.cores.unwrap_or(USUAL_CORES).max(1)

@@ -14,10 +14,12 @@ use crate::workloads;
 /// Kernels in one module, which spares a compiler's start-up for each.
 pub const BATCH: usize = 48;
 
-const PLAIN: [&str; 28] = [
+const PLAIN: [&str; 33] = [
     "activation_range",
     "attention",
     "attention_join",
+    "attention_of_keys",
+    "attention_of_queries",
     "conv",
     "depthwise",
     "filter_gradient",
@@ -33,9 +35,12 @@ const PLAIN: [&str; 28] = [
     "quantised_gemv",
     "quantised_matmul",
     "recurrent",
+    "recurrent_gradient",
     "recurrent_reset",
     "reduce",
     "reduce_part",
+    "reductions",
+    "reductions_part",
     "sample",
     "scan",
     "scatter",
@@ -46,8 +51,10 @@ const PLAIN: [&str; 28] = [
 ];
 /// Where bytes have no matrix instruction.
 const PLAIN_BYTES: [&str; 2] = ["integer_conv", "integer_matmul"];
-const MATRIX: [&str; 8] = [
+const MATRIX: [&str; 10] = [
     "attention_mma",
+    "attention_of_keys_mma",
+    "attention_of_queries_mma",
     "conv_mma",
     "filter_gradient_mma",
     "integer_conv_mma",

@@ -21,6 +21,7 @@ mod searches;
 mod split_k;
 mod tensor_cores;
 mod tiled;
+mod training;
 
 pub use self::band_masks::BAND_SPELLINGS;
 pub use self::cpu::CPU_FAMILIES;
@@ -89,6 +90,8 @@ families! {
     backward::pool_gradients * 20,
     backward::attention_gradients * 14,
     backward::layer_gradients * 21,
+    training::batch_statistics * 6,
+    training::optimiser_updates * 3,
     graphs::exported_patterns * 36,
     graphs::sibling_products * 6,
     decoder::grouped_attention * 12,

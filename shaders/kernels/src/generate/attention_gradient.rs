@@ -17,7 +17,7 @@ use super::index::{count, div_ceil, divides, last, leading};
 use super::masking::Masking;
 use super::matrix::{Matrix, Strided};
 use super::{Grid, SCRATCH, tensor_cores};
-use crate::ir::{Mem, Space, Type, Val};
+use crate::ir::{Mem, Val};
 
 /// The f32 values that the scratch holds of each query.
 const STATISTICS: usize = 4;
@@ -29,7 +29,7 @@ pub(super) enum Pass {
 }
 
 /// Which of the results.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Of {
     Queries,
     Keys,
@@ -160,9 +160,7 @@ impl<'a, 'b> Head<'a, 'b> {
 }
 
 pub(super) fn generate(cx: &Context<'_>, pass: Pass) -> Grid {
-    // Outputs are bound before inputs.
-    let scratch = (pass == Pass::Queries).then(|| cx.b.memory(Space::Output, Type::F32));
-    scratch.inspect(|&scratch| cx.bind(SCRATCH, scratch));
+    let scratch = (pass == Pass::Queries).then(|| cx.bind_output(SCRATCH, DType::F32));
     let name = if pass == Pass::Queries { "attention_of_queries" } else { "attention_of_keys" };
     if let Some(tiles) = tensor_cores::attention_gradient::Tiles::choose(cx, operands(cx.kernel), pass) {
         let head = Head::new(cx, pass, scratch, tensor_cores::attention_gradient::ROWS);

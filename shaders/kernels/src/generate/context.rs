@@ -9,9 +9,12 @@ use super::index::{advance, divides, has_runs, last, leading, unravel};
 use super::quantised::{Int8, prepared_dtype};
 use super::{ACTIVATIONS, Form};
 use crate::ir::{Builder, Mem, Mma, Space, Type, Val};
+use crate::launch_fusion::by_position;
 use crate::library::dtypes::{decode, element, encode};
 use crate::target::Abilities;
 use crate::tensor_map::Mapped;
+
+type Held<'b> = (Access, Vec<Val<'b>>);
 
 pub(super) struct Context<'b> {
     pub(super) b: &'b Builder,
@@ -26,6 +29,10 @@ pub(super) struct Context<'b> {
     /// Numbered in order of use, so that kernels which differ only in their buffers come out the same.
     bindings: RefCell<Vec<(BufferId, Mem<'b>)>>,
     maps: RefCell<Vec<Mapped>>,
+    /// While several expressions are evaluated at one position: what has been loaded or computed there.
+    held: RefCell<Option<Vec<Held<'b>>>>,
+    /// Workgroup memory that may be used again, with its length and whether it is in use.
+    shared: RefCell<Vec<(Mem<'b>, u32, bool)>>,
 }
 
 impl<'b> Context<'b> {
@@ -36,8 +43,18 @@ impl<'b> Context<'b> {
         buffers: &'b [Buffer],
         can: &'b Abilities,
     ) -> Self {
-        let output = b.memory(Space::Output, element(kernel.epilogue.dtype()));
-        let bindings = RefCell::new(vec![(kernel.output.buffer, output)]);
+        let cx = Self::without_output(b, kernel, form, buffers, can);
+        cx.bind_output(kernel.output.buffer, kernel.epilogue.dtype());
+        cx
+    }
+
+    pub(super) fn without_output(
+        b: &'b Builder,
+        kernel: &'b Kernel,
+        form: Form,
+        buffers: &'b [Buffer],
+        can: &'b Abilities,
+    ) -> Self {
         Self {
             b,
             kernel,
@@ -46,7 +63,9 @@ impl<'b> Context<'b> {
             tile: Cell::default(),
             int8: OnceCell::new(),
             buffers,
-            bindings,
+            bindings: RefCell::default(),
+            held: RefCell::default(),
+            shared: RefCell::default(),
             maps: RefCell::default(),
         }
     }
@@ -65,6 +84,55 @@ impl<'b> Context<'b> {
         self.bindings.borrow_mut().push((buffer, memory));
     }
 
+    /// Outputs are bound before any input.
+    pub(super) fn bind_output(&self, buffer: BufferId, dtype: DType) -> Mem<'b> {
+        self.memory_in(Space::Output, buffer, dtype)
+    }
+
+    /// Workgroup memory, which is the caller's until [`Context::release_shared`].
+    pub(super) fn shared(&self, len: u32, ty: Type) -> Mem<'b> {
+        let all = &mut *self.shared.borrow_mut();
+        if let Some((memory, _, is_used)) =
+            all.iter_mut().find(|(memory, size, is_used)| !is_used && *size == len && memory.element == ty)
+        {
+            *is_used = true;
+            return *memory;
+        }
+        let memory = self.b.memory(Space::Workgroup(len), ty);
+        all.push((memory, len, true));
+        memory
+    }
+
+    /// Comes after a barrier.
+    pub(super) fn release_shared(&self) {
+        self.shared.borrow_mut().iter_mut().for_each(|(.., is_used)| *is_used = false);
+    }
+
+    /// All that `body` evaluates is at the same row-major positions, so it loads nothing twice.
+    pub(super) fn at_one_position<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.held.replace(Some(Vec::new()));
+        let result = body();
+        self.held.take();
+        result
+    }
+
+    /// Notes the values of an access, within [`Context::at_one_position`].
+    pub(super) fn hold(&self, access: &Access, values: &[Val<'b>]) {
+        if let Some(held) = &mut *self.held.borrow_mut() {
+            held.push((by_position(access), values.to_vec()));
+        }
+    }
+
+    pub(super) fn held(&self, access: &Access) -> Option<Vec<Val<'b>>> {
+        let held = self.held.borrow();
+        let (held, wanted) = (held.as_ref()?, by_position(access));
+        held.iter().find(|(known, _)| *known == wanted).map(|(_, values)| values.clone())
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.held.borrow().is_some()
+    }
+
     pub(super) fn unbind(&self, buffer: BufferId) {
         self.bindings.borrow_mut().retain(|(bound, _)| *bound != buffer);
     }
@@ -78,9 +146,13 @@ impl<'b> Context<'b> {
     }
 
     fn memory(&self, buffer: BufferId, dtype: DType) -> Mem<'b> {
+        self.memory_in(Space::Input, buffer, dtype)
+    }
+
+    fn memory_in(&self, space: Space, buffer: BufferId, dtype: DType) -> Mem<'b> {
         let bindings = &mut *self.bindings.borrow_mut();
         bindings.iter().find(|(bound, _)| *bound == buffer).map(|&(_, memory)| memory).unwrap_or_else(|| {
-            let memory = self.b.memory(Space::Input, element(dtype));
+            let memory = self.b.memory(space, element(dtype));
             bindings.push((buffer, memory));
             memory
         })
@@ -108,10 +180,14 @@ impl<'b> Context<'b> {
     /// Runs the epilogue on `lanes` neighbours along the last axis, from the position `at`, and stores them.
     /// `results` holds the work's value for each, and is empty for a map. They start at a multiple of their number.
     pub(super) fn finish_at(&self, at: &[Val<'b>], lanes: u32, results: &[Val<'b>]) {
-        let Kernel { epilogue, output, .. } = self.kernel;
+        self.store(self.kernel, at, &self.evaluate(&self.kernel.epilogue, at, at.len() - 1, lanes, results));
+    }
+
+    /// Stores the values of a kernel's epilogue.
+    pub(super) fn store(&self, Kernel { epilogue, output, .. }: &Kernel, at: &[Val<'b>], values: &[Val<'b>]) {
         let (dtype, view, axis) = (epilogue.dtype(), &output.view, at.len() - 1);
-        let values = self.evaluate(epilogue, at, axis, lanes, results);
-        let values: Vec<Val<'b>> = values.into_iter().map(|value| encode(value, dtype)).collect();
+        let lanes = values.len() as u32;
+        let values: Vec<Val<'b>> = values.iter().map(|&value| encode(value, dtype)).collect();
         let (memory, start) = (self.memory(output.buffer, dtype), advance(self.b.dim(&view.offset), at, &view.strides));
         if has_runs(view, axis, lanes) {
             return memory.store(start >> lanes.ilog2(), &values);

@@ -60,14 +60,16 @@ impl<'b> Context<'b> {
                         _ => apply(*op, dtype, &operands),
                     }
                 }),
-                Term::Load(access) => {
+                Term::Load(access) => self.held(access).unwrap_or_else(|| {
                     let (source, view) = (self.typed_source(access.buffer, step.dtype), &access.view);
-                    match () {
+                    let loaded = match () {
                         () if has_runs(view, axis, lanes) => source.load(start(view, 0), lanes),
                         () if view.strides[axis] == 0 => source.load(start(view, 0), 1).repeat(lanes as usize),
                         () => each(&|lane| source.load(start(view, lane), 1)[0]),
-                    }
-                }
+                    };
+                    self.hold(access, &loaded);
+                    loaded
+                }),
                 Term::Gather { base, index, stride, len } => {
                     let (source, indices) = (self.typed_source(base.buffer, step.dtype), &values[*index]);
                     let gather = |lane: u32, lanes: u32| {
@@ -83,7 +85,8 @@ impl<'b> Context<'b> {
                 }
             };
             // The model's arithmetic keeps its order. What is only stored has nothing to be regrouped with.
-            let is_stored = number + 1 == expr.nodes.len() && std::ptr::eq(expr, &self.kernel.epilogue);
+            let is_stored =
+                number + 1 == expr.nodes.len() && std::ptr::eq(expr, &self.kernel.epilogue) && !self.is_holding();
             if self.can.fast_math && !is_stored && is_rounded_to_f32(step) {
                 values[number].iter_mut().for_each(|value| *value = value.opaque());
             }

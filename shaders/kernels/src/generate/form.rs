@@ -97,6 +97,11 @@ impl Form {
         Ok(form)
     }
 
+    /// What tells a batch's launches with a split reduction from those without.
+    pub(crate) fn of_batch(is_split: bool) -> Self {
+        Self { algorithm: if is_split { Algorithm::TwoPassReduction } else { Algorithm::General }, ..Self::GENERAL }
+    }
+
     pub(super) fn is_gemv(self) -> bool {
         self.algorithm == Algorithm::Gemv
     }

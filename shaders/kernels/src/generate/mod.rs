@@ -5,6 +5,7 @@
 
 mod attention;
 mod attention_gradient;
+mod batch;
 mod context;
 mod conv;
 mod cooperative;
@@ -12,7 +13,6 @@ mod depthwise;
 mod expr;
 mod flash_decoding;
 mod form;
-mod fused;
 mod gemm;
 mod gemv;
 mod index;
@@ -22,6 +22,7 @@ mod matmul;
 mod matrix;
 mod norm;
 mod pool;
+mod prologue;
 mod quantised;
 mod recurrent;
 mod reduce;
@@ -40,10 +41,11 @@ use tensorweft_compiler::{Access, Buffer, BufferId, Kernel, Placement, RowOp, Wo
 use tensorweft_graph::{Composite, DType, Dim, Op, SCATTER_STEPS, TensorType};
 
 use self::attention_gradient::Pass;
+pub(crate) use self::batch::{Cluster, generate_batch, splits_cluster};
 use self::context::Context;
 use self::form::Algorithm;
 pub(crate) use self::form::Form;
-pub(crate) use self::fused::generate_fused;
+pub(crate) use self::prologue::generate_with_prologue;
 pub(crate) use self::recurrent::launch_steps;
 pub use self::tiling::candidates;
 use crate::ir::{Builder, Program};

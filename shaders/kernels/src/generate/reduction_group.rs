@@ -5,7 +5,7 @@ use tensorweft_graph::{DType, Dim, MapOp, ReduceOp};
 
 use super::context::Context;
 use super::index::div_ceil;
-use crate::ir::{Op, Space, Type, Val};
+use crate::ir::{Op, Type, Val};
 use crate::library::dtypes::{literal, register};
 use crate::library::map::apply;
 
@@ -110,7 +110,7 @@ impl ReductionGroup {
             return self.fold_by_shuffles(cx, fold, values);
         }
         let (b, lanes, thread) = (cx.b, values.len() as u32, cx.b.thread());
-        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
+        let shared = cx.shared(self.threads() * lanes, values[0].ty());
         shared.store(thread, values);
         b.barrier();
 
@@ -150,8 +150,8 @@ impl ReductionGroup {
             joined.iter_mut().for_each(|x| *x = fold.join(*x, x.shuffle_xor(flipped)));
             is_whole = is_whole & is_whole.select(thread, u32::MAX).shuffle_xor(flipped).equals(thread ^ flipped);
         }
-        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
-        let wholes = b.memory(Space::Workgroup(self.threads()), Type::U32);
+        let shared = cx.shared(self.threads() * lanes, values[0].ty());
+        let wholes = cx.shared(self.threads(), Type::U32);
         let left: Vec<Val<'b>> =
             joined.iter().zip(values).map(|(&joined, &value)| is_whole.select(joined, value)).collect();
         shared.store(thread, &left);
@@ -183,7 +183,7 @@ impl ReductionGroup {
         if together == self.size {
             return values;
         }
-        let shared = b.memory(Space::Workgroup(self.threads() * lanes), values[0].ty());
+        let shared = cx.shared(self.threads() * lanes, values[0].ty());
         shared.store(b.thread(), &values);
         b.barrier();
         let first = b.thread() - self.member(cx) * self.spacing();

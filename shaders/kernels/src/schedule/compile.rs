@@ -8,7 +8,7 @@ use tensorweft_graph::Dim;
 
 use super::{GpuPlan, Shader};
 use crate::Arguments;
-use crate::generate::{self, Form, Generated};
+use crate::generate::{Form, Generated};
 use crate::ir::{Argument, Program, Space};
 use crate::tensor_map::Mapped;
 
@@ -28,22 +28,23 @@ pub(super) struct Compiled {
 }
 
 impl GpuPlan {
-    pub(super) fn launches(&self, kernels: Range<usize>, form: Form) -> Arc<[Compiled]> {
+    pub(super) fn launches(
+        &self,
+        kernels: &Range<usize>,
+        form: Form,
+        generate: &dyn Fn() -> Vec<Generated>,
+    ) -> Arc<[Compiled]> {
         let mut forms = lock(&self.compiled[kernels.start]);
         let key = (kernels.len(), form);
         let known = forms.iter().find(|(known, _)| *known == key).map(|(_, launches)| launches.clone());
         known.unwrap_or_else(|| {
-            let launches = self.compile(&self.plan.kernels[kernels], form);
+            let launches = self.compile(&self.plan.kernels[kernels.clone()], generate());
             forms.push((key, launches.clone()));
             launches
         })
     }
 
-    fn compile(&self, kernels: &[Kernel], form: Form) -> Arc<[Compiled]> {
-        let generated = match kernels {
-            [kernel] => generate::generate(kernel, form, &self.plan.buffers, &self.can),
-            _ => generate::generate_fused(kernels, form, &self.plan.buffers, &self.can).into_iter().collect(),
-        };
+    fn compile(&self, kernels: &[Kernel], generated: Vec<Generated>) -> Arc<[Compiled]> {
         let compile = |Generated { name, program, buffers, maps, groups, tile, is_main }| {
             let results = kernels.iter().map(|kernel| kernel.output.view.count()).sum();
             let (program, arguments) = self.legalise(&program, groups, results);

@@ -5,6 +5,9 @@ use tensorweft_graph::{Result, Sizes};
 
 use super::{Dispatch, GpuPlan, Schedule, Shader, buffer_bytes};
 
+/// The kernels of one launch that its summary lists.
+const MOST_NAMED: usize = 4;
+
 impl GpuPlan {
     pub fn report(&self, sizes: &Sizes) -> Result<Report> {
         let Schedule { dispatches, slots, outputs, .. } = self.schedule(&self.schedule_sizes(sizes))?;
@@ -22,7 +25,10 @@ impl GpuPlan {
         let Shader { name, source, .. } = dispatch.shader.clone();
         let (last, fused) = self.plan.kernels[dispatch.kernels.clone()].split_last().expect("a launch has a kernel");
         let mut launch = Launch::of(&self.plan, last, name, Some(source), sizes)?;
-        for kernel in fused.iter().rev() {
+        if fused.len() >= MOST_NAMED {
+            launch.summary = format!("{} kernels; {}", fused.len(), launch.summary);
+        }
+        for kernel in fused.iter().rev().filter(|_| fused.len() < MOST_NAMED) {
             let alone = Launch::of(&self.plan, kernel, String::new(), None, sizes)?;
             launch.summary = format!("{}; {}", alone.summary, launch.summary);
             launch.bytes += alone.bytes;
@@ -30,7 +36,8 @@ impl GpuPlan {
         }
         let workgroups = dispatch.arguments.groups(sizes)?;
         launch.grid = Some(LaunchGrid { workgroups, tile: dispatch.tile, unit: dispatch.unit });
-        if !dispatch.is_main {
+        // A step of decoding updates only a part of the buffers that it binds.
+        if !dispatch.is_main && (self.plan.varying.is_none() || fused.is_empty()) {
             launch = Launch { flops: 0, weight_bytes: 0, bytes: dispatch.bytes.iter().sum(), ..launch };
         }
         if let [steps, time @ (2..)] = dispatch.share {

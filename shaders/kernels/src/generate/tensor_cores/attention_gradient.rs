@@ -4,6 +4,7 @@
 //! values. The other pair passes through in blocks of 64 or 32. Each block is multiplied along its rows for the scores
 //! and the weights' gradients, and then down its columns for the sums.
 
+use std::cell::OnceCell;
 use std::f32::consts::LOG2_E;
 
 use tensorweft_compiler::Access;
@@ -45,14 +46,18 @@ impl Tiles {
         let widths = [head(q)? as u32, head(v)? as u32];
         let moves_chunks =
             |x: &&Access| TileLoader::new(cx, mma, &Strided::new(cx, x, cx.b.u32(0)), false).moves_chunks();
-        let is_narrow = widths[0].max(widths[1]) <= 64 && !mma.repeats_operands();
-        let mut choices =
-            [if is_narrow { 64 } else { 32 }, 32].into_iter().map(|block| Self { mma, pass, widths, block });
+        let smallest = Self { mma, pass, widths, block: 32 };
+        let has_registers = smallest.is_narrow() && pass == Pass::Queries && !mma.repeats_operands();
+        let mut choices = has_registers.then_some(Self { block: 64, ..smallest }).into_iter().chain([smallest]);
         choices.find(|tiles| 4 * tiles.words() <= NATIVE_SHARED_BYTES).filter(|_| operands.iter().all(moves_chunks))
     }
 
     pub(in crate::generate) fn threads(self) -> u32 {
         WARPS * self.mma.warp()
+    }
+
+    fn is_narrow(self) -> bool {
+        self.widths[0].max(self.widths[1]) <= 64
     }
 
     /// How many of the two blocks that pass through are summed.
@@ -116,7 +121,16 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         }
         b.barrier();
     };
-    // Gives the scores of the block from row `first` on, and the gradients of their weights.
+    // Of the first pair they make the scores, and of the second the gradients of the weights.
+    let dots = |which: usize| {
+        let mut dots = zero_accumulators(b, mma, block);
+        for piece in 0..widths[which].div_ceil(piece_k(mma)) {
+            let rows = staying_tiles[which].read(left, warp_top, Mma::ROWS, piece);
+            multiply(mma, &mut dots, &rows[0], &along_tiles[which].read(right, zero, block, piece));
+        }
+        dots
+    };
+    // Loads the block from row `first` on, and gives its scores.
     let score = |first: Val<'b>| {
         b.barrier();
         for at in 0..2 {
@@ -126,20 +140,13 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
             loader.start(tile, zero, first, threads).land();
         }
         await_copies();
-        let [mut scores, of_weights] = [0, 1].map(|at| {
-            let mut dots = zero_accumulators(b, mma, block);
-            for piece in 0..widths[at].div_ceil(piece_k(mma)) {
-                let rows = staying_tiles[at].read(left, warp_top, Mma::ROWS, piece);
-                multiply(mma, &mut dots, &rows[0], &along_tiles[at].read(right, zero, block, piece));
-            }
-            dots
-        });
+        let mut scores = dots(0);
         change_each(mma, &mut scores, |row, column, dot| {
             let (row, column) = (top + warp_top + lane_row + row, first + lane_column + column);
             let (query, key) = if pass == Pass::Queries { (row, column) } else { (column, row) };
             head.masking.apply(dot * head.scale, query, key)
         });
-        [scores, of_weights]
+        scores
     };
     let add_weighted = |sums: &mut [Accumulators<'b>], weights: &mut [Accumulators<'b>], which: usize| {
         if let Some(tile) = weight_tile {
@@ -168,11 +175,13 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         fragments[(column / mma.columns()) as usize][value.expect("the thread holds it")]
     };
 
-    for at in 0..2 {
-        staying[at].start(staying_tiles[at], top, zero, threads).land();
-    }
-    await_copies();
+    let load_staying = || {
+        b.barrier();
+        (0..2).for_each(|at| staying[at].start(staying_tiles[at], top, zero, threads).land());
+        await_copies();
+    };
     if pass == Pass::Queries {
+        load_staying();
         let softmax = OnlineSoftmax::new(b, mma, tiles.columns(0), LOG2_E);
         let held_rows = softmax.held_rows();
         let which = |row: u32| held_rows.iter().position(|&held_row| held_row == row).expect("the thread holds it");
@@ -180,7 +189,8 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         let needed = head.masking.needed_keys(top, ROWS);
         b.repeat(&div_ceil(head.shape(Of::Keys)[0], block), |step| {
             b.when(head.masking.needs_block(&needed, step * block, block), || {
-                let [scores, of_weights] = score(step * block);
+                let scores = score(step * block);
+                let of_weights = dots(1);
                 let mut weights = scores.clone();
                 let mut sums = softmax.weigh(&mut weights);
                 change_each(mma, &mut weights, |row, column, weight| {
@@ -198,29 +208,45 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         change_each(mma, &mut sums, |row, _, sum| head.of_query(sum, statistics[which(row)][1]));
         store(Of::Queries, sums);
     } else {
-        let kept = [0, 1].map(|which| Kept::new(&zero_accumulators(b, mma, tiles.columns(which))));
-        b.repeat(&div_ceil(head.shape(Of::Queries)[0], block), |step| {
-            let first = step * block;
-            b.when(head.masking.needs_block(&head.masking.needed_keys(first, block), top, ROWS), || {
-                let [scores, mut of_scores] = score(first);
-                let statistics = |column: u32| head.statistics(first + lane_column + column);
-                let mut weights = scores.clone();
-                change_each(mma, &mut weights, |_, column, score| statistics(column).weight(score));
-                change_each(mma, &mut of_scores, |row, column, of_weight| {
-                    let [score, weight] = [&scores, &weights].map(|all| value_of(all, row, column));
-                    of_score(score, weight, of_weight, statistics(column).expected)
+        // Two wide sums do not fit in registers together, so each then has a round.
+        let rounds: &[&[Of]] =
+            if tiles.is_narrow() { &[&[Of::Keys, Of::Values]] } else { &[&[Of::Keys], &[Of::Values]] };
+        let which = |of: Of| usize::from(of == Of::Values);
+        for &round in rounds {
+            load_staying();
+            let kept = round.iter().map(|&of| Kept::new(&zero_accumulators(b, mma, tiles.columns(which(of)))));
+            let kept: Vec<Kept<'b>> = kept.collect();
+            b.repeat(&div_ceil(head.shape(Of::Queries)[0], block), |step| {
+                let first = step * block;
+                b.when(head.masking.needs_block(&head.masking.needed_keys(first, block), top, ROWS), || {
+                    let scores = score(first);
+                    let statistics: Vec<_> = (0..block).map(|_| OnceCell::new()).collect();
+                    let statistics = |column: u32| {
+                        *statistics[column as usize].get_or_init(|| head.statistics(first + lane_column + column))
+                    };
+                    let mut weights = scores.clone();
+                    change_each(mma, &mut weights, |_, column, score| statistics(column).weight(score));
+                    for (&of, kept) in round.iter().zip(&kept) {
+                        let mut factors = weights.clone();
+                        if of == Of::Keys {
+                            let of_weights = dots(1);
+                            change_each(mma, &mut factors, |row, column, weight| {
+                                let [score, of_weight] = [&scores, &of_weights].map(|all| value_of(all, row, column));
+                                of_score(score, weight, of_weight, statistics(column).expected)
+                            });
+                        }
+                        let mut sums = kept.get();
+                        add_weighted(&mut sums, &mut factors, which(of));
+                        kept.set(&sums);
+                    }
                 });
-                for (which, mut factors) in [of_scores, weights].into_iter().enumerate() {
-                    let mut sums = kept[which].get();
-                    add_weighted(&mut sums, &mut factors, which);
-                    kept[which].set(&sums);
-                }
             });
-        });
-        let mut of_keys = kept[0].get();
-        change_each(mma, &mut of_keys, |_, _, sum| sum * head.scale);
-        store(Of::Keys, of_keys);
-        store(Of::Values, kept[1].get());
+            for (&of, kept) in round.iter().zip(&kept) {
+                let mut sums = kept.get();
+                change_each(mma, &mut sums, |_, _, sum| if of == Of::Keys { sum * head.scale } else { sum });
+                store(of, sums);
+            }
+        }
     }
     cx.tile.set(Some([ROWS, block]));
 }

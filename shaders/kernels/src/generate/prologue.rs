@@ -1,7 +1,6 @@
-//! One launch for several kernels; `launch_fusion.rs` says which.
+//! A GEMV with the kernel that makes its row as a prologue; `launch_fusion` says where.
 
 use tensorweft_compiler::{Buffer, Kernel, RowOp, Work};
-use tensorweft_graph::Dim;
 
 use super::context::Context;
 use super::index::{div_ceil, lanes_for, last, unravel};
@@ -9,24 +8,22 @@ use super::reduction_group::ReductionGroup;
 use super::row::Row;
 use super::{Form, Generated, Grid, MAX_BUFFERS, generate, norm, work};
 use crate::ir::{Builder, Space, Type, Val};
-use crate::library::dtypes::element;
 use crate::target::Abilities;
 
 /// WebGPU's default limit.
 const WORKGROUP_BYTES: u32 = 16 << 10;
-const MAP_THREADS: u32 = 256;
 
-/// `form` is that of the last kernel. `None` if they do not fit in one launch after all.
-pub(crate) fn generate_fused(kernels: &[Kernel], form: Form, buffers: &[Buffer], can: &Abilities) -> Option<Generated> {
+/// `None` if they do not fit in one launch after all.
+pub(crate) fn generate_with_prologue(
+    [producer, gemv]: [&Kernel; 2],
+    form: Form,
+    buffers: &[Buffer],
+    can: &Abilities,
+) -> Option<Generated> {
     let b = Builder::default();
-    let (cx, grid) = match kernels {
-        [producer, gemv] if gemv.work != Work::Map => {
-            let [alone] = &generate(gemv, form, buffers, can)[..] else { return None };
-            let cx = Context::new(&b, gemv, form.is_gemv().then_some(form)?, buffers, can);
-            with_prologue(cx, producer, alone.program.threads)
-        }
-        _ => side_by_side(Context::new(&b, &kernels[0], form, buffers, can), kernels),
-    };
+    let [alone] = &generate(gemv, form, buffers, can)[..] else { return None };
+    let cx = Context::new(&b, gemv, form.is_gemv().then_some(form)?, buffers, can);
+    let (cx, grid) = with_prologue(cx, producer, alone.program.threads);
     let (buffers, maps) = cx.into_bindings();
     let program = b.finish(grid.threads);
     let fits = buffers.len() <= MAX_BUFFERS && program.workgroup_bytes() <= WORKGROUP_BYTES;
@@ -68,25 +65,6 @@ fn with_prologue<'b>(cx: Context<'b>, producer: &'b Kernel, threads: u32) -> (Co
     let grid = work(&cx);
     cx.unbind(producer.output.buffer);
     (cx, grid)
-}
-
-/// Each map has a run of the grid's workgroups.
-fn side_by_side<'b>(mut cx: Context<'b>, maps: &'b [Kernel]) -> (Context<'b>, Grid) {
-    let b = cx.b;
-    // Outputs are bound before inputs.
-    for map in &maps[1..] {
-        cx.bind(map.output.buffer, b.memory(Space::Output, element(map.epilogue.dtype())));
-    }
-    let mut groups = Dim::ZERO;
-    for map in maps {
-        cx = cx.for_kernel(map);
-        let map_groups = div_ceil(&map.output.view.count(), MAP_THREADS * lanes_for(last(map.shape())));
-        // It wraps for the workgroups of earlier maps.
-        let group = b.group() - &groups;
-        b.when(group.below(&map_groups), || map_at(&cx, group * MAP_THREADS + b.thread()));
-        groups = groups + map_groups;
-    }
-    (cx, Grid { name: "updates", threads: MAP_THREADS, groups })
 }
 
 /// Stores the `number`th vector of a map's results, if it has that many.
