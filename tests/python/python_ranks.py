@@ -33,6 +33,15 @@ if task == "agree":
     assert abs(together.step(x[shard], y[shard]).loss - alone.step(x[:32], y[:32]).loss) < 1e-4
     assert np.abs(flat(together) - flat(alone)).max() < 1e-4 < 0.1 < np.abs(flat(alone) - start).max()
 
+    # Rank 1 has no part of the last batch, and it alone asks to stop.
+    together, alone = trainer(world), trainer(MPI.COMM_SELF)
+    local = [(x[start : start + 32][shard], y[start : start + 32][shard]) for start in (0, 32)]
+    local += [(x[64:70], y[64:70])] * (1 - world.rank)
+    history = together.fit(local, epochs=5, on_epoch=lambda epoch: world.rank and epoch.number == 2 and together.stop())
+    expected = alone.fit([(x[:32], y[:32]), (x[32:64], y[32:64]), (x[64:70], y[64:70])], epochs=2, quiet=True)
+    assert len(history) == 2 and abs(history[1].training.loss - expected[1].training.loss) < 1e-4
+    assert np.abs(flat(together) - flat(alone)).max() < 1e-4
+
     # A frozen first layer is a constant of the step, and must be rank 0's too.
     together, alone = trainer(world, seed=world.rank, freeze=["1."]), trainer(MPI.COMM_SELF, freeze=["1."])
     for _ in range(2):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 STEPS = 20
 
@@ -58,15 +59,56 @@ class Transformer(nn.Module):
         return self.head(x + self.down(functional.gelu(self.up(self.norm2(x)))))
 
 
-def losses(model, optimizer, batch, smoothing=0.0, clip=None, rate=lambda step: 1):
+class Tagger(nn.Module):
+    """It gives a tag for each token, and a number and a flag for the text. Token 0 pads the end."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.lstm = nn.Embedding(11, 5), nn.LSTM(5, 6, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(12, 7, batch_first=True, bidirectional=True)
+        self.tags, self.score, self.flag = nn.Linear(12, 3), nn.Linear(14, 1), nn.Linear(14, 1)
+
+    def forward(self, ids):
+        packed = rnn.pack_padded_sequence(self.words(ids), (ids != 0).sum(1), batch_first=True, enforce_sorted=False)
+        states, _ = self.lstm(packed)
+        summary = torch.cat(list(self.gru(states)[1]), -1)
+        states, _ = rnn.pad_packed_sequence(states, batch_first=True, total_length=ids.shape[1])
+        return self.tags(states), self.score(summary), self.flag(summary)
+
+
+def tagger_loss(outputs, targets):
+    weights = torch.tensor([0.5, 2.0, 1.0])
+    tags = functional.cross_entropy(outputs[0].mT, targets[0], weights, ignore_index=-1, label_smoothing=0.1)
+    flag = functional.binary_cross_entropy_with_logits(outputs[2], targets[2], pos_weight=torch.tensor(3.0))
+    return tags + 0.5 * functional.mse_loss(outputs[1], targets[1]) + 0.25 * flag
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.deep = nn.Conv2d(3, 4, 3, 2), nn.Conv2d(4, 6, 3, 2, 1)
+        self.up, self.out = nn.ConvTranspose2d(6, 4, 3, 2, 1, 1, groups=2), nn.ConvTranspose2d(14, 3, 4, 2, 1)
+        self.skip = nn.Conv2d(4, 3, 3, padding="same")
+
+    def forward(self, x):
+        down = self.down(functional.pad(x, (0, 1, 0, 1))).tanh()
+        deep = self.deep(down).tanh()
+        joined = torch.cat([down, self.up(deep), functional.interpolate(deep, scale_factor=2)], 1)
+        return self.out(joined) + functional.interpolate(self.skip(down), scale_factor=2, mode="bilinear")
+
+
+def classes_loss(smoothing=0.0):
+    return lambda logits, y: functional.cross_entropy(logits.flatten(0, -2), y.flatten(), label_smoothing=smoothing)
+
+
+def losses(model, optimizer, batch, loss_of=classes_loss(), clip=None, rate=lambda step: 1):
     """And last, the loss outside training, which depends on the running statistics."""
     for name, weight in model.named_parameters():
         weight.data = noise(name, *weight.shape) * 0.3 + ("norm" in name or "bn" in name) * name.endswith("weight")
     schedule, found = torch.optim.lr_scheduler.LambdaLR(optimizer, rate), []
     for step in range(STEPS + 1):
         x, y = batch(step % 3)
-        logits = model.train(step < STEPS)(x)
-        loss = functional.cross_entropy(logits.flatten(0, -2), y.flatten(), label_smoothing=smoothing)
+        loss = loss_of(model.train(step < STEPS)(x), y)
         found.append(round(loss.item(), 6))
         optimizer.zero_grad()
         loss.backward()
@@ -85,17 +127,30 @@ def texts(number):
     return below(11, f"x{number}", 4, 6), below(11, f"y{number}", 4, 6)
 
 
+def tagged_texts(number):
+    counts = torch.arange(6) <= below(6, f"lengths{number}", 4, 1)
+    ids, tags = (below(10, f"x{number}", 4, 6) + 1) * counts, below(3, f"y{number}", 4, 6).where(counts, -1)
+    return ids, [tags, noise(f"score{number}", 4, 1), below(2, f"flag{number}", 4, 1).float()]
+
+
+def masks(number):
+    return noise(f"x{number}", 4, 3, 8, 8), below(4, f"y{number}", 4, 8, 8)
+
+
 def warm_cosine(step):
     return (step + 1) / 4 if step < 4 else (1 + np.cos(np.pi * (step - 4) / 16)) / 2
 
 
 if __name__ == "__main__":
     first, second, third = Residual(), Transformer(), Transformer()
+    tagger, unet = Tagger(), UNet()
     sgd = torch.optim.SGD(first.parameters(), 0.05, momentum=0.9, weight_decay=1e-3)
     adamw = torch.optim.AdamW(third.parameters(), 0.01, weight_decay=0.1)
     report = {
         "residual_sgd": losses(first, sgd, images),
         "transformer_adam": losses(second, torch.optim.Adam(second.parameters(), 0.005), texts),
-        "transformer_adamw": losses(third, adamw, texts, smoothing=0.1, clip=0.5, rate=warm_cosine),
+        "transformer_adamw": losses(third, adamw, texts, classes_loss(0.1), clip=0.5, rate=warm_cosine),
+        "tagger": losses(tagger, torch.optim.Adam(tagger.parameters(), 0.01), tagged_texts, tagger_loss),
+        "unet": losses(unet, torch.optim.Adam(unet.parameters(), 0.01), masks, nn.CrossEntropyLoss(ignore_index=3)),
     }
     print("{\n" + ",\n".join(f'  "{name}": {json.dumps(values)}' for name, values in report.items()) + "\n}")

@@ -20,12 +20,46 @@ fn below(count: i32, name: &str, shape: &[usize]) -> Tensor {
     ((noise(name, shape) + 1) / 2 * count).cast(DType::I64)
 }
 
-fn images(number: usize) -> [Tensor; 2] {
-    [noise(&format!("x{number}"), &[8, 3, 16, 16]), below(5, &format!("y{number}"), &[8])]
+fn images(number: usize) -> Batch {
+    Batch::new(&[&noise(&format!("x{number}"), &[8, 3, 16, 16])], &[&below(5, &format!("y{number}"), &[8])])
 }
 
-fn texts(number: usize) -> [Tensor; 2] {
-    ["x", "y"].map(|name| below(11, &format!("{name}{number}"), &[4, 6]))
+fn texts(number: usize) -> Batch {
+    let [x, y] = ["x", "y"].map(|name| below(11, &format!("{name}{number}"), &[4, 6]));
+    Batch::new(&[&x], &[&y])
+}
+
+fn tagged_texts(number: usize) -> Batch {
+    let is_padding = Tensor::arange(6).greater(below(6, &format!("lengths{number}"), &[4, 1]));
+    let padded = |x: Tensor, padding: i64| is_padding.select(&x.full_like(padding), x);
+    let ids = padded(below(10, &format!("x{number}"), &[4, 6]) + 1, 0);
+    let tags = padded(below(3, &format!("y{number}"), &[4, 6]), -1);
+    let flags = below(2, &format!("flag{number}"), &[4, 1]);
+    Batch::new(&[&ids], &[&tags, &noise(&format!("score{number}"), &[4, 1]), &flags])
+}
+
+fn masks(number: usize) -> Batch {
+    Batch::new(&[&noise(&format!("x{number}"), &[4, 3, 8, 8])], &[&below(4, &format!("y{number}"), &[4, 8, 8])])
+}
+
+fn tagger(ids: &Tensor, scope: &Scope) -> Tensor {
+    let words = scope.apply("words", &Embedding::new(11, 5), ids);
+    let states = scope.apply("lstm", &Lstm::new(6).bidirectional().mask_input(0), &words);
+    let summary = scope.apply("gru", &Gru::new(7).bidirectional().mask_input(0).final_state(), &states);
+    for name in ["score", "flag"] {
+        scope.output(name, &scope.apply(name, &Dense::new(1), &summary));
+    }
+    scope.apply("tags", &Dense::new(3), &states)
+}
+
+fn unet(x: &Tensor, scope: &Scope) -> Tensor {
+    let down = scope.apply("down", &Conv::new(4, 3).stride(2).same_padding(), x).tanh();
+    let deep = scope.apply("deep", &Conv::new(6, 3).stride(2).padding(1), &down).tanh();
+    let up = scope.apply("up", &ConvTranspose::new(4, 3).stride(2).padding(1).output_padding(1).groups(2), &deep);
+    let joined = Tensor::concat(&[&down, &up, &Upsample::new(2).forward(&deep, scope)], 1);
+    let skip = scope.apply("skip", &Conv::new(3, 3).same_padding(), &down);
+    let out = scope.apply("out", &ConvTranspose::new(3, 4).stride(2).same_padding(), &joined);
+    (out + Upsample::new(2).linear().forward(&skip, scope)).permute(&[0, 2, 3, 1])
 }
 
 fn residual(x: &Tensor, scope: &Scope) -> Tensor {
@@ -51,7 +85,7 @@ fn transformer(ids: &Tensor, scope: &Scope) -> Tensor {
     dense("head", 11, &x + dense("down", 16, dense("up", 32, norm("norm2", &x)).gelu()))
 }
 
-type Batches = fn(usize) -> [Tensor; 2];
+type Batches = fn(usize) -> Batch;
 
 fn follows(
     name: &str,
@@ -61,7 +95,8 @@ fn follows(
     precision: DType,
     device: &DeviceHandle,
 ) {
-    let mut network = Network::new(layer, &[&batch(0)[0]], 0, device).unwrap().with_precision(precision).unwrap();
+    let mut network =
+        Network::new(layer, &[&batch(0).inputs[0]], 0, device).unwrap().with_precision(precision).unwrap();
     let first = |(name, old): (String, Tensor)| {
         let is_scale = (name.contains("norm") || name.contains("bn")) && name.ends_with("weight");
         let new =
@@ -74,11 +109,13 @@ fn follows(
     // PyTorch's own are in f32, so halves can only stay near them.
     let tolerance = if precision == DType::F32 { 1e-3 } else { 5e-2 };
     for step in 0..=20 {
-        let [x, y] = batch(step % 3);
-        let found =
-            if step < 20 { trainer.step(&[&x], &y) } else { trainer.evaluate(&Dataset::new(&[&x], &y).unwrap(), 3) }
-                .unwrap()
-                .loss;
+        let batch = batch(step % 3);
+        let found = match &batch.targets[..] {
+            _ if step < 20 => trainer.step_batch(&batch),
+            [y] => trainer.evaluate(&Dataset::new(&[&batch.inputs[0]], y).unwrap(), 3),
+            _ => trainer.evaluate_batches([Ok(batch)]),
+        };
+        let found = found.unwrap().loss;
         let expected = expected[name][step].as_f64().unwrap();
         assert!(
             (found - expected).abs() <= tolerance,
@@ -113,6 +150,21 @@ fn a_transformer_follows_pytorch(device: &DeviceHandle) {
     }
     let adamw = Optimizer::adamw(Schedule::cosine(0.01, 16).warm_up(4)).weight_decay(0.1).clip_norm(0.5);
     follows("transformer_adamw", (transformer, texts), Loss::smoothed_cross_entropy(0.1), adamw, DType::F32, device);
+}
+
+fn a_recurrent_net_of_three_outputs_follows_pytorch(device: &DeviceHandle) {
+    let loss = Loss::weighted_sum([
+        (1.0, Loss::smoothed_cross_entropy(0.1).ignore_label(-1).class_weights(&[0.5, 2.0, 1.0])),
+        (0.5, Loss::mean_squared_error()),
+        (0.25, Loss::binary_cross_entropy().class_weights(&[1.0, 3.0])),
+    ]);
+    for precision in [DType::F32, DType::BF16] {
+        follows("tagger", (tagger, tagged_texts), loss.clone(), Optimizer::adam(0.01), precision, device);
+    }
+}
+
+fn a_unet_follows_pytorch(device: &DeviceHandle) {
+    follows("unet", (unet, masks), Loss::cross_entropy().ignore_label(3), Optimizer::adam(0.01), DType::F32, device);
 }
 
 /// The label is whether the two features have the same sign.
@@ -177,6 +229,8 @@ fn main() {
     let tests = named![
         a_residual_net_follows_pytorch,
         a_transformer_follows_pytorch,
+        a_recurrent_net_of_three_outputs_follows_pytorch,
+        a_unet_follows_pytorch,
         a_small_net_learns_and_a_resumed_run_has_the_same_bits,
         an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops
     ];

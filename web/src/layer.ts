@@ -114,6 +114,12 @@ export class Scope {
     return this.#tensor((pass) => pass.input(whole("position", position, 0)));
   }
 
+  /** Makes `value` a further output of the network, after its layer's result. Each has a loss and a target. */
+  output(name: string, value: Tensor, ...extra: []): void {
+    noMore("output", extra);
+    guard(() => this.#open().output(text(name), slotOf("the value", value).handle));
+  }
+
   /** Random numbers from 0 up to 1, which follow from the seed and the step. */
   uniform(shape: readonly number[], ...extra: []): Tensor {
     noMore("uniform", extra);

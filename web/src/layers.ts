@@ -1,6 +1,6 @@
 // The built-in layers. Their weights take their sizes from the first input, and are named and laid out as in PyTorch.
 
-import { noMore, number, settings, whole } from "./checks.js";
+import { noMore, number, settings, truth, whole } from "./checks.js";
 import { free, guard } from "./engine.js";
 import { initNumbers, numbered, type Init, type Layer } from "./layer.js";
 
@@ -16,13 +16,31 @@ export interface WeightOptions {
 export interface ConvLayerOptions extends WeightOptions {
   /** The step between windows. The default is 1. */
   stride?: number;
-  /** The zeros added at both ends. The default is 0. */
-  padding?: number;
+  /** The zeros added at both ends, or Keras' `same`. A transposed conv cuts them off. The default is 0. */
+  padding?: number | "same";
   /** The step between a filter's taps. The default is 1. */
   dilation?: number;
   /** The number of groups into which the channels are split. The default is 1. */
   groups?: number;
 }
+
+/** Those of a conv, and one more. */
+export interface ConvTransposeLayerOptions extends ConvLayerOptions {
+  /** What is added to the end of each spatial axis of the result. The default is 0. */
+  outputPadding?: number;
+}
+
+/** The settings of an LSTM or a GRU. */
+export interface RecurrentLayerOptions {
+  /** Also runs from the last step to the first. Those results follow the others along the last axis. */
+  bidirectional?: boolean;
+  /** Gives only the hidden state that each direction ends with, as `[batch, units]`. */
+  finalState?: boolean;
+  /** The position of an input of `[batch, time]` whose zeros mark the steps to skip. */
+  maskInput?: number;
+}
+
+const CONV_OPTIONS = ["bias", "init", "stride", "padding", "dilation", "groups"] as const;
 
 function builtIn(name: string, numbers: number[] = []): Layer {
   return numbered((x, scope, owner) => {
@@ -53,23 +71,54 @@ export function dense(units: number, options: WeightOptions = {}, ...extra: []):
   return builtIn("dense", [...initNumbers(init), bias ? 1 : 0, ...sizes({ units })]);
 }
 
+function convNumbers(filters: number, size: number, options: ConvLayerOptions): number[] {
+  const { bias = true, init = "glorotUniform", stride = 1, padding = 0, dilation = 1, groups = 1 } = options;
+  const steps = sizes({ filters, size, stride, dilation, groups });
+  return [...initNumbers(init), bias ? 1 : 0, ...steps, padding === "same" ? -1 : whole("padding", padding, 0)];
+}
+
 /** Convolves `[batch, channels, space..]` with filters of `size` along each spatial axis. */
 export function conv(filters: number, size: number, options: ConvLayerOptions = {}, ...extra: []): Layer {
   noMore("conv", extra);
-  const known = ["bias", "init", "stride", "padding", "dilation", "groups"] as const;
-  const {
-    bias = true,
-    init = "glorotUniform",
-    stride = 1,
-    padding = 0,
-    dilation = 1,
-    groups = 1,
-  } = settings("conv", options, known);
-  return builtIn("conv", [
-    ...initNumbers(init),
-    bias ? 1 : 0,
-    ...sizes({ filters, size, stride, padding, dilation, groups }),
-  ]);
+  return builtIn("conv", convNumbers(filters, size, settings("conv", options, CONV_OPTIONS)));
+}
+
+/** The transpose of `conv`, which enlarges `[batch, channels, space..]` by its stride. */
+export function convTranspose(
+  filters: number,
+  size: number,
+  options: ConvTransposeLayerOptions = {},
+  ...extra: []
+): Layer {
+  noMore("convTranspose", extra);
+  const { outputPadding = 0 } = settings("convTranspose", options, [...CONV_OPTIONS, "outputPadding"]);
+  return builtIn("convTranspose", [...convNumbers(filters, size, options), ...sizes({ outputPadding })]);
+}
+
+/** Makes each spatial axis of `[batch, channels, space..]` `factor` times as long, by repeating or interpolating. */
+export function upsample(factor = 2, options: { linear?: boolean } = {}, ...extra: []): Layer {
+  noMore("upsample", extra);
+  const { linear = false } = settings("upsample", options, ["linear"]);
+  return builtIn("upsample", [...sizes({ factor }), Number(truth("linear", linear))]);
+}
+
+function recurrent(name: string, units: number, options: RecurrentLayerOptions): Layer {
+  const known = ["bidirectional", "finalState", "maskInput"] as const;
+  const { bidirectional = false, finalState = false, maskInput } = settings(name, options, known);
+  const flags = [truth("bidirectional", bidirectional), truth("finalState", finalState)].map(Number);
+  return builtIn(name, [...sizes({ units }), ...flags, ...(maskInput === undefined ? [] : sizes({ maskInput }))]);
+}
+
+/** Long short-term memory over `[batch, time, features]`. It gives the hidden state after each step. */
+export function lstm(units: number, options: RecurrentLayerOptions = {}, ...extra: []): Layer {
+  noMore("lstm", extra);
+  return recurrent("lstm", units, options);
+}
+
+/** Gated recurrent units over `[batch, time, features]`. It gives the hidden state after each step. */
+export function gru(units: number, options: RecurrentLayerOptions = {}, ...extra: []): Layer {
+  noMore("gru", extra);
+  return recurrent("gru", units, options);
 }
 
 /** One of `count` rows of `width` for each integer. */

@@ -14,10 +14,11 @@ const RULES = ["adam", "adamw", "sgd"] as const;
 const DECAYS = ["constant", "linear", "cosine", "stairs"] as const;
 const TUNINGS = ["momentum", "epsilon", "weightDecay", "clipNorm", "clipValue"] as const;
 
-/** The cross-entropies take logits. A function gives one number. */
+/** The cross-entropies take logits. `ignoreLabel` and `classWeights` are PyTorch's. A function gives one number. */
 export type Loss =
   | (typeof LOSSES)[number]
-  | { name: "crossEntropy"; smoothing: number }
+  | { name: "crossEntropy"; smoothing?: number; ignoreLabel?: number; classWeights?: readonly number[] }
+  | { name: "binaryCrossEntropy"; ignoreLabel?: number; classWeights?: readonly [no: number, yes: number] }
   | { name: "huber"; delta: number }
   | ((output: Tensor, target: Tensor) => Tensor);
 
@@ -57,8 +58,8 @@ export interface Optimizer {
 
 /** How a network is made and trained. */
 export interface TrainerOptions {
-  /** `crossEntropy` by default. */
-  loss?: Loss;
+  /** `crossEntropy` by default. For several outputs, a weight and a loss for each. */
+  loss?: Loss | readonly (readonly [weight: number, loss: Loss])[];
   /** Adam by default. */
   optimizer?: Optimizer;
   /** `auto` by default. */
@@ -85,6 +86,28 @@ function prefixes(what: string, given: readonly string[] = []): string[] {
   return given.map(text);
 }
 
+function addLoss(made: Settings, weight: number, loss: Loss): void {
+  if (typeof loss === "function") {
+    const formula = callback("the loss", (both) => loss(...(both as [Tensor, Tensor])));
+    return made.add_custom_loss(weight, formula);
+  }
+  if (typeof loss !== "object") return made.add_loss(weight, oneOf("the loss", loss, LOSSES), loss === "huber" ? 1 : 0);
+  if (loss.name === "huber")
+    return made.add_loss(weight, loss.name, number("delta", settings("the loss", loss, ["name", "delta"]).delta));
+  const name = oneOf("the loss's name", loss.name, ["crossEntropy", "binaryCrossEntropy", "huber"]);
+  const known = ["name", "ignoreLabel", "classWeights", ...(name === "crossEntropy" ? ["smoothing"] : [])];
+  const { smoothing = 0, ignoreLabel, classWeights } = settings<Record<string, unknown>>("the loss", loss, known);
+  if (classWeights !== undefined && !Array.isArray(classWeights))
+    throw invalid(`classWeights is ${shown(classWeights)}`, "give an array with a number for each class");
+  made.add_loss(
+    weight,
+    name,
+    number("smoothing", smoothing),
+    ignoreLabel === undefined ? undefined : whole("ignoreLabel", ignoreLabel),
+    classWeights && Float32Array.from(classWeights, (each, at) => number(`classWeights[${at}]`, each)),
+  );
+}
+
 /** @internal */
 export function settingsOf(
   wasm: Wasm,
@@ -105,8 +128,6 @@ export function settingsOf(
   if (decay !== "stairs" && schedule.factor !== undefined)
     throw invalid(`the decay "${decay}" does not use factor`, 'use "stairs", or leave factor out');
   if (betas) noMore("betas", Array.from(betas).slice(2), "give two numbers");
-  if (typeof loss === "object")
-    settings<Record<string, unknown>>("the loss", loss, ["name", loss.name === "huber" ? "delta" : "smoothing"]);
   const numbers = [
     number("rate", schedule.rate),
     decay === "constant" ? 0 : whole("steps", schedule.steps, 1),
@@ -118,10 +139,11 @@ export function settingsOf(
     if (optimizer[key] !== undefined) made.tune(key, Float64Array.of(number(key, optimizer[key])));
   if (betas) made.tune("betas", Float64Array.of(number("betas[0]", betas[0]), number("betas[1]", betas[1])));
 
-  if (typeof loss === "function") made.custom_loss(callback("the loss", (both) => loss(...(both as [Tensor, Tensor]))));
-  else if (typeof loss !== "object") made.loss(oneOf("the loss", loss, LOSSES), loss === "huber" ? 1 : 0);
-  else if (loss.name === "huber") made.loss(loss.name, number("delta", loss.delta));
-  else made.loss(oneOf("the loss's name", loss.name, ["crossEntropy", "huber"]), number("smoothing", loss.smoothing));
+  for (const term of (Array.isArray(loss) ? loss : [[1, loss]]) as unknown[]) {
+    if (!Array.isArray(term) || term.length !== 2)
+      throw invalid(`a term of the loss is ${shown(term)}`, "give [weight, loss] for each output");
+    addLoss(made, number("the weight of a loss", term[0]), term[1] as Loss);
+  }
 
   if (only) made.freeze("", true);
   for (const prefix of prefixes("only", only)) made.freeze(prefix, false);

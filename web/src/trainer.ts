@@ -1,9 +1,9 @@
-import { noMore, record, settings, whole } from "./checks.js";
+import { callable, noMore, record, settings, whole } from "./checks.js";
 import { linkTraining } from "./chunks.js";
 import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Data, Fit, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
+import type { Data, Fit, Stream, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
 import { withLayer, type Layer } from "./layer.js";
 import type { ModelDevice } from "./model.js";
 import { slotOf, withTensors, type Slot } from "./slot.js";
@@ -14,6 +14,7 @@ import { oneOf, settingsOf, type TrainerOptions } from "./trainer-options.js";
 import { breathe } from "./waking.js";
 
 const DEFAULT_BATCH = 32;
+const FIT_OPTIONS = ["epochs", "batch", "validation", "onStep", "onEpoch", "signal"] as const;
 
 /** Means over some examples. */
 export interface Metrics {
@@ -27,8 +28,8 @@ export interface Metrics {
 export interface Examples {
   /** One for each input of the network. */
   inputs: readonly Tensor[];
-  /** What the loss compares the output with. */
-  targets: Tensor;
+  /** What the loss compares the output with; for several outputs, one for each. */
+  targets: Tensor | readonly Tensor[];
 }
 
 /** One pass over the data. */
@@ -45,7 +46,7 @@ export interface Epoch {
 export interface FitOptions {
   /** The epochs to train, 1 by default. After `restore`, the checkpoint's count among them. */
   epochs?: number;
-  /** 32 by default. */
+  /** 32 by default. For `fitBatches`, it is only the validation's. */
   batch?: number;
   /** Evaluated after each epoch. */
   validation?: Examples;
@@ -59,11 +60,14 @@ export interface FitOptions {
 
 type MetricsTuple = [loss: number, accuracy: number | undefined];
 
+type EpochEvent = ["epoch", training: MetricsTuple, number: number, validation: MetricsTuple | undefined];
+
 /** What the module's loop over epochs has done. */
-type FitEvent =
-  | ["step", MetricsTuple]
-  | ["epoch", training: MetricsTuple, number: number, validation: MetricsTuple | undefined]
-  | ["stopped" | "end"];
+type FitEvent = ["step", MetricsTuple] | EpochEvent | ["aborted" | "end"];
+
+function epochOf([, training, number, validation]: EpochEvent): Epoch {
+  return { number, training: metricsOf(training), validation: validation && metricsOf(validation) };
+}
 
 function metricsOf([loss, accuracy]: MetricsTuple): Metrics {
   return { loss, accuracy };
@@ -95,6 +99,7 @@ export class Trainer implements Disposable {
   /** Where it trains, and why. */
   readonly device: ModelDevice;
   #handle: Handle | undefined;
+  #isStopped = false;
 
   /** Trainers come from `createTrainer`. */
   constructor(notPublic: never);
@@ -118,17 +123,17 @@ export class Trainer implements Disposable {
   }
 
   /** Learns from one batch, and gives its metrics from before the update. If it rejects, the weights are unchanged. */
-  async step(inputs: readonly Tensor[], targets: Tensor, ...extra: []): Promise<Metrics> {
+  async step(inputs: readonly Tensor[], targets: Examples["targets"], ...extra: []): Promise<Metrics> {
     noMore("step", extra);
     return metricsOf(await this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.step(all)));
   }
 
   /** Trains in shuffled batches, and gives the epochs that it finished. The page draws between steps. */
-  async fit(inputs: readonly Tensor[], targets: Tensor, options: FitOptions = {}, ...extra: []): Promise<Epoch[]> {
+  async fit(inputs: readonly Tensor[], targets: Examples["targets"], options: FitOptions = {}, ...extra: []): Promise<Epoch[]> {
     noMore("fit", extra);
-    const known = ["epochs", "batch", "validation", "onStep", "onEpoch", "signal"] as const;
-    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fit", options, known);
+    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fit", options, FIT_OPTIONS);
     whole("epochs", epochs, 0);
+    this.#isStopped = false;
     const history: Epoch[] = [];
     const data = await this.#data(inputs, targets, batch);
     let fit: Fit | undefined;
@@ -136,20 +141,16 @@ export class Trainer implements Disposable {
       const heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
       const begun = (fit = await perform<Fit>(() => this.#alive().begin_fit(data, heldOut, epochs, batch)));
       for (;;) {
-        const event = await perform<FitEvent>(() => this.#alive().advance(begun, signal?.aborted ?? false));
+        const event = await perform<FitEvent>(() => this.#alive().advance(begun, signal?.aborted ?? false, this.#isStopped));
         if (event[0] === "step") {
           await onStep?.(metricsOf(event[1]));
           await breathe();
         } else if (event[0] === "epoch") {
-          const epoch = {
-            number: event[2],
-            training: metricsOf(event[1]),
-            validation: event[3] && metricsOf(event[3]),
-          };
+          const epoch = epochOf(event);
           history.push(epoch);
           await onEpoch?.(epoch);
         } else {
-          if (event[0] === "stopped") signal?.throwIfAborted();
+          if (event[0] === "aborted") signal?.throwIfAborted();
           return history;
         }
       }
@@ -159,10 +160,57 @@ export class Trainer implements Disposable {
     }
   }
 
+  /**
+   * `fit` for data that need not fit in memory. `batches` is given the number of each epoch, and gives its batches, as
+   * a generator does. An epoch that is resumed leaves out as many examples as it has had.
+   */
+  async fitBatches(
+    batches: (epoch: number) => Iterable<Examples> | AsyncIterable<Examples>,
+    options: FitOptions = {},
+    ...extra: []
+  ): Promise<Epoch[]> {
+    noMore("fitBatches", extra);
+    callable("fitBatches", batches);
+    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fitBatches", options, FIT_OPTIONS);
+    whole("epochs", epochs, 0);
+    this.#isStopped = false;
+    const isStopped = () => this.#isStopped;
+    const history: Epoch[] = [];
+    const heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
+    const [stream, lastEpoch] = await perform<[Stream, number]>(() => this.#alive().begin_stream(heldOut, epochs, batch));
+    try {
+      while (!isStopped() && this.epochs < lastEpoch) {
+        for await (const examples of batches(this.epochs + 1)) {
+          signal?.throwIfAborted();
+          const { inputs, targets } = record("a batch", examples, "give { inputs, targets }");
+          const metrics = await this.#perform<MetricsTuple | undefined>(slotsOfBatch(inputs, targets), (handle, all) =>
+            handle.feed(stream, all),
+          );
+          if (metrics) await onStep?.(metricsOf(metrics));
+          await breathe();
+          if (isStopped()) break;
+        }
+        const epoch = epochOf(await perform<EpochEvent>(() => this.#alive().end_epoch(stream)));
+        history.push(epoch);
+        await onEpoch?.(epoch);
+      }
+      await perform(() => this.#alive().end_stream(stream));
+      return history;
+    } finally {
+      free(stream);
+    }
+  }
+
+  /** Has the running `fit` take no more steps. The epoch at hand ends as any does, and counts. */
+  stop(...extra: []): void {
+    noMore("stop", extra);
+    this.#isStopped = true;
+  }
+
   /** The metrics of all the examples, as the network is outside training. */
   async evaluate(
     inputs: readonly Tensor[],
-    targets: Tensor,
+    targets: Examples["targets"],
     options: { batch?: number } = {},
     ...extra: []
   ): Promise<Metrics> {
@@ -176,11 +224,18 @@ export class Trainer implements Disposable {
     }
   }
 
-  /** The output for a batch, as the network is outside training. */
+  /** The output for a batch, as the network is outside training; of several, the first. */
   predict(inputs: readonly Tensor[], ...extra: []): Tensor {
     noMore("predict", extra);
-    const slots = slotsOf("the inputs", inputs);
-    return adopt(guard((wasm) => withTensors(wasm, slots, (all) => this.#alive().predict(all))));
+    const [first, ...others] = this.#predict(inputs);
+    for (const other of others) free(other);
+    return adopt(first as TensorHandle);
+  }
+
+  /** `predict`, followed by the outputs that `scope.output` adds. */
+  predictAll(inputs: readonly Tensor[], ...extra: []): Tensor[] {
+    noMore("predictAll", extra);
+    return this.#predict(inputs).map((handle) => adopt(handle));
   }
 
   /** The weights and the layers' states by name, as they are now. */
@@ -232,7 +287,12 @@ export class Trainer implements Disposable {
     this.dispose();
   }
 
-  #data(inputs: readonly Tensor[], targets: Tensor, batch: number): Promise<Data> {
+  #predict(inputs: readonly Tensor[]): TensorHandle[] {
+    const slots = slotsOf("the inputs", inputs);
+    return guard((wasm) => withTensors(wasm, slots, (all) => this.#alive().predict(all)));
+  }
+
+  #data(inputs: readonly Tensor[], targets: Examples["targets"], batch: number): Promise<Data> {
     return this.#perform(slotsOfBatch(inputs, targets), (handle, all) => handle.data(all, whole("batch", batch, 1)));
   }
 
@@ -246,6 +306,9 @@ export class Trainer implements Disposable {
   }
 }
 
-function slotsOfBatch(inputs: readonly Tensor[], targets: Tensor): [string, Slot][] {
-  return [...slotsOf("the inputs", inputs), ["", slotOf("the targets", targets)]];
+/** The module tells the targets by their name. */
+function slotsOfBatch(inputs: readonly Tensor[], targets: Examples["targets"]): [string, Slot][] {
+  const all = (Array.isArray(targets) ? targets : [targets]) as Tensor[];
+  const named = all.map((target): [string, Slot] => ["target", slotOf("the targets", target)]);
+  return [...slotsOf("the inputs", inputs), ...named];
 }

@@ -66,6 +66,63 @@ test("a net learns, resumes with the same bits, and scores the same in onnxrunti
   assert.ok(Math.abs(right.length / 120 - accuracy) < 1e-6);
 });
 
+test("recurrent layers, transposed convs and several outputs give the same in onnxruntime-web", async () => {
+  const series = x.reshape([20, 3, 4]);
+  const network = (input, pass) => {
+    const halved = pass.apply("down", layers.conv(2, 3, { stride: 2, padding: "same" }), input);
+    const doubled = pass.apply("up", layers.convTranspose(3, 3, { stride: 2, padding: 1, outputPadding: 1 }), halved);
+    pass.output("enlarged", layers.upsample(2, { linear: true })(doubled, pass));
+    const states = pass.apply("lstm", layers.lstm(4, { bidirectional: true }), input);
+    return pass.apply("gru", layers.gru(2, { finalState: true }), states);
+  };
+  const classWeights = [1, 3];
+  const loss = [
+    [1, { name: "crossEntropy", ignoreLabel: -1, classWeights }],
+    [0.5, "meanAbsoluteError"],
+  ];
+  const trainer = await createTrainer(network, [series], { loss });
+  const session = await InferenceSession.create(await trainer.export());
+  const { output, enlarged } = await session.run({ input: new OrtTensor(await series.data(), series.shape) });
+  const found = await Promise.all(trainer.predictAll([series]).map(values));
+  assert.deepEqual(enlarged.dims, [20, 3, 8]);
+  const expected = [...output.data, ...enlarged.data];
+  assert.ok(found.flat().every((value, at) => Math.abs(value - expected[at]) < 1e-5));
+
+  const classes = Array.from({ length: 20 }, (_, at) => (at % 3) - 1);
+  const sum = (terms) => terms.reduce((total, term) => total + term, 0);
+  const margin = (label, at) => output.data[2 * at + 1 - label] - output.data[2 * at + label];
+  const each = classes.map((label, at) => (label < 0 ? 0 : classWeights[label] * Math.log1p(Math.exp(margin(label, at)))));
+  const mean = sum(each) / sum(classes.map((label) => classWeights[label] ?? 0));
+  const targets = [tensor(classes, undefined, "i32"), tensor(new Float32Array(480), [20, 3, 8])];
+  const metrics = await trainer.step([series], targets);
+  assert.ok(Math.abs(metrics.loss - mean - (0.5 * sum(enlarged.data.map(Math.abs))) / 480) < 1e-5);
+  await assert.rejects(trainer.step([series], targets[0]), { message: /1 target\(s\) for 2 output/ });
+});
+
+test("batches of an async generator train as their steps do, are resumed, and can be stopped", async () => {
+  const [fitted, stepped] = await Promise.all([perceptron(), perceptron()]);
+  const parts = [0, 40, 80].map((start) => ({
+    inputs: [tensor(points.slice(start, start + 40))],
+    targets: tensor(labels.slice(start, start + 40), undefined, "i32"),
+  }));
+  async function* batches() {
+    yield* parts;
+  }
+  const abort = new AbortController();
+  const onStep = () => void (fitted.steps === 2 && abort.abort(), fitted.steps === 5 && fitted.stop());
+  await assert.rejects(fitted.fitBatches(batches, { epochs: 9, onStep, signal: abort.signal }), { name: "AbortError" });
+  const history = await fitted.fitBatches(batches, { epochs: 9, onStep });
+  const losses = [];
+  for (const { inputs, targets } of [...parts, ...parts.slice(0, 2)]) losses.push((await stepped.step(inputs, targets)).loss);
+  assert.equal(history.length, 2);
+  assert.ok(Math.abs(history[1].training.loss - (losses[3] + losses[4]) / 2) < 1e-9);
+  assert.deepEqual(await values(fitted.predict([x])), await values(stepped.predict([x])));
+  await assert.rejects(fitted.fitBatches(() => []), { message: /epoch 3 has no batch/ });
+
+  assert.equal((await stepped.fit([x], y, { epochs: 9, onStep: () => stepped.stop() })).length, 1);
+  assert.deepEqual([stepped.steps, stepped.epochs], [6, 1]);
+});
+
 test("a loaded model is fine-tuned, alone or under a new layer", async () => {
   const first = await createTrainer(
     layers.sequential(

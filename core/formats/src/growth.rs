@@ -21,13 +21,19 @@ impl Growth {
 
     /// Comes before `len` bytes are made.
     pub fn take(&self, len: u64) -> Result<usize> {
+        self.count(len)?;
+        let len = usize::try_from(len).unwrap_or(usize::MAX);
+        ensure_room(len).map(|()| len)
+    }
+
+    /// For bytes that need no memory yet.
+    pub fn count(&self, len: u64) -> Result<()> {
         self.0.set(self.0.get().checked_sub(len).ok_or_else(|| {
             let limit = format!("it unpacks past the limit of 1 GiB and of {RATIO} times the file's size");
             Error::new(ErrorKind::InvalidFile, limit)
                 .with_help("if the file is not damaged, save it without compression, with its tensors in full")
         })?);
-        let len = usize::try_from(len).unwrap_or(usize::MAX);
-        ensure_room(len).map(|()| len)
+        Ok(())
     }
 }
 

@@ -154,7 +154,8 @@ impl Trainer {
         else {
             unreachable!("their shapes were compared")
         };
-        if (seen > 0 && seen >= examples)
+        if (examples > 0 && seen >= examples)
+            || seen > i64::MAX as u64
             || !(1.0..f64::INFINITY).contains(&scale)
             || [steps, updates, calm, epochs].iter().any(|&count| count > i64::MAX as u64)
         {

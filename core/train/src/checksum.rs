@@ -2,7 +2,10 @@
 
 use std::io::{self, Write};
 
-use tensorweft_graph::Array;
+use tensorweft_graph::{Array, DType};
+
+/// How much of an array is read at a time. One that lies in a mapped file need not fit in memory.
+pub(crate) const CHUNK_BYTES: usize = 4 << 20;
 
 /// CRC-32C, which finds accidents and not forgeries.
 #[derive(Default)]
@@ -17,10 +20,17 @@ impl Checksum {
         sizes.iter().for_each(|&size| self.add(&(size as u64).to_le_bytes()));
     }
 
+    pub fn add_type(&mut self, dtype: DType, shape: &[usize]) {
+        self.add(dtype.to_string().as_bytes());
+        self.add_sizes(shape);
+    }
+
     pub fn add_array(&mut self, array: &Array) {
-        self.add(array.dtype().to_string().as_bytes());
-        self.add_sizes(array.shape());
-        self.add(array.bytes());
+        self.add_type(array.dtype(), array.shape());
+        for chunk in array.bytes().chunks(CHUNK_BYTES) {
+            self.add(chunk);
+            array.bytes().release();
+        }
     }
 
     /// Never 0.

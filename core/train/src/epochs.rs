@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Error, Result};
 
-use crate::trainer::{Progress, means};
+use crate::evaluate::Sums;
+use crate::trainer::Progress;
 use crate::{Dataset, Metrics, Trainer, stream};
 
 #[derive(Clone, Copy, Default)]
@@ -64,13 +65,12 @@ impl Iterator for Batches {
 #[allow(async_fn_in_trait)]
 pub trait StepRunner {
     /// Sees an epoch's batches before its first step, to read them ahead.
-    fn begin_epoch(&mut self, _trainer: &Trainer, batches: Result<Batches>) -> Result<Batches> {
+    fn begin_epoch(&mut self, _trainer: &Trainer, _data: &Dataset, batches: Result<Batches>) -> Result<Batches> {
         batches
     }
 
     async fn step(&mut self, trainer: &mut Trainer, data: &Dataset, rows: &[usize]) -> Result<Metrics> {
-        let (inputs, target) = data.batch(rows)?;
-        trainer.step_async(&inputs.iter().collect::<Vec<_>>(), &target).await
+        trainer.step_async(&data.batch_all(rows)?).await
     }
 
     /// Follows the epoch's last step.
@@ -88,18 +88,55 @@ pub struct LocalRunner;
 
 impl StepRunner for LocalRunner {}
 
+/// What one call of `fit` has to do, wherever its batches come from.
+pub(crate) struct Call {
+    pub last_epoch: u64,
+    validation: Option<Dataset>,
+    batch: usize,
+    has_checkpoint: bool,
+}
+
+impl Call {
+    pub fn begin(
+        trainer: &mut Trainer,
+        validation: Option<Dataset>,
+        epochs: u64,
+        batch: usize,
+        has_checkpoint: bool,
+    ) -> Self {
+        let count = &mut trainer.epoch_count;
+        if !has_checkpoint && count.unfinished.is_some_and(|asked| asked != epochs) {
+            count.start = trainer.progress.epochs;
+        }
+        count.unfinished = Some(epochs);
+        Self { last_epoch: count.start.saturating_add(epochs), validation, batch, has_checkpoint }
+    }
+
+    /// Follows the steps of the trainer's latest epoch, which came to `training`.
+    pub async fn end_epoch(&self, trainer: &Trainer, runner: &mut impl StepRunner, training: Metrics) -> Result<Epoch> {
+        runner.end_epoch()?;
+        let validation = match &self.validation {
+            Some(data) => Some(runner.validate(trainer, data, self.batch).await?),
+            None => None,
+        };
+        Ok(Epoch { number: trainer.epochs(), training, validation })
+    }
+
+    pub fn finish(&self, trainer: &mut Trainer) {
+        // A checkpoint may also hold the epochs of this program's later calls.
+        let start = if self.has_checkpoint { self.last_epoch } else { trainer.epochs() };
+        trainer.epoch_count = EpochCount { start, unfinished: None };
+    }
+}
+
 /// One call of `fit`. It gives the trainer back after each step, so its caller may log, save, draw or stop.
 pub struct EpochLoop {
     data: Dataset,
-    validation: Option<Dataset>,
-    batch: usize,
-    last_epoch: u64,
-    has_checkpoint: bool,
+    call: Call,
     current: Option<CurrentEpoch>,
 }
 
 struct CurrentEpoch {
-    number: u64,
     batches: Batches,
     so_far: Option<Metrics>,
 }
@@ -115,23 +152,18 @@ impl EpochLoop {
         batch: usize,
         has_checkpoint: bool,
     ) -> Self {
-        let count = &mut trainer.epoch_count;
-        if !has_checkpoint && count.unfinished.is_some_and(|asked| asked != epochs) {
-            count.start = trainer.progress.epochs;
-        }
-        count.unfinished = Some(epochs);
-        Self { data, validation, batch, last_epoch: count.start.saturating_add(epochs), has_checkpoint, current: None }
+        Self { data, call: Call::begin(trainer, validation, epochs, batch, has_checkpoint), current: None }
     }
 
     pub fn last_epoch(&self) -> u64 {
-        self.last_epoch
+        self.call.last_epoch
     }
 
     /// Whether the next [`EpochLoop::advance`] takes a step.
     pub fn is_before_step(&self, trainer: &Trainer) -> bool {
         match &self.current {
             Some(epoch) => !epoch.batches.left.is_empty(),
-            None => trainer.epochs() < self.last_epoch,
+            None => trainer.epochs() < self.last_epoch(),
         }
     }
 
@@ -139,33 +171,38 @@ impl EpochLoop {
     pub async fn advance(&mut self, trainer: &mut Trainer, runner: &mut impl StepRunner) -> Result<Option<EpochEvent>> {
         let mut epoch = match self.current.take() {
             Some(epoch) => epoch,
-            None if trainer.epochs() >= self.last_epoch => return Ok(None),
+            None if trainer.epochs() >= self.last_epoch() => return Ok(None),
             None => {
-                let batches = runner.begin_epoch(trainer, self.shuffled(trainer))?;
-                CurrentEpoch { number: trainer.epochs() + 1, batches, so_far: None }
+                CurrentEpoch { batches: runner.begin_epoch(trainer, &self.data, self.shuffled(trainer))?, so_far: None }
             }
         };
-        if let Some(rows) = epoch.batches.next() {
-            let metrics = runner.step(trainer, &self.data, &rows).await?;
-            let seen = trainer.progress.seen + rows.len() as u64;
-            let so_far = count_step(&mut trainer.progress, metrics, rows.len(), self.data.len());
-            self.current = Some(CurrentEpoch { so_far: Some(so_far), ..epoch });
-            return Ok(Some(EpochEvent::Step { metrics, seen, so_far }));
-        }
-        runner.end_epoch()?;
-        let validation = match &self.validation {
-            Some(data) => Some(runner.validate(trainer, data, self.batch).await?),
-            None => None,
+        let Some(rows) = epoch.batches.next() else {
+            let training = epoch.so_far.expect("an epoch has a step left");
+            return Ok(Some(EpochEvent::Epoch(self.call.end_epoch(trainer, runner, training).await?)));
         };
-        let training = epoch.so_far.expect("an epoch has a step left");
-        Ok(Some(EpochEvent::Epoch(Epoch { number: epoch.number, training, validation })))
+        let metrics = runner.step(trainer, &self.data, &rows).await?;
+        trainer.progress.examples = self.data.len() as u64;
+        let event = trainer.count_step(metrics, rows.len());
+        epoch.so_far = Some(trainer.epoch_so_far());
+        if epoch.batches.left.is_empty() {
+            trainer.close_epoch();
+        }
+        self.current = Some(epoch);
+        Ok(Some(event))
+    }
+
+    /// Takes no more steps. An epoch that has begun still ends as any does, and counts.
+    pub fn stop(&mut self, trainer: &mut Trainer) {
+        if let Some(epoch) = self.current.as_mut().filter(|epoch| !epoch.batches.left.is_empty()) {
+            epoch.batches.left = 0..0;
+            trainer.close_epoch();
+        }
+        self.call.last_epoch = self.call.last_epoch.min(trainer.epochs());
     }
 
     /// Ends the call, so that the next counts from here.
     pub fn finish(&self, trainer: &mut Trainer) {
-        // A checkpoint may also hold the epochs of this program's later calls.
-        let start = if self.has_checkpoint { self.last_epoch } else { trainer.epochs() };
-        trainer.epoch_count = EpochCount { start, unfinished: None };
+        self.call.finish(trainer);
     }
 
     /// The rest of this epoch's examples, in its own shuffled order.
@@ -173,29 +210,36 @@ impl EpochLoop {
         let Progress { epochs, seen, examples, .. } = trainer.progress;
         let count = self.data.len();
         if seen > 0 && examples != count as u64 {
-            let message = format!("epoch {} began with {examples} examples, and the data has {count}", epochs + 1);
+            let before = if examples == 0 { "an iterator".into() } else { format!("{examples} examples") };
+            let message = format!("epoch {} began with {before}, and the data has {count}", epochs + 1);
             return Err(Error::invalid(message).with_help("go on with the same data"));
         }
         let mut order: Vec<usize> = (0..count).collect();
         let mut rng = stream(trainer.network.seed, format!("epoch {epochs}"));
         // Drawn as u64, so that the order is the same where a usize has 32 bits.
         (1..count).for_each(|last| order.swap(last, rng.u64(..=last as u64) as usize));
-        Ok(Batches { order: order.into(), left: seen as usize..count, batch: self.batch })
+        Ok(Batches { order: order.into(), left: seen as usize..count, batch: self.call.batch })
     }
 }
 
-/// Adds a step on `count` of the epoch's `examples`, and gives the epoch's metrics so far.
-fn count_step(progress: &mut Progress, metrics: Metrics, count: usize, examples: usize) -> Metrics {
-    progress.seen += count as u64;
-    progress.examples = examples as u64;
-    for (sum, mean) in progress.sums.iter_mut().zip([metrics.loss, metrics.accuracy.unwrap_or(0.0)]) {
-        *sum += mean * count as f64;
+impl Trainer {
+    /// Adds a step on so many examples to the epoch at hand.
+    pub(crate) fn count_step(&mut self, metrics: Metrics, examples: usize) -> EpochEvent {
+        self.progress.seen += examples as u64;
+        for (sum, mean) in self.progress.sums.iter_mut().zip([metrics.loss, metrics.accuracy.unwrap_or(0.0)]) {
+            *sum += mean * examples as f64;
+        }
+        EpochEvent::Step { metrics, seen: self.progress.seen, so_far: self.epoch_so_far() }
     }
-    let so_far = means(progress.sums, progress.seen, metrics.accuracy.is_some());
-    if progress.seen == progress.examples {
-        progress.epochs += 1;
-        progress.seen = 0;
-        progress.sums = [0.0; 2];
+
+    pub(crate) fn epoch_so_far(&self) -> Metrics {
+        let Progress { sums: [loss, right], seen, .. } = self.progress;
+        self.means(Sums([loss, seen as f64, right, seen as f64]))
     }
-    so_far
+
+    pub(crate) fn close_epoch(&mut self) {
+        self.progress.epochs += 1;
+        self.progress.seen = 0;
+        self.progress.sums = [0.0; 2];
+    }
 }

@@ -2,22 +2,22 @@
 
 use tensorweft_compiler::note;
 use tensorweft_formats::onnx;
-use tensorweft_graph::{DType, Dim, Graph, Guard, Port, Result, Sizes, TensorType, dims};
+use tensorweft_graph::{Composite, DType, Dim, Graph, Guard, Op, Port, Result, Sizes, TensorType, dims};
 use tensorweft_runtime::Tensor;
 use tensorweft_runtime::jit::TracedModel;
 use tensorweft_runtime::tensor::{Trace, with_example_sizes};
 
 use crate::Network;
 
-const OUTPUT: &str = "output";
 const BATCH: &str = "batch";
 const SEQUENCE: &str = "sequence";
 
 impl Network {
     /// Writes the network, with its weights and in f32, as an ONNX file. The file is replaced atomically.
     ///
-    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its batch
-    /// is open, and so is the length of tokens, unless a layer goes by that size's number; it is then the example's.
+    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output` before
+    /// any further outputs. Its batch is open, and so is the length of tokens, unless a layer goes by that size's
+    /// number, as a recurrent one does; it is then the example's.
     ///
     /// The weights of a model over 2 GiB go beside it as external data, in a file of its name with `.data` added.
     ///
@@ -41,21 +41,21 @@ impl Network {
                 return Ok(file);
             }
         }
-        let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
-        onnx::export(&graph, &self.input_names(), &weights, &[OUTPUT.into()])
+        let graph = Self { precision, ..self.clone() }.most_open_graph(|graph| !has_open_loop(graph)).await?;
+        onnx::export(&graph, &self.input_names(), &weights, &self.output_names)
     }
 
     /// What `Model::from_network` holds: the same kind of model as `jit` makes.
     #[doc(hidden)]
     pub async fn to_model(&self) -> Result<TracedModel> {
-        let graph = self.most_open_graph().await?;
+        let graph = self.most_open_graph(|_| true).await?;
         let mut parameters = Vec::new();
         for variable in &self.variables {
             parameters.push((variable.name.clone(), variable.data.read().await?, variable.kind));
         }
         let port = |name: &str, value| Port::tensor(name, graph.dtype(value), Some(graph.ty(value).shape.clone()));
         let inputs = self.input_names().iter().zip(graph.inputs()).map(|(name, &input)| port(name, input)).collect();
-        let outputs = vec![port(OUTPUT, graph.outputs[0])];
+        let outputs = self.output_names.iter().zip(&graph.outputs).map(|(name, &output)| port(name, output)).collect();
         Ok(TracedModel::new(graph, inputs, outputs, parameters, Vec::new()).named("the network"))
     }
 
@@ -63,10 +63,10 @@ impl Network {
         (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect()
     }
 
-    async fn most_open_graph(&self) -> Result<Graph> {
+    async fn most_open_graph(&self, will_do: fn(&Graph) -> bool) -> Result<Graph> {
         let has_tokens = self.tokens().is_some();
         for symbols in [&[BATCH, SEQUENCE][..], &[BATCH]].into_iter().skip(usize::from(!has_tokens)) {
-            if let Some(graph) = self.graph_over(symbols).await {
+            if let Some(graph) = self.graph_over(symbols).await.filter(will_do) {
                 return Ok(graph);
             }
         }
@@ -123,12 +123,19 @@ impl Network {
         };
         let weights: Vec<Tensor> =
             self.variables.iter().map(|each| trace.placeholder(each.data.dtype(), each.data.shape())).collect();
-        let ((inputs, output), assumed) = with_example_sizes(numbers, || {
+        let ((inputs, outputs), assumed) = with_example_sizes(numbers, || {
             let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
-            let output = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).output;
-            (inputs, output)
+            let outputs = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).outputs;
+            (inputs, outputs)
         });
-        let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await?;
+        let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &Vec::from_iter(&outputs)).await?;
         Ok((graph, assumed))
     }
+}
+
+/// A recurrent layer is exported step by step, so it needs their number.
+fn has_open_loop(graph: &Graph) -> bool {
+    let mut layers = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Composite(Composite::Recurrent(_))));
+    let is_open = |dim: &Dim| dim.as_symbol().is_some_and(|symbol| &**symbol == SEQUENCE);
+    layers.any(|(_, node)| graph.shape(node.inputs[0]).iter().any(is_open))
 }

@@ -11,6 +11,7 @@ mod checkpoint;
 mod checksum;
 mod data;
 mod epochs;
+mod evaluate;
 mod export;
 #[cfg(not(target_family = "wasm"))]
 mod fit;
@@ -30,19 +31,21 @@ mod resnet;
 mod schedule;
 mod scope;
 mod step;
+mod streamed;
 pub mod synthetic;
 mod trainer;
 
 #[cfg(not(target_family = "wasm"))]
 pub use board::TensorBoard;
-pub use data::Dataset;
+pub use data::{Batch, Dataset};
 pub use epochs::{Batches, Epoch, EpochEvent, EpochLoop, LocalRunner, StepRunner};
 #[cfg(not(target_family = "wasm"))]
-pub use fit::FitOptions;
+pub use fit::{BatchSource, Callback, FitData, FitEvent, FitOptions};
 pub use imported::Imported;
 pub use init::Init;
 pub use layers::{
-    BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Layer, LayerNorm, SelfAttention, Sequential,
+    BatchNorm, Conv, ConvTranspose, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Gru, Layer, LayerNorm, Lstm,
+    SelfAttention, Sequential, Upsample,
 };
 pub use loss::Loss;
 pub use network::Network;
@@ -51,6 +54,7 @@ pub use ownership::LayerId;
 pub use resnet::ResNet50;
 pub use schedule::Schedule;
 pub use scope::Scope;
+pub use streamed::StreamLoop;
 pub use trainer::{Metrics, Trainer};
 
 /// Gives each name and number its own random stream, the same in every build.

@@ -29,6 +29,7 @@ pub struct Network {
     pub(crate) guesses_parameters: bool,
     /// The dtype and shape of each.
     pub(crate) examples: Vec<(DType, Vec<usize>)>,
+    pub(crate) output_names: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -58,6 +59,7 @@ impl Network {
             seed,
             guesses_parameters: false,
             examples,
+            output_names: Vec::new(),
         };
         network.with_new_variables()
     }
@@ -68,7 +70,15 @@ impl Network {
         for training in [true, false] {
             let inputs = self.examples.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
             let outcome = Pass { creating: Some(self.seed), training, ..self.pass(inputs, made) }.run(&*self.layer);
-            outcome.output.shape()?;
+            outcome.outputs[0].shape()?;
+            if !training && outcome.output_names != self.output_names {
+                let (trained, other) = (&self.output_names, &outcome.output_names);
+                return Err(Error::invalid(format!(
+                    "the outputs are {trained:?} in training, and {other:?} outside it"
+                ))
+                .with_help("give the same ones in both"));
+            }
+            self.output_names = outcome.output_names;
             made = outcome.variables;
             made.iter_mut().for_each(|variable| variable.is_used = false);
         }
@@ -124,9 +134,15 @@ impl Network {
         Ok(self)
     }
 
-    /// The output for a batch, as it is outside training. It is lazy, and carries any error.
+    /// The output for a batch, as it is outside training; of several, the first. It is lazy, and carries any error.
     pub fn predict(&self, inputs: &[&Tensor]) -> Tensor {
-        crate::attempt(|| Ok(self.outcome(inputs)?.output))
+        crate::attempt(|| Ok(self.outcome(inputs)?.outputs.swap_remove(0)))
+    }
+
+    /// [`Network::predict`], followed by the outputs that [`Scope::output`](crate::Scope::output) adds.
+    pub fn predict_all(&self, inputs: &[&Tensor]) -> Vec<Tensor> {
+        let failed = |error| vec![tensor::failed(error); self.output_names.len()];
+        self.outcome(inputs).map_or_else(failed, |outcome| outcome.outputs)
     }
 
     /// Of a pass outside training.
@@ -236,6 +252,7 @@ impl Network {
             variables: variables.into(),
             positions,
             penalties: Vec::new().into(),
+            further_outputs: Vec::new().into(),
             rng_counter: 0.into(),
             located: false.into(),
         }

@@ -20,7 +20,8 @@ pub(crate) struct Provenance {
 }
 
 impl Provenance {
-    pub fn of(data: &Dataset, network: &Network, model_files: &[PathBuf]) -> Result<Self> {
+    /// Without `data`, as for an iterator, that is not known.
+    pub fn of(data: Option<&Dataset>, network: &Network, model_files: &[PathBuf]) -> Result<Self> {
         // Only those count that checkpoints have always had, so that an older one is still of the same model.
         let parameters = network.variables.iter().filter_map(|variable| Some(&variable.origin.as_ref()?.parameter));
         let counted = parameters.filter(|each| each.former_name.is_some() && !network.guesses_parameters);
@@ -28,7 +29,8 @@ impl Provenance {
         // A pipe cannot be read a second time.
         let files =
             model_files.iter().filter(|path| path.is_file()).map(|path| of_file(path)).collect::<Result<_>>()?;
-        Ok(Self { checksums: [data.checksum()?, of_set(weights), of_set(files)], examples: data.len() as u64 })
+        let checksums = [data.map_or(Ok(0), Dataset::checksum)?, of_set(weights), of_set(files)];
+        Ok(Self { checksums, examples: data.map_or(0, Dataset::len) as u64 })
     }
 
     /// Refuses a checkpoint of another run, as far as both are known.

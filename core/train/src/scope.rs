@@ -11,8 +11,11 @@ use tensorweft_graph::{Array, DType, Error, Graph, Parameter, Result, dims};
 use tensorweft_runtime::{Tensor, tensor};
 
 use crate::imported::origin::{Choice, Origin};
+use crate::loss::Mean;
 use crate::ownership::{Claims, LayerId};
 use crate::{Init, Layer, Loss, attempt, stream};
+
+const FIRST_OUTPUT: &str = "output";
 
 /// A layer's place in a network. Weights are named by the path of the layers around them, as `layer1.0.conv1.weight`.
 #[derive(Clone)]
@@ -56,6 +59,8 @@ pub(crate) struct Pass {
     pub positions: RefCell<HashMap<String, usize>>,
     /// What is added to the loss, each with the weight that it regularises, if it is of one.
     pub penalties: RefCell<Vec<(Option<String>, Tensor)>>,
+    /// The network's outputs after the first, with their names.
+    pub further_outputs: RefCell<Vec<(String, Tensor)>>,
     pub rng_counter: Cell<u32>,
     /// Whether an error has been given the name of its layer.
     pub located: Cell<bool>,
@@ -63,17 +68,20 @@ pub(crate) struct Pass {
 
 /// What a pass leaves.
 pub(crate) struct Outcome {
-    /// In f32 if the layer gives a half.
-    pub output: Tensor,
+    /// The layer's result, and then those of [`Scope::output`]. A half is widened to f32. Each carries any error.
+    pub outputs: Vec<Tensor>,
+    pub output_names: Vec<String>,
     pub variables: Vec<BoundVariable>,
     penalties: Vec<(Option<String>, Tensor)>,
 }
 
 impl Outcome {
-    /// The f32 loss of the output, with the penalties.
-    pub fn loss(&self, loss: &Loss, target: &Tensor) -> Tensor {
-        let value = loss.of(&self.output, target).cast(DType::F32);
-        self.penalties.iter().fold(value, |sum, (_, penalty)| sum + penalty.cast(DType::F32))
+    /// The f32 loss of the outputs, with the penalties.
+    pub fn loss(&self, loss: &Loss, targets: &[Tensor]) -> Result<Mean> {
+        self.outputs[0].shape()?;
+        let Mean { value, weight } = loss.mean(&self.outputs, targets)?;
+        let penalties = self.penalties.iter().map(|(_, penalty)| penalty.cast(DType::F32));
+        Ok(Mean { value: penalties.fold(value.cast(DType::F32), |sum, penalty| sum + penalty), weight })
     }
 }
 
@@ -81,13 +89,30 @@ impl Pass {
     pub fn run(self, layer: &dyn Layer) -> Outcome {
         let inputs = self.inputs[..].into();
         let scope = Scope { path: String::new(), pass: self.into(), inputs, claims: Rc::default(), owners: Vec::new() };
-        let output = attempt(|| {
-            let y = layer.forward(&scope.input(0), &scope);
-            let dtype = y.dtype()?;
-            scope.pass.check_renamed()?;
-            Ok(if dtype.is_float() { y.cast(dtype.accumulator()) } else { y })
-        });
-        Outcome { output, variables: scope.pass.variables.take(), penalties: scope.pass.penalties.take() }
+        let mut output_names = vec![FIRST_OUTPUT.to_owned()];
+        let mut outputs = vec![layer.forward(&scope.input(0), &scope)];
+        for (name, output) in scope.pass.further_outputs.take() {
+            output_names.push(name);
+            outputs.push(output);
+        }
+        let mut widen = || {
+            for output in &mut outputs {
+                let dtype = output.dtype()?;
+                if dtype.is_float() {
+                    *output = output.cast(dtype.accumulator());
+                }
+            }
+            scope.pass.check_renamed()
+        };
+        if let Err(error) = widen() {
+            outputs.fill(tensor::failed(error));
+        }
+        Outcome {
+            outputs,
+            output_names,
+            variables: scope.pass.variables.take(),
+            penalties: scope.pass.penalties.take(),
+        }
     }
 
     /// Layers on one scope are told apart by their order. If one is left out, the next would take its weights.
@@ -174,6 +199,20 @@ impl Scope {
         let missing =
             || Error::invalid(format!("there is no input {position}: the network was given {}", self.inputs.len()));
         attempt(|| self.inputs.get(position).cloned().ok_or_else(missing))
+    }
+
+    /// Makes `value` a further output of the network. Those follow the result of its layer, in the order of these calls,
+    /// and each has a loss in [`Loss::weighted_sum`] and a target. `name` is the one that it has in an export.
+    pub fn output(&self, name: &str, value: &Tensor) {
+        let mut outputs = self.pass.further_outputs.borrow_mut();
+        let is_taken = name == FIRST_OUTPUT || outputs.iter().any(|(other, _)| other == name);
+        let value = if is_taken || name.is_empty() || name.starts_with("input") {
+            let help = "give each a name of its own, other than \"output\", that does not start with \"input\"";
+            tensor::failed(Error::invalid(format!("a further output cannot be named {name:?}")).with_help(help))
+        } else {
+            value.clone()
+        };
+        outputs.push((name.into(), value));
     }
 
     /// Random f32 numbers from 0 up to 1. They follow from the network's seed and the step, on any device.

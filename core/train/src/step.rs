@@ -4,14 +4,23 @@ use tensorweft_graph::{DType, Error, Graph, Result};
 use tensorweft_runtime::tensor::{self, Trace};
 use tensorweft_runtime::{Tensor, value_and_grad};
 
-use crate::Trainer;
 use crate::scope::{Kind, Pass};
+use crate::{Batch, Trainer, attempt};
 
-/// The dtype and shape of each input, and last of the target.
-pub(crate) type Batch = Vec<(DType, Vec<usize>)>;
+/// The dtype and shape of each input of a batch, and of each target.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct BatchTypes {
+    inputs: Vec<(DType, Vec<usize>)>,
+    targets: Vec<(DType, Vec<usize>)>,
+}
 
-pub(crate) fn batch_of(inputs: &[&Tensor], target: &Tensor) -> Result<Batch> {
-    inputs.iter().chain([&target]).map(|each| Ok((each.dtype()?, each.shape()?.to_vec()))).collect()
+impl BatchTypes {
+    pub fn of(batch: &Batch) -> Result<Self> {
+        let types = |all: &[Tensor]| -> Result<Vec<_>> {
+            all.iter().map(|each| Ok((each.dtype()?, each.shape()?.to_vec()))).collect()
+        };
+        Ok(Self { inputs: types(&batch.inputs)?, targets: types(&batch.targets)? })
+    }
 }
 
 pub(crate) struct Traced {
@@ -21,7 +30,7 @@ pub(crate) struct Traced {
     pub graph: Graph,
     /// The positions of those inputs.
     pub changed: Vec<usize>,
-    pub output_shape: Vec<usize>,
+    pub output_shapes: Vec<Vec<usize>>,
 }
 
 /// A step as tensors.
@@ -30,7 +39,7 @@ pub(crate) struct Recorded {
     pub inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
     changed: Vec<usize>,
-    output_shape: Vec<usize>,
+    output_shapes: Vec<Vec<usize>>,
 }
 
 /// Comes between the backward pass and the update. It may replace the gradients, and the other means over the batch.
@@ -41,22 +50,23 @@ impl Recorded {
     pub async fn traced(self, more: &[Tensor]) -> Result<Traced> {
         let inputs: Vec<&Tensor> = self.inputs.iter().chain(more).collect();
         let graph = self.trace.graph(&inputs, &self.outputs.iter().collect::<Vec<_>>()).await?;
-        Ok(Traced { graph, changed: self.changed, output_shape: self.output_shape })
+        Ok(Traced { graph, changed: self.changed, output_shapes: self.output_shapes })
     }
 }
 
-pub(crate) async fn trace(trainer: &Trainer, batch: &Batch) -> Result<Traced> {
+pub(crate) async fn trace(trainer: &Trainer, batch: &BatchTypes) -> Result<Traced> {
     record(trainer, batch, &mut |_, _, _| Ok(()))?.traced(&[]).await
 }
 
-pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Result<Recorded> {
+pub(crate) fn record(trainer: &Trainer, batch: &BatchTypes, between: Between) -> Result<Recorded> {
     let (Trainer { network, optimizer, loss, .. }, trace) = (trainer, Trace::default());
     let held: Vec<Tensor> = trainer.state().map(|(_, data)| trace.placeholder(data.dtype(), data.shape())).collect();
-    let given: Vec<Tensor> = batch.iter().map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
+    let given: Vec<Tensor> =
+        batch.inputs.iter().chain(&batch.targets).map(|(dtype, shape)| trace.placeholder(*dtype, shape)).collect();
     let (key, numbers) = (trace.placeholder(DType::U32, &[]), trace.placeholder(DType::F32, &[4]));
     let [rate, corrected_rate, correction, scale] = [0, 1, 2, 3].map(|at| numbers.slice(0, at..=at).reshape(&[]));
-    let ((target, inputs), scaled) =
-        (given.split_last().expect("a batch has a target"), network.precision == DType::F16);
+    let (inputs, targets) = given.split_at(batch.inputs.len());
+    let scaled = network.precision == DType::F16;
     network.check_inputs(&inputs.iter().collect::<Vec<_>>())?;
 
     let learning: Vec<usize> =
@@ -67,16 +77,17 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
         learning.iter().zip(weights).for_each(|(&at, weight)| variables[at].value = weight.clone());
         let outcome =
             Pass { training: true, key: key.clone(), ..network.pass(inputs.to_vec(), variables) }.run(&*network.layer);
-        let value = tensor::labelled("loss", || outcome.loss(loss, target));
-        forward = Some((outcome.output, outcome.variables, value.clone()));
+        let value = tensor::labelled("loss", || attempt(|| Ok(outcome.loss(loss, targets)?.value)));
+        forward = Some((outcome.outputs, outcome.variables, value.clone()));
         if scaled { value * &scale } else { value }
     };
     let (_, mut gradients) = value_and_grad(objective, &learning.iter().map(|&at| &held[at]).collect::<Vec<_>>());
-    let (output, variables, value) = forward.expect("the objective was called");
+    let (outputs, variables, value) = forward.expect("the objective was called");
+    value.shape()?;
 
     let mut metrics = vec![value];
     let mut next = Vec::new();
-    metrics.extend(loss.accuracy(&output, target));
+    metrics.extend(loss.accuracy(&outputs, targets)?.map(|accuracy| accuracy.value));
     for (at, variable) in variables.iter().enumerate().filter(|(_, variable)| variable.kind == Kind::State) {
         let Some(value) = &variable.next else { continue };
         if value.shape()? != held[at].shape()? {
@@ -122,8 +133,12 @@ pub(crate) fn record(trainer: &Trainer, batch: &Batch, between: Between) -> Resu
         inputs: [held, given, vec![key, numbers]].concat(),
         changed: next.iter().map(|(at, _)| *at).collect(),
         outputs: [metrics].into_iter().chain(next.into_iter().map(|(_, value)| value)).collect(),
-        output_shape: output.shape()?.to_vec(),
+        output_shapes: shapes_of(&outputs)?,
     })
+}
+
+pub(crate) fn shapes_of(tensors: &[Tensor]) -> Result<Vec<Vec<usize>>> {
+    tensors.iter().map(|tensor| Ok(tensor.shape()?.to_vec())).collect()
 }
 
 /// `constraint` works in the dtype that the weight has in its model.

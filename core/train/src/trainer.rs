@@ -2,11 +2,9 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::ops::Range;
 use std::sync::Arc;
 
 use lru::LruCache;
-use tensorweft_compiler::steps::pause;
 use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Array, DType, Error, ErrorKind, Result, Sizes};
 use tensorweft_runtime::{DeviceHandle, Overview, Program, Tensor, tensor};
@@ -15,8 +13,8 @@ use crate::checkpoint::Checksums;
 use crate::epochs::EpochCount;
 use crate::frozen::{self, Constants};
 use crate::scope::Kind;
-use crate::step::{self, Batch};
-use crate::{Dataset, Loss, Network, Optimizer, Schedule, stream};
+use crate::step::{self, BatchTypes};
+use crate::{Batch, Loss, Network, Optimizer, Schedule, stream};
 
 /// The shapes of batch whose compiled step is kept.
 pub(crate) const KEPT_STEPS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
@@ -47,7 +45,7 @@ pub struct Trainer {
     /// The checkpoint of the last `fit` that had one, if that trained to its end. The trainer is then no older than the file.
     #[cfg(not(target_family = "wasm"))]
     pub(crate) resumable_checkpoint: Option<std::path::PathBuf>,
-    steps: LruCache<Batch, Arc<Compiled>>,
+    steps: LruCache<BatchTypes, Arc<Compiled>>,
     #[cfg(not(target_family = "wasm"))]
     pub(crate) data_parallel: Option<crate::ranks::DataParallel>,
 }
@@ -56,7 +54,7 @@ struct Compiled {
     program: Program,
     constants: Constants,
     changed: Vec<usize>,
-    output_shape: Vec<usize>,
+    output_shapes: Vec<Vec<usize>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,7 +65,7 @@ pub(crate) struct Progress {
     pub calm: u64,
     pub scale: f64,
     pub epochs: u64,
-    /// How many examples this epoch has had, of how many, and their sums.
+    /// How many examples this epoch has had, of how many, and their sums. An iterator's number counts as 0.
     pub seen: u64,
     pub examples: u64,
     pub sums: [f64; 2],
@@ -81,6 +79,7 @@ impl Trainer {
     /// imported model are frozen, or the device is full.
     pub fn new(network: Network, loss: Loss, optimizer: Optimizer) -> Result<Self> {
         optimizer.check()?;
+        loss.check_settings(network.output_names.len())?;
         network.check_choices()?;
         let (mut learning, mut slots) =
             (network.variables.iter().filter(|variable| variable.kind == Kind::Learning).peekable(), Vec::new());
@@ -92,7 +91,11 @@ impl Trainer {
             let zeros = Array::from_vec(vec![0f32; weight.data.shape().iter().product()], weight.data.shape())?;
             slots.push((format!("optimizer/{slot}/{}", weight.name), network.device.upload(&zeros)?));
         }
-        Ok(Self {
+        Ok(Self::with_slots(network, loss, optimizer, slots))
+    }
+
+    fn with_slots(network: Network, loss: Loss, optimizer: Optimizer, slots: Vec<(String, Data)>) -> Self {
+        Self {
             network,
             loss,
             optimizer,
@@ -105,7 +108,7 @@ impl Trainer {
             steps: LruCache::sparse(KEPT_STEPS),
             #[cfg(not(target_family = "wasm"))]
             data_parallel: None,
-        })
+        }
     }
 
     /// Goes on from the network, the optimiser's state and the progress of `other`.
@@ -119,6 +122,14 @@ impl Trainer {
         if let Some(parallel) = &mut self.data_parallel {
             parallel.forget_steps();
         }
+    }
+
+    /// Gives this trainer away for a while, to a callback of another language. What it leaves behind is only for
+    /// [`std::mem::swap`].
+    #[doc(hidden)]
+    pub fn lend(&mut self) -> Self {
+        let stand_in = Self::with_slots(self.network.clone(), self.loss.clone(), self.optimizer, Vec::new());
+        std::mem::replace(self, stand_in)
     }
 
     /// The network, with its weights as they are now.
@@ -158,21 +169,21 @@ impl Trainer {
     /// If the batch does not fit, a label is out of range, or the loss is not finite. The weights then stay as they were.
     #[cfg(not(target_family = "wasm"))]
     pub fn step(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Metrics> {
-        self.step_with_others(inputs, target, true)
+        self.step_batch(&Batch::new(inputs, &[target]))
     }
 
-    /// The metrics of all of `data`, taken `batch` examples at a time, as the network is outside training.
+    /// [`Trainer::step`] for a network of any number of outputs.
     ///
     /// # Errors
-    /// If the data does not fit, or cannot be read.
+    /// As for [`Trainer::step`].
     #[cfg(not(target_family = "wasm"))]
-    pub fn evaluate(&self, data: &Dataset, batch: usize) -> Result<Metrics> {
-        pollster::block_on(self.evaluate_async(data, batch))
+    pub fn step_batch(&mut self, batch: &Batch) -> Result<Metrics> {
+        self.step_with_others(batch, true)
     }
 
     #[doc(hidden)]
-    pub async fn step_async(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Metrics> {
-        let (compiled, operands) = self.prepare(inputs, target).await?;
+    pub async fn step_async(&mut self, batch: &Batch) -> Result<Metrics> {
+        let (compiled, operands) = self.prepare(batch).await?;
         self.accept(&compiled.changed, compiled.program.run(operands).await?).await
     }
 
@@ -214,41 +225,41 @@ impl Trainer {
     /// Times each launch of a step, which changes nothing.
     #[doc(hidden)]
     pub async fn profile(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<(Launch, std::time::Duration)>> {
-        let (compiled, operands) = self.prepare(inputs, target).await?;
+        let (compiled, operands) = self.prepare(&Batch::new(inputs, &[target])).await?;
         compiled.program.profile(operands).await
     }
 
     /// What a step on this batch would launch, if the weights were on `device`.
     #[doc(hidden)]
     pub async fn overview(&self, inputs: &[&Tensor], target: &Tensor, device: &DeviceHandle) -> Result<Overview> {
-        let traced = step::trace(self, &step::batch_of(inputs, target)?).await?;
+        let traced = step::trace(self, &BatchTypes::of(&Batch::new(inputs, &[target]))?).await?;
         Program::compile_in_steps(traced.graph, device, true).await?.overview(&Sizes::new())
     }
 
-    async fn prepare(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<(Arc<Compiled>, Vec<Data>)> {
-        let batch = step::batch_of(inputs, target)?;
-        let compiled = match self.steps.get(&batch).filter(|step| step.constants.are_current(&self.network)) {
+    async fn prepare(&mut self, batch: &Batch) -> Result<(Arc<Compiled>, Vec<Data>)> {
+        let types = BatchTypes::of(batch)?;
+        let compiled = match self.steps.get(&types).filter(|step| step.constants.are_current(&self.network)) {
             Some(compiled) => compiled.clone(),
             None => {
-                let step::Traced { graph, changed, output_shape } = step::trace(self, &batch).await?;
+                let step::Traced { graph, changed, output_shapes } = step::trace(self, &types).await?;
                 let (graph, constants) = frozen::bind(graph, &self.network, &changed)?;
                 Arc::new(Compiled {
                     constants,
                     program: Program::compile_in_steps(graph, &self.network.device, true).await?,
                     changed,
-                    output_shape,
+                    output_shapes,
                 })
             }
         };
-        self.steps.put(batch, compiled.clone());
-        self.loss.check(&compiled.output_shape, &tensor::to_array(target).await?)?;
-        Ok((compiled, self.operands(inputs, target, 0).await?))
+        self.steps.put(types, compiled.clone());
+        self.loss.check(&compiled.output_shapes, &batch.target_arrays().await?)?;
+        Ok((compiled, self.operands(batch, 0).await?))
     }
 
     /// Each `rank` draws random numbers of its own.
-    pub(crate) async fn operands(&self, inputs: &[&Tensor], target: &Tensor, rank: usize) -> Result<Vec<Data>> {
+    pub(crate) async fn operands(&self, batch: &Batch, rank: usize) -> Result<Vec<Data>> {
         let mut operands: Vec<Data> = self.state().map(|(_, data)| data.clone()).collect();
-        for each in inputs.iter().chain([&target]) {
+        for each in batch.inputs.iter().chain(&batch.targets) {
             operands.push(tensor::data(each).await?);
         }
         let Progress { steps, updates, scale, .. } = self.progress;
@@ -269,62 +280,11 @@ impl Trainer {
             .map(|variable| (&variable.name, &variable.data))
             .chain(self.slots.iter().map(|(name, data)| (name, data)))
     }
-
-    #[doc(hidden)]
-    pub async fn evaluate_async(&self, data: &Dataset, batch: usize) -> Result<Metrics> {
-        self.check(data, batch)?;
-        let (sums, classes) = self.sums_over(data, 0..data.len(), batch, || false).await?;
-        Ok(means(sums, data.len() as u64, classes))
-    }
-
-    /// The sums of the loss and of right answers, and whether there are such. They are cut short by `stop`.
-    pub(crate) async fn sums_over(
-        &self,
-        data: &Dataset,
-        rows: Range<usize>,
-        batch: usize,
-        stop: impl Fn() -> bool,
-    ) -> Result<([f64; 2], bool)> {
-        let mut sums = [0.0, 0.0];
-        let mut classes = false;
-        for rows in rows.collect::<Vec<_>>().chunks(batch) {
-            if stop() {
-                break;
-            }
-            pause().await;
-            let (inputs, target) = data.batch(rows)?;
-            let outcome = self.network.outcome(&inputs.iter().collect::<Vec<_>>())?;
-            let accuracy = self.loss.accuracy(&outcome.output, &target);
-            let metrics: Vec<Tensor> = [outcome.loss(&self.loss, &target)].into_iter().chain(accuracy).collect();
-            tensor::compute_together(&metrics.iter().collect::<Vec<_>>()).await?;
-            for (sum, metric) in sums.iter_mut().zip(&metrics) {
-                *sum += tensor::to_array(metric).await?.get(0).as_f64() * rows.len() as f64;
-            }
-            classes = metrics.len() > 1;
-        }
-        Ok((sums, classes))
-    }
-
-    /// Refuses data that does not fit the network or the loss, without running either.
-    #[doc(hidden)]
-    pub fn check(&self, data: &Dataset, batch: usize) -> Result<()> {
-        if batch == 0 {
-            return Err(Error::invalid("a batch of 0 holds nothing").with_help("give a size of 1 or more"));
-        }
-        let (inputs, target) = data.batch(&(0..batch.min(data.len())).collect::<Vec<_>>())?;
-        let output = self.network.predict(&inputs.iter().collect::<Vec<_>>());
-        self.loss.of(&output, &target).shape()?;
-        self.loss.check(output.shape()?, data.targets())
-    }
 }
 
 pub(crate) fn diverged(step: u64, what: String) -> Error {
     Error::new(ErrorKind::Diverged, format!("step {step}: {what}"))
         .with_help("look for NaN or infinity in the data, lower the learning rate, or clip the gradients")
-}
-
-pub(crate) fn means([loss, right]: [f64; 2], count: u64, classes: bool) -> Metrics {
-    Metrics { loss: loss / count as f64, accuracy: classes.then_some(right / count as f64) }
 }
 
 impl fmt::Display for Metrics {

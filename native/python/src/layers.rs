@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use tensorweft::Error;
 use tensorweft::train::{
-    self, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, LayerNorm, ResNet50,
-    SelfAttention,
+    self, BatchNorm, Conv, ConvTranspose, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Gru, Imported, LayerNorm,
+    Lstm, ResNet50, SelfAttention, Upsample,
 };
 use tensorweft_train::LayerId;
 
@@ -36,6 +36,22 @@ impl train::Layer for Layer {
     fn as_imported(&self) -> Option<&Imported> {
         self.0.as_imported()
     }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct ConvSettings {
+    filters: usize,
+    size: usize,
+    stride: usize,
+    /// `None` is "same".
+    padding: Option<usize>,
+    dilation: usize,
+    groups: usize,
+    /// Only a transposed conv has it.
+    output_padding: Option<usize>,
+    bias: bool,
+    init: Init,
 }
 
 #[pymethods]
@@ -80,10 +96,36 @@ impl Layer {
     }
 
     #[staticmethod]
-    fn conv(filters: usize, size: usize, steps: [usize; 4], bias: bool, init: Init) -> Self {
-        let [stride, padding, dilation, groups] = steps;
-        let layer = Conv::new(filters, size).stride(stride).padding(padding).dilation(dilation).groups(groups);
-        Self::of(if bias { layer } else { layer.without_bias() }.init(init.into()))
+    fn conv(settings: ConvSettings) -> Self {
+        let ConvSettings { filters, size, stride, padding, dilation, groups, output_padding, bias, init } = settings;
+        macro_rules! configured {
+            ($layer:expr) => {{
+                let layer = $layer.stride(stride).dilation(dilation).groups(groups).init(init.into());
+                let layer = padding.map_or(layer.same_padding(), |padding| layer.padding(padding));
+                Self::of(if bias { layer } else { layer.without_bias() })
+            }};
+        }
+        match output_padding {
+            Some(padding) => configured!(ConvTranspose::new(filters, size).output_padding(padding)),
+            None => configured!(Conv::new(filters, size)),
+        }
+    }
+
+    #[staticmethod]
+    fn upsample(factor: usize, linear: bool) -> Self {
+        Self::of(if linear { Upsample::new(factor).linear() } else { Upsample::new(factor) })
+    }
+
+    #[staticmethod]
+    fn recurrent(cell: &str, units: usize, bidirectional: bool, final_state: bool, mask_input: Option<usize>) -> Self {
+        macro_rules! configured {
+            ($layer:expr) => {{
+                let layer = mask_input.map_or($layer, |position| $layer.mask_input(position));
+                let layer = if bidirectional { layer.bidirectional() } else { layer };
+                Self::of(if final_state { layer.final_state() } else { layer })
+            }};
+        }
+        if cell == "lstm" { configured!(Lstm::new(units)) } else { configured!(Gru::new(units)) }
     }
 
     #[staticmethod]
@@ -178,6 +220,10 @@ impl Scope {
 
     fn input(&self, position: usize) -> PyResult<Tensor> {
         Tensor::checked(self.open()?.input(position))
+    }
+
+    fn output(&self, name: &str, value: &Tensor) -> PyResult<()> {
+        self.open().map(|scope| scope.output(name, &value.0))
     }
 
     fn uniform(&self, shape: Vec<usize>) -> PyResult<Tensor> {

@@ -76,16 +76,39 @@ impl From<Optimizer> for train::Optimizer {
     }
 }
 
+/// The loss of one output.
 #[derive(FromPyObject)]
-pub enum Loss {
+#[pyo3(from_item_all)]
+pub struct Term {
+    formula: Formula,
+    weight: f32,
+    ignore_label: Option<i64>,
+    class_weights: Option<Vec<f32>>,
+}
+
+pub fn loss_of(terms: Vec<Term>) -> train::Loss {
+    train::Loss::weighted_sum(terms.into_iter().map(|term| {
+        let mut loss = train::Loss::from(term.formula);
+        if let Some(label) = term.ignore_label {
+            loss = loss.ignore_label(label);
+        }
+        if let Some(weights) = term.class_weights {
+            loss = loss.class_weights(&weights);
+        }
+        (term.weight, loss)
+    }))
+}
+
+#[derive(FromPyObject)]
+enum Formula {
     Named(String, f32),
     Custom(Py<PyAny>),
 }
 
-impl From<Loss> for train::Loss {
-    fn from(loss: Loss) -> Self {
-        match loss {
-            Loss::Named(name, number) => match &name[..] {
+impl From<Formula> for train::Loss {
+    fn from(formula: Formula) -> Self {
+        match formula {
+            Formula::Named(name, number) => match &name[..] {
                 "binary_cross_entropy" => Self::binary_cross_entropy(),
                 "mean_squared_error" => Self::mean_squared_error(),
                 "mean_absolute_error" => Self::mean_absolute_error(),
@@ -93,7 +116,7 @@ impl From<Loss> for train::Loss {
                 "huber" => Self::huber(number),
                 _ => Self::smoothed_cross_entropy(number),
             },
-            Loss::Custom(function) => Self::custom(move |output, target| {
+            Formula::Custom(function) => Self::custom(move |output, target| {
                 if output.shape().is_err() {
                     return output.clone();
                 }

@@ -1,6 +1,7 @@
 //! The training API as a user meets it, on the CPU.
 
 use std::fs;
+use std::ops::ControlFlow;
 
 use tensorweft::train::*;
 use tensorweft::{
@@ -303,6 +304,46 @@ fn each_fit_trains_more_and_a_program_that_runs_again_ends_at_the_same_epoch() {
     let mut stranger = linear(3, Optimizer::adam(0.1));
     assert_refused(stranger.fit(&other, &saving), "a checkpoint of other training data");
     assert_eq!(stranger.steps(), 0);
+}
+
+#[test]
+fn an_endless_iterator_trains_until_its_callback_stops() {
+    let batch = Batch::new(&[&wave(&[3, 4])], &[&vector(&[0i64, 1, 1])]);
+    let mut trainer = linear(2, Optimizer::adam(0.1));
+    let mut losses = Vec::new();
+    let stop_when_low = |_: &mut Trainer, event| {
+        let FitEvent::Step(metrics) = event else { return Ok(ControlFlow::Continue(())) };
+        losses.push(metrics.loss);
+        Ok(if metrics.loss < 0.05 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    };
+    let options = FitOptions::default().epochs(3).quiet();
+    let history = trainer.fit_batches_with(|_| std::iter::repeat(Ok(batch.clone())), &options, stop_when_low).unwrap();
+    assert_eq!(losses.iter().position(|&loss| loss < 0.05), Some(trainer.steps() as usize - 1));
+    assert_eq!(history.len(), 1);
+
+    let mut asked = Vec::new();
+    let batches = |epoch| {
+        asked.push(epoch);
+        [Ok(batch.clone())]
+    };
+    trainer.fit_batches(batches, &options).unwrap();
+    assert_eq!(asked, [2, 3, 4]);
+}
+
+#[test]
+fn an_input_that_is_cast_by_the_batch_trains_and_resumes_as_one_that_was_cast_whole() {
+    let (bytes, y) = ((wave(&[6, 4]).abs() * 9).cast(tensorweft::DType::U8), vector(&[0i64, 1, 1, 0, 1, 0]));
+    let narrow = Dataset::new(&[&bytes], &y).unwrap().cast_input(0, tensorweft::DType::F32).unwrap();
+    let wide = Dataset::new(&[&bytes.cast(tensorweft::DType::F32)], &y).unwrap();
+    assert_eq!(floats(&narrow.batch(&[4, 1]).unwrap().0[0]), floats(&wide.batch(&[4, 1]).unwrap().0[0]));
+    assert_refused(narrow.clone().cast_input(1, tensorweft::DType::F32), "no input 1");
+
+    let folder = tempfile::tempdir().unwrap();
+    let options = FitOptions::default().batch(4).epochs(2).quiet();
+    let saving = options.clone().checkpoint(folder.path().join("state"));
+    let fit = |data, options: &FitOptions| linear(2, Optimizer::adam(0.1)).fit(data, options).unwrap();
+    fit(&wide, &saving.clone().epochs(1));
+    assert_eq!(fit(&narrow, &saving), fit(&wide, &options)[1..]);
 }
 
 #[test]

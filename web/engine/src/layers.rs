@@ -6,8 +6,8 @@ use js_sys::{Array, Function};
 use tensorweft::{Error, Result};
 use tensorweft_runtime::{self as runtime, tensor::failed};
 use tensorweft_train::{
-    self as train, BatchNorm, Conv, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Imported, Init, Layer, LayerId,
-    LayerNorm, ResNet50, SelfAttention,
+    self as train, BatchNorm, Conv, ConvTranspose, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Gru, Imported,
+    Init, Layer, LayerId, LayerNorm, Lstm, ResNet50, SelfAttention, Upsample,
 };
 use wasm_bindgen::convert::TryFromJsValue;
 use wasm_bindgen::prelude::*;
@@ -68,23 +68,33 @@ impl AnyLayer {
         any(if logits { layer.logits() } else { layer })
     }
 
-    /// `numbers` are its settings, which the caller has checked.
+    /// `numbers` are its settings, which the caller has checked. A negative padding is `same`.
     pub fn built_in(name: &str, numbers: &[f64]) -> Throws<Self> {
         let (size, on) = (|at: usize| numbers[at] as usize, |at: usize| numbers[at] != 0.0);
+        macro_rules! conv {
+            ($layer:expr) => {{
+                let layer = $layer.stride(size(5)).dilation(size(6)).groups(size(7)).init(init(numbers[0], numbers[1]));
+                let layer = if numbers[8] < 0.0 { layer.same_padding() } else { layer.padding(size(8)) };
+                any(if on(2) { layer } else { layer.without_bias() })
+            }};
+        }
+        macro_rules! recurrent {
+            ($layer:expr) => {{
+                let layer = if numbers.len() > 3 { $layer.mask_input(size(3)) } else { $layer };
+                let layer = if on(1) { layer.bidirectional() } else { layer };
+                any(if on(2) { layer.final_state() } else { layer })
+            }};
+        }
         Ok(match name {
             "dense" => {
                 let layer = Dense::new(size(3)).init(init(numbers[0], numbers[1]));
                 any(if on(2) { layer } else { layer.without_bias() })
             }
-            "conv" => {
-                let layer = Conv::new(size(3), size(4))
-                    .stride(size(5))
-                    .padding(size(6))
-                    .dilation(size(7))
-                    .groups(size(8))
-                    .init(init(numbers[0], numbers[1]));
-                any(if on(2) { layer } else { layer.without_bias() })
-            }
+            "conv" => conv!(Conv::new(size(3), size(4))),
+            "convTranspose" => conv!(ConvTranspose::new(size(3), size(4)).output_padding(size(9))),
+            "upsample" => any(if on(1) { Upsample::new(size(0)).linear() } else { Upsample::new(size(0)) }),
+            "lstm" => recurrent!(Lstm::new(size(0))),
+            "gru" => recurrent!(Gru::new(size(0))),
             "embedding" => any(Embedding::new(size(2), size(3)).init(init(numbers[0], numbers[1]))),
             "batchNorm" => any(BatchNorm::default().momentum(numbers[0] as f32).epsilon(numbers[1] as f32)),
             "layerNorm" => any(LayerNorm::default().epsilon(numbers[0] as f32)),
@@ -148,6 +158,10 @@ impl Scope {
 
     pub fn input(&self, position: usize) -> Throws<Tensor> {
         Ok(Tensor::new(self.0.input(position))?)
+    }
+
+    pub fn output(&self, name: &str, value: &Tensor) {
+        self.0.output(name, &value.0)
     }
 
     pub fn uniform(&self, shape: &[usize]) -> Throws<Tensor> {

@@ -8,7 +8,8 @@ use js_sys::{Array, Function, Uint8Array};
 use tensorweft::{DType, Error, Result};
 use tensorweft_graph::Bytes;
 use tensorweft_train::{
-    self as train, Dataset, EpochEvent, EpochLoop, LocalRunner, Loss, Metrics, Network, Optimizer, Schedule, synthetic,
+    self as train, Batch, Dataset, Epoch, EpochEvent, EpochLoop, LocalRunner, Loss, Metrics, Network, Optimizer,
+    Schedule, StreamLoop, synthetic,
 };
 use wasm_bindgen::prelude::*;
 
@@ -22,7 +23,8 @@ use crate::tensor::{Tensor, Tensors, dtype_named};
 
 #[wasm_bindgen]
 pub struct Settings {
-    loss: Loss,
+    /// A weight and a loss for each output.
+    losses: Vec<(f32, Loss)>,
     optimizer: Optimizer,
     freezes: Vec<(String, bool)>,
 }
@@ -45,7 +47,7 @@ impl Settings {
             "adamw" => Optimizer::adamw(rate),
             _ => Optimizer::adam(rate),
         };
-        Self { loss: Loss::cross_entropy(), optimizer, freezes: Vec::new() }
+        Self { losses: Vec::new(), optimizer, freezes: Vec::new() }
     }
 
     pub fn tune(&mut self, name: &str, numbers: &[f64]) {
@@ -60,18 +62,33 @@ impl Settings {
         };
     }
 
-    pub fn loss(&mut self, name: &str, number: f32) {
-        self.loss = match name {
+    pub fn add_loss(
+        &mut self,
+        weight: f32,
+        name: &str,
+        number: f32,
+        ignored_label: Option<i32>,
+        class_weights: Option<Vec<f32>>,
+    ) {
+        let mut loss = match name {
             "binaryCrossEntropy" => Loss::binary_cross_entropy(),
             "meanSquaredError" => Loss::mean_squared_error(),
             "meanAbsoluteError" => Loss::mean_absolute_error(),
             "huber" => Loss::huber(number),
             _ => Loss::smoothed_cross_entropy(number),
         };
+        if let Some(label) = ignored_label {
+            loss = loss.ignore_label(label.into());
+        }
+        if let Some(weights) = class_weights {
+            loss = loss.class_weights(&weights);
+        }
+        self.losses.push((weight, loss));
     }
 
-    pub fn custom_loss(&mut self, function: Function) {
-        self.loss = Loss::custom(move |output, target| call(&function, &[output, target], JsValue::UNDEFINED));
+    pub fn add_custom_loss(&mut self, weight: f32, function: Function) {
+        let loss = Loss::custom(move |output, target| call(&function, &[output, target], JsValue::UNDEFINED));
+        self.losses.push((weight, loss));
     }
 
     pub fn freeze(&mut self, prefix: String, frozen: bool) {
@@ -96,6 +113,24 @@ pub struct Data(Dataset);
 #[wasm_bindgen]
 pub struct Fit(Rc<Cell<Option<EpochLoop>>>);
 
+/// The same, of batches that TypeScript takes from an iterator.
+#[wasm_bindgen]
+pub struct Stream(Rc<Cell<Option<StreamLoop>>>);
+
+/// The targets are those that have a name.
+fn batch_of(tensors: &Tensors) -> Batch {
+    let mut batch = Batch::new(&[], &[]);
+    for (name, tensor) in &tensors.0 {
+        if name.is_empty() { &mut batch.inputs } else { &mut batch.targets }.push(tensor.clone());
+    }
+    batch
+}
+
+fn epoch_array(epoch: Epoch) -> Array {
+    let validation = epoch.validation.map(metrics_array);
+    Array::of4(&"epoch".into(), &metrics_array(epoch.training), &(epoch.number as f64).into(), &validation.into())
+}
+
 fn metrics_array(metrics: Metrics) -> Array {
     Array::of2(&metrics.loss.into(), &metrics.accuracy.into())
 }
@@ -115,6 +150,20 @@ impl Trainer {
             let result = work(&mut trainer).await;
             shared.latest.replace((trainer.network().clone(), [trainer.steps(), trainer.epochs()]));
             shared.trainer.set(Some(trainer));
+            result
+        })
+    }
+
+    fn stream_task(
+        &self,
+        stream: &Stream,
+        work: impl AsyncFnOnce(&mut train::Trainer, &mut StreamLoop) -> Result<JsValue> + 'static,
+    ) -> Task {
+        let place = stream.0.clone();
+        self.task(async move |trainer| {
+            let mut stream_loop = place.take().expect("one task runs at a time");
+            let result = work(trainer, &mut stream_loop).await;
+            place.set(Some(stream_loop));
             result
         })
     }
@@ -140,7 +189,7 @@ impl Trainer {
         for (prefix, frozen) in settings.freezes {
             network = if frozen { network.freeze(&prefix) } else { network.unfreeze(&prefix) }?;
         }
-        Ok(Self::of(train::Trainer::new(network, settings.loss, settings.optimizer)?))
+        Ok(Self::of(train::Trainer::new(network, Loss::weighted_sum(settings.losses), settings.optimizer)?))
     }
 
     /// The steps, and the epochs.
@@ -148,21 +197,17 @@ impl Trainer {
         self.0.latest.borrow().1.map(|count| count as f64).to_vec()
     }
 
-    /// The last of `batch` is the target. This and the other tasks give metrics as a loss and an accuracy each.
+    /// This and the other tasks give metrics as a loss and an accuracy each.
     pub fn step(&self, batch: &Tensors) -> Task {
-        let batch = Tensors(batch.0.clone());
-        self.task(async move |trainer| {
-            let (all, last) = (batch.all(), batch.0.len() - 1);
-            Ok(metrics_array(trainer.step_async(&all[..last], all[last]).await?))
-        })
+        let batch = batch_of(batch);
+        self.task(async move |trainer| Ok(metrics_array(trainer.step_async(&batch).await?)))
     }
 
-    /// Gives a `Data` that fits the network. The last of `all` is the targets.
+    /// Gives a `Data` that fits the network.
     pub fn data(&self, all: &Tensors, batch: usize) -> Task {
-        let operands = Tensors(all.0.clone());
+        let all = batch_of(all);
         self.task(async move |trainer| {
-            let (all, last) = (operands.all(), operands.0.len() - 1);
-            let data = Dataset::new_async(&all[..last], all[last]).await?;
+            let data = Dataset::new_async(&Vec::from_iter(&all.inputs), &Vec::from_iter(&all.targets)).await?;
             trainer.check(&data, batch).map(|()| Data(data))
         })
     }
@@ -177,23 +222,21 @@ impl Trainer {
         })
     }
 
-    /// Gives `["step", metrics]`, `["epoch", training, number, validation]`, or `["end"]`. If it is to `stop`, it gives
-    /// `["stopped"]` in place of a step.
-    pub fn advance(&self, fit: &Fit, stop: bool) -> Task {
+    /// Gives `["step", metrics]`, `["epoch", training, number, validation]`, or `["end"]`. If it is to `abort`, it gives
+    /// `["aborted"]` in place of a step. If it is to `stop`, it ends the epoch at hand and then the call.
+    pub fn advance(&self, fit: &Fit, abort: bool, stop: bool) -> Task {
         let place = fit.0.clone();
         self.task(async move |trainer| {
             let mut epoch_loop = place.take().expect("a fit ends at its first error");
-            if stop && epoch_loop.is_before_step(trainer) {
-                return Ok(Array::of1(&"stopped".into()));
+            if stop {
+                epoch_loop.stop(trainer);
+            }
+            if abort && epoch_loop.is_before_step(trainer) {
+                return Ok(Array::of1(&"aborted".into()));
             }
             let event = match epoch_loop.advance(trainer, &mut LocalRunner).await? {
                 Some(EpochEvent::Step { metrics, .. }) => Array::of2(&"step".into(), &metrics_array(metrics)),
-                Some(EpochEvent::Epoch(epoch)) => Array::of4(
-                    &"epoch".into(),
-                    &metrics_array(epoch.training),
-                    &(epoch.number as f64).into(),
-                    &epoch.validation.map(metrics_array).into(),
-                ),
+                Some(EpochEvent::Epoch(epoch)) => epoch_array(epoch),
                 None => {
                     epoch_loop.finish(trainer);
                     Array::of1(&"end".into())
@@ -204,13 +247,51 @@ impl Trainer {
         })
     }
 
+    /// Gives a `Stream`, and the number of its last epoch.
+    pub fn begin_stream(&self, validation: Option<Data>, epochs: u32, batch: usize) -> Task {
+        let validation = validation.map(|data| data.0);
+        self.task(async move |trainer| {
+            let stream_loop = StreamLoop::begin(trainer, validation, epochs.into(), batch, false)?;
+            let last_epoch = stream_loop.last_epoch() as f64;
+            Ok(Array::of2(&Stream(Rc::new(Some(stream_loop).into())).into(), &last_epoch.into()))
+        })
+    }
+
+    /// Gives the metrics of a step, or nothing for a batch that the epoch has had already.
+    pub fn feed(&self, stream: &Stream, batch: &Tensors) -> Task {
+        let batch = batch_of(batch);
+        self.stream_task(stream, async move |trainer, stream_loop| {
+            let examples = batch.examples()?;
+            if stream_loop.skips(examples) {
+                return Ok(JsValue::UNDEFINED);
+            }
+            let metrics = trainer.step_async(&batch).await?;
+            stream_loop.count_step(trainer, metrics, examples);
+            Ok(metrics_array(metrics).into())
+        })
+    }
+
+    /// Gives the epoch as `advance` does.
+    pub fn end_epoch(&self, stream: &Stream) -> Task {
+        self.stream_task(stream, async |trainer, stream_loop| {
+            Ok(epoch_array(stream_loop.end_epoch(trainer, &mut LocalRunner).await?).into())
+        })
+    }
+
+    pub fn end_stream(&self, stream: &Stream) -> Task {
+        self.stream_task(stream, async |trainer, stream_loop| {
+            stream_loop.finish(trainer);
+            Ok(JsValue::UNDEFINED)
+        })
+    }
+
     pub fn evaluate(&self, data: &Data, batch: usize) -> Task {
         let data = data.0.clone();
         self.task(async move |trainer| Ok(metrics_array(trainer.evaluate_async(&data, batch).await?)))
     }
 
-    pub fn predict(&self, inputs: &Tensors) -> Throws<Tensor> {
-        Ok(Tensor::new(self.network().predict(&inputs.all()))?)
+    pub fn predict(&self, inputs: &Tensors) -> Throws<Vec<Tensor>> {
+        Ok(self.network().predict_all(&inputs.all()).into_iter().map(Tensor::new).collect::<Result<_>>()?)
     }
 
     /// A name and a `Tensor` for each.
@@ -255,6 +336,6 @@ pub fn resnet_training(batch: usize, side: usize, precision: &str, device: &Devi
     let (trainer, images, labels) = synthetic::training(batch, side, dtype_named(precision)?, &device.0)?;
     Ok(Array::of2(
         &Trainer::of(trainer).into(),
-        &Tensors(vec![(String::new(), images), (String::new(), labels)]).into(),
+        &Tensors(vec![(String::new(), images), ("target".into(), labels)]).into(),
     ))
 }

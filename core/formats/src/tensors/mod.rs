@@ -30,8 +30,12 @@ pub fn decode(name: &str, bytes: Bytes) -> Result<Vec<(Option<String>, Array)>> 
     decoded.map_err(|error| if error.help().is_none() { error.with_help(FETCH_AGAIN) } else { error }.at(name))
 }
 
-/// [`decode`] for a file. It is copied, since NumPy saves over a file in place.
+/// [`decode`] for a file. It is copied, since NumPy saves over a file in place. The copy of a large one, such as a data
+/// set, is mapped, so it need not fit in memory.
 #[cfg(not(target_family = "wasm"))]
 pub fn read(path: &std::path::Path) -> Result<Vec<(Option<String>, Array)>> {
-    decode(&path.display().to_string(), crate::file::copy_of_file(path)?)
+    const LARGE_BYTES: u64 = 64 << 20;
+    let is_large = path.metadata().is_ok_and(|found| found.len() >= LARGE_BYTES);
+    let bytes = if is_large { crate::file::read_file(path) } else { crate::file::copy_of_file(path) };
+    decode(&path.display().to_string(), bytes?)
 }

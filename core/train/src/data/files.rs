@@ -10,8 +10,8 @@ use tensorweft_formats::tensors::idx;
 use tensorweft_formats::{io_error, read_file};
 use tensorweft_graph::{Array, DType, Error, Result};
 
-use super::{Column, Dataset};
-use crate::checksum::Checksum;
+use super::{Column, Dataset, converted, picked};
+use crate::checksum::{CHUNK_BYTES, Checksum};
 
 impl Dataset {
     /// Reads a pair of IDX files, gzipped or not, as MNIST comes. Bytes become f32 from 0 to 1, and images of
@@ -26,7 +26,7 @@ impl Dataset {
         if let [count, height, width] = *inputs.shape() {
             inputs = inputs.reshaped(&[count, 1, height, width])?;
         }
-        Self::of(vec![inputs], labels?, |array| {
+        Self::of(vec![inputs], vec![labels?], |array| {
             if array.dtype() == DType::U8 { Column::Pixels(array) } else { Column::Plain(array) }
         })
     }
@@ -60,7 +60,7 @@ impl Dataset {
             return Err(empty(root, "folders"));
         }
         Ok(Self {
-            targets: Array::from_vec(labels, &[paths.len()])?,
+            targets: vec![Array::from_vec(labels, &[paths.len()])?],
             inputs: vec![Column::Images(paths.into(), size)],
             classes,
             maps: Vec::new(),
@@ -78,6 +78,14 @@ impl Dataset {
         for column in &self.inputs {
             match column {
                 Column::Plain(array) | Column::Pixels(array) => checksum.add_array(array),
+                // As if it had been converted whole.
+                Column::Cast(array, dtype) => {
+                    checksum.add_type(*dtype, array.shape());
+                    let rows_at_once = (CHUNK_BYTES / (array.bytes().len() / self.len()).max(1)).max(1);
+                    for rows in Vec::from_iter(0..self.len()).chunks(rows_at_once) {
+                        checksum.add(converted(picked(array, rows)?, *dtype)?.bytes());
+                    }
+                }
                 Column::Images(paths, size) => {
                     checksum.add_sizes(&size.map(|side| side as usize));
                     for path in paths.iter() {
@@ -89,7 +97,7 @@ impl Dataset {
             }
         }
         // By value, since `weft train` converts labels and the library does not.
-        self.targets.scalars().for_each(|target| checksum.add(&target.as_f64().to_le_bytes()));
+        self.targets.iter().flat_map(Array::scalars).for_each(|target| checksum.add(&target.as_f64().to_le_bytes()));
         Ok(checksum.value())
     }
 }

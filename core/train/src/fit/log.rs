@@ -9,7 +9,8 @@ use tensorweft_formats::io_error;
 use tensorweft_graph::{ErrorKind, Result};
 
 use super::{Epoch, FitOptions};
-use crate::{Dataset, Metrics, TensorBoard, Trainer, step};
+use crate::step::{self, BatchTypes};
+use crate::{Batch, Metrics, TensorBoard, Trainer};
 
 /// The steps between two looks at the free space, and more bytes than their entries take.
 const STEPS_BETWEEN_CHECKS: u64 = 256;
@@ -29,7 +30,7 @@ struct Reserve {
 }
 
 impl Log {
-    pub fn open(folder: &Path, trainer: &Trainer, data: &Dataset, options: &FitOptions) -> Result<Self> {
+    pub fn open(folder: &Path, trainer: &Trainer, options: &FitOptions) -> Result<Self> {
         let board = match TensorBoard::create_empty(folder) {
             Ok(board) => board,
             Err(cause) if matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
@@ -45,8 +46,13 @@ impl Log {
         });
         let mut log = Self { board: Some(board), reserve };
         log.check_room();
-        log.write(|board| write_start(board, trainer, data, options.batch))?;
+        log.write(|board| board.write_version().and_then(|()| board.restart_at(trainer.steps() + 1)))?;
         Ok(log)
+    }
+
+    /// The step's graph, the settings, and some of the `first` batch. `data` says where that is from.
+    pub fn describe(&mut self, trainer: &Trainer, first: &Batch, data: &str) -> Result<()> {
+        self.write(|board| write_start(board, trainer, first, data))
     }
 
     /// Steps are counted from 1.
@@ -92,22 +98,18 @@ fn note_end(why: &str) {
     note(format_args!("training goes on without TensorBoard's log: {why}"));
 }
 
-fn write_start(board: &mut TensorBoard, trainer: &Trainer, data: &Dataset, batch: usize) -> Result<()> {
-    board.write_version()?;
-    board.restart_at(trainer.steps() + 1)?;
-    let (inputs, target) = data.batch(&(0..batch.min(data.len())).collect::<Vec<_>>())?;
-    let types = step::batch_of(&inputs.iter().collect::<Vec<_>>(), &target)?;
+fn write_start(board: &mut TensorBoard, trainer: &Trainer, first: &Batch, data: &str) -> Result<()> {
+    let types = BatchTypes::of(first)?;
     let names: Vec<&str> = trainer.state().map(|(name, _)| &name[..]).collect();
     board.graph(&block_on(step::trace(trainer, &types))?.graph, &names)?;
     let settings = format!(
-        "{} examples in batches of {batch}, on {} in {}\n{:#?}",
-        data.len(),
+        "{data}, on {} in {}\n{:#?}",
         trainer.network.device.id(),
         trainer.network.precision,
         trainer.optimizer
     );
     board.text("settings", trainer.steps(), &settings)?;
-    board.examples(&inputs[0], trainer.steps())
+    board.examples(&first.inputs[0], trainer.steps())
 }
 
 fn write_epoch(board: &mut TensorBoard, trainer: &Trainer, epoch: &Epoch) -> Result<()> {

@@ -1,12 +1,15 @@
 //! The native `fit`: the loop over epochs with ranks, a progress bar, logs and checkpoints.
 
+mod events;
 mod indices;
+mod iterator;
 mod log;
 mod progress;
 mod runner;
 mod signals;
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,12 +17,15 @@ use pollster::block_on;
 use tensorweft_formats::{copy_of_file, io_error};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
+use self::events::Events;
+pub use self::events::{Callback, FitEvent};
+pub use self::iterator::BatchSource;
 use self::log::Log;
 use self::runner::Runner;
 use self::signals::StopRequests;
 use crate::provenance::Provenance;
 use crate::ranks::Group;
-use crate::{Dataset, Epoch, EpochEvent, EpochLoop, Trainer, stream};
+use crate::{Batch, Dataset, Epoch, EpochLoop, StreamLoop, Trainer, stream};
 
 /// How [`Trainer::fit`] runs.
 #[derive(Clone, Debug)]
@@ -59,7 +65,8 @@ impl FitOptions {
         Self { epochs, ..self }
     }
 
-    /// The examples in a step, on each rank. The last step of an epoch takes what is left.
+    /// The examples in a step, on each rank. The last step of an epoch takes what is left. With an iterator, it is
+    /// only the validation's.
     pub fn batch(self, batch: usize) -> Self {
         Self { batch, ..self }
     }
@@ -99,9 +106,14 @@ impl FitOptions {
     }
 }
 
+/// Where the batches of a `fit` come from.
+pub enum FitData<'a> {
+    Dataset(&'a Dataset),
+    Batches(BatchSource<'a>),
+}
+
 /// One call of `fit`.
 struct Fitting<'a> {
-    data: &'a Dataset,
     options: &'a FitOptions,
     group: &'a Group,
     stop: &'a dyn Fn() -> bool,
@@ -126,6 +138,13 @@ impl Fitting<'_> {
         Ok(self.group.share("the next batch", outcome.map(|()| [(self.stop)().into()]))?.contains(&[1.0]))
     }
 
+    fn set_last_epoch(&mut self, last_epoch: u64, trainer: &Trainer) {
+        self.last_epoch = last_epoch;
+        if self.options.epochs > 0 && trainer.epochs() >= last_epoch {
+            self.say(format_args!("no epoch is left, so the checkpoint's weights are the result"));
+        }
+    }
+
     fn save(&self, trainer: &Trainer) -> Result<()> {
         self.group.lead("a checkpoint", || self.options.checkpoint.iter().try_for_each(|path| trainer.save(path)))
     }
@@ -141,57 +160,128 @@ impl Trainer {
     /// Before the first step, if the data or the checkpoint does not fit. Later, if the loss is not finite, a file cannot
     /// be read or written, or a signal arrives. The last good checkpoint is kept.
     pub fn fit(&mut self, data: &Dataset, options: &FitOptions) -> Result<Vec<Epoch>> {
+        self.fit_until_signal(FitData::Dataset(data), options, None)
+    }
+
+    /// [`Trainer::fit`], which calls `callback` after each step and each epoch. That may predict, evaluate, save or set
+    /// the rate. Once it gives `Break`, on any rank, the epoch at hand ends as any does, and is the last.
+    ///
+    /// # Errors
+    /// Those of [`Trainer::fit`] and of `callback`; or if that trains or restores.
+    pub fn fit_with(
+        &mut self,
+        data: &Dataset,
+        options: &FitOptions,
+        mut callback: impl FnMut(&mut Trainer, FitEvent) -> Result<ControlFlow<()>>,
+    ) -> Result<Vec<Epoch>> {
+        self.fit_until_signal(FitData::Dataset(data), options, Some(&mut callback))
+    }
+
+    /// [`Trainer::fit`] for data that need not fit in memory. `batches` is given the number of each epoch, from 1, and
+    /// gives its batches, which are taken one at a time on this thread.
+    ///
+    /// An epoch that is resumed leaves out as many examples as it has had. Joined ranks each give their own shard, and
+    /// an epoch ends when all have run out.
+    ///
+    /// # Errors
+    /// Those of [`Trainer::fit`] and of the iterator; or if an epoch has no batch.
+    pub fn fit_batches<I: IntoIterator<Item = Result<Batch>>>(
+        &mut self,
+        batches: impl FnMut(u64) -> I,
+        options: &FitOptions,
+    ) -> Result<Vec<Epoch>> {
+        self.fit_iterators(batches, options, None)
+    }
+
+    /// [`Trainer::fit_batches`] with the callback of [`Trainer::fit_with`].
+    ///
+    /// # Errors
+    /// Those of both.
+    pub fn fit_batches_with<I: IntoIterator<Item = Result<Batch>>>(
+        &mut self,
+        batches: impl FnMut(u64) -> I,
+        options: &FitOptions,
+        mut callback: impl FnMut(&mut Trainer, FitEvent) -> Result<ControlFlow<()>>,
+    ) -> Result<Vec<Epoch>> {
+        self.fit_iterators(batches, options, Some(&mut callback))
+    }
+
+    fn fit_iterators<I: IntoIterator<Item = Result<Batch>>>(
+        &mut self,
+        mut batches: impl FnMut(u64) -> I,
+        options: &FitOptions,
+        callback: Option<Callback>,
+    ) -> Result<Vec<Epoch>> {
+        let mut source = |epoch| Ok(Box::new(batches(epoch).into_iter()) as _);
+        self.fit_until_signal(FitData::Batches(&mut source), options, callback)
+    }
+
+    fn fit_until_signal(
+        &mut self,
+        data: FitData,
+        options: &FitOptions,
+        callback: Option<Callback>,
+    ) -> Result<Vec<Epoch>> {
         // Until the first step there is nothing to save, so a signal may end the process.
         let requests = std::cell::LazyCell::new(|| options.checkpoint.is_some().then(StopRequests::listen));
-        self.fit_until(data, options, &|| requests.as_ref().is_some_and(StopRequests::arrived))
+        self.fit_until(data, options, callback, &|| requests.as_ref().is_some_and(StopRequests::arrived))
     }
 
     /// [`Trainer::fit`], which asks `stop` before each batch and leaves signals alone. Once true, that must stay so.
     #[doc(hidden)]
-    pub fn fit_until(&mut self, data: &Dataset, options: &FitOptions, stop: &dyn Fn() -> bool) -> Result<Vec<Epoch>> {
+    pub fn fit_until(
+        &mut self,
+        data: FitData,
+        options: &FitOptions,
+        callback: Option<Callback>,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Vec<Epoch>> {
         let group =
             self.data_parallel.as_ref().map_or_else(|| Arc::new(Group::alone()), |parallel| parallel.group.clone());
-        let mut fitting = Fitting { data, options, group: &group, stop, last_epoch: 0, log: Log::default() };
-        let mut epoch_loop = self.begin(&mut fitting)?;
-        let mut epochs = Vec::new();
-        std::thread::scope(|threads| {
-            let mut runner = Runner::new(fitting, threads);
-            while let Some(event) = block_on(epoch_loop.advance(self, &mut runner))? {
-                match event {
-                    EpochEvent::Step { seen, so_far, .. } => runner.progress.show(seen, so_far),
-                    EpochEvent::Epoch(epoch) => {
-                        self.record(&epoch, &mut runner)?;
-                        epochs.push(epoch);
-                    }
-                }
-            }
-            if runner.fitting.must_stop(Ok(()))? { Err(self.interrupted(options)) } else { Ok(()) }
-        })?;
-        epoch_loop.finish(self);
-        if options.checkpoint.is_some() && !epochs.is_empty() {
+        let mut fitting = Fitting { options, group: &group, stop, last_epoch: 0, log: Log::default() };
+        self.begin(if let FitData::Dataset(data) = data { Some(data) } else { None }, &mut fitting)?;
+        let mut events = Events { callback, epochs: Vec::new() };
+        std::thread::scope(|threads| self.train_epochs(data, &mut Runner::new(fitting, threads), &mut events))?;
+        if options.checkpoint.is_some() && !events.epochs.is_empty() {
             self.resumable_checkpoint = options.checkpoint.clone();
         }
-        Ok(epochs)
+        Ok(events.epochs)
     }
 
-    /// Logs, saves and prints an epoch that has ended.
-    fn record(&self, epoch: &Epoch, runner: &mut Runner) -> Result<()> {
-        let Fitting { options, group, last_epoch, .. } = runner.fitting;
-        group.lead("the end of an epoch", || {
-            let logged = runner.fitting.log.epoch(self, epoch);
-            options.checkpoint.iter().try_for_each(|path| self.save(path)).and(logged)
-        })?;
-        let Epoch { number, training, validation } = epoch;
-        let validation = validation.map_or(String::new(), |metrics| format!("; validation {metrics}"));
-        let seconds = runner.epoch_start.elapsed().as_secs_f64();
-        runner.fitting.say(format_args!("epoch {number}/{last_epoch}: {training}{validation} ({seconds:.1} s)"));
-        Ok(())
+    fn train_epochs(&mut self, data: FitData, runner: &mut Runner, events: &mut Events) -> Result<()> {
+        let Fitting { options, group, .. } = runner.fitting;
+        let validation = options.validation.clone();
+        let batch = options.batch.saturating_mul(group.count);
+        let has_checkpoint = options.checkpoint.is_some();
+        let check_signals = |trainer: &Self, runner: &Runner| match runner.fitting.must_stop(Ok(()))? {
+            true => Err(trainer.interrupted(options)),
+            false => Ok(()),
+        };
+        match data {
+            FitData::Dataset(data) => {
+                let mut epoch_loop =
+                    EpochLoop::begin(self, data.clone(), validation, options.epochs, batch, has_checkpoint);
+                runner.fitting.set_last_epoch(epoch_loop.last_epoch(), self);
+                while let Some(event) = block_on(epoch_loop.advance(self, runner))? {
+                    if events.handle(event, self, runner)? {
+                        epoch_loop.stop(self);
+                    }
+                }
+                check_signals(self, runner).map(|()| epoch_loop.finish(self))
+            }
+            FitData::Batches(source) => {
+                let mut stream_loop = StreamLoop::begin(self, validation, options.epochs, batch, has_checkpoint)?;
+                runner.fitting.set_last_epoch(stream_loop.last_epoch(), self);
+                iterator::train(self, source, &mut stream_loop, runner, events)?;
+                check_signals(self, runner).map(|()| stream_loop.finish(self))
+            }
+        }
     }
 
-    /// Checks the data, resumes, and opens the log.
-    fn begin(&mut self, fitting: &mut Fitting) -> Result<EpochLoop> {
-        let Fitting { data, options, group, .. } = *fitting;
-        let sets = [("the training data", Some(data)), ("the validation data", options.validation.as_ref())];
+    /// Checks the data, resumes, and opens the log. An iterator has no `data`.
+    fn begin(&mut self, data: Option<&Dataset>, fitting: &mut Fitting) -> Result<()> {
+        let Fitting { options, group, .. } = *fitting;
+        let sets = [("the training data", data), ("the validation data", options.validation.as_ref())];
         let checked = sets.into_iter().try_for_each(|(name, data)| {
             let check = |data| {
                 self.check(data, options.batch).and_then(|()| indices::check(&block_on(self.network.graph())?, data))
@@ -204,14 +294,14 @@ impl Trainer {
         }
         if group.count > 1 {
             let FitOptions { epochs, batch, validation, checkpoint_steps, .. } = options;
-            let (targets, others) =
-                (stream(0, &**data.targets().bytes()).u32(..), validation.as_ref().map(Dataset::len));
+            let examples = data.map_or("an iterator".into(), |data| {
+                format!("{} examples (targets {:08x})", data.len(), stream(0, &**data.targets()[0].bytes()).u32(..))
+            });
             group.insist(
                 &format!(
-                    "{} examples (targets {targets:08x}), {} to validate, {epochs} epoch(s), batches of {batch}, \
+                    "{examples}, {} to validate, {epochs} epoch(s), batches of {batch}, \
                      checkpoint_every {checkpoint_steps}",
-                    data.len(),
-                    others.unwrap_or(0)
+                    validation.as_ref().map_or(0, Dataset::len)
                 ),
                 "give every rank the whole data and the same options; each takes its own shard",
             )?;
@@ -226,22 +316,18 @@ impl Trainer {
             }
             self.checksums = provenance.checksums;
             if let Some(folder) = &options.logs {
-                fitting.log = Log::open(folder, self, data, options)?;
+                fitting.log = Log::open(folder, self, options)?;
+                if let Some(data) = data {
+                    let summary = format!("{} examples in batches of {}", data.len(), options.batch);
+                    fitting.log.describe(self, &data.first(options.batch)?, &summary)?;
+                }
             }
             Ok(())
         })?;
         self.follow_rank_zero(group)?;
         // If this call fails, the next goes back to the last good checkpoint.
         self.resumable_checkpoint.take_if(|_| options.checkpoint.is_some());
-        let batch = options.batch.saturating_mul(group.count);
-        let has_checkpoint = options.checkpoint.is_some();
-        let epoch_loop =
-            EpochLoop::begin(self, data.clone(), options.validation.clone(), options.epochs, batch, has_checkpoint);
-        fitting.last_epoch = epoch_loop.last_epoch();
-        if options.epochs > 0 && self.epochs() >= fitting.last_epoch {
-            fitting.say(format_args!("no epoch is left, so the checkpoint's weights are the result"));
-        }
-        Ok(epoch_loop)
+        Ok(())
     }
 
     fn resume(&mut self, path: &Path, provenance: &Provenance, fitting: &Fitting) -> Result<()> {

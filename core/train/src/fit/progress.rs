@@ -17,19 +17,23 @@ pub(super) enum Progress {
 
 pub(super) struct Lines {
     title: String,
-    total: u64,
+    total: Option<u64>,
     /// When the last line was due, and the examples by then.
     last: (Instant, u64),
 }
 
 impl Progress {
-    pub fn new(title: String, seen: u64, total: u64) -> Self {
+    /// An iterator has no `total`.
+    pub fn new(title: String, seen: u64, total: Option<u64>) -> Self {
         if !std::io::stderr().is_terminal() {
             return Self::Lines(Lines { title, total, last: (Instant::now(), seen) });
         }
-        let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len}, {eta} left, {msg}")
-            .expect("the template is valid");
-        Self::Bar(ProgressBar::new(total).with_style(style).with_prefix(title).with_position(seen))
+        let (bar, template) = match total {
+            Some(total) => (ProgressBar::new(total), "{prefix} {bar:30} {pos}/{len}, {eta} left, {msg}"),
+            None => (ProgressBar::no_length(), "{prefix} {pos} examples, {msg}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        Self::Bar(bar.with_style(style).with_prefix(title).with_position(seen))
     }
 
     pub fn show(&mut self, seen: u64, so_far: Metrics) {
@@ -50,9 +54,10 @@ impl Progress {
 impl Lines {
     fn due(&mut self, now: Instant, seen: u64, so_far: Metrics) -> Option<String> {
         let (Self { title, total, last }, passed) = (&*self, now - self.last.0);
-        (passed >= BETWEEN_LINES && seen < *total).then_some(())?;
+        (passed >= BETWEEN_LINES && total.is_none_or(|total| seen < total)).then_some(())?;
         let rate = (seen - last.1) as f64 / passed.as_secs_f64();
-        let line = format!("{title}: {seen}/{total} examples, {rate:.1} a second, {so_far}");
+        let of_total = total.map_or(String::new(), |total| format!("/{total}"));
+        let line = format!("{title}: {seen}{of_total} examples, {rate:.1} a second, {so_far}");
         self.last = (now, seen);
         Some(line)
     }
@@ -65,7 +70,7 @@ mod tests {
     #[test]
     fn a_log_gets_a_plain_line_each_half_minute() {
         let start = Instant::now();
-        let mut lines = Lines { title: "epoch 1/2".into(), total: 1000, last: (start, 100) };
+        let mut lines = Lines { title: "epoch 1/2".into(), total: Some(1000), last: (start, 100) };
         let metrics = Metrics { loss: 0.5, accuracy: None };
         let due = |(seconds, seen)| lines.due(start + Duration::from_secs(seconds), seen, metrics);
         let printed: Vec<String> =

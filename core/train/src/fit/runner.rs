@@ -5,22 +5,22 @@ use std::thread::Scope;
 use std::time::Instant;
 
 use tensorweft_graph::{Error, Result};
-use tensorweft_runtime::Tensor;
 
 use super::Fitting;
 use super::progress::Progress;
+use crate::evaluate::Sums;
 use crate::ranks::shard;
-use crate::trainer::{diverged, means};
-use crate::{Batches, Dataset, Metrics, StepRunner, Trainer};
+use crate::trainer::diverged;
+use crate::{Batch, Batches, Dataset, Metrics, StepRunner, Trainer};
 
 /// The batches that are read ahead of the step.
 const PREFETCHED: usize = 2;
 
 /// This rank's part of a step.
-struct Shard {
-    batch: Result<(Vec<Tensor>, Tensor)>,
-    /// A rank that has no example left takes another's, which does not count.
-    counts: bool,
+pub(super) struct Shard {
+    pub batch: Result<Batch>,
+    /// A rank that has no example left takes another's, or an earlier one, which does not count.
+    pub counts: bool,
 }
 
 pub(super) struct Runner<'scope, 'a> {
@@ -46,35 +46,19 @@ impl<'scope, 'a> Runner<'scope, 'a> {
             logged: Ok(()),
         }
     }
-}
 
-impl StepRunner for Runner<'_, '_> {
-    fn begin_epoch(&mut self, trainer: &Trainer, batches: Result<Batches>) -> Result<Batches> {
-        let Fitting { data, group, last_epoch, .. } = self.fitting;
+    /// Starts the clock and the bar of an epoch of `total` examples.
+    pub fn show_epoch(&mut self, trainer: &Trainer, total: Option<u64>) {
         self.epoch_start = Instant::now();
-        let batches = group.agree("the start of an epoch", batches)?;
-        if self.fitting.speaks() {
-            let title = format!("epoch {}/{last_epoch}", trainer.epochs() + 1);
-            self.progress = Progress::new(title, trainer.progress.seen, data.len() as u64);
-        }
-        let (sender, receiver) = sync_channel(PREFETCHED);
-        let mut unread = batches.clone();
-        self.threads.spawn(move || {
-            unread.try_for_each(|rows| {
-                let local_rows = &rows[shard(rows.len(), group.rank, group.count)];
-                let counts = !local_rows.is_empty();
-                sender.send(Shard { batch: data.batch(if counts { local_rows } else { &rows[..1] }), counts }).ok()
-            })
-        });
-        self.prefetched = Some(receiver);
         self.has_stepped_in_epoch = false;
-        Ok(batches)
+        if self.fitting.speaks() {
+            let title = format!("epoch {}/{}", trainer.epochs() + 1, self.fitting.last_epoch);
+            self.progress = Progress::new(title, trainer.progress.seen, total);
+        }
     }
 
-    async fn step(&mut self, trainer: &mut Trainer, _: &Dataset, _: &[usize]) -> Result<Metrics> {
+    pub fn step_on(&mut self, trainer: &mut Trainer, Shard { batch, counts }: Shard) -> Result<Metrics> {
         let Fitting { options, .. } = self.fitting;
-        let next = self.prefetched.as_ref().and_then(|shards| shards.recv().ok());
-        let Shard { batch, counts } = next.expect("a shard is read for each step");
         let outcome = self.logged.clone().and(batch.as_ref().map(drop).map_err(Error::clone));
         let stopping = self.fitting.must_stop(outcome)?;
         let steps = trainer.steps();
@@ -84,11 +68,35 @@ impl StepRunner for Runner<'_, '_> {
         if stopping {
             return Err(trainer.interrupted(options));
         }
-        let (inputs, target) = batch?;
-        let metrics = trainer.step_with_others(&inputs.iter().collect::<Vec<_>>(), &target, counts)?;
+        let metrics = trainer.step_with_others(&batch?, counts)?;
         self.logged = self.fitting.log.step(steps + 1, metrics.loss, trainer.optimizer.rate.at(steps));
         self.has_stepped_in_epoch = true;
         Ok(metrics)
+    }
+}
+
+impl StepRunner for Runner<'_, '_> {
+    fn begin_epoch(&mut self, trainer: &Trainer, data: &Dataset, batches: Result<Batches>) -> Result<Batches> {
+        let group = self.fitting.group;
+        let batches = group.agree("the start of an epoch", batches)?;
+        self.show_epoch(trainer, Some(data.len() as u64));
+        let (sender, receiver) = sync_channel(PREFETCHED);
+        let mut unread = batches.clone();
+        let data = data.clone();
+        self.threads.spawn(move || {
+            unread.try_for_each(|rows| {
+                let local_rows = &rows[shard(rows.len(), group.rank, group.count)];
+                let counts = !local_rows.is_empty();
+                sender.send(Shard { batch: data.batch_all(if counts { local_rows } else { &rows[..1] }), counts }).ok()
+            })
+        });
+        self.prefetched = Some(receiver);
+        Ok(batches)
+    }
+
+    async fn step(&mut self, trainer: &mut Trainer, _: &Dataset, _: &[usize]) -> Result<Metrics> {
+        let next = self.prefetched.as_ref().and_then(|shards| shards.recv().ok());
+        self.step_on(trainer, next.expect("a shard is read for each step"))
     }
 
     fn end_epoch(&mut self) -> Result<()> {
@@ -100,14 +108,13 @@ impl StepRunner for Runner<'_, '_> {
     async fn validate(&mut self, trainer: &Trainer, data: &Dataset, _: usize) -> Result<Metrics> {
         let Fitting { options, group, stop, .. } = self.fitting;
         let local = trainer.sums_over(data, shard(data.len(), group.rank, group.count), options.batch, stop).await;
-        let message = local.map(|([loss, right], classes)| [loss, right, classes.into(), stop().into()]);
+        let message = local.map(|Sums([loss, weight, right, answers])| [loss, weight, right, answers, stop().into()]);
         let all = group.share("validation", message)?;
         if all.iter().any(|&[.., stopped]| stopped > 0.0) {
             self.fitting.save(trainer)?;
             return Err(trainer.interrupted(options));
         }
-        let [loss, right, classes] = [0, 1, 2].map(|at| all.iter().map(|of_rank| of_rank[at]).sum::<f64>());
-        match means([loss, right], data.len() as u64, classes > 0.0) {
+        match trainer.means(Sums(std::array::from_fn(|at| all.iter().map(|of_rank| of_rank[at]).sum()))) {
             metrics if metrics.loss.is_finite() => Ok(metrics),
             Metrics { loss, .. } => Err(diverged(trainer.steps(), format!("the validation loss is {loss}"))),
         }

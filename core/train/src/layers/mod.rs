@@ -3,14 +3,18 @@
 mod attention;
 mod linear;
 mod norm;
+mod recurrent;
+mod upsample;
 
 use tensorweft_compiler::Shareable;
 use tensorweft_graph::{Error, Result};
 use tensorweft_runtime::{Size, Tensor};
 
 pub use self::attention::SelfAttention;
-pub use self::linear::{Conv, Dense, Embedding};
+pub use self::linear::{Conv, ConvTranspose, Dense, Embedding};
 pub use self::norm::{BatchNorm, LayerNorm};
+pub use self::recurrent::{Gru, Lstm};
+pub use self::upsample::Upsample;
 use crate::{Imported, LayerId, Scope, attempt};
 
 /// A function of a tensor and of weights. Any `Fn(&Tensor, &Scope) -> Tensor` is one. Natively it is `Send + Sync`.

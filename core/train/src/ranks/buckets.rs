@@ -5,7 +5,7 @@ use tensorweft_graph::{DType, Graph, Result};
 use tensorweft_runtime::Tensor;
 
 use crate::Trainer;
-use crate::step::{self, Batch, Traced};
+use crate::step::{self, BatchTypes, Traced};
 
 /// The bucket that is filled last has nothing to hide its journey behind, so it is this many times smaller.
 const LAST_IS_SMALLER: usize = 16;
@@ -14,7 +14,7 @@ const LAST_IS_SMALLER: usize = 16;
 /// which the backward pass fills them. The second takes a step's inputs and their sums, and gives a step's outputs.
 ///
 /// What goes into which bucket follows from the network alone, so ranks agree whatever their devices and batches.
-pub(super) fn trace(trainer: &Trainer, batch: &Batch, bucket_bytes: usize) -> Result<(Graph, Traced)> {
+pub(super) fn trace(trainer: &Trainer, batch: &BatchTypes, bucket_bytes: usize) -> Result<(Graph, Traced)> {
     let (mut share, mut buckets, mut sums) = (None, Vec::new(), Vec::new());
     let recorded = step::record(trainer, batch, &mut |trace, gradients, means| {
         let share = share.insert(trace.placeholder(DType::F32, &[]));

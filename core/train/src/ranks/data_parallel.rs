@@ -6,14 +6,14 @@ use lru::LruCache;
 use pollster::block_on;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Bytes, DType, Result};
-use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program, Tensor, tensor};
+use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program};
 
 use super::{Fabric, Group, buckets, setting};
 use crate::frozen::{self, Constants};
 use crate::scope::Kind;
-use crate::step::{self, Batch};
+use crate::step::BatchTypes;
 use crate::trainer::KEPT_STEPS;
-use crate::{Metrics, Trainer, stream};
+use crate::{Batch, Metrics, Trainer, stream};
 
 const DEFAULT_BUCKET_BYTES: u64 = 25 << 20;
 
@@ -22,7 +22,7 @@ pub(crate) struct DataParallel {
     /// Without one, sums go through the host.
     fabric: Option<Box<dyn Fabric>>,
     bucket_bytes: usize,
-    steps: LruCache<Batch, Compiled>,
+    steps: LruCache<BatchTypes, Compiled>,
     /// The bytes in each bucket of the latest step.
     sent: Vec<usize>,
 }
@@ -32,11 +32,11 @@ struct Compiled {
     constants: Constants,
     update: Program,
     changed: Vec<usize>,
-    output_shape: Vec<usize>,
+    output_shapes: Vec<Vec<usize>>,
 }
 
 /// The step that was prepared last.
-fn latest(steps: &mut LruCache<Batch, Compiled>) -> &mut Compiled {
+fn latest(steps: &mut LruCache<BatchTypes, Compiled>) -> &mut Compiled {
     steps.iter_mut().next().expect("a step is prepared before it is taken").1
 }
 
@@ -83,9 +83,9 @@ impl Trainer {
 
     /// One step on the batches of all ranks. A rank that has no examples left gives any batch, which `counts` for
     /// nothing.
-    pub(crate) fn step_with_others(&mut self, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Metrics> {
-        let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(inputs, target)) };
-        let results = parallel.step(self, inputs, target, counts);
+    pub(crate) fn step_with_others(&mut self, batch: &Batch, counts: bool) -> Result<Metrics> {
+        let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(batch)) };
+        let results = parallel.step(self, batch, counts);
         let metrics = results.and_then(|results| block_on(self.accept(&latest(&mut parallel.steps).changed, results)));
         self.data_parallel = Some(parallel);
         metrics
@@ -97,10 +97,11 @@ impl DataParallel {
         self.steps.clear();
     }
 
-    fn step(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Vec<Data>> {
-        let operands = self.prepare(trainer, inputs, target);
+    fn step(&mut self, trainer: &Trainer, batch: &Batch, counts: bool) -> Result<Vec<Data>> {
+        let operands = self.prepare(trainer, batch);
         let local = operands.as_ref().map_err(Clone::clone).and_then(|_| {
-            let examples = target.shape()?.first().filter(|_| counts).map_or(f64::from(counts), |&rows| rows as f64);
+            let examples =
+                batch.targets[0].shape()?.first().filter(|_| counts).map_or(f64::from(counts), |&rows| rows as f64);
             Ok([examples, trainer.steps() as f64])
         });
         let all = self.group.share("a step", local)?;
@@ -116,27 +117,27 @@ impl DataParallel {
     }
 
     /// Brings the step for this batch to the front, and gives its operands.
-    fn prepare(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<Data>> {
-        let batch = step::batch_of(inputs, target)?;
+    fn prepare(&mut self, trainer: &Trainer, batch: &Batch) -> Result<Vec<Data>> {
+        let types = BatchTypes::of(batch)?;
         let device = &trainer.network.device;
-        let compiled = match self.steps.pop(&batch).filter(|step| step.constants.are_current(&trainer.network)) {
+        let compiled = match self.steps.pop(&types).filter(|step| step.constants.are_current(&trainer.network)) {
             Some(compiled) => compiled,
             None => {
-                let (filling, update) = buckets::trace(trainer, &batch, self.bucket_bytes)?;
+                let (filling, update) = buckets::trace(trainer, &types, self.bucket_bytes)?;
                 let (filling, constants) = frozen::bind(filling, &trainer.network, &update.changed)?;
                 Compiled {
                     constants,
                     filling: BucketedProgram::compile(filling, device)?,
                     update: Program::compile(update.graph, device, true)?,
                     changed: update.changed,
-                    output_shape: update.output_shape,
+                    output_shapes: update.output_shapes,
                 }
             }
         };
         self.steps.iter_mut().for_each(|(_, other)| other.filling.rest());
-        self.steps.put(batch, compiled);
-        trainer.loss.check(&latest(&mut self.steps).output_shape, &block_on(tensor::to_array(target))?)?;
-        block_on(trainer.operands(inputs, target, self.group.rank))
+        self.steps.put(types, compiled);
+        trainer.loss.check(&latest(&mut self.steps).output_shapes, &block_on(batch.target_arrays())?)?;
+        block_on(trainer.operands(batch, self.group.rank))
     }
 
     fn exchange(&mut self, device: &DeviceHandle, mut operands: Vec<Data>, share: f64) -> Result<Vec<Data>> {

@@ -5,15 +5,19 @@ from ._imported import Imported, load_layer
 from ._layers import (
     BatchNorm,
     Conv,
+    ConvTranspose,
     Dense,
     Dropout,
     Embedding,
     Flatten,
     GlobalAvgPool,
+    Gru,
     LayerNorm,
+    Lstm,
     ResNet50,
     SelfAttention,
     Sequential,
+    Upsample,
 )
 from ._pretrained import Lora, Pretrained
 from ._scope import Layer, Scope
@@ -23,6 +27,7 @@ from ._trainer import Epoch, Metrics, Trainer
 __all__ = [
     "BatchNorm",
     "Conv",
+    "ConvTranspose",
     "Dataset",
     "Dense",
     "Dropout",
@@ -30,12 +35,14 @@ __all__ = [
     "Epoch",
     "Flatten",
     "GlobalAvgPool",
+    "Gru",
     "Imported",
     "Init",
     "Layer",
     "LayerNorm",
     "Lora",
     "Loss",
+    "Lstm",
     "Metrics",
     "Optimizer",
     "Pretrained",
@@ -45,5 +52,6 @@ __all__ = [
     "SelfAttention",
     "Sequential",
     "Trainer",
+    "Upsample",
     "load_layer",
 ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from .. import _native
-from .._errors import whole
+from .._errors import invalid, whole
 from .._tensor import Tensor
 from ._scope import BuiltIn, Layer, Scope
 from ._settings import Init
@@ -28,8 +30,16 @@ class Dense(BuiltIn):
         super().__init__(_native.Layer.dense(whole("units", units), bias, init))
 
 
+def _conv(padding: int | str, bias: bool, init: Init, **sizes: int) -> _native.Layer:
+    if isinstance(padding, str) and padding != "same":
+        raise invalid(f"padding is {padding!r}", 'give a number, or "same"')
+    settings: dict[str, object] = {"output_padding": None, "bias": bias, "init": init}
+    settings["padding"] = None if isinstance(padding, str) else whole("padding", padding)
+    return _native.Layer.conv(settings | {name: whole(name, size) for name, size in sizes.items()})
+
+
 class Conv(BuiltIn):
-    """Convolves [batch, channels, space..] with filters of `size` along each spatial axis."""
+    """Convolves [batch, channels, space..] with filters of `size` along each spatial axis. "same" pads as in Keras."""
 
     def __init__(
         self,
@@ -37,15 +47,64 @@ class Conv(BuiltIn):
         size: int,
         *,
         stride: int = 1,
-        padding: int = 0,
+        padding: int | Literal["same"] = 0,
         dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
         init: Init = Init.glorot_uniform(),
     ) -> None:
-        named = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        steps = [whole(name, value) for name, value in named.items()]
-        super().__init__(_native.Layer.conv(whole("filters", filters), whole("size", size), steps, bias, init))
+        steps = {"stride": stride, "dilation": dilation, "groups": groups}
+        super().__init__(_conv(padding, bias, init, filters=filters, size=size, **steps))
+
+
+class ConvTranspose(BuiltIn):
+    """The transpose of a `Conv`. Its padding is cut from the result; "same" multiplies each size by the stride."""
+
+    def __init__(
+        self,
+        filters: int,
+        size: int,
+        *,
+        stride: int = 1,
+        padding: int | Literal["same"] = 0,
+        output_padding: int = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        bias: bool = True,
+        init: Init = Init.glorot_uniform(),
+    ) -> None:
+        steps = {"stride": stride, "dilation": dilation, "groups": groups, "output_padding": output_padding}
+        super().__init__(_conv(padding, bias, init, filters=filters, size=size, **steps))
+
+
+class Upsample(BuiltIn):
+    """Makes each spatial axis of [batch, channels, space..] `factor` times as long, by repeating or interpolating."""
+
+    def __init__(self, factor: int = 2, *, linear: bool = False) -> None:
+        super().__init__(_native.Layer.upsample(whole("factor", factor), linear))
+
+
+class Lstm(BuiltIn):
+    """Over [batch, time, features]. It gives the hidden state after each step, or with `final_state` the last alone.
+
+    `mask_input` is the position of an input [batch, time] whose zeros mark the steps to skip.
+    """
+
+    def __init__(
+        self, units: int, *, bidirectional: bool = False, final_state: bool = False, mask_input: int | None = None
+    ) -> None:
+        whole("mask_input", mask_input or 0)
+        super().__init__(_native.Layer.recurrent("lstm", whole("units", units), bidirectional, final_state, mask_input))
+
+
+class Gru(BuiltIn):
+    """Gated recurrent units, with the settings of `Lstm`."""
+
+    def __init__(
+        self, units: int, *, bidirectional: bool = False, final_state: bool = False, mask_input: int | None = None
+    ) -> None:
+        whole("mask_input", mask_input or 0)
+        super().__init__(_native.Layer.recurrent("gru", whole("units", units), bidirectional, final_state, mask_input))
 
 
 class Embedding(BuiltIn):

@@ -68,6 +68,10 @@ class Scope:
         """One of the network's inputs, for a layer that needs more than one."""
         return wrap(self._handle.input(whole("position", position)))
 
+    def output(self, name: str, value: Tensor) -> None:
+        """Makes `value` a further output of the network, after its layer's result. Each has a loss and a target."""
+        self._handle.output(name, handle_of(value))
+
     def uniform(self, shape: Sequence[int]) -> Tensor:
         """Random f32 numbers from 0 up to 1, which follow from the seed, the step and the rank."""
         return wrap(self._handle.uniform(_sizes(shape)))

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import whole
+from .. import _native
+from .._apply import wrap
+from .._errors import invalid, whole
+from .._functions import returned
+from .._tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -47,16 +52,32 @@ class Loss:
 
     _name: str
     _value: float = 0.0
+    _ignore_label: int | None = None
+    _class_weights: tuple[float, ...] | None = None
+    _terms: tuple[tuple[float, Loss | Callable[[Tensor, Tensor], Tensor]], ...] = ()
 
     @staticmethod
-    def cross_entropy(smoothing: float = 0.0) -> Loss:
-        """Of logits [.., classes], against integer labels or probabilities."""
-        return Loss("cross_entropy", smoothing)
+    def cross_entropy(
+        smoothing: float = 0.0, *, ignore_label: int | None = None, class_weights: Iterable[float] | None = None
+    ) -> Loss:
+        """Of logits [.., classes], against integer labels or probabilities.
+
+        `ignore_label` and `class_weights` are PyTorch's `ignore_index` and `weight`.
+        """
+        return Loss("cross_entropy", smoothing, ignore_label, _floats(class_weights))
 
     @staticmethod
-    def binary_cross_entropy() -> Loss:
-        """Of the sigmoid of each logit, against targets from 0 to 1."""
-        return Loss("binary_cross_entropy")
+    def binary_cross_entropy(*, ignore_label: int | None = None, class_weights: Iterable[float] | None = None) -> Loss:
+        """Of the sigmoid of each logit, against targets from 0 to 1. `class_weights` are those of 0 and of 1."""
+        return Loss("binary_cross_entropy", 0.0, ignore_label, _floats(class_weights))
+
+    @staticmethod
+    def weighted_sum(*terms: tuple[float, Loss | Callable[[Tensor, Tensor], Tensor]]) -> Loss:
+        """A weight and a loss for each output of a network, in their order. See `Scope.output`."""
+        for term in terms:
+            if not isinstance(term, (tuple, list)) or len(term) != 2:
+                raise invalid(f"{term!r} is not a weight and a loss", "give pairs such as (0.5, Loss.huber())")
+        return Loss("weighted_sum", _terms=terms)
 
     @staticmethod
     def mean_squared_error() -> Loss:
@@ -77,6 +98,28 @@ class Loss:
     def huber(delta: float = 1.0) -> Loss:
         """Half the square of a difference up to `delta`, and linear from there."""
         return Loss("huber", delta)
+
+
+def _floats(weights: Iterable[float] | None) -> tuple[float, ...] | None:
+    if isinstance(weights, Mapping):
+        raise invalid("class_weights is a mapping", "give a list with a weight for each class")
+    return None if weights is None else tuple(map(float, weights))
+
+
+def terms_of(loss: Loss | Callable[[Tensor, Tensor], Tensor], weight: float = 1.0) -> list[dict[str, object]]:
+    if not isinstance(loss, Loss):
+        if not callable(loss):
+            remedy = "give one such as Loss.cross_entropy(), or a function of two tensors"
+            raise invalid(f"{loss!r} is not a loss", remedy)
+
+        def formula(output: _native.Tensor, target: _native.Tensor) -> _native.Tensor:
+            return returned("the loss", loss(wrap(output), wrap(target)))
+
+        return [{"formula": formula, "weight": weight, "ignore_label": None, "class_weights": None}]
+    if loss._name == "weighted_sum":
+        return [term for factor, each in loss._terms for term in terms_of(each, weight * factor)]
+    labels = {"ignore_label": loss._ignore_label, "class_weights": loss._class_weights}
+    return [{"formula": (loss._name, loss._value), "weight": weight, **labels}]
 
 
 @dataclass(frozen=True)

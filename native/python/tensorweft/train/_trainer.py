@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,12 @@ from .. import _native
 from .._apply import handle_of, wrap
 from .._device import Device, as_device
 from .._errors import invalid, whole
-from .._functions import returned
 from .._model import names
 from .._tensor import Tensor, TensorLike
-from ._data import Dataset, Inputs, data_handle, input_handles
+from ._data import Batches, Dataset, Inputs, data_handle, input_handles, source_of, target_handles
 from ._ranks import ranks_of
 from ._scope import Layer, layer_handle
-from ._settings import Loss, Optimizer, Schedule, schedule_of
+from ._settings import Loss, Optimizer, Schedule, schedule_of, terms_of
 from ._signals import held_back
 
 
@@ -39,12 +39,8 @@ class Epoch:
     validation: Metrics | None
 
 
-def _loss_of(loss: Loss | Callable[[Tensor, Tensor], Tensor]) -> object:
-    if isinstance(loss, Loss):
-        return loss._name, loss._value
-    if not callable(loss):
-        raise invalid(f"{loss!r} is not a loss", "give one such as Loss.cross_entropy(), or a function of two tensors")
-    return lambda output, target: returned("the loss", loss(wrap(output), wrap(target)))
+def _epoch_of(number: int, training: _native._Metrics, validation: _native._Metrics | None) -> Epoch:
+    return Epoch(number, Metrics(*training), Metrics(*validation) if validation else None)
 
 
 class Trainer:
@@ -75,17 +71,24 @@ class Trainer:
     ) -> None:
         if not isinstance(optimizer, Optimizer):
             raise invalid(f"{optimizer!r} is not an optimiser", "give one such as Optimizer.adam(1e-3)")
-        setup = {"loss": _loss_of(loss), "optimizer": optimizer._settings, "seed": whole("seed", seed)}
+        terms = terms_of(loss)
+        setup = {"loss": terms, "optimizer": optimizer._settings, "seed": whole("seed", seed)}
         setup |= {"precision": precision, "only": names(only), "freeze": names(freeze)}
         ranks = ranks_of(comm)
         self.device = as_device(device, ranks.local_rank())
         self._native_trainer = _native.Trainer(
             layer_handle(layer), input_handles(examples), self.device._handle, ranks, setup
         )
+        self._has_several_outputs = len(terms) > 1
         self._is_fitting = False
+        # By the thread that is in a callback of fit.
+        self._lent: dict[int, _native.Trainer] = {}
+        self._is_stopped = False
 
     @property
     def _handle(self) -> _native.Trainer:
+        if threading.get_ident() in self._lent:
+            return self._lent[threading.get_ident()]
         if self._is_fitting:
             raise invalid("the trainer is busy in fit", "wait for that to return; give it a checkpoint to save")
         return self._native_trainer
@@ -104,13 +107,13 @@ class Trainer:
         """Replaces the learning rate. A schedule still counts from step 0."""
         self._handle.set_rate(schedule_of(rate))
 
-    def step(self, inputs: Inputs, targets: TensorLike) -> Metrics:
+    def step(self, inputs: Inputs, targets: Inputs) -> Metrics:
         """Learns from one batch, and gives its metrics from before the update. Each rank gives a batch of its own."""
-        return Metrics(*self._handle.step(input_handles(inputs), handle_of(targets)))
+        return Metrics(*self._handle.step(input_handles(inputs), target_handles(targets, self._has_several_outputs)))
 
     def fit(
         self,
-        data: Dataset,
+        data: Dataset | Batches,
         *,
         epochs: int = 1,
         batch: int = 32,
@@ -119,6 +122,8 @@ class Trainer:
         checkpoint_every: int = 0,
         tensorboard: str | os.PathLike[str] | None = None,
         quiet: bool = False,
+        on_step: Callable[[Metrics], object] | None = None,
+        on_epoch: Callable[[Epoch], object] | None = None,
     ) -> list[Epoch]:
         """Trains for `epochs` more in shuffled batches, and gives those that this call finished.
 
@@ -126,29 +131,57 @@ class Trainer:
         of other data or of another imported model is refused. It is saved after each epoch, after each
         `checkpoint_every` steps, and before Ctrl-C or SIGTERM raises. Ranks all give the whole data, and each takes
         `batch` examples of a step; rank 0 alone prints, logs and saves.
+
+        `data` may instead be an iterable of (inputs, targets), or a function that gives one. It is read anew in each
+        epoch, a batch at a time, and each rank gives its own. `on_step` and `on_epoch` are called after each, and may
+        predict, evaluate, save, set the rate or `stop`.
         """
+        if threading.get_ident() in self._lent:
+            raise invalid("fit was called in a callback of fit", "call stop there, and fit again afterwards")
+
+        def callback(lent: _native.Trainer, step: _native._Metrics | None, epoch: Any) -> bool:
+            self._lent[threading.get_ident()] = lent
+            try:
+                if step and on_step:
+                    on_step(Metrics(*step))
+                if epoch and on_epoch:
+                    on_epoch(_epoch_of(*epoch))
+            finally:
+                self._lent.clear()
+            return self._is_stopped
+
         counts = {"epochs": epochs, "batch": batch, "checkpoint_every": checkpoint_every}
         options: dict[str, object] = {name: whole(name, count) for name, count in counts.items()}
         options |= {"checkpoint": checkpoint, "tensorboard": tensorboard, "quiet": quiet}
         options["validation"] = None if validation is None else data_handle(validation)
+        options["callback"] = callback if on_step or on_epoch else None
+        source = source_of(data, self._has_several_outputs)
         handle, self._is_fitting = self._handle, True
+        self._is_stopped = False
         try:
             with held_back(checkpoint is not None) as signals:
-                finished = handle.fit(data_handle(data), options | {"signals": signals})
+                finished = handle.fit(source, options | {"signals": signals})
         finally:
             self._is_fitting = False
-        return [
-            Epoch(number, Metrics(*training), Metrics(*validation) if validation else None)
-            for number, training, validation in finished
-        ]
+        return [_epoch_of(*epoch) for epoch in finished]
 
-    def evaluate(self, data: Dataset, *, batch: int = 32) -> Metrics:
+    def stop(self) -> None:
+        """In a callback of `fit`, on any rank: takes no more steps. The epoch at hand ends as any does, and counts."""
+        if threading.get_ident() not in self._lent:
+            raise invalid("stop was called outside a callback of fit", "call it in on_step or on_epoch")
+        self._is_stopped = True
+
+    def evaluate(self, data: Dataset | Batches, *, batch: int = 32) -> Metrics:
         """The metrics of all of `data`, as the network is outside training."""
-        return Metrics(*self._handle.evaluate(data_handle(data), whole("batch", batch)))
+        return Metrics(*self._handle.evaluate(source_of(data, self._has_several_outputs), whole("batch", batch)))
 
     def predict(self, inputs: Inputs) -> Tensor:
-        """The output for a batch, as it is outside training."""
-        return wrap(self._handle.predict(input_handles(inputs)))
+        """The output for a batch, as it is outside training; of several, the first."""
+        return self.predict_all(inputs)[0]
+
+    def predict_all(self, inputs: Inputs) -> list[Tensor]:
+        """`predict`, followed by the outputs that `Scope.output` adds."""
+        return [wrap(output) for output in self._handle.predict(input_handles(inputs))]
 
     def weights(self) -> dict[str, Tensor]:
         """The weights and the layers' states, as they are now."""
