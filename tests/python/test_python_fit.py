@@ -57,7 +57,7 @@ def test_padding_of_a_masked_recurrent_layer_changes_nothing_in_its_export(tmp_p
     layers = train.Sequential(train.Embedding(5, 3), train.Lstm(4, bidirectional=True, final_state=True, mask_input=0))
     trainer = train.Trainer(layers, np.int64([[1, 2, 0, 0]]), device="cpu")
     trainer.export(tmp_path / "net.onnx")
-    (padded,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"input": np.int64([[3, 0, 4, 0]])})
+    (padded,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"input": np.int64([[3, 0, 4, 0, 0]])})
     np.testing.assert_allclose(trainer.predict(np.int64([[3, 4]])), padded, atol=1e-6)
 
 

@@ -220,6 +220,53 @@ fn an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops(device: &DeviceHa
     assert_eq!(trainer.step(&[&x], &y).unwrap().loss, 0.25);
 }
 
+fn values(named: &[(String, Tensor)]) -> Vec<Vec<f32>> {
+    named.iter().map(|(_, tensor)| tensor.to_vec().unwrap()).collect()
+}
+
+fn an_update_in_place_leaves_what_was_handed_out_alone(device: &DeviceHandle) {
+    let batch = quadrants().batch_all(&[0, 1, 2, 3]).unwrap();
+    let [mut watched, mut unwatched] = [(); 2].map(|()| perceptron(1, device));
+    for _ in 0..3 {
+        let (copy, before) = (watched.network().clone(), values(&unwatched.network().weights()));
+        block_on(watched.profile(&[&batch.inputs[0]], &batch.targets[0])).unwrap();
+        assert_eq!(watched.step_batch(&batch).unwrap(), unwatched.step_batch(&batch).unwrap());
+        assert_eq!(values(&copy.weights()), before);
+        assert_ne!(values(&watched.network().weights()), before);
+    }
+}
+
+fn a_step_that_fails_changes_no_weight_state_or_moment(device: &DeviceHandle) {
+    // The trainer can check these indices only once the step has run.
+    let shifted = |ids: &Tensor, scope: &Scope| scope.apply("words", &Embedding::new(11, 11), &(ids + 1));
+    let [ids, labels] = [below(10, "ids", &[4]), below(11, "labels", &[4])];
+    let network = Network::new(shifted, &[&ids], 0, device).unwrap();
+    let looking_up = Trainer::new(network, Loss::cross_entropy(), Optimizer::adam(0.1)).unwrap();
+    let [points, classes] = [noise("points", &[4, 2]), below(2, "classes", &[4])];
+    for (mut trainer, good, bad, y) in
+        [(looking_up, &ids, &ids + 10, labels), (perceptron(1, device), &points, &points * f32::NAN, classes)]
+    {
+        let first = values(&trainer.network().weights());
+        trainer.step(&[good], &y).unwrap();
+        assert_ne!(values(&trainer.network().weights()), first);
+        let before = block_on(trainer.to_checkpoint()).unwrap();
+        trainer.step(&[&bad], &y).unwrap_err();
+        assert!(block_on(trainer.to_checkpoint()).unwrap() == before);
+    }
+}
+
+fn a_step_holds_no_second_copy_of_the_weights_nor_all_their_gradients(device: &DeviceHandle) {
+    let x = noise("x", &[2, 256]);
+    for optimizer in [Optimizer::sgd(0.1), Optimizer::sgd(0.1).momentum(0.9), Optimizer::adamw(0.1)] {
+        let layers = (0..16).fold(Sequential::new(), |layers, _| layers.then(Dense::new(256)).map(Tensor::tanh));
+        let network = Network::new(layers, &[&x], 0, device).unwrap();
+        let trainer = Trainer::new(network, Loss::mean_squared_error(), optimizer).unwrap();
+        let overview = block_on(trainer.overview(&[&x], &x, device)).unwrap();
+        let weight_bytes = 16 * 256 * 256 * 4;
+        assert!(overview.peak_bytes < weight_bytes / 2, "{optimizer:?}: {} bytes", overview.peak_bytes);
+    }
+}
+
 fn main() {
     let cpu = DeviceHandle::cpu().unwrap();
     let adapters = block_on(tensorweft_wgpu::adapters());
@@ -231,6 +278,9 @@ fn main() {
         a_transformer_follows_pytorch,
         a_recurrent_net_of_three_outputs_follows_pytorch,
         a_unet_follows_pytorch,
+        an_update_in_place_leaves_what_was_handed_out_alone,
+        a_step_that_fails_changes_no_weight_state_or_moment,
+        a_step_holds_no_second_copy_of_the_weights_nor_all_their_gradients,
         a_small_net_learns_and_a_resumed_run_has_the_same_bits,
         an_overflow_of_f16_skips_the_step_and_one_of_the_loss_stops
     ];

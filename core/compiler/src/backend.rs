@@ -165,6 +165,12 @@ pub trait Executable: Shareable {
         self.run(sizes, inputs)
     }
 
+    /// [`Executable::run`], after which the inputs that the plan writes have their new values. Those that the device
+    /// holds must not be shared, and only the CPU takes one that is on the host.
+    fn run_in_place(&self, sizes: &Sizes, inputs: &mut [&mut Data]) -> Result<Vec<Data>> {
+        self.run(sizes, &Vec::from_iter(inputs.iter().map(|input| Data::clone(input))))
+    }
+
     /// Runs, and times each of the report's launches.
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>>;
 

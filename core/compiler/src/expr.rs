@@ -100,7 +100,8 @@ impl Expr {
     }
 
     /// This expression with `replacement` in place of each load of `buffer`.
-    pub(crate) fn substitute(&self, buffer: BufferId, replacement: &Expr) -> Expr {
+    #[must_use]
+    pub fn substitute(&self, buffer: BufferId, replacement: &Expr) -> Expr {
         let (mut result, mut moved) = (Expr::default(), Vec::new());
         for node in &self.nodes {
             let position = match &node.term {

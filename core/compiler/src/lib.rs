@@ -9,6 +9,7 @@
 mod backend;
 mod concats;
 mod counters;
+mod donation;
 mod expr;
 mod extract;
 pub mod fork;
@@ -36,6 +37,7 @@ pub use backend::{
     Report, Shareable,
 };
 pub use counters::{Counter, Counters, Counts};
+pub use donation::{Donation, donate};
 pub use expr::{Access, Expr, ExprNode, MAX_EXPR_NODES, Term};
 pub use extract::extract;
 pub use kernel::{Kernel, RowOp, Work};

@@ -8,6 +8,16 @@ use std::collections::BTreeSet;
 use crate::{BufferId, Kernel, Plan, Role};
 
 pub(crate) fn free_early(plan: &mut Plan) {
+    reorder(plan, false);
+}
+
+/// Also moves up each update of an input, and the scalars that it may wait for. They take no memory, and a gradient
+/// that several updates read is freed by none of them alone.
+pub(crate) fn update_early(plan: &mut Plan) {
+    reorder(plan, true);
+}
+
+fn reorder(plan: &mut Plan, moves_updates: bool) {
     let reads: Vec<Vec<BufferId>> = plan.kernels.iter().map(Kernel::reads).collect();
     let written = |position: usize| plan.kernels[position].output.buffer;
     // By buffer, the kernels that are still to run.
@@ -22,7 +32,7 @@ pub(crate) fn free_early(plan: &mut Plan) {
     };
     let (mut order, mut done) = (Vec::new(), vec![false; reads.len()]);
     for next in 0..reads.len() {
-        let mut candidates = BTreeSet::from([next]);
+        let mut candidates = BTreeSet::from_iter(next..if moves_updates && next == 0 { reads.len() } else { next + 1 });
         while let Some(position) = candidates.pop_first() {
             let inputs = &reads[position];
             let output = written(position);
@@ -35,7 +45,11 @@ pub(crate) fn free_early(plan: &mut Plan) {
             let freed =
                 || inputs.iter().filter(|buffer| readers[buffer.0].len() == 1).map(bytes).fold(0, i64::saturating_add);
             let in_place = matches!(plan.buffer(output).role, Role::Input(_));
-            if done[position] || (position != next && (in_place || !ready() || freed() <= bytes(&output))) {
+            let gains = || match in_place {
+                true => moves_updates && readers[output.0].first().is_none_or(|&reader| reader >= position),
+                false => freed() > bytes(&output) || (moves_updates && plan.buffer(output).len == 1),
+            };
+            if done[position] || (position != next && !(ready() && gains())) {
                 continue;
             }
             done[position] = true;
@@ -47,6 +61,7 @@ pub(crate) fn free_early(plan: &mut Plan) {
             for buffer in inputs {
                 readers[buffer.0].remove(&position);
                 candidates.extend(readers[buffer.0].first().filter(|_| readers[buffer.0].len() == 1));
+                candidates.extend(writers[buffer.0].first().filter(|_| moves_updates));
             }
         }
     }

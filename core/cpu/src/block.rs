@@ -69,4 +69,8 @@ impl Storage for Block {
             Backing::Mapped(part) => part.bytes(),
         }
     }
+
+    fn bytes_to_change(&mut self) -> Option<&mut [u8]> {
+        Some(self.bytes_mut())
+    }
 }

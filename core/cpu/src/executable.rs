@@ -24,7 +24,7 @@ use crate::mutable::Mutable;
 use crate::retained::Lease;
 use crate::simd::Simd;
 use crate::spare::Output;
-use crate::weights::{Weights, aligned};
+use crate::weights::{Weights, aligned, copied};
 
 /// Sets of sizes whose bound kernels are kept. Binding again takes a small part of a run.
 const KEPT_INSTANCES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -59,6 +59,7 @@ struct Instance<S> {
 enum Held<'a> {
     Read(Array),
     Copied(Block),
+    Unshared(&'a mut [u8]),
     Locked(LockGuard<'a, Block>),
 }
 
@@ -77,10 +78,24 @@ impl<'a> Held<'a> {
         }
     }
 
+    /// An array that is updated is first copied, if anything else can see it.
+    fn in_place(input: &'a mut Data, updated: bool) -> Result<Self> {
+        match (input, updated) {
+            (Data::Host(array), true) => {
+                if array.unshared().is_none() {
+                    *array = copied(array)?;
+                }
+                Ok(Self::Unshared(array.unshared().expect("the copy is new")))
+            }
+            (input, _) => Self::new(input, updated),
+        }
+    }
+
     fn bytes(&mut self) -> Shared<'_, u8> {
         match self {
             Self::Read(array) => Shared::read_only(array.bytes()),
             Self::Copied(block) => Shared::new(block.bytes_mut()),
+            Self::Unshared(bytes) => Shared::new(bytes),
             Self::Locked(block) => Shared::new(block.bytes_mut()),
         }
     }
@@ -151,18 +166,19 @@ impl<S: Simd> Loaded<S> {
         })
     }
 
+    fn hold<'a>(&self, inputs: &'a [Data]) -> Result<Vec<Held<'a>>> {
+        inputs.iter().enumerate().map(|(position, input)| Held::new(input, self.updated.contains(&position))).collect()
+    }
+
     /// Lists the time of each kernel in `times`.
     fn execute(
         &self,
         sizes: &Sizes,
-        inputs: &[Data],
+        mut held: Vec<Held>,
         check_cancelled: CancelCheck,
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Data>> {
         let instance = self.instance(sizes)?;
-        let held =
-            inputs.iter().enumerate().map(|(position, input)| Held::new(input, self.updated.contains(&position)));
-        let mut held = held.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<Shared<u8>> = held.iter_mut().map(Held::bytes).collect();
         let shapes = || self.plan.outputs.iter().zip(&instance.output_shapes);
         let len = |(ty, shape): (&TensorType, &Vec<usize>)| Ok(element_count(shape)? * ty.dtype.size());
@@ -223,12 +239,18 @@ impl<S: Simd> Executable for Loaded<S> {
     }
 
     fn run_while(&self, sizes: &Sizes, inputs: &[Data], check_cancelled: CancelCheck) -> Result<Vec<Data>> {
-        self.execute(sizes, inputs, check_cancelled, None)
+        self.execute(sizes, self.hold(inputs)?, check_cancelled, None)
+    }
+
+    fn run_in_place(&self, sizes: &Sizes, inputs: &mut [&mut Data]) -> Result<Vec<Data>> {
+        let held = inputs.iter_mut().zip(0..).map(|(input, at)| Held::in_place(input, self.updated.contains(&at)));
+        self.execute(sizes, held.collect::<Result<_>>()?, &|| Ok(()), None)
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
         let mut times = Vec::with_capacity(self.plan.kernels.len());
-        let outcome = self.execute(sizes, inputs, &|| Ok(()), Some(&mut times)).map(|_| times);
+        let outcome =
+            self.hold(inputs).and_then(|held| self.execute(sizes, held, &|| Ok(()), Some(&mut times))).map(|_| times);
         Box::pin(std::future::ready(outcome))
     }
 

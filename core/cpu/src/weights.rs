@@ -295,7 +295,7 @@ pub fn aligned(array: &Array) -> Result<Array> {
     copied(array)
 }
 
-fn copied(array: &Array) -> Result<Array> {
+pub fn copied(array: &Array) -> Result<Array> {
     let mut block = Block::new(array.bytes().len())?;
     block.bytes_mut().copy_from_slice(array.bytes());
     array.bytes().release();

@@ -98,6 +98,12 @@ impl Array {
         &self.bytes
     }
 
+    /// See [`Bytes::unshared`].
+    #[doc(hidden)]
+    pub fn unshared(&mut self) -> Option<&mut [u8]> {
+        self.bytes.unshared()
+    }
+
     /// Of its dtype and its bytes, whatever its shape. It reads only those of a small array.
     #[doc(hidden)]
     pub fn identity(&self) -> Identity {

@@ -13,6 +13,7 @@ mod cache;
 mod calls;
 pub mod demand;
 mod device;
+mod donating;
 mod entropy;
 pub mod factorise;
 pub mod generate;
@@ -38,6 +39,7 @@ pub mod tensor;
 #[cfg(not(target_family = "wasm"))]
 pub use bucketed::BucketedProgram;
 pub use device::{AsDevice, DeviceHandle};
+pub use donating::DonatingProgram;
 pub use generate::{EarlyStopping, GenerateOptions, Generated, TokenGenerator, Tokens};
 pub use known_answer::check_known_answer;
 pub use outputs::Outputs;

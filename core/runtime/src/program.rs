@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
-use tensorweft_compiler::{Backend, CancelCheck, Data, Executable, Launch, Stage, Varying, note};
+use tensorweft_compiler::{Backend, CancelCheck, Data, Executable, Launch, Plan, Stage, Varying, note};
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
@@ -15,7 +15,7 @@ use crate::indices::{self, IndexChecks};
 
 /// Serves every input shape that [`Program::sizes_for`] accepts.
 pub struct Program {
-    stages: Vec<Stage<Box<dyn Executable>>>,
+    pub(crate) stages: Vec<Stage<Box<dyn Executable>>>,
     /// In place of stages, for a graph that has calls.
     calls: Option<CallSequence>,
     device: Arc<dyn Backend>,
@@ -25,6 +25,8 @@ pub struct Program {
     /// Only the subgraphs of a host program on a GPU have them.
     pub(crate) host_values: Option<Box<HostValues>>,
 }
+
+type Adapt<'a> = &'a dyn Fn(&mut [Stage<Plan>], &IndexChecks);
 
 /// What one run would do.
 #[derive(Debug, Default)]
@@ -58,6 +60,19 @@ impl Program {
         fuse: bool,
         varying: Option<Varying>,
     ) -> Result<Self> {
+        let vary = |plans: &mut [Stage<Plan>], _: &IndexChecks| {
+            plans.iter_mut().for_each(|stage| stage.body.varying.clone_from(&varying));
+        };
+        Self::compile_adapted(graph, device, fuse, &vary).await
+    }
+
+    /// `adapt` may change the plans before they are loaded.
+    pub(crate) async fn compile_adapted(
+        graph: Graph,
+        device: &DeviceHandle,
+        fuse: bool,
+        adapt: Adapt<'_>,
+    ) -> Result<Self> {
         pause().await;
         device.compilations.fetch_add(1, Ordering::Relaxed);
         let inputs = graph.inputs().iter().map(|&input| graph.ty(input).clone()).collect();
@@ -71,8 +86,8 @@ impl Program {
             false => plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?,
         }
         let mut stages = Vec::new();
-        for Stage { mut body, inputs, on_host, host_ops } in plans {
-            body.varying.clone_from(&varying);
+        adapt(&mut plans, &index_checks);
+        for Stage { body, inputs, on_host, host_ops } in plans {
             let body = if on_host { &device.host } else { &device.backend }.load_in_steps(body).await?;
             stages.push(Stage { body, inputs, on_host, host_ops });
         }

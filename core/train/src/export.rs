@@ -2,7 +2,7 @@
 
 use tensorweft_compiler::note;
 use tensorweft_formats::onnx;
-use tensorweft_graph::{Composite, DType, Dim, Graph, Guard, Op, Port, Result, Sizes, TensorType, dims};
+use tensorweft_graph::{DType, Dim, Graph, Guard, Port, Result, Sizes, TensorType, dims};
 use tensorweft_runtime::Tensor;
 use tensorweft_runtime::jit::TracedModel;
 use tensorweft_runtime::tensor::{Trace, with_example_sizes};
@@ -17,7 +17,7 @@ impl Network {
     ///
     /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output` before
     /// any further outputs. Its batch is open, and so is the length of tokens, unless a layer goes by that size's
-    /// number, as a recurrent one does; it is then the example's.
+    /// number; it is then the example's.
     ///
     /// The weights of a model over 2 GiB go beside it as external data, in a file of its name with `.data` added.
     ///
@@ -41,14 +41,14 @@ impl Network {
                 return Ok(file);
             }
         }
-        let graph = Self { precision, ..self.clone() }.most_open_graph(|graph| !has_open_loop(graph)).await?;
+        let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
         onnx::export(&graph, &self.input_names(), &weights, &self.output_names)
     }
 
     /// What `Model::from_network` holds: the same kind of model as `jit` makes.
     #[doc(hidden)]
     pub async fn to_model(&self) -> Result<TracedModel> {
-        let graph = self.most_open_graph(|_| true).await?;
+        let graph = self.most_open_graph().await?;
         let mut parameters = Vec::new();
         for variable in &self.variables {
             parameters.push((variable.name.clone(), variable.data.read().await?, variable.kind));
@@ -63,10 +63,10 @@ impl Network {
         (0..self.examples.len()).map(|at| if at == 0 { "input".into() } else { format!("input_{at}") }).collect()
     }
 
-    async fn most_open_graph(&self, will_do: fn(&Graph) -> bool) -> Result<Graph> {
+    async fn most_open_graph(&self) -> Result<Graph> {
         let has_tokens = self.tokens().is_some();
         for symbols in [&[BATCH, SEQUENCE][..], &[BATCH]].into_iter().skip(usize::from(!has_tokens)) {
-            if let Some(graph) = self.graph_over(symbols).await.filter(will_do) {
+            if let Some(graph) = self.graph_over(symbols).await {
                 return Ok(graph);
             }
         }
@@ -131,11 +131,4 @@ impl Network {
         let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &Vec::from_iter(&outputs)).await?;
         Ok((graph, assumed))
     }
-}
-
-/// A recurrent layer is exported step by step, so it needs their number.
-fn has_open_loop(graph: &Graph) -> bool {
-    let mut layers = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Composite(Composite::Recurrent(_))));
-    let is_open = |dim: &Dim| dim.as_symbol().is_some_and(|symbol| &**symbol == SEQUENCE);
-    layers.any(|(_, node)| graph.shape(node.inputs[0]).iter().any(is_open))
 }

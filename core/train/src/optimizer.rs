@@ -126,13 +126,14 @@ impl Optimizer {
         [self.rate.at(step), self.rate.at(step) / first, second.sqrt().recip()]
     }
 
-    /// The next weight, and then its next slots.
+    /// The next weight, and then its next slots, which are the old ones unless the step `is_taken`.
     pub(crate) fn update(
         &self,
         weight: &Tensor,
         gradient: Tensor,
         slots: &[Tensor],
         [rate, corrected_rate, correction]: &[Tensor; 3],
+        is_taken: &Tensor,
     ) -> Vec<Tensor> {
         let mut gradient =
             self.clip_value.iter().fold(gradient, |gradient, &most| gradient.maximum(-most).minimum(most));
@@ -144,12 +145,13 @@ impl Optimizer {
         }
         match slots {
             [velocity] => {
-                let velocity = velocity * self.momentum + gradient;
+                let velocity = is_taken.select(&(velocity * self.momentum + gradient), velocity);
                 vec![weight - &velocity * rate, velocity]
             }
             [first, second] => {
-                let first = first * self.betas[0] + &gradient * (1.0 - self.betas[0]);
-                let second = second * self.betas[1] + &gradient * &gradient * (1.0 - self.betas[1]);
+                let first = is_taken.select(&(first * self.betas[0] + &gradient * (1.0 - self.betas[0])), first);
+                let squares = &gradient * &gradient * (1.0 - self.betas[1]);
+                let second = is_taken.select(&(second * self.betas[1] + squares), second);
                 vec![weight - &first * corrected_rate / (second.sqrt() * correction + self.epsilon), first, second]
             }
             _ => vec![weight - gradient * rate],

@@ -114,15 +114,19 @@ pub(crate) fn record(trainer: &Trainer, batch: &BatchTypes, between: Between) ->
             let squares: Vec<Tensor> = gradients.iter().map(|gradient| square(gradient).unsqueeze(0)).collect();
             metrics[1] = Tensor::concat(&squares.iter().collect::<Vec<_>>(), 0).sum(&[0]).sqrt();
         }
+        // The update is in place, so the device itself skips a step that is not finite.
+        let is_taken = metrics[0].is_finite() & metrics[1].is_finite();
+        next.iter_mut().for_each(|(at, state)| *state = is_taken.select(state, &held[*at]));
         let shrink = optimizer.clip_norm.map(|most| (most / (&metrics[1] + 1e-6)).minimum(1));
         let (count, numbers) = (optimizer.slots().len(), [rate, corrected_rate, correction]);
         for (number, (&at, gradient)) in learning.iter().zip(gradients).enumerate() {
             let slots = network.variables.len() + number * count..network.variables.len() + (number + 1) * count;
             let gradient = shrink.iter().fold(gradient, |gradient, shrink| gradient * shrink);
-            let mut updated = optimizer.update(&held[at], gradient, &held[slots.clone()], &numbers);
+            let mut updated = optimizer.update(&held[at], gradient, &held[slots.clone()], &numbers, &is_taken);
             if let Some(constraint) = &variables[at].constraint {
                 updated[0] = constrained(&updated[0], constraint);
             }
+            updated[0] = is_taken.select(&updated[0], &held[at]);
             next.extend([at].into_iter().chain(slots).zip(updated));
         }
     });

@@ -2,12 +2,11 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use lru::LruCache;
 use tensorweft_compiler::{Data, Launch};
-use tensorweft_graph::{Array, DType, Error, ErrorKind, Result, Sizes};
-use tensorweft_runtime::{DeviceHandle, Overview, Program, Tensor, tensor};
+use tensorweft_graph::{Array, DType, Error, ErrorKind, Result};
+use tensorweft_runtime::{DeviceHandle, DonatingProgram, Overview, Tensor, tensor};
 
 use crate::checkpoint::Checksums;
 use crate::epochs::EpochCount;
@@ -45,15 +44,14 @@ pub struct Trainer {
     /// The checkpoint of the last `fit` that had one, if that trained to its end. The trainer is then no older than the file.
     #[cfg(not(target_family = "wasm"))]
     pub(crate) resumable_checkpoint: Option<std::path::PathBuf>,
-    steps: LruCache<BatchTypes, Arc<Compiled>>,
+    steps: LruCache<BatchTypes, Compiled>,
     #[cfg(not(target_family = "wasm"))]
     pub(crate) data_parallel: Option<crate::ranks::DataParallel>,
 }
 
 struct Compiled {
-    program: Program,
+    program: DonatingProgram,
     constants: Constants,
-    changed: Vec<usize>,
     output_shapes: Vec<Vec<usize>>,
 }
 
@@ -183,34 +181,20 @@ impl Trainer {
 
     #[doc(hidden)]
     pub async fn step_async(&mut self, batch: &Batch) -> Result<Metrics> {
-        let (compiled, operands) = self.prepare(batch).await?;
-        self.accept(&compiled.changed, compiled.program.run(operands).await?).await
+        let mut operands = self.prepare(batch).await?;
+        let mut inputs = Vec::from_iter(state_mut(&mut self.network, &mut self.slots).chain(&mut operands));
+        let outputs = latest(&mut self.steps).program.run(&mut inputs).await?;
+        self.count(&outputs[0]).await
     }
 
-    /// Takes on the results of a step, unless it has overflowed or diverged.
-    pub(crate) async fn accept(&mut self, changed: &[usize], results: Vec<Data>) -> Result<Metrics> {
-        let mut results = results.into_iter();
-        let metrics: Vec<f64> = results
-            .next()
-            .expect("the metrics come first")
-            .read()
-            .await?
-            .scalars()
-            .map(|metric| metric.as_f64())
-            .collect();
+    /// Counts a step with these metrics. The device has skipped it if they are not finite.
+    pub(crate) async fn count(&mut self, metrics: &Data) -> Result<Metrics> {
+        let metrics: Vec<f64> = metrics.read().await?.scalars().map(|metric| metric.as_f64()).collect();
         let (progress, scaled) = (&mut self.progress, self.network.precision == DType::F16);
         if !metrics[0].is_finite() {
             return Err(diverged(progress.steps + 1, format!("the loss is {}", metrics[0])));
         }
         if metrics[1].is_finite() {
-            let mut held: Vec<&mut Data> = self
-                .network
-                .variables
-                .iter_mut()
-                .map(|variable| &mut variable.data)
-                .chain(self.slots.iter_mut().map(|(_, data)| data))
-                .collect();
-            changed.iter().zip(results).for_each(|(&at, data)| *held[at] = data);
             (progress.updates, progress.calm) = (progress.updates + 1, (progress.calm + 1) % CALM_STEPS);
             progress.scale *= if scaled && progress.calm == 0 { 2.0 } else { 1.0 };
         } else if scaled && progress.scale > 1.0 {
@@ -225,40 +209,34 @@ impl Trainer {
     /// Times each launch of a step, which changes nothing.
     #[doc(hidden)]
     pub async fn profile(&mut self, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<(Launch, std::time::Duration)>> {
-        let (compiled, operands) = self.prepare(&Batch::new(inputs, &[target])).await?;
-        compiled.program.profile(operands).await
+        let operands = self.prepare(&Batch::new(inputs, &[target])).await?;
+        let inputs = self.state().map(|(_, data)| data.clone()).chain(operands).collect();
+        latest(&mut self.steps).program.profile(inputs).await
     }
 
     /// What a step on this batch would launch, if the weights were on `device`.
     #[doc(hidden)]
     pub async fn overview(&self, inputs: &[&Tensor], target: &Tensor, device: &DeviceHandle) -> Result<Overview> {
         let traced = step::trace(self, &BatchTypes::of(&Batch::new(inputs, &[target]))?).await?;
-        Program::compile_in_steps(traced.graph, device, true).await?.overview(&Sizes::new())
+        DonatingProgram::compile(traced.graph, traced.changed, device).await?.overview()
     }
 
-    async fn prepare(&mut self, batch: &Batch) -> Result<(Arc<Compiled>, Vec<Data>)> {
+    /// Brings the step for this batch to the front, and gives its operands.
+    async fn prepare(&mut self, batch: &Batch) -> Result<Vec<Data>> {
         let types = BatchTypes::of(batch)?;
-        let compiled = match self.steps.get(&types).filter(|step| step.constants.are_current(&self.network)) {
-            Some(compiled) => compiled.clone(),
-            None => {
-                let step::Traced { graph, changed, output_shapes } = step::trace(self, &types).await?;
-                let (graph, constants) = frozen::bind(graph, &self.network, &changed)?;
-                Arc::new(Compiled {
-                    constants,
-                    program: Program::compile_in_steps(graph, &self.network.device, true).await?,
-                    changed,
-                    output_shapes,
-                })
-            }
-        };
-        self.steps.put(types, compiled.clone());
-        self.loss.check(&compiled.output_shapes, &batch.target_arrays().await?)?;
-        Ok((compiled, self.operands(batch, 0).await?))
+        if !self.steps.get(&types).is_some_and(|step| step.constants.are_current(&self.network)) {
+            let step::Traced { graph, changed, output_shapes } = step::trace(self, &types).await?;
+            let (graph, constants) = frozen::bind(graph, &self.network, &changed)?;
+            let program = DonatingProgram::compile(graph, changed, &self.network.device).await?;
+            self.steps.put(types, Compiled { program, constants, output_shapes });
+        }
+        self.loss.check(&latest(&mut self.steps).output_shapes, &batch.target_arrays().await?)?;
+        self.operands(batch, 0).await
     }
 
-    /// Each `rank` draws random numbers of its own.
+    /// A step's inputs after the state. Each `rank` draws random numbers of its own.
     pub(crate) async fn operands(&self, batch: &Batch, rank: usize) -> Result<Vec<Data>> {
-        let mut operands: Vec<Data> = self.state().map(|(_, data)| data.clone()).collect();
+        let mut operands = Vec::new();
         for each in batch.inputs.iter().chain(&batch.targets) {
             operands.push(tensor::data(each).await?);
         }
@@ -280,6 +258,19 @@ impl Trainer {
             .map(|variable| (&variable.name, &variable.data))
             .chain(self.slots.iter().map(|(name, data)| (name, data)))
     }
+}
+
+/// As [`Trainer::state`].
+pub(crate) fn state_mut<'a>(
+    network: &'a mut Network,
+    slots: &'a mut [(String, Data)],
+) -> impl Iterator<Item = &'a mut Data> {
+    network.variables.iter_mut().map(|variable| &mut variable.data).chain(slots.iter_mut().map(|(_, data)| data))
+}
+
+/// The step that was prepared last.
+pub(crate) fn latest<T>(steps: &mut LruCache<BatchTypes, T>) -> &mut T {
+    steps.iter_mut().next().expect("a step is prepared before it is taken").1
 }
 
 pub(crate) fn diverged(step: u64, what: String) -> Error {

@@ -9,6 +9,7 @@ mod hiprtc;
 mod kernels;
 mod ptxas;
 mod tiles;
+mod training;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -55,13 +56,15 @@ fn main() {
     trials.push(trial("ptxas::sm_90a".into(), cached("ptxas", PTXAS), |program| {
         ptxas::assemble(program, "sm_90a", &kernels::for_sm_90a())
     }));
-    let counts: [(&str, fn()); 6] = [
+    let counts: [(&str, fn()); 8] = [
         ("bands::are_found_in_exported_masks", bands::are_found_in_exported_masks),
         ("matrix_instructions_are_used_only_where_allowed", kernels::matrix_instructions_are_used_only_where_allowed),
         ("nbody_stores_no_pairs", workloads::nbody_stores_no_pairs),
         ("tiles::follow_the_batch", tiles::follow_the_batch),
         ("tiles::new_sizes_seldom_compile", tiles::new_sizes_seldom_compile),
         ("tiles::pointwise_convs_take_wgmma", tiles::pointwise_convs_take_wgmma),
+        ("training::attention_stores_no_scores", training::attention_stores_no_scores_in_its_backward_pass),
+        ("training::resnet50_takes_at_most_600_launches", training::resnet50_takes_at_most_600_launches),
     ];
     for (name, test) in counts {
         trials.push(Trial::test(name, move || {

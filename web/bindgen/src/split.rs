@@ -43,6 +43,7 @@ pub const CHUNKS: [Chunk; 4] = [
             "::layers::AnyLayer",
             "tensorweft_web::jit::",
             "tensorweft_runtime::jit::",
+            "tensorweft_runtime::donating::",
             "::onnx::export::",
             "::onnx::training::",
             "ModelDefinition>::parameters",

@@ -11,7 +11,7 @@ use tensorweft_graph::{DType, Result, Sizes};
 use super::load::{SHORT_ROW, contiguous, in_eights, suits_transpose};
 use super::{BLOCK, Destination, Formula, Prefetcher, Registers, Tile, Values, translate};
 use crate::SPECIALISES;
-use crate::context::{Context, Shared};
+use crate::context::{Context, Scratch, Shared};
 use crate::simd::{Simd, transpose};
 use crate::strided::Strided;
 
@@ -94,6 +94,26 @@ impl Sink {
         registers: &mut Registers,
     ) {
         self.store_blocks(context, Tile::covering_with(self.block, range, self.view.columns), results, registers);
+    }
+
+    /// Stores blocks of f32, with what the output held there as the results.
+    pub fn update<S: Simd>(&self, context: &Context<S>, blocks: &mut dyn Iterator<Item = Tile>, scratch: &mut Scratch) {
+        let [old] = scratch.floats.take([BLOCK]);
+        for tile in blocks {
+            let old = &mut old[..tile.len()];
+            let run = match contiguous(&self.view, &tile) {
+                Some(_) => tile.len(),
+                None if self.view.column_stride == 1 => tile.columns.len(),
+                None => 1,
+            };
+            for (piece, first) in old.chunks_exact_mut(run).zip((0..).step_by(run)) {
+                let (row, column) = (first / tile.columns.len(), first % tile.columns.len());
+                let start = self.view.at(tile.rows.start + row, tile.columns.start + column);
+                // SAFETY: an output view reaches each element from one position, and each position belongs to one task.
+                piece.copy_from_slice(unsafe { context.output().part(start as usize, run).as_slice() });
+            }
+            self.store_blocks(context, std::iter::once(tile), Some(Values::Narrow(old)), &mut scratch.registers);
+        }
     }
 
     fn store_blocks<S: Simd>(

@@ -1,6 +1,6 @@
 //! A fused elementwise kernel: the interpreter over ranges of positions, or over rectangles if something is transposed.
 
-use tensorweft_compiler::{Kernel, Term, View};
+use tensorweft_compiler::{Expr, Kernel, Term, View};
 use tensorweft_graph::{DType, Result, Sizes};
 
 use super::Bound;
@@ -16,9 +16,17 @@ pub struct Map {
     sink: Sink,
     /// If something is transposed, the size of the axis along which it lies. That is the last but one.
     height: Option<usize>,
+    /// Whether the formula takes what the output held as its [`Term::Result`].
+    is_in_place: bool,
 }
 
 impl Map {
+    /// For a map of f32 that loads its own output. No slice may cover that while other threads store.
+    pub fn in_place(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
+        let epilogue = kernel.epilogue.substitute(kernel.output.buffer, &Expr::of(DType::F32, Term::Result));
+        Ok(Self { is_in_place: true, ..Self::new(&Kernel { epilogue, ..kernel.clone() }, sizes)? })
+    }
+
     pub fn new(kernel: &Kernel, sizes: &Sizes) -> Result<Self> {
         let kernel = &with_moved_bits_as_floats(kernel);
         let last = kernel.shape().len() - 1;
@@ -31,13 +39,17 @@ impl Map {
             view.strides[..last].iter().position(|stride| *stride == 1).filter(|_| is_strided)
         };
         let Some(axis) = loads.chain([&kernel.output.view]).find_map(lies_along) else {
-            return Ok(Self { sink: Sink::new(&kernel.epilogue, &kernel.output.view, sizes)?, height: None });
+            return Ok(Self {
+                sink: Sink::new(&kernel.epilogue, &kernel.output.view, sizes)?,
+                height: None,
+                is_in_place: false,
+            });
         };
         let mut order: Vec<usize> = (0..=last).collect();
         order[axis..last].rotate_left(1);
         let epilogue = kernel.epilogue.with_views(|view| Some(view.permute(&order))).expect("any view can be permuted");
         let sink = Sink::new(&epilogue, &kernel.output.view.permute(&order), sizes)?;
-        Ok(Self { sink, height: Some(kernel.shape()[axis].size_at(sizes)?) })
+        Ok(Self { sink, height: Some(kernel.shape()[axis].size_at(sizes)?), is_in_place: false })
     }
 }
 
@@ -58,8 +70,9 @@ impl<S: Simd> Bound<S> for Map {
         let width = sink.view.columns;
         // A register holds several small matrices at once.
         let Some(height) = self.height.filter(|height| height * width > WIDTH) else {
-            return context.for_ranges(sink.len(), sink.formula.cost(), |range, scratch| {
-                sink.store_range(context, range, None, &mut scratch.registers);
+            return context.for_ranges(sink.len(), sink.formula.cost(), |range, scratch| match self.is_in_place {
+                true => sink.update(context, &mut Tile::covering(range, width), scratch),
+                false => sink.store_range(context, range, None, &mut scratch.registers),
             });
         };
         let tallest = HEIGHT.max(WIDTH / width * 4).next_multiple_of(BAND);
@@ -72,11 +85,11 @@ impl<S: Simd> Bound<S> for Map {
                 let top = rectangle / across % down * tallest;
                 let side = rectangle % across * WIDTH;
                 let rows = first_row + top..first_row + height.min(top + tallest);
-                sink.store_bands(
-                    context,
-                    &Tile { rows, columns: side..width.min(side + WIDTH) },
-                    &mut scratch.registers,
-                );
+                let tile = Tile { rows, columns: side..width.min(side + WIDTH) };
+                match self.is_in_place {
+                    true => sink.update(context, &mut tile.bands(), scratch),
+                    false => sink.store_bands(context, &tile, &mut scratch.registers),
+                }
             }
         });
     }

@@ -192,6 +192,9 @@ pub fn bind<S: Simd>(
 }
 
 fn bind_map<S: Simd>(kernel: &Kernel, sizes: &Sizes) -> Result<Box<dyn Bound<S>>> {
+    if kernel.reads().contains(&kernel.output.buffer) {
+        return Ok(Box::new(map::Map::in_place(kernel, sizes)?));
+    }
     if let Some(copy) = copy::RowCopy::new(kernel, sizes)? {
         return Ok(Box::new(copy));
     }

@@ -84,6 +84,11 @@ impl IndexChecks {
         Ok(())
     }
 
+    /// Whether a run may find an index out of range only once it is over.
+    pub(crate) fn has_findings(&self) -> bool {
+        !self.computed.is_empty()
+    }
+
     /// Removes the extra output, if there is one.
     pub(crate) fn take_findings(&self, outputs: &mut Vec<Data>, sizes: &Sizes) -> Option<Unread> {
         Some(Unread::Computed(outputs.pop_if(|_| !self.computed.is_empty())?, self.computed.clone(), sizes.clone()))

@@ -6,13 +6,13 @@ use lru::LruCache;
 use pollster::block_on;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Bytes, DType, Result};
-use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program};
+use tensorweft_runtime::{BucketedProgram, DeviceHandle, DonatingProgram};
 
 use super::{Fabric, Group, buckets, setting};
 use crate::frozen::{self, Constants};
 use crate::scope::Kind;
 use crate::step::BatchTypes;
-use crate::trainer::KEPT_STEPS;
+use crate::trainer::{KEPT_STEPS, latest, state_mut};
 use crate::{Batch, Metrics, Trainer, stream};
 
 const DEFAULT_BUCKET_BYTES: u64 = 25 << 20;
@@ -30,14 +30,8 @@ pub(crate) struct DataParallel {
 struct Compiled {
     filling: BucketedProgram,
     constants: Constants,
-    update: Program,
-    changed: Vec<usize>,
+    update: DonatingProgram,
     output_shapes: Vec<Vec<usize>>,
-}
-
-/// The step that was prepared last.
-fn latest(steps: &mut LruCache<BatchTypes, Compiled>) -> &mut Compiled {
-    steps.iter_mut().next().expect("a step is prepared before it is taken").1
 }
 
 impl Trainer {
@@ -86,7 +80,7 @@ impl Trainer {
     pub(crate) fn step_with_others(&mut self, batch: &Batch, counts: bool) -> Result<Metrics> {
         let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(batch)) };
         let results = parallel.step(self, batch, counts);
-        let metrics = results.and_then(|results| block_on(self.accept(&latest(&mut parallel.steps).changed, results)));
+        let metrics = results.and_then(|results| block_on(self.count(&results[0])));
         self.data_parallel = Some(parallel);
         metrics
     }
@@ -97,7 +91,7 @@ impl DataParallel {
         self.steps.clear();
     }
 
-    fn step(&mut self, trainer: &Trainer, batch: &Batch, counts: bool) -> Result<Vec<Data>> {
+    fn step(&mut self, trainer: &mut Trainer, batch: &Batch, counts: bool) -> Result<Vec<Data>> {
         let operands = self.prepare(trainer, batch);
         let local = operands.as_ref().map_err(Clone::clone).and_then(|_| {
             let examples =
@@ -110,7 +104,7 @@ impl DataParallel {
         }
         let share = all[self.group.rank][0] / all.iter().map(|[examples, _]| examples).sum::<f64>();
         // From here on the others cannot be told of a failure.
-        self.exchange(&trainer.network.device, operands?, share).map_err(|error| {
+        self.exchange(trainer, operands?, share).map_err(|error| {
             self.fabric.iter().for_each(|fabric| fabric.abort());
             self.group.break_off(error)
         })
@@ -128,8 +122,7 @@ impl DataParallel {
                 Compiled {
                     constants,
                     filling: BucketedProgram::compile(filling, device)?,
-                    update: Program::compile(update.graph, device, true)?,
-                    changed: update.changed,
+                    update: block_on(DonatingProgram::compile(update.graph, update.changed, device))?,
                     output_shapes: update.output_shapes,
                 }
             }
@@ -140,11 +133,12 @@ impl DataParallel {
         block_on(trainer.operands(batch, self.group.rank))
     }
 
-    fn exchange(&mut self, device: &DeviceHandle, mut operands: Vec<Data>, share: f64) -> Result<Vec<Data>> {
+    fn exchange(&mut self, trainer: &mut Trainer, mut operands: Vec<Data>, share: f64) -> Result<Vec<Data>> {
         let Self { group, fabric, steps, sent, .. } = self;
         let (mut in_place, mut staged) = (Vec::new(), Vec::new());
         sent.clear();
-        let inputs = operands.iter().cloned().chain([Data::Host(Array::scalar(DType::F32, share))]).collect();
+        let state = trainer.state().map(|(_, data)| data);
+        let inputs = state.chain(&operands).cloned().chain([Data::Host(Array::scalar(DType::F32, share))]).collect();
         latest(steps).filling.run(inputs, |bucket| {
             sent.push(bucket.shape()[0] * DType::F32.size());
             match fabric {
@@ -161,8 +155,13 @@ impl DataParallel {
         }
         for ticket in staged {
             let sums = group.wait(ticket)?;
-            operands.push(device.upload(&Array::from_bytes(DType::F32, vec![sums.len()], Bytes::new(sums))?)?);
+            operands.push(trainer.device().upload(&Array::from_bytes(
+                DType::F32,
+                vec![sums.len()],
+                Bytes::new(sums),
+            )?)?);
         }
-        block_on(latest(steps).update.run(operands))
+        let mut inputs = Vec::from_iter(state_mut(&mut trainer.network, &mut trainer.slots).chain(&mut operands));
+        block_on(latest(steps).update.run(&mut inputs))
     }
 }

@@ -126,7 +126,8 @@ impl<'b> Context<'b> {
     pub(super) fn held(&self, access: &Access) -> Option<Vec<Val<'b>>> {
         let held = self.held.borrow();
         let (held, wanted) = (held.as_ref()?, by_position(access));
-        held.iter().find(|(known, _)| *known == wanted).map(|(_, values)| values.clone())
+        // An update in place has been loaded first, and computed since.
+        held.iter().rfind(|(known, _)| *known == wanted).map(|(_, values)| values.clone())
     }
 
     pub(super) fn is_holding(&self) -> bool {

@@ -128,7 +128,7 @@ impl<'a> Uses<'a> {
         };
         let follows = |(place, reader): (usize, &&Kernel)| {
             let reads_from = |(earlier, writer): (usize, &&Kernel)| {
-                !reader.reads().contains(&writer.output.buffer) || (earlier < place && self.is_passed(writer, reader))
+                !reader.reads().contains(&writer.output.buffer) || (earlier <= place && self.is_passed(writer, reader))
             };
             kernels.iter().enumerate().all(reads_from)
         };
