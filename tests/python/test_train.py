@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from cases import written
 from classifiers import ENDINGS, classifier, score, stripes, weights_of
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -285,3 +286,21 @@ def test_the_built_in_resnet_runs_and_trains(weft):
     assert (
         report["losses"][0] == pytest.approx(np.log(1000), abs=1) and report["losses"][-1] < report["losses"][0] - 0.5
     )
+
+
+def test_mixed_precision_reaches_the_attention_of_an_imported_model(weft, tmp_path):
+    text = """(float[n, 128, 64] x, float[n, 1, 128] mask) => (float[n, 64] y) {
+        q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv) kt = Transpose<perm = [0, 2, 1]>(k)
+        s = MatMul(q, kt) scaled = Div(s, root) masked = Add(scaled, mask) p = Softmax(masked)
+        mixed = MatMul(p, v) y = ReduceMean<keepdims = 0>(mixed, one)
+    }"""
+    rng = np.random.default_rng(0)
+    weights = {name: np.float32(rng.normal(size=(64, 64))) for name in ["wq", "wk", "wv"]}
+    onnx.save(written(text, root=np.float32(8), one=[1], **weights).model, tmp_path / "net.onnx")
+    kernels = {}
+    for precision in ["f32", "f16"]:
+        flags = ["--precision", precision, "--batch", 2, "--emit", "ptx", "--out", tmp_path]
+        launches = weft("inspect", tmp_path / "net.onnx", "--train", *flags)["launches"]
+        kernels[precision] = [each["kernel"].rsplit("_", 1)[0] for each in launches if "attention" in each["kernel"]]
+    assert kernels["f32"] == ["attention", "attention_of_queries", "attention_of_keys"]
+    assert kernels["f16"] == [f"{name}_mma" for name in kernels["f32"]]

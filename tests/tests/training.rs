@@ -256,15 +256,36 @@ fn a_step_that_fails_changes_no_weight_state_or_moment(device: &DeviceHandle) {
 }
 
 fn a_step_holds_no_second_copy_of_the_weights_nor_all_their_gradients(device: &DeviceHandle) {
-    let x = noise("x", &[2, 256]);
+    // On a GPU, up to 96 MiB of gradients wait so that their updates share a launch.
+    let weight_bytes = 64 << 22;
+    let x = noise("x", &[2, 1024]);
+    let dense = Dense::new(1024).init(Init::Constant(0.0));
+    let layers = (0..64).fold(Sequential::new(), |layers, _| layers.then(dense).map(Tensor::tanh));
+    let network = Network::new(layers, &[&x], 0, &DeviceHandle::cpu().unwrap()).unwrap();
     for optimizer in [Optimizer::sgd(0.1), Optimizer::sgd(0.1).momentum(0.9), Optimizer::adamw(0.1)] {
-        let layers = (0..16).fold(Sequential::new(), |layers, _| layers.then(Dense::new(256)).map(Tensor::tanh));
-        let network = Network::new(layers, &[&x], 0, device).unwrap();
-        let trainer = Trainer::new(network, Loss::mean_squared_error(), optimizer).unwrap();
+        let trainer = Trainer::new(network.clone(), Loss::mean_squared_error(), optimizer).unwrap();
         let overview = block_on(trainer.overview(&[&x], &x, device)).unwrap();
-        let weight_bytes = 16 * 256 * 256 * 4;
         assert!(overview.peak_bytes < weight_bytes / 2, "{optimizer:?}: {} bytes", overview.peak_bytes);
     }
+}
+
+fn a_sparse_update_of_an_embedding_equals_the_dense_one(device: &DeviceHandle) {
+    let ids = Tensor::from_vec(vec![7i64, 4999, 7, -1, 0, 7, 31, 7], &[2, 4]).unwrap();
+    let y = noise("y", &[2, 4, 64]);
+    // Clipping that never bites keeps the update dense.
+    let [(sparse, sparse_bytes), (dense, dense_bytes)] = [Optimizer::sgd(3.0), Optimizer::sgd(3.0).clip_value(1e9)]
+        .map(|optimizer| {
+            let network = Network::new(Embedding::new(5000, 64), &[&ids], 0, device).unwrap();
+            let mut trainer = Trainer::new(network, Loss::mean_squared_error(), optimizer).unwrap();
+            let losses = [(); 3].map(|()| trainer.step(&[&ids], &y).unwrap().loss);
+            assert!(losses[2] < losses[0]);
+            trainer.step(&[&ids], &(&y * f32::NAN)).unwrap_err();
+            let overview = block_on(trainer.overview(&[&ids], &y, device)).unwrap();
+            (values(&trainer.network().weights()), overview.temporary_bytes)
+        });
+    assert!(sparse == dense);
+    let table_bytes = 5000 * 64 * 4;
+    assert!(sparse_bytes < table_bytes / 10 && dense_bytes >= table_bytes, "{sparse_bytes} and {dense_bytes} bytes");
 }
 
 fn main() {
@@ -278,6 +299,7 @@ fn main() {
         a_transformer_follows_pytorch,
         a_recurrent_net_of_three_outputs_follows_pytorch,
         a_unet_follows_pytorch,
+        a_sparse_update_of_an_embedding_equals_the_dense_one,
         an_update_in_place_leaves_what_was_handed_out_alone,
         a_step_that_fails_changes_no_weight_state_or_moment,
         a_step_holds_no_second_copy_of_the_weights_nor_all_their_gradients,

@@ -129,9 +129,21 @@ export class Trainer implements Disposable {
   }
 
   /** Trains in shuffled batches, and gives the epochs that it finished. The page draws between steps. */
-  async fit(inputs: readonly Tensor[], targets: Examples["targets"], options: FitOptions = {}, ...extra: []): Promise<Epoch[]> {
+  async fit(
+    inputs: readonly Tensor[],
+    targets: Examples["targets"],
+    options: FitOptions = {},
+    ...extra: []
+  ): Promise<Epoch[]> {
     noMore("fit", extra);
-    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fit", options, FIT_OPTIONS);
+    const {
+      epochs = 1,
+      batch = DEFAULT_BATCH,
+      validation,
+      onStep,
+      onEpoch,
+      signal,
+    } = settings("fit", options, FIT_OPTIONS);
     whole("epochs", epochs, 0);
     this.#isStopped = false;
     const history: Epoch[] = [];
@@ -141,7 +153,9 @@ export class Trainer implements Disposable {
       const heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
       const begun = (fit = await perform<Fit>(() => this.#alive().begin_fit(data, heldOut, epochs, batch)));
       for (;;) {
-        const event = await perform<FitEvent>(() => this.#alive().advance(begun, signal?.aborted ?? false, this.#isStopped));
+        const event = await perform<FitEvent>(() =>
+          this.#alive().advance(begun, signal?.aborted ?? false, this.#isStopped),
+        );
         if (event[0] === "step") {
           await onStep?.(metricsOf(event[1]));
           await breathe();
@@ -171,13 +185,22 @@ export class Trainer implements Disposable {
   ): Promise<Epoch[]> {
     noMore("fitBatches", extra);
     callable("fitBatches", batches);
-    const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = settings("fitBatches", options, FIT_OPTIONS);
+    const {
+      epochs = 1,
+      batch = DEFAULT_BATCH,
+      validation,
+      onStep,
+      onEpoch,
+      signal,
+    } = settings("fitBatches", options, FIT_OPTIONS);
     whole("epochs", epochs, 0);
     this.#isStopped = false;
     const isStopped = () => this.#isStopped;
     const history: Epoch[] = [];
     const heldOut = validation && (await this.#data(validation.inputs, validation.targets, batch));
-    const [stream, lastEpoch] = await perform<[Stream, number]>(() => this.#alive().begin_stream(heldOut, epochs, batch));
+    const [stream, lastEpoch] = await perform<[Stream, number]>(() =>
+      this.#alive().begin_stream(heldOut, epochs, batch),
+    );
     try {
       while (!isStopped() && this.epochs < lastEpoch) {
         for await (const examples of batches(this.epochs + 1)) {

@@ -91,7 +91,9 @@ test("recurrent layers, transposed convs and several outputs give the same in on
   const classes = Array.from({ length: 20 }, (_, at) => (at % 3) - 1);
   const sum = (terms) => terms.reduce((total, term) => total + term, 0);
   const margin = (label, at) => output.data[2 * at + 1 - label] - output.data[2 * at + label];
-  const each = classes.map((label, at) => (label < 0 ? 0 : classWeights[label] * Math.log1p(Math.exp(margin(label, at)))));
+  const each = classes.map((label, at) =>
+    label < 0 ? 0 : classWeights[label] * Math.log1p(Math.exp(margin(label, at))),
+  );
   const mean = sum(each) / sum(classes.map((label) => classWeights[label] ?? 0));
   const targets = [tensor(classes, undefined, "i32"), tensor(new Float32Array(480), [20, 3, 8])];
   const metrics = await trainer.step([series], targets);
@@ -113,11 +115,15 @@ test("batches of an async generator train as their steps do, are resumed, and ca
   await assert.rejects(fitted.fitBatches(batches, { epochs: 9, onStep, signal: abort.signal }), { name: "AbortError" });
   const history = await fitted.fitBatches(batches, { epochs: 9, onStep });
   const losses = [];
-  for (const { inputs, targets } of [...parts, ...parts.slice(0, 2)]) losses.push((await stepped.step(inputs, targets)).loss);
+  for (const { inputs, targets } of [...parts, ...parts.slice(0, 2)])
+    losses.push((await stepped.step(inputs, targets)).loss);
   assert.equal(history.length, 2);
   assert.ok(Math.abs(history[1].training.loss - (losses[3] + losses[4]) / 2) < 1e-9);
   assert.deepEqual(await values(fitted.predict([x])), await values(stepped.predict([x])));
-  await assert.rejects(fitted.fitBatches(() => []), { message: /epoch 3 has no batch/ });
+  await assert.rejects(
+    fitted.fitBatches(() => []),
+    { message: /epoch 3 has no batch/ },
+  );
 
   assert.equal((await stepped.fit([x], y, { epochs: 9, onStep: () => stepped.stop() })).length, 1);
   assert.deepEqual([stepped.steps, stepped.epochs], [6, 1]);

@@ -21,6 +21,7 @@ pub fn donate(plan: &mut Plan, donations: &[Donation]) {
         writers[kernel.output.buffer.0].push(position);
     }
     let mut is_donated = vec![false; plan.outputs.len()];
+    let mut needless_copies = Vec::new();
     for &Donation { input, output } in donations {
         is_donated[output] = true;
         let new = with_role(plan, Role::Output(output)).expect("each output has a buffer");
@@ -41,6 +42,17 @@ pub fn donate(plan: &mut Plan, donations: &[Donation]) {
                 readers[new.0].iter().for_each(|&reader| redirect(&mut plan.kernels[reader], new, old));
                 plan.buffers[new.0].role = Role::Unused;
             }
+            // A scatter begins with a copy of all its data.
+            [copy, scatter]
+                if last_reader.is_none_or(|&reader| reader <= copy)
+                    && is_copy_of(&plan.kernels[copy], old)
+                    && matches!(plan.kernels[scatter].work, Work::Scatter { .. })
+                    && readers[new.0].is_empty() =>
+            {
+                plan.kernels[scatter].output.buffer = old;
+                needless_copies.push(copy);
+                plan.buffers[new.0].role = Role::Unused;
+            }
             // A GEMM, for one, keeps partial sums in its output.
             _ => {
                 plan.buffers[new.0].role = Role::Temporary;
@@ -52,6 +64,8 @@ pub fn donate(plan: &mut Plan, donations: &[Donation]) {
             }
         }
     }
+    let mut positions = 0..;
+    plan.kernels.retain(|_| positions.next().is_some_and(|position| !needless_copies.contains(&position)));
     for buffer in &mut plan.buffers {
         if let Role::Output(position) = &mut buffer.role {
             *position -= is_donated[..*position].iter().filter(|&&is_gone| is_gone).count();
@@ -75,6 +89,12 @@ fn can_overwrite(kernel: &Kernel, old: BufferId) -> bool {
     kernel.work == Work::Map
         && kernel.epilogue.dtype() == DType::F32
         && kernel.epilogue.nodes.iter().all(|node| is_aligned(&node.term))
+}
+
+fn is_copy_of(kernel: &Kernel, old: BufferId) -> bool {
+    kernel.work == Work::Map
+        && kernel.epilogue
+            == Expr::of(kernel.epilogue.dtype(), Term::Load(Access { buffer: old, ..kernel.output.clone() }))
 }
 
 fn redirect(kernel: &mut Kernel, from: BufferId, to: BufferId) {

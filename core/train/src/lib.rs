@@ -30,6 +30,7 @@ pub mod ranks;
 mod resnet;
 mod schedule;
 mod scope;
+mod sparse;
 mod step;
 mod streamed;
 pub mod synthetic;

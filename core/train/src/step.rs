@@ -5,6 +5,7 @@ use tensorweft_runtime::tensor::{self, Trace};
 use tensorweft_runtime::{Tensor, value_and_grad};
 
 use crate::scope::{Kind, Pass};
+use crate::sparse::with_sparse_updates;
 use crate::{Batch, Trainer, attempt};
 
 /// The dtype and shape of each input of a batch, and of each target.
@@ -50,7 +51,7 @@ impl Recorded {
     pub async fn traced(self, more: &[Tensor]) -> Result<Traced> {
         let inputs: Vec<&Tensor> = self.inputs.iter().chain(more).collect();
         let graph = self.trace.graph(&inputs, &self.outputs.iter().collect::<Vec<_>>()).await?;
-        Ok(Traced { graph, changed: self.changed, output_shapes: self.output_shapes })
+        Ok(Traced { graph: with_sparse_updates(graph)?, changed: self.changed, output_shapes: self.output_shapes })
     }
 }
 
