@@ -9,15 +9,15 @@ use tensorweft_runtime::tensor::{Trace, with_example_sizes};
 
 use crate::Network;
 
-const OUTPUT: &str = "output";
 const BATCH: &str = "batch";
 const SEQUENCE: &str = "sequence";
 
 impl Network {
     /// Writes the network, with its weights and in f32, as an ONNX file. The file is replaced atomically.
     ///
-    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output`. Its batch
-    /// is open, and so is the length of tokens, unless a layer goes by that size's number; it is then the example's.
+    /// An imported model keeps its own graph and names. Any other has `input`, `input_1` and so on, and `output` before
+    /// any further outputs. Its batch is open, and so is the length of tokens, unless a layer goes by that size's
+    /// number; it is then the example's.
     ///
     /// The weights of a model over 2 GiB go beside it as external data, in a file of its name with `.data` added.
     ///
@@ -42,7 +42,7 @@ impl Network {
             }
         }
         let graph = Self { precision, ..self.clone() }.most_open_graph().await?;
-        onnx::export(&graph, &self.input_names(), &weights, &[OUTPUT.into()])
+        onnx::export(&graph, &self.input_names(), &weights, &self.output_names)
     }
 
     /// What `Model::from_network` holds: the same kind of model as `jit` makes.
@@ -55,7 +55,7 @@ impl Network {
         }
         let port = |name: &str, value| Port::tensor(name, graph.dtype(value), Some(graph.ty(value).shape.clone()));
         let inputs = self.input_names().iter().zip(graph.inputs()).map(|(name, &input)| port(name, input)).collect();
-        let outputs = vec![port(OUTPUT, graph.outputs[0])];
+        let outputs = self.output_names.iter().zip(&graph.outputs).map(|(name, &output)| port(name, output)).collect();
         Ok(TracedModel::new(graph, inputs, outputs, parameters, Vec::new()).named("the network"))
     }
 
@@ -123,12 +123,12 @@ impl Network {
         };
         let weights: Vec<Tensor> =
             self.variables.iter().map(|each| trace.placeholder(each.data.dtype(), each.data.shape())).collect();
-        let ((inputs, output), assumed) = with_example_sizes(numbers, || {
+        let ((inputs, outputs), assumed) = with_example_sizes(numbers, || {
             let inputs: Vec<Tensor> = self.examples.iter().map(input).collect();
-            let output = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).output;
-            (inputs, output)
+            let outputs = self.pass(inputs.clone(), self.bind(weights.iter().cloned())).run(&*self.layer).outputs;
+            (inputs, outputs)
         });
-        let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &[&output]).await?;
+        let graph = trace.graph(&inputs.iter().chain(&weights).collect::<Vec<_>>(), &Vec::from_iter(&outputs)).await?;
         Ok((graph, assumed))
     }
 }

@@ -6,14 +6,14 @@ use lru::LruCache;
 use pollster::block_on;
 use tensorweft_compiler::Data;
 use tensorweft_graph::{Array, Bytes, DType, Result};
-use tensorweft_runtime::{BucketedProgram, DeviceHandle, Program, Tensor, tensor};
+use tensorweft_runtime::{BucketedProgram, DeviceHandle, DonatingProgram};
 
 use super::{Fabric, Group, buckets, setting};
 use crate::frozen::{self, Constants};
 use crate::scope::Kind;
-use crate::step::{self, Batch};
-use crate::trainer::KEPT_STEPS;
-use crate::{Metrics, Trainer, stream};
+use crate::step::BatchTypes;
+use crate::trainer::{KEPT_STEPS, latest, state_mut};
+use crate::{Batch, Metrics, Trainer, stream};
 
 const DEFAULT_BUCKET_BYTES: u64 = 25 << 20;
 
@@ -22,7 +22,7 @@ pub(crate) struct DataParallel {
     /// Without one, sums go through the host.
     fabric: Option<Box<dyn Fabric>>,
     bucket_bytes: usize,
-    steps: LruCache<Batch, Compiled>,
+    steps: LruCache<BatchTypes, Compiled>,
     /// The bytes in each bucket of the latest step.
     sent: Vec<usize>,
 }
@@ -30,14 +30,8 @@ pub(crate) struct DataParallel {
 struct Compiled {
     filling: BucketedProgram,
     constants: Constants,
-    update: Program,
-    changed: Vec<usize>,
-    output_shape: Vec<usize>,
-}
-
-/// The step that was prepared last.
-fn latest(steps: &mut LruCache<Batch, Compiled>) -> &mut Compiled {
-    steps.iter_mut().next().expect("a step is prepared before it is taken").1
+    update: DonatingProgram,
+    output_shapes: Vec<Vec<usize>>,
 }
 
 impl Trainer {
@@ -83,10 +77,10 @@ impl Trainer {
 
     /// One step on the batches of all ranks. A rank that has no examples left gives any batch, which `counts` for
     /// nothing.
-    pub(crate) fn step_with_others(&mut self, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Metrics> {
-        let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(inputs, target)) };
-        let results = parallel.step(self, inputs, target, counts);
-        let metrics = results.and_then(|results| block_on(self.accept(&latest(&mut parallel.steps).changed, results)));
+    pub(crate) fn step_with_others(&mut self, batch: &Batch, counts: bool) -> Result<Metrics> {
+        let Some(mut parallel) = self.data_parallel.take() else { return block_on(self.step_async(batch)) };
+        let results = parallel.step(self, batch, counts);
+        let metrics = results.and_then(|results| block_on(self.count(&results[0])));
         self.data_parallel = Some(parallel);
         metrics
     }
@@ -97,10 +91,11 @@ impl DataParallel {
         self.steps.clear();
     }
 
-    fn step(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor, counts: bool) -> Result<Vec<Data>> {
-        let operands = self.prepare(trainer, inputs, target);
+    fn step(&mut self, trainer: &mut Trainer, batch: &Batch, counts: bool) -> Result<Vec<Data>> {
+        let operands = self.prepare(trainer, batch);
         let local = operands.as_ref().map_err(Clone::clone).and_then(|_| {
-            let examples = target.shape()?.first().filter(|_| counts).map_or(f64::from(counts), |&rows| rows as f64);
+            let examples =
+                batch.targets[0].shape()?.first().filter(|_| counts).map_or(f64::from(counts), |&rows| rows as f64);
             Ok([examples, trainer.steps() as f64])
         });
         let all = self.group.share("a step", local)?;
@@ -109,41 +104,41 @@ impl DataParallel {
         }
         let share = all[self.group.rank][0] / all.iter().map(|[examples, _]| examples).sum::<f64>();
         // From here on the others cannot be told of a failure.
-        self.exchange(&trainer.network.device, operands?, share).map_err(|error| {
+        self.exchange(trainer, operands?, share).map_err(|error| {
             self.fabric.iter().for_each(|fabric| fabric.abort());
             self.group.break_off(error)
         })
     }
 
     /// Brings the step for this batch to the front, and gives its operands.
-    fn prepare(&mut self, trainer: &Trainer, inputs: &[&Tensor], target: &Tensor) -> Result<Vec<Data>> {
-        let batch = step::batch_of(inputs, target)?;
+    fn prepare(&mut self, trainer: &Trainer, batch: &Batch) -> Result<Vec<Data>> {
+        let types = BatchTypes::of(batch)?;
         let device = &trainer.network.device;
-        let compiled = match self.steps.pop(&batch).filter(|step| step.constants.are_current(&trainer.network)) {
+        let compiled = match self.steps.pop(&types).filter(|step| step.constants.are_current(&trainer.network)) {
             Some(compiled) => compiled,
             None => {
-                let (filling, update) = buckets::trace(trainer, &batch, self.bucket_bytes)?;
+                let (filling, update) = buckets::trace(trainer, &types, self.bucket_bytes)?;
                 let (filling, constants) = frozen::bind(filling, &trainer.network, &update.changed)?;
                 Compiled {
                     constants,
                     filling: BucketedProgram::compile(filling, device)?,
-                    update: Program::compile(update.graph, device, true)?,
-                    changed: update.changed,
-                    output_shape: update.output_shape,
+                    update: block_on(DonatingProgram::compile(update.graph, update.changed, device))?,
+                    output_shapes: update.output_shapes,
                 }
             }
         };
         self.steps.iter_mut().for_each(|(_, other)| other.filling.rest());
-        self.steps.put(batch, compiled);
-        trainer.loss.check(&latest(&mut self.steps).output_shape, &block_on(tensor::to_array(target))?)?;
-        block_on(trainer.operands(inputs, target, self.group.rank))
+        self.steps.put(types, compiled);
+        trainer.loss.check(&latest(&mut self.steps).output_shapes, &block_on(batch.target_arrays())?)?;
+        block_on(trainer.operands(batch, self.group.rank))
     }
 
-    fn exchange(&mut self, device: &DeviceHandle, mut operands: Vec<Data>, share: f64) -> Result<Vec<Data>> {
+    fn exchange(&mut self, trainer: &mut Trainer, mut operands: Vec<Data>, share: f64) -> Result<Vec<Data>> {
         let Self { group, fabric, steps, sent, .. } = self;
         let (mut in_place, mut staged) = (Vec::new(), Vec::new());
         sent.clear();
-        let inputs = operands.iter().cloned().chain([Data::Host(Array::scalar(DType::F32, share))]).collect();
+        let state = trainer.state().map(|(_, data)| data);
+        let inputs = state.chain(&operands).cloned().chain([Data::Host(Array::scalar(DType::F32, share))]).collect();
         latest(steps).filling.run(inputs, |bucket| {
             sent.push(bucket.shape()[0] * DType::F32.size());
             match fabric {
@@ -160,8 +155,13 @@ impl DataParallel {
         }
         for ticket in staged {
             let sums = group.wait(ticket)?;
-            operands.push(device.upload(&Array::from_bytes(DType::F32, vec![sums.len()], Bytes::new(sums))?)?);
+            operands.push(trainer.device().upload(&Array::from_bytes(
+                DType::F32,
+                vec![sums.len()],
+                Bytes::new(sums),
+            )?)?);
         }
-        block_on(latest(steps).update.run(operands))
+        let mut inputs = Vec::from_iter(state_mut(&mut trainer.network, &mut trainer.slots).chain(&mut operands));
+        block_on(latest(steps).update.run(&mut inputs))
     }
 }
