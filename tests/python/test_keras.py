@@ -242,6 +242,12 @@ def test_tensorboard_reads_the_callback_s_logs(tmp_path):
         assert bool(log.Tags()["histograms"]) == (folder == "train")
 
 
+def test_ctc_sums_over_all_alignments_even_of_a_label_with_the_blank_s_number():
+    # Each of 3 classes has the chance 1/3 in each of 3 steps. "1 0" has 5 alignments, like any two unequal labels.
+    loss = ops.ctc_loss(np.array([[1, 2], [1, 0]]), np.zeros((2, 3, 3)), np.array([2, 2]), np.array([3, 3]))
+    np.testing.assert_allclose(loss, -np.log(5 / 27), rtol=1e-5)
+
+
 def test_a_missing_op_is_named():
     with pytest.raises(NotImplementedError, match="linalg.no_such_op"):
         keras.src.backend.ops.linalg.no_such_op  # noqa: B018

@@ -30,7 +30,8 @@ def ctc_loss(target: Any, output: Any, target_length: Any, output_length: Any, m
     def shifted(x: Tensor, places: int, filler: float) -> Tensor:
         return x.pad([(0, 0), (places, 0)], constant_values=filler)[:, :-places]
 
-    may_skip = (states != mask_index) & (states != shifted(states, 2, mask_index))
+    # A blank is the same as the one two states before it, so only labels are reached by skipping.
+    may_skip = states != shifted(states, 2, mask_index)
     is_within = tw.arange(steps)[:, None, None] < tensor(output_length, "int32").reshape(-1, 1)
 
     def step(before: Tensor, given: tuple[Tensor, Tensor]) -> tuple[Tensor, None]:
