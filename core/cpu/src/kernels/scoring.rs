@@ -116,7 +116,8 @@ impl Scoring {
             let seen = self.seen(row);
             !seen.is_empty() && (outweighs_fill(row, seen.end - 1) || outweighs_fill(row, seen.start))
         };
-        if band.fill.is_finite() && !rows.clone().all(has_a_key) {
+        // A row with no key weighs them all: evenly under a finite fill, and else with NaN, which its gradients get.
+        if (band.fill.is_finite() || !self.zero_nan) && !rows.clone().all(has_a_key) {
             return 0..self.tokens;
         }
         let start = self.seen(rows.start).start.min(self.tokens - 1);

@@ -6,6 +6,7 @@ mod nodes;
 mod ops;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use tensorweft_graph::{
     Array, Composite, DType, Error, Graph, GraphRequest, ModelDefinition, Op, Result, TensorType, Value,
@@ -77,12 +78,14 @@ fn write_graph(nodes: &mut Nodes, graph: &Graph, inputs: &[String]) -> Result<Ve
         let name = if let Op::Input(position) = node.op {
             inputs[position].clone()
         } else if let Some((scan, result)) = node.as_loop() {
-            let key = (scan, &node.inputs);
-            if !written_loops.contains_key(&key) {
-                let operands: Vec<String> = node.inputs.iter().map(|operand| names[operand].clone()).collect();
-                written_loops.insert(key, loops::write(nodes, scan, &operands)?);
-            }
-            written_loops[&key][result].clone()
+            let results = match written_loops.entry((scan, &node.inputs)) {
+                Entry::Occupied(written) => written.into_mut(),
+                Entry::Vacant(unwritten) => {
+                    let operands: Vec<String> = node.inputs.iter().map(|operand| names[operand].clone()).collect();
+                    unwritten.insert(loops::write(nodes, scan, &operands)?)
+                }
+            };
+            results[result].clone()
         } else {
             ops::write(nodes, graph, value, &|operand| names[&operand].clone()).map_err(|error| node.locate(error))?
         };

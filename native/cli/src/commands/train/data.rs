@@ -9,7 +9,8 @@ use crate::console::note;
 
 /// The training examples, or those of the test.
 pub struct Arrays {
-    inputs: Vec<Tensor>,
+    /// Each with the dtype that its batches are converted to.
+    inputs: Vec<(Tensor, DType)>,
     labels: Tensor,
     split: &'static str,
 }
@@ -20,7 +21,8 @@ impl Arrays {
         let read = |split: &'static str| {
             let input = |port: &Port| {
                 let name = format!("{}_{split}", if ports.len() == 1 { "x" } else { port.name() });
-                converted(&array_named(&named, &name)?, &name, port)
+                let x = array_named(&named, &name)?;
+                check_conversion(&x, &name, port).map(|()| (x, port.dtype()))
             };
             Ok(Self {
                 inputs: ports.iter().map(input).collect::<Result<_>>()?,
@@ -32,8 +34,7 @@ impl Arrays {
     }
 
     pub fn first_inputs(&self, count: usize) -> Result<Vec<Tensor>> {
-        let data = Dataset::new(&self.inputs.iter().collect::<Vec<_>>(), &self.labels)
-            .map_err(|error| error.at("x_train and y_train"))?;
+        let data = self.with_labels(&self.labels).map_err(|error| error.at("x_train and y_train"))?;
         Ok(data.batch(&(0..count.min(data.len())).collect::<Vec<_>>())?.0)
     }
 
@@ -55,7 +56,15 @@ impl Arrays {
                 .with_help("number the classes from 0"));
         }
         let labels = self.labels.cast(if are_shares { DType::F32 } else { DType::I64 });
-        Dataset::new(&self.inputs.iter().collect::<Vec<_>>(), &labels).map_err(|error| error.at(name))
+        self.with_labels(&labels).map_err(|error| error.at(name))
+    }
+
+    fn with_labels(&self, labels: &Tensor) -> Result<Dataset> {
+        let mut data = Dataset::new(&self.inputs.iter().map(|(x, _)| x).collect::<Vec<_>>(), labels)?;
+        for (position, &(_, dtype)) in self.inputs.iter().enumerate() {
+            data = data.cast_input(position, dtype)?;
+        }
+        Ok(data)
     }
 }
 
@@ -66,18 +75,18 @@ Error::invalid(format!("it has no {name:?}, only {:?}", named.iter().map(|(name,
 })
 }
 
-fn converted(x: &Tensor, name: &str, port: &Port) -> Result<Tensor> {
+fn check_conversion(x: &Tensor, name: &str, port: &Port) -> Result<()> {
     let (given, wanted) = (x.dtype()?, port.dtype());
     if given.is_float() && !wanted.is_float() {
         return Err(Error::invalid(format!("{name} is {given}, but input {:?} is {wanted}", port.name()))
             .with_help(format!("convert it to {wanted} before saving it")));
     }
     if given == wanted {
-        return Ok(x.clone());
+        return Ok(());
     }
     note(format_args!(
         "converted {name} from {given} to {wanted}{}",
         if given == DType::U8 { ", without scaling it" } else { "" }
     ));
-    x.cast(wanted).eval()
+    Ok(())
 }
