@@ -74,7 +74,7 @@ fn a_refused_op_surfaces_when_the_result_is_read() {
     };
     let x = counting(&[2, 3]);
     assert_eq!(message(x.matmul(&x)), "matmul of f32[2, 3] and f32[2, 3]: the inner sizes 3 and 2 differ");
-    assert_eq!(message(&x + counting(&[2])), "add: shapes [2, 3] and [2] do not broadcast");
+    assert_eq!(message(&x + counting(&[2])), "add of f32[2, 3] and f32[2]: shapes [2, 3] and [2] do not broadcast");
     assert_eq!(message(x.reshape(&[4])), "reshape of f32[2, 3]: its 6 elements do not fill shape [4]");
     assert_eq!(message(x.sum(&[2])), "f32[2, 3] has no axis 2");
     assert_eq!(message(Tensor::arange(3) * 0.5), "0.5 is not a value of i64, the tensor's dtype");

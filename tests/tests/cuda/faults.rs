@@ -84,8 +84,8 @@ fn wrong_matrices_fall_back() {
         assert!(!uses_matrices(&case, &device), "{}", case.name);
         assert_right(&case, &device, false);
     }
-    // Matmul, conv, filter gradient and attention in three dtypes each; packed weights likewise; and bytes.
-    assert_eq!(device.failed_checks().len(), 5 * 3 + 1, "{:?}", device.failed_checks());
+    // Matmul, conv, attention and the last two's gradients in three dtypes each; packed weights likewise; and bytes.
+    assert_eq!(device.failed_checks().len(), 6 * 3 + 1, "{:?}", device.failed_checks());
 }
 
 fn a_turing_card_without_tensor_cores() {
