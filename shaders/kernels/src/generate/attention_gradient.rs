@@ -110,9 +110,15 @@ impl<'a, 'b> Head<'a, 'b> {
 
     /// The sum of a query's result times its gradient.
     pub(super) fn expected(&self, row: Val<'b>) -> Val<'b> {
+        self.share_of_expected(row, self.cx.b.u32(0), 1)
+    }
+
+    /// The part of that sum which falls to one of several `threads`.
+    pub(super) fn share_of_expected(&self, row: Val<'b>, thread: Val<'b>, threads: u32) -> Val<'b> {
         let [.., results, of_results] = &self.matrices;
         let sum = self.cx.b.var(self.cx.b.f32(0.0));
-        self.cx.b.repeat(&div_ceil(self.shape(Of::Values)[1], 4), |quad| {
+        self.cx.b.repeat(&div_ceil(self.shape(Of::Values)[1], 4 * threads), |round| {
+            let quad = round * threads + thread;
             let pairs = results.quad(row, quad * 4).into_iter().zip(of_results.quad(row, quad * 4));
             sum.update(|sum| pairs.fold(sum, |sum, (y, g)| y.mul_add(g, sum)));
         });

@@ -47,7 +47,8 @@ impl Tiles {
         let moves_chunks =
             |x: &&Access| TileLoader::new(cx, mma, &Strided::new(cx, x, cx.b.u32(0)), false).moves_chunks();
         let smallest = Self { mma, pass, widths, block: 32 };
-        let has_registers = smallest.is_narrow() && pass == Pass::Queries && !mma.repeats_operands();
+        // AMD's compiler spills with the longer block.
+        let has_registers = smallest.is_narrow() && pass == Pass::Queries && mma.loads_matrices();
         let mut choices = has_registers.then_some(Self { block: 64, ..smallest }).into_iter().chain([smallest]);
         choices.find(|tiles| 4 * tiles.words() <= NATIVE_SHARED_BYTES).filter(|_| operands.iter().all(moves_chunks))
     }
@@ -175,17 +176,20 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         fragments[(column / mma.columns()) as usize][value.expect("the thread holds it")]
     };
 
-    let load_staying = || {
+    let load_staying = |count: usize| {
         b.barrier();
-        (0..2).for_each(|at| staying[at].start(staying_tiles[at], top, zero, threads).land());
+        (0..count).for_each(|at| staying[at].start(staying_tiles[at], top, zero, threads).land());
         await_copies();
     };
     if pass == Pass::Queries {
-        load_staying();
+        load_staying(2);
         let softmax = OnlineSoftmax::new(b, mma, tiles.columns(0), LOG2_E);
         let held_rows = softmax.held_rows();
         let which = |row: u32| held_rows.iter().position(|&held_row| held_row == row).expect("the thread holds it");
-        let expected: Vec<_> = held_rows.iter().map(|&row| head.expected(top + warp_top + lane_row + row)).collect();
+        // The threads of a row are neighbours.
+        let in_row = 1 << held.lane.iter().filter(|(_, columns)| *columns != 0).count();
+        let share = |row: u32| head.share_of_expected(top + warp_top + lane_row + row, b.thread() % in_row, in_row);
+        let expected: Vec<_> = held_rows.iter().map(|&row| softmax.across_row(share(row), |x, y| x + y)).collect();
         let needed = head.masking.needed_keys(top, ROWS);
         b.repeat(&div_ceil(head.shape(Of::Keys)[0], block), |step| {
             b.when(head.masking.needs_block(&needed, step * block, block), || {
@@ -208,12 +212,14 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, tiles: Tiles, head: &H
         change_each(mma, &mut sums, |row, _, sum| head.of_query(sum, statistics[which(row)][1]));
         store(Of::Queries, sums);
     } else {
-        // Two wide sums do not fit in registers together, so each then has a round.
+        // Two wide sums do not fit in registers together, so each then has a round. What the second
+        // shares with the first stays in registers, so the lighter goes first.
         let rounds: &[&[Of]] =
-            if tiles.is_narrow() { &[&[Of::Keys, Of::Values]] } else { &[&[Of::Keys], &[Of::Values]] };
+            if tiles.is_narrow() { &[&[Of::Keys, Of::Values]] } else { &[&[Of::Values], &[Of::Keys]] };
         let which = |of: Of| usize::from(of == Of::Values);
         for &round in rounds {
-            load_staying();
+            // The values' gradient does not read the values.
+            load_staying(if round.contains(&Of::Keys) { 2 } else { 1 });
             let kept = round.iter().map(|&of| Kept::new(&zero_accumulators(b, mma, tiles.columns(which(of)))));
             let kept: Vec<Kept<'b>> = kept.collect();
             b.repeat(&div_ceil(head.shape(Of::Queries)[0], block), |step| {

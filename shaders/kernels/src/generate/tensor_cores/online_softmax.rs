@@ -86,7 +86,7 @@ impl<'b> OnlineSoftmax<'b> {
     }
 
     /// Joins `x` over the threads that hold parts of the same rows.
-    fn across_row(&self, x: Val<'b>, join: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
+    pub(super) fn across_row(&self, x: Val<'b>, join: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
         let bits = (0u32..).zip(self.layout.lane).filter(|(_, step)| step.1 != 0);
         bits.fold(x, |x, (bit, _)| join(x, x.shuffle_xor(1 << bit)))
     }
