@@ -48,6 +48,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2, help="the cores that each may use")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each back end gets")
     parser.add_argument("--seconds", type=float, default=1.0, help="of each timed call")
+    parser.add_argument("--no-jax", action="store_true", help="JAX takes minutes to compile resnet50")
     parser.add_argument("--peers", nargs=2, metavar="PYTHON", help="with only TensorFlow, and with only JAX")
     parser.add_argument("--measure", choices=["compare", "time"], help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -63,9 +64,10 @@ def main() -> None:
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"KERAS_BACKEND": back_end})
         return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else sys.exit(done.stderr)
 
+    back_ends = BACK_ENDS[:2] if args.no_jax else BACK_ENDS
     rows = {}
     for name in args.programs or [program.__name__ for program in TUTORIALS]:
-        rounds = [[turn(name, each, "time" if at else "compare") for each in BACK_ENDS] for at in range(args.rounds)]
+        rounds = [[turn(name, each, "time" if at else "compare") for each in back_ends] for at in range(args.rounds)]
         np.testing.assert_allclose(rounds[0][0]["losses"], rounds[0][1]["losses"], TOLERANCE, err_msg=name)
         speed = median(min(peer["step"] for peer in peers) / ours["step"] for ours, *peers in rounds)
         cells = [

@@ -33,13 +33,15 @@ def assert_runs_the_readme_s_example(folder, dependency):
 
 
 def test_the_library_has_none_of_the_command_s_dependencies():
-    def needs(package):
-        tree = output("cargo", "tree", "--locked", "--edges=normal", "--prefix=none", "-p", package, folder=ROOT)
-        return {line.split()[0] for line in tree.splitlines()}
+    def needs(package, *options):
+        command = ["cargo", "tree", "--locked", "--edges=normal", "--prefix=none", "-p", package, *options]
+        return {line.split()[0] for line in output(*command, folder=ROOT).splitlines()}
 
-    cli_only = {"clap", "clap_complete", "minijinja", "tensorweft-cases", "tokenizers", "ureq"}
-    assert cli_only <= needs("tensorweft-cli")
+    cli_only = {"clap", "clap_complete", "tensorweft-cases", "ureq"}
+    of_pipelines = {"minijinja", "tokenizers"}
+    assert cli_only | of_pipelines <= needs("tensorweft-cli")
     assert not (cli_only | {"cc", "mpi", "pyo3"}) & needs("tensorweft")
+    assert not of_pipelines & needs("tensorweft", "--no-default-features")
 
 
 @pytest.mark.full

@@ -86,7 +86,7 @@ def test_dtypes_that_numpy_lacks():
     [
         ({"x": np.zeros((1, 1, 8, 8))}, 'input "x" has dtype f64, but'),
         ({"x": normal(1, 8, 8, 1)}, "looks channels-last"),
-        ({"x": np.zeros((1, 1, 8, 8), complex)}, 'input "x": a tensor cannot hold complex128'),
+        ({"x": np.zeros((1, 1, 8, 8), complex)}, 'input "x": this takes real numbers, and is given c128'),
         ({"x": np.array(["a"], object)}, "cannot hold object"),
         ({"x": None}, "input 'x' is a NoneType"),
         ({"z": normal(1)}, 'no input named "z"'),

@@ -48,6 +48,11 @@ def _holds_tensors(value: object) -> bool:
     return isinstance(value, (_tensor_class, Size))
 
 
+def _is_number(value: object) -> bool:
+    """NumPy would turn None into NaN, and parse a string."""
+    return hasattr(value, "__float__")
+
+
 def from_numbers(numbers: Any, dtype: DTypeLike | None, what: str) -> _native.Tensor:
     """Python's numbers, or nested lists of them or of tensors. Without a dtype, floats are f32 and integers i64."""
     if _holds_tensors(numbers):
@@ -61,7 +66,7 @@ def from_numbers(numbers: Any, dtype: DTypeLike | None, what: str) -> _native.Te
     if wanted and wanted.kind in "iu" and array.dtype.kind == "f":
         # NumPy makes floats of integers that have no common dtype.
         array = np.asarray(numbers, object)
-    elif wanted and wanted.kind in "fc" and array.dtype.kind == "O":
+    elif wanted and wanted.kind in "fc" and array.dtype.kind == "O" and all(map(_is_number, array.flat)):
         array = array.astype(np.float64)
     elif array.dtype.kind not in "biufc" or (wanted and wanted.kind != "c" and array.dtype.kind == "c"):
         raise invalid(
