@@ -1,4 +1,6 @@
 // The ops of a tensor. Generated from core/runtime/src/tensor; do not edit.
+/* eslint-disable @typescript-eslint/no-unused-vars */
+
 import { apply, applyList, applyNamed } from "./apply.js";
 import * as pass from "./arguments.js";
 import { noMore, settings } from "./checks.js";

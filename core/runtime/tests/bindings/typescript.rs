@@ -13,7 +13,9 @@ use super::{described, wrapped};
 /// These are `full` and `slice` there, whose arguments differ.
 const HAND_WRITTEN: [&str; 2] = ["filled", "slice"];
 
-const IMPORTS: &str = r#"import { apply, applyList, applyNamed } from "./apply.js";
+const IMPORTS: &str = r#"/* eslint-disable @typescript-eslint/no-unused-vars */
+
+import { apply, applyList, applyNamed } from "./apply.js";
 import * as pass from "./arguments.js";
 import { noMore, settings } from "./checks.js";
 import type { Chosen, Complex, DType, Floating, Promoted, Quotient, Real, Widened } from "./dtypes.js";
