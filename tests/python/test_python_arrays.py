@@ -314,3 +314,9 @@ def test_bernoulli_is_a_uniform_number_below_its_probability(device):
     for chances in (np.float32(0.3), np.float32([-1, 0, np.nan, uniform[0, 3], 1e-9, 1, 2])):
         found = tw.random.bernoulli(key, tw.asarray(chances, device=device), (40, 7))
         assert found.tolist() == (uniform < chances).tolist()
+
+
+def test_a_complex_matrix_takes_a_number_as_its_tolerance():
+    x = np.diag(np.complex64([2j, 0.1]))
+    assert tw.linalg.matrix_rank(tw.asarray(x), rtol=0.1).item() == 1
+    np.testing.assert_allclose(tw.linalg.pinv(tw.asarray(x), rtol=0.1).numpy(), np.diag([-0.5j, 0]), atol=1e-6)

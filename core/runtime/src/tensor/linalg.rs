@@ -120,7 +120,8 @@ fn significant(x: &Tensor, values: &Tensor, rtol: Option<&Tensor>) -> Result<Ten
     let dtype = values.dtype()?;
     let epsilon = if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
     let longer = x.size(-1)?.value()?.max(x.size(-2)?.value()?);
-    let rtol = rtol.map_or_else(|| Tensor::filled(epsilon * longer as f64, dtype, &[]), |rtol| rtol.cast(dtype));
+    // A number takes the dtype of `x`, which may be complex.
+    let rtol = rtol.map_or_else(|| Tensor::filled(epsilon * longer as f64, dtype, &[]), |rtol| rtol.real().cast(dtype));
     Ok(values.greater((values.max(&[-1]) * rtol).unsqueeze(-1)))
 }
 
