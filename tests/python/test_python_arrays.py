@@ -320,3 +320,28 @@ def test_a_complex_matrix_takes_a_number_as_its_tolerance():
     x = np.diag(np.complex64([2j, 0.1]))
     assert tw.linalg.matrix_rank(tw.asarray(x), rtol=0.1).item() == 1
     np.testing.assert_allclose(tw.linalg.pinv(tw.asarray(x), rtol=0.1).numpy(), np.diag([-0.5j, 0]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "small + [100, 100, 100, 300]",
+        "small @ [1, 2, 3, 4]",
+        "small < (300, 1, 1, -1)",
+        "xp.concatenate([wide, [0.1]])",
+        "xp.stack([wide[0], 0.1])",
+        "xp.asarray([wide[0], 0.1])",
+    ],
+)
+def test_a_list_neither_wraps_nor_loses_digits(expression):
+    def result(xp):
+        return eval(
+            expression, {"xp": xp, "small": xp.asarray(np.uint8([0, 200, 255, 7])), "wide": xp.ones(2, "float64")}
+        )
+
+    assert (result(tw).dtype, result(tw).tolist()) == (result(np).dtype, result(np).tolist())
+
+
+def test_pad_refuses_a_constant_for_each_side():
+    with pytest.raises(ValueError, match="one number"):
+        tw.pad(tw.zeros(2), 2, constant_values=(3, 4))

@@ -56,7 +56,8 @@ def _is_number(value: object) -> bool:
 def from_numbers(numbers: Any, dtype: DTypeLike | None, what: str) -> _native.Tensor:
     """Python's numbers, or nested lists of them or of tensors. Without a dtype, floats are f32 and integers i64."""
     if _holds_tensors(numbers):
-        stacked = _record("stack", (Tensors(handle_of(entry, dtype) for entry in numbers), 0))
+        entries = Tensors(handle_of(entry, dtype) for entry in numbers) if dtype else as_tensors(numbers)
+        stacked = _record("stack", (entries, 0))
         return stacked.cast(short_name(dtype)) if dtype else stacked
     try:
         array = np.asarray(numbers)
@@ -105,19 +106,23 @@ def _converted(argument: Any, among: Sequence[Any]) -> object:
         return argument._handle
     if isinstance(argument, (Listed, Tensors)):
         return argument
+    return _operand(argument, among)
+
+
+def _operand(argument: Any, among: Sequence[Any]) -> _native.Tensor:
+    """Plain numbers take the dtype of the last inexact operand. Beside integers they stay i64, as in NumPy."""
     made = handle_of(argument)
-    if hasattr(argument, "dtype"):
+    if hasattr(argument, "dtype") or isinstance(argument, Size):
         return made
-    # A list of numbers takes the dtype of the last typed operand, other than a mask, unless it is of a higher kind.
     dtypes = (as_dtype(other.dtype) for other in reversed(among) if hasattr(other, "dtype"))
-    dtype = next((dtype for dtype in dtypes if dtype.kind != "b"), None)
-    ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
-    is_held = dtype and ranks[as_dtype(made.dtype()).kind] <= ranks[dtype.kind]
+    dtype = next((dtype for dtype in dtypes if dtype.kind in "fVc"), None)
+    is_held = dtype and (dtype.kind == "c" or as_dtype(made.dtype()).kind != "c")
     return from_numbers(argument, dtype, "a tensor") if is_held else made
 
 
 def as_tensors(values: Iterable[TensorLike]) -> Tensors:
-    return Tensors(map(handle_of, values))
+    given = list(values)
+    return Tensors(_operand(value, given) for value in given)
 
 
 def as_indices(indices: TensorLike) -> _native.Tensor:

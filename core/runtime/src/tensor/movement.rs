@@ -235,6 +235,11 @@ impl Tensor {
         };
         by_parts(&[self, &fill.beside(self)], &|operands| {
             Self::record(operands, |graph, operands| {
+                if graph.ty(operands[1]).count() != 1 {
+                    let given = graph.ty(operands[1]);
+                    return Err(Error::invalid(format!("a border holds one number, and is given {given}"))
+                        .with_help("pad each side in a call of its own"));
+                }
                 let mut x = operands[0];
                 let is_negative = widths.iter().flatten().any(|width| !graph.assume_at_most(&Dim::ZERO, &width.0));
                 let Some(first) = graph.rank(x).checked_sub(widths.len()).filter(|_| !is_negative) else {
