@@ -136,15 +136,7 @@ export class Trainer implements Disposable {
     ...extra: []
   ): Promise<Epoch[]> {
     noMore("fit", extra);
-    const {
-      epochs = 1,
-      batch = DEFAULT_BATCH,
-      validation,
-      onStep,
-      onEpoch,
-      signal,
-    } = settings("fit", options, FIT_OPTIONS);
-    whole("epochs", epochs, 0);
+    const { epochs, batch, validation, onStep, onEpoch, signal } = fitSettings("fit", options);
     this.#isStopped = false;
     const history: Epoch[] = [];
     const data = await this.#data(inputs, targets, batch);
@@ -185,15 +177,7 @@ export class Trainer implements Disposable {
   ): Promise<Epoch[]> {
     noMore("fitBatches", extra);
     callable("fitBatches", batches);
-    const {
-      epochs = 1,
-      batch = DEFAULT_BATCH,
-      validation,
-      onStep,
-      onEpoch,
-      signal,
-    } = settings("fitBatches", options, FIT_OPTIONS);
-    whole("epochs", epochs, 0);
+    const { epochs, batch, validation, onStep, onEpoch, signal } = fitSettings("fitBatches", options);
     this.#isStopped = false;
     const isStopped = () => this.#isStopped;
     const history: Epoch[] = [];
@@ -334,4 +318,11 @@ function slotsOfBatch(inputs: readonly Tensor[], targets: Examples["targets"]): 
   const all = (Array.isArray(targets) ? targets : [targets]) as Tensor[];
   const named = all.map((target): [string, Slot] => ["target", slotOf("the targets", target)]);
   return [...slotsOf("the inputs", inputs), ...named];
+}
+
+function fitSettings(method: string, options: FitOptions): FitOptions & { epochs: number; batch: number } {
+  const given = settings(method, options, FIT_OPTIONS);
+  const { epochs = 1, batch = DEFAULT_BATCH, validation, onStep, onEpoch, signal } = given;
+  whole("epochs", epochs, 0);
+  return { epochs, batch, validation, onStep, onEpoch, signal };
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _native
-from ._dtypes import DTypeLike, as_dtype, bfloat16, complex64, float32, int64, short_name
+from ._dtypes import DType, DTypeLike, as_dtype, bfloat16, complex64, float32, int64, short_name
 from ._errors import invalid
 from ._size import Listed, Size, listed
 
@@ -106,23 +106,31 @@ def _converted(argument: Any, among: Sequence[Any]) -> object:
         return argument._handle
     if isinstance(argument, (Listed, Tensors)):
         return argument
-    return _operand(argument, among)
+    return _operand(argument, None if _is_typed(argument) else _last_inexact_dtype(among))
 
 
-def _operand(argument: Any, among: Sequence[Any]) -> _native.Tensor:
-    """Plain numbers take the dtype of the last inexact operand. Beside integers they stay i64, as in NumPy."""
+def _last_inexact_dtype(operands: Sequence[Any]) -> DType | None:
+    dtypes = (as_dtype(each.dtype) for each in reversed(operands) if hasattr(each, "dtype"))
+    return next((dtype for dtype in dtypes if dtype.kind in "fVc"), None)
+
+
+def _is_typed(argument: Any) -> bool:
+    return hasattr(argument, "dtype") or isinstance(argument, Size)
+
+
+def _operand(argument: Any, inexact: DType | None) -> _native.Tensor:
+    """Plain numbers take the `inexact` dtype of another operand. Beside integers they stay i64, as in NumPy."""
     made = handle_of(argument)
-    if hasattr(argument, "dtype") or isinstance(argument, Size):
+    if inexact is None or _is_typed(argument):
         return made
-    dtypes = (as_dtype(other.dtype) for other in reversed(among) if hasattr(other, "dtype"))
-    dtype = next((dtype for dtype in dtypes if dtype.kind in "fVc"), None)
-    is_held = dtype and (dtype.kind == "c" or as_dtype(made.dtype()).kind != "c")
-    return from_numbers(argument, dtype, "a tensor") if is_held else made
+    is_held = inexact.kind == "c" or as_dtype(made.dtype()).kind != "c"
+    return from_numbers(argument, inexact, "a tensor") if is_held else made
 
 
 def as_tensors(values: Iterable[TensorLike]) -> Tensors:
     given = list(values)
-    return Tensors(_operand(value, given) for value in given)
+    inexact = None if all(map(_is_typed, given)) else _last_inexact_dtype(given)
+    return Tensors(_operand(value, inexact) for value in given)
 
 
 def as_indices(indices: TensorLike) -> _native.Tensor:
