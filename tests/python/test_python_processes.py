@@ -45,6 +45,22 @@ for number in range(30):
 os._exit(0)
 """
 
+# A call that lets go of the GIL to fill in a lazy value hands it to the main thread, which then forks.
+FIRST_CALL = """
+import os, signal, sys, threading
+import numpy as np, tensorweft as tw
+
+sys.setswitchinterval(100)
+x = tw.tensor(np.zeros(20_000, np.float32))
+for call in [lambda: x + 1, lambda: x[1:5], lambda: x[2], x.numpy, lambda: tw.Device("cpu", threads=1).info]:
+    threading.Thread(target=call).start()
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        call()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
 GPU_FORK = """
 import gc, os, signal, sys
 import numpy as np, tensorweft as tw
@@ -120,6 +136,11 @@ def save_slow_to_bind(path: Path) -> None:
 def test_a_child_forked_beside_a_busy_thread_can_compute(tmp_path):
     save_slow_to_bind(tmp_path / "model.onnx")
     succeeds(FORKS, tmp_path / "model.onnx")
+
+
+def test_a_child_forked_in_another_thread_s_first_call_can_make_that_call():
+    for _ in range(5):
+        succeeds(FIRST_CALL)
 
 
 @pytest.mark.parametrize("device", ["wgpu", "cuda"])

@@ -48,7 +48,7 @@ const FOREIGN: [(DType, &str); 11] = [
 ];
 
 /// Smaller arrays are quicker to copy than to share.
-const LEAST_LENT_BYTES: usize = 16 << 10;
+pub const LEAST_LENT_BYTES: usize = 16 << 10;
 
 /// By its name here or in NumPy.
 pub fn dtype_named(name: &str) -> Result<DType> {

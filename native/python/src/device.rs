@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use tensorweft::{AsDevice, DeviceInfo, DeviceOptions};
 use tensorweft_compiler::Counter;
 
+use crate::lazy::extracted;
 use crate::model::Model;
 use crate::work::{aside, here};
 
@@ -14,51 +16,36 @@ use crate::work::{aside, here};
 pub struct Device(pub tensorweft::Device);
 
 /// The fields of the package's `DeviceInfo`.
-#[derive(IntoPyObject)]
-pub struct Info {
-    id: String,
-    other_ids: Vec<String>,
-    name: String,
-    software: bool,
-    memory_bytes: Option<u64>,
-    pci_id: Option<String>,
-    architecture: Option<String>,
-    compute_capability: Option<(u32, u32)>,
-    driver: Option<String>,
-    features: Vec<String>,
-    details: String,
+fn fields(py: Python<'_>, info: DeviceInfo) -> PyResult<Bound<'_, PyDict>> {
+    let fields = PyDict::new(py);
+    fields.set_item("id", info.id)?;
+    fields.set_item("other_ids", info.other_ids)?;
+    fields.set_item("name", info.name)?;
+    fields.set_item("software", info.software)?;
+    fields.set_item("memory_bytes", info.memory_bytes)?;
+    fields.set_item("pci_id", info.pci_id)?;
+    fields.set_item("architecture", info.architecture)?;
+    fields.set_item("compute_capability", info.compute_capability)?;
+    fields.set_item("driver", info.driver)?;
+    fields.set_item("features", info.features)?;
+    fields.set_item("details", info.details)?;
+    Ok(fields)
 }
 
-impl From<DeviceInfo> for Info {
-    fn from(info: DeviceInfo) -> Self {
-        Self {
-            id: info.id,
-            other_ids: info.other_ids,
-            name: info.name,
-            software: info.software,
-            memory_bytes: info.memory_bytes,
-            pci_id: info.pci_id,
-            architecture: info.architecture,
-            compute_capability: info.compute_capability,
-            driver: info.driver,
-            features: info.features,
-            details: info.details,
-        }
+extracted! {
+    getattr;
+    /// The package's `Request`.
+    pub struct Request {
+        name: String,
+        threads: Option<usize>,
+        tf32: bool,
+        bf16: bool,
+        local_rank: usize,
+        min_compute_capability: Option<(u32, u32)>,
+        min_memory: Option<u64>,
+        /// Whether even a named device must give a known answer.
+        proven: bool,
     }
-}
-
-/// The package's `Request`.
-#[derive(FromPyObject)]
-pub struct Request {
-    name: String,
-    threads: Option<usize>,
-    tf32: bool,
-    bf16: bool,
-    local_rank: usize,
-    min_compute_capability: Option<(u32, u32)>,
-    min_memory: Option<u64>,
-    /// Whether even a named device must give a known answer.
-    proven: bool,
 }
 
 #[pymethods]
@@ -85,8 +72,8 @@ impl Device {
         aside(py, move || async move { Ok(suited(&device, &model)?.map(Self)) })
     }
 
-    fn info(&self) -> Info {
-        self.0.info().clone().into()
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        fields(py, self.0.info().clone())
     }
 
     /// What the device has done since it was opened.
@@ -112,6 +99,6 @@ pub fn suited(
 }
 
 #[pyfunction]
-pub fn devices(py: Python<'_>) -> PyResult<Vec<Info>> {
-    Ok(here(py, async || tensorweft::Device::list())?.into_iter().map(Info::from).collect())
+pub fn devices(py: Python<'_>) -> PyResult<Vec<Bound<'_, PyDict>>> {
+    here(py, async || tensorweft::Device::list())?.into_iter().map(|info| fields(py, info)).collect()
 }

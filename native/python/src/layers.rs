@@ -11,6 +11,7 @@ use tensorweft::train::{
 use tensorweft_train::LayerId;
 
 use crate::errors::OrRaise;
+use crate::lazy::extracted;
 use crate::settings::Init;
 use crate::tensor::{Tensor, borrowed};
 
@@ -38,20 +39,21 @@ impl train::Layer for Layer {
     }
 }
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct ConvSettings {
-    filters: usize,
-    size: usize,
-    stride: usize,
-    /// `None` is "same".
-    padding: Option<usize>,
-    dilation: usize,
-    groups: usize,
-    /// Only a transposed conv has it.
-    output_padding: Option<usize>,
-    bias: bool,
-    init: Init,
+extracted! {
+    get_item;
+    struct ConvSettings {
+        filters: usize,
+        size: usize,
+        stride: usize,
+        /// `None` is "same".
+        padding: Option<usize>,
+        dilation: usize,
+        groups: usize,
+        /// Only a transposed conv has it.
+        output_padding: Option<usize>,
+        bias: bool,
+        init: Init,
+    }
 }
 
 #[pymethods]

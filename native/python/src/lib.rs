@@ -10,6 +10,7 @@ mod dlpack;
 mod errors;
 mod jit;
 mod layers;
+mod lazy;
 mod model;
 mod ops;
 mod pipeline;
@@ -24,16 +25,13 @@ mod work;
 #[pyo3::pymodule]
 mod _native {
     use pyo3::prelude::*;
-    use tensorweft_graph::{Array, DType};
 
-    use crate::arrays;
     #[pymodule_export]
     use crate::board::TensorBoard;
     #[pymodule_export]
     use crate::device::{Device, devices};
     #[pymodule_export]
     use crate::dlpack::{from_dlpack, to_dlpack};
-    use crate::errors::OrRaise;
     #[pymodule_export]
     use crate::jit::{Jitted, Tracer};
     #[pymodule_export]
@@ -58,13 +56,8 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    /// PyO3 lets go of the GIL while it fills in a lazy value, and a child that is forked then would wait for it for
-    /// ever. So those that calls need are filled in now.
     #[pymodule_init]
-    fn fill_lazy_values(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        let py = module.py();
-        py.get_type::<pyo3::panic::PanicException>();
-        let array = arrays::to_numpy(py, Array::scalar(DType::F32, 0))?;
-        arrays::to_tensor(&array, false)?.map(drop).or_raise()
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::lazy::fill_in(module.py())
     }
 }

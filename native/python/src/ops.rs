@@ -1,6 +1,5 @@
 //! The ops of tensors, by their names in Rust.
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
@@ -8,6 +7,7 @@ use tensorweft::{Index, Join};
 use tensorweft_runtime::tensor::declarations::{self, Argument};
 
 use crate::errors::OrRaise;
+use crate::lazy::names;
 use crate::size::{Size, SizeLike, sizes_of};
 use crate::tensor::{Number, Tensor};
 use crate::work::here;
@@ -25,7 +25,7 @@ fn argument(given: &Bound<'_, PyAny>, all: Option<&Bound<'_, PyTuple>>) -> PyRes
     let py = given.py();
     let [class, convert] = PACKAGE.get(py).expect("the package has been imported");
     if given.get_type().is(class) {
-        return argument(&given.getattr(intern!(py, "_handle"))?, None);
+        return argument(&given.getattr(&names(py).handle)?, None);
     }
     Ok(if let Ok(tensor) = given.cast::<Tensor>() {
         Argument::Tensor(tensor.get().0.clone())
@@ -74,9 +74,9 @@ fn index_part(given: &Bound<'_, PyAny>) -> PyResult<Index> {
         () if given.is_none() => Index::NewAxis,
         () if given.is_instance_of::<PyEllipsis>() => Index::Ellipsis,
         () if given.is_instance_of::<PySlice>() => Index::Slice {
-            start: end(intern!(py, "start"))?,
-            stop: end(intern!(py, "stop"))?,
-            step: end(intern!(py, "step"))?.map_or(Ok(1), |step| step.signed_value()).or_raise()?,
+            start: end(&names(py).start)?,
+            stop: end(&names(py).stop)?,
+            step: end(&names(py).step)?.map_or(Ok(1), |step| step.signed_value()).or_raise()?,
         },
         () if given.is_instance_of::<Tensor>() => Index::Tensor(given.extract::<Tensor>()?.0),
         () => Index::At(given.extract::<SizeLike>()?.size()),

@@ -3,18 +3,19 @@
 use pyo3::prelude::*;
 use tensorweft::train;
 
+use crate::lazy::extracted;
 use crate::tensor::Tensor;
 
-#[derive(FromPyObject)]
-pub struct Init {
-    #[pyo3(attribute("_name"))]
-    name: String,
-    #[pyo3(attribute("_value"))]
-    value: f32,
+extracted! {
+    getattr;
+    pub struct Init {
+        _name: String,
+        _value: f32,
+    }
 }
 
 impl From<Init> for train::Init {
-    fn from(Init { name, value }: Init) -> Self {
+    fn from(Init { _name: name, _value: value }: Init) -> Self {
         match &name[..] {
             "constant" => Self::Constant(value),
             "uniform" => Self::Uniform(value),
@@ -41,17 +42,18 @@ impl From<Schedule> for train::Schedule {
     }
 }
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Optimizer {
-    name: String,
-    rate: Schedule,
-    momentum: f64,
-    betas: (f64, f64),
-    epsilon: f64,
-    weight_decay: f64,
-    clip_norm: Option<f64>,
-    clip_value: Option<f64>,
+extracted! {
+    get_item;
+    pub struct Optimizer {
+        name: String,
+        rate: Schedule,
+        momentum: f64,
+        betas: (f64, f64),
+        epsilon: f64,
+        weight_decay: f64,
+        clip_norm: Option<f64>,
+        clip_value: Option<f64>,
+    }
 }
 
 impl From<Optimizer> for train::Optimizer {
@@ -76,14 +78,15 @@ impl From<Optimizer> for train::Optimizer {
     }
 }
 
-/// The loss of one output.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct Term {
-    formula: Formula,
-    weight: f32,
-    ignore_label: Option<i64>,
-    class_weights: Option<Vec<f32>>,
+extracted! {
+    get_item;
+    /// The loss of one output.
+    pub struct Term {
+        formula: Formula,
+        weight: f32,
+        ignore_label: Option<i64>,
+        class_weights: Option<Vec<f32>>,
+    }
 }
 
 pub fn loss_of(terms: Vec<Term>) -> train::Loss {

@@ -15,6 +15,7 @@ use crate::arrays::dtype_named;
 use crate::device::Device;
 use crate::errors::{OrRaise, carried};
 use crate::layers::Layer;
+use crate::lazy::extracted;
 use crate::ranks::Ranks;
 use crate::settings::{Optimizer, Schedule, Term, loss_of};
 use crate::tensor::{Tensor, borrowed};
@@ -74,31 +75,33 @@ fn batches_of<'a>(source: &Py<PyAny>) -> Result<Box<dyn Iterator<Item = Result<B
     Ok(Box::new(std::iter::from_fn(next)))
 }
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Setup {
-    loss: Vec<Term>,
-    optimizer: Optimizer,
-    seed: u64,
-    precision: String,
-    only: Vec<String>,
-    freeze: Vec<String>,
+extracted! {
+    get_item;
+    struct Setup {
+        loss: Vec<Term>,
+        optimizer: Optimizer,
+        seed: u64,
+        precision: String,
+        only: Vec<String>,
+        freeze: Vec<String>,
+    }
 }
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Fit {
-    epochs: u64,
-    batch: usize,
-    validation: Option<Dataset>,
-    checkpoint: Option<PathBuf>,
-    checkpoint_every: u64,
-    tensorboard: Option<PathBuf>,
-    quiet: bool,
-    /// The package's handlers list the signals that arrive.
-    signals: Py<PyList>,
-    /// It takes a trainer, a step's metrics or `None`, and an epoch or `None`. It gives whether to stop.
-    callback: Option<Py<PyAny>>,
+extracted! {
+    get_item;
+    struct Fit {
+        epochs: u64,
+        batch: usize,
+        validation: Option<Dataset>,
+        checkpoint: Option<PathBuf>,
+        checkpoint_every: u64,
+        tensorboard: Option<PathBuf>,
+        quiet: bool,
+        /// The package's handlers list the signals that arrive.
+        signals: Py<PyList>,
+        /// It takes a trainer, a step's metrics or `None`, and an epoch or `None`. It gives whether to stop.
+        callback: Option<Py<PyAny>>,
+    }
 }
 
 type MetricsTuple = (f64, Option<f64>);
