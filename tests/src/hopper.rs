@@ -7,7 +7,7 @@ use tensorweft_runtime::DeviceHandle;
 use crate::{Builder, Case, Family, kernel_names};
 
 /// The tiling of each case, and whether the copy engine can read its operands.
-const KINDS: [(&str, bool); 15] = [
+const KINDS: [(&str, bool); 17] = [
     ("128x256/1", true),
     ("128x128/1", true),
     ("128x128/4", true),
@@ -21,8 +21,10 @@ const KINDS: [(&str, bool); 15] = [
     ("128x256/1", true),
     ("128x256/1", true),
     ("128x64/1", true),
+    ("128x128/1", true),
     ("128x128/1", false),
-    ("128x128/1", false),
+    ("128x256/1", true),
+    ("128x64/2", true),
 ];
 
 const FIRST_CONV: usize = 11;
@@ -86,15 +88,19 @@ fn build(case: &mut Builder) -> Result<Vec<Value>> {
     with_residual(case, x)
 }
 
-/// Of 1×1: over a symbolic batch, with filters that are an input, and then a stride and padding, which are not for `wgmma`.
+/// Of 1×1: over a symbolic batch, with filters that are an input, with a stride, with padding, which is not for `wgmma`,
+/// and with strides whose tiles run on from one image to the next.
 fn conv(case: &mut Builder, dtype: DType, kind: usize) -> Result<Value> {
-    let x = case.dense(dtype, &case.dims(&[5, 9, 7, 40], 1));
-    let filters = case.array(dtype, &[if kind == 0 { 264 } else { 56 }, 1, 1, 40]);
+    let channels = if kind == 5 { 136 } else { 40 };
+    let x = case.dense(dtype, &case.dims(&[if kind < 4 { 5 } else { 23 }, 9, 7, channels], 1));
+    let filters = case.array(dtype, &[if kind == 0 { 264 } else { 56 }, 1, 1, channels]);
     let filters = if kind == 1 { case.input(filters) } else { case.graph.constant(filters) };
     let mut window = Window::new(&[1, 1]);
     match kind {
         2 => window.strides[1] = 2,
         3 => window.pads[0] = (1, 0),
+        4 => window.strides = vec![2, 2],
+        5 => window.strides = vec![3, 2],
         _ => {}
     }
     case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &[x, filters])

@@ -56,7 +56,10 @@ fn describe(api: &Api, ordinal: i32) -> Result<Card, Fault> {
     let (name, capability) = (text_in(&name), (major as u32, minor as u32));
     let features = if lacks_tensor_cores(&name, capability) { &[][..] } else { &FEATURES };
     let features = features.iter().filter(|(since, _)| capability >= *since).map(|&(_, name)| name);
-    let has_wgmma = capability == (9, 0) && api.version >= 12_000 && api.cuTensorMapEncodeTiled.is_some();
+    let has_wgmma = capability == (9, 0)
+        && api.version >= 12_000
+        && api.cuTensorMapEncodeTiled.is_some()
+        && api.cuTensorMapEncodeIm2col.is_some();
     Ok(Card {
         ordinal: ordinal as usize,
         name,

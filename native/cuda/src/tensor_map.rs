@@ -18,6 +18,9 @@ use crate::api::{Api, Code, Fault};
 pub(crate) fn encode(api: &Api, map: &TensorMap, address: Handle) -> Result<CUtensorMap, Fault> {
     let (mut encoded, box_shape, steps) = (CUtensorMap { opaque: [0; 16] }, [Hopper::LINE, map.lines, 1, 1, 1], [1; 5]);
     assert!(map.shape.len() <= steps.len() && map.stride_bytes.len() + 1 == map.shape.len(), "{map:?}");
+    if let Some(pixel_steps) = &map.pixel_steps {
+        return encode_im2col(api, map, pixel_steps, address);
+    }
     // SAFETY: each array is as long as the rank needs, the result has its type's alignment, and the address is not read.
     let code = api.cuTensorMapEncodeTiled.map_or(CUDA_ERROR_NOT_SUPPORTED as Code, |encode| unsafe {
         encode(
@@ -36,4 +39,42 @@ pub(crate) fn encode(api: &Api, map: &TensorMap, address: Handle) -> Result<CUte
         )
     });
     api.check("cuTensorMapEncodeTiled", code).map(|()| encoded)
+}
+
+/// The last driver that sets a bit which faults on small tensors. NVIDIA's CUTLASS clears it in the same way.
+const LAST_FAULTY_VERSION: i32 = 13_010;
+const SMALL_BYTES: u64 = 128 << 10;
+const FAULTY_BIT: u64 = 1 << 21;
+
+fn encode_im2col(api: &Api, map: &TensorMap, pixel_steps: &[u32], address: Handle) -> Result<CUtensorMap, Fault> {
+    let mut encoded = CUtensorMap { opaque: [0; 16] };
+    let steps = [&[1], pixel_steps, &[1]].concat();
+    assert_eq!(steps.len(), map.shape.len(), "{map:?}");
+    // The bounding box is the whole image.
+    let corner = [0; 3];
+    // SAFETY: as for a tiled map.
+    let code = api.cuTensorMapEncodeIm2col.map_or(CUDA_ERROR_NOT_SUPPORTED as Code, |encode| unsafe {
+        encode(
+            &raw mut encoded,
+            CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            map.shape.len() as u32,
+            address.pointer(),
+            map.shape.as_ptr(),
+            map.stride_bytes.as_ptr(),
+            corner.as_ptr(),
+            corner.as_ptr(),
+            Hopper::LINE,
+            map.lines,
+            steps.as_ptr(),
+            CU_TENSOR_MAP_INTERLEAVE_NONE,
+            CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    });
+    api.check("cuTensorMapEncodeIm2col", code)?;
+    if api.version <= LAST_FAULTY_VERSION && 2 * map.shape.iter().product::<u64>() < SMALL_BYTES {
+        encoded.opaque[1] &= !FAULTY_BIT;
+    }
+    Ok(encoded)
 }

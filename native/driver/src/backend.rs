@@ -4,7 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Placement, Plan, Tuning};
+use tensorweft_compiler::steps::at_once;
+use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
 use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
 use tensorweft_kernels::{Checks, Disabled, Feature, MAX_BUFFERS, Target, placement};
 
@@ -46,10 +47,13 @@ impl Backend for DriverBackend {
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {
         self.gpu.link.healthy()?;
-        let target = self.checks.target_for(&plan, &|plan, weights, inputs| {
-            Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?.run(&Sizes::new(), inputs)?[0]
-                .to_host()
-        })?;
+        let run = |plan, weights, inputs: Vec<Data>| -> Pending<'_, Array> {
+            Box::pin(async move {
+                let instance = Loaded::upload(self.gpu.clone(), plan, weights)?.instance(&Sizes::new())?;
+                instance.run(&Sizes::new(), &inputs)?[0].to_host()
+            })
+        };
+        let target = at_once(self.checks.target_for(&plan, &run))?;
         Ok(Box::new(Loaded::new(self.gpu.clone(), plan, target)?))
     }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use tensorweft_compiler::{Data, Kernel, Plan, Tiling, Tuning, Work, lock, note, plan_for};
+use tensorweft_compiler::{Data, Kernel, Pending, Plan, Tiling, Tuning, Work, lock, note, plan_for};
 use tensorweft_graph::{
     Activations, Array, Composite, DType, Error, ErrorKind, Graph, Op, Real, Result, Scalar, Sizes, Value, Window,
     reference,
@@ -17,7 +17,7 @@ use tensorweft_graph::{
 use crate::{GpuPlan, HipTarget, MAX_BUFFERS, PtxTarget, Target, Weight, WgslTarget};
 
 /// Runs a plan that has no symbols on the device, and reads its first output.
-type Run<'a> = &'a dyn Fn(GpuPlan, Vec<Weight>, &[Data]) -> Result<Array>;
+type Run<'a> = &'a dyn Fn(GpuPlan, Vec<Weight>, Vec<Data>) -> Pending<'a, Array>;
 
 /// The verdicts on one device.
 pub struct Checks {
@@ -39,6 +39,8 @@ enum PathKind {
     MatMul,
     /// A large matmul or 1×1 conv on Hopper, which falls back on the other.
     Wgmma,
+    /// The same with strides, which another mode of TMA loads.
+    StridedWgmma,
     Conv,
     FilterGradient,
     Attention,
@@ -65,65 +67,77 @@ impl Checks {
     }
 
     /// The card's target, without matrix instructions unless those that `plan` could use have passed.
-    pub fn target_for(&self, plan: &Plan, run: Run<'_>) -> Result<Target> {
-        let mut verdicts = lock(&self.verdicts);
-        let mut have_passed = |paths: &[(Path, &str)]| {
-            let mut found = Vec::new();
-            for &(path, name) in paths {
-                let verdict = verdicts.get(&path).map_or_else(|| self.judge(run, path, name), |&known| Ok(known))?;
-                verdicts.insert(path, verdict);
-                found.push(verdict);
-            }
-            Result::<_>::Ok(found.contains(&Verdict::Passed) && !found.contains(&Verdict::Failed))
-        };
+    pub async fn target_for(&self, plan: &Plan, run: Run<'_>) -> Result<Target> {
         let paths = plan.kernels.iter().filter_map(|kernel| Some((Path::of(kernel, plan)?, kernel.work.name())));
         let paths: Vec<(Path, &str)> = paths.collect();
-        let matrix = have_passed(&paths)?;
+        let matrix = self.have_passed(&paths, run).await?;
         Ok(match self.target.clone() {
             Target::Ptx(target) => {
-                let is_gemm = |path: &Path| matches!(path.kind, PathKind::MatMul | PathKind::Conv);
-                let halves = paths.iter().filter(|(path, _)| is_gemm(path) && path.dtype.size() == 2);
-                let large: Vec<_> =
-                    halves.map(|&(path, _)| (Path { kind: PathKind::Wgmma, ..path }, "matmul")).collect();
-                Target::Ptx(PtxTarget { matrix, wgmma: matrix && target.wgmma && have_passed(&large)?, ..target })
+                let large: Vec<_> = plan.kernels.iter().flat_map(|kernel| Path::on_wgmma(kernel, plan)).collect();
+                let wgmma = matrix && target.wgmma && self.have_passed(&large, run).await?;
+                Target::Ptx(PtxTarget { matrix, wgmma, ..target })
             }
             Target::Hip(target) => Target::Hip(HipTarget { matrix, ..target }),
             Target::Wgsl(wgsl) => {
-                let rounds_halves = wgsl.f16 && halves::are_rounded_in(plan) && self.rounds_halves(wgsl, run)?;
+                let rounds_halves = wgsl.f16 && halves::are_rounded_in(plan) && self.rounds_halves(wgsl, run).await?;
                 Target::Wgsl(WgslTarget { cooperative: wgsl.cooperative.filter(|_| matrix), rounds_halves, ..wgsl })
             }
         })
     }
 
-    /// A failure is no fault of the device, and changes no result.
-    fn rounds_halves(&self, target: WgslTarget, run: Run<'_>) -> Result<bool> {
-        let mut known = lock(&self.rounds_halves);
-        let verdict = known.map_or_else(|| halves::round_rightly(target, run), Ok)?;
-        Ok(*known.insert(verdict))
+    /// No lock is held while a case runs, since a browser's one thread may load another plan meanwhile.
+    async fn have_passed(&self, paths: &[(Path, &str)], run: Run<'_>) -> Result<bool> {
+        let mut found = Vec::new();
+        for &(path, name) in paths {
+            let known = lock(&self.verdicts).get(&path).copied();
+            let verdict = match known {
+                Some(verdict) => verdict,
+                None => self.judge(run, path, name).await?,
+            };
+            lock(&self.verdicts).insert(path, verdict);
+            found.push(verdict);
+        }
+        Ok(found.contains(&Verdict::Passed) && !found.contains(&Verdict::Failed))
     }
 
-    fn judge(&self, run: Run<'_>, path: Path, name: &str) -> Result<Verdict> {
+    /// A failure is no fault of the device, and changes no result.
+    async fn rounds_halves(&self, target: WgslTarget, run: Run<'_>) -> Result<bool> {
+        if let Some(verdict) = *lock(&self.rounds_halves) {
+            return Ok(verdict);
+        }
+        let verdict = halves::round_rightly(target, run).await?;
+        Ok(*lock(&self.rounds_halves).insert(verdict))
+    }
+
+    async fn judge(&self, run: Run<'_>, path: Path, name: &str) -> Result<Verdict> {
         let mut verdict = Verdict::Plain;
         if matches!(&self.target, Target::Wgsl(target) if target.cooperative.is_none()) {
             return Ok(verdict);
         }
         for case in path.cases()? {
-            match case.run(run, &self.target) {
+            match case.run(run, &self.target).await {
                 Ok(true) => verdict = Verdict::Passed,
                 Ok(false) => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    let (id, dtype, why) = (&self.id, path.dtype, error.message());
-                    let (kind, instead) =
-                        if path.kind == PathKind::Wgmma { ("wgmma", "mma") } else { ("matrix", "plain") };
-                    let failed = format!("the {kind} instructions for {dtype} {name} failed their known-answer check");
-                    note(format_args!("on {id}, {failed}, so the {instead} kernels run: {why}"));
-                    lock(&self.failures).push(format!("{failed}: {why}"));
+                    self.report(path, name, error.message());
                     return Ok(Verdict::Failed);
                 }
                 Err(error) => return Err(error),
             }
         }
         Ok(verdict)
+    }
+
+    fn report(&self, path: Path, name: &str, why: &str) {
+        let is_wgmma = matches!(path.kind, PathKind::Wgmma | PathKind::StridedWgmma);
+        let (kind, instead) = if is_wgmma { ("wgmma", "mma") } else { ("matrix", "plain") };
+        let failed = format!("the {kind} instructions for {} {name} failed their known-answer check", path.dtype);
+        let failure = format!("{failed}: {why}");
+        let mut failures = lock(&self.failures);
+        if !failures.contains(&failure) {
+            note(format_args!("on {}, {failed}, so the {instead} kernels run: {why}", self.id));
+            failures.push(failure);
+        }
     }
 }
 
@@ -142,6 +156,19 @@ impl Path {
             _ => return None,
         };
         Some(Self { kind, dtype: plan.buffer(operand.buffer).dtype })
+    }
+
+    fn on_wgmma(kernel: &Kernel, plan: &Plan) -> Vec<(Self, &'static str)> {
+        let is_gemm = |path: &Self| matches!(path.kind, PathKind::MatMul | PathKind::Conv) && path.dtype.size() == 2;
+        let Some(path) = Self::of(kernel, plan).filter(is_gemm) else { return Vec::new() };
+        let mut paths = vec![(Self { kind: PathKind::Wgmma, ..path }, "matmul")];
+        if let Work::Conv { window, .. } = &kernel.work
+            && window.size.iter().all(|&size| size == 1)
+            && window.strides.iter().any(|&step| step > 1)
+        {
+            paths.push((Self { kind: PathKind::StridedWgmma, ..path }, "strided conv"));
+        }
+        paths
     }
 
     /// Each takes several steps along its sum and ends within a tile. Operands that lie differently in memory are
@@ -171,6 +198,7 @@ impl Path {
                 case(|case| quantised::matmul(case, Activations::Int8ByBlock)).map(|case| vec![case])
             }
             PathKind::Integer => case(quantised::integer_conv).map(|case| vec![case]),
+            PathKind::StridedWgmma => case(strided_conv).map(|case| vec![case]),
             PathKind::Conv => case(conv).map(|case| vec![case]),
             PathKind::FilterGradient => case(filter_gradient).map(|case| vec![case]),
             PathKind::Attention => case(attention).map(|case| vec![case]),
@@ -205,6 +233,14 @@ fn large_matmul(case: &mut Case, [batch, m, k, n]: [usize; 4], transposed: [bool
 fn conv(case: &mut Case) -> Result<Value> {
     let operands = [case.input(&[1, 6, 7, 16])?, case.weights(&[40, 3, 3, 16])?];
     let window = Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) };
+    case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &operands)
+}
+
+/// Its tiles start within an image, and the last runs past the batch.
+fn strided_conv(case: &mut Case) -> Result<Value> {
+    case.tile = Some([128, 64]);
+    let operands = [case.input(&[9, 9, 11, 72])?, case.weights(&[56, 1, 1, 72])?];
+    let window = Window { strides: vec![2, 3], ..Window::new(&[1, 1]) };
     case.graph.push(Op::Composite(Composite::Conv { window, groups: 1 }), &operands)
 }
 
@@ -254,7 +290,7 @@ impl Case {
     }
 
     /// Whether the case uses matrix instructions; it is only run if so. A wrong answer is `ErrorKind::Unsupported`.
-    fn run(&self, run: Run<'_>, target: &Target) -> Result<bool> {
+    async fn run(&self, run: Run<'_>, target: &Target) -> Result<bool> {
         let (plan, tuning) = (plan_for(&self.graph, MAX_BUFFERS, true), Arc::<Tuning>::default());
         let (mut plan, weights) = GpuPlan::new(plan, target.clone(), tuning.clone());
         plan.put_on_trial();
@@ -266,7 +302,7 @@ impl Case {
             return Ok(false);
         }
         let inputs: Vec<Data> = self.inputs.iter().cloned().map(Data::Host).collect();
-        let output = run(plan, weights, &inputs)?;
+        let output = run(plan, weights, inputs).await?;
         let expected = reference::evaluate(&self.graph, &self.inputs)?;
         // A few roundings of the result, and of attention's weights. A misplaced element is off by far more.
         let precision = if self.dtype == DType::BF16 { 3e-2 } else { 4e-3 };

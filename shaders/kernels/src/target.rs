@@ -129,7 +129,7 @@ impl Abilities {
     pub(crate) fn cooperative_for(&self, dtype: DType) -> Option<Cooperative> {
         let takes =
             |matrices: &Cooperative| (matrices.f16 && dtype == DType::F16) || (matrices.f32 && dtype == DType::F32);
-        self.cooperative.filter(|matrices| !IN_BROWSER && takes(matrices))
+        self.cooperative.filter(takes)
     }
 }
 

@@ -21,6 +21,8 @@ pub struct TensorMap {
     pub stride_bytes: Vec<u64>,
     /// Of a box, along the second axis.
     pub lines: u32,
+    /// Set for im2col mode, where lines are pixels, and run on through all further axes: the step along each spatial one.
+    pub pixel_steps: Option<Vec<u32>>,
 }
 
 /// The same for any sizes.
@@ -29,6 +31,7 @@ pub(crate) struct Mapped {
     /// The contiguous axis first.
     pub(crate) view: View,
     pub(crate) lines: u32,
+    pub(crate) pixel_steps: Option<Vec<u32>>,
 }
 
 impl Mapped {
@@ -53,6 +56,7 @@ impl Mapped {
             shape: self.view.shape.iter().map(count).collect::<Result<_>>()?,
             stride_bytes: self.view.strides[1..].iter().map(bytes).collect::<Result<_>>()?,
             lines: self.lines,
+            pixel_steps: self.pixel_steps.clone(),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tensorweft_compiler::Backend;
-use tensorweft_graph::{Error, ErrorKind, Result};
+use tensorweft_graph::{DType, Error, ErrorKind, Result};
 use tensorweft_kernels::{Checks, Target, WgslTarget};
 use wgpu::{DeviceType, Features};
 
@@ -116,6 +116,13 @@ impl Adapter {
         }
     }
 
+    /// Takes a browser's word for its subgroup matrices: subgroups of `subgroup` threads multiply square ones of each
+    /// side and dtype in `shapes`, with sums in f32.
+    pub fn offer_matrices(&mut self, subgroup: u32, shapes: &[(u32, DType)]) {
+        let takes = |side, dtype| self.features.subgroups && shapes.contains(&(side, dtype));
+        self.features.cooperative = cooperative::largest(takes, subgroup, self.features.f16);
+    }
+
     /// Opens the adapter with those of `features` that it has.
     pub async fn open(&self, features: WgslTarget) -> Result<Arc<dyn Backend>> {
         Ok(self.open_with_device(features).await?.0)
@@ -139,7 +146,9 @@ impl Adapter {
         let mut required_features = self.inner.features() & Features::TIMESTAMP_QUERY;
         required_features.set(Features::SHADER_F16, target.f16);
         required_features.set(Features::SUBGROUP, target.subgroups);
-        required_features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, target.cooperative.is_some());
+        // wgpu does not know a browser's feature, which the npm package adds to the request.
+        let native_matrices = target.cooperative.filter(|_| !IN_BROWSER);
+        required_features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, native_matrices.is_some());
         let required_limits = wgpu::Limits {
             max_storage_buffer_binding_size: self
                 .inner
@@ -154,7 +163,7 @@ impl Adapter {
         let descriptor = wgpu::DeviceDescriptor {
             required_features,
             required_limits,
-            experimental_features: target.cooperative.map_or_else(Default::default, |_| experimental()),
+            experimental_features: native_matrices.map_or_else(Default::default, |_| experimental()),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };

@@ -7,7 +7,6 @@ use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Pending
 use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
 use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, byte_len, placement};
 
-use crate::IN_BROWSER;
 use crate::data::GpuArray;
 use crate::executable::Loaded;
 use crate::gpu::Gpu;
@@ -19,15 +18,14 @@ pub(crate) struct WgpuBackend {
 }
 
 impl WgpuBackend {
-    /// Only a native device can be checked as a plan loads, since there a read blocks and so is ready at once.
-    fn target_for(&self, plan: &Plan) -> Result<Target> {
-        if IN_BROWSER {
-            return Ok(Target::Wgsl(self.target));
-        }
-        self.checks.target_for(plan, &|plan, weights, inputs| {
-            let loaded = at_once(Loaded::new(self.gpu.clone(), plan, weights, self.target))?;
-            at_once(loaded.run(&Sizes::new(), inputs)?[0].read())
-        })
+    async fn target_for(&self, plan: &Plan) -> Result<Target> {
+        let run = |plan, weights, inputs: Vec<Data>| -> Pending<'_, Array> {
+            Box::pin(async move {
+                let loaded = Loaded::new(self.gpu.clone(), plan, weights, self.target).await?;
+                loaded.run(&Sizes::new(), &inputs)?[0].read().await
+            })
+        };
+        self.checks.target_for(plan, &run).await
     }
 }
 
@@ -57,7 +55,7 @@ impl Backend for WgpuBackend {
     fn load_in_steps(&self, plan: Plan) -> Pending<'_, Box<dyn Executable>> {
         Box::pin(async {
             self.gpu.check_process()?;
-            let target = self.target_for(&plan)?;
+            let target = self.target_for(&plan).await?;
             let (plan, weights) = GpuPlan::new(plan, target, self.gpu.tuning.clone());
             Ok(Box::new(Loaded::new(self.gpu.clone(), plan, weights, self.target).await?) as _)
         })

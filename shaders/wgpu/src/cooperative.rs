@@ -1,5 +1,6 @@
 //! Which of an adapter's cooperative matrices kernels can use.
 
+use tensorweft_graph::DType;
 use tensorweft_kernels::Cooperative;
 use wgpu::CooperativeScalarType::{F16, F32};
 use wgpu::{CooperativeMatrixProperties, Features};
@@ -18,11 +19,16 @@ pub(crate) fn of(adapter: &wgpu::Adapter) -> Option<Cooperative> {
 
 /// The largest square ones that sum in f32.
 fn best(advertised: &[CooperativeMatrixProperties], subgroup: u32, has_f16: bool) -> Option<Cooperative> {
-    let takes = |side: u32, operands| {
-        let wanted = ([side; 3], operands, F32);
+    let takes = |side: u32, dtype| {
+        let wanted = ([side; 3], if dtype == DType::F16 { F16 } else { F32 }, F32);
         advertised.iter().any(|it| ([it.m_size, it.n_size, it.k_size], it.ab_type, it.cr_type) == wanted)
     };
-    let of_side = |side| Cooperative { side, subgroup, f16: has_f16 && takes(side, F16), f32: takes(side, F32) };
+    largest(takes, subgroup, has_f16)
+}
+
+pub(crate) fn largest(takes: impl Fn(u32, DType) -> bool, subgroup: u32, has_f16: bool) -> Option<Cooperative> {
+    let of_side =
+        |side| Cooperative { side, subgroup, f16: has_f16 && takes(side, DType::F16), f32: takes(side, DType::F32) };
     [16, 8].into_iter().map(of_side).find(|matrices| matrices.f16 || matrices.f32)
 }
 

@@ -171,7 +171,7 @@ impl GemmProblem {
         // The guards are constant in a browser, whose download then leaves those kernels out.
         let tile = match cx.form.gemm {
             Some(GemmConfig::Fma(tile)) => tile,
-            Some(GemmConfig::Cooperative(tile)) if !IN_BROWSER => {
+            Some(GemmConfig::Cooperative(tile)) => {
                 return cooperative::generate(cx, self, tile, name, operands);
             }
             Some(GemmConfig::Mma(tile)) if !IN_BROWSER => {

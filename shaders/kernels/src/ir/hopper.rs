@@ -16,6 +16,8 @@ pub enum Hopper {
     /// Starts to copy a box of the tensor map with this number, with zeros for what is outside the tensor. It takes the
     /// index to copy to, the mbarrier's, and the corner's coordinates.
     TmaLoad(usize),
+    /// Likewise in im2col mode: each line has channels of one pixel, from the corner's pixel on.
+    TmaLoadPixels(usize),
     /// From an mbarrier's index and the parity of a phase, to whether that phase ended within about two seconds.
     AwaitMbarrier,
     /// Comes before a run of [`Hopper::Multiply`]. All 128 threads of a warpgroup must reach this and the next three.

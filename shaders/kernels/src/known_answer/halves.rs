@@ -24,7 +24,7 @@ fn edges() -> Vec<f32> {
 }
 
 /// Tries it in a store, and between two floats.
-pub(super) fn round_rightly(target: WgslTarget, run: Run<'_>) -> Result<bool> {
+pub(super) async fn round_rightly(target: WgslTarget, run: Run<'_>) -> Result<bool> {
     let edges = edges();
     let input = Array::from_vec(edges.clone(), &[edges.len()])?;
     for stored in [DType::F16, DType::F32] {
@@ -33,7 +33,7 @@ pub(super) fn round_rightly(target: WgslTarget, run: Run<'_>) -> Result<bool> {
         graph.outputs = vec![graph.cast(x, DType::F16).and_then(|half| graph.cast(half, stored))?];
         let target = Target::Wgsl(WgslTarget { rounds_halves: true, ..target });
         let (plan, weights) = GpuPlan::new(plan_for(&graph, MAX_BUFFERS, true), target, Arc::default());
-        let found = run(plan, weights, &[Data::Host(input.clone())])?;
+        let found = run(plan, weights, vec![Data::Host(input.clone())]).await?;
         let expected = reference::evaluate(&graph, std::slice::from_ref(&input))?.remove(0);
         let pairs = found.scalars().zip(expected.scalars()).map(|(x, y)| (x.as_f64(), y.as_f64()));
         if !pairs.into_iter().all(|(x, y)| x.to_bits() == y.to_bits() || (x.is_nan() && y.is_nan())) {

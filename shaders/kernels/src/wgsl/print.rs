@@ -18,7 +18,8 @@ pub struct Windows {
 }
 
 pub(crate) fn print(program: &Program, target: WgslTarget, windows: &Windows) -> String {
-    let mut printer = Printer { program, text: String::new(), depth: 0, split: HashMap::new() };
+    let mut printer =
+        Printer { program, text: String::new(), depth: 0, browser: target.browser, split: HashMap::new() };
     printer.module(target, windows);
     printer.text
 }
@@ -27,6 +28,8 @@ struct Printer<'a> {
     program: &'a Program,
     text: String,
     depth: usize,
+    /// Browsers have subgroup matrices where naga has cooperative ones.
+    browser: bool,
     /// For each memory that has several windows: how many, and the bits of an index within one.
     split: HashMap<usize, (usize, u32)>,
 }
@@ -49,11 +52,15 @@ impl Printer<'_> {
         if halves {
             self.line("enable f16;");
         }
-        if subgroups && target.browser {
+        let cooperates = program.uses_matrix();
+        if (subgroups || cooperates) && target.browser {
             self.line("enable subgroups;");
         }
-        let cooperates = program.uses_matrix();
-        if cooperates {
+        if cooperates && target.browser {
+            self.line("enable chromium_experimental_subgroup_matrix;");
+            // Each subgroup has offsets of its own, which that analysis takes for divergent.
+            self.line("diagnostic(off, chromium.subgroup_matrix_uniformity);");
+        } else if cooperates {
             self.line("enable wgpu_cooperative_matrix;");
         }
         let vectors = program.arguments.len().div_ceil(4);
@@ -177,7 +184,18 @@ impl Printer<'_> {
 
     fn intrinsic(&self, op: Intrinsic, operands: &[Value]) -> String {
         let rows = |memory: usize| format!("&m{memory}[{}], {}", operand(operands[0]), operand(operands[1]));
+        let by_pointer = |memory: usize| format!("&m{memory}, {}", operand(operands[0]));
         match op {
+            Intrinsic::LoadMatrix { to, from } if self.browser => {
+                let (ty, pitch) = (self.matrix_type(to), operand(operands[1]));
+                format!("m{to} = subgroupMatrixLoad<{ty}, row_major>({}, {pitch});", by_pointer(from))
+            }
+            Intrinsic::StoreMatrix { to, from } if self.browser => {
+                format!("subgroupMatrixStore<row_major>({}, m{from}, {});", by_pointer(to), operand(operands[1]))
+            }
+            Intrinsic::MultiplyMatrices { accumulators, left, right } if self.browser => {
+                format!("m{accumulators} = subgroupMatrixMultiplyAccumulate(m{left}, m{right}, m{accumulators});")
+            }
             Intrinsic::LoadMatrix { to, from } => {
                 format!("m{to} = coopLoadT<{}>({});", self.matrix_type(to), rows(from))
             }
@@ -193,12 +211,15 @@ impl Printer<'_> {
         let Memory { space: Space::Matrix { side, role }, element } = self.program.memories[memory] else {
             unreachable!("m{memory} is a matrix")
         };
-        let role = match role {
-            MatrixUse::Left => "A",
-            MatrixUse::Right => "B",
-            MatrixUse::Accumulator => "C",
+        let (letter, name) = match role {
+            MatrixUse::Left => ("A", "left"),
+            MatrixUse::Right => ("B", "right"),
+            MatrixUse::Accumulator => ("C", "result"),
         };
-        format!("coop_mat{side}x{side}<{}, {role}>", type_name(element))
+        match self.browser {
+            true => format!("subgroup_matrix_{name}<{}, {side}, {side}>", type_name(element)),
+            false => format!("coop_mat{side}x{side}<{}, {letter}>", type_name(element)),
+        }
     }
 
     fn place(&self, memory: usize, index: Value) -> String {

@@ -22,11 +22,18 @@ impl Printer<'_> {
                 let bytes = self.operand(operands[1]);
                 format!("mbarrier.arrive.expect_tx.shared::cta.b64 _, {mbarrier}, {bytes}")
             }
-            Hopper::TmaLoad(number) => {
+            Hopper::TmaLoad(number) | Hopper::TmaLoadPixels(number) => {
                 let [to, mbarrier] = [0, 1].map(|at| self.address(memory, operands[at], 16));
                 let (map, corner, rank) = (self.tensor_map(number), self.vector(&operands[2..]), operands.len() - 2);
-                let modifiers = "shared::cluster.global.mbarrier::complete_tx::bytes";
-                format!("cp.async.bulk.tensor.{rank}d.{modifiers} {to}, [{map}, {corner}], {mbarrier}")
+                let (mut mode, mut tap) = ("", String::new());
+                if op == Hopper::TmaLoadPixels(number) {
+                    let zero = self.fresh(Type::U16);
+                    self.emit(format!("mov.b16 {zero}, 0"));
+                    mode = ".im2col";
+                    tap = format!(", {{{}}}", vec![zero; rank - 2].join(", "));
+                }
+                let modifiers = format!("shared::cluster.global{mode}.mbarrier::complete_tx::bytes");
+                format!("cp.async.bulk.tensor.{rank}d.{modifiers} {to}, [{map}, {corner}], {mbarrier}{tap}")
             }
             Hopper::AwaitMbarrier => return self.await_mbarrier(memory, results[0], operands),
             Hopper::WgmmaFence => "wgmma.fence.sync.aligned".into(),

@@ -138,6 +138,7 @@ pub struct Type {
 
 impl Type {
     pub const PRED: Self = Self { name: "pred", kind: Kind::Predicate, bits: 1 };
+    pub const B16: Self = Self { name: "b16", kind: Kind::Bits, bits: 16 };
     pub const B32: Self = Self { name: "b32", kind: Kind::Bits, bits: 32 };
     pub const U32: Self = Self { name: "u32", kind: Kind::Unsigned, bits: 32 };
     pub const U64: Self = Self { name: "u64", kind: Kind::Unsigned, bits: 64 };

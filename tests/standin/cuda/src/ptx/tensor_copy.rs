@@ -68,6 +68,7 @@ pub fn copy(d: &mut Decoder) -> Parsed<Action> {
     let modifiers = ["async", "tensor", "shared::cluster", "global", "mbarrier::complete_tx::bytes"];
     modifiers.into_iter().try_for_each(|modifier| d.require(modifier))?;
     let rank = usize::from(d.one_of(&["1d", "2d", "3d", "4d", "5d"])?.as_bytes()[0] - b'0');
+    let is_im2col = d.has("im2col");
     let to = d.address(Space::Shared, 16)?;
     let (map, corner) = match d.next()? {
         Operand::Tensor(map, corner) if corner.len() == rank => (d.register(&Operand::Name(map), Type::U64)?, corner),
@@ -75,12 +76,18 @@ pub fn copy(d: &mut Decoder) -> Parsed<Action> {
     };
     let corner = corner.iter().map(|operand| d.value(operand, Type::B32)).collect::<Parsed<Vec<_>>>()?;
     let barrier = d.address(Space::Shared, 8)?;
+    let tap = if is_im2col { d.sources(rank.saturating_sub(2), Type::B16)? } else { Vec::new() };
     Ok(Action::effect(move |registers, memory, active| {
         let (to, barrier) = (to.of(registers), barrier.of(registers));
         lanes(active).try_for_each(|lane| {
             let map = memory.maps.get((registers.get(map, 64, lane) ^ PARAMETER_WINDOW) as usize);
-            let unmapped = || Finding::undefined(format!("no tensor map of rank {rank} is at this generic address"));
-            let map = map.filter(|map| map.axes.len() == rank).ok_or_else(unmapped)?;
+            let unmapped =
+                || Finding::undefined(format!("no tensor map of this mode and rank {rank} is at this generic address"));
+            let map =
+                map.filter(|map| map.axes.len() == rank && map.pixels.is_some() == is_im2col).ok_or_else(unmapped)?;
+            if tap.iter().any(|&row| registers.get(row, 16, lane) != 0) {
+                return Err(Finding::undefined("im2col offsets other than zero are not modelled".into()));
+            }
             let corner: Vec<i32> = corner.iter().map(|&row| registers.get(row, 32, lane) as i32).collect();
             memory.copy_box(lane, map, &corner, to[lane], barrier[lane])
         })

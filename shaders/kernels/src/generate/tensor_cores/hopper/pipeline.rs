@@ -12,7 +12,6 @@ use crate::generate::gemm::WorkTile;
 use crate::generate::index::unravel;
 use crate::generate::tensor_cores::Accumulators;
 use crate::ir::{Builder, Hopper, Intrinsic, Mem, Space, Type, Val, Var};
-use crate::tensor_map::Mapped;
 
 pub(super) const BLOCK_K: u32 = Hopper::LINE;
 const WARPGROUP: u32 = 128;
@@ -53,7 +52,7 @@ impl<'b> Pipeline<'b> {
         let memory = b.memory(Space::Workgroup(4 * (first_mbarrier + stages)), Type::U32);
         let maps = [0, 1].map(|at| {
             let lines = if sides[at].transposed { BLOCK_K } else { tile.size()[at] };
-            cx.map(Mapped { buffer: sides[at].buffer(), view: sides[at].view(), lines })
+            cx.map(sides[at].mapped(lines))
         });
         Self {
             b,
@@ -107,9 +106,14 @@ impl<'b> Pipeline<'b> {
     /// Copies one `block` of a tile's K into the stage of `step`.
     pub(super) fn fetch(&self, step: Val<'b>, work_tile: &WorkTile<'b>, block: Val<'b>) {
         let along = work_tile.k_start + block * BLOCK_K;
-        let within_batch = unravel(work_tile.batch, self.sides[0].batch_shape());
+        let within_batch = unravel(work_tile.batch, self.sides[1].batch_shape());
         self.run(Hopper::ExpectBytes, &[self.mbarrier(step), self.b.u32(16 * stage_chunks(self.tile))]);
         for (at, (side, first)) in self.sides.iter().zip([work_tile.top, work_tile.side]).enumerate() {
+            if let Some(pixel) = side.pixel(first) {
+                let operands = [vec![self.shared_tiles(step)[at], self.mbarrier(step), along], pixel].concat();
+                self.run(Hopper::TmaLoadPixels(self.maps[at]), &operands);
+                continue;
+            }
             let boxes = if side.transposed { self.tile.size()[at] / Hopper::LINE } else { 1 };
             for row in (0..boxes).map(|number| number * Hopper::LINE) {
                 let mut operands = vec![self.shared_tiles(step)[at] + row * LINE_CHUNKS, self.mbarrier(step)];
