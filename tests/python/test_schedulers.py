@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -109,6 +110,15 @@ def test_nor_does_it_under_other_launchers(training, launch):
     assert done.returncode == 2 and "4 ranks were started, but this build has no MPI" in done.stderr
     remedy = re.search(r"set (\w+)=1 in each", done.stderr)[1]
     assert run(*training, "--device", "cpu", **launch | {remedy: "1"}).returncode == 0
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_rank_0_alone_on_its_node_learns_the_total_from_pals(training, tmp_path, version):
+    # The header of Slurm's and Flux's apinfo.h, as far as the ranks' count.
+    header = struct.pack("@iNNNiNNiNNi", version, 0, 0, 0, 0, 0, 0, 1, 0, 0, 4)
+    (apinfo := tmp_path / "apinfo").write_bytes(header + bytes(48))
+    done = run(*training, PALS_RANKID="0", PALS_LOCAL_SIZE="1", PALS_NODEID="0", PALS_APINFO=str(apinfo))
+    assert done.returncode == 2 and "4 ranks were started" in done.stderr
 
 
 def test_a_launch_of_one_rank_trains(training):

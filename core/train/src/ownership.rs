@@ -1,7 +1,7 @@
 //! Keeps apart the weights of layers that are called on one scope, and so ask for the same names.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Tells a layer object from every other. A copy of a layer is the same layer.
@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub struct LayerId(u64);
 
 impl LayerId {
+    /// All code that is not known to be a layer.
+    pub(crate) const ANONYMOUS: Self = Self(u64::MAX);
+
     pub(crate) fn unique() -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         Self(MADE.fetch_add(1, Ordering::Relaxed))
@@ -20,14 +23,24 @@ impl LayerId {
     }
 }
 
-/// The names that layers have taken in one scope: for each, the layer and the name that it asked for.
+/// The names that have been taken in one scope.
 #[derive(Default)]
-pub(crate) struct Claims(RefCell<HashMap<String, (LayerId, String)>>);
+pub(crate) struct Claims {
+    /// For each, the layer and the name that it asked for.
+    by_layers: RefCell<HashMap<String, (LayerId, String)>>,
+    /// Those that were asked for by code which cannot be told from other code, such as a plain function.
+    anonymous: RefCell<HashSet<String>>,
+}
 
 impl Claims {
+    /// Whether `wanted` was still free. A second request might be another layer's.
+    pub fn claim_anonymously(&self, wanted: &str) -> bool {
+        self.anonymous.borrow_mut().insert(wanted.into())
+    }
+
     /// `wanted` for the first layer that asks for it, `wanted#2` for the second, and so on.
     pub fn name_for(&self, layer: LayerId, wanted: &str) -> String {
-        let mut claims = self.0.borrow_mut();
+        let mut claims = self.by_layers.borrow_mut();
         let mut name = wanted.to_owned();
         for number in 2.. {
             let (owner, asked_for) = claims.entry(name.clone()).or_insert_with(|| (layer, wanted.into()));

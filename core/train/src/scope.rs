@@ -161,13 +161,17 @@ impl Scope {
     pub fn owned_by(&self, layer: LayerId) -> Self {
         let mut scope = self.clone();
         // A layer that stands for another, as TypeScript's do, has come first.
-        if !self.owners.last().is_some_and(|(_, claims)| Rc::ptr_eq(claims, &self.claims)) {
+        if !self.is_owned() {
             scope.owners.push((layer, self.claims.clone()));
         }
         scope
     }
 
-    /// An f32 weight that is learned. It is made when the network is.
+    fn is_owned(&self) -> bool {
+        self.owners.last().is_some_and(|(_, claims)| Rc::ptr_eq(claims, &self.claims))
+    }
+
+    /// An f32 weight that is learned. It is made when the network is. Asking one scope for a name twice is an error.
     pub fn weight(&self, name: &str, shape: &[usize], init: Init) -> Tensor {
         self.drawn(name, Kind::Learning, shape, init)
     }
@@ -179,7 +183,7 @@ impl Scope {
 
     /// The value that a state has after this step of training. Outside of one, it does nothing.
     pub fn set_state(&self, name: &str, value: &Tensor) {
-        if let Some(position) = self.position_of(name) {
+        if let Some(position) = self.owned_by(LayerId::ANONYMOUS).position_of(name) {
             self.pass.variables.borrow_mut()[position].next = Some(value.stop_gradient());
         }
     }
@@ -279,6 +283,18 @@ impl Scope {
     }
 
     fn drawn(&self, name: &str, kind: Kind, shape: &[usize], init: Init) -> Tensor {
+        if !self.is_owned() && !self.claims.claim_anonymously(name) {
+            let message =
+                format!("{:?} is asked for twice on one scope, so two layers might share it", self.path_to(name));
+            return tensor::failed(Error::invalid(message).with_help(
+                "call each layer through scope.apply, with a name of its own, or with one name to share its weights; \
+                 within a layer, ask once and keep the tensor",
+            ));
+        }
+        if !self.is_owned() {
+            // So that a layer which is known, and asks for the same name, gets another.
+            return self.owned_by(LayerId::ANONYMOUS).drawn(name, kind, shape, init);
+        }
         self.variable(name, kind, shape, None, |seed| init.draw(shape, stream(seed, self.variable_name(name))))
     }
 

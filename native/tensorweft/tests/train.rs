@@ -499,3 +499,22 @@ fn resnet50_with_the_weights_of_timm_gives_its_logits() {
     network.load_weights(load_tensors(folder.join("timm.safetensors")).unwrap()).unwrap();
     assert_close(&network.predict(&[&x]), &floats(&expected));
 }
+
+#[test]
+fn layers_that_cannot_be_told_apart_never_share_a_weight_unasked() {
+    fn gain(x: &Tensor, scope: &Scope) -> Tensor {
+        x * scope.weight("weight", &[1, 1], Init::Constant(2.0))
+    }
+    let (device, x) = (Device::cpu().unwrap(), Tensor::full(1f32, &[1, 1]));
+    let names = |layer: fn(&Tensor, &Scope) -> Tensor| {
+        let network = Network::new(layer, &[&x], 0, &device)?;
+        Ok::<Vec<String>, tensorweft::Error>(network.weights().into_iter().map(|(name, _)| name).collect())
+    };
+    let refusal = names(|x, scope| gain(&gain(x, scope), scope)).unwrap_err();
+    assert!(refusal.to_string().contains("\"weight\" is asked for twice"), "{refusal}");
+    assert_eq!(names(|x, scope| scope.apply("a", &gain, &scope.apply("a", &gain, x))).unwrap(), ["a.weight"]);
+    assert_eq!(
+        names(|x, scope| Dense::new(1).forward(&gain(x, scope), scope)).unwrap(),
+        ["weight", "weight#2", "bias"]
+    );
+}

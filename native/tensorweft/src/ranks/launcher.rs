@@ -1,5 +1,8 @@
 //! What a launcher such as `mpirun` or `srun` tells a process before it has asked MPI.
 
+use std::fs::File;
+use std::io::Read;
+
 use crate::{Error, Result};
 
 /// The sizes that Open MPI, MPICH and its kin, LSF's `jsrun` and Flux give.
@@ -28,10 +31,20 @@ fn at_least(count: usize) -> Option<Launch> {
     (count > 1).then_some(Launch { count, size_variable: None })
 }
 
-/// Cray's PALS gives no total: only the ranks on this node, and the numbers of this rank and this node.
+/// Cray's PALS has the total only in a file. Its variables give the ranks on this node, and this rank's and node's numbers.
 fn pals() -> Option<Launch> {
     let highest = number("PALS_RANKID").max(number("PALS_NODEID")).unwrap_or(0);
-    at_least(highest.saturating_add(1).max(number("PALS_LOCAL_SIZE").unwrap_or(0)))
+    let counts = [Some(highest.saturating_add(1)), number("PALS_LOCAL_SIZE"), pals_total()];
+    at_least(counts.into_iter().flatten().max()?)
+}
+
+/// `npes` in the header of the apinfo file, which has the same place from version 1 to 5.
+fn pals_total() -> Option<usize> {
+    const NPES: usize = 20;
+    let mut header = [[0; 4]; NPES + 1];
+    File::open(std::env::var_os("PALS_APINFO")?).ok()?.read_exact(header.as_flattened_mut()).ok()?;
+    let is_known = (1..=5).contains(&i32::from_ne_bytes(header[0]));
+    usize::try_from(i32::from_ne_bytes(header[NPES])).ok().filter(|_| is_known)
 }
 
 /// A script may export `WORLD_SIZE` and run once, but `torchrun` also gives each process its `RANK`.
