@@ -140,6 +140,23 @@ impl Expr {
         moved[moved.len() - 1]
     }
 
+    /// Every size, stride and offset that it depends on.
+    pub fn dims(&self) -> Vec<&Dim> {
+        let mut dims = Vec::new();
+        for node in &self.nodes {
+            let view = match &node.term {
+                Term::Load(Access { view, .. }) | Term::Index(view) => view,
+                Term::Gather { base, stride, len, .. } => {
+                    dims.extend([stride, len]);
+                    &base.view
+                }
+                Term::Result | Term::Literal(_) | Term::Map(..) => continue,
+            };
+            dims.extend(view.shape.iter().chain(&view.strides).chain([&view.offset]));
+        }
+        dims
+    }
+
     pub(crate) fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
         self.nodes.iter_mut().filter_map(|node| match &mut node.term {
             Term::Load(access) | Term::Gather { base: access, .. } => Some(&mut access.view),

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    Activations, BandMask, Dim, List, NormKind, Op, PoolOp, Real, Recurrence, ReduceOp, WeightFormat, Window,
+    Activations, BandMask, BlockFormat, Dim, List, NormKind, Op, PoolOp, Real, Recurrence, ReduceOp, WeightFormat,
+    Window,
 };
 
 use crate::view::{coalesced, merged_shape};
@@ -109,6 +110,11 @@ pub enum Work {
         zeros: Access,
         zero: Access,
     },
+    /// `blocks` is dense. Only the CPU has it.
+    Dequantise {
+        blocks: Access,
+        format: BlockFormat,
+    },
     /// Changes the dense `[a, len, b]` that an earlier kernel has stored in the output. It has no epilogue.
     Scatter {
         indices: Access,
@@ -189,11 +195,20 @@ impl Work {
             Self::Sample { logits, settings } => vec![logits, settings],
             Self::MatMul { a, b } => vec![a, b],
             Self::Conv { x, w, .. } => vec![x, w],
-            Self::Pool { x, .. } => vec![x],
+            Self::Pool { x, .. } | Self::Dequantise { blocks: x, .. } => vec![x],
             Self::FilterGradient { x, gradient, .. } | Self::PoolGradient { x, gradient, .. } => vec![x, gradient],
             Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
             Self::AttentionGradient { operands, bias, .. } => operands.iter().chain(bias).collect(),
         }
+    }
+
+    /// Those of attention's causal mask or window.
+    pub fn band_edges(&self) -> impl Iterator<Item = &Dim> {
+        let band = match self {
+            Self::Attention { band, .. } | Self::AttentionGradient { band, .. } => band.as_ref(),
+            _ => None,
+        };
+        band.into_iter().flat_map(|band| band.first.iter().chain(&band.last))
     }
 
     /// The work itself, or the matmul or conv inside a quantised one.
@@ -226,6 +241,7 @@ impl Work {
             Self::Attention { .. } => "attention",
             Self::AttentionGradient { .. } => "attention_gradient",
             Self::Scatter { .. } => "scatter",
+            Self::Dequantise { .. } => "dequantise",
             Self::Sample { .. } => "sample",
             Self::TopK { .. } => "top_k",
             Self::Recurrent { .. } => "recurrent",

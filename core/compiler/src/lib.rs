@@ -62,7 +62,7 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
     let graph = graph.unroll_loops()?;
     let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
-    let graph = passes::keep_half_weights(graph, device)?;
+    let graph = passes::keep_half_weights(passes::raise_blocks(graph)?, device)?;
     let mut graph = passes::share_tapes(passes::fold_packed_weights(passes::simplify(graph)?)?)?;
     if fuse {
         graph = passes::raise_band(passes::raise(graph)?)?;
@@ -74,6 +74,7 @@ pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: boo
         }
     }
     let graph = passes::simplify(passes::legalise(passes::split_k(graph, device)?, device)?)?;
+    let graph = passes::read_half_kv_caches(graph)?;
     let plan = |graph: Graph, on_host: bool| match on_host {
         true => Ok(plan_for(&passes::legalise(graph, host)?, host.max_buffers(), fuse)),
         false => Ok(plan_for(&graph, device.max_buffers(), fuse)),

@@ -233,6 +233,7 @@ impl Lowering<'_> {
                 Work::RecurrentGradient { recurrence, operands }
             }
             Composite::ScanLoop { .. } => unreachable!("loops are unrolled first"),
+            Composite::Dequantise(format) => Work::Dequantise { blocks: self.dense(inputs[0]), format },
             Composite::Sample => Work::Sample { logits: self.dense(inputs[0]), settings: self.dense(inputs[1]) },
             Composite::Pool { op, window } => Work::Pool { x: self.dense(inputs[0]), op, window },
             Composite::FilterGradient { window, groups, split_k } => {

@@ -6,7 +6,9 @@ use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{
     Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, WeightStore,
 };
-use tensorweft_graph::{Activations, Array, Composite, DType, Dim, Error, Op, Result, TensorType, Window};
+use tensorweft_graph::{
+    Activations, Array, Composite, DType, Dim, Error, Op, Result, TensorType, WeightFormat, Window,
+};
 
 use crate::executable::Loaded;
 use crate::mutable::Mutable;
@@ -80,6 +82,14 @@ impl<S: Simd> Backend for Cpu<S> {
             (Op::Composite(Composite::Quantised { activations: Activations::Uint8ByTensor, .. }), _) => {
                 Placement::Decomposed
             }
+            (
+                Op::Composite(Composite::Quantised {
+                    format: WeightFormat::Blocks(_),
+                    activations: Activations::Float,
+                    ..
+                }),
+                _,
+            ) => Placement::Decomposed,
             (Op::Composite(Composite::Sort { .. }), _) if !crate::SPECIALISES => Placement::Decomposed,
             (Op::Composite(composite), _) if !crate::SPECIALISES && composite.is_depthwise_gradient(operands) => {
                 Placement::Decomposed

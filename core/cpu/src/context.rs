@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use tensorweft_compiler::BufferId;
+use tensorweft_graph::Sizes;
 
 use crate::block::CACHE_LINE;
 use crate::fences::fence;
@@ -45,6 +46,11 @@ impl<'a, T: Pod> Shared<'a, T> {
         Self { start: self.start.wrapping_add(start), len, ..self }
     }
 
+    /// All but the first `count`.
+    pub fn after(self, count: usize) -> Self {
+        self.part(count, self.len.saturating_sub(count))
+    }
+
     pub fn cast<U: Pod>(self) -> Shared<'a, U> {
         let start = if self.len == 0 { std::ptr::dangling_mut() } else { self.start.cast::<U>() };
         assert!(start.is_aligned());
@@ -75,6 +81,8 @@ pub struct Context<'a, S> {
     pub pool: &'a Pool,
     /// Whether the output, and the work's input, are in this thread's cache, so that prefetching them is a waste.
     pub cached: [bool; 2],
+    /// Those of the run, if the kernel was bound for a longer KV cache.
+    pub sizes: Option<&'a Sizes>,
     buffers: &'a [Shared<'a, u8>],
     output: BufferId,
 }
@@ -84,7 +92,7 @@ impl<'a, S> Context<'a, S> {
     /// `buffers[output]` is writable and overlaps no other buffer that the kernel reads, and nothing else writes any
     /// of them while the context lives.
     pub unsafe fn new(simd: S, pool: &'a Pool, buffers: &'a [Shared<u8>], output: BufferId) -> Self {
-        Self { simd, pool, cached: [false; 2], buffers, output }
+        Self { simd, pool, cached: [false; 2], sizes: None, buffers, output }
     }
 
     /// A buffer that the kernel reads.

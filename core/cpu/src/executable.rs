@@ -9,7 +9,7 @@ use std::time::Duration;
 use lru::LruCache;
 use tensorweft_compiler::memory::{Arena, Liveness};
 use tensorweft_compiler::{
-    CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Report, Role, lock,
+    CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Report, Role, UpperBounds, lock,
 };
 use tensorweft_graph::{Array, Bytes, Error, Result, Sizes, TensorType, element_count};
 use web_time::Instant;
@@ -19,11 +19,12 @@ use crate::block::{Block, CACHE_LINE};
 use crate::context::{Context, Shared};
 use crate::cross_layer_tiling::{self, TiledRun};
 use crate::fences::{self, fence};
-use crate::kernels::{self, Bound};
+use crate::kernels;
 use crate::mutable::Mutable;
 use crate::retained::Lease;
 use crate::simd::Simd;
 use crate::spare::Output;
+use crate::varying::{self, BoundKernel, Dependence};
 use crate::weights::{Weights, aligned, copied};
 
 /// Sets of sizes whose bound kernels are kept. Binding again takes a small part of a run.
@@ -39,6 +40,8 @@ pub struct Loaded<S> {
     /// The positions of the inputs that kernels write.
     updated: Vec<usize>,
     liveness: Liveness,
+    /// Set if one instance can serve all lengths of a KV cache.
+    upper_bounds: Option<UpperBounds>,
     instances: Mutex<LruCache<Sizes, Arc<Instance<S>>>>,
     /// Last, so that the heap is trimmed after the weights are freed.
     lease: Lease,
@@ -47,7 +50,8 @@ pub struct Loaded<S> {
 /// The plan at one set of sizes.
 struct Instance<S> {
     /// `None` where a kernel has nothing to store, or is in a tiled run.
-    kernels: Vec<Option<Box<dyn Bound<S>>>>,
+    kernels: Vec<(BoundKernel<S>, Dependence)>,
+    shifted: Vec<bool>,
     tiled_runs: Vec<TiledRun<S>>,
     buffer_bytes: Vec<usize>,
     output_shapes: Vec<Vec<usize>>,
@@ -114,12 +118,15 @@ impl<S: Simd> Loaded<S> {
             weights,
             updated,
             liveness: Liveness::of(&plan),
+            upper_bounds: UpperBounds::of(&plan),
             plan,
             instances: LruCache::sparse(KEPT_INSTANCES).into(),
         })
     }
 
     fn instance(&self, sizes: &Sizes) -> Result<Arc<Instance<S>>> {
+        let bounds = self.upper_bounds.as_ref().and_then(|bounds| bounds.at(sizes));
+        let sizes = bounds.as_ref().unwrap_or(sizes);
         let mut instances = lock(&self.instances);
         if let Some(instance) = instances.get(sizes) {
             return Ok(instance.clone());
@@ -136,10 +143,15 @@ impl<S: Simd> Loaded<S> {
             _ => Ok(element_count(&[buffer.len.size_at(sizes)?])?.saturating_mul(buffer.dtype.size())),
         });
         let mut buffer_bytes: Vec<usize> = buffers.collect::<Result<_>>()?;
-        let tiled_runs = match CROSS_LAYER_TILING && !self.simd.rounds_to_bf16() {
+        let mut tiled_runs = match CROSS_LAYER_TILING && !self.simd.rounds_to_bf16() {
             true => cross_layer_tiling::find(&self.plan, &self.weights.packed, sizes, self.machine.pool.threads()),
             false => Vec::new(),
         };
+        let varying = self.plan.varying.as_ref().filter(|_| self.upper_bounds.is_some());
+        if let Some(varying) = varying {
+            let varies = |position: usize| varying::affects(varying, &self.plan.kernels[position]);
+            tiled_runs.retain(|run| !run.kernels.clone().any(varies));
+        }
         let tiled_liveness = (CROSS_LAYER_TILING && !tiled_runs.is_empty())
             .then(|| cross_layer_tiling::liveness(&self.plan, &tiled_runs));
         let arena = tiled_liveness.as_ref().unwrap_or(&self.liveness).arena(sizes, CACHE_LINE)?;
@@ -150,20 +162,32 @@ impl<S: Simd> Loaded<S> {
         let kernels: Vec<_> = kernels
             .map(|((kernel, packed), position)| {
                 match next_run(position).is_some_and(|run| run.kernels.start <= position) {
-                    true => Ok(None),
-                    false => kernels::bind(&self.plan, kernel, packed.as_ref(), &shifted, sizes),
+                    true => Ok((None, Dependence::None)),
+                    false => varying::bind(varying, kernel, sizes, |sizes| {
+                        kernels::bind(&self.plan, kernel, packed.as_ref(), &shifted, sizes)
+                    }),
                 }
             })
             .collect::<Result<_>>()?;
-        let workspace = kernels.iter().flatten().map(|kernel| kernel.workspace()).max().unwrap_or(0);
+        let workspace = kernels.iter().flat_map(|(bound, _)| bound).map(|kernel| kernel.workspace()).max().unwrap_or(0);
         Ok(Instance {
             output_shapes: self.plan.outputs.iter().map(|ty| ty.shape_at(sizes)).collect::<Result<_>>()?,
             arena,
             workspace_bytes: workspace.saturating_mul(size_of::<f32>()),
             kernels,
+            shifted,
             tiled_runs,
             buffer_bytes,
         })
+    }
+
+    /// The kernels that the length of a KV cache changes too much for the instance's to serve.
+    fn bind_again(&self, instance: &Instance<S>, sizes: &Sizes) -> Result<Vec<BoundKernel<S>>> {
+        let all = instance.kernels.iter().zip(self.plan.kernels.iter().zip(&self.weights.packed));
+        let changed = all.filter(|((_, dependence), _)| matches!(dependence, Dependence::Other));
+        changed
+            .map(|(_, (kernel, packed))| kernels::bind(&self.plan, kernel, packed.as_ref(), &instance.shifted, sizes))
+            .collect()
     }
 
     fn hold<'a>(&self, inputs: &'a [Data]) -> Result<Vec<Held<'a>>> {
@@ -190,11 +214,14 @@ impl<S: Simd> Loaded<S> {
         let mut apart = apart.collect::<Result<Vec<_>>>()?;
         let apart: Vec<Shared<u8>> = apart.iter_mut().map(|block| Shared::new(block.bytes_mut())).collect();
 
-        let bytes = instance.arena.bytes.saturating_add(instance.workspace_bytes);
+        let rebound = self.bind_again(&instance, sizes)?;
+        let workspaces = rebound.iter().flatten().map(|kernel| kernel.workspace().saturating_mul(size_of::<f32>()));
+        let workspace_bytes = workspaces.fold(instance.workspace_bytes, usize::max);
+        let mut rebound = rebound.iter();
+        let bytes = instance.arena.bytes.saturating_add(workspace_bytes);
         self.lease.with_arena(bytes, lens.iter().sum(), |arena| {
             let (arena, workspace) = arena.split_at_mut(instance.arena.bytes);
-            let (arena, workspace) =
-                (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..instance.workspace_bytes]));
+            let (arena, workspace) = (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..workspace_bytes]));
             let locate = |index: usize| match &self.plan.buffers[index].role {
                 Role::Input(position) => inputs[*position],
                 Role::Constant(array) => Shared::read_only(array.bytes()),
@@ -203,11 +230,12 @@ impl<S: Simd> Loaded<S> {
                 Role::Output(position) => written[*position],
                 Role::Unused => Shared::read_only(&[]),
             };
-            let buffers: Vec<Shared<u8>> = (0..self.plan.buffers.len()).map(locate).collect();
+            let mut buffers: Vec<Shared<u8>> = (0..self.plan.buffers.len()).map(locate).collect();
             let pool = &self.machine.pool;
             let mut tiled_runs = instance.tiled_runs.iter().peekable();
             let mut next = 0;
-            while let Some((kernel, bound)) = self.plan.kernels.get(next).zip(instance.kernels.get(next)) {
+            while let Some((kernel, (bound, dependence))) = self.plan.kernels.get(next).zip(instance.kernels.get(next))
+            {
                 check_cancelled()?;
                 if CROSS_LAYER_TILING && let Some(run) = tiled_runs.next_if(|run| run.kernels.start == next) {
                     // SAFETY: as below, where the memory plan has all these kernels as one step.
@@ -216,11 +244,24 @@ impl<S: Simd> Loaded<S> {
                     continue;
                 }
                 let timing = times.as_mut().map(|times| (times, Instant::now()));
+                let output = kernel.output.buffer;
+                let whole_output = buffers[output.0];
+                let bound = match dependence {
+                    Dependence::None => bound,
+                    Dependence::OutputOffset(elements) => {
+                        buffers[output.0] =
+                            whole_output.after(elements.size_at(sizes)? * self.plan.buffer(output).dtype.size());
+                        bound
+                    }
+                    Dependence::Other => rebound.next().expect("each has been bound again"),
+                };
                 // SAFETY: a kernel writes a temporary, an output or an updated input, which this run owns, and the memory
                 // plan keeps it apart from every buffer that is alive.
-                let context = unsafe { Context::new(self.simd, pool, &buffers, kernel.output.buffer) };
+                let mut context = unsafe { Context::new(self.simd, pool, &buffers, output) };
+                context.sizes = self.upper_bounds.as_ref().map(|_| sizes);
                 bound.iter().filter(|_| fences::ON).for_each(|bound| fence(workspace, 0..bound.workspace()));
                 bound.iter().for_each(|bound| bound.run(&context, workspace));
+                buffers[output.0] = whole_output;
                 timing.into_iter().for_each(|(times, start)| times.push(start.elapsed()));
                 next += 1;
             }

@@ -30,6 +30,7 @@ mod selection;
 mod simd;
 mod spare;
 mod strided;
+mod varying;
 mod weights;
 
 pub use backend::backend;

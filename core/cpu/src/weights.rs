@@ -7,14 +7,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorweft_compiler::steps::pause;
-use tensorweft_compiler::{Access, Counter, Plan, Role, StoredWeight, Term, Work};
-use tensorweft_graph::{Array, Bytes, DType, Identity, Result, Sizes, Storage};
+use tensorweft_compiler::{Access, Counter, Plan, Role, StoredWeight, Term, View, Work};
+use tensorweft_graph::{Activations, Array, Bytes, DType, Identity, Result, Sizes, Storage};
 
 use crate::backend::Machine;
 use crate::block::Block;
 use crate::context::{Shared, share, tasks_for};
+use crate::gemm::blocks::BlockWeights;
 use crate::gemm::bytes::ByteWeights;
-use crate::gemm::{Panels, QuantisedWeights, Stored};
+use crate::gemm::{Panels, QuantisedWeights, Stored, give_back};
 use crate::kernels::windows::taps_in_segment;
 use crate::kernels::{right_matrices, sliding, winograd};
 use crate::pool::Pool;
@@ -37,6 +38,7 @@ pub enum Packed {
     /// Panels.
     Floats(Arc<Block>),
     QuantisedWeights(Arc<QuantisedWeights>),
+    Blocks(Arc<BlockWeights>),
     Bytes(Arc<ByteWeights>),
     /// A constant that is read as a buffer, such as a bias or an embedding table.
     AsItIs(Array),
@@ -47,6 +49,7 @@ impl Packed {
         match self {
             Self::Floats(block) => block.bytes().len(),
             Self::QuantisedWeights(weights) => weights.byte_len(),
+            Self::Blocks(weights) => weights.byte_len(),
             Self::Bytes(weights) => weights.byte_len(),
             Self::AsItIs(_) => 0,
         }
@@ -57,6 +60,7 @@ impl Packed {
 struct PrepackTask {
     identity: Identity,
     source: Array,
+    view: View,
     panels: Panels,
     winograd: bool,
     units: usize,
@@ -74,7 +78,7 @@ impl PrepackTask {
         let (units, unit_len) =
             if winograd { winograd::filter_blocks::<S>(&panels) } else { (panels.count(), panels.panel_len()) };
         let identity = Identity::of(&("panels", source.identity(), &access.view, batch_axes, winograd));
-        Some(Self { identity, source, panels, winograd, units, unit_len })
+        Some(Self { identity, source, view: access.view, panels, winograd, units, unit_len })
     }
 
     fn byte_len(&self) -> usize {
@@ -96,7 +100,19 @@ impl PrepackTask {
             }
         });
         self.source.bytes().release();
-        Ok(Packed::Floats(block.into()))
+        let block = Arc::new(block);
+        if !self.winograd && self.panels.batches == 1 {
+            let (panels, len) = (block.clone(), self.unit_len);
+            give_back::offer(&self.source, &self.view, move |number, out| {
+                let rows = panels.floats()[number / S::PANEL * len..][..len].chunks_exact(S::PANEL);
+                out.as_chunks_mut()
+                    .0
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(out, row)| *out = row[number % S::PANEL].to_le_bytes());
+            });
+        }
+        Ok(Packed::Floats(block))
     }
 }
 
@@ -160,14 +176,24 @@ fn store(machine: &Machine, identity: Identity, packed: Packed) -> Arc<StoredWei
     machine.weights.insert(identity, packed)
 }
 
+/// Whether it is a matmul whose activations may be quantised, by weights that suit that.
+fn takes_blocks(work: &Work) -> bool {
+    let (Work::Quantised { format, activations, .. }, Work::MatMul { a, .. }) = (work, work.gemm()) else {
+        return false;
+    };
+    let k = a.view.shape[a.view.shape.len() - 1].as_usize();
+    *activations == Activations::Int8ByBlock && BlockWeights::suit(*format, k.unwrap_or(1))
+}
+
 /// Adds the weights of a quantised GEMM to `held`, and returns their identity.
 fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work, held: &mut Held) -> Result<Identity> {
     let quants = right_matrices(work).expect("the work is a GEMM").0;
     let zeros = work.operands()[2];
     let describe = |access: &Access| Identity::of(&(plan.constant(access.buffer).map(Array::identity), &access.view));
     let is_depthwise = matches!(work.gemm(), Work::Conv { groups: 2.., .. });
+    let in_blocks = takes_blocks(work);
     let (identity, segment) = if let Work::Quantised { format, scales, .. } = work {
-        (Identity::of(&("quantised", [&quants, zeros, scales].map(describe), format)), 0)
+        (Identity::of(&("quantised", [&quants, zeros, scales].map(describe), format, in_blocks)), 0)
     } else {
         let segment = match work.gemm() {
             Work::Conv { w, window, .. } => &w.view.shape[w.view.shape.len() - 1] * taps_in_segment(window, 1),
@@ -177,12 +203,23 @@ fn load_quantised<S: Simd>(simd: S, machine: &Machine, plan: &Plan, work: &Work,
         (Identity::of(&("bytes", [&quants, zeros].map(describe), segment, is_depthwise)), segment)
     };
     let pack = || -> Result<Packed> {
+        let (source, view) = (plan.constant(quants.buffer).expect("legalisation saw to that"), &quants.view);
         let quants = Stored::new(plan, &quants)?;
         let zeros = Stored::new(plan, zeros)?;
         Ok(if let Work::Quantised { format, scales, .. } = work {
             let operands = [quants, zeros, Stored::new(plan, scales)?];
-            let weights = QuantisedWeights::pack::<S>(&machine.pool, &operands, format.bits(), format.block())?;
-            Packed::QuantisedWeights(weights.into())
+            if in_blocks {
+                let (weights, format) =
+                    (Arc::new(BlockWeights::pack::<S>(&machine.pool, *format, &operands)?), *format);
+                let packed = weights.clone();
+                give_back::offer(source, view, move |number, out| packed.unpack_column(format, number, out));
+                return Ok(Packed::Blocks(weights));
+            }
+            let weights =
+                Arc::new(QuantisedWeights::pack::<S>(&machine.pool, &operands, format.bits(), format.block())?);
+            let packed = weights.clone();
+            give_back::offer(source, view, move |number, out| packed.unpack_column::<S>(number, out));
+            Packed::QuantisedWeights(weights)
         } else if is_depthwise {
             Packed::Floats(sliding::centred_filter::<S>(&quants, &zeros)?.into())
         } else {

@@ -24,6 +24,9 @@ pub trait Storage: Send + Sync {
     /// A hint that the bytes will be read for as long as their model lives, so that no other copy is needed.
     fn keep(&self) {}
 
+    /// A hint that `packed` can give the bytes back, so that no other copy is needed.
+    fn leave_to(&self, _packed: Arc<dyn Unpack>) {}
+
     /// `None` unless the bytes are its own to change.
     fn bytes_to_change(&mut self) -> Option<&mut [u8]> {
         None
@@ -40,6 +43,18 @@ pub trait Storage: Send + Sync {
     /// How many arrays in a row a read would have to compute.
     fn pending_depth(&self) -> usize {
         0
+    }
+}
+
+/// A weight in the form in which kernels read it, where that has lost nothing.
+pub trait Unpack: Send + Sync {
+    /// Writes the bytes that it was packed from.
+    fn unpack(&self, original: &mut [u8]);
+}
+
+impl<F: Fn(&mut [u8]) + Send + Sync> Unpack for F {
+    fn unpack(&self, original: &mut [u8]) {
+        self(original);
     }
 }
 
@@ -128,6 +143,15 @@ impl Bytes {
     #[doc(hidden)]
     pub fn keep(&self) {
         self.owner.keep();
+    }
+
+    /// See [`Storage::leave_to`].
+    #[doc(hidden)]
+    pub fn leave_to(&self, packed: impl Unpack + 'static) {
+        // A window of its own is on these bytes alone.
+        if let Some(window) = self.owner.window(self.range.clone()) {
+            window.leave_to(Arc::new(packed));
+        }
     }
 
     /// See [`Storage::release`].

@@ -36,6 +36,7 @@ impl Graph {
             (Composite::RecurrentGradient(recurrence), _) => {
                 return self.unrolled(operands, &|graph, x| graph.recurrent_gradient_as_loops(recurrence, x));
             }
+            (Composite::Dequantise(format), &[rows]) => return self.blocks_by_fields(rows, *format),
             (Composite::Sample, &[logits, settings]) => return self.sample_by_sorting(logits, settings),
             (Composite::TopK { count, descending: true }, &[x]) if *count == 1 => return self.arg_max_by_search(x),
             (Composite::Sort { descending }, &[x]) => {

@@ -23,6 +23,10 @@ impl Graph {
             let rows = self.transpose(columns)?;
             return self.reshape(rows, &shape);
         }
+        if let WeightFormat::Blocks(format) = format {
+            let rows = self.transpose(quants).and_then(|rows| self.dequantise_blocks(rows, format))?;
+            return self.transpose(rows);
+        }
         if format.bits() < 8 {
             quants = self.unpack_fields(quants, 0, format.bits())?;
         }

@@ -104,6 +104,8 @@ pub struct GenerationParts {
     pub encoder: Option<Arc<dyn ModelDefinition>>,
     /// It has a KV cache, and takes texts that are padded on the left.
     pub decoder: Arc<dyn ModelDefinition>,
+    /// The most tokens that it has positions for.
+    pub context: Option<usize>,
 }
 
 /// A model.

@@ -160,6 +160,19 @@ impl Graph {
                 check(is_integer || *activations != Activations::Uint8ByTensor, || "the weights do not fit".into())?;
                 Ok(TensorType::new(x.dtype, self.quantised_shape(gemm, x, quants, zeros, *format)?))
             }
+            (Op::Composite(Composite::Dequantise(format)), [blocks]) if blocks.shape.len() == 2 => {
+                let k = blocks.shape[1].as_usize().and_then(|bytes| format.row_weights(bytes));
+                let k =
+                    k.filter(|&k| k > 0 && blocks.dtype == DType::U8).ok_or("its rows are not whole blocks of u8")?;
+                Ok(TensorType::new(DType::F32, replaced(&blocks.shape, 1, k.into())))
+            }
+            (Op::Composite(composite @ Composite::Attention { .. }), [q, k, v, bias @ ..])
+                if [q.dtype, k.dtype, v.dtype] == [DType::F32, DType::F16, DType::F16] =>
+            {
+                check_dtype(bias.iter().all(|bias| bias.dtype == DType::F32), || "the bias must be f32".into())?;
+                let shapes: Vec<&[Dim]> = types.iter().map(|x| &x.shape[..]).collect();
+                like(q, self.composite_shape(composite, &shapes)?)
+            }
             (Op::Composite(Composite::Integer { gemm }), [x, quants, zeros, zero]) => {
                 let fits = matches!(x.dtype, DType::U8 | DType::I8) && *zero == TensorType::new(DType::F32, Vec::new());
                 check(fits, || "it takes u8 or i8, with one zero point".into())?;
@@ -200,8 +213,11 @@ impl Graph {
         let is_integer = !x.dtype.is_float();
         let (block, per_byte) = (format.block(), format.per_element());
         let (weights, k, n) = match (gemm, &shape[..]) {
-            (Composite::MatMul, &[rows, n]) => (vec![rows * per_byte, n], rows * per_byte, n),
-            (Composite::Conv { groups: 1, .. }, [n, rest @ ..]) if format.bits() == 8 => {
+            (Composite::MatMul, &[rows, n]) => {
+                let k = format.weights_in(rows).unwrap_or(0);
+                (vec![k, n], k, n)
+            }
+            (Composite::Conv { groups: 1, .. }, [n, rest @ ..]) if matches!(format, WeightFormat::Int8 { .. }) => {
                 (shape.clone(), rest.iter().product(), *n)
             }
             (Composite::Conv { .. }, [n, rest @ ..]) if is_integer && gemm.is_exact_depthwise(&shape) => {
@@ -210,7 +226,9 @@ impl Graph {
             _ => return Err("the weights do not fit the matmul or conv".into()),
         };
         let is_stored_so = match format {
-            WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } => quants.dtype == DType::U8,
+            WeightFormat::Uint2 { .. } | WeightFormat::Uint4 { .. } | WeightFormat::Blocks(_) => {
+                quants.dtype == DType::U8
+            }
             WeightFormat::Int8 { .. } => matches!(quants.dtype, DType::U8 | DType::I8),
             WeightFormat::F16 => quants.dtype == DType::F16,
             WeightFormat::BF16 => quants.dtype == DType::BF16,

@@ -6,6 +6,7 @@
 mod array;
 mod band;
 mod batching;
+mod blocks;
 mod bytes;
 mod call;
 mod compose;
@@ -46,7 +47,8 @@ mod weight_format;
 
 pub use array::Array;
 pub use band::BandMask;
-pub use bytes::{Bytes, Storage};
+pub use blocks::{BlockFormat, CODEBOOK, Planes, STEP_WORDS, UnpackedBlock};
+pub use bytes::{Bytes, Storage, Unpack};
 pub use call::{Callee, Communicator};
 pub use decompose_quantised::EXACT_K;
 pub use decompose_sample::SAMPLE_SETTINGS;
@@ -56,6 +58,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Misuse, Result};
 pub use factorisation::{Factorisation, Vectors};
 pub use graph::{Graph, Guard, Moved, Node, Value};
+pub use half::f16;
 pub use host_program::{Action, Block, HostOp, HostProgram, HostStep, ListOp, Loop, RNG_KEY, Slot};
 pub use identity::Identity;
 pub use op::{Composite, MASKED, MapOp, NormKind, Op, PoolOp, Real, ReduceOp, SCATTER_STEPS, Window};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{Activations, Array, BandMask, Callee, DType, Dim, Recurrence, ScanLoop, WeightFormat};
+use crate::{Activations, Array, BandMask, BlockFormat, Callee, DType, Dim, Recurrence, ScanLoop, WeightFormat};
 
 /// What a node computes. Nothing broadcasts implicitly: [`Op::Broadcast`] says so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +86,7 @@ pub enum Composite {
     /// `softmax(scale · q kᵀ + bias) v` for `q[batch.., m, d]`, `k[batch.., n, d]`, `v[batch.., n, e]` and an optional
     /// `bias[batch.., m, n]`. A bias of [`MASKED`] or less replaces its score, even a NaN.
     /// With `zero_nan`, a softmax row that is NaN, as a fully masked one is, counts as zeros. A `band` makes it
-    /// causal, or gives it a sliding window.
+    /// causal, or gives it a sliding window. Beside f32 queries, `k` and `v` may be f16, as a KV cache holds them.
     Attention { scale: Real, zero_nan: bool, band: Option<BandMask> },
     /// The gradients of attention's `q`, `k` and `v`, as [several results](crate::Graph::push_with_results). Its
     /// operands are those three, attention's result, the gradient of that, and the optional bias.
@@ -123,6 +123,8 @@ pub enum Composite {
     /// matmul of two matrices, or a conv of one group whose weights have 8 bits. `zeros` and `scales` are f32
     /// `[blocks, n]`, with a row for each block of K. For a half `x`, weights may be rounded to its dtype.
     Quantised { gemm: Box<Composite>, format: WeightFormat, activations: Activations },
+    /// The f32 `[rows, k]` weights that u8 `[rows, bytes]` hold as blocks.
+    Dequantise(BlockFormat),
     /// The exact i32 `gemm` of `x - zero` and `quants - zeros`, for operands `x`, `quants`, `zeros` and `zero`. The
     /// first two are u8 or i8, `zeros` is as above with one block, and `zero` is an f32 scalar. A conv may also be
     /// [depthwise](Composite::is_exact_depthwise).

@@ -185,8 +185,10 @@ fn evaluate_op(op: &Op, operands: &[Array], ty: &TensorType, sizes: &Sizes, work
         Op::Composite(composite) => {
             let mut graph = Graph::new();
             let inputs: Vec<Value> = operands.iter().map(|operand| graph.input(operand.ty())).collect();
-            let mixed =
-                matches!(composite, Composite::Quantised { .. } | Composite::Integer { .. } | Composite::Sample);
+            let mixed = matches!(
+                composite,
+                Composite::Quantised { .. } | Composite::Integer { .. } | Composite::Dequantise(_) | Composite::Sample
+            );
             let wide = inputs.iter().map(|&x| if mixed { Ok(x) } else { graph.cast(x, widened(dtype)) });
             let wide = wide.collect::<Result<Vec<_>>>()?;
             let mut composite = composite.clone();

@@ -1,13 +1,14 @@
-//! Files that lie outside this program's memory, as a JavaScript buffer does for wasm, which cannot map one.
+//! Files that lie outside this program's memory, as a JavaScript buffer does for wasm, which cannot map one, or that
+//! are worked out as they are read.
 //!
 //! A window on such a file is copied in when it is first read, and the copy goes with that window. Cloning a window that
 //! has not been read gives another unread one. So a model keeps nothing in memory, and the clone that a back end packs
 //! is there only for that time.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use crate::{Bytes, Identity, Result, Storage, out_of_memory};
+use crate::{Bytes, Identity, Result, Storage, Unpack, out_of_memory};
 
 /// Bytes that never change, and that can only be copied.
 pub trait RemoteFile: Send + Sync {
@@ -15,7 +16,10 @@ pub trait RemoteFile: Send + Sync {
     fn read(&self, range: Range<usize>, copy: &mut Vec<u8>);
 
     /// `copy` holds the bytes from `start` on, and stays in memory. The file may use it in place of its own.
-    fn adopt(&self, start: usize, copy: &Bytes);
+    fn adopt(&self, _start: usize, _copy: &Bytes) {}
+
+    /// Likewise for a packed form of `range`.
+    fn adopt_packed(&self, _range: Range<usize>, _packed: Arc<dyn Unpack>) {}
 }
 
 struct Window {
@@ -40,8 +44,9 @@ impl Window {
         if let Some(copy) = self.copy.get() {
             return Ok(copy);
         }
-        let mut shared = self.shared_copy.lock().unwrap_or_else(PoisonError::into_inner);
-        let copy = match shared.upgrade() {
+        // The lock is only tried, so that a forked child never waits for it. At worst there are two copies.
+        let shared = self.shared_copy.try_lock().ok().and_then(|shared| shared.upgrade());
+        let copy = match shared {
             Some(copy) => copy,
             None => {
                 let mut bytes = Vec::new();
@@ -50,7 +55,9 @@ impl Window {
                 Arc::new(Bytes::new(bytes))
             }
         };
-        *shared = Arc::downgrade(&copy);
+        if let Ok(mut shared) = self.shared_copy.try_lock() {
+            *shared = Arc::downgrade(&copy);
+        }
         Ok(self.copy.get_or_init(|| copy))
     }
 }
@@ -79,6 +86,10 @@ impl Storage for Window {
 
     fn compute(&self) -> Result<()> {
         self.copy().map(drop)
+    }
+
+    fn leave_to(&self, packed: Arc<dyn Unpack>) {
+        self.file.adopt_packed(self.range.clone(), packed);
     }
 
     fn keep(&self) {

@@ -1,5 +1,7 @@
 //! How the weights of a quantised GEMM are stored, and how precisely it takes its other operand.
 
+use crate::BlockFormat;
+
 /// An integer weight `q` stands for `(q - zero) · scale`, with a zero point and a scale for each `block` of a column.
 /// A block is whole bytes, or else the whole column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +16,8 @@ pub enum WeightFormat {
     F16,
     /// A bf16 each, likewise.
     BF16,
+    /// A column is the bytes of its blocks, which hold their own scales. It counts as one block, likewise.
+    Blocks(BlockFormat),
 }
 
 impl WeightFormat {
@@ -30,17 +34,26 @@ impl WeightFormat {
         }
     }
 
-    /// Of one weight.
+    /// Of one weight; or of blocks, those in the low plane.
     pub fn bits(self) -> usize {
         match self {
             Self::Uint2 { .. } => 2,
             Self::Uint4 { .. } => 4,
             Self::Int8 { .. } => 8,
             Self::F16 | Self::BF16 => 16,
+            Self::Blocks(format) => format.planes().low_bits,
         }
     }
 
-    /// The weights in one element of their array.
+    /// The weights in a column of so many elements, unless those cut a block short.
+    pub fn weights_in(self, elements: usize) -> Option<usize> {
+        match self {
+            Self::Blocks(format) => format.row_weights(elements),
+            _ => Some(elements * self.per_element()),
+        }
+    }
+
+    /// The weights in one element of their array, unless they are in blocks.
     pub fn per_element(self) -> usize {
         (8 / self.bits()).max(1)
     }
@@ -48,7 +61,7 @@ impl WeightFormat {
     pub fn block(self) -> usize {
         match self {
             Self::Uint2 { block } | Self::Uint4 { block } | Self::Int8 { block } => block,
-            Self::F16 | Self::BF16 => usize::MAX,
+            Self::F16 | Self::BF16 | Self::Blocks(_) => usize::MAX,
         }
     }
 }
@@ -59,7 +72,7 @@ pub enum Activations {
     /// Nothing.
     Float,
     /// A device may round it, to no less than 8 bits of the largest value among [`Activations::BLOCK`] neighbours
-    /// along K. That is what `accuracy_level` 4 of ONNX Runtime's MatMulNBits allows.
+    /// along K. GGUF's blocks are meant for that, and `accuracy_level` 4 of ONNX Runtime's MatMulNBits allows it.
     Int8ByBlock,
     /// It is quantised by [`Graph::dynamic_quantise`](crate::Graph::dynamic_quantise), and the GEMM is an
     /// [`Composite::Integer`](crate::Composite::Integer), scaled. It is a matmul of f32 and [`WeightFormat::PER_COLUMN`].

@@ -3,6 +3,7 @@
 use tensorweft_graph::formula::{less, mul, select};
 use tensorweft_graph::{Array, Composite, DType, MapOp, NormKind, Op, ReduceOp, Result, Scalar, Value, dims};
 
+use super::blocks::exact_block_tiles;
 use super::chains::chains;
 use super::elementwise::{OPS, edges, epilogue, partner};
 use crate::{Builder, Family};
@@ -19,6 +20,7 @@ pub const CPU_FAMILIES: &[Family] = &[
     Family { name: "pooling_folds", count: 18, build: pooling_folds },
     Family { name: "leaky_maps", count: 18, build: leaky_maps },
     Family { name: "long_sorts", count: 10, build: long_sorts },
+    Family { name: "block_products", count: 24, build: exact_block_tiles },
 ];
 
 /// An input of a dtype's awkward values.

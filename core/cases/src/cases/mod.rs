@@ -2,6 +2,7 @@
 
 mod backward;
 mod band_masks;
+mod blocks;
 mod chains;
 mod composites;
 mod cpu;
@@ -76,6 +77,10 @@ families! {
     quantised::requantised_ties * 4,
     packed::block_activations * 16,
     packed::dynamic_products * 12,
+    blocks::block_matmul * 16,
+    blocks::block_tiles * 12,
+    blocks::block_rows * 12,
+    blocks::half_kv_attention * 10,
     searches::scatter * 20,
     searches::rank * 16,
     searches::top_k * 8,

@@ -23,12 +23,9 @@ pub(super) fn weights(
     Ok([case.graph.transpose(stored)?, zeros, scales])
 }
 
-/// Activations that may be rounded to 8 bits by block. They lose nothing by it: each block is a power of two times
-/// whole numbers, one of which is ±127.
-pub fn block_activations(case: &mut Builder) -> Result<Vec<Value>> {
-    let m = [1, 3, 37, 70][case.number % 4];
-    let (k, n) = (case.pick(&[32, 72, 160, 1088]), case.size(70).max(1));
-    let dtype = if case.one_in(4) { DType::F16 } else { DType::F32 };
+/// Activations that lose nothing when they are rounded to 8 bits by block: each block is a power of two times whole
+/// numbers, one of which is ±127.
+pub(super) fn lossless_activations(case: &mut Builder, dtype: DType, [m, k]: [usize; 2]) -> Result<Value> {
     let mut values = Vec::new();
     for first in (0..m).flat_map(|_| (0..k).step_by(Activations::BLOCK)) {
         let (len, unit) = (Activations::BLOCK.min(k - first), case.pick(&[0.0, 1.0, 1.0, 0.5, 0.125]) / 128.0);
@@ -36,7 +33,15 @@ pub fn block_activations(case: &mut Builder) -> Result<Vec<Value>> {
         let whole = |at| if at == peak { case.pick(&[-127, 127]) } else { case.rng.i8(-127..=127) };
         values.extend((0..len).map(whole).map(|whole| Scalar::from(f64::from(whole) * unit)));
     }
-    let x = case.input_as(&case.dims(&[m, k], 1), Array::from_scalars(dtype, &[m, k], values)?);
+    Ok(case.input_as(&case.dims(&[m, k], 1), Array::from_scalars(dtype, &[m, k], values)?))
+}
+
+/// Activations that may be rounded to 8 bits by block.
+pub fn block_activations(case: &mut Builder) -> Result<Vec<Value>> {
+    let m = [1, 3, 37, 70][case.number % 4];
+    let (k, n) = (case.pick(&[32, 72, 160, 1088]), case.size(70).max(1));
+    let dtype = if case.one_in(4) { DType::F16 } else { DType::F32 };
+    let x = lossless_activations(case, dtype, [m, k])?;
     let format = WeightFormat::integers(case.pick(&[2, 4, 4, 8]), case.pick(&[16, 32, 32, 128, usize::MAX]));
     let (format, is_symmetric) = (format.expect("each width has a format"), case.rng.bool());
     let [quants, zeros, scales] = weights(case, format, [k, n], is_symmetric)?;

@@ -3,9 +3,11 @@
 #[cfg(target_arch = "x86_64")]
 mod bf16;
 mod block;
+pub mod blocks;
 pub mod bytes;
 mod cut;
 mod dispatch;
+pub mod give_back;
 mod micro;
 mod pack;
 mod quantised;

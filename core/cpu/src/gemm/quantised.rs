@@ -80,6 +80,18 @@ impl QuantisedWeights {
         self.words.bytes().len()
     }
 
+    /// Writes a column as the model has it. Bytes come out unsigned.
+    pub fn unpack_column<S: Simd>(&self, number: usize, out: &mut [u8]) {
+        let (panel, lane) = (number / S::PANEL, number % S::PANEL);
+        let panel = &self.words.bytes()[panel * self.panel_len * 4..][..self.panel_len * 4];
+        let blocks = panel.chunks_exact(panel.len() / self.k.div_ceil(self.block));
+        let size = if self.bits == HALF { 2 } else { 4 };
+        for (block, out) in blocks.zip(out.chunks_mut(self.block * self.bits / 8)) {
+            let rows = block[(1 + usize::from(self.zero.is_none())) * S::PANEL * 4..].chunks_exact(S::PANEL * size);
+            rows.zip(out.chunks_mut(size)).for_each(|(row, out)| out.copy_from_slice(&row[lane * size..][..out.len()]));
+        }
+    }
+
     /// Those from `panel` on, which need not exist.
     pub(super) fn upcoming(&self, panel: usize) -> Upcoming {
         Upcoming { words: self.words.floats().as_ptr().wrapping_add(panel * self.panel_len), density: 32 / self.bits }

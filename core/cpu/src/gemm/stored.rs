@@ -1,5 +1,6 @@
 //! A constant matrix as a model stores it, read element by element while it is packed.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use tensorweft_compiler::{Access, Plan};
@@ -12,6 +13,7 @@ pub struct Stored {
     /// Where each row starts.
     starts: Vec<isize>,
     stride: isize,
+    has_contiguous_columns: bool,
     pub columns: usize,
 }
 
@@ -21,9 +23,11 @@ impl Stored {
         let array = plan.constant(access.buffer).expect("legalisation saw to that").clone();
         array.bytes().compute()?;
         let view = Strided::new(&access.view, &Sizes::new())?;
+        let starts: Vec<isize> = (0..view.row_count()).map(|row| view.at(row, 0)).collect();
         Ok(Self {
             array,
-            starts: (0..view.row_count()).map(|row| view.at(row, 0)).collect(),
+            has_contiguous_columns: !starts.is_empty() && starts.windows(2).all(|pair| pair[1] == pair[0] + 1),
+            starts,
             stride: view.column_stride,
             columns: view.columns,
         })
@@ -47,6 +51,20 @@ impl Stored {
     pub fn row<const N: usize>(&self, row: usize, first: usize) -> impl Iterator<Item = [u8; N]> {
         let (elements, start) = (self.array.bytes().as_chunks().0, self.starts[row]);
         (first..self.columns).map(move |column| elements[(start + column as isize * self.stride) as usize])
+    }
+
+    #[inline]
+    pub fn element<const N: usize>(&self, row: usize, column: usize) -> [u8; N] {
+        self.row(row, column).next().expect("the column exists")
+    }
+
+    /// Of a matrix of bytes.
+    pub fn column(&self, number: usize) -> Cow<'_, [u8]> {
+        let place = |start: isize| (start + number as isize * self.stride) as usize;
+        match self.has_contiguous_columns {
+            true => self.array.bytes()[place(self.starts[0])..][..self.rows()].into(),
+            false => self.starts.iter().map(|&start| self.array.bytes()[place(start)]).collect(),
+        }
     }
 
     /// Fills `out` with a word for each column from `first` on: the bytes of up to four `rows`, each after an exclusive

@@ -4,56 +4,95 @@
 
 use std::ops::Range;
 
-use tensorweft_compiler::{Access, BufferId};
+use tensorweft_compiler::{Access, BufferId, Plan, View};
 use tensorweft_graph::{Result, Sizes};
 
 use super::Bound;
+use super::kv_rows::KvRows;
 use super::scoring::{Scoring, pitch_for};
 use crate::context::{Context, chunks, share};
 use crate::epilogue::Target;
 use crate::gemm::{Left, Panels, multiply};
 use crate::interpreter::Tile;
 use crate::simd::Simd;
-use crate::strided::Strided;
+use crate::strided::{Strided, sizes_of};
 
 /// Queries taken at a time: a multiple of the micro-kernel's rows.
 const QUERIES: usize = 24;
 
 pub struct Attention {
     scoring: Scoring,
-    keys: (Panels, BufferId),
-    values: (Panels, BufferId),
-    /// The queries, keys and values, for prefetching.
-    operands: [(BufferId, Strided); 3],
+    keys: Operand,
+    values: Operand,
+    heads: usize,
+    /// The queries, keys and values, each with the size of an element, for prefetching.
+    operands: [(BufferId, Strided, usize); 3],
+}
+
+/// Keys or values, and how a head of them is packed.
+struct Operand {
+    buffer: BufferId,
+    /// Those of all heads; or if they are halves, of the one head that has been widened.
+    panels: Panels,
+    halves: Option<KvRows>,
+}
+
+impl Operand {
+    fn new<S: Simd>(plan: &Plan, access: &Access, is_transposed: bool, sizes: &Sizes) -> Result<Self> {
+        let halves = Some(KvRows::new(plan, access, sizes)?).filter(|rows| rows.is_half);
+        let matrix = &access.view.shape[access.view.shape.len() - 2..];
+        let view = if halves.is_some() { View::dense(matrix) } else { access.view.clone() };
+        let batch_axes = view.shape.len() - 2;
+        let last = if is_transposed { [batch_axes + 1, batch_axes] } else { [batch_axes, batch_axes + 1] };
+        let order: Vec<usize> = (0..batch_axes).chain(last).collect();
+        Ok(Self { buffer: access.buffer, panels: Panels::new::<S>(&view.permute(&order), batch_axes, sizes)?, halves })
+    }
+
+    fn widened_len(&self) -> usize {
+        if self.halves.is_some() { self.panels.k * self.panels.columns() } else { 0 }
+    }
+
+    fn pack<S: Simd>(&self, context: &Context<S>, head: usize, room: &mut [f32], out: &mut [f32]) {
+        let (simd, count) = (context.simd, self.panels.per_matrix());
+        let Some(halves) = &self.halves else {
+            return self.panels.pack(simd, context.read(self.buffer), head * count..(head + 1) * count, out);
+        };
+        let tokens = self.widened_len().checked_div(halves.width()).unwrap_or(0);
+        simd.run(
+            #[inline(always)]
+            || _ = halves.read(context, head, 0..tokens, room),
+        );
+        self.panels.pack(simd, bytemuck::cast_slice(room), 0..count, out);
+    }
 }
 
 impl Attention {
-    pub fn new<S: Simd>([q, k, v]: [&Access; 3], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
-        let batch_axes = k.view.shape.len() - 2;
-        let transposed: Vec<usize> = (0..batch_axes).chain([batch_axes + 1, batch_axes]).collect();
-        let operand = |access: &Access| Strided::new(&access.view, sizes).map(|view| (access.buffer, view));
+    pub fn new<S: Simd>(plan: &Plan, [q, k, v]: [&Access; 3], scoring: Scoring, sizes: &Sizes) -> Result<Self> {
+        let operand = |access: &Access| {
+            let size = plan.buffer(access.buffer).dtype.size();
+            Strided::new(&access.view, sizes).map(|view| (access.buffer, view, size))
+        };
         Ok(Self {
             scoring,
             operands: [operand(q)?, operand(k)?, operand(v)?],
-            keys: (Panels::new::<S>(&k.view.permute(&transposed), batch_axes, sizes)?, k.buffer),
-            values: (Panels::new::<S>(&v.view, batch_axes, sizes)?, v.buffer),
+            heads: sizes_of(&k.view.shape[..k.view.shape.len() - 2], sizes)?.iter().product(),
+            keys: Operand::new::<S>(plan, k, true, sizes)?,
+            values: Operand::new::<S>(plan, v, false, sizes)?,
         })
     }
 
     /// Prefetches some rows of an operand. A head's rows are short and far apart, which the processor does not foresee.
     fn prefetch<S: Simd>(&self, context: &Context<S>, operand: usize, rows: Range<usize>) {
-        let (buffer, view) = &self.operands[operand];
+        let (buffer, view, size) = &self.operands[operand];
         let tile = Tile { rows: rows.start..rows.end.min(view.row_count()), columns: 0..view.columns };
-        view.each_line(context.read::<u8>(*buffer).as_ptr(), size_of::<f32>(), &tile, |line| {
-            context.simd.prefetch(line)
-        });
+        view.each_line(context.read::<u8>(*buffer).as_ptr(), *size, &tile, |line| context.simd.prefetch(line));
     }
 }
 
 impl<S: Simd> Bound<S> for Attention {
     fn run(&self, context: &Context<S>, _: &mut [f32]) {
-        let (simd, (keys, _), (values, _)) = (context.simd, &self.keys, &self.values);
-        let heads = keys.batches;
+        let (simd, heads) = (context.simd, self.heads);
+        let (keys, values) = (&self.keys.panels, &self.values.panels);
         let head_dim = keys.k;
         let tokens = keys.columns();
         let width = values.columns();
@@ -73,17 +112,12 @@ impl<S: Simd> Bound<S> for Attention {
                 QUERIES * pitch_for(tokens),
                 QUERIES * bias_pitch,
                 (QUERIES + 1) * width,
+                self.keys.widened_len().max(self.values.widened_len()),
             ];
-            let [packed_keys, packed_values, queries, scores, bias, results] = scratch.floats.take(lens);
+            let [packed_keys, packed_values, queries, scores, bias, results, widened] = scratch.floats.take(lens);
             for (head, part) in tasks.map(|task| (task / parts, task % parts)) {
-                for ((panels, buffer), out) in [(&self.keys, &mut *packed_keys), (&self.values, &mut *packed_values)] {
-                    panels.pack(
-                        simd,
-                        context.read(*buffer),
-                        head * panels.per_matrix()..(head + 1) * panels.per_matrix(),
-                        out,
-                    );
-                }
+                self.keys.pack(context, head, widened, packed_keys);
+                self.values.pack(context, head, widened, packed_values);
                 let query_rows = share(height, parts, part);
                 let mut coming = chunks(
                     (head + 1) * tokens..(head + 2) * tokens,

@@ -190,21 +190,26 @@ fn fold_columns<S: Simd>(
     }
 }
 
+/// What a softmax takes off its row. A NaN that this maximum misses still reaches the sum.
+#[inline(always)]
+pub fn peak<S: Simd>(simd: S, row: &[f32]) -> f32 {
+    fold(
+        simd,
+        row,
+        f32::NEG_INFINITY,
+        |x| x,
+        |a, b| if a > b { a } else { b },
+        #[inline(always)]
+        |a, b| simd.max(a, b),
+    )
+}
+
 /// Replaces each element of rows that are `width` long with `e^(x - max)`, and gives what to multiply each row by for
 /// the softmax. That is NaN if the softmax is. Each stage takes all rows, so that they overlap.
 #[inline(always)]
 pub fn exponentiate<S: Simd>(simd: S, rows: &mut [f32], width: usize, scales: &mut [f32]) {
-    // A NaN that this maximum misses still reaches the sum.
-    for (row, peak) in rows.chunks_exact(width).zip(&mut *scales) {
-        *peak = fold(
-            simd,
-            row,
-            f32::NEG_INFINITY,
-            |x| x,
-            |a, b| if a > b { a } else { b },
-            #[inline(always)]
-            |a, b| simd.max(a, b),
-        );
+    for (row, greatest) in rows.chunks_exact(width).zip(&mut *scales) {
+        *greatest = peak(simd, row);
     }
     // Short rows would leave most lanes empty, so they are taken as one.
     let is_short = width < 2 * Quad::<S>::LEN && !width.is_multiple_of(Quad::<S>::LEN);

@@ -3,15 +3,18 @@
 mod attention;
 mod attention_gradient;
 mod bitonic;
+mod block_matmul;
 mod column_scan;
 mod conv;
 mod copy;
+mod dequantise;
 mod filter_gradient;
 mod flash_decoding;
 mod gather;
 mod integer;
 mod integer_ends;
 mod integer_map;
+mod kv_rows;
 mod lanes;
 mod map;
 mod matmul;
@@ -50,6 +53,11 @@ pub trait Bound<S>: Send + Sync {
     /// The floats of working memory that its threads share.
     fn workspace(&self) -> usize {
         0
+    }
+
+    /// Whether it reads the length of a KV cache from [`Context::sizes`], and so need not be bound again for another.
+    fn takes_any_length(&self) -> bool {
+        false
     }
 
     fn run(&self, context: &Context<S>, workspace: &mut [f32]);
@@ -96,6 +104,9 @@ pub fn bind<S: Simd>(
             _ => (panels()?, Right::Buffer(access.buffer)),
         })
     };
+    if let (Work::MatMul { a, .. }, Some(Packed::Blocks(weights))) = (kernel.work.gemm(), packed) {
+        return Ok(Some(Box::new(block_matmul::BlockMatMul::new(a, weights.clone(), epilogue()?, sizes)?)));
+    }
     if let (Work::Integer { gemm, zero, .. }, Some(Packed::Bytes(weights))) = (&kernel.work, packed) {
         let dtype = plan.buffer(gemm.operands()[0].buffer).dtype;
         return Ok(Some(Box::new(integer::Integer::new(kernel, zero, dtype, shifted, weights.clone(), sizes)?)));
@@ -149,8 +160,8 @@ pub fn bind<S: Simd>(
             let scoring =
                 scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
             match flash_decoding::suits([q, k, v], sizes)? {
-                true => Box::new(flash_decoding::FlashDecoding::new([q, k, v], scoring, sizes)?),
-                false => Box::new(attention::Attention::new::<S>([q, k, v], scoring, sizes)?),
+                true => Box::new(flash_decoding::FlashDecoding::new(plan, [q, k, v], band.as_ref(), scoring, sizes)?),
+                false => Box::new(attention::Attention::new::<S>(plan, [q, k, v], scoring, sizes)?),
             }
         }
         Work::AttentionGradient { operands, bias, scale, zero_nan, band } => {
@@ -158,6 +169,9 @@ pub fn bind<S: Simd>(
             let scoring =
                 scoring::Scoring::new([q, k], bias.as_ref(), band.as_ref(), scale.0, *zero_nan, sink()?, sizes)?;
             Box::new(attention_gradient::AttentionGradient::new::<S>(operands, scoring, sizes)?)
+        }
+        Work::Dequantise { blocks, format } => {
+            Box::new(dequantise::Dequantise { blocks: blocks.buffer, format: *format, sink: sink()? })
         }
         Work::Sample { logits, settings } => Box::new(sample::Sample {
             logits: logits.buffer,

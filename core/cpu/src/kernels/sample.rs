@@ -1,9 +1,9 @@
 //! Samples a token from each row of logits. Only the tokens that top-k or top-p could keep are sorted.
 
 use tensorweft_compiler::BufferId;
-use tensorweft_graph::SAMPLE_SETTINGS;
+use tensorweft_graph::{ReduceOp, SAMPLE_SETTINGS};
 
-use super::Bound;
+use super::{Bound, lanes};
 use crate::context::Context;
 use crate::interpreter::{Sink, Values};
 use crate::selection::sort_least;
@@ -30,7 +30,7 @@ impl<S: Simd> Bound<S> for Sample {
         let settings = context.read::<f32>(self.settings).as_chunks::<SAMPLE_SETTINGS>().0;
         context.for_ranges(self.rows, 16 * self.vocabulary, |rows, scratch| {
             for row in rows {
-                let token = sample(&logits[row * self.vocabulary..][..self.vocabulary], settings[row]);
+                let token = sample(context.simd, &logits[row * self.vocabulary..][..self.vocabulary], settings[row]);
                 let token = [token.map_or(-1, |token| token as i64) as u64];
                 self.sink.store_range(context, row..row + 1, Some(Values::Wide(&token)), &mut scratch.registers);
             }
@@ -38,14 +38,22 @@ impl<S: Simd> Bound<S> for Sample {
     }
 }
 
-fn sample(logits: &[f32], [inverse_temperature, top_k, top_p, draw]: [f32; SAMPLE_SETTINGS]) -> Option<usize> {
-    let mut best = 0;
-    let mut peak = f32::NEG_INFINITY;
-    for (token, &logit) in logits.iter().enumerate() {
-        if logit > peak || logit.is_nan() {
-            (best, peak) = (token, logit);
-        }
-    }
+fn sample<S: Simd>(simd: S, logits: &[f32], settings: [f32; SAMPLE_SETTINGS]) -> Option<usize> {
+    const RUN: usize = 256;
+    let [inverse_temperature, top_k, top_p, draw] = settings;
+    let (mut run_of_best, mut peak) = (0, f32::NEG_INFINITY);
+    simd.run(
+        #[inline(always)]
+        || {
+            for (number, run) in logits.chunks(RUN).enumerate() {
+                let greatest = lanes::reduce(simd, ReduceOp::Max, run) as f32;
+                if greatest > peak || greatest.is_nan() {
+                    (run_of_best, peak) = (number, greatest);
+                }
+            }
+        },
+    );
+    let best = (run_of_best * RUN..logits.len()).find(|&token| logits[token] == peak)?;
     let top_k = top_k as usize;
     if !peak.is_finite() || top_k <= 1 {
         return peak.is_finite().then_some(best);

@@ -1,6 +1,7 @@
 //! All of attention but its two GEMMs: the scale, the masks and the softmax.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use tensorweft_compiler::Access;
 use tensorweft_graph::{BandMask, Dim, MASKED, Result, Sizes};
@@ -12,26 +13,28 @@ use crate::interpreter::{Formula, Registers, Sink};
 use crate::simd::{Quad, Simd};
 
 /// Rows of scores are padded to this, so that the softmax has no scalar tail.
-const ROW_PADDING: usize = 32;
+pub const ROW_PADDING: usize = 32;
 
 /// From one row of scores to the next.
 pub fn pitch_for(keys: usize) -> usize {
     keys.max(1).next_multiple_of(ROW_PADDING)
 }
 
+#[derive(Clone)]
 pub struct Scoring {
-    queries: Formula,
-    bias: Option<Formula>,
+    queries: Arc<Formula>,
+    bias: Option<Arc<Formula>>,
     band: Option<Band>,
     /// The queries and the keys of one head.
     height: usize,
     tokens: usize,
     pub scale: f32,
-    zero_nan: bool,
-    pub sink: Sink,
+    pub zero_nan: bool,
+    pub sink: Arc<Sink>,
 }
 
 /// A [`BandMask`] at the sizes of a run.
+#[derive(Clone)]
 struct Band {
     first: i64,
     last: i64,
@@ -71,15 +74,25 @@ impl Scoring {
     ) -> Result<Self> {
         let rows = |x: &Access| x.view.shape[x.view.shape.len() - 2].size_at(sizes);
         Ok(Self {
-            queries: loader(q, sizes)?,
-            bias: bias.map(|bias| loader(bias, sizes)).transpose()?,
+            queries: loader(q, sizes)?.into(),
+            bias: bias.map(|bias| loader(bias, sizes).map(Arc::new)).transpose()?,
             band: band.map(|band| Band::new(band, sizes)).transpose()?,
             height: rows(q)?,
             tokens: rows(k)?,
             scale,
             zero_nan,
-            sink,
+            sink: sink.into(),
         })
+    }
+
+    /// The same for another number of keys. It has no bias.
+    pub fn with_keys(&self, tokens: &Dim, band: Option<&BandMask>, sizes: &Sizes) -> Result<Self> {
+        let band = band.map(|band| Band::new(band, sizes)).transpose()?;
+        Ok(Self { tokens: tokens.size_at(sizes)?, band, ..self.clone() })
+    }
+
+    pub fn tokens(&self) -> usize {
+        self.tokens
     }
 
     pub fn has_bias(&self) -> bool {
@@ -179,7 +192,10 @@ impl Scoring {
         let first = rows.start;
         let (simd, tokens, pitch) = (context.simd, self.tokens, pitch_for(keys.len()));
         if let Some(formula) = self.bias.as_ref().filter(|formula| formula.row(context, first).is_none()) {
-            formula.fill(context, first * tokens, tokens, &mut bias[..rows.len() * tokens], registers);
+            let (runs, len) = if keys.len() == tokens { (1, rows.len() * tokens) } else { (rows.len(), keys.len()) };
+            for start in (0..runs).map(|row| row * tokens + keys.start) {
+                formula.fill(context, first * tokens + start, tokens, &mut bias[start..][..len], registers);
+            }
         }
         simd.run(
             #[inline(always)]

@@ -53,6 +53,14 @@ impl Simd for Neon {
             cast(vandq_u32(vshlq_u32(cast(words), vdupq_n_s32(-(shift as i32))), vdupq_n_u32(mask)))
         };
         mul_add_words(a: float32x4_t, b: float32x4_t, c: float32x4_t) => cast(vmlaq_u32(cast(c), cast(a), cast(b)));
+        look_up(table: &[u8; 16], bytes: float32x4_t) => cast(vqtbl1q_u8(cast(*table), cast(bytes)));
+        read_halves(halves: &[u16]) => {
+            // The intrinsic is not stable yet.
+            let (four, wide): (uint16x4_t, float32x4_t);
+            four = vld1_u16(halves[..Self::LANES].as_ptr());
+            asm!("fcvtl {:v}.4s, {:v}.4h", out(vreg) wide, in(vreg) four, options(pure, nomem, nostack, preserves_flags));
+            wide
+        };
         dot(acc: float32x4_t, unsigned: float32x4_t, signed: float32x4_t) => {
             // A product fits 16 bits. The even bytes are taken first, then the odd.
             let (a, b): (uint16x8_t, int16x8_t) = (cast(unsigned), cast(signed));

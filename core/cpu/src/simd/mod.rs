@@ -22,7 +22,7 @@ pub use amx::{Amx, TILE, Tiles};
 #[cfg(target_arch = "aarch64")]
 pub use arm::Neon;
 pub use quad::Quad;
-pub use transpose::{transpose, transposed};
+pub use transpose::{folded, transpose, transposed};
 #[cfg(target_feature = "simd128")]
 pub use wasm::Simd128;
 #[cfg(target_arch = "x86_64")]
@@ -47,6 +47,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const MAY_FUSE_DOT: bool = false;
     /// What [`Simd::fused_dot`] takes off each unsigned byte first.
     const FUSED_DOT_LOWERS: i32 = 0;
+    /// Likewise for [`Simd::wide_dot`].
+    const WIDE_DOT_LOWERS: i32 = 0;
+    /// Whether it has [`Simd::add_pairs`].
+    const ADDS_PAIRS: bool = false;
 
     /// Calls `work` with the instruction set enabled. That reaches only code that is inlined into it, so `work` and
     /// all that it calls in a hot loop are `#[inline(always)]`.
@@ -101,6 +105,38 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn abs(self, a: Self::Vector) -> Self::Vector {
         self.field(a, 0, 0x7fff_ffff)
+    }
+
+    /// A [`Simd::dot`] that never saturates. No signed byte is -128.
+    #[inline(always)]
+    fn wide_dot(self, acc: Self::Vector, unsigned: Self::Vector, signed: Self::Vector) -> Self::Vector {
+        self.dot(acc, unsigned, signed)
+    }
+
+    /// Adds to each i16 of `pairs` the two products of the bytes of the others. Those of `small` are below 128.
+    #[inline(always)]
+    fn add_pairs(self, _pairs: Self::Vector, _small: Self::Vector, _signed: Self::Vector) -> Self::Vector {
+        unreachable!("it needs ADDS_PAIRS")
+    }
+
+    /// Adds to each word of `acc` the two i16s of `pairs`.
+    #[inline(always)]
+    fn add_widened(self, _acc: Self::Vector, _pairs: Self::Vector) -> Self::Vector {
+        unreachable!("it needs ADDS_PAIRS")
+    }
+
+    /// `base | (word << shift) & mask`, where a negative shift is to the right.
+    #[inline(always)]
+    fn with_field(self, base: Self::Vector, words: Self::Vector, shift: i32, mask: u32) -> Self::Vector {
+        on_words(self, base, words, |base, word| base | (word << shift.max(0) >> (-shift).max(0)) & mask)
+    }
+
+    /// The entry of `table` for each byte, which is below 16.
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 16], bytes: Self::Vector) -> Self::Vector {
+        on_words(self, bytes, bytes, |word, _| {
+            u32::from_le_bytes(word.to_le_bytes().map(|byte| table[usize::from(byte & 15)]))
+        })
     }
 
     /// The first `LANES` of `bytes`, each as a word, after an exclusive or with `flip`.
@@ -251,6 +287,17 @@ fn on_pairs<S: Simd>(simd: S, a: S::Vector, b: S::Vector, function: impl Fn(u64,
     simd.write(bytemuck::cast_slice_mut(&mut seconds), b);
     for pair in 0..S::LANES / 2 {
         firsts[pair] = function(firsts[pair], seconds[pair]);
+    }
+    simd.read(bytemuck::cast_slice(&firsts))
+}
+
+#[inline(always)]
+fn on_words<S: Simd>(simd: S, a: S::Vector, b: S::Vector, function: impl Fn(u32, u32) -> u32) -> S::Vector {
+    let [mut firsts, mut seconds] = [[0u32; 16]; 2];
+    simd.write(bytemuck::cast_slice_mut(&mut firsts), a);
+    simd.write(bytemuck::cast_slice_mut(&mut seconds), b);
+    for lane in 0..S::LANES {
+        firsts[lane] = function(firsts[lane], seconds[lane]);
     }
     simd.read(bytemuck::cast_slice(&firsts))
 }

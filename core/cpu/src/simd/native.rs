@@ -1,10 +1,11 @@
 //! What the instruction sets of native builds write their methods with.
 
-/// Methods whose bodies are intrinsics on registers, or on slices of checked length.
+/// Methods whose bodies are intrinsics on registers, or on slices of checked length. `as simd` names `self` for one.
 macro_rules! intrinsics {
-    ($($name:ident($($argument:ident: $ty:ty),*) => $body:expr;)*) => {$(
+    ($($name:ident($($argument:ident: $ty:ty),*) $(as $simd:ident)? => $body:expr;)*) => {$(
         #[inline(always)]
         fn $name(self, $($argument: $ty),*) -> Self::Vector {
+            $(let $simd = self;)?
             // SAFETY: `self` proves that the processor has the instructions.
             unsafe { $body }
         }

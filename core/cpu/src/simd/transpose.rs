@@ -1,4 +1,4 @@
-//! Transposes in registers. Both are to be called inside [`Simd::run`].
+//! Transposes in registers. All are to be called inside [`Simd::run`].
 
 use std::ops::Range;
 
@@ -14,6 +14,22 @@ pub fn transposed<S: Simd>(simd: S, mut square: [S::Vector; 16]) -> [S::Vector; 
         }
     }
     square
+}
+
+/// The first `LANES` vectors, each with its lanes joined, as the lanes of one.
+#[inline(always)]
+pub fn folded<S: Simd>(
+    simd: S,
+    mut square: [S::Vector; 16],
+    join: impl Fn(S::Vector, S::Vector) -> S::Vector,
+) -> S::Vector {
+    for half in [8, 4, 2, 1] {
+        for pair in 0..if half < S::LANES { half } else { 0 } {
+            let [low, high] = simd.interleave(square[pair], square[pair + half]);
+            square[pair] = join(low, high);
+        }
+    }
+    square[0]
 }
 
 /// Reads a matrix along its rows and writes it along its columns, a vector at a time.

@@ -16,6 +16,7 @@ impl Simd for Simd128 {
     const TILE_ROWS: usize = 4;
     /// V8 does all the loads of an unrolled loop first, and spills them.
     const UNROLLS: bool = false;
+    const ADDS_PAIRS: bool = true;
 
     #[inline(always)]
     fn run<R>(self, work: impl FnOnce() -> R) -> R {
@@ -127,6 +128,42 @@ impl Simd for Simd128 {
     fn dot(self, acc: v128, unsigned: v128, signed: v128) -> v128 {
         let even = i32x4_dot_i16x8(v128_and(unsigned, u16x8_splat(0xff)), i16x8_shr(i16x8_shl(signed, 8), 8));
         i32x4_add(i32x4_add(acc, even), i32x4_dot_i16x8(u16x8_shr(unsigned, 8), i16x8_shr(signed, 8)))
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, pairs: v128, small: v128, signed: v128) -> v128 {
+        if cfg!(feature = "relaxed-simd") {
+            return i16x8_add(pairs, i16x8_relaxed_dot_i8x16_i7x16(signed, small));
+        }
+        let even = i16x8_mul(v128_and(small, u16x8_splat(0xff)), i16x8_shr(i16x8_shl(signed, 8), 8));
+        i16x8_add(i16x8_add(pairs, even), i16x8_mul(u16x8_shr(small, 8), i16x8_shr(signed, 8)))
+    }
+
+    #[inline(always)]
+    fn add_widened(self, acc: v128, pairs: v128) -> v128 {
+        i32x4_add(acc, i32x4_extadd_pairwise_i16x8(pairs))
+    }
+
+    #[inline(always)]
+    fn with_field(self, base: v128, words: v128, shift: i32, mask: u32) -> v128 {
+        v128_or(base, self.field(i32x4_shl(words, shift.max(0) as u32), (-shift).max(0) as u32, mask))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 16], bytes: v128) -> v128 {
+        let [low, high] = bytemuck::cast(*table);
+        i8x16_swizzle(u64x2(low, high), bytes)
+    }
+
+    #[inline(always)]
+    fn read_halves(self, halves: &[u16]) -> v128 {
+        // With the sign spread, the shift leaves it on top. The product then moves the exponent, of subnormals too.
+        const REBIAS: f32 = (1u128 << 112) as f32;
+        let four: u64 = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&halves[..Self::LANES]));
+        let bits = v128_and(i32x4_shl(i32x4_extend_low_i16x8(u64x2_splat(four)), 13), u32x4_splat(0x8fff_e000));
+        let floats = f32x4_mul(bits, f32x4_splat(REBIAS));
+        let is_special = f32x4_ge(f32x4_abs(floats), f32x4_splat(65536.0));
+        v128_or(floats, v128_and(is_special, u32x4_splat(0x7f80_0000)))
     }
 
     #[inline(always)]

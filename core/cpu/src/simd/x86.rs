@@ -13,6 +13,7 @@ const TOWARD_ZERO: i32 = _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC;
 macro_rules! fused_dot {
     ($features:literal, $instruction:ident) => {
         const MAY_FUSE_DOT: bool = true;
+        const ADDS_PAIRS: bool = true;
 
         run_with!(run_fused, $features, vnni);
 
@@ -53,6 +54,11 @@ impl Avx2 {
         has.then_some(Self { vnni: is_x86_feature_detected!("avxvnni") })
     }
 
+    #[cfg(test)]
+    pub fn without_vnni(self) -> Self {
+        Self { vnni: false }
+    }
+
     #[inline(always)]
     fn first_lanes(self, count: usize) -> __m256i {
         // SAFETY: `self` proves that the processor has the instructions.
@@ -65,9 +71,10 @@ impl Simd for Avx2 {
     const LANES: usize = 8;
     const TILE_VECTORS: usize = 2;
     const ROUNDS_ONCE: bool = true;
+    const WIDE_DOT_LOWERS: i32 = 128;
 
     run_with!(run, "avx2,fma,f16c");
-    fused_dot!("avx2,fma,avxvnni", _mm256_dpbusd_avx_epi32);
+    fused_dot!("avx2,fma,f16c,avxvnni", _mm256_dpbusd_avx_epi32);
 
     intrinsics! {
         splat(value: f32) => _mm256_set1_ps(value);
@@ -97,6 +104,20 @@ impl Simd for Avx2 {
         dot(acc: __m256, unsigned: __m256, signed: __m256) => {
             let pairs = _mm256_maddubs_epi16(cast(unsigned), cast(signed));
             cast(_mm256_add_epi32(cast(acc), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+        };
+        add_pairs(pairs: __m256, small: __m256, signed: __m256) => {
+            cast(_mm256_add_epi16(cast(pairs), _mm256_maddubs_epi16(cast(small), cast(signed))))
+        };
+        add_widened(acc: __m256, pairs: __m256) => cast(_mm256_add_epi32(cast(acc), _mm256_madd_epi16(cast(pairs), _mm256_set1_epi16(1))));
+        with_field(base: __m256, words: __m256, shift: i32, mask: u32) as simd => {
+            let raised = _mm256_sll_epi32(cast(words), _mm_cvtsi32_si128(shift.max(0)));
+            cast(_mm256_or_si256(cast(base), cast(simd.field(cast(raised), (-shift).max(0) as u32, mask))))
+        };
+        look_up(table: &[u8; 16], bytes: __m256) => cast(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*table)), cast(bytes)));
+        wide_dot(acc: __m256, unsigned: __m256, signed: __m256) as simd => {
+            // Sizes of up to 128 cannot saturate, so the signs go to the other side.
+            let centred = _mm256_xor_si256(cast(unsigned), _mm256_set1_epi8(i8::MIN));
+            simd.dot(acc, cast(_mm256_abs_epi8(centred)), cast(_mm256_sign_epi8(cast(signed), centred)))
         };
         read_halves(halves: &[u16]) => _mm256_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         round_to_half(a: __m256) => _mm256_cvtph_ps(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
@@ -173,6 +194,11 @@ impl Avx512 {
         })
     }
 
+    #[cfg(test)]
+    pub fn without_vnni(self) -> Self {
+        Self { vnni: false, ..self }
+    }
+
     pub fn with_amx(self) -> Option<Self> {
         // The kernels for it use bf16 vectors too.
         self.rounding_to_bf16().and_then(|_| Amx::detect()).map(|amx| Self { amx: Some(amx), ..self })
@@ -206,7 +232,7 @@ impl Simd for Avx512 {
     const ROUNDS_ONCE: bool = true;
 
     run_with!(run, "avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl");
-    fused_dot!("avx2,fma,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni", _mm512_dpbusd_epi32);
+    fused_dot!("avx2,fma,f16c,avx512f,avx512dq,avx512bw,avx512vl,avx512vnni", _mm512_dpbusd_epi32);
 
     #[inline(always)]
     fn as_avx512(self) -> Option<Self> {
@@ -245,6 +271,19 @@ impl Simd for Avx512 {
         dot(acc: __m512, unsigned: __m512, signed: __m512) => {
             let pairs = _mm512_maddubs_epi16(cast(unsigned), cast(signed));
             cast(_mm512_add_epi32(cast(acc), _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
+        };
+        add_pairs(pairs: __m512, small: __m512, signed: __m512) => {
+            cast(_mm512_add_epi16(cast(pairs), _mm512_maddubs_epi16(cast(small), cast(signed))))
+        };
+        add_widened(acc: __m512, pairs: __m512) => cast(_mm512_add_epi32(cast(acc), _mm512_madd_epi16(cast(pairs), _mm512_set1_epi16(1))));
+        with_field(base: __m512, words: __m512, shift: i32, mask: u32) as simd => {
+            let raised = _mm512_sll_epi32(cast(words), _mm_cvtsi32_si128(shift.max(0)));
+            cast(_mm512_or_si512(cast(base), cast(simd.field(cast(raised), (-shift).max(0) as u32, mask))))
+        };
+        look_up(table: &[u8; 16], bytes: __m512) => cast(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), cast(bytes)));
+        wide_dot(acc: __m512, unsigned: __m512, signed: __m512) as simd => {
+            let top = _mm512_and_si512(cast(unsigned), _mm512_set1_epi8(i8::MIN));
+            simd.dot(simd.dot(acc, simd.field(unsigned, 0, 0x7f7f_7f7f), signed), cast(top), signed)
         };
         read_halves(halves: &[u16]) => _mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(&halves[..Self::LANES])));
         round_to_half(a: __m512) => _mm512_cvtph_ps(_mm512_cvtps_ph::<NEAREST>(a));

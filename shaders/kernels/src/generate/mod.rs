@@ -78,7 +78,7 @@ pub fn placement(op: &Op, operands: &[&TensorType], result: &TensorType) -> Plac
         Op::Composite(Composite::Integer { gemm }) if matches!(**gemm, Composite::Conv { groups: 2.., .. }) => {
             Placement::Decomposed
         }
-        Op::Composite(Composite::Sort { .. }) => Placement::Decomposed,
+        Op::Composite(Composite::Sort { .. } | Composite::Dequantise(_)) => Placement::Decomposed,
         Op::Composite(composite) if composite.is_depthwise_gradient(operands) => Placement::Decomposed,
         Op::Composite(Composite::TopK { count, descending: true }) if *count == 1 => Placement::Decomposed,
         Op::Composite(Composite::TopK { .. } | Composite::Sample | Composite::Integer { .. }) => Placement::Native,

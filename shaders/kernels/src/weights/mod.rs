@@ -1,12 +1,13 @@
 //! Constants on their way to a device. Those of a matmul or conv are laid out afresh with the result's last axis
 //! innermost and padded to four, so that neighbouring threads read neighbouring vectors. Quantised ones are packed.
 
+pub(crate) mod blocks;
 pub(crate) mod packed;
 
 use std::collections::HashMap;
 
 use tensorweft_compiler::{Access, Buffer, BufferId, Expr, Plan, Role, View, Work};
-use tensorweft_graph::{Array, Bytes, DType, Dim, Identity, Result};
+use tensorweft_graph::{Array, Bytes, DType, Dim, Identity, Result, WeightFormat};
 
 /// The contents of one constant buffer. No copy is made before [`Weight::upload`].
 pub struct Weight {
@@ -133,8 +134,8 @@ struct Made {
     weights: HashMap<BufferId, Weight>,
     /// By what they stand for, and the axis that is innermost.
     laid: HashMap<(Access, usize), Access>,
-    /// The words and the zero points, by what they stand for, the bits of a weight, and whether sums are exact.
-    packed: HashMap<(Access, Access, usize, bool), [Access; 2]>,
+    /// The words and the zero points, by what they stand for, their format, and whether sums are exact.
+    packed: HashMap<(Access, Access, WeightFormat, bool), [Access; 2]>,
 }
 
 impl Made {
@@ -164,7 +165,7 @@ impl Made {
         else {
             return;
         };
-        let key = (quantised.clone(), zeros.clone(), packed::format(&whole).bits(), packed::is_integer(&whole));
+        let key = (quantised.clone(), zeros.clone(), packed::format(&whole), packed::is_integer(&whole));
         let made = self.packed.get(&key).cloned().unwrap_or_else(|| {
             packed::pack(&whole, &stored, &points).map(|(weight, view)| self.add(buffers, weight, view))
         });

@@ -13,7 +13,7 @@
 use tensorweft_compiler::{Access, View, Work};
 use tensorweft_graph::{Activations, Array, Bytes, DType, Dim, Identity, WeightFormat, dims};
 
-use super::Weight;
+use super::{Weight, blocks};
 
 /// The K that a thread takes at once.
 pub(crate) const K_STEP: u32 = Activations::BLOCK as u32;
@@ -30,7 +30,8 @@ pub(crate) fn format(work: &Work) -> WeightFormat {
 /// The K and N of a quantised GEMM.
 pub(crate) fn extent(work: &Work) -> [usize; 2] {
     let (rows, columns) = stored_axes(work);
-    [rows.iter().map(|(size, _)| size).product::<usize>() * format(work).per_element(), columns.0]
+    let elements = rows.iter().map(|(size, _)| size).product();
+    [format(work).weights_in(elements).expect("typing saw to that"), columns.0]
 }
 
 /// The packed words as a matrix.
@@ -118,6 +119,25 @@ pub(super) fn pack(work: &Work, quantised: &Array, zeros: &Array) -> [(Weight, V
     let (rows, columns) = stored_axes(work);
     let offset = operands[1].view.offset.known().expect("weights have known views") as isize;
     let stored = Stored { rows, columns, offset, flip: if is_flipped { 0x80 } else { 0 } };
+
+    if let WeightFormat::Blocks(format) = format(work) {
+        let extent @ [k, n] = extent(work);
+        let len = blocks::Parts::of(format, k).mins.end * n.next_multiple_of(4);
+        let method = Identity::of(&("blocks", &stored, format));
+        let words = Weight::made(quantised, method, DType::U32, len, move |source| {
+            let (bytes, [(rows, row_stride)]) =
+                (&source.bytes()[..], stored.rows[..].try_into().expect("it is a matrix"));
+            let byte = |row: usize, at: usize| {
+                bytes[(offset + row as isize * row_stride + at as isize * stored.columns.1) as usize]
+            };
+            let column = |at: usize| (0..rows).map(|row| byte(row, at)).collect();
+            Bytes::new(blocks::pack(format, extent, column))
+        });
+        return [
+            (words, View::dense(&operands[1].view.shape)),
+            (Weight::plain(zeros.clone()), operands[2].view.clone()),
+        ];
+    }
 
     let sign_shift = match (is_flipped, is_integer(work)) {
         (false, _) => 0.0,

@@ -6,6 +6,7 @@
 use tensorweft_compiler::Access;
 
 use super::activations::{Block, RECORD};
+use super::blocks::Columns;
 use super::dequantise::PackedWeights;
 use crate::generate::Grid;
 use crate::generate::context::{Context, InputBuffer};
@@ -46,8 +47,7 @@ pub(super) fn generate<'b>(cx: &Context<'b>, problem: &GemmProblem, records: &Ac
     b.repeat(&div_ceil(&k_len, WORDS), |step| {
         let block = k_start / WORDS + step;
         let column = side + x * 4;
-        let zeros = weights.0.byte_zero_points(block * K_STEP, column);
-        let scales = weights.0.scales(block * K_STEP, column);
+        let [zeros, scales] = weights.0.byte_parameters(block * K_STEP, column);
         let next = fetch(block + 1);
         let words: Vec<Quad<'b>> = (0..WORDS).map(|word| right.get(b.u32(word), x)).collect();
         for (row, accumulators) in (0u32..).zip(&accumulators) {
@@ -80,7 +80,11 @@ struct Bytes<'b>(PackedWeights<'b>);
 impl<'b> Matrix<'b> for Bytes<'b> {
     fn quad(&self, row: Val<'b>, column: Val<'b>) -> Quad<'b> {
         let planes = 8 / self.0.bits;
-        self.0.words.quad(row / planes, column).into_iter().map(|word| self.0.bytes(word, row % planes)).collect()
+        self.0
+            .words(row / planes, Columns::Four(column))
+            .into_iter()
+            .map(|word| self.0.bytes(word, row % planes))
+            .collect()
     }
 
     fn locate(&self, _: Val<'b>, _: Val<'b>) -> (InputBuffer<'b>, Val<'b>, Val<'b>) {

@@ -4,23 +4,31 @@
 //! two plus the weight, so one subtraction takes off both the power and the zero point, exactly.
 
 use tensorweft_compiler::Work;
+use tensorweft_graph::WeightFormat;
 
+use super::blocks::{Blocks, Columns};
 use super::words;
 use crate::generate::context::{Context, InputBuffer};
 use crate::generate::matrix::{Matrix, Quad, Strided};
 use crate::ir::{Op, Type, Val};
 use crate::library::dtypes::{WHOLE, small_to_float};
-use crate::weights::packed::{self, field_shift};
+use crate::weights::packed::{self, K_STEP, field_shift};
 
 /// The `[k, n]` matrix. Rows past K need not be zero, since the activations are.
 #[derive(Clone)]
 pub(super) struct PackedWeights<'b> {
-    pub(super) words: Strided<'b>,
+    words: Strided<'b>,
+    /// Of a weight in what [`PackedWeights::words`] gives.
     pub(super) bits: u32,
     /// `None` if a column is one block.
     block: Option<u32>,
-    zeros: ZeroPoints<'b>,
-    scales: Strided<'b>,
+    parameters: Parameters<'b>,
+}
+
+#[derive(Clone)]
+enum Parameters<'b> {
+    Apart { zeros: ZeroPoints<'b>, scales: Strided<'b> },
+    InBlocks(Box<Blocks<'b>>),
 }
 
 /// Each is a `U32` if all are bytes, and else an `F32`.
@@ -33,17 +41,43 @@ enum ZeroPoints<'b> {
 impl<'b> PackedWeights<'b> {
     pub(super) fn new(cx: &Context<'b>) -> Self {
         let Work::Quantised { zeros, scales, format, .. } = &cx.kernel.work else { unreachable!("it is quantised") };
+        if let WeightFormat::Blocks(format) = *format {
+            let blocks = Blocks::new(cx, format);
+            let bits = if blocks.expands() { 8 } else { format.planes().low_bits as u32 };
+            let parameters = Parameters::InBlocks(blocks.into());
+            return Self { words: words(cx), bits, block: Some(format.group() as u32), parameters };
+        }
         let first = cx.b.u32(0);
         let is_one_block = format.block() >= packed::extent(&cx.kernel.work)[0];
+        let zeros = match zeros.view.strides.iter().all(|stride| *stride == 0) {
+            true => ZeroPoints::Uniform(cx.source(zeros.buffer).load(first, 1)[0]),
+            false => ZeroPoints::ByBlock(Strided::new(cx, zeros, first)),
+        };
         Self {
             words: words(cx),
             bits: format.bits() as u32,
             block: (!is_one_block).then_some(format.block() as u32),
-            zeros: match zeros.view.strides.iter().all(|stride| *stride == 0) {
-                true => ZeroPoints::Uniform(cx.source(zeros.buffer).load(first, 1)[0]),
-                false => ZeroPoints::ByBlock(Strided::new(cx, zeros, first)),
-            },
-            scales: Strided::new(cx, scales, first),
+            parameters: Parameters::Apart { zeros, scales: Strided::new(cx, scales, first) },
+        }
+    }
+
+    fn expanding(&self) -> Option<&Blocks<'b>> {
+        match &self.parameters {
+            Parameters::InBlocks(blocks) if blocks.expands() => Some(blocks),
+            _ => None,
+        }
+    }
+
+    pub(super) fn words(&self, row: Val<'b>, columns: Columns<'b>) -> Quad<'b> {
+        self.expanding().map_or_else(|| columns.of(&self.words, row), |blocks| blocks.levels(&self.words, row, columns))
+    }
+
+    /// The words of a step, each for four columns.
+    pub(super) fn step_words(&self, step: Val<'b>, column: Val<'b>) -> Vec<Quad<'b>> {
+        let count = K_STEP * self.bits / 32;
+        match self.expanding() {
+            Some(blocks) => blocks.step_levels(&self.words, step, column),
+            None => self.words.quads_down(step * count, column, count),
         }
     }
 
@@ -60,16 +94,15 @@ impl<'b> PackedWeights<'b> {
         self.block.map_or(k.like(0), |block| k / block)
     }
 
-    /// At `k`, for four columns.
-    pub(super) fn scales(&self, k: Val<'b>, column: Val<'b>) -> Quad<'b> {
-        self.scales.quad(self.block_of(k), column)
-    }
-
-    /// Likewise.
-    pub(super) fn zero_points(&self, k: Val<'b>, column: Val<'b>) -> Quad<'b> {
-        match &self.zeros {
-            ZeroPoints::Uniform(zero) => vec![*zero; 4],
-            ZeroPoints::ByBlock(zeros) => zeros.quad(self.block_of(k), column),
+    /// The zero points and the scales at `k`.
+    pub(super) fn parameters(&self, k: Val<'b>, columns: Columns<'b>) -> [Quad<'b>; 2] {
+        let (zeros, scales) = match &self.parameters {
+            Parameters::InBlocks(blocks) => return blocks.parameters(k, columns),
+            Parameters::Apart { zeros, scales } => (zeros, columns.of(scales, self.block_of(k))),
+        };
+        match zeros {
+            ZeroPoints::Uniform(zero) => [vec![*zero; scales.len()], scales],
+            ZeroPoints::ByBlock(zeros) => [columns.of(zeros, self.block_of(k)), scales],
         }
     }
 
@@ -101,10 +134,11 @@ impl<'b> PackedWeights<'b> {
         if self.bits == 8 { 128.0 } else { 0.0 }
     }
 
-    /// The zero points of [`PackedWeights::bytes`], as floats.
-    pub(super) fn byte_zero_points(&self, k: Val<'b>, column: Val<'b>) -> Quad<'b> {
+    /// For four columns: the zero points of [`PackedWeights::bytes`], as floats, and the scales.
+    pub(super) fn byte_parameters(&self, k: Val<'b>, column: Val<'b>) -> [Quad<'b>; 2] {
         let float = |zero: Val<'b>| if zero.ty() == Type::U32 { small_to_float(zero) } else { zero };
-        self.zero_points(k, column).into_iter().map(|zero| float(zero) - self.byte_offset()).collect()
+        let [zeros, scales] = self.parameters(k, Columns::Four(column));
+        [zeros.into_iter().map(|zero| float(zero) - self.byte_offset()).collect(), scales]
     }
 
     /// How far a word must be shifted for the weight at `k` to be its first.
@@ -115,8 +149,9 @@ impl<'b> PackedWeights<'b> {
 
 impl<'b> Matrix<'b> for PackedWeights<'b> {
     fn quad(&self, k: Val<'b>, column: Val<'b>) -> Quad<'b> {
-        let words = self.words.quad(k / self.per_word(), column);
-        let parameters = self.zero_points(k, column).into_iter().zip(self.scales(k, column));
+        let words = self.words(k / self.per_word(), Columns::Four(column));
+        let [zeros, scales] = self.parameters(k, Columns::Four(column));
+        let parameters = zeros.into_iter().zip(scales);
         let weight = |(word, (zero, scale)): (Val<'b>, (Val<'b>, Val<'b>))| {
             self.centred(word >> self.shift_to(k), 0, zero) * scale
         };
@@ -143,18 +178,13 @@ impl<'b> Matrix<'b> for AlongK<'b> {
     fn run(&self, column: Val<'b>, k: Val<'b>, len: u32) -> Vec<Val<'b>> {
         let (weights, per_word) = (&self.0, self.0.per_word());
         let word = |first: u32| {
-            let word = weights.words.value((k + first) / per_word, column);
+            let word = weights.words((k + first) / per_word, Columns::One(column))[0];
             if len < per_word { word >> (k % per_word / 4 * weights.bits) } else { word }
         };
         let words: Vec<Val<'b>> = (0..len).step_by(per_word as usize).map(word).collect();
         let (together, mut values) = (weights.run_in_block(len), Vec::new());
         for first in (0..len).step_by(together as usize) {
-            let block = weights.block_of(k + first);
-            let scale = weights.scales.value(block, column);
-            let zero = match &weights.zeros {
-                ZeroPoints::Uniform(zero) => *zero,
-                ZeroPoints::ByBlock(zeros) => zeros.value(block, column),
-            };
+            let [zero, scale] = weights.parameters(k + first, Columns::One(column)).map(|one| one[0]);
             let weight = |at: u32| weights.centred(words[(at / per_word) as usize], at % per_word, zero) * scale;
             values.extend((first..first + together).map(weight));
         }

@@ -8,6 +8,7 @@ use tensorweft_compiler::Access;
 use tensorweft_graph::{DType, Dim, ReduceOp};
 
 use super::activations::Block;
+use super::blocks::Columns;
 use super::dequantise::PackedWeights;
 use super::{Int8, Route, words};
 use crate::generate::Grid;
@@ -70,20 +71,14 @@ pub(in crate::generate) fn generate<'b>(cx: &Context<'b>, route: Route, x: &Acce
     }
 }
 
-/// The words of a step, each for four columns.
-fn load_step<'b>(words: &Strided<'b>, bits: u32, at: Place<'b>) -> Vec<Quad<'b>> {
-    let count = K_STEP * bits / 32;
-    words.quads_down(at.step * count, at.column, count)
-}
-
 fn of_floats<'b>(x: &[Val<'b>], weights: &PackedWeights<'b>, at: Place<'b>) -> Quad<'b> {
-    let words = load_step(&weights.words, weights.bits, at);
+    let words = weights.step_words(at.step, at.column);
     let per_word = weights.per_word();
     let together = weights.run_in_block(K_STEP);
     let mut totals: Vec<Option<Val<'b>>> = vec![None; 4];
     for first in (0..K_STEP).step_by(together as usize) {
         let k = at.step * K_STEP + first;
-        let (zeros, scales) = (weights.zero_points(k, at.column), weights.scales(k, at.column));
+        let [zeros, scales] = weights.parameters(k, Columns::Four(at.column));
         let mut sums = [None; 4];
         for position in first..first + together {
             for (lane, sum) in sums.iter_mut().enumerate() {
@@ -105,9 +100,9 @@ fn add_product<'b>(sum: Option<Val<'b>>, x: Val<'b>, y: Val<'b>) -> Val<'b> {
 
 fn of_block<'b>(x: &[Val<'b>], weights: &PackedWeights<'b>, at: Place<'b>) -> Quad<'b> {
     let b = at.step.builder;
-    let words = load_step(&weights.words, weights.bits, at);
+    let words = weights.step_words(at.step, at.column);
     let k = at.step * K_STEP;
-    let (zeros, scales) = (weights.byte_zero_points(k, at.column), weights.scales(k, at.column));
+    let [zeros, scales] = weights.byte_parameters(k, at.column);
     let (activations, planes) = (Block::of(x), 8 / weights.bits);
     let column = |lane: usize| {
         let bytes =
@@ -120,7 +115,7 @@ fn of_block<'b>(x: &[Val<'b>], weights: &PackedWeights<'b>, at: Place<'b>) -> Qu
 fn of_bytes<'b>(int8: &Int8<'b>, x: &dyn Matrix<'b>, weights: &Strided<'b>, at: Place<'b>) -> Quad<'b> {
     let count = K_STEP / 4;
     let zero = at.step.like(0);
-    let (x, words) = (x.run(at.row, at.step * count, count), load_step(weights, 8, at));
+    let (x, words) = (x.run(at.row, at.step * count, count), weights.quads_down(at.step * count, at.column, count));
     let row_sum = int8.row_summer().map(|ones| x.iter().fold(zero, |sum, x| x.dot4(ones, sum)));
     let column = |lane: u32| {
         let sum = x.iter().zip(&words).fold(zero, |sum, (x, quad)| x.dot4(quad[lane as usize], sum));

@@ -5,12 +5,13 @@
 
 mod activations;
 mod block_dot;
+mod blocks;
 mod dequantise;
 pub(super) mod gemv;
 mod int8;
 
 use tensorweft_compiler::{Access, Kernel, Work};
-use tensorweft_graph::{Activations, DType};
+use tensorweft_graph::{Activations, DType, WeightFormat};
 
 use self::dequantise::PackedWeights;
 pub(super) use self::int8::Int8;
@@ -50,7 +51,8 @@ impl Route {
         };
         let is_matmul = matches!(work.gemm(), Work::MatMul { .. });
         let on_matrices = |dtype| !is_gemv && (can.mma_for(dtype).is_some() || can.cooperative_for(dtype).is_some());
-        let has_whole_blocks = format.block() >= packed::extent(work)[0] || format.block() % K_STEP as usize == 0;
+        let block = if let WeightFormat::Blocks(format) = format { format.group() } else { format.block() };
+        let has_whole_blocks = block >= packed::extent(work)[0] || block % K_STEP as usize == 0;
         Some(match activations {
             Activations::Uint8ByTensor => Self::DynamicInt8,
             Activations::Int8ByBlock if is_matmul && !(dtype.size() == 2 && on_matrices(dtype)) => match () {
