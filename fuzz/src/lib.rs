@@ -2,10 +2,12 @@
 
 mod budget;
 mod folder;
+mod gguf;
 mod model;
 mod mutate;
 mod tensors;
 
+pub use gguf::gguf;
 pub use model::model;
 pub use mutate::mutate;
 use rustix::process::{Resource, Rlimit, setrlimit};

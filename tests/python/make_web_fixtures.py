@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import gguf_files
 import language_models
 import numpy as np
 import onnx
@@ -101,7 +102,9 @@ def pipelines(root: Path) -> None:
     side_files = ["config.json", "tokenizer.json", "tokenizer_config.json"]
     whisper = ["generation_config.json", "preprocessor_config.json"]
     whisper += [f"onnx/{name}.onnx" for name in ("encoder_model", "decoder_model_merged")]
-    for repository, files in {MINILM: ["onnx/model.onnx"], "Xenova/whisper-tiny": whisper}.items():
+    checkpoint = {"sentence-transformers/all-MiniLM-L6-v2": ["model.safetensors"]}
+    repositories = {MINILM: ["onnx/model.onnx"], "Xenova/whisper-tiny": whisper} | checkpoint
+    for repository, files in repositories.items():
         for file in side_files + files:
             path = root / "hub" / repository / "resolve/main" / file
             link(path.parent, path.name, Path(hf_hub_download(repository, file)))
@@ -115,6 +118,19 @@ def pipelines(root: Path) -> None:
     onnx.save(written(text, w=weights).model, root / "digest/model.onnx")
     side_file_cases.write_json(root / "digest", side_file_cases.PROCESSORS["old CLIP"])
     side_file_cases.picture().save(root / "digest/noise.png")
+
+
+def gguf_models(folder: Path) -> None:
+    """What llama.cpp gives for the variants is in gguf.json."""
+    folder.mkdir(exist_ok=True)
+    gguf_files.write(folder / "llama.gguf", split=12)
+    gguf_files.write(folder / "gemma3.gguf", "gemma3")
+    for name in gguf_files.HALVES:
+        for suffix, widened in [("", False), ("-widened", True)]:
+            gguf_files.write(folder / f"{name}{suffix}.gguf", "qwen3", name, name, widened=widened, layers=1)
+    (folder / "cases.json").write_text(
+        json.dumps({"tokens": gguf_files.TOKENS, "texts": gguf_files.TEXTS, "formats": list(gguf_files.HALVES)})
+    )
 
 
 def exported(folder: Path, source: Path) -> None:
@@ -155,6 +171,7 @@ def main(root: Path, sources: list[Path]) -> None:
     (language_models.save(root / "decoder", "joined") / "cases.json").write_text(json.dumps(answer))
     minilm(root / "minilm")
     pipelines(root)
+    gguf_models(root / "gguf")
     for source in sources:
         exported(root / source.name, source)
 

@@ -23,7 +23,7 @@ buildSync({
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc", "-p", "tsconfig.types.json"], { stdio: "inherit" });
 const chunksOf = (build) => [
   build,
-  ...["webgpu", "training", "decoding", "diagnostics"].map((chunk) => `${build}-${chunk}`),
+  ...["webgpu", "training", "decoding", "families", "diagnostics"].map((chunk) => `${build}-${chunk}`),
 ];
 for (const name of [...["simd", "relaxed", "threads"].flatMap(chunksOf), "tensorflow", "linalg", "tasks", "decoders"])
   copyFileSync(`src/generated/${name}.wasm`, `dist/${name}.wasm`);

@@ -24,6 +24,12 @@ const DECODING: ChunkUrls = {
   threads: () => new URL("./threads-decoding.wasm", import.meta.url),
 };
 
+const FAMILIES: ChunkUrls = {
+  simd: () => new URL("./simd-families.wasm", import.meta.url),
+  relaxed: () => new URL("./relaxed-families.wasm", import.meta.url),
+  threads: () => new URL("./threads-families.wasm", import.meta.url),
+};
+
 const linking = new Map<string, Promise<void>>();
 
 /** If the main module is still to come, the chunk is fetched beside it. */
@@ -59,4 +65,9 @@ export function linkTraining(): Promise<void> {
 /** @internal That chunk has what pipelines add to the token loop: encoders, batches and beams. */
 export function linkDecoding(): Promise<void> {
   return linkChunk("decoding", DECODING);
+}
+
+/** @internal That chunk reads GGUF and safetensors, and traces their models. */
+export async function linkFamilies(): Promise<void> {
+  await Promise.all([linkTraining(), linkChunk("families", FAMILIES)]);
 }

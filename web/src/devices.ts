@@ -5,6 +5,7 @@ import { linkWebGpu } from "./chunks.js";
 import { engine, guard, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import type { Device } from "./generated/simd.js";
+import { subgroupMatrices } from "./gpu-request.js";
 import { perform } from "./tasks.js";
 
 /** A kind of device. A browser gives one WebGPU adapter at most. */
@@ -98,9 +99,11 @@ async function openGpu(): Promise<Opened> {
   }
   gpu = (async (): Promise<Opened> => {
     try {
-      const info = await findAdapter();
-      await linkWebGpu();
-      return { info, handle: await perform<Device>((wasm) => wasm.Device.webgpu()).catch(blame(info)) };
+      const adapter = await requestAdapter();
+      const info = describeAdapter(adapter);
+      const [{ subgroup, f16, f32 }] = await Promise.all([subgroupMatrices(adapter).catch(blame(info)), linkWebGpu()]);
+      const opening = perform<Device>((wasm) => wasm.Device.webgpu(subgroup, f16, f32));
+      return { info, handle: await opening.catch(blame(info)) };
     } catch (error) {
       gpu = undefined;
       throw error;
@@ -121,6 +124,10 @@ function unavailable(why: string, cause?: unknown): TensorweftError {
 }
 
 async function findAdapter(): Promise<DeviceInfo> {
+  return describeAdapter(await requestAdapter());
+}
+
+async function requestAdapter(): Promise<GPUAdapter> {
   const api = (globalThis as { navigator?: { gpu?: GPU } }).navigator?.gpu;
   const secure = (globalThis as { isSecureContext?: boolean }).isSecureContext ?? true;
   if (!api) throw unavailable(secure ? "there is no navigator.gpu" : "the page is not from https: or localhost");
@@ -128,6 +135,10 @@ async function findAdapter(): Promise<DeviceInfo> {
     throw unavailable(causeOf(error), error);
   });
   if (!adapter) throw unavailable("the browser gave no adapter");
+  return adapter;
+}
+
+function describeAdapter(adapter: GPUAdapter): DeviceInfo {
   const { description, vendor, architecture, isFallbackAdapter } = adapter.info;
   const name = description || `${vendor} ${architecture}`.trim() || "an unnamed adapter";
   const limits: Record<string, number> = {};

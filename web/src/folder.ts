@@ -28,7 +28,7 @@ async function exists(url: URL, { cache, signal }: Fetching): Promise<boolean> {
 /** @internal The first of these models that the folder has. */
 export async function firstModel(folder: URL, paths: readonly string[], fetching: Fetching): Promise<URL> {
   for (const url of paths.map((path) => inFolder(folder, path))) if (await exists(url, fetching)) return url;
-  const help = "name a model that has an ONNX export; safetensors are read by the native libraries alone";
+  const help = "name a model that has an ONNX export or safetensors, or name its GGUF file";
   throw new TensorweftError("io", `${nameOf(folder)} has none of ${paths.join(", ")}`, help);
 }
 

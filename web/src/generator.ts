@@ -7,7 +7,7 @@ import { perform } from "./tasks.js";
 
 const DEFAULT_MAX_TOKENS = 256;
 
-/** By default the likeliest token is taken. A `temperature`, `topK` or `topP` turns sampling on. */
+/** By default the likeliest token is taken. A `temperature`, `topK`, `topP` or `minP` turns sampling on. */
 export interface GenerateOptions {
   /** 256 by default. The KV cache is given room for them and the prompt at the start. */
   maxTokens?: number;
@@ -19,6 +19,10 @@ export interface GenerateOptions {
   topK?: number;
   /** Samples among the fewest of those whose probabilities add up to this. */
   topP?: number;
+  /** Samples among those of them that are at least this share as likely as the likeliest. */
+  minP?: number;
+  /** Guesses up to this many tokens a step from the text so far. That is faster where it repeats, and changes no token. */
+  promptLookup?: number;
   /** Makes sampling repeatable. */
   seed?: number;
   /** Ends the text with a rejection. */
@@ -49,7 +53,17 @@ export class TokenGenerator implements Disposable {
     ...extra: []
   ): AsyncGenerator<number, void, undefined> {
     noMore("generate", extra);
-    const known = ["maxTokens", "stopTokens", "temperature", "topK", "topP", "seed", "signal"] as const;
+    const known = [
+      "maxTokens",
+      "stopTokens",
+      "temperature",
+      "topK",
+      "topP",
+      "minP",
+      "promptLookup",
+      "seed",
+      "signal",
+    ] as const;
     const {
       maxTokens = DEFAULT_MAX_TOKENS,
       stopTokens = [],
@@ -64,6 +78,8 @@ export class TokenGenerator implements Disposable {
       rest.temperature === undefined ? undefined : number("temperature", rest.temperature),
       rest.topK === undefined ? undefined : whole("topK", rest.topK, 1),
       rest.topP === undefined ? undefined : number("topP", rest.topP),
+      rest.minP === undefined ? undefined : number("minP", rest.minP),
+      whole("promptLookup", rest.promptLookup ?? 0, 0),
     ] as const;
     const handle = this.#handle;
     if (!handle) throw invalid("the generator has been disposed of", "load it again");

@@ -1,13 +1,13 @@
 // From a model's source to a `Model`.
 
 import { forget, isCacheable, recall, store } from "./cache.js";
-import { noMore, record, settings } from "./checks.js";
-import { linkTraining } from "./chunks.js";
+import { noMore, record, settings, whole } from "./checks.js";
+import { linkFamilies, linkTraining } from "./chunks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
 import { firstModel } from "./folder.js";
-import type { Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
+import type { Checkpoint, Device, Files, Generator, Model as Handle, Parsed, Upload } from "./generated/simd.js";
 import { TokenGenerator } from "./generator.js";
 import { hubUrl, isHubName } from "./hub.js";
 import { imported, numbered, type Layer } from "./layer.js";
@@ -38,15 +38,36 @@ export interface LoadOptions {
   inputs?: readonly string[];
   /** Those that it returns. By default they are the model's own, or else those that nothing reads. */
   outputs?: readonly string[];
+  /** Rounds the weights of safetensors or of a float GGUF file to this many bits. */
+  quantise?: 8 | 4;
 }
 
+/** @internal What a pipeline wants of a GGUF file or of safetensors. */
+export interface CheckpointUse {
+  head?: string;
+  /** It is freed afterwards. */
+  inspect?: (checkpoint: Checkpoint) => void;
+}
+
+/** @internal The main file of a checkpoint of transformers, which has `config.json` beside it. */
+export const CHECKPOINT_FILES = ["model.safetensors", "model.safetensors.index.json"];
+
 /** The options of every call that reads a model. */
-const READING = ["onProgress", "signal", "cache", "externalData", "signature", "inputs", "outputs"] as const;
+const READING = [
+  "onProgress",
+  "signal",
+  "cache",
+  "externalData",
+  "signature",
+  "inputs",
+  "outputs",
+  "quantise",
+] as const;
 
 /**
- * Reads a model and compiles it for a device. The page goes on drawing meanwhile. The source is an ONNX, TFLite or Keras
- * file, a frozen graph, a TF.js `model.json` or a SavedModel's `saved_model.pb`. An index out of range is an error; with
- * `zeroBadIndices` it gives zeros, as TensorFlow's gather does on a GPU.
+ * Reads a model and compiles it for a device. The page goes on drawing meanwhile. The source is an ONNX, GGUF, TFLite or
+ * Keras file, a frozen graph, a TF.js `model.json`, a SavedModel's `saved_model.pb`, or transformers' `model.safetensors`.
+ * An index out of range is an error; with `zeroBadIndices` it gives zeros, as TensorFlow's gather does on a GPU.
  */
 export async function load(
   source: ModelSource,
@@ -120,6 +141,7 @@ export async function loadAs<T>(
   source: ModelSource,
   options: LoadOptions,
   compile: (parsed: Parsed, handle: Device, device: ModelDevice) => Promise<T>,
+  use: CheckpointUse = {},
 ): Promise<T> {
   const {
     device: choice = "auto",
@@ -130,6 +152,7 @@ export async function loadAs<T>(
   record("externalData", externalData, "give an object of sources by path");
   checkChoice(choice);
   checkPart(options);
+  if (options.quantise !== undefined) whole("quantise", options.quantise, 0);
   if (![true, false, "reload"].includes(cache))
     throw invalid(`cache is ${shown(cache)}`, 'use true, false or "reload"');
   signal?.throwIfAborted();
@@ -145,7 +168,7 @@ export async function loadAs<T>(
   const reading = { ...options, signal: failed.signal };
   let parsed: Parsed | undefined;
   try {
-    const model = (parsed = await parse(await fileOf(source, reading), reading, staysOutside));
+    const model = (parsed = await parse(await fileOf(source, reading), reading, staysOutside, use));
     await abortable(opening, signal);
     // Opened again, now that the model is known, and in case the device was lost during a long download.
     return await compile(model, ...(await abortable(deviceFor(model, choice), signal)));
@@ -167,14 +190,21 @@ export function ports(described: unknown[]): Port[] {
   return (described as Parameters<typeof port>[0][]).map(port);
 }
 
-/** A repository on the hub stands for its main ONNX file. */
+/** A repository on the hub stands for its main ONNX file, or else its safetensors. */
 async function fileOf(source: ModelSource, options: LoadOptions): Promise<ModelSource> {
   if (!isHubName(source)) return source;
   const url = hubUrl(source);
-  return url.pathname.endsWith("/") ? firstModel(url, ["model.onnx", "onnx/model.onnx"], options) : url;
+  return url.pathname.endsWith("/")
+    ? firstModel(url, ["model.onnx", "onnx/model.onnx", ...CHECKPOINT_FILES], options)
+    : url;
 }
 
-async function parse(source: ModelSource, options: LoadOptions, staysOutside: boolean): Promise<Parsed> {
+async function parse(
+  source: ModelSource,
+  options: LoadOptions,
+  staysOutside: boolean,
+  use: CheckpointUse,
+): Promise<Parsed> {
   const { cache, signal } = options;
   const downloaded: [URL, Chunks][] = [];
   const recalled: URL[] = [];
@@ -198,10 +228,13 @@ async function parse(source: ModelSource, options: LoadOptions, staysOutside: bo
 
   let files: Files | undefined;
   try {
-    const main = await hand(await asOnnx(nameOf(source), await bring(source), options, beside));
+    const content = await bring(source);
+    const family = familyReader(source, content, options, use);
+    if (family) await abortable(linkFamilies(), signal);
+    const main = await hand(family ? content : await asOnnx(nameOf(source), content, options, beside));
     const opened = (files = guard((wasm) => new wasm.Files(nameOf(source), main)));
     for (;;) {
-      const outcome = guard(() => opened.parse() as Parsed | string);
+      const outcome = family ? family(opened) : guard(() => opened.parse() as Parsed | string);
       if (typeof outcome !== "string") {
         // Only now, so that an error page or half a file is never kept.
         for (const [url, chunks] of downloaded) await store(url, chunks);
@@ -217,7 +250,40 @@ async function parse(source: ModelSource, options: LoadOptions, staysOutside: bo
   }
   // What was kept is damaged.
   await Promise.all(recalled.map(forget));
-  return parse(source, { ...options, cache: "reload" }, staysOutside);
+  return parse(source, { ...options, cache: "reload" }, staysOutside, use);
+}
+
+/** For a GGUF file or a checkpoint: what gives its model, or the path of a file that it needs first. */
+function familyReader(
+  source: ModelSource,
+  content: Chunks,
+  { quantise, signature, inputs, outputs }: LoadOptions,
+  { head, inspect }: CheckpointUse,
+): ((files: Files) => Parsed | string) | undefined {
+  const start = String.fromCharCode(...content.slice(0, 4).flatMap((chunk) => [...chunk.subarray(0, 4)]));
+  const name = (urlOf(source)?.pathname ?? nameOf(source)).split("/").at(-1) ?? "";
+  const isGguf = start.startsWith("GGUF");
+  if (!isGguf && !CHECKPOINT_FILES.includes(name)) {
+    if (quantise === undefined) return undefined;
+    throw invalid(
+      `${nameOf(source)} cannot be quantised`,
+      "give safetensors or a float GGUF file, or leave out quantise",
+    );
+  }
+  if (signature !== undefined || inputs?.length || outputs?.length)
+    throw invalid(`${nameOf(source)} is in none of TensorFlow's formats`, "leave out signature, inputs and outputs");
+  return (files) => {
+    const opened = guard(
+      (wasm) => wasm.Checkpoint.open(files, isGguf, name.endsWith(".json"), quantise) as Checkpoint | string,
+    );
+    if (typeof opened === "string") return opened;
+    try {
+      inspect?.(opened);
+      return guard(() => opened.model(head));
+    } finally {
+      free(opened);
+    }
+  };
 }
 
 /** Any bytes pass for weights, and many servers answer for an absent file with their app's page. */

@@ -6,8 +6,8 @@ import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid } from "./errors.js";
 import { firstModel, inFolder, sideFile } from "./folder.js";
-import type { Decoder } from "./generated/simd.js";
-import { load, loadAs, ports, type LoadOptions } from "./load.js";
+import type { Checkpoint, Decoder } from "./generated/simd.js";
+import { CHECKPOINT_FILES, compiledModel, loadAs, ports, type CheckpointUse, type LoadOptions } from "./load.js";
 import { withFilter } from "./logits-filters.js";
 import type { Model, ModelDevice } from "./model.js";
 import { slotOf, withTensors, type Slot } from "./slot.js";
@@ -28,18 +28,32 @@ interface Input {
 type Question =
   | { ask: "side file"; path: string }
   | { ask: "decode"; location?: string }
-  | { ask: "network"; paths: string[] }
+  | { ask: "network"; paths: string[]; head: string }
   | { ask: "decoder"; paths: string[]; encoders: string[] | null }
   | { ask: "run" | "encode"; inputs: Input[]; wanted: string[] }
   | { ask: "generate"; encoded: boolean; prompts: number[]; decoding: object; filters: boolean };
 
 type Reply = [json: unknown, blobs?: Blobs];
 
+/** The side files that a GGUF file may hold. */
+const IN_GGUF = [
+  "config.json",
+  "tokenizer.json",
+  "tokenizer_config.json",
+  "chat_template.jinja",
+  "additional_chat_templates/tool_use.jinja",
+];
+
+/** @internal */
+export type LogitsProcessor = (tokens: Uint32Array, logits: Float32Array) => void;
+
 /** @internal Where a pipeline's files are. */
 export interface Place {
   folder: URL;
   /** The model, if one was named. */
   file: URL | undefined;
+  /** The suffix of the ONNX files' names. */
+  variant: string;
 }
 
 /** @internal */
@@ -50,6 +64,9 @@ export class PipelineHost {
   /** The decoder with what the encoder gave last. */
   #encoded: Decoder | undefined;
   readonly #sideFiles = new Map<string, Chunks | undefined>();
+  /** Whether those are all that the model has. */
+  #hasOwnSideFiles = false;
+  #processor: LogitsProcessor | undefined;
   readonly #send: Send;
   readonly #place: Place;
 
@@ -59,8 +76,11 @@ export class PipelineHost {
   }
 
   /** Carries a command out. Only one may be under way. */
-  async execute(command: object, blobs: Blobs, options: LoadOptions): Promise<Answer> {
+  async execute(command: object, blobs: Blobs, options: LoadOptions, processor?: LogitsProcessor): Promise<Answer> {
+    this.#processor = processor;
     try {
+      // A GGUF file comes first, since it holds the side files.
+      if (!this.device && this.#isGguf()) await this.#loadDecoder([], null, options);
       for (let answer = this.#send(command, blobs); ;) {
         if ("done" in answer.json) return answer;
         await breathe();
@@ -80,18 +100,38 @@ export class PipelineHost {
     this.#model = this.#decoder = undefined;
   }
 
+  #isGguf(): boolean {
+    return /\.gguf$/i.test(this.#place.file?.pathname ?? "");
+  }
+
+  #takeSideFiles(checkpoint: Checkpoint): void {
+    this.#hasOwnSideFiles = guard(() => checkpoint.has_own_side_files());
+    for (const path of IN_GGUF) {
+      const content = guard(() => checkpoint.side_file(path));
+      if (content) this.#sideFiles.set(path, [content]);
+    }
+  }
+
+  /** The first of these ONNX files, or else safetensors. Those alone can be quantised, and have no variants. */
+  #find(paths: string[], options: LoadOptions): Promise<URL> {
+    const { folder, file, variant } = this.#place;
+    if (file) return Promise.resolve(file);
+    return firstModel(folder, [...(options.quantise ? [] : paths), ...(variant ? [] : CHECKPOINT_FILES)], options);
+  }
+
   #setEncoded(encoded: Decoder | undefined): void {
     free(this.#encoded);
     this.#encoded = encoded;
   }
 
   async #reply(question: Question, blobs: ArrayBuffer[], options: LoadOptions): Promise<Reply> {
-    const { folder, file } = this.#place;
+    const { folder } = this.#place;
     const { signal } = options;
     switch (question.ask) {
       case "side file": {
         const { path } = question;
-        if (!this.#sideFiles.has(path)) this.#sideFiles.set(path, await sideFile(inFolder(folder, path), options));
+        if (!this.#sideFiles.has(path) && !this.#hasOwnSideFiles)
+          this.#sideFiles.set(path, await sideFile(inFolder(folder, path), options));
         const chunks = this.#sideFiles.get(path);
         return chunks ? [0, [chunks]] : [null];
       }
@@ -103,11 +143,15 @@ export class PipelineHost {
         return [decoded.json.done, decoded.blobs.map((blob) => [new Uint8Array(blob)])];
       }
       case "network": {
-        const model = (this.#model = await load(file ?? (await firstModel(folder, question.paths, options)), options));
+        if (this.#isGguf()) throw invalid("here a GGUF file serves only text-generation", "name the model's folder");
+        const url = await this.#find(question.paths, options);
+        const compile: Parameters<typeof loadAs<Model>>[3] = (...parts) => compiledModel(...parts, false, signal);
+        const model = (this.#model = await loadAs("pipeline", url, options, compile, { head: question.head }));
         this.device = model.device;
         return [{ inputs: model.inputs, outputs: model.outputs }];
       }
       case "decoder":
+        if (this.#decoder && !question.encoders) return [{}];
         return [await this.#loadDecoder(question.paths, question.encoders, options)];
       case "run":
         return this.#run(question.inputs, blobs, question.wanted, signal);
@@ -122,8 +166,12 @@ export class PipelineHost {
       }
       case "generate": {
         const decoder = alive(question.encoded ? this.#encoded : this.#decoder);
-        const texts = await withFilter(this.#filter.bind(this), (filter) => {
-          const decoding = { ...question.decoding, filter: question.filters ? filter : null };
+        const change = (row: number, tokens: Uint32Array, logits: Float32Array): void => {
+          this.#processor?.(tokens.slice(), logits);
+          if (question.filters) this.#filter(row, tokens, logits);
+        };
+        const texts = await withFilter(change, (filter) => {
+          const decoding = { ...question.decoding, filter: question.filters || this.#processor ? filter : null };
           return perform<Uint32Array[]>(() => decoder.generate(Uint32Array.from(question.prompts), decoding), signal);
         });
         return [texts.map((tokens) => [...tokens])];
@@ -137,26 +185,29 @@ export class PipelineHost {
   }
 
   async #loadDecoder(paths: string[], encoders: string[] | null, options: LoadOptions): Promise<object> {
-    const { folder, file } = this.#place;
     const { signal } = options;
-    if (file && encoders) throw invalid("the task needs an encoder and a decoder", "name their folder, and a dtype");
+    if (this.#place.file && encoders)
+      throw invalid("the task needs an encoder and a decoder", "name their folder, and a dtype");
     const linking = linkDecoding();
     // If the files fail too, theirs is the error to show.
     linking.catch(() => undefined);
-    const encoderUrl = encoders && (await firstModel(folder, encoders, options));
-    const decoderUrl = file ?? (await firstModel(folder, paths, options));
-    return loadAs("pipeline", decoderUrl, options, async (decoder, handle, device) => {
+    const encoderUrl = encoders && (await this.#find(encoders, options));
+    const isExport = encoderUrl?.pathname.endsWith(".onnx");
+    const decoderUrl = encoderUrl && !isExport ? encoderUrl : await this.#find(paths, options);
+    const use: CheckpointUse = { head: encoders ? "Seq2Seq" : "CausalLm", inspect: this.#takeSideFiles.bind(this) };
+    const compile: Parameters<typeof loadAs<object>>[3] = async (decoder, handle, device) => {
       await abortable(linking, signal);
       this.device = device;
-      if (!encoderUrl) {
+      if (!encoderUrl || !isExport) {
         this.#decoder = await perform((wasm) => wasm.Decoder.alone(decoder, handle), signal);
-        return {};
+        return { inputs: guard(() => ports(decoder.inputs())).filter(({ name }) => !name.startsWith("decoder_")) };
       }
       return loadAs("pipeline", encoderUrl, options, async (encoder) => {
         this.#decoder = await perform((wasm) => wasm.Decoder.with_encoder(encoder, decoder, handle), signal);
         return { inputs: guard(() => ports(encoder.inputs())) };
       });
-    });
+    };
+    return loadAs("pipeline", decoderUrl, options, compile, use);
   }
 
   async #run(inputs: Input[], blobs: ArrayBuffer[], wanted: string[], signal: AbortSignal | undefined): Promise<Reply> {

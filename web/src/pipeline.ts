@@ -25,7 +25,7 @@ const VARIANTS = {
 };
 
 /** How a pipeline's files are chosen and fetched, and where its model runs. */
-export interface PipelineOptions extends Pick<LoadOptions, "device" | "onProgress" | "signal" | "cache"> {
+export interface PipelineOptions extends Pick<LoadOptions, "device" | "onProgress" | "signal" | "cache" | "quantise"> {
   /** Which of a repository's ONNX files to take, by the names of transformers.js. It is `fp32` by default. */
   dtype?: "fp32" | "fp16" | "q8" | "int8" | "uint8" | "q4" | "q4f16";
 }
@@ -46,7 +46,11 @@ export type PipelineInput =
   | Readonly<Record<string, unknown>>;
 
 /** The options of transformers' pipeline of the same name, and a signal that ends the call. */
-export type CallOptions = Readonly<Record<string, unknown>> & { readonly signal?: AbortSignal };
+export type CallOptions = Readonly<Record<string, unknown>> & {
+  readonly signal?: AbortSignal;
+  /** In text generation: it is given a text's tokens, and may change the logits for the next. */
+  readonly logits_processor?: (tokens: Uint32Array, logits: Float32Array) => void;
+};
 
 /** A model with all that comes before and after it, from `pipeline`. Its calls run one after another. */
 export interface Pipeline<Result = unknown> extends Disposable {
@@ -70,8 +74,8 @@ export interface Pipeline<Result = unknown> extends Disposable {
 }
 
 /**
- * Loads a model's ONNX export, with its tokenizer or processor, for a task. `model` is `OWNER/REPO[@REVISION]` on the
- * Hugging Face hub, with or without `hf:`; or the URL of a folder or of an ONNX file, which if it is relative starts with
+ * Loads a model's ONNX export, or else its safetensors, with its tokenizer or processor, for a task. `model` is `OWNER/REPO[@REVISION]` on the
+ * Hugging Face hub, with or without `hf:`; or the URL of a folder or of an ONNX or GGUF file, which if it is relative starts with
  * `/` or `./`. A call's type is that of one input's result, unless it is given another.
  */
 export async function pipeline<Task extends keyof PipelineResults>(
@@ -81,14 +85,14 @@ export async function pipeline<Task extends keyof PipelineResults>(
   ...extra: []
 ): Promise<Pipeline<PipelineResults[Task]>> {
   noMore("pipeline", extra);
-  const known = ["device", "onProgress", "signal", "cache", "dtype"] as const;
+  const known = ["device", "onProgress", "signal", "cache", "dtype", "quantise"] as const;
   const { dtype = "fp32", ...loading } = settings("pipeline", options, known);
   if (!Object.hasOwn(VARIANTS, dtype)) {
     throw invalid(`dtype is ${shown(dtype)}`, `use one of ${Object.keys(VARIANTS).join(", ")}`);
   }
-  const place = await placeOf(model);
+  const place = { ...(await placeOf(model)), variant: VARIANTS[dtype] };
   const host = new PipelineHost(await abortable(openTasks(), loading.signal), place);
-  const command = { task, name: nameOf(place.folder), variant: VARIANTS[dtype] };
+  const command = { task, name: nameOf(place.folder), variant: place.variant };
   const opened = await host.execute(command, [], loading).catch((error: unknown) => {
     host.dispose();
     throw error;
@@ -99,7 +103,13 @@ export async function pipeline<Task extends keyof PipelineResults>(
   const call = async (inputs: unknown, ...rest: unknown[]): Promise<unknown> => {
     const labels = Array.isArray(rest[0]) ? { candidate_labels: rest.shift() } : {};
     noMore("a pipeline", rest.slice(1));
-    const { signal, ...given } = record("the options", (rest[0] ?? {}) as CallOptions, "give an object");
+    const {
+      signal,
+      logits_processor: processor,
+      ...given
+    } = record("the options", (rest[0] ?? {}) as CallOptions, "give an object");
+    if (processor !== undefined && (typeof processor !== "function" || opened.json.done !== "text-generation"))
+      throw invalid(`logits_processor is ${shown(processor)}`, "give a function, and only to text-generation");
     if (isDisposed) throw invalid("the pipeline has been disposed of", "make it again");
     const blobs: Blobs = [];
     // Packed now, so that a canvas or a video may go on to its next frame.
@@ -108,7 +118,7 @@ export async function pipeline<Task extends keyof PipelineResults>(
     const result = queue.then(async () => {
       const localTime = Date.now() / 1000 - new Date().getTimezoneOffset() * 60;
       const run = { inputs: await packing, options: { ...labels, ...given }, local_time: localTime };
-      const answer = await host.execute(run, blobs, signal ? { signal } : {});
+      const answer = await host.execute(run, blobs, signal ? { signal } : {}, processor);
       return unpacked(answer.json.done, answer.blobs);
     });
     queue = result.catch(() => undefined);
@@ -122,7 +132,7 @@ export async function pipeline<Task extends keyof PipelineResults>(
   return Object.freeze(Object.assign(call, members)) as Pipeline<PipelineResults[Task]>;
 }
 
-async function placeOf(model: unknown): Promise<Place> {
+async function placeOf(model: unknown): Promise<Omit<Place, "variant">> {
   if (typeof model !== "string" && !(model instanceof URL)) {
     throw invalid(`the model is ${shown(model)}`, "give a name on the hub, or the URL of a folder");
   }
@@ -130,7 +140,7 @@ async function placeOf(model: unknown): Promise<Place> {
   const isOnHub = owner !== undefined && !(await platform.isFolder?.(resolveUrl(owner)));
   const url = new URL(isOnHub ? hubUrl(`hf:${String(model)}`) : isHubName(model) ? hubUrl(model) : resolveUrl(model));
   const folder = new URL(url);
-  const isFile = url.pathname.endsWith(".onnx");
+  const isFile = /\.(onnx|gguf)$/i.test(url.pathname);
   // A folder named onnx has its side files in the one above.
   folder.pathname = isFile ? url.pathname.replace(/(\/onnx)?\/[^/]*$/, "/") : url.pathname.replace(/\/?$/, "/");
   return { folder, file: isFile ? url : undefined };

@@ -60,6 +60,12 @@ test("a hub name gives the embeddings of sentence-transformers, and calls take t
   await assert.rejects(embed("a"), /disposed/);
 });
 
+test("a repository without an export runs from its safetensors", async () => {
+  const embed = await pipeline("sentence-embedding", "sentence-transformers/all-MiniLM-L6-v2");
+  assertEmbeddings(await embed(TEXTS, { normalize: true }));
+  embed.dispose();
+});
+
 test("load takes a hub name", async () => {
   const model = await load(`hf:${MINILM}`);
   assert.equal(model.outputs[0].name, "last_hidden_state");

@@ -71,7 +71,7 @@ async function assertAgrees(model, session, ids, shape) {
   assert.ok(found.every((value, at) => Math.abs(value - expected[at]) < 1e-4));
 }
 
-test("wasm holds a model's weights once, and a table is not also held outside", async () => {
+test("wasm holds a model's weights once, and the file keeps only those that were folded into others", async () => {
   const { file } = seededModel({ rows: 4096, width: 1024, depth: 24, idsShape: ["batch"] });
   const session = await InferenceSession.create(file);
   const model = await load(file);
@@ -80,7 +80,7 @@ test("wasm holds a model's weights once, and a table is not also held outside", 
   const reserved = await reservedBytes();
   assert.ok(reserved < 1.15 * file.length + 40 * MB, `${reserved} bytes of wasm for a file of ${file.length}`);
   assert.ok(memory().cpuBytes < 1.02 * file.length);
-  assert.ok(memory().fileBytes < file.length - 14 * MB, JSON.stringify(memory()));
+  assert.ok(memory().fileBytes < 0.25 * file.length, JSON.stringify(memory()));
   model.dispose();
   assert.equal(memory().fileBytes, 0);
   assert.ok(memory().cpuBytes < MB);

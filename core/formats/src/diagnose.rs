@@ -40,7 +40,7 @@ fn recognise(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         [0x1f, 0x8b, ..] => ("a gzip archive", "unpack it and give the file inside"),
         _ if magic::is_safetensors(head) => ("a safetensors file, which holds weights but no graph", TO_ONNX),
         _ if magic::is_npy(head) => ("a NumPy array", TO_ONNX),
-        _ if head.starts_with(b"GGUF") => ("a GGUF file", TO_ONNX),
+        _ if head.starts_with(magic::GGUF_MAGIC) => ("a GGUF file", "give it as the model"),
         _ if head.get(4..8) == Some(b"TFL3") => ("a TensorFlow Lite file", TO_ONNX),
         _ => return None,
     })

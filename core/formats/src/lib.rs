@@ -5,6 +5,7 @@
 mod diagnose;
 #[cfg(not(target_family = "wasm"))]
 mod file;
+pub mod gguf;
 mod growth;
 #[cfg(feature = "images")]
 pub mod image;

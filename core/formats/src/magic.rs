@@ -3,6 +3,7 @@
 /// The format's own limit.
 const MAX_SAFETENSORS_HEADER: u64 = 100_000_000;
 
+pub const GGUF_MAGIC: &[u8] = b"GGUF";
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
 pub fn is_npy(bytes: &[u8]) -> bool {

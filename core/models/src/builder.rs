@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tensorweft_compiler::stable_hash;
 use tensorweft_compiler::steps::at_once;
+use tensorweft_formats::gguf::StoredTensor;
 use tensorweft_graph::{Array, DType, Error, ErrorKind, ParameterKind, Result};
 use tensorweft_runtime::jit::{self, TracedModel, Tracer};
 use tensorweft_runtime::{Size, Tensor, random, sizes, tensor};
@@ -132,7 +133,9 @@ impl Builder<'_> {
             return [keys.clone(), values.clone()];
         }
         let layer = self.kv_caches.replace(self.kv_caches.get() + 1);
-        [("key", keys), ("value", values)].map(|(kind, new)| self.tracer.kv_cache(&format!("{layer}.{kind}"), new, 2))
+        let dtype = if self.pretrained.is_compact { DType::F16 } else { DType::F32 };
+        let extended = |kind: &str, new: &Tensor| self.tracer.kv_cache(&format!("{layer}.{kind}"), &new.cast(dtype), 2);
+        [extended("key", keys), extended("value", values)].map(|all| all.cast(DType::F32))
     }
 
     fn rng_key(&self) -> Tensor {
@@ -150,18 +153,28 @@ impl Builder<'_> {
     }
 
     /// Declares a parameter, the first time. `stored` is its value unless it has been trained.
-    pub(crate) fn parameter(&self, name: &str, kind: ParameterKind, stored: impl FnOnce() -> Result<Array>) -> Weight {
+    pub(crate) fn parameter(
+        &self,
+        name: &str,
+        kind: ParameterKind,
+        stored: impl FnOnce() -> Result<StoredTensor>,
+    ) -> Weight {
         if let Some((weight, _)) = self.parameters.borrow().get(name) {
             return weight.clone();
         }
-        let value = self.pretrained.trained.get(name).cloned().map_or_else(stored, Ok).and_then(|value| {
-            if matches!(value.dtype(), DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
-                return Ok(value);
+        let trained =
+            self.pretrained.trained.get(name).map(|array| StoredTensor { array: array.clone(), format: None });
+        let mut format = None;
+        let value = trained.map_or_else(stored, Ok).and_then(|value| {
+            format = value.format;
+            if format.is_some() || matches!(value.array.dtype(), DType::F16 | DType::BF16 | DType::F32 | DType::F64) {
+                return Ok(value.array);
             }
-            Err(Error::new(ErrorKind::Unsupported, format!("the weight {name:?} is {}", value.ty()))
+            Err(Error::new(ErrorKind::Unsupported, format!("the weight {name:?} is {}", value.array.ty()))
                 .with_help("use a checkpoint whose weights are floats of 16 bits or more"))
         });
-        let weight = Weight(self.tracer.parameter(name, &value.map_or_else(tensor::failed, tensor::from_array)));
+        let stored = self.tracer.parameter(name, &value.map_or_else(tensor::failed, tensor::from_array));
+        let weight = Weight { stored, format };
         self.parameters.borrow_mut().insert(name.into(), (weight.clone(), kind));
         weight
     }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tensorweft_graph::{Error, ErrorKind, Result};
 
 /// No size of a real model comes near it, and products of two stay far from overflow.
-const LARGEST_COUNT: usize = 1 << 24;
+pub(crate) const LARGEST_COUNT: usize = 1 << 24;
 
 /// Reads JSON as Python writes it. `Infinity` and `NaN` become strings, so they are refused only where they are read.
 pub fn parse_json(bytes: &[u8]) -> Result<Value> {
@@ -105,6 +105,11 @@ impl Config {
 
     pub(crate) fn number(&self, key: &str, default: f64) -> Result<f64> {
         Ok(self.optional_number(key)?.unwrap_or(default))
+    }
+
+    pub(crate) fn numbers(&self, key: &str) -> Result<Option<Vec<f64>>> {
+        let positive = |value: &Value| value.as_f64().filter(|&number| number > 0.0);
+        self.read(key, "a list of numbers above 0", |value| value.as_array()?.iter().map(positive).collect())
     }
 
     pub(crate) fn epsilon(&self, key: &str, default: f32) -> Result<f32> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tensorweft_graph::{
-    DType, Effect, GenerationParts, Graph, GraphRequest, HostProgram, ModelDefinition, Parameter, ParameterKind,
+    DType, Effect, Error, GenerationParts, Graph, GraphRequest, HostProgram, ModelDefinition, Parameter, ParameterKind,
     ParametricGraph, Port, Result, State, TensorType,
 };
 
@@ -22,6 +22,17 @@ impl Definition {
         let traced = trace(&pretrained, head, Mode::Predict)?;
         for target in pretrained.lora.iter().flat_map(|lora| &lora.targets) {
             traced.ensure_adapted(target).map_err(|error| error.at(&pretrained.name))?;
+        }
+        let is_unread = |(name, _): &(&String, _)| !traced.kinds.contains_key(*name);
+        if pretrained.gguf.is_some()
+            && head == Head::CausalLm
+            && let Some((name, _)) = pretrained.weights.iter().find(is_unread)
+        {
+            return Err(Error::unsupported(format!(
+                "{} has a weight that its family lacks, {name:?}",
+                pretrained.name
+            ))
+            .with_help("use the model's ONNX export"));
         }
         Ok(Self { pretrained, head, traced })
     }
@@ -61,13 +72,20 @@ impl ModelDefinition for Definition {
         Ok(parameters)
     }
 
+    fn weight_sizes(&self) -> Vec<usize> {
+        self.traced.model.weight_sizes()
+    }
+
     fn generation_parts(&self) -> Result<Option<GenerationParts>> {
         let encoder = match self.head {
             Head::CausalLm => None,
             Head::Seq2Seq => Some(self.part(Head::Encoder, Mode::Predict)?),
             _ => return Ok(None),
         };
-        Ok(Some(GenerationParts { encoder, decoder: self.part(self.head, Mode::Decode)? }))
+        let config = &self.pretrained.config;
+        let context = config.optional_count("max_position_embeddings")?.or(config.optional_count("n_positions")?);
+        let context = context.filter(|_| encoder.is_none());
+        Ok(Some(GenerationParts { encoder, decoder: self.part(self.head, Mode::Decode)?, context }))
     }
 
     fn parametric_graph(&self, request: &GraphRequest) -> Result<ParametricGraph> {

@@ -1,4 +1,4 @@
-//! The families of Hugging Face models, from `config.json` and safetensors.
+//! The families of Hugging Face models, from `config.json` and safetensors, or from a GGUF file.
 //!
 //! A family is a file of tensor code over shared blocks. It is traced into an ordinary model, whose ports are those of
 //! Optimum's ONNX export and whose parameters have transformers' names.
@@ -11,10 +11,13 @@ mod builder;
 mod config;
 mod definition;
 mod families;
+mod gguf;
 mod head;
 mod lora;
 mod module;
 mod pretrained;
+mod quantise;
+mod rows;
 mod save;
 mod weights;
 

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use tensorweft_graph::{Array, Error, ErrorKind, ParameterKind, Result};
+use tensorweft_formats::gguf::StoredTensor;
+use tensorweft_graph::{Error, ErrorKind, ParameterKind, Result};
 use tensorweft_runtime::{ConvOptions, Size, Tensor, sizes, tensor};
 
 use crate::builder::{Builder, Init};
@@ -63,7 +64,7 @@ impl<'a> Module<'a> {
         self.builder.pretrained.weights.get(&self.stored_name(name)).is_some()
     }
 
-    fn stored(&self, name: &str) -> Result<Array> {
+    fn stored(&self, name: &str) -> Result<StoredTensor> {
         let name = self.stored_name(name);
         self.builder.pretrained.weights.get(&name).cloned().ok_or_else(|| {
             let head = self.builder.head;
@@ -111,7 +112,9 @@ impl<'a> Module<'a> {
     /// Declares a weight that is not taken from the file. [`Module::weight`] then finds it.
     fn create(&self, name: &str, shape: &[usize], init: Init) -> Weight {
         let name = self.parameter_name(name);
-        self.builder.parameter(&name, ParameterKind::Learning, || self.builder.initial(&name, shape, init))
+        self.builder.parameter(&name, ParameterKind::Learning, || {
+            Ok(StoredTensor { array: self.builder.initial(&name, shape, init)?, format: None })
+        })
     }
 
     /// Records a layer under its name, which its errors then have too.
@@ -147,9 +150,13 @@ impl<'a> Module<'a> {
         self.layer(name, x, |layer| layer.finish_linear(x, layer.weight("weight").project(x), has_bias))
     }
 
-    /// GPT-2's `Conv1D`, whose weight is `[inputs, outputs]`.
+    /// GPT-2's `Conv1D`, whose weight is `[inputs, outputs]` as transformers stores it.
     pub(crate) fn transposed_linear(&self, name: &str, x: &Tensor) -> Tensor {
-        self.layer(name, x, |layer| layer.finish_linear(x, x.matmul(&layer.tensor("weight")), true))
+        self.layer(name, x, |layer| {
+            let weight = layer.weight("weight");
+            let is_transposed = self.builder.pretrained.has_transposed_weights() && weight.format.is_none();
+            layer.finish_linear(x, if is_transposed { x.matmul(&weight.dense()) } else { weight.project(x) }, true)
+        })
     }
 
     /// Adds the bias and the adapter to `y`, which is `x` times the weight.
@@ -212,7 +219,7 @@ impl<'a> Module<'a> {
 
     /// `len` rows of an embedding, from `first` on.
     pub(crate) fn leading_rows(&self, name: &str, first: usize, len: Size) -> Tensor {
-        Weight(self.at(name).weight("weight").0.narrow(0, first, len)).dense()
+        self.at(name).weight("weight").leading_rows(first, len)
     }
 
     pub(crate) fn layer_norm(&self, name: &str, x: &Tensor, epsilon: f32) -> Tensor {

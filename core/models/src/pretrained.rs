@@ -10,6 +10,7 @@ use tensorweft_graph::{Array, Bytes, Error, ErrorKind, ModelDefinition, Result};
 use crate::config::{Config, USE_AN_EXPORT, parse_json};
 use crate::definition::Definition;
 use crate::families::{self, Family};
+use crate::gguf::Keys;
 use crate::{Head, Lora, Weights};
 
 pub const CONFIG_FILE: &str = "config.json";
@@ -33,6 +34,10 @@ pub struct Pretrained {
     pub(crate) lora: Option<Lora>,
     /// Of the weights that no file has.
     pub(crate) seed: u64,
+    /// The metadata of the GGUF file that it is from.
+    pub(crate) gguf: Option<Arc<Keys>>,
+    /// Whether it is from GGUF or has been quantised. Its KV cache is then of f16.
+    pub(crate) is_compact: bool,
 }
 
 /// The shards that an index names.
@@ -98,6 +103,8 @@ impl Pretrained {
             new_labels: None,
             lora: None,
             seed: 0,
+            gguf: None,
+            is_compact: false,
         })
     }
 
@@ -161,7 +168,12 @@ impl Pretrained {
         Ok(Self { lora: Some(lora), seed, ..self.clone() })
     }
 
-    fn ensure_untrained(&self, change: &str) -> Result<()> {
+    /// Whether the float weights of its linear layers are `[inputs, outputs]`.
+    pub(crate) fn has_transposed_weights(&self) -> bool {
+        self.family.has_transposed_weights && self.gguf.is_none()
+    }
+
+    pub(crate) fn ensure_untrained(&self, change: &str) -> Result<()> {
         if self.trained.is_empty() {
             return Ok(());
         }

@@ -17,6 +17,13 @@ type Files = [(&'static str, Vec<u8>); 2];
 impl Pretrained {
     /// What `from_pretrained` reads. Adapters are merged into their layers' weights.
     pub async fn checkpoint_files(&self, head: Head) -> Result<Files> {
+        if self.is_compact {
+            return Err(Error::unsupported(format!(
+                "{} is quantised or from GGUF, which transformers cannot load",
+                self.name
+            ))
+            .with_help("train it with LoRA and save the adapters, or start from the float checkpoint"));
+        }
         let definition = Definition::new(self.clone(), head)?;
         let mut weights = self.unchanged_body(head);
         weights.extend(definition.parameters()?.into_iter().map(|parameter| (parameter.name, parameter.value)));

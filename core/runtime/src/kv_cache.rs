@@ -26,6 +26,11 @@ pub(crate) fn sizes(new: usize, past: usize, capacity: usize) -> Sizes {
     sizes.map(|(name, size)| (name.into(), size as i64)).into()
 }
 
+/// Gives a step of several `new` tokens, which will come again, one plan for the cache's capacity.
+pub(crate) fn plan_for_any_past(sizes: &mut Sizes, new: usize) {
+    sizes.insert(LONGEST_PAST.into(), sizes[CAPACITY] - new as i64);
+}
+
 pub(crate) fn varying() -> Varying {
     Varying { symbol: PAST.into(), bound: LONGEST_PAST.into() }
 }

@@ -16,7 +16,7 @@ const DEFAULT_NEW_TOKENS: usize = 256;
 const DEFAULT_TOP_K: usize = 50;
 
 /// What is not implemented, with the value at which it does nothing, and whether it matters only to sampling.
-const OTHER_SETTINGS: [(&str, f64, bool); 17] = [
+const OTHER_SETTINGS: [(&str, f64, bool); 16] = [
     ("constraints", 0.0, false),
     ("diversity_penalty", 0.0, false),
     ("dola_layers", 0.0, false),
@@ -31,7 +31,6 @@ const OTHER_SETTINGS: [(&str, f64, bool); 17] = [
     ("watermarking_config", 0.0, false),
     ("epsilon_cutoff", 0.0, true),
     ("eta_cutoff", 0.0, true),
-    ("min_p", 0.0, true),
     ("top_h", 0.0, true),
     ("typical_p", 1.0, true),
 ];
@@ -49,6 +48,7 @@ pub struct Sampling {
     pub temperature: f64,
     pub top_k: Option<usize>,
     pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
     pub seed: Option<u64>,
 }
 
@@ -69,7 +69,22 @@ pub struct Decoding {
     pub beams: Option<usize>,
     pub length_penalty: Option<f64>,
     pub early_stopping: EarlyStopping,
+    /// The most tokens that speculative decoding guesses from the text so far.
+    pub prompt_lookup: Option<usize>,
     pub hook: Option<LogitsHook>,
+}
+
+impl Decoding {
+    /// It comes after those that are there.
+    pub fn add_hook(&mut self, next: LogitsHook) {
+        self.hook = Some(match self.hook.take() {
+            None => next,
+            Some(first) => Arc::new(move |row, tokens, logits| {
+                first(row, tokens, logits);
+                next(row, tokens, logits);
+            }),
+        });
+    }
 }
 
 /// What a model's files say of generating.
@@ -176,6 +191,7 @@ impl GenerationConfig {
                 Some(_) => settings.get("top_k")?.filter(|&count| count > 0),
             },
             top_p: settings.get("top_p")?.filter(|&mass| mass != 1.0),
+            min_p: settings.get("min_p")?,
             seed: call.get("seed")?,
         };
         let early_stopping = match settings.get("early_stopping")? {
@@ -197,6 +213,7 @@ impl GenerationConfig {
             beams: settings.holder("num_beams").count("num_beams")?.filter(|&beams| beams > 1),
             length_penalty: settings.get("length_penalty")?,
             early_stopping,
+            prompt_lookup: call.get("prompt_lookup_num_tokens")?,
             ..Decoding::default()
         };
         let call_length: Option<usize> = call.get("max_length")?;

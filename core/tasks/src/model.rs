@@ -2,7 +2,7 @@
 
 use tensorweft_graph::{Array, DType, Dim, Error, Port, Result, Scalar};
 
-use crate::generation::Decoding;
+use crate::generation::{Decoding, LogitsHook};
 use crate::{Files, Medium, Pending, Value};
 
 /// What a task needs on top of a model's body. An ONNX file has the one that it was exported with.
@@ -63,6 +63,11 @@ pub trait Surroundings {
 
     /// In seconds from 1970, on the local clock.
     fn local_time(&self) -> i64;
+
+    /// The user's, which comes before a task's own.
+    fn logits_hook(&self) -> Option<LogitsHook> {
+        None
+    }
 }
 
 pub trait Network: Send + Sync {

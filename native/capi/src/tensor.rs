@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
+use tensorweft::bindings::memory::{Array, Bytes, element_count};
+use tensorweft::bindings::tensor::{from_array, to_array};
 use tensorweft::{DType, Error, Result, Tensor};
-use tensorweft_graph::{Array, Bytes, element_count};
-use tensorweft_runtime::tensor::{from_array, to_array};
 
 use crate::arguments::{copy_of, free, given, handle, list, result};
 use crate::dtype::{WeftDType, from_number, to_number};

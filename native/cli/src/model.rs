@@ -10,7 +10,7 @@ use crate::overwrite::{self, Named};
 const BUILT_IN: &str = "resnet50";
 
 /// The help of the MODEL argument.
-pub const HELP: &str = "An ONNX, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
+pub const HELP: &str = "An ONNX, GGUF, TFLite or Keras file, a frozen graph, a SavedModel, a TF.js model, a folder that \
                         holds one or config.json and safetensors, hf:OWNER/REPO[@REVISION][/FILE], or the \
                         built-in resnet50";
 
@@ -26,6 +26,21 @@ pub struct ModelArgs {
     /// A tensor of a frozen graph to return. May be repeated [default: those that nothing reads]
     #[arg(long, value_name = "NODE[:N]")]
     graph_output: Vec<String>,
+    #[command(flatten)]
+    quantisation: Quantisation,
+}
+
+#[derive(clap::Args)]
+pub struct Quantisation {
+    /// Round the weights of safetensors or of a float GGUF file to 8 or 4 bits
+    #[arg(long = "quantise", alias = "quantize", value_name = "BITS")]
+    pub bits: Option<u32>,
+}
+
+impl Quantisation {
+    pub fn apply(&self, model: Model) -> Result<Model> {
+        self.bits.map_or(Ok(model.clone()), |bits| model.quantised(bits))
+    }
 }
 
 impl ModelArgs {
@@ -34,7 +49,7 @@ impl ModelArgs {
         if let Some(signature) = &self.signature {
             options = options.signature(signature);
         }
-        open_with(name, &options)
+        self.quantisation.apply(open_with(name, &options)?)
     }
 }
 

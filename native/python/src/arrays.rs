@@ -8,9 +8,10 @@ use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntyp
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
+use tensorweft::bindings::Misuse;
+use tensorweft::bindings::memory::{Array, Bytes, Storage};
+use tensorweft::bindings::tensor;
 use tensorweft::{DType, Error, ErrorKind, Result, Tensor};
-use tensorweft_graph::{Array, Bytes, Misuse, Storage};
-use tensorweft_runtime::tensor;
 
 use crate::errors::OrRaise;
 

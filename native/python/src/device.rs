@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use tensorweft::bindings::devices::Counter;
 use tensorweft::{AsDevice, DeviceInfo, DeviceOptions};
-use tensorweft_compiler::Counter;
 
 use crate::lazy::extracted;
 use crate::model::Model;

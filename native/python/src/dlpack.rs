@@ -8,10 +8,11 @@ use std::ptr::{NonNull, null_mut};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use tensorweft::bindings::devices::DeviceHandle;
+use tensorweft::bindings::memory::Data;
+use tensorweft::bindings::memory::{Array, Bytes, Storage, element_count};
+use tensorweft::bindings::tensor;
 use tensorweft::{AsDevice, DType};
-use tensorweft_compiler::Data;
-use tensorweft_graph::{Array, Bytes, Storage, element_count};
-use tensorweft_runtime::{DeviceHandle, tensor};
 
 use crate::device::Device;
 use crate::errors::OrRaise;

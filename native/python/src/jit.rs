@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use tensorweft::Error;
-use tensorweft_runtime::jit;
+use tensorweft::bindings::jit;
 
 use crate::arrays::dtype_named;
 use crate::errors::{OrRaise, carried};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use tensorweft::Error;
+use tensorweft::bindings::train::LayerId;
 use tensorweft::train::{
     self, BatchNorm, Conv, ConvTranspose, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Gru, Imported, LayerNorm,
     Lstm, ResNet50, SelfAttention, Upsample,
 };
-use tensorweft_train::LayerId;
 
 use crate::errors::OrRaise;
 use crate::lazy::extracted;

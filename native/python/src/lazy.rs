@@ -6,7 +6,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyString;
-use tensorweft_graph::Array;
+use tensorweft::bindings::memory::Array;
 
 use crate::arrays::{self, LEAST_LENT_BYTES};
 use crate::errors::OrRaise;

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use tensorweft::bindings::{session, tensor};
 use tensorweft::train::Lora;
 use tensorweft::{CompileOptions, Error, LoadOptions, Port, RunOptions};
-use tensorweft_runtime::{session, tensor};
 
 use crate::arrays;
 use crate::device::Device;
@@ -51,6 +51,10 @@ impl Model {
     fn from_bytes(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
         let bytes = bytes.to_vec();
         aside(py, move || async move { tensorweft::Model::from_bytes(bytes) }).map(Self)
+    }
+
+    fn quantised(&self, bits: u32) -> PyResult<Self> {
+        self.0.quantised(bits).map(Self).or_raise()
     }
 
     fn ports(&self) -> (Vec<Described>, Vec<Described>) {

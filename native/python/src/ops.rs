@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
+use tensorweft::bindings::tensor::declarations::{self, Argument};
 use tensorweft::{Index, Join};
-use tensorweft_runtime::tensor::declarations::{self, Argument};
 
 use crate::errors::OrRaise;
 use crate::lazy::names;
@@ -112,5 +112,5 @@ pub fn repeat_each(py: Python<'_>, x: &Tensor, times: &Tensor, axis: isize) -> P
 #[pyfunction]
 pub fn common_dtype(a: &str, b: &str) -> PyResult<String> {
     let [a, b] = [a, b].map(crate::arrays::dtype_named);
-    Ok(tensorweft_runtime::tensor::promotion::common_dtype(a.or_raise()?, b.or_raise()?).or_raise()?.to_string())
+    Ok(tensorweft::bindings::tensor::promotion::common_dtype(a.or_raise()?, b.or_raise()?).or_raise()?.to_string())
 }

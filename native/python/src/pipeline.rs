@@ -1,17 +1,19 @@
 //! Pipelines. The package hands over only plain values, and arrays of f32 or of a picture's bytes.
 
 use std::path::PathBuf;
+use std::sync::mpsc;
 
 use numpy::{PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
-use tensorweft::{Error, Image, Value};
-use tensorweft_graph::Array;
+use tensorweft::bindings::memory::Array;
+use tensorweft::{Error, Image, PipelineOptions, Value};
 
 use crate::arrays;
 use crate::device::{Device, suited};
 use crate::errors::OrRaise;
+use crate::model::Model;
 use crate::work::aside;
 
 #[pyclass(frozen)]
@@ -21,6 +23,7 @@ pub struct Pipeline(tensorweft::Pipeline);
 impl Pipeline {
     /// With `is_automatic`, the device gives way to another if it does not suit the model.
     #[new]
+    #[allow(clippy::too_many_arguments)]
     fn load(
         py: Python<'_>,
         task: &str,
@@ -28,10 +31,14 @@ impl Pipeline {
         device: &Device,
         is_automatic: bool,
         defaults: &Bound<'_, PyAny>,
+        bits: Option<u32>,
+        draft: Option<&Model>,
     ) -> PyResult<Self> {
+        let options = bits.into_iter().fold(PipelineOptions::default(), PipelineOptions::quantise);
+        let options = draft.into_iter().map(|model| model.0.clone()).fold(options, PipelineOptions::draft);
         let (task, device, defaults) = (task.parse().or_raise()?, device.0.clone(), value(defaults)?);
         let load = move || async move {
-            tensorweft::Pipeline::load_with(task, model, |model| {
+            tensorweft::Pipeline::load_with(task, model, &options, |model| {
                 let other = if is_automatic { suited(&device, model)? } else { None };
                 Ok(other.unwrap_or_else(|| device.clone()))
             })
@@ -47,11 +54,37 @@ impl Pipeline {
         Device(self.0.device().clone())
     }
 
-    fn run<'py>(&self, inputs: &Bound<'py, PyAny>, options: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    /// `hook` is given a text's tokens and its logits, and gives new logits.
+    fn run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        options: &Bound<'py, PyAny>,
+        hook: Option<Py<PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let py = inputs.py();
-        let (pipeline, inputs, options) = (self.0.clone(), value(inputs)?, value(options)?);
-        object(py, aside(py, move || async move { pipeline.run_async(&inputs, &options).await })?)
+        let (mut pipeline, inputs, options) = (self.0.clone(), value(inputs)?, value(options)?);
+        let (raise, raised) = mpsc::channel();
+        if let Some(hook) = hook {
+            let call = move |_, tokens: &[u32], logits: &mut [f32]| {
+                if let Err(exception) = Python::attach(|py| call_hook(hook.bind(py), tokens, logits)) {
+                    _ = raise.send(exception);
+                    // That ends the text with an error.
+                    logits.fill(f32::NAN);
+                }
+            };
+            pipeline = pipeline.with_logits_hook(call).or_raise()?;
+        }
+        let result = aside(py, move || async move { pipeline.run_async(&inputs, &options).await });
+        raised.try_recv().map_or_else(|_| object(py, result?), Err)
     }
+}
+
+fn call_hook(hook: &Bound<'_, PyAny>, tokens: &[u32], logits: &mut [f32]) -> PyResult<()> {
+    let given = Value::Array { shape: vec![1, logits.len()], values: logits.to_vec() };
+    let changed = hook.call1((tokens, object(hook.py(), given)?))?;
+    // The package has checked its length.
+    logits.iter_mut().zip(changed.cast::<PyArrayDyn<f32>>()?.to_vec()?).for_each(|(logit, new)| *logit = new);
+    Ok(())
 }
 
 fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {

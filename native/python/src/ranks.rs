@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
+use tensorweft::bindings::tensor;
+use tensorweft::bindings::train::Transport;
 use tensorweft::{AsDevice, Error, ErrorKind, Result, train};
-use tensorweft_runtime::tensor;
-use tensorweft_train::ranks::Transport;
 
 use crate::device::Device;
 use crate::errors::OrRaise;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use tensorweft_graph::Scalar;
-use tensorweft_runtime::tensor;
+use tensorweft::Scalar;
+use tensorweft::bindings::tensor;
 
 use crate::arrays;
 use crate::device::Device;

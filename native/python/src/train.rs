@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyIterator, PyList};
+use tensorweft::bindings::train::FitData;
 use tensorweft::train::{self, Batch, Epoch, FitEvent, FitOptions, Metrics, Network};
 use tensorweft::{ErrorKind, Result};
-use tensorweft_train::FitData;
 
 use crate::arrays::dtype_named;
 use crate::device::Device;

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use tensorweft::Result;
-use tensorweft_runtime::tensor;
+use tensorweft::bindings::tensor;
 
 use crate::errors::{OrRaise, carried};
 use crate::tensor::{Tensor, borrowed};

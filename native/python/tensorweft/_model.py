@@ -107,8 +107,9 @@ def load(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     zero_bad_indices: bool = False,
+    quantise: int | None = None,
 ) -> Model:
-    """Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model.
+    """Reads an ONNX, GGUF, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model.
 
     It may also be a folder that holds one of those or a checkpoint of transformers (config.json and safetensors), or
     "hf:OWNER/REPO[@REVISION][/FILE]" on the Hugging Face hub.
@@ -120,7 +121,11 @@ def load(
     `device.reason` says so.
 
     An index out of range is an error. With `zero_bad_indices` it gives zeros, as TensorFlow's gather does on a GPU.
+
+    `quantise` rounds the weights of safetensors or of a float GGUF file to 8 or 4 bits.
     """
     opened = as_device(device)
     model = read(source, signature, inputs, outputs)
+    if quantise is not None:
+        model = model.quantised(quantise)
     return Model(model, suited_to(model, opened) if device == "auto" else opened, zero_bad_indices)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._device import Device, adopted, as_device
 from ._errors import invalid
+from ._model import Source, read
 
 # What transformers calls the first argument of one task or another.
 INPUT_NAMES = ("image", "images", "sentences", "sequences", "text_inputs")
@@ -36,6 +37,9 @@ class Pipeline:
         file's bytes, an array of samples at the model's rate, or {"raw": samples, "sampling_rate": rate}.
 
         Embeddings are NumPy arrays. Features are nested lists, or arrays with `return_tensors=True`.
+
+        In text generation, `logits_processor` is a function or a list of them. Each is given NumPy arrays of one text's
+        tokens, [1, length], and of its logits, [1, vocabulary], and gives the logits to choose from.
         """
         if inputs is None:
             inputs = next((options.pop(name) for name in INPUT_NAMES if name in options), None)
@@ -43,7 +47,8 @@ class Pipeline:
             options["candidate_labels"] = candidate_labels
         gives_lists = has_features(self.task) and not options.pop("return_tensors", self._gives_arrays)
         has_pictures = "image" in self.task or self.task == "object-detection"
-        result = self._handle.run(plain(inputs, has_pictures), plain(options, False))
+        hook = logits_hook(options.pop("logits_processor", None))
+        result = self._handle.run(plain(inputs, has_pictures), plain(options, False), hook)
         if gives_lists:
             return [array.tolist() for array in result] if isinstance(result, list) else result.tolist()
         if self.task == "automatic-speech-recognition":
@@ -55,6 +60,22 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.task} on {self.device.id}>"
+
+
+def logits_hook(processors: Any) -> Callable[[list[int], NDArray[Any]], NDArray[Any]] | None:
+    if processors is None:
+        return None
+    in_turn = list(processors) if isinstance(processors, Iterable) else [processors]
+
+    def hook(tokens: list[int], logits: NDArray[Any]) -> NDArray[Any]:
+        for processor in in_turn:
+            changed = processor(np.array([tokens], np.int64), logits)
+            if np.shape(changed) != logits.shape:
+                raise invalid(f"a logits processor gave the shape {np.shape(changed)}", "return the logits it is given")
+            logits = np.array(changed, np.float32)
+        return logits
+
+    return hook
 
 
 def has_features(task: str) -> bool:
@@ -112,18 +133,24 @@ def pipeline(
     device: Device | str = "auto",
     *,
     revision: str | None = None,
+    quantise: int | None = None,
+    assistant_model: Source | None = None,
     **options: Any,
 ) -> Pipeline:
     """What transformers' `pipeline` gives, for a task such as "text-generation" or "automatic-speech-recognition".
 
     `model` is a folder, a model's file, or "OWNER/REPO[@REVISION][/FILE]" on the Hugging Face hub, with or without
     "hf:". `options` are the defaults of every call.
+
+    `quantise` rounds the weights to 8 or 4 bits. `assistant_model` is what `load` takes: a much smaller model with the
+    same tokenizer, whose guesses make text generation faster and change no token.
     """
     if options.pop("trust_remote_code", False):
         raise invalid("a repository's code is never run", "leave out trust_remote_code, and use an ONNX export")
     name = os.fspath(model) if revision is None else f"{os.fspath(model)}@{revision.replace('/', '%2F')}"
     gives_arrays = has_features(task) and options.pop("return_tensors", False)
     opened = as_device(device)
-    handle = _native.Pipeline(task, name, opened._handle, device == "auto", plain(options, False))
+    draft = None if assistant_model is None else read(assistant_model, None, (), ())
+    handle = _native.Pipeline(task, name, opened._handle, device == "auto", plain(options, False), quantise, draft)
     used = handle.device()
     return Pipeline(handle, opened if used.info()["id"] == opened.id else adopted(used), gives_arrays)

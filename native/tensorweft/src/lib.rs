@@ -33,6 +33,8 @@
 // In a browser a device belongs to one thread, and the same code still shares it by `Arc`.
 #![cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
 
+#[doc(hidden)]
+pub mod bindings;
 mod device;
 #[cfg(not(target_family = "wasm"))]
 mod files;
@@ -52,9 +54,6 @@ pub mod train;
 
 #[cfg(not(target_family = "wasm"))]
 pub use self::image::{Filter, Image};
-#[cfg(target_family = "wasm")]
-#[doc(hidden)]
-pub use device::browser::open_webgpu;
 pub use device::{Counts, Device, DeviceInfo, DeviceOptions};
 #[cfg(not(target_family = "wasm"))]
 pub use files::{decode_tensors, external_data_path, load_tensors, read_file, save_tensors};
@@ -66,7 +65,8 @@ pub use model::{CompileOptions, Model, Port};
 pub use onnx_ops::{OnnxOp, onnx_ops};
 #[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
 pub use tasks::{
-    GenerationConfig, ImageProcessor, Label, Labels, Pipeline, Pooling, Task, TokenBatch, Tokenizer, Value, pipeline,
+    GenerationConfig, ImageProcessor, Label, Labels, Pipeline, PipelineOptions, Pooling, Task, TokenBatch, Tokenizer,
+    Value, pipeline,
 };
 pub use tensorweft_compiler::redirect_notes;
 pub use tensorweft_formats::LoadOptions;

@@ -22,9 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::at_once;
+use tensorweft_formats::gguf::is_gguf;
 #[cfg(not(target_family = "wasm"))]
 use tensorweft_formats::onnx;
 use tensorweft_graph::{Bytes, ModelDefinition};
+use tensorweft_models::Pretrained;
 use tensorweft_runtime::demand::Demand;
 use tensorweft_runtime::{generate, session};
 #[cfg(not(target_family = "wasm"))]
@@ -79,7 +81,7 @@ impl CompileOptions {
 }
 
 impl Model {
-    /// Reads an ONNX, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model. The content
+    /// Reads an ONNX, GGUF, TFLite or Keras file, a frozen graph, or the folder of a SavedModel or a TF.js model. The content
     /// tells which it is. Once loaded, the model does not depend on its files, except for the blobs of the Hugging Face
     /// cache, which never change.
     ///
@@ -117,7 +119,15 @@ impl Model {
     /// # Errors
     /// As for [`Model::load`].
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        Ok(Self::of(Arc::new(tensorweft_formats::from_bytes("the model", Bytes::new(bytes), &LoadOptions::default())?)))
+        let (name, bytes) = ("the model", Bytes::new(bytes));
+        if !is_gguf(&bytes) {
+            return Ok(Self::of(Arc::new(tensorweft_formats::from_bytes(name, bytes, &LoadOptions::default())?)));
+        }
+        let pretrained = Pretrained::from_gguf(name, &bytes, &|_| unreachable!("that name is of no part"))?;
+        #[cfg(target_family = "wasm")]
+        return Ok(Self::of(pretrained.model(pretrained.head())?));
+        #[cfg(not(target_family = "wasm"))]
+        Checkpoint::new(pretrained, name.as_ref()).into_model()
     }
 
     /// A network as it is outside training, with its present weights as the parameters. The ports are `input`, `input_1`
@@ -201,6 +211,18 @@ impl Model {
     #[cfg(not(target_family = "wasm"))]
     pub fn side_file(&self, name: &str) -> Result<Option<PathBuf>> {
         self.source.as_ref().map_or(Ok(None), |source| source.home.side_file(name))
+    }
+
+    /// The content of a side file. A GGUF file holds its own.
+    #[cfg(all(feature = "pipelines", not(target_family = "wasm")))]
+    pub(crate) fn read_side_file(&self, name: &str) -> Result<Option<Bytes>> {
+        if let Some(pretrained) = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.pretrained) {
+            let own = pretrained.side_file(name)?;
+            if own.is_some() || pretrained.has_own_side_files() {
+                return Ok(own.map(Bytes::new));
+            }
+        }
+        self.side_file(name)?.map(|path| tensorweft_formats::copy_of_file(&path)).transpose()
     }
 
     /// The usual side files that lie with the model now, whether or not they have been asked for. Nothing is downloaded.

@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(module).out_name(name).web(true)?.typescript(true).omit_default_module_path(true);
     bindgen.generate(folder)?;
+    divert_device_request(&format!("{folder}/{name}.js"))?;
     let bound = std::fs::read(format!("{folder}/{name}_bg.wasm"))?;
     let module = module::Module::read(&bound)?;
     let split = split::Split::of(&module);
@@ -22,4 +23,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         std::fs::write(format!("{folder}/{name}-{}_bg.wasm", chunk.name), split.write(number))?;
     }
     Ok(())
+}
+
+/// wgpu asks a browser only for the features in its own list, so its request goes through the package.
+fn divert_device_request(bindings: &str) -> Result<(), Box<dyn std::error::Error>> {
+    const CALL: &str = "arg0.requestDevice(arg1)";
+    let text = std::fs::read_to_string(bindings)?;
+    if text.matches(CALL).count() != 1 {
+        return Err(format!("{bindings} does not have exactly one `{CALL}`").into());
+    }
+    let diverted = text.replace(CALL, "requestDevice(arg0, arg1)");
+    Ok(std::fs::write(bindings, format!("import {{ requestDevice }} from \"../gpu-request.js\";\n{diverted}"))?)
 }

@@ -25,7 +25,7 @@ pub struct Chunk {
     paths: &'static [&'static str],
 }
 
-pub const CHUNKS: [Chunk; 4] = [
+pub const CHUNKS: [Chunk; 5] = [
     Chunk {
         name: "webgpu",
         needs: &[],
@@ -44,6 +44,8 @@ pub const CHUNKS: [Chunk; 4] = [
             "tensorweft_web::jit::",
             "tensorweft_runtime::jit::",
             "tensorweft_runtime::donating::",
+            "safetensors::",
+            "serde_json::",
             "::onnx::export::",
             "::onnx::training::",
             "ModelDefinition>::parameters",
@@ -54,6 +56,12 @@ pub const CHUNKS: [Chunk; 4] = [
         ],
     },
     Chunk { name: "decoding", needs: &[], exports: &["decoder_"], paths: &["tensorweft_web::decoding::"] },
+    Chunk {
+        name: "families",
+        needs: &["training"],
+        exports: &["checkpoint_"],
+        paths: &["tensorweft_models", "tensorweft_web::checkpoint::", "::gguf::"],
+    },
     Chunk {
         name: "diagnostics",
         needs: &["training"],

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use js_sys::{Array, Uint32Array};
+use tensorweft::bindings::generate::{self, Conversation};
 use tensorweft::{EarlyStopping, GenerateOptions};
-use tensorweft_runtime::generate::{self, Conversation};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -59,6 +59,12 @@ fn options(decoding: &Decoding) -> GenerateOptions {
     if let Some(mass) = decoding.number("top_p") {
         options = options.top_p(mass);
     }
+    if let Some(share) = decoding.number("min_p") {
+        options = options.min_p(share);
+    }
+    if let Some(tokens) = count("prompt_lookup") {
+        options = options.prompt_lookup(tokens);
+    }
     if let Some(seed) = decoding.number("seed") {
         options = options.seed(seed as u64);
     }
@@ -82,13 +88,13 @@ impl Decoder {
     /// Gives a `Decoder`.
     pub fn alone(decoder: &Parsed, device: &Device) -> Task {
         let (decoder, device) = (decoder.0.clone(), device.0.clone());
-        Task::new(async move { generate::new(decoder, &device).await.map(handle) })
+        Task::new(async move { decoder.token_generator_async(&device).await.map(handle) })
     }
 
     /// Gives a `Decoder`.
     pub fn with_encoder(encoder: &Parsed, decoder: &Parsed, device: &Device) -> Task {
         let (encoder, decoder, device) = (encoder.0.clone(), decoder.0.clone(), device.0.clone());
-        Task::new(async move { generate::with_encoder(encoder, decoder, &device).await.map(handle) })
+        Task::new(async move { decoder.token_generator_with_async(&encoder, &device).await.map(handle) })
     }
 
     /// Gives a `Decoder` for the rows of these inputs.

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use js_sys::Array;
+use tensorweft::AsDevice;
+use tensorweft::bindings::diagnostics::{FAMILIES, Family, GPU_FAMILIES};
+use tensorweft::bindings::diagnostics::{Resident, Settings, WORKLOADS, Work, Workload};
 use tensorweft::{DType, Error, Result, Tensor};
-use tensorweft_cases::{FAMILIES, Family, GPU_FAMILIES};
-use tensorweft_workloads::{Resident, Settings, WORKLOADS, Work, Workload};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -53,7 +54,7 @@ impl SizedWorkload {
 
     /// Gives a `Bench`.
     pub fn load(&self, device: &Device) -> Task {
-        let (workload, settings, device) = (self.0, self.1, device.0.clone());
+        let (workload, settings, device) = (self.0, self.1, device.0.handle().clone());
         Task::new(async move { Ok(Bench(Rc::new((Resident::new(workload, settings, &device).await?, None.into())))) })
     }
 }
@@ -84,7 +85,7 @@ impl Bench {
 }
 
 fn families_for(device: &Device) -> impl Iterator<Item = &'static Family> {
-    FAMILIES.iter().chain(if device.0.id() == "cpu" { &[] } else { GPU_FAMILIES })
+    FAMILIES.iter().chain(if device.0.info().id == "cpu" { &[] } else { GPU_FAMILIES })
 }
 
 /// The name of each family of kernel cases, and how many it has.
@@ -96,9 +97,9 @@ pub fn families(device: &Device) -> Array {
 /// Gives how the device differs from the reference evaluator on one case, if it does.
 #[wasm_bindgen]
 pub fn check_case(device: &Device, name: String, number: usize) -> Task {
-    let (family, device) = (families_for(device).find(|family| family.name == name), device.0.clone());
+    let (family, device) = (families_for(device).find(|family| family.name == name), device.0.handle().clone());
     Task::new(async move {
         let family: Result<_> = family.ok_or_else(|| Error::invalid(format!("{name:?} is not a family of cases")));
-        tensorweft_cases::pending_difference(&family?.case(number), &device, DType::F32).await
+        tensorweft::bindings::diagnostics::pending_difference(&family?.case(number), &device, DType::F32).await
     })
 }

@@ -4,10 +4,10 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use js_sys::Float64Array;
+use tensorweft::bindings::factorise::Factorisation;
+use tensorweft::bindings::factorise::FactorisationTask;
+use tensorweft::bindings::steps::Pending;
 use tensorweft::{Error, ErrorKind};
-use tensorweft_compiler::Pending;
-use tensorweft_graph::Factorisation;
-use tensorweft_runtime::factorise::FactorisationTask;
 use wasm_bindgen::prelude::*;
 
 use crate::host::with_host;

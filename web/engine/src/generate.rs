@@ -18,8 +18,15 @@ pub struct Sampling(GenerateOptions);
 #[wasm_bindgen]
 impl Sampling {
     #[wasm_bindgen(constructor)]
-    pub fn new(seed: u32, temperature: Option<f64>, top_k: Option<usize>, top_p: Option<f64>) -> Self {
-        let mut options = GenerateOptions::default().seed(seed.into());
+    pub fn new(
+        seed: u32,
+        temperature: Option<f64>,
+        top_k: Option<usize>,
+        top_p: Option<f64>,
+        min_p: Option<f64>,
+        prompt_lookup: usize,
+    ) -> Self {
+        let mut options = GenerateOptions::default().seed(seed.into()).prompt_lookup(prompt_lookup);
         if let Some(temperature) = temperature {
             options = options.temperature(temperature);
         }
@@ -28,6 +35,9 @@ impl Sampling {
         }
         if let Some(p) = top_p {
             options = options.top_p(p);
+        }
+        if let Some(share) = min_p {
+            options = options.min_p(share);
         }
         Self(options)
     }

@@ -32,7 +32,7 @@ thread_local!(static HOST: OnceCell<Host> = const { OnceCell::new() });
 pub fn start(host: Host) {
     HOST.with(|cell| _ = cell.set(host));
     tensorweft::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
-    tensorweft_runtime::factorise::set_factoriser(factorise::on_host);
+    tensorweft::bindings::factorise::set_factoriser(factorise::on_host);
 }
 
 /// A helper thread has no host.

@@ -1,8 +1,8 @@
 //! Indexing, and the ops whose results' sizes depend on values.
 
+use tensorweft::bindings::tensor::{self, Join, Unique};
 use tensorweft::{DType, Error, Result};
 use tensorweft_runtime as runtime;
-use tensorweft_runtime::tensor::{self, Join, Unique};
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
@@ -58,12 +58,12 @@ impl Index {
     }
 }
 
-fn is_mask(x: &runtime::Tensor) -> bool {
+fn is_mask(x: &tensorweft::Tensor) -> bool {
     x.dtype().is_ok_and(|dtype| dtype == DType::Bool)
 }
 
 /// Gives an array of tensors.
-fn reading(call: &'static str, work: impl Future<Output = Result<Vec<runtime::Tensor>>> + 'static) -> Task {
+fn reading(call: &'static str, work: impl Future<Output = Result<Vec<tensorweft::Tensor>>> + 'static) -> Task {
     Task::new(async move { named(call, work.await.and_then(handles)) })
 }
 

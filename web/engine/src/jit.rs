@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorweft_runtime::jit;
+use tensorweft::bindings::{jit, models};
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
@@ -52,6 +52,6 @@ impl Tracer {
 
     /// Gives a `Parsed`.
     pub fn finish(self) -> Task {
-        Task::new(async move { Ok(Parsed(Arc::new(jit::finish(self.0).await?))) })
+        Task::new(async move { Ok(Parsed(models::from_definition(Arc::new(jit::finish(self.0).await?)))) })
     }
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use js_sys::{Array, Function};
-use tensorweft::{Error, Result};
-use tensorweft_runtime::{self as runtime, tensor::failed};
-use tensorweft_train::{
+use tensorweft::bindings::tensor::failed;
+use tensorweft::bindings::train::LayerId;
+use tensorweft::train::{
     self as train, BatchNorm, Conv, ConvTranspose, Dense, Dropout, Embedding, Flatten, GlobalAvgPool, Gru, Imported,
-    Init, Layer, LayerId, LayerNorm, Lstm, ResNet50, SelfAttention, Upsample,
+    Init, Layer, LayerNorm, Lstm, ResNet50, SelfAttention, Upsample,
 };
+use tensorweft::{Error, Result};
 use wasm_bindgen::convert::TryFromJsValue;
 use wasm_bindgen::prelude::*;
 
@@ -17,7 +18,7 @@ use crate::model::Parsed;
 use crate::tensor::{Tensor, Tensors};
 
 /// `function` takes an array of tensors and `extra`, and returns a tensor or the text of what it threw.
-pub fn call(function: &Function, tensors: &[&runtime::Tensor], extra: JsValue) -> runtime::Tensor {
+pub fn call(function: &Function, tensors: &[&tensorweft::Tensor], extra: JsValue) -> tensorweft::Tensor {
     let result = || {
         let handles =
             tensors.iter().map(|&tensor| Tensor::new(tensor.clone()).map(JsValue::from)).collect::<Result<Array>>()?;
@@ -32,7 +33,7 @@ pub fn call(function: &Function, tensors: &[&runtime::Tensor], extra: JsValue) -
 pub struct AnyLayer(Arc<dyn Layer>);
 
 impl Layer for AnyLayer {
-    fn forward(&self, x: &runtime::Tensor, scope: &train::Scope) -> runtime::Tensor {
+    fn forward(&self, x: &tensorweft::Tensor, scope: &train::Scope) -> tensorweft::Tensor {
         self.0.forward(x, scope)
     }
 
@@ -60,11 +61,11 @@ fn init(kind: f64, number: f64) -> Init {
 #[wasm_bindgen]
 impl AnyLayer {
     pub fn of(function: Function) -> Self {
-        any(move |x: &runtime::Tensor, scope: &train::Scope| call(&function, &[x], Scope(scope.clone()).into()))
+        any(move |x: &tensorweft::Tensor, scope: &train::Scope| call(&function, &[x], Scope(scope.clone()).into()))
     }
 
     pub fn imported(model: &Parsed, logits: bool) -> Self {
-        let layer = Imported::new(model.0.clone());
+        let layer = model.0.layer();
         any(if logits { layer.logits() } else { layer })
     }
 

@@ -4,6 +4,7 @@
 
 #![cfg(target_family = "wasm")]
 
+mod checkpoint;
 mod decoding;
 mod device;
 mod diagnostics;

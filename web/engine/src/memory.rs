@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use js_sys::Uint8Array;
+use tensorweft::bindings::memory::Bytes;
 use tensorweft::{Error, ErrorKind};
-use tensorweft_graph::Bytes;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
@@ -62,7 +62,7 @@ pub fn cpu_bytes() -> usize {
 
 #[wasm_bindgen]
 pub fn gpu_bytes() -> f64 {
-    tensorweft_wgpu::live_bytes() as f64
+    tensorweft::bindings::devices::live_bytes() as f64
 }
 
 #[global_allocator]

@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use js_sys::Array;
-use tensorweft::{Error, ErrorKind, Session};
-use tensorweft_formats::onnx::OnnxModel;
-use tensorweft_graph::{Bytes, Dim, ModelDefinition, Port};
-use tensorweft_runtime::demand::{Capacity, Demand};
-use tensorweft_runtime::{generate, session};
+use tensorweft::bindings::devices::Capacity;
+use tensorweft::bindings::memory::Bytes;
+use tensorweft::bindings::{models, session, steps};
+use tensorweft::{CompileOptions, Error, ErrorKind, Port, Session, Size};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -23,9 +21,20 @@ use crate::tensor::{Tensor, Tensors};
 /// A model's file, and as much of its external data as has been fetched.
 #[wasm_bindgen]
 pub struct Files {
-    name: String,
-    main: Bytes,
+    pub(crate) name: String,
+    pub(crate) main: Bytes,
     external: Vec<(String, Bytes)>,
+}
+
+impl Files {
+    /// One that has not been added is an error, and its path is then `wanted`.
+    pub(crate) fn beside(&self, path: &str, wanted: &RefCell<Option<String>>) -> Result<Bytes, Error> {
+        let found = self.external.iter().find(|(name, _)| name == path).map(|(_, bytes)| bytes.clone());
+        found.ok_or_else(|| {
+            wanted.replace(Some(path.into()));
+            Error::new(ErrorKind::Io, "it has not been fetched")
+        })
+    }
 }
 
 #[wasm_bindgen]
@@ -42,68 +51,60 @@ impl Files {
     /// The path of a file that must be added first, or else a `Parsed`.
     pub fn parse(&self) -> Throws<JsValue> {
         let wanted = RefCell::new(None);
-        let open = |path: &Path| match self.external.iter().find(|(name, _)| Path::new(name) == path) {
-            Some((_, bytes)) => Ok(bytes.clone()),
-            None => {
-                wanted.replace(Some(path.display().to_string()));
-                Err(Error::new(ErrorKind::Io, "it has not been fetched"))
-            }
-        };
-        let model = OnnxModel::from_parts(&self.name, &self.main, &open);
-        wanted.take().map_or_else(|| Ok(Parsed(Arc::new(model?)).into()), |path| Ok(path.into()))
+        let open = |path: &Path| self.beside(&path.display().to_string(), &wanted);
+        let model = models::from_parts(&self.name, &self.main, &open);
+        wanted.take().map_or_else(|| Ok(Parsed(model?).into()), |path| Ok(path.into()))
     }
 }
 
 #[wasm_bindgen]
-pub struct Parsed(pub(crate) Arc<dyn ModelDefinition>);
+pub struct Parsed(pub(crate) tensorweft::Model);
 
 #[wasm_bindgen]
 impl Parsed {
     pub fn inputs(&self) -> Array {
-        self.0.given_inputs().iter().map(describe).collect()
+        self.0.inputs().iter().map(describe).collect()
     }
 
     pub fn outputs(&self) -> Array {
-        self.0.returned_outputs().iter().map(describe).collect()
+        self.0.outputs().iter().map(describe).collect()
     }
 
     /// Why the CPU suits the model better than a GPU whose buffers have this limit, if it does.
     pub fn objection_to_gpu(&self, max_buffer_bytes: Option<f64>) -> Option<String> {
         let capacity = Capacity { memory_bytes: None, max_tensor_bytes: max_buffer_bytes.map(|bytes| bytes as u64) };
-        Demand::new(self.0.clone(), &self.0.weight_sizes()).objection(capacity)
+        self.0.demand().objection(capacity)
     }
 
     /// The bytes of its ONNX file.
     pub fn export(&self) -> Throws<Vec<u8>> {
-        Ok(tensorweft_formats::onnx::export_model(&*self.0)?)
+        Ok(models::to_onnx(&self.0)?)
     }
 
     /// Gives a `Model`.
     pub fn compile(&self, device: &Device, zero_bad_indices: bool) -> Task {
         let (source, device) = (self.0.clone(), device.0.clone());
-        Task::new(async move {
-            let session = session::new_in_steps(source, &device, true).await?;
-            Ok(Model(Rc::new(session::zeroing_bad_indices(session, zero_bad_indices))))
-        })
+        let options = CompileOptions::default().zero_bad_indices(zero_bad_indices);
+        Task::new(async move { Ok(Model(source.compile_with_async(&device, &options).await?.into())) })
     }
 
     /// Gives a `Generator`.
     pub fn generator(&self, device: &Device) -> Task {
         let (source, device) = (self.0.clone(), device.0.clone());
-        Task::new(async move { generate::new(source, &device).await.map(Generator) })
+        Task::new(async move { source.token_generator_async(&device).await.map(Generator) })
     }
 }
 
 /// Its name, dtype and shape, and whether it is a sequence and is optional.
 fn describe(port: &Port) -> Array {
-    let dim = |dim: &Dim| dim.as_usize().map_or_else(|| JsValue::from(dim.to_string()), JsValue::from);
-    let shape = port.shape.as_ref().map(|shape| shape.iter().map(dim).collect::<Array>());
+    let size = |size: &Size| size.known().map_or_else(|| JsValue::from(size.to_string()), JsValue::from);
+    let shape = port.sizes().map(|sizes| sizes.iter().map(size).collect::<Array>());
     Array::of5(
-        &port.name.as_str().into(),
-        &port.dtype.to_string().into(),
+        &port.name().into(),
+        &port.dtype().to_string().into(),
         &shape.into(),
-        &port.sequence.into(),
-        &port.optional.into(),
+        &port.is_sequence().into(),
+        &port.is_optional().into(),
     )
 }
 
@@ -116,7 +117,7 @@ impl Model {
     pub fn run(&self, inputs: &Tensors) -> Task {
         let (session, inputs) = (self.0.clone(), inputs.0.clone());
         Task::new(async move {
-            tensorweft_compiler::steps::pause().await;
+            steps::pause().await;
             let outputs = session.run_async(inputs).await?;
             let tensors =
                 outputs.iter().map(|(name, tensor)| Ok(Array::of2(&name.into(), &Tensor::new(tensor.clone())?.into())));
@@ -129,7 +130,7 @@ impl Model {
     }
 
     pub fn definition(&self) -> Parsed {
-        Parsed(session::model(&self.0).clone())
+        Parsed(models::from_definition(session::model(&self.0).clone()))
     }
 
     pub fn warm_up(&self, inputs: &Tensors) -> Task {

@@ -1,9 +1,9 @@
 //! The ops of tensors, by their names in Rust.
 
+use tensorweft::Scalar;
+use tensorweft::bindings::tensor::declarations::{self, Argument};
 use tensorweft::{Error, Result};
-use tensorweft_graph::Scalar;
 use tensorweft_runtime as runtime;
-use tensorweft_runtime::tensor::declarations::{self, Argument};
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
@@ -73,5 +73,5 @@ pub(crate) fn named<T>(call: &str, result: Result<T>) -> Result<T> {
 
 #[wasm_bindgen]
 pub fn arange(len: Size) -> Throws<Tensor> {
-    Ok(named("arange", Tensor::new(runtime::Tensor::iota(len.0)))?)
+    Ok(named("arange", Tensor::new(tensorweft::Tensor::iota(len.0)))?)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use js_sys::Uint8Array;
-use tensorweft_graph::{Bytes, RemoteFile};
+use tensorweft::bindings::memory::{Bytes, RemoteFile, Unpack};
 use wasm_bindgen::prelude::*;
 
 struct Page {
@@ -17,6 +17,21 @@ enum Content {
     Outside(Uint8Array),
     /// Part of a weight that kernels read as the file has it, such as an embedding table.
     Inside(Bytes),
+    /// A whole weight, which the form that kernels read can give back.
+    Packed(Arc<dyn Unpack>),
+}
+
+impl Page {
+    /// A page of its own for a part, so that the rest can be freed.
+    fn part(&self, range: Range<usize>) -> Option<Self> {
+        let (start, end) = (range.start - self.range.start, range.end - self.range.start);
+        let content = match &self.content {
+            Content::Outside(array) => Content::Outside(array.slice(start as u32, end as u32)),
+            Content::Inside(bytes) => Content::Inside(bytes.slice(start..end)?),
+            Content::Packed(_) => return None,
+        };
+        Some(Self { range, content })
+    }
 }
 
 // JavaScript's objects cannot leave their thread. Helper threads only read weights that are already inside.
@@ -71,34 +86,55 @@ impl OutsideFile {
     }
 }
 
-/// The pages that have a part of `range`.
-fn overlapping<'a>(pages: &'a mut [Page], range: &Range<usize>) -> &'a mut [Page] {
+/// The places of the pages that have a part of `range`.
+fn overlapping(pages: &[Page], range: &Range<usize>) -> Range<usize> {
     let first = pages.partition_point(|page| page.range.end <= range.start);
-    let count = pages[first..].iter().take_while(|page| page.range.start < range.end).count();
-    &mut pages[first..][..count]
+    first..pages.partition_point(|page| page.range.start < range.end).max(first)
+}
+
+/// Puts `new` in the place of what held its bytes, unless that would cut a packed weight.
+fn replace(pages: &mut Vec<Page>, new: Page) -> Option<()> {
+    let places = overlapping(pages, &new.range);
+    let (first, last) = (pages[places.clone()].first()?, pages[places.clone()].last()?);
+    let rest =
+        |page: &Page, range: Range<usize>| if range.is_empty() { Some(None) } else { page.part(range).map(Some) };
+    let before = rest(first, first.range.start..new.range.start)?;
+    let after = rest(last, new.range.end..last.range.end)?;
+    pages.splice(places, before.into_iter().chain([new]).chain(after));
+    Some(())
 }
 
 impl RemoteFile for OutsideFile {
     fn read(&self, range: Range<usize>, copy: &mut Vec<u8>) {
         self.with_pages(|pages| {
-            for page in overlapping(pages, &range) {
+            for page in &pages[overlapping(pages, &range)] {
                 let start = range.start.max(page.range.start) - page.range.start;
                 let end = range.end.min(page.range.end) - page.range.start;
                 match &page.content {
                     Content::Outside(array) => append(copy, &array.subarray(start as u32, end as u32)),
                     Content::Inside(bytes) => copy.extend_from_slice(&bytes[start..end]),
+                    Content::Packed(packed) => {
+                        let base = copy.len();
+                        copy.resize(base + page.range.len(), 0);
+                        packed.unpack(&mut copy[base..]);
+                        copy.truncate(base + end);
+                        copy.drain(base..base + start);
+                    }
                 }
             }
         });
     }
 
     fn adopt(&self, start: usize, copy: &Bytes) {
+        let page = Page { range: start..start + copy.len(), content: Content::Inside(copy.clone()) };
+        self.with_pages(|pages| _ = replace(pages, page));
+    }
+
+    fn adopt_packed(&self, range: Range<usize>, packed: Arc<dyn Unpack>) {
         self.with_pages(|pages| {
-            for page in overlapping(pages, &(start..start + copy.len())) {
-                let Some(offset) = page.range.start.checked_sub(start) else { continue };
-                if let Some(bytes) = copy.slice(offset..offset + page.range.len()) {
-                    page.content = Content::Inside(bytes);
-                }
+            // What is inside already costs nothing more, and is quicker to read.
+            if pages[overlapping(pages, &range)].iter().all(|page| matches!(page.content, Content::Outside(_))) {
+                replace(pages, Page { range, content: Content::Packed(packed) });
             }
         });
     }

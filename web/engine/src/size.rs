@@ -7,7 +7,7 @@ use crate::host::Throws;
 
 #[wasm_bindgen]
 #[derive(Clone)]
-pub struct Size(pub(crate) runtime::Size);
+pub struct Size(pub(crate) tensorweft::Size);
 
 #[wasm_bindgen]
 impl Size {
@@ -44,7 +44,7 @@ impl Size {
 
 #[wasm_bindgen]
 #[derive(Default)]
-pub struct Sizes(pub(crate) Vec<runtime::Size>);
+pub struct Sizes(pub(crate) Vec<tensorweft::Size>);
 
 #[wasm_bindgen]
 impl Sizes {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use tensorweft::Result;
-use tensorweft_compiler::Pending;
+use tensorweft::bindings::steps::Pending;
 use wasm_bindgen::prelude::*;
 
 use crate::host::{Host, Throws, with_host};

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use js_sys::Uint8Array;
+use tensorweft::Scalar;
+use tensorweft::bindings::memory::Array;
+use tensorweft::bindings::steps::at_once;
+use tensorweft::bindings::tensor;
 use tensorweft::{DType, Error, Result};
-use tensorweft_compiler::steps::at_once;
-use tensorweft_graph::{Array, Scalar};
-use tensorweft_runtime::{self as runtime, tensor};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -24,17 +25,17 @@ pub fn live_tensors() -> usize {
 
 /// A tensor that carries no error.
 #[wasm_bindgen]
-pub struct Tensor(pub(crate) runtime::Tensor);
+pub struct Tensor(pub(crate) tensorweft::Tensor);
 
 impl Tensor {
-    pub(crate) fn new(inner: runtime::Tensor) -> Result<Self> {
+    pub(crate) fn new(inner: tensorweft::Tensor) -> Result<Self> {
         inner.dtype()?;
         LIVE.set(LIVE.get() + 1);
         Ok(Self(inner))
     }
 }
 
-pub(crate) fn handles(tensors: Vec<runtime::Tensor>) -> Result<Vec<Tensor>> {
+pub(crate) fn handles(tensors: Vec<tensorweft::Tensor>) -> Result<Vec<Tensor>> {
     tensors.into_iter().map(Tensor::new).collect()
 }
 
@@ -118,7 +119,7 @@ impl Tensor {
 /// The parts of a concatenation, or the inputs of a run. The bindings cannot lend an array of handles.
 #[wasm_bindgen]
 #[derive(Default)]
-pub struct Tensors(pub(crate) Vec<(String, runtime::Tensor)>);
+pub struct Tensors(pub(crate) Vec<(String, tensorweft::Tensor)>);
 
 #[wasm_bindgen]
 impl Tensors {
@@ -139,7 +140,7 @@ impl Tensors {
 }
 
 impl Tensors {
-    pub(crate) fn all(&self) -> Vec<&runtime::Tensor> {
+    pub(crate) fn all(&self) -> Vec<&tensorweft::Tensor> {
         self.0.iter().map(|(_, tensor)| tensor).collect()
     }
 }

@@ -5,12 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use js_sys::{Array, Function, Uint8Array};
+use tensorweft::bindings::memory::Bytes;
+use tensorweft::bindings::models;
+use tensorweft::bindings::train::{Epoch, EpochEvent, EpochLoop, LocalRunner, StreamLoop, synthetic};
+use tensorweft::train::{self as train, Batch, Dataset, Loss, Metrics, Network, Optimizer, Schedule};
 use tensorweft::{DType, Error, Result};
-use tensorweft_graph::Bytes;
-use tensorweft_train::{
-    self as train, Batch, Dataset, Epoch, EpochEvent, EpochLoop, LocalRunner, Loss, Metrics, Network, Optimizer,
-    Schedule, StreamLoop, synthetic,
-};
 use wasm_bindgen::prelude::*;
 
 use crate::device::Device;
@@ -327,7 +326,9 @@ impl Trainer {
 /// Gives the built-in ResNet-50 as a `Parsed`.
 #[wasm_bindgen]
 pub fn resnet_model(side: usize, precision: String) -> Task {
-    Task::new(async move { Ok(Parsed(Arc::new(synthetic::model(side, dtype_named(&precision)?).await?))) })
+    Task::new(async move {
+        Ok(Parsed(models::from_definition(Arc::new(synthetic::model(side, dtype_named(&precision)?).await?))))
+    })
 }
 
 /// Its `Trainer`, and the `Tensors` of one batch.

@@ -3,15 +3,15 @@
 //! Each such function takes an array of tensors. It gives `Tensors`, or nothing if it has failed.
 
 use js_sys::{Array, Function};
+use tensorweft::bindings::tensor;
 use tensorweft::{Error, Result};
-use tensorweft_runtime::{self as runtime, tensor};
 use wasm_bindgen::convert::TryFromJsValue;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;
 use crate::tensor::{Tensor, Tensors, handles};
 
-fn call(function: &Function, given: &[runtime::Tensor]) -> Result<Vec<runtime::Tensor>> {
+fn call(function: &Function, given: &[tensorweft::Tensor]) -> Result<Vec<tensorweft::Tensor>> {
     let arguments = Array::new();
     for handle in handles(given.to_vec())? {
         arguments.push(&handle.into());
@@ -31,7 +31,7 @@ pub fn value_and_grad(function: &Function, at: &Tensors) -> Throws<Vec<Tensor>> 
 
 #[wasm_bindgen]
 pub fn custom_gradient(forward: &Function, backward: &Function, at: &Tensors) -> Throws<Vec<Tensor>> {
-    let pulled_back = |gradients: &[runtime::Tensor]| call(backward, gradients);
+    let pulled_back = |gradients: &[tensorweft::Tensor]| call(backward, gradients);
     Ok(handles(tensor::try_custom_gradient(|x| Ok((call(forward, x)?, pulled_back)), &at.all())?)?)
 }
 
@@ -55,7 +55,7 @@ pub fn while_loop(condition: &Function, body: &Function, init: &Tensors) -> Thro
 /// gives the next carried values and the outputs.
 #[wasm_bindgen]
 pub fn scan(step: &Function, init: &Tensors, xs: &Tensors, reverse: bool) -> Throws<Vec<Tensor>> {
-    let traced = |carried: &[runtime::Tensor], entries: &[runtime::Tensor]| {
+    let traced = |carried: &[tensorweft::Tensor], entries: &[tensorweft::Tensor]| {
         let mut next = call(step, &[carried, entries].concat())?;
         let outputs = next.split_off(carried.len());
         Ok((next, outputs))

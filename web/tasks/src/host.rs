@@ -95,7 +95,9 @@ async fn ask_to_decode(mut message: Message, source: (&str, Value), medium: Medi
 impl Host for Page {
     fn network(&self, head: Head) -> Pending<'_, Box<dyn Network>> {
         Box::pin(async move {
-            let question = Message::of([("ask", "network".into()), ("paths", self.paths(head.onnx_names()))]);
+            let paths = self.paths(head.onnx_names());
+            let question =
+                Message::of([("ask", "network".into()), ("paths", paths), ("head", format!("{head:?}").into())]);
             Ok(Box::new(Remote::of(&ask(question).await.json["reply"])?) as _)
         })
     }
@@ -217,6 +219,8 @@ fn described(decoding: &Decoding) -> Value {
         ("temperature", sampling.map(|sampling| sampling.temperature).into()),
         ("top_k", sampling.and_then(|sampling| sampling.top_k).into()),
         ("top_p", sampling.and_then(|sampling| sampling.top_p).into()),
+        ("min_p", sampling.and_then(|sampling| sampling.min_p).into()),
+        ("prompt_lookup", decoding.prompt_lookup.into()),
         // JavaScript's numbers have 53 bits.
         ("seed", sampling.and_then(|sampling| sampling.seed).map(|seed| (seed % (1 << 53)) as i64).into()),
     ])

@@ -26,7 +26,11 @@ pub fn json(text: &[u8]) -> Result<serde_json::Value> {
     }
     // A value takes many times its text.
     tensorweft_graph::ensure_room(16 * text.len())?;
-    serde_json::from_slice(without_mark(text)).map_err(|cause| damaged(format!("its JSON is not valid: {cause}")))
+    let json = serde_json::from_slice(without_mark(text));
+    let mut json: serde_json::Value = json.map_err(|cause| damaged(format!("its JSON is not valid: {cause}")))?;
+    // Keras flattens a dict in the order of its keys, and another crate may make serde_json keep the file's.
+    json.sort_all_objects();
+    Ok(json)
 }
 
 /// One that is left out is empty.

@@ -17,11 +17,12 @@ use crate::magic::{is_npy, is_pytorch, is_safetensors, is_zip};
 /// The arrays in a file, in its order, each with its name if it has one. The content tells the format; `name` is for
 /// messages.
 pub fn decode(name: &str, bytes: Bytes) -> Result<Vec<(Option<String>, Array)>> {
-    let decoded = if is_npy(&bytes) {
+    let head = bytes.peek(0, 1024);
+    let decoded = if is_npy(&head) {
         npy::decode(&bytes).map(|array| vec![(None, array)])
-    } else if is_zip(&bytes) && !is_pytorch(&bytes) {
+    } else if is_zip(&head) && !is_pytorch(&head) {
         npz::decode(&bytes)
-    } else if is_safetensors(&bytes) {
+    } else if is_safetensors(&head) {
         safetensors::decode(&bytes)
     } else {
         let expected = "a tensor file (.npy, .npz, .safetensors or ONNX .pb)";

@@ -1,5 +1,6 @@
 //! `.safetensors`: the length of a JSON header, the header, and the elements.
 
+use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 use tensorweft_graph::{Array, Bytes, DType, Error, Result};
 
@@ -25,9 +26,21 @@ const DTYPES: &[(Dtype, DType)] = &[
     (Dtype::F8_E8M0, DType::F8E8M0),
 ];
 
+/// Its length and its content. Nothing else is read, so that a file outside wasm's memory stays there.
+fn header(bytes: &Bytes) -> Result<(usize, Metadata)> {
+    let unreadable = |cause: &dyn std::fmt::Display| damaged(format!("the safetensors file cannot be read: {cause}"));
+    let len = bytes.peek(0, 8).first_chunk().and_then(|&len| usize::try_from(u64::from_le_bytes(len)).ok());
+    let text = len.and_then(|len| bytes.slice(8..len.checked_add(8)?)).ok_or_else(|| unreadable(&"it is cut off"))?;
+    let metadata: Metadata = serde_json::from_slice(&text).map_err(|cause| unreadable(&cause))?;
+    let (listed, found) = (metadata.data_len(), bytes.len() - 8 - text.len());
+    if listed != found {
+        return Err(unreadable(&format!("its header lists {listed} bytes of tensors, and it has {found}")));
+    }
+    Ok((text.len(), metadata))
+}
+
 pub fn decode(bytes: &Bytes) -> Result<Vec<(Option<String>, Array)>> {
-    let (header_len, metadata) = SafeTensors::read_metadata(bytes)
-        .map_err(|cause| damaged(format!("the safetensors file cannot be read: {cause}")))?;
+    let (header_len, metadata) = header(bytes)?;
     let mut entries: Vec<_> = metadata.tensors().into_iter().collect();
     entries.sort_by(|(a, first), (b, second)| (first.data_offsets, a).cmp(&(second.data_offsets, b)));
     let mut arrays = Vec::new();

@@ -74,7 +74,12 @@ impl Rotary {
 
 /// The angle that each pair turns for each position, and what cosines and sines are multiplied by.
 fn frequencies(config: &Config, settings: &Config, theta: f64, head_size: usize) -> Result<(Vec<f64>, f64)> {
-    let plain = (0..head_size / 2).map(|pair| theta.powf(-2.0 * pair as f64 / head_size as f64));
+    // GGUF has Llama 3's scaling as such a table.
+    let divisors = settings.numbers("frequency_divisors")?.unwrap_or(vec![1.0; head_size / 2]);
+    if divisors.len() != head_size / 2 {
+        return Err(settings.unsupported("frequency_divisors"));
+    }
+    let plain = (0..head_size / 2).map(|pair| theta.powf(-2.0 * pair as f64 / head_size as f64) / divisors[pair]);
     let needed = |key: &str| {
         settings.optional_number(key)?.ok_or_else(|| {
             Error::new(ErrorKind::InvalidFile, format!("config.json scales RoPE, and has no {key} for that"))

@@ -84,7 +84,7 @@ fn build(builder: &Builder, variant: &Variant) -> Result<()> {
         ..Attention::new(query_heads, config.rate("attention_dropout", 0.0)?)
     };
     let sliding = Attention { window: variant.window.map(|(keys, _)| keys - 1), ..full };
-    let head_size = layers[0].weight("self_attn.q_proj.weight").0.size(0)?.value()? / query_heads;
+    let head_size = layers[0].weight("self_attn.q_proj.weight").stored.size(0)?.value()? / query_heads;
     let theta = config.number("rope_theta", 10_000.0)?;
     let rotary = Rotary::read(config, LayerKind::Full, (theta, true), head_size, &text.positions()?)?;
 

@@ -144,7 +144,7 @@ impl ResNet {
         stride: usize,
         dilation: usize,
     ) -> Result<Tensor> {
-        let taps = module.at(conv).weight("weight").0.size(2)?.value()?;
+        let taps = module.at(conv).weight("weight").stored.size(2)?.value()?;
         let options = ConvOptions::default().stride(stride).dilation(dilation).padding(taps / 2 * dilation);
         Ok(module.batch_norm(norm, &module.conv(conv, x, options, false), self.has_frozen_norms))
     }

@@ -97,7 +97,7 @@ fn extract_features(
     for (number, (layer, stride)) in layers.iter().zip(strides).enumerate() {
         x = layer.conv("conv", &x, ConvOptions::default().stride(stride), has_bias);
         if let Some(lengths) = &mut lengths {
-            *lengths = (&*lengths - layer.weight("conv.weight").0.size(2)?).floor_divide(stride as i64) + 1;
+            *lengths = (&*lengths - layer.weight("conv.weight").stored.size(2)?).floor_divide(stride as i64) + 1;
             x = layer.layer_norm("layer_norm", &x.transpose(), CONV_EPSILON).transpose();
         } else if number == 0 {
             let norm = layer.at("layer_norm");

@@ -6,7 +6,7 @@ use tensorweft_graph::{Error, Result};
 
 use super::chooser::Chooser;
 use super::texts::Texts;
-use super::{GenerateOptions, TokenGenerator, beams, ensure_has_tokens};
+use super::{GenerateOptions, TokenGenerator, beams};
 
 /// What followed one prompt.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,7 +47,7 @@ impl TokenGenerator {
         let shared = &self.shared;
         let name = shared.model.name();
         let mut chooser = Chooser::new(options)?;
-        prompts.iter().try_for_each(|prompt| ensure_has_tokens(prompt))?;
+        prompts.iter().try_for_each(|prompt| shared.ensure_fits(prompt))?;
         let constants = self.constants_for(prompts.len())?;
         if options.beams > 1 && !shared.roles.has_batch {
             return Err(Error::unsupported(format!(

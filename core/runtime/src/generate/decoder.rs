@@ -8,8 +8,8 @@ use tensorweft_graph::{
 };
 
 use super::prelude;
-use super::roles::{Extent, Role, Roles, Step};
-use super::sampler::sample;
+use super::roles::{Extent, Form, Role, Roles, Step};
+use super::sampler::{sample, settings_input};
 use crate::indices::{self, IndexBound};
 use crate::kv_cache::{self, Append, PAST};
 use crate::{DeviceHandle, Program};
@@ -53,7 +53,8 @@ impl Decoder {
             Role::Past { present, .. } => *graph.ty(graph.outputs[present]) == role.ty(port, &after),
             _ => true,
         };
-        if !roles.inputs.iter().all(follows) {
+        let has_all_logits = graph.shape(graph.outputs[roles.logits]).iter().nth_back(1) == Some(&extent.new);
+        if !roles.inputs.iter().all(follows) || (extent.form.keeps_all_logits && !has_all_logits) {
             return Ok(None);
         }
         let (graph, index_bounds) = indices::take_given(graph)?;
@@ -68,12 +69,12 @@ impl Decoder {
         Ok(Some(Self { program, prelude, extent, in_place, index_bounds }))
     }
 
-    pub(super) fn accepts(&self, sizes: &Sizes, is_padded: bool) -> bool {
+    pub(super) fn accepts(&self, sizes: &Sizes, form: Form) -> bool {
         let Extent { batch, new, past, .. } = &self.extent;
         [(batch, BATCH), (new, NEW), (past, PAST)]
             .iter()
             .all(|(dim, name)| dim.eval(sizes) == sizes.get(*name).copied())
-            && is_padded == self.extent.is_padded
+            && form == self.extent.form
             && self.program.accepts(sizes)
     }
 }
@@ -98,15 +99,23 @@ fn with_kv_caches(graph: Graph, roles: &Roles, extent: &Extent) -> Result<(Graph
         }));
     }
     let padding =
-        extent.is_padded.then(|| step.input(TensorType::new(DType::I64, vec![extent.batch.clone(), Dim::ONE])));
+        extent.form.is_padded.then(|| step.input(TensorType::new(DType::I64, vec![extent.batch.clone(), Dim::ONE])));
     for (input, (ty, (role, _))) in inputs.iter_mut().zip(types) {
         if role.is_computed() {
             *input = role.computed(&mut step, ty, &extent.past, padding)?;
         }
     }
     let outputs = step.inline(&graph, &inputs)?;
-    let logits = last_row(&mut step, outputs[roles.logits], 4)?;
-    step.outputs = sample(&mut step, logits, &extent.batch)?.into();
+    let logits = outputs[roles.logits];
+    if extent.form.keeps_all_logits {
+        let logits = step.cast(logits, DType::F32)?;
+        // The host samples, and the settings only keep their place.
+        let settings = settings_input(&mut step, &extent.batch);
+        step.outputs = vec![settings, logits];
+    } else {
+        let last = last_row(&mut step, logits, 4)?;
+        step.outputs = sample(&mut step, last, &extent.batch)?.into();
+    }
     let in_place: Vec<bool> = (0..inputs.len()).map(|at| appends.iter().any(|append| append.input == at)).collect();
     for ((role, _), in_place) in roles.inputs.iter().zip(&in_place) {
         if let (Role::Past { present, .. }, false) = (role, in_place) {

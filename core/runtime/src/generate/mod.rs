@@ -2,7 +2,7 @@
 //!
 //! `roles` says what each input of a model is for, and `decoder` compiles one step. `texts` holds the KV caches of a
 //! batch and runs the steps, and `chooser` takes their logits through `filters` and `sampler`. Over those, `tokens`
-//! streams one text, and `batch` and `beams` finish several.
+//! streams one text, with `speculation` if it is asked for, and `batch` and `beams` finish several.
 
 mod batch;
 mod beams;
@@ -15,6 +15,7 @@ mod options;
 mod prelude;
 mod roles;
 mod sampler;
+mod speculation;
 mod texts;
 mod tokens;
 
@@ -31,7 +32,7 @@ pub use tokens::Tokens;
 
 use self::constants::Constants;
 use self::decoder::{BATCH, Decoder, NEW};
-use self::roles::{Extent, Role, Roles, Step};
+use self::roles::{Extent, Form, Role, Roles, Step};
 use crate::cache::Variants;
 use crate::kv_cache::{PAST, capacity_for};
 use crate::{DeviceHandle, Overview, Session, lock, session, tensor};
@@ -54,6 +55,8 @@ struct Shared {
     roles: Roles,
     /// Whether prompts of different lengths may share a batch. An export does not say how it takes padding.
     takes_padding: bool,
+    /// The most tokens that it has positions for, if it says.
+    context: Option<usize>,
     device: DeviceHandle,
     /// It samples from logits that have been filtered.
     host: DeviceHandle,
@@ -78,7 +81,7 @@ struct Decoders {
 pub async fn new(model: Arc<dyn ModelDefinition>, device: &DeviceHandle) -> Result<TokenGenerator> {
     match model.generation_parts()? {
         Some(parts) => compile(parts, true, device).await,
-        None => compile(GenerationParts { encoder: None, decoder: model }, false, device).await,
+        None => compile(GenerationParts { encoder: None, decoder: model, context: None }, false, device).await,
     }
 }
 
@@ -92,7 +95,7 @@ pub async fn with_encoder(
         return Err(Error::invalid(format!("{} does not take encoder_hidden_states", decoder.name()))
             .with_help("give the export's decoder_model_merged.onnx or decoder_model.onnx"));
     }
-    compile(GenerationParts { encoder: Some(encoder), decoder }, false, device).await
+    compile(GenerationParts { encoder: Some(encoder), decoder, context: None }, false, device).await
 }
 
 async fn compile(parts: GenerationParts, takes_padding: bool, device: &DeviceHandle) -> Result<TokenGenerator> {
@@ -132,7 +135,9 @@ async fn compile(parts: GenerationParts, takes_padding: bool, device: &DeviceHan
     };
     let host = DeviceHandle::new(device.host.clone(), device.host.clone());
     let device = device.clone();
-    let shared = Shared { model, encoder, roles, takes_padding, device, host, engine, first_step: Mutex::default() };
+    let context = parts.context;
+    let shared =
+        Shared { model, encoder, roles, takes_padding, context, device, host, engine, first_step: Mutex::default() };
     Ok(TokenGenerator { shared: shared.into(), constants: None })
 }
 
@@ -155,7 +160,7 @@ pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overvi
     let overview = match &shared.engine {
         Engine::Decoders(decoders) => {
             let sizes = decoder::sizes(&step, capacity_for(length));
-            shared.decoder(decoders, &sizes, false).await?.program.overview(&sizes)?
+            shared.decoder(decoders, &sizes, Form::default()).await?.program.overview(&sizes)?
         }
         Engine::Session(session) => {
             let tensors = inputs.iter().map(|(name, array)| (name.clone(), tensor::from_array(array.clone())));
@@ -166,24 +171,31 @@ pub async fn overview(generator: &TokenGenerator, past: usize) -> Result<(Overvi
 }
 
 impl Shared {
-    async fn decoder(&self, decoders: &Decoders, sizes: &Sizes, is_padded: bool) -> Result<Arc<Decoder>> {
-        let fit = |decoder: &Arc<Decoder>| decoder.accepts(sizes, is_padded).then(|| decoder.clone());
+    async fn decoder(&self, decoders: &Decoders, sizes: &Sizes, form: Form) -> Result<Arc<Decoder>> {
+        let fit = |decoder: &Arc<Decoder>| decoder.accepts(sizes, form).then(|| decoder.clone());
         if let Some(found) = fit(&decoders.general).or_else(|| lock(&decoders.specialised).find(fit)) {
             return Ok(found);
         }
         // From the most general to this step's own sizes.
-        let exact = Extent { batch: sizes[BATCH].into(), new: sizes[NEW].into(), past: sizes[PAST].into(), is_padded };
+        let exact = Extent { batch: sizes[BATCH].into(), new: sizes[NEW].into(), past: sizes[PAST].into(), form };
         let any_past = Extent { past: Dim::symbol(PAST), ..exact.clone() };
         let any_batch = Extent { batch: Dim::symbol(BATCH), new: general_new(&self.roles), ..any_past.clone() };
-        let extents = [(sizes[BATCH] > 1).then_some(any_batch), (sizes[PAST] > 0).then_some(any_past), Some(exact)];
+        let any_new = Extent { new: Dim::symbol(NEW), ..any_past.clone() };
+        let extents = match form.keeps_all_logits {
+            true => [Some(any_new), Some(any_past), None],
+            false => [(sizes[BATCH] > 1).then_some(any_batch), (sizes[PAST] > 0).then_some(any_past), Some(exact)],
+        };
         for extent in extents.into_iter().flatten() {
             let compiled = Decoder::compile(&*self.model, &self.roles, extent, &self.device).await?;
             let serves =
-                |decoder: &Decoder| decoder.accepts(sizes, is_padded) && decoder.in_place == decoders.general.in_place;
+                |decoder: &Decoder| decoder.accepts(sizes, form) && decoder.in_place == decoders.general.in_place;
             if let Some(decoder) = compiled.filter(serves).map(Arc::new) {
                 lock(&decoders.specialised).insert(decoder.clone());
                 return Ok(decoder);
             }
+        }
+        if form.keeps_all_logits {
+            return Err(speculation::cannot_speculate());
         }
         if sizes[BATCH] > 1 && sizes[PAST] == 0 {
             return Err(Error::unsupported(format!("it does not take {} texts at once", sizes[BATCH]))
@@ -197,12 +209,25 @@ impl Shared {
     fn is_in_place(&self, input: usize) -> bool {
         matches!(&self.engine, Engine::Decoders(decoders) if decoders.general.in_place[input])
     }
-}
 
-fn ensure_has_tokens(prompt: &[u32]) -> Result<()> {
-    match prompt.is_empty() {
-        true => Err(Error::invalid("the prompt has no tokens").with_help("give at least one")),
-        false => Ok(()),
+    /// Whether a step may take several tokens, and the KV caches may then forget some.
+    fn can_take_back(&self) -> bool {
+        let mut inputs = self.roles.inputs.iter().enumerate();
+        let are_in_place =
+            inputs.all(|(input, (role, _))| !matches!(role, Role::Past { .. }) || self.is_in_place(input));
+        are_in_place && self.roles.has_kv_cache() && !self.roles.one_at_a_time
+    }
+
+    fn ensure_fits(&self, prompt: &[u32]) -> Result<()> {
+        match self.context {
+            _ if prompt.is_empty() => Err(Error::invalid("the prompt has no tokens").with_help("give at least one")),
+            Some(context) if prompt.len() > context => Err(Error::invalid(format!(
+                "the prompt has {} tokens, and the model has room for {context} in all",
+                prompt.len()
+            ))
+            .with_help("shorten the prompt")),
+            _ => Ok(()),
+        }
     }
 }
 

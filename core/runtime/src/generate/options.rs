@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use tensorweft_graph::{Error, Result};
 
+use super::TokenGenerator;
 use super::filters::{Filters, Hook};
 use super::sampler::Sampler;
+use super::speculation::Guesser;
 
 const MOST_BEAMS: usize = 1024;
 
 /// How a [`TokenGenerator`](super::TokenGenerator) chooses tokens, and when it stops. By default it takes the likeliest,
-/// 256 times. It samples once a temperature, `top_k` or `top_p` is set.
+/// 256 times. It samples once a temperature, `top_k`, `top_p` or `min_p` is set.
 ///
 /// Options have the meanings that they have in transformers. Logits pass the repetition penalty, the bans, the forced
-/// tokens and the hook, in that order, and then the temperature, top-k and top-p.
+/// tokens and the hook, in that order, and then the temperature, top-k, top-p and min-p.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GenerateOptions {
@@ -22,7 +24,10 @@ pub struct GenerateOptions {
     temperature: Option<f64>,
     top_k: Option<usize>,
     top_p: Option<f64>,
+    min_p: Option<f64>,
     seed: Option<u64>,
+    /// For speculative decoding, with the most for a step.
+    pub(super) guesses: Option<(Guesser, usize)>,
     pub(super) filters: Filters,
     pub(super) beams: usize,
     pub(super) length_penalty: f64,
@@ -49,7 +54,9 @@ impl Default for GenerateOptions {
             temperature: None,
             top_k: None,
             top_p: None,
+            min_p: None,
             seed: None,
+            guesses: None,
             filters: Filters::default(),
             beams: 1,
             length_penalty: 1.0,
@@ -87,6 +94,26 @@ impl GenerateOptions {
     #[must_use]
     pub fn top_p(self, mass: f64) -> Self {
         Self { top_p: Some(mass), ..self }
+    }
+
+    /// Samples among those of them that are at least this share as likely as the likeliest.
+    #[must_use]
+    pub fn min_p(self, share: f64) -> Self {
+        Self { min_p: Some(share), ..self }
+    }
+
+    /// Speculative decoding: guesses that the text goes on as it did where its last few tokens stood before, and checks up
+    /// to this many guesses, and at most 7, in one step. It is faster where a text repeats its prompt, and changes no
+    /// token. A batch does without it.
+    #[must_use]
+    pub fn prompt_lookup(self, tokens: usize) -> Self {
+        Self { guesses: Some((Guesser::PromptLookup, tokens)), ..self }
+    }
+
+    /// The same with the guesses of a much smaller model that has the same tokenizer.
+    #[must_use]
+    pub fn draft(self, model: &TokenGenerator) -> Self {
+        Self { guesses: Some((Guesser::Draft(model.clone()), usize::MAX)), ..self }
     }
 
     /// Makes sampling repeatable.
@@ -174,7 +201,8 @@ impl GenerateOptions {
     /// It also checks all the options.
     pub(super) fn sampler(&self) -> Result<Sampler> {
         let penalty = self.filters.repetition_penalty.unwrap_or(1.0);
-        let samples = self.top_k.is_some() || self.top_p.is_some();
+        let samples = self.top_k.is_some() || self.top_p.is_some() || self.min_p.is_some();
+        let min_p = self.min_p.unwrap_or(0.0);
         let (temperature, top_k, top_p) =
             (self.temperature.unwrap_or(samples.into()), self.top_k.unwrap_or(usize::MAX), self.top_p.unwrap_or(1.0));
         let refuse = |what: String, help| Err(Error::invalid(what).with_help(help));
@@ -186,6 +214,7 @@ impl GenerateOptions {
             () if !(f64::MIN_POSITIVE..=1.0).contains(&top_p) => {
                 refuse(format!("top-p is {top_p}"), "give more than 0, and at most 1")
             }
+            () if !(0.0..=1.0).contains(&min_p) => refuse(format!("min-p is {min_p}"), "give a share from 0 to 1"),
             () if !(f32::MIN_POSITIVE..f32::INFINITY).contains(&penalty) => {
                 refuse(format!("the repetition penalty is {penalty}"), "give more than 0; 1 is no penalty")
             }
@@ -204,6 +233,7 @@ impl GenerateOptions {
                 inverse_temperature: temperature.recip().clamp(1e-30, 1e30) as f32,
                 top_k: if temperature == 0.0 { 1.0 } else { top_k as f32 },
                 top_p: top_p as f32,
+                min_p: min_p as f32,
                 random: fastrand::Rng::with_seed(self.seed.unwrap_or_else(crate::entropy::fresh_seed)),
             }),
         }
@@ -224,6 +254,7 @@ mod tests {
                 plain().top_k(0),
                 plain().top_p(0.0),
                 plain().top_p(1.5),
+                plain().min_p(-0.1),
                 plain().repetition_penalty(0.0),
                 plain().beams(0),
                 plain().beams(2).top_k(5),

@@ -37,13 +37,20 @@ pub(super) struct Extent {
     pub(super) batch: Dim,
     pub(super) new: Dim,
     pub(super) past: Dim,
+    pub(super) form: Form,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Form {
     /// Whether texts may begin with padding.
     pub(super) is_padded: bool,
+    /// Whether it gives the logits after each new token, and not only the last.
+    pub(super) keeps_all_logits: bool,
 }
 
 impl Extent {
     pub(super) fn of_one_text(new: Dim, past: Dim) -> Self {
-        Self { batch: Dim::ONE, new, past, is_padded: false }
+        Self { batch: Dim::ONE, new, past, form: Form::default() }
     }
 }
 
@@ -67,7 +74,8 @@ impl Step<'_> {
 
     pub(super) fn extent(&self) -> Extent {
         let batch = self.padding.len().into();
-        Extent { batch, new: self.new_tokens().into(), past: self.past.into(), is_padded: self.is_padded() }
+        let form = Form { is_padded: self.is_padded(), keeps_all_logits: false };
+        Extent { batch, new: self.new_tokens().into(), past: self.past.into(), form }
     }
 }
 
@@ -229,7 +237,7 @@ impl Role {
     pub(super) fn spec(self, port: &Port, extent: &Extent) -> InputSpec {
         let ty = self.ty(port, extent);
         match self {
-            Self::Mask if extent.is_padded => InputSpec::Type(ty),
+            Self::Mask if extent.form.is_padded => InputSpec::Type(ty),
             Self::Mask | Self::One => InputSpec::Sizes(ty, dims(&[1])),
             _ => InputSpec::Type(ty),
         }

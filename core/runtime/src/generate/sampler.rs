@@ -11,6 +11,8 @@ pub(super) struct Sampler {
     /// 1 takes the likeliest token.
     pub(super) top_k: f32,
     pub(super) top_p: f32,
+    /// Zero for none.
+    pub(super) min_p: f32,
     pub(super) random: fastrand::Rng,
 }
 
@@ -19,10 +21,45 @@ impl Sampler {
     /// the likeliest token, which costs least.
     pub(super) fn settings(&mut self, texts: usize, draws: bool) -> Result<Data> {
         let row = |_| match draws {
-            true => [self.inverse_temperature, self.top_k, self.top_p, (1.0 - self.random.f64()) as f32],
+            true => self.draw(self.top_p),
             false => [1.0; SAMPLE_SETTINGS],
         };
         Array::from_vec((0..texts).flat_map(row).collect(), &[texts, SAMPLE_SETTINGS]).map(Data::Host)
+    }
+
+    fn draw(&mut self, top_p: f32) -> [f32; SAMPLE_SETTINGS] {
+        [self.inverse_temperature, self.top_k, top_p, (1.0 - self.random.f64()) as f32]
+    }
+
+    /// Whether it has to see the logits on the host.
+    pub(super) fn has_min_p(&self) -> bool {
+        self.min_p > 0.0 && self.top_k > 1.0
+    }
+
+    /// [`Sampler::settings`] for logits on the host, which it puts through min-p.
+    pub(super) fn settings_for(&mut self, logits: &mut [f32], texts: usize) -> Result<Data> {
+        let mut settings = Vec::new();
+        for row in logits.chunks_mut((logits.len() / texts).max(1)) {
+            let top_p = if self.has_min_p() { self.apply_min_p(row) } else { self.top_p };
+            settings.extend(self.draw(top_p));
+        }
+        Array::from_vec(settings, &[texts, SAMPLE_SETTINGS]).map(Data::Host)
+    }
+
+    /// Min-p comes after top-p. So it gives the top-p that keeps the same tokens among those that it leaves.
+    fn apply_min_p(&self, logits: &mut [f32]) -> f32 {
+        let greatest = peak(logits);
+        let odds = |logit: f32| ((logit - greatest) * self.inverse_temperature).exp();
+        let top_k_mass = |logits: &[f32]| {
+            let mut sorted = logits.to_vec();
+            let count = (self.top_k as usize).min(sorted.len());
+            sorted.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a));
+            sorted[..count].iter().map(|&logit| f64::from(odds(logit))).sum::<f64>()
+        };
+        let before = (self.top_p < 1.0).then(|| top_k_mass(logits));
+        let least = greatest + self.min_p.ln() / self.inverse_temperature;
+        logits.iter_mut().filter(|logit| **logit < least).for_each(|logit| *logit = f32::NEG_INFINITY);
+        before.map_or(1.0, |before| (self.top_p * (before / top_k_mass(logits)) as f32).min(1.0))
     }
 }
 
@@ -38,9 +75,13 @@ pub(super) fn sample(graph: &mut Graph, logits: Value, batch: &Dim) -> Result<[V
     let last = graph.slice(matrices, 1, rows - 1, 1, Dim::ONE)?;
     let last = graph.reshape(last, &[batch.clone(), vocabulary.clone()])?;
     let last = graph.cast(last, DType::F32)?;
-    let settings = graph.input(TensorType::new(DType::F32, vec![batch.clone(), SAMPLE_SETTINGS.into()]));
+    let settings = settings_input(graph, batch);
     let tokens = graph.push(Op::Composite(Composite::Sample), &[last, settings])?;
     Ok([tokens, graph.reshape(last, &[batch * vocabulary])?])
+}
+
+pub(super) fn settings_input(graph: &mut Graph, batch: &Dim) -> Value {
+    graph.input(TensorType::new(DType::F32, vec![batch.clone(), SAMPLE_SETTINGS.into()]))
 }
 
 /// [`sample`] alone.
@@ -88,10 +129,11 @@ mod tests {
 
     fn tokens(options: GenerateOptions, logits: &[f32], count: usize) -> Result<Vec<u32>> {
         let device = DeviceHandle::cpu()?;
-        let logits = Data::Host(Array::from_vec(logits.to_vec(), &[logits.len()])?);
         let mut sampler = options.seed(1).sampler()?;
         let choose = |_| {
-            let outputs = block_on(sample_from(logits.clone(), sampler.settings(1, true)?, &device))?;
+            let mut logits = logits.to_vec();
+            let (settings, shape) = (sampler.settings_for(&mut logits, 1)?, [logits.len()]);
+            let outputs = block_on(sample_from(Data::Host(Array::from_vec(logits, &shape)?), settings, &device))?;
             Ok(block_on(read_tokens(&outputs))?[0])
         };
         (0..count).map(choose).collect()
@@ -111,6 +153,10 @@ mod tests {
             (plain().top_p(0.8), [0, 4, 0, 2, 3]),
             (plain().top_k(3).top_p(0.75), [0, 4, 0, 0, 3]),
             (plain().top_p(1e-9), [0, 1, 0, 0, 0]),
+            (plain().min_p(0.3), [0, 4, 0, 2, 3]),
+            (plain().temperature(0.5).min_p(0.3), [0, 16, 0, 0, 9]),
+            (plain().top_p(0.75).min_p(0.3), [0, 4, 0, 2, 3]),
+            (plain().top_p(0.65).min_p(0.3), [0, 4, 0, 0, 3]),
         ] {
             let drawn = tokens(options.clone(), &[0.1f32, 0.4, 0.0, 0.2, 0.3].map(f32::ln), DRAWS).unwrap();
             for (token, weight) in (0..).zip(odds) {

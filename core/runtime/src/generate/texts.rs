@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use tensorweft_compiler::Data;
 use tensorweft_compiler::steps::pause;
-use tensorweft_graph::{Array, DType, Dim, Error, Graph, Op, Result, Sizes, TensorType};
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, Op, Result, SAMPLE_SETTINGS, Sizes, TensorType};
 
 use super::constants::{Constants, take_rows};
-use super::roles::{Extent, Role, Step};
+use super::roles::{Extent, Form, Role, Step};
 use super::sampler::{self, Sampler};
-use super::{Decoders, Engine, Shared, decoder};
+use super::{Decoders, Engine, Shared, TokenGenerator, decoder};
 use crate::kv_cache::{self, PAST, capacity_for};
 use crate::{Program, Session, tensor};
 
@@ -159,7 +159,7 @@ impl Texts {
         loop {
             pause().await;
             let end = length.min(self.seen.saturating_add(most));
-            let chosen = self.step(end, sampler.settings(self.rows.len(), draws && end == length)?).await?;
+            let chosen = self.step(end, sampler.settings(self.rows.len(), draws && end == length)?, false).await?;
             self.seen = end;
             if end == length {
                 return Ok(chosen);
@@ -167,8 +167,26 @@ impl Texts {
         }
     }
 
+    /// Runs the last token of the only text, and `guesses` after it. Gives the logits after each. The KV caches hold the
+    /// guesses beyond `seen`, so they count once that is raised.
+    pub(super) async fn try_out(&mut self, guesses: &[u32]) -> Result<Data> {
+        pause().await;
+        let length = self.rows[0].len();
+        let settings = Data::Host(Array::from_vec(vec![1f32; SAMPLE_SETTINGS], &[1, SAMPLE_SETTINGS])?);
+        self.rows[0].extend(guesses);
+        let outputs = self.step(length + guesses.len(), settings, true).await;
+        self.rows[0].truncate(length);
+        let [_, logits] = outputs?;
+        self.seen = length;
+        Ok(logits)
+    }
+
+    pub(super) fn is_of(&self, generator: &TokenGenerator) -> bool {
+        Arc::ptr_eq(&self.shared, &generator.shared) && self.constants.is_none()
+    }
+
     /// One prefill or decode step, which takes the texts up to `end`.
-    async fn step(&mut self, end: usize, settings: Data) -> Result<[Data; 2]> {
+    async fn step(&mut self, end: usize, settings: Data, keeps_all_logits: bool) -> Result<[Data; 2]> {
         let shared = &*self.shared;
         let tokens: Vec<u32> = self.rows.iter().flat_map(|row| &row[self.seen..end]).copied().collect();
         let step = Step { tokens: &tokens, past: self.seen, padding: &self.padding };
@@ -185,7 +203,10 @@ impl Texts {
             });
         }
         let mut outputs = match &shared.engine {
-            Engine::Decoders(decoders) => self.run_decoder(decoders, &step, inputs, settings).await?,
+            Engine::Decoders(decoders) => {
+                let form = Form { is_padded: step.is_padded(), keeps_all_logits };
+                self.run_decoder(decoders, &step, form, inputs, settings).await?
+            }
             Engine::Session(session) => self.run_session(session, inputs, settings).await?,
         };
         let renewed = self.kv_caches.iter_mut().enumerate().filter(|(input, _)| !shared.is_in_place(*input));
@@ -201,11 +222,15 @@ impl Texts {
         &self,
         decoders: &Decoders,
         step: &Step<'_>,
+        form: Form,
         mut inputs: Vec<Data>,
         settings: Data,
     ) -> Result<Vec<Data>> {
         let roles = &self.shared.roles;
         let mut sizes = decoder::sizes(step, self.capacity);
+        if form.keeps_all_logits {
+            kv_cache::plan_for_any_past(&mut sizes, step.new_tokens());
+        }
         for ((role, port), data) in roles.constants().zip(self.constants.iter().flat_map(|constants| &constants.values))
         {
             let declared = role.ty(port, &step.extent()).shape;
@@ -220,7 +245,7 @@ impl Texts {
                 .with_help("use an encoder and a decoder of one model"));
             }
         }
-        let decoder = self.shared.decoder(decoders, &sizes, step.is_padded()).await?;
+        let decoder = self.shared.decoder(decoders, &sizes, form).await?;
         for (input, bound) in &decoder.index_bounds {
             let (role, port) = &roles.inputs[*input];
             if !matches!(role, Role::Past { .. } | Role::Constant { .. }) {

@@ -6,14 +6,16 @@ use tensorweft_compiler::Data;
 use tensorweft_graph::{Error, Result};
 
 use super::chooser::Chooser;
+use super::speculation::Speculation;
 use super::texts::Texts;
-use super::{GenerateOptions, TokenGenerator, ensure_has_tokens};
+use super::{GenerateOptions, Shared, TokenGenerator};
 use crate::{Tensor, tensor};
 
 /// The tokens of one text. After an error there are no more, until it is resumed.
 pub struct Tokens {
     texts: Texts,
     chooser: Chooser,
+    speculation: Option<Speculation>,
     logits: Option<Data>,
     ended: bool,
     stop_token: Option<u32>,
@@ -23,17 +25,18 @@ impl TokenGenerator {
     /// The tokens that follow `prompt`. Each is computed when the iterator is asked for it.
     ///
     /// # Errors
-    /// If the prompt is empty or an option is out of range, or if the device cannot hold the KV cache.
+    /// If the prompt is empty or past the model's context, if an option is out of range, or if the device cannot hold the KV cache.
     pub fn generate(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Tokens> {
-        let chooser = streaming_chooser(prompt, options)?;
+        let chooser = streaming_chooser(&self.shared, prompt, options)?;
+        let speculation = Speculation::new(&self.shared, prompt, options, None)?;
         let texts = Texts::new(&self.shared, self.constants_for(1)?.cloned(), &[prompt], options.max_tokens)?;
-        Ok(Tokens { texts, chooser, logits: None, ended: false, stop_token: None })
+        Ok(Tokens { texts, chooser, speculation, logits: None, ended: false, stop_token: None })
     }
 }
 
-fn streaming_chooser(prompt: &[u32], options: &GenerateOptions) -> Result<Chooser> {
+fn streaming_chooser(shared: &Shared, prompt: &[u32], options: &GenerateOptions) -> Result<Chooser> {
     let chooser = Chooser::new(options)?;
-    ensure_has_tokens(prompt)?;
+    shared.ensure_fits(prompt)?;
     if options.beams > 1 {
         return Err(Error::invalid("beam search cannot give tokens as they come")
             .with_help("use one beam, or `generate_batch`"));
@@ -61,7 +64,7 @@ impl Tokens {
         }
         // So that the step gets the same buffer for its own.
         self.logits = None;
-        let chosen = self.chooser.choose(&mut self.texts, &[Some(0)]).await;
+        let chosen = self.choose().await;
         let (tokens, logits) = chosen.map_err(|error| error.at(self.texts.shared.model.name()))?;
         self.logits = Some(logits);
         if self.chooser.options.stop_tokens.contains(&tokens[0]) {
@@ -71,6 +74,17 @@ impl Tokens {
         self.texts.push(&tokens);
         self.ended = false;
         Ok(Some(tokens[0]))
+    }
+
+    async fn choose(&mut self) -> Result<(Vec<u32>, Data)> {
+        let Self { texts, chooser, speculation, .. } = self;
+        let Some(speculation) = speculation else { return chooser.choose(texts, &[Some(0)]).await };
+        if let Some(logits) = speculation.logits(texts, chooser.options.max_tokens - chooser.made).await? {
+            return Ok((chooser.choose_from(&logits, texts, &[Some(0)]).await?, Data::Host(logits)));
+        }
+        let (tokens, logits) = chooser.choose(texts, &[Some(0)]).await?;
+        speculation.set_vocabulary(logits.shape()[0]);
+        Ok((tokens, logits))
     }
 
     /// The model's logits for the latest token, in f32, before any option changed them. They stay on the device unless
@@ -85,7 +99,8 @@ impl Tokens {
     /// # Errors
     /// If the prompt is empty or an option is out of range. The text is then as it was.
     pub fn resume(&mut self, prompt: &[u32], options: &GenerateOptions) -> Result<()> {
-        let chooser = streaming_chooser(prompt, options)?;
+        let chooser = streaming_chooser(&self.texts.shared, prompt, options)?;
+        self.speculation = Speculation::new(&self.texts.shared, prompt, options, self.speculation.take())?;
         self.texts.replace(prompt, options.max_tokens)?;
         self.chooser = chooser;
         self.logits = None;

@@ -5,6 +5,7 @@ mod detection;
 mod embedding;
 mod entities;
 mod fill_mask;
+mod log_probabilities;
 mod picture_model;
 mod pictures;
 mod sentence_modules;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tensorweft_graph::{Error, Result};
 
 use super::Inputs;
+use super::log_probabilities::Recorder;
 use crate::generation::{Decoding, GenerationConfig, Layers, LogitsHook, allow_only};
 use crate::settings::Settings;
 use crate::text::{ChatTemplate, Fit, Tokenizer};
@@ -96,6 +97,11 @@ impl TextGenerator {
         for key in ["tools", "documents", "enable_thinking"] {
             variables.extend(options.raw(key).map(|value| (key.to_owned(), value.clone())));
         }
+        let schema: Option<Value> = options.get("json_schema")?;
+        let alternatives: Option<usize> = options.get("logprobs")?;
+        if alternatives.is_some() && generation.decoding.beams.is_some() {
+            return Err(options.unsupported("logprobs", "set num_beams to 1"));
+        }
         options.finish()?;
 
         let inputs = if inputs[0].as_map().is_some() { Inputs::one(inputs) } else { Inputs::of(inputs) };
@@ -128,25 +134,39 @@ impl TextGenerator {
         order.sort_by_key(|(position, _)| prompts[*position].len());
         let limits = |decoding: &Decoding| (decoding.max_tokens, decoding.min_tokens, decoding.forced_tokens.clone());
         let alike = order.chunk_by(|(_, a), (_, b)| limits(a) == limits(b));
-        let mut texts = vec![String::new(); prompts.len()];
+        let mut texts = vec![(String::new(), None); prompts.len()];
         for (number, batch) in alike.flat_map(|alike| alike.chunks(batch_size)).enumerate() {
             let rows: Vec<Vec<u32>> = batch.iter().map(|(position, _)| prompts[*position].clone()).collect();
             let mut decoding = reseeded(batch[0].1.clone(), number);
-            if let Some(strings) = &stop_strings {
-                decoding.hook = Some(self.stopping_at(strings.clone(), &rows, &decoding)?);
+            decoding.hook = world.logits_hook();
+            let recorder = alternatives.map(|count| Recorder::new(rows.len(), count));
+            if let Some(recorder) = &recorder {
+                decoding.add_hook(recorder.hook());
             }
-            for ((position, _), tokens) in batch.iter().zip(self.generator.generate(&rows, &decoding).await?) {
-                texts[*position] = detokenising.text(&self.tokenizer, &tokens)?;
+            if let Some(schema) = &schema {
+                let starts = rows.iter().map(Vec::len).collect();
+                decoding.add_hook(self.tokenizer.json_hook(schema, starts, decoding.stop_tokens.clone())?);
+            }
+            if let Some(strings) = &stop_strings {
+                decoding.add_hook(self.stopping_at(strings.clone(), &rows, &decoding)?);
+            }
+            for (row, tokens) in self.generator.generate(&rows, &decoding).await?.iter().enumerate() {
+                let entries = recorder.as_ref().map(|recorder| recorder.entries(row, tokens, &self.tokenizer));
+                texts[batch[row].0] = (detokenising.text(&self.tokenizer, tokens)?, entries.transpose()?);
             }
         }
 
-        let result = |(input, texts): (&Value, &[String])| {
+        let result = |(input, texts): (&Value, &[(String, Option<Value>)])| {
             let whole = |text: &String| match input {
                 Value::Text(prompt) if gives_all => format!("{prompt}{text}").into(),
                 Value::List(chat) if gives_all => extended(chat, text, is_open(chat)),
                 _ => text.as_str().into(),
             };
-            texts.iter().map(|text| Value::map([("generated_text", whole(text))])).collect()
+            let sequence = |(text, entries): &(String, Option<Value>)| {
+                let entries = entries.clone().map(|entries| ("logprobs", entries));
+                Value::map([("generated_text", whole(text))].into_iter().chain(entries))
+            };
+            texts.iter().map(sequence).collect()
         };
         Ok(inputs.results(inputs.items.iter().zip(texts.chunks(copies)).map(result).collect()))
     }

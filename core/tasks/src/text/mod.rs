@@ -3,6 +3,8 @@
 mod batch;
 mod chat;
 mod contained;
+#[cfg(feature = "schemas")]
+mod schema;
 mod tokenizer;
 mod vocabulary;
 

@@ -8,6 +8,7 @@ use tokenizers::{
 
 use super::contained::contained;
 use super::vocabulary;
+use crate::generation::LogitsHook;
 use crate::settings::Settings;
 use crate::{Files, Value, json};
 
@@ -57,6 +58,8 @@ pub struct Tokenizer {
     pub positions: Option<usize>,
     pub first_position: usize,
     pub cleans_up: bool,
+    #[cfg(feature = "schemas")]
+    grammars: super::schema::Grammars,
 }
 
 #[derive(Clone, Copy)]
@@ -194,6 +197,8 @@ impl Tokenizer {
             positions: positions.filter(|_| config.value()["relative_attention_num_buckets"] == Value::Null || offset),
             first_position,
             cleans_up: settings.flag("clean_up_tokenization_spaces")?,
+            #[cfg(feature = "schemas")]
+            grammars: Default::default(),
             inner,
             post_processor,
             file,
@@ -262,6 +267,18 @@ impl Tokenizer {
     pub fn pieces(&self) -> impl FnMut(u32) -> Result<String> {
         let mut stream = self.inner.decode_stream(true);
         move |token| contained(&self.file, || stream.step(token)).map(Option::unwrap_or_default)
+    }
+
+    /// Holds each row's text after its prompt, which has the length in `starts`, to a JSON schema.
+    #[cfg(feature = "schemas")]
+    pub fn json_hook(&self, schema: &Value, starts: Vec<usize>, stop_tokens: Vec<u32>) -> Result<LogitsHook> {
+        self.grammars.hook(&self.inner, schema, starts, stop_tokens)
+    }
+
+    #[cfg(not(feature = "schemas"))]
+    pub fn json_hook(&self, _: &Value, _: Vec<usize>, _: Vec<u32>) -> Result<LogitsHook> {
+        Err(Error::unsupported("only the native libraries hold a text to a JSON schema")
+            .with_help("ban tokens with logits_processor"))
     }
 
     /// The text of tokens that are given by name.

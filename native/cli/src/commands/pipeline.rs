@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use tensorweft::{Error, Pipeline, Result, Task, Value};
+use tensorweft::{Error, Pipeline, PipelineOptions, Result, Task, Value};
 
 use crate::console::{self, table};
 use crate::device::DeviceArgs;
+use crate::model;
 
 /// How many values of an array are shown without `--json`.
 const LEADING_VALUES: usize = 8;
@@ -30,6 +31,11 @@ pub struct Args {
     /// Say each INPUT to a chat model, as its user
     #[arg(long, conflicts_with = "json_input")]
     chat: bool,
+    /// For text-generation: a much smaller model with the same tokenizer, whose guesses make it faster
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<PathBuf>,
+    #[command(flatten)]
+    quantisation: model::Quantisation,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -50,7 +56,11 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         () => Ok(text.as_str().into()),
     };
     let mut inputs = (1..).zip(&args.inputs).map(input).collect::<Result<Vec<Value>>>()?;
-    let pipeline = Pipeline::load_with(task, &args.model, |model| {
+    let mut options = args.quantisation.bits.into_iter().fold(PipelineOptions::default(), PipelineOptions::quantise);
+    if let Some(draft) = &args.draft {
+        options = options.draft(model::open(draft)?);
+    }
+    let pipeline = Pipeline::load_with(task, &args.model, &options, |model| {
         Ok(args.device.open_for_model(0, |options| Ok((options.for_model(model), ())))?.0)
     })?;
     let inputs = if inputs.len() == 1 { inputs.remove(0) } else { inputs.into() };

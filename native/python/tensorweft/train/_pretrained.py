@@ -25,11 +25,11 @@ class Lora:
 
 
 class Pretrained(Imported):
-    """A model from config.json and safetensors, as a layer whose weights have transformers' names.
+    """A model from safetensors or a GGUF file, as a layer whose weights have transformers' names.
 
     `head` is one such as "base", "sequence-classification" or "causal-lm"; by default, the one it was saved with. With
     `labels`, that classifier is a new one. With `lora`, only adapters and a classifier learn, and the rest stays in its
-    file's dtype. `seed` decides the new weights.
+    file's dtype, or with `quantise` is rounded to 8 or 4 bits. `seed` decides the new weights.
     """
 
     def __init__(
@@ -39,12 +39,15 @@ class Pretrained(Imported):
         *,
         labels: Sequence[str] | None = None,
         lora: Lora | None = None,
+        quantise: int | None = None,
         seed: int = 0,
     ) -> None:
         seed = whole("seed", seed)
         if head is None and labels is not None:
             raise invalid("labels need a head", 'give one, such as "sequence-classification"')
         model = read(source, None, (), ())
+        if quantise is not None:
+            model = model.quantised(quantise)
         if head is not None:
             model = model.with_head(head, None if labels is None else [str(label) for label in names(labels)], seed)
         if lora is not None:

@@ -72,7 +72,11 @@ async fn proven(adapter: &Adapter) -> Result<DeviceHandle> {
     Ok(device)
 }
 
-/// The browser's GPU for the npm package, whose TypeScript does the choosing and describing.
-pub async fn open_webgpu() -> Result<DeviceHandle> {
-    proven(&adapter().await?).await
+/// The browser's GPU for the npm package, whose TypeScript does the choosing and describing, and finds the subgroup
+/// matrices: the size of a subgroup, and each side and dtype that it multiplies.
+pub async fn open_webgpu(subgroup: u32, matrices: &[(u32, crate::DType)]) -> Result<Device> {
+    let mut adapter = adapter().await?;
+    adapter.offer_matrices(subgroup, matrices);
+    let info = DeviceInfo::of_adapter(&adapter, adapter.features);
+    Ok(Device { handle: proven(&adapter).await?, info, reason: ASKED_FOR.into(), optional_capacity: None })
 }

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tensorweft_formats::{io_error, main_name, path_inside};
+use tensorweft_formats::{io_error, path_inside};
 
-use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
+use super::source::{Home, Source, main_model};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// The folders that may hold side files, nearest first. Each lies in the next.
@@ -72,6 +72,11 @@ impl super::repository::Repository for Folder {
         self.given.file_name().filter(|_| self.given != self.folder)?.to_str()
     }
 
+    fn is_gguf(&self) -> bool {
+        let main = if self.given.is_dir() { in_folder(&self.given).ok() } else { Some(self.given.clone()) };
+        main.is_some_and(|main| super::pretrained::is_gguf(&main))
+    }
+
     fn has(&self, file: &str) -> bool {
         self.folder.join(file).is_file()
     }
@@ -101,14 +106,7 @@ fn in_folder(folder: &Path) -> Result<PathBuf> {
     if folder.join("onnx").is_dir() {
         files.extend(entries(&folder.join("onnx"))?.iter().map(|name| format!("onnx/{name}")));
     }
-    // An ONNX file and safetensors come before TensorFlow's.
-    let whole: Vec<&String> = files.iter().filter(|file| is_whole(file)).collect();
-    let only = <[_; 1]>::try_from(whole).ok().map(|[file]| file.as_str());
-    let file = match main_name(|name| folder.join(name).is_file()).or(only) {
-        Some(file) if !files.iter().any(|file| is_onnx(file)) && !has_checkpoint(&files) => file,
-        _ => choose(&folder.display().to_string(), &files)?,
-    };
-    path_inside(folder, Path::new(file))
+    path_inside(folder, Path::new(main_model(&folder.display().to_string(), &files)?))
 }
 
 /// The names in a folder, sorted, without the hidden ones.

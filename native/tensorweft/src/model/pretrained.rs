@@ -1,21 +1,22 @@
 //! Checkpoints of transformers: reading them, changing their heads, and saving them.
 
 use std::cell::RefCell;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tensorweft_formats::{io_error, read_inside, write_file};
+use tensorweft_formats::{gguf, io_error, read_file, read_inside, write_file};
+use tensorweft_graph::Bytes;
 use tensorweft_models::{CONFIG_FILE, Head, INDEX_FILE, Lora, Pretrained, WEIGHTS_FILE, parse_json};
 use tensorweft_runtime::tensor;
 
 use super::belongings::SIDE_FILES;
-use crate::{Error, LoadOptions, Model, Result, Tensor};
+use crate::{Error, ErrorKind, LoadOptions, Model, Result, Tensor};
 
 /// What a model was traced from.
 #[derive(Clone)]
 pub(super) struct Checkpoint {
-    pretrained: Pretrained,
+    pub(super) pretrained: Pretrained,
     head: Head,
     /// What transformers would load it by.
     name_or_path: String,
@@ -51,6 +52,33 @@ pub(super) fn read(
     Ok((pretrained, files.take()))
 }
 
+/// By its name or its first bytes. A pipe is not looked into, since that would take them.
+pub(super) fn is_gguf(path: &Path) -> bool {
+    let mut head = vec![0; 4];
+    let is_read = path.is_file() && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
+    super::source::has_gguf_name(&path.to_string_lossy()) || (is_read && gguf::is_gguf(&Bytes::new(head)))
+}
+
+/// Like [`read`], for a GGUF file and its other parts.
+pub(super) fn read_gguf(
+    path: &Path,
+    options: &LoadOptions,
+    fetch: &dyn Fn(&Path) -> Result<()>,
+) -> Result<(Pretrained, Vec<PathBuf>)> {
+    let name = path.display().to_string();
+    options.admit("a GGUF file", false, false).map_err(|error| error.at(&name))?;
+    let files = RefCell::new(vec![path.to_owned()]);
+    let pretrained = Pretrained::from_gguf(&name, &read_file(path)?, &|part| {
+        fetch(Path::new(part))?;
+        files.borrow_mut().push(path.with_file_name(part));
+        read_inside(path.parent().unwrap_or(path), Path::new(part)).map_err(|error| match error.kind() {
+            ErrorKind::Io => error.with_help("keep all the parts of a split model in one folder"),
+            _ => error,
+        })
+    })?;
+    Ok((pretrained, files.take()))
+}
+
 impl Checkpoint {
     /// With the head that it was saved with. `name` is what it was loaded by.
     pub(super) fn new(pretrained: Pretrained, name: &Path) -> Self {
@@ -70,7 +98,7 @@ impl Checkpoint {
     }
 }
 
-/// These are for a model that was loaded from `config.json` and safetensors. For any other they give an error.
+/// These are for a model that was loaded from `config.json` and safetensors, or from GGUF. For any other they give an error.
 impl Model {
     /// The head that it has, if it is such a model. At first that is the one it was saved with.
     pub fn head(&self) -> Option<Head> {
@@ -83,6 +111,17 @@ impl Model {
     /// If its family has no such head, or the checkpoint lacks its weights.
     pub fn with_head(&self, head: Head) -> Result<Self> {
         self.changed(head, self.checkpoint()?.pretrained.clone())
+    }
+
+    /// The same model with its linear layers in blocks of 8 or 4 `bits`, its embeddings in 8, and a KV cache of 16. The
+    /// blocks are GGUF's Q8_0 and Q4_0. Each weight is rounded as the model is compiled, so the floats are never all in
+    /// memory.
+    ///
+    /// # Errors
+    /// If it is quantised already, or `bits` is another number.
+    pub fn quantised(&self, bits: u32) -> Result<Self> {
+        let Checkpoint { pretrained, head, .. } = self.checkpoint()?;
+        self.changed(*head, pretrained.quantised(bits)?)
     }
 
     /// The same body under a new, untrained classifier. The `head` is for sequence, token or image classification.

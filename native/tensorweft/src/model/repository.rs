@@ -16,6 +16,9 @@ pub trait Repository {
     /// The model's file, if the user named one.
     fn named_file(&self) -> Option<&str>;
 
+    /// Whether [`Model::load`] would choose a GGUF file.
+    fn is_gguf(&self) -> bool;
+
     fn has(&self, file: &str) -> bool;
 
     /// Fetched if need be.
@@ -31,13 +34,16 @@ impl dyn Repository + '_ {
     }
 
     /// `None` if there are no safetensors, or the user named another file.
-    pub fn checkpoint(&self, head: Head) -> Result<Option<Model>> {
+    pub fn checkpoint(&self, head: Head, bits: Option<u32>) -> Result<Option<Model>> {
         let is_wanted = self.named_file().is_none_or(|file| [CONFIG_FILE, WEIGHTS_FILE, INDEX_FILE].contains(&file));
         if !(is_wanted && self.has(CONFIG_FILE) && (self.has(WEIGHTS_FILE) || self.has(INDEX_FILE))) {
             return Ok(None);
         }
         match self.source(Some(CONFIG_FILE))?.content {
-            Content::Pretrained(pretrained) => Ok(Some(Model::of(pretrained.model(head)?))),
+            Content::Pretrained(pretrained) => {
+                let pretrained = bits.map_or(Ok(pretrained.clone()), |bits| pretrained.quantised(bits))?;
+                Ok(Some(Model::of(pretrained.model(head)?)))
+            }
             Content::Onnx(_) => Ok(None),
         }
     }

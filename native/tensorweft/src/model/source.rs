@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tensorweft_formats::gguf::split_name;
 use tensorweft_formats::onnx::OnnxModel;
 use tensorweft_models::{CONFIG_FILE, INDEX_FILE, Pretrained, WEIGHTS_FILE, no_safetensors};
 
@@ -67,9 +68,11 @@ impl Source {
             fetch_time.update(|time| time + start.elapsed());
             fetched
         };
-        let loaded = match pretrained::is_checkpoint(path) {
-            true => pretrained::read(path, options, &fetch).map(|(model, files)| (Content::Pretrained(model), files)),
-            false => tensorweft_formats::load_with_files(path, named_folder, options, &fetch)
+        let of_family = |(model, files)| (Content::Pretrained(model), files);
+        let loaded = match () {
+            () if pretrained::is_checkpoint(path) => pretrained::read(path, options, &fetch).map(of_family),
+            () if pretrained::is_gguf(path) => pretrained::read_gguf(path, options, &fetch).map(of_family),
+            () => tensorweft_formats::load_with_files(path, named_folder, options, &fetch)
                 .map(|(model, files)| (Content::Onnx(model.into()), files)),
         };
         let (content, files) = loaded.map_err(|error| fetch_error.take().unwrap_or(error))?;
@@ -84,8 +87,8 @@ pub(super) fn no_hub() -> Error {
         .with_help("give the path of a downloaded model, or build with the Cargo feature `hub`")
 }
 
-/// The main model among the files of `place`, a folder or a repository.
-pub(super) fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
+/// Among ONNX files and checkpoints.
+fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
     let models: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_onnx(file)).collect();
     let usual = USUAL_NAMES.iter().find_map(|usual| models.iter().find(|model| model.eq_ignore_ascii_case(usual)));
     match (usual, &models[..]) {
@@ -102,7 +105,7 @@ pub(super) fn choose<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
 }
 
 /// Whether they hold a checkpoint of transformers in safetensors.
-pub(super) fn has_checkpoint(files: &[String]) -> bool {
+fn has_checkpoint(files: &[String]) -> bool {
     let has = |name: &str| files.iter().any(|file| file == name);
     has(CONFIG_FILE) && (has(WEIGHTS_FILE) || has(INDEX_FILE))
 }
@@ -111,8 +114,27 @@ pub(super) fn is_onnx(file: &str) -> bool {
     Path::new(file).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
-/// Whether it is a TFLite or Keras model. Transformers keeps weights alone in its `tf_model.h5`.
+pub(crate) fn has_gguf_name(file: &str) -> bool {
+    file.to_lowercase().ends_with(".gguf")
+}
+
+/// Whether it is a TFLite or Keras model, or a GGUF file or its first part. Transformers keeps weights alone in its
+/// `tf_model.h5`, and llama.cpp a vision tower in an `mmproj` file.
 pub(super) fn is_whole(file: &str) -> bool {
     let ends = |endings: &[&str]| endings.iter().any(|ending| file.to_lowercase().ends_with(ending));
-    ends(&[".tflite", ".keras", ".h5"]) && !ends(&[".weights.h5", "tf_model.h5"])
+    let is_first = split_name(file).is_none_or(|(_, number, _)| number == 1);
+    (ends(&[".tflite", ".keras", ".h5"]) && !ends(&[".weights.h5", "tf_model.h5"]))
+        || (has_gguf_name(file) && is_first && !file.contains("mmproj"))
+}
+
+/// The main model among the `files` of `place`. An ONNX file and safetensors come before the other formats.
+pub(super) fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
+    let whole: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_whole(file)).collect();
+    match (tensorweft_formats::main_name(|name| files.iter().any(|file| file == name)), &whole[..]) {
+        _ if files.iter().any(|file| is_onnx(file)) || has_checkpoint(files) => choose(place, files),
+        (Some(main), _) | (None, &[main]) => Ok(main),
+        (None, []) => choose(place, files),
+        (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", whole.join(", ")))
+            .with_help(format!("name one, as in {}/{first}", place.trim_end_matches('/')))),
+    }
 }

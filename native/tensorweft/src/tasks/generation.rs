@@ -33,6 +33,22 @@ impl GenerationConfig {
         let decoding = self.generation.clone().limited_to(max_tokens).after(prompt_tokens, self.positions)?;
         Ok((options(&decoding), decoding.max_tokens))
     }
+
+    /// A [logits hook](GenerateOptions::logits_hook) that holds the text after a prompt of `prompt_tokens` to a JSON
+    /// `schema`, and ends it when the value is whole. It serves one prompt.
+    ///
+    /// # Errors
+    /// If the schema is not valid or has a keyword that is not supported, or if the model has no end token.
+    pub fn json_hook(
+        &self,
+        tokenizer: &Tokenizer,
+        schema: &Value,
+        prompt_tokens: usize,
+    ) -> Result<impl Fn(usize, &[u32], &mut [f32]) + Send + Sync + use<>> {
+        let hook =
+            tokenizer.inner.json_hook(schema, vec![prompt_tokens], self.generation.decoding.stop_tokens.clone())?;
+        Ok(move |_: usize, tokens: &[u32], logits: &mut [f32]| hook(0, tokens, logits))
+    }
 }
 
 impl std::fmt::Debug for GenerationConfig {
@@ -67,9 +83,15 @@ pub(super) fn options(decoding: &Decoding) -> GenerateOptions {
         if let Some(mass) = sampling.top_p {
             options = options.top_p(mass);
         }
+        if let Some(share) = sampling.min_p {
+            options = options.min_p(share);
+        }
         if let Some(seed) = sampling.seed {
             options = options.seed(seed);
         }
+    }
+    if let Some(tokens) = decoding.prompt_lookup {
+        options = options.prompt_lookup(tokens);
     }
     match decoding.hook.clone() {
         Some(hook) => options.logits_hook(move |row, tokens, logits| hook(row, tokens, logits)),

@@ -13,17 +13,27 @@ use tensorweft_tasks::{
 
 use super::generation::options;
 use crate::model::repository::Repository;
-use crate::{Device, Error, ErrorKind, Model, Result, Session, Tensor};
+use crate::{
+    Device, Error, ErrorKind, GenerateOptions, Model, PipelineOptions, Result, Session, Tensor, TokenGenerator,
+};
 
 pub struct Loader<'a> {
     repository: &'a dyn Repository,
     device_for: &'a dyn Fn(&Model) -> Result<Device>,
     device: OnceCell<Device>,
+    options: &'a PipelineOptions,
+    /// A GGUF file is read first, since it holds the side files.
+    gguf: Option<Model>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(repository: &'a dyn Repository, device_for: &'a dyn Fn(&Model) -> Result<Device>) -> Self {
-        Self { repository, device_for, device: OnceCell::new() }
+    pub fn new(
+        repository: &'a dyn Repository,
+        options: &'a PipelineOptions,
+        device_for: &'a dyn Fn(&Model) -> Result<Device>,
+    ) -> Result<Self> {
+        let gguf = repository.is_gguf().then(|| options.as_asked(repository.load(None)?)).transpose()?;
+        Ok(Self { repository, device_for, device: OnceCell::new(), options, gguf })
     }
 
     pub fn into_device(self) -> Device {
@@ -46,8 +56,13 @@ impl<'a> Loader<'a> {
 
     /// The checkpoint with this head, or `None` if the ONNX export is to be used.
     fn checkpoint(&self, head: crate::Head, has_export: bool) -> Result<Option<Model>> {
-        match self.repository.checkpoint(head) {
-            Err(error) if has_export && error.kind() == ErrorKind::Unsupported => Ok(None),
+        if let Some(model) = &self.gguf {
+            return if model.head() == Some(head) { Ok(model.clone()) } else { model.with_head(head) }.map(Some);
+        }
+        match self.repository.checkpoint(head, self.options.bits) {
+            Err(error) if has_export && self.options.bits.is_none() && error.kind() == ErrorKind::Unsupported => {
+                Ok(None)
+            }
             found => found,
         }
     }
@@ -56,7 +71,7 @@ impl<'a> Loader<'a> {
         let export = self.export(export_names).filter(|_| self.repository.named_file().is_none());
         match self.checkpoint(head, export.is_some())? {
             Some(model) => Ok(model),
-            None => self.repository.load(export.as_deref()),
+            None => self.options.as_asked(self.repository.load(export.as_deref())?),
         }
     }
 
@@ -74,7 +89,7 @@ impl<'a> Loader<'a> {
             ))
             .with_help("make them with `optimum-cli export onnx`, or use the model's safetensors"));
         };
-        Ok((Some(self.repository.load(Some(&encoder))?), self.repository.load(Some(&decoder))?))
+        Ok((Some(self.options.as_asked(self.repository.load(Some(&encoder))?)?), self.repository.load(Some(&decoder))?))
     }
 }
 
@@ -85,6 +100,9 @@ impl Files for Loader<'_> {
 
     fn read<'a>(&'a self, path: &'a str) -> Pending<'a, Option<Bytes>> {
         Box::pin(async move {
+            if let Some(model) = &self.gguf {
+                return model.read_side_file(path);
+            }
             self.repository.side_file(path)?.map(|path| tensorweft_formats::copy_of_file(&path)).transpose()
         })
     }
@@ -112,7 +130,11 @@ impl Host for Loader<'_> {
             };
             let ports = encoder.as_ref().unwrap_or(&decoder).definition.given_inputs().iter();
             let encoder_inputs = ports.filter(|port| !port.name.starts_with("decoder_")).cloned().collect();
-            Ok(Box::new(Decoder { conversation: Conversation::new(generator), encoder_inputs }) as _)
+            let draft = match &self.options.draft {
+                Some(draft) => Some(draft.token_generator_async(&device).await?),
+                None => None,
+            };
+            Ok(Box::new(Decoder { conversation: Conversation::new(generator), encoder_inputs, draft }) as _)
         })
     }
 }
@@ -169,6 +191,7 @@ impl Network for Compiled {
 struct Decoder {
     conversation: Conversation,
     encoder_inputs: Vec<Port>,
+    draft: Option<TokenGenerator>,
 }
 
 impl Generator for Decoder {
@@ -179,11 +202,13 @@ impl Generator for Decoder {
     fn encode(&self, inputs: Vec<(String, Array)>) -> Pending<'_, Box<dyn Generator>> {
         Box::pin(async move {
             let generator = self.conversation.generator.encode_async(tensors(inputs)).await?;
-            Ok(Box::new(Self { conversation: Conversation::new(generator), encoder_inputs: Vec::new() }) as _)
+            Ok(Box::new(Self { conversation: Conversation::new(generator), encoder_inputs: Vec::new(), draft: None })
+                as _)
         })
     }
 
     fn generate<'a>(&'a self, prompts: &'a [Vec<u32>], decoding: &'a Decoding) -> Pending<'a, Vec<Vec<u32>>> {
-        Box::pin(async move { self.conversation.generate(prompts, &options(decoding)).await })
+        let options = self.draft.iter().fold(options(decoding), GenerateOptions::draft);
+        Box::pin(async move { self.conversation.generate(prompts, &options).await })
     }
 }

@@ -15,7 +15,7 @@ pub use tensorweft_tasks::{Task, Value};
 pub use self::generation::GenerationConfig;
 pub use self::image_processor::ImageProcessor;
 pub use self::labels::{Label, Labels};
-pub use self::pipeline::{Pipeline, pipeline};
+pub use self::pipeline::{Pipeline, PipelineOptions, pipeline};
 pub use self::pooling::Pooling;
 pub use self::tokenizer::{TokenBatch, Tokenizer};
 use crate::{Image, Model};
@@ -28,7 +28,7 @@ impl Files for SideFiles<'_> {
     }
 
     fn read<'a>(&'a self, path: &'a str) -> Pending<'a, Option<Bytes>> {
-        Box::pin(async move { self.0.side_file(path)?.map(|path| tensorweft_formats::copy_of_file(&path)).transpose() })
+        Box::pin(async move { self.0.read_side_file(path) })
     }
 }
 

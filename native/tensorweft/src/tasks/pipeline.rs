@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pollster::block_on;
+use tensorweft_tasks::generation::LogitsHook;
 use tensorweft_tasks::{Medium, Pending, Surroundings, Task, Value};
 
 use super::host::Loader;
@@ -25,6 +26,40 @@ pub struct Pipeline {
     inner: Arc<tensorweft_tasks::Pipeline>,
     device: Device,
     defaults: Value,
+    hook: Option<LogitsHook>,
+}
+
+/// How a pipeline's model is made.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PipelineOptions {
+    pub(super) bits: Option<u32>,
+    pub(super) draft: Option<Model>,
+}
+
+impl PipelineOptions {
+    /// Quantises the model as [`Model::quantised`] does.
+    #[must_use]
+    pub fn quantise(self, bits: u32) -> Self {
+        Self { bits: Some(bits), ..self }
+    }
+
+    /// For text generation: the draft model of [speculative decoding](crate::GenerateOptions::draft).
+    #[must_use]
+    pub fn draft(self, model: Model) -> Self {
+        Self { draft: Some(model), ..self }
+    }
+
+    pub(super) fn as_asked(&self, model: Model) -> Result<Model> {
+        self.bits.map_or(Ok(model.clone()), |bits| model.quantised(bits))
+    }
+}
+
+fn only_for_text_generation(task: Task, what: &str) -> Result<()> {
+    match task {
+        Task::TextGeneration => Ok(()),
+        _ => Err(Error::unsupported(format!("{task} takes no {what}")).with_help("give one only to text-generation")),
+    }
 }
 
 /// The pipeline for the task of this name, on the device that `auto` takes for the model.
@@ -33,7 +68,7 @@ pub struct Pipeline {
 /// If there is no such task, or as for [`Pipeline::load`].
 pub fn pipeline(task: &str, model: impl AsRef<Path>) -> Result<Pipeline> {
     let auto = |model: &Model| Device::auto_with(&crate::DeviceOptions::default().for_model(model));
-    Pipeline::load_with(task.parse()?, model, auto)
+    Pipeline::load_with(task.parse()?, model, &PipelineOptions::default(), auto)
 }
 
 impl Pipeline {
@@ -44,22 +79,24 @@ impl Pipeline {
     /// # Errors
     /// If a file is missing or damaged, if the model does not suit the task, or if it needs something unsupported.
     pub fn load(task: Task, model: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        Self::load_with(task, model, |_| Ok(device.clone()))
+        Self::load_with(task, model, &PipelineOptions::default(), |_| Ok(device.clone()))
     }
 
-    /// [`Pipeline::load`], on a device that is chosen once the model has been read.
+    /// [`Pipeline::load`] with options, on a device that is chosen once the model has been read.
     ///
     /// # Errors
     /// As for [`Pipeline::load`], or that of `device_for`.
     pub fn load_with(
         task: Task,
         model: impl AsRef<Path>,
+        options: &PipelineOptions,
         device_for: impl Fn(&Model) -> Result<Device>,
     ) -> Result<Self> {
+        options.draft.iter().try_for_each(|_| only_for_text_generation(task, "draft model"))?;
         repository::with(model.as_ref(), &|repository| {
-            let loader = Loader::new(repository, &device_for);
+            let loader = Loader::new(repository, options, &device_for)?;
             let inner = block_on(tensorweft_tasks::Pipeline::open(task, &loader))?.into();
-            Ok(Self { inner, device: loader.into_device(), defaults: Value::Null })
+            Ok(Self { inner, device: loader.into_device(), defaults: Value::Null, hook: None })
         })
     }
 
@@ -67,6 +104,16 @@ impl Pipeline {
     #[must_use]
     pub fn with_defaults(self, options: Value) -> Self {
         Self { defaults: options, ..self }
+    }
+
+    /// The same pipeline of text generation with a [logits hook](crate::GenerateOptions::logits_hook). A prompt's position
+    /// is that in its batch, and batches are sorted by length.
+    ///
+    /// # Errors
+    /// If the task is another.
+    pub fn with_logits_hook(self, hook: impl Fn(usize, &[u32], &mut [f32]) + Send + Sync + 'static) -> Result<Self> {
+        only_for_text_generation(self.task(), "logits hook")?;
+        Ok(Self { hook: Some(Arc::new(hook)), ..self })
     }
 
     /// What it does.
@@ -100,7 +147,7 @@ impl Pipeline {
     /// # Errors
     /// As for [`Pipeline::run_with`].
     pub async fn run_async(&self, inputs: &Value, options: &Value) -> Result<Value> {
-        self.inner.run(inputs, &[&self.defaults, options], &ThisMachine).await
+        self.inner.run(inputs, &[&self.defaults, options], &ThisMachine(self)).await
     }
 }
 
@@ -110,9 +157,13 @@ impl fmt::Debug for Pipeline {
     }
 }
 
-struct ThisMachine;
+struct ThisMachine<'a>(&'a Pipeline);
 
-impl Surroundings for ThisMachine {
+impl Surroundings for ThisMachine<'_> {
+    fn logits_hook(&self) -> Option<LogitsHook> {
+        self.0.hook.clone()
+    }
+
     fn open<'a>(&'a self, location: &'a str, medium: Medium) -> Pending<'a, Value> {
         Box::pin(async move {
             if ["http://", "https://", "data:"].iter().any(|scheme| location.starts_with(scheme)) {

@@ -26,7 +26,7 @@ use self::client::{Client, Listing};
 use self::name::Name;
 #[cfg(feature = "pipelines")]
 pub use self::repository::with_repository;
-use super::source::{Home, Source, choose, has_checkpoint, is_onnx, is_whole};
+use super::source::{Home, Source, is_onnx, is_whole, main_model};
 use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// How long a model that is in the cache waits for the hub to answer.
@@ -134,18 +134,6 @@ fn model_among(name: &Name, files: &[String]) -> Result<String> {
             let models = if models.is_empty() { "none".into() } else { models.join(", ") };
             Err(Error::invalid(format!("{place} has no file {file}")).with_help(format!("its models are: {models}")))
         }
-    }
-}
-
-/// As in a folder, an ONNX file and safetensors come before TensorFlow's.
-fn main_model<'a>(place: &str, files: &'a [String]) -> Result<&'a str> {
-    let whole: Vec<&str> = files.iter().map(String::as_str).filter(|file| is_whole(file)).collect();
-    match (tensorweft_formats::main_name(|name| files.iter().any(|file| file == name)), &whole[..]) {
-        _ if files.iter().any(|file| is_onnx(file)) || has_checkpoint(files) => choose(place, files),
-        (Some(main), _) | (None, &[main]) => Ok(main),
-        (None, []) => choose(place, files),
-        (None, [first, ..]) => Err(Error::invalid(format!("{place} holds several models: {}", whole.join(", ")))
-            .with_help(format!("name one, as in {place}/{first}"))),
     }
 }
 

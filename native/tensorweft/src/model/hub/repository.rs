@@ -7,7 +7,7 @@ use tensorweft_models::CONFIG_FILE;
 
 use super::{Name, Snapshot, folder_of, model_among, with_snapshot};
 use crate::model::repository::Repository;
-use crate::model::source::Source;
+use crate::model::source::{Source, has_gguf_name};
 use crate::{LoadOptions, Result};
 
 struct Remote<'a> {
@@ -42,6 +42,10 @@ impl Repository for Remote<'_> {
     fn named_file(&self) -> Option<&str> {
         let named = self.name.file.as_ref().filter(|named| **named == self.snapshot.model)?;
         Some(&named[folder_of(named).len()..])
+    }
+
+    fn is_gguf(&self) -> bool {
+        model_among(self.name, &self.snapshot.listing.files).is_ok_and(|main| has_gguf_name(&main))
     }
 
     fn has(&self, file: &str) -> bool {

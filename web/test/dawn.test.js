@@ -1,0 +1,36 @@
+// The package on Dawn, Chromium's WebGPU, in Node. Over a newer lavapipe that has subgroup matrices, which SwiftShader lacks.
+
+import assert from "node:assert/strict";
+import { existsSync } from "node:fs";
+import { after, test } from "node:test";
+
+import { absent, notFullTier, WEB } from "./support.js";
+
+const DRIVER = `${WEB}../.cache/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json`;
+const skip = !existsSync(DRIVER) && absent("there is no lavapipe with cooperative matrices", "new-lavapipe");
+
+// Dawn keeps Node alive for as long as its instance can be reached.
+after(() => delete globalThis.navigator);
+
+test("GEMMs of f16 are right on subgroup matrices", { skip }, async () => {
+  process.env.VK_DRIVER_FILES = DRIVER;
+  const { create, globals } = await import("webgpu");
+  // wgpu looks for navigator.gpu only in a window or a Worker.
+  Object.assign(globalThis, globals, { WorkerGlobalScope: Object });
+  const gpu = create(["enable-dawn-features=allow_unsafe_apis,use_vulkan_memory_model"]);
+  Object.defineProperty(globalThis, "navigator", { value: { gpu }, configurable: true });
+  const shaders = [];
+  const { createShaderModule } = globals.GPUDevice.prototype;
+  globals.GPUDevice.prototype.createShaderModule = function (descriptor) {
+    shaders.push(descriptor.code);
+    return createShaderModule.call(this, descriptor);
+  };
+
+  const { checkCase, families } = await import("../dist/diagnostics.js");
+  const { count } = (await families("webgpu")).find(({ name }) => name === "matrix_products");
+  for (let number = 0; number < (notFullTier ? 1 : count); number++) {
+    assert.equal(await checkCase("webgpu", "matrix_products", number), undefined);
+  }
+  // A failed known-answer check would have left them out of every shader after its own.
+  assert.ok(shaders.filter((code) => code.includes("subgroupMatrixLoad<subgroup_matrix_left<f16")).length > 2);
+});
