@@ -7,10 +7,12 @@ process. Ours is timed through the command, sampling and detokenising included; 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -33,12 +35,14 @@ def peer(file: Path, threads: int, **options: Any) -> Any:
 
 
 def prompt_of(tokenizer: Any, length: int) -> str:
-    # One at a time, since it would tidy the spaces between them.
-    pieces = [tokenizer.detokenize([token]) for token in tokenizer.tokenize(TEXT.encode(), add_bos=False)[:length]]
-    return b"".join(pieces).decode(errors="ignore")
+    def tokens(end: int) -> int:
+        return len(tokenizer.tokenize(TEXT[:end].encode(), add_bos=False))
+
+    return TEXT[: bisect_left(range(8 * length), length, key=tokens)]
 
 
 def time_peer(file: Path, length: int, threads: int) -> dict[str, float]:
+    interpreter_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     model = peer(file, threads, flash_attn=True)
     tokens = model.tokenize(TEXT.encode(), add_bos=False)
     # Its weights are mapped, and come in with the first run. Ours are read as it loads.
@@ -49,7 +53,8 @@ def time_peer(file: Path, length: int, threads: int) -> dict[str, float]:
     read = time.perf_counter()
     for token in tokens[length : length + NEW_TOKENS]:
         model.eval([token])
-    return {"first_token_ms": (read - start) * 1e3, "tokens_per_second": NEW_TOKENS / (time.perf_counter() - read)}
+    rate = NEW_TOKENS / (time.perf_counter() - read)
+    return {"first_token_ms": (read - start) * 1e3, "tokens_per_second": rate, "interpreter_bytes": interpreter_bytes}
 
 
 def measured(command: list[Any], threads: int) -> dict[str, Any]:
@@ -60,27 +65,30 @@ def measured(command: list[Any], threads: int) -> dict[str, Any]:
 
 
 def speeds(file: Path, args: argparse.Namespace) -> tuple[list[list[float]], list[float]]:
-    """Ours and theirs: tokens a second for each column, and the peak memory after the longest prompt."""
+    """Ours and theirs: tokens a second for each column, and the peak memory after the longest prompt, less Python's."""
     tokenizer = Llama(str(file), vocab_only=True, verbose=False)
     columns: list[list[float]] = []
     for length in args.pasts:
-        ours = [args.weft, "generate", file, "--raw", "--prompt", prompt_of(tokenizer, length), "--ignore-eos"]
+        prompt = prompt_of(tokenizer, length)
+        ours = [args.weft, "generate", file, "--raw", "--prompt", prompt, "--ignore-eos"]
         ours += ["--max-tokens", NEW_TOKENS + 1, "--device", "cpu", "--json"]
         theirs = [sys.executable, __file__, file, "--peer", length, "--threads", args.threads]
         rounds = [[measured(command, args.threads) for command in (ours, theirs)] for _ in range(args.rounds)]
-        assert rounds[0][0]["prompt_tokens"] == length, "the two tokenise the prompt differently"
+        counts = rounds[0][0]["prompt_tokens"], len(tokenizer.tokenize(prompt.encode(), add_bos=False)), length
+        assert len(set(counts)) == 1, f"the prompt's tokens differ in number: {counts}"
         sides = list(zip(*rounds))
         columns.append([median(report["tokens_per_second"] for report in side) for side in sides])
         if length == PROMPT:
             columns.insert(0, [length * 1e3 / median(report["first_token_ms"] for report in side) for side in sides])
-    return columns, [max(report["peak_bytes"] for report in side) / 1e6 for side in sides]
+    peaks = [max(each["peak_bytes"] - each.get("interpreter_bytes", 0) for each in side) for side in sides]
+    return columns, [peak / 1e6 for peak in peaks]
 
 
 def perplexities(file: Path, args: argparse.Namespace) -> list[float]:
     """Ours and theirs, over the second half of each window."""
 
     def loss(logits: NDArray[Any], tokens: list[int]) -> float:
-        logits = np.float64(logits[WINDOW // 2 : WINDOW - 1])
+        logits = logits[WINDOW // 2 : WINDOW - 1].astype(np.float64)
         chosen = logits[np.arange(len(logits)), tokens[WINDOW // 2 + 1 :]]
         return float(np.mean(np.logaddexp.reduce(logits, axis=1) - chosen))
 

@@ -3,6 +3,8 @@
 fn main() {
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libtensorweft.so.0");
+        // Cargo would also export the C functions that dependencies have.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--exclude-libs,ALL");
     }
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -108,7 +108,7 @@ def layer_shapes(family):
 
 
 def write(path, family="llama", linear="F32", embedding="F32", *, widened=False, tokenizer="smollm", **more):
-    """`widened` writes the same weights in F32. `more` has `layers`, `tied`, `divisors`, `keys`, `extra` and `split`."""
+    """`widened` writes the same weights in F32."""
     rng = np.random.default_rng(more.get("seed", 0))
     layers = more.get("layers", 6 if family == "gemma3" else 2)
     writer = gguf.GGUFWriter(path, family, split_max_tensors=more.get("split", 0))
@@ -128,7 +128,7 @@ def write(path, family="llama", linear="F32", embedding="F32", *, widened=False,
 
     def add(name, shape, kind=linear, has_bias=False):
         if len(shape) == 1:
-            writer.add_tensor(f"{name}.weight", np.float32(rng.uniform(0.5, 1.5, shape)))
+            writer.add_tensor(f"{name}.weight", np.float32(rng.uniform(0.5, 1.5, shape) * more.get("norm_scale", 1)))
         elif widened:
             writer.add_tensor(f"{name}.weight", gguf.dequantize(stored(rng, kind, *shape), Format[kind]))
         else:

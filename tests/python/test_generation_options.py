@@ -50,20 +50,12 @@ def test_guesses_change_no_token(weft, model, folder, sampling):
 
 
 def test_good_guesses_save_steps(weft, model):
-    arguments = [
-        "generate",
-        model,
-        "--raw",
-        "--prompt",
-        "the cat",
-        "--max-tokens",
-        60,
-        "--ignore-eos",
-        "--device",
-        "wgpu",
-    ]
-    plain, guessed = (weft(*arguments, *more)["counts"]["waits"] for more in ([], ["--prompt-lookup"]))
-    assert guessed < 0.8 * plain
+    arguments = ["--raw", "--prompt", "the cat", "--max-tokens", 60, "--ignore-eos", "--device", "wgpu"]
+    # Without layers to speak of, a tied embedding repeats its last token.
+    model = write(model.with_name("echo.gguf"), layers=1, embedding="Q8_0", norm_scale=0.001)
+    plain, guessed = (weft("generate", model, *arguments, *more) for more in ([], ["--prompt-lookup"]))
+    assert guessed["tokens"] == plain["tokens"]
+    assert guessed["counts"]["waits"] < plain["counts"]["waits"] / 3
 
 
 def test_a_pipeline_takes_guesses_too(generate, model):

@@ -7,6 +7,7 @@ import subprocess
 
 import gguf
 import numpy as np
+import onnxruntime
 import pytest
 import tensorweft as tw
 from gguf_files import CONTEXT, HALVES, RECORD, TEXTS, TOKENIZERS, TOKENS, VARIANTS, Format, sampled, write
@@ -60,7 +61,7 @@ def test_a_format_has_the_weights_of_the_gguf_package(tmp_path, name):
     assert relative_error(*both(name, "F32")) < (0.04 if name in HALVES else 1e-5)
 
 
-def test_a_gpu_gives_the_answer_and_keeps_the_blocks(weft, q4, tmp_path):
+def test_a_gpu_gives_the_answer(weft, q4, tmp_path):
     widened = write(tmp_path / "f32.gguf", "llama", "Q4_K", "Q6_K", widened=True)
     arguments = ["--prompt", "the cat", "--max-tokens", 6, "--logprobs", 0, "--ignore-eos"]
     expected = weft("generate", widened, *arguments, "--device", "cpu")
@@ -209,3 +210,13 @@ def test_lora_over_blocks_learns_as_over_the_floats_that_they_stand_for(tmp_path
     assert expected[-1] < expected[0] - 0.2
     assert losses(write(tmp_path / "blocks.gguf", "llama", "Q4_0", "Q8_0")) == pytest.approx(expected, abs=0.02)
     assert losses(floats, quantise=8) == pytest.approx(expected, abs=0.02)
+
+
+def test_the_other_commands_take_it_and_its_export_runs_in_onnx_runtime(weft, q4, tmp_path):
+    launches = weft("inspect", q4, "--generate", "--past", 100, "--device", "cpu")["launches"]
+    assert sum(launch["bytes"] for launch in launches) < 1.5 * q4.stat().st_size
+    assert weft("bench", q4, "--shape", "input_ids=1x4", "--shape", "attention_mask=1x4", "--device", "cpu")
+    tw.load(q4, "cpu").export(tmp_path / "model.onnx")
+    feed = {"input_ids": np.array([TOKENS]), "attention_mask": np.ones((1, len(TOKENS)), np.int64)}
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    assert relative_error(found[0], logits(write(tmp_path / "f32.gguf", "llama", "Q4_K", "Q6_K", widened=True))) < 1e-5

@@ -97,7 +97,7 @@ def test_a_recording_may_come_in_any_form(recording, text):
         ("text-classification", cases.RERANKER, "a", {"topk": 2}, "topk(.|\n)*top_k"),
         ("text-classification", cases.RERANKER, "a", {"top_k": 0}, "top_k"),
         ("zero-shot-classification", cases.RERANKER, "a", {"candidate_labels": ["b"]}, "entailment"),
-        ("text-generation", cases.CHAT, "a", {"min_p": 0.1}, "min_p"),
+        ("text-generation", cases.CHAT, "a", {"typical_p": 0.1}, "typical_p"),
         ("image-classification", cases.RERANKER, CAT, {}, "ImageClassification"),
         ("translation", cases.RERANKER, "a", {}, "no task"),
     ],

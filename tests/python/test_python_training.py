@@ -118,7 +118,8 @@ def test_objects_of_a_user_s_class_on_one_scope_have_weights_of_their_own():
 
     assert names(Gained(), Gained()) == ["dense.gain", "gain", "dense.gain#2", "gain#2"]
     assert names(same := Gained(), same) == ["dense.gain", "gain"]
-    assert names(function, function) == ["gain"]
+    with pytest.raises(tw.TensorweftError, match="asked for twice on one scope"):
+        names(function, function)
 
 
 def test_layers_that_shared_weights_in_a_checkpoint_of_version_1_each_get_a_copy(tmp_path):

@@ -62,7 +62,7 @@ export function linkTraining(): Promise<void> {
   return linkChunk("training", TRAINING);
 }
 
-/** @internal That chunk has what pipelines add to the token loop: encoders, batches and beams. */
+/** @internal That chunk has the token loop. */
 export function linkDecoding(): Promise<void> {
   return linkChunk("decoding", DECODING);
 }

@@ -2,7 +2,7 @@
 
 import { forget, isCacheable, recall, store } from "./cache.js";
 import { noMore, record, settings, whole } from "./checks.js";
-import { linkFamilies, linkTraining } from "./chunks.js";
+import { linkDecoding, linkFamilies, linkTraining } from "./chunks.js";
 import { checkChoice, open, type DeviceChoice } from "./devices.js";
 import { engine, free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
@@ -110,7 +110,11 @@ export async function loadTokenGenerator(
   ...extra: []
 ): Promise<TokenGenerator> {
   noMore("loadTokenGenerator", extra);
+  const linking = linkDecoding();
+  // If the files fail too, theirs is the error to show.
+  linking.catch(() => undefined);
   return loadAs("loadTokenGenerator", source, options, async (parsed, handle, device) => {
+    await abortable(linking, options.signal);
     return new TokenGenerator(await perform<Generator>(() => parsed.generator(handle), options.signal), device);
   });
 }

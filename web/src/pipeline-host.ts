@@ -107,7 +107,7 @@ export class PipelineHost {
   #takeSideFiles(checkpoint: Checkpoint): void {
     this.#hasOwnSideFiles = guard(() => checkpoint.has_own_side_files());
     for (const path of IN_GGUF) {
-      const content = guard(() => checkpoint.side_file(path));
+      const content = guard(() => checkpoint.side_file(path) as Chunks[number] | undefined);
       if (content) this.#sideFiles.set(path, [content]);
     }
   }

@@ -35,6 +35,8 @@ pub fn fill_in(py: Python<'_>) -> PyResult<()> {
     let class = py.get_type::<pyo3::panic::PanicException>();
     // A failed cast prints these.
     class.name()?;
+    class.qualname()?;
+    class.module()?;
     class.fully_qualified_name()?;
     for len in [1, LEAST_LENT_BYTES] {
         let array = arrays::to_numpy(py, Array::from_vec(vec![0u8; len], &[len]).or_raise()?)?;

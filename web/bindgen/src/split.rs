@@ -55,7 +55,17 @@ pub const CHUNKS: [Chunk; 5] = [
             "ModelDefinition>::with_guessed_parameters",
         ],
     },
-    Chunk { name: "decoding", needs: &[], exports: &["decoder_"], paths: &["tensorweft_web::decoding::"] },
+    Chunk {
+        name: "decoding",
+        needs: &[],
+        exports: &["decoder_", "generator_", "parsed_generator", "sampling_", "tokens_"],
+        paths: &[
+            "tensorweft_runtime::generate::",
+            "tensorweft_web::decoding::",
+            "tensorweft_web::generate::",
+            "::model::Parsed>::generator",
+        ],
+    },
     Chunk {
         name: "families",
         needs: &["training"],

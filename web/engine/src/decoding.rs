@@ -1,9 +1,9 @@
-//! The token loop as pipelines use it: with an encoder, batches, beams and filters. It is a chunk of its own.
+//! The token loop as pipelines use it: with an encoder, batches, beams and filters.
 
 use std::rc::Rc;
 
 use js_sys::{Array, Uint32Array};
-use tensorweft::bindings::generate::{self, Conversation};
+use tensorweft::bindings::generate::Conversation;
 use tensorweft::{EarlyStopping, GenerateOptions};
 use wasm_bindgen::prelude::*;
 

@@ -2,7 +2,6 @@
 
 use tensorweft::bindings::tensor::{self, Join, Unique};
 use tensorweft::{DType, Error, Result};
-use tensorweft_runtime as runtime;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;

@@ -3,7 +3,6 @@
 use tensorweft::Scalar;
 use tensorweft::bindings::tensor::declarations::{self, Argument};
 use tensorweft::{Error, Result};
-use tensorweft_runtime as runtime;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;

@@ -1,6 +1,5 @@
 //! Sizes, which inside a trace may be symbols.
 
-use tensorweft_runtime as runtime;
 use wasm_bindgen::prelude::*;
 
 use crate::host::Throws;

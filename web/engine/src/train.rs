@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use js_sys::{Array, Function, Uint8Array};
+use tensorweft::AsDevice;
 use tensorweft::bindings::memory::Bytes;
 use tensorweft::bindings::models;
 use tensorweft::bindings::train::{Epoch, EpochEvent, EpochLoop, LocalRunner, StreamLoop, synthetic};
@@ -334,7 +335,7 @@ pub fn resnet_model(side: usize, precision: String) -> Task {
 /// Its `Trainer`, and the `Tensors` of one batch.
 #[wasm_bindgen]
 pub fn resnet_training(batch: usize, side: usize, precision: &str, device: &Device) -> Throws<Array> {
-    let (trainer, images, labels) = synthetic::training(batch, side, dtype_named(precision)?, &device.0)?;
+    let (trainer, images, labels) = synthetic::training(batch, side, dtype_named(precision)?, device.0.handle())?;
     Ok(Array::of2(
         &Trainer::of(trainer).into(),
         &Tensors(vec![(String::new(), images), ("target".into(), labels)]).into(),

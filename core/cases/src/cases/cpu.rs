@@ -102,7 +102,8 @@ fn plain_gathers(case: &mut Builder) -> Result<Vec<Value>> {
 
 /// Along a line, by rows, and by elements.
 fn joining_scatters(case: &mut Builder) -> Result<Vec<Value>> {
-    let dtype = [DType::F32, DType::F64, DType::I32, DType::I64, DType::U16][case.number % 5];
+    use DType::*;
+    let dtype = [F32, F64, I32, I64, U16, I8, U8, I16, U32, U64][case.number % 10];
     let join = Some(case.pick(&[ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max]));
     let kind = case.number % 3;
     let [outer, inner] = if kind == 0 { [300, 1] } else { [3, 150] };

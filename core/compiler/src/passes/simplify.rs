@@ -1,6 +1,6 @@
 //! Local clean-ups, which also bring exporters' many spellings to the one that later passes look for.
 
-use tensorweft_graph::{Dim, Graph, MapOp, Op, Result, Value};
+use tensorweft_graph::{Composite, Dim, Graph, MapOp, Op, Result, Value};
 
 use super::fold_constants::{allowance, fold, fold_copy, uniform};
 use super::pattern::{before_broadcast, constant_under, splat};
@@ -22,6 +22,12 @@ fn add(graph: &mut Graph, op: &Op, operands: &[Value], left: &mut u64) -> Result
         _ if op.is_view() => view(graph, value),
         _ if op.is_mark() => Ok(operands[0]),
         Op::Map(op) => map(graph, *op, value, left),
+        // A mask without padding gives such a bias.
+        Op::Composite(Composite::Attention { .. })
+            if operands.get(3).is_some_and(|&bias| splat(graph, bias) == Some(0.0)) =>
+        {
+            add(graph, op, &operands[..3], left)
+        }
         _ => fold(graph, value, left),
     }
 }

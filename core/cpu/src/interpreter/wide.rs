@@ -1,5 +1,7 @@
 //! Maps that involve integers or f64.
 
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
+
 use tensorweft_graph::{DType, MapOp, Scalar};
 
 use super::{Integer, Register, Values, compare, fill, mend};
@@ -179,6 +181,13 @@ fn on_doubles<S: Simd>(simd: S, op: MapOp, args: [&[f64]; 2], to: DType, out: &m
                 #[inline(always)]
                 move |x, _| double::erf(x, table),
             )
+        }
+        MapOp::Gelu if SPECIALISES => {
+            let table = &**double::ERF_TABLE;
+            series!(|x| 0.5 * x * (1.0 + double::erf(x * FRAC_1_SQRT_2, table)), in_gelu_domain)
+        }
+        MapOp::GeluTanh if SPECIALISES => {
+            series!(|x| 0.5 * x * (1.0 + double::tanh((2.0 / PI).sqrt() * (x + 0.044715 * x * x * x))), in_gelu_domain)
         }
         MapOp::Pow => fill(simd, args, out, f64::powf),
         MapOp::Rem => fill(simd, args, out, |x, y| x % y),

@@ -56,6 +56,12 @@ pub fn in_tanh_domain(x: f64) -> bool {
     in_exp_domain(2.0 * x)
 }
 
+/// Below it the sum with 1 cancels, and above it the cube is too large for `tanh`.
+#[inline(always)]
+pub fn in_gelu_domain(x: f64) -> bool {
+    (-3.0..=15.0).contains(&x)
+}
+
 /// Relative error under 1e-15.
 #[inline(always)]
 pub fn tanh(x: f64) -> f64 {

@@ -3,7 +3,7 @@
 use super::layout::{Field, Number};
 use super::{BlockFormat, CODEBOOK};
 use crate::MapOp::{Add, And, Mul, ShiftRight, Sub};
-use crate::{Array, Composite, DType, Dim, Error, Graph, Op, Result, Value};
+use crate::{Array, Composite, DType, Dim, Error, Graph, Op, Result, Value, f16};
 
 impl Graph {
     /// The f32 weights of `blocks`, whose last axis is rows of bytes in `format`.
@@ -29,9 +29,8 @@ impl Graph {
             graph.reshape(values, &[count.clone(), across[0].into(), across[1].into()])
         };
         let half = |graph: &mut Self, at: usize| {
-            let bits = numbers(graph, [1, 1], &|_| [at, at + 1].map(|byte| Field { byte, shift: 0, bits: 8 }))?;
-            let half = graph.cast(bits, DType::U16).and_then(|bits| graph.bitcast(bits, DType::F16))?;
-            graph.cast(half, DType::F32)
+            let halves = graph.halves(blocks, at)?;
+            graph.reshape(halves, &[count.clone(), Dim::ONE, Dim::ONE])
         };
 
         let mut levels = numbers(self, [groups, format.group()], &|weight| format.code(weight))?;
@@ -58,6 +57,24 @@ impl Graph {
             };
         }
         self.reshape(weights, &[height, Dim::from(per_row * format.weights())])
+    }
+
+    /// The f16 at a byte of each of `blocks`, as f32. It is worked out, since an export has no bitcast. A NaN is infinite.
+    fn halves(&mut self, blocks: Value, at: usize) -> Result<Value> {
+        let field = |byte, shift, bits| Field { byte, shift, bits };
+        let fraction = self.numbers(blocks, &[[field(at, 0, 8), field(at + 1, 0, 2)]])?;
+        let sign_and_exponent = self.numbers(blocks, &[[field(at + 1, 2, 6), field(at, 0, 0)]])?;
+        let mut look_up = |entry: fn(u16) -> f32| {
+            let table = self.constant(Array::from_vec((0..64).map(|top| entry(top << 10)).collect(), &[64])?);
+            self.take(table, sign_and_exponent, 0)
+        };
+        let first = look_up(|bits| f16::from_bits(bits).to_f32())?;
+        let step = look_up(|bits| match f16::from_bits(bits) {
+            first if first.is_finite() => f16::from_bits(bits + 1).to_f32() - first.to_f32(),
+            _ => 0.0,
+        })?;
+        let steps = self.cast(fraction, DType::F32).and_then(|fraction| self.map(Mul, &[fraction, step]))?;
+        self.map(Add, &[first, steps])
     }
 
     /// These numbers of each of `blocks`, as i32.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tensorweft::internal::devices::{DeviceHandle, HipTarget, PtxTarget, Target, WgslTarget, offline};
-use tensorweft::internal::models::{as_onnx, compile, token_overview};
+use tensorweft::internal::models::{Composition, compile, composition, token_overview};
 use tensorweft::internal::plans::{Overview, overview};
 use tensorweft::{AsDevice, DeviceOptions, Error, Model, Port, Result, Size};
 
@@ -131,13 +131,12 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
         Some((language, folder)) => Some(emit(&plan, language, folder, &args.inputs.files_with(&model)?)?),
         None => None,
     };
-    let onnx = as_onnx(&model)?;
+    let Composition { format, opset, op_counts } = composition(&model)?;
     if !json {
-        let format = onnx.translated_from().map_or(format!("ONNX opset {}", onnx.opset()), String::from);
         return console::print(&lines(
             &model,
             &format,
-            onnx.op_counts().into_iter().collect(),
+            op_counts.into_iter().collect(),
             &inputs.describe()?,
             &plan,
             &device_text,
@@ -145,10 +144,10 @@ pub fn execute(args: &Args, json: bool) -> Result<()> {
     }
     console::print_json(&json!({
         "model": args.model.to_string_lossy(),
-        "opset": onnx.opset(),
+        "opset": opset,
         "inputs": model.inputs().iter().map(port_json).collect::<Value>(),
         "outputs": model.outputs().iter().map(port_json).collect::<Value>(),
-        "ops": onnx.op_counts(),
+        "ops": op_counts,
         "device": device_id,
         "input_shapes": inputs.shapes_json()?,
         "kernel_launches": plan.launches.len(),
@@ -212,6 +211,8 @@ fn lines(
     let ports = |ports: &[Port]| table(ports.iter().map(|port| [port.name().to_owned(), port.type_name()]), &[]);
     ops.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let nodes = counted(ops.iter().map(|(_, count)| count).sum(), "node");
+    let (nodes, heading) =
+        if ops.is_empty() { (String::new(), None) } else { (format!(", {nodes}"), Some("ops:".into())) };
     let kernels = launch_counts(plan);
     let flops: f64 = plan.launches.iter().map(|launch| launch.flops as f64).sum();
     let totals = [
@@ -222,11 +223,11 @@ fn lines(
         ["arithmetic".into(), format!("{:.2} GFLOP", flops / 1e9)],
     ];
     [
-        vec![format!("{}: {format}, {nodes}", model.name()), "inputs:".into()],
+        vec![format!("{}: {format}{nodes}", model.name()), "inputs:".into()],
         ports(&model.inputs()),
         vec!["outputs:".into()],
         ports(&model.outputs()),
-        vec!["ops:".into()],
+        heading.into_iter().collect(),
         table(ops.into_iter().map(|(op, count)| [count.to_string(), op]), &[0]),
         vec![format!("plan for {device}, with {inputs}:")],
         table(totals, &[]),

@@ -1,5 +1,6 @@
 //! The insides of a model.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tensorweft_formats::onnx::{self, OnnxModel};
@@ -29,6 +30,23 @@ fn tensors(arrays: Vec<(String, Array)>) -> Vec<(String, Tensor)> {
 /// [`Model::compile`] for any device, even one that only prints kernels.
 pub fn compile(model: &Model, device: &DeviceHandle) -> Result<Session> {
     session::new(model.definition.clone(), device, true)
+}
+
+/// What a model is made of.
+pub struct Composition {
+    pub format: String,
+    pub opset: Option<i64>,
+    pub op_counts: BTreeMap<String, usize>,
+}
+
+/// A checkpoint has no nodes of its own, and an export would copy all its weights.
+pub fn composition(model: &Model) -> Result<Composition> {
+    if model.head().is_some() {
+        return Ok(Composition { format: "GGUF or safetensors".into(), opset: None, op_counts: BTreeMap::new() });
+    }
+    let onnx = as_onnx(model)?;
+    let format = onnx.translated_from().map_or(format!("ONNX opset {}", onnx.opset()), String::from);
+    Ok(Composition { format, opset: Some(onnx.opset()), op_counts: onnx.op_counts() })
 }
 
 /// The model as ONNX nodes: those of its file, or else of its export.

@@ -277,11 +277,10 @@ impl<S: Simd> Step<S> {
             }
         }
         for (row, record) in records.iter().enumerate() {
-            for at in 0..vectors::<S>() {
+            for (at, &product) in products[row][..vectors::<S>()].iter().enumerate() {
                 let place = sums.wrapping_add(row * pitch + at * S::LANES);
                 // SAFETY: the caller vouches for the row.
-                let mut sum =
-                    simd.mul_add(products[row][at], simd.splat(record.scale), unsafe { simd.load(place, S::LANES) });
+                let mut sum = simd.mul_add(product, simd.splat(record.scale), unsafe { simd.load(place, S::LANES) });
                 for group in 0..if MINS { GROUPS } else { 0 } {
                     sum = simd.mul_add(self.negated_mins[group][at], simd.splat(record.sums[group]), sum);
                 }

@@ -121,6 +121,8 @@ fn map(out: &mut Nodes, op: MapOp, dtype: DType, x: &[&str]) -> Option<String> {
         Cast(to) => ("Cast".into(), Some(int("to", code(to)))),
         Rem => ("Mod".into(), Some(int("fmod", 1))),
         Not | And | Or | Xor if dtype != DType::Bool => (format!("Bitwise{op:?}"), None),
+        // ONNX shifts only unsigned integers.
+        ShiftLeft | ShiftRight if dtype.is_signed() => return Some(signed_shift(out, op, dtype, x)),
         ShiftLeft => ("BitShift".into(), Some(text("direction", "LEFT"))),
         ShiftRight => ("BitShift".into(), Some(text("direction", "RIGHT"))),
         LessEqual => ("LessOrEqual".into(), None),
@@ -138,6 +140,20 @@ fn map(out: &mut Nodes, op: MapOp, dtype: DType, x: &[&str]) -> Option<String> {
         _ => (format!("{op:?}"), None),
     };
     Some(out.add(&name, x, attribute.into_iter().collect()))
+}
+
+/// A negative number is complemented around its shift to the right, which fills it with ones.
+fn signed_shift(out: &mut Nodes, op: MapOp, dtype: DType, x: &[&str]) -> String {
+    let cast = |out: &mut Nodes, x: &str, to: DType| out.add("Cast", &[x], vec![int("to", code(to))]);
+    let zero = out.add("BitwiseXor", &[x[0], x[0]], Vec::new());
+    let is_negative = out.add("Less", &[x[0], &zero], Vec::new());
+    let one = cast(out, &is_negative, dtype);
+    let fill = if op == MapOp::ShiftRight { out.add("Sub", &[&zero, &one], Vec::new()) } else { zero };
+    let flipped = out.add("BitwiseXor", &[x[0], &fill], Vec::new());
+    let operands = [&flipped[..], x[1]].map(|x| cast(out, x, DType::U64));
+    let shifted = map(out, op, DType::U64, &[&operands[0], &operands[1]]).expect("ONNX has that");
+    let shifted = cast(out, &shifted, dtype);
+    out.add("BitwiseXor", &[&shifted, &fill], Vec::new())
 }
 
 fn composite(out: &mut Nodes, composite: &Composite, dtype: DType, shape: &[Dim], x: &[&str]) -> Result<String> {

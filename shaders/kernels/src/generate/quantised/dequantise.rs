@@ -26,6 +26,7 @@ pub(super) struct PackedWeights<'b> {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant)]
 enum Parameters<'b> {
     Apart { zeros: ZeroPoints<'b>, scales: Strided<'b> },
     InBlocks(Box<Blocks<'b>>),
