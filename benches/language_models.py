@@ -111,7 +111,7 @@ def bandwidth(threads: int) -> float:
     arrays = [np.ones(1 << 27, np.float32) for _ in range(threads)]
     times = []
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
+        for _ in range(30):
             start = time.perf_counter()
             list(pool.map(np.max, arrays))
             times.append(time.perf_counter() - start)
