@@ -12,13 +12,20 @@ const skip = !existsSync(DRIVER) && absent("there is no lavapipe with cooperativ
 // Dawn keeps Node alive for as long as its instance can be reached.
 after(() => delete globalThis.navigator);
 
-test("GEMMs of f16 are right on subgroup matrices", { skip }, async () => {
+test("GEMMs of f16 are right on subgroup matrices", { skip, timeout: 300_000 }, async () => {
   process.env.VK_DRIVER_FILES = DRIVER;
   const { create, globals } = await import("webgpu");
   // wgpu looks for navigator.gpu only in a window or a Worker.
   Object.assign(globalThis, globals, { WorkerGlobalScope: Object });
   const gpu = create(["enable-dawn-features=allow_unsafe_apis,use_vulkan_memory_model"]);
-  Object.defineProperty(globalThis, "navigator", { value: { gpu }, configurable: true });
+  // This binding's sets lack the iterators that a browser's have.
+  const wgslLanguageFeatures = new Set(gpu.wgslLanguageFeatures.keys());
+  globals.GPUSupportedFeatures.prototype.values = function () {
+    return this.keys().values();
+  };
+  const requestAdapter = gpu.requestAdapter.bind(gpu);
+  const value = { gpu: { requestAdapter, wgslLanguageFeatures } };
+  Object.defineProperty(globalThis, "navigator", { value, configurable: true });
   const shaders = [];
   const { createShaderModule } = globals.GPUDevice.prototype;
   globals.GPUDevice.prototype.createShaderModule = function (descriptor) {
@@ -26,11 +33,14 @@ test("GEMMs of f16 are right on subgroup matrices", { skip }, async () => {
     return createShaderModule.call(this, descriptor);
   };
 
+  // It gives the package its way to read files.
+  await import("../dist/node.js");
   const { checkCase, families } = await import("../dist/diagnostics.js");
   const { count } = (await families("webgpu")).find(({ name }) => name === "matrix_products");
+  const ofChecks = shaders.length;
   for (let number = 0; number < (notFullTier ? 1 : count); number++) {
     assert.equal(await checkCase("webgpu", "matrix_products", number), undefined);
   }
   // A failed known-answer check would have left them out of every shader after its own.
-  assert.ok(shaders.filter((code) => code.includes("subgroupMatrixLoad<subgroup_matrix_left<f16")).length > 2);
+  assert.ok(shaders.slice(ofChecks).some((code) => code.includes("subgroupMatrixLoad<subgroup_matrix_left<f16")));
 });

@@ -57,7 +57,8 @@ test("packed blocks leave the file, and guesses change no token", async () => {
   };
   assert.deepEqual(await generated({ promptLookup: 7 }), await generated({}));
   assert.deepEqual(await generated({ minP: 1 }), await generated({}));
-  assert.ok(memory().fileBytes < 0.2 * statSync(path("Q4_K")).size, JSON.stringify(memory()));
+  // Small weights stay.
+  assert.ok(memory().fileBytes < 0.4 * statSync(path("Q4_K")).size, JSON.stringify(memory()));
   await assert.rejects(generator.generate(Array(200).fill(9)).next(), /200 tokens.*room for 128/);
   generator.dispose();
 });

@@ -86,8 +86,10 @@ impl PrepackTask {
     }
 
     fn run<S: Simd>(&self, simd: S, pool: &Pool, mut block: Block) -> Result<Packed> {
-        self.source.bytes().compute()?;
-        let source = &**self.source.bytes();
+        // A clone, since only a window that has not been read can be left to the panels.
+        let source = self.source.bytes().clone();
+        source.compute()?;
+        let source = &*source;
         let packed = Shared::new(block.bytes_mut()).cast::<f32>();
         let tasks = tasks_for(self.units * self.unit_len, pool.threads()).min(self.units);
         pool.for_each(tasks, &|task| {

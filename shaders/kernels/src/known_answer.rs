@@ -85,7 +85,12 @@ impl Checks {
         })
     }
 
-    /// No lock is held while a case runs, since a browser's one thread may load another plan meanwhile.
+    /// Whether matmuls use the card's matrix instructions, and are right on them.
+    pub async fn matmuls_pass(&self, run: Run<'_>) -> Result<bool> {
+        let paths = [DType::F16, DType::F32].map(|dtype| (Path { kind: PathKind::MatMul, dtype }, "matmul"));
+        self.have_passed(&paths, run).await
+    }
+
     async fn have_passed(&self, paths: &[(Path, &str)], run: Run<'_>) -> Result<bool> {
         let mut found = Vec::new();
         for &(path, name) in paths {

@@ -172,7 +172,8 @@ impl Adapter {
                 .with_help("update the graphics driver, or choose another device")
         })?;
         let checks = Checks::new(id.clone(), Target::Wgsl(target));
-        Ok((Arc::new(WgpuBackend { gpu: Arc::new(Gpu::new(id, device.clone(), queue)), target, checks }), device))
+        let backend = WgpuBackend { gpu: Arc::new(Gpu::new(id, device.clone(), queue)), target, checks };
+        Ok((Arc::new(backend.checked().await?), device))
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Backend, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, Tuning};
 use tensorweft_graph::{Array, DType, Op, Result, Sizes, TensorType};
-use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, WgslTarget, byte_len, placement};
+use tensorweft_kernels::{Checks, GpuPlan, MAX_BUFFERS, Target, Weight, WgslTarget, byte_len, placement};
 
+use crate::IN_BROWSER;
 use crate::data::GpuArray;
 use crate::executable::Loaded;
 use crate::gpu::Gpu;
@@ -18,14 +19,30 @@ pub(crate) struct WgpuBackend {
 }
 
 impl WgpuBackend {
+    /// A plan of a known-answer check.
+    fn trial(&self, plan: GpuPlan, weights: Vec<Weight>, inputs: Vec<Data>) -> Pending<'_, Array> {
+        Box::pin(async move {
+            let loaded = Loaded::new(self.gpu.clone(), plan, weights, self.target).await?;
+            loaded.run(&Sizes::new(), &inputs)?[0].read().await
+        })
+    }
+
+    /// A browser's matrices are checked as it opens, since a plan may be loaded where nothing can wait for a read.
+    pub(crate) async fn checked(mut self) -> Result<Self> {
+        if IN_BROWSER
+            && self.target.cooperative.is_some()
+            && !self.checks.matmuls_pass(&|plan, weights, inputs| self.trial(plan, weights, inputs)).await?
+        {
+            self.target.cooperative = None;
+        }
+        Ok(self)
+    }
+
     async fn target_for(&self, plan: &Plan) -> Result<Target> {
-        let run = |plan, weights, inputs: Vec<Data>| -> Pending<'_, Array> {
-            Box::pin(async move {
-                let loaded = Loaded::new(self.gpu.clone(), plan, weights, self.target).await?;
-                loaded.run(&Sizes::new(), &inputs)?[0].read().await
-            })
-        };
-        self.checks.target_for(plan, &run).await
+        if IN_BROWSER {
+            return Ok(Target::Wgsl(self.target));
+        }
+        self.checks.target_for(plan, &|plan, weights, inputs| self.trial(plan, weights, inputs)).await
     }
 }
 

@@ -97,7 +97,7 @@ impl Parsed {
 
 /// Its name, dtype and shape, and whether it is a sequence and is optional.
 fn describe(port: &Port) -> Array {
-    let size = |size: &Size| size.known().map_or_else(|| JsValue::from(size.to_string()), JsValue::from);
+    let size = |size: &Size| size.known().map_or_else(|| JsValue::from(size.to_string()), |size| (size as f64).into());
     let shape = port.sizes().map(|sizes| sizes.iter().map(size).collect::<Array>());
     Array::of5(
         &port.name().into(),
