@@ -1,6 +1,7 @@
 //! Writes a module's JavaScript bindings, and splits it. The generator must match the `wasm-bindgen` crate exactly, so
 //! it is a dependency here rather than a tool to install.
 
+mod extrema;
 mod module;
 mod order;
 mod split;
@@ -15,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     bindgen.input_path(module).out_name(name).web(true)?.typescript(true).omit_default_module_path(true);
     bindgen.generate(folder)?;
     divert_device_request(&format!("{folder}/{name}.js"))?;
-    let bound = std::fs::read(format!("{folder}/{name}_bg.wasm"))?;
+    let bound = extrema::made_exact(&std::fs::read(format!("{folder}/{name}_bg.wasm"))?)?;
     let module = module::Module::read(&bound)?;
     let split = split::Split::of(&module);
     std::fs::write(format!("{folder}/{name}_bg.wasm"), split.write(0))?;
