@@ -75,6 +75,8 @@ def export(folder: Path, entry: Entry, is_held_out: bool) -> None:
 def main(root: Path) -> None:
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
+    # That path has no ONNX op.
+    torch.backends.mha.set_fastpath_enabled(False)
     for name, entry in (TUNED | HELD_OUT).items():
         if not (root / name / "entry.json").exists():
             print(f"exporting {name}", file=sys.stderr)

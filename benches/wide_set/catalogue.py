@@ -69,6 +69,32 @@ def encodec_decoder() -> nn.Module:
     return Wrapped(hf.EncodecModel(hf.EncodecConfig()).decoder, lambda inner, x: inner(x))
 
 
+def dac_decoder() -> nn.Module:
+    return hf.DacModel(hf.DacConfig(decoder_hidden_size=512)).decoder
+
+
+def yolos() -> nn.Module:
+    config = hf.YolosConfig(image_size=[320, 320], **layers(6, 192))
+    return first_output(hf.YolosForObjectDetection(config))
+
+
+def upernet() -> nn.Module:
+    features = [f"stage{number}" for number in range(1, 5)]
+    backbone = hf.ConvNextConfig(hidden_sizes=[48, 96, 192, 384], depths=[2, 2, 4, 2], out_features=features)
+    config = hf.UperNetConfig(backbone_config=backbone, hidden_size=128, use_auxiliary_head=False, num_labels=21)
+    return first_output(hf.UperNetForSemanticSegmentation(config))
+
+
+def conformer() -> nn.Module:
+    config = hf.Wav2Vec2ConformerConfig(conv_dim=[128] * 7, **layers(4, 256))
+    return first_output(hf.Wav2Vec2ConformerModel(config))
+
+
+def tab_transformer() -> nn.Module:
+    layer = nn.TransformerEncoderLayer(32, 8, 128, batch_first=True)
+    return nn.Sequential(nn.Embedding(1000, 32), nn.TransformerEncoder(layer, 3), nn.Flatten(), mlp(640, 128, 1))
+
+
 def wav2vec2() -> nn.Module:
     return first_output(hf.Wav2Vec2Model(hf.Wav2Vec2Config(num_hidden_layers=4)))
 
@@ -101,9 +127,6 @@ TUNED = {
     ),
     "retriever_batch32": Entry("tabular", Retriever, (32, 200), vocabulary=50_000),
     "mlp": Entry("tabular", lambda: mlp(100, 512, 256, 64, 2), (1, 100)),
-}
-
-HELD_OUT = {
     "regnety_008": image("regnety_008"),
     "inception_v3": image("inception_v3", side=299),
     "mobilevit_xs": image("mobilevit_xs", side=256),
@@ -117,4 +140,28 @@ HELD_OUT = {
     "roberta_int8_batch32": text("roberta", (32, 32), "dynamic int8", **layers(4, 384)),
     "crnn": Entry("recurrent", Crnn, (1, 1, 32, 256)),
     "dlrm_batch32": Entry("tabular", Dlrm, (32, 26), vocabulary=1000),
+}
+
+HELD_OUT = {
+    "ghostnet": image("ghostnet_100"),
+    "res2net50": image("res2net50_26w_4s"),
+    "poolformer_s12": image("poolformer_s12"),
+    "edgenext_small": image("edgenext_small", side=256),
+    "dpn68": image("dpn68"),
+    "mnasnet_int8": image("mnasnet_100", precision="int8"),
+    "darknet_f16": image("cs3darknet_m", precision="f16"),
+    "mixer_batch32": Entry("vision", partial(timm.create_model, "mixer_s32_224"), (32, 3, 224, 224)),
+    "yolos": Entry("detection", yolos, (1, 3, 320, 320)),
+    "upernet": Entry("segmentation", upernet, (1, 3, 192, 192)),
+    "s3d": Entry("video", video.s3d, (1, 3, 16, 224, 224)),
+    "conformer": Entry("audio", conformer, (1, 64_000)),
+    "dac_decoder": Entry("speech synthesis", dac_decoder, (1, 1024, 32)),
+    "deberta_256_tokens": text("deberta-v2", (1, 256), relative_attention=True, **layers(3, 384)),
+    "electra_int8": text("electra", (1, 128), "dynamic int8"),
+    "albert_f16_batch32": text("albert", (32, 16), "f16", **layers(4, 384)),
+    "stacked_gru_batch32": Entry(
+        "recurrent", lambda: Tagger(nn.GRU(64, 192, 3, batch_first=True)), (32, 50), vocabulary=10_000
+    ),
+    "elman_rnn": Entry("recurrent", lambda: Tagger(nn.RNN(64, 256, batch_first=True)), (1, 500), vocabulary=10_000),
+    "tab_transformer_batch32": Entry("tabular", tab_transformer, (32, 20), vocabulary=1000),
 }

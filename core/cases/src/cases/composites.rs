@@ -92,10 +92,10 @@ pub fn wide_conv(case: &mut Builder) -> Result<Vec<Value>> {
     convolve(case, DType::F32, (Window { pads, ..Window::new(&[3, 3]) }, space), sizes)
 }
 
-/// Groups that are narrower than a vector.
+/// Groups that are no wider than a vector.
 pub fn grouped_conv(case: &mut Builder) -> Result<Vec<Value>> {
-    let size = [2, 4, 4][case.number % 3];
-    let groups = case.rng.usize(2..20);
+    let size = [2, 4, 4, 8, 16][case.number % 5];
+    let groups = case.rng.usize(2..if size > 4 { 8 } else { 20 });
     let window = match case.number % 2 {
         0 => (Window { pads: vec![(1, 1); 2], ..Window::new(&[3, 3]) }, vec![4, case.rng.usize(8..16)]),
         _ => window(case),

@@ -60,7 +60,7 @@ families! {
     composites::conv * 70,
     composites::large_conv * 8,
     composites::wide_conv * 8,
-    composites::grouped_conv * 18,
+    composites::grouped_conv * 25,
     composites::padded_conv * 8,
     composites::video_conv * 2,
     composites::depthwise * 30,

@@ -27,10 +27,12 @@ pub mod s8_to_u8;
 mod sample;
 mod scatter;
 mod scoring;
+mod short_attention;
 mod short_rows;
 pub mod sliding;
 mod sort;
 mod top_k;
+mod vector_groups;
 mod wide_folds;
 mod wide_matmul;
 pub mod windows;
@@ -118,10 +120,23 @@ pub fn bind<S: Simd>(
         let epilogue = IntegerEpilogue::new(kernel, shifted, sizes)?;
         return Ok(Some(Box::new(sliding::ByteDepthwise::new(x, window, input, filter.clone(), epilogue, sizes)?)));
     }
-    if let (Work::Conv { x, window, .. }, Some(Packed::Floats(filter))) = (&kernel.work, packed)
+    if let (Work::Conv { x, window, groups, .. }, Some(Packed::Floats(filter))) = (&kernel.work, packed)
         && let Some(size) = sliding::narrow_group_size::<S>(&kernel.work)
     {
-        return Ok(Some(Box::new(sliding::NarrowGroups::new(x, window, size, filter.clone(), epilogue()?, sizes)?)));
+        let filter = filter.clone();
+        return Ok(Some(match size == S::LANES {
+            true => Box::new(vector_groups::VectorGroups::new(x, window, *groups, filter, epilogue()?, sizes)?),
+            false => Box::new(sliding::NarrowGroups::new(x, window, size, filter, epilogue()?, sizes)?),
+        }));
+    }
+    if let Work::Attention { q, k, v, bias, scale, zero_nan, band: None } = &kernel.work
+        && !flash_decoding::suits([q, k, v], sizes)?
+        && let Some(shape) = short_attention::Shape::of([q, k, v], sizes)?
+    {
+        let softmax = (scale.0, *zero_nan);
+        let short =
+            short_attention::ShortAttention::new(plan, [q, k, v], bias.as_ref(), shape, softmax, sink()?, sizes);
+        return Ok(Some(Box::new(short?)));
     }
     if let Work::Rows { op: RowOp::Scan(op), source, .. } = &kernel.work
         && let Some(scan) = column_scan::ColumnScan::new(*op, source, kernel, sizes)?

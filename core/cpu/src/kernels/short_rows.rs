@@ -85,7 +85,7 @@ fn sum<S: Simd>(simd: S, columns: &mut [f32], term: impl Fn(&mut [f32]) -> S::Ve
 
 /// Leaves `e^(x - max)`, and gives what to multiply each row by.
 #[inline(always)]
-fn exponentiate<S: Simd>(simd: S, columns: &mut [f32]) -> S::Vector {
+pub fn exponentiate<S: Simd>(simd: S, columns: &mut [f32]) -> S::Vector {
     // A NaN that this maximum misses still reaches the sum.
     let peaks = fold(
         simd,

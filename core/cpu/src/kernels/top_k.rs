@@ -3,13 +3,15 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
 use tensorweft_graph::{DType, ReduceOp};
 
 use super::sort::{Entry, entry, key_of, sort, sort_long_row};
 use super::{Bound, lanes};
 use crate::SPECIALISES;
-use crate::context::{Context, Floats, Shared, chunks};
+use crate::context::{Context, Floats, Scratch, Shared, chunks};
 use crate::interpreter::{BAND, BLOCK, Formula, Sink, Tile, Values};
 use crate::simd::Simd;
 
@@ -20,6 +22,8 @@ const FEW: usize = 16;
 /// From this length on, threads share the sort of a row, if at least one in so many of its elements is wanted.
 const LONG_ROW: usize = 1 << 15;
 const SORTED_SHARE: usize = 32;
+/// Up to this length, keeping a selection would take longer than comparing.
+const SHORT_ROW: usize = 64;
 
 pub struct TopK {
     pub source: Formula,
@@ -144,6 +148,35 @@ impl TopK {
         rising ^ if self.descending { u32::MAX } else { 0 }
     }
 
+    /// Where one is wanted.
+    fn pick_in_short_rows<S: Simd>(&self, context: &Context<S>, rows: Range<usize>, scratch: &mut Scratch) {
+        let width = self.width;
+        let [mut keys, mut least, mut positions] = [[0; BLOCK]; 3];
+        for rows in chunks(rows, BLOCK / width) {
+            let tile = Tile { rows: rows.clone(), columns: 0..width };
+            let values = self.source.evaluate(context, &tile, None, &mut scratch.spare_registers);
+            let (keys, least, positions) =
+                (&mut keys[..tile.len()], &mut least[..rows.len()], &mut positions[..rows.len()]);
+            context.simd.run(
+                #[inline(always)]
+                || {
+                    self.write_keys(values, keys);
+                    least.fill(u64::MAX);
+                    positions.fill(0);
+                    // The rows are independent chains, and no comparison is a branch.
+                    for column in 0..width {
+                        let keys = keys[column..].iter().step_by(width);
+                        for ((least, position), &key) in least.iter_mut().zip(&mut *positions).zip(keys) {
+                            *position = std::hint::select_unpredictable(key < *least, column as u64, *position);
+                            *least = key.min(*least);
+                        }
+                    }
+                },
+            );
+            self.sink.store_range(context, rows, Some(Values::Wide(positions)), &mut scratch.registers);
+        }
+    }
+
     fn sorts_long_rows(&self) -> bool {
         SPECIALISES && self.width >= LONG_ROW && self.sink.view.columns >= self.width / SORTED_SHARE
     }
@@ -186,6 +219,10 @@ impl<S: Simd> Bound<S> for TopK {
         if self.sorts_long_rows() {
             let workspace = &mut workspace[..Bound::<S>::workspace(self)];
             return (0..height).for_each(|row| self.sort_row(context, row, workspace));
+        }
+        if SPECIALISES && count == 1 && self.width <= SHORT_ROW {
+            return context
+                .for_ranges(height, 2 * self.width, |rows, scratch| self.pick_in_short_rows(context, rows, scratch));
         }
         let band = if self.source.is_transposed() && count <= BLOCK { BAND } else { 1 };
         let together = (BLOCK / self.width / band).max(1) * band;

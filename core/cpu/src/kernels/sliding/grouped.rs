@@ -25,17 +25,17 @@ pub struct NarrowGroups {
     epilogue: Epilogue,
 }
 
-/// The channels of each group, in and out, if the work is such a conv.
+/// The channels of each group, in and out, if the work is such a conv, or one whose groups fill one vector.
 pub fn narrow_group_size<S: Simd>(work: &Work) -> Option<usize> {
     let Work::Conv { w, groups: groups @ 2.., .. } = work else { return None };
     let size = w.view.shape.last()?.as_usize()?;
     // Eight rotations outgrow the cache, and are no quicker than the GEMM. wasm's download is better small.
-    let is_narrow = matches!(size, 2 | 4) && size < S::LANES && !cfg!(target_family = "wasm");
+    let is_narrow = (matches!(size, 2 | 4) && size < S::LANES || size == S::LANES) && crate::SPECIALISES;
     (is_narrow && w.view.shape[0] == (groups * size) as i64).then_some(size)
 }
 
 /// Panels whose rows are the outer taps, the rotations and then the taps along a line. The columns of `filter` are the
-/// filters, and its rows are the taps and then a group's channels.
+/// filters, and its rows are the taps and then a group's channels. Groups that fill a vector keep that order.
 pub fn rotated_filter<S: Simd>(filter: &Stored, size: usize, line_taps: usize) -> Result<Block> {
     let panel_len = filter.rows() * S::PANEL;
     let mut block = Block::new(filter.columns.div_ceil(S::PANEL) * panel_len * size_of::<f32>())?;
@@ -46,6 +46,7 @@ pub fn rotated_filter<S: Simd>(filter: &Stored, size: usize, line_taps: usize) -
         for (column, weight) in filter.row(stored_row, 0).enumerate() {
             let rotation = (channel + size - column % size) % size;
             let row = (tap / line_taps * size + rotation) * line_taps + tap % line_taps;
+            let row = if size == S::LANES { stored_row } else { row };
             panels[column / S::PANEL * panel_len + row * S::PANEL + column % S::PANEL] = f32::from_le_bytes(weight);
         }
     }
