@@ -15,12 +15,31 @@ use tensorweft_kernels::ir::Hopper;
 
 use crate::api::{Api, Code, Fault};
 
+/// The last driver that sets a bit which faults on small tensors. NVIDIA's CUTLASS clears it in the same way.
+const LAST_FAULTY_VERSION: i32 = 13_010;
+const SMALL_BYTES: u64 = 128 << 10;
+const FAULTY_BIT: u64 = 1 << 21;
+
 pub(crate) fn encode(api: &Api, map: &TensorMap, address: Handle) -> Result<CUtensorMap, Fault> {
-    let (mut encoded, box_shape, steps) = (CUtensorMap { opaque: [0; 16] }, [Hopper::LINE, map.lines, 1, 1, 1], [1; 5]);
-    assert!(map.shape.len() <= steps.len() && map.stride_bytes.len() + 1 == map.shape.len(), "{map:?}");
-    if let Some(pixel_steps) = &map.pixel_steps {
-        return encode_im2col(api, map, pixel_steps, address);
+    assert!(map.shape.len() <= 5 && map.stride_bytes.len() + 1 == map.shape.len(), "{map:?}");
+    let mut encoded = match &map.pixel_steps {
+        Some(pixel_steps) => encode_im2col(api, map, pixel_steps, address)?,
+        None => encode_tiled(api, map, address)?,
+    };
+    if api.version <= LAST_FAULTY_VERSION && span_bytes(map) < SMALL_BYTES {
+        encoded.opaque[1] &= !FAULTY_BIT;
     }
+    Ok(encoded)
+}
+
+/// From its first element to the end of its last.
+fn span_bytes(map: &TensorMap) -> u64 {
+    let outer = map.shape[1..].iter().zip(&map.stride_bytes).map(|(size, stride)| size.saturating_sub(1) * stride);
+    2 * map.shape[0] + outer.sum::<u64>()
+}
+
+fn encode_tiled(api: &Api, map: &TensorMap, address: Handle) -> Result<CUtensorMap, Fault> {
+    let (mut encoded, box_shape, steps) = (CUtensorMap { opaque: [0; 16] }, [Hopper::LINE, map.lines, 1, 1, 1], [1; 5]);
     // SAFETY: each array is as long as the rank needs, the result has its type's alignment, and the address is not read.
     let code = api.cuTensorMapEncodeTiled.map_or(CUDA_ERROR_NOT_SUPPORTED as Code, |encode| unsafe {
         encode(
@@ -40,11 +59,6 @@ pub(crate) fn encode(api: &Api, map: &TensorMap, address: Handle) -> Result<CUte
     });
     api.check("cuTensorMapEncodeTiled", code).map(|()| encoded)
 }
-
-/// The last driver that sets a bit which faults on small tensors. NVIDIA's CUTLASS clears it in the same way.
-const LAST_FAULTY_VERSION: i32 = 13_010;
-const SMALL_BYTES: u64 = 128 << 10;
-const FAULTY_BIT: u64 = 1 << 21;
 
 fn encode_im2col(api: &Api, map: &TensorMap, pixel_steps: &[u32], address: Handle) -> Result<CUtensorMap, Fault> {
     let mut encoded = CUtensorMap { opaque: [0; 16] };
@@ -72,9 +86,5 @@ fn encode_im2col(api: &Api, map: &TensorMap, pixel_steps: &[u32], address: Handl
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     });
-    api.check("cuTensorMapEncodeIm2col", code)?;
-    if api.version <= LAST_FAULTY_VERSION && 2 * map.shape.iter().product::<u64>() < SMALL_BYTES {
-        encoded.opaque[1] &= !FAULTY_BIT;
-    }
-    Ok(encoded)
+    api.check("cuTensorMapEncodeIm2col", code).map(|()| encoded)
 }
