@@ -3,10 +3,12 @@
 import importlib.util
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -203,6 +205,37 @@ def test_predictions_follow_the_weights():
     for _ in range(3):
         np.testing.assert_allclose(model.predict(x, verbose=0), np.asarray(model(x)), atol=1e-6)
         fitted(model, *points())
+
+
+def test_what_was_read_from_a_variable_keeps_its_values_through_an_update():
+    counter = keras.Variable(np.zeros(5000, "float32"))
+    step = keras_tensorweft.jit(lambda: counter.assign_add(1) is None)
+    step()
+    tensor, array, twin = counter.value, counter.numpy(), pickle.loads(pickle.dumps(counter))
+    step()
+    step()
+    assert [float(np.asarray(each).max()) for each in (tensor, array, twin, counter)] == [1, 1, 1, 3]
+
+
+def test_an_update_stores_over_the_variable():
+    counter = keras.Variable(np.zeros(1 << 20, "float32"))
+    step = keras_tensorweft.jit(lambda: counter.assign_add(1) is None)
+    addresses = []
+    for _ in range(4):
+        step()
+        addresses.append(np.from_dlpack(counter.value).ctypes.data)
+    assert len(set(addresses)) == 1
+    assert float(ops.min(counter)) == 4
+
+
+def test_another_thread_never_sees_half_an_update():
+    counter = keras.Variable(np.zeros(1 << 20, "float32"))
+    step = keras_tensorweft.jit(lambda: counter.assign_add(1) is None)
+    stepper = threading.Thread(target=lambda: [step() for _ in range(100)])
+    stepper.start()
+    spreads = [float(np.ptp(counter.numpy())) for _ in range(100)]
+    stepper.join()
+    assert (set(spreads), float(ops.max(counter))) == ({0}, 100)
 
 
 def test_onnx_runtime_runs_an_export_at_any_batch_and_length(tmp_path):

@@ -39,7 +39,7 @@ pub fn donate(plan: &mut Plan, donations: &[Donation]) {
                     && !readers[new.0].iter().any(is_operand) =>
             {
                 plan.kernels[writer].output.buffer = old;
-                readers[new.0].iter().for_each(|&reader| redirect(&mut plan.kernels[reader], new, old));
+                readers[new.0].iter().for_each(|&reader| plan.kernels[reader].redirect(new, old));
                 plan.buffers[new.0].role = Role::Unused;
             }
             // A scatter begins with a copy of all its data.
@@ -95,14 +95,4 @@ fn is_copy_of(kernel: &Kernel, old: BufferId) -> bool {
     kernel.work == Work::Map
         && kernel.epilogue
             == Expr::of(kernel.epilogue.dtype(), Term::Load(Access { buffer: old, ..kernel.output.clone() }))
-}
-
-fn redirect(kernel: &mut Kernel, from: BufferId, to: BufferId) {
-    for node in kernel.work.source_mut().into_iter().chain([&mut kernel.epilogue]).flat_map(|expr| &mut expr.nodes) {
-        if let Term::Load(access) | Term::Gather { base: access, .. } = &mut node.term
-            && access.buffer == from
-        {
-            access.buffer = to;
-        }
-    }
 }

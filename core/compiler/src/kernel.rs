@@ -159,6 +159,27 @@ pub enum RowOp {
     },
 }
 
+/// One body for both kinds of reference.
+macro_rules! operands_of {
+    ($work:expr, $operands:ident, $iter:ident) => {
+        match $work {
+            Work::Map | Work::Reduce { .. } | Work::Rows { .. } | Work::TopK { .. } => Vec::new(),
+            Work::Quantised { gemm, zeros, scales: last, .. } | Work::Integer { gemm, zeros, zero: last } => {
+                gemm.$operands().into_iter().chain([zeros, last]).collect()
+            }
+            Work::Scatter { indices, updates, .. } => vec![indices, updates],
+            Work::Recurrent { operands, .. } | Work::RecurrentGradient { operands, .. } => operands.$iter().collect(),
+            Work::Sample { logits, settings } => vec![logits, settings],
+            Work::MatMul { a, b } => vec![a, b],
+            Work::Conv { x, w, .. } => vec![x, w],
+            Work::Pool { x, .. } | Work::Dequantise { blocks: x, .. } => vec![x],
+            Work::FilterGradient { x, gradient, .. } | Work::PoolGradient { x, gradient, .. } => vec![x, gradient],
+            Work::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
+            Work::AttentionGradient { operands, bias, .. } => operands.$iter().chain(bias).collect(),
+        }
+    };
+}
+
 impl Work {
     /// The elementwise expression that feeds the work, where it takes one.
     pub fn source(&self) -> Option<&Expr> {
@@ -185,21 +206,11 @@ impl Work {
 
     /// What the work reads directly rather than through its source.
     pub fn operands(&self) -> Vec<&Access> {
-        match self {
-            Self::Map | Self::Reduce { .. } | Self::Rows { .. } | Self::TopK { .. } => Vec::new(),
-            Self::Quantised { gemm, zeros, scales: last, .. } | Self::Integer { gemm, zeros, zero: last } => {
-                [gemm.operands(), vec![zeros, last]].concat()
-            }
-            Self::Scatter { indices, updates, .. } => vec![indices, updates],
-            Self::Recurrent { operands, .. } | Self::RecurrentGradient { operands, .. } => operands.iter().collect(),
-            Self::Sample { logits, settings } => vec![logits, settings],
-            Self::MatMul { a, b } => vec![a, b],
-            Self::Conv { x, w, .. } => vec![x, w],
-            Self::Pool { x, .. } | Self::Dequantise { blocks: x, .. } => vec![x],
-            Self::FilterGradient { x, gradient, .. } | Self::PoolGradient { x, gradient, .. } => vec![x, gradient],
-            Self::Attention { q, k, v, bias, .. } => [q, k, v].into_iter().chain(bias).collect(),
-            Self::AttentionGradient { operands, bias, .. } => operands.iter().chain(bias).collect(),
-        }
+        operands_of!(self, operands, iter)
+    }
+
+    fn operands_mut(&mut self) -> Vec<&mut Access> {
+        operands_of!(self, operands_mut, iter_mut)
     }
 
     /// Those of attention's causal mask or window.
@@ -273,6 +284,17 @@ impl Kernel {
             }
         }
         buffers
+    }
+
+    /// Makes it read `to` wherever it reads `from`.
+    pub(crate) fn redirect(&mut self, from: BufferId, to: BufferId) {
+        let redirect = |access: &mut Access| access.buffer = if access.buffer == from { to } else { access.buffer };
+        self.work.operands_mut().into_iter().for_each(redirect);
+        for node in self.work.source_mut().into_iter().chain([&mut self.epilogue]).flat_map(|expr| &mut expr.nodes) {
+            if let Term::Load(access) | Term::Gather { base: access, .. } = &mut node.term {
+                redirect(access);
+            }
+        }
     }
 
     /// The floating-point operations in the kernel's GEMMs, counted the direct way; else zero.

@@ -4,23 +4,25 @@
 //! fail after it has begun, or leaves the device, it makes new arrays and exchanges them at its end.
 
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tensorweft_compiler::{Data, Donation, Launch, Plan, Stage, donate};
+use tensorweft_compiler::{Data, Donation, Launch, Plan, Stage, donate, rematerialise};
 use tensorweft_graph::{Error, Graph, Result, Sizes, TensorType, dims};
 
 use crate::indices::{self, IndexChecks};
-use crate::{DeviceHandle, Overview, Program};
+use crate::{DeviceHandle, Overview, Program, lock};
 
-/// It has no symbolic dims.
+/// A step whose temporaries would take more computes some of them twice. On a GPU that would add launches.
+const REMATERIALISED_BYTES: i64 = 256 << 20;
+
 pub struct DonatingProgram {
-    program: Program,
+    pub(crate) program: Program,
     device: DeviceHandle,
-    replaced: Vec<usize>,
-    is_in_place: bool,
+    pub(crate) replaced: Vec<usize>,
+    pub(crate) is_in_place: bool,
     /// The inputs that were last found shared on a GPU, and the program that copies them.
-    copier: Option<(Vec<usize>, Program)>,
+    copier: Mutex<Option<(Vec<usize>, Program)>>,
 }
 
 impl DonatingProgram {
@@ -29,9 +31,15 @@ impl DonatingProgram {
         let outputs = graph.outputs.len() - replaced.len()..;
         let donations = Vec::from_iter(replaced.iter().zip(outputs).map(|(&input, output)| Donation { input, output }));
         let is_in_place = Cell::new(false);
+        let keeps_type = |each: &Donation| graph.ty(graph.inputs()[each.input]) == graph.ty(graph.outputs[each.output]);
+        let may_donate = !donations.is_empty() && donations.iter().all(keeps_type);
         let adapt = |plans: &mut [Stage<Plan>], checks: &IndexChecks| {
+            if may_donate && device.is_cpu() {
+                plans.iter_mut().for_each(|stage| rematerialise(&mut stage.body, REMATERIALISED_BYTES));
+            }
             if let [Stage { body, inputs, on_host: false, .. }] = plans
                 && inputs.iter().copied().eq(0..inputs.len())
+                && may_donate
                 && !checks.has_findings()
             {
                 donate(body, &donations);
@@ -39,11 +47,11 @@ impl DonatingProgram {
             }
         };
         let program = Program::compile_adapted(graph, device, true, &adapt).await?;
-        Ok(Self { program, device: device.clone(), replaced, is_in_place: is_in_place.get(), copier: None })
+        Ok(Self { program, device: device.clone(), replaced, is_in_place: is_in_place.get(), copier: Mutex::default() })
     }
 
     /// Gives the other outputs. After an error the inputs have the values that they had, unless the device has failed.
-    pub async fn run(&mut self, inputs: &mut [&mut Data]) -> Result<Vec<Data>> {
+    pub async fn run(&self, inputs: &mut [&mut Data]) -> Result<Vec<Data>> {
         if !self.is_in_place {
             let mut outputs = self.program.run(cloned(inputs)).await?;
             let next = outputs.split_off(outputs.len() - self.replaced.len());
@@ -61,7 +69,7 @@ impl DonatingProgram {
     }
 
     /// Times each launch, on copies of the inputs.
-    pub async fn profile(&mut self, mut inputs: Vec<Data>) -> Result<Vec<(Launch, Duration)>> {
+    pub async fn profile(&self, mut inputs: Vec<Data>) -> Result<Vec<(Launch, Duration)>> {
         self.take_hold(&mut Vec::from_iter(&mut inputs)).await?;
         self.program.profile(inputs).await
     }
@@ -72,7 +80,7 @@ impl DonatingProgram {
 
     /// Brings the inputs where the device can read them, and makes those that it writes its own. The CPU does the
     /// latter itself.
-    async fn take_hold(&mut self, inputs: &mut [&mut Data]) -> Result<()> {
+    async fn take_hold(&self, inputs: &mut [&mut Data]) -> Result<()> {
         let backend = &self.device.backend;
         for input in inputs.iter_mut() {
             if matches!(&**input, Data::Device(data) if !backend.holds(&**data)) {
@@ -91,7 +99,8 @@ impl DonatingProgram {
             return Ok(());
         }
         let originals = Vec::from_iter(shared.iter().map(|&position| inputs[position].clone()));
-        let copier = match self.copier.take() {
+        let copier = lock(&self.copier).take();
+        let copier = match copier {
             Some((known, copier)) if known == shared => copier,
             _ => {
                 let mut graph = Graph::new();
@@ -101,7 +110,7 @@ impl DonatingProgram {
             }
         };
         shared.iter().zip(copier.run(originals).await?).for_each(|(&position, copy)| *inputs[position] = copy);
-        self.copier = Some((shared, copier));
+        *lock(&self.copier) = Some((shared, copier));
         Ok(())
     }
 }

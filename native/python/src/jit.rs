@@ -25,6 +25,37 @@ pub struct Jitted {
 
 const QUICK: Duration = Duration::from_millis(250);
 
+/// A variable that a traced function may update in place.
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct Cell(Arc<jit::Cell>);
+
+#[pymethods]
+impl Cell {
+    #[new]
+    fn new(value: Tensor) -> Self {
+        Self(Arc::new(jit::Cell::new(value.0)))
+    }
+
+    fn get(&self, py: Python<'_>) -> PyResult<Tensor> {
+        self.0.try_get().map_or_else(|| py.detach(|| self.0.get()).or_raise(), Ok).map(Tensor)
+    }
+
+    fn set(&self, value: Tensor) {
+        self.0.set(value.0);
+    }
+
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+}
+
+/// The values of the `variables`, and then the `arguments`.
+fn operands(py: Python<'_>, variables: &[Cell], arguments: Vec<Tensor>) -> PyResult<Vec<tensorweft::Tensor>> {
+    let values = variables.iter().map(|variable| variable.get(py));
+    values.chain(arguments.into_iter().map(Ok)).map(|each| Ok(each?.0)).collect()
+}
+
 #[pymethods]
 impl Jitted {
     #[new]
@@ -32,30 +63,38 @@ impl Jitted {
         Self::default()
     }
 
-    /// `function` gives its results and their layout. So does this, unless the function has to be called directly.
+    /// `function` takes the variables and the arguments. It gives its results, their layout, and its updates, each with
+    /// its variable's position. This gives the first two, unless the function has to be called directly.
     fn call(
         &self,
         py: Python<'_>,
         function: Py<PyAny>,
+        variables: Vec<Cell>,
         arguments: Vec<Tensor>,
     ) -> PyResult<Option<(Vec<Tensor>, usize)>> {
-        let arguments: Vec<tensorweft::Tensor> = arguments.into_iter().map(|argument| argument.0).collect();
         let call = |placeholders: &[tensorweft::Tensor]| {
             let handles: Vec<Tensor> = placeholders.iter().cloned().map(Tensor).collect();
-            let returned = Python::attach(|py| function.call1(py, (handles,))?.extract::<(Vec<Tensor>, usize)>(py));
-            let (results, layout) = returned.map_err(carried)?;
-            Ok((results.into_iter().map(|result| result.0).collect(), layout))
+            let returned = Python::attach(|py| function.call1(py, (handles,))?.extract(py));
+            let (results, layout, updates): (Vec<Tensor>, usize, Vec<(usize, Tensor)>) = returned.map_err(carried)?;
+            let results = results.into_iter().map(|result| result.0).collect();
+            let updates = updates.into_iter().map(|(position, update)| (position, update.0)).collect();
+            Ok(jit::Returned { results, layout, updates })
         };
-        let Some(traced) = here(py, || self.traces.traced(&arguments, call))? else { return Ok(None) };
+        let mut operands = operands(py, &variables, arguments)?;
+        let Some(traced) = here(py, || self.traces.traced(&operands, call))? else { return Ok(None) };
         let layout = traced.layout;
-        let elements = 1 + arguments
+        let elements = 1 + operands
             .iter()
             .flat_map(tensorweft::Tensor::shape)
             .map(|shape| shape.iter().product::<usize>())
             .sum::<usize>();
+        let arguments = operands.split_off(variables.len());
+        // The run would copy a variable that these still held.
+        drop(operands);
+        let variables: Vec<_> = variables.into_iter().map(|variable| variable.0).collect();
         let is_quick = elements <= self.quick_elements.load(Ordering::Relaxed);
         let start = Instant::now();
-        let run = move || async move { traced.run(&arguments).await };
+        let run = move || async move { traced.run(&variables, &arguments).await };
         let results = if is_quick { here(py, run) } else { aside(py, run) }?;
         match start.elapsed() < QUICK {
             true => self.quick_elements.fetch_max(elements, Ordering::Relaxed),
@@ -65,8 +104,13 @@ impl Jitted {
     }
 
     /// The summary, the seconds, the flops and the bytes of each launch, for arguments that it has been called with.
-    fn profile(&self, py: Python<'_>, arguments: Vec<Tensor>) -> PyResult<Vec<(String, f64, u64, u64)>> {
-        let arguments: Vec<tensorweft::Tensor> = arguments.into_iter().map(|argument| argument.0).collect();
+    fn profile(
+        &self,
+        py: Python<'_>,
+        variables: Vec<Cell>,
+        arguments: Vec<Tensor>,
+    ) -> PyResult<Vec<(String, f64, u64, u64)>> {
+        let arguments = operands(py, &variables, arguments)?;
         let untraced = || Error::invalid("no trace serves these arguments").with_help("call the function first");
         let timings = here(py, || async {
             let traced = self.traces.traced(&arguments, |_| Err(untraced())).await?;

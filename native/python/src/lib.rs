@@ -33,7 +33,7 @@ mod _native {
     #[pymodule_export]
     use crate::dlpack::{from_dlpack, to_dlpack};
     #[pymodule_export]
-    use crate::jit::{Jitted, Tracer};
+    use crate::jit::{Cell, Jitted, Tracer};
     #[pymodule_export]
     use crate::layers::{Layer, Scope};
     #[pymodule_export]

@@ -76,15 +76,15 @@ class _Traces:
         positional, named = self._layout.filled(iter(tensors))
         return self._function(*positional, **named)
 
-    def _trace(self, placeholders: list[_native.Tensor]) -> tuple[list[_native.Tensor], int]:
+    def _trace(self, placeholders: list[_native.Tensor]) -> tuple[list[_native.Tensor], int, list[Any]]:
         tensors: list[Tensor] = []
         layout = layout_of(self._call([wrap(each) for each in placeholders]), tensors)
         if layout not in self._results:
             self._results.append(layout)
-        return [each._handle for each in tensors], self._results.index(layout)
+        return [each._handle for each in tensors], self._results.index(layout), []
 
     def run(self, tensors: list[Tensor]) -> Any:
-        ran = self._handle.call(self._trace, [each._handle for each in tensors])
+        ran = self._handle.call(self._trace, [], [each._handle for each in tensors])
         if ran is None:
             return self._call(tensors)
         results, layout = ran

@@ -3,13 +3,15 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tensorweft_compiler::steps::at_once;
 use tensorweft_compiler::{Data, Launch};
 use tensorweft_graph::{Guard, InputSpec, Result, Sizes, TensorType};
 
+use super::cell::{Cell, Loan};
 use crate::cache::Variants;
 use crate::signature::{bind_types, generalised};
 use crate::tensor::{self, Trace, TraceKind, with_example_sizes};
-use crate::{DeviceHandle, Program, Tensor, lock};
+use crate::{DeviceHandle, DonatingProgram, Tensor, lock};
 
 /// The traces of one function.
 #[derive(Default)]
@@ -22,15 +24,20 @@ pub struct Traced {
     is_exact: bool,
     argument_devices: Vec<String>,
     device: DeviceHandle,
-    program: Program,
-    /// By result.
+    step: DonatingProgram,
+    /// By result, and then by update.
     is_complex: Vec<bool>,
     /// What the function gave beside its results, for its language to put them back together.
     pub layout: usize,
 }
 
-/// A function's results, and their layout.
-type Returned = Result<(Vec<Tensor>, usize)>;
+/// What a function gives as it is traced.
+pub struct Returned {
+    pub results: Vec<Tensor>,
+    pub layout: usize,
+    /// The next values of some of its variables, which are its first arguments, each with its position.
+    pub updates: Vec<(usize, Tensor)>,
+}
 
 impl Jitted {
     /// The trace that serves `arguments`, for which `function` is called if there is none yet. `None` if they or its
@@ -38,7 +45,7 @@ impl Jitted {
     pub async fn traced(
         &self,
         arguments: &[Tensor],
-        mut function: impl FnMut(&[Tensor]) -> Returned,
+        mut function: impl FnMut(&[Tensor]) -> Result<Returned>,
     ) -> Result<Option<Arc<Traced>>> {
         if arguments.iter().any(tensor::is_traced) {
             return Ok(None);
@@ -46,7 +53,7 @@ impl Jitted {
         let types = arguments.iter().map(tensor::ty).collect::<Result<Vec<TensorType>>>()?;
         let fits = |traced: &Traced| {
             traced.argument_devices.iter().cloned().eq(arguments.iter().map(tensor::device_id))
-                && bind_types(&traced.specs, &types).is_some_and(|sizes| traced.program.accepts(&sizes))
+                && bind_types(&traced.specs, &types).is_some_and(|sizes| traced.step.program.accepts(&sizes))
         };
         // A program for these very sizes is the faster, since only fixed sizes get split-K.
         for wanted in [true, false] {
@@ -75,7 +82,7 @@ async fn trace_at(
     specs: Vec<InputSpec>,
     sizes: Sizes,
     arguments: &[Tensor],
-    function: &mut dyn FnMut(&[Tensor]) -> Returned,
+    function: &mut dyn FnMut(&[Tensor]) -> Result<Returned>,
 ) -> Result<Option<Traced>> {
     let trace = Trace::new(TraceKind::Jit);
     let is_exact = sizes.is_empty();
@@ -85,7 +92,9 @@ async fn trace_at(
         placeholders.extend(specs.iter().zip(arguments).map(placeholder));
         function(&placeholders)
     });
-    let (results, layout) = returned?;
+    let Returned { mut results, layout, updates } = returned?;
+    let (replaced, updates): (Vec<_>, Vec<_>) = updates.into_iter().unzip();
+    results.extend(updates);
     if results.iter().any(|result| trace.is_inside_that_of(result)) {
         return Ok(None);
     }
@@ -97,10 +106,10 @@ async fn trace_at(
             Guard::NonNegative(difference) => graph.assume_at_most(&0.into(), &difference),
         };
     }
-    let program = Program::compile_in_steps(graph, &device, true).await?;
+    let step = DonatingProgram::compile(graph, replaced, &device).await?;
     let argument_devices = arguments.iter().map(tensor::device_id).collect();
     let is_complex = results.iter().map(Tensor::is_complex).collect();
-    Ok(Some(Traced { specs, is_exact, argument_devices, device, program, is_complex, layout }))
+    Ok(Some(Traced { specs, is_exact, argument_devices, device, step, is_complex, layout }))
 }
 
 async fn inputs_of(arguments: &[Tensor]) -> Result<Vec<Data>> {
@@ -114,15 +123,34 @@ async fn inputs_of(arguments: &[Tensor]) -> Result<Vec<Data>> {
 impl Traced {
     /// Times each launch of a run, whose results are dropped.
     pub async fn profile(&self, arguments: &[Tensor]) -> Result<Vec<(Launch, Duration)>> {
-        self.program.profile(inputs_of(arguments).await?).await
+        self.step.profile(inputs_of(arguments).await?).await
     }
 
-    pub async fn run(&self, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
-        let outputs = self.program.run(inputs_of(arguments).await?).await?;
-        let result = |(data, &is_complex): (Data, &bool)| {
-            let stored = tensor::computed(data, &self.device);
-            if is_complex { stored.view_as_complex() } else { stored }
+    /// Updates the `variables`, each of which is a different one, and gives the results. After an error they are as they
+    /// were, unless the device has failed.
+    pub async fn run(&self, variables: &[Arc<Cell>], arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+        let values: Vec<Tensor> = variables.iter().map(|variable| variable.get()).collect::<Result<_>>()?;
+        let mut inputs = inputs_of(&values).await?;
+        inputs.extend(inputs_of(arguments).await?);
+        drop(values);
+        let DonatingProgram { replaced, is_in_place, .. } = &self.step;
+        let (results, updates) = self.is_complex.split_at(self.is_complex.len() - replaced.len());
+        let loan = Loan::default();
+        let outputs = if *is_in_place {
+            replaced.iter().for_each(|&position| variables[position].lend(&loan));
+            // With no pause, at which the caller could give the run up or read a variable.
+            at_once(self.step.run(&mut Vec::from_iter(&mut inputs)))
+        } else {
+            Ok(self.step.run(&mut Vec::from_iter(&mut inputs)).await?)
         };
-        Ok(outputs.into_iter().zip(&self.is_complex).map(result).collect())
+        for (&position, &is_complex) in replaced.iter().zip(updates) {
+            variables[position].set(self.tensor_of(inputs[position].clone(), is_complex));
+        }
+        Ok(outputs?.into_iter().zip(results).map(|(data, &is_complex)| self.tensor_of(data, is_complex)).collect())
+    }
+
+    fn tensor_of(&self, data: Data, is_complex: bool) -> Tensor {
+        let stored = tensor::computed(data, &self.device);
+        if is_complex { stored.view_as_complex() } else { stored }
     }
 }

@@ -1,9 +1,11 @@
 //! Functions of tensors, traced over symbolic sizes.
 
+mod cell;
 mod function;
 mod model;
 mod tracer;
 
-pub use function::{Jitted, Traced};
+pub use cell::Cell;
+pub use function::{Jitted, Returned, Traced};
 pub use model::TracedModel;
 pub use tracer::{Tracer, finish};

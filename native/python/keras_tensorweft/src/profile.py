@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from tensorweft import _native
-
 ROWS = int(os.environ.get("WEFT_PROFILE") or 0)
 PROFILED_CALL = 3
 """By then a program is warm."""
 
 
-def show(function: _native.Jitted, arguments: list[_native.Tensor]) -> None:
-    launches = sorted(function.profile(arguments), key=lambda launch: -launch[1])
+def show(timings: list[tuple[str, float, int, int]]) -> None:
+    launches = sorted(timings, key=lambda launch: -launch[1])
     total = sum(seconds for _, seconds, _, _ in launches)
     print(f"tensorweft: {len(launches)} kernels take {total * 1e3:.2f} ms", file=sys.stderr)
     for summary, seconds, flops, moved in launches[:ROWS]:

@@ -1,7 +1,7 @@
 """Compiles a function that reads and assigns variables into one program.
 
 A variable is a constant of the program, which can then be folded and packed, until it is seen to change. From then on
-it is an input, and if the function assigns it, an output too.
+it is an input, and if the function assigns it, it is updated in place.
 """
 
 from __future__ import annotations
@@ -21,10 +21,11 @@ from tensorweft import Tensor, _native
 from tensorweft._trees import Layout, layout_of
 
 from . import profile
-from .array import Array, array_of, as_array, on_host
+from .array import array_of, as_array, on_host
 from .variable import Frame, Variable, current_frame
 
 Handles = list[_native.Tensor]
+Updates = list[tuple[int, _native.Tensor]]
 
 
 class _MoreInputs(Exception):
@@ -36,8 +37,7 @@ class _Traces:
     """Those for one layout of the arguments."""
 
     handle: _native.Jitted = field(default_factory=_native.Jitted)
-    results: list[tuple[Layout, list[Variable]]] = field(default_factory=list)
-    """What each returns, and the variables that it assigns."""
+    results: list[Layout] = field(default_factory=list)
     calls: int = 0
 
 
@@ -62,7 +62,9 @@ class Compiled:
         self._function = function
         self._changing: Callable[[], Iterable[Variable]] | None = changing
         self._inputs: dict[int, Variable] = {}
-        self._constants: dict[int, tuple[Variable, Array | None]] = {}
+        self._cells: list[_native.Cell] = []
+        self._constants: dict[int, tuple[Variable, int]] = {}
+        """Each with the version that the programs have."""
         self._traces: dict[Layout, _Traces] = {}
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -71,7 +73,7 @@ class Compiled:
         if self._changing:
             self._take_as_inputs(self._changing())
             self._changing = None
-        if changed := [variable for variable, value in self._constants.values() if variable.stored is not value]:
+        if changed := [variable for variable, seen in self._constants.values() if variable.cell.version() != seen]:
             self._take_as_inputs(changed)
         tensors: list[Tensor] = []
         layout = layout_of((as_arguments(arguments), as_arguments(named) if named else {}), tensors)
@@ -82,7 +84,8 @@ class Compiled:
                 self._take_as_inputs(more.args)
 
     def _take_as_inputs(self, variables: Iterable[Variable]) -> None:
-        self._inputs |= {id(variable): variable for variable in variables if variable.stored is not None}
+        self._inputs |= {id(variable): variable for variable in variables if variable.has_value}
+        self._cells = [variable.cell for variable in self._inputs.values()]
         self._constants.clear()
         self._traces.clear()
 
@@ -90,34 +93,29 @@ class Compiled:
         arguments, named = layout.filled(map(array_of, handles))
         return self._function(*arguments, **named)
 
-    def _trace(self, layout: Layout, traces: _Traces, placeholders: Handles) -> tuple[Handles, int]:
+    def _trace(self, layout: Layout, traces: _Traces, placeholders: Handles) -> tuple[Handles, int, Updates]:
         count = len(self._inputs)
         with Frame(self._inputs.values(), map(array_of, placeholders[:count])) as frame:
             result = self._call(layout, placeholders[count:])
-            outputs = [frame.values[key]._handle for key in frame.written]
             tensors: list[Tensor] = []
             result_layout = layout_of(as_arguments(result), tensors)
         if more := [variable for key, variable in frame.written.items() if key not in self._inputs]:
             raise _MoreInputs(*more)
-        self._constants |= {key: (variable, variable.stored) for key, variable in frame.closed_over.items()}
-        traces.results.append((result_layout, list(frame.written.values())))
-        return outputs + [each._handle for each in tensors], len(traces.results) - 1
+        self._constants |= {key: (variable, variable.cell.version()) for key, variable in frame.closed_over.items()}
+        traces.results.append(result_layout)
+        updates = [(at, frame.values[key]._handle) for at, key in enumerate(self._inputs) if key in frame.written]
+        return [each._handle for each in tensors], len(traces.results) - 1, updates
 
     def _run(self, layout: Layout, tensors: list[Tensor]) -> Any:
         traces = self._traces.get(layout) or self._traces.setdefault(layout, _Traces())
-        state = [variable.stored._handle for variable in self._inputs.values()]  # type: ignore[union-attr]
         handles = [each._handle for each in tensors]
-        ran = traces.handle.call(functools.partial(self._trace, layout, traces), state + handles)
+        ran = traces.handle.call(functools.partial(self._trace, layout, traces), self._cells, handles)
         if ran is None:
             return self._call(layout, handles)
         traces.calls += 1
         if profile.ROWS and traces.calls == profile.PROFILED_CALL:
-            profile.show(traces.handle, state + handles)
-        result_layout, written = traces.results[ran[1]]
-        outputs = map(array_of, ran[0])
-        for variable, value in zip(written, outputs):
-            variable.stored = value
-        return result_layout.filled(outputs)
+            profile.show(traces.handle.profile(self._cells, handles))
+        return traces.results[ran[1]].filled(map(array_of, ran[0]))
 
 
 def eagerly(function: Callable[..., Any], *arguments: Any) -> Any:

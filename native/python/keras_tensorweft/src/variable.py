@@ -9,7 +9,7 @@ from typing import Any
 from keras.src.backend.common import KerasVariable
 from numpy.typing import NDArray
 
-from tensorweft import Tensor
+from tensorweft import Tensor, _native
 
 from .array import Array, array_of, as_array, is_traced, tensor
 from .devices import placed
@@ -45,12 +45,18 @@ def current_frame() -> Frame | None:
 
 
 class Variable(KerasVariable):
-    stored: Array | None
+    cell: _native.Cell
+    has_value = False
+
+    @property
+    def stored(self) -> Array | None:
+        """Its value outside any frame."""
+        return array_of(self.cell.get()) if self.has_value else None
 
     @property
     def _value(self) -> Array | None:
         frame = _frame.get()
-        while frame is not None and self.stored is not None:
+        while frame is not None and self.has_value:
             if (value := frame.values.get(id(self))) is not None:
                 return value
             frame.closed_over[id(self)] = self
@@ -59,7 +65,23 @@ class Variable(KerasVariable):
 
     @_value.setter
     def _value(self, value: Any) -> None:
-        self.stored = None if value is None else array_of(self._placed(tensor(value)).eval()._handle)
+        if value is not None:
+            self._store(self._placed(tensor(value)).eval()._handle)
+        self.has_value = value is not None
+
+    def _store(self, handle: _native.Tensor) -> None:
+        if "cell" in vars(self):
+            self.cell.set(handle)
+        else:
+            self.cell = _native.Cell(handle)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cell": self.stored}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if (value := vars(self).pop("cell")) is not None:
+            self._store(value._handle)
 
     def _placed(self, value: Tensor) -> Tensor:
         if is_traced(value):
@@ -68,10 +90,11 @@ class Variable(KerasVariable):
                 "use keras_tensorweft.jit in place of tensorweft.jit, and initialise it from constants"
             )
         value = value.stop_gradient() if value._handle.is_traced() else value
-        return placed(value) if self.stored is None else value.to_device(self.stored.device)
+        stored = self.stored
+        return placed(value) if stored is None else value.to_device(stored.device)
 
     def _initialize(self, value: Any) -> None:
-        self.stored = None
+        self.has_value = False
         self._value = tensor(value, self._dtype)
 
     def _direct_assign(self, value: Any) -> None:
