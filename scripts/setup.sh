@@ -172,8 +172,8 @@ need_tensorflow_cases() {
   need_tensorflow
   # tf-keras asks for the wheel of TensorFlow that has CUDA.
   "$CACHE/tensorflow-venv/bin/python" -m pip install --quiet --no-compile --no-deps 'tf-keras==2.22.*'
-  (($#)) || set -- applications arguments early_keras graphs keras_files lite older_keras pipelines quantised recipes \
-    tfjs tuning
+  (($#)) || set -- applications arguments breadth early_keras graphs keras_files lite older_keras pipelines quantised \
+    recipes tfjs tuning
   for family in "$@"; do
     "$CACHE/tensorflow-venv/bin/python" tests/python/tf_cases/make.py "$CACHE/tensorflow" "$family"
   done

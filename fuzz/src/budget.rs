@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tensorweft_compiler::{Backend, Data, DeviceData, Executable, Kernel, Pending, Placement, Plan, Report, Work};
-use tensorweft_graph::{Array, DType, Dim, Error, Op, Result, Sizes, TensorType};
+use tensorweft_graph::{Array, DType, Dim, Error, Graph, Op, Result, Sizes, TensorType};
 use tensorweft_runtime::DeviceHandle;
 
 /// In elements visited, for all the runs of one input.
@@ -68,8 +68,8 @@ impl Backend for Thrifty {
         CPU.results_at_once()
     }
 
-    fn launches_are_costly(&self) -> bool {
-        CPU.launches_are_costly()
+    fn merge_launches(&self, graph: Graph) -> Result<Graph> {
+        CPU.merge_launches(graph)
     }
 
     fn load(&self, plan: Plan) -> Result<Box<dyn Executable>> {

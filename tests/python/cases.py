@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 RNG = np.random.default_rng(5)
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 @dataclass
@@ -54,7 +55,9 @@ def model_of(nodes, inputs, outputs, weights=(), opset=20, functions=()):
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
     results = [helper.make_empty_tensor_value_info(name) for name in outputs if name]
-    opsets = [helper.make_opsetid(domain, version) for domain, version in [("", opset), (MICROSOFT, 1), ("own", 1)]]
+    opsets = [
+        helper.make_opsetid(domain, version) for domain, version in [("", opset), (MICROSOFT, 1), (ML, 4), ("own", 1)]
+    ]
     graph = helper.make_graph(nodes, "case", [declare(*item) for item in inputs.items()], results, weights)
     return Case(
         helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=functions), [[*inputs.values()]]

@@ -147,11 +147,46 @@ def exported(folder: Path, source: Path) -> None:
     write_cases(folder, feeds, **json.loads((source / "data.json").read_text()))
 
 
+def chain_without_data(path: Path, count: int) -> None:
+    """Matmuls by `count` weights of 64 MiB, twelve to a file. The tests make up those files."""
+    side = 4096
+    weights = []
+    for number in range(count):
+        weight = TensorProto(name=f"w{number}", data_type=TensorProto.FLOAT, dims=[side, side])
+        weight.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": f"{number // 12}.bin", "offset": number % 12 * side * side * 4}.items():
+            weight.external_data.add(key=key, value=str(value))
+        weights.append(weight)
+    names = ["x", *(f"h{number}" for number in range(1, count)), "y"]
+    nodes = [helper.make_node("MatMul", [names[at], f"w{at}"], [names[at + 1]]) for at in range(count)]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, side]) for name in "xy")
+    model = helper.make_model(helper.make_graph(nodes, "chain", [x], [y], weights), ir_version=9)
+    model.opset_import[0].version = 17
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(model.SerializeToString())
+
+
+def rounded_layer(folder: Path) -> None:
+    """Its inputs and outputs are f32, and it computes in f16."""
+    values = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float16)
+    nodes = [
+        helper.make_node("Cast", ["x"], ["narrow"], to=TensorProto.FLOAT16),
+        helper.make_node("MatMul", ["narrow", "w"], ["product"]),
+        helper.make_node("Sin", ["product"], ["sine"]),
+        helper.make_node("Cast", ["sine"], ["y"], to=TensorProto.FLOAT),
+    ]
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 64]) for name in "xy")
+    save(folder, helper.make_graph(nodes, "rounded", [x], [y], [numpy_helper.from_array(values, "w")]))
+
+
 def main(root: Path, sources: list[Path]) -> None:
     xs = [RNG.normal(size=shape).astype(np.float32) for shape in [(1, 5, 8), (3, 2, 8)]]
     write_cases(save(root / "layer", layer()), [{"x": x} for x in xs])
     write_cases(save(root / "external", layer(), external="weights 100%.bin"), [{"x": x} for x in xs])
     write_cases(save(root / "markup", layer(MARKUP, "__proto__")), [{MARKUP: xs[0]}])
+    rounded_layer(root / "rounded")
+    for count in 16, 36, 80:
+        chain_without_data(root / f"big/{count}.onnx", count)
     write_cases(save(root / "doubles", one_op("Sqrt", TensorProto.DOUBLE)), [{"x": np.array([2.0, 3.0, 1e-300])}])
     save(root / "random", one_op("RandomUniformLike", TensorProto.FLOAT))
     save(root / "unsupported", one_op("NoSuchOp", TensorProto.FLOAT))

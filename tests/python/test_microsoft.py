@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from cases import MICROSOFT, RNG, assert_right, normal, op, quantised
+from onnx import TensorProto, helper
 
 WITH_KV_CACHE = ["y", "keys", "values"]
 
@@ -37,6 +38,15 @@ def activated():
         activation_alpha=0.3,
         domain=MICROSOFT,
     )
+    for name, numbers in {
+        "Elu": [0.7],
+        "Selu": [1.2, 0.8],
+        "Softplus": [],
+        "Softsign": [],
+        "ThresholdedRelu": [0.4],
+    }.items():
+        given = dict(zip(["activation_alpha", "activation_gamma"], numbers))
+        yield op("FusedGemm", normal(2, 5), normal(5, 3), activation=name, domain=MICROSOFT, **given)
     # Small weights, since ONNX Runtime's sums of large ones saturate on some processors.
     operands = (
         quantised(np.uint8, 2, 3, 8),
@@ -142,6 +152,7 @@ def grouped_attention():
         {"local_window_size": 3},
         {"softcap": 1.5},
         {"smooth_softmax": 1},
+        {"causal": 0, "qk_output": 0, "k_quant_type": "NONE"},
     ]
     for extra, (batch, new, past) in itertools.product(settings, [(2, 5, 0), (2, 1, 6), (1, 3, 4)]):
         qkv = [normal(batch, new, 64), *normal(2, batch, new, 32)]
@@ -193,7 +204,72 @@ def shared_cache():
         )
 
 
+def spare_cache():
+    given = [normal(1, 1, 64), *normal(2, 1, 1, 32), *normal(2, 1, 2, 12, 16), np.int32([4]), np.int32(5)]
+    common = {"num_heads": 4, "kv_num_heads": 2, "domain": MICROSOFT, "live": [*range(7), 10]}
+    yield op("GroupQueryAttention", *given, None, None, None, normal(1, 4, 1, 5), outputs=WITH_KV_CACHE, **common)
+
+
+def experts():
+    swiglu = {
+        "activation_type": "swiglu",
+        "swiglu_fusion": 1,
+        "swiglu_limit": 1.5,
+        "activation_alpha": 1.7,
+        "activation_beta": 1.0,
+    }
+    for tokens in [1, 5]:
+        x, routes = normal(tokens, 32), normal(tokens, 4)
+        common = {"k": 2, "domain": MICROSOFT, "live": (0, 1), "atol": 1e-4}
+        for extra in [{"activation_type": "gelu"}, {"activation_type": "silu", "normalize_routing_weights": 1}, swiglu]:
+            width = 128 if extra is swiglu else 64
+            layers = [normal(4, width, 32) / 4, normal(4, width), normal(4, 32, 64) / 4, normal(4, 32)]
+            yield op("MoE", x, routes, *layers, **common, **extra)
+        for bits, blocks in [(4, None), (8, None), (4, 16)]:
+
+            def layer(n, k, bits=bits, block=blocks):
+                scales = np.abs(normal(4, n, *([k // block] if block else []))) / 2**bits
+                return [quantised(np.uint8, 4, n, k * bits // 8), scales, normal(4, n)]
+
+            sizes = {
+                "expert_weight_bits": bits,
+                "normalize_routing_weights": 1,
+                **({"block_size": blocks} if blocks else {}),
+            }
+            yield op("QMoE", x, routes, *layer(128, 32), *layer(32, 64), **common, **swiglu, **sizes)
+
+
+def packed_weights():
+    x, sizes = normal(3, 64), {"K": 64, "N": 8, "domain": MICROSOFT, "atol": 1e-4}
+    for kind in [0, 1]:
+        yield op("MatMulBnb4", x, quantised(np.uint8, 256), np.abs(normal(16)), block_size=32, quant_type=kind, **sizes)
+    for groups in [np.arange(64) // 32, RNG.permutation(64) // 32]:
+        # With group indices, ONNX Runtime 1.32 ignores zero points that are packed.
+        parts = [quantised(np.uint8, 8, 2, 16), normal(16) / 50, 7 + normal(16), groups.astype(np.int32)]
+        yield op("MatMulNBits", x, *parts, bits=4, block_size=32, **sizes)
+    table = RNG.integers(-8, 8, (32, 32)).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
+    for gathered, blocked in [(0, 0), (1, 0)]:
+        axes = {"gather_axis": gathered, "quantize_axis": blocked, "block_size": 16}
+        yield op(
+            "GatherBlockQuantized", table, np.int32([[1, 30, 17]]), normal(2, 32), live=(1,), domain=MICROSOFT, **axes
+        )
+
+
+FAMILIES = [
+    fused,
+    activated,
+    masks,
+    embeddings,
+    attention,
+    grouped_attention,
+    shared_cache,
+    spare_cache,
+    experts,
+    packed_weights,
+]
+
+
 @pytest.mark.parametrize("device", ["cpu", "wgpu"])
-@pytest.mark.parametrize("family", [fused, activated, masks, embeddings, attention, grouped_attention, shared_cache])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_each_case_is_right(weft, folder, family, device):
     assert_right(weft, folder, family, device)

@@ -16,12 +16,13 @@ import pytest
 
 ROOT = Path(__file__).parents[2] / ".cache/tensorflow"
 FAMILIES = ["applications", "arguments", "graphs", "keras_files", "lite", "older_keras", "pipelines", "quantised"]
-FAMILIES += ["early_keras", "recipes", "tfjs", "tuning"]
+FAMILIES += ["breadth", "early_keras", "recipes", "tfjs", "tuning"]
 CASES = sorted(str(path.parent.relative_to(ROOT)) for path in ROOT.glob("*/*/case.json"))
 ON_WGPU = [f"applications/mobilenetv2_{kind}" for kind in ["saved", "frozen", "keras", "h5", "lite"]]
 ON_WGPU += ["applications/recurrent_saved", "lite/precisions_int8", "tfjs/human_blazeface", "tfjs/layers_text_uint8"]
 ON_WGPU += ["pipelines/detection", "pipelines/speech", "recipes/frames_3_keras"]
 ON_WGPU += [f"arguments/{name}" for name in ["edge_values", "narrow_integers_3_keras", "assertions_saved"]]
+ON_WGPU += [f"breadth/{name}" for name in ["functions", "preparation", "int8", "stateful", "graph_ops"]]
 DATA, ROWS = "tuning/classifier_keras/data.npz", ["rows_keras", "rows_saved"]
 # Of the largest value of an output.
 TOLERANCE = 5e-4
@@ -80,6 +81,20 @@ def test_right_on_cpu(weft, name, tmp_path):
 @pytest.mark.parametrize("name", ON_WGPU)
 def test_right_on_wgpu(weft, name, tmp_path):
     assert_right(weft, name, "wgpu", tmp_path)
+
+
+@pytest.mark.parametrize("device", ["cpu", "wgpu"])
+def test_a_stateful_layer_keeps_its_state_until_it_is_reset(device):
+    import tensorweft
+
+    model, steps = (
+        tensorweft.load(ROOT / "breadth/stateful/model.keras", device),
+        np.load(ROOT / "breadth/stateful/steps.npz"),
+    )
+    assert [[port.name for port in ports] for ports in (model.inputs, model.outputs)] == [["x"], ["y"]]
+    for _ in range(2):
+        np.testing.assert_allclose([model.run({"x": x})["y"] for x in steps["x"]], steps["y"], atol=1e-5)
+        model.reset()
 
 
 def test_a_deep_int8_net_runs_on_integers_and_is_as_near_to_litert_as_its_own_kernels(weft, tmp_path):

@@ -2,13 +2,16 @@
 
 import type { Argument } from "./arguments.js";
 import type { Wasm } from "./builds.js";
+import { expectOp, linkNow } from "./chunks.js";
 import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
-import type { Tensor as Handle } from "./generated/simd.js";
+import type { Tensor as Handle } from "./generated/relaxed.js";
 import { Slot } from "./slot.js";
 import { adopt, Tensor } from "./tensor.js";
 
 function results(wasm: Wasm, op: string, call: string, given: readonly Argument[]): Handle[] {
+  // Here a failed fetch fails only this op.
+  linkNow("ops");
   const all = new wasm.Arguments();
   try {
     guard(() => given.forEach((add) => add(all, wasm)));
@@ -20,6 +23,7 @@ function results(wasm: Wasm, op: string, call: string, given: readonly Argument[
 }
 
 export function apply<D extends DType>(op: string, call: string, given: readonly Argument[]): Tensor<D> {
+  expectOp();
   return new Tensor(new Slot((wasm) => results(wasm, op, call, given)[0]!));
 }
 
@@ -29,6 +33,7 @@ export function applyList<D extends DType>(op: string, call: string, given: read
 }
 
 export function applyNamed<Named>(op: string, call: string, given: readonly Argument[], names: string[]): Named {
+  expectOp();
   let handles: Handle[] | undefined;
   const result = (at: number): Tensor =>
     new Tensor(new Slot((wasm) => (handles ??= results(wasm, op, call, given))[at]!));

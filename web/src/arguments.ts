@@ -4,7 +4,7 @@ import type { Wasm } from "./builds.js";
 import { knownDType, number, truth, whole, wholes } from "./checks.js";
 import type { DType } from "./dtypes.js";
 import { invalid, shown } from "./errors.js";
-import type { Arguments } from "./generated/simd.js";
+import type { Arguments } from "./generated/relaxed.js";
 import { packed, Size, sizeMaker, type MakeSize } from "./size.js";
 import { slotOf, tensorsOf, type Slot } from "./slot.js";
 

@@ -1,6 +1,7 @@
 // Tensors from JavaScript's own arrays.
 
 import { knownDType, noMore, viewOf, whole, wholes } from "./checks.js";
+import { expectOp } from "./chunks.js";
 import { dtypeOf, PARTS, type DType, type Elements } from "./dtypes.js";
 import { isRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
@@ -22,6 +23,8 @@ type DTypeOf<Data> = Data extends Uint8ClampedArray
   : { [D in Native]: Data extends Elements[D] ? D : never }[Native];
 
 const MAX_RANK = 16;
+/** As in web/engine/src/tensor.rs. More need the chunk of ops. */
+const MOST_CONVERTED_SINGLY = 1 << 16;
 
 /**
  * A tensor with a copy of `data`, in row-major order. The shape is by default that of `data`. The dtype is by default
@@ -53,11 +56,14 @@ export function tensor(data: TensorData, shape?: readonly number[], dtype?: DTyp
   }
   const { buffer, byteOffset, byteLength } = source.view;
   const given = viewOf(buffer, byteOffset, byteLength);
+  const isConverted = source.stored !== known.dtype;
+  if (isConverted && (count > MOST_CONVERTED_SINGLY || /^([iu][24]|f[48].*)$/.test(known.dtype))) expectOp();
   const bytes = isRunning() ? given : given.slice();
   const slot = new Slot((wasm) => {
     const upload = new wasm.Upload(bytes.length, false);
     upload.append(bytes);
-    return wasm.Tensor.from_bytes(upload, source.stored, Uint32Array.from(known.shape), known.dtype);
+    const made = wasm.Tensor.from_bytes(upload, source.stored, Uint32Array.from(known.shape), known.dtype);
+    return isConverted && made.dtype() !== known.dtype ? made.converted(known.dtype) : made;
   });
   return new Tensor(slot, known);
 }
@@ -107,6 +113,7 @@ export function ones<D extends DType = "f32">(
 export function arange(start: number | Size, stop?: number, step = 1, ...extra: []): Tensor<"i64"> {
   noMore("arange", extra);
   const upTo = (length: number | Size): Tensor<"i64"> => {
+    expectOp();
     const make = sizeMaker("the length", length);
     return new Tensor(new Slot((wasm) => wasm.arange(make(wasm))));
   };

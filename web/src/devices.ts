@@ -1,10 +1,11 @@
 // What can run a model here, and the choice between them.
 
 import { noMore } from "./checks.js";
-import { linkWebGpu } from "./chunks.js";
-import { engine, guard, type Engine } from "./engine.js";
+import { linkCpu, linkWebGpu } from "./chunks.js";
+import { engine, guardAside, type Engine } from "./engine.js";
 import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
-import type { Device } from "./generated/simd.js";
+import type { Device } from "./generated/relaxed.js";
+import { adoptDevice, latestDevice, requestAdapter as requestHostAdapter, type HostDevice } from "./gpu-host.js";
 import { subgroupMatrices } from "./gpu-request.js";
 import { perform } from "./tasks.js";
 
@@ -33,8 +34,27 @@ export interface Opened {
   info: DeviceInfo;
 }
 
+/** @internal */
+export interface OpenedGpu extends Opened {
+  host: HostDevice;
+}
+
 let cpu: Opened | undefined;
-let gpu: Promise<Opened> | undefined;
+let gpu: Promise<OpenedGpu> | undefined;
+let latestGpu: OpenedGpu | undefined;
+
+/** @internal For a caller that cannot wait. */
+export function openedGpu(): OpenedGpu {
+  if (!latestGpu) throw invalid("WebGPU has not been opened", "load a model on it first, or await gpuDevice()");
+  return latestGpu;
+}
+
+/** @internal */
+export function adoptGpu(device: GPUDevice): void {
+  if (latestGpu?.host.device === device) return;
+  adoptDevice(device);
+  gpu = latestGpu = undefined;
+}
 
 /** The CPU, and then the WebGPU adapter if there is one. */
 export async function devices(...extra: []): Promise<DeviceInfo[]> {
@@ -83,27 +103,27 @@ async function choose(
       reason = causeOf(error);
     }
   }
-  const started = await starting;
-  cpu ??= { handle: guard((wasm) => wasm.Device.cpu()), info: describeCpu(started) };
+  const [started] = await Promise.all([starting, linkCpu()]);
+  cpu ??= { handle: guardAside((wasm) => wasm.Device.cpu()), info: describeCpu(started) };
   return { ...cpu, reason: started.alone ? `${reason} (${started.alone})` : reason };
 }
 
 /** All models share one device, until it is lost. */
-async function openGpu(): Promise<Opened> {
+async function openGpu(): Promise<OpenedGpu> {
   const attempt = gpu;
   if (attempt) {
     const opened = await attempt;
     if (gpu !== attempt) return openGpu();
     // A lost one is left to the garbage collector, since another call may be about to use it.
-    if (!guard(() => opened.handle.is_lost())) return opened;
+    if (!guardAside(() => opened.handle.is_lost())) return opened;
   }
-  gpu = (async (): Promise<Opened> => {
+  gpu = (async (): Promise<OpenedGpu> => {
     try {
       const adapter = await requestAdapter();
       const info = describeAdapter(adapter);
       const [{ subgroup, f16, f32 }] = await Promise.all([subgroupMatrices(adapter).catch(blame(info)), linkWebGpu()]);
       const opening = perform<Device>((wasm) => wasm.Device.webgpu(subgroup, f16, f32));
-      return { info, handle: await opening.catch(blame(info)) };
+      return (latestGpu = { info, handle: await opening.catch(blame(info)), host: latestDevice() });
     } catch (error) {
       gpu = undefined;
       throw error;
@@ -128,10 +148,10 @@ async function findAdapter(): Promise<DeviceInfo> {
 }
 
 async function requestAdapter(): Promise<GPUAdapter> {
-  const api = (globalThis as { navigator?: { gpu?: GPU } }).navigator?.gpu;
+  const requested = requestHostAdapter();
   const secure = (globalThis as { isSecureContext?: boolean }).isSecureContext ?? true;
-  if (!api) throw unavailable(secure ? "there is no navigator.gpu" : "the page is not from https: or localhost");
-  const adapter = await api.requestAdapter({ powerPreference: "high-performance" }).catch((error: unknown) => {
+  if (!requested) throw unavailable(secure ? "there is no navigator.gpu" : "the page is not from https: or localhost");
+  const adapter = await requested.catch((error: unknown) => {
     throw unavailable(causeOf(error), error);
   });
   if (!adapter) throw unavailable("the browser gave no adapter");
@@ -152,7 +172,11 @@ function describeAdapter(adapter: GPUAdapter): DeviceInfo {
 }
 
 function describeCpu({ build, threads }: Engine): DeviceInfo {
-  const features = ["simd128", ...(build === "simd" ? [] : ["relaxed-simd"]), ...(threads > 1 ? ["threads"] : [])];
-  const name = `wasm ${build === "simd" ? "SIMD" : "relaxed SIMD"}, ${threads} thread${threads > 1 ? "s" : ""}`;
+  const features = [
+    "simd128",
+    ...(build.startsWith("simd") ? [] : ["relaxed-simd"]),
+    ...(threads > 1 ? ["threads"] : []),
+  ];
+  const name = `wasm ${build.startsWith("simd") ? "SIMD" : "relaxed SIMD"}, ${threads} thread${threads > 1 ? "s" : ""}`;
   return { id: "cpu", name, software: false, features, limits: { threads } };
 }

@@ -1,16 +1,20 @@
 // The built-in workloads and the kernel cases, for the benchmark page and the tests. Not part of the package's API.
 
-import { linkChunk, linkTraining, type ChunkUrls } from "./chunks.js";
+import { linkChunk, linkTraining } from "./chunks.js";
+import type { ChunkUrls } from "./chunk-urls.js";
 import { tensor } from "./create.js";
 import { open, type DeviceId } from "./devices.js";
 import type { DType } from "./dtypes.js";
 import { engine, free, guard } from "./engine.js";
-import type { Bench, Parsed, Tensors, Trainer } from "./generated/simd.js";
-import { compiledModel, deviceFor } from "./load.js";
+import type { Bench, Parsed, Tensors, Trainer } from "./generated/relaxed.js";
+import { compiledModel, deviceFor, loadAs, type LoadOptions } from "./load.js";
+import type { Port } from "./model.js";
+import type { ModelSource } from "./sources.js";
 import { perform } from "./tasks.js";
 
 const DIAGNOSTICS: ChunkUrls = {
   simd: () => new URL("./simd-diagnostics.wasm", import.meta.url),
+  "simd-threads": () => new URL("./simd-threads-diagnostics.wasm", import.meta.url),
   relaxed: () => new URL("./relaxed-diagnostics.wasm", import.meta.url),
   threads: () => new URL("./threads-diagnostics.wasm", import.meta.url),
 };
@@ -103,7 +107,7 @@ export async function loadResNet(
   }
   const parsed = await perform<Parsed>((wasm) => wasm.resnet_model(size, precision));
   const model = await deviceFor(parsed, device)
-    .then(([opened, info]) => compiledModel(parsed, opened, info, false))
+    .then(([opened, info]) => compiledModel(parsed, opened, info, {}))
     .finally(() => free(parsed));
   const input = tensor(
     Float32Array.from({ length: batch * 3 * size * size }, (_, at) => Math.sin(at)),
@@ -133,6 +137,27 @@ export async function checkCase(
   await link();
   const { handle } = await open(device);
   return perform((wasm) => wasm.check_case(handle, family, number), signal);
+}
+
+export interface ModelFacts {
+  inputs: Port[];
+  /** For each input, the shape that `weft bench` assumes, if it declares one. */
+  usualShapes: (number[] | undefined)[];
+  /** Whether any weight is a half or quantised. */
+  hasNarrowWeights: boolean;
+}
+
+/** Reads a model, and checks that it compiles for the CPU. */
+export function describeModel(source: ModelSource, options: LoadOptions): Promise<ModelFacts> {
+  return loadAs("load", source, { ...options, device: "cpu" }, async (parsed, handle, device) => {
+    const model = await compiledModel(parsed, handle, device, {});
+    model.dispose();
+    return guard(() => ({
+      inputs: [...model.inputs],
+      usualShapes: parsed.usual_shapes() as ModelFacts["usualShapes"],
+      hasNarrowWeights: parsed.has_narrow_weights(),
+    }));
+  });
 }
 
 /** The size of the wasm memory, which never shrinks. */

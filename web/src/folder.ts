@@ -1,9 +1,9 @@
 // The files of a model's folder, which cannot be listed.
 
-import { isCacheable, recall, store } from "./cache.js";
+import { forget, isCacheable, recall, store } from "./cache.js";
 import { TensorweftError } from "./errors.js";
 import { platform } from "./platform.js";
-import { nameOf, read, request, type Chunks, type Reading } from "./sources.js";
+import { initFor, nameOf, read, request, type Chunks, type Reading } from "./sources.js";
 
 /** @internal */
 export type Fetching = Reading & { cache?: boolean | "reload" | undefined };
@@ -14,11 +14,12 @@ export function inFolder(folder: URL, path: string): URL {
 }
 
 /** In the cache, an empty entry says that there is no such file. */
-async function exists(url: URL, { cache, signal }: Fetching): Promise<boolean> {
-  if (url.protocol === "file:" && platform.isFile) return platform.isFile(url);
+async function exists(url: URL, fetching: Fetching): Promise<boolean> {
+  const { cache } = fetching;
+  if (url.protocol === "file:" && platform.fileSize) return (await platform.fileSize(url)) !== undefined;
   const kept = cache === true && isCacheable(url) ? await recall(url) : undefined;
   if (kept) return kept.size > 0;
-  const response = await request(url, { method: "HEAD", signal: signal ?? null }, [404]);
+  const response = await request(url, { method: "HEAD", ...initFor(url, fetching) }, [404]);
   // Many servers answer for an absent file with their app's page.
   const isThere = response.ok && !response.headers.get("content-type")?.startsWith("text/html");
   if (!isThere && cache && isCacheable(url)) await store(url, []);
@@ -27,7 +28,10 @@ async function exists(url: URL, { cache, signal }: Fetching): Promise<boolean> {
 
 /** @internal The first of these models that the folder has. */
 export async function firstModel(folder: URL, paths: readonly string[], fetching: Fetching): Promise<URL> {
-  for (const url of paths.map((path) => inFolder(folder, path))) if (await exists(url, fetching)) return url;
+  const urls = paths.map((path) => inFolder(folder, path));
+  for (const url of urls) if (await exists(url, fetching)) return url;
+  // The model may be there on the next try.
+  if (fetching.cache) await Promise.allSettled(urls.map(forget));
   const help = "name a model that has an ONNX export or safetensors, or name its GGUF file";
   throw new TensorweftError("io", `${nameOf(folder)} has none of ${paths.join(", ")}`, help);
 }

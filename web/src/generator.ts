@@ -1,7 +1,7 @@
 import { noMore, number, settings, whole, wholes } from "./checks.js";
 import { free, guard } from "./engine.js";
 import { invalid } from "./errors.js";
-import type { Generator as Handle } from "./generated/simd.js";
+import type { Generator as Handle } from "./generated/relaxed.js";
 import type { ModelDevice } from "./model.js";
 import { perform } from "./tasks.js";
 

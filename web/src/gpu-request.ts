@@ -18,7 +18,7 @@ export interface SubgroupMatrices {
   f32: Uint32Array;
 }
 
-/** @internal The generated bindings call this in place of `adapter.requestDevice`. */
+/** @internal */
 export function requestDevice(adapter: GPUAdapter, descriptor: GPUDeviceDescriptor): Promise<GPUDevice> {
   const further = adapter.features.has(MATRICES) ? [MATRICES] : [];
   return adapter.requestDevice({

@@ -1,14 +1,16 @@
 // Tensors from pictures.
 
-import { noMore, number, settings, whole } from "./checks.js";
+import { noMore, number, settings } from "./checks.js";
 import { tensor } from "./create.js";
+import type { DeviceId } from "./devices.js";
 import { dtypeOf } from "./dtypes.js";
-import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
-import { scope } from "./scope.js";
+import { invalid, shown } from "./errors.js";
+import { imageOnGpu } from "./image-on-gpu.js";
+import { isTexture, pixels, placementOf, type Placement } from "./pictures.js";
 import type { Tensor } from "./tensor.js";
 
-/** Pixels, or anything that a canvas can draw: a canvas, an image, a video's current frame. */
-export type ImageSource = ImageData | Exclude<CanvasImageSource, SVGImageElement>;
+/** Pixels, a texture, or anything that a canvas can draw: a canvas, an image, a `VideoFrame`, a video's current frame. */
+export type ImageSource = ImageData | GPUTexture | Exclude<CanvasImageSource, SVGImageElement>;
 
 /** How a picture is scaled, normalised and laid out. */
 export interface ImageOptions {
@@ -16,94 +18,111 @@ export interface ImageOptions {
   width?: number;
   /** See `width`. */
   height?: number;
-  /** What to do where the proportions differ: `stretch`, the default, or `crop` to the middle. */
-  fit?: "stretch" | "crop";
+  /** What to do where the proportions differ: `stretch`, the default; `crop` to the middle; or `letterbox`, with bars. */
+  fit?: "stretch" | "crop" | "letterbox";
+  /** The colour of those bars, from 0 to 1, by channel or for all. It is black by default. */
+  fill?: number | readonly number[];
   /** By channel, or for all. Values go from 0 to 1, and become `(value - mean) / std`. */
   mean?: number | readonly number[];
   /** See `mean`. */
   std?: number | readonly number[];
   /** `nchw`, the default, is `[1, 3, height, width]`; `nhwc` is `[1, height, width, 3]`. */
   layout?: "nchw" | "nhwc";
+  /** Where all that is done, such as `model.device.id`. On `webgpu`, which must be open, the picture never comes to the CPU. By default it is `cpu`, but for a texture. */
+  device?: DeviceId;
+}
+
+type Colour = [red: number, green: number, blue: number];
+
+/** @internal */
+export interface Recipe extends Placement {
+  mean: Colour;
+  std: Colour;
+  fill: Colour;
+  shape: number[];
+  /** The elements from one pixel to the next, and from one channel to the next. */
+  strides: [pixel: number, channel: number];
 }
 
 /** The red, green and blue of a picture, as a batch of one. Alpha is dropped. */
 export function imageTensor(source: ImageSource, options: ImageOptions = {}, ...extra: []): Tensor<"f32"> {
   noMore("imageTensor", extra);
-  const {
-    mean = 0,
-    std = 1,
-    layout = "nchw",
-    fit = "stretch",
-  } = settings("imageTensor", options, ["width", "height", "fit", "mean", "std", "layout"]);
+  const known = ["width", "height", "fit", "fill", "mean", "std", "layout", "device"] as const;
+  const { mean = 0, std = 1, fill = 0, layout = "nchw", fit = "stretch" } = settings("imageTensor", options, known);
   if (!["nchw", "nhwc"].includes(layout)) throw invalid(`layout is ${shown(layout)}`, 'use "nchw" or "nhwc"');
-  if (!["stretch", "crop"].includes(fit)) throw invalid(`fit is ${shown(fit)}`, 'use "stretch" or "crop"');
-  const { data, width, height } = pixels(source, options);
-  if (dtypeOf(data) !== "u8") throw invalid(`the pixels are ${shown(data)}`, "give 8-bit RGBA, or use tensor");
-  return scope(() => {
-    const colours = tensor(data, [1, height, width, 4]).slice(3, 0, 3).cast("f32").div(255);
-    const normalised = colours.sub(byChannel("mean", mean)).div(byChannel("std", std));
-    return layout === "nchw" ? normalised.permute([0, 3, 1, 2]) : normalised;
-  });
-}
-
-function byChannel(what: string, given: number | readonly number[]): Tensor {
-  const values = [given].flat().map((value) => number(what, value));
-  if (values.length !== 1 && values.length !== 3) throw invalid(`${what} has ${values.length} values`, "give 1 or 3");
-  return tensor(values);
+  if (!["stretch", "crop", "letterbox"].includes(fit))
+    throw invalid(`fit is ${shown(fit)}`, 'use "stretch", "crop" or "letterbox"');
+  const placement = placementOf(source, options);
+  const { device = isTexture(source) ? "webgpu" : "cpu" } = options;
+  if (!["cpu", "webgpu"].includes(device)) throw invalid(`device is ${shown(device)}`, 'use "cpu" or "webgpu"');
+  if ("data" in source && dtypeOf(source.data) !== "u8")
+    throw invalid(`the pixels are ${shown(source.data)}`, "give 8-bit RGBA, or use tensor");
+  const { width, height } = placement;
+  const recipe: Recipe = {
+    ...placement,
+    mean: byChannel("mean", mean),
+    std: byChannel("std", std),
+    fill: byChannel("fill", fill),
+    shape: layout === "nchw" ? [1, 3, height, width] : [1, height, width, 3],
+    strides: layout === "nchw" ? [1, width * height] : [3, 1],
+  };
+  return device === "webgpu" ? imageOnGpu(source, recipe) : imageOnCpu(source, recipe);
 }
 
 /** @internal */
-export function pixels(source: ImageSource, options: ImageOptions): Pick<ImageData, "data" | "width" | "height"> {
-  const [sourceWidth, sourceHeight] = sizeOf(source);
-  const width = whole("width", options.width ?? sourceWidth, 1);
-  const height = whole("height", options.height ?? sourceHeight, 1);
-  if ("data" in source && width === sourceWidth && height === sourceHeight) return source;
-  if (typeof OffscreenCanvas === "undefined") {
-    throw new TensorweftError("unsupported", "there is no canvas here to scale the image on", "scale it first");
+export function byChannel(what: string, given: number | readonly number[]): Colour {
+  const values = [given].flat().map((value) => number(what, value));
+  if (values.length !== 1 && values.length !== 3) throw invalid(`${what} has ${values.length} values`, "give 1 or 3");
+  return [0, 1, 2].map((channel) => Math.fround(values[channel % values.length]!)) as Colour;
+}
+
+function imageOnCpu(source: ImageSource, recipe: Recipe): Tensor<"f32"> {
+  const { data, width: across, height: down } = pixels(source, recipe);
+  if (data.length !== 4 * across * down)
+    throw invalid(`a picture of ${across} by ${down} has ${data.length} bytes`, "give 8-bit RGBA, or use tensor");
+  const { width, height, mean, std, fill } = recipe;
+  const [left, top] = recipe.to;
+  const [pixelStride, channelStride] = recipe.strides;
+  const values = floatsFor(3 * width * height);
+  const normalised = (value: number, channel: number): number =>
+    Math.fround(Math.fround(value) - mean[channel]!) / std[channel]!;
+  if (across * down < width * height) {
+    fill.forEach((value, channel) => {
+      const bar = normalised(value, channel);
+      for (let pixel = 0; pixel < width * height; pixel++) values[channel * channelStride + pixel * pixelStride] = bar;
+    });
   }
-  const scale = Math.min(sourceWidth / width, sourceHeight / height);
-  const [cropWidth, cropHeight] =
-    options.fit === "crop" ? [width * scale, height * scale] : [sourceWidth, sourceHeight];
-  const [left, top] = [(sourceWidth - cropWidth) / 2, (sourceHeight - cropHeight) / 2];
-  try {
-    const context = canvas(width, height);
-    context.imageSmoothingQuality = "high";
-    context.drawImage("data" in source ? drawn(source) : source, left, top, cropWidth, cropHeight, 0, 0, width, height);
-    return context.getImageData(0, 0, width, height);
-  } catch (error) {
-    const tainted = error instanceof Error && error.name === "SecurityError";
-    const help = tainted
-      ? 'a picture from another origin needs CORS and crossOrigin = "anonymous"'
-      : "give a picture that is still open, and a size that a canvas can have";
-    throw new TensorweftError("invalid-input", `the image cannot be read: ${causeOf(error)}`, help, error);
+  const byByte = new Float32Array(3 * 256).map((_, at) => normalised((at % 256) / 255, at >> 8));
+  for (let row = 0; row < down; row++) {
+    const line = data.subarray(4 * row * across, 4 * (row + 1) * across);
+    convertLine(line, byByte, values, ((top + row) * width + left) * pixelStride, pixelStride, channelStride);
+  }
+  return tensor(values, recipe.shape);
+}
+
+/** Apart from any closure, so that its variables stay in registers. */
+function convertLine(
+  line: ImageData["data"],
+  byByte: Float32Array,
+  values: Float32Array,
+  first: number,
+  pixelStride: number,
+  channelStride: number,
+): void {
+  for (let from = 0, to = first; from < line.length; from += 4, to += pixelStride) {
+    values[to] = byByte[line[from]!]!;
+    values[to + channelStride] = byByte[256 + line[from + 1]!]!;
+    values[to + 2 * channelStride] = byByte[512 + line[from + 2]!]!;
   }
 }
 
-/** Of the content, which an element's `width` and `height` are not. */
-function sizeOf(source: unknown): [number, number] {
-  const sizes = Object(source) as Record<string, unknown>;
-  const width = sizes.videoWidth ?? sizes.naturalWidth ?? sizes.displayWidth ?? sizes.width;
-  const height = sizes.videoHeight ?? sizes.naturalHeight ?? sizes.displayHeight ?? sizes.height;
-  if (typeof width !== "number" || typeof height !== "number") {
-    const help = "give ImageData, a canvas, an image or a video; decode a file with createImageBitmap";
-    throw invalid(`${shown(source)} is not a picture`, help);
-  }
-  // A video knows its size before it has a frame, and draws as nothing until then.
-  const HAVE_CURRENT_DATA = 2;
-  if (!width || !height || sizes.complete === false || Number(sizes.readyState) < HAVE_CURRENT_DATA) {
-    throw invalid("the picture has no pixels yet", "wait for image.decode(), or for the video's loadeddata event");
-  }
-  return [width, height];
-}
+/** New memory costs more than filling it does. */
+let scratch: WeakRef<Float32Array> | undefined;
 
-function canvas(width: number, height: number): OffscreenCanvasRenderingContext2D {
-  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
-  if (!context) throw new Error(`there is no canvas of ${width} by ${height}`);
-  return context;
-}
-
-function drawn(image: ImageData): OffscreenCanvas {
-  const context = canvas(image.width, image.height);
-  context.putImageData(image, 0, 0);
-  return context.canvas;
+function floatsFor(length: number): Float32Array {
+  const kept = scratch?.deref();
+  if (kept?.length === length) return kept;
+  const fresh = new Float32Array(length);
+  scratch = new WeakRef(fresh);
+  return fresh;
 }

@@ -13,6 +13,8 @@ export * as fft from "./fft.js";
 export * from "./functions.js";
 export { TokenGenerator, type GenerateOptions } from "./generator.js";
 export { customGradient, evalAll, grad, valueAndGrad } from "./gradient.js";
+export { draw, type DrawOptions } from "./draw.js";
+export { fromGpuBuffer, gpuDevice, toGpuBuffer, useGpuDevice } from "./gpu-buffers.js";
 export { imageTensor, type ImageOptions, type ImageSource } from "./image.js";
 export type { IndexPart, IndexPutOptions, Slice } from "./indexing.js";
 export { jit, Tracer } from "./jit.js";

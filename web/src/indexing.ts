@@ -3,9 +3,10 @@
 import type { Wasm } from "./builds.js";
 import { isPlainObject, settings, whole, wholes } from "./checks.js";
 import { tensor } from "./create.js";
+import { expectOp } from "./chunks.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Index as Handle, Tensor as TensorHandle } from "./generated/simd.js";
+import type { Index as Handle, Tensor as TensorHandle } from "./generated/relaxed.js";
 import { Size, sizeMaker } from "./size.js";
 import { slotOf } from "./slot.js";
 import { Tensor } from "./tensor.js";
@@ -74,6 +75,7 @@ function partOf(part: unknown, what: string): AddPart {
 export function indexMaker(parts: unknown): (wasm: Wasm) => Handle {
   if (!Array.isArray(parts))
     throw invalid(`the index is ${shown(parts)}`, 'give an array with a part for each axis, such as [0, "1:3"]');
+  expectOp();
   const all = Array.from(parts, (part, at) => partOf(part, `index[${at}]`));
   return (wasm) => {
     const index = new wasm.Index();

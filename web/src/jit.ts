@@ -6,7 +6,7 @@ import { checkChoice, type DeviceChoice } from "./devices.js";
 import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Parsed, Tracer as Handle } from "./generated/simd.js";
+import type { Parsed, Tracer as Handle } from "./generated/relaxed.js";
 import { compiledModel, deviceFor } from "./load.js";
 import type { Model } from "./model.js";
 import { scope } from "./scope.js";
@@ -119,7 +119,7 @@ export async function jit(
     handle = undefined;
     parsed = await perform<Parsed>(() => tracer.finish());
     const [opened, device] = await deviceFor(parsed, choice);
-    return await compiledModel(parsed, opened, device, false);
+    return await compiledModel(parsed, opened, device, { hasState: true });
   } finally {
     free(handle);
     free(parsed);

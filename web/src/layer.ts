@@ -5,7 +5,7 @@ import { isPlainObject, noMore, number, whole, wholes } from "./checks.js";
 import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { AnyLayer, Scope as Handle, Tensor as TensorHandle } from "./generated/simd.js";
+import type { AnyLayer, Scope as Handle, Tensor as TensorHandle } from "./generated/relaxed.js";
 import { slotOf, withTensors } from "./slot.js";
 import { adopt, type Tensor } from "./tensor.js";
 import { callback, slotsOf } from "./tracing.js";

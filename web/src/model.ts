@@ -1,11 +1,11 @@
 import { noMore, record, settings, wholes } from "./checks.js";
 import { linkTraining } from "./chunks.js";
-import { full } from "./create.js";
+import { tensor } from "./create.js";
 import type { DeviceInfo } from "./devices.js";
-import type { DType } from "./dtypes.js";
+import { ARRAYS, type DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Model as Handle, Tensor as TensorHandle } from "./generated/simd.js";
+import type { Model as Handle, Tensor as TensorHandle } from "./generated/relaxed.js";
 import { Slot, slotOf, withTensors } from "./slot.js";
 import { perform } from "./tasks.js";
 import { scope } from "./scope.js";
@@ -23,6 +23,8 @@ export interface Port {
   readonly isSequence: boolean;
   /** Whether a run may do without it. */
   readonly isOptional: boolean;
+  /** For a tensor of strings: all that the model knows. A run takes or gives `i64` positions among them, and -1 for any other. */
+  readonly vocabulary?: readonly string[];
 }
 
 /** The device that a model or a trainer is on. */
@@ -48,6 +50,7 @@ export type Outputs<DTypes extends Record<string, DType> = Record<never, DType>>
 
 /** What `warmUp` takes an open size for, after the first axis: enough for the kernels that whole sequences get. */
 const TYPICAL_SIZE = 32;
+const MAX_ELEMENTS = 2 ** 29;
 
 /** A model on a device, from `load` or `jit`. It takes any batch size or sequence length that it declares. */
 export class Model implements Disposable {
@@ -58,14 +61,17 @@ export class Model implements Disposable {
   /** What a run gives, in the model's order. */
   readonly outputs: readonly Port[];
   #handle: Handle | undefined;
+  /** The runs of a model that has state take turns. */
+  #latestRun: Promise<void> | undefined;
 
   /** Models come from `load`. */
   constructor(notPublic: never);
   /** @internal */
-  constructor(handle: Handle, device: ModelDevice, inputs: Port[], outputs: Port[]);
-  constructor(handle: Handle, device?: ModelDevice, inputs: Port[] = [], outputs: Port[] = []) {
+  constructor(handle: Handle, device: ModelDevice, inputs: Port[], outputs: Port[], hasState: boolean);
+  constructor(handle: Handle, device?: ModelDevice, inputs: Port[] = [], outputs: Port[] = [], hasState = false) {
     if (!device) throw invalid("Model has no public constructor", "use load(source)");
     this.#handle = handle;
+    if (hasState) this.#latestRun = Promise.resolve();
     this.device = device;
     this.inputs = Object.freeze(inputs);
     this.outputs = Object.freeze(outputs);
@@ -73,7 +79,7 @@ export class Model implements Disposable {
     Object.freeze(this);
   }
 
-  /** Runs on named inputs, which may be earlier outputs. On the CPU it occupies the calling thread until it is done. `run<{ ids: "i64" }>` types an output that is not `f32`. */
+  /** Runs on named inputs, which may be earlier outputs. On the CPU it lets other tasks run between its kernels. `run<{ ids: "i64" }>` types an output that is not `f32`. */
   async run<DTypes extends Record<string, DType> = Record<never, DType>>(
     inputs: Readonly<Record<string, Tensor>>,
     options: RunOptions = {},
@@ -82,10 +88,14 @@ export class Model implements Disposable {
     noMore("run", extra);
     const { signal } = settings("run", options, ["signal"]);
     const [handle, slots] = [this.#alive(), slotsOf(inputs)];
-    const results = await perform<[string, TensorHandle][]>(
+    const earlier = this.#latestRun;
+    const running = perform<[string, TensorHandle][]>(
       (wasm) => withTensors(wasm, slots, (all) => handle.run(all)),
       signal,
+      earlier && (() => earlier),
     );
+    if (earlier) this.#latestRun = Promise.allSettled([earlier, running]).then(() => undefined);
+    const results = await running;
     const named = results.map(([name, result]) => [name, new Tensor(new Slot(() => result))] as const);
     const outputs = Object.fromEntries(named);
     const dispose = (): void => named.forEach(([, tensor]) => tensor.dispose());
@@ -112,7 +122,7 @@ export class Model implements Disposable {
         const shape =
           given.get(name) ??
           port?.shape?.map((size, axis) => (typeof size === "number" ? size : axis ? TYPICAL_SIZE : 1));
-        return [name, full(0, wholes(`the shape of ${JSON.stringify(name)}`, shape, 0), port?.dtype)] as const;
+        return [name, zerosOf(`the shape of ${JSON.stringify(name)}`, shape, port?.dtype)] as const;
       });
       const slots = slotsOf(Object.fromEntries(zeros));
       return perform((wasm) => withTensors(wasm, slots, (all) => handle.warm_up(all)), signal);
@@ -154,6 +164,14 @@ export class Model implements Disposable {
     if (!this.#handle) throw invalid("the model has been disposed of", "load it again");
     return this.#handle;
   }
+}
+
+/** Made without an op, whose code may not have been fetched. */
+function zerosOf(what: string, shape: unknown, dtype: DType = "f32"): Tensor {
+  const sizes = wholes(what, shape, 0);
+  const count = sizes.reduce((product, size) => product * size, 1);
+  if (count > MAX_ELEMENTS) throw invalid(`${what} has ${count} elements`, "give a smaller one");
+  return tensor(new ARRAYS[dtype](count), sizes, dtype);
 }
 
 function slotsOf(inputs: unknown): [string, Slot][] {

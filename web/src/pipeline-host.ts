@@ -6,8 +6,9 @@ import type { DType } from "./dtypes.js";
 import { free, guard } from "./engine.js";
 import { invalid } from "./errors.js";
 import { firstModel, inFolder, sideFile } from "./folder.js";
-import type { Checkpoint, Decoder } from "./generated/simd.js";
-import { CHECKPOINT_FILES, compiledModel, loadAs, ports, type CheckpointUse, type LoadOptions } from "./load.js";
+import type { Checkpoint, Decoder } from "./generated/relaxed.js";
+import { CHECKPOINT_FILES } from "./model-files.js";
+import { compiledModel, loadAs, ports, type CheckpointUse, type LoadOptions } from "./load.js";
 import { withFilter } from "./logits-filters.js";
 import type { Model, ModelDevice } from "./model.js";
 import { slotOf, withTensors, type Slot } from "./slot.js";
@@ -31,7 +32,7 @@ type Question =
   | { ask: "network"; paths: string[]; head: string }
   | { ask: "decoder"; paths: string[]; encoders: string[] | null }
   | { ask: "run" | "encode"; inputs: Input[]; wanted: string[] }
-  | { ask: "generate"; encoded: boolean; prompts: number[]; decoding: object; filters: boolean };
+  | { ask: "generate"; encoded: boolean; prompts: number[]; decoding: { beams: number | null }; filters: boolean };
 
 type Reply = [json: unknown, blobs?: Blobs];
 
@@ -46,6 +47,12 @@ const IN_GGUF = [
 
 /** @internal */
 export type LogitsProcessor = (tokens: Uint32Array, logits: Float32Array) => void;
+
+/** @internal What a call of text generation is told as it goes. */
+export interface Hooks {
+  processor?: LogitsProcessor | undefined;
+  streamer?: ((piece: string) => void) | undefined;
+}
 
 /** @internal Where a pipeline's files are. */
 export interface Place {
@@ -66,7 +73,7 @@ export class PipelineHost {
   readonly #sideFiles = new Map<string, Chunks | undefined>();
   /** Whether those are all that the model has. */
   #hasOwnSideFiles = false;
-  #processor: LogitsProcessor | undefined;
+  #hooks: Hooks = {};
   readonly #send: Send;
   readonly #place: Place;
 
@@ -76,8 +83,8 @@ export class PipelineHost {
   }
 
   /** Carries a command out. Only one may be under way. */
-  async execute(command: object, blobs: Blobs, options: LoadOptions, processor?: LogitsProcessor): Promise<Answer> {
-    this.#processor = processor;
+  async execute(command: object, blobs: Blobs, options: LoadOptions, hooks: Hooks = {}): Promise<Answer> {
+    this.#hooks = hooks;
     try {
       // A GGUF file comes first, since it holds the side files.
       if (!this.device && this.#isGguf()) await this.#loadDecoder([], null, options);
@@ -145,7 +152,7 @@ export class PipelineHost {
       case "network": {
         if (this.#isGguf()) throw invalid("here a GGUF file serves only text-generation", "name the model's folder");
         const url = await this.#find(question.paths, options);
-        const compile: Parameters<typeof loadAs<Model>>[3] = (...parts) => compiledModel(...parts, false, signal);
+        const compile: Parameters<typeof loadAs<Model>>[3] = (...parts) => compiledModel(...parts, { signal });
         const model = (this.#model = await loadAs("pipeline", url, options, compile, { head: question.head }));
         this.device = model.device;
         return [{ inputs: model.inputs, outputs: model.outputs }];
@@ -166,17 +173,36 @@ export class PipelineHost {
       }
       case "generate": {
         const decoder = alive(question.encoded ? this.#encoded : this.#decoder);
+        const { processor, streamer } = this.#hooks;
+        if (streamer && question.decoding.beams) throw invalid("beams cannot be streamed", "set num_beams to 1");
+        const stream = streamer && this.#streamTo(streamer);
+        // The list ends with a mark.
+        const promptLength = question.prompts.length - 1;
         const change = (row: number, tokens: Uint32Array, logits: Float32Array): void => {
-          this.#processor?.(tokens.slice(), logits);
+          processor?.(tokens.slice(), logits);
+          stream?.(tokens.subarray(promptLength));
           if (question.filters) this.#filter(row, tokens, logits);
         };
         const texts = await withFilter(change, (filter) => {
-          const decoding = { ...question.decoding, filter: question.filters || this.#processor ? filter : null };
+          const decoding = { ...question.decoding, filter: question.filters || processor || stream ? filter : null };
           return perform<Uint32Array[]>(() => decoder.generate(Uint32Array.from(question.prompts), decoding), signal);
         });
+        stream?.(alive(texts[0]), true);
         return [texts.map((tokens) => [...tokens])];
       }
     }
+  }
+
+  /** Takes all new tokens so far, and passes on the text that they add. */
+  #streamTo(streamer: (piece: string) => void): (tokens: Uint32Array, isLast?: boolean) => void {
+    let given = 0;
+    return (tokens, isLast = false) => {
+      const text = this.#send({ detokenize: [...tokens] }, []).json.done as string;
+      // A character may take several tokens.
+      const whole = isLast ? text : text.replace(/\ufffd+$/, "");
+      if (whole.length > given) streamer(whole.slice(given));
+      given = Math.max(given, whole.length);
+    };
   }
 
   #filter(row: number, tokens: Uint32Array, logits: Float32Array): void {

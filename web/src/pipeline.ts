@@ -3,7 +3,8 @@
 import { noMore, record, settings } from "./checks.js";
 import { invalid, shown } from "./errors.js";
 import { hubUrl, isHubName } from "./hub.js";
-import { pixels, type ImageSource } from "./image.js";
+import type { ImageSource } from "./image.js";
+import { pixels } from "./pictures.js";
 import type { LoadOptions } from "./load.js";
 import type { ModelDevice } from "./model.js";
 import { PipelineHost, type Place } from "./pipeline-host.js";
@@ -50,6 +51,8 @@ export type CallOptions = Readonly<Record<string, unknown>> & {
   readonly signal?: AbortSignal;
   /** In text generation: it is given a text's tokens, and may change the logits for the next. */
   readonly logits_processor?: (tokens: Uint32Array, logits: Float32Array) => void;
+  /** In generating one text, without beams: it is given each new piece as it comes. */
+  readonly streamer?: (piece: string) => void;
 };
 
 /** A model with all that comes before and after it, from `pipeline`. Its calls run one after another. */
@@ -106,10 +109,18 @@ export async function pipeline<Task extends keyof PipelineResults>(
     const {
       signal,
       logits_processor: processor,
+      streamer,
       ...given
     } = record("the options", (rest[0] ?? {}) as CallOptions, "give an object");
-    if (processor !== undefined && (typeof processor !== "function" || opened.json.done !== "text-generation"))
-      throw invalid(`logits_processor is ${shown(processor)}`, "give a function, and only to text-generation");
+    for (const [name, hook] of Object.entries({ logits_processor: processor, streamer })) {
+      if (hook !== undefined && (typeof hook !== "function" || opened.json.done !== "text-generation"))
+        throw invalid(`${name} is ${shown(hook)}`, "give a function, and only to text-generation");
+    }
+    if (streamer && (isSeveral(inputs) || (given.num_return_sequences ?? 1) !== 1))
+      throw invalid(
+        "several texts cannot be streamed at once",
+        "give one prompt or one chat, and ask for one sequence",
+      );
     if (isDisposed) throw invalid("the pipeline has been disposed of", "make it again");
     const blobs: Blobs = [];
     // Packed now, so that a canvas or a video may go on to its next frame.
@@ -118,7 +129,7 @@ export async function pipeline<Task extends keyof PipelineResults>(
     const result = queue.then(async () => {
       const localTime = Date.now() / 1000 - new Date().getTimezoneOffset() * 60;
       const run = { inputs: await packing, options: { ...labels, ...given }, local_time: localTime };
-      const answer = await host.execute(run, blobs, signal ? { signal } : {}, processor);
+      const answer = await host.execute(run, blobs, signal ? { signal } : {}, { processor, streamer });
       return unpacked(answer.json.done, answer.blobs);
     });
     queue = result.catch(() => undefined);
@@ -130,6 +141,11 @@ export async function pipeline<Task extends keyof PipelineResults>(
   };
   const members = { task: opened.json.done, device: host.device, dispose, [Symbol.dispose]: dispose };
   return Object.freeze(Object.assign(call, members)) as Pipeline<PipelineResults[Task]>;
+}
+
+/** A list of messages is one chat. */
+function isSeveral(prompts: unknown): boolean {
+  return Array.isArray(prompts) && prompts.length > 1 && !("role" in Object(prompts[0]));
 }
 
 async function placeOf(model: unknown): Promise<Omit<Place, "variant">> {
@@ -169,7 +185,7 @@ async function packed(input: unknown, blobs: Blobs): Promise<unknown> {
     return { raw: { $floats: attach([mono]) }, sampling_rate: sound.sampleRate };
   }
   if ("width" in input || "displayWidth" in input) {
-    const { data, width, height } = pixels(input as ImageSource, {});
+    const { data, width, height } = pixels(input as ImageSource);
     return { $rgba: attach([data.slice()]), width, height };
   }
   if (ArrayBuffer.isView(input)) throw invalid(`an input is ${shown(input)}`, "give samples as a Float32Array");

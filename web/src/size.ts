@@ -4,7 +4,7 @@ import type { Wasm } from "./builds.js";
 import { noMore, whole } from "./checks.js";
 import { guard } from "./engine.js";
 import { invalid } from "./errors.js";
-import type { Size as Handle, Sizes } from "./generated/simd.js";
+import type { Size as Handle, Sizes } from "./generated/relaxed.js";
 
 /** @internal Makes a handle, for a call that uses it up. */
 export type MakeSize = (wasm: Wasm) => Handle;

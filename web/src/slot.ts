@@ -3,7 +3,7 @@
 import type { Wasm } from "./builds.js";
 import { free, guard, isRunning, whenRunning } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Tensor as Handle, Tensors } from "./generated/simd.js";
+import type { Tensor as Handle, Tensors } from "./generated/relaxed.js";
 
 // Safari and older browsers lack the symbol. This is the stand-in that compilers of `using` look for.
 (Symbol as { dispose?: symbol }).dispose ??= Symbol.for("Symbol.dispose");

@@ -5,8 +5,8 @@ import { causeOf, invalid, shown, TensorweftError } from "./errors.js";
 import { hubHeaders, isOnHub } from "./hub.js";
 import { platform } from "./platform.js";
 
-/** A URL, `hf:OWNER/REPO[@REVISION][/FILE]`, or in Node a path; a `File` or other `Blob`; or bytes, which must be left alone until `load` settles. */
-export type ModelSource = string | URL | ArrayBuffer | ArrayBufferView | Blob;
+/** A URL, `hf:OWNER/REPO[@REVISION][/FILE]`, or in Node a path; a `File` or other `Blob`; a `Response` that has not been read; or bytes, which must be left alone until `load` settles. */
+export type ModelSource = string | URL | ArrayBuffer | ArrayBufferView | Blob | Response;
 
 /** How far the reading of a file has come. */
 export interface Progress {
@@ -22,6 +22,21 @@ export interface Progress {
 export interface Reading {
   signal?: AbortSignal | undefined;
   onProgress?: ((progress: Progress) => void) | undefined;
+  /** For the requests to one origin. */
+  credentials?: { origin: string | undefined; headers: Headers } | undefined;
+}
+
+/** Wasm counts a file's bytes in 31 bits. */
+const MAX_FILE_BYTES = 2 ** 31 - 1;
+
+function checkSize(file: string, bytes: number | undefined): void {
+  if (bytes === undefined || bytes <= MAX_FILE_BYTES) return;
+  const message = `${file} has ${Math.ceil(bytes / 2 ** 20)} MiB, and a file must be under 2 GiB`;
+  throw new TensorweftError("out-of-memory", message, "save the weights in several files, or use a quantised model");
+}
+
+function isResponse(source: unknown): source is Response {
+  return Object.prototype.toString.call(source) === "[object Response]" || source instanceof Response;
 }
 
 /** @internal */
@@ -44,6 +59,7 @@ export function resolveUrl(location: string | URL): URL {
 
 /** @internal */
 export function urlOf(source: ModelSource): URL | undefined {
+  if (isResponse(source)) return source.url ? new URL(source.url) : undefined;
   return typeof source === "string" || source instanceof URL ? resolveUrl(source) : undefined;
 }
 
@@ -58,8 +74,10 @@ export function nameOf(source: ModelSource): string {
 /** @internal */
 export async function read(source: ModelSource, reading: Reading, init: RequestInit = {}): Promise<Chunks> {
   const [url, file] = [urlOf(source), nameOf(source)];
+  if (isResponse(source)) return received(source, file, reading);
   if (source instanceof Blob) return drain(source.stream(), file, source.size, reading);
   if (url && !(url.protocol === "file:" && platform.readFile)) return download(url, file, reading, init);
+  if (url) checkSize(file, await platform.fileSize?.(url));
   const bytes = url ? await readFile(url, file) : bytesOf(source);
   reading.onProgress?.({ file, loaded: bytes.length, total: bytes.length });
   return [bytes];
@@ -70,7 +88,7 @@ function bytesOf(source: unknown): Uint8Array<ArrayBuffer> {
   if (/ArrayBuffer]$/.test(Object.prototype.toString.call(source))) return viewOf(source as ArrayBuffer);
   throw invalid(
     `a model cannot be loaded from ${shown(source)}`,
-    "give a URL, an ArrayBuffer, a typed array or a File",
+    "give a URL, an ArrayBuffer, a typed array, a File or a Response",
   );
 }
 
@@ -85,22 +103,39 @@ async function readFile(url: URL, file: string): Promise<Uint8Array<ArrayBuffer>
 /** @internal An answer that is not a success is an error, unless its status is among those `allowed`. */
 export async function request(url: URL, init: RequestInit, allowed: readonly number[] = []): Promise<Response> {
   const file = nameOf(url);
-  const response = await fetch(url, { ...init, headers: hubHeaders(url) }).catch((error: unknown) => {
+  const headers = new Headers(hubHeaders(url));
+  new Headers(init.headers).forEach((value, name) => headers.set(name, value));
+  const response = await fetch(url, { ...init, headers }).catch((error: unknown) => {
     init.signal?.throwIfAborted();
     const help = "check the URL and the connection; a server of another origin must allow this one by CORS";
     throw new TensorweftError("io", `cannot fetch ${file}: ${causeOf(error)}`, help, error);
   });
   if (response.ok || allowed.includes(response.status)) return response;
+  throw refusal(response, file, isOnHub(url));
+}
+
+/** @internal */
+export function initFor(url: URL, { signal, credentials }: Reading): RequestInit {
+  return { signal: signal ?? null, ...(credentials?.origin === url.origin && { headers: credentials.headers }) };
+}
+
+function refusal(response: Response, file: string, isFromHub: boolean): TensorweftError {
   void response.body?.cancel().catch(() => undefined);
   const message = `cannot fetch ${file}: the server answered ${response.status} ${response.statusText}`.trim();
-  const help = isOnHub(url)
+  const help = isFromHub
     ? "check the spelling; for a private or gated model, accept its terms and call configure({ hubToken })"
     : "check the URL, and that the server gives out this file";
-  throw new TensorweftError("io", message, help);
+  return new TensorweftError("io", message, help);
 }
 
 async function download(url: URL, file: string, reading: Reading, init: RequestInit): Promise<Chunks> {
-  const response = await request(url, { ...init, signal: reading.signal ?? null });
+  return received(await request(url, { ...init, ...initFor(url, reading) }), file, reading);
+}
+
+async function received(response: Response, file: string, reading: Reading): Promise<Chunks> {
+  if (!response.ok) throw refusal(response, file, false);
+  if (response.bodyUsed || response.body?.locked)
+    throw invalid(`the answer for ${file} has been read`, "fetch it again");
   // The length of a compressed answer is not that of the file.
   const length = response.headers.has("content-encoding") ? 0 : Number(response.headers.get("content-length"));
   return response.body ? drain(response.body, file, length || undefined, reading) : [];
@@ -122,6 +157,7 @@ async function drain(
   try {
     for (;;) {
       signal?.throwIfAborted();
+      checkSize(file, Math.max(loaded, expected ?? 0));
       const { done, value } = await reader.read().catch(cutOff);
       if (done) break;
       chunks.push(value);

@@ -6,9 +6,10 @@ import { full } from "./create.js";
 import { open, type DeviceChoice, type DeviceId } from "./devices.js";
 import { ARRAYS, type DType, type Elements, type Item } from "./dtypes.js";
 import { nested, type NestedArray } from "./elements.js";
-import { guard, isRunning } from "./engine.js";
+import { expectOp, linkCpu } from "./chunks.js";
+import { guard, hasStarted, isRunning } from "./engine.js";
 import { causeOf, invalid, shown } from "./errors.js";
-import type { Task, Tensor as Handle } from "./generated/simd.js";
+import type { Task, Tensor as Handle } from "./generated/relaxed.js";
 import { block, indexMaker, JOINS, type IndexPart, type IndexPutOptions } from "./indexing.js";
 import { TensorOps } from "./ops.js";
 import { scope, track } from "./scope.js";
@@ -76,7 +77,7 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
   /** Where it is, or will be computed. */
   get device(): DeviceId {
     const slot = slotOf("the tensor", this);
-    return isRunning() ? guard(() => slot.handle.device() as DeviceId) : "cpu";
+    return hasStarted() ? guard(() => slot.handle.device() as DeviceId) : "cpu";
   }
 
   /** The size of one axis, which inside `jit` may be a symbol. The runtime must have started. */
@@ -99,7 +100,7 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
   }
 
   #typeText(): string {
-    if (this.#known && !isRunning()) return `${this.#known.dtype}[${this.#known.shape.join(", ")}]`;
+    if (this.#known) return `${this.#known.dtype}[${this.#known.shape.join(", ")}]`;
     return isRunning() ? guard(() => this.#slot.handle.text()) : "awaiting ready()";
   }
 
@@ -107,9 +108,9 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
   override toString(...extra: []): string {
     noMore("toString", extra);
     if (this.#slot.disposed) return "Tensor(disposed of)";
-    if (!isRunning()) return `Tensor(${this.#typeText()})`;
+    if (!hasStarted()) return `Tensor(${this.#typeText()})`;
     try {
-      return `Tensor(${this.#typeText()} on ${this.device})`;
+      return `Tensor(${guard(() => this.#slot.handle.text())} on ${this.device})`;
     } catch (error) {
       return `Tensor(error: ${causeOf(error)})`;
     }
@@ -145,11 +146,14 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
   /** Afterwards `shape` and `dtype` are known, even if the tensor has been disposed of meanwhile. */
   async #read(check?: () => void): Promise<Elements[D]> {
     const slot = slotOf("the tensor", this);
-    const bytes = await perform<Uint8Array<ArrayBuffer>>(() => {
+    const begin = (): Task => {
       this.#describe();
       check?.();
       return slot.handle.read();
-    });
+    };
+    // The CPU widens what JavaScript has no array for.
+    const isWidened = (): boolean => ARRAYS[this.dtype].name === "Float32Array" && !["f32", "c64"].includes(this.dtype);
+    const bytes = await perform<Uint8Array<ArrayBuffer>>(begin, undefined, () => isWidened() && linkCpu());
     return new ARRAYS[this.dtype](bytes.buffer);
   }
 
@@ -194,6 +198,7 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
     noMore("cast", extra);
     const slot = slotOf("the tensor", this);
     knownDType(dtype);
+    expectOp();
     return new Tensor(new Slot(() => slot.handle.cast(dtype)));
   }
 
@@ -224,6 +229,7 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
 
   #block(begin: number[], size: number[]): Tensor<D> {
     const slot = slotOf("the tensor", this);
+    expectOp();
     return new Tensor(new Slot((wasm) => indexMaker(block(slot.handle, begin, size))(wasm).get(slot.handle, "slice")));
   }
 
@@ -295,6 +301,7 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
 
   async #sizedByValues<To extends DType>(begin: (x: Handle) => Task): Promise<Tensor<To>[]> {
     const slot = slotOf("the tensor", this);
+    expectOp();
     return (await perform<Handle[]>(() => begin(slot.handle))).map(adopt<To>);
   }
 }
@@ -302,4 +309,16 @@ export class Tensor<D extends DType = DType> extends TensorOps<D> implements Dis
 /** @internal */
 export function adopt<D extends DType = DType>(handle: Handle): Tensor<D> {
   return new Tensor(new Slot(() => handle));
+}
+
+/** @internal Calls `use` with another handle to `tensor`, once that is computed. It may be disposed of meanwhile. */
+export async function withComputed<T>(tensor: Tensor, use: (kept: Tensor) => Promise<T>): Promise<T> {
+  const given = slotOf("the tensor", tensor);
+  const slot = new Slot(() => given.handle.share());
+  try {
+    await perform(() => slot.handle.eval());
+    return await use(new Tensor(slot));
+  } finally {
+    slot.dispose();
+  }
 }

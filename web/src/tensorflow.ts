@@ -1,28 +1,16 @@
 // Turns TensorFlow's files into ONNX, with a wasm module that is fetched when the first such model is loaded.
 
-import { causeOf, invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
+import { invalid, shown, TensorweftError, type ErrorKind } from "./errors.js";
 import type { Chunks } from "./sources.js";
-import { standalone } from "./standalone.js";
-import { abortable, breathe } from "./waking.js";
+import { Translator } from "./translator.js";
+import { abortable } from "./waking.js";
 import type { LoadOptions } from "./load.js";
 
 /** Which part of a file is the model, where the file leaves a choice. */
 type Choice = Pick<LoadOptions, "signature" | "inputs" | "outputs">;
 
-/** Those of web/tensorflow. Addresses and lengths come as signed numbers. */
-interface Exports {
-  memory: WebAssembly.Memory;
-  reserve(length: number): number;
-  give(): void;
-  translate(): number;
-  answer_start(): number;
-  answer_length(): number;
-}
-
-type Answer = Chunks | { other: string | [ErrorKind, string, string | null] | null };
-
-// The URL is written out in the one form that bundlers recognise.
-const start = standalone<Exports>("tensorflow", () => new URL("./tensorflow.wasm", import.meta.url));
+/** The path of a file that is needed, an error, or `null` if the file is not TensorFlow's. */
+type Other = string | [ErrorKind, string, string | null] | null;
 
 /** By its first bytes. It may be wrong in saying yes. */
 function mayBeTensorFlow(chunks: Chunks): boolean {
@@ -50,19 +38,23 @@ export async function asOnnx(
   bring: (path: string) => Promise<Chunks>,
 ): Promise<Chunks> {
   if (mayBeTensorFlow(main)) {
-    const wasm = await abortable(start(), signal);
-    let given = [encoded(JSON.stringify({ name, signature, inputs, outputs })), main];
-    for (;;) {
-      await breathe();
-      signal?.throwIfAborted();
-      const answer = ask(wasm, name, given);
-      if (Array.isArray(answer)) return answer;
-      if (answer.other === null) break;
-      if (Array.isArray(answer.other)) {
-        const [kind, message, help] = answer.other;
-        throw new TensorweftError(kind, message, help ?? undefined);
+    const starting = Translator.start();
+    try {
+      const translator = await abortable(starting, signal);
+      for (let given = [encoded(JSON.stringify({ name, signature, inputs, outputs })), main]; ;) {
+        const answer = await abortable(translator.ask(given), signal);
+        if ("fault" in answer) {
+          const help = "unless memory ran out, this is a fault in Tensorweft";
+          throw new TensorweftError("out-of-memory", `${name} could not be read: ${answer.fault}`, help);
+        }
+        if (answer.isModel) return [answer.bytes];
+        const other = JSON.parse(new TextDecoder().decode(answer.bytes)) as Other;
+        if (other === null) break;
+        if (Array.isArray(other)) throw new TensorweftError(other[0], other[1], other[2] ?? undefined);
+        given = [encoded(other), await bring(other)];
       }
-      given = [encoded(answer.other), await bring(answer.other)];
+    } finally {
+      starting.then((translator) => translator.end()).catch(() => undefined);
     }
   }
   if (signature === undefined && !inputs?.length && !outputs?.length) return main;
@@ -71,25 +63,4 @@ export async function asOnnx(
 
 function encoded(text: string): Chunks {
   return [new TextEncoder().encode(text)];
-}
-
-function ask(wasm: Exports, name: string, given: Chunks[]): Answer {
-  try {
-    for (const chunks of given) {
-      let at = wasm.reserve(chunks.reduce((sum, chunk) => sum + chunk.length, 0)) >>> 0;
-      if (!at) throw new TensorweftError("out-of-memory", `${name} does not fit in memory`, "use a smaller model");
-      for (const chunk of chunks) {
-        new Uint8Array(wasm.memory.buffer).set(chunk, at);
-        at += chunk.length;
-      }
-      wasm.give();
-    }
-    const isModel = wasm.translate();
-    const bytes = new Uint8Array(wasm.memory.buffer, wasm.answer_start() >>> 0, wasm.answer_length() >>> 0);
-    return isModel ? [bytes] : { other: JSON.parse(new TextDecoder().decode(bytes)) as null };
-  } catch (error) {
-    if (!(error instanceof WebAssembly.RuntimeError)) throw error;
-    const help = "unless memory ran out, this is a fault in Tensorweft";
-    throw new TensorweftError("out-of-memory", `${name} could not be read: ${causeOf(error)}`, help, error);
-  }
 }

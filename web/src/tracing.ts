@@ -3,7 +3,7 @@
 import type { Wasm } from "./builds.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown, TensorweftError } from "./errors.js";
-import type { Tensor as Handle, Tensors } from "./generated/simd.js";
+import type { Tensor as Handle, Tensors } from "./generated/relaxed.js";
 import { scope } from "./scope.js";
 import { slotOf, tensorsOf, type Slot } from "./slot.js";
 import { adopt, Tensor } from "./tensor.js";

@@ -4,7 +4,7 @@ import type { Wasm } from "./builds.js";
 import { noMore, number, settings, whole } from "./checks.js";
 import type { DeviceChoice } from "./devices.js";
 import { invalid, shown } from "./errors.js";
-import type { Settings } from "./generated/simd.js";
+import type { Settings } from "./generated/relaxed.js";
 import { callback } from "./tracing.js";
 import { text } from "./layer.js";
 import type { Tensor } from "./tensor.js";

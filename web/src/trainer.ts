@@ -3,7 +3,15 @@ import { linkTraining } from "./chunks.js";
 import { open } from "./devices.js";
 import { free, guard } from "./engine.js";
 import { invalid, shown } from "./errors.js";
-import type { Data, Fit, Stream, Trainer as Handle, Task, Tensor as TensorHandle, Tensors } from "./generated/simd.js";
+import type {
+  Data,
+  Fit,
+  Stream,
+  Trainer as Handle,
+  Task,
+  Tensor as TensorHandle,
+  Tensors,
+} from "./generated/relaxed.js";
 import { withLayer, type Layer } from "./layer.js";
 import type { ModelDevice } from "./model.js";
 import { slotOf, withTensors, type Slot } from "./slot.js";

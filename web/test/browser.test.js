@@ -8,7 +8,7 @@ import { assertOutputs, FIXTURES, ISOLATED, noChromium, notFullTier, WEB, withPa
 
 const skip = noChromium;
 const folders = { "/test": `${WEB}test` };
-const wasmFiles = (server) => server.requests.filter((path) => path.endsWith(".wasm"));
+const wasmFiles = (server) => server.requests.filter((path) => path.endsWith(".wasm")).sort();
 
 async function runFixture(page, name) {
   const { device, results } = await page.evaluate(
@@ -35,7 +35,7 @@ test("with no adapter, auto falls back and says so, and webgpu rejects", { skip 
     const device = await runFixture(page, "minilm");
     assert.equal(device.id, "cpu");
     assert.match(device.reason, /WebGPU is not available: the browser gave no adapter.*cross-origin-isolated/);
-    assert.deepEqual(wasmFiles(server), ["/dist/relaxed.wasm"]);
+    assert.deepEqual(wasmFiles(server), ["/dist/relaxed-cpu.wasm", "/dist/relaxed.wasm"]);
     const error = await page.evaluate(async () => {
       const { rejection, runFixture } = await import("/test/in-page.js");
       return rejection(runFixture("layer", { device: "webgpu" }));
@@ -52,7 +52,7 @@ test("an isolated page uses threads, on its main thread and in a Worker", { skip
   return withPage({ folders, routes, headers: ISOLATED }, async (page, server) => {
     await page.evaluate(async () => (await import("/dist/index.js")).configure({ threads: 2 }));
     assert.deepEqual((await runFixture(page, "minilm")).limits, { threads: 2 });
-    assert.deepEqual(wasmFiles(server), ["/dist/threads.wasm"]);
+    assert.deepEqual(wasmFiles(server), ["/dist/threads-cpu.wasm", "/dist/threads.wasm"]);
     assert.deepEqual(await failedCases(page), []);
     const { device, results } = await page.evaluate(
       () =>
@@ -153,8 +153,12 @@ test("tensors come from ImageData, a canvas and a video", { skip }, () =>
 test("a trap rejects the calls that are pending, and all later ones", { skip }, () =>
   withPage({ folders }, async (page) => {
     const errors = await page.evaluate(async () => {
-      const [{ load, tensor }, { rejection }] = [await import("/dist/index.js"), await import("/test/in-page.js")];
+      const [{ load, ready, tensor }, { rejection }] = [
+        await import("/dist/index.js"),
+        await import("/test/in-page.js"),
+      ];
       const model = await load("/fixtures/layer/model.onnx");
+      await ready();
       const x = tensor(new Float32Array(8), [1, 1, 8]);
       const pending = rejection(model.run({ x }));
       // The module calls this to name a dtype, so the error unwinds through its frames as a trap would.

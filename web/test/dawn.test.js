@@ -15,17 +15,9 @@ after(() => delete globalThis.navigator);
 test("GEMMs of f16 are right on subgroup matrices", { skip, timeout: 300_000 }, async () => {
   process.env.VK_DRIVER_FILES = DRIVER;
   const { create, globals } = await import("webgpu");
-  // wgpu looks for navigator.gpu only in a window or a Worker.
-  Object.assign(globalThis, globals, { WorkerGlobalScope: Object });
+  Object.assign(globalThis, globals);
   const gpu = create(["enable-dawn-features=allow_unsafe_apis,use_vulkan_memory_model"]);
-  // This binding's sets lack the iterators that a browser's have.
-  const wgslLanguageFeatures = new Set(gpu.wgslLanguageFeatures.keys());
-  globals.GPUSupportedFeatures.prototype.values = function () {
-    return this.keys().values();
-  };
-  const requestAdapter = gpu.requestAdapter.bind(gpu);
-  const value = { gpu: { requestAdapter, wgslLanguageFeatures } };
-  Object.defineProperty(globalThis, "navigator", { value, configurable: true });
+  Object.defineProperty(globalThis, "navigator", { value: { gpu }, configurable: true });
   const shaders = [];
   const { createShaderModule } = globals.GPUDevice.prototype;
   globals.GPUDevice.prototype.createShaderModule = function (descriptor) {

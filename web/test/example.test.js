@@ -1,18 +1,13 @@
 // examples/search, used as a visitor would use it, with the model served from the fixtures.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 
-import { build } from "esbuild";
+import { servingExample } from "./examples.js";
+import { createProject, run, withServer } from "./projects.js";
+import { cases, FIXTURES, noChromium, notFullTier, serve, withPage } from "./support.js";
 
-import { createProject, run, temporaryFolder, withServer } from "./projects.js";
-import { cases, FIXTURES, noChromium, notFullTier, serve, WEB, withPage } from "./support.js";
-
-const EXAMPLE = `${WEB}examples/search`;
-/** The fixture, laid out as the model's repository is. */
-const MODEL = { "/minilm/onnx": `${FIXTURES}minilm`, "/minilm": `${FIXTURES}minilm` };
+const MODEL = { "/minilm": `${FIXTURES}hub/Xenova/all-MiniLM-L6-v2/resolve/main` };
 /** The texts of the fixture's cases, in order. */
 const [GUITAR, RAIN, SNOW] = ["A man is playing a guitar on stage.", "Rain fell.", "It snowed all night."];
 
@@ -32,28 +27,6 @@ function expectedScore(...pair) {
   return a.reduce((sum, value, at) => sum + value * b[at], 0) / Math.hypot(...a) / Math.hypot(...b);
 }
 
-/** Stands in for Vite, which takes an install. Each script keeps its source's name, by which the app asks for it. */
-async function bundle() {
-  const folder = temporaryFolder();
-  await build({
-    entryPoints: [`${EXAMPLE}/src/main.ts`, `${EXAMPLE}/src/worker.ts`],
-    outdir: join(folder, "src"),
-    bundle: true,
-    format: "esm",
-    define: { "import.meta.env.VITE_MODEL_FOLDER": '"/minilm"' },
-    plugins: [
-      {
-        name: "package",
-        setup: (on) => on.onResolve({ filter: /^tensorweft$/ }, () => ({ path: "/dist/index.js", external: true })),
-      },
-    ],
-  });
-  const script = (name) => (_, response) => {
-    response.writeHead(200, { "content-type": "text/javascript" }).end(readFileSync(join(folder, `src/${name}.js`)));
-  };
-  return { "/src/main.ts": script("main"), "/src/worker.ts": script("worker") };
-}
-
 async function open(page, url) {
   page.setDefaultTimeout(180_000);
   await page.goto(url);
@@ -67,7 +40,6 @@ async function results(page) {
     items.map((item) => ({
       sentence: item.querySelector(".sentence").textContent,
       score: Number(item.querySelector(".score").value),
-      truncated: !item.querySelector(".truncated").hidden,
     })),
   );
 }
@@ -92,13 +64,13 @@ async function checkScores(page) {
 }
 
 test("the search example", { skip: noChromium }, async (t) => {
-  const routes = await bundle();
-  await withPage({ folders: { ...MODEL, "/app": EXAMPLE, "/src": `${EXAMPLE}/src` }, routes }, async (page, server) => {
+  const { routes, folders } = await servingExample("search", "/minilm");
+  await withPage({ folders: { ...MODEL, ...folders }, routes }, async (page, server) => {
     await t.test("shows why the model did not load, and tries again by keyboard", async () => {
       routes["/minilm/onnx/model.onnx"] = (_, response) => response.writeHead(404).end();
       page.setDefaultTimeout(180_000);
-      await page.goto(`${server.url}/app/`);
-      assert.match(await page.getByRole("alert").textContent(), /model\.onnx.*404/);
+      await page.goto(`${server.url}/app.html`);
+      assert.match(await page.getByRole("alert").textContent(), /none of .*onnx\/model\.onnx/);
       delete routes["/minilm/onnx/model.onnx"];
       await page.getByLabel("Query").press("Tab");
       await page.keyboard.press("Enter");
@@ -133,14 +105,10 @@ test("the search example", { skip: noChromium }, async (t) => {
       assert.deepEqual(await search(page, RAIN, []), []);
     });
 
-    await t.test("reads the start of a text that is too long, and says so", async () => {
+    await t.test("reads the start of a text that is too long", async () => {
       const found = await search(page, RAIN, ["rain ".repeat(600).trim()]);
-      assert.equal(found[0].truncated, true);
       // 510 words and the two marks are just what the model takes.
-      assert.deepEqual(
-        (await search(page, RAIN, ["rain ".repeat(510)])).map(({ score, truncated }) => [score, truncated]),
-        [[found[0].score, false]],
-      );
+      assert.equal((await search(page, RAIN, ["rain ".repeat(510)]))[0].score, found[0].score);
     });
 
     await t.test("shows markup as text, within a phone's width", async () => {
@@ -151,13 +119,9 @@ test("the search example", { skip: noChromium }, async (t) => {
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 320);
     });
 
-    await t.test("takes the model from the cache on the next visit", async () => {
-      server.requests.length = 0;
-      assert.match((await open(page, `${server.url}/app/`))[0].sentence, /risotto/);
-      assert.deepEqual(
-        server.requests.filter((path) => path.endsWith(".onnx")),
-        [],
-      );
+    await t.test("works offline on the next visit", async () => {
+      server.close();
+      assert.match((await open(page, `${server.url}/app.html`))[0].sentence, /risotto/);
     });
   });
 });
@@ -166,7 +130,7 @@ test("the search example, from the tarball under Vite", { skip: notFullTier || n
   const app = await createProject(["examples/search"]);
   const models = await serve({ folders: MODEL, headers: { "access-control-allow-origin": "*" } });
   t.after(models.close);
-  const env = { VITE_MODEL_FOLDER: `${models.url}/minilm` };
+  const env = { VITE_MODEL: `${models.url}/minilm` };
   const check = (url) =>
     withPage({}, async (page) => {
       await open(page, url);

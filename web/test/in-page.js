@@ -43,3 +43,48 @@ export async function generateFixture(name, options) {
   generator.dispose();
   return { device: generator.device.id, tokens: found };
 }
+
+/** Red, green and blue squares of 16 pixels, side by side. */
+export function stripes() {
+  const canvas = Object.assign(document.createElement("canvas"), { width: 48, height: 16 });
+  const context = canvas.getContext("2d");
+  const paint = () =>
+    ["#f00", "#0f0", "#00f"].forEach((fillStyle, at) =>
+      Object.assign(context, { fillStyle }).fillRect(16 * at, 0, 16, 16),
+    );
+  paint();
+  const video = async () => {
+    const element = Object.assign(document.createElement("video"), { muted: true, srcObject: canvas.captureStream() });
+    // Each painting is a frame.
+    setInterval(paint, 50);
+    await element.play();
+    return element;
+  };
+  return { canvas, data: context.getImageData(0, 0, 48, 16), video };
+}
+
+/** What a canvas shows, as RGBA. */
+export function pixelsOf(canvas) {
+  const context = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+  context.drawImage(canvas, 0, 0);
+  return [...context.getImageData(0, 0, canvas.width, canvas.height).data];
+}
+
+/** The longest time for which `work` kept other tasks waiting, in ms. */
+export async function longestTask(work) {
+  const { port1, port2 } = new MessageChannel();
+  let [last, longest] = [performance.now(), 0];
+  const tick = () => {
+    longest = Math.max(longest, performance.now() - last);
+    last = performance.now();
+  };
+  port1.onmessage = () => {
+    tick();
+    port2.postMessage(0);
+  };
+  port2.postMessage(0);
+  await work();
+  tick();
+  port1.close();
+  return longest;
+}

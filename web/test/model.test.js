@@ -43,7 +43,7 @@ async function assertRejects(promise, kind, message) {
 
 test("each wasm file is at most 1 MB gzipped", () => {
   const files = readdirSync(`${WEB}dist`).filter((file) => file.endsWith(".wasm"));
-  assert.equal(files.length, 22);
+  assert.equal(files.length, 40);
   for (const file of files) assert.ok(gzipSync(readFileSync(`${WEB}dist/${file}`)).length <= 1e6, file);
 });
 

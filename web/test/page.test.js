@@ -143,6 +143,9 @@ describe("the benchmark page", { skip: noChromium }, () => {
       assert.equal(await page.getByRole("status").innerText(), "Self-test on wasm");
       assert.ok(await page.getByRole("progressbar", { name: "Progress" }).isVisible());
       await page.keyboard.press("Enter");
+      assert.equal(await page.getByRole("status").innerText(), "Self-test on wasm");
+      while ((await textOf(page, ":focus")) !== "Cancel") await page.keyboard.press("Tab");
+      await page.keyboard.press("Enter");
       assert.equal(await page.getByRole("status").innerText(), "Cancelled.");
       assert.equal(await textOf(page, ":focus"), "Run self-test");
       assert.equal(await page.evaluate(() => scrollY), scrolled);
@@ -254,7 +257,7 @@ describe("the benchmark page", { skip: noChromium }, () => {
         ["<html>", /not JSON/],
         [first.slice(0, -9), /cut off/],
         ["[".repeat(1e5), /nested deeper/],
-        [" ".repeat(17 << 20), /over the limit of 16 MiB/],
+        [" ".repeat(65 << 20), /over the limit of 64 MiB/],
         ['{"devices": []}', /report 1 has no "version"/],
         [JSON.stringify([stored({ median_ms: 3 }), stored({ version: 2 })]), /report 2 is of version 2/],
         [JSON.stringify(stored({ median_ms: "2" })), /"median_ms" of report 1 must be a positive number/],
@@ -267,6 +270,97 @@ describe("the benchmark page", { skip: noChromium }, () => {
       await page.locator(".row summary").first().press("Enter");
       await press(page, "Remove this result");
       assert.deepEqual(await exported(page), reports.slice(1));
+    }));
+
+  test("a model that computes in f16 agrees with onnxruntime-web, and the ratio is in words", () =>
+    withBenchmark({}, async (page) => {
+      await openModel(page, model("rounded"));
+      await page.getByLabel("batch").fill("0");
+      await press(page, "Run model");
+      assert.equal(await page.locator(".row").count(), 0);
+      await page.getByLabel("batch").fill("8");
+      await page.getByLabel("Compare with onnxruntime-web").check();
+      await press(page, "Run model");
+      const { check } = (await exported(page))[1];
+      assert.deepEqual([check.passed, check.tolerance], [true, 0.03]);
+      assert.match(await textOf(page, ".chart"), /The fastest.*(Takes [\d.]+× as long|As fast) as /s);
+    }));
+
+  test("a model is known by its content", { skip: !existsSync(WEFT) && "weft is not built" }, () =>
+    withBenchmark({}, async (page) => {
+      for (const name of ["layer", "doubles"]) {
+        await openModel(page, model(name));
+        await press(page, "Run model");
+      }
+      const native = await run(WEFT, ["bench", model("layer"), "--runs", "1", "--device", "cpu", "--json"]);
+      await importFiles(page, file("native.json", native.stdout));
+      const rows = await page
+        .locator(".chart")
+        .evaluateAll((all) => all.map((each) => each.querySelectorAll(".row").length));
+      assert.deepEqual(rows, [2, 1]);
+    }),
+  );
+
+  test("a language model starts with an empty KV cache, and shows its tokens a second", () =>
+    withBenchmark({}, async (page) => {
+      await openModel(page, model("decoder"));
+      await press(page, "Run model");
+      const [{ input_shapes }] = await exported(page);
+      const caches = Object.entries(input_shapes).filter(([name]) => name.startsWith("past"));
+      assert.deepEqual([...new Set(caches.map(([, shape]) => shape[2]))], [0]);
+      assert.match(await textOf(page, ".row"), /\d tokens a second/);
+    }));
+
+  test("results outlast a reload, Clear can be undone, and an export of any length is imported", () =>
+    withBenchmark({}, async (page) => {
+      const reports = Array.from({ length: 1002 }, (_, number) => stored({ median_ms: 1 + number }));
+      await importFiles(page, file("many.json", JSON.stringify(reports)));
+      await press(page, "Clear");
+      await press(page, "Undo");
+      await page.evaluate(
+        () =>
+          new Promise(
+            (resolve) =>
+              (indexedDB.open("tensorweft-benchmark").onsuccess = ({ target }) => {
+                target.result.transaction("reports").objectStore("reports").count().onsuccess = resolve;
+              }),
+          ),
+      );
+      await page.reload();
+      await idle(page);
+      assert.deepEqual(await exported(page), reports);
+    }));
+
+  test("Escape leaves the search for devices alone", () =>
+    withBenchmark({ headers: ISOLATED }, async (page) => {
+      await page.getByLabel("wasm threads").selectOption("1");
+      await page.keyboard.press("Escape");
+      await idle(page);
+      assert.equal(await page.getByRole("status").innerText(), "Ready.");
+      assert.match(await textOf(page, "#device-cpu"), /1 thread/);
+    }));
+
+  test("a dropped folder is opened, and a file that is not ONNX has no comparison", () =>
+    withBenchmark({}, async (page) => {
+      const session = await page.context().newCDPSession(page);
+      const data = { items: [], files: [`${FIXTURES}external`], dragOperationsMask: 1 };
+      for (const type of ["dragEnter", "dragOver", "drop"])
+        await session.send("Input.dispatchDragEvent", { type, x: 50, y: 50, data });
+      await page.getByLabel("tokens").waitFor();
+      await idle(page);
+      await page.getByLabel("Compare with onnxruntime-web").check();
+      // A frozen graph of one ReLU, in protobuf.
+      const field = (number, content) => String.fromCharCode((number << 3) | 2, content.length) + content;
+      const attribute = (name, value) => field(5, field(1, name) + field(2, value));
+      const twoFloats = attribute("dtype", "\x30\x01") + attribute("shape", field(7, field(2, "\x08\x02")));
+      const nodes = [
+        field(1, "x") + field(2, "Placeholder") + twoFloats,
+        field(1, "y") + field(2, "Relu") + field(3, "x"),
+      ];
+      await openModel(page, file("relu.pb", nodes.map((node) => field(1, node)).join("")));
+      await press(page, "Run model");
+      assert.equal(await page.getByRole("status").innerText(), "Finished: 1 result.");
+      assert.match(await textOf(page, "#only-onnx"), /reads only ONNX/);
     }));
 
   test("it and weft bench read each other's reports", { skip: !existsSync(WEFT) && "weft is not built" }, () =>

@@ -83,6 +83,10 @@ test("a folder's decoder gives the tokens of ONNX Runtime, and stops at a text",
   };
   const expected = words(tokens);
   assert.deepEqual(await continued({}), expected);
+  const pieces = [];
+  await continued({ streamer: (piece) => pieces.push(piece.trim()) });
+  assert.deepEqual(pieces, expected);
+  await assert.rejects(generate(["a", "b"], { streamer() {} }), /several texts/);
   const stopped = expected.slice(0, expected.findIndex((word) => word.includes(expected[3])) + 1);
   assert.deepEqual(await continued({ stop_strings: [expected[3]], eos_token_id: 0 }), stopped);
   generate.dispose();
@@ -116,7 +120,8 @@ test("a page embeds texts, prepares pictures and hears speech, and fetches on de
       globalThis.weft.configure({ hubUrl: "/fixtures/hub" });
       await globalThis.weft.ready();
     });
-    assert.deepEqual(fetched(), ["/dist/relaxed.wasm"]);
+    const engine = ["-cpu", "-ops", "-rare", ""].map((chunk) => `/dist/relaxed${chunk}.wasm`);
+    assert.deepEqual(fetched(), engine);
 
     const embeddings = await page.evaluate(
       async ([model, texts]) => {
@@ -127,7 +132,7 @@ test("a page embeds texts, prepares pictures and hears speech, and fetches on de
       [MINILM, TEXTS],
     );
     assertEmbeddings(embeddings);
-    assert.deepEqual(fetched(), ["/dist/relaxed.wasm", "/dist/tasks.wasm"]);
+    assert.deepEqual(fetched(), [...engine, "/dist/tasks.wasm"]);
 
     const digests = await page.evaluate(async (url) => {
       const digest = await globalThis.weft.pipeline("image-feature-extraction", "/fixtures/digest");

@@ -72,6 +72,14 @@ export async function serve({ folders = {}, routes = {}, headers = {} } = {}) {
   return { url: `http://127.0.0.1:${server.address().port}`, requests, queries, close };
 }
 
+// The software adapter shares pictures with the page only if Chromium draws with the same software.
+export const SHARED_PICTURES = [
+  "--use-webgpu-adapter=swiftshader",
+  "--use-angle=swiftshader",
+  "--enable-features=Vulkan",
+  "--use-vulkan=swiftshader",
+];
+
 export const ISOLATED = { "cross-origin-opener-policy": "same-origin", "cross-origin-embedder-policy": "require-corp" };
 
 /** Calls `use` with a page at the server's root, in a browser of its own. An uncaught error there fails the test. */

@@ -44,8 +44,8 @@ const wasmFiles = (server) => server.requests.filter((path) => path.endsWith(".w
 
 gpuTest("the GPU's chunk and the factorisations are fetched when they are first needed", async (page, server) => {
   await page.evaluate(() => weft.tensor([1]).to("cpu"));
-  const [main, ...others] = wasmFiles(server);
-  assert.deepEqual(others, []);
+  const later = () => wasmFiles(server).filter((path) => /webgpu|linalg/.test(path));
+  assert.deepEqual(later(), []);
   const found = await page.evaluate(async () => {
     const x = await weft.tensor([2, 1, 0, 4], [2, 2]).to("webgpu");
     const picked = await x.booleanMask(x.greater(1));
@@ -53,7 +53,7 @@ gpuTest("the GPU's chunk and the factorisations are fetched when they are first 
     return [picked.device, await picked.array(), inverse.device, [...(await inverse.data())]];
   });
   assert.deepEqual(found, ["webgpu", [2, 4], "webgpu", [4, -1, 0, 2]]);
-  assert.deepEqual(wasmFiles(server), [main, main.replace(".wasm", "-webgpu.wasm"), "/dist/linalg.wasm"]);
+  assert.deepEqual(later(), ["/dist/relaxed-webgpu.wasm", "/dist/linalg.wasm"]);
 });
 
 gpuTest("the GPU's chunk does not wait for the main module, and a failed fetch is tried again", async (page) => {

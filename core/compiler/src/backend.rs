@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tensorweft_graph::{
-    Array, Bytes, DType, Dim, Error, ErrorKind, Op, Result, Sizes, TensorType, Window, element_count,
+    Array, Bytes, DType, Dim, Error, ErrorKind, Graph, Op, Result, Sizes, TensorType, Window, element_count,
 };
 
 use crate::{Counts, Kernel, Plan, Tuning};
@@ -62,9 +62,9 @@ pub trait Backend: Shareable {
         Box::pin(async { self.load(plan) })
     }
 
-    /// Whether fewer launches are worth a copy of some weights at load.
-    fn launches_are_costly(&self) -> bool {
-        true
+    /// Makes launches fewer, for a copy of some weights at load. A browser fetches the pass only with a GPU's chunk.
+    fn merge_launches(&self, graph: Graph) -> Result<Graph> {
+        crate::passes::fuse_qkv(graph)
     }
 
     /// Whether Winograd's method takes a conv of one group over a channels-last `x`.
@@ -161,8 +161,14 @@ pub trait Executable: Shareable {
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>>;
 
     /// [`Executable::run`], which a device that works as it is called ends at the first error of `check_cancelled`.
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], _check_cancelled: CancelCheck) -> Result<Vec<Data>> {
-        self.run(sizes, inputs)
+    /// In a browser it also pauses now and then.
+    fn run_while<'a>(
+        &'a self,
+        sizes: &'a Sizes,
+        inputs: &'a [Data],
+        _check_cancelled: CancelCheck<'a>,
+    ) -> Pending<'a, Vec<Data>> {
+        Box::pin(std::future::ready(self.run(sizes, inputs)))
     }
 
     /// [`Executable::run`], after which the inputs that the plan writes have their new values. Those that the device

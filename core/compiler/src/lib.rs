@@ -62,21 +62,52 @@ pub fn stable_hash(bytes: impl IntoIterator<Item = u8>) -> u64 {
 /// Optimises `graph` and cuts it into stages, one unless some op must run on `host`.
 /// Without `fuse`, every op that is not a view stays a kernel of its own.
 pub fn compile(graph: Graph, device: &dyn Backend, host: &dyn Backend, fuse: bool) -> Result<Vec<Stage<Plan>>> {
-    let graph = graph.unroll_loops()?;
-    let graph = passes::raise_dynamic(passes::raise_quantised(graph, device)?, device)?;
-    let graph = passes::keep_half_weights(passes::raise_blocks(graph)?, device)?;
-    let mut graph = passes::share_tapes(passes::fold_packed_weights(passes::simplify(graph)?)?)?;
-    if fuse {
-        graph = passes::raise_band(passes::raise(graph)?)?;
-        graph = passes::group_queries(passes::fold_affine(graph)?)?;
-        graph = passes::decompose_channel_norms(passes::fuse_rotary(graph)?)?;
-        graph = passes::make_convs_planar(graph, device)?;
-        if device.launches_are_costly() {
-            graph = passes::fuse_qkv(graph)?;
-        }
+    steps::at_once(compile_in_steps(graph, device, host, fuse))
+}
+
+type Pass = fn(Graph, &dyn Backend) -> Result<Graph>;
+
+const FIRST_PASSES: &[Pass] = &[
+    |graph, _| graph.unroll_loops(),
+    passes::raise_quantised,
+    passes::raise_dynamic,
+    |graph, _| passes::raise_blocks(graph),
+    passes::keep_half_weights,
+    |graph, _| passes::simplify(graph),
+    |graph, _| passes::fold_packed_weights(graph),
+    |graph, _| passes::share_tapes(graph),
+];
+
+const FUSING_PASSES: &[Pass] = &[
+    |graph, _| passes::raise(graph),
+    |graph, _| passes::raise_band(graph),
+    |graph, _| passes::fold_affine(graph),
+    |graph, _| passes::group_queries(graph),
+    |graph, _| passes::fuse_rotary(graph),
+    |graph, _| passes::decompose_channel_norms(graph),
+    passes::make_convs_planar,
+    |graph, device| device.merge_launches(graph),
+];
+
+const LAST_PASSES: &[Pass] = &[
+    passes::split_k,
+    passes::legalise,
+    |graph, _| passes::simplify(graph),
+    |graph, _| passes::read_half_kv_caches(graph),
+];
+
+/// [`compile`], with pauses.
+pub async fn compile_in_steps(
+    mut graph: Graph,
+    device: &dyn Backend,
+    host: &dyn Backend,
+    fuse: bool,
+) -> Result<Vec<Stage<Plan>>> {
+    let mut slice = steps::Slice::begin();
+    for pass in [FIRST_PASSES, if fuse { FUSING_PASSES } else { &[] }, LAST_PASSES].concat() {
+        graph = pass(graph, device)?;
+        slice.pause_if_over().await;
     }
-    let graph = passes::simplify(passes::legalise(passes::split_k(graph, device)?, device)?)?;
-    let graph = passes::read_half_kv_caches(graph)?;
     let plan = |graph: Graph, on_host: bool| match on_host {
         true => Ok(plan_for(&passes::legalise(graph, host)?, host.max_buffers(), fuse)),
         false => Ok(plan_for(&graph, device.max_buffers(), fuse)),

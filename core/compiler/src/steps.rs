@@ -3,6 +3,27 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use web_time::Instant;
+
+const SLICE: Duration = Duration::from_millis(8);
+
+/// The time since the last pause, for steps that are too many to pause after each. It runs only in a browser.
+pub struct Slice(Option<Instant>);
+
+impl Slice {
+    pub fn begin() -> Self {
+        Self(cfg!(target_family = "wasm").then(Instant::now))
+    }
+
+    pub async fn pause_if_over(&mut self) {
+        if cfg!(target_family = "wasm") && self.0.is_some_and(|start| start.elapsed() > SLICE) {
+            pause().await;
+            *self = Self::begin();
+        }
+    }
+}
 
 /// Hands control to whoever polls, who may go on at once or do something else first.
 pub async fn pause() {

@@ -23,7 +23,17 @@ fn step() -> Result<Plan> {
 fn an_activation_is_computed_again_after_the_peak() -> Result<()> {
     let mut plan = step()?;
     rematerialise(&mut plan, 0);
-    expect![[r#""#]].assert_eq(&plan.to_string());
+    expect![[r#"
+        b3 over [4, 4] = it where it = matmul(b0, b1)
+        b4 over [16] = gelu(b3)
+        b5 over [4, 4] = it where it = matmul(b4, b1)
+        b6 over [4, 64] = it where it = matmul(b5, b2)
+        b7 over [4, 4] = it where it = matmul(b6, b2[1, 64])
+        b8 over [4, 4] = it where it = matmul(b7, b1)
+        b11 over [16] = gelu(b3)
+        b10 over [4, 4] = mul(it, b3) where it = matmul(b11, b8)
+    "#]]
+    .assert_eq(&plan.to_string());
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use tensorweft_compiler::{
     Backend, Counters, Counts, Data, DeviceData, Executable, Pending, Placement, Plan, WeightStore,
 };
 use tensorweft_graph::{
-    Activations, Array, Composite, DType, Dim, Error, Op, Result, TensorType, WeightFormat, Window,
+    Activations, Array, Composite, DType, Dim, Error, Graph, Op, Result, TensorType, WeightFormat, Window,
 };
 
 use crate::executable::Loaded;
@@ -108,8 +108,8 @@ impl<S: Simd> Backend for Cpu<S> {
     }
 
     // Cross-layer tiling already takes Q, K and V through one loop, and QKV fusion was no faster.
-    fn launches_are_costly(&self) -> bool {
-        false
+    fn merge_launches(&self, graph: Graph) -> Result<Graph> {
+        Ok(graph)
     }
 
     fn has_winograd_for(&self, x: &[Dim], filters: &Dim, window: &Window) -> bool {

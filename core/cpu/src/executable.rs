@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use lru::LruCache;
 use tensorweft_compiler::memory::{Arena, Liveness};
+use tensorweft_compiler::steps::{Slice, at_once};
 use tensorweft_compiler::{
     CancelCheck, Counter, Data, Executable, Launch, LockGuard, Pending, Plan, Report, Role, UpperBounds, lock,
 };
@@ -195,11 +196,11 @@ impl<S: Simd> Loaded<S> {
     }
 
     /// Lists the time of each kernel in `times`.
-    fn execute(
+    async fn execute(
         &self,
         sizes: &Sizes,
-        mut held: Vec<Held>,
-        check_cancelled: CancelCheck,
+        mut held: Vec<Held<'_>>,
+        check_cancelled: CancelCheck<'_>,
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Data>> {
         let instance = self.instance(sizes)?;
@@ -219,7 +220,8 @@ impl<S: Simd> Loaded<S> {
         let workspace_bytes = workspaces.fold(instance.workspace_bytes, usize::max);
         let mut rebound = rebound.iter();
         let bytes = instance.arena.bytes.saturating_add(workspace_bytes);
-        self.lease.with_arena(bytes, lens.iter().sum(), |arena| {
+        let mut slice = Slice::begin();
+        let run_kernels = async |arena: &mut [u8]| {
             let (arena, workspace) = arena.split_at_mut(instance.arena.bytes);
             let (arena, workspace) = (Shared::new(arena), bytemuck::cast_slice_mut(&mut workspace[..workspace_bytes]));
             let locate = |index: usize| match &self.plan.buffers[index].role {
@@ -236,6 +238,7 @@ impl<S: Simd> Loaded<S> {
             let mut next = 0;
             while let Some((kernel, (bound, dependence))) = self.plan.kernels.get(next).zip(instance.kernels.get(next))
             {
+                slice.pause_if_over().await;
                 check_cancelled()?;
                 if CROSS_LAYER_TILING && let Some(run) = tiled_runs.next_if(|run| run.kernels.start == next) {
                     // SAFETY: as below, where the memory plan has all these kernels as one step.
@@ -265,8 +268,9 @@ impl<S: Simd> Loaded<S> {
                 timing.into_iter().for_each(|(times, start)| times.push(start.elapsed()));
                 next += 1;
             }
-            Ok(())
-        })??;
+            Ok::<_, Error>(())
+        };
+        self.lease.with_arena(bytes, lens.iter().sum(), run_kernels).await??;
         let finish = |((ty, shape), block): ((&TensorType, &Vec<usize>), Output)| {
             Array::from_bytes(ty.dtype, shape.clone(), Bytes::new(block)).map(Data::Host)
         };
@@ -276,23 +280,28 @@ impl<S: Simd> Loaded<S> {
 
 impl<S: Simd> Executable for Loaded<S> {
     fn run(&self, sizes: &Sizes, inputs: &[Data]) -> Result<Vec<Data>> {
-        self.run_while(sizes, inputs, &|| Ok(()))
+        at_once(self.run_while(sizes, inputs, &|| Ok(())))
     }
 
-    fn run_while(&self, sizes: &Sizes, inputs: &[Data], check_cancelled: CancelCheck) -> Result<Vec<Data>> {
-        self.execute(sizes, self.hold(inputs)?, check_cancelled, None)
+    fn run_while<'a>(
+        &'a self,
+        sizes: &'a Sizes,
+        inputs: &'a [Data],
+        check_cancelled: CancelCheck<'a>,
+    ) -> Pending<'a, Vec<Data>> {
+        Box::pin(async move { self.execute(sizes, self.hold(inputs)?, check_cancelled, None).await })
     }
 
     fn run_in_place(&self, sizes: &Sizes, inputs: &mut [&mut Data]) -> Result<Vec<Data>> {
         let held = inputs.iter_mut().zip(0..).map(|(input, at)| Held::in_place(input, self.updated.contains(&at)));
-        self.execute(sizes, held.collect::<Result<_>>()?, &|| Ok(()), None)
+        at_once(self.execute(sizes, held.collect::<Result<_>>()?, &|| Ok(()), None))
     }
 
     fn profile<'a>(&'a self, sizes: &'a Sizes, inputs: &'a [Data]) -> Pending<'a, Vec<Duration>> {
-        let mut times = Vec::with_capacity(self.plan.kernels.len());
-        let outcome =
-            self.hold(inputs).and_then(|held| self.execute(sizes, held, &|| Ok(()), Some(&mut times))).map(|_| times);
-        Box::pin(std::future::ready(outcome))
+        Box::pin(async move {
+            let mut times = Vec::with_capacity(self.plan.kernels.len());
+            self.execute(sizes, self.hold(inputs)?, &|| Ok(()), Some(&mut times)).await.map(|_| times)
+        })
     }
 
     fn report(&self, sizes: &Sizes) -> Result<Report> {

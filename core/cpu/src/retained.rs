@@ -98,7 +98,12 @@ impl Lease {
 
     /// Lends at least `bytes` with arbitrary contents, for one run. The host must also have room for
     /// the `output_bytes` that `work` is yet to touch.
-    pub fn with_arena<T>(&self, bytes: usize, output_bytes: usize, work: impl FnOnce(&mut [u8]) -> T) -> Result<T> {
+    pub async fn with_arena<T>(
+        &self,
+        bytes: usize,
+        output_bytes: usize,
+        work: impl AsyncFnOnce(&mut [u8]) -> T,
+    ) -> Result<T> {
         let retained = &self.retained;
         let total = bytes.saturating_add(output_bytes);
         if is_large(total) {
@@ -108,7 +113,7 @@ impl Lease {
             Some(arena) => arena,
             None => Arena { block: ensure_room(total).and_then(|()| Block::new(bytes))?, needed_at: 0 },
         };
-        let result = work(arena.block.bytes_mut());
+        let result = work(arena.block.bytes_mut()).await;
 
         let now = retained.clock.fetch_add(1, Relaxed) + 1;
         if justifies(bytes, arena.len()) {
@@ -148,7 +153,7 @@ mod tests {
 
     fn run(lease: &Lease, bytes: usize) {
         let outputs = lease.outputs(&[bytes]).unwrap();
-        lease.with_arena(bytes, bytes, |_| ()).unwrap();
+        tensorweft_compiler::steps::at_once(lease.with_arena(bytes, bytes, async |_| ())).unwrap();
         drop(outputs);
     }
 

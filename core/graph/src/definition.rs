@@ -17,11 +17,13 @@ pub struct Port {
     /// Whether it is a list of any number of such tensors.
     pub sequence: bool,
     pub optional: bool,
+    /// For a tensor of strings, which is one of i64: the strings that those are positions in.
+    pub vocabulary: Option<Arc<[String]>>,
 }
 
 impl Port {
     pub fn tensor(name: impl Into<String>, dtype: DType, shape: Option<Vec<Dim>>) -> Self {
-        Self { name: name.into(), dtype, shape, sequence: false, optional: false }
+        Self { name: name.into(), dtype, shape, sequence: false, optional: false, vocabulary: None }
     }
 
     /// The words that go before its dtype.
@@ -121,9 +123,13 @@ pub trait ModelDefinition: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The bytes of each stored tensor, whether it is a parameter or not.
-    fn weight_sizes(&self) -> Vec<usize> {
-        self.parameters().iter().flatten().map(|parameter| parameter.value.bytes().len()).collect()
+    /// The dtype and the bytes of each stored tensor, whether it is a parameter or not.
+    fn weight_sizes(&self) -> Vec<(DType, usize)> {
+        self.parameters()
+            .iter()
+            .flatten()
+            .map(|parameter| (parameter.value.dtype(), parameter.value.bytes().len()))
+            .collect()
     }
 
     /// The names of the values that [`ModelDefinition::parametric_graph`] can give.
@@ -144,6 +150,16 @@ pub trait ModelDefinition: Send + Sync {
     /// The model with its parameters guessed from their use, if its file declares them. Checkpoints of version 1 are of that.
     fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {
         None
+    }
+
+    /// The names of further inputs, which have default values and are constants unless a run gives them.
+    fn defaulted_inputs(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The model with those of [`ModelDefinition::defaulted_inputs`] as inputs like any other.
+    fn with_inputs(&self, _names: &[String]) -> Result<Arc<dyn ModelDefinition>> {
+        Err(Error::unsupported("it has no inputs with default values").at(self.name()))
     }
 
     /// What the token loop runs in this model's place, if it has such parts.

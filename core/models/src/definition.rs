@@ -72,7 +72,7 @@ impl ModelDefinition for Definition {
         Ok(parameters)
     }
 
-    fn weight_sizes(&self) -> Vec<usize> {
+    fn weight_sizes(&self) -> Vec<(DType, usize)> {
         self.traced.model.weight_sizes()
     }
 

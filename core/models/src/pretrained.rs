@@ -74,7 +74,7 @@ impl Pretrained {
 
         let mut named = Vec::new();
         let mut take = |file: &str, bytes: Bytes| {
-            let arrays = tensors::decode(&format!("{name}/{file}"), bytes)?;
+            let arrays = tensors::decode_safetensors(&format!("{name}/{file}"), bytes)?;
             named.extend(arrays.into_iter().map(|(name, array)| (name.unwrap_or_default(), array)));
             Ok::<_, Error>(())
         };

@@ -38,3 +38,4 @@ pub use resize::{AspectRatio, Coordinates, Filter, ResizeAxis, ResizeOptions, Re
 pub use rope::{RopeOptions, rope};
 pub use signal::{DftOptions, MelOptions, StftOptions, cosine_window, dft, mel_weights, stft};
 pub use sort::{Order, Sorted, search_sorted, sort, top_k};
+pub use table::table;

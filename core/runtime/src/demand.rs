@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_compiler::Role;
-use tensorweft_graph::{Built, Dim, Graph, InputSpec, ModelDefinition, Port, Sizes, TensorType, dims};
+use tensorweft_graph::{Built, DType, Dim, Graph, InputSpec, ModelDefinition, Port, Sizes, TensorType, dims};
 
 use crate::DeviceHandle;
 
@@ -32,6 +32,7 @@ pub struct Demand {
     model: Arc<dyn ModelDefinition>,
     weight_bytes: u64,
     largest_weight_bytes: u64,
+    has_narrow_weights: bool,
     /// By input. The others get [`usual_size`].
     shapes: Vec<(String, Vec<usize>)>,
     is_training: bool,
@@ -39,12 +40,30 @@ pub struct Demand {
 }
 
 impl Demand {
-    /// `weights` has the bytes of each.
-    pub fn new(model: Arc<dyn ModelDefinition>, weights: &[usize]) -> Self {
+    #[doc(hidden)]
+    pub fn weight_bytes(&self) -> u64 {
+        self.weight_bytes
+    }
+
+    #[doc(hidden)]
+    pub fn largest_weight_bytes(&self) -> u64 {
+        self.largest_weight_bytes
+    }
+
+    /// Whether any is a half or quantised.
+    #[doc(hidden)]
+    pub fn has_narrow_weights(&self) -> bool {
+        self.has_narrow_weights
+    }
+
+    /// `weights` has the dtype and the bytes of each.
+    pub fn new(model: Arc<dyn ModelDefinition>, weights: &[(DType, usize)]) -> Self {
+        let sizes = || weights.iter().map(|&(_, bytes)| bytes as u64);
         Self {
             model,
-            weight_bytes: weights.iter().map(|&bytes| bytes as u64).sum(),
-            largest_weight_bytes: weights.iter().copied().max().unwrap_or(0) as u64,
+            weight_bytes: sizes().sum(),
+            largest_weight_bytes: sizes().max().unwrap_or(0),
+            has_narrow_weights: weights.iter().any(|&(dtype, _)| dtype.size() <= 2 && dtype != DType::Bool),
             shapes: Vec::new(),
             is_training: false,
             too_small: OnceLock::new(),

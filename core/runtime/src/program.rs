@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tensorweft_compiler::steps::{at_once, pause};
-use tensorweft_compiler::{Backend, CancelCheck, Data, Executable, Launch, Plan, Stage, Varying, note};
+use tensorweft_compiler::{
+    Backend, CancelCheck, Data, Executable, Launch, Plan, Stage, Varying, compile_in_steps, note,
+};
 use tensorweft_graph::{Error, Graph, Guard, Result, Sizes, TensorType};
 
 use crate::DeviceHandle;
@@ -83,7 +85,7 @@ impl Program {
         let has_calls = graph.nodes().any(|(_, node)| is_call(&node.op));
         match has_calls {
             true => calls = Some(CallSequence::compile(&graph, device, fuse).await?),
-            false => plans = tensorweft_compiler::compile(graph, &*device.backend, &*device.host, fuse)?,
+            false => plans = compile_in_steps(graph, &*device.backend, &*device.host, fuse).await?,
         }
         let mut stages = Vec::new();
         adapt(&mut plans, &index_checks);
@@ -201,7 +203,7 @@ impl Program {
                 timings.extend(stage.body.report(sizes)?.launches.into_iter().zip(times));
             }
             first_output = slots.len();
-            slots.extend(stage.body.run_while(sizes, &inputs, check_cancelled)?);
+            slots.extend(stage.body.run_while(sizes, &inputs, check_cancelled).await?);
         }
         Ok(slots.split_off(first_output))
     }

@@ -70,12 +70,15 @@ impl Runner<'_> {
         for (position, step) in steps.iter().enumerate() {
             let last = last && position + 1 == steps.len();
             // A subgraph can be cut thousands of times, each time in its last piece, so this does not recurse.
-            let mut pending: Vec<(Arc<[HostStep]>, usize)> =
-                self.step(step, last).await?.map(|steps| (steps, 0)).into_iter().collect();
-            while let Some((steps, position)) = pending.pop() {
-                let Some(step) = steps.get(position) else { continue };
+            let mut pending: Vec<(Arc<[HostStep]>, usize)> = Vec::new();
+            let mut piece: Option<(Arc<[HostStep]>, usize)> = None;
+            loop {
+                let step = piece.as_ref().map_or(step, |(steps, position)| &steps[*position]);
+                let instead = self.step(step, last && pending.is_empty()).await?;
+                pending.extend(instead.filter(|steps| !steps.is_empty()).map(|steps| (steps, 0)));
+                piece = pending.pop();
+                let Some((steps, position)) = &piece else { break };
                 pending.extend((position + 1 < steps.len()).then(|| (steps.clone(), position + 1)));
-                pending.extend(self.step(step, last && pending.is_empty()).await?.map(|steps| (steps, 0)));
             }
         }
         Ok(())

@@ -35,6 +35,9 @@ pub struct Session {
     is_repeatable: bool,
     /// The steps that the user has been told run on the host.
     announced: Mutex<HashSet<String>>,
+    fuse: bool,
+    /// The model compiled again, by the inputs with default values that a run has given.
+    variants: Mutex<Vec<(Vec<String>, Arc<Session>)>>,
 }
 
 /// Compiles `model`, as far as that is possible before any input is seen.
@@ -49,15 +52,7 @@ pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle
         [] => None,
         _ => Some(Stateful::compile(&*model, device, fuse).await.map_err(|error| error.at(model.name()))?.into()),
     };
-    let session = Session {
-        model,
-        stateful,
-        subgraphs: SubgraphPrograms::new(device, fuse),
-        rng_counter: 0.into(),
-        zero_bad_indices: false,
-        is_repeatable: false,
-        announced: Mutex::default(),
-    };
+    let session = Session { stateful, ..unprepared(model, device, fuse) };
     let mut first = session.model.host_program().body.steps.first().filter(|_| session.stateful.is_none()).cloned();
     while let Some(HostStep { action: Action::Subgraph(subgraph), inputs, .. }) = first {
         let Some(specs) = inputs.iter().map(|&slot| session.input_at(slot)?.spec()).collect::<Option<Vec<InputSpec>>>()
@@ -71,6 +66,20 @@ pub async fn new_in_steps(model: Arc<dyn ModelDefinition>, device: &DeviceHandle
         first = steps.and_then(|steps| steps.first().cloned());
     }
     Ok(session)
+}
+
+fn unprepared(model: Arc<dyn ModelDefinition>, device: &DeviceHandle, fuse: bool) -> Session {
+    Session {
+        model,
+        stateful: None,
+        subgraphs: SubgraphPrograms::new(device, fuse),
+        rng_counter: 0.into(),
+        zero_bad_indices: false,
+        is_repeatable: false,
+        announced: Mutex::default(),
+        fuse,
+        variants: Mutex::default(),
+    }
 }
 
 /// With `zero`, an index out of range gives zeros instead of an error, and a scatter leaves its update out.
@@ -89,6 +98,8 @@ pub fn repeatable(session: Session) -> Session {
 
 /// What a run on these inputs would do. Where that depends on what the model computes, it is run.
 pub async fn overview(session: &Session, inputs: &[(String, Tensor)]) -> Result<Overview> {
+    let variant = session.variant(inputs)?;
+    let session = variant.as_deref().unwrap_or(session);
     let (mut overview, device) = (Overview::default(), &session.subgraphs.device);
     let stand_in = device
         .is_lost()
@@ -100,11 +111,15 @@ pub async fn overview(session: &Session, inputs: &[(String, Tensor)]) -> Result<
 
 /// Compiles what a run on inputs like these needs. A model of several steps has to be run for that.
 pub async fn warm_up(session: &Session, inputs: &[(String, Tensor)]) -> Result<()> {
+    let variant = session.variant(inputs)?;
+    let session = variant.as_deref().unwrap_or(session);
     session.execute(inputs.iter().cloned(), Purpose::WarmUp, &|| Ok(())).await.map(drop)
 }
 
 /// Runs once, timing each launch.
 pub async fn profile(session: &Session, inputs: &[(String, Tensor)]) -> Result<Vec<(Launch, Duration)>> {
+    let variant = session.variant(inputs)?;
+    let session = variant.as_deref().unwrap_or(session);
     let mut timings = Vec::new();
     session.execute(inputs.iter().cloned(), Purpose::Timings(&mut timings), &|| Ok(())).await?;
     Ok(timings)
@@ -125,6 +140,9 @@ async fn run_while(
     inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
     check_cancelled: CancelCheck<'_>,
 ) -> Result<Outputs> {
+    let inputs: Vec<_> = inputs.into_iter().collect();
+    let variant = session.variant(&inputs)?;
+    let session = variant.as_deref().unwrap_or(session);
     let (slots, mut named) = (session.execute(inputs, Purpose::Results, check_cancelled).await?, Vec::new());
     for (port, &slot) in session.model.outputs().iter().zip(&session.model.host_program().body.results) {
         match &slots[slot] {
@@ -147,7 +165,7 @@ impl Session {
     /// Runs the model on named inputs. The outputs stay on the device until they are read.
     ///
     /// The elements of a sequence are named `name[0]`, `name[1]` and so on, both ways. An optional input may be left out,
-    /// and an optional output that has no value is.
+    /// and an optional output that has no value is. An input that has a default value is not listed, and may be given.
     ///
     /// # Errors
     /// If an input is missing or unknown or has the wrong dtype or shape, if an index is out of range, or if the device
@@ -181,12 +199,34 @@ impl Session {
         pollster::block_on(run_with(self, inputs, options))
     }
 
-    /// Puts the model's state back to zeros, and empties its KV cache. Only a model from `jit` has any.
+    /// Puts the model's state back to zeros, and empties its KV cache. A model from `jit` or a stateful Keras layer has one.
     ///
     /// # Errors
     /// If a run is using it.
     pub fn reset(&self) -> Result<()> {
         self.stateful.as_deref().map_or(Ok(()), Stateful::reset)
+    }
+
+    /// The session that takes these inputs, if some have default values here.
+    fn variant<T>(&self, inputs: &[(impl AsRef<str>, T)]) -> Result<Option<Arc<Self>>> {
+        const KEPT: usize = 8;
+        let is_given = |name: &&str| inputs.iter().any(|(given, _)| given.as_ref() == *name);
+        let overridden: Vec<String> =
+            self.model.defaulted_inputs().into_iter().filter(is_given).map(Into::into).collect();
+        if overridden.is_empty() {
+            return Ok(None);
+        }
+        let mut variants = lock(&self.variants);
+        if let Some((_, known)) = variants.iter().find(|(names, _)| *names == overridden) {
+            return Ok(Some(known.clone()));
+        }
+        let Self { zero_bad_indices, is_repeatable, .. } = *self;
+        let session = unprepared(self.model.with_inputs(&overridden)?, &self.subgraphs.device, self.fuse);
+        #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+        let session = Arc::new(Self { zero_bad_indices, is_repeatable, ..session });
+        variants.truncate(KEPT - 1);
+        variants.insert(0, (overridden, session.clone()));
+        Ok(Some(session))
     }
 
     /// Returns the host program's slots.

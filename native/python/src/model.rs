@@ -26,10 +26,12 @@ const SHORT: Duration = Duration::from_millis(250);
 pub struct Model(pub tensorweft::Model);
 
 /// The fields of the package's `Port`.
-type Described = (String, String, Option<Vec<Option<usize>>>, bool, bool);
+type Described = (String, String, Option<Vec<Option<usize>>>, bool, bool, Option<Vec<String>>);
 
 fn described(port: &Port) -> Described {
-    (port.name().into(), port.dtype().to_string(), port.shape(), port.is_sequence(), port.is_optional())
+    let vocabulary = port.vocabulary().map(<[_]>::to_vec);
+    let dtype = if vocabulary.is_some() { "string".into() } else { port.dtype().to_string() };
+    (port.name().into(), dtype, port.shape(), port.is_sequence(), port.is_optional(), vocabulary)
 }
 
 #[pymethods]

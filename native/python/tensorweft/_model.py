@@ -14,6 +14,7 @@ from . import _native
 from ._apply import from_numbers
 from ._device import Device, as_device, suited_to
 from ._errors import invalid
+from ._strings import Strings
 from ._tensor import Tensor, TensorLike
 
 Source = Union[str, "os.PathLike[str]", bytes]
@@ -43,14 +44,21 @@ class Model:
     def __init__(self, source: _native.Model, device: Device, zero_bad_indices: bool = False) -> None:
         self.device = device
         self.inputs, self.outputs = (
-            [Port(name, dtype, None if shape is None else tuple(shape), *kinds) for name, dtype, shape, *kinds in side]
+            [
+                Port(name, dtype, None if shape is None else tuple(shape), is_sequence, is_optional)
+                for name, dtype, shape, is_sequence, is_optional, _ in side
+            ]
             for side in source.ports()
         )
+        vocabulary = next((port[5] for side in source.ports() for port in side if port[5] is not None), None)
+        self._strings = None if vocabulary is None else Strings(vocabulary)
         self._source = source
         self._session = source.compile(device._handle, zero_bad_indices)
 
     def run(self, inputs: Mapping[str, TensorLike], *, timeout: float | None = None) -> dict[str, NDArray[Any]]:
         """The outputs by name, as new arrays. Those of a dtype that NumPy lacks, such as bf16, are float32.
+
+        A port whose dtype is "string" takes or gives an array of `str`.
 
         An array must have the input's dtype, may have any strides, and must not be changed during the run. After
         `timeout` seconds the run ends with a "timed-out" error, at a loop's next iteration or the CPU's next kernel.
@@ -58,13 +66,28 @@ class Model:
         if not isinstance(inputs, (dict, Mapping)):
             names = ", ".join(f"{port.name!r}: ..." for port in self.inputs)
             raise invalid(f"run was given a {type(inputs).__name__}", f"name the inputs: {{{names}}}")
+        if self._strings:
+            return self._run_with_strings(self._strings, inputs, timeout)
+        return self._run(inputs, timeout)
+
+    def _run_with_strings(
+        self, strings: Strings, inputs: Mapping[str, TensorLike], timeout: float | None
+    ) -> dict[str, NDArray[Any]]:
+        texts = {port.name for port in self.inputs + self.outputs if port.dtype == "string"}
+        unknown: dict[str, int] = {}
+        coded = {name: strings.encode(name, x, unknown) if name in texts else x for name, x in inputs.items()}
+        return {
+            name: strings.decode(y, unknown) if name in texts else y for name, y in self._run(coded, timeout).items()
+        }
+
+    def _run(self, inputs: Mapping[str, TensorLike], timeout: float | None) -> dict[str, NDArray[Any]]:
         return self._session.run(
             {name: value if type(value) is np.ndarray else self._input(name, value) for name, value in inputs.items()},
             timeout,
         )
 
     def reset(self) -> None:
-        """Puts the model's state back to zeros, and empties its KV cache. Only a model from `jit` has any."""
+        """Puts the model's state back to zeros, and empties its KV cache. One from `jit` or Keras may have any."""
         self._session.reset()
 
     def export(self, path: str | os.PathLike[str]) -> None:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 VERSION: str
 
-_Port = tuple[str, str, list[int | None] | None, bool, bool]
+_Port = tuple[str, str, list[int | None] | None, bool, bool, list[str] | None]
 _Metrics = tuple[float, float | None]
 
 class Device:

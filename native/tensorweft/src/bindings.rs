@@ -24,6 +24,8 @@ pub mod devices {
     pub use tensorweft_runtime::DeviceHandle;
     pub use tensorweft_runtime::demand::Capacity;
     pub use tensorweft_wgpu::live_bytes;
+    #[cfg(target_family = "wasm")]
+    pub use tensorweft_wgpu::web_buffer;
 
     #[cfg(target_family = "wasm")]
     pub use crate::device::browser::open_webgpu;
@@ -43,6 +45,11 @@ pub mod models {
     /// `open` gives the further files that `main` names.
     pub fn from_parts(name: &str, main: &Bytes, open: &dyn Fn(&Path) -> Result<Bytes>) -> Result<Model> {
         Ok(Model::of(Arc::new(OnnxModel::from_parts(name, main, open)?)))
+    }
+
+    /// A damaged file counts as having them, and its error comes when it is read.
+    pub fn has_only_common_ops(main: &Bytes) -> bool {
+        OnnxModel::has_only_common_ops(main).unwrap_or(true)
     }
 
     pub fn from_definition(definition: Arc<dyn ModelDefinition>) -> Model {

@@ -16,7 +16,9 @@ pub struct OnnxOp {
 
 /// Every ONNX op that a model may use.
 pub fn onnx_ops() -> impl Iterator<Item = OnnxOp> {
-    operators().map(|(domain, op)| {
+    let mut all = Vec::from_iter(operators());
+    all.sort_by_key(|(domain, op)| (*domain, op.name));
+    all.into_iter().map(|(domain, op)| {
         // An empty word stands for the default, and is not shown.
         let attributes = op.attributes.split_whitespace().map(|entry| entry.trim_end_matches('|')).collect();
         OnnxOp { domain, name: op.name, attributes }

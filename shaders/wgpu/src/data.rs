@@ -52,3 +52,21 @@ impl DeviceData for GpuArray {
         Box::pin(async { Array::from_bytes(self.dtype, self.shape.clone(), Bytes::new(bytes.await?)) })
     }
 }
+
+/// The browser's own object for `data`. The commands that wait are submitted, so that the caller's come after them.
+#[cfg(target_family = "wasm")]
+pub fn web_buffer(
+    backend: &dyn tensorweft_compiler::Backend,
+    data: &Data,
+) -> tensorweft_graph::Result<wgpu::webgpu::GpuBuffer> {
+    let array = match data {
+        Data::Device(data) if backend.holds(&**data) => (&**data as &dyn Any).downcast_ref::<GpuArray>(),
+        _ => None,
+    };
+    let array = array.ok_or_else(|| {
+        tensorweft_graph::Error::invalid("the tensor is not on the WebGPU device that is in use")
+            .with_help("move it there, with await tensor.to(\"webgpu\")")
+    })?;
+    array.gpu.submit(None)?;
+    Ok(array.buffer.as_webgpu().expect("a browser has only WebGPU").clone())
+}

@@ -27,6 +27,8 @@ mod vulkan;
 
 pub use adapter::{Adapter, adapters};
 pub use buffer::live_bytes;
+#[cfg(target_family = "wasm")]
+pub use data::web_buffer;
 pub use instance::SUBMIT_BUDGET;
 pub use tensorweft_kernels::{Cooperative, WgslTarget};
 pub use vulkan::{Loader, loader};

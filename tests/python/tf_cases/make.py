@@ -16,6 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SHARED = ["writing.py", "op_groups.py", "layer_groups.py", "keras_files.py", "tfjs_peer.cjs"]
 BORROWED = {"arguments": ["recipes.py"], "older_keras": ["recipes.py"], "quantised": ["applications.py"]}
+BORROWED["breadth"] = ["lite.py"]
 BORROWED["early_keras"] = ["arguments.py", "recipes.py"]
 
 

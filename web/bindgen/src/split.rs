@@ -2,13 +2,13 @@
 //!
 //! A function goes to the chunk that all which reach it need, and failing that to the main module. Every module keeps
 //! all function indices, so bodies are copied as they are. Another chunk's function is a stub that calls through one
-//! shared table, and wasm-opt drops those unused.
+//! shared table, and wasm-opt drops those unused. A stub whose chunk has not been linked first has JavaScript link it.
 
 use std::borrow::Cow;
 
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{
-    CodeSection, ConstExpr, CustomSection, ElementSection, Elements, Encode, ExportKind, ExportSection,
+    BlockType, CodeSection, ConstExpr, CustomSection, ElementSection, Elements, Encode, ExportKind, ExportSection,
     FunctionSection, ImportSection, RawSection, RefType, Section, SectionId, TableSection, TableType,
 };
 
@@ -25,16 +25,109 @@ pub struct Chunk {
     paths: &'static [&'static str],
 }
 
-pub const CHUNKS: [Chunk; 5] = [
+/// The export that takes a chunk's number.
+const LINK_NOW: &str = "link_now";
+
+/// `web/src/chunks.ts` has them in the same order.
+pub const CHUNKS: [Chunk; 8] = [
+    Chunk {
+        name: "cpu",
+        needs: &[],
+        exports: &[],
+        paths: &[
+            "tensorweft_cpu::context::",
+            "tensorweft_cpu::executable::",
+            "tensorweft_cpu::gemm::",
+            "tensorweft_cpu::interpreter::",
+            "tensorweft_cpu::kernels::",
+            "tensorweft_cpu::weights::",
+            "tensorweft_cpu::simd::wasm::Simd128> as tensorweft_compiler::backend::Backend>::load",
+        ],
+    },
+    Chunk {
+        name: "rare",
+        needs: &[],
+        exports: &[],
+        paths: &[
+            "tensorweft_ops::complex::",
+            "tensorweft_ops::fft::",
+            "tensorweft_ops::random::",
+            "tensorweft_ops::signal::",
+            "::onnx::ops::attention",
+            "::onnx::ops::control",
+            "::onnx::ops::experts",
+            "::onnx::ops::ml::",
+            "::onnx::ops::table::ml",
+            "::onnx::host_ops::coupling",
+            "::onnx::host_ops::lookup",
+            "::onnx::host_ops::trees",
+            "::onnx::ops::grid",
+            "::onnx::ops::linear_attention",
+            "::onnx::ops::loss",
+            "::onnx::ops::microsoft",
+            "::onnx::ops::quantised_lstm",
+            "::onnx::ops::random",
+            "::onnx::ops::recurrent",
+            "::onnx::ops::sequence",
+            "::onnx::ops::signal",
+            "::onnx::ops::table::microsoft",
+            "::onnx::ops::table::rare",
+            "::onnx::ops::conv::deformable",
+            "::onnx::ops::linear::einsum",
+            "::onnx::ops::pool::col2im",
+            "::onnx::ops::pool::max_unpool",
+            "::onnx::host_ops::determinant",
+            "::onnx::host_ops::ngrams",
+            "::onnx::host_ops::regions",
+            "::onnx::host_ops::select",
+            "::onnx::host_ops::suppress",
+        ],
+    },
+    Chunk {
+        name: "ops",
+        needs: &["rare"],
+        exports: &[
+            "arange",
+            "arguments_",
+            "index_",
+            "size_",
+            "sizes_",
+            "tensor_boolean_mask",
+            "tensor_cast",
+            "tensor_converted",
+            "tensor_nonzero",
+            "tensor_repeat_each",
+            "tensor_unique",
+            "cond",
+            "custom_gradient",
+            "scan",
+            "value_and_grad",
+            "vmap",
+            "while_loop",
+        ],
+        paths: &[
+            "tensorweft_graph::batching::",
+            "tensorweft_graph::gradient::",
+            "tensorweft_runtime::calls::",
+            "tensorweft_runtime::tensor::declarations::",
+            "tensorweft_runtime::tensor::Tensor>::",
+            "tensorweft_runtime::tensor::fft::",
+            "tensorweft_runtime::tensor::join::",
+            "tensorweft_runtime::tensor::linalg::",
+            "tensorweft_runtime::tensor::random::",
+            "tensorweft_web::index::",
+            "tensorweft_web::transforms::",
+        ],
+    },
     Chunk {
         name: "webgpu",
         needs: &[],
-        exports: &["device_webgpu"],
+        exports: &["device_webgpu", "webgpu_"],
         paths: &["wgpu::", "wgpu_types::", "tensorweft_kernels::", "::device::Device>::webgpu"],
     },
     Chunk {
         name: "training",
-        needs: &[],
+        needs: &["rare", "ops"],
         // With tracing and export, which also take a model's parameters.
         exports: &["anylayer_", "parsed_export", "scope_", "settings_", "tracer_", "trainer_"],
         paths: &[
@@ -57,7 +150,7 @@ pub const CHUNKS: [Chunk; 5] = [
     },
     Chunk {
         name: "decoding",
-        needs: &[],
+        needs: &["rare", "ops"],
         exports: &["decoder_", "generator_", "parsed_generator", "sampling_", "tokens_"],
         paths: &[
             "tensorweft_runtime::generate::",
@@ -68,13 +161,13 @@ pub const CHUNKS: [Chunk; 5] = [
     },
     Chunk {
         name: "families",
-        needs: &["training"],
+        needs: &["rare", "ops", "training"],
         exports: &["checkpoint_"],
         paths: &["tensorweft_models", "tensorweft_web::checkpoint::", "::gguf::"],
     },
     Chunk {
         name: "diagnostics",
-        needs: &["training"],
+        needs: &["rare", "ops", "training"],
         exports: &["bench_", "check_case", "families", "resnet_", "sizedworkload_", "workloads"],
         paths: &["tensorweft_cases", "tensorweft_workloads", "tensorweft_web::diagnostics::"],
     },
@@ -87,6 +180,7 @@ pub struct Split<'a> {
     owners: Vec<usize>,
     slots: Vec<Option<u32>>,
     slot_count: u32,
+    link_now: u32,
 }
 
 /// Takes out the hashes that follow crates' names, as in `core[1a2b]::fmt`.
@@ -143,7 +237,14 @@ impl<'a> Split<'a> {
                 slot_count += 1;
             }
         }
-        Self { module, owners, slots, slot_count }
+        let link_now = module.exported_functions().find(|(name, _)| *name == LINK_NOW).expect("the engine has it").1;
+        Self { module, owners, slots, slot_count, link_now }
+    }
+
+    pub fn sizes(&self) -> String {
+        let kept = self.module.functions.iter().zip(&self.owners).filter(|(_, owner)| **owner == 0);
+        kept.filter_map(|(function, _)| Some(format!("{} {}\n", function.body?.len(), without_hashes(function.name))))
+            .collect()
     }
 
     /// The module of one chunk. A later one imports the exports of the main one, as `main`.
@@ -187,6 +288,10 @@ impl<'a> Split<'a> {
             let mut stub = wasm_encoder::Function::new([]);
             let mut code = stub.instructions();
             if let Some(slot) = self.slots[index] {
+                if chunk == 0 {
+                    code.i32_const(slot as i32).table_get(self.module.tables.len() as u32).ref_is_null();
+                    code.if_(BlockType::Empty).i32_const(self.owners[index] as i32).call(self.link_now).end();
+                }
                 (0..self.module.parameter_counts[function.ty as usize]).for_each(|local| _ = code.local_get(local));
                 code.i32_const(slot as i32).call_indirect(self.module.tables.len() as u32, function.ty);
             } else {

@@ -18,6 +18,8 @@ extern "C" {
     fn notice(host: &Host, text: &str);
     #[wasm_bindgen(method)]
     fn error(host: &Host, kind: &str, message: &str, help: Option<&str>) -> JsValue;
+    #[wasm_bindgen(method, js_name = linkNow)]
+    fn link_now(host: &Host, chunk: u32);
     #[wasm_bindgen(method, js_name = filterLogits)]
     pub fn filter_logits(host: &Host, filter: usize, row: usize, tokens: &[u32], logits: &mut [f32]);
     /// The arguments are those of `web/linalg`.
@@ -33,6 +35,12 @@ pub fn start(host: Host) {
     HOST.with(|cell| _ = cell.set(host));
     tensorweft::redirect_notes(|text| _ = with_host(|host| host.notice(text)));
     tensorweft::bindings::factorise::set_factoriser(factorise::on_host);
+}
+
+/// A call into a chunk that has not been linked comes here first.
+#[wasm_bindgen]
+pub fn link_now(chunk: u32) {
+    with_host(|host| host.link_now(chunk));
 }
 
 /// A helper thread has no host.

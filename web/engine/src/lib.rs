@@ -23,3 +23,4 @@ mod task;
 mod tensor;
 mod train;
 mod transforms;
+mod webgpu;

@@ -1,12 +1,14 @@
 //! Models: their files, and sessions over them.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use js_sys::Array;
 use tensorweft::bindings::devices::Capacity;
-use tensorweft::bindings::memory::Bytes;
+use tensorweft::bindings::memory::{Bytes, RemoteFile};
 use tensorweft::bindings::{models, session, steps};
 use tensorweft::{CompileOptions, Error, ErrorKind, Port, Session, Size};
 use wasm_bindgen::prelude::*;
@@ -48,12 +50,31 @@ impl Files {
         self.external.push((path, data.into()));
     }
 
+    pub fn has_only_common_ops(&self) -> bool {
+        models::has_only_common_ops(&self.main)
+    }
+
     /// The path of a file that must be added first, or else a `Parsed`.
     pub fn parse(&self) -> Throws<JsValue> {
         let wanted = RefCell::new(None);
         let open = |path: &Path| self.beside(&path.display().to_string(), &wanted);
         let model = models::from_parts(&self.name, &self.main, &open);
         wanted.take().map_or_else(|| Ok(Parsed(model?).into()), |path| Ok(path.into()))
+    }
+
+    /// The bytes of all the weights and of the largest, from the main file alone; or nothing, if that is damaged.
+    pub fn weight_bytes(&self) -> Vec<f64> {
+        let unfetched = |_: &Path| Ok(Bytes::remote(Arc::new(Zeros), isize::MAX as usize));
+        let demand = models::from_parts(&self.name, &self.main, &unfetched).map(|model| model.demand());
+        demand.iter().flat_map(|demand| [demand.weight_bytes() as f64, demand.largest_weight_bytes() as f64]).collect()
+    }
+}
+
+struct Zeros;
+
+impl RemoteFile for Zeros {
+    fn read(&self, range: Range<usize>, copy: &mut Vec<u8>) {
+        copy.resize(copy.len() + range.len(), 0);
     }
 }
 
@@ -68,6 +89,16 @@ impl Parsed {
 
     pub fn outputs(&self) -> Array {
         self.0.outputs().iter().map(describe).collect()
+    }
+
+    /// For each input, the shape that `weft bench` assumes, if it declares one.
+    pub fn usual_shapes(&self) -> Array {
+        let sizes = |shape: Vec<usize>| shape.into_iter().map(JsValue::from).collect::<Array>();
+        self.0.inputs().iter().map(|port| JsValue::from(port.usual_shape().map(sizes))).collect()
+    }
+
+    pub fn has_narrow_weights(&self) -> bool {
+        self.0.demand().has_narrow_weights()
     }
 
     /// Why the CPU suits the model better than a GPU whose buffers have this limit, if it does.
@@ -99,13 +130,15 @@ impl Parsed {
 fn describe(port: &Port) -> Array {
     let size = |size: &Size| size.known().map_or_else(|| JsValue::from(size.to_string()), |size| (size as f64).into());
     let shape = port.sizes().map(|sizes| sizes.iter().map(size).collect::<Array>());
-    Array::of5(
+    let described = Array::of5(
         &port.name().into(),
         &port.dtype().to_string().into(),
         &shape.into(),
         &port.is_sequence().into(),
         &port.is_optional().into(),
-    )
+    );
+    described.push(&port.vocabulary().map(|strings| strings.iter().map(JsValue::from).collect::<Array>()).into());
+    described
 }
 
 #[wasm_bindgen]

@@ -16,6 +16,9 @@ use crate::memory::Upload;
 use crate::size::Size;
 use crate::task::Task;
 
+/// So many elements need not wait for the chunk of CPU kernels.
+const MOST_CONVERTED_SINGLY: usize = 1 << 16;
+
 thread_local!(static LIVE: Cell<usize> = const { Cell::new(0) });
 
 #[wasm_bindgen]
@@ -47,7 +50,8 @@ impl Drop for Tensor {
 
 #[wasm_bindgen]
 impl Tensor {
-    /// `bytes` hold elements of `stored`, which become `dtype`. Floats may be rounded, and nothing else may change.
+    /// `bytes` hold elements of `stored`, which are to become `dtype`. Floats may be rounded, and nothing else may change.
+    /// If the result is still of `stored`, [`Tensor::converted`] does that.
     pub fn from_bytes(bytes: Upload, stored: &str, shape: Vec<usize>, dtype: &str) -> Throws<Tensor> {
         let (array, dtype) = (Array::from_bytes(dtype_named(stored)?, shape, bytes.into())?, dtype_named(dtype)?);
         if array.dtype() != dtype && !dtype.to_string().contains('f') {
@@ -58,9 +62,14 @@ impl Tensor {
                 return Err(Error::invalid(format!("{value} is not a value of {dtype}")).with_help(help).into());
             }
         }
-        let (converts, made) = (array.dtype() != dtype, tensor::from_array(array));
-        // Converted now, so that the source's dtype never reaches a GPU.
-        Ok(Self::new(if converts { tensor::from_array(at_once(tensor::to_array(&made.cast(dtype)))?) } else { made })?)
+        let is_left = array.dtype() == dtype || array.len() > MOST_CONVERTED_SINGLY || dtype.is_storage();
+        let converted = || Array::from_scalars(dtype, array.shape(), array.scalars().map(|value| value.cast(dtype)));
+        Ok(Self::new(tensor::from_array(if is_left { array.clone() } else { converted()? }))?)
+    }
+
+    /// It is computed now, so that this one's dtype never reaches a GPU.
+    pub fn converted(self, dtype: &str) -> Throws<Tensor> {
+        Ok(Self::new(tensor::from_array(at_once(tensor::to_array(&self.0.cast(dtype_named(dtype)?)))?))?)
     }
 
     /// Its dtype and shape, as in messages.

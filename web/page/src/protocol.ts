@@ -1,6 +1,7 @@
 // What the page asks of a Worker, and what comes back.
 
-import type { DeviceId, DeviceInfo, DType, Elements, Port } from "tensorweft";
+import type { DeviceId, DeviceInfo, DType, Elements } from "tensorweft";
+import type { ModelFacts } from "tensorweft/diagnostics";
 
 import type { Report, Shapes } from "./report.js";
 
@@ -27,8 +28,11 @@ export interface ModelFiles {
   externalData: Record<string, File>;
 }
 
-export interface InspectedModel extends ModelFiles {
-  inputs: readonly Port[];
+export interface InspectedModel extends ModelFiles, ModelFacts {
+  /** As `weft bench` computes it. A page that is not secure has no way to. */
+  fingerprint: string | undefined;
+  /** Only then can onnxruntime-web read it. */
+  isOnnx: boolean;
 }
 
 export interface ModelRequest extends InspectedModel {
@@ -44,6 +48,13 @@ export interface HostTensor {
   dtype: DType;
   shape: readonly number[];
   data: Elements[DType];
+}
+
+export interface ModelResult {
+  report: Report;
+  outputs: HostTensor[];
+  /** Those of onnxruntime-web with its optimisations off, which change the roundings. */
+  plainOutputs: HostTensor[] | undefined;
 }
 
 export interface FamilyResult {
@@ -75,7 +86,7 @@ export interface Tasks {
   survey: { request: undefined; result: Survey };
   workload: { request: WorkloadRequest; result: Report };
   inspect: { request: File[]; result: InspectedModel };
-  model: { request: ModelRequest; result: { report: Report; outputs: HostTensor[] } };
+  model: { request: ModelRequest; result: ModelResult };
   selftest: { request: { device: DeviceInfo; seconds: number }; result: SelftestReport };
 }
 

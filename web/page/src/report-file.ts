@@ -2,8 +2,9 @@
 
 import { REPORT_VERSION, type Report } from "./report.js";
 
-const MAX_MEGABYTES = 16;
-const MAX_REPORTS = 1000;
+/** The page holds no more, so it can import whatever it exports. */
+export const MAX_REPORTS = 10_000;
+export const MAX_MEGABYTES = 64;
 const MAX_DEPTH = 16;
 
 type Rule = [wanted: string, holds: (value: unknown) => boolean];
@@ -32,6 +33,7 @@ const RULES: Record<Exclude<keyof Report, "version">, Rule> = {
   device_name: TEXT,
   software: FLAG,
   median_ms: ["a positive number", (value) => Number.isFinite(value) && (value as number) > 0],
+  model_fingerprint: optional(TEXT),
   threads: optional(AMOUNT),
   tf32: optional(FLAG),
   bf16: optional(FLAG),
@@ -90,7 +92,7 @@ function documentsIn(text: string): unknown[] {
   return documents;
 }
 
-function validated(report: unknown, which: string): Report {
+export function validated(report: unknown, which: string): Report {
   if (!isObject(report) || report.version === undefined) throw new Error(`${which} has no "version"`);
   if (report.version !== REPORT_VERSION) {
     const found = JSON.stringify(report.version).slice(0, 40);

@@ -22,6 +22,7 @@ export interface Report {
   device_name: string;
   software: boolean;
   median_ms: number;
+  model_fingerprint?: string | null;
   threads?: number | null;
   tf32?: boolean | null;
   bf16?: boolean | null;

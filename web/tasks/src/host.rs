@@ -190,11 +190,13 @@ impl Generator for Remote {
                 ("filters", decoding.hook.is_some().into()),
             ]);
             let reply = ask(question).await;
-            let tokens =
-                |row: usize| numbers(&reply.json["reply"][row]).into_iter().map(|token| token as u32).collect();
-            Ok((0..prompts.len()).map(tokens).collect())
+            Ok((0..prompts.len()).map(|row| tokens(&reply.json["reply"][row])).collect())
         })
     }
+}
+
+pub fn tokens(list: &Value) -> Vec<u32> {
+    numbers(list).into_iter().map(|token| token as u32).collect()
 }
 
 fn joined(lists: &[Vec<u32>]) -> Value {
@@ -229,7 +231,7 @@ fn described(decoding: &Decoding) -> Value {
 /// Applies the hook of the text that is being generated.
 pub fn filter(message: &Message) -> Message {
     let row = message.json["filter"].as_f64().unwrap_or(0.0) as usize;
-    let tokens: Vec<u32> = numbers(&message.json["tokens"]).into_iter().map(|token| token as u32).collect();
+    let tokens = tokens(&message.json["tokens"]);
     let mut logits = floats(message.blob(&message.json["logits"]).unwrap_or_default());
     HOOK.with_borrow(|hook| hook.iter().for_each(|hook| hook(row, &tokens, &mut logits)));
     let mut answer = Message::default();

@@ -80,6 +80,9 @@ fn answer(message: Message) -> Result<Message> {
     if message.json.get("filter").is_some() {
         return Ok(host::filter(&message));
     }
+    if let (Some(tokens), Some(pipeline)) = (message.json.get("detokenize"), PIPELINE.with_borrow(Clone::clone)) {
+        return pipeline.detokenize(&host::tokens(tokens)).map(|text| Message::done(text.into()));
+    }
     let mut command = match message.json.get("reply") {
         Some(_) => {
             exchange::reply(message);

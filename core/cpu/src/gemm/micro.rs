@@ -130,6 +130,13 @@ unsafe fn sweep<S: Simd, const M: usize, const V: usize>(simd: S, k_slice: &KSli
                 for panel in tiles.panels.clone() {
                     let at = [top, panel * S::PANEL];
                     k_slice.target.prefetch::<S, M, V>(simd, at);
+                    // So few tiles share a panel that they wait for memory.
+                    if k_slice.prefetch_step >= S::PANEL {
+                        simd.fetch_now(
+                            prefetch_at,
+                            k_slice.segments.len() * k_slice.run / UNROLL * k_slice.prefetch_step,
+                        );
+                    }
                     // SAFETY: `multiply`'s caller vouches for every address.
                     unsafe {
                         let acc = sum::<S, M, V>(

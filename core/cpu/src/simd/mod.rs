@@ -255,7 +255,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
-    /// Likewise for a line that is about to be written, which the other cores must give up.
+    /// Where there is no [`Simd::prefetch`], reads so many floats from any address into the cache.
+    #[inline(always)]
+    fn fetch_now(self, _from: *const f32, _floats: usize) {}
+
+    /// Like [`Simd::prefetch`], for a line that is about to be written, which the other cores must give up.
     #[inline(always)]
     fn prefetch_to_write(self, _address: *const f32) {
         #[cfg(target_arch = "x86_64")]

@@ -1,12 +1,27 @@
 //! SIMD128, with fused multiply-add in a module that is built with the feature `relaxed-simd`.
 
 use std::arch::wasm32::*;
+use std::hint::black_box;
+use std::sync::LazyLock;
 
 use super::Simd;
 
 /// A module that has these instructions does not load without them, so there is nothing to detect.
 #[derive(Clone, Copy)]
 pub struct Simd128;
+
+/// The relaxed dot promises only 7 bits on one side. What it does with the eighth is fixed for an engine and a
+/// processor, and where it is VNNI's instruction that is an exact dot of unsigned bytes.
+static DOT_IS_UNSIGNED: LazyLock<bool> = LazyLock::new(|| {
+    let signed = i32x4(0x7f7f_7f7f, 0x8080_8080u32 as i32, 0x0000_01ff, 0x7f80_0302);
+    let found = Simd128.run(|| relaxed_dot(black_box(i32x4_splat(1)), black_box(u8x16_splat(255)), black_box(signed)));
+    i32x4_all_true(i32x4_eq(found, i32x4(4 * 127 * 255 + 1, -4 * 128 * 255 + 1, 1, 4 * 255 + 1)))
+});
+
+#[inline(always)]
+fn relaxed_dot(acc: v128, unsigned: v128, signed: v128) -> v128 {
+    if cfg!(feature = "relaxed-simd") { i32x4_relaxed_dot_i8x16_i7x16_add(signed, unsigned, acc) } else { acc }
+}
 
 impl Simd for Simd128 {
     type Vector = v128;
@@ -17,6 +32,7 @@ impl Simd for Simd128 {
     /// V8 does all the loads of an unrolled loop first, and spills them.
     const UNROLLS: bool = false;
     const ADDS_PAIRS: bool = true;
+    const MAY_FUSE_DOT: bool = cfg!(feature = "relaxed-simd");
 
     #[inline(always)]
     fn run<R>(self, work: impl FnOnce() -> R) -> R {
@@ -128,6 +144,25 @@ impl Simd for Simd128 {
     fn dot(self, acc: v128, unsigned: v128, signed: v128) -> v128 {
         let even = i32x4_dot_i16x8(v128_and(unsigned, u16x8_splat(0xff)), i16x8_shr(i16x8_shl(signed, 8), 8));
         i32x4_add(i32x4_add(acc, even), i32x4_dot_i16x8(u16x8_shr(unsigned, 8), i16x8_shr(signed, 8)))
+    }
+
+    #[inline(always)]
+    fn has_fused_dot(self) -> bool {
+        *DOT_IS_UNSIGNED
+    }
+
+    #[inline(always)]
+    unsafe fn fused_dot(self, acc: v128, unsigned: v128, signed: v128) -> v128 {
+        relaxed_dot(acc, unsigned, signed)
+    }
+
+    /// Loads that nothing waits for are many at a time, where a tile's own are a few.
+    #[inline(always)]
+    fn fetch_now(self, from: *const f32, floats: usize) {
+        let last = (memory_size(0) << 16).wrapping_sub(1);
+        let lines = (from.addr()..from.addr().saturating_add(4 * floats).min(last)).step_by(64);
+        // SAFETY: each byte is within the memory, where a load cannot trap, and its value is not used.
+        black_box(lines.fold(0, |all, line| all | unsafe { from.with_addr(line).cast::<u8>().read_volatile() }));
     }
 
     #[inline(always)]

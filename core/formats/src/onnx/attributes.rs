@@ -5,17 +5,18 @@ use std::sync::Arc;
 use tensorweft_graph::{Array, DType, Error, Result};
 
 use super::external::ExternalFiles;
-use super::tensor;
 use super::wire::Message;
+use super::{sparse, tensor};
 use crate::diagnose::damaged;
 
 const FLOAT: u64 = 2;
 const INT: u64 = 3;
 const TEXT: u64 = 4;
-const TENSOR: u64 = 5;
+pub const TENSOR: u64 = 5;
 const FLOATS: u64 = 7;
 const INTS: u64 = 8;
 const TEXTS: u64 = 9;
+const SPARSE_TENSOR: u64 = 22;
 pub const KIND: u64 = 20;
 
 #[derive(Clone)]
@@ -51,6 +52,11 @@ impl Attribute {
             6 => Self::Floats(floats(FLOATS)?),
             7 => Self::Ints(stored.ints(INTS)?),
             8 => Self::Texts(stored.texts(TEXTS)?),
+            11 => {
+                let stored = stored.message(SPARSE_TENSOR)?;
+                let stored = stored.ok_or_else(|| damaged(format!("attribute {name:?} holds no tensor")))?;
+                Self::Tensor(sparse::dense(&stored, external)?)
+            }
             13 => Self::Type,
             ..=0 => return Err(damaged(format!("attribute {name:?} has no type"))),
             _ => return Err(Error::unsupported(format!("attribute {name:?}"))),

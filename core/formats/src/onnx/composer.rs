@@ -50,6 +50,10 @@ impl Composer<'_> {
         self.slots.info[slot].irregular
     }
 
+    pub fn holds_strings(&self, slot: Slot) -> bool {
+        self.slots.info[slot].holds_strings
+    }
+
     /// The content of a weight, or of a `Constant` node.
     pub fn stored(&self, slot: Slot) -> Option<&Array> {
         self.slots.stored(slot)

@@ -31,8 +31,11 @@ mod resolve;
 #[cfg(not(target_family = "wasm"))]
 mod save;
 mod sizes;
+mod sparse;
+mod states;
 mod steps;
 mod stop;
+mod strings;
 mod tensor;
 mod training;
 mod values;
@@ -43,7 +46,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use tensorweft_graph::{
-    Array, Bytes, Error, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
+    Array, Bytes, DType, Error, GraphRequest, HostProgram, ModelDefinition, Parameter, ParametricGraph, Port, Result,
+    Slot, State,
 };
 
 pub use self::export::{export, export_model};
@@ -70,6 +74,8 @@ pub struct OnnxModel {
     slots: Arc<Slots>,
     file: Bytes,
     source: Source,
+    defaulted: Vec<(Slot, Port)>,
+    states: Vec<State>,
     trainable: OnceLock<Result<Trainable>>,
 }
 
@@ -125,6 +131,24 @@ impl OnnxModel {
         self.opset
     }
 
+    fn with_source(&self, source: Source) -> Self {
+        Self {
+            name: self.name.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            op_counts: self.op_counts.clone(),
+            program: self.program.clone(),
+            body: self.body.clone(),
+            slots: self.slots.clone(),
+            file: self.file.clone(),
+            source,
+            defaulted: Vec::new(),
+            states: self.states.clone(),
+            trainable: OnceLock::new(),
+            ..*self
+        }
+    }
+
     fn parsed(&self) -> Parsed<'_> {
         Parsed {
             file: &self.file,
@@ -163,9 +187,9 @@ impl ModelDefinition for OnnxModel {
     }
 
     /// Each is an initialiser or a `Constant` node.
-    fn weight_sizes(&self) -> Vec<usize> {
+    fn weight_sizes(&self) -> Vec<(DType, usize)> {
         let arrays = (0..self.slots.info.len()).filter_map(|slot| self.slots.stored(slot));
-        arrays.map(|array| array.bytes().len()).collect()
+        arrays.map(|array| (array.dtype(), array.bytes().len())).collect()
     }
 
     fn value_names(&self) -> Vec<String> {
@@ -189,20 +213,19 @@ impl ModelDefinition for OnnxModel {
     }
 
     fn with_guessed_parameters(&self) -> Option<Arc<dyn ModelDefinition>> {
-        let source = self.source.without_notes()?;
-        Some(Arc::new(Self {
-            name: self.name.clone(),
-            inputs: self.inputs.clone(),
-            outputs: self.outputs.clone(),
-            op_counts: self.op_counts.clone(),
-            program: self.program.clone(),
-            body: self.body.clone(),
-            slots: self.slots.clone(),
-            file: self.file.clone(),
-            source,
-            trainable: OnceLock::new(),
-            ..*self
-        }))
+        Some(Arc::new(self.with_source(self.source.without_notes()?)))
+    }
+
+    fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    fn defaulted_inputs(&self) -> Vec<&str> {
+        self.defaulted.iter().filter(|_| self.states.is_empty()).map(|(_, port)| &port.name[..]).collect()
+    }
+
+    fn with_inputs(&self, names: &[String]) -> Result<Arc<dyn ModelDefinition>> {
+        Ok(Arc::new(self.taking(names).map_err(|error| error.at(&self.name))?))
     }
 }
 

@@ -66,6 +66,8 @@ pub struct SlotInfo {
     pub constant: Option<Constant>,
     /// Whether it may hold a sequence, or nothing.
     pub irregular: bool,
+    /// Whether its numbers are the codes of strings.
+    pub holds_strings: bool,
 }
 
 pub enum Constant {
@@ -100,8 +102,21 @@ impl Slots {
     }
 
     pub fn add(&mut self, name: &str, array: Option<Array>) -> Slot {
-        self.info.push(SlotInfo { name: name.to_owned(), constant: array.map(Constant::Array), irregular: false });
+        self.info.push(SlotInfo { name: name.to_owned(), constant: array.map(Constant::Array), ..SlotInfo::default() });
         self.info.len() - 1
+    }
+
+    /// The first `count`, as they were before their body was prepared.
+    pub fn unprepared(&self, count: usize) -> Self {
+        let info = self.info[..count].iter().map(|info| SlotInfo {
+            name: info.name.clone(),
+            constant: match &info.constant {
+                Some(Constant::Array(array)) => Some(Constant::Array(array.clone())),
+                _ => None,
+            },
+            ..*info
+        });
+        Self { info: info.collect(), constant_nodes: Vec::new() }
     }
 
     pub fn is_constant(&self, slot: Slot) -> bool {

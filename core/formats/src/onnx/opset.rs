@@ -4,7 +4,7 @@ use tensorweft_graph::{Error, Result};
 
 use super::wire::Message;
 
-pub const NEWEST_OPSET: i64 = 27;
+pub const NEWEST_OPSET: i64 = 28;
 
 const OPSET_DOMAIN: u64 = 1;
 pub const OPSET_VERSION: u64 = 2;

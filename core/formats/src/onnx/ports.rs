@@ -10,10 +10,11 @@ pub const NAME: u64 = 1;
 const TYPE: u64 = 2;
 const TENSOR: u64 = 1;
 const SEQUENCE: u64 = 4;
+const MAP: u64 = 5;
 const OPTIONAL: u64 = 9;
 const ELEMENT: u64 = 1;
 const OTHER_TYPES: [(u64, &str); 5] =
-    [(SEQUENCE, "nested sequence"), (5, "map"), (7, "opaque"), (8, "sparse"), (OPTIONAL, "nested optional")];
+    [(SEQUENCE, "nested sequence"), (MAP, "map"), (7, "opaque"), (8, "sparse"), (OPTIONAL, "nested optional")];
 const DTYPE: u64 = 1;
 const SHAPE: u64 = 2;
 const DIMS: u64 = 1;
@@ -47,7 +48,22 @@ pub fn port(declaration: &Message) -> Result<Option<Port>> {
     if shape.as_ref().is_some_and(|shape| shape.len() > MAX_RANK) {
         return Err(Error::unsupported(format!("more than {MAX_RANK} axes")));
     }
-    Ok(Some(Port { sequence, optional, ..Port::tensor(name, tensor::dtype(code)?, shape) }))
+    // The vocabulary is filled in once the whole file has been read.
+    let vocabulary = (code == tensor::STRING && !sequence && !optional).then(Default::default);
+    let dtype = if vocabulary.is_some() { DType::I64 } else { tensor::dtype(code)? };
+    Ok(Some(Port { sequence, optional, vocabulary, ..Port::tensor(name, dtype, shape) }))
+}
+
+/// [`port`], but for what `ZipMap` gives: a map of scores for each item stays a matrix with a column for each class.
+pub fn output_port(declaration: &Message) -> Result<Option<Port>> {
+    let mut inner = declaration.message(TYPE)?;
+    for number in [SEQUENCE, ELEMENT, MAP] {
+        inner = inner.map(|outer| outer.message(number)).transpose()?.flatten();
+    }
+    match inner {
+        Some(_) => Ok(Some(Port::tensor(declaration.text(NAME)?, DType::F32, None))),
+        None => port(declaration),
+    }
 }
 
 /// What [`port`] reads, for a tensor.

@@ -14,8 +14,9 @@ use super::node::{Body, Import, Node, Slots};
 use super::notes::{self, Note, Notes};
 use super::ops;
 use super::opset::standard_opset;
+use super::strings::Vocabulary;
 use super::wire::Message;
-use super::{ports, tensor};
+use super::{ports, sparse, tensor};
 use crate::diagnose::damaged;
 
 /// Of calls and nested graphs together.
@@ -25,7 +26,11 @@ const MAX_NODES: usize = 1_000_000;
 /// Likewise of their names and attributes, beyond what the file holds at each level.
 const MAX_UNFOLDED_BYTES: u64 = 1 << 28;
 
+/// So many bytes of a sparse tensor that is made dense count as one of those.
+const SPARSE_BYTES_A_BYTE: usize = 8;
+
 pub mod field {
+    pub const MODEL_VERSION: u64 = 1;
     pub const MODEL_GRAPH: u64 = 7;
     pub const MODEL_OPSETS: u64 = 8;
     pub const MODEL_FUNCTIONS: u64 = 25;
@@ -34,7 +39,6 @@ pub mod field {
     pub const GRAPH_INPUTS: u64 = 11;
     pub const GRAPH_OUTPUTS: u64 = 12;
     pub const GRAPH_SPARSE_WEIGHTS: u64 = 15;
-    pub const SPARSE_VALUES: u64 = 1;
     pub const FUNCTION_NAME: u64 = 1;
     pub const FUNCTION_INPUTS: u64 = 4;
     pub const FUNCTION_OUTPUTS: u64 = 5;
@@ -95,6 +99,9 @@ pub struct Resolver<'a> {
     pub slots: Slots,
     pub missing: Missing,
     pub op_counts: BTreeMap<String, usize>,
+    pub vocabulary: Vocabulary,
+    /// The inputs that an initialiser gives a default value.
+    pub defaulted: Vec<(Slot, Port)>,
     external: ExternalFiles<'a>,
     /// By domain, name and overload.
     functions: HashMap<[String; 3], Rc<Message>>,
@@ -118,6 +125,8 @@ impl<'a> Resolver<'a> {
             slots: Slots::new(),
             missing: Missing::default(),
             op_counts: BTreeMap::new(),
+            vocabulary: Vocabulary::default(),
+            defaulted: Vec::new(),
             external,
             functions,
             nodes_read: 0,
@@ -159,28 +168,34 @@ impl<'a> Resolver<'a> {
     fn graph(&mut self, graph: &Message, mut scope: Scope) -> Result<(Body, Vec<Option<Port>>, Rc<Scope>)> {
         for weight in graph.messages(field::GRAPH_WEIGHTS)? {
             let name = weight.text(tensor::NAME)?;
-            let array = self.missing.note("weight", &name, tensor::array(&weight, &mut self.external))?;
-            let slot = self.slots.add(&name, array);
+            let holds_strings = tensor::holds_strings(&weight)?;
+            let array = match holds_strings {
+                true => tensor::coded_strings(&weight, |string| self.vocabulary.code(string)),
+                false => tensor::array(&weight, &mut self.external),
+            };
+            let slot = self.slots.add(&name, self.missing.note("weight", &name, array)?);
+            self.slots.info[slot].holds_strings = holds_strings;
             scope.define(name, Some(slot))?;
         }
-        for sparse in graph.messages(field::GRAPH_SPARSE_WEIGHTS)? {
-            let name = sparse
-                .message(field::SPARSE_VALUES)?
-                .map(|values| values.text(tensor::NAME))
-                .transpose()?
-                .unwrap_or_default();
-            self.missing.note::<()>("weight", &name, Err(Error::unsupported("sparse storage")))?;
-            scope.define(name, None)?;
+        for stored in graph.messages(field::GRAPH_SPARSE_WEIGHTS)? {
+            let name = sparse::name(&stored)?;
+            let array = self.missing.note("weight", &name, sparse::dense(&stored, &mut self.external))?;
+            self.spend(array.as_ref().map_or(0, |array| array.bytes().len() / SPARSE_BYTES_A_BYTE))?;
+            let slot = self.slots.add(&name, array);
+            scope.define(name, Some(slot))?;
         }
         let (mut body, mut inputs, first_input) = (Body::default(), Vec::new(), self.slots.info.len());
         for input in graph.messages(field::GRAPH_INPUTS)? {
             let name = input.text(ports::NAME)?;
-            if scope.names.get(&name).is_some_and(|&slot| slot < Some(first_input)) {
+            if let Some(&slot) = scope.names.get(&name).filter(|&&slot| slot < Some(first_input)) {
+                let port = ports::port(&input).ok().flatten().filter(|port| self.depth == 0 && port.spec().is_some());
+                self.defaulted.extend(slot.zip(port).filter(|(_, port)| port.vocabulary.is_none()));
                 continue;
             }
             let (port, slot) =
                 (self.missing.note("input", &name, ports::port(&input))?.flatten(), self.slots.add(&name, None));
             self.slots.info[slot].irregular = port.as_ref().is_some_and(|port| port.sequence || port.optional);
+            self.slots.info[slot].holds_strings = port.as_ref().is_some_and(|port| port.vocabulary.is_some());
             scope.define(name, Some(slot))?;
             body.inputs.push(slot);
             inputs.push(port);
@@ -190,7 +205,7 @@ impl<'a> Resolver<'a> {
             let name = output.text(ports::NAME)?;
             body.results
                 .push(scope.find(&name).flatten().ok_or_else(|| broken(format!("nothing defines output {name:?}")))?);
-            body.declared.push(self.missing.note("output", &name, ports::port(&output))?.flatten());
+            body.declared.push(self.missing.note("output", &name, ports::output_port(&output))?.flatten());
         }
         Ok((body, inputs, scope))
     }
@@ -272,11 +287,22 @@ impl<'a> Resolver<'a> {
                 row.admit(&name, None)?;
                 let (body, ..) = self.graph(&graph, written.as_ref().unwrap_or(scope).inner())?;
                 bodies.push((name, Arc::new(Body { nodes: order(body.nodes)?, ..body })));
+            } else if let Some((renamed, value)) = self.vocabulary.tensor_attribute(&name, &value)? {
+                row.admit(&name, Some(&value))?;
+                attributes.push((renamed, value));
             } else {
                 let value = Attribute::read(&name, &value, &mut self.external)?;
                 row.admit(&name, Some(&value))?;
-                attributes.push((name, value));
+                if let ("sparse_value", Attribute::Tensor(dense)) = (&name[..], &value) {
+                    self.spend(dense.bytes().len() / SPARSE_BYTES_A_BYTE)?;
+                }
+                let value = self.vocabulary.coded(&name, value);
+                attributes.extend((!row.is_fixed(&name)).then_some((name, value)));
             }
+        }
+        let has_default = |(name, _): &(String, _)| name == "default_string" || name == "default_tensor_of_strings";
+        if matches!(&op_type[..], "CategoryMapper" | "LabelEncoder") && !attributes.iter().any(has_default) {
+            attributes.push(("default_string".into(), Attribute::Int(self.vocabulary.code("_Unused".into()))));
         }
         *self.op_counts.entry(op_type.clone()).or_default() += 1;
         let (name, import, attributes) = (name.to_owned(), row.import, Attributes(attributes.into()));

@@ -13,11 +13,15 @@ const DATA_TYPE: u64 = 2;
 const SEGMENT: u64 = 3;
 const FLOAT_DATA: u64 = 4;
 const INT32_DATA: u64 = 5;
+const STRING_DATA: u64 = 6;
 const INT64_DATA: u64 = 7;
 pub const NAME: u64 = 8;
 pub const RAW_DATA: u64 = 9;
 const DOUBLE_DATA: u64 = 10;
 const UINT64_DATA: u64 = 11;
+
+/// The dtype's code.
+pub const STRING: i64 = 8;
 
 /// The dtype with this code. An unsupported one gives an error whose message is a noun phrase, for lists.
 pub fn dtype(code: i64) -> Result<DType> {
@@ -36,7 +40,7 @@ pub fn dtype(code: i64) -> Result<DType> {
         12 => DType::U32,
         13 => DType::U64,
         16 => DType::BF16,
-        8 => return lacking("string"),
+        STRING => return lacking("string"),
         14 | 15 => return lacking("complex"),
         17 => DType::F8E4M3Fn,
         18 => DType::F8E4M3FnUz,
@@ -53,10 +57,23 @@ pub fn dtype(code: i64) -> Result<DType> {
     })
 }
 
+pub fn sizes(stored: Vec<i64>) -> Result<Vec<usize>> {
+    stored.into_iter().map(usize::try_from).collect::<Result<_, _>>().map_err(|_| damaged("it has a negative size"))
+}
+
+pub fn holds_strings(tensor: &Message) -> Result<bool> {
+    Ok(tensor.int(DATA_TYPE)? == Some(STRING))
+}
+
+/// A tensor of strings, with the number that `code` gives in place of each.
+pub fn coded_strings(tensor: &Message, code: impl FnMut(String) -> i64) -> Result<Array> {
+    let codes = tensor.texts(STRING_DATA)?.into_iter().map(code).collect();
+    Array::from_vec(codes, &sizes(tensor.ints(DIMS)?)?).map_err(|error| damaged(error.message()))
+}
+
 pub fn array(tensor: &Message, external: &mut ExternalFiles) -> Result<Array> {
     let dtype = dtype(tensor.int(DATA_TYPE)?.unwrap_or(0))?;
-    let shape = tensor.ints(DIMS)?.into_iter().map(usize::try_from).collect::<Result<Vec<_>, _>>();
-    let shape = shape.map_err(|_| damaged("it has a negative size"))?;
+    let shape = sizes(tensor.ints(DIMS)?)?;
     let count = element_count(&shape).map_err(|error| damaged(error.message()))?;
     if tensor.has(SEGMENT) {
         return Err(Error::unsupported("segmented storage"));

@@ -77,6 +77,8 @@ pub const SETTINGS: Harmless = Harmless(&[
     // The operand tells these.
     ("Unstack", "num"),
     ("ConvertToTensor", "ragged sparse"),
+    // Freedoms that are not taken.
+    ("Moments TopK", "is_stable sorted synchronized"),
     // The weights tell these. An archive has LoRA's merged with the others.
     ("Dense Embedding *RNN GRU LSTM *Cell", "bias output_dim units"),
     ("Conv* DepthwiseConv* SeparableConv*", "depth_multiplier filters kernel_size"),
@@ -90,7 +92,7 @@ pub const SETTINGS: Harmless = Harmless(&[
     // Which kernels to use.
     ("*RNN GRU LSTM *Cell ConvLSTM*", "enable_caching_device implementation use_cudnn"),
     ("*Attention", "flash_attention softmax_robust_masking"),
-    // For bounding boxes and for padding, which are refused.
+    // For bounding boxes, which are refused, and for padding, where there is none.
     ("CenterCrop Resize Resizing", "bounding_box_format fill_mode fill_value"),
 ]);
 

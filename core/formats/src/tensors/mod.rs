@@ -7,7 +7,7 @@ pub mod safetensors;
 #[cfg(not(target_family = "wasm"))]
 mod write;
 
-use tensorweft_graph::{Array, Bytes, Result};
+use tensorweft_graph::{Array, Bytes, Error, Result};
 
 #[cfg(not(target_family = "wasm"))]
 pub use self::write::write;
@@ -28,7 +28,18 @@ pub fn decode(name: &str, bytes: Bytes) -> Result<Vec<(Option<String>, Array)>> 
         let expected = "a tensor file (.npy, .npz, .safetensors or ONNX .pb)";
         crate::onnx::decode_tensor(&bytes).map(|entry| vec![entry]).map_err(|cause| explain(expected, &bytes, cause))
     };
-    decoded.map_err(|error| if error.help().is_none() { error.with_help(FETCH_AGAIN) } else { error }.at(name))
+    decoded.map_err(|error| in_file(name, error))
+}
+
+/// [`decode`] for a file that can only be safetensors. It keeps zip's tables, 28 KB gzipped, out of the wasm module.
+pub fn decode_safetensors(name: &str, bytes: Bytes) -> Result<Vec<(Option<String>, Array)>> {
+    let is_another_kind = !is_safetensors(&bytes.peek(0, 1024));
+    let explained = |cause| if is_another_kind { explain("a .safetensors file", &bytes, cause) } else { cause };
+    safetensors::decode(&bytes).map_err(|cause| in_file(name, explained(cause)))
+}
+
+fn in_file(name: &str, error: Error) -> Error {
+    if error.help().is_none() { error.with_help(FETCH_AGAIN) } else { error }.at(name)
 }
 
 /// [`decode`] for a file. It is copied, since NumPy saves over a file in place. The copy of a large one, such as a data

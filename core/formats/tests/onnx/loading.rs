@@ -152,7 +152,6 @@ fn everything_unsupported_is_listed_at_once() {
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let expected = r#"m.onnx: the model uses what this version does not support:
   dtype complex: node "make_c"
-  dtype string: input "words"
   map type: input "list"
   op ImageDecoder: node "make_w"
   op StringSplit: node "make_a", node "make_b"

@@ -79,7 +79,7 @@ impl ModelDefinition for TracedModel {
         Ok(floats.map(|(name, value, kind)| Parameter::new(name, value.clone(), *kind)).collect())
     }
 
-    fn weight_sizes(&self) -> Vec<usize> {
+    fn weight_sizes(&self) -> Vec<(DType, usize)> {
         let graph = &self.body.graph;
         let constants = graph.nodes().filter_map(|(value, _)| graph.as_constant(value));
         self.body
@@ -87,7 +87,7 @@ impl ModelDefinition for TracedModel {
             .iter()
             .map(|(_, value, _)| value)
             .chain(constants)
-            .map(|array| array.bytes().len())
+            .map(|array| (array.dtype(), array.bytes().len()))
             .collect()
     }
 

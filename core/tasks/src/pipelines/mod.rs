@@ -82,6 +82,14 @@ impl Pipeline {
         self.task
     }
 
+    /// The text of tokens that `text-generation` has generated so far.
+    pub fn detokenize(&self, tokens: &[u32]) -> Result<String> {
+        match &self.worker {
+            Worker::TextGeneration(worker) => worker.tokenizer.decode(tokens, true),
+            _ => Err(Error::invalid(format!("{} does not stream its text", self.task))),
+        }
+    }
+
     /// Each of `options` overrides those before it.
     pub async fn run(&self, inputs: &Value, options: &[&Value], world: &dyn Surroundings) -> Result<Value> {
         let options = &flattened(options)?;

@@ -16,7 +16,7 @@ const DEFAULT_BATCH: usize = 8;
 
 pub struct TextGenerator {
     generator: Box<dyn Generator>,
-    tokenizer: Arc<Tokenizer>,
+    pub tokenizer: Arc<Tokenizer>,
     template: Option<ChatTemplate>,
     config: GenerationConfig,
 }

@@ -1,6 +1,7 @@
 //! `weft bench`: the flags, the timing, and the report that models and workloads share.
 
 mod baseline;
+mod fingerprint;
 mod model;
 mod profile;
 mod trace;

@@ -202,7 +202,8 @@ fn tolerance(case: &Path) -> Result<Tolerance> {
 /// The value of each port, from `input_N.pb` or `output_N.pb`, under the names that a run uses.
 fn read_tensors(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Result<Vec<(String, Tensor)>> {
     let files = numbered(data_set, &format!("{kind}_"), ".pb")?;
-    if files.len() != ports.len() {
+    // Further inputs are those that have default values, which the run knows by their names.
+    if files.len() < ports.len() || (files.len() > ports.len() && kind == "output") {
         let (found, declared) = (counted(files.len(), kind), ports.len());
         return Err(Error::invalid(format!("{} holds {found}, but the model has {declared}", data_set.display()))
             .with_help(LAYOUT));
@@ -210,12 +211,15 @@ fn read_tensors(case: &Path, data_set: &Path, kind: &str, ports: &[Port]) -> Res
     let mut tensors = Vec::new();
     for (file, port) in files.iter().zip(ports) {
         path_inside(case, file.strip_prefix(case).unwrap_or(file))?;
-        match port.is_sequence() || port.is_optional() {
+        match port.is_sequence() || port.is_optional() || port.vocabulary().is_some() {
             true => tensors.extend(decode_value(read_file(file)?, port).map_err(|error| error.at(file.display()))?),
             false => {
                 tensors.extend(load_tensors(file)?.into_iter().map(|(_, tensor)| (port.name().to_owned(), tensor)))
             }
         }
+    }
+    for file in &files[ports.len()..] {
+        tensors.extend(load_tensors(path_inside(case, file.strip_prefix(case).unwrap_or(file))?)?);
     }
     Ok(tensors)
 }

@@ -191,7 +191,11 @@ fn token_plan(args: &Args, model: &Model, device: &DeviceHandle) -> Result<(Over
 fn port_json(port: &Port) -> Value {
     let dim = |dim: &Size| dim.known().map_or_else(|| json!(dim.to_string()), Value::from);
     let shape = port.sizes().map(|shape| shape.iter().map(dim).collect::<Value>());
-    json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": shape, "is_sequence": port.is_sequence(), "is_optional": port.is_optional()})
+    let mut described = json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": shape, "is_sequence": port.is_sequence(), "is_optional": port.is_optional()});
+    if let Some(strings) = port.vocabulary() {
+        described["vocabulary"] = strings.into();
+    }
+    described
 }
 
 fn launch_counts(plan: &Overview) -> BTreeMap<&str, usize> {

@@ -79,8 +79,8 @@ class Variable(KerasVariable):
         return vars(self) | {"cell": self.stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if (value := vars(self).pop("cell")) is not None:
+        self.__dict__.update(state)
+        if (value := self.__dict__.pop("cell")) is not None:
             self._store(value._handle)
 
     def _placed(self, value: Tensor) -> Tensor:

@@ -32,6 +32,12 @@ impl Port {
         self.0.optional
     }
 
+    /// For a tensor of strings: all that the model knows. A run takes or gives an `i64` tensor of positions among them,
+    /// in which any other number stands for a string that the model does not know.
+    pub fn vocabulary(&self) -> Option<&[String]> {
+        self.0.vocabulary.as_deref()
+    }
+
     /// The size of each axis, `None` where it may vary; or `None` if even the number of axes is open.
     pub fn shape(&self) -> Option<Vec<Option<usize>>> {
         Some(self.0.shape.as_ref()?.iter().map(Dim::as_usize).collect())
@@ -57,7 +63,11 @@ impl Port {
     /// Its type in words, with the names of open sizes, such as `f32[batch, 3, 224, 224]`.
     pub fn type_name(&self) -> String {
         let shape = self.0.shape.as_ref().map_or("[...]".into(), |shape| List(shape).to_string());
-        format!("{}{}{shape}", self.0.kind(), self.0.dtype)
+        format!("{}{shape}", self.element_type())
+    }
+
+    fn element_type(&self) -> String {
+        format!("{}{}", if self.0.vocabulary.is_some() { "strings as " } else { self.0.kind() }, self.0.dtype)
     }
 
     /// The name by which a run takes or gives an element of a sequence.
@@ -68,7 +78,7 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}{}", self.0.name, self.0.kind(), self.0.dtype)?;
+        write!(f, "{}: {}", self.0.name, self.element_type())?;
         self.0.shape.iter().try_for_each(|shape| List(shape).fmt(f))
     }
 }

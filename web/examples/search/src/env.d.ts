@@ -1,6 +1,6 @@
 interface ImportMetaEnv {
-  /** The URL of a folder that holds onnx/model.onnx, tokenizer.json and tokenizer_config.json. */
-  readonly VITE_MODEL_FOLDER?: string;
+  /** A name on the hub, or the URL of a folder. */
+  readonly VITE_MODEL?: string;
 }
 
 interface ImportMeta {

@@ -1,14 +1,14 @@
 // Passes what the visitor types to the Worker, and its replies to the view.
 
 import type { Reply, Request } from "./messages.js";
+import { keepForOffline } from "./offline.js";
 import * as view from "./view.js";
 
-const DEFAULT_FOLDER = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/";
-const folder = new URL((import.meta.env.VITE_MODEL_FOLDER || DEFAULT_FOLDER).replace(/\/?$/, "/"), location.href);
+const MODEL = import.meta.env.VITE_MODEL || "Xenova/all-MiniLM-L6-v2";
 
 let worker: Worker;
 // The Worker gets one request at a time, and whatever is typed meanwhile becomes a single search.
-let busy = false;
+let busy = true;
 let edited = false;
 
 function start(): void {
@@ -17,7 +17,7 @@ function start(): void {
   worker.onerror = (event) => fail(event.message || "the Worker did not start");
   view.showStarting();
   edited = true;
-  send({ type: "load", folder: folder.href });
+  send({ type: "load", model: MODEL });
 }
 
 function send(request: Request): void {
@@ -29,7 +29,7 @@ function receive(reply: Reply): void {
   if (reply.type === "progress") return view.showProgress(reply.progress);
   if (reply.type === "failed") return fail(reply.message);
   if (reply.type === "ready") view.showDevice(reply.device);
-  else view.showRanking(reply.ranking, reply.milliseconds);
+  else view.showRanking(reply.matches, reply.milliseconds);
   busy = false;
   if (edited) search();
 }
@@ -49,4 +49,5 @@ function fail(message: string): void {
 }
 
 view.listen({ onEdit: search, onRetry: start });
+await keepForOffline();
 start();

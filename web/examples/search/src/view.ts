@@ -2,7 +2,7 @@
 
 import type { ModelDevice, Progress } from "tensorweft";
 
-import type { Match, Ranking, Search } from "./messages.js";
+import type { Match, Search } from "./messages.js";
 
 function find<T extends Element>(selector: string, type: new () => T, root: ParentNode = document): T {
   const found = root.querySelector(selector);
@@ -59,23 +59,21 @@ export function showSearching(): void {
   results.ariaBusy = "true";
 }
 
-export function showRanking({ matches, queryTruncated }: Ranking, milliseconds: number): void {
+export function showRanking(matches: Match[], milliseconds: number): void {
   results.ariaBusy = "false";
   results.replaceChildren(...matches.map(renderMatch));
   const count = `${matches.length} sentence${matches.length === 1 ? "" : "s"}`;
-  const note = queryTruncated ? " Only the start of the query was read." : "";
   status.textContent = matches.length
-    ? `Ranked ${count} in ${Math.ceil(milliseconds)} ms.${note}`
+    ? `Ranked ${count} in ${Math.ceil(milliseconds)} ms.`
     : "Type a query and at least one sentence.";
 }
 
-function renderMatch({ sentence, score, truncated }: Match): DocumentFragment {
+function renderMatch({ sentence, score }: Match): DocumentFragment {
   const item = document.importNode(matchTemplate.content, true);
   find(".sentence", HTMLElement, item).textContent = sentence;
   find(".score", HTMLDataElement, item).textContent = score.toFixed(2).replace("-0.00", "0.00");
   find(".score", HTMLDataElement, item).value = String(score);
   find(".bar", HTMLElement, item).style.width = `${100 * Math.max(score, 0)}%`;
-  find(".truncated", HTMLElement, item).hidden = !truncated;
   return item;
 }
 

@@ -12,14 +12,14 @@ function reply(message: Reply): void {
 
 async function answer(request: Request): Promise<Reply> {
   if (request.type === "load") {
-    const embedder = await loadEmbedder(request.folder, (progress) => reply({ type: "progress", progress }));
+    const embedder = await loadEmbedder(request.model, (progress) => reply({ type: "progress", progress }));
     ranker = new Ranker(embedder);
     return { type: "ready", device: embedder.device };
   }
   if (!ranker) throw new Error("the model has not been loaded");
   const start = performance.now();
-  const ranking = await ranker.rank(request);
-  return { type: "ranked", ranking, milliseconds: performance.now() - start };
+  const matches = await ranker.rank(request);
+  return { type: "ranked", matches, milliseconds: performance.now() - start };
 }
 
 addEventListener("message", ({ data }: MessageEvent<Request>) => {

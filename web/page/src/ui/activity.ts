@@ -13,6 +13,7 @@ export type Perform = <Name extends keyof Tasks>(
 
 export interface Activity {
   label: string;
+  isCancellable?: boolean;
   run(perform: Perform): Promise<void>;
 }
 
@@ -27,7 +28,7 @@ const controls = find<HTMLFieldSetElement>("#controls");
 let running: AbortController | undefined;
 
 cancel.addEventListener("click", () => running?.abort());
-addEventListener("keydown", ({ key }) => key === "Escape" && running?.abort());
+addEventListener("keydown", ({ key }) => key === "Escape" && !cancel.hidden && running?.abort());
 // So that whatever gets the focus is scrolled clear of the bar.
 new ResizeObserver(() => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`)).observe(bar);
 
@@ -57,8 +58,9 @@ export async function runActivities(activities: Activity[], summary: () => strin
   const { signal } = (running = new AbortController());
   const origin = document.activeElement;
   setBusy(true);
-  // The control that had the focus is now disabled.
-  if (controls.contains(origin)) cancel.focus({ preventScroll: true });
+  cancel.hidden = activities.some(({ isCancellable }) => isCancellable === false);
+  // The control that had the focus is now disabled. A second Enter would press Cancel, so the focus goes before it.
+  if (controls.contains(origin)) status.focus({ preventScroll: true });
   let failures = 0;
   for (const [done, activity] of activities.entries()) {
     const tell = (fraction: number, doing: string): void => {
@@ -78,7 +80,7 @@ export async function runActivities(activities: Activity[], summary: () => strin
   if (signal.aborted) announce("Cancelled.");
   else if (failures === activities.length) announce("That did not work.");
   else announce(failures ? `${summary()} ${counted(failures, "other")} could not run.` : summary());
-  const hadFocus = document.activeElement === cancel;
+  const hadFocus = document.activeElement === cancel || document.activeElement === status;
   running = undefined;
   setBusy(false);
   if (hadFocus && origin instanceof HTMLElement) origin.focus({ preventScroll: true });

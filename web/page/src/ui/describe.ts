@@ -66,3 +66,10 @@ export function workOf(report: Report): string {
   const shapes = new Set(sortedShapes(report).map(([, shape]) => shapeText(shape)));
   return [precisionOf(report), [...shapes].join(", ")].filter(Boolean).join(" ");
 }
+
+/** For a language model with a KV cache: the tokens that a run takes in, over its time. */
+export function tokensPerSecond({ input_shapes, median_ms }: Report): number | undefined {
+  const hasCache = Object.keys(input_shapes).some((name) => name.startsWith("past"));
+  const tokens = hasCache ? input_shapes.input_ids?.reduce((product, size) => product * size, 1) : undefined;
+  return tokens && (1000 * tokens) / median_ms;
+}

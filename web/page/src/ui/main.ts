@@ -12,6 +12,8 @@ import { offerWorkloads, startWorkloadsForm } from "./workloads-form.js";
 
 const findDevices: Activity = {
   label: "Looking for devices",
+  // Nothing works without its answer, which takes a moment.
+  isCancellable: false,
   run: async (perform) => {
     const survey = await perform("survey", undefined).catch((error: unknown) => {
       find("#devices").textContent = "The search for devices did not finish. Reload the page to look again.";
@@ -33,7 +35,7 @@ startModelForm();
 startSelftestForm();
 onThreadsChange(survey);
 onDrop((files) => {
-  if (files.every(({ name }) => /\.(jsonl?|txt)$/i.test(name))) void importFiles(files);
+  if (files.length && files.every(({ name }) => /\.(jsonl?|txt)$/i.test(name))) void importFiles(files);
   else openModel(files);
 });
 survey();

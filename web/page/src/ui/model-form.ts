@@ -2,13 +2,13 @@
 
 import type { Port } from "tensorweft";
 
-import { compareOutputs } from "../agreement.js";
+import { compareOutputs, referenceOf, type Reference } from "../agreement.js";
 import { shapesOf, usualSizes } from "../open-sizes.js";
-import type { HostTensor, InspectedModel, ModelRequest } from "../protocol.js";
+import type { InspectedModel, ModelRequest } from "../protocol.js";
 import type { Report } from "../report.js";
 import { runActivities, type Activity } from "./activity.js";
 import { chosenDevices, titleOf } from "./devices.js";
-import { element, facts, find, onSubmit, ticked } from "./dom.js";
+import { element, facts, find, onSubmit } from "./dom.js";
 import { onPick } from "./files.js";
 import { counted, shapeText } from "./format.js";
 import { addReports, summaryOf } from "./results.js";
@@ -17,6 +17,7 @@ import { chosenSeconds } from "./settings.js";
 const form = find<HTMLFormElement>("#model");
 const setup = find("#model-setup");
 const labelField = find<HTMLInputElement>("#model [name=label]");
+const peerBox = find<HTMLInputElement>("#model [name=onnxruntime]");
 
 let opened: InspectedModel | undefined;
 let sizeFields = new Map<string, HTMLInputElement>();
@@ -41,7 +42,8 @@ export function openModel(files: File[]): void {
   );
 }
 
-function show({ model, inputs }: InspectedModel): void {
+function show(inspected: InspectedModel): void {
+  const { model, inputs, isOnnx } = inspected;
   const declared = ({ name, dtype, shape }: Port): [string, string] => [
     name,
     `${dtype} ${shape ? shapeText(shape) : "of any shape"}`,
@@ -50,15 +52,19 @@ function show({ model, inputs }: InspectedModel): void {
     name,
     element("input", { "data-size": name, required: "", ...attributes }),
   ];
-  const wholeShape = { pattern: String.raw`\d+([x×, ]+\d+)*`, placeholder: "1x3x224x224" };
+  const wholeShape = { pattern: String.raw`[1-9]\d*([x×, ]+[1-9]\d*)*`, placeholder: "1x3x224x224" };
   sizeFields = new Map([
-    ...[...usualSizes(inputs)].map(([name, size]) => sizeField(name, { type: "number", min: "0", value: `${size}` })),
+    ...[...usualSizes(inspected)].map(([name, { usual, least }]) =>
+      sizeField(name, { type: "number", min: `${least}`, value: `${usual}` }),
+    ),
     ...inputs.filter(({ shape }) => !shape).map(({ name }) => sizeField(name, wholeShape)),
   ]);
   find("#model-inputs").replaceChildren(facts(inputs.map(declared)));
   find("#model-sizes").replaceChildren(
     ...[...sizeFields].map(([name, field]) => element("label", { class: "field" }, element("span", {}, name), field)),
   );
+  peerBox.disabled = !isOnnx;
+  find("#only-onnx").hidden = isOnnx;
   labelField.value = model.name;
   setup.hidden = false;
 }
@@ -70,18 +76,19 @@ function run(model: InspectedModel): void {
   const shapes = shapesOf(model.inputs, (name) => sizeFields.get(name)?.value ?? "");
   const label = labelField.value;
   const runtimes: ModelRequest["runtime"][] = ["tensorweft"];
-  if (ticked(form, "onnxruntime").length) runtimes.unshift("onnxruntime-web");
+  if (peerBox.checked && model.isOnnx) runtimes.unshift("onnxruntime-web");
   const made: Report[] = [];
-  let reference: { name: string; outputs: HostTensor[] } | undefined;
+  let reference: Reference | undefined;
   const activities = chosenDevices(form).flatMap((device) =>
     runtimes.map((runtime): Activity => {
       const name = `${runtime === "tensorweft" ? "Tensorweft" : runtime} on ${titleOf(device)}`;
       return {
         label: name,
         run: async (perform) => {
-          const { report, outputs } = await perform("model", { ...model, label, shapes, runtime, device, seconds });
-          if (reference) report.check = compareOutputs(outputs, reference.outputs, reference.name);
-          reference ??= { name, outputs };
+          const result = await perform("model", { ...model, label, shapes, runtime, device, seconds });
+          const { report, outputs } = result;
+          if (reference) report.check = compareOutputs(outputs, reference);
+          reference ??= referenceOf(name, result, model.hasNarrowWeights);
           made.push(report);
           addReports([report]);
         },

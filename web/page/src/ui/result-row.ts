@@ -1,12 +1,22 @@
 // One report in a chart: a labelled bar, which opens to show the rest.
 
 import type { Check, Report } from "../report.js";
-import { hardwareOf, isWrong, measureOf, placeOf, seriesOf, sortedShapes, workOf } from "./describe.js";
+import {
+  hardwareOf,
+  isWrong,
+  measureOf,
+  placeOf,
+  seriesOf,
+  sortedShapes,
+  tokensPerSecond,
+  workOf,
+} from "./describe.js";
 import { badge, element, facts, type Child } from "./dom.js";
 import { rounded, shapeText } from "./format.js";
 
 export function resultRow(report: Report, remove: () => void): HTMLElement {
   const { value, unit } = measureOf(report);
+  const tokens = isWrong(report) ? undefined : tokensPerSecond(report);
   const summary = element(
     "summary",
     {},
@@ -28,6 +38,8 @@ export function resultRow(report: Report, remove: () => void): HTMLElement {
       "span",
       { class: "marks" },
       element("span", { class: "work" }, workOf(report)),
+      !!tokens && element("span", { class: "work" }, `${rounded(tokens)} tokens a second`),
+      element("span", { class: "work ratio" }),
       report.software && badge("Software, not a GPU", "warn"),
       report.check && verdict(report.check),
     ),

@@ -10,6 +10,7 @@ import { reportOf, timed, timeRuns, warmUp } from "./timing.js";
 
 export async function measureModel(request: ModelRequest, tell: Tell): Promise<Tasks["model"]["result"]> {
   const { label, device, shapes, seconds } = request;
+  if (request.runtime !== "tensorweft" && !request.isOnnx) throw new Error("it reads only ONNX files");
   const inputs = madeUpInputs(request.inputs, shapes);
   tell(0, "fetching the runtime");
   const runtime = await (request.runtime === "tensorweft" ? startTensorweft(request) : startOnnxRuntime(request));
@@ -22,8 +23,10 @@ export async function measureModel(request: ModelRequest, tell: Tell): Promise<T
   tell(0.2, "warming up");
   const warmUps = await warmUp(run, seconds * 1000);
   const runs = await timeRuns(run, 1, seconds * 1000, tell);
-  const report = { ...reportOf(label, device, { loadMs, warmUps, ...runs }), input_shapes: shapes, ...runtime.keys };
-  return { report, outputs };
+  const keys = { input_shapes: shapes, model_fingerprint: request.fingerprint ?? null, ...runtime.keys };
+  const report = { ...reportOf(label, device, { loadMs, warmUps, ...runs }), ...keys };
+  tell(0.95, "checking the result");
+  return { report, outputs, plainOutputs: await runtime.runPlainly?.(inputs) };
 }
 
 async function startTensorweft({ model: file, externalData, device }: ModelRequest): Promise<Runtime> {

@@ -42,6 +42,18 @@ export async function startOnnxRuntime({ model, externalData, device }: ModelReq
     if (!type) throw new Error(`input "${name}" is ${dtype}, which onnxruntime-web does not take`);
     return [name, new ort.Tensor(type, dtype === "f16" ? new (halves())(data) : data, shape)];
   };
+  const load = async (inputs: HostTensor[], level: "all" | "disabled"): ReturnType<Runtime["load"]> => {
+    const feeds = Object.fromEntries(inputs.map(toFeed));
+    const session = await ort.InferenceSession.create(await model.arrayBuffer(), {
+      executionProviders: [onGpu ? "webgpu" : "wasm"],
+      externalData: Object.entries(externalData).map(([path, data]) => ({ path, data })),
+      graphOptimizationLevel: level,
+    });
+    return async () => {
+      const results = await session.run(feeds);
+      return session.outputNames.map((name) => toOutput(name, results[name]));
+    };
+  };
   return {
     keys: {
       runtime: "onnxruntime-web",
@@ -49,17 +61,8 @@ export async function startOnnxRuntime({ model, externalData, device }: ModelReq
       // Its wasm is not the build that Tensorweft's name for the device describes.
       ...(onGpu ? {} : { device_name: device.name.replace("relaxed ", "") }),
     },
-    load: async (inputs) => {
-      const feeds = Object.fromEntries(inputs.map(toFeed));
-      const session = await ort.InferenceSession.create(await model.arrayBuffer(), {
-        executionProviders: [onGpu ? "webgpu" : "wasm"],
-        externalData: Object.entries(externalData).map(([path, data]) => ({ path, data })),
-      });
-      return async () => {
-        const results = await session.run(feeds);
-        return session.outputNames.map((name) => toOutput(name, results[name]));
-      };
-    },
+    load: (inputs) => load(inputs, "all"),
+    runPlainly: async (inputs) => (await load(inputs, "disabled"))(),
   };
 }
 

@@ -7,4 +7,6 @@ export interface Runtime {
   keys: Partial<Report>;
   /** Compiles the model, and gives a function that runs it once on `inputs`. */
   load(inputs: HostTensor[]): Promise<() => Promise<HostTensor[]>>;
+  /** Runs it once with no optimisation, if the runtime has such a setting. */
+  runPlainly?(inputs: HostTensor[]): Promise<HostTensor[]>;
 }

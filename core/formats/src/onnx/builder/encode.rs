@@ -13,7 +13,7 @@ use crate::onnx::export::file_of;
 use crate::onnx::host_ops::assertion;
 use crate::onnx::notes::{self, MODEL_TRAINING, TRAINING_GRAPH};
 use crate::onnx::resolve::field::*;
-use crate::onnx::{OnnxModel, external, ports, tensor};
+use crate::onnx::{OnnxModel, external, ports, states, tensor};
 use crate::protobuf::{Writer, message};
 
 /// That of BitCast and CumProd, which only a model that has them takes.
@@ -28,12 +28,18 @@ const REFERRED_BYTES: usize = 1024;
 pub struct Translation {
     state: State,
     outputs: Vec<(String, Id)>,
+    /// So many of the last outputs are the next run's last inputs.
+    states: usize,
     format: Option<&'static str>,
 }
 
 impl Translation {
     pub(super) fn new(state: State, outputs: Vec<(String, Id)>) -> Self {
-        Self { state, outputs, format: None }
+        Self { state, outputs, states: 0, format: None }
+    }
+
+    pub(crate) fn with_states(self, states: usize) -> Self {
+        Self { states, ..self }
     }
 
     pub(crate) fn of(self, format: &'static str) -> Self {
@@ -78,7 +84,7 @@ impl Translation {
         let results = names.into_iter().zip(self.outputs.iter().map(|&(_, id)| id)).collect();
         let graph = writer.graph(&state.nodes, inputs, results, true).each(GRAPH_WEIGHTS, weights);
         let training = (!state.notes.is_empty()).then(|| message().bytes(TRAINING_GRAPH, writer.training_graph()));
-        Ok(file_of(graph, IR_VERSION, writer.opset).each(MODEL_TRAINING, training).0)
+        Ok(states::noted(file_of(graph, IR_VERSION, writer.opset).each(MODEL_TRAINING, training), self.states).0)
     }
 }
 

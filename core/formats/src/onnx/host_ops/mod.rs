@@ -3,11 +3,14 @@
 //! Each function here reads a node's attributes, and returns what to run.
 
 pub mod assertion;
+pub mod coupling;
 pub mod determinant;
+pub mod lookup;
 pub mod ngrams;
 pub mod regions;
 pub mod select;
 pub mod suppress;
+pub mod trees;
 
 use tensorweft_graph::{Array, DType, Error, Result, Scalar, element_count, ensure_room};
 

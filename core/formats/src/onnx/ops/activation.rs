@@ -5,6 +5,9 @@ use tensorweft_ops::math::{finite_log1p, magnitude};
 use super::elementwise::map;
 use super::prelude::*;
 
+pub const SELU_ALPHA: f64 = 1.673_263_192_176_818_8;
+pub const SELU_GAMMA: f64 = 1.050_701_022_148_132_3;
+
 pub fn relu(cx: &mut Context) -> ImportResult<Value> {
     cx.build(max(cx.input(0)?, 0.0))
 }
@@ -48,11 +51,11 @@ pub fn elu(cx: &mut Context) -> ImportResult<Value> {
 }
 
 pub fn selu(cx: &mut Context) -> ImportResult<Value> {
-    let (alpha, gamma) = (cx.get("alpha", 1.673_263_192_176_818_8)?, cx.get("gamma", 1.050_701_022_148_132_3)?);
+    let (alpha, gamma) = (cx.get("alpha", SELU_ALPHA)?, cx.get("gamma", SELU_GAMMA)?);
     cx.formula(|x| mul(exponential_below_zero(x, alpha), gamma))
 }
 
-fn exponential_below_zero(x: Value, alpha: f64) -> Formula {
+pub fn exponential_below_zero(x: Value, alpha: f64) -> Formula {
     select(less(0.0, x), x, mul(sub(exp(x), 1.0), alpha))
 }
 
@@ -87,6 +90,11 @@ pub fn swish(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(|x| mul(x, if alpha == 1.0 { sigmoid(x) } else { sigmoid(mul(x, alpha)) }))
 }
 
+pub fn swiglu(cx: &mut Context) -> ImportResult<Value> {
+    let (alpha, value) = (cx.get("alpha", 1.0)?, cx.widen(cx.input(1)?)?);
+    cx.formula(|gate| mul(mul(gate, sigmoid(mul(gate, alpha))), value))
+}
+
 pub fn softplus(cx: &mut Context) -> ImportResult<Value> {
     cx.formula(log_1p_exp)
 }
@@ -108,7 +116,7 @@ pub fn mish(cx: &mut Context) -> ImportResult<Value> {
 }
 
 /// `log(1 + exp(x))`, in a form that cannot overflow.
-fn log_1p_exp(x: Value) -> Formula {
+pub fn log_1p_exp(x: Value) -> Formula {
     add(select(less(x, 0.0), 0.0, x), finite_log1p(&exp(-magnitude(&x.into()))))
 }
 

@@ -75,9 +75,16 @@ pub fn attention(cx: &mut Context) -> ImportResult<Vec<Value>> {
         Ok([present, for_each_head(cx, present, &heads)?])
     };
     let ([present_key, k], [present_value, v]) = (cached(1, 4)?, cached(2, 5)?);
-    let given = bias(cx, cx.graph.dtype(q), &cx.shape(k)[2])?;
     let past = cx.optional(4).map_or(Dim::ZERO, |past| cx.graph.shape(past)[2].clone());
-    let band = cx.get("is_causal", false)?.then(|| BandMask::causal(past));
+    let [left, right] = reach(cx)?;
+    // With the keys' lengths, each item's queries are the last of its own keys.
+    let is_ragged = cx.optional(6).is_some() && cx.optional(4).is_none();
+    let given = bias(cx, [q, k], if is_ragged { [left, right] } else { [None; 2] })?;
+    let band = (!is_ragged && left.or(right).is_some()).then(|| BandMask {
+        first: left.map(|keys| &past - keys),
+        last: right.map(|keys| &past + keys),
+        ..BandMask::causal(Dim::ZERO)
+    });
     let bias = cx.graph.whole_bias([q, k], given, band.as_ref())?;
     let scale = scale(cx, &size)?;
     let (cap, stage) = (cx.get("softcap", 0.0)?, cx.get("qk_matmul_output_mode", 0i64)?);
@@ -103,7 +110,7 @@ pub fn attention(cx: &mut Context) -> ImportResult<Vec<Value>> {
         cx.narrow(y, query)?
     };
     // A query that may see no key gives zeros, as in ONNX Runtime. Causality alone never bars them all.
-    let y = match bias.filter(|_| cx.optional(3).or(cx.optional(6)).is_some()) {
+    let y = match bias.filter(|_| cx.optional(3).or(cx.optional(6)).is_some() || left.is_some()) {
         Some(bias) => {
             let best = cx.graph.reduce(ReduceOp::Max, bias, &[cx.graph.axis(bias, -1)?])?;
             cx.build(select(equal(best, f64::NEG_INFINITY), 0.0, y))?
@@ -114,8 +121,20 @@ pub fn attention(cx: &mut Context) -> ImportResult<Vec<Value>> {
     Ok(outputs)
 }
 
-/// The mask and the keys' padding, as one term to add to the scores.
-fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> ImportResult<Option<Value>> {
+/// How many keys before its own, and after it, a query sees. `None` is all.
+fn reach(cx: &Context) -> ImportResult<[Option<i64>; 2]> {
+    let window = |name| match cx.get(name, -1i64)? {
+        -1 => Ok(None),
+        keys @ 0.. => Ok(Some(keys.min(i32::MAX.into()))),
+        keys => invalid(format!("{name} is {keys}, and must be -1 or more")),
+    };
+    let [left, right] = [window("left_window_size")?, window("right_window_size")?];
+    Ok([left, if cx.get("is_causal", false)? { Some(0) } else { right }])
+}
+
+/// The mask, the keys' padding, and a reach that counts from the start of that padding, as one term for the scores.
+fn bias(cx: &mut Context, [q, k]: [Value; 2], [left, right]: [Option<i64>; 2]) -> ImportResult<Option<Value>> {
+    let (dtype, keys) = (cx.graph.dtype(q), &cx.shape(k)[2]);
     let (mut bias, mut allowed) = (None, Vec::new());
     if let Some(mut mask) = cx.optional(3) {
         let (last, is_bool) = (cx.graph.axis(mask, -1)?, cx.graph.dtype(mask) == DType::Bool);
@@ -133,7 +152,11 @@ fn bias(cx: &mut Context, dtype: DType, keys: &Dim) -> ImportResult<Option<Value
     let columns = cx.graph.push(Op::Iota(keys.clone()), &[])?;
     if let Some(lengths) = cx.optional(6) {
         let [batch] = cx.shape_of_rank(lengths)?;
-        allowed.push(less(columns, cx.graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE, Dim::ONE])?));
+        let lengths = cx.graph.reshape(lengths, &[batch, Dim::ONE, Dim::ONE, Dim::ONE])?;
+        let own_key = add(cx.graph.iota_along(q, 2)?, sub(lengths, cx.size(&cx.shape(q)[2])?));
+        allowed.push(less(columns, lengths));
+        allowed.extend(left.map(|keys| less_equal(sub(&own_key, keys as f64), columns)));
+        allowed.extend(right.map(|keys| less_equal(columns, add(&own_key, keys as f64))));
     }
     let Some(allowed) = allowed.into_iter().reduce(and) else { return Ok(bias) };
     let bias = bias.unwrap_or_else(|| cx.graph.scalar(dtype, 0));

@@ -6,18 +6,20 @@ use super::prelude::*;
 use super::slice::step_count;
 
 pub fn constant(cx: &mut Context) -> ImportResult<Value> {
-    let array = if let Some(array) = cx.attribute::<&Array>("value")? {
+    let array = if let Some(array) =
+        cx.attribute::<&Array>("value")?.or(cx.attribute("sparse_value")?).or(cx.attribute("value_of_strings")?)
+    {
         array.clone()
     } else if let Some(value) = cx.attribute::<f64>("value_float")? {
         Array::scalar(DType::F32, value)
-    } else if let Some(value) = cx.attribute::<i64>("value_int")? {
+    } else if let Some(value) = cx.attribute::<i64>("value_int")?.or(cx.attribute("value_string")?) {
         Array::scalar(DType::I64, value)
     } else if let Some(values) = cx.attribute::<&[f32]>("value_floats")? {
         Array::from_vec(values.to_vec(), &[values.len()])?
-    } else if let Some(values) = cx.attribute::<&[i64]>("value_ints")? {
+    } else if let Some(values) = cx.attribute::<&[i64]>("value_ints")?.or(cx.attribute("value_strings")?) {
         Array::from_vec(values.to_vec(), &[values.len()])?
     } else {
-        return unsupported("a constant that is not numeric");
+        return invalid("it has no value");
     };
     Ok(cx.graph.constant(array))
 }

@@ -2,6 +2,7 @@
 
 use tensorweft_graph::NormKind;
 
+use super::activation::{SELU_ALPHA, SELU_GAMMA, exponential_below_zero, leaky, log_1p_exp};
 use super::linear::scaled;
 use super::norm::moments;
 use super::prelude::*;
@@ -35,27 +36,43 @@ pub fn fused_matmul(cx: &mut Context) -> ImportResult<Value> {
 pub fn fused_conv(cx: &mut Context) -> ImportResult<Value> {
     let y = super::conv::conv(cx)?;
     let y = cx.build(cx.optional(3).into_iter().fold(y.into(), add))?;
-    let settings: Vec<f64> =
-        cx.get::<&[f32]>("activation_params", &[])?.iter().map(|&setting| setting.into()).collect();
-    activated(cx, y, &settings)
+    let settings = cx.get::<&[f32]>("activation_params", &[])?;
+    activated(cx, y, [0, 1].map(|at| settings.get(at).map(|&setting| setting.into())))
 }
 
 pub fn fused_gemm(cx: &mut Context) -> ImportResult<Value> {
-    let (y, settings) =
-        (super::linear::gemm(cx)?, [cx.attribute::<f64>("activation_alpha")?, cx.attribute("activation_beta")?]);
-    activated(cx, y, &settings.into_iter().flatten().collect::<Vec<_>>())
+    let y = super::linear::gemm(cx)?;
+    let [alpha, beta, gamma] = ["alpha", "beta", "gamma"].map(|name| cx.attribute(&format!("activation_{name}")));
+    activated(cx, y, [alpha?, beta?.or(gamma?)])
 }
 
-fn activated(cx: &mut Context, y: Value, settings: &[f64]) -> ImportResult<Value> {
-    cx.build(match (cx.get("activation", "")?, settings) {
-        ("", _) => y.into(),
-        ("Relu", _) => max(y, 0.0),
-        ("Sigmoid", _) => sigmoid(y),
-        ("Tanh", _) => tanh(y),
-        ("LeakyRelu", &[slope]) => super::activation::leaky(y, slope),
-        ("Clip", &[low, high]) => min(max(y, low), high),
-        ("HardSigmoid", &[slope, shift]) => min(max(add(mul(y, slope), shift), 0.0), 1.0),
-        (name, _) => return unsupported(format_args!("activation {name:?} with the settings {settings:?}")),
+/// A setting that is left out has the default of the op that was fused.
+fn activated(cx: &mut Context, y: Value, [first, second]: [Option<f64>; 2]) -> ImportResult<Value> {
+    let settings = |a: f64, b: f64| (first.unwrap_or(a), second.unwrap_or(b));
+    cx.build(match cx.get("activation", "")? {
+        "" => y.into(),
+        "Relu" => max(y, 0.0),
+        "Sigmoid" => sigmoid(y),
+        "Tanh" => tanh(y),
+        "Softplus" => log_1p_exp(y),
+        "Softsign" => div(y, add(abs(y), 1.0)),
+        "LeakyRelu" => leaky(y, first.unwrap_or(0.01)),
+        "Elu" => exponential_below_zero(y, first.unwrap_or(1.0)),
+        "ThresholdedRelu" => select(less(first.unwrap_or(1.0), y), y, 0.0),
+        "HardSwish" => mul(y, min(max(add(div(y, 6.0), 0.5), 0.0), 1.0)),
+        "Selu" => {
+            let (alpha, gamma) = settings(SELU_ALPHA, SELU_GAMMA);
+            mul(exponential_below_zero(y, alpha), gamma)
+        }
+        "Clip" => {
+            let (low, high) = settings(f64::NEG_INFINITY, f64::INFINITY);
+            min(max(y, low), high)
+        }
+        "HardSigmoid" => {
+            let (slope, shift) = settings(0.2, 0.5);
+            min(max(add(mul(y, slope), shift), 0.0), 1.0)
+        }
+        name => return unsupported(format_args!("activation {name:?}")),
     })
 }
 

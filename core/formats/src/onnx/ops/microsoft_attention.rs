@@ -1,6 +1,6 @@
 //! The attention ops of the domain `com.microsoft`.
 
-use tensorweft_graph::BandMask;
+use tensorweft_graph::{BandMask, NormKind};
 
 use super::attention::{for_each_head, join_heads, rotated, split_heads};
 use super::integer::{integer_matmul, rescaled};
@@ -204,6 +204,8 @@ pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     };
     let (mut q, mut k, v) =
         (split_heads(cx, q, "num_heads")?, split_heads(cx, k, "kv_num_heads")?, split_heads(cx, v, "kv_num_heads")?);
+    q = normalised(cx, q, 14, "q_norm_epsilon")?;
+    k = normalised(cx, k, 15, "k_norm_epsilon")?;
     let held = cx.optional(3).map_or(Ok(Dim::ZERO), |past| cx.shape_of_rank(past).map(|[_, _, held, _]| held))?;
     let (total, lasts) = (cx.dim(cx.input(6)?)?, cx.input(5)?);
     let new_keys = cx.graph.shape(k)[2].clone();
@@ -250,12 +252,25 @@ pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     }
 
     let window = Some(cx.get("local_window_size", -1i64)?).filter(|&window| window >= 0);
+    let is_causal = cx.get("causal", true)?;
+    if !is_causal && window.is_some() {
+        return invalid("it has a sliding window, and is not causal");
+    }
     let (mut bias, mut band) = (cx.optional(10), None);
     if appends {
         let causal = BandMask::causal(held);
-        band = Some(if let Some(window) = window { causal.with_window(window) } else { causal });
+        band = is_causal.then(|| if let Some(window) = window { causal.with_window(window) } else { causal });
     } else {
-        let mut allowed = less_equal(columns, rows);
+        // The bias ends with the keys, where the cache may have room to spare.
+        if let Some(given) = &mut bias {
+            let [_, _, _, width] = cx.shape_of_rank(*given)?;
+            if width != len && width != 1 {
+                let zero = cx.graph.scalar(cx.graph.dtype(*given), 0);
+                *given = cx.graph.pad(*given, 3, Dim::ZERO, &len - width, zero)?;
+            }
+        }
+        let last_key = if is_causal { rows } else { per_item(cx, lasts)? };
+        let mut allowed = less_equal(columns, last_key);
         if let Some(window) = window {
             allowed = and(allowed, less(sub(rows, window as f64), columns));
         }
@@ -265,6 +280,15 @@ pub fn grouped(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let (k, v) = (for_each_head(cx, present[0], &heads.into())?, for_each_head(cx, present[1], &heads.into())?);
     let y = with_sink(cx, [q, k, v], bias, band)?;
     Ok(vec![join_heads(cx, y, query)?, present[0], present[1]])
+}
+
+/// Each head after an RMS norm, if there is a weight for that at input `index`.
+fn normalised(cx: &mut Context, x: Value, index: usize, own_epsilon: &str) -> ImportResult<Value> {
+    let epsilon: f64 = cx.get(own_epsilon, cx.get("qk_norm_epsilon", 1e-6)?)?;
+    let Some(weight) = cx.optional(index) else { return Ok(x) };
+    let (wide, weight) = (cx.widen(x)?, cx.widen(weight)?);
+    let normal = cx.graph.norm(NormKind::Rms, wide, 3, epsilon as f32)?;
+    cx.narrow(mul(normal, weight), x)
 }
 
 /// Attention whose scores may be capped, and may compete with one more that has no value.

@@ -129,7 +129,8 @@ pub fn space_to_depth(cx: &mut Context) -> ImportResult<Value> {
     let (x, block) = (cx.input(0)?, Dim::from(cx.required::<usize>("blocksize")?));
     let [n, c, h, w] = cx.shape_of_rank(x)?;
     let (h, w) = (h.div_floor(&block), w.div_floor(&block));
-    regroup(cx, x, &[&n, &c, &h, &block, &w, &block], &[0, 3, 5, 1, 2, 4], &[&n, &(&c * &block * &block), &h, &w])
+    let order = if cx.get("mode", "DCR")? == "CRD" { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    regroup(cx, x, &[&n, &c, &h, &block, &w, &block], &order, &[&n, &(&c * &block * &block), &h, &w])
 }
 
 /// Reshapes to `split`, permutes, and reshapes to `joined`.

@@ -22,7 +22,7 @@ use tensorweft_graph::{
 use self::records::Records;
 use super::import::{self, Imported, untrainable};
 use super::link::order;
-use super::node::{Body, Constant, Import, Node, SlotInfo, Slots, nested};
+use super::node::{Body, Constant, Import, Node, Slots, nested};
 use super::notes::{Note, NoteKind, Notes};
 use super::{prepare, steps};
 
@@ -37,8 +37,11 @@ pub struct Source {
 impl Source {
     /// `None` if it has none.
     pub fn without_notes(&self) -> Option<Self> {
-        let notes = (!self.notes.all.is_empty()).then(Notes::default)?;
-        Some(Self { body: self.body.clone(), slot_count: self.slot_count, notes })
+        (!self.notes.all.is_empty()).then(|| self.bare())
+    }
+
+    pub fn bare(&self) -> Self {
+        Self { body: self.body.clone(), slot_count: self.slot_count, notes: Notes::default() }
     }
 }
 
@@ -63,23 +66,10 @@ pub struct Trainable {
     parameter_slots: Vec<Slot>,
 }
 
-/// The first `count` slots, as they were before [`prepare::prepare`].
-fn unprepared(slots: &Slots, count: usize) -> Slots {
-    let info = slots.info[..count].iter().map(|info| SlotInfo {
-        name: info.name.clone(),
-        constant: match &info.constant {
-            Some(Constant::Array(array)) => Some(Constant::Array(array.clone())),
-            _ => None,
-        },
-        irregular: info.irregular,
-    });
-    Slots { info: info.collect(), constant_nodes: Vec::new() }
-}
-
 impl Trainable {
     pub fn of(model: Parsed) -> Result<Self> {
         let Source { body, slot_count, notes } = model.source;
-        let mut slots = unprepared(model.slots, *slot_count);
+        let mut slots = model.slots.unprepared(*slot_count);
         let mut weights: Vec<Slot> =
             model.initialisers().filter(|(.., array)| array.dtype().is_float()).map(|(slot, ..)| slot).collect();
         let declared: HashMap<Slot, ParameterKind> = notes.all.iter().filter_map(declaration).collect();
@@ -92,7 +82,7 @@ impl Trainable {
         weights.extend(&copies);
         let nodes = order(nodes)?;
 
-        let mut prepared_slots = unprepared(&slots, slots.info.len());
+        let mut prepared_slots = slots.unprepared(slots.info.len());
         let prepared = prepare::prepare(Body { nodes: nodes.clone(), ..Body::default() }, &mut prepared_slots)?;
         let guessed = guess::learned(&prepared.nodes, &prepared_slots, &weights);
         let biases = guess::conv_biases(&prepared.nodes, &prepared_slots);
@@ -222,7 +212,7 @@ impl<'m> Parsed<'m> {
 impl Trainable {
     /// `body` as one graph of its inputs, a u32 scalar for its random ops, and the parameters.
     fn import(&self, body: Body, inputs: &[TensorType]) -> Result<Graph> {
-        let mut slots = unprepared(&self.slots, self.slots.info.len());
+        let mut slots = self.slots.unprepared(self.slots.info.len());
         let body = Arc::new(prepare::prepare(body, &mut slots)?);
         let slots = Arc::new(slots);
         // This checks that each loop and op on lists fits its operands.

@@ -40,9 +40,10 @@ pub fn is_model(layer: &Json) -> bool {
 
 /// Keras 3 also lists plain operations, some of which have the names of layers, but which have no such settings.
 pub fn is_layer(layer: &Json) -> bool {
-    // A spatial dropout writes only its own.
+    // These write only their own.
     layer["config"].get("trainable").is_some()
         || class(layer).starts_with("SpatialDropout")
+        || class(layer) == "Discretization"
         || is_model(layer)
         || !list(&layer["inbound_nodes"]).iter().any(Json::is_object)
 }

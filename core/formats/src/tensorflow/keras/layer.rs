@@ -97,7 +97,10 @@ impl<'a> Layer<'a> {
     }
 
     fn autocast(&self, x: Tensor<'a>) -> Tensor<'a> {
-        let takes_any = matches!(entry::class(self.entry), "Embedding" | "TensorFlowOpLayer");
+        let takes_any = matches!(
+            entry::class(self.entry),
+            "CategoryEncoding" | "Discretization" | "Embedding" | "TensorFlowOpLayer"
+        );
         if takes_any { x } else { Tensor { value: dtypes::autocast(x.value, self.float()), ..x } }
     }
 

@@ -59,7 +59,9 @@ pub fn translate(mut model: Json, weights: &Weights, dialect: Dialect) -> Result
     let results = translator.inside(&model, &Args::of(Vec::new()), || translator.model(&model, weights, inputs))?;
     builder.within("model", entry::name(&model), || translator.finish_model(&model))?;
     let outputs = entry::output_names(&model, results.len()).into_iter().zip(results.iter().map(|result| result.value));
-    builder.finish(&outputs.collect::<Vec<_>>())
+    let states = translator.next_states.take();
+    let count = states.len();
+    Ok(builder.finish(&outputs.chain(states).collect::<Vec<_>>())?.with_states(count))
 }
 
 /// Python's tuples, shapes and arrays are written as objects that hold a list. An array among the arguments of a call

@@ -22,6 +22,8 @@ pub struct Translator<'a> {
     weights: RefCell<HashMap<*const Array, Value<'a>>>,
     /// Each state, and its value after the uses of its layer so far.
     latest_values: RefCell<Vec<[Value<'a>; 2]>>,
+    /// The outputs that the states of stateful layers take their next values from.
+    pub next_states: RefCell<Vec<(String, Value<'a>)>>,
     reads: Reads,
     pub mode: Cell<Mode>,
     steps: Cell<Option<Steps<'a>>>,
@@ -52,6 +54,7 @@ impl<'a> Translator<'a> {
             holders,
             weights: RefCell::default(),
             latest_values: RefCell::default(),
+            next_states: RefCell::default(),
             reads: Reads::default(),
             mode: Cell::default(),
             steps: Cell::default(),

@@ -87,10 +87,13 @@ pub fn truncated(x: Value, dtype: DType) -> Result<Value> {
     Ok(reinterpret(kept, x.dtype())?.unless(x.map("IsNaN"), x))
 }
 
-/// How many boundaries each element has reached.
 pub fn bucket<'a>(c: &Call<'a>) -> Result<Value<'a>> {
-    let (x, boundaries) = (c.only()?.cast(DType::F32), c.builder.vector(c.floats("boundaries")?));
-    Ok(x.unsqueeze(&[-1]).less(boundaries).map("Not").cast(DType::I32).reduce("ReduceSum", &[-1], false))
+    Ok(reached(c.only()?, c.builder.vector(c.floats("boundaries")?)))
+}
+
+/// How many of the f32 `boundaries` each element has reached.
+pub fn reached<'a>(x: Value<'a>, boundaries: Value<'a>) -> Value<'a> {
+    x.cast(DType::F32).unsqueeze(&[-1]).less(boundaries).map("Not").cast(DType::I32).reduce("ReduceSum", &[-1], false)
 }
 
 /// Rounds to the levels of a range, which is first moved so that zero is one of them.
@@ -128,4 +131,9 @@ pub fn reinterpret(x: Value, dtype: DType) -> Result<Value> {
         return unsupported("Bitcast to another width");
     }
     Ok(x.node("BitCast", &[]).dtype("to", dtype).one())
+}
+
+pub fn cross<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    let [next, last] = [[1, 2, 0], [2, 0, 1]].map(|order| a.builder.ints(&order));
+    a.take(-1, next) * b.take(-1, last) - a.take(-1, last) * b.take(-1, next)
 }

@@ -4,7 +4,7 @@ use super::movement::pad_axes;
 use super::prelude::*;
 
 /// The first `len` rows of `x`, of which any that it lacks are zeros.
-fn filled<'a>(x: Value<'a>, len: Value<'a>) -> Value<'a> {
+pub fn filled<'a>(x: Value<'a>, len: Value<'a>) -> Value<'a> {
     pad_axes(x, &[0], x.builder.join(&[x.builder.int(0), len.list() - x.len(0)]))
 }
 

@@ -3,6 +3,7 @@
 pub mod arithmetic;
 pub mod boxes;
 mod checks;
+mod colours;
 pub mod complex;
 mod erfc;
 pub mod image;

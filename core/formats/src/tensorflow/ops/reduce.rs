@@ -41,3 +41,17 @@ pub fn batch_matmul<'a>(c: &Call<'a>) -> Result<Value<'a>> {
     let factor = |x: Value<'a>, name| if c.flag(name)? { x.cast(dtype).move_axis(-1, -2) } else { Ok(x.cast(dtype)) };
     Ok(factor(a, "adj_x")?.with("MatMul", factor(b, "adj_y")?))
 }
+
+pub fn nth<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [x, n] = c.operands()?;
+    Ok(x.node("TopK", &[n.list() + 1.0]).int("largest", c.flag("reverse")?).many(2)[0].at(-1, -1))
+}
+
+/// A tie counts for the target. A target out of range does not, nor a row that is not all finite.
+pub fn is_in_top<'a>(c: &Call<'a>) -> Result<Value<'a>> {
+    let [scores, targets, k] = c.operands()?;
+    let (is_target, last) = (targets.i64().unsqueeze(&[1]).equal(scores.len(1).range()), c.builder.ints(&[1]));
+    let own = scores.only_if(is_target, 0.0).reduce("ReduceSum", &[1], true);
+    let is_valid = is_target.any(last, false).with("And", scores.map("Abs").less(f64::INFINITY).all(last, false));
+    Ok(scores.greater(own).i64().reduce("ReduceSum", &[1], false).less(k.i64()).with("And", is_valid))
+}

@@ -9,6 +9,7 @@ fn neutral<'a>(x: Value<'a>, reduction: &str) -> Value<'a> {
     x.number(match reduction {
         "max" => -largest,
         "min" => largest,
+        "mul" => 1.0,
         _ => 0.0,
     })
 }
@@ -33,14 +34,21 @@ pub fn unsorted<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {
 }
 
 /// The segments end with the last that is named. With three operands, the second picks the rows.
-pub fn sorted<'a>(c: &Call<'a>, mean: bool) -> Result<Value<'a>> {
+pub fn sorted<'a>(c: &Call<'a>, reduction: &str) -> Result<Value<'a>> {
     let [x, segments] = match c.inputs[..] {
         [x, rows, segments] => [look_up(x, 0, rows), segments],
         _ => c.operands()?,
     };
     let count = c.builder.join(&[segments, c.builder.int(-1)]).reduce("ReduceMax", &[0], false) + 1.0;
     let sums = |x| collected([x, segments, count], "add");
-    if mean { Ok(sums(x)? / sums(x.number(1.0).expand(x.shape()))?.max(1.0)) } else { sums(x) }
+    let sizes = || sums(x.number(1.0).expand(x.shape()));
+    match reduction {
+        "mean" => Ok(sums(x)? / sizes()?.max(1.0)),
+        "root" => Ok(sums(x)? / sizes()?.max(1.0).map("Sqrt")),
+        // Here an empty segment gives zero.
+        "max" | "min" => Ok(collected([x, segments, count], reduction)?.unless(sizes()?.equal(0.0), 0.0)),
+        _ => collected([x, segments, count], reduction),
+    }
 }
 
 /// For each number below a limit, the sum of the weights of the elements that equal it. Without weights each is 1.

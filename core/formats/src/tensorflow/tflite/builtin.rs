@@ -37,7 +37,8 @@ const OPS: &str = "\
     REAL=Real COMPLEX_ABS=ComplexAbs HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL=All \
     CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE BROADCAST_ARGS=BroadcastArgs \
     RANDOM_STANDARD_NORMAL=RandomStandardNormal BUCKETIZE=Bucketize RANDOM_UNIFORM=RandomUniform MULTINOMIAL GELU \
-    DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX=UnsortedSegmentMax \
+    DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD=UnsortedSegmentProd \
+    UNSORTED_SEGMENT_MAX=UnsortedSegmentMax \
     UNSORTED_SEGMENT_SUM=UnsortedSegmentSum ATAN2=Atan2 UNSORTED_SEGMENT_MIN=UnsortedSegmentMin SIGN=Sign BITCAST \
     BITWISE_XOR=BitwiseXor RIGHT_SHIFT=RightShift";
 
@@ -121,6 +122,8 @@ pub fn apply<'a>(name: &str, op: &Op<'a>) -> Result<Vec<Value<'a>>> {
         "CONCATENATION" => activated(builder.concat(&op.inputs, options.int(0)?), options.byte(1)?)?,
         "CONV_2D" => layers::conv(op, &call)?,
         "CONV_3D" => layers::conv_3d(op, &call)?,
+        "CONV_3D_TRANSPOSE" => layers::transposed_3d(op, &call)?,
+        "L2_POOL_2D" => layers::root_mean_square_pool(op, call.only()?)?,
         "DEPTHWISE_CONV_2D" => layers::depthwise(op, &call)?,
         "TRANSPOSE_CONV" => layers::transposed(op, &call)?,
         "custom op Convolution2DTransposeBias" => layers::mediapipe_transposed(op, &call)?,

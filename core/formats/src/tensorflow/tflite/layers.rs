@@ -58,6 +58,11 @@ pub fn transposed<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {
     finish(op, window(op, &[2, 1], &[])?.convolve_transposed(x, filter.permute(&[3, 0, 1, 2]), sizes)?, bias, 3)
 }
 
+pub fn transposed_3d<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {
+    let (([shape, filter, x], bias), window) = (call.leading()?, window(op, &[1, 3, 2], &[5, 7, 6])?);
+    finish(op, window.convolve_transposed(x, window.filter(filter), shape.list().slice(0, 1, 4, 1))?, bias, 4)
+}
+
 /// Its options are three i32: the padding, in which 1 is SAME and 2 VALID, and the strides across and down.
 pub fn mediapipe_transposed<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {
     let ([x, filter, bias], shape) = (call.operands()?, entry(&op.outputs, 0, "output")?.shape()?);
@@ -73,7 +78,15 @@ pub fn mediapipe_transposed<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {
 }
 
 pub fn pool<'a>(op: &Op, x: Value<'a>, kind: &'static str) -> Result<Value<'a>> {
-    finish(op, window(op, &[2, 1], &[])?.pool(x, kind, &[op.options.int(4)?, op.options.int(3)?]), &[], 5)
+    finish(op, pooled(op, x, kind)?, &[], 5)
+}
+
+pub fn root_mean_square_pool<'a>(op: &Op, x: Value<'a>) -> Result<Value<'a>> {
+    finish(op, pooled(op, x * x, "AveragePool")?.map("Sqrt"), &[], 5)
+}
+
+fn pooled<'a>(op: &Op, x: Value<'a>, kind: &'static str) -> Result<Value<'a>> {
+    Ok(window(op, &[2, 1], &[])?.pool(x, kind, &[op.options.int(4)?, op.options.int(3)?]))
 }
 
 pub fn dense<'a>(op: &Op, call: &Call<'a>) -> Result<Value<'a>> {

@@ -99,7 +99,10 @@ impl Tensor<'_> {
             return unsupported("quantisation by blocks or by a custom scheme");
         }
         let (scales, mut zeros) = (table.numbers::<f32>(SCALES)?, table.numbers::<i64>(ZEROS)?);
-        if scales.iter().all(|&scale| scale == 0.0) || !self.dtype().is_ok_and(DType::is_integer) {
+        // The converter gives the scale 0 to a 16-bit tensor that is all zeros. Others have it for no scale.
+        let is_plain =
+            scales.iter().all(|&scale| scale == 0.0) && (scales.is_empty() || self.dtype().ok() != Some(DType::I16));
+        if is_plain || !self.dtype().is_ok_and(DType::is_integer) {
             return Ok(None);
         }
         if zeros.len() <= 1 {

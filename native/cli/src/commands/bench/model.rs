@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 use tensorweft::{Device, Error, Model, Result};
 
-use super::{Args, Measured, ms, profile, time_runs};
+use super::{Args, Measured, fingerprint, ms, profile, time_runs};
 use crate::commands::run_to_host;
 use crate::inputs::Inputs;
 
@@ -29,12 +29,14 @@ pub fn measure(args: &Args, (model, inputs): (Model, Inputs), device: &Device) -
     let session = model.compile(device)?;
     let load_ms = ms(model.load_time() + start.elapsed());
     let (times, counts) = time_runs(args, device, || run_to_host(&session, &inputs.tensors).map(drop))?;
+    // A model that came through a pipe cannot be read again.
+    let fingerprint = model.files().first().filter(|path| path.is_file()).and_then(|path| fingerprint::of(path).ok());
     let mut measured = Measured {
         inputs: inputs.describe()?,
         load_ms,
         times,
         counts,
-        keys: json!({"input_shapes": inputs.shapes_json()?}),
+        keys: json!({"input_shapes": inputs.shapes_json()?, "model_fingerprint": fingerprint}),
         lines: Vec::new(),
         right: true,
     };

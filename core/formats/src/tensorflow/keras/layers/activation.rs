@@ -67,8 +67,38 @@ pub fn named<'a>(l: &Layer<'a>, name: &str, x: Value<'a>) -> Result<Value<'a>> {
         "softplus" => x.map("Softplus"),
         "softsign" => x.map("Softsign"),
         "tanh" => x.map("Tanh"),
+        "glu" => gated(x, -1),
+        "hard_shrink" => shrunk(x, 0.5, 0.0),
+        "log_sigmoid" => -(-x).map("Softplus"),
+        "soft_shrink" => shrunk(x, 0.5, 0.5),
+        "sparse_plus" => x.only_if(x.greater(1.0), ((x + 1.0).max(0.0) * 0.5).with("Pow", 2.0)),
+        "sparse_sigmoid" => ((x + 1.0) * 0.5).clip(0.0, 1.0),
+        "sparsemax" => sparsemax(x),
+        "squareplus" => squareplus(x, 4.0),
+        "tanh_shrink" => x - x.map("Tanh"),
         _ => return unsupported(format!("activation {}", name.escape_debug())),
     })
+}
+
+pub fn gated(x: Value, axis: i64) -> Value {
+    let halves = x.split(axis, 2);
+    halves[0] * halves[1].map("Sigmoid")
+}
+
+pub fn shrunk(x: Value, limit: f64, by: f64) -> Value {
+    x.node("Shrink", &[]).float("lambd", limit).float("bias", by).one()
+}
+
+pub fn squareplus(x: Value, b: f64) -> Value {
+    (x + (x * x + b).map("Sqrt")) * 0.5
+}
+
+/// The nearest point of the simplex, along the last axis.
+pub fn sparsemax(x: Value) -> Value {
+    let sorted = x.node("TopK", &[x.len(-1).list()]).many(2)[0];
+    let excess = sorted.with("CumSum", x.builder.int(-1)) - 1.0;
+    let level = (excess / (x.len(-1).range() + 1.0).cast(x.dtype())).reduce("ReduceMax", &[-1], true);
+    (x - level).max(0.0)
 }
 
 pub fn hard_sigmoid_slope(l: &Layer) -> f64 {

@@ -3,10 +3,13 @@
 mod activation;
 mod arguments;
 mod attention;
+mod encoding;
 mod merge;
 mod noise;
 mod norm;
+mod numerical;
 mod operation;
+mod quantised;
 mod recurrent;
 mod recurrent_op;
 mod sound;
@@ -65,7 +68,11 @@ pub fn bind(entry: &Json, args: &mut Args) -> Result<()> {
 fn check_dtype(l: &Layer, results: &[Tensor]) -> Result<()> {
     let name = l.policy();
     let casts = l.is_three() || matches!(class(l.entry), "CenterCrop" | "Normalization" | "Rescaling" | "Resizing");
-    if casts && !name.contains("float") && results.iter().any(|result| result.value.dtype().is_float()) {
+    if casts
+        && !name.contains("float")
+        && !matches!(class(l.entry), "CategoryEncoding" | "Discretization")
+        && results.iter().any(|result| result.value.dtype().is_float())
+    {
         return unsupported(format!("a layer of floats whose dtype is {}", name.escape_debug()));
     }
     Ok(())
@@ -101,7 +108,7 @@ fn layer<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         "Rescaling" => keeping_mask(norm::rescale(l))?,
         "UnitNormalization" => keeping_mask(Ok(norm::unit(l, l.x()?, &l.config.ints("axis", -1)?, 1e-24)))?,
         "RMSNormalization" => norm::root_mean_square(l)?.into(),
-        "Dense" => keeping_mask(finish(l, l.x()?.with("MatMul", l.weight("kernel")?)))?,
+        "Dense" => keeping_mask(dense(l))?,
         "EinsumDense" => einsum(l)?.into(),
         "CenterCrop" => spatial::centre(l)?.into(),
         "Resizing" => {
@@ -112,9 +119,13 @@ fn layer<'a>(l: &Layer<'a>) -> Result<Vec<Tensor<'a>>> {
         "STFTSpectrogram" => sound::by_filters(l)?.into(),
         "Flatten" | "Permute" | "RepeatVector" | "Reshape" => rearrange(l, class)?.into(),
         "Identity" => l.input()?,
-        _ if training::is_idle(class) => {
+        "AutoContrast" => encoding::auto_contrast(l)?.into(),
+        "CategoryEncoding" => encoding::categories(l)?.into(),
+        "Discretization" => encoding::bins(l)?.into(),
+        // Earlier versions crop the middle and resize it.
+        _ if training::is_idle(class) || (class == "RandomCrop" && l.is_since(16)) => {
             l.config.ignore_all();
-            let x = if class.starts_with("Rand") { l.x()?.into() } else { l.input()? };
+            let x = if training::is_for_images(class) { l.x()?.into() } else { l.input()? };
             Tensor { value: noise::apply(l, x.value), ..x }
         }
         _ => spatial::apply(l, class)?.into(),
@@ -133,9 +144,12 @@ fn of_application<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
     }
 }
 
-/// Adds the bias, if it has one, and applies the activation.
-fn finish<'a>(l: &Layer<'a>, y: Value<'a>) -> Result<Value<'a>> {
-    activation::of(l, l.config, "activation", l.weight_if(l.config, "use_bias", "bias")?.map_or(y, |bias| y + bias))
+fn dense<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
+    let is_int8 = quantised::is_int8(l);
+    let kernel = if is_int8 { quantised::codes(l, "kernel")? } else { l.weight("kernel")? };
+    let bias = l.weight_if(l.config, "use_bias", "bias")?;
+    let y = if is_int8 { quantised::project(l, kernel)? } else { l.x()?.with("MatMul", kernel) };
+    activation::of(l, l.config, "activation", bias.map_or(y, |bias| y + bias))
 }
 
 fn einsum<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
@@ -146,6 +160,9 @@ fn einsum<'a>(l: &Layer<'a>) -> Result<Value<'a>> {
 fn embedding<'a>(l: &Layer<'a>) -> Result<Tensor<'a>> {
     let ids = l.input()?.value;
     let mask = l.config.flag("mask_zero", false)?.then(|| ids.equal(0.0).map("Not"));
+    if quantised::is_int8(l) {
+        return Ok(Tensor { value: quantised::look_up(l, ids)?, mask });
+    }
     let table = l.weight("embeddings")?;
     // Only Keras 3 counts a negative id from the end.
     Ok(Tensor { value: if l.is_three() { table.take(0, ids) } else { look_up(table, 0, ids) }, mask })

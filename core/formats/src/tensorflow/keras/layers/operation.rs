@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use tensorweft_graph::{DType, Result};
 
 use super::arguments::{Arguments, Scalars};
-use super::{activation, spatial};
+use super::{activation, numerical, spatial};
 use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::{Attr, Call, unsupported};
@@ -21,12 +21,15 @@ use crate::tensorflow::{harmless, ops};
 
 // Each is a graph's op, whose name in small letters is the operation's, unless that comes before a `=`.
 const OF_ANY: &str = "negative=Neg Sign Square";
-const OF_FLOATS: &str = "Ceil Cos Erf Exp Floor Log Log1p Reciprocal Rsqrt Sin Sqrt";
-const ARITHMETIC: &str = "Add FloorDiv Maximum Minimum multiply=Mul Pow power=Pow SquaredDifference subtract=Sub";
+const OF_FLOATS: &str = "Acos Acosh arccos=Acos arccosh=Acosh arcsin=Asin arcsinh=Asinh arctan=Atan arctanh=Atanh Asin \
+    Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 fabs=Abs Floor IsFinite IsInf IsNan Log Log1p Reciprocal Rsqrt Sin \
+    Sinh Sqrt Tan";
+const ARITHMETIC: &str = "Add BitwiseAnd BitwiseOr BitwiseXor FloorDiv fmod=TruncateMod Maximum Minimum multiply=Mul Pow \
+    power=Pow SquaredDifference subtract=Sub";
 /// Keras 3 makes tensors of their operands before it chooses a dtype.
 const OF_TENSORS: &str = "Equal FloorMod mod=FloorMod Greater GreaterEqual Less LessEqual NotEqual";
 const OF_BOOLS: &str = "LogicalAnd LogicalOr";
-const REDUCTIONS: &str = "All Any Max Mean Min Prod Sum";
+const REDUCTIONS: &str = "All amax=Max amin=Min Any Max Mean Min Prod Sum";
 
 const FIRST: (usize, &[&str]) = (0, &["x", "x1"]);
 const SECOND: (usize, &[&str]) = (1, &["y", "x2", "b", "bias"]);
@@ -71,7 +74,7 @@ fn surviving_mask<'a>(l: &Layer<'a>, name: &str, results: &[Value<'a>]) -> Resul
 fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>>> {
     let (builder, args) = (l.builder, Arguments(l));
     let find = |table: &'static str| {
-        let mut rows = table.split(' ').map(|row| row.split_once('=').unwrap_or((row, row)));
+        let mut rows = table.split_whitespace().map(|row| row.split_once('=').unwrap_or((row, row)));
         rows.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, op)| op)
     };
     let op = |op, inputs: &[Value<'a>], attrs: &[(&str, Attr)]| ops::apply(op, &Call::new(builder, inputs, attrs));
@@ -269,7 +272,10 @@ fn results<'a>(l: &Layer<'a>, name: &str, written: &str) -> Result<Vec<Value<'a>
             };
             subscript(first()?, &entries)?
         }
-        _ => return unsupported(format!("operation {}", written.escape_debug())),
+        _ => {
+            let found = if l.is_three() { numerical::results(l, name)? } else { None };
+            return found.map_or_else(|| unsupported(format!("operation {}", written.escape_debug())), Ok);
+        }
     }])
 }
 
@@ -287,7 +293,7 @@ pub fn of_node<'a>(l: &Layer<'a>) -> Result<Vec<Value<'a>>> {
 }
 
 /// By default that of `x`.
-fn wanted_dtype(args: Arguments, x: Value) -> Result<DType> {
+pub fn wanted_dtype(args: Arguments, x: Value) -> Result<DType> {
     match args.get(1, &["dtype"]) {
         Some(Arg::Plain(name)) => dtypes::named(name),
         Some(_) => unsupported("a dtype that is not a name"),
@@ -301,7 +307,7 @@ pub fn matmul_dtype(l: &Layer, factors: DType) -> DType {
 }
 
 /// The operands of a join. Tensors of one dtype keep it.
-fn parts<'a>(args: Arguments<'_, 'a>) -> Result<Vec<Value<'a>>> {
+pub fn parts<'a>(args: Arguments<'_, 'a>) -> Result<Vec<Value<'a>>> {
     let given = args.required(0, &["xs"])?;
     let tensors = given.entries().iter().map(|arg| if let Arg::Tensor(x) = arg { Some(x.value) } else { None });
     match tensors.collect::<Option<Vec<_>>>() {

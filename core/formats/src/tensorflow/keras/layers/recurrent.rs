@@ -11,7 +11,7 @@ use crate::tensorflow::call::unsupported;
 use crate::tensorflow::files::list;
 use crate::tensorflow::keras::call::Tensor;
 use crate::tensorflow::keras::config::Config;
-use crate::tensorflow::keras::entry::{class, is_standard};
+use crate::tensorflow::keras::entry::{class, is_standard, name};
 use crate::tensorflow::keras::layer::Layer;
 use crate::tensorflow::ops::recurrent::{TimeLoop, long_short_term};
 use crate::tensorflow::ops::windows::{Padding, Window};
@@ -90,8 +90,9 @@ fn run<'a>(
     prefix: &str,
 ) -> Result<(Value<'a>, Vec<Value<'a>>)> {
     let config = l.config_of(entry);
-    if config.flag("stateful", false)? {
-        return unsupported("a stateful layer (give it initial_state and return_state instead)");
+    let is_stateful = config.flag("stateful", false)?;
+    if is_stateful && !first.is_empty() {
+        return unsupported("a stateful layer that is given a state");
     }
     config.without(&["time_major"])?;
     if config.int("num_constants", 0)? + l.config.int("num_constants", 0)? != 0 {
@@ -113,10 +114,16 @@ fn run<'a>(
     // Each cell of a stack runs over all steps before the next does.
     for (position, cell) in cells.iter().enumerate() {
         let count = if class(cell).contains("LSTM") { 2 } else { 1 };
-        let initial = first.split_off(..count);
         let prefix = if is_stack { format!("{prefix}cell_{position}/") } else { prefix.to_owned() };
+        let names =
+            (0..count).filter(|_| is_stateful).map(|number| format!("{}/{prefix}state_{number}", name(l.entry)));
+        let kept = names.clone().map(|name| kept_state(l, cell, &name, x.value)).collect::<Result<Vec<_>>>()?;
+        let initial = if is_stateful { Some(&kept[..]) } else { first.split_off(..count) };
         let every_output = every_output || position + 1 < cells.len();
         let (output, last) = run_cell(l, cell, TimeLoop { every_output, ..steps }, initial, &prefix)?;
+        // The shape may be lost in a loop, and a state's must be declared.
+        let next = names.zip(last.iter().zip(&kept)).map(|(name, (last, kept))| (name, last.reshape(kept.shape())));
+        l.translator.next_states.borrow_mut().extend(next.map(|(name, value)| (format!("present.{name}"), value)));
         let mask = steps.mask.map(|mask| if steps.backwards { mask.flip(1) } else { mask });
         steps = TimeLoop { fed: output, mask, backwards: false, ..steps };
         states.extend(last);
@@ -125,6 +132,17 @@ fn run<'a>(
         return Err(damaged(format!("it has {} states, and is given {given}", states.len())));
     }
     Ok((steps.fed, states))
+}
+
+/// A state that stays from one run to the next, for the batch of `x`.
+fn kept_state<'a>(l: &Layer<'a>, cell: &'a Json, name: &str, x: Value<'a>) -> Result<Value<'a>> {
+    let is_used =
+        l.translator.next_states.borrow().iter().any(|(known, _)| known.strip_prefix("present.") == Some(name));
+    let (Some(batch), false, false) = (x.size(0), is_used, class(cell).starts_with("Conv")) else {
+        return unsupported("a stateful layer that is a ConvLSTM, is used twice, or has no fixed batch");
+    };
+    let sizes = [batch, l.config_of(cell).int("units", None)?].map(|size| usize::try_from(size).ok());
+    Ok(l.builder.input(&format!("past.{name}"), l.float(), Some(sizes.to_vec()))?.refusing_training("a stateful layer"))
 }
 
 /// `steps` has the cell's input as it is. Without `first` states it starts from zeros.

@@ -3,6 +3,7 @@
 use tensorweft_graph::{DType, Result, Scalar};
 
 use super::activation;
+use crate::diagnose::damaged;
 use crate::onnx::builder::{END, Value};
 use crate::tensorflow::call::unsupported;
 use crate::tensorflow::keras::config::Config;
@@ -33,6 +34,10 @@ pub fn apply<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
             let exact = if x.dtype().is_integer() && x.dtype().size() > 2 { DType::F64 } else { l.float() };
             Ok(window.pool(x.cast(exact), "MaxPool", &size).cast(x.dtype()))
         }
+        ("AdaptiveAveragePooling" | "AdaptiveMaxPooling", "") => {
+            let mut sizes = axes.into_iter().zip(l.config.each("output_size", rank, None)?);
+            sizes.try_fold(l.x()?, |x, (axis, size)| pool_to_size(x, axis, size, kind.0 == "AdaptiveMaxPooling"))
+        }
         ("GlobalMaxPooling", "") => {
             Ok(activation::operand(l.input()?.value).reduce("ReduceMax", &axes, l.config.flag("keepdims", false)?))
         }
@@ -59,6 +64,26 @@ pub fn apply<'a>(l: &Layer<'a>, class: &str) -> Result<Value<'a>> {
         ("UpSampling", "") => enlarge(l, &axes),
         _ => unknown(),
     }
+}
+
+/// The windows are spread evenly over the axis, and may overlap.
+fn pool_to_size(x: Value, axis: i64, size: i64, takes_max: bool) -> Result<Value> {
+    let (builder, len) = (x.builder, x.len(axis));
+    if size < 1 {
+        return Err(damaged(format!("its output_size is {size}")));
+    }
+    let (windows, count) = (builder.int(size).range().unsqueeze(&[1]), builder.int(size));
+    let (starts, ends) = (windows * len / count, ((windows + 1.0) * len + count - 1.0) / count);
+    // The shorter windows repeat their last element.
+    let places = starts + builder.int((x.fixed_size(axis)? + size - 1) / size + 1).range();
+    let elements = x.take(axis, places.min(ends - 1.0));
+    if takes_max {
+        return Ok(elements.reduce("ReduceMax", &[axis + 1], false));
+    }
+    let later: Vec<i64> = (2..x.rank()? - axis + 1).collect();
+    let shares =
+        elements.only_if(places.less(ends).unsqueeze(&later), 0.0) / (ends - starts).cast(x.dtype()).unsqueeze(&later);
+    Ok(shares.reduce("ReduceSum", &[axis + 1], false))
 }
 
 pub fn padding(config: Config) -> Result<Padding> {
@@ -151,17 +176,22 @@ pub fn resampled<'a>(x: Value<'a>, size: Value<'a>, method: &str, antialias: boo
 
 /// One image or a batch.
 pub fn resize<'a>(l: &Layer<'a>, images: Value<'a>, size: Value<'a>) -> Result<Value<'a>> {
-    l.config.without(&["pad_to_aspect_ratio"])?;
     let added: &[i64] = if images.rank()? == 3 { &[0] } else { &[] };
     let channels = if l.config.channels_first()? { 1 } else { 3 };
     // In Keras 3 integers stay integers: rounded since 3.6, and truncated before.
     let is_whole = l.is_three() && images.dtype().is_integer();
     let mut x = if is_whole { images } else { activation::real(images) }.unsqueeze(added).move_axis(channels, 3)?;
+    let pads = l.config.flag("pad_to_aspect_ratio", false)?;
     if l.config.flag("crop_to_aspect_ratio", false)? {
         let whole = x.shape_of(1, 3);
         let kept = (whole.flip(0) * size / size.flip(0)).min(whole).max(1.0);
         let starts = (whole - kept) / 2.0;
         x = x.node("Slice", &[starts, starts + kept, l.builder.ints(&[1, 2])]).one();
+    } else if pads {
+        let whole = x.shape_of(1, 3);
+        let bars = ((whole.flip(0) * size / size.flip(0)).max(whole) - whole) / 2.0;
+        let fill = x.number(l.config.float("fill_value", 0.0)?);
+        x = x.node("Pad", &[l.builder.join(&[bars, bars]), fill, l.builder.ints(&[1, 2])]).one();
     }
     let mut y = match (l.config.text("interpolation", "bilinear")?, l.config.flag("antialias", false)?) {
         ("bilinear", false) if is_whole => bilinear_in_steps(x, size),

@@ -5,13 +5,17 @@ use serde_json::Value as Json;
 use crate::tensorflow::files::list;
 use crate::tensorflow::keras::entry::{class, layers};
 
-/// These act only in training. Those that are named `Rand…` drop a mask, and the others keep it.
+/// These act only in training. Those for images drop a mask, and the others keep it.
 const IDLE: &str = "\
     ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise SpatialDropout1D SpatialDropout2D \
     SpatialDropout3D RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast \
     RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue \
     RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear \
-    RandomTranslation RandomWidth RandomZoom";
+    RandomTranslation RandomWidth RandomZoom AugMix CutMix MixUp Solarization";
+
+pub fn is_for_images(class: &str) -> bool {
+    class.starts_with("Rand") || class.ends_with("Mix") || matches!(class, "MixUp" | "Solarization")
+}
 
 pub fn is_idle(class: &str) -> bool {
     IDLE.split(' ').any(|idle| idle == class)
@@ -24,7 +28,7 @@ pub fn matters(entry: &Json) -> bool {
     match class(entry) {
         "ActivityRegularization" => false,
         "BatchNormalization" => config["trainable"] != false,
-        "BatchNormalizationV1" | "StochasticDepth" => true,
+        "BatchNormalizationV1" | "RandomCrop" | "StochasticDepth" => true,
         class => is_idle(class) || drops || parts(entry).any(matters),
     }
 }
