@@ -25,7 +25,6 @@ jobs:
     needs: check
     strategy:
       matrix:
-        # The oldest Linux images, so that the files work with an old C library.
         runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, windows-2022]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 90
@@ -38,7 +37,11 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup update stable --no-self-update && rustup default stable
+      - name: Build for an old C library
+        if: runner.os == 'Linux'
+        run: scripts/dist dist native
       - name: Build the command, and hold it to the reference
+        if: runner.os != 'Linux'
         run: |
           cargo install --locked --path native/cli --root tensorweft --no-track
           tensorweft/bin/weft selftest --device cpu
@@ -46,19 +49,17 @@ jobs:
           for shell in bash zsh fish powershell; do
             tensorweft/bin/weft completions $shell >tensorweft/completions/weft.$shell
           done
-      - name: Build the C library
-        if: runner.os == 'Linux'
-        run: native/capi/install tensorweft
-      - name: Build the wheel, and use it
+      - name: Build the wheel, and pack the command
+        if: runner.os != 'Linux'
         run: |
           pip install 'maturin>=1.9.4,<2'
           maturin build --release -m native/python/Cargo.toml --out dist
-          pip install dist/*.whl
-          python -c 'import tensorweft; assert tensorweft.arange(4).sum().item() == 6'
-      - name: Pack
-        run: |
           cp README.md LICENSE-* tensorweft
           tar czf "dist/tensorweft-$GITHUB_REF_NAME-$(rustc --print host-tuple).tar.gz" tensorweft
+      - name: Use the wheel
+        run: |
+          pip install dist/*.whl
+          python -c 'import tensorweft; assert tensorweft.arange(4).sum().item() == 6'
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
@@ -74,12 +75,11 @@ jobs:
         with:
           node-version: 22
       - run: rustup update stable --no-self-update && rustup default stable
-      - run: npm ci && npm run build && npm pack
-        working-directory: web
+      - run: scripts/dist dist web
       - uses: actions/upload-artifact@v4
         with:
           name: web
-          path: web/*.tgz
+          path: dist
 
   draft:
     needs: [native, web]

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from classifiers import classifier, stripes
 
-LIMITS = ("WEFT_THREADS", "SLURM_CPUS_PER_TASK", "NCPUS", "OMP_NUM_THREADS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+SCHEDULERS = ["SLURM_CPUS_PER_TASK", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS", "OMP_NUM_THREADS"]
+LIMITS = ("WEFT_THREADS", *SCHEDULERS, "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="schedulers are Linux's")
 
@@ -34,9 +35,9 @@ def unlimited():
     return found
 
 
-@pytest.mark.parametrize("name", ["SLURM_CPUS_PER_TASK", "NCPUS", "OMP_NUM_THREADS"])
+@pytest.mark.parametrize("name", SCHEDULERS)
 def test_the_tightest_variable_decides(unlimited, name):
-    loose = dict.fromkeys(LIMITS[1:4], "9999")
+    loose = dict.fromkeys(SCHEDULERS, "9999")
     assert threads(**loose | {name: "1"}) == (1, name)
     assert f"threads: 1, decided by {name}" in run("doctor", **{name: "1"}).stdout
     report = run("bench", "copy", "--size", 8, "--device", "cpu", "--json", **{name: "1"})

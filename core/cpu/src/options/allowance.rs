@@ -2,8 +2,8 @@
 
 use super::variable;
 
-/// Slurm's, PBS's and OpenMP's.
-const THREAD_VARIABLES: [&str; 3] = ["SLURM_CPUS_PER_TASK", "NCPUS", "OMP_NUM_THREADS"];
+/// Slurm's, PBS's, LSF's, Grid Engine's and OpenMP's.
+const THREAD_VARIABLES: [&str; 5] = ["SLURM_CPUS_PER_TASK", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS", "OMP_NUM_THREADS"];
 /// How Open MPI, MPICH and Cray's launcher tell the number of ranks on this node.
 const RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"];
 
