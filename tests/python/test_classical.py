@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorweft
-from cases import ML, RNG, assert_right, model_of, normal, onnx_runtime, op, written
+from cases import MICROSOFT, ML, RNG, assert_right, model_of, normal, onnx_runtime, op, written
 from onnx import helper, numpy_helper
 
 LABELLED = ["label", "scores"]
@@ -55,7 +55,12 @@ def forest(kind, targets, weight=lambda: RNG.normal()):
         node = [tree, sum(other[0] == tree for other in nodes), 0, 0.0, "LEAF", 0, 0, 0]
         nodes.append(node)
         if depth and RNG.random() < 0.8:
-            node[2:6] = RNG.integers(4), float(RNG.integers(-1, 2)), f"BRANCH_{RNG.choice(MODES)}", RNG.integers(2)
+            node[2:6] = (
+                RNG.integers(4),
+                RNG.choice([-1, 0, 0, 1, -np.inf]),
+                f"BRANCH_{RNG.choice(MODES)}",
+                RNG.integers(2),
+            )
             node[6:] = grow(tree, depth - 1), grow(tree, depth - 1)
         else:
             leaves.extend([tree, node[1], target, weight()] for target in targets)
@@ -80,7 +85,7 @@ def forest(kind, targets, weight=lambda: RNG.normal()):
 
 
 def rows(count):
-    return RNG.choice(np.float32([-1, 0, 0.5, 1, np.nan]), (count, 4))
+    return RNG.choice(np.float32([-1, 0, 0.5, 1, np.nan, -np.inf]), (count, 4))
 
 
 def on_the_host():
@@ -104,7 +109,7 @@ def on_the_host():
         **machine([2, 1, 2]),
         **kernel,
     )
-    yield op("OneHotEncoder", np.int64([[5], [2], [9]]), cats_int64s=[2, 5], domain=ML)
+    yield op("OneHotEncoder", np.float32([[5], [0], [9], [np.nan]]), cats_int64s=[0, 5], domain=ML)
     yield op("LabelEncoder", np.float32([1.5, np.nan, 3]), keys_floats=[np.nan, 1.5], values_int64s=[4, 6], domain=ML)
 
 
@@ -165,6 +170,32 @@ def test_damaged_trees_and_short_rows_are_refused():
     short = rows(2)[:, :2]
     with pytest.raises(tensorweft.TensorweftError, match="a row has 2"):
         loaded(typed(op("TreeEnsembleRegressor", short, n_targets=1, **trees, domain=ML), real)).run({"x0": short})
+
+
+MISFITS = {
+    "out of range": lambda: op("ArrayFeatureExtractor", normal(1, 2), np.int64([5]), domain=ML),
+    "2 numbers for 1 columns": lambda: op("Scaler", normal(3, 1), offset=floats(2), domain=ML),
+    "n_supports is negative": lambda: op(
+        "SVMRegressor", normal(1, 2), coefficients=floats(2), rho=[0.0], n_supports=-2, domain=ML
+    ),
+    "its keys are i64": lambda: op("LabelEncoder", normal(2), keys_int64s=[1], values_floats=[2.0], domain=ML),
+    "has 32 scales": lambda: op(
+        "QMoE",
+        normal(1, 16),
+        normal(1, 2),
+        *[np.zeros((2, 16, 8), np.uint8), normal(2, 16, 32), None] * 2,
+        live=(0, 1),
+        domain=MICROSOFT,
+    ),
+}
+
+
+@pytest.mark.parametrize("message", MISFITS)
+def test_settings_that_do_not_fit_are_refused(message):
+    case = MISFITS[message]()
+    given = {port.name: x for port, x in zip(case.model.graph.input, case.runs[0])}
+    with pytest.raises(tensorweft.TensorweftError, match=message):
+        loaded(typed(case, onnx.TensorProto.FLOAT)).run(given)
 
 
 def test_an_input_with_a_default_may_be_given():

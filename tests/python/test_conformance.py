@@ -8,7 +8,7 @@ import pytest
 from operators_page import KNOWN_FAILURES, NODE_CASES, PAGE, page
 
 # It may only fall.
-KNOWN_FAILURE_COUNT = 59
+KNOWN_FAILURE_COUNT = 49
 KNOWN = {name for group in KNOWN_FAILURES for name in group["cases"]}
 
 

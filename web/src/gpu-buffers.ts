@@ -146,6 +146,7 @@ export async function toGpuBuffer(tensor: Tensor, target?: GPUBuffer, ...extra: 
     const buffer = target ?? device.createBuffer({ size, usage: USAGE.storage | USAGE.copyFrom | USAGE.copyTo });
     checkBuffer(buffer, size, USAGE.copyTo, "COPY_DST");
     const objection = await submit(device, (encoder) => encoder.copyBufferToBuffer(own, 0, buffer, 0, size));
+    if (objection && !target) buffer.destroy();
     if (objection) throw refused(objection);
     return buffer;
   });

@@ -43,21 +43,22 @@ export function requestAdapter(): Promise<GPUAdapter | null> | undefined {
 export function gpuForWgpu(): object | undefined {
   const gpu = hostGpu();
   if (!gpu && !pageDevice) return undefined;
-  const adapterForWgpu = (adapter: GPUAdapter): GPUAdapter =>
-    overriding(adapter, { requestDevice: async (wanted = {}) => watched(await requestDevice(adapter, wanted)) });
+  const adapterForWgpu = (adapter: GPUAdapter, lent: GPUDevice | undefined): GPUAdapter =>
+    overriding(adapter, { requestDevice: async (wanted = {}) => watched(await requestDevice(adapter, wanted), lent) });
   return {
     wgslLanguageFeatures: new Set(gpu?.wgslLanguageFeatures?.keys()),
     requestAdapter: async () => {
+      const lent = pageDevice;
       const adapter = await requestAdapter();
-      return adapter ? adapterForWgpu(adapter) : null;
+      return adapter ? adapterForWgpu(adapter, lent) : null;
     },
   };
 }
 
-function watched(opened: GPUDevice): GPUDevice {
-  const device = pageDevice ?? opened;
+function watched(opened: GPUDevice, lent: GPUDevice | undefined): GPUDevice {
+  const device = lent ?? opened;
   let listener: Listener | undefined;
-  const host = (latest = { device, isShared: device === pageDevice, fail: (error) => listener?.({ error }) });
+  const host = (latest = { device, isShared: device === lent, fail: (error) => listener?.({ error }) });
   if (!host.isShared) device.addEventListener("uncapturederror", ({ error }) => host.isShared || host.fail(error));
   return overriding(device, {
     ...(platform.startThread && { queue: copyingSharedMemory(device.queue) }),

@@ -51,7 +51,7 @@ export type CallOptions = Readonly<Record<string, unknown>> & {
   readonly signal?: AbortSignal;
   /** In text generation: it is given a text's tokens, and may change the logits for the next. */
   readonly logits_processor?: (tokens: Uint32Array, logits: Float32Array) => void;
-  /** In generating one text, without beams: it is given each new piece as it comes. */
+  /** In generating one text, without beams: it is given each new piece as it comes, without special tokens or a clean-up of spaces. */
   readonly streamer?: (piece: string) => void;
 };
 

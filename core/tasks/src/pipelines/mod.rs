@@ -82,10 +82,10 @@ impl Pipeline {
         self.task
     }
 
-    /// The text of tokens that `text-generation` has generated so far.
+    /// The text of tokens that `text-generation` has generated so far. Cleaning it up could change what was given out.
     pub fn detokenize(&self, tokens: &[u32]) -> Result<String> {
         match &self.worker {
-            Worker::TextGeneration(worker) => worker.tokenizer.decode(tokens, true),
+            Worker::TextGeneration(worker) => worker.tokenizer.decode_with(tokens, true, Some(false)),
             _ => Err(Error::invalid(format!("{} does not stream its text", self.task))),
         }
     }

@@ -8,12 +8,12 @@ use tensorweft_graph::{Array, DType, Error, HostOp, Result, Scalar};
 use super::operand;
 use crate::onnx::attributes::{Attribute, Attributes};
 
-/// Floats that are equal, or are both NaN, have one key.
-fn key(number: Scalar, is_float: bool) -> i64 {
+/// Floats that are equal, or are both NaN, have one key. Among integers a float counts by its whole part, if it has one.
+fn key(number: Scalar, among_floats: bool) -> Option<i64> {
     match number.as_f64() {
-        _ if !is_float => number.as_int() as i64,
-        float if float.is_nan() => -1,
-        float => (float + 0.0).to_bits() as i64,
+        float if !among_floats => float.is_finite().then(|| number.as_int() as i64),
+        float if float.is_nan() => Some(-1),
+        float => Some((float + 0.0).to_bits() as i64),
     }
 }
 
@@ -23,7 +23,8 @@ fn lookup(keys: &Array, values: Array, default: Option<Scalar>) -> Result<HostOp
         return Err(Error::invalid(format!("it has {} keys and {} values", keys.len(), values.len())));
     }
     let is_float = keys.dtype().is_float();
-    let table: HashMap<i64, Scalar> = keys.scalars().map(|each| key(each, is_float)).zip(values.scalars()).collect();
+    let table: HashMap<Option<i64>, Scalar> =
+        keys.scalars().map(|each| key(each, is_float)).zip(values.scalars()).collect();
     Ok(Arc::new(move |inputs| {
         let x = operand(inputs, 0)?;
         let find = |(at, each): (usize, Scalar)| {
@@ -57,14 +58,21 @@ fn any_list<'a>(attributes: &'a Attributes, start: &str) -> Result<(&'a str, Arr
 
 pub fn encode_labels(attributes: &Attributes) -> Result<HostOp> {
     let ((_, keys), (kind, values)) = (any_list(attributes, "keys_")?, any_list(attributes, "values_")?);
-    let stated = any_list(attributes, "default_").ok().and_then(|(_, default)| default.scalars().next());
-    let default = match stated {
+    let stated = any_list(attributes, "default_").ok();
+    if stated.as_ref().is_some_and(|(own_kind, _)| own_kind.ends_with("strings") != kind.ends_with("strings")) {
+        return Err(Error::invalid("its default and its values must both be strings, or both numbers"));
+    }
+    let default = match stated.and_then(|(_, default)| default.scalars().next()) {
         Some(default) => default,
         None if kind.ends_with("strings") => attributes.required::<i64>("default_string")?.into(),
         None if values.dtype().is_float() => attributes.get("default_float", -0.0)?.into(),
         None => attributes.get("default_int64", -1i64)?.into(),
     };
-    lookup(&keys, values, Some(default))
+    let (find, wanted) = (lookup(&keys, values, Some(default))?, keys.dtype());
+    Ok(Arc::new(move |inputs| match operand(inputs, 0)?.dtype() {
+        given if given.is_float() == wanted.is_float() => find(inputs),
+        given => Err(Error::invalid(format!("its keys are {wanted}, and it is given {given}"))),
+    }))
 }
 
 fn between(attributes: &Attributes, [from, to]: [&str; 2], default: i64) -> Result<HostOp> {

@@ -56,7 +56,10 @@ impl Quantisation {
         let scales = expert.part(cx, self.scales)?;
         let mut zeros = self.zeros.map(|zeros| expert.part(cx, zeros)).transpose()?;
         let blocks = cx.shape(scales).get(1).map_or(Ok(1), known)? as usize;
-        let format = format(self.bits, k.checked_div(blocks).unwrap_or(0))?;
+        if k == 0 || !k.is_multiple_of(blocks) {
+            return invalid(format!("a row of {k} weights has {blocks} scales"));
+        }
+        let format = format(self.bits, k / blocks)?;
         // With one scale for a row, the zero points of neighbouring rows share a byte.
         if let Some(shared) = zeros.filter(|&zeros| cx.graph.rank(zeros) == 1) {
             let apart = fields(cx, shared, self.bits, n.clone())?;

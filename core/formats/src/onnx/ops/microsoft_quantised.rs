@@ -69,7 +69,7 @@ impl Blocks {
         let [packed, zeros, scales] = self.parts(cx)?;
         let integers = fields(cx, packed, self.format.bits(), self.k.into())?;
         let groups = cx.graph.slice(groups, 0, Dim::ZERO, 1, self.k.into())?;
-        let groups = cx.graph.in_range(scales, groups, 1)?;
+        let groups = super::index::in_range(cx, groups, &cx.shape(scales)[1], false)?;
         let [zeros, scales] = [zeros, scales].map(|each| cx.graph.take(each, groups, 1));
         Ok(dequantised(cast(integers, DType::F32), scales?, zeros?))
     }

@@ -62,8 +62,8 @@ struct Step {
 pub struct Forest {
     /// The roots come first.
     steps: Vec<Step>,
-    /// Where in `weights` those of each step start, and then their end.
-    starts: Vec<u32>,
+    /// Where in `weights` those of each step start and end.
+    spans: Vec<[u32; 2]>,
     weights: Vec<(usize, f64)>,
     columns: Vec<Column>,
     trees: usize,
@@ -105,14 +105,14 @@ impl Forest {
     pub fn new(nodes: &[Node], roots: &[usize], targets: usize, aggregate: Aggregate) -> Result<Self> {
         ensure_acyclic(nodes)?;
         let (order, fails) = lay_out(nodes, roots);
-        let (mut steps, mut starts, mut weights) = (Vec::new(), vec![0], Vec::new());
+        let (mut steps, mut starts, mut weights) = (Vec::new(), vec![0u32], Vec::new());
         let (mut columns, mut known) = (Vec::new(), HashMap::new());
-        for (own, &at) in (0..).zip(&order) {
-            steps.push(match &nodes[at] {
+        // By node first, since a node may have any number of parents.
+        for (at, node) in nodes.iter().enumerate() {
+            steps.push(match node {
                 Node::Leaf(scores) => {
-                    tensorweft_graph::ensure_room(size_of_val(&scores[..]))?;
                     weights.extend(scores.iter().filter(|(_, weight)| *weight != 0.0 || !aggregate.adds()));
-                    Step { threshold: f64::NAN, column: 0, fails: own }
+                    Step { threshold: f64::NAN, column: 0, fails: 0 }
                 }
                 &Node::Branch { feature, ref test, nan_passes, .. } => {
                     let (threshold, among) = match test {
@@ -132,7 +132,20 @@ impl Forest {
             });
             starts.push(u32::try_from(weights.len()).map_err(|_| misfit("its leaves have too many weights"))?);
         }
-        Ok(Self { steps, starts, weights, columns, trees: roots.len(), targets, aggregate })
+        let placed = |(own, &at): (u32, &usize)| match nodes[at] {
+            Node::Leaf(_) => Step { fails: own, ..steps[at] },
+            Node::Branch { .. } => steps[at],
+        };
+        let spans = order.iter().map(|&at| [starts[at], starts[at + 1]]).collect();
+        Ok(Self {
+            steps: (0..).zip(&order).map(placed).collect(),
+            spans,
+            weights,
+            columns,
+            trees: roots.len(),
+            targets,
+            aggregate,
+        })
     }
 
     /// Those of each of `rows` rows of `width` features.
@@ -179,7 +192,7 @@ impl Forest {
             }
             let leaves = self.descend(places, lane_rows.map(|row| row * stride), values);
             for (&leaf, &row) in leaves.iter().zip(&lane_rows).take(used) {
-                let (start, end) = (self.starts[leaf as usize], self.starts[leaf as usize + 1]);
+                let [start, end] = self.spans[leaf as usize];
                 for &(target, weight) in &self.weights[start as usize..end as usize] {
                     let score = &mut scores[row * self.targets + target];
                     *score = match self.aggregate {

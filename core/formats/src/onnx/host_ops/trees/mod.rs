@@ -50,6 +50,9 @@ fn below(index: i64, bound: usize, what: &str) -> Result<usize> {
 fn branch(mode: usize, feature: i64, values: Vec<f64>, nan_passes: bool, [yes, no]: [usize; 2]) -> Result<Node> {
     let value = values.first().copied().unwrap_or(f64::NAN);
     let (test, is_negated) = match MODES.get(mode).copied() {
+        // Nothing is below -∞, and nothing compares with a NaN.
+        Some("LEQ" | "LT" | "GTE" | "GT") if value.is_nan() => (Test::Among(Vec::new()), false),
+        Some(mode @ ("LT" | "GTE")) if value == f64::NEG_INFINITY => (Test::Among(Vec::new()), mode == "GTE"),
         Some("LEQ") => (Test::AtMost(value), false),
         Some("LT") => (Test::AtMost(value.next_down()), false),
         Some("GTE") => (Test::AtMost(value.next_down()), true),

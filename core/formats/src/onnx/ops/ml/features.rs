@@ -1,7 +1,8 @@
 //! The ops that prepare features.
 
-use super::scores::vector;
+use super::scores::{same_shape, vector};
 use crate::onnx::host_ops::lookup;
+use crate::onnx::ops::index;
 use crate::onnx::ops::prelude::*;
 use crate::onnx::ops::reduce::sum;
 
@@ -10,7 +11,7 @@ pub fn extract(cx: &mut Context) -> ImportResult<Value> {
     let x = if cx.graph.rank(x) == 1 { cx.graph.unsqueeze(x, 0)? } else { x };
     let last = cx.graph.axis(x, -1)?;
     let indices = cx.graph.reshape(indices, &[cx.graph.ty(indices).count()])?;
-    let indices = cx.graph.in_range(x, indices, last)?;
+    let indices = index::in_range(cx, indices, &cx.shape(x)[last], false)?;
     Ok(cx.graph.take(x, indices, last)?)
 }
 
@@ -24,7 +25,7 @@ pub fn scale(cx: &mut Context) -> ImportResult<Value> {
     let (offset, scale) = (vector(cx, cx.get("offset", &[0.0][..])?)?, vector(cx, cx.get("scale", &[1.0][..])?)?);
     let x = cx.input(0)?;
     let wide = if cx.graph.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };
-    cx.build(cast(mul(sub(cast(x, wide), cast(offset, wide)), cast(scale, wide)), DType::F32))
+    same_shape(cx, cast(mul(sub(cast(x, wide), cast(offset, wide)), cast(scale, wide)), DType::F32), x)
 }
 
 pub fn impute(cx: &mut Context) -> ImportResult<Value> {
@@ -40,7 +41,7 @@ pub fn impute(cx: &mut Context) -> ImportResult<Value> {
             (equal(x, cx.graph.scalar(dtype, integer)), cx.graph.constant(imputed))
         }
     };
-    cx.build(select(is_missing, cast(imputed, dtype), x))
+    same_shape(cx, select(is_missing, cast(imputed, dtype), x), x)
 }
 
 /// A row whose norm is zero stays as it is.

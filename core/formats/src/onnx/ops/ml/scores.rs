@@ -15,6 +15,17 @@ pub fn vector(cx: &mut Context, values: &[f32]) -> ImportResult<Value> {
     Ok(cx.graph.constant(Array::from_vec(values.to_vec(), &[values.len()])?))
 }
 
+/// Builds a formula of `x` and of lists, which must each have one number, or one for each column.
+pub fn same_shape(cx: &mut Context, formula: Formula, x: Value) -> ImportResult<Value> {
+    let y = cx.build(formula)?;
+    match (cx.shape(x).pop(), cx.shape(y).pop()) {
+        (Some(columns), Some(listed)) if !cx.graph.assume_equal(&columns, &listed) => {
+            invalid(format!("it lists {listed} numbers for {columns} columns"))
+        }
+        _ => Ok(y),
+    }
+}
+
 /// An attribute that is a matrix of so many rows, row by row.
 pub fn matrix(cx: &mut Context, name: &str, rows: usize) -> ImportResult<Value> {
     let values = cx.required::<&[f32]>(name)?;

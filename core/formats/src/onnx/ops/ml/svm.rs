@@ -1,9 +1,12 @@
 //! Support vector machines, laid out as in LIBSVM.
 
-use super::scores::{best_label, both_classes, class_labels, matrix, post_transformed, rows, vector};
+use super::scores::{best_label, both_classes, class_labels, matrix, post_transformed, rows, same_shape, vector};
 use crate::onnx::host_ops::coupling;
 use crate::onnx::ops::prelude::*;
 use crate::onnx::ops::reduce::sum;
+
+/// Each decision has a weight for each vector.
+const MAX_WEIGHTS: u64 = 1 << 26;
 
 /// The kernel of each row with each of `count` support vectors. Without any, the rows themselves.
 fn kernels(cx: &mut Context, count: usize) -> ImportResult<Value> {
@@ -38,11 +41,12 @@ fn kernels(cx: &mut Context, count: usize) -> ImportResult<Value> {
 /// `weights` has a column for each decision.
 fn decisions(cx: &mut Context, kernels: Value, weights: Value) -> ImportResult<Value> {
     let (sums, rho) = (cx.graph.matmul(kernels, weights)?, vector(cx, cx.required("rho")?)?);
-    cx.build(add(sums, rho))
+    same_shape(cx, add(sums, rho), sums)
 }
 
 pub fn regress(cx: &mut Context) -> ImportResult<Value> {
-    let kernels = kernels(cx, cx.get("n_supports", 0i64)?.try_into().unwrap_or(0))?;
+    let Ok(count) = cx.get("n_supports", 0i64)?.try_into() else { return invalid("n_supports is negative") };
+    let kernels = kernels(cx, count)?;
     let weights = matrix(cx, "coefficients", 1).and_then(|row| Ok(cx.graph.transpose(row)?))?;
     let mut y = decisions(cx, kernels, weights)?;
     if cx.get("one_class", false)? {
@@ -78,6 +82,9 @@ fn vote(cx: &mut Context) -> ImportResult<Vec<Value>> {
     let has_all_pairs = cx.required::<&[f32]>("rho")?.len() as u64 == classes as u64 * (classes as u64 - 1) / 2;
     if classes < 2 || counts.len() != classes || total != Some(vectors) || vectors == 0 || !has_all_pairs {
         return invalid("its classes, support vectors, coefficients and rho do not fit each other");
+    }
+    if (vectors as u64) * (classes as u64 * (classes as u64 - 1) / 2) > MAX_WEIGHTS {
+        return unsupported(format_args!("an SVM whose support vectors times pairs of classes are over {MAX_WEIGHTS}"));
     }
     let owners: Vec<usize> =
         (0..classes).flat_map(|class| std::iter::repeat_n(class, counts[class] as usize)).collect();
