@@ -28,6 +28,17 @@ pub struct Chunk {
 /// The export that takes a chunk's number.
 const LINK_NOW: &str = "link_now";
 
+/// How the names end of functions that the main module calls, but only for what needs the chunk `rare` anyway.
+const RARELY_CALLED: [&str; 7] = [
+    "::recurrent_as_loops",
+    "::recurrent_gradient_as_loops",
+    "::kv_cache::update_in_place",
+    "::rearrange::assemble::{closure#0}",
+    "::rearrange::join::{closure#0}",
+    "::calls::Cutter>::compute::{closure#0}",
+    "::stateful::Stateful>::run::{closure#0}",
+];
+
 /// `web/src/chunks.ts` has them in the same order.
 pub const CHUNKS: [Chunk; 8] = [
     Chunk {
@@ -122,7 +133,7 @@ pub const CHUNKS: [Chunk; 8] = [
     Chunk {
         name: "webgpu",
         needs: &[],
-        exports: &["device_webgpu", "webgpu_"],
+        exports: &["device_webgpu", "parsed_objection_to_gpu", "webgpu_"],
         paths: &["wgpu::", "wgpu_types::", "tensorweft_kernels::", "::device::Device>::webgpu"],
     },
     Chunk {
@@ -209,12 +220,21 @@ impl<'a> Split<'a> {
             let name = without_hashes(module.functions[function as usize].name);
             roots.push((chunk_where(&|chunk| chunk.paths.iter().any(|path| name.contains(path))), function));
         }
+        let is_rare = |function: &u32| {
+            let name = without_hashes(module.functions[*function as usize].name);
+            RARELY_CALLED.iter().any(|end| name.ends_with(end))
+        };
+        let rare: Vec<u32> = (0..module.functions.len() as u32).filter(is_rare).collect();
+        roots.retain(|(_, root)| !rare.contains(root));
+        roots.extend(rare.iter().map(|&function| (chunk_where(&|chunk| chunk.name == "rare"), function)));
         let mut users = vec![[false; CHUNKS.len() + 1]; module.functions.len()];
         for &(chunk, root) in &roots {
             let mut pending = vec![root];
             while let Some(index) = pending.pop() {
                 if !std::mem::replace(&mut users[index as usize][chunk], true) {
-                    pending.extend(&module.functions[index as usize].callees);
+                    pending.extend(
+                        module.functions[index as usize].callees.iter().filter(|callee| !rare.contains(callee)),
+                    );
                 }
             }
         }
