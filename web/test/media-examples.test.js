@@ -39,6 +39,8 @@ for (const device of ["cpu", "webgpu"]) {
     const gpu = device === "webgpu" ? { webgpu: true, args: SHARED_PICTURES } : {};
     await withPage({ routes, folders, ...gpu }, async (page, server) => {
       const opacities = async () => {
+        // By then the service worker keeps what is fetched.
+        await page.locator("#camera:enabled").waitFor();
         await page.evaluate(async () => {
           const { stripes } = await import("/test/in-page.js");
           navigator.mediaDevices.getUserMedia = async () => (await stripes().video()).srcObject;

@@ -4,9 +4,12 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { InferenceSession, Tensor as OrtTensor } from "onnxruntime-web";
-import { load, memory, scope, tensor } from "tensorweft";
+import { configure, load, memory, scope, tensor } from "tensorweft";
 
 import { reservedBytes } from "../dist/diagnostics.js";
+
+// The sizes below are those of one thread.
+configure({ threads: 1 });
 
 const MB = 1e6;
 const [FLOAT, INT32] = [1, 6];
